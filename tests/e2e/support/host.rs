@@ -19,15 +19,22 @@ pub struct Host {
     pub project: PathBuf,
     /// For every program, such as another engine's address.
     pub env: HashMap<&'static str, String>,
+    /// The runner that later commands run: the one just built, or `ACP_RUNNER_TEST_BINARY`.
+    pub binary: PathBuf,
     _scratch: tempfile::TempDir,
 }
 
 impl Host {
     pub fn new() -> Self {
+        Self::running(super::binary())
+    }
+
+    pub fn running(binary: PathBuf) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let [user, home, project] = ["user", "runner", "project"].map(|name| root.join(name));
-        let host = Self { root, user, home, project, env: HashMap::new(), _scratch: scratch };
+        let host =
+            Self { root, user, home, project, env: HashMap::new(), binary, _scratch: scratch };
         std::fs::create_dir(&host.user).unwrap();
         host.vouched_folder("project");
         host
@@ -94,7 +101,7 @@ impl Host {
     }
 
     pub fn runner<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_acp-runner"));
+        let mut command = self.program(&self.binary);
         command.args(args);
         command
     }

@@ -53,6 +53,13 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// The runner under test.
+pub fn binary() -> PathBuf {
+    let chosen = std::env::var_os("ACP_RUNNER_TEST_BINARY").filter(|path| !path.is_empty());
+    chosen
+        .map_or(env!("CARGO_BIN_EXE_acp-runner").into(), |path| std::path::absolute(path).unwrap())
+}
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
