@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154 # `x` sets root.
 # Finds the user's container engine, or starts a private one that the installed binary finds too.
 
 private_run=/run/acp-runner
@@ -72,8 +73,14 @@ ensure_engine() {
   fi
 }
 
+# Whether the engine has this checkout's base image, whose tag is as runner/part/base.rs makes it.
 has_base_image() {
-  has docker && [[ -n $(docker --host "$engine" images --quiet acp-runner/base </dev/null) ]]
+  local file tag
+  tag=$(for file in "$root"/images/base/{Dockerfile,packages}; do
+    printf '%b' "$(printf '%016x' "$(wc -c <"$file")" | sed 's/../\\x&/g')"
+    cat "$file"
+  done | sha256sum)
+  has docker && [[ -n $(docker --host "$engine" images --quiet "acp-runner/base:${tag:0:16}" </dev/null) ]]
 }
 
 engine_command() {

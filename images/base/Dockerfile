@@ -1,4 +1,4 @@
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 COPY packages /tmp/packages
 RUN apt-get update \
     && xargs apt-get install --yes --no-install-recommends < /tmp/packages \

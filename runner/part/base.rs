@@ -1,11 +1,11 @@
-//! The default image: glibc, git, ripgrep, curl and CA roots.
+//! The default image: glibc, git with LFS, ripgrep, curl and CA roots.
 
 use std::collections::HashMap;
 use std::io::Seek;
-use std::path::Path;
 
 use tokio::process::Command;
 
+use super::mirrors::{self, Origin};
 use super::{Error, Miss, Store, tool};
 use crate::archive::Archive;
 use crate::failure::{Context, Result};
@@ -15,8 +15,6 @@ use crate::{digest, disk, engine};
 
 const DOCKERFILE: &str = include_str!("../../images/base/Dockerfile");
 const PACKAGES: &str = include_str!("../../images/base/packages");
-/// For a host that has no release of its own to go by.
-const SUITE: &str = "bookworm";
 
 pub fn tag() -> String {
     format!("acp-runner/base:{}", digest::short([DOCKERFILE, PACKAGES]))
@@ -35,14 +33,21 @@ pub async fn require(store: &Store) -> Result<String> {
 async fn build(store: &Store, tag: &str) -> Result<()> {
     let progress = Progress::start("building the base image");
     let mut reasons = Vec::new();
-    for use_registry in [true, false] {
-        let built = if use_registry {
-            from_registry(store, tag, &progress).await
-        } else {
-            from_mirror(store, tag, &progress).await
+    for origin in [None].into_iter().chain(mirrors::of_this_host().into_iter().map(Some)) {
+        let built = match &origin {
+            None => from_registry(store, tag, &progress).await,
+            Some(origin) => from_mirror(store, tag, origin, &progress).await,
         };
         match built {
-            Ok(()) => return Ok(()),
+            Ok(()) => {
+                if let Some(Origin { suite, .. }) = origin.filter(|origin| origin.is_old) {
+                    tracing::warn!(
+                        "the base image is made from {suite}, whose git cannot read a reftable repository, as {}",
+                        reasons.pop().unwrap_or_default()
+                    );
+                }
+                return Ok(());
+            }
             Err(Miss::Failed(failure)) => return Err(failure),
             Err(Miss::Unreachable(reason)) => {
                 tracing::info!("base image: {reason}");
@@ -50,6 +55,7 @@ async fn build(store: &Store, tag: &str) -> Result<()> {
             }
         }
     }
+    reasons.dedup();
     Err(Error::Unreachable { what: "the base image".into(), reasons }.into())
 }
 
@@ -86,11 +92,22 @@ async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<
     })
 }
 
-async fn from_mirror(store: &Store, tag: &str, progress: &Progress) -> Result<(), Miss> {
+async fn from_mirror(
+    store: &Store,
+    tag: &str,
+    origin: &Origin,
+    progress: &Progress,
+) -> Result<(), Miss> {
     progress.stage("mmdebstrap");
     let saving = || format!("cannot write in {}", store.home.cache.display());
     let mut root = disk::scratch_file(&store.home.cache).context(saving)?;
-    let (suite, sources) = host_release().unwrap_or((SUITE.into(), Vec::new()));
+    let lists = tempfile::tempdir_in(&store.home.cache).context(saving)?;
+    // The end of the name tells `mmdebstrap` which of apt's two formats the list has.
+    let sources = origin.sources.as_ref().map(|(name, text)| {
+        let path = lists.path().join(name);
+        std::fs::write(&path, text).map(|()| path)
+    });
+    let sources = sources.transpose().context(saving)?;
     let mut mmdebstrap = Command::new("mmdebstrap");
     mmdebstrap
         .args([
@@ -105,7 +122,7 @@ async fn from_mirror(store: &Store, tag: &str, progress: &Progress) -> Result<()
             "--architectures=arm64"
         })
         .arg(format!("--include={}", PACKAGES.split_whitespace().collect::<Vec<_>>().join(",")))
-        .args([&suite, "-"])
+        .args([&origin.suite, "-"])
         .args(sources)
         .current_dir("/")
         .stdout(root.try_clone().context(saving)?);
@@ -113,22 +130,4 @@ async fn from_mirror(store: &Store, tag: &str, progress: &Progress) -> Result<()
     progress.stage("importing");
     root.rewind().context(saving)?;
     Ok(store.engine.import_root(tag, tokio::fs::File::from_std(root)).await?)
-}
-
-/// The host's own release and the files that name its mirrors, which are the ones known to answer.
-fn host_release() -> Option<(String, Vec<String>)> {
-    let release = std::fs::read_to_string("/etc/os-release").ok()?;
-    let field = |name| {
-        release
-            .lines()
-            .find_map(|line| line.strip_prefix(name))
-            .map(|value| value.trim_matches('"'))
-    };
-    let id = field("ID=").filter(|id| ["debian", "ubuntu"].contains(id))?;
-    let candidates =
-        [format!("/etc/apt/sources.list.d/{id}.sources"), "/etc/apt/sources.list".into()];
-    Some((
-        field("VERSION_CODENAME=")?.into(),
-        candidates.into_iter().find(|file| Path::new(file).exists()).into_iter().collect(),
-    ))
 }

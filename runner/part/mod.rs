@@ -8,6 +8,7 @@ mod claim;
 mod conda;
 mod download;
 mod manifest;
+mod mirrors;
 mod npm;
 mod npmrc;
 mod store;

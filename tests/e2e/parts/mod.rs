@@ -2,6 +2,7 @@
 //! the engine is shared.
 
 mod archives;
+mod base;
 mod builds;
 mod bump;
 mod network;

@@ -22,7 +22,7 @@ impl Tmux {
         tmux.env("LANG", "C.UTF-8").env_remove("NO_COLOR").env_remove("TMUX");
         tmux.arg("-S").arg(&socket).args(["-u", "-f", "/dev/null"]);
         tmux.args(["new-session", "-d", "-x", "100", "-y", "50", "sh", "-c", WRAPPER, "sh"]);
-        tmux.arg(env!("CARGO_BIN_EXE_acp-runner")).args(args).run().ok();
+        tmux.arg(&host.binary).args(args).run().ok();
         Self { socket }
     }
 
