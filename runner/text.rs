@@ -32,6 +32,11 @@ pub fn one_line(text: &str) -> String {
     for_display(text).replace('\n', "\\n").replace('\t', " ")
 }
 
+/// A name of someone else's choosing, as Markdown that is only text.
+pub fn quoted(name: impl std::fmt::Display) -> String {
+    format!("`{}`", one_line(&name.to_string()).replace('`', "\\x60"))
+}
+
 /// One word of a command that a hint invites the reader to paste.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-:+=@,".contains(c);

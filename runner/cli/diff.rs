@@ -41,7 +41,8 @@ impl Args {
         if self.json {
             output::print_json(&patches.map(|(_, patch)| patch).collect::<Vec<_>>());
         } else if changes.list.is_empty() {
-            output::note("no changes");
+            let has_more = !changes.other_work.is_empty();
+            output::note(if has_more { "no changed files" } else { "no changes" });
         } else if self.stat {
             let row = |(change, patch): (&Change, Patch)| {
                 let lines = if patch.binary {
@@ -54,6 +55,12 @@ impl Args {
             output::print_table(["STATUS", "LINES", "PATH", "NOTE"], patches.map(row));
         } else {
             patches.for_each(|(change, patch)| print_patch(change, &patch));
+        }
+        if !changes.other_work.is_empty() {
+            let (work, agent) = (text::one_line(&changes.other_work.join(", ")), &self.copy.agent);
+            output::note(&format!(
+                "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
+            ));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Passes an agent's messages to the editor, under the ids that the editor knows.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
@@ -14,7 +14,6 @@ use super::{Gate, Hop, stderr};
 use crate::failure::Failure;
 use crate::link::{Exit, Stream};
 use crate::machine::unvouched_hint;
-use crate::workspace::Workspace;
 
 impl Gate {
     /// Returns when the agent has closed its output, or has exited and gone quiet.
@@ -106,7 +105,7 @@ impl Gate {
             table.pending.get(&id).filter(|pending| pending.peer == peer.number)?;
             table.pending.remove(&id)
         });
-        let Some(Pending { method, asker, session, tickets, replay, .. }) = taken else {
+        let Some(Pending { method, asker, session, tickets, replay, turn, .. }) = taken else {
             return tracing::debug!("the agent answered a request that it was not sent");
         };
         let id = match asker {
@@ -118,10 +117,9 @@ impl Gate {
         };
         policy.clean(&method, &mut answer);
         let opens = OPENS_SESSION.contains(&method.as_str());
-        let turn = session.clone().filter(|_| method == "session/prompt");
         let opened = {
             let mut table = self.table();
-            if let Some(name) = &turn {
+            if let Some(name) = session.as_ref().filter(|_| turn.is_some()) {
                 self.withdraw_own_questions(&mut table, name);
             }
             if opens {
@@ -156,16 +154,8 @@ impl Gate {
                     .and_then(|chosen| answer.map(|opened| gate.with_model(opened, &chosen)));
                 gate.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
             });
-        } else if let Some(name) = turn.filter(|_| peer.place.workspace() == Workspace::Copy)
-            && answer.as_ref().is_ok_and(|result| result["stopReason"] != "cancelled")
-            && let Some(machine) = peer.machine.get().and_then(Weak::upgrade)
-        {
-            // Within the turn, since editors show no question outside one.
-            let (gate, peer) = (self.clone(), peer.clone());
-            self.tasks.spawn(async move {
-                Box::pin(gate.review(&peer, &machine, &name)).await;
-                gate.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
-            });
+        } else if let Some(turn) = turn {
+            drop(turn.send(Message { body: Body::Response { id, answer }, extra }));
         } else {
             self.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
         }
@@ -195,7 +185,7 @@ impl Gate {
             ));
             let call =
                 Call { id: Some(id.into()), method: method.to_owned(), params: params.clone() };
-            peer.enqueue(super::peer::Job { call, extra: Map::new(), share: None });
+            peer.enqueue(super::peer::Job { call, extra: Map::new(), share: None, session: None });
         }
     }
 

@@ -138,7 +138,12 @@ impl Gate {
                 .iter()
                 .filter(|peer| peer.place.vouched && call.method != "$/cancel_request")
             {
-                peer.enqueue(Job { call: call.clone(), extra: extra.clone(), share: None });
+                peer.enqueue(Job {
+                    call: call.clone(),
+                    extra: extra.clone(),
+                    share: None,
+                    session: None,
+                });
             }
             return Ok(());
         };
@@ -153,14 +158,14 @@ impl Gate {
             call.id = Some(
                 table
                     .expect(Pending {
-                        session,
+                        session: session.clone(),
                         replay,
                         ..Pending::new(&peer, &call.method, Asker::Editor(id))
                     })
                     .into(),
             );
         }
-        peer.enqueue(Job { call, extra, share: Some(share) });
+        peer.enqueue(Job { call, extra, share: Some(share), session });
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! The ACP relay and all protocol policy. Every front goes through it.
 //!
 //! `from_editor` sorts the editor's messages among machines, `peer` runs one machine and its
-//! agent, and `from_agent` passes back what `policy` allows. They meet in `table`.
+//! agent, `turn` does what goes around a prompt, and `from_agent` passes back what `policy`
+//! allows. They meet in `table`.
 
 mod from_agent;
 mod from_editor;
@@ -21,6 +22,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod turn;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
@@ -32,11 +34,11 @@ use tokio_util::task::TaskTracker;
 
 pub use lines::{Line, Lines};
 pub use message::describe as describe_error;
-use message::{Body, Call, Message, Parsed, code};
+use message::{Answer, Body, Call, Message, Parsed, code};
 use outbox::Outbox;
 pub use policy::handshake::{LOGIN_WORD, method_handle, names_command};
 pub use question::OWN_META;
-use table::Table;
+use table::{Asker, Pending, Table};
 use trace::Hop;
 pub use trace::Trace;
 
@@ -146,6 +148,18 @@ pub async fn refuse(
 impl Gate {
     fn table(&self) -> MutexGuard<'_, Table> {
         lock(&self.table)
+    }
+
+    /// Answers one of the editor's requests in the agent's place.
+    fn answer_for_agent(&self, id: u64, answer: Answer) {
+        if let Some(Pending { asker: Asker::Editor(id), .. }) = self.table().pending.remove(&id) {
+            self.editor.push(Message::response(id, answer), None);
+        }
+    }
+
+    fn fail(&self, id: u64, failure: &Failure) {
+        self.report(failure);
+        self.answer_for_agent(id, Err(message::error_of(code::INTERNAL, failure)));
     }
 
     /// Notes a failure that the editor is about to be told of.

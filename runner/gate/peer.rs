@@ -9,10 +9,11 @@ use tokio::time::timeout;
 
 use super::from_editor::OPENS_SESSION;
 use super::greeting::Cache;
-use super::message::{Answer, Body, Call, Message, code, error, error_of};
+use super::message::{Answer, Call, Message, code, error, error_of};
 use super::outbox::{Drain, Outbox, Share};
 use super::stderr::Tail;
 use super::table::{Asker, Pending};
+use super::turn::Turns;
 use super::{Gate, Hop};
 use crate::failure::{Failure, Result};
 use crate::link::{Exit, Status};
@@ -47,6 +48,8 @@ pub struct Job {
     pub call: Call,
     pub extra: Map<String, Value>,
     pub share: Option<Share>,
+    /// The session that it names, as the editor knows it.
+    pub session: Option<String>,
 }
 
 struct Run {
@@ -140,9 +143,11 @@ impl Run {
         match started {
             Some(Ok(machine)) => {
                 let machine = Arc::new(machine);
-                let ended = self.serve(&machine, drain).await;
+                let turns = Turns::new(&gate, &peer, &machine);
+                let ended = self.serve(&machine, &turns, drain).await;
                 // Told first: stopping may take the whole grace period.
                 self.end(ended);
+                turns.finish().await;
                 machine.stop().await;
                 let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
                 tracing::debug!("a machine is gone, and {tasks} tasks are left");
@@ -152,7 +157,12 @@ impl Run {
         }
     }
 
-    async fn serve(&mut self, machine: &Arc<Machine>, drain: Drain) -> Result<()> {
+    async fn serve(
+        &mut self,
+        machine: &Arc<Machine>,
+        turns: &Arc<Turns>,
+        drain: Drain,
+    ) -> Result<()> {
         let (gate, peer) = (self.gate.clone(), self.peer.clone());
         let agent = &gate.launcher.agent;
         let _ = peer.machine.set(Arc::downgrade(machine));
@@ -167,7 +177,7 @@ impl Run {
 
         let failure = tokio::select! {
             () = &mut reader => self.why_silent(machine, &process.exit).await,
-            worked = self.work(machine, greeting) => {
+            worked = self.work(machine, turns, greeting) => {
                 let Err(failure) = worked else {
                     peer.stdin.end();
                     let exit = async {
@@ -212,7 +222,12 @@ impl Run {
     }
 
     /// Passes on the editor's calls, until it has no more for this machine.
-    async fn work(&mut self, machine: &Arc<Machine>, greeting: Option<Value>) -> Result<()> {
+    async fn work(
+        &mut self,
+        machine: &Machine,
+        turns: &Arc<Turns>,
+        greeting: Option<Value>,
+    ) -> Result<()> {
         let (gate, peer) = (self.gate.clone(), self.peer.clone());
         self.shake_hands(greeting).await?;
         let linger = if peer.place.folders.is_empty() {
@@ -224,7 +239,7 @@ impl Run {
             let is_idle = self.jobs.is_empty() && gate.table().is_idle(&peer);
             tokio::select! {
                 biased;
-                Some(job) = self.jobs.recv() => self.pass(machine, job).await,
+                Some(job) = self.jobs.recv() => self.pass(machine, turns, job).await,
                 () = gate.finished.cancelled() => break,
                 () = peer.lighter.notified() => {}
                 () = tokio::time::sleep(linger.max(gate.options.linger)), if is_idle => {
@@ -290,7 +305,8 @@ impl Run {
         }
     }
 
-    async fn pass(&self, machine: &Arc<Machine>, Job { mut call, extra, share }: Job) {
+    async fn pass(&self, machine: &Machine, turns: &Arc<Turns>, mut job: Job) {
+        let call = &mut job.call;
         let id = call.id.as_ref().and_then(Value::as_u64);
         // They never cross as given, whatever the method.
         let requested = call
@@ -310,29 +326,10 @@ impl Run {
                         .entry(id)
                         .and_modify(|pending| pending.tickets = tickets);
                 }
-                Err(failure) => return self.fail(id, &failure),
+                Err(failure) => return self.gate.fail(id, &failure),
             }
         }
-        if let Some(id) = id.filter(|_| call.method == "session/prompt" && machine.place.is_copy) {
-            let session = self.gate.table().pending.get(&id).and_then(|it| it.session.clone());
-            self.gate.tell_of_copies(machine, &session.unwrap_or_default());
-            if let Err(failure) = Box::pin(machine.sync()).await {
-                return self.fail(id, &failure);
-            }
-        }
-        self.peer.stdin.push(Message { body: Body::Call(call), extra }, share);
-    }
-
-    /// Answers one of the editor's requests in the agent's place.
-    fn fail(&self, id: u64, failure: &Failure) {
-        self.gate.report(failure);
-        if let Some(Pending { asker: Asker::Editor(id), .. }) =
-            self.gate.table().pending.remove(&id)
-        {
-            self.gate
-                .editor
-                .push(Message::response(id, Err(error_of(code::INTERNAL, failure))), None);
-        }
+        turns.pass(job);
     }
 
     async fn wind_down(&self) {

@@ -9,10 +9,11 @@ use tokio::sync::SetOnce;
 
 use super::Gate;
 use super::peer::Peer;
-use super::question::{Asking, quoted, words};
+use super::question::{Asking, words};
 use crate::bridges::egress::Petition;
 use crate::host::Destination;
 use crate::task::lock;
+use crate::text::quoted;
 
 /// For each machine. Past it, hosts are refused unasked.
 const MAX_QUESTIONS: usize = 5;

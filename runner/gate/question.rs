@@ -30,11 +30,6 @@ pub fn words(text: &str) -> Value {
     json!({ "type": "content", "content": { "type": "text", "text": text } })
 }
 
-/// A name of someone else's choosing, as Markdown that is only text.
-pub fn quoted(name: impl std::fmt::Display) -> String {
-    format!("`{}`", crate::text::one_line(&name.to_string()).replace('`', "\\x60"))
-}
-
 impl Gate {
     fn update(&self, session: &str, update: &Value) {
         let params = json!({ "sessionId": session, "update": update });

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::Gate;
 use super::peer::Peer;
-use super::question::{Asking, quoted, words};
+use super::question::{Asking, words};
 use crate::failure::Result;
 use crate::machine::Machine;
-use crate::text::shell_word;
+use crate::text::{quoted, shell_word};
 use crate::workspace::copy::{Change, Changes, CheckedPath, LeftOut, PrivateCopy};
 
 /// More than this is left to the command line: nobody reads it in a dialog.
@@ -51,9 +52,15 @@ impl Gate {
         }
     }
 
-    pub(super) async fn review(&self, peer: &Arc<Peer>, machine: &Machine, session: &str) {
+    pub(super) async fn review(
+        &self,
+        peer: &Arc<Peer>,
+        machine: &Machine,
+        session: &str,
+        stop: &CancellationToken,
+    ) {
         for (copy, _) in machine.copies() {
-            if let Err(failure) = self.review_copy(peer, machine, copy, session).await {
+            if let Err(failure) = self.review_copy(peer, machine, copy, session, stop).await {
                 self.notice(session, &format!("acp-runner: {}", quoted(failure)));
             }
         }
@@ -65,8 +72,10 @@ impl Gate {
         machine: &Machine,
         copy: &PrivateCopy,
         session: &str,
+        stop: &CancellationToken,
     ) -> Result<()> {
-        let mut changes = copy.changes(Some(machine.link())).await?;
+        let changes = stop.run_until_cancelled(copy.changes(Some(machine.link()))).await;
+        let Some(mut changes) = changes.transpose()? else { return Ok(()) };
         let (digest, top) = (changes.digest(), copy.top());
         let before = self
             .table()

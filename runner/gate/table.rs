@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::{SetOnce, oneshot};
 
-use super::message::Answer;
+use super::message::{Answer, Message};
 use super::peer::Peer;
 use crate::bridges::mcp::Ticket;
 use crate::failure::Failure;
@@ -68,6 +68,8 @@ pub struct Pending {
     pub tickets: Vec<Ticket>,
     /// Its parameters, if later machines are to be sent them too.
     pub replay: Option<Value>,
+    /// For a prompt, the turn that passes its answer on.
+    pub turn: Option<oneshot::Sender<Message>>,
 }
 
 pub enum Asker {
@@ -99,6 +101,7 @@ impl Pending {
             session: None,
             tickets: Vec::new(),
             replay: None,
+            turn: None,
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Mutex;
 
 use crate::engine::Engine;
 use crate::failure::Result;
 use crate::home::Home;
 use crate::link::Link;
 use crate::record::Agent;
+use crate::task::lock;
 use crate::workspace::copy::{LeftOut, Opening, PrivateCopy, Shelf};
 use crate::workspace::{Layout, Place};
 
@@ -17,6 +19,8 @@ pub struct Copies {
     /// Those to bring up to date once the machine runs.
     behind: Vec<Opening>,
     locks: Vec<File>,
+    /// What the sync at the start had to say, kept until a session can be told.
+    notices: Mutex<Vec<String>>,
 }
 
 impl Copies {
@@ -36,7 +40,9 @@ impl Copies {
             layout.add(copy.mount(place.is_read_only));
             copies.all.push((copy.clone(), opening.left_out()));
             if opening.is_new || place.is_read_only {
-                copies.locks.push(opening.finish(None).await?);
+                let (held, notices) = opening.finish(None).await?;
+                copies.locks.push(held);
+                lock(&copies.notices).extend(notices);
             } else {
                 copies.behind.push(opening);
             }
@@ -49,9 +55,23 @@ impl Copies {
 
     pub async fn catch_up(&mut self, link: &Link) -> Result<()> {
         for opening in self.behind.drain(..) {
-            opening.finish(Some(link)).await?;
+            let (_, notices) = opening.finish(Some(link)).await?;
+            lock(&self.notices).extend(notices);
         }
         self.locks.clear();
         Ok(())
+    }
+
+    /// Returns the notices that no session has had yet. `link` must be able to write the copies.
+    pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
+        for (copy, _) in &self.all {
+            for notice in copy.sync(link).await? {
+                let mut notices = lock(&self.notices);
+                if !notices.contains(&notice) {
+                    notices.push(notice);
+                }
+            }
+        }
+        Ok(std::mem::take(&mut lock(&self.notices)))
     }
 }

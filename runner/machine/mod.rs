@@ -169,12 +169,15 @@ impl Machine {
         &self.copies.all
     }
 
-    /// Brings the person's own edits into the copies.
-    pub async fn sync(&self) -> Result<()> {
-        for (copy, _) in self.copies() {
-            copy.sync(Some(self.link()).filter(|_| !self.place.is_read_only)).await?;
-        }
-        Ok(())
+    /// Brings in what the person has changed. Returns notices for them, as Markdown.
+    pub async fn before_turn(&self) -> Result<Vec<String>> {
+        self.copies.sync(Some(self.link()).filter(|_| !self.place.is_read_only)).await
+    }
+
+    /// Follows every turn, however it ended. Returns notices for the person, as Markdown.
+    #[expect(clippy::unused_async, reason = "no workspace has anything to do here yet")]
+    pub async fn after_turn(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// From now on an unlisted host is put to `petition` before it is refused.

@@ -18,7 +18,7 @@ pub struct Applied {
 
 /// With `overwrites`, the person's own edits give way.
 pub fn apply(changes: Changes, overwrites: bool, ledger: &mut Ledger) -> io::Result<Applied> {
-    let Changes { top, mut list, spool } = changes;
+    let Changes { top, mut list, spool, .. } = changes;
     let (mut host, mut applied) = (Beneath::open(&top)?, Applied::default());
     // Deletions first, which makes room where a file has become a folder.
     list.sort_by_key(|change| change.new.is_some());

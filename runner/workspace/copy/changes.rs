@@ -19,6 +19,8 @@ pub struct Changes {
     /// The folder.
     pub top: PathBuf,
     pub list: Vec<Change>,
+    /// A phrase for each piece of work that is no changed file, such as a stash.
+    pub other_work: Vec<String>,
     pub(super) spool: Spool,
 }
 
@@ -113,7 +115,7 @@ impl Changes {
             list.push(change);
         }
         list.sort_by(|a, b| a.path.cmp(&b.path));
-        let mut changes = Self { top, list, spool };
+        let mut changes = Self { top, list, other_work: Vec::new(), spool };
         changes.find_obstacles(&mut host)?;
         changes.pair_renames();
         Ok(changes)

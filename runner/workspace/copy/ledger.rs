@@ -9,6 +9,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use super::beneath::About;
 use super::path::CheckedPath;
 use crate::disk;
 use crate::failure::{Context, Failure, Result};
@@ -60,6 +61,13 @@ pub struct Base {
     /// The stamp that each side's file had when it was this version.
     pub on_host: u64,
     pub in_copy: u64,
+}
+
+impl Base {
+    /// Whether the stamp of the host's file shows that it is still this version.
+    pub fn is_on_host(&self, about: &About) -> bool {
+        self.on_host == about.stamp && about.stamp != UNKNOWN
+    }
 }
 
 pub type Table = BTreeMap<CheckedPath, Base>;

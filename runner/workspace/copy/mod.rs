@@ -11,9 +11,11 @@ mod flags;
 mod history;
 mod ignores;
 mod index;
+mod keeper;
 mod ledger;
 mod patch;
 mod path;
+mod repository;
 mod scan;
 mod shelf;
 mod source;
@@ -33,16 +35,14 @@ pub use source::LeftOut;
 use source::{Source, Survey};
 use sync::News;
 
-use crate::archive::Archive;
-use crate::engine::Running;
 use crate::failure::{Context, Result};
-use crate::link::{Files, Link};
-use crate::plan::{Mount, Plan, Role};
+use crate::link::Link;
+use crate::plan::Mount;
 use crate::record::Agent;
 use crate::{disk, task};
 
 /// Its methods take the link of a machine that can write the copy. With none, they start a
-/// *keeper*: a machine that holds only the guest.
+/// keeper.
 #[derive(Clone)]
 pub struct PrivateCopy {
     shelf: Shelf,
@@ -50,6 +50,7 @@ pub struct PrivateCopy {
     volume: String,
     /// The record's own.
     image: Option<String>,
+    state: String,
 }
 
 /// A copy that is locked until it has been filled, or brought up to date.
@@ -66,30 +67,21 @@ impl Opening {
     pub async fn begin(shelf: Shelf, agent: &Agent) -> Result<Self> {
         let lock = shelf.lock().await?;
         let source = Source::new(shelf.folder(), agent, &shelf.home);
-        let surveyed = source.clone();
-        let (survey, found) = tokio::join!(task::blocking(move || surveyed.survey()), shelf.find());
+        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), shelf.find());
         let (survey, found) = (survey?, found?);
         let is_new = found.is_none();
         if is_new && let Err(failure) = shelf.clear().await {
             tracing::debug!("a copy that was never finished stays: {failure}");
         }
         let volume = found.unwrap_or_else(|| shelf.new_volume());
-        Ok(Self {
-            copy: PrivateCopy { shelf, source, volume, image: agent.machine.image.clone() },
-            is_new,
-            survey,
-            lock,
-        })
+        Ok(Self { copy: PrivateCopy::new(shelf, volume, agent), is_new, survey, lock })
     }
 
     /// Returns the lock, to hold until a machine has the copy and so keeps it from being discarded.
-    pub async fn finish(self, link: Option<&Link>) -> Result<File> {
-        if self.is_new {
-            self.copy.deliver(News::everything(self.survey), Ledger::default(), link).await?;
-        } else {
-            self.copy.catch_up(self.survey, link).await?;
-        }
-        Ok(self.lock)
+    /// It comes with notices for the person.
+    pub async fn finish(self, link: Option<&Link>) -> Result<(File, Vec<String>)> {
+        let notices = self.copy.catch_up(self.survey, self.is_new, link).await?;
+        Ok((self.lock, notices))
     }
 
     pub fn left_out(&self) -> LeftOut {
@@ -98,14 +90,14 @@ impl Opening {
 }
 
 impl PrivateCopy {
-    pub async fn find(shelf: Shelf, agent: &Agent) -> Result<Option<Self>> {
+    fn new(shelf: Shelf, volume: String, agent: &Agent) -> Self {
         let source = Source::new(shelf.folder(), agent, &shelf.home);
-        Ok(shelf.find().await?.map(|volume| Self {
-            shelf,
-            source,
-            volume,
-            image: agent.machine.image.clone(),
-        }))
+        let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
+        Self { shelf, source, volume, image, state }
+    }
+
+    pub async fn find(shelf: Shelf, agent: &Agent) -> Result<Option<Self>> {
+        Ok(shelf.find().await?.map(|volume| Self::new(shelf, volume, agent)))
     }
 
     pub fn top(&self) -> &Path {
@@ -119,51 +111,63 @@ impl PrivateCopy {
 
     /// Makes folders to mount on, as the caller. The engine would make them as root.
     pub async fn make_folders(&self, paths: &[String]) -> Result<()> {
-        let (mut files, keeper) = self.visit(None, false).await?;
+        let visit = self.visit(None, false).await?;
         let made = async {
+            let mut files = visit.link.files().await?;
             for path in paths {
                 files.make_folder(Path::new(path)).await?;
             }
             files.settle().await
         }
         .await;
-        stop(keeper).await;
+        visit.end().await;
         made.context(|| self.cannot("make mount points in"))
     }
 
-    /// Brings in the person's edits.
-    pub async fn sync(&self, link: Option<&Link>) -> Result<()> {
+    /// Brings in the person's edits and commits, and returns notices for them.
+    pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
         let (_lock, source) = (self.shelf.lock().await?, self.source.clone());
-        self.catch_up(task::blocking(move || source.survey()).await?, link).await
+        self.catch_up(task::blocking(move || source.survey()).await?, false, link).await
     }
 
-    async fn catch_up(&self, survey: Survey, link: Option<&Link>) -> Result<()> {
+    async fn catch_up(
+        &self,
+        mut survey: Survey,
+        is_new: bool,
+        link: Option<&Link>,
+    ) -> Result<Vec<String>> {
         let copy = self.clone();
-        let (news, ledger) = task::blocking(move || {
-            let mut ledger = copy.ledger()?;
+        let (news, history, mut ledger) = task::blocking(move || {
+            let mut ledger = if is_new { Ledger::default() } else { copy.ledger()? };
             // Whoever sends the agent back to work knows that an earlier diff is out of date.
             let had_shown = !std::mem::take(&mut ledger.shown).is_empty();
-            let news =
-                News::since(&mut ledger, survey, copy.top()).context(|| copy.cannot("update"))?;
+            let history =
+                repository::news(&copy, &ledger, &mut survey).context(|| copy.cannot("update"))?;
+            let news = if is_new {
+                News::everything(survey)
+            } else {
+                News::since(&mut ledger, survey, copy.top()).context(|| copy.cannot("update"))?
+            };
             if news.is_empty() && (had_shown || news.has_new_stamps) {
                 copy.keep(&ledger)?;
             }
-            Result::<_>::Ok((news, ledger))
+            Result::<_>::Ok((news, history, ledger))
         })
         .await?;
-        if news.is_empty() { Ok(()) } else { self.deliver(news, ledger, link).await }
-    }
-
-    async fn deliver(&self, news: News, mut ledger: Ledger, link: Option<&Link>) -> Result<()> {
-        let mut spool = self.spool()?;
-        let (mut files, keeper) = self.visit(link, false).await?;
-        let began = std::time::Instant::now();
-        let delivered = news.deliver(&mut ledger, &mut files, self.top(), &mut spool).await;
-        tracing::debug!("sent the folder's news in {:?}", began.elapsed());
-        stop(keeper).await;
-        delivered.context(|| self.cannot("update"))?;
-        let copy = self.clone();
-        task::blocking(move || copy.keep(&ledger)).await
+        if !is_new && news.is_empty() && history.is_none() {
+            return Ok(Vec::new());
+        }
+        let (mut spool, visit) = (self.spool()?, self.visit(link, false).await?);
+        let delivered = async {
+            let mut files = visit.link.files().await?;
+            news.deliver(&mut ledger, &mut files, self.top(), &mut spool).await?;
+            let Some(history) = history else { return Ok(Vec::new()) };
+            repository::deliver(self, history, &mut ledger, &visit.link).await
+        }
+        .await;
+        visit.end().await;
+        let (notices, copy) = (delivered.context(|| self.cannot("update"))?, self.clone());
+        task::blocking(move || copy.keep(&ledger)).await.map(|()| notices)
     }
 
     /// The agent's work, fetched to the host.
@@ -172,10 +176,22 @@ impl PrivateCopy {
         let read =
             task::blocking(move || Result::<_>::Ok((copy.ledger()?, copy.source.outline()?)));
         let ((mut ledger, outline), mut spool) = (read.await?, self.spool()?);
-        let (mut files, keeper) = self.visit(link, true).await?;
-        let suspects = changes::fetch(&ledger, &mut files, self.top(), &outline, &mut spool).await;
-        stop(keeper).await;
-        let (suspects, copy) = (suspects.context(|| self.cannot("read"))?, self.clone());
+        let visit = self.visit(link, true).await?;
+        let fetched = async {
+            let mut files = visit.link.files().await?;
+            let suspects =
+                changes::fetch(&ledger, &mut files, self.top(), &outline, &mut spool).await?;
+            // A session's review is about files alone.
+            let other_work = match link {
+                Some(_) => Vec::new(),
+                None => repository::work(self, &ledger, &visit.link).await?,
+            };
+            std::io::Result::Ok((suspects, other_work))
+        }
+        .await;
+        visit.end().await;
+        let ((suspects, other_work), copy) =
+            (fetched.context(|| self.cannot("read"))?, self.clone());
         task::blocking(move || {
             let count = suspects.len();
             let changes = Changes::compare(suspects, &mut ledger, copy.top().to_owned(), spool);
@@ -183,26 +199,21 @@ impl PrivateCopy {
             if changes.list.len() < count {
                 copy.keep(&ledger)?;
             }
-            Ok(changes)
+            Ok(Changes { other_work, ..changes })
         })
         .await
     }
 
-    async fn has_commits(&self) -> Result<bool> {
-        let (_lock, ledger) = (self.shelf.lock().await?, self.ledger()?);
-        let (mut files, keeper) = self.visit(None, true).await?;
-        let has_commits = sync::has_own_refs(&ledger.history, &mut files, self.top()).await;
-        stop(keeper).await;
-        has_commits.context(|| self.cannot("read"))
-    }
-
     /// What would be lost with the copy, if anything.
     pub async fn unapplied(&self) -> Result<Option<String>> {
-        Ok(match self.changes(None).await?.shown().count() {
-            0 => self.has_commits().await?.then(|| "commits of its own".into()),
-            1 => Some("1 unapplied change".into()),
+        let changes = self.changes(None).await?;
+        let files = match changes.shown().count() {
+            0 => None,
+            1 => Some("1 unapplied change".to_owned()),
             count => Some(format!("{count} unapplied changes")),
-        })
+        };
+        let work: Vec<_> = files.into_iter().chain(changes.other_work).collect();
+        Ok((!work.is_empty()).then(|| work.join(", ")))
     }
 
     /// Remembers what the person is about to see, for [`PrivateCopy::unseen`].
@@ -250,7 +261,7 @@ impl PrivateCopy {
             Ok(())
         })
         .await?;
-        self.sync(None).await
+        self.sync(None).await.map(drop)
     }
 
     async fn edit<T: Send + 'static>(
@@ -283,43 +294,5 @@ impl PrivateCopy {
 
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} the copy of {}", self.top().display())
-    }
-
-    async fn visit(
-        &self,
-        link: Option<&Link>,
-        read_only: bool,
-    ) -> Result<(Files, Option<Running>)> {
-        let (link, keeper) = if let Some(link) = link {
-            (link.clone(), None)
-        } else {
-            let keeper = self.start_keeper(self.keeper_image().await?, read_only).await?;
-            (keeper.link.clone(), Some(keeper))
-        };
-        Ok((link.files().await.context(|| self.cannot("reach"))?, keeper))
-    }
-
-    async fn keeper_image(&self) -> Result<String> {
-        Ok(self.shelf.engine.keeper_image(self.image.as_deref(), &self.volume).await?)
-    }
-
-    async fn start_keeper(&self, image: String, read_only: bool) -> Result<Running> {
-        let mut plan = Plan::new(Role::Builder, image, self.shelf.engine.user());
-        plan.mounts.push(self.mount(read_only));
-        // So that it is scheduled beside a machine that has the copy mounted.
-        plan.labels.insert(crate::plan::label::RECORD.into(), self.shelf.record().into());
-        if !self.shelf.ledger(&self.volume).exists() {
-            // Gives the new volume to the caller.
-            let mut overlay = Archive::new(self.shelf.engine.user());
-            let packed = overlay.folder(self.top()).and_then(|()| overlay.finish());
-            plan.overlay = packed.context(|| self.cannot("make"))?;
-        }
-        Ok(self.shelf.engine.start(&plan).await?)
-    }
-}
-
-async fn stop(keeper: Option<Running>) {
-    if let Some(keeper) = keeper {
-        keeper.stop().await;
     }
 }

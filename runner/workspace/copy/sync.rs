@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::beneath::{About, Beneath, Opened, Shape};
-use super::history::{self, History};
+use super::beneath::{Beneath, Opened, Shape};
 use super::ledger::{Base, Ledger, Table, UNKNOWN, Version};
 use super::path::CheckedPath;
 use super::scan::{self, Spool};
@@ -17,7 +16,6 @@ use crate::link::{Files, Putter};
 pub struct News {
     /// `None` for a file that is gone.
     edits: BTreeMap<CheckedPath, Option<Version>>,
-    history: Option<(History, Vec<(CheckedPath, About)>)>,
     /// Whether the ledger was changed on the way, for files that were only touched.
     pub has_new_stamps: bool,
 }
@@ -34,7 +32,7 @@ impl News {
     /// For a copy that is still empty, where nothing needs comparing.
     pub fn everything(survey: Survey) -> Self {
         let unread = survey.files.into_iter().map(|(path, _)| (path, Some(Version::default())));
-        Self { edits: unread.collect(), history: survey.history, has_new_stamps: false }
+        Self { edits: unread.collect(), has_new_stamps: false }
     }
 
     /// Blocks while it reads the files whose stamps have changed.
@@ -47,7 +45,7 @@ impl News {
                 news.edits.insert(gone.clone(), None);
             }
             let base = known.next_if(|(known, _)| **known == path).map(|(_, base)| base);
-            if base.as_ref().is_some_and(|base| is_unchanged(base, &about)) {
+            if base.as_ref().is_some_and(|base| base.is_on_host(&about)) {
                 continue;
             }
             let Some((kind, about, mut content)) = readable(&mut host, &path)? else { continue };
@@ -60,12 +58,11 @@ impl News {
             }
         }
         news.edits.extend(known.map(|(gone, _)| (gone.clone(), None)));
-        news.history = survey.history.filter(|(_, listed)| has_moved(&ledger.history, listed));
         Ok(news)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.edits.is_empty() && self.history.is_none()
+        self.edits.is_empty()
     }
 
     /// The copy is at `top` in the machine, as the folder is on the host.
@@ -77,42 +74,8 @@ impl News {
         spool: &mut Spool,
     ) -> io::Result<()> {
         let work = plan_edits(self.edits, ledger, files, top, spool).await?;
-        carry_out(work, &mut ledger.files, files, top).await?;
-        let Some((history, listed)) = self.history else { return Ok(()) };
-
-        let git = top.join(".git");
-        let is_first = ledger.history.is_empty();
-        let is_ours = !has_own_refs(&ledger.history, files, top).await?;
-        let mut work = Work::default();
-        if is_ours {
-            let is_gone = |path: &&CheckedPath| {
-                // Objects stay, since the agent's commits may rest on them.
-                !history::is_object(path) && listed.binary_search_by(|it| it.0.cmp(path)).is_err()
-            };
-            work.remove = ledger.history.keys().filter(is_gone).cloned().collect();
-        }
-        for (path, about) in listed {
-            let is_object = history::is_object(&path);
-            let base = ledger.history.get(&path);
-            let is_new = base.is_none_or(|base| !is_object && !is_unchanged(base, &about));
-            if is_new && (is_ours || is_object) {
-                work.put.push((history.home_of(&path).clone(), path));
-            }
-        }
-        carry_out(work, &mut ledger.history, files, &git).await?;
-        if is_ours {
-            files.make_folder(&git.join("objects")).await?;
-            files.make_folder(&git.join("refs/heads")).await?;
-        }
-        if is_ours && is_first {
-            files.write(&git.join("config"), 0o644, history.config.as_bytes()).await?;
-        }
-        files.settle().await
+        carry_out(work, &mut ledger.files, files, top).await
     }
-}
-
-fn is_unchanged(base: &Base, about: &About) -> bool {
-    base.on_host == about.stamp && about.stamp != UNKNOWN
 }
 
 /// A file that has gone since the survey, or is not ours to read, is left for the next time.
@@ -124,22 +87,6 @@ fn readable(host: &mut Beneath, path: &CheckedPath) -> io::Result<Option<Opened>
         }
         read => read.map_err(|error| io::Error::other(format!("{path}: {error}"))),
     }
-}
-
-fn has_moved(known: &Table, listed: &[(CheckedPath, About)]) -> bool {
-    let refs = || listed.iter().filter(|(path, _)| history::is_ref(path));
-    refs().any(|(path, about)| known.get(path).is_none_or(|base| !is_unchanged(base, about)))
-        || refs().count() != known.keys().filter(|path| history::is_ref(path)).count()
-}
-
-/// Whether the agent has committed, branched or tagged. Its refs are then left as they are.
-pub async fn has_own_refs(known: &Table, files: &mut Files, top: &Path) -> io::Result<bool> {
-    let is_wanted = |path: &CheckedPath| history::is_ref(path) && path.bytes() != b"objects";
-    let mut refs = scan::scan(files, &top.join(".git"), is_wanted).await?;
-    refs.retain(|_, found| found.shape != Shape::Folder);
-    let known = known.iter().filter(|(path, _)| history::is_ref(path));
-    let now = refs.iter().map(|(path, found)| (path, found.stamp));
-    Ok(!now.eq(known.map(|(path, base)| (path, base.in_copy))))
 }
 
 async fn plan_edits(
