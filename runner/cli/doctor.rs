@@ -1,5 +1,7 @@
 //! `doctor`
 
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -12,9 +14,13 @@ use crate::grants::{AllowedHosts, Grants, Trust};
 use crate::home::Home;
 use crate::part::{Store, base};
 use crate::plan::{Mount, Plan, Role, label};
+use crate::progress::size;
 use crate::record::{Catalog, Settings, State};
 use crate::vault::Vault;
 use crate::{disk, text};
+
+/// About what the ledger of the largest copy takes while it is being replaced.
+const LOW_SPACE: u64 = 128 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -180,10 +186,31 @@ async fn base_image(store: &Store) -> Result<String> {
 }
 
 fn files(home: &Home) -> Result<String> {
-    for folder in home.folders() {
-        disk::scratch_file(&folder).context(|| format!("cannot write in {}", folder.display()))?;
-    }
+    home.folders().try_for_each(|folder| try_disk(&folder))?;
     Ok(format!("records in {}, data in {}", home.config.display(), home.data.display()))
+}
+
+/// A full disk still lets an empty file be made, so this one is written and flushed.
+fn try_disk(folder: &Path) -> Result<()> {
+    let written = disk::scratch_file(folder)
+        .and_then(|mut file| file.write_all(&[1; 1 << 16]).and_then(|()| file.sync_all()));
+    let existing = folder.ancestors().find(|step| step.exists()).unwrap_or(folder);
+    let space = rustix::fs::statvfs(existing).ok().filter(|space| space.f_blocks > 0);
+    let free = space.map(|space| space.f_bavail.saturating_mul(space.f_frsize));
+    let device = |path: &Path| path.metadata().map(|about| about.dev()).ok();
+    let mount = existing.ancestors().take_while(|step| device(step) == device(existing)).last();
+    let mount = mount.unwrap_or(existing).display();
+    let disk = match free {
+        Some(free) => format!("the disk at {mount}, which has {} free", size(free)),
+        None => format!("the disk at {mount}"),
+    };
+    let hint = format!("free some space on {mount}; the runner wants at least {}", size(LOW_SPACE));
+    let is_low = free.is_some_and(|free| free < LOW_SPACE);
+    match written.context(|| format!("cannot write in {} on {disk}", folder.display())) {
+        Ok(()) if is_low => Err(Failure::new(format!("{} is on {disk}", folder.display()))),
+        written => written,
+    }
+    .map_err(|failure| if is_low { failure.with_hint(hint) } else { failure })
 }
 
 fn vault(home: &Home) -> Result<String> {

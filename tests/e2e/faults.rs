@@ -170,6 +170,22 @@ impl Drop for SmallDisk<'_> {
 }
 
 #[test]
+#[ignore = "heavy: mounts a disk, which needs root"]
+fn doctor_names_the_disk_of_a_data_folder_that_is_full_or_nearly_so() {
+    let host = Host::new();
+    host.run(&["doctor"]).ok();
+    let disk = SmallDisk::over(&host.home, "64m");
+    let fails_with = |pieces: &[&str]| {
+        let ran = host.run(&["doctor"]);
+        let named = format!("on the disk at {}, which has", host.home.display());
+        assert_holds(&ran.stdout, &[&["FAIL  files", &named, "free some space"], pieces].concat());
+        assert_eq!(ran.code, Some(1));
+    };
+    fails_with(&["MiB free"]);
+    disk.while_full(|| fails_with(&["0 B free", "No space left"]));
+}
+
+#[test]
 #[ignore = "heavy: starts an engine"]
 fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
     let (host, engine) = on_own_engine();
