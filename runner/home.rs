@@ -55,7 +55,8 @@ impl Home {
         }
     }
 
-    /// Tells this home's volumes from those of others on the same engine.
+    /// Tells this home from the others on this computer. Secrets and volumes are named after it,
+    /// so it must never change.
     pub fn id(&self) -> String {
         let uid = rustix::process::getuid().as_raw().to_be_bytes();
         digest::short([self.data.as_os_str().as_encoded_bytes(), &uid])

@@ -129,6 +129,7 @@ impl Host {
                 format!("{address} is not on loopback, and the token would travel in clear");
             return Err(Failure::new(words));
         }
+        crate::engine::Owner::settle_origin(&settings.home)?;
         let token = store::token(&settings.home)?;
         let core = Arc::new(Core {
             folders: open_folders(&settings)?,

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::output;
 use crate::engine::Engine;
 use crate::failure::{Context, Failure, Result};
 use crate::home::{Home, resolve_existing};
+use crate::plan::{Role, label};
 use crate::record::{Agent, Catalog};
 use crate::workspace::copy::{Changes, CheckedPath, PrivateCopy, Shelf};
 
@@ -17,34 +19,114 @@ pub struct CopyArgs {
     /// The folder that was copied, or one inside it [default: the current one]
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
+    /// First give the folder the copy that was made of OLD, where it was before a move
+    #[arg(long, value_name = "OLD")]
+    from: Option<PathBuf>,
+}
+
+fn resolve(given: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(given);
+    Ok(resolve_existing(&absolute.context(|| format!("cannot resolve {}", given.display()))?))
 }
 
 impl CopyArgs {
     fn here(&self) -> Result<PathBuf> {
-        let given = self.folder.as_deref().unwrap_or(Path::new("."));
-        let absolute =
-            std::path::absolute(given).context(|| format!("cannot resolve {}", given.display()))?;
-        Ok(resolve_existing(&absolute))
+        resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
     }
 
-    /// The nearest at or above the folder.
+    /// The nearest at or above the folder. One whose folder is gone can still be discarded.
     pub async fn shelf(&self, home: &Home) -> Result<Shelf> {
-        let (here, mut shelves) =
-            (self.here()?, Shelf::all(&Engine::connect(home).await?, home).await?);
-        shelves.retain(|shelf| shelf.record() == self.agent);
-        let around = shelves.iter().filter(|shelf| here.starts_with(shelf.folder()));
-        if let Some(nearest) = around.max_by_key(|shelf| shelf.folder()) {
+        let (here, engine) = (self.here()?, Engine::connect(home).await?);
+        if let Some(old) = &self.from {
+            Box::pin(self.take(&engine, home, old, &here)).await?;
+        }
+        let shelves = Shelf::near(&engine, home, &self.agent, &here).await?;
+        let (set_aside, around): (Vec<_>, Vec<_>) = shelves
+            .iter()
+            .filter(|shelf| here.starts_with(shelf.folder()))
+            .partition(|shelf| shelf.is_stray() && shelf.folder().exists());
+        if let Some(nearest) = around.into_iter().max_by_key(|shelf| shelf.folder()) {
+            for stray in set_aside {
+                output::note(&format!(
+                    "another copy of {} is kept apart; {}",
+                    stray.folder().display(),
+                    stray.way_back()
+                ));
+            }
             return Ok(nearest.clone());
         }
         self.describe(home)?;
-        let others: Vec<_> = shelves.iter().map(|shelf| shelf.folder().to_string_lossy()).collect();
-        let hint = if others.is_empty() {
-            "in a live workspace, an agent's changes are in the folder already".to_owned()
-        } else {
-            format!("name one of its copies with --folder: {}", others.join(", "))
+        Err(self.no_copy(&here, &shelves))
+    }
+
+    fn no_copy(&self, folder: &Path, shelves: &[Shelf]) -> Failure {
+        let (strays, others): (Vec<_>, Vec<_>) = shelves.iter().partition(|it| it.is_stray());
+        let others: Vec<_> = others.iter().map(|shelf| shelf.folder().to_string_lossy()).collect();
+        let lost =
+            |stray: &&Shelf| format!("{} has lost its folder: {}", stray.title(), stray.way_back());
+        let mut hints: Vec<_> = strays.iter().map(lost).collect();
+        if !others.is_empty() {
+            hints.push(format!("name one of its copies with --folder: {}", others.join(", ")));
+        }
+        if hints.is_empty() {
+            hints.push("in a live workspace, an agent's changes are in the folder already".into());
+        }
+        Failure::new(format!("{} has no copy of {}", self.agent, folder.display()))
+            .with_hint(hints.join("\nhint: "))
+    }
+
+    /// Gives `here` the copy of `old`, which may also be the name of a volume that `prune` showed.
+    async fn take(&self, engine: &Engine, home: &Home, old: &Path, here: &Path) -> Result<()> {
+        let Some(folder) = here.to_str().filter(|_| here.is_dir()) else {
+            return Err(Failure::new(format!(
+                "{} is not a folder with a UTF-8 name",
+                here.display()
+            )));
         };
-        Err(Failure::new(format!("{} has no copy of {}", self.agent, here.display()))
-            .with_hint(hint))
+        let place = Shelf::new(engine, home, &self.agent, folder).hold().await?;
+        let shelves = Shelf::near(engine, home, &self.agent, here).await?;
+        let current = shelves.iter().find(|shelf| shelf.folder() == here && !shelf.is_stray());
+        let mut volumes = engine.volumes(&format!("{}={}", label::RECORD, self.agent)).await?;
+        volumes.retain(|volume| {
+            volume.label(label::ROLE) == Role::Copy.name()
+                && engine.owner().resembles(volume.label(label::HOME))
+        });
+        let was_at = resolve(old)?;
+        let of_old =
+            shelves.iter().filter(|it| it.folder() == was_at).max_by_key(|it| it.is_stray());
+        let volume = match of_old {
+            Some(shelf) => shelf.find().await?,
+            None => volumes.into_iter().map(|it| it.name).find(|name| Path::new(name) == old),
+        };
+        let Some(volume) = volume else {
+            // The same command again, or a rename that was followed unasked.
+            return current.map(drop).ok_or_else(|| self.no_copy(&was_at, &shelves));
+        };
+        if current.is_some() && place.find().await?.as_ref() == Some(&volume) {
+            return Ok(());
+        }
+        if let (Some(_), Some(owner)) = (current, of_old.filter(|shelf| !shelf.is_stray())) {
+            return Err(Failure::new(format!(
+                "{} and this folder each have their own copy",
+                owner.folder().display()
+            ))
+            .with_hint("leave out --from, or discard this folder's copy first"));
+        }
+        if !engine.idle_volumes(label::ROLE).await?.contains_key(&volume) {
+            return Err(Failure::new(format!("a machine is using the copy of {}", old.display()))
+                .with_hint(format!("close its session, or run `acp-runner down {}`", self.agent)));
+        }
+        if current.is_some() {
+            place.require_idle().await?;
+            if let Some(work) = place.work().await {
+                return Err(Failure::new(format!("the folder already has {work}"))
+                    .with_hint("apply or discard that first"));
+            }
+            place.clear().await?;
+        }
+        place.anchor(&volume)?;
+        output::note(&format!("the copy of {} is now {}", old.display(), place.title()));
+        Ok(())
     }
 
     fn describe(&self, home: &Home) -> Result<Agent> {
@@ -52,8 +134,13 @@ impl CopyArgs {
     }
 
     pub async fn copy(&self, home: &Home) -> Result<PrivateCopy> {
-        let found = PrivateCopy::find(self.shelf(home).await?, &self.describe(home)?).await?;
-        found.ok_or_else(|| Failure::new("the copy was never finished, and holds no work"))
+        let shelf = self.shelf(home).await?;
+        if shelf.is_stray() {
+            return Err(Failure::new(format!("{} is kept, but the folder is gone", shelf.title()))
+                .with_hint(shelf.way_back()));
+        }
+        let found = PrivateCopy::find(shelf, &self.describe(home)?).await?;
+        found.ok_or_else(|| Failure::new("the copy has just been removed"))
     }
 
     /// The changes that the paths name.

@@ -25,7 +25,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let engine = Engine::connect(home).await?;
-        let mut machines = ps::machines(&engine, home).await?;
+        let mut machines = ps::machines(&engine).await?;
         let is_meant = |machine: &Container, target: &str| {
             [machine.label(label::RECORD), &machine.name, &machine.id].contains(&target)
         };
@@ -50,8 +50,11 @@ impl Args {
         }
         for shelf in Shelf::all(&engine, home).await? {
             let had_it = |machine: &Container| {
+                // A machine's label still has the old path of a folder that has moved.
+                let folder = Path::new(machine.label(label::FOLDER));
                 machine.label(label::RECORD) == shelf.record()
-                    && Path::new(machine.label(label::FOLDER)).starts_with(shelf.folder())
+                    && (folder.starts_with(shelf.folder())
+                        || folder.is_absolute() && !folder.exists())
             };
             if machines.iter().any(had_it)
                 && let Some(work) = shelf.work().await

@@ -103,6 +103,10 @@ enum Command {
 
 impl Command {
     async fn run(self, home: &Home) -> Result<ExitCode> {
+        if !matches!(self, Self::Completions(_)) {
+            // A command that needs the answer asks again, and reports the failure.
+            drop(crate::engine::Owner::settle_origin(home));
+        }
         let done = match self {
             Self::Up(args) => return args.run(home).await,
             Self::Run(args) => return args.run(home).await,

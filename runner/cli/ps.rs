@@ -15,13 +15,19 @@ pub struct Args {
 }
 
 /// The running machines of this runner home.
-pub async fn machines(engine: &Engine, home: &Home) -> Result<Vec<Container>> {
-    Ok(engine.containers(&format!("{}={}", label::HOME, engine.owner(home))).await?)
+pub async fn machines(engine: &Engine) -> Result<Vec<Container>> {
+    let (owner, mut machines) = (engine.owner(), engine.containers(label::HOME).await?);
+    // The first release's machines have an id that another computer's may have too.
+    machines.retain(|machine| {
+        let id = machine.label(label::HOME);
+        id == owner.id || owner.owns(id) && machine.local_maker().is_some()
+    });
+    Ok(machines)
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let machines = machines(&Engine::connect(home).await?, home).await?;
+        let machines = machines(&Engine::connect(home).await?).await?;
         let spares = crate::machine::spares(home);
         if self.json {
             let described = machines.iter().map(|machine| {

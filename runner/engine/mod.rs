@@ -4,6 +4,7 @@ mod docker;
 mod error;
 mod kubernetes;
 mod objects;
+mod owner;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,9 +14,10 @@ pub use error::{Error, Result};
 pub use kubernetes::{Cluster, POD_USER};
 use objects::this_process;
 pub use objects::{Container, Running, Volume};
+pub use owner::Owner;
 
 use crate::home::Home;
-use crate::plan::{Plan, User};
+use crate::plan::{Plan, User, label};
 use crate::record::{EngineKind, Settings};
 
 #[derive(Clone)]
@@ -76,11 +78,21 @@ impl Engine {
     }
 
     /// What tells this home's machines and volumes from others'.
-    pub fn owner(&self, home: &Home) -> String {
+    pub fn owner(&self) -> &Owner {
         match self {
-            Self::Docker(_) => home.id(),
-            Self::Kubernetes(cluster) => cluster.owner.clone(),
+            Self::Docker(docker) => &docker.owner,
+            Self::Kubernetes(cluster) => &cluster.owner,
         }
+    }
+
+    /// The names of the volumes to choose from, for a home that has some of the first release's.
+    /// No other home asks the engine.
+    pub async fn volumes_to_inherit(&self, record: &str) -> crate::failure::Result<Vec<String>> {
+        if !self.owner().inherits {
+            return Ok(Vec::new());
+        }
+        let volumes = self.volumes(&format!("{}={record}", label::RECORD)).await?;
+        Ok(volumes.into_iter().map(|volume| volume.name).collect())
     }
 
     /// An image that has the guest, for a machine that only keeps `volume`. `own` is the record's.

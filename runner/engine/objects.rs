@@ -87,15 +87,19 @@ impl Container {
         self.labels.get(name).map_or("", String::as_str)
     }
 
+    /// The id of the process that made it, if that ran on this computer.
+    pub fn local_maker(&self) -> Option<i32> {
+        self.label(label::OWNER).strip_prefix(&format!("{}:", *PROCESS_SPACE))?.parse().ok()
+    }
+
     /// For one that has not started, or a builder: whether nobody is waiting for it any more.
     pub(super) fn is_abandoned(&self) -> bool {
-        let Some(owner) = self.labels.get(label::OWNER) else {
+        if !self.labels.contains_key(label::OWNER) {
             return self.labels.contains_key(label::RECORD);
-        };
-        let pid =
-            owner.strip_prefix(&format!("{}:", *PROCESS_SPACE)).and_then(|pid| pid.parse().ok());
+        }
         let has_died = |pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
-        self.age > ABANDONED_AFTER || pid.and_then(Pid::from_raw).is_some_and(has_died)
+        self.age > ABANDONED_AFTER
+            || self.local_maker().and_then(Pid::from_raw).is_some_and(has_died)
     }
 }
 

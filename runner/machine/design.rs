@@ -1,6 +1,7 @@
 //! Agent + folders + trust → the plan of its machine. A pure function.
 
 use crate::digest;
+use crate::engine::Owner;
 use crate::part::Built;
 use crate::plan::{HOME, Mount, Plan, Role, SCRATCH, User};
 use crate::record::Agent;
@@ -9,9 +10,11 @@ use crate::workspace::{Layout, Place};
 pub struct Design<'a> {
     pub agent: &'a Agent,
     pub place: &'a Place,
-    /// Whose volumes these are: a runner home's id, or a trial run's.
-    pub owner: &'a str,
-    pub is_scratch: bool,
+    pub owner: &'a Owner,
+    /// The volumes that exist, if some of them may be the first release's.
+    pub existing: &'a [String],
+    /// The name that keeps a trial run's volumes apart.
+    pub scratch: Option<&'a str>,
 }
 
 impl Design<'_> {
@@ -30,7 +33,7 @@ impl Design<'_> {
             self.volume(Role::State, state_folder, "", &machine.state),
             self.volume(Role::Home, folder, self.trust(), HOME),
         ];
-        mounts.extend(self.is_scratch.then(|| self.volume(Role::Scratch, "", "", SCRATCH)));
+        mounts.extend(self.scratch.map(|_| self.volume(Role::Scratch, "", "", SCRATCH)));
         mounts.extend(parts.iter().map(Built::mount));
         mounts.extend(layout.mounts.values().cloned());
         mounts.extend(layout.private.iter().map(|path| {
@@ -57,16 +60,27 @@ impl Design<'_> {
 
     fn volume(&self, role: Role, folder: &str, detail: &str, target: &str) -> Mount {
         let id = &self.agent.id;
-        let name = format!(
-            "acp-runner-{}-{id}-{}",
-            role.name(),
-            digest::short([self.owner, id, folder, detail])
-        );
-        let labels = self.labels(if self.is_scratch { Role::Scratch } else { role }, folder);
+        let name_for = |owner: &str| {
+            format!(
+                "acp-runner-{}-{id}-{}",
+                role.name(),
+                digest::short([owner, id, folder, detail])
+            )
+        };
+        let (own, former) = (name_for(self.owner_id()), name_for(&self.owner.former));
+        let is_inherited = self.scratch.is_none()
+            && self.existing.contains(&former)
+            && !self.existing.contains(&own);
+        let name = if is_inherited { former } else { own };
+        let labels = self.labels(self.scratch.map_or(role, |_| Role::Scratch), folder);
         Mount::Volume { name, target: target.to_owned(), read_only: false, labels }
     }
 
     fn labels(&self, role: Role, folder: &str) -> std::collections::HashMap<String, String> {
-        role.labels_for(&self.agent.id, self.owner, folder)
+        role.labels_for(&self.agent.id, self.owner_id(), folder)
+    }
+
+    fn owner_id(&self) -> &str {
+        self.scratch.unwrap_or(&self.owner.id)
     }
 }

@@ -183,7 +183,10 @@ impl Launcher {
         place: &Place,
         provisions: &mut Provisions,
     ) -> Result<Running> {
-        let (engine, (image, parts)) = (self.engine().await?, self.build().await?);
+        let engine = self.engine().await?;
+        let (built, existing) =
+            tokio::join!(self.build(), engine.volumes_to_inherit(&self.agent.id));
+        let ((image, parts), existing) = (built?, existing?);
         if !place.vouched {
             engine.require_isolation(&image).await?;
         }
@@ -194,12 +197,12 @@ impl Launcher {
         })
         .await?;
         self.open_copies(place, provisions).await?;
-        let owner = self.options.scratch.clone().unwrap_or_else(|| engine.owner(self.home()));
         let design = Design {
             agent: &self.agent,
             place,
-            owner: &owner,
-            is_scratch: self.options.scratch.is_some(),
+            owner: engine.owner(),
+            existing: &existing,
+            scratch: self.options.scratch.as_deref(),
         };
         Ok(engine.start(&design.plan(image, user, &parts, &provisions.layout, overlay)).await?)
     }

@@ -23,7 +23,6 @@ pub struct Claim {
     /// The volumes that hold its files.
     pub trees: Vec<String>,
     digest: String,
-    volume: String,
 }
 
 impl Store {
@@ -33,13 +32,13 @@ impl Store {
         let volumes = self.engine.volumes(NAME).await?;
         let mut is_stale = false;
         for part in parts {
-            let (home, digest) = (self.home.id(), part.digest(self.engine.arch));
+            let (home, digest) = (&self.engine.owner.id, part.digest(self.engine.arch));
             let name = format!("acp-runner-claim-{}-{digest}-{home}", part.name);
             if volumes.iter().all(|volume| volume.name != name) {
                 let labels = [
                     (NAME, &*part.name),
                     (CLAIM, &digest),
-                    (label::HOME, &home),
+                    (label::HOME, home),
                     (label::FORMAT, "1"),
                 ];
                 let labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
@@ -51,10 +50,14 @@ impl Store {
     }
 
     pub async fn claims(&self) -> Result<Vec<Claim>> {
-        let (volumes, home) = (self.engine.volumes(NAME).await?, self.home.id());
-        let mut claims = Vec::new();
-        for own in volumes.iter().filter(|volume| volume.label(label::HOME) == home) {
+        let volumes = self.engine.volumes(NAME).await?;
+        let mut claims = Vec::<Claim>::new();
+        for own in volumes.iter().filter(|volume| self.owns(volume)) {
             let (part, digest) = (own.label(NAME), own.label(CLAIM));
+            // A part that the first release used is claimed under both ids.
+            if claims.iter().any(|claim| claim.digest == digest && claim.part == part) {
+                continue;
+            }
             let (seal, trees) = seal_and_trees(&volumes, digest);
             let is_current = match Part::named(&self.home, part) {
                 Ok(part) => part.digest(self.engine.arch) == digest,
@@ -64,11 +67,10 @@ impl Store {
             claims.push(Claim {
                 part: part.to_owned(),
                 is_current,
-                is_shared: has_other_claim(&volumes, digest, &own.name),
+                is_shared: self.is_shared(&volumes, part, digest),
                 version: seal.map(|seal| seal.label(super::store::VERSION).to_owned()),
                 trees,
                 digest: digest.to_owned(),
-                volume: own.name.clone(),
             });
         }
         Ok(claims)
@@ -84,14 +86,14 @@ impl Store {
             if seal.is_some() && claim.version.is_none() {
                 return Ok(false);
             }
-            let mut is_shared = has_other_claim(&volumes, digest, &claim.volume);
+            let mut is_shared = self.is_shared(&volumes, &claim.part, digest);
             let mut is_gone = !is_shared;
             if !is_shared {
                 // Unsealed before looking again: a later claimant finds no part, and waits for us.
                 if let Some(seal) = seal {
                     engine.remove_volume(&seal.name).await?;
                 }
-                is_shared = has_other_claim(&engine.volumes(NAME).await?, digest, &claim.volume);
+                is_shared = self.is_shared(&engine.volumes(NAME).await?, &claim.part, digest);
                 is_gone = !is_shared;
                 for tree in &trees {
                     is_gone = is_gone && engine.remove_volume(tree).await?;
@@ -101,16 +103,26 @@ impl Store {
                 }
             }
             if is_gone || is_shared {
-                engine.remove_volume(&claim.volume).await?;
+                for own in volumes.iter().filter(|it| self.is_claim(it, &claim.part, digest)) {
+                    engine.remove_volume(&own.name).await?;
+                }
             }
             Ok(is_gone)
         };
         engine.with_lock(&format!("{}-{digest}", claim.part), Box::pin(release)).await
     }
-}
 
-fn has_other_claim(volumes: &[Volume], digest: &str, own: &str) -> bool {
-    volumes.iter().any(|volume| volume.label(CLAIM) == digest && volume.name != own)
+    fn owns(&self, volume: &Volume) -> bool {
+        self.engine.owner.owns(volume.label(label::HOME))
+    }
+
+    fn is_claim(&self, volume: &Volume, part: &str, digest: &str) -> bool {
+        self.owns(volume) && [volume.label(NAME), volume.label(CLAIM)] == [part, digest]
+    }
+
+    fn is_shared(&self, volumes: &[Volume], part: &str, digest: &str) -> bool {
+        volumes.iter().any(|it| it.label(CLAIM) == digest && !self.is_claim(it, part, digest))
+    }
 }
 
 fn seal_and_trees<'a>(volumes: &'a [Volume], digest: &str) -> (Option<&'a Volume>, Vec<String>) {

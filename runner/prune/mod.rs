@@ -55,14 +55,14 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let mut survey = Survey::default();
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
-    survey.add_volumes(&engine.owner(home), home, reach, &volumes, &idle)?;
+    survey.add_volumes(engine, home, reach, &volumes, &idle)?;
     survey.add_copies(Shelf::all(engine, home).await?, reach, &idle).await?;
     let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
 
     let is_foreign = |volume: &Volume| {
-        volume.label(label::HOME) != store.home.id()
+        !engine.owner().owns(volume.label(label::HOME))
             && volume.label(label::ROLE) != Role::Scratch.name()
     };
     // Nothing says which images another home's version or records call for.
@@ -84,23 +84,38 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
 impl Survey {
     fn add_volumes(
         &mut self,
-        owner: &str,
+        engine: &Engine,
         home: &Home,
         reach: Reach,
         volumes: &[Volume],
         idle: &HashMap<String, Duration>,
     ) -> Result<()> {
-        let agents = Catalog::open(home)?.ids()?;
+        let (owner, agents) = (engine.owner(), Catalog::open(home)?.ids()?);
         for volume in volumes {
-            let [role, agent, folder] =
-                [label::ROLE, label::RECORD, label::FOLDER].map(|name| volume.label(name));
+            let [role, agent, folder, id] =
+                [label::ROLE, label::RECORD, label::FOLDER, label::HOME]
+                    .map(|name| volume.label(name));
             let name =
                 if folder.is_empty() { agent.into() } else { format!("{agent} in {folder}") };
             let is_orphan = !agents.contains(agent)
                 || !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false));
             let is_spare = if role == Role::Scratch.name() {
                 idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
-            } else if volume.label(label::HOME) != owner {
+            } else if role == Role::Copy.name() {
+                if owner.resembles(id) && !Shelf::is_ours(engine, home, volume) {
+                    let take = format!("acp-runner diff {agent} --from {}", volume.name);
+                    self.kept.push(format!(
+                        "the copy of {name}, which has no ledger here and may be another computer's: if it is yours, run `{take}` in its folder"
+                    ));
+                }
+                false
+            } else if !owner.owns(id) {
+                if owner.resembles(id) && role == Role::State.name() {
+                    self.kept.push(format!(
+                        "the state of {name} in volume {}: its owner is {id}, another computer or a lost identity.json",
+                        volume.name
+                    ));
+                }
                 false
             } else if role == Role::State.name() {
                 if !reach.state {
@@ -132,7 +147,7 @@ impl Survey {
         for shelf in shelves {
             let (name, volumes) = (
                 format!("{} in {}", shelf.record(), shelf.folder().display()),
-                shelf.volumes().await?,
+                Vec::from_iter(shelf.find().await?),
             );
             if !volumes.iter().all(|volume| idle.contains_key(volume)) {
                 self.kept.push(format!("the copy of {name}: a machine is using it"));
@@ -215,11 +230,14 @@ impl Item {
             Target::Volume(name) => Ok(engine.remove_volume(name).await?),
             Target::Part(claim) => store().release(claim).await,
             Target::Copy { shelf, may_hold_work, .. } => {
-                // Measuring takes long enough for a turn to have run.
-                if !may_hold_work && shelf.work().await.is_some() {
+                // Measuring takes long enough for a turn to have run. No machine starts under the
+                // lock, so a copy that is idle first cannot change between the check and its end.
+                let shelf = shelf.hold().await?;
+                if shelf.require_idle().await.is_err()
+                    || !may_hold_work && shelf.work().await.is_some()
+                {
                     return Ok(false);
                 }
-                let _lock = shelf.lock().await?;
                 Ok(shelf.clear().await.is_ok())
             }
             Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),

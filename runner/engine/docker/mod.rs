@@ -21,7 +21,7 @@ use bollard::errors::Error as ApiError;
 pub use locate::is_remote;
 
 use super::error::found;
-use super::{Container, Error, Result, Running, Volume};
+use super::{Container, Error, Owner, Result, Running, Volume};
 use crate::home::Home;
 use crate::plan::{Arch, User};
 
@@ -63,16 +63,17 @@ pub struct DockerEngine {
     pub arch: Arch,
     /// Who the caller is in a container.
     pub user: User,
+    pub owner: Owner,
 }
 
 impl DockerEngine {
-    pub async fn connect(home: &Home) -> Result<Self> {
+    pub async fn connect(home: &Home) -> crate::failure::Result<Self> {
         let (address, docker, about) = locate::connect(&home.user).await?;
         let (os, arch) = (about.os.unwrap_or_default(), about.arch.unwrap_or_default());
         let arch = match (os.as_str(), arch.as_str()) {
             ("linux", "amd64") => Arch::X64,
             ("linux", "arm64") => Arch::Arm64,
-            _ => return Err(Error::Platform(format!("{os}/{arch}"))),
+            _ => return Err(Error::Platform(format!("{os}/{arch}")).into()),
         };
         let mut engine = Self {
             docker,
@@ -82,6 +83,7 @@ impl DockerEngine {
             version: about.version.unwrap_or_default(),
             arch,
             user: User::caller(),
+            owner: Owner::on_docker(home)?,
         };
         // Asking is slow, so only an engine whose socket is the caller's own is asked. Podman
         // does not list the option, and only a rootless one has such a socket.

@@ -17,16 +17,13 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
 use kube::api::{Api, ListParams, ObjectMeta};
 use kube::config::KubeConfigOptions;
-use serde::{Deserialize, Serialize};
 
 use super::error::found;
-use super::{Error, Result};
-use crate::document::Version1;
-use crate::grants::Grants;
+use super::{Error, Owner, Result};
 use crate::home::Home;
+use crate::net;
 use crate::plan::User;
 use crate::record::KubernetesSettings;
-use crate::{digest, net, secret};
 
 /// The `restricted` standard has no root, and a pod's files never meet the caller's.
 pub const POD_USER: User = User { uid: 1000, gid: 1000 };
@@ -42,19 +39,7 @@ pub struct Cluster {
     cache: PathBuf,
     /// The server and the namespace.
     pub address: String,
-    pub owner: String,
-}
-
-/// People who share a namespace may have the same uid and the same paths.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Identity {
-    version: Version1,
-    id: String,
-}
-
-impl Grants for Identity {
-    const FILE: &str = "identity.json";
+    pub owner: Owner,
 }
 
 impl Cluster {
@@ -77,13 +62,6 @@ impl Cluster {
         let address = format!("{}, namespace {namespace}", config.cluster_url);
         let client =
             kube::Client::try_from(config).map_err(|error| Error::NoCluster(error.into()))?;
-        let mut identity = Identity::read(home)?.id;
-        if identity.is_empty() {
-            identity = Identity::edit(home, |identity| {
-                identity.id.extend(identity.id.is_empty().then(secret::random_hex::<16>));
-                Ok(identity.id.clone())
-            })?;
-        }
         Ok(Self {
             pods: Api::namespaced(client.clone(), &namespace),
             claims: Api::namespaced(client.clone(), &namespace),
@@ -91,7 +69,7 @@ impl Cluster {
             settings: settings.into(),
             cache: home.cache.clone(),
             address,
-            owner: digest::short([identity]),
+            owner: Owner::on_cluster(home)?,
         })
     }
 }

@@ -83,7 +83,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).context(|| format!("cannot read {}", path.display()))?;
+        let bytes = match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.context(|| format!("cannot read {}", path.display()))?,
+        };
         bytes.strip_prefix(HEADER).and_then(Self::decode).ok_or_else(|| {
             Failure::new(format!("{} is damaged, or needs a newer acp-runner", path.display()))
                 .with_hint("`acp-runner discard` gives up the copy")

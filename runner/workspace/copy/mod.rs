@@ -3,6 +3,7 @@
 //! The ledger says what the two last had in common. `sync` brings in what has changed on the host
 //! since then, `changes` finds what has changed in the copy, and `apply` brings that back.
 
+mod anchor;
 mod apply;
 mod beneath;
 mod bundle;

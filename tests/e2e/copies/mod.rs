@@ -2,6 +2,7 @@
 
 mod apply;
 mod contents;
+mod owners;
 mod review;
 
 use std::path::{Path, PathBuf};

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::{Editor, Ran, Run, digest, fixture, merged, write};
+
+const CONTAINERS: [&str; 3] = ["ps", "--all", "{{.ID}}"];
+const VOLUMES: [&str; 3] = ["volume", "ls", "{{.Name}}"];
 
 pub struct Host {
     pub root: PathBuf,
@@ -75,6 +79,23 @@ impl Host {
         path
     }
 
+    /// Puts a new runner home at the same path, as a computer with the same user would have.
+    /// Returns where the earlier one is kept.
+    pub fn become_another_computer(&self, name: &str) -> PathBuf {
+        let kept = self.root.join(name);
+        std::fs::rename(&self.home, &kept).unwrap();
+        self.scripted_agent(&json!({}));
+        self.vouched_folder("project");
+        kept
+    }
+
+    pub fn swap_home(&self, other: &Path) {
+        let aside = self.root.join("aside");
+        for (from, to) in [(&*self.home, &*aside), (other, &self.home), (&aside, other)] {
+            std::fs::rename(from, to).unwrap();
+        }
+    }
+
     pub fn secret(&self, name: &str, value: &str) {
         self.runner(["vault", "set", name]).run_with(value).ok();
     }
@@ -139,40 +160,44 @@ impl Host {
 
     /// The ids of this runner home's containers, running or not.
     pub fn containers(&self) -> Vec<String> {
-        self.listed(&["ps", "--all"]).ok().lines().map(str::to_owned).collect()
+        self.listed(CONTAINERS).unwrap()
     }
 
     /// Without the empty ones that claim parts.
     pub fn volumes(&self) -> Vec<String> {
-        let names = self.listed(&["volume", "ls"]).ok();
+        let mut names = self.listed(VOLUMES).unwrap();
+        names.retain(|name| !name.starts_with("acp-runner-claim-"));
         names
-            .lines()
-            .filter(|name| !name.starts_with("acp-runner-claim-"))
-            .map(str::to_owned)
-            .collect()
     }
 
     pub fn docker(&self, args: &[&str]) -> Ran {
         Command::new("docker").envs(&self.env).args(args).run()
     }
 
-    fn listed(&self, command: &[&str]) -> Ran {
-        let uid = std::os::unix::fs::MetadataExt::uid(&self.home.metadata().unwrap()).to_be_bytes();
-        let id = digest::short([self.home.as_os_str().as_encoded_bytes(), &uid]);
-        self.docker(
-            &[command, &["--quiet", "--filter", &format!("label=acp-runner.home={id}")]].concat(),
-        )
+    /// What every owner's id starts with, for any runner home that is ever at this path.
+    pub fn path_id(&self) -> String {
+        let uid = self.home.metadata().map_or(rustix::process::getuid().as_raw(), |it| it.uid());
+        digest::short([self.home.as_os_str().as_encoded_bytes(), &uid.to_be_bytes()])
+    }
+
+    fn listed(&self, [command, option, field]: [&str; 3]) -> Result<Vec<String>, String> {
+        let (id, format) =
+            (self.path_id(), format!(r#"--format={{{{.Label "acp-runner.home"}}}} {field}"#));
+        let listed = self.docker(&[command, option, "--filter=label=acp-runner.home", &format]);
+        let ours = listed.stdout.lines().filter_map(|line| line.strip_prefix(&id)?.split_once(' '));
+        let names = ours.map(|(_, name)| name.to_owned()).collect();
+        if listed.code == Some(0) { Ok(names) } else { Err(listed.stderr) }
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
-        let kinds: [(&[&str], &[&str]); 2] =
-            [(&["ps", "--all"], &["rm", "--force"]), (&["volume", "ls"], &["volume", "rm"])];
-        for (list, remove) in kinds {
-            let left = self.listed(list).stdout;
+        for (kind, remove) in [(CONTAINERS, ["rm", "--force"]), (VOLUMES, ["volume", "rm"])] {
+            let left = self.listed(kind).unwrap_or_default();
             if !left.is_empty() {
-                self.docker(&remove.iter().copied().chain(left.lines()).collect::<Vec<_>>());
+                self.docker(
+                    &remove.into_iter().chain(left.iter().map(String::as_str)).collect::<Vec<_>>(),
+                );
             }
         }
     }
