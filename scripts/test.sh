@@ -49,7 +49,7 @@ run_tests() {
   [[ $(uname) != Linux ]] ||
     need gnome-keyring-daemon=gnome-keyring dbus-run-session=dbus secret-tool=libsecret-tools tmux=tmux
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
-    sshd=openssh-server ssh=openssh-client
+    sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap
   build
   ensure_engine
   export DOCKER_HOST=$engine

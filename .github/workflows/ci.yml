@@ -20,8 +20,11 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The released runners are built from the history.
+          fetch-depth: 0
       - run: rustup update stable
       - run: .ci/run
+      - run: 'cargo test --locked --test e2e -- --ignored released::'
 
   build:
     runs-on: ubuntu-24.04

@@ -25,6 +25,7 @@ mod modes;
 mod parts;
 mod real_agents;
 mod records;
+mod released;
 mod run;
 mod seeds;
 mod serve;

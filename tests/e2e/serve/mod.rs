@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, Host};
-pub use client::Watcher;
+pub use client::{SESSION, Watcher, said};
 
 pub struct Serve {
     pub url: String,
@@ -39,7 +39,7 @@ impl Serve {
         Watcher::connect(&self.url, id)
     }
 
-    fn stop(mut self) {
+    pub fn stop(mut self) {
         kill_process(Pid::from_child(&self.child.0), Signal::TERM).unwrap();
         assert!(self.child.0.wait().unwrap().success());
     }

@@ -10,6 +10,7 @@ mod model;
 mod process;
 mod real;
 pub mod registry;
+mod release;
 mod tmux;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub use host::Host;
 pub use model::{Model, Step};
 pub use process::{Daemon, Ran, Run, docker};
 pub use real::{RealAgent, call};
+pub use release::released;
 use serde_json::Value;
 pub use tmux::Tmux;
 

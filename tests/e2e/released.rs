@@ -1,0 +1,256 @@
+//! What a released runner stored, today's opens whole.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::serve::{SESSION, Serve, said};
+use crate::support::{
+    Host, Run, Tmux, assert_holds, binary, fixture, read, released, serve, write,
+};
+
+/// The release whose volumes have an id that two computers may share.
+const FIRST: &str = "daaf59073fac11758bade10e49b3c9ce214db637";
+/// Each release's commit. Add a new one here.
+const RELEASES: [&str; 1] = [FIRST];
+
+/// Makes the scripted agent keep each session's turns in its state, and replay them.
+const KEEPS_SESSIONS: &str = "
+    const file = (id) => `/ahpd/mine/session-${id}`;
+    const { 'session/prompt': prompt, 'session/load': load } = handlers;
+    handlers['session/new'] = async (params) => {
+      const sessionId = require('crypto').randomUUID();
+      fs.writeFileSync(file(sessionId), '');
+      await load({ ...params, sessionId });
+      return { sessionId };
+    };
+    handlers['session/prompt'] = (params) => {
+      fs.appendFileSync(file(params.sessionId), params.prompt[0].text + '\\n');
+      return prompt(params);
+    };
+    handlers['session/load'] = async (params) => {
+      for (const text of fs.readFileSync(file(params.sessionId), 'utf8').split('\\n').filter(Boolean))
+        for (const who of ['user', 'agent']) await notify('session/update', { sessionId: params.sessionId,
+          update: { sessionUpdate: `${who}_message_chunk`, messageId: who, content: { type: 'text', text: `${who}: ${text}` } } });
+      return load(params);
+    };";
+
+/// One turn of the scripted agent's shell in `folder`.
+fn sh(host: &Host, folder: &Path, command: &str) -> String {
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(folder);
+    let printed = editor.sh(&session, command);
+    editor.close().ok();
+    printed
+}
+
+fn run_in(host: &Host, folder: &Path, args: &[&str]) -> crate::support::Ran {
+    host.runner(args).current_dir(folder).run()
+}
+
+/// The answer to the last of these requests on Autohand's wire.
+fn autohand(host: &Host, requests: &[(&str, Value)]) -> Value {
+    let line = |(method, params): &(&str, Value)| {
+        json!({ "method": method, "params": params }).to_string() + "\n"
+    };
+    let input: String = [("initialize", json!({}))].iter().chain(requests).map(line).collect();
+    let output = host.runner(["up", "mine", "--wire", "autohand"]).run_with(input).ok();
+    output.lines().last().unwrap().parse().unwrap()
+}
+
+/// A repository that nobody has vouched for.
+fn repository(host: &Host) -> PathBuf {
+    let folder = host.folder("stranger");
+    write(folder.join("a"), "one\n");
+    write(folder.join("b"), "one\n");
+    host.git(&folder, &["init", "--quiet", "--initial-branch=main"]);
+    host.git(&folder, &["add", "."]);
+    host.git(&folder, &["commit", "--quiet", "--message=first"]);
+    write(host.user.join(".gitconfig"), "[user]\nname = Host User\nemail = user@example.test\n");
+    folder
+}
+
+fn store_settings(host: &Host, allowed: &str) {
+    let copy = json!({ "source": fixture("agent.mjs"), "target": "/opt/mine/agent.mjs" });
+    let config = json!({
+        "command": "node",
+        "args": ["/opt/mine/agent.mjs"],
+        "exposeToUntrusted": true,
+        "env": { "SETUP": KEEPS_SESSIONS, "WORD": { "$secret": "host:word" } },
+        "machine": { "part": "node", "copy": [copy], "private": ["deps"] },
+    });
+    let file = host.root.join("mine.json");
+    write(
+        &file,
+        json!({ "id": "mine", "engine": "acp", "owner": "host", "config": config }).to_string(),
+    );
+    host.secret("host:word", "open-sesame");
+    host.runner(["agents", "put"]).arg(file).run().ok();
+    host.run(&["allow", allowed]).ok();
+}
+
+fn store_sessions(host: &Host) {
+    let chat = Tmux::start(host, &["up", "mine"]);
+    chat.say("await say('in a chat')");
+    chat.at_prompt();
+    chat.press(&["C-d"]);
+    chat.shows("[exit 0]");
+    let prompt = json!({ "message": "await say('from the wire')" });
+    autohand(host, &[("newSession", json!({})), ("prompt", prompt)]);
+    let served = Serve::start(host, &[]);
+    let mut client = served.client("editor");
+    client.create("mine", &json!({}));
+    // A turn is known again by the id of the agent's message.
+    let text = "await update({ sessionUpdate: 'agent_message_chunk', messageId: 'agent', content: { type: 'text', text: 'served' } })";
+    client.start_turn("first-turn", &json!({ "text": text }));
+    client.end_of_turn();
+    client.dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" })).unwrap();
+    served.stop();
+}
+
+fn open_sessions(host: &Host) {
+    let chat = Tmux::start(host, &["up", "mine", "--resume"]);
+    assert_holds(chat.at_prompt(), &["agent: await say('in a chat')"]);
+    drop(chat);
+
+    let listed = autohand(host, &[("listSessions", json!({}))])["result"]["sessions"].take();
+    let id = &listed[0]["id"];
+    let resumed = autohand(host, &[("resumeSession", json!({ "sessionId": id }))])["result"].take();
+    assert_eq!(resumed, json!({ "sessionId": id, "restored": true, "messageCount": 2 }));
+
+    let served = Serve::start(host, &[]);
+    let mut client = served.client("editor");
+    client.watch(SESSION);
+    let turn = &client.chat()["turns"][0];
+    assert_eq!([&turn["id"], &client.state()["title"]], ["first-turn", "Kept"]);
+    assert_holds(said(turn), &["served"]);
+    assert_eq!(said(&client.turn("await say('again')")), "again");
+    served.stop();
+}
+
+fn open_copy(host: &Host, folder: &Path) {
+    let run = |args: &[&str]| run_in(host, folder, args);
+    let changes = || {
+        let patches = run(&["diff", "mine", "--json"]).json();
+        patches.as_array().unwrap().iter().map(|it| it["path"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(changes(), ["a", "loose"]);
+    assert_holds(&run(&["prune", "--json"]).json()["kept"], &["mine's copy of", "unapplied"]);
+
+    write(folder.join("b"), "person\n");
+    let turn = "git log --format=%s -2; cat b loose /ahpd/mine/token; echo more > further";
+    assert_eq!(sh(host, folder, turn), "by the agent\nfirst\nperson\nloose\nits own");
+    assert_eq!(changes(), ["a", "further", "loose"]);
+
+    let bundle = host.root.join("work.bundle");
+    run(&["diff", "mine", "--bundle", bundle.to_str().unwrap()]).ok();
+    host.git(folder, &["fetch", "--quiet", bundle.to_str().unwrap(), "HEAD"]);
+    assert_eq!(host.git(folder, &["show", "FETCH_HEAD:a"]), "agent\n");
+    run(&["apply", "mine"]).ok();
+    let applied = ["a", "b", "further", "loose"].map(|name| read(folder.join(name)));
+    assert_eq!(applied, ["agent\n", "person\n", "more\n", "loose\n"]);
+}
+
+#[test]
+#[ignore = "heavy: builds each released runner"]
+fn all_that_a_release_stored_opens_whole() {
+    for commit in RELEASES {
+        let mut host = Host::running(released(commit));
+        let allowed =
+            format!("127.0.0.1:{}", serve(axum::Router::new().fallback(async || "reached")));
+        store_settings(&host, &allowed);
+        host.sh("echo signed-in > /ahpd/mine/token; echo warm > ~/cache; echo built > deps/out");
+        let folder = repository(&host);
+        let work = "echo agent > a; git commit -qam 'by the agent'; echo loose > loose";
+        sh(&host, &folder, &format!("{work}; echo its own > /ahpd/mine/token"));
+        store_sessions(&host);
+
+        host.binary = binary();
+        open_sessions(&host);
+        let look = "echo $WORD; cat /ahpd/mine/token ~/cache deps/out; touch live";
+        let printed = host.sh(&format!("{look}; curl -s --noproxy '' http://{allowed}/"));
+        assert_eq!(printed, "open-sesame\nsigned-in\nwarm\nbuilt\nreached");
+        assert!(host.project.join("live").exists(), "the folder is still trusted");
+        open_copy(&host, &folder);
+
+        // The release still works in this home, and today's runner sees its machine.
+        host.binary = released(commit);
+        let (mut editor, session) = host.session(&[]);
+        assert_eq!(editor.sh(&session, "cat /ahpd/mine/token"), "signed-in");
+        host.binary = binary();
+        assert_eq!(host.run(&["ps", "--json"]).json()[0]["agent"], "mine");
+        host.run(&["down"]).ok();
+        crate::support::wait_until("the machines are gone", || host.containers().is_empty());
+        host.run(&["prune", "--state", "--work"]).ok();
+        let left = host.volumes().concat();
+        assert!(!left.contains("-state-") && !left.contains("-copy-"), "{left}");
+    }
+}
+
+/// A home of the first release's, with a sign-in and a copy that holds work.
+fn first_release_with_work() -> (Host, PathBuf) {
+    let host = Host::running(released(FIRST));
+    host.scripted_agent(&json!({}));
+    let folder = repository(&host);
+    sh(&host, &folder, "echo agent > new; echo signed-in > /ahpd/mine/token");
+    (host, folder)
+}
+
+#[test]
+#[ignore = "heavy: builds the first release"]
+fn the_first_releases_volumes_are_safe_from_another_computer() {
+    let (mut host, folder) = first_release_with_work();
+    let look = "cat new /ahpd/mine/token 2>/dev/null";
+    host.binary = binary();
+    let first = host.become_another_computer("first");
+    assert_eq!(sh(&host, &folder, look), "");
+    host.run(&["prune", "--state", "--work"]).ok();
+
+    // A computer that ran that release too has always shared the state, but not the copy.
+    host.binary = released(FIRST);
+    host.become_another_computer("fresh");
+    host.binary = binary();
+    assert_eq!(sh(&host, &folder, look), "signed-in");
+    let kept = host.run(&["prune", "--work", "--json"]).json()["kept"].take();
+    assert_holds(&kept, &["may be another computer's"]);
+
+    host.swap_home(&first);
+    assert_eq!(sh(&host, &folder, look), "agent\nsigned-in");
+
+    // With its ledger lost the copy looks like another's, until it is named.
+    std::fs::remove_dir_all(host.home.join("copies")).unwrap();
+    let volume = host.volumes().into_iter().find(|name| name.contains("-copy-")).unwrap();
+    assert_holds(host.run(&["prune", "--work"]).stderr, &[&format!("--from {volume}")]);
+    assert_holds(run_in(&host, &folder, &["diff", "mine", "--from", &volume]).ok(), &["added new"]);
+}
+
+#[test]
+#[ignore = "heavy: builds the first release"]
+fn the_first_releases_copy_is_handed_to_its_renamed_folder() {
+    let (mut host, old) = first_release_with_work();
+    host.binary = binary();
+    let new = host.root.join("renamed");
+    std::fs::rename(&old, &new).unwrap();
+    write(old.join("unrelated"), "");
+    let from = ["--from", old.to_str().unwrap()];
+    run_in(&host, &old, &["apply", "mine"]).fails_with(&[&from.join(" ")]);
+    run_in(&host, &new, &[&["apply", "mine"], &from[..]].concat()).ok();
+    assert_eq!(read(new.join("new")), "agent\n");
+}
+
+#[test]
+#[ignore = "heavy: builds the first release"]
+fn going_back_to_the_first_release_loses_neither_copy() {
+    let mut host = Host::with_agent(&json!({}));
+    let folder = repository(&host);
+    sh(&host, &folder, "echo today > newer");
+    host.binary = released(FIRST);
+    sh(&host, &folder, "echo before > older");
+
+    host.binary = binary();
+    host.run(&["prune"]).ok();
+    let applied = run_in(&host, &folder, &["apply", "mine"]);
+    assert_holds(&applied.stderr, &["another copy", "--from"]);
+    assert_eq!(applied.ok(), "added newer\n");
+    assert_eq!(run_in(&host, &folder, &["apply", "mine", "--from", "."]).ok(), "added older\n");
+}
