@@ -14,6 +14,7 @@ install_test_node() {
   [[ -x $tools/node/bin/node ]] && return
   rm -rf "$tools/node"
   if [[ $(uname) == Linux ]]; then
+    build
     "$target/debug/acp-runner" parts build node --output "$tools/node.tar" >&2
     tar -xOf "$tools/node.tar" parts/node | tar -xC "$tools"
     rm "$tools/node.tar"
@@ -50,7 +51,7 @@ run_tests() {
     need gnome-keyring-daemon=gnome-keyring dbus-run-session=dbus secret-tool=libsecret-tools tmux=tmux
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
     sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap
-  build
+  need_rust
   ensure_engine
   export DOCKER_HOST=$engine
   install_test_tools
