@@ -77,12 +77,11 @@ impl CopyArgs {
 
     /// Gives `here` the copy of `old`, which may also be the name of a volume that `prune` showed.
     async fn take(&self, engine: &Engine, home: &Home, old: &Path, here: &Path) -> Result<()> {
-        let Some(folder) = here.to_str().filter(|_| here.is_dir()) else {
-            return Err(Failure::new(format!(
-                "{} is not a folder with a UTF-8 name",
-                here.display()
-            )));
-        };
+        if !here.is_dir() {
+            return Err(Failure::new(format!("there is no folder {}", here.display())));
+        }
+        let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
+        let folder = here.to_str().ok_or_else(not_text)?;
         let place = Shelf::new(engine, home, &self.agent, folder).hold().await?;
         let shelves = Shelf::near(engine, home, &self.agent, here).await?;
         let current = shelves.iter().find(|shelf| shelf.folder() == here && !shelf.is_stray());

@@ -193,7 +193,7 @@ fn files(home: &Home) -> Result<String> {
 /// A full disk still lets an empty file be made, so this one is written and flushed.
 fn try_disk(folder: &Path) -> Result<()> {
     let written = disk::scratch_file(folder)
-        .and_then(|mut file| file.write_all(&[1; 1 << 16]).and_then(|()| file.sync_all()));
+        .and_then(|mut file| file.write_all(&vec![1; 1 << 16]).and_then(|()| file.sync_all()));
     let existing = folder.ancestors().find(|step| step.exists()).unwrap_or(folder);
     let space = rustix::fs::statvfs(existing).ok().filter(|space| space.f_blocks > 0);
     let free = space.map(|space| space.f_bavail.saturating_mul(space.f_frsize));

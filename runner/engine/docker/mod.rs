@@ -15,6 +15,7 @@ mod volume;
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
@@ -63,7 +64,7 @@ pub struct DockerEngine {
     pub arch: Arch,
     /// Who the caller is in a container.
     pub user: User,
-    pub owner: Owner,
+    pub owner: Arc<Owner>,
 }
 
 impl DockerEngine {
@@ -83,7 +84,7 @@ impl DockerEngine {
             version: about.version.unwrap_or_default(),
             arch,
             user: User::caller(),
-            owner: Owner::on_docker(home)?,
+            owner: Owner::on_docker(home)?.into(),
         };
         // Asking is slow, so only an engine whose socket is the caller's own is asked. Podman
         // does not list the option, and only a rootless one has such a socket.

@@ -57,7 +57,7 @@ pub struct Anchor {
 
 impl Anchor {
     pub fn to(path: &str) -> Self {
-        Self { version: Version1::default(), path: path.into(), mark: Mark::of(Path::new(path)) }
+        Self { version: Version1, path: path.into(), mark: Mark::of(Path::new(path)) }
     }
 
     /// One that holds no folder.
@@ -85,14 +85,16 @@ impl Anchor {
         self.mark.is_some_and(|mark| mark.is_at(path)) && resolve_existing(path) == path
     }
 
-    /// Looks for the folder at and above `near`, and under another name where it was.
+    /// Looks for the folder at and above `near`, behind a link at its old path, and beside that.
     pub fn follow(&self, near: Option<&Path>) -> Option<Self> {
         let mark = self.mark?;
         let siblings = Path::new(&self.path).parent().and_then(|parent| parent.read_dir().ok());
         let siblings = siblings.into_iter().flatten().flatten();
         let renamed = siblings.filter(|entry| entry.ino() == mark.inode).map(|entry| entry.path());
         let around = near.into_iter().flat_map(Path::ancestors).map(Path::to_owned);
-        let found = around.chain(renamed).find(|folder| mark.has_moved_to(folder))?;
+        let linked = resolve_existing(Path::new(&self.path));
+        let found =
+            around.chain([linked]).chain(renamed).find(|folder| mark.has_moved_to(folder))?;
         Some(Self::to(resolve_existing(&found).to_str()?))
     }
 }

@@ -100,6 +100,10 @@ fn a_copy_follows_its_renamed_folder() {
     elsewhere(&["diff", "mine", "--folder", &old]).fails_with(&["hint", &new]);
     assert_eq!(it.changes(), WORK);
 
+    let linked = it.rename("behind/link");
+    std::os::unix::fs::symlink(&it.folder, linked).unwrap();
+    assert_holds(it.run(&["prune"]).stderr, &["behind/link, which holds 2 unapplied"]);
+
     it.rename("below/another");
     write(it.path("b"), "person\n");
     let (mut editor, session) = it.session(&[]);
