@@ -174,17 +174,21 @@ impl Host {
         Command::new("docker").envs(&self.env).args(args).run()
     }
 
-    /// What every owner's id starts with, for any runner home that is ever at this path.
-    pub fn path_id(&self) -> String {
-        let uid = self.home.metadata().map_or(rustix::process::getuid().as_raw(), |it| it.uid());
-        digest::short([self.home.as_os_str().as_encoded_bytes(), &uid.to_be_bytes()])
+    /// Whether `owner` is of any runner home that has been at this path. A test may have given the
+    /// home to another user halfway.
+    fn is_ours(&self, owner: &str) -> bool {
+        let uids = [rustix::process::getuid().as_raw()].into_iter();
+        uids.chain(self.home.metadata().map(|it| it.uid())).any(|uid| {
+            let path = self.home.as_os_str().as_encoded_bytes();
+            owner.starts_with(&digest::short([path, &uid.to_be_bytes()]))
+        })
     }
 
     fn listed(&self, [command, option, field]: [&str; 3]) -> Result<Vec<String>, String> {
-        let (id, format) =
-            (self.path_id(), format!(r#"--format={{{{.Label "acp-runner.home"}}}} {field}"#));
+        let format = format!(r#"--format={{{{.Label "acp-runner.home"}}}} {field}"#);
         let listed = self.docker(&[command, option, "--filter=label=acp-runner.home", &format]);
-        let ours = listed.stdout.lines().filter_map(|line| line.strip_prefix(&id)?.split_once(' '));
+        let lines = listed.stdout.lines().filter_map(|line| line.split_once(' '));
+        let ours = lines.filter(|(owner, _)| self.is_ours(owner));
         let names = ours.map(|(_, name)| name.to_owned()).collect();
         if listed.code == Some(0) { Ok(names) } else { Err(listed.stderr) }
     }
