@@ -55,6 +55,13 @@ pub fn lock(path: &Path) -> Result<File> {
         .context(|| format!("cannot lock {}", path.display()))
 }
 
+/// As [`lock`], but any number of holders can have it, and together keep [`try_lock`] out.
+pub fn share(path: &Path) -> Result<File> {
+    lock_file(path)
+        .and_then(|file| file.lock_shared().map(|()| file))
+        .context(|| format!("cannot lock {}", path.display()))
+}
+
 /// As [`lock`], but `None` if another process has it.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
     let file = lock_file(path).context(|| format!("cannot lock {}", path.display()))?;

@@ -37,6 +37,15 @@ pub fn quoted(name: impl std::fmt::Display) -> String {
     format!("`{}`", one_line(&name.to_string()).replace('`', "\\x60"))
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(mut names: Vec<String>) -> String {
+    const MAX_NAMED: usize = 8;
+    let more = names.len().saturating_sub(MAX_NAMED);
+    names.truncate(MAX_NAMED);
+    names.extend((more > 0).then(|| format!("and {more} more")));
+    names.join(", ")
+}
+
 /// One word of a command that a hint invites the reader to paste.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-:+=@,".contains(c);

@@ -23,6 +23,7 @@ mod serve;
 mod setup;
 mod shell;
 mod stdio;
+mod tidy;
 mod trust;
 mod up;
 mod vault;
@@ -99,6 +100,9 @@ enum Command {
     /// Hold a spare machine for `--keep`
     #[command(hide = true)]
     Spare,
+    /// Finish in a live folder what a killed runner could not
+    #[command(hide = true)]
+    Tidy(tidy::Args),
 }
 
 impl Command {
@@ -116,6 +120,7 @@ impl Command {
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => args.run(home).await,
             Self::Spare => crate::machine::hold_spare(home).await,
+            Self::Tidy(args) => args.run(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Diff(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
@@ -168,6 +173,7 @@ pub fn main() -> ExitCode {
     let cli = parse(&std::env::args_os().collect::<Vec<_>>());
     log::start(cli.verbose);
     raise_file_limit();
+    drop(std::env::current_exe().map(|path| crate::workspace::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         let workers =

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::launch::MachineArgs;
+use super::output;
 use crate::failure::Result;
 use crate::home::Home;
 use crate::machine::{Launcher, Purpose};
@@ -31,7 +32,15 @@ impl Args {
         } else {
             machine.command(&self.command)
         };
+        // In a live folder the shell is one long turn, so what is committed in it comes back.
+        let is_live = !machine.place.is_copy;
+        if is_live {
+            machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
+        }
         let ended = terminal::attach(&machine, command).await;
+        if is_live {
+            machine.after_turn().await.iter().for_each(|notice| output::note(notice));
+        }
         machine.stop().await;
         Ok(ended?.code().into())
     }

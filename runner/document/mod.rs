@@ -185,7 +185,7 @@ fn line_at(bytes: &[u8], offset: usize) -> usize {
 }
 
 /// The `version` field of a format whose only version so far is 1.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u64", into = "u64")]
 pub struct Version1;
 

@@ -10,13 +10,12 @@ use super::peer::Peer;
 use super::question::{Asking, words};
 use crate::failure::Result;
 use crate::machine::Machine;
-use crate::text::{quoted, shell_word};
+use crate::text::{quoted, shell_word, some_of};
 use crate::workspace::copy::{Change, Changes, CheckedPath, LeftOut, PrivateCopy};
 
 /// More than this is left to the command line: nobody reads it in a dialog.
 const MAX_FILES: usize = 200;
 const MAX_TEXT: usize = 4 << 20;
-const MAX_NAMED: usize = 8;
 
 impl Gate {
     /// Once in each session.
@@ -134,13 +133,6 @@ impl Gate {
 
 fn files(count: usize) -> String {
     format!("{count} changed file{}", if count == 1 { "" } else { "s" })
-}
-
-fn some_of(mut names: Vec<String>) -> String {
-    let more = names.len().saturating_sub(MAX_NAMED);
-    names.truncate(MAX_NAMED);
-    names.extend((more > 0).then(|| format!("and {more} more")));
-    names.join(", ")
 }
 
 fn describe(left_out: &LeftOut) -> Vec<String> {

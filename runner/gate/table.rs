@@ -52,6 +52,8 @@ pub struct Session {
 #[derive(Default)]
 pub struct Told {
     pub of_copy: bool,
+    /// The notices about the workspace, each of which is given once.
+    pub notices: std::collections::HashSet<String>,
     /// Their answer about each host, or the one that is awaited.
     pub hosts: HashMap<Destination, Arc<SetOnce<bool>>>,
     /// The digest of each copy's changes, as they last heard of them.

@@ -131,7 +131,14 @@ impl Turns {
 
     fn tell(&self, session: &str, notices: Vec<String>) {
         for notice in notices {
-            self.gate.notice(session, &format!("acp-runner: {notice}"));
+            let mut table = self.gate.table();
+            if table
+                .sessions
+                .get_mut(session)
+                .is_none_or(|it| it.told.notices.insert(notice.clone()))
+            {
+                self.gate.notice(session, &format!("acp-runner: {notice}"));
+            }
         }
     }
 }

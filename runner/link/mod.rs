@@ -113,7 +113,11 @@ impl Link {
 
     /// Tells the guest to end its processes and exit.
     pub fn close(&self) {
-        self.board.end("the machine was stopped");
+        self.close_because("the machine was stopped");
+    }
+
+    pub fn close_because(&self, reason: &str) {
+        self.board.end(reason);
     }
 
     /// Waits until the link has ended, and says why it did.

@@ -21,7 +21,7 @@ use crate::part::{self, Built, Part};
 use crate::plan::{Arch, HOME, RUN, SCRATCH, User};
 use crate::record::{Agent, Environment};
 use crate::vault::Vault;
-use crate::workspace::{self, Folder, Place, Scope, Workspace};
+use crate::workspace::{self, Folder, Live, Place, Scope, Workspace};
 use crate::{digest, task};
 
 /// What the command line adds to a record.
@@ -249,7 +249,7 @@ impl Launcher {
             allowed.extend(agent.row.login.hosts.iter().cloned());
         }
         let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
-        let layout = workspace::lay_out(place, agent, home)?;
+        let (layout, live) = workspace::lay_out(place, agent, home)?;
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
         let digest = if self.keeps(place) {
             let Options { mode, network, .. } = &self.options;
@@ -257,6 +257,7 @@ impl Launcher {
                 self.fingerprint()?,
                 values,
                 seeds.digest(),
+                live.iter().map(Live::digest).collect(),
                 format!("{place:?}{layout:?}{mode:?}{network:?}"),
             ])
         } else {
@@ -268,6 +269,7 @@ impl Launcher {
             brokered,
             seeds,
             layout,
+            live,
             allowed,
             path,
             digest,

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 pub use keys::unvouched_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
@@ -23,17 +24,15 @@ use crate::bridges::egress::{Egress, Network, Petition};
 use crate::bridges::{mcp, ports};
 use crate::engine::Running;
 use crate::failure::{Context, Failure, Result};
+use crate::home::Home;
 use crate::link::{Link, NO_SUCH_COMMAND, Output, Process, Spawn};
 use crate::net::{self, Dialer};
 use crate::plan::{HOME, RUN};
 use crate::record::Agent;
 use crate::task::{self, Task};
 use crate::workspace::copy::{LeftOut, PrivateCopy};
-use crate::workspace::{self, Layout, Place};
-
-/// A repository's other tracked files, so that git in one of its folders sees no deletions.
-const CHECK_OUT_THE_REST: &str =
-    r#"cd "$1" && git ls-files -z -- ":(exclude,literal)$2" | git checkout-index -q -z --stdin"#;
+use crate::workspace::git::{Config, settings};
+use crate::workspace::{Layout, Live, Place};
 
 pub struct Machine {
     pub place: Place,
@@ -42,6 +41,11 @@ pub struct Machine {
     /// What every process of the agent's starts with.
     template: Spawn,
     copies: copies::Copies,
+    live: Option<Live>,
+    /// What the start had to say about the workspace, for the first turn.
+    notices: Mutex<Vec<String>>,
+    /// Where git here differs from the person's, for every session.
+    limits: OnceCell<Vec<String>>,
     egress: Arc<Egress>,
     mcp: mcp::Bridge,
     _bridges: Vec<Task>,
@@ -58,6 +62,7 @@ struct Provisions {
     brokered: keys::Brokered,
     seeds: seed::Seeds,
     layout: Layout,
+    live: Option<Live>,
     copies: copies::Copies,
     allowed: Vec<crate::host::HostPattern>,
     /// The `bin` folders of the parts.
@@ -113,17 +118,22 @@ impl Machine {
         };
         let files = async {
             if provisions.warm.is_some() {
-                provisions.layout.partial_checkouts.clear();
                 return Ok(false);
             }
             Ok(tokio::try_join!(
                 provisions.seeds.sow(link),
-                write_own_files(link, &place, network)
+                write_own_files(link, launcher.home(), network)
             )?
             .1)
         };
-        let ((bridges, mcp), has_authorities, ()) =
-            match tokio::try_join!(bridge, files, Box::pin(provisions.copies.catch_up(link))) {
+        let workspace = Box::pin(async {
+            match &provisions.live {
+                Some(live) => Ok(live.start(&running).await),
+                None => provisions.copies.catch_up(link).await.map(|()| Vec::new()),
+            }
+        });
+        let ((bridges, mcp), has_authorities, notices) =
+            match tokio::try_join!(bridge, files, workspace) {
                 Ok(furnished) => furnished,
                 Err(failure) => return Err((running, failure)),
             };
@@ -137,27 +147,22 @@ impl Machine {
             cwd: agent.cwd.clone().unwrap_or_else(|| place.cwd().to_owned()),
             ..Spawn::default()
         };
-        let machine = Self {
+        Ok(Self {
             place,
             launcher,
             running,
             template,
             copies: provisions.copies,
+            live: provisions.live,
+            notices: notices.into(),
+            limits: OnceCell::new(),
             egress,
             mcp,
             _bridges: bridges,
             digest: provisions.digest,
             doors,
             warm: provisions.warm.into(),
-        };
-        for (top, folder) in &provisions.layout.partial_checkouts {
-            if let Err(failure) =
-                machine.run(&["sh", "-c", CHECK_OUT_THE_REST, "sh", top, folder]).await
-            {
-                tracing::warn!("git will see the files outside {folder} as deleted: {failure}");
-            }
-        }
-        Ok(machine)
+        })
     }
 
     pub fn link(&self) -> &Link {
@@ -171,13 +176,35 @@ impl Machine {
 
     /// Brings in what the person has changed. Returns notices for them, as Markdown.
     pub async fn before_turn(&self) -> Result<Vec<String>> {
-        self.copies.sync(Some(self.link()).filter(|_| !self.place.is_read_only)).await
+        let limits = self.limits.get_or_init(|| self.find_limits()).await.clone();
+        let news = match &self.live {
+            Some(live) => Box::pin(live.before_turn(&self.running)).await?,
+            None => {
+                self.copies.sync(Some(self.link()).filter(|_| !self.place.is_read_only)).await?
+            }
+        };
+        Ok([limits, std::mem::take(&mut task::lock(&self.notices)), news].concat())
     }
 
     /// Follows every turn, however it ended. Returns notices for the person, as Markdown.
-    #[expect(clippy::unused_async, reason = "no workspace has anything to do here yet")]
     pub async fn after_turn(&self) -> Vec<String> {
-        Vec::new()
+        match &self.live {
+            Some(live) => Box::pin(live.after_turn(&self.running)).await,
+            None => Vec::new(),
+        }
+    }
+
+    async fn find_limits(&self) -> Vec<String> {
+        let (mut limits, mut has_lfs) = (Vec::new(), false);
+        if let Some(live) = &self.live {
+            (limits, has_lfs) = (live.notes.clone(), live.has_lfs());
+        }
+        if has_lfs && self.run(&["git-lfs", "version"]).await.is_err() {
+            limits.push(
+                "The machine's image has no git-lfs, so git there fails on LFS files.".into(),
+            );
+        }
+        limits
     }
 
     /// From now on an unlisted host is put to `petition` before it is refused.
@@ -246,6 +273,11 @@ impl Machine {
     /// Returns once the container is gone.
     pub async fn stop(&self) {
         self.running.stop().await;
+        if let Some(live) = &self.live {
+            for notice in Box::pin(live.end(&self.running.engine)).await {
+                tracing::warn!("{notice}");
+            }
+        }
     }
 }
 
@@ -283,17 +315,25 @@ fn authorities_path() -> String {
     format!("{RUN}/ca.pem")
 }
 
-/// Writes the person's git identity, and says whether the host's CA roots were written too.
-async fn write_own_files(link: &Link, place: &Place, network: Network) -> Result<bool> {
-    let folder = place.folders.first().filter(|_| place.vouched).map_or("/", |folder| &folder.path);
-    let authorities =
-        task::blocking(move || if network == Network::None { "" } else { net::authorities() });
-    let (identity, authorities) = tokio::join!(workspace::git_identity(folder), authorities);
+/// Writes the person's git settings, and says whether the host's CA roots were written too.
+async fn write_own_files(link: &Link, home: &Home, network: Network) -> Result<bool> {
+    let user = home.user.clone();
+    let (git, authorities) = task::blocking(move || {
+        let config = Config::read(&user, None, false).unwrap_or_else(|error| {
+            tracing::warn!("git in the machine lacks your settings: {error}");
+            Config::default()
+        });
+        let authorities = if network == Network::None { "" } else { net::authorities() };
+        (settings::for_home(&config, Path::new(HOME)), authorities)
+    })
+    .await;
     let write = async {
         let mut files = link.files().await?;
         // Other machines share this home.
         files.lock(Path::new(HOME)).await?;
-        files.write(&Path::new(HOME).join(".gitconfig"), 0o644, identity.as_bytes()).await?;
+        for (path, content) in &git {
+            files.write(path, 0o644, content).await?;
+        }
         files.write(Path::new(&authorities_path()), 0o644, authorities.as_bytes()).await?;
         files.settle().await
     };

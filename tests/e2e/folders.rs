@@ -1,4 +1,4 @@
-//! One process serves many folders, and git works in a live one without being a way out.
+//! One process serves many folders, each with the trust that it was given.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -6,27 +6,6 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::support::{Editor, Host, assert_holds, read, write};
-
-fn repository(host: &Host, folder: &Path) {
-    write(host.user.join(".gitconfig"), "[user]\nname = Host User\nemail = user@example.test\n");
-    write(folder.join("top.txt"), "top\n");
-    write(folder.join("sub/inner.txt"), "inner\n");
-    host.git(folder, &["init", "--quiet", "--initial-branch=main"]);
-    host.git(folder, &["add", "."]);
-    host.git(folder, &["commit", "--quiet", "--message=first"]);
-}
-
-/// Has the agent branch and commit in `folder`, and checks that the host sees just that.
-fn commits_in(host: &Host, folder: &Path) {
-    let mut editor = host.up(&["mine"]);
-    let session = editor.open(folder);
-    assert_eq!(editor.sh(&session, "git status --short"), "");
-    let commit = "git switch -qc work && touch new && git add new && git commit -qam second";
-    assert_eq!(editor.sh(&session, commit), "");
-    let last = host.git(folder, &["show", "--format=%an <%ae> %D", "--name-only", "--relative"]);
-    assert_eq!(last, "Host User <user@example.test> HEAD -> work\n\nnew\n");
-    assert_eq!(host.git(folder, &["status", "--short"]), "");
-}
 
 #[test]
 fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
@@ -83,50 +62,6 @@ fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
         };
         assert_eq!(editor.eval(&session, &expected), json!(["content", "content"]));
     }
-}
-
-#[test]
-fn git_works_in_a_repository_in_its_subfolder_and_in_a_linked_worktree() {
-    for place in ["project", "project/sub", "linked"] {
-        let host = Host::with_agent(&json!({}));
-        repository(&host, &host.project);
-        host.git(&host.project, &["worktree", "add", "--quiet", "../linked"]);
-        commits_in(&host, &host.vouched_folder(place));
-    }
-}
-
-#[test]
-fn hooks_and_config_cannot_be_changed_or_moved_aside() {
-    let host = Host::with_agent(&json!({}));
-    repository(&host, &host.project);
-    let config = read(host.project.join(".git/config"));
-    let attempts = [
-        "touch .git/hooks/pre-commit",
-        "echo x >> .git/config",
-        "git config core.fsmonitor x",
-        "mv .git/hooks .git/old",
-        "mv .git old",
-    ];
-    let (mut editor, session) = host.session(&[]);
-    for attempt in attempts {
-        assert!(
-            editor.sh(&session, &format!("{attempt} || echo refused")).ends_with("refused"),
-            "{attempt}"
-        );
-    }
-    assert_eq!(read(host.project.join(".git/config")), config);
-    assert_eq!(host.git(&host.project, &["status", "--short"]), "");
-}
-
-#[test]
-fn a_git_pointer_that_its_target_does_not_confirm_mounts_nothing() {
-    let host = Host::with_agent(&json!({}));
-    let private = host.folder("private");
-    repository(&host, &private);
-    write(host.project.join(".git"), format!("gitdir: {}/.git\n", private.display()));
-    let (mut editor, session) = host.session(&[]);
-    assert_eq!(editor.sh(&session, "ls .."), "project");
-    assert_holds(editor.stderr(), &["git will not work", "does not point back"]);
 }
 
 #[test]

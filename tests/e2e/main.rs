@@ -15,6 +15,8 @@ mod engines;
 mod faults;
 mod folders;
 mod gate;
+mod git;
+mod hidden;
 mod install;
 mod keep;
 mod kubernetes;

@@ -70,6 +70,7 @@ pub async fn hold(home: &Home) -> Result<()> {
             greeting,
             doors: machine.doors.clone(),
         };
+        machine.live.iter().for_each(crate::workspace::Live::hand_over);
         drop(machine);
         socket.write_all(format!("{}\n", json!(handover)).as_bytes()).await?;
         let (reader, writer) = socket.split();

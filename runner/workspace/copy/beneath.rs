@@ -196,6 +196,10 @@ impl Beneath {
         })
     }
 
+    pub fn write_file(&mut self, path: &Path, content: &mut impl Read) -> io::Result<()> {
+        self.write(path, Kind::File, content)
+    }
+
     /// Removes a file or a link, and as git does the folders that this leaves empty.
     pub fn remove(&mut self, path: &Path) -> io::Result<()> {
         let mut unlink = |path, flags| {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::beneath::Beneath;
+
 pub const FILE: &str = ".gitignore";
 pub const MAX_FILE: u64 = 4 << 20;
 /// Git's own stores of passwords, unless the repository tracks one.
 const CREDENTIALS: &[u8] = b".git-credentials\n.netrc\n";
 
 /// The rules in force in one folder.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Rules(Vec<Arc<Gitignore>>);
 
 impl Rules {
@@ -20,6 +22,11 @@ impl Rules {
     pub fn global(top: &Path) -> io::Result<Self> {
         let own = GitignoreBuilder::new(top).build_global().0;
         Self(vec![own.into()]).with(top, CREDENTIALS)
+    }
+
+    /// These rules, and over them those of a host folder's own file.
+    pub fn with_file(&self, folder: &Path) -> io::Result<Self> {
+        self.with(folder, &Beneath::open(folder)?.read_file(Path::new(FILE), MAX_FILE)?)
     }
 
     /// These rules, and over them those of a file that speaks for `folder`.

@@ -5,12 +5,12 @@
 
 mod anchor;
 mod apply;
-mod beneath;
+pub(super) mod beneath;
 mod bundle;
 mod changes;
 mod flags;
 mod history;
-mod ignores;
+pub(super) mod ignores;
 mod index;
 mod keeper;
 mod ledger;

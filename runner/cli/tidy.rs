@@ -1,0 +1,36 @@
+//! `tidy [MACHINE]`, which a live folder's janitor runs.
+
+use std::time::Duration;
+
+use super::output;
+use crate::engine::Engine;
+use crate::failure::Result;
+use crate::home::Home;
+use crate::workspace::live;
+
+/// A little over the default `killGraceMs`.
+const PATIENCE: Duration = Duration::from_secs(7);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The machine that must be gone first
+    machine: Option<String>,
+}
+
+impl Args {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        if !home.data.exists() {
+            return Ok(());
+        }
+        let engine = Engine::connect(home).await?;
+        if let Some(machine) = &self.machine {
+            engine.stop(machine, PATIENCE).await?;
+        }
+        report(&engine, home).await;
+        Ok(())
+    }
+}
+
+pub async fn report(engine: &Engine, home: &Home) {
+    Box::pin(live::tidy(engine, home)).await.iter().for_each(|notice| output::note(notice));
+}

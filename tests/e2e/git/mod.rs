@@ -1,0 +1,51 @@
+//! Git in a machine: it behaves as the person's does, and is no way out.
+
+mod barriers;
+mod exchange;
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::support::{Editor, Host, Run, write};
+
+const IDENTITY: &str = "[user]\nname = Host User\nemail = user@example.test\n";
+
+/// The scripted agent, and a vouched project with one commit that `git init` with `flags` began.
+pub fn project(config: &serde_json::Value, flags: &[&str]) -> Host {
+    let host = Host::with_agent(config);
+    write(host.user.join(".gitconfig"), IDENTITY);
+    repository(&host, &host.project, flags);
+    host
+}
+
+fn plain_project() -> Host {
+    project(&json!({}), &[])
+}
+
+fn repository(host: &Host, folder: &Path, flags: &[&str]) {
+    write(folder.join("top.txt"), "top\n");
+    write(folder.join("sub/inner.txt"), "inner\n");
+    host.git(folder, &[&["init", "--quiet", "--initial-branch=main"], flags].concat());
+    host.git(folder, &["add", "."]);
+    host.git(folder, &["commit", "--quiet", "--message=first"]);
+}
+
+/// What the person's shell prints in the project.
+pub fn own(host: &Host, command: &str) -> String {
+    host.program("sh").args(["-ec", command]).run().ok().trim_end().to_owned()
+}
+
+/// Has the agent run `command`, and stay in its turn until [`finish`].
+fn begin(editor: &mut Editor, session: &str, command: &str) -> u64 {
+    editor.heard.clear();
+    let script = format!("sh({}); await say('ran'); await cancelled", json!(command));
+    let turn = editor.send_prompt(session, &script);
+    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "ran");
+    turn
+}
+
+fn finish(editor: &mut Editor, session: &str, turn: u64) {
+    editor.notify("session/cancel", &json!({ "sessionId": session }));
+    editor.answer(turn).unwrap();
+}
