@@ -30,9 +30,10 @@ impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let copy = self.copy.copy(home).await?;
         if let Some(file) = &self.bundle {
-            Box::pin(copy.bundle(file)).await?;
-            let file = text::shell_word(&file.to_string_lossy());
-            output::note(&format!("`git fetch {file} HEAD` brings the commits in"));
+            let refspecs = Box::pin(copy.bundle(file)).await?;
+            let words = [file.to_string_lossy().into_owned()].into_iter().chain(refspecs);
+            let words: Vec<_> = words.map(|word| text::shell_word(&word)).collect();
+            output::note(&format!("`git fetch {}` brings the commits in", words.join(" ")));
             return Ok(());
         }
         let changes = self.copy.changes(&copy).await?;

@@ -199,6 +199,11 @@ impl Machine {
         if let Some(live) = &self.live {
             (limits, has_lfs) = (live.notes.clone(), live.has_lfs());
         }
+        for copy in self.copies().iter().map(|(copy, _)| copy.clone()) {
+            let (more, uses_lfs) = task::blocking(move || copy.git_limits()).await;
+            limits.extend(more);
+            has_lfs |= uses_lfs;
+        }
         if has_lfs && self.run(&["git-lfs", "version"]).await.is_err() {
             limits.push(
                 "The machine's image has no git-lfs, so git there fails on LFS files.".into(),

@@ -1,85 +1,73 @@
-//! The part of a git directory that goes into a copy: objects, refs and the index.
+//! The host's repository, as a copy has it: objects, refs, the index and the settings that are safe.
 //!
-//! It is a list of what to take. Hooks, configuration, reflogs and remotes are not on it.
+//! Hooks, reflogs and the stash stay out.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::beneath::{About, Beneath, Shape};
+use super::beneath::{Beneath, Shape};
+use super::ignores;
 use super::ledger::Kind;
 use super::path::CheckedPath;
 use super::source::Tally;
-use super::{ignores, index};
-use crate::workspace::git::Repository;
+use crate::text::{quoted, some_of};
+use crate::workspace::git::{Repository, Snapshot, View, index_file, refs};
 
-const MAX_INDEX: u64 = 1 << 30;
-const MAX_REFS: u64 = 256 << 20;
-const FOLDERS: [&str; 3] = ["objects", "refs", "reftable"];
-const SHARED_FILES: [&str; 2] = ["packed-refs", "shallow"];
-/// The settings without which git would misread the rest: section, name and the values to keep.
-const SETTINGS: [(&str, &str, &[&str]); 3] = [
-    ("extensions", "objectformat", &["sha256"]),
-    ("extensions", "refstorage", &["reftable"]),
-    ("core", "autocrlf", &["true", "input"]),
-];
+/// In a copy: the commit that the person had checked out at the last sync.
+pub const HOST_REF: &str = "refs/acp-runner/host";
+
+/// Files below the git directory.
+pub type Objects = Vec<CheckedPath>;
 
 #[derive(Clone)]
 pub struct History {
-    repository: Repository,
-    /// A configuration of our own making.
-    pub config: String,
+    pub repository: Repository,
+    pub view: View,
+    pub hash_length: usize,
 }
 
-pub fn is_object(path: &CheckedPath) -> bool {
-    path.bytes().starts_with(b"objects/")
+/// `objects/info` can point at other repositories, and the rest is git's work in progress.
+fn is_taken(name: &[u8]) -> bool {
+    name != b"info"
+        && ![&b"tmp_"[..], b".tmp-", b"multi-pack-index"]
+            .iter()
+            .any(|start| name.starts_with(start))
+        && !name.ends_with(b".lock")
 }
 
-/// Whether it says where a branch or a tag is. The index changes at every `git status`.
-pub fn is_ref(path: &CheckedPath) -> bool {
-    !is_object(path) && !is_index(path.bytes()) && is_taken(path)
-}
-
-fn is_index(name: &[u8]) -> bool {
-    name == b"index" || name.starts_with(b"sharedindex.")
-}
-
-/// Each worktree has its own of these.
-fn is_own(name: &[u8]) -> bool {
-    name == b"HEAD" || is_index(name)
-}
-
-pub fn is_taken(path: &CheckedPath) -> bool {
-    let (path, name) = (path.as_path(), path.as_path().file_name().unwrap_or_default());
-    let name = name.as_encoded_bytes();
-    let is_listed = FOLDERS.iter().chain(&SHARED_FILES).any(|listed| path.starts_with(listed));
-    // `objects/info` can point at other repositories, and a stash can hold ignored files.
-    let is_apart = ["objects/info", "refs/stash"].iter().any(|apart| path.starts_with(apart));
-    let is_passing = name.starts_with(b"tmp_") && path.starts_with("objects")
-        || name.starts_with(b"multi-pack-index")
-        || name.ends_with(b".lock");
-    (is_listed || is_own(path.as_os_str().as_encoded_bytes())) && !is_apart && !is_passing
+pub fn objects(common: &Path, tally: &mut Tally) -> io::Result<Objects> {
+    let (mut directory, mut found) = (Beneath::open(common)?, Vec::new());
+    let mut folders: Vec<_> = CheckedPath::parse(b"objects").into_iter().collect();
+    while let Some(folder) = folders.pop() {
+        for (name, about) in directory.list(folder.as_path())? {
+            let Some(path) = folder.child(&name).filter(|_| is_taken(&name)) else { continue };
+            tally.add(&path, about.size)?;
+            match about.shape {
+                Shape::Folder => folders.push(path),
+                Shape::Leaf(Kind::File | Kind::Executable) => found.push(path),
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
 }
 
 impl History {
-    pub fn of(repository: Repository) -> io::Result<Self> {
-        let written =
-            Beneath::open(&repository.common)?.read_file(Path::new("config"), MAX_REFS)?;
-        let written = String::from_utf8_lossy(&written).to_lowercase();
-        let mut config =
-            "[core]\n\trepositoryformatversion = 1\n\tlogallrefupdates = true\n".to_owned();
-        for (key, value) in written.lines().filter_map(|line| line.split_once('=')) {
-            for (section, name, values) in SETTINGS {
-                if key.trim() == name && values.contains(&value.trim()) {
-                    config.extend(["[", section, "]\n\t", name, " = ", value.trim(), "\n"]);
-                }
-            }
+    pub fn snapshot(&self) -> io::Result<Snapshot> {
+        let mut snapshot =
+            Snapshot::take(&self.repository, &self.view, &self.repository.top.join(".git"))?;
+        let commit = refs::commit(&snapshot.refs).cloned();
+        snapshot.refs.remove(HOST_REF);
+        snapshot.refs.extend(commit.map(|commit| (HOST_REF.to_owned(), commit)));
+        if snapshot.refs.contains_key(refs::HEAD) {
+            Ok(snapshot)
+        } else {
+            Err(io::Error::other("its `HEAD` is damaged"))
         }
-        Ok(Self { repository, config })
     }
 
-    /// The git directory that holds `path`.
-    pub fn home_of(&self, path: &CheckedPath) -> &PathBuf {
-        if is_own(path.bytes()) { &self.repository.own } else { &self.repository.common }
+    pub fn objects(&self, tally: &mut Tally) -> io::Result<Objects> {
+        objects(&self.repository.common, tally)
     }
 
     pub fn directories(&self) -> [&PathBuf; 2] {
@@ -95,56 +83,33 @@ impl History {
         self.repository.common.join("objects/info/alternates").symlink_metadata().is_ok()
     }
 
-    pub fn list(&self, tally: &mut Tally) -> io::Result<Vec<(CheckedPath, About)>> {
-        let mut found = std::collections::BTreeMap::new();
-        let mut directories = self.directories().to_vec();
-        directories.dedup();
-        for directory in directories {
-            let mut beneath = Beneath::open(directory)?;
-            let mut folders = vec![CheckedPath::default()];
-            while let Some(folder) = folders.pop() {
-                for (name, about) in beneath.list(folder.as_path())? {
-                    let path = folder.child(&name).filter(is_taken);
-                    let Some(path) = path.filter(|path| self.home_of(path) == directory) else {
-                        continue;
-                    };
-                    tally.add(&path, about.size)?;
-                    match about.shape {
-                        Shape::Folder => folders.push(path),
-                        Shape::Leaf(Kind::File | Kind::Executable) => {
-                            found.insert(path, about);
-                        }
-                        _ => {}
-                    }
-                }
-            }
-        }
-        Ok(found.into_iter().collect())
-    }
-
     pub fn tracked(&self, keep: impl Fn(&CheckedPath) -> bool) -> io::Result<Vec<CheckedPath>> {
-        let hash_length = if self.config.contains("sha256") { 32 } else { 20 };
-        let (mut own, mut tracked) = (Beneath::open(&self.repository.own)?, Vec::new());
-        for (name, _) in own.list(Path::new(""))?.into_iter().filter(|(name, _)| is_index(name)) {
-            if let Some(name) = CheckedPath::parse(&name) {
-                let index = own.read_file(name.as_path(), MAX_INDEX)?;
-                tracked.extend(index::paths(&index, hash_length).filter(&keep));
-            }
-        }
-        Ok(tracked)
+        index_file::tracked(&self.repository, self.hash_length, |path, _| keep(path))
     }
 
-    /// The object ids that the host's refs name.
-    pub fn tips(&self) -> io::Result<Vec<String>> {
-        let is_id = |word: &&str| {
-            matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        let mut tips = Vec::new();
-        for (path, _) in self.list(&mut Tally::default())?.iter().filter(|(path, _)| is_ref(path)) {
-            let text = Beneath::open(self.home_of(path))?.read_file(path.as_path(), MAX_REFS)?;
-            let text = String::from_utf8_lossy(&text);
-            tips.extend(text.split_whitespace().filter(is_id).map(str::to_owned));
+    /// Sentences on where git in the copy differs from the person's.
+    pub fn limits(&self) -> io::Result<Vec<String>> {
+        let mut limits = self.snapshot()?.limits()?;
+        if self.repository.top.join(".gitmodules").exists() {
+            let submodules = index_file::tracked(&self.repository, self.hash_length, |_, mode| {
+                mode == index_file::GITLINK
+            })?;
+            limits.extend((!submodules.is_empty()).then(|| {
+                let names = some_of(submodules.iter().map(quoted).collect());
+                format!("The copy has the files of the submodules at {names}, but no git in them.")
+            }));
         }
-        Ok(tips)
+        if self.repository.has_lfs() {
+            limits.push(
+                "Of the files in LFS, the copy has only the versions that you have checked out."
+                    .into(),
+            );
+        }
+        let unfinished =
+            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        if unfinished.iter().any(|name| self.repository.own.join(name).exists()) {
+            limits.push("You are in the middle of a merge or a rebase. The agent can mend its files, but only you can go on with it.".into());
+        }
+        Ok(limits)
     }
 }

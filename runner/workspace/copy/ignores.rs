@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::beneath::Beneath;
+use crate::workspace::git::Config;
 
 pub const FILE: &str = ".gitignore";
 pub const MAX_FILE: u64 = 4 << 20;
@@ -19,9 +20,8 @@ pub struct Rules(Vec<Arc<Gitignore>>);
 
 impl Rules {
     /// The person's own, which hold in every folder.
-    pub fn global(top: &Path) -> io::Result<Self> {
-        let own = GitignoreBuilder::new(top).build_global().0;
-        Self(vec![own.into()]).with(top, CREDENTIALS)
+    pub fn global(top: &Path, config: &Config) -> io::Result<Self> {
+        Self::default().with(top, &config.excludes(top))?.with(top, CREDENTIALS)
     }
 
     /// These rules, and over them those of a host folder's own file.

@@ -1,112 +1,239 @@
 //! The git repository in a copy: the history that goes in, and the work that is no changed file.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::PrivateCopy;
-use super::beneath::{About, Beneath, Shape};
-use super::history::{self, History};
-use super::ledger::{Base, Ledger, Table, UNKNOWN, Version};
-use super::path::CheckedPath;
-use super::scan;
-use super::source::Survey;
-use crate::link::{Files, Link, Putter};
+use super::beneath::Beneath;
+use super::history::{self, HOST_REF, Objects};
+use super::ledger::{Kind, Ledger};
+use super::path::{CheckedPath, MAX_DEPTH};
+use super::source::{MAX_FILES, Survey, Tally};
+use crate::link::{Files, Link, Listed, Putter};
+use crate::task;
+use crate::text::quoted;
+use crate::workspace::git::refs::{self, HEAD, Refs, STASH};
+use crate::workspace::git::{self, Baseline, Git, Snapshot};
+
+/// The runner's own refs in a copy.
+pub const OURS: &str = "refs/acp-runner/";
 
 /// The host's history, which has moved since it was last delivered.
 pub struct News {
-    history: History,
-    listed: Vec<(CheckedPath, About)>,
+    host: Snapshot,
+    objects: Objects,
+    base: Baseline,
+}
+
+impl PrivateCopy {
+    pub(super) fn baseline(&self) -> io::Result<Baseline> {
+        Baseline::read(&self.shelf.ledger(&self.volume).with_extension("git.json"))
+    }
+
+    pub(super) fn git(&self, link: &Link) -> Git {
+        Git::new(link, &self.top().join(".git"), self.top())
+    }
+
+    /// Sentences on where git in the copy differs from the person's, and whether it needs git-lfs.
+    pub fn git_limits(&self) -> (Vec<String>, bool) {
+        let history = self.source.outline().ok().and_then(super::source::Outline::copied_history);
+        history
+            .map(|it| (it.limits().unwrap_or_default(), it.repository.has_lfs()))
+            .unwrap_or_default()
+    }
+
+    pub(super) async fn host_history(&self) -> io::Result<Option<Snapshot>> {
+        let source = self.source.clone();
+        task::blocking(move || {
+            let outline =
+                source.outline().map_err(|failure| io::Error::other(failure.to_string()))?;
+            Ok(outline.copied_history().and_then(|history| history.snapshot().ok()))
+        })
+        .await
+    }
 }
 
 /// May block, and is called before every turn.
-#[expect(clippy::unnecessary_wraps, reason = "its callers are ready for it to read files")]
-pub fn news(_: &PrivateCopy, ledger: &Ledger, survey: &mut Survey) -> io::Result<Option<News>> {
-    let moved = survey.history.take().filter(|(_, listed)| has_moved(&ledger.history, listed));
-    Ok(moved.map(|(history, listed)| News { history, listed }))
+pub fn news(copy: &PrivateCopy, _: &Ledger, survey: &mut Survey) -> io::Result<Option<News>> {
+    let Some((host, objects)) = survey.history.take() else { return Ok(None) };
+    let base = copy.baseline()?;
+    Ok((host.has_news(&base) || base.is_stale).then_some(News { host, objects, base }))
 }
 
 /// Follows the files of a sync. Returns notices for the person, as Markdown.
 pub async fn deliver(
     copy: &PrivateCopy,
-    News { history, listed }: News,
+    News { host, objects, mut base }: News,
     ledger: &mut Ledger,
     link: &Link,
 ) -> io::Result<Vec<String>> {
-    let (mut files, git) = (link.files().await?, copy.top().join(".git"));
-    let is_first = ledger.history.is_empty();
-    let is_ours = !has_own_refs(&ledger.history, &mut files, copy.top()).await?;
-    let (mut remove, mut put) = (Vec::new(), Vec::new());
-    if is_ours {
-        let is_gone = |path: &CheckedPath, _: &mut Base| {
-            // Objects stay, since the agent's commits may rest on them.
-            !history::is_object(path) && listed.binary_search_by(|it| it.0.cmp(path)).is_err()
-        };
-        remove.extend(ledger.history.extract_if(.., is_gone).map(|(path, _)| path));
+    let git = copy.git(link);
+    let followed = async {
+        send_objects(&git, &host.repository.common, objects).await?;
+        if is_as_delivered(ledger, &git).await?
+            && let Ok(refs) = git.refs().await
+        {
+            base.refs = refs;
+        }
+        let has_moved =
+            base.refs.get(HOST_REF).is_some_and(|it| Some(it) != host.refs.get(HOST_REF));
+        // It is noted ahead, so that a sync that is cut short still ends in the notice.
+        base.is_stale |= has_moved || !ledger.history.is_empty();
+        let mut notices = git::follow(&git, &host, &mut base).await?;
+        if base.is_stale {
+            let stale = staleness(&git, &host.refs).await?;
+            base.is_stale = stale.is_some();
+            base.save().await?;
+            notices.extend(stale);
+        }
+        Ok(notices)
+    };
+    match followed.await {
+        // The agent can break its own git, and must still be able to take a turn and mend it.
+        Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Ok(vec![format!(
+                "The copy's history is stale, because git fails there: {}.",
+                quoted(error)
+            )])
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        followed => followed.inspect(|_| ledger.history.clear()),
     }
-    for (path, about) in listed {
-        let is_object = history::is_object(&path);
-        let base = ledger.history.get(&path);
-        let is_new = base.is_none_or(|base| !is_object && !base.is_on_host(&about));
-        if is_new && (is_ours || is_object) {
-            put.push((history.home_of(&path).clone(), path));
+}
+
+async fn staleness(git: &Git, host: &Refs) -> io::Result<Option<String>> {
+    let own = git.refs().await?;
+    let (Some(ours), Some(theirs)) = (refs::commit(&own), refs::commit(host)) else {
+        return Ok(None);
+    };
+    Ok((!git.is_ancestor(theirs, ours).await).then(|| {
+        format!(
+            "The copy's history is stale: the agent's branch lacks your commit {}, though your files keep arriving. The agent can merge `{HOST_REF}`.",
+            &theirs[..8]
+        )
+    }))
+}
+
+/// Sends the objects that the copy lacks. None is removed: the agent's commits may rest on it.
+pub(super) async fn send_objects(git: &Git, from: &Path, mut objects: Objects) -> io::Result<()> {
+    let mut files = git.link.files().await?;
+    // The person's git may pack them meanwhile, which takes some files away and adds others.
+    for _ in 0..3 {
+        let there = walk(&mut files, &git.directory, |path| path.starts_with("objects")).await?;
+        let there: HashSet<_> = there.into_iter().map(|(path, _)| path).collect();
+        objects.retain(|path| !there.contains(path.as_path()));
+        let (source, to) = (from.to_owned(), git.directory.clone());
+        if files.put_all(move |putter| send(&objects, &source, &to, putter)).await?.0 {
+            return Ok(());
+        }
+        let source = from.to_owned();
+        objects = task::blocking(move || history::objects(&source, &mut Tally::default())).await?;
+    }
+    Err(io::Error::other("its repository keeps changing"))
+}
+
+/// False if one of them has gone.
+fn send(objects: &[CheckedPath], from: &Path, to: &Path, putter: &mut Putter) -> io::Result<bool> {
+    let mut directory = Beneath::open(from)?;
+    for path in objects {
+        let Some((_, about, content)) = directory.read(path.as_path())? else { return Ok(false) };
+        let out = putter.put(&to.join(path.as_path()), Kind::File.mode(), about.size)?;
+        io::copy(&mut content.chain(io::repeat(0)).take(about.size), out)?;
+    }
+    Ok(true)
+}
+
+/// All below `top` in the machine that is no folder, or is a folder that `enters` refuses.
+async fn walk(
+    files: &mut Files,
+    top: &Path,
+    enters: impl Fn(&Path) -> bool,
+) -> io::Result<Vec<(PathBuf, Listed)>> {
+    let (mut found, mut folders, mut count) = (Vec::new(), vec![PathBuf::new()], 0);
+    while !folders.is_empty() {
+        let batch = folders.split_off(folders.len().saturating_sub(512));
+        let absolute: Vec<_> = batch.iter().map(|folder| top.join(folder)).collect();
+        for (folder, entries) in batch.iter().zip(files.list(&absolute).await?) {
+            count += entries.len();
+            for entry in entries {
+                let path = folder.join(String::from_utf8_lossy(&entry.name).as_ref());
+                if entry.mode & 0o170_000 == 0o040_000
+                    && path.iter().count() < MAX_DEPTH
+                    && enters(&path)
+                {
+                    folders.push(path);
+                } else {
+                    found.push((path, entry));
+                }
+            }
+        }
+        if count > 4 * MAX_FILES {
+            return Err(io::Error::other(format!("it holds more than {} files", 4 * MAX_FILES)));
         }
     }
-    let to = git.clone();
-    let (sent, stamps) = files.put_all(move |putter| send(remove, put, &to, putter)).await?;
-    for ((path, base), stamp) in sent.into_iter().zip(stamps) {
-        ledger.history.extend(stamp.map(|in_copy| (path, Base { in_copy, ..base })));
+    Ok(found)
+}
+
+/// For a copy whose ledger lists its ref files, as version 1 does: whether none has changed.
+async fn is_as_delivered(ledger: &Ledger, git: &Git) -> io::Result<bool> {
+    if ledger.history.is_empty() {
+        return Ok(false);
     }
-    if is_ours {
-        files.make_folder(&git.join("objects")).await?;
-        files.make_folder(&git.join("refs/heads")).await?;
+    let is_ref = |path: &Path| {
+        [HEAD, "packed-refs", "refs", "reftable"].iter().any(|it| path.starts_with(it))
+    };
+    let now = walk(&mut git.link.files().await?, &git.directory, is_ref).await?;
+    let now: HashSet<_> =
+        now.iter().filter(|(path, _)| is_ref(path)).map(|(path, it)| (&**path, it.stamp)).collect();
+    let then = ledger.history.iter().map(|(path, base)| (path.as_path(), base.in_copy));
+    Ok(now == then.filter(|(path, _)| is_ref(path)).collect())
+}
+
+/// The refs, and a detached `HEAD`, that hold something that the person's repository lacks.
+pub(super) async fn own_refs(git: &Git, base: &Baseline, host: &Refs) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for (name, ours) in git.refs().await? {
+        let theirs = if name == HEAD { refs::commit(host) } else { host.get(&name) };
+        let is_new =
+            refs::is_id(&ours) && !name.starts_with(OURS) && base.is_moved(&name, Some(&ours));
+        match theirs {
+            Some(theirs) if !is_new || *theirs == ours || git.is_ancestor(&ours, theirs).await => {}
+            _ => names.extend(is_new.then_some(name)),
+        }
     }
-    if is_ours && is_first {
-        files.write(&git.join("config"), 0o644, history.config.as_bytes()).await?;
-    }
-    files.settle().await.map(|()| Vec::new())
+    Ok(names)
 }
 
 /// A phrase for each piece of work that is no changed file. The copy may be mounted read-only.
 pub async fn work(copy: &PrivateCopy, ledger: &Ledger, link: &Link) -> io::Result<Vec<String>> {
-    let has_commits = has_own_refs(&ledger.history, &mut link.files().await?, copy.top()).await?;
-    Ok(has_commits.then(|| "commits of its own".to_owned()).into_iter().collect())
-}
-
-fn has_moved(known: &Table, listed: &[(CheckedPath, About)]) -> bool {
-    let refs = || listed.iter().filter(|(path, _)| history::is_ref(path));
-    refs().any(|(path, about)| known.get(path).is_none_or(|base| !base.is_on_host(about)))
-        || refs().count() != known.keys().filter(|path| history::is_ref(path)).count()
-}
-
-/// Whether the agent has committed, branched or tagged. Its refs are then left as they are.
-async fn has_own_refs(known: &Table, files: &mut Files, top: &Path) -> io::Result<bool> {
-    let is_wanted = |path: &CheckedPath| history::is_ref(path) && path.bytes() != b"objects";
-    let mut refs = scan::scan(files, &top.join(".git"), is_wanted).await?;
-    refs.retain(|_, found| found.shape != Shape::Folder);
-    let known = known.iter().filter(|(path, _)| history::is_ref(path));
-    let now = refs.iter().map(|(path, found)| (path, found.stamp));
-    Ok(!now.eq(known.map(|(path, base)| (path, base.in_copy))))
-}
-
-/// Each path in `put` comes with the host's folder that it is read from.
-fn send(
-    remove: Vec<CheckedPath>,
-    put: Vec<(PathBuf, CheckedPath)>,
-    to: &Path,
-    putter: &mut Putter,
-) -> io::Result<Vec<(CheckedPath, Base)>> {
-    for path in remove {
-        putter.discard(&to.join(path.as_path()))?;
+    let (git, mut work) = (copy.git(link), Vec::new());
+    let is_git = |path: &Path| path.ends_with(".git");
+    let found = match walk(&mut link.files().await?, copy.top(), |path| !is_git(path)).await {
+        Ok(found) => found,
+        Err(error) => return Ok(vec![format!("folders that cannot be checked ({error})")]),
+    };
+    let mut tops: Vec<_> = found
+        .iter()
+        .filter(|(path, _)| is_git(path))
+        .filter_map(|(path, _)| path.parent())
+        .collect();
+    tops.sort();
+    if tops.first() == Some(&Path::new("")) && !is_as_delivered(ledger, &git).await? {
+        let host = copy.host_history().await?.map(|host| host.refs).unwrap_or_default();
+        match own_refs(&git, &copy.baseline()?, &host).await {
+            Ok(names) => work.extend(names.iter().map(|name| {
+                match (name.as_str(), refs::kind_and_name(name)) {
+                    (HEAD, _) => "commits on no branch".to_owned(),
+                    (STASH, _) => "a stash".to_owned(),
+                    (_, ("branch", name)) => format!("commits of its own on branch {name}"),
+                    (_, (kind, name)) => format!("{kind} {name}"),
+                }
+            })),
+            Err(error) => work.push(format!("a git history that cannot be checked ({error})")),
+        }
     }
-    let mut sent = Vec::new();
-    for (from, path) in put {
-        let Some((kind, about, content)) = Beneath::open(&from)?.read(path.as_path())? else {
-            continue;
-        };
-        let mut content = content.chain(io::repeat(0)).take(about.size);
-        let out = putter.put(&to.join(path.as_path()), kind.mode(), about.size)?;
-        let version = Version::of(kind, &mut content, out)?;
-        sent.push((path, Base { version, on_host: about.stamp, in_copy: UNKNOWN }));
-    }
-    Ok(sent)
+    let nested = tops.iter().filter(|top| **top != "");
+    work.extend(nested.map(|top| format!("a nested repository in {}", top.display())));
+    Ok((!work.is_empty()).then(|| crate::text::some_of(work)).into_iter().collect())
 }

@@ -5,14 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::beneath::{About, Beneath, Shape};
-use super::history::History;
+use super::history::{History, Objects};
 use super::ignores::{self, Rules};
 use super::path::{CheckedPath, MAX_DEPTH};
 use crate::failure::{Context, Result};
 use crate::grants::{Grants, Trust};
 use crate::home::{Home, resolve_existing};
 use crate::record::Agent;
-use crate::workspace::git::Repository;
+use crate::workspace::git::{Config, Repository, Snapshot, View};
 
 /// With the history. The Linux kernel has a fifth of the files, and half the bytes.
 pub const MAX_FILES: usize = 500_000;
@@ -29,7 +29,7 @@ pub struct Source {
 /// The folder at one moment.
 pub struct Survey {
     pub files: Vec<(CheckedPath, About)>,
-    pub history: Option<(History, Vec<(CheckedPath, About)>)>,
+    pub history: Option<(Snapshot, Objects)>,
     pub left_out: LeftOut,
 }
 
@@ -53,6 +53,11 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// The history, if the copy has it.
+    pub fn copied_history(self) -> Option<History> {
+        self.history.filter(|_| self.no_history.is_none())
+    }
+
     pub fn is_apart(&self, path: &CheckedPath) -> bool {
         self.apart.iter().any(|apart| path.is_within(apart))
     }
@@ -89,30 +94,36 @@ impl Source {
     }
 
     pub fn outline(&self) -> Result<Outline> {
-        let user = resolve_existing(&self.home.user);
-        let repository = Repository::around(&self.top, &user, &Trust::read(&self.home)?);
-        self.outline_in(repository).context(|| format!("cannot read {}", self.top.display()))
+        let trust = Trust::read(&self.home)?;
+        self.outline_with(&trust).context(|| format!("cannot read {}", self.top.display()))
     }
 
-    fn outline_in(&self, found: Result<Option<Repository>, &'static str>) -> io::Result<Outline> {
-        let mut outline = Outline {
-            rules: Rules::global(&self.top)?,
-            history: None,
-            apart: self.apart.clone(),
-            no_history: found.as_ref().err().copied(),
-        };
-        let Ok(Some(repository)) = found else { return Ok(outline) };
-        let top = repository.top.clone();
-        let history = History::of(repository)?;
+    fn outline_with(&self, trust: &Trust) -> io::Result<Outline> {
+        let user = resolve_existing(&self.home.user);
+        let apart = self.apart.iter().map(|path| self.top.join(path.as_path())).collect();
+        let view = View { is_trusted: trust.covers(&self.top), is_copy: true, apart, user };
+        let found = Repository::around(&self.top, &view.user, trust);
+        let mut no_history = found.as_ref().err().copied();
+        let repository = found.unwrap_or_default();
+        // A stranger's settings that cannot be read cost the copy its history, and nothing more.
+        let config =
+            Config::read(&view.user, repository.as_ref(), view.is_trusted).or_else(|error| {
+                tracing::debug!("{error}");
+                no_history = Some("its git settings cannot be read");
+                Config::read(&view.user, None, false)
+            })?;
+        let top = repository.as_ref().map_or(&self.top, |it| &it.top).clone();
+        let rules = Rules::global(&top, &config)?;
+        let mut outline = Outline { rules, history: None, apart: self.apart.clone(), no_history };
+        let Some(repository) = repository else { return Ok(outline) };
+        let history = History { repository, view, hash_length: config.hash_length() };
         outline.rules = outline.rules.with(&top, &history.excludes()?)?;
         // A git directory in the folder under another name is as much out of bounds as `.git`.
         outline.apart.extend(history.directories().iter().filter_map(|it| below(&self.top, it)));
         // The rules above a repository's subfolder are read, since they only keep files out.
         let above = self.top.ancestors().skip(1).take_while(|folder| folder.starts_with(&top));
         for folder in above.collect::<Vec<_>>().into_iter().rev() {
-            let text =
-                Beneath::open(folder)?.read_file(Path::new(ignores::FILE), ignores::MAX_FILE)?;
-            outline.rules = outline.rules.with(folder, &text)?;
+            outline.rules = outline.rules.with_file(folder)?;
         }
         if top != self.top {
             outline.no_history = Some("its repository begins above the folder");
@@ -153,12 +164,19 @@ impl Source {
         if let Some(history) = &outline.history {
             walk.add_tracked(history)?;
         }
-        let Walk { mut files, mut tally, left_out, .. } = walk;
+        let Walk { mut files, mut tally, mut left_out, .. } = walk;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let history = match outline.history.filter(|_| left_out.history.is_none()) {
-            Some(history) => Some(history.list(&mut tally).map(|listed| (history, listed))?),
-            None => None,
-        };
+        let mut history = None;
+        if let Some(found) = outline.history.filter(|_| left_out.history.is_none()) {
+            match found.snapshot() {
+                // The objects are listed after the refs, so that they hold all that those name.
+                Ok(snapshot) => history = Some((snapshot, found.objects(&mut tally)?)),
+                Err(error) => {
+                    tracing::warn!("cannot read the repository of {}: {error}", self.top.display());
+                    left_out.history = Some("its git directory cannot be read");
+                }
+            }
+        }
         Ok(Survey { files, history, left_out })
     }
 }

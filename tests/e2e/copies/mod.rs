@@ -2,6 +2,7 @@
 
 mod apply;
 mod contents;
+mod history;
 mod owners;
 mod review;
 

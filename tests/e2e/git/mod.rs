@@ -1,7 +1,9 @@
 //! Git in a machine: it behaves as the person's does, and is no way out.
 
 mod barriers;
+mod behaviour;
 mod exchange;
+mod shapes;
 
 use std::path::Path;
 
@@ -48,4 +50,21 @@ fn begin(editor: &mut Editor, session: &str, command: &str) -> u64 {
 fn finish(editor: &mut Editor, session: &str, turn: u64) {
     editor.notify("session/cancel", &json!({ "sessionId": session }));
     editor.answer(turn).unwrap();
+}
+
+/// Has the agent branch and commit in `folder`, and checks that the host sees just that.
+fn commits_in(host: &Host, folder: &Path) -> Editor {
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(folder);
+    assert_eq!(editor.sh(&session, "git status --short"), "", "{}", editor.said());
+    let commit = "git switch -qc work && touch new && git add new && git commit -qam second";
+    assert_eq!(editor.sh(&session, commit), "");
+    let last = host.git(folder, &["show", "--format=%an <%ae> %D", "--name-only", "--relative"]);
+    assert_eq!(last, "Host User <user@example.test> HEAD -> work\n\nnew\n", "{}", editor.said());
+    assert_eq!(host.git(folder, &["status", "--short"]), "");
+    host.git(folder, &["fsck", "--no-dangling"]);
+
+    host.git(folder, &["commit", "--quiet", "--allow-empty", "--message=third"]);
+    assert_eq!(editor.sh(&session, "git status --short; git log -1 --format=%s"), "third");
+    editor
 }

@@ -1,0 +1,163 @@
+//! Each shape that a repository can have works, or the first message says what does not.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{commits_in, own, plain_project, project, repository};
+use crate::support::{Host, assert_holds, write};
+
+/// Checks that a copy's git agrees with the person's before and after a commit of theirs.
+fn follows_in_a_copy(host: &Host, folder: &Path) -> String {
+    let mut editor = host.up(&["mine", "--workspace", "copy"]);
+    let session = editor.open(folder);
+    let state = "git status -sb; git for-each-ref refs/heads refs/tags; git ls-files -t";
+    for round in ["a", "b"] {
+        let theirs = own(host, &format!("cd {}; {state}", folder.display()));
+        assert_eq!(editor.sh(&session, state), theirs, "{}", editor.said());
+        write(folder.join(round), round);
+        host.git(folder, &["add", round]);
+        host.git(folder, &["commit", "--quiet", "--message=more"]);
+    }
+    editor.said()
+}
+
+fn works(host: &Host, folder: &Path) {
+    follows_in_a_copy(host, folder);
+    commits_in(host, folder);
+}
+
+#[test]
+fn git_works_in_a_repository_in_its_subfolder_and_in_a_linked_worktree() {
+    for place in ["project", "project/sub", "linked"] {
+        let host = plain_project();
+        host.git(&host.project, &["worktree", "add", "--quiet", "../linked"]);
+        commits_in(&host, &host.vouched_folder(place));
+    }
+}
+
+#[test]
+fn a_subfolders_commit_never_reverts_what_the_person_committed_outside_it() {
+    let host = plain_project();
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&host.project.join("sub"));
+    own(&host, "echo newer > top.txt; git commit -qam newer");
+    editor.sh(&session, "echo agent > inner.txt; git commit -qam agent");
+    assert_eq!(
+        own(&host, "git show --format=%s --name-only; git status --short"),
+        "agent\n\nsub/inner.txt"
+    );
+}
+
+#[test]
+fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
+    let host = project(&json!({}), &["--ref-format=reftable"]);
+    own(
+        &host,
+        "seq 2000 | sed 's|.*|create refs/tags/t& HEAD|' | git update-ref --stdin
+        git tag -am note annotated; git tag -d t7; git worktree add -q ../linked",
+    );
+    follows_in_a_copy(&host, &host.vouched_folder("linked"));
+    works(&host, &host.project);
+}
+
+#[test]
+fn sha256_split_and_sparse_repositories_work() {
+    let shapes: [(&[&str], &str); 4] = [
+        (&["--object-format=sha256"], "true"),
+        (&["--object-format=sha256", "--ref-format=reftable"], "true"),
+        (&[], "git config core.splitIndex true; git update-index --split-index --index-version 4"),
+        (&[], "git sparse-checkout set --cone --sparse-index none"),
+    ];
+    for (flags, shape) in shapes {
+        let host = project(&json!({}), flags);
+        own(&host, shape);
+        works(&host, &host.project);
+    }
+}
+
+#[test]
+fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
+    let host = plain_project();
+    own(&host, "git config uploadpack.allowFilter true; echo two > top.txt; git commit -qam two");
+    let clone = |name: &str, flag: &str, from: &str| {
+        own(&host, &format!("git clone -q {flag} {from}$PWD ../{name}"));
+        host.vouched_folder(name)
+    };
+    works(&host, &clone("shallow", "--depth=1", "file://"));
+    let partial = clone("partial", "--filter=blob:none", "file://");
+    assert_holds(follows_in_a_copy(&host, &partial), &["partial clone"]);
+    assert_holds(commits_in(&host, &partial).said(), &["partial clone"]);
+    commits_in(&host, &clone("borrowing", "--shared", ""));
+}
+
+#[test]
+fn a_repository_with_no_commit_takes_the_agents_first() {
+    let host = Host::with_agent(&json!({}));
+    write(host.user.join(".gitconfig"), super::IDENTITY);
+    own(&host, "git init -qb trunk");
+    assert_eq!(host.sh("touch a; git add a; git commit -qm root"), "");
+    assert_eq!(own(&host, "git log --format=%s%d; git status --short"), "root (HEAD -> trunk)");
+}
+
+#[test]
+fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
+    let host = plain_project();
+    repository(&host, &host.folder("library"), &[]);
+    own(&host, "git -c protocol.file.allow=always submodule -q add ../library deps/module; echo /tools > .gitignore
+        git add .; git commit -qm module; git clone -q ../library tools/clone; git worktree add -q tools/trees/one");
+    let inner = "deps/module tools/clone tools/trees/one";
+    let commit = format!(
+        "for it in {inner}; do git -C $it commit -qm agent --allow-empty; done; git commit -qam bump; git gc -q"
+    );
+    assert_eq!(host.sh(&commit), "");
+    let seen = own(
+        &host,
+        &format!("for it in . {inner}; do git -C $it log -1 --format=%s; done; git status --short"),
+    );
+    assert_eq!(seen, "bump\nagent\nagent\nagent");
+    assert_holds(follows_in_a_copy(&host, &host.project), &["submodules at `deps/module`"]);
+}
+
+#[test]
+fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
+    let host = plain_project();
+    own(
+        &host,
+        "git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' > .git; git worktree add -q main",
+    );
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&host.vouched_folder("all"));
+    let printed =
+        editor.sh(&session, "echo x >> .bare/config; git -C main commit -qm agent --allow-empty");
+    assert_holds(printed, &["Read-only"]);
+    assert_holds(editor.said(), &["`.bare`"]);
+    assert_eq!(own(&host, "git -C ../all log -1 --format=%s main --"), "agent");
+}
+
+#[test]
+fn a_git_pointer_that_its_target_does_not_confirm_mounts_nothing() {
+    let host = Host::with_agent(&json!({}));
+    let private = host.folder("private");
+    repository(&host, &private, &[]);
+    write(host.project.join(".git"), format!("gitdir: {}/.git\n", private.display()));
+    let (mut editor, session) = host.session(&[]);
+    assert_eq!(editor.sh(&session, "ls .."), "project");
+    assert_holds(editor.stderr(), &["git will not work", "does not point back"]);
+    assert_holds(editor.said(), &["cannot use git", "does not point back"]);
+}
+
+#[test]
+fn a_damaged_repository_costs_the_session_only_its_git() {
+    for workspace in ["live", "copy"] {
+        let host = plain_project();
+        write(host.project.join(".git/config"), "[core\n");
+        let (mut editor, session) = host.session(&["--workspace", workspace]);
+        assert_holds(editor.sh(&session, "echo x >> .git/config; cat top.txt"), &["top"]);
+        assert_holds(
+            editor.said(),
+            &[if workspace == "live" { "cannot use git" } else { "no history" }],
+        );
+        assert_eq!(own(&host, "cat .git/config"), "[core");
+    }
+}
