@@ -48,6 +48,7 @@ impl Args {
         for machine in &machines {
             output::print(&machine.name);
         }
+        super::tidy::report(&engine, home).await;
         for shelf in Shelf::all(&engine, home).await? {
             let had_it = |machine: &Container| {
                 // A machine's label still has the old path of a folder that has moved.

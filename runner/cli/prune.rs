@@ -32,6 +32,7 @@ impl Args {
         let engine = Engine::connect(home).await?;
         if !self.dry_run {
             engine.sweep().await?;
+            super::tidy::report(&engine, home).await;
         }
         let reach = Reach { all: self.all, state: self.state, work: self.work };
         let mut survey = Box::pin(prune::survey(&engine, home, reach)).await?;

@@ -15,6 +15,7 @@ use crate::part::{Claim, Store, base};
 use crate::plan::{Role, label};
 use crate::record::Catalog;
 use crate::workspace::copy::Shelf;
+use crate::workspace::live::GitDir;
 
 /// No trial run lasts this long, in any time zone.
 const SCRATCH_AGE: Duration = Duration::from_hours(24);
@@ -40,6 +41,7 @@ enum Target {
     Volume(String),
     Part(Claim),
     Image(String),
+    GitDir { git_dir: Box<GitDir>, may_hold_work: bool },
     Copy { shelf: Box<Shelf>, volumes: Vec<String>, may_hold_work: bool },
 }
 
@@ -57,6 +59,7 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let idle = engine.idle_volumes(label::ROLE).await?;
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
     survey.add_copies(Shelf::all(engine, home).await?, reach, &idle).await?;
+    survey.add_git_dirs(home, reach)?;
     let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
@@ -164,6 +167,26 @@ impl Survey {
         Ok(())
     }
 
+    /// A live folder's git directory holds the settings and hooks that were made in the machine.
+    fn add_git_dirs(&mut self, home: &Home, reach: Reach) -> Result<()> {
+        let agents = Catalog::open(home)?.ids()?;
+        for git_dir in GitDir::all(home).into_iter().filter(|it| it.lock_if_idle().is_some()) {
+            let (agent, top) = (&git_dir.about.agent, git_dir.about.repository.top.display());
+            let name = format!("{agent} in {top}");
+            if git_dir.holds_work() && !reach.work {
+                let place = git_dir.files();
+                self.kept.push(format!(
+                    "the commits of {name} that have not come back, in {}: --work removes them",
+                    place.display()
+                ));
+            } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
+                let target = Target::GitDir { git_dir: git_dir.into(), may_hold_work: reach.work };
+                self.items.push(Item { kind: "git".into(), name, bytes: None, target });
+            }
+        }
+        Ok(())
+    }
+
     fn add_parts(&mut self, claims: Vec<Claim>, reach: Reach, idle: &HashMap<String, Duration>) {
         for claim in claims {
             let is_debris = claim.version.is_none() && !claim.trees.is_empty();
@@ -239,6 +262,11 @@ impl Item {
                     return Ok(false);
                 }
                 Ok(shelf.clear().await.is_ok())
+            }
+            Target::GitDir { git_dir, may_hold_work } => {
+                let lock =
+                    git_dir.lock_if_idle().filter(|_| *may_hold_work || !git_dir.holds_work());
+                Ok(lock.is_some() && git_dir.remove().is_ok())
             }
             Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),
         }
