@@ -1,4 +1,4 @@
-//! Writes that are atomic and owner-only, and locks between runners.
+//! Writes that are atomic and owner-only.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
@@ -46,31 +46,6 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
 /// Creates an owner-only file, or empties the one that is there.
 pub fn create(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
-}
-
-/// Waits for the lock that guards `path`. It ends with the returned file, or with the process.
-pub fn lock(path: &Path) -> Result<File> {
-    lock_file(path)
-        .and_then(|file| file.lock().map(|()| file))
-        .context(|| format!("cannot lock {}", path.display()))
-}
-
-/// As [`lock`], but any number of holders can have it, and together keep [`try_lock`] out.
-pub fn share(path: &Path) -> Result<File> {
-    lock_file(path)
-        .and_then(|file| file.lock_shared().map(|()| file))
-        .context(|| format!("cannot lock {}", path.display()))
-}
-
-/// As [`lock`], but `None` if another process has it.
-pub fn try_lock(path: &Path) -> Result<Option<File>> {
-    let file = lock_file(path).context(|| format!("cannot lock {}", path.display()))?;
-    Ok(file.try_lock().is_ok().then_some(file))
-}
-
-fn lock_file(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), make_folder)?;
-    create(&path.with_added_extension("lock"))
 }
 
 /// A file with no name, gone even if the runner is killed. Not in `/tmp`, which may be memory.

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::disk;
 use crate::document::{self, Version1};
 use crate::failure::Result;
 use crate::home::Home;
 use crate::host::HostPattern;
+use crate::{disk, lock};
 
 pub trait Grants: Default + Serialize + DeserializeOwned {
     const FILE: &str;
@@ -20,7 +20,7 @@ pub trait Grants: Default + Serialize + DeserializeOwned {
 
     fn edit<T>(home: &Home, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let path = home.data.join(Self::FILE);
-        let _lock = disk::lock(&path)?;
+        let _lock = lock::block(&path)?;
         let mut grants = Self::read(home)?;
         let outcome = change(&mut grants)?;
         disk::write_json(&path, &grants)?;

@@ -23,6 +23,7 @@ mod grants;
 mod home;
 mod host;
 mod link;
+mod lock;
 mod login;
 mod machine;
 mod net;

@@ -18,7 +18,7 @@ use crate::failure::{Context, Failure, Result};
 use crate::home::Home;
 use crate::secret::Secret;
 use crate::task::{self, lock};
-use crate::{digest, disk};
+use crate::{digest, disk, lock};
 
 const SHORTEST_TOKEN: usize = 32;
 
@@ -152,7 +152,7 @@ struct TokenFile {
 /// This runner home's token, made at its first use. It lasts, since editors keep it in settings.
 pub fn token(home: &Home) -> Result<Secret> {
     let path = folder_of(home).join("token.json");
-    let _lock = disk::lock(&path)?;
+    let _lock = lock::block(&path)?;
     let mut file: TokenFile = document::read_or_default(&path)?;
     if file.token.is_empty() {
         Secret::random().expose().clone_into(&mut file.token);

@@ -16,7 +16,7 @@ use crate::client::{self, Controls, Incoming, Listener, Opening, Question, Role}
 use crate::failure::Result;
 use crate::machine::Mode;
 use crate::task::{self, Task, lock};
-use crate::{disk, secret};
+use crate::{lock, secret};
 
 /// How long `cancel` waits for the turn to end, so that the next request finds the session idle.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
@@ -59,7 +59,7 @@ impl Session {
         let path = transcript::path_of(&common.settings.usual, &id);
         let busy =
             || Fault::new(Code::SessionBusy, format!("Session {id} is open in another process"));
-        let held = disk::try_lock(&path)?.ok_or_else(busy)?;
+        let held = lock::try_now(&path)?.ok_or_else(busy)?;
         let state = State {
             transcript,
             follower: None,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::machine::Launcher;
-use crate::{digest, disk, task};
+use crate::{digest, disk, lock, task};
 
 pub struct Cache(Option<PathBuf>);
 
@@ -32,7 +32,7 @@ impl Cache {
     /// costs time.
     pub async fn lock(&self) -> Option<std::fs::File> {
         let path = self.0.clone()?;
-        task::blocking(move || disk::lock(&path)).await.ok()
+        task::blocking(move || lock::block(&path)).await.ok()
     }
 
     pub fn write(&self, result: &Value) {

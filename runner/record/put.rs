@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::catalog::{self, Catalog};
 use super::{Error, Id, Problem, env};
-use crate::disk;
 use crate::document::{self, Format};
 use crate::failure::{Context, Failure, Result};
 use crate::secret::Secret;
 use crate::vault::SecretName;
+use crate::{disk, lock};
 
 /// Where a record's variables are, below `config`.
 const VARIABLE_BLOCKS: [&[&str]; 2] = [&["env"], &["machine", "env"]];
@@ -104,7 +104,7 @@ impl Catalog {
     }
 
     fn lock_records(&self) -> Result<std::fs::File> {
-        disk::lock(&self.home.data.join("agents"))
+        lock::block(&self.home.data.join("agents"))
     }
 }
 

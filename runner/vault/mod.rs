@@ -17,7 +17,7 @@ use crate::document::{self, Version1};
 use crate::failure::{Hinted, Result};
 use crate::home::Home;
 use crate::secret::Secret;
-use crate::{disk, text};
+use crate::{disk, lock, text};
 
 /// Linux allows one environment variable 128 KiB.
 pub const MAX_SECRET: usize = 64 << 10;
@@ -176,7 +176,7 @@ impl Vault {
         }
 
         let store = self.store();
-        let _lock = disk::lock(&self.path)?;
+        let _lock = lock::block(&self.path)?;
         let mut contents = self.read()?;
         if store == Store::Keyring {
             self.keyring.set(name, value)?;
@@ -188,7 +188,7 @@ impl Vault {
     }
 
     pub fn remove(&self, name: &SecretName) -> Result<()> {
-        let _lock = disk::lock(&self.path)?;
+        let _lock = lock::block(&self.path)?;
         let mut contents = self.read()?;
         let Some(entry) = contents.secrets.remove(name) else {
             return Err(crate::failure::Failure::new(Error::Missing(name.clone()).to_string()));

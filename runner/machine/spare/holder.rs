@@ -10,12 +10,12 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Handover, Order, key, slot};
-use crate::disk;
 use crate::failure::{Context, Failure, Result};
 use crate::home::Home;
 use crate::link::Process;
 use crate::machine::{Launcher, Machine, Purpose};
 use crate::record::Catalog;
+use crate::{disk, lock};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// Of what an agent prints up to its answer to `initialize`.
@@ -43,7 +43,7 @@ pub async fn hold(home: &Home) -> Result<()> {
     let order: Order = serde_json::from_str(&line).context(|| "cannot read the order")?;
     let home = Home { engine: order.engine, ..home.clone() };
     let path = slot(&home, &order.agent, &order.place);
-    let Some(lock) = disk::try_lock(&path)? else { return Ok(()) };
+    let Some(lock) = lock::try_now(&path)? else { return Ok(()) };
     let _ = std::fs::remove_file(&path);
     let slot = Slot {
         listener: UnixListener::bind(&path).context(|| "cannot listen")?,

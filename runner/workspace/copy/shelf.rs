@@ -11,7 +11,7 @@ use crate::failure::{Context, Failure, Result};
 use crate::home::Home;
 use crate::plan::{Role, label};
 use crate::record::Catalog;
-use crate::{digest, disk, secret, task, text};
+use crate::{digest, disk, lock, secret, text};
 
 /// The place of one record's copy of one folder, whether or not there is a copy.
 #[derive(Clone)]
@@ -127,7 +127,9 @@ impl Shelf {
         let path = self.home.data.join("copies").join(self.stem(&self.engine.owner().former));
         let lock = match &self.held {
             Some(held) => held.try_clone().context(|| format!("cannot lock {}", path.display()))?,
-            None => task::blocking(move || disk::lock(&path)).await?,
+            None => {
+                lock::wait(&path, &format!("the copy of {}", text::quoted(&self.folder))).await?
+            }
         };
         if self.mark.is_some_and(|mark| !mark.is_at(self.folder())) {
             return Err(Failure::new(format!("{} has been moved or replaced", self.folder))

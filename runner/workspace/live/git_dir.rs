@@ -23,7 +23,7 @@ use crate::link::Link;
 use crate::plan::{Mount, RUN};
 use crate::workspace::copy::beneath::Beneath;
 use crate::workspace::git::{self, Baseline, Git, Repository, Snapshot, View, refs};
-use crate::{digest, disk, task};
+use crate::{digest, disk, lock, task};
 
 /// All that is needed to bring the work back with no session.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ impl GitDir {
         let name =
             digest::short([key, &own, &format!("{inode:?} {born:?} {}", about.is_read_only)]);
         let folder = all_folders(home).join(format!("{}-{name}", about.agent));
-        let lock = disk::share(&folder)?;
+        let lock = lock::share(&folder)?;
         let git_dir = Self { about, view, home: home.clone(), submodules: Vec::new(), folder };
         if read_about(&git_dir.folder).as_ref() != Some(&git_dir.about) {
             disk::write_json(&git_dir.folder.join("about.json"), &git_dir.about)?;
@@ -96,7 +96,7 @@ impl GitDir {
 
     /// Keeps machines away, unless one has it already.
     pub fn lock_if_idle(&self) -> Option<File> {
-        disk::try_lock(&self.folder).ok()?
+        lock::try_now(&self.folder).ok()?
     }
 
     pub(super) fn work(&self) -> io::Result<Option<Work>> {
@@ -192,7 +192,7 @@ impl GitDir {
     }
 
     fn begin(&self) -> io::Result<(File, Baseline, Vec<String>)> {
-        let lock = disk::lock(&self.folder.join("exchange"))
+        let lock = lock::block(&self.folder.join("exchange"))
             .map_err(|it| io::Error::other(it.to_string()))?;
         let (mut base, files, mut notices) = (self.baseline()?, self.files(), Vec::new());
         // An emptied directory would look like the deletion of every branch.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::document::Version1;
 use crate::failure::{Context, Failure, Result};
 use crate::home::{Home, resolve_existing};
-use crate::{digest, disk};
+use crate::{digest, disk, lock};
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -36,7 +36,7 @@ pub fn claim(home: &Home, path: &Path, is_folder: bool) -> Result<Option<File>> 
     if !note.exists() && path.exists() {
         return Ok(None);
     }
-    let lock = disk::share(&note)?;
+    let lock = lock::share(&note)?;
     if !path.exists() {
         let made = path.ancestors().take_while(|it| !it.exists()).map(Path::to_owned).collect();
         disk::write_json(&note, &Note { version: Version1, made })?;
@@ -56,7 +56,7 @@ pub fn claim(home: &Home, path: &Path, is_folder: bool) -> Result<Option<File>> 
 pub fn sweep(home: &Home) {
     let files = fs::read_dir(notes(home)).into_iter().flatten().flatten().map(|it| it.path());
     for file in files.filter(|it| it.extension().is_some_and(|end| end == "json")) {
-        let Ok(Some(_lock)) = disk::try_lock(&file) else { continue };
+        let Ok(Some(_lock)) = lock::try_now(&file) else { continue };
         let note = fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Note>(&it).ok());
         let Some(Note { made, .. }) = note else { continue };
         for path in made {
