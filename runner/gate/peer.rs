@@ -216,7 +216,7 @@ impl Run {
             }
             Ok(Ok(status)) => Failure::new(format!("{id} {status}")).with_hint(look),
             Ok(Err(_)) => Failure::new(format!("{id} has ended: {}", machine.ending().await))
-                .with_hint("`acp-runner doctor` checks the engine"),
+                .with_hint(machine.hint_after_ending()),
             Err(_) => Failure::new(format!("{id} closed its output")).with_hint(look),
         }
     }

@@ -222,6 +222,11 @@ impl Machine {
         self.running.ending().await
     }
 
+    /// What the person can do once the link has ended.
+    pub fn hint_after_ending(&self) -> &'static str {
+        self.live.as_ref().and_then(Live::hint).unwrap_or("`acp-runner doctor` checks the engine")
+    }
+
     /// The agent, with its answer to `initialize` if it comes from a spare.
     pub async fn spawn_agent(&self) -> Result<(Process, Option<Value>)> {
         let warm = task::lock(&self.warm).take();

@@ -39,7 +39,10 @@ fn the_machine_is_stopped_in_mid_turn_too_but_not_for_an_edit_in_place() {
     let turn = editor.send_prompt(&session, "await say('begun'); await cancelled");
     editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "begun");
     own(&host, "echo secret > new; mv new .env");
-    assert_holds(editor.answer(turn).unwrap_err(), &[".env was replaced"]);
+    assert_holds(
+        editor.answer(turn).unwrap_err(),
+        &[".env was replaced", "load the session again"],
+    );
 }
 
 #[test]

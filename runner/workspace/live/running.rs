@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
@@ -26,6 +27,8 @@ use crate::workspace::git::Git;
 /// Gives a repository's subfolder the other tracked files, so that git there sees no deletions.
 const CHECK_OUT_THE_REST: &str = r#"git update-index -q --ignore-submodules --refresh
 git diff-files --name-only -z --ignore-submodules -- "$@" | git checkout-index -fuq -z --stdin"#;
+
+const AFTER_A_LAPSE: &str = "load the session again, and its new machine has that path covered";
 
 pub struct Live {
     /// Sentences for a session's first message.
@@ -53,6 +56,7 @@ struct Watch {
     /// The repositories that have been covered, or named to the person.
     known: Mutex<(Finder, Found)>,
     turns: Mutex<Turns>,
+    has_killed: AtomicBool,
 }
 
 struct Turns {
@@ -79,6 +83,7 @@ impl Live {
             is_read_only: place.is_read_only,
             guards: guards.into(),
             known: Mutex::default(),
+            has_killed: false.into(),
         };
         let held = Held { locks, janitor, watcher: None }.into();
         let checked_out = Mutex::default();
@@ -107,9 +112,9 @@ impl Live {
             (self.watch.clone(), machine.link.clone(), machine.engine.clone(), machine.id.clone());
         lock(&self.held).watcher = Some(task::spawn(async move {
             loop {
-                let watch = watch.clone();
-                if let Some(lapse) = task::blocking(move || watch.lapse()).await {
-                    return kill(&link, &engine, &id, &lapse).await;
+                let shared = watch.clone();
+                if let Some(lapse) = task::blocking(move || shared.lapse()).await {
+                    return watch.kill(&link, &engine, &id, &lapse).await;
                 }
                 bell.rings().await;
             }
@@ -121,8 +126,8 @@ impl Live {
     pub async fn before_turn(&self, machine: &Running) -> Result<Vec<String>> {
         let watch = self.watch.clone();
         if let Some(lapse) = task::blocking(move || watch.lapse_before_turn()).await {
-            kill(&machine.link, &machine.engine, &machine.id, &lapse).await;
-            return Err(Failure::new(machine.link.closed().await));
+            self.watch.kill(&machine.link, &machine.engine, &machine.id, &lapse).await;
+            return Err(Failure::new(machine.link.closed().await).with_hint(AFTER_A_LAPSE));
         }
         let notices = self.exchange(machine).await;
         // This comes after the last wait, since a turn that is cancelled sooner has no end.
@@ -184,6 +189,11 @@ impl Live {
         checked_out.retain(|(top, _)| *top != state.0);
         checked_out.push(state);
         Ok(())
+    }
+
+    /// What the person can do, if the machine was killed because a barrier lapsed.
+    pub fn hint(&self) -> Option<&'static str> {
+        self.watch.has_killed.load(Ordering::SeqCst).then_some(AFTER_A_LAPSE)
     }
 
     pub fn has_lfs(&self) -> bool {
@@ -259,12 +269,13 @@ impl Watch {
         *turns = Turns { running: turns.running.saturating_sub(1), plain };
         new
     }
-}
 
-/// With no grace, in which the machine could go on reading and writing.
-async fn kill(link: &Link, engine: &Engine, id: &str, lapse: &str) {
-    link.close_because(&format!("its machine was stopped because {lapse}"));
-    if let Err(error) = engine.remove(id).await {
-        tracing::warn!("{error}");
+    /// Gives no grace, in which the machine could go on reading and writing.
+    async fn kill(&self, link: &Link, engine: &Engine, id: &str, lapse: &str) {
+        self.has_killed.store(true, Ordering::SeqCst);
+        link.close_because(&format!("its machine was stopped because {lapse}"));
+        if let Err(error) = engine.remove(id).await {
+            tracing::warn!("{error}");
+        }
     }
 }
