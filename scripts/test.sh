@@ -14,7 +14,9 @@ install_test_node() {
   [[ -x $tools/node/bin/node ]] && return
   rm -rf "$tools/node"
   if [[ $(uname) == Linux ]]; then
-    build
+    # The tests' own build has the runner too. `cargo build` would compile the libraries once more,
+    # with other features.
+    cargo_here test --locked --no-run
     "$target/debug/acp-runner" parts build node --output "$tools/node.tar" >&2
     tar -xOf "$tools/node.tar" parts/node | tar -xC "$tools"
     rm "$tools/node.tar"
@@ -50,7 +52,8 @@ run_tests() {
   [[ $(uname) != Linux ]] ||
     need gnome-keyring-daemon=gnome-keyring dbus-run-session=dbus secret-tool=libsecret-tools tmux=tmux
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
-    sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap
+    sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap mkfs.exfat=exfatprogs \
+    mount.exfat-fuse=exfat-fuse
   need_rust
   ensure_engine
   export DOCKER_HOST=$engine

@@ -7,13 +7,15 @@ use crate::home::Home;
 use crate::machine::Launcher;
 use crate::text;
 use crate::workspace::Place;
-use crate::workspace::copy::{Applied, Change, PrivateCopy, Shelf};
+use crate::workspace::copy::{
+    Applied, Applying, Change, Changes, CheckedPath, Locked, PrivateCopy, Shelf,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     copy: CopyArgs,
-    /// Where you changed the same file, take the agent's version
+    /// Where you changed the same file, take the agent's version and keep yours aside
     #[arg(long)]
     force: bool,
 }
@@ -21,6 +23,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let (copy, agent) = (self.copy.copy(home).await?, &self.copy.agent);
+        let _turn = copy.take_turn().await?;
         let changes = self.copy.changes(&copy).await?;
         if let Some(change) = copy.unseen(&changes)? {
             return Err(Failure::new(format!(
@@ -29,43 +32,91 @@ impl Args {
             ))
             .with_hint(format!("look again with `acp-runner diff {agent}`")));
         }
-        if changes.list.is_empty() {
-            output::note("no changes");
+        if changes.is_empty() {
+            let has_more = !changes.other_work.is_empty();
+            output::note(if has_more { "no changed file to apply" } else { "no changes" });
         }
-        report(agent, &copy.apply(changes, self.force).await?, |line| output::print(line))
+        let how = if self.force { Applying::Overwriting } else { Applying::WhatFits };
+        let applied = copy.lock().await?.apply(changes, how).await?;
+        report(&applied, |line| output::print(line));
+        if applied.left.is_empty() {
+            return Ok(());
+        }
+        Err(refusal(agent, "these were not applied, and both versions are kept", &applied.left))
     }
 }
 
-/// For `run --apply`, whose stdout is the agent's. Nobody has read the changes, so flagged ones stay.
-pub async fn everything(launcher: &Launcher, place: &Place) -> Result<()> {
-    let (engine, agent) = (launcher.engine().await?, &launcher.agent);
-    for folder in place.outermost() {
-        let shelf = Shelf::new(engine, launcher.home(), &agent.id, folder);
-        let Some(copy) = PrivateCopy::find(shelf, agent).await? else { continue };
-        let mut changes = copy.changes(None).await?;
-        let flagged: Vec<_> = changes.list.extract_if(.., |change| change.flag.is_some()).collect();
-        let mut applied = copy.apply(changes, false).await?;
-        let reason = |change: &Change| format!("flagged: {}", change.flag.unwrap_or_default());
-        applied.left.extend(flagged.into_iter().map(|change| (change.clone(), reason(&change))));
-        report(&agent.id, &applied, output::note)?;
-    }
-    Ok(())
+/// The work of a turn of `run --apply`, whose stdout is the agent's.
+pub struct Unreviewed {
+    agent: String,
+    locked: Locked,
+    changes: Changes,
 }
 
-fn report(agent: &str, applied: &Applied, print: impl Fn(&str)) -> Result<()> {
+impl Unreviewed {
+    /// The caller has kept the turn. `run` has one folder, and so at most one copy.
+    pub async fn find(launcher: &Launcher, place: &Place) -> Result<Option<Self>> {
+        let (engine, agent) = (launcher.engine().await?, &launcher.agent);
+        let shelf = Shelf::new(engine, launcher.home(), &agent.id, place.main());
+        let Some(copy) = PrivateCopy::find(shelf, agent).await? else { return Ok(None) };
+        let changes = copy.changes(None).await?;
+        Ok(Some(Self { agent: agent.id.to_string(), locked: copy.lock().await?, changes }))
+    }
+
+    /// Leaves what the person has declined, and applies all of the rest or none of it.
+    pub async fn apply(self) -> Result<()> {
+        let Self { agent, locked, mut changes } = self;
+        let count = changes.count();
+        for change in
+            changes.list.extract_if(.., |it| it.is_declined).filter(|it| !it.is_old_name())
+        {
+            let title = text::one_line(&change.title());
+            output::note(&format!(
+                "held back {title}, which you declined; `acp-runner apply {agent}` takes it"
+            ));
+        }
+        // Nobody has read the changes, so a flagged one is in the way as a conflict is.
+        let obstacle = |change: &Change| {
+            let flag = || change.flag.map(|flag| format!("flagged: {flag}"));
+            Some((change.path.clone(), change.conflict.map(str::to_owned).or_else(flag)?))
+        };
+        let unread = changes.unread.iter().map(|(path, why)| (path.clone(), (*why).to_owned()));
+        let left: Vec<_> = changes.shown().filter_map(obstacle).chain(unread).collect();
+        let applied = if left.is_empty() {
+            locked.apply(changes, Applying::AllOrNothing).await?
+        } else {
+            Applied { left, ..Applied::default() }
+        };
+        report(&applied, output::note);
+        if applied.left.is_empty() {
+            return Ok(());
+        }
+        let plural = if count == 1 { "" } else { "s" };
+        let outcome = if applied.done.is_empty() {
+            format!(
+                "nothing was applied and the copy keeps {count} changed file{plural}, because of"
+            )
+        } else {
+            "the files above could not be taken back, and the rest was not applied because of"
+                .into()
+        };
+        Err(refusal(&agent, &outcome, &applied.left))
+    }
+}
+
+fn report(applied: &Applied, print: impl Fn(&str)) {
     for change in applied.done.iter().filter(|change| !change.is_old_name()) {
         let flag = change.flag.map(|flag| format!(" (flagged: {flag})")).unwrap_or_default();
         print(&text::one_line(&format!("{} {}{flag}", change.status(), change.title())));
     }
-    if applied.left.is_empty() {
-        return Ok(());
+    if let Some(folder) = &applied.kept_in {
+        output::note(&format!("your own versions are kept in {}", folder.display()));
     }
-    let left = applied
-        .left
-        .iter()
-        .map(|(change, why)| text::one_line(&format!("  {}: {why}", change.path)));
-    let left = left.collect::<Vec<_>>().join("\n");
-    Err(Failure::new(format!("these were not applied, and both versions are kept:\n{left}")).with_hint(format!(
+}
+
+fn refusal(agent: &str, outcome: &str, left: &[(CheckedPath, String)]) -> Failure {
+    let left = left.iter().map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
+    Failure::new(format!("{outcome}:\n{}", left.collect::<Vec<_>>().join("\n"))).with_hint(format!(
         "`acp-runner diff {agent}` compares them; `apply {agent} --force PATH` takes the agent's, and `discard {agent} PATH` yours"
-    )))
+    ))
 }

@@ -42,8 +42,8 @@ impl Args {
         if self.json {
             output::print_json(&patches.map(|(_, patch)| patch).collect::<Vec<_>>());
         } else if changes.list.is_empty() {
-            let has_more = !changes.other_work.is_empty();
-            output::note(if has_more { "no changed files" } else { "no changes" });
+            let has_more = !changes.other_work.is_empty() || !changes.unread.is_empty();
+            output::note(if has_more { "no changed file to show" } else { "no changes" });
         } else if self.stat {
             let row = |(change, patch): (&Change, Patch)| {
                 let lines = if patch.binary {
@@ -56,6 +56,9 @@ impl Args {
             output::print_table(["STATUS", "LINES", "PATH", "NOTE"], patches.map(row));
         } else {
             patches.for_each(|(change, patch)| print_patch(change, &patch));
+        }
+        for (path, why) in &changes.unread {
+            output::note(&text::one_line(&format!("cannot compare {path}: {why}")));
         }
         if !changes.other_work.is_empty() {
             let (work, agent) = (text::one_line(&changes.other_work.join(", ")), &self.copy.agent);

@@ -4,6 +4,7 @@ use super::copy::CopyArgs;
 use super::output;
 use crate::failure::Result;
 use crate::home::Home;
+use crate::workspace::copy::Change;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,9 +26,11 @@ impl Args {
             return Ok(());
         }
         let copy = self.copy.copy(home).await?;
+        let _turn = copy.take_turn().await?;
         let changes = self.copy.changes(&copy).await?;
-        let titles: Vec<_> =
-            changes.shown().map(|change| crate::text::one_line(&change.title())).collect();
+        let unread = changes.unread.keys().map(ToString::to_string);
+        let titles = changes.shown().map(Change::title).chain(unread);
+        let titles: Vec<_> = titles.map(|title| crate::text::one_line(&title)).collect();
         copy.revert(changes).await?;
         output::note(&format!("discarded the changes to {}", titles.join(", ")));
         Ok(())

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
 use super::output;
 use crate::chat::{Ending, Events, Halt, View, take_turn};
@@ -16,7 +17,7 @@ use crate::client::Client;
 use crate::client::schema::StopReason;
 use crate::failure::{Context, Failure, Result};
 use crate::home::Home;
-use crate::{document, task};
+use crate::{document, gate, task};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -38,7 +39,7 @@ pub struct Args {
     /// Cancel after this long, as in 90s or 10m, counting the machine's start
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
-    /// When the turn finishes in a copy, apply its changes
+    /// When the turn finishes in a copy, apply all of its changes or none
     #[arg(long)]
     apply: bool,
     #[command(flatten)]
@@ -67,7 +68,8 @@ impl Args {
         let launcher = self.session.launcher(home, &self.agent)?;
         let place = self.session.machine.place(&launcher)?;
         let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
-        let mut client = Client::connect(launcher.clone(), self.session.gate_options()?).await?;
+        let options = gate::Options { will_apply: self.apply, ..self.session.gate_options()? };
+        let mut client = Client::connect(launcher.clone(), options).await?;
         let open = async {
             let words = self.prompt.clone();
             let prompt = task::blocking(move || read_prompt(&words)).await?;
@@ -80,7 +82,7 @@ impl Args {
             halt = &mut halted => return Ok(Ending::Halted(halt)),
         };
         let taken = async {
-            let (prompt, session) = opened?;
+            let ((prompt, session), halted) = (opened?, &mut halted);
             if self.json {
                 let about =
                     json!({ "agent": self.agent, "sessionId": session, "cwd": place.cwd() });
@@ -95,10 +97,17 @@ impl Args {
             taken
         }
         .await;
-        client.close().await;
+        let _turns = client.close().await.turns;
         let ending = taken?.ending;
         if self.apply && place.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
-            Box::pin(super::apply::everything(&launcher, &place)).await?;
+            let found = tokio::select! {
+                found = Box::pin(Unreviewed::find(&launcher, &place)) => found?,
+                halt = halted => return Ok(Ending::Halted(halt)),
+            };
+            // Once the writing has begun, a signal waits for its end.
+            if let Some(found) = found {
+                found.apply().await?;
+            }
         }
         Ok(ending)
     }

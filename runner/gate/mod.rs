@@ -46,6 +46,7 @@ use crate::failure::Failure;
 use crate::link::Status;
 use crate::machine::Launcher;
 use crate::task::{self, lock};
+use crate::workspace::copy::Turn;
 
 /// How long a client that has closed our input is given to read the last of our output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,6 +59,8 @@ pub struct Options {
     pub is_logged: bool,
     /// The least time that a machine with no session stays.
     pub linger: Duration,
+    /// Whether the front will apply a finished turn's work, and so wants it in [`Outcome::turns`].
+    pub will_apply: bool,
 }
 
 #[derive(Debug, Default)]
@@ -66,6 +69,8 @@ pub struct Outcome {
     pub failure: Option<Failure>,
     /// How each agent ended when its input was closed. `None`: it had to be stopped.
     pub exits: Vec<Option<Status>>,
+    /// While these last, no other turn begins in their copies.
+    pub turns: Vec<Turn>,
 }
 
 struct Gate {
@@ -76,6 +81,7 @@ struct Gate {
     /// The `initialize` that every machine's agent is sent.
     hello: OnceLock<Value>,
     exits: Mutex<Vec<Option<Status>>>,
+    kept_turns: Mutex<Vec<Turn>>,
     tasks: TaskTracker,
     /// The editor will send nothing more.
     finished: CancellationToken,
@@ -98,6 +104,7 @@ pub async fn serve(
         table: Mutex::default(),
         hello: OnceLock::new(),
         exits: Mutex::default(),
+        kept_turns: Mutex::default(),
         tasks: TaskTracker::new(),
         finished: CancellationToken::new(),
         gone: CancellationToken::new(),
@@ -119,6 +126,7 @@ pub async fn serve(
     Outcome {
         failure: gate.table().last_failure.take(),
         exits: std::mem::take(&mut lock(&gate.exits)),
+        turns: std::mem::take(&mut lock(&gate.kept_turns)),
     }
 }
 

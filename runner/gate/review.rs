@@ -11,7 +11,7 @@ use super::question::{Asking, words};
 use crate::failure::Result;
 use crate::machine::Machine;
 use crate::text::{quoted, shell_word, some_of};
-use crate::workspace::copy::{Change, Changes, CheckedPath, LeftOut, PrivateCopy};
+use crate::workspace::copy::{Applying, Change, Changes, CheckedPath, LeftOut, PrivateCopy, Turn};
 
 /// More than this is left to the command line: nobody reads it in a dialog.
 const MAX_FILES: usize = 200;
@@ -51,83 +51,120 @@ impl Gate {
         }
     }
 
+    /// Gives up the turns once it has their changes, so that an open question holds up nobody.
     pub(super) async fn review(
         &self,
         peer: &Arc<Peer>,
         machine: &Machine,
         session: &str,
+        turns: Vec<Turn>,
         stop: &CancellationToken,
     ) {
+        let mut found = Vec::new();
         for (copy, _) in machine.copies() {
-            if let Err(failure) = self.review_copy(peer, machine, copy, session, stop).await {
+            let changes = stop.run_until_cancelled(self.news_of(copy, machine, session)).await;
+            found.extend(changes.and_then(Result::transpose).map(|changes| (copy, changes)));
+        }
+        drop(turns);
+        for (copy, changes) in found {
+            let offered = async { self.offer(peer, machine, copy, changes?, session, stop).await };
+            if let Err(failure) = offered.await {
                 self.notice(session, &format!("acp-runner: {}", quoted(failure)));
             }
         }
     }
 
-    async fn review_copy(
+    /// What was kept for later is not offered again until there is more.
+    async fn news_of(
+        &self,
+        copy: &PrivateCopy,
+        machine: &Machine,
+        session: &str,
+    ) -> Result<Option<Changes>> {
+        let known =
+            self.table().sessions.get(session).map(|it| it.told.changes.get(copy.top()).cloned());
+        let Some(known) = known else { return Ok(None) };
+        let changes = Box::pin(copy.changes_since(machine.link(), known.as_deref())).await?;
+        if let (Some(changes), Some(session)) = (&changes, self.table().sessions.get_mut(session)) {
+            session.told.changes.insert(copy.top().to_owned(), changes.digest());
+        }
+        Ok(changes.filter(|changes| !changes.is_empty()))
+    }
+
+    async fn offer(
         &self,
         peer: &Arc<Peer>,
         machine: &Machine,
         copy: &PrivateCopy,
+        mut changes: Changes,
         session: &str,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let changes = stop.run_until_cancelled(copy.changes(Some(machine.link()))).await;
-        let Some(mut changes) = changes.transpose()? else { return Ok(()) };
-        let (digest, top) = (changes.digest(), copy.top());
-        let before = self
-            .table()
-            .sessions
-            .get_mut(session)
-            .map(|it| it.told.changes.insert(top.to_owned(), digest.clone()));
-        // What was kept for later is not offered again until there is more.
-        if changes.list.is_empty() || before.is_none_or(|before| before == Some(digest)) {
-            return Ok(());
-        }
+        let mut kept = changes.count();
         let held = changes.shown().filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
         let mut held: Vec<_> =
             held.map(|(it, why)| format!("{} ({why})", quoted(it.title()))).collect();
+        let unread = std::mem::take(&mut changes.unread);
         changes.list.retain(|change| change.conflict.or(change.flag).is_none());
-        let (agent, count) = (&self.launcher.agent.id, changes.shown().count());
-        let mut kept = count;
-        if let Some(content) =
-            content_of(&changes).filter(|_| count > 0 && !self.launcher.options.no_ask)
-        {
-            let title = format!("acp-runner: apply {} to your folder?", files(count));
+        let count = changes.count();
+        let asks = count > 0 && !self.launcher.options.no_ask && !stop.is_cancelled();
+        if let Some(content) = asks.then(|| content_of(&changes)).flatten() {
+            let of_all =
+                if count < kept { format!("{count} of {}", files(kept)) } else { files(kept) };
             let asking = Asking {
                 about: "apply",
-                title,
+                title: format!("acp-runner: apply {of_all} to your folder?"),
                 kind: "edit",
                 content,
                 yes: "Apply",
                 no: "Keep for later",
                 session,
             };
-            if self.ask(peer, asking).await == Some(true) {
-                let left = copy.apply(changes, false).await?.left;
-                held.extend(
-                    left.iter()
-                        .map(|(it, why)| format!("{} ({})", quoted(it.title()), quoted(why))),
-                );
-                kept = 0;
+            match self.ask(peer, asking).await {
+                Some(true) => {
+                    let ready = stop
+                        .run_until_cancelled(Box::pin(copy.lock_for(&mut changes, machine.link())));
+                    if let Some(locked) = ready.await {
+                        let left = locked?.apply(changes, Applying::WhatFits).await?.left;
+                        kept = kept - count + left.len();
+                        held.extend(
+                            left.iter()
+                                .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
+                        );
+                    }
+                }
+                Some(false) => {
+                    stop.run_until_cancelled(copy.note_declined(&changes)).await.transpose()?;
+                }
+                None => {}
             }
         }
-        let mut said = Vec::new();
-        said.extend((kept > 0).then(|| format!("The copy keeps {}.", files(kept))));
-        said.extend(
-            (!held.is_empty()).then(|| format!("Only the command line applies {}.", some_of(held))),
-        );
-        if !said.is_empty() {
-            let folder = shell_word(&top.to_string_lossy());
-            let [diff, apply] = ["diff", "apply"]
-                .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
-            self.notice(
-                session,
-                &format!("acp-runner: {} Review with {diff}, then {apply}.", said.join(" ")),
-            );
+        if kept > 0 {
+            let unread = unread.iter().map(|(path, why)| format!("{} ({why})", quoted(path)));
+            self.tell_what_is_kept(copy, session, kept, held, unread.collect());
         }
         Ok(())
+    }
+
+    fn tell_what_is_kept(
+        &self,
+        copy: &PrivateCopy,
+        session: &str,
+        count: usize,
+        held: Vec<String>,
+        unread: Vec<String>,
+    ) {
+        let mut said = vec![format!("acp-runner: The copy keeps {}.", files(count))];
+        for (start, names) in
+            [("Only the command line applies", held), ("Nothing can apply", unread)]
+        {
+            said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
+        }
+        let (agent, folder) = (&self.launcher.agent.id, shell_word(&copy.top().to_string_lossy()));
+        let [diff, apply] = ["diff", "apply"]
+            .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
+        said.push(format!("Review with {diff}, then {apply}."));
+        self.notice(session, &said.join(" "));
     }
 }
 
@@ -147,7 +184,7 @@ fn describe(left_out: &LeftOut) -> Vec<String> {
     ];
     let lists: String = lists.into_iter().flatten().collect();
     let history = left_out.history.map(|why| format!("Git has no history there: {why}."));
-    [format!("Left out: git's hooks and settings{lists}.")].into_iter().chain(history).collect()
+    [format!("Left out: git's hooks and credentials{lists}.")].into_iter().chain(history).collect()
 }
 
 /// A summary and the diffs. `None` if they are too many to show.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -21,6 +21,7 @@ use crate::failure::Result;
 use crate::machine::Machine;
 use crate::task::lock;
 use crate::workspace::Workspace;
+use crate::workspace::copy::Turn;
 
 const PROMPT: &str = "session/prompt";
 /// How long a machine that is ending is kept for what follows its last turns.
@@ -78,7 +79,9 @@ impl Turns {
             let (sender, inbox) = mpsc::unbounded_channel();
             inboxes.insert(session.clone(), sender);
             let lane = Lane { turns: self.clone(), session, inbox, waiting: [job].into() };
-            self.tasks.spawn(Box::pin(lane.run()));
+            let (turns, session) = (self.clone(), lane.session.clone());
+            let tell = move |wait: &str| turns.tell(&session, vec![wait.to_owned()]);
+            self.tasks.spawn(crate::lock::telling(tell, Box::pin(lane.run())));
         } else {
             self.forward(job);
         }
@@ -115,17 +118,33 @@ impl Turns {
         answer
     }
 
-    async fn before(&self, session: &str) -> Result<()> {
+    /// Returns the turn that it has waited for in each copy.
+    async fn before(&self, session: &str) -> Result<Vec<Turn>> {
         self.gate.tell_of_copies(&self.machine, session);
+        let mut held = Vec::new();
+        // Every machine has its copies in the same order, so no two wait for each other.
+        for (copy, _) in self.machine.copies() {
+            held.push(copy.take_turn().await?);
+        }
         self.tell(session, self.machine.before_turn().await?);
-        Ok(())
+        Ok(held)
     }
 
-    async fn after(&self, session: &str, is_finished: bool, stop: &CancellationToken) {
+    /// `reason` is the agent's for ending the turn, unless it failed.
+    async fn after(
+        &self,
+        session: &str,
+        reason: Option<&Value>,
+        held: Vec<Turn>,
+        stop: &CancellationToken,
+    ) {
         self.tell(session, self.machine.after_turn().await);
-        // The review is part of the turn, since editors show no question outside one.
-        if is_finished && self.machine.place.workspace() == Workspace::Copy {
-            self.gate.review(&self.peer, &self.machine, session, stop).await;
+        let Some(reason) = reason.filter(|reason| *reason != "cancelled") else { return };
+        if self.gate.options.will_apply && reason == "end_turn" {
+            lock(&self.gate.kept_turns).extend(held);
+        } else if self.machine.place.workspace() == Workspace::Copy {
+            // The review is part of the turn, since editors show no question outside one.
+            self.gate.review(&self.peer, &self.machine, session, held, stop).await;
         }
     }
 
@@ -170,20 +189,21 @@ impl Lane {
             stop.cancel();
         }
         let before = stop.run_until_cancelled(Box::pin(turns.before(&session)));
-        match self.during(before, &stop, |_| true).await {
-            Some(Ok(())) => {}
+        let held = match self.during(before, &stop, |_| true).await {
+            Some(Ok(held)) => held,
             Some(Err(failure)) => return turns.gate.fail(id, &failure),
             None => {
                 return turns.gate.answer_for_agent(id, Ok(json!({ "stopReason": "cancelled" })));
             }
-        }
+        };
 
         let answer = self.converse(prompt).await;
-        let is_finished = answer.as_ref().is_some_and(|answer| {
-            matches!(&answer.body, Body::Response { answer: Ok(it), .. } if it["stopReason"] != "cancelled")
+        let reason = answer.as_ref().and_then(|answer| match &answer.body {
+            Body::Response { answer: Ok(result), .. } => Some(&result["stopReason"]),
+            _ => None,
         });
         let stop = turns.closing.child_token();
-        let after = Box::pin(turns.after(&session, is_finished, &stop));
+        let after = Box::pin(turns.after(&session, reason, held, &stop));
         self.during(after, &stop, |job| job.prompt_id().is_some()).await;
         if let Some(answer) = answer {
             turns.gate.editor.send(answer).await;

@@ -7,6 +7,18 @@ use super::wire::{Malformed, join_fields, number, push_field, split_fields};
 
 /// The size that answers [`FileOp::Read`] when there is no such file.
 pub const ABSENT: u64 = u64::MAX;
+/// The size that answers a read or a listing that permissions or the path's length forbid.
+pub const UNREADABLE: u64 = u64::MAX - 1;
+
+/// As `over`: whatever is at the path gives way.
+pub const ANYTHING: u64 = 0;
+/// As `over`: nobody uses the copy yet, so a file may be made in place.
+pub const UNUSED: u64 = 2;
+
+/// Whether `over` is the stamp that the path must still have, or [`ABSENT`].
+pub fn is_conditional(over: u64) -> bool {
+    ![ANYTHING, UNUSED].contains(&over)
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum FileOp<'a> {
@@ -33,23 +45,35 @@ pub enum FileOp<'a> {
     Remove(&'a [u8]),
     /// Answered with 8 zero bytes, once all before it is done.
     Settle,
-    /// Answered with a size (8 bytes) and four fields for each entry of the folder: its name, mode,
-    /// [`stamp`] and, for a link, its target.
+    /// Answered with a size (8 bytes) and three fields for each entry of the folder: its name, four
+    /// numbers (mode, size, a [`stamp`] to keep and one for `over`) and, for a link, its target.
     List(&'a [u8]),
-    /// Followed by `size` bytes: a file's content, or a link's target if `mode` says so.
+    /// Followed by `size` bytes: a file's content, or a link's target if `mode` says so. If `over`
+    /// is conditional one more byte follows, and unless that is 1 the content is dropped.
     Put {
         path: &'a [u8],
         mode: u32,
         size: u64,
+        over: u64,
     },
-    /// Answered with the stamp of each [`FileOp::Put`] since the last time, or [`ABSENT`] where
-    /// something was in its way.
+    /// Answered with a stamp for each [`FileOp::Put`] and conditional [`FileOp::Discard`] since the
+    /// last time, or [`ABSENT`] where the path was left as it was.
     Stamps,
     /// Removes a file or a link, and the folders that this leaves empty.
-    Discard(&'a [u8]),
+    Discard {
+        path: &'a [u8],
+        over: u64,
+    },
+    /// As [`FileOp::Remove`], whatever the permissions, and with the folders that this leaves empty.
+    Purge(&'a [u8]),
+    /// Makes a folder with these permissions, unless something is there.
+    PutFolder {
+        path: &'a [u8],
+        mode: u32,
+    },
 }
 
-/// A number that changes when any of a file's times or sizes does. Never 0 or [`ABSENT`].
+/// A number that changes when any of a file's times or sizes does. It is odd, and never [`ABSENT`].
 pub fn stamp(facts: &[u64]) -> u64 {
     let mix =
         |hash: u64, fact: &u64| (hash ^ fact).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
@@ -70,11 +94,13 @@ impl<'a> FileOp<'a> {
             Self::Remove(path) => &[b"remove", path],
             Self::Settle => &[b"settle"],
             Self::List(path) => &[b"list", path],
-            Self::Put { path, mode, size } => {
-                &[b"put", path, &mode.to_be_bytes(), &size.to_be_bytes()]
+            Self::Put { path, mode, size, over } => {
+                &[b"put", path, &mode.to_be_bytes(), &size.to_be_bytes(), &over.to_be_bytes()]
             }
             Self::Stamps => &[b"stamps"],
-            Self::Discard(path) => &[b"discard", path],
+            Self::Discard { path, over } => &[b"discard", path, &over.to_be_bytes()],
+            Self::Purge(path) => &[b"purge", path],
+            Self::PutFolder { path, mode } => &[b"putfolder", path, &mode.to_be_bytes()],
         };
         let mut out = Vec::new();
         push_field(&mut out, &join_fields(fields));
@@ -95,16 +121,18 @@ impl<'a> FileOp<'a> {
             [b"remove", path] => Self::Remove(path),
             [b"settle"] => Self::Settle,
             [b"list", path] => Self::List(path),
-            [b"put", path, mode, size] => {
-                Self::Put { path, mode: number(mode)?, size: long(size)? }
+            [b"put", path, mode, size, over] => {
+                Self::Put { path, mode: number(mode)?, size: long(size)?, over: long(over)? }
             }
             [b"stamps"] => Self::Stamps,
-            [b"discard", path] => Self::Discard(path),
+            [b"discard", path, over] => Self::Discard { path, over: long(over)? },
+            [b"purge", path] => Self::Purge(path),
+            [b"putfolder", path, mode] => Self::PutFolder { path, mode: number(mode)? },
             _ => return Err(Malformed),
         })
     }
 }
 
-pub fn long(bytes: &[u8]) -> Result<u64, Malformed> {
+fn long(bytes: &[u8]) -> Result<u64, Malformed> {
     bytes.try_into().map(u64::from_be_bytes).map_err(|_| Malformed)
 }

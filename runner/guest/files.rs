@@ -7,10 +7,11 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
+use std::sync::Once;
 
 use crate::copy;
-use crate::file_op::{ABSENT, FileOp};
-use crate::sys::O_NONBLOCK;
+use crate::file_op::{ABSENT, FileOp, UNREADABLE, is_conditional, stamp};
+use crate::sys::{self, O_NONBLOCK};
 use crate::wire::CHUNK;
 
 pub fn serve() -> io::Result<()> {
@@ -39,24 +40,34 @@ pub fn serve() -> io::Result<()> {
             }
             FileOp::Remove(path) => at(path, remove)?,
             FileOp::Settle => output.write_all(&[0; 8])?,
-            FileOp::List(path) => {
-                let entries = at(path, copy::list)?;
-                output.write_all(&(entries.len() as u64).to_be_bytes())?;
-                output.write_all(&entries)?;
-            }
-            FileOp::Put { path, mode, size } => {
-                stamps.extend(
-                    at(path, |path| copy::put(path, mode, size, &mut input))?.to_be_bytes(),
-                );
+            FileOp::List(path) => at(path, |path| list(path, &mut output))?,
+            FileOp::Put { path, mode, size, over } => {
+                finish_writes();
+                let put = at(path, |path| copy::put(path, mode, size, over, &mut input))?;
+                stamps.extend(put.to_be_bytes());
             }
             FileOp::Stamps => output.write_all(&std::mem::take(&mut stamps))?,
-            FileOp::Discard(path) => at(path, copy::discard)?,
+            FileOp::Discard { path, over } => {
+                finish_writes();
+                let is_removed = at(path, |path| copy::discard(path, over))?;
+                if is_conditional(over) {
+                    stamps.extend(if is_removed { stamp(&[]) } else { ABSENT }.to_be_bytes());
+                }
+            }
+            FileOp::Purge(path) => at(path, copy::purge)?,
+            FileOp::PutFolder { path, mode } => at(path, |path| copy::make_folder(path, mode))?,
         }
         if input.buffer().is_empty() {
             output.flush()?;
         }
     }
     Ok(())
+}
+
+/// A machine that stops closes our input too, and ending on that leaves no partial file behind.
+fn finish_writes() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(sys::ignore_interruptions);
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {
@@ -75,10 +86,24 @@ fn lock(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+fn list(path: &Path, output: &mut impl Write) -> io::Result<()> {
+    let entries = match copy::list(path) {
+        Err(error) if copy::is_out_of_reach(&error) => {
+            return output.write_all(&UNREADABLE.to_be_bytes());
+        }
+        entries => entries?,
+    };
+    output.write_all(&(entries.len() as u64).to_be_bytes())?;
+    output.write_all(&entries)
+}
+
 fn read(path: &Path, output: &mut impl Write) -> io::Result<()> {
     // Without the flag, a named pipe left at the path would block for ever.
     let file = match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path) {
         Ok(file) if file.metadata()?.is_file() => file,
+        Err(error) if copy::is_out_of_reach(&error) => {
+            return output.write_all(&UNREADABLE.to_be_bytes());
+        }
         Err(error) if !is_absent(&error) => return Err(error),
         _ => return output.write_all(&ABSENT.to_be_bytes()),
     };
@@ -115,7 +140,7 @@ pub fn make_room(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),

@@ -169,6 +169,11 @@ impl Init {
             Frame::Eof if id == 0 => return frame.encode(0, &mut self.unsent),
             Frame::Park => return self.park(id),
             _ => {
+                if matches!(frame, Frame::Close(_)) {
+                    // A process that was stopped would never see its input end, and keep its locks.
+                    let pids = self.stream_of_pid.iter().filter(|(_, stream)| **stream == id);
+                    pids.for_each(|(pid, _)| sys::resume(*pid));
+                }
                 match self.streams.get_mut(&id) {
                     Some(stream) => stream.receive(frame, &mut self.unsent),
                     None if matches!(frame, Frame::Close(_)) => drop(self.listeners.remove(&id)),

@@ -1,12 +1,14 @@
 //! The system calls that the standard library lacks. The constants are those of Linux on x86-64
 //! and arm64 alike.
 
-use std::ffi::{c_int, c_short, c_ulong, c_void};
+use std::ffi::{CString, c_int, c_long, c_short, c_ulong, c_void};
 use std::fs::{File, OpenOptions};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
@@ -18,6 +20,13 @@ pub const O_NONBLOCK: c_int = 0o4000;
 const O_NOCTTY: c_int = 0o400;
 const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = 17;
+const SIGCONT: c_int = 18;
+const SIGIO: c_int = 29;
+const F_SETLEASE: c_int = 1024;
+const F_RDLCK: c_int = 0;
+const AT_FDCWD: c_long = -100;
+/// The one number here that the two differ in.
+const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") { 316 } else { 276 };
 const F_GETFL: c_int = 3;
 const F_SETFL: c_int = 4;
 const WNOHANG: c_int = 1;
@@ -43,6 +52,7 @@ unsafe extern "C" {
     fn fcntl(fd: RawFd, command: c_int, ...) -> c_int;
     fn ioctl(fd: RawFd, request: c_ulong, ...) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
     safe fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn shutdown(fd: RawFd, how: c_int) -> c_int;
@@ -79,6 +89,52 @@ pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
         let flags = check(fcntl(fd.as_raw_fd(), F_GETFL))?;
         check(fcntl(fd.as_raw_fd(), F_SETFL, flags | O_NONBLOCK)).map(drop)
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Rename {
+    NoReplace = 1,
+    Exchange = 2,
+}
+
+/// False if the file system cannot rename that way, and so nothing was done.
+pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
+    let [from, to] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
+    let (from, to, how) = (from?, to?, how as c_long);
+    // SAFETY: both strings end in a zero, and outlive the call.
+    if unsafe { syscall(SYS_RENAMEAT2, AT_FDCWD, from.as_ptr(), AT_FDCWD, to.as_ptr(), how) } == 0 {
+        return Ok(true);
+    }
+    let error = io::Error::last_os_error();
+    match error.kind() {
+        io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported => Ok(false),
+        _ => Err(error),
+    }
+}
+
+/// The kernel refuses a lease on a file that any process has open for writing.
+pub fn may_be_open_for_writing(path: &Path) -> bool {
+    let open = || OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path);
+    path.symlink_metadata().is_ok_and(|about| about.is_file())
+        && open().is_ok_and(|file| {
+            // SAFETY: the command takes an integer only. The lease ends as the file closes.
+            let leased = check(unsafe { fcntl(file.as_raw_fd(), F_SETLEASE, F_RDLCK) });
+            leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        })
+}
+
+/// Ignores the signal that stops a machine, and the one that says that a lease is wanted.
+pub fn ignore_interruptions() {
+    extern "C" fn ignore(_: c_int) {}
+    for number in [SIGTERM, SIGIO] {
+        // SAFETY: the handler does nothing.
+        unsafe { signal(number, ignore) };
+    }
+}
+
+/// Lets a process that was stopped go on.
+pub fn resume(pid: u32) {
+    kill(pid.cast_signed(), SIGCONT);
 }
 
 /// Tells a socket's peer that no more data follows. Other kinds of file ignore it.
@@ -128,6 +184,7 @@ pub fn terminate_all() {
     // Outside a machine of its own, -1 would mean every process of the user.
     if std::process::id() == 1 {
         kill(-1, SIGTERM);
+        kill(-1, SIGCONT);
     }
 }
 

@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::SyncIoBridge;
 
 use super::Stream;
-use super::file_op::{ABSENT, FileOp, long};
+use super::file_op::{ABSENT, ANYTHING, FileOp, UNREADABLE, UNUSED};
 use super::process::{Process, collect};
-use super::wire::{CHUNK, Malformed, number, split_fields};
+use super::wire::{CHUNK, Malformed, split_fields};
 use crate::task;
 
 /// The most that one call of [`Files::list`] takes in.
@@ -20,9 +20,21 @@ const MAX_LISTING: u64 = 256 << 20;
 pub struct Listed {
     pub name: Vec<u8>,
     pub mode: u32,
+    pub size: u64,
+    /// Matches a later stamp only if the file has not changed.
     pub stamp: u64,
+    /// For [`Putter::swap`]. It matches even if the file was written a moment ago.
+    pub exact_stamp: u64,
     /// Empty unless it is a link.
     pub target: Vec<u8>,
+}
+
+/// What the machine says of a path that it was asked to read.
+#[derive(Debug, Clone, Copy)]
+pub enum Answer {
+    Size(u64),
+    Absent,
+    Unreadable,
 }
 
 /// Sends files from a thread that may block.
@@ -34,18 +46,78 @@ pub struct Putter {
 impl Putter {
     /// Exactly `size` bytes must then be written to what it returns.
     pub fn put(&mut self, path: &Path, mode: u32, size: u64) -> io::Result<&mut dyn Write> {
-        self.out.write_all(&FileOp::Put { path: bytes(path), mode, size }.encode())?;
+        self.begin(path, mode, size, ANYTHING)
+    }
+
+    /// As [`Putter::put`] but faster, since a file may be left half written.
+    pub fn put_in_place(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        size: u64,
+    ) -> io::Result<&mut dyn Write> {
+        self.begin(path, mode, size, UNUSED)
+    }
+
+    /// Replaces a file only if it still has the stamp `over`, or is still absent. `write` writes
+    /// exactly `size` bytes, and says whether they are to be kept.
+    pub fn swap(
+        &mut self,
+        path: &Path,
+        (mode, size): (u32, u64),
+        over: Option<u64>,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<bool>,
+    ) -> io::Result<()> {
+        let out = self.begin(path, mode, size, over.map_or(ABSENT, condition))?;
+        let is_wanted = write(out)?;
+        out.write_all(&[is_wanted.into()])
+    }
+
+    fn begin(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        size: u64,
+        over: u64,
+    ) -> io::Result<&mut dyn Write> {
+        self.out.write_all(&FileOp::Put { path: bytes(path), mode, size, over }.encode())?;
         self.count += 1;
         Ok(&mut self.out)
     }
 
+    pub fn put_folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+        self.out.write_all(&FileOp::PutFolder { path: bytes(path), mode }.encode())
+    }
+
     pub fn discard(&mut self, path: &Path) -> io::Result<()> {
-        self.out.write_all(&FileOp::Discard(bytes(path)).encode())
+        self.out.write_all(&FileOp::Discard { path: bytes(path), over: ANYTHING }.encode())
+    }
+
+    /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
+    pub fn discard_if(&mut self, path: &Path, stamp: u64) -> io::Result<()> {
+        self.count += 1;
+        self.out.write_all(&FileOp::Discard { path: bytes(path), over: condition(stamp) }.encode())
     }
 }
 
+/// A stamp comes from the machine, and must not pass for one of the values that are no condition.
+fn condition(stamp: u64) -> u64 {
+    stamp | 1
+}
+
 /// Changes are sent without waiting: only [`Files::settle`] shows that they were made.
-pub struct Files(Process);
+///
+/// Every call fails if the helper stays silent, as it does when something in the machine stops it.
+pub struct Files {
+    process: Process,
+    has_deadline: bool,
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        self.process.stdio.abandon();
+    }
+}
 
 fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
@@ -53,30 +125,38 @@ fn bytes(path: &Path) -> &[u8] {
 
 impl Files {
     pub(super) fn new(process: Process) -> Self {
-        Self(process)
+        Self { process, has_deadline: true }
     }
 
-    /// Makes all that follows wait for a lock on `path`, held until this is dropped.
+    /// Makes all that follows wait for a lock on `path`, held until this is dropped. Another
+    /// machine may have it for long, so there is no deadline from here on.
     pub async fn lock(&mut self, path: &Path) -> io::Result<()> {
+        self.has_deadline = false;
+        self.lock_soon(path).await
+    }
+
+    /// As [`Files::lock`], with the deadline.
+    pub async fn lock_soon(&mut self, path: &Path) -> io::Result<()> {
         self.send(FileOp::Lock(bytes(path))).await
     }
 
     pub async fn read(&mut self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
-        let size = self.ask(FileOp::Read(bytes(path))).await?;
-        if size == ABSENT {
-            return Ok(None);
-        }
-        if size > limit {
-            return Err(io::Error::other(format!(
-                "{} is larger than {limit} bytes",
-                path.display()
-            )));
-        }
-        let mut content = Vec::new();
-        if ((&mut self.0.stdio).take(size).read_to_end(&mut content).await? as u64) < size {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(Some(content))
+        let problem = match Answer::of(self.ask(FileOp::Read(bytes(path))).await?) {
+            Answer::Absent => return Ok(None),
+            Answer::Unreadable => {
+                let denied = format!("{} cannot be read", path.display());
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, denied));
+            }
+            Answer::Size(size) if size > limit => format!("is larger than {limit} bytes"),
+            Answer::Size(size) => {
+                let (mut reader, mut content) = (self.stdio().take(size), Vec::new());
+                if self.watch(reader.read_to_end(&mut content)).await? as u64 == size {
+                    return Ok(Some(content));
+                }
+                "was cut short".to_owned()
+            }
+        };
+        Err(io::Error::other(format!("{} {problem}", path.display())))
     }
 
     pub async fn write(&mut self, path: &Path, mode: u32, content: &[u8]) -> io::Result<()> {
@@ -92,7 +172,8 @@ impl Files {
     ) -> io::Result<()> {
         self.send(FileOp::Write { path: bytes(path), mode, size }).await?;
         let mut content = tokio::io::BufReader::with_capacity(CHUNK, content.take(size));
-        match tokio::io::copy_buf(&mut content, &mut self.0.stdio).await {
+        // The source may be a download, whose pauses are not the helper's silence.
+        match tokio::io::copy_buf(&mut content, &mut self.stdio()).await {
             Ok(copied) if copied == size => Ok(()),
             Ok(_) => Err(io::Error::other(format!("the source of {} ended early", path.display()))),
             Err(error) => Err(self.explain(error).await),
@@ -115,34 +196,35 @@ impl Files {
         self.send(FileOp::Remove(bytes(path))).await
     }
 
-    /// Each folder's entries, in one round trip. One that is not there has none.
-    pub async fn list(&mut self, folders: &[PathBuf]) -> io::Result<Vec<Vec<Listed>>> {
+    /// As [`Files::remove`], whatever the permissions, and with the folders that this leaves empty.
+    pub async fn purge(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Purge(bytes(path))).await
+    }
+
+    /// Each folder's entries, in one round trip. One that is not there has none, and one that
+    /// cannot be read is `None`.
+    pub async fn list(&mut self, folders: &[PathBuf]) -> io::Result<Vec<Option<Vec<Listed>>>> {
         let mut all = Vec::new();
         let sizes = self.ask_all(folders, |path| FileOp::List(path), MAX_LISTING, &mut all).await?;
         let mut rest = &all[..];
-        let listings = sizes.into_iter().map(|size| {
-            let size = usize::try_from(size.unwrap_or_default()).map_err(|_| Malformed)?;
-            split_fields(rest.split_off(..size).ok_or(Malformed)?)?
-                .chunks(4)
-                .map(|fields| {
-                    let [name, mode, stamp, target] = *fields else { return Err(Malformed) };
-                    let (mode, stamp) = (number(mode)?, long(stamp)?);
-                    Ok(Listed { name: name.to_vec(), mode, stamp, target: target.to_vec() })
-                })
-                .collect()
+        let listings = sizes.into_iter().map(|answer| {
+            let Answer::Size(size) = answer else { return Ok(None) };
+            let size = usize::try_from(size).map_err(|_| Malformed)?;
+            let fields = split_fields(rest.split_off(..size).ok_or(Malformed)?)?;
+            fields.chunks(3).map(Listed::decode).collect::<Result<_, _>>().map(Some)
         });
         listings
             .collect::<Result<_, _>>()
             .map_err(|Malformed| io::Error::other("its listing is malformed"))
     }
 
-    /// Writes the files' contents to `out`, one after another, and returns their sizes.
+    /// Writes the files' contents to `out`, one after another.
     pub async fn read_into(
         &mut self,
         paths: &[PathBuf],
         limit: u64,
         out: &mut (dyn Write + Send),
-    ) -> io::Result<Vec<Option<u64>>> {
+    ) -> io::Result<Vec<Answer>> {
         self.ask_all(paths, |path| FileOp::Read(path), limit, out).await
     }
 
@@ -152,40 +234,39 @@ impl Files {
         op: fn(&[u8]) -> FileOp,
         limit: u64,
         out: &mut (dyn Write + Send),
-    ) -> io::Result<Vec<Option<u64>>> {
+    ) -> io::Result<Vec<Answer>> {
         let requests: Vec<_> = paths.iter().flat_map(|path| op(bytes(path)).encode()).collect();
-        let (mut writer, mut reader) = (self.0.stdio.clone(), self.0.stdio.clone());
+        let (mut writer, mut reader) = (self.stdio(), self.stdio());
         let receive = async {
             let (mut sizes, mut room, mut buffer) = (Vec::new(), limit, vec![0; CHUNK]);
             for _ in paths {
-                let size = Some(reader.read_u64().await?).filter(|size| *size != ABSENT);
+                let answer = Answer::of(reader.read_u64().await?);
+                let size = if let Answer::Size(size) = answer { size } else { 0 };
                 let too_much =
                     || io::Error::other(format!("that is more than {} MiB", limit >> 20));
-                room = room.checked_sub(size.unwrap_or_default()).ok_or_else(too_much)?;
-                let mut content = (&mut reader).take(size.unwrap_or_default());
+                room = room.checked_sub(size).ok_or_else(too_much)?;
+                let mut content = (&mut reader).take(size);
                 while content.limit() > 0 {
                     match content.read(&mut buffer).await? {
                         0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                         count => out.write_all(&buffer[..count])?,
                     }
                 }
-                sizes.push(size);
+                sizes.push(answer);
             }
             Ok(sizes)
         };
-        match tokio::try_join!(writer.write_all(&requests), receive) {
-            Ok(((), sizes)) => Ok(sizes),
-            Err(error) => Err(self.explain(error).await),
-        }
+        let both = async { tokio::try_join!(writer.write_all(&requests), receive) };
+        self.watch(both).await.map(|((), sizes)| sizes)
     }
 
-    /// Runs `send`, and returns the stamp of each file that it put. `None`: something was in its way.
+    /// Runs `send`, and returns the stamp of each file that it put. `None`: the path stays as it was.
     pub async fn put_all<T: Send + 'static>(
         &mut self,
         send: impl FnOnce(&mut Putter) -> io::Result<T> + Send + 'static,
     ) -> io::Result<(T, Vec<Option<u64>>)> {
-        let out = BufWriter::with_capacity(CHUNK, SyncIoBridge::new(self.0.stdio.clone()));
-        let mut answers = self.0.stdio.clone();
+        let out = BufWriter::with_capacity(CHUNK, SyncIoBridge::new(self.stdio()));
+        let mut answers = self.stdio();
         let put = async {
             let (sent, count) = task::blocking(move || {
                 let mut putter = Putter { out, count: 0 };
@@ -199,10 +280,7 @@ impl Files {
             let stamps = stamps.as_chunks().0.iter().map(|stamp| u64::from_be_bytes(*stamp));
             Ok((sent, stamps.map(|stamp| (stamp != ABSENT).then_some(stamp)).collect()))
         };
-        match put.await {
-            Err(error) => Err(self.explain(error).await),
-            put => put,
-        }
+        self.watch(put).await
     }
 
     pub async fn settle(&mut self) -> io::Result<()> {
@@ -210,29 +288,56 @@ impl Files {
     }
 
     async fn send(&mut self, op: FileOp<'_>) -> io::Result<()> {
-        match self.0.stdio.write_all(&op.encode()).await {
-            Ok(()) => Ok(()),
-            Err(error) => Err(self.explain(error).await),
-        }
+        self.watch(self.stdio().write_all(&op.encode())).await
     }
 
     async fn ask(&mut self, op: FileOp<'_>) -> io::Result<u64> {
         self.send(op).await?;
-        match self.0.stdio.read_u64().await {
-            Ok(answer) => Ok(answer),
+        self.watch(self.stdio().read_u64()).await
+    }
+
+    fn stdio(&self) -> Stream {
+        self.process.stdio.clone()
+    }
+
+    async fn watch<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let (stdio, work) = (&self.process.stdio, std::pin::pin!(work));
+        match if self.has_deadline { stdio.unless_silent(work).await } else { work.await } {
             Err(error) => Err(self.explain(error).await),
+            done => done,
         }
     }
 
     /// A helper that has gone said why on its stderr.
-    async fn explain(&mut self, error: io::Error) -> io::Error {
+    async fn explain(&self, error: io::Error) -> io::Error {
         if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof) {
             return error;
         }
-        let _ = self.0.stdio.shutdown().await;
-        match collect(self.0.stderr.clone()).await {
+        let _ = self.stdio().shutdown().await;
+        let stderr = &self.process.stderr;
+        match stderr.unless_silent(collect(stderr.clone())).await {
             Ok(reason) if !reason.is_empty() => io::Error::other(reason.trim().to_owned()),
             _ => error,
         }
+    }
+}
+
+impl Answer {
+    fn of(size: u64) -> Self {
+        match size {
+            ABSENT => Self::Absent,
+            UNREADABLE => Self::Unreadable,
+            size => Self::Size(size),
+        }
+    }
+}
+
+impl Listed {
+    fn decode(fields: &[&[u8]]) -> Result<Self, Malformed> {
+        let [name, numbers, target] = *fields else { return Err(Malformed) };
+        let numbers: [_; 4] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
+        let [mode, size, stamp, exact_stamp] = numbers.map(u64::from_be_bytes);
+        let (name, target, mode) = (name.to_vec(), target.to_vec(), mode.try_into());
+        Ok(Self { name, mode: mode.map_err(|_| Malformed)?, size, stamp, exact_stamp, target })
     }
 }

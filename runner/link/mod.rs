@@ -25,7 +25,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 pub use file_op::stamp;
-pub use files::{Files, Listed, Putter};
+pub use files::{Answer, Files, Listed, Putter};
 pub use process::{Exit, Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -12,6 +13,9 @@ use tokio::sync::mpsc;
 
 use super::switchboard::{Line, Switchboard};
 use super::wire::{CHUNK, Frame, WINDOW, length};
+
+/// How long a helper of the runner's may neither read nor write.
+const SILENT_SECONDS: u32 = 30;
 
 /// Clones share the stream, which closes with the last of them. One task may read, one write and
 /// one wait for the exit.
@@ -54,6 +58,39 @@ impl Stream {
 
     pub(super) async fn exit(&self) -> io::Result<u32> {
         poll_fn(|context| self.poll(context, Wait::Event, |line| line.exit)).await
+    }
+
+    /// Runs `work`, and fails if the far end stays silent meanwhile. A long transfer is no silence.
+    pub async fn unless_silent<T>(
+        &self,
+        work: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let heard = || self.0.board.state().lines.get(&self.0.id).map(|line| line.heard);
+        let silence = async {
+            // Counting seconds one by one leaves out the time for which we were suspended.
+            let (mut last, mut seconds) = (heard(), 0);
+            while seconds < SILENT_SECONDS {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                let now = heard();
+                (last, seconds) = (now, if now == last { seconds + 1 } else { 0 });
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => done,
+            () = silence => Err(io::Error::new(
+                ErrorKind::TimedOut,
+                format!("the machine has not answered for {SILENT_SECONDS} s"),
+            )),
+        }
+    }
+
+    /// Fails every write from now on, so that no clone on another thread goes on sending.
+    pub(super) fn abandon(&self) {
+        if let Some(line) = self.0.board.state().lines.get_mut(&self.0.id) {
+            line.broken = true;
+            line.wake();
+        }
     }
 
     pub(super) fn expect_connections(&self) -> mpsc::UnboundedReceiver<Self> {

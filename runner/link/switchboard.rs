@@ -43,6 +43,8 @@ pub struct Line {
     pub received: usize,
     /// Bytes sent and not yet credited back by the guest.
     pub sent: usize,
+    /// How many frames have come.
+    pub heard: u64,
     pub ready: Option<u32>,
     pub exit: Option<u32>,
     pub finished: bool,
@@ -73,11 +75,12 @@ impl Line {
             }
             _ => return Err(Malformed),
         }
+        self.heard += 1;
         self.wake();
         Ok(())
     }
 
-    fn wake(&mut self) {
+    pub fn wake(&mut self) {
         self.wakers.iter_mut().filter_map(Option::take).for_each(Waker::wake);
     }
 }

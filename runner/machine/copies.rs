@@ -1,6 +1,5 @@
 //! The private copies that one machine has.
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -10,7 +9,7 @@ use crate::home::Home;
 use crate::link::Link;
 use crate::record::Agent;
 use crate::task::lock;
-use crate::workspace::copy::{LeftOut, Opening, PrivateCopy, Shelf};
+use crate::workspace::copy::{LeftOut, Locked, Opening, PrivateCopy, Shelf};
 use crate::workspace::{Layout, Place};
 
 #[derive(Default)]
@@ -18,7 +17,8 @@ pub struct Copies {
     pub all: Vec<(PrivateCopy, LeftOut)>,
     /// Those to bring up to date once the machine runs.
     behind: Vec<Opening>,
-    locks: Vec<File>,
+    /// A lock keeps a copy from being discarded until a machine has it.
+    locks: Vec<Locked>,
     /// What the sync at the start had to say, kept until a session can be told.
     notices: Mutex<Vec<String>>,
 }
@@ -36,12 +36,12 @@ impl Copies {
         for folder in place.outermost().into_iter().filter(|_| place.is_copy) {
             let opening =
                 Opening::begin(Shelf::new(engine, home, &agent.id, folder), agent).await?;
-            let copy = opening.copy.clone();
+            let copy = opening.locked.copy.clone();
             layout.add(copy.mount(place.is_read_only));
             copies.all.push((copy.clone(), opening.left_out()));
-            if opening.is_new || place.is_read_only {
-                let (held, notices) = opening.finish(None).await?;
-                copies.locks.push(held);
+            copies.locks.push(opening.locked.clone());
+            if opening.needs_keeper() || place.is_read_only {
+                let notices = opening.finish(None).await?;
                 lock(&copies.notices).extend(notices);
             } else {
                 copies.behind.push(opening);
@@ -55,7 +55,7 @@ impl Copies {
 
     pub async fn catch_up(&mut self, link: &Link) -> Result<()> {
         for opening in self.behind.drain(..) {
-            let (_, notices) = opening.finish(Some(link)).await?;
+            let notices = opening.finish(Some(link)).await?;
             lock(&self.notices).extend(notices);
         }
         self.locks.clear();

@@ -142,16 +142,16 @@ fn an_engine_that_restarts_mid_turn_fails_the_turn_and_loses_nothing() {
 }
 
 /// A small file system over `path`, which keeps what was there.
-struct SmallDisk<'a>(&'a Path);
+pub struct SmallDisk<'a>(&'a Path);
 
 impl<'a> SmallDisk<'a> {
-    fn over(path: &'a Path, size: &str) -> Self {
+    pub fn over(path: &'a Path, size: &str) -> Self {
         let script = r#"mv "$0" "$0.old" && mkdir "$0" && mount -t tmpfs -o "size=$1" tmpfs "$0" && cp -a "$0.old/." "$0""#;
         Command::new("sh").args(["-c", script]).arg(path).arg(size).run().ok();
         Self(path)
     }
 
-    fn while_full(&self, work: impl FnOnce()) {
+    pub fn while_full(&self, work: impl FnOnce()) {
         let filler = self.0.join("filler");
         std::io::copy(
             &mut std::io::Read::take(std::io::repeat(1), 500 << 20),

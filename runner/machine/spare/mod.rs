@@ -89,6 +89,7 @@ async fn key(launcher: &Launcher, provisions: &str, hello: &Value) -> Result<Str
         engine.address(),
         &image.unwrap_or_default(),
         &hello.to_string(),
+        crate::link::PROTOCOL,
     ]) + "\n")
 }
 

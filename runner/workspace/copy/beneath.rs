@@ -59,6 +59,11 @@ impl Shape {
 }
 
 impl About {
+    #[allow(clippy::useless_conversion, reason = "the type differs between systems")]
+    pub fn permissions(&self) -> u32 {
+        self.mode.as_raw_mode().into()
+    }
+
     #[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
     fn of(stat: &Stat) -> Self {
         let nanos = |count| u64::try_from(count).unwrap_or_default();
@@ -87,6 +92,11 @@ fn found<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+#[allow(clippy::useless_conversion, reason = "the type differs between systems")]
+fn mode_of(permissions: u32) -> Mode {
+    Mode::from_raw_mode((permissions & 0o777).try_into().unwrap_or_default())
+}
+
 fn split(path: &Path) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
 }
@@ -98,7 +108,10 @@ impl Beneath {
     }
 
     fn folder(&mut self, path: &Path, makes_it: bool) -> rustix::io::Result<&OwnedFd> {
-        if self.last.as_ref().is_none_or(|(last, _)| last.as_os_str() != path.as_os_str()) {
+        // On some disks a folder that has just been removed can still be opened.
+        if makes_it
+            || self.last.as_ref().is_none_or(|(last, _)| last.as_os_str() != path.as_os_str())
+        {
             let mut folder = fs::openat(&self.top, ".", FOLDER, Mode::empty())?;
             for name in path {
                 if makes_it {
@@ -171,8 +184,24 @@ impl Beneath {
         Ok(bytes)
     }
 
-    /// Replaces a file, a link or an empty folder in one step. A file keeps its permissions.
-    pub fn write(&mut self, path: &Path, kind: Kind, content: &mut impl Read) -> io::Result<()> {
+    /// A folder that is there already keeps its permissions.
+    pub fn make_folder(&mut self, path: &Path, permissions: u32) -> io::Result<()> {
+        let (parent, name) = split(path);
+        match fs::mkdirat(self.folder(parent, true)?, name, mode_of(permissions)) {
+            Err(Errno::EXIST) => Ok(()),
+            made => Ok(made?),
+        }
+    }
+
+    /// Replaces a file, a link or an empty folder in one step. A file keeps its permissions, and a
+    /// new one gets those of `permissions` that the umask allows.
+    pub fn write(
+        &mut self,
+        path: &Path,
+        kind: Kind,
+        permissions: u32,
+        content: &mut impl Read,
+    ) -> io::Result<()> {
         let before = self.about(path)?;
         let (parent, name) = split(path);
         let folder = self.folder(parent, true)?;
@@ -184,7 +213,7 @@ impl Beneath {
                 content.read_to_end(&mut target)?;
                 fs::symlinkat(OsStr::from_bytes(&target), folder, PARTIAL)?;
             } else {
-                create(folder, kind == Kind::Executable, before, content)?;
+                create(folder, kind == Kind::Executable, permissions, before, content)?;
             }
             if before.is_some_and(|before| before.shape == Shape::Folder) {
                 fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?;
@@ -197,7 +226,7 @@ impl Beneath {
     }
 
     pub fn write_file(&mut self, path: &Path, content: &mut impl Read) -> io::Result<()> {
-        self.write(path, Kind::File, content)
+        self.write(path, Kind::File, 0o666, content)
     }
 
     /// Removes a file or a link, and as git does the folders that this leaves empty.
@@ -216,23 +245,23 @@ impl Beneath {
 fn create(
     folder: &OwnedFd,
     is_executable: bool,
+    permissions: u32,
     before: Option<About>,
     content: &mut impl Read,
 ) -> io::Result<()> {
     let flags = NO_LINK | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-    let mode = Mode::from_raw_mode(if is_executable { 0o777 } else { 0o666 });
-    let mut file = File::from(fs::openat(folder, PARTIAL, flags, mode)?);
-    if let Some(About { shape: Shape::Leaf(was @ (Kind::File | Kind::Executable)), mode, .. }) =
-        before
-    {
-        let bits = mode.as_raw_mode();
-        let bits = match (was == Kind::Executable, is_executable) {
-            (false, true) => bits | (bits & 0o444) >> 2,
-            (true, false) => bits & 0o666,
-            _ => bits,
-        };
-        fs::fchmod(&file, Mode::from_raw_mode(bits))?;
-    }
+    let kept = before.and_then(|before| {
+        let bits = before.permissions();
+        Some(mode_of(match (before.shape, is_executable) {
+            (Shape::Leaf(Kind::File), true) => bits | (bits & 0o444) >> 2,
+            (Shape::Leaf(Kind::Executable), false) => bits & 0o666,
+            (Shape::Leaf(Kind::File | Kind::Executable), _) => bits,
+            _ => return None,
+        }))
+    });
+    let mut file =
+        File::from(fs::openat(folder, PARTIAL, flags, kept.unwrap_or(mode_of(permissions)))?);
+    kept.map_or(Ok(()), |kept| fs::fchmod(&file, kept))?;
     io::copy(content, &mut file)?;
     // After a power cut, an empty file would flow back into the copy as the person's own edit.
     file.sync_data()

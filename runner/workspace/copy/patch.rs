@@ -8,7 +8,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::changes::{Change, Changes};
 use super::ledger::Kind;
-use super::scan::Content;
+use super::spool::Content;
 
 /// A larger file is described as a binary one is.
 const MAX_TEXT: u64 = 8 << 20;

@@ -155,6 +155,7 @@ async fn walk(
         let batch = folders.split_off(folders.len().saturating_sub(512));
         let absolute: Vec<_> = batch.iter().map(|folder| top.join(folder)).collect();
         for (folder, entries) in batch.iter().zip(files.list(&absolute).await?) {
+            let entries = entries.unwrap_or_default();
             count += entries.len();
             for entry in entries {
                 let path = folder.join(String::from_utf8_lossy(&entry.name).as_ref());

@@ -120,7 +120,7 @@ fn a_bundle_exports_the_agents_commits() {
 }
 
 #[test]
-fn run_applies_for_scripts_but_leaves_what_is_flagged() {
+fn run_applies_for_scripts_unless_something_is_flagged() {
     let it = Stranger::new(&[]);
     let ran = it.run(&["run", "mine", "--apply", "sh('touch a'); await say('done')"]);
     assert_holds(&ran.stderr, &["private copy", "added a"]);
@@ -128,5 +128,5 @@ fn run_applies_for_scripts_but_leaves_what_is_flagged() {
 
     let flagged = it.run(&["run", "mine", "--apply", "sh('touch b package.json')"]);
     flagged.fails_with(&["package.json: flagged: package scripts"]);
-    assert_eq!(it.status(), "?? a\n?? b\n");
+    assert_eq!(it.status(), "?? a\n");
 }

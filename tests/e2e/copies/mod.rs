@@ -2,9 +2,14 @@
 
 mod apply;
 mod contents;
+mod held;
 mod history;
 mod owners;
 mod review;
+mod shapes;
+mod sync;
+mod tap;
+mod turns;
 
 use std::path::{Path, PathBuf};
 
