@@ -5,6 +5,7 @@ mod contents;
 mod held;
 mod history;
 mod owners;
+mod property;
 mod review;
 mod shapes;
 mod sync;
