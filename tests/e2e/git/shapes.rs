@@ -11,7 +11,8 @@ use crate::support::{Host, assert_holds, write};
 fn follows_in_a_copy(host: &Host, folder: &Path) -> String {
     let mut editor = host.up(&["mine", "--workspace", "copy"]);
     let session = editor.open(folder);
-    let state = "git status -sb; git for-each-ref refs/heads refs/tags; git ls-files -t";
+    let state = "git status -sb; git for-each-ref refs/heads refs/tags
+        git -c advice.sparseIndexExpanded=false ls-files -t";
     for round in ["a", "b"] {
         let theirs = own(host, &format!("cd {}; {state}", folder.display()));
         assert_eq!(editor.sh(&session, state), theirs, "{}", editor.said());
