@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() {
-    for folder in ["runner/guest", "images", "parts", "seeds"] {
+    for folder in ["runner/sandbox/guest", "images", "parts", "seeds"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     let variable = |name| env::var(name).expect("cargo sets this for build scripts");
@@ -19,8 +19,8 @@ fn main() {
 
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
-        .args(include_str!("runner/guest/rustc-flags").split_whitespace())
-        .args(["--target", &variable("TARGET"), "runner/guest/main.rs", "-o"])
+        .args(include_str!("runner/sandbox/guest/rustc-flags").split_whitespace())
+        .args(["--target", &variable("TARGET"), "runner/sandbox/guest/main.rs", "-o"])
         .arg(output);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));

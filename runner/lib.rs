@@ -4,42 +4,15 @@
 //! The product is the `acp-runner` command. The library's one interface is [`Host`], for a program
 //! that embeds an Agent Host Protocol host.
 
-mod ahp;
-mod archive;
-mod autohand;
-mod bridges;
-mod chat;
-mod check;
+mod base;
 #[doc(hidden)]
 pub mod cli;
-mod client;
-mod digest;
-mod disk;
-mod document;
-mod engine;
-mod failure;
+mod config;
+mod fronts;
 mod gate;
-mod grants;
-mod home;
-mod host;
-mod link;
-mod lock;
-mod login;
-mod machine;
-mod net;
-mod part;
-mod plan;
-mod progress;
-mod prune;
-mod record;
-mod secret;
-mod setup;
-mod task;
-mod terminal;
-mod text;
-mod vault;
-mod workspace;
+mod sandbox;
+mod session;
 
-pub use ahp::{Agent, Builder, Error, Host};
+pub use fronts::ahp::{Agent, Builder, Error, Host};
 #[cfg(fuzzing)]
-pub use {gate::invariants::check as check_gate, link::invariants::check as check_link};
+pub use {gate::invariants::check as check_gate, sandbox::link::invariants::check as check_link};

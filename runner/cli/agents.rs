@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::output;
-use crate::document;
-use crate::failure::{Hinted, Result, with_causes};
-use crate::home::Home;
-use crate::record::{self, Catalog, State};
-use crate::text;
+use crate::base::document;
+use crate::base::failure::{Hinted, Result, with_causes};
+use crate::base::home::Home;
+use crate::base::text;
+use crate::config::record::{self, Catalog, State};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -138,7 +138,7 @@ fn put(catalog: &Catalog, file: &Path, json: bool) -> Result<()> {
         output::print(format_args!("{} is {}", stored.id, State::of(&checked).name()));
     }
     if let Err(problem) = checked {
-        tracing::warn!("{}", crate::failure::Failure::from(problem).report());
+        tracing::warn!("{}", crate::base::failure::Failure::from(problem).report());
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! `allow HOST`
 
 use super::output;
-use crate::failure::{Failure, Result};
-use crate::grants::{AllowedHosts, Grants};
-use crate::home::Home;
-use crate::host::HostPattern;
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::base::host::HostPattern;
+use crate::config::grants::{AllowedHosts, Grants};
 
 #[derive(clap::Args)]
 pub struct Args {

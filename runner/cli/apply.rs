@@ -2,12 +2,12 @@
 
 use super::copy::CopyArgs;
 use super::output;
-use crate::failure::{Failure, Result};
-use crate::home::Home;
-use crate::machine::Launcher;
-use crate::text;
-use crate::workspace::Place;
-use crate::workspace::copy::{
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::base::text;
+use crate::sandbox::machine::Launcher;
+use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::copy::{
     Applied, Applying, Change, Changes, CheckedPath, Locked, PrivateCopy, Shelf,
 };
 

@@ -10,12 +10,12 @@ use futures_util::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output;
-use crate::check::{self, Matrix, Report, Step, Verdict};
-use crate::failure::{Context, Failure, Result};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::{progress, text};
+use crate::config::record::Catalog;
+use crate::fronts::check::{self, Matrix, Report, Step, Verdict};
 use crate::gate::Trace;
-use crate::home::Home;
-use crate::record::Catalog;
-use crate::{progress, text};
 
 /// An agent can take a gigabyte of memory.
 const MAX_DEFAULT_JOBS: usize = 4;

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::output;
-use crate::engine::Engine;
-use crate::failure::{Context, Failure, Result};
-use crate::home::{Home, resolve_existing};
-use crate::plan::{Role, label};
-use crate::record::{Agent, Catalog};
-use crate::workspace::copy::{Changes, CheckedPath, PrivateCopy, Shelf};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::{Home, resolve_existing};
+use crate::config::record::{Agent, Catalog};
+use crate::sandbox::engine::Engine;
+use crate::sandbox::plan::{Role, label};
+use crate::sandbox::workspace::copy::{Changes, CheckedPath, PrivateCopy, Shelf};
 
 #[derive(clap::Args)]
 pub struct CopyArgs {

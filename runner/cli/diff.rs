@@ -6,11 +6,11 @@ use console::{Style, style};
 
 use super::copy::CopyArgs;
 use super::output;
-use crate::failure::Result;
-use crate::home::Home;
+use crate::base::failure::Result;
+use crate::base::home::Home;
 
-use crate::text;
-use crate::workspace::copy::{Change, Patch};
+use crate::base::text;
+use crate::sandbox::workspace::copy::{Change, Patch};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,9 +2,9 @@
 
 use super::copy::CopyArgs;
 use super::output;
-use crate::failure::Result;
-use crate::home::Home;
-use crate::workspace::copy::Change;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::sandbox::workspace::copy::Change;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ impl Args {
         let changes = self.copy.changes(&copy).await?;
         let unread = changes.unread.keys().map(ToString::to_string);
         let titles = changes.shown().map(Change::title).chain(unread);
-        let titles: Vec<_> = titles.map(|title| crate::text::one_line(&title)).collect();
+        let titles: Vec<_> = titles.map(|title| crate::base::text::one_line(&title)).collect();
         copy.revert(changes).await?;
         output::note(&format!("discarded the changes to {}", titles.join(", ")));
         Ok(())

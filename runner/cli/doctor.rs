@@ -8,16 +8,16 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::output;
-use crate::engine::{Cluster, Engine, POD_USER, Running};
-use crate::failure::{Context, Failure, Result};
-use crate::grants::{AllowedHosts, Grants, Trust};
-use crate::home::Home;
-use crate::part::{Store, base};
-use crate::plan::{Mount, Plan, Role, label};
-use crate::progress::size;
-use crate::record::{Catalog, Settings, State};
-use crate::vault::Vault;
-use crate::{disk, text};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::progress::size;
+use crate::base::{disk, text};
+use crate::config::grants::{AllowedHosts, Grants, Trust};
+use crate::config::record::{Catalog, Settings, State};
+use crate::config::vault::Vault;
+use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
+use crate::sandbox::part::{Store, base};
+use crate::sandbox::plan::{Mount, Plan, Role, label};
 
 /// About what the ledger of the largest copy takes while it is being replaced.
 const LOW_SPACE: u64 = 128 << 20;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::{output, ps};
-use crate::engine::{Container, Engine};
-use crate::failure::{Failure, Result};
-use crate::home::Home;
-use crate::plan::label;
-use crate::workspace::copy::Shelf;
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::sandbox::engine::{Container, Engine};
+use crate::sandbox::plan::label;
+use crate::sandbox::workspace::copy::Shelf;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -30,7 +30,7 @@ impl Args {
             [machine.label(label::RECORD), &machine.name, &machine.id].contains(&target)
         };
         let is_agent = |target: &str| {
-            crate::record::Catalog::open(home)
+            crate::config::record::Catalog::open(home)
                 .and_then(|catalog| catalog.ids())
                 .is_ok_and(|ids| ids.contains(target))
         };

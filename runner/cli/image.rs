@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use tokio::io::AsyncWriteExt;
 
 use super::output;
-use crate::engine::POD_USER;
-use crate::failure::{Context, Result};
-use crate::home::Home;
-use crate::machine;
-use crate::part::{Built, Store};
-use crate::progress::Progress;
-use crate::record::{Catalog, EngineKind};
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::base::progress::Progress;
+use crate::config::record::{Catalog, EngineKind};
+use crate::sandbox::engine::POD_USER;
+use crate::sandbox::machine;
+use crate::sandbox::part::{Built, Store};
 
 #[derive(clap::Args)]
 pub struct Args {

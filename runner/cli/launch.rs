@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::bridges::egress::Network;
-use crate::failure::Result;
-use crate::grants::Trust;
-use crate::home::Home;
-use crate::host::HostPattern;
-use crate::machine::{Launcher, Mode, Options};
-use crate::record::{Agent, Catalog};
-use crate::workspace::{Folder, Place, Workspace};
-use crate::{gate, text};
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::base::host::HostPattern;
+use crate::base::text;
+use crate::config::grants::Trust;
+use crate::config::record::{Agent, Catalog};
+use crate::gate;
+use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::machine::{Launcher, Mode, Options};
+use crate::sandbox::workspace::{Folder, Place, Workspace};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Machine")]

@@ -7,7 +7,7 @@ use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::{progress, text};
+use crate::base::{progress, text};
 
 struct Log(Level);
 

@@ -2,9 +2,9 @@
 
 use super::launch::MachineArgs;
 use super::output;
-use crate::failure::Result;
-use crate::home::Home;
-use crate::login;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::fronts::login;
 
 #[derive(clap::Args)]
 pub struct Args {

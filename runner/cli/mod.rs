@@ -33,8 +33,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::failure::{Context, Result};
-use crate::home::Home;
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
 
 /// Run any ACP coding agent in a container that sees one folder and reaches only the hosts it was given
 #[derive(Parser)]
@@ -45,7 +45,7 @@ struct Cli {
     verbose: u8,
     /// Where machines run [default: docker, or what config.json says]
     #[arg(long, global = true, value_enum)]
-    engine: Option<crate::record::EngineKind>,
+    engine: Option<crate::config::record::EngineKind>,
     #[command(subcommand)]
     command: Command,
 }
@@ -109,7 +109,7 @@ impl Command {
     async fn run(self, home: &Home) -> Result<ExitCode> {
         if !matches!(self, Self::Completions(_)) {
             // A command that needs the answer asks again, and reports the failure.
-            drop(crate::engine::Owner::settle_origin(home));
+            drop(crate::sandbox::engine::Owner::settle_origin(home));
         }
         let done = match self {
             Self::Up(args) => return args.run(home).await,
@@ -119,7 +119,7 @@ impl Command {
             Self::Shell(args) => return args.run(home).await,
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => args.run(home).await,
-            Self::Spare => crate::machine::hold_spare(home).await,
+            Self::Spare => crate::sandbox::machine::hold_spare(home).await,
             Self::Tidy(args) => args.run(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Diff(args) => args.run(home).await,
@@ -173,7 +173,7 @@ pub fn main() -> ExitCode {
     let cli = parse(&std::env::args_os().collect::<Vec<_>>());
     log::start(cli.verbose);
     raise_file_limit();
-    drop(std::env::current_exe().map(|path| crate::workspace::live::COMMAND.set(path)));
+    drop(std::env::current_exe().map(|path| crate::sandbox::workspace::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         let workers =

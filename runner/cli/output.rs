@@ -4,8 +4,8 @@ use std::io::{BufRead, IsTerminal, Write};
 
 use console::style;
 
-use crate::failure::Failure;
-use crate::{progress, text};
+use crate::base::failure::Failure;
+use crate::base::{progress, text};
 
 /// A reader that has gone, such as `head`, is no error.
 pub fn print(line: impl std::fmt::Display) {

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::output;
-use crate::failure::{Failure, Result};
-use crate::home::Home;
-use crate::part::bump::{self, Bumped, Draft};
-use crate::part::{Part, Store, base, bundle};
-use crate::plan::Arch;
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::sandbox::part::bump::{self, Bumped, Draft};
+use crate::sandbox::part::{Part, Store, base, bundle};
+use crate::sandbox::plan::Arch;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -154,7 +154,7 @@ impl Bump {
                     continue;
                 }
             };
-            output::print(crate::text::one_line(&line));
+            output::print(crate::base::text::one_line(&line));
         }
         all_well(failures)
     }

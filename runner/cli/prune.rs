@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::output;
-use crate::engine::Engine;
-use crate::failure::Result;
-use crate::home::Home;
-use crate::progress::size;
-use crate::prune::{self, Item, Reach};
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::base::progress::size;
+use crate::sandbox::engine::Engine;
+use crate::sandbox::prune::{self, Item, Reach};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::output;
-use crate::engine::{Container, Engine};
-use crate::failure::Result;
-use crate::home::Home;
-use crate::plan::label;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::sandbox::engine::{Container, Engine};
+use crate::sandbox::plan::label;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub async fn machines(engine: &Engine) -> Result<Vec<Container>> {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let machines = machines(&Engine::connect(home).await?).await?;
-        let spares = crate::machine::spares(home);
+        let spares = crate::sandbox::machine::spares(home);
         if self.json {
             let described = machines.iter().map(|machine| {
                 let folder = Some(machine.label(label::FOLDER)).filter(|folder| !folder.is_empty());

@@ -12,12 +12,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
 use super::output;
-use crate::chat::{Ending, Events, Halt, View, take_turn};
-use crate::client::Client;
-use crate::client::schema::StopReason;
-use crate::failure::{Context, Failure, Result};
-use crate::home::Home;
-use crate::{document, gate, task};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::{document, task};
+use crate::fronts::terminal::{Ending, Events, Halt, View, take_turn};
+use crate::gate;
+use crate::session::Client;
+use crate::session::schema::StopReason;
 
 const EXIT_CODES: &str = "\
 Exit codes:

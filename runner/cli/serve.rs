@@ -9,9 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::launch::PolicyArgs;
 use super::output;
-use crate::ahp::{DEFAULT_PORT, Host, Settings};
-use crate::failure::{Context, Result};
-use crate::home::Home;
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::fronts::ahp::{DEFAULT_PORT, Host, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {

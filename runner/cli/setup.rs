@@ -1,12 +1,12 @@
 //! `setup EDITOR [AGENT…]`
 
 use super::output;
-use crate::failure::{Failure, Result};
-use crate::home::Home;
-use crate::login;
-use crate::machine::{Launcher, Options};
-use crate::record::{Agent, Catalog};
-use crate::setup::{self, Editor, Written};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::config::record::{Agent, Catalog};
+use crate::fronts::login;
+use crate::fronts::setup::{self, Editor, Written};
+use crate::sandbox::machine::{Launcher, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     no_build: bool,
     /// For VS Code, the port that `serve` listens on
-    #[arg(long, default_value_t = crate::ahp::DEFAULT_PORT)]
+    #[arg(long, default_value_t = crate::fronts::ahp::DEFAULT_PORT)]
     port: u16,
 }
 
@@ -61,7 +61,7 @@ impl Args {
 
     /// Builds what the agent needs, and says how it stands for a key.
     async fn prepare(&self, home: &Home, agent: Agent) -> Result<String> {
-        let vault = crate::vault::Vault::open(home)?;
+        let vault = crate::config::vault::Vault::open(home)?;
         let launcher = Launcher::new(home.clone(), vault, agent, Options::default());
         let (agent, id) = (&launcher.agent, &launcher.agent.id);
         if !self.no_build {

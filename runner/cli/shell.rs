@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::launch::MachineArgs;
 use super::output;
-use crate::failure::Result;
-use crate::home::Home;
-use crate::machine::{Launcher, Purpose};
-use crate::terminal;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::fronts::tty;
+use crate::sandbox::machine::{Launcher, Purpose};
 
 const BEST_SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 
@@ -37,7 +37,7 @@ impl Args {
         if is_live {
             machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
         }
-        let ended = terminal::attach(&machine, command).await;
+        let ended = tty::attach(&machine, command).await;
         if is_live {
             machine.after_turn().await.iter().for_each(|notice| output::note(notice));
         }

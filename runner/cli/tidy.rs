@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::output;
-use crate::engine::Engine;
-use crate::failure::Result;
-use crate::home::Home;
-use crate::workspace::live;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::sandbox::engine::Engine;
+use crate::sandbox::workspace::live;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);

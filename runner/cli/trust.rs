@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::output;
-use crate::failure::{Context, Failure, Result};
-use crate::grants::{Grants, Trust};
-use crate::home::{Home, resolve_existing};
-use crate::text;
-use crate::workspace::Folder;
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::{Home, resolve_existing};
+use crate::base::text;
+use crate::config::grants::{Grants, Trust};
+use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]
 pub struct Args {

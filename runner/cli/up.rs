@@ -6,11 +6,13 @@ use tokio::io::{stdin, stdout};
 
 use super::launch::SessionArgs;
 use super::{login, output, stdio, vault};
-use crate::chat::{self, Resume};
-use crate::failure::{Context, Failure, Result};
-use crate::home::Home;
-use crate::machine::{Launcher, unvouched_hint};
-use crate::{autohand, gate, task, terminal};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::task;
+use crate::fronts::terminal::{self, Resume};
+use crate::fronts::{autohand, tty};
+use crate::gate;
+use crate::sandbox::machine::{Launcher, unvouched_hint};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +40,7 @@ impl Args {
         if self.wire == Wire::Autohand {
             return self.speak_autohand(home).await.map(|()| ExitCode::SUCCESS);
         }
-        if terminal::is_present() {
+        if tty::is_present() {
             return self.chat(home).await.map(|()| ExitCode::SUCCESS);
         }
         let prepared = self.session.launcher(home, &self.agent).and_then(|launcher| {
@@ -86,10 +88,10 @@ impl Args {
         let place = self.session.machine.place(&launcher)?;
         loop {
             let talk =
-                chat::talk(launcher.clone(), options.clone(), place.clone(), resume.as_ref());
+                terminal::talk(launcher.clone(), options.clone(), place.clone(), resume.as_ref());
             let Err(failure) = Box::pin(talk).await else { return Ok(()) };
             let agent = &launcher.agent;
-            let takes_sign_in = chat::needs_sign_in(&launcher, &failure);
+            let takes_sign_in = terminal::needs_sign_in(&launcher, &failure);
             // A sign-in stays out of an unvouched folder's machine, but a brokered key serves.
             let takes_key = agent.lacks_key()
                 && agent.brokers_key()
@@ -121,7 +123,7 @@ async fn offer_sign_in(launcher: &std::sync::Arc<Launcher>, takes_sign_in: bool)
     }
     let may_sign_in = agent.row.keys.is_empty() || !agent.row.login.command.is_empty();
     if takes_sign_in && may_sign_in && output::confirm(&format!("Sign in to {}?", agent.name)) {
-        crate::login::sign_in(launcher, None).await?;
+        crate::fronts::login::sign_in(launcher, None).await?;
         return Ok(true);
     }
     Ok(false)

@@ -6,11 +6,11 @@ use std::path::Path;
 use serde_json::json;
 
 use super::output;
-use crate::document;
-use crate::failure::{Context, Result};
-use crate::home::Home;
-use crate::secret::Secret;
-use crate::vault::{MAX_SECRET, SecretName, Vault};
+use crate::base::document;
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::base::secret::Secret;
+use crate::config::vault::{MAX_SECRET, SecretName, Vault};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

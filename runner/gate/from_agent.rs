@@ -11,9 +11,9 @@ use super::peer::Peer;
 use super::policy::{self, Policy, Verdict};
 use super::table::{Asker, Pending, Question, Questioner, Table};
 use super::{Gate, Hop, stderr};
-use crate::failure::Failure;
-use crate::link::{Exit, Stream};
-use crate::machine::unvouched_hint;
+use crate::base::failure::Failure;
+use crate::sandbox::link::{Exit, Stream};
+use crate::sandbox::machine::unvouched_hint;
 
 impl Gate {
     /// Returns when the agent has closed its output, or has exited and gone quiet.
@@ -192,7 +192,7 @@ impl Gate {
     /// Masks an agent's error, and says how to sign in where that may be the trouble.
     fn explain(&self, peer: &Peer, error: &mut Value, is_main: bool) {
         let agent = &self.launcher.agent;
-        if let Ok(masked) = serde_json::from_str(&crate::secret::mask(&error.to_string())) {
+        if let Ok(masked) = serde_json::from_str(&crate::base::secret::mask(&error.to_string())) {
             *error = masked;
         }
         if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
@@ -334,7 +334,7 @@ fn open_session(
     method: &str,
     asked: Option<String>,
     answer: &mut Answer,
-    tickets: Vec<crate::bridges::mcp::Ticket>,
+    tickets: Vec<crate::sandbox::bridges::mcp::Ticket>,
 ) -> Option<String> {
     let is_new = matches!(method, "session/new" | "session/fork");
     let is_here = |table: &Table, name: &String| {

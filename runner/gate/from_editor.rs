@@ -15,8 +15,8 @@ use super::peer::{Job, Peer};
 use super::policy::handshake;
 use super::table::{self, Asker, Pending, Questioner, Table};
 use super::{Gate, Hop};
-use crate::failure::{Failure, Result};
-use crate::workspace::{Folder, Place};
+use crate::base::failure::{Failure, Result};
+use crate::sandbox::workspace::{Folder, Place};
 
 /// How much of the editor's may wait for agents that are slow to read.
 const BACKLOG: u32 = 128 << 20;
@@ -253,7 +253,7 @@ impl Gate {
                 None => {
                     return Err(error(
                         code::NOT_FOUND,
-                        format!("{id} has no open session {}", crate::text::one_line(name)),
+                        format!("{id} has no open session {}", crate::base::text::one_line(name)),
                     ));
                 }
             }

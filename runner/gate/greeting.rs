@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::failure::Result;
-use crate::machine::Launcher;
-use crate::{digest, disk, lock, task};
+use crate::base::failure::Result;
+use crate::base::{digest, disk, lock, task};
+use crate::sandbox::machine::Launcher;
 
 pub struct Cache(Option<PathBuf>);
 

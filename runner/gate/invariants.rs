@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::lines::{Line, Lines, MAX_LINE};
 use super::message::{self, Body, Message, Parsed};
 use super::policy::{Policy, Verdict};
-use crate::machine::Mode;
-use crate::record::Row;
-use crate::workspace::Place;
+use crate::config::record::Row;
+use crate::sandbox::machine::Mode;
+use crate::sandbox::workspace::Place;
 
 /// Returns each line that the editor would be sent, read afresh.
 pub fn check(printed: &[u8]) -> Vec<Value> {

@@ -7,7 +7,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::lines::{Line, MAX_LINE, MAX_VALUES, Outline};
-use crate::failure::Failure;
+use crate::base::failure::Failure;
 
 pub mod code {
     pub const PARSE: i64 = -32700;
@@ -167,7 +167,7 @@ pub fn parse(line: Line) -> Parsed {
 }
 
 fn noise(text: &str) -> Parsed {
-    let masked = crate::secret::mask(text);
+    let masked = crate::base::secret::mask(text);
     Parsed::Noise(masked[..masked.floor_char_boundary(4096)].to_owned())
 }
 

@@ -42,11 +42,11 @@ use table::{Asker, Pending, Table};
 use trace::Hop;
 pub use trace::Trace;
 
-use crate::failure::Failure;
-use crate::link::Status;
-use crate::machine::Launcher;
-use crate::task::{self, lock};
-use crate::workspace::copy::Turn;
+use crate::base::failure::Failure;
+use crate::base::task::{self, lock};
+use crate::sandbox::link::Status;
+use crate::sandbox::machine::Launcher;
+use crate::sandbox::workspace::copy::Turn;
 
 /// How long a client that has closed our input is given to read the last of our output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);

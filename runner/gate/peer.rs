@@ -15,12 +15,12 @@ use super::stderr::Tail;
 use super::table::{Asker, Pending};
 use super::turn::Turns;
 use super::{Gate, Hop};
-use crate::failure::{Failure, Result};
-use crate::link::{Exit, Status};
-use crate::machine::{Machine, Mode, Purpose};
-use crate::record::StderrTail;
-use crate::task::{self, lock};
-use crate::workspace::Place;
+use crate::base::failure::{Failure, Result};
+use crate::base::task::{self, lock};
+use crate::config::record::StderrTail;
+use crate::sandbox::link::{Exit, Status};
+use crate::sandbox::machine::{Machine, Mode, Purpose};
+use crate::sandbox::workspace::Place;
 
 /// The slowest shipped agent answers in 12 s on a busy computer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_mins(2);
@@ -208,7 +208,7 @@ impl Run {
         );
         match timeout(agent.exit_grace_ms.duration(), exit.wait()).await {
             Ok(Ok(status @ Status::Signal(9))) if let Some(limit) = agent.machine.memory => {
-                let limit = crate::progress::size(limit.0.unsigned_abs());
+                let limit = crate::base::progress::size(limit.0.unsigned_abs());
                 Failure::new(format!(
                     "{id} {status}, most likely for using more than its {limit} of memory"
                 ))

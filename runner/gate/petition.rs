@@ -10,10 +10,10 @@ use tokio::sync::SetOnce;
 use super::Gate;
 use super::peer::Peer;
 use super::question::{Asking, words};
-use crate::bridges::egress::Petition;
-use crate::host::Destination;
-use crate::task::lock;
-use crate::text::quoted;
+use crate::base::host::Destination;
+use crate::base::task::lock;
+use crate::base::text::quoted;
+use crate::sandbox::bridges::egress::Petition;
 
 /// For each machine. Past it, hosts are refused unasked.
 const MAX_QUESTIONS: usize = 5;

@@ -9,7 +9,7 @@ use super::Gate;
 use super::message::Message;
 use super::peer::Peer;
 use super::table::{Question, Questioner, Table};
-use crate::secret;
+use crate::base::secret;
 
 /// The key in `_meta` that marks a message as the runner's. Agents' messages never carry it.
 pub const OWN_META: &str = "acp-runner";

@@ -8,10 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::Gate;
 use super::peer::Peer;
 use super::question::{Asking, words};
-use crate::failure::Result;
-use crate::machine::Machine;
-use crate::text::{quoted, shell_word, some_of};
-use crate::workspace::copy::{Applying, Change, Changes, CheckedPath, LeftOut, PrivateCopy, Turn};
+use crate::base::failure::Result;
+use crate::base::text::{quoted, shell_word, some_of};
+use crate::sandbox::machine::Machine;
+use crate::sandbox::workspace::copy::{
+    Applying, Change, Changes, CheckedPath, LeftOut, PrivateCopy, Turn,
+};
 
 /// More than this is left to the command line: nobody reads it in a dialog.
 const MAX_FILES: usize = 200;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::link::Stream;
-use crate::record::Agent;
-use crate::secret;
-use crate::task::{self, Task, lock};
+use crate::base::secret;
+use crate::base::task::{self, Task, lock};
+use crate::config::record::Agent;
+use crate::sandbox::link::Stream;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 1 << 20;

@@ -9,9 +9,9 @@ use tokio::sync::{SetOnce, oneshot};
 
 use super::message::{Answer, Message};
 use super::peer::Peer;
-use crate::bridges::mcp::Ticket;
-use crate::failure::Failure;
-use crate::host::Destination;
+use crate::base::failure::Failure;
+use crate::base::host::Destination;
+use crate::sandbox::bridges::mcp::Ticket;
 
 /// Makes a session's id unique when two machines chose the same. It can be taken off again in a
 /// later process, with nothing remembered.

@@ -8,9 +8,10 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use crate::failure::{Context, Result};
-use crate::task::lock;
-use crate::{disk, record, secret};
+use crate::base::failure::{Context, Result};
+use crate::base::task::lock;
+use crate::base::{disk, secret};
+use crate::config::record;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Hop {

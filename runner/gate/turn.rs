@@ -17,11 +17,11 @@ use tokio_util::task::TaskTracker;
 use super::Gate;
 use super::message::{Body, Message};
 use super::peer::{Job, Peer};
-use crate::failure::Result;
-use crate::machine::Machine;
-use crate::task::lock;
-use crate::workspace::Workspace;
-use crate::workspace::copy::Turn;
+use crate::base::failure::Result;
+use crate::base::task::lock;
+use crate::sandbox::machine::Machine;
+use crate::sandbox::workspace::Workspace;
+use crate::sandbox::workspace::copy::Turn;
 
 const PROMPT: &str = "session/prompt";
 /// How long a machine that is ending is kept for what follows its last turns.
@@ -81,7 +81,7 @@ impl Turns {
             let lane = Lane { turns: self.clone(), session, inbox, waiting: [job].into() };
             let (turns, session) = (self.clone(), lane.session.clone());
             let tell = move |wait: &str| turns.tell(&session, vec![wait.to_owned()]);
-            self.tasks.spawn(crate::lock::telling(tell, Box::pin(lane.run())));
+            self.tasks.spawn(crate::base::lock::telling(tell, Box::pin(lane.run())));
         } else {
             self.forward(job);
         }

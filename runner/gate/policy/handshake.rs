@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::digest;
-use crate::record::Agent;
+use crate::base::digest;
+use crate::config::record::Agent;
 
 /// The word after which nothing on the command line of `up` is a flag.
 pub const LOGIN_WORD: &str = "login";

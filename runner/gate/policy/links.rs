@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::gate::message::is_alias;
-use crate::workspace::Place;
+use crate::sandbox::workspace::Place;
 
 /// Data that editors only show, and the agent's own forms.
 const FREE_FORM: [&str; 4] = ["rawInput", "rawOutput", "requestedSchema", "_meta"];

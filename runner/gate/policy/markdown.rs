@@ -24,7 +24,7 @@ impl Defuser {
     pub fn defuse(&mut self, message: &mut Value) {
         defuse_strings(message);
         let update = &message["update"];
-        let stream = crate::digest::short(
+        let stream = crate::base::digest::short(
             [&message["sessionId"], &update["sessionUpdate"], &update["messageId"]]
                 .map(Value::to_string),
         );

@@ -8,9 +8,9 @@ mod markdown;
 use serde_json::{Value, json};
 
 use super::message::{Answer, Call, code, error};
-use crate::machine::Mode;
-use crate::record::Row;
-use crate::workspace::Place;
+use crate::config::record::Row;
+use crate::sandbox::machine::Mode;
+use crate::sandbox::workspace::Place;
 
 /// Families of methods that act on the editor's computer. Some editors run a notification too.
 const HOST_POWERS: [&str; 3] = ["fs/", "terminal/", "mcp/"];

@@ -1,11 +1,11 @@
 //! What the tests share: a runner home of their own, a recording editor and the scripted model.
 
-#[path = "../../../runner/digest.rs"]
+#[path = "../../../runner/base/digest.rs"]
 mod digest;
 mod editor;
 mod engine;
 mod host;
-#[path = "../../../runner/check/model/mod.rs"]
+#[path = "../../../runner/fronts/check/model/mod.rs"]
 mod model;
 mod process;
 mod real;

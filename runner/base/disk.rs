@@ -1,0 +1,55 @@
+//! Writes that are atomic and owner-only.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::base::failure::{Context, Result};
+use crate::base::home::resolve_existing;
+
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Replaces the file in one step. A link keeps pointing where it did, as dotfile managers expect.
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    let real = resolve_existing(path);
+    let write = || -> io::Result<()> {
+        let folder = real.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        make_folder(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        file.persist(&real)?;
+        File::open(folder)?.sync_all()
+    };
+    write().context(|| format!("cannot write {}", path.display()))
+}
+
+/// As [`write`], for a file that is not the runner's own, which keeps its permissions.
+pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
+    let before = path.metadata();
+    write(path, content)?;
+    let restored =
+        before.map_or(Ok(()), |before| std::fs::set_permissions(path, before.permissions()));
+    restored.context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let mut json =
+        serde_json::to_vec_pretty(value).context(|| format!("cannot write {}", path.display()))?;
+    json.push(b'\n');
+    write(path, &json)
+}
+
+/// Creates an owner-only file, or empties the one that is there.
+pub fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+/// A file with no name, gone even if the runner is killed. Not in `/tmp`, which may be memory.
+pub fn scratch_file(folder: &Path) -> io::Result<File> {
+    make_folder(folder)?;
+    tempfile::tempfile_in(folder)
+}

@@ -1,0 +1,98 @@
+//! An error as a person meets it: what went wrong, its causes, and what to do next.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::base::text;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// A module's error, which may know the way out.
+pub trait Hinted: Error + Send + Sync + 'static {
+    fn hint(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Cheap to clone, since one failed start answers every request that waited for it.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    error: Arc<dyn Error + Send + Sync>,
+    hint: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Described {
+    message: String,
+    source: Option<Box<dyn Error + Send + Sync>>,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { error: Arc::new(Described { message: message.into(), source: None }), hint: None }
+    }
+
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    pub fn downcast<E: Error + 'static>(&self) -> Option<&E> {
+        self.error.downcast_ref()
+    }
+
+    /// The message and its hint, safe to show: no control sequence and no secret.
+    pub fn report(&self) -> String {
+        text::for_display(&match &self.hint {
+            Some(hint) => format!("{self}\nhint: {hint}"),
+            None => self.to_string(),
+        })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&with_causes(&*self.error))
+    }
+}
+
+/// `error: cause: cause`, without the causes that a library's message already quotes.
+pub fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}
+
+impl<E: Hinted> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { hint: error.hint(), error: Arc::new(error) }
+    }
+}
+
+/// Says what was being done when a library's error came up.
+pub trait Context<T> {
+    fn context<M: Into<String>>(self, message: impl FnOnce() -> M) -> Result<T>;
+}
+
+impl<T, E: Error + Send + Sync + 'static> Context<T> for Result<T, E> {
+    fn context<M: Into<String>>(self, message: impl FnOnce() -> M) -> Result<T> {
+        self.map_err(|source| Failure {
+            error: Arc::new(Described {
+                message: message().into(),
+                source: Some(Box::new(source)),
+            }),
+            hint: None,
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! Paths, errors, secrets, host names and files. Nothing here knows of agents or machines.
+
+pub mod digest;
+pub mod disk;
+pub mod document;
+pub mod failure;
+pub mod home;
+pub mod host;
+pub mod lock;
+pub mod net;
+pub mod progress;
+pub mod secret;
+pub mod task;
+pub mod text;

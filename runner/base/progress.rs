@@ -1,0 +1,96 @@
+//! Progress of slow work, on stderr: a bar on a terminal, and a line now and then elsewhere.
+
+use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::base::task::{self, Task};
+use crate::base::text;
+
+const LINE_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Everything that draws on stderr goes through this, so that lines and bars do not collide.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn print_above(line: &str) {
+    BARS.suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
+}
+
+pub struct Progress {
+    bar: ProgressBar,
+    _lines: Option<Task>,
+}
+
+impl Progress {
+    pub fn start(title: &str) -> Self {
+        let title = text::one_line(title);
+        let bar = BARS.add(ProgressBar::no_length().with_prefix(title.clone()));
+        let lines = if std::io::stderr().is_terminal() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+            None
+        } else {
+            print_above(&title);
+            Some(task::spawn(report_in_lines(bar.clone())))
+        };
+        let progress = Self { bar, _lines: lines };
+        progress.stage("");
+        progress
+    }
+
+    /// Begins a stage whose size is unknown.
+    pub fn stage(&self, name: &str) {
+        self.begin(name, "{spinner} {prefix} {elapsed} {wide_msg:.dim}");
+    }
+
+    /// Begins a stage of `total` bytes, and returns the bar to advance.
+    pub fn transfer(&self, name: &str, total: u64) -> ProgressBar {
+        self.bar.set_length(total);
+        self.begin(
+            name,
+            "{spinner} {prefix} {elapsed} {msg:.dim} {wide_bar} {bytes}/{total_bytes}",
+        );
+        self.bar.clone()
+    }
+
+    /// Begins a stage of `total` items, and returns the bar to advance.
+    pub fn count(&self, name: &str, total: u64) -> ProgressBar {
+        self.bar.set_length(total);
+        self.begin(name, "{spinner} {prefix} {elapsed} {msg:.dim} {wide_bar} {pos}/{len}");
+        self.bar.clone()
+    }
+
+    fn begin(&self, name: &str, template: &str) {
+        self.bar
+            .set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        self.bar.set_position(0);
+        self.bar.set_message(text::one_line(name));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+async fn report_in_lines(bar: ProgressBar) {
+    loop {
+        tokio::time::sleep(LINE_INTERVAL).await;
+        let share = match (bar.position(), bar.length()) {
+            (done @ 1.., Some(total @ 1..)) => format!(" {}%", (done * 100 / total).min(100)),
+            _ => String::new(),
+        };
+        print_above(&format!(
+            "{}: {}{share} ({} s)",
+            bar.prefix(),
+            bar.message(),
+            bar.elapsed().as_secs()
+        ));
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    HumanBytes(bytes).to_string()
+}

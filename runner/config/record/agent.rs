@@ -1,0 +1,326 @@
+//! Lays a record over its row and `config.json`, and fills in every default.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::env::{self, Name, Source, Variables};
+use super::format::{
+    Authenticate, Config, Copy, CutTurns, McpServer, Modes, Record, Seed, Settings, StderrTail,
+    ToolsChanged, UnreportedClientCalls,
+};
+use super::row::{NO_ROW, Row, Setting};
+use super::values::{Cpus, Id, InnerPath, Memory, tidy};
+use super::{Broker, Problem};
+use crate::base::host::HostPattern;
+use crate::base::text;
+use crate::config::vault::SecretName;
+
+/// Serialised, it is what `agents show` prints.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Agent {
+    pub id: Id,
+    pub name: String,
+    pub description: String,
+    pub icon: Option<Value>,
+    pub owner: String,
+    pub model: Option<String>,
+    pub base: Option<String>,
+    pub command: String,
+    pub args: Vec<String>,
+    pub cwd: Option<String>,
+    #[serde(serialize_with = "show_variables")]
+    pub env: Variables,
+    pub authenticate: Option<Authenticate>,
+    pub host_tools: bool,
+    pub honours_trust: bool,
+    pub expose_to_untrusted: bool,
+    pub mcp_allow: Vec<String>,
+    pub tools_changed: ToolsChanged,
+    pub cut_turns: CutTurns,
+    pub modes: Modes,
+    pub unreported_client_calls: UnreportedClientCalls,
+    pub find_fresh_ms: Millis,
+    pub listing_idle_ms: Millis,
+    pub session_list_max_pages: u32,
+    pub exit_grace_ms: Millis,
+    pub stderr_bytes: u32,
+    pub kill_grace_ms: Millis,
+    pub close_grace_ms: Millis,
+    pub stderr_tail: StderrTail,
+    pub install: Option<Value>,
+    pub page: Option<String>,
+    pub machine: Machine,
+    #[serde(skip)]
+    pub row: &'static Row,
+    #[serde(skip)]
+    pub settings: Vec<Setting>,
+    #[serde(skip)]
+    pub mcp_servers: BTreeMap<Id, McpServer>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Machine {
+    pub part: Option<Id>,
+    pub image: Option<String>,
+    pub state: String,
+    pub seed: Vec<Seed>,
+    pub copy: Vec<Copy>,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    pub runtime: Option<String>,
+    pub allow: Vec<HostPattern>,
+    pub ports: Vec<u16>,
+    pub publish: Vec<u16>,
+    /// By key variable.
+    pub broker: BTreeMap<String, Broker>,
+    pub hide: Vec<InnerPath>,
+    pub private: Vec<InnerPath>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Millis(pub u32);
+
+impl Millis {
+    pub fn duration(self) -> Duration {
+        Duration::from_millis(self.0.into())
+    }
+}
+
+/// What an agent's description depends on, beyond the files.
+pub struct Surroundings<'a> {
+    pub settings: &'a Settings,
+    /// Whether the runner's own environment gives this variable a value.
+    pub is_set: &'a dyn Fn(&str) -> bool,
+    pub in_vault: &'a dyn Fn(&SecretName) -> bool,
+}
+
+impl Agent {
+    pub(super) fn resolve(record: Record, around: &Surroundings) -> Result<Self, Problem> {
+        let Record { id, owner, config, .. } = record;
+        let (base, row) = find_row(&id, config.base.as_deref())?;
+        let (under, settings) = (row.config.clone(), around.settings);
+
+        let has_own_sign_in = config.authenticate.is_some();
+        let mut machine = config.machine.unwrap_or_default().over(settings.machine.clone());
+        let mut row_machine = under.machine.unwrap_or_default();
+        let state = machine
+            .state
+            .take()
+            .or(row_machine.state.take())
+            .map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
+        row_machine.env = with_state(row_machine.env, &state);
+        let machine = machine.over(row_machine);
+
+        let inherited =
+            row.keys.iter().chain(&row.model_variables).filter(|name| (around.is_set)(name));
+        let mut env = with_state(under.env, &state);
+        env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
+        // A template's key variables are empty, and say nothing.
+        let says_nothing = |(Name(name), source): &(Name, Source)| {
+            matches!(source, Source::Literal(value) if value.is_empty())
+                && env::is_key_variable(name)
+        };
+        env.extend(config.env.into_iter().chain(machine.env).filter(|entry| !says_nothing(entry)));
+
+        let millis =
+            |own: Option<u32>, rows: Option<u32>, default| Millis(own.or(rows).unwrap_or(default));
+        let ports = |ports: Option<Vec<_>>| {
+            ports.into_iter().flatten().map(u16::from).collect::<std::collections::BTreeSet<_>>()
+        };
+        let mut agent = Self {
+            name: record.name.unwrap_or_else(|| {
+                if row.name.is_empty() { id.to_string() } else { row.name.clone() }
+            }),
+            description: record.description.unwrap_or_else(|| row.description.clone()),
+            icon: record.icon,
+            owner,
+            model: None,
+            base,
+            command: config
+                .command
+                .or(under.command)
+                .filter(|command| !command.trim().is_empty())
+                .ok_or(Problem::NoCommand)?,
+            args: config.args.or(under.args).unwrap_or_default(),
+            cwd: config.cwd.or(under.cwd).map(|cwd| cwd.0),
+            env,
+            authenticate: config.authenticate.or(under.authenticate),
+            host_tools: config.host_tools.or(settings.host_tools).unwrap_or(true),
+            honours_trust: config.honours_trust.or(under.honours_trust).unwrap_or(false),
+            expose_to_untrusted: config.expose_to_untrusted.unwrap_or(false),
+            mcp_allow: config.mcp_allow.unwrap_or_default(),
+            tools_changed: config.tools_changed.or(settings.tools_changed).unwrap_or_default(),
+            cut_turns: config.cut_turns.unwrap_or_default(),
+            modes: config.modes.unwrap_or_default(),
+            unreported_client_calls: config.unreported_client_calls.unwrap_or_default(),
+            find_fresh_ms: millis(config.find_fresh_ms, under.find_fresh_ms, 2000),
+            listing_idle_ms: millis(config.listing_idle_ms, under.listing_idle_ms, 0),
+            session_list_max_pages: config.session_list_max_pages.unwrap_or(50),
+            exit_grace_ms: millis(config.exit_grace_ms, under.exit_grace_ms, 1000),
+            stderr_bytes: config.stderr_bytes.unwrap_or(8192),
+            kill_grace_ms: millis(config.kill_grace_ms, under.kill_grace_ms, 5000),
+            close_grace_ms: millis(config.close_grace_ms, under.close_grace_ms, 1000),
+            stderr_tail: config.stderr_tail.unwrap_or_default(),
+            install: config.install.or(under.install),
+            page: config.page.or(under.page),
+            machine: Machine {
+                part: machine.part,
+                image: machine.image,
+                seed: resolve_seeds(machine.seed.unwrap_or_default(), &state)?,
+                state,
+                copy: machine.copy.unwrap_or_default(),
+                cpus: machine.cpus,
+                memory: machine.memory,
+                runtime: machine.runtime,
+                allow: machine.allow,
+                ports: ports(machine.ports).into_iter().collect(),
+                publish: ports(machine.publish).into_iter().collect(),
+                broker: machine.broker.resolve()?,
+                hide: machine.hide,
+                private: machine.private.unwrap_or_default(),
+            },
+            row,
+            settings: row.settings.clone(),
+            mcp_servers: settings.mcp_servers.clone(),
+            id,
+        };
+        if let Some(model) = record.model {
+            agent.choose_model(model.0);
+        }
+        agent.adopt_default_key(around);
+        let waits_for_key = !row.authenticate_when.is_empty()
+            && !row.authenticate_when.iter().any(|name| agent.sets(name));
+        if waits_for_key && !has_own_sign_in {
+            agent.authenticate = None;
+        }
+        Ok(agent)
+    }
+
+    pub fn choose_model(&mut self, model: String) {
+        if let Some(variable) = self.row.model_variables.first() {
+            self.set(variable, model.clone());
+        }
+        self.model = Some(model);
+    }
+
+    pub fn set(&mut self, variable: &str, value: String) {
+        self.env.insert(Name(variable.to_owned()), Source::Literal(value));
+    }
+
+    fn sets(&self, variable: &str) -> bool {
+        self.env.contains_key(&Name(variable.to_owned()))
+    }
+
+    pub fn takes_from_environment(&self, variable: &str) -> bool {
+        matches!(self.env.get(&Name(variable.to_owned())), Some(Source::FromEnv(_)))
+    }
+
+    /// Each secret variable that has a value, and whether the broker keeps that on the host.
+    pub fn secrets(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.env.iter().filter_map(|(Name(name), source)| {
+            let is_brokered = self.machine.broker.contains_key(name);
+            (is_brokered || source.is_secret(name, &self.row.model_variables))
+                .then_some((name.as_str(), is_brokered))
+        })
+    }
+
+    /// Whether the row takes a key and none is set.
+    pub fn lacks_key(&self) -> bool {
+        !self.row.keys.is_empty() && !self.row.keys.iter().any(|name| self.sets(name))
+    }
+
+    /// Whether a stored key stays on the host, and so serves in an unvouched folder too.
+    pub fn brokers_key(&self) -> bool {
+        self.row.keys.first().is_some_and(|key| self.machine.broker.contains_key(key))
+    }
+
+    /// The secret that serves as the key with no record to name it.
+    pub fn default_secret(&self) -> SecretName {
+        format!("host:{}", self.id).parse().expect("an id is a valid name for a secret")
+    }
+
+    fn adopt_default_key(&mut self, around: &Surroundings) {
+        if self.lacks_key() && (around.in_vault)(&self.default_secret()) {
+            self.env.insert(Name(self.row.keys[0].clone()), Source::Vault(self.default_secret()));
+        }
+    }
+
+    /// How to give the agent a key or a sign-in.
+    pub fn sign_in_hint(&self) -> String {
+        let login = format!("sign in with `acp-runner login {}`", self.id);
+        let Some(key) = self.row.keys.first() else { return login };
+        let key =
+            format!("set {key}, or store it with `acp-runner vault set {}`", self.default_secret());
+        if self.row.login.command.is_empty() { key } else { format!("{key}, or {login}") }
+    }
+}
+
+fn find_row(id: &str, base: Option<&str>) -> Result<(Option<String>, &'static Row), Problem> {
+    let name = base.unwrap_or(id);
+    match Row::named(name) {
+        Some(row) => Ok((Some(name.to_owned()), row)),
+        None if base.is_none() => Ok((None, &NO_ROW)),
+        None => Err(Problem::UnknownBase {
+            nearest: text::nearest(name, Row::ids()).map(str::to_owned),
+        }),
+    }
+}
+
+fn with_state(mut variables: Variables, state: &str) -> Variables {
+    for source in variables.values_mut() {
+        if let Source::Literal(value) = source {
+            *value = value.replace("{state}", state);
+        }
+    }
+    variables
+}
+
+fn resolve_seeds(seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
+    let resolve = |(index, mut seed): (usize, Seed)| {
+        let target = match Path::new(&seed.target) {
+            _ if seed.target.is_empty() => Path::new(&seed.source).file_name().map(Path::new),
+            target if target.is_absolute() => target.strip_prefix(state).ok(),
+            target => Some(target),
+        };
+        let target = target.and_then(|target| match target.to_str()? {
+            "" | "." | "./" => Some(".".to_owned()),
+            below => tidy(below),
+        });
+        seed.target = target
+            .ok_or(Problem::Seed { index, problem: "needs a `target` inside the state folder" })?;
+        Ok(seed)
+    };
+    seeds.into_iter().enumerate().map(resolve).collect()
+}
+
+/// A command is where a program would come from, and a free environment can run one too.
+pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
+    if owner == "host" {
+        return Ok(());
+    }
+    let fields = [
+        ("base", config.base.is_some()),
+        ("command", config.command.is_some()),
+        ("args", config.args.is_some()),
+        ("cwd", config.cwd.is_some()),
+        ("machine", config.machine.is_some()),
+        ("install", config.install.is_some()),
+        ("mcpAllow", config.mcp_allow.is_some()),
+        ("exposeToUntrusted", config.expose_to_untrusted.is_some()),
+    ];
+    let field = fields.into_iter().find(|(_, is_set)| *is_set).map(|(field, _)| field.to_owned());
+    let variable = config.env.iter().find_map(|(Name(name), source)| match source {
+        Source::FromEnv(_) => Some(format!("env.{name}.fromEnv")),
+        _ => (!env::is_key_variable(name)).then(|| format!("env.{name}")),
+    });
+    field.or(variable).map_or(Ok(()), |field| Err(Problem::HostOnly(field)))
+}
+
+fn show_variables<S: serde::Serializer>(variables: &Variables, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(variables.iter().map(|(Name(name), source)| (name, source.shown(name))))
+}

@@ -1,0 +1,231 @@
+//! Records and `config.json`, field by field, as they are written.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::broker::Brokers;
+use super::env::Variables;
+use super::values::{Cpus, Id, InnerPath, MachinePath, Memory, Model, StatePath};
+use crate::base::document::{self, Version1};
+use crate::base::home::Home;
+use crate::base::host::HostPattern;
+
+/// `C` is `Value` until the record's engine is known to be ours.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record<C = Config> {
+    #[serde(default, rename = "version")]
+    _version: Version1,
+    #[serde(default, rename = "$schema")]
+    _schema: IgnoredAny,
+    pub id: Id,
+    pub engine: String,
+    pub owner: String,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub icon: Option<Value>,
+    pub model: Option<Model>,
+    #[serde(default)]
+    pub config: C,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub base: Option<String>,
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: Variables,
+    pub cwd: Option<MachinePath>,
+    pub authenticate: Option<Authenticate>,
+    pub host_tools: Option<bool>,
+    pub honours_trust: Option<bool>,
+    pub tools_changed: Option<ToolsChanged>,
+    pub cut_turns: Option<CutTurns>,
+    pub modes: Option<Modes>,
+    pub unreported_client_calls: Option<UnreportedClientCalls>,
+    pub find_fresh_ms: Option<u32>,
+    pub listing_idle_ms: Option<u32>,
+    pub session_list_max_pages: Option<u32>,
+    pub exit_grace_ms: Option<u32>,
+    pub stderr_bytes: Option<u32>,
+    pub kill_grace_ms: Option<u32>,
+    pub close_grace_ms: Option<u32>,
+    pub stderr_tail: Option<StderrTail>,
+    pub install: Option<Value>,
+    pub page: Option<String>,
+    pub machine: Option<Machine>,
+    pub mcp_allow: Option<Vec<String>>,
+    pub expose_to_untrusted: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machine {
+    pub env: Variables,
+    pub copy: Option<Vec<Copy>>,
+    pub part: Option<Id>,
+    pub state: Option<StatePath>,
+    pub seed: Option<Vec<Seed>>,
+    pub image: Option<String>,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    pub runtime: Option<String>,
+    pub allow: Vec<HostPattern>,
+    pub ports: Option<Vec<NonZeroU16>>,
+    pub publish: Option<Vec<NonZeroU16>>,
+    pub broker: Brokers,
+    pub hide: Vec<InnerPath>,
+    pub private: Option<Vec<InnerPath>>,
+}
+
+impl Machine {
+    /// Lays `self` over `under`: `env` and `broker` by variable, `allow` and `hide` added, the rest by key.
+    pub fn over(self, under: Self) -> Self {
+        Self {
+            env: under.env.into_iter().chain(self.env).collect(),
+            copy: self.copy.or(under.copy),
+            part: self.part.or(under.part),
+            state: self.state.or(under.state),
+            seed: self.seed.or(under.seed),
+            image: self.image.or(under.image),
+            cpus: self.cpus.or(under.cpus),
+            memory: self.memory.or(under.memory),
+            runtime: self.runtime.or(under.runtime),
+            allow: [under.allow, self.allow].concat(),
+            ports: self.ports.or(under.ports),
+            publish: self.publish.or(under.publish),
+            broker: self.broker.over(under.broker),
+            hide: [under.hide, self.hide].concat(),
+            private: self.private.or(under.private),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Authenticate {
+    pub method_id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Copy {
+    pub source: String,
+    pub target: MachinePath,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seed {
+    pub source: String,
+    /// Below the state folder. Empty until resolved if the record leaves it out.
+    #[serde(default)]
+    pub target: String,
+    /// Dotted paths of the only keys to take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Vec<String>>,
+    /// Dotted paths of keys to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drop: Vec<String>,
+}
+
+/// Declares an enum that is written as one lower-case word. The first variant is the default.
+macro_rules! choice {
+    ($name:ident: $default:ident, $other:ident) => {
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        pub enum $name {
+            #[default]
+            $default,
+            $other,
+        }
+    };
+}
+
+choice!(ToolsChanged: Notify, List);
+choice!(CutTurns: Error, Complete);
+choice!(Modes: Refreshed, Preset);
+choice!(UnreportedClientCalls: Row, Error);
+choice!(StderrTail: Sentence, Log);
+
+/// `config.json`: the answers for every agent.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(rename = "version")]
+    _version: Version1,
+    pub host_tools: Option<bool>,
+    pub tools_changed: Option<ToolsChanged>,
+    pub mcp_servers: BTreeMap<Id, McpServer>,
+    pub machine: Machine,
+    pub engine: EngineKind,
+    pub kubernetes: KubernetesSettings,
+}
+
+impl Settings {
+    /// With the engine that the command line chose, if it did.
+    pub fn read(home: &Home) -> Result<Self, document::Error> {
+        let settings: Self = document::read_or_default(&home.config.join("config.json"))?;
+        Ok(Self { engine: home.engine.unwrap_or(settings.engine), ..settings })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    /// Docker or Podman
+    #[default]
+    Docker,
+    /// The cluster of your kubeconfig
+    Kubernetes,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct KubernetesSettings {
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    /// With `{agent}` for the record's id.
+    pub image: Option<String>,
+    pub storage_class: Option<String>,
+    pub volume_size: String,
+    pub access_mode: String,
+    pub start_timeout_seconds: u64,
+    pub accept_open_network: bool,
+}
+
+impl Default for KubernetesSettings {
+    fn default() -> Self {
+        Self {
+            context: None,
+            namespace: None,
+            image: None,
+            storage_class: None,
+            volume_size: "5Gi".into(),
+            access_mode: "ReadWriteOnce".into(),
+            start_timeout_seconds: 300,
+            accept_open_network: false,
+        }
+    }
+}
+
+/// An MCP server of the host's: a `command` to start or a `url` to dial.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpServer {
+    /// Other programs' configurations carry it, and `command` or `url` already says it.
+    #[serde(rename = "type")]
+    _kind: IgnoredAny,
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: Variables,
+    pub url: Option<String>,
+    pub headers: Variables,
+    /// The only tools to offer.
+    pub tools: Option<Vec<String>>,
+}

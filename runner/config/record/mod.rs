@@ -1,0 +1,86 @@
+//! Row + `config.json` + record → one validated description of an agent.
+
+mod agent;
+mod broker;
+mod catalog;
+mod env;
+mod format;
+mod put;
+mod row;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use agent::Agent;
+pub use broker::Broker;
+pub use catalog::{Catalog, State};
+pub use env::{Environment, Source, holds_secret, key_variables};
+pub use format::{
+    CutTurns, EngineKind, KubernetesSettings, McpServer, Modes, Seed, Settings, StderrTail,
+    ToolsChanged, UnreportedClientCalls,
+};
+pub use row::{CheckStep, Row, Setting, ToolCall};
+pub use values::{Cpus, Id};
+
+use crate::base::document::{self, FieldError};
+use crate::base::failure::Hinted;
+use crate::base::text;
+
+/// Each message is one line that names the cause and no value.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no agent {id}")]
+    Unknown { id: String, nearest: Option<String> },
+    #[error(transparent)]
+    Unreadable(#[from] document::Error),
+    #[error("record {id}: {problem}")]
+    Bad { id: Id, problem: Problem },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("its `id` is {0}, which is not its file's name")]
+    Misnamed(Id),
+    #[error("no engine `{0}` is registered; acp-runner runs the engine `acp`")]
+    OtherEngine(String),
+    #[error("{0}")]
+    Field(FieldError),
+    #[error("only a record owned by the host may set `config.{0}`")]
+    HostOnly(String),
+    #[error("`config.base` names no shipped row")]
+    UnknownBase { nearest: Option<String> },
+    #[error("`config.command` is missing, and the record names no shipped row")]
+    NoCommand,
+    #[error("it has neither a part nor an image, and no agent runs on the host")]
+    NoMachine,
+    #[error("{0}")]
+    Part(crate::base::failure::Failure),
+    #[error("`config.machine.seed[{index}]` {problem}")]
+    Seed { index: usize, problem: &'static str },
+    #[error("`config.machine.broker.{key}` needs {needs}")]
+    Broker { key: String, needs: &'static str },
+    #[error("{variable} is to come from {source_name}, which is not set")]
+    Unset { variable: String, source_name: String },
+    #[error("{0}")]
+    Secret(crate::base::failure::Failure),
+}
+
+impl Hinted for Error {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Unknown { nearest: Some(nearest), .. }
+            | Self::Bad { problem: Problem::UnknownBase { nearest: Some(nearest) }, .. } => {
+                Some(format!("did you mean {}?", text::shell_word(nearest)))
+            }
+            Self::Unknown { .. } => Some("`acp-runner agents list` shows the agents".into()),
+            Self::Bad { problem: Problem::NoMachine | Problem::NoCommand, .. } => {
+                Some("set `config.command`, and `config.machine.part` (such as \"node\") or `config.machine.image`".into())
+            }
+            Self::Bad { problem: Problem::Secret(failure) | Problem::Part(failure), .. } => failure.hint().map(str::to_owned),
+            Self::Bad { problem: Problem::Unset { source_name, .. }, .. } => {
+                Some(format!("set {source_name} where acp-runner is started, or use a `$secret`"))
+            }
+            _ => None,
+        }
+    }
+}

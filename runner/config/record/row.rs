@@ -1,0 +1,152 @@
+//! The shipped rows: `seeds/<id>.toml`, embedded.
+
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
+
+use include_dir::{Dir, include_dir};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Broker;
+use super::format::Config;
+use crate::base::document::{self, Format};
+use crate::base::host::HostPattern;
+
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/seeds");
+
+/// Each row is parsed when it is first asked for.
+static ROWS: LazyLock<BTreeMap<&str, (&str, OnceLock<Row>)>> = LazyLock::new(|| {
+    let rows = FILES.files().filter_map(|file| {
+        Some((
+            file.path().to_str()?.strip_suffix(".toml")?,
+            (file.contents_utf8()?, OnceLock::new()),
+        ))
+    });
+    rows.collect()
+});
+
+/// What stands in for the row of a record that names none.
+pub static NO_ROW: LazyLock<Row> = LazyLock::new(Row::default);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Row {
+    pub name: String,
+    pub description: String,
+    /// Variables that hold a key, taken from the runner's environment. The secret `host:<id>`
+    /// fills the first when none is set.
+    pub keys: Vec<String>,
+    /// Variables that name a model, taken from the runner's environment. A record's `model` sets
+    /// the first.
+    pub model_variables: Vec<String>,
+    /// `config.authenticate` is sent only if one of these variables is set. Empty: always.
+    pub authenticate_when: Vec<String>,
+    /// The agent's own modes.
+    pub modes: Vec<String>,
+    /// Whether the agent asks before it runs a command or writes a file.
+    pub asks_permission: bool,
+    /// Whether its `session/fork` forgets the conversation.
+    pub forks_empty: bool,
+    /// Requests beyond ACP's that may reach the editor.
+    pub requests: Vec<String>,
+    /// Hosts that the agent tries and does well without. Refusing them is not worth a warning.
+    pub quiet_hosts: Vec<HostPattern>,
+    pub login: Login,
+    pub settings: Vec<Setting>,
+    /// As a record's, with `{state}` in a variable standing for the state folder.
+    pub config: Config,
+    pub check: Check,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Login {
+    /// The agent's own sign-in, run on a terminal.
+    pub command: Vec<String>,
+    /// Variables for that command alone.
+    pub env: BTreeMap<String, String>,
+    /// Hosts that only the sign-in needs.
+    pub hosts: Vec<HostPattern>,
+    /// Where a sign-in is kept: below the person's home, and below the state folder.
+    pub files: BTreeMap<String, String>,
+}
+
+/// Values that are laid over a file in the state folder at every start.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Setting {
+    pub target: String,
+    pub values: Value,
+}
+
+/// How `check` takes the agent through a turn.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Check {
+    /// The variable that is given the scripted key. Absent: the first of the row's.
+    pub key: Option<String>,
+    /// Laid over the agent's, with `{url}` standing for the scripted model's address.
+    pub env: BTreeMap<String, String>,
+    pub settings: Vec<Setting>,
+    /// Runs `{command}`. Without it, the agent is taken as far as the session.
+    pub shell: Option<ToolCall>,
+    /// Writes `{content}` to `{path}`.
+    pub write: Option<ToolCall>,
+    /// Calls `machine_info` of the MCP server `host`.
+    pub mcp: Option<ToolCall>,
+    /// Whether the row keeps the key from the agent's shell.
+    pub hides_key: bool,
+    /// What the agent cannot do, and why.
+    pub unsupported: BTreeMap<CheckStep, String>,
+}
+
+/// A call as the agent's model would make it.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolCall {
+    pub tool: String,
+    pub arguments: Value,
+}
+
+/// In the order that they are taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckStep {
+    Part,
+    Handshake,
+    Session,
+    Turn,
+    Mcp,
+    Cancel,
+    Load,
+    Secrets,
+    Exit,
+}
+
+impl Row {
+    pub fn named(id: &str) -> Option<&'static Self> {
+        let (text, row) = ROWS.get(id)?;
+        Some(row.get_or_init(|| {
+            document::parse(Format::Toml, text)
+                .unwrap_or_else(|problem| panic!("seeds/{id}.toml: {problem}"))
+        }))
+    }
+
+    /// The row as it is written.
+    pub fn written(id: &str) -> Option<Value> {
+        Format::Toml.parse(ROWS.get(id)?.0).ok()
+    }
+
+    /// The row's own broker for a key, which a record may have turned off.
+    pub fn broker(&self, key: &str) -> Option<Broker> {
+        self.config.machine.as_ref()?.broker.clone().resolve().ok()?.remove(key)
+    }
+
+    pub fn ids() -> impl Iterator<Item = &'static str> {
+        ROWS.keys().copied()
+    }
+
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        Self::ids().filter_map(Self::named)
+    }
+}

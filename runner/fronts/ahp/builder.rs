@@ -1,0 +1,204 @@
+//! Starts a host, for `serve` and for a program that embeds one.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::session::Session;
+use super::store::{self, Store};
+use super::{Core, Settings, State, socket};
+use crate::base::document::Format;
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::secret::Secret;
+use crate::sandbox::machine;
+use crate::sandbox::workspace::{Folder, Scope};
+use crate::session::Pool;
+
+/// An Agent Host Protocol host, which runs every session in a container.
+///
+/// ```no_run
+/// # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
+/// use acp_runner::{Agent, Host};
+///
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:9187").await?;
+/// let host = Host::builder().agent(Agent::named("gemini")).listen(listener).await?;
+/// println!("{}", host.url());
+/// host.serve_until(tokio::signal::ctrl_c()).await;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Host {
+    core: Arc<Core>,
+    listener: TcpListener,
+    address: SocketAddr,
+    token: Secret,
+}
+
+/// Gathers what a [`Host`] serves.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    agents: Vec<Agent>,
+    folders: Vec<PathBuf>,
+}
+
+/// An agent for a [`Host`] to serve.
+pub struct Agent(Source);
+
+enum Source {
+    Named(String),
+    Record(String),
+}
+
+/// Why a [`Host`] could not start, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.report())]
+pub struct Error(Failure);
+
+impl Agent {
+    /// A shipped row or a stored record, as `acp-runner agents list` names it.
+    pub fn named(id: impl Into<String>) -> Self {
+        Self(Source::Named(id.into()))
+    }
+
+    /// The JSON text of a record, which is not stored.
+    pub fn record(json: impl Into<String>) -> Self {
+        Self(Source::Record(json.into()))
+    }
+
+    fn into_entry(self) -> Result<(String, Option<String>)> {
+        match self.0 {
+            Source::Named(id) => Ok((id, None)),
+            Source::Record(text) => {
+                let record = Format::Json.parse(&text);
+                let record = record.map_err(|problem| problem.in_file(Path::new("a record")))?;
+                let id =
+                    record["id"].as_str().ok_or_else(|| Failure::new("a record has no `id`"))?;
+                Ok((id.to_owned(), Some(text)))
+            }
+        }
+    }
+}
+
+impl Builder {
+    /// Serves this agent. With none, the host serves all the runner's, and clients may add more.
+    pub fn agent(mut self, agent: Agent) -> Self {
+        self.agents.push(agent);
+        self
+    }
+
+    /// Lets clients look into this folder and start sessions in it. With none, the current one.
+    pub fn folder(mut self, path: impl Into<PathBuf>) -> Self {
+        self.folders.push(path.into());
+        self
+    }
+
+    /// Checks the agents and the folders. `listener` has to be on loopback.
+    pub async fn listen(self, listener: TcpListener) -> Result<Host, Error> {
+        let start = async {
+            let agents = self.agents.into_iter().map(Agent::into_entry);
+            let settings = Settings {
+                home: Home::find()?,
+                folders: self.folders,
+                machine: machine::Options::default(),
+                image: None,
+                agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
+            };
+            Host::start(settings, listener).await
+        };
+        start.await.map_err(Error)
+    }
+}
+
+impl Host {
+    /// A host with no agents or folders chosen yet.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) async fn start(settings: Settings, listener: TcpListener) -> Result<Self> {
+        let address = listener.local_addr().context(|| "cannot read the listener's address")?;
+        if !address.ip().is_loopback() {
+            let words =
+                format!("{address} is not on loopback, and the token would travel in clear");
+            return Err(Failure::new(words));
+        }
+        crate::sandbox::engine::Owner::settle_origin(&settings.home)?;
+        let token = store::token(&settings.home)?;
+        let core = Arc::new(Core {
+            folders: open_folders(&settings)?,
+            state: Mutex::default(),
+            store: Store::new(&settings.home),
+            pool: Pool::default(),
+            records: tokio::sync::Mutex::default(),
+            stopped: CancellationToken::new(),
+            settings,
+        });
+        let chosen: Vec<_> = core.settings.agents.keys().cloned().collect();
+        core.change_records(move |catalog| {
+            chosen.iter().try_for_each(|id| catalog.agent(id).map(drop).map_err(Failure::from))
+        })
+        .await?;
+        core.restore();
+        Ok(Self { core, listener, address, token })
+    }
+
+    /// The address that clients connect to. It holds the token, so it is a secret.
+    pub fn url(&self) -> String {
+        format!("ws://{}/?tkn={}", self.address, self.token.expose())
+    }
+
+    /// Serves until `stop` is ready, and returns when the sessions are stored and the machines gone.
+    pub async fn serve_until(self, stop: impl Future) {
+        let Self { core, listener, token, .. } = self;
+        // If this future is dropped, the tasks must not outlive it.
+        let stopper = core.stopped.clone().drop_guard();
+        core.spawn(core.clone().release_idle_sessions());
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let serve = async {
+            tokio::select! {
+                _ = axum::serve(listener, socket::routes(core.clone(), &token)) => {}
+                _ = stop => {}
+            }
+            drop(stopper);
+        };
+        tokio::join!(serve, core.store.write_until(&core.stopped));
+        let ended = std::mem::take(&mut *core.state());
+        drop::<State>(ended);
+        core.pool.stop().await;
+    }
+}
+
+fn open_folders(settings: &Settings) -> Result<Vec<Folder>> {
+    if !settings.folders.is_empty() {
+        return settings.folders.iter().map(|path| Ok(Folder::open(path)?)).collect();
+    }
+    // As for any machine, the home folder is served only when it is named.
+    let scope = Scope::new(settings.home.clone());
+    Ok(scope.inspect(&scope.default_folder()?, &[])?.folders)
+}
+
+impl Core {
+    /// Takes up what an earlier process stored. Sessions of other hosts stay on the disk.
+    fn restore(&self) {
+        let state = &mut *self.state();
+        for memory in self.store.memories() {
+            state.agents.memories.insert(memory.provider.clone(), memory);
+        }
+        state.agents.publish(&mut state.hub);
+        let chosen = &self.settings.agents;
+        for record in self.store.sessions() {
+            let is_served = !record.folders.is_empty()
+                && record.folders.iter().all(|folder| self.admit(Path::new(folder)).is_ok());
+            if is_served && (chosen.is_empty() || chosen.contains_key(&record.provider)) {
+                state.sessions.insert(record.resource.clone(), Session::dormant(record));
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The tools that a session's clients provide, lent to the agent through the `host` MCP server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahp_types::state::{SessionActiveClient, ToolCallState};
+use serde_json::{Value, json};
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
+
+use super::session::{Handle, Live};
+use super::translate::{ClientTool, content};
+use super::{Core, questions};
+use crate::base::digest;
+use crate::config::record::UnreportedClientCalls;
+use crate::sandbox::bridges::mcp::{LentTool, Loan};
+use crate::sandbox::machine::Launcher;
+
+/// An agent's report of a call and its MCP request travel apart, and either may come first.
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a client that lost its socket keeps its tools and its calls.
+const RECONNECT_GRACE: Duration = Duration::from_secs(30);
+/// Models take 64 characters, and agents put up to `mcp__host__` in front.
+const MAX_NAME: usize = 53;
+const MAX_ERRANDS: usize = 256;
+
+#[derive(Default)]
+pub struct Tools {
+    pub offered: Vec<ClientTool>,
+    pub errands: Vec<Errand>,
+    listed: watch::Sender<Vec<LentTool>>,
+    /// Told whenever the chat has moved, as it does when the agent reports a call.
+    moved: watch::Sender<()>,
+    loan: Option<Arc<Loan>>,
+}
+
+/// A call that the agent is waiting for a client to run.
+pub struct Errand {
+    pub id: String,
+    pub client: String,
+    result: oneshot::Sender<Value>,
+}
+
+impl Tools {
+    pub fn follow(&mut self, clients: &[SessionActiveClient]) {
+        self.offered.clear();
+        let mut listed = Vec::new();
+        for client in clients {
+            for tool in &client.tools {
+                let listed_as = listed_name(&client.client_id, &tool.name);
+                if self.offered.iter().any(|earlier| earlier.listed_as == listed_as) {
+                    continue;
+                }
+                let mut definition = json!(tool);
+                definition["name"] = listed_as.as_str().into();
+                if !definition["inputSchema"].is_object() {
+                    definition["inputSchema"] = json!({ "type": "object", "properties": {} });
+                }
+                let name = tool.name.clone();
+                listed.push(LentTool { own_name: name.clone(), definition });
+                self.offered.push(ClientTool { client: client.client_id.clone(), name, listed_as });
+            }
+        }
+        if *self.listed.borrow() != listed {
+            self.listed.send_replace(listed);
+        }
+    }
+}
+
+/// `<clientId>__<name>`. What a model would refuse in that is replaced by a digest.
+fn listed_name(client: &str, tool: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    let short = &digest::short([client])[..8];
+    let mut spellings = [format!("{client}__{tool}"), format!("{short}__{tool}")].into_iter();
+    spellings.find(|name| name.len() <= MAX_NAME && name.chars().all(is_plain)).unwrap_or_else(
+        || {
+            let start: String = tool.chars().filter(|c| is_plain(*c)).take(MAX_NAME - 18).collect();
+            format!("{}__{start}", digest::short([client, tool]))
+        },
+    )
+}
+
+fn failed(words: &str) -> Value {
+    json!({ "content": [{ "type": "text", "text": words }], "isError": true })
+}
+
+impl Handle {
+    async fn call_client(self, name: String, input: Value, meta: Value) -> Value {
+        let deadline = Instant::now() + REPORT_PATIENCE;
+        let started = loop {
+            let is_last = Instant::now() >= deadline;
+            let tried = self.with(|live| {
+                let started = live.start_errand(&name, &input, &meta, is_last);
+                (started, live.session.tools.moved.subscribe())
+            });
+            match tried {
+                Some((Ok(None), mut moved)) => {
+                    let _ = tokio::time::timeout_at(deadline, moved.changed()).await;
+                }
+                Some((Ok(Some(result)), _)) => break result,
+                Some((Err(words), _)) => return failed(&words),
+                None => return failed("the session has ended"),
+            }
+        };
+        started.await.unwrap_or_else(|_| failed("the call was cancelled"))
+    }
+}
+
+impl Live<'_> {
+    /// The entry of `mcpServers` that adds the clients' tools to `host`.
+    pub fn lend_tools(&mut self, launcher: &Launcher) -> Value {
+        let (handle, tools) = (self.handle.clone(), &mut self.session.tools);
+        let loan = tools.loan.insert(Arc::new(Loan {
+            tools: tools.listed.subscribe(),
+            call: Box::new(move |name, input, meta| {
+                Box::pin(handle.clone().call_client(name, input, meta))
+            }),
+        }));
+        launcher.loans.entry_for(loan)
+    }
+
+    /// `None` while the agent's report of the call may still come.
+    fn start_errand(
+        &mut self,
+        name: &str,
+        input: &Value,
+        meta: &Value,
+        is_last: bool,
+    ) -> Result<Option<oneshot::Receiver<Value>>, String> {
+        let no_turn = || "a client's tool can be called only during a turn".to_owned();
+        let tools = &self.session.tools;
+        let tool = tools.offered.iter().find(|tool| tool.listed_as == name).cloned();
+        let tool = tool.ok_or_else(|| format!("the client that had {name} has left"))?;
+        if tools.errands.len() >= MAX_ERRANDS {
+            return Err(format!("{MAX_ERRANDS} calls are waiting for clients already"));
+        }
+        let reported =
+            self.translate(|turn, _| (turn.reported_call(&tool, input, meta), Vec::new()));
+        let reported = reported.ok_or_else(no_turn)?;
+        let agent = self.session.link.as_ref().map(|link| &link.connection.launcher.agent);
+        let is_strict =
+            agent.is_some_and(|it| it.unreported_client_calls == UnreportedClientCalls::Error);
+        match reported {
+            None if !is_last => return Ok(None),
+            None if is_strict => return Err(format!("no reported tool call matches {name}")),
+            _ => {}
+        }
+        let id = self.translate(|turn, _| turn.run_client_tool(reported.as_deref(), &tool, input));
+        let (result, awaited) = oneshot::channel();
+        let errand = Errand { id: id.ok_or_else(no_turn)?, client: tool.client, result };
+        self.session.tools.errands.push(errand);
+        Ok(Some(awaited))
+    }
+
+    /// Whether `client` is the one to run the call in this row.
+    pub fn check_errand(&self, id: &str, client: &str) -> Result<(), String> {
+        let mut errands = self.session.tools.errands.iter();
+        let is_its = errands.any(|errand| errand.id == id && errand.client == client);
+        is_its.then_some(()).ok_or_else(|| "that tool call is not this client's to run".to_owned())
+    }
+
+    /// Follows a change of the session's clients.
+    pub fn follow_clients(&mut self) {
+        let (clients, tools) = (&self.session.state.active_clients, &mut self.session.tools);
+        tools.follow(clients);
+        let has_left = |errand: &&Errand| clients.iter().all(|it| it.client_id != errand.client);
+        let orphans: Vec<_> =
+            tools.errands.iter().filter(has_left).map(|it| it.id.clone()).collect();
+        for id in orphans {
+            self.translate(|turn, _| ((), turn.fail_call(&id, "the client of this tool has left")));
+        }
+    }
+
+    /// Gives the agent the result of each call that the chat shows as over.
+    pub fn settle_tools(&mut self) {
+        let (chat, tools) = (&self.session.chat, &mut self.session.tools);
+        tools.moved.send_replace(());
+        let is_open = |errand: &Errand| {
+            matches!(
+                questions::row(chat, &errand.id),
+                Some(ToolCallState::Running(_) | ToolCallState::PendingResultConfirmation(_))
+            )
+        };
+        for errand in tools.errands.extract_if(.., |errand| !is_open(errand)) {
+            if let Some(ToolCallState::Completed(call)) = questions::row(chat, &errand.id)
+                && let Ok(result) = serde_json::from_value(json!(call))
+            {
+                drop(errand.result.send(content::for_mcp(&result)));
+            }
+        }
+    }
+}
+
+impl Core {
+    /// Takes a client out of the sessions that it has left.
+    pub(super) fn dismiss(self: &Arc<Self>, client: &str, has_left: impl Fn(&str) -> bool) {
+        let sessions = self.sessions_where(|session| {
+            has_left(&session.record.resource)
+                && session.state.active_clients.iter().any(|active| active.client_id == client)
+        });
+        for session in sessions {
+            session.with(|live| {
+                live.emit(&json!({ "type": "session/activeClientRemoved", "clientId": client }));
+                live.follow_clients();
+            });
+        }
+    }
+
+    /// Waits for a client whose socket has closed.
+    pub(super) async fn miss(self: Arc<Self>, client: String) {
+        tokio::time::sleep(RECONNECT_GRACE).await;
+        if !self.state().hub.is_connected(&client) {
+            self.dismiss(&client, |_| true);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Keeps the agent's controls and the session's config in step, whichever side moves.
+
+use ahp_types::state::ModelSelection;
+use serde_json::{Map, Value, json};
+
+use super::session::{Handle, Live};
+use super::translate::config::{self, AVAILABLE_MODES, MODEL, THINKING_LEVEL};
+use crate::base::failure::{Failure, Result};
+use crate::session::{Control, Controls, Refusal, Role};
+
+const MAX_EARLY_UPDATES: usize = 16;
+
+impl Handle {
+    /// Sets each control to the session's value, or to that of the turn's `selection`. The caller
+    /// holds the setup lock.
+    pub async fn tune(
+        &self,
+        link: &crate::session::Session,
+        selection: Option<&ModelSelection>,
+    ) -> Result<()> {
+        if let Some(selection) = selection {
+            self.with(|live| live.select_model(&selection.id, link)).transpose()?;
+        }
+        let level = selection.and_then(|selection| selection.config.as_ref()?.get(THINKING_LEVEL));
+        let mut done = Vec::new();
+        while let Some((control, value)) =
+            self.with(|live| live.next_to_set(level, &done)).flatten()
+        {
+            let (method, params) = control.setter(&value);
+            match link.request(method, params).await {
+                Ok(answer) => drop(self.with(|live| live.hear_controls(&answer))),
+                Err(failure) if Refusal::is_session_lost(&failure) => return Err(failure),
+                Err(failure) => {
+                    self.with(|live| {
+                        live.session.controls.assume(&control.id, &control.current);
+                        live.say_values(std::slice::from_ref(&control));
+                    });
+                    let words = format!("{} was not set to {value}: {failure}", control.name);
+                    return Err(Failure::new(words));
+                }
+            }
+            done.push(control.id);
+        }
+        Ok(())
+    }
+
+    /// Passes on a client's change now, so that it holds for the rest of a running turn.
+    pub async fn retune(self) {
+        let _setup = self.locks.setup.lock().await;
+        let found = self.with(|live| {
+            let turn = live.session.chat.active_turn.as_ref();
+            Some((live.session.link.clone()?, turn.and_then(|turn| turn.message.model.clone())))
+        });
+        let Some((link, mut selection)) = found.flatten() else { return };
+        // The model may be the very thing that was changed.
+        if let Some(selection) = &mut selection {
+            selection.id.clear();
+        }
+        if let Err(failure) = self.tune(&link, selection.as_ref()).await
+            && !Refusal::is_session_lost(&failure)
+        {
+            self.with(|live| live.note(&failure.report()));
+        }
+    }
+}
+
+impl Live<'_> {
+    /// Takes the controls from the answer that opened the agent's side.
+    pub fn learn_controls(&mut self, opened: &Value, is_new: bool) -> Result<()> {
+        let session = &mut *self.session;
+        session.controls = Controls::of(opened);
+        // Those of a replay are older than the answer.
+        for update in std::mem::take(&mut session.early_controls).iter().filter(|_| is_new) {
+            session.controls.learn(update);
+        }
+        let provider = &session.record.provider;
+        let mut values = config::values(provider, &session.controls);
+        for (name, value) in session.config() {
+            match config::control_for(provider, &session.controls, name, value) {
+                Ok(_) => drop(values.insert(name.clone(), value.clone())),
+                // VS Code sends keys of its own too, which are no mistake.
+                Err(reason) if session.summary.is_null() && values.contains_key(name) => {
+                    if name != AVAILABLE_MODES {
+                        return Err(Failure::new(reason));
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        if session.is_read {
+            self.change_config(values);
+        } else {
+            // No action changes a schema, and no client has yet seen this state.
+            let schema = config::schema(provider, &session.controls);
+            session.state.config =
+                serde_json::from_value(json!({ "schema": schema, "values": values })).ok();
+        }
+        self.teach();
+        Ok(())
+    }
+
+    /// Takes in an update or an answer that may have moved the controls.
+    pub fn hear_controls(&mut self, said: &Value) {
+        if self.session.link.is_some() {
+            let moved = self.session.controls.learn(said);
+            self.say_values(&moved);
+            self.teach();
+        } else if self.session.early_controls.len() < MAX_EARLY_UPDATES {
+            self.session.early_controls.push(said.clone());
+        }
+    }
+
+    /// Why a client may not set these values, if it may not.
+    pub fn check_config(&self, values: &Map<String, Value>) -> Result<(), String> {
+        let session = &*self.session;
+        for (name, value) in values {
+            if session.config().get(name) != Some(value) {
+                config::control_for(&session.record.provider, &session.controls, name, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts back the values that a client's change left out.
+    pub fn fill_config(&mut self) {
+        let mut values = config::values(&self.session.record.provider, &self.session.controls);
+        values.retain(|name, _| !self.session.config().contains_key(name));
+        self.change_config(values);
+    }
+
+    fn say_values(&mut self, controls: &[Control]) {
+        let provider = &self.session.record.provider;
+        let mut values = config::values(provider, &self.session.controls);
+        values.retain(|name, _| {
+            name == AVAILABLE_MODES || controls.iter().any(|it| config::key(provider, it) == *name)
+        });
+        self.change_config(values);
+    }
+
+    fn change_config(&mut self, mut values: Map<String, Value>) {
+        values.retain(|name, value| self.session.config().get(name) != Some(value));
+        if !values.is_empty() {
+            self.emit(&json!({ "type": "session/configChanged", "config": values }));
+        }
+    }
+
+    fn teach(&mut self) {
+        let (session, store) = (&*self.session, &self.handle.core.store);
+        self.agents.learn(&session.record.provider, &session.controls, store);
+        self.agents.publish(self.hub);
+    }
+
+    /// An answer from a model that nobody chose is worse than an error.
+    fn select_model(&mut self, id: &str, link: &crate::session::Session) -> Result<()> {
+        let session = &*self.session;
+        let is_the_only = session.controls.with_role(Role::Model).is_none()
+            && link.connection.launcher.agent.model.as_deref() == Some(id);
+        if id.is_empty() || is_the_only {
+            return Ok(());
+        }
+        config::control_for(&session.record.provider, &session.controls, MODEL, &id.into())
+            .map_err(Failure::new)?;
+        self.change_config(Map::from_iter([(MODEL.to_owned(), id.into())]));
+        Ok(())
+    }
+
+    /// A control as it is, and the value that it is now assumed to have.
+    fn next_to_set(&mut self, level: Option<&Value>, done: &[String]) -> Option<(Control, Value)> {
+        let session = &mut *self.session;
+        // The model comes first, since it decides what the others offer.
+        let controls = session.controls.with_role(Role::Model).into_iter();
+        let (control, value) = controls.chain(session.controls.iter()).find_map(|control| {
+            let for_turn = level.filter(|it| control.role == Role::Thinking && control.offers(it));
+            let own = session.config().get(&config::key(&session.record.provider, control));
+            let value = for_turn.or(own).filter(|value| control.offers(value))?;
+            let is_due = *value != control.current && !done.contains(&control.id);
+            is_due.then(|| (control.clone(), value.clone()))
+        })?;
+        session.controls.assume(&control.id, &value);
+        Some((control, value))
+    }
+}

@@ -1,0 +1,127 @@
+//! The line protocol that Autohand's "ACP Mode" page documents, in front of any agent.
+
+mod events;
+mod fault;
+mod methods;
+mod session;
+mod transcript;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use fault::Fault;
+use session::Session;
+
+use crate::base::failure::Result;
+use crate::base::secret::Secret;
+use crate::base::task;
+use crate::gate::{self, Line, Lines};
+use crate::sandbox::machine::{Launcher, Mode};
+use crate::session::Pool;
+
+/// The secret that `authenticate` is checked against, if the vault has it.
+const TOKEN: &str = "host:autohand-wire";
+/// A client that reads nothing holds the agent up once this many lines wait.
+const MAX_UNREAD: usize = 64;
+
+/// Takes a mode, and a model to start the agent with.
+type Launchers = Box<dyn Fn(Mode, Option<&str>) -> Result<Arc<Launcher>> + Send + Sync>;
+
+pub struct Settings {
+    /// As the command line asks.
+    pub usual: Arc<Launcher>,
+    pub launchers: Launchers,
+    pub gate: gate::Options,
+}
+
+/// What every session needs.
+struct Common {
+    settings: Settings,
+    pool: Pool,
+    out: mpsc::Sender<Value>,
+}
+
+struct Wire {
+    common: Common,
+    is_initialized: bool,
+    token: Option<Secret>,
+    is_authenticated: bool,
+    sessions: HashMap<String, Session>,
+    /// The session that a request means if it names none.
+    latest: Option<String>,
+}
+
+/// Serves until `input` ends and the turns that it began are over.
+pub async fn serve(
+    settings: Settings,
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin + Send + 'static,
+) -> Result<()> {
+    let (vault, name) = (&settings.usual.vault, TOKEN.parse().expect("the name is valid"));
+    let token = vault.names()?.contains_key(&name).then(|| vault.get(&name)).transpose()?;
+    let (out, mut lines) = mpsc::channel::<Value>(MAX_UNREAD);
+    let writer = task::spawn(async move {
+        while let Some(line) = lines.recv().await {
+            output.write_all(format!("{line}\n").as_bytes()).await?;
+            output.flush().await?;
+        }
+        std::io::Result::Ok(())
+    });
+    let mut wire = Wire {
+        common: Common { settings, pool: Pool::default(), out: out.clone() },
+        is_initialized: false,
+        is_authenticated: token.is_none(),
+        token,
+        sessions: HashMap::new(),
+        latest: None,
+    };
+    tokio::select! {
+        () = wire.listen(Lines::new(input)) => {}
+        () = out.closed() => {}
+    }
+    wire.common.pool.stop().await;
+    drop((wire, out));
+    let _ = writer.await;
+    Ok(())
+}
+
+impl Wire {
+    async fn listen(&mut self, mut lines: Lines<impl AsyncRead + Unpin>) {
+        while let Ok(Some(line)) = lines.next().await {
+            let request = match line {
+                Line::Whole(bytes) if bytes.trim_ascii().is_empty() => continue,
+                Line::Whole(bytes) => parse(&bytes),
+                Line::TooLarge(_) => Err(Fault::invalid("the line is larger than 64 MiB")),
+            };
+            let mut reply = json!({ "method": null });
+            let answer = match request {
+                Ok(request) => {
+                    for name in ["method", "id"].into_iter().filter(|name| !request[name].is_null())
+                    {
+                        reply[name] = request[name].clone();
+                    }
+                    let method = request["method"].as_str().unwrap_or_default();
+                    Box::pin(self.answer(method, &request["params"])).await
+                }
+                Err(fault) => Err(fault),
+            };
+            match answer {
+                // A prompt's answer is its events.
+                Ok(Value::Null) => continue,
+                Ok(result) => reply["result"] = result,
+                Err(fault) => reply["error"] = json!(fault),
+            }
+            let _ = self.common.out.send(reply).await;
+        }
+        futures_util::future::join_all(self.sessions.values_mut().map(Session::finish)).await;
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Value, Fault> {
+    let parsed = serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line));
+    parsed.map_err(|error| Fault::invalid(format!("the line is not JSON: {error}")))
+}

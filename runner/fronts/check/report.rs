@@ -1,0 +1,97 @@
+//! What became of each step of one agent's trial.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+pub use crate::config::record::CheckStep as Step;
+
+impl Step {
+    pub const ALL: [Self; 9] = [
+        Self::Part,
+        Self::Handshake,
+        Self::Session,
+        Self::Turn,
+        Self::Mcp,
+        Self::Cancel,
+        Self::Load,
+        Self::Secrets,
+        Self::Exit,
+    ];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    Fail(String),
+    /// Not taken, because this earlier step failed.
+    Blocked(Step),
+    /// The row says that the agent cannot do this.
+    Unsupported(String),
+    /// The agent could not be downloaded.
+    Unavailable(String),
+}
+
+impl Verdict {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Fail(_) | Self::Blocked(_) => "fail",
+            Self::Unsupported(_) => "unsupported",
+            Self::Unavailable(_) => "unavailable",
+        }
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Pass => None,
+            Self::Blocked(step) => Some(format!("not reached, since `{}` failed", step.name())),
+            Self::Fail(why) | Self::Unsupported(why) | Self::Unavailable(why) => Some(why.clone()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub id: String,
+    pub version: Option<String>,
+    pub steps: BTreeMap<Step, Verdict>,
+    pub times: BTreeMap<Step, Duration>,
+}
+
+impl Report {
+    pub fn has_failed(&self) -> bool {
+        self.steps.values().any(|verdict| matches!(verdict, Verdict::Fail(_)))
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self.steps.get(&Step::Part), Some(Verdict::Unavailable(_)))
+    }
+
+    pub fn time(&self) -> Duration {
+        self.times.values().sum()
+    }
+
+    /// Gives every step that has no verdict yet this one.
+    pub(super) fn settle_the_rest(&mut self, verdict: &Verdict) {
+        for step in Step::ALL {
+            self.steps.entry(step).or_insert_with(|| verdict.clone());
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let (mut steps, mut reasons) = (json!({}), json!({}));
+        for (step, verdict) in &self.steps {
+            steps[step.name()] = verdict.name().into();
+            if let Some(reason) = verdict.reason() {
+                reasons[step.name()] = reason.into();
+            }
+        }
+        json!({ "id": self.id, "version": self.version, "steps": steps, "reasons": reasons })
+    }
+}

@@ -1,0 +1,115 @@
+//! Makes an agent ready for its trial: pointed at the scripted model, with none of the person's keys.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::model::Model;
+use super::{Step, Verdict};
+use crate::config::record::{Agent, Setting, Source, holds_secret};
+use crate::sandbox::bridges::broker::STAND_IN_PREFIX;
+
+/// Stands for every secret that a record names.
+pub const KEY: &str = "sk-acp-runner-check-key";
+/// Where the agent leaves a broker's stand-in, it would leave a key that no broker holds.
+pub const KEY_FORMS: [&str; 2] = [KEY, STAND_IN_PREFIX];
+
+/// Far more than a record's own grace, so that a busy computer fails no agent.
+const EXIT_PATIENCE_MS: u32 = 30_000;
+pub const EXIT_PATIENCE: Duration = Duration::from_millis(EXIT_PATIENCE_MS as u64);
+
+pub fn prepare(agent: &mut Agent, model: &Model) {
+    let row = agent.row;
+    agent.env.retain(|name, _| !row.keys.contains(&name.0));
+    for (name, source) in &mut agent.env {
+        let is_secret = match source {
+            Source::Literal(value) => holds_secret(&name.0, value),
+            Source::FromEnv(from) => holds_secret(&name.0, from) || std::env::var(from).is_err(),
+            Source::Vault(_) => true,
+        };
+        if is_secret {
+            *source = Source::Literal(KEY.to_owned());
+        }
+    }
+    if let Some(variable) = key_variable(agent) {
+        agent.set(variable, KEY.to_owned());
+    }
+    agent.authenticate = agent.authenticate.take().or(row.config.authenticate.clone());
+    agent.mcp_servers.clear();
+    agent.host_tools = true;
+    agent.exit_grace_ms.0 = EXIT_PATIENCE_MS;
+    if row.check.shell.is_some() {
+        // The person's own settings and choices may name another provider.
+        agent.machine.seed.clear();
+        agent.model = None;
+        agent.env.retain(|name, _| !row.model_variables.contains(&name.0));
+        point_at(agent, model);
+    }
+}
+
+pub fn key_variable(agent: &Agent) -> Option<&'static str> {
+    agent.row.check.key.as_ref().or(agent.row.keys.first()).map(String::as_str)
+}
+
+/// Through the broker where there is one, which proves the row's entry too.
+fn point_at(agent: &mut Agent, model: &Model) {
+    let (row, key) = (agent.row, key_variable(agent).unwrap_or_default());
+    let is_brokered = agent.machine.broker.contains_key(key);
+    if let Some(broker) = agent.machine.broker.get(key).cloned().or_else(|| row.broker(key)) {
+        let url = format!("{}{}", model.url(), broker.upstream.path().trim_end_matches('/'));
+        if let Some(variable) = &broker.url_env {
+            agent.set(variable, url.clone());
+        }
+        if !is_brokered {
+            let env = broker.env.into_iter().map(|(name, value)| (name.0, value)).collect();
+            lay_over(agent, &env, &broker.settings, &url);
+        }
+    }
+    if !is_brokered {
+        agent.machine.ports.push(model.port);
+    }
+    lay_over(agent, &row.check.env, &row.check.settings, &model.url());
+}
+
+fn lay_over(agent: &mut Agent, env: &BTreeMap<String, String>, settings: &[Setting], url: &str) {
+    for (name, value) in env {
+        agent.set(name, value.replace("{url}", url));
+    }
+    for mut setting in settings.iter().cloned() {
+        fill(&mut setting.values, &[("{url}", url)]);
+        agent.settings.push(setting);
+    }
+}
+
+/// Fills in the blanks of every string in `value`.
+pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
+    match value {
+        Value::String(text) => {
+            for (blank, filling) in blanks {
+                *text = text.replace(blank, filling);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, blanks)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| fill(field, blanks)),
+        _ => {}
+    }
+}
+
+/// The steps that the agent's row declares it cannot take, and those that need them.
+pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
+    let check = &agent.row.check;
+    let mut reasons = check.unsupported.clone();
+    if check.shell.is_none() {
+        let reason = "no row says how to script its turns";
+        let reason = reasons.get(&Step::Session).map_or(reason, String::as_str).to_owned();
+        reasons.entry(Step::Turn).or_insert(reason);
+    }
+    let gap = reasons.first_key_value().filter(|(step, _)| **step <= Step::Turn);
+    if let Some((&gap, reason)) = gap.map(|(step, reason)| (step, reason.clone())) {
+        for step in Step::ALL.into_iter().filter(|step| *step > gap) {
+            reasons.entry(step).or_insert_with(|| reason.clone());
+        }
+    }
+    reasons.into_iter().map(|(step, reason)| (step, Verdict::Unsupported(reason))).collect()
+}

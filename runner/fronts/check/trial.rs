@@ -1,0 +1,165 @@
+//! One agent's way through the steps.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::model::Model;
+use super::steps::Steps;
+use super::{Matrix, Report, Step, Verdict, stage};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::progress::Progress;
+use crate::base::text;
+use crate::gate;
+use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::link::Status;
+use crate::sandbox::machine::{self, Launcher, Purpose};
+use crate::sandbox::part::{self, Part};
+use crate::sandbox::plan::{Arch, SCRATCH};
+use crate::sandbox::workspace::Place;
+use crate::session::Client;
+use crate::session::schema::SessionId;
+
+struct Trial<'a> {
+    matrix: &'a Matrix,
+    report: Report,
+    progress: Progress,
+    /// How the agent ended in each of its machines so far.
+    exits: Vec<Option<Status>>,
+}
+
+pub async fn run(matrix: &Matrix, id: &str) -> Report {
+    let mut trial = Trial {
+        matrix,
+        report: Report { id: text::one_line(id), ..Report::default() },
+        progress: Progress::start(&format!("checking {id}")),
+        exits: Vec::new(),
+    };
+    trial.take_steps(id).await;
+    let mut report = trial.report;
+    let failed = report.steps.iter().find(|(_, verdict)| matches!(verdict, Verdict::Fail(_)));
+    if let Some((&step, _)) = failed {
+        report.settle_the_rest(&Verdict::Blocked(step));
+    }
+    report
+}
+
+impl Trial<'_> {
+    async fn take_steps(&mut self, id: &str) -> Option<()> {
+        let (launcher, model) = self.part(id).await?;
+        self.report.steps.extend(stage::unsupported(&launcher.agent));
+
+        let mut client = self.or_fail(Step::Handshake, self.connect(&launcher).await)?;
+        let session = self.open(&client).await;
+        let Some(session) = session.filter(|_| self.is_due(Step::Turn)) else {
+            self.close(client).await;
+            return None;
+        };
+        // No agent runs in this machine, which shares the volumes of those where one does.
+        let witness = launcher.start(Place::NOWHERE, Purpose::Shell).await;
+        let witness = self.or_fail(Step::Turn, witness)?;
+        let steps = Steps { agent: &launcher.agent, model: &model, witness: &witness, session };
+
+        let turned = self.take(Step::Turn, steps.turn(&mut client)).await;
+        if turned.is_some() {
+            self.take(Step::Mcp, steps.mcp(&mut client)).await;
+            self.take(Step::Cancel, steps.cancel(&mut client)).await;
+        }
+        self.close(client).await;
+        if turned.is_some() {
+            let connected = self.connect(&launcher).await;
+            if let Some(mut client) = self.or_fail(Step::Load, connected) {
+                self.take(Step::Load, steps.load(&mut client)).await;
+                self.close(client).await;
+            }
+            self.take(Step::Secrets, steps.secrets()).await;
+            let exited = steps.exit(&self.exits);
+            self.take(Step::Exit, async { exited }).await;
+        }
+        witness.stop().await;
+        Some(())
+    }
+
+    async fn part(&mut self, id: &str) -> Option<(Arc<Launcher>, Model)> {
+        self.progress.stage(&Step::Part.name());
+        let began = Instant::now();
+        let built = self.build(id).await;
+        self.report.times.insert(Step::Part, began.elapsed());
+        if let Err(failure) = &built
+            && matches!(failure.downcast(), Some(part::Error::Unreachable { .. }))
+        {
+            let reason = text::for_display(&failure.to_string());
+            self.report.settle_the_rest(&Verdict::Unavailable(reason));
+            return None;
+        }
+        self.report.steps.insert(Step::Part, Verdict::Pass);
+        self.or_fail(Step::Part, built)
+    }
+
+    async fn build(&mut self, id: &str) -> Result<(Arc<Launcher>, Model)> {
+        let Matrix { catalog, engine, scratch, .. } = self.matrix;
+        let mut agent = catalog.describe(id)?;
+        catalog.check_machine(&agent)?;
+        if let Some(part) = &agent.machine.part {
+            self.report.version = Part::named(&catalog.home, part)?
+                .version(engine.builder().map_or(Arch::X64, |it| it.arch));
+        }
+        let model = Model::start().await.context(|| "cannot start the scripted model")?;
+        stage::prepare(&mut agent, &model);
+        let options = machine::Options {
+            network: Network::None,
+            scratch: Some(scratch.clone()),
+            ..machine::Options::default()
+        };
+        let launcher = Launcher::new(catalog.home.clone(), catalog.vault.clone(), agent, options);
+        let (_, parts) = launcher.build().await?;
+        // The source that answered may not be the first.
+        self.report.version = parts.first().map(|part| part.version.clone());
+        Ok((launcher, model))
+    }
+
+    async fn connect(&self, launcher: &Arc<Launcher>) -> Result<Client> {
+        let trace = self.matrix.options.trace.clone();
+        Client::connect(launcher.clone(), gate::Options { trace, ..gate::Options::default() }).await
+    }
+
+    async fn open(&mut self, client: &Client) -> Option<SessionId> {
+        let greeting = self.take(Step::Handshake, client.initialize()).await?;
+        let own_version = greeting.agent_info.map(|info| text::one_line(&info.version));
+        self.report.version = self.report.version.take().or(own_version);
+        self.take(Step::Session, client.new_session(SCRATCH.into())).await
+    }
+
+    async fn close(&mut self, client: Client) {
+        match tokio::time::timeout(stage::EXIT_PATIENCE * 2, client.close()).await {
+            Ok(outcome) => self.exits.extend(outcome.exits),
+            Err(_) => self.exits.push(None),
+        }
+    }
+
+    fn is_due(&self, step: Step) -> bool {
+        !self.report.steps.contains_key(&step)
+    }
+
+    /// Takes a step that is due, and notes its verdict. `None` unless it passed.
+    async fn take<T>(&mut self, step: Step, work: impl Future<Output = Result<T>>) -> Option<T> {
+        if !self.is_due(step) {
+            return None;
+        }
+        self.progress.stage(&step.name());
+        let (began, timeout) = (Instant::now(), self.matrix.options.timeout);
+        let done = tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
+            let late = format!("it did not end in {}", humantime::format_duration(timeout));
+            Err(Failure::new(late).with_hint("on a slow computer, raise --timeout or lower --jobs"))
+        });
+        self.report.times.insert(step, began.elapsed());
+        self.report.steps.insert(step, Verdict::Pass);
+        self.or_fail(step, done)
+    }
+
+    fn or_fail<T>(&mut self, step: Step, done: Result<T>) -> Option<T> {
+        if let Err(failure) = &done {
+            self.report.steps.insert(step, Verdict::Fail(failure.report()));
+        }
+        done.ok()
+    }
+}

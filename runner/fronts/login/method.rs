@@ -1,0 +1,127 @@
+//! Finds the command behind a sign-in method. The gate never lets an editor see it.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
+
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::task;
+use crate::config::record::Agent;
+use crate::gate::{method_handle, names_command};
+use crate::sandbox::link::Spawn;
+use crate::sandbox::machine::Machine;
+
+/// The method that the gate adds for a row's own login command.
+const ROW_METHOD: &str = "acp-runner-login";
+const TERMINAL_AUTH: &str = "terminal-auth";
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_LINE: usize = 16 << 20;
+
+pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> Result<Spawn> {
+    let login = &agent.row.login;
+    let is_meant = |id: &str| handle.is_none_or(|handle| handle == method_handle(id));
+    let (argv, env) = if is_meant(ROW_METHOD) && !login.command.is_empty() {
+        (login.command.clone(), Vec::new())
+    } else {
+        let methods = offered(machine, agent).await?;
+        let found = methods
+            .iter()
+            .find(|method| names_command(method) && method["id"].as_str().is_some_and(is_meant));
+        let own: Vec<_> = [&agent.command].into_iter().chain(&agent.args).cloned().collect();
+        invocation(found.ok_or_else(|| not_offered(agent, handle))?, own)
+    };
+    let mut command = machine.command(argv);
+    command.env.extend(login.env.iter().map(|(name, value)| format!("{name}={value}")));
+    command.env.extend(env);
+    Ok(command)
+}
+
+fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
+    let id = &agent.id;
+    if handle.is_some() {
+        return Failure::new(format!("{id} does not offer this sign-in method"))
+            .with_hint(format!("restart the editor's agent, or run `acp-runner login {id}`"));
+    }
+    let hint = if agent.row.keys.is_empty() {
+        format!("`acp-runner shell {id}` opens its machine")
+    } else {
+        agent.sign_in_hint()
+    };
+    Failure::new(format!("{id} has no sign-in that runs on a terminal")).with_hint(hint)
+}
+
+/// The `authMethods` that the agent offers to a client that has a terminal.
+async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
+    let (mut process, _) = machine.spawn_agent().await?;
+    let _stderr =
+        task::spawn(
+            async move { tokio::io::copy(&mut process.stderr, &mut tokio::io::sink()).await },
+        );
+    let capabilities = json!({ "auth": { "terminal": true }, "_meta": { TERMINAL_AUTH: true } });
+    let params = json!({ "protocolVersion": 1, "clientCapabilities": capabilities });
+    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params });
+    let ask = async {
+        process.stdio.write_all(format!("{hello}\n").as_bytes()).await?;
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
+        let mut lines = FramedRead::new(process.stdio, codec);
+        while let Some(line) = lines.next().await {
+            let message: Value =
+                serde_json::from_slice(&line.map_err(std::io::Error::other)?).unwrap_or_default();
+            if message["id"] == 1 && message.get("method").is_none() {
+                lines.get_mut().shutdown().await?;
+                return Ok(message["result"]["authMethods"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default());
+            }
+        }
+        Err(std::io::Error::other(format!("it {}", process.exit.wait().await?)))
+    };
+    async { tokio::time::timeout(ANSWER_TIMEOUT, ask).await? }
+        .await
+        .context(|| format!("{} did not say how to sign in", agent.id))
+}
+
+/// The arguments and `NAME=value` entries of a method. ACP's own form adds to the agent's command
+/// line, `own`; the older ones may name a program instead.
+fn invocation(method: &Value, own: Vec<String>) -> (Vec<String>, Vec<String>) {
+    let forms = [&method["_meta"][TERMINAL_AUTH], method, &method["_meta"]];
+    let with = |field: &str| forms.into_iter().find(|form| !form[field].is_null());
+    let form = with("command").or(with("args")).unwrap_or(method);
+
+    let mut argv = form["command"].as_str().map_or(own, |program| vec![program.to_owned()]);
+    let words = form["args"].as_array().into_iter().flatten();
+    argv.extend(words.filter_map(Value::as_str).map(str::to_owned));
+
+    let entry = |name: &str, value: &Value| Some(format!("{name}={}", value.as_str()?));
+    let env = match &form["env"] {
+        Value::Object(map) => map.iter().filter_map(|(name, value)| entry(name, value)).collect(),
+        Value::Array(list) => {
+            list.iter().filter_map(|item| entry(item["name"].as_str()?, &item["value"])).collect()
+        }
+        _ => Vec::new(),
+    };
+    (argv, env)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_of_method_gives_its_command() {
+        let of = |method: Value| {
+            let (argv, env) = invocation(&method, vec!["agent".into(), "acp".into()]);
+            [env, argv].concat().join(" ")
+        };
+        assert_eq!(of(json!({ "type": "terminal" })), "agent acp");
+        assert_eq!(of(json!({ "args": ["in"], "env": { "A": "1" } })), "A=1 agent acp in");
+        assert_eq!(of(json!({ "env": [{ "name": "A", "value": "1" }] })), "A=1 agent acp");
+        assert_eq!(of(json!({ "_meta": { "type": "terminal", "args": ["in"] } })), "agent acp in");
+        let older = json!({ TERMINAL_AUTH: { "command": "other", "args": ["login"] } });
+        assert_eq!(of(json!({ "args": ["in"], "_meta": older })), "other login");
+    }
+}

@@ -1,0 +1,96 @@
+//! Joins the person's terminal to a process in a machine, as `ssh` does.
+
+mod keys;
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use keys::Keys;
+
+use crate::base::failure::{Context, Result};
+use crate::sandbox::link::{Process, Spawn, Status, terminal_size};
+use crate::sandbox::machine::Machine;
+
+/// The person's own kind of terminal may have no description in the image. This one always has.
+const TERM: &str = "TERM=xterm-256color";
+/// A process left in the background can hold the terminal open for ever.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Whether input comes from a terminal and output goes to one.
+pub fn is_present() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// Runs `command` on our own input and output. It gets a terminal if we have one.
+pub async fn attach(machine: &Machine, mut command: Spawn) -> Result<Status> {
+    let attached = if is_present() {
+        command.terminal = size();
+        command.env.insert(0, TERM.into());
+        on_terminal(machine.spawn(command).await?).await
+    } else {
+        on_pipes(machine.spawn(command).await?).await
+    };
+    attached.context(|| "lost the process in the machine")
+}
+
+fn size() -> u32 {
+    let (rows, columns) = console::Term::stdout().size();
+    terminal_size(rows, columns)
+}
+
+async fn on_terminal(process: Process) -> io::Result<Status> {
+    let (mut keys, mut resizes) = (Keys::raw()?, signal(SignalKind::window_change())?);
+    let type_keys = async {
+        while let Some(typed) = keys.next().await {
+            // The process may have ended, which the other branches report.
+            let _ = process.stdio.clone().write_all(&typed).await;
+        }
+        io::Error::other("the terminal was closed")
+    };
+    let follow_size = async {
+        loop {
+            resizes.recv().await;
+            process.resize(size());
+        }
+    };
+    let show = async {
+        let mut output = std::pin::pin!(pass(process.stdio.clone(), tokio::io::stdout()));
+        tokio::select! {
+            shown = &mut output => shown.and(process.exit.wait().await),
+            status = process.exit.wait() => {
+                let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, output).await;
+                status
+            }
+        }
+    };
+    tokio::select! {
+        status = show => status,
+        error = type_keys => Err(error),
+        never = follow_size => never,
+    }
+}
+
+async fn on_pipes(process: Process) -> io::Result<Status> {
+    let mut input = process.stdio.clone();
+    let _feed = crate::base::task::spawn(async move {
+        let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut input).await;
+        input.shutdown().await
+    });
+    let ended = tokio::try_join!(
+        pass(process.stdio, tokio::io::stdout()),
+        pass(process.stderr, tokio::io::stderr()),
+        process.exit.wait()
+    );
+    match ended {
+        // A reader that has gone, such as `head`, is no error.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Status::Code(0)),
+        ended => ended.map(|((), (), status)| status),
+    }
+}
+
+async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    tokio::io::copy(&mut from, &mut to).await.map(drop)
+}

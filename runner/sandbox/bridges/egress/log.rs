@@ -1,0 +1,83 @@
+//! One run's log of the hosts that were allowed and refused.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use serde_json::json;
+
+use crate::base::disk;
+use crate::base::home::Home;
+use crate::base::host::Destination;
+use crate::base::task::lock;
+
+const MAX_LINES: usize = 10_000;
+const MAX_LOGS: usize = 200;
+
+/// Why a host was allowed, or the code of its refusal.
+pub type Outcome = Result<&'static str, &'static str>;
+
+/// The default keeps nothing. The file is made when there is a first line for it.
+#[derive(Default)]
+pub struct HostLog {
+    path: Option<PathBuf>,
+    seen: Mutex<HashSet<(Destination, Outcome)>>,
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+impl HostLog {
+    pub fn new(home: &Home, agent: &str) -> Self {
+        let name = format!("{}-{agent}-{}.jsonl", now().replace(':', ""), std::process::id());
+        Self { path: Some(home.data.join("logs").join(name)), seen: Mutex::default() }
+    }
+
+    /// Each outcome of each destination is written once. False for a repeat.
+    pub fn note(&self, destination: &Destination, outcome: Outcome) -> bool {
+        let mut seen = lock(&self.seen);
+        if seen.len() >= MAX_LINES || !seen.insert((destination.clone(), outcome)) {
+            return false;
+        }
+        let Some(path) = &self.path else { return true };
+        let (Ok(reason) | Err(reason)) = outcome;
+        let line = json!({
+            "version": 1,
+            "time": now(),
+            "host": destination.host.to_string(),
+            "port": destination.port,
+            "outcome": if outcome.is_ok() { "allowed" } else { "refused" },
+            "reason": reason,
+        });
+        if let Err(error) = append(path, &format!("{line}\n")) {
+            tracing::warn!("cannot write {}: {error}", path.display());
+        }
+        true
+    }
+}
+
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    let mut file = match std::fs::File::options().append(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            path.parent().map_or(Ok(()), make_room)?;
+            disk::create(path)?
+        }
+        opened => opened?,
+    };
+    file.write_all(line.as_bytes())
+}
+
+/// Names begin with the time, so the oldest sort first.
+fn make_room(folder: &Path) -> io::Result<()> {
+    disk::make_folder(folder)?;
+    let mut logs: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+    logs.sort();
+    for old in logs.iter().rev().skip(MAX_LOGS - 1) {
+        // Another runner may be doing the same.
+        let _ = std::fs::remove_file(old);
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Which destinations a machine may reach. Pure: nothing here resolves or dials.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::Serialize;
+
+use crate::base::host::{Destination, Host, HostPattern};
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    /// The agent's own hosts, and those that you allow
+    #[default]
+    Listed,
+    /// Nothing leaves this computer
+    None,
+    /// Any public host
+    Public,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    Closed,
+    Unlisted,
+    Private,
+}
+
+impl Refusal {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Closed => "network-none",
+            Self::Unlisted => "host-not-allowed",
+            Self::Private => "private-address",
+        }
+    }
+
+    pub fn sentence(self, destination: &Destination) -> String {
+        let allow =
+            format!("run `acp-runner allow {destination}`, or start with `--allow {destination}`");
+        match self {
+            Self::Closed => {
+                format!("{destination} was refused, because the machine runs with `--network none`")
+            }
+            Self::Unlisted => format!("{destination} is not an allowed host; to allow it, {allow}"),
+            Self::Private => format!("{destination} is a private address; to allow it, {allow}"),
+        }
+    }
+}
+
+/// Decides by name alone, so that a refused name is never even looked up.
+pub fn check_name(
+    network: Network,
+    allowed: &[HostPattern],
+    destination: &Destination,
+) -> Result<(), Refusal> {
+    match network {
+        Network::None => Err(Refusal::Closed),
+        Network::Listed if !allowed.iter().any(|pattern| pattern.matches(destination)) => {
+            Err(Refusal::Unlisted)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether `address`, which `destination` resolved to, may be dialled.
+pub fn admits_address(allowed: &[HostPattern], destination: &Destination, address: IpAddr) -> bool {
+    let resolved = Destination { host: Host::Address(address), port: destination.port };
+    is_public(address)
+        || allowed.iter().any(|pattern| pattern.names(destination) || pattern.names(&resolved))
+}
+
+/// Link-local addresses hold a cloud's credentials, which no click in an editor should open.
+pub fn may_ask(destination: &Destination) -> bool {
+    match destination.host {
+        Host::Address(IpAddr::V4(address)) => {
+            is_public(address.into()) || address.is_private() || address.is_loopback()
+        }
+        Host::Address(address) => is_public(address) || address.is_loopback(),
+        Host::Name(_) => true,
+    }
+}
+
+/// A yes opens a private address only if the question showed it. Anyone can point a name at one.
+pub fn entry_for_yes(destination: &Destination) -> Option<HostPattern> {
+    let is_plain = matches!(destination.host, Host::Address(_)) || destination.host.is_loopback();
+    is_plain.then(|| destination.clone().into())
+}
+
+fn is_public(address: IpAddr) -> bool {
+    let embedded = |high: u16, low: u16| {
+        is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+    };
+    match address.to_canonical() {
+        IpAddr::V4(address) => !matches!(
+            address.octets(),
+            [0 | 10 | 127 | 224.., ..]
+                | [100, 64..=127, ..]
+                | [169, 254, ..]
+                | [172, 16..=31, ..]
+                | [192, 168, ..]
+                | [192, 0, 0, _]
+                | [198, 18..=19, ..]
+                // Azure's host agent, which has a public-looking address.
+                | [168, 63, 129, 16]
+        ),
+        IpAddr::V6(address) => match address.segments() {
+            // NAT64 and 6to4 lead to the IPv4 address inside them.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            // Teredo.
+            [0x2001, 0, ..] => false,
+            [first, ..] => (0x2000..0x4000).contains(&first),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admits(allowed: &[&str], name: &str, address: &str) -> bool {
+        let allowed: Vec<HostPattern> =
+            allowed.iter().map(|entry| entry.parse().unwrap()).collect();
+        admits_address(
+            &allowed,
+            &Destination { host: name.parse().unwrap(), port: 443 },
+            address.parse().unwrap(),
+        )
+    }
+
+    #[test]
+    fn private_addresses_are_refused_in_every_spelling() {
+        let private = "0.0.0.0 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 \
+                       224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 ::7f00:1 64:ff9b::a00:1 2002:7f00:1::";
+        for address in private.split_whitespace() {
+            assert!(!admits(&["*.a.test"], "x.a.test", address), "{address}");
+        }
+        for address in
+            ["172.32.0.1", "100.128.0.1", "203.0.113.7", "2001:db8::1", "64:ff9b::cb00:7107"]
+        {
+            assert!(admits(&[], "x.a.test", address), "{address}");
+        }
+    }
+
+    #[test]
+    fn a_private_address_needs_an_entry_for_that_very_host_or_address() {
+        assert!(admits(&["x.a.test"], "x.a.test", "10.0.0.1"));
+        assert!(admits(&["*.a.test", "10.0.0.1:443"], "x.a.test", "10.0.0.1"));
+        assert!(!admits(&["x.a.test:80", "10.0.0.2", "y.a.test"], "x.a.test", "10.0.0.1"));
+    }
+
+    #[test]
+    fn a_question_opens_no_link_local_address_and_no_private_one_behind_a_name() {
+        let at = |host: &str| Destination { host: host.parse().unwrap(), port: 80 };
+        assert!(!may_ask(&at("169.254.0.7")) && !may_ask(&at("[fe80::1]")));
+        assert!(may_ask(&at("10.0.0.1")) && may_ask(&at("a.test")));
+        assert_eq!(entry_for_yes(&at("a.test")), None);
+        assert_eq!(entry_for_yes(&at("10.0.0.1")), Some(at("10.0.0.1").into()));
+    }
+
+    #[test]
+    fn no_network_refuses_even_listed_hosts() {
+        let destination = Destination { host: "a.test".parse().unwrap(), port: 443 };
+        let allowed = [destination.clone().into()];
+        assert_eq!(check_name(Network::None, &allowed, &destination), Err(Refusal::Closed));
+        assert_eq!(check_name(Network::Listed, &allowed, &destination), Ok(()));
+        assert_eq!(check_name(Network::Listed, &[], &destination), Err(Refusal::Unlisted));
+        assert_eq!(check_name(Network::Public, &[], &destination), Ok(()));
+    }
+}

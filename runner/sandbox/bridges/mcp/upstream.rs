@@ -1,0 +1,255 @@
+//! The runner's connection to an MCP server of the host's.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{HeaderName, HeaderValue};
+use rmcp::model::{
+    CancelledNotificationParam, ClientConfig, ClientRequest, ClientResult, ErrorData,
+    Implementation, ProtocolVersion, ServerNotification, ServerPeerInfo, ServerRequest,
+    ServerResult,
+};
+use rmcp::service::{
+    NotificationContext, PeerRequestOptions, RequestContext, RunningService, ServiceError,
+};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{RoleClient, RoleServer, Service, ServiceExt};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::{OnceCell, broadcast};
+use tokio_util::sync::CancellationToken;
+
+use crate::base::failure::{Context, Result};
+use crate::base::net;
+
+/// `npx` may have to download the server first.
+const START_TIMEOUT: Duration = Duration::from_mins(1);
+/// Between closing a server's stdin and killing it.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+
+/// It has no `Debug`: variables and headers hold tokens.
+pub enum Transport {
+    Stdio { command: String, args: Vec<String>, env: Vec<(String, String)>, cwd: PathBuf },
+    Http { url: String, headers: Vec<(String, String)> },
+}
+
+pub struct Upstream {
+    pub name: String,
+    transport: Transport,
+    /// A server that has died is not started again, since it would have forgotten its state.
+    connection: OnceCell<RunningService<RoleClient, Listener>>,
+    notifications: broadcast::Sender<ServerNotification>,
+    stopped: CancellationToken,
+}
+
+impl Upstream {
+    /// Starts connecting at once, while the agent is still opening its session.
+    pub fn start(name: &str, transport: Transport) -> Arc<Self> {
+        let upstream = Arc::new(Self {
+            name: name.to_owned(),
+            transport,
+            connection: OnceCell::new(),
+            notifications: broadcast::Sender::new(256),
+            stopped: CancellationToken::new(),
+        });
+        let starting = upstream.clone();
+        tokio::spawn(async move {
+            if let Some(Err(failure)) =
+                starting.stopped.run_until_cancelled(starting.connect()).await
+            {
+                tracing::warn!("{failure}");
+            }
+        });
+        upstream
+    }
+
+    pub fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    pub fn notifications(&self) -> broadcast::Receiver<ServerNotification> {
+        self.notifications.subscribe()
+    }
+
+    /// What the server said of itself, once it is connected.
+    pub fn info(&self) -> Option<Arc<ServerPeerInfo>> {
+        self.connection.get()?.peer_info()
+    }
+
+    pub(super) async fn connect(&self) -> Result<&RunningService<RoleClient, Listener>> {
+        let connect = async || {
+            tokio::time::timeout(START_TIMEOUT, self.handshake())
+                .await
+                .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
+        };
+        self.connection
+            .get_or_try_init(connect)
+            .await
+            .context(|| format!("MCP server {} did not start", self.name))
+    }
+
+    async fn handshake(&self) -> std::io::Result<RunningService<RoleClient, Listener>> {
+        let (listener, stopped) =
+            (Listener(self.notifications.clone()), self.stopped.child_token());
+        let connected = match &self.transport {
+            Transport::Stdio { command, args, env, cwd } => {
+                let mut command = tokio::process::Command::new(command);
+                command.args(args).envs(env.iter().cloned()).current_dir(cwd).kill_on_drop(true);
+                let mut child = command
+                    .stdin(Stdio::piped())
+                    .stdout(Stdio::piped())
+                    .stderr(Stdio::piped())
+                    .spawn()?;
+                let pipes = child.stdout.take().zip(child.stdin.take()).expect("both were piped");
+                tokio::spawn(supervise(self.name.clone(), child, stopped.clone()));
+                listener.serve_with_ct(pipes, stopped).await
+            }
+            Transport::Http { url, headers } => {
+                let header = |(name, value): &(String, String)| {
+                    Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+                };
+                let headers: Option<HashMap<_, _>> = headers.iter().map(header).collect();
+                let headers = headers.ok_or_else(|| {
+                    std::io::Error::other("one of its headers is not valid in HTTP")
+                })?;
+                // A redirect would carry the headers to another server.
+                let client = net::http_client().redirect(reqwest::redirect::Policy::none());
+                let client = client
+                    .default_headers(headers.into_iter().collect())
+                    .build()
+                    .map_err(std::io::Error::other)?;
+                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                config.max_sse_event_size = super::MAX_MESSAGE;
+                listener
+                    .serve_with_ct(
+                        StreamableHttpClientTransport::with_client(client, config),
+                        stopped,
+                    )
+                    .await
+            }
+        };
+        connected.map_err(|error| std::io::Error::other(self.without_address(&error.to_string())))
+    }
+
+    /// An address can hold a token, and errors go to the agent.
+    fn without_address(&self, message: &str) -> String {
+        match &self.transport {
+            Transport::Http { url, .. } => {
+                let normalised = url::Url::parse(url).map_or_else(|_| url.clone(), String::from);
+                crate::base::secret::mask(
+                    &message.replace(&normalised, "its address").replace(url, "its address"),
+                )
+            }
+            Transport::Stdio { .. } => crate::base::secret::mask(message),
+        }
+    }
+
+    /// Passes on one of the agent's requests, with its progress and its cancellation.
+    pub async fn ask(
+        &self,
+        request: ClientRequest,
+        asker: &RequestContext<RoleServer>,
+    ) -> Result<ServerResult, ErrorData> {
+        let failed = |error| match error {
+            ServiceError::McpError(error) => error,
+            other => ErrorData::internal_error(
+                format!(
+                    "MCP server {} failed: {}",
+                    self.name,
+                    self.without_address(&other.to_string())
+                ),
+                None,
+            ),
+        };
+        let server = self
+            .connect()
+            .await
+            .map_err(|failure| ErrorData::internal_error(failure.to_string(), None))?;
+        let mut notifications = self.notifications();
+        let handle = server
+            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .await
+            .map_err(failed)?;
+        let (id, our_token) = (handle.id.clone(), handle.progress_token.clone());
+        let mut answer = std::pin::pin!(handle.await_response());
+        loop {
+            tokio::select! {
+                biased;
+                Ok(notification) = notifications.recv() => {
+                    if let ServerNotification::ProgressNotification(mut progress) = notification
+                        && progress.params.progress_token == our_token
+                        && let Some(their_token) = asker.meta.get_progress_token()
+                    {
+                        progress.params.progress_token = their_token;
+                        let _ = asker.peer.notify_progress(progress.params).await;
+                    }
+                }
+                answer = &mut answer => return answer.map_err(failed),
+                () = asker.ct.cancelled() => {
+                    let _ = server.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await;
+                    return Err(ErrorData::internal_error("cancelled", None));
+                }
+            }
+        }
+    }
+}
+
+async fn supervise(name: String, mut child: tokio::process::Child, stopped: CancellationToken) {
+    let mut lines = BufReader::new(child.stderr.take().expect("it was piped")).split(b'\n');
+    let log = async {
+        while let Ok(Some(line)) = lines.next_segment().await {
+            tracing::debug!("MCP server {name}: {}", String::from_utf8_lossy(&line));
+        }
+    };
+    let patience = async {
+        stopped.cancelled().await;
+        tokio::time::sleep(EXIT_GRACE).await;
+    };
+    tokio::select! {
+        ((), status) = async { tokio::join!(log, child.wait()) } => match status {
+            Ok(status) if !stopped.is_cancelled() => tracing::warn!("MCP server {name} ended ({status})"),
+            _ => {}
+        },
+        () = patience => {}
+    }
+}
+
+/// Offers the server nothing: sampling, roots and elicitation stop at the runner.
+pub(super) struct Listener(broadcast::Sender<ServerNotification>);
+
+impl Service<RoleClient> for Listener {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        _: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        match request {
+            ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
+            _ => Err(ErrorData::new(
+                rmcp::model::ErrorCode::METHOD_NOT_FOUND,
+                "acp-runner does not offer this",
+                None,
+            )),
+        }
+    }
+
+    async fn handle_notification(
+        &self,
+        notification: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        // Nobody may be listening yet.
+        drop(self.0.send(notification));
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let mut config = ClientConfig::default();
+        config.client_info = Implementation::new("acp-runner", env!("CARGO_PKG_VERSION"));
+        config.protocol_version = ProtocolVersion::V_2025_11_25;
+        config
+    }
+}

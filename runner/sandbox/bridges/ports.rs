@@ -1,0 +1,59 @@
+//! Plain ports, in both directions.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::base::task::{self, Task};
+use crate::sandbox::link::Link;
+
+const BUFFER: usize = 64 << 10;
+
+/// Carries bytes both ways until both sides have finished.
+pub async fn splice(
+    mut a: impl AsyncRead + AsyncWrite + Unpin,
+    mut b: impl AsyncRead + AsyncWrite + Unpin,
+) {
+    let _ = tokio::io::copy_bidirectional_with_sizes(&mut a, &mut b, BUFFER, BUFFER).await;
+}
+
+/// The machine's `127.0.0.1:port` reaches the host's.
+pub async fn reach_host(link: &Link, port: u16) -> io::Result<Task> {
+    Ok(link.listen(port).await?.serve(move |connection| async move {
+        let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+            // A server told to listen on `localhost` may have chosen either address.
+            Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error),
+            connected => connected,
+        };
+        match socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)) {
+            Ok(socket) => splice(connection, socket).await,
+            Err(error) => tracing::warn!("the machine called the host's port {port}: {error}"),
+        }
+    }))
+}
+
+/// The host's `127.0.0.1:port` reaches the machine's.
+pub async fn publish(link: Link, port: u16) -> io::Result<Task> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    Ok(task::spawn(async move {
+        let mut served = JoinSet::new();
+        loop {
+            let Ok((socket, _)) = listener.accept().await else {
+                // Out of descriptors, until some connection ends.
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                continue;
+            };
+            while served.try_join_next().is_some() {}
+            let link = link.clone();
+            served.spawn(async move {
+                match async { socket.set_nodelay(true).and(link.dial(port).await) }.await {
+                    Ok(stream) => splice(socket, stream).await,
+                    Err(error) => tracing::debug!("the machine's port {port}: {error}"),
+                }
+            });
+        }
+    }))
+}

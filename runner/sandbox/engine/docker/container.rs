@@ -1,0 +1,259 @@
+//! Starts, lists and removes containers.
+
+use std::collections::HashMap;
+use std::io;
+
+use std::time::{Duration, SystemTime};
+
+use bollard::container::LogOutput;
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as ApiMount,
+    MountTmpfsOptions, MountType, MountVolumeOptions,
+};
+use bollard::query_parameters::{
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
+    RemoveContainerOptionsBuilder, UploadToContainerOptionsBuilder, WaitContainerOptionsBuilder,
+};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio_util::io::StreamReader;
+
+use super::{Container, DockerEngine, Doing, Result, Running, Volume, filter, found};
+use crate::base::secret;
+use crate::sandbox::engine::{Engine, this_process};
+use crate::sandbox::link::{self, GUEST, Link, Transport};
+use crate::sandbox::plan::{Mount, Plan, Role, label};
+
+/// Of each container of ours. Labels alone do not tell: an image that was committed from one of
+/// them hands its labels on to the user's own containers.
+pub(super) const NAME_PREFIX: &str = "acp-runner-";
+
+impl DockerEngine {
+    pub async fn start(&self, plan: &Plan) -> Result<Running> {
+        // Podman drops the labels of a volume that it makes for a mount.
+        for mount in plan.mounts.iter().filter(|_| self.is_podman) {
+            if let Mount::Volume { name, labels, .. } = mount
+                && !labels.is_empty()
+            {
+                self.create_volume(Volume { name: name.clone(), labels: labels.clone() }).await?;
+            }
+        }
+        let id = self.create(plan.name.as_deref(), body(plan, self.is_remote())).await?;
+        match self.attach_and_start(&id, plan).await {
+            Ok(link) => {
+                Ok(Running { link, id, engine: Engine::Docker(self.clone()), grace: plan.grace })
+            }
+            Err(error) => {
+                let _ = self.remove(&id).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) async fn create(
+        &self,
+        name: Option<&str>,
+        mut body: ContainerCreateBody,
+    ) -> Result<String> {
+        let labels = body.labels.get_or_insert_default();
+        labels.insert(label::OWNER.into(), this_process());
+        let name = name.map_or_else(
+            || {
+                let purpose = labels
+                    .get(label::RECORD)
+                    .or(labels.get(label::ROLE))
+                    .map_or("scratch", String::as_str);
+                format!("{NAME_PREFIX}{purpose}-{}", secret::random_hex::<4>())
+            },
+            str::to_owned,
+        );
+        let options = CreateContainerOptionsBuilder::new().name(&name).build();
+        Ok(self.docker.create_container(Some(options), body).await.doing("create a machine")?.id)
+    }
+
+    async fn attach_and_start(&self, id: &str, plan: &Plan) -> Result<Link> {
+        if !plan.overlay.is_empty() {
+            self.upload(id, plan.overlay.clone()).await?;
+        }
+        // Attached first: from here on, the runner's death closes the guest's stdin.
+        let options = AttachContainerOptionsBuilder::new()
+            .stdin(true)
+            .stdout(true)
+            .stderr(true)
+            .stream(true)
+            .build();
+        let attached =
+            self.docker.attach_container(id, Some(options)).await.doing("attach to the machine")?;
+        let output = attached.output.map_err(io::Error::other).map_ok(|output| match output {
+            LogOutput::StdOut { message } => message,
+            other => {
+                tracing::warn!("guest: {}", other.to_string().trim_end());
+                bytes::Bytes::new()
+            }
+        });
+        let link =
+            Link::new(Transport::new(StreamReader::new(output), attached.input), self.is_remote());
+        self.docker.start_container(id, None).await.doing("start the machine")?;
+        Ok(link)
+    }
+
+    /// Unpacks a tar archive over the container's root.
+    pub(super) async fn upload(&self, id: &str, archive: Vec<u8>) -> Result<()> {
+        let options = UploadToContainerOptionsBuilder::new().path("/").build();
+        let archive = bollard::body_full(archive.into());
+        self.docker
+            .upload_to_container(id, Some(options), archive)
+            .await
+            .doing("copy files into the machine")
+    }
+
+    /// Kills and removes a container, and returns once it is gone.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+        match found(self.docker.remove_container(id, Some(options)).await.doing("remove a machine"))
+        {
+            // The engine is already removing it.
+            Err(error) if error.is_conflict() => {
+                self.until_removed(id).await;
+            }
+            other => drop(other?),
+        }
+        Ok(())
+    }
+
+    /// Asks a machine's guest to end its processes, and removes it by force after `patience`.
+    pub async fn stop(&self, id: &str, patience: Duration) -> Result<()> {
+        let options =
+            bollard::query_parameters::KillContainerOptionsBuilder::new().signal("SIGTERM").build();
+        if self.docker.kill_container(id, Some(options)).await.is_ok() {
+            let _ = tokio::time::timeout(patience, self.until_removed(id)).await;
+        }
+        self.remove(id).await
+    }
+
+    /// False if the engine did not say that it is gone.
+    pub async fn until_removed(&self, id: &str) -> bool {
+        let options = WaitContainerOptionsBuilder::new().condition("removed").build();
+        matches!(self.docker.wait_container(id, Some(options)).next().await, Some(Ok(_)))
+    }
+
+    /// The running containers that carry `label`, given as `name` or `name=value`.
+    pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
+        self.list(false, &filter("label", label)).await
+    }
+
+    async fn list(
+        &self,
+        all: bool,
+        filters: &HashMap<String, Vec<String>>,
+    ) -> Result<Vec<Container>> {
+        let options = ListContainersOptionsBuilder::new().all(all).filters(filters).build();
+        let listed = self.docker.list_containers(Some(options)).await.doing("list machines")?;
+        let containers = listed.into_iter().map(|container| {
+            let created = Duration::from_secs(container.created.unwrap_or_default().unsigned_abs());
+            Container {
+                id: container.id.unwrap_or_default(),
+                name: container
+                    .names
+                    .unwrap_or_default()
+                    .concat()
+                    .trim_start_matches('/')
+                    .to_owned(),
+                labels: container.labels.unwrap_or_default(),
+                age: (SystemTime::UNIX_EPOCH + created).elapsed().unwrap_or_default(),
+            }
+        });
+        Ok(containers.filter(|container| container.name.starts_with(NAME_PREFIX)).collect())
+    }
+
+    /// Removes the containers of runners that were killed between creating and starting them,
+    /// which the engine would keep for ever.
+    pub async fn sweep(&self) -> Result<usize> {
+        let mut abandoned = self.list(true, &filter("status", "created")).await?;
+        abandoned.retain(Container::is_abandoned);
+        for container in &abandoned {
+            self.remove(&container.id).await?;
+        }
+        Ok(abandoned.len())
+    }
+
+    /// Removes the builders that killed runners left holding `volume`, started or not.
+    pub async fn sweep_builders_of(&self, volume: &str) -> Result<()> {
+        for holder in self.list(true, &filter("volume", volume)).await? {
+            if holder.label(label::ROLE) == Role::Builder.name() && holder.is_abandoned() {
+                self.remove(&holder.id).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn body(plan: &Plan, is_remote: bool) -> ContainerCreateBody {
+    let host_config = HostConfig {
+        auto_remove: Some(true),
+        network_mode: Some("none".into()),
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        // The default driver would keep a copy of everything that crosses the link.
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        // The guest must be pid 1, whatever the engine's default.
+        init: Some(false),
+        pids_limit: Some(plan.limits.processes),
+        memory: plan.limits.memory,
+        memory_swap: plan.limits.memory,
+        nano_cpus: plan.limits.nano_cpus,
+        runtime: plan.runtime.clone(),
+        mounts: Some(plan.mounts.iter().map(mount).collect()),
+        ..HostConfig::default()
+    };
+    ContainerCreateBody {
+        image: Some(plan.image.clone()),
+        entrypoint: Some(vec![GUEST.into()]),
+        cmd: Some(link::guest_arguments("init", plan.grace, is_remote)),
+        user: Some(format!("{}:{}", plan.user.uid, plan.user.gid)),
+        working_dir: Some("/".into()),
+        hostname: Some("localhost".into()),
+        labels: Some(plan.labels.clone()),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        attach_stdin: Some(true),
+        tty: Some(false),
+        stop_signal: Some("SIGTERM".into()),
+        healthcheck: Some(HealthConfig {
+            test: Some(vec!["NONE".into()]),
+            ..HealthConfig::default()
+        }),
+        host_config: Some(host_config),
+        ..ContainerCreateBody::default()
+    }
+}
+
+pub(super) fn mount(mount: &Mount) -> ApiMount {
+    let (typ, source, read_only) = match mount {
+        Mount::Volume { name, read_only, .. } => {
+            (MountType::VOLUME, Some(name.clone()), *read_only)
+        }
+        Mount::Bind { source, read_only, .. } => {
+            (MountType::BIND, Some(source.clone()), *read_only)
+        }
+        Mount::EmptyFile { .. } => (MountType::BIND, Some("/dev/null".into()), true),
+        Mount::EmptyFolder { .. } => (MountType::TMPFS, None, true),
+    };
+    ApiMount {
+        typ: Some(typ),
+        source,
+        target: Some(mount.target().to_owned()),
+        read_only: Some(read_only),
+        volume_options: match mount {
+            // A new volume takes its owner from the image's folder, unless `no_copy` is set.
+            Mount::Volume { labels, .. } => Some(MountVolumeOptions {
+                labels: Some(labels.clone()),
+                no_copy: Some(read_only),
+                ..Default::default()
+            }),
+            _ => None,
+        },
+        tmpfs_options: matches!(mount, Mount::EmptyFolder { .. })
+            .then(|| MountTmpfsOptions { mode: Some(0o555), ..Default::default() }),
+        ..ApiMount::default()
+    }
+}

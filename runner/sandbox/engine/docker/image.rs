@@ -1,0 +1,147 @@
+//! Finds, pulls, builds, loads and saves images.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use bollard::body_try_stream;
+use bollard::query_parameters::{
+    BuildImageOptionsBuilder, CreateImageOptionsBuilder, ImportImageOptions,
+    ListImagesOptionsBuilder, RemoveImageOptions,
+};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::AsyncRead;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use super::{DockerEngine, Doing, Error, Result, filter, found};
+use crate::base::progress::Progress;
+
+/// A registry that has said nothing by now is out of reach.
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(10);
+const CHUNK: usize = 256 << 10;
+
+pub struct Image {
+    pub tag: String,
+    pub size: u64,
+}
+
+impl DockerEngine {
+    pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
+        let inspected =
+            self.docker.inspect_image(image).await.doing(format!("look up image {image}"));
+        Ok(found(inspected)?.and_then(|image| image.id))
+    }
+
+    /// The image's id, after pulling it if the engine lacks it.
+    pub async fn require_image(&self, image: &str) -> Result<String> {
+        if let Some(id) = self.image_id(image).await? {
+            return Ok(id);
+        }
+        self.pull(image, &Progress::start(&format!("pulling {image}"))).await?;
+        let vanished =
+            || Error::Pull { image: image.to_owned(), reason: "it was removed at once".into() };
+        self.image_id(image).await?.ok_or_else(vanished)
+    }
+
+    pub async fn pull(&self, image: &str, progress: &Progress) -> Result<()> {
+        let failed = |reason| Error::Pull { image: image.to_owned(), reason };
+        // With no tag, the engine would pull every one.
+        let (name, tag) = super::registry::split_tag(image);
+        let options = CreateImageOptionsBuilder::new().from_image(name).tag(tag);
+        let mut steps = std::pin::pin!(self.docker.create_image(
+            Some(options.build()),
+            None,
+            super::registry::credentials(image).await
+        ));
+        let mut step =
+            tokio::time::timeout(REGISTRY_TIMEOUT, steps.next()).await.map_err(|_| {
+                failed(format!("its registry did not answer in {} s", REGISTRY_TIMEOUT.as_secs()))
+            })?;
+        while let Some(result) = step {
+            match result.doing("pull an image") {
+                Ok(info) => progress.stage(&info.status.unwrap_or_default()),
+                Err(Error::Refused { reason, .. }) => return Err(failed(reason)),
+                Err(other) => return Err(other),
+            }
+            step = steps.next().await;
+        }
+        Ok(())
+    }
+
+    /// Builds `tag` from a tar archive that holds a Dockerfile.
+    pub async fn build_image(
+        &self,
+        tag: &str,
+        context: Vec<u8>,
+        arguments: &HashMap<String, String>,
+        progress: &Progress,
+    ) -> Result<()> {
+        // The host's network, because an engine kept for machines may have no bridge.
+        let options = BuildImageOptionsBuilder::new()
+            .t(tag)
+            .buildargs(arguments)
+            .networkmode("host")
+            .forcerm(true);
+        let mut steps = self.docker.build_image(
+            options.build(),
+            None,
+            Some(bollard::body_full(context.into())),
+        );
+        while let Some(step) = steps.try_next().await.doing(format!("build image {tag}"))? {
+            progress.stage(step.stream.unwrap_or_default().trim());
+        }
+        Ok(())
+    }
+
+    /// Makes `tag` from a tar archive of a root file system.
+    pub async fn import_root(
+        &self,
+        tag: &str,
+        root: impl AsyncRead + Send + 'static,
+    ) -> Result<()> {
+        let options = CreateImageOptionsBuilder::new().from_src("-").repo(tag).build();
+        let steps = self.docker.create_image(
+            Some(options),
+            Some(body_try_stream(ReaderStream::with_capacity(root, CHUNK))),
+            None,
+        );
+        steps.try_collect::<Vec<_>>().await.doing(format!("import image {tag}")).map(drop)
+    }
+
+    /// Loads what [`DockerEngine::save_image`] wrote.
+    pub async fn load_image(&self, archive: impl AsyncRead + Send + 'static) -> Result<()> {
+        let steps = self.docker.import_image(
+            ImportImageOptions::default(),
+            body_try_stream(ReaderStream::with_capacity(archive, CHUNK)),
+            None,
+        );
+        steps.try_collect::<Vec<_>>().await.doing("load an image").map(drop)
+    }
+
+    pub fn save_image(&self, tag: &str) -> impl AsyncRead + Unpin {
+        StreamReader::new(Box::pin(self.docker.export_image(tag).map_err(io::Error::other)))
+    }
+
+    /// The images whose name matches a pattern such as `acp-runner/*`.
+    pub async fn images(&self, pattern: &str) -> Result<Vec<Image>> {
+        let options = ListImagesOptionsBuilder::new()
+            .filters(&filter("reference", pattern))
+            .shared_size(true)
+            .build();
+        let listed = self.docker.list_images(Some(options)).await.doing("list images")?;
+        let images = listed.into_iter().flat_map(|image| {
+            let size = image.size.unsigned_abs();
+            image.repo_tags.into_iter().map(move |tag| Image { tag, size })
+        });
+        Ok(images.collect())
+    }
+
+    /// False if a container is using the image, which then stays.
+    pub async fn remove_image(&self, tag: &str) -> Result<bool> {
+        let removed = self.docker.remove_image(tag, None::<RemoveImageOptions>, None).await;
+        match found(removed.doing(format!("remove image {tag}"))) {
+            Err(error) if error.is_conflict() => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Finds the engine as the Docker CLI does, then tries the usual sockets.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::models::SystemVersion;
+use serde_json::Value;
+
+use super::{Error, Result};
+use crate::base::digest;
+
+/// Where `./x engine` puts the engine that it starts.
+const PRIVATE_SOCKET: &str = "/run/acp-runner/docker.sock";
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Loading an image answers only when it is done.
+const CALL_TIMEOUT: Duration = Duration::from_mins(30);
+
+type Connected = (String, Docker, SystemVersion);
+
+pub async fn connect(user_home: &Path) -> Result<Connected> {
+    if let Some((address, keys)) = chosen_address(user_home)? {
+        return try_address(address, keys).await;
+    }
+    let mut forbidden = None;
+    for socket in
+        usual_sockets(user_home).iter().filter(|socket| !matches!(socket.try_exists(), Ok(false)))
+    {
+        match try_address(format!("unix://{}", socket.display()), None).await {
+            Ok(connected) => return Ok(connected),
+            Err(error @ Error::Forbidden(_)) => forbidden = forbidden.or(Some(error)),
+            Err(error) => tracing::debug!("{error}"),
+        }
+    }
+    let address = "/var/run/docker.sock or any other usual socket".to_owned();
+    Err(forbidden.unwrap_or(Error::Absent { address, source: None }))
+}
+
+/// Whether the chosen engine is reached over a network.
+pub fn is_remote(user_home: &Path) -> bool {
+    chosen_address(user_home)
+        .is_ok_and(|chosen| chosen.is_some_and(|(it, _)| !it.starts_with("unix://")))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn config_folder(user_home: &Path) -> PathBuf {
+    variable("DOCKER_CONFIG").map_or_else(|| user_home.join(".docker"), PathBuf::from)
+}
+
+/// With the folder of its TLS files, if it has any.
+fn chosen_address(user_home: &Path) -> Result<Option<(String, Option<PathBuf>)>> {
+    let folder = config_folder(user_home);
+    if let Some(address) = variable("DOCKER_HOST") {
+        let keys = variable("DOCKER_CERT_PATH").map_or(folder, PathBuf::from);
+        return Ok(Some((address, variable("DOCKER_TLS_VERIFY").map(|_| keys))));
+    }
+    let field = |file: &str, pointer: &str| {
+        let document: Value =
+            serde_json::from_slice(&std::fs::read(folder.join(file)).ok()?).ok()?;
+        document.pointer(pointer)?.as_str().map(str::to_owned)
+    };
+    let context = variable("DOCKER_CONTEXT").or_else(|| field("config.json", "/currentContext"));
+    let Some(context) = context.filter(|name| !name.is_empty() && name != "default") else {
+        return Ok(None);
+    };
+    let name = digest::sha256(context.as_bytes());
+    let address = field(&format!("contexts/meta/{name}/meta.json"), "/Endpoints/docker/Host");
+    let keys =
+        Some(folder.join(format!("contexts/tls/{name}/docker"))).filter(|keys| keys.exists());
+    Ok(Some((address.ok_or(Error::NoContext(context))?, keys)))
+}
+
+fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
+    let runtime = variable("XDG_RUNTIME_DIR")
+        .unwrap_or_else(|| format!("/run/user/{}", rustix::process::getuid().as_raw()));
+    vec![
+        "/var/run/docker.sock".into(),
+        user_home.join(".docker/run/docker.sock"),
+        user_home.join(".docker/desktop/docker.sock"),
+        user_home.join(".colima/default/docker.sock"),
+        Path::new(&runtime).join("docker.sock"),
+        PRIVATE_SOCKET.into(),
+        Path::new(&runtime).join("podman/podman.sock"),
+        "/run/podman/podman.sock".into(),
+    ]
+}
+
+async fn try_address(address: String, keys: Option<PathBuf>) -> Result<Connected> {
+    let absent = |source| Error::Absent { address: address.clone(), source: Some(source) };
+    // Tried by hand, because the client's own error hides whether permission was the trouble.
+    if let Some(socket) = address.strip_prefix("unix://")
+        && let Err(error) = tokio::net::UnixStream::connect(socket).await
+    {
+        return Err(match error.kind() {
+            ErrorKind::PermissionDenied => Error::Forbidden(socket.into()),
+            _ => absent(error.into()),
+        });
+    }
+    let docker = match keys.filter(|_| address.starts_with("tcp://")) {
+        Some(keys) => {
+            let [key, certificate, authority] =
+                ["key.pem", "cert.pem", "ca.pem"].map(|name| keys.join(name));
+            crate::base::net::choose_cryptography();
+            Docker::connect_with_ssl(
+                &address,
+                &key,
+                &certificate,
+                &authority,
+                0,
+                bollard::API_DEFAULT_VERSION,
+            )
+        }
+        None if address.starts_with("ssh://") => super::ssh::connect(&address),
+        None => Docker::connect_with_host(&address),
+    };
+    let docker = docker.map_err(|error| absent(error.into()))?;
+    let about = docker
+        .clone()
+        // ssh may be asking for a passphrase.
+        .with_timeout(if address.starts_with("ssh://") {
+            ANSWER_TIMEOUT * 6
+        } else {
+            ANSWER_TIMEOUT
+        })
+        .version()
+        .await
+        .map_err(|error| absent(error.into()))?;
+    Ok((address, docker.with_timeout(CALL_TIMEOUT), about))
+}

@@ -1,0 +1,94 @@
+//! Reaches an engine over `ssh://` as the Docker CLI does, so the person's own ssh settings hold.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use futures_util::FutureExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use url::Url;
+
+use super::ApiError;
+
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+/// Each connection is one `ssh`, which the client keeps for later requests.
+#[derive(Clone)]
+struct Dialer(Url);
+
+pub fn connect(address: &str) -> Result<Docker, ApiError> {
+    let client = Client::builder(TokioExecutor::new()).build(Dialer(address.parse()?));
+    let transport = move |request: BollardRequest| {
+        let answer = client.request(request);
+        async { Ok(answer.await?) }
+    };
+    Docker::connect_with_custom_transport(transport, Some("http://engine"), 0, API_DEFAULT_VERSION)
+}
+
+impl Dialer {
+    fn dial(&self) -> io::Result<UnixStream> {
+        // A socket and not two pipes, so that one direction can be closed.
+        let (near, far) = std::os::unix::net::UnixStream::pair()?;
+        let (url, mut ssh) = (&self.0, Command::new("ssh"));
+        ssh.args(["-T", "-o", "ConnectTimeout=10"]);
+        ssh.args(
+            Some(url.username())
+                .filter(|name| !name.is_empty())
+                .iter()
+                .flat_map(|name| ["-l", name]),
+        );
+        ssh.args(url.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        ssh.args(["--", url.host_str().unwrap_or_default().trim_matches(['[', ']']), "docker"]);
+        if url.path().len() > 1 {
+            ssh.args(["--host", &crate::base::text::shell_word(&format!("unix://{}", url.path()))]);
+        }
+        ssh.args(["system", "dial-stdio"])
+            .stdin(OwnedFd::from(far.try_clone()?))
+            .stdout(OwnedFd::from(far.try_clone()?));
+        let child = ssh
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(|error| io::Error::other(format!("cannot run ssh: {error}")))?;
+        tokio::spawn(async {
+            report_failure(child).await;
+            // Closed last, or the runner could fail and exit before it has shown ssh's reason.
+            drop(far);
+        });
+        near.set_nonblocking(true)?;
+        UnixStream::from_std(near)
+    }
+}
+
+async fn report_failure(mut ssh: Child) {
+    let Some(mut stderr) = ssh.stderr.take() else { return };
+    let mut said = Vec::new();
+    tokio::select! {
+        _ = stderr.read_to_end(&mut said) => {}
+        // A proxy command or a connection master can hold stderr open after ssh has gone.
+        () = ssh.wait().then(|_| tokio::time::sleep(LAST_WORDS)) => {}
+    }
+    if ssh.wait().await.is_ok_and(|status| !status.success()) {
+        tracing::warn!("{}", String::from_utf8_lossy(&said).trim());
+    }
+}
+
+impl tower_service::Service<hyper::Uri> for Dialer {
+    type Response = TokioIo<UnixStream>;
+    type Error = io::Error;
+    type Future = std::future::Ready<io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: hyper::Uri) -> Self::Future {
+        std::future::ready(self.dial().map(TokioIo::new))
+    }
+}

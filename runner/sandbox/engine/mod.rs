@@ -1,0 +1,155 @@
+//! Makes a machine from a plan and returns its link. All above this is the same for every engine.
+
+mod docker;
+mod error;
+mod kubernetes;
+mod objects;
+mod owner;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub use docker::DockerEngine;
+pub use error::{Error, Result};
+pub use kubernetes::{Cluster, POD_USER};
+use objects::this_process;
+pub use objects::{Container, Running, Volume};
+pub use owner::Owner;
+
+use crate::base::home::Home;
+use crate::config::record::{EngineKind, Settings};
+use crate::sandbox::plan::{Plan, User, label};
+
+#[derive(Clone)]
+pub enum Engine {
+    Docker(DockerEngine),
+    Kubernetes(Box<Cluster>),
+}
+
+/// Calls the method that both engines have.
+macro_rules! either {
+    ($engine:ident.$method:ident($($argument:expr),*)) => {
+        match $engine {
+            Self::Docker(docker) => Box::pin(docker.$method($($argument),*)).await,
+            Self::Kubernetes(cluster) => Box::pin(cluster.$method($($argument),*)).await,
+        }
+    };
+}
+
+/// Whether the chosen engine is on another computer, and so cannot see the folders.
+pub fn is_remote(home: &Home) -> bool {
+    Settings::read(home).is_ok_and(|settings| settings.engine == EngineKind::Kubernetes)
+        || docker::is_remote(&home.user)
+}
+
+impl Engine {
+    pub async fn connect(home: &Home) -> crate::base::failure::Result<Self> {
+        let settings = Settings::read(home)?;
+        Ok(match settings.engine {
+            EngineKind::Docker => Self::Docker(Box::pin(DockerEngine::connect(home)).await?),
+            EngineKind::Kubernetes => Self::Kubernetes(
+                Box::pin(Cluster::connect(home, settings.kubernetes)).await?.into(),
+            ),
+        })
+    }
+
+    /// The engine, if it is one that builds images and parts.
+    pub fn builder(&self) -> Option<&DockerEngine> {
+        match self {
+            Self::Docker(docker) => Some(docker),
+            Self::Kubernetes(_) => None,
+        }
+    }
+
+    pub fn address(&self) -> &str {
+        match self {
+            Self::Docker(docker) => &docker.address,
+            Self::Kubernetes(cluster) => &cluster.address,
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.builder().is_none_or(DockerEngine::is_remote)
+    }
+
+    /// Who agents run as.
+    pub fn user(&self) -> User {
+        self.builder().map_or(POD_USER, |docker| docker.user)
+    }
+
+    /// What tells this home's machines and volumes from others'.
+    pub fn owner(&self) -> &Owner {
+        match self {
+            Self::Docker(docker) => &docker.owner,
+            Self::Kubernetes(cluster) => &cluster.owner,
+        }
+    }
+
+    /// The names of the volumes to choose from, for a home that has some of the first release's.
+    /// No other home asks the engine.
+    pub async fn volumes_to_inherit(
+        &self,
+        record: &str,
+    ) -> crate::base::failure::Result<Vec<String>> {
+        if !self.owner().inherits {
+            return Ok(Vec::new());
+        }
+        let volumes = self.volumes(&format!("{}={record}", label::RECORD)).await?;
+        Ok(volumes.into_iter().map(|volume| volume.name).collect())
+    }
+
+    /// An image that has the guest, for a machine that only keeps `volume`. `own` is the record's.
+    pub async fn keeper_image(&self, own: Option<&str>, volume: &str) -> Result<String> {
+        match (self, own) {
+            (Self::Docker(docker), _) => docker.guest_image().await,
+            (Self::Kubernetes(_), Some(own)) => Ok(own.to_owned()),
+            (Self::Kubernetes(cluster), None) => cluster.image_of(volume).await,
+        }
+    }
+
+    /// Fails unless machines are known to have no network of their own.
+    pub async fn require_isolation(&self, image: &str) -> crate::base::failure::Result<()> {
+        match self {
+            Self::Docker(_) => Ok(()),
+            Self::Kubernetes(cluster) => Box::pin(cluster.require_isolation(image)).await,
+        }
+    }
+
+    pub async fn start(&self, plan: &Plan) -> Result<Running> {
+        either!(self.start(plan))
+    }
+
+    /// Kills and removes a machine, and returns once it is gone.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        either!(self.remove(id))
+    }
+
+    /// Asks a machine to end its processes, and removes it by force after `patience`.
+    pub async fn stop(&self, id: &str, patience: Duration) -> Result<()> {
+        either!(self.stop(id, patience))
+    }
+
+    /// The running machines that carry `label`, given as `name` or `name=value`.
+    pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
+        either!(self.containers(label))
+    }
+
+    /// Removes the machines that the engine would keep for ever, and says how many.
+    pub async fn sweep(&self) -> Result<usize> {
+        either!(self.sweep())
+    }
+
+    pub async fn volumes(&self, label: &str) -> Result<Vec<Volume>> {
+        either!(self.volumes(label))
+    }
+
+    /// Those that no machine mounts, each with its age.
+    pub async fn idle_volumes(&self, label: &str) -> Result<HashMap<String, Duration>> {
+        either!(self.idle_volumes(label))
+    }
+
+    /// False if a machine is using the volume, which then stays.
+    pub async fn remove_volume(&self, name: &str) -> Result<bool> {
+        either!(self.remove_volume(name))
+    }
+}

@@ -1,0 +1,343 @@
+//! Reads and writes a machine's files, through `guest files`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+use tokio_util::io::SyncIoBridge;
+
+use super::Stream;
+use super::file_op::{ABSENT, ANYTHING, FileOp, UNREADABLE, UNUSED};
+use super::process::{Process, collect};
+use super::wire::{CHUNK, Malformed, split_fields};
+use crate::base::task;
+
+/// The most that one call of [`Files::list`] takes in.
+const MAX_LISTING: u64 = 256 << 20;
+
+/// An entry of a folder.
+pub struct Listed {
+    pub name: Vec<u8>,
+    pub mode: u32,
+    pub size: u64,
+    /// Matches a later stamp only if the file has not changed.
+    pub stamp: u64,
+    /// For [`Putter::swap`]. It matches even if the file was written a moment ago.
+    pub exact_stamp: u64,
+    /// Empty unless it is a link.
+    pub target: Vec<u8>,
+}
+
+/// What the machine says of a path that it was asked to read.
+#[derive(Debug, Clone, Copy)]
+pub enum Answer {
+    Size(u64),
+    Absent,
+    Unreadable,
+}
+
+/// Sends files from a thread that may block.
+pub struct Putter {
+    out: BufWriter<SyncIoBridge<Stream>>,
+    count: usize,
+}
+
+impl Putter {
+    /// Exactly `size` bytes must then be written to what it returns.
+    pub fn put(&mut self, path: &Path, mode: u32, size: u64) -> io::Result<&mut dyn Write> {
+        self.begin(path, mode, size, ANYTHING)
+    }
+
+    /// As [`Putter::put`] but faster, since a file may be left half written.
+    pub fn put_in_place(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        size: u64,
+    ) -> io::Result<&mut dyn Write> {
+        self.begin(path, mode, size, UNUSED)
+    }
+
+    /// Replaces a file only if it still has the stamp `over`, or is still absent. `write` writes
+    /// exactly `size` bytes, and says whether they are to be kept.
+    pub fn swap(
+        &mut self,
+        path: &Path,
+        (mode, size): (u32, u64),
+        over: Option<u64>,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<bool>,
+    ) -> io::Result<()> {
+        let out = self.begin(path, mode, size, over.map_or(ABSENT, condition))?;
+        let is_wanted = write(out)?;
+        out.write_all(&[is_wanted.into()])
+    }
+
+    fn begin(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        size: u64,
+        over: u64,
+    ) -> io::Result<&mut dyn Write> {
+        self.out.write_all(&FileOp::Put { path: bytes(path), mode, size, over }.encode())?;
+        self.count += 1;
+        Ok(&mut self.out)
+    }
+
+    pub fn put_folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+        self.out.write_all(&FileOp::PutFolder { path: bytes(path), mode }.encode())
+    }
+
+    pub fn discard(&mut self, path: &Path) -> io::Result<()> {
+        self.out.write_all(&FileOp::Discard { path: bytes(path), over: ANYTHING }.encode())
+    }
+
+    /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
+    pub fn discard_if(&mut self, path: &Path, stamp: u64) -> io::Result<()> {
+        self.count += 1;
+        self.out.write_all(&FileOp::Discard { path: bytes(path), over: condition(stamp) }.encode())
+    }
+}
+
+/// A stamp comes from the machine, and must not pass for one of the values that are no condition.
+fn condition(stamp: u64) -> u64 {
+    stamp | 1
+}
+
+/// Changes are sent without waiting: only [`Files::settle`] shows that they were made.
+///
+/// Every call fails if the helper stays silent, as it does when something in the machine stops it.
+pub struct Files {
+    process: Process,
+    has_deadline: bool,
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        self.process.stdio.abandon();
+    }
+}
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+impl Files {
+    pub(super) fn new(process: Process) -> Self {
+        Self { process, has_deadline: true }
+    }
+
+    /// Makes all that follows wait for a lock on `path`, held until this is dropped. Another
+    /// machine may have it for long, so there is no deadline from here on.
+    pub async fn lock(&mut self, path: &Path) -> io::Result<()> {
+        self.has_deadline = false;
+        self.lock_soon(path).await
+    }
+
+    /// As [`Files::lock`], with the deadline.
+    pub async fn lock_soon(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Lock(bytes(path))).await
+    }
+
+    pub async fn read(&mut self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+        let problem = match Answer::of(self.ask(FileOp::Read(bytes(path))).await?) {
+            Answer::Absent => return Ok(None),
+            Answer::Unreadable => {
+                let denied = format!("{} cannot be read", path.display());
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, denied));
+            }
+            Answer::Size(size) if size > limit => format!("is larger than {limit} bytes"),
+            Answer::Size(size) => {
+                let (mut reader, mut content) = (self.stdio().take(size), Vec::new());
+                if self.watch(reader.read_to_end(&mut content)).await? as u64 == size {
+                    return Ok(Some(content));
+                }
+                "was cut short".to_owned()
+            }
+        };
+        Err(io::Error::other(format!("{} {problem}", path.display())))
+    }
+
+    pub async fn write(&mut self, path: &Path, mode: u32, content: &[u8]) -> io::Result<()> {
+        self.write_from(path, mode, content.len() as u64, content).await
+    }
+
+    pub async fn write_from(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        size: u64,
+        content: impl AsyncRead + Unpin,
+    ) -> io::Result<()> {
+        self.send(FileOp::Write { path: bytes(path), mode, size }).await?;
+        let mut content = tokio::io::BufReader::with_capacity(CHUNK, content.take(size));
+        // The source may be a download, whose pauses are not the helper's silence.
+        match tokio::io::copy_buf(&mut content, &mut self.stdio()).await {
+            Ok(copied) if copied == size => Ok(()),
+            Ok(_) => Err(io::Error::other(format!("the source of {} ended early", path.display()))),
+            Err(error) => Err(self.explain(error).await),
+        }
+    }
+
+    pub async fn make_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Folder(bytes(path))).await
+    }
+
+    pub async fn symlink(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        self.send(FileOp::Symlink { path: bytes(path), target: bytes(target) }).await
+    }
+
+    pub async fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        self.send(FileOp::HardLink { path: bytes(path), target: bytes(target) }).await
+    }
+
+    pub async fn remove(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Remove(bytes(path))).await
+    }
+
+    /// As [`Files::remove`], whatever the permissions, and with the folders that this leaves empty.
+    pub async fn purge(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Purge(bytes(path))).await
+    }
+
+    /// Each folder's entries, in one round trip. One that is not there has none, and one that
+    /// cannot be read is `None`.
+    pub async fn list(&mut self, folders: &[PathBuf]) -> io::Result<Vec<Option<Vec<Listed>>>> {
+        let mut all = Vec::new();
+        let sizes = self.ask_all(folders, |path| FileOp::List(path), MAX_LISTING, &mut all).await?;
+        let mut rest = &all[..];
+        let listings = sizes.into_iter().map(|answer| {
+            let Answer::Size(size) = answer else { return Ok(None) };
+            let size = usize::try_from(size).map_err(|_| Malformed)?;
+            let fields = split_fields(rest.split_off(..size).ok_or(Malformed)?)?;
+            fields.chunks(3).map(Listed::decode).collect::<Result<_, _>>().map(Some)
+        });
+        listings
+            .collect::<Result<_, _>>()
+            .map_err(|Malformed| io::Error::other("its listing is malformed"))
+    }
+
+    /// Writes the files' contents to `out`, one after another.
+    pub async fn read_into(
+        &mut self,
+        paths: &[PathBuf],
+        limit: u64,
+        out: &mut (dyn Write + Send),
+    ) -> io::Result<Vec<Answer>> {
+        self.ask_all(paths, |path| FileOp::Read(path), limit, out).await
+    }
+
+    async fn ask_all(
+        &mut self,
+        paths: &[PathBuf],
+        op: fn(&[u8]) -> FileOp,
+        limit: u64,
+        out: &mut (dyn Write + Send),
+    ) -> io::Result<Vec<Answer>> {
+        let requests: Vec<_> = paths.iter().flat_map(|path| op(bytes(path)).encode()).collect();
+        let (mut writer, mut reader) = (self.stdio(), self.stdio());
+        let receive = async {
+            let (mut sizes, mut room, mut buffer) = (Vec::new(), limit, vec![0; CHUNK]);
+            for _ in paths {
+                let answer = Answer::of(reader.read_u64().await?);
+                let size = if let Answer::Size(size) = answer { size } else { 0 };
+                let too_much =
+                    || io::Error::other(format!("that is more than {} MiB", limit >> 20));
+                room = room.checked_sub(size).ok_or_else(too_much)?;
+                let mut content = (&mut reader).take(size);
+                while content.limit() > 0 {
+                    match content.read(&mut buffer).await? {
+                        0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                        count => out.write_all(&buffer[..count])?,
+                    }
+                }
+                sizes.push(answer);
+            }
+            Ok(sizes)
+        };
+        let both = async { tokio::try_join!(writer.write_all(&requests), receive) };
+        self.watch(both).await.map(|((), sizes)| sizes)
+    }
+
+    /// Runs `send`, and returns the stamp of each file that it put. `None`: the path stays as it was.
+    pub async fn put_all<T: Send + 'static>(
+        &mut self,
+        send: impl FnOnce(&mut Putter) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<(T, Vec<Option<u64>>)> {
+        let out = BufWriter::with_capacity(CHUNK, SyncIoBridge::new(self.stdio()));
+        let mut answers = self.stdio();
+        let put = async {
+            let (sent, count) = task::blocking(move || {
+                let mut putter = Putter { out, count: 0 };
+                let sent = send(&mut putter)?;
+                putter.out.write_all(&FileOp::Stamps.encode())?;
+                putter.out.flush().map(|()| (sent, putter.count))
+            })
+            .await?;
+            let mut stamps = vec![0; count * 8];
+            answers.read_exact(&mut stamps).await?;
+            let stamps = stamps.as_chunks().0.iter().map(|stamp| u64::from_be_bytes(*stamp));
+            Ok((sent, stamps.map(|stamp| (stamp != ABSENT).then_some(stamp)).collect()))
+        };
+        self.watch(put).await
+    }
+
+    pub async fn settle(&mut self) -> io::Result<()> {
+        self.ask(FileOp::Settle).await.map(drop)
+    }
+
+    async fn send(&mut self, op: FileOp<'_>) -> io::Result<()> {
+        self.watch(self.stdio().write_all(&op.encode())).await
+    }
+
+    async fn ask(&mut self, op: FileOp<'_>) -> io::Result<u64> {
+        self.send(op).await?;
+        self.watch(self.stdio().read_u64()).await
+    }
+
+    fn stdio(&self) -> Stream {
+        self.process.stdio.clone()
+    }
+
+    async fn watch<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let (stdio, work) = (&self.process.stdio, std::pin::pin!(work));
+        match if self.has_deadline { stdio.unless_silent(work).await } else { work.await } {
+            Err(error) => Err(self.explain(error).await),
+            done => done,
+        }
+    }
+
+    /// A helper that has gone said why on its stderr.
+    async fn explain(&self, error: io::Error) -> io::Error {
+        if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof) {
+            return error;
+        }
+        let _ = self.stdio().shutdown().await;
+        let stderr = &self.process.stderr;
+        match stderr.unless_silent(collect(stderr.clone())).await {
+            Ok(reason) if !reason.is_empty() => io::Error::other(reason.trim().to_owned()),
+            _ => error,
+        }
+    }
+}
+
+impl Answer {
+    fn of(size: u64) -> Self {
+        match size {
+            ABSENT => Self::Absent,
+            UNREADABLE => Self::Unreadable,
+            size => Self::Size(size),
+        }
+    }
+}
+
+impl Listed {
+    fn decode(fields: &[&[u8]]) -> Result<Self, Malformed> {
+        let [name, numbers, target] = *fields else { return Err(Malformed) };
+        let numbers: [_; 4] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
+        let [mode, size, stamp, exact_stamp] = numbers.map(u64::from_be_bytes);
+        let (name, target, mode) = (name.to_vec(), target.to_vec(), mode.try_into());
+        Ok(Self { name, mode: mode.map_err(|_| Malformed)?, size, stamp, exact_stamp, target })
+    }
+}

@@ -1,0 +1,155 @@
+//! Many flow-controlled streams over the guest's stdio: the only way into or out of a machine.
+//!
+//! Nothing that arrives is trusted. A guest that breaks the rules loses its link.
+
+#[allow(dead_code, reason = "shared with the guest, which uses the other half")]
+#[path = "../guest/file_op.rs"]
+mod file_op;
+mod files;
+#[cfg(any(test, fuzzing))]
+pub mod invariants;
+mod process;
+mod pump;
+mod stream;
+mod switchboard;
+#[cfg(test)]
+mod tests;
+#[allow(dead_code, reason = "shared with the guest, which uses the other half")]
+#[path = "../guest/wire.rs"]
+mod wire;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+pub use file_op::stamp;
+pub use files::{Answer, Files, Listed, Putter};
+pub use process::{Exit, Output, Process, Status, terminal_size};
+use pump::Pumps;
+pub use pump::Transport;
+pub use stream::Stream;
+use switchboard::Switchboard;
+use wire::Frame;
+pub use wire::{MCP_TICKET_VARIABLE, NO_SUCH_COMMAND, PROTOCOL, Spawn};
+
+use crate::base::task::{self, Task, lock};
+
+/// Where every machine has the guest.
+pub const GUEST: &str = "/opt/acp-runner/guest";
+
+/// The link ends when its last clone is dropped, and the machine with it.
+#[derive(Clone)]
+pub struct Link {
+    board: Arc<Switchboard>,
+    pumps: Arc<Mutex<Option<Pumps>>>,
+}
+
+/// The arguments of pid 1. Over a network, a link can die with neither end being told.
+pub fn guest_arguments(role: &str, grace: Duration, is_remote: bool) -> Vec<String> {
+    let silence = if is_remote { pump::SILENCE } else { Duration::ZERO };
+    vec![role.to_owned(), grace.as_millis().to_string(), silence.as_millis().to_string()]
+}
+
+impl Link {
+    pub fn new(transport: Transport, is_remote: bool) -> Self {
+        Self::over(Arc::default(), transport, is_remote)
+    }
+
+    fn over(board: Arc<Switchboard>, transport: Transport, is_remote: bool) -> Self {
+        let pumps = Pumps::start(&board, transport, is_remote);
+        Self { board, pumps: Arc::new(Mutex::new(Some(pumps))) }
+    }
+
+    /// Ends this link, and leaves the machine with one process that [`Link::adopt`] can take over.
+    pub async fn park(&self, process: &Process) -> io::Result<(Transport, u32)> {
+        let pumps = lock(&self.pumps).take().ok_or(io::ErrorKind::NotConnected)?;
+        self.board.park(process.stdio.id());
+        Ok((pumps.transport().await?, process.stdio.id()))
+    }
+
+    pub fn adopt(transport: Transport, stream: u32, is_remote: bool) -> (Self, Process) {
+        let board = Arc::<Switchboard>::default();
+        let [stdio, stderr] = board.adopt(stream).map(|id| Stream::new(id, board.clone()));
+        (Self::over(board, transport, is_remote), Process::new(stdio, stderr))
+    }
+
+    pub async fn spawn(&self, spawn: &Spawn) -> io::Result<Process> {
+        let request = spawn.encode();
+        if request.len() > wire::MAX_PAYLOAD {
+            return Err(io::Error::other("its arguments and environment are larger than 1 MiB"));
+        }
+        // The guest expects the two ids to be neighbours.
+        let [stdio, stderr] = Stream::open(&self.board)?;
+        stdio.request(Frame::Spawn(&request)).await?;
+        Ok(Process::new(stdio, stderr))
+    }
+
+    /// Listens on the machine's loopback, on any free port if `port` is 0.
+    pub async fn listen(&self, port: u16) -> io::Result<Listener> {
+        let [handle] = Stream::open(&self.board)?;
+        let connections = handle.expect_connections();
+        let port = handle.request(Frame::Listen(port.into())).await?;
+        Ok(Listener {
+            port: port.try_into().map_err(io::Error::other)?,
+            connections,
+            _handle: handle,
+        })
+    }
+
+    /// Connects to a port on the machine's loopback.
+    pub async fn dial(&self, port: u16) -> io::Result<Stream> {
+        let [stream] = Stream::open(&self.board)?;
+        stream.request(Frame::Dial(port.into())).await?;
+        Ok(stream)
+    }
+
+    pub async fn files(&self) -> io::Result<Files> {
+        let spawn =
+            Spawn { argv: vec![GUEST.into(), "files".into()], cwd: "/".into(), ..Spawn::default() };
+        Ok(Files::new(self.spawn(&spawn).await?))
+    }
+
+    /// Tells the guest to end its processes and exit.
+    pub fn close(&self) {
+        self.close_because("the machine was stopped");
+    }
+
+    pub fn close_because(&self, reason: &str) {
+        self.board.end(reason);
+    }
+
+    /// Waits until the link has ended, and says why it did.
+    pub async fn closed(&self) -> String {
+        self.board.ended().await
+    }
+}
+
+pub struct Listener {
+    pub port: u16,
+    connections: mpsc::UnboundedReceiver<Stream>,
+    _handle: Stream,
+}
+
+impl Listener {
+    /// Serves each connection in a task of its own, all of which end with the returned one.
+    pub fn serve<F: Future<Output = ()> + Send + 'static>(
+        self,
+        handle: impl Fn(Stream) -> F + Send + 'static,
+    ) -> Task {
+        task::spawn(async move {
+            let mut listener = self;
+            let mut served = tokio::task::JoinSet::new();
+            loop {
+                tokio::select! {
+                    Some(_) = served.join_next() => {}
+                    connection = listener.connections.recv() => match connection {
+                        Some(connection) => drop(served.spawn(handle(connection))),
+                        None => return,
+                    },
+                }
+            }
+        })
+    }
+}

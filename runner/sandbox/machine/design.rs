@@ -1,0 +1,86 @@
+//! Agent + folders + trust → the plan of its machine. A pure function.
+
+use crate::base::digest;
+use crate::config::record::Agent;
+use crate::sandbox::engine::Owner;
+use crate::sandbox::part::Built;
+use crate::sandbox::plan::{HOME, Mount, Plan, Role, SCRATCH, User};
+use crate::sandbox::workspace::{Layout, Place};
+
+pub struct Design<'a> {
+    pub agent: &'a Agent,
+    pub place: &'a Place,
+    pub owner: &'a Owner,
+    /// The volumes that exist, if some of them may be the first release's.
+    pub existing: &'a [String],
+    /// The name that keeps a trial run's volumes apart.
+    pub scratch: Option<&'a str>,
+}
+
+impl Design<'_> {
+    pub fn plan(
+        &self,
+        image: String,
+        user: User,
+        parts: &[Built],
+        layout: &Layout,
+        overlay: Vec<u8>,
+    ) -> Plan {
+        let (machine, folder) = (&self.agent.machine, self.place.main());
+        // Sharing the record's state would let a folder plant settings in it, or read a sign-in.
+        let state_folder = if self.place.vouched { "" } else { folder };
+        let mut mounts = vec![
+            self.volume(Role::State, state_folder, "", &machine.state),
+            self.volume(Role::Home, folder, self.trust(), HOME),
+        ];
+        mounts.extend(self.scratch.map(|_| self.volume(Role::Scratch, "", "", SCRATCH)));
+        mounts.extend(parts.iter().map(Built::mount));
+        mounts.extend(layout.mounts.values().cloned());
+        mounts.extend(layout.private.iter().map(|path| {
+            self.volume(Role::Private, folder, &format!("{}{path}", self.trust()), path)
+        }));
+
+        let mut plan = Plan::new(Role::Agent, image, user);
+        plan.labels = self.labels(Role::Agent, folder);
+        plan.limits.memory = machine.memory.map(|memory| memory.0);
+        plan.limits.nano_cpus = machine.cpus.map(crate::config::record::Cpus::billionths);
+        Plan {
+            mounts,
+            overlay,
+            runtime: machine.runtime.clone(),
+            grace: self.agent.kill_grace_ms.duration(),
+            ..plan
+        }
+    }
+
+    /// What an unvouched machine left behind must not run once the folder is vouched for.
+    fn trust(&self) -> &'static str {
+        if self.place.vouched { "" } else { "unvouched" }
+    }
+
+    fn volume(&self, role: Role, folder: &str, detail: &str, target: &str) -> Mount {
+        let id = &self.agent.id;
+        let name_for = |owner: &str| {
+            format!(
+                "acp-runner-{}-{id}-{}",
+                role.name(),
+                digest::short([owner, id, folder, detail])
+            )
+        };
+        let (own, former) = (name_for(self.owner_id()), name_for(&self.owner.former));
+        let is_inherited = self.scratch.is_none()
+            && self.existing.contains(&former)
+            && !self.existing.contains(&own);
+        let name = if is_inherited { former } else { own };
+        let labels = self.labels(self.scratch.map_or(role, |_| Role::Scratch), folder);
+        Mount::Volume { name, target: target.to_owned(), read_only: false, labels }
+    }
+
+    fn labels(&self, role: Role, folder: &str) -> std::collections::HashMap<String, String> {
+        role.labels_for(&self.agent.id, self.owner_id(), folder)
+    }
+
+    fn owner_id(&self) -> &str {
+        self.scratch.unwrap_or(&self.owner.id)
+    }
+}

@@ -1,0 +1,324 @@
+//! Starts the machines of one agent.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use super::copies::Copies;
+use super::design::Design;
+use super::seed::Seeds;
+use super::{Machine, Provisions, keys, overlay, spare};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::base::host::HostPattern;
+use crate::base::{digest, task};
+use crate::config::grants::{AllowedHosts, Grants};
+use crate::config::record::{Agent, Environment};
+use crate::config::vault::Vault;
+use crate::sandbox::bridges::egress::{HostLog, Network};
+use crate::sandbox::bridges::mcp::Loans;
+use crate::sandbox::engine::{Engine, Running};
+use crate::sandbox::part::{self, Built, Part};
+use crate::sandbox::plan::{Arch, HOME, RUN, SCRATCH, User};
+use crate::sandbox::workspace::{self, Folder, Live, Place, Scope, Workspace};
+
+/// What the command line adds to a record.
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Options {
+    pub folder: Option<Folder>,
+    pub workspace: Option<Workspace>,
+    pub mode: Mode,
+    /// The runner's own questions are not put, and the answer is no.
+    pub no_ask: bool,
+    pub network: Network,
+    pub allow: Vec<HostPattern>,
+    /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
+    pub scratch: Option<String>,
+    /// How long to hold a spare machine for the next launch.
+    pub keep: Option<Duration>,
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// The agent's permission requests come to you
+    #[default]
+    Restricted,
+    /// The folder is read-only; reads are allowed and the rest rejected
+    DryRun,
+    /// Permission requests are allowed without asking
+    Unrestricted,
+    /// As unrestricted, and any public host can be reached
+    FullAccess,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Agent,
+    /// An agent that no session has yet, so no port is published.
+    Spare,
+    /// No secrets, and the hosts of the row's sign-in.
+    Login,
+    /// No secrets.
+    Shell,
+}
+
+pub struct Launcher {
+    pub agent: Agent,
+    pub options: Options,
+    pub scope: Scope,
+    pub vault: Vault,
+    pub loans: Loans,
+    pub(super) hosts: Arc<HostLog>,
+    engine: OnceCell<Engine>,
+    /// The input of each spare's holder, whose time starts when this closes.
+    pub(super) holders: Mutex<Vec<tokio::process::Child>>,
+}
+
+impl Launcher {
+    pub fn new(home: Home, vault: Vault, agent: Agent, options: Options) -> Arc<Self> {
+        let hosts = Arc::new(HostLog::new(&home, &agent.id));
+        let scope = Scope {
+            named: options.folder.clone(),
+            honours_trust: agent.honours_trust,
+            workspace: options.workspace,
+            is_dry_run: options.mode == Mode::DryRun,
+            is_remote: crate::sandbox::engine::is_remote(&home),
+            home,
+        };
+        Arc::new(Self {
+            agent,
+            options,
+            scope,
+            vault,
+            loans: Loans::default(),
+            hosts,
+            engine: OnceCell::new(),
+            holders: Mutex::default(),
+        })
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.scope.home
+    }
+
+    /// The place for a session in `cwd`, or in the folder that the command line gave.
+    pub fn place(&self, cwd: Option<&Path>, additional: &[PathBuf]) -> Result<Place> {
+        match cwd {
+            Some(cwd) => self.scope.place(cwd, additional),
+            None => self.scope.place(&self.scope.default_folder()?, additional),
+        }
+    }
+
+    pub async fn engine(&self) -> Result<&Engine> {
+        self.engine.get_or_try_init(|| Engine::connect(self.home())).await
+    }
+
+    /// Builds whatever is missing. Returns the image to start from, and the parts to mount.
+    pub async fn build(&self) -> Result<(String, Vec<Built>)> {
+        let (engine, id) = (self.engine().await?, &self.agent.id);
+        match (part::Store::of(engine, self.home()), &self.agent.machine.image) {
+        (Some(store), _) => build(&store, &self.agent, engine.user()).await,
+        (None, Some(image)) => Ok((image.clone(), Vec::new())),
+        (None, None) => Err(Failure::new(format!("on Kubernetes, {id} needs an image")).with_hint(format!(
+            "make one with `acp-runner image {id} --tag NAME --push`, and name it with --image"
+        ))),
+    }
+    }
+
+    pub async fn start(self: &Arc<Self>, place: Place, purpose: Purpose) -> Result<Machine> {
+        self.start_or_claim(place, purpose, None).await
+    }
+
+    /// With `hello`, a spare whose agent has been sent that `initialize` will do.
+    pub async fn start_or_claim(
+        self: &Arc<Self>,
+        place: Place,
+        purpose: Purpose,
+        hello: Option<&serde_json::Value>,
+    ) -> Result<Machine> {
+        let (launcher, at) = (self.clone(), place.clone());
+        let (provisions, engine) =
+            tokio::join!(task::blocking(move || launcher.gather(&at, purpose)), self.engine());
+        let (mut provisions, engine) = (provisions?, engine?);
+        let claimed = match hello.filter(|_| self.keeps(&place)) {
+            Some(hello) => Box::pin(spare::claim(self, &place, &provisions.digest, hello)).await?,
+            None => None,
+        };
+        let running = if let Some((running, warm)) = claimed {
+            provisions.warm = Some(warm);
+            self.open_copies(&place, &mut provisions).await?;
+            running
+        } else {
+            let (running, swept) =
+                tokio::join!(Box::pin(self.start_anew(&place, &mut provisions)), engine.sweep());
+            if let Err(error) = swept {
+                tracing::debug!("{error}");
+            }
+            running?
+        };
+        match Machine::furnish(self.clone(), place, running, provisions).await {
+            Ok(machine) => Ok(machine),
+            Err((running, failure)) => {
+                running.stop().await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn start_anew(
+        self: &Arc<Self>,
+        place: &Place,
+        provisions: &mut Provisions,
+    ) -> Result<Running> {
+        let engine = self.engine().await?;
+        let (built, existing) =
+            tokio::join!(self.build(), engine.volumes_to_inherit(&self.agent.id));
+        let ((image, parts), existing) = (built?, existing?);
+        if !place.vouched {
+            engine.require_isolation(&image).await?;
+        }
+        let (launcher, at, layout, user) =
+            (self.clone(), place.clone(), provisions.layout.clone(), engine.user());
+        let overlay = task::blocking(move || {
+            overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
+        })
+        .await?;
+        self.open_copies(place, provisions).await?;
+        let design = Design {
+            agent: &self.agent,
+            place,
+            owner: engine.owner(),
+            existing: &existing,
+            scratch: self.options.scratch.as_deref(),
+        };
+        Ok(engine.start(&design.plan(image, user, &parts, &provisions.layout, overlay)).await?)
+    }
+
+    async fn open_copies(&self, place: &Place, provisions: &mut Provisions) -> Result<()> {
+        let opened = Copies::open(
+            self.engine().await?,
+            self.home(),
+            &self.agent,
+            place,
+            &mut provisions.layout,
+        );
+        provisions.copies = Box::pin(opened).await?;
+        Ok(())
+    }
+
+    pub(super) fn keeps(&self, place: &Place) -> bool {
+        self.options.keep.is_some_and(|keep| !keep.is_zero()) && !place.folders.is_empty()
+    }
+
+    fn gather(&self, place: &Place, purpose: Purpose) -> Result<Provisions> {
+        let (agent, home) = (&self.agent, self.home());
+        let is_exposed = place.vouched || agent.expose_to_untrusted;
+        let mut variables = agent.env.clone();
+        if matches!(purpose, Purpose::Login | Purpose::Shell) {
+            variables.retain(|name, _| agent.secrets().all(|(secret, _)| secret != name.0));
+        }
+        let mut env = Environment::fetch(&variables, &agent.row.model_variables, &self.vault)?;
+        let values = digest::short(env.iter().flat_map(<[_; 2]>::from));
+        let mut brokered = keys::broker(agent, &mut env)?;
+        if !is_exposed {
+            keys::withhold(agent, &mut env, !brokered.ports.is_empty(), place.main())?;
+        }
+        if purpose == Purpose::Shell {
+            // An agent may be running on the same state.
+            brokered.stale_settings.clear();
+        }
+
+        // With a key of its own, a folder's code could post what it finds to a brokered host.
+        let mut allowed = agent.machine.allow.clone();
+        allowed.retain(|entry| !brokered.hosts.iter().any(|host| entry.names(host)));
+        allowed.extend(self.options.allow.iter().cloned().chain(AllowedHosts::read(home)?.hosts));
+        if purpose == Purpose::Login {
+            allowed.extend(agent.row.login.hosts.iter().cloned());
+        }
+        let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
+        let (layout, live) = workspace::lay_out(place, agent, home)?;
+        let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
+        let digest = if self.keeps(place) {
+            let Options { mode, network, .. } = &self.options;
+            digest::short([
+                self.fingerprint()?,
+                values,
+                seeds.digest(),
+                live.iter().map(Live::digest).collect(),
+                format!("{place:?}{layout:?}{mode:?}{network:?}"),
+            ])
+        } else {
+            String::new()
+        };
+        Ok(Provisions {
+            purpose,
+            env,
+            brokered,
+            seeds,
+            layout,
+            live,
+            allowed,
+            path,
+            digest,
+            copies: Copies::default(),
+            warm: None,
+        })
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        self.agent
+            .machine
+            .part
+            .as_ref()
+            .map_or(Ok(Vec::new()), |part| Part::with_needs(self.home(), part))
+    }
+
+    /// Changes whenever the agent might introduce itself differently.
+    pub fn fingerprint(&self) -> Result<String> {
+        let (agent, home) = (&self.agent, self.home());
+        let parts = self.parts()?;
+        let copies = agent.machine.copy.iter().map(|copy| {
+            format!(
+                "{:?}",
+                home.expand(&copy.source)
+                    .metadata()
+                    .ok()
+                    .map(|found| (found.len(), found.modified().ok()))
+            )
+        });
+        let described =
+            [env!("CARGO_PKG_VERSION").to_owned(), serde_json::json!(agent).to_string()];
+        Ok(digest::short(
+            parts.iter().map(|part| part.digest(Arch::X64)).chain(copies).chain(described),
+        ))
+    }
+}
+
+/// The image for `user` to start from, and the agent's parts, each built if it is missing.
+pub async fn build(store: &part::Store, agent: &Agent, user: User) -> Result<(String, Vec<Built>)> {
+    let machine = &agent.machine;
+    let image = match &machine.image {
+        Some(image) => image.clone(),
+        None => part::base::require(store).await?,
+    };
+    // The image first: one that cannot be used should not cost a part's build.
+    let image = store.engine.prepare(&image, user, &[HOME, SCRATCH, RUN, &machine.state]).await?;
+    let parts = match &machine.part {
+        Some(part) => store.require(part).await?,
+        None => Vec::new(),
+    };
+    Ok((image, parts))
+}

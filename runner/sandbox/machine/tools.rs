@@ -1,0 +1,162 @@
+//! Decides which MCP servers a session gets, and starts them on the host.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Machine;
+use crate::base::failure::Result;
+use crate::base::secret::Secret;
+use crate::base::task;
+use crate::config::record::{Environment, McpServer, ToolsChanged};
+use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::bridges::mcp::{HostTools, Offer, Transport, Upstream};
+
+const HOST: &str = "host";
+
+/// An entry of ACP's `mcpServers`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Requested {
+    name: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    command: Option<String>,
+    args: Option<Vec<String>>,
+    env: Option<Vec<Pair>>,
+    url: Option<String>,
+    headers: Option<Vec<Pair>>,
+}
+
+#[derive(Deserialize)]
+struct Pair {
+    name: String,
+    value: String,
+}
+
+pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(String, Offer)>> {
+    let agent = &machine.launcher.agent;
+    let notifies = agent.tools_changed == ToolsChanged::Notify;
+    let is_admitted =
+        |name: &str| machine.place.vouched || agent.mcp_allow.iter().any(|allowed| allowed == name);
+    // Started in an unvouched folder, `npx` or `python -m` would run that folder's code on the host.
+    let cwd = PathBuf::from(
+        machine
+            .place
+            .folders
+            .first()
+            .filter(|_| machine.place.vouched)
+            .map_or("/", |folder| &folder.spelled),
+    );
+
+    let mut offers = Vec::new();
+    if agent.host_tools {
+        let mut transports = Vec::new();
+        for (name, server) in agent.mcp_servers.iter().filter(|(name, _)| is_admitted(name)) {
+            transports.push((
+                name,
+                configured(machine, server.clone(), cwd.clone()).await?,
+                server.tools.clone(),
+            ));
+        }
+        let servers = transports
+            .into_iter()
+            .map(|(name, transport, only)| (Upstream::start(name, transport), only))
+            .collect();
+        let loan = requested.iter().find_map(|entry| machine.launcher.loans.named_by(entry));
+        let loan =
+            loan.map(|loan| (loan, (!machine.place.vouched).then(|| agent.mcp_allow.clone())));
+        offers.push((
+            HOST.to_owned(),
+            Offer::host(HostTools { machine_info: describe(machine), servers, loan }, notifies),
+        ));
+    }
+    for entry in requested.iter().filter(|entry| entry["loan"].is_null()) {
+        let name = entry["name"].as_str().unwrap_or_default();
+        match Requested::deserialize(entry).ok().and_then(|entry| entry.transport(cwd.clone())) {
+            _ if !is_admitted(name) => tracing::info!(
+                "MCP server {name} is left out, since nobody has vouched for the folder"
+            ),
+            None => tracing::warn!(
+                "MCP server {name} is left out: only stdio and streamable HTTP servers are bridged"
+            ),
+            Some(transport) => {
+                let mut shown = name.to_owned();
+                while offers.iter().any(|(taken, _)| *taken == shown) {
+                    shown += "-editor";
+                }
+                offers.push((shown, Offer::relay(Upstream::start(name, transport), notifies)));
+            }
+        }
+    }
+    Ok(offers)
+}
+
+impl Requested {
+    fn transport(self, cwd: PathBuf) -> Option<Transport> {
+        let pairs = |pairs: Option<Vec<Pair>>| {
+            let pairs = pairs.into_iter().flatten().map(|pair| (pair.name, pair.value));
+            pairs
+                .inspect(|(name, value)| {
+                    drop(
+                        crate::config::record::holds_secret(name, value)
+                            .then(|| Secret::new(value)),
+                    );
+                })
+                .collect()
+        };
+        match self.kind.as_deref() {
+            _ if self.name.is_empty() => None,
+            None | Some("stdio") => Some(Transport::Stdio {
+                command: self.command?,
+                args: self.args.unwrap_or_default(),
+                env: pairs(self.env),
+                cwd,
+            }),
+            Some("http") => Some(Transport::Http { url: self.url?, headers: pairs(self.headers) }),
+            Some(_) => None,
+        }
+    }
+}
+
+async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Result<Transport> {
+    let (vault, home) = (machine.launcher.vault.clone(), machine.launcher.home().clone());
+    task::blocking(move || {
+        let fetch = |variables| {
+            Environment::fetch(variables, &[], &vault).map(|values| {
+                values.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+            })
+        };
+        Ok(match server.command {
+            Some(command) => {
+                let command = if command.contains('/') {
+                    home.expand(&command).to_string_lossy().into()
+                } else {
+                    command
+                };
+                Transport::Stdio { command, args: server.args, env: fetch(&server.env)?, cwd }
+            }
+            None => Transport::Http {
+                url: server.url.unwrap_or_default(),
+                headers: fetch(&server.headers)?,
+            },
+        })
+    })
+    .await
+}
+
+/// The answer of the `machine_info` tool.
+fn describe(machine: &Machine) -> Value {
+    let (place, egress) = (&machine.place, &machine.egress);
+    json!({
+        "agent": machine.launcher.agent.id,
+        "folder": place.cwd(),
+        "additionalFolders": place.folders.iter().skip(1).map(|folder| &folder.spelled).collect::<Vec<_>>(),
+        "workspace": place.workspace(),
+        "vouched": place.vouched,
+        "mode": machine.launcher.options.mode,
+        "network": egress.network,
+        "allowedHosts": if egress.network == Network::None { &[][..] } else { &egress.allowed },
+    })
+}

@@ -1,0 +1,13 @@
+//! Machines: how one is planned, built, started, reached and given a folder.
+//!
+//! `guest` is a program of its own, which `build.rs` compiles.
+
+pub mod archive;
+pub mod bridges;
+pub mod engine;
+pub mod link;
+pub mod machine;
+pub mod part;
+pub mod plan;
+pub mod prune;
+pub mod workspace;

@@ -1,0 +1,104 @@
+//! Downloads a part's archive and checks it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::manifest::Source;
+use super::unpack::{self, MAX_BYTES};
+use super::{Error, Miss};
+use crate::base::document::Version1;
+use crate::base::failure::{Context, Failure, Result, with_causes};
+use crate::base::home::Home;
+use crate::base::progress::Progress;
+use crate::base::{disk, net};
+use crate::config::grants::Grants;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The checksums of first downloads, by address, for pins that came with none.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Recorded {
+    version: Version1,
+    sha256: BTreeMap<String, String>,
+}
+
+impl Grants for Recorded {
+    const FILE: &str = "checksums.json";
+}
+
+pub async fn fetch(source: &Source, home: &Home, progress: &Progress) -> Result<File, Miss> {
+    let (file, found) = download(&source.url, home, progress).await?;
+    let expected = match &source.sha256 {
+        Some(pinned) => pinned.to_lowercase(),
+        None => Recorded::edit(home, |recorded| {
+            let first = recorded.sha256.entry(source.url.clone()).or_insert_with(|| {
+                tracing::warn!("no checksum is known for {}; recording sha256 {found} from this first download", source.url);
+                found.clone()
+            });
+            Ok(first.clone())
+        })?,
+    };
+    if found != expected {
+        let failure = Failure::from(Error::Checksum { url: source.url.clone(), expected, found });
+        if source.sha256.is_some() {
+            return Err(failure.into());
+        }
+        let record = home.data.join(Recorded::FILE);
+        let hint = format!(
+            "it has changed since its first download; to accept that, take its line out of {}",
+            record.display()
+        );
+        return Err(failure.with_hint(hint).into());
+    }
+    Ok(file)
+}
+
+/// The file, rewound, and its sha256.
+pub(super) async fn download(
+    url: &str,
+    home: &Home,
+    progress: &Progress,
+) -> Result<(File, String), Miss> {
+    let unreachable = |error: reqwest::Error| {
+        Miss::Unreachable(format!("{url}: {}", with_causes(&error.without_url())))
+    };
+    let client =
+        net::http_client().read_timeout(STALL_TIMEOUT).build().context(|| "cannot set up HTTPS")?;
+    let mut response = tokio::time::timeout(ANSWER_TIMEOUT, client.get(url).send())
+        .await
+        .map_err(|_| {
+            Miss::Unreachable(format!("{url}: no answer in {} s", ANSWER_TIMEOUT.as_secs()))
+        })?
+        .and_then(reqwest::Response::error_for_status)
+        .map_err(unreachable)?;
+
+    let bar = progress.transfer("downloading", response.content_length().unwrap_or_default());
+    let saving = || format!("cannot save {url} in {}", home.cache.display());
+    let mut file = disk::scratch_file(&home.cache).context(saving)?;
+    let mut hasher = Sha256::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        bar.inc(chunk.len() as u64);
+        if bar.position() > MAX_BYTES {
+            return Err(
+                Failure::new(format!("{url} is larger than {} GiB", MAX_BYTES >> 30)).into()
+            );
+        }
+        hasher.update(&chunk);
+        file.write_all(&chunk).context(saving)?;
+    }
+    file.rewind().context(saving)?;
+    // A proxy's sign-in page must not have its checksum recorded, or pinned by a bump.
+    if !unpack::is_archive(&file).context(saving)? {
+        return Err(Miss::Unreachable(format!(
+            "{url}: it is not a tar, tar.gz, tar.bz2 or tar.xz archive"
+        )));
+    }
+    Ok((file, hex::encode(hasher.finalize())))
+}

@@ -1,0 +1,79 @@
+//! A pinned, checksummed CLI → a read-only tree at `/opt/ahpd/<part>`, built once.
+
+pub mod base;
+mod builder;
+pub mod bump;
+pub mod bundle;
+mod claim;
+mod conda;
+mod download;
+mod manifest;
+mod mirrors;
+mod npm;
+mod npmrc;
+mod store;
+mod tool;
+mod unpack;
+
+pub use claim::Claim;
+pub use manifest::Part;
+pub use store::{Built, Store};
+
+use crate::base::failure::Hinted;
+use crate::sandbox::plan::Arch;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no part {name}")]
+    Unknown { name: String, nearest: Option<String> },
+    #[error("part {part} has no pin for {}", arch.name())]
+    NoSource { part: String, arch: Arch },
+    /// Every source was tried, and none could be reached.
+    #[error("cannot download {what}: {}", reasons.join("; "))]
+    Unreachable { what: String, reasons: Vec<String> },
+    #[error("the checksum of {url} is wrong: expected sha256 {expected}, found {found}")]
+    Checksum { url: String, expected: String, found: String },
+    #[error("npm refused a package of part {part}, whose checksum is not the one in the lock")]
+    Integrity { part: String },
+}
+
+impl Hinted for Error {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Unknown { nearest: Some(nearest), .. } => Some(format!("did you mean {nearest}?")),
+            Self::Unknown { .. } => Some("`acp-runner parts list` shows the parts".into()),
+            Self::NoSource { .. } => Some("give the record an `image` that holds the agent, or a part of your own".into()),
+            Self::Unreachable { .. } => Some(
+                "check your network and proxy settings, or run `acp-runner parts build --output FILE` elsewhere and `acp-runner parts import FILE` here".into(),
+            ),
+            Self::Checksum { .. } | Self::Integrity { .. } => {
+                Some("nothing was installed; the download was damaged, or replaced at its source or by a mirror".into())
+            }
+        }
+    }
+}
+
+/// Why one source of a part did not give it.
+enum Miss {
+    /// The next source may.
+    Unreachable(String),
+    Failed(crate::base::failure::Failure),
+}
+
+impl Miss {
+    /// Where there is no next source.
+    fn into_failure(self, what: &str) -> crate::base::failure::Failure {
+        match self {
+            Self::Failed(failure) => failure,
+            Self::Unreachable(reason) => {
+                crate::base::failure::Failure::new(format!("cannot download {what}: {reason}"))
+            }
+        }
+    }
+}
+
+impl<E: Into<crate::base::failure::Failure>> From<E> for Miss {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}

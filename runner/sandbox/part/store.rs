@@ -1,0 +1,231 @@
+//! The parts in an engine, and how a missing one comes to be.
+//!
+//! A build fills a volume of its own, and then creates an empty *seal* volume that names it. So a
+//! part counts only when complete, and a rebuild never touches files that a machine is using.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+
+use super::builder::Builder;
+use super::manifest::{Kind, Source};
+use super::{Error, Miss, Part, conda, download, npm};
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::base::progress::Progress;
+use crate::base::secret;
+use crate::sandbox::engine::{DockerEngine, Engine, Volume};
+use crate::sandbox::plan::{Mount, Role};
+
+pub(super) const NAME: &str = "acp-runner.part";
+pub(super) const DIGEST: &str = "acp-runner.digest";
+pub(super) const VERSION: &str = "acp-runner.version";
+/// On a seal: the volume that holds the files.
+pub(super) const TREE: &str = "acp-runner.tree";
+
+#[derive(Clone)]
+pub struct Store {
+    pub engine: DockerEngine,
+    pub home: Home,
+}
+
+#[derive(Debug, Clone)]
+pub struct Built {
+    pub root: String,
+    pub version: String,
+    pub volume: String,
+}
+
+impl Built {
+    pub fn mount(&self) -> Mount {
+        Mount::Volume {
+            name: self.volume.clone(),
+            target: self.root.clone(),
+            read_only: true,
+            labels: HashMap::new(),
+        }
+    }
+}
+
+impl Store {
+    /// `None` for an engine that builds nothing.
+    pub fn of(engine: &Engine, home: &Home) -> Option<Self> {
+        Some(Self { engine: engine.builder()?.clone(), home: home.clone() })
+    }
+
+    pub async fn connect(home: &Home) -> Result<Self> {
+        Ok(Self { engine: DockerEngine::connect(home).await?, home: home.clone() })
+    }
+
+    /// The named part and all that it needs, itself first, each built if it is missing.
+    pub async fn require(&self, name: &str) -> Result<Vec<Built>> {
+        let parts = Part::with_needs(&self.home, name)?;
+        let volumes = self.claim(&parts).await?;
+        let mut built = Vec::new();
+        // Needs first, since a part's finishing commands may use them.
+        for part in parts.iter().rev() {
+            let next = match self.among(&volumes, part) {
+                Some(found) => found,
+                None => self.add(part, Box::pin(self.build(part, &built))).await?,
+            };
+            built.push(next);
+        }
+        built.reverse();
+        Ok(built)
+    }
+
+    pub async fn find(&self, part: &Part) -> Result<Option<Built>> {
+        Ok(self.among(&self.engine.volumes(NAME).await?, part))
+    }
+
+    fn among(&self, volumes: &[Volume], part: &Part) -> Option<Built> {
+        let seal = volumes.iter().find(|volume| volume.name == self.seal_name(part))?;
+        let tree = volumes.iter().find(|volume| volume.name == seal.label(TREE))?;
+        Some(Built {
+            root: part.root(),
+            version: seal.label(VERSION).to_owned(),
+            volume: tree.name.clone(),
+        })
+    }
+
+    fn seal_name(&self, part: &Part) -> String {
+        format!("acp-runner-part-{}-{}", part.name, part.digest(self.engine.arch))
+    }
+
+    /// Runs `fill` and seals what it made, unless another runner has done so meanwhile.
+    pub(super) async fn add(
+        &self,
+        part: &Part,
+        fill: Pin<Box<impl Future<Output = Result<Built>>>>,
+    ) -> Result<Built> {
+        let digest = part.digest(self.engine.arch);
+        let add = async {
+            if let Some(built) = self.among(&self.claim(std::slice::from_ref(part)).await?, part) {
+                return Ok(built);
+            }
+            self.discard(&digest).await?;
+            let built = match fill.await {
+                Ok(built) => built,
+                Err(failure) => return self.discard(&digest).await.and(Err(failure)),
+            };
+            let mut labels = self.labels(part);
+            labels.extend([
+                (TREE.into(), built.volume.clone()),
+                (VERSION.into(), built.version.clone()),
+            ]);
+            self.engine.create_volume(Volume { name: self.seal_name(part), labels }).await?;
+            Ok(built)
+        };
+        self.engine.with_lock(&format!("{}-{digest}", part.name), Box::pin(add)).await
+    }
+
+    /// Removes what failed or killed builds left.
+    async fn discard(&self, digest: &str) -> Result<()> {
+        for volume in self.engine.volumes(&format!("{DIGEST}={digest}")).await? {
+            self.engine.sweep_builders_of(&volume.name).await?;
+            self.engine.remove_volume(&volume.name).await?;
+        }
+        Ok(())
+    }
+
+    fn labels(&self, part: &Part) -> HashMap<String, String> {
+        let mut labels = Role::Part.labels();
+        labels.extend([
+            (NAME.into(), part.name.to_string()),
+            (DIGEST.into(), part.digest(self.engine.arch)),
+        ]);
+        labels
+    }
+
+    /// Runs `work` in a builder that has an empty volume at the part's root.
+    pub(super) async fn in_builder<E: From<crate::base::failure::Failure>>(
+        &self,
+        part: &Part,
+        version: &str,
+        beside: &[Built],
+        work: impl for<'b> FnOnce(&'b Builder) -> futures_util::future::BoxFuture<'b, Result<(), E>>,
+    ) -> Result<Built, E> {
+        let volume = format!("{}-{}", self.seal_name(part), secret::random_hex::<4>());
+        let tree = Mount::Volume {
+            name: volume.clone(),
+            target: part.root(),
+            read_only: false,
+            labels: self.labels(part),
+        };
+        let builder = Builder::start(self, Some(tree), beside).await?;
+        let worked = work(&builder).await;
+        builder.stop().await;
+        worked.map(|()| Built { root: part.root(), version: version.to_owned(), volume })
+    }
+
+    async fn build(&self, part: &Part, needs: &[Built]) -> Result<Built> {
+        let mut reasons = Vec::new();
+        for source in part.sources_for(self.engine.arch) {
+            match self.build_from(part, source, needs).await {
+                Ok(built) => return Ok(built),
+                Err(Miss::Failed(failure)) => return Err(failure),
+                Err(Miss::Unreachable(reason)) => {
+                    tracing::info!("part {}: {reason}", part.name);
+                    reasons.push(reason);
+                    self.discard(&part.digest(self.engine.arch)).await?;
+                }
+            }
+        }
+        Err(if reasons.is_empty() {
+            Error::NoSource { part: part.name.to_string(), arch: self.engine.arch }.into()
+        } else {
+            Error::Unreachable { what: format!("part {}", part.name), reasons }.into()
+        })
+    }
+
+    async fn build_from(
+        &self,
+        part: &Part,
+        source: Source,
+        needs: &[Built],
+    ) -> Result<Built, Miss> {
+        let mut beside = needs.to_vec();
+        if source.kind == Kind::Npm {
+            beside.extend(
+                self.node()
+                    .await?
+                    .into_iter()
+                    .filter(|node| needs.iter().all(|need| need.root != node.root)),
+            );
+        }
+        let progress = Progress::start(&format!("building part {} {}", part.name, source.version));
+        let archive = match source.kind {
+            Kind::Archive => Some(download::fetch(&source, &self.home, &progress).await?),
+            Kind::Conda => Some(
+                conda::pack(&source, &part.root(), self.engine.arch, &self.home, &progress).await?,
+            ),
+            Kind::Npm => None,
+        };
+        self.install(part, source, archive, &beside, progress).await
+    }
+
+    pub(super) async fn install(
+        &self,
+        part: &Part,
+        source: Source,
+        archive: Option<std::fs::File>,
+        beside: &[Built],
+        progress: Progress,
+    ) -> Result<Built, Miss> {
+        let (owned, home, version) = (part.clone(), self.home.clone(), source.version.clone());
+        self.in_builder(part, &version, beside, move |builder| {
+            Box::pin(async move {
+                match archive {
+                    Some(archive) => builder.unpack(archive, source.strip, &progress).await?,
+                    None => npm::install(builder, &owned, &home, &progress).await?,
+                }
+                Ok(builder.finish(&source, &progress).await?)
+            })
+        })
+        .await
+    }
+
+    /// Boxed, since building a part may need another built.
+    pub(super) fn node(&self) -> futures_util::future::BoxFuture<'_, Result<Vec<Built>>> {
+        Box::pin(self.require("node"))
+    }
+}

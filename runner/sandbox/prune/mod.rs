@@ -1,0 +1,283 @@
+//! Frees the space that one runner home has taken in the engine and no longer needs.
+//!
+//! [`survey`] only looks, and [`Item::remove`] carries out what it found.
+
+mod size;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::config::record::Catalog;
+use crate::sandbox::engine::{Engine, Volume};
+use crate::sandbox::part::{Claim, Store, base};
+use crate::sandbox::plan::{Role, label};
+use crate::sandbox::workspace::copy::Shelf;
+use crate::sandbox::workspace::live::GitDir;
+
+/// No trial run lasts this long, in any time zone.
+const SCRATCH_AGE: Duration = Duration::from_hours(24);
+
+#[derive(Clone, Copy)]
+pub struct Reach {
+    /// Also what is still of use and can be made again.
+    pub all: bool,
+    /// Also sign-ins and sessions.
+    pub state: bool,
+    /// Also copies that hold unapplied work.
+    pub work: bool,
+}
+
+pub struct Item {
+    pub kind: String,
+    pub name: String,
+    pub bytes: Option<u64>,
+    target: Target,
+}
+
+enum Target {
+    Volume(String),
+    Part(Claim),
+    Image(String),
+    GitDir { git_dir: Box<GitDir>, may_hold_work: bool },
+    Copy { shelf: Box<Shelf>, volumes: Vec<String>, may_hold_work: bool },
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// In the order in which they can be removed.
+    pub items: Vec<Item>,
+    /// What stays although it might be expected to go, and why.
+    pub kept: Vec<String>,
+}
+
+pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey> {
+    let mut survey = Survey::default();
+    let volumes = engine.volumes(label::HOME).await?;
+    let idle = engine.idle_volumes(label::ROLE).await?;
+    survey.add_volumes(engine, home, reach, &volumes, &idle)?;
+    survey.add_copies(Shelf::all(engine, home).await?, reach, &idle).await?;
+    survey.add_git_dirs(home, reach)?;
+    let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
+    survey.add_parts(store.claims().await?, reach, &idle);
+    size::measure(store, &mut survey.items).await;
+
+    let is_foreign = |volume: &Volume| {
+        !engine.owner().owns(volume.label(label::HOME))
+            && volume.label(label::ROLE) != Role::Scratch.name()
+    };
+    // Nothing says which images another home's version or records call for.
+    let obstacle = if volumes.iter().any(is_foreign) {
+        Some("another runner home uses this engine")
+    } else if !store.engine.containers(label::ROLE).await?.is_empty() {
+        Some("a machine is running")
+    } else {
+        None
+    };
+    let images = spare_images(store, reach).await?;
+    match obstacle {
+        Some(reason) if !images.is_empty() => survey.kept.push(format!("the images: {reason}")),
+        _ => survey.items.extend(images),
+    }
+    Ok(survey)
+}
+
+impl Survey {
+    fn add_volumes(
+        &mut self,
+        engine: &Engine,
+        home: &Home,
+        reach: Reach,
+        volumes: &[Volume],
+        idle: &HashMap<String, Duration>,
+    ) -> Result<()> {
+        let (owner, agents) = (engine.owner(), Catalog::open(home)?.ids()?);
+        for volume in volumes {
+            let [role, agent, folder, id] =
+                [label::ROLE, label::RECORD, label::FOLDER, label::HOME]
+                    .map(|name| volume.label(name));
+            let name =
+                if folder.is_empty() { agent.into() } else { format!("{agent} in {folder}") };
+            let is_orphan = !agents.contains(agent)
+                || !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false));
+            let is_spare = if role == Role::Scratch.name() {
+                idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
+            } else if role == Role::Copy.name() {
+                if owner.resembles(id) && !Shelf::is_ours(engine, home, volume) {
+                    let take = format!("acp-runner diff {agent} --from {}", volume.name);
+                    self.kept.push(format!(
+                        "the copy of {name}, which has no ledger here and may be another computer's: if it is yours, run `{take}` in its folder"
+                    ));
+                }
+                false
+            } else if !owner.owns(id) {
+                if owner.resembles(id) && role == Role::State.name() {
+                    self.kept.push(format!(
+                        "the state of {name} in volume {}: its owner is {id}, another computer or a lost identity.json",
+                        volume.name
+                    ));
+                }
+                false
+            } else if role == Role::State.name() {
+                if !reach.state {
+                    self.kept.push(format!("the state of {name}: --state removes it"));
+                }
+                reach.state
+            } else {
+                [Role::Home.name(), Role::Private.name()].contains(&role)
+                    && (reach.all || is_orphan)
+            };
+            if is_spare && idle.contains_key(&volume.name) {
+                let target = Target::Volume(volume.name.clone());
+                self.items.push(Item { kind: role.into(), name, bytes: None, target });
+            } else if is_spare {
+                self.kept.push(format!("the {role} volume of {name}: a machine is using it"));
+            }
+        }
+        self.items.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+        Ok(())
+    }
+
+    /// A copy with no work in it is made again at the next start.
+    async fn add_copies(
+        &mut self,
+        shelves: Vec<Shelf>,
+        reach: Reach,
+        idle: &HashMap<String, Duration>,
+    ) -> Result<()> {
+        for shelf in shelves {
+            let (name, volumes) = (
+                format!("{} in {}", shelf.record(), shelf.folder().display()),
+                Vec::from_iter(shelf.find().await?),
+            );
+            if !volumes.iter().all(|volume| idle.contains_key(volume)) {
+                self.kept.push(format!("the copy of {name}: a machine is using it"));
+            } else if !reach.work
+                && let Some(work) = shelf.work().await
+            {
+                self.kept.push(format!("{work}: --work removes it"));
+            } else {
+                let target =
+                    Target::Copy { shelf: shelf.into(), volumes, may_hold_work: reach.work };
+                self.items.push(Item { kind: Role::Copy.name().into(), name, bytes: None, target });
+            }
+        }
+        Ok(())
+    }
+
+    /// A live folder's git directory holds the settings and hooks that were made in the machine.
+    fn add_git_dirs(&mut self, home: &Home, reach: Reach) -> Result<()> {
+        let agents = Catalog::open(home)?.ids()?;
+        for git_dir in GitDir::all(home).into_iter().filter(|it| it.lock_if_idle().is_some()) {
+            let (agent, top) = (&git_dir.about.agent, git_dir.about.repository.top.display());
+            let name = format!("{agent} in {top}");
+            if git_dir.holds_work() && !reach.work {
+                let place = git_dir.files();
+                self.kept.push(format!(
+                    "the commits of {name} that have not come back, in {}: --work removes them",
+                    place.display()
+                ));
+            } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
+                let target = Target::GitDir { git_dir: git_dir.into(), may_hold_work: reach.work };
+                self.items.push(Item { kind: "git".into(), name, bytes: None, target });
+            }
+        }
+        Ok(())
+    }
+
+    fn add_parts(&mut self, claims: Vec<Claim>, reach: Reach, idle: &HashMap<String, Duration>) {
+        for claim in claims {
+            let is_debris = claim.version.is_none() && !claim.trees.is_empty();
+            if claim.is_current && !reach.all && !is_debris {
+                continue;
+            }
+            let name =
+                format!("{} {}", claim.part, claim.version.as_deref().unwrap_or("(unfinished)"));
+            if claim.is_shared && !claim.trees.is_empty() {
+                self.kept.push(format!("part {name}: another runner home uses it"));
+            } else if !claim.trees.iter().all(|tree| idle.contains_key(tree)) {
+                self.kept.push(format!("part {name}: a machine is using it"));
+                continue;
+            }
+            self.items.push(Item {
+                kind: "part".into(),
+                name,
+                bytes: None,
+                target: Target::Part(claim),
+            });
+        }
+    }
+}
+
+/// Those of older versions, and with them every prepared image, which takes a second to make again.
+async fn spare_images(store: &Store, reach: Reach) -> Result<Vec<Item>> {
+    let current = [base::tag(), store.engine.guest_tag()];
+    let (mut prepared, mut others) = (Vec::new(), Vec::new());
+    for image in store.engine.images("acp-runner/*").await? {
+        let item = |bytes| Item {
+            kind: "image".into(),
+            name: image.tag.clone(),
+            bytes,
+            target: Target::Image(image.tag.clone()),
+        };
+        match image.tag.split_once(':') {
+            // The engine's size for it counts the image that it was made from.
+            Some(("acp-runner/machine", _)) => prepared.push(item(None)),
+            Some(("acp-runner/base" | "acp-runner/guest", _))
+                if reach.all || !current.contains(&image.tag) =>
+            {
+                others.push(item(Some(image.size)));
+            }
+            _ => {}
+        }
+    }
+    if others.is_empty() && !reach.all {
+        return Ok(Vec::new());
+    }
+    Ok(prepared.into_iter().chain(others).collect())
+}
+
+impl Item {
+    /// False for a claim that is only given up.
+    pub fn frees_space(&self) -> bool {
+        !matches!(&self.target, Target::Part(claim) if claim.is_shared || claim.trees.is_empty())
+    }
+
+    /// False if it has come into use since the survey, and stays.
+    pub async fn remove(&self, engine: &Engine, home: &Home) -> Result<bool> {
+        let store =
+            || Store::of(engine, home).expect("only an engine that builds has parts and images");
+        match &self.target {
+            Target::Volume(name) => Ok(engine.remove_volume(name).await?),
+            Target::Part(claim) => store().release(claim).await,
+            Target::Copy { shelf, may_hold_work, .. } => {
+                // Measuring takes long enough for a turn to have run. No machine starts under the
+                // lock, so a copy that is idle first cannot change between the check and its end.
+                let shelf = shelf.hold().await?;
+                if shelf.require_idle().await.is_err()
+                    || !may_hold_work && shelf.work().await.is_some()
+                {
+                    return Ok(false);
+                }
+                Ok(shelf.clear().await.is_ok())
+            }
+            Target::GitDir { git_dir, may_hold_work } => {
+                let lock =
+                    git_dir.lock_if_idle().filter(|_| *may_hold_work || !git_dir.holds_work());
+                Ok(lock.is_some() && git_dir.remove().is_ok())
+            }
+            Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),
+        }
+    }
+
+    fn volumes(&self) -> &[String] {
+        match &self.target {
+            Target::Volume(name) => std::slice::from_ref(name),
+            Target::Copy { volumes, .. } => volumes,
+            Target::Part(claim) if self.frees_space() => &claim.trees,
+            _ => &[],
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Which folder a copy belongs to. A path alone cannot say: the folder may be renamed, and another
+//! may take its place.
+
+use std::fs::Metadata;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::document::{self, Version1};
+use crate::base::failure::Result;
+use crate::base::home::resolve_existing;
+
+/// What a folder keeps through a rename.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mark {
+    device: u64,
+    inode: u64,
+    /// Since 1970, on a disk that records it. A new folder often gets a deleted one's inode.
+    birth: Option<Duration>,
+}
+
+impl Mark {
+    pub fn of(folder: &Path) -> Option<Self> {
+        let about = folder.symlink_metadata().ok().filter(Metadata::is_dir)?;
+        Some(Self { device: about.dev(), inode: about.ino(), birth: since_1970(about.created()) })
+    }
+
+    /// For the folder's own path. The device is left out, since a restart may renumber it.
+    pub fn is_at(self, folder: &Path) -> bool {
+        Self::of(folder).is_some_and(|now| (now.inode, now.birth) == (self.inode, self.birth))
+    }
+
+    /// For any other path, which takes more proof.
+    fn has_moved_to(self, folder: &Path) -> bool {
+        self.birth.is_some()
+            && self.is_at(folder)
+            && Self::of(folder).is_some_and(|now| now.device == self.device)
+    }
+}
+
+/// Some disks give zero for a time that they do not know.
+fn since_1970(time: std::io::Result<SystemTime>) -> Option<Duration> {
+    time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok().filter(|since| !since.is_zero())
+}
+
+/// The note beside a copy's ledger. It wins over the volume's label, which cannot change.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Anchor {
+    version: Version1,
+    pub path: String,
+    mark: Option<Mark>,
+}
+
+impl Anchor {
+    pub fn to(path: &str) -> Self {
+        Self { version: Version1, path: path.into(), mark: Mark::of(Path::new(path)) }
+    }
+
+    /// One that holds no folder.
+    pub fn lost(path: &str) -> Self {
+        Self { mark: None, ..Self::to(path) }
+    }
+
+    pub fn read(file: &Path) -> Result<Option<Self>> {
+        Ok(document::read_or_default(file)?)
+    }
+
+    /// For a copy that has no note. A folder made after its ledger was last written is another.
+    pub fn guess(path: &str, ledger: &Path) -> Self {
+        let (mut anchor, written) =
+            (Self::to(path), ledger.metadata().and_then(|it| it.modified()));
+        if let Some(written) = since_1970(written) {
+            anchor.mark.take_if(|mark| mark.birth.is_some_and(|birth| birth > written));
+        }
+        anchor
+    }
+
+    /// Whether the folder is where the note says, and not behind a link that was left there.
+    pub fn holds(&self) -> bool {
+        let path = Path::new(&self.path);
+        self.mark.is_some_and(|mark| mark.is_at(path)) && resolve_existing(path) == path
+    }
+
+    /// Looks for the folder at and above `near`, behind a link at its old path, and beside that.
+    pub fn follow(&self, near: Option<&Path>) -> Option<Self> {
+        let mark = self.mark?;
+        let siblings = Path::new(&self.path).parent().and_then(|parent| parent.read_dir().ok());
+        let siblings = siblings.into_iter().flatten().flatten();
+        let renamed = siblings.filter(|entry| entry.ino() == mark.inode).map(|entry| entry.path());
+        let around = near.into_iter().flat_map(Path::ancestors).map(Path::to_owned);
+        let linked = resolve_existing(Path::new(&self.path));
+        let found =
+            around.chain([linked]).chain(renamed).find(|folder| mark.has_moved_to(folder))?;
+        Some(Self::to(resolve_existing(&found).to_str()?))
+    }
+}

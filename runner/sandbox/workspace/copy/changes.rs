@@ -1,0 +1,273 @@
+//! The agent's work in a copy: what differs from what the folder and the copy had in common.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use super::beneath::{Beneath, Shape};
+use super::flags;
+use super::ledger::{Kind, Ledger, UNKNOWN, Version};
+use super::path::{CheckedPath, folded};
+use super::scan::{self, Scan, Unread};
+use super::source::Outline;
+use super::spelling::Spelling;
+use super::spool::{Content, Spool};
+use crate::sandbox::link::Files;
+
+pub const CHANGED_TOO: &str = "you changed it too";
+pub const IN_THE_WAY: &str = "something of yours is in its way";
+const YOURS_IS_FORBIDDEN: &str = "the permissions of your own file forbid reading it";
+
+pub struct Changes {
+    /// The folder.
+    pub top: PathBuf,
+    pub list: Vec<Change>,
+    /// What may be work and cannot be compared, each with the reason.
+    pub unread: Unread,
+    /// A phrase for each piece of work that is no changed file, such as a stash.
+    pub other_work: Vec<String>,
+    /// The permissions of each folder in the copy that others may not read.
+    pub(super) private_folders: BTreeMap<CheckedPath, u32>,
+    pub(super) spool: Spool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub path: CheckedPath,
+    /// The host's file, as it is now.
+    pub old: Option<Content>,
+    /// The agent's. `None` for a deletion.
+    pub new: Option<Content>,
+    /// For each half of a rename, the other's path.
+    pub twin: Option<CheckedPath>,
+    /// Why only the command line applies it.
+    pub flag: Option<&'static str>,
+    /// Why it cannot be applied as it is.
+    pub conflict: Option<&'static str>,
+    /// Whether the person was offered this very change, and kept it for later.
+    pub is_declined: bool,
+    pub(super) stamp: u64,
+    /// For the ledger's [`super::ledger::AppliedWork`].
+    pub(super) own_hunks: Vec<u64>,
+}
+
+impl Change {
+    pub fn version(&self) -> Option<Version> {
+        self.new.map(|content| content.version)
+    }
+
+    /// A rename is shown once, under its new name.
+    pub fn is_old_name(&self) -> bool {
+        self.new.is_none() && self.twin.is_some()
+    }
+}
+
+impl Changes {
+    pub(super) fn none(top: PathBuf, spool: Spool) -> Self {
+        let (unread, private_folders) = (Unread::new(), BTreeMap::new());
+        Self { top, list: Vec::new(), unread, other_work: Vec::new(), private_folders, spool }
+    }
+
+    /// Lists the paths whose stamps differ, with their content in the copy.
+    pub(super) async fn fetch(
+        &mut self,
+        Scan { mut listing, mut unread }: Scan,
+        ledger: &Ledger,
+        outline: &Outline,
+        files: &mut Files,
+    ) -> io::Result<()> {
+        let folders = listing.extract_if(.., |_, found| found.shape == Shape::Folder);
+        let private = folders.filter(|(_, found)| found.mode & 0o055 != 0o055);
+        self.private_folders = private.map(|(path, found)| (path, found.mode)).collect();
+        let is_suspect = |(path, found): &(&CheckedPath, &scan::Found)| {
+            ledger.files.get(path).is_none_or(|base| base.in_copy != found.stamp)
+        };
+        let suspects: Vec<_> = listing.iter().filter(is_suspect).collect();
+        let fetched = self.spool.fetch(files, &self.top, suspects.clone(), &mut unread).await?;
+        let present = suspects.into_iter().map(|(path, found)| (path, found.stamp));
+        let gone =
+            ledger.files.keys().filter(|it| !listing.contains_key(it) && !outline.is_apart(it));
+        let change = |(path, stamp): (&CheckedPath, _)| Change {
+            path: path.clone(),
+            new: fetched.get(path).copied(),
+            stamp,
+            old: None,
+            twin: None,
+            flag: None,
+            conflict: None,
+            is_declined: false,
+            own_hunks: Vec::new(),
+        };
+        let all = present.chain(gone.map(|path| (path, UNKNOWN)));
+        self.list = all.filter(|(path, _)| !scan::is_unread(path, &unread)).map(change).collect();
+        self.unread = unread;
+        Ok(())
+    }
+
+    /// Sets each path against the host's file. Those that turn out the same are settled.
+    pub(super) fn compare(&mut self, ledger: &mut Ledger) -> io::Result<()> {
+        let (mut host, mut spelling) = (Beneath::open(&self.top)?, Spelling::default());
+        for mut change in std::mem::take(&mut self.list) {
+            let base = ledger.base(&change.path);
+            let mut on_host = base;
+            if change.version() != base {
+                change.old = match self.read_from_host(&mut host, &mut spelling, &change.path) {
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        self.unread.insert(change.path, YOURS_IS_FORBIDDEN);
+                        continue;
+                    }
+                    old => old.map_err(|it| io::Error::other(format!("{}: {it}", change.path)))?,
+                };
+                on_host = change.old.map(|content| content.version);
+            }
+            if change.version() == on_host {
+                ledger.settle(&change.path, on_host, change.stamp);
+                continue;
+            }
+            change.conflict = (on_host != base).then_some(CHANGED_TOO);
+            change.is_declined = ledger.declined.get(&change.path) == Some(&change.version());
+            change.flag = flags::of_path(&change.path);
+            if let Some(link) = change.new.filter(|new| new.version.kind == Kind::Link) {
+                let mut target = Vec::new();
+                self.spool.open(&link).read_to_end(&mut target)?;
+                if flags::points_outside(&self.top, &change.path, &target) {
+                    change.flag = Some("a link that points outside the folder");
+                }
+            }
+            self.list.push(change);
+        }
+        self.list.sort_by(|a, b| a.path.cmp(&b.path));
+        self.find_obstacles(&mut host, &mut spelling)?;
+        self.pair_renames();
+        Ok(())
+    }
+
+    /// A file that the host spells otherwise is another file, as it is in the copy.
+    fn read_from_host(
+        &mut self,
+        host: &mut Beneath,
+        spelling: &mut Spelling,
+        path: &CheckedPath,
+    ) -> io::Result<Option<Content>> {
+        match host.read(path.as_path())? {
+            Some((kind, about, mut content)) if spelling.of(host, path)? == *path => {
+                self.spool.add(kind, about.permissions(), &mut content).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn find_obstacles(&mut self, host: &mut Beneath, spelling: &mut Spelling) -> io::Result<()> {
+        let deleted = self.list.iter().filter(|it| it.new.is_none() && it.conflict.is_none());
+        let deleted: BTreeSet<_> = deleted.map(|change| change.path.clone()).collect();
+        for change in self.list.iter_mut().filter(|it| it.new.is_some() && it.old.is_none()) {
+            if is_obstructed(host, spelling, &change.path, &deleted)? {
+                change.conflict = Some(IN_THE_WAY);
+            }
+        }
+        Ok(())
+    }
+
+    fn pair_renames(&mut self) {
+        // Empty files are all alike, so only a name that differs in case alone pairs them.
+        let key = |change: &Change, content: Content| {
+            let name = (content.size == 0).then(|| folded(change.path.bytes()));
+            (content.version.kind.mode(), content.version.sha256, name)
+        };
+        let mut sources: HashMap<_, Vec<usize>> = HashMap::new();
+        for (index, change) in self.list.iter().enumerate().rev() {
+            if let (Some(old), None, None) = (change.old, change.new, change.conflict) {
+                sources.entry(key(change, old)).or_default().push(index);
+            }
+        }
+        for to in 0..self.list.len() {
+            let change = &self.list[to];
+            if let (None, Some(new), None) = (change.old, change.new, change.conflict)
+                && let Some(from) = sources.get_mut(&key(change, new)).and_then(Vec::pop)
+            {
+                // The halves are applied together, or not at all.
+                let flag = change.flag.or(self.list[from].flag);
+                let is_declined = change.is_declined || self.list[from].is_declined;
+                let mode = self.list[from].old.map_or(new.mode, |old| old.mode | 0o700) & new.mode;
+                self.list[to].new.iter_mut().for_each(|new| new.mode = mode);
+                for (one, other) in [(to, from), (from, to)] {
+                    self.list[one].twin = Some(self.list[other].path.clone());
+                    (self.list[one].flag, self.list[one].is_declined) = (flag, is_declined);
+                }
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty() && self.unread.is_empty()
+    }
+
+    /// How many a person would count.
+    pub fn count(&self) -> usize {
+        self.shown().count() + self.unread.len()
+    }
+
+    /// The same for the same changes.
+    pub fn digest(&self) -> String {
+        let changed = self.list.iter().map(|it| format!("{}\0{:?}", it.path, it.version()));
+        crate::base::digest::short(changed.chain(self.unread.keys().map(ToString::to_string)))
+    }
+
+    /// Keeps the changes at or below `paths`, or all if there are none. Returns a path that has none.
+    pub fn select<'a>(&mut self, paths: &'a [CheckedPath]) -> Result<(), &'a CheckedPath> {
+        let is_meant = |change: &Change, path| {
+            change.twin.iter().chain([&change.path]).any(|own| own.is_within(path))
+        };
+        let has_any = |path| {
+            self.list.iter().any(|it| is_meant(it, path))
+                || self.unread.keys().any(|it| it.is_within(path))
+        };
+        if let Some(stray) = paths.iter().find(|path| !has_any(path)) {
+            return Err(stray);
+        }
+        if !paths.is_empty() {
+            self.list.retain(|it| paths.iter().any(|path| is_meant(it, path)));
+            self.unread.retain(|it, _| paths.iter().any(|path| it.is_within(path)));
+        }
+        Ok(())
+    }
+}
+
+/// Whether a link or a file stands where a folder must be, or anything else where the file must.
+fn is_obstructed(
+    host: &mut Beneath,
+    spelling: &mut Spelling,
+    path: &CheckedPath,
+    deleted: &BTreeSet<CheckedPath>,
+) -> io::Result<bool> {
+    for parent in path.parents() {
+        if host.about(parent.as_path())?.is_some_and(|about| about.shape != Shape::Folder) {
+            return Ok(!deleted.contains(&spelling.of(host, &parent)?));
+        }
+    }
+    if host.about(path.as_path())?.is_none() {
+        return Ok(false);
+    }
+    let spelled = spelling.of(host, path)?;
+    outlasts(host, &spelled, deleted)
+}
+
+/// Whether anything is left at `path` once the deletions are made.
+fn outlasts(
+    host: &mut Beneath,
+    path: &CheckedPath,
+    deleted: &BTreeSet<CheckedPath>,
+) -> io::Result<bool> {
+    match host.about(path.as_path())? {
+        None => Ok(false),
+        Some(about) if about.shape != Shape::Folder => Ok(!deleted.contains(path)),
+        Some(_) => {
+            for (name, _) in host.list(path.as_path())? {
+                if path.child(&name).map_or(Ok(true), |child| outlasts(host, &child, deleted))? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
+    }
+}

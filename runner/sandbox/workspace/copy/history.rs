@@ -1,0 +1,115 @@
+//! The host's repository, as a copy has it: objects, refs, the index and the settings that are safe.
+//!
+//! Hooks, reflogs and the stash stay out.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::beneath::{Beneath, Shape};
+use super::ignores;
+use super::ledger::Kind;
+use super::path::CheckedPath;
+use super::source::Tally;
+use crate::base::text::{quoted, some_of};
+use crate::sandbox::workspace::git::{Repository, Snapshot, View, index_file, refs};
+
+/// In a copy: the commit that the person had checked out at the last sync.
+pub const HOST_REF: &str = "refs/acp-runner/host";
+
+/// Files below the git directory.
+pub type Objects = Vec<CheckedPath>;
+
+#[derive(Clone)]
+pub struct History {
+    pub repository: Repository,
+    pub view: View,
+    pub hash_length: usize,
+}
+
+/// `objects/info` can point at other repositories, and the rest is git's work in progress.
+fn is_taken(name: &[u8]) -> bool {
+    name != b"info"
+        && ![&b"tmp_"[..], b".tmp-", b"multi-pack-index"]
+            .iter()
+            .any(|start| name.starts_with(start))
+        && !name.ends_with(b".lock")
+}
+
+pub fn objects(common: &Path, tally: &mut Tally) -> io::Result<Objects> {
+    let (mut directory, mut found) = (Beneath::open(common)?, Vec::new());
+    let mut folders: Vec<_> = CheckedPath::parse(b"objects").into_iter().collect();
+    while let Some(folder) = folders.pop() {
+        for (name, about) in directory.list(folder.as_path())? {
+            let Some(path) = folder.child(&name).filter(|_| is_taken(&name)) else { continue };
+            tally.add(&path, about.size)?;
+            match about.shape {
+                Shape::Folder => folders.push(path),
+                Shape::Leaf(Kind::File | Kind::Executable) => found.push(path),
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
+}
+
+impl History {
+    pub fn snapshot(&self) -> io::Result<Snapshot> {
+        let mut snapshot =
+            Snapshot::take(&self.repository, &self.view, &self.repository.top.join(".git"))?;
+        let commit = refs::commit(&snapshot.refs).cloned();
+        snapshot.refs.remove(HOST_REF);
+        snapshot.refs.extend(commit.map(|commit| (HOST_REF.to_owned(), commit)));
+        if snapshot.refs.contains_key(refs::HEAD) {
+            Ok(snapshot)
+        } else {
+            Err(io::Error::other("its `HEAD` is damaged"))
+        }
+    }
+
+    pub fn objects(&self, tally: &mut Tally) -> io::Result<Objects> {
+        objects(&self.repository.common, tally)
+    }
+
+    pub fn directories(&self) -> [&PathBuf; 2] {
+        [&self.repository.own, &self.repository.common]
+    }
+
+    pub fn excludes(&self) -> io::Result<Vec<u8>> {
+        Beneath::open(&self.repository.common)?
+            .read_file(Path::new("info/exclude"), ignores::MAX_FILE)
+    }
+
+    pub fn borrows_objects(&self) -> bool {
+        self.repository.common.join("objects/info/alternates").symlink_metadata().is_ok()
+    }
+
+    pub fn tracked(&self, keep: impl Fn(&CheckedPath) -> bool) -> io::Result<Vec<CheckedPath>> {
+        index_file::tracked(&self.repository, self.hash_length, |path, _| keep(path))
+    }
+
+    /// Sentences on where git in the copy differs from the person's.
+    pub fn limits(&self) -> io::Result<Vec<String>> {
+        let mut limits = self.snapshot()?.limits()?;
+        if self.repository.top.join(".gitmodules").exists() {
+            let submodules = index_file::tracked(&self.repository, self.hash_length, |_, mode| {
+                mode == index_file::GITLINK
+            })?;
+            limits.extend((!submodules.is_empty()).then(|| {
+                let names = some_of(submodules.iter().map(quoted).collect());
+                format!("The copy has the files of the submodules at {names}, but no git in them.")
+            }));
+        }
+        if self.repository.has_lfs() {
+            limits.push(
+                "Of the files in LFS, the copy has only the versions that you have checked out."
+                    .into(),
+            );
+        }
+        let unfinished =
+            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        if unfinished.iter().any(|name| self.repository.own.join(name).exists()) {
+            limits.push("You are in the middle of a merge or a rebase. The agent can mend its files, but only you can go on with it.".into());
+        }
+        Ok(limits)
+    }
+}

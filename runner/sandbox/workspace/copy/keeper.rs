@@ -1,0 +1,67 @@
+//! A keeper is a machine with no agent, started to reach a copy that no session has open.
+
+use super::PrivateCopy;
+use crate::base::failure::{Context, Result};
+use crate::sandbox::archive::Archive;
+use crate::sandbox::engine::Running;
+use crate::sandbox::link::Link;
+use crate::sandbox::part::base;
+use crate::sandbox::plan::{HOME, Plan, RUN, Role, SCRATCH, label};
+
+/// A link to a machine that has the copy.
+pub(super) struct Visit {
+    pub link: Link,
+    keeper: Option<Running>,
+}
+
+impl Visit {
+    pub async fn end(self) {
+        if let Some(keeper) = self.keeper {
+            keeper.stop().await;
+        }
+    }
+}
+
+impl PrivateCopy {
+    /// Starts a keeper, unless there is a `link` already.
+    pub(super) async fn visit(&self, link: Option<&Link>, read_only: bool) -> Result<Visit> {
+        if let Some(link) = link {
+            return Ok(Visit { link: link.clone(), keeper: None });
+        }
+        let keeper = self.start_keeper(self.keeper_image().await?, read_only).await?;
+        Ok(Visit { link: keeper.link.clone(), keeper: Some(keeper) })
+    }
+
+    /// The base image or the record's own, for the sake of git. Nothing is pulled or built for a
+    /// keeper, so with neither at hand it gets an image that has only the guest.
+    pub(super) async fn keeper_image(&self) -> Result<String> {
+        let engine = &self.shelf.engine;
+        if let Some(docker) = engine.builder() {
+            for image in [base::tag()].into_iter().chain(self.image.clone()) {
+                if docker.image_id(&image).await?.is_none() {
+                    continue;
+                }
+                let owned = [HOME, SCRATCH, RUN, &self.state];
+                match Box::pin(docker.prepare(&image, docker.user, &owned)).await {
+                    Ok(prepared) => return Ok(prepared),
+                    Err(error) => tracing::debug!("a keeper cannot start from {image}: {error}"),
+                }
+            }
+        }
+        Ok(engine.keeper_image(self.image.as_deref(), &self.volume).await?)
+    }
+
+    pub(super) async fn start_keeper(&self, image: String, read_only: bool) -> Result<Running> {
+        let mut plan = Plan::new(Role::Builder, image, self.shelf.engine.user());
+        plan.mounts.push(self.mount(read_only));
+        // The label has it scheduled beside a machine that has the copy mounted.
+        plan.labels.insert(label::RECORD.into(), self.shelf.record().into());
+        if !read_only {
+            // The engine makes a new volume as root, and this gives it to the caller.
+            let mut overlay = Archive::new(self.shelf.engine.user());
+            let packed = overlay.folder(self.top()).and_then(|()| overlay.finish());
+            plan.overlay = packed.context(|| self.cannot("make"))?;
+        }
+        Ok(self.shelf.engine.start(&plan).await?)
+    }
+}

@@ -1,0 +1,228 @@
+//! A private copy of a folder, at the folder's own path in the machine.
+//!
+//! The ledger says what the two last had in common. `sync` brings in what has changed on the host
+//! since then, `work` finds what has changed in the copy, and `apply` brings that back.
+
+mod anchor;
+mod apply;
+pub(super) mod beneath;
+mod bundle;
+mod changes;
+mod committed;
+mod flags;
+mod forced;
+mod history;
+pub(super) mod ignores;
+mod keeper;
+mod ledger;
+mod ledger_file;
+mod patch;
+mod path;
+mod repository;
+mod scan;
+mod send;
+mod shelf;
+mod source;
+mod spelling;
+mod spool;
+mod sync;
+mod undone;
+mod work;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use apply::{Applied, Applying};
+pub use changes::{Change, Changes};
+use forced::Forced;
+use ledger::Ledger;
+pub use patch::Patch;
+pub use path::CheckedPath;
+pub use shelf::Shelf;
+pub use source::LeftOut;
+use source::{Source, Survey};
+use spool::Spool;
+
+use crate::base::failure::{Context, Result};
+use crate::base::text::quoted;
+use crate::base::{disk, lock, task};
+use crate::config::record::Agent;
+use crate::sandbox::link::Link;
+use crate::sandbox::plan::Mount;
+
+/// Its methods take the link of a machine that can write the copy. With none, they start a
+/// keeper.
+#[derive(Clone)]
+pub struct PrivateCopy {
+    shelf: Shelf,
+    source: Source,
+    volume: String,
+    /// The record's own.
+    image: Option<String>,
+    state: String,
+    forced: Forced,
+}
+
+/// A copy whose ledger no other runner reads or writes meanwhile.
+#[derive(Clone)]
+pub struct Locked {
+    pub copy: PrivateCopy,
+    _lock: Arc<File>,
+}
+
+/// The right to change a copy's files, or to take them for finished. One has it at a time, and
+/// takes it before the copy is [`Locked`].
+#[derive(Debug)]
+pub struct Turn {
+    _lock: File,
+}
+
+/// A copy that is locked until it has been filled, or brought up to date.
+pub struct Opening {
+    pub locked: Locked,
+    survey: Survey,
+    ledger: Ledger,
+}
+
+impl Opening {
+    /// Reads the folder first, so that one that is too large is refused with nothing made.
+    pub async fn begin(shelf: Shelf, agent: &Agent) -> Result<Self> {
+        let lock = shelf.lock().await?;
+        let source = Source::new(shelf.folder(), agent, &shelf.home);
+        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), shelf.find());
+        let (survey, found) = (survey?, found?);
+        let is_new = found.is_none();
+        let volume = found.unwrap_or_else(|| shelf.new_volume());
+        let locked = Locked { copy: PrivateCopy::new(shelf, volume, agent), _lock: lock.into() };
+        // The ledger comes before the volume, which would otherwise look like one that lost it.
+        let ledger = if is_new {
+            locked.store(Ledger { is_filling: true, ..Ledger::default() }).await?
+        } else {
+            locked.ledger().await?
+        };
+        Ok(Self { locked, survey, ledger })
+    }
+
+    /// Whether its volume may still have to be made, and given to the caller.
+    pub fn needs_keeper(&self) -> bool {
+        self.ledger.files.is_empty()
+    }
+
+    /// Returns notices for the person. During another's turn, the sync is left to our own first.
+    pub async fn finish(self, link: Option<&Link>) -> Result<Vec<String>> {
+        let turn = lock::try_now(&self.locked.copy.turn_path())?;
+        if turn.is_none() && !self.ledger.is_filling {
+            return Ok(Vec::new());
+        }
+        self.locked.catch_up(self.survey, self.ledger, link).await
+    }
+
+    pub fn left_out(&self) -> LeftOut {
+        self.survey.left_out.clone()
+    }
+}
+
+impl PrivateCopy {
+    fn new(shelf: Shelf, volume: String, agent: &Agent) -> Self {
+        let source = Source::new(shelf.folder(), agent, &shelf.home);
+        let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
+        Self { shelf, source, volume, image, state, forced: Forced::default() }
+    }
+
+    pub async fn find(shelf: Shelf, agent: &Agent) -> Result<Option<Self>> {
+        Ok(shelf.find().await?.map(|volume| Self::new(shelf, volume, agent)))
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.source.top
+    }
+
+    pub fn mount(&self, read_only: bool) -> Mount {
+        let (name, target) = (self.volume.clone(), self.top().to_string_lossy().into_owned());
+        Mount::Volume { name, target, read_only, labels: self.shelf.labels() }
+    }
+
+    /// Makes folders to mount on, as the caller. The engine would make them as root.
+    pub async fn make_folders(&self, paths: &[String]) -> Result<()> {
+        let visit = self.visit(None, false).await?;
+        let made = async {
+            let mut files = visit.link.files().await?;
+            for path in paths {
+                files.make_folder(Path::new(path)).await?;
+            }
+            files.settle().await
+        }
+        .await;
+        visit.end().await;
+        made.context(|| self.cannot("make mount points in"))
+    }
+
+    /// Brings in the person's edits and commits, and returns notices for them.
+    pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
+        self.lock().await?.sync(link).await
+    }
+
+    /// Waits until no other turn is running.
+    pub async fn take_turn(&self) -> Result<Turn> {
+        let what = format!("a turn in the copy of {}", quoted(self.top().display()));
+        Ok(Turn { _lock: lock::wait(&self.turn_path(), &what).await? })
+    }
+
+    pub async fn lock(&self) -> Result<Locked> {
+        Ok(Locked { copy: self.clone(), _lock: self.shelf.lock().await?.into() })
+    }
+
+    fn turn_path(&self) -> PathBuf {
+        self.shelf.ledger(&self.volume).with_extension("turn")
+    }
+
+    fn ledger(&self) -> Result<Ledger> {
+        Ledger::read(&self.shelf.ledger(&self.volume))
+    }
+
+    fn keep(&self, ledger: &mut Ledger) -> Result<()> {
+        ledger.write(&self.shelf.ledger(&self.volume))
+    }
+
+    fn spool(&self) -> Result<Spool> {
+        let cache = &self.shelf.home.cache;
+        disk::scratch_file(cache)
+            .map(Spool)
+            .context(|| format!("cannot write in {}", cache.display()))
+    }
+
+    fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} the copy of {}", self.top().display())
+    }
+}
+
+impl Locked {
+    async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
+        let survey = self.blocking(|copy| copy.source.survey());
+        let (survey, ledger) = tokio::try_join!(survey, self.ledger())?;
+        self.catch_up(survey, ledger, link).await
+    }
+
+    /// The thread keeps the lock, since it goes on even if the caller is cancelled.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&PrivateCopy) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let locked = self.clone();
+        task::blocking(move || {
+            let done = work(&locked.copy);
+            drop(locked);
+            done
+        })
+        .await
+    }
+
+    async fn ledger(&self) -> Result<Ledger> {
+        self.blocking(PrivateCopy::ledger).await
+    }
+
+    async fn store(&self, mut ledger: Ledger) -> Result<Ledger> {
+        self.blocking(move |copy| copy.keep(&mut ledger).map(|()| ledger)).await
+    }
+}

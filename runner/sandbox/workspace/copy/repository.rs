@@ -1,0 +1,240 @@
+//! The git repository in a copy: the history that goes in, and the work that is no changed file.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::PrivateCopy;
+use super::beneath::Beneath;
+use super::history::{self, HOST_REF, Objects};
+use super::ledger::{Kind, Ledger};
+use super::path::{CheckedPath, MAX_DEPTH};
+use super::source::{MAX_FILES, Survey, Tally};
+use crate::base::task;
+use crate::base::text::quoted;
+use crate::sandbox::link::{Files, Link, Listed, Putter};
+use crate::sandbox::workspace::git::refs::{self, HEAD, Refs, STASH};
+use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot};
+
+/// The runner's own refs in a copy.
+pub const OURS: &str = "refs/acp-runner/";
+
+/// The host's history, which has moved since it was last delivered.
+pub struct News {
+    host: Snapshot,
+    objects: Objects,
+    base: Baseline,
+}
+
+impl PrivateCopy {
+    pub(super) fn baseline(&self) -> io::Result<Baseline> {
+        Baseline::read(&self.shelf.ledger(&self.volume).with_extension("git.json"))
+    }
+
+    pub(super) fn git(&self, link: &Link) -> Git {
+        Git::new(link, &self.top().join(".git"), self.top())
+    }
+
+    /// Sentences on where git in the copy differs from the person's, and whether it needs git-lfs.
+    pub fn git_limits(&self) -> (Vec<String>, bool) {
+        let history = self.source.outline().ok().and_then(super::source::Outline::copied_history);
+        history
+            .map(|it| (it.limits().unwrap_or_default(), it.repository.has_lfs()))
+            .unwrap_or_default()
+    }
+
+    pub(super) async fn host_history(&self) -> io::Result<Option<Snapshot>> {
+        let source = self.source.clone();
+        task::blocking(move || {
+            let outline =
+                source.outline().map_err(|failure| io::Error::other(failure.to_string()))?;
+            Ok(outline.copied_history().and_then(|history| history.snapshot().ok()))
+        })
+        .await
+    }
+}
+
+/// May block, and is called before every turn.
+pub fn news(copy: &PrivateCopy, _: &Ledger, survey: &mut Survey) -> io::Result<Option<News>> {
+    let Some((host, objects)) = survey.history.take() else { return Ok(None) };
+    let base = copy.baseline()?;
+    Ok((host.has_news(&base) || base.is_stale).then_some(News { host, objects, base }))
+}
+
+/// Follows the files of a sync. Returns notices for the person, as Markdown.
+pub async fn deliver(
+    copy: &PrivateCopy,
+    News { host, objects, mut base }: News,
+    ledger: &mut Ledger,
+    link: &Link,
+) -> io::Result<Vec<String>> {
+    let git = copy.git(link);
+    let followed = async {
+        send_objects(&git, &host.repository.common, objects).await?;
+        if is_as_delivered(ledger, &git).await?
+            && let Ok(refs) = git.refs().await
+        {
+            base.refs = refs;
+        }
+        let has_moved =
+            base.refs.get(HOST_REF).is_some_and(|it| Some(it) != host.refs.get(HOST_REF));
+        // It is noted ahead, so that a sync that is cut short still ends in the notice.
+        base.is_stale |= has_moved || !ledger.history.is_empty();
+        let mut notices = git::follow(&git, &host, &mut base).await?;
+        if base.is_stale {
+            let stale = staleness(&git, &host.refs).await?;
+            base.is_stale = stale.is_some();
+            base.save().await?;
+            notices.extend(stale);
+        }
+        Ok(notices)
+    };
+    match followed.await {
+        // The agent can break its own git, and must still be able to take a turn and mend it.
+        Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Ok(vec![format!(
+                "The copy's history is stale, because git fails there: {}.",
+                quoted(error)
+            )])
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        followed => followed.inspect(|_| ledger.history.clear()),
+    }
+}
+
+async fn staleness(git: &Git, host: &Refs) -> io::Result<Option<String>> {
+    let own = git.refs().await?;
+    let (Some(ours), Some(theirs)) = (refs::commit(&own), refs::commit(host)) else {
+        return Ok(None);
+    };
+    Ok((!git.is_ancestor(theirs, ours).await).then(|| {
+        format!(
+            "The copy's history is stale: the agent's branch lacks your commit {}, though your files keep arriving. The agent can merge `{HOST_REF}`.",
+            &theirs[..8]
+        )
+    }))
+}
+
+/// Sends the objects that the copy lacks. None is removed: the agent's commits may rest on it.
+pub(super) async fn send_objects(git: &Git, from: &Path, mut objects: Objects) -> io::Result<()> {
+    let mut files = git.link.files().await?;
+    // The person's git may pack them meanwhile, which takes some files away and adds others.
+    for _ in 0..3 {
+        let there = walk(&mut files, &git.directory, |path| path.starts_with("objects")).await?;
+        let there: HashSet<_> = there.into_iter().map(|(path, _)| path).collect();
+        objects.retain(|path| !there.contains(path.as_path()));
+        let (source, to) = (from.to_owned(), git.directory.clone());
+        if files.put_all(move |putter| send(&objects, &source, &to, putter)).await?.0 {
+            return Ok(());
+        }
+        let source = from.to_owned();
+        objects = task::blocking(move || history::objects(&source, &mut Tally::default())).await?;
+    }
+    Err(io::Error::other("its repository keeps changing"))
+}
+
+/// False if one of them has gone.
+fn send(objects: &[CheckedPath], from: &Path, to: &Path, putter: &mut Putter) -> io::Result<bool> {
+    let mut directory = Beneath::open(from)?;
+    for path in objects {
+        let Some((_, about, content)) = directory.read(path.as_path())? else { return Ok(false) };
+        let out = putter.put(&to.join(path.as_path()), Kind::File.mode(), about.size)?;
+        io::copy(&mut content.chain(io::repeat(0)).take(about.size), out)?;
+    }
+    Ok(true)
+}
+
+/// All below `top` in the machine that is no folder, or is a folder that `enters` refuses.
+async fn walk(
+    files: &mut Files,
+    top: &Path,
+    enters: impl Fn(&Path) -> bool,
+) -> io::Result<Vec<(PathBuf, Listed)>> {
+    let (mut found, mut folders, mut count) = (Vec::new(), vec![PathBuf::new()], 0);
+    while !folders.is_empty() {
+        let batch = folders.split_off(folders.len().saturating_sub(512));
+        let absolute: Vec<_> = batch.iter().map(|folder| top.join(folder)).collect();
+        for (folder, entries) in batch.iter().zip(files.list(&absolute).await?) {
+            let entries = entries.unwrap_or_default();
+            count += entries.len();
+            for entry in entries {
+                let path = folder.join(String::from_utf8_lossy(&entry.name).as_ref());
+                if entry.mode & 0o170_000 == 0o040_000
+                    && path.iter().count() < MAX_DEPTH
+                    && enters(&path)
+                {
+                    folders.push(path);
+                } else {
+                    found.push((path, entry));
+                }
+            }
+        }
+        if count > 4 * MAX_FILES {
+            return Err(io::Error::other(format!("it holds more than {} files", 4 * MAX_FILES)));
+        }
+    }
+    Ok(found)
+}
+
+/// For a copy whose ledger lists its ref files, as version 1 does: whether none has changed.
+async fn is_as_delivered(ledger: &Ledger, git: &Git) -> io::Result<bool> {
+    if ledger.history.is_empty() {
+        return Ok(false);
+    }
+    let is_ref = |path: &Path| {
+        [HEAD, "packed-refs", "refs", "reftable"].iter().any(|it| path.starts_with(it))
+    };
+    let now = walk(&mut git.link.files().await?, &git.directory, is_ref).await?;
+    let now: HashSet<_> =
+        now.iter().filter(|(path, _)| is_ref(path)).map(|(path, it)| (&**path, it.stamp)).collect();
+    let then = ledger.history.iter().map(|(path, base)| (path.as_path(), base.in_copy));
+    Ok(now == then.filter(|(path, _)| is_ref(path)).collect())
+}
+
+/// The refs, and a detached `HEAD`, that hold something that the person's repository lacks.
+pub(super) async fn own_refs(git: &Git, base: &Baseline, host: &Refs) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for (name, ours) in git.refs().await? {
+        let theirs = if name == HEAD { refs::commit(host) } else { host.get(&name) };
+        let is_new =
+            refs::is_id(&ours) && !name.starts_with(OURS) && base.is_moved(&name, Some(&ours));
+        match theirs {
+            Some(theirs) if !is_new || *theirs == ours || git.is_ancestor(&ours, theirs).await => {}
+            _ => names.extend(is_new.then_some(name)),
+        }
+    }
+    Ok(names)
+}
+
+/// A phrase for each piece of work that is no changed file. The copy may be mounted read-only.
+pub async fn work(copy: &PrivateCopy, ledger: &Ledger, link: &Link) -> io::Result<Vec<String>> {
+    let (git, mut work) = (copy.git(link), Vec::new());
+    let is_git = |path: &Path| path.ends_with(".git");
+    let found = match walk(&mut link.files().await?, copy.top(), |path| !is_git(path)).await {
+        Ok(found) => found,
+        Err(error) => return Ok(vec![format!("folders that cannot be checked ({error})")]),
+    };
+    let mut tops: Vec<_> = found
+        .iter()
+        .filter(|(path, _)| is_git(path))
+        .filter_map(|(path, _)| path.parent())
+        .collect();
+    tops.sort();
+    if tops.first() == Some(&Path::new("")) && !is_as_delivered(ledger, &git).await? {
+        let host = copy.host_history().await?.map(|host| host.refs).unwrap_or_default();
+        match own_refs(&git, &copy.baseline()?, &host).await {
+            Ok(names) => work.extend(names.iter().map(|name| {
+                match (name.as_str(), refs::kind_and_name(name)) {
+                    (HEAD, _) => "commits on no branch".to_owned(),
+                    (STASH, _) => "a stash".to_owned(),
+                    (_, ("branch", name)) => format!("commits of its own on branch {name}"),
+                    (_, (kind, name)) => format!("{kind} {name}"),
+                }
+            })),
+            Err(error) => work.push(format!("a git history that cannot be checked ({error})")),
+        }
+    }
+    let nested = tops.iter().filter(|top| **top != "");
+    work.extend(nested.map(|top| format!("a nested repository in {}", top.display())));
+    Ok((!work.is_empty()).then(|| crate::base::text::some_of(work)).into_iter().collect())
+}

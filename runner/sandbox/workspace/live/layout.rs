@@ -1,0 +1,101 @@
+//! What the folders add to a machine, as a plain value.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::sandbox::plan::Mount;
+
+#[derive(Debug, Clone, Default)]
+pub struct Layout {
+    /// By target, since a later decision about a path replaces an earlier one.
+    pub mounts: BTreeMap<String, Mount>,
+    /// Paths that the machine has its own of, each on a volume.
+    pub private: Vec<String>,
+    /// Links, from a folder's spelling to the folder.
+    pub links: Vec<(String, String)>,
+    /// For a folder below its repository's top: that top, and the folder.
+    pub partial_checkouts: Vec<(String, String)>,
+}
+
+pub(super) fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
+    Mount::Bind { source: text(source), target: text(target), read_only }
+}
+
+/// Whether it shows the host's own files, at their own path.
+fn is_hosts(mount: &Mount) -> bool {
+    matches!(mount, Mount::Bind { source, target, .. } if source == target)
+}
+
+impl Layout {
+    pub fn add(&mut self, mount: Mount) {
+        self.mounts.insert(mount.target().to_owned(), mount);
+    }
+
+    /// Mounts over a path of the folders, and keeps the machine from moving it aside.
+    pub(super) fn cover(&mut self, mount: Mount) {
+        let path = Path::new(mount.target());
+        if !is_hosts(&mount) {
+            // A folder that was pinned below it would show the host's files through it.
+            self.mounts.retain(|target, it| !(is_hosts(it) && Path::new(target).starts_with(path)));
+        }
+        self.pin_parents(path);
+        self.add(mount);
+    }
+
+    /// `path` exists and has its links resolved.
+    pub(super) fn make_read_only(&mut self, path: &Path) {
+        for (target, mount) in &mut self.mounts {
+            if let Mount::Bind { source, read_only, .. } = mount {
+                *read_only |= source == target && Path::new(target).starts_with(path);
+            }
+        }
+        self.cover(bind(path, path, true));
+    }
+
+    /// `path` exists and has its links resolved.
+    pub(super) fn hide(&mut self, path: &Path) {
+        self.clear(path);
+        if !self.is_hidden(path) {
+            let target = text(path);
+            self.cover(if path.is_dir() {
+                Mount::EmptyFolder { target }
+            } else {
+                Mount::EmptyFile { target }
+            });
+        }
+    }
+
+    pub(super) fn make_private(&mut self, path: &Path) {
+        self.clear(path);
+        self.pin_parents(path);
+        self.private.push(text(path));
+    }
+
+    fn clear(&mut self, path: &Path) {
+        self.mounts.retain(|target, _| !Path::new(target).starts_with(path));
+    }
+
+    pub(super) fn is_hidden(&self, path: &Path) -> bool {
+        let hides = |mount: &Mount| matches!(mount, Mount::EmptyFolder { target } if path.starts_with(target));
+        self.mounts.values().any(hides)
+    }
+
+    /// A mount point cannot be renamed. Without this, moving a parent aside would free the path.
+    fn pin_parents(&mut self, path: &Path) {
+        let enclosing = |parent: &Path| parent.to_str().and_then(|parent| self.mounts.get(parent));
+        let Some(Mount::Bind { read_only, target, source }) =
+            path.ancestors().skip(1).find_map(enclosing).cloned()
+        else {
+            return;
+        };
+        // A machine's own git directory has none of the host's folders in it.
+        let parents = path.ancestors().skip(1).filter(|_| source == target);
+        for parent in parents.take_while(|parent| *parent != Path::new(&target)) {
+            self.add(bind(parent, parent, read_only));
+        }
+    }
+}

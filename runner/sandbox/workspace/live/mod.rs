@@ -1,0 +1,61 @@
+//! A live workspace: the host's folders, mounted at their own paths.
+//!
+//! `plan` covers all that the host's git obeys, `guard` notices when a cover has come off, and
+//! `git_dir` keeps the machine's own git directories in step with the person's.
+
+mod bring_back;
+mod finder;
+mod git_dir;
+mod guard;
+mod janitor;
+mod layout;
+mod lfs;
+mod mount_point;
+mod operation;
+mod plan;
+mod programs;
+mod ref_moves;
+mod running;
+mod stash;
+
+use std::path::Path;
+
+pub use git_dir::GitDir;
+pub use janitor::{COMMAND, tidy};
+pub use layout::Layout;
+pub use running::Live;
+
+use super::place::{Folder, Place};
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::config::record::Agent;
+
+/// For a place of copies, this leaves their own mounts to the caller.
+pub fn lay_out(place: &Place, agent: &Agent, home: &Home) -> Result<(Layout, Option<Live>)> {
+    let is_seen = |path: &str| place.folders.iter().any(|folder| folder.holds(Path::new(path)));
+    let mut links: Vec<_> =
+        place.folders.iter().filter_map(link_for).filter(|(from, _)| !is_seen(from)).collect();
+    links.sort();
+    links.dedup();
+    let layout = Layout { links, ..Layout::default() };
+    if place.is_copy || place.folders.is_empty() {
+        let private = plan::private(place, agent).map(|path| layout::text(&path)).collect();
+        return Ok((Layout { private, ..layout }, None));
+    }
+    Live::plan(place, agent, home, layout).map(|(layout, live)| (layout, Some(live)))
+}
+
+/// The shortest link that makes a folder's spelling lead to the folder.
+fn link_for(folder: &Folder) -> Option<(String, String)> {
+    let spelled = Path::new(&folder.spelled);
+    let first_link = spelled.ancestors().filter(|step| step.is_symlink()).last()?;
+    let target = first_link.canonicalize().ok()?;
+    // Linking a system folder, as macOS does `/tmp`, would take the machine's own away.
+    let is_whole_way = first_link.parent() != Some(Path::new("/"))
+        && target.join(spelled.strip_prefix(first_link).ok()?) == Path::new(&folder.path);
+    Some(if is_whole_way {
+        (first_link.to_str()?.to_owned(), target.to_str()?.to_owned())
+    } else {
+        (folder.spelled.clone(), folder.path.clone())
+    })
+}

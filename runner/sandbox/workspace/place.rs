@@ -1,0 +1,253 @@
+//! The folders that a session names, checked, and the trust that they have together.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::failure::{Hinted, Result};
+use crate::base::home::{Home, resolve_existing};
+use crate::base::text;
+use crate::config::grants::{Grants, Trust};
+use crate::sandbox::plan;
+
+const MAX_FOLDERS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot open folder {}", path.display())]
+    Unreadable { path: PathBuf, source: std::io::Error },
+    #[error("{} is not a folder", .0.display())]
+    NotAFolder(PathBuf),
+    #[error("folder {} is not an absolute path", .0.display())]
+    Relative(PathBuf),
+    #[error("the path of folder {} is not UTF-8, which ACP cannot carry", .0.display())]
+    NotText(PathBuf),
+    #[error("{} holds your whole home folder, which no agent is given unasked", .0.display())]
+    Home(PathBuf),
+    #[error("{} cannot be a machine's folder: it would cover the machine's own files", .0.display())]
+    Reserved(PathBuf),
+    #[error("{} holds acp-runner's own files", .0.display())]
+    Ours(PathBuf),
+    #[error("a session may have {MAX_FOLDERS} folders at most")]
+    TooMany,
+    #[error("nobody has vouched for folder {0}, so it cannot be a live workspace")]
+    Unvouched(String),
+    #[error("the engine is on another computer, which cannot mount a live workspace")]
+    Remote,
+}
+
+impl Hinted for Error {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Home(_) => Some("open a project's folder, or name this one with --folder".into()),
+            Self::Reserved(_) | Self::Ours(_) => Some("open a project's folder".into()),
+            Self::Remote => Some("use `--workspace copy`".into()),
+            Self::Unvouched(folder) => Some(format!(
+                "if you trust what is in it, run `acp-runner trust {}`",
+                text::shell_word(folder)
+            )),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Folder {
+    /// With its links resolved.
+    pub path: String,
+    /// As the person spelled it, which works in the machine too.
+    pub spelled: String,
+}
+
+impl Folder {
+    pub fn open(given: &Path) -> Result<Self, Error> {
+        let unreadable = |source| Error::Unreadable { path: given.to_owned(), source };
+        let real = given.canonicalize().map_err(unreadable)?;
+        if !real.is_dir() {
+            return Err(Error::NotAFolder(given.to_owned()));
+        }
+        let spelled: PathBuf =
+            std::path::absolute(given).map_err(unreadable)?.components().collect();
+        // `..` passes through folders that the machine does not have.
+        let is_usable = !spelled.components().any(|step| step == Component::ParentDir)
+            && !plan::is_reserved(&spelled);
+        let text = |path: &Path| {
+            path.to_str().map(str::to_owned).ok_or_else(|| Error::NotText(path.to_owned()))
+        };
+        Ok(Self { path: text(&real)?, spelled: text(if is_usable { &spelled } else { &real })? })
+    }
+
+    pub fn holds(&self, real: &Path) -> bool {
+        real.starts_with(&self.path)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Workspace {
+    /// The folder itself
+    Live,
+    /// A private copy, whose changes come back by `apply`
+    Copy,
+    /// Nothing in it can be changed
+    Readonly,
+}
+
+/// What a machine sees. Sessions with equal places share a machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// The working directory comes first. None for a machine that only signs in or lists.
+    pub folders: Vec<Folder>,
+    /// The trust of the least trusted folder.
+    pub vouched: bool,
+    /// Whether the machine has private copies of the folders.
+    pub is_copy: bool,
+    pub is_read_only: bool,
+}
+
+impl Place {
+    pub const NOWHERE: Self =
+        Self { folders: Vec::new(), vouched: true, is_copy: false, is_read_only: false };
+
+    pub fn workspace(&self) -> Workspace {
+        match (self.is_read_only, self.is_copy) {
+            (true, _) => Workspace::Readonly,
+            (_, true) => Workspace::Copy,
+            _ => Workspace::Live,
+        }
+    }
+
+    /// The folders that are in no other, in the order in which their copies are locked.
+    pub fn outermost(&self) -> Vec<&str> {
+        let mut paths: Vec<_> = self.folders.iter().map(|folder| Path::new(&folder.path)).collect();
+        paths.sort();
+        paths.dedup_by(|inner, outer| inner.starts_with(outer));
+        paths.into_iter().filter_map(Path::to_str).collect()
+    }
+
+    pub fn cwd(&self) -> &str {
+        self.folders.first().map_or(plan::SCRATCH, |folder| &folder.spelled)
+    }
+
+    /// The folder that volumes are kept for.
+    pub fn main(&self) -> &str {
+        self.folders.first().map_or("", |folder| &folder.path)
+    }
+
+    /// Whether opening `path` on the host would open something in these folders.
+    pub fn holds(&self, path: &str) -> bool {
+        let path = Path::new(path);
+        let path =
+            if path.is_absolute() { path.to_owned() } else { Path::new(self.cwd()).join(path) };
+        let real = resolve_existing(&path);
+        // What is left unresolved does not exist yet, or is a link that leads nowhere yet.
+        let is_settled = !path.components().any(|step| step == Component::ParentDir)
+            && !real.ancestors().any(Path::is_symlink);
+        is_settled && self.folders.iter().any(|folder| folder.holds(&real))
+    }
+}
+
+/// Decides which folders a session may have.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    pub home: Home,
+    /// The folder that `--folder` names.
+    pub named: Option<Folder>,
+    pub honours_trust: bool,
+    /// What `--workspace` asks for.
+    pub workspace: Option<Workspace>,
+    pub is_dry_run: bool,
+    /// Whether the engine is on another computer, and so cannot see the folders.
+    pub is_remote: bool,
+}
+
+impl Scope {
+    pub fn new(home: Home) -> Self {
+        Self {
+            home,
+            named: None,
+            honours_trust: false,
+            workspace: None,
+            is_dry_run: false,
+            is_remote: false,
+        }
+    }
+
+    /// The folder that `--folder` names, or the current one as the shell spells it.
+    pub fn default_folder(&self) -> Result<PathBuf> {
+        if let Some(named) = &self.named {
+            return Ok(named.spelled.clone().into());
+        }
+        let current = std::env::current_dir()
+            .map_err(|source| Error::Unreadable { path: ".".into(), source })?;
+        let spelled = std::env::var_os("PWD").map(PathBuf::from);
+        Ok(spelled
+            .filter(|spelled| spelled.is_absolute() && resolve_existing(spelled) == current)
+            .unwrap_or(current))
+    }
+
+    pub fn place(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Place> {
+        let mut place = self.inspect(cwd, additional)?;
+        place.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
+        place.is_copy = match (self.workspace, self.first_unvouched(&place)?) {
+            (Some(Workspace::Live), _) if self.is_remote => return Err(Error::Remote.into()),
+            (Some(Workspace::Live), Some(folder)) if !self.honours_trust => {
+                return Err(Error::Unvouched(folder.path.clone()).into());
+            }
+            (Some(Workspace::Live), _) => false,
+            (Some(Workspace::Copy), _) => true,
+            _ => !place.vouched || self.is_remote,
+        };
+        Ok(place)
+    }
+
+    /// The folders and their trust, with no workspace chosen.
+    pub fn inspect(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Place> {
+        if additional.len() >= MAX_FOLDERS {
+            return Err(Error::TooMany.into());
+        }
+        let mut folders: Vec<Folder> = Vec::new();
+        for given in std::iter::once(cwd).chain(additional.iter().map(PathBuf::as_path)) {
+            if !given.is_absolute() {
+                return Err(Error::Relative(given.to_owned()).into());
+            }
+            folders.push(Folder::open(given)?);
+        }
+        folders.extend(
+            self.named
+                .iter()
+                .filter(|named| named.holds(Path::new(&folders[0].path)))
+                .cloned()
+                .collect::<Vec<_>>(),
+        );
+        folders[1..].sort_by(|a, b| a.spelled.cmp(&b.spelled));
+        let first = folders.remove(0);
+        folders.dedup();
+        folders.retain(|folder| *folder != first);
+        folders.insert(0, first);
+        folders.iter().try_for_each(|folder| self.admit(folder))?;
+
+        let mut place = Place { folders, ..Place::NOWHERE };
+        place.vouched = self.first_unvouched(&place)?.is_none();
+        Ok(place)
+    }
+
+    pub fn first_unvouched<'a>(&self, place: &'a Place) -> Result<Option<&'a Folder>> {
+        let trust = Trust::read(&self.home)?;
+        Ok(place.folders.iter().find(|folder| !trust.covers(Path::new(&folder.path))))
+    }
+
+    fn admit(&self, folder: &Folder) -> Result<(), Error> {
+        let path = Path::new(&folder.path);
+        let is_named = self.named.as_ref().is_some_and(|named| named.path == folder.path);
+        if plan::is_reserved(path) {
+            Err(Error::Reserved(path.to_owned()))
+        } else if folder.holds(&resolve_existing(&self.home.user)) && !is_named {
+            Err(Error::Home(path.to_owned()))
+        } else if self.home.folders().any(|ours| ours == path) {
+            Err(Error::Ours(path.to_owned()))
+        } else {
+            Ok(())
+        }
+    }
+}
