@@ -19,8 +19,6 @@ pub struct Home {
     pub user: PathBuf,
     /// Whether `ACP_RUNNER_HOME` chose the place.
     pub is_custom: bool,
-    /// What `--engine` chose, over `config.json`.
-    pub engine: Option<crate::config::record::EngineKind>,
 }
 
 impl Home {
@@ -38,21 +36,13 @@ impl Home {
             cache: base.cache_dir().join("acp-runner"),
             user,
             is_custom: false,
-            engine: None,
         })
     }
 
     pub fn under(root: &Path, user: PathBuf) -> Self {
         // The id must not change with a trailing slash, or when the folder is first made.
         let root = resolve_existing(root);
-        Self {
-            config: root.clone(),
-            cache: root.join("cache"),
-            data: root,
-            user,
-            is_custom: true,
-            engine: None,
-        }
+        Self { config: root.clone(), cache: root.join("cache"), data: root, user, is_custom: true }
     }
 
     /// Tells this home from the others on this computer. Secrets and volumes are named after it,

@@ -1,5 +1,7 @@
 //! Paths, errors, secrets, host names and files. Nothing here knows of agents or machines.
 
+pub mod arch;
+pub mod data_file;
 pub mod digest;
 pub mod disk;
 pub mod document;
@@ -7,6 +9,7 @@ pub mod failure;
 pub mod home;
 pub mod host;
 pub mod lock;
+pub mod machine_paths;
 pub mod net;
 pub mod progress;
 pub mod secret;

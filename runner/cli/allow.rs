@@ -1,10 +1,11 @@
 //! `allow HOST`
 
 use super::output;
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::host::HostPattern;
-use crate::config::grants::{AllowedHosts, Grants};
+use crate::config::allow::AllowedHosts;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,12 +8,14 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::output;
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::base::{disk, text};
-use crate::config::grants::{AllowedHosts, Grants, Trust};
+use crate::config::allow::AllowedHosts;
 use crate::config::record::{Catalog, Settings, State};
+use crate::config::trust::Trust;
 use crate::config::vault::Vault;
 use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
 use crate::sandbox::part::{Store, base};

@@ -8,7 +8,7 @@ use super::output;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
-use crate::config::record::{Catalog, EngineKind};
+use crate::config::record::Catalog;
 use crate::sandbox::engine::POD_USER;
 use crate::sandbox::machine;
 use crate::sandbox::part::{Built, Store};
@@ -29,8 +29,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        // It starts from the record's own image, and not from the one that the cluster is told.
-        let catalog = Catalog::open(&Home { engine: Some(EngineKind::Docker), ..home.clone() })?;
+        let catalog = Catalog::open(home)?;
         let agent = catalog.describe(&self.agent)?;
         catalog.check_machine(&agent)?;
         let store = Store::connect(home).await?;

@@ -35,6 +35,7 @@ use clap::{Parser, Subcommand};
 
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::config::record::EngineKind;
 
 /// Run any ACP coding agent in a container that sees one folder and reaches only the hosts it was given
 #[derive(Parser)]
@@ -45,7 +46,7 @@ struct Cli {
     verbose: u8,
     /// Where machines run [default: docker, or what config.json says]
     #[arg(long, global = true, value_enum)]
-    engine: Option<crate::config::record::EngineKind>,
+    engine: Option<EngineKind>,
     #[command(subcommand)]
     command: Command,
 }
@@ -173,6 +174,9 @@ pub fn main() -> ExitCode {
     let cli = parse(&std::env::args_os().collect::<Vec<_>>());
     log::start(cli.verbose);
     raise_file_limit();
+    // Docker builds every image, from the record's own and not from the one that a cluster is told.
+    let builder = matches!(cli.command, Command::Image(_)).then_some(EngineKind::Docker);
+    builder.or(cli.engine).into_iter().for_each(EngineKind::choose);
     drop(std::env::current_exe().map(|path| crate::sandbox::workspace::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
@@ -183,8 +187,7 @@ pub fn main() -> ExitCode {
             .enable_all()
             .build()
             .context(|| "cannot start")?;
-        let code = runtime
-            .block_on(Box::pin(cli.command.run(&Home { engine: cli.engine, ..Home::find()? })));
+        let code = runtime.block_on(Box::pin(cli.command.run(&Home::find()?)));
         // A read of stdin cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_background();
         code

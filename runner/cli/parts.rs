@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::output;
+use crate::base::arch::Arch;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
+use crate::config::part::Part;
 use crate::sandbox::part::bump::{self, Bumped, Draft};
-use crate::sandbox::part::{Part, Store, base, bundle};
-use crate::sandbox::plan::Arch;
+use crate::sandbox::part::{Store, base, bundle};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

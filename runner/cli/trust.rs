@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::output;
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
-use crate::config::grants::{Grants, Trust};
+use crate::config::trust::Trust;
 use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]

@@ -1,5 +1,8 @@
 //! What the person has set: rows and records, trust, allow lists and the vault.
 
-pub mod grants;
+pub mod allow;
+mod id;
+pub mod part;
 pub mod record;
+pub mod trust;
 pub mod vault;

@@ -1,18 +1,7 @@
 //! What a machine is: image, mounts, user and limits. Plain values, made with no I/O.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
-
-/// Where parts are mounted, each in a folder of its name.
-pub const PARTS: &str = "/opt/ahpd";
-pub const HOME: &str = "/home/acp-runner";
-/// The working directory of a machine with no folder.
-pub const SCRATCH: &str = "/scratch";
-/// Files that the runner writes for one machine alone.
-pub const RUN: &str = "/run/acp-runner";
 
 /// Threads count too. Agents use a few hundred, and a parallel build some more.
 const PROCESS_LIMIT: i64 = 4096;
@@ -70,31 +59,6 @@ impl Role {
             (label::ROLE.into(), self.name().into()),
             (label::FORMAT.into(), "1".into()),
         ])
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Arch {
-    X64,
-    Arm64,
-}
-
-impl Arch {
-    /// The architecture that this program was compiled for.
-    pub const HOST: Option<Self> = if cfg!(target_arch = "x86_64") {
-        Some(Self::X64)
-    } else if cfg!(target_arch = "aarch64") {
-        Some(Self::Arm64)
-    } else {
-        None
-    };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::X64 => "x64",
-            Self::Arm64 => "arm64",
-        }
     }
 }
 
@@ -183,24 +147,4 @@ impl Plan {
             grace: Duration::ZERO,
         }
     }
-}
-
-/// Whether a mount at `path` would cover something that a machine cannot do without.
-pub fn is_reserved(path: &Path) -> bool {
-    let needed = [
-        "/bin",
-        "/sbin",
-        "/lib",
-        "/lib64",
-        "/usr/bin",
-        "/usr/lib",
-        "/etc/passwd",
-        "/ahpd",
-        HOME,
-        SCRATCH,
-    ];
-    let owned = ["/proc", "/sys", "/opt/acp-runner", PARTS, RUN];
-    path == Path::new("/dev")
-        || needed.iter().chain(&owned).any(|folder| Path::new(folder).starts_with(path))
-        || owned.iter().any(|folder| path.starts_with(folder))
 }

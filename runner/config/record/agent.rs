@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Id;
 use super::env::{self, Name, Source, Variables};
 use super::format::{
     Authenticate, Config, Copy, CutTurns, McpServer, Modes, Record, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
 use super::row::{NO_ROW, Row, Setting};
-use super::values::{Cpus, Id, InnerPath, Memory, tidy};
+use super::values::{Cpus, InnerPath, Memory, tidy};
 use super::{Broker, Problem};
 use crate::base::host::HostPattern;
 use crate::base::text;

@@ -14,8 +14,8 @@ use crate::base::document::{self, Format};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
+use crate::config::part::Part;
 use crate::config::vault::{self, Vault};
-use crate::sandbox::part::Part;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

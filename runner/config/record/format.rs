@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
+use std::sync::OnceLock;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Id;
 use super::broker::Brokers;
 use super::env::Variables;
-use super::values::{Cpus, Id, InnerPath, MachinePath, Memory, Model, StatePath};
+use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, StatePath};
 use crate::base::document::{self, Version1};
 use crate::base::home::Home;
 use crate::base::host::HostPattern;
@@ -171,7 +173,7 @@ impl Settings {
     /// With the engine that the command line chose, if it did.
     pub fn read(home: &Home) -> Result<Self, document::Error> {
         let settings: Self = document::read_or_default(&home.config.join("config.json"))?;
-        Ok(Self { engine: home.engine.unwrap_or(settings.engine), ..settings })
+        Ok(Self { engine: EngineKind::chosen().unwrap_or(settings.engine), ..settings })
     }
 }
 
@@ -183,6 +185,19 @@ pub enum EngineKind {
     Docker,
     /// The cluster of your kubeconfig
     Kubernetes,
+}
+
+static CHOSEN_ENGINE: OnceLock<EngineKind> = OnceLock::new();
+
+impl EngineKind {
+    /// Sets this process's engine over that of `config.json`, as `--engine` does.
+    pub fn choose(self) {
+        let _ = CHOSEN_ENGINE.set(self);
+    }
+
+    pub fn chosen() -> Option<Self> {
+        CHOSEN_ENGINE.get().copied()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -20,7 +20,9 @@ pub use format::{
     ToolsChanged, UnreportedClientCalls,
 };
 pub use row::{CheckStep, Row, Setting, ToolCall};
-pub use values::{Cpus, Id};
+pub use values::Cpus;
+
+pub use super::id::Id;
 
 use crate::base::document::{self, FieldError};
 use crate::base::failure::Hinted;

@@ -1,44 +1,11 @@
 //! The values of a record that are checked as they are read.
 
-use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::sandbox::plan;
-
-/// A name that is safe in a file's, a container's and a volume's.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Id(String);
-
-impl TryFrom<String> for Id {
-    type Error = &'static str;
-
-    fn try_from(id: String) -> Result<Self, Self::Error> {
-        let is_valid = id.len() <= 64
-            && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        is_valid.then_some(Self(id)).ok_or(
-            "expected up to 64 letters, digits, `.`, `_` or `-`, starting with a letter or digit",
-        )
-    }
-}
-
-impl std::ops::Deref for Id {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
+use crate::base::machine_paths;
 
 /// An absolute path in the machine, with no `..`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,7 +32,7 @@ impl TryFrom<MachinePath> for StatePath {
     type Error = &'static str;
 
     fn try_from(MachinePath(path): MachinePath) -> Result<Self, Self::Error> {
-        (!plan::is_reserved(Path::new(&path)))
+        (!machine_paths::is_reserved(Path::new(&path)))
             .then_some(Self(path))
             .ok_or("the machine needs that folder for itself")
     }

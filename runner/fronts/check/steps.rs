@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::model::{self, Model};
 use super::stage::{self, KEY};
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::config::record::{Agent, ToolCall};
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::Machine;
-use crate::sandbox::plan::{HOME, SCRATCH};
 use crate::session::schema::{
     ContentBlock, LoadSessionRequest, PermissionOptionKind, SessionId, SessionUpdate, StopReason,
 };

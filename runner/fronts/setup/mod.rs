@@ -10,6 +10,7 @@ pub use settings::{Written, write};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
+use crate::config::record::EngineKind;
 
 /// An editor started from the desktop lacks the shell's variables. These say where the runner's
 /// files and its engine are.
@@ -64,8 +65,7 @@ impl Editor {
         for id in agents {
             let mut entry = if self == Self::Zed { json!({ "type": "custom" }) } else { json!({}) };
             entry["command"] = runner.into();
-            entry["args"] = home
-                .engine
+            entry["args"] = EngineKind::chosen()
                 .map_or(json!(["up", id]), |engine| json!(["up", id, "--engine", engine]));
             entry["env"] = carried(home).into();
             // Not the bare id, which an editor may keep for its own copy of the agent.

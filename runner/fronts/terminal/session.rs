@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
-use crate::config::grants::Grants;
 use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspace::Place;
 use crate::session::Client;
@@ -26,7 +26,7 @@ struct Latest {
     sessions: BTreeMap<String, BTreeMap<String, SessionId>>,
 }
 
-impl Grants for Latest {
+impl DataFile for Latest {
     const FILE: &str = "chats.json";
 }
 

@@ -5,11 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::{digest, secret};
-use crate::config::grants::Grants;
 
 /// What the first release wrote in the data folder.
 const TRACES: [&str; 11] = [
@@ -43,7 +43,7 @@ struct Identity {
     id: String,
 }
 
-impl Grants for Identity {
+impl DataFile for Identity {
     const FILE: &str = "identity.json";
 }
 
@@ -55,7 +55,7 @@ struct Origin {
     inherits: Option<bool>,
 }
 
-impl Grants for Origin {
+impl DataFile for Origin {
     const FILE: &str = "origin.json";
 }
 

@@ -1,10 +1,11 @@
 //! Agent + folders + trust → the plan of its machine. A pure function.
 
 use crate::base::digest;
+use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
 use crate::sandbox::part::Built;
-use crate::sandbox::plan::{HOME, Mount, Plan, Role, SCRATCH, User};
+use crate::sandbox::plan::{Mount, Plan, Role, User};
 use crate::sandbox::workspace::{Layout, Place};
 
 pub struct Design<'a> {

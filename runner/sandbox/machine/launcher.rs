@@ -10,18 +10,22 @@ use super::copies::Copies;
 use super::design::Design;
 use super::seed::Seeds;
 use super::{Machine, Provisions, keys, overlay, spare};
+use crate::base::arch::Arch;
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::host::HostPattern;
+use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::base::{digest, task};
-use crate::config::grants::{AllowedHosts, Grants};
+use crate::config::allow::AllowedHosts;
+use crate::config::part::Part;
 use crate::config::record::{Agent, Environment};
 use crate::config::vault::Vault;
 use crate::sandbox::bridges::egress::{HostLog, Network};
 use crate::sandbox::bridges::mcp::Loans;
 use crate::sandbox::engine::{Engine, Running};
-use crate::sandbox::part::{self, Built, Part};
-use crate::sandbox::plan::{Arch, HOME, RUN, SCRATCH, User};
+use crate::sandbox::part::{self, Built};
+use crate::sandbox::plan::User;
 use crate::sandbox::workspace::{self, Folder, Live, Place, Scope, Workspace};
 
 /// What the command line adds to a record.

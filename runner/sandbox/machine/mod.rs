@@ -21,6 +21,7 @@ pub use spare::{hold as hold_spare, spares};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
+use crate::base::machine_paths::{HOME, RUN};
 use crate::base::net::{self, Dialer};
 use crate::base::task::{self, Task};
 use crate::config::record::Agent;
@@ -29,7 +30,6 @@ use crate::sandbox::bridges::egress::{Egress, Network, Petition};
 use crate::sandbox::bridges::{mcp, ports};
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, NO_SUCH_COMMAND, Output, Process, Spawn};
-use crate::sandbox::plan::{HOME, RUN};
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
 use crate::sandbox::workspace::{Layout, Live, Place};

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
+use crate::base::machine_paths;
 use crate::config::record::Agent;
 use crate::sandbox::archive::Archive;
-use crate::sandbox::plan::{self, User};
+use crate::sandbox::plan::User;
 use crate::sandbox::workspace::{Layout, Place};
 
 /// For `machine.copy`, and for seeds.
@@ -99,15 +100,21 @@ pub fn pack(
             .keys()
             .map(String::as_str)
             .chain(place.folders.iter().flat_map(|folder| [&*folder.spelled, &folder.path]))
-            .chain([plan::PARTS]);
+            .chain([machine_paths::PARTS]);
         if let Some(other) = taken.find(|other| overlaps(other)) {
             return Err(Failure::new(format!(
                 "`machine.copy` cannot write {target}, which overlaps {other}"
             ))
             .with_hint("choose a target outside the folder and the parts"));
         }
-        add_copy(&mut archive, &mut budget, &source, target, &[plan::HOME, &agent.machine.state])
-            .context(|| format!("`machine.copy` cannot read {}", source.display()))?;
+        add_copy(
+            &mut archive,
+            &mut budget,
+            &source,
+            target,
+            &[machine_paths::HOME, &agent.machine.state],
+        )
+        .context(|| format!("`machine.copy` cannot read {}", source.display()))?;
     }
     add_surroundings(&mut archive, layout)
         .and_then(|()| archive.finish())

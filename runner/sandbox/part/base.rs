@@ -7,12 +7,13 @@ use tokio::process::Command;
 
 use super::mirrors::{self, Origin};
 use super::{Error, Miss, Store, tool};
+use crate::base::arch::Arch;
 use crate::base::failure::{Context, Result};
 use crate::base::progress::Progress;
 use crate::base::{digest, disk};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::engine;
-use crate::sandbox::plan::{Arch, User};
+use crate::sandbox::plan::User;
 
 const DOCKERFILE: &str = include_str!("../../../images/base/Dockerfile");
 const PACKAGES: &str = include_str!("../../../images/base/packages");

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::manifest::Source;
 use super::{Built, Store, base, unpack};
 use crate::base::failure::{Context, Result};
 use crate::base::progress::Progress;
+use crate::config::part::Source;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Process, Spawn};
 use crate::sandbox::plan::{Mount, Plan, Role, User};

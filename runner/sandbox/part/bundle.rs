@@ -8,12 +8,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{Built, Part, Store, base};
+use super::{Built, Store, base};
+use crate::base::arch::Arch;
 use crate::base::document::{self, Format, Version1};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
 use crate::base::{digest, disk, task};
-use crate::sandbox::plan::Arch;
+use crate::config::part::Part;
 
 const INDEX: &str = "acp-runner-parts.json";
 const BASE: &str = "base";

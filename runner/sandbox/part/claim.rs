@@ -3,9 +3,10 @@
 //! Parts are shared, and a home cannot see another's records or version. So a home that uses a
 //! part leaves an empty volume in the engine, and a part is removed only with its last claim.
 
+use super::Store;
 use super::store::{DIGEST, NAME};
-use super::{Part, Store};
 use crate::base::failure::Result;
+use crate::config::part::Part;
 use crate::sandbox::engine::Volume;
 use crate::sandbox::plan::label;
 

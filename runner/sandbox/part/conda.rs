@@ -7,13 +7,13 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
-use super::manifest::Source;
 use super::{Miss, tool};
+use crate::base::arch::Arch;
 use crate::base::failure::Context;
 use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::base::{disk, task};
-use crate::sandbox::plan::Arch;
+use crate::config::part::Source;
 
 /// A tar archive of the package and its libraries, relocated to `root`.
 pub async fn pack(

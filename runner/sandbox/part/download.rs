@@ -8,15 +8,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::manifest::Source;
 use super::unpack::{self, MAX_BYTES};
 use super::{Error, Miss};
+use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Result, with_causes};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::base::{disk, net};
-use crate::config::grants::Grants;
+use crate::config::part::Source;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ struct Recorded {
     sha256: BTreeMap<String, String>,
 }
 
-impl Grants for Recorded {
+impl DataFile for Recorded {
     const FILE: &str = "checksums.json";
 }
 

@@ -7,7 +7,6 @@ pub mod bundle;
 mod claim;
 mod conda;
 mod download;
-mod manifest;
 mod mirrors;
 mod npm;
 mod npmrc;
@@ -16,16 +15,13 @@ mod tool;
 mod unpack;
 
 pub use claim::Claim;
-pub use manifest::Part;
 pub use store::{Built, Store};
 
+use crate::base::arch::Arch;
 use crate::base::failure::Hinted;
-use crate::sandbox::plan::Arch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no part {name}")]
-    Unknown { name: String, nearest: Option<String> },
     #[error("part {part} has no pin for {}", arch.name())]
     NoSource { part: String, arch: Arch },
     /// Every source was tried, and none could be reached.
@@ -40,8 +36,6 @@ pub enum Error {
 impl Hinted for Error {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::Unknown { nearest: Some(nearest), .. } => Some(format!("did you mean {nearest}?")),
-            Self::Unknown { .. } => Some("`acp-runner parts list` shows the parts".into()),
             Self::NoSource { .. } => Some("give the record an `image` that holds the agent, or a part of your own".into()),
             Self::Unreachable { .. } => Some(
                 "check your network and proxy settings, or run `acp-runner parts build --output FILE` elsewhere and `acp-runner parts import FILE` here".into(),

@@ -7,9 +7,8 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::builder::Builder;
-use super::manifest::{LOCK, PACKAGE};
 use super::npmrc::NpmSettings;
-use super::{Error, Miss, Part};
+use super::{Error, Miss};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::host::{Destination, HostPattern};
@@ -17,6 +16,8 @@ use crate::base::net::{self, Dialer};
 use crate::base::progress::Progress;
 use crate::base::task::Task;
 use crate::base::{digest, disk, document};
+use crate::config::part::Part;
+use crate::config::part::{LOCK, PACKAGE};
 use crate::sandbox::bridges::egress::{Egress, Network};
 use crate::sandbox::link::Status;
 

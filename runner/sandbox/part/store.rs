@@ -7,12 +7,13 @@ use std::collections::HashMap;
 use std::pin::Pin;
 
 use super::builder::Builder;
-use super::manifest::{Kind, Source};
-use super::{Error, Miss, Part, conda, download, npm};
+use super::{Error, Miss, conda, download, npm};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::base::secret;
+use crate::config::part::Part;
+use crate::config::part::{Kind, Source};
 use crate::sandbox::engine::{DockerEngine, Engine, Volume};
 use crate::sandbox::plan::{Mount, Role};
 

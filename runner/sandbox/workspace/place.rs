@@ -4,11 +4,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Hinted, Result};
 use crate::base::home::{Home, resolve_existing};
+use crate::base::machine_paths;
 use crate::base::text;
-use crate::config::grants::{Grants, Trust};
-use crate::sandbox::plan;
+use crate::config::trust::Trust;
 
 const MAX_FOLDERS: usize = 64;
 
@@ -70,7 +71,7 @@ impl Folder {
             std::path::absolute(given).map_err(unreadable)?.components().collect();
         // `..` passes through folders that the machine does not have.
         let is_usable = !spelled.components().any(|step| step == Component::ParentDir)
-            && !plan::is_reserved(&spelled);
+            && !machine_paths::is_reserved(&spelled);
         let text = |path: &Path| {
             path.to_str().map(str::to_owned).ok_or_else(|| Error::NotText(path.to_owned()))
         };
@@ -126,7 +127,7 @@ impl Place {
     }
 
     pub fn cwd(&self) -> &str {
-        self.folders.first().map_or(plan::SCRATCH, |folder| &folder.spelled)
+        self.folders.first().map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
     }
 
     /// The folder that volumes are kept for.
@@ -240,7 +241,7 @@ impl Scope {
     fn admit(&self, folder: &Folder) -> Result<(), Error> {
         let path = Path::new(&folder.path);
         let is_named = self.named.as_ref().is_some_and(|named| named.path == folder.path);
-        if plan::is_reserved(path) {
+        if machine_paths::is_reserved(path) {
             Err(Error::Reserved(path.to_owned()))
         } else if folder.holds(&resolve_existing(&self.home.user)) && !is_named {
             Err(Error::Home(path.to_owned()))

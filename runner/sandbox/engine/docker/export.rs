@@ -9,8 +9,9 @@ use tokio_util::io::ReaderStream;
 
 use super::{DockerEngine, Doing, Result, prepare, registry};
 use crate::base::disk;
+use crate::base::machine_paths::PARTS;
 use crate::sandbox::archive::Archive;
-use crate::sandbox::plan::{Mount, PARTS, User};
+use crate::sandbox::plan::{Mount, User};
 
 impl DockerEngine {
     pub async fn bake(

@@ -8,10 +8,11 @@ use futures_util::StreamExt;
 use include_dir::{Dir, include_dir};
 
 use super::{DockerEngine, Doing, Error, Result};
+use crate::base::arch::Arch;
 use crate::base::progress::Progress;
 use crate::base::{digest, disk};
 use crate::sandbox::archive::Archive;
-use crate::sandbox::plan::{Arch, Role, User};
+use crate::sandbox::plan::{Role, User};
 
 /// Empty where `build.rs` could not compile for Linux.
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));

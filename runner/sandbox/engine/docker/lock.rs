@@ -10,10 +10,11 @@ use serde_json::json;
 
 use super::container::NAME_PREFIX;
 use super::{DockerEngine, Doing, Result, Running};
+use crate::base::arch::Arch;
 use crate::base::digest;
 use crate::sandbox::archive::Archive;
 use crate::sandbox::link::GUEST;
-use crate::sandbox::plan::{Arch, Plan, Role, User};
+use crate::sandbox::plan::{Plan, Role, User};
 
 /// How often a waiter checks for a lock whose holder died before starting it.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);

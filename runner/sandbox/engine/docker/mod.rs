@@ -23,8 +23,9 @@ pub use locate::is_remote;
 
 use super::error::found;
 use super::{Container, Error, Owner, Result, Running, Volume};
+use crate::base::arch::Arch;
 use crate::base::home::Home;
-use crate::sandbox::plan::{Arch, User};
+use crate::sandbox::plan::User;
 
 trait Doing<T> {
     fn doing(self, action: impl Into<String>) -> Result<T>;

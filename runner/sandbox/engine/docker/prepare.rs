@@ -12,10 +12,12 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWrite;
 
 use super::{DockerEngine, Doing, Error, Result, container, found};
+use crate::base::arch::Arch;
 use crate::base::digest;
+use crate::base::machine_paths::HOME;
 use crate::sandbox::archive::Archive;
 use crate::sandbox::link::GUEST;
-use crate::sandbox::plan::{Arch, HOME, Mount, Role, User};
+use crate::sandbox::plan::{Mount, Role, User};
 
 const REPOSITORY: &str = "acp-runner/machine";
 

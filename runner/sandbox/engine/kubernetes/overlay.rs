@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
+use crate::base::machine_paths;
 use crate::sandbox::link::Link;
 use crate::sandbox::plan::{self, Plan};
 
@@ -39,7 +40,8 @@ impl Overlay {
                 .chain(overlay.scratch.iter().map(String::as_str))
                 .any(|it| folder.starts_with(it));
             if !is_writable
-                && (plan::is_reserved(folder) || SYSTEM.iter().any(|it| folder.starts_with(it)))
+                && (machine_paths::is_reserved(folder)
+                    || SYSTEM.iter().any(|it| folder.starts_with(it)))
             {
                 // A second spelling of a folder is the one thing that can be done without.
                 if matches!(entry, Entry::Link(_)) {

@@ -13,7 +13,7 @@ use super::{Handover, Order, key, slot};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{disk, lock};
-use crate::config::record::Catalog;
+use crate::config::record::{Catalog, EngineKind};
 use crate::sandbox::link::Process;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
 
@@ -41,8 +41,8 @@ pub async fn hold(home: &Home) -> Result<()> {
     let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), String::new());
     input.read_line(&mut line).await.context(|| "cannot read the order")?;
     let order: Order = serde_json::from_str(&line).context(|| "cannot read the order")?;
-    let home = Home { engine: order.engine, ..home.clone() };
-    let path = slot(&home, &order.agent, &order.place);
+    order.engine.into_iter().for_each(EngineKind::choose);
+    let path = slot(home, &order.agent, &order.place);
     let Some(lock) = lock::try_now(&path)? else { return Ok(()) };
     let _ = std::fs::remove_file(&path);
     let slot = Slot {
@@ -58,8 +58,8 @@ pub async fn hold(home: &Home) -> Result<()> {
     // If any of these ends first, the link closes with this process, and the machine ends.
     let (machine, process, greeting, mut socket) = tokio::select! {
         () = expired => return Ok(()),
-        () = changed(&home, &order.agent) => return Ok(()),
-        claimed = Box::pin(await_claim(&home, &order, &slot)) => claimed?,
+        () = changed(home, &order.agent) => return Ok(()),
+        claimed = Box::pin(await_claim(home, &order, &slot)) => claimed?,
     };
     drop(slot);
     let relay = async {

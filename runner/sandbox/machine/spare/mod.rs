@@ -137,7 +137,7 @@ impl Launcher {
             agent: agent.id.to_string(),
             model: agent.model.clone(),
             image: agent.machine.image.clone(),
-            engine: home.engine,
+            engine: EngineKind::chosen(),
             options: self.options.clone(),
             place: place.clone(),
             hello: hello.clone(),

@@ -2,12 +2,13 @@
 
 use toml_edit::{DocumentMut, TableLike, Value};
 
+use crate::base::arch::Arch;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
-use crate::sandbox::part::manifest::{Kind, MANIFEST, Source};
-use crate::sandbox::part::{Part, download};
-use crate::sandbox::plan::Arch;
+use crate::config::part::Part;
+use crate::config::part::{Kind, MANIFEST, Source};
+use crate::sandbox::part::download;
 
 /// The manifest with each source that was at `from` moved to `to`. A version that the person
 /// named is for every archive.

@@ -5,11 +5,12 @@ mod packages;
 
 use std::path::{Path, PathBuf};
 
-use super::manifest::{Kind, LOCK, MANIFEST};
-use super::{Part, Store};
+use super::Store;
 use crate::base::disk;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
+use crate::config::part::Part;
+use crate::config::part::{Kind, LOCK, MANIFEST};
 use crate::config::record::Id;
 
 pub struct Bumped {

@@ -8,10 +8,11 @@ use super::is_exact;
 use crate::base::document::Format;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
+use crate::config::part::Part;
+use crate::config::part::{LOCK, PACKAGE};
 use crate::sandbox::part::builder::Builder;
-use crate::sandbox::part::manifest::{LOCK, PACKAGE};
 use crate::sandbox::part::npm::Npm;
-use crate::sandbox::part::{Miss, Part, Store};
+use crate::sandbox::part::{Miss, Store};
 
 type Files = BTreeMap<&'static str, String>;
 

@@ -2,11 +2,12 @@
 
 use super::PrivateCopy;
 use crate::base::failure::{Context, Result};
+use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::Link;
 use crate::sandbox::part::base;
-use crate::sandbox::plan::{HOME, Plan, RUN, Role, SCRATCH, label};
+use crate::sandbox::plan::{Plan, Role, label};
 
 /// A link to a machine that has the copy.
 pub(super) struct Visit {

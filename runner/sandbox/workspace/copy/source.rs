@@ -8,10 +8,11 @@ use super::beneath::{About, Beneath, Shape};
 use super::history::{History, Objects};
 use super::ignores::{self, Rules};
 use super::path::{CheckedPath, MAX_DEPTH};
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Result};
 use crate::base::home::{Home, resolve_existing};
-use crate::config::grants::{Grants, Trust};
 use crate::config::record::Agent;
+use crate::config::trust::Trust;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 
 /// With the history. The Linux kernel has a fifth of the files, and half the bytes.

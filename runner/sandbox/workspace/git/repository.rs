@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::refs;
-use crate::config::grants::Trust;
+use crate::config::trust::Trust;
 
 const MAX_POINTER: u64 = 1 << 20;
 /// Git follows no longer a chain.

@@ -18,10 +18,11 @@ use super::stash::Stash;
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::base::machine_paths::RUN;
 use crate::base::{digest, disk, lock, task};
 use crate::sandbox::engine::Engine;
 use crate::sandbox::link::Link;
-use crate::sandbox::plan::{Mount, RUN};
+use crate::sandbox::plan::Mount;
 use crate::sandbox::workspace::copy::beneath::Beneath;
 use crate::sandbox::workspace::git::{self, Baseline, Git, Repository, Snapshot, View, refs};
 

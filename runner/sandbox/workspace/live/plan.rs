@@ -10,12 +10,13 @@ use super::guard::{Barrier, Guards, identity};
 use super::layout::{Layout, bind, text};
 use super::mount_point;
 use super::programs::Role;
+use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text::{quoted, some_of};
-use crate::config::grants::{Grants, Trust};
 use crate::config::record::Agent;
+use crate::config::trust::Trust;
 use crate::sandbox::workspace::Place;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 

@@ -1,43 +1,13 @@
-//! What the person has granted for good: vouched folders and allowed hosts.
+//! The folders that the person trusts.
 
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::base::document::{self, Version1};
+use crate::base::data_file::DataFile;
+use crate::base::document::Version1;
 use crate::base::failure::Result;
 use crate::base::home::Home;
-use crate::base::host::HostPattern;
-use crate::base::{disk, lock};
-
-pub trait Grants: Default + Serialize + DeserializeOwned {
-    const FILE: &str;
-
-    fn read(home: &Home) -> Result<Self> {
-        Ok(document::read_or_default(&home.data.join(Self::FILE))?)
-    }
-
-    fn edit<T>(home: &Home, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let path = home.data.join(Self::FILE);
-        let _lock = lock::block(&path)?;
-        let mut grants = Self::read(home)?;
-        let outcome = change(&mut grants)?;
-        disk::write_json(&path, &grants)?;
-        Ok(outcome)
-    }
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct AllowedHosts {
-    version: Version1,
-    pub hosts: Vec<HostPattern>,
-}
-
-impl Grants for AllowedHosts {
-    const FILE: &str = "allow.json";
-}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,7 +26,7 @@ pub struct Vouched {
     pub recursive: bool,
 }
 
-impl Grants for Trust {
+impl DataFile for Trust {
     const FILE: &str = "trust.json";
 }
 

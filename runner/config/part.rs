@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
-use super::Error;
+use super::id::Id;
+use crate::base::arch::Arch;
 use crate::base::document::{self, Format, Version1};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
+use crate::base::machine_paths::PARTS;
 use crate::base::{digest, text};
-use crate::config::record::Id;
-use crate::sandbox::plan::{Arch, PARTS};
 
 static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/parts");
 
@@ -84,7 +84,10 @@ impl Part {
         let unknown = || {
             let nearest = text::nearest(name, Self::names(home).iter().map(String::as_str))
                 .map(str::to_owned);
-            Failure::from(Error::Unknown { name: name.to_owned(), nearest })
+            Failure::new(format!("there is no part {name}")).with_hint(nearest.map_or_else(
+                || "`acp-runner parts list` shows the parts".into(),
+                |nearest| format!("did you mean {nearest}?"),
+            ))
         };
         let name = Id::try_from(name.to_owned()).map_err(|_| unknown())?;
         let own = Self::own_folder(home).join(&*name);
@@ -110,7 +113,7 @@ impl Part {
         Self::parse(name, Self::files_in(folder)?, folder)
     }
 
-    pub(super) fn files_in(folder: &Path) -> Result<BTreeMap<&'static str, String>> {
+    pub fn files_in(folder: &Path) -> Result<BTreeMap<&'static str, String>> {
         let mut files = BTreeMap::new();
         for file in [MANIFEST, PACKAGE, LOCK] {
             match document::read_text(&folder.join(file)) {
@@ -121,11 +124,7 @@ impl Part {
         Ok(files)
     }
 
-    pub(super) fn parse(
-        name: Id,
-        files: BTreeMap<&'static str, String>,
-        folder: &Path,
-    ) -> Result<Self> {
+    pub fn parse(name: Id, files: BTreeMap<&'static str, String>, folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
         let mut manifest: Manifest = document::parse(Format::Toml, &files[MANIFEST])
             .map_err(|problem| problem.in_file(&path))?;
@@ -216,7 +215,7 @@ impl Part {
     }
 
     /// With `{version}`, `{arch}` and `{part}` replaced.
-    pub(super) fn filled(&self, mut source: Source, arch: Arch) -> Source {
+    pub fn filled(&self, mut source: Source, arch: Arch) -> Source {
         let texts = source
             .bin
             .values_mut()

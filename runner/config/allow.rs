@@ -1,0 +1,18 @@
+//! The hosts that the person lets every machine reach.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::data_file::DataFile;
+use crate::base::document::Version1;
+use crate::base::host::HostPattern;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AllowedHosts {
+    version: Version1,
+    pub hosts: Vec<HostPattern>,
+}
+
+impl DataFile for AllowedHosts {
+    const FILE: &str = "allow.json";
+}
