@@ -16,7 +16,7 @@ pub fn run() {
         if number % 5 == 0 {
             host.folder(&format!("f{number}"))
         } else {
-            host.vouched_folder(&format!("f{number}"))
+            host.trusted_folder(&format!("f{number}"))
         }
     };
     let folders: Vec<_> = (0..FOLDERS).map(folder).collect();

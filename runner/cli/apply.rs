@@ -6,9 +6,9 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::copy::{
-    Applied, Applying, Change, Changes, CheckedPath, Locked, PrivateCopy, Shelf,
+    Applied, Applying, Change, Changes, CheckedPath, CopyStore, Locked, PrivateCopy,
 };
 
 #[derive(clap::Args)]
@@ -55,10 +55,10 @@ pub struct Unreviewed {
 
 impl Unreviewed {
     /// The caller has kept the turn. `run` has one folder, and so at most one copy.
-    pub async fn find(launcher: &Launcher, place: &Place) -> Result<Option<Self>> {
+    pub async fn find(launcher: &Launcher, folders: &Folders) -> Result<Option<Self>> {
         let (engine, agent) = (launcher.engine().await?, &launcher.agent);
-        let shelf = Shelf::new(engine, launcher.home(), &agent.id, place.main());
-        let Some(copy) = PrivateCopy::find(shelf, agent).await? else { return Ok(None) };
+        let store = CopyStore::new(engine, launcher.home(), &agent.id, folders.main());
+        let Some(copy) = PrivateCopy::find(store, agent).await? else { return Ok(None) };
         let changes = copy.changes(None).await?;
         Ok(Some(Self { agent: agent.id.to_string(), locked: copy.lock().await?, changes }))
     }

@@ -8,7 +8,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::config::record::{Agent, Catalog};
 use crate::sandbox::engine::Engine;
 use crate::sandbox::plan::{Role, label};
-use crate::sandbox::workspace::copy::{Changes, CheckedPath, PrivateCopy, Shelf};
+use crate::sandbox::workspace::copy::{Changes, CheckedPath, CopyStore, PrivateCopy};
 
 #[derive(clap::Args)]
 pub struct CopyArgs {
@@ -35,17 +35,17 @@ impl CopyArgs {
     }
 
     /// The nearest at or above the folder. One whose folder is gone can still be discarded.
-    pub async fn shelf(&self, home: &Home) -> Result<Shelf> {
+    pub async fn store(&self, home: &Home) -> Result<CopyStore> {
         let (here, engine) = (self.here()?, Engine::connect(home).await?);
         if let Some(old) = &self.from {
             Box::pin(self.take(&engine, home, old, &here)).await?;
         }
-        let shelves = Shelf::near(&engine, home, &self.agent, &here).await?;
-        let (set_aside, around): (Vec<_>, Vec<_>) = shelves
+        let stores = CopyStore::near(&engine, home, &self.agent, &here).await?;
+        let (set_aside, around): (Vec<_>, Vec<_>) = stores
             .iter()
-            .filter(|shelf| here.starts_with(shelf.folder()))
-            .partition(|shelf| shelf.is_stray() && shelf.folder().exists());
-        if let Some(nearest) = around.into_iter().max_by_key(|shelf| shelf.folder()) {
+            .filter(|store| here.starts_with(store.folder()))
+            .partition(|store| store.is_stray() && store.folder().exists());
+        if let Some(nearest) = around.into_iter().max_by_key(|store| store.folder()) {
             for stray in set_aside {
                 output::note(&format!(
                     "another copy of {} is kept apart; {}",
@@ -56,14 +56,15 @@ impl CopyArgs {
             return Ok(nearest.clone());
         }
         self.describe(home)?;
-        Err(self.no_copy(&here, &shelves))
+        Err(self.no_copy(&here, &stores))
     }
 
-    fn no_copy(&self, folder: &Path, shelves: &[Shelf]) -> Failure {
-        let (strays, others): (Vec<_>, Vec<_>) = shelves.iter().partition(|it| it.is_stray());
-        let others: Vec<_> = others.iter().map(|shelf| shelf.folder().to_string_lossy()).collect();
-        let lost =
-            |stray: &&Shelf| format!("{} has lost its folder: {}", stray.title(), stray.way_back());
+    fn no_copy(&self, folder: &Path, stores: &[CopyStore]) -> Failure {
+        let (strays, others): (Vec<_>, Vec<_>) = stores.iter().partition(|it| it.is_stray());
+        let others: Vec<_> = others.iter().map(|store| store.folder().to_string_lossy()).collect();
+        let lost = |stray: &&CopyStore| {
+            format!("{} has lost its folder: {}", stray.title(), stray.way_back())
+        };
         let mut hints: Vec<_> = strays.iter().map(lost).collect();
         if !others.is_empty() {
             hints.push(format!("name one of its copies with --folder: {}", others.join(", ")));
@@ -82,9 +83,9 @@ impl CopyArgs {
         }
         let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
         let folder = here.to_str().ok_or_else(not_text)?;
-        let place = Shelf::new(engine, home, &self.agent, folder).hold().await?;
-        let shelves = Shelf::near(engine, home, &self.agent, here).await?;
-        let current = shelves.iter().find(|shelf| shelf.folder() == here && !shelf.is_stray());
+        let place = CopyStore::new(engine, home, &self.agent, folder).hold().await?;
+        let stores = CopyStore::near(engine, home, &self.agent, here).await?;
+        let current = stores.iter().find(|store| store.folder() == here && !store.is_stray());
         let mut volumes = engine.volumes(&format!("{}={}", label::RECORD, self.agent)).await?;
         volumes.retain(|volume| {
             volume.label(label::ROLE) == Role::Copy.name()
@@ -92,19 +93,19 @@ impl CopyArgs {
         });
         let was_at = resolve(old)?;
         let of_old =
-            shelves.iter().filter(|it| it.folder() == was_at).max_by_key(|it| it.is_stray());
+            stores.iter().filter(|it| it.folder() == was_at).max_by_key(|it| it.is_stray());
         let volume = match of_old {
-            Some(shelf) => shelf.find().await?,
+            Some(store) => store.find().await?,
             None => volumes.into_iter().map(|it| it.name).find(|name| Path::new(name) == old),
         };
         let Some(volume) = volume else {
             // The same command again, or a rename that was followed unasked.
-            return current.map(drop).ok_or_else(|| self.no_copy(&was_at, &shelves));
+            return current.map(drop).ok_or_else(|| self.no_copy(&was_at, &stores));
         };
         if current.is_some() && place.find().await?.as_ref() == Some(&volume) {
             return Ok(());
         }
-        if let (Some(_), Some(owner)) = (current, of_old.filter(|shelf| !shelf.is_stray())) {
+        if let (Some(_), Some(owner)) = (current, of_old.filter(|store| !store.is_stray())) {
             return Err(Failure::new(format!(
                 "{} and this folder each have their own copy",
                 owner.folder().display()
@@ -133,12 +134,12 @@ impl CopyArgs {
     }
 
     pub async fn copy(&self, home: &Home) -> Result<PrivateCopy> {
-        let shelf = self.shelf(home).await?;
-        if shelf.is_stray() {
-            return Err(Failure::new(format!("{} is kept, but the folder is gone", shelf.title()))
-                .with_hint(shelf.way_back()));
+        let store = self.store(home).await?;
+        if store.is_stray() {
+            return Err(Failure::new(format!("{} is kept, but the folder is gone", store.title()))
+                .with_hint(store.way_back()));
         }
-        let found = PrivateCopy::find(shelf, &self.describe(home)?).await?;
+        let found = PrivateCopy::find(store, &self.describe(home)?).await?;
         found.ok_or_else(|| Failure::new("the copy has just been removed"))
     }
 

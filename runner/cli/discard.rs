@@ -15,13 +15,13 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         if self.copy.paths.is_empty() {
-            let shelf = self.copy.shelf(home).await?;
-            let _lock = shelf.lock().await?;
-            shelf.clear().await?;
+            let store = self.copy.store(home).await?;
+            let _lock = store.lock().await?;
+            store.clear().await?;
             output::note(&format!(
                 "discarded {}'s copy of {}",
-                shelf.record(),
-                shelf.folder().display()
+                store.record(),
+                store.folder().display()
             ));
             return Ok(());
         }

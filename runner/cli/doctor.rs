@@ -124,7 +124,7 @@ async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) 
         Some(gap) if cluster.accepts_open_network() => {
             Ok(format!("{gap}, which config.json accepts"))
         }
-        Some(gap) => Err(Failure::new(format!("{gap}, so unvouched folders are refused"))
+        Some(gap) => Err(Failure::new(format!("{gap}, so untrusted folders are refused"))
             .with_hint(Cluster::GAP_HINT)),
     });
     findings.push(finding("network", isolated));
@@ -224,7 +224,7 @@ fn vault(home: &Home) -> Result<String> {
 
 fn grants(home: &Home) -> Result<String> {
     Ok(format!(
-        "vouched folders: {}; allowed hosts: {}",
+        "trusted folders: {}; allowed hosts: {}",
         Trust::read(home)?.folders.len(),
         AllowedHosts::read(home)?.hosts.len()
     ))

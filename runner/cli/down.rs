@@ -10,7 +10,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::sandbox::engine::{Container, Engine};
 use crate::sandbox::plan::label;
-use crate::sandbox::workspace::copy::Shelf;
+use crate::sandbox::workspace::copy::CopyStore;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -49,16 +49,16 @@ impl Args {
             output::print(&machine.name);
         }
         super::tidy::report(&engine, home).await;
-        for shelf in Shelf::all(&engine, home).await? {
+        for store in CopyStore::all(&engine, home).await? {
             let had_it = |machine: &Container| {
                 // A machine's label still has the old path of a folder that has moved.
                 let folder = Path::new(machine.label(label::FOLDER));
-                machine.label(label::RECORD) == shelf.record()
-                    && (folder.starts_with(shelf.folder())
+                machine.label(label::RECORD) == store.record()
+                    && (folder.starts_with(store.folder())
                         || folder.is_absolute() && !folder.exists())
             };
             if machines.iter().any(had_it)
-                && let Some(work) = shelf.work().await
+                && let Some(work) = store.work().await
             {
                 output::note(&format!("kept {work}"));
             }

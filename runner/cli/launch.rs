@@ -14,7 +14,7 @@ use crate::config::trust::Trust;
 use crate::gate;
 use crate::sandbox::bridges::egress::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
-use crate::sandbox::workspace::{Folder, Place, Workspace};
+use crate::sandbox::workspace::{Folder, Folders, Workspace};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Machine")]
@@ -29,7 +29,7 @@ pub struct MachineArgs {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Machine")]
 pub struct PolicyArgs {
-    /// How the folder gets in [default: live if vouched for, else copy]
+    /// How the folder gets in [default: live if trusted, else copy]
     #[arg(long, value_enum)]
     workspace: Option<Workspace>,
     /// Who answers the agent's permission requests
@@ -107,23 +107,23 @@ impl MachineArgs {
         Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
     }
 
-    /// The place to work in. On a terminal, the person is asked to vouch for it if nobody has.
-    pub fn place(&self, launcher: &Launcher) -> Result<Place> {
-        let place = launcher.scope.inspect(&launcher.scope.default_folder()?, &[])?;
-        if !place.vouched
+    /// The folder to work in. On a terminal, the person is asked whether they trust it.
+    pub fn folders(&self, launcher: &Launcher) -> Result<Folders> {
+        let folders = launcher.scope.inspect(&launcher.scope.default_folder()?, &[])?;
+        if !folders.trusted
             && !self.policy.no_ask
             && self.policy.workspace.is_none()
             && output::is_interactive()
         {
             let question = format!(
                 "Agents run a folder's own hooks and scripts. Do you trust what is in {}? If not, it opens as a copy.",
-                text::one_line(place.main())
+                text::one_line(folders.main())
             );
             if output::confirm(&question) {
-                Trust::vouch(launcher.home(), std::path::Path::new(place.main()), false)?;
+                Trust::add(launcher.home(), std::path::Path::new(folders.main()), false)?;
             }
         }
-        launcher.place(None, &[])
+        launcher.folders(None, &[])
     }
 }
 

@@ -84,7 +84,7 @@ enum Command {
     Parts(parts::Command),
     /// Make an agent's machine as one image, for Kubernetes
     Image(image::Args),
-    /// Vouch for a folder, so that agents work in it directly
+    /// Trust a folder, so that agents work in it directly
     Trust(trust::Args),
     /// Let every machine reach a host
     Allow(allow::Args),

@@ -67,7 +67,7 @@ impl Args {
 
     async fn take_turn(&self, home: &Home) -> Result<Ending> {
         let launcher = self.session.launcher(home, &self.agent)?;
-        let place = self.session.machine.place(&launcher)?;
+        let folders = self.session.machine.folders(&launcher)?;
         let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
         let options = gate::Options { will_apply: self.apply, ..self.session.gate_options()? };
         let mut client = Client::connect(launcher.clone(), options).await?;
@@ -75,7 +75,7 @@ impl Args {
             let words = self.prompt.clone();
             let prompt = task::blocking(move || read_prompt(&words)).await?;
             client.initialize().await?;
-            Result::<_>::Ok((prompt, client.new_session(place.cwd().into()).await?))
+            Result::<_>::Ok((prompt, client.new_session(folders.cwd().into()).await?))
         };
         let opened = tokio::select! {
             opened = open => opened,
@@ -86,11 +86,11 @@ impl Args {
             let ((prompt, session), halted) = (opened?, &mut halted);
             if self.json {
                 let about =
-                    json!({ "agent": self.agent, "sessionId": session, "cwd": place.cwd() });
+                    json!({ "agent": self.agent, "sessionId": session, "cwd": folders.cwd() });
                 Events::print("session", &about);
                 return take_turn(&mut client, &session, &prompt, &mut Events, false, halted).await;
             }
-            let (mut view, has_person) = (View::for_run(place.cwd()), output::is_interactive());
+            let (mut view, has_person) = (View::for_run(folders.cwd()), output::is_interactive());
             view.wait();
             let taken = take_turn(&mut client, &session, &prompt, &mut view, has_person, halted);
             let taken = taken.await;
@@ -100,9 +100,9 @@ impl Args {
         .await;
         let _turns = client.close().await.turns;
         let ending = taken?.ending;
-        if self.apply && place.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
+        if self.apply && folders.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
             let found = tokio::select! {
-                found = Box::pin(Unreviewed::find(&launcher, &place)) => found?,
+                found = Box::pin(Unreviewed::find(&launcher, &folders)) => found?,
                 halt = halted => return Ok(Ending::Halted(halt)),
             };
             // Once the writing has begun, a signal waits for its end.

@@ -25,15 +25,15 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
         let launcher = launcher(&self.machine, home, &self.agent)?;
-        let place = self.machine.place(&launcher)?;
-        let machine = Box::pin(launcher.start(place, Purpose::Shell)).await?;
+        let folders = self.machine.folders(&launcher)?;
+        let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
         let command = if self.command.is_empty() {
             machine.command(BEST_SHELL)
         } else {
             machine.command(&self.command)
         };
         // In a live folder the shell is one long turn, so what is committed in it comes back.
-        let is_live = !machine.place.is_copy;
+        let is_live = !machine.folders.is_copy;
         if is_live {
             machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
         }

@@ -18,10 +18,10 @@ pub struct Args {
     /// Cover other repositories below it too
     #[arg(long, conflicts_with_all = ["list", "remove"])]
     recursive: bool,
-    /// List the vouched folders
+    /// List the trusted folders
     #[arg(long, conflicts_with_all = ["folder", "remove"])]
     list: bool,
-    /// Stop vouching for the folder
+    /// Stop trusting the folder
     #[arg(long)]
     remove: bool,
     #[arg(long, requires = "list")]
@@ -37,11 +37,11 @@ impl Args {
                 output::print_json(&folders);
                 return Ok(());
             }
-            for vouched in folders {
-                let path = text::one_line(&vouched.path.to_string_lossy());
+            for trusted in folders {
+                let path = text::one_line(&trusted.path.to_string_lossy());
                 output::print(format_args!(
                     "{path}{}",
-                    if vouched.recursive { " (recursive)" } else { "" }
+                    if trusted.recursive { " (recursive)" } else { "" }
                 ));
             }
             Ok(())
@@ -54,16 +54,16 @@ impl Args {
             Trust::edit(home, |trust| remove(trust, &path))
         } else {
             let folder = Folder::open(given)?;
-            Trust::vouch(home, Path::new(&folder.path), self.recursive)?;
-            output::note(&format!("vouched for {}", folder.path));
+            Trust::add(home, Path::new(&folder.path), self.recursive)?;
+            output::note(&format!("trusted {}", folder.path));
             Ok(())
         }
     }
 }
 
 fn remove(trust: &mut Trust, path: &Path) -> Result<()> {
-    let was_listed = trust.folders.extract_if(.., |vouched| vouched.path == path).count() > 0;
-    let still = format!("{} is covered by a vouched folder above it", path.display());
+    let was_listed = trust.folders.extract_if(.., |trusted| trusted.path == path).count() > 0;
+    let still = format!("{} is covered by a trusted folder above it", path.display());
     match (was_listed, trust.covers(path)) {
         (true, false) => {}
         (true, true) => tracing::warn!("{still}"),
@@ -71,7 +71,7 @@ fn remove(trust: &mut Trust, path: &Path) -> Result<()> {
             return Err(Failure::new(still).with_hint("`acp-runner trust --list` shows them"));
         }
         (false, false) => {
-            return Err(Failure::new(format!("{} is not a vouched folder", path.display())));
+            return Err(Failure::new(format!("{} is not a trusted folder", path.display())));
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::base::task;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
-use crate::sandbox::machine::{Launcher, unvouched_hint};
+use crate::sandbox::machine::{Launcher, untrusted_hint};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,17 +85,17 @@ impl Args {
         let resume = self.resume.map(|named| named.map_or(Resume::Latest, Resume::Session));
         let options = self.session.gate_options()?;
         let mut launcher = self.session.launcher(home, &self.agent)?;
-        let place = self.session.machine.place(&launcher)?;
+        let folders = self.session.machine.folders(&launcher)?;
         loop {
             let talk =
-                terminal::talk(launcher.clone(), options.clone(), place.clone(), resume.as_ref());
+                terminal::talk(launcher.clone(), options.clone(), folders.clone(), resume.as_ref());
             let Err(failure) = Box::pin(talk).await else { return Ok(()) };
             let agent = &launcher.agent;
             let takes_sign_in = terminal::needs_sign_in(&launcher, &failure);
-            // A sign-in stays out of an unvouched folder's machine, but a brokered key serves.
+            // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
             let takes_key = agent.lacks_key()
                 && agent.brokers_key()
-                && failure.hint() == Some(&unvouched_hint(agent, place.main()));
+                && failure.hint() == Some(&untrusted_hint(agent, folders.main()));
             let Some(hint) = failure.hint().filter(|_| takes_sign_in || takes_key) else {
                 return Err(failure);
             };

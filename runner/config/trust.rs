@@ -13,12 +13,12 @@ use crate::base::home::Home;
 #[serde(default, deny_unknown_fields)]
 pub struct Trust {
     version: Version1,
-    pub folders: Vec<Vouched>,
+    pub folders: Vec<TrustedFolder>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Vouched {
+pub struct TrustedFolder {
     /// With its links resolved.
     pub path: PathBuf,
     /// Whether other repositories below it are covered too.
@@ -32,19 +32,19 @@ impl DataFile for Trust {
 
 impl Trust {
     /// `path` must have its links resolved.
-    pub fn vouch(home: &Home, path: &Path, recursive: bool) -> Result<()> {
+    pub fn add(home: &Home, path: &Path, recursive: bool) -> Result<()> {
         Self::edit(home, |trust| {
-            trust.folders.retain(|vouched| vouched.path != path);
-            trust.folders.push(Vouched { path: path.to_owned(), recursive });
+            trust.folders.retain(|trusted| trusted.path != path);
+            trust.folders.push(TrustedFolder { path: path.to_owned(), recursive });
             Ok(())
         })
     }
 
     /// `folder` must have its links resolved.
     pub fn covers(&self, folder: &Path) -> bool {
-        self.folders.iter().filter(|vouched| folder.starts_with(&vouched.path)).any(|vouched| {
-            let mut between = folder.ancestors().take_while(|step| *step != vouched.path);
-            vouched.recursive || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
+        self.folders.iter().filter(|trusted| folder.starts_with(&trusted.path)).any(|trusted| {
+            let mut between = folder.ancestors().take_while(|step| *step != trusted.path);
+            trusted.recursive || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
         })
     }
 }

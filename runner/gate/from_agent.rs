@@ -13,7 +13,7 @@ use super::table::{Asker, Pending, Question, Questioner, Table};
 use super::{Gate, Hop, stderr};
 use crate::base::failure::Failure;
 use crate::sandbox::link::{Exit, Stream};
-use crate::sandbox::machine::unvouched_hint;
+use crate::sandbox::machine::untrusted_hint;
 
 impl Gate {
     /// Returns when the agent has closed its output, or has exited and gone quiet.
@@ -24,7 +24,7 @@ impl Gate {
         exit: &Exit,
     ) {
         let agent = &self.launcher.agent;
-        let mut policy = Policy::new(peer.place.clone(), agent.row, self.launcher.options.mode);
+        let mut policy = Policy::new(peer.folders.clone(), agent.row, self.launcher.options.mode);
         let mut lines = Lines::new(stdout);
         loop {
             // A child that it left behind may hold its output open.
@@ -112,7 +112,7 @@ impl Gate {
             Asker::Editor(id) => id,
             Asker::Gate(waiter) => {
                 drop(waiter.send(answer));
-                return peer.lighter.notify_one();
+                return peer.work_finished.notify_one();
             }
         };
         policy.clean(&method, &mut answer);
@@ -139,10 +139,10 @@ impl Gate {
         // Only now, so that the spare's start does not slow this one's.
         if opened.is_some()
             && self.launcher.options.keep.is_some()
-            && let Some(hello) = self.hello.get().cloned()
+            && let Some(init_request) = self.init_request.get().cloned()
         {
-            let (launcher, place) = (self.launcher.clone(), peer.place.clone());
-            self.tasks.spawn(async move { launcher.keep_spare(&place, &hello).await });
+            let (launcher, folders) = (self.launcher.clone(), peer.folders.clone());
+            self.tasks.spawn(async move { launcher.keep_spare(&folders, &init_request).await });
         }
         if let (Some(own_id), Ok(result)) = (opened, &answer)
             && let Some((method, params)) = self.model_request(&own_id, result)
@@ -159,10 +159,10 @@ impl Gate {
         } else {
             self.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
         }
-        peer.lighter.notify_one();
+        peer.work_finished.notify_one();
     }
 
-    /// Tells the other vouched machines of a sign-in, and remembers it for those to come.
+    /// Tells the other trusted machines of a sign-in, and remembers it for those to come.
     fn replay(&self, origin: &Peer, method: &str, params: &Value) {
         let mut table = self.table();
         let is_superseded = |(earlier, with): &(String, Value)| match method {
@@ -174,7 +174,7 @@ impl Gate {
         let others = table
             .live
             .iter()
-            .filter(|peer| peer.place.vouched && peer.number != origin.number)
+            .filter(|peer| peer.folders.trusted && peer.number != origin.number)
             .cloned()
             .collect::<Vec<_>>();
         for peer in others {
@@ -196,11 +196,11 @@ impl Gate {
             *error = masked;
         }
         if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
-            // A sign-in stays out of an unvouched folder's machine.
-            let hint = if peer.place.vouched || agent.expose_to_untrusted {
+            // A sign-in stays out of an untrusted folder's machine.
+            let hint = if peer.folders.trusted || agent.expose_to_untrusted {
                 agent.sign_in_hint()
             } else {
-                unvouched_hint(agent, peer.place.main())
+                untrusted_hint(agent, peer.folders.main())
             };
             let failure =
                 Failure::new(format!("{}: {}", agent.id, message::describe(error))).with_hint(hint);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncRead;
 
-use super::greeting::Cache;
+use super::cache::Cache;
 use super::lines::{Line, Lines};
 use super::message::{self, Answer, Body, Call, Message, Parsed, code, error, error_of};
 use super::outbox::{Budget, Share};
@@ -16,14 +16,14 @@ use super::policy::handshake;
 use super::table::{self, Asker, Pending, Questioner, Table};
 use super::{Gate, Hop};
 use crate::base::failure::{Failure, Result};
-use crate::sandbox::workspace::{Folder, Place};
+use crate::sandbox::workspace::{Folder, Folders};
 
 /// How much of the editor's may wait for agents that are slow to read.
 const BACKLOG: u32 = 128 << 20;
 
 pub const OPENS_SESSION: [&str; 4] =
     ["session/new", "session/load", "session/resume", "session/fork"];
-/// These change the connection, so every vouched machine is told, now or when it starts.
+/// These change the connection, so every trusted machine is told, now or when it starts.
 const SIGN_IN: [&str; 4] = ["authenticate", "logout", "providers/set", "providers/disable"];
 /// These may name a session that is stored and not open.
 const ABOUT_STORED: [&str; 4] =
@@ -89,18 +89,19 @@ impl Gate {
     }
 
     async fn initialize(self: &Arc<Self>, offered: &Value) -> Result<Value> {
-        let hello = self.hello.get_or_init(|| handshake::for_agent(offered));
-        let cache = Cache::of(&self.launcher, hello).inspect_err(|failure| self.report(failure))?;
-        let greeting = if let Some(greeting) = cache.read() {
-            greeting
+        let init_request = self.init_request.get_or_init(|| handshake::for_agent(offered));
+        let cache =
+            Cache::of(&self.launcher, init_request).inspect_err(|failure| self.report(failure))?;
+        let init_response = if let Some(init_response) = cache.read() {
+            init_response
         } else {
             let _lock = cache.lock().await;
             match cache.read() {
-                Some(greeting) => greeting,
+                Some(init_response) => init_response,
                 None => Peer::introduce(self).await?,
             }
         };
-        Ok(handshake::for_editor(&greeting, hello, &self.launcher.agent))
+        Ok(handshake::for_editor(&init_response, init_request, &self.launcher.agent))
     }
 
     /// Straight to the agent: it may be waiting for this before it takes anything else.
@@ -123,20 +124,20 @@ impl Gate {
         extra: Map<String, Value>,
         share: Share,
     ) -> Result<(), Value> {
-        if self.hello.get().is_none() {
+        if self.init_request.get().is_none() {
             return Err(error(code::INVALID_REQUEST, "`initialize` must come first"));
         }
-        let place = self.place_named_by(&mut call).map_err(|failure| {
+        let folders = self.folders_named_by(&mut call).map_err(|failure| {
             self.report(&failure);
             error_of(code::INVALID_PARAMS, &failure)
         })?;
         let session = call.params["sessionId"].as_str().map(str::to_owned);
         let mut table = self.table();
-        let Some(peer) = self.route(&mut table, &mut call, session.as_deref(), place)? else {
+        let Some(peer) = self.route(&mut table, &mut call, session.as_deref(), folders)? else {
             for peer in table
                 .live
                 .iter()
-                .filter(|peer| peer.place.vouched && call.method != "$/cancel_request")
+                .filter(|peer| peer.folders.trusted && call.method != "$/cancel_request")
             {
                 peer.enqueue(Job {
                     call: call.clone(),
@@ -170,7 +171,7 @@ impl Gate {
     }
 
     /// The folders that a request names, which it then spells as the machine has them.
-    fn place_named_by(&self, call: &mut Call) -> Result<Option<Place>> {
+    fn folders_named_by(&self, call: &mut Call) -> Result<Option<Folders>> {
         let opens = OPENS_SESSION.contains(&call.method.as_str());
         if call.id.is_none()
             || !(opens
@@ -183,7 +184,7 @@ impl Gate {
             call.params = json!({});
         }
         if self.launcher.options.scratch.is_some() {
-            return Ok(Some(Place::NOWHERE));
+            return Ok(Some(Folders::NONE));
         }
         let params = &mut call.params;
         let (Ok(cwd), Ok(additional)) = (
@@ -194,20 +195,22 @@ impl Gate {
                 "`cwd` must be a path, and `additionalDirectories` a list of paths",
             ));
         };
-        let place =
-            match self.launcher.place(cwd.as_deref(), additional.as_deref().unwrap_or_default()) {
-                // Editors list sessions unprompted, and a folder that cannot be opened has none to hide.
-                Err(_) if call.method == "session/list" => return Ok(Some(Place::NOWHERE)),
-                place => place?,
-            };
-        params["cwd"] = place.cwd().into();
+        let folders = match self
+            .launcher
+            .folders(cwd.as_deref(), additional.as_deref().unwrap_or_default())
+        {
+            // Editors list sessions unprompted, and a folder that cannot be opened has none to hide.
+            Err(_) if call.method == "session/list" => return Ok(Some(Folders::NONE)),
+            folders => folders?,
+        };
+        params["cwd"] = folders.cwd().into();
         if let Some(additional) = additional {
             let spelled =
                 |path: &PathBuf| Folder::open(Path::new(path)).map(|folder| folder.spelled);
             params["additionalDirectories"] =
                 additional.iter().map(spelled).collect::<Result<Vec<_>, _>>()?.into();
         }
-        Ok(Some(place))
+        Ok(Some(folders))
     }
 
     /// The machine that a call is for. `None` for a notification that is for no machine in particular.
@@ -216,11 +219,11 @@ impl Gate {
         table: &mut Table,
         call: &mut Call,
         session: Option<&str>,
-        place: Option<Place>,
+        folders: Option<Folders>,
     ) -> Result<Option<Arc<Peer>>, Value> {
         let method = call.method.as_str();
-        if let Some(place) = place {
-            let peer = self.peer_at(table, place);
+        if let Some(folders) = folders {
+            let peer = self.peer_at(table, folders);
             if let Some(name) =
                 session.filter(|_| matches!(method, "session/load" | "session/resume"))
                 && let Some(moved) = table.attach(&peer, name.to_owned())
@@ -261,16 +264,20 @@ impl Gate {
         if call.id.is_none() {
             return Ok(None);
         }
-        // Only a vouched machine has the record's own state, and may be told a key.
-        let latest =
-            table.live.iter().rev().find(|peer| peer.place.vouched).map(|peer| peer.place.clone());
-        Ok(Some(self.peer_at(table, latest.unwrap_or(Place::NOWHERE))))
+        // Only a trusted machine has the record's own state, and may be told a key.
+        let latest = table
+            .live
+            .iter()
+            .rev()
+            .find(|peer| peer.folders.trusted)
+            .map(|peer| peer.folders.clone());
+        Ok(Some(self.peer_at(table, latest.unwrap_or(Folders::NONE))))
     }
 
-    fn peer_at(self: &Arc<Self>, table: &mut Table, place: Place) -> Arc<Peer> {
-        let peer = match table.live.iter().position(|peer| peer.place == place) {
+    fn peer_at(self: &Arc<Self>, table: &mut Table, folders: Folders) -> Arc<Peer> {
+        let peer = match table.live.iter().position(|peer| peer.folders == folders) {
             Some(index) => table.live.remove(index),
-            None => Peer::start(self, table.next_id(), place, true),
+            None => Peer::start(self, table.next_id(), folders, true),
         };
         table.live.push(peer.clone());
         peer

@@ -8,11 +8,11 @@ use super::message::{self, Body, Message, Parsed};
 use super::policy::{Policy, Verdict};
 use crate::config::record::Row;
 use crate::sandbox::machine::Mode;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// Returns each line that the editor would be sent, read afresh.
 pub fn check(printed: &[u8]) -> Vec<Value> {
-    let nowhere = Place { vouched: false, ..Place::NOWHERE };
+    let nowhere = Folders { trusted: false, ..Folders::NONE };
     let row = Row::named("gemini").expect("it is shipped");
     let mut policy = Policy::new(nowhere, row, Mode::Restricted);
     let (mut lines, mut forwarded) = (Lines::new(printed), Vec::new());

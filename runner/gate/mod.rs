@@ -4,16 +4,16 @@
 //! agent, `turn` does what goes around a prompt, and `from_agent` passes back what `policy`
 //! allows. They meet in `table`.
 
+mod cache;
 mod from_agent;
 mod from_editor;
-mod greeting;
+mod host_approval;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod lines;
 mod message;
 mod outbox;
 mod peer;
-mod petition;
 mod policy;
 mod question;
 mod review;
@@ -79,7 +79,7 @@ struct Gate {
     editor: Outbox,
     table: Mutex<Table>,
     /// The `initialize` that every machine's agent is sent.
-    hello: OnceLock<Value>,
+    init_request: OnceLock<Value>,
     exits: Mutex<Vec<Option<Status>>>,
     kept_turns: Mutex<Vec<Turn>>,
     tasks: TaskTracker,
@@ -102,7 +102,7 @@ pub async fn serve(
         options,
         editor,
         table: Mutex::default(),
-        hello: OnceLock::new(),
+        init_request: OnceLock::new(),
         exits: Mutex::default(),
         kept_turns: Mutex::default(),
         tasks: TaskTracker::new(),

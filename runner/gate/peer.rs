@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{Notify, SetOnce, mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::cache::Cache;
 use super::from_editor::OPENS_SESSION;
-use super::greeting::Cache;
 use super::message::{Answer, Call, Message, code, error, error_of};
 use super::outbox::{Drain, Outbox, Share};
 use super::stderr::Tail;
@@ -20,7 +20,7 @@ use crate::base::task::{self, lock};
 use crate::config::record::StderrTail;
 use crate::sandbox::link::{Exit, Status};
 use crate::sandbox::machine::{Machine, Mode, Purpose};
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// The slowest shipped agent answers in 12 s on a busy computer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_mins(2);
@@ -31,15 +31,15 @@ const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Peer {
     pub number: u64,
-    pub place: Place,
+    pub folders: Folders,
     pub stdin: Outbox,
     pub machine: OnceLock<Weak<Machine>>,
     /// Why it ended, without the agent's stderr.
     pub ending: OnceLock<String>,
     /// Told whenever a request is answered or a session leaves.
-    pub lighter: Notify,
+    pub work_finished: Notify,
     /// The agent's own answer to `initialize`.
-    greeting: SetOnce<Result<Value>>,
+    init_response: SetOnce<Result<Value>>,
     jobs: mpsc::UnboundedSender<Job>,
 }
 
@@ -60,17 +60,17 @@ struct Run {
 }
 
 impl Peer {
-    pub fn start(gate: &Arc<Gate>, number: u64, place: Place, signs_in: bool) -> Arc<Self> {
+    pub fn start(gate: &Arc<Gate>, number: u64, folders: Folders, signs_in: bool) -> Arc<Self> {
         let (stdin, drain) = Outbox::new(gate.options.trace.clone(), Hop::ToAgent);
         let (jobs, queue) = mpsc::unbounded_channel();
         let peer = Arc::new(Self {
             number,
-            place,
+            folders,
             stdin,
             machine: OnceLock::new(),
             ending: OnceLock::new(),
-            lighter: Notify::new(),
-            greeting: SetOnce::new(),
+            work_finished: Notify::new(),
+            init_response: SetOnce::new(),
             jobs,
         });
         gate.tasks.spawn(Box::pin(
@@ -82,7 +82,7 @@ impl Peer {
     /// The agent's answer to `initialize`, from a machine with no folder that then ends.
     pub async fn introduce(gate: &Arc<Gate>) -> Result<Value> {
         let number = gate.table().next_id();
-        Self::start(gate, number, Place::NOWHERE, false).greeting.wait().await.clone()
+        Self::start(gate, number, Folders::NONE, false).init_response.wait().await.clone()
     }
 
     pub fn enqueue(&self, job: Job) {
@@ -118,13 +118,14 @@ impl Peer {
         } else {
             self.stdin.push(Message::call(None, "session/cancel", params), None);
         }
-        self.lighter.notify_one();
+        self.work_finished.notify_one();
     }
 
     fn can(&self, capability: &str) -> bool {
-        let greeting = self.greeting.get().and_then(|greeting| greeting.as_ref().ok());
-        greeting
-            .and_then(|greeting| greeting["agentCapabilities"].pointer(capability))
+        let init_response =
+            self.init_response.get().and_then(|init_response| init_response.as_ref().ok());
+        init_response
+            .and_then(|init_response| init_response["agentCapabilities"].pointer(capability))
             .is_some_and(|found| found.is_object() || *found == true)
     }
 }
@@ -135,9 +136,9 @@ impl Run {
         let started = gate
             .gone
             .run_until_cancelled(Box::pin(gate.launcher.start_or_claim(
-                peer.place.clone(),
+                peer.folders.clone(),
                 Purpose::Agent,
-                gate.hello.get(),
+                gate.init_request.get(),
             )))
             .await;
         match started {
@@ -167,9 +168,9 @@ impl Run {
         let agent = &gate.launcher.agent;
         let _ = peer.machine.set(Arc::downgrade(machine));
         if !gate.launcher.options.no_ask && gate.launcher.options.mode != Mode::DryRun {
-            machine.ask_about_hosts(super::petition::petition(&gate, &peer));
+            machine.ask_about_hosts(super::host_approval::host_approval(&gate, &peer));
         }
-        let (process, greeting) = machine.spawn_agent().await?;
+        let (process, init_response) = machine.spawn_agent().await?;
         let tail = Tail::follow(process.stderr, agent, gate.options.is_logged);
         let _writer = task::spawn(drain.write_to(process.stdio.clone()));
         let mut reader = std::pin::pin!(gate.listen_to_agent(&peer, process.stdio, &process.exit));
@@ -177,7 +178,7 @@ impl Run {
 
         let failure = tokio::select! {
             () = &mut reader => self.why_silent(machine, &process.exit).await,
-            worked = self.work(machine, turns, greeting) => {
+            worked = self.work(machine, turns, init_response) => {
                 let Err(failure) = worked else {
                     peer.stdin.end();
                     let exit = async {
@@ -226,11 +227,11 @@ impl Run {
         &mut self,
         machine: &Machine,
         turns: &Arc<Turns>,
-        greeting: Option<Value>,
+        init_response: Option<Value>,
     ) -> Result<()> {
         let (gate, peer) = (self.gate.clone(), self.peer.clone());
-        self.shake_hands(greeting).await?;
-        let linger = if peer.place.folders.is_empty() {
+        self.shake_hands(init_response).await?;
+        let linger = if peer.folders.list.is_empty() {
             gate.launcher.agent.listing_idle_ms.duration()
         } else {
             LINGER
@@ -241,7 +242,7 @@ impl Run {
                 biased;
                 Some(job) = self.jobs.recv() => self.pass(machine, turns, job).await,
                 () = gate.finished.cancelled() => break,
-                () = peer.lighter.notified() => {}
+                () = peer.work_finished.notified() => {}
                 () = tokio::time::sleep(linger.max(gate.options.linger)), if is_idle => {
                     let mut table = gate.table();
                     if table.is_idle(&peer) {
@@ -255,22 +256,22 @@ impl Run {
         Ok(())
     }
 
-    /// A spare has given its `greeting` already.
-    async fn shake_hands(&self, greeting: Option<Value>) -> Result<()> {
+    /// A spare has given its `init_response` already.
+    async fn shake_hands(&self, init_response: Option<Value>) -> Result<()> {
         let (gate, agent) = (&self.gate, &self.gate.launcher.agent);
-        let hello = gate.hello.get().expect("no machine starts before `initialize`");
-        let greeting = match greeting {
-            Some(greeting) => greeting,
-            None => self.demand("initialize", hello.clone()).await?,
+        let init_request = gate.init_request.get().expect("no machine starts before `initialize`");
+        let init_response = match init_response {
+            Some(init_response) => init_response,
+            None => self.demand("initialize", init_request.clone()).await?,
         };
-        if greeting["protocolVersion"] != 1 {
+        if init_response["protocolVersion"] != 1 {
             return Err(Failure::new(format!("{} does not speak version 1 of ACP", agent.id)));
         }
-        // What an unvouched folder's agent says of itself is not kept for others.
-        if self.peer.place.vouched {
-            Cache::of(&gate.launcher, hello)?.write(&greeting);
+        // What an untrusted folder's agent says of itself is not kept for others.
+        if self.peer.folders.trusted {
+            Cache::of(&gate.launcher, init_request)?.write(&init_response);
         }
-        let _ = self.peer.greeting.set(Ok(greeting));
+        let _ = self.peer.init_response.set(Ok(init_response));
         if !self.signs_in {
             return Ok(());
         }
@@ -279,7 +280,8 @@ impl Run {
                 .await
                 .map_err(|failure| failure.with_hint(agent.sign_in_hint()))?;
         }
-        let told = if self.peer.place.vouched { gate.table().sign_ins.clone() } else { Vec::new() };
+        let told =
+            if self.peer.folders.trusted { gate.table().sign_ins.clone() } else { Vec::new() };
         for (method, params) in told {
             if let Err(failure) = self.demand(&method, params).await {
                 tracing::warn!("{failure}");
@@ -340,7 +342,7 @@ impl Run {
                 .pending_on(peer)
                 .any(|(_, pending)| pending.method != "session/prompt")
             {
-                peer.lighter.notified().await;
+                peer.work_finished.notified().await;
             }
         };
         let _ = timeout(LAST_ANSWERS_TIMEOUT, gate.gone.run_until_cancelled(answered)).await;
@@ -366,7 +368,7 @@ impl Run {
             .unwrap_or_else(|| Failure::new("the machine was stopped"));
         let mut table = gate.table();
         let _ = peer.ending.set(failure.to_string());
-        let (pending, questions) = table.bury(peer);
+        let (pending, questions) = table.remove(peer);
         drop(table);
         for id in questions {
             gate.editor
@@ -378,6 +380,6 @@ impl Run {
                     .push(Message::response(id, Err(error_of(code::INTERNAL, &failure))), None);
             }
         }
-        let _ = peer.greeting.set(Err(failure));
+        let _ = peer.init_response.set(Err(failure));
     }
 }

@@ -32,7 +32,7 @@ impl Gate {
             let mut said =
                 vec![format!("acp-runner: {agent} has a private copy of {}.", quoted(&top))];
             said.push(
-                if machine.place.is_read_only {
+                if machine.folders.is_read_only {
                     "It is read-only."
                 } else {
                     "Your folder changes only when you apply its work."
@@ -45,7 +45,7 @@ impl Gate {
                     "The engine is on another computer, so it cannot mount the folder.".into(),
                 );
             }
-            if !machine.place.vouched {
+            if !machine.folders.trusted {
                 let command = quoted(format!("acp-runner trust {}", shell_word(&top)));
                 said.push(format!("If you trust what is in the folder, run {command}."));
             }

@@ -210,7 +210,7 @@ impl Table {
 
     /// Forgets a machine that has ended, and returns all that was still open on it. Its sessions
     /// stay, so that their next request can be told what happened.
-    pub fn bury(&mut self, peer: &Peer) -> (Vec<Pending>, Vec<u64>) {
+    pub fn remove(&mut self, peer: &Peer) -> (Vec<Pending>, Vec<u64>) {
         self.retire(peer);
         self.names.remove(&peer.number);
         self.sessions.retain(|_, session| session.is_open || session.peer.number != peer.number);

@@ -142,7 +142,7 @@ impl Turns {
         let Some(reason) = reason.filter(|reason| *reason != "cancelled") else { return };
         if self.gate.options.will_apply && reason == "end_turn" {
             lock(&self.gate.kept_turns).extend(held);
-        } else if self.machine.place.workspace() == Workspace::Copy {
+        } else if self.machine.folders.workspace() == Workspace::Copy {
             // The review is part of the turn, since editors show no question outside one.
             self.gate.review(&self.peer, &self.machine, session, held, stop).await;
         }

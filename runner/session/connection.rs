@@ -43,7 +43,7 @@ pub struct Connection {
     pub launcher: Arc<Launcher>,
     outbox: mpsc::UnboundedSender<Value>,
     routes: Arc<Mutex<Routes>>,
-    greeting: OnceCell<Value>,
+    init_response: OnceCell<Value>,
     pub(super) ended: CancellationToken,
 }
 
@@ -78,7 +78,7 @@ impl Pool {
             shared.insert(key, Arc::downgrade(&connection));
             connection
         };
-        let hello = json!({
+        let init_request = json!({
             "protocolVersion": 1,
             "clientInfo": { "name": "acp-runner", "version": env!("CARGO_PKG_VERSION") },
             "clientCapabilities": {
@@ -86,7 +86,10 @@ impl Pool {
                 "session": { "configOptions": { "boolean": {} } },
             },
         });
-        connection.greeting.get_or_try_init(|| connection.request("initialize", &hello)).await?;
+        connection
+            .init_response
+            .get_or_try_init(|| connection.request("initialize", &init_request))
+            .await?;
         Ok(connection)
     }
 
@@ -110,7 +113,7 @@ impl Pool {
             reader.await;
             drop(has_ended);
         });
-        Arc::new(Connection { launcher, outbox, routes, greeting: OnceCell::new(), ended })
+        Arc::new(Connection { launcher, outbox, routes, init_response: OnceCell::new(), ended })
     }
 
     /// Ends every machine.
@@ -124,7 +127,8 @@ impl Pool {
 impl Connection {
     /// Whether the agent has the capability at this pointer below `agentCapabilities`.
     pub fn can(&self, capability: &str) -> bool {
-        let found = self.greeting.get().and_then(|it| it["agentCapabilities"].pointer(capability));
+        let found =
+            self.init_response.get().and_then(|it| it["agentCapabilities"].pointer(capability));
         found.is_some_and(|found| found.is_object() || *found == true)
     }
 

@@ -172,7 +172,7 @@ fn with_no_key_gemini_is_offered_one_and_then_works() {
 }
 
 #[test]
-fn an_unvouched_folder_is_offered_a_key_too_but_no_sign_in() {
+fn an_untrusted_folder_is_offered_a_key_too_but_no_sign_in() {
     let mut host = Host::new();
     host.project = host.folder("strangers");
     let offer = || {

@@ -10,7 +10,7 @@ use crate::support::{Editor, Host, assert_holds, read, write};
 #[test]
 fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
     let host = Host::with_agent(&json!({}));
-    let [b, c] = ["b", "c"].map(|name| host.vouched_folder(name));
+    let [b, c] = ["b", "c"].map(|name| host.trusted_folder(name));
     let (mut editor, in_a) = host.session(&[]);
     let in_b = editor.try_open(&json!({ "cwd": b, "additionalDirectories": [c] })).unwrap();
     assert_ne!(in_a, in_b, "both agents chose the id s1");
@@ -32,7 +32,7 @@ fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
 #[test]
 fn the_root_and_the_home_folder_are_refused_but_initialize_is_answered_there() {
     let host = Host::with_agent(&json!({}));
-    host.vouched_folder("user");
+    host.trusted_folder("user");
     for (folder, cause) in [(Path::new("/"), "machine's own files"), (&host.user, "home folder")] {
         let mut editor = Editor::launch(host.runner(["up", "mine"]).current_dir(folder));
         editor.initialize().unwrap();
@@ -46,7 +46,7 @@ fn the_root_and_the_home_folder_are_refused_but_initialize_is_answered_there() {
 #[test]
 fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
     let host = Host::with_agent(&json!({}));
-    let real = host.vouched_folder("a b,c:d 'é'");
+    let real = host.trusted_folder("a b,c:d 'é'");
     let link = host.root.join("link");
     symlink(&real, &link).unwrap();
     write(real.join("file"), "content");
@@ -72,10 +72,7 @@ fn trust_covers_folders_below_and_stops_at_another_repository() {
     let mut editor = host.up(&["mine", "--workspace", "live"]);
     editor.open(&below);
     let refusal = editor.try_open(&json!({ "cwd": cloned })).unwrap_err();
-    assert_holds(
-        refusal,
-        &["nobody has vouched", &format!("acp-runner trust {}", cloned.display())],
-    );
+    assert_holds(refusal, &["is not trusted", &format!("acp-runner trust {}", cloned.display())]);
     host.run(&["trust", "--recursive"]).ok();
     editor.open(&cloned);
     host.run(&["trust", "--remove"]).ok();

@@ -204,7 +204,7 @@ fn enforce_policy() {
 
 #[test]
 #[ignore = "heavy: starts a cluster"]
-fn an_unvouched_folder_needs_an_enforced_policy_or_the_configurations_word() {
+fn an_untrusted_folder_needs_an_enforced_policy_or_the_configurations_word() {
     let mut host = scripted(&json!({}), &json!({}));
     host.run(&["trust", "--remove"]).ok();
     let doctor = host.run(&["doctor"]);

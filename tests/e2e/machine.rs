@@ -80,7 +80,7 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
     host.sh("echo state > /ahpd/mine/kept; echo home > ~/kept; echo gone > /tmp/kept");
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.sh(&session, "cat /ahpd/mine/kept ~/kept /tmp/kept 2>&-"), "state\nhome");
-    let elsewhere = editor.open(&host.vouched_folder("other"));
+    let elsewhere = editor.open(&host.trusted_folder("other"));
     assert_eq!(editor.sh(&elsewhere, "cat /ahpd/mine/kept ~/kept 2>&-"), "state");
     let ran = editor.close();
     assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));

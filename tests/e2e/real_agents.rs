@@ -73,7 +73,7 @@ fn the_typescript_sdk_runs_two_folders_at_once_through_one_process() {
     for name in ["left", "right"] {
         let command = format!("touch /ahpd/goose/{name}; {both}; ls .. > seen");
         model.script(&format!("go-{name}"), vec![goose.shell(&command), Step::Say(name.into())]);
-        client.arg(host.vouched_folder(name)).arg(format!("go-{name}"));
+        client.arg(host.trusted_folder(name)).arg(format!("go-{name}"));
     }
     let turns = client.run().json();
     assert_ne!(turns[0]["sessionId"], turns[1]["sessionId"]);

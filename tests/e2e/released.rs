@@ -58,7 +58,7 @@ fn autohand(host: &Host, requests: &[(&str, Value)]) -> Value {
     output.lines().last().unwrap().parse().unwrap()
 }
 
-/// A repository that nobody has vouched for.
+/// A repository that is not trusted.
 fn repository(host: &Host) -> PathBuf {
     let folder = host.folder("stranger");
     write(folder.join("a"), "one\n");

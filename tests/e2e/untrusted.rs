@@ -1,4 +1,4 @@
-//! What the code of a folder that nobody has vouched for can find.
+//! What the code of a folder that is not trusted can find.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -235,7 +235,7 @@ impl Agent {
         !self.row.keys.is_empty() && !self.row.keys.iter().any(|name| self.sets(name))
     }
 
-    /// Whether a stored key stays on the host, and so serves in an unvouched folder too.
+    /// Whether a stored key stays on the host, and so serves in an untrusted folder too.
     pub fn brokers_key(&self) -> bool {
         self.row.keys.first().is_some_and(|key| self.machine.broker.contains_key(key))
     }

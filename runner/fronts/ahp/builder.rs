@@ -181,7 +181,7 @@ fn open_folders(settings: &Settings) -> Result<Vec<Folder>> {
     }
     // As for any machine, the home folder is served only when it is named.
     let scope = Scope::new(settings.home.clone());
-    Ok(scope.inspect(&scope.default_folder()?, &[])?.folders)
+    Ok(scope.inspect(&scope.default_folder()?, &[])?.list)
 }
 
 impl Core {

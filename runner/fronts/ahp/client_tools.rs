@@ -1,4 +1,4 @@
-//! The tools that a session's clients provide, lent to the agent through the `host` MCP server.
+//! The tools that a session's clients provide, offered to the agent through the `host` MCP server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::translate::{ClientTool, content};
 use super::{Core, questions};
 use crate::base::digest;
 use crate::config::record::UnreportedClientCalls;
-use crate::sandbox::bridges::mcp::{LentTool, Loan};
+use crate::sandbox::bridges::mcp::{ClientTools, ToolDefinition};
 use crate::sandbox::machine::Launcher;
 
 /// An agent's report of a call and its MCP request travel apart, and either may come first.
@@ -22,20 +22,20 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 const RECONNECT_GRACE: Duration = Duration::from_secs(30);
 /// Models take 64 characters, and agents put up to `mcp__host__` in front.
 const MAX_NAME: usize = 53;
-const MAX_ERRANDS: usize = 256;
+const MAX_PENDING_CALLS: usize = 256;
 
 #[derive(Default)]
 pub struct Tools {
     pub offered: Vec<ClientTool>,
-    pub errands: Vec<Errand>,
-    listed: watch::Sender<Vec<LentTool>>,
+    pub pending_calls: Vec<PendingCall>,
+    listed: watch::Sender<Vec<ToolDefinition>>,
     /// Told whenever the chat has moved, as it does when the agent reports a call.
     moved: watch::Sender<()>,
-    loan: Option<Arc<Loan>>,
+    client_tools: Option<Arc<ClientTools>>,
 }
 
 /// A call that the agent is waiting for a client to run.
-pub struct Errand {
+pub struct PendingCall {
     pub id: String,
     pub client: String,
     result: oneshot::Sender<Value>,
@@ -57,7 +57,7 @@ impl Tools {
                     definition["inputSchema"] = json!({ "type": "object", "properties": {} });
                 }
                 let name = tool.name.clone();
-                listed.push(LentTool { own_name: name.clone(), definition });
+                listed.push(ToolDefinition { own_name: name.clone(), definition });
                 self.offered.push(ClientTool { client: client.client_id.clone(), name, listed_as });
             }
         }
@@ -90,7 +90,7 @@ impl Handle {
         let started = loop {
             let is_last = Instant::now() >= deadline;
             let tried = self.with(|live| {
-                let started = live.start_errand(&name, &input, &meta, is_last);
+                let started = live.start_call(&name, &input, &meta, is_last);
                 (started, live.session.tools.moved.subscribe())
             });
             match tried {
@@ -108,19 +108,19 @@ impl Handle {
 
 impl Live<'_> {
     /// The entry of `mcpServers` that adds the clients' tools to `host`.
-    pub fn lend_tools(&mut self, launcher: &Launcher) -> Value {
+    pub fn offer_tools(&mut self, launcher: &Launcher) -> Value {
         let (handle, tools) = (self.handle.clone(), &mut self.session.tools);
-        let loan = tools.loan.insert(Arc::new(Loan {
+        let client_tools = tools.client_tools.insert(Arc::new(ClientTools {
             tools: tools.listed.subscribe(),
             call: Box::new(move |name, input, meta| {
                 Box::pin(handle.clone().call_client(name, input, meta))
             }),
         }));
-        launcher.loans.entry_for(loan)
+        launcher.client_tools.entry_for(client_tools)
     }
 
     /// `None` while the agent's report of the call may still come.
-    fn start_errand(
+    fn start_call(
         &mut self,
         name: &str,
         input: &Value,
@@ -131,8 +131,8 @@ impl Live<'_> {
         let tools = &self.session.tools;
         let tool = tools.offered.iter().find(|tool| tool.listed_as == name).cloned();
         let tool = tool.ok_or_else(|| format!("the client that had {name} has left"))?;
-        if tools.errands.len() >= MAX_ERRANDS {
-            return Err(format!("{MAX_ERRANDS} calls are waiting for clients already"));
+        if tools.pending_calls.len() >= MAX_PENDING_CALLS {
+            return Err(format!("{MAX_PENDING_CALLS} calls are waiting for clients already"));
         }
         let reported =
             self.translate(|turn, _| (turn.reported_call(&tool, input, meta), Vec::new()));
@@ -147,15 +147,15 @@ impl Live<'_> {
         }
         let id = self.translate(|turn, _| turn.run_client_tool(reported.as_deref(), &tool, input));
         let (result, awaited) = oneshot::channel();
-        let errand = Errand { id: id.ok_or_else(no_turn)?, client: tool.client, result };
-        self.session.tools.errands.push(errand);
+        let pending = PendingCall { id: id.ok_or_else(no_turn)?, client: tool.client, result };
+        self.session.tools.pending_calls.push(pending);
         Ok(Some(awaited))
     }
 
     /// Whether `client` is the one to run the call in this row.
-    pub fn check_errand(&self, id: &str, client: &str) -> Result<(), String> {
-        let mut errands = self.session.tools.errands.iter();
-        let is_its = errands.any(|errand| errand.id == id && errand.client == client);
+    pub fn check_runs_call(&self, id: &str, client: &str) -> Result<(), String> {
+        let mut pending_calls = self.session.tools.pending_calls.iter();
+        let is_its = pending_calls.any(|pending| pending.id == id && pending.client == client);
         is_its.then_some(()).ok_or_else(|| "that tool call is not this client's to run".to_owned())
     }
 
@@ -163,9 +163,10 @@ impl Live<'_> {
     pub fn follow_clients(&mut self) {
         let (clients, tools) = (&self.session.state.active_clients, &mut self.session.tools);
         tools.follow(clients);
-        let has_left = |errand: &&Errand| clients.iter().all(|it| it.client_id != errand.client);
+        let has_left =
+            |pending: &&PendingCall| clients.iter().all(|it| it.client_id != pending.client);
         let orphans: Vec<_> =
-            tools.errands.iter().filter(has_left).map(|it| it.id.clone()).collect();
+            tools.pending_calls.iter().filter(has_left).map(|it| it.id.clone()).collect();
         for id in orphans {
             self.translate(|turn, _| ((), turn.fail_call(&id, "the client of this tool has left")));
         }
@@ -175,17 +176,17 @@ impl Live<'_> {
     pub fn settle_tools(&mut self) {
         let (chat, tools) = (&self.session.chat, &mut self.session.tools);
         tools.moved.send_replace(());
-        let is_open = |errand: &Errand| {
+        let is_open = |pending: &PendingCall| {
             matches!(
-                questions::row(chat, &errand.id),
+                questions::row(chat, &pending.id),
                 Some(ToolCallState::Running(_) | ToolCallState::PendingResultConfirmation(_))
             )
         };
-        for errand in tools.errands.extract_if(.., |errand| !is_open(errand)) {
-            if let Some(ToolCallState::Completed(call)) = questions::row(chat, &errand.id)
+        for pending in tools.pending_calls.extract_if(.., |pending| !is_open(pending)) {
+            if let Some(ToolCallState::Completed(call)) = questions::row(chat, &pending.id)
                 && let Ok(result) = serde_json::from_value(json!(call))
             {
-                drop(errand.result.send(content::for_mcp(&result)));
+                drop(pending.result.send(content::for_mcp(&result)));
             }
         }
     }

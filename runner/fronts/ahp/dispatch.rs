@@ -57,7 +57,7 @@ impl Live<'_> {
             }
             StateAction::SessionConfigChanged(_) => {
                 self.fill_config();
-                self.handle.core.spawn(self.handle.clone().retune());
+                self.handle.core.spawn(self.handle.clone().sync_config_now());
             }
             _ => {}
         }
@@ -92,11 +92,11 @@ impl Live<'_> {
             }
             StateAction::ChatToolCallComplete(done) => {
                 in_turn(&done.turn_id)?;
-                self.check_errand(&done.tool_call_id, client)
+                self.check_runs_call(&done.tool_call_id, client)
             }
             StateAction::ChatToolCallContentChanged(news) => {
                 in_turn(&news.turn_id)?;
-                self.check_errand(&news.tool_call_id, client)
+                self.check_runs_call(&news.tool_call_id, client)
             }
             StateAction::ChatToolCallResultConfirmed(answer) => {
                 in_turn(&answer.turn_id)?;

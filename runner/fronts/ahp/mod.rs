@@ -13,6 +13,7 @@ mod agents;
 mod builder;
 mod client_tools;
 mod commands;
+mod config_sync;
 mod dispatch;
 mod hub;
 mod listing;
@@ -26,7 +27,6 @@ mod socket;
 mod store;
 mod subscribe;
 mod translate;
-mod tuning;
 mod turn;
 
 use std::collections::{BTreeMap, HashMap};

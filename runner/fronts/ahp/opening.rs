@@ -100,7 +100,7 @@ impl Handle {
         let setup = self.locks.setup.clone().try_lock_owned();
         async move {
             let opened = match self.attach().await {
-                Ok(link) => self.tune(&link, None).await,
+                Ok(link) => self.sync_config(&link, None).await,
                 Err(failure) => Err(failure),
             };
             if opened.is_err() {
@@ -173,7 +173,7 @@ impl Handle {
                 let prefix = format!("replay-{}", secret::random_hex::<4>());
                 live.session.replay = Some(Replay::new(blank, record.turn_ids.clone(), prefix));
             }
-            live.lend_tools(&connection.launcher)
+            live.offer_tools(&connection.launcher)
         });
         let mut params =
             json!({ "cwd": record.folders[0], "mcpServers": [tools.ok_or_else(gone)?] });

@@ -152,8 +152,8 @@ impl Live<'_> {
         let (chat, mut needed) = (&session.chat, Vec::new());
         let turn_id = chat.active_turn.as_ref().map(|turn| &turn.id);
         let asked = session.asked.iter().map(|asked| (&asked.id, None));
-        let errands = session.tools.errands.iter().map(|it| (&it.id, Some(&it.client)));
-        for (id, client) in asked.chain(errands) {
+        let pending_calls = session.tools.pending_calls.iter().map(|it| (&it.id, Some(&it.client)));
+        for (id, client) in asked.chain(pending_calls) {
             let mut entry = match (input(chat, id), row(chat, id)) {
                 (Some(input), _) => json!({ "kind": "chatInput", "request": input.request }),
                 (_, Some(call @ ToolCallState::Running(_))) => json!({

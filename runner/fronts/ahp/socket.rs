@@ -22,7 +22,7 @@ const MAX_SOCKETS: usize = 128;
 const VS_CODE: &str = "vscode-file://vscode-app";
 
 #[derive(Clone)]
-struct Door {
+struct Entrance {
     core: Arc<Core>,
     /// A digest, so that no comparison's timing gives the token away.
     token: String,
@@ -31,12 +31,12 @@ struct Door {
 
 pub fn routes(core: Arc<Core>, token: &Secret) -> axum::Router {
     let token = digest::sha256(token.expose().as_bytes());
-    let door = Door { core, token, room: Arc::new(Semaphore::new(MAX_SOCKETS)) };
-    axum::Router::new().fallback(admit).with_state(door)
+    let entrance = Entrance { core, token, room: Arc::new(Semaphore::new(MAX_SOCKETS)) };
+    axum::Router::new().fallback(admit).with_state(entrance)
 }
 
 async fn admit(
-    State(door): State<Door>,
+    State(entrance): State<Entrance>,
     uri: Uri,
     headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
@@ -51,11 +51,11 @@ async fn admit(
         Some((_, token)) => Some(token.into_owned()),
         None => bearer.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned),
     };
-    if given.is_none_or(|given| digest::sha256(given.as_bytes()) != door.token) {
+    if given.is_none_or(|given| digest::sha256(given.as_bytes()) != entrance.token) {
         let words = "this host needs its token, which `acp-runner setup vscode` prints\n";
         return (StatusCode::UNAUTHORIZED, words).into_response();
     }
-    let Ok(seat) = door.room.try_acquire_owned() else {
+    let Ok(seat) = entrance.room.try_acquire_owned() else {
         let words = format!("this host already has {MAX_SOCKETS} clients\n");
         return (StatusCode::SERVICE_UNAVAILABLE, words).into_response();
     };
@@ -64,7 +64,7 @@ async fn admit(
             .max_message_size(MAX_MESSAGE)
             .max_frame_size(MAX_MESSAGE)
             .on_upgrade(async |socket| {
-                converse(door.core, socket).await;
+                converse(entrance.core, socket).await;
                 drop(seat);
             }),
         Err(rejection) => rejection.into_response(),

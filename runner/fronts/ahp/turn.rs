@@ -57,7 +57,7 @@ impl Handle {
         let setup = self.locks.setup.lock().await;
         let link = self.attach().await?;
         self.with(|live| live.reveal());
-        self.tune(&link, message.model.as_ref()).await?;
+        self.sync_config(&link, message.model.as_ref()).await?;
         let sent = self.with(|live| (!over.is_cancelled()).then(|| live.prompt(&link, message)));
         drop(setup);
         let Some(answer) = sent.flatten() else { return Ok(Value::Null) };
@@ -137,7 +137,7 @@ impl Live<'_> {
     /// Tells the agent to stop, after answering all that it is waiting for.
     pub fn abandon_turn(&mut self) {
         self.session.asked.clear();
-        self.session.tools.errands.clear();
+        self.session.tools.pending_calls.clear();
         if self.session.turn.take().is_some_and(|turn| turn.is_prompted)
             && let Some(link) = &self.session.link
         {

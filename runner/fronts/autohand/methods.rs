@@ -134,10 +134,11 @@ impl Wire {
             .scope
             .default_folder()?
             .join(field::<Option<PathBuf>>(params, "workingDirectory")?.unwrap_or_default());
-        let place =
-            usual.place(Some(&folder), &[]).map_err(|failure| Fault::invalid(failure.report()))?;
+        let folders = usual
+            .folders(Some(&folder), &[])
+            .map_err(|failure| Fault::invalid(failure.report()))?;
         let mode = if params["mode"].is_null() { usual.options.mode } else { mode_in(params)? };
-        Ok(Transcript::new(Path::new(place.cwd()), mode, field(params, "model")?))
+        Ok(Transcript::new(Path::new(folders.cwd()), mode, field(params, "model")?))
     }
 
     /// Opens a new session, which is stored only once the agent has it.

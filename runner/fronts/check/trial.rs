@@ -17,7 +17,7 @@ use crate::sandbox::bridges::egress::Network;
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::{self, Launcher, Purpose};
 use crate::sandbox::part::{self};
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::session::Client;
 use crate::session::schema::SessionId;
 
@@ -57,7 +57,7 @@ impl Trial<'_> {
             return None;
         };
         // No agent runs in this machine, which shares the volumes of those where one does.
-        let witness = launcher.start(Place::NOWHERE, Purpose::Shell).await;
+        let witness = launcher.start(Folders::NONE, Purpose::Shell).await;
         let witness = self.or_fail(Step::Turn, witness)?;
         let steps = Steps { agent: &launcher.agent, model: &model, witness: &witness, session };
 
@@ -125,8 +125,8 @@ impl Trial<'_> {
     }
 
     async fn open(&mut self, client: &Client) -> Option<SessionId> {
-        let greeting = self.take(Step::Handshake, client.initialize()).await?;
-        let own_version = greeting.agent_info.map(|info| text::one_line(&info.version));
+        let init_response = self.take(Step::Handshake, client.initialize()).await?;
+        let own_version = init_response.agent_info.map(|info| text::one_line(&info.version));
         self.report.version = self.report.version.take().or(own_version);
         self.take(Step::Session, client.new_session(SCRATCH.into())).await
     }

@@ -62,9 +62,10 @@ async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
         );
     let capabilities = json!({ "auth": { "terminal": true }, "_meta": { TERMINAL_AUTH: true } });
     let params = json!({ "protocolVersion": 1, "clientCapabilities": capabilities });
-    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params });
+    let init_request =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params });
     let ask = async {
-        process.stdio.write_all(format!("{hello}\n").as_bytes()).await?;
+        process.stdio.write_all(format!("{init_request}\n").as_bytes()).await?;
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
         let mut lines = FramedRead::new(process.stdio, codec);
         while let Some(line) = lines.next().await {

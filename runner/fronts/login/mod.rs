@@ -10,14 +10,14 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::fronts::tty;
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// Far above any file of tokens.
 const MAX_LOGIN_FILE: u64 = 16 << 20;
 
 /// Runs the sign-in that `handle` stands for, or the agent's usual one.
 pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<()> {
-    let machine = Box::pin(launcher.start(Place::NOWHERE, Purpose::Login)).await?;
+    let machine = Box::pin(launcher.start(Folders::NONE, Purpose::Login)).await?;
     let ended = async {
         let command = method::command(&machine, &launcher.agent, handle).await?;
         let bridges = callback::bridge(machine.link().clone()).await?;
@@ -37,7 +37,7 @@ pub async fn is_signed_in(launcher: &Arc<Launcher>) -> Result<bool> {
     if launcher.agent.row.login.files.is_empty() {
         return Ok(false);
     }
-    let machine = Box::pin(launcher.start(Place::NOWHERE, Purpose::Shell)).await?;
+    let machine = Box::pin(launcher.start(Folders::NONE, Purpose::Shell)).await?;
     let found = holds_login_file(&machine, launcher).await;
     machine.stop().await;
     found.context(|| format!("cannot read the state of {}", launcher.agent.id))

@@ -20,7 +20,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::{task, text};
 use crate::gate;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::session::schema::{SessionId, StopReason};
 use crate::session::{Client, Event};
 
@@ -31,7 +31,7 @@ Any other /command goes to the agent.";
 
 struct Chat {
     launcher: Arc<Launcher>,
-    place: Place,
+    folders: Folders,
     view: View,
     /// What was typed during the last turn, which the next prompt starts with.
     draft: String,
@@ -43,12 +43,12 @@ struct Chat {
 pub async fn talk(
     launcher: Arc<Launcher>,
     options: gate::Options,
-    place: Place,
+    folders: Folders,
     resume: Option<&Resume>,
 ) -> Result<()> {
-    let view = View::for_chat(place.cwd());
+    let view = View::for_chat(folders.cwd());
     let mut client = Client::connect(launcher.clone(), options).await?;
-    let mut chat = Chat { launcher, place, view, draft: String::new(), has_begun: false };
+    let mut chat = Chat { launcher, folders, view, draft: String::new(), has_begun: false };
     let talked = chat.converse(&mut client, resume).await;
     client.close().await;
     if chat.has_begun {
@@ -65,8 +65,8 @@ pub fn needs_sign_in(launcher: &Launcher, failure: &Failure) -> bool {
 
 impl Chat {
     async fn converse(&mut self, client: &mut Client, resume: Option<&Resume>) -> Result<()> {
-        let session = session::open(client, &self.launcher, &self.place, resume).await?;
-        let (agent, folder) = (&self.launcher.agent, self.place.cwd());
+        let session = session::open(client, &self.launcher, &self.folders, resume).await?;
+        let (agent, folder) = (&self.launcher.agent, self.folders.cwd());
         self.view
             .heading(&format!("{} in {folder}", agent.name), "/help for keys, Ctrl-D to leave");
         let mut editor = DefaultEditor::new().context(|| "cannot use the terminal")?;
@@ -121,7 +121,7 @@ impl Chat {
             ending => self.view.remark(ending.words()),
         }
         if !std::mem::replace(&mut self.has_begun, true) {
-            session::remember(self.launcher.home(), &self.launcher.agent.id, &self.place, id)?;
+            session::remember(self.launcher.home(), &self.launcher.agent.id, &self.folders, id)?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::base::document::Version1;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::session::Client;
 use crate::session::schema::{LoadSessionRequest, ResumeSessionRequest, SessionId};
 
@@ -30,10 +30,10 @@ impl DataFile for Latest {
     const FILE: &str = "chats.json";
 }
 
-pub fn remember(home: &Home, agent: &str, place: &Place, session: &SessionId) -> Result<()> {
+pub fn remember(home: &Home, agent: &str, folders: &Folders, session: &SessionId) -> Result<()> {
     Latest::edit(home, |latest| {
-        let folders = latest.sessions.entry(agent.to_owned()).or_default();
-        folders.insert(place.main().to_owned(), session.clone());
+        let by_folder = latest.sessions.entry(agent.to_owned()).or_default();
+        by_folder.insert(folders.main().to_owned(), session.clone());
         Ok(())
     })
 }
@@ -41,7 +41,7 @@ pub fn remember(home: &Home, agent: &str, place: &Place, session: &SessionId) ->
 pub async fn open(
     client: &Client,
     launcher: &Launcher,
-    place: &Place,
+    folders: &Folders,
     resume: Option<&Resume>,
 ) -> Result<SessionId> {
     let agent = &*launcher.agent.id;
@@ -51,18 +51,18 @@ pub async fn open(
         Some(Resume::Session(id)) => Some(SessionId::new(id.as_str())),
         Some(Resume::Latest) => {
             let latest = Latest::read(launcher.home())?;
-            let found = latest.sessions.get(agent).and_then(|folders| folders.get(place.main()));
+            let found = latest.sessions.get(agent).and_then(|it| it.get(folders.main()));
             let none = || Failure::new(format!("there was no chat with {agent} in this folder"));
             Some(found.cloned().ok_or_else(|| none().with_hint(afresh))?)
         }
     };
     let can = client.initialize().await?.agent_capabilities;
-    let Some(session) = earlier else { return client.new_session(place.cwd().into()).await };
+    let Some(session) = earlier else { return client.new_session(folders.cwd().into()).await };
     // Loading replays the history, which resuming does not.
     if can.load_session {
-        client.request(LoadSessionRequest::new(session.clone(), place.cwd())).await?;
+        client.request(LoadSessionRequest::new(session.clone(), folders.cwd())).await?;
     } else if can.session_capabilities.resume.is_some() {
-        client.request(ResumeSessionRequest::new(session.clone(), place.cwd())).await?;
+        client.request(ResumeSessionRequest::new(session.clone(), folders.cwd())).await?;
     } else {
         return Err(Failure::new(format!("{agent} cannot resume a session")).with_hint(afresh));
     }

@@ -28,8 +28,8 @@ pub fn for_agent(offered: &Value) -> Value {
     params.into()
 }
 
-/// The agent's answer as the editor gets it. `hello` is what the agent was sent.
-pub fn for_editor(answer: &Value, hello: &Value, agent: &Agent) -> Value {
+/// The agent's answer as the editor gets it. `init_request` is what the agent was sent.
+pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value {
     let mut result = answer.clone();
     strip_commands(&mut result);
     let mut result = result.as_object().cloned().unwrap_or_default();
@@ -48,13 +48,13 @@ pub fn for_editor(answer: &Value, hello: &Value, agent: &Agent) -> Value {
     let mut methods: Vec<_> = given
         .map(|method| {
             if names_command(method) {
-                through_runner(method, hello, agent)
+                through_runner(method, init_request, agent)
             } else {
                 harmless(method)
             }
         })
         .collect();
-    let capabilities = &hello["clientCapabilities"];
+    let capabilities = &init_request["clientCapabilities"];
     let has_terminal =
         capabilities["auth"]["terminal"] == true || capabilities["_meta"][TERMINAL_AUTH] == true;
     // The agent's other methods would open a browser, which its machine does not have.
@@ -64,7 +64,7 @@ pub fn for_editor(answer: &Value, hello: &Value, agent: &Agent) -> Value {
     {
         methods.push(through_runner(
             &json!({ "id": "acp-runner-login", "name": "Sign in from a terminal" }),
-            hello,
+            init_request,
             agent,
         ));
     }
@@ -116,7 +116,7 @@ fn mentions_command(value: &Value) -> bool {
     }
 }
 
-fn through_runner(method: &Value, hello: &Value, agent: &Agent) -> Value {
+fn through_runner(method: &Value, init_request: &Value, agent: &Agent) -> Value {
     let handle = method_handle(method["id"].as_str().unwrap_or_default());
     let mut replaced = words(method);
     // The editor appends these to the command that it was configured with: `acp-runner up AGENT`.
@@ -125,7 +125,7 @@ fn through_runner(method: &Value, hello: &Value, agent: &Agent) -> Value {
         ("args".into(), json!([LOGIN_WORD, handle])),
         ("env".into(), json!({})),
     ]);
-    if hello["clientCapabilities"]["_meta"][TERMINAL_AUTH] == true {
+    if init_request["clientCapabilities"]["_meta"][TERMINAL_AUTH] == true {
         let runner = std::env::current_exe()
             .map_or_else(|_| "acp-runner".into(), |path| path.to_string_lossy().into_owned());
         let command = json!({ "label": format!("acp-runner login {}", agent.id), "command": runner, "args": [LOGIN_WORD, agent.id, "--method", handle], "env": {} });

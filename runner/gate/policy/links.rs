@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::gate::message::is_alias;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// Data that editors only show, and the agent's own forms.
 const FREE_FORM: [&str; 4] = ["rawInput", "rawOutput", "requestedSchema", "_meta"];
@@ -32,22 +32,22 @@ const CHECKED: [&str; 16] = [
 ];
 
 /// False if the message is shaped so as to get around the checks.
-pub fn confine(value: &mut Value, place: &Place) -> bool {
+pub fn confine(value: &mut Value, folders: &Folders) -> bool {
     match value {
-        Value::Object(fields) => confine_object(fields, place),
-        Value::Array(items) => items.iter_mut().all(|item| confine(item, place)),
+        Value::Object(fields) => confine_object(fields, folders),
+        Value::Array(items) => items.iter_mut().all(|item| confine(item, folders)),
         _ => true,
     }
 }
 
-fn confine_object(fields: &mut Map<String, Value>, place: &Place) -> bool {
+fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
     let is_disguised =
         |name: &str| CHECKED.iter().any(|checked| name != *checked && is_alias(name, checked));
     // Nearly every message is streamed text, and looking up each name below would slow it.
     if fields.keys().all(|name| PLAIN.contains(&name.as_str()))
         && !fields.values().any(Value::is_array)
     {
-        return fields.values_mut().all(|inner| confine(inner, place));
+        return fields.values_mut().all(|inner| confine(inner, folders));
     }
     fields.retain(|name, _| !is_disguised(name));
     // Only the runner speaks in the runner's name.
@@ -62,7 +62,7 @@ fn confine_object(fields: &mut Map<String, Value>, place: &Place) -> bool {
         content.retain(Value::is_object);
     }
 
-    let holds = |path: &Value| path.as_str().is_some_and(|path| place.holds(path));
+    let holds = |path: &Value| path.as_str().is_some_and(|path| folders.holds(path));
     if let Some(Value::Array(locations)) = fields.get_mut("locations") {
         locations.retain(|location| holds(&location["path"]));
     }
@@ -70,11 +70,11 @@ fn confine_object(fields: &mut Map<String, Value>, place: &Place) -> bool {
         folders.retain(holds);
     }
     if let Some(cwd) = fields.get_mut("cwd").filter(|cwd| !cwd.is_null() && !holds(cwd)) {
-        *cwd = place.cwd().into();
+        *cwd = folders.cwd().into();
     }
     for name in ["path", "oldPath", "uri"] {
         let is_safe = |link: &Value| {
-            link.is_null() || if name == "uri" { is_safe_uri(link, place) } else { holds(link) }
+            link.is_null() || if name == "uri" { is_safe_uri(link, folders) } else { holds(link) }
         };
         if fields.get(name).is_some_and(|link| !is_safe(link)) {
             unlink(fields, name);
@@ -83,7 +83,7 @@ fn confine_object(fields: &mut Map<String, Value>, place: &Place) -> bool {
     // An embedded resource cannot do without its address, so it becomes its text.
     if let Some(resource) = fields
         .get("resource")
-        .filter(|resource| resource.get("uri").is_some_and(|uri| !is_safe_uri(uri, place)))
+        .filter(|resource| resource.get("uri").is_some_and(|uri| !is_safe_uri(uri, folders)))
     {
         *fields =
             object(text_block(resource["text"].as_str().unwrap_or("(a file in the machine)")));
@@ -91,10 +91,10 @@ fn confine_object(fields: &mut Map<String, Value>, place: &Place) -> bool {
     fields
         .iter_mut()
         .filter(|(name, _)| !FREE_FORM.contains(&name.as_str()))
-        .all(|(_, inner)| confine(inner, place))
+        .all(|(_, inner)| confine(inner, folders))
 }
 
-fn is_safe_uri(uri: &Value, place: &Place) -> bool {
+fn is_safe_uri(uri: &Value, folders: &Folders) -> bool {
     let Some(uri) = uri.as_str() else { return false };
     match url::Url::parse(uri) {
         Ok(url) if url.scheme() == "file" => {
@@ -104,11 +104,11 @@ fn is_safe_uri(uri: &Value, place: &Place) -> bool {
             is_direct
                 && url
                     .to_file_path()
-                    .is_ok_and(|path| path.to_str().is_some_and(|path| place.holds(path)))
+                    .is_ok_and(|path| path.to_str().is_some_and(|path| folders.holds(path)))
         }
         // Any other scheme starts a program on the host.
         Ok(url) => matches!(url.scheme(), "http" | "https"),
-        Err(_) => place.holds(uri),
+        Err(_) => folders.holds(uri),
     }
 }
 

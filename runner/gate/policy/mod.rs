@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::message::{Answer, Call, code, error};
 use crate::config::record::Row;
 use crate::sandbox::machine::Mode;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// Families of methods that act on the editor's computer. Some editors run a notification too.
 const HOST_POWERS: [&str; 3] = ["fs/", "terminal/", "mcp/"];
@@ -26,15 +26,15 @@ pub enum Verdict {
 
 /// The policy for one machine.
 pub struct Policy {
-    place: Place,
+    folders: Folders,
     row: &'static Row,
     mode: Mode,
     images: markdown::Defuser,
 }
 
 impl Policy {
-    pub fn new(place: Place, row: &'static Row, mode: Mode) -> Self {
-        Self { place, row, mode, images: markdown::Defuser::default() }
+    pub fn new(folders: Folders, row: &'static Row, mode: Mode) -> Self {
+        Self { folders, row, mode, images: markdown::Defuser::default() }
     }
 
     /// Decides on a call, and takes out of it what may not pass.
@@ -57,7 +57,7 @@ impl Policy {
         if !is_known {
             return Verdict::Answer(Err(error(code::NO_METHOD, "Method not found")));
         }
-        if !links::confine(&mut call.params, &self.place) {
+        if !links::confine(&mut call.params, &self.folders) {
             return Verdict::Answer(Err(error(
                 code::INVALID_PARAMS,
                 "the message does not have the shape that ACP gives it",
@@ -74,7 +74,7 @@ impl Policy {
         {
             return Verdict::Answer(Ok(answer));
         }
-        if !self.place.vouched {
+        if !self.folders.trusted {
             self.images.defuse(&mut call.params);
         }
         Verdict::Pass
@@ -86,12 +86,12 @@ impl Policy {
         // Agents repeat their sign-in methods in errors, where some editors take them from.
         handshake::strip_commands(value);
         // A list names other folders by design, and opening one of them is checked in its turn.
-        if method != "session/list" && !links::confine(value, &self.place) {
+        if method != "session/list" && !links::confine(value, &self.folders) {
             *answer = Err(error(
                 code::INTERNAL,
                 "the agent's answer does not have the shape that ACP gives it",
             ));
-        } else if !self.place.vouched {
+        } else if !self.folders.trusted {
             self.images.defuse(value);
         }
     }

@@ -9,8 +9,8 @@ use crate::base::task::lock;
 use crate::config::record::Agent;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::link::Link;
-use crate::sandbox::workspace::copy::{LeftOut, Locked, Opening, PrivateCopy, Shelf};
-use crate::sandbox::workspace::{Layout, Place};
+use crate::sandbox::workspace::copy::{CopyStore, LeftOut, Locked, Opening, PrivateCopy};
+use crate::sandbox::workspace::{Folders, Layout};
 
 #[derive(Default)]
 pub struct Copies {
@@ -29,24 +29,24 @@ impl Copies {
         engine: &Engine,
         home: &Home,
         agent: &Agent,
-        place: &Place,
+        folders: &Folders,
         layout: &mut Layout,
     ) -> Result<Self> {
         let mut copies = Self::default();
-        for folder in place.outermost().into_iter().filter(|_| place.is_copy) {
+        for folder in folders.outermost().into_iter().filter(|_| folders.is_copy) {
             let opening =
-                Opening::begin(Shelf::new(engine, home, &agent.id, folder), agent).await?;
+                Opening::begin(CopyStore::new(engine, home, &agent.id, folder), agent).await?;
             let copy = opening.locked.copy.clone();
-            layout.add(copy.mount(place.is_read_only));
+            layout.add(copy.mount(folders.is_read_only));
             copies.all.push((copy.clone(), opening.left_out()));
             copies.locks.push(opening.locked.clone());
-            if opening.needs_keeper() || place.is_read_only {
+            if opening.needs_keeper() || folders.is_read_only {
                 let notices = opening.finish(None).await?;
                 lock(&copies.notices).extend(notices);
             } else {
                 copies.behind.push(opening);
             }
-            if !layout.private.is_empty() && Path::new(place.main()).starts_with(folder) {
+            if !layout.private.is_empty() && Path::new(folders.main()).starts_with(folder) {
                 copy.make_folders(&layout.private).await?;
             }
         }

@@ -6,11 +6,11 @@ use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
 use crate::sandbox::part::Built;
 use crate::sandbox::plan::{Mount, Plan, Role, User};
-use crate::sandbox::workspace::{Layout, Place};
+use crate::sandbox::workspace::{Folders, Layout};
 
 pub struct Design<'a> {
     pub agent: &'a Agent,
-    pub place: &'a Place,
+    pub folders: &'a Folders,
     pub owner: &'a Owner,
     /// The volumes that exist, if some of them may be the first release's.
     pub existing: &'a [String],
@@ -27,9 +27,9 @@ impl Design<'_> {
         layout: &Layout,
         overlay: Vec<u8>,
     ) -> Plan {
-        let (machine, folder) = (&self.agent.machine, self.place.main());
+        let (machine, folder) = (&self.agent.machine, self.folders.main());
         // Sharing the record's state would let a folder plant settings in it, or read a sign-in.
-        let state_folder = if self.place.vouched { "" } else { folder };
+        let state_folder = if self.folders.trusted { "" } else { folder };
         let mut mounts = vec![
             self.volume(Role::State, state_folder, "", &machine.state),
             self.volume(Role::Home, folder, self.trust(), HOME),
@@ -54,9 +54,10 @@ impl Design<'_> {
         }
     }
 
-    /// What an unvouched machine left behind must not run once the folder is vouched for.
+    /// What an untrusted machine left behind must not run once the folder is trusted.
     fn trust(&self) -> &'static str {
-        if self.place.vouched { "" } else { "unvouched" }
+        // The word is part of the names of stored volumes.
+        if self.folders.trusted { "" } else { "unvouched" }
     }
 
     fn volume(&self, role: Role, folder: &str, detail: &str, target: &str) -> Mount {

@@ -90,7 +90,7 @@ fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broke
         .map_err(|problem| Failure::new(format!("record {}: {name}: {problem}", agent.id)))
 }
 
-/// Leaves no real secret in `env`, for a folder that nobody has vouched for.
+/// Leaves no real secret in `env`, for a folder that is not trusted.
 pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &str) -> Result<()> {
     if has_key {
         // Another vendor's key that merely happens to be in the person's shell is not missed.
@@ -100,14 +100,14 @@ pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &st
     }
     let Some(variable) = env.secret.keys().next() else { return Ok(()) };
     let message = format!(
-        "{variable} is a secret that no broker holds, and nobody has vouched for the folder that \
-         could read it"
+        "{variable} is a secret that no broker holds, and the folder that could read it is \
+         not trusted"
     );
-    Err(Failure::new(message).with_hint(unvouched_hint(agent, folder)))
+    Err(Failure::new(message).with_hint(untrusted_hint(agent, folder)))
 }
 
-/// How to give a key to an agent in a folder that nobody has vouched for.
-pub fn unvouched_hint(agent: &Agent, folder: &str) -> String {
+/// How to give a key to an agent in a folder that is not trusted.
+pub fn untrusted_hint(agent: &Agent, folder: &str) -> String {
     let trust = format!(
         "if you trust what is in the folder, run `acp-runner trust {}`",
         text::shell_word(folder)

@@ -22,11 +22,11 @@ use crate::config::part::Part;
 use crate::config::record::{Agent, Environment};
 use crate::config::vault::Vault;
 use crate::sandbox::bridges::egress::{HostLog, Network};
-use crate::sandbox::bridges::mcp::Loans;
+use crate::sandbox::bridges::mcp::ClientToolRegistry;
 use crate::sandbox::engine::{Engine, Running};
 use crate::sandbox::part::{self, Built};
 use crate::sandbox::plan::User;
-use crate::sandbox::workspace::{self, Folder, Live, Place, Scope, Workspace};
+use crate::sandbox::workspace::{self, Folder, Folders, Live, Scope, Workspace};
 
 /// What the command line adds to a record.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -84,7 +84,7 @@ pub struct Launcher {
     pub options: Options,
     pub scope: Scope,
     pub vault: Vault,
-    pub loans: Loans,
+    pub client_tools: ClientToolRegistry,
     pub(super) hosts: Arc<HostLog>,
     engine: OnceCell<Engine>,
     /// The input of each spare's holder, whose time starts when this closes.
@@ -107,7 +107,7 @@ impl Launcher {
             options,
             scope,
             vault,
-            loans: Loans::default(),
+            client_tools: ClientToolRegistry::default(),
             hosts,
             engine: OnceCell::new(),
             holders: Mutex::default(),
@@ -118,11 +118,11 @@ impl Launcher {
         &self.scope.home
     }
 
-    /// The place for a session in `cwd`, or in the folder that the command line gave.
-    pub fn place(&self, cwd: Option<&Path>, additional: &[PathBuf]) -> Result<Place> {
+    /// The folders of a session in `cwd`, or in the folder that the command line gave.
+    pub fn folders(&self, cwd: Option<&Path>, additional: &[PathBuf]) -> Result<Folders> {
         match cwd {
-            Some(cwd) => self.scope.place(cwd, additional),
-            None => self.scope.place(&self.scope.default_folder()?, additional),
+            Some(cwd) => self.scope.folders(cwd, additional),
+            None => self.scope.folders(&self.scope.default_folder()?, additional),
         }
     }
 
@@ -142,38 +142,40 @@ impl Launcher {
     }
     }
 
-    pub async fn start(self: &Arc<Self>, place: Place, purpose: Purpose) -> Result<Machine> {
-        self.start_or_claim(place, purpose, None).await
+    pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
+        self.start_or_claim(folders, purpose, None).await
     }
 
-    /// With `hello`, a spare whose agent has been sent that `initialize` will do.
+    /// With `init_request`, a spare whose agent has been sent that `initialize` will do.
     pub async fn start_or_claim(
         self: &Arc<Self>,
-        place: Place,
+        folders: Folders,
         purpose: Purpose,
-        hello: Option<&serde_json::Value>,
+        init_request: Option<&serde_json::Value>,
     ) -> Result<Machine> {
-        let (launcher, at) = (self.clone(), place.clone());
+        let (launcher, at) = (self.clone(), folders.clone());
         let (provisions, engine) =
             tokio::join!(task::blocking(move || launcher.gather(&at, purpose)), self.engine());
         let (mut provisions, engine) = (provisions?, engine?);
-        let claimed = match hello.filter(|_| self.keeps(&place)) {
-            Some(hello) => Box::pin(spare::claim(self, &place, &provisions.digest, hello)).await?,
+        let claimed = match init_request.filter(|_| self.keeps(&folders)) {
+            Some(init_request) => {
+                Box::pin(spare::claim(self, &folders, &provisions.digest, init_request)).await?
+            }
             None => None,
         };
         let running = if let Some((running, warm)) = claimed {
             provisions.warm = Some(warm);
-            self.open_copies(&place, &mut provisions).await?;
+            self.open_copies(&folders, &mut provisions).await?;
             running
         } else {
             let (running, swept) =
-                tokio::join!(Box::pin(self.start_anew(&place, &mut provisions)), engine.sweep());
+                tokio::join!(Box::pin(self.start_anew(&folders, &mut provisions)), engine.sweep());
             if let Err(error) = swept {
                 tracing::debug!("{error}");
             }
             running?
         };
-        match Machine::furnish(self.clone(), place, running, provisions).await {
+        match Machine::provision(self.clone(), folders, running, provisions).await {
             Ok(machine) => Ok(machine),
             Err((running, failure)) => {
                 running.stop().await;
@@ -184,26 +186,26 @@ impl Launcher {
 
     async fn start_anew(
         self: &Arc<Self>,
-        place: &Place,
+        folders: &Folders,
         provisions: &mut Provisions,
     ) -> Result<Running> {
         let engine = self.engine().await?;
         let (built, existing) =
             tokio::join!(self.build(), engine.volumes_to_inherit(&self.agent.id));
         let ((image, parts), existing) = (built?, existing?);
-        if !place.vouched {
+        if !folders.trusted {
             engine.require_isolation(&image).await?;
         }
         let (launcher, at, layout, user) =
-            (self.clone(), place.clone(), provisions.layout.clone(), engine.user());
+            (self.clone(), folders.clone(), provisions.layout.clone(), engine.user());
         let overlay = task::blocking(move || {
             overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
         })
         .await?;
-        self.open_copies(place, provisions).await?;
+        self.open_copies(folders, provisions).await?;
         let design = Design {
             agent: &self.agent,
-            place,
+            folders,
             owner: engine.owner(),
             existing: &existing,
             scratch: self.options.scratch.as_deref(),
@@ -211,25 +213,25 @@ impl Launcher {
         Ok(engine.start(&design.plan(image, user, &parts, &provisions.layout, overlay)).await?)
     }
 
-    async fn open_copies(&self, place: &Place, provisions: &mut Provisions) -> Result<()> {
+    async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
         let opened = Copies::open(
             self.engine().await?,
             self.home(),
             &self.agent,
-            place,
+            folders,
             &mut provisions.layout,
         );
         provisions.copies = Box::pin(opened).await?;
         Ok(())
     }
 
-    pub(super) fn keeps(&self, place: &Place) -> bool {
-        self.options.keep.is_some_and(|keep| !keep.is_zero()) && !place.folders.is_empty()
+    pub(super) fn keeps(&self, folders: &Folders) -> bool {
+        self.options.keep.is_some_and(|keep| !keep.is_zero()) && !folders.list.is_empty()
     }
 
-    fn gather(&self, place: &Place, purpose: Purpose) -> Result<Provisions> {
+    fn gather(&self, folders: &Folders, purpose: Purpose) -> Result<Provisions> {
         let (agent, home) = (&self.agent, self.home());
-        let is_exposed = place.vouched || agent.expose_to_untrusted;
+        let is_exposed = folders.trusted || agent.expose_to_untrusted;
         let mut variables = agent.env.clone();
         if matches!(purpose, Purpose::Login | Purpose::Shell) {
             variables.retain(|name, _| agent.secrets().all(|(secret, _)| secret != name.0));
@@ -238,7 +240,7 @@ impl Launcher {
         let values = digest::short(env.iter().flat_map(<[_; 2]>::from));
         let mut brokered = keys::broker(agent, &mut env)?;
         if !is_exposed {
-            keys::withhold(agent, &mut env, !brokered.ports.is_empty(), place.main())?;
+            keys::withhold(agent, &mut env, !brokered.ports.is_empty(), folders.main())?;
         }
         if purpose == Purpose::Shell {
             // An agent may be running on the same state.
@@ -253,16 +255,16 @@ impl Launcher {
             allowed.extend(agent.row.login.hosts.iter().cloned());
         }
         let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
-        let (layout, live) = workspace::lay_out(place, agent, home)?;
+        let (layout, live) = workspace::lay_out(folders, agent, home)?;
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
-        let digest = if self.keeps(place) {
+        let digest = if self.keeps(folders) {
             let Options { mode, network, .. } = &self.options;
             digest::short([
                 self.fingerprint()?,
                 values,
                 seeds.digest(),
                 live.iter().map(Live::digest).collect(),
-                format!("{place:?}{layout:?}{mode:?}{network:?}"),
+                format!("{folders:?}{layout:?}{mode:?}{network:?}"),
             ])
         } else {
             String::new()

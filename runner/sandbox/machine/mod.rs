@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-pub use keys::unvouched_hint;
+pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 pub use spare::{hold as hold_spare, spares};
 
@@ -26,16 +26,16 @@ use crate::base::net::{self, Dialer};
 use crate::base::task::{self, Task};
 use crate::config::record::Agent;
 use crate::sandbox::bridges::broker::Broker;
-use crate::sandbox::bridges::egress::{Egress, Network, Petition};
+use crate::sandbox::bridges::egress::{Egress, HostApproval, Network};
 use crate::sandbox::bridges::{mcp, ports};
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, NO_SUCH_COMMAND, Output, Process, Spawn};
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
-use crate::sandbox::workspace::{Layout, Live, Place};
+use crate::sandbox::workspace::{Folders, Layout, Live};
 
 pub struct Machine {
-    pub place: Place,
+    pub folders: Folders,
     launcher: Arc<Launcher>,
     running: Running,
     /// What every process of the agent's starts with.
@@ -51,7 +51,7 @@ pub struct Machine {
     _bridges: Vec<Task>,
     /// What a spare must hand over, and what one has.
     digest: String,
-    doors: spare::Doors,
+    endpoints: spare::Endpoints,
     warm: Mutex<Option<spare::Warm>>,
 }
 
@@ -74,9 +74,9 @@ struct Provisions {
 }
 
 impl Machine {
-    async fn furnish(
+    async fn provision(
         launcher: Arc<Launcher>,
-        place: Place,
+        folders: Folders,
         running: Running,
         mut provisions: Provisions,
     ) -> Result<Self, (Running, Failure)> {
@@ -88,20 +88,20 @@ impl Machine {
         egress.log = launcher.hosts.clone();
         let egress = Arc::new(egress);
 
-        let mut doors = spare::Doors::default();
+        let mut endpoints = spare::Endpoints::default();
         let routes = provisions.brokered.ports.values_mut().flatten();
         match &provisions.warm {
             Some(warm) => {
-                doors.proxy = warm.doors.proxy;
+                endpoints.proxy = warm.endpoints.proxy;
                 routes
-                    .zip(&warm.doors.stand_ins)
+                    .zip(&warm.endpoints.stand_ins)
                     .for_each(|(route, given)| route.stand_in.clone_from(given));
             }
-            None => doors.stand_ins = routes.map(|route| route.stand_in.clone()).collect(),
+            None => endpoints.stand_ins = routes.map(|route| route.stand_in.clone()).collect(),
         }
         let bridge = async {
             // The fixed ports first, before one is taken by chance.
-            let mut bridges = bridge_ports(link, agent, &place, provisions.purpose).await?;
+            let mut bridges = bridge_ports(link, agent, &folders, provisions.purpose).await?;
             for (port, routes) in provisions.brokered.ports {
                 let listener = link
                     .listen(port)
@@ -110,9 +110,9 @@ impl Machine {
                 bridges.push(Broker::serve(routes, network, launcher.hosts.clone(), listener));
             }
             let (proxy, mcp) =
-                tokio::try_join!(biased; link.listen(doors.proxy), mcp::Bridge::open(link))
+                tokio::try_join!(biased; link.listen(endpoints.proxy), mcp::Bridge::open(link))
                     .context(|| "cannot open the machine's ports")?;
-            doors.proxy = proxy.port;
+            endpoints.proxy = proxy.port;
             bridges.push(egress.clone().serve(proxy));
             Ok((bridges, mcp))
         };
@@ -121,7 +121,7 @@ impl Machine {
                 return Ok(false);
             }
             Ok(tokio::try_join!(
-                provisions.seeds.sow(link),
+                provisions.seeds.write(link),
                 write_own_files(link, launcher.home(), network)
             )?
             .1)
@@ -134,21 +134,21 @@ impl Machine {
         });
         let ((bridges, mcp), has_authorities, notices) =
             match tokio::try_join!(bridge, files, workspace) {
-                Ok(furnished) => furnished,
+                Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
             };
 
-        let own = own_variables(doors.proxy, has_authorities);
+        let own = own_variables(endpoints.proxy, has_authorities);
         let env =
             own.iter().map(|(name, value)| (*name, value.as_str())).chain(provisions.env.iter());
         let template = Spawn {
             env: env.map(|(name, value)| format!("{name}={value}")).collect(),
             path: provisions.path,
-            cwd: agent.cwd.clone().unwrap_or_else(|| place.cwd().to_owned()),
+            cwd: agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned()),
             ..Spawn::default()
         };
         Ok(Self {
-            place,
+            folders,
             launcher,
             running,
             template,
@@ -160,7 +160,7 @@ impl Machine {
             mcp,
             _bridges: bridges,
             digest: provisions.digest,
-            doors,
+            endpoints,
             warm: provisions.warm.into(),
         })
     }
@@ -180,7 +180,7 @@ impl Machine {
         let news = match &self.live {
             Some(live) => Box::pin(live.before_turn(&self.running)).await?,
             None => {
-                self.copies.sync(Some(self.link()).filter(|_| !self.place.is_read_only)).await?
+                self.copies.sync(Some(self.link()).filter(|_| !self.folders.is_read_only)).await?
             }
         };
         Ok([limits, std::mem::take(&mut task::lock(&self.notices)), news].concat())
@@ -212,9 +212,9 @@ impl Machine {
         limits
     }
 
-    /// From now on an unlisted host is put to `petition` before it is refused.
-    pub fn ask_about_hosts(&self, petition: Petition) {
-        let _ = self.egress.petition.set(petition);
+    /// From now on an unlisted host is put to `host_approval` before it is refused.
+    pub fn ask_about_hosts(&self, host_approval: HostApproval) {
+        let _ = self.egress.host_approval.set(host_approval);
     }
 
     /// Waits until the link has ended, and says why.
@@ -231,7 +231,7 @@ impl Machine {
     pub async fn spawn_agent(&self) -> Result<(Process, Option<Value>)> {
         let warm = task::lock(&self.warm).take();
         if let Some(warm) = warm {
-            return Ok((warm.process, Some(warm.greeting)));
+            return Ok((warm.process, Some(warm.init_response)));
         }
         let agent = &self.launcher.agent;
         Ok((self.spawn(self.command([&agent.command].into_iter().chain(&agent.args))).await?, None))
@@ -294,11 +294,11 @@ impl Machine {
 async fn bridge_ports(
     link: &Link,
     agent: &Agent,
-    place: &Place,
+    folders: &Folders,
     purpose: Purpose,
 ) -> Result<Vec<Task>> {
     let mut bridges = Vec::new();
-    if !place.vouched && !agent.expose_to_untrusted {
+    if !folders.trusted && !agent.expose_to_untrusted {
         return Ok(bridges);
     }
     for &port in &agent.machine.ports {
@@ -310,7 +310,7 @@ async fn bridge_ports(
         .machine
         .publish
         .iter()
-        .filter(|_| !place.folders.is_empty() && purpose != Purpose::Spare)
+        .filter(|_| !folders.list.is_empty() && purpose != Purpose::Spare)
     {
         // Another session of the same record may have it, which must not keep this one from opening.
         match ports::publish(link.clone(), port).await {

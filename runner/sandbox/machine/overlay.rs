@@ -10,7 +10,7 @@ use crate::base::machine_paths;
 use crate::config::record::Agent;
 use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::User;
-use crate::sandbox::workspace::{Layout, Place};
+use crate::sandbox::workspace::{Folders, Layout};
 
 /// For `machine.copy`, and for seeds.
 const MAX_BYTES: u64 = 256 << 20;
@@ -82,7 +82,7 @@ impl HostFile {
 /// A tar archive, or no bytes if there is nothing to add.
 pub fn pack(
     agent: &Agent,
-    place: &Place,
+    folders: &Folders,
     layout: &Layout,
     home: &Home,
     user: User,
@@ -99,7 +99,7 @@ pub fn pack(
             .mounts
             .keys()
             .map(String::as_str)
-            .chain(place.folders.iter().flat_map(|folder| [&*folder.spelled, &folder.path]))
+            .chain(folders.list.iter().flat_map(|folder| [&*folder.spelled, &folder.path]))
             .chain([machine_paths::PARTS]);
         if let Some(other) = taken.find(|other| overlaps(other)) {
             return Err(Failure::new(format!(

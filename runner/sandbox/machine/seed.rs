@@ -93,8 +93,8 @@ impl Seeds {
         )
     }
 
-    pub async fn sow(self, link: &Link) -> Result<()> {
-        let sow = async {
+    pub async fn write(self, link: &Link) -> Result<()> {
+        let write = async {
             let mut files = link.files().await?;
             // Held until all is written, so that no agent starts on half of it.
             files.lock(&self.state).await?;
@@ -103,7 +103,7 @@ impl Seeds {
             self.apply_settings(&mut files).await?;
             files.settle().await
         };
-        let sown = tokio::time::timeout(TIMEOUT, sow).await.unwrap_or_else(|_| {
+        let sown = tokio::time::timeout(TIMEOUT, write).await.unwrap_or_else(|_| {
             Err(io::Error::other("another machine has held its lock for two minutes"))
         });
         sown.context(|| format!("cannot seed {}", self.state.display()))

@@ -38,15 +38,16 @@ struct Pair {
 pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(String, Offer)>> {
     let agent = &machine.launcher.agent;
     let notifies = agent.tools_changed == ToolsChanged::Notify;
-    let is_admitted =
-        |name: &str| machine.place.vouched || agent.mcp_allow.iter().any(|allowed| allowed == name);
-    // Started in an unvouched folder, `npx` or `python -m` would run that folder's code on the host.
+    let is_admitted = |name: &str| {
+        machine.folders.trusted || agent.mcp_allow.iter().any(|allowed| allowed == name)
+    };
+    // Started in an untrusted folder, `npx` or `python -m` would run that folder's code on the host.
     let cwd = PathBuf::from(
         machine
-            .place
             .folders
+            .list
             .first()
-            .filter(|_| machine.place.vouched)
+            .filter(|_| machine.folders.trusted)
             .map_or("/", |folder| &folder.spelled),
     );
 
@@ -64,20 +65,25 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
             .into_iter()
             .map(|(name, transport, only)| (Upstream::start(name, transport), only))
             .collect();
-        let loan = requested.iter().find_map(|entry| machine.launcher.loans.named_by(entry));
-        let loan =
-            loan.map(|loan| (loan, (!machine.place.vouched).then(|| agent.mcp_allow.clone())));
+        let client_tools =
+            requested.iter().find_map(|entry| machine.launcher.client_tools.named_by(entry));
+        let client_tools = client_tools.map(|client_tools| {
+            (client_tools, (!machine.folders.trusted).then(|| agent.mcp_allow.clone()))
+        });
         offers.push((
             HOST.to_owned(),
-            Offer::host(HostTools { machine_info: describe(machine), servers, loan }, notifies),
+            Offer::host(
+                HostTools { machine_info: describe(machine), servers, client_tools },
+                notifies,
+            ),
         ));
     }
-    for entry in requested.iter().filter(|entry| entry["loan"].is_null()) {
+    for entry in requested.iter().filter(|entry| entry["clientTools"].is_null()) {
         let name = entry["name"].as_str().unwrap_or_default();
         match Requested::deserialize(entry).ok().and_then(|entry| entry.transport(cwd.clone())) {
-            _ if !is_admitted(name) => tracing::info!(
-                "MCP server {name} is left out, since nobody has vouched for the folder"
-            ),
+            _ if !is_admitted(name) => {
+                tracing::info!("MCP server {name} is left out, since the folder is not trusted")
+            }
             None => tracing::warn!(
                 "MCP server {name} is left out: only stdio and streamable HTTP servers are bridged"
             ),
@@ -148,13 +154,13 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
 
 /// The answer of the `machine_info` tool.
 fn describe(machine: &Machine) -> Value {
-    let (place, egress) = (&machine.place, &machine.egress);
+    let (folders, egress) = (&machine.folders, &machine.egress);
     json!({
         "agent": machine.launcher.agent.id,
-        "folder": place.cwd(),
-        "additionalFolders": place.folders.iter().skip(1).map(|folder| &folder.spelled).collect::<Vec<_>>(),
-        "workspace": place.workspace(),
-        "vouched": place.vouched,
+        "folder": folders.cwd(),
+        "additionalFolders": folders.list.iter().skip(1).map(|folder| &folder.spelled).collect::<Vec<_>>(),
+        "workspace": folders.workspace(),
+        "vouched": folders.trusted,
         "mode": machine.launcher.options.mode,
         "network": egress.network,
         "allowedHosts": if egress.network == Network::None { &[][..] } else { &egress.allowed },

@@ -14,7 +14,7 @@ use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::part::{Claim, Store, base};
 use crate::sandbox::plan::{Role, label};
-use crate::sandbox::workspace::copy::Shelf;
+use crate::sandbox::workspace::copy::CopyStore;
 use crate::sandbox::workspace::live::GitDir;
 
 /// No trial run lasts this long, in any time zone.
@@ -42,7 +42,7 @@ enum Target {
     Part(Claim),
     Image(String),
     GitDir { git_dir: Box<GitDir>, may_hold_work: bool },
-    Copy { shelf: Box<Shelf>, volumes: Vec<String>, may_hold_work: bool },
+    Copy { store: Box<CopyStore>, volumes: Vec<String>, may_hold_work: bool },
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
-    survey.add_copies(Shelf::all(engine, home).await?, reach, &idle).await?;
+    survey.add_copies(CopyStore::all(engine, home).await?, reach, &idle).await?;
     survey.add_git_dirs(home, reach)?;
     let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
     survey.add_parts(store.claims().await?, reach, &idle);
@@ -105,7 +105,7 @@ impl Survey {
             let is_spare = if role == Role::Scratch.name() {
                 idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
             } else if role == Role::Copy.name() {
-                if owner.resembles(id) && !Shelf::is_ours(engine, home, volume) {
+                if owner.resembles(id) && !CopyStore::is_ours(engine, home, volume) {
                     let take = format!("acp-runner diff {agent} --from {}", volume.name);
                     self.kept.push(format!(
                         "the copy of {name}, which has no ledger here and may be another computer's: if it is yours, run `{take}` in its folder"
@@ -143,24 +143,24 @@ impl Survey {
     /// A copy with no work in it is made again at the next start.
     async fn add_copies(
         &mut self,
-        shelves: Vec<Shelf>,
+        stores: Vec<CopyStore>,
         reach: Reach,
         idle: &HashMap<String, Duration>,
     ) -> Result<()> {
-        for shelf in shelves {
+        for store in stores {
             let (name, volumes) = (
-                format!("{} in {}", shelf.record(), shelf.folder().display()),
-                Vec::from_iter(shelf.find().await?),
+                format!("{} in {}", store.record(), store.folder().display()),
+                Vec::from_iter(store.find().await?),
             );
             if !volumes.iter().all(|volume| idle.contains_key(volume)) {
                 self.kept.push(format!("the copy of {name}: a machine is using it"));
             } else if !reach.work
-                && let Some(work) = shelf.work().await
+                && let Some(work) = store.work().await
             {
                 self.kept.push(format!("{work}: --work removes it"));
             } else {
                 let target =
-                    Target::Copy { shelf: shelf.into(), volumes, may_hold_work: reach.work };
+                    Target::Copy { store: store.into(), volumes, may_hold_work: reach.work };
                 self.items.push(Item { kind: Role::Copy.name().into(), name, bytes: None, target });
             }
         }
@@ -252,16 +252,16 @@ impl Item {
         match &self.target {
             Target::Volume(name) => Ok(engine.remove_volume(name).await?),
             Target::Part(claim) => store().release(claim).await,
-            Target::Copy { shelf, may_hold_work, .. } => {
+            Target::Copy { store, may_hold_work, .. } => {
                 // Measuring takes long enough for a turn to have run. No machine starts under the
                 // lock, so a copy that is idle first cannot change between the check and its end.
-                let shelf = shelf.hold().await?;
-                if shelf.require_idle().await.is_err()
-                    || !may_hold_work && shelf.work().await.is_some()
+                let store = store.hold().await?;
+                if store.require_idle().await.is_err()
+                    || !may_hold_work && store.work().await.is_some()
                 {
                     return Ok(false);
                 }
-                Ok(shelf.clear().await.is_ok())
+                Ok(store.clear().await.is_ok())
             }
             Target::GitDir { git_dir, may_hold_work } => {
                 let lock =

@@ -107,7 +107,7 @@ fn a_folder_past_the_limit_is_refused_with_nothing_made() {
 }
 
 #[test]
-fn one_unvouched_folder_makes_copies_of_them_all() {
+fn one_untrusted_folder_makes_copies_of_them_all() {
     let it = Stranger::new(&[]);
     let mut editor = it.host.up(&["mine"]);
     let folders = json!({ "cwd": it.host.project, "additionalDirectories": [it.folder] });

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Editor, Host, Ran, Run, write};
 
-/// The scripted agent, and a repository that nobody has vouched for.
+/// The scripted agent, and a repository that is not trusted.
 struct Stranger {
     host: Host,
     folder: PathBuf,

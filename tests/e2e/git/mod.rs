@@ -13,7 +13,7 @@ use crate::support::{Editor, Host, Run, write};
 
 const IDENTITY: &str = "[user]\nname = Host User\nemail = user@example.test\n";
 
-/// The scripted agent, and a vouched project with one commit that `git init` with `flags` began.
+/// The scripted agent, and a trusted project with one commit that `git init` with `flags` began.
 pub fn project(config: &serde_json::Value, flags: &[&str]) -> Host {
     let host = Host::with_agent(config);
     write(host.user.join(".gitconfig"), IDENTITY);

@@ -33,7 +33,7 @@ fn git_works_in_a_repository_in_its_subfolder_and_in_a_linked_worktree() {
     for place in ["project", "project/sub", "linked"] {
         let host = plain_project();
         host.git(&host.project, &["worktree", "add", "--quiet", "../linked"]);
-        commits_in(&host, &host.vouched_folder(place));
+        commits_in(&host, &host.trusted_folder(place));
     }
 }
 
@@ -58,7 +58,7 @@ fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
         "seq 2000 | sed 's|.*|create refs/tags/t& HEAD|' | git update-ref --stdin
         git tag -am note annotated; git tag -d t7; git worktree add -q ../linked",
     );
-    follows_in_a_copy(&host, &host.vouched_folder("linked"));
+    follows_in_a_copy(&host, &host.trusted_folder("linked"));
     works(&host, &host.project);
 }
 
@@ -83,7 +83,7 @@ fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
     own(&host, "git config uploadpack.allowFilter true; echo two > top.txt; git commit -qam two");
     let clone = |name: &str, flag: &str, from: &str| {
         own(&host, &format!("git clone -q {flag} {from}$PWD ../{name}"));
-        host.vouched_folder(name)
+        host.trusted_folder(name)
     };
     works(&host, &clone("shallow", "--depth=1", "file://"));
     let partial = clone("partial", "--filter=blob:none", "file://");
@@ -128,7 +128,7 @@ fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
         "git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' > .git; git worktree add -q main",
     );
     let mut editor = host.up(&["mine"]);
-    let session = editor.open(&host.vouched_folder("all"));
+    let session = editor.open(&host.trusted_folder("all"));
     let printed =
         editor.sh(&session, "echo x >> .bare/config; git -C main commit -qm agent --allow-empty");
     assert_holds(printed, &["Read-only"]);

@@ -57,7 +57,7 @@ fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
     };
     let fill = "head -c 3000000 /dev/zero > ~/cache; echo me > /ahpd/mine/token";
     for home in [&host, &other] {
-        let gone = home.vouched_folder("gone");
+        let gone = home.trusted_folder("gone");
         shell(home, gone.to_str().unwrap(), fill);
         std::fs::remove_dir(gone).unwrap();
     }

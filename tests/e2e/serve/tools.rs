@@ -97,7 +97,7 @@ fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
 }
 
 #[test]
-fn an_unvouched_folder_gets_only_the_tools_that_the_record_names() {
+fn an_untrusted_folder_gets_only_the_tools_that_the_record_names() {
     let host = host_with(&json!({ "mcpAllow": ["named"] }));
     host.run(&["trust", "--remove"]).ok();
     let tools =

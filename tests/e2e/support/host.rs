@@ -19,7 +19,7 @@ pub struct Host {
     pub user: PathBuf,
     /// `ACP_RUNNER_HOME`.
     pub home: PathBuf,
-    /// A vouched folder, in which commands start.
+    /// A trusted folder, in which commands start.
     pub project: PathBuf,
     /// For every program, such as another engine's address.
     pub env: HashMap<&'static str, String>,
@@ -40,7 +40,7 @@ impl Host {
         let host =
             Self { root, user, home, project, env: HashMap::new(), binary, _scratch: scratch };
         std::fs::create_dir(&host.user).unwrap();
-        host.vouched_folder("project");
+        host.trusted_folder("project");
         host
     }
 
@@ -66,14 +66,14 @@ impl Host {
         write(self.home.join(format!("agents/{id}.json")), record.to_string());
     }
 
-    /// A new folder that nobody has vouched for.
+    /// A new folder that is not trusted.
     pub fn folder(&self, name: &str) -> PathBuf {
         let path = self.root.join(name);
         std::fs::create_dir_all(&path).unwrap();
         path
     }
 
-    pub fn vouched_folder(&self, name: &str) -> PathBuf {
+    pub fn trusted_folder(&self, name: &str) -> PathBuf {
         let path = self.folder(name);
         self.runner([OsStr::new("trust"), path.as_ref()]).run().ok();
         path
@@ -85,7 +85,7 @@ impl Host {
         let kept = self.root.join(name);
         std::fs::rename(&self.home, &kept).unwrap();
         self.scripted_agent(&json!({}));
-        self.vouched_folder("project");
+        self.trusted_folder("project");
         kept
     }
 

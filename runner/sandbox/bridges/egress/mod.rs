@@ -30,7 +30,7 @@ use crate::sandbox::link::Listener;
 const MAX_WARNINGS: usize = 100;
 
 /// Says whether the person lets an unlisted destination through.
-pub type Petition = Box<dyn Fn(Destination) -> BoxFuture<'static, bool> + Send + Sync>;
+pub type HostApproval = Box<dyn Fn(Destination) -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub struct Egress {
     pub network: Network,
@@ -39,7 +39,7 @@ pub struct Egress {
     pub quiet: Vec<HostPattern>,
     pub log: Arc<HostLog>,
     /// Unset while there is nobody to ask.
-    pub petition: OnceLock<Petition>,
+    pub host_approval: OnceLock<HostApproval>,
     dialer: Dialer,
     warnings: AtomicUsize,
     last_fault: Mutex<Option<String>>,
@@ -68,7 +68,7 @@ impl Egress {
             allowed,
             quiet: Vec::new(),
             log: Arc::default(),
-            petition: OnceLock::new(),
+            host_approval: OnceLock::new(),
             dialer,
             warnings: AtomicUsize::new(0),
             last_fault: Mutex::default(),
@@ -130,10 +130,10 @@ impl Egress {
 
     async fn route(&self, destination: &Destination, scheme: &str) -> Result<Route, Fault> {
         let mut allowed = self.allowed.clone();
-        let petition = self.petition.get();
-        let petition =
-            petition.filter(|_| rule::may_ask(destination) && !self.is_quiet(destination));
-        let reason = match (rule::check_name(self.network, &allowed, destination), petition) {
+        let host_approval = self.host_approval.get();
+        let host_approval =
+            host_approval.filter(|_| rule::may_ask(destination) && !self.is_quiet(destination));
+        let reason = match (rule::check_name(self.network, &allowed, destination), host_approval) {
             (Ok(()), _) if self.network == Network::Public => "public",
             (Ok(()), _) => "listed",
             (Err(Refusal::Unlisted), Some(ask)) if ask(destination.clone()).await => {

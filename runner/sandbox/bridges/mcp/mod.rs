@@ -2,7 +2,7 @@
 //!
 //! Each server of each session has a token of its own, and the token alone says which is meant.
 
-mod loan;
+mod client_tools;
 mod offer;
 mod upstream;
 
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use loan::{LentTool, Loan, Loans};
+pub use client_tools::{ClientToolRegistry, ClientTools, ToolDefinition};
 pub use offer::{HostTools, Offer};
 pub use upstream::{Transport, Upstream};
 

@@ -14,7 +14,7 @@ use rmcp::{RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{LentTool, Loan, Upstream};
+use super::{ClientTools, ToolDefinition, Upstream};
 
 const MACHINE_INFO: &str = "machine_info";
 /// Between a server's name and its tool's, in `host`.
@@ -41,7 +41,7 @@ pub struct HostTools {
     /// Each with the only tools to offer of it, if it has such a list.
     pub servers: Vec<(Arc<Upstream>, Option<Vec<String>>)>,
     /// Likewise.
-    pub loan: Option<(Arc<Loan>, Option<Vec<String>>)>,
+    pub client_tools: Option<(Arc<ClientTools>, Option<Vec<String>>)>,
 }
 
 impl Offer {
@@ -88,12 +88,12 @@ impl Offer {
             | ServerNotification::ResourceListChangedNotification(_) => is_relay,
             _ => false,
         };
-        let loan = match &*self.kind {
-            Kind::Host(host) => host.loan.as_ref().filter(|_| self.notifies),
+        let client_tools = match &*self.kind {
+            Kind::Host(host) => host.client_tools.as_ref().filter(|_| self.notifies),
             Kind::Relay(_) => None,
         };
-        let lent = loan.map(|(loan, _)| {
-            let mut tools = loan.tools.clone();
+        let of_client = client_tools.map(|(client_tools, _)| {
+            let mut tools = client_tools.tools.clone();
             tools.mark_unchanged();
             stream::unfold(tools, async |mut tools| {
                 tools.changed().await.ok()?;
@@ -101,17 +101,17 @@ impl Offer {
             })
             .boxed()
         });
-        stream::select_all(each.chain(lent))
+        stream::select_all(each.chain(of_client))
             .filter_map(move |received| std::future::ready(received.filter(is_change)))
             .boxed()
     }
 }
 
 impl HostTools {
-    fn lent(&self) -> Vec<Tool> {
-        let Some((loan, only)) = &self.loan else { return Vec::new() };
-        let is_admitted = |tool: &&LentTool| is_offered(only.as_deref(), &tool.own_name);
-        let tools = loan.tools.borrow();
+    fn of_client(&self) -> Vec<Tool> {
+        let Some((client_tools, only)) = &self.client_tools else { return Vec::new() };
+        let is_admitted = |tool: &&ToolDefinition| is_offered(only.as_deref(), &tool.own_name);
+        let tools = client_tools.tools.borrow();
         tools
             .iter()
             .filter(is_admitted)
@@ -140,7 +140,7 @@ impl HostTools {
                 ),
             );
         }
-        tools.extend(self.lent());
+        tools.extend(self.of_client());
         ListToolsResult::with_all_items(tools)
     }
 
@@ -155,11 +155,11 @@ impl HostTools {
             )])
             .into());
         }
-        if let Some((loan, _)) = &self.loan
-            && self.lent().iter().any(|tool| tool.name == call.name)
+        if let Some((client_tools, _)) = &self.client_tools
+            && self.of_client().iter().any(|tool| tool.name == call.name)
         {
             let input = call.arguments.unwrap_or_default().into();
-            let result = (loan.call)(call.name.into(), input, json!(context.meta)).await;
+            let result = (client_tools.call)(call.name.into(), input, json!(context.meta)).await;
             return reshape::<CallToolResult>(result).map(Into::into);
         }
         let found = self.servers.iter().find_map(|(upstream, only)| {

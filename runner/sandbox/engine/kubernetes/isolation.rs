@@ -40,7 +40,7 @@ impl Cluster {
             return Ok(());
         }
         self.gap(image).await?.map_or(Ok(()), |gap| {
-            Err(Failure::new(format!("nobody has vouched for the folder, and {gap}"))
+            Err(Failure::new(format!("the folder is not trusted, and {gap}"))
                 .with_hint(Self::GAP_HINT))
         })
     }

@@ -19,7 +19,7 @@ use crate::sandbox::machine::{Launcher, Machine, Purpose};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// Of what an agent prints up to its answer to `initialize`.
-const MAX_GREETING: u64 = 16 << 20;
+const MAX_INIT_RESPONSE: u64 = 16 << 20;
 
 /// This holder's claim to be the one spare. Its files go before its lock does.
 struct Slot {
@@ -42,7 +42,7 @@ pub async fn hold(home: &Home) -> Result<()> {
     input.read_line(&mut line).await.context(|| "cannot read the order")?;
     let order: Order = serde_json::from_str(&line).context(|| "cannot read the order")?;
     order.engine.into_iter().for_each(EngineKind::choose);
-    let path = slot(home, &order.agent, &order.place);
+    let path = slot(home, &order.agent, &order.folders);
     let Some(lock) = lock::try_now(&path)? else { return Ok(()) };
     let _ = std::fs::remove_file(&path);
     let slot = Slot {
@@ -56,7 +56,7 @@ pub async fn hold(home: &Home) -> Result<()> {
         tokio::time::sleep(order.options.keep.unwrap_or_default()).await;
     };
     // If any of these ends first, the link closes with this process, and the machine ends.
-    let (machine, process, greeting, mut socket) = tokio::select! {
+    let (machine, process, init_response, mut socket) = tokio::select! {
         () = expired => return Ok(()),
         () = changed(home, &order.agent) => return Ok(()),
         claimed = Box::pin(await_claim(home, &order, &slot)) => claimed?,
@@ -67,8 +67,8 @@ pub async fn hold(home: &Home) -> Result<()> {
         let handover = Handover {
             id: machine.running.id.clone(),
             stream,
-            greeting,
-            doors: machine.doors.clone(),
+            init_response,
+            endpoints: machine.endpoints.clone(),
         };
         machine.live.iter().for_each(crate::sandbox::workspace::Live::hand_over);
         drop(machine);
@@ -112,13 +112,14 @@ async fn await_claim(
 ) -> Result<(Machine, Process, Value, UnixStream)> {
     let launcher = launcher_for(home, order)?;
     // The launch judged the trust a while ago.
-    if launcher.scope.first_unvouched(&order.place)?.is_none() != order.place.vouched {
+    if launcher.scope.first_untrusted(&order.folders)?.is_none() != order.folders.trusted {
         return Err(Failure::new("the trust has changed"));
     }
-    let machine = launcher.start(order.place.clone(), Purpose::Spare).await?;
+    let machine = launcher.start(order.folders.clone(), Purpose::Spare).await?;
     let (process, _) = machine.spawn_agent().await?;
-    let greeting = greet(&process, &order.hello).await.context(|| "the agent did not start")?;
-    let key = key(&launcher, &machine.digest, &order.hello).await?;
+    let init_response =
+        greet(&process, &order.init_request).await.context(|| "the agent did not start")?;
+    let key = key(&launcher, &machine.digest, &order.init_request).await?;
     disk::write(&slot.path.with_extension("id"), machine.running.id.as_bytes())?;
     let (mut socket, _) = tokio::select! {
         accepted = slot.listener.accept() => accepted.context(|| "cannot accept")?,
@@ -128,7 +129,7 @@ async fn await_claim(
     if socket.read_exact(&mut asked).await.is_err() || asked != key.as_bytes() {
         return Err(Failure::new("the spare is out of date"));
     }
-    Ok((machine, process, greeting, socket))
+    Ok((machine, process, init_response, socket))
 }
 
 fn launcher_for(home: &Home, order: &Order) -> Result<Arc<Launcher>> {
@@ -140,11 +141,12 @@ fn launcher_for(home: &Home, order: &Order) -> Result<Arc<Launcher>> {
 }
 
 /// The agent's answer to `initialize`. A gate's own ids start at 1.
-async fn greet(process: &Process, hello: &Value) -> std::io::Result<Value> {
+async fn greet(process: &Process, init_request: &Value) -> std::io::Result<Value> {
     let mut stdio = process.stdio.clone();
-    let request = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello });
+    let request =
+        json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": init_request });
     stdio.write_all(format!("{request}\n").as_bytes()).await?;
-    let mut lines = BufReader::new(stdio.take(MAX_GREETING)).split(b'\n');
+    let mut lines = BufReader::new(stdio.take(MAX_INIT_RESPONSE)).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
         let mut message: Value = serde_json::from_slice(&line).unwrap_or_default();
         if message["id"] == 0 && message["method"].is_null() {

@@ -22,7 +22,7 @@ use crate::base::{digest, task};
 use crate::config::record::EngineKind;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Process, Transport};
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 
 /// A spare that is still starting is nearer to ready than a new machine, but not if it is stuck.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,8 +35,8 @@ struct Order {
     image: Option<String>,
     engine: Option<EngineKind>,
     options: Options,
-    place: Place,
-    hello: Value,
+    folders: Folders,
+    init_request: Value,
 }
 
 /// What the holder tells the launch that claims its machine.
@@ -44,21 +44,21 @@ struct Order {
 struct Handover {
     id: String,
     stream: u32,
-    greeting: Value,
-    doors: Doors,
+    init_response: Value,
+    endpoints: Endpoints,
 }
 
 /// What the agent has been told of its bridges.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Doors {
+pub struct Endpoints {
     pub proxy: u16,
     pub stand_ins: Vec<String>,
 }
 
 pub struct Warm {
     pub process: Process,
-    pub greeting: Value,
-    pub doors: Doors,
+    pub init_response: Value,
+    pub endpoints: Endpoints,
 }
 
 fn folder(home: &Home) -> PathBuf {
@@ -66,8 +66,8 @@ fn folder(home: &Home) -> PathBuf {
 }
 
 /// The socket of the one spare for this record and folder.
-fn slot(home: &Home, agent: &str, place: &Place) -> PathBuf {
-    folder(home).join(digest::short([agent, place.main()]))
+fn slot(home: &Home, agent: &str, folders: &Folders) -> PathBuf {
+    folder(home).join(digest::short([agent, folders.main()]))
 }
 
 /// The ids of the machines that are spare now.
@@ -78,7 +78,7 @@ pub fn spares(home: &Home) -> Vec<String> {
 }
 
 /// Equal only if a spare is what a new machine would be. `provisions` is their digest.
-async fn key(launcher: &Launcher, provisions: &str, hello: &Value) -> Result<String> {
+async fn key(launcher: &Launcher, provisions: &str, init_request: &Value) -> Result<String> {
     let engine = launcher.engine().await?;
     let image = match engine.builder().zip(launcher.agent.machine.image.as_ref()) {
         Some((docker, image)) => docker.image_id(image).await?,
@@ -88,7 +88,7 @@ async fn key(launcher: &Launcher, provisions: &str, hello: &Value) -> Result<Str
         provisions,
         engine.address(),
         &image.unwrap_or_default(),
-        &hello.to_string(),
+        &init_request.to_string(),
         crate::sandbox::link::PROTOCOL,
     ]) + "\n")
 }
@@ -96,51 +96,52 @@ async fn key(launcher: &Launcher, provisions: &str, hello: &Value) -> Result<Str
 /// `None` if there is no spare, or it is out of date, in which case it ends.
 pub async fn claim(
     launcher: &Launcher,
-    place: &Place,
+    folders: &Folders,
     provisions: &str,
-    hello: &Value,
+    init_request: &Value,
 ) -> Result<Option<(Running, Warm)>> {
-    let Ok(socket) = UnixStream::connect(slot(launcher.home(), &launcher.agent.id, place)).await
+    let Ok(socket) = UnixStream::connect(slot(launcher.home(), &launcher.agent.id, folders)).await
     else {
         return Ok(None);
     };
-    let (engine, key) = (launcher.engine().await?.clone(), key(launcher, provisions, hello).await?);
+    let (engine, key) =
+        (launcher.engine().await?.clone(), key(launcher, provisions, init_request).await?);
     let (reader, mut writer) = socket.into_split();
     let (mut reader, mut line) = (BufReader::new(reader), String::new());
     let ask =
         async { writer.write_all(key.as_bytes()).await.and(reader.read_line(&mut line).await) };
     let _ = tokio::time::timeout(CLAIM_TIMEOUT, ask).await;
-    let Ok(Handover { id, stream, greeting, doors }) = serde_json::from_str(&line) else {
+    let Ok(Handover { id, stream, init_response, endpoints }) = serde_json::from_str(&line) else {
         tracing::debug!("the spare machine is out of date");
         return Ok(None);
     };
     let (link, process) = Link::adopt(Transport::new(reader, writer), stream, engine.is_remote());
     let running = Running { link, id, engine, grace: launcher.agent.kill_grace_ms.duration() };
-    Ok(Some((running, Warm { process, greeting, doors })))
+    Ok(Some((running, Warm { process, init_response, endpoints })))
 }
 
 impl Launcher {
     /// Starts a spare for the next launch like this one, if `--keep` asks for it and there is none.
-    pub async fn keep_spare(&self, place: &Place, hello: &Value) {
-        if self.keeps(place)
-            && let Err(error) = self.start_holder(place, hello).await
+    pub async fn keep_spare(&self, folders: &Folders, init_request: &Value) {
+        if self.keeps(folders)
+            && let Err(error) = self.start_holder(folders, init_request).await
         {
             tracing::warn!("cannot keep a spare machine: {error}");
         }
     }
 
-    async fn start_holder(&self, place: &Place, hello: &Value) -> std::io::Result<()> {
+    async fn start_holder(&self, folders: &Folders, init_request: &Value) -> std::io::Result<()> {
         let (agent, home) = (&self.agent, self.home());
         // The holder has nobody to tell if the path is too long for a socket.
-        std::os::unix::net::SocketAddr::from_pathname(slot(home, &agent.id, place))?;
+        std::os::unix::net::SocketAddr::from_pathname(slot(home, &agent.id, folders))?;
         let order = Order {
             agent: agent.id.to_string(),
             model: agent.model.clone(),
             image: agent.machine.image.clone(),
             engine: EngineKind::chosen(),
             options: self.options.clone(),
-            place: place.clone(),
-            hello: hello.clone(),
+            folders: folders.clone(),
+            init_request: init_request.clone(),
         };
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
         command.envs(home.is_custom.then_some(("ACP_RUNNER_HOME", &home.data)));

@@ -49,7 +49,7 @@ impl Locked {
             let mut ledger = copy.ledger()?;
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             let name = format!("{}-{}", now.replace(':', ""), secret::random_hex::<2>());
-            let aside = copy.shelf.home.data.join("overwritten").join(name);
+            let aside = copy.store.home.data.join("overwritten").join(name);
             let applied = apply(changes, how, &aside).context(|| copy.cannot("apply"))?;
             for change in &applied.done {
                 ledger.settle(&change.path, change.version(), change.stamp);

@@ -18,13 +18,13 @@ const STASHES: &str = "refs/acp-runner/stash/";
 impl PrivateCopy {
     /// Returns the refspecs with which `git fetch` takes all of it.
     pub async fn bundle(&self, output: &Path) -> Result<Vec<String>> {
-        let image = match Store::of(&self.shelf.engine, &self.shelf.home) {
+        let image = match Store::of(&self.store.engine, &self.store.home) {
             Some(store) => {
                 store.engine.prepare(&base::require(&store).await?, store.engine.user, &[]).await?
             }
             None => self.keeper_image().await?,
         };
-        let (_lock, keeper) = (self.shelf.lock().await?, self.start_keeper(image, false).await?);
+        let (_lock, keeper) = (self.store.lock().await?, self.start_keeper(image, false).await?);
         let written = Box::pin(self.write_bundle(&keeper.link, output)).await;
         keeper.stop().await;
         let refspecs =

@@ -36,7 +36,7 @@ impl PrivateCopy {
     /// The base image or the record's own, for the sake of git. Nothing is pulled or built for a
     /// keeper, so with neither at hand it gets an image that has only the guest.
     pub(super) async fn keeper_image(&self) -> Result<String> {
-        let engine = &self.shelf.engine;
+        let engine = &self.store.engine;
         if let Some(docker) = engine.builder() {
             for image in [base::tag()].into_iter().chain(self.image.clone()) {
                 if docker.image_id(&image).await?.is_none() {
@@ -53,16 +53,16 @@ impl PrivateCopy {
     }
 
     pub(super) async fn start_keeper(&self, image: String, read_only: bool) -> Result<Running> {
-        let mut plan = Plan::new(Role::Builder, image, self.shelf.engine.user());
+        let mut plan = Plan::new(Role::Builder, image, self.store.engine.user());
         plan.mounts.push(self.mount(read_only));
         // The label has it scheduled beside a machine that has the copy mounted.
-        plan.labels.insert(label::RECORD.into(), self.shelf.record().into());
+        plan.labels.insert(label::RECORD.into(), self.store.record().into());
         if !read_only {
             // The engine makes a new volume as root, and this gives it to the caller.
-            let mut overlay = Archive::new(self.shelf.engine.user());
+            let mut overlay = Archive::new(self.store.engine.user());
             let packed = overlay.folder(self.top()).and_then(|()| overlay.finish());
             plan.overlay = packed.context(|| self.cannot("make"))?;
         }
-        Ok(self.shelf.engine.start(&plan).await?)
+        Ok(self.store.engine.start(&plan).await?)
     }
 }

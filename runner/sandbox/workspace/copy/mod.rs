@@ -21,10 +21,10 @@ mod path;
 mod repository;
 mod scan;
 mod send;
-mod shelf;
 mod source;
 mod spelling;
 mod spool;
+mod store;
 mod sync;
 mod undone;
 mod work;
@@ -39,10 +39,10 @@ use forced::Forced;
 use ledger::Ledger;
 pub use patch::Patch;
 pub use path::CheckedPath;
-pub use shelf::Shelf;
 pub use source::LeftOut;
 use source::{Source, Survey};
 use spool::Spool;
+pub use store::CopyStore;
 
 use crate::base::failure::{Context, Result};
 use crate::base::text::quoted;
@@ -55,7 +55,7 @@ use crate::sandbox::plan::Mount;
 /// keeper.
 #[derive(Clone)]
 pub struct PrivateCopy {
-    shelf: Shelf,
+    store: CopyStore,
     source: Source,
     volume: String,
     /// The record's own.
@@ -87,14 +87,14 @@ pub struct Opening {
 
 impl Opening {
     /// Reads the folder first, so that one that is too large is refused with nothing made.
-    pub async fn begin(shelf: Shelf, agent: &Agent) -> Result<Self> {
-        let lock = shelf.lock().await?;
-        let source = Source::new(shelf.folder(), agent, &shelf.home);
-        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), shelf.find());
+    pub async fn begin(store: CopyStore, agent: &Agent) -> Result<Self> {
+        let lock = store.lock().await?;
+        let source = Source::new(store.folder(), agent, &store.home);
+        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), store.find());
         let (survey, found) = (survey?, found?);
         let is_new = found.is_none();
-        let volume = found.unwrap_or_else(|| shelf.new_volume());
-        let locked = Locked { copy: PrivateCopy::new(shelf, volume, agent), _lock: lock.into() };
+        let volume = found.unwrap_or_else(|| store.new_volume());
+        let locked = Locked { copy: PrivateCopy::new(store, volume, agent), _lock: lock.into() };
         // The ledger comes before the volume, which would otherwise look like one that lost it.
         let ledger = if is_new {
             locked.store(Ledger { is_filling: true, ..Ledger::default() }).await?
@@ -124,14 +124,14 @@ impl Opening {
 }
 
 impl PrivateCopy {
-    fn new(shelf: Shelf, volume: String, agent: &Agent) -> Self {
-        let source = Source::new(shelf.folder(), agent, &shelf.home);
+    fn new(store: CopyStore, volume: String, agent: &Agent) -> Self {
+        let source = Source::new(store.folder(), agent, &store.home);
         let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
-        Self { shelf, source, volume, image, state, forced: Forced::default() }
+        Self { store, source, volume, image, state, forced: Forced::default() }
     }
 
-    pub async fn find(shelf: Shelf, agent: &Agent) -> Result<Option<Self>> {
-        Ok(shelf.find().await?.map(|volume| Self::new(shelf, volume, agent)))
+    pub async fn find(store: CopyStore, agent: &Agent) -> Result<Option<Self>> {
+        Ok(store.find().await?.map(|volume| Self::new(store, volume, agent)))
     }
 
     pub fn top(&self) -> &Path {
@@ -140,7 +140,7 @@ impl PrivateCopy {
 
     pub fn mount(&self, read_only: bool) -> Mount {
         let (name, target) = (self.volume.clone(), self.top().to_string_lossy().into_owned());
-        Mount::Volume { name, target, read_only, labels: self.shelf.labels() }
+        Mount::Volume { name, target, read_only, labels: self.store.labels() }
     }
 
     /// Makes folders to mount on, as the caller. The engine would make them as root.
@@ -170,23 +170,23 @@ impl PrivateCopy {
     }
 
     pub async fn lock(&self) -> Result<Locked> {
-        Ok(Locked { copy: self.clone(), _lock: self.shelf.lock().await?.into() })
+        Ok(Locked { copy: self.clone(), _lock: self.store.lock().await?.into() })
     }
 
     fn turn_path(&self) -> PathBuf {
-        self.shelf.ledger(&self.volume).with_extension("turn")
+        self.store.ledger(&self.volume).with_extension("turn")
     }
 
     fn ledger(&self) -> Result<Ledger> {
-        Ledger::read(&self.shelf.ledger(&self.volume))
+        Ledger::read(&self.store.ledger(&self.volume))
     }
 
     fn keep(&self, ledger: &mut Ledger) -> Result<()> {
-        ledger.write(&self.shelf.ledger(&self.volume))
+        ledger.write(&self.store.ledger(&self.volume))
     }
 
     fn spool(&self) -> Result<Spool> {
-        let cache = &self.shelf.home.cache;
+        let cache = &self.store.home.cache;
         disk::scratch_file(cache)
             .map(Spool)
             .context(|| format!("cannot write in {}", cache.display()))

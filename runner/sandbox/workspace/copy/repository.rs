@@ -20,7 +20,7 @@ use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot};
 pub const OURS: &str = "refs/acp-runner/";
 
 /// The host's history, which has moved since it was last delivered.
-pub struct News {
+pub struct HostChanges {
     host: Snapshot,
     objects: Objects,
     base: Baseline,
@@ -28,7 +28,7 @@ pub struct News {
 
 impl PrivateCopy {
     pub(super) fn baseline(&self) -> io::Result<Baseline> {
-        Baseline::read(&self.shelf.ledger(&self.volume).with_extension("git.json"))
+        Baseline::read(&self.store.ledger(&self.volume).with_extension("git.json"))
     }
 
     pub(super) fn git(&self, link: &Link) -> Git {
@@ -55,16 +55,20 @@ impl PrivateCopy {
 }
 
 /// May block, and is called before every turn.
-pub fn news(copy: &PrivateCopy, _: &Ledger, survey: &mut Survey) -> io::Result<Option<News>> {
+pub fn host_changes(
+    copy: &PrivateCopy,
+    _: &Ledger,
+    survey: &mut Survey,
+) -> io::Result<Option<HostChanges>> {
     let Some((host, objects)) = survey.history.take() else { return Ok(None) };
     let base = copy.baseline()?;
-    Ok((host.has_news(&base) || base.is_stale).then_some(News { host, objects, base }))
+    Ok((host.has_news(&base) || base.is_stale).then_some(HostChanges { host, objects, base }))
 }
 
 /// Follows the files of a sync. Returns notices for the person, as Markdown.
 pub async fn deliver(
     copy: &PrivateCopy,
-    News { host, objects, mut base }: News,
+    HostChanges { host, objects, mut base }: HostChanges,
     ledger: &mut Ledger,
     link: &Link,
 ) -> io::Result<Vec<String>> {

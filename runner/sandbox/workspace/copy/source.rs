@@ -146,8 +146,8 @@ impl Source {
                 return failure;
             }
             failure.with_hint(
-                "open a smaller folder, list the bulk in `.gitignore` or `machine.hide`, or vouch \
-                 for the folder with `acp-runner trust`",
+                "open a smaller folder, list the bulk in `.gitignore` or `machine.hide`, or trust \
+                 the folder with `acp-runner trust`",
             )
         })
     }

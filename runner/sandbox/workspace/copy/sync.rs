@@ -39,7 +39,7 @@ impl Locked {
         let mut notices = Vec::from_iter(self.notice_of_loss(&ledger));
         let read = self.blocking(move |copy| {
             let cannot = || copy.cannot("update");
-            let history = repository::news(copy, &ledger, &mut survey).context(cannot)?;
+            let history = repository::host_changes(copy, &ledger, &mut survey).context(cannot)?;
             // Whoever sends the agent back to work knows that an earlier diff is out of date.
             let had_shown = !std::mem::take(&mut ledger.shown).is_empty();
             let mut edits = Versions::new();
@@ -120,7 +120,7 @@ impl Locked {
         if !steps.is_empty() {
             ledger.pending = steps.iter().map(|step| (step.path.clone(), step.version)).collect();
             let noted = self.blocking(move |copy| {
-                ledger.write_journal(&copy.shelf.ledger(&copy.volume)).map(|()| ledger)
+                ledger.write_journal(&copy.store.ledger(&copy.volume)).map(|()| ledger)
             });
             ledger = noted.await?;
             send::carry_out(steps, &mut ledger.files, &mut files, top).await.context(cannot)?;

@@ -61,7 +61,7 @@ impl Repository {
             Some(common) => common.to_owned(),
             None if own.starts_with(top)
                 || names_work_tree(&own, top)
-                || is_vouched_apart(&own, trust) =>
+                || is_trusted_apart(&own, trust) =>
             {
                 own.clone()
             }
@@ -156,6 +156,6 @@ fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
 }
 
 /// A git directory made with `--separate-git-dir` has no way back, so the person must name it.
-fn is_vouched_apart(git_dir: &Path, trust: &Trust) -> bool {
-    trust.folders.iter().any(|vouched| vouched.path == git_dir)
+fn is_trusted_apart(git_dir: &Path, trust: &Trust) -> bool {
+    trust.folders.iter().any(|trusted| trusted.path == git_dir)
 }

@@ -135,14 +135,14 @@ impl Guards {
         None
     }
 
-    /// A bell that rings when [`Guards::lapse`] may have a new answer.
-    pub fn bell(&self) -> Bell {
+    /// Tells when [`Guards::lapse`] may have a new answer.
+    pub fn events(&self) -> FileEvents {
         let parents = self.all.iter().flat_map(|guard| guard.path.ancestors().skip(1));
         let is_inside = |path: &&Path| self.area.folders.iter().any(|it| path.starts_with(it));
         let directories = self.repositories.iter().map(|it| it.repository.common.as_path());
         let folders: BTreeSet<_> = parents.filter(is_inside).chain(directories).collect();
-        let rung = Arc::new(Notify::new());
-        let ring = rung.clone();
+        let changed = Arc::new(Notify::new());
+        let ring = changed.clone();
         let kinds = EventKindMask::CREATE | EventKindMask::REMOVE | EventKindMask::MODIFY_NAME;
         let config = notify::Config::default().with_event_kinds(kinds);
         let mut watcher = (!folders.is_empty())
@@ -156,7 +156,7 @@ impl Guards {
             // One that is not there yet is covered by the polling.
             let _ = watcher.as_mut().map(|it| it.watch(folder, RecursiveMode::NonRecursive));
         }
-        Bell { rung, _watcher: watcher }
+        FileEvents { changed, _watcher: watcher }
     }
 }
 
@@ -179,13 +179,13 @@ fn programs_in(
     Ok(programs)
 }
 
-pub struct Bell {
-    rung: Arc<Notify>,
+pub struct FileEvents {
+    changed: Arc<Notify>,
     _watcher: Option<RecommendedWatcher>,
 }
 
-impl Bell {
-    pub async fn rings(&self) {
-        let _ = tokio::time::timeout(POLL, self.rung.notified()).await;
+impl FileEvents {
+    pub async fn next(&self) {
+        let _ = tokio::time::timeout(POLL, self.changed.notified()).await;
     }
 }

@@ -25,24 +25,24 @@ pub use janitor::{COMMAND, tidy};
 pub use layout::Layout;
 pub use running::Live;
 
-use super::place::{Folder, Place};
+use super::folders::{Folder, Folders};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Agent;
 
-/// For a place of copies, this leaves their own mounts to the caller.
-pub fn lay_out(place: &Place, agent: &Agent, home: &Home) -> Result<(Layout, Option<Live>)> {
-    let is_seen = |path: &str| place.folders.iter().any(|folder| folder.holds(Path::new(path)));
+/// Where the folders are copied, this leaves their own mounts to the caller.
+pub fn lay_out(folders: &Folders, agent: &Agent, home: &Home) -> Result<(Layout, Option<Live>)> {
+    let is_seen = |path: &str| folders.list.iter().any(|folder| folder.holds(Path::new(path)));
     let mut links: Vec<_> =
-        place.folders.iter().filter_map(link_for).filter(|(from, _)| !is_seen(from)).collect();
+        folders.list.iter().filter_map(link_for).filter(|(from, _)| !is_seen(from)).collect();
     links.sort();
     links.dedup();
     let layout = Layout { links, ..Layout::default() };
-    if place.is_copy || place.folders.is_empty() {
-        let private = plan::private(place, agent).map(|path| layout::text(&path)).collect();
+    if folders.is_copy || folders.list.is_empty() {
+        let private = plan::private(folders, agent).map(|path| layout::text(&path)).collect();
         return Ok((Layout { private, ..layout }, None));
     }
-    Live::plan(place, agent, home, layout).map(|(layout, live)| (layout, Some(live)))
+    Live::plan(folders, agent, home, layout).map(|(layout, live)| (layout, Some(live)))
 }
 
 /// The shortest link that makes a folder's spelling lead to the folder.

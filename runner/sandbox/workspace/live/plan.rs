@@ -17,14 +17,14 @@ use crate::base::home::{Home, resolve_existing};
 use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 
 /// Chromium has about 250 submodules.
 const MAX_REPOSITORIES: usize = 1000;
 
 pub struct Plan<'a> {
-    place: &'a Place,
+    folders: &'a Folders,
     agent: &'a Agent,
     home: &'a Home,
     trust: Trust,
@@ -39,31 +39,36 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(place: &'a Place, agent: &'a Agent, home: &'a Home, layout: Layout) -> Result<Self> {
-        let folders = place.outermost().into_iter().map(PathBuf::from).collect();
-        let named = hidden(place, agent).chain(private(place, agent));
-        let mut area = Area { folders, apart: Vec::new() };
+    pub fn new(
+        folders: &'a Folders,
+        agent: &'a Agent,
+        home: &'a Home,
+        layout: Layout,
+    ) -> Result<Self> {
+        let outermost = folders.outermost().into_iter().map(PathBuf::from).collect();
+        let named = hidden(folders, agent).chain(private(folders, agent));
+        let mut area = Area { folders: outermost, apart: Vec::new() };
         let apart = named.flat_map(|path| [resolve_existing(&path), path]).chain(home.folders());
         area.apart =
             apart.filter(|path| area.holds(path) && !area.folders.contains(path)).collect();
         let (trust, guards) = (Trust::read(home)?, Guards::new(area.clone()));
         let (git_dirs, locks, notes) = Default::default();
-        Ok(Self { place, agent, home, trust, area, layout, guards, git_dirs, locks, notes })
+        Ok(Self { folders, agent, home, trust, area, layout, guards, git_dirs, locks, notes })
     }
 
     pub fn make(&mut self) -> Result<()> {
-        for folder in &self.place.folders {
+        for folder in &self.folders.list {
             let folder = Path::new(&folder.path);
             // A folder in a git directory is made of what the host's git runs.
             self.layout.add(bind(
                 folder,
                 folder,
-                self.place.is_read_only || folder.iter().any(|it| it == ".git"),
+                self.folders.is_read_only || folder.iter().any(|it| it == ".git"),
             ));
         }
         self.cover_repositories()?;
         self.hide()?;
-        for path in private(self.place, self.agent) {
+        for path in private(self.folders, self.agent) {
             self.make_private(&path)?;
         }
         Ok(())
@@ -78,8 +83,8 @@ impl<'a> Plan<'a> {
             }
         }
         let user = resolve_existing(&self.home.user);
-        // A folder that nobody vouched for is no reason to open the repository above it.
-        for folder in self.area.folders.iter().filter(|_| self.place.vouched) {
+        // A folder that is not trusted is no reason to open the repository above it.
+        for folder in self.area.folders.iter().filter(|_| self.folders.trusted) {
             if let Some(top) = Repository::top_of(folder, &user).filter(|top| top != folder) {
                 self.layout.partial_checkouts.push((text(top), text(folder)));
                 queue.insert(top.to_owned());
@@ -122,7 +127,7 @@ impl<'a> Plan<'a> {
         });
         programs.extend(bare.into_iter().map(|path| (path, Role::Hooks)));
         programs.retain(|path, _| !done.contains(path));
-        if self.place.is_read_only { Ok(()) } else { self.protect(programs) }
+        if self.folders.is_read_only { Ok(()) } else { self.protect(programs) }
     }
 
     /// Returns the paths outside its git directory that the host's git obeys.
@@ -191,7 +196,9 @@ impl<'a> Plan<'a> {
                 lenders.push(objects);
             } else {
                 let (top, objects) = (quoted(repository.top.display()), quoted(objects.display()));
-                self.notes.push(format!("Git may not work in {top}: it borrows from {objects}, which nobody has vouched for."));
+                self.notes.push(format!(
+                    "Git may not work in {top}: it borrows from {objects}, which is not trusted."
+                ));
             }
         }
         let about = About {
@@ -201,10 +208,10 @@ impl<'a> Plan<'a> {
             repository,
             lenders,
             image: self.agent.machine.image.clone(),
-            is_read_only: self.place.is_read_only,
+            is_read_only: self.folders.is_read_only,
         };
-        // What an unvouched machine left in one must not run once the folder is vouched for.
-        let key = format!("{} {}", self.place.vouched, self.place.main());
+        // What an untrusted machine left in one must not run once the folder is trusted.
+        let key = format!("{} {}", self.folders.trusted, self.folders.main());
         let (mut git_dir, lock) = GitDir::open(self.home, about, view, &key)?;
         self.locks.push(lock);
         let submodules = programs.iter().filter(|(_, role)| *role == Role::Submodule);
@@ -217,7 +224,7 @@ impl<'a> Plan<'a> {
         for (path, role) in programs {
             let real = resolve_existing(&path);
             let name = quoted(
-                real.strip_prefix(self.place.main())
+                real.strip_prefix(self.folders.main())
                     .ok()
                     .filter(|it| *it != "")
                     .unwrap_or(&real)
@@ -253,7 +260,7 @@ impl<'a> Plan<'a> {
 
     fn hide(&mut self) -> Result<()> {
         let is_seen = |path: &Path| self.area.folders.iter().any(|it| path.starts_with(it));
-        let mut paths: Vec<_> = hidden(self.place, self.agent).collect();
+        let mut paths: Vec<_> = hidden(self.folders, self.agent).collect();
         // The vault and the trust list are not the agent's to read or to change.
         for ours in self.home.folders().filter(|ours| is_seen(ours)) {
             crate::base::disk::make_folder(&ours)
@@ -293,14 +300,14 @@ fn is_bare(repository: &Repository, config: &Config) -> bool {
     repository.own == repository.common && config.is_on("core.bare")
 }
 
-fn hidden(place: &Place, agent: &Agent) -> impl Iterator<Item = PathBuf> {
+fn hidden(folders: &Folders, agent: &Agent) -> impl Iterator<Item = PathBuf> {
     let below = |folder: &String| {
         agent.machine.hide.iter().map(|it| Path::new(folder).join(&it.0)).collect::<Vec<_>>()
     };
-    place.folders.iter().flat_map(move |folder| below(&folder.path))
+    folders.list.iter().flat_map(move |folder| below(&folder.path))
 }
 
-pub fn private(place: &Place, agent: &Agent) -> impl Iterator<Item = PathBuf> {
-    let paths = agent.machine.private.iter().filter(|_| !place.folders.is_empty());
-    paths.map(|path| Path::new(place.main()).join(&path.0))
+pub fn private(folders: &Folders, agent: &Agent) -> impl Iterator<Item = PathBuf> {
+    let paths = agent.machine.private.iter().filter(|_| !folders.list.is_empty());
+    paths.map(|path| Path::new(folders.main()).join(&path.0))
 }

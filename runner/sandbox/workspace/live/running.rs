@@ -21,7 +21,7 @@ use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
 use crate::sandbox::engine::{Engine, Running};
 use crate::sandbox::link::Link;
-use crate::sandbox::workspace::Place;
+use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::git::Git;
 
 /// Gives a repository's subfolder the other tracked files, so that git there sees no deletions.
@@ -67,12 +67,12 @@ struct Turns {
 
 impl Live {
     pub(super) fn plan(
-        place: &Place,
+        folders: &Folders,
         agent: &Agent,
         home: &Home,
         layout: Layout,
     ) -> Result<(Layout, Self)> {
-        let mut plan = Plan::new(place, agent, home, layout)?;
+        let mut plan = Plan::new(folders, agent, home, layout)?;
         let made = plan.make();
         let Plan { area, layout, guards, git_dirs, locks, notes, .. } = plan;
         let janitor = (!locks.is_empty()).then(|| Janitor::hire(home)).flatten();
@@ -80,7 +80,7 @@ impl Live {
         let watch = Watch {
             turns: Turns { running: 0, plain: plain_folders(&area) }.into(),
             area,
-            is_read_only: place.is_read_only,
+            is_read_only: folders.is_read_only,
             guards: guards.into(),
             known: Mutex::default(),
             has_killed: false.into(),
@@ -102,12 +102,12 @@ impl Live {
     pub async fn start(&self, machine: &Running) -> Vec<String> {
         lock(&self.held).janitor.iter_mut().for_each(|janitor| janitor.wait_for(&machine.id));
         let watch = self.watch.clone();
-        let bell = task::blocking(move || {
-            let bell = lock(&watch.guards).bell();
+        let events = task::blocking(move || {
+            let events = lock(&watch.guards).events();
             watch.new_repositories();
-            bell
+            events
         });
-        let (bell, notices) = tokio::join!(bell, self.exchange(machine));
+        let (events, notices) = tokio::join!(events, self.exchange(machine));
         let (watch, link, engine, id) =
             (self.watch.clone(), machine.link.clone(), machine.engine.clone(), machine.id.clone());
         lock(&self.held).watcher = Some(task::spawn(async move {
@@ -116,7 +116,7 @@ impl Live {
                 if let Some(lapse) = task::blocking(move || shared.lapse()).await {
                     return watch.kill(&link, &engine, &id, &lapse).await;
                 }
-                bell.rings().await;
+                events.next().await;
             }
         }));
         notices

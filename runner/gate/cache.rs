@@ -11,8 +11,11 @@ use crate::sandbox::machine::Launcher;
 pub struct Cache(Option<PathBuf>);
 
 impl Cache {
-    pub fn of(launcher: &Launcher, hello: &Value) -> Result<Self> {
-        let key = digest::short([launcher.fingerprint()?, hello["clientCapabilities"].to_string()]);
+    pub fn of(launcher: &Launcher, init_request: &Value) -> Result<Self> {
+        let key = digest::short([
+            launcher.fingerprint()?,
+            init_request["clientCapabilities"].to_string(),
+        ]);
         let path = launcher
             .home()
             .cache

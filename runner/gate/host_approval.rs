@@ -13,13 +13,13 @@ use super::question::{Asking, words};
 use crate::base::host::Destination;
 use crate::base::task::lock;
 use crate::base::text::quoted;
-use crate::sandbox::bridges::egress::Petition;
+use crate::sandbox::bridges::egress::HostApproval;
 
 /// For each machine. Past it, hosts are refused unasked.
 const MAX_QUESTIONS: usize = 5;
 const PERIOD: Duration = Duration::from_mins(1);
 
-pub fn petition(gate: &Arc<Gate>, peer: &Arc<Peer>) -> Petition {
+pub fn host_approval(gate: &Arc<Gate>, peer: &Arc<Peer>) -> HostApproval {
     let (gate, peer, recent) = (gate.clone(), peer.clone(), Mutex::default());
     Box::new(move |destination| {
         let answer = answer_about(&gate, &peer, destination, &mut lock(&recent));

@@ -13,9 +13,9 @@ use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::plan::{Role, label};
 
-/// The place of one record's copy of one folder, whether or not there is a copy.
+/// Where one record's copy of one folder is kept, whether or not there is a copy.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct CopyStore {
     pub engine: Engine,
     pub home: Home,
     record: String,
@@ -28,7 +28,7 @@ pub struct Shelf {
     held: Option<Arc<File>>,
 }
 
-impl Shelf {
+impl CopyStore {
     pub fn new(engine: &Engine, home: &Home, record: &str, folder: &str) -> Self {
         Self {
             engine: engine.clone(),
@@ -42,12 +42,12 @@ impl Shelf {
         }
     }
 
-    /// One shelf for each copy of this runner home's.
+    /// One store for each copy of this runner home's.
     pub async fn all(engine: &Engine, home: &Home) -> Result<Vec<Self>> {
         Self::list(engine, home, None, None).await
     }
 
-    /// As [`Shelf::all`], for one record. A folder that has moved to `near`, or above it, is found.
+    /// As [`CopyStore::all`], for one record. A folder that has moved to `near`, or above it, is found.
     pub async fn near(
         engine: &Engine,
         home: &Home,
@@ -74,16 +74,16 @@ impl Shelf {
             let is_inherited = volume.label(label::HOME) != engine.owner().id;
             (!beside(home, &volume.name, "ledger").exists(), is_inherited, volume.name.clone())
         });
-        let mut shelves = Vec::<Self>::new();
+        let mut stores = Vec::<Self>::new();
         for volume in volumes {
             let anchor = locate(home, &volume, near);
-            let mut shelf = Self::new(engine, home, volume.label(label::RECORD), &anchor.path);
-            let is_rival = |other: &Self| !other.is_stray && other.key() == shelf.key();
-            shelf.is_stray = !anchor.holds() || shelves.iter().any(is_rival);
-            shelves.push(Self { listed: Some(volume.name), ..shelf });
+            let mut store = Self::new(engine, home, volume.label(label::RECORD), &anchor.path);
+            let is_rival = |other: &Self| !other.is_stray && other.key() == store.key();
+            store.is_stray = !anchor.holds() || stores.iter().any(is_rival);
+            stores.push(Self { listed: Some(volume.name), ..store });
         }
-        shelves.sort_by(|a, b| a.key().cmp(&b.key()));
-        Ok(shelves)
+        stores.sort_by(|a, b| a.key().cmp(&b.key()));
+        Ok(stores)
     }
 
     /// A copy with another id may be another computer's, unless its files are in this home.
@@ -138,7 +138,7 @@ impl Shelf {
         Ok(lock)
     }
 
-    /// This shelf, locked for as long as the result lives. Its own [`Shelf::lock`] does not wait.
+    /// This store, locked for as long as the result lives. Its own [`CopyStore::lock`] does not wait.
     pub async fn hold(&self) -> Result<Self> {
         Ok(Self { held: Some(self.lock().await?.into()), ..self.clone() })
     }
@@ -155,13 +155,13 @@ impl Shelf {
             return Ok(self.listed.clone());
         }
         let mut here = Self::near(&self.engine, &self.home, &self.record, self.folder()).await?;
-        here.retain(|shelf| shelf.folder == self.folder);
-        let found = here.iter().find(|shelf| !shelf.is_stray);
+        here.retain(|store| store.folder == self.folder);
+        let found = here.iter().find(|store| !store.is_stray);
         if let (None, Some(stray)) = (found, here.first()) {
             let (copy, way_back) = (stray.title(), stray.way_back());
             tracing::warn!("{copy} is kept apart, as another folder has that path now; {way_back}");
         }
-        Ok(found.and_then(|shelf| shelf.listed.clone()))
+        Ok(found.and_then(|store| store.listed.clone()))
     }
 
     /// A new volume, which the engine makes when a machine first mounts it.

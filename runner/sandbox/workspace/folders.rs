@@ -31,8 +31,8 @@ pub enum Error {
     Ours(PathBuf),
     #[error("a session may have {MAX_FOLDERS} folders at most")]
     TooMany,
-    #[error("nobody has vouched for folder {0}, so it cannot be a live workspace")]
-    Unvouched(String),
+    #[error("folder {0} is not trusted, so it cannot be a live workspace")]
+    Untrusted(String),
     #[error("the engine is on another computer, which cannot mount a live workspace")]
     Remote,
 }
@@ -43,7 +43,7 @@ impl Hinted for Error {
             Self::Home(_) => Some("open a project's folder, or name this one with --folder".into()),
             Self::Reserved(_) | Self::Ours(_) => Some("open a project's folder".into()),
             Self::Remote => Some("use `--workspace copy`".into()),
-            Self::Unvouched(folder) => Some(format!(
+            Self::Untrusted(folder) => Some(format!(
                 "if you trust what is in it, run `acp-runner trust {}`",
                 text::shell_word(folder)
             )),
@@ -94,21 +94,21 @@ pub enum Workspace {
     Readonly,
 }
 
-/// What a machine sees. Sessions with equal places share a machine.
+/// What a machine sees. Sessions with equal folders share a machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct Folders {
     /// The working directory comes first. None for a machine that only signs in or lists.
-    pub folders: Vec<Folder>,
+    pub list: Vec<Folder>,
     /// The trust of the least trusted folder.
-    pub vouched: bool,
+    pub trusted: bool,
     /// Whether the machine has private copies of the folders.
     pub is_copy: bool,
     pub is_read_only: bool,
 }
 
-impl Place {
-    pub const NOWHERE: Self =
-        Self { folders: Vec::new(), vouched: true, is_copy: false, is_read_only: false };
+impl Folders {
+    pub const NONE: Self =
+        Self { list: Vec::new(), trusted: true, is_copy: false, is_read_only: false };
 
     pub fn workspace(&self) -> Workspace {
         match (self.is_read_only, self.is_copy) {
@@ -120,19 +120,19 @@ impl Place {
 
     /// The folders that are in no other, in the order in which their copies are locked.
     pub fn outermost(&self) -> Vec<&str> {
-        let mut paths: Vec<_> = self.folders.iter().map(|folder| Path::new(&folder.path)).collect();
+        let mut paths: Vec<_> = self.list.iter().map(|folder| Path::new(&folder.path)).collect();
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         paths.into_iter().filter_map(Path::to_str).collect()
     }
 
     pub fn cwd(&self) -> &str {
-        self.folders.first().map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
+        self.list.first().map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
     }
 
     /// The folder that volumes are kept for.
     pub fn main(&self) -> &str {
-        self.folders.first().map_or("", |folder| &folder.path)
+        self.list.first().map_or("", |folder| &folder.path)
     }
 
     /// Whether opening `path` on the host would open something in these folders.
@@ -144,7 +144,7 @@ impl Place {
         // What is left unresolved does not exist yet, or is a link that leads nowhere yet.
         let is_settled = !path.components().any(|step| step == Component::ParentDir)
             && !real.ancestors().any(Path::is_symlink);
-        is_settled && self.folders.iter().any(|folder| folder.holds(&real))
+        is_settled && self.list.iter().any(|folder| folder.holds(&real))
     }
 }
 
@@ -187,55 +187,55 @@ impl Scope {
             .unwrap_or(current))
     }
 
-    pub fn place(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Place> {
-        let mut place = self.inspect(cwd, additional)?;
-        place.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
-        place.is_copy = match (self.workspace, self.first_unvouched(&place)?) {
+    pub fn folders(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Folders> {
+        let mut folders = self.inspect(cwd, additional)?;
+        folders.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
+        folders.is_copy = match (self.workspace, self.first_untrusted(&folders)?) {
             (Some(Workspace::Live), _) if self.is_remote => return Err(Error::Remote.into()),
             (Some(Workspace::Live), Some(folder)) if !self.honours_trust => {
-                return Err(Error::Unvouched(folder.path.clone()).into());
+                return Err(Error::Untrusted(folder.path.clone()).into());
             }
             (Some(Workspace::Live), _) => false,
             (Some(Workspace::Copy), _) => true,
-            _ => !place.vouched || self.is_remote,
+            _ => !folders.trusted || self.is_remote,
         };
-        Ok(place)
+        Ok(folders)
     }
 
     /// The folders and their trust, with no workspace chosen.
-    pub fn inspect(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Place> {
+    pub fn inspect(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Folders> {
         if additional.len() >= MAX_FOLDERS {
             return Err(Error::TooMany.into());
         }
-        let mut folders: Vec<Folder> = Vec::new();
+        let mut list: Vec<Folder> = Vec::new();
         for given in std::iter::once(cwd).chain(additional.iter().map(PathBuf::as_path)) {
             if !given.is_absolute() {
                 return Err(Error::Relative(given.to_owned()).into());
             }
-            folders.push(Folder::open(given)?);
+            list.push(Folder::open(given)?);
         }
-        folders.extend(
+        list.extend(
             self.named
                 .iter()
-                .filter(|named| named.holds(Path::new(&folders[0].path)))
+                .filter(|named| named.holds(Path::new(&list[0].path)))
                 .cloned()
                 .collect::<Vec<_>>(),
         );
-        folders[1..].sort_by(|a, b| a.spelled.cmp(&b.spelled));
-        let first = folders.remove(0);
-        folders.dedup();
-        folders.retain(|folder| *folder != first);
-        folders.insert(0, first);
-        folders.iter().try_for_each(|folder| self.admit(folder))?;
+        list[1..].sort_by(|a, b| a.spelled.cmp(&b.spelled));
+        let first = list.remove(0);
+        list.dedup();
+        list.retain(|folder| *folder != first);
+        list.insert(0, first);
+        list.iter().try_for_each(|folder| self.admit(folder))?;
 
-        let mut place = Place { folders, ..Place::NOWHERE };
-        place.vouched = self.first_unvouched(&place)?.is_none();
-        Ok(place)
+        let mut folders = Folders { list, ..Folders::NONE };
+        folders.trusted = self.first_untrusted(&folders)?.is_none();
+        Ok(folders)
     }
 
-    pub fn first_unvouched<'a>(&self, place: &'a Place) -> Result<Option<&'a Folder>> {
+    pub fn first_untrusted<'a>(&self, folders: &'a Folders) -> Result<Option<&'a Folder>> {
         let trust = Trust::read(&self.home)?;
-        Ok(place.folders.iter().find(|folder| !trust.covers(Path::new(&folder.path))))
+        Ok(folders.list.iter().find(|folder| !trust.covers(Path::new(&folder.path))))
     }
 
     fn admit(&self, folder: &Folder) -> Result<(), Error> {

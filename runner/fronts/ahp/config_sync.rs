@@ -13,7 +13,7 @@ const MAX_EARLY_UPDATES: usize = 16;
 impl Handle {
     /// Sets each control to the session's value, or to that of the turn's `selection`. The caller
     /// holds the setup lock.
-    pub async fn tune(
+    pub async fn sync_config(
         &self,
         link: &crate::session::Session,
         selection: Option<&ModelSelection>,
@@ -45,7 +45,7 @@ impl Handle {
     }
 
     /// Passes on a client's change now, so that it holds for the rest of a running turn.
-    pub async fn retune(self) {
+    pub async fn sync_config_now(self) {
         let _setup = self.locks.setup.lock().await;
         let found = self.with(|live| {
             let turn = live.session.chat.active_turn.as_ref();
@@ -56,7 +56,7 @@ impl Handle {
         if let Some(selection) = &mut selection {
             selection.id.clear();
         }
-        if let Err(failure) = self.tune(&link, selection.as_ref()).await
+        if let Err(failure) = self.sync_config(&link, selection.as_ref()).await
             && !Refusal::is_session_lost(&failure)
         {
             self.with(|live| live.note(&failure.report()));
