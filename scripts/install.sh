@@ -56,7 +56,7 @@ need_rust() {
 
 build() {
   need_rust
-  cargo_here build --locked --quiet --bin acp-runner
+  cargo_here build --locked --bin acp-runner
 }
 
 cargo_here() { (cd "$root" && cargo "$@" </dev/null >&2); }

@@ -8,6 +8,7 @@ mod launch;
 mod pipe;
 mod relay;
 mod scale;
+mod serve;
 mod soak;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -15,8 +16,13 @@ mod support;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 4] =
-    [("launch", launch::run), ("relay", relay::run), ("scale", scale::run), ("copy", copy::run)];
+const BENCHMARKS: [(&str, fn()); 5] = [
+    ("launch", launch::run),
+    ("relay", relay::run),
+    ("scale", scale::run),
+    ("serve", serve::run),
+    ("copy", copy::run),
+];
 
 enum Target {
     AtMost(f64),
@@ -30,7 +36,10 @@ fn main() {
         return soak::run();
     }
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
-    assert!(names.iter().all(is_known), "the names are launch, relay, scale, copy, or soak alone");
+    assert!(
+        names.iter().all(is_known),
+        "the names are launch, relay, scale, serve, copy, or soak alone"
+    );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
@@ -70,9 +79,7 @@ fn millis(work: impl FnOnce()) -> f64 {
 }
 
 fn resident_megabytes(pid: u32) -> f64 {
-    let status = support::read(format!("/proc/{pid}/status"));
-    let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    support::memory_of(pid, "VmRSS") as f64 / 1e6
 }
 
 fn guest_pid(container: &str) -> u32 {

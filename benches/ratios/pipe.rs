@@ -79,7 +79,8 @@ impl Drop for Pipe {
     }
 }
 
-/// `docker run` with the image and the parts of this host's running machine, up to the image's name.
+/// `docker run` with the image and the parts of this host's running machine, up to the image's
+/// name.
 pub fn baseline(host: &Host) -> impl Fn(&[String], &[&str]) -> Command + use<> {
     let machine = docker([
         "ps",

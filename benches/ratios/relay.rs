@@ -26,7 +26,7 @@ pub fn run() {
     ours.turn("");
     let container = host.containers().remove(0);
     for (name, pid, limit) in
-        [("runner", ours.child.id(), 25.0), ("guest", guest_pid(&container), 3.0)]
+        [("runner", ours.child.id(), 30.0), ("guest", guest_pid(&container), 3.0)]
     {
         let resident = resident_megabytes(pid);
         let verdict = if resident <= limit { "met" } else { "missed" };

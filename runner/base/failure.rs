@@ -4,6 +4,8 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::text;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -20,6 +22,21 @@ pub trait Hinted: Error + Send + Sync + 'static {
 pub struct Failure {
     error: Arc<dyn Error + Send + Sync>,
     hint: Option<String>,
+    kind: Kind,
+}
+
+/// What a caller may act on. No code tells failures apart by their words, which an agent can forge.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    #[default]
+    Other,
+    /// The request never reached the agent, and the session has to be opened again.
+    SessionLost,
+    /// A key or a sign-in may mend it.
+    NeedsSignIn,
+    /// The same in an untrusted folder, where only a brokered key serves.
+    NeedsBrokeredKey,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,12 +48,22 @@ struct Described {
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { error: Arc::new(Described { message: message.into(), source: None }), hint: None }
+        let error = Arc::new(Described { message: message.into(), source: None });
+        Self { error, hint: None, kind: Kind::Other }
     }
 
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     pub fn hint(&self) -> Option<&str> {
@@ -76,7 +103,7 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
 
 impl<E: Hinted> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { hint: error.hint(), error: Arc::new(error) }
+        Self { hint: error.hint(), error: Arc::new(error), kind: Kind::Other }
     }
 }
 
@@ -93,6 +120,7 @@ impl<T, E: Error + Send + Sync + 'static> Context<T> for Result<T, E> {
                 source: Some(Box::new(source)),
             }),
             hint: None,
+            kind: Kind::Other,
         })
     }
 }

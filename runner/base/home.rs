@@ -58,7 +58,8 @@ impl Home {
     }
 
     pub fn expand(&self, path: &str) -> PathBuf {
-        // Never the current folder: nothing in a project configures the runner.
+        // A relative path starts at the home folder, since nothing in a project configures the
+        // runner.
         self.user.join(expand_tilde(Path::new(path), &self.user))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod arch;
 pub mod data_file;
+pub mod diff;
 pub mod digest;
 pub mod disk;
 pub mod document;

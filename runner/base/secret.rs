@@ -34,6 +34,11 @@ impl Secret {
         Self::new(random_hex::<32>())
     }
 
+    /// Stops masking a token that no longer opens anything, since every log line scans the list.
+    pub fn retire(&self) {
+        KNOWN.write().unwrap_or_else(std::sync::PoisonError::into_inner).retain(|it| *it != self.0);
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

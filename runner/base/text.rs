@@ -22,12 +22,12 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-/// For logs and errors: printable, with every secret masked.
+/// Makes text printable and masks every secret, for logs and errors.
 pub fn for_display(text: &str) -> String {
     printable(&secret::mask(text))
 }
 
-/// For a table's cell or a prompt, where a line break could pass for output of ours.
+/// Keeps text on one line, for a table's cell or a prompt, where a break could pass for our output.
 pub fn one_line(text: &str) -> String {
     for_display(text).replace('\n', "\\n").replace('\t', " ")
 }

@@ -11,10 +11,10 @@ use crate::base::host::HostPattern;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog};
 use crate::config::trust::Trust;
-use crate::gate;
 use crate::sandbox::bridges::egress::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspace::{Folder, Folders, Workspace};
+use crate::{gate, session};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Machine")]
@@ -76,6 +76,12 @@ impl SessionArgs {
         let trace =
             self.trace.as_deref().map(gate::Trace::to_file).transpose()?.unwrap_or_default();
         Ok(gate::Options { trace, ..gate::Options::default() })
+    }
+
+    /// The options for a front that prints to a terminal, which draws no Markdown and no form.
+    pub fn terminal_options(&self) -> Result<session::Options> {
+        let gate = gate::Options { is_plain_text: true, ..self.gate_options()? };
+        Ok(session::Options { gate, has_forms: false })
     }
 }
 

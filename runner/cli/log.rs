@@ -17,7 +17,7 @@ pub fn start(verbosity: u8) {
 }
 
 impl<S: Subscriber> Layer<S> for Log {
-    /// Only our own events: libraries log whole requests, headers included.
+    /// Only our own events are logged, since libraries log whole requests with their headers.
     fn enabled(&self, about: &Metadata, _: Context<S>) -> bool {
         *about.level() <= self.0 && about.target().starts_with(env!("CARGO_CRATE_NAME"))
     }

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,13 +13,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
 use super::output;
-use crate::base::failure::{Context, Failure, Result};
+use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::{document, task};
-use crate::fronts::terminal::{Ending, Events, Halt, View, take_turn};
-use crate::gate;
-use crate::session::Client;
-use crate::session::schema::StopReason;
+use crate::fronts::terminal::{
+    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, View,
+};
+use crate::sandbox::machine::Launcher;
+use crate::sandbox::workspace::Folders;
+use crate::session::acp::StopReason;
+use crate::session::{Client, Sandboxes};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -50,32 +54,47 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         self.session.machine.policy.no_ask |= self.json || self.apply || !output::is_interactive();
-        let ending = self.take_turn(home).await.unwrap_or_else(Ending::Failed);
-        let (reason, code) = outcome(&ending);
-        let mut event = json!({ "reason": reason, "exitCode": code });
-        if let Ending::Failed(failure) = &ending {
-            output::print_failure(failure);
-            event["error"] = json!({ "message": failure.to_string(), "hint": failure.hint() });
-        } else if code != 0 {
-            output::note(ending.words());
-        }
-        if self.json {
-            Events::print("end", &event);
+        // This may ask about trust, so it comes before signals are caught and the clock starts.
+        let prepared = self
+            .session
+            .launcher(home, &self.agent)
+            .and_then(|launcher| Ok((self.session.machine.folders(&launcher)?, launcher)));
+        let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
+        let taken = async {
+            let (folders, launcher) = prepared?;
+            self.take_turn(launcher, folders, halted.as_mut()).await
+        };
+        let ending = taken.await.unwrap_or_else(Ending::Failed);
+        let code = outcome(&ending).1;
+        let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
+        // Nobody may be reading the output, and that must not outlast a signal or the deadline.
+        tokio::select! {
+            biased;
+            () = task::blocking(move || report(&ending, self.json)) => {}
+            () = async {
+                if !was_halted {
+                    halted.await;
+                }
+                tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
+            } => {}
         }
         Ok(code.into())
     }
 
-    async fn take_turn(&self, home: &Home) -> Result<Ending> {
-        let launcher = self.session.launcher(home, &self.agent)?;
-        let folders = self.session.machine.folders(&launcher)?;
-        let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
-        let options = gate::Options { will_apply: self.apply, ..self.session.gate_options()? };
-        let mut client = Client::connect(launcher.clone(), options).await?;
+    async fn take_turn(
+        &self,
+        launcher: Arc<Launcher>,
+        folders: Folders,
+        mut halted: impl Future<Output = Halt> + Unpin,
+    ) -> Result<Ending> {
+        // With `--apply`, this keeps the turn in the copy until the work is applied.
+        let machines = Sandboxes::new(self.apply);
+        let client =
+            Client::start(launcher.clone(), machines.clone(), self.session.terminal_options()?);
         let open = async {
             let words = self.prompt.clone();
             let prompt = task::blocking(move || read_prompt(&words)).await?;
-            client.initialize().await?;
-            Result::<_>::Ok((prompt, client.new_session(folders.cwd().into()).await?))
+            Result::<_>::Ok((prompt, Conversation::open(&client, &folders, None, drop).await?))
         };
         let opened = tokio::select! {
             opened = open => opened,
@@ -83,23 +102,29 @@ impl Args {
             halt = &mut halted => return Ok(Ending::Halted(halt)),
         };
         let taken = async {
-            let ((prompt, session), halted) = (opened?, &mut halted);
-            if self.json {
-                let about =
-                    json!({ "agent": self.agent, "sessionId": session, "cwd": folders.cwd() });
+            let (prompt, mut conversation) = opened?;
+            conversation.remember();
+            let audience: Arc<Mutex<dyn Audience>> = if self.json {
+                let id = &conversation.session.id;
+                let about = json!({ "agent": self.agent, "sessionId": id, "cwd": folders.cwd() });
                 Events::print("session", &about);
-                return take_turn(&mut client, &session, &prompt, &mut Events, false, halted).await;
+                Arc::new(Mutex::new(Events))
+            } else {
+                let mut view = View::for_run(folders.cwd());
+                view.wait();
+                Arc::new(Mutex::new(view))
+            };
+            let has_person = !self.json && output::is_interactive();
+            let ending =
+                conversation.take_turn(&prompt, audience, has_person, &mut halted).await?.ending;
+            if matches!(&ending, Ending::Failed(failure) if failure.kind() != Kind::Other) {
+                conversation.forget();
             }
-            let (mut view, has_person) = (View::for_run(folders.cwd()), output::is_interactive());
-            view.wait();
-            let taken = take_turn(&mut client, &session, &prompt, &mut view, has_person, halted);
-            let taken = taken.await;
-            view.end_line();
-            taken
+            Result::<_>::Ok(ending)
         }
         .await;
-        let _turns = client.close().await.turns;
-        let ending = taken?.ending;
+        client.close().await;
+        let ending = taken?;
         if self.apply && folders.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
             let found = tokio::select! {
                 found = Box::pin(Unreviewed::find(&launcher, &folders)) => found?,
@@ -111,6 +136,20 @@ impl Args {
             }
         }
         Ok(ending)
+    }
+}
+
+fn report(ending: &Ending, as_json: bool) {
+    let (reason, code) = outcome(ending);
+    let mut event = json!({ "reason": reason, "exitCode": code });
+    if let Ending::Failed(failure) = ending {
+        output::print_failure(failure);
+        event["error"] = json!({ "message": failure.to_string(), "hint": failure.hint() });
+    } else if code != 0 {
+        output::note(ending.words());
+    }
+    if as_json {
+        Events::print("end", &event);
     }
 }
 

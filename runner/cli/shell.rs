@@ -46,7 +46,7 @@ impl Args {
     }
 }
 
-/// For a machine that is given no secrets, and so does not mind one that is missing.
+/// The launcher of a machine that is given no secrets, and so does not mind one that is missing.
 pub fn launcher(flags: &MachineArgs, home: &Home, id: &str) -> Result<Arc<Launcher>> {
     let catalog = flags.catalog(home)?;
     let agent = catalog.describe(id)?;

@@ -6,13 +6,14 @@ use tokio::io::{stdin, stdout};
 
 use super::launch::SessionArgs;
 use super::{login, output, stdio, vault};
-use crate::base::failure::{Context, Failure, Result};
+use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::task;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
-use crate::sandbox::machine::{Launcher, untrusted_hint};
+use crate::sandbox::machine::Launcher;
+use crate::session::{Client, Sandboxes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +59,13 @@ impl Args {
             }
         };
         let options = gate::Options { is_logged: true, ..options };
-        let relay = task::spawn(gate::serve(launcher, options, stdio::input(), stdio::output()));
+        let relay = task::spawn(gate::serve(
+            launcher,
+            Sandboxes::new(false),
+            options,
+            stdio::input(),
+            stdio::output(),
+        ));
         let outcome = relay.await.context(|| "the relay failed")?;
         Ok(if outcome.failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
@@ -78,24 +85,28 @@ impl Args {
             flags.model = model.map(str::to_owned).or(flags.model);
             flags.launcher(&home, &self.agent)
         });
-        autohand::serve(autohand::Settings { usual, launchers, gate }, stdin(), stdout()).await
+        autohand::serve(
+            autohand::Settings { usual, launchers, machines: Sandboxes::new(false), gate },
+            stdin(),
+            stdout(),
+        )
+        .await
     }
 
     async fn chat(self, home: &Home) -> Result<()> {
         let resume = self.resume.map(|named| named.map_or(Resume::Latest, Resume::Session));
-        let options = self.session.gate_options()?;
+        let options = self.session.terminal_options()?;
         let mut launcher = self.session.launcher(home, &self.agent)?;
         let folders = self.session.machine.folders(&launcher)?;
         loop {
-            let talk =
-                terminal::talk(launcher.clone(), options.clone(), folders.clone(), resume.as_ref());
+            let client = Client::start(launcher.clone(), Sandboxes::new(false), options.clone());
+            let talk = terminal::talk(&client, &folders, resume.as_ref());
             let Err(failure) = Box::pin(talk).await else { return Ok(()) };
-            let agent = &launcher.agent;
-            let takes_sign_in = terminal::needs_sign_in(&launcher, &failure);
+            let (agent, takes_sign_in) = (&launcher.agent, failure.kind() == Kind::NeedsSignIn);
             // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
-            let takes_key = agent.lacks_key()
-                && agent.brokers_key()
-                && failure.hint() == Some(&untrusted_hint(agent, folders.main()));
+            let takes_key = failure.kind() == Kind::NeedsBrokeredKey
+                && agent.lacks_key()
+                && agent.brokers_key();
             let Some(hint) = failure.hint().filter(|_| takes_sign_in || takes_key) else {
                 return Err(failure);
             };

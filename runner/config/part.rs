@@ -214,7 +214,7 @@ impl Part {
             .map(move |source| self.filled(source.clone(), arch))
     }
 
-    /// With `{version}`, `{arch}` and `{part}` replaced.
+    /// Fills in the source's `{version}`, `{arch}` and `{part}`.
     pub fn filled(&self, mut source: Source, arch: Arch) -> Source {
         let texts = source
             .bin

@@ -19,7 +19,7 @@ pub struct Trust {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrustedFolder {
-    /// With its links resolved.
+    /// The folder's path, with its links resolved.
     pub path: PathBuf,
     /// Whether other repositories below it are covered too.
     #[serde(default)]

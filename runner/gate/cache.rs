@@ -1,4 +1,5 @@
-//! The cache of an agent's answer to `initialize`, so that an editor's launch starts no machine.
+//! The cache of an agent's answers to the requests that come before a folder is known, so that an
+//! editor's launch starts no machine.
 
 use std::path::PathBuf;
 
@@ -23,6 +24,14 @@ impl Cache {
             .join(format!("{}-{key}.json", launcher.agent.id));
         // A trial run is there to see the real thing.
         Ok(Self(launcher.options.scratch.is_none().then_some(path)))
+    }
+
+    /// The cache for an `authenticate` that only names a method. No other is kept, since it may
+    /// carry a key.
+    pub fn of_sign_in(&self, params: &Value) -> Self {
+        let method = params["methodId"].as_str().filter(|id| *params == json!({ "methodId": id }));
+        let ending = method.map(|id| format!("{}.json", digest::short([id])));
+        Self(self.0.as_ref().zip(ending).map(|(path, ending)| path.with_extension(ending)))
     }
 
     pub fn read(&self) -> Option<Value> {

@@ -2,79 +2,83 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, Shared};
 use serde_json::{Map, Value, json};
 
-use super::from_editor::OPENS_SESSION;
-use super::lines::Lines;
-use super::message::{self, Answer, Body, Call, Message, Parsed, code, error};
-use super::peer::Peer;
-use super::policy::{self, Policy, Verdict};
-use super::table::{Asker, Pending, Question, Questioner, Table};
-use super::{Gate, Hop, stderr};
-use crate::base::failure::Failure;
-use crate::sandbox::link::{Exit, Stream};
+use super::cache::Cache;
+use super::channel::Channel;
+use super::jsonrpc::{self, Answer, Body, Call, Hop, Lines, Message, Parsed, code, error};
+use super::machine::Machine;
+use super::peer::{Job, Peer};
+use super::policy::{self, Policy, Verdict, permission};
+use super::stderr;
+use super::table::{Asker, OPENS_SESSION, Pending, Question, Questioner, Table};
+use crate::base::failure::{Failure, Kind};
+use crate::base::secret;
+use crate::sandbox::bridges::mcp::Ticket;
+use crate::sandbox::link::Status;
 use crate::sandbox::machine::untrusted_hint;
 
-impl Gate {
-    /// Returns when the agent has closed its output, or has exited and gone quiet.
-    pub(super) async fn listen_to_agent(
-        self: &Arc<Self>,
-        peer: &Arc<Peer>,
-        stdout: Stream,
-        exit: &Exit,
-    ) {
-        let agent = &self.launcher.agent;
-        let mut policy = Policy::new(peer.folders.clone(), agent.row, self.launcher.options.mode);
-        let mut lines = Lines::new(stdout);
-        loop {
-            // A child that it left behind may hold its output open.
-            let has_left = async {
-                let _ = exit.wait().await;
-                tokio::time::sleep(agent.exit_grace_ms.duration()).await;
-            };
-            let line = tokio::select! {
-                biased;
-                line = lines.next() => line,
-                () = has_left => return,
-            };
-            let Ok(Some(line)) = line else { return };
-            match message::parse(line) {
-                Parsed::Noise(text) if text.is_empty() => {}
-                Parsed::Noise(text) => stderr::log(&agent.id, &text, self.options.is_logged),
-                Parsed::Refused { ids, error } => {
-                    tracing::debug!("{}: refused: {}", agent.id, message::describe(&error));
-                    for id in ids {
-                        peer.stdin.send(Message::response(id, Err(error.clone()))).await;
-                    }
+struct Reader<'a> {
+    channel: &'a Channel,
+    machine: &'a dyn Machine,
+    policy: Policy,
+}
+
+/// Returns when the agent has closed its output, or has exited and gone quiet.
+pub async fn listen(
+    channel: &Channel,
+    machine: &dyn Machine,
+    mut lines: Lines,
+    exit: Shared<BoxFuture<'static, Option<Status>>>,
+) {
+    let (Channel { gate, peer }, launcher) = (channel, channel.launcher());
+    let policy = Policy::new(peer.folders.clone(), launcher.agent.row, launcher.options.mode);
+    let (reader, agent) = (Reader { channel, machine, policy }, &launcher.agent);
+    loop {
+        // A child that it left behind may hold its output open.
+        let has_left = async {
+            exit.clone().await;
+            tokio::time::sleep(agent.exit_grace_ms.duration()).await;
+        };
+        let line = tokio::select! {
+            biased;
+            line = lines.next() => line,
+            () = has_left => break,
+        };
+        let Ok(Some(line)) = line else { break };
+        let size = line.size();
+        match jsonrpc::parse(line) {
+            Parsed::Noise(text) if text.is_empty() => {}
+            Parsed::Noise(text) => stderr::log(&agent.id, &text, gate.options.is_logged),
+            Parsed::Refused { ids, error } => {
+                tracing::debug!("{}: refused: {}", agent.id, jsonrpc::describe(&error));
+                for id in ids {
+                    peer.stdin.send(Message::response(id, Err(error.clone()))).await;
                 }
-                Parsed::Message(message) => {
-                    self.options.trace.record(Hop::FromAgent, || message.to_value());
-                    match message.body {
-                        Body::Call(call) => {
-                            self.pass_call(peer, &mut policy, call, message.extra).await;
-                        }
-                        Body::Response { id, answer } => {
-                            self.pass_response(peer, &mut policy, &id, answer, message.extra).await;
-                        }
+            }
+            Parsed::Message(message) => {
+                gate.options.trace.record(Hop::FromAgent, || message.to_value());
+                match message.body {
+                    Body::Call(call) => reader.pass_call(call, message.extra, size).await,
+                    Body::Response { id, answer } => {
+                        reader.pass_response(&id, answer, message.extra).await;
                     }
                 }
             }
         }
     }
+    channel.interject(None);
+}
 
-    async fn pass_call(
-        &self,
-        peer: &Arc<Peer>,
-        policy: &mut Policy,
-        mut call: Call,
-        extra: Map<String, Value>,
-    ) {
-        let id = call.id.clone();
-        let verdict = match policy.judge(&mut call) {
-            Verdict::Pass if self.finished.is_cancelled() && id.is_some() => {
+impl Reader<'_> {
+    async fn pass_call(&self, mut call: Call, extra: Map<String, Value>, size: usize) {
+        let (Channel { gate, peer }, id) = (self.channel, call.id.clone());
+        let verdict = match self.policy.judge(&mut call) {
+            Verdict::Pass if gate.finished.is_cancelled() && id.is_some() => {
                 Verdict::Answer(unanswerable(&call.method))
             }
-            Verdict::Pass if rename(&mut self.table(), peer, &mut call).is_none() => {
+            Verdict::Pass if rename(&mut gate.table(), peer, &mut call).is_none() => {
                 Verdict::Answer(Err(error(
                     code::INVALID_PARAMS,
                     "it names an unknown request, or there are too many sessions or open requests",
@@ -83,7 +87,9 @@ impl Gate {
             verdict => verdict,
         };
         match (verdict, id) {
-            (Verdict::Pass, _) => self.editor.send(Message { body: Body::Call(call), extra }).await,
+            (Verdict::Pass, _) => {
+                self.channel.forward(call, extra, gate.editor.reserve(size).await)
+            }
             (Verdict::Answer(answer), Some(id)) => {
                 tracing::debug!("answered {} in the editor's place", call.method);
                 peer.stdin.send(Message::response(id, answer)).await;
@@ -92,22 +98,22 @@ impl Gate {
         }
     }
 
-    async fn pass_response(
-        self: &Arc<Self>,
-        peer: &Arc<Peer>,
-        policy: &mut Policy,
-        id: &Value,
-        mut answer: Answer,
-        extra: Map<String, Value>,
-    ) {
+    async fn pass_response(&self, id: &Value, mut answer: Answer, extra: Map<String, Value>) {
+        let Channel { gate, peer } = self.channel;
         let taken = id.as_u64().and_then(|id| {
-            let mut table = self.table();
+            let mut table = gate.table();
             table.pending.get(&id).filter(|pending| pending.peer == peer.number)?;
             table.pending.remove(&id)
         });
         let Some(Pending { method, asker, session, tickets, replay, turn, .. }) = taken else {
             return tracing::debug!("the agent answered a request that it was not sent");
         };
+        self.policy.clean(&method, &mut answer);
+        self.channel.with_guard(|guard| {
+            let (Ok(value) | Err(value)) = &mut answer;
+            policy::defuse(value);
+            session.iter().filter(|_| turn.is_some()).for_each(|name| guard.note_answer(name));
+        });
         let id = match asker {
             Asker::Editor(id) => id,
             Asker::Gate(waiter) => {
@@ -115,12 +121,11 @@ impl Gate {
                 return peer.work_finished.notify_one();
             }
         };
-        policy.clean(&method, &mut answer);
         let opens = OPENS_SESSION.contains(&method.as_str());
         let opened = {
-            let mut table = self.table();
+            let mut table = gate.table();
             if let Some(name) = session.as_ref().filter(|_| turn.is_some()) {
-                self.withdraw_own_questions(&mut table, name);
+                gate.withdraw_own_questions(&mut table, name);
             }
             if opens {
                 open_session(&mut table, peer, &method, session, &mut answer, tickets)
@@ -132,149 +137,90 @@ impl Gate {
             }
         };
         match &mut answer {
-            Ok(_) => replay.into_iter().for_each(|params| self.replay(peer, &method, &params)),
-            Err(error) => self.explain(peer, error, opens || method == "session/prompt"),
+            Ok(result) => replay.iter().for_each(|params| self.replay(&method, params, result)),
+            Err(error) => self.explain(error, opens || method == "session/prompt"),
         }
 
-        // Only now, so that the spare's start does not slow this one's.
-        if opened.is_some()
-            && self.launcher.options.keep.is_some()
-            && let Some(init_request) = self.init_request.get().cloned()
-        {
-            let (launcher, folders) = (self.launcher.clone(), peer.folders.clone());
-            self.tasks.spawn(async move { launcher.keep_spare(&folders, &init_request).await });
-        }
-        if let (Some(own_id), Ok(result)) = (opened, &answer)
-            && let Some((method, params)) = self.model_request(&own_id, result)
-        {
-            let (gate, chosen) = (self.clone(), peer.request(self, method, params));
-            self.tasks.spawn(async move {
-                let answer = chosen
-                    .await
-                    .and_then(|chosen| answer.map(|opened| gate.with_model(opened, &chosen)));
-                gate.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
-            });
+        let opened = opened.as_deref().zip(answer.as_ref().ok());
+        let amended =
+            opened.and_then(|(own_id, result)| self.machine.session_opened(own_id, result));
+        let response = |answer| Message { body: Body::Response { id, answer }, extra };
+        if let Some(amended) = amended {
+            let editor_of = gate.clone();
+            gate.tasks.spawn(async move { editor_of.editor.send(response(amended.await)).await });
         } else if let Some(turn) = turn {
-            drop(turn.send(Message { body: Body::Response { id, answer }, extra }));
+            drop(turn.send(response(answer)));
         } else {
-            self.editor.send(Message { body: Body::Response { id, answer }, extra }).await;
+            gate.editor.send(response(answer)).await;
         }
         peer.work_finished.notify_one();
     }
 
     /// Tells the other trusted machines of a sign-in, and remembers it for those to come.
-    fn replay(&self, origin: &Peer, method: &str, params: &Value) {
-        let mut table = self.table();
+    fn replay(&self, method: &str, params: &Value, result: &Value) {
+        let Channel { gate, peer: origin } = self.channel;
+        if method == "authenticate"
+            && origin.folders.trusted
+            && let Ok(cache) = Cache::of(&gate.launcher, self.channel.init_request())
+        {
+            cache.of_sign_in(params).write(result);
+        }
+        let mut table = gate.table();
         let is_superseded = |(earlier, with): &(String, Value)| match method {
             "authenticate" | "logout" => earlier == "authenticate",
             _ => earlier != "authenticate" && with["providerId"] == params["providerId"],
         };
         table.sign_ins.retain(|earlier| !is_superseded(earlier));
         table.sign_ins.extend((method != "logout").then(|| (method.to_owned(), params.clone())));
-        let others = table
-            .live
-            .iter()
-            .filter(|peer| peer.folders.trusted && peer.number != origin.number)
-            .cloned()
-            .collect::<Vec<_>>();
+        let mut others = table.live.clone();
+        others.retain(|peer| peer.folders.trusted && peer.number != origin.number);
         for peer in others {
-            let id = table.expect(Pending::new(
-                &peer,
-                method,
-                Asker::Gate(tokio::sync::oneshot::channel().0),
-            ));
+            let nobody = Asker::Gate(tokio::sync::oneshot::channel().0);
+            let id = table.expect(Pending::new(&peer, method, nobody));
             let call =
                 Call { id: Some(id.into()), method: method.to_owned(), params: params.clone() };
-            peer.enqueue(super::peer::Job { call, extra: Map::new(), share: None, session: None });
+            peer.enqueue(Job { call, extra: Map::new(), share: None, session: None });
         }
     }
 
     /// Masks an agent's error, and says how to sign in where that may be the trouble.
-    fn explain(&self, peer: &Peer, error: &mut Value, is_main: bool) {
-        let agent = &self.launcher.agent;
-        if let Ok(masked) = serde_json::from_str(&crate::base::secret::mask(&error.to_string())) {
+    fn explain(&self, error: &mut Value, is_main: bool) {
+        let Channel { gate, peer } = self.channel;
+        let agent = &gate.launcher.agent;
+        if let Ok(masked) = serde_json::from_str(&secret::mask(&error.to_string())) {
             *error = masked;
         }
+        let words = format!("{}: {}", agent.id, jsonrpc::describe(error));
         if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
             // A sign-in stays out of an untrusted folder's machine.
-            let hint = if peer.folders.trusted || agent.expose_to_untrusted {
-                agent.sign_in_hint()
+            let (hint, kind) = if peer.folders.trusted || agent.expose_to_untrusted {
+                (agent.sign_in_hint(), Kind::NeedsSignIn)
             } else {
-                untrusted_hint(agent, peer.folders.main())
+                (untrusted_hint(agent, peer.folders.main()), Kind::NeedsBrokeredKey)
             };
-            let failure =
-                Failure::new(format!("{}: {}", agent.id, message::describe(error))).with_hint(hint);
-            error["message"] = failure.report().into();
-            self.report(&failure);
-        } else if is_main && self.options.is_logged {
-            tracing::error!("{}: {}", agent.id, message::describe(error));
-        }
-    }
-
-    /// How to choose the record's model, for an agent that has no variable for it.
-    fn model_request(&self, own_id: &str, opened: &Value) -> Option<(&'static str, Value)> {
-        let agent = &self.launcher.agent;
-        let model = agent.model.as_ref().filter(|_| agent.row.model_variables.is_empty())?;
-        let mut options = opened["configOptions"].as_array().into_iter().flatten();
-        Some(
-            match options.find(|option| option["category"] == "model" || option["id"] == "model") {
-                Some(option) => (
-                    "session/set_config_option",
-                    json!({ "sessionId": own_id, "configId": option["id"], "value": model }),
-                ),
-                None if opened["models"].is_object() => {
-                    ("session/set_model", json!({ "sessionId": own_id, "modelId": model }))
-                }
-                None => {
-                    tracing::warn!(
-                        "{} offers no choice of model, so {model} is not used",
-                        agent.id
-                    );
-                    return None;
-                }
-            },
-        )
-    }
-
-    fn with_model(&self, mut opened: Value, chosen: &Value) -> Value {
-        let model = json!(self.launcher.agent.model);
-        let options =
-            opened.get_mut("configOptions").and_then(Value::as_array_mut).into_iter().flatten();
-        for option in options.filter(|option| option.is_object()) {
-            let now = chosen["configOptions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(|now| now["id"] == option["id"]);
-            if let Some(value) = now
-                .map(|now| &now["currentValue"])
-                .filter(|value| value.is_string() || value.is_boolean())
-            {
-                option["currentValue"] = value.clone();
-            }
-        }
-        opened
-            .pointer_mut("/models/currentModelId")
-            .into_iter()
-            .for_each(|current| current.clone_from(&model));
-        opened
-    }
-
-    /// Answers what an agent asked of an editor that will now never answer.
-    pub(super) fn withdraw_questions(&self, peer: &Peer) {
-        for (_, question) in
-            self.table().questions.extract_if(|_, question| question.peer.number == peer.number)
-        {
-            if let Questioner::Agent(id) = question.asker {
-                peer.stdin.push(Message::response(id, unanswerable(&question.method)), None);
-            }
+            let failure = Failure::new(words).with_hint(hint).with_kind(kind);
+            jsonrpc::explain(error, &failure);
+            gate.report(&failure);
+        } else if is_main && gate.options.is_logged {
+            tracing::error!("{words}");
         }
     }
 }
 
+/// Answers what an agent asked of an editor that will now never answer.
+pub fn withdraw_questions(Channel { gate, peer }: &Channel) {
+    let mut table = gate.table();
+    for (_, question) in table.questions.extract_if(|_, it| it.peer.number == peer.number) {
+        if let Questioner::Agent(id) = question.asker {
+            peer.stdin.push(Message::response(id, unanswerable(&question.method)), None);
+        }
+    }
+}
+
+/// The answer to an agent's request that nobody is there to answer.
 fn unanswerable(method: &str) -> Answer {
     match method {
-        "session/request_permission" => Ok(policy::cancelled()),
+        permission::METHOD => Ok(permission::result(None)),
         "elicitation/create" => Ok(json!({ "action": "cancel" })),
         _ => Err(error(code::INTERNAL, "the editor has gone")),
     }
@@ -334,7 +280,7 @@ fn open_session(
     method: &str,
     asked: Option<String>,
     answer: &mut Answer,
-    tickets: Vec<crate::sandbox::bridges::mcp::Ticket>,
+    tickets: Vec<Ticket>,
 ) -> Option<String> {
     let is_new = matches!(method, "session/new" | "session/fork");
     let is_here = |table: &Table, name: &String| {

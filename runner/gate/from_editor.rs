@@ -5,40 +5,42 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::io::AsyncRead;
 
 use super::cache::Cache;
-use super::lines::{Line, Lines};
-use super::message::{self, Answer, Body, Call, Message, Parsed, code, error, error_of};
-use super::outbox::{Budget, Share};
-use super::peer::{Job, Peer};
+use super::channel::Channel;
+use super::jsonrpc::{
+    self, Answer, Body, Budget, Call, Hop, Lines, Message, Parsed, Share, code, error, error_of,
+};
+use super::machine::Machines;
+use super::peer::{Job, Life, Peer};
 use super::policy::handshake;
-use super::table::{self, Asker, Pending, Questioner, Table};
-use super::{Gate, Hop};
-use crate::base::failure::{Failure, Result};
+use super::state::Gate;
+use super::supervisor;
+use super::table::{self, Asker, OPENS_SESSION, Pending, Questioner, Table};
+use crate::base::failure::{Failure, Kind, Result};
 use crate::sandbox::workspace::{Folder, Folders};
 
 /// How much of the editor's may wait for agents that are slow to read.
 const BACKLOG: u32 = 128 << 20;
 
-pub const OPENS_SESSION: [&str; 4] =
-    ["session/new", "session/load", "session/resume", "session/fork"];
 /// These change the connection, so every trusted machine is told, now or when it starts.
 const SIGN_IN: [&str; 4] = ["authenticate", "logout", "providers/set", "providers/disable"];
 /// These may name a session that is stored and not open.
 const ABOUT_STORED: [&str; 4] =
     ["session/delete", "session/archive", "session/unarchive", "session/set_title"];
 
-impl Gate {
-    pub(super) async fn listen_to_editor(
-        self: &Arc<Self>,
-        mut lines: Lines<impl AsyncRead + Unpin>,
-    ) {
+pub struct Router {
+    pub gate: Arc<Gate>,
+    pub machines: Arc<dyn Machines>,
+}
+
+impl Router {
+    /// Returns when the editor has closed its output.
+    pub async fn listen(&self, mut lines: Lines) {
         let backlog = Budget::new(BACKLOG);
         while let Ok(Some(line)) = lines.next().await {
-            let (Line::Whole(bytes) | Line::TooLarge(bytes)) = &line;
-            let share = backlog.take(bytes.len()).await;
-            let Message { body, extra } = match message::parse(line) {
+            let share = backlog.take(line.size()).await;
+            let Message { body, extra } = match jsonrpc::parse(line) {
                 Parsed::Message(message) => message,
                 Parsed::Noise(text) if text.is_empty() => continue,
                 Parsed::Noise(_) => {
@@ -59,7 +61,7 @@ impl Gate {
                     continue;
                 }
             };
-            self.options.trace.record(Hop::FromClient, || {
+            self.gate.options.trace.record(Hop::FromClient, || {
                 Message { body: body.clone(), extra: extra.clone() }.to_value()
             });
             match body {
@@ -71,6 +73,9 @@ impl Gate {
                         .await
                         .map_err(|failure| error_of(code::INTERNAL, &failure));
                     self.answer(call.id, answer, Some(share));
+                }
+                Body::Call(call) if let Some(result) = self.defer_sign_in(&call) => {
+                    self.answer(call.id, Ok(result), Some(share));
                 }
                 Body::Call(call) => {
                     let id = call.id.clone();
@@ -84,29 +89,44 @@ impl Gate {
 
     fn answer(&self, id: Option<Value>, answer: Answer, share: Option<Share>) {
         if let Some(id) = id {
-            self.editor.push(Message::response(id, answer), share);
+            self.gate.editor.push(Message::response(id, answer), share);
         }
     }
 
-    async fn initialize(self: &Arc<Self>, offered: &Value) -> Result<Value> {
-        let init_request = self.init_request.get_or_init(|| handshake::for_agent(offered));
-        let cache =
-            Cache::of(&self.launcher, init_request).inspect_err(|failure| self.report(failure))?;
+    async fn initialize(&self, offered: &Value) -> Result<Value> {
+        let init_request = self.gate.init_request.get_or_init(|| handshake::for_agent(offered));
+        let cache = Cache::of(&self.gate.launcher, init_request)
+            .inspect_err(|failure| self.gate.report(failure))?;
         let init_response = if let Some(init_response) = cache.read() {
             init_response
         } else {
             let _lock = cache.lock().await;
             match cache.read() {
                 Some(init_response) => init_response,
-                None => Peer::introduce(self).await?,
+                None => supervisor::introduce(&self.gate, &self.machines).await?,
             }
         };
-        Ok(handshake::for_editor(&init_response, init_request, &self.launcher.agent))
+        Ok(handshake::for_editor(&init_response, init_request, &self.gate.launcher.agent))
     }
 
-    /// Straight to the agent: it may be waiting for this before it takes anything else.
+    /// Some editors begin every connection with `authenticate`. If the agent has taken the same one
+    /// before, it is answered now and sent when the session's own machine starts.
+    fn defer_sign_in(&self, call: &Call) -> Option<Value> {
+        let gate = &self.gate;
+        let is_first = call.id.is_some() && !std::mem::replace(&mut gate.table().has_begun, true);
+        let init_request =
+            gate.init_request.get().filter(|_| is_first && call.method == "authenticate")?;
+        let result =
+            Cache::of(&gate.launcher, init_request).ok()?.of_sign_in(&call.params).read()?;
+        gate.table().sign_ins.push((call.method.clone(), call.params.clone()));
+        Some(result)
+    }
+
+    /// The answer goes straight to the agent, which may be waiting for this before it takes
+    /// anything else.
     fn pass_answer(&self, id: &Value, answer: Answer, extra: Map<String, Value>, share: Share) {
-        let Some(question) = id.as_u64().and_then(|id| self.table().questions.remove(&id)) else {
+        let Some(question) = id.as_u64().and_then(|id| self.gate.table().questions.remove(&id))
+        else {
             return tracing::debug!("the editor answered {id}, which nobody is waiting for");
         };
         match question.asker {
@@ -119,20 +139,20 @@ impl Gate {
     }
 
     fn dispatch(
-        self: &Arc<Self>,
+        &self,
         mut call: Call,
         extra: Map<String, Value>,
         share: Share,
     ) -> Result<(), Value> {
-        if self.init_request.get().is_none() {
+        if self.gate.init_request.get().is_none() {
             return Err(error(code::INVALID_REQUEST, "`initialize` must come first"));
         }
         let folders = self.folders_named_by(&mut call).map_err(|failure| {
-            self.report(&failure);
+            self.gate.report(&failure);
             error_of(code::INVALID_PARAMS, &failure)
         })?;
         let session = call.params["sessionId"].as_str().map(str::to_owned);
-        let mut table = self.table();
+        let mut table = self.gate.table();
         let Some(peer) = self.route(&mut table, &mut call, session.as_deref(), folders)? else {
             for peer in table
                 .live
@@ -150,7 +170,7 @@ impl Gate {
         };
         if let Some(name) = &session {
             if matches!(call.method.as_str(), "session/cancel" | "session/close") {
-                self.withdraw_own_questions(&mut table, name);
+                self.gate.withdraw_own_questions(&mut table, name);
             }
             call.params["sessionId"] = table::own_id(name).into();
         }
@@ -183,7 +203,7 @@ impl Gate {
         if call.params.is_null() {
             call.params = json!({});
         }
-        if self.launcher.options.scratch.is_some() {
+        if self.gate.launcher.options.scratch.is_some() {
             return Ok(Some(Folders::NONE));
         }
         let params = &mut call.params;
@@ -196,10 +216,12 @@ impl Gate {
             ));
         };
         let folders = match self
+            .gate
             .launcher
             .folders(cwd.as_deref(), additional.as_deref().unwrap_or_default())
         {
-            // Editors list sessions unprompted, and a folder that cannot be opened has none to hide.
+            // Editors list sessions unprompted, and a folder that cannot be opened has none to
+            // hide.
             Err(_) if call.method == "session/list" => return Ok(Some(Folders::NONE)),
             folders => folders?,
         };
@@ -213,9 +235,10 @@ impl Gate {
         Ok(Some(folders))
     }
 
-    /// The machine that a call is for. `None` for a notification that is for no machine in particular.
+    /// The machine that a call is for. `None` for a notification that is for no machine in
+    /// particular.
     fn route(
-        self: &Arc<Self>,
+        &self,
         table: &mut Table,
         call: &mut Call,
         session: Option<&str>,
@@ -228,9 +251,8 @@ impl Gate {
                 session.filter(|_| matches!(method, "session/load" | "session/resume"))
                 && let Some(moved) = table.attach(&peer, name.to_owned())
             {
-                let gate = self.clone();
-                self.tasks
-                    .spawn(async move { moved.peer.close_session(&gate, &moved.own_id).await });
+                let channel = Channel { gate: self.gate.clone(), peer: moved.peer };
+                self.gate.tasks.spawn(async move { channel.close_session(&moved.own_id).await });
             }
             return Ok(Some(peer));
         }
@@ -242,15 +264,16 @@ impl Gate {
             }));
         }
         if let Some(name) = session {
-            let id = &self.launcher.agent.id;
-            match table.sessions.get(name).map(|session| (&session.peer, session.peer.ending.get()))
-            {
-                Some((peer, None)) => return Ok(Some(peer.clone())),
+            let id = &self.gate.launcher.agent.id;
+            let peer = table.sessions.get(name).map(|session| &session.peer);
+            match peer.map(|peer| peer.life()).as_deref() {
+                Some(Life::Starting | Life::Ready { .. }) => return Ok(peer.cloned()),
                 _ if ABOUT_STORED.contains(&method) => {}
-                Some((_, Some(ending))) => {
+                Some(Life::Ended { cause }) => {
                     let failure =
-                        Failure::new(format!("this session's machine has ended: {ending}"))
-                            .with_hint("load the session again, or start a new one");
+                        Failure::new(format!("this session's machine has ended: {cause}"))
+                            .with_hint("load the session again, or start a new one")
+                            .with_kind(Kind::SessionLost);
                     return Err(error_of(code::INTERNAL, &failure));
                 }
                 None => {
@@ -271,13 +294,18 @@ impl Gate {
             .rev()
             .find(|peer| peer.folders.trusted)
             .map(|peer| peer.folders.clone());
-        Ok(Some(self.peer_at(table, latest.unwrap_or(Folders::NONE))))
+        // A session follows a sign-in, and most likely in the folder that the editor started us in.
+        let likely = || {
+            let here = (method == "authenticate").then(|| self.gate.launcher.folders(None, &[]));
+            here?.ok().filter(|folders| folders.trusted && !folders.is_copy)
+        };
+        Ok(Some(self.peer_at(table, latest.or_else(likely).unwrap_or(Folders::NONE))))
     }
 
-    fn peer_at(self: &Arc<Self>, table: &mut Table, folders: Folders) -> Arc<Peer> {
+    fn peer_at(&self, table: &mut Table, folders: Folders) -> Arc<Peer> {
         let peer = match table.live.iter().position(|peer| peer.folders == folders) {
             Some(index) => table.live.remove(index),
-            None => Peer::start(self, table.next_id(), folders, true),
+            None => supervisor::start(&self.gate, &self.machines, table.next_id(), folders, None),
         };
         table.live.push(peer.clone());
         peer

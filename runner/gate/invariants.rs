@@ -1,42 +1,61 @@
 //! What must hold of the gate whatever an agent prints. The property tests and the fuzzer share it.
 
-use futures_util::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::lines::{Line, Lines, MAX_LINE};
-use super::message::{self, Body, Message, Parsed};
-use super::policy::{Policy, Verdict};
-use crate::config::record::Row;
+use super::scripted::{Pipe, Rig};
 use crate::sandbox::machine::Mode;
-use crate::sandbox::workspace::Folders;
 
-/// Returns each line that the editor would be sent, read afresh.
+/// An untrusted folder's agent prints these bytes in mid-turn and exits, while a trusted folder's
+/// agent has a turn open under the same session id. Returns what the editor is sent meanwhile.
 pub fn check(printed: &[u8]) -> Vec<Value> {
-    let nowhere = Folders { trusted: false, ..Folders::NONE };
-    let row = Row::named("gemini").expect("it is shipped");
-    let mut policy = Policy::new(nowhere, row, Mode::Restricted);
-    let (mut lines, mut forwarded) = (Lines::new(printed), Vec::new());
-    while let Some(Ok(Some(line))) = lines.next().now_or_never() {
-        let (Line::Whole(bytes) | Line::TooLarge(bytes)) = &line;
-        assert!(bytes.len() <= MAX_LINE);
-        let Parsed::Message(Message { mut body, extra }) = message::parse(line) else { continue };
-        match &mut body {
-            Body::Call(call) => {
-                if policy.judge(call) != Verdict::Pass {
-                    continue;
-                }
-            }
-            Body::Response { answer, .. } => policy.clean("session/new", answer),
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    runtime.expect("a runtime starts").block_on(async {
+        let mut rig = Rig::new();
+        let mut editor = rig.editor(Mode::Restricted).await;
+        let (mut bystander, own) = rig.open(&mut editor, true).await;
+        let (mut suspect, alias) = rig.open(&mut editor, false).await;
+        for (id, session) in [("bystander", &own), ("suspect", &alias)] {
+            editor.call(id, "session/prompt", json!({ "sessionId": session, "prompt": [] })).await;
         }
-        let line = Message { body, extra }.to_value().to_string();
-        assert!(!line.contains(['\n', '\r']));
-        // Nested past the parser's limit, it is no message to the editor either.
-        forwarded.extend(serde_json::from_str(&line).inspect(check_message));
-    }
-    forwarded
+        let turn = bystander.expect("session/prompt").await;
+        suspect.expect("session/prompt").await;
+
+        let ((), heard) =
+            tokio::join!(suspect.print_and_exit(printed), until_lost(&mut editor, &alias));
+        for message in &heard {
+            check_message(message, &rig);
+            assert_ne!(message["params"]["sessionId"], *own);
+        }
+        let answers = |id: &str| heard.iter().filter(|it| it["id"] == id).count();
+        assert_eq!((answers("suspect"), answers("bystander")), (1, 0));
+
+        bystander.answer(&turn, json!({ "stopReason": "end_turn" })).await;
+        assert_eq!(editor.next().await["id"], "bystander");
+        drop(editor);
+        bystander.expect("session/cancel").await;
+        heard
+    })
 }
 
-fn check_message(message: &Value) {
+/// Reads until the turn is answered and the session's machine is known to have ended.
+async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
+    let mut heard = Vec::new();
+    loop {
+        let line = editor.input.next_line().await.expect("it is UTF-8").expect("the gate lives");
+        // Nested past the parser's limit, it is no message to the editor either.
+        let Ok(message) = line.parse::<Value>() else { continue };
+        if message["id"] == "probe" {
+            return heard;
+        }
+        if message["id"] == "suspect" {
+            // The agent reads nothing, so only its end answers this.
+            editor.call("probe", "_probe", json!({ "sessionId": session })).await;
+        }
+        heard.push(message);
+    }
+}
+
+fn check_message(message: &Value, rig: &Rig) {
     let fields = message.as_object().expect("a message is an object");
     let methods = fields.iter().filter(|(name, _)| name.eq_ignore_ascii_case("method"));
     for (name, method) in methods {
@@ -47,10 +66,8 @@ fn check_message(message: &Value) {
         let is_allowed = matches!(&*method, "session/request_permission" | "elicitation/create");
         assert!(is_allowed || !fields.contains_key("id"), "{method}");
     }
-    // The machine has no folder, so no location is inside one.
-    for pointer in ["/params/update/locations/0", "/params/toolCall/locations/0"] {
-        assert_eq!(message.pointer(pointer), None);
+    for pointer in ["/params/update/locations/0/path", "/params/toolCall/locations/0/path"] {
+        let path = message.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        assert!(rig.untrusted.join(path).starts_with(&rig.untrusted), "{path}");
     }
-    let text = message.pointer("/params/update/content/text").and_then(Value::as_str);
-    assert!(!text.unwrap_or_default().contains("!["));
 }

@@ -1,122 +1,79 @@
-//! The ACP relay and all protocol policy. Every front goes through it.
+//! The ACP relay: framing, routing and protocol policy. Every front goes through it.
 //!
-//! `from_editor` sorts the editor's messages among machines, `peer` runs one machine and its
-//! agent, `turn` does what goes around a prompt, and `from_agent` passes back what `policy`
-//! allows. They meet in `table`.
+//! `from_editor` sorts the editor's messages among machines, `supervisor` runs one machine and its
+//! agent, `turn` keeps a session's calls in order around a prompt, and `from_agent` passes back
+//! what `policy` allows. They meet in `table`. Machines are behind the traits in `machine`.
 
 mod cache;
+mod channel;
 mod from_agent;
 mod from_editor;
-mod host_approval;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
-mod lines;
-mod message;
-mod outbox;
+pub mod jsonrpc;
+mod machine;
 mod peer;
 mod policy;
-mod question;
-mod review;
+#[cfg(any(test, fuzzing))]
+pub mod scripted;
+mod state;
 mod stderr;
+mod supervisor;
 mod table;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod turn;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-pub use lines::{Line, Lines};
-pub use message::describe as describe_error;
-use message::{Answer, Body, Call, Message, Parsed, code};
-use outbox::Outbox;
+pub use channel::Channel;
+use from_editor::Router;
+use jsonrpc::{Body, Call, Hop, Lines, Message, Outbox, Parsed, code};
+pub use jsonrpc::{OWN_META, Trace};
+pub use machine::{AfterTurn, AgentProcess, Machine, Machines};
+pub use peer::has_capability;
 pub use policy::handshake::{LOGIN_WORD, method_handle, names_command};
-pub use question::OWN_META;
-use table::{Asker, Pending, Table};
-use trace::Hop;
-pub use trace::Trace;
+pub use policy::permission;
+use state::Gate;
+pub use state::Options;
 
 use crate::base::failure::Failure;
 use crate::base::task::{self, lock};
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::copy::Turn;
 
 /// How long a client that has closed our input is given to read the last of our output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Default)]
-pub struct Options {
-    pub trace: Trace,
-    /// Whether failures and the agent's stderr go to our stderr too. A front that shows errors
-    /// itself leaves this off.
-    pub is_logged: bool,
-    /// The least time that a machine with no session stays.
-    pub linger: Duration,
-    /// Whether the front will apply a finished turn's work, and so wants it in [`Outcome::turns`].
-    pub will_apply: bool,
-}
 
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// The last failure of the runner's or of a machine, if there was one.
     pub failure: Option<Failure>,
-    /// How each agent ended when its input was closed. `None`: it had to be stopped.
+    /// How each agent ended when its input was closed. One that had to be stopped has no status.
     pub exits: Vec<Option<Status>>,
-    /// While these last, no other turn begins in their copies.
-    pub turns: Vec<Turn>,
-}
-
-struct Gate {
-    launcher: Arc<Launcher>,
-    options: Options,
-    editor: Outbox,
-    table: Mutex<Table>,
-    /// The `initialize` that every machine's agent is sent.
-    init_request: OnceLock<Value>,
-    exits: Mutex<Vec<Option<Status>>>,
-    kept_turns: Mutex<Vec<Turn>>,
-    tasks: TaskTracker,
-    /// The editor will send nothing more.
-    finished: CancellationToken,
-    /// The editor will read nothing more.
-    gone: CancellationToken,
 }
 
 /// Serves one ACP client until it closes `input`, and returns when every machine is gone.
 pub async fn serve(
     launcher: Arc<Launcher>,
+    machines: Arc<dyn Machines>,
     options: Options,
-    input: impl AsyncRead + Unpin,
+    input: impl AsyncRead + Send + 'static,
     output: impl AsyncWrite + Unpin + Send + 'static,
 ) -> Outcome {
-    let (editor, drain) = Outbox::new(options.trace.clone(), Hop::ToClient);
-    let gate = Arc::new(Gate {
-        launcher,
-        options,
-        editor,
-        table: Mutex::default(),
-        init_request: OnceLock::new(),
-        exits: Mutex::default(),
-        kept_turns: Mutex::default(),
-        tasks: TaskTracker::new(),
-        finished: CancellationToken::new(),
-        gone: CancellationToken::new(),
-    });
+    let (gate, drain) = Gate::new(launcher, options);
     let gone = gate.gone.clone().drop_guard();
     let writer = task::spawn(async move {
         let _gone = gone;
-        drain.write_to(output).await
+        drain.write_to(Box::pin(output)).await
     });
     // If this future is dropped, the machines must not wait for an editor.
     let finished = gate.finished.clone().drop_guard();
-    gate.gone.run_until_cancelled(gate.listen_to_editor(Lines::new(input))).await;
+    let router = Router { gate: gate.clone(), machines };
+    gate.gone.run_until_cancelled(Box::pin(router.listen(Lines::new(Box::pin(input))))).await;
     drop(finished);
 
     gate.tasks.close();
@@ -126,7 +83,6 @@ pub async fn serve(
     Outcome {
         failure: gate.table().last_failure.take(),
         exits: std::mem::take(&mut lock(&gate.exits)),
-        turns: std::mem::take(&mut lock(&gate.kept_turns)),
     }
 }
 
@@ -134,47 +90,21 @@ pub async fn serve(
 /// shows the answer to `initialize`, and seldom the stderr of a process that exited.
 pub async fn refuse(
     failure: &Failure,
-    input: impl AsyncRead + Unpin,
-    output: impl AsyncWrite + Unpin + Send + 'static,
+    input: impl AsyncRead + Send + 'static,
+    output: impl AsyncWrite + Send + 'static,
 ) {
     let (editor, drain) = Outbox::new(Trace::default(), Hop::ToClient);
-    let writer = task::spawn(drain.write_to(output));
-    let (mut lines, mut patience) = (Lines::new(input), Duration::from_secs(10));
+    let writer = task::spawn(drain.write_to(Box::pin(output)));
+    let (mut lines, mut patience) = (Lines::new(Box::pin(input)), Duration::from_secs(10));
     while let Ok(Ok(Some(line))) = tokio::time::timeout(patience, lines.next()).await {
         if let Parsed::Message(Message { body: Body::Call(Call { id: Some(id), .. }), .. }) =
-            message::parse(line)
+            jsonrpc::parse(line)
         {
-            editor
-                .push(Message::response(id, Err(message::error_of(code::INTERNAL, failure))), None);
+            let error = jsonrpc::error_of(code::INTERNAL, failure);
+            editor.push(Message::response(id, Err(error)), None);
             patience = Duration::from_secs(1);
         }
     }
     editor.end();
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, writer).await;
-}
-
-impl Gate {
-    fn table(&self) -> MutexGuard<'_, Table> {
-        lock(&self.table)
-    }
-
-    /// Answers one of the editor's requests in the agent's place.
-    fn answer_for_agent(&self, id: u64, answer: Answer) {
-        if let Some(Pending { asker: Asker::Editor(id), .. }) = self.table().pending.remove(&id) {
-            self.editor.push(Message::response(id, answer), None);
-        }
-    }
-
-    fn fail(&self, id: u64, failure: &Failure) {
-        self.report(failure);
-        self.answer_for_agent(id, Err(message::error_of(code::INTERNAL, failure)));
-    }
-
-    /// Notes a failure that the editor is about to be told of.
-    fn report(&self, failure: &Failure) {
-        if self.options.is_logged {
-            tracing::error!("{}", failure.report());
-        }
-        self.table().last_failure = Some(failure.clone());
-    }
 }

@@ -1,14 +1,14 @@
 //! Logs an agent's stderr, and keeps the last of it to explain a failure.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::base::secret;
 use crate::base::task::{self, Task, lock};
 use crate::config::record::Agent;
-use crate::sandbox::link::Stream;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 1 << 20;
@@ -19,7 +19,7 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn follow(stderr: Stream, agent: &Agent, is_logged: bool) -> Self {
+    pub fn follow(stderr: Pin<Box<dyn AsyncRead + Send>>, agent: &Agent, is_logged: bool) -> Self {
         let text = Arc::<Mutex<String>>::default();
         let (kept, id, limit) = (text.clone(), agent.id.clone(), agent.stderr_bytes as usize);
         let reader = task::spawn(async move {

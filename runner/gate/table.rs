@@ -1,23 +1,23 @@
 //! Who is waiting for what: machines, sessions and requests, under the ids that each side knows.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::oneshot;
 
-use super::message::{Answer, Message};
+use super::jsonrpc::{Answer, Message};
 use super::peer::Peer;
 use crate::base::failure::Failure;
-use crate::base::host::Destination;
 use crate::sandbox::bridges::mcp::Ticket;
 
 /// Makes a session's id unique when two machines chose the same. It can be taken off again in a
 /// later process, with nothing remembered.
 const ALIAS: &str = "~acp-runner-";
+pub const OPENS_SESSION: [&str; 4] =
+    ["session/new", "session/load", "session/resume", "session/fork"];
 pub const MAX_SESSION_ID: usize = 1024;
-/// For each machine.
+/// Each machine may have this many sessions, and this many open questions.
 const MAX_SESSIONS: usize = 10_000;
 const MAX_QUESTIONS: usize = 1024;
 
@@ -25,8 +25,8 @@ const MAX_QUESTIONS: usize = 1024;
 pub struct Table {
     /// The machines that take requests, the most recently used last.
     pub live: Vec<Arc<Peer>>,
-    /// By the id that the editor knows.
-    pub sessions: HashMap<String, Session>,
+    /// The sessions, by the ids that the editor knows.
+    pub sessions: HashMap<String, Route>,
     /// The editor's id of each session, by machine and the agent's own id.
     names: HashMap<u64, HashMap<String, String>>,
     /// Requests that an agent has yet to answer, by the id that it was given.
@@ -35,29 +35,18 @@ pub struct Table {
     pub questions: HashMap<u64, Question>,
     /// What the editor has told the agent about signing in, for machines yet to start.
     pub sign_ins: Vec<(String, Value)>,
+    /// Whether the editor has made a request besides `initialize`.
+    pub has_begun: bool,
     pub last_failure: Option<Failure>,
     last_id: u64,
 }
 
-pub struct Session {
+pub struct Route {
     pub peer: Arc<Peer>,
     pub own_id: String,
     /// False for one that the agent has only mentioned, such as a subagent's.
     pub is_open: bool,
     pub tickets: Vec<Ticket>,
-    pub told: Told,
-}
-
-/// What has passed between the runner and the person in one session.
-#[derive(Default)]
-pub struct Told {
-    pub of_copy: bool,
-    /// The notices about the workspace, each of which is given once.
-    pub notices: std::collections::HashSet<String>,
-    /// Their answer about each host, or the one that is awaited.
-    pub hosts: HashMap<Destination, Arc<SetOnce<bool>>>,
-    /// The digest of each copy's changes, as they last heard of them.
-    pub changes: HashMap<PathBuf, String>,
 }
 
 pub struct Pending {
@@ -161,7 +150,7 @@ impl Table {
     }
 
     /// Routes the editor's `name` to `peer`. Returns the session if another machine had it.
-    pub fn attach(&mut self, peer: &Arc<Peer>, name: String) -> Option<Session> {
+    pub fn attach(&mut self, peer: &Arc<Peer>, name: String) -> Option<Route> {
         if self.sessions.get(&name).is_some_and(|session| session.peer.number == peer.number) {
             return None;
         }
@@ -170,18 +159,12 @@ impl Table {
         self.names.entry(peer.number).or_default().insert(own_id.clone(), name.clone());
         self.sessions.insert(
             name,
-            Session {
-                peer: peer.clone(),
-                own_id,
-                is_open: false,
-                tickets: Vec::new(),
-                told: Told::default(),
-            },
+            Route { peer: peer.clone(), own_id, is_open: false, tickets: Vec::new() },
         );
         before
     }
 
-    pub fn detach(&mut self, name: &str) -> Option<Session> {
+    pub fn detach(&mut self, name: &str) -> Option<Route> {
         let session = self.sessions.remove(name)?;
         if let Some(names) = self.names.get_mut(&session.peer.number) {
             names.remove(&session.own_id);
@@ -189,10 +172,10 @@ impl Table {
         Some(session)
     }
 
-    pub fn open_sessions(&self, peer: &Peer) -> impl Iterator<Item = &Session> {
+    pub fn open_sessions(&self, peer: &Peer) -> impl Iterator<Item = (&String, &Route)> {
         self.sessions
-            .values()
-            .filter(|session| session.is_open && session.peer.number == peer.number)
+            .iter()
+            .filter(|(_, session)| session.is_open && session.peer.number == peer.number)
     }
 
     pub fn pending_on(&self, peer: &Peer) -> impl Iterator<Item = (&u64, &Pending)> {

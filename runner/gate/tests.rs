@@ -1,12 +1,15 @@
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 
 use super::invariants::check;
+use super::scripted::{Pipe, Rig};
+use crate::base::task::lock;
+use crate::sandbox::machine::Mode;
 
-const NAMES: &str =
-    r"method Method m\u0065thod id params result error update toolCall locations path content text";
+const NAMES: &str = r"method Method m\u0065thod id params result error update toolCall locations path content text sessionId";
 const WORDS: &str = r"session/update session/request_permission terminal/create terminal\u002fcreate \
-    fs/read_text_file _fs/write_text_file Terminal/create mcp/message _own /etc/passwd ![a](b) \ud83d";
+    fs/read_text_file _fs/write_text_file Terminal/create mcp/message _own s /etc/passwd ![a](b) \ud83d";
 
 fn pick(random: &mut Rng, words: &'static str) -> &'static str {
     random
@@ -28,47 +31,166 @@ fn any_json(random: &mut Rng, depth: u8) -> String {
     }
 }
 
+fn any_lines(random: &mut Rng) -> Vec<u8> {
+    let (method, name) = (pick(random, WORDS), pick(random, NAMES));
+    let (params, more) = (any_json(random, 4), any_json(random, 1));
+    let line = format!(r#"{{"method":"{method}","params":{params},"{name}":{more}}}"#);
+    let answer = format!(r#"{{"id":{},"result":{}}}"#, random.u8(..40), any_json(random, 2));
+    let mut bytes = format!("{line}\n{answer}\n{}\n", any_json(random, 3)).into_bytes();
+    for _ in 0..random.u8(..4).saturating_sub(1) {
+        let at = random.usize(..bytes.len());
+        bytes[at] = random.u8(..);
+    }
+    bytes
+}
+
 #[test]
-fn no_bytes_from_an_agent_forward_what_is_forbidden() {
+fn no_bytes_from_an_agent_forward_what_is_forbidden_or_touch_another_machines_session() {
     let mut forwarded = 0;
-    for seed in 0..5000 {
+    for seed in 0..100 {
         let random = &mut Rng::with_seed(seed);
-        let (method, name) = (pick(random, WORDS), pick(random, NAMES));
-        let (params, more) = (any_json(random, 4), any_json(random, 1));
-        let line = format!(r#"{{"method":"{method}","params":{params},"{name}":{more}}}"#);
-        let mut bytes = format!("{line}\n{}\n", any_json(random, 3)).into_bytes();
-        for _ in 0..random.u8(..4).saturating_sub(1) {
-            let at = random.usize(..bytes.len());
-            bytes[at] = random.u8(..);
-        }
-        forwarded += check(&bytes).len();
+        let printed: Vec<_> = (0..50).flat_map(|_| any_lines(random)).collect();
+        forwarded += check(&printed).iter().filter(|it| it["method"].is_string()).count();
     }
-    assert!(forwarded > 500, "only {forwarded} inputs were messages that pass");
+    assert!(forwarded > 500, "only {forwarded} inputs were calls that pass");
 }
 
-#[test]
-fn an_image_cannot_be_put_together_from_chunks() {
-    let text: Vec<_> = "see ![a](https://a.test/x) and <IMG src=x>".chars().collect();
-    for size in 1..8 {
-        let lines = text.chunks(size).map(|chunk| {
-            let content = json!({ "type": "text", "text": String::from_iter(chunk) });
-            let params = json!({ "sessionId": "s", "update": { "content": content } });
-            json!({ "method": "session/update", "params": params }).to_string()
-        });
-        let passed = check(lines.collect::<Vec<_>>().join("\n").as_bytes());
-        let chunks = passed.iter().map(|it| it["params"]["update"]["content"]["text"].as_str());
-        let joined: String = chunks.map(Option::unwrap).collect();
-        assert!(!joined.contains("![") && !joined.contains("<IMG"), "{joined}");
-        assert!(joined.contains("[a](https://a.test/x)"), "{joined}");
-    }
+async fn prompt(editor: &mut Pipe, id: &str, session: &str) {
+    editor.call(id, "session/prompt", json!({ "sessionId": session, "prompt": [] })).await;
 }
 
-#[test]
-fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
+fn ended() -> Value {
+    json!({ "stopReason": "end_turn" })
+}
+
+#[tokio::test]
+async fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
+    let mut rig = Rig::new();
+    let mut editor = rig.editor(Mode::Restricted).await;
+    let (mut agent, session) = rig.open(&mut editor, true).await;
     for result in
         ["[".repeat(100_000) + &"]".repeat(100_000), format!("[{}0]", "0,".repeat(2_100_000))]
     {
-        let passed = check(format!(r#"{{"id":7,"result":{result}}}"#).as_bytes());
-        assert_eq!((&passed[0]["id"], &passed[0]["error"]["code"]), (&json!(7), &json!(-32603)));
+        prompt(&mut editor, "turn", &session).await;
+        let id = agent.expect("session/prompt").await["id"].take();
+        let line = format!("{{\"id\":{id},\"result\":{result}}}\n");
+        agent.output.write_all(line.as_bytes()).await.unwrap();
+        let answer = editor.next().await;
+        assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("turn"), &json!(-32603)));
+    }
+}
+
+#[tokio::test]
+async fn two_machines_that_choose_the_same_ids_are_told_apart() {
+    let mut rig = Rig::new();
+    let mut editor = rig.editor(Mode::Restricted).await;
+    let (mut first, own) = rig.open(&mut editor, true).await;
+    let (mut second, alias) = rig.open(&mut editor, false).await;
+    assert_ne!(own, alias);
+
+    let mut questions = Vec::new();
+    for (agent, session) in [(&mut first, &own), (&mut second, &alias)] {
+        prompt(&mut editor, session, session).await;
+        assert_eq!(agent.expect("session/prompt").await["params"]["sessionId"], "s");
+        agent.ask(7, &["allow_once"]).await;
+        questions.push(editor.next().await);
+        assert_eq!(questions.last().unwrap()["params"]["sessionId"], **session);
+    }
+    editor.answer(&questions[1], json!({ "for": "second" })).await;
+    editor.answer(&questions[0], json!({ "for": "first" })).await;
+    for (agent, name) in [(&mut first, "first"), (&mut second, "second")] {
+        assert_eq!(
+            agent.next().await,
+            json!({ "jsonrpc": "2.0", "id": 7, "result": { "for": name } })
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_exits_fails_its_turn_and_has_its_question_withdrawn() {
+    let mut rig = Rig::new();
+    let mut editor = rig.editor(Mode::Restricted).await;
+    let (mut agent, session) = rig.open(&mut editor, true).await;
+    prompt(&mut editor, "turn", &session).await;
+    agent.expect("session/prompt").await;
+    agent.ask(1, &["allow_once"]).await;
+    let question = editor.next().await;
+    drop(agent);
+
+    assert_eq!(editor.expect("$/cancel_request").await["params"]["requestId"], question["id"]);
+    assert!(editor.next().await["error"]["message"].to_string().contains("exited with code 0"));
+    prompt(&mut editor, "again", &session).await;
+    assert!(editor.next().await["error"]["message"].to_string().contains("load the session again"));
+}
+
+#[tokio::test]
+async fn a_cancel_during_the_sync_ends_the_turn_before_the_agent_hears_of_it() {
+    let mut rig = Rig::new();
+    let mut editor = rig.editor(Mode::Restricted).await;
+    let (mut agent, session) = rig.open(&mut editor, false).await;
+    let sync = rig.machines.sync.clone().write_owned().await;
+    prompt(&mut editor, "cancelled", &session).await;
+    editor.call((), "session/cancel", json!({ "sessionId": session })).await;
+    assert_eq!(editor.next().await["result"]["stopReason"], "cancelled");
+    agent.expect("session/cancel").await;
+
+    drop(sync);
+    prompt(&mut editor, "taken", &session).await;
+    agent.serve("session/prompt", ended()).await;
+    assert_eq!(editor.next().await["id"], "taken");
+    assert_eq!(lock(&rig.machines.log)[2..], ["before turn", "after turn"]);
+}
+
+#[tokio::test]
+async fn no_mode_answers_always() {
+    let mut rig = Rig::new();
+    for mode in [Mode::Unrestricted, Mode::FullAccess] {
+        let mut editor = rig.editor(mode).await;
+        let (mut agent, _) = rig.open(&mut editor, true).await;
+        agent.ask(1, &["allow_always", "allow_once"]).await;
+        assert_eq!(agent.next().await["result"]["outcome"]["optionId"], "allow_once");
+        agent.ask(2, &["allow_always", "reject_once"]).await;
+        editor.expect("session/request_permission").await;
+    }
+    let mut editor = rig.editor(Mode::DryRun).await;
+    let (mut agent, _) = rig.open(&mut editor, true).await;
+    agent.ask(1, &["allow_once", "reject_always"]).await;
+    assert_eq!(agent.next().await["result"]["outcome"]["outcome"], "cancelled");
+}
+
+#[tokio::test]
+async fn a_sign_in_before_the_session_starts_no_machine_of_its_own() {
+    let (mut rig, sign_in) = (Rig::new(), json!({ "methodId": "key" }));
+    let mut editor = rig.editor(Mode::Restricted).await;
+    editor.call(1, "authenticate", sign_in.clone()).await;
+    let mut agent = rig.agent().await;
+    agent.serve("authenticate", json!({})).await;
+    assert_eq!(editor.next().await["result"], json!({}));
+    editor.call(2, "session/new", json!({ "cwd": rig.trusted })).await;
+    agent.expect("session/new").await;
+
+    // Now the answer is known, so it waits for the session's machine, wherever that is.
+    let mut editor = rig.editor(Mode::Restricted).await;
+    editor.call(1, "authenticate", sign_in.clone()).await;
+    assert_eq!(editor.next().await["result"], json!({}));
+    assert_eq!(*lock(&rig.machines.log), ["start with no folder", "start"]);
+    editor.call(2, "session/new", json!({ "cwd": rig.trusted })).await;
+    let mut agent = rig.agent().await;
+    assert_eq!(agent.serve("authenticate", json!({})).await, sign_in);
+    agent.expect("session/new").await;
+
+    // An untrusted folder's machine is told of none.
+    rig.open(&mut editor, false).await;
+}
+
+#[tokio::test]
+async fn only_an_untrusted_folders_images_are_broken() {
+    let mut rig = Rig::new();
+    let mut editor = rig.editor(Mode::Restricted).await;
+    for (is_trusted, image) in [(true, "![a](b)"), (false, "! [a](b)")] {
+        let (mut agent, _) = rig.open(&mut editor, is_trusted).await;
+        agent.say("Vec<ImgData> vec![1] <img> ![a](b)\n").await;
+        let said = editor.next().await["params"]["update"]["content"]["text"].take();
+        assert_eq!(said, format!("Vec<ImgData> vec![1] <img> {image}\n"));
     }
 }

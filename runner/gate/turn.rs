@@ -1,4 +1,4 @@
-//! All that happens before and after a `session/prompt`, in every kind of workspace.
+//! Makes room before and after each `session/prompt`, for what the machine has to do then.
 //!
 //! A turn has a task of its own, so that a slow one holds up neither a cancel nor another session.
 //! While it lasts its session's calls go through that task, which keeps them in order.
@@ -9,19 +9,16 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Gate;
-use super::message::{Body, Message};
-use super::peer::{Job, Peer};
-use crate::base::failure::Result;
+use super::channel::Channel;
+use super::jsonrpc::{Body, Message};
+use super::machine::Machine;
+use super::peer::Job;
 use crate::base::task::lock;
-use crate::sandbox::machine::Machine;
-use crate::sandbox::workspace::Workspace;
-use crate::sandbox::workspace::copy::Turn;
 
 const PROMPT: &str = "session/prompt";
 /// How long a machine that is ending is kept for what follows its last turns.
@@ -29,9 +26,8 @@ const LAST_TURNS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The turns of one machine.
 pub struct Turns {
-    gate: Arc<Gate>,
-    peer: Arc<Peer>,
-    machine: Arc<Machine>,
+    channel: Channel,
+    machine: Arc<dyn Machine>,
     /// Where the calls go of each session that is in a turn.
     inboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Job>>>,
     tasks: TaskTracker,
@@ -58,20 +54,22 @@ impl Job {
 }
 
 impl Turns {
-    pub fn new(gate: &Arc<Gate>, peer: &Arc<Peer>, machine: &Arc<Machine>) -> Arc<Self> {
+    pub fn new(channel: &Channel, machine: &Arc<dyn Machine>) -> Arc<Self> {
         Arc::new(Self {
-            gate: gate.clone(),
-            peer: peer.clone(),
+            channel: channel.clone(),
             machine: machine.clone(),
             inboxes: Mutex::default(),
             tasks: TaskTracker::new(),
-            closing: gate.finished.child_token(),
+            closing: channel.gate.finished.child_token(),
         })
     }
 
     /// Sends a call to the agent, now or when its session is ready for it.
     pub fn pass(self: &Arc<Self>, job: Job) {
         let Some(session) = self.session_of(&job) else { return self.forward(job) };
+        if job.prompt_id().is_some() {
+            self.channel.with_guard(|guard| guard.note_prompt(&session));
+        }
         let mut inboxes = lock(&self.inboxes);
         if let Some(inbox) = inboxes.get(&session) {
             drop(inbox.send(job));
@@ -79,9 +77,7 @@ impl Turns {
             let (sender, inbox) = mpsc::unbounded_channel();
             inboxes.insert(session.clone(), sender);
             let lane = Lane { turns: self.clone(), session, inbox, waiting: [job].into() };
-            let (turns, session) = (self.clone(), lane.session.clone());
-            let tell = move |wait: &str| turns.tell(&session, vec![wait.to_owned()]);
-            self.tasks.spawn(crate::base::lock::telling(tell, Box::pin(lane.run())));
+            self.tasks.spawn(lane.run());
         } else {
             self.forward(job);
         }
@@ -98,67 +94,24 @@ impl Turns {
         if job.call.method != "$/cancel_request" {
             return job.session.clone();
         }
-        let table = self.gate.table();
+        let table = self.channel.gate.table();
         let pending = table.pending.get(&job.call.params["requestId"].as_u64()?)?;
         pending.session.clone().filter(|_| pending.method == PROMPT)
     }
 
     fn forward(&self, Job { call, extra, share, .. }: Job) {
-        self.peer.stdin.push(Message { body: Body::Call(call), extra }, share);
+        self.channel.peer.stdin.push(Message { body: Body::Call(call), extra }, share);
     }
 
     /// Forwards a call. For a prompt, returns where its answer will come.
     fn forward_in_turn(&self, job: Job) -> Option<oneshot::Receiver<Message>> {
         let answer = job.prompt_id().map(|id| {
             let (sender, receiver) = oneshot::channel();
-            self.gate.table().pending.entry(id).and_modify(|it| it.turn = Some(sender));
+            self.channel.gate.table().pending.entry(id).and_modify(|it| it.turn = Some(sender));
             receiver
         });
         self.forward(job);
         answer
-    }
-
-    /// Returns the turn that it has waited for in each copy.
-    async fn before(&self, session: &str) -> Result<Vec<Turn>> {
-        self.gate.tell_of_copies(&self.machine, session);
-        let mut held = Vec::new();
-        // Every machine has its copies in the same order, so no two wait for each other.
-        for (copy, _) in self.machine.copies() {
-            held.push(copy.take_turn().await?);
-        }
-        self.tell(session, self.machine.before_turn().await?);
-        Ok(held)
-    }
-
-    /// `reason` is the agent's for ending the turn, unless it failed.
-    async fn after(
-        &self,
-        session: &str,
-        reason: Option<&Value>,
-        held: Vec<Turn>,
-        stop: &CancellationToken,
-    ) {
-        self.tell(session, self.machine.after_turn().await);
-        let Some(reason) = reason.filter(|reason| *reason != "cancelled") else { return };
-        if self.gate.options.will_apply && reason == "end_turn" {
-            lock(&self.gate.kept_turns).extend(held);
-        } else if self.machine.folders.workspace() == Workspace::Copy {
-            // The review is part of the turn, since editors show no question outside one.
-            self.gate.review(&self.peer, &self.machine, session, held, stop).await;
-        }
-    }
-
-    fn tell(&self, session: &str, notices: Vec<String>) {
-        for notice in notices {
-            let mut table = self.gate.table();
-            if table
-                .sessions
-                .get_mut(session)
-                .is_none_or(|it| it.told.notices.insert(notice.clone()))
-            {
-                self.gate.notice(session, &format!("acp-runner: {notice}"));
-            }
-        }
     }
 }
 
@@ -188,25 +141,27 @@ impl Lane {
         if self.waiting.iter().any(Job::is_cancel) {
             stop.cancel();
         }
-        let before = stop.run_until_cancelled(Box::pin(turns.before(&session)));
-        let held = match self.during(before, &stop, |_| true).await {
-            Some(Ok(held)) => held,
-            Some(Err(failure)) => return turns.gate.fail(id, &failure),
+        let before = stop.run_until_cancelled(turns.machine.clone().before_turn(session));
+        let after = match self.during(before, &stop, |_| true).await {
+            Some(Ok(after)) => after,
+            Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
             None => {
-                return turns.gate.answer_for_agent(id, Ok(json!({ "stopReason": "cancelled" })));
+                return turns
+                    .channel
+                    .gate
+                    .answer_for_agent(id, Ok(json!({ "stopReason": "cancelled" })));
             }
         };
 
         let answer = self.converse(prompt).await;
         let reason = answer.as_ref().and_then(|answer| match &answer.body {
-            Body::Response { answer: Ok(result), .. } => Some(&result["stopReason"]),
+            Body::Response { answer: Ok(result), .. } => Some(result["stopReason"].clone()),
             _ => None,
         });
         let stop = turns.closing.child_token();
-        let after = Box::pin(turns.after(&session, reason, held, &stop));
-        self.during(after, &stop, |job| job.prompt_id().is_some()).await;
+        self.during(after(reason, stop.clone()), &stop, |job| job.prompt_id().is_some()).await;
         if let Some(answer) = answer {
-            turns.gate.editor.send(answer).await;
+            turns.channel.gate.editor.send(answer).await;
         }
     }
 
@@ -222,7 +177,7 @@ impl Lane {
                 Some(job) = self.inbox.recv() => answers.extend(turns.forward_in_turn(job)),
                 answer = answers.next() => match answer?.ok() {
                     answer if answers.is_empty() => return answer,
-                    Some(answer) => turns.gate.editor.send(answer).await,
+                    Some(answer) => turns.channel.gate.editor.send(answer).await,
                     None => {}
                 },
             }
@@ -236,7 +191,7 @@ impl Lane {
         stop: &CancellationToken,
         must_wait: impl Fn(&Job) -> bool,
     ) -> T {
-        let (mut work, gate) = (std::pin::pin!(work), &self.turns.gate);
+        let (mut work, gate) = (std::pin::pin!(work), &self.turns.channel.gate);
         loop {
             let job = tokio::select! {
                 biased;

@@ -47,7 +47,7 @@ impl Role {
         }
     }
 
-    /// For what belongs to one record and folder of one runner home.
+    /// The labels of what belongs to one record and folder of one runner home.
     pub fn labels_for(self, record: &str, home: &str, folder: &str) -> HashMap<String, String> {
         let own = [(label::RECORD, record), (label::HOME, home), (label::FOLDER, folder)];
         let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -119,7 +119,7 @@ pub struct Limits {
 /// Every machine also has no network, no capabilities and no way to gain privileges.
 #[derive(Clone)]
 pub struct Plan {
-    /// Made up if absent.
+    /// The machine's name. One is made up if there is none.
     pub name: Option<String>,
     pub image: String,
     pub user: User,

@@ -6,13 +6,20 @@ use serde_json::{Value, json};
 #[derive(Debug, Clone, Default)]
 pub struct Controls(Vec<Control>);
 
+/// What an update or an answer says of the controls.
+#[derive(Debug, Clone)]
+pub struct ControlsUpdate {
+    options: Option<Vec<Control>>,
+    mode: Option<String>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Control {
     pub id: String,
     pub role: Role,
     pub name: String,
     pub description: Option<String>,
-    /// Empty for a switch.
+    /// A switch has none.
     pub choices: Vec<Choice>,
     pub current: Value,
     /// False for one made from `modes` or `models`, which have methods of their own.
@@ -34,7 +41,7 @@ pub struct Choice {
 }
 
 impl Controls {
-    /// From the answer that opened a session.
+    /// Reads the controls from the answer that opened a session.
     pub fn of(opened: &Value) -> Self {
         let older = |role, current: &Value, list: &Value, field| {
             Some(Control {
@@ -53,28 +60,21 @@ impl Controls {
             older(Role::Model, &models["currentModelId"], &models["availableModels"], "modelId"),
         ];
         let mut controls = Self(both.into_iter().flatten().collect());
-        controls.learn(opened);
+        controls.learn(ControlsUpdate::of(opened));
         controls
     }
 
-    /// Takes in an update or an answer, and returns the controls whose value it moved.
-    pub fn learn(&mut self, said: &Value) -> Vec<Control> {
+    /// Returns the controls whose value the update moved.
+    pub fn learn(&mut self, update: ControlsUpdate) -> Vec<Control> {
         let before = self.clone();
-        if said["configOptions"].is_array() {
-            let mut now: Vec<Control> = Vec::new();
-            for mut option in items(&said["configOptions"]).filter_map(Control::of) {
-                if now.iter().any(|earlier| earlier.role == option.role) {
-                    option.role = Role::Other;
-                }
-                now.push(option);
-            }
+        if let Some(now) = update.options {
             // An option is the newer account of the same thing.
             self.0.retain(|old| !old.is_option && now.iter().all(|new| new.role != old.role));
             self.0.extend(now);
         }
-        if let Some(mode) = said["currentModeId"].as_str() {
+        if let Some(mode) = update.mode {
             for control in self.0.iter_mut().filter(|control| control.role == Role::Mode) {
-                control.current = mode.into();
+                control.current = mode.as_str().into();
             }
         }
         let is_as_before =
@@ -95,6 +95,22 @@ impl Controls {
 
     pub fn with_role(&self, role: Role) -> Option<&Control> {
         self.iter().find(|control| control.role == role)
+    }
+}
+
+impl ControlsUpdate {
+    pub(super) fn of(said: &Value) -> Self {
+        let mut options: Vec<Control> = Vec::new();
+        for mut option in items(&said["configOptions"]).filter_map(Control::of) {
+            if options.iter().any(|earlier| earlier.role == option.role) {
+                option.role = Role::Other;
+            }
+            options.push(option);
+        }
+        Self {
+            options: said["configOptions"].is_array().then_some(options),
+            mode: said["currentModeId"].as_str().map(str::to_owned),
+        }
     }
 }
 
@@ -137,7 +153,7 @@ impl Control {
     }
 
     /// The method and the parameters that set it.
-    pub fn setter(&self, value: &Value) -> (&'static str, Value) {
+    pub(super) fn setter(&self, value: &Value) -> (&'static str, Value) {
         match (self.is_option, self.role) {
             (false, Role::Mode) => ("session/set_mode", json!({ "modeId": value })),
             (false, _) => ("session/set_model", json!({ "modelId": value })),

@@ -19,6 +19,13 @@ const ASK: &str =
                 { optionId: 'never', name: 'Reject', kind: 'reject_once' }],
     })).result.outcome;";
 
+const REPLAY: &str = "const load = handlers['session/load'];
+    handlers['session/load'] = async (params) => {
+      for (const who of ['user', 'agent']) await notify('session/update', { sessionId: params.sessionId,
+        update: { sessionUpdate: `${who}_message_chunk`, content: { type: 'text', text: `${who} of ${params.sessionId}` } } });
+      return load(params);
+    };";
+
 fn host_with(setup: &str, scripts: &[(&str, &str)]) -> Host {
     let host = Host::with_agent(&json!({ "env": { "SETUP": format!("{BY_NAME}{setup}") } }));
     for (name, script) in scripts {
@@ -127,13 +134,7 @@ fn ctrl_c_cancels_a_turn_and_a_second_stops_an_agent_that_goes_on() {
 
 #[test]
 fn resume_goes_on_with_the_folders_latest_session() {
-    let replay = "const load = handlers['session/load'];
-        handlers['session/load'] = async (params) => {
-          for (const who of ['user', 'agent']) await notify('session/update', { sessionId: params.sessionId,
-            update: { sessionUpdate: `${who}_message_chunk`, content: { type: 'text', text: `${who} of ${params.sessionId}` } } });
-          return load(params);
-        };";
-    let host = host_with(replay, &[("die", "process.exit(7)"), ("hello", "await say('hi')")]);
+    let host = host_with(REPLAY, &[("die", "process.exit(7)"), ("hello", "await say('hi')")]);
     let early = Tmux::start(&host, &["up", "mine", "--resume"]);
     assert_holds(early.shows("[exit 1]"), &["there was no chat with mine in this folder"]);
 
@@ -145,6 +146,23 @@ fn resume_goes_on_with_the_folders_latest_session() {
 
     let second = Tmux::start(&host, &["up", "mine", "--resume"]);
     assert_holds(second.at_prompt(), &["> user of s1\nagent of s1\n"]);
+}
+
+#[test]
+fn resume_finds_a_chat_that_was_closed_in_its_first_turn_and_a_session_of_runs() {
+    let scripts = [("slow", "await say('working'); await cancelled"), ("quick", "")];
+    for is_chat in [true, false] {
+        let host = host_with(REPLAY, &scripts);
+        if is_chat {
+            let closed = Tmux::start(&host, &["up", "mine"]);
+            closed.say("slow");
+            closed.shows("working");
+        } else {
+            host.run(&["run", "mine", "quick"]).ok();
+        }
+        let resumed = Tmux::start(&host, &["up", "mine", "--resume"]);
+        assert_holds(resumed.at_prompt(), &["agent of s1"]);
+    }
 }
 
 #[test]

@@ -15,7 +15,8 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// The real goose writes a file and calls a tool of the host's. Returns all that the editor was told.
+/// The real goose writes a file and calls a tool of the host's. Returns all that the editor was
+/// told.
 fn main_job(host: &Host, mut up: Command) -> String {
     let (model, goose) = (model(), RealAgent::GOOSE);
     goose.install(host, &model, &json!({}));

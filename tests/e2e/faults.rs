@@ -2,36 +2,33 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use serde_json::json;
 
-use crate::support::{Editor, Host, OwnEngine, Run, assert_holds, read, serve, wait_until, write};
+use crate::support::{
+    Editor, Host, OwnEngine, Run, Tap, assert_holds, read, serve, wait_until, write,
+};
 
 #[test]
 fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
     let host = Host::with_agent(&json!({ "machine": { "seed": [{ "source": "~/skills" }] } }));
     host.sh("true");
+    let tap = Tap::new(&host);
     let start = |name: &str| {
         let folder = host.folder(name);
         for number in 0..300 {
             write(folder.join(number.to_string()), "text");
             write(host.user.join(format!("skills/{number}.md")), name);
         }
-        let mut editor = host.up(&["mine", "--no-ask"]);
-        let opening = editor.send("session/new", &json!({ "cwd": folder, "mcpServers": [] }));
-        (editor, opening, folder, Instant::now())
+        (tap.runner(&host, &folder, &["run", "mine", "0"]), folder)
     };
-    let (mut editor, opening, _, began) = start("whole");
-    editor.answer(opening).unwrap();
-    let whole = began.elapsed();
-    editor.close().ok();
+    start("whole").0.run().ok();
+    let (whole, mut killed) = (tap.take_steps(), 0);
 
     for tenth in 0..10 {
         let name = format!("killed-{tenth}");
-        let (mut editor, _, folder, _) = start(&name);
-        std::thread::sleep(whole * tenth / 10);
-        editor.kill();
+        let (mut run, folder) = start(&name);
+        killed += usize::from(tap.kill_at_step(&mut run, whole * tenth / 10));
         let mut editor = host.up(&["mine", "--no-ask"]);
         let session = editor.open(&folder);
         let counts = editor.sh(
@@ -42,6 +39,7 @@ fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
         assert!(!editor.said().contains("changed file"), "{}", editor.said());
         editor.close().ok();
     }
+    assert!(killed >= 5, "most runs ended before their step");
     // One that was created and never started goes with the next start.
     host.sh("true");
     wait_until("no container is left", || host.containers().is_empty());

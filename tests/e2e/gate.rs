@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, assert_holds, fixture, read};
+use crate::support::{Editor, Host, assert_holds, fixture, memory_of, read};
 
 fn with_setup(setup: &str) -> Host {
     Host::with_agent(&json!({ "env": { "SETUP": setup } }))
@@ -142,6 +142,23 @@ fn the_records_sign_in_follows_the_handshake_and_sessions_are_closed_at_the_end(
 }
 
 #[test]
+fn an_editor_that_signs_in_before_every_session_starts_one_machine() {
+    let host = with_setup("fs.appendFileSync('/ahpd/mine/starts', '.')");
+    let mut starts = host.sh("cat /ahpd/mine/starts");
+    // The first is started in the project, and the second elsewhere.
+    for cwd in [&host.project, &host.root] {
+        let mut editor = Editor::launch(host.runner(["up", "mine"]).current_dir(cwd));
+        editor.initialize().unwrap();
+        editor.request("authenticate", &json!({ "methodId": "key" })).unwrap();
+        let session = editor.open(&host.project);
+        starts.push('.');
+        assert_eq!(editor.sh(&session, "cat /ahpd/mine/starts"), starts);
+        assert_eq!(editor.eval(&session, "return received[1].params.methodId"), "key");
+        editor.close().ok();
+    }
+}
+
+#[test]
 fn cancel_gets_through_while_the_agent_floods_an_editor_that_reads_nothing() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
@@ -158,9 +175,8 @@ fn cancel_gets_through_while_the_agent_floods_an_editor_that_reads_nothing() {
         turn.stopReason = 'cancelled'";
     let turn = editor.send_prompt(&session, script);
     crate::support::wait_until("the agent is held up", || host.project.join("stalled").exists());
-    let status = read(format!("/proc/{}/status", editor.pid()));
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    assert!(peak.trim().trim_end_matches(" kB").parse::<u32>().unwrap() < 100_000, "{peak}");
+    let peak = memory_of(editor.pid(), "VmHWM");
+    assert!(peak < 100_000 << 10, "{peak}");
     editor.notify("session/cancel", &json!({ "sessionId": session }));
     let sent = || std::fs::read_to_string(host.project.join("cancelled")).ok()?.parse::<u32>().ok();
     crate::support::wait_until("the agent hears the cancel", || sent().is_some());

@@ -119,10 +119,11 @@ fn files_belong_to_the_caller_whoever_that_is() {
         let session = editor.open(&host.project);
         let script = "touch made ~/x /ahpd/mine/x a/modules/x /opt/mine/agent.mjs && whoami >/dev/null && id -u";
         assert_eq!(editor.sh(&session, script), uid.to_string());
-        editor.close().ok();
+        // The mount points go when the machine does.
         for path in ["made", "a", "a/modules"] {
             assert_eq!(host.project.join(path).metadata().unwrap().uid(), uid, "{path}");
         }
+        editor.close().ok();
     }
 }
 

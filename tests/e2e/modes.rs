@@ -25,6 +25,20 @@ fn each_mode_answers_permission_requests_as_it_says() {
 }
 
 #[test]
+fn no_mode_answers_always() {
+    let host = Host::with_agent(&json!({}));
+    let script = ASK.replace("'allow_once', ", "");
+    for mode in ["unrestricted", "full-access"] {
+        let (mut editor, session) = host.session(&["--mode", mode]);
+        assert_eq!(editor.eval(&session, &script), json!(["reject_once", "reject_once"]));
+        assert_eq!(editor.calls("session/request_permission").len(), 2, "{mode}");
+    }
+    let script = format!("await say(`${{await (async () => {{ {script} }})()}}`)");
+    let said = host.run(&["run", "mine", "--mode", "unrestricted", &script]).ok();
+    assert_eq!(said, "reject_once,reject_once\n");
+}
+
+#[test]
 fn a_read_only_workspace_holds_for_an_agent_that_never_asks_and_still_follows_the_folder() {
     let host = Host::with_agent(&json!({ "machine": { "private": ["build"] } }));
     for flags in [["--mode", "dry-run"], ["--workspace", "readonly"]] {
@@ -43,7 +57,8 @@ fn a_read_only_workspace_holds_for_an_agent_that_never_asks_and_still_follows_th
 #[test]
 #[ignore = "heavy: starts an engine that has gVisor"]
 fn a_machine_runs_under_gvisor_with_a_copy() {
-    // Debian's runsc takes any network namespace for the host's, unless it is told that there is none.
+    // Debian's runsc takes any network namespace for the host's, unless it is told that there is
+    // none.
     let runsc = json!({ "path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"] });
     let engine = crate::support::OwnEngine::docker(&json!({ "runtimes": { "runsc": runsc } }));
     let mut host = Host::with_agent(&json!({ "machine": { "runtime": "runsc" } }));

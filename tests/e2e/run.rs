@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, Tmux, assert_holds, read, wait_until};
+use crate::support::{Daemon, Host, Run, Tmux, assert_holds, memory_of, read, wait_until};
 
 const ASK: &str = "const { result } = await call('session/request_permission', {
       sessionId: session.sessionId, toolCall: { toolCallId: 't', title: 'Delete it all' },
@@ -144,4 +144,46 @@ fn bash_completes_commands_and_values() {
     };
     assert_eq!(complete("pru"), "prune\n");
     assert_eq!(complete("run --mode dr"), "dry-run\n");
+}
+
+#[test]
+fn an_untrusted_folders_code_is_printed_and_offered_as_it_was_written() {
+    const CODE: &str = "Vec<ImgData> vec![1] <img> <img src=a> ![a](b)";
+    let host = Host::with_agent(&json!({}));
+    let script = format!("await say('{CODE}\\n'); {}", ASK.replace("Delete it all", CODE));
+    let ran = host.runner(["run", "mine", &script]).current_dir(host.folder("stranger")).run();
+    assert_holds(&ran.stderr, &[CODE]);
+    assert_eq!(ran.ok(), format!("{CODE}\ntold no\n"));
+}
+
+#[test]
+fn an_agent_whose_words_nobody_reads_is_held_up_and_a_signal_or_a_timeout_ends_the_run() {
+    let host = Host::with_agent(&json!({}));
+    host.sh("true");
+    let flood = "process.stdout._handle.setBlocking(false);
+        for (;;) {
+            const stall = setTimeout(() => fs.writeFileSync('stalled', ''), 1000);
+            await say('x'.repeat(1e5));
+            clearTimeout(stall);
+        }";
+    let start = |flags: &[&str]| {
+        let mut run = host.runner(["run", "mine", flood]);
+        let unread = run.args(flags).stdin(Stdio::null()).stdout(Stdio::piped());
+        Daemon(unread.stderr(Stdio::null()).spawn().unwrap())
+    };
+    let code_of = |mut run: Daemon| {
+        wait_until("the run has ended", || run.0.try_wait().unwrap().is_some());
+        run.0.wait().unwrap().code()
+    };
+    for flags in [&[][..], &["--json"]] {
+        let run = start(flags);
+        wait_until("the agent is held up", || {
+            let peak = memory_of(run.0.id(), "VmHWM");
+            assert!(peak < 100 << 20, "{peak}");
+            std::fs::remove_file(host.project.join("stalled")).is_ok()
+        });
+        kill_process(Pid::from_child(&run.0), Signal::TERM).unwrap();
+        assert_eq!(code_of(run), Some(143));
+    }
+    assert_eq!(code_of(start(&["--timeout", "5s"])), Some(124));
 }

@@ -57,7 +57,7 @@ impl Error {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// With comments and trailing commas.
+    /// JSON that may have comments and trailing commas.
     Json,
     Toml,
     Yaml,

@@ -55,7 +55,7 @@ pub struct Agent {
     pub stderr_tail: StderrTail,
     pub install: Option<Value>,
     pub page: Option<String>,
-    pub machine: Machine,
+    pub machine: MachineSettings,
     #[serde(skip)]
     pub row: &'static Row,
     #[serde(skip)]
@@ -65,7 +65,7 @@ pub struct Agent {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Machine {
+pub struct MachineSettings {
     pub part: Option<Id>,
     pub image: Option<String>,
     pub state: String,
@@ -77,7 +77,7 @@ pub struct Machine {
     pub allow: Vec<HostPattern>,
     pub ports: Vec<u16>,
     pub publish: Vec<u16>,
-    /// By key variable.
+    /// The broker of each variable that holds a key.
     pub broker: BTreeMap<String, Broker>,
     pub hide: Vec<InnerPath>,
     pub private: Vec<InnerPath>,
@@ -169,7 +169,7 @@ impl Agent {
             stderr_tail: config.stderr_tail.unwrap_or_default(),
             install: config.install.or(under.install),
             page: config.page.or(under.page),
-            machine: Machine {
+            machine: MachineSettings {
                 part: machine.part,
                 image: machine.image,
                 seed: resolve_seeds(machine.seed.unwrap_or_default(), &state)?,

@@ -10,7 +10,7 @@ use super::env::Name;
 use super::{Problem, Setting};
 use crate::base::document;
 
-/// As written: `false`, or an entry for each key variable.
+/// A record's `broker` field, which is `false` or has an entry for each key variable.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Brokers {
@@ -69,7 +69,7 @@ pub struct Broker {
     pub upstream: Url,
     /// The paths that may be asked for, each with all below it. `None`: any.
     pub paths: Option<Vec<String>>,
-    /// With `{url}` for the bridged address, as is `env`.
+    /// `{url}` stands for the bridged address here, as it does in `env`.
     #[serde(skip)]
     pub settings: Vec<Setting>,
     #[serde(skip)]

@@ -120,7 +120,7 @@ impl Source {
         }
     }
 
-    /// As a record writes it, with a literal key masked.
+    /// The value as a record writes it, with a literal key masked.
     pub fn shown(&self, name: &str) -> Value {
         match self {
             Self::Literal(value) if holds_secret(name, value) => json!("****"),

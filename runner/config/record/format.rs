@@ -60,14 +60,14 @@ pub struct Config {
     pub stderr_tail: Option<StderrTail>,
     pub install: Option<Value>,
     pub page: Option<String>,
-    pub machine: Option<Machine>,
+    pub machine: Option<MachineBlock>,
     pub mcp_allow: Option<Vec<String>>,
     pub expose_to_untrusted: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Machine {
+pub struct MachineBlock {
     pub env: Variables,
     pub copy: Option<Vec<Copy>>,
     pub part: Option<Id>,
@@ -85,8 +85,9 @@ pub struct Machine {
     pub private: Option<Vec<InnerPath>>,
 }
 
-impl Machine {
-    /// Lays `self` over `under`: `env` and `broker` by variable, `allow` and `hide` added, the rest by key.
+impl MachineBlock {
+    /// Lays `self` over `under`: `env` and `broker` by variable, `allow` and `hide` added, the rest
+    /// by key.
     pub fn over(self, under: Self) -> Self {
         Self {
             env: under.env.into_iter().chain(self.env).collect(),
@@ -125,7 +126,7 @@ pub struct Copy {
 #[serde(deny_unknown_fields)]
 pub struct Seed {
     pub source: String,
-    /// Below the state folder. Empty until resolved if the record leaves it out.
+    /// A path below the state folder. If the record leaves it out, it is empty until resolved.
     #[serde(default)]
     pub target: String,
     /// Dotted paths of the only keys to take.
@@ -164,13 +165,13 @@ pub struct Settings {
     pub host_tools: Option<bool>,
     pub tools_changed: Option<ToolsChanged>,
     pub mcp_servers: BTreeMap<Id, McpServer>,
-    pub machine: Machine,
+    pub machine: MachineBlock,
     pub engine: EngineKind,
     pub kubernetes: KubernetesSettings,
 }
 
 impl Settings {
-    /// With the engine that the command line chose, if it did.
+    /// Reads `config.json`, and lays over it the engine that the command line chose.
     pub fn read(home: &Home) -> Result<Self, document::Error> {
         let settings: Self = document::read_or_default(&home.config.join("config.json"))?;
         Ok(Self { engine: EngineKind::chosen().unwrap_or(settings.engine), ..settings })
@@ -205,7 +206,7 @@ impl EngineKind {
 pub struct KubernetesSettings {
     pub context: Option<String>,
     pub namespace: Option<String>,
-    /// With `{agent}` for the record's id.
+    /// `{agent}` in it stands for the record's id.
     pub image: Option<String>,
     pub storage_class: Option<String>,
     pub volume_size: String,

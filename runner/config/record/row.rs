@@ -53,7 +53,7 @@ pub struct Row {
     pub quiet_hosts: Vec<HostPattern>,
     pub login: Login,
     pub settings: Vec<Setting>,
-    /// As a record's, with `{state}` in a variable standing for the state folder.
+    /// The fields that a record has too. `{state}` in a variable stands for the state folder.
     pub config: Config,
     pub check: Check,
 }
@@ -108,7 +108,7 @@ pub struct ToolCall {
     pub arguments: Value,
 }
 
-/// In the order that they are taken.
+/// The steps of `check`, in the order in which they are taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckStep {

@@ -57,7 +57,7 @@ impl TryFrom<String> for InnerPath {
     }
 }
 
-/// Without `.` or stray slashes. `None` if it climbs, or nothing is left.
+/// Takes out `.` and stray slashes. There is no path if it climbs, or if nothing is left.
 pub fn tidy(path: &str) -> Option<String> {
     let steps = Path::new(path).components().filter(|step| *step != Component::CurDir);
     let tidied: PathBuf =

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ahp_types::actions::{RootAgentsChangedAction, StateAction};
+use ahp_types::state::{AgentInfo, SessionModelInfo};
 use serde_json::{Map, Value, json};
 
 use super::hub::{Hub, ROOT};
@@ -22,7 +24,7 @@ pub struct Agents {
     pub rows: BTreeMap<String, Value>,
     pub memories: BTreeMap<String, Memory>,
     /// The root's list, as clients were last told it.
-    pub shown: Vec<Value>,
+    pub shown: Vec<AgentInfo>,
 }
 
 impl Agents {
@@ -82,12 +84,13 @@ impl Agents {
     pub fn publish(&mut self, hub: &mut Hub) {
         let list: Vec<_> = self.ready.values().map(|agent| self.describe(agent)).collect();
         if list != self.shown {
-            hub.publish(ROOT, json!({ "type": "root/agentsChanged", "agents": list }), None);
+            let changed = RootAgentsChangedAction { agents: list.clone() };
+            hub.publish(ROOT, &StateAction::RootAgentsChanged(changed), None);
             self.shown = list;
         }
     }
 
-    fn describe(&self, agent: &Agent) -> Value {
+    fn describe(&self, agent: &Agent) -> AgentInfo {
         let memory = self.memories.get(&*agent.id);
         let mut models = memory.map(|memory| memory.models.clone()).unwrap_or_default();
         // Clients take the first as the default.
@@ -98,20 +101,34 @@ impl Agents {
             }
         }
         let describe = |model: &Choice| {
-            let mut shown = json!({ "id": model.value, "provider": agent.id, "name": model.name });
-            if let Some(levels) = memory.and_then(|it| it.thinking_levels.get(&model.value)) {
+            let levels = memory.and_then(|it| it.thinking_levels.get(&model.value));
+            let schema = levels.map(|levels| {
                 let properties =
                     json!({ THINKING_LEVEL: config::picker("Thinking level", levels) });
-                shown["configSchema"] = json!({ "type": "object", "properties": properties });
+                json!({ "type": "object", "properties": properties })
+            });
+            SessionModelInfo {
+                id: model.value.clone(),
+                provider: agent.id.to_string(),
+                name: model.name.clone(),
+                config_schema: schema.and_then(|schema| serde_json::from_value(schema).ok()),
+                max_context_window: None,
+                max_output_tokens: None,
+                max_prompt_tokens: None,
+                supports_vision: None,
+                policy_state: None,
+                meta: None,
             }
-            shown
         };
-        json!({
-            "provider": agent.id,
-            "displayName": agent.name,
-            "description": agent.description,
-            "models": models.iter().map(describe).collect::<Vec<_>>(),
-        })
+        AgentInfo {
+            provider: agent.id.to_string(),
+            display_name: agent.name.clone(),
+            description: agent.description.clone(),
+            models: models.iter().map(describe).collect(),
+            protected_resources: None,
+            customizations: None,
+            capabilities: None,
+        }
     }
 
     /// The form for a session that does not exist yet.

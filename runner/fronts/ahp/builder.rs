@@ -9,16 +9,17 @@ use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::session::Session;
+use super::session::ServedSession;
 use super::store::{self, Store};
 use super::{Core, Settings, State, socket};
 use crate::base::document::Format;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
+use crate::gate::Machines;
 use crate::sandbox::machine;
 use crate::sandbox::workspace::{Folder, Scope};
-use crate::session::Pool;
+use crate::session::{Pool, Sandboxes};
 
 /// An Agent Host Protocol host, which runs every session in a container.
 ///
@@ -110,7 +111,7 @@ impl Builder {
                 image: None,
                 agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
             };
-            Host::start(settings, listener).await
+            Host::start(settings, Sandboxes::new(false), listener).await
         };
         start.await.map_err(Error)
     }
@@ -122,7 +123,11 @@ impl Host {
         Builder::default()
     }
 
-    pub(crate) async fn start(settings: Settings, listener: TcpListener) -> Result<Self> {
+    pub(crate) async fn start(
+        settings: Settings,
+        machines: Arc<dyn Machines>,
+        listener: TcpListener,
+    ) -> Result<Self> {
         let address = listener.local_addr().context(|| "cannot read the listener's address")?;
         if !address.ip().is_loopback() {
             let words =
@@ -135,7 +140,7 @@ impl Host {
             folders: open_folders(&settings)?,
             state: Mutex::default(),
             store: Store::new(&settings.home),
-            pool: Pool::default(),
+            pool: Pool::new(machines),
             records: tokio::sync::Mutex::default(),
             stopped: CancellationToken::new(),
             settings,
@@ -154,7 +159,8 @@ impl Host {
         format!("ws://{}/?tkn={}", self.address, self.token.expose())
     }
 
-    /// Serves until `stop` is ready, and returns when the sessions are stored and the machines gone.
+    /// Serves until `stop` is ready, and returns when the sessions are stored and the machines
+    /// gone.
     pub async fn serve_until(self, stop: impl Future) {
         let Self { core, listener, token, .. } = self;
         // If this future is dropped, the tasks must not outlive it.
@@ -194,10 +200,10 @@ impl Core {
         state.agents.publish(&mut state.hub);
         let chosen = &self.settings.agents;
         for record in self.store.sessions() {
-            let is_served = !record.folders.is_empty()
-                && record.folders.iter().all(|folder| self.admit(Path::new(folder)).is_ok());
-            if is_served && (chosen.is_empty() || chosen.contains_key(&record.provider)) {
-                state.sessions.insert(record.resource.clone(), Session::dormant(record));
+            let is_served = !record.working_directory.is_empty()
+                && record.folders().iter().all(|folder| self.admit(Path::new(folder)).is_ok());
+            if is_served && (chosen.is_empty() || chosen.contains_key(&record.agent)) {
+                state.sessions.insert(record.id.clone(), ServedSession::stored(record));
             }
         }
     }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahp_types::actions::{SessionActiveClientRemovedAction, StateAction};
 use ahp_types::state::{SessionActiveClient, ToolCallState};
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
+use super::Core;
 use super::session::{Handle, Live};
 use super::translate::{ClientTool, content};
-use super::{Core, questions};
 use crate::base::digest;
 use crate::config::record::UnreportedClientCalls;
 use crate::sandbox::bridges::mcp::{ClientTools, ToolDefinition};
@@ -137,9 +138,10 @@ impl Live<'_> {
         let reported =
             self.translate(|turn, _| (turn.reported_call(&tool, input, meta), Vec::new()));
         let reported = reported.ok_or_else(no_turn)?;
-        let agent = self.session.link.as_ref().map(|link| &link.connection.launcher.agent);
-        let is_strict =
-            agent.is_some_and(|it| it.unreported_client_calls == UnreportedClientCalls::Error);
+        let is_strict = self
+            .session
+            .agent()
+            .is_some_and(|it| it.unreported_client_calls == UnreportedClientCalls::Error);
         match reported {
             None if !is_last => return Ok(None),
             None if is_strict => return Err(format!("no reported tool call matches {name}")),
@@ -178,15 +180,13 @@ impl Live<'_> {
         tools.moved.send_replace(());
         let is_open = |pending: &PendingCall| {
             matches!(
-                questions::row(chat, &pending.id),
+                chat.tool_call(&pending.id),
                 Some(ToolCallState::Running(_) | ToolCallState::PendingResultConfirmation(_))
             )
         };
         for pending in tools.pending_calls.extract_if(.., |pending| !is_open(pending)) {
-            if let Some(ToolCallState::Completed(call)) = questions::row(chat, &pending.id)
-                && let Ok(result) = serde_json::from_value(json!(call))
-            {
-                drop(pending.result.send(content::for_mcp(&result)));
+            if let Some(ToolCallState::Completed(call)) = chat.tool_call(&pending.id) {
+                drop(pending.result.send(content::for_mcp(call)));
             }
         }
     }
@@ -196,12 +196,13 @@ impl Core {
     /// Takes a client out of the sessions that it has left.
     pub(super) fn dismiss(self: &Arc<Self>, client: &str, has_left: impl Fn(&str) -> bool) {
         let sessions = self.sessions_where(|session| {
-            has_left(&session.record.resource)
+            has_left(&session.record.id)
                 && session.state.active_clients.iter().any(|active| active.client_id == client)
         });
         for session in sessions {
             session.with(|live| {
-                live.emit(&json!({ "type": "session/activeClientRemoved", "clientId": client }));
+                let removed = SessionActiveClientRemovedAction { client_id: client.to_owned() };
+                live.emit(&StateAction::SessionActiveClientRemoved(removed));
                 live.follow_clients();
             });
         }

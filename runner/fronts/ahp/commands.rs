@@ -10,6 +10,7 @@ use super::hub::{self, Outbox, ROOT};
 use super::rpc::{self, Answer, Fault, Reply};
 use super::{Core, session, subscribe};
 use crate::base::task;
+use crate::session::acp::AvailableCommand;
 
 const MAX_OPEN_REQUESTS: usize = 1024;
 const MAX_CLIENT_ID: usize = 256;
@@ -152,7 +153,7 @@ impl Caller {
                 "total": 1,
                 "message": "Starting the agent's machine",
             });
-            outbox.push(hub::notification("root/progress", report));
+            outbox.push(hub::notification("root/progress", &report));
         };
         let opening = session.open_new();
         // The number of sessions is what bounds these.
@@ -198,12 +199,12 @@ impl Core {
         let (channel, typed) = (rpc::text(params, "channel")?, rpc::text(params, "text")?);
         let state = self.state();
         let session = state.sessions.get(&session::uri_behind(channel));
-        let commands = session.map_or(&Value::Null, |session| &session.commands);
-        let item = |command: &Value| {
-            let name = command["name"].as_str()?;
+        let commands = session.map_or(&[][..], |session| &session.commands);
+        let item = |command: &AvailableCommand| {
+            let name = &command.name;
             name.starts_with(typed.strip_prefix('/')?).then(|| {
                 // VS Code drops one that has no `_meta.command`.
-                let about = json!({ "command": name, "description": command["description"] });
+                let about = json!({ "command": name, "description": command.description });
                 json!({
                     "insertText": format!("/{name} "),
                     "rangeStart": 0,
@@ -212,6 +213,6 @@ impl Core {
                 })
             })
         };
-        Ok(json!({ "items": crate::session::items(commands).filter_map(item).collect::<Vec<_>>() }))
+        Ok(json!({ "items": commands.iter().filter_map(item).collect::<Vec<_>>() }))
     }
 }

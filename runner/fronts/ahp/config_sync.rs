@@ -1,12 +1,13 @@
 //! Keeps the agent's controls and the session's config in step, whichever side moves.
 
+use ahp_types::actions::{SessionConfigChangedAction, StateAction};
 use ahp_types::state::ModelSelection;
 use serde_json::{Map, Value, json};
 
-use super::session::{Handle, Live};
+use super::session::{AgentSide, Handle, Live, Phase};
 use super::translate::config::{self, AVAILABLE_MODES, MODEL, THINKING_LEVEL};
-use crate::base::failure::{Failure, Result};
-use crate::session::{Control, Controls, Refusal, Role};
+use crate::base::failure::{Failure, Kind, Result};
+use crate::session::{Control, Controls, ControlsUpdate, Role, Session as AgentSession};
 
 const MAX_EARLY_UPDATES: usize = 16;
 
@@ -15,21 +16,20 @@ impl Handle {
     /// holds the setup lock.
     pub async fn sync_config(
         &self,
-        link: &crate::session::Session,
+        acp: &AgentSession,
         selection: Option<&ModelSelection>,
     ) -> Result<()> {
         if let Some(selection) = selection {
-            self.with(|live| live.select_model(&selection.id, link)).transpose()?;
+            self.with(|live| live.select_model(&selection.id, acp)).transpose()?;
         }
         let level = selection.and_then(|selection| selection.config.as_ref()?.get(THINKING_LEVEL));
         let mut done = Vec::new();
         while let Some((control, value)) =
             self.with(|live| live.next_to_set(level, &done)).flatten()
         {
-            let (method, params) = control.setter(&value);
-            match link.request(method, params).await {
-                Ok(answer) => drop(self.with(|live| live.hear_controls(&answer))),
-                Err(failure) if Refusal::is_session_lost(&failure) => return Err(failure),
+            match acp.set(&control, &value).await {
+                Ok(update) => drop(self.with(|live| live.hear_controls(update))),
+                Err(failure) if failure.kind() == Kind::SessionLost => return Err(failure),
                 Err(failure) => {
                     self.with(|live| {
                         live.session.controls.assume(&control.id, &control.current);
@@ -49,15 +49,15 @@ impl Handle {
         let _setup = self.locks.setup.lock().await;
         let found = self.with(|live| {
             let turn = live.session.chat.active_turn.as_ref();
-            Some((live.session.link.clone()?, turn.and_then(|turn| turn.message.model.clone())))
+            Some((live.session.acp()?.clone(), turn.and_then(|turn| turn.message.model.clone())))
         });
-        let Some((link, mut selection)) = found.flatten() else { return };
+        let Some((acp, mut selection)) = found.flatten() else { return };
         // The model may be the very thing that was changed.
         if let Some(selection) = &mut selection {
             selection.id.clear();
         }
-        if let Err(failure) = self.sync_config(&link, selection.as_ref()).await
-            && !Refusal::is_session_lost(&failure)
+        if let Err(failure) = self.sync_config(&acp, selection.as_ref()).await
+            && failure.kind() != Kind::SessionLost
         {
             self.with(|live| live.note(&failure.report()));
         }
@@ -66,20 +66,16 @@ impl Handle {
 
 impl Live<'_> {
     /// Takes the controls from the answer that opened the agent's side.
-    pub fn learn_controls(&mut self, opened: &Value, is_new: bool) -> Result<()> {
+    pub fn learn_controls(&mut self, controls: Controls) -> Result<()> {
         let session = &mut *self.session;
-        session.controls = Controls::of(opened);
-        // Those of a replay are older than the answer.
-        for update in std::mem::take(&mut session.early_controls).iter().filter(|_| is_new) {
-            session.controls.learn(update);
-        }
-        let provider = &session.record.provider;
+        session.controls = controls;
+        let provider = &session.record.agent;
         let mut values = config::values(provider, &session.controls);
         for (name, value) in session.config() {
             match config::control_for(provider, &session.controls, name, value) {
                 Ok(_) => drop(values.insert(name.clone(), value.clone())),
                 // VS Code sends keys of its own too, which are no mistake.
-                Err(reason) if session.summary.is_null() && values.contains_key(name) => {
+                Err(reason) if session.phase == Phase::Creating && values.contains_key(name) => {
                     if name != AVAILABLE_MODES {
                         return Err(Failure::new(reason));
                     }
@@ -87,7 +83,7 @@ impl Live<'_> {
                 Err(_) => {}
             }
         }
-        if session.is_read {
+        if session.phase == Phase::Ready {
             self.change_config(values);
         } else {
             // No action changes a schema, and no client has yet seen this state.
@@ -100,13 +96,19 @@ impl Live<'_> {
     }
 
     /// Takes in an update or an answer that may have moved the controls.
-    pub fn hear_controls(&mut self, said: &Value) {
-        if self.session.link.is_some() {
-            let moved = self.session.controls.learn(said);
-            self.say_values(&moved);
-            self.teach();
-        } else if self.session.early_controls.len() < MAX_EARLY_UPDATES {
-            self.session.early_controls.push(said.clone());
+    pub fn hear_controls(&mut self, update: ControlsUpdate) {
+        match &mut self.session.side {
+            AgentSide::Open { .. } => {
+                let moved = self.session.controls.learn(update);
+                self.say_values(&moved);
+                self.teach();
+            }
+            AgentSide::Opening { early_controls, .. }
+                if early_controls.len() < MAX_EARLY_UPDATES =>
+            {
+                early_controls.push(update);
+            }
+            _ => {}
         }
     }
 
@@ -115,7 +117,7 @@ impl Live<'_> {
         let session = &*self.session;
         for (name, value) in values {
             if session.config().get(name) != Some(value) {
-                config::control_for(&session.record.provider, &session.controls, name, value)?;
+                config::control_for(&session.record.agent, &session.controls, name, value)?;
             }
         }
         Ok(())
@@ -123,13 +125,13 @@ impl Live<'_> {
 
     /// Puts back the values that a client's change left out.
     pub fn fill_config(&mut self) {
-        let mut values = config::values(&self.session.record.provider, &self.session.controls);
+        let mut values = config::values(&self.session.record.agent, &self.session.controls);
         values.retain(|name, _| !self.session.config().contains_key(name));
         self.change_config(values);
     }
 
     fn say_values(&mut self, controls: &[Control]) {
-        let provider = &self.session.record.provider;
+        let provider = &self.session.record.agent;
         let mut values = config::values(provider, &self.session.controls);
         values.retain(|name, _| {
             name == AVAILABLE_MODES || controls.iter().any(|it| config::key(provider, it) == *name)
@@ -140,25 +142,28 @@ impl Live<'_> {
     fn change_config(&mut self, mut values: Map<String, Value>) {
         values.retain(|name, value| self.session.config().get(name) != Some(value));
         if !values.is_empty() {
-            self.emit(&json!({ "type": "session/configChanged", "config": values }));
+            self.emit(&StateAction::SessionConfigChanged(SessionConfigChangedAction {
+                config: values,
+                replace: None,
+            }));
         }
     }
 
     fn teach(&mut self) {
         let (session, store) = (&*self.session, &self.handle.core.store);
-        self.agents.learn(&session.record.provider, &session.controls, store);
+        self.agents.learn(&session.record.agent, &session.controls, store);
         self.agents.publish(self.hub);
     }
 
     /// An answer from a model that nobody chose is worse than an error.
-    fn select_model(&mut self, id: &str, link: &crate::session::Session) -> Result<()> {
+    fn select_model(&mut self, id: &str, acp: &AgentSession) -> Result<()> {
         let session = &*self.session;
         let is_the_only = session.controls.with_role(Role::Model).is_none()
-            && link.connection.launcher.agent.model.as_deref() == Some(id);
+            && acp.client.launcher.agent.model.as_deref() == Some(id);
         if id.is_empty() || is_the_only {
             return Ok(());
         }
-        config::control_for(&session.record.provider, &session.controls, MODEL, &id.into())
+        config::control_for(&session.record.agent, &session.controls, MODEL, &id.into())
             .map_err(Failure::new)?;
         self.change_config(Map::from_iter([(MODEL.to_owned(), id.into())]));
         Ok(())
@@ -171,7 +176,7 @@ impl Live<'_> {
         let controls = session.controls.with_role(Role::Model).into_iter();
         let (control, value) = controls.chain(session.controls.iter()).find_map(|control| {
             let for_turn = level.filter(|it| control.role == Role::Thinking && control.offers(it));
-            let own = session.config().get(&config::key(&session.record.provider, control));
+            let own = session.config().get(&config::key(&session.record.agent, control));
             let value = for_turn.or(own).filter(|value| control.offers(value))?;
             let is_due = *value != control.current && !done.contains(&control.id);
             is_due.then(|| (control.clone(), value.clone()))

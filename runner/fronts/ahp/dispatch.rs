@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use ahp::reducers::{ReduceOutcome, apply_action_to_chat};
+use ahp::reducers::ReduceOutcome;
 use ahp_types::actions::{ActionOrigin, ChatTurnStartedAction, StateAction};
 use ahp_types::state::ToolCallState;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::Core;
+use super::chat::Chat;
 use super::hub::ROOT;
-use super::session::{self, Live, Session};
-use super::store::SessionRecord;
-use super::{Core, questions, translate};
+use super::session::{self, Live, Phase};
+use super::translate::Translator;
 
 const MAX_QUEUED: usize = 100;
 const MAX_CLIENT_TOOLS: usize = 1024;
@@ -21,21 +23,23 @@ impl Core {
         let channel = params["channel"].as_str().unwrap_or_default();
         let client_seq = params["clientSeq"].as_i64().unwrap_or_default();
         let origin = ActionOrigin { client_id: client.to_owned(), client_seq };
-        let taken = match translate::action(&raw) {
-            StateAction::Unknown(_) => Err("the action is unknown or malformed".to_owned()),
+        let taken = match StateAction::deserialize(&raw) {
+            Ok(StateAction::Unknown(_)) | Err(_) => {
+                Err("the action is unknown or malformed".to_owned())
+            }
             // The root has no config. What VS Code trusts or approves decides nothing here.
-            StateAction::RootConfigChanged(_) if channel == ROOT => {
-                self.state().hub.publish(ROOT, raw, Some(&origin));
+            Ok(StateAction::RootConfigChanged(_)) if channel == ROOT => {
+                self.state().hub.publish(ROOT, &StateAction::Unknown(raw), Some(&origin));
                 return;
             }
-            action => {
+            Ok(action) => {
                 let session = self.session(&session::uri_behind(channel));
                 let taken = session.and_then(|it| it.with(|live| live.take(&action, &origin)));
                 taken.unwrap_or_else(|| Err(format!("{channel} takes no actions")))
             }
         };
         if let Err(reason) = taken {
-            self.state().hub.reject(channel, raw, &origin, &reason);
+            self.state().hub.reject(channel, &StateAction::Unknown(raw), &origin, &reason);
         }
     }
 }
@@ -72,7 +76,7 @@ impl Live<'_> {
             require(is_running, "that turn is not running")
         };
         let is_asked = |id: &str| {
-            let is_open = questions::input(chat, id).is_some_and(|input| input.response.is_none());
+            let is_open = chat.input(id).is_some_and(|input| input.response.is_none());
             require(is_open, "that question is not open")
         };
         let is_own = |named: &str| require(named == client, "a client speaks only for itself");
@@ -100,7 +104,7 @@ impl Live<'_> {
             }
             StateAction::ChatToolCallResultConfirmed(answer) => {
                 in_turn(&answer.turn_id)?;
-                let row = questions::row(chat, &answer.tool_call_id);
+                let row = chat.tool_call(&answer.tool_call_id);
                 let is_held = matches!(row, Some(ToolCallState::PendingResultConfirmation(_)));
                 require(is_held, "that result is not waiting to be confirmed")
             }
@@ -117,7 +121,7 @@ impl Live<'_> {
             }
             StateAction::SessionActiveClientRemoved(removed) => is_own(&removed.client_id),
             StateAction::SessionConfigChanged(change) => {
-                require(self.session.is_read, "subscribe to the session first")?;
+                require(self.session.phase == Phase::Ready, "subscribe to the session first")?;
                 self.check_config(&change.config)
             }
             StateAction::ChatPendingMessageRemoved(_)
@@ -135,8 +139,8 @@ impl Live<'_> {
 
 /// The reducer cannot end a turn whose start it cannot add a duration to.
 fn can_end(turn: &ChatTurnStartedAction) -> bool {
-    let mut chat = Session::new(SessionRecord::default()).chat;
-    apply_action_to_chat(&mut chat, &StateAction::ChatTurnStarted(turn.clone()));
-    let end = json!({ "type": "chat/turnComplete", "turnId": turn.turn_id, "duration": i32::MAX });
-    apply_action_to_chat(&mut chat, &translate::action(&end)) == ReduceOutcome::Applied
+    let mut chat = Chat::blank();
+    chat.apply(&StateAction::ChatTurnStarted(turn.clone()));
+    let end = Translator::new(turn.turn_id.clone()).complete_turn(i32::MAX.into());
+    chat.apply(&end) == ReduceOutcome::Applied
 }

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ahp_types::actions::ActionOrigin;
+use ahp_types::actions::{ActionOrigin, StateAction};
 pub use ahp_types::common::ROOT_RESOURCE_URI as ROOT;
-use axum::extract::ws::Utf8Bytes;
-use serde_json::{Value, json};
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -20,23 +21,23 @@ const MAX_KNOWN_CLIENTS: usize = 1024;
 
 /// What is on its way to one socket. Adding to it never waits.
 pub struct Outbox {
-    queue: mpsc::UnboundedSender<Utf8Bytes>,
+    queue: mpsc::UnboundedSender<Bytes>,
     backlog: AtomicUsize,
     pub closed: CancellationToken,
 }
 
 impl Outbox {
-    pub fn new(closed: CancellationToken) -> (Arc<Self>, mpsc::UnboundedReceiver<Utf8Bytes>) {
+    pub fn new(closed: CancellationToken) -> (Arc<Self>, mpsc::UnboundedReceiver<Bytes>) {
         let (queue, drain) = mpsc::unbounded_channel();
         (Arc::new(Self { queue, backlog: AtomicUsize::new(0), closed }), drain)
     }
 
     /// A few huge messages in a row, such as snapshots, do not make a client slow.
-    fn weight(message: &str) -> usize {
+    fn weight(message: &[u8]) -> usize {
         (message.len() + OVERHEAD).min(MAX_BACKLOG / 4)
     }
 
-    pub fn push(&self, message: Utf8Bytes) {
+    pub fn push(&self, message: Bytes) {
         if self.closed.is_cancelled() {
             return;
         }
@@ -47,20 +48,20 @@ impl Outbox {
         drop(self.queue.send(message));
     }
 
-    pub fn note_taken(&self, message: &str) {
+    pub fn note_taken(&self, message: &[u8]) {
         self.backlog.fetch_sub(Self::weight(message), Ordering::Relaxed);
     }
 
     /// Closes the socket after all that is queued.
     pub fn end(&self) {
-        self.push(Utf8Bytes::default());
+        self.push(Bytes::default());
     }
 }
 
 #[derive(Default)]
 pub struct Hub {
     pub seq: u64,
-    /// By client id.
+    /// The connected clients, by their ids.
     watchers: HashMap<String, Watcher>,
     /// The clients that have shaken hands with this process, the latest last.
     known: VecDeque<String>,
@@ -78,7 +79,7 @@ struct Sent {
     channel: String,
     /// The client whose action was rejected, and who alone hears of it.
     only: Option<String>,
-    message: Utf8Bytes,
+    message: Bytes,
 }
 
 impl Hub {
@@ -133,33 +134,33 @@ impl Hub {
     pub fn publish(
         &mut self,
         channel: &str,
-        action: Value,
+        action: &StateAction,
         origin: Option<&ActionOrigin>,
     ) -> usize {
         self.send(channel, action, origin, None)
     }
 
-    pub fn reject(&mut self, channel: &str, action: Value, origin: &ActionOrigin, reason: &str) {
+    pub fn reject(
+        &mut self,
+        channel: &str,
+        action: &StateAction,
+        origin: &ActionOrigin,
+        reason: &str,
+    ) {
         self.send(channel, action, Some(origin), Some(reason));
     }
 
     fn send(
         &mut self,
         channel: &str,
-        action: Value,
+        action: &StateAction,
         origin: Option<&ActionOrigin>,
         rejection: Option<&str>,
     ) -> usize {
         self.seq += 1;
-        let mut envelope = json!({ "channel": channel, "serverSeq": self.seq });
-        envelope["action"] = action;
-        if let Some(origin) = origin {
-            envelope["origin"] = json!(origin);
-        }
-        if let Some(reason) = rejection {
-            envelope["rejectionReason"] = reason.into();
-        }
-        let message = notification("action", envelope);
+        let envelope =
+            Envelope { channel, server_seq: self.seq, action, origin, rejection_reason: rejection };
+        let message = notification("action", &envelope);
         let sender = origin.map(|origin| &origin.client_id);
         for (client, watcher) in &self.watchers {
             if Some(client) == sender || rejection.is_none() && watcher.channels.contains(channel) {
@@ -181,7 +182,7 @@ impl Hub {
     /// Tells every client of something that is no state, and is never replayed.
     pub fn announce(&self, method: &str, mut params: Value) {
         params["channel"] = ROOT.into();
-        let message = notification(method, params);
+        let message = notification(method, &params);
         for watcher in self.watchers.values() {
             watcher.outbox.push(message.clone());
         }
@@ -197,15 +198,34 @@ impl Hub {
         let mut missed = Vec::new();
         for sent in self.past.iter().filter(|sent| sent.seq > last_seen) {
             if sent.only.as_ref().map_or(channels.contains(&sent.channel), |only| only == client) {
-                missed.push(serde_json::from_str::<Value>(&sent.message).ok()?["params"].take());
+                missed.push(serde_json::from_slice::<Value>(&sent.message).ok()?["params"].take());
             }
         }
         Some(missed)
     }
 }
 
-pub fn notification(method: &str, params: Value) -> Utf8Bytes {
-    let mut message = json!({ "jsonrpc": "2.0", "method": method });
-    message["params"] = params;
-    message.to_string().into()
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    channel: &'a str,
+    server_seq: u64,
+    action: &'a StateAction,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<&'a ActionOrigin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rejection_reason: Option<&'a str>,
+}
+
+pub fn notification(method: &str, params: &impl Serialize) -> Bytes {
+    message(("method", &method.into()), ("params", params))
+}
+
+/// A JSON-RPC message. Its `body` is written straight to its bytes, since it may be a whole chat.
+pub fn message(head: (&str, &Value), body: (&str, &impl Serialize)) -> Bytes {
+    let mut bytes =
+        format!(r#"{{"jsonrpc":"2.0","{}":{},"{}":"#, head.0, head.1, body.0).into_bytes();
+    serde_json::to_writer(&mut bytes, body.1).expect("the protocol's types can be written");
+    bytes.push(b'}');
+    bytes.into()
 }

@@ -8,12 +8,12 @@ use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use serde_json::{Value, json};
 
 use super::rpc::{self, Answer, Fault};
-use super::session::{Session, UNTITLED};
-use super::store::SessionRecord;
+use super::session::{ServedSession, UNTITLED};
 use super::{Core, now, resources};
 use crate::base::failure::{Failure, Result};
 use crate::gate;
-use crate::session::{Connection, items};
+use crate::session::store::{Front, Record};
+use crate::session::{Client, items};
 
 /// An agent that has to be built first must not hold up the list. Its sessions are announced later.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
@@ -98,23 +98,23 @@ impl Core {
         let idle = launcher.agent.listing_idle_ms.duration();
         // The machine ends with the connection, and not between two pages.
         let options = gate::Options { linger: idle + PAGE_TIMEOUT, ..gate::Options::default() };
-        let connection = self.pool.connect(launcher, options, &json!("listing")).await?;
-        if !connection.can("/sessionCapabilities/list") {
+        let client = self.pool.connect(launcher, options, &json!("listing")).await?;
+        if !client.can("/sessionCapabilities/list") {
             return Ok(());
         }
-        let outcome = self.read_pages(&connection).await;
+        let outcome = self.read_pages(&client).await;
         self.spawn(async move {
             tokio::time::sleep(idle).await;
-            drop(connection);
+            drop(client);
         });
         outcome
     }
 
-    async fn read_pages(&self, connection: &Connection) -> Result<()> {
-        let (agent, mut params) = (&connection.launcher.agent, json!({}));
+    async fn read_pages(&self, client: &Client) -> Result<()> {
+        let (agent, mut params) = (&client.launcher.agent, json!({}));
         for _ in 0..agent.session_list_max_pages {
             let page =
-                tokio::time::timeout(PAGE_TIMEOUT, connection.request("session/list", &params));
+                tokio::time::timeout(PAGE_TIMEOUT, client.request("session/list", params.clone()));
             let page = page.await.map_err(|_| Failure::new("it did not answer in 5 minutes"))??;
             let records = items(&page["sessions"]).filter_map(|it| self.record_of(&agent.id, it));
             self.add_listed(&agent.id, records.take(MAX_LISTED).collect());
@@ -127,39 +127,35 @@ impl Core {
     }
 
     /// `None` for a session outside the served folders.
-    fn record_of(&self, provider: &str, listed: &Value) -> Option<SessionRecord> {
+    fn record_of(&self, provider: &str, listed: &Value) -> Option<Record> {
         let id = listed["sessionId"].as_str()?;
         let folder = self.session_folder(&resources::uri_of(listed["cwd"].as_str()?)).ok()?;
         let updated = listed["updatedAt"].as_str().map_or_else(now, str::to_owned);
         let escaped: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
-        Some(SessionRecord {
-            resource: format!("{provider}:/{escaped}"),
-            provider: provider.to_owned(),
+        Some(Record {
             agent_session: Some(id.to_owned()),
             has_history: true,
-            folders: vec![folder],
             title: listed["title"].as_str().unwrap_or(UNTITLED).to_owned(),
             created_at: updated.clone(),
             modified_at: updated,
-            ..SessionRecord::default()
+            ..Record::new(Front::Ahp, provider, format!("{provider}:/{escaped}"), vec![folder])
         })
     }
 
-    fn add_listed(&self, provider: &str, records: Vec<SessionRecord>) {
+    fn add_listed(&self, provider: &str, records: Vec<Record>) {
         let state = &mut *self.state();
-        let own = state.sessions.values().filter(|it| it.record.provider == provider);
+        let own = state.sessions.values().filter(|it| it.record.agent == provider);
         let mut known: HashSet<_> = own.filter_map(|it| it.record.agent_session.clone()).collect();
         let room = MAX_LISTED.saturating_sub(known.len());
         known.extend(
             state.agents.memories.get(provider).into_iter().flat_map(|it| it.disposed.clone()),
         );
-        let is_new =
-            |it: &SessionRecord| it.agent_session.as_ref().is_some_and(|id| !known.contains(id));
+        let is_new = |it: &Record| it.agent_session.as_ref().is_some_and(|id| !known.contains(id));
         for record in records.into_iter().filter(is_new).take(room) {
-            if !state.sessions.contains_key(&record.resource) {
-                let session = Session::dormant(record);
+            if !state.sessions.contains_key(&record.id) {
+                let session = ServedSession::stored(record);
                 state.hub.announce("root/sessionAdded", json!({ "summary": session.summary }));
-                state.sessions.insert(session.record.resource.clone(), session);
+                state.sessions.insert(session.record.id.clone(), session);
             }
         }
     }

@@ -11,6 +11,7 @@
 
 mod agents;
 mod builder;
+mod chat;
 mod client_tools;
 mod commands;
 mod config_sync;
@@ -26,6 +27,8 @@ mod session;
 mod socket;
 mod store;
 mod subscribe;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod turn;
 
@@ -76,7 +79,7 @@ struct State {
     hub: hub::Hub,
     agents: agents::Agents,
     listings: HashMap<String, listing::Listing>,
-    sessions: HashMap<String, session::Session>,
+    sessions: HashMap<String, session::ServedSession>,
 }
 
 impl Core {

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahp_types::actions::{ChatTurnsLoadedAction, SessionReadyAction, StateAction};
 use ahp_types::commands::CreateSessionParams;
 use serde_json::{Value, json};
 
 use super::rpc::{self, Answer, Fault};
-use super::session::{Handle, Live, Session, UNTITLED};
-use super::store::SessionRecord;
-use super::translate::Replay;
+use super::session::{AgentSide, Handle, Live, Phase, ServedSession, UNTITLED};
+use super::translate::{Replay, content};
 use super::{Core, now};
 use crate::base::failure::{Failure, Result};
 use crate::base::secret;
 use crate::gate;
-use crate::session::{Connection, Listener, Opening};
+use crate::session::store::{Front, Record};
+use crate::session::{Client, Listener, Opening, Session as AgentSession};
 
 /// Those that have a machine or are getting one. Stored sessions do not count.
 const MAX_OPEN_SESSIONS: usize = 256;
@@ -50,21 +51,19 @@ impl Core {
         if state.sessions.contains_key(uri) {
             return Err(Fault::new(rpc::SESSION_ALREADY_EXISTS, format!("{uri} exists already")));
         }
-        let open = state.sessions.values().filter(|it| it.link.is_some() || it.summary.is_null());
+        let open =
+            state.sessions.values().filter(|it| it.acp().is_some() || it.phase == Phase::Creating);
         if open.count() >= MAX_OPEN_SESSIONS {
             let words =
                 format!("this host has {MAX_OPEN_SESSIONS} open sessions, which is its most");
             return Err(Fault::new(rpc::INVALID_REQUEST, words));
         }
-        let mut session = Session::new(SessionRecord {
-            resource: uri.clone(),
-            provider,
-            folders,
+        let mut session = ServedSession::new(Record {
             title: UNTITLED.to_owned(),
             created_at: now(),
             modified_at: now(),
             config: params.config.clone().unwrap_or_default(),
-            ..SessionRecord::default()
+            ..Record::new(Front::Ahp, &provider, uri.clone(), folders)
         });
         session.state.active_clients.extend(params.active_client.clone());
         session.tools.follow(&session.state.active_clients);
@@ -82,7 +81,7 @@ impl Core {
     pub(super) async fn release_idle_sessions(self: Arc<Self>) {
         loop {
             tokio::time::sleep(IDLE_PERIOD).await;
-            for handle in self.sessions_where(|session| session.link.is_some()) {
+            for handle in self.sessions_where(|session| session.acp().is_some()) {
                 if handle.with(|live| live.has_been_idle()) == Some(true) {
                     self.spawn(async move {
                         let _setup = handle.locks.setup.lock().await;
@@ -100,7 +99,7 @@ impl Handle {
         let setup = self.locks.setup.clone().try_lock_owned();
         async move {
             let opened = match self.attach().await {
-                Ok(link) => self.sync_config(&link, None).await,
+                Ok(acp) => self.sync_config(&acp, None).await,
                 Err(failure) => Err(failure),
             };
             if opened.is_err() {
@@ -115,7 +114,7 @@ impl Handle {
     /// Makes the state whole, and keeps no machine for a client that may only be looking.
     pub async fn read(&self) -> Answer<()> {
         let _setup = self.locks.setup.lock().await;
-        if self.with(|live| live.session.is_read) == Some(false) {
+        if self.with(|live| live.session.phase) == Some(Phase::Stored) {
             self.attach().await?;
             self.with(|live| live.reveal());
             self.release_unless_busy().await;
@@ -124,88 +123,87 @@ impl Handle {
     }
 
     /// The agent's side, opened if it is not. The caller holds the setup lock.
-    pub async fn attach(&self) -> Result<Arc<crate::session::Session>> {
+    pub async fn attach(&self) -> Result<Arc<AgentSession>> {
         let gone = || Failure::new("the session was disposed of");
         let known = self.with(|live| {
-            (live.session.link.clone(), live.session.record.clone(), live.session.is_read)
+            (
+                live.session.acp().cloned(),
+                live.session.record.clone(),
+                live.session.phase == Phase::Ready,
+            )
         });
-        let (link, record, is_read) = known.ok_or_else(gone)?;
-        if let Some(link) = link {
-            return Ok(link);
+        let (acp, record, is_read) = known.ok_or_else(gone)?;
+        if let Some(acp) = acp {
+            return Ok(acp);
         }
-        let launcher = self.core.launcher(&record.provider, Some(&record.folders[0])).await?;
-        let (options, purpose) = (gate::Options::default(), json!(record.folders));
-        let connection = self.core.pool.connect(launcher, options, &purpose).await?;
+        let launcher = self.core.launcher(&record.agent, Some(&record.working_directory)).await?;
+        let (options, purpose) = (gate::Options::default(), json!(record.folders()));
+        let client = self.core.pool.connect(launcher, options, &purpose).await?;
 
         let earlier = record.agent_session.as_deref().filter(|_| record.has_history);
-        let way_back = match earlier {
-            Some(id) if !is_read && connection.can("/loadSession") => Some(Opening::Load(id)),
-            Some(id) => connection.reopening(id),
-            None => None,
-        };
+        let way_back = earlier.and_then(|id| Opening::again(&client, id, !is_read));
         let mut forgotten = earlier.map(|_| "it cannot load a session".to_owned());
         if let Some(how) = way_back {
-            match self.open(&connection, &how, &record).await {
+            match self.open(&client, how, &record).await {
                 // The person can see the earlier turns, and is better served by a fresh start.
                 Err(failure) if is_read => forgotten = Some(failure.to_string()),
                 opened => return opened,
             }
         }
-        let link = self.open(&connection, &Opening::New, &record).await?;
+        let acp = self.open(&client, Opening::New, &record).await?;
         if let Some(reason) = forgotten {
-            let words =
-                format!("{} does not remember the earlier turns: {reason}", record.provider);
+            let words = format!("{} does not remember the earlier turns: {reason}", record.agent);
             self.with(|live| live.note(&words));
         }
-        Ok(link)
+        Ok(acp)
     }
 
     async fn open(
         &self,
-        connection: &Arc<Connection>,
-        how: &Opening<'_>,
-        record: &SessionRecord,
-    ) -> Result<Arc<crate::session::Session>> {
+        client: &Arc<Client>,
+        how: Opening<'_>,
+        record: &Record,
+    ) -> Result<Arc<AgentSession>> {
         let gone = || Failure::new("the session was disposed of");
         let tools = self.with(|live| {
-            if matches!(how, Opening::Load(_)) && !live.session.is_read {
-                let blank = Session::new(record.clone()).chat;
-                let prefix = format!("replay-{}", secret::random_hex::<4>());
-                live.session.replay = Some(Replay::new(blank, record.turn_ids.clone(), prefix));
-            }
-            live.offer_tools(&connection.launcher)
+            let replay = (matches!(how, Opening::Load(_)) && live.session.phase != Phase::Ready)
+                .then(|| {
+                    let prefix = format!("replay-{}", secret::random_hex::<4>());
+                    Box::new(Replay::new(record.turn_ids.clone(), prefix))
+                });
+            live.session.side = AgentSide::Opening { early_controls: Vec::new(), replay };
+            live.offer_tools(&client.launcher)
         });
-        let mut params =
-            json!({ "cwd": record.folders[0], "mcpServers": [tools.ok_or_else(gone)?] });
-        if record.folders.len() > 1 {
-            params["additionalDirectories"] = record.folders[1..].into();
-        }
         let handle = self.clone();
-        let listener: Listener = Arc::new(move |incoming| {
-            handle.with(|live| live.hear(incoming));
+        let listener: Listener = Arc::new(move |heard| {
+            content::prepare(&heard.event);
+            handle.with(|live| live.hear(heard));
             Box::pin(async {})
         });
 
-        let opened = connection.open(how, params, listener).await;
+        let (folders, servers) = (record.folders(), [tools.ok_or_else(gone)?]);
+        let opened = AgentSession::open(client, how, &folders, &servers, listener).await;
         let adopted = self.with(|live| {
-            let replay = live.session.replay.take();
-            let (link, answer) = opened?;
-            let link = Arc::new(link);
-            live.adopt(link.clone(), matches!(how, Opening::New), replay);
-            live.learn_controls(&answer, matches!(how, Opening::New))?;
-            Ok(link)
+            let side = std::mem::replace(&mut live.session.side, AgentSide::Closed);
+            let AgentSide::Opening { early_controls, replay } = side else { return Err(gone()) };
+            let (acp, mut controls) = opened?;
+            let (acp, is_new) = (Arc::new(acp), matches!(how, Opening::New));
+            // Those of a replay are older than the answer.
+            for update in early_controls.into_iter().filter(|_| is_new) {
+                controls.learn(update);
+            }
+            live.adopt(acp.clone(), is_new, replay.map(|replay| *replay));
+            live.learn_controls(controls)?;
+            Ok(acp)
         });
         adopted.ok_or_else(gone)?
     }
 
     /// The caller holds the setup lock.
     async fn release_unless_busy(&self) {
-        let link = self.with(|live| {
-            let is_busy = live.session.turn.is_some();
-            live.session.link.take_if(|_| !is_busy)
-        });
-        if let Some(link) = link.flatten() {
-            link.close().await;
+        let acp = self.with(|live| live.session.turn.is_none().then(|| live.session.release())?);
+        if let Some(acp) = acp.flatten() {
+            acp.close().await;
         }
     }
 
@@ -215,58 +213,65 @@ impl Handle {
             return;
         }
         let mut state = self.core.state();
-        let Some(Session { record, chat, link, summary, .. }) = state.sessions.remove(&self.uri)
+        let Some(ServedSession { record, chat, side, phase, .. }) =
+            state.sessions.remove(&self.uri)
         else {
             return;
         };
-        self.core.store.remove_session(&self.uri);
-        if let Some(id) = record.agent_session.filter(|_| !summary.is_null()) {
-            state.agents.hide(&record.provider, id, &self.core.store);
+        self.core.store.remove_session(&record);
+        if let Some(id) = record.agent_session.filter(|_| phase != Phase::Creating) {
+            state.agents.hide(&record.agent, id, &self.core.store);
         }
         state.hub.end_channel(&self.uri);
         state.hub.end_channel(&chat.resource);
-        if !summary.is_null() {
+        if phase != Phase::Creating {
             state.hub.announce("root/sessionRemoved", json!({ "session": self.uri }));
         }
-        if let Some(link) = link {
-            self.core.spawn(link.close());
+        if let AgentSide::Open { acp, .. } = side {
+            self.core.spawn(acp.close());
         }
     }
 }
 
 impl Live<'_> {
-    fn adopt(&mut self, link: Arc<crate::session::Session>, is_new: bool, replay: Option<Replay>) {
+    fn adopt(&mut self, acp: Arc<AgentSession>, is_new: bool, replay: Option<Replay>) {
         let record = &mut self.session.record;
         if is_new {
-            if let Some(replaced) = record.agent_session.replace(link.id.clone()) {
-                self.agents.hide(&record.provider, replaced, &self.handle.core.store);
+            if let Some(replaced) = record.agent_session.replace(acp.id.clone()) {
+                self.agents.hide(&record.agent, replaced, &self.handle.core.store);
             }
             record.has_history = false;
-            if !self.session.summary.is_null() {
+            if self.session.phase != Phase::Creating {
                 self.save();
             }
         }
-        self.session.link = Some(link);
+        self.session.side = AgentSide::Open { acp, was_idle: false };
         if let Some((turns, blobs)) = replay.map(Replay::finish) {
             self.session.keep(blobs);
-            self.emit(&json!({ "type": "chat/turnsLoaded", "turns": turns }));
+            self.emit(&StateAction::ChatTurnsLoaded(ChatTurnsLoadedAction {
+                turns,
+                turns_next_cursor: None,
+            }));
         }
     }
 
     /// Lets clients see the session.
     pub fn reveal(&mut self) {
-        if !std::mem::replace(&mut self.session.is_read, true) {
-            self.emit(&json!({ "type": "session/ready" }));
+        if std::mem::replace(&mut self.session.phase, Phase::Ready) != Phase::Ready {
+            self.emit(&StateAction::SessionReady(SessionReadyAction {}));
         }
     }
 
     fn has_been_idle(&mut self) -> bool {
-        let Session { link, record, chat, turn, .. } = &*self.session;
-        let can_return = !record.has_history
-            || link.as_ref().is_some_and(|link| link.connection.reopening(&link.id).is_some());
-        let is_watched =
-            self.hub.is_watched(&record.resource) || self.hub.is_watched(&chat.resource);
+        let ServedSession { side: AgentSide::Open { acp, was_idle }, record, chat, turn, .. } =
+            self.session
+        else {
+            return false;
+        };
+        let can_return =
+            !record.has_history || Opening::again(&acp.client, &acp.id, false).is_some();
+        let is_watched = self.hub.is_watched(&record.id) || self.hub.is_watched(&chat.resource);
         let is_idle = can_return && !is_watched && turn.is_none();
-        std::mem::replace(&mut self.session.was_idle, is_idle) && is_idle
+        std::mem::replace(was_idle, is_idle) && is_idle
     }
 }

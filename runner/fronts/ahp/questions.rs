@@ -2,146 +2,140 @@
 //!
 //! The chat says which are still open. One that it no longer shows is dropped, which cancels it.
 
-use ahp_types::actions::ChatToolCallConfirmedAction;
-use ahp_types::state::{
-    ChatState, InputRequestResponsePart, ResponsePart, ToolCallConfirmationReason, ToolCallState,
+use ahp_types::actions::{
+    ChatInputCompletedAction, ChatToolCallConfirmedAction, SessionInputNeededRemovedAction,
+    SessionInputNeededSetAction, StateAction,
 };
-use serde_json::{Value, json};
+use ahp_types::state::{
+    ChatInputResponseKind, InputRequestResponsePart, SessionChatInputRequest, SessionInputRequest,
+    SessionToolClientExecutionRequest, SessionToolConfirmationRequest, ToolCallConfirmationReason,
+    ToolCallConfirmationState, ToolCallState,
+};
+use serde_json::Value;
 
+use super::chat::Chat;
 use super::session::Live;
 use super::translate::elicitation;
 use crate::base::secret;
-use crate::session::Question;
+use crate::session::acp::ToolKind;
+use crate::session::{Permission, Question};
 
 pub struct Asked {
-    /// Of its row, or of its input request.
+    /// The id of its row, or of its input request.
     id: String,
-    question: Question,
-    /// Whether the person sees the asker's own options.
-    has_buttons: bool,
+    kind: Kind,
 }
 
-fn parts(chat: &ChatState) -> impl Iterator<Item = &ResponsePart> {
-    chat.active_turn.iter().flat_map(|turn| turn.response_parts.iter().rev())
-}
-
-/// A tool call of the running turn, once it is past being announced.
-pub fn row<'a>(chat: &'a ChatState, id: &str) -> Option<&'a ToolCallState> {
-    parts(chat).find_map(|part| {
-        let ResponsePart::ToolCall(part) = part else { return None };
-        let own = match &part.tool_call {
-            ToolCallState::PendingConfirmation(call) => &call.tool_call_id,
-            ToolCallState::Running(call) => &call.tool_call_id,
-            ToolCallState::PendingResultConfirmation(call) => &call.tool_call_id,
-            ToolCallState::Completed(call) => &call.tool_call_id,
-            ToolCallState::Cancelled(call) => &call.tool_call_id,
-            _ => return None,
-        };
-        (own == id).then_some(&part.tool_call)
-    })
-}
-
-pub fn input<'a>(chat: &'a ChatState, id: &str) -> Option<&'a InputRequestResponsePart> {
-    parts(chat).find_map(|part| match part {
-        ResponsePart::InputRequest(input) if input.request.id == id => Some(input),
-        _ => None,
-    })
+enum Kind {
+    Permission {
+        permission: Box<Permission>,
+        /// Whether the person sees the asker's own options.
+        has_buttons: bool,
+    },
+    Input(Question),
 }
 
 impl Live<'_> {
-    /// Outside a turn there is nowhere to ask, and the question is cancelled.
-    pub fn ask(&mut self, question: Question) {
-        let (call, is_ours) = (&question.params["toolCall"], question.runners_own().is_some());
+    pub fn ask_permission(&mut self, permission: Permission) {
+        let (call, is_ours) = (&permission.call, permission.runners_own().is_some());
         // A plain yes must never become "always".
-        let has_buttons = is_ours || call["kind"] == "switch_mode" || question.once(true).is_none();
-        let id = match question.method.as_str() {
-            Question::PERMISSION => {
-                let buttons = if has_buttons { question.options() } else { &[] };
-                self.translate(|turn, tools| turn.ask_permission(call, buttons, is_ours, tools))
-            }
-            Question::ELICITATION => self.translate(|turn, _| {
-                let id = format!("input-{}", secret::random_hex::<8>());
-                let requested = turn.ask_input(&id, &question.params);
-                (id, vec![requested])
-            }),
-            _ => None,
-        };
-        self.session.asked.extend(id.map(|id| Asked { id, question, has_buttons }));
+        let has_buttons =
+            is_ours || call.kind == Some(ToolKind::SwitchMode) || permission.once(true).is_none();
+        let buttons = if has_buttons { &permission.options[..] } else { &[] };
+        let id = self.translate(|turn, tools| turn.ask_permission(call, buttons, is_ours, tools));
+        let kind = Kind::Permission { permission: permission.into(), has_buttons };
+        self.session.asked.extend(id.map(|id| Asked { id, kind }));
     }
 
-    pub fn hear_notice(&mut self, method: &str, params: &Value) {
-        let is_meant = |question: &Question| match method {
-            "$/cancel_request" => question.id == params["requestId"],
-            "elicitation/complete" => {
-                question.params.get("elicitationId") == Some(&params["elicitationId"])
-            }
-            _ => false,
-        };
-        let Some(asked) = self.session.asked.iter().find(|it| is_meant(&it.question)) else {
-            return;
-        };
-        let id = asked.id.clone();
-        if asked.question.method == Question::PERMISSION {
-            self.translate(|turn, _| ((), turn.withdraw(&id)));
-        } else {
-            let response = if method == "elicitation/complete" { "accept" } else { "cancel" };
-            self.emit(
-                &json!({ "type": "chat/inputCompleted", "requestId": id, "response": response }),
-            );
+    pub fn ask_input(&mut self, question: Question) {
+        let id = format!("input-{}", secret::random_hex::<8>());
+        if self.translate(|turn, _| ((), vec![turn.ask_input(&id, &question.params)])).is_some() {
+            self.session.asked.push(Asked { id, kind: Kind::Input(question) });
         }
     }
 
-    /// The option that a client's confirmation picks, or why it cannot be taken.
+    /// Takes a question out of the chat, since its asker no longer waits for it.
+    pub fn withdraw(&mut self, request: &Value) {
+        let found = self.session.asked.iter().find_map(|Asked { id, kind }| match kind {
+            Kind::Permission { permission, .. } => {
+                (permission.question.id() == request).then(|| (id.clone(), true))
+            }
+            Kind::Input(question) => (question.id() == request).then(|| (id.clone(), false)),
+        });
+        match found {
+            Some((id, true)) => drop(self.translate(|turn, _| ((), turn.withdraw(&id)))),
+            Some((id, false)) => self.end_input(id, ChatInputResponseKind::Cancel),
+            None => {}
+        }
+    }
+
+    pub fn complete_input(&mut self, elicitation: &Value) {
+        let is_meant = |asked: &&Asked| matches!(&asked.kind, Kind::Input(question) if question.params.get("elicitationId") == Some(elicitation));
+        if let Some(asked) = self.session.asked.iter().find(is_meant) {
+            self.end_input(asked.id.clone(), ChatInputResponseKind::Accept);
+        }
+    }
+
+    fn end_input(&mut self, request_id: String, response: ChatInputResponseKind) {
+        self.emit(&StateAction::ChatInputCompleted(ChatInputCompletedAction {
+            request_id,
+            response,
+            answers: None,
+        }));
+    }
+
+    /// The question and the option that a client's confirmation picks, or why it cannot be taken.
     pub fn option_for(
         &self,
         answer: &ChatToolCallConfirmedAction,
-    ) -> Result<Option<Value>, String> {
-        let Asked { question, has_buttons, .. } = (self.session.asked.iter())
-            .find(|it| it.id == answer.tool_call_id && it.question.method == Question::PERMISSION)
-            .ok_or("that tool call is not waiting to be confirmed")?;
+    ) -> Result<(&Permission, Option<usize>), String> {
+        let asked = self.session.asked.iter().find(|it| it.id == answer.tool_call_id);
+        let Some(Kind::Permission { permission, has_buttons }) = asked.map(|it| &it.kind) else {
+            return Err("that tool call is not waiting to be confirmed".into());
+        };
         if answer.edited_tool_input.is_some() {
             return Err("an agent cannot be given an edited input".into());
         }
         let is_by_hand = answer.confirmed == Some(ToolCallConfirmationReason::UserAction);
-        if question.runners_own().is_some() && answer.approved && !is_by_hand {
+        if permission.runners_own().is_some() && answer.approved && !is_by_hand {
             return Err("only a person can say yes to a question of the runner's own".into());
         }
         let Some(id) = answer.selected_option_id.as_deref().filter(|_| *has_buttons) else {
-            return match question.once(answer.approved) {
+            return match permission.once(answer.approved) {
                 None if answer.approved => Err("choose one of the options".into()),
-                option => Ok(option),
+                option => Ok((permission, option)),
             };
         };
-        let fits = |option: &Value| {
-            let allows = option["kind"].as_str().is_some_and(|kind| kind.starts_with("allow"));
-            option["optionId"] == id && allows == answer.approved
-        };
-        let is_offered = question.options().iter().any(fits);
-        is_offered.then(|| Some(id.into())).ok_or_else(|| format!("`{id}` is not such an option"))
+        let index = permission.options.iter().position(|option| {
+            &*option.option_id.0 == id && Permission::allows(option) == answer.approved
+        });
+        index
+            .map(|index| (&**permission, Some(index)))
+            .ok_or_else(|| format!("`{id}` is not such an option"))
     }
 
     /// Follows a confirmation that [`Self::option_for`] took.
     pub fn confirm(&mut self, answer: &ChatToolCallConfirmedAction) {
-        let (id, option) = (&answer.tool_call_id, self.option_for(answer).unwrap_or_default());
-        if let Some(asked) = self.session.asked.extract_if(.., |asked| asked.id == *id).next() {
-            asked.question.select(option);
+        if let Ok((permission, option)) = self.option_for(answer) {
+            permission.select(option);
         }
-        self.translate(|turn, _| ((), turn.confirmed(id, answer.approved)));
+        self.translate(|turn, _| ((), turn.confirmed(&answer.tool_call_id, answer.approved)));
     }
 
     pub fn settle_questions(&mut self) {
         let chat = &self.session.chat;
         let is_open = |asked: &Asked| {
-            matches!(row(chat, &asked.id), Some(ToolCallState::PendingConfirmation(_)))
-                || input(chat, &asked.id).is_some_and(|input| input.response.is_none())
+            matches!(chat.tool_call(&asked.id), Some(ToolCallState::PendingConfirmation(_)))
+                || chat.input(&asked.id).is_some_and(|input| input.response.is_none())
         };
-        for Asked { id, question, .. } in self.session.asked.extract_if(.., |it| !is_open(it)) {
-            if let Some(InputRequestResponsePart { request, response: Some(kind) }) =
-                input(chat, &id)
+        for Asked { id, kind } in self.session.asked.extract_if(.., |it| !is_open(it)) {
+            if let (
+                Kind::Input(question),
+                Some(InputRequestResponsePart { request, response: Some(response) }),
+            ) = (kind, chat.input(&id))
             {
                 let answers = request.answers.clone().unwrap_or_default();
-                let result = elicitation::answer(&question.params, *kind, &answers);
-                question.answer(result);
+                question.answer(elicitation::answer(&question.params, *response, &answers));
             }
         }
     }
@@ -149,32 +143,65 @@ impl Live<'_> {
     /// Lists on the session all that its chat is waiting for.
     pub fn settle_input_needed(&mut self) {
         let session = &*self.session;
-        let (chat, mut needed) = (&session.chat, Vec::new());
-        let turn_id = chat.active_turn.as_ref().map(|turn| &turn.id);
-        let asked = session.asked.iter().map(|asked| (&asked.id, None));
-        let pending_calls = session.tools.pending_calls.iter().map(|it| (&it.id, Some(&it.client)));
-        for (id, client) in asked.chain(pending_calls) {
-            let mut entry = match (input(chat, id), row(chat, id)) {
-                (Some(input), _) => json!({ "kind": "chatInput", "request": input.request }),
-                (_, Some(call @ ToolCallState::Running(_))) => json!({
-                    "kind": "toolClientExecution", "turnId": turn_id, "clientId": client, "toolCall": call,
-                }),
-                (_, call) => {
-                    json!({ "kind": "toolConfirmation", "turnId": turn_id, "toolCall": call })
-                }
-            };
-            entry["id"] = format!("{}:{id}", entry["kind"].as_str().unwrap_or_default()).into();
-            entry["chat"] = chat.resource.as_str().into();
-            needed.push(entry);
+        let asked = session.asked.iter().map(|asked| (&asked.id, ""));
+        let calls = session.tools.pending_calls.iter().map(|it| (&it.id, it.client.as_str()));
+        let needed: Vec<_> = asked
+            .chain(calls)
+            .filter_map(|(id, client)| needed(&session.chat, id, client))
+            .collect();
+        let listed: Vec<_> =
+            session.state.input_needed.iter().flatten().map(|it| id_of(it).to_owned()).collect();
+        for id in listed.iter().filter(|id| needed.iter().all(|request| id_of(request) != *id)) {
+            self.emit(&StateAction::SessionInputNeededRemoved(SessionInputNeededRemovedAction {
+                id: id.clone(),
+            }));
         }
+        for request in
+            needed.into_iter().filter(|request| listed.iter().all(|id| id != id_of(request)))
+        {
+            self.emit(&StateAction::SessionInputNeededSet(
+                SessionInputNeededSetAction { request }.into(),
+            ));
+        }
+    }
+}
 
-        let listed = session.state.input_needed.iter().flatten();
-        let listed: Vec<_> = listed.map(|entry| json!(entry)["id"].take()).collect();
-        for id in listed.iter().filter(|id| needed.iter().all(|entry| entry["id"] != **id)) {
-            self.emit(&json!({ "type": "session/inputNeededRemoved", "id": id }));
+/// What the chat's input request or tool call with this id waits for.
+fn needed(state: &Chat, id: &str, client: &str) -> Option<SessionInputRequest> {
+    let (chat, turn_id) = (state.resource.clone(), state.active_turn.as_ref()?.id.clone());
+    if let Some(input) = state.input(id) {
+        let (id, request) = (format!("chatInput:{id}"), input.request.clone());
+        return Some(SessionInputRequest::ChatInput(SessionChatInputRequest { id, chat, request }));
+    }
+    let tool_call = match state.tool_call(id)?.clone() {
+        ToolCallState::Running(tool_call) => {
+            let (id, client_id) = (format!("toolClientExecution:{id}"), client.to_owned());
+            let request =
+                SessionToolClientExecutionRequest { id, chat, turn_id, client_id, tool_call };
+            return Some(SessionInputRequest::ToolClientExecution(request));
         }
-        for entry in needed.iter().filter(|entry| !listed.contains(&entry["id"])) {
-            self.emit(&json!({ "type": "session/inputNeededSet", "request": entry }));
+        ToolCallState::PendingConfirmation(call) => {
+            ToolCallConfirmationState::PendingConfirmation(call)
         }
+        ToolCallState::PendingResultConfirmation(call) => {
+            ToolCallConfirmationState::PendingResultConfirmation(call)
+        }
+        _ => return None,
+    };
+    let id = format!("toolConfirmation:{id}");
+    Some(SessionInputRequest::ToolConfirmation(SessionToolConfirmationRequest {
+        id,
+        chat,
+        turn_id,
+        tool_call,
+    }))
+}
+
+fn id_of(request: &SessionInputRequest) -> &str {
+    match request {
+        SessionInputRequest::ChatInput(it) => &it.id,
+        SessionInputRequest::ToolConfirmation(it) => &it.id,
+        SessionInputRequest::ToolClientExecution(it) => &it.id,
+        _ => "",
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use ahp_types::actions::StateAction;
 use serde_json::{Map, Value, json};
 
 use super::Core;
@@ -89,7 +90,7 @@ impl Core {
         removed.map_err(|failure| Fault::new(rpc::NOT_FOUND, failure.report()))?;
         // A shipped row goes on without its record, and so do its sessions.
         if Row::named(&id).is_none() {
-            for session in self.sessions_where(|session| session.record.provider == id) {
+            for session in self.sessions_where(|session| session.record.agent == id) {
                 session.dispose();
             }
         }
@@ -127,13 +128,14 @@ impl Core {
         let state = &mut *self.state();
         let before = &state.agents.rows;
         for id in before.keys().filter(|id| !rows.contains_key(*id)) {
-            state.hub.publish(AGENTS, json!({ "type": "x-ahpd-agents/removed", "id": id }), None);
+            let action = json!({ "type": "x-ahpd-agents/removed", "id": id });
+            state.hub.publish(AGENTS, &StateAction::Unknown(action), None);
         }
         for (id, row) in rows.iter().filter(|(id, row)| before.get(*id) != Some(row)) {
             let verb = if before.contains_key(id) { "changed" } else { "added" };
             let action =
                 json!({ "type": format!("x-ahpd-agents/{verb}"), "id": id, "record": row });
-            state.hub.publish(AGENTS, action, None);
+            state.hub.publish(AGENTS, &StateAction::Unknown(action), None);
         }
         (state.agents.ready, state.agents.problems, state.agents.rows) = (ready, problems, rows);
         state.agents.publish(&mut state.hub);

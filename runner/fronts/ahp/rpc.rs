@@ -9,10 +9,11 @@ pub use ahp_types::errors::ahp_error_codes::{
 pub use ahp_types::errors::json_rpc_error_codes::{
     INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR,
 };
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::hub::Outbox;
+use super::hub::{self, Outbox};
 use crate::base::failure::Failure;
 use crate::base::text;
 
@@ -49,17 +50,20 @@ pub struct Reply {
 
 impl Reply {
     pub fn send(self, answer: Answer) {
-        let mut message = json!({ "jsonrpc": "2.0", "id": self.id });
         match answer {
-            Ok(result) => message["result"] = result,
-            Err(Fault { code, message: words, data }) => {
-                message["error"] = json!({ "code": code, "message": words });
+            Ok(result) => self.send_result(&result),
+            Err(Fault { code, message, data }) => {
+                let mut error = json!({ "code": code, "message": message });
                 if let Some(data) = data {
-                    message["error"]["data"] = data;
+                    error["data"] = data;
                 }
+                self.outbox.push(hub::message(("id", &self.id), ("error", &error)));
             }
         }
-        self.outbox.push(message.to_string().into());
+    }
+
+    pub fn send_result(self, result: &impl Serialize) {
+        self.outbox.push(hub::message(("id", &self.id), ("result", result)));
     }
 }
 

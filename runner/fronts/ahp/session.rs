@@ -3,35 +3,37 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ahp::reducers::{ReduceOutcome, apply_action_to_chat, apply_action_to_session};
-use ahp_types::actions::{ActionOrigin, StateAction};
-use ahp_types::state::{ChatState, SessionState, SessionStatus};
+use ahp::reducers::{ReduceOutcome, apply_action_to_session};
+use ahp_types::actions::{ActionOrigin, PartialChatSummary, SessionChatUpdatedAction, StateAction};
+use ahp_types::state::{ChatSummary, SessionLifecycle, SessionState, SessionStatus};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Map, Value, json};
 
 use super::agents::Agents;
+use super::chat::Chat;
 use super::client_tools::Tools;
 use super::hub::Hub;
 use super::questions::Asked;
-use super::store::SessionRecord;
-use super::translate::{self, Blob, Replay};
+use super::translate::{Blob, Replay};
 use super::turn::Turn;
 use super::{Core, State, resources};
-use crate::session::Controls;
+use crate::config::record::Agent;
+use crate::session::acp::AvailableCommand;
+use crate::session::store::Record;
+use crate::session::{Controls, ControlsUpdate, Session as AgentSession};
 
 pub const UNTITLED: &str = "New session";
 /// VS Code computes the address of a session's first chat, and shows nothing at any other.
 const CHAT_PREFIX: &str = "ahp-chat://default/";
 const FLAGS: u32 = SessionStatus::IsRead.bits() | SessionStatus::IsArchived.bits();
 
-pub struct Session {
-    pub record: SessionRecord,
+pub struct ServedSession {
+    pub record: Record,
     pub state: SessionState,
-    pub chat: ChatState,
-    /// Whether the state is whole: the agent has opened the session, and replayed any history.
-    pub is_read: bool,
-    /// As clients were last told it. Null until they have heard of the session.
+    pub chat: Chat,
+    pub phase: Phase,
+    /// The summary as clients were last told it.
     pub summary: Value,
     /// Whether the summary or the record may have moved.
     pub is_stale: bool,
@@ -39,29 +41,49 @@ pub struct Session {
     pub size: usize,
     pub blobs: HashMap<String, Blob>,
 
-    /// The agent's side, while a machine has it open.
-    pub link: Option<Arc<crate::session::Session>>,
+    pub side: AgentSide,
     pub controls: Controls,
-    /// What the agent said of its controls while its answer to `session/new` was on the way.
-    pub early_controls: Vec<Value>,
     /// The agent's slash commands.
-    pub commands: Value,
-    pub replay: Option<Replay>,
+    pub commands: Vec<AvailableCommand>,
     pub turn: Option<Turn>,
-    /// For the person, as soon as there is a turn to show them in.
+    /// The person gets these as soon as there is a turn to show them in.
     pub notes: Vec<String>,
     pub asked: Vec<Asked>,
     pub tools: Tools,
-    /// Whether nobody was using it when the host last looked.
-    pub was_idle: bool,
     pub locks: Arc<Locks>,
+}
+
+/// How much of a session its clients can see.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// No client has heard of it, since the agent has yet to open it.
+    Creating,
+    /// Clients have its summary. Its turns are still with the agent.
+    Stored,
+    /// Its state is whole, and clients can subscribe.
+    Ready,
+}
+
+/// The agent's side of a session, which has a machine only while it needs one.
+pub enum AgentSide {
+    Closed,
+    Opening {
+        /// What the agent says of its controls while its answer is on the way.
+        early_controls: Vec<ControlsUpdate>,
+        replay: Option<Box<Replay>>,
+    },
+    Open {
+        acp: Arc<AgentSession>,
+        /// Whether nobody was using it when the host last looked.
+        was_idle: bool,
+    },
 }
 
 #[derive(Default)]
 pub struct Locks {
-    /// Held to open, tune or release the agent's side.
+    /// It is held to open, configure or release the agent's side.
     pub setup: Arc<tokio::sync::Mutex<()>>,
-    /// Held until the agent has answered a prompt, which it may do long after a cancel.
+    /// It is held until the agent has answered a prompt, which it may do long after a cancel.
     pub prompt: tokio::sync::Mutex<()>,
 }
 
@@ -76,7 +98,7 @@ pub struct Handle {
 /// A session, with the state locked.
 pub struct Live<'a> {
     pub handle: &'a Handle,
-    pub session: &'a mut Session,
+    pub session: &'a mut ServedSession,
     pub hub: &'a mut Hub,
     pub agents: &'a mut Agents,
 }
@@ -88,62 +110,96 @@ pub fn uri_behind(channel: &str) -> String {
     decoded.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| channel.to_owned())
 }
 
-impl Session {
-    pub fn new(record: SessionRecord) -> Self {
-        let resource = format!("{CHAT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(&record.resource));
+impl ServedSession {
+    pub fn new(record: Record) -> Self {
+        let resource = format!("{CHAT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(&record.id));
         let status = SessionStatus::Idle.bits() | record.flags & FLAGS;
-        let mut chat = json!({
-            "resource": resource,
-            "title": record.title,
-            "status": status,
-            "modifiedAt": record.modified_at,
-        });
-        let folders: Vec<_> = record.folders.iter().map(|it| resources::uri_of(it)).collect();
-        let state = json!({
-            "provider": record.provider,
-            "title": record.title,
-            "status": status,
-            "workingDirectories": folders,
-            "lifecycle": "creating",
-            "activeClients": [],
-            "chats": [chat],
-            "defaultChat": resource,
-        });
-        chat["turns"] = json!([]);
+        let (title, modified_at) = (record.title.clone(), record.modified_at.clone());
+        let listed = ChatSummary {
+            resource: resource.clone(),
+            title: title.clone(),
+            status,
+            modified_at: modified_at.clone(),
+            activity: None,
+            changes: None,
+            origin: None,
+            movable: None,
+            interactivity: None,
+            working_directories: None,
+        };
+        let state = SessionState {
+            provider: record.agent.clone(),
+            title: title.clone(),
+            status,
+            working_directories: Some(
+                record.folders().iter().map(|it| resources::uri_of(it)).collect(),
+            ),
+            lifecycle: SessionLifecycle::Creating,
+            active_clients: Vec::new(),
+            chats: vec![listed],
+            default_chat: Some(resource.clone()),
+            activity: None,
+            origin: None,
+            project: None,
+            annotations: None,
+            creation_error: None,
+            server_tools: None,
+            config: None,
+            customizations: None,
+            changesets: None,
+            input_needed: None,
+            meta: None,
+        };
         Self {
-            state: serde_json::from_value(state).expect("it has the shape of a session"),
-            chat: serde_json::from_value(chat).expect("it has the shape of a chat"),
             record,
-            is_read: false,
+            state,
+            chat: Chat::new(resource, title, status, modified_at),
+            phase: Phase::Creating,
             summary: Value::Null,
             is_stale: false,
             size: 0,
             blobs: HashMap::new(),
-            link: None,
+            side: AgentSide::Closed,
             controls: Controls::default(),
-            early_controls: Vec::new(),
-            commands: Value::Null,
-            replay: None,
+            commands: Vec::new(),
             turn: None,
             notes: Vec::new(),
             asked: Vec::new(),
             tools: Tools::default(),
-            was_idle: false,
             locks: Arc::default(),
         }
     }
 
     /// One that an earlier process or the agent itself has kept.
-    pub fn dormant(record: SessionRecord) -> Self {
+    pub fn stored(record: Record) -> Self {
         let mut session = Self::new(record);
-        session.summary = session.summarise();
+        (session.phase, session.summary) = (Phase::Stored, session.summarise());
         session
+    }
+
+    /// The agent's own session, while a machine has it open.
+    pub fn acp(&self) -> Option<&Arc<AgentSession>> {
+        match &self.side {
+            AgentSide::Open { acp, .. } => Some(acp),
+            _ => None,
+        }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        self.acp().map(|acp| &acp.client.launcher.agent)
+    }
+
+    /// Returns the agent's session for the caller to close.
+    pub fn release(&mut self) -> Option<Arc<AgentSession>> {
+        let acp = self.acp().cloned();
+        self.side = AgentSide::Closed;
+        acp
     }
 
     pub fn summarise(&self) -> Value {
         let (state, chat) = (&self.state, &self.chat);
         json!({
-            "resource": self.record.resource,
+            "resource": self.record.id,
             "provider": state.provider,
             "title": state.title,
             "status": chat.status & !FLAGS | state.status & FLAGS,
@@ -174,7 +230,10 @@ impl Core {
         Some(Handle { core: self.clone(), uri: uri.to_owned(), locks })
     }
 
-    pub(super) fn sessions_where(self: &Arc<Self>, test: impl Fn(&Session) -> bool) -> Vec<Handle> {
+    pub(super) fn sessions_where(
+        self: &Arc<Self>,
+        test: impl Fn(&ServedSession) -> bool,
+    ) -> Vec<Handle> {
         let mut found = Vec::new();
         for (uri, session) in self.state().sessions.iter().filter(|(_, session)| test(session)) {
             let (uri, locks) = (uri.clone(), session.locks.clone());
@@ -199,25 +258,25 @@ impl Handle {
 }
 
 impl Live<'_> {
-    pub fn emit(&mut self, action: &Value) {
-        self.apply(&translate::action(action), None);
+    pub fn emit(&mut self, action: &StateAction) {
+        self.apply(action, None);
     }
 
     /// Reduces an action, and sends it on the channel that it belongs to.
     pub fn apply(&mut self, action: &StateAction, origin: Option<&ActionOrigin>) {
         let session = &mut *self.session;
-        let channel = match apply_action_to_chat(&mut session.chat, action) {
+        let channel = match session.chat.apply(action) {
             ReduceOutcome::OutOfScope => {
                 match apply_action_to_session(&mut session.state, action) {
                     ReduceOutcome::OutOfScope => {
                         return tracing::warn!("dropped a malformed {}", json!(action)["type"]);
                     }
-                    _ => &session.record.resource,
+                    _ => &session.record.id,
                 }
             }
             _ => &session.chat.resource,
         };
-        session.size += self.hub.publish(channel, json!(action), origin);
+        session.size += self.hub.publish(channel, action, origin);
         session.is_stale |=
             !matches!(action, StateAction::ChatDelta(_) | StateAction::ChatReasoning(_));
     }
@@ -230,18 +289,22 @@ impl Live<'_> {
         self.settle_questions();
         self.settle_tools();
         self.settle_input_needed();
-        let Session { state, chat, .. } = &*self.session;
+        let ServedSession { state, chat, .. } = &*self.session;
         if state.chats.iter().any(|listed| {
             (listed.status, &listed.title, &listed.modified_at)
                 != (chat.status, &state.title, &chat.modified_at)
         }) {
-            let now = json!({ "status": chat.status, "title": state.title, "modifiedAt": chat.modified_at });
-            self.emit(
-                &json!({ "type": "session/chatUpdated", "chat": chat.resource, "changes": now }),
-            );
+            let changes = PartialChatSummary {
+                status: Some(chat.status),
+                title: Some(state.title.clone()),
+                modified_at: Some(chat.modified_at.clone()),
+                ..PartialChatSummary::default()
+            };
+            let updated = SessionChatUpdatedAction { chat: chat.resource.clone(), changes };
+            self.emit(&StateAction::SessionChatUpdated(updated));
         }
         self.session.is_stale = false;
-        if self.session.is_read || !self.session.summary.is_null() {
+        if self.session.phase != Phase::Creating {
             self.announce();
             self.update_record();
         }

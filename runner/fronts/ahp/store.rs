@@ -3,45 +3,23 @@
 //! The turns are the agent's to keep, and come back in its replay.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::document::{self, Version1};
-use crate::base::failure::{Context, Failure, Result};
+use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
 use crate::base::task::{self, lock};
 use crate::base::{digest, disk, lock};
 use crate::session::Choice;
+use crate::session::store::{self, Front, Record};
 
 const SHORTEST_TOKEN: usize = 32;
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SessionRecord {
-    pub version: Version1,
-    pub resource: String,
-    pub provider: String,
-    /// The agent's id of it.
-    pub agent_session: Option<String>,
-    /// Whether the agent has any of it to remember.
-    pub has_history: bool,
-    pub folders: Vec<String>,
-    pub title: String,
-    pub created_at: String,
-    pub modified_at: String,
-    /// The read and archived bits of its status.
-    pub flags: u32,
-    pub config: Map<String, Value>,
-    /// The ids that clients gave their turns, by the id of the agent's first message in each.
-    pub turn_ids: BTreeMap<String, String>,
-}
 
 /// What an agent's sessions have shown of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -50,49 +28,66 @@ pub struct Memory {
     pub version: Version1,
     pub provider: String,
     pub models: Vec<Choice>,
-    /// By model.
+    /// The thinking levels that each model offers.
     pub thinking_levels: BTreeMap<String, Vec<Choice>>,
     pub modes: Vec<Choice>,
     /// The agent's ids of sessions that were disposed of, and that it may still list.
     pub disposed: BTreeSet<String>,
 }
 
+type Write = Box<dyn FnOnce() -> Result<()> + Send>;
+
 /// Writes in the background, so that nobody waits for the disk with the state locked.
 pub struct Store {
-    folder: PathBuf,
-    /// `None` removes the file.
-    unwritten: Mutex<HashMap<PathBuf, Option<Value>>>,
+    sessions: store::Store,
+    memories: PathBuf,
+    /// The latest for each file.
+    unwritten: Mutex<HashMap<PathBuf, Write>>,
     changed: Notify,
 }
 
 impl Store {
     pub fn new(home: &Home) -> Self {
-        Self { folder: folder_of(home), unwritten: Mutex::default(), changed: Notify::new() }
+        Self {
+            sessions: store::Store::open(home, Front::Ahp),
+            memories: folder_of(home).join("agents"),
+            unwritten: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
-    pub fn sessions(&self) -> Vec<SessionRecord> {
-        read_all(&self.folder.join("sessions"))
+    pub fn sessions(&self) -> impl Iterator<Item = Record> {
+        self.sessions.agents().flat_map(|agent| self.sessions.list(&agent)).map(|it| it.record)
     }
 
-    pub fn memories(&self) -> Vec<Memory> {
-        read_all(&self.folder.join("agents"))
+    /// A file that cannot be read is named and left as it is.
+    pub fn memories(&self) -> impl Iterator<Item = Memory> {
+        let files =
+            std::fs::read_dir(&self.memories).into_iter().flatten().flatten().map(|it| it.path());
+        files.filter(|path| path.extension().is_some_and(|it| it == "json")).filter_map(|path| {
+            let read = document::read_or_default(&path).map_err(Failure::from);
+            read.inspect_err(|failure| tracing::warn!("{failure}")).ok()
+        })
     }
 
-    pub fn save_session(&self, record: &SessionRecord) {
-        self.put("sessions", &record.resource, Some(json!(record)));
+    pub fn save_session(&self, record: &Record) {
+        let (sessions, transcript) = (self.sessions.clone(), record.clone().into());
+        self.put(sessions.path_of(&record.agent, &record.id), move || sessions.write(&transcript));
     }
 
-    pub fn remove_session(&self, resource: &str) {
-        self.put("sessions", resource, None);
+    pub fn remove_session(&self, record: &Record) {
+        let (sessions, record) = (self.sessions.clone(), record.clone());
+        self.put(sessions.path_of(&record.agent, &record.id), move || sessions.remove(&record));
     }
 
     pub fn save_memory(&self, memory: &Memory) {
-        self.put("agents", &memory.provider, Some(json!(memory)));
+        let path = self.memories.join(format!("{}.json", digest::short([&memory.provider])));
+        let memory = memory.clone();
+        self.put(path.clone(), move || disk::write_json(&path, &memory));
     }
 
-    fn put(&self, kind: &str, name: &str, content: Option<Value>) {
-        let path = self.folder.join(kind).join(format!("{}.json", digest::short([name])));
-        lock(&self.unwritten).insert(path, content);
+    fn put(&self, path: PathBuf, write: impl FnOnce() -> Result<()> + Send + 'static) {
+        lock(&self.unwritten).insert(path, Box::new(write));
         self.changed.notify_one();
     }
 
@@ -102,8 +97,8 @@ impl Store {
             let is_last = stopped.run_until_cancelled(self.changed.notified()).await.is_none();
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             task::blocking(move || {
-                for (path, content) in batch {
-                    if let Err(failure) = write(&path, content) {
+                for write in batch.into_values() {
+                    if let Err(failure) = write() {
                         tracing::warn!("{failure}");
                     }
                 }
@@ -118,28 +113,6 @@ impl Store {
 
 fn folder_of(home: &Home) -> PathBuf {
     home.data.join("serve")
-}
-
-fn write(path: &Path, content: Option<Value>) -> Result<()> {
-    match content {
-        Some(content) => disk::write_json(path, &content),
-        None if !path.exists() => Ok(()),
-        None => std::fs::remove_file(path).context(|| format!("cannot remove {}", path.display())),
-    }
-}
-
-/// A file that cannot be read is named and left as it is.
-fn read_all<T: DeserializeOwned + Default>(folder: &Path) -> Vec<T> {
-    let mut found = Vec::new();
-    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()) {
-        if path.extension().is_some_and(|extension| extension == "json") {
-            match document::read_or_default(&path) {
-                Ok(one) => found.push(one),
-                Err(error) => tracing::warn!("{}", Failure::from(error)),
-            }
-        }
-    }
-    found
 }
 
 #[derive(Default, Serialize, Deserialize)]

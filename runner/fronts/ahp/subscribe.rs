@@ -3,19 +3,48 @@
 //! A snapshot is taken, subscribed to and queued under one lock, so that no action is lost between
 //! them or arrives ahead of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ahp_types::commands::{InitializeParams, ReconnectParams};
+use ahp_types::state::{ChatState, SessionState};
 use ahp_types::version::negotiate_protocol_version;
 use futures_util::future::join_all;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::hub::ROOT;
 use super::rpc::{self, Answer, Fault, Reply};
+use super::session::Phase;
 use super::{Core, State, records, resources, session};
 
 const VERSIONS: [&str; 3] = ["1.0.0", "0.10.0", "0.9.0"];
 const MAX_SUBSCRIPTIONS: usize = 4096;
+
+/// A channel's state, borrowed so that a large chat is copied only once, into its message.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Snapshot<'a> {
+    resource: &'a str,
+    from_seq: u64,
+    state: ChannelState<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ChannelState<'a> {
+    Chat(&'a ChatState),
+    Session(&'a SessionState),
+    Other(Value),
+}
+
+/// A result with snapshots beside its other fields.
+#[derive(Serialize)]
+struct WithSnapshots<'a> {
+    #[serde(flatten)]
+    fields: Value,
+    snapshots: Vec<Snapshot<'a>>,
+}
 
 pub struct Hello {
     version: String,
@@ -51,16 +80,17 @@ impl Core {
             }
         }
         let mut state = self.state();
-        let snapshots: Vec<_> =
-            hello.channels.iter().filter_map(|channel| state.watch(&client, channel)).collect();
-        reply.send(Ok(json!({
+        let fields = json!({
             "protocolVersion": hello.version,
             "serverSeq": state.hub.seq,
             "serverInfo": { "name": "acp-runner", "version": env!("CARGO_PKG_VERSION") },
-            "snapshots": snapshots,
             "defaultDirectory": resources::uri_of(&self.folders[0].spelled),
             "completionTriggerCharacters": ["/"],
-        })));
+        });
+        reply.send_result(&WithSnapshots {
+            fields,
+            snapshots: state.watch(&client, &hello.channels),
+        });
     }
 
     /// Returns whether the client is back.
@@ -81,19 +111,18 @@ impl Core {
 
         state.hub.join(client, reply.outbox.clone());
         let (channels, missing): (Vec<_>, Vec<_>) =
-            params.subscriptions.iter().partition(|channel| state.can_show(channel));
+            params.subscriptions.iter().cloned().partition(|channel| state.can_show(channel));
         for channel in &channels {
             state.hub.watch(client, channel);
         }
         let last_seen = u64::try_from(params.last_seen_server_seq).ok();
-        reply.send(Ok(
-            if let Some(actions) = last_seen.and_then(|seq| state.hub.missed(client, seq)) {
-                json!({ "type": "replay", "actions": actions, "missing": missing })
-            } else {
-                let snapshots = channels.iter().filter_map(|channel| state.watch(client, channel));
-                json!({ "type": "snapshot", "snapshots": snapshots.collect::<Vec<_>>() })
-            },
-        ));
+        if let Some(actions) = last_seen.and_then(|seq| state.hub.missed(client, seq)) {
+            reply.send(Ok(json!({ "type": "replay", "actions": actions, "missing": missing })));
+        } else {
+            let (fields, snapshots) =
+                (json!({ "type": "snapshot" }), state.watch(client, &channels));
+            reply.send_result(&WithSnapshots { fields, snapshots });
+        }
         drop(state);
         self.dismiss(client, |session| !params.subscriptions.iter().any(|it| it == session));
         true
@@ -107,8 +136,9 @@ impl Core {
         reply: Reply,
     ) -> Result<(), Reply> {
         let mut state = self.state();
-        let Some(snapshot) = state.watch(client, channel) else { return Err(reply) };
-        reply.send(Ok(json!({ "snapshot": snapshot })));
+        let channels = [channel.to_owned()];
+        let Some(snapshot) = state.watch(client, &channels).pop() else { return Err(reply) };
+        reply.send_result(&BTreeMap::from([("snapshot", snapshot)]));
         Ok(())
     }
 
@@ -143,27 +173,29 @@ impl Core {
 impl State {
     fn can_show(&self, channel: &str) -> bool {
         [ROOT, records::AGENTS, records::ENGINES].contains(&channel)
-            || self.sessions.get(&session::uri_behind(channel)).is_some_and(|it| it.is_read)
+            || self
+                .sessions
+                .get(&session::uri_behind(channel))
+                .is_some_and(|it| it.phase == Phase::Ready)
     }
 
-    /// Subscribes, and returns the snapshot.
-    fn watch(&mut self, client: &str, channel: &str) -> Option<Value> {
+    /// Subscribes to those of the channels that can be shown, and returns their snapshots.
+    fn watch<'a>(&'a mut self, client: &str, channels: &'a [String]) -> Vec<Snapshot<'a>> {
+        let shown: Vec<_> = channels.iter().filter(|channel| self.can_show(channel)).collect();
+        shown.iter().for_each(|channel| self.hub.watch(client, channel));
+        shown.into_iter().map(|channel| self.snapshot(channel)).collect()
+    }
+
+    fn snapshot<'a>(&'a self, channel: &'a str) -> Snapshot<'a> {
         let state = match channel {
-            ROOT => json!({ "agents": self.agents.shown }),
-            records::AGENTS => records::state_of(&self.agents.rows),
-            records::ENGINES => records::engines(),
-            _ => {
-                let session = self.sessions.get(&session::uri_behind(channel))?;
-                match channel == session.chat.resource {
-                    _ if !session.is_read => return None,
-                    true => json!(session.chat),
-                    false => json!(session.state),
-                }
-            }
+            ROOT => ChannelState::Other(json!({ "agents": self.agents.shown })),
+            records::AGENTS => ChannelState::Other(records::state_of(&self.agents.rows)),
+            records::ENGINES => ChannelState::Other(records::engines()),
+            _ => match &self.sessions[&session::uri_behind(channel)] {
+                session if channel == session.chat.resource => ChannelState::Chat(&session.chat),
+                session => ChannelState::Session(&session.state),
+            },
         };
-        self.hub.watch(client, channel);
-        let mut snapshot = json!({ "resource": channel, "fromSeq": self.hub.seq });
-        snapshot["state"] = state;
-        Some(snapshot)
+        Snapshot { resource: channel, from_seq: self.hub.seq, state }
     }
 }

@@ -2,22 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use ahp_types::actions::StateAction;
+use ahp_types::actions::{
+    ChatTurnStartedAction, SessionMetaChangedAction, SessionTitleChangedAction, StateAction,
+};
 use ahp_types::state::Message;
-use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::now;
-use super::session::{Handle, Live, UNTITLED};
+use super::session::{AgentSide, Handle, Live, UNTITLED};
 use super::translate::{self, ClientTool, Translator, content};
-use crate::base::failure::Result;
+use crate::base::failure::{Kind, Result};
 use crate::base::{secret, text};
 use crate::config::record::CutTurns;
-use crate::session::{Incoming, Refusal};
+use crate::session::{self, Ending, Event, Heard, Session as AgentSession, Stop};
 
 /// How long a cancelled agent has to answer, before the next turn gets a session opened afresh.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
-/// Of what an agent can make the host hold for one session.
+/// An agent can make the host hold this much for one session.
 const MAX_SESSION_SIZE: usize = 256 << 20;
 const MAX_TITLE: usize = 80;
 const MAX_NOTES: usize = 16;
@@ -31,7 +32,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    fn duration(&self) -> u64 {
+    fn duration(&self) -> i64 {
         self.started.elapsed().as_millis().try_into().unwrap_or_default()
     }
 }
@@ -42,8 +43,8 @@ impl Handle {
             return;
         };
         let mut outcome = self.converse(&message, &over).await;
-        if outcome.as_ref().is_err_and(Refusal::is_session_lost) {
-            self.with(|live| live.session.link = None);
+        if outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::SessionLost) {
+            self.with(|live| live.session.release());
             outcome = self.converse(&message, &over).await;
         }
         self.with(|live| {
@@ -53,27 +54,22 @@ impl Handle {
         });
     }
 
-    async fn converse(&self, message: &Message, over: &CancellationToken) -> Result<Value> {
+    async fn converse(&self, message: &Message, over: &CancellationToken) -> Result<Stop> {
         let setup = self.locks.setup.lock().await;
-        let link = self.attach().await?;
+        let acp = self.attach().await?;
         self.with(|live| live.reveal());
-        self.sync_config(&link, message.model.as_ref()).await?;
-        let sent = self.with(|live| (!over.is_cancelled()).then(|| live.prompt(&link, message)));
+        self.sync_config(&acp, message.model.as_ref()).await?;
+        let sent = self.with(|live| (!over.is_cancelled()).then(|| live.prompt(&acp, message)));
         drop(setup);
-        let Some(answer) = sent.flatten() else { return Ok(Value::Null) };
-
-        let is_ignored = async {
-            over.cancelled().await;
-            tokio::time::sleep(CANCEL_GRACE).await;
-        };
-        tokio::select! {
-            answer = answer => return answer,
-            () = is_ignored => {}
+        let Some(turn) = sent.flatten() else { return Ok(Stop::default()) };
+        match turn.ending().await {
+            Ending::Abandoned => {}
+            ending => return ending.into_result(),
         }
         let _setup = self.locks.setup.lock().await;
-        self.with(|live| live.session.link = None);
-        link.close().await;
-        Ok(Value::Null)
+        self.with(|live| live.session.release());
+        acp.close().await;
+        Ok(Stop::default())
     }
 }
 
@@ -94,15 +90,11 @@ impl Live<'_> {
         self.handle.core.spawn(self.handle.clone().run_turn(active.message, over));
     }
 
-    fn prompt(
-        &mut self,
-        link: &crate::session::Session,
-        message: &Message,
-    ) -> impl Future<Output = Result<Value>> + use<> {
+    fn prompt(&mut self, acp: &AgentSession, message: &Message) -> session::Turn {
         if let Some(turn) = &mut self.session.turn {
             turn.is_prompted = true;
         }
-        let takes = |kind: &str| link.connection.can(&format!("/promptCapabilities/{kind}"));
+        let takes = |kind: &str| acp.client.can(&format!("/promptCapabilities/{kind}"));
         let (prompt, left_out) = content::prompt_of(message, takes);
         let mut notes = std::mem::take(&mut self.session.notes);
         if !left_out.is_empty() {
@@ -111,17 +103,17 @@ impl Live<'_> {
         for note in notes {
             self.note(&note);
         }
-        link.request("session/prompt", json!({ "prompt": prompt }))
+        acp.prompt(&prompt)
     }
 
-    fn end_turn(&mut self, outcome: Result<Value>) {
+    fn end_turn(&mut self, outcome: Result<Stop>) {
         let Some(turn) = self.session.turn.take() else { return };
-        let agent = self.session.link.as_ref().map(|link| &link.connection.launcher.agent);
-        let cut_turns = agent.map_or_else(CutTurns::default, |agent| agent.cut_turns);
+        let cut_turns =
+            self.session.agent().map_or_else(CutTurns::default, |agent| agent.cut_turns);
         let actions = match outcome {
-            Ok(answer) => {
+            Ok(stop) => {
                 self.note_history(None);
-                turn.translator.end(&answer, cut_turns, turn.duration())
+                turn.translator.end(&stop, cut_turns, turn.duration())
             }
             Err(failure) => {
                 tracing::warn!("{}", failure.report());
@@ -139,9 +131,9 @@ impl Live<'_> {
         self.session.asked.clear();
         self.session.tools.pending_calls.clear();
         if self.session.turn.take().is_some_and(|turn| turn.is_prompted)
-            && let Some(link) = &self.session.link
+            && let Some(acp) = self.session.acp()
         {
-            link.cancel();
+            acp.cancel(CANCEL_GRACE);
         }
     }
 
@@ -150,21 +142,31 @@ impl Live<'_> {
         let chat = &self.session.chat;
         let mut waiting = chat.steering_message.iter().chain(chat.queued_messages.iter().flatten());
         let Some(next) = waiting.next().filter(|_| chat.active_turn.is_none()) else { return };
-        self.emit(&json!({
-            "type": "chat/turnStarted",
-            "turnId": secret::random_hex::<16>(),
-            "startedAt": now(),
-            "message": next.message,
-            "queuedMessageId": next.id,
+        self.emit(&StateAction::ChatTurnStarted(ChatTurnStartedAction {
+            turn_id: secret::random_hex::<16>(),
+            started_at: now(),
+            message: next.message.clone(),
+            queued_message_id: Some(next.id.clone()),
+            meta: None,
         }));
         self.begin_turn();
     }
 
-    pub fn hear(&mut self, incoming: Incoming) {
-        match incoming {
-            Incoming::Update(update) => self.hear_update(&update),
-            Incoming::Question(question) => self.ask(question),
-            Incoming::Notice { method, params } => self.hear_notice(&method, &params),
+    pub fn hear(&mut self, Heard { event, size, .. }: Heard) {
+        match event {
+            Event::Controls(update) => self.hear_controls(update),
+            Event::Commands(commands) => self.session.commands = commands,
+            Event::Title(title) => self.set_title(&title),
+            Event::Plan(entries) => {
+                let meta =
+                    Some([("plan".to_owned(), translate::plan(&entries))].into_iter().collect());
+                self.emit(&StateAction::SessionMetaChanged(SessionMetaChangedAction { meta }));
+            }
+            Event::Permission(permission) => self.ask_permission(permission),
+            Event::Elicitation(question) => self.ask_input(question),
+            Event::Withdrawn(id) => self.withdraw(&id),
+            Event::ElicitationCompleted(id) => self.complete_input(&id),
+            event => self.add_to_turn(event, size),
         }
         if self.session.size > MAX_SESSION_SIZE
             && let Some(turn) = &self.session.turn
@@ -176,34 +178,20 @@ impl Live<'_> {
         }
     }
 
-    fn hear_update(&mut self, update: &Value) {
-        match update["sessionUpdate"].as_str().unwrap_or_default() {
-            "config_option_update" | "current_mode_update" => self.hear_controls(update),
-            "available_commands_update" => {
-                self.session.commands = update["availableCommands"].clone();
+    fn add_to_turn(&mut self, event: Event, size: usize) {
+        if let AgentSide::Opening { replay: Some(replay), .. } = &mut self.session.side {
+            self.session.size += size;
+            if self.session.size <= MAX_SESSION_SIZE {
+                replay.hear(event);
             }
-            "session_info_update" => self.set_title(update["title"].as_str().unwrap_or_default()),
-            "plan" => {
-                let meta = json!({ "plan": translate::plan(update) });
-                self.emit(&json!({ "type": "session/metaChanged", "_meta": meta }));
-            }
-            _ if self.session.replay.is_some() => {
-                self.session.size += update.to_string().len();
-                let has_room = self.session.size <= MAX_SESSION_SIZE;
-                if let Some(replay) = self.session.replay.as_mut().filter(|_| has_room) {
-                    replay.update(update);
-                }
-            }
-            _ => {
-                let told =
-                    self.translate(|turn, tools| (turn.anchor.clone(), turn.update(update, tools)));
-                let turn = self.session.turn.as_ref().map(|turn| &turn.translator);
-                let anchor =
-                    turn.and_then(|turn| Some((turn.anchor.clone()?, turn.turn_id.clone())));
-                if let Some(earlier_anchor) = told {
-                    self.note_history(anchor.filter(|_| earlier_anchor.is_none()));
-                }
-            }
+            return;
+        }
+        let had_anchor =
+            self.translate(|turn, tools| (turn.anchor.is_some(), turn.hear(event, tools)));
+        let turn = self.session.turn.as_ref().map(|turn| &turn.translator);
+        let anchor = turn.and_then(|turn| Some((turn.anchor.clone()?, turn.turn_id.clone())));
+        if let Some(had_anchor) = had_anchor {
+            self.note_history(anchor.filter(|_| !had_anchor));
         }
     }
 
@@ -247,7 +235,7 @@ impl Live<'_> {
         let line = words.trim().lines().next().unwrap_or_default();
         let title: String = line.chars().take(MAX_TITLE).collect();
         if !title.is_empty() && title != self.session.state.title {
-            self.emit(&json!({ "type": "session/titleChanged", "title": title }));
+            self.emit(&StateAction::SessionTitleChanged(SessionTitleChangedAction { title }));
         }
     }
 }

@@ -1,13 +1,14 @@
-//! ACP's updates as the wire's events. A pure function of the turn so far.
+//! A session's events as the wire's events. A pure function of the turn so far.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::gate::OWN_META;
+use crate::session::acp::{ContentBlock, ToolCallStatus, ToolKind};
+use crate::session::{self, ToolCall, ToolUpdate};
 
-/// Of one answer, in the transcript. The client is sent all of it.
+/// The transcript keeps this much of one answer. The client is sent all of it.
 const MAX_KEPT: usize = 4 << 20;
 const MAX_OPEN_CALLS: usize = 1024;
 
@@ -26,60 +27,61 @@ impl Follower {
         Self { folder: folder.to_owned(), said: String::new(), calls: HashMap::new() }
     }
 
-    pub fn update(&mut self, update: &Value) -> Vec<Event> {
-        let (text, is_ours) =
-            (update["content"]["text"].as_str(), update["_meta"][OWN_META].is_object());
-        match (update["sessionUpdate"].as_str(), text) {
-            (_, Some(text)) if is_ours => vec![("notice", json!({ "message": text.trim() }))],
-            (Some("agent_message_chunk"), Some(text)) => {
-                self.said.extend((self.said.len() < MAX_KEPT).then_some(text));
-                vec![("messageDelta", json!({ "content": text }))]
+    pub fn hear(&mut self, event: session::Event) -> Vec<Event> {
+        match event {
+            session::Event::Notice(words) => vec![("notice", json!({ "message": words }))],
+            session::Event::Message(ref chunk) if let ContentBlock::Text(said) = &chunk.content => {
+                self.said.extend((self.said.len() < MAX_KEPT).then_some(said.text.as_str()));
+                vec![("messageDelta", json!({ "content": said.text }))]
             }
-            (Some("tool_call" | "tool_call_update"), _) if !is_ours => self.tool(update),
+            session::Event::Tool(update) if !update.call.is_ours() => self.tool(&update),
+            session::Event::Extension { method, params } => {
+                match method.strip_prefix("autohand.hook.") {
+                    // The wire has its own of these two.
+                    Some("preTool" | "postTool") | None => Vec::new(),
+                    Some(name) => vec![hook(name, &params)],
+                }
+            }
             _ => Vec::new(),
         }
     }
 
-    pub fn describe(&self, report: &Value) -> Value {
-        let known = report["toolCallId"].as_str().and_then(|id| self.calls.get(id));
-        let mut about = known.cloned().unwrap_or_else(|| json!({ "tool": tool_name(report) }));
-        let input = &report["rawInput"];
-        let path = [
-            &report["locations"][0]["path"],
-            &report["content"][0]["path"],
-            &input["path"],
-            &input["file_path"],
-        ];
-        let path = path.into_iter().find_map(Value::as_str).map(Path::new);
-        let path = json!(path.map(|path| path.strip_prefix(&self.folder).unwrap_or(path)));
+    pub fn describe(&self, call: &ToolCall) -> Value {
+        // A call keeps the name that it started with.
+        let name =
+            self.calls.get(&call.id).map_or_else(|| tool_name(call), |it| it["tool"].clone());
+        let named = ["path", "file_path"].into_iter().find_map(|name| call.input[name].as_str());
+        let edited = call.edits().next().map(|edit| edit.path.as_path());
+        let path = call.path.as_deref().or(edited).or(named.map(Path::new));
+        let path = path.map(|path| path.strip_prefix(&self.folder).unwrap_or(path));
+        let mut about = json!({ "tool": name, "toolCallId": call.id });
         let facts = [
-            ("toolCallId", &report["toolCallId"]),
-            ("title", &report["title"]),
-            ("command", &input["command"]),
-            ("path", &path),
+            ("title", call.title.as_deref()),
+            ("command", call.input["command"].as_str()),
+            ("path", path.and_then(Path::to_str)),
         ];
-        for (name, value) in facts.into_iter().filter(|(_, value)| value.is_string()) {
-            about[name] = value.clone();
+        for (name, value) in facts.into_iter().filter(|(_, value)| value.is_some()) {
+            about[name] = value.into();
         }
         about
     }
 
-    fn tool(&mut self, report: &Value) -> Vec<Event> {
-        let (id, about) =
-            (report["toolCallId"].as_str().unwrap_or_default(), self.describe(report));
-        let mut events = Vec::new();
-        if !self.calls.contains_key(id) {
+    fn tool(&mut self, update: &ToolUpdate) -> Vec<Event> {
+        let (call, mut events) = (&update.call, Vec::new());
+        let about = self.describe(call);
+        if !self.calls.contains_key(&call.id) {
             // An update to a call that is over starts no other.
-            if self.calls.len() >= MAX_OPEN_CALLS || report["title"].is_null() {
+            let is_stale = update.was_over && call.is_over();
+            if is_stale || call.title.is_none() || self.calls.len() >= MAX_OPEN_CALLS {
                 return events;
             }
             events.extend([hook("PreToolExecution", &about), ("toolStart", about.clone())]);
         }
-        if let Some(status @ ("completed" | "failed")) = report["status"].as_str() {
-            self.calls.remove(id);
-            events.extend(ending(about, status == "completed"));
+        if call.is_over() {
+            self.calls.remove(&call.id);
+            events.extend(ending(about, call.status == ToolCallStatus::Completed));
         } else {
-            self.calls.insert(id.to_owned(), about);
+            self.calls.insert(call.id.clone(), about);
         }
         events
     }
@@ -91,14 +93,14 @@ impl Follower {
 }
 
 /// The page's names, where ACP's kind has one.
-fn tool_name(report: &Value) -> &str {
-    match report["kind"].as_str().unwrap_or("other") {
-        "execute" => "bash",
-        "edit" => "edit_file",
-        "read" => "read_file",
-        "other" if report["rawInput"]["command"].is_string() => "bash",
-        "other" => report["name"].as_str().or(report["title"].as_str()).unwrap_or("other"),
-        kind => kind,
+fn tool_name(call: &ToolCall) -> Value {
+    match call.kind.unwrap_or_default() {
+        ToolKind::Execute => "bash".into(),
+        ToolKind::Edit => "edit_file".into(),
+        ToolKind::Read => "read_file".into(),
+        ToolKind::Other if call.input["command"].is_string() => "bash".into(),
+        ToolKind::Other => call.name.as_deref().or(call.title.as_deref()).unwrap_or("other").into(),
+        kind => json!(kind),
     }
 }
 
@@ -107,7 +109,7 @@ fn ending(mut about: Value, has_succeeded: bool) -> [Event; 2] {
     [("toolEnd", about.clone()), hook("PostToolExecution", &about)]
 }
 
-pub fn hook(name: &str, about: &Value) -> Event {
+fn hook(name: &str, about: &Value) -> Event {
     let mut data = if about.is_object() { about.clone() } else { json!({}) };
     data["hook"] = name.into();
     ("hookNotification", data)

@@ -1,16 +1,16 @@
 //! What each request does.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Wire;
 use super::fault::{Code, Fault};
-use super::session::Session;
-use super::transcript::{self, Transcript};
-use crate::base::digest;
+use super::session::WireSession;
+use crate::base::{digest, secret};
 use crate::sandbox::machine::Mode;
+use crate::session::store::{self, Front, Record, Transcript};
 
 type Answer<T = Value> = Result<T, Fault>;
 
@@ -47,12 +47,10 @@ impl Wire {
                 Err(Fault::new(Code::AuthFailed, "`authenticate` must come first"))
             }
             "newSession" => {
-                let about = self.add(self.blank(params)?, None).await?.header;
+                let about = self.add(self.blank(params)?, None).await?.record;
                 Ok(json!({ "sessionId": about.id, "model": about.model, "mode": about.mode }))
             }
-            "listSessions" => {
-                Ok(json!({ "sessions": transcript::list(&self.common.settings.usual) }))
-            }
+            "listSessions" => Ok(json!({ "sessions": self.list() })),
             "resumeSession" => {
                 let id = self.open(params, "sessionId")?;
                 let session = self.sessions.get_mut(&id).expect("it was just opened");
@@ -63,11 +61,11 @@ impl Wire {
             }
             "forkSession" => self.fork(params).await,
             "loadSession" => {
-                let messages = transcript::messages_in(&field::<PathBuf>(params, "path")?);
+                let messages = store::messages_in(&field::<PathBuf>(params, "path")?);
                 let messages = messages
                     .map_err(|failure| Fault::new(Code::SessionNotFound, failure.report()))?;
                 let loaded = self.add(Transcript { messages, ..self.blank(params)? }, None).await?;
-                Ok(json!({ "sessionId": loaded.header.id, "messageCount": loaded.messages.len() }))
+                Ok(json!({ "sessionId": loaded.record.id, "messageCount": loaded.messages.len() }))
             }
             "prompt"
             | "cancel"
@@ -79,7 +77,7 @@ impl Wire {
     }
 
     fn authenticate(&mut self, params: &Value) -> Answer {
-        // By digest, so that the comparison's timing gives nothing away.
+        // Digests are compared, so that the timing gives nothing away.
         let given = digest::sha256(params["token"].as_str().unwrap_or_default().as_bytes());
         self.is_authenticated = self
             .token
@@ -138,7 +136,33 @@ impl Wire {
             .folders(Some(&folder), &[])
             .map_err(|failure| Fault::invalid(failure.report()))?;
         let mode = if params["mode"].is_null() { usual.options.mode } else { mode_in(params)? };
-        Ok(Transcript::new(Path::new(folders.cwd()), mode, field(params, "model")?))
+        Ok(self.transcript(folders.cwd().into(), mode, field(params, "model")?))
+    }
+
+    fn transcript(&self, folder: String, mode: Mode, model: Option<String>) -> Transcript {
+        let (agent, id) =
+            (&self.common.settings.usual.agent.id, format!("sess_{}", secret::random_hex::<8>()));
+        Record { mode, model, ..Record::new(Front::Autohand, agent, id, vec![folder]) }.into()
+    }
+
+    /// The agent's stored sessions, the newest first.
+    fn list(&self) -> Vec<Value> {
+        let store = &self.common.store;
+        let describe = |Transcript { record, messages }| {
+            json!({
+                "id": record.id,
+                "model": record.model,
+                "mode": record.mode,
+                "messageCount": messages.len(),
+                "createdAt": record.created_at,
+                "workingDirectory": record.working_directory,
+                "path": store.path_of(&record.agent, &record.id),
+            })
+        };
+        let mut listed: Vec<_> =
+            store.list(&self.common.settings.usual.agent.id).map(describe).collect();
+        listed.sort_by(|a, b| b["createdAt"].as_str().cmp(&a["createdAt"].as_str()));
+        listed
     }
 
     /// Opens a new session, which is stored only once the agent has it.
@@ -146,18 +170,18 @@ impl Wire {
         let mut session = self.hold(transcript)?;
         session.attach(&self.common, forks).await?;
         let transcript = session.transcript();
-        self.latest = Some(transcript.header.id.clone());
-        self.sessions.insert(transcript.header.id.clone(), session);
+        self.latest = Some(transcript.record.id.clone());
+        self.sessions.insert(transcript.record.id.clone(), session);
         Ok(transcript)
     }
 
-    fn hold(&self, transcript: Transcript) -> Answer<Session> {
+    fn hold(&self, transcript: Transcript) -> Answer<WireSession> {
         if self.sessions.len() >= MAX_SESSIONS {
             return Err(Fault::invalid(format!(
                 "one process may open {MAX_SESSIONS} sessions at most"
             )));
         }
-        Session::new(&self.common, transcript)
+        WireSession::new(&self.common, transcript)
     }
 
     /// The id of the session that a request means, which is read from the disk if need be.
@@ -166,7 +190,7 @@ impl Wire {
         let id =
             id.ok_or_else(|| Fault::new(Code::SessionNotFound, format!("`{name}` is missing")))?;
         if !self.sessions.contains_key(&id) {
-            let stored = Transcript::stored(&self.common.settings.usual, &id)?;
+            let stored = self.common.store.read(&self.common.settings.usual.agent.id, &id)?;
             let stored = stored.ok_or_else(|| {
                 Fault::new(Code::SessionNotFound, format!("Session {id} does not exist"))
             })?;
@@ -178,7 +202,7 @@ impl Wire {
     async fn fork(&mut self, params: &Value) -> Answer {
         let source = self.open(params, "sourceSessionId")?;
         self.sessions[&source].require_idle()?;
-        let Transcript { header, mut messages } = self.sessions[&source].transcript();
+        let Transcript { record, mut messages } = self.sessions[&source].transcript();
         let count = field::<Option<usize>>(params, "atMessage")?.unwrap_or(messages.len());
         if count > messages.len() {
             return Err(Fault::invalid(format!(
@@ -187,10 +211,10 @@ impl Wire {
             )));
         }
         // ACP forks only a whole session.
-        let forks = header.agent_session.filter(|_| count == messages.len());
+        let forks = record.agent_session.filter(|_| count == messages.len());
         messages.truncate(count);
-        let blank = Transcript::new(&header.working_directory, header.mode, header.model);
+        let blank = self.transcript(record.working_directory, record.mode, record.model);
         let forked = self.add(Transcript { messages, ..blank }, forks.as_deref()).await?;
-        Ok(json!({ "sessionId": forked.header.id, "forkedFrom": source, "messageCount": count }))
+        Ok(json!({ "sessionId": forked.record.id, "forkedFrom": source, "messageCount": count }))
     }
 }

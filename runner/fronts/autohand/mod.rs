@@ -1,10 +1,12 @@
 //! The line protocol that Autohand's "ACP Mode" page documents, in front of any agent.
 
+mod context;
 mod events;
 mod fault;
 mod methods;
 mod session;
-mod transcript;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,14 +16,16 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use fault::Fault;
-use session::Session;
+use session::WireSession;
 
 use crate::base::failure::Result;
 use crate::base::secret::Secret;
 use crate::base::task;
-use crate::gate::{self, Line, Lines};
+use crate::gate::jsonrpc::{Line, Lines};
+use crate::gate::{self, Machines};
 use crate::sandbox::machine::{Launcher, Mode};
 use crate::session::Pool;
+use crate::session::store::{Front, Store};
 
 /// The secret that `authenticate` is checked against, if the vault has it.
 const TOKEN: &str = "host:autohand-wire";
@@ -32,9 +36,10 @@ const MAX_UNREAD: usize = 64;
 type Launchers = Box<dyn Fn(Mode, Option<&str>) -> Result<Arc<Launcher>> + Send + Sync>;
 
 pub struct Settings {
-    /// As the command line asks.
+    /// The launcher with the mode and model that the command line asks for.
     pub usual: Arc<Launcher>,
     pub launchers: Launchers,
+    pub machines: Arc<dyn Machines>,
     pub gate: gate::Options,
 }
 
@@ -42,6 +47,7 @@ pub struct Settings {
 struct Common {
     settings: Settings,
     pool: Pool,
+    store: Store,
     out: mpsc::Sender<Value>,
 }
 
@@ -50,7 +56,7 @@ struct Wire {
     is_initialized: bool,
     token: Option<Secret>,
     is_authenticated: bool,
-    sessions: HashMap<String, Session>,
+    sessions: HashMap<String, WireSession>,
     /// The session that a request means if it names none.
     latest: Option<String>,
 }
@@ -58,7 +64,7 @@ struct Wire {
 /// Serves until `input` ends and the turns that it began are over.
 pub async fn serve(
     settings: Settings,
-    input: impl AsyncRead + Unpin,
+    input: impl AsyncRead + Send + 'static,
     mut output: impl AsyncWrite + Unpin + Send + 'static,
 ) -> Result<()> {
     let (vault, name) = (&settings.usual.vault, TOKEN.parse().expect("the name is valid"));
@@ -72,7 +78,12 @@ pub async fn serve(
         std::io::Result::Ok(())
     });
     let mut wire = Wire {
-        common: Common { settings, pool: Pool::default(), out: out.clone() },
+        common: Common {
+            pool: Pool::new(settings.machines.clone()),
+            store: Store::open(settings.usual.home(), Front::Autohand),
+            settings,
+            out: out.clone(),
+        },
         is_initialized: false,
         is_authenticated: token.is_none(),
         token,
@@ -80,7 +91,7 @@ pub async fn serve(
         latest: None,
     };
     tokio::select! {
-        () = wire.listen(Lines::new(input)) => {}
+        () = wire.listen(Lines::new(Box::pin(input))) => {}
         () = out.closed() => {}
     }
     wire.common.pool.stop().await;
@@ -90,7 +101,7 @@ pub async fn serve(
 }
 
 impl Wire {
-    async fn listen(&mut self, mut lines: Lines<impl AsyncRead + Unpin>) {
+    async fn listen(&mut self, mut lines: Lines) {
         while let Ok(Some(line)) = lines.next().await {
             let request = match line {
                 Line::Whole(bytes) if bytes.trim_ascii().is_empty() => continue,
@@ -117,7 +128,7 @@ impl Wire {
             }
             let _ = self.common.out.send(reply).await;
         }
-        futures_util::future::join_all(self.sessions.values_mut().map(Session::finish)).await;
+        futures_util::future::join_all(self.sessions.values_mut().map(WireSession::finish)).await;
     }
 }
 

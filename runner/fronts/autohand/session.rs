@@ -1,29 +1,32 @@
 //! One session of the wire, and the agent's session that carries it for now.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::Common;
-use super::events::{self, Event, Follower};
+use super::events::{Event, Follower};
 use super::fault::{Code, Fault};
-use super::transcript::{self, Message, Transcript};
+use super::{Common, context};
 use crate::base::failure::Result;
+use crate::base::secret;
 use crate::base::task::{self, Task, lock};
-use crate::base::{lock, secret};
 use crate::sandbox::machine::Mode;
-use crate::session::{Controls, Incoming, Listener, Opening, Question, Role};
+use crate::session::acp::{ContentBlock, ResourceLink, StopReason};
+use crate::session::store::{Message, Record, Store, Transcript};
+use crate::session::{self, Approver, Controls, Ending, Listener, Opening, Permission, Role};
 
 /// How long `cancel` waits for the turn to end, so that the next request finds the session idle.
-const CANCEL_GRACE: Duration = Duration::from_secs(5);
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
+/// How long a cancelled agent has to answer, before the next prompt gets a session opened afresh.
+const CANCEL_GRACE: Duration = Duration::from_secs(10);
 
-pub struct Session {
+pub struct WireSession {
     shared: Arc<Shared>,
-    link: Option<Arc<crate::session::Session>>,
+    acp: Option<Arc<session::Session>>,
     controls: Controls,
     turn: Option<Task>,
     _lock: std::fs::File,
@@ -32,7 +35,7 @@ pub struct Session {
 /// What the agent's messages and a running turn need too.
 struct Shared {
     id: String,
-    path: PathBuf,
+    store: Store,
     out: mpsc::Sender<Value>,
     state: Mutex<State>,
 }
@@ -41,7 +44,7 @@ struct State {
     transcript: Transcript,
     /// There is one while a turn runs.
     follower: Option<Follower>,
-    questions: HashMap<String, Question>,
+    questions: HashMap<String, Permission>,
     /// The client has closed its input, so nobody will answer.
     is_alone: bool,
     /// The last turn failed, perhaps because the machine has gone.
@@ -53,13 +56,12 @@ fn machine_mode(mode: Mode) -> Mode {
     if mode == Mode::Unrestricted { Mode::Restricted } else { mode }
 }
 
-impl Session {
+impl WireSession {
     pub fn new(common: &Common, transcript: Transcript) -> Result<Self, Fault> {
-        let id = transcript.header.id.clone();
-        let path = transcript::path_of(&common.settings.usual, &id);
+        let id = transcript.record.id.clone();
         let busy =
             || Fault::new(Code::SessionBusy, format!("Session {id} is open in another process"));
-        let held = lock::try_now(&path)?.ok_or_else(busy)?;
+        let held = common.store.lock(&transcript.record)?.ok_or_else(busy)?;
         let state = State {
             transcript,
             follower: None,
@@ -67,8 +69,13 @@ impl Session {
             is_alone: false,
             is_suspect: false,
         };
-        let shared = Arc::new(Shared { id, path, out: common.out.clone(), state: state.into() });
-        Ok(Self { shared, link: None, controls: Controls::default(), turn: None, _lock: held })
+        let shared = Arc::new(Shared {
+            id,
+            store: common.store.clone(),
+            out: common.out.clone(),
+            state: state.into(),
+        });
+        Ok(Self { shared, acp: None, controls: Controls::default(), turn: None, _lock: held })
     }
 
     pub fn transcript(&self) -> Transcript {
@@ -84,40 +91,37 @@ impl Session {
             .ok_or_else(|| Fault::new(Code::SessionBusy, words))
     }
 
-    /// Opens the agent's side, if it is not open. `forks` is an agent's session with the same messages.
+    /// Opens the agent's side, if it is not open. `forks` is an agent's session with the same
+    /// messages.
     pub async fn attach(
         &mut self,
         common: &Common,
         forks: Option<&str>,
-    ) -> Result<Arc<crate::session::Session>, Fault> {
-        if let Some(link) = &self.link {
-            return Ok(link.clone());
+    ) -> Result<Arc<session::Session>, Fault> {
+        if let Some(acp) = &self.acp {
+            return Ok(acp.clone());
         }
-        let mut header = self.transcript().header;
-        let mut link = self.open(common, None, forks).await?;
-        let agent = &link.connection.launcher.agent;
+        let mut record = self.transcript().record;
+        let mut acp = self.open(common, None, forks).await?;
+        let agent = &acp.client.launcher.agent;
         if let Some(model) =
-            header.model.as_ref().filter(|model| agent.model.as_ref() != Some(model))
+            record.model.as_ref().filter(|model| agent.model.as_ref() != Some(model))
         {
             if self.controls.with_role(Role::Model).is_some()
                 || agent.row.model_variables.is_empty()
             {
-                self.choose(&link, model).await?;
+                self.choose(&acp, model).await?;
             } else {
                 // It takes a model only as it starts.
-                link.close().await;
-                link = self.open(common, Some(model), forks).await?;
+                acp.close().await;
+                acp = self.open(common, Some(model), forks).await?;
             }
         }
         let current = self.controls.with_role(Role::Model).and_then(|it| it.current.as_str());
-        header.model = header.model.or(current.map(str::to_owned)).or(link
-            .connection
-            .launcher
-            .agent
-            .model
-            .clone());
-        self.shared.edit(|transcript| transcript.header.model = header.model)?;
-        Ok(self.link.insert(link).clone())
+        record.model =
+            record.model.or(current.map(str::to_owned)).or(acp.client.launcher.agent.model.clone());
+        self.shared.edit(|transcript| transcript.record.model = record.model)?;
+        Ok(self.acp.insert(acp).clone())
     }
 
     async fn open(
@@ -125,37 +129,38 @@ impl Session {
         common: &Common,
         model: Option<&str>,
         forks: Option<&str>,
-    ) -> Result<Arc<crate::session::Session>> {
-        let header = self.transcript().header;
-        let launcher = (common.settings.launchers)(machine_mode(header.mode), model)?;
-        let params = json!({ "cwd": header.working_directory, "mcpServers": [] });
-        let connection =
+    ) -> Result<Arc<session::Session>> {
+        let record = self.transcript().record;
+        let launcher = (common.settings.launchers)(machine_mode(record.mode), model)?;
+        let folders = record.folders();
+        let client =
             common.pool.connect(launcher, common.settings.gate.clone(), &Value::Null).await?;
         let shared = self.shared.clone();
-        let listener: Listener = Arc::new(move |incoming| Box::pin(shared.clone().hear(incoming)));
-        let can_fork = connection.can("/sessionCapabilities/fork")
-            && !connection.launcher.agent.row.forks_empty;
-        let way_back = header.agent_session.as_deref().and_then(|id| connection.reopening(id));
+        let listener: Listener = Arc::new(move |heard| Box::pin(shared.clone().hear(heard.event)));
+        let can_fork =
+            client.can("/sessionCapabilities/fork") && !client.launcher.agent.row.forks_empty;
+        let way_back =
+            record.agent_session.as_deref().and_then(|id| Opening::again(&client, id, false));
         let mut opened = None;
         if let Some(how) = way_back.or(forks.filter(|_| can_fork).map(Opening::Fork)) {
-            let tried = connection.open(&how, params.clone(), listener.clone()).await;
+            let tried = session::Session::open(&client, how, &folders, &[], listener.clone()).await;
             opened = tried
                 .inspect_err(|failure| {
                     tracing::warn!("the earlier messages go as context: {failure}");
                 })
                 .ok();
         }
-        let remembered = opened.as_ref().map(|(link, _)| link.id.clone());
-        let (link, answer) = match opened {
+        let remembered = opened.as_ref().map(|(acp, _)| acp.id.clone());
+        let (acp, controls) = match opened {
             Some(opened) => opened,
-            None => connection.open(&Opening::New, params, listener).await?,
+            None => session::Session::open(&client, Opening::New, &folders, &[], listener).await?,
         };
-        lock(&self.shared.state).transcript.header.agent_session = remembered;
-        self.controls = Controls::of(&answer);
-        Ok(Arc::new(link))
+        lock(&self.shared.state).transcript.record.agent_session = remembered;
+        self.controls = controls;
+        Ok(Arc::new(acp))
     }
 
-    async fn choose(&mut self, link: &crate::session::Session, model: &str) -> Result<(), Fault> {
+    async fn choose(&mut self, acp: &session::Session, model: &str) -> Result<(), Fault> {
         let invalid = |why: String| {
             Fault::new(Code::InvalidModel, format!("Model {model} is not available: {why}"))
         };
@@ -165,8 +170,9 @@ impl Session {
             return Err(invalid(format!("the agent offers {}", control.values().join(", "))));
         }
         if control.current != model {
-            let (method, params) = control.setter(&model.into());
-            link.request(method, params).await.map_err(|failure| invalid(failure.to_string()))?;
+            acp.set(&control, &model.into())
+                .await
+                .map_err(|failure| invalid(failure.to_string()))?;
             self.controls.assume(&control.id, &model.into());
         }
         Ok(())
@@ -176,23 +182,33 @@ impl Session {
     async fn relocate(
         &mut self,
         common: &Common,
-        change: impl FnOnce(&mut transcript::Header),
+        change: impl FnOnce(&mut Record),
     ) -> Result<(), Fault> {
         self.require_idle()?;
-        if let Some(link) = self.link.take() {
-            link.close().await;
+        if let Some(acp) = self.acp.take() {
+            acp.close().await;
         }
-        let before = self.transcript().header;
-        change(&mut lock(&self.shared.state).transcript.header);
+        let before = self.transcript().record;
+        change(&mut lock(&self.shared.state).transcript.record);
         let attached = self.attach(common, None).await;
-        attached.map(drop).inspect_err(|_| lock(&self.shared.state).transcript.header = before)
+        attached.map(drop).inspect_err(|_| lock(&self.shared.state).transcript.record = before)
     }
 
     pub async fn set_mode(&mut self, common: &Common, mode: Mode) -> Result<(), Fault> {
-        if machine_mode(mode) == machine_mode(self.transcript().header.mode) {
-            return Ok(self.shared.edit(|transcript| transcript.header.mode = mode)?);
+        if machine_mode(mode) == machine_mode(self.transcript().record.mode) {
+            self.shared.edit(|transcript| transcript.record.mode = mode)?;
+            self.set_approver();
+            return Ok(());
         }
-        self.relocate(common, |header| header.mode = mode).await
+        self.relocate(common, |record| record.mode = mode).await
+    }
+
+    fn set_approver(&self) {
+        let state = lock(&self.shared.state);
+        let allows_all = state.transcript.record.mode == Mode::Unrestricted;
+        if let Some(acp) = &self.acp {
+            acp.set_approver(Approver { allows_all, has_person: !state.is_alone });
+        }
     }
 
     /// Returns the model that it had.
@@ -201,16 +217,16 @@ impl Session {
         common: &Common,
         model: &str,
     ) -> Result<Option<String>, Fault> {
-        let link = self.attach(common, None).await?;
-        let previous = self.transcript().header.model;
+        let acp = self.attach(common, None).await?;
+        let previous = self.transcript().record.model;
         if self.controls.with_role(Role::Model).is_some()
-            || link.connection.launcher.agent.row.model_variables.is_empty()
+            || acp.client.launcher.agent.row.model_variables.is_empty()
         {
-            self.choose(&link, model).await?;
-            self.shared.edit(|transcript| transcript.header.model = Some(model.to_owned()))?;
+            self.choose(&acp, model).await?;
+            self.shared.edit(|transcript| transcript.record.model = Some(model.to_owned()))?;
         } else {
-            drop(link);
-            self.relocate(common, |header| header.model = Some(model.to_owned())).await?;
+            drop(acp);
+            self.relocate(common, |record| record.model = Some(model.to_owned())).await?;
         }
         Ok(previous)
     }
@@ -226,38 +242,35 @@ impl Session {
         if std::mem::take(&mut lock(&self.shared.state).is_suspect) {
             self.relocate(common, |_| ()).await?;
         }
-        let (link, transcript) = (self.attach(common, None).await?, self.transcript());
-        let folder = &transcript.header.working_directory;
-        let texts = transcript.context().into_iter().chain([message.clone()]);
+        let (acp, transcript) = (self.attach(common, None).await?, self.transcript());
+        let folder = Path::new(&transcript.record.working_directory);
+        let texts = context::of(&transcript).into_iter().chain([message.clone()]);
         let links = mentions.iter().filter_map(|name| {
             let uri = url::Url::from_file_path(folder.join(name)).ok()?;
-            Some(json!({ "type": "resource_link", "uri": uri.as_str(), "name": name }))
+            Some(ContentBlock::ResourceLink(ResourceLink::new(name.to_string_lossy(), uri)))
         });
-        let prompt: Vec<_> =
-            texts.map(|text| json!({ "type": "text", "text": text })).chain(links).collect();
+        let prompt: Vec<_> = texts.map(ContentBlock::from).chain(links).collect();
         self.shared.edit(|transcript| {
             transcript.messages.push(Message { role: "user", content: message });
         })?;
         lock(&self.shared.state).follower = Some(Follower::new(folder));
         self.shared.send([("messageStart", json!({ "role": "assistant" }))]).await;
-        let (answer, shared, id) = (
-            link.request("session/prompt", json!({ "prompt": prompt })),
-            self.shared.clone(),
-            link.id.clone(),
-        );
-        self.turn = Some(task::spawn(async move { shared.end_turn(answer.await, id).await }));
+        self.set_approver();
+        let (turn, shared, id) = (acp.prompt(&prompt), self.shared.clone(), acp.id.clone());
+        self.turn =
+            Some(task::spawn(async move { shared.end_turn(turn.ending().await, id).await }));
         Ok(())
     }
 
     /// Whether a turn was running.
     pub async fn cancel(&mut self) -> bool {
-        let (Err(_), Some(link), Some(turn)) = (self.require_idle(), &self.link, &mut self.turn)
+        let (Err(_), Some(acp), Some(turn)) = (self.require_idle(), &self.acp, &mut self.turn)
         else {
             return false;
         };
+        acp.cancel(CANCEL_GRACE);
         lock(&self.shared.state).questions.clear();
-        link.cancel();
-        if tokio::time::timeout(CANCEL_GRACE, turn).await.is_ok() {
+        if tokio::time::timeout(CANCEL_WAIT, turn).await.is_ok() {
             self.turn = None;
         }
         true
@@ -270,10 +283,9 @@ impl Session {
     pub fn respond(&self, request: &Value, is_approved: bool) -> Result<(), Fault> {
         let question =
             request.as_str().and_then(|id| lock(&self.shared.state).questions.remove(id));
-        decide(
-            question.ok_or_else(|| Fault::invalid("`requestId` names no open request"))?,
-            is_approved,
-        );
+        let permission =
+            question.ok_or_else(|| Fault::invalid("`requestId` names no open request"))?;
+        permission.select(permission.once(is_approved));
         Ok(())
     }
 
@@ -282,24 +294,20 @@ impl Session {
         {
             let mut state = lock(&self.shared.state);
             state.is_alone = true;
-            state.questions.drain().for_each(|(_, question)| decide(question, false));
+            state.questions.drain().for_each(|(_, it)| it.select(it.once(false)));
         }
+        self.set_approver();
         if let Some(turn) = self.turn.take() {
             let _ = turn.await;
         }
     }
 }
 
-fn decide(question: Question, is_approved: bool) {
-    let option = question.once(is_approved);
-    question.select(option);
-}
-
 impl Shared {
     fn edit(&self, change: impl FnOnce(&mut Transcript)) -> Result<()> {
         let transcript = &mut lock(&self.state).transcript;
         change(transcript);
-        transcript.write(&self.path)
+        self.store.write(transcript)
     }
 
     async fn send(&self, events: impl IntoIterator<Item = Event>) {
@@ -309,12 +317,13 @@ impl Shared {
         }
     }
 
-    async fn hear(self: Arc<Self>, incoming: Incoming) {
-        let events = lock(&self.state).hear(incoming);
+    async fn hear(self: Arc<Self>, event: session::Event) {
+        let events = lock(&self.state).hear(event);
         self.send(events).await;
     }
 
-    async fn end_turn(&self, answer: Result<Value>, agent_session: String) {
+    async fn end_turn(&self, ending: Ending, agent_session: String) {
+        let answer = ending.into_result();
         let Some(mut follower) = lock(&self.state).follower.as_mut().map(std::mem::take) else {
             return;
         };
@@ -322,7 +331,7 @@ impl Shared {
         let kept = self.edit(|transcript| {
             transcript.messages.push(Message { role: "assistant", content: follower.said });
             if answer.is_ok() {
-                transcript.header.agent_session = Some(agent_session);
+                transcript.record.agent_session = Some(agent_session);
             }
         });
         // Room first: the session must be idle when the client hears so, and not before.
@@ -331,8 +340,8 @@ impl Shared {
         (state.follower, state.is_suspect) = (None, answer.is_err());
         state.questions.clear();
         let mut data = match kept.and(answer) {
-            Ok(answer) => {
-                json!({ "success": answer["stopReason"] == "end_turn", "stopReason": answer["stopReason"] })
+            Ok(stop) => {
+                json!({ "success": stop.reason == Some(StopReason::EndTurn), "stopReason": stop.name })
             }
             Err(failure) => json!({ "success": false, "error": Fault::from(failure) }),
         };
@@ -344,38 +353,17 @@ impl Shared {
 }
 
 impl State {
-    fn hear(&mut self, incoming: Incoming) -> Vec<Event> {
+    fn hear(&mut self, event: session::Event) -> Vec<Event> {
         // Outside a turn, it is history being replayed.
         let Some(follower) = &mut self.follower else { return Vec::new() };
-        match incoming {
-            Incoming::Update(update) => return follower.update(&update),
-            Incoming::Notice { method, params } => match method.strip_prefix("autohand.hook.") {
-                // The wire has its own of these two.
-                Some("preTool" | "postTool") => {}
-                Some(name) => return vec![events::hook(name, &params)],
-                None if method == "$/cancel_request" => {
-                    self.questions.retain(|_, it| it.id != params["requestId"]);
-                }
-                None => {}
-            },
-            Incoming::Question(question) if question.method == Question::PERMISSION => {
-                let is_allowed = self.transcript.header.mode == Mode::Unrestricted
-                    && question.runners_own().is_none();
-                if is_allowed || self.is_alone {
-                    decide(question, is_allowed);
-                    return Vec::new();
-                }
-                let (id, call) =
-                    (format!("perm_{}", secret::random_hex::<8>()), &question.params["toolCall"]);
-                let mut data = follower.describe(call);
-                data["requestId"] = id.as_str().into();
-                data["about"] = question.runners_own().unwrap_or("tool").into();
-                data["content"] = call["content"].clone();
-                self.questions.insert(id, question);
-                return vec![("permissionRequest", data)];
-            }
-            Incoming::Question(_) => {}
-        }
-        Vec::new()
+        self.questions.retain(|_, permission| permission.question.is_open());
+        let session::Event::Permission(permission) = event else { return follower.hear(event) };
+        let id = format!("perm_{}", secret::random_hex::<8>());
+        let mut data = follower.describe(&permission.call);
+        data["requestId"] = id.as_str().into();
+        data["about"] = permission.runners_own().unwrap_or("tool").into();
+        data["content"] = permission.question.params["toolCall"]["content"].clone();
+        self.questions.insert(id, permission);
+        vec![("permissionRequest", data)]
     }
 }

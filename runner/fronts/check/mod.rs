@@ -26,7 +26,7 @@ use crate::sandbox::plan::label;
 pub struct Options {
     /// How many agents are tried at once.
     pub jobs: usize,
-    /// For each step but the part's build.
+    /// How long each step may take, other than the part's build.
     pub timeout: Duration,
     pub trace: Trace,
 }

@@ -29,7 +29,7 @@ impl Step {
 pub enum Verdict {
     Pass,
     Fail(String),
-    /// Not taken, because this earlier step failed.
+    /// The step was not taken, because this earlier one failed.
     Blocked(Step),
     /// The row says that the agent cannot do this.
     Unsupported(String),

@@ -1,4 +1,5 @@
-//! Makes an agent ready for its trial: pointed at the scripted model, with none of the person's keys.
+//! Makes an agent ready for its trial: pointed at the scripted model, with none of the person's
+//! keys.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

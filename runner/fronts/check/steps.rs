@@ -2,19 +2,19 @@
 //! the model, and never by what the agent says: several end a failed turn with `end_turn`.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::model::{self, Model};
 use super::stage::{self, KEY};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::{HOME, SCRATCH};
+use crate::base::task::lock;
 use crate::config::record::{Agent, ToolCall};
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::Machine;
-use crate::session::schema::{
-    ContentBlock, LoadSessionRequest, PermissionOptionKind, SessionId, SessionUpdate, StopReason,
-};
-use crate::session::{Client, Event, Turn};
+use crate::session::acp::{ContentBlock, StopReason};
+use crate::session::{Approver, Client, Ending, Event, Listener, Opening, Session, Turn, text_of};
 
 /// The prompts, by which the model finds its scripts.
 const TURN: &str = "Write the two files.";
@@ -33,11 +33,44 @@ pub struct Steps<'a> {
     pub agent: &'a Agent,
     pub model: &'a Model,
     pub witness: &'a Machine,
-    pub session: SessionId,
+    pub session_id: String,
+}
+
+/// A session that allows whatever the agent asks.
+pub struct Scripted {
+    pub session: Session,
+    /// The last that the agent has said in this turn.
+    said: Arc<Mutex<String>>,
+}
+
+impl Scripted {
+    pub async fn open(client: &Arc<Client>, how: Opening<'_>) -> Result<Self> {
+        let said = Arc::<Mutex<String>>::default();
+        let kept = said.clone();
+        let listener: Listener = Arc::new(move |heard| {
+            if let Event::Message(chunk) = heard.event {
+                let mut kept = lock(&kept);
+                *kept = tail(&format!("{kept}{}", text_of(&chunk.content))).to_owned();
+            }
+            Box::pin(async {})
+        });
+        let (session, _) = Session::open(client, how, &[SCRATCH.into()], &[], listener).await?;
+        session.set_approver(Approver { allows_all: true, has_person: false });
+        Ok(Self { session, said })
+    }
+
+    fn prompt(&self, text: &str) -> Turn {
+        lock(&self.said).clear();
+        self.session.prompt(&[ContentBlock::from(text)])
+    }
+
+    fn said(&self) -> String {
+        lock(&self.said).clone()
+    }
 }
 
 impl Steps<'_> {
-    pub async fn turn(&self, client: &mut Client) -> Result<()> {
+    pub async fn turn(&self, session: &Scripted) -> Result<()> {
         let check = &self.agent.row.check;
         let mut command = format!("echo {CONTENT} > {SCRATCH}/shell.txt");
         if check.hides_key {
@@ -49,7 +82,7 @@ impl Steps<'_> {
         script.extend(
             check.write.iter().map(|tool| call(tool, &[("{path}", &path), ("{content}", CONTENT)])),
         );
-        let said = self.converse(client, TURN, script).await?;
+        let said = self.converse(session, TURN, script).await?;
         self.expect_file("shell.txt", TURN, &said).await?;
         if check.write.is_some() {
             self.expect_file("write.txt", TURN, &said).await?;
@@ -61,9 +94,9 @@ impl Steps<'_> {
         Ok(())
     }
 
-    pub async fn mcp(&self, client: &mut Client) -> Result<()> {
+    pub async fn mcp(&self, session: &Scripted) -> Result<()> {
         let tool = self.agent.row.check.mcp.as_ref().ok_or_else(|| lacking("mcp"))?;
-        let said = self.converse(client, MCP, vec![call(tool, &[])]).await?;
+        let said = self.converse(session, MCP, vec![call(tool, &[])]).await?;
         let results = self.model.results(MCP).unwrap_or_default();
         if results.iter().any(|result| result.contains(MCP_PROOF)) {
             return Ok(());
@@ -71,34 +104,32 @@ impl Steps<'_> {
         Err(self.explain("the host's tool gave the model no answer", MCP, &said))
     }
 
-    pub async fn cancel(&self, client: &mut Client) -> Result<()> {
+    pub async fn cancel(&self, session: &Scripted) -> Result<()> {
         // Some agents notice a cancel only when the model next says something.
         self.model.script(CANCEL, vec![model::Step::Ramble]);
-        let mut turn = client.prompt(&self.session, CANCEL);
+        let mut turn = Box::pin(session.prompt(CANCEL).ending());
         let begun = async {
             while self.model.latest(CANCEL).is_none() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
         tokio::select! {
-            () = begun => client.cancel(&self.session),
-            ended = follow(client, &mut turn) => {
-                return Err(self.explain("the turn ended before it was cancelled", CANCEL, &ended?.1));
+            // The step has a time limit of its own.
+            () = begun => session.session.cancel(Duration::MAX),
+            ended = &mut turn => {
+                ended.into_result()?;
+                return Err(self.explain("the turn ended before it was cancelled", CANCEL, &session.said()));
             }
         }
-        match follow(client, &mut turn).await?.0 {
-            StopReason::Cancelled => Ok(()),
-            other => Err(ended_with(other, "cancelled")),
-        }
+        expect_stop(turn.await, StopReason::Cancelled)
     }
 
     /// Takes a client whose machines have not run the session.
-    pub async fn load(&self, client: &mut Client) -> Result<()> {
+    pub async fn load(&self, client: &Arc<Client>) -> Result<()> {
         client.initialize().await?;
-        client.request(LoadSessionRequest::new(self.session.clone(), SCRATCH)).await?;
-        while client.waiting().is_some() {}
+        let session = &Scripted::open(client, Opening::Load(&self.session_id)).await?;
         let script = vec![self.shell(&format!("echo {CONTENT} > {SCRATCH}/load.txt"))?];
-        let said = self.converse(client, LOAD, script).await?;
+        let said = self.converse(session, LOAD, script).await?;
         self.expect_file("load.txt", LOAD, &said).await?;
         let history = self.model.latest(LOAD).map(|request| request.history).unwrap_or_default();
         if !history.iter().any(|prompt| prompt == TURN) {
@@ -145,16 +176,13 @@ impl Steps<'_> {
     /// Runs a scripted turn to its end, and returns the agent's words.
     async fn converse(
         &self,
-        client: &mut Client,
+        session: &Scripted,
         prompt: &str,
         script: Vec<model::Step>,
     ) -> Result<String> {
         self.model.script(prompt, script);
-        let mut turn = client.prompt(&self.session, prompt);
-        match follow(client, &mut turn).await? {
-            (StopReason::EndTurn, said) => Ok(said),
-            (other, _) => Err(ended_with(other, "end_turn")),
-        }
+        expect_stop(session.prompt(prompt).ending().await, StopReason::EndTurn)?;
+        Ok(session.said())
     }
 
     /// A file in the scratch volume. One that is missing is empty.
@@ -189,25 +217,6 @@ impl Steps<'_> {
     }
 }
 
-/// Allows whatever the agent asks, and returns how the turn ended and the last that it said.
-async fn follow(client: &mut Client, turn: &mut Turn) -> Result<(StopReason, String)> {
-    let mut said = String::new();
-    loop {
-        match client.next(turn).await {
-            Event::Update(update) => {
-                if let SessionUpdate::AgentMessageChunk(chunk) = *update
-                    && let ContentBlock::Text(words) = chunk.content
-                {
-                    said = String::from(tail(&(said + &words.text)));
-                }
-            }
-            Event::Permission(permission) => permission
-                .choose(&[PermissionOptionKind::AllowOnce, PermissionOptionKind::AllowAlways]),
-            Event::Ended(ended) => return Ok((ended?, said)),
-        }
-    }
-}
-
 fn call(tool: &ToolCall, blanks: &[(&str, &str)]) -> model::Step {
     let mut arguments = tool.arguments.clone();
     stage::fill(&mut arguments, blanks);
@@ -222,8 +231,10 @@ fn lacking(field: &str) -> Failure {
     Failure::new(format!("the row has no `check.{field}`, and does not call the step unsupported"))
 }
 
-fn ended_with(found: StopReason, expected: &str) -> Failure {
-    let found = serde_json::json!(found);
-    let found = found.as_str().unwrap_or_default();
-    Failure::new(format!("the turn ended with `{found}`, and not with `{expected}`"))
+fn expect_stop(ending: Ending, expected: StopReason) -> Result<()> {
+    let (stop, name) = (ending.into_result()?, serde_json::json!(expected));
+    (stop.reason == Some(expected)).then_some(()).ok_or_else(|| {
+        let expected = name.as_str().unwrap_or_default();
+        Failure::new(format!("the turn ended with `{}`, and not with `{expected}`", stop.name))
+    })
 }

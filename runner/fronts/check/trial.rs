@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::model::Model;
-use super::steps::Steps;
+use super::steps::{Scripted, Steps};
 use super::{Matrix, Report, Step, Verdict, stage};
 use crate::base::arch::Arch;
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::machine_paths::SCRATCH;
 use crate::base::progress::Progress;
 use crate::base::text;
 use crate::config::part::Part;
@@ -18,8 +17,7 @@ use crate::sandbox::link::Status;
 use crate::sandbox::machine::{self, Launcher, Purpose};
 use crate::sandbox::part::{self};
 use crate::sandbox::workspace::Folders;
-use crate::session::Client;
-use crate::session::schema::SessionId;
+use crate::session::{self, Client, Opening, Sandboxes};
 
 struct Trial<'a> {
     matrix: &'a Matrix,
@@ -50,29 +48,28 @@ impl Trial<'_> {
         let (launcher, model) = self.part(id).await?;
         self.report.steps.extend(stage::unsupported(&launcher.agent));
 
-        let mut client = self.or_fail(Step::Handshake, self.connect(&launcher).await)?;
+        let client = self.connect(&launcher);
         let session = self.open(&client).await;
         let Some(session) = session.filter(|_| self.is_due(Step::Turn)) else {
-            self.close(client).await;
+            self.close(&client).await;
             return None;
         };
         // No agent runs in this machine, which shares the volumes of those where one does.
         let witness = launcher.start(Folders::NONE, Purpose::Shell).await;
         let witness = self.or_fail(Step::Turn, witness)?;
-        let steps = Steps { agent: &launcher.agent, model: &model, witness: &witness, session };
+        let session_id = session.session.id.clone();
+        let steps = Steps { agent: &launcher.agent, model: &model, witness: &witness, session_id };
 
-        let turned = self.take(Step::Turn, steps.turn(&mut client)).await;
+        let turned = self.take(Step::Turn, steps.turn(&session)).await;
         if turned.is_some() {
-            self.take(Step::Mcp, steps.mcp(&mut client)).await;
-            self.take(Step::Cancel, steps.cancel(&mut client)).await;
+            self.take(Step::Mcp, steps.mcp(&session)).await;
+            self.take(Step::Cancel, steps.cancel(&session)).await;
         }
-        self.close(client).await;
+        self.close(&client).await;
         if turned.is_some() {
-            let connected = self.connect(&launcher).await;
-            if let Some(mut client) = self.or_fail(Step::Load, connected) {
-                self.take(Step::Load, steps.load(&mut client)).await;
-                self.close(client).await;
-            }
+            let client = self.connect(&launcher);
+            self.take(Step::Load, steps.load(&client)).await;
+            self.close(&client).await;
             self.take(Step::Secrets, steps.secrets()).await;
             let exited = steps.exit(&self.exits);
             self.take(Step::Exit, async { exited }).await;
@@ -119,21 +116,26 @@ impl Trial<'_> {
         Ok((launcher, model))
     }
 
-    async fn connect(&self, launcher: &Arc<Launcher>) -> Result<Client> {
-        let trace = self.matrix.options.trace.clone();
-        Client::connect(launcher.clone(), gate::Options { trace, ..gate::Options::default() }).await
+    fn connect(&self, launcher: &Arc<Launcher>) -> Arc<Client> {
+        let gate =
+            gate::Options { trace: self.matrix.options.trace.clone(), ..gate::Options::default() };
+        Client::start(
+            launcher.clone(),
+            Sandboxes::new(false),
+            session::Options { gate, has_forms: false },
+        )
     }
 
-    async fn open(&mut self, client: &Client) -> Option<SessionId> {
+    async fn open(&mut self, client: &Arc<Client>) -> Option<Scripted> {
         let init_response = self.take(Step::Handshake, client.initialize()).await?;
-        let own_version = init_response.agent_info.map(|info| text::one_line(&info.version));
+        let own_version = init_response["agentInfo"]["version"].as_str().map(text::one_line);
         self.report.version = self.report.version.take().or(own_version);
-        self.take(Step::Session, client.new_session(SCRATCH.into())).await
+        self.take(Step::Session, Scripted::open(client, Opening::New)).await
     }
 
-    async fn close(&mut self, client: Client) {
+    async fn close(&mut self, client: &Client) {
         match tokio::time::timeout(stage::EXIT_PATIENCE * 2, client.close()).await {
-            Ok(outcome) => self.exits.extend(outcome.exits),
+            Ok(outcome) => self.exits.extend(&outcome.exits),
             Err(_) => self.exits.push(None),
         }
     }

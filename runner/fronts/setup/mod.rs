@@ -68,7 +68,7 @@ impl Editor {
             entry["args"] = EngineKind::chosen()
                 .map_or(json!(["up", id]), |engine| json!(["up", id, "--engine", engine]));
             entry["env"] = carried(home).into();
-            // Not the bare id, which an editor may keep for its own copy of the agent.
+            // The name is not the bare id, which an editor may keep for its own copy of the agent.
             servers.insert(format!("{id} (acp-runner)"), entry);
         }
         Ok(json!({ "agent_servers": servers }))

@@ -87,7 +87,8 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// Never over an earlier backup. Owner-only, since settings hold tokens.
+/// Copies the file to a name that no earlier backup has. Only its owner can read the copy, since
+/// settings hold tokens.
 fn back_up(path: &Path) -> std::io::Result<PathBuf> {
     let content = std::fs::read(path)?;
     let mut backup = path.with_added_extension("bak");

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::Audience;
+use super::follower::Audience;
 use crate::base::secret;
-use crate::session::schema::{PermissionOption, RequestPermissionRequest, SessionUpdate};
+use crate::session::{Heard, Permission};
 
 pub struct Events;
 
@@ -41,11 +41,17 @@ fn masked(value: &Value) -> Value {
 }
 
 impl Audience for Events {
-    fn update(&mut self, update: SessionUpdate) {
-        Self::print("update", &json!({ "update": update }));
+    fn hear(&mut self, heard: Heard) {
+        if let Some(update) = heard.update {
+            Self::print("update", &json!({ "update": update }));
+        }
     }
 
-    fn answered(&mut self, request: &RequestPermissionRequest, chosen: Option<&PermissionOption>) {
-        Self::print("permission", &json!({ "request": request, "chosen": chosen }));
+    fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
+        let chosen = choice.and_then(|index| permission.options.get(index));
+        Self::print(
+            "permission",
+            &json!({ "request": permission.question.params, "chosen": chosen }),
+        );
     }
 }

@@ -6,18 +6,20 @@ use std::path::PathBuf;
 
 use console::{Style, Term};
 
-use super::{Audience, diff};
+use super::follower::Audience;
 use crate::base::progress::Progress;
-use crate::base::text;
-use crate::session::schema::{
-    AvailableCommand, ContentBlock, PermissionOption, PermissionOptionKind as Kind, Plan,
-    PlanEntryStatus, RequestPermissionRequest, SessionUpdate, ToolCall, ToolCallContent,
-    ToolCallId, ToolCallStatus, ToolCallUpdate,
+use crate::base::{digest, text};
+use crate::session::acp::{
+    AvailableCommand, ContentBlock, PermissionOptionKind as Kind, PlanEntry, PlanEntryStatus,
+    ToolCallStatus,
 };
+use crate::session::{Event, Heard, Permission, ToolCall, ToolContent};
 
 /// How much of a tool's output, and of a diff, is shown. A question shows all.
 const OUTPUT_LINES: usize = 8;
 const DIFF_LINES: usize = 80;
+/// Past this many calls in a turn, something may be shown twice.
+const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Voice {
@@ -38,17 +40,19 @@ pub struct View {
     voice: Voice,
     is_mid_line: bool,
     is_asking: bool,
-    calls: HashMap<ToolCallId, Call>,
+    calls: HashMap<String, Shown>,
     /// The call whose title is the last that was printed.
-    last_call: Option<ToolCallId>,
+    last_call: Option<String>,
     commands: Vec<AvailableCommand>,
     spinner: Option<Progress>,
 }
 
-struct Call {
-    state: ToolCall,
-    shown_title: String,
-    shown: Vec<ToolCallContent>,
+/// What has been printed of a tool call, as digests.
+#[derive(Default)]
+struct Shown {
+    title: String,
+    content: Vec<String>,
+    has_failed: bool,
 }
 
 impl View {
@@ -102,7 +106,7 @@ impl View {
         self.calls.clear();
     }
 
-    pub fn end_line(&mut self) {
+    fn end_line(&mut self) {
         self.spinner = None;
         if self.is_mid_line {
             self.write(self.voice, "\n");
@@ -147,43 +151,33 @@ impl View {
         self.last_call = None;
     }
 
-    fn tool(&mut self, update: ToolCallUpdate, is_question: bool) {
-        let id = update.tool_call_id;
-        let mut call = self.calls.remove(&id).unwrap_or_else(|| Call {
-            state: ToolCall::new(id.clone(), "a tool"),
-            shown_title: String::new(),
-            shown: Vec::new(),
-        });
-        let before = call.state.status;
-        call.state.update(update.fields);
-        let ToolCall { title, status, content, .. } = &call.state;
-        let has_ended = matches!(status, ToolCallStatus::Completed | ToolCallStatus::Failed);
-        let has_failed = *status == ToolCallStatus::Failed && before != *status;
+    fn tool(&mut self, call: &ToolCall, is_question: bool) {
+        if self.calls.len() >= MAX_REMEMBERED {
+            self.calls.clear();
+        }
+        let key = digest::short([&call.id]);
+        let mut shown = self.calls.remove(&key).unwrap_or_default();
+        let title = call.title.as_deref().unwrap_or("a tool");
+        let has_failed = call.status == ToolCallStatus::Failed
+            && !std::mem::replace(&mut shown.has_failed, true);
         // Output grows with every update, so it waits for the end.
-        let news: Vec<_> = content
-            .iter()
-            .filter(|item| is_question || has_ended && !call.shown.contains(item))
-            .cloned()
-            .collect();
+        let ready = call.content.iter().filter(|_| is_question || call.is_over());
+        let mut news: Vec<_> = ready.map(|item| (digest_of(item), item)).collect();
+        news.retain(|(digest, _)| is_question || !shown.content.contains(digest));
 
-        let is_elsewhere = self.last_call.as_ref() != Some(&id);
+        let is_renamed = std::mem::replace(&mut shown.title, digest::short([title])) != shown.title;
         let has_more = is_question || has_failed || !news.is_empty();
-        if *title != call.shown_title || has_more && is_elsewhere {
+        if is_renamed || has_more && self.last_call.as_ref() != Some(&key) {
             let mut lines = title.lines();
             self.line(&Style::new().bold(), &format!("● {}", lines.next().unwrap_or_default()));
             let rest = lines.map(|line| (Style::new().bold(), line.to_owned())).collect();
             self.block(rest, if is_question { usize::MAX } else { OUTPUT_LINES });
-            call.shown_title.clone_from(title);
-        } else if !has_more {
-            self.calls.insert(id, call);
-            return;
         }
-        for item in &news {
+        for (_, item) in &news {
             self.content(item, is_question);
         }
         // A title may only describe the command that is to be allowed.
-        let input = call.state.raw_input.as_ref().filter(|_| is_question);
-        if let Some(command) = input.and_then(|input| input["command"].as_str())
+        if let Some(command) = call.input["command"].as_str().filter(|_| is_question)
             && !title.contains(command)
         {
             let lines = command.lines().map(|line| (Style::new(), format!("$ {line}")));
@@ -192,27 +186,29 @@ impl View {
         if has_failed {
             self.line(&Style::new().red(), "  ✗ failed");
         }
-        call.shown.extend(news);
-        self.last_call = Some(id.clone());
-        self.calls.insert(id, call);
+        if is_renamed || has_more {
+            self.last_call = Some(key.clone());
+        }
+        shown.content.extend(news.into_iter().map(|(digest, _)| digest));
+        shown.content.truncate(MAX_REMEMBERED);
+        self.calls.insert(key, shown);
     }
 
-    fn content(&mut self, item: &ToolCallContent, is_whole: bool) {
+    fn content(&mut self, item: &ToolContent, is_whole: bool) {
         let (lines, limit) = match item {
-            ToolCallContent::Content(content) => {
+            ToolContent::Block(block) => {
                 let style = if is_whole { Style::new() } else { Style::new().dim() };
-                let words = words_of(&content.content);
+                let words = words_of(block);
                 let lines = words.trim_end().lines().map(|line| (style.clone(), line.to_owned()));
                 (lines.collect(), OUTPUT_LINES)
             }
-            ToolCallContent::Diff(change) => {
-                let path = change.path.strip_prefix(&self.folder).unwrap_or(&change.path);
+            ToolContent::Edit(edit) => {
+                let path = edit.path.strip_prefix(&self.folder).unwrap_or(&edit.path);
                 let mut lines = vec![(Style::new().underlined(), path.display().to_string())];
-                let old = change.old_text.as_deref().unwrap_or_default();
-                lines.extend(diff::lines(old, &change.new_text));
+                let hunks = edit.diff().hunks.lines().filter(|line| !line.starts_with('\\'));
+                lines.extend(hunks.map(|line| (style_of(line), line.to_owned())));
                 (lines, DIFF_LINES)
             }
-            _ => return,
         };
         self.block(lines, if is_whole { usize::MAX } else { limit });
     }
@@ -230,8 +226,8 @@ impl View {
         }
     }
 
-    fn plan(&mut self, plan: &Plan) {
-        for entry in &plan.entries {
+    fn plan(&mut self, entries: &[PlanEntry]) {
+        for entry in entries {
             let (style, mark) = match entry.status {
                 PlanEntryStatus::Completed => (Style::new().dim(), 'x'),
                 PlanEntryStatus::InProgress => (Style::new().cyan(), '>'),
@@ -243,24 +239,17 @@ impl View {
 }
 
 impl Audience for View {
-    fn update(&mut self, update: SessionUpdate) {
-        match update {
-            SessionUpdate::AgentMessageChunk(chunk) if is_ours(chunk.meta.as_ref()) => {
-                self.remark(words_of(&chunk.content).trim());
-            }
-            SessionUpdate::AgentMessageChunk(chunk) => self.stream(Voice::Agent, &chunk.content),
-            SessionUpdate::AgentThoughtChunk(chunk) if self.is_chat => {
-                self.stream(Voice::Thought, &chunk.content);
-            }
-            SessionUpdate::UserMessageChunk(chunk) if self.is_replaying => {
+    fn hear(&mut self, heard: Heard) {
+        match heard.event {
+            Event::Notice(words) => self.remark(&words),
+            Event::Message(chunk) => self.stream(Voice::Agent, &chunk.content),
+            Event::Thought(chunk) if self.is_chat => self.stream(Voice::Thought, &chunk.content),
+            Event::UserMessage(chunk) if self.is_replaying => {
                 self.stream(Voice::Person, &chunk.content);
             }
-            SessionUpdate::ToolCall(call) => self.tool(call.into(), false),
-            SessionUpdate::ToolCallUpdate(update) => self.tool(update, false),
-            SessionUpdate::Plan(plan) => self.plan(&plan),
-            SessionUpdate::AvailableCommandsUpdate(update) => {
-                self.commands = update.available_commands;
-            }
+            Event::Tool(update) => self.tool(&update.call, false),
+            Event::Plan(entries) => self.plan(&entries),
+            Event::Commands(commands) => self.commands = commands,
             _ => {}
         }
         if self.voice == Voice::Runner {
@@ -268,9 +257,9 @@ impl Audience for View {
         }
     }
 
-    fn ask(&mut self, request: &RequestPermissionRequest) {
-        self.tool(request.tool_call.clone(), true);
-        for (number, option) in (1..).zip(&request.options) {
+    fn ask(&mut self, permission: &Permission) {
+        self.tool(&permission.call, true);
+        for (number, option) in (1..).zip(&permission.options) {
             // The name is the agent's to choose, and the kind says what it does.
             let kind = match option.kind {
                 Kind::AllowOnce => "yes",
@@ -290,17 +279,22 @@ impl Audience for View {
         self.write(Voice::Runner, &format!("{prompt} {}", text::one_line(typed)));
     }
 
-    fn answered(&mut self, request: &RequestPermissionRequest, chosen: Option<&PermissionOption>) {
+    fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
+        let chosen = choice.and_then(|index| permission.options.get(index));
         if std::mem::take(&mut self.is_asking) {
             drop(self.aside.clear_line());
             self.is_mid_line = false;
             self.remark(&format!("  → {}", chosen.map_or("not answered", |option| &option.name)));
         } else {
-            self.tool(request.tool_call.clone(), false);
+            self.tool(&permission.call, false);
             self.remark("  → not allowed");
         }
-        self.last_call = Some(request.tool_call.tool_call_id.clone());
+        self.last_call = Some(digest::short([&permission.call.id]));
         self.wait();
+    }
+
+    fn end_turn(&mut self) {
+        self.end_line();
     }
 
     fn cancelling(&mut self) {
@@ -320,6 +314,23 @@ fn words_of(block: &ContentBlock) -> String {
     }
 }
 
-fn is_ours(meta: Option<&serde_json::Map<String, serde_json::Value>>) -> bool {
-    meta.is_some_and(|meta| meta.contains_key(crate::gate::OWN_META))
+fn digest_of(item: &ToolContent) -> String {
+    match item {
+        ToolContent::Block(block) => digest::short([words_of(block)]),
+        ToolContent::Edit(edit) => digest::short([
+            &*edit.path.to_string_lossy(),
+            edit.old.as_deref().unwrap_or_default(),
+            &edit.new,
+        ]),
+    }
+}
+
+/// The colour of a line of a unified diff.
+fn style_of(line: &str) -> Style {
+    match line.bytes().next() {
+        Some(b'@') => Style::new().cyan(),
+        Some(b'-') => Style::new().red(),
+        Some(b'+') => Style::new().green(),
+        _ => Style::new(),
+    }
 }

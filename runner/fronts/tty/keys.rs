@@ -20,7 +20,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// For a program that draws the screen itself.
+    /// Passes every key as it is, for a program that draws the screen itself.
     pub fn raw() -> io::Result<Self> {
         Self::start(Termios::make_raw)
     }

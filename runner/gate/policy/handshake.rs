@@ -90,7 +90,7 @@ pub fn names_command(method: &Value) -> bool {
     names(method) || names(&method["_meta"])
 }
 
-/// Only the words: other fields, in some client's dialect, could still name a program.
+/// Keeps only a method's words, since other fields could name a program in some client's dialect.
 fn words(method: &Value) -> Map<String, Value> {
     ["id", "name", "description"]
         .into_iter()
@@ -141,7 +141,7 @@ pub fn strip_commands(value: &mut Value) {
             fields.retain(|name, _| {
                 !["authMethods", TERMINAL_AUTH]
                     .iter()
-                    .any(|known| crate::gate::message::is_alias(name, known))
+                    .any(|known| crate::gate::jsonrpc::is_alias(name, known))
             });
             fields.values_mut().for_each(strip_commands);
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::gate::message::is_alias;
+use crate::gate::jsonrpc::{OWN_META, is_alias};
 use crate::sandbox::workspace::Folders;
 
 /// Data that editors only show, and the agent's own forms.
@@ -52,7 +52,7 @@ fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
     fields.retain(|name, _| !is_disguised(name));
     // Only the runner speaks in the runner's name.
     if let Some(Value::Object(meta)) = fields.get_mut("_meta") {
-        meta.shift_remove(crate::gate::OWN_META);
+        meta.shift_remove(OWN_META);
     }
     // Serde reads a struct from a list of its fields, in which no check would find a name.
     if MUST_BE_OBJECTS.iter().any(|name| fields.get(*name).is_some_and(Value::is_array)) {

@@ -2,12 +2,14 @@
 //! this stops it acting through the editor.
 
 pub mod handshake;
+mod images;
 mod links;
-mod markdown;
+pub mod permission;
 
-use serde_json::{Value, json};
+pub use images::{ImageGuard, defuse};
+use serde_json::Value;
 
-use super::message::{Answer, Call, code, error};
+use super::jsonrpc::{Answer, Call, OWN_META, code, error};
 use crate::config::record::Row;
 use crate::sandbox::machine::Mode;
 use crate::sandbox::workspace::Folders;
@@ -29,16 +31,15 @@ pub struct Policy {
     folders: Folders,
     row: &'static Row,
     mode: Mode,
-    images: markdown::Defuser,
 }
 
 impl Policy {
     pub fn new(folders: Folders, row: &'static Row, mode: Mode) -> Self {
-        Self { folders, row, mode, images: markdown::Defuser::default() }
+        Self { folders, row, mode }
     }
 
     /// Decides on a call, and takes out of it what may not pass.
-    pub fn judge(&mut self, call: &mut Call) -> Verdict {
+    pub fn judge(&self, call: &mut Call) -> Verdict {
         let method = call.method.as_str();
         let plain = method.trim_start_matches('_').to_lowercase();
         let is_in = |families: &[&str]| families.iter().any(|family| plain.starts_with(family));
@@ -69,60 +70,41 @@ impl Policy {
                 "only http and https addresses can be opened",
             )));
         }
-        if method == "session/request_permission"
-            && let Some(answer) = answer_by_mode(self.mode, &call.params)
+        if method == permission::METHOD
+            && let Some(answer) = permission::by_mode(self.mode, &call.params)
         {
             return Verdict::Answer(Ok(answer));
-        }
-        if !self.folders.trusted {
-            self.images.defuse(&mut call.params);
         }
         Verdict::Pass
     }
 
     /// Cleans the answer to one of the editor's requests.
-    pub fn clean(&mut self, method: &str, answer: &mut Answer) {
+    pub fn clean(&self, method: &str, answer: &mut Answer) {
+        // That answer is the gate's own, and reaches an editor only through `handshake::for_editor`.
+        if method == "initialize" {
+            return;
+        }
         let (Ok(value) | Err(value)) = answer;
         // Agents repeat their sign-in methods in errors, where some editors take them from.
         handshake::strip_commands(value);
+        if let Some(Value::Object(meta)) = value.get_mut("_meta") {
+            meta.shift_remove(OWN_META);
+        }
         // A list names other folders by design, and opening one of them is checked in its turn.
         if method != "session/list" && !links::confine(value, &self.folders) {
             *answer = Err(error(
                 code::INTERNAL,
                 "the agent's answer does not have the shape that ACP gives it",
             ));
-        } else if !self.folders.trusted {
-            self.images.defuse(value);
         }
     }
 }
 
-/// Passes the address as it was parsed, since the editor's parser might read the original otherwise.
+/// Passes the address as it was parsed, since the editor's parser might read the original
+/// otherwise.
 fn has_only_web_url(params: &mut Value) -> bool {
     let Some(given) = params.get_mut("url").filter(|url| !url.is_null()) else { return true };
     let parsed = given.as_str().and_then(|url| url::Url::parse(url).ok());
     let web = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
     web.map(|url| *given = url.as_str().into()).is_some()
-}
-
-/// `None` where the mode leaves it to the person.
-fn answer_by_mode(mode: Mode, request: &Value) -> Option<Value> {
-    let is_read = matches!(request["toolCall"]["kind"].as_str(), Some("read" | "search" | "think"));
-    let kinds = match mode {
-        Mode::Restricted => return None,
-        Mode::DryRun if !is_read => ["reject_once", "reject_always"],
-        _ => ["allow_once", "allow_always"],
-    };
-    // By kind: ids and order differ from agent to agent.
-    let options = request["options"].as_array().map_or(&[][..], Vec::as_slice);
-    let chosen =
-        kinds.iter().find_map(|kind| options.iter().find(|option| option["kind"] == *kind));
-    Some(chosen.map_or_else(
-        cancelled,
-        |option| json!({ "outcome": { "outcome": "selected", "optionId": option["optionId"] } }),
-    ))
-}
-
-pub fn cancelled() -> Value {
-    json!({ "outcome": { "outcome": "cancelled" } })
 }

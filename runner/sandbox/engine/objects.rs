@@ -92,7 +92,7 @@ impl Container {
         self.label(label::OWNER).strip_prefix(&format!("{}:", *PROCESS_SPACE))?.parse().ok()
     }
 
-    /// For one that has not started, or a builder: whether nobody is waiting for it any more.
+    /// Whether nobody is waiting any more for a builder, or for a container that has not started.
     pub(super) fn is_abandoned(&self) -> bool {
         if !self.labels.contains_key(label::OWNER) {
             return self.labels.contains_key(label::RECORD);

@@ -82,7 +82,7 @@ impl Owner {
         Origin::edit(home, |origin| Ok(*origin.inherits.get_or_insert_with(was_used)))
     }
 
-    /// For all but copies, whose ledgers tell more.
+    /// Whether a volume with this owner's id is ours. Copies go by their ledgers, which tell more.
     pub fn owns(&self, id: &str) -> bool {
         id == self.id || self.inherits && id == self.former
     }

@@ -60,7 +60,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-/// Without the inode's number, which gVisor makes up anew for each machine.
+/// A stamp leaves out the inode's number, which gVisor makes up anew for each machine.
 fn stamp_of(about: &Metadata) -> u64 {
     let times = [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
     let [a, b, c, d] = times.map(i64::cast_unsigned);

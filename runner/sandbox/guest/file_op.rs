@@ -10,9 +10,9 @@ pub const ABSENT: u64 = u64::MAX;
 /// The size that answers a read or a listing that permissions or the path's length forbid.
 pub const UNREADABLE: u64 = u64::MAX - 1;
 
-/// As `over`: whatever is at the path gives way.
+/// The value of `over` that replaces whatever is at the path.
 pub const ANYTHING: u64 = 0;
-/// As `over`: nobody uses the copy yet, so a file may be made in place.
+/// The value of `over` for a copy that nobody uses yet, so that a file may be made in place.
 pub const UNUSED: u64 = 2;
 
 /// Whether `over` is the stamp that the path must still have, or [`ABSENT`].
@@ -64,7 +64,8 @@ pub enum FileOp<'a> {
         path: &'a [u8],
         over: u64,
     },
-    /// As [`FileOp::Remove`], whatever the permissions, and with the folders that this leaves empty.
+    /// As [`FileOp::Remove`], whatever the permissions, and with the folders that this leaves
+    /// empty.
     Purge(&'a [u8]),
     /// Makes a folder with these permissions, unless something is there.
     PutFolder {

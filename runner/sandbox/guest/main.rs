@@ -59,7 +59,7 @@ fn parse<T: std::str::FromStr>(word: &str) -> io::Result<T> {
     word.parse().map_err(|_| io::Error::other(format!("bad argument {word}")))
 }
 
-/// Without the standard library's buffer.
+/// The stream as a file, which bypasses the standard library's buffer.
 fn own(stream: &impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::sys;
 use crate::wire::{NO_SUCH_COMMAND, Spawn};
 
-/// For an image that sets none.
+/// The `PATH` for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Process {

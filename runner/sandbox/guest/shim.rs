@@ -20,7 +20,7 @@ pub fn run(port: u16) -> io::Result<()> {
     relay(socket, io::stdout())
 }
 
-/// Not `io::copy`: it splices, which holds a pipe's lock while it waits for the socket.
+/// Copies bytes. `io::copy` would splice, which holds a pipe's lock while it waits for the socket.
 pub fn relay(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     loop {

@@ -23,7 +23,7 @@ pub struct Listed {
     pub size: u64,
     /// Matches a later stamp only if the file has not changed.
     pub stamp: u64,
-    /// For [`Putter::swap`]. It matches even if the file was written a moment ago.
+    /// The stamp for [`Putter::swap`], which matches even if the file was written a moment ago.
     pub exact_stamp: u64,
     /// Empty unless it is a link.
     pub target: Vec<u8>,
@@ -135,7 +135,7 @@ impl Files {
         self.lock_soon(path).await
     }
 
-    /// As [`Files::lock`], with the deadline.
+    /// Does as [`Files::lock`] does, but gives up at the deadline.
     pub async fn lock_soon(&mut self, path: &Path) -> io::Result<()> {
         self.send(FileOp::Lock(bytes(path))).await
     }
@@ -260,7 +260,8 @@ impl Files {
         self.watch(both).await.map(|((), sizes)| sizes)
     }
 
-    /// Runs `send`, and returns the stamp of each file that it put. `None`: the path stays as it was.
+    /// Runs `send`, and returns the stamp of each file that it put. `None`: the path stays as it
+    /// was.
     pub async fn put_all<T: Send + 'static>(
         &mut self,
         send: impl FnOnce(&mut Putter) -> io::Result<T> + Send + 'static,

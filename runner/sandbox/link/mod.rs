@@ -26,13 +26,13 @@ use tokio::sync::mpsc;
 
 pub use file_op::stamp;
 pub use files::{Answer, Files, Listed, Putter};
-pub use process::{Exit, Output, Process, Status, terminal_size};
+pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;
 pub use stream::Stream;
 use switchboard::Switchboard;
 use wire::Frame;
-pub use wire::{MCP_TICKET_VARIABLE, NO_SUCH_COMMAND, PROTOCOL, Spawn};
+pub use wire::{MCP_TICKET_VARIABLE, PROTOCOL, Spawn};
 
 use crate::base::task::{self, Task, lock};
 
@@ -82,7 +82,11 @@ impl Link {
         }
         // The guest expects the two ids to be neighbours.
         let [stdio, stderr] = Stream::open(&self.board)?;
-        stdio.request(Frame::Spawn(&request)).await?;
+        stdio.request(Frame::Spawn(&request)).await.map_err(|error| {
+            // The wire carries only a reason, and this is the one that callers act on.
+            let is_missing = error.to_string() == wire::NO_SUCH_COMMAND;
+            if is_missing { io::Error::new(io::ErrorKind::NotFound, error) } else { error }
+        })?;
         Ok(Process::new(stdio, stderr))
     }
 

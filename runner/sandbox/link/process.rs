@@ -82,7 +82,7 @@ impl Exit {
 }
 
 impl Status {
-    /// As a shell reports it.
+    /// The exit code that a shell would report.
     pub fn code(self) -> u8 {
         match self {
             Self::Code(code) => code,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::failure::{Failure, Result};
+use crate::base::failure::{Failure, Kind, Result};
 use crate::base::host::Destination;
 use crate::base::secret::Secret;
 use crate::base::text;
@@ -103,7 +103,9 @@ pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &st
         "{variable} is a secret that no broker holds, and the folder that could read it is \
          not trusted"
     );
-    Err(Failure::new(message).with_hint(untrusted_hint(agent, folder)))
+    Err(Failure::new(message)
+        .with_hint(untrusted_hint(agent, folder))
+        .with_kind(Kind::NeedsBrokeredKey))
 }
 
 /// How to give a key to an agent in a folder that is not trusted.

@@ -73,9 +73,9 @@ pub enum Purpose {
     Agent,
     /// An agent that no session has yet, so no port is published.
     Spare,
-    /// No secrets, and the hosts of the row's sign-in.
+    /// It gets no secrets, and reaches the hosts of the row's sign-in.
     Login,
-    /// No secrets.
+    /// It gets no secrets.
     Shell,
 }
 

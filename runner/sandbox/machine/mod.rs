@@ -29,7 +29,7 @@ use crate::sandbox::bridges::broker::Broker;
 use crate::sandbox::bridges::egress::{Egress, HostApproval, Network};
 use crate::sandbox::bridges::{mcp, ports};
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::{Link, NO_SUCH_COMMAND, Output, Process, Spawn};
+use crate::sandbox::link::{Link, Output, Process, Spawn};
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
 use crate::sandbox::workspace::{Folders, Layout, Live};
@@ -67,7 +67,7 @@ struct Provisions {
     allowed: Vec<crate::base::host::HostPattern>,
     /// The `bin` folders of the parts.
     path: Vec<String>,
-    /// Of all this, where a spare may be wanted.
+    /// The digest of all these provisions, which tells whether a spare has the same.
     digest: String,
     /// A spare that was claimed has been given its files already.
     warm: Option<spare::Warm>,
@@ -248,7 +248,7 @@ impl Machine {
     pub async fn spawn(&self, command: Spawn) -> Result<Process> {
         let program = command.argv.first().map_or("", String::as_str);
         self.link().spawn(&command).await.map_err(|error| {
-            if error.to_string() != NO_SUCH_COMMAND {
+            if error.kind() != std::io::ErrorKind::NotFound {
                 return Failure::new(format!("cannot start `{program}` in the machine: {error}"));
             }
             let agent = &self.launcher.agent;
@@ -312,7 +312,8 @@ async fn bridge_ports(
         .iter()
         .filter(|_| !folders.list.is_empty() && purpose != Purpose::Spare)
     {
-        // Another session of the same record may have it, which must not keep this one from opening.
+        // Another session of the same record may have it, which must not keep this one from
+        // opening.
         match ports::publish(link.clone(), port).await {
             Ok(bridge) => bridges.push(bridge),
             Err(error) => tracing::warn!("cannot publish port {port} on 127.0.0.1: {error}"),

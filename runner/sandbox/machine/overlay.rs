@@ -12,7 +12,7 @@ use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::User;
 use crate::sandbox::workspace::{Folders, Layout};
 
-/// For `machine.copy`, and for seeds.
+/// The limit on what `machine.copy` brings in, and on the seeds.
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_FILES: usize = 50_000;
 

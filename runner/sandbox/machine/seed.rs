@@ -17,7 +17,7 @@ use crate::base::home::Home;
 use crate::config::record::{Agent, Row, Seed, Setting};
 use crate::sandbox::link::{Files, Link};
 
-/// In the state folder: the digest of each file as it was last seeded.
+/// This file in the state folder has the digest of each file as it was last seeded.
 const LEDGER: &str = ".acp-runner-seeds.json";
 const MAX_READ_BACK: u64 = 64 << 20;
 /// Another machine holds the lock for as long as its own seeding takes.

@@ -41,7 +41,8 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
     let is_admitted = |name: &str| {
         machine.folders.trusted || agent.mcp_allow.iter().any(|allowed| allowed == name)
     };
-    // Started in an untrusted folder, `npx` or `python -m` would run that folder's code on the host.
+    // Started in an untrusted folder, `npx` or `python -m` would run that folder's code on the
+    // host.
     let cwd = PathBuf::from(
         machine
             .folders

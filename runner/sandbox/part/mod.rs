@@ -49,7 +49,7 @@ impl Hinted for Error {
 
 /// Why one source of a part did not give it.
 enum Miss {
-    /// The next source may.
+    /// The source cannot be reached, so the next is tried.
     Unreachable(String),
     Failed(crate::base::failure::Failure),
 }

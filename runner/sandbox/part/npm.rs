@@ -27,7 +27,7 @@ const AUTHORITIES: &str = "/tmp/ca.pem";
 const MAX_LOCK: u64 = 64 << 20;
 const MAX_PRINTED: u64 = 1 << 20;
 /// npm's own defaults spend minutes on a registry that is not there.
-const TUNING: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\nfetch-retry-maxtimeout=500\nfetch-timeout=300000\n\
+const FETCH_SETTINGS: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\nfetch-retry-maxtimeout=500\nfetch-timeout=300000\n\
                       audit=false\nfund=false\nupdate-notifier=false\nomit-lockfile-registry-resolved=true\nloglevel=http\n";
 /// The error codes that mean the packages could not be had from here.
 const UNREACHABLE: [&str; 10] = [
@@ -95,7 +95,7 @@ impl<'a> Npm<'a> {
                 .write(
                     Path::new(NPMRC),
                     0o600,
-                    format!("{}{TUNING}", settings.for_builder()).as_bytes(),
+                    format!("{}{FETCH_SETTINGS}", settings.for_builder()).as_bytes(),
                 )
                 .await?;
             files.write(Path::new(AUTHORITIES), 0o644, authorities.as_bytes()).await?;

@@ -20,7 +20,7 @@ use crate::sandbox::plan::{Mount, Role};
 pub(super) const NAME: &str = "acp-runner.part";
 pub(super) const DIGEST: &str = "acp-runner.digest";
 pub(super) const VERSION: &str = "acp-runner.version";
-/// On a seal: the volume that holds the files.
+/// A seal's label, which names the volume that holds the files.
 pub(super) const TREE: &str = "acp-runner.tree";
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ const LINES_SHOWN: usize = 6;
 /// The error is a sentence that names the program.
 pub async fn run(command: &mut Command) -> Result<(), String> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
-    // Not `output`, which would take over the stdout that the caller chose.
+    // `output` would take over the stdout that the caller chose.
     let child = command.stdin(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
     match async { child?.wait_with_output().await }.await {
         Ok(output) if output.status.success() => Ok(()),

@@ -22,11 +22,11 @@ const SCRATCH_AGE: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy)]
 pub struct Reach {
-    /// Also what is still of use and can be made again.
+    /// Whether what is still of use and can be made again is removed too.
     pub all: bool,
-    /// Also sign-ins and sessions.
+    /// Whether sign-ins and sessions are removed too.
     pub state: bool,
-    /// Also copies that hold unapplied work.
+    /// Whether copies that hold unapplied work are removed too.
     pub work: bool,
 }
 
@@ -47,7 +47,7 @@ enum Target {
 
 #[derive(Default)]
 pub struct Survey {
-    /// In the order in which they can be removed.
+    /// The items are in an order in which they can be removed.
     pub items: Vec<Item>,
     /// What stays although it might be expected to go, and why.
     pub kept: Vec<String>,

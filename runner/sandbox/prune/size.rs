@@ -38,7 +38,7 @@ async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, u64>
     };
     let image = engine.prepare(&base::tag(), User::ROOT, &[]).await?;
     let mounts = volumes.iter().map(mount).collect();
-    // As the caller, who owns the files: root has no capabilities here.
+    // It runs as the files' owner, since root has no capabilities here.
     let running =
         engine.start(&Plan { mounts, ..Plan::new(Role::Builder, image, engine.user) }).await?;
     let argv = ["du".to_owned(), "-sk".to_owned()].into_iter().chain(volumes.to_vec()).collect();

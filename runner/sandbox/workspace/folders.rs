@@ -54,9 +54,9 @@ impl Hinted for Error {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folder {
-    /// With its links resolved.
+    /// The folder's path, with its links resolved.
     pub path: String,
-    /// As the person spelled it, which works in the machine too.
+    /// The path as the person spelled it, which works in the machine too.
     pub spelled: String,
 }
 

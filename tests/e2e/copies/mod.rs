@@ -9,14 +9,13 @@ mod property;
 mod review;
 mod shapes;
 mod sync;
-mod tap;
 mod turns;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Ran, Run, write};
+use crate::support::{Background, Editor, Host, Ran, Run, write};
 
 /// The scripted agent, and a repository that is not trusted.
 struct Stranger {
@@ -57,6 +56,10 @@ impl Stranger {
 
     fn run(&self, args: &[&str]) -> Ran {
         self.host.runner(args).current_dir(&self.folder).run()
+    }
+
+    fn start(&self, args: &[&str]) -> Background {
+        Background::start(self.host.runner(args).current_dir(&self.folder))
     }
 
     fn path(&self, below: impl AsRef<Path>) -> PathBuf {

@@ -8,8 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::Stranger;
-use super::tap::{Background, Tap};
-use crate::support::{Editor, read, wait_until, write};
+use crate::support::{Background, Editor, Tap, read, wait_until, write};
 
 const PATHS: [&str; 10] = ["a", "b", "c", "d", "x/e", "x/f", "x/y/g", "x/y/h", "z/i", "z/j"];
 /// Each file is its name for the write, and then this many dots.
@@ -38,7 +37,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let it = Stranger::new(&[]);
-        let (tap, random) = (Tap::new(&it), fastrand::Rng::with_seed(seed));
+        let (tap, random) = (Tap::new(&it.host), fastrand::Rng::with_seed(seed));
         let mut world = Self { it, tap, random, session: None, work: BTreeMap::new(), writes: 0 };
         for branch in ["main", "one", "two"] {
             world.git(&["checkout", "--quiet", "-B", branch]);
@@ -122,7 +121,8 @@ impl World {
 
     fn eval(&mut self, script: &str) -> serde_json::Value {
         self.settle();
-        let (editor, session) = self.session.get_or_insert_with(|| self.tap.session(&self.it));
+        let (editor, session) =
+            self.session.get_or_insert_with(|| self.tap.session(&self.it.host, &self.it.folder));
         editor.eval(session, &format!("process.chdir(session.cwd); {script}"))
     }
 
@@ -167,7 +167,11 @@ impl World {
             // A start also sends the machine's own files, at the same time as the sync.
             println!("a start is killed after {} bytes", bytes * 2);
             self.tap.stall_after(bytes * 2);
-            let mut run = Background::start(&mut self.tap.runner(&self.it, &["run", "mine", "0"]));
+            let mut run = Background::start(&mut self.tap.runner(
+                &self.it.host,
+                &self.it.folder,
+                &["run", "mine", "0"],
+            ));
             wait_until("the start has stalled or ended", || {
                 self.tap.is_stalled() || run.has_ended()
             });

@@ -14,7 +14,9 @@ fn the_editor_is_offered_the_diffs_and_the_very_bytes_shown_are_applied() {
     let question = editor.wait_for(|message| message["method"] == ASKS);
     let diff =
         json!({ "type": "diff", "path": it.path("a"), "oldText": "old\n", "newText": "shown\n" });
-    assert_eq!(question["params"]["toolCall"]["content"][1], diff);
+    // Some editors draw only the title and the first block.
+    assert_eq!(question["params"]["toolCall"]["content"][0], diff);
+    assert_holds(&question["params"]["toolCall"]["title"], &["`a`"]);
 
     let swap = format!("echo swapped > {}", it.path("a").display());
     crate::support::docker(["exec", &it.host.containers()[0], "sh", "-c", &swap]).ok();

@@ -3,8 +3,7 @@
 use rustix::process::Signal;
 
 use super::Stranger;
-use super::tap::{Background, Tap};
-use crate::support::{assert_holds, docker, read, wait_until, write};
+use crate::support::{Background, Tap, assert_holds, docker, read, wait_until, write};
 
 /// A repository on `main` whose branch `other` changes 200 files, deletes one and adds one.
 fn two_branches() -> Stranger {
@@ -40,12 +39,13 @@ fn assert_nothing_is_applied(it: &Stranger) {
 #[test]
 fn a_sync_that_is_killed_or_interrupted_leaves_no_changes() {
     let it = two_branches();
-    let tap = Tap::new(&it);
+    let tap = Tap::new(&it.host);
     it.sh("true");
     for signal in [Signal::KILL, Signal::INT] {
         switch(&it, "other");
         tap.stall_after(1_200_000);
-        let mut run = Background::start(&mut tap.runner(&it, &["run", "mine", "0"]));
+        let mut run =
+            Background::start(&mut tap.runner(&it.host, &it.folder, &["run", "mine", "0"]));
         wait_until("the sync is under way", || tap.is_stalled());
         run.signal(signal);
         wait_until("the runner has gone", || run.has_ended());
@@ -61,10 +61,10 @@ fn a_sync_that_is_killed_or_interrupted_leaves_no_changes() {
 #[test]
 fn a_file_that_the_agent_wrote_after_a_cut_sync_is_a_conflict() {
     let it = two_branches();
-    let tap = Tap::new(&it);
+    let tap = Tap::new(&it.host);
     let _other = it.session(&[]);
     let machine = it.host.containers().remove(0);
-    let (mut editor, session) = tap.session(&it);
+    let (mut editor, session) = tap.session(&it.host, &it.folder);
     switch(&it, "other");
     tap.stall_a_turn(&mut editor, &session, 500_000);
     editor.kill();
@@ -93,10 +93,10 @@ fn a_sync_with_a_full_data_folder_leaves_no_changes() {
 #[test]
 fn a_first_copy_that_is_cut_short_is_finished_in_the_same_volume() {
     let it = two_branches();
-    let tap = Tap::new(&it);
+    let tap = Tap::new(&it.host);
     it.host.sh("true");
     tap.stall_after(800_000);
-    let run = Background::start(&mut tap.runner(&it, &["run", "mine", "0"]));
+    let run = Background::start(&mut tap.runner(&it.host, &it.folder, &["run", "mine", "0"]));
     wait_until("the copy is under way", || tap.is_stalled());
     drop(run);
     tap.cut();
@@ -129,11 +129,11 @@ fn a_copy_whose_ledger_is_lost_keeps_its_work_and_deletes_nothing() {
 #[test]
 fn what_the_agent_writes_during_a_sync_is_kept_beside_the_persons_version() {
     let it = Stranger::new(&["edited", "held", "removed"].map(|name| (name, "old\n")));
-    let tap = Tap::new(&it);
+    let tap = Tap::new(&it.host);
     let (mut working, first) = it.session(&["--no-ask"]);
     let machine = it.host.containers().remove(0);
     working.eval(&first, "globalThis.held = fs.openSync(session.cwd + '/held', 'a')");
-    let (mut editor, session) = tap.session(&it);
+    let (mut editor, session) = tap.session(&it.host, &it.folder);
     write(it.path("bulk"), vec![b'x'; 2 << 20]);
     for name in ["edited", "held", "new"] {
         write(it.path(name), "own\n");
@@ -164,8 +164,8 @@ fn a_file_that_the_agent_has_open_for_writing_is_not_removed_under_it() {
 #[test]
 fn a_file_that_changes_on_the_host_while_it_is_sent_comes_whole_the_next_time() {
     let it = Stranger::new(&[("edited", "old\n")]);
-    let tap = Tap::new(&it);
-    let (mut editor, session) = tap.session(&it);
+    let tap = Tap::new(&it.host);
+    let (mut editor, session) = tap.session(&it.host, &it.folder);
     write(it.path("bulk"), vec![b'x'; 4 << 20]);
     write(it.path("edited"), "hashed\n");
     tap.stall_a_turn(&mut editor, &session, 1 << 20);

@@ -7,8 +7,7 @@ use serde_json::json;
 
 use super::Stranger;
 use super::sync::in_machine;
-use super::tap::{Background, Tap};
-use crate::support::{Editor, assert_holds, read, wait_until, write};
+use crate::support::{Editor, Tap, assert_holds, read, wait_until, write};
 
 const HALF_DONE: &str =
     "sh('echo half > slow'); await say('begun'); await cancelled; sh('echo whole > slow')";
@@ -32,15 +31,15 @@ fn a_second_run_waits_for_the_first_and_never_applies_its_half_written_file() {
     let holder = format!("`acp-runner up mine` (pid {})", editor.pid());
     write(it.path("own"), "");
 
-    let mut applying = Background::of(&it, &["run", "mine", "--apply", "sh('cp own quick')"]);
+    let mut applying = it.start(&["run", "mine", "--apply", "sh('cp own quick')"]);
     applying.wait_for(&holder);
-    let mut interrupted = Background::of(&it, &["run", "mine", "sh('touch never')"]);
+    let mut interrupted = it.start(&["run", "mine", "sh('touch never')"]);
     interrupted.wait_for("waiting for a turn in the copy of");
     interrupted.signal(Signal::INT);
     interrupted.ends_with(130);
-    Background::of(&it, &["run", "mine", "--timeout", "3s", "sh('touch never')"]).ends_with(124);
+    it.start(&["run", "mine", "--timeout", "3s", "sh('touch never')"]).ends_with(124);
     for command in [&["apply", "mine"][..], &["discard", "mine", "slow"]] {
-        Background::of(&it, command).wait_for(&holder);
+        it.start(command).wait_for(&holder);
     }
     // A shell neither waits, nor brings the person's edits into the running turn.
     assert_eq!(it.run(&["shell", "mine", "--", "ls"]).ok(), "slow\n");
@@ -93,8 +92,8 @@ fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff(
         grep -qas '^/opt/acp-runner/guest.files' $at/cmdline && kill -STOP ${at#/proc/} && found=1
         done; test $found";
     let it = Stranger::new(&[]);
-    let tap = Tap::new(&it);
-    let (mut editor, session) = tap.session(&it);
+    let tap = Tap::new(&it.host);
+    let (mut editor, session) = tap.session(&it.host, &it.folder);
     let machine = it.host.containers().remove(0);
     write(it.path("bulk"), vec![b'x'; 4 << 20]);
     let hang = |editor: &mut Editor| {
@@ -109,7 +108,7 @@ fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff(
     assert_eq!(editor.answer(turn).unwrap()["stopReason"], "cancelled");
 
     let turn = hang(&mut editor);
-    let mut diff = Background::of(&it, &["diff", "mine"]);
+    let mut diff = it.start(&["diff", "mine"]);
     diff.wait_for(&format!("(pid {})", editor.pid()));
     assert_holds(editor.answer(turn).unwrap_err(), &["has not answered for 30 s"]);
     diff.wait_for("no changes");
@@ -124,17 +123,17 @@ fn whoever_waits_for_a_suspended_diff_is_told_so_and_can_give_up() {
         let files = it.host.home.join("copies").read_dir().unwrap();
         files.flat_map(|file| File::open(file?.path())).any(|file| file.try_lock().is_err())
     };
-    let mut diff = Background::of(&it, &["diff", "mine"]);
+    let mut diff = it.start(&["diff", "mine"]);
     wait_until("a diff is suspended with the copy locked", || {
         if diff.has_ended() {
-            diff = Background::of(&it, &["diff", "mine"]);
+            diff = it.start(&["diff", "mine"]);
         }
         diff.signal(Signal::STOP);
         is_locked() || (diff.signal(Signal::CONT), false).1
     });
     let holder = format!("in use by `acp-runner diff mine` (pid {})", diff.pid());
 
-    Background::of(&it, &["discard", "mine"]).wait_for(&holder);
+    it.start(&["discard", "mine"]).wait_for(&holder);
     let turn = editor.send_prompt(&session, "0");
     hear(&mut editor, &holder);
     cancel(&mut editor, &session);

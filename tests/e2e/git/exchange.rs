@@ -1,4 +1,5 @@
-//! A live folder's commits, refs, staging and stashes go both ways, and never over the other side's.
+//! A live folder's commits, refs, staging and stashes go both ways, and never over the other
+//! side's.
 
 use super::{begin, finish, own, plain_project};
 use crate::support::{assert_holds, wait_until};

@@ -1,11 +1,10 @@
 //! A part builds once, and counts only when complete.
 
 use std::process::Stdio;
-use std::time::Instant;
 
 use super::site::{pinned, release};
 use super::{OwnPart, Site, tool_says};
-use crate::support::{Host, docker, wait_until};
+use crate::support::{Host, Run, Tap, docker, wait_until};
 
 #[test]
 fn many_runners_of_two_homes_cause_one_build() {
@@ -63,7 +62,7 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
 
 #[test]
 fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
-    const MOMENTS: u32 = 16;
+    const MOMENTS: usize = 16;
     let (host, site) = (Host::new(), Site::start());
     host.run(&["parts", "build", "node"]).ok();
     let url = site.put("tool.tar", &release("whole"));
@@ -72,19 +71,18 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
         part.pin(&host, &url, "finish = [['tool']]");
         part
     };
-    let (timed, began) = (new_part(), Instant::now());
-    timed.build(&host).ok();
-    let whole = began.elapsed();
+    let (tap, counted) = (Tap::new(&host), new_part());
+    let build = |part: &OwnPart| tap.runner(&host, &host.project, &["parts", "build", &part.name]);
+    build(&counted).run().ok();
+    let (whole, mut killed) = (tap.take_steps(), 0);
 
     for moment in 0..MOMENTS {
         let part = new_part();
-        let mut build =
-            host.runner(["parts", "build", &part.name]).stderr(Stdio::null()).spawn().unwrap();
-        std::thread::sleep(whole * moment / MOMENTS);
-        build.kill().and_then(|()| build.wait()).unwrap();
+        killed += usize::from(tap.kill_at_step(&mut build(&part), whole * moment / MOMENTS));
         assert_eq!(tool_says(&host), "whole", "at moment {moment}");
         assert_eq!(part.volumes().len(), 2, "only a tree and its seal, at moment {moment}");
     }
+    assert!(killed >= MOMENTS / 2, "most builds ended before their step");
     wait_until("no container is left", || host.containers().is_empty());
 }
 
@@ -107,6 +105,5 @@ fn a_missing_micromamba_is_named() {
     host.run(&["parts", "build", "node"]).ok();
     part.describe(&host, "[[source]]\nkind = 'conda'\npackage = 'nodejs'\nversion = '1'");
     let mut build = host.runner(["parts", "build", &part.name]);
-    crate::support::Run::run(build.env("PATH", &host.root))
-        .fails_with(&["micromamba", "is not installed"]);
+    build.env("PATH", &host.root).run().fails_with(&["micromamba", "is not installed"]);
 }

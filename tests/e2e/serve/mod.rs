@@ -45,7 +45,8 @@ impl Serve {
     }
 }
 
-/// A client with a session of the scripted agent's. The host comes last, so that it is dropped last.
+/// A client with a session of the scripted agent's. The host comes last, so that it is dropped
+/// last.
 struct Stage {
     client: Watcher,
     serve: Serve,

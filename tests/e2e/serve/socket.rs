@@ -9,7 +9,7 @@ use tokio_tungstenite::tungstenite::{self, WebSocket};
 
 use super::client::{ROOT, SESSION, chat_of, said};
 use super::{Serve, Stage};
-use crate::support::{Host, assert_holds, read, write};
+use crate::support::{Host, assert_holds, memory_of, read, write};
 
 struct Raw(WebSocket<MaybeTlsStream<TcpStream>>, Vec<Value>);
 
@@ -162,4 +162,33 @@ fn a_client_that_reads_nothing_is_cut_off_and_stalls_no_other() {
     let received: usize =
         std::iter::from_fn(|| slow.0.read().ok()).map(|message| message.len()).sum();
     assert!(received < 48 << 20, "{received}");
+}
+
+#[test]
+fn a_message_that_is_too_large_is_refused_with_the_limit() {
+    let host = Host::new();
+    let serve = Serve::start(&host, &[]);
+    let mut raw = Raw::dial(&serve);
+    raw.0.send("x".repeat(65 << 20).into()).unwrap();
+    assert_holds(raw.wait_for(|message| message["id"].is_null()), &["64 MiB"]);
+    assert_holds(raw.0.read().unwrap().to_text().unwrap(), &["64 MiB"]);
+    assert!(Raw::dial(&serve).ask("ping", &json!({}))["error"].is_null());
+}
+
+#[test]
+fn a_subscriber_to_a_large_session_costs_one_more_copy_of_it() {
+    const SIZE: usize = 40 << 20;
+    let mut it = Stage::new(&json!({}));
+    it.client.turn("for (let n = 0; n < 10; n++) await say('x'.repeat(4 << 20))");
+    let pid = it.serve.child.0.id();
+    // This sets the peak back to what the process has now.
+    write(format!("/proc/{pid}/clear_refs"), "5");
+    let before = memory_of(pid, "VmHWM");
+
+    let mut late = Raw::dial(&it.serve);
+    late.hello(&["1.0.0"]);
+    let answer = late.ask("subscribe", &json!({ "channel": chat_of(SESSION) }));
+    assert_eq!(said(&answer["result"]["snapshot"]["state"]["turns"][0]).len(), SIZE);
+    let growth = memory_of(pid, "VmHWM") - before;
+    assert!(growth < SIZE * 3 / 2, "{growth}");
 }

@@ -1,5 +1,6 @@
 //! What the tests share: a runner home of their own, a recording editor and the scripted model.
 
+mod background;
 #[path = "../../../runner/base/digest.rs"]
 mod digest;
 mod editor;
@@ -11,12 +12,14 @@ mod process;
 mod real;
 pub mod registry;
 mod release;
+mod tap;
 mod tmux;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use background::Background;
 pub use editor::Editor;
 pub use engine::OwnEngine;
 pub use host::Host;
@@ -25,6 +28,7 @@ pub use process::{Daemon, Ran, Run, docker};
 pub use real::{RealAgent, call};
 pub use release::released;
 use serde_json::Value;
+pub use tap::Tap;
 pub use tmux::Tmux;
 
 /// Only ends a test that hangs. A part may have to be built first, on a busy computer.
@@ -87,6 +91,13 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
 pub fn read(path: impl AsRef<Path>) -> String {
     let path = path.as_ref();
     std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// A figure of a process's memory, such as `VmRSS`, in bytes.
+pub fn memory_of(pid: u32, figure: &str) -> usize {
+    let status = read(format!("/proc/{pid}/status"));
+    let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
 }
 
 /// Lays `over` on `under`, object by object.

@@ -7,7 +7,7 @@ use crate::session::{Choice, Control, Controls, Role};
 pub const MODEL: &str = "model";
 pub const MODE: &str = "permissionMode";
 pub const AVAILABLE_MODES: &str = "availableApprovalModes";
-/// In a model's selection.
+/// The key of the thinking level in a model's selection.
 pub const THINKING_LEVEL: &str = "thinkingLevel";
 
 pub fn key(provider: &str, control: &Control) -> String {

@@ -1,13 +1,21 @@
 //! Content between its three spellings: ACP's, AHP's and MCP's.
 
-use ahp_types::state::{Message, MessageAttachment, ToolCallResult, ToolResultContent};
+use ahp_types::state::{
+    ContentRef, FileEdit, FileEditDiffStats, FileEditSide, Message, MessageAttachment,
+    ResourceResponsePart, ToolCallCompletedState, ToolCallResult, ToolResultContent,
+    ToolResultEmbeddedResourceContent, ToolResultFileEditContent, ToolResultTextContent,
+};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
 
+use crate::base::diff::Diff;
 use crate::base::digest;
-use crate::session::items;
+use crate::session::acp::{
+    AudioContent, BlobResourceContents, ContentBlock, EmbeddedResource, EmbeddedResourceResource,
+    ImageContent, ResourceLink, TextResourceContents, ToolCallStatus,
+};
+use crate::session::{Edit, Event, Permission, ToolCall, ToolContent, ToolUpdate, text_of};
 
 /// Changed lines are not counted in a larger file, since that takes quadratic time.
 const MAX_COUNTED: usize = 256 << 10;
@@ -25,102 +33,126 @@ impl Blob {
         Self { uri, bytes, content_type: content_type.to_owned() }
     }
 
-    pub(super) fn of_block(block: &Value) -> Option<Self> {
+    pub(super) fn of_block(block: &ContentBlock) -> Option<Self> {
         let (data, content_type) = binary(block)?;
         Some(Self::new(BASE64_STANDARD.decode(data).ok()?, content_type))
     }
 
-    pub(super) fn reference(&self) -> Value {
-        json!({ "uri": self.uri, "sizeHint": self.bytes.len(), "contentType": self.content_type })
+    fn reference(&self) -> ContentRef {
+        let (size_hint, content_type) =
+            (self.bytes.len().try_into().ok(), Some(self.content_type.clone()));
+        ContentRef { uri: self.uri.clone(), size_hint, content_type, nonce: None }
+    }
+
+    pub(super) fn part(&self) -> ResourceResponsePart {
+        let ContentRef { uri, size_hint, content_type, nonce } = self.reference();
+        ResourceResponsePart { uri, size_hint, content_type, nonce }
     }
 }
 
-/// The base64 and the media type of an ACP block that is not text.
-fn binary(block: &Value) -> Option<(&str, &str)> {
-    let inner = block.get("resource").unwrap_or(block);
-    let data = inner["data"].as_str().or(inner["blob"].as_str())?;
-    Some((data, inner["mimeType"].as_str().unwrap_or("application/octet-stream")))
-}
-
-pub fn text_of(block: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    match block["type"].as_str() {
-        Some("resource_link") => format!("[{}]({})", text(&block["name"]), text(&block["uri"])),
-        Some("resource") => text(&block["resource"]["text"]),
-        _ => text(&block["text"]),
+/// Works out an event's diffs, so that it need not be done with the host's state locked.
+pub fn prepare(event: &Event) {
+    if let Event::Tool(ToolUpdate { call, .. }) | Event::Permission(Permission { call, .. }) = event
+    {
+        call.edits().for_each(|edit| _ = counted(edit));
     }
 }
 
-pub(super) fn title_of(report: &Value) -> &str {
-    report["title"].as_str().or(report["name"].as_str()).unwrap_or("Tool")
+fn counted(edit: &Edit) -> Option<&Diff> {
+    (edit.old.as_ref().map_or(0, String::len) + edit.new.len() <= MAX_COUNTED).then(|| edit.diff())
 }
 
-/// An entry of a tool call's content as a file edit, if it is a diff.
-pub(super) fn edit(entry: &Value, blobs: &mut Vec<Blob>) -> Option<Value> {
-    let (before, after) = (entry["oldText"].as_str(), entry["newText"].as_str()?);
-    let uri = url::Url::from_file_path(entry["path"].as_str()?).ok()?;
+/// The base64 and the media type of a block that is not text.
+fn binary(block: &ContentBlock) -> Option<(&str, &str)> {
+    match block {
+        ContentBlock::Image(image) => Some((&image.data, &image.mime_type)),
+        ContentBlock::Audio(audio) => Some((&audio.data, &audio.mime_type)),
+        ContentBlock::Resource(it)
+            if let EmbeddedResourceResource::BlobResourceContents(file) = &it.resource =>
+        {
+            Some((&file.blob, file.mime_type.as_deref().unwrap_or("application/octet-stream")))
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn title_of(call: &ToolCall) -> &str {
+    call.title.as_deref().or(call.name.as_deref()).unwrap_or("Tool")
+}
+
+pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
+    let uri = url::Url::from_file_path(&edit.path).ok()?;
     let mut side = |text: &str| {
         let blob = Blob::new(text.into(), "text/plain");
-        let side = json!({ "uri": uri.as_str(), "content": blob.reference() });
+        let side = FileEditSide { uri: uri.to_string(), content: blob.reference() };
         blobs.push(blob);
         side
     };
-    let mut edit = json!({ "before": before.map(&mut side), "after": side(after) });
-    let before = before.unwrap_or_default();
-    if before.len() + after.len() <= MAX_COUNTED {
-        let diff = TextDiff::from_lines(before, after);
-        let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();
-        edit["diff"] =
-            json!({ "added": count(ChangeTag::Insert), "removed": count(ChangeTag::Delete) });
-    }
-    Some(edit)
-}
-
-/// A tool call's content as AHP has it.
-pub(super) fn shown(content: &Value, blobs: &mut Vec<Blob>) -> Vec<Value> {
-    let mut shown = Vec::new();
-    for entry in items(content) {
-        let text = text_of(&entry["content"]);
-        if let Some(mut edit) = edit(entry, blobs) {
-            edit["type"] = "fileEdit".into();
-            shown.push(edit);
-        } else if let Some((data, kind)) = binary(&entry["content"]) {
-            shown.push(json!({ "type": "embeddedResource", "data": data, "contentType": kind }));
-        } else if !text.is_empty() {
-            shown.push(json!({ "type": "text", "text": text }));
-        }
-    }
-    shown
-}
-
-/// The result of a call that the agent reported as over.
-pub(super) fn result_of(report: &Value, blobs: &mut Vec<Blob>) -> Value {
-    let mut content = shown(&report["content"], blobs);
-    let output = &report["rawOutput"];
-    if content.is_empty() && !output.is_null() {
-        let text = output.as_str().map_or_else(|| output.to_string(), str::to_owned);
-        content.push(json!({ "type": "text", "text": text }));
-    }
-    let has_failed = report["status"] == "failed";
-    let said = content.iter().find_map(|block| block["text"].as_str());
-    let error = has_failed.then(|| json!({ "message": said.unwrap_or("the tool failed") }));
-    json!({
-        "success": !has_failed,
-        "pastTenseMessage": title_of(report),
-        "error": error,
-        "content": content,
+    let diff = counted(edit).map(|diff| FileEditDiffStats {
+        added: diff.additions.try_into().ok(),
+        removed: diff.deletions.try_into().ok(),
+    });
+    Some(FileEdit {
+        before: edit.old.as_deref().map(&mut side),
+        after: Some(side(&edit.new)),
+        diff,
     })
 }
 
+/// A tool call's content as AHP has it.
+pub(super) fn shown(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultContent> {
+    let convert = |item: &ToolContent| match item {
+        ToolContent::Edit(change) => edit(change, blobs).map(|FileEdit { before, after, diff }| {
+            ToolResultContent::FileEdit(ToolResultFileEditContent { before, after, diff })
+        }),
+        ToolContent::Block(block) if let Some((data, kind)) = binary(block) => {
+            let embedded =
+                ToolResultEmbeddedResourceContent { data: data.into(), content_type: kind.into() };
+            Some(ToolResultContent::EmbeddedResource(embedded))
+        }
+        ToolContent::Block(block) => Some(text_of(block))
+            .filter(|text| !text.is_empty())
+            .map(|text| ToolResultContent::Text(ToolResultTextContent { text })),
+    };
+    call.content.iter().filter_map(convert).collect()
+}
+
+/// The result of a call that the agent reported as over.
+pub(super) fn result_of(call: &ToolCall, blobs: &mut Vec<Blob>) -> ToolCallResult {
+    let mut content = shown(call, blobs);
+    if content.is_empty() && !call.output.is_null() {
+        let text = call.output.as_str().map_or_else(|| call.output.to_string(), str::to_owned);
+        content.push(ToolResultContent::Text(ToolResultTextContent { text }));
+    }
+    let said = content.iter().find_map(|item| match item {
+        ToolResultContent::Text(said) => Some(said.text.as_str()),
+        _ => None,
+    });
+    let error = (call.status == ToolCallStatus::Failed).then(|| said.unwrap_or("the tool failed"));
+    let result = outcome(title_of(call), error);
+    ToolCallResult { content: Some(content), ..result }
+}
+
+/// A result with no content, which is a success unless it has an error.
+pub(super) fn outcome(words: &str, error: Option<&str>) -> ToolCallResult {
+    ToolCallResult {
+        success: error.is_none(),
+        past_tense_message: words.into(),
+        error: error.map(|message| json!({ "message": message })),
+        content: None,
+        structured_content: None,
+    }
+}
+
 /// A client's result as MCP's, with everything that it sent.
-pub fn for_mcp(result: &ToolCallResult) -> Value {
+pub fn for_mcp(result: &ToolCallCompletedState) -> Value {
     let text = |text: &str| json!({ "type": "text", "text": text });
     let mut content = Vec::new();
     for (index, entry) in result.content.iter().flatten().enumerate() {
         content.push(match entry {
             ToolResultContent::Text(said) => text(&said.text),
             ToolResultContent::EmbeddedResource(it) => {
-                embedded(&format!("client-result:/{index}"), &it.data, &it.content_type)
+                json!(embedded(&format!("client-result:/{index}"), &it.data, &it.content_type))
             }
             ToolResultContent::Resource(it) => json!({
                 "type": "resource_link", "uri": it.uri, "name": it.uri, "mimeType": it.content_type,
@@ -140,22 +172,28 @@ pub fn for_mcp(result: &ToolCallResult) -> Value {
 }
 
 /// Base64 as a block, which ACP and MCP spell alike.
-fn embedded(uri: &str, data: &str, content_type: &str) -> Value {
-    if let Some((kind @ ("image" | "audio"), _)) = content_type.split_once('/') {
-        return json!({ "type": kind, "data": data, "mimeType": content_type });
-    }
-    let mut resource = json!({ "uri": uri, "mimeType": content_type });
-    match BASE64_STANDARD.decode(data).ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
-        Some(text) => resource["text"] = text.into(),
-        None => resource["blob"] = data.into(),
-    }
-    json!({ "type": "resource", "resource": resource })
+fn embedded(uri: &str, data: &str, content_type: &str) -> ContentBlock {
+    let text = || String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok();
+    let resource = match content_type.split_once('/') {
+        Some(("image", _)) => return ContentBlock::Image(ImageContent::new(data, content_type)),
+        Some(("audio", _)) => return ContentBlock::Audio(AudioContent::new(data, content_type)),
+        _ if let Some(text) = text() => EmbeddedResourceResource::TextResourceContents(
+            TextResourceContents::new(text, uri).mime_type(content_type),
+        ),
+        _ => EmbeddedResourceResource::BlobResourceContents(
+            BlobResourceContents::new(data, uri).mime_type(content_type),
+        ),
+    };
+    ContentBlock::Resource(EmbeddedResource::new(resource))
 }
 
 /// A message as an ACP prompt, and the labels of the attachments that the agent cannot take.
 /// `takes` says whether it has one of ACP's `promptCapabilities`.
-pub fn prompt_of(message: &Message, takes: impl Fn(&str) -> bool) -> (Vec<Value>, Vec<String>) {
-    let text = |text: &str| json!({ "type": "text", "text": text });
+pub fn prompt_of(
+    message: &Message,
+    takes: impl Fn(&str) -> bool,
+) -> (Vec<ContentBlock>, Vec<String>) {
+    let text = |text: &str| ContentBlock::from(text);
     let (mut blocks, mut left_out) = (vec![text(&message.text)], Vec::new());
     for attachment in message.attachments.iter().flatten() {
         match attachment {
@@ -163,7 +201,7 @@ pub fn prompt_of(message: &Message, takes: impl Fn(&str) -> bool) -> (Vec<Value>
                 blocks.extend(it.model_representation.as_deref().map(text));
             }
             MessageAttachment::Resource(it) => {
-                blocks.push(json!({ "type": "resource_link", "uri": it.uri, "name": it.label }));
+                blocks.push(ContentBlock::ResourceLink(ResourceLink::new(&it.label, &it.uri)));
                 if let Some(selection) = &it.selection {
                     let [first, last] = [&selection.range.start, &selection.range.end]
                         .map(|position| position.line.saturating_add(1));
@@ -173,10 +211,15 @@ pub fn prompt_of(message: &Message, takes: impl Fn(&str) -> bool) -> (Vec<Value>
             MessageAttachment::EmbeddedResource(it) => {
                 let uri = format!("attachment:/{}", blocks.len());
                 let block = embedded(&uri, &it.data, &it.content_type);
-                let kind = block["type"].as_str().filter(|kind| *kind != "resource");
-                if takes(kind.unwrap_or("embeddedContext")) {
+                let needs = match block {
+                    ContentBlock::Image(_) => "image",
+                    ContentBlock::Audio(_) => "audio",
+                    _ => "embeddedContext",
+                };
+                if takes(needs) {
                     blocks.push(block);
-                } else if let Some(words) = block["resource"]["text"].as_str() {
+                } else if binary(&block).is_none() {
+                    let words = text_of(&block);
                     blocks.push(text(&format!("{}:\n{words}", it.label)));
                 } else {
                     left_out.push(it.label.clone());

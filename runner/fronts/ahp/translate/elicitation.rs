@@ -2,65 +2,98 @@
 
 use std::collections::HashMap;
 
-use ahp_types::state::{ChatInputAnswer, ChatInputAnswerValue, ChatInputResponseKind};
+use ahp_types::state::{
+    ChatInputAnswer, ChatInputAnswerValue, ChatInputBooleanQuestion, ChatInputMultiSelectQuestion,
+    ChatInputNumberQuestion, ChatInputOption, ChatInputQuestion, ChatInputRequest,
+    ChatInputResponseKind, ChatInputSingleSelectQuestion, ChatInputTextQuestion,
+};
 use serde_json::{Map, Value, json};
 
 use crate::session::items;
 
-pub(super) fn ask(id: &str, params: &Value) -> Value {
-    let mut request =
-        json!({ "id": id, "message": params["message"].as_str(), "url": params["url"].as_str() });
+pub(super) fn ask(id: &str, params: &Value) -> ChatInputRequest {
     let schema = &params["requestedSchema"];
-    if let Some(fields) = schema["properties"].as_object() {
-        let asked = fields.iter().map(|(name, field)| question(name, field, &schema["required"]));
-        request["questions"] = asked.collect();
+    let questions = schema["properties"].as_object().map(|fields| {
+        fields.iter().map(|(name, field)| question(name, field, &schema["required"])).collect()
+    });
+    let (message, url) = (text(&params["message"]), text(&params["url"]));
+    ChatInputRequest { id: id.to_owned(), message, url, questions, answers: None }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}
+
+fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
+    let (id, title, default) = (name.to_owned(), text(&field["title"]), &field["default"]);
+    let message = text(&field["description"]).or(title.clone()).unwrap_or(id.clone());
+    let required = Some(items(needed).any(|it| it == name));
+    let (choices, allow_freeform_input) = (options(field, default), None);
+    match field["type"].as_str() {
+        Some("boolean") => {
+            let default_value = default.as_bool();
+            ChatInputQuestion::Boolean(ChatInputBooleanQuestion {
+                id,
+                title,
+                message,
+                required,
+                default_value,
+            })
+        }
+        Some(kind @ ("number" | "integer")) => {
+            let [min, max, default_value] =
+                [&field["minimum"], &field["maximum"], default].map(Value::as_f64);
+            let number =
+                ChatInputNumberQuestion { id, title, message, required, min, max, default_value };
+            if kind == "number" {
+                ChatInputQuestion::Number(number)
+            } else {
+                ChatInputQuestion::Integer(number)
+            }
+        }
+        Some("array") => ChatInputQuestion::MultiSelect(ChatInputMultiSelectQuestion {
+            id,
+            title,
+            message,
+            required,
+            allow_freeform_input,
+            options: options(&field["items"], default),
+            min: field["minItems"].as_i64(),
+            max: field["maxItems"].as_i64(),
+        }),
+        _ if !choices.is_empty() => {
+            ChatInputQuestion::SingleSelect(ChatInputSingleSelectQuestion {
+                id,
+                title,
+                message,
+                required,
+                allow_freeform_input,
+                options: choices,
+            })
+        }
+        _ => ChatInputQuestion::Text(ChatInputTextQuestion {
+            id,
+            title,
+            message,
+            required,
+            format: text(&field["format"]),
+            min: field["minLength"].as_i64(),
+            max: field["maxLength"].as_i64(),
+            default_value: text(default),
+        }),
     }
-    request
 }
 
-fn question(name: &str, field: &Value, required: &Value) -> Value {
-    let (default, choices) = (&field["default"], options(field, &field["default"]));
-    let mut question = match field["type"].as_str() {
-        Some("boolean") => json!({ "kind": "boolean", "defaultValue": default.as_bool() }),
-        Some(kind @ ("number" | "integer")) => json!({
-            "kind": kind,
-            "min": field["minimum"].as_f64(),
-            "max": field["maximum"].as_f64(),
-            "defaultValue": default.as_f64(),
-        }),
-        Some("array") => json!({
-            "kind": "multi-select",
-            "options": options(&field["items"], default),
-            "min": field["minItems"].as_i64(),
-            "max": field["maxItems"].as_i64(),
-        }),
-        _ if !choices.is_empty() => json!({ "kind": "single-select", "options": choices }),
-        _ => json!({
-            "kind": "text",
-            "format": field["format"].as_str(),
-            "min": field["minLength"].as_i64(),
-            "max": field["maxLength"].as_i64(),
-            "defaultValue": default.as_str(),
-        }),
-    };
-    let title = field["title"].as_str();
-    question["id"] = name.into();
-    question["title"] = title.into();
-    question["message"] = field["description"].as_str().or(title).unwrap_or(name).into();
-    question["required"] = items(required).any(|needed| needed == name).into();
-    question
-}
-
-fn options(schema: &Value, default: &Value) -> Vec<Value> {
+fn options(schema: &Value, default: &Value) -> Vec<ChatInputOption> {
     let option = |entry: &Value| {
         let id = entry.as_str().or(entry["const"].as_str())?;
         let is_default = default == id || items(default).any(|chosen| chosen == id);
-        Some(json!({
-            "id": id,
-            "label": entry["title"].as_str().unwrap_or(id),
-            "description": entry["description"].as_str(),
-            "recommended": is_default.then_some(true),
-        }))
+        Some(ChatInputOption {
+            id: id.to_owned(),
+            label: entry["title"].as_str().unwrap_or(id).to_owned(),
+            description: text(&entry["description"]),
+            recommended: is_default.then_some(true),
+        })
     };
     let entries = ["enum", "oneOf", "anyOf"].into_iter().flat_map(|list| items(&schema[list]));
     entries.filter_map(option).collect()

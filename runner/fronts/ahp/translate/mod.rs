@@ -1,23 +1,33 @@
-//! ACP messages in, AHP actions out. Nothing here does I/O, reads a clock or takes a lock.
+//! A session's events in, AHP actions out. Nothing here does I/O, reads a clock or takes a lock.
 
 pub mod config;
 pub mod content;
 pub mod elicitation;
 mod replay;
-
 mod tool;
 
-use ahp_types::actions::StateAction;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::collections::HashMap;
 
+use ahp_types::actions::{
+    ChatDeltaAction, ChatErrorAction, ChatInputRequestedAction, ChatReasoningAction,
+    ChatResponsePartAction, ChatTurnCancelledAction, ChatTurnCompleteAction, ChatUsageAction,
+    StateAction,
+};
+use ahp_types::state::{
+    ErrorInfo, ErrorResponsePart, MarkdownResponsePart, ReasoningResponsePart, ResponsePart,
+    SystemNotificationResponsePart, UsageInfo,
+};
 pub use content::Blob;
 pub use replay::Replay;
+use serde_json::{Value, json};
 pub use tool::ClientTool;
 
 use crate::config::record::CutTurns;
+use crate::session::acp::{ContentChunk, PlanEntry, StopReason};
+use crate::session::{Event, Stop, text_of};
 
 /// Follows one turn.
+#[derive(Default)]
 pub struct Translator {
     pub turn_id: String,
     /// The first id that the agent gave a message of its own. It finds the turn again in a replay.
@@ -26,130 +36,147 @@ pub struct Translator {
     pub blobs: Vec<Blob>,
     parts: usize,
     /// The kind and message id of the last part, while more text may join it.
-    open: Option<(&'static str, Option<String>)>,
-    calls: Vec<tool::Call>,
+    open: Option<(Text, Option<String>)>,
+    rows: Vec<tool::Row>,
+    /// The index of each row, by its id.
+    positions: HashMap<String, usize>,
 }
 
-/// What is not an action of AHP becomes `Unknown`, which the host never sends.
-pub fn action(value: &Value) -> StateAction {
-    StateAction::deserialize(value).unwrap_or_else(|_| StateAction::Unknown(value.clone()))
+#[derive(Clone, Copy, PartialEq)]
+enum Text {
+    Markdown,
+    Reasoning,
 }
 
 impl Translator {
     pub fn new(turn_id: String) -> Self {
-        Self { turn_id, anchor: None, blobs: Vec::new(), parts: 0, open: None, calls: Vec::new() }
+        Self { turn_id, ..Self::default() }
     }
 
-    /// The actions for a `session/update`. `tools` are those that the session's clients provide.
-    pub fn update(&mut self, update: &Value, tools: &[ClientTool]) -> Vec<StateAction> {
-        let message = update["messageId"].as_str().filter(|id| !id.trim().is_empty());
-        match update["sessionUpdate"].as_str() {
-            Some("agent_message_chunk") if update["_meta"][crate::gate::OWN_META].is_object() => {
-                vec![self.note(content::text_of(&update["content"]).trim())]
+    /// `tools` are those that the session's clients provide.
+    pub fn hear(&mut self, event: Event, tools: &[ClientTool]) -> Vec<StateAction> {
+        match event {
+            Event::Notice(words) => vec![self.note(&words)],
+            Event::Message(chunk) => {
+                self.anchor = self.anchor.take().or_else(|| message_id(&chunk));
+                self.chunk(Text::Markdown, &chunk)
             }
-            Some("agent_message_chunk") => {
-                if self.anchor.is_none() {
-                    self.anchor = message.map(str::to_owned);
-                }
-                self.chunk("markdown", message, &update["content"])
-            }
-            Some("agent_thought_chunk") => self.chunk("reasoning", message, &update["content"]),
-            Some("tool_call" | "tool_call_update") => self.report(update, tools),
+            Event::Thought(chunk) => self.chunk(Text::Reasoning, &chunk),
+            Event::Tool(update) => self.report(update, tools),
             _ => Vec::new(),
         }
     }
 
-    fn chunk(
-        &mut self,
-        kind: &'static str,
-        message: Option<&str>,
-        block: &Value,
-    ) -> Vec<StateAction> {
-        if let Some(blob) = Blob::of_block(block) {
-            let mut part = blob.reference();
-            part["kind"] = "contentRef".into();
+    fn chunk(&mut self, kind: Text, chunk: &ContentChunk) -> Vec<StateAction> {
+        if let Some(blob) = Blob::of_block(&chunk.content) {
+            let part = ResponsePart::ContentRef(blob.part());
             self.blobs.push(blob);
-            return vec![self.part(&part)];
+            return vec![self.part(part)];
         }
-        let text = content::text_of(block);
-        if text.is_empty() {
+        let (content, message) = (text_of(&chunk.content), message_id(chunk));
+        if content.is_empty() {
             return Vec::new();
         }
-        let mut actions = Vec::new();
         let joins = self.open.as_ref().is_some_and(|(open_kind, open_message)| {
-            *open_kind == kind && message.is_none_or(|id| open_message.as_deref() == Some(id))
+            *open_kind == kind && (message.is_none() || *open_message == message)
         });
+        self.parts += usize::from(!joins);
+        let (turn_id, part_id) = (self.turn_id.clone(), format!("part-{}", self.parts));
+        let mut actions = Vec::new();
         if !joins {
-            self.parts += 1;
-            actions.push(self.part(&json!({ "kind": kind, "id": self.part_id(), "content": "" })));
-            self.open = Some((kind, message.map(str::to_owned)));
+            let (id, content) = (part_id.clone(), String::new());
+            actions.push(self.part(match kind {
+                Text::Markdown => ResponsePart::Markdown(MarkdownResponsePart { id, content }),
+                Text::Reasoning => ResponsePart::Reasoning(ReasoningResponsePart { id, content }),
+            }));
+            self.open = Some((kind, message));
         }
-        let name = if kind == "markdown" { "chat/delta" } else { "chat/reasoning" };
-        actions.push(self.action(name, json!({ "partId": self.part_id(), "content": text })));
+        actions.push(match kind {
+            Text::Markdown => {
+                StateAction::ChatDelta(ChatDeltaAction { turn_id, part_id, content, meta: None })
+            }
+            Text::Reasoning => StateAction::ChatReasoning(ChatReasoningAction {
+                turn_id,
+                part_id,
+                content,
+                meta: None,
+            }),
+        });
         actions
     }
 
-    fn part_id(&self) -> String {
-        format!("part-{}", self.parts)
-    }
-
-    fn part(&mut self, part: &Value) -> StateAction {
+    fn part(&mut self, part: ResponsePart) -> StateAction {
         self.open = None;
-        self.action("chat/responsePart", json!({ "part": part }))
+        let turn_id = self.turn_id.clone();
+        StateAction::ChatResponsePart(ChatResponsePartAction { turn_id, part, meta: None })
     }
 
     /// Words of the host's own.
     pub fn note(&mut self, words: &str) -> StateAction {
-        self.part(&json!({ "kind": "systemNotification", "content": words }))
+        let note = SystemNotificationResponsePart { content: words.into(), meta: None };
+        self.part(ResponsePart::SystemNotification(note))
     }
 
     pub fn ask_input(&mut self, id: &str, params: &Value) -> StateAction {
         self.open = None;
-        action(&json!({ "type": "chat/inputRequested", "request": elicitation::ask(id, params) }))
+        StateAction::ChatInputRequested(ChatInputRequestedAction {
+            request: elicitation::ask(id, params),
+        })
     }
 
-    /// The actions for the answer to `session/prompt`.
-    pub fn end(&self, answer: &Value, cut_turns: CutTurns, duration: u64) -> Vec<StateAction> {
-        let mut actions = Vec::new();
-        let usage = &answer["usage"];
-        if usage.is_object() {
-            let usage = json!({
-                "inputTokens": usage["inputTokens"].as_i64(),
-                "outputTokens": usage["outputTokens"].as_i64(),
-                "cacheReadTokens": usage["cachedReadTokens"].as_i64(),
-            });
-            actions.push(self.action("chat/usage", json!({ "usage": usage })));
-        }
-        let reason = answer["stopReason"].as_str().unwrap_or_default();
-        let cut = match reason {
-            "max_tokens" => Some("the agent stopped at its limit of tokens"),
-            "max_turn_requests" => Some("the agent stopped at its limit of requests for a turn"),
-            "refusal" => Some("the agent refused to go on"),
+    /// The actions for the agent's answer to the prompt.
+    pub fn end(&self, stop: &Stop, cut_turns: CutTurns, duration: i64) -> Vec<StateAction> {
+        let turn_id = self.turn_id.clone();
+        let usage = stop.usage.as_ref().map(|usage| {
+            let usage = UsageInfo {
+                input_tokens: usage.input_tokens,
+                output_tokens: usage.output_tokens,
+                cache_read_tokens: usage.cached_read_tokens,
+                ..UsageInfo::default()
+            };
+            StateAction::ChatUsage(ChatUsageAction { turn_id: turn_id.clone(), usage, meta: None })
+        });
+        let cut = match stop.reason {
+            Some(StopReason::MaxTokens) => Some("the agent stopped at its limit of tokens"),
+            Some(StopReason::MaxTurnRequests) => {
+                Some("the agent stopped at its limit of requests for a turn")
+            }
+            Some(StopReason::Refusal) => Some("the agent refused to go on"),
             _ => None,
         };
-        let timed = json!({ "duration": duration });
-        actions.push(match cut {
-            Some(message) if cut_turns == CutTurns::Error => self.fail(reason, message, duration),
-            _ if reason == "cancelled" => self.action("chat/turnCancelled", timed),
-            _ => self.action("chat/turnComplete", timed),
-        });
-        actions
+        let end = match cut {
+            Some(words) if cut_turns == CutTurns::Error => self.fail(&stop.name, words, duration),
+            _ if stop.reason == Some(StopReason::Cancelled) => {
+                StateAction::ChatTurnCancelled(ChatTurnCancelledAction {
+                    turn_id,
+                    duration,
+                    meta: None,
+                })
+            }
+            _ => self.complete_turn(duration),
+        };
+        usage.into_iter().chain([end]).collect()
     }
 
-    pub fn fail(&self, kind: &str, message: &str, duration: u64) -> StateAction {
-        let part = json!({ "kind": "error", "error": { "errorType": kind, "message": message } });
-        self.action("chat/error", json!({ "duration": duration, "part": part }))
+    pub fn complete_turn(&self, duration: i64) -> StateAction {
+        let turn_id = self.turn_id.clone();
+        StateAction::ChatTurnComplete(ChatTurnCompleteAction { turn_id, duration, meta: None })
     }
 
-    fn action(&self, name: &str, mut fields: Value) -> StateAction {
-        fields["type"] = name.into();
-        fields["turnId"] = self.turn_id.as_str().into();
-        action(&fields)
+    pub fn fail(&self, kind: &str, message: &str, duration: i64) -> StateAction {
+        let error =
+            ErrorInfo { error_type: kind.into(), message: message.into(), stack: None, meta: None };
+        let (turn_id, part) = (self.turn_id.clone(), ErrorResponsePart { error, resumable: None });
+        StateAction::ChatError(ChatErrorAction { turn_id, duration, part, meta: None })
     }
 }
 
-/// The session's plan, from a `plan` update.
-pub fn plan(update: &Value) -> Value {
-    let entry = |it: &Value| json!({ "text": it["content"], "status": it["status"], "priority": it["priority"] });
-    crate::session::items(&update["entries"]).map(entry).collect()
+fn message_id(chunk: &ContentChunk) -> Option<String> {
+    chunk.message_id.as_ref().map(ToString::to_string).filter(|id| !id.trim().is_empty())
+}
+
+/// The session's plan, as its `_meta` has it.
+pub fn plan(entries: &[PlanEntry]) -> Value {
+    let entry = |it: &PlanEntry| json!({ "text": it.content, "status": it.status, "priority": it.priority });
+    entries.iter().map(entry).collect()
 }

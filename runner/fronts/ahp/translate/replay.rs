@@ -2,47 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use ahp::reducers::apply_action_to_chat;
-use ahp_types::state::{ChatState, Turn};
-use serde_json::{Value, json};
+use ahp_types::actions::{ChatTurnStartedAction, StateAction};
+use ahp_types::state::{Message, MessageKind, MessageOrigin, Turn};
 
-use super::{Blob, Translator, action, content};
+use super::{Blob, Translator};
+use crate::fronts::ahp::chat::Chat;
+use crate::session::acp::MessageId;
+use crate::session::{Event, text_of};
 
 pub struct Replay {
-    chat: ChatState,
+    chat: Chat,
     /// The ids that clients gave their turns, by anchor.
     recorded: BTreeMap<String, String>,
-    /// Starts the id of a turn that was not recorded.
+    /// This starts the id of a turn that was not recorded.
     prefix: String,
     /// What the person said that the agent has yet to answer, and that message's id.
-    said: Option<(String, Value)>,
+    said: Option<(String, Option<MessageId>)>,
     turn: Option<Translator>,
+    /// The id that each finished turn is to have.
+    ids: Vec<String>,
     blobs: Vec<Blob>,
 }
 
 impl Replay {
-    /// `blank` is a chat with no turns.
-    pub fn new(blank: ChatState, recorded: BTreeMap<String, String>, prefix: String) -> Self {
-        Self { chat: blank, recorded, prefix, said: None, turn: None, blobs: Vec::new() }
+    pub fn new(recorded: BTreeMap<String, String>, prefix: String) -> Self {
+        Self {
+            chat: Chat::blank(),
+            recorded,
+            prefix,
+            said: None,
+            turn: None,
+            ids: Vec::new(),
+            blobs: Vec::new(),
+        }
     }
 
-    pub fn update(&mut self, update: &Value) {
-        match update["sessionUpdate"].as_str().unwrap_or_default() {
-            "user_message_chunk" => {
-                let message = &update["messageId"];
-                if self.said.as_ref().is_some_and(|(_, earlier)| earlier != message) {
+    pub fn hear(&mut self, event: Event) {
+        match event {
+            Event::UserMessage(chunk) => {
+                if self.said.as_ref().is_some_and(|(_, earlier)| *earlier != chunk.message_id) {
                     self.start_turn();
                 }
                 self.end_turn();
-                let (text, _) = self.said.get_or_insert_with(|| (String::new(), message.clone()));
-                text.push_str(&content::text_of(&update["content"]));
+                let (text, _) = self.said.get_or_insert((String::new(), chunk.message_id));
+                text.push_str(&text_of(&chunk.content));
             }
-            "agent_message_chunk" | "agent_thought_chunk" | "tool_call" | "tool_call_update" => {
+            Event::Message(_) | Event::Thought(_) | Event::Tool(_) => {
                 if self.turn.is_none() {
                     self.start_turn();
                 }
-                for action in self.turn.iter_mut().flat_map(|turn| turn.update(update, &[])) {
-                    apply_action_to_chat(&mut self.chat, &action);
+                for action in
+                    self.turn.as_mut().map(|turn| turn.hear(event, &[])).unwrap_or_default()
+                {
+                    self.chat.apply(&action);
                 }
             }
             _ => {}
@@ -54,33 +66,41 @@ impl Replay {
             self.start_turn();
         }
         self.end_turn();
-        (self.chat.turns, self.blobs)
+        let mut turns = self.chat.into_state().turns;
+        for (turn, id) in turns.iter_mut().zip(self.ids) {
+            // A replay has no times.
+            (turn.id, turn.started_at, turn.duration) = (id, None, None);
+        }
+        (turns, self.blobs)
     }
 
     fn start_turn(&mut self) {
-        let id = format!("{}-{}", self.prefix, self.chat.turns.len());
+        self.end_turn();
+        let turn_id = format!("{}-{}", self.prefix, self.ids.len());
         let (text, _) = self.said.take().unwrap_or_default();
-        let started = json!({
-            "type": "chat/turnStarted",
-            "turnId": id,
-            "startedAt": "1970-01-01T00:00:00Z",
-            "message": { "text": text, "origin": { "kind": "user" } },
-        });
-        apply_action_to_chat(&mut self.chat, &action(&started));
-        self.turn = Some(Translator::new(id));
+        let origin = MessageOrigin { kind: MessageKind::User };
+        self.turn = Some(Translator::new(turn_id.clone()));
+        self.chat.apply(&StateAction::ChatTurnStarted(ChatTurnStartedAction {
+            turn_id,
+            started_at: "1970-01-01T00:00:00Z".into(),
+            message: Message {
+                text,
+                origin,
+                attachments: None,
+                model: None,
+                agent: None,
+                meta: None,
+            },
+            queued_message_id: None,
+            meta: None,
+        }));
     }
 
     fn end_turn(&mut self) {
         let Some(translator) = self.turn.take() else { return };
-        let ended = translator.action("chat/turnComplete", json!({ "duration": 0 }));
-        apply_action_to_chat(&mut self.chat, &ended);
+        self.chat.apply(&translator.complete_turn(0));
         self.blobs.extend(translator.blobs);
-        if let Some(turn) = self.chat.turns.last_mut() {
-            // A replay has no times.
-            (turn.started_at, turn.duration) = (None, None);
-            if let Some(id) = translator.anchor.and_then(|anchor| self.recorded.remove(&anchor)) {
-                turn.id = id;
-            }
-        }
+        let recorded = translator.anchor.and_then(|anchor| self.recorded.remove(&anchor));
+        self.ids.push(recorded.unwrap_or(translator.turn_id));
     }
 }

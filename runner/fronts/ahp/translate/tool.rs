@@ -1,10 +1,21 @@
-//! Tool calls: ACP's reports and permission requests as the rows of a turn.
+//! Tool calls and their permission requests, as the rows of a turn.
 
-use ahp_types::actions::StateAction;
+use ahp_types::actions::{
+    ChatToolCallCompleteAction, ChatToolCallConfirmedAction, ChatToolCallContentChangedAction,
+    ChatToolCallReadyAction, ChatToolCallStartAction, StateAction,
+};
+use ahp_types::common::JsonObject;
+use ahp_types::state::{
+    ConfirmationOption, ConfirmationOptionKind, FileEditCollection, ToolCallCancellationReason,
+    ToolCallClientContributor, ToolCallConfirmationReason, ToolCallContributor, ToolCallResult,
+    ToolInput,
+};
 use serde_json::{Value, json};
 
-use super::{Translator, content};
-use crate::session::items;
+use super::Translator;
+use super::content::{self, title_of};
+use crate::session::acp::{PermissionOption, ToolCallStatus, ToolKind};
+use crate::session::{Permission, ToolCall, ToolContent, ToolUpdate, text_of};
 
 /// Where some agents put the id of the call that an MCP request is for.
 const TOOL_USE_ID: &str = "claudecode/toolUseId";
@@ -13,16 +24,14 @@ const TOOL_USE_ID: &str = "claudecode/toolUseId";
 #[derive(Debug, Clone, PartialEq)]
 pub struct ClientTool {
     pub client: String,
-    /// As the client announced it.
+    /// The name that the client announced.
     pub name: String,
-    /// As the `host` server lists it.
+    /// The name that the `host` server lists.
     pub listed_as: String,
 }
 
-pub struct Call {
-    id: String,
-    /// Every report of it so far, laid together.
-    report: Value,
+pub struct Row {
+    call: ToolCall,
     stage: Stage,
     owner: Option<ClientTool>,
     /// Whether the row is only a question, and so ends with its answer.
@@ -39,40 +48,42 @@ enum Stage {
 }
 
 impl Translator {
-    pub(super) fn report(&mut self, report: &Value, tools: &[ClientTool]) -> Vec<StateAction> {
-        let index = self.merge(report, tools);
+    pub(super) fn report(&mut self, update: ToolUpdate, tools: &[ClientTool]) -> Vec<StateAction> {
+        let index = self.row_for(update.call, tools);
         let mut actions = self.start(index);
-        let call = &self.calls[index];
-        let status = call.report["status"].as_str().unwrap_or_default();
-        let is_over = matches!(status, "completed" | "failed");
+        let Row { call, stage, owner, .. } = &self.rows[index];
         // A client runs its tool on seeing it ready, which only the agent's MCP request may cause.
-        let is_ours = call.owner.is_none();
-        let has_begun = is_over || status == "in_progress" || call.report["rawInput"].is_object();
-        let has_news = report.get("rawInput").is_some() || report.get("title").is_some();
-        let is_readied = match call.stage {
+        let (is_ours, is_over) = (owner.is_none(), call.is_over());
+        let has_begun = call.status == ToolCallStatus::InProgress || call.input.is_object();
+        let is_readied = match stage {
             Stage::Started => is_over || is_ours && has_begun,
-            Stage::Running => is_ours && has_news,
+            Stage::Running => is_ours && update.has_new_title_or_input,
             _ => false,
         };
         if is_readied {
-            actions
-                .push(self.ready(index, json!({ "confirmed": is_ours.then_some("not-needed") })));
-            self.calls[index].stage = Stage::Running;
+            let confirmed = is_ours.then_some(ToolCallConfirmationReason::NotNeeded);
+            actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
+                confirmed,
+                ..self.ready(index)
+            }));
+            self.rows[index].stage = Stage::Running;
         }
 
-        let call = &self.calls[index];
-        if is_over && call.stage != Stage::Over {
-            let result = content::result_of(&call.report, &mut self.blobs);
-            actions.push(self.complete(index, &result));
-        } else if call.stage == Stage::Running
-            && is_ours
-            && (is_readied || report.get("content").is_some())
-        {
-            let shown = content::shown(&call.report["content"], &mut self.blobs);
-            if !shown.is_empty() {
-                let fields = json!({ "content": shown });
-                actions.push(self.about(index, "chat/toolCallContentChanged", fields));
-            }
+        let Row { call, stage, .. } = &self.rows[index];
+        if is_over && *stage != Stage::Over {
+            let result = content::result_of(call, &mut self.blobs);
+            actions.push(self.complete(index, result));
+        } else if *stage == Stage::Over {
+            self.end_row(index);
+        } else if *stage == Stage::Running && is_ours && (is_readied || update.has_new_content) {
+            let content = content::shown(call, &mut self.blobs);
+            let (turn_id, tool_call_id) = self.ids(index);
+            let changed =
+                ChatToolCallContentChangedAction { turn_id, tool_call_id, meta: None, content };
+            actions.extend(
+                (!changed.content.is_empty())
+                    .then_some(StateAction::ChatToolCallContentChanged(changed)),
+            );
         }
         actions
     }
@@ -81,81 +92,94 @@ impl Translator {
     /// `is_final` marks a question that no report will follow.
     pub fn ask_permission(
         &mut self,
-        report: &Value,
-        buttons: &[Value],
+        call: &ToolCall,
+        buttons: &[PermissionOption],
         is_final: bool,
         tools: &[ClientTool],
     ) -> (String, Vec<StateAction>) {
-        let mut index = self.merge(report, tools);
-        let call = &self.calls[index];
+        let mut index = self.row_for(call.clone(), tools);
+        let Row { stage, owner, .. } = &self.rows[index];
         // Approving a client's own row would have it run the tool before the agent has called it.
-        if call.owner.is_some()
-            || matches!(call.stage, Stage::Asking | Stage::Over)
-            || is_final && call.stage == Stage::Undrawn
+        if owner.is_some()
+            || matches!(stage, Stage::Asking | Stage::Over)
+            || is_final && *stage == Stage::Undrawn
         {
-            let id = format!("{}-question-{}", call.id, self.calls.len());
-            index = self.add(id, call.report.clone(), None);
-            self.calls[index].is_aside = true;
+            let id = format!("{}-question-{}", call.id, self.rows.len());
+            index = self.add(ToolCall { id, ..call.clone() }, None);
+            self.rows[index].is_aside = true;
         }
         let mut actions = self.start(index);
-        self.calls[index].stage = Stage::Asking;
+        self.rows[index].stage = Stage::Asking;
 
-        let report = &self.calls[index].report;
-        let button = |option: &Value| {
-            let allows = option["kind"].as_str().is_some_and(|kind| kind.starts_with("allow"));
-            Some(json!({
-                "id": option["optionId"].as_str()?,
-                "label": option["name"].as_str()?,
-                "kind": if allows { "approve" } else { "deny" },
-            }))
+        let button = |option: &PermissionOption| ConfirmationOption {
+            id: option.option_id.to_string(),
+            label: option.name.clone(),
+            kind: if Permission::allows(option) {
+                ConfirmationOptionKind::Approve
+            } else {
+                ConfirmationOptionKind::Deny
+            },
+            group: None,
         };
-        let buttons: Vec<_> = buttons.iter().filter_map(button).collect();
-        let edits: Vec<_> =
-            items(&report["content"]).filter_map(|it| content::edit(it, &mut self.blobs)).collect();
-        let details = items(&report["content"]).map(|entry| content::text_of(&entry["content"]));
-        let mut words = vec![content::title_of(report).to_owned()];
-        words.extend(details.filter(|text| !text.is_empty()));
-        let question = json!({
-            "confirmationTitle": if is_final { words[0].clone() } else { heading(report) },
-            "invocationMessage": words.join("\n\n"),
-            "options": (!buttons.is_empty()).then_some(buttons),
-            "edits": (!edits.is_empty()).then(|| json!({ "items": edits })),
-        });
-        actions.push(self.ready(index, question));
-        (self.calls[index].id.clone(), actions)
+        let items: Vec<_> =
+            call.edits().filter_map(|it| content::edit(it, &mut self.blobs)).collect();
+        let mut words = vec![title_of(call).to_owned()];
+        words.extend(call.content.iter().filter_map(|item| match item {
+            ToolContent::Block(block) => Some(text_of(block)).filter(|text| !text.is_empty()),
+            ToolContent::Edit(_) => None,
+        }));
+        actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
+            confirmation_title: Some(
+                if is_final { words[0].clone() } else { heading(call) }.into(),
+            ),
+            invocation_message: words.join("\n\n").into(),
+            options: (!buttons.is_empty()).then(|| buttons.iter().map(button).collect()),
+            edits: (!items.is_empty()).then_some(FileEditCollection { items }),
+            ..self.ready(index)
+        }));
+        (self.rows[index].call.id.clone(), actions)
     }
 
     /// Follows a client's `chat/toolCallConfirmed`.
     pub fn confirmed(&mut self, id: &str, is_approved: bool) -> Vec<StateAction> {
-        let Some(index) = self.find(id) else { return Vec::new() };
-        let call = &mut self.calls[index];
-        call.stage = if is_approved { Stage::Running } else { Stage::Over };
-        if !(is_approved && call.is_aside) {
+        let Some(&index) = self.positions.get(id) else { return Vec::new() };
+        let row = &mut self.rows[index];
+        row.stage = if is_approved { Stage::Running } else { Stage::Over };
+        if !(is_approved && row.is_aside) {
             return Vec::new();
         }
-        let words = format!("Allowed: {}", content::title_of(&call.report));
-        vec![self.complete(index, &json!({ "success": true, "pastTenseMessage": words }))]
+        let result = content::outcome(&format!("Allowed: {}", title_of(&row.call)), None);
+        vec![self.complete(index, result)]
     }
 
     /// Ends a question that its asker no longer waits for.
     pub fn withdraw(&mut self, id: &str) -> Vec<StateAction> {
-        let Some(index) = self.find(id) else { return Vec::new() };
-        self.calls[index].stage = Stage::Over;
-        let skipped = json!({ "approved": false, "reason": "skipped" });
-        vec![self.about(index, "chat/toolCallConfirmed", skipped)]
+        let Some(&index) = self.positions.get(id) else { return Vec::new() };
+        self.end_row(index);
+        let (turn_id, tool_call_id) = self.ids(index);
+        vec![StateAction::ChatToolCallConfirmed(ChatToolCallConfirmedAction {
+            turn_id,
+            tool_call_id,
+            approved: false,
+            reason: Some(ToolCallCancellationReason::Skipped),
+            meta: None,
+            confirmed: None,
+            edited_tool_input: None,
+            user_suggestion: None,
+            reason_message: None,
+            selected_option_id: None,
+        })]
     }
 
     /// The reported call that an MCP request for a client's tool belongs to.
     pub fn reported_call(&self, tool: &ClientTool, input: &Value, meta: &Value) -> Option<String> {
-        let open = self.calls.iter().filter(|call| {
-            call.owner.as_ref() == Some(tool)
-                && matches!(call.stage, Stage::Undrawn | Stage::Started)
+        let open = self.rows.iter().filter(|row| {
+            matches!(row.stage, Stage::Undrawn | Stage::Started) && row.owner.as_ref() == Some(tool)
         });
-        let likeness = |call: &&Call| {
-            (meta[TOOL_USE_ID] == call.id.as_str(), call.report["rawInput"] == *input)
-        };
-        // Of equals, the earliest.
-        open.rev().max_by_key(likeness).map(|call| call.id.clone())
+        let likeness =
+            |row: &&Row| (meta[TOOL_USE_ID] == row.call.id.as_str(), *row.call.input == *input);
+        // Among equally likely rows, this takes the earliest.
+        open.rev().max_by_key(likeness).map(|row| row.call.id.clone())
     }
 
     /// Has a client run its tool, in the reported row or in one of its own. Returns the row's id.
@@ -165,145 +189,171 @@ impl Translator {
         tool: &ClientTool,
         input: &Value,
     ) -> (String, Vec<StateAction>) {
-        let index = reported.and_then(|id| self.find(id)).unwrap_or_else(|| {
-            let id = format!("unreported-{}", self.calls.len());
-            self.add(id, json!({ "title": tool.name }), Some(tool.clone()))
+        let index = reported.and_then(|id| self.positions.get(id).copied()).unwrap_or_else(|| {
+            let (id, title) = (format!("unreported-{}", self.rows.len()), Some(tool.name.clone()));
+            self.add(ToolCall { id, title, ..ToolCall::default() }, Some(tool.clone()))
         });
         let mut actions = self.start(index);
-        self.calls[index].report["rawInput"] = input.clone();
-        self.calls[index].stage = Stage::Running;
-        actions.push(self.ready(index, json!({ "confirmed": "not-needed" })));
-        (self.calls[index].id.clone(), actions)
+        self.rows[index].call.input = input.clone().into();
+        self.rows[index].stage = Stage::Running;
+        let confirmed = Some(ToolCallConfirmationReason::NotNeeded);
+        actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
+            confirmed,
+            ..self.ready(index)
+        }));
+        (self.rows[index].call.id.clone(), actions)
     }
 
     /// Follows a client's `chat/toolCallComplete`, after which the agent's report adds nothing.
     pub fn completed(&mut self, id: &str) {
-        if let Some(index) = self.find(id) {
-            self.calls[index].stage = Stage::Over;
+        if let Some(&index) = self.positions.get(id) {
+            self.end_row(index);
         }
     }
 
     pub fn fail_call(&mut self, id: &str, reason: &str) -> Vec<StateAction> {
-        let error = json!({ "message": reason });
-        let result = json!({ "success": false, "pastTenseMessage": reason, "error": error });
-        self.find(id).map(|index| self.complete(index, &result)).into_iter().collect()
-    }
-
-    fn find(&self, id: &str) -> Option<usize> {
-        self.calls.iter().rposition(|call| call.id == id)
-    }
-
-    fn add(&mut self, id: String, report: Value, owner: Option<ClientTool>) -> usize {
-        self.calls.push(Call { id, report, stage: Stage::Undrawn, owner, is_aside: false });
-        self.calls.len() - 1
-    }
-
-    fn merge(&mut self, report: &Value, tools: &[ClientTool]) -> usize {
-        let id = report["toolCallId"].as_str().unwrap_or_default();
-        let index =
-            self.find(id).unwrap_or_else(|| self.add(id.into(), json!({}), owner(report, tools)));
-        for (name, value) in report.as_object().into_iter().flatten() {
-            if !value.is_null() {
-                self.calls[index].report[name] = value.clone();
-            }
-        }
+        let index = self.positions.get(id).copied();
         index
+            .map(|index| self.complete(index, content::outcome(reason, Some(reason))))
+            .into_iter()
+            .collect()
+    }
+
+    fn add(&mut self, call: ToolCall, owner: Option<ClientTool>) -> usize {
+        self.positions.insert(call.id.clone(), self.rows.len());
+        self.rows.push(Row { call, stage: Stage::Undrawn, owner, is_aside: false });
+        self.rows.len() - 1
+    }
+
+    fn row_for(&mut self, call: ToolCall, tools: &[ClientTool]) -> usize {
+        if let Some(&index) = self.positions.get(&call.id) {
+            self.rows[index].call = call;
+            return index;
+        }
+        let owner = owner(&call, tools);
+        self.add(call, owner)
+    }
+
+    fn ids(&self, index: usize) -> (String, String) {
+        (self.turn_id.clone(), self.rows[index].call.id.clone())
     }
 
     fn start(&mut self, index: usize) -> Vec<StateAction> {
-        let call = &mut self.calls[index];
-        if call.stage != Stage::Undrawn {
+        if self.rows[index].stage != Stage::Undrawn {
             return Vec::new();
         }
-        call.stage = Stage::Started;
-        let report = &call.report;
-        let fields = match &call.owner {
-            Some(tool) => json!({
-                "toolName": tool.name,
-                "displayName": tool.name,
-                "contributor": { "kind": "client", "clientId": tool.client },
-            }),
-            None => json!({
-                "toolName": report["name"].as_str().or(report["kind"].as_str()).unwrap_or("other"),
-                "displayName": content::title_of(report),
-                "_meta": meta(report),
-            }),
+        (self.rows[index].stage, self.open) = (Stage::Started, None);
+        let (Row { call, owner, .. }, (turn_id, tool_call_id)) =
+            (&self.rows[index], self.ids(index));
+        let kind = || json!(call.kind.unwrap_or_default()).as_str().unwrap_or_default().to_owned();
+        let (tool_name, display_name) = match owner {
+            Some(tool) => (tool.name.clone(), tool.name.clone()),
+            None => (call.name.clone().unwrap_or_else(kind), title_of(call).to_owned()),
         };
-        self.open = None;
-        vec![self.about(index, "chat/toolCallStart", fields)]
+        let contributor = owner.as_ref().map(|tool| {
+            ToolCallContributor::Client(ToolCallClientContributor {
+                client_id: tool.client.clone(),
+            })
+        });
+        vec![StateAction::ChatToolCallStart(ChatToolCallStartAction {
+            turn_id,
+            tool_call_id,
+            tool_name,
+            display_name,
+            contributor,
+            meta: owner.is_none().then(|| meta(call)),
+            intention: None,
+        })]
     }
 
-    fn ready(&self, index: usize, mut fields: Value) -> StateAction {
-        let call = &self.calls[index];
-        let title = content::title_of(&call.report);
-        if fields["invocationMessage"].is_null() {
-            fields["invocationMessage"] = title.into();
-        }
-        fields["toolInput"] = match &call.report["rawInput"] {
+    fn ready(&self, index: usize) -> ChatToolCallReadyAction {
+        let (Row { call, owner, .. }, (turn_id, tool_call_id)) =
+            (&self.rows[index], self.ids(index));
+        let input = match &*call.input {
             // The title is then all that says which command it is.
-            Value::Null => (call.report["kind"] == "execute").then_some(title).into(),
-            input => input.to_string().into(),
+            Value::Null => {
+                (call.kind == Some(ToolKind::Execute)).then(|| title_of(call).to_owned())
+            }
+            input => Some(input.to_string()),
         };
-        if call.owner.is_none() {
-            fields["_meta"] = meta(&call.report);
+        ChatToolCallReadyAction {
+            turn_id,
+            tool_call_id,
+            meta: owner.is_none().then(|| meta(call)),
+            invocation_message: title_of(call).into(),
+            tool_input: input.map(ToolInput::Inline),
+            contributor: None,
+            intention: None,
+            confirmation_title: None,
+            risk_assessment: None,
+            edits: None,
+            editable: None,
+            confirmed: None,
+            options: None,
         }
-        self.about(index, "chat/toolCallReady", fields)
     }
 
-    fn complete(&mut self, index: usize, result: &Value) -> StateAction {
-        self.calls[index].stage = Stage::Over;
-        self.calls[index].report = json!({ "title": self.calls[index].report["title"] });
-        self.about(index, "chat/toolCallComplete", json!({ "result": result }))
+    fn end_row(&mut self, index: usize) {
+        let row = &mut self.rows[index];
+        (row.stage, row.call) = (Stage::Over, row.call.summary());
     }
 
-    fn about(&self, index: usize, name: &str, mut fields: Value) -> StateAction {
-        fields["toolCallId"] = self.calls[index].id.as_str().into();
-        self.action(name, fields)
+    fn complete(&mut self, index: usize, result: ToolCallResult) -> StateAction {
+        self.end_row(index);
+        let (turn_id, tool_call_id) = self.ids(index);
+        StateAction::ChatToolCallComplete(ChatToolCallCompleteAction {
+            turn_id,
+            tool_call_id,
+            result,
+            meta: None,
+            requires_result_confirmation: None,
+        })
     }
 }
 
-fn first_location(report: &Value) -> Option<&str> {
-    report["locations"][0]["path"].as_str()
+fn path_of(call: &ToolCall) -> Option<&str> {
+    call.path.as_ref()?.to_str()
 }
 
 /// `toolKind` picks VS Code's way of drawing the row.
-fn meta(report: &Value) -> Value {
-    let mut meta = json!({ "acp": { "kind": report["kind"], "path": first_location(report) } });
-    match report["kind"].as_str() {
-        Some("execute") => meta["toolKind"] = "terminal".into(),
-        Some(kind @ ("read" | "search")) => meta["toolKind"] = kind.into(),
-        _ => {}
-    }
-    meta
+fn meta(call: &ToolCall) -> JsonObject {
+    let drawn_as = match call.kind {
+        Some(ToolKind::Execute) => Some("terminal"),
+        Some(ToolKind::Read) => Some("read"),
+        Some(ToolKind::Search) => Some("search"),
+        _ => None,
+    };
+    let acp = ("acp".to_owned(), json!({ "kind": call.kind, "path": path_of(call) }));
+    [acp].into_iter().chain(drawn_as.map(|kind| ("toolKind".to_owned(), kind.into()))).collect()
 }
 
 /// What a call asks to do.
-fn heading(report: &Value) -> String {
-    let (verb, object) = match report["kind"].as_str().unwrap_or_default() {
-        "read" => ("Read", "a file"),
-        "edit" => ("Edit", "a file"),
-        "delete" => ("Delete", "a file"),
-        "move" => ("Move", "a file"),
-        "search" => ("Search", "the folder"),
-        "execute" => return "Run a command".to_owned(),
-        "fetch" => return "Fetch from the web".to_owned(),
-        "switch_mode" => return "Switch mode".to_owned(),
+fn heading(call: &ToolCall) -> String {
+    let (verb, object) = match call.kind.unwrap_or_default() {
+        ToolKind::Read => ("Read", "a file"),
+        ToolKind::Edit => ("Edit", "a file"),
+        ToolKind::Delete => ("Delete", "a file"),
+        ToolKind::Move => ("Move", "a file"),
+        ToolKind::Search => ("Search", "the folder"),
+        ToolKind::Execute => return "Run a command".to_owned(),
+        ToolKind::Fetch => return "Fetch from the web".to_owned(),
+        ToolKind::SwitchMode => return "Switch mode".to_owned(),
         _ => ("Use a tool on", ""),
     };
-    match first_location(report).unwrap_or(object) {
+    match path_of(call).unwrap_or(object) {
         "" => "Use a tool".to_owned(),
         object => format!("{verb} {object}"),
     }
 }
 
 /// The client's tool that a report names. Each agent spells it its own way, and in its own field.
-fn owner(report: &Value, tools: &[ClientTool]) -> Option<ClientTool> {
+fn owner(call: &ToolCall, tools: &[ClientTool]) -> Option<ClientTool> {
     let mut texts = Vec::new();
-    if let Some(name) = report["name"].as_str() {
+    if let Some(name) = call.name.as_deref() {
         texts.push(name);
     } else {
-        gather_strings(&report["_meta"], &mut texts);
-        texts.extend(report["title"].as_str());
+        gather_strings(&call.meta, &mut texts);
+        texts.extend(call.title.as_deref());
     }
     let is_break = |c: char| !(c.is_ascii_alphanumeric() || "_-".contains(c));
     texts.into_iter().flat_map(|text| text.split(is_break)).find_map(|word| {

@@ -36,7 +36,7 @@ pub enum Step {
     Say(String),
     /// Streams words without end.
     Ramble,
-    /// Never answers.
+    /// The model never answers.
     Stall,
     /// Answers with this HTTP status.
     Fail(u16),

@@ -57,7 +57,7 @@ impl Route {
                 }
                 _ => ("", value),
             };
-            // By digest, so that the comparison's timing gives nothing away.
+            // Digests are compared, so that the timing gives nothing away.
             (digest::short([token]) == digest::short([&self.stand_in])).then_some((name, scheme))
         };
         AUTH_HEADERS.into_iter().filter_map(carries).collect()

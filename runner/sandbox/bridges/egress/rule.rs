@@ -108,7 +108,7 @@ fn is_public(address: IpAddr) -> bool {
         IpAddr::V6(address) => match address.segments() {
             // NAT64 and 6to4 lead to the IPv4 address inside them.
             [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
-            // Teredo.
+            // A Teredo address may wrap a private one.
             [0x2001, 0, ..] => false,
             [first, ..] => (0x2000..0x4000).contains(&first),
         },

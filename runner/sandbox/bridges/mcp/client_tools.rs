@@ -22,7 +22,7 @@ pub struct ClientTools {
 pub struct ToolDefinition {
     /// The name that its client gave it.
     pub own_name: String,
-    /// As MCP lists it.
+    /// The tool as MCP lists it.
     pub definition: Value,
 }
 

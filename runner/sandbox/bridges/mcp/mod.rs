@@ -35,7 +35,7 @@ const MAX_MESSAGE: usize = 64 << 20;
 /// MCP sessions on one server. They never expire, so their number must be bounded.
 const MAX_CONNECTIONS: usize = 256;
 
-/// By the digest of the token, so that no comparison's timing gives one away.
+/// The keys are digests of the tokens, so that no comparison's timing gives one away.
 type Endpoints = Arc<Mutex<HashMap<String, Endpoint>>>;
 
 #[derive(Clone)]
@@ -58,6 +58,7 @@ pub struct Ticket {
     /// The entry for `mcpServers`.
     pub entry: Value,
     key: String,
+    token: Secret,
     endpoints: Endpoints,
     _close: DropGuard,
 }
@@ -101,7 +102,7 @@ impl Bridge {
         };
         lock(&self.endpoints)
             .insert(key.clone(), Endpoint { offer, service, sessions, closed: closed.clone() });
-        Ticket { entry, key, endpoints: self.endpoints.clone(), _close: closed.drop_guard() }
+        Ticket { entry, key, token, endpoints: self.endpoints.clone(), _close: closed.drop_guard() }
     }
 }
 
@@ -110,6 +111,7 @@ impl Drop for Ticket {
         if let Some(endpoint) = lock(&self.endpoints).remove(&self.key) {
             endpoint.offer.stop();
         }
+        self.token.retire();
     }
 }
 

@@ -40,7 +40,7 @@ pub struct HostTools {
     pub machine_info: Value,
     /// Each with the only tools to offer of it, if it has such a list.
     pub servers: Vec<(Arc<Upstream>, Option<Vec<String>>)>,
-    /// Likewise.
+    /// The tools of a session's clients, with the only ones to offer if there is such a list.
     pub client_tools: Option<(Arc<ClientTools>, Option<Vec<String>>)>,
 }
 

@@ -23,8 +23,8 @@ use crate::sandbox::engine::{Engine, this_process};
 use crate::sandbox::link::{self, GUEST, Link, Transport};
 use crate::sandbox::plan::{Mount, Plan, Role, label};
 
-/// Of each container of ours. Labels alone do not tell: an image that was committed from one of
-/// them hands its labels on to the user's own containers.
+/// The name of each of our containers starts with this. Labels alone do not tell: an image
+/// committed from one of them hands its labels on to the user's own containers.
 pub(super) const NAME_PREFIX: &str = "acp-runner-";
 
 impl DockerEngine {

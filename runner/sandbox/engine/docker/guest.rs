@@ -14,7 +14,7 @@ use crate::base::{digest, disk};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::{Role, User};
 
-/// Empty where `build.rs` could not compile for Linux.
+/// The guest program. It is empty where `build.rs` could not compile for Linux.
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 static SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/runner/sandbox/guest");
 

@@ -52,7 +52,7 @@ pub fn config_folder(user_home: &Path) -> PathBuf {
     variable("DOCKER_CONFIG").map_or_else(|| user_home.join(".docker"), PathBuf::from)
 }
 
-/// With the folder of its TLS files, if it has any.
+/// The address that the person chose, and the folder of its TLS files if it has any.
 fn chosen_address(user_home: &Path) -> Result<Option<(String, Option<PathBuf>)>> {
     let folder = config_folder(user_home);
     if let Some(address) = variable("DOCKER_HOST") {

@@ -98,7 +98,8 @@ impl DockerEngine {
             Arch::X64 => ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"),
             Arch::Arm64 => ("/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1"),
         };
-        // Alpine's gcompat supplies glibc's loader and Debian can hold musl's, so neither settles it.
+        // Alpine's gcompat supplies glibc's loader and Debian can hold musl's, so neither settles
+        // it.
         let found = if self.holds(container, musl).await?
             && !self.holds(container, "/etc/ld.so.conf").await?
         {

@@ -18,7 +18,7 @@ pub fn split_tag(image: &str) -> (&str, &str) {
     image.split_once('@').or(tagged).unwrap_or((image, "latest"))
 }
 
-/// As `docker login` or `podman login` left them, credential helpers included.
+/// The credentials that `docker login` or `podman login` left, credential helpers included.
 pub async fn credentials(image: &str) -> Option<DockerCredentials> {
     let first = image.split_once('/').map(|(first, _)| first.to_owned());
     let named = first.filter(|first| first.contains(['.', ':']) || first == "localhost");

@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
 use kube::api::{Api, ListParams, ObjectMeta};
+use kube::client::UpgradeConnectionError::ProtocolSwitch;
 use kube::config::KubeConfigOptions;
 
 use super::error::found;
@@ -81,6 +82,10 @@ async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => {
             Err(Error::Cluster { action, status: status.code, reason: status.message })
+        }
+        // A refused upgrade comes with no words of the cluster's.
+        Ok(Err(kube::Error::UpgradeConnection(ProtocolSwitch(status)))) if status == 403 => {
+            Err(Error::Cluster { action, status: 403, reason: "it is forbidden".into() })
         }
         Ok(Err(other)) => Err(Error::Lost { action, source: other.into() }),
         Err(late) => Err(Error::Lost { action, source: late.into() }),

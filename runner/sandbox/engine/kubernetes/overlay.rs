@@ -55,7 +55,7 @@ impl Overlay {
         Ok(overlay)
     }
 
-    /// Also shows that the guest answers.
+    /// Sends the files, which also shows that the guest answers.
     pub async fn send(self, link: &Link) -> io::Result<()> {
         let mut files = link.files().await?;
         for (path, entry) in self.entries {

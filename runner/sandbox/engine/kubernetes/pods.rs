@@ -24,7 +24,7 @@ const HOPELESS: [&str; 6] = [
     "CreateContainerConfigError",
     "CreateContainerError",
 ];
-/// For a node that does not answer, whose pods stay listed.
+/// How long a pod's removal is waited for. The pods of a node that does not answer stay listed.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER: usize = 256 << 10;
 
@@ -156,13 +156,7 @@ impl Cluster {
             .max_stdin_buf_size(BUFFER)
             .max_stdout_buf_size(BUFFER);
         let action = "run the guest in a pod (`pods/exec`)";
-        match call(action, self.pods.exec(id, [&[GUEST], arguments].concat(), &params)).await {
-            // A refused upgrade comes with no status to read.
-            Err(Error::Lost { action, source }) if source.to_string().contains("403") => {
-                Err(Error::Cluster { action, status: 403, reason: "it is forbidden".into() })
-            }
-            other => other,
-        }
+        call(action, self.pods.exec(id, [&[GUEST], arguments].concat(), &params)).await
     }
 
     async fn join(&self, id: &str, overlay: Overlay) -> Result<Link> {

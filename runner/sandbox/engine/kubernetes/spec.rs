@@ -9,11 +9,11 @@ use crate::config::record::KubernetesSettings;
 use crate::sandbox::link::GUEST;
 use crate::sandbox::plan::{Mount, Plan, label};
 
-/// On a claim: its volume's own name, and an image with a guest that can read it.
+/// A claim's annotations name its volume, and an image with a guest that can read it.
 pub const VOLUME: &str = "acp-runner.volume";
 pub const IMAGE: &str = "acp-runner.image";
 
-/// As Kubernetes allows. Each of our names ends in a digest, which keeps them apart.
+/// Makes a name that Kubernetes allows. Each of ours ends in a digest, which keeps them apart.
 pub fn name_for(name: &str) -> String {
     name.to_lowercase().replace(['_', '.'], "-")
 }

@@ -18,7 +18,7 @@ use crate::sandbox::link::Process;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// Of what an agent prints up to its answer to `initialize`.
+/// The limit on what an agent prints up to its answer to `initialize`.
 const MAX_INIT_RESPONSE: u64 = 16 << 20;
 
 /// This holder's claim to be the one spare. Its files go before its lock does.

@@ -145,7 +145,7 @@ impl Launcher {
         };
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
         command.envs(home.is_custom.then_some(("ACP_RUNNER_HOME", &home.data)));
-        // In a group of its own, since editors kill ours.
+        // The holder gets a process group of its own, since editors kill ours.
         command.arg("spare").current_dir("/").process_group(0);
         let mut holder =
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

@@ -27,7 +27,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// From a folder of parts, or else from the person's own and the shipped ones.
+    /// Opens a part from a folder of parts, or else from the person's own and the shipped ones.
     pub fn open(home: &Home, parts: Option<&Path>, name: &str) -> Result<Self> {
         let id = Id::try_from(name.to_owned())
             .map_err(|expected| Failure::new(format!("part {name}: {expected}")))?;
@@ -70,7 +70,8 @@ impl Draft {
         files.insert(MANIFEST, manifest);
 
         let has_changed = files != part.files;
-        // A shipped part becomes the person's own, whole. With its manifest last, it counts only then.
+        // A shipped part becomes the person's own, whole. With its manifest last, it counts only
+        // then.
         for (file, text) in files.iter().filter(|(_, text)| has_changed && !text.is_empty()) {
             disk::rewrite(&self.folder.join(file), text.as_bytes())?;
         }
@@ -78,7 +79,7 @@ impl Draft {
     }
 }
 
-/// As in `1.2.3` or `1.2.3-beta.4`: no range, tag or address.
+/// Whether it is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
 pub fn is_exact(version: &str) -> bool {
     version.starts_with(|c: char| c.is_ascii_digit())
         && version.chars().all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))

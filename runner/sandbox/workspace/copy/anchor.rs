@@ -18,7 +18,8 @@ use crate::base::home::resolve_existing;
 pub struct Mark {
     device: u64,
     inode: u64,
-    /// Since 1970, on a disk that records it. A new folder often gets a deleted one's inode.
+    /// When the folder was made, if its disk records that. A new one often gets a deleted one's
+    /// inode.
     birth: Option<Duration>,
 }
 
@@ -28,12 +29,13 @@ impl Mark {
         Some(Self { device: about.dev(), inode: about.ino(), birth: since_1970(about.created()) })
     }
 
-    /// For the folder's own path. The device is left out, since a restart may renumber it.
+    /// Whether the folder is still at its own path. A restart may renumber the device, so that is
+    /// left out.
     pub fn is_at(self, folder: &Path) -> bool {
         Self::of(folder).is_some_and(|now| (now.inode, now.birth) == (self.inode, self.birth))
     }
 
-    /// For any other path, which takes more proof.
+    /// Whether the folder is now at another path, which takes more proof.
     fn has_moved_to(self, folder: &Path) -> bool {
         self.birth.is_some()
             && self.is_at(folder)
@@ -69,7 +71,8 @@ impl Anchor {
         Ok(document::read_or_default(file)?)
     }
 
-    /// For a copy that has no note. A folder made after its ledger was last written is another.
+    /// The anchor of a copy that has none on disk. A folder made after its ledger's last write is
+    /// another.
     pub fn guess(path: &str, ledger: &Path) -> Self {
         let (mut anchor, written) =
             (Self::to(path), ledger.metadata().and_then(|it| it.modified()));

@@ -134,7 +134,8 @@ impl Writer {
         self.host.write(path.as_path(), new.version.kind, mode, &mut self.spool.open(&new))
     }
 
-    /// A deletion takes the folders that it leaves empty, and taking it back has to make them again.
+    /// A deletion takes the folders that it leaves empty, and taking it back has to make them
+    /// again.
     fn note_folders(
         &mut self,
         path: &CheckedPath,

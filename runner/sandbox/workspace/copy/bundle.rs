@@ -1,4 +1,5 @@
-//! Exports the agent's commits. Git runs in a machine, since the copy's configuration is the agent's.
+//! Exports the agent's commits. Git runs in a machine, since the copy's configuration is the
+//! agent's.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -85,7 +86,7 @@ async fn name_stashes(git: &Git, own: &Refs) -> io::Result<Vec<String>> {
         .map_or(Ok(names), |(_, error)| Err(error))
 }
 
-/// For the refs in the bundle's header. One that the person has too goes only to `FETCH_HEAD`.
+/// How to fetch the refs in the bundle's header. One that the person has too goes to `FETCH_HEAD`.
 fn refspecs(bundle: &std::fs::File, own: &Refs, host: &Refs) -> Vec<String> {
     let lines = io::BufReader::new(bundle.take(refs::MAX_FILE)).lines().map_while(io::Result::ok);
     let header = lines.take_while(|line| !line.is_empty());

@@ -19,7 +19,7 @@ pub const IN_THE_WAY: &str = "something of yours is in its way";
 const YOURS_IS_FORBIDDEN: &str = "the permissions of your own file forbid reading it";
 
 pub struct Changes {
-    /// The folder.
+    /// The person's folder.
     pub top: PathBuf,
     pub list: Vec<Change>,
     /// What may be work and cannot be compared, each with the reason.
@@ -38,7 +38,7 @@ pub struct Change {
     pub old: Option<Content>,
     /// The agent's. `None` for a deletion.
     pub new: Option<Content>,
-    /// For each half of a rename, the other's path.
+    /// If this is half of a rename, the path of the other half.
     pub twin: Option<CheckedPath>,
     /// Why only the command line applies it.
     pub flag: Option<&'static str>,
@@ -47,7 +47,7 @@ pub struct Change {
     /// Whether the person was offered this very change, and kept it for later.
     pub is_declined: bool,
     pub(super) stamp: u64,
-    /// For the ledger's [`super::ledger::AppliedWork`].
+    /// The hunks that the ledger's [`super::ledger::AppliedWork`] will record.
     pub(super) own_hunks: Vec<u64>,
 }
 
@@ -213,7 +213,8 @@ impl Changes {
         crate::base::digest::short(changed.chain(self.unread.keys().map(ToString::to_string)))
     }
 
-    /// Keeps the changes at or below `paths`, or all if there are none. Returns a path that has none.
+    /// Keeps the changes at or below `paths`, or all if there are none. Returns a path that has
+    /// none.
     pub fn select<'a>(&mut self, paths: &'a [CheckedPath]) -> Result<(), &'a CheckedPath> {
         let is_meant = |change: &Change, path| {
             change.twin.iter().chain([&change.path]).any(|own| own.is_within(path))

@@ -1,4 +1,5 @@
-//! The host's repository, as a copy has it: objects, refs, the index and the settings that are safe.
+//! The host's repository, as a copy has it: objects, refs, the index and the settings that are
+//! safe.
 //!
 //! Hooks, reflogs and the stash stay out.
 
@@ -13,7 +14,7 @@ use super::source::Tally;
 use crate::base::text::{quoted, some_of};
 use crate::sandbox::workspace::git::{Repository, Snapshot, View, index_file, refs};
 
-/// In a copy: the commit that the person had checked out at the last sync.
+/// A copy's ref for the commit that the person had checked out at the last sync.
 pub const HOST_REF: &str = "refs/acp-runner/host";
 
 /// Files below the git directory.

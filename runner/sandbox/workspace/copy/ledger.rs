@@ -1,4 +1,5 @@
-//! What the folder and its copy last had in common. It is kept on the host, out of the agent's reach.
+//! What the folder and its copy last had in common. It is kept on the host, out of the agent's
+//! reach.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -20,7 +21,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// As git has it.
+    /// The file's mode as git has it.
     pub fn mode(self) -> u32 {
         match self {
             Self::File => 0o100_644,

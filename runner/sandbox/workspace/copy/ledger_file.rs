@@ -27,7 +27,7 @@ const FILLING: u8 = b'N';
 const END: u8 = b'.';
 const JOURNAL: u8 = b'J';
 
-/// In the place of a kind, for a file that is not there.
+/// This stands in the place of a kind, for a file that is not there.
 const NO_FILE: u8 = 3;
 
 trait Value: Sized {

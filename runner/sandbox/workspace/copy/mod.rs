@@ -58,7 +58,7 @@ pub struct PrivateCopy {
     store: CopyStore,
     source: Source,
     volume: String,
-    /// The record's own.
+    /// The record's own image, if it names one.
     image: Option<String>,
     state: String,
     forced: Forced,

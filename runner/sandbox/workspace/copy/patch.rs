@@ -1,19 +1,16 @@
 //! Changes as a person reads them.
 
 use std::io::Read;
-use std::time::Duration;
 
 use serde::Serialize;
-use similar::{ChangeTag, TextDiff};
 
 use super::changes::{Change, Changes};
 use super::ledger::Kind;
 use super::spool::Content;
+use crate::base::diff::Diff;
 
 /// A larger file is described as a binary one is.
 const MAX_TEXT: u64 = 8 << 20;
-/// Past this, the diff is still right but no longer the shortest.
-const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One entry of `diff --json`.
 #[derive(Serialize)]
@@ -30,7 +27,7 @@ pub struct Patch {
     pub conflict: Option<&'static str>,
     pub additions: usize,
     pub deletions: usize,
-    /// As in a unified diff.
+    /// The hunks of a unified diff.
     pub hunks: String,
 }
 
@@ -86,11 +83,7 @@ impl Changes {
         let texts = self.texts(change);
         let binary = texts.is_none();
         let [old, new] = texts.filter(|_| change.twin.is_none()).unwrap_or_default();
-        // Only a line feed ends a line, as in git.
-        let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-        let mut config = TextDiff::configure();
-        let diff = config.timeout(DIFF_TIMEOUT).newline_terminated(true).diff_slices(&old, &new);
-        let count = |tag| diff.iter_all_changes().filter(|line| line.tag() == tag).count();
+        let Diff { additions, deletions, hunks } = Diff::between(&old, &new);
         let mode = |content: Content| format!("{:o}", content.version.kind.mode());
         Patch {
             path: change.path.to_string(),
@@ -102,9 +95,9 @@ impl Changes {
             binary,
             flag: change.flag,
             conflict: change.conflict,
-            additions: count(ChangeTag::Insert),
-            deletions: count(ChangeTag::Delete),
-            hunks: diff.unified_diff().to_string(),
+            additions,
+            deletions,
+            hunks,
         }
     }
 }

@@ -57,7 +57,7 @@ fn is_usable(name: &[u8]) -> bool {
         && !is_dot_git(name)
 }
 
-/// In any spelling that some file system takes for it.
+/// Whether the name is `.git`, in any spelling that some file system takes for it.
 pub fn is_dot_git(name: &[u8]) -> bool {
     matches!(name.first(), Some(b'.' | b'g' | b'G' | 0x80..))
         && matches!(folded(name).as_str(), ".git" | "git~1")

@@ -180,7 +180,7 @@ async fn walk(
     Ok(found)
 }
 
-/// For a copy whose ledger lists its ref files, as version 1 does: whether none has changed.
+/// Whether no ref file has changed, in a copy whose ledger lists them as version 1 does.
 async fn is_as_delivered(ledger: &Ledger, git: &Git) -> io::Result<bool> {
     if ledger.history.is_empty() {
         return Ok(false);

@@ -25,7 +25,7 @@ struct Sender<'a> {
     folders: HashSet<CheckedPath>,
 }
 
-/// For a copy that is empty and that nobody uses. Returns what it then holds.
+/// Fills a copy that is empty and that nobody uses. Returns what it then holds.
 pub async fn everything(
     paths: Vec<CheckedPath>,
     files: &mut Files,
@@ -110,7 +110,7 @@ impl<'a> Sender<'a> {
     }
 }
 
-/// As git would check it out, but no wider than the person has it.
+/// The mode that git would check a file out with, but no wider than the person has it.
 fn mode_of(kind: Kind, about: &About) -> u32 {
     kind.mode() & (about.permissions() | !0o077)
 }

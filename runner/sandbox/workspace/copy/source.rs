@@ -15,7 +15,7 @@ use crate::config::record::Agent;
 use crate::config::trust::Trust;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 
-/// With the history. The Linux kernel has a fifth of the files, and half the bytes.
+/// The limits count the history too. The Linux kernel has a fifth of the files, and half the bytes.
 pub const MAX_FILES: usize = 500_000;
 pub const MAX_BYTES: u64 = 16 << 30;
 
@@ -37,7 +37,7 @@ pub struct Survey {
 #[derive(Debug, Clone, Default)]
 pub struct LeftOut {
     pub ignored: Vec<CheckedPath>,
-    /// By the record's `hide` or `private`.
+    /// The paths that the record's `hide` or `private` leaves out.
     pub apart: Vec<CheckedPath>,
     /// Pipes, sockets, devices and what cannot be read.
     pub unreadable: Vec<CheckedPath>,

@@ -1,4 +1,5 @@
-//! How the host spells a path. A disk that ignores case finds a file under other names than its own.
+//! How the host spells a path. A disk that ignores case finds a file under other names than its
+//! own.
 
 use std::collections::{HashMap, HashSet};
 use std::io;

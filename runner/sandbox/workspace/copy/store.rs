@@ -47,7 +47,7 @@ impl CopyStore {
         Self::list(engine, home, None, None).await
     }
 
-    /// As [`CopyStore::all`], for one record. A folder that has moved to `near`, or above it, is found.
+    /// Lists one record's copies, and finds a folder that has moved to `near` or above it.
     pub async fn near(
         engine: &Engine,
         home: &Home,
@@ -138,7 +138,8 @@ impl CopyStore {
         Ok(lock)
     }
 
-    /// This store, locked for as long as the result lives. Its own [`CopyStore::lock`] does not wait.
+    /// This store, locked for as long as the result lives. Its own [`CopyStore::lock`] does not
+    /// wait.
     pub async fn hold(&self) -> Result<Self> {
         Ok(Self { held: Some(self.lock().await?.into()), ..self.clone() })
     }

@@ -21,7 +21,7 @@ use crate::sandbox::link::{Files, Link};
 
 /// What the copy has at some paths.
 struct Sighting {
-    /// With the files and links that stand where one of the paths needs a folder.
+    /// It includes the files and links that stand where one of the paths needs a folder.
     listing: Listing,
     /// A path that cannot be read is left out.
     versions: Versions,
@@ -166,7 +166,7 @@ impl Locked {
 fn find_edits(ledger: &mut Ledger, survey: &Survey, top: &Path) -> io::Result<(Versions, bool)> {
     let (mut edits, mut has_new_stamps) = (Versions::new(), false);
     let (mut host, mut gone) = (Beneath::open(top)?, Vec::new());
-    // Both are sorted.
+    // Both lists are sorted.
     let mut known = ledger.files.iter_mut().peekable();
     for (path, about) in &survey.files {
         gone.extend(std::iter::from_fn(|| known.next_if(|(known, _)| *known < path)));

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sha2::{Digest, Sha256};
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
@@ -15,13 +15,12 @@ use super::changes::{Change, Changes};
 use super::committed::Committed;
 use super::ledger::{AppliedWork, Kind, Ledger, Version};
 use super::spool::{Content, Spool};
+use crate::base::diff::TIME_LIMIT;
 
 pub const UNDOES: &str = "it undoes work of yours";
 
 /// A larger file is one hunk.
 const MAX_TEXT: u64 = 8 << 20;
-/// Past this, the hunks are still right but no longer the smallest.
-const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 /// A hunk's place is a range of lines, or one of these.
 const WHOLE: Range<usize> = 0..usize::MAX - 2;
 const MODE: Range<usize> = usize::MAX - 1..usize::MAX;
@@ -45,7 +44,7 @@ struct Hunk {
 struct Sides<'a> {
     own: Text,
     agents: Text,
-    /// From the person's file to the agent's.
+    /// The hunks that lead from the person's file to the agent's.
     changed: Vec<Hunk>,
     /// The hunks in the person's file that were the agent's to begin with.
     applied: &'a [u64],
@@ -140,7 +139,7 @@ impl Text {
         })
     }
 
-    /// Without their endings, which git may convert.
+    /// The lines without their endings, which git may convert.
     fn lines(&self) -> Option<Vec<&[u8]>> {
         let lines = self.bytes.as_ref()?.split(|&byte| byte == b'\n');
         Some(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect())
@@ -158,7 +157,7 @@ fn hunks(from: &Text, to: &Text) -> Vec<Hunk> {
     let [old_hash, new_hash] = [from, to].map(|text| text.version.map(|it| it.sha256));
     if old_hash == new_hash {
     } else if let (Some(a), Some(b)) = (from.lines(), to.lines()) {
-        let deadline = Some(Instant::now() + DIFF_TIMEOUT);
+        let deadline = Some(Instant::now() + TIME_LIMIT);
         for op in capture_diff_slices_deadline(Algorithm::Myers, &a, &b, deadline) {
             let (tag, old, new) = op.as_tag_tuple();
             if tag != DiffTag::Equal {

@@ -26,13 +26,13 @@ pub struct Baseline {
     pub files: BTreeMap<String, String>,
     /// The pathspecs that the machine's git was told to leave alone.
     pub masks: Vec<String>,
-    /// In a copy: whether the person has a commit that the agent's branch lacks.
+    /// Whether the person has a commit that a copy's branch lacks.
     pub is_stale: bool,
-    /// In a live folder: the stamp of the machine's index, when it last came back.
+    /// The stamp of a live folder's index in the machine, when it last came back.
     pub own_index: u64,
-    /// In a live folder: the ids of the stash's entries.
+    /// The ids of the entries in a live folder's stash.
     pub stashes: Vec<String>,
-    /// In a live folder: the digest of an unfinished merge or rebase.
+    /// The digest of a live folder's unfinished merge or rebase.
     pub operation: String,
 }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::sandbox::link::{Link, NO_SUCH_COMMAND, Process, Spawn, Status};
+use crate::sandbox::link::{Link, Process, Spawn, Status};
 
 /// An index of two million files is listed in less.
 const MAX_OUTPUT: u64 = 512 << 20;
-/// For a command that only reads or moves refs and index entries.
+/// The time limit of a command that only reads or moves refs and index entries.
 const TIMEOUT: Duration = Duration::from_mins(1);
-/// For one that packs or unpacks objects.
+/// The time limit of a command that packs or unpacks objects.
 const TRANSFER_TIMEOUT: Duration = Duration::from_mins(30);
 /// Hooks, helpers and downloads are for the agent's own commands, and would slow or fail ours.
 const VARIABLES: [&str; 12] = [
@@ -145,7 +145,7 @@ impl Git {
             ..Spawn::default()
         };
         self.link.spawn(&spawn).await.map_err(|error| {
-            if error.to_string() == NO_SUCH_COMMAND {
+            if error.kind() == io::ErrorKind::NotFound {
                 io::Error::new(io::ErrorKind::NotFound, "the machine has no git")
             } else {
                 error

@@ -35,7 +35,7 @@ pub struct Entry {
 
 #[derive(Clone, Default)]
 pub struct Config {
-    /// In git's order, in which the last value of a key wins.
+    /// The entries are in git's order, in which the last value of a key wins.
     pub entries: Vec<Entry>,
     /// The files that git reads, or would read if they existed or their condition held.
     pub files: Vec<PathBuf>,
@@ -174,7 +174,8 @@ impl Config {
         self.rules(top, "core.attributesfile", "attributes")
     }
 
-    /// The file goes into a machine, so a folder must not get to choose just any file of the host's.
+    /// The file goes into a machine, so a folder must not get to choose just any file of the
+    /// host's.
     fn rules(&self, top: &Path, pattern: &str, usual: &str) -> Vec<u8> {
         let named = self.entries.iter().rev().filter(|entry| entry.is(pattern));
         let mut paths = named.map(|entry| (entry.is_local, self.path(top, &entry.value)));

@@ -15,7 +15,7 @@ use super::{index_file, settings};
 use crate::base::{digest, task};
 use crate::sandbox::link::Files;
 
-/// In the git directory: the person's index as it last went in, and the one on its way in.
+/// These files in the git directory hold the person's index as it last went in, and the next one.
 pub const BASE_INDEX: &str = "acp-runner/index";
 const NEXT_INDEX: &str = "acp-runner/index.next";
 const REFLOG: &str = "acp-runner: follow your repository";

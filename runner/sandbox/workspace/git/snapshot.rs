@@ -12,7 +12,7 @@ use crate::base::digest;
 use crate::base::text::quoted;
 use crate::sandbox::workspace::copy::beneath::Beneath;
 
-/// In a machine's git directory: the person's settings, which its own `config` includes.
+/// This file in a machine's git directory has the person's settings, and its `config` includes it.
 pub const SETTINGS: &str = "acp-runner/config";
 const IGNORE: &str = "acp-runner/ignore";
 const ATTRIBUTES: &str = "acp-runner/attributes";
@@ -34,12 +34,12 @@ pub struct View {
 pub struct Snapshot {
     pub repository: Repository,
     pub config: Config,
-    /// Without the stash.
+    /// Every ref but the stash.
     pub refs: Refs,
     pub stash: Option<String>,
     /// The index's stamp.
     pub index: u64,
-    /// By their paths in the git directory. One with no content is removed.
+    /// Files to write, by their paths in the git directory. One with no content is removed.
     pub files: Vec<(&'static str, Vec<u8>)>,
     /// Pathspecs for the tracked files that a commit in the machine must leave alone.
     pub masks: Vec<String>,

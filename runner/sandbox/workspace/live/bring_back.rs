@@ -134,7 +134,8 @@ async fn staged(
     back.script(r#"rm -f "$GIT_INDEX_FILE"* && cp "$GIT_DIR/index" "$GIT_INDEX_FILE""#, &[])
         .await?;
     let mut changes = back.changes_since(&git.with_index(BASE_INDEX)).await?;
-    // A flag alone stays in the machine: it could hide a changed file from the person's `git status`.
+    // A flag alone stays in the machine: it could hide a changed file from the person's `git
+    // status`.
     changes.retain(|_, [old, new]| old.stages != new.stages);
 
     // The host's `git status` would enter a new submodule, and obey the settings that it has there.
@@ -202,7 +203,8 @@ async fn take_objects(
     let (from, to) = (git_dir.files(), git_dir.about.repository.common.clone());
     task::blocking(move || lfs::bring_back(&from, &to)).await?;
     let Some(pack) = pack else { return Ok(()) };
-    // A partial clone lacks objects that new trees name, so only the objects themselves are checked.
+    // A partial clone lacks objects that new trees name, so only the objects themselves are
+    // checked.
     let checks = if config.is_partial() { "--fsck-objects" } else { CHECKS };
     host.transfer(&["index-pack", "--stdin", checks], pack, tokio::io::sink(), 1 << 20).await
 }

@@ -33,7 +33,8 @@ pub struct About {
     pub version: Version1,
     pub agent: String,
     pub repository: Repository,
-    /// Of the host's git directory. Another repository may later have the same path.
+    /// Which git directory of the host's this is for. Another repository may later have the same
+    /// path.
     pub identity: Option<Identity>,
     /// The object folders that the repository borrows from.
     pub lenders: Vec<PathBuf>,

@@ -17,7 +17,7 @@ use super::programs::{self, Role};
 use crate::base::home::resolve_existing;
 use crate::sandbox::workspace::git::{Config, Repository, View};
 
-/// For disks that send no events, and a host that has run out of watchers.
+/// How often paths are checked, since some disks send no events and a host may run out of watchers.
 const POLL: Duration = Duration::from_secs(1);
 
 /// Tells one file from another that later has its name, and even its inode.

@@ -7,13 +7,13 @@ use crate::sandbox::plan::Mount;
 
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
-    /// By target, since a later decision about a path replaces an earlier one.
+    /// The key is the target, since a later decision about a path replaces an earlier one.
     pub mounts: BTreeMap<String, Mount>,
     /// Paths that the machine has its own of, each on a volume.
     pub private: Vec<String>,
     /// Links, from a folder's spelling to the folder.
     pub links: Vec<(String, String)>,
-    /// For a folder below its repository's top: that top, and the folder.
+    /// The top of each repository of which only a folder is mounted, and that folder.
     pub partial_checkouts: Vec<(String, String)>,
 }
 

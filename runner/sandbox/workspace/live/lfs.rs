@@ -26,7 +26,8 @@ pub fn bring_back(from: &Path, to: &Path) -> io::Result<()> {
                 && to.about(&path)?.is_none()
                 && let Some((_, _, content)) = from.read(&path)?
             {
-                // It is checked under a name that git-lfs never reads, where the machine cannot change it.
+                // It is checked under a name that git-lfs never reads, where the machine cannot
+                // change it.
                 let partial = Path::new("lfs/tmp/acp-runner").join(&name);
                 to.write_file(&partial, &mut content.take(about.size))?;
                 let checked =

@@ -25,7 +25,7 @@ pub enum Role {
     Submodule,
 }
 
-/// As they are spelled, wherever they are. A script or a submodule is listed only if it exists.
+/// Lists the paths as they are spelled, wherever they are. A script or a submodule has to exist.
 pub fn of(repository: &Repository, config: &Config) -> io::Result<Vec<(PathBuf, Role)>> {
     let Repository { top, common, .. } = repository;
     let mut paths: Vec<_> = config.files.iter().map(|file| (file.clone(), Role::File)).collect();

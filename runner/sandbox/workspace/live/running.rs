@@ -36,7 +36,7 @@ pub struct Live {
     git_dirs: Vec<GitDir>,
     home: Home,
     watch: Arc<Watch>,
-    /// For each git directory: the person's index when the rest was last checked out.
+    /// The stamp of the person's index in each git directory, when the rest was last checked out.
     checked_out: Mutex<Vec<(PathBuf, u64)>>,
     held: Mutex<Held>,
 }
@@ -200,7 +200,7 @@ impl Live {
         self.git_dirs.iter().any(|it| it.about.repository.has_lfs())
     }
 
-    /// For a machine that another process has taken over.
+    /// Leaves the clean-up to another process, which has taken the machine over.
     pub fn hand_over(&self) {
         std::mem::take(&mut *lock(&self.held)).janitor.into_iter().for_each(Janitor::dismiss);
     }

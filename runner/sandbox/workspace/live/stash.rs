@@ -32,7 +32,8 @@ impl Stash {
         self.0.iter().map(|(id, _)| id.clone()).collect()
     }
 
-    /// Makes the changes that led from `base` to this stash in that of `git`. Returns what it dropped.
+    /// Makes the changes that led from `base` to this stash in that of `git`. Returns what it
+    /// dropped.
     pub async fn carry(&self, base: &[String], git: &Git) -> io::Result<Vec<String>> {
         let listed = git
             .ask(&["log", "--walk-reflogs", "--format=%H", STASH, "--"])

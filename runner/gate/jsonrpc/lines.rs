@@ -1,6 +1,7 @@
 //! Reads newline-delimited messages with bounded memory.
 
 use std::io;
+use std::pin::Pin;
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
@@ -12,14 +13,22 @@ const MAX_OUTLINED_STRING: usize = 512;
 
 pub enum Line {
     Whole(Vec<u8>),
-    /// Past a limit. Only its outline was kept.
+    /// The outline of a line that is past a limit.
     TooLarge(Vec<u8>),
 }
 
-pub struct Lines<R>(BufReader<R>);
+impl Line {
+    /// The bytes that it takes in memory.
+    pub fn size(&self) -> usize {
+        let (Self::Whole(bytes) | Self::TooLarge(bytes)) = self;
+        bytes.len()
+    }
+}
 
-impl<R: AsyncRead + Unpin> Lines<R> {
-    pub fn new(reader: R) -> Self {
+pub struct Lines(BufReader<Pin<Box<dyn AsyncRead + Send>>>);
+
+impl Lines {
+    pub fn new(reader: Pin<Box<dyn AsyncRead + Send>>) -> Self {
         Self(BufReader::with_capacity(64 << 10, reader))
     }
 

@@ -1,15 +1,13 @@
-//! A proxy on the engine's socket that stalls a runner at an exact byte, and a runner to watch.
+//! A proxy on the engine's socket that stalls a runner at an exact byte or step.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
 
-use rustix::process::{Pid, Signal, kill_process};
-
-use super::Stranger;
-use crate::support::{Daemon, Editor, read, wait_until};
+use super::{Background, Editor, Host, wait_until};
 
 pub struct Tap {
     address: String,
@@ -20,14 +18,17 @@ pub struct Tap {
 struct State {
     /// How many more bytes may go to the engine. `None` is no limit.
     allowance: Option<usize>,
+    /// How many of the runner's writes have been seen, and at which of them to stall.
+    steps: usize,
+    last_step: Option<usize>,
     streams: Vec<UnixStream>,
 }
 
 impl Tap {
-    pub fn new(it: &Stranger) -> Self {
+    pub fn new(host: &Host) -> Self {
         let engine = std::env::var("DOCKER_HOST").expect("`./x test` names the engine");
         let engine = engine.strip_prefix("unix://").expect("the engine has a socket").to_owned();
-        let socket = it.host.root.join("tap");
+        let socket = host.root.join("tap");
         let (listener, shared) = (UnixListener::bind(&socket).unwrap(), Arc::default());
         let tap = Self { address: format!("unix://{}", socket.display()), shared };
         let shared = tap.shared.clone();
@@ -51,17 +52,41 @@ impl Tap {
         tap
     }
 
-    pub fn runner(&self, it: &Stranger, args: &[&str]) -> Command {
-        let mut command = it.host.runner(args);
-        command.current_dir(&it.folder).env("DOCKER_HOST", &self.address);
+    pub fn runner(&self, host: &Host, folder: &Path, args: &[&str]) -> Command {
+        let mut command = host.runner(args);
+        command.current_dir(folder).env("DOCKER_HOST", &self.address);
         command
     }
 
-    pub fn session(&self, it: &Stranger) -> (Editor, String) {
-        let mut editor = Editor::launch(&mut self.runner(it, &["up", "mine", "--no-ask"]));
+    pub fn session(&self, host: &Host, folder: &Path) -> (Editor, String) {
+        let mut editor =
+            Editor::launch(&mut self.runner(host, folder, &["up", "mine", "--no-ask"]));
         editor.initialize().unwrap();
-        let session = editor.open(&it.folder);
+        let session = editor.open(folder);
         (editor, session)
+    }
+
+    /// How many writes to the engine there have been since this was last asked.
+    pub fn take_steps(&self) -> usize {
+        std::mem::take(&mut self.shared.0.lock().unwrap().steps)
+    }
+
+    /// Kills `command` as it makes this write, which then reaches the engine if the number is odd.
+    /// Returns false if it ended first.
+    pub fn kill_at_step(&self, command: &mut Command, step: usize) -> bool {
+        self.take_steps();
+        self.shared.0.lock().unwrap().last_step = Some(step);
+        let mut running = Background::start(command);
+        wait_until("the runner is at that step", || self.is_stalled() || running.has_ended());
+        let was_killed = self.is_stalled();
+        drop(running);
+        self.shared.0.lock().unwrap().last_step = None;
+        if step % 2 == 1 {
+            self.release()
+        } else {
+            self.cut()
+        }
+        was_killed
     }
 
     pub fn stall_after(&self, bytes: usize) {
@@ -102,6 +127,13 @@ fn meter(
     let mut buffer = vec![0; 64 << 10];
     while let count @ 1.. = from.read(&mut buffer)? {
         let mut rest = &buffer[..count];
+        {
+            let mut state = state.lock().unwrap();
+            if state.last_step == Some(state.steps) {
+                state.allowance = Some(0);
+            }
+            state.steps += 1;
+        }
         while !rest.is_empty() {
             let state = state.lock().unwrap();
             let mut state = released.wait_while(state, |it| it.allowance == Some(0)).unwrap();
@@ -112,51 +144,4 @@ fn meter(
         }
     }
     Ok(())
-}
-
-/// A command that runs while the test goes on.
-pub struct Background {
-    daemon: Daemon,
-    output: tempfile::NamedTempFile,
-}
-
-impl Background {
-    pub fn start(command: &mut Command) -> Self {
-        let output = tempfile::NamedTempFile::new().unwrap();
-        let [stdout, stderr] = [(); 2].map(|()| output.as_file().try_clone().unwrap());
-        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap();
-        Self { daemon: Daemon(child), output }
-    }
-
-    pub fn of(it: &Stranger, args: &[&str]) -> Self {
-        Self::start(it.host.runner(args).current_dir(&it.folder))
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.daemon.0.id()
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.daemon.0), signal).unwrap();
-    }
-
-    pub fn has_ended(&mut self) -> bool {
-        self.daemon.0.try_wait().unwrap().is_some()
-    }
-
-    pub fn printed(&self) -> String {
-        read(self.output.path())
-    }
-
-    #[track_caller]
-    pub fn wait_for(&mut self, words: &str) {
-        wait_until(words, || self.has_ended() || self.printed().contains(words));
-        crate::support::assert_holds(self.printed(), &[words]);
-    }
-
-    #[track_caller]
-    pub fn ends_with(&mut self, code: i32) {
-        wait_until("the command has ended", || self.has_ended());
-        assert_eq!(self.daemon.0.wait().unwrap().code(), Some(code), "{}", self.printed());
-    }
 }

@@ -1,13 +1,10 @@
 //! Tells the person that a folder is a copy, and offers them its changes when a turn ends.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::Gate;
-use super::peer::Peer;
-use super::question::{Asking, words};
+use super::own_question::{OwnQuestion, words};
+use super::voice::Voice;
 use crate::base::failure::Result;
 use crate::base::text::{quoted, shell_word, some_of};
 use crate::sandbox::machine::Machine;
@@ -19,18 +16,19 @@ use crate::sandbox::workspace::copy::{
 const MAX_FILES: usize = 200;
 const MAX_TEXT: usize = 4 << 20;
 
-impl Gate {
-    /// Once in each session.
-    pub(super) fn tell_of_copies(&self, machine: &Machine, session: &str) {
-        let was_told = self
-            .table()
-            .sessions
-            .get_mut(session)
-            .map(|it| std::mem::replace(&mut it.told.of_copy, true));
-        for (copy, left_out) in machine.copies().iter().filter(|_| was_told == Some(false)) {
-            let (agent, top) = (&self.launcher.agent.id, copy.top().to_string_lossy());
-            let mut said =
-                vec![format!("acp-runner: {agent} has a private copy of {}.", quoted(&top))];
+pub struct Review<'a> {
+    pub voice: &'a Voice,
+    pub machine: &'a Machine,
+    pub session: &'a str,
+}
+
+impl Review<'_> {
+    /// Does so once in each session.
+    pub fn introduce_copies(&self) {
+        let (machine, launcher) = (self.machine, self.voice.channel.launcher());
+        for (copy, left_out) in machine.copies() {
+            let (agent, top) = (&launcher.agent.id, copy.top().to_string_lossy());
+            let mut said = vec![format!("{agent} has a private copy of {}.", quoted(&top))];
             said.push(
                 if machine.folders.is_read_only {
                     "It is read-only."
@@ -40,7 +38,7 @@ impl Gate {
                 .into(),
             );
             said.extend(describe(left_out));
-            if self.launcher.scope.is_remote {
+            if launcher.scope.is_remote {
                 said.push(
                     "The engine is on another computer, so it cannot mount the folder.".into(),
                 );
@@ -49,59 +47,45 @@ impl Gate {
                 let command = quoted(format!("acp-runner trust {}", shell_word(&top)));
                 said.push(format!("If you trust what is in the folder, run {command}."));
             }
-            self.notice(session, &said.join(" "));
+            self.voice.tell_once(self.session, [said.join(" ")]);
         }
     }
 
     /// Gives up the turns once it has their changes, so that an open question holds up nobody.
-    pub(super) async fn review(
-        &self,
-        peer: &Arc<Peer>,
-        machine: &Machine,
-        session: &str,
-        turns: Vec<Turn>,
-        stop: &CancellationToken,
-    ) {
+    pub async fn offer_changes(&self, turns: Vec<Turn>, stop: &CancellationToken) {
         let mut found = Vec::new();
-        for (copy, _) in machine.copies() {
-            let changes = stop.run_until_cancelled(self.news_of(copy, machine, session)).await;
+        for (copy, _) in self.machine.copies() {
+            let changes = stop.run_until_cancelled(Box::pin(self.new_changes(copy))).await;
             found.extend(changes.and_then(Result::transpose).map(|changes| (copy, changes)));
         }
         drop(turns);
         for (copy, changes) in found {
-            let offered = async { self.offer(peer, machine, copy, changes?, session, stop).await };
+            let offered = async { self.offer(copy, changes?, stop).await };
             if let Err(failure) = offered.await {
-                self.notice(session, &format!("acp-runner: {}", quoted(failure)));
+                self.voice.tell(self.session, &quoted(failure));
             }
         }
     }
 
     /// What was kept for later is not offered again until there is more.
-    async fn news_of(
-        &self,
-        copy: &PrivateCopy,
-        machine: &Machine,
-        session: &str,
-    ) -> Result<Option<Changes>> {
+    async fn new_changes(&self, copy: &PrivateCopy) -> Result<Option<Changes>> {
         let known =
-            self.table().sessions.get(session).map(|it| it.told.changes.get(copy.top()).cloned());
-        let Some(known) = known else { return Ok(None) };
-        let changes = Box::pin(copy.changes_since(machine.link(), known.as_deref())).await?;
-        if let (Some(changes), Some(session)) = (&changes, self.table().sessions.get_mut(session)) {
-            session.told.changes.insert(copy.top().to_owned(), changes.digest());
+            self.voice.with_told(self.session, |told| told.changes.get(copy.top()).cloned());
+        let changes = copy.changes_since(self.machine.link(), known.as_deref()).await?;
+        if let Some(digest) = changes.as_ref().map(Changes::digest) {
+            self.voice
+                .with_told(self.session, |told| told.changes.insert(copy.top().into(), digest));
         }
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
 
     async fn offer(
         &self,
-        peer: &Arc<Peer>,
-        machine: &Machine,
         copy: &PrivateCopy,
         mut changes: Changes,
-        session: &str,
         stop: &CancellationToken,
     ) -> Result<()> {
+        let (machine, channel) = (self.machine, &self.voice.channel);
         let mut kept = changes.count();
         let held = changes.shown().filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
         let mut held: Vec<_> =
@@ -109,20 +93,21 @@ impl Gate {
         let unread = std::mem::take(&mut changes.unread);
         changes.list.retain(|change| change.conflict.or(change.flag).is_none());
         let count = changes.count();
-        let asks = count > 0 && !self.launcher.options.no_ask && !stop.is_cancelled();
+        let asks = count > 0 && !channel.launcher().options.no_ask && !stop.is_cancelled();
         if let Some(content) = asks.then(|| content_of(&changes)).flatten() {
             let of_all =
                 if count < kept { format!("{count} of {}", files(kept)) } else { files(kept) };
-            let asking = Asking {
+            // Some editors draw only the title and the first block, and that only if it is a diff.
+            let names = some_of(changes.shown().map(|change| quoted(change.title())).collect());
+            let question = OwnQuestion {
                 about: "apply",
-                title: format!("acp-runner: apply {of_all} to your folder?"),
+                title: format!("acp-runner: apply {of_all} to your folder? {names}"),
                 kind: "edit",
                 content,
                 yes: "Apply",
                 no: "Keep for later",
-                session,
             };
-            match self.ask(peer, asking).await {
+            match question.ask(channel, self.session).await {
                 Some(true) => {
                     let ready = stop
                         .run_until_cancelled(Box::pin(copy.lock_for(&mut changes, machine.link())));
@@ -143,7 +128,7 @@ impl Gate {
         }
         if kept > 0 {
             let unread = unread.iter().map(|(path, why)| format!("{} ({why})", quoted(path)));
-            self.tell_what_is_kept(copy, session, kept, held, unread.collect());
+            self.tell_what_is_kept(copy, kept, held, unread.collect());
         }
         Ok(())
     }
@@ -151,22 +136,22 @@ impl Gate {
     fn tell_what_is_kept(
         &self,
         copy: &PrivateCopy,
-        session: &str,
         count: usize,
         held: Vec<String>,
         unread: Vec<String>,
     ) {
-        let mut said = vec![format!("acp-runner: The copy keeps {}.", files(count))];
+        let mut said = vec![format!("The copy keeps {}.", files(count))];
         for (start, names) in
             [("Only the command line applies", held), ("Nothing can apply", unread)]
         {
             said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
         }
-        let (agent, folder) = (&self.launcher.agent.id, shell_word(&copy.top().to_string_lossy()));
+        let (agent, folder) =
+            (&self.voice.channel.launcher().agent.id, shell_word(&copy.top().to_string_lossy()));
         let [diff, apply] = ["diff", "apply"]
             .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
         said.push(format!("Review with {diff}, then {apply}."));
-        self.notice(session, &said.join(" "));
+        self.voice.tell(self.session, &said.join(" "));
     }
 }
 
@@ -189,7 +174,7 @@ fn describe(left_out: &LeftOut) -> Vec<String> {
     [format!("Left out: git's hooks and credentials{lists}.")].into_iter().chain(history).collect()
 }
 
-/// A summary and the diffs. `None` if they are too many to show.
+/// The diffs and a summary, unless they are too many to show.
 fn content_of(changes: &Changes) -> Option<Vec<Value>> {
     let (mut summary, mut diffs, mut room) = (Vec::new(), Vec::new(), MAX_TEXT);
     for change in changes.shown() {
@@ -202,7 +187,7 @@ fn content_of(changes: &Changes) -> Option<Vec<Value>> {
         }
         (summary.len() <= MAX_FILES).then_some(())?;
     }
-    Some([words(&summary.join("\n"))].into_iter().chain(diffs).collect())
+    Some(diffs.into_iter().chain([words(&summary.join("\n"))]).collect())
 }
 
 fn line_for(change: &Change, is_binary: bool) -> String {

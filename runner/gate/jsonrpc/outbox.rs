@@ -1,5 +1,6 @@
 //! A queue of messages to one side, bounded by their size.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
@@ -52,7 +53,12 @@ impl Outbox {
         (Self { queue, budget: Budget::new(1 << 20), trace, hop }, Drain(drain))
     }
 
-    /// Waits for room. For whatever an agent can cause without limit.
+    /// Waits until there is room for a message of this size.
+    pub async fn reserve(&self, bytes: usize) -> Share {
+        self.budget.take(bytes).await
+    }
+
+    /// Waits for room, as all must that an agent can cause without limit.
     pub async fn send(&self, message: Message) {
         let line = self.encode(&message);
         drop(message);
@@ -81,7 +87,10 @@ impl Outbox {
 }
 
 impl Drain {
-    pub async fn write_to(mut self, writer: impl AsyncWrite + Unpin) -> std::io::Result<()> {
+    pub async fn write_to(
+        mut self,
+        writer: Pin<Box<dyn AsyncWrite + Send>>,
+    ) -> std::io::Result<()> {
         let mut writer = BufWriter::with_capacity(64 << 10, writer);
         while let Some(Item::Line(line, _share)) = self.0.recv().await {
             writer.write_all(&line).await?;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::lines::{Line, MAX_LINE, MAX_VALUES, Outline};
 use crate::base::failure::Failure;
+use crate::base::text::for_display;
 
 pub mod code {
     pub const PARSE: i64 = -32700;
@@ -18,6 +19,10 @@ pub mod code {
     pub const AUTH_REQUIRED: i64 = -32000;
     pub const NOT_FOUND: i64 = -32002;
 }
+
+/// The key in `_meta` that marks what the runner itself says. The policy takes it out of all that
+/// an agent says.
+pub const OWN_META: &str = "acp-runner";
 
 const ENVELOPE: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 /// Ids are held until they are answered.
@@ -58,7 +63,7 @@ pub enum Parsed {
         ids: Vec<Value>,
         error: Value,
     },
-    /// Not JSON-RPC at all.
+    /// A line that is not JSON-RPC at all.
     Noise(String),
 }
 
@@ -67,7 +72,18 @@ pub fn error(code: i64, message: impl Into<String>) -> Value {
 }
 
 pub fn error_of(code: i64, failure: &Failure) -> Value {
-    error(code, failure.report())
+    let mut error = error(code, "");
+    explain(&mut error, failure);
+    error
+}
+
+/// Gives an error object the failure's words, and its parts as fields for our own client.
+pub fn explain(error: &mut Value, failure: &Failure) {
+    let [message, hint] =
+        [Some(&*failure.to_string()), failure.hint()].map(|it| it.map(for_display));
+    error["message"] = failure.report().into();
+    error["_meta"] =
+        json!({ OWN_META: { "kind": failure.kind(), "message": message, "hint": hint } });
 }
 
 impl From<Body> for Message {
@@ -259,9 +275,8 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 pub fn describe(error: &Value) -> String {
     let (message, data) = (error["message"].as_str().unwrap_or_default(), &error["data"]);
     let detail = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
-    match (detail.filter(|detail| !message.contains(detail)), message.split_once("\nhint: ")) {
-        (Some(detail), Some((message, hint))) => format!("{message}: {detail}\nhint: {hint}"),
-        (Some(detail), None) => format!("{message}: {detail}"),
-        (None, _) => message.to_owned(),
+    match detail.filter(|detail| !message.contains(detail)) {
+        Some(detail) => format!("{message}: {detail}"),
+        None => message.to_owned(),
     }
 }

@@ -1,0 +1,146 @@
+//! A chat: the person's messages, turn after turn.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+
+use super::conversation::{Conversation, Resume};
+use super::follower::Audience;
+use super::turn::Ending;
+use super::view::View;
+use crate::base::failure::{Context, Failure, Kind, Result};
+use crate::base::{task, text};
+use crate::sandbox::workspace::Folders;
+use crate::session::Client;
+use crate::session::acp::StopReason;
+
+const HELP: &str = "\
+Enter sends, and a \\ at the end of a line goes on to the next.
+Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
+Any other /command goes to the agent.";
+
+struct Chat<'a> {
+    client: &'a Arc<Client>,
+    view: Arc<Mutex<View>>,
+    /// What was typed during the last turn, which the next prompt starts with.
+    draft: String,
+    /// Whether the agent has taken a turn, and so has a session worth resuming.
+    has_begun: bool,
+}
+
+/// Talks until the person leaves, and closes the client. An error means that the chat cannot go on.
+pub async fn talk(client: &Arc<Client>, folders: &Folders, resume: Option<&Resume>) -> Result<()> {
+    let view = Arc::new(Mutex::new(View::for_chat(folders.cwd())));
+    let mut chat = Chat { client, view, draft: String::new(), has_begun: false };
+    let talked = chat.converse(folders, resume).await;
+    client.close().await;
+    if chat.has_begun {
+        let id = &client.launcher.agent.id;
+        chat.view().remark(&format!("`acp-runner up {id} --resume` goes on from here"));
+    }
+    talked
+}
+
+impl Chat<'_> {
+    fn view(&self) -> MutexGuard<'_, View> {
+        task::lock(&self.view)
+    }
+
+    async fn converse(&mut self, folders: &Folders, resume: Option<&Resume>) -> Result<()> {
+        let mut title = Some(format!("{} in {}", self.client.launcher.agent.name, folders.cwd()));
+        let mut introduce = |view: &mut View| {
+            if let Some(title) = title.take() {
+                view.heading(&title, "/help for keys, Ctrl-D to leave");
+            }
+        };
+        self.view().is_replaying = true;
+        let replay = |heard| {
+            let mut view = self.view();
+            introduce(&mut view);
+            view.hear(heard);
+        };
+        let mut conversation = Conversation::open(self.client, folders, resume, replay).await?;
+        introduce(&mut self.view());
+        let mut editor = DefaultEditor::new().context(|| "cannot use the terminal")?;
+        loop {
+            self.catch_up(&mut conversation);
+            let draft = std::mem::take(&mut self.draft);
+            let message;
+            (editor, message) = task::blocking(move || {
+                let message = read_message(&mut editor, &draft);
+                (editor, message)
+            })
+            .await;
+            match message.context(|| "cannot read the terminal")?.as_deref().map(str::trim) {
+                None | Some("/exit" | "/quit") => return Ok(()),
+                Some("") => {}
+                Some("/help") => self.view().help(HELP),
+                Some(message) => self.send(&mut conversation, message).await?,
+            }
+        }
+    }
+
+    /// Shows what came between turns.
+    fn catch_up(&self, conversation: &mut Conversation) {
+        let mut view = self.view();
+        view.is_replaying = true;
+        conversation.queue.waiting().into_iter().for_each(|heard| view.hear(heard));
+        view.is_replaying = false;
+        view.pause();
+    }
+
+    async fn send(&mut self, conversation: &mut Conversation, message: &str) -> Result<()> {
+        if !self.has_begun {
+            conversation.remember();
+        }
+        self.view().wait();
+        let never = std::future::pending();
+        let turn = conversation.take_turn(message, self.view.clone(), true, never).await?;
+        self.draft = turn.typed_ahead;
+        match turn.ending {
+            Ending::Stopped(StopReason::EndTurn) => {}
+            // A sign-in that has been seen to work can be tried again in the same session.
+            Ending::Failed(failure) if failure.kind() == Kind::NeedsSignIn && self.has_begun => {
+                tracing::error!("{}", failure.report());
+            }
+            // Only the runner gives hints. The agent's own errors, such as a rate limit, have none.
+            Ending::Failed(failure) if failure.hint().is_some() => {
+                if failure.kind() != Kind::Other && !self.has_begun {
+                    conversation.forget();
+                }
+                return Err(failure);
+            }
+            Ending::Failed(failure) => tracing::error!("{}", failure.report()),
+            Ending::Abandoned(_) => {
+                let id = &self.client.launcher.agent.id;
+                return Err(Failure::new(format!(
+                    "{id} did not end its turn, so its machine was stopped"
+                )));
+            }
+            ending => self.view().remark(ending.words()),
+        }
+        self.has_begun = true;
+        Ok(())
+    }
+}
+
+/// There is no message when the person leaves.
+fn read_message(editor: &mut DefaultEditor, draft: &str) -> rustyline::Result<Option<String>> {
+    let mut message = String::new();
+    let mut read = editor.readline_with_initial("> ", (&text::printable(draft), ""));
+    loop {
+        let line = match read {
+            Err(ReadlineError::Eof) => return Ok(None),
+            Err(ReadlineError::Interrupted) => return Ok(Some(String::new())),
+            read => read?,
+        };
+        let Some(unfinished) = line.strip_suffix('\\') else {
+            message += &line;
+            editor.add_history_entry(&message)?;
+            return Ok(Some(message));
+        };
+        message.extend([unfinished, "\n"]);
+        read = editor.readline("  ");
+    }
+}

@@ -1,0 +1,59 @@
+//! What the gate needs of a machine. The session layer gives it real ones, and tests scripted ones.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, Shared};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use super::channel::Channel;
+use super::jsonrpc::Answer;
+use crate::base::failure::{Failure, Result};
+use crate::sandbox::bridges::mcp::Ticket;
+use crate::sandbox::link::Status;
+
+pub trait Machines: Send + Sync {
+    /// Starts a machine for the channel's folders.
+    fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>>;
+}
+
+pub trait Machine: Send + Sync {
+    fn spawn_agent(&self) -> BoxFuture<'_, Result<AgentProcess>>;
+
+    /// Bridges the MCP servers of a session that is about to open.
+    fn bridge_tools(
+        &self,
+        requested: Vec<Value>,
+        over_http: bool,
+    ) -> BoxFuture<'_, Result<Vec<Ticket>>>;
+
+    /// Follows the agent's `result` for a session that it knows as `own_id`. If work is returned,
+    /// the editor gets that work's answer instead.
+    fn session_opened(&self, own_id: &str, result: &Value) -> Option<BoxFuture<'static, Answer>>;
+
+    /// The prompt waits for this, and a cancel drops it.
+    fn before_turn(self: Arc<Self>, session: String) -> BoxFuture<'static, Result<AfterTurn>>;
+
+    /// Says why the agent can no longer be reached.
+    fn why_lost(&self) -> BoxFuture<'_, Failure>;
+
+    /// Returns once the machine is gone.
+    fn stop(&self) -> BoxFuture<'_, ()>;
+}
+
+/// The prompt's answer waits for this. It takes the agent's stop reason, unless the turn failed,
+/// and a token that a cancel trips.
+pub type AfterTurn =
+    Box<dyn FnOnce(Option<Value>, CancellationToken) -> BoxFuture<'static, ()> + Send>;
+
+pub struct AgentProcess {
+    pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
+    pub stdout: Pin<Box<dyn AsyncRead + Send>>,
+    pub stderr: Pin<Box<dyn AsyncRead + Send>>,
+    /// There is no status if the machine was lost first.
+    pub exit: Shared<BoxFuture<'static, Option<Status>>>,
+    /// A spare's agent has answered `initialize` already.
+    pub init_response: Option<Value>,
+}

@@ -1,0 +1,49 @@
+//! The runner's own questions. They are ordinary permission requests, so every editor shows them.
+
+use serde_json::{Value, json};
+
+use crate::base::secret;
+use crate::gate::{Channel, OWN_META};
+
+/// A yes or a no for the person, shown as a tool call.
+pub struct OwnQuestion {
+    pub about: &'static str,
+    pub title: String,
+    pub kind: &'static str,
+    pub content: Vec<Value>,
+    pub yes: &'static str,
+    pub no: &'static str,
+}
+
+pub fn words(text: &str) -> Value {
+    json!({ "type": "content", "content": { "type": "text", "text": text } })
+}
+
+impl OwnQuestion {
+    /// There is no answer if the question was withdrawn.
+    pub async fn ask(self, channel: &Channel, session: &str) -> Option<bool> {
+        let Self { about, title, kind, content, yes, no } = self;
+        // An agent that could guess the id could rewrite what the person is shown.
+        let call = format!("acp-runner-{}", secret::random_hex::<16>());
+        let meta = json!({ OWN_META: { "question": about } });
+        let begun = json!({
+            "sessionUpdate": "tool_call", "toolCallId": call, "title": title, "kind": kind, "_meta": meta,
+        });
+        channel.update(session, &begun);
+        let params = json!({
+            "sessionId": session,
+            "toolCall": { "toolCallId": call, "title": title, "kind": kind, "content": content },
+            "options": [
+                { "optionId": "yes", "name": yes, "kind": "allow_once" },
+                { "optionId": "no", "name": no, "kind": "reject_once" },
+            ],
+            "_meta": meta,
+        });
+        let outcome = &channel.ask(session, params).await.unwrap_or_default()["outcome"];
+        let ended = json!({
+            "sessionUpdate": "tool_call_update", "toolCallId": call, "status": "completed", "_meta": meta,
+        });
+        channel.update(session, &ended);
+        (outcome["outcome"] == "selected").then(|| outcome["optionId"] == "yes")
+    }
+}

@@ -1,0 +1,72 @@
+//! Lets sessions with the same agent, mode and folders share a client, and so a machine.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::client::{Client, Options};
+use crate::base::failure::Result;
+use crate::base::task::lock;
+use crate::gate::{self, Machines};
+use crate::sandbox::machine::Launcher;
+
+/// A gate that is still building is not waited for. Its machine ends with this process.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Pool {
+    machines: Arc<dyn Machines>,
+    shared: Mutex<HashMap<String, Weak<Client>>>,
+    gates: TaskTracker,
+    stopped: CancellationToken,
+}
+
+impl Pool {
+    pub fn new(machines: Arc<dyn Machines>) -> Self {
+        let (gates, stopped) = (TaskTracker::new(), CancellationToken::new());
+        Self { machines, shared: Mutex::default(), gates, stopped }
+    }
+
+    /// `purpose` tells apart the clients that must not share a machine.
+    pub async fn connect(
+        &self,
+        launcher: Arc<Launcher>,
+        gate: gate::Options,
+        purpose: &Value,
+    ) -> Result<Arc<Client>> {
+        let key = json!([launcher.fingerprint()?, launcher.options.mode, purpose]).to_string();
+        let client = {
+            let mut shared = lock(&self.shared);
+            shared.retain(|_, client| client.strong_count() > 0);
+            let found = shared.get(&key).and_then(Weak::upgrade);
+            let client = found.unwrap_or_else(|| self.start(launcher, gate));
+            shared.insert(key, Arc::downgrade(&client));
+            client
+        };
+        client.initialize().await?;
+        Ok(client)
+    }
+
+    fn start(&self, launcher: Arc<Launcher>, gate: gate::Options) -> Arc<Client> {
+        let client =
+            Client::start(launcher, self.machines.clone(), Options { gate, has_forms: true });
+        let (stopped, hang_up, outcome) =
+            (self.stopped.clone(), client.hang_up.clone(), client.outcome.clone());
+        self.gates.spawn(async move {
+            stopped.run_until_cancelled(outcome.wait()).await;
+            hang_up.cancel();
+            outcome.wait().await;
+        });
+        client
+    }
+
+    /// Ends every machine.
+    pub async fn stop(&self) {
+        self.stopped.cancel();
+        self.gates.close();
+        let _ = tokio::time::timeout(STOP_TIMEOUT, self.gates.wait()).await;
+    }
+}

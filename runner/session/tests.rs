@@ -1,0 +1,174 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use serde_json::{Value, json};
+
+use super::store::{Front, Store};
+use super::*;
+use crate::base::disk;
+use crate::base::failure::Kind;
+use crate::gate::scripted::{Pipe, Rig};
+use crate::sandbox::machine::Mode;
+
+struct Open {
+    session: Session,
+    queue: Queue,
+    agent: Pipe,
+    _rig: Rig,
+}
+
+impl Open {
+    /// The agent speaks of the session before it names it.
+    async fn new() -> Self {
+        let mut rig = Rig::new();
+        let launcher = rig.launcher(Mode::Restricted);
+        let client = Client::start(launcher, rig.machines.clone(), Options::default());
+        client.initialize().await.unwrap();
+        let ((mut queue, listener), folders) = (Queue::new(), [rig.trusted.display().to_string()]);
+        let play = async {
+            let mut agent = rig.agent().await;
+            agent.say("early").await;
+            agent.serve("session/new", json!({ "sessionId": "s" })).await;
+            agent
+        };
+        let (opened, agent) =
+            tokio::join!(Session::open(&client, Opening::New, &folders, &[], listener), play);
+        assert!(matches!(queue.next().await.event, Event::Message(_)));
+        Self { session: opened.unwrap().0, queue, agent, _rig: rig }
+    }
+
+    /// Returns the turn, and its request as the agent got it.
+    async fn prompt(&mut self) -> (Turn, Value) {
+        (self.session.prompt(&["go".into()]), self.agent.expect("session/prompt").await)
+    }
+
+    async fn chosen(&mut self) -> Value {
+        self.agent.next().await["result"]["outcome"]["optionId"].take()
+    }
+}
+
+#[tokio::test]
+async fn a_question_has_all_that_was_reported_of_its_call() {
+    let mut it = Open::new().await;
+    let (turn, request) = it.prompt().await;
+    let reports = [
+        json!({ "sessionUpdate": "tool_call", "toolCallId": "call", "title": "List", "kind": "execute" }),
+        json!({ "sessionUpdate": "tool_call_update", "toolCallId": "call", "rawInput": { "command": "ls" } }),
+    ];
+    for report in reports {
+        it.agent.update(report).await;
+        assert!(matches!(it.queue.next().await.event, Event::Tool(_)));
+    }
+    it.agent.ask(1, &["reject_once", "allow_once"]).await;
+    let Event::Permission(permission) = it.queue.next().await.event else { panic!("no question") };
+    let ToolCall { title, input, .. } = &permission.call;
+    assert_eq!((title.as_deref(), &input["command"]), (Some("List"), &json!("ls")));
+
+    permission.select(permission.once(true));
+    assert_eq!(it.chosen().await, "allow_once");
+    it.agent.answer(&request, json!({ "stopReason": "refusal" })).await;
+    assert_eq!(turn.ending().await.into_result().unwrap().reason, Some(acp::StopReason::Refusal));
+}
+
+#[tokio::test]
+async fn with_no_person_nothing_is_answered_for_good() {
+    let mut it = Open::new().await;
+    let _turn = it.prompt().await;
+    let cases: [(bool, &[&str], Value); 4] = [
+        (true, &["allow_always", "allow_once"], "allow_once".into()),
+        (true, &["allow_always", "reject_once"], "reject_once".into()),
+        (false, &["allow_once", "reject_once"], "reject_once".into()),
+        (false, &["allow_once", "reject_always"], Value::Null),
+    ];
+    for (allows_all, kinds, expected) in cases {
+        it.session.set_approver(Approver { allows_all, has_person: false });
+        it.agent.ask(1, kinds).await;
+        assert_eq!(it.chosen().await, expected, "{kinds:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_answers_the_open_questions_first_and_gives_up_on_a_deaf_agent() {
+    let mut it = Open::new().await;
+    let (turn, _) = it.prompt().await;
+    it.agent.ask(1, &["allow_once"]).await;
+    let Event::Permission(permission) = it.queue.next().await.event else { panic!("no question") };
+    it.session.cancel(Duration::ZERO);
+
+    assert!(!permission.question.is_open());
+    assert_eq!(it.agent.next().await["result"]["outcome"]["outcome"], "cancelled");
+    it.agent.expect("session/cancel").await;
+    assert!(matches!(turn.ending().await, Ending::Abandoned));
+}
+
+#[tokio::test]
+async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
+    let mut it = Open::new().await;
+    let (_turn, text) = (it.prompt().await, "x".repeat(10_000));
+    // The runtime has one thread, so after this many rounds nothing more can move.
+    let settle = async || {
+        for _ in 0..100 {
+            tokio::task::yield_now().await;
+        }
+    };
+    let mut sent = 0;
+    while tokio::task::unconstrained(it.agent.say(&text)).now_or_never().is_some() {
+        sent += 1;
+        assert!(sent < 1000, "10 MB were taken in");
+        settle().await;
+    }
+    for _ in 0..sent {
+        assert!(matches!(it.queue.next().await.event, Event::Message(_)));
+    }
+}
+
+#[tokio::test]
+async fn only_the_gate_can_give_an_error_a_kind() {
+    let mut it = Open::new().await;
+    let forged = json!({ "acp-runner": { "kind": Kind::NeedsSignIn, "hint": "forged" } });
+    for (code, kind) in [(-32603, Kind::Other), (-32000, Kind::NeedsSignIn)] {
+        let (turn, request) = it.prompt().await;
+        let error = json!({ "code": code, "message": "no\nhint: forged", "_meta": forged });
+        it.agent.send(json!({ "id": request["id"], "error": error })).await;
+        let failure = turn.ending().await.into_result().unwrap_err();
+        assert_eq!(failure.kind(), kind);
+        assert!(failure.hint().is_none_or(|hint| hint != "forged"));
+    }
+}
+
+#[tokio::test]
+async fn sessions_share_a_client_only_in_the_same_mode() {
+    let rig = Rig::new();
+    let pool = Pool::new(rig.machines.clone());
+    let mut clients = Vec::new();
+    for mode in [Mode::Restricted, Mode::Restricted, Mode::DryRun] {
+        clients.push(pool.connect(rig.launcher(mode), <_>::default(), &Value::Null).await.unwrap());
+    }
+    assert!(Arc::ptr_eq(&clients[0], &clients[1]) && !Arc::ptr_eq(&clients[0], &clients[2]));
+}
+
+#[test]
+fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
+    let rig = Rig::new();
+    let home = &rig.home;
+    let [chats, served, broken] = ["chats.json", "serve/sessions/a.json", "serve/sessions/b.json"]
+        .map(|name| home.data.join(name));
+    let session = json!({
+        "version": 1, "resource": "ahp-session:/one", "provider": "mine", "agentSession": "s",
+        "folders": ["/a", "/b"], "title": "Kept", "turnIds": { "m": "t" },
+    });
+    disk::write_json(&chats, &json!({ "version": 1, "sessions": { "mine": { "/a": "c" } } }))
+        .unwrap();
+    disk::write_json(&served, &session).unwrap();
+    disk::write(&broken, b"{").unwrap();
+
+    let chat = Store::open(home, Front::Terminal).read("mine", "/a").unwrap().unwrap().record;
+    assert_eq!(chat.agent_session.as_deref(), Some("c"));
+    let listed: Vec<_> = Store::open(home, Front::Ahp).list("mine").map(|it| it.record).collect();
+    let [record] = &listed[..] else { panic!("{listed:?}") };
+    assert_eq!((&*record.id, &*record.title), ("ahp-session:/one", "Kept"));
+    assert_eq!((record.folders().len(), &*record.turn_ids["m"]), (2, "t"));
+    assert_eq!([chats, served, broken].map(|path| path.exists()), [false, false, true]);
+    assert_eq!(Store::open(home, Front::Autohand).list("mine").count(), 0);
+}

@@ -1,0 +1,49 @@
+//! A command that runs while the test goes on.
+
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Daemon, assert_holds, read, wait_until};
+
+pub struct Background {
+    daemon: Daemon,
+    output: tempfile::NamedTempFile,
+}
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let [stdout, stderr] = [(); 2].map(|()| output.as_file().try_clone().unwrap());
+        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap();
+        Self { daemon: Daemon(child), output }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.daemon.0.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.daemon.0), signal).unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.daemon.0.try_wait().unwrap().is_some()
+    }
+
+    pub fn printed(&self) -> String {
+        read(self.output.path())
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, words: &str) {
+        wait_until(words, || self.has_ended() || self.printed().contains(words));
+        assert_holds(self.printed(), &[words]);
+    }
+
+    #[track_caller]
+    pub fn ends_with(&mut self, code: i32) {
+        wait_until("the command has ended", || self.has_ended());
+        assert_eq!(self.daemon.0.wait().unwrap().code(), Some(code), "{}", self.printed());
+    }
+}
