@@ -115,8 +115,7 @@ impl Upstream {
                 let headers = headers.ok_or_else(|| {
                     std::io::Error::other("one of its headers is not valid in HTTP")
                 })?;
-                // A redirect would carry the headers to another server.
-                let client = net::http_client().redirect(reqwest::redirect::Policy::none());
+                let client = net::http_client().redirect(same_server_only());
                 let client = client
                     .default_headers(headers.into_iter().collect())
                     .build()
@@ -252,4 +251,12 @@ impl Service<RoleClient> for Listener {
         config.protocol_version = ProtocolVersion::V_2025_11_25;
         config
     }
+}
+
+/// Many servers send `/mcp` on to `/mcp/`. Any other redirect would carry the headers elsewhere.
+fn same_server_only() -> reqwest::redirect::Policy {
+    reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
+        [first] if first.origin() == attempt.url().origin() => attempt.follow(),
+        _ => attempt.stop(),
+    })
 }
