@@ -35,6 +35,7 @@ pub struct Stop {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_field_names, reason = "they are ACP's own")]
 pub struct Usage {
     pub input_tokens: Option<i64>,
     pub output_tokens: Option<i64>,

@@ -32,7 +32,7 @@ pub struct Tools {
     listed: watch::Sender<Vec<ToolDefinition>>,
     /// Told whenever the chat has moved, as it does when the agent reports a call.
     moved: watch::Sender<()>,
-    client_tools: Option<Arc<ClientTools>>,
+    bridged: Option<Arc<ClientTools>>,
 }
 
 /// A call that the agent is waiting for a client to run.
@@ -111,7 +111,7 @@ impl Live<'_> {
     /// The entry of `mcpServers` that adds the clients' tools to `host`.
     pub fn offer_tools(&mut self, launcher: &Launcher) -> Value {
         let (handle, tools) = (self.handle.clone(), &mut self.session.tools);
-        let client_tools = tools.client_tools.insert(Arc::new(ClientTools {
+        let client_tools = tools.bridged.insert(Arc::new(ClientTools {
             tools: tools.listed.subscribe(),
             call: Box::new(move |name, input, meta| {
                 Box::pin(handle.clone().call_client(name, input, meta))

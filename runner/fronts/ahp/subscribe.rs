@@ -182,7 +182,9 @@ impl State {
     /// Subscribes to those of the channels that can be shown, and returns their snapshots.
     fn watch<'a>(&'a mut self, client: &str, channels: &'a [String]) -> Vec<Snapshot<'a>> {
         let shown: Vec<_> = channels.iter().filter(|channel| self.can_show(channel)).collect();
-        shown.iter().for_each(|channel| self.hub.watch(client, channel));
+        for channel in &shown {
+            self.hub.watch(client, channel);
+        }
         shown.into_iter().map(|channel| self.snapshot(channel)).collect()
     }
 
