@@ -6,7 +6,7 @@ use axum::body::{Body, Bytes};
 use serde_json::json;
 
 use crate::pipe::{Pipe, baseline};
-use crate::support::{Host, fixture, serve};
+use crate::support::{Authority, Host, fixture, serve};
 use crate::{Target, guest_pid, median, millis, report, resident_megabytes, side_by_side};
 
 const SETUP: &str = "handlers['_mine/echo'] = (params) => params";
@@ -19,7 +19,8 @@ pub fn run() {
         let chunk = Bytes::from(vec![0; 1 << 20]);
         Body::from_stream(futures_util::stream::iter(vec![Ok::<_, String>(chunk); DOWNLOAD_MIB]))
     };
-    let server = format!("127.0.0.1:{}", serve(axum::Router::new().fallback(download)));
+    let port = serve(axum::Router::new().fallback(download));
+    let server = format!("127.0.0.1:{port}");
     let up = || Pipe::open(&mut host.runner(["up", "mine", "--allow", &server]), &host.project);
     drop(up());
     let mut ours = up();
@@ -58,7 +59,6 @@ pub fn run() {
     let curl = format!(
         "return sh('curl -s --noproxy \"\" --proxytunnel -o /dev/null -w %{{size_download}} http://{server}')"
     );
-    let rate = |elapsed: f64| (DOWNLOAD_MIB << 20) as f64 / 1000.0 / elapsed;
     let exec = || {
         let mut exec = Command::new("docker");
         let mut exec = exec
@@ -74,4 +74,28 @@ pub fn run() {
         [rate(millis(|| assert_eq!(ours.turn(&curl), bytes))), rate(millis(exec))]
     });
     report("A download through the proxy", "MB/s", medians, &Target::AtLeast(0.7));
+    inspected_download(port);
+}
+
+/// The same download by HTTPS, from a `read:` host and through a blind tunnel.
+fn inspected_download(plain: u16) {
+    let mut host = Host::with_agent(&json!({}));
+    let authority = Authority::new(&host);
+    host.env.insert("SSL_CERT_FILE", authority.file.clone());
+    let [inspected, blind] =
+        [(); 2].map(|()| format!("localhost:{}", authority.serve("localhost", plain)));
+    let flags = ["up", "mine", "--allow", &format!("read:{inspected}"), "--allow", &blind];
+    let mut ours = Pipe::open(&mut host.runner(flags), &host.project);
+    let mut download = |server: &str| {
+        let curl =
+            format!("curl -s --noproxy \"\" -o /dev/null -w %{{size_download}} https://{server}");
+        let size = DOWNLOAD_MIB << 20;
+        rate(millis(|| assert_eq!(ours.turn(&format!("return sh('{curl}')")), size.to_string())))
+    };
+    let medians = side_by_side(5, || [download(&inspected), download(&blind)]);
+    report("An inspected download, against a blind tunnel", "MB/s", medians, &Target::AtLeast(0.7));
+}
+
+fn rate(millis: f64) -> f64 {
+    (DOWNLOAD_MIB << 20) as f64 / 1000.0 / millis
 }

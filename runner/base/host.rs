@@ -19,7 +19,7 @@ pub struct Destination {
     pub port: u16,
 }
 
-/// An entry of an allow list: `host`, `*.host` or either with `:port`.
+/// `host`, `*.host` or either with `:port`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
@@ -64,6 +64,14 @@ impl Destination {
     pub fn of_url(url: &url::Url) -> Option<Self> {
         Some(Self { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? })
     }
+
+    /// The start of an address, which leaves out the scheme's usual port.
+    pub fn origin(&self, scheme: &str) -> String {
+        match (scheme, self.port) {
+            ("https", 443) | ("http", 80) => format!("{scheme}://{}", self.host),
+            _ => format!("{scheme}://{self}"),
+        }
+    }
 }
 
 impl FromStr for HostPattern {
@@ -99,6 +107,30 @@ impl HostPattern {
     /// Whether the entry names this very host, and not a family of them.
     pub fn names(&self, destination: &Destination) -> bool {
         !self.subdomains && self.host == destination.host && self.covers_port(destination)
+    }
+
+    /// Whether every host of `other` is one of these, at some port that both have.
+    pub fn covers(&self, other: &Self) -> bool {
+        let port = other.port.or(self.port).unwrap_or_default();
+        let sample = Destination { host: other.host.clone(), port };
+        let is_same = self.host == other.host && self.subdomains == other.subdomains;
+        (is_same && self.covers_port(&sample)) || (self.subdomains && self.matches(&sample))
+    }
+
+    /// The host, or the one whose subdomains are meant.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The same hosts, at `usual` if it names no port.
+    #[must_use]
+    pub fn or_at(&self, usual: u16) -> Self {
+        Self { port: self.port.or(Some(usual)), ..self.clone() }
+    }
+
+    /// `None` unless it names one host and one port.
+    pub fn destination(&self) -> Option<Destination> {
+        Some(Destination { host: self.host.clone(), port: self.port.filter(|_| !self.subdomains)? })
     }
 
     fn covers_port(&self, destination: &Destination) -> bool {

@@ -2,57 +2,67 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use base64::Engine;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
 
 use crate::base::host::{Destination, Host};
+use crate::base::task;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PROXY_ANSWER: usize = 16 << 10;
 
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A connection of any kind.
+pub type Socket = Box<dyn Duplex>;
+
 /// The certificates that the host trusts, as PEM.
 pub fn authorities() -> &'static str {
     static PEM: LazyLock<String> = LazyLock::new(|| {
-        let certificates =
-            rustls_native_certs::load_native_certs().certs.into_iter().map(|certificate| {
-                let encoded = base64::engine::general_purpose::STANDARD.encode(certificate);
-                let lines: Vec<_> =
-                    encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-                format!(
-                    "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-                    lines.join("\n")
-                )
-            });
         let for_node = std::env::var_os("NODE_EXTRA_CA_CERTS")
-            .and_then(|path| std::fs::read_to_string(path).ok());
-        // Certificates only: such a file can hold a private key too.
-        let for_node = for_node
-            .iter()
-            .flat_map(|pem| pem.split_inclusive("-----END CERTIFICATE-----"))
-            .filter_map(|block| {
-                Some(format!("{}\n", &block[block.find("-----BEGIN CERTIFICATE-----")?..]))
-            });
-        certificates
-            .chain(for_node)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
+            .and_then(|path| std::fs::read_to_string(path).ok())
+            .unwrap_or_default();
+        let native = rustls_native_certs::load_native_certs().certs.into_iter();
+        let all = native.chain(certificates(&for_node)).map(|certificate| pem(&certificate));
+        all.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     });
     &PEM
 }
 
-pub fn choose_cryptography() {
-    // Fails only if it has been done before.
+/// Certificates only: a PEM file can hold a private key too.
+pub fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()
+}
+
+pub fn pem(certificate: &[u8]) -> String {
+    let encoded = base64::engine::general_purpose::STANDARD.encode(certificate);
+    let lines: Vec<_> = encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
     #[expect(
         deprecated,
         reason = "bollard brings ring, and a second provider would double the build"
     )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    rustls::crypto::ring::default_provider()
+}
+
+/// For the libraries that take the process's own.
+pub fn choose_cryptography() {
+    // Fails only if it has been done before.
+    let _ = cryptography().install_default();
 }
 
 /// Follows the host's proxy variables, except for loopback.
@@ -77,22 +87,81 @@ pub fn http_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().proxy(proxy).tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT)
 }
 
-pub struct Dialer(Matcher);
+pub struct Dialer {
+    proxies: Matcher,
+    /// PEM, trusted beside the host's own.
+    more_authorities: String,
+    /// Made at its first use: reading the host's certificates would slow every start.
+    tls: OnceCell<TlsConnector>,
+}
 
 impl Dialer {
     pub fn from_environment() -> Self {
-        Self(Matcher::from_env())
+        Self::with(Matcher::from_env())
     }
 
     pub fn through(proxy: &str, except: &str) -> Self {
-        Self(Matcher::builder().all(proxy).no(except).build())
+        Self::with(Matcher::builder().all(proxy).no(except).build())
+    }
+
+    fn with(proxies: Matcher) -> Self {
+        Self { proxies, more_authorities: String::new(), tls: OnceCell::new() }
+    }
+
+    #[must_use]
+    pub fn trusting(self, more_authorities: String) -> Self {
+        Self { more_authorities, ..self }
     }
 
     /// The host's own proxy for this destination, if it has one.
     pub fn proxy_for(&self, destination: &Destination, scheme: &str) -> Option<Intercept> {
-        self.0
+        self.proxies
             .intercept(&format!("{scheme}://{destination}").parse().ok()?)
             .filter(|_| !destination.host.is_loopback())
+    }
+
+    /// Speaks TLS on `socket`, to a server whose certificate must be good for `host`.
+    pub async fn secure(&self, socket: Socket, host: &Host) -> io::Result<Socket> {
+        let tls = self.tls.get_or_init(|| {
+            let more = self.more_authorities.clone();
+            task::blocking(move || {
+                let mut roots = rustls::RootCertStore::empty();
+                roots.add_parsable_certificates(
+                    certificates(authorities()).chain(certificates(&more)),
+                );
+                let config = rustls::ClientConfig::builder_with_provider(cryptography().into())
+                    .with_safe_default_protocol_versions()
+                    .expect("ring has them")
+                    .with_root_certificates(roots);
+                Arc::new(config.with_no_client_auth()).into()
+            })
+        });
+        let name = match host {
+            Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+            Host::Address(address) => (*address).into(),
+        };
+        let handshake = tls.await.connect(name, socket);
+        Ok(Box::new(tokio::time::timeout(3 * CONNECT_TIMEOUT, handshake).await??))
+    }
+
+    pub async fn connect_to_proxy(&self, proxy: &Intercept) -> io::Result<Socket> {
+        let url = url::Url::parse(&proxy.uri().to_string()).ok();
+        let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let address = url.as_ref().and_then(Destination::of_url).ok_or_else(|| {
+            io::Error::other("the host's proxy must be an http:// or https:// address")
+        })?;
+        let connected = async {
+            let socket = connect(&resolve(&address).await?, address.port).await?;
+            let is_plain = proxy.uri().scheme_str() == Some("http");
+            if is_plain { Ok(socket) } else { self.secure(socket, &address.host).await }
+        };
+        let named = |error| io::Error::other(format!("the host's proxy {address}: {error}"));
+        connected.await.map_err(named)
+    }
+
+    /// Asks the host's proxy for a tunnel.
+    pub async fn tunnel(&self, proxy: &Intercept, destination: &Destination) -> io::Result<Socket> {
+        ask_for_tunnel(self.connect_to_proxy(proxy).await?, proxy, destination).await
     }
 }
 
@@ -111,7 +180,7 @@ pub async fn resolve(destination: &Destination) -> io::Result<Vec<IpAddr>> {
 }
 
 /// Connects to the first address that answers. Each starts a little after the one before.
-pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<Socket> {
     let attempts: Vec<_> = (0..)
         .zip(addresses)
         .map(|(turn, address)| {
@@ -127,23 +196,14 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let (socket, _) =
         tokio::time::timeout(CONNECT_TIMEOUT, futures_util::future::select_ok(attempts)).await??;
     socket.set_nodelay(true)?;
-    Ok(socket)
+    Ok(Box::new(socket))
 }
 
-pub async fn connect_to_proxy(proxy: &Intercept) -> io::Result<TcpStream> {
-    let address =
-        url::Url::parse(&proxy.uri().to_string()).ok().filter(|url| url.scheme() == "http");
-    let address = address
-        .as_ref()
-        .and_then(Destination::of_url)
-        .ok_or_else(|| io::Error::other("the host's proxy must be an http:// address"))?;
-    let connected = async { connect(&resolve(&address).await?, address.port).await }.await;
-    connected.map_err(|error| io::Error::other(format!("the host's proxy {address}: {error}")))
-}
-
-/// Asks the host's proxy for a tunnel.
-pub async fn tunnel(proxy: &Intercept, destination: &Destination) -> io::Result<TcpStream> {
-    let mut socket = connect_to_proxy(proxy).await?;
+async fn ask_for_tunnel(
+    mut socket: Socket,
+    proxy: &Intercept,
+    destination: &Destination,
+) -> io::Result<Socket> {
     let credentials = proxy
         .basic_auth()
         .and_then(|header| header.to_str().ok())
@@ -153,6 +213,7 @@ pub async fn tunnel(proxy: &Intercept, destination: &Destination) -> io::Result<
         credentials.unwrap_or_default()
     );
     socket.write_all(request.as_bytes()).await?;
+    socket.flush().await?;
     // Byte by byte, so that none of the tunnel's own bytes are taken.
     let mut answer = Vec::new();
     while !answer.ends_with(b"\r\n\r\n") && answer.len() < MAX_PROXY_ANSWER {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::RwLock;
 
+/// Begins what a machine holds in place of a key.
+pub const STAND_IN_PREFIX: &str = "acp-runner-stand-in-";
 const MASK: &str = "****";
 /// Masking anything shorter would garble ordinary words.
 const SHORTEST_MASKED: usize = 6;

@@ -1,17 +1,17 @@
 //! `allow HOST`
 
 use super::output;
+use crate::base::allow_entry::AllowEntry;
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
-use crate::base::host::HostPattern;
 use crate::config::allow::AllowedHosts;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// `host`, `*.host` or `host:port`
+    /// `host`, `*.host` or `host:port`; for downloads only, `read:host` or `@packages`
     #[arg(value_name = "HOST", required_unless_present = "list")]
-    hosts: Vec<HostPattern>,
+    hosts: Vec<AllowEntry>,
     /// List the allowed hosts
     #[arg(long, conflicts_with_all = ["hosts", "remove"])]
     list: bool,

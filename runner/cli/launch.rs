@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
+use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::Result;
 use crate::base::home::Home;
-use crate::base::host::HostPattern;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog};
 use crate::config::trust::Trust;
-use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::bridges::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspace::{Folder, Folders, Workspace};
 use crate::{gate, session};
@@ -38,9 +38,9 @@ pub struct PolicyArgs {
     /// What the machine may reach [default: listed, or public with --mode full-access]
     #[arg(long, value_enum)]
     network: Option<Network>,
-    /// Let the machine reach this host too
+    /// Let the machine reach this host too; for downloads only, read:HOST or @packages
     #[arg(long, value_name = "HOST[:PORT]")]
-    allow: Vec<HostPattern>,
+    allow: Vec<AllowEntry>,
     /// Start from this glibc image; on Kubernetes, one that `image` made
     #[arg(long)]
     pub image: Option<String>,

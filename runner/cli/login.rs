@@ -20,7 +20,14 @@ impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let launcher = super::shell::launcher(&self.machine, home, &self.agent)?;
         login::sign_in(&launcher, self.method.as_deref()).await?;
-        output::note(&format!("{} keeps its sign-in for the folders that you trust", self.agent));
+        let id = &self.agent;
+        output::note(&if launcher.agent.row.login.oauth.is_some() {
+            format!(
+                "the vault keeps {id}'s sign-in, which serves every folder; `acp-runner vault rm login:{id}` signs out"
+            )
+        } else {
+            format!("{id} keeps its sign-in for the folders that you trust")
+        });
         Ok(())
     }
 }

@@ -80,9 +80,9 @@ impl Args {
             )
         } else if agent.row.keys.is_empty() && agent.row.login.files.is_empty() {
             format!("{id} is ready")
-        } else if !agent.row.keys.is_empty() && !agent.lacks_key() {
+        } else if agent.keys().next().is_some() {
             format!("{id} has a key")
-        } else if self.no_build {
+        } else if self.no_build && !agent.has_sign_in {
             format!("{id} has no key; {}", agent.sign_in_hint())
         } else if login::is_signed_in(&launcher).await? {
             format!("{id} is signed in")

@@ -133,7 +133,8 @@ async fn offer_sign_in(launcher: &std::sync::Arc<Launcher>, takes_sign_in: bool)
         return Ok(true);
     }
     let may_sign_in = agent.row.keys.is_empty() || !agent.row.login.command.is_empty();
-    if takes_sign_in && may_sign_in && output::confirm(&format!("Sign in to {}?", agent.name)) {
+    let would_serve = takes_sign_in || agent.row.login.oauth.is_some();
+    if would_serve && may_sign_in && output::confirm(&format!("Sign in to {}?", agent.name)) {
         crate::fronts::login::sign_in(launcher, None).await?;
         return Ok(true);
     }

@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::allow_entry::AllowEntry;
 use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
-use crate::base::host::HostPattern;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AllowedHosts {
     version: Version1,
-    pub hosts: Vec<HostPattern>,
+    pub hosts: Vec<AllowEntry>,
 }
 
 impl DataFile for AllowedHosts {

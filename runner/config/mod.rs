@@ -4,5 +4,7 @@ pub mod allow;
 mod id;
 pub mod part;
 pub mod record;
+pub mod registries;
+pub mod sign_in;
 pub mod trust;
 pub mod vault;

@@ -56,4 +56,6 @@ pub struct AgentProcess {
     pub exit: Shared<BoxFuture<'static, Option<Status>>>,
     /// A spare's agent has answered `initialize` already.
     pub init_response: Option<Value>,
+    /// Whether it has a sign-in, which the record's `authenticate` would set aside.
+    pub is_signed_in: bool,
 }

@@ -211,6 +211,7 @@ impl Machine for InMemory {
         }
         let capabilities = json!({ "sessionCapabilities": { "resume": {} } });
         let process = AgentProcess {
+            is_signed_in: false,
             stdin: Box::pin(stdin),
             stdout: Box::pin(stdout),
             stderr: Box::pin(tokio::io::empty()),

@@ -101,7 +101,7 @@ impl Supervisor {
     ) -> Result<()> {
         let channel = self.channel.clone();
         let (Channel { gate, peer }, agent) = (&channel, &channel.launcher().agent);
-        let AgentProcess { stdin, stdout, stderr, exit, init_response } =
+        let AgentProcess { stdin, stdout, stderr, exit, init_response, is_signed_in } =
             machine.spawn_agent().await?;
         let tail = Tail::follow(stderr, agent, gate.options.is_logged);
         let _writer = task::spawn(drain.write_to(stdin));
@@ -111,7 +111,7 @@ impl Supervisor {
 
         let failure = tokio::select! {
             () = &mut reader => self.why_silent(machine, exit).await,
-            worked = self.work(machine, turns, init_response) => {
+            worked = self.work(machine, turns, init_response, is_signed_in) => {
                 let Err(failure) = worked else {
                     peer.stdin.end();
                     let exit = async {
@@ -164,9 +164,10 @@ impl Supervisor {
         machine: &dyn Machine,
         turns: &Arc<Turns>,
         init_response: Option<Value>,
+        is_signed_in: bool,
     ) -> Result<()> {
         let Channel { gate, peer } = self.channel.clone();
-        self.shake_hands(init_response).await?;
+        self.shake_hands(init_response, is_signed_in).await?;
         let linger = if peer.folders.list.is_empty() {
             gate.launcher.agent.listing_idle_ms.duration()
         } else {
@@ -193,7 +194,11 @@ impl Supervisor {
     }
 
     /// A spare has given its `init_response` already.
-    async fn shake_hands(&mut self, init_response: Option<Value>) -> Result<()> {
+    async fn shake_hands(
+        &mut self,
+        init_response: Option<Value>,
+        is_signed_in: bool,
+    ) -> Result<()> {
         let (gate, init_request) = (&self.channel.gate, self.channel.init_request());
         let agent = &gate.launcher.agent;
         let init_response = match init_response {
@@ -212,7 +217,7 @@ impl Supervisor {
             drop(introduction.send(Ok(init_response)));
             return Ok(());
         }
-        if let Some(sign_in) = &agent.authenticate {
+        if let Some(sign_in) = agent.authenticate.as_ref().filter(|_| !is_signed_in) {
             self.demand("authenticate", json!(sign_in)).await.map_err(|failure| {
                 failure.with_hint(agent.sign_in_hint()).with_kind(Kind::NeedsSignIn)
             })?;
@@ -303,7 +308,9 @@ impl Supervisor {
         peer.end(&failure);
         let (pending, questions) = table.remove(peer);
         drop(table);
-        questions.into_iter().for_each(|id| gate.withdraw(id));
+        for id in questions {
+            gate.withdraw(id);
+        }
         for pending in pending {
             if let Asker::Editor(id) = pending.asker {
                 gate.editor

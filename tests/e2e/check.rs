@@ -97,6 +97,24 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
 }
 
 #[test]
+fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
+    // As Gemini's row once was: the agent is given another base URL.
+    let entry = json!({ "urlEnv": "GOOGLE_GEMINI_BASE_URL", "paths": ["/v1beta/models"] });
+    let as_it_was = json!({ "machine": { "broker": { "GEMINI_API_KEY": entry } }, "authenticate": { "methodId": "gateway" } });
+    let calls = "curl -s https://unlisted.test >&2; curl -s -d a https://api.openai.com/v1/new >&2";
+    let calling = json!({ "command": "sh", "args": ["-c", format!("{calls}; exec goose acp")] });
+    for (id, config, reasons) in [
+        ("gemini", as_it_was, ["gemini-3.1-pro-preview was asked for", "gemini-2.5-pro"]),
+        ("goose", calling, ["unlisted.test:443", "api.openai.com:443/v1/new"]),
+    ] {
+        let host = Host::new();
+        host.record(id, &config);
+        let ran = host.run(&["check", id, "--json", "--timeout", "5m"]).fails_with(&reasons);
+        assert_eq!(ran.stdout.parse::<Value>().unwrap()[0]["steps"]["turn"], "fail");
+    }
+}
+
+#[test]
 fn a_record_of_ones_own_is_checked_as_far_as_the_session() {
     let steps = steps_of(&Host::with_agent(&json!({})), "mine");
     assert_eq!((&steps["session"], &steps["turn"]), (&json!("pass"), &json!("unsupported")));

@@ -17,6 +17,7 @@ mod folders;
 mod gate;
 mod git;
 mod hidden;
+mod inspected;
 mod install;
 mod keep;
 mod kubernetes;

@@ -15,8 +15,8 @@ use super::format::{
 };
 use super::row::{NO_ROW, Row, Setting};
 use super::values::{Cpus, InnerPath, Memory, tidy};
-use super::{Broker, Problem};
-use crate::base::host::HostPattern;
+use super::{Broker, Problem, StrayKey, shell_keys};
+use crate::base::allow_entry::AllowEntry;
 use crate::base::text;
 use crate::config::vault::SecretName;
 
@@ -62,6 +62,12 @@ pub struct Agent {
     pub settings: Vec<Setting>,
     #[serde(skip)]
     pub mcp_servers: BTreeMap<Id, McpServer>,
+    /// Whether the vault holds a sign-in for it.
+    #[serde(skip)]
+    pub has_sign_in: bool,
+    /// Keys of the runner's environment that it is not given.
+    #[serde(skip)]
+    pub stray_keys: Vec<StrayKey>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -74,7 +80,7 @@ pub struct MachineSettings {
     pub cpus: Option<Cpus>,
     pub memory: Option<Memory>,
     pub runtime: Option<String>,
-    pub allow: Vec<HostPattern>,
+    pub allow: Vec<AllowEntry>,
     pub ports: Vec<u16>,
     pub publish: Vec<u16>,
     /// The broker of each variable that holds a key.
@@ -95,8 +101,8 @@ impl Millis {
 /// What an agent's description depends on, beyond the files.
 pub struct Surroundings<'a> {
     pub settings: &'a Settings,
-    /// Whether the runner's own environment gives this variable a value.
-    pub is_set: &'a dyn Fn(&str) -> bool,
+    /// A variable of the runner's own environment, unless it is empty.
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
     pub in_vault: &'a dyn Fn(&SecretName) -> bool,
 }
 
@@ -117,8 +123,11 @@ impl Agent {
         row_machine.env = with_state(row_machine.env, &state);
         let machine = machine.over(row_machine);
 
-        let inherited =
-            row.keys.iter().chain(&row.model_variables).filter(|name| (around.is_set)(name));
+        let has_sign_in =
+            row.login.oauth.is_some() && (around.in_vault)(&SecretName::of_sign_in(&id));
+        let inherited = row.keys.iter().chain(&row.model_variables).filter(|name| {
+            (around.variable)(name).is_some() && !(has_sign_in && row.login.beats.contains(name))
+        });
         let mut env = with_state(under.env, &state);
         env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
         // A template's key variables are empty, and say nothing.
@@ -188,18 +197,28 @@ impl Agent {
             row,
             settings: row.settings.clone(),
             mcp_servers: settings.mcp_servers.clone(),
+            has_sign_in,
+            stray_keys: Vec::new(),
             id,
         };
         if let Some(model) = record.model {
             agent.choose_model(model.0);
         }
-        agent.adopt_default_key(around);
-        let waits_for_key = !row.authenticate_when.is_empty()
-            && !row.authenticate_when.iter().any(|name| agent.sets(name));
-        if waits_for_key && !has_own_sign_in {
-            agent.authenticate = None;
-        }
+        agent.settle_keys(around, has_own_sign_in);
         Ok(agent)
+    }
+
+    /// Decides which keys it has, and what follows from that.
+    fn settle_keys(&mut self, around: &Surroundings, has_own_sign_in: bool) {
+        self.stray_keys = shell_keys::leave_out_strays(self, around);
+        self.adopt_default_key(around);
+        let (env, wanted) = (&self.env, &self.row.authenticate_when);
+        self.machine
+            .broker
+            .retain(|_, broker| !broker.unless.iter().any(|it| env.contains_key(it)));
+        if !wanted.is_empty() && !wanted.iter().any(|name| self.sets(name)) && !has_own_sign_in {
+            self.authenticate = None;
+        }
     }
 
     pub fn choose_model(&mut self, model: String) {
@@ -213,7 +232,7 @@ impl Agent {
         self.env.insert(Name(variable.to_owned()), Source::Literal(value));
     }
 
-    fn sets(&self, variable: &str) -> bool {
+    pub fn sets(&self, variable: &str) -> bool {
         self.env.contains_key(&Name(variable.to_owned()))
     }
 
@@ -230,9 +249,21 @@ impl Agent {
         })
     }
 
-    /// Whether the row takes a key and none is set.
+    /// Whether the row takes a key, and there is neither one nor a sign-in that the host holds.
     pub fn lacks_key(&self) -> bool {
-        !self.row.keys.is_empty() && !self.row.keys.iter().any(|name| self.sets(name))
+        !self.row.keys.is_empty() && self.keys().next().is_none() && !self.has_sign_in
+    }
+
+    /// The row's key variables that are set.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.row.keys.iter().filter(|name| self.sets(name))
+    }
+
+    /// Whether it has keys, but only such as merely happen to be in the person's shell.
+    pub fn prefers_sign_in(&self) -> bool {
+        let is_weak =
+            |key: &String| self.row.login.beats.contains(key) && self.takes_from_environment(key);
+        self.keys().next().is_some() && self.keys().all(is_weak)
     }
 
     /// Whether a stored key stays on the host, and so serves in an untrusted folder too.
@@ -246,7 +277,8 @@ impl Agent {
     }
 
     fn adopt_default_key(&mut self, around: &Surroundings) {
-        if self.lacks_key() && (around.in_vault)(&self.default_secret()) {
+        let has_none = !self.row.keys.is_empty() && self.keys().next().is_none();
+        if has_none && (around.in_vault)(&self.default_secret()) {
             self.env.insert(Name(self.row.keys[0].clone()), Source::Vault(self.default_secret()));
         }
     }

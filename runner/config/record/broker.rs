@@ -9,6 +9,7 @@ use url::Url;
 use super::env::Name;
 use super::{Problem, Setting};
 use crate::base::document;
+use crate::base::host::HostPattern;
 
 /// A record's `broker` field, which is `false` or has an entry for each key variable.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -22,18 +23,35 @@ pub struct Brokers {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Entry {
+    address: Option<Address>,
+    upstream: Option<Address>,
     url_env: Option<Name>,
-    upstream: Option<Upstream>,
     paths: Option<Vec<String>>,
+    open: Option<Vec<String>>,
+    also: Option<Vec<OtherHost>>,
+    follows_upstream: Option<bool>,
+    unless: Option<Vec<Name>>,
+    prefixes: Option<Vec<String>>,
     settings: Option<Vec<Setting>>,
     env: Option<BTreeMap<Name, String>>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-struct Upstream(Url);
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Address(pub Url);
 
-impl TryFrom<String> for Upstream {
+/// Another host of the same vendor's that takes the key.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct OtherHost {
+    pub host: HostPattern,
+    pub paths: Option<Vec<String>>,
+    /// Whether only a trusted folder's machine may use the key there.
+    #[serde(default)]
+    pub trusted: bool,
+}
+
+impl TryFrom<String> for Address {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -48,6 +66,12 @@ impl TryFrom<String> for Upstream {
     }
 }
 
+impl From<Address> for String {
+    fn from(Address(url): Address) -> Self {
+        url.into()
+    }
+}
+
 impl TryFrom<Value> for Brokers {
     type Error = String;
 
@@ -55,7 +79,11 @@ impl TryFrom<Value> for Brokers {
         if let Value::Bool(is_on) = value {
             return Ok(Self { is_off: !is_on, entries: BTreeMap::new() });
         }
-        let entries = document::from_value(&value).map_err(|error| error.to_string())?;
+        let mut entries: BTreeMap<Name, Entry> =
+            document::from_value(&value).map_err(|error| error.to_string())?;
+        for entry in entries.values_mut() {
+            entry.upstream = entry.upstream.take().or(entry.address.clone());
+        }
         Ok(Self { is_off: false, entries })
     }
 }
@@ -63,21 +91,40 @@ impl TryFrom<Value> for Brokers {
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Broker {
-    /// The variable that gets the bridged address. The record's own value for it is the upstream.
+    /// What the agent dials, whose host the proxy inspects. With none, it is given a bridged port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+    /// The record's own value for this variable is the upstream. An agent that has to be told where
+    /// to dial finds that in it.
     pub url_env: Option<String>,
-    #[serde(serialize_with = "as_text")]
-    pub upstream: Url,
+    pub upstream: Address,
     /// The paths that may be asked for, each with all below it. `None`: any.
     pub paths: Option<Vec<String>>,
-    /// `{url}` stands for the bridged address here, as it does in `env`.
+    /// The paths at `address` that can be read with no key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<OtherHost>,
+    /// Whether the agent has no vendor of its own, and so is told the upstream's address.
+    #[serde(skip)]
+    pub follows_upstream: bool,
+    /// Variables with which the agent takes its key to another host, so that it must hold it.
+    #[serde(skip)]
+    pub unless: Vec<Name>,
+    /// The stand-in begins with whichever of these the key does, or else with the first.
+    #[serde(skip)]
+    pub prefixes: Vec<String>,
+    /// For an agent that is told where to dial. `{url}` stands for that, as it does in `env`.
     #[serde(skip)]
     pub settings: Vec<Setting>,
     #[serde(skip)]
     pub env: BTreeMap<Name, String>,
 }
 
-fn as_text<S: serde::Serializer>(url: &Url, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_str(url.as_str())
+impl Entry {
+    fn tells_the_agent(&self) -> bool {
+        self.url_env.is_some() || self.settings.is_some() || self.env.is_some()
+    }
 }
 
 impl Brokers {
@@ -89,13 +136,20 @@ impl Brokers {
         for (key, own) in self.entries {
             let other = under.entries.remove(&key).unwrap_or_default();
             let other_paths = match (&other.upstream, &own.upstream) {
-                (Some(from), Some(to)) => other.paths.map(|paths| moved(&paths, &from.0, &to.0)),
+                (Some(from), Some(to)) => other.paths.map(|paths| moved(&paths, from, to)),
                 _ => other.paths,
             };
             let entry = Entry {
-                url_env: own.url_env.or(other.url_env),
+                // An entry that says how to tell the agent its address asks for a bridged port.
+                address: own.address.clone().or(other.address.filter(|_| !own.tells_the_agent())),
                 upstream: own.upstream.or(other.upstream),
+                url_env: own.url_env.or(other.url_env),
                 paths: own.paths.or(other_paths),
+                open: own.open.or(other.open),
+                also: own.also.or(other.also.filter(|_| own.address.is_none())),
+                follows_upstream: own.follows_upstream.or(other.follows_upstream),
+                unless: own.unless.or(other.unless),
+                prefixes: own.prefixes.or(other.prefixes),
                 settings: own.settings.or(other.settings),
                 env: own.env.or(other.env),
             };
@@ -107,18 +161,32 @@ impl Brokers {
     pub(super) fn resolve(self) -> Result<BTreeMap<String, Broker>, Problem> {
         let resolve = |(Name(key), entry): (Name, Entry)| {
             let needs = |what| Problem::Broker { key: key.clone(), needs: what };
+            let upstream =
+                entry.upstream.clone().ok_or_else(|| needs("an `upstream` or an `address`"))?;
             let broker = Broker {
+                address: entry
+                    .address
+                    .clone()
+                    .or((!entry.tells_the_agent()).then(|| upstream.clone())),
                 url_env: entry.url_env.map(|name| name.0),
-                upstream: entry.upstream.ok_or_else(|| needs("an `upstream`"))?.0,
+                upstream,
                 paths: entry.paths,
+                open: entry.open.unwrap_or_default(),
+                also: entry.also.unwrap_or_default(),
+                follows_upstream: entry.follows_upstream.unwrap_or(false),
+                unless: entry.unless.unwrap_or_default(),
+                prefixes: entry.prefixes.unwrap_or_default(),
                 settings: entry.settings.unwrap_or_default(),
                 env: entry.env.unwrap_or_default(),
             };
-            if broker.url_env.is_none() && broker.settings.is_empty() && broker.env.is_empty() {
-                return Err(needs("a `urlEnv`"));
-            }
-            if broker.paths.iter().flatten().any(|path| !path.starts_with('/')) {
+            let others = broker.also.iter().filter_map(|other| other.paths.as_ref());
+            let mut paths = broker.paths.iter().chain(others).flatten().chain(&broker.open);
+            if paths.any(|path| !path.starts_with('/')) {
                 return Err(needs("`paths` that start with /"));
+            }
+            // No client asks a proxy for loopback.
+            if broker.address.as_ref().is_some_and(Address::is_loopback) {
+                return Err(needs("a `urlEnv`, since its address is on this computer"));
             }
             Ok((key, broker))
         };
@@ -126,17 +194,28 @@ impl Brokers {
     }
 }
 
+impl Address {
+    pub fn is_loopback(&self) -> bool {
+        crate::base::host::Destination::of_url(&self.0).is_some_and(|it| it.host.is_loopback())
+    }
+}
+
 impl Broker {
-    /// The same API at another address.
-    pub fn at(&self, address: &str) -> Result<Self, &'static str> {
-        let Upstream(upstream) = address.to_owned().try_into()?;
+    /// The same API at another upstream.
+    pub fn at(&self, upstream: &str) -> Result<Self, &'static str> {
+        let upstream = upstream.to_owned().try_into()?;
         let paths = self.paths.as_ref().map(|paths| moved(paths, &self.upstream, &upstream));
         Ok(Self { upstream, paths, ..self.clone() })
     }
 }
 
-fn moved(paths: &[String], from: &Url, to: &Url) -> Vec<String> {
+fn moved(paths: &[String], from: &Address, to: &Address) -> Vec<String> {
+    paths.iter().map(|path| moved_path(path, &from.0, &to.0)).collect()
+}
+
+/// A path below one base address, as it is below another.
+pub fn moved_path(path: &str, from: &Url, to: &Url) -> String {
     let [from, to] = [from, to].map(|url| url.path().trim_end_matches('/'));
-    let below = paths.iter().map(|path| path.strip_prefix(from).unwrap_or(path));
-    below.map(|path| format!("{to}/{}", path.trim_start_matches('/'))).collect()
+    let below = path.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    format!("{to}/{}", below.unwrap_or(path).trim_start_matches('/'))
 }

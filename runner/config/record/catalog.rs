@@ -110,7 +110,7 @@ impl Catalog {
         let id = record.id.clone();
         let around = Surroundings {
             settings: &self.settings,
-            is_set: &|name| std::env::var(name).is_ok_and(|value| !value.is_empty()),
+            variable: &|name| std::env::var(name).ok().filter(|value| !value.is_empty()),
             in_vault: &|name| self.vault.names().is_ok_and(|names| names.contains_key(name)),
         };
         let mut agent =
@@ -131,6 +131,10 @@ impl Catalog {
     /// since it may put up a dialog.
     pub fn check(&self, agent: &Agent) -> Result<(), Error> {
         self.check_machine(agent)?;
+        if let Some(stray) = agent.stray_keys.first().filter(|_| agent.lacks_key()) {
+            let problem = Problem::StrayKey(stray.clone().into());
+            return Err(Error::Bad { id: agent.id.clone(), problem });
+        }
         let check = |(Name(variable), source): (&Name, &Source)| match source {
             Source::Literal(_) => Ok(()),
             Source::FromEnv(name) => env::from_env(variable, name).map(drop),

@@ -169,6 +169,11 @@ impl Environment {
         self.plain.insert(variable.to_owned(), value);
     }
 
+    pub fn unset(&mut self, variable: &str) {
+        self.secret.remove(variable);
+        self.plain.remove(variable);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         let plain = self.plain.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         plain.chain(self.secret.iter().map(|(name, secret)| (name.as_str(), secret.expose())))

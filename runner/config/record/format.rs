@@ -12,9 +12,9 @@ use super::Id;
 use super::broker::Brokers;
 use super::env::Variables;
 use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, StatePath};
+use crate::base::allow_entry::AllowEntry;
 use crate::base::document::{self, Version1};
 use crate::base::home::Home;
-use crate::base::host::HostPattern;
 
 /// `C` is `Value` until the record's engine is known to be ours.
 #[derive(Debug, Deserialize)]
@@ -77,7 +77,7 @@ pub struct MachineBlock {
     pub cpus: Option<Cpus>,
     pub memory: Option<Memory>,
     pub runtime: Option<String>,
-    pub allow: Vec<HostPattern>,
+    pub allow: Vec<AllowEntry>,
     pub ports: Option<Vec<NonZeroU16>>,
     pub publish: Option<Vec<NonZeroU16>>,
     pub broker: Brokers,

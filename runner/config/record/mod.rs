@@ -7,25 +7,27 @@ mod env;
 mod format;
 mod put;
 mod row;
+mod shell_keys;
 #[cfg(test)]
 mod tests;
 mod values;
 
 pub use agent::Agent;
-pub use broker::Broker;
+pub use broker::{Address, Broker, moved_path};
 pub use catalog::{Catalog, State};
 pub use env::{Environment, Source, holds_secret, key_variables};
 pub use format::{
     CutTurns, EngineKind, KubernetesSettings, McpServer, Modes, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
-pub use row::{CheckStep, Row, Setting, ToolCall};
+pub use row::{CheckStep, Choice, OAuth, Row, Setting, ToolCall};
 pub use values::Cpus;
 
 pub use super::id::Id;
 
 use crate::base::document::{self, FieldError};
 use crate::base::failure::Hinted;
+use crate::base::host::Destination;
 use crate::base::text;
 
 /// Each message is one line that names the cause and no value.
@@ -37,6 +39,26 @@ pub enum Error {
     Unreadable(#[from] document::Error),
     #[error("record {id}: {problem}")]
     Bad { id: Id, problem: Problem },
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{key} is not sent to {upstream}, since {variable} beside it names another address")]
+pub struct StrayKey {
+    id: Id,
+    key: String,
+    variable: String,
+    /// The variable with which a record gives the address.
+    field: String,
+    upstream: Destination,
+}
+
+impl StrayKey {
+    pub fn hint(&self) -> String {
+        let Self { id, variable, field, .. } = self;
+        format!(
+            r#"unset {variable}, or use its address with `acp-runner agents put` and the record {{"id": "{id}", "engine": "acp", "owner": "host", "config": {{"env": {{"{field}": "ADDRESS"}}}}}}"#
+        )
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +86,8 @@ pub enum Problem {
     #[error("{variable} is to come from {source_name}, which is not set")]
     Unset { variable: String, source_name: String },
     #[error("{0}")]
+    StrayKey(Box<StrayKey>),
+    #[error("{0}")]
     Secret(crate::base::failure::Failure),
 }
 
@@ -82,6 +106,7 @@ impl Hinted for Error {
             Self::Bad { problem: Problem::Unset { source_name, .. }, .. } => {
                 Some(format!("set {source_name} where acp-runner is started, or use a `$secret`"))
             }
+            Self::Bad { problem: Problem::StrayKey(stray), .. } => Some(stray.hint()),
             _ => None,
         }
     }

@@ -7,8 +7,8 @@ use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Broker;
 use super::format::Config;
+use super::{Address, Broker};
 use crate::base::document::{self, Format};
 use crate::base::host::HostPattern;
 
@@ -36,7 +36,9 @@ pub struct Row {
     /// Variables that hold a key, taken from the runner's environment. The secret `host:<id>`
     /// fills the first when none is set.
     pub keys: Vec<String>,
-    /// Variables that name a model, taken from the runner's environment. A record's `model` sets
+    /// The variable for a key that begins so, if it is found in the first.
+    pub key_prefixes: BTreeMap<String, String>,
+    /// Variables that choose a model, taken from the runner's environment. A record's `model` sets
     /// the first.
     pub model_variables: Vec<String>,
     /// `config.authenticate` is sent only if one of these variables is set. Empty: always.
@@ -51,6 +53,8 @@ pub struct Row {
     pub requests: Vec<String>,
     /// Hosts that the agent tries and does well without. Refusing them is not worth a warning.
     pub quiet_hosts: Vec<HostPattern>,
+    /// The same for paths at a brokered host, each with all below it.
+    pub quiet_paths: Vec<String>,
     pub login: Login,
     pub settings: Vec<Setting>,
     /// The fields that a record has too. `{state}` in a variable stands for the state folder.
@@ -69,6 +73,41 @@ pub struct Login {
     pub hosts: Vec<HostPattern>,
     /// Where a sign-in is kept: below the person's home, and below the state folder.
     pub files: BTreeMap<String, String>,
+    /// The ids of the agent's own ACP methods that cannot work in a machine, and are not offered.
+    pub replaces: Vec<String>,
+    /// Key variables that are not taken from the runner's environment if there is a sign-in.
+    pub beats: Vec<String>,
+    pub choice: Option<Choice>,
+    pub oauth: Option<OAuth>,
+}
+
+/// The setting in which an agent keeps whether it uses its sign-in or a key.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    pub target: String,
+    /// A dotted path.
+    pub field: String,
+    pub signed_in: String,
+    /// The value for each key variable.
+    pub keys: BTreeMap<String, String>,
+}
+
+/// A sign-in that the host holds. The login command must write its file in `/scratch`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth {
+    /// A JSON file, below the state folder.
+    pub file: String,
+    /// A JSON pointer to the object that has the tokens, under OAuth's own names.
+    pub tokens: String,
+    /// Pointers to the file's other secrets.
+    pub drop: Vec<String>,
+    pub token_url: Address,
+    pub client_id: String,
+    /// Where the access token may go.
+    pub address: Address,
+    pub paths: Vec<String>,
 }
 
 /// Values that are laid over a file in the state folder at every start.
@@ -85,9 +124,14 @@ pub struct Setting {
 pub struct Check {
     /// The variable that is given the scripted key. Absent: the first of the row's.
     pub key: Option<String>,
-    /// Laid over the agent's, with `{url}` standing for the scripted model's address.
+    /// The model to ask for, as `--model` takes it. The vendor must be asked for its last part.
+    pub model: Option<String>,
+    /// Laid over the agent's.
     pub env: BTreeMap<String, String>,
-    pub settings: Vec<Setting>,
+    /// What the vendor answers at these paths, beside its model's API.
+    pub answers: BTreeMap<String, Value>,
+    /// How the names of hosts begin that the agent tries, and that no row may write out.
+    pub refused: Vec<String>,
     /// Runs `{command}`. Without it, the agent is taken as far as the session.
     pub shell: Option<ToolCall>,
     /// Writes `{content}` to `{path}`.

@@ -11,7 +11,10 @@ fn resolve(record: &Value, settings: &Value, set: &[&str]) -> Result<Value, Stri
     let record = catalog::parse(Path::new("a.json"), &record.to_string());
     let around = Surroundings {
         settings: &document::from_value(settings).unwrap(),
-        is_set: &|name| set.contains(&name),
+        variable: &|name| {
+            let mut pairs = set.iter().map(|it| it.split_once('=').unwrap_or((it, "set")));
+            pairs.find(|(given, _)| *given == name).map(|(_, value)| value.to_owned())
+        },
         in_vault: &|name| set.contains(&name.as_str()),
     };
     let agent = Agent::resolve(record.map_err(|error| error.to_string())?, &around);

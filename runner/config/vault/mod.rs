@@ -83,6 +83,11 @@ impl TryFrom<String> for SecretName {
 }
 
 impl SecretName {
+    /// Where the host keeps an agent's sign-in.
+    pub fn of_sign_in(agent: &str) -> Self {
+        Self(format!("login:{agent}"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,5 +1,4 @@
-//! Makes an agent ready for its trial: pointed at the scripted model, with none of the person's
-//! keys.
+//! Makes an agent ready for its trial, with none of the person's keys or choices.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,8 +7,8 @@ use serde_json::Value;
 
 use super::model::Model;
 use super::{Step, Verdict};
-use crate::config::record::{Agent, Setting, Source, holds_secret};
-use crate::sandbox::bridges::broker::STAND_IN_PREFIX;
+use crate::base::secret::STAND_IN_PREFIX;
+use crate::config::record::{Agent, Source, holds_secret};
 
 /// Stands for every secret that a record names.
 pub const KEY: &str = "sk-acp-runner-check-key";
@@ -37,6 +36,8 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
         agent.set(variable, KEY.to_owned());
     }
     agent.authenticate = agent.authenticate.take().or(row.config.authenticate.clone());
+    agent.has_sign_in = false;
+    agent.stray_keys.clear();
     agent.mcp_servers.clear();
     agent.host_tools = true;
     agent.exit_grace_ms.0 = EXIT_PATIENCE_MS;
@@ -45,42 +46,20 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
         agent.machine.seed.clear();
         agent.model = None;
         agent.env.retain(|name, _| !row.model_variables.contains(&name.0));
-        point_at(agent, model);
+        row.check.env.iter().for_each(|(name, value)| agent.set(name, value.clone()));
+        row.check.model.iter().for_each(|model| agent.choose_model(model.clone()));
+        row.check.answers.iter().for_each(|(path, answer)| model.answer_at(path, answer.clone()));
+        // The model is reached through the broker, even if the record has turned that off.
+        if let Some((key, broker)) =
+            key_variable(agent).and_then(|key| Some((key, row.broker(key)?)))
+        {
+            agent.machine.broker.entry(key.to_owned()).or_insert(broker);
+        }
     }
 }
 
 pub fn key_variable(agent: &Agent) -> Option<&'static str> {
     agent.row.check.key.as_ref().or(agent.row.keys.first()).map(String::as_str)
-}
-
-/// Through the broker where there is one, which proves the row's entry too.
-fn point_at(agent: &mut Agent, model: &Model) {
-    let (row, key) = (agent.row, key_variable(agent).unwrap_or_default());
-    let is_brokered = agent.machine.broker.contains_key(key);
-    if let Some(broker) = agent.machine.broker.get(key).cloned().or_else(|| row.broker(key)) {
-        let url = format!("{}{}", model.url(), broker.upstream.path().trim_end_matches('/'));
-        if let Some(variable) = &broker.url_env {
-            agent.set(variable, url.clone());
-        }
-        if !is_brokered {
-            let env = broker.env.into_iter().map(|(name, value)| (name.0, value)).collect();
-            lay_over(agent, &env, &broker.settings, &url);
-        }
-    }
-    if !is_brokered {
-        agent.machine.ports.push(model.port);
-    }
-    lay_over(agent, &row.check.env, &row.check.settings, &model.url());
-}
-
-fn lay_over(agent: &mut Agent, env: &BTreeMap<String, String>, settings: &[Setting], url: &str) {
-    for (name, value) in env {
-        agent.set(name, value.replace("{url}", url));
-    }
-    for mut setting in settings.iter().cloned() {
-        fill(&mut setting.values, &[("{url}", url)]);
-        agent.settings.push(setting);
-    }
 }
 
 /// Fills in the blanks of every string in `value`.

@@ -1,6 +1,7 @@
 //! The steps that follow the session. Each is judged by what it left behind, in the volumes or at
 //! the model, and never by what the agent says: several end a failed turn with `end_turn`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -50,7 +51,8 @@ impl Scripted {
         let listener: Listener = Arc::new(move |heard| {
             if let Event::Message(chunk) = heard.event {
                 let mut kept = lock(&kept);
-                *kept = tail(&format!("{kept}{}", text_of(&chunk.content))).to_owned();
+                let all = format!("{kept}{}", text_of(&chunk.content));
+                tail(&all).clone_into(&mut kept);
             }
             Box::pin(async {})
         });
@@ -87,11 +89,31 @@ impl Steps<'_> {
         if check.write.is_some() {
             self.expect_file("write.txt", TURN, &said).await?;
         }
-        let headers = self.model.latest(TURN).map(|request| request.headers).unwrap_or_default();
-        if !headers.values().any(|value| value.as_bytes().ends_with(KEY.as_bytes())) {
+        let request = self.model.latest(TURN).unwrap_or_default();
+        if !request.headers.values().any(|value| value.as_bytes().ends_with(KEY.as_bytes())) {
             return Err(Failure::new("the model was asked without the key"));
         }
-        Ok(())
+        // An agent may name its provider first, as in `openai/gpt-5`.
+        match check.model.as_ref().filter(|asked| {
+            **asked != request.model && asked.rsplit('/').next() != Some(&request.model)
+        }) {
+            Some(asked) => Err(Failure::new(format!(
+                "{asked} was asked for, and `{}` was requested",
+                request.model
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the calls that the agent's own list of hosts and paths has refused.
+    pub fn refusals(&self, calls: &BTreeSet<String>) -> Result<()> {
+        let is_expected =
+            |call: &String| self.agent.row.check.refused.iter().any(|it| call.starts_with(it));
+        let calls: Vec<_> = calls.iter().filter(|call| !is_expected(call)).cloned().collect();
+        calls.is_empty().then_some(()).ok_or_else(|| {
+            Failure::new(format!("the row refuses its own agent's calls to {}", calls.join(", ")))
+                .with_hint("allow them, or list them in the row's `quiet_hosts` or `quiet_paths`")
+        })
     }
 
     pub async fn mcp(&self, session: &Scripted) -> Result<()> {

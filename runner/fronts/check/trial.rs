@@ -12,7 +12,7 @@ use crate::base::progress::Progress;
 use crate::base::text;
 use crate::config::part::Part;
 use crate::gate;
-use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::bridges::Network;
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::{self, Launcher, Purpose};
 use crate::sandbox::part::{self};
@@ -75,6 +75,11 @@ impl Trial<'_> {
             self.take(Step::Exit, async { exited }).await;
         }
         witness.stop().await;
+        // Any step's calls may be among them, so they are judged last.
+        let refusals = steps.refusals(&launcher.hosts.surprises());
+        if turned.is_some() {
+            self.or_fail(Step::Turn, refusals);
+        }
         Some(())
     }
 
@@ -107,6 +112,7 @@ impl Trial<'_> {
         let options = machine::Options {
             network: Network::None,
             scratch: Some(scratch.clone()),
+            scripted_model: Some(model.port),
             ..machine::Options::default()
         };
         let launcher = Launcher::new(catalog.home.clone(), catalog.vault.clone(), agent, options);

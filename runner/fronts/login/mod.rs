@@ -7,13 +7,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::machine_paths::SCRATCH;
+use crate::base::task;
+use crate::config::record::OAuth;
+use crate::config::sign_in::Tokens;
+use crate::config::vault::MAX_SECRET;
 use crate::fronts::tty;
 use crate::sandbox::link::Status;
-use crate::sandbox::machine::{Launcher, Machine, Purpose};
+use crate::sandbox::machine::{Launcher, Machine, Purpose, holds_sign_in};
 use crate::sandbox::workspace::Folders;
-
-/// Far above any file of tokens.
-const MAX_LOGIN_FILE: u64 = 16 << 20;
 
 /// Runs the sign-in that `handle` stands for, or the agent's usual one.
 pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<()> {
@@ -21,7 +23,11 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
     let ended = async {
         let command = method::command(&machine, &launcher.agent, handle).await?;
         let bridges = callback::bridge(machine.link().clone()).await?;
-        Result::<_>::Ok((tty::attach(&machine, command).await?, bridges))
+        let status = tty::attach(&machine, command).await?;
+        if let (Status::Code(0), Some(oauth)) = (status, &launcher.agent.row.login.oauth) {
+            keep(&machine, launcher, oauth).await?;
+        }
+        Result::<_>::Ok((status, bridges))
     }
     .await;
     // The bridges outlive the machine, so that the browser gets the whole of its last page.
@@ -32,26 +38,35 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
     }
 }
 
-/// Whether the record's state holds one of the files in which its row says a sign-in is kept.
-pub async fn is_signed_in(launcher: &Arc<Launcher>) -> Result<bool> {
-    if launcher.agent.row.login.files.is_empty() {
-        return Ok(false);
-    }
-    let machine = Box::pin(launcher.start(Folders::NONE, Purpose::Shell)).await?;
-    let found = holds_login_file(&machine, launcher).await;
-    machine.stop().await;
-    found.context(|| format!("cannot read the state of {}", launcher.agent.id))
+/// Moves the tokens that the sign-in wrote to the vault. They were never in a volume.
+async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> Result<()> {
+    let (id, vault) = (launcher.agent.id.clone(), launcher.vault.clone());
+    let path = Path::new(SCRATCH).join(&oauth.file);
+    let read = async { machine.link().files().await?.read(&path, MAX_SECRET as u64).await };
+    let file = read.await.context(|| format!("cannot read the sign-in of {id}"))?;
+    let file = serde_json::from_slice(&file.unwrap_or_default()).ok();
+    let tokens = file.and_then(|file| Tokens::take_from(file, oauth));
+    let mut tokens =
+        tokens.ok_or_else(|| Failure::new(format!("the sign-in of {id} left no tokens")))?;
+    let _lock = Tokens::lock(launcher.home(), &id).await?;
+    task::blocking(move || {
+        // The machines that are running know this one.
+        if let Ok(earlier) = Tokens::load(&vault, &id) {
+            tokens.stand_in = earlier.stand_in;
+        }
+        tokens.store(&vault, &id)
+    })
+    .await
 }
 
-async fn holds_login_file(machine: &Machine, launcher: &Launcher) -> std::io::Result<bool> {
-    let mut files = machine.link().files().await?;
-    for file in launcher.agent.row.login.files.values() {
-        let path = Path::new(&launcher.agent.machine.state).join(file);
-        // Some agents write `{}` at their first start.
-        let content = files.read(&path, MAX_LOGIN_FILE).await?.unwrap_or_default();
-        if content.iter().any(u8::is_ascii_alphanumeric) {
-            return Ok(true);
-        }
+/// Whether the vault or the record's state holds a sign-in.
+pub async fn is_signed_in(launcher: &Arc<Launcher>) -> Result<bool> {
+    let agent = &launcher.agent;
+    if agent.has_sign_in || agent.row.login.files.is_empty() {
+        return Ok(agent.has_sign_in);
     }
-    Ok(false)
+    let machine = Box::pin(launcher.start(Folders::NONE, Purpose::Shell)).await?;
+    let found = async { holds_sign_in(agent, &mut machine.link().files().await?).await }.await;
+    machine.stop().await;
+    found.context(|| format!("cannot read the state of {}", agent.id))
 }

@@ -44,7 +44,8 @@ pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value 
         .as_array()
         .into_iter()
         .flatten()
-        .filter(|method| method["id"].is_string());
+        .filter(|method| method["id"].is_string())
+        .filter(|method| !agent.row.login.replaces.iter().any(|id| method["id"] == **id));
     let mut methods: Vec<_> = given
         .map(|method| {
             if names_command(method) {

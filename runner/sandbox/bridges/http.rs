@@ -4,16 +4,18 @@ use std::convert::Infallible;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 
-use crate::sandbox::link::Stream;
+use crate::base::net::Socket;
+use crate::base::secret;
 
 /// Bounds the headers that one connection can make the host hold.
 const MAX_BUFFER: usize = 128 << 10;
 
 pub async fn serve<F: Future<Output = Response> + Send + 'static>(
-    connection: Stream,
+    connection: Socket,
     handle: impl Fn(Request<Body>) -> F + Send + 'static,
 ) {
     let service = hyper::service::service_fn(move |request: Request<hyper::body::Incoming>| {
@@ -31,8 +33,58 @@ pub async fn serve<F: Future<Output = Response> + Send + 'static>(
 }
 
 /// A refusal that explains itself: a stable code, and a sentence.
-pub fn refusal(status: StatusCode, code: &'static str, sentence: &str) -> Response {
-    (status, [("x-acp-runner-refusal", code)], format!("acp-runner: {sentence}\n")).into_response()
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{sentence}")]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub code: &'static str,
+    sentence: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, code: &'static str, sentence: String) -> Self {
+        Self { status, code, sentence }
+    }
+
+    pub fn forbidden(code: &'static str, sentence: String) -> Self {
+        Self::new(StatusCode::FORBIDDEN, code, sentence)
+    }
+
+    pub fn bad_gateway(sentence: String) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "unreachable", sentence)
+    }
+
+    pub fn bad_request(part: &str) -> Self {
+        let sentence = format!("the request cannot be passed on, because {part} is not valid");
+        Self::new(StatusCode::BAD_REQUEST, "bad-request", sentence)
+    }
+
+    pub fn response(&self) -> Response {
+        let text = format!("acp-runner: {}\n", secret::mask(&self.sentence));
+        (self.status, [("x-acp-runner-refusal", self.code)], text).into_response()
+    }
+}
+
+pub fn is_websocket(request: &Request<Body>) -> bool {
+    let protocol = request.headers().get(header::UPGRADE);
+    request.method() == hyper::Method::GET
+        && protocol.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+/// Java and libcurl offer HTTP/2 on plain connections, and do well without it.
+pub fn offers_only_h2c(headers: &HeaderMap) -> bool {
+    headers.get_all(header::UPGRADE).iter().all(|protocol| protocol == "h2c")
+}
+
+pub fn has_body(head: &Parts) -> bool {
+    head.headers.contains_key(header::TRANSFER_ENCODING)
+        || head.headers.get_all(header::CONTENT_LENGTH).iter().any(|length| length != "0")
+}
+
+/// Google's APIs name a method after a colon.
+pub fn is_below(path: &str, folder: &str) -> bool {
+    let rest = path.strip_prefix(folder.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':']))
 }
 
 /// Takes out the headers that describe one connection and must not be passed to the next.

@@ -3,5 +3,13 @@
 pub mod broker;
 pub mod egress;
 mod http;
+mod log;
+mod mask;
 pub mod mcp;
 pub mod ports;
+mod rule;
+mod upstream;
+
+pub use log::HostLog;
+pub use rule::Network;
+pub use upstream::Upstreams;

@@ -6,23 +6,25 @@ use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
+use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
 use super::seed::Seeds;
+use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
+use crate::base::allow_entry::AllowEntry;
 use crate::base::arch::Arch;
-use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
-use crate::base::host::HostPattern;
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::base::{digest, task};
-use crate::config::allow::AllowedHosts;
 use crate::config::part::Part;
 use crate::config::record::{Agent, Environment};
+use crate::config::sign_in::Tokens;
 use crate::config::vault::Vault;
-use crate::sandbox::bridges::egress::{HostLog, Network};
+use crate::sandbox::bridges::broker::SignIn;
 use crate::sandbox::bridges::mcp::ClientToolRegistry;
+use crate::sandbox::bridges::{HostLog, Network};
 use crate::sandbox::engine::{Engine, Running};
 use crate::sandbox::part::{self, Built};
 use crate::sandbox::plan::User;
@@ -37,9 +39,11 @@ pub struct Options {
     /// The runner's own questions are not put, and the answer is no.
     pub no_ask: bool,
     pub network: Network,
-    pub allow: Vec<HostPattern>,
+    pub allow: Vec<AllowEntry>,
     /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
     pub scratch: Option<String>,
+    /// The loopback port of a server that answers for every brokered host, for a trial run.
+    pub scripted_model: Option<u16>,
     /// How long to hold a spare machine for the next launch.
     pub keep: Option<Duration>,
 }
@@ -85,7 +89,7 @@ pub struct Launcher {
     pub scope: Scope,
     pub vault: Vault,
     pub client_tools: ClientToolRegistry,
-    pub(super) hosts: Arc<HostLog>,
+    pub hosts: Arc<HostLog>,
     engine: OnceCell<Engine>,
     /// The input of each spare's holder, whose time starts when this closes.
     pub(super) holders: Mutex<Vec<tokio::process::Child>>,
@@ -238,23 +242,25 @@ impl Launcher {
         }
         let mut env = Environment::fetch(&variables, &agent.row.model_variables, &self.vault)?;
         let values = digest::short(env.iter().flat_map(<[_; 2]>::from));
-        let mut brokered = keys::broker(agent, &mut env)?;
-        if !is_exposed {
-            keys::withhold(agent, &mut env, !brokered.ports.is_empty(), folders.main())?;
+        let mut brokered = keys::broker(agent, &mut env, folders.trusted)?;
+        let sign_in = self.held_sign_in(purpose)?;
+        if let (Some(sign_in), Some(oauth)) = (&sign_in, &agent.row.login.oauth) {
+            brokered.add_sign_in(sign_in.clone(), oauth);
         }
+        if !is_exposed {
+            keys::withhold(agent, &mut env, !brokered.is_empty(), folders.main())?;
+        }
+        let intent = match purpose {
+            Purpose::Shell => Intent::Leave,
+            Purpose::Login => Intent::Login,
+            Purpose::Agent | Purpose::Spare => Intent::Run(sign_in.as_ref().map(|it| it.file())),
+        };
         if purpose == Purpose::Shell {
             // An agent may be running on the same state.
             brokered.stale_settings.clear();
         }
-
-        // With a key of its own, a folder's code could post what it finds to a brokered host.
-        let mut allowed = agent.machine.allow.clone();
-        allowed.retain(|entry| !brokered.hosts.iter().any(|host| entry.names(host)));
-        allowed.extend(self.options.allow.iter().cloned().chain(AllowedHosts::read(home)?.hosts));
-        if purpose == Purpose::Login {
-            allowed.extend(agent.row.login.hosts.iter().cloned());
-        }
         let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
+        let reach = Reach::gather(self, folders, purpose, brokered)?;
         let (layout, live) = workspace::lay_out(folders, agent, home)?;
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
         let digest = if self.keeps(folders) {
@@ -263,6 +269,7 @@ impl Launcher {
                 self.fingerprint()?,
                 values,
                 seeds.digest(),
+                reach.digest(),
                 live.iter().map(Live::digest).collect(),
                 format!("{folders:?}{layout:?}{mode:?}{network:?}"),
             ])
@@ -272,16 +279,31 @@ impl Launcher {
         Ok(Provisions {
             purpose,
             env,
-            brokered,
+            reach,
+            sign_in,
+            intent,
             seeds,
             layout,
             live,
-            allowed,
             path,
             digest,
             copies: Copies::default(),
             warm: None,
         })
+    }
+
+    /// The sign-in in the vault, unless the agent is given a key.
+    fn held_sign_in(&self, purpose: Purpose) -> Result<Option<Arc<SignIn>>> {
+        let agent = &self.agent;
+        let is_used = agent.has_sign_in && agent.keys().next().is_none();
+        let oauth = agent.row.login.oauth.as_ref();
+        let Some(oauth) =
+            oauth.filter(|_| is_used && matches!(purpose, Purpose::Agent | Purpose::Spare))
+        else {
+            return Ok(None);
+        };
+        let tokens = Tokens::load(&self.vault, &agent.id)?;
+        Ok(Some(Arc::new(SignIn::new(&agent.id, oauth, self.home(), &self.vault, tokens))))
     }
 
     fn parts(&self) -> Result<Vec<Part>> {

@@ -1,38 +1,47 @@
 //! A running machine: its container, its seeded state and its bridges.
 
+mod bridging;
 mod copies;
 mod design;
+mod groups;
 mod keys;
 mod launcher;
+mod network;
 mod overlay;
 mod seed;
+mod sign_in;
 mod spare;
 mod tools;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+pub use groups::Groups;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
+pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
-use crate::base::machine_paths::{HOME, RUN};
-use crate::base::net::{self, Dialer};
+use crate::base::machine_paths::HOME;
 use crate::base::task::{self, Task};
 use crate::config::record::Agent;
-use crate::sandbox::bridges::broker::Broker;
-use crate::sandbox::bridges::egress::{Egress, HostApproval, Network};
-use crate::sandbox::bridges::{mcp, ports};
+use crate::sandbox::bridges::broker::SignIn;
+use crate::sandbox::bridges::egress::{Egress, HostApproval};
+use crate::sandbox::bridges::mcp;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Output, Process, Spawn};
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
 use crate::sandbox::workspace::{Folders, Layout, Live};
+
+/// Another machine holds the state's lock for as long as its own seeding takes.
+const SEED_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Machine {
     pub folders: Folders,
@@ -47,6 +56,10 @@ pub struct Machine {
     /// Where git here differs from the person's, for every session.
     limits: OnceCell<Vec<String>>,
     egress: Arc<Egress>,
+    pub groups: Arc<Groups>,
+    sign_in: Option<Arc<SignIn>>,
+    /// Whether the agent uses a sign-in in its state, and so was given no key.
+    pub is_signed_in: bool,
     mcp: mcp::Bridge,
     _bridges: Vec<Task>,
     /// What a spare must hand over, and what one has.
@@ -59,12 +72,13 @@ pub struct Machine {
 struct Provisions {
     purpose: Purpose,
     env: crate::config::record::Environment,
-    brokered: keys::Brokered,
+    reach: bridging::Reach,
+    sign_in: Option<Arc<SignIn>>,
+    intent: sign_in::Intent,
     seeds: seed::Seeds,
     layout: Layout,
     live: Option<Live>,
     copies: copies::Copies,
-    allowed: Vec<crate::base::host::HostPattern>,
     /// The `bin` folders of the parts.
     path: Vec<String>,
     /// The digest of all these provisions, which tells whether a spare has the same.
@@ -81,66 +95,62 @@ impl Machine {
         mut provisions: Provisions,
     ) -> Result<Self, (Running, Failure)> {
         let (agent, link) = (&launcher.agent, &running.link);
-        let network = launcher.options.network;
-        let mut egress = Egress::new(network, provisions.allowed, Dialer::from_environment());
-        let brokered_hosts = provisions.brokered.hosts.into_iter().map(Into::into);
-        egress.quiet = agent.row.quiet_hosts.iter().cloned().chain(brokered_hosts).collect();
-        egress.log = launcher.hosts.clone();
-        let egress = Arc::new(egress);
-
-        let mut endpoints = spare::Endpoints::default();
-        let routes = provisions.brokered.ports.values_mut().flatten();
-        match &provisions.warm {
-            Some(warm) => {
-                endpoints.proxy = warm.endpoints.proxy;
-                routes
-                    .zip(&warm.endpoints.stand_ins)
-                    .for_each(|(route, given)| route.stand_in.clone_from(given));
-            }
-            None => endpoints.stand_ins = routes.map(|route| route.stand_in.clone()).collect(),
+        let (mut reach, warm) = (provisions.reach, provisions.warm.as_ref());
+        let mut endpoints = warm.map(|warm| warm.endpoints.clone()).unwrap_or_default();
+        for (route, given) in reach.brokered.routes().zip(&endpoints.stand_ins) {
+            route.stand_in.clone_from(given);
         }
-        let bridge = async {
+        endpoints.stand_ins = reach.brokered.routes().map(|it| it.stand_in.clone()).collect();
+        let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
+        let egress = match reach.egress(&launcher, &groups, endpoints.authority.as_deref()) {
+            Ok(egress) => Arc::new(egress),
+            Err(failure) => return Err((running, failure)),
+        };
+        endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
+
+        let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
+        let bridge = Box::pin(async {
             // The fixed ports first, before one is taken by chance.
-            let mut bridges = bridge_ports(link, agent, &folders, provisions.purpose).await?;
-            for (port, routes) in provisions.brokered.ports {
-                let listener = link
-                    .listen(port)
-                    .await
-                    .context(|| format!("cannot open the key broker's port {port}"))?;
-                bridges.push(Broker::serve(routes, network, launcher.hosts.clone(), listener));
-            }
+            let mut bridges = reach.open_ports(&launcher, link, &egress, publishes).await?;
             let (proxy, mcp) =
                 tokio::try_join!(biased; link.listen(endpoints.proxy), mcp::Bridge::open(link))
                     .context(|| "cannot open the machine's ports")?;
             endpoints.proxy = proxy.port;
             bridges.push(egress.clone().serve(proxy));
             Ok((bridges, mcp))
-        };
-        let files = async {
-            if provisions.warm.is_some() {
-                return Ok(false);
+        });
+        let files = Box::pin(async {
+            if let Some(warm) = warm {
+                return Ok(warm.endpoints.is_signed_in);
             }
-            Ok(tokio::try_join!(
-                provisions.seeds.write(link),
-                write_own_files(link, launcher.home(), network)
-            )?
-            .1)
-        };
+            let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
+            let (has_tokens, ()) =
+                tokio::try_join!(state, write_own_files(link, launcher.home(), &egress))?;
+            Ok(has_tokens && agent.prefers_sign_in())
+        });
         let workspace = Box::pin(async {
             match &provisions.live {
                 Some(live) => Ok(live.start(&running).await),
-                None => provisions.copies.catch_up(link).await.map(|()| Vec::new()),
+                None => Box::pin(provisions.copies.catch_up(link)).await.map(|()| Vec::new()),
             }
         });
-        let ((bridges, mcp), has_authorities, notices) =
+        let ((bridges, mcp), is_signed_in, mut notices) =
             match tokio::try_join!(bridge, files, workspace) {
                 Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
             };
 
-        let own = own_variables(endpoints.proxy, has_authorities);
-        let env =
-            own.iter().map(|(name, value)| (*name, value.as_str())).chain(provisions.env.iter());
+        endpoints.is_signed_in = is_signed_in;
+        if is_signed_in {
+            agent.keys().for_each(|key| provisions.env.unset(key));
+        } else {
+            notices.extend(keys::notices(agent, launcher.home()));
+        }
+        // A repository's subfolder is a mount of its own.
+        let own = [("HOME", HOME), ("LANG", "C.UTF-8"), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")];
+        let for_network = network::variables(&egress, endpoints.proxy);
+        let for_network = for_network.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let env = own.into_iter().chain(for_network).chain(provisions.env.iter());
         let template = Spawn {
             env: env.map(|(name, value)| format!("{name}={value}")).collect(),
             path: provisions.path,
@@ -157,6 +167,9 @@ impl Machine {
             notices: notices.into(),
             limits: OnceCell::new(),
             egress,
+            groups,
+            sign_in: provisions.sign_in,
+            is_signed_in,
             mcp,
             _bridges: bridges,
             digest: provisions.digest,
@@ -283,6 +296,9 @@ impl Machine {
     /// Returns once the container is gone.
     pub async fn stop(&self) {
         self.running.stop().await;
+        if let Some(sign_in) = &self.sign_in {
+            sign_in.settle().await;
+        }
         if let Some(live) = &self.live {
             for notice in Box::pin(live.end(&self.running.engine)).await {
                 tracing::warn!("{notice}");
@@ -291,51 +307,36 @@ impl Machine {
     }
 }
 
-async fn bridge_ports(
+/// Returns whether the state has OAuth tokens of its own.
+async fn write_state(
     link: &Link,
     agent: &Agent,
-    folders: &Folders,
-    purpose: Purpose,
-) -> Result<Vec<Task>> {
-    let mut bridges = Vec::new();
-    if !folders.trusted && !agent.expose_to_untrusted {
-        return Ok(bridges);
-    }
-    for &port in &agent.machine.ports {
-        bridges.push(
-            ports::reach_host(link, port).await.context(|| format!("cannot bridge port {port}"))?,
-        );
-    }
-    for &port in agent
-        .machine
-        .publish
-        .iter()
-        .filter(|_| !folders.list.is_empty() && purpose != Purpose::Spare)
-    {
-        // Another session of the same record may have it, which must not keep this one from
-        // opening.
-        match ports::publish(link.clone(), port).await {
-            Ok(bridge) => bridges.push(bridge),
-            Err(error) => tracing::warn!("cannot publish port {port} on 127.0.0.1: {error}"),
-        }
-    }
-    Ok(bridges)
+    seeds: &seed::Seeds,
+    intent: &sign_in::Intent,
+) -> Result<bool> {
+    let write = async {
+        let mut files = link.files().await?;
+        // Held until all is written, so that no agent starts on half of it.
+        files.lock(Path::new(&agent.machine.state)).await?;
+        seeds.write(&mut files).await?;
+        let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
+        files.settle().await.map(|()| has_tokens)
+    };
+    let written = tokio::time::timeout(SEED_TIMEOUT, write).await.unwrap_or_else(|_| {
+        Err(std::io::Error::other("another machine has held its lock for two minutes"))
+    });
+    written.context(|| format!("cannot seed {}", agent.machine.state))
 }
 
-fn authorities_path() -> String {
-    format!("{RUN}/ca.pem")
-}
-
-/// Writes the person's git settings, and says whether the host's CA roots were written too.
-async fn write_own_files(link: &Link, home: &Home, network: Network) -> Result<bool> {
+/// Writes the person's settings for git and for the network.
+async fn write_own_files(link: &Link, home: &Home, egress: &Egress) -> Result<()> {
     let user = home.user.clone();
-    let (git, authorities) = task::blocking(move || {
+    let git = task::blocking(move || {
         let config = Config::read(&user, None, false).unwrap_or_else(|error| {
             tracing::warn!("git in the machine lacks your settings: {error}");
             Config::default()
         });
-        let authorities = if network == Network::None { "" } else { net::authorities() };
-        (settings::for_home(&config, Path::new(HOME)), authorities)
+        settings::for_home(&config, Path::new(HOME))
     })
     .await;
     let write = async {
@@ -345,37 +346,8 @@ async fn write_own_files(link: &Link, home: &Home, network: Network) -> Result<b
         for (path, content) in &git {
             files.write(path, 0o644, content).await?;
         }
-        files.write(Path::new(&authorities_path()), 0o644, authorities.as_bytes()).await?;
+        network::write_files(egress, &mut files).await?;
         files.settle().await
     };
-    write.await.context(|| "cannot write the machine's own files")?;
-    Ok(!authorities.is_empty())
-}
-
-fn own_variables(proxy_port: u16, has_authorities: bool) -> Vec<(&'static str, String)> {
-    let mut variables = vec![
-        ("HOME", HOME.to_owned()),
-        ("LANG", "C.UTF-8".to_owned()),
-        ("NODE_USE_ENV_PROXY", "1".to_owned()),
-        // A repository's subfolder is a mount of its own.
-        ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".to_owned()),
-    ];
-    variables.extend(
-        ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"]
-            .map(|name| (name, format!("http://127.0.0.1:{proxy_port}"))),
-    );
-    // No agent bypasses a proxy for loopback by itself, and the bridges are there.
-    variables
-        .extend(["NO_PROXY", "no_proxy"].map(|name| (name, "127.0.0.1,localhost,::1".to_owned())));
-    let readers = [
-        "SSL_CERT_FILE",
-        "NODE_EXTRA_CA_CERTS",
-        "CURL_CA_BUNDLE",
-        "REQUESTS_CA_BUNDLE",
-        "GIT_SSL_CAINFO",
-    ];
-    variables.extend(
-        readers.into_iter().filter(|_| has_authorities).map(|name| (name, authorities_path())),
-    );
-    variables
+    write.await.context(|| "cannot write the machine's own files")
 }

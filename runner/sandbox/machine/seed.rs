@@ -1,27 +1,24 @@
 //! Seeds the state volume from the person's own settings, and lays the row's over them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::keys::Brokered;
+use super::keys::{BRIDGED, Brokered};
 use super::overlay::{Budget, HostFile};
 use crate::base::digest;
 use crate::base::document::{self, Format, Version1};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::{Agent, Row, Seed, Setting};
-use crate::sandbox::link::{Files, Link};
+use crate::sandbox::link::Files;
 
 /// This file in the state folder has the digest of each file as it was last seeded.
 const LEDGER: &str = ".acp-runner-seeds.json";
 const MAX_READ_BACK: u64 = 64 << 20;
-/// Another machine holds the lock for as long as its own seeding takes.
-const TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
@@ -93,42 +90,57 @@ impl Seeds {
         )
     }
 
-    pub async fn write(self, link: &Link) -> Result<()> {
-        let write = async {
-            let mut files = link.files().await?;
-            // Held until all is written, so that no agent starts on half of it.
-            files.lock(&self.state).await?;
-            let undone = self.undo_stale_settings(&mut files).await?;
-            self.write_changed(&mut files, &undone).await?;
-            self.apply_settings(&mut files).await?;
-            files.settle().await
+    /// Texts to keep in `folder`, by their paths below it.
+    pub fn of_texts<'a>(
+        folder: &str,
+        texts: impl Iterator<Item = (&'a &'a str, &'a String)>,
+    ) -> Self {
+        let file = |text: &String| File {
+            content: text.clone().into(),
+            mode: 0o600,
+            dropped: Vec::new(),
+            keep: None,
         };
-        let sown = tokio::time::timeout(TIMEOUT, write).await.unwrap_or_else(|_| {
-            Err(io::Error::other("another machine has held its lock for two minutes"))
-        });
-        sown.context(|| format!("cannot seed {}", self.state.display()))
+        let files = texts.map(|(path, text)| ((*path).to_owned(), file(text))).collect();
+        Self { state: folder.into(), files, settings: Vec::new(), stale_settings: Vec::new() }
+    }
+
+    /// `files` holds the state's lock.
+    pub async fn write(&self, files: &mut Files) -> io::Result<()> {
+        let undone = self.undo_stale_settings(files).await?;
+        self.write_changed(files, &undone).await?;
+        self.apply_settings(files).await
     }
 
     /// Returns the files that held any, whose seeds have values to put back.
     async fn undo_stale_settings(&self, files: &mut Files) -> io::Result<Vec<&str>> {
         let mut undone = Vec::new();
-        let is_stale =
-            |stale: &&Setting| self.settings.iter().all(|now| now.values != stale.values);
-        for stale in self.stale_settings.iter().filter(is_stale) {
-            let path = self.state.join(&stale.target);
-            let mut held = read_back(files, &path).await?;
-            let mut with_them = held.clone();
-            merge(&mut with_them, &stale.values);
-            if with_them == held {
-                unmerge(&mut held, &stale.values);
-                files.write(&path, 0o600, Format::of(&path).print(&held)?.as_bytes()).await?;
-                undone.push(stale.target.as_str());
+        let is_stale = |stale: &&Setting| {
+            !self
+                .settings
+                .iter()
+                .any(|now| now.target == stale.target && was_laid(&now.values, &stale.values))
+        };
+        let stale: Vec<_> = self.stale_settings.iter().filter(is_stale).collect();
+        for target in stale.iter().map(|it| it.target.as_str()).collect::<BTreeSet<_>>() {
+            let path = self.state.join(target);
+            let before = read_back(files, &path).await?;
+            let mut after = before.clone();
+            for stale in
+                stale.iter().filter(|it| it.target == target && was_laid(&before, &it.values))
+            {
+                unmerge(&mut after, &stale.values);
+            }
+            if after != before {
+                files.write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes()).await?;
+                undone.push(target);
             }
         }
         Ok(undone)
     }
 
-    async fn write_changed(&self, files: &mut Files, undone: &[&str]) -> io::Result<()> {
+    /// Writes the files that have changed on the host, and removes those that are gone from it.
+    pub async fn write_changed(&self, files: &mut Files, undone: &[&str]) -> io::Result<()> {
         let path = self.state.join(LEDGER);
         // The agent can write the ledger. At worst its own state is seeded again, or is not.
         let before = files
@@ -207,7 +219,7 @@ impl File {
 }
 
 /// What the agent has made unreadable is replaced.
-async fn read_back(files: &mut Files, path: &Path) -> io::Result<Value> {
+pub(super) async fn read_back(files: &mut Files, path: &Path) -> io::Result<Value> {
     let bytes = files.read(path, MAX_READ_BACK).await?.unwrap_or_default();
     let parsed = document::text_from(&bytes[..]).and_then(|text| Format::of(path).parse(&text));
     Ok(parsed.ok().filter(Value::is_object).unwrap_or_else(|| json!({})))
@@ -265,7 +277,7 @@ fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
     key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
 }
 
-fn remove(value: &mut Value, key: &str) {
+pub(super) fn remove(value: &mut Value, key: &str) {
     let Some(object) = value.as_object_mut() else { return };
     object.shift_remove(key);
     for (name, rest) in readings(key) {
@@ -288,12 +300,21 @@ fn pick(value: &Value, keys: &[impl AsRef<str>]) -> Value {
     picked
 }
 
-fn merge(under: &mut Value, over: &Value) {
+pub(super) fn merge(under: &mut Value, over: &Value) {
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => over
             .iter()
             .for_each(|(name, value)| merge(under.entry(name).or_insert(Value::Null), value)),
         (under, over) => *under = over.clone(),
+    }
+}
+
+/// Whether `held` has every value of a broker's setting, with any bridged port for its `{url}`.
+fn was_laid(held: &Value, template: &Value) -> bool {
+    match template {
+        Value::Object(fields) => fields.iter().all(|(name, value)| was_laid(&held[name], value)),
+        _ if template.to_string().contains("{url}") => held.to_string().contains(BRIDGED),
+        _ => held == template,
     }
 }
 

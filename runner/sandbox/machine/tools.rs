@@ -10,7 +10,7 @@ use crate::base::failure::Result;
 use crate::base::secret::Secret;
 use crate::base::task;
 use crate::config::record::{Environment, McpServer, ToolsChanged};
-use crate::sandbox::bridges::egress::Network;
+use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::mcp::{HostTools, Offer, Transport, Upstream};
 
 const HOST: &str = "host";
@@ -163,7 +163,7 @@ fn describe(machine: &Machine) -> Value {
         "workspace": folders.workspace(),
         "vouched": folders.trusted,
         "mode": machine.launcher.options.mode,
-        "network": egress.network,
-        "allowedHosts": if egress.network == Network::None { &[][..] } else { &egress.allowed },
+        "network": egress.broker.network,
+        "allowedHosts": if egress.broker.network == Network::None { &[][..] } else { &egress.allowed },
     })
 }

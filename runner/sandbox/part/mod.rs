@@ -9,7 +9,6 @@ mod conda;
 mod download;
 mod mirrors;
 mod npm;
-mod npmrc;
 mod store;
 mod tool;
 mod unpack;

@@ -7,18 +7,20 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::builder::Builder;
-use super::npmrc::NpmSettings;
 use super::{Error, Miss};
+use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
-use crate::base::host::{Destination, HostPattern};
+use crate::base::host::Destination;
 use crate::base::net::{self, Dialer};
 use crate::base::progress::Progress;
 use crate::base::task::Task;
 use crate::base::{digest, disk, document};
 use crate::config::part::Part;
 use crate::config::part::{LOCK, PACKAGE};
-use crate::sandbox::bridges::egress::{Egress, Network};
+use crate::config::registries::NpmSettings;
+use crate::sandbox::bridges::Network;
+use crate::sandbox::bridges::egress::Egress;
 use crate::sandbox::link::Status;
 
 const NPMRC: &str = "/tmp/npmrc";
@@ -117,14 +119,14 @@ impl<'a> Npm<'a> {
         let registries = settings.scoped_registries().chain([main.trim()]);
         let named = registries
             .filter_map(|url| Destination::of_url(&url.parse().ok()?))
-            .map(HostPattern::from)
+            .map(|host| AllowEntry::Any(host.into()))
             .collect();
         let dialer = match settings.get("https-proxy").or(settings.get("proxy")) {
             Some(proxy) => Dialer::through(proxy, settings.get("noproxy").unwrap_or_default()),
             None => Dialer::from_environment(),
         };
         // Registries redirect to storage hosts. No package's code runs while this is open.
-        let egress = Arc::new(Egress::new(Network::Public, named, dialer));
+        let egress = Arc::new(Egress::new(Network::Public, named, dialer, None));
         Ok(Self { builder, env, _proxy: egress.clone().serve(listener), egress })
     }
 

@@ -21,7 +21,7 @@ use crate::gate::jsonrpc::Answer;
 use crate::gate::{self, AfterTurn, AgentProcess, Channel};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Process;
-use crate::sandbox::machine::{Machine, Mode, Purpose};
+use crate::sandbox::machine::{Machine, Purpose};
 use crate::sandbox::workspace::Workspace;
 use crate::sandbox::workspace::copy::Turn;
 
@@ -57,8 +57,9 @@ impl gate::Machines for Sandboxes {
                 .start_or_claim(folders, Purpose::Agent, Some(channel.init_request()))
                 .await?;
             let voice = Arc::new(Voice::new(channel));
-            if !launcher.options.no_ask && launcher.options.mode != Mode::DryRun {
-                machine.ask_about_hosts(host_approval::through(voice.clone()));
+            if launcher.asks() {
+                let groups = machine.groups.clone();
+                machine.ask_about_hosts(host_approval::through(voice.clone(), groups));
             }
             Ok(Arc::new(Sandbox { all: self, machine, voice }) as _)
         })
@@ -76,6 +77,7 @@ impl gate::Machine for Sandbox {
                 stderr: Box::pin(stderr),
                 exit: async move { exit.wait().await.ok() }.boxed().shared(),
                 init_response,
+                is_signed_in: self.machine.is_signed_in,
             })
         })
     }

@@ -11,7 +11,8 @@ pub struct OwnQuestion {
     pub title: String,
     pub kind: &'static str,
     pub content: Vec<Value>,
-    pub yes: &'static str,
+    /// The id and the words of each way to agree.
+    pub yes: Vec<(&'static str, &'static str)>,
     pub no: &'static str,
 }
 
@@ -20,8 +21,8 @@ pub fn words(text: &str) -> Value {
 }
 
 impl OwnQuestion {
-    /// There is no answer if the question was withdrawn.
-    pub async fn ask(self, channel: &Channel, session: &str) -> Option<bool> {
+    /// The id of the option that was chosen. There is none if the question was withdrawn.
+    pub async fn ask(self, channel: &Channel, session: &str) -> Option<String> {
         let Self { about, title, kind, content, yes, no } = self;
         // An agent that could guess the id could rewrite what the person is shown.
         let call = format!("acp-runner-{}", secret::random_hex::<16>());
@@ -30,13 +31,18 @@ impl OwnQuestion {
             "sessionUpdate": "tool_call", "toolCallId": call, "title": title, "kind": kind, "_meta": meta,
         });
         channel.update(session, &begun);
+        let options = yes.into_iter().map(|(id, name)| (id, name, "allow_once")).chain([(
+            "no",
+            no,
+            "reject_once",
+        )]);
+        let options: Value = options
+            .map(|(id, name, kind)| json!({ "optionId": id, "name": name, "kind": kind }))
+            .collect();
         let params = json!({
             "sessionId": session,
             "toolCall": { "toolCallId": call, "title": title, "kind": kind, "content": content },
-            "options": [
-                { "optionId": "yes", "name": yes, "kind": "allow_once" },
-                { "optionId": "no", "name": no, "kind": "reject_once" },
-            ],
+            "options": options,
             "_meta": meta,
         });
         let outcome = &channel.ask(session, params).await.unwrap_or_default()["outcome"];
@@ -44,6 +50,7 @@ impl OwnQuestion {
             "sessionUpdate": "tool_call_update", "toolCallId": call, "status": "completed", "_meta": meta,
         });
         channel.update(session, &ended);
-        (outcome["outcome"] == "selected").then(|| outcome["optionId"] == "yes")
+        (outcome["outcome"] == "selected")
+            .then(|| outcome["optionId"].as_str().unwrap_or_default().to_owned())
     }
 }

@@ -104,10 +104,10 @@ impl Review<'_> {
                 title: format!("acp-runner: apply {of_all} to your folder? {names}"),
                 kind: "edit",
                 content,
-                yes: "Apply",
+                yes: vec![("yes", "Apply")],
                 no: "Keep for later",
             };
-            match question.ask(channel, self.session).await {
+            match question.ask(channel, self.session).await.map(|chosen| chosen == "yes") {
                 Some(true) => {
                     let ready = stop
                         .run_until_cancelled(Box::pin(copy.lock_for(&mut changes, machine.link())));

@@ -10,6 +10,9 @@ use tokio::sync::SetOnce;
 use crate::base::host::Destination;
 use crate::base::task::lock;
 use crate::gate::{Channel, OWN_META};
+use crate::sandbox::bridges::egress::Grant;
+
+pub type HostAnswer = Arc<SetOnce<Option<Grant>>>;
 
 pub struct Voice {
     pub channel: Channel,
@@ -21,7 +24,9 @@ pub struct Voice {
 pub struct Told {
     notices: HashSet<String>,
     /// Their answer about each host, or the one that is awaited.
-    pub hosts: HashMap<Destination, Arc<SetOnce<bool>>>,
+    pub hosts: HashMap<Destination, HostAnswer>,
+    /// The answer to the one question that offered every package registry.
+    pub packages: Option<HostAnswer>,
     /// The digest of each copy's changes, as they last heard of them.
     pub changes: HashMap<PathBuf, String>,
 }

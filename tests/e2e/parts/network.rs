@@ -1,58 +1,20 @@
 //! Builds behind a company's proxy and its private certificate authority.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use super::site::{pinned, release};
 use super::{OwnPart, Site, tool_says};
-use crate::support::{Host, RUNTIME, Run, assert_holds, write};
+use crate::support::{Authority, Host, Run, assert_holds, listen, write};
 
-fn listen<F: Future<Output = std::io::Result<()>> + Send + 'static>(
-    handle: impl Fn(TcpStream) -> F + Send + 'static,
-) -> u16 {
-    let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    RUNTIME.spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(handle(socket));
-        }
-    });
-    port
-}
-
-/// Puts TLS in front of the site. Returns the port, and the file of the authority.
-fn behind_tls(host: &Host, site: &Site) -> (u16, PathBuf) {
-    let openssl = |more: &str| {
-        let new = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-        host.program("openssl").args(new.split(' ').chain(more.split(' '))).run().ok();
-    };
-    openssl("-subj /CN=authority -keyout ca.key -out ca.pem");
-    openssl(
-        "-subj /CN=site -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key \
-         -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:vendor.test,DNS:localhost",
-    );
-    let certificate = CertificateDer::from_pem_file(host.project.join("site.pem")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(host.project.join("site.key")).unwrap();
-    #[expect(deprecated, reason = "the one provider that is built")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .and_then(|config| config.with_no_client_auth().with_single_cert(vec![certificate], key));
-    let (acceptor, plain) = (tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())), site.port);
-    let port = listen(move |socket| {
-        let accepted = acceptor.accept(socket);
-        async move {
-            let mut site = TcpStream::connect(("127.0.0.1", plain)).await?;
-            tokio::io::copy_bidirectional(&mut accepted.await?, &mut site).await.map(drop)
-        }
-    });
-    (port, host.project.join("ca.pem"))
+/// Puts TLS in front of the site. Returns the port, and the file of an authority that is not yet
+/// trusted.
+fn behind_tls(host: &Host, site: &Site, name: &'static str) -> (u16, String) {
+    let (authority, plain) = (Authority::new(host), site.port);
+    (authority.serve(name, plain), authority.file.clone())
 }
 
 /// Tunnels every request to one port, and keeps what it was asked.
@@ -78,7 +40,7 @@ fn an_archive_comes_through_the_hosts_proxy_under_its_private_authority() {
     host.run(&["parts", "build", "node"]).ok();
     let (archive, asked) = (release("tunnelled"), Arc::default());
     site.put("tool.tar", &archive);
-    let (port, authority) = behind_tls(&host, &site);
+    let (port, authority) = behind_tls(&host, &site, "vendor.test");
     let proxy = format!("http://me:s3cret-word@127.0.0.1:{}", proxy_to(port, Arc::clone(&asked)));
     part.pin(&host, "https://vendor.test/tool.tar", &pinned(&archive));
 
@@ -97,7 +59,7 @@ fn an_archive_comes_through_the_hosts_proxy_under_its_private_authority() {
 fn npm_uses_the_registry_and_the_authority_of_the_persons_npmrc() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     site.publish("tool", "1.0.0", &json!({}));
-    let (port, authority) = behind_tls(&host, &site);
+    let (port, authority) = behind_tls(&host, &site, "localhost");
     part.describe(&host, super::bump::NPM);
     write(part.folder(&host).join("package.json"), r#"{ "dependencies": { "tool": "latest" } }"#);
     let npmrc = host.user.join(".npmrc");
@@ -110,7 +72,7 @@ fn npm_uses_the_registry_and_the_authority_of_the_persons_npmrc() {
     let registry = format!("registry=https://localhost:{port}/\n");
     write(&npmrc, &registry);
     run("bump").fails_with(&["certificate"]);
-    write(&npmrc, format!("{registry}cafile={}\n", authority.display()));
+    write(&npmrc, format!("{registry}cafile={authority}\n"));
     run("bump").ok();
     run("build").ok();
 }

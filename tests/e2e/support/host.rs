@@ -104,7 +104,7 @@ impl Host {
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         let is_personal = |name: &str| {
-            ["_KEY", "_TOKEN", "_MODEL"].iter().any(|end| name.ends_with(end))
+            ["_KEY", "_TOKEN", "_MODEL", "_BASE_URL"].iter().any(|end| name.ends_with(end))
                 || ["XDG_", "GIT_"].iter().any(|start| name.starts_with(start))
         };
         for (name, _) in std::env::vars().filter(|(name, _)| is_personal(name)) {
@@ -112,12 +112,12 @@ impl Host {
         }
         command
             .current_dir(&self.project)
-            .envs(&self.env)
             .env("HOME", &self.user)
             .env("ACP_RUNNER_HOME", &self.home)
             .env("ACP_RUNNER_VAULT", "file")
             // Parts still come from the developer's own registry.
-            .env("npm_config_userconfig", std::env::home_dir().unwrap().join(".npmrc"));
+            .env("npm_config_userconfig", std::env::home_dir().unwrap().join(".npmrc"))
+            .envs(&self.env);
         command
     }
 

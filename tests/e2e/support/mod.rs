@@ -6,6 +6,7 @@ mod digest;
 mod editor;
 mod engine;
 mod host;
+mod internet;
 #[path = "../../../runner/fronts/check/model/mod.rs"]
 mod model;
 mod process;
@@ -23,6 +24,7 @@ pub use background::Background;
 pub use editor::Editor;
 pub use engine::OwnEngine;
 pub use host::Host;
+pub use internet::{Authority, LIAR, listen};
 pub use model::{Model, Step};
 pub use process::{Daemon, Ran, Run, docker};
 pub use real::{RealAgent, call};

@@ -43,8 +43,10 @@ pub enum Step {
 }
 
 /// A request, as the model got it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Request {
+    /// The model that it names.
+    pub model: String,
     pub headers: HeaderMap,
     /// The script whose turn it belongs to. `None` for a side call.
     pub marker: Option<String>,
@@ -65,6 +67,7 @@ type Shared = Arc<Mutex<Book>>;
 #[derive(Default)]
 struct Book {
     scripts: HashMap<String, Vec<Step>>,
+    answers: HashMap<String, Value>,
     requests: Vec<Request>,
 }
 
@@ -101,6 +104,7 @@ impl Model {
         Ok(Self { port, shared, _server: AbortOnDropHandle::new(server) })
     }
 
+    #[allow(dead_code, reason = "it is for the tests alone")]
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.port)
     }
@@ -108,6 +112,11 @@ impl Model {
     /// Takes these steps in any turn whose prompt holds `marker`, and then says that it is done.
     pub fn script(&self, marker: &str, steps: Vec<Step>) {
         open(&self.shared).scripts.insert(marker.to_owned(), steps);
+    }
+
+    /// Answers every request for this path, which is no part of a model's API.
+    pub fn answer_at(&self, path: &str, answer: Value) {
+        open(&self.shared).answers.insert(path.to_owned(), answer);
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -131,7 +140,7 @@ fn open(shared: &Shared) -> MutexGuard<'_, Book> {
 
 impl Book {
     /// Notes the request, and returns its step with an id that no other has.
-    fn step(&mut self, headers: HeaderMap, conversation: &[Item]) -> (String, Step) {
+    fn step(&mut self, model: String, headers: HeaderMap, conversation: &[Item]) -> (String, Step) {
         let turn = conversation.iter().enumerate().rev().find_map(|(at, item)| match item {
             Item::Said(text) => {
                 let found = self.scripts.keys().filter_map(|key| Some((text.rfind(key)?, key)));
@@ -151,7 +160,7 @@ impl Book {
         };
         let history = self.scripts.keys().filter(mentions).cloned().collect();
         let marker = turn.map(|(_, marker)| marker);
-        let request = Request { headers, marker, results: results.collect(), history };
+        let request = Request { model, headers, marker, results: results.collect(), history };
         let step = match &request.marker {
             Some(marker) => self.scripts[marker].get(request.results.len()).cloned(),
             None => Some(Step::Say(SIDE_ANSWER.into())),
@@ -169,10 +178,19 @@ async fn answer(
 ) -> Response {
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let path = uri.path();
+    if let Some(answer) = open(&shared).answers.get(path) {
+        return axum::Json(answer).into_response();
+    }
     let dialect = match path.rsplit(['/', ':']).next().unwrap_or_default() {
         // A client that tries a WebSocket first falls back at once on this status.
         _ if headers.contains_key(header::UPGRADE) => {
             return StatusCode::UPGRADE_REQUIRED.into_response();
+        }
+        // A client that sent only what is new sends the whole conversation again on this error.
+        _ if body["previous_response_id"].is_string() => {
+            let error = json!({ "code": "previous_response_not_found", "message": "Previous response not found." });
+            return (StatusCode::BAD_REQUEST, axum::Json(json!({ "error": error })))
+                .into_response();
         }
         "completions" => chat::DIALECT,
         "responses" => responses::DIALECT,
@@ -180,7 +198,10 @@ async fn answer(
         "generateContent" | "streamGenerateContent" => gemini::DIALECT,
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
-    let (id, step) = open(&shared).step(headers, &(dialect.read)(&body).unwrap_or_default());
+    // Gemini's API names it in the path.
+    let in_path = path.rsplit('/').next().and_then(|last| last.split(':').next());
+    let model = body["model"].as_str().or(in_path).unwrap_or_default().to_owned();
+    let (id, step) = open(&shared).step(model, headers, &(dialect.read)(&body).unwrap_or_default());
     let reply = match step {
         Step::Call { tool, arguments } => Reply::Call { id, tool, arguments },
         Step::Say(text) => Reply::Text(text),

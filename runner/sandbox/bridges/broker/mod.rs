@@ -1,199 +1,156 @@
 //! The key broker: the agent sends a stand-in, and the host sends the request on with the real key.
 
-mod mask;
+mod route;
+mod sign_in;
 
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::response::Response;
 use hyper::header::{self, HeaderValue};
-use hyper::{HeaderMap, Request, StatusCode};
-use tokio::sync::OnceCell;
+use hyper::{Request, StatusCode};
+pub use route::{Key, Place, Route};
+use route::{Verdict, judge};
+pub use sign_in::SignIn;
 use url::Url;
 
-use super::egress::{HostLog, Network};
-use super::http;
-use crate::base::failure::with_causes;
-use crate::base::host::Destination;
-use crate::base::secret::{self, Secret};
-use crate::base::task::{self, Task};
-use crate::base::{digest, net};
+use super::http::{self, Refusal};
+use super::mask::Mask;
+use super::upstream::Addresses;
+use super::{HostLog, Network, Upstreams, rule};
+use crate::base::host::{Destination, HostPattern};
+use crate::base::task::Task;
 use crate::sandbox::link::Listener;
 
-pub const STAND_IN_PREFIX: &str = "acp-runner-stand-in-";
-/// The key goes in no other header, since a server may quote those back in any form.
-const AUTH_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
-
-/// One key, and the only place where it may go.
-pub struct Route {
-    pub stand_in: String,
-    key: Secret,
-    upstream: Url,
-    paths: Option<Vec<String>>,
-}
-
 pub struct Broker {
-    routes: Vec<Route>,
-    network: Network,
-    log: Arc<HostLog>,
-    client: OnceCell<reqwest::Client>,
+    pub routes: Vec<Route>,
+    pub network: Network,
+    pub log: Arc<HostLog>,
+    pub upstreams: Upstreams,
 }
 
-struct Refusal(StatusCode, &'static str, String);
+pub(super) enum Relayed {
+    Answered(Response),
+    /// The request is none of the broker's business.
+    Foreign(Box<Request<Body>>),
+}
 
 impl Route {
-    pub fn new(key: Secret, upstream: Url, paths: Option<Vec<String>>) -> Self {
-        let stand_in = format!("{STAND_IN_PREFIX}{}", secret::random_hex::<16>());
-        Self { stand_in, key, upstream, paths }
+    /// The hosts that the proxy inspects for this key.
+    pub fn hosts(&self) -> Vec<HostPattern> {
+        let token_host = self.sign_in().and_then(SignIn::token_host).map(HostPattern::from);
+        self.places.iter().map(|place| place.host.clone()).chain(token_host).collect()
     }
 
-    /// The headers that carry the stand-in, each with the scheme before it.
-    fn carriers(&self, headers: &HeaderMap) -> Vec<(&'static str, &'static str)> {
-        let carries = |name| {
-            let value = headers.get(name)?.to_str().ok()?;
-            let (scheme, token) = match value.split_once(' ') {
-                Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                    ("Bearer ", token)
-                }
-                _ => ("", value),
-            };
-            // Digests are compared, so that the timing gives nothing away.
-            (digest::short([token]) == digest::short([&self.stand_in])).then_some((name, scheme))
-        };
-        AUTH_HEADERS.into_iter().filter_map(carries).collect()
-    }
-
-    /// The upstream's address for a request, if its path is allowed.
-    fn address(&self, path: &str, query: Option<&str>) -> Option<Url> {
-        let mut address = self.upstream.clone();
-        address.set_path(path);
-        address.set_query(query);
-        let Some(paths) = &self.paths else { return Some(address) };
-        let path = address.path();
-        let is_below = |allowed: &String| {
-            let rest = path.strip_prefix(allowed.trim_end_matches('/'));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':']))
-        };
-        // The parser has folded plain `..` steps. A server might fold disguised ones too.
-        let climbs = path.to_lowercase().replace("%2e", ".").contains("..");
-        (paths.iter().any(is_below) && !climbs).then_some(address)
+    fn sign_in(&self) -> Option<&SignIn> {
+        match &self.key {
+            Key::SignIn(sign_in) => Some(sign_in),
+            Key::Fixed(_) => None,
+        }
     }
 }
 
 impl Broker {
-    pub fn serve(routes: Vec<Route>, network: Network, log: Arc<HostLog>, on: Listener) -> Task {
-        let broker = Arc::new(Self { routes, network, log, client: OnceCell::new() });
-        on.serve(move |connection| {
+    /// Serves a bridged port, for an agent that was given that as its model's address.
+    pub fn serve(self, listener: Listener) -> Task {
+        let broker = Arc::new(self);
+        listener.serve(move |connection| {
             let broker = broker.clone();
-            http::serve(connection, move |request| broker.clone().answer(request))
+            http::serve(Box::new(connection), move |request| broker.clone().answer(request))
         })
     }
 
     async fn answer(self: Arc<Self>, request: Request<Body>) -> Response {
-        self.relay(request).await.unwrap_or_else(|Refusal(status, code, sentence)| {
-            tracing::debug!("broker: {sentence}");
-            http::refusal(status, code, &secret::mask(&sentence))
-        })
+        let relayed = if http::is_websocket(&request) {
+            Err(no_websocket("this port"))
+        } else {
+            self.relay(request, None).await
+        };
+        let refusal = match relayed {
+            Ok(Relayed::Answered(response)) => return response,
+            Ok(Relayed::Foreign(_)) => {
+                let sentence = "this port takes only its own stand-in key, in an auth header";
+                Refusal::new(StatusCode::UNAUTHORIZED, "bad-key", sentence.into())
+            }
+            Err(refusal) => refusal,
+        };
+        tracing::debug!("broker: {refusal}");
+        refusal.response()
     }
 
-    async fn relay(&self, request: Request<Body>) -> Result<Response, Refusal> {
-        let (mut head, body) = request.into_parts();
-        if head.headers.contains_key(header::UPGRADE) && head.method == hyper::Method::GET {
-            // On this status, clients fall back to plain HTTP at once.
-            let sentence = "the key broker carries no WebSocket".into();
-            return Err(Refusal(StatusCode::UPGRADE_REQUIRED, "no-websocket", sentence));
-        }
-        let route = self.routes.iter().find(|route| !route.carriers(&head.headers).is_empty());
-        let route = route.ok_or_else(|| {
-            let sentence = "this port takes only its own stand-in key, in an auth header".into();
-            Refusal(StatusCode::UNAUTHORIZED, "bad-key", sentence)
-        })?;
-        let address = self.admit(route, &head)?;
-        swap_key(route, &mut head.headers)?;
+    pub(super) fn guards(&self, destination: &Destination) -> bool {
+        self.routes.iter().flat_map(Route::hosts).any(|host| host.matches(destination))
+    }
 
-        let mut outgoing = self.client().await?.request(head.method, address).headers(head.headers);
-        if !body.is_end_stream() {
-            outgoing = outgoing.body(reqwest::Body::wrap_stream(body.into_data_stream()));
-        }
-        let origin = route.upstream.origin().ascii_serialization();
-        let reply = outgoing.send().await.map_err(|error| {
-            bad_gateway(format!("cannot reach {origin}: {}", with_causes(&error.without_url())))
-        })?;
-        if reply.headers().get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity")
+    /// `dialled` is the inspected host. There is none on a bridged port.
+    pub(super) async fn relay(
+        &self,
+        request: Request<Body>,
+        dialled: Option<&Destination>,
+    ) -> Result<Relayed, Refusal> {
+        let (is_websocket, (mut head, body)) = (http::is_websocket(&request), request.into_parts());
+        if let Some(sign_in) = self.routes.iter().find_map(Route::sign_in)
+            && sign_in.is_refresh(dialled, head.uri.path())
         {
-            return Err(bad_gateway(format!("{origin} compressed its reply, though asked not to")));
+            return sign_in.answer_refresh(body).await.map(Relayed::Answered);
         }
-        Ok(mask::reply(reply, route.key.expose()))
+        let (address, is_moved, carriers) = match judge(&self.routes, dialled, &head)? {
+            Verdict::Keyed { address, is_moved, carriers } => (address, is_moved, carriers),
+            Verdict::Open(address) => (address, false, Vec::new()),
+            Verdict::Foreign => {
+                return Ok(Relayed::Foreign(Request::from_parts(head, body).into()));
+            }
+        };
+        let upstream = self.admit(&address)?;
+        head.uri = address.as_str().parse().map_err(|_| Refusal::bad_request("its address"))?;
+        if dialled.is_some() {
+            // A cookie can name an account, as a key does.
+            head.headers.remove(header::COOKIE);
+        }
+        let mut keys = Vec::new();
+        for carrier in &carriers {
+            let key = match &carrier.route.key {
+                Key::Fixed(key) => key.clone(),
+                Key::SignIn(sign_in) => sign_in.token().await?,
+            };
+            let value = HeaderValue::try_from(format!("{}{}", carrier.scheme, key.expose().trim()));
+            let mut value = value.map_err(|_| {
+                Refusal::bad_gateway("the key holds a character that no header can".into())
+            })?;
+            value.set_sensitive(true);
+            head.headers.insert(carrier.header, value);
+            keys.push(key);
+        }
+        self.log.note(&upstream, Ok("brokered"));
+        let request = Request::from_parts(head, body);
+        let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await?;
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            let held = carriers.iter().zip(&keys);
+            for (sign_in, key) in held.filter_map(|(it, key)| Some((it.route.sign_in()?, key))) {
+                sign_in.was_rejected(key);
+            }
+        }
+        // The agent takes a gateway for its vendor, and would try again and again.
+        if is_websocket && is_moved && reply.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(Relayed::Answered(no_websocket(&upstream.to_string()).response()));
+        }
+        Ok(Relayed::Answered(reply))
     }
 
-    fn admit(&self, route: &Route, head: &hyper::http::request::Parts) -> Result<Url, Refusal> {
-        let forbidden = |code, sentence| Refusal(StatusCode::FORBIDDEN, code, sentence);
-        let destination = Destination::of_url(&route.upstream)
-            .ok_or_else(|| bad_gateway("the upstream has no valid host name".into()))?;
-        if self.network == Network::None && !destination.host.is_loopback() {
-            self.log.note(&destination, Err("network-none"));
-            let sentence = format!("{destination} is out of reach with `--network none`");
-            return Err(forbidden("network-none", sentence));
+    fn admit(&self, address: &Url) -> Result<Destination, Refusal> {
+        let upstream = Destination::of_url(address)
+            .ok_or_else(|| Refusal::bad_gateway("the upstream has no valid host name".into()))?;
+        let is_here = upstream.host.is_loopback() || self.upstreams.is_scripted();
+        if self.network == Network::None && !is_here {
+            self.log.note(&upstream, Err(rule::CLOSED));
+            return Err(rule::closed(&upstream));
         }
-        let path = head.uri.path();
-        // TRACE asks the server to send the request's headers back.
-        let address = route.address(path, head.uri.query()).filter(|_| {
-            path.starts_with('/') && !matches!(head.method.as_str(), "TRACE" | "TRACK" | "CONNECT")
-        });
-        let address = address.ok_or_else(|| {
-            let sentence =
-                format!("{} {path} is not among `machine.broker`'s `paths`", head.method);
-            forbidden("path-not-allowed", sentence)
-        })?;
-        self.log.note(&destination, Ok("brokered"));
-        Ok(address)
-    }
-
-    /// Made at the first request: reading the host's certificates would slow every start.
-    async fn client(&self) -> Result<&reqwest::Client, Refusal> {
-        // A redirect would carry the key to another server.
-        let build = || net::http_client().redirect(reqwest::redirect::Policy::none()).build();
-        let client = self.client.get_or_try_init(|| task::blocking(build)).await;
-        client.map_err(|error| bad_gateway(with_causes(&error)))
+        Ok(upstream)
     }
 }
 
-fn bad_gateway(sentence: String) -> Refusal {
-    Refusal(StatusCode::BAD_GATEWAY, "unreachable", sentence)
-}
-
-fn swap_key(route: &Route, headers: &mut HeaderMap) -> Result<(), Refusal> {
-    let carriers = route.carriers(headers);
-    http::remove_hop_headers(headers);
-    // The client writes `Host`. A reply in pieces, or compressed, could not be masked.
-    for name in [header::HOST, header::RANGE, header::EXPECT] {
-        headers.remove(name);
-    }
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    for (name, scheme) in carriers {
-        let mut value = HeaderValue::try_from(format!("{scheme}{}", route.key.expose().trim()))
-            .map_err(|_| bad_gateway("the key holds a character that no header can".into()))?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_spelling_of_a_path_leaves_the_list_or_the_upstream() {
-        let upstream = "https://api.test/v1".parse().unwrap();
-        let route = Route::new(Secret::new("k"), upstream, Some(vec!["/v1/models".into()]));
-        for path in ["/v1/models", "/v1/models/a:b", "/v1/x/../models"] {
-            assert_eq!(route.address(path, None).unwrap().host_str(), Some("api.test"), "{path}");
-        }
-        let refused = "/v1/modelsx /v1/models/../files /v1/models/%2E%2e/files //other.test/v1/models \
-                       /v1/models/..%2ffiles /v1/models/..;/files /v1/models\\..\\files";
-        for path in refused.split_whitespace() {
-            assert_eq!(route.address(path, None), None, "{path}");
-        }
-    }
+/// On this status, clients fall back to plain HTTP at once.
+fn no_websocket(server: &str) -> Refusal {
+    let sentence = format!("{server} carries no WebSocket");
+    Refusal::new(StatusCode::UPGRADE_REQUIRED, "no-websocket", sentence)
 }

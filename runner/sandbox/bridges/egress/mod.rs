@@ -1,84 +1,133 @@
 //! The HTTP proxy that is a machine's only way to the network.
+//!
+//! Most hosts get a blind tunnel. For a brokered host, and one that is open for downloads only, the
+//! proxy ends TLS itself, and `inspect` judges each request.
 
-mod log;
-mod rule;
+mod authority;
+mod download;
+mod forge;
+mod inspect;
 
-use std::io;
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub use authority::Authority;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use forge::Forges;
 use futures_util::future::BoxFuture;
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Method, Request, StatusCode};
-use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
+use inspect::Visit;
 
-pub use log::HostLog;
-pub use rule::Network;
-use rule::Refusal;
-
-use super::{http, ports};
+use super::broker::Broker;
+use super::http::{self, Refusal};
+use super::mask::Mask;
+use super::rule::{self, Access};
+use super::upstream::Addresses;
+use super::{HostLog, Network, Upstreams, ports};
+use crate::base::allow_entry::AllowEntry;
 use crate::base::host::{Destination, HostPattern};
-use crate::base::net::{self, Dialer};
+use crate::base::net::Dialer;
 use crate::base::task::{Task, lock};
+use crate::config::registries::Registries;
 use crate::sandbox::link::Listener;
 
 /// After this many different hosts, refusals are no longer worth a warning each.
 const MAX_WARNINGS: usize = 100;
 
-/// Says whether the person lets an unlisted destination through.
-pub type HostApproval = Box<dyn Fn(Destination) -> BoxFuture<'static, bool> + Send + Sync>;
+/// What is granted for a destination that is not on the list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Grant {
+    Any,
+    Downloads,
+    /// Downloads, since it is a host of a package registry.
+    Packages,
+}
+
+pub type HostApproval = Box<dyn Fn(Destination) -> BoxFuture<'static, Option<Grant>> + Send + Sync>;
 
 pub struct Egress {
-    pub network: Network,
-    pub allowed: Vec<HostPattern>,
+    pub allowed: Vec<AllowEntry>,
     /// Refused without a question or a warning.
     pub quiet: Vec<HostPattern>,
-    pub log: Arc<HostLog>,
+    /// The same for paths of inspected hosts.
+    pub quiet_paths: Vec<String>,
+    /// Answers for the groups on the list.
+    pub groups: Option<HostApproval>,
     /// Unset while there is nobody to ask.
     pub host_approval: OnceLock<HostApproval>,
-    dialer: Dialer,
+    /// Without one, no host is to be inspected.
+    pub authority: Option<Arc<Authority>>,
+    pub broker: Broker,
+    pub registries: Arc<Registries>,
+    /// Whether the person's credential helper may serve a git fetch.
+    pub is_trusted: bool,
+    forges: Forges,
     warnings: AtomicUsize,
     last_fault: Mutex<Option<String>>,
 }
 
-enum Route {
-    Direct(Vec<IpAddr>),
-    Proxied(Box<Intercept>),
-}
-
-enum Fault {
-    Refused(Refusal),
-    Unreachable(io::Error),
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Unreachable(error)
-    }
+/// What a machine may do at one destination.
+#[derive(Clone, Copy)]
+struct Pass {
+    /// With none, only what the broker takes.
+    access: Option<Access>,
+    addresses: Addresses,
+    /// A `read:` entry opens a private address for downloads alone.
+    download_addresses: Addresses,
+    reason: &'static str,
 }
 
 impl Egress {
-    pub fn new(network: Network, allowed: Vec<HostPattern>, dialer: Dialer) -> Self {
+    /// See [`Upstreams::new`] for `scripted`.
+    pub fn new(
+        network: Network,
+        allowed: Vec<AllowEntry>,
+        dialer: Dialer,
+        scripted: Option<u16>,
+    ) -> Self {
+        let listed = allowed.iter().filter_map(AllowEntry::for_anything).cloned().collect();
+        let upstreams = Upstreams::new(dialer, listed, scripted);
         Self {
-            network,
             allowed,
             quiet: Vec::new(),
-            log: Arc::default(),
+            quiet_paths: Vec::new(),
+            groups: None,
             host_approval: OnceLock::new(),
-            dialer,
+            authority: None,
+            broker: Broker { routes: Vec::new(), network, log: Arc::default(), upstreams },
+            registries: Arc::default(),
+            is_trusted: false,
+            forges: Forges::default(),
             warnings: AtomicUsize::new(0),
             last_fault: Mutex::default(),
         }
     }
 
+    /// For a machine whose refusals are nothing to the person.
+    #[must_use]
+    pub fn without_warnings(self) -> Self {
+        Self { warnings: MAX_WARNINGS.into(), ..self }
+    }
+
     pub fn serve(self: Arc<Self>, listener: Listener) -> Task {
         listener.serve(move |connection| {
             let egress = self.clone();
-            http::serve(connection, move |request| egress.clone().answer(request))
+            http::serve(Box::new(connection), move |request| egress.clone().answer(request))
+        })
+    }
+
+    /// Stands for a server on the host's loopback, which no client asks a proxy for.
+    pub fn serve_as(self: Arc<Self>, destination: Destination, listener: Listener) -> Task {
+        listener.serve(move |connection| {
+            let (egress, destination) = (self.clone(), destination.clone());
+            async move {
+                let pass = egress.admit(&destination).await;
+                let visit =
+                    Visit { egress, destination, is_spelled_plainly: true, pass, is_tls: false };
+                visit.serve(Box::new(connection)).await;
+            }
         })
     }
 
@@ -87,148 +136,136 @@ impl Egress {
         lock(&self.last_fault).clone()
     }
 
+    fn log(&self) -> &HostLog {
+        &self.broker.log
+    }
+
     async fn answer(self: Arc<Self>, request: Request<Body>) -> Response {
         let Some(destination) = destination_of(&request) else {
-            return http::refusal(
-                StatusCode::BAD_REQUEST,
-                "bad-request",
-                "this is a proxy; send CONNECT, or a whole http:// address",
-            );
+            let sentence = "this is a proxy; send CONNECT, or a whole http:// address".into();
+            return Refusal::new(StatusCode::BAD_REQUEST, "bad-request", sentence).response();
         };
-        let outcome = if request.method() == Method::CONNECT {
-            self.tunnel(request, &destination).await
-        } else {
-            self.forward(request, &destination).await
+        let passed = Box::pin(self.pass_on(request, &destination)).await;
+        passed.unwrap_or_else(|refusal| self.refuse(&destination, "", &refusal))
+    }
+
+    async fn pass_on(
+        self: &Arc<Self>,
+        mut request: Request<Body>,
+        to: &Destination,
+    ) -> Result<Response, Refusal> {
+        let (pass, upstreams) = (self.admit(to).await?, &self.broker.upstreams);
+        let is_blind = pass.access == Some(Access::Any)
+            && pass.addresses == pass.download_addresses
+            && !self.broker.guards(to)
+            && !self.registries.has_credential_for(to);
+        let visit = Visit {
+            egress: self.clone(),
+            destination: to.clone(),
+            is_spelled_plainly: request.uri().host() == Some(&to.host.to_string()),
+            pass: Ok(pass),
+            is_tls: false,
         };
-        let (status, code, sentence) = match outcome {
-            Ok(response) => return response,
-            Err(Fault::Refused(refusal)) => {
-                (StatusCode::FORBIDDEN, refusal.code(), refusal.sentence(&destination))
+        if request.method() != Method::CONNECT {
+            if !is_blind {
+                return Ok(visit.answer(request).await);
             }
-            Err(Fault::Unreachable(error)) => (
-                StatusCode::BAD_GATEWAY,
-                "unreachable",
-                format!("cannot reach {destination}: {error}"),
-            ),
-        };
-        let is_expected = self.network == Network::None || self.is_quiet(&destination);
-        if self.log.note(&destination, Err(code))
-            && !is_expected
-            && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
-        {
-            tracing::warn!("{sentence}");
-        } else {
-            tracing::debug!("{sentence}");
+            // Written from what was checked, however the request spells it.
+            let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+            let address = format!("{}{path}", to.origin("http")).parse();
+            *request.uri_mut() = address.map_err(|_| Refusal::bad_request("its path"))?;
+            let reply = upstreams.send(request, pass.addresses, Mask::default()).await?;
+            self.allowed(to, pass.reason);
+            return Ok(reply);
         }
-        *lock(&self.last_fault) = Some(sentence.clone());
-        http::refusal(status, code, &sentence)
+        let socket =
+            if is_blind { Some(upstreams.tunnel(to, pass.addresses).await?) } else { None };
+        if is_blind {
+            self.allowed(to, pass.reason);
+        }
+        // It ends with either connection, and the machine's ends with the link.
+        tokio::spawn(async move {
+            match (hyper::upgrade::on(request).await.map(TokioIo::new), socket) {
+                (Ok(connection), Some(socket)) => ports::splice(connection, socket).await,
+                (Ok(connection), None) => visit.serve(Box::new(connection)).await,
+                (Err(_), _) => {}
+            }
+        });
+        Ok(StatusCode::OK.into_response())
+    }
+
+    /// Decides by name alone, so that a refused name is never even looked up.
+    async fn admit(&self, to: &Destination) -> Result<Pass, Refusal> {
+        let network = self.broker.network;
+        let access = rule::access(network, &self.allowed, to);
+        let names = |of: fn(&AllowEntry) -> Option<&HostPattern>| {
+            self.allowed.iter().filter_map(of).any(|pattern| pattern.names(to))
+        };
+        let pass = |access, is_known: bool, reason| {
+            let [addresses, download_addresses] = [AllowEntry::for_anything, AllowEntry::pattern]
+                .map(|of| if is_known || names(of) { Addresses::Any } else { Addresses::Checked });
+            Ok(Pass { access, addresses, download_addresses, reason })
+        };
+        match access {
+            Some(Access::Any) if network == Network::Public => {
+                return pass(access, false, "public");
+            }
+            Some(Access::Any) => return pass(access, false, "listed"),
+            Some(Access::Downloads) => return pass(access, false, "downloads"),
+            None if self.broker.guards(to) => return pass(None, false, "brokered"),
+            None if network == Network::None => return Err(rule::closed(to)),
+            None => {}
+        }
+        let asked = [(self.groups.as_ref(), "packages"), (self.host_approval.get(), "asked")];
+        for (ask, reason) in asked.into_iter().filter_map(|(ask, reason)| Some((ask?, reason))) {
+            if !rule::may_ask(to) || self.is_quiet(to) {
+                break;
+            }
+            if let Some(grant) = ask(to.clone()).await {
+                let access = if grant == Grant::Any { Access::Any } else { Access::Downloads };
+                let is_known =
+                    grant == Grant::Packages || self.registries.hosts().any(|it| it == to);
+                return pass(Some(access), is_known || rule::shows_its_address(to), reason);
+            }
+        }
+        Err(rule::unlisted(to, self.groups.is_some()))
     }
 
     fn is_quiet(&self, destination: &Destination) -> bool {
         self.quiet.iter().any(|pattern| pattern.matches(destination))
     }
 
-    async fn route(&self, destination: &Destination, scheme: &str) -> Result<Route, Fault> {
-        let mut allowed = self.allowed.clone();
-        let host_approval = self.host_approval.get();
-        let host_approval =
-            host_approval.filter(|_| rule::may_ask(destination) && !self.is_quiet(destination));
-        let reason = match (rule::check_name(self.network, &allowed, destination), host_approval) {
-            (Ok(()), _) if self.network == Network::Public => "public",
-            (Ok(()), _) => "listed",
-            (Err(Refusal::Unlisted), Some(ask)) if ask(destination.clone()).await => {
-                allowed.extend(rule::entry_for_yes(destination));
-                "asked"
-            }
-            (Err(refusal), _) => return Err(Fault::Refused(refusal)),
-        };
-        let route = self.resolve(destination, scheme, &allowed).await?;
-        if self.log.note(destination, Ok(reason)) {
+    fn allowed(&self, destination: &Destination, reason: &'static str) {
+        if self.log().note(destination, Ok(reason)) {
             tracing::debug!("allowed {destination}");
         }
-        Ok(route)
     }
 
-    /// The name is resolved once, and only an address that was checked is dialled.
-    async fn resolve(
-        &self,
-        destination: &Destination,
-        scheme: &str,
-        allowed: &[HostPattern],
-    ) -> Result<Route, Fault> {
-        let resolved = net::resolve(destination).await;
-        let admits = |address: &IpAddr| rule::admits_address(allowed, destination, *address);
-        if let Some(proxy) = self.dialer.proxy_for(destination, scheme) {
-            // Behind a proxy the host often cannot resolve names, and the proxy picks the address.
-            let is_private = resolved.is_ok_and(|addresses| !addresses.iter().all(admits));
-            return if is_private {
-                Err(Fault::Refused(Refusal::Private))
-            } else {
-                Ok(Route::Proxied(proxy.into()))
-            };
-        }
-        let addresses: Vec<_> = resolved?.into_iter().filter(admits).collect();
-        if addresses.is_empty() {
-            Err(Fault::Refused(Refusal::Private))
+    /// `path` is empty unless the request was inspected.
+    fn refuse(&self, to: &Destination, path: &str, refusal: &Refusal) -> Response {
+        let is_quiet = if path.is_empty() {
+            self.is_quiet(to)
         } else {
-            Ok(Route::Direct(addresses))
+            self.quiet_paths.iter().any(|quiet| http::is_below(path, quiet))
+        };
+        let is_closed = refusal.code == rule::CLOSED;
+        let is_listed = rule::access(Network::Listed, &self.allowed, to).is_some();
+        if !is_quiet
+            && refusal.status.is_client_error()
+            && !(is_closed && (is_listed || !path.is_empty()))
+        {
+            self.log().note_surprise(format!("{to}{path}"));
         }
-    }
-
-    async fn tunnel(
-        &self,
-        request: Request<Body>,
-        destination: &Destination,
-    ) -> Result<Response, Fault> {
-        let socket = match self.route(destination, "https").await? {
-            Route::Direct(addresses) => net::connect(&addresses, destination.port).await?,
-            Route::Proxied(proxy) => net::tunnel(&proxy, destination).await?,
-        };
-        // It ends with either connection, and the machine's ends with the link.
-        tokio::spawn(async move {
-            if let Ok(upgraded) = hyper::upgrade::on(request).await {
-                ports::splice(TokioIo::new(upgraded), socket).await;
-            }
-        });
-        Ok(StatusCode::OK.into_response())
-    }
-
-    async fn forward(
-        &self,
-        mut request: Request<Body>,
-        destination: &Destination,
-    ) -> Result<Response, Fault> {
-        let route = self.route(destination, "http").await?;
-        http::remove_hop_headers(request.headers_mut());
-        // Written from what was checked, whatever the request's own `Host` says.
-        let authority = if destination.port == 80 {
-            destination.host.to_string()
+        if self.log().note(to, Err(refusal.code))
+            && !(is_quiet || is_closed || self.broker.upstreams.is_scripted())
+            && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
+        {
+            tracing::warn!("{refusal}");
         } else {
-            destination.to_string()
-        };
-        request
-            .headers_mut()
-            .insert(HOST, HeaderValue::try_from(&authority).map_err(io::Error::other)?);
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
-        let (socket, target) = match route {
-            Route::Direct(addresses) => (net::connect(&addresses, destination.port).await?, path),
-            Route::Proxied(proxy) => {
-                request.headers_mut().extend(
-                    proxy
-                        .basic_auth()
-                        .map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())),
-                );
-                (net::connect_to_proxy(&proxy).await?, format!("http://{authority}{path}"))
-            }
-        };
-        *request.uri_mut() = target.parse().map_err(io::Error::other)?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket))
-            .await
-            .map_err(io::Error::other)?;
-        tokio::spawn(connection);
-        let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
-        http::remove_hop_headers(response.headers_mut());
-        Ok(response.map(Body::new))
+            tracing::debug!("{refusal}");
+        }
+        *lock(&self.last_fault) = Some(refusal.to_string());
+        refusal.response()
     }
 }
 

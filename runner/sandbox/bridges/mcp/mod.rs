@@ -72,7 +72,9 @@ impl Bridge {
         let listeners = [
             for_http.serve(move |connection| {
                 let endpoints = by_http.clone();
-                http::serve(connection, move |request| serve_http(endpoints.clone(), request))
+                http::serve(Box::new(connection), move |request| {
+                    serve_http(endpoints.clone(), request)
+                })
             }),
             for_stdio.serve(move |connection| serve_stdio(by_stdio.clone(), connection)),
         ];
@@ -125,20 +127,22 @@ async fn serve_http(endpoints: Endpoints, request: Request<Body>) -> Response {
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let Some(endpoint) = token.and_then(|token| find(&endpoints, token)) else {
-        return http::refusal(
+        return http::Refusal::new(
             StatusCode::UNAUTHORIZED,
             "bad-token",
-            "this MCP server needs its session's token",
-        );
+            "this MCP server needs its session's token".into(),
+        )
+        .response();
     };
     if !request.headers().contains_key("mcp-session-id")
         && endpoint.sessions.sessions.read().await.len() >= MAX_CONNECTIONS
     {
-        return http::refusal(
+        return http::Refusal::new(
             StatusCode::TOO_MANY_REQUESTS,
             "too-many-sessions",
-            "this MCP server has 256 open sessions",
-        );
+            "this MCP server has 256 open sessions".into(),
+        )
+        .response();
     }
     endpoint.offer.wake().await;
     endpoint.service.handle(request).await.into_response()

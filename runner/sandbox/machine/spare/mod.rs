@@ -48,11 +48,14 @@ struct Handover {
     endpoints: Endpoints,
 }
 
-/// What the agent has been told of its bridges.
+/// What the agent has been told of its bridges and its keys.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Endpoints {
     pub proxy: u16,
     pub stand_ins: Vec<String>,
+    pub is_signed_in: bool,
+    /// The key of its CA.
+    pub authority: Option<Vec<u8>>,
 }
 
 pub struct Warm {

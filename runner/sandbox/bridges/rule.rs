@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::Serialize;
 
+use super::http::Refusal;
+use crate::base::allow_entry::AllowEntry;
 use crate::base::host::{Destination, Host, HostPattern};
 
 #[derive(
@@ -20,47 +22,60 @@ pub enum Network {
     Public,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
-    Closed,
-    Unlisted,
-    Private,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Downloads,
+    Any,
 }
 
-impl Refusal {
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Closed => "network-none",
-            Self::Unlisted => "host-not-allowed",
-            Self::Private => "private-address",
-        }
-    }
+pub const CLOSED: &str = "network-none";
 
-    pub fn sentence(self, destination: &Destination) -> String {
-        let allow =
-            format!("run `acp-runner allow {destination}`, or start with `--allow {destination}`");
-        match self {
-            Self::Closed => {
-                format!("{destination} was refused, because the machine runs with `--network none`")
-            }
-            Self::Unlisted => format!("{destination} is not an allowed host; to allow it, {allow}"),
-            Self::Private => format!("{destination} is a private address; to allow it, {allow}"),
-        }
-    }
+pub fn closed(to: &Destination) -> Refusal {
+    let sentence = format!("{to} was refused, because the machine runs with `--network none`");
+    Refusal::forbidden(CLOSED, sentence)
 }
 
-/// Decides by name alone, so that a refused name is never even looked up.
-pub fn check_name(
-    network: Network,
-    allowed: &[HostPattern],
-    destination: &Destination,
-) -> Result<(), Refusal> {
+pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
+    let groups = if has_groups {
+        "; no allowed group has it"
+    } else {
+        ", or `--allow @packages` if it is a package registry"
+    };
+    let allow = how_to_allow(&to.to_string());
+    Refusal::forbidden(
+        "host-not-allowed",
+        format!(
+            "{to} is not an allowed host; {allow}; for downloads only, use `--allow read:{to}`{groups}"
+        ),
+    )
+}
+
+pub fn private(to: &Destination) -> Refusal {
+    let sentence = format!("{to} is a private address; {}", how_to_allow(&to.to_string()));
+    Refusal::forbidden("private-address", sentence)
+}
+
+pub fn not_a_download(to: &Destination, what: &str) -> Refusal {
+    let allow = how_to_allow(&to.to_string());
+    let sentence = format!("{to} is open for downloads only, so {what} was refused; {allow}");
+    Refusal::forbidden("downloads-only", sentence)
+}
+
+pub fn how_to_allow(entry: &str) -> String {
+    format!("to allow it, run `acp-runner allow {entry}`, or start with `--allow {entry}`")
+}
+
+/// The most that any entry gives. Groups are not looked at.
+pub fn access(network: Network, allowed: &[AllowEntry], to: &Destination) -> Option<Access> {
+    let given = allowed.iter().filter_map(|entry| match entry {
+        AllowEntry::Any(pattern) => pattern.matches(to).then_some(Access::Any),
+        AllowEntry::Downloads(pattern) => pattern.matches(to).then_some(Access::Downloads),
+        AllowEntry::Group(_) => None,
+    });
     match network {
-        Network::None => Err(Refusal::Closed),
-        Network::Listed if !allowed.iter().any(|pattern| pattern.matches(destination)) => {
-            Err(Refusal::Unlisted)
-        }
-        _ => Ok(()),
+        Network::None => None,
+        Network::Public => Some(Access::Any),
+        Network::Listed => given.max(),
     }
 }
 
@@ -83,9 +98,8 @@ pub fn may_ask(destination: &Destination) -> bool {
 }
 
 /// A yes opens a private address only if the question showed it. Anyone can point a name at one.
-pub fn entry_for_yes(destination: &Destination) -> Option<HostPattern> {
-    let is_plain = matches!(destination.host, Host::Address(_)) || destination.host.is_loopback();
-    is_plain.then(|| destination.clone().into())
+pub fn shows_its_address(destination: &Destination) -> bool {
+    matches!(destination.host, Host::Address(_)) || destination.host.is_loopback()
 }
 
 fn is_public(address: IpAddr) -> bool {
@@ -155,17 +169,30 @@ mod tests {
         let at = |host: &str| Destination { host: host.parse().unwrap(), port: 80 };
         assert!(!may_ask(&at("169.254.0.7")) && !may_ask(&at("[fe80::1]")));
         assert!(may_ask(&at("10.0.0.1")) && may_ask(&at("a.test")));
-        assert_eq!(entry_for_yes(&at("a.test")), None);
-        assert_eq!(entry_for_yes(&at("10.0.0.1")), Some(at("10.0.0.1").into()));
+        assert!(!shows_its_address(&at("a.test")) && shows_its_address(&at("10.0.0.1")));
     }
 
     #[test]
     fn no_network_refuses_even_listed_hosts() {
         let destination = Destination { host: "a.test".parse().unwrap(), port: 443 };
-        let allowed = [destination.clone().into()];
-        assert_eq!(check_name(Network::None, &allowed, &destination), Err(Refusal::Closed));
-        assert_eq!(check_name(Network::Listed, &allowed, &destination), Ok(()));
-        assert_eq!(check_name(Network::Listed, &[], &destination), Err(Refusal::Unlisted));
-        assert_eq!(check_name(Network::Public, &[], &destination), Ok(()));
+        let allowed = [AllowEntry::Any(destination.clone().into())];
+        assert_eq!(access(Network::None, &allowed, &destination), None);
+        assert_eq!(access(Network::Listed, &allowed, &destination), Some(Access::Any));
+        assert_eq!(access(Network::Listed, &[], &destination), None);
+        assert_eq!(access(Network::Public, &[], &destination), Some(Access::Any));
+    }
+
+    #[test]
+    fn the_widest_entry_decides() {
+        let given = |network, entries: &[&str]| {
+            let allowed: Vec<_> = entries.iter().map(|entry| entry.parse().unwrap()).collect();
+            access(network, &allowed, &Destination { host: "x.a.test".parse().unwrap(), port: 443 })
+        };
+        assert_eq!(
+            given(Network::Listed, &["read:*.a.test", "x.a.test:80"]),
+            Some(Access::Downloads)
+        );
+        assert_eq!(given(Network::Listed, &["read:x.a.test", "*.a.test"]), Some(Access::Any));
+        assert_eq!(given(Network::Public, &["read:x.a.test"]), Some(Access::Any));
     }
 }

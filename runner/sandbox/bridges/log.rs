@@ -1,6 +1,6 @@
 //! One run's log of the hosts that were allowed and refused.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -14,6 +14,7 @@ use crate::base::host::Destination;
 use crate::base::task::lock;
 
 const MAX_LINES: usize = 10_000;
+const MAX_SURPRISES: usize = 100;
 const MAX_LOGS: usize = 200;
 
 /// Why a host was allowed, or the code of its refusal.
@@ -24,6 +25,7 @@ pub type Outcome = Result<&'static str, &'static str>;
 pub struct HostLog {
     path: Option<PathBuf>,
     seen: Mutex<HashSet<(Destination, Outcome)>>,
+    surprises: Mutex<BTreeSet<String>>,
 }
 
 fn now() -> String {
@@ -33,7 +35,19 @@ fn now() -> String {
 impl HostLog {
     pub fn new(home: &Home, agent: &str) -> Self {
         let name = format!("{}-{agent}-{}.jsonl", now().replace(':', ""), std::process::id());
-        Self { path: Some(home.data.join("logs").join(name)), seen: Mutex::default() }
+        Self { path: Some(home.data.join("logs").join(name)), ..Self::default() }
+    }
+
+    /// A call that the agent's own list refuses, and that its row does not expect.
+    pub fn note_surprise(&self, call: String) {
+        let mut surprises = lock(&self.surprises);
+        if surprises.len() < MAX_SURPRISES {
+            surprises.insert(call);
+        }
+    }
+
+    pub fn surprises(&self) -> BTreeSet<String> {
+        lock(&self.surprises).clone()
     }
 
     /// Each outcome of each destination is written once. False for a repeat.

@@ -45,7 +45,8 @@ impl NpmSettings {
     }
 
     fn add(&mut self, text: &str, variable: impl Fn(&str) -> Option<String>) {
-        let lines = text.lines().map(str::trim).filter(|line| !line.starts_with([';', '#']));
+        let lines =
+            text.split(['\r', '\n']).map(str::trim).filter(|line| !line.starts_with([';', '#']));
         for (key, value) in lines.filter_map(|line| line.split_once('=')) {
             let value = value.trim();
             let value = serde_json::from_str(value).unwrap_or_else(|_| {
@@ -64,6 +65,10 @@ impl NpmSettings {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str).filter(|value| !["", "null", "false"].contains(value))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The registries of scopes. The main one is asked of npm, which knows its own default.
@@ -107,7 +112,7 @@ impl NpmSettings {
     }
 }
 
-fn substitute(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
+pub(super) fn substitute(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split("${");
     let mut out = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

@@ -1,0 +1,246 @@
+//! The package registries that the person's own settings name.
+//!
+//! A machine gets those settings with no credential in them. The proxy adds the credentials.
+
+mod maven;
+mod netrc;
+mod npm;
+mod npmrc;
+mod others;
+mod python;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use base64::Engine;
+pub use npmrc::NpmSettings;
+use serde_json::Value;
+use url::Url;
+
+use crate::base::allow_entry::Ecosystem;
+use crate::base::document::{self, Format};
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::base::host::Destination;
+use crate::base::secret::Secret;
+
+/// A shorter password may be a word that packages hold too, and masking it would damage them.
+const SHORTEST_MASKED_PASSWORD: usize = 16;
+
+#[derive(Default)]
+pub struct Registries(pub BTreeMap<Ecosystem, Settings>);
+
+/// One ecosystem's settings, as a machine gets them.
+#[derive(Default)]
+pub struct Settings {
+    registries: Vec<Registry>,
+    /// By their paths below the home folder.
+    pub files: BTreeMap<&'static str, String>,
+    pub variables: BTreeMap<String, String>,
+    /// PEM, for registries whose certificates the host's own roots do not cover.
+    pub authorities: String,
+}
+
+struct Registry {
+    url: Url,
+    destination: Destination,
+    credential: Option<Credential>,
+}
+
+/// The value of an `Authorization` header.
+#[derive(Clone)]
+pub struct Credential {
+    scheme: &'static str,
+    token: Secret,
+    password: Option<Secret>,
+}
+
+/// Where settings are read from.
+pub struct Surroundings<'a> {
+    pub home: &'a Home,
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Credential {
+    /// `scheme` ends with a space, unless it is empty.
+    fn new(scheme: &'static str, token: &str) -> Self {
+        Self { scheme, token: Secret::new(token), password: None }
+    }
+
+    pub fn basic(user: &str, password: &str) -> Self {
+        let token = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+        let password = (password.len() >= SHORTEST_MASKED_PASSWORD).then(|| Secret::new(password));
+        Self { password, ..Self::new("Basic ", &token) }
+    }
+
+    pub fn header(&self) -> String {
+        format!("{}{}", self.scheme, self.token.expose())
+    }
+
+    /// What a reply must not give away.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.password.iter().chain([&self.token])
+    }
+}
+
+impl Registries {
+    /// Settings that cannot be read cost a warning, and that ecosystem its own registries.
+    pub fn read(home: &Home, ecosystems: &[Ecosystem], has_credentials: bool) -> Self {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let around = Surroundings { home, variable: &variable };
+        let read = |ecosystem: &Ecosystem| {
+            let mut settings = Settings::read(*ecosystem, &around).unwrap_or_else(|failure| {
+                tracing::warn!("machines lack your @{} registries: {failure}", ecosystem.name());
+                Settings::default()
+            });
+            for registry in settings.registries.iter_mut().filter(|_| !has_credentials) {
+                registry.credential = None;
+            }
+            (*ecosystem, settings)
+        };
+        Self(ecosystems.iter().map(read).collect())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Registry> {
+        self.0.values().flat_map(|settings| &settings.registries)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &Destination> {
+        self.all().map(|registry| &registry.destination)
+    }
+
+    pub fn has_credential_for(&self, host: &Destination) -> bool {
+        self.all().any(|registry| registry.destination == *host && registry.credential.is_some())
+    }
+
+    /// Of the registries at this origin, that of the one whose path is most like this. A registry's
+    /// files are often beside its index, and not below it.
+    pub fn credential(&self, origin: &str, path: &str) -> Option<&Credential> {
+        let shared = |registry: &&Registry| {
+            registry.url.path().split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count()
+        };
+        let here = self.all().filter(|it| it.destination.origin(it.url.scheme()) == origin);
+        here.filter(|it| it.credential.is_some()).max_by_key(shared)?.credential.as_ref()
+    }
+
+    pub fn authorities(&self) -> String {
+        self.0.values().map(|settings| settings.authorities.as_str()).collect()
+    }
+}
+
+impl Settings {
+    fn read(ecosystem: Ecosystem, around: &Surroundings) -> Result<Self> {
+        let mut settings = Self::default();
+        match ecosystem {
+            Ecosystem::Npm => npm::read(around, &mut settings)?,
+            Ecosystem::Pypi => python::read(around, &mut settings)?,
+            Ecosystem::Cargo => others::cargo(around, &mut settings)?,
+            Ecosystem::Go => others::go(around, &mut settings)?,
+            Ecosystem::Maven => maven::read(around, &mut settings)?,
+            Ecosystem::Conda => others::conda(around, &mut settings)?,
+        }
+        let reads_netrc = matches!(ecosystem, Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda);
+        if reads_netrc && !settings.registries.is_empty() {
+            let text = around.text(&around.path("NETRC", ".netrc"))?;
+            for registry in settings.registries.iter_mut().filter(|it| it.credential.is_none()) {
+                registry.credential = netrc::find(&text, &registry.destination.host.to_string());
+            }
+        }
+        Ok(settings)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &Destination> {
+        self.registries.iter().map(|registry| &registry.destination)
+    }
+
+    /// Notes the registry at `address`, and returns that with no credential. Text before its scheme
+    /// stays, as in `sparse+https://`, and so does text that is no address.
+    fn take(&mut self, address: &str, credential: Option<Credential>) -> String {
+        let start = ["https://", "http://"].iter().filter_map(|scheme| address.find(scheme)).min();
+        let Some((prefix, written)) = start.map(|start| address.split_at(start)) else {
+            return without_user(address);
+        };
+        let parsed = Url::parse(written).ok();
+        let Some((destination, url)) =
+            parsed.and_then(|url| Some((Destination::of_url(&url)?, url)))
+        else {
+            // What cannot be parsed cannot be cleaned either.
+            return String::new();
+        };
+        let [user, password] = [url.username(), url.password().unwrap_or_default()]
+            .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
+        let own = (!password.is_empty() || (!user.is_empty() && credential.is_none()))
+            .then(|| Credential::basic(&user, &password));
+        self.registries.push(Registry { url, destination, credential: own.or(credential) });
+        format!("{prefix}{}", without_user(written))
+    }
+
+    /// As [`Self::take`], for each address in a list.
+    fn take_all(&mut self, list: &str, separators: &[char]) -> String {
+        let take = |piece: &str| {
+            let address = piece.trim_end_matches(separators);
+            self.take(address, None) + &piece[address.len()..]
+        };
+        list.split_inclusive(separators).map(take).collect()
+    }
+
+    /// As [`Self::take`], for each string in a document.
+    fn take_within(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.take(text, None),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.take_within(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| self.take_within(it)),
+            _ => {}
+        }
+    }
+
+    /// Nothing is written if there is nothing to say.
+    fn put(&mut self, path: &'static str, format: Format, value: &Value) {
+        if value.as_object().is_some_and(|fields| !fields.is_empty()) {
+            self.files.extend(format.print(value).ok().map(|text| (path, text)));
+        }
+    }
+}
+
+/// The rest stays as it was written, since lock files repeat it.
+fn without_user(address: &str) -> String {
+    let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+}
+
+/// These fields of an object, where it has them.
+fn pick(value: &Value, names: &[&str]) -> Value {
+    names.iter().filter_map(|name| Some((*name, value.get(name)?.clone()))).collect()
+}
+
+impl Surroundings<'_> {
+    /// The path that a variable gives, or else one below the home folder.
+    fn path(&self, variable: &str, usual: &str) -> std::path::PathBuf {
+        self.home.expand(&(self.variable)(variable).unwrap_or_else(|| usual.to_owned()))
+    }
+
+    /// A file that is missing is empty.
+    #[expect(clippy::unused_self, reason = "it belongs with the other ways to read")]
+    fn text(&self, path: &Path) -> Result<String> {
+        match document::read_text(path) {
+            Err(error) if error.is_missing() => Ok(String::new()),
+            text => Ok(text?),
+        }
+    }
+
+    fn document(&self, path: &Path, format: Format) -> Result<Value> {
+        Ok(format.parse(&self.text(path)?).map_err(|problem| problem.in_file(path))?)
+    }
+
+    /// Fills in `${NAME}`, `${NAME:-default}` and Maven's `${env.NAME}`.
+    fn expand(&self, text: &str) -> String {
+        npmrc::substitute(text, |name| {
+            let (name, default) = name.split_once(":-").unwrap_or((name, ""));
+            (self.variable)(name.trim_start_matches("env.")).or(Some(default.to_owned()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,107 @@
+//! cargo, Go and conda.
+
+use serde_json::{Value, json};
+
+use super::{Credential, Settings, Surroundings, pick};
+use crate::base::document::Format;
+use crate::base::failure::Result;
+use crate::base::machine_paths::HOME;
+use crate::base::secret::STAND_IN_PREFIX;
+
+pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
+    let folder = around.path("CARGO_HOME", ".cargo");
+    let read = |name: &str| {
+        let older = folder.join(name);
+        let path = if older.is_file() { older } else { folder.join(format!("{name}.toml")) };
+        around.document(&path, Format::Toml)
+    };
+    let (own, tokens) = (read("config")?, read("credentials")?);
+    let entries = |name: &str| own[name].as_object().cloned().unwrap_or_default();
+    let (mut kept, mut stand_ins) = (json!({}), json!({}));
+    for (name, registry) in entries("registries") {
+        let given = |field: &str| {
+            let variable =
+                format!("CARGO_REGISTRIES_{name}_{field}").to_uppercase().replace('-', "_");
+            let written = tokens["registries"][&name][field].as_str().or(registry[field].as_str());
+            (around.variable)(&variable).or(written.map(str::to_owned))
+        };
+        let (Some(index), token) = (given("index"), given("token")) else { continue };
+        let credential = token.as_ref().map(|token| Credential::new("", token));
+        kept["registries"][&name] = json!({ "index": settings.take(&index, credential) });
+        if token.is_some() {
+            // Without a token of its own, cargo does not ask a registry that wants one.
+            kept["registries"][&name]["credential-provider"] = "cargo:token".into();
+            stand_ins["registries"][&name]["token"] = format!("{STAND_IN_PREFIX}cargo").into();
+        }
+    }
+    let sources = entries("source");
+    for (name, source) in &sources {
+        // A folder of the host's is not in the machine.
+        let target = source["replace-with"].as_str().and_then(|target| sources.get(target));
+        let is_local = |it: &Value| it.get("directory").or(it.get("local-registry")).is_some();
+        if !is_local(source) && !target.is_some_and(is_local) {
+            kept["source"][name] = pick(source, &["registry", "replace-with"]);
+            settings.take_within(&mut kept["source"][name]);
+        }
+    }
+    settings.put(".cargo/config.toml", Format::Toml, &kept);
+    settings.put(".cargo/credentials.toml", Format::Toml, &stand_ins);
+    if !settings.files.is_empty() {
+        // Rust's own images move it.
+        settings.variables.insert("CARGO_HOME".into(), format!("{HOME}/.cargo"));
+        if let Some(path) = own["http"]["cainfo"].as_str() {
+            settings.authorities += &around.text(&around.home.expand(path))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
+    let usual = if cfg!(target_os = "macos") {
+        around.home.user.join("Library/Application Support")
+    } else {
+        around.path("XDG_CONFIG_HOME", ".config")
+    };
+    let path =
+        (around.variable)("GOENV").map_or(usual.join("go/env"), |it| around.home.expand(&it));
+    let text = around.text(&path)?;
+    for name in ["GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"] {
+        let written =
+            text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+        if let Some(list) = (around.variable)(name).or(written.map(str::to_owned)) {
+            let list = settings.take_all(&list, &[',', '|', ' ']);
+            settings.variables.insert(name.into(), list);
+        }
+    }
+    Ok(())
+}
+
+pub fn conda(around: &Surroundings, settings: &mut Settings) -> Result<()> {
+    let fields = [
+        "channels",
+        "default_channels",
+        "channel_alias",
+        "custom_channels",
+        "mirrored_channels",
+        "channel_priority",
+    ];
+    let mut kept = serde_json::Map::new();
+    for path in [around.path("CONDARC", ".condarc"), around.path("MAMBARC", ".mambarc")] {
+        let own = pick(&around.document(&path, Format::Yaml)?, &fields);
+        let own: Value =
+            without_tokens(&around.expand(&own.to_string())).parse().unwrap_or_default();
+        kept.extend(own.as_object().cloned().unwrap_or_default());
+    }
+    let mut kept = kept.into();
+    settings.take_within(&mut kept);
+    settings.put(".condarc", Format::Yaml, &kept);
+    Ok(())
+}
+
+/// A channel's address can hold a token, as `/t/TOKEN`.
+fn without_tokens(json: &str) -> String {
+    let mut pieces = json.split("/t/");
+    let first = pieces.next().unwrap_or_default();
+    let rests = pieces.map(|piece| piece.trim_start_matches(|c| c != '/' && c != '"'));
+    std::iter::once(first).chain(rests).collect()
+}

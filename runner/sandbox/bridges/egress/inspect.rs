@@ -1,0 +1,258 @@
+//! The requests to an inspected host, each judged by itself.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::Response;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Request, StatusCode};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::download::{self, Download};
+use super::{Egress, Pass};
+use crate::base::host::Destination;
+use crate::base::net::Socket;
+use crate::base::secret::STAND_IN_PREFIX;
+use crate::config::registries::Credential;
+use crate::sandbox::bridges::broker::Relayed;
+use crate::sandbox::bridges::http::{self, Refusal};
+use crate::sandbox::bridges::mask::Mask;
+use crate::sandbox::bridges::rule::{self, Access};
+use crate::sandbox::bridges::upstream::Addresses;
+
+/// The first byte of a TLS handshake. Some clients tunnel plain HTTP too.
+const HANDSHAKE: u8 = 0x16;
+/// git-lfs asks about a hundred files at a time.
+const MAX_LFS_BATCH: usize = 1 << 20;
+
+/// One connection of a machine's.
+#[derive(Clone)]
+pub struct Visit {
+    pub egress: Arc<Egress>,
+    pub destination: Destination,
+    /// Whether the machine wrote the host in lower case, with no final dot.
+    pub is_spelled_plainly: bool,
+    pub pass: Result<Pass, Refusal>,
+    pub is_tls: bool,
+}
+
+impl Visit {
+    pub async fn serve(mut self, connection: Socket) {
+        let mut connection = BufReader::with_capacity(1, connection);
+        self.is_tls = connection.fill_buf().await.is_ok_and(|bytes| bytes == [HANDSHAKE]);
+        let connection: Socket = if self.is_tls {
+            let Some(authority) = &self.egress.authority else { return };
+            let accept =
+                async { authority.server(&self.destination.host)?.accept(connection).await };
+            match accept.await {
+                Ok(connection) => Box::new(connection),
+                Err(error) => return self.explain_handshake(&error),
+            }
+        } else {
+            Box::new(connection)
+        };
+        http::serve(connection, move |request| self.clone().answer(request)).await;
+    }
+
+    fn explain_handshake(&self, error: &std::io::Error) {
+        let host = &self.destination;
+        let sentence = format!(
+            "a program in the machine did not accept its CA for {host} ({error}); \
+             the CA is in the file that SSL_CERT_FILE names"
+        );
+        // A client that hangs up may only have changed its mind.
+        if error.kind() == std::io::ErrorKind::InvalidData {
+            self.egress.refuse(host, "", &Refusal::forbidden("ca-not-accepted", sentence));
+        }
+    }
+
+    pub async fn answer(self, request: Request<Body>) -> Response {
+        let path = request.uri().path().to_owned();
+        let relayed = Box::pin(self.relay(request)).await;
+        relayed.unwrap_or_else(|refusal| self.egress.refuse(&self.destination, &path, &refusal))
+    }
+
+    async fn relay(&self, mut request: Request<Body>) -> Result<Response, Refusal> {
+        let (pass, to) = (self.pass.clone()?, &self.destination);
+        let is_exact = self.check_host(&request)?;
+        if self.egress.broker.guards(to) {
+            if !is_exact {
+                let sentence = format!("a key goes only to {}, written just so", to.host);
+                return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "other-host", sentence));
+            }
+            request = match self.egress.broker.relay(request, Some(to)).await? {
+                Relayed::Answered(response) => return Ok(response),
+                Relayed::Foreign(request) => *request,
+            };
+        }
+        let Some(access) = pass.access else {
+            let sentence = format!(
+                "{} {} was refused, because {to} takes only the machine's stand-in key; {}",
+                request.method(),
+                request.uri().path(),
+                rule::how_to_allow(&to.to_string())
+            );
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "bad-key", sentence));
+        };
+        let (mut head, body) = request.into_parts();
+        let origin = to.origin(if self.is_tls { "https" } else { "http" });
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        head.uri =
+            format!("{origin}{path}").parse().map_err(|_| Refusal::bad_request("its path"))?;
+        let download = download::classify(&head);
+        let addresses = if download.is_ok() { pass.download_addresses } else { pass.addresses };
+        let trip =
+            Trip { visit: self, addresses, origin, lends: is_exact && !has_own_credential(&head) };
+        let response = match (download, access) {
+            (Ok(Download::LfsBatch(_)), Access::Any) if addresses == pass.addresses => {
+                trip.send(head, body, None).await?
+            }
+            (Ok(download), _) => trip.download(download, head.clone(), body).await?,
+            (Err(_), Access::Any) => trip.send(head, body, None).await?,
+            (Err(what), Access::Downloads) => return Err(rule::not_a_download(to, &what)),
+        };
+        self.egress.allowed(to, pass.reason);
+        Ok(response)
+    }
+
+    /// Refuses a request for another host than the connection's. Returns whether both name the host
+    /// plainly, without which no secret is added.
+    fn check_host(&self, request: &Request<Body>) -> Result<bool, Refusal> {
+        let (to, usual) = (&self.destination, if self.is_tls { 443 } else { 80 });
+        let headers = request.headers().get_all(header::HOST).iter();
+        let named = headers.map(|value| value.to_str().unwrap_or_default());
+        let mut is_exact = self.is_spelled_plainly;
+        for text in named.chain(request.uri().authority().map(hyper::http::uri::Authority::as_str))
+        {
+            let authority = text.parse::<hyper::http::uri::Authority>().ok().filter(|it| {
+                it.host().parse().is_ok_and(|host| to.host == host)
+                    && it.port_u16().unwrap_or(usual) == to.port
+            });
+            let authority = authority.ok_or_else(|| {
+                let sentence =
+                    format!("the connection is to {to}, and the request is for another host");
+                Refusal::new(StatusCode::MISDIRECTED_REQUEST, "other-host", sentence)
+            })?;
+            is_exact &= authority.host() == to.host.to_string();
+        }
+        if !request.uri().path().starts_with('/') {
+            return Err(Refusal::bad_request("its path"));
+        }
+        Ok(is_exact)
+    }
+}
+
+/// One request's way to a host that no broker has a say in.
+struct Trip<'a> {
+    visit: &'a Visit,
+    addresses: Addresses,
+    origin: String,
+    /// Whether a credential of the person's may be added.
+    lends: bool,
+}
+
+impl Trip<'_> {
+    async fn download(
+        &self,
+        download: Download<'_>,
+        head: Parts,
+        body: Body,
+    ) -> Result<Response, Refusal> {
+        let (to, forges) = (&self.visit.destination, &self.visit.egress.forges);
+        let address = |repository: &str| format!("{}{repository}", self.origin);
+        let (repository, body) = match download {
+            Download::Plain => {
+                let lfs = head.uri.path().split_once("/info/lfs/objects/");
+                let of_forge =
+                    lfs.and_then(|(repository, _)| forges.credential(&address(repository)));
+                let credential = of_forge.or_else(|| self.of_registry(&head));
+                return self.send(head, Body::empty(), credential).await;
+            }
+            Download::GitRefs(repository) => {
+                return self.list_refs(&address(repository), head).await;
+            }
+            Download::GitObjects(repository) => (repository, body),
+            Download::LfsBatch(repository) => {
+                let batch = axum::body::to_bytes(body, MAX_LFS_BATCH).await.unwrap_or_default();
+                let batch: Value = serde_json::from_slice(&batch).unwrap_or_default();
+                if batch["operation"] != "download" {
+                    return Err(rule::not_a_download(to, "an LFS upload"));
+                }
+                // Written afresh from these alone, so that the server cannot read it otherwise.
+                let fields = ["operation", "objects", "transfers", "ref", "hash_algo"].into_iter();
+                let kept: Value =
+                    fields.filter_map(|it| Some((it, batch.get(it)?.clone()))).collect();
+                (repository, kept.to_string().into())
+            }
+        };
+        let (repository, mut head) = (address(repository), head);
+        if matches!(download, Download::LfsBatch(_)) {
+            head.headers.remove(header::CONTENT_LENGTH);
+        }
+        // An upload to some other server could borrow git's path.
+        if !forges.is_confirmed(&repository) {
+            self.list_refs(&repository, refs_request(&repository)?).await?;
+        }
+        if !forges.is_confirmed(&repository) {
+            return Err(rule::not_a_download(to, "a POST to what is not a git repository"));
+        }
+        self.send(head, body, forges.credential(&repository)).await
+    }
+
+    /// Notes whether there is a repository, asking the person's helper if the server wants that.
+    async fn list_refs(&self, repository: &str, head: Parts) -> Result<Response, Refusal> {
+        let Visit { egress, destination, .. } = self.visit;
+        let mut credential =
+            egress.forges.credential(repository).or_else(|| self.of_registry(&head));
+        let mut reply = self.send(head.clone(), Body::empty(), credential.clone()).await?;
+        if reply.status() == StatusCode::UNAUTHORIZED
+            && self.lends
+            && egress.is_trusted
+            && let Some(given) = egress.forges.ask_helper(repository, &destination.host).await
+        {
+            credential = Some(given);
+            reply = self.send(head, Body::empty(), credential.clone()).await?;
+        }
+        let kind = reply.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+        if kind.is_some_and(|kind| kind.starts_with(b"application/x-git-upload-pack-advertisement"))
+        {
+            egress.forges.confirm(repository, credential);
+        }
+        Ok(reply)
+    }
+
+    fn of_registry(&self, head: &Parts) -> Option<Credential> {
+        self.visit.egress.registries.credential(&self.origin, head.uri.path()).cloned()
+    }
+
+    async fn send(
+        &self,
+        mut head: Parts,
+        body: Body,
+        credential: Option<Credential>,
+    ) -> Result<Response, Refusal> {
+        let credential = credential.filter(|_| self.lends);
+        if let Some(Ok(mut value)) =
+            credential.as_ref().map(|it| HeaderValue::try_from(it.header()))
+        {
+            value.set_sensitive(true);
+            head.headers.insert(header::AUTHORIZATION, value);
+        }
+        let mask = Mask::of(credential.iter().flat_map(Credential::secrets));
+        let request = Request::from_parts(head, body);
+        self.visit.egress.broker.upstreams.send(request, self.addresses, mask).await
+    }
+}
+
+fn refs_request(repository: &str) -> Result<Parts, Refusal> {
+    let request = Request::get(format!("{repository}/info/refs?service=git-upload-pack"));
+    let request = request.header("git-protocol", "version=2").header(header::USER_AGENT, "git/2");
+    Ok(request.body(()).map_err(|_| Refusal::bad_request("its path"))?.into_parts().0)
+}
+
+fn has_own_credential(head: &Parts) -> bool {
+    let given = head.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+    given.is_some_and(|value| !value.starts_with(STAND_IN_PREFIX.as_bytes()))
+}

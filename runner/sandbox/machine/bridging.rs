@@ -1,0 +1,166 @@
+//! Decides what a machine may reach, and opens its bridges.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::groups::Groups;
+use super::keys::Brokered;
+use super::{Launcher, Mode, Purpose, network};
+use crate::base::allow_entry::{AllowEntry, Ecosystem};
+use crate::base::data_file::DataFile;
+use crate::base::digest;
+use crate::base::failure::{Context, Result};
+use crate::base::net::Dialer;
+use crate::base::task::Task;
+use crate::config::allow::AllowedHosts;
+use crate::config::registries::{Registries, Settings};
+use crate::sandbox::bridges::broker::Broker;
+use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
+use crate::sandbox::bridges::{Network, ports};
+use crate::sandbox::link::Link;
+use crate::sandbox::workspace::Folders;
+
+/// What a machine may reach.
+pub struct Reach {
+    pub brokered: Brokered,
+    allowed: Vec<AllowEntry>,
+    pub registries: Arc<Registries>,
+    is_trusted: bool,
+    /// Whether hosts may come to be inspected that are not known at the start.
+    is_open_ended: bool,
+}
+
+impl Reach {
+    pub fn gather(
+        launcher: &Launcher,
+        folders: &Folders,
+        purpose: Purpose,
+        brokered: Brokered,
+    ) -> Result<Self> {
+        let (agent, options) = (&launcher.agent, &launcher.options);
+        // With a key of its own, a folder's code could post what it finds to a brokered host.
+        let mut allowed = agent.machine.allow.clone();
+        allowed.retain(|entry| !matches!(entry, AllowEntry::Any(host) if brokered.covers(host)));
+        allowed.extend(options.allow.iter().cloned());
+        if options.scripted_model.is_none() {
+            allowed.extend(AllowedHosts::read(launcher.home())?.hosts);
+        }
+        if purpose == Purpose::Login {
+            allowed.extend(agent.row.login.hosts.iter().cloned().map(AllowEntry::Any));
+        }
+        let groups = Ecosystem::among(&allowed);
+        // In a trusted folder a question can open any group, so the clients must know theirs.
+        let known = match options.network {
+            Network::None => &[][..],
+            Network::Listed if folders.trusted => &Ecosystem::ALL,
+            Network::Listed | Network::Public => &groups,
+        };
+        let registries = Registries::read(launcher.home(), known, folders.trusted);
+        let own =
+            groups.iter().filter_map(|group| registries.0.get(group)).flat_map(Settings::hosts);
+        allowed.extend(own.map(|host| AllowEntry::Downloads(host.clone().into())));
+
+        let may_ask =
+            purpose == Purpose::Agent && launcher.asks() && options.network == Network::Listed;
+        // The launch that claims a spare has a list of its own.
+        let may_grow = may_ask || !groups.is_empty() || purpose == Purpose::Spare;
+        Ok(Self {
+            brokered,
+            allowed,
+            registries: Arc::new(registries),
+            is_trusted: folders.trusted,
+            is_open_ended: may_grow && options.network != Network::None,
+        })
+    }
+
+    /// Changes with all that a machine's programs are told before they start.
+    pub fn digest(&self) -> String {
+        let settings =
+            self.registries.0.values().map(|it| format!("{:?}{:?}", it.files, it.variables));
+        let forges =
+            self.allowed.iter().filter_map(AllowEntry::for_downloads).map(ToString::to_string);
+        digest::short(settings.chain(forges).chain([self.registries.authorities()]))
+    }
+
+    /// The proxy. `key` is that of the CA which a spare's programs trust already.
+    pub fn egress(
+        &mut self,
+        launcher: &Arc<Launcher>,
+        groups: &Arc<Groups>,
+        key: Option<&[u8]>,
+    ) -> Result<Egress> {
+        let (row, options) = (launcher.agent.row, &launcher.options);
+        let dialer = Dialer::from_environment().trusting(self.registries.authorities());
+        let mut egress =
+            Egress::new(options.network, self.allowed.clone(), dialer, options.scripted_model);
+        let upstreams = self.brokered.hosts.iter().cloned().map(Into::into);
+        egress.quiet = row.quiet_hosts.iter().cloned().chain(upstreams).collect();
+        egress.quiet_paths.clone_from(&row.quiet_paths);
+        egress.broker.log = launcher.hosts.clone();
+        egress.broker.routes = std::mem::take(&mut self.brokered.inspected);
+        (egress.registries, egress.is_trusted) = (self.registries.clone(), self.is_trusted);
+
+        let (groups, ecosystems) = (groups.clone(), Ecosystem::among(&self.allowed));
+        if !ecosystems.is_empty() {
+            egress.groups = Some(Box::new(move |host| {
+                let (groups, ecosystems) = (groups.clone(), ecosystems.clone());
+                async move { groups.hold(&host, &ecosystems).await.then_some(Grant::Packages) }
+                    .boxed()
+            }));
+        }
+        if options.network != Network::None || !egress.broker.routes.is_empty() {
+            let hosts = network::inspected_hosts(&egress);
+            let authority = Authority::new((!self.is_open_ended).then_some(&hosts), key);
+            egress.authority =
+                Some(Arc::new(authority.context(|| "cannot make the machine's CA")?));
+        }
+        Ok(egress)
+    }
+
+    /// Opens every port whose number is fixed.
+    pub async fn open_ports(
+        self,
+        launcher: &Launcher,
+        link: &Link,
+        egress: &Arc<Egress>,
+        publishes: bool,
+    ) -> Result<Vec<Task>> {
+        let (agent, mut bridges) = (&launcher.agent, Vec::new());
+        let is_exposed = self.is_trusted || agent.expose_to_untrusted;
+        for &port in agent.machine.ports.iter().filter(|_| is_exposed) {
+            let bridge = ports::reach_host(link, port).await;
+            bridges.push(bridge.context(|| format!("cannot bridge port {port}"))?);
+        }
+        for &port in agent.machine.publish.iter().filter(|_| is_exposed && publishes) {
+            // Another session of the same record may have it, which must not keep this one from
+            // opening.
+            match ports::publish(link.clone(), port).await {
+                Ok(bridge) => bridges.push(bridge),
+                Err(error) => tracing::warn!("cannot publish port {port} on 127.0.0.1: {error}"),
+            }
+        }
+        for (port, routes) in self.brokered.ports {
+            let listener = link.listen(port).await;
+            let listener =
+                listener.context(|| format!("cannot open the key broker's port {port}"))?;
+            let Broker { network, log, upstreams, .. } = &egress.broker;
+            let broker = Broker {
+                routes,
+                network: *network,
+                log: log.clone(),
+                upstreams: upstreams.clone(),
+            };
+            bridges.push(broker.serve(listener));
+        }
+        bridges.extend(network::serve_loopback(egress, link).await);
+        Ok(bridges)
+    }
+}
+
+impl Launcher {
+    /// Whether the runner may put its own questions.
+    pub fn asks(&self) -> bool {
+        !self.options.no_ask && self.options.mode != Mode::DryRun
+    }
+}

@@ -1,0 +1,164 @@
+//! A machine's way out: its proxy, and what its programs must be told in order to use that.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::seed::Seeds;
+use crate::base::allow_entry::AllowEntry;
+use crate::base::host::{Host, HostPattern};
+use crate::base::machine_paths::{HOME, RUN};
+use crate::base::net;
+use crate::base::task::{self, Task};
+use crate::sandbox::bridges::Network;
+use crate::sandbox::bridges::egress::Egress;
+use crate::sandbox::link::{Files, Link};
+
+const PROXY_READERS: [&str; 6] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "YARN_HTTP_PROXY",
+    "YARN_HTTPS_PROXY",
+];
+const CA_READERS: [&str; 11] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
+
+fn pem_path() -> String {
+    format!("{RUN}/ca.pem")
+}
+
+fn java_path() -> String {
+    format!("{RUN}/ca.jks")
+}
+
+/// Every host that the proxy may inspect without a question or a group.
+pub fn inspected_hosts(egress: &Egress) -> Vec<HostPattern> {
+    let brokered =
+        egress.broker.routes.iter().flat_map(crate::sandbox::bridges::broker::Route::hosts);
+    let for_downloads = egress.allowed.iter().filter_map(AllowEntry::for_downloads).cloned();
+    brokered
+        .chain(for_downloads)
+        .chain(egress.registries.hosts().cloned().map(Into::into))
+        .collect()
+}
+
+pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
+    let proxy = format!("http://127.0.0.1:{proxy_port}");
+    let mut variables = vec![("NODE_USE_ENV_PROXY", "1".to_owned())];
+    variables.extend(PROXY_READERS.map(|name| (name, proxy.clone())));
+    // No agent bypasses a proxy for loopback by itself, and the bridges are there.
+    variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, "127.0.0.1,localhost,::1".into())));
+    if egress.authority.is_some() {
+        variables.extend(CA_READERS.map(|name| (name, pem_path())));
+    }
+    if egress.broker.network != Network::None {
+        variables.push(("JAVA_TOOL_OPTIONS", java_options(proxy_port)));
+    }
+    if egress.broker.network == Network::Listed {
+        // An audit is a POST, so every install would end with a refusal.
+        variables.push(("npm_config_audit", "false".into()));
+    }
+    let own = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
+    let of_registries = egress.registries.0.values().flat_map(|it| it.variables.clone());
+    own.chain(https_for_ssh(&egress.allowed)).chain(of_registries).collect()
+}
+
+/// Java reads none of the usual variables, and Maven must be told to read even these.
+fn java_options(port: u16) -> String {
+    let proxies =
+        ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}"));
+    format!(
+        "{} -Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=JKS \
+         -Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true",
+        proxies.join(" "),
+        java_path()
+    )
+}
+
+/// SSH cannot be inspected, so a remote on a forge that is open for downloads is read by HTTPS.
+fn https_for_ssh(allowed: &[AllowEntry]) -> Vec<(String, String)> {
+    let hosts = allowed.iter().filter_map(|entry| entry.for_downloads()?.or_at(443).destination());
+    let rules: Vec<_> = hosts
+        .filter(|it| it.port == 443 && matches!(it.host, Host::Name(_)))
+        .flat_map(|it| {
+            [format!("git@{}:", it.host), format!("ssh://git@{}/", it.host)]
+                .map(|ssh| (it.origin("https"), ssh))
+        })
+        .collect();
+    let count = (!rules.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), rules.len().to_string()));
+    let pairs = rules.into_iter().enumerate().flat_map(|(at, (https, ssh))| {
+        [
+            (format!("GIT_CONFIG_KEY_{at}"), format!("url.{https}/.insteadOf")),
+            (format!("GIT_CONFIG_VALUE_{at}"), ssh),
+        ]
+    });
+    pairs.chain(count).collect()
+}
+
+/// Writes the CA roots and the person's registry settings. `files` holds the home folder's lock.
+pub async fn write_files(egress: &Egress, files: &mut Files) -> io::Result<()> {
+    let Some(authority) = egress.authority.clone() else { return Ok(()) };
+    let (is_closed, more) =
+        (egress.broker.network == Network::None, egress.registries.authorities());
+    let (pem, java) = task::blocking(move || {
+        let roots = if is_closed { "" } else { net::authorities() };
+        let more: String = net::certificates(&more).map(|it| net::pem(&it)).collect();
+        let pem = format!("{}{roots}{more}", authority.certificate);
+        let java = java_key_store(&pem);
+        (pem, java)
+    })
+    .await;
+    files.write(Path::new(&pem_path()), 0o644, pem.as_bytes()).await?;
+    files.write(Path::new(&java_path()), 0o644, &java).await?;
+    // A machine that is given no settings leaves those of another, with which it shares its home.
+    if egress.registries.0.is_empty() {
+        return Ok(());
+    }
+    let settings = egress.registries.0.values().flat_map(|settings| &settings.files);
+    let settings = Seeds::of_texts(HOME, settings);
+    settings.write_changed(files, &[]).await
+}
+
+/// Java's JKS format. Its closing digest is read only by who gives a password, and is left out.
+fn java_key_store(pem: &str) -> Vec<u8> {
+    let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX).to_be_bytes();
+    let text = |text: &str| [&number(text.len())[2..], text.as_bytes()].concat();
+    let certificates: Vec<_> = net::certificates(pem).collect();
+    let (magic, version, trusted, date) = ([0xfe, 0xed, 0xfe, 0xed], number(2), number(2), [0; 8]);
+    let mut store = [magic, version, number(certificates.len())].concat();
+    for (index, certificate) in certificates.iter().enumerate() {
+        let (alias, kind) = (text(&index.to_string()), text("X.509"));
+        store.extend(
+            [&trusted, &alias[..], &date, &kind, &number(certificate.len()), certificate].concat(),
+        );
+    }
+    store
+}
+
+/// Opens, in the machine, the port of each registry or `read:` host on the host's loopback.
+pub async fn serve_loopback(egress: &Arc<Egress>, link: &Link) -> Vec<Task> {
+    let hosts = inspected_hosts(egress);
+    let here = hosts.iter().filter_map(HostPattern::destination).filter(|it| it.host.is_loopback());
+    let mut bridges = Vec::new();
+    for destination in here.filter(|_| egress.broker.network != Network::None) {
+        // The port may be named twice, or be one that the record bridges whole.
+        if let Ok(listener) = link.listen(destination.port).await {
+            bridges.push(egress.clone().serve_as(destination, listener));
+        }
+    }
+    bridges
+}

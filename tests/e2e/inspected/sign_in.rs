@@ -1,0 +1,258 @@
+//! Codex's sign-in, which the host holds.
+
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
+
+use crate::support::{
+    Editor, Host, Model, Run, Tmux, assert_holds, call, model, serve, wait_until, write,
+};
+
+/// Every real token holds this, and so must nothing in a machine.
+const REAL: &str = "the-real-token";
+const ACCOUNT: &str = "account-7";
+
+/// The vendor's side of a sign-in. Each refresh token works once.
+#[derive(Default)]
+struct Vendor {
+    generation: u32,
+    expiry: u64,
+    /// How long the next token lives.
+    lifetime: u64,
+    is_revoked: bool,
+    reuses: u32,
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+}
+
+impl Vendor {
+    fn token(&self, kind: &str) -> String {
+        let account = json!({ "chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "pro" });
+        let claims = json!({ "exp": self.expiry, "email": "me@example.test", "https://api.openai.com/auth": account });
+        let [header, claims] =
+            [json!({ "alg": "RS256" }), claims].map(|it| URL_SAFE_NO_PAD.encode(it.to_string()));
+        format!("{header}.{claims}.{REAL}-{kind}-{}", self.generation)
+    }
+
+    fn issue(&mut self) -> Value {
+        (self.generation, self.expiry) = (self.generation + 1, now() + self.lifetime);
+        (self.lifetime, self.is_revoked) = (3600, false);
+        let refresh = format!("{REAL}-refresh-{}", self.generation);
+        json!({ "access_token": self.token("access"), "id_token": self.token("id"), "refresh_token": refresh })
+    }
+
+    fn exchange(&mut self, request: &str) -> Response {
+        if request.contains("authorization_code")
+            || request.contains(&format!("{REAL}-refresh-{}", self.generation))
+        {
+            return Json(self.issue()).into_response();
+        }
+        if request.contains("token-exchange") {
+            return Json(json!({ "access_token": format!("{REAL}-api-key") })).into_response();
+        }
+        self.reuses += 1;
+        (StatusCode::UNAUTHORIZED, Json(json!({ "error": { "code": "refresh_token_reused" } })))
+            .into_response()
+    }
+
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let expected = format!("Bearer {}", self.token("access"));
+        headers.get("authorization").is_some_and(|it| *it == expected)
+            && now() < self.expiry
+            && !self.is_revoked
+    }
+}
+
+/// Puts the vendor at its own names, in front of the model.
+fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mutex<Vendor>> {
+    let vendor = Arc::new(Mutex::new(Vendor { lifetime, ..Vendor::default() }));
+    let account = json!({ "id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT" });
+    model.answer_at("/backend-api/wham/accounts/check", json!({ "accounts": [account] }));
+    let (shared, port) = (vendor.clone(), model.port);
+    let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
+        if uri.path() == "/oauth/token" {
+            return shared.lock().unwrap().exchange(&String::from_utf8_lossy(&body));
+        }
+        if !shared.lock().unwrap().admits(&headers) {
+            return StatusCode::UNAUTHORIZED.into_response();
+        }
+        let mut request = hyper::Request::new(axum::body::Body::from(body));
+        *request.uri_mut() = format!("http://127.0.0.1:{port}{uri}").parse().unwrap();
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        let client =
+            hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new());
+        client.build_http().request(request).await.unwrap().into_response()
+    };
+    let port = serve(axum::Router::new().fallback(answer));
+    host.behind_proxy(part, &[("auth.openai.com", port), ("chatgpt.com", port)]);
+    vendor
+}
+
+fn file_of(vendor: &Mutex<Vendor>) -> String {
+    let mut tokens = vendor.lock().unwrap().issue();
+    tokens["account_id"] = ACCOUNT.into();
+    json!({ "auth_mode": "chatgpt", "OPENAI_API_KEY": format!("{REAL}-api-key"), "tokens": tokens })
+        .to_string()
+}
+
+/// The scripted agent on Codex's row, with a `codex` whose sign-in writes the file that it is given.
+fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
+    let (mut host, model) = (Host::new(), model());
+    let program = host.root.join("codex");
+    write(&program, "#!/bin/sh\nhead -n 1 >$CODEX_HOME/auth.json\n");
+    host.program("chmod").arg("+x").arg(&program).run().ok();
+    let copy = [
+        (program, "/usr/local/bin/codex"),
+        (crate::support::fixture("agent.mjs"), "/opt/mine/agent.mjs"),
+    ];
+    let copy = copy.map(|(source, target)| json!({ "source": source, "target": target }));
+    host.scripted_agent(&json!({ "base": "codex", "machine": { "copy": copy } }));
+    let vendor = vendor(&mut host, "node", &model, lifetime);
+    (host, model, vendor)
+}
+
+const CHECK: &str = "const { tokens } = JSON.parse(fs.readFileSync('/ahpd/mine/auth.json'));
+    const headers = { authorization: `Bearer ${tokens.access_token}` };
+    return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', { headers })).status";
+
+fn assert_no_token(host: &Host) {
+    let search = format!(
+        "grep -rsl {REAL} /ahpd /home /run /tmp /scratch; cat /proc/[0-9]*/environ | grep -ac {REAL}"
+    );
+    for container in host.containers() {
+        assert_eq!(host.docker(&["exec", &container, "sh", "-c", &search]).stdout, "0\n");
+    }
+}
+
+fn three_runners(host: &Host, id: &str) -> [(Editor, String); 3] {
+    ["a", "b", "c"].map(|name| {
+        let mut editor = host.up(&[id, "--no-ask"]);
+        let session = editor.open(&host.folder(name));
+        (editor, session)
+    })
+}
+
+#[test]
+fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
+    let (host, _model, vendor) = scripted(1);
+    host.runner(["login", "mine"]).run_with(file_of(&vendor)).ok();
+    let mut runners = three_runners(&host, "mine");
+    wait_until("the token has expired", || now() >= vendor.lock().unwrap().expiry);
+    let sent = runners.each_mut().map(|(editor, session)| editor.send_prompt(session, CHECK));
+    for ((editor, _), id) in runners.iter_mut().zip(sent) {
+        assert_eq!(editor.answer(id).unwrap()["_meta"]["value"], 200);
+    }
+    let counts = || Some(vendor.lock().unwrap()).map(|it| (it.generation, it.reuses)).unwrap();
+    assert_eq!(counts(), (2, 0));
+
+    // A token that is refused early is replaced, by whichever runner finds that first.
+    vendor.lock().unwrap().is_revoked = true;
+    for (editor, session) in &mut runners {
+        assert_eq!([(); 2].map(|()| editor.eval(session, CHECK)), [401, 200]);
+    }
+    let (editor, session) = &mut runners[0];
+    let post = "curl -s https://auth.openai.com/oauth/token -d";
+    assert_holds(
+        editor.sh(session, &format!("{post} @/ahpd/mine/auth.json")),
+        &["acp-runner-stand-in-"],
+    );
+    assert_holds(
+        editor.sh(session, &format!("{post} grant_type=authorization_code")),
+        &["cannot replace"],
+    );
+    assert_eq!(counts(), (3, 0));
+    assert_no_token(&host);
+
+    vendor.lock().unwrap().issue();
+    let (editor, session) = &mut runners[2];
+    let body = CHECK.replace(".status", ".text()");
+    wait_until("the sign-in has ended", || {
+        editor.eval(session, &body).to_string().contains("acp-runner login mine")
+    });
+
+    host.sh("true");
+    host.run(&["vault", "rm", "login:mine"]).ok();
+    assert_holds(host.sh("cat /ahpd/mine/auth.json"), &["No such file"]);
+}
+
+#[test]
+fn a_sign_in_in_the_state_or_the_vault_beats_a_key_in_the_shell() {
+    let (host, _model, vendor) = scripted(3600);
+    let run = |key: &str| {
+        let script = "await say(`[${received.some((it) => it.method == 'authenticate')} ${'OPENAI_API_KEY' in process.env}]`)";
+        let ran = host.runner(["run", "mine", script]).env(key, "shell-key-3").run();
+        ran.stdout + &ran.stderr
+    };
+    write(host.user.join(".codex/auth.json"), "{}");
+    assert_holds(run("OPENAI_API_KEY"), &["[true true]", "billed", "acp-runner login mine"]);
+
+    let own = file_of(&vendor);
+    host.runner(["shell", "mine", "--", "sh", "-c", "cat >/ahpd/mine/auth.json"])
+        .run_with(&own)
+        .ok();
+    assert_holds(run("OPENAI_API_KEY"), &["[false false]"]);
+    assert_holds(run("CODEX_API_KEY"), &["[true false]"]);
+    assert_eq!(host.sh("cat /ahpd/mine/auth.json"), own);
+    let (mut editor, session) = host.session(&[]);
+    assert_eq!(editor.eval(&session, CHECK), 200);
+
+    host.runner(["login", "mine"]).run_with(file_of(&vendor)).ok();
+    assert_holds(run("OPENAI_API_KEY"), &["[false false]"]);
+    assert!(!host.sh("cat /ahpd/mine/auth.json").contains(REAL));
+}
+
+#[test]
+#[ignore = "heavy: builds Codex"]
+fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an_expiry() {
+    let (mut host, model) = (Host::new(), model());
+    let vendor = vendor(&mut host, "codex", &model, 60);
+    // The scripted model reads no compressed request.
+    let env = json!({ "CODEX_CONFIG": json!({ "features.enable_request_compression": false }).to_string() });
+    host.record("codex", &json!({ "env": env }));
+    let terminal = Tmux::start(&host, &["login", "codex"]);
+    let screen = terminal.shows("state=");
+    let state = screen.split("state=").nth(1).unwrap().split(['&', '\n']).next().unwrap();
+    let callback = format!("http://127.0.0.1:1455/auth/callback?code=a&state={state}");
+    wait_until("the sign-in has ended", || {
+        host.program("curl")
+            .args(["-sL", "--noproxy", "*", "--resolve", "localhost:1455:127.0.0.1", &callback])
+            .run();
+        terminal.screen().contains("[exit ")
+    });
+    terminal.shows("[exit 0]");
+
+    let mut runners = three_runners(&host, "codex");
+    for round in ["before", "after"] {
+        let command = "text(await tools.exec_command({ cmd: 'echo ran-$((6 * 7))' }))";
+        model.script(round, vec![call("exec", command.into())]);
+        let sent = runners.each_mut().map(|(editor, session)| editor.send_prompt(session, round));
+        for ((editor, _), id) in runners.iter_mut().zip(sent) {
+            assert_eq!(editor.answer(id).unwrap()["stopReason"], "end_turn");
+        }
+        let requests = model.requests();
+        let finished = requests.iter().filter(|it| {
+            it.marker.as_deref() == Some(round) && it.results.concat().contains("ran-42")
+        });
+        assert_eq!(
+            finished.filter(|it| it.headers["chatgpt-account-id"] == ACCOUNT).count(),
+            3,
+            "{}",
+            runners[0].0.said()
+        );
+        wait_until("the first token has expired", || {
+            Some(vendor.lock().unwrap()).is_some_and(|it| it.generation > 1 || now() >= it.expiry)
+        });
+    }
+    let counts = Some(vendor.lock().unwrap()).map(|it| (it.generation, it.reuses));
+    assert_eq!(counts, Some((2, 0)));
+    assert_no_token(&host);
+}
