@@ -3,6 +3,7 @@
 mod downloads;
 mod ecosystems;
 mod forge;
+mod providers;
 mod rows;
 mod sign_in;
 mod vendor;
