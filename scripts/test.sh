@@ -67,5 +67,9 @@ run_bench() {
   need git=git docker=docker.io
   need_rust
   ensure_engine
-  (cd "$root" && DOCKER_HOST=$engine cargo bench --locked --quiet --bench ratios -- "$@")
+  [[ -n ${ACP_RUNNER_TEST_BINARY:-} ]] || cargo_here build --locked --release --bin acp-runner
+  export DOCKER_HOST=$engine ACP_RUNNER_TEST_BINARY=${ACP_RUNNER_TEST_BINARY:-$target/release/acp-runner}
+  # `cargo bench` would compile every library once more, to unwind. The tests' libraries serve.
+  cargo_here rustc --locked --quiet --profile dev --bench ratios -- -C opt-level=2 --emit "link=$target/ratios"
+  (cd "$root" && "$target/ratios" "$@")
 }

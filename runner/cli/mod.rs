@@ -180,6 +180,7 @@ pub fn main() -> ExitCode {
     drop(std::env::current_exe().map(|path| crate::sandbox::workspace::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
+        crate::fronts::tty::restore_on_panic();
         let workers =
             if matches!(cli.command, Command::Serve(_) | Command::Check(_)) { 2 } else { 1 };
         let runtime = tokio::runtime::Builder::new_multi_thread()

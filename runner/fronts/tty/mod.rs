@@ -94,3 +94,14 @@ async fn on_pipes(process: Process) -> io::Result<Status> {
 async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
     tokio::io::copy(&mut from, &mut to).await.map(drop)
 }
+
+/// A release aborts on a panic, so no destructor would put the terminal back.
+pub fn restore_on_panic() {
+    let Ok(modes) = rustix::termios::tcgetattr(std::io::stdin()) else { return };
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let now = rustix::termios::OptionalActions::Now;
+        let _ = rustix::termios::tcsetattr(std::io::stdin(), now, &modes);
+        report(panic);
+    }));
+}
