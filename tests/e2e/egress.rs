@@ -92,7 +92,9 @@ fn questions_are_rate_limited_and_never_about_a_rows_telemetry() {
 #[test]
 fn bridged_and_published_ports_carry_both_ways() {
     let [bridged, closed] = [(); 2].map(|()| server());
-    let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Below the ports that the machine hands out by chance.
+    let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port)).ok();
+    let free = (fastrand::u16(20_000..30_000)..).find_map(bind).unwrap().local_addr().unwrap();
     let port: u16 = bridged.split_once(':').unwrap().1.parse().unwrap();
     let host =
         Host::with_agent(&json!({ "machine": { "ports": [port], "publish": [free.port()] } }));
