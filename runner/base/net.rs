@@ -18,6 +18,8 @@ use crate::base::host::{Destination, Host};
 use crate::base::task;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// By itself, rustls reads 4 KiB and writes one record at a time.
+pub const TLS_BUFFER: usize = 128 << 10;
 const MAX_PROXY_ANSWER: usize = 16 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -140,7 +142,8 @@ impl Dialer {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Address(address) => (*address).into(),
         };
-        let handshake = tls.await.connect(name, socket);
+        let handshake =
+            tls.await.connect(name, tokio::io::BufReader::with_capacity(TLS_BUFFER, socket));
         Ok(Box::new(tokio::time::timeout(3 * CONNECT_TIMEOUT, handshake).await??))
     }
 

@@ -11,6 +11,23 @@ pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static
     AbortOnDropHandle::new(tokio::spawn(future))
 }
 
+/// Each task that must finish holds this for reading.
+static UNFINISHED: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
+/// Starts a task that outlives its owner, and that [`finish`] waits for.
+pub fn spawn_to_finish<T: Send + 'static>(
+    future: impl Future<Output = T> + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
+    tokio::spawn(async {
+        let _held = UNFINISHED.read().await;
+        future.await
+    })
+}
+
+pub async fn finish() {
+    drop(UNFINISHED.write().await);
+}
+
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,

@@ -189,6 +189,7 @@ pub fn main() -> ExitCode {
             .build()
             .context(|| "cannot start")?;
         let code = runtime.block_on(Box::pin(cli.command.run(&Home::find()?)));
+        runtime.block_on(crate::base::task::finish());
         // A read of stdin cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_background();
         code

@@ -65,6 +65,9 @@ pub struct Agent {
     /// Whether the vault holds a sign-in for it.
     #[serde(skip)]
     pub has_sign_in: bool,
+    /// The keys that give way to a sign-in, since they merely happen to be in the person's shell.
+    #[serde(skip)]
+    weak_keys: Vec<String>,
     /// Keys of the runner's environment that it is not given.
     #[serde(skip)]
     pub stray_keys: Vec<StrayKey>,
@@ -123,11 +126,15 @@ impl Agent {
         row_machine.env = with_state(row_machine.env, &state);
         let machine = machine.over(row_machine);
 
-        let has_sign_in =
-            row.login.oauth.is_some() && (around.in_vault)(&SecretName::of_sign_in(&id));
-        let inherited = row.keys.iter().chain(&row.model_variables).filter(|name| {
-            (around.variable)(name).is_some() && !(has_sign_in && row.login.beats.contains(name))
-        });
+        let inherited = row
+            .keys
+            .iter()
+            .chain(&row.model_variables)
+            .filter(|name| (around.variable)(name).is_some());
+        let is_written = |key: &String| {
+            [&config.env, &machine.env].iter().any(|env| env.contains_key(&Name(key.clone())))
+        };
+        let weak_keys = row.login.beats.iter().filter(|key| !is_written(key)).cloned().collect();
         let mut env = with_state(under.env, &state);
         env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
         // A template's key variables are empty, and say nothing.
@@ -197,7 +204,9 @@ impl Agent {
             row,
             settings: row.settings.clone(),
             mcp_servers: settings.mcp_servers.clone(),
-            has_sign_in,
+            has_sign_in: row.login.oauth.is_some()
+                && (around.in_vault)(&SecretName::of_sign_in(&id)),
+            weak_keys,
             stray_keys: Vec::new(),
             id,
         };
@@ -210,6 +219,11 @@ impl Agent {
 
     /// Decides which keys it has, and what follows from that.
     fn settle_keys(&mut self, around: &Surroundings, has_own_sign_in: bool) {
+        let mut weak_keys = std::mem::take(&mut self.weak_keys);
+        // A record that names a gateway means the key to go there.
+        weak_keys.retain(|key| !shell_keys::is_moved(self, key));
+        self.env.retain(|Name(name), _| !(self.has_sign_in && weak_keys.contains(name)));
+        self.weak_keys = weak_keys;
         self.stray_keys = shell_keys::leave_out_strays(self, around);
         self.adopt_default_key(around);
         let (env, wanted) = (&self.env, &self.row.authenticate_when);
@@ -259,11 +273,9 @@ impl Agent {
         self.row.keys.iter().filter(|name| self.sets(name))
     }
 
-    /// Whether it has keys, but only such as merely happen to be in the person's shell.
+    /// Whether it has keys, but only such as give way to a sign-in.
     pub fn prefers_sign_in(&self) -> bool {
-        let is_weak =
-            |key: &String| self.row.login.beats.contains(key) && self.takes_from_environment(key);
-        self.keys().next().is_some() && self.keys().all(is_weak)
+        self.keys().next().is_some() && self.keys().all(|key| self.weak_keys.contains(key))
     }
 
     /// Whether a stored key stays on the host, and so serves in an untrusted folder too.

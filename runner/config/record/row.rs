@@ -124,7 +124,7 @@ pub struct Setting {
 pub struct Check {
     /// The variable that is given the scripted key. Absent: the first of the row's.
     pub key: Option<String>,
-    /// The model to ask for, as `--model` takes it. The vendor must be asked for its last part.
+    /// The model to ask for, as `--model` takes it. The vendor must be asked for it, less any provider before a slash.
     pub model: Option<String>,
     /// Laid over the agent's.
     pub env: BTreeMap<String, String>,

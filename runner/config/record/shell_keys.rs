@@ -41,6 +41,14 @@ pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKe
     strays
 }
 
+/// Whether the record sends the key elsewhere than its row does.
+pub fn is_moved(agent: &Agent, key: &str) -> bool {
+    agent.row.broker(key).is_some_and(|usual| {
+        let own = agent.machine.broker.get(key).unwrap_or(&usual);
+        upstream_of(agent, own) != Destination::of_url(&usual.upstream.0)
+    })
+}
+
 fn upstream_of(agent: &Agent, broker: &Broker) -> Option<Destination> {
     match broker.url_env.as_ref().and_then(|name| agent.env.get(&Name(name.clone()))) {
         Some(Source::Literal(address)) if !address.is_empty() => destination(address),

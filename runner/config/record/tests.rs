@@ -100,6 +100,24 @@ fn a_key_comes_from_the_record_then_the_environment_then_the_vault() {
 }
 
 #[test]
+fn a_sign_in_beats_only_a_key_that_the_record_says_nothing_about() {
+    let has_key = |env: Value| {
+        let set = ["OPENAI_API_KEY", "login:codex"];
+        let agent = resolve(&record("codex", &json!({ "env": env })), &json!({}), &set).unwrap();
+        !agent["env"]["OPENAI_API_KEY"].is_null()
+    };
+    assert!(!has_key(json!({})));
+    assert!(has_key(json!({ "OPENAI_BASE_URL": "https://gateway.test/v1" })));
+    assert!(has_key(json!({ "OPENAI_API_KEY": { "fromEnv": "OPENAI_API_KEY" } })));
+}
+
+#[test]
+fn every_row_that_check_takes_through_a_turn_names_a_model() {
+    let mut scripted = Row::all().filter(|row| row.check.shell.is_some());
+    assert_eq!(scripted.find(|row| row.check.model.is_none()).map(|row| &row.name), None);
+}
+
+#[test]
 fn a_rows_sign_in_waits_for_its_key() {
     let rows = Row::ids().filter(|id| !Row::named(id).unwrap().authenticate_when.is_empty());
     let rows: Vec<_> = rows.collect();

@@ -69,6 +69,12 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         let written =
             text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
         if let Some(list) = (around.variable)(name).or(written.map(str::to_owned)) {
+            // Go takes an address with no scheme for HTTPS.
+            let whole = |it: &str| {
+                let lacks_scheme = name == "GOPROXY" && it.contains('@') && !it.contains("://");
+                format!("{}{it}", if lacks_scheme { "https://" } else { "" })
+            };
+            let list: String = list.split_inclusive([',', '|']).map(whole).collect();
             let list = settings.take_all(&list, &[',', '|', ' ']);
             settings.variables.insert(name.into(), list);
         }

@@ -108,8 +108,7 @@ fn cargo_keeps_its_sources_and_gets_a_stand_in() {
 
 #[test]
 fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
-    let (given, found) =
-        read(Ecosystem::Go, &[], &[("GOPROXY", "https://me:SECRET@a.test|direct")]);
+    let (given, found) = read(Ecosystem::Go, &[], &[("GOPROXY", "me:SECRET@a.test|direct")]);
     assert!(given.contains("https://a.test|direct"), "{given}");
     assert_eq!(header(&found, "https://a.test", "/x"), basic("me"));
 

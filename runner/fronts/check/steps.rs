@@ -95,7 +95,8 @@ impl Steps<'_> {
         }
         // An agent may name its provider first, as in `openai/gpt-5`.
         match check.model.as_ref().filter(|asked| {
-            **asked != request.model && asked.rsplit('/').next() != Some(&request.model)
+            **asked != request.model
+                && asked.split_once('/').is_none_or(|(_, own)| own != request.model)
         }) {
             Some(asked) => Err(Failure::new(format!(
                 "{asked} was asked for, and `{}` was requested",

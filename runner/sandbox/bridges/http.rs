@@ -81,6 +81,11 @@ pub fn has_body(head: &Parts) -> bool {
         || head.headers.get_all(header::CONTENT_LENGTH).iter().any(|length| length != "0")
 }
 
+/// Whether a server might fold a step of the path into `..`, however that is disguised.
+pub fn may_climb(path: &str) -> bool {
+    path.to_lowercase().replace("%2e", ".").contains("..")
+}
+
 /// Google's APIs name a method after a colon.
 pub fn is_below(path: &str, folder: &str) -> bool {
     let rest = path.strip_prefix(folder.trim_end_matches('/'));

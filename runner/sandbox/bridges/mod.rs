@@ -11,5 +11,5 @@ mod rule;
 mod upstream;
 
 pub use log::HostLog;
-pub use rule::Network;
+pub use rule::{Network, may_ask};
 pub use upstream::Upstreams;

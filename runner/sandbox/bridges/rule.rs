@@ -97,6 +97,15 @@ pub fn may_ask(destination: &Destination) -> bool {
     }
 }
 
+/// A host that is known by name may be a private one, but must not lead to a cloud's credentials.
+pub fn suits_a_name(destination: &Destination, address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !is_link_local || destination.host == Host::Address(address)
+}
+
 /// A yes opens a private address only if the question showed it. Anyone can point a name at one.
 pub fn shows_its_address(destination: &Destination) -> bool {
     matches!(destination.host, Host::Address(_)) || destination.host.is_loopback()
@@ -169,6 +178,8 @@ mod tests {
         let at = |host: &str| Destination { host: host.parse().unwrap(), port: 80 };
         assert!(!may_ask(&at("169.254.0.7")) && !may_ask(&at("[fe80::1]")));
         assert!(may_ask(&at("10.0.0.1")) && may_ask(&at("a.test")));
+        let named = |address: &str| suits_a_name(&at("a.test"), address.parse().unwrap());
+        assert!(named("10.0.0.1") && !named("169.254.0.7") && !named("fe80::1"));
         assert!(!shows_its_address(&at("a.test")) && shows_its_address(&at("10.0.0.1")));
     }
 

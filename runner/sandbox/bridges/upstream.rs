@@ -26,7 +26,7 @@ use crate::base::net::{self, Dialer, Socket};
 /// Whether a destination's name may lead to a private address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Addresses {
-    /// The person, or their record, has named this very host.
+    /// The person, their record or their package client has named this very host.
     Any,
     /// Public ones, and those on the allow list.
     Checked,
@@ -129,7 +129,8 @@ impl Roads {
         addresses: Addresses,
     ) -> Result<Dialled, Refusal> {
         let admits = |address: &IpAddr| {
-            addresses == Addresses::Any || rule::admits_address(&self.listed, to, *address)
+            (addresses == Addresses::Any && rule::suits_a_name(to, *address))
+                || rule::admits_address(&self.listed, to, *address)
         };
         let failed = |error: io::Error| unreachable(to, &error);
         let Some(proxy) = self.dialer.proxy_for(to, scheme) else {

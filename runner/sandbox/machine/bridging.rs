@@ -17,7 +17,7 @@ use crate::config::allow::AllowedHosts;
 use crate::config::registries::{Registries, Settings};
 use crate::sandbox::bridges::broker::Broker;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
-use crate::sandbox::bridges::{Network, ports};
+use crate::sandbox::bridges::{Network, may_ask, ports};
 use crate::sandbox::link::Link;
 use crate::sandbox::workspace::Folders;
 
@@ -50,21 +50,30 @@ impl Reach {
             allowed.extend(agent.row.login.hosts.iter().cloned().map(AllowEntry::Any));
         }
         let groups = Ecosystem::among(&allowed);
-        // In a trusted folder a question can open any group, so the clients must know theirs.
         let known = match options.network {
             Network::None => &[][..],
             Network::Listed if folders.trusted => &Ecosystem::ALL,
             Network::Listed | Network::Public => &groups,
         };
-        let registries = Registries::read(launcher.home(), known, folders.trusted);
+        let mut registries = Registries::read(launcher.home(), known, folders.trusted);
+        // A client is sent to the person's own registry only if that is open, or a question can open it.
+        let is_listed =
+            |host| allowed.iter().filter_map(AllowEntry::pattern).any(|it| it.matches(host));
+        let opened =
+            registries.0.iter().filter(|(_, own)| launcher.asks() || own.hosts().any(is_listed));
+        let opened: Vec<_> =
+            opened.map(|(ecosystem, _)| *ecosystem).chain(groups.clone()).collect();
+        registries.0.retain(|ecosystem, _| opened.contains(ecosystem));
         let own =
             groups.iter().filter_map(|group| registries.0.get(group)).flat_map(Settings::hosts);
-        allowed.extend(own.map(|host| AllowEntry::Downloads(host.clone().into())));
+        allowed.extend(
+            own.filter(|host| may_ask(host)).map(|host| AllowEntry::Downloads(host.clone().into())),
+        );
 
-        let may_ask =
+        let asks =
             purpose == Purpose::Agent && launcher.asks() && options.network == Network::Listed;
         // The launch that claims a spare has a list of its own.
-        let may_grow = may_ask || !groups.is_empty() || purpose == Purpose::Spare;
+        let may_grow = asks || !groups.is_empty() || purpose == Purpose::Spare;
         Ok(Self {
             brokered,
             allowed,

@@ -26,8 +26,8 @@ use crate::base::{digest, disk};
 use crate::config::part::Part;
 use crate::config::record::Source;
 use crate::config::registries::{Registries, Settings};
-use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
+use crate::sandbox::bridges::{Network, may_ask};
 use crate::sandbox::link::{Link, Spawn};
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::{Plan, Role};
@@ -234,7 +234,7 @@ impl Lesson {
         let shared = self.egress(&authority);
         let prepare = async {
             let mut files = machine.link.files().await?;
-            network::write_files(&shared, &mut files).await?;
+            network::write_files(&shared, &[], &mut files).await?;
             files.settle().await
         };
         let prepared = prepare.await.context(|| "cannot write the machine's own files");
@@ -246,7 +246,11 @@ impl Lesson {
     }
 
     fn egress(&self, authority: &Arc<Authority>) -> Arc<Egress> {
-        let own = self.registries.hosts().map(|host| AllowEntry::Downloads(host.clone().into()));
+        let own = self
+            .registries
+            .hosts()
+            .filter(|host| may_ask(host))
+            .map(|host| AllowEntry::Downloads(host.clone().into()));
         let dialer = Dialer::from_environment().trusting(self.registries.authorities());
         let mut egress = Egress::new(Network::Listed, own.collect(), dialer, None);
         (egress.authority, egress.registries) = (Some(authority.clone()), self.registries.clone());

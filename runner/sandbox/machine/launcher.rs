@@ -280,7 +280,6 @@ impl Launcher {
             purpose,
             env,
             reach,
-            sign_in,
             intent,
             seeds,
             layout,

@@ -31,7 +31,6 @@ use crate::base::home::Home;
 use crate::base::machine_paths::HOME;
 use crate::base::task::{self, Task};
 use crate::config::record::Agent;
-use crate::sandbox::bridges::broker::SignIn;
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::mcp;
 use crate::sandbox::engine::Running;
@@ -57,7 +56,6 @@ pub struct Machine {
     limits: OnceCell<Vec<String>>,
     egress: Arc<Egress>,
     pub groups: Arc<Groups>,
-    sign_in: Option<Arc<SignIn>>,
     /// Whether the agent uses a sign-in in its state, and so was given no key.
     pub is_signed_in: bool,
     mcp: mcp::Bridge,
@@ -73,7 +71,6 @@ struct Provisions {
     purpose: Purpose,
     env: crate::config::record::Environment,
     reach: bridging::Reach,
-    sign_in: Option<Arc<SignIn>>,
     intent: sign_in::Intent,
     seeds: seed::Seeds,
     layout: Layout,
@@ -108,6 +105,7 @@ impl Machine {
         };
         endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
 
+        let authorities = network::take_authorities(&egress, &mut provisions.env);
         let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
         let bridge = Box::pin(async {
             // The fixed ports first, before one is taken by chance.
@@ -124,8 +122,10 @@ impl Machine {
                 return Ok(warm.endpoints.is_signed_in);
             }
             let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
-            let (has_tokens, ()) =
-                tokio::try_join!(state, write_own_files(link, launcher.home(), &egress))?;
+            let (has_tokens, ()) = tokio::try_join!(
+                state,
+                write_own_files(link, launcher.home(), &egress, &authorities)
+            )?;
             Ok(has_tokens && agent.prefers_sign_in())
         });
         let workspace = Box::pin(async {
@@ -168,7 +168,6 @@ impl Machine {
             limits: OnceCell::new(),
             egress,
             groups,
-            sign_in: provisions.sign_in,
             is_signed_in,
             mcp,
             _bridges: bridges,
@@ -296,9 +295,7 @@ impl Machine {
     /// Returns once the container is gone.
     pub async fn stop(&self) {
         self.running.stop().await;
-        if let Some(sign_in) = &self.sign_in {
-            sign_in.settle().await;
-        }
+        task::finish().await;
         if let Some(live) = &self.live {
             for notice in Box::pin(live.end(&self.running.engine)).await {
                 tracing::warn!("{notice}");
@@ -329,7 +326,12 @@ async fn write_state(
 }
 
 /// Writes the person's settings for git and for the network.
-async fn write_own_files(link: &Link, home: &Home, egress: &Egress) -> Result<()> {
+async fn write_own_files(
+    link: &Link,
+    home: &Home,
+    egress: &Egress,
+    authorities: &[String],
+) -> Result<()> {
     let user = home.user.clone();
     let git = task::blocking(move || {
         let config = Config::read(&user, None, false).unwrap_or_else(|error| {
@@ -346,7 +348,7 @@ async fn write_own_files(link: &Link, home: &Home, egress: &Egress) -> Result<()
         for (path, content) in &git {
             files.write(path, 0o644, content).await?;
         }
-        network::write_files(egress, &mut files).await?;
+        network::write_files(egress, authorities, &mut files).await?;
         files.settle().await
     };
     write.await.context(|| "cannot write the machine's own files")

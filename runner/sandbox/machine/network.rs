@@ -11,6 +11,7 @@ use crate::base::host::{Host, HostPattern};
 use crate::base::machine_paths::{HOME, RUN};
 use crate::base::net;
 use crate::base::task::{self, Task};
+use crate::config::record::Environment;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::Egress;
 use crate::sandbox::link::{Files, Link};
@@ -36,6 +37,9 @@ const CA_READERS: [&str; 11] = [
     "AWS_CA_BUNDLE",
     "DENO_CERT",
 ];
+
+/// A system's whole bundle is a twentieth of this.
+const MAX_AUTHORITIES: u64 = 4 << 20;
 
 fn pem_path() -> String {
     format!("{RUN}/ca.pem")
@@ -109,11 +113,23 @@ fn https_for_ssh(allowed: &[AllowEntry]) -> Vec<(String, String)> {
     pairs.chain(count).collect()
 }
 
-/// Writes the CA roots and the person's registry settings. `files` holds the home folder's lock.
-pub async fn write_files(egress: &Egress, files: &mut Files) -> io::Result<()> {
+/// Takes out of the record's variables those that name a CA file, since the machine's own has to
+/// win, and returns the files.
+pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
+    let readers = CA_READERS.into_iter().filter(|_| egress.authority.is_some());
+    readers.filter_map(|name| env.plain.remove(name)).collect()
+}
+
+/// Writes the CA roots, with those of the machine's files `own`, and the person's registry settings.
+/// `files` holds the home folder's lock.
+pub async fn write_files(egress: &Egress, own: &[String], files: &mut Files) -> io::Result<()> {
     let Some(authority) = egress.authority.clone() else { return Ok(()) };
-    let (is_closed, more) =
+    let (is_closed, mut more) =
         (egress.broker.network == Network::None, egress.registries.authorities());
+    for path in own {
+        let pem = files.read(Path::new(path), MAX_AUTHORITIES).await?.unwrap_or_default();
+        more = format!("{more}\n{}", String::from_utf8_lossy(&pem));
+    }
     let (pem, java) = task::blocking(move || {
         let roots = if is_closed { "" } else { net::authorities() };
         let more: String = net::certificates(&more).map(|it| net::pem(&it)).collect();

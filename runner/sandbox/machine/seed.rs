@@ -39,6 +39,8 @@ pub struct Seeds {
     files: BTreeMap<String, File>,
     settings: Vec<Setting>,
     stale_settings: Vec<Setting>,
+    /// Whether a file that is there, and was never seeded, is left as it is.
+    spares_own: bool,
 }
 
 impl Seeds {
@@ -81,6 +83,7 @@ impl Seeds {
             files,
             settings,
             stale_settings: keys.stale_settings.clone(),
+            spares_own: false,
         })
     }
 
@@ -90,7 +93,7 @@ impl Seeds {
         )
     }
 
-    /// Texts to keep in `folder`, by their paths below it.
+    /// Texts to keep in `folder`, by their paths below it. The machine's own files stay.
     pub fn of_texts<'a>(
         folder: &str,
         texts: impl Iterator<Item = (&'a &'a str, &'a String)>,
@@ -102,7 +105,13 @@ impl Seeds {
             keep: None,
         };
         let files = texts.map(|(path, text)| ((*path).to_owned(), file(text))).collect();
-        Self { state: folder.into(), files, settings: Vec::new(), stale_settings: Vec::new() }
+        Self {
+            state: folder.into(),
+            files,
+            settings: Vec::new(),
+            stale_settings: Vec::new(),
+            spares_own: true,
+        }
     }
 
     /// `files` holds the state's lock.
@@ -153,7 +162,14 @@ impl Seeds {
             .files
             .iter()
             .map(|(target, file)| (target.clone(), digest::short([&file.content])));
-        let now = Ledger { version: Version1, files: digests.collect() };
+        let mut now = Ledger { version: Version1, files: digests.collect() };
+        for target in
+            self.files.keys().filter(|it| self.spares_own && !before.files.contains_key(*it))
+        {
+            if files.read(&self.state.join(target), MAX_READ_BACK).await?.is_some() {
+                now.files.remove(target);
+            }
+        }
         if now.files == before.files {
             return Ok(());
         }

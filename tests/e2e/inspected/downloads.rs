@@ -98,6 +98,17 @@ fn the_persons_own_registry_gets_their_token_in_a_trusted_folder_and_no_publish(
     assert!(!ran.ok().contains(TOKEN));
 }
 
+#[test]
+fn own_registries_enter_only_where_they_can_be_opened_and_never_over_the_machines_own_file() {
+    let (host, _registry, place) = with_own_registry();
+    let shell = |flags: &[&str], command| {
+        host.run(&[&["shell", "mine"], flags, &["--", "sh", "-c", command]].concat()).ok()
+    };
+    assert_eq!(shell(&["--no-ask"], "cat ~/.npmrc; echo mine >~/.npmrc"), "");
+    assert_eq!(shell(&[], "cat ~/.npmrc; rm ~/.npmrc"), "mine\n");
+    assert_eq!(shell(&[], "cat ~/.npmrc"), format!("registry=http:{place}\n"));
+}
+
 fn options(question: &Value) -> Vec<&str> {
     question["options"]
         .as_array()

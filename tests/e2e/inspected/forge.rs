@@ -96,6 +96,11 @@ fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_p
         format!("POST forge.test/private.git/info/lfs/objects/batch {BASIC}"),
     ];
     assert_eq!(witness.take(), seen);
+    editor.sh(
+        &trusted,
+        "curl -s --path-as-is https://forge.test/private.git/info/lfs/objects/../../../../keys",
+    );
+    assert_eq!(witness.take().iter().map(|line| line.contains(BASIC)).collect::<Vec<_>>(), [false]);
     editor.sh(&trusted, "env; cat ~/.gitconfig ~/.git-credentials");
     assert!(!editor.close().ok().contains(PASSWORD));
 }

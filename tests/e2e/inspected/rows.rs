@@ -132,6 +132,15 @@ fn each_vendors_own_paths_and_hosts_get_its_key() {
 }
 
 #[test]
+fn opencodes_own_key_follows_a_record_to_a_gateway() {
+    let env =
+        json!({ "OPENCODE_API_KEY": "real-key-9", "OPENCODE_BASE_URL": "https://gateway.test/v1" });
+    let (host, witness) = on_row("opencode", &env, &["gateway.test"]);
+    host.sh(&post("OPENCODE_API_KEY", "https://opencode.ai/zen/v1/chat/completions"));
+    assert_eq!(witness.take(), ["POST gateway.test/v1/chat/completions Bearer real-key-9"]);
+}
+
+#[test]
 fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
     let env = json!({ "COPILOT_GITHUB_TOKEN": "github_pat_real" });
     let (host, witness) =

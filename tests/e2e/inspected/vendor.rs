@@ -166,6 +166,25 @@ fn a_moved_upstream_gets_the_key_while_the_agent_dials_its_vendor() {
 }
 
 #[test]
+fn a_records_own_ca_file_is_added_to_the_machines() {
+    let (host, witness) = vendor(&json!({}));
+    let path = host.home.join("agents/mine.json");
+    let mut record: Value = crate::support::read(&path).parse().unwrap();
+    let other = Host::new();
+    let own = crate::support::read(&crate::support::Authority::new(&other).file);
+    crate::support::write(host.root.join("own.pem"), &own);
+    let copy = json!({ "source": host.root.join("own.pem"), "target": "/opt/own.pem" });
+    record["config"]["machine"]["copy"].as_array_mut().unwrap().push(copy);
+    record["config"]["env"]["CURL_CA_BUNDLE"] = "/opt/own.pem".into();
+    crate::support::write(path, record.to_string());
+    assert!(
+        host.sh(&format!("{CURL} https://vendor.test/v1/echo; cat $CURL_CA_BUNDLE"))
+            .contains(own.trim())
+    );
+    assert_eq!(witness.take(), [format!("GET vendor.test/v1/echo Bearer {KEY}")]);
+}
+
+#[test]
 fn a_spare_keeps_its_authority_and_its_stand_in() {
     let (host, witness) = vendor(&json!({}));
     let flags = ["--keep", "10m"];

@@ -118,8 +118,7 @@ fn within(mut address: Url, path: &str, head: &Parts, paths: Option<&[String]>) 
     address.set_path(path);
     address.set_query(head.uri.query());
     let Some(paths) = paths else { return Some(address) };
-    // The parser has folded plain `..` steps. A server might fold disguised ones too.
-    let climbs = address.path().to_lowercase().replace("%2e", ".").contains("..");
+    let climbs = http::may_climb(address.path());
     (paths.iter().any(|it| http::is_below(address.path(), it)) && !climbs).then_some(address)
 }
 

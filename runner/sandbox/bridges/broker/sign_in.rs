@@ -68,11 +68,6 @@ impl SignIn {
         lock(&self.state).tokens.file_of_stand_ins(self.oauth)
     }
 
-    /// Returns once no refresh is under way. To end in the middle of one would lose the sign-in.
-    pub async fn settle(&self) {
-        drop(self.refreshing.lock().await);
-    }
-
     pub(super) fn token_host(&self) -> Option<Destination> {
         Destination::of_url(&self.oauth.token_url.0)
     }
@@ -104,9 +99,9 @@ impl SignIn {
         if let Ok(token) = self.held() {
             return Ok(token);
         }
-        // In a task of its own, since the agent may hang up while the old token is being spent.
+        // To stop while the old token is being spent would lose the sign-in.
         let this = self.clone();
-        let refreshed = tokio::spawn(async move { this.refresh().await }).await;
+        let refreshed = task::spawn_to_finish(async move { this.refresh().await }).await;
         refreshed.unwrap_or_else(|error| Err(Refusal::bad_gateway(error.to_string())))
     }
 

@@ -8,12 +8,12 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader, BufWriter};
 
 use super::download::{self, Download};
 use super::{Egress, Pass};
 use crate::base::host::Destination;
-use crate::base::net::Socket;
+use crate::base::net::{Socket, TLS_BUFFER};
 use crate::base::secret::STAND_IN_PREFIX;
 use crate::config::registries::Credential;
 use crate::sandbox::bridges::broker::Relayed;
@@ -24,6 +24,8 @@ use crate::sandbox::bridges::upstream::Addresses;
 
 /// The first byte of a TLS handshake. Some clients tunnel plain HTTP too.
 const HANDSHAKE: u8 = 0x16;
+/// A fetch names each object that it wants or has in about fifty bytes.
+const MAX_WANTS: usize = 32 << 20;
 /// git-lfs asks about a hundred files at a time.
 const MAX_LFS_BATCH: usize = 1 << 20;
 
@@ -44,6 +46,7 @@ impl Visit {
         self.is_tls = connection.fill_buf().await.is_ok_and(|bytes| bytes == [HANDSHAKE]);
         let connection: Socket = if self.is_tls {
             let Some(authority) = &self.egress.authority else { return };
+            let connection = BufWriter::with_capacity(TLS_BUFFER, connection);
             let accept =
                 async { authority.server(&self.destination.host)?.accept(connection).await };
             match accept.await {
@@ -102,9 +105,9 @@ impl Visit {
         head.uri =
             format!("{origin}{path}").parse().map_err(|_| Refusal::bad_request("its path"))?;
         let download = download::classify(&head);
+        let lends = is_exact && !has_own_credential(&head) && !http::may_climb(head.uri.path());
         let addresses = if download.is_ok() { pass.download_addresses } else { pass.addresses };
-        let trip =
-            Trip { visit: self, addresses, origin, lends: is_exact && !has_own_credential(&head) };
+        let trip = Trip { visit: self, addresses, origin, lends };
         let response = match (download, access) {
             (Ok(Download::LfsBatch(_)), Access::Any) if addresses == pass.addresses => {
                 trip.send(head, body, None).await?
@@ -173,7 +176,9 @@ impl Trip<'_> {
             Download::GitRefs(repository) => {
                 return self.list_refs(&address(repository), head).await;
             }
-            Download::GitObjects(repository) => (repository, body),
+            Download::GitObjects(repository) => {
+                (repository, Body::new(http_body_util::Limited::new(body, MAX_WANTS)))
+            }
             Download::LfsBatch(repository) => {
                 let batch = axum::body::to_bytes(body, MAX_LFS_BATCH).await.unwrap_or_default();
                 let batch: Value = serde_json::from_slice(&batch).unwrap_or_default();
@@ -216,7 +221,10 @@ impl Trip<'_> {
             reply = self.send(head, Body::empty(), credential.clone()).await?;
         }
         let kind = reply.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
-        if kind.is_some_and(|kind| kind.starts_with(b"application/x-git-upload-pack-advertisement"))
+        if reply.status() == StatusCode::OK
+            && kind.is_some_and(|kind| {
+                kind.starts_with(b"application/x-git-upload-pack-advertisement")
+            })
         {
             egress.forges.confirm(repository, credential);
         }
@@ -242,7 +250,7 @@ impl Trip<'_> {
         }
         let mask = Mask::of(credential.iter().flat_map(Credential::secrets));
         let request = Request::from_parts(head, body);
-        self.visit.egress.broker.upstreams.send(request, self.addresses, mask).await
+        self.visit.egress.upstreams.send(request, self.addresses, mask).await
     }
 }
 

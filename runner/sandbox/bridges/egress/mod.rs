@@ -63,6 +63,7 @@ pub struct Egress {
     pub registries: Arc<Registries>,
     /// Whether the person's credential helper may serve a git fetch.
     pub is_trusted: bool,
+    upstreams: Upstreams,
     forges: Forges,
     warnings: AtomicUsize,
     last_fault: Mutex<Option<String>>,
@@ -88,7 +89,8 @@ impl Egress {
         scripted: Option<u16>,
     ) -> Self {
         let listed = allowed.iter().filter_map(AllowEntry::for_anything).cloned().collect();
-        let upstreams = Upstreams::new(dialer, listed, scripted);
+        // A registry's own CA must not vouch for a vendor, so the broker has its own connections.
+        let for_keys = Upstreams::new(Dialer::from_environment(), Vec::new(), scripted);
         Self {
             allowed,
             quiet: Vec::new(),
@@ -96,9 +98,15 @@ impl Egress {
             groups: None,
             host_approval: OnceLock::new(),
             authority: None,
-            broker: Broker { routes: Vec::new(), network, log: Arc::default(), upstreams },
+            broker: Broker {
+                routes: Vec::new(),
+                network,
+                log: Arc::default(),
+                upstreams: for_keys,
+            },
             registries: Arc::default(),
             is_trusted: false,
+            upstreams: Upstreams::new(dialer, listed, scripted),
             forges: Forges::default(),
             warnings: AtomicUsize::new(0),
             last_fault: Mutex::default(),
@@ -154,7 +162,7 @@ impl Egress {
         mut request: Request<Body>,
         to: &Destination,
     ) -> Result<Response, Refusal> {
-        let (pass, upstreams) = (self.admit(to).await?, &self.broker.upstreams);
+        let (pass, upstreams) = (self.admit(to).await?, &self.upstreams);
         let is_blind = pass.access == Some(Access::Any)
             && pass.addresses == pass.download_addresses
             && !self.broker.guards(to)
@@ -257,7 +265,7 @@ impl Egress {
             self.log().note_surprise(format!("{to}{path}"));
         }
         if self.log().note(to, Err(refusal.code))
-            && !(is_quiet || is_closed || self.broker.upstreams.is_scripted())
+            && !(is_quiet || is_closed || self.upstreams.is_scripted())
             && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
         {
             tracing::warn!("{refusal}");
