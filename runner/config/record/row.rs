@@ -122,8 +122,6 @@ pub struct Setting {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Check {
-    /// The variable that is given the scripted key. Absent: the first of the row's.
-    pub key: Option<String>,
     /// The model to ask for, as `--model` takes it. The vendor must be asked for it, less any provider before a slash.
     pub model: Option<String>,
     /// Laid over the agent's.

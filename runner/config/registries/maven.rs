@@ -2,7 +2,7 @@
 
 use roxmltree::{Document, Node};
 
-use super::{Credential, Settings, Surroundings};
+use super::{Credential, Settings, Surroundings, read_or_empty};
 use crate::base::failure::{Context, Result};
 
 const FILE: &str = ".m2/settings.xml";
@@ -32,7 +32,7 @@ const KEPT: [&str; 20] = [
 
 pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let path = around.home.user.join(FILE);
-    let text = around.text(&path)?;
+    let text = read_or_empty(&path)?;
     if text.trim().is_empty() {
         return Ok(());
     }

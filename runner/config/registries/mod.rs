@@ -113,8 +113,8 @@ impl Registries {
         self.all().any(|registry| registry.destination == *host && registry.credential.is_some())
     }
 
-    /// Of the registries at this origin, that of the one whose path is most like this. A registry's
-    /// files are often beside its index, and not below it.
+    /// The credential of the registry at this origin whose path shares most with `path`. A
+    /// registry's files are often beside its index, and not below it.
     pub fn credential(&self, origin: &str, path: &str) -> Option<&Credential> {
         let shared = |registry: &&Registry| {
             registry.url.path().split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count()
@@ -141,7 +141,7 @@ impl Settings {
         }
         let reads_netrc = matches!(ecosystem, Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda);
         if reads_netrc && !settings.registries.is_empty() {
-            let text = around.text(&around.path("NETRC", ".netrc"))?;
+            let text = read_or_empty(&around.path("NETRC", ".netrc"))?;
             for registry in settings.registries.iter_mut().filter(|it| it.credential.is_none()) {
                 registry.credential = netrc::find(&text, &registry.destination.host.to_string());
             }
@@ -209,6 +209,18 @@ fn without_user(address: &str) -> String {
     format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
 
+/// A file that is missing is empty.
+fn read_or_empty(path: &Path) -> Result<String> {
+    match document::read_text(path) {
+        Err(error) if error.is_missing() => Ok(String::new()),
+        text => Ok(text?),
+    }
+}
+
+fn read_document(path: &Path, format: Format) -> Result<Value> {
+    Ok(format.parse(&read_or_empty(path)?).map_err(|problem| problem.in_file(path))?)
+}
+
 /// These fields of an object, where it has them.
 fn pick(value: &Value, names: &[&str]) -> Value {
     names.iter().filter_map(|name| Some((*name, value.get(name)?.clone()))).collect()
@@ -218,19 +230,6 @@ impl Surroundings<'_> {
     /// The path that a variable gives, or else one below the home folder.
     fn path(&self, variable: &str, usual: &str) -> std::path::PathBuf {
         self.home.expand(&(self.variable)(variable).unwrap_or_else(|| usual.to_owned()))
-    }
-
-    /// A file that is missing is empty.
-    #[expect(clippy::unused_self, reason = "it belongs with the other ways to read")]
-    fn text(&self, path: &Path) -> Result<String> {
-        match document::read_text(path) {
-            Err(error) if error.is_missing() => Ok(String::new()),
-            text => Ok(text?),
-        }
-    }
-
-    fn document(&self, path: &Path, format: Format) -> Result<Value> {
-        Ok(format.parse(&self.text(path)?).map_err(|problem| problem.in_file(path))?)
     }
 
     /// Fills in `${NAME}`, `${NAME:-default}` and Maven's `${env.NAME}`.

@@ -4,13 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{Credential, NpmSettings, Settings, Surroundings, pick};
+use super::{Credential, NpmSettings, Settings, Surroundings, pick, read_document, read_or_empty};
 use crate::base::document::Format;
 use crate::base::failure::Result;
 
 pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     npmrc(&NpmSettings::read(around.home)?, around, settings)?;
-    let classic = around.text(&around.home.user.join(".yarnrc"))?;
+    let classic = read_or_empty(&around.home.user.join(".yarnrc"))?;
     let pairs =
         classic.split(['\r', '\n']).filter_map(|line| line.trim().split_once(char::is_whitespace));
     for (key, value) in
@@ -21,11 +21,7 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
             settings.files.entry(".yarnrc").or_default().push_str(&line);
         }
     }
-    yarnrc(
-        &around.document(&around.home.user.join(".yarnrc.yml"), Format::Yaml)?,
-        around,
-        settings,
-    );
+    yarnrc(&read_document(&around.home.user.join(".yarnrc.yml"), Format::Yaml)?, around, settings);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::base::document;
+use super::read_or_empty;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
@@ -35,10 +35,7 @@ impl NpmSettings {
 
         let mut settings = Self::default();
         for file in global.into_iter().chain([user]) {
-            match document::read_text(&file) {
-                Err(error) if error.is_missing() => {}
-                text => settings.add(&text?, |name| std::env::var(name).ok()),
-            }
+            settings.add(&read_or_empty(&file)?, |name| std::env::var(name).ok());
         }
         settings.0.extend(from_environment);
         Ok(settings)

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Credential, Settings, Surroundings, pick};
+use super::{Credential, Settings, Surroundings, pick, read_document, read_or_empty};
 use crate::base::document::Format;
 use crate::base::failure::Result;
 use crate::base::machine_paths::HOME;
@@ -13,7 +13,7 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let read = |name: &str| {
         let older = folder.join(name);
         let path = if older.is_file() { older } else { folder.join(format!("{name}.toml")) };
-        around.document(&path, Format::Toml)
+        read_document(&path, Format::Toml)
     };
     let (own, tokens) = (read("config")?, read("credentials")?);
     let entries = |name: &str| own[name].as_object().cloned().unwrap_or_default();
@@ -50,7 +50,7 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         // Rust's own images move it.
         settings.variables.insert("CARGO_HOME".into(), format!("{HOME}/.cargo"));
         if let Some(path) = own["http"]["cainfo"].as_str() {
-            settings.authorities += &around.text(&around.home.expand(path))?;
+            settings.authorities += &read_or_empty(&around.home.expand(path))?;
         }
     }
     Ok(())
@@ -64,7 +64,7 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     };
     let path =
         (around.variable)("GOENV").map_or(usual.join("go/env"), |it| around.home.expand(&it));
-    let text = around.text(&path)?;
+    let text = read_or_empty(&path)?;
     for name in ["GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"] {
         let written =
             text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
@@ -93,7 +93,7 @@ pub fn conda(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     ];
     let mut kept = serde_json::Map::new();
     for path in [around.path("CONDARC", ".condarc"), around.path("MAMBARC", ".mambarc")] {
-        let own = pick(&around.document(&path, Format::Yaml)?, &fields);
+        let own = pick(&read_document(&path, Format::Yaml)?, &fields);
         let own: Value =
             without_tokens(&around.expand(&own.to_string())).parse().unwrap_or_default();
         kept.extend(own.as_object().cloned().unwrap_or_default());

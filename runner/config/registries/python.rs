@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Credential, Settings, Surroundings, pick};
+use super::{Credential, Settings, Surroundings, pick, read_document, read_or_empty};
 use crate::base::document::Format;
 use crate::base::failure::Result;
 use crate::base::machine_paths::HOME;
@@ -45,7 +45,7 @@ fn pip(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let named = (around.variable)("PIP_CONFIG_FILE").map(|path| around.home.expand(&path));
     let mut own = BTreeMap::new();
     for file in files.into_iter().chain(named) {
-        own.extend(ini(&around.text(&file)?));
+        own.extend(ini(&read_or_empty(&file)?));
     }
     let field =
         |key: &str| ["install", "global"].iter().find_map(|it| own.get(&format!("{it}.{key}")));
@@ -59,7 +59,7 @@ fn pip(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         // pip reads this path wherever XDG_CONFIG_HOME points.
         settings.files.insert(".pip/pip.conf", format!("[global]\n{}", lines.concat()));
         if let Some(path) = (around.variable)("PIP_CERT").or(field("cert").cloned()) {
-            settings.authorities += &around.text(&around.home.expand(&path))?;
+            settings.authorities += &read_or_empty(&around.home.expand(&path))?;
         }
     }
     Ok(())
@@ -90,7 +90,7 @@ fn ini(text: &str) -> BTreeMap<String, String> {
 fn uv(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let usual = around.path("XDG_CONFIG_HOME", ".config").join("uv/uv.toml");
     let path = (around.variable)("UV_CONFIG_FILE").map_or(usual, |path| around.home.expand(&path));
-    let own = around.document(&path, Format::Toml)?;
+    let own = read_document(&path, Format::Toml)?;
     let mut kept = pick(&own, &["index-url", "extra-index-url", "index-strategy"]);
     if let Some(pip) = own.get("pip") {
         kept["pip"] = pick(pip, &["index-url", "extra-index-url"]);

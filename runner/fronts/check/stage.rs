@@ -59,7 +59,7 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
 }
 
 pub fn key_variable(agent: &Agent) -> Option<&'static str> {
-    agent.row.check.key.as_ref().or(agent.row.keys.first()).map(String::as_str)
+    agent.row.keys.first().map(String::as_str)
 }
 
 /// Fills in the blanks of every string in `value`.

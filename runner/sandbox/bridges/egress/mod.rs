@@ -186,11 +186,13 @@ impl Egress {
             self.allowed(to, pass.reason);
             return Ok(reply);
         }
-        let socket =
-            if is_blind { Some(upstreams.tunnel(to, pass.addresses).await?) } else { None };
-        if is_blind {
+        let socket = if is_blind {
+            let socket = upstreams.tunnel(to, pass.addresses).await?;
             self.allowed(to, pass.reason);
-        }
+            Some(socket)
+        } else {
+            None
+        };
         // It ends with either connection, and the machine's ends with the link.
         tokio::spawn(async move {
             match (hyper::upgrade::on(request).await.map(TokioIo::new), socket) {
@@ -224,11 +226,12 @@ impl Egress {
             None if network == Network::None => return Err(rule::closed(to)),
             None => {}
         }
+        let unlisted = || rule::unlisted(to, self.groups.is_some());
+        if !rule::may_ask(to) || self.is_quiet(to) {
+            return Err(unlisted());
+        }
         let asked = [(self.groups.as_ref(), "packages"), (self.host_approval.get(), "asked")];
         for (ask, reason) in asked.into_iter().filter_map(|(ask, reason)| Some((ask?, reason))) {
-            if !rule::may_ask(to) || self.is_quiet(to) {
-                break;
-            }
             if let Some(grant) = ask(to.clone()).await {
                 let access = if grant == Grant::Any { Access::Any } else { Access::Downloads };
                 let is_known =
@@ -236,7 +239,7 @@ impl Egress {
                 return pass(Some(access), is_known || rule::shows_its_address(to), reason);
             }
         }
-        Err(rule::unlisted(to, self.groups.is_some()))
+        Err(unlisted())
     }
 
     fn is_quiet(&self, destination: &Destination) -> bool {
