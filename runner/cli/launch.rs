@@ -9,7 +9,7 @@ use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::text;
-use crate::config::record::{Agent, Catalog};
+use crate::config::record::{Agent, Catalog, Ports, Published};
 use crate::config::trust::Trust;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
@@ -41,6 +41,12 @@ pub struct PolicyArgs {
     /// Let the machine reach this host too; for downloads only, read:HOST or @packages
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<AllowEntry>,
+    /// Reach a port of the machine's at 127.0.0.1 on this computer
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<Published>,
+    /// Let the machine reach this port of this computer's 127.0.0.1
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Vec<u16>,
     /// Start from this glibc image; on Kubernetes, one that `image` made
     #[arg(long)]
     pub image: Option<String>,
@@ -94,6 +100,8 @@ impl PolicyArgs {
             no_ask: self.no_ask,
             network: self.network.unwrap_or(usual),
             allow: self.allow.clone(),
+            ports: Ports { reached: self.port.clone(), published: self.publish.clone() }
+                .over(Ports::default()),
             keep: self.keep,
             ..Options::default()
         }

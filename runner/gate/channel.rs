@@ -22,7 +22,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn launcher(&self) -> &Arc<Launcher> {
-        &self.gate.launcher
+        &self.peer.launcher
     }
 
     pub fn folders(&self) -> &Folders {

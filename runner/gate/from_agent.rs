@@ -186,7 +186,7 @@ impl Reader<'_> {
     /// Masks an agent's error, and says how to sign in where that may be the trouble.
     fn explain(&self, error: &mut Value, is_main: bool) {
         let Channel { gate, peer } = self.channel;
-        let agent = &gate.launcher.agent;
+        let agent = &self.channel.launcher().agent;
         if let Ok(masked) = serde_json::from_str(&secret::mask(&error.to_string())) {
             *error = masked;
         }

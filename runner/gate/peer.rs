@@ -1,6 +1,6 @@
 //! One machine's agent, as the routing table knows it.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Map, Value};
 use tokio::sync::{Notify, mpsc};
@@ -8,11 +8,14 @@ use tokio::sync::{Notify, mpsc};
 use super::jsonrpc::{Call, Outbox, Share};
 use super::policy::ImageGuard;
 use crate::base::task::lock;
+use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspace::Folders;
 
 pub struct Peer {
     pub number: u64,
     pub folders: Folders,
+    /// It has the settings of those folders.
+    pub launcher: Arc<Launcher>,
     pub stdin: Outbox,
     pub jobs: mpsc::UnboundedSender<Job>,
     pub life: Mutex<Life>,

@@ -55,6 +55,7 @@ pub fn start(
     let peer = Arc::new(Peer {
         number,
         images: (!folders.trusted && !gate.options.is_plain_text).then(Mutex::default),
+        launcher: gate.launcher.in_folders(&folders),
         folders,
         stdin,
         jobs: sender,
@@ -139,7 +140,7 @@ impl Supervisor {
         machine: &dyn Machine,
         exit: Shared<BoxFuture<'static, Option<Status>>>,
     ) -> Failure {
-        let agent = &self.channel.gate.launcher.agent;
+        let agent = &self.channel.launcher().agent;
         let id = &agent.id;
         let look = format!(
             "run again with -v to see all that it printed; `acp-runner shell {id}` opens its machine"
@@ -200,7 +201,7 @@ impl Supervisor {
         is_signed_in: bool,
     ) -> Result<()> {
         let (gate, init_request) = (&self.channel.gate, self.channel.init_request());
-        let agent = &gate.launcher.agent;
+        let agent = &self.channel.launcher().agent;
         let init_response = match init_response {
             Some(init_response) => init_response,
             None => self.demand("initialize", init_request.clone()).await?,
@@ -210,7 +211,7 @@ impl Supervisor {
         }
         // What an untrusted folder's agent says of itself is not kept for others.
         if self.channel.peer.folders.trusted {
-            Cache::of(&gate.launcher, init_request)?.write(&init_response);
+            Cache::of(self.channel.launcher(), init_request)?.write(&init_response);
         }
         *self.channel.peer.life() = Life::Ready { init_response: init_response.clone() };
         if let Some(introduction) = self.introduction.take() {

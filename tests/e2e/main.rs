@@ -13,6 +13,7 @@ mod copies;
 mod egress;
 mod engines;
 mod faults;
+mod folder_settings;
 mod folders;
 mod gate;
 mod git;

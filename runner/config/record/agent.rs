@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use super::Id;
 use super::env::{self, Name, Source, Variables};
+use super::folders::{InFolder, Ports};
 use super::format::{
     Authenticate, Config, Copy, CutTurns, McpServer, Modes, Record, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
 use super::row::{NO_ROW, Row, Setting};
-use super::values::{Cpus, InnerPath, Memory, tidy};
+use super::values::{Cpus, InnerPath, Memory, Published, tidy};
 use super::{Broker, Problem, StrayKey, shell_keys};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::text;
@@ -71,6 +72,9 @@ pub struct Agent {
     /// Keys of the runner's environment that it is not given.
     #[serde(skip)]
     pub stray_keys: Vec<StrayKey>,
+    /// What it is in each folder that has settings of its own.
+    #[serde(skip)]
+    pub folders: Vec<InFolder>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -85,7 +89,7 @@ pub struct MachineSettings {
     pub runtime: Option<String>,
     pub allow: Vec<AllowEntry>,
     pub ports: Vec<u16>,
-    pub publish: Vec<u16>,
+    pub publish: Vec<Published>,
     /// The broker of each variable that holds a key.
     pub broker: BTreeMap<String, Broker>,
     pub hide: Vec<InnerPath>,
@@ -125,6 +129,7 @@ impl Agent {
             .map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
         row_machine.env = with_state(row_machine.env, &state);
         let machine = machine.over(row_machine);
+        let ports = Ports::of(&machine).over(Ports::default());
 
         let inherited = row
             .keys
@@ -146,9 +151,6 @@ impl Agent {
 
         let millis =
             |own: Option<u32>, rows: Option<u32>, default| Millis(own.or(rows).unwrap_or(default));
-        let ports = |ports: Option<Vec<_>>| {
-            ports.into_iter().flatten().map(u16::from).collect::<std::collections::BTreeSet<_>>()
-        };
         let mut agent = Self {
             name: record.name.unwrap_or_else(|| {
                 if row.name.is_empty() { id.to_string() } else { row.name.clone() }
@@ -195,8 +197,8 @@ impl Agent {
                 memory: machine.memory,
                 runtime: machine.runtime,
                 allow: machine.allow,
-                ports: ports(machine.ports).into_iter().collect(),
-                publish: ports(machine.publish).into_iter().collect(),
+                ports: ports.reached,
+                publish: ports.published,
                 broker: machine.broker.resolve()?,
                 hide: machine.hide,
                 private: machine.private.unwrap_or_default(),
@@ -208,6 +210,7 @@ impl Agent {
                 && (around.in_vault)(&SecretName::of_sign_in(&id)),
             weak_keys,
             stray_keys: Vec::new(),
+            folders: Vec::new(),
             id,
         };
         if let Some(model) = record.model {
@@ -236,6 +239,7 @@ impl Agent {
     }
 
     pub fn choose_model(&mut self, model: String) {
+        self.folders.iter_mut().for_each(|it| it.agent.choose_model(model.clone()));
         if let Some(variable) = self.row.model_variables.first() {
             self.set(variable, model.clone());
         }

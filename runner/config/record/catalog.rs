@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::agent::{self, Agent, Surroundings};
 use super::env::{self, Name, Source};
 use super::format::{Record, Settings};
-use super::{Error, Id, Problem, Row};
+use super::{Error, Id, Problem, Row, folders};
 use crate::base::document::{self, Format};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -67,6 +67,11 @@ impl Catalog {
                 )));
             }
         }
+        for (folder, own) in &settings.folders {
+            folders::check(folder, &own.machine).map_err(|problem| {
+                Failure::new(format!("{}: `folders.{folder}` {problem}", path.display()))
+            })?;
+        }
         Ok(Self {
             home: home.clone(),
             vault: Vault::open(home)?,
@@ -113,8 +118,12 @@ impl Catalog {
             variable: &|name| std::env::var(name).ok().filter(|value| !value.is_empty()),
             in_vault: &|name| self.vault.names().is_ok_and(|names| names.contains_key(name)),
         };
-        let mut agent =
-            Agent::resolve(record, &around).map_err(|problem| Error::Bad { id, problem })?;
+        let resolve = || {
+            let in_folders = folders::resolve(&record, &around, &self.home)?;
+            Ok((Agent::resolve(record, &around)?, in_folders))
+        };
+        let (mut agent, mut in_folders) =
+            resolve().map_err(|problem| Error::Bad { id, problem })?;
         let of_cluster = self
             .settings
             .kubernetes
@@ -123,7 +132,12 @@ impl Catalog {
             .filter(|_| self.settings.engine == super::EngineKind::Kubernetes);
         let named =
             self.image.as_ref().or(of_cluster).map(|image| image.replace("{agent}", &agent.id));
-        agent.machine.image = named.or(agent.machine.image);
+        let hidden = folders::hidden(&self.settings, &self.home);
+        for each in in_folders.iter_mut().map(|it| &mut it.agent).chain([&mut agent]) {
+            each.machine.image = named.clone().or(each.machine.image.take());
+            each.machine.hide.extend(hidden.clone());
+        }
+        agent.folders = in_folders;
         Ok(agent)
     }
 

@@ -11,13 +11,13 @@ use serde_json::Value;
 use super::Id;
 use super::broker::Brokers;
 use super::env::Variables;
-use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, StatePath};
+use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, Published, StatePath};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::document::{self, Version1};
 use crate::base::home::Home;
 
 /// `C` is `Value` until the record's engine is known to be ours.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record<C = Config> {
     #[serde(default, rename = "version")]
@@ -79,7 +79,7 @@ pub struct MachineBlock {
     pub runtime: Option<String>,
     pub allow: Vec<AllowEntry>,
     pub ports: Option<Vec<NonZeroU16>>,
-    pub publish: Option<Vec<NonZeroU16>>,
+    pub publish: Option<Vec<Published>>,
     pub broker: Brokers,
     pub hide: Vec<InnerPath>,
     pub private: Option<Vec<InnerPath>>,
@@ -166,8 +166,16 @@ pub struct Settings {
     pub tools_changed: Option<ToolsChanged>,
     pub mcp_servers: BTreeMap<Id, McpServer>,
     pub machine: MachineBlock,
+    /// By the folder's path, as it is written.
+    pub folders: BTreeMap<String, FolderSettings>,
     pub engine: EngineKind,
     pub kubernetes: KubernetesSettings,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FolderSettings {
+    pub machine: MachineBlock,
 }
 
 impl Settings {

@@ -4,6 +4,7 @@ mod agent;
 mod broker;
 mod catalog;
 mod env;
+mod folders;
 mod format;
 mod put;
 mod row;
@@ -16,12 +17,13 @@ pub use agent::Agent;
 pub use broker::{Address, Broker, moved_path};
 pub use catalog::{Catalog, State};
 pub use env::{Environment, Source, holds_secret, key_variables};
+pub use folders::Ports;
 pub use format::{
     CutTurns, EngineKind, KubernetesSettings, McpServer, Modes, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
 pub use row::{CheckStep, Choice, OAuth, Row, Setting, ToolCall};
-pub use values::Cpus;
+pub use values::{Cpus, Published};
 
 pub use super::id::Id;
 

@@ -1,6 +1,8 @@
 //! The values of a record that are checked as they are read.
 
+use std::num::NonZeroU16;
 use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -63,6 +65,41 @@ pub fn tidy(path: &str) -> Option<String> {
     let tidied: PathBuf =
         steps.map(|step| (step != Component::ParentDir).then_some(step)).collect::<Option<_>>()?;
     tidied.to_str().filter(|path| !path.is_empty() && !path.contains('\0')).map(str::to_owned)
+}
+
+/// A port of the machine's and the host's port that reaches it, written as `[HOST_PORT:]PORT`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub struct Published {
+    pub host: u16,
+    pub machine: u16,
+}
+
+impl FromStr for Published {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (host, machine) = text.split_once(':').unwrap_or((text, text));
+        let port = |text: &str| {
+            let port = text.trim().parse::<NonZeroU16>().map(u16::from);
+            port.map_err(|_| "expected PORT or HOST_PORT:PORT, each from 1 to 65535")
+        };
+        Ok(Self { host: port(host)?, machine: port(machine)? })
+    }
+}
+
+impl TryFrom<Value> for Published {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+impl From<Published> for Value {
+    fn from(Published { host, machine }: Published) -> Self {
+        if host == machine { host.into() } else { format!("{host}:{machine}").into() }
+    }
 }
 
 /// Bytes, written as a number or as `512m` or `4g`.

@@ -108,6 +108,7 @@ impl Trial<'_> {
                 .version(engine.builder().map_or(Arch::X64, |it| it.arch));
         }
         let model = Model::start().await.context(|| "cannot start the scripted model")?;
+        agent.folders.clear();
         stage::prepare(&mut agent, &model);
         let options = machine::Options {
             network: Network::None,

@@ -37,7 +37,7 @@ pub async fn bridge(link: Link) -> Result<Task> {
         while let Ok(ports) = listening(&mut files).await {
             for port in ports {
                 if port >= LOWEST_PORT && published.len() < MAX_PORTS && known.insert(port) {
-                    let bridge = ports::publish(link.clone(), port).await;
+                    let bridge = ports::publish(link.clone(), port, port).await;
                     if let Err(error) = &bridge {
                         tracing::warn!("a browser cannot reach the sign-in's port {port}: {error}");
                     }

@@ -35,9 +35,9 @@ pub async fn reach_host(link: &Link, port: u16) -> io::Result<Task> {
     }))
 }
 
-/// The host's `127.0.0.1:port` reaches the machine's.
-pub async fn publish(link: Link, port: u16) -> io::Result<Task> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+/// The host's `127.0.0.1:host_port` reaches the machine's `port`.
+pub async fn publish(link: Link, host_port: u16, port: u16) -> io::Result<Task> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host_port)).await?;
     Ok(task::spawn(async move {
         let mut served = JoinSet::new();
         loop {

@@ -14,6 +14,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::net::Dialer;
 use crate::base::task::Task;
 use crate::config::allow::AllowedHosts;
+use crate::config::record::{Ports, Published};
 use crate::config::registries::{Registries, Settings};
 use crate::sandbox::bridges::broker::Broker;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
@@ -136,17 +137,21 @@ impl Reach {
         publishes: bool,
     ) -> Result<Vec<Task>> {
         let (agent, mut bridges) = (&launcher.agent, Vec::new());
-        let is_exposed = self.is_trusted || agent.expose_to_untrusted;
-        for &port in agent.machine.ports.iter().filter(|_| is_exposed) {
+        let mut wanted = launcher.options.ports.clone();
+        if self.is_trusted || agent.expose_to_untrusted {
+            let (reached, published) = (agent.machine.ports.clone(), agent.machine.publish.clone());
+            wanted = wanted.over(Ports { reached, published });
+        }
+        for port in wanted.reached {
             let bridge = ports::reach_host(link, port).await;
             bridges.push(bridge.context(|| format!("cannot bridge port {port}"))?);
         }
-        for &port in agent.machine.publish.iter().filter(|_| is_exposed && publishes) {
+        for Published { host, machine } in wanted.published.into_iter().filter(|_| publishes) {
             // Another session of the same record may have it, which must not keep this one from
             // opening.
-            match ports::publish(link.clone(), port).await {
+            match ports::publish(link.clone(), host, machine).await {
                 Ok(bridge) => bridges.push(bridge),
-                Err(error) => tracing::warn!("cannot publish port {port} on 127.0.0.1: {error}"),
+                Err(error) => tracing::warn!("cannot publish port {host} on 127.0.0.1: {error}"),
             }
         }
         for (port, routes) in self.brokered.ports {

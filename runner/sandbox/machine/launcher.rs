@@ -19,7 +19,7 @@ use crate::base::home::Home;
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::base::{digest, task};
 use crate::config::part::Part;
-use crate::config::record::{Agent, Environment};
+use crate::config::record::{Agent, Environment, Ports};
 use crate::config::sign_in::Tokens;
 use crate::config::vault::Vault;
 use crate::sandbox::bridges::broker::SignIn;
@@ -40,6 +40,8 @@ pub struct Options {
     pub no_ask: bool,
     pub network: Network,
     pub allow: Vec<AllowEntry>,
+    /// They are bridged whatever the folder's trust.
+    pub ports: Ports,
     /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
     pub scratch: Option<String>,
     /// The loopback port of a server that answers for every brokered host, for a trial run.
@@ -83,16 +85,17 @@ pub enum Purpose {
     Shell,
 }
 
+#[derive(Clone)]
 pub struct Launcher {
     pub agent: Agent,
     pub options: Options,
     pub scope: Scope,
     pub vault: Vault,
-    pub client_tools: ClientToolRegistry,
+    pub client_tools: Arc<ClientToolRegistry>,
     pub hosts: Arc<HostLog>,
-    engine: OnceCell<Engine>,
+    engine: Arc<OnceCell<Engine>>,
     /// The input of each spare's holder, whose time starts when this closes.
-    pub(super) holders: Mutex<Vec<tokio::process::Child>>,
+    pub(super) holders: Arc<Mutex<Vec<tokio::process::Child>>>,
 }
 
 impl Launcher {
@@ -111,10 +114,25 @@ impl Launcher {
             options,
             scope,
             vault,
-            client_tools: ClientToolRegistry::default(),
+            client_tools: Arc::default(),
             hosts,
-            engine: OnceCell::new(),
-            holders: Mutex::default(),
+            engine: Arc::default(),
+            holders: Arc::default(),
+        })
+    }
+
+    /// The launcher with the settings that the person has made for these folders' main one.
+    pub fn in_folders(self: &Arc<Self>, folders: &Folders) -> Arc<Self> {
+        let folder = Path::new(folders.main());
+        let agent = self.agent.in_folder(folder);
+        if std::ptr::eq(agent, &raw const self.agent) {
+            return self.clone();
+        }
+        let ports = self.options.ports.clone().over(self.agent.ports_named_for(folder));
+        Arc::new(Self {
+            agent: agent.clone(),
+            options: Options { ports, ..self.options.clone() },
+            ..Self::clone(self)
         })
     }
 
@@ -147,10 +165,11 @@ impl Launcher {
     }
 
     pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
-        self.start_or_claim(folders, purpose, None).await
+        self.in_folders(&folders).start_or_claim(folders, purpose, None).await
     }
 
-    /// With `init_request`, a spare whose agent has been sent that `initialize` will do.
+    /// With `init_request`, a spare whose agent has been sent that `initialize` will do. The
+    /// launcher is that of [`Launcher::in_folders`].
     pub async fn start_or_claim(
         self: &Arc<Self>,
         folders: Folders,

@@ -110,7 +110,7 @@ async fn await_claim(
     order: &Order,
     slot: &Slot,
 ) -> Result<(Machine, Process, Value, UnixStream)> {
-    let launcher = launcher_for(home, order)?;
+    let launcher = launcher_for(home, order)?.in_folders(&order.folders);
     // The launch judged the trust a while ago.
     if launcher.scope.first_untrusted(&order.folders)?.is_none() != order.folders.trusted {
         return Err(Failure::new("the trust has changed"));

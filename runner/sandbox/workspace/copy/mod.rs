@@ -125,6 +125,7 @@ impl Opening {
 
 impl PrivateCopy {
     fn new(store: CopyStore, volume: String, agent: &Agent) -> Self {
+        let agent = agent.in_folder(store.folder());
         let source = Source::new(store.folder(), agent, &store.home);
         let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
         Self { store, source, volume, image, state, forced: Forced::default() }

@@ -1,0 +1,78 @@
+//! The `folders` of `config.json`, and the flags for ports.
+
+use std::net::{TcpListener, TcpStream};
+
+use serde_json::json;
+
+use crate::support::{Host, serve, write};
+
+/// Below the ports that a machine hands out by chance.
+fn free_port() -> u16 {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    (fastrand::u16(20_000..30_000)..).find(is_free).unwrap()
+}
+
+#[test]
+fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
+    let host = Host::with_agent(&json!({ "env": { "B": "record", "C": "record" } }));
+    let [shop, web, blog] = ["shop", "shop/web", "blog"].map(|name| host.folder(name));
+    write(web.join("secret"), "hidden");
+    std::os::unix::fs::symlink(&shop, host.user.join("shop")).unwrap();
+    let folders = json!({
+        "~/shop/": { "machine": { "env": { "B": "shop", "C": "shop" }, "hide": ["web/secret"] } },
+        web.to_str().unwrap(): { "machine": { "env": { "C": "web" } } },
+    });
+    let config = json!({ "machine": { "env": { "A": "all" } }, "folders": folders });
+    write(host.home.join("config.json"), config.to_string());
+
+    let mut editor = host.up(&["mine"]);
+    let seen = [&blog, &shop, &web].map(|folder| {
+        let session = editor.open(folder);
+        editor.sh(&session, "echo $A $B $C $(cat secret web/secret 2>/dev/null)")
+    });
+    assert_eq!(seen, ["all record record", "all shop shop", "all shop web"]);
+    editor.close().ok();
+    // The hidden file is not in the copy, which must not look like its deletion.
+    assert_eq!(host.runner(["diff", "mine"]).current_dir(&web).output().unwrap().stdout, b"");
+}
+
+#[test]
+fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
+    let [by_flag, by_entry, by_parent] =
+        [(); 3].map(|()| serve(axum::Router::new().fallback(async || "reached")));
+    let (host, outside) = (Host::with_agent(&json!({})), free_port());
+    let stranger = host.folder("code/stranger");
+    let folders = json!({
+        host.root.join("code").to_str().unwrap(): { "machine": { "ports": [by_parent] } },
+        stranger.to_str().unwrap(): { "machine": { "ports": [by_entry] } },
+    });
+    write(host.home.join("config.json"), json!({ "folders": folders }).to_string());
+    let (port, publish) = (by_flag.to_string(), format!("{outside}:3000"));
+    let mut editor = host.up(&["mine", "--port", &port, "--publish", &publish]);
+
+    let call = |port| format!("curl -s 127.0.0.1:{port} || printf closed; echo");
+    let calls = [by_flag, by_entry, by_parent].map(call).join("; ");
+    let session = editor.open(&stranger);
+    assert_eq!(editor.sh(&session, &calls), "reached\nreached\nclosed");
+    let listen = "await new Promise((up) => require('net').createServer((it) => it.end('inside')).listen(3000, up))";
+    editor.eval(&session, listen);
+    let socket = TcpStream::connect(("127.0.0.1", outside)).unwrap();
+    assert_eq!(std::io::read_to_string(socket).unwrap(), "inside");
+    let session = editor.open(&host.folder("code/other"));
+    assert_eq!(editor.sh(&session, &calls), "reached\nclosed\nclosed");
+}
+
+#[test]
+fn a_bad_entry_or_port_is_named() {
+    let host = Host::with_agent(&json!({}));
+    host.run(&["up", "mine", "--publish", "80:http"]).fails_with(&["HOST_PORT:PORT"]);
+    for (folder, machine, cause) in [
+        ("shop", json!({}), "`folders.shop` must be an absolute path"),
+        ("~/shop", json!({ "part": "bun" }), "cannot set `part`"),
+        ("~/shop", json!({ "publish": [0] }), "from 1 to 65535"),
+    ] {
+        let config = json!({ "folders": { folder: { "machine": machine } } });
+        write(host.home.join("config.json"), config.to_string());
+        host.run(&["shell", "mine", "--", "true"]).fails_with(&["config.json", cause]);
+    }
+}
