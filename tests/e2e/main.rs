@@ -9,6 +9,7 @@ mod bad_input;
 mod broker;
 mod chat;
 mod check;
+mod comfort;
 mod copies;
 mod egress;
 mod engines;

@@ -35,13 +35,15 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
         .or_else(|| std::env::var("PATH").ok())
         .unwrap_or_else(|| DEFAULT_PATH.to_owned());
 
+    let path = [&spawn.path[..], &[rest_of_path]].concat().join(":");
+
     let mut command = Command::new(program);
     command
         .args(args)
         .current_dir(&spawn.cwd)
         .envs(variables())
         .env("PWD", &spawn.cwd)
-        .env("PATH", [&spawn.path[..], &[rest_of_path]].concat().join(":"));
+        .envs(["PATH", "ACP_RUNNER_PATH"].map(|name| (name, &path)));
     sys::in_new_session(&mut command, spawn.terminal != 0);
 
     let terminal = if spawn.terminal == 0 {

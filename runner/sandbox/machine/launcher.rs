@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
+use super::locale::Locale;
 use super::seed::Seeds;
 use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
@@ -282,6 +283,7 @@ impl Launcher {
         let reach = Reach::gather(self, folders, purpose, brokered)?;
         let (layout, live) = workspace::lay_out(folders, agent, home)?;
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
+        let locale = Locale::of_host();
         let digest = if self.keeps(folders) {
             let Options { mode, network, .. } = &self.options;
             digest::short([
@@ -290,7 +292,7 @@ impl Launcher {
                 seeds.digest(),
                 reach.digest(),
                 live.iter().map(Live::digest).collect(),
-                format!("{folders:?}{layout:?}{mode:?}{network:?}"),
+                format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}"),
             ])
         } else {
             String::new()
@@ -301,6 +303,7 @@ impl Launcher {
             reach,
             intent,
             seeds,
+            locale,
             layout,
             live,
             path,

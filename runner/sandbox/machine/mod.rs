@@ -6,6 +6,7 @@ mod design;
 mod groups;
 mod keys;
 mod launcher;
+mod locale;
 mod network;
 mod overlay;
 mod seed;
@@ -73,6 +74,7 @@ struct Provisions {
     reach: bridging::Reach,
     intent: sign_in::Intent,
     seeds: seed::Seeds,
+    locale: locale::Locale,
     layout: Layout,
     live: Option<Live>,
     copies: copies::Copies,
@@ -134,8 +136,9 @@ impl Machine {
                 None => Box::pin(provisions.copies.catch_up(link)).await.map(|()| Vec::new()),
             }
         });
-        let ((bridges, mcp), is_signed_in, mut notices) =
-            match tokio::try_join!(bridge, files, workspace) {
+        let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
+        let ((bridges, mcp), is_signed_in, mut notices, locale) =
+            match tokio::try_join!(bridge, files, workspace, locale) {
                 Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
             };
@@ -147,10 +150,10 @@ impl Machine {
             notices.extend(keys::notices(agent, launcher.home()));
         }
         // A repository's subfolder is a mount of its own.
-        let own = [("HOME", HOME), ("LANG", "C.UTF-8"), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")];
+        let own = [("HOME", HOME), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")];
         let for_network = network::variables(&egress, endpoints.proxy);
-        let for_network = for_network.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let env = own.into_iter().chain(for_network).chain(provisions.env.iter());
+        let made = locale.iter().chain(&for_network).map(|(name, value)| (&**name, &**value));
+        let env = own.into_iter().chain(made).chain(provisions.env.iter());
         let template = Spawn {
             env: env.map(|(name, value)| format!("{name}={value}")).collect(),
             path: provisions.path,

@@ -1,4 +1,4 @@
-//! The default image: glibc, git with LFS, ripgrep, curl and CA roots.
+//! The default image: glibc, git with LFS, CA roots and the small everyday tools.
 
 use std::collections::HashMap;
 use std::io::Seek;

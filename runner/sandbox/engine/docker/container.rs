@@ -21,7 +21,7 @@ use super::{Container, DockerEngine, Doing, Result, Running, Volume, filter, fou
 use crate::base::secret;
 use crate::sandbox::engine::{Engine, this_process};
 use crate::sandbox::link::{self, GUEST, Link, Transport};
-use crate::sandbox::plan::{Mount, Plan, Role, label};
+use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
 
 /// The name of each of our containers starts with this. Labels alone do not tell: an image
 /// committed from one of them hands its labels on to the user's own containers.
@@ -198,6 +198,7 @@ fn body(plan: &Plan, is_remote: bool) -> ContainerCreateBody {
         // The guest must be pid 1, whatever the engine's default.
         init: Some(false),
         pids_limit: Some(plan.limits.processes),
+        shm_size: Some(SHARED_MEMORY),
         memory: plan.limits.memory,
         memory_swap: plan.limits.memory,
         nano_cpus: plan.limits.nano_cpus,

@@ -131,6 +131,8 @@ impl DockerEngine {
         let pack = || -> io::Result<Vec<u8>> {
             let mut archive = Archive::new(User::ROOT);
             archive.file(GUEST, 0o755, &guest)?;
+            let profile = include_bytes!("../../guest/profile.sh");
+            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile)?;
             archive.file(
                 "/etc/passwd",
                 0o644,

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::MANAGED_BY;
 use crate::config::record::KubernetesSettings;
 use crate::sandbox::link::GUEST;
-use crate::sandbox::plan::{Mount, Plan, label};
+use crate::sandbox::plan::{Mount, Plan, SHARED_MEMORY, label};
 
 /// A claim's annotations name its volume, and an image with a guest that can read it.
 pub const VOLUME: &str = "acp-runner.volume";
@@ -66,6 +66,9 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
         volumes.push(json!({ "name": key, "emptyDir": {} }));
         mounts.push(json!({ "name": key, "mountPath": folder }));
     }
+    let shared = json!({ "medium": "Memory", "sizeLimit": SHARED_MEMORY.to_string() });
+    volumes.push(json!({ "name": "shm", "emptyDir": shared }));
+    mounts.push(json!({ "name": "shm", "mountPath": "/dev/shm" }));
     let mut limits = Map::new();
     limits.extend(plan.limits.memory.map(|bytes| ("memory".into(), bytes.to_string().into())));
     limits.extend(
