@@ -1,16 +1,20 @@
-//! `shell AGENT [-- COMMAND…]`
+//! `shell AGENT [--join] [-- COMMAND…]`
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::launch::MachineArgs;
 use super::output;
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::base::text;
 use crate::fronts::tty;
-use crate::sandbox::machine::{Launcher, Purpose};
+use crate::sandbox::link::{Link, Process, Spawn};
+use crate::sandbox::machine::{self, Launcher, Purpose};
+use crate::sandbox::workspace::Folder;
 
-const BEST_SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
+const SHELLS: [&str; 2] = ["bash", "sh"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +22,9 @@ pub struct Args {
     /// Run this instead of a shell
     #[arg(last = true)]
     command: Vec<String>,
+    /// Enter the machine in which the agent is working now, as it was started
+    #[arg(long, conflicts_with = "PolicyArgs")]
+    join: bool,
     #[command(flatten)]
     machine: MachineArgs,
 }
@@ -25,25 +32,55 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
         let launcher = launcher(&self.machine, home, &self.agent)?;
+        if self.join {
+            return Box::pin(self.join(&launcher)).await;
+        }
         let folders = self.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
-        let command = if self.command.is_empty() {
-            machine.command(BEST_SHELL)
-        } else {
-            machine.command(&self.command)
-        };
         // In a live folder the shell is one long turn, so what is committed in it comes back.
         let is_live = !machine.folders.is_copy;
         if is_live {
             machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
         }
-        let ended = tty::attach(&machine, command).await;
+        let ended = tty::attach(machine.command(&self.command), async |command| {
+            match shell(machine.link(), &command).await {
+                Some(shell) => shell,
+                None => machine.spawn(command).await,
+            }
+        })
+        .await;
         if is_live {
             machine.after_turn().await.iter().for_each(|notice| output::note(notice));
         }
         machine.stop().await;
         Ok(ended?.code().into())
     }
+
+    async fn join(self, launcher: &Launcher) -> Result<ExitCode> {
+        let cwd = Folder::open(&launcher.scope.default_folder()?)?.path;
+        let engine = launcher.engine().await?;
+        let link = machine::join(engine, launcher.home(), &self.agent, Path::new(&cwd)).await?;
+        let command = Spawn { argv: self.command, cwd, ..Spawn::default() };
+        let ended = tty::attach(command, async |command| match shell(&link, &command).await {
+            Some(shell) => shell,
+            None => link.spawn(&command).await.context(|| {
+                format!("cannot start {} in the machine", text::quoted(&command.argv[0]))
+            }),
+        });
+        Ok(ended.await?.code().into())
+    }
+}
+
+/// Starts the best shell that the image has, unless there is a command to run.
+async fn shell(link: &Link, command: &Spawn) -> Option<Result<Process>> {
+    let mut started = None;
+    for shell in SHELLS.into_iter().filter(|_| command.argv.is_empty()) {
+        let tried = link.spawn(&Spawn { argv: vec![shell.into()], ..command.clone() }).await;
+        if started.insert(tried).is_ok() {
+            break;
+        }
+    }
+    Some(started?.context(|| "cannot start a shell in the machine"))
 }
 
 /// The launcher of a machine that is given no secrets, and so does not mind one that is missing.

@@ -21,6 +21,7 @@ mod git;
 mod hidden;
 mod inspected;
 mod install;
+mod join;
 mod keep;
 mod kubernetes;
 mod login;

@@ -23,7 +23,7 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
     let ended = async {
         let command = method::command(&machine, &launcher.agent, handle).await?;
         let bridges = callback::bridge(machine.link().clone()).await?;
-        let status = tty::attach(&machine, command).await?;
+        let status = tty::attach(command, |it| machine.spawn(it)).await?;
         if let (Status::Code(0), Some(oauth)) = (status, &launcher.agent.row.login.oauth) {
             keep(&machine, launcher, oauth).await?;
         }

@@ -12,7 +12,6 @@ pub use keys::Keys;
 
 use crate::base::failure::{Context, Result};
 use crate::sandbox::link::{Process, Spawn, Status, terminal_size};
-use crate::sandbox::machine::Machine;
 
 /// The person's own kind of terminal may have no description in the image. This one always has.
 const TERM: &str = "TERM=xterm-256color";
@@ -25,13 +24,16 @@ pub fn is_present() -> bool {
 }
 
 /// Runs `command` on our own input and output. It gets a terminal if we have one.
-pub async fn attach(machine: &Machine, mut command: Spawn) -> Result<Status> {
+pub async fn attach<F: Future<Output = Result<Process>>>(
+    mut command: Spawn,
+    spawn: impl FnOnce(Spawn) -> F,
+) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
         command.env.insert(0, TERM.into());
-        on_terminal(machine.spawn(command).await?).await
+        on_terminal(spawn(command).await?).await
     } else {
-        on_pipes(machine.spawn(command).await?).await
+        on_pipes(spawn(command).await?).await
     };
     attached.context(|| "lost the process in the machine")
 }

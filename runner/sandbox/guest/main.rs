@@ -46,6 +46,8 @@ fn run(args: &[&str]) -> io::Result<()> {
             let silence = Some(Duration::from_millis(parse(silence)?)).filter(|it| !it.is_zero());
             init::run(input, output, Duration::from_millis(parse(grace)?), silence)
         }
+        // A second link, inside a stream of the first. It is not pid 1, so it ends no machine.
+        ["serve"] => init::run(own(&io::stdin())?, own(&io::stdout())?, Duration::ZERO, None),
         ["files"] => files::serve(),
         ["mcp", port] => shim::run(parse(port)?),
         ["join", protocol] => pod::join(protocol),

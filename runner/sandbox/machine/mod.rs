@@ -4,6 +4,7 @@ mod bridging;
 mod copies;
 mod design;
 mod groups;
+mod join;
 mod keys;
 mod launcher;
 mod locale;
@@ -22,6 +23,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 pub use groups::Groups;
+pub use join::join;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 pub use sign_in::is_in_state as holds_sign_in;
@@ -137,7 +139,7 @@ impl Machine {
             }
         });
         let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
-        let ((bridges, mcp), is_signed_in, mut notices, locale) =
+        let ((mut bridges, mcp), is_signed_in, mut notices, locale) =
             match tokio::try_join!(bridge, files, workspace, locale) {
                 Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
@@ -160,6 +162,14 @@ impl Machine {
             cwd: agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned()),
             ..Spawn::default()
         };
+        if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
+            let mut template = template.clone();
+            let is_secret = |entry: &str| {
+                agent.secrets().any(|(name, _)| entry.split('=').next() == Some(name))
+            };
+            template.env.retain(|entry| !is_secret(entry));
+            bridges.push(join::admit(launcher.home(), &running.id, link.clone(), template));
+        }
         Ok(Self {
             folders,
             launcher,

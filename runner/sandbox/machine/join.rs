@@ -1,0 +1,114 @@
+//! `shell --join`: another runner's way into a machine that this one has started.
+//!
+//! The machine's runner listens on an owner-only socket. For each caller it starts a guest that
+//! serves a second link, and carries that link's bytes in one stream of its own.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::task::{self, Task};
+use crate::base::{digest, disk};
+use crate::sandbox::bridges::ports::splice;
+use crate::sandbox::engine::Engine;
+use crate::sandbox::link::{GUEST, Link, Spawn, Transport};
+use crate::sandbox::plan::label;
+
+/// Tells a caller from a runner that only looks for dead sockets.
+const KNOCK: u8 = 1;
+/// A runner that is suspended accepts connections, and never answers.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A socket that has only just been made may not be listening yet.
+const SETTLED: Duration = Duration::from_secs(10);
+
+struct Socket(PathBuf);
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn folder(home: &Home) -> PathBuf {
+    home.cache.join("join")
+}
+
+fn socket(home: &Home, machine: &str) -> PathBuf {
+    folder(home).join(digest::short([machine]))
+}
+
+/// Lets callers in until the task is dropped. `template` is what their commands start with.
+pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> Task {
+    let (folder, path) = (folder(home), socket(home, machine));
+    let guest = Spawn { argv: vec![GUEST.into(), "serve".into()], ..template };
+    let listener = disk::make_folder(&folder).and_then(|()| UnixListener::bind(&path));
+    let socket = Socket(path);
+    task::spawn(async move {
+        let _socket = socket;
+        let listener = match listener {
+            Ok(listener) => listener,
+            Err(error) => return tracing::debug!("the machine cannot be joined: {error}"),
+        };
+        task::blocking(move || sweep(&folder)).await;
+        let mut callers = JoinSet::new();
+        while let Ok((caller, _)) = listener.accept().await {
+            while callers.try_join_next().is_some() {}
+            callers.spawn(carry(caller, link.clone(), guest.clone()));
+        }
+    })
+}
+
+async fn carry(mut caller: UnixStream, link: Link, guest: Spawn) -> io::Result<()> {
+    caller.read_u8().await?;
+    let guest = link.spawn(&guest).await?;
+    caller.write_u8(KNOCK).await?;
+    splice(caller, guest.stdio.clone()).await;
+    Ok(())
+}
+
+/// Removes the sockets of runners that were killed.
+fn sweep(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let age =
+            entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        if age.is_some_and(|age| age > SETTLED)
+            && std::os::unix::net::UnixStream::connect(entry.path())
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// A link into the agent's newest machine for `folder`, or else for the nearest folder above it.
+pub async fn join(engine: &Engine, home: &Home, agent: &str, folder: &Path) -> Result<Link> {
+    let mut machines = engine.containers(&format!("{}={agent}", label::RECORD)).await?;
+    machines.retain(|machine| {
+        let its = machine.label(label::FOLDER);
+        !its.is_empty() && folder.starts_with(its) && socket(home, &machine.id).exists()
+    });
+    let depth = |folder: &str| std::cmp::Reverse(folder.len());
+    let Some(machine) = machines.iter().min_by_key(|it| (depth(it.label(label::FOLDER)), it.age))
+    else {
+        return Err(Failure::new(format!("{agent} has no session in {}", folder.display()))
+            .with_hint("`acp-runner ps` lists the machines; without --join, a new one starts"));
+    };
+    if machines.len() > 1 {
+        tracing::info!("joining {}, the newest of {} machines", machine.name, machines.len());
+    }
+    let knock = async {
+        let mut socket = UnixStream::connect(socket(home, &machine.id)).await?;
+        socket.write_u8(KNOCK).await?;
+        socket.read_u8().await.map(|_| socket)
+    };
+    let answered = async { tokio::time::timeout(ANSWER_TIMEOUT, knock).await? }.await;
+    let socket = answered.context(|| format!("the runner of {} does not answer", machine.name))?;
+    let (reader, writer) = socket.into_split();
+    Ok(Link::new(Transport::new(reader, writer), false))
+}
