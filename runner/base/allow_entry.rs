@@ -26,6 +26,8 @@ pub enum Ecosystem {
     Go,
     Maven,
     Conda,
+    Gem,
+    Nuget,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +39,16 @@ pub enum BadEntry {
 }
 
 impl Ecosystem {
-    pub const ALL: [Self; 6] =
-        [Self::Npm, Self::Pypi, Self::Cargo, Self::Go, Self::Maven, Self::Conda];
+    pub const ALL: [Self; 8] = [
+        Self::Npm,
+        Self::Pypi,
+        Self::Cargo,
+        Self::Go,
+        Self::Maven,
+        Self::Conda,
+        Self::Gem,
+        Self::Nuget,
+    ];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()

@@ -4,6 +4,8 @@ use std::path::Path;
 
 /// Where parts are mounted, each in a folder of its name.
 pub const PARTS: &str = "/opt/ahpd";
+/// Where the installed tools are mounted.
+pub const TOOLS: &str = "/opt/acp-runner/tools";
 pub const HOME: &str = "/home/acp-runner";
 /// The working directory of a machine with no folder.
 pub const SCRATCH: &str = "/scratch";

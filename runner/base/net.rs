@@ -69,8 +69,12 @@ pub fn choose_cryptography() {
 
 /// Follows the host's proxy variables, except for loopback.
 pub fn http_client() -> reqwest::ClientBuilder {
+    http_client_by(Dialer::from_environment())
+}
+
+pub fn http_client_by(dialer: Dialer) -> reqwest::ClientBuilder {
     choose_cryptography();
-    let dialer = Dialer::from_environment();
+    let pem = format!("{}{}", authorities(), dialer.more_authorities);
     let proxy = reqwest::Proxy::custom(move |url| {
         let proxy = dialer.proxy_for(&Destination::of_url(url)?, url.scheme())?;
         let mut address = url::Url::parse(&proxy.uri().to_string()).ok()?;
@@ -85,7 +89,7 @@ pub fn http_client() -> reqwest::ClientBuilder {
         }
         Some(address)
     });
-    let roots = reqwest::Certificate::from_pem_bundle(authorities().as_bytes()).unwrap_or_default();
+    let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     reqwest::Client::builder().proxy(proxy).tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT)
 }
 

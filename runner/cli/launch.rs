@@ -10,6 +10,7 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog, Ports, Published};
+use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::Trust;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
@@ -47,6 +48,12 @@ pub struct PolicyArgs {
     /// Let the machine reach this port of this computer's 127.0.0.1
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     port: Vec<u16>,
+    /// Add a package of conda-forge, such as postgresql
+    #[arg(long, value_name = "NAME[=VERSION]")]
+    tool: Vec<Wanted>,
+    /// Install no toolchain and no tool
+    #[arg(long, conflicts_with = "tool")]
+    no_tools: bool,
     /// Start from this glibc image; on Kubernetes, one that `image` made
     #[arg(long)]
     pub image: Option<String>,
@@ -102,6 +109,7 @@ impl PolicyArgs {
             allow: self.allow.clone(),
             ports: Ports { reached: self.port.clone(), published: self.publish.clone() }
                 .over(Ports::default()),
+            tools: if self.no_tools { Some(Tools::Off) } else { named_tools(&self.tool) },
             keep: self.keep,
             ..Options::default()
         }
@@ -139,6 +147,10 @@ impl MachineArgs {
         }
         launcher.folders(None, &[])
     }
+}
+
+pub fn named_tools(flags: &[Wanted]) -> Option<Tools> {
+    (!flags.is_empty()).then(|| Tools::On(flags.to_vec()))
 }
 
 /// A bare number is seconds.

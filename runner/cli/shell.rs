@@ -37,6 +37,7 @@ impl Args {
         }
         let folders = self.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
+        machine.prepare_tools(&output::note).await.iter().for_each(|notice| output::note(notice));
         // In a live folder the shell is one long turn, so what is committed in it comes back.
         let is_live = !machine.folders.is_copy;
         if is_live {

@@ -6,5 +6,6 @@ pub mod part;
 pub mod record;
 pub mod registries;
 pub mod sign_in;
+pub mod toolchain;
 pub mod trust;
 pub mod vault;

@@ -10,4 +10,5 @@ pub mod machine;
 pub mod part;
 pub mod plan;
 pub mod prune;
+pub mod toolchain;
 pub mod workspace;

@@ -32,6 +32,7 @@ pub enum Role {
     Private,
     Copy,
     Scratch,
+    Tools,
 }
 
 impl Role {
@@ -46,6 +47,7 @@ impl Role {
             Self::Private => "private",
             Self::Copy => "copy",
             Self::Scratch => "scratch",
+            Self::Tools => "tools",
         }
     }
 

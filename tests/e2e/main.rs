@@ -38,4 +38,5 @@ mod serve;
 mod setup;
 #[allow(dead_code, unused_imports, reason = "each test uses a part of it")]
 mod support;
+mod toolchains;
 mod untrusted;

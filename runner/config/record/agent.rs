@@ -19,6 +19,7 @@ use super::values::{Cpus, InnerPath, Memory, Published, tidy};
 use super::{Broker, Problem, StrayKey, shell_keys};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::text;
+use crate::config::toolchain::Tools;
 use crate::config::vault::SecretName;
 
 /// Serialised, it is what `agents show` prints.
@@ -94,6 +95,7 @@ pub struct MachineSettings {
     pub broker: BTreeMap<String, Broker>,
     pub hide: Vec<InnerPath>,
     pub private: Vec<InnerPath>,
+    pub tools: Tools,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -202,6 +204,7 @@ impl Agent {
                 broker: machine.broker.resolve()?,
                 hide: machine.hide,
                 private: machine.private.unwrap_or_default(),
+                tools: machine.tools.unwrap_or_default(),
             },
             row,
             settings: row.settings.clone(),

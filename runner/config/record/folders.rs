@@ -9,6 +9,7 @@ use super::format::{MachineBlock, Record, Settings};
 use super::values::InnerPath;
 use super::{Problem, Published};
 use crate::base::home::{Home, resolve_existing};
+use crate::config::toolchain::Tools;
 
 /// Ports to bridge: those of the host's that the machine reaches, and the machine's to publish.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -94,6 +95,14 @@ fn entries<'a>(settings: &'a Settings, home: &Home) -> Vec<(PathBuf, &'a Machine
         entries.map(|(path, it)| (resolve_existing(&home.expand(path)), &it.machine)).collect();
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     entries
+}
+
+impl Settings {
+    /// The tools that the settings for every agent name in `folder`.
+    pub fn tools_in(&self, folder: &Path, home: &Home) -> Option<Tools> {
+        let own = entries(self, home).into_iter().filter(|(above, _)| folder.starts_with(above));
+        own.fold(self.machine.tools.clone(), |under, (_, it)| Tools::over(it.tools.clone(), under))
+    }
 }
 
 impl Agent {

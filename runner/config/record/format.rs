@@ -15,6 +15,7 @@ use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, Published, Stat
 use crate::base::allow_entry::AllowEntry;
 use crate::base::document::{self, Version1};
 use crate::base::home::Home;
+use crate::config::toolchain::Tools;
 
 /// `C` is `Value` until the record's engine is known to be ours.
 #[derive(Debug, Clone, Deserialize)]
@@ -83,11 +84,12 @@ pub struct MachineBlock {
     pub broker: Brokers,
     pub hide: Vec<InnerPath>,
     pub private: Option<Vec<InnerPath>>,
+    pub tools: Option<Tools>,
 }
 
 impl MachineBlock {
-    /// Lays `self` over `under`: `env` and `broker` by variable, `allow` and `hide` added, the rest
-    /// by key.
+    /// Lays `self` over `under`: `env` and `broker` by variable, `allow`, `hide` and `tools` added,
+    /// the rest by key.
     pub fn over(self, under: Self) -> Self {
         Self {
             env: under.env.into_iter().chain(self.env).collect(),
@@ -105,6 +107,7 @@ impl MachineBlock {
             broker: self.broker.over(under.broker),
             hide: [under.hide, self.hide].concat(),
             private: self.private.or(under.private),
+            tools: Tools::over(self.tools, under.tools),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A machine gets those settings with no credential in them. The proxy adds the credentials.
 
+mod conda;
 mod maven;
 mod netrc;
 mod npm;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use base64::Engine;
+pub use conda::CONDA_FORGE;
 pub use npmrc::NpmSettings;
 use serde_json::Value;
 use url::Url;
@@ -22,6 +24,7 @@ use crate::base::document::{self, Format};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::host::Destination;
+use crate::base::net::Dialer;
 use crate::base::secret::Secret;
 
 /// A shorter password may be a word that packages hold too, and masking it would damage them.
@@ -39,6 +42,9 @@ pub struct Settings {
     pub variables: BTreeMap<String, String>,
     /// PEM, for registries whose certificates the host's own roots do not cover.
     pub authorities: String,
+    /// For conda, which the runner uses itself: where conda-forge is, and the proxy to reach it by.
+    pub mirror: Option<String>,
+    pub proxy: Option<String>,
 }
 
 struct Registry {
@@ -101,6 +107,20 @@ impl Registries {
         Self(ecosystems.iter().map(read).collect())
     }
 
+    /// Those of conda alone, with their credentials, and the dialer that they call for.
+    pub fn for_conda(home: &Home) -> (Self, Dialer) {
+        let registries = Self::read(home, &[Ecosystem::Conda], true);
+        let except = std::env::var("no_proxy").or(std::env::var("NO_PROXY")).unwrap_or_default();
+        let proxy = registries.0[&Ecosystem::Conda].proxy.as_ref();
+        let dialer = proxy.map_or_else(Dialer::from_environment, |it| Dialer::through(it, &except));
+        let dialer = dialer.trusting(registries.authorities());
+        (registries, dialer)
+    }
+
+    pub fn conda_mirror(&self) -> Option<&str> {
+        self.0.get(&Ecosystem::Conda)?.mirror.as_deref()
+    }
+
     fn all(&self) -> impl Iterator<Item = &Registry> {
         self.0.values().flat_map(|settings| &settings.registries)
     }
@@ -137,7 +157,8 @@ impl Settings {
             Ecosystem::Cargo => others::cargo(around, &mut settings)?,
             Ecosystem::Go => others::go(around, &mut settings)?,
             Ecosystem::Maven => maven::read(around, &mut settings)?,
-            Ecosystem::Conda => others::conda(around, &mut settings)?,
+            Ecosystem::Conda => conda::read(around, &mut settings)?,
+            Ecosystem::Gem | Ecosystem::Nuget => {}
         }
         let reads_netrc = matches!(ecosystem, Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda);
         if reads_netrc && !settings.registries.is_empty() {

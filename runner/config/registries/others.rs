@@ -1,4 +1,4 @@
-//! cargo, Go and conda.
+//! cargo and Go.
 
 use serde_json::{Value, json};
 
@@ -80,34 +80,4 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn conda(around: &Surroundings, settings: &mut Settings) -> Result<()> {
-    let fields = [
-        "channels",
-        "default_channels",
-        "channel_alias",
-        "custom_channels",
-        "mirrored_channels",
-        "channel_priority",
-    ];
-    let mut kept = serde_json::Map::new();
-    for path in [around.path("CONDARC", ".condarc"), around.path("MAMBARC", ".mambarc")] {
-        let own = pick(&read_document(&path, Format::Yaml)?, &fields);
-        let own: Value =
-            without_tokens(&around.expand(&own.to_string())).parse().unwrap_or_default();
-        kept.extend(own.as_object().cloned().unwrap_or_default());
-    }
-    let mut kept = kept.into();
-    settings.take_within(&mut kept);
-    settings.put(".condarc", Format::Yaml, &kept);
-    Ok(())
-}
-
-/// A channel's address can hold a token, as `/t/TOKEN`.
-fn without_tokens(json: &str) -> String {
-    let mut pieces = json.split("/t/");
-    let first = pieces.next().unwrap_or_default();
-    let rests = pieces.map(|piece| piece.trim_start_matches(|c| c != '/' && c != '"'));
-    std::iter::once(first).chain(rests).collect()
 }

@@ -11,6 +11,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
 use crate::base::text;
 use crate::config::part::Part;
+use crate::config::toolchain::Tools;
 use crate::gate;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::link::Status;
@@ -112,6 +113,7 @@ impl Trial<'_> {
         stage::prepare(&mut agent, &model);
         let options = machine::Options {
             network: Network::None,
+            tools: Some(Tools::Off),
             scratch: Some(scratch.clone()),
             scripted_model: Some(model.port),
             ..machine::Options::default()

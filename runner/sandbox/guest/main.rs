@@ -7,6 +7,8 @@ mod copy;
 mod file_op;
 mod files;
 mod init;
+#[allow(dead_code, reason = "shared with the host, which uses the other half")]
+mod menu;
 mod pace;
 mod pod;
 mod process;
@@ -14,24 +16,38 @@ mod shim;
 mod stream;
 #[allow(unsafe_code, reason = "the standard library lacks these system calls")]
 mod sys;
+mod tool;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod wire;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+/// A shell's code for a command that it cannot find.
+const NOT_FOUND: u8 = 127;
+
 fn main() -> ExitCode {
-    let args: Vec<String> = std::env::args().skip(1).collect();
-    match run(&args.iter().map(String::as_str).collect::<Vec<_>>()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "{error}");
-            ExitCode::FAILURE
+    let mut args = std::env::args_os();
+    let called = PathBuf::from(args.next().unwrap_or_default());
+    let args: Vec<_> = args.collect();
+    let words: Vec<_> = args.iter().map(|it| it.to_str().unwrap_or_default()).collect();
+    let (error, code) = match (called.file_name().and_then(|it| it.to_str()), &words[..]) {
+        (Some("guest"), ["missing", name]) => (tool::missing(name), NOT_FOUND),
+        (Some("guest") | None, _) => match run(&words) {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error) => (error, 1),
+        },
+        (Some(name), _) => {
+            let Err(error) = tool::run(name, &args);
+            (error, NOT_FOUND)
         }
-    }
+    };
+    let _ = writeln!(io::stderr(), "{error}");
+    code.into()
 }
 
 fn run(args: &[&str]) -> io::Result<()> {

@@ -35,7 +35,7 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
         .or_else(|| std::env::var("PATH").ok())
         .unwrap_or_else(|| DEFAULT_PATH.to_owned());
 
-    let path = [&spawn.path[..], &[rest_of_path]].concat().join(":");
+    let path = [&spawn.path[..], &[rest_of_path], &spawn.fallback_path].concat().join(":");
 
     let mut command = Command::new(program);
     command

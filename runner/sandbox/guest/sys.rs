@@ -57,6 +57,7 @@ unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn shutdown(fd: RawFd, how: c_int) -> c_int;
     safe fn setsid() -> c_int;
+    safe fn getsid(pid: c_int) -> c_int;
 }
 
 fn check(result: c_int) -> io::Result<c_int> {
@@ -223,6 +224,10 @@ pub fn resize(terminal: &File, size: u32) {
     let winsize = [u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]), 0, 0];
     // SAFETY: `struct winsize` is four 16-bit numbers.
     unsafe { ioctl(terminal.as_raw_fd(), TIOCSWINSZ, winsize.as_ptr()) };
+}
+
+pub fn leads_session() -> bool {
+    getsid(0) == std::process::id().cast_signed()
 }
 
 /// Starts the command in a session of its own, controlled by its stdin if that is a terminal.

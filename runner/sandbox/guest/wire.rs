@@ -5,7 +5,7 @@
 //! heartbeat, which the guest answers.
 
 /// Changes when a guest of an earlier runner would no longer do. An image may hold one.
-pub const PROTOCOL: &str = "2";
+pub const PROTOCOL: &str = "3";
 /// The largest payload. A spawn's arguments and environment travel in one frame.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 /// The most data that one frame is sent with, so that streams take turns.
@@ -129,6 +129,8 @@ pub struct Spawn {
     pub env: Vec<String>,
     /// Folders to search before the rest of `PATH`.
     pub path: Vec<String>,
+    /// Folders to search after it.
+    pub fallback_path: Vec<String>,
     pub cwd: String,
     /// A terminal's size as in [`Frame::Resize`], or 0 for pipes.
     pub terminal: u32,
@@ -140,25 +142,33 @@ impl Spawn {
             &join_fields(&self.argv)[..],
             &join_fields(&self.env),
             &join_fields(&self.path),
+            &join_fields(&self.fallback_path),
             self.cwd.as_bytes(),
             &self.terminal.to_be_bytes(),
         ])
     }
 
     pub fn decode(payload: &[u8]) -> Result<Self, Malformed> {
-        let text = |field: &[u8]| String::from_utf8(field.to_vec()).map_err(|_| Malformed);
-        let texts = |list| -> Result<_, _> { split_fields(list)?.into_iter().map(text).collect() };
-        let [argv, env, path, cwd, terminal] = split_fields(payload)?[..] else {
+        let [argv, env, path, fallback_path, cwd, terminal] = split_fields(payload)?[..] else {
             return Err(Malformed);
         };
         Ok(Self {
             argv: texts(argv)?,
             env: texts(env)?,
             path: texts(path)?,
+            fallback_path: texts(fallback_path)?,
             cwd: text(cwd)?,
             terminal: number(terminal)?,
         })
     }
+}
+
+pub fn text(field: &[u8]) -> Result<String, Malformed> {
+    String::from_utf8(field.to_vec()).map_err(|_| Malformed)
+}
+
+pub fn texts(fields: &[u8]) -> Result<Vec<String>, Malformed> {
+    split_fields(fields)?.into_iter().map(text).collect()
 }
 
 pub fn number(bytes: &[u8]) -> Result<u32, Malformed> {

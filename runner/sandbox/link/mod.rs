@@ -8,6 +8,9 @@ mod file_op;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
+#[allow(dead_code, reason = "shared with the guest, which uses the other half")]
+#[path = "../guest/menu.rs"]
+pub mod menu;
 mod process;
 mod pump;
 mod stream;

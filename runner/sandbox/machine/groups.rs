@@ -2,11 +2,11 @@
 //!
 //! No registry's address is written here: the clients know theirs, and companies replace them. So
 //! each client that the machine has fetches one small package, in a second machine that has the same
-//! programs and settings but no folder and no volume, and the hosts that it calls are kept.
+//! programs and settings but no folder and no state, and the hosts that it calls are kept.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -14,7 +14,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, watch};
 
-use super::{Launcher, network, overlay};
+use super::toolchains::Kit;
+use super::{Launcher, Toolchains, network, overlay};
 use crate::base::allow_entry::{AllowEntry, Ecosystem};
 use crate::base::document::{self, Format, Version1};
 use crate::base::failure::{Context, Result};
@@ -31,6 +32,7 @@ use crate::sandbox::bridges::{Network, may_ask};
 use crate::sandbox::link::{Link, Spawn};
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::{Plan, Role};
+use crate::sandbox::toolchain;
 use crate::sandbox::workspace::{Folders, Layout};
 
 /// Gradle, the slowest, takes half a minute on a busy computer.
@@ -47,6 +49,7 @@ static CLIENTS: LazyLock<BTreeMap<String, Client>> = LazyLock::new(|| {
 #[derive(Deserialize)]
 struct Client {
     group: AllowEntry,
+    tool: String,
     script: String,
 }
 
@@ -58,6 +61,11 @@ struct Answer {
     hosts: Vec<HostPattern>,
     /// Unset until the client has run. One that failed may have stopped short of some host.
     has_succeeded: Option<bool>,
+    /// The sets that the client had, and the file that keeps its answer for those.
+    #[serde(skip)]
+    kit: Kit,
+    #[serde(skip)]
+    path: PathBuf,
     #[serde(skip)]
     was_started: bool,
     #[serde(skip)]
@@ -75,6 +83,7 @@ struct Lesson {
     launcher: Arc<Launcher>,
     registries: Arc<Registries>,
     programs: OnceCell<(String, Vec<Built>)>,
+    toolchains: OnceLock<Weak<Toolchains>>,
     answers: watch::Sender<Answers>,
 }
 
@@ -86,11 +95,16 @@ impl Client {
 
 impl Groups {
     pub fn new(launcher: Arc<Launcher>, registries: Arc<Registries>) -> Self {
-        let (programs, answers) = (OnceCell::new(), watch::Sender::default());
+        let (programs, toolchains, answers) = Default::default();
         Self {
-            lesson: Arc::new(Lesson { launcher, registries, programs, answers }),
+            lesson: Arc::new(Lesson { launcher, registries, programs, toolchains, answers }),
             running: Mutex::default(),
         }
+    }
+
+    /// From now on, the clients of the sets that the machine has used are asked too.
+    pub fn learn_with(&self, toolchains: &Arc<Toolchains>) {
+        let _ = self.lesson.toolchains.set(Arc::downgrade(toolchains));
     }
 
     /// Whether a question about the host can offer `@packages`.
@@ -112,9 +126,12 @@ impl Groups {
 
     async fn find(&self, host: &Destination, ecosystems: &[Ecosystem], retries: bool) -> bool {
         let lesson = &self.lesson;
-        if let Err(failure) = lesson.programs.get_or_try_init(|| Box::pin(lesson.recall())).await {
-            tracing::warn!("cannot learn the hosts of the package registries: {failure}");
-            return false;
+        match lesson.programs.get_or_try_init(|| Box::pin(lesson.find_programs())).await {
+            Ok(programs) => lesson.recall(programs),
+            Err(failure) => {
+                tracing::warn!("cannot learn the hosts of the package registries: {failure}");
+                return false;
+            }
         }
         let is_wanted = |name: &str| CLIENTS[name].is_of(ecosystems);
         let has_it = |answers: &Answers| {
@@ -144,30 +161,45 @@ impl Groups {
 }
 
 impl Lesson {
-    /// Reads the answers that are kept, and returns the image and the parts that they hold for.
-    async fn recall(&self) -> Result<(String, Vec<Built>)> {
+    /// The image and the parts.
+    async fn find_programs(&self) -> Result<(String, Vec<Built>)> {
         let (image, mut parts) = self.launcher.build().await?;
         // Some agents have an npm client built in, and no Node.
         if let Some(store) = Store::of(self.launcher.engine().await?, self.launcher.home()) {
             let node = store.find(&Part::named(self.launcher.home(), "node")?).await?;
             parts.extend(node.filter(|node| parts.iter().all(|part| part.root != node.root)));
         }
-        let programs = (image, parts);
-        let kept =
-            |name| document::read_or_default(&self.path(&programs, name)).unwrap_or_default();
-        self.answers.send_replace(CLIENTS.keys().map(|name| (&**name, kept(name))).collect());
-        Ok(programs)
+        Ok((image, parts))
+    }
+
+    /// Reads the answer that is kept for each client, again if the machine has gained its set.
+    fn recall(&self, programs: &(String, Vec<Built>)) {
+        let toolchains = self.toolchains.get().and_then(Weak::upgrade);
+        self.answers.send_modify(|answers| {
+            for (name, client) in &*CLIENTS {
+                let kit = toolchains.as_ref().map(|it| it.kit(&client.tool)).unwrap_or_default();
+                if answers.get(&**name).is_none_or(|it| it.kit != kit && !it.is_running) {
+                    let path = self.path(programs, name, &kit);
+                    let kept: Answer = document::read_or_default(&path).unwrap_or_default();
+                    answers.insert(name, Answer { kit, path, ..kept });
+                }
+            }
+        });
     }
 
     /// It changes with anything that could change the client's answer.
-    fn path(&self, (image, parts): &(String, Vec<Built>), name: &str) -> PathBuf {
+    fn path(&self, (image, parts): &(String, Vec<Built>), name: &str, kit: &Kit) -> PathBuf {
         let client = &CLIENTS[name];
         let own = self.registries.0.iter().filter(|(ecosystem, _)| client.is_of(&[**ecosystem]));
         let settings = own.flat_map(|(_, it)| it.files.values().chain(it.variables.values()));
         let given = format!("{:?}{:?}", self.launcher.agent.machine.copy, self.record_variables());
         let volumes = parts.iter().map(|part| &part.volume);
         let key = digest::short(
-            [image, &client.script, &given].into_iter().chain(volumes).chain(settings),
+            [image, &client.script, &given]
+                .into_iter()
+                .chain(volumes)
+                .chain(&kit.path)
+                .chain(settings),
         );
         self.launcher.home().cache.join(format!("registries/{name}-{key}.json"))
     }
@@ -223,8 +255,10 @@ impl Lesson {
                 user,
             )
         });
+        let has_store = self.toolchains.get().is_some() && engine.builder().is_some();
+        let store = has_store.then(|| toolchain::mount(engine.owner(), true));
         let plan = Plan {
-            mounts: programs.1.iter().map(Built::mount).collect(),
+            mounts: programs.1.iter().map(Built::mount).chain(store).collect(),
             overlay: overlay.await?,
             runtime: self.launcher.agent.machine.runtime.clone(),
             ..Plan::new(Role::Builder, programs.0.clone(), user)
@@ -277,7 +311,8 @@ impl Lesson {
         }));
         let run = async {
             let listener = link.listen(0).await?;
-            let mut env = network::variables(&egress, listener.port);
+            let Kit { path, mut env } = self.answers.borrow()[name].kit.clone();
+            env.extend(network::variables(&egress, listener.port));
             env.extend([("HOME".into(), HOME.into())].into_iter().chain(self.record_variables()));
             let _proxy = egress.clone().serve(listener);
             let script = format!(
@@ -288,6 +323,7 @@ impl Lesson {
                 argv: ["sh", "-ec", &script].map(str::to_owned).into(),
                 env: env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
                 path: programs.1.iter().map(|part| format!("{}/bin", part.root)).collect(),
+                fallback_path: path,
                 cwd: "/".into(),
                 ..Spawn::default()
             };
@@ -299,7 +335,7 @@ impl Lesson {
         }
         self.change(name, |answer| {
             (answer.has_succeeded, answer.is_running) = (Some(ran.is_ok()), false);
-            if let Err(failure) = disk::write_json(&self.path(programs, name), answer) {
+            if let Err(failure) = disk::write_json(&answer.path, answer) {
                 tracing::debug!("{failure}");
             }
         });

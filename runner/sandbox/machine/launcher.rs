@@ -22,6 +22,7 @@ use crate::base::{digest, task};
 use crate::config::part::Part;
 use crate::config::record::{Agent, Environment, Ports};
 use crate::config::sign_in::Tokens;
+use crate::config::toolchain::Tools;
 use crate::config::vault::Vault;
 use crate::sandbox::bridges::broker::SignIn;
 use crate::sandbox::bridges::mcp::ClientToolRegistry;
@@ -29,6 +30,7 @@ use crate::sandbox::bridges::{HostLog, Network};
 use crate::sandbox::engine::{Engine, Running};
 use crate::sandbox::part::{self, Built};
 use crate::sandbox::plan::User;
+use crate::sandbox::toolchain;
 use crate::sandbox::workspace::{self, Folder, Folders, Live, Scope, Workspace};
 
 /// What the command line adds to a record.
@@ -43,6 +45,8 @@ pub struct Options {
     pub allow: Vec<AllowEntry>,
     /// They are bridged whatever the folder's trust.
     pub ports: Ports,
+    /// They lie over the record's.
+    pub tools: Option<Tools>,
     /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
     pub scratch: Option<String>,
     /// The loopback port of a server that answers for every brokered host, for a trial run.
@@ -153,6 +157,10 @@ impl Launcher {
         self.engine.get_or_try_init(|| Engine::connect(self.home())).await
     }
 
+    pub(super) fn connected(&self) -> Option<&Engine> {
+        self.engine.get()
+    }
+
     /// Builds whatever is missing. Returns the image to start from, and the parts to mount.
     pub async fn build(&self) -> Result<(String, Vec<Built>)> {
         let (engine, id) = (self.engine().await?, &self.agent.id);
@@ -227,6 +235,10 @@ impl Launcher {
         })
         .await?;
         self.open_copies(folders, provisions).await?;
+        // A cluster's image has its tools in it.
+        if provisions.tools.is_some() && engine.builder().is_some() {
+            provisions.layout.add(toolchain::mount(engine.owner(), true));
+        }
         let design = Design {
             agent: &self.agent,
             folders,
@@ -281,7 +293,9 @@ impl Launcher {
         }
         let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
         let reach = Reach::gather(self, folders, purpose, brokered)?;
-        let (layout, live) = workspace::lay_out(folders, agent, home)?;
+        let tools = self.choose_tools(folders);
+        let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
+        let (layout, live) = workspace::lay_out(folders, agent, environments, home)?;
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
         let locale = Locale::of_host();
         let digest = if self.keeps(folders) {
@@ -292,7 +306,7 @@ impl Launcher {
                 seeds.digest(),
                 reach.digest(),
                 live.iter().map(Live::digest).collect(),
-                format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}"),
+                format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}{tools:?}"),
             ])
         } else {
             String::new()
@@ -304,6 +318,7 @@ impl Launcher {
             intent,
             seeds,
             locale,
+            tools,
             layout,
             live,
             path,
@@ -327,7 +342,7 @@ impl Launcher {
         Ok(Some(Arc::new(SignIn::new(&agent.id, oauth, self.home(), &self.vault, tokens))))
     }
 
-    fn parts(&self) -> Result<Vec<Part>> {
+    pub(super) fn parts(&self) -> Result<Vec<Part>> {
         self.agent
             .machine
             .part

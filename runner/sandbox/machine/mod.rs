@@ -13,12 +13,14 @@ mod overlay;
 mod seed;
 mod sign_in;
 mod spare;
+mod toolchains;
 mod tools;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -28,6 +30,7 @@ pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
+pub use toolchains::Toolchains;
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -37,7 +40,8 @@ use crate::config::record::Agent;
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::mcp;
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::{Link, Output, Process, Spawn};
+use crate::sandbox::link::{Link, Output, Process, Spawn, menu};
+use crate::sandbox::toolchain::Choice;
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
 use crate::sandbox::workspace::{Folders, Layout, Live};
@@ -62,6 +66,7 @@ pub struct Machine {
     /// Whether the agent uses a sign-in in its state, and so was given no key.
     pub is_signed_in: bool,
     mcp: mcp::Bridge,
+    toolchains: Option<toolchains::Served>,
     _bridges: Vec<Task>,
     /// What a spare must hand over, and what one has.
     digest: String,
@@ -77,6 +82,8 @@ struct Provisions {
     intent: sign_in::Intent,
     seeds: seed::Seeds,
     locale: locale::Locale,
+    /// `None` if tools are turned off.
+    tools: Option<Choice>,
     layout: Layout,
     live: Option<Live>,
     copies: copies::Copies,
@@ -119,7 +126,9 @@ impl Machine {
                     .context(|| "cannot open the machine's ports")?;
             endpoints.proxy = proxy.port;
             bridges.push(egress.clone().serve(proxy));
-            Ok((bridges, mcp))
+            let choice = provisions.tools.take();
+            let tools = choice.map(|choice| Toolchains::open(&launcher, &folders, link, choice));
+            Ok((bridges, mcp, OptionFuture::from(tools).await.transpose()?))
         });
         let files = Box::pin(async {
             if let Some(warm) = warm {
@@ -139,7 +148,7 @@ impl Machine {
             }
         });
         let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
-        let ((mut bridges, mcp), is_signed_in, mut notices, locale) =
+        let ((mut bridges, mcp, toolchains), is_signed_in, mut notices, locale) =
             match tokio::try_join!(bridge, files, workspace, locale) {
                 Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
@@ -156,12 +165,16 @@ impl Machine {
         let for_network = network::variables(&egress, endpoints.proxy);
         let made = locale.iter().chain(&for_network).map(|(name, value)| (&**name, &**value));
         let env = own.into_iter().chain(made).chain(provisions.env.iter());
-        let template = Spawn {
+        let mut template = Spawn {
             env: env.map(|(name, value)| format!("{name}={value}")).collect(),
             path: provisions.path,
             cwd: agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned()),
             ..Spawn::default()
         };
+        if let Some(toolchains::Served { tools, .. }) = &toolchains {
+            tools.equip(&mut template);
+            groups.learn_with(tools);
+        }
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
             let mut template = template.clone();
             let is_secret = |entry: &str| {
@@ -183,6 +196,7 @@ impl Machine {
             groups,
             is_signed_in,
             mcp,
+            toolchains,
             _bridges: bridges,
             digest: provisions.digest,
             endpoints,
@@ -192,6 +206,18 @@ impl Machine {
 
     pub fn link(&self) -> &Link {
         &self.running.link
+    }
+
+    /// `None` if tools are turned off.
+    pub fn toolchains(&self) -> Option<&Arc<Toolchains>> {
+        self.toolchains.as_ref().map(|it| &it.tools)
+    }
+
+    /// Waits for the tools whose commands cannot wait by themselves. Returns notices, as Markdown.
+    pub async fn prepare_tools(&self, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
+        OptionFuture::from(self.toolchains().map(|it| it.before_turn(tell)))
+            .await
+            .unwrap_or_default()
     }
 
     /// Each copy, with what was left out of it.
@@ -259,7 +285,9 @@ impl Machine {
             return Ok((warm.process, Some(warm.init_response)));
         }
         let agent = &self.launcher.agent;
-        Ok((self.spawn(self.command([&agent.command].into_iter().chain(&agent.args))).await?, None))
+        let mut command = self.command([&agent.command].into_iter().chain(&agent.args));
+        command.env.push(format!("{}={}", menu::AGENT_VARIABLE, agent.id));
+        Ok((self.spawn(command).await?, None))
     }
 
     /// A command with the agent's environment and working directory, to adjust and then spawn.
@@ -276,10 +304,13 @@ impl Machine {
             if error.kind() != std::io::ErrorKind::NotFound {
                 return Failure::new(format!("cannot start `{program}` in the machine: {error}"));
             }
-            let agent = &self.launcher.agent;
+            let (agent, missing) = (&self.launcher.agent, Failure::new(format!("command `{program}` was not found in the machine")));
+            if program != agent.command && self.toolchains.is_some() {
+                return missing.with_hint("`--tool NAME` adds any package of conda-forge");
+            }
             let install = agent.install.as_ref().and_then(|install| install.get("linux").unwrap_or(install).as_str());
             let install = install.map(|line| format!("; in an image, install it with `{line}`")).or_else(|| Some(format!("; see {}", agent.page.as_ref()?)));
-            Failure::new(format!("command `{program}` was not found in the machine")).with_hint(format!(
+            missing.with_hint(format!(
                 "it must come from the record's `machine.part`, `machine.image` or `machine.copy`{}",
                 install.unwrap_or_default()
             ))

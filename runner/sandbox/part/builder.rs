@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::Duration;
 
 use super::{Built, Store, base, unpack};
 use crate::base::failure::{Context, Result};
@@ -10,6 +11,9 @@ use crate::config::part::Source;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Process, Spawn};
 use crate::sandbox::plan::{Mount, Plan, Role, User};
+
+/// The time that a script has to remove what it has half made.
+const GRACE: Duration = Duration::from_mins(1);
 
 pub struct Builder {
     running: Running,
@@ -24,10 +28,8 @@ impl Builder {
         let image = store.engine.prepare(&base::require(store).await?, User::ROOT, &[]).await?;
         let root = tree.as_ref().map_or("/srv", Mount::target).to_owned();
         let mounts = beside.iter().map(Built::mount).chain(tree).collect();
-        let running = store
-            .engine
-            .start(&Plan { mounts, ..Plan::new(Role::Builder, image, User::ROOT) })
-            .await?;
+        let plan = Plan { mounts, grace: GRACE, ..Plan::new(Role::Builder, image, User::ROOT) };
+        let running = store.engine.start(&plan).await?;
         let path = std::iter::once(format!("{root}/bin"))
             .chain(beside.iter().map(|part| format!("{}/bin", part.root)))
             .collect();
@@ -55,7 +57,7 @@ impl Builder {
                 env,
                 path: self.path.clone(),
                 cwd: self.root.clone(),
-                terminal: 0,
+                ..Spawn::default()
             })
             .await
     }
@@ -69,17 +71,22 @@ impl Builder {
     }
 
     pub async fn unpack(&self, archive: File, strip: usize, progress: &Progress) -> Result<()> {
+        self.unpack_in(&self.root, archive, strip, progress).await
+    }
+
+    pub async fn unpack_in(
+        &self,
+        folder: &str,
+        archive: File,
+        strip: usize,
+        progress: &Progress,
+    ) -> Result<()> {
         let unpack = async {
             let bar = progress.transfer("unpacking", archive.metadata()?.len());
-            unpack::into_machine(
-                bar.wrap_read(archive),
-                strip,
-                self.root.clone().into(),
-                self.link().files().await?,
-            )
-            .await
+            let files = self.link().files().await?;
+            unpack::into_machine(bar.wrap_read(archive), strip, folder.into(), files).await
         };
-        unpack.await.context(|| format!("cannot unpack the archive for {}", self.root))
+        unpack.await.context(|| format!("cannot unpack the archive for {folder}"))
     }
 
     pub async fn finish(&self, source: &Source, progress: &Progress) -> Result<()> {

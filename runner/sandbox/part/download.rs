@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::unpack::{self, MAX_BYTES};
 use super::{Error, Miss};
@@ -14,10 +15,14 @@ use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Result, with_causes};
 use crate::base::home::Home;
+use crate::base::host::Destination;
 use crate::base::progress::Progress;
 use crate::base::{disk, net};
 use crate::config::part::Source;
+use crate::config::registries::Registries;
 
+/// At the start of an address, it stands for the person's own mirror of conda-forge.
+const CONDA_MIRROR: &str = "{conda-forge}";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -60,6 +65,22 @@ pub async fn fetch(source: &Source, home: &Home, progress: &Progress) -> Result<
     Ok(file)
 }
 
+fn request(url: &str, home: &Home) -> Result<reqwest::RequestBuilder, Miss> {
+    let client = |builder: reqwest::ClientBuilder| {
+        builder.read_timeout(STALL_TIMEOUT).build().context(|| "cannot set up HTTPS")
+    };
+    let Some(rest) = url.strip_prefix(CONDA_MIRROR) else {
+        return Ok(client(net::http_client())?.get(url));
+    };
+    let (registries, dialer) = Registries::for_conda(home);
+    let url = registries.conda_mirror().and_then(|it| Url::parse(&format!("{it}{rest}")).ok());
+    let url = url.ok_or_else(|| Miss::Unreachable("your .condarc names no mirror".into()))?;
+    let origin = Destination::of_url(&url).map(|it| it.origin(url.scheme())).unwrap_or_default();
+    let credential = registries.credential(&origin, url.path());
+    let request = client(net::http_client_by(dialer))?.get(url);
+    Ok(credential.into_iter().fold(request, |to, it| to.header("authorization", it.header())))
+}
+
 /// The file, rewound, and its sha256.
 pub(super) async fn download(
     url: &str,
@@ -69,9 +90,8 @@ pub(super) async fn download(
     let unreachable = |error: reqwest::Error| {
         Miss::Unreachable(format!("{url}: {}", with_causes(&error.without_url())))
     };
-    let client =
-        net::http_client().read_timeout(STALL_TIMEOUT).build().context(|| "cannot set up HTTPS")?;
-    let mut response = tokio::time::timeout(ANSWER_TIMEOUT, client.get(url).send())
+    let request = request(url, home)?;
+    let mut response = tokio::time::timeout(ANSWER_TIMEOUT, request.send())
         .await
         .map_err(|_| {
             Miss::Unreachable(format!("{url}: no answer in {} s", ANSWER_TIMEOUT.as_secs()))

@@ -13,6 +13,7 @@ mod store;
 mod tool;
 mod unpack;
 
+pub use builder::Builder;
 pub use claim::Claim;
 pub use store::{Built, Store};
 

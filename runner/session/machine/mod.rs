@@ -61,6 +61,11 @@ impl gate::Machines for Sandboxes {
                 let groups = machine.groups.clone();
                 machine.ask_about_hosts(host_approval::through(voice.clone(), groups));
             }
+            if let Some(toolchains) = machine.toolchains() {
+                let voice = voice.clone();
+                let _ =
+                    toolchains.listener.set(Box::new(move |notice| voice.tell_prompted(notice)));
+            }
             Ok(Arc::new(Sandbox { all: self, machine, voice }) as _)
         })
     }
@@ -132,6 +137,8 @@ impl Sandbox {
     /// Returns the turn that it has waited for in each copy.
     async fn begin_turn(&self, session: &str) -> Result<Vec<Turn>> {
         self.review(session).introduce_copies();
+        let listener = self.voice.listener(session);
+        self.voice.tell_once(session, self.machine.prepare_tools(&listener).await);
         let mut held = Vec::new();
         // Every machine has its copies in the same order, so no two wait for each other.
         for (copy, _) in self.machine.copies() {

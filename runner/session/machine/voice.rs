@@ -64,6 +64,14 @@ impl Voice {
         }
     }
 
+    /// Tells the session that is in a turn, or else the log.
+    pub fn tell_prompted(&self, notice: &str) {
+        match self.channel.prompted_session() {
+            Some(session) => self.tell_once(&session, [notice.to_owned()]),
+            None => tracing::info!("{notice}"),
+        }
+    }
+
     pub fn listener(self: &Arc<Self>, session: &str) -> impl Fn(&str) + Send + Sync + use<> {
         let (voice, session) = (self.clone(), session.to_owned());
         move |notice| voice.tell_once(&session, [notice.to_owned()])

@@ -12,6 +12,7 @@ use super::{Editor, Ran, Run, digest, fixture, merged, write};
 
 const CONTAINERS: [&str; 3] = ["ps", "--all", "{{.ID}}"];
 const VOLUMES: [&str; 3] = ["volume", "ls", "{{.Name}}"];
+const TOOLS: &str = "acp-runner-tools-";
 
 pub struct Host {
     pub root: PathBuf,
@@ -163,11 +164,15 @@ impl Host {
         self.listed(CONTAINERS).unwrap()
     }
 
-    /// Without the empty ones that claim parts.
+    /// Without the empty ones that claim parts, and the store of tools.
     pub fn volumes(&self) -> Vec<String> {
         let mut names = self.listed(VOLUMES).unwrap();
-        names.retain(|name| !name.starts_with("acp-runner-claim-"));
+        names.retain(|name| !name.starts_with("acp-runner-claim-") && !name.starts_with(TOOLS));
         names
+    }
+
+    pub fn tool_store(&self) -> Option<String> {
+        self.listed(VOLUMES).unwrap().into_iter().find(|name| name.starts_with(TOOLS))
     }
 
     pub fn docker(&self, args: &[&str]) -> Ran {

@@ -31,6 +31,8 @@ pub fn identity(path: &Path) -> Option<Identity> {
 pub enum Barrier {
     Hidden,
     Private,
+    /// Private too, but only for convenience, which is not worth ending a turn for.
+    Environment,
     /// The machine must not write it, since the host's git obeys it.
     Git,
 }
@@ -98,7 +100,7 @@ impl Guards {
     }
 
     /// Why the machine must stop, if it must.
-    pub fn lapse(&mut self) -> Option<String> {
+    pub fn lapse(&mut self, is_idle: bool) -> Option<String> {
         for Guard { path, barrier, was } in &self.all {
             let now = identity(path);
             let is_seen =
@@ -114,7 +116,8 @@ impl Guards {
                 _ if now == *was => continue,
                 Barrier::Hidden if now.is_none() || !is_seen() => continue,
                 Barrier::Hidden => "it is hidden",
-                Barrier::Private => "the machine has its own",
+                Barrier::Environment if !is_idle => continue,
+                Barrier::Private | Barrier::Environment => "the machine has its own",
                 Barrier::Git => "your git obeys it",
             };
             return Some(format!("{} was {how}, and {danger}", path.display()));

@@ -18,7 +18,7 @@ mod ref_moves;
 mod running;
 mod stash;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use git_dir::GitDir;
 pub use janitor::{COMMAND, tidy};
@@ -30,8 +30,14 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Agent;
 
-/// Where the folders are copied, this leaves their own mounts to the caller.
-pub fn lay_out(folders: &Folders, agent: &Agent, home: &Home) -> Result<(Layout, Option<Live>)> {
+/// Where the folders are copied, this leaves their own mounts to the caller. In a live folder
+/// the machine has its own of each of `environments`.
+pub fn lay_out(
+    folders: &Folders,
+    agent: &Agent,
+    environments: &[PathBuf],
+    home: &Home,
+) -> Result<(Layout, Option<Live>)> {
     let is_seen = |path: &str| folders.list.iter().any(|folder| folder.holds(Path::new(path)));
     let mut links: Vec<_> =
         folders.list.iter().filter_map(link_for).filter(|(from, _)| !is_seen(from)).collect();
@@ -42,7 +48,8 @@ pub fn lay_out(folders: &Folders, agent: &Agent, home: &Home) -> Result<(Layout,
         let private = plan::private(folders, agent).map(|path| layout::text(&path)).collect();
         return Ok((Layout { private, ..layout }, None));
     }
-    Live::plan(folders, agent, home, layout).map(|(layout, live)| (layout, Some(live)))
+    Live::plan(folders, agent, environments, home, layout)
+        .map(|(layout, live)| (layout, Some(live)))
 }
 
 /// The shortest link that makes a folder's spelling lead to the folder.

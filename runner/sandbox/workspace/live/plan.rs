@@ -26,6 +26,7 @@ const MAX_REPOSITORIES: usize = 1000;
 pub struct Plan<'a> {
     folders: &'a Folders,
     agent: &'a Agent,
+    environments: Vec<PathBuf>,
     home: &'a Home,
     trust: Trust,
     pub area: Area,
@@ -42,18 +43,38 @@ impl<'a> Plan<'a> {
     pub fn new(
         folders: &'a Folders,
         agent: &'a Agent,
+        environments: &[PathBuf],
         home: &'a Home,
         layout: Layout,
     ) -> Result<Self> {
         let outermost = folders.outermost().into_iter().map(PathBuf::from).collect();
-        let named = hidden(folders, agent).chain(private(folders, agent));
+        let named: Vec<_> = hidden(folders, agent).chain(private(folders, agent)).collect();
+        let is_free = |path: &&PathBuf| {
+            let is_folder_or_absent = path.symlink_metadata().ok().is_none_or(|it| it.is_dir());
+            let overlaps = |other: &PathBuf| path.starts_with(other) || other.starts_with(path);
+            is_folder_or_absent && !folders.is_read_only && !named.iter().any(overlaps)
+        };
+        let environments: Vec<_> = environments.iter().filter(is_free).cloned().collect();
+        let named = named.into_iter().chain(environments.clone());
         let mut area = Area { folders: outermost, apart: Vec::new() };
         let apart = named.flat_map(|path| [resolve_existing(&path), path]).chain(home.folders());
         area.apart =
             apart.filter(|path| area.holds(path) && !area.folders.contains(path)).collect();
         let (trust, guards) = (Trust::read(home)?, Guards::new(area.clone()));
         let (git_dirs, locks, notes) = Default::default();
-        Ok(Self { folders, agent, home, trust, area, layout, guards, git_dirs, locks, notes })
+        Ok(Self {
+            folders,
+            agent,
+            environments,
+            home,
+            trust,
+            area,
+            layout,
+            guards,
+            git_dirs,
+            locks,
+            notes,
+        })
     }
 
     pub fn make(&mut self) -> Result<()> {
@@ -69,7 +90,13 @@ impl<'a> Plan<'a> {
         self.cover_repositories()?;
         self.hide()?;
         for path in private(self.folders, self.agent) {
-            self.make_private(&path)?;
+            self.make_private(&path, Barrier::Private)?;
+        }
+        for path in std::mem::take(&mut self.environments) {
+            // A folder that the person cannot write in has none to protect.
+            if let Err(failure) = self.make_private(&path, Barrier::Environment) {
+                tracing::debug!("{failure}");
+            }
         }
         Ok(())
     }
@@ -233,7 +260,7 @@ impl<'a> Plan<'a> {
             // A link that leads out of the folders, or nowhere, can only be watched.
             if self.area.holds(&real) && !real.is_symlink() {
                 match role {
-                    Role::GeneratedHooks => self.make_private(&real)?,
+                    Role::GeneratedHooks => self.make_private(&real, Barrier::Private)?,
                     Role::Submodule => empty.push(name),
                     Role::File | Role::Hooks => fixed.push(name),
                 }
@@ -285,11 +312,11 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn make_private(&mut self, path: &Path) -> Result<()> {
+    fn make_private(&mut self, path: &Path, barrier: Barrier) -> Result<()> {
         if !self.layout.is_hidden(path) {
             self.locks.extend(mount_point::claim(self.home, path, true)?);
             self.layout.make_private(path);
-            self.guards.add(path, Barrier::Private);
+            self.guards.add(path, barrier);
         }
         Ok(())
     }

@@ -69,10 +69,11 @@ impl Live {
     pub(super) fn plan(
         folders: &Folders,
         agent: &Agent,
+        environments: &[PathBuf],
         home: &Home,
         layout: Layout,
     ) -> Result<(Layout, Self)> {
-        let mut plan = Plan::new(folders, agent, home, layout)?;
+        let mut plan = Plan::new(folders, agent, environments, home, layout)?;
         let made = plan.make();
         let Plan { area, layout, guards, git_dirs, locks, notes, .. } = plan;
         let janitor = (!locks.is_empty()).then(|| Janitor::hire(home)).flatten();
@@ -240,8 +241,9 @@ impl Watch {
         // During a turn the agent may have made it, and the turn's end names it.
         let mut plain = turns.plain.iter().filter(|_| turns.running == 0 && !self.is_read_only);
         let made = plain.find(|folder| has_dot_git(folder)).map(|folder| appeared(folder));
+        let is_idle = turns.running == 0;
         drop(turns);
-        made.or_else(|| lock(&self.guards).lapse())
+        made.or_else(|| lock(&self.guards).lapse(is_idle))
     }
 
     fn new_repositories(&self) -> Found {

@@ -1,0 +1,393 @@
+//! The tools of one machine. Each command is a shim, whose first call asks here for its set.
+
+mod shims;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use serde_json::{Value, json};
+pub use shims::Kit;
+use shims::Shims;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::watch;
+
+use super::Launcher;
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::task::{self, Task, lock};
+use crate::base::text;
+use crate::config::toolchain::{Tools, Wanted};
+use crate::sandbox::link::menu::{self, MENU, READY};
+use crate::sandbox::link::{Files, GUEST, Link, Spawn, Stream};
+use crate::sandbox::part::Store;
+use crate::sandbox::plan::User;
+use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, Uses, key};
+use crate::sandbox::workspace::Folders;
+
+/// A build calls its compiler hundreds of times, and each must not start the install again.
+const RETRY_AFTER: Duration = Duration::from_secs(20);
+const MAX_KEY: u64 = 256;
+
+/// It is told what the person should know, as Markdown.
+pub type Listener = Box<dyn Fn(&str) + Send + Sync>;
+
+pub struct Toolchains {
+    launcher: Arc<Launcher>,
+    folders: Folders,
+    link: Link,
+    port: u16,
+    state: Mutex<State>,
+    /// Held while the menu is written, so that an older one never replaces a newer.
+    writing: tokio::sync::Mutex<BTreeSet<String>>,
+    /// A machine that has no sessions has none.
+    pub listener: OnceLock<Listener>,
+}
+
+#[derive(Default)]
+struct State {
+    choice: Choice,
+    /// By their keys, as are the attempts.
+    ready: BTreeMap<String, Installed>,
+    attempts: HashMap<String, Attempt>,
+    /// They keep `prune` from the sets.
+    locks: Vec<File>,
+}
+
+#[derive(Clone)]
+struct Attempt {
+    is_installing: watch::Receiver<bool>,
+    outcome: Shared<BoxFuture<'static, Result<(), (Failure, Instant)>>>,
+}
+
+/// The tools of a machine, which are served until this is dropped.
+pub struct Served {
+    pub tools: Arc<Toolchains>,
+    _shims: Task,
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        // An install ends with its attempt, and its builder then removes what it has half made.
+        let attempts = std::mem::take(&mut lock(&self.tools.state).attempts);
+        drop(attempts);
+    }
+}
+
+impl Launcher {
+    /// `None` if tools are turned off. It reads the folders.
+    pub(super) fn choose_tools(&self, folders: &Folders) -> Option<Choice> {
+        let own = Some(self.agent.machine.tools.clone());
+        let Some(Tools::On(named)) = Tools::over(self.options.tools.clone(), own) else {
+            return None;
+        };
+        let paths = folders.outermost().into_iter().map(Path::new);
+        (!folders.list.is_empty()).then(|| Choice::make(&named, paths, &self.home().user))
+    }
+}
+
+impl Toolchains {
+    pub async fn open(
+        launcher: &Arc<Launcher>,
+        folders: &Folders,
+        link: &Link,
+        choice: Choice,
+    ) -> Result<Served> {
+        let open = async {
+            let (listener, mut files) = tokio::try_join!(link.listen(0), link.files())?;
+            let tools = Arc::new(Self {
+                launcher: launcher.clone(),
+                folders: folders.clone(),
+                link: link.clone(),
+                port: listener.port,
+                state: State { choice, ..State::default() }.into(),
+                writing: tokio::sync::Mutex::default(),
+                listener: OnceLock::new(),
+            });
+            // A spare's earlier runner may have left some, of which this one knows nothing.
+            files.remove(Path::new(READY)).await?;
+            let handler = format!("command_not_found_handle{}\n", shims::on_missing());
+            files.write(Path::new(shims::BASH_ENV), 0o644, handler.as_bytes()).await?;
+            tools.write_menu(&mut files).await?;
+            let served = tools.clone();
+            io::Result::Ok(Served {
+                tools,
+                _shims: listener.serve(move |shim| served.clone().answer(shim)),
+            })
+        };
+        open.await.context(|| "cannot set up the machine's tools")
+    }
+
+    fn with_shims<T>(&self, work: impl FnOnce(Shims) -> T) -> T {
+        let (state, agent) = (lock(&self.state), &self.launcher.agent);
+        // On Kubernetes every image is named, and `image` has made it of ours.
+        let has_own_image = agent.machine.image.is_some() && self.store().is_some();
+        work(Shims { choice: &state.choice, ready: &state.ready, agent, has_own_image })
+    }
+
+    fn store(&self) -> Option<Store> {
+        Store::of(self.launcher.connected()?, self.launcher.home())
+    }
+
+    pub fn equip(&self, command: &mut Spawn) {
+        self.with_shims(|shims| shims.equip(command));
+    }
+
+    pub fn kit(&self, tool: &str) -> Kit {
+        self.with_shims(|shims| shims.kit(tool))
+    }
+
+    async fn write_menu(&self, files: &mut Files) -> io::Result<()> {
+        let mut made = self.writing.lock().await;
+        let (menu, paths) = self.with_shims(|shims| (shims.menu(self.port), shims.paths()));
+        files.write(Path::new(MENU), 0o644, &menu.encode()).await?;
+        for path in paths.difference(&made) {
+            files.symlink(Path::new(path), Path::new(GUEST)).await?;
+        }
+        for path in made.difference(&paths) {
+            files.remove(Path::new(path)).await?;
+        }
+        *made = paths;
+        files.settle().await
+    }
+
+    /// Follows the folders' files, and starts on the sets that their top calls for. It waits only
+    /// for a package whose commands are not known before it is installed. Returns notices.
+    pub async fn before_turn(self: &Arc<Self>, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
+        let (launcher, folders) = (self.launcher.clone(), self.folders.clone());
+        let fresh =
+            task::blocking(move || launcher.choose_tools(&folders)).await.unwrap_or_default();
+        let (mut notices, has_changed) = (fresh.problems.clone(), self.follow(fresh));
+        if has_changed
+            && let Err(error) = async { self.write_menu(&mut self.link.files().await?).await }.await
+        {
+            tracing::debug!("{error}");
+        }
+        let due = self.due().await;
+        let attempts: Vec<_> = due.iter().map(|it| (it, self.attempt(it, false))).collect();
+        let awaited = attempts.into_iter().filter(|(wanted, _)| wanted.tool().is_none());
+        let failures = join_all(awaited.map(async |(wanted, attempt)| {
+            if attempt.takes_long().await {
+                tell(&format!("Waiting for {} to be installed.", wanted.title()));
+            }
+            attempt.outcome.await.err().map(|(failure, _)| as_markdown(&failure))
+        }));
+        notices.extend(failures.await.into_iter().flatten());
+        notices.extend(lock(&self.state).ready.values().filter_map(Installed::compromise));
+        notices
+    }
+
+    /// The sets to make ready ahead of their first call. A subfolder's is among them only if it is
+    /// installed, since a virtual environment there calls it past the shims.
+    async fn due(&self) -> Vec<Wanted> {
+        let (mut due, mut others) = (Vec::new(), Vec::new());
+        self.with_shims(|shims| {
+            for chosen @ Chosen { wanted, origin } in &shims.choice.sets {
+                let is_below =
+                    chosen.folder().is_some_and(|it| it != Path::new(self.folders.main()));
+                match origin {
+                    Origin::Named => due.push(wanted.clone()),
+                    Origin::Everyday => {}
+                    _ if shims.ready.contains_key(&key(wanted))
+                        || self.is_provided(&shims, &wanted.name) => {}
+                    _ if is_below || *origin == Origin::Needed => others.push(wanted.clone()),
+                    _ => due.push(wanted.clone()),
+                }
+            }
+        });
+        if !others.is_empty()
+            && let Ok(mut files) = self.link.files().await
+        {
+            for wanted in others {
+                let is_installed =
+                    matches!(Installed::read(&mut files, &key(&wanted)).await, Ok(Some(_)));
+                due.extend(is_installed.then_some(wanted));
+            }
+        }
+        due
+    }
+
+    /// Whether the machine may have the tool already, from its image or from a part of that name.
+    fn is_provided(&self, shims: &Shims, name: &str) -> bool {
+        let is_part =
+            || self.launcher.parts().is_ok_and(|all| all.iter().any(|it| &*it.name == name));
+        !shims.overrides(name) && (shims.has_own_image || is_part())
+    }
+
+    /// Takes a new choice, and keeps in it what was added by request. Says whether it differs.
+    fn follow(&self, mut fresh: Choice) -> bool {
+        let choice = &mut lock(&self.state).choice;
+        choice
+            .sets
+            .iter()
+            .rev()
+            .filter(|it| it.origin == Origin::Named)
+            .for_each(|it| fresh.name(&it.wanted));
+        fresh.complete();
+        std::mem::replace(choice, fresh).sets != choice.sets
+    }
+
+    /// Starts to make the set ready, unless that is under way or done.
+    fn attempt(self: &Arc<Self>, wanted: &Wanted, retries: bool) -> Attempt {
+        let attempts = &mut lock(&self.state).attempts;
+        let is_spent = |it: &Attempt| matches!(it.outcome.clone().now_or_never(), Some(Err((_, when))) if retries && when.elapsed() > RETRY_AFTER);
+        if let Some(attempt) = attempts.get(&key(wanted)).filter(|it| !is_spent(it)) {
+            return attempt.clone();
+        }
+        let ((installing, is_installing), owned) = (watch::channel(false), wanted.clone());
+        let tools = self.clone();
+        let work = task::spawn(Box::pin(async move {
+            let made = tools.make_ready(&owned, &installing).await;
+            // With no session to tell, whoever calls the tool is told.
+            if let (Err(failure), Some(listener)) = (&made, tools.listener.get()) {
+                listener(&as_markdown(failure));
+            }
+            made.map_err(|failure| (failure, Instant::now()))
+        }));
+        let ended = |_| Err((Failure::new("the install was stopped"), Instant::now()));
+        let outcome = work.map(move |joined| joined.unwrap_or_else(ended)).boxed().shared();
+        attempts.entry(key(wanted)).insert_entry(Attempt { is_installing, outcome }).get().clone()
+    }
+
+    /// Installs the set if it must, and lets the shims use it.
+    async fn make_ready(&self, wanted: &Wanted, installing: &watch::Sender<bool>) -> Result<()> {
+        let installed = self.installed(wanted, installing).await?;
+        let mut env: Vec<_> =
+            installed.env.iter().map(|(name, it)| format!("{name}={it}")).collect();
+        let is_root = self.launcher.engine().await?.user() == User::ROOT;
+        if let Some(helper) = wanted.tool().and_then(|it| it.for_root.as_ref()).filter(|_| is_root)
+        {
+            let helper = Wanted::usual(helper);
+            self.installed(&helper, installing).await?;
+            env.extend(self.with_shims(|shims| shims.env(&helper, None)));
+        }
+        if let Some((compromise, listener)) = installed.compromise().zip(self.listener.get()) {
+            listener(&compromise);
+        }
+        lock(&self.state).ready.insert(key(wanted), installed);
+        let write = async {
+            let mut files = self.link.files().await?;
+            // The file is written under one passing name, so only one may be written at a time.
+            let writing = self.writing.lock().await;
+            files
+                .write(&Path::new(READY).join(key(wanted)), 0o644, &menu::encode_ready(&env))
+                .await?;
+            files.settle().await?;
+            drop(writing);
+            self.write_menu(&mut files).await
+        };
+        write.await.context(|| format!("cannot give the machine {}", wanted.title()))
+    }
+
+    async fn installed(
+        &self,
+        wanted: &Wanted,
+        installing: &watch::Sender<bool>,
+    ) -> Result<Installed> {
+        let (home, folder, name) =
+            (self.launcher.home().clone(), PathBuf::from(self.folders.main()), key(wanted));
+        let is_found = lock(&self.state)
+            .choice
+            .sets
+            .iter()
+            .any(|it| it.wanted == *wanted && it.folder().is_some());
+        match task::blocking(move || Uses::note(&home, &name, &folder, is_found)).await {
+            Ok(in_use) => lock(&self.state).locks.push(in_use),
+            // A full disk here is no reason to do without a tool that is installed.
+            Err(failure) => tracing::debug!("{failure}"),
+        }
+        let read = async || {
+            let read = async { Installed::read(&mut self.link.files().await?, &key(wanted)).await };
+            read.await.context(|| format!("cannot look for {}", wanted.title()))
+        };
+        if let Some(installed) = read().await? {
+            return Ok(installed);
+        }
+        let store = self.store().ok_or_else(|| {
+            let (id, folder) = (&self.launcher.agent.id, text::shell_word(self.folders.main()));
+            Failure::new(format!("the image has no {}", wanted.title())).with_hint(format!(
+                "make it with `acp-runner image {id} --folder {folder} --tool {wanted}`"
+            ))
+        })?;
+        installing.send_replace(true);
+        Box::pin(Installer::install(&store, wanted)).await?;
+        read()
+            .await?
+            .ok_or_else(|| Failure::new(format!("{} was removed meanwhile", wanted.title())))
+    }
+
+    /// Serves one shim, which prints what it is sent.
+    async fn answer(self: Arc<Self>, mut shim: Stream) {
+        let mut asked = String::new();
+        let _ = BufReader::new((&mut shim).take(MAX_KEY)).read_line(&mut asked).await;
+        let offered = |state: &State| {
+            state
+                .choice
+                .sets
+                .iter()
+                .map(|it| &it.wanted)
+                .find(|it| key(it) == asked.trim())
+                .cloned()
+        };
+        let Some(wanted) = offered(&lock(&self.state)) else { return };
+        let mut say = async |line: String| {
+            drop(shim.write_all(format!("acp-runner: {line}\n").as_bytes()).await)
+        };
+        let attempt = self.attempt(&wanted, true);
+        let waits = attempt.takes_long().await;
+        if waits {
+            let waiting = format!("Installing {}; its first call waits for that.", wanted.title());
+            self.listener.get().inspect(|listener| listener(&waiting));
+            say(waiting).await;
+        }
+        let outcome = attempt.outcome.await;
+        let compromise = lock(&self.state).ready.get(&key(&wanted)).and_then(Installed::compromise);
+        match (outcome, compromise) {
+            (Err((failure, _)), _) => say(failure.report()).await,
+            (Ok(()), Some(compromise)) if waits || self.listener.get().is_none() => {
+                say(compromise).await
+            }
+            _ => {}
+        }
+        let _ = shim.shutdown().await;
+    }
+
+    /// For `machine_info`.
+    pub fn describe(&self) -> Value {
+        self.with_shims(|shims| {
+            let describe = |chosen @ Chosen { wanted, origin }: &Chosen| {
+                let installed = shims.ready.get(&key(wanted));
+                let (folder, file) = match origin {
+                    Origin::Found(folder, file) => (folder.to_str(), file.to_str()),
+                    _ => (None, None),
+                };
+                json!({
+                    "name": wanted.name,
+                    "version": installed.map(|it| it.release.clone()).or(wanted.version.clone().map(String::from)),
+                    "folder": folder,
+                    "file": file,
+                    "commands": shims.commands(chosen)[0],
+                })
+            };
+            shims.choice.sets.iter().map(describe).collect()
+        })
+    }
+}
+
+/// The installer's words may be a package's.
+fn as_markdown(failure: &Failure) -> String {
+    let hint = failure.hint().map(|hint| format!(" Hint: {hint}.")).unwrap_or_default();
+    format!("{}.{hint}", text::quoted(failure))
+}
+
+impl Attempt {
+    /// Waits until it is known whether the set has to be installed first.
+    async fn takes_long(&self) -> bool {
+        let mut is_installing = self.is_installing.clone();
+        is_installing.wait_for(|it| *it).await.is_ok() && is_installing.has_changed().is_ok()
+    }
+}

@@ -1,0 +1,47 @@
+# Installs one set, in a builder machine. However this ends, the set is whole or not there.
+#
+# Arguments: the set's folder, the tool as it was asked for, its first package, the commands that
+# finish it, and then micromamba's own.
+set -euo pipefail
+prefix=$1 wanted=$2 package=$3 finish=$4
+shift 4
+description=$prefix/.acp-runner.json
+work=$prefix.work
+
+exec 9>>"${prefix%/*}/.${prefix##*/}.lock"
+flock 9
+test ! -e "$description" || exit 0
+clean() { rm -rf "$work"; test -e "$description" || rm -rf "$prefix"; }
+# Whatever still runs would go on writing. The machine has no other work.
+trap 'kill -KILL -1 2>/dev/null || true; clean' EXIT
+trap 'exit 143' TERM PIPE
+clean
+mkdir "$work"
+
+# The packages are unpacked beside the set, so that its files can be hard links.
+CONDA_PKGS_DIRS=$work/packages micromamba create --yes --quiet --prefix "$prefix" "$@" >&2 &
+wait $!
+cd "$prefix"
+bash -ec "$finish" >&2
+jq -s --arg name "$package" 'map(select(.name == $name))[0]' conda-meta/*.json >"$work/package"
+env -i PATH=/usr/bin:/bin HOME=/tmp CONDA_PREFIX="$prefix" bash -c '
+  for script in etc/conda/activate.d/*.sh; do . "./$script"; done >/dev/null 2>&1
+  /usr/bin/jq -n env' >"$work/env"
+find bin -mindepth 1 -maxdepth 1 -xtype f -executable -printf '%f\n' >"$work/commands" 2>/dev/null || true
+
+jq --arg wanted "$wanted" --arg prefix "$prefix" --argjson bytes "$(du -sB1 . | cut -f1)" \
+  --slurpfile env "$work/env" --rawfile commands "$work/commands" '
+  ($commands | split("\n") - [""]) as $all
+  | ($all - [.files[] | ltrimstr("bin/")]) as $more
+  | ($env[0].PATH | split(":") | map(select(startswith($prefix)))) as $path
+  | {
+      version: 1, wanted: $wanted, release: .version, bytes: $bytes,
+      commands: ($all - $more), moreCommands: $more,
+      env: ($env[0]
+        | with_entries(select(.key | test("^(_|PWD$|OLDPWD$|SHLVL$|HOME$)|CONDA") | not))
+        | .PATH = ([$prefix + "/bin"] + $path | join(":")))
+    }' "$work/package" >"$work/description"
+chmod -R a+rX . "$work/description"
+# After a power cut, a description must not stand beside files that were never written.
+sync --file-system .
+mv "$work/description" "$description"

@@ -1,0 +1,118 @@
+//! How a machine gets its tools.
+
+use serde_json::json;
+
+use super::{fill, project, stored};
+use crate::support::{Host, Run, assert_holds, read, wait_until, write};
+
+#[test]
+fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
+    let host = Host::with_agent(&json!({}));
+    let files =
+        [(".nvmrc", "v20.11.99\r\n"), ("old/package.json", r#"{"engines": {"node": "^18"}}"#)];
+    let mut editor = host.up(&["mine", "--network", "none"]);
+    let session = editor.open(&project(&host, "stranger", &files));
+    assert_eq!(stored(&host), "", "the session opens before anything is installed");
+
+    assert_holds(editor.eval(&session, "return process.version"), &["v24."]);
+    let first = editor.sh(&session, "node --version");
+    assert_holds(first.lines().last().unwrap(), &["v20."]);
+    assert_holds(editor.said(), &["conda-forge has no node 20.11.99, so 20."]);
+    let script = "cd old && node --version 2>/dev/null && bash -lc 'npx -c \"node --version\"'";
+    assert_eq!(editor.sh(&session, script).matches("v18.").count(), 2);
+    let own = "echo '{\"id\":1,\"method\":\"session/new\",\"params\":{}}' | SETUP='console.log(process.version)' node /opt/mine/agent.mjs";
+    assert_holds(editor.sh(&session, own), &["v24."]);
+    assert_holds(
+        editor.sh(&session, "touch /opt/acp-runner/tools/node-18*/bin/node"),
+        &["Read-only"],
+    );
+    let missing = editor.sh(&session, "bash -c 'go version; echo $?'");
+    assert_holds(missing, &["go: command not found", "--tool go", "request_tool", "127"]);
+}
+
+#[test]
+fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
+    let host = Host::with_agent(&json!({}));
+    let files =
+        [(".venv/pyvenv.cfg", "the host's"), ("api/env/pyvenv.cfg", "the host's"), ("a.py", "")];
+    fill(&host.project, &files);
+    let (mut editor, session) = host.session(&[]);
+
+    let script = "python3 -m venv --without-pip .venv && .venv/bin/python -c 'import a; print(6 * 7)'; ls api/env";
+    assert_holds(editor.sh(&session, script), &["Installing python 3.13", "42"]);
+    assert_eq!(read(host.project.join(".venv/pyvenv.cfg")), "the host's");
+    assert!(!host.project.join("__pycache__").exists());
+    // The person makes theirs anew, which takes the machine's cover off.
+    std::fs::remove_dir_all(host.project.join(".venv")).unwrap();
+    fill(&host.project, &files);
+    wait_until("the idle machine has ended", || host.containers().is_empty());
+    editor.close();
+    assert_eq!(host.sh(".venv/bin/python -c 'print(1)'; ls api/env"), "1");
+}
+
+#[test]
+fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
+    let host = Host::with_agent(&json!({ "machine": { "tools": ["tree"] } }));
+    let (mut editor, session) = host.session(&["--tool", "no-such-package-at-all"]);
+    assert_holds(editor.sh(&session, "tree --version"), &["tree v"]);
+    assert_holds(
+        editor.said(),
+        &["Waiting for tree", "conda-forge has no package no-such-package"],
+    );
+
+    let absent = "command -v tree python3 cc || ls /opt/acp-runner";
+    let (mut editor, session) = host.session(&["--no-tools"]);
+    assert_eq!(editor.sh(&session, absent), "guest");
+    host.scripted_agent(&json!({ "machine": { "tools": false } }));
+    assert_eq!(host.sh(absent), "guest");
+    host.run(&["up", "mine", "--tool", "other::tree"]).fails_with(&["expected a package"]);
+}
+
+#[test]
+fn the_tools_of_a_persons_own_image_win() {
+    let host = Host::with_agent(&json!({}));
+    write(host.project.join(".python-version"), "3.9");
+    let base = host.docker(&["images", "--format={{.Repository}}:{{.Tag}}", "acp-runner/base"]);
+    let context = host.folder("image");
+    write(context.join("python3"), "#!/bin/sh\necho theirs");
+    let recipe =
+        "COPY python3 /usr/local/bin/\nRUN chmod +x /usr/local/bin/python3 && rm /usr/bin/jq";
+    write(
+        context.join("Dockerfile"),
+        format!("FROM {}\n{recipe}", base.ok().lines().next().unwrap()),
+    );
+    let mut build = host.program("docker");
+    build.env("DOCKER_BUILDKIT", "0").args([
+        "build",
+        "-q",
+        "--network=none",
+        "-t",
+        "test-own-tools",
+    ]);
+    build.arg(context).run().ok();
+
+    let (mut editor, session) = host.session(&["--image", "test-own-tools"]);
+    assert_eq!(editor.sh(&session, "python3; jq -n 1+1 2>/dev/null"), "theirs\n2");
+    assert!(stored(&host).starts_with("jq-") && stored(&host).lines().count() == 1);
+}
+
+#[test]
+#[ignore = "heavy: installs PostgreSQL and Firefox"]
+fn a_database_and_a_headless_browser_run() {
+    let host = Host::with_agent(&json!({}));
+    let mut editor = host.up(&["mine", "--tool", "postgresql=17", "--tool", "firefox"]);
+    let page = "<script>fetch('/seen-' + 6 * 7)</script>";
+    let session = editor.open(&project(&host, "stranger", &[("index.html", page)]));
+
+    let script = "initdb /tmp/db >/dev/null && pg_ctl -D /tmp/db -l /tmp/db.log -w start && createdb
+        psql -h 127.0.0.1 -Atc \"select 'answer ' || 6 * 7, current_user = '$(id -un)', version()\"";
+    assert_holds(editor.sh(&session, script), &["answer 42|t|PostgreSQL 17."]);
+    let script = "python3 -V; python3 -m http.server 8000 2>/tmp/served >/dev/null &
+        until curl -s 127.0.0.1:8000 >/dev/null; do sleep 0.1; done
+        firefox --screenshot /tmp/page.png http://127.0.0.1:8000/; file /tmp/page.png; cat /tmp/served";
+    assert_holds(editor.sh(&session, script), &["PNG image", "/seen-42"]);
+    let script = r#"geckodriver >/tmp/driver.log 2>&1 &
+        until curl -s 127.0.0.1:4444/status >/dev/null; do sleep 0.1; done
+        curl -s 127.0.0.1:4444/session --json '{"capabilities": {}}'; cat /tmp/driver.log"#;
+    assert_holds(editor.sh(&session, script), &["sessionId"]);
+}
