@@ -33,7 +33,7 @@ fn open(host: &Host, servers: &[Value]) -> (Editor, String) {
 }
 
 /// Runs `script` in the agent, where `open(name)` connects to one of the session's servers.
-fn with_client(editor: &mut Editor, session: &str, script: &str) -> Value {
+pub fn with_client(editor: &mut Editor, session: &str, script: &str) -> Value {
     let prelude = "const { connect } = require('/opt/mine/mcp-client.mjs');
         const entry = (name) => session.mcpServers.find((server) => server.name === name);
         const open = (name, options) => connect(entry(name), options);
@@ -89,7 +89,7 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
     let script = "const host = await open('host');
         return [await host.names(), await host.call('few__die'), value(await host.call('machine_info'))]";
     let seen = with_client(&mut editor, &session, script);
-    let names = "machine_info all__whoami all__rich all__grow all__die few__whoami";
+    let names = "machine_info request_tool all__whoami all__rich all__grow all__die few__whoami";
     assert_eq!(seen[0], json!(names.split(' ').collect::<Vec<_>>()));
     assert_holds(&seen[1]["error"], &["there is no tool few__die"]);
     assert_eq!(
@@ -140,7 +140,10 @@ fn one_sessions_token_opens_no_others_tools() {
         globalThis.theirs = theirs;
         const borrowed = await connect({ ...theirs, headers: entry('host').headers });
         return [await borrowed.names(), (await fetch(theirs.url, { method: 'POST' })).status]";
-    assert_eq!(with_client(&mut editor, &second, script), json!([["machine_info"], 401]));
+    assert_eq!(
+        with_client(&mut editor, &second, script),
+        json!([["machine_info", "request_tool"], 401])
+    );
 
     editor.request("session/close", &json!({ "sessionId": first })).unwrap();
     let script = "return connect(theirs).catch((error) => error.message)";
@@ -156,7 +159,7 @@ fn a_server_that_dies_fails_its_calls_and_not_the_session() {
     let seen = with_client(&mut editor, &session, script);
     assert_holds(&seen[0]["error"], &["MCP server local failed"]);
     assert_holds(&seen[1]["error"], &["MCP server local failed"]);
-    assert_eq!(seen[2], json!(["machine_info"]));
+    assert_eq!(seen[2], json!(["machine_info", "request_tool"]));
     editor.close().ok();
 }
 

@@ -99,7 +99,7 @@ enum Meaning {
 }
 
 /// A tool of the table or any package of conda-forge, written as `NAME[=VERSION]`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Wanted {
     pub name: String,

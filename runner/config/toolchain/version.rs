@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const MAX_NUMBERS: usize = 4;
 
 /// The start of a version: `3.12` stands for the newest 3.12.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version(Vec<u32>);
 

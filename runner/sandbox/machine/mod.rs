@@ -30,7 +30,7 @@ pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
-pub use toolchains::Toolchains;
+pub use toolchains::{ToolApproval, Toolchains};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;

@@ -1,7 +1,9 @@
 //! Decides which MCP servers a session gets, and starts them on the host.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use futures_util::FutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use crate::base::secret::Secret;
 use crate::base::task;
 use crate::config::record::{Environment, McpServer, ToolsChanged};
 use crate::sandbox::bridges::Network;
-use crate::sandbox::bridges::mcp::{HostTools, Offer, Transport, Upstream};
+use crate::sandbox::bridges::mcp::{HostTools, Offer, RequestTool, Transport, Upstream};
 
 const HOST: &str = "host";
 
@@ -71,10 +73,17 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
         let client_tools = client_tools.map(|client_tools| {
             (client_tools, (!machine.folders.trusted).then(|| agent.mcp_allow.clone()))
         });
+        let request_tool = machine.toolchains().map(|tools| {
+            let tools = Arc::downgrade(tools);
+            Box::new(move |asked: String| {
+                let tools = tools.upgrade();
+                async move { tools.ok_or("the machine has ended")?.request(&asked).await }.boxed()
+            }) as RequestTool
+        });
         offers.push((
             HOST.to_owned(),
             Offer::host(
-                HostTools { machine_info: describe(machine), servers, client_tools },
+                HostTools { machine_info: describe(machine), request_tool, servers, client_tools },
                 notifies,
             ),
         ));
@@ -154,9 +163,10 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
 }
 
 /// The answer of the `machine_info` tool.
-fn describe(machine: &Machine) -> Value {
+fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
     let (folders, egress) = (&machine.folders, &machine.egress);
-    json!({
+    let tools = machine.toolchains().map(Arc::downgrade).unwrap_or_default();
+    let fixed = json!({
         "agent": machine.launcher.agent.id,
         "folder": folders.cwd(),
         "additionalFolders": folders.list.iter().skip(1).map(|folder| &folder.spelled).collect::<Vec<_>>(),
@@ -165,5 +175,10 @@ fn describe(machine: &Machine) -> Value {
         "mode": machine.launcher.options.mode,
         "network": egress.broker.network,
         "allowedHosts": if egress.broker.network == Network::None { &[][..] } else { &egress.allowed },
+    });
+    Box::new(move || {
+        let mut all = fixed.clone();
+        all["tools"] = tools.upgrade().map_or(json!([]), |tools| tools.describe());
+        all
     })
 }

@@ -4,6 +4,7 @@ mod host_approval;
 mod model;
 mod own_question;
 mod review;
+mod tool_approval;
 mod voice;
 
 use std::sync::{Arc, Mutex};
@@ -62,6 +63,9 @@ impl gate::Machines for Sandboxes {
                 machine.ask_about_hosts(host_approval::through(voice.clone(), groups));
             }
             if let Some(toolchains) = machine.toolchains() {
+                if launcher.asks() {
+                    let _ = toolchains.approval.set(tool_approval::through(voice.clone()));
+                }
                 let voice = voice.clone();
                 let _ =
                     toolchains.listener.set(Box::new(move |notice| voice.tell_prompted(notice)));

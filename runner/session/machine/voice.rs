@@ -9,6 +9,7 @@ use tokio::sync::SetOnce;
 
 use crate::base::host::Destination;
 use crate::base::task::lock;
+use crate::config::toolchain::Wanted;
 use crate::gate::{Channel, OWN_META};
 use crate::sandbox::bridges::egress::Grant;
 
@@ -27,6 +28,8 @@ pub struct Told {
     pub hosts: HashMap<Destination, HostAnswer>,
     /// The answer to the one question that offered every package registry.
     pub packages: Option<HostAnswer>,
+    /// Their answer about each tool that the agent has requested.
+    pub tools: HashMap<Wanted, Arc<SetOnce<bool>>>,
     /// The digest of each copy's changes, as they last heard of them.
     pub changes: HashMap<PathBuf, String>,
 }

@@ -91,7 +91,7 @@ fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
         write(it.host.project.join("go"), "");
         assert_eq!(
             said(&it.client.end_of_turn()),
-            format!("{} machine_info,editor__later", tools_changed == "notify")
+            format!("{} machine_info,request_tool,editor__later", tools_changed == "notify")
         );
     }
 }
@@ -104,5 +104,8 @@ fn an_untrusted_folder_gets_only_the_tools_that_the_record_names() {
         json!({ "clientId": "editor", "tools": [{ "name": "named" }, { "name": "other" }] });
     let mut it = Stage::on(host, &json!({ "activeClient": tools }));
     let turn = it.client.turn(&format!("{PRELUDE} await say(`${{await mcp.names()}} ${{(await mcp.call('editor__other')).error.message}}`)"));
-    assert_eq!(said(&turn), "machine_info,editor__named there is no tool editor__other");
+    assert_eq!(
+        said(&turn),
+        "machine_info,request_tool,editor__named there is no tool editor__other"
+    );
 }

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{fill, project, stored};
-use crate::support::{Host, Run, assert_holds, read, wait_until, write};
+use crate::mcp::{host_with, with_client};
+use crate::support::{Editor, Host, Run, assert_holds, read, wait_until, write};
 
 #[test]
 fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
@@ -66,6 +67,30 @@ fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
     host.scripted_agent(&json!({ "machine": { "tools": false } }));
     assert_eq!(host.sh(absent), "guest");
     host.run(&["up", "mine", "--tool", "other::tree"]).fails_with(&["expected a package"]);
+}
+
+#[test]
+fn the_agent_gets_a_tool_only_if_the_person_agrees() {
+    let host = host_with(&json!({}));
+    write(host.project.join("api/go.mod"), "go 1.22");
+    let (mut editor, session) = host.session(&["--mode", "unrestricted"]);
+    let request = |editor: &mut Editor, name: &str| {
+        let script = format!(
+            "const host = await open('host');
+            return [(await host.call('request_tool', {{ name: '{name}' }})).result, value(await host.call('machine_info')).tools]"
+        );
+        with_client(editor, &session, &script).to_string()
+    };
+
+    for _ in 0..2 {
+        assert_holds(request(&mut editor, "bc"), &["has not agreed", "--tool bc", "api/go.mod"]);
+    }
+    assert_holds(request(&mut editor, "evil::tree"), &["expected a package of conda-forge"]);
+    assert_eq!(editor.calls("session/request_permission").len(), 1);
+    editor.allow_everything();
+    assert_holds(request(&mut editor, "tree"), &["is installed", r#""commands":["tree"]"#]);
+    assert_holds(editor.sh(&session, "tree --version"), &["tree v"]);
+    assert!(stored(&host).starts_with("tree-") && stored(&host).lines().count() == 1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use rmcp::model::{
     self, CallToolRequestParams, CallToolResponse, CallToolResult, ClientRequest, ContentBlock,
@@ -17,9 +17,14 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{ClientTools, ToolDefinition, Upstream};
 
 const MACHINE_INFO: &str = "machine_info";
+const REQUEST_TOOL: &str = "request_tool";
 /// Between a server's name and its tool's, in `host`.
 const SEPARATOR: &str = "__";
 const MAX_PAGES: usize = 100;
+
+/// It takes `NAME[=VERSION]`, and tells the agent what came of it.
+pub type RequestTool =
+    Box<dyn Fn(String) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
 type Context = RequestContext<RoleServer>;
 type Answer<T> = Result<T, ErrorData>;
@@ -37,7 +42,9 @@ enum Kind {
 }
 
 pub struct HostTools {
-    pub machine_info: Value,
+    pub machine_info: Box<dyn Fn() -> Value + Send + Sync>,
+    /// `None` if tools are turned off.
+    pub request_tool: Option<RequestTool>,
     /// Each with the only tools to offer of it, if it has such a list.
     pub servers: Vec<(Arc<Upstream>, Option<Vec<String>>)>,
     /// The tools of a session's clients, with the only ones to offer if there is such a list.
@@ -120,11 +127,18 @@ impl HostTools {
     }
 
     async fn list(&self, context: &Context) -> ListToolsResult {
-        let about = "Describes the sandbox that you run in: its folder, its mode and the hosts that it can reach.";
+        let about = "Describes the sandbox that you run in: its folder, its mode, its tools and the hosts that it can reach.";
         let schema = model::object(json!({ "type": "object", "properties": {} }));
         let mut tools = vec![
             Tool::new(MACHINE_INFO, about, schema).annotate(ToolAnnotations::new().read_only(true)),
         ];
+        tools.extend(self.request_tool.as_ref().map(|_| {
+            let about = "Asks the user to add a package of conda-forge to the sandbox, such as postgresql, go or cmake. Use it when a command is missing; there is no apt and no sudo.";
+            let version = json!({ "type": "string", "description": "Numbers only, as in 17 or 3.12" });
+            let properties = json!({ "name": { "type": "string" }, "version": version });
+            let schema = json!({ "type": "object", "properties": properties, "required": ["name"] });
+            Tool::new(REQUEST_TOOL, about, model::object(schema))
+        }));
         let listed =
             join_all(self.servers.iter().map(|(upstream, _)| all_tools(upstream, context))).await;
         for ((upstream, only), listed) in self.servers.iter().zip(listed) {
@@ -151,9 +165,22 @@ impl HostTools {
     ) -> Answer<CallToolResponse> {
         if call.name == MACHINE_INFO {
             return Ok(CallToolResult::success(vec![ContentBlock::text(
-                self.machine_info.to_string(),
+                (self.machine_info)().to_string(),
             )])
             .into());
+        }
+        if let Some(request) = self.request_tool.as_ref().filter(|_| call.name == REQUEST_TOOL) {
+            let arguments = Value::from(call.arguments.unwrap_or_default());
+            let given =
+                ["name", "version"].into_iter().filter_map(|field| match &arguments[field] {
+                    Value::Number(number) => Some(number.to_string()),
+                    other => other.as_str().filter(|it| !it.is_empty()).map(str::to_owned),
+                });
+            let result = match request(given.collect::<Vec<_>>().join("=")).await {
+                Ok(said) => CallToolResult::success(vec![ContentBlock::text(said)]),
+                Err(said) => CallToolResult::error(vec![ContentBlock::text(said)]),
+            };
+            return Ok(result.into());
         }
         if let Some((client_tools, _)) = &self.client_tools
             && self.of_client().iter().any(|tool| tool.name == call.name)

@@ -1,5 +1,6 @@
 //! The tools of one machine. Each command is a shim, whose first call asks here for its set.
 
+mod for_agent;
 mod shims;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -9,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+pub use for_agent::ToolApproval;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
-use serde_json::{Value, json};
 pub use shims::Kit;
 use shims::Shims;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -46,6 +47,8 @@ pub struct Toolchains {
     writing: tokio::sync::Mutex<BTreeSet<String>>,
     /// A machine that has no sessions has none.
     pub listener: OnceLock<Listener>,
+    /// Unset while there is nobody to ask.
+    pub approval: OnceLock<ToolApproval>,
 }
 
 #[derive(Default)]
@@ -107,6 +110,7 @@ impl Toolchains {
                 state: State { choice, ..State::default() }.into(),
                 writing: tokio::sync::Mutex::default(),
                 listener: OnceLock::new(),
+                approval: OnceLock::new(),
             });
             // A spare's earlier runner may have left some, of which this one knows nothing.
             files.remove(Path::new(READY)).await?;
@@ -155,17 +159,22 @@ impl Toolchains {
         files.settle().await
     }
 
+    /// It fails only with the link, which others report.
+    async fn refresh_menu(&self) {
+        if let Err(error) = async { self.write_menu(&mut self.link.files().await?).await }.await {
+            tracing::debug!("{error}");
+        }
+    }
+
     /// Follows the folders' files, and starts on the sets that their top calls for. It waits only
     /// for a package whose commands are not known before it is installed. Returns notices.
     pub async fn before_turn(self: &Arc<Self>, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
         let (launcher, folders) = (self.launcher.clone(), self.folders.clone());
         let fresh =
             task::blocking(move || launcher.choose_tools(&folders)).await.unwrap_or_default();
-        let (mut notices, has_changed) = (fresh.problems.clone(), self.follow(fresh));
-        if has_changed
-            && let Err(error) = async { self.write_menu(&mut self.link.files().await?).await }.await
-        {
-            tracing::debug!("{error}");
+        let mut notices = fresh.problems.clone();
+        if self.follow(fresh) {
+            self.refresh_menu().await;
         }
         let due = self.due().await;
         let attempts: Vec<_> = due.iter().map(|it| (it, self.attempt(it, false))).collect();
@@ -354,27 +363,6 @@ impl Toolchains {
             _ => {}
         }
         let _ = shim.shutdown().await;
-    }
-
-    /// For `machine_info`.
-    pub fn describe(&self) -> Value {
-        self.with_shims(|shims| {
-            let describe = |chosen @ Chosen { wanted, origin }: &Chosen| {
-                let installed = shims.ready.get(&key(wanted));
-                let (folder, file) = match origin {
-                    Origin::Found(folder, file) => (folder.to_str(), file.to_str()),
-                    _ => (None, None),
-                };
-                json!({
-                    "name": wanted.name,
-                    "version": installed.map(|it| it.release.clone()).or(wanted.version.clone().map(String::from)),
-                    "folder": folder,
-                    "file": file,
-                    "commands": shims.commands(chosen)[0],
-                })
-            };
-            shims.choice.sets.iter().map(describe).collect()
-        })
     }
 }
 
