@@ -68,7 +68,8 @@ impl Shims<'_> {
         let mut env = vec![format!("BASH_FUNC_command_not_found_handle%%={}", on_missing())];
         // These would override the settings of a person's own image.
         if !self.has_own_image {
-            env.push(format!("BASH_ENV={BASH_ENV}"));
+            // An outermost bash whose input is a socket, as under Node, would skip `BASH_ENV`.
+            env.extend([format!("BASH_ENV={BASH_ENV}"), "SHLVL=1".into()]);
             env.extend(
                 TABLE.env.iter().map(|(name, it)| format!("{name}={}", it.replace("{home}", HOME))),
             );
