@@ -8,7 +8,7 @@ use crate::{Target, millis, report, side_by_side};
 
 const ROUNDS: usize = 11;
 /// Nothing listens there, and no turn is taken.
-const URL: &str = "http://127.0.0.1:9";
+pub const URL: &str = "http://127.0.0.1:9";
 
 pub fn run() {
     let goose = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": URL });

@@ -13,15 +13,17 @@ mod soak;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
+mod tools;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 5] = [
+const BENCHMARKS: [(&str, fn()); 6] = [
     ("launch", launch::run),
     ("relay", relay::run),
     ("scale", scale::run),
     ("serve", serve::run),
     ("copy", copy::run),
+    ("tools", tools::run),
 ];
 
 enum Target {
@@ -38,7 +40,7 @@ fn main() {
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
     assert!(
         names.iter().all(is_known),
-        "the names are launch, relay, scale, serve, copy, or soak alone"
+        "the names are launch, relay, scale, serve, copy, tools, or soak alone"
     );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {

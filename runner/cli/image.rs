@@ -4,14 +4,17 @@ use std::path::PathBuf;
 
 use tokio::io::AsyncWriteExt;
 
-use super::output;
+use super::{output, tools};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::config::record::Catalog;
+use crate::config::toolchain::Wanted;
 use crate::sandbox::engine::POD_USER;
 use crate::sandbox::machine;
-use crate::sandbox::part::{Built, Store};
+use crate::sandbox::part::Store;
+use crate::sandbox::toolchain::{self, Installer};
+use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +22,12 @@ pub struct Args {
     /// The image's name, with its registry
     #[arg(long, value_name = "NAME")]
     tag: String,
+    /// Add the toolchains that this folder calls for, since a pod can install none
+    #[arg(long, value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// Add this package of conda-forge
+    #[arg(long, value_name = "NAME[=VERSION]")]
+    tool: Vec<Wanted>,
     /// Push it, with your registry credentials
     #[arg(long, conflicts_with = "output")]
     push: bool,
@@ -30,12 +39,24 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let catalog = Catalog::open(home)?;
-        let agent = catalog.describe(&self.agent)?;
-        catalog.check_machine(&agent)?;
+        let folder = self.folder.as_deref().map(Folder::open).transpose()?;
+        let folder = PathBuf::from(folder.map(|it| it.path).unwrap_or_default());
+        let described = catalog.describe(&self.agent)?;
+        let agent = described.in_folder(&folder);
+        catalog.check_machine(agent)?;
         let store = Store::connect(home).await?;
-        let (prepared, parts) = Box::pin(machine::build(&store, &agent, POD_USER)).await?;
+        let (prepared, parts) = Box::pin(machine::build(&store, agent, POD_USER)).await?;
+        let choice = tools::choose(home, &folder, &self.tool, Some(agent.machine.tools.clone()));
+        output::all_well(Installer::install_ahead(&store, &choice, &folder, POD_USER).await)?;
         let progress = Progress::start(&format!("making image {}", self.tag));
-        let parts: Vec<_> = parts.iter().map(Built::mount).collect();
+        let sets = choice.essential(false).into_iter().map(|wanted| {
+            (
+                toolchain::mount(&store.engine.owner, true),
+                toolchain::prefix(&toolchain::key(&wanted)),
+            )
+        });
+        let parts: Vec<_> =
+            parts.iter().map(|it| (it.mount(), it.root.clone())).chain(sets).collect();
         Box::pin(store.engine.bake(&prepared, &parts, POD_USER, &self.tag)).await?;
         if let Some(path) = &self.output {
             let save = async {

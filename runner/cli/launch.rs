@@ -23,6 +23,12 @@ pub struct MachineArgs {
     /// The folder to work in [default: the current one]
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
+    /// Reach a port of the machine's at 127.0.0.1 on this computer
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<Published>,
+    /// Let the machine reach this port of this computer's 127.0.0.1
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Vec<u16>,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }
@@ -42,12 +48,6 @@ pub struct PolicyArgs {
     /// Let the machine reach this host too; for downloads only, read:HOST or @packages
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<AllowEntry>,
-    /// Reach a port of the machine's at 127.0.0.1 on this computer
-    #[arg(long, value_name = "[HOST_PORT:]PORT")]
-    publish: Vec<Published>,
-    /// Let the machine reach this port of this computer's 127.0.0.1
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    port: Vec<u16>,
     /// Add a package of conda-forge, such as postgresql
     #[arg(long, value_name = "NAME[=VERSION]")]
     tool: Vec<Wanted>,
@@ -107,8 +107,6 @@ impl PolicyArgs {
             no_ask: self.no_ask,
             network: self.network.unwrap_or(usual),
             allow: self.allow.clone(),
-            ports: Ports { reached: self.port.clone(), published: self.publish.clone() }
-                .over(Ports::default()),
             tools: if self.no_tools { Some(Tools::Off) } else { named_tools(&self.tool) },
             keep: self.keep,
             ..Options::default()
@@ -125,7 +123,9 @@ impl MachineArgs {
 
     pub fn launcher(&self, catalog: Catalog, agent: Agent) -> Result<Arc<Launcher>> {
         let folder = self.folder.as_deref().map(Folder::open).transpose()?;
-        let options = Options { folder, ..self.policy.options() };
+        let ports = Ports { reached: self.port.clone(), published: self.publish.clone() };
+        let options =
+            Options { folder, ports: ports.over(Ports::default()), ..self.policy.options() };
         Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
     }
 

@@ -24,6 +24,7 @@ mod setup;
 mod shell;
 mod stdio;
 mod tidy;
+mod tools;
 mod trust;
 mod up;
 mod vault;
@@ -82,6 +83,8 @@ enum Command {
     /// List, build, import and bump the agents' programs
     #[command(subcommand)]
     Parts(parts::Command),
+    /// Show the toolchains that a folder calls for, or install them
+    Tools(tools::Args),
     /// Make an agent's machine as one image, for Kubernetes
     Image(image::Args),
     /// Trust a folder, so that agents work in it directly
@@ -134,6 +137,7 @@ impl Command {
             Self::Agents(command) => command.run(home),
             Self::Vault(command) => command.run(home),
             Self::Parts(command) => command.run(home).await,
+            Self::Tools(args) => args.run(home).await,
             Self::Trust(args) => args.run(home),
             Self::Allow(args) => args.run(home),
             Self::Prune(args) => args.run(home).await,
@@ -198,4 +202,12 @@ pub fn main() -> ExitCode {
         output::print_failure(&failure);
         ExitCode::FAILURE
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_of_a_command_collide() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, IsTerminal, Write};
 
 use console::style;
 
-use crate::base::failure::Failure;
+use crate::base::failure::{Failure, Result};
 use crate::base::{progress, text};
 
 /// A reader that has gone, such as `head`, is no error.
@@ -22,6 +22,13 @@ pub fn note(message: &str) {
 
 pub fn print_failure(failure: &Failure) {
     tracing::error!("{}", failure.report());
+}
+
+/// Prints each failure but the last, which is the command's.
+pub fn all_well(mut failures: Vec<Failure>) -> Result<()> {
+    let last = failures.pop();
+    failures.iter().for_each(print_failure);
+    last.map_or(Ok(()), Err)
 }
 
 pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {

@@ -9,8 +9,9 @@ use crate::base::arch::Arch;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::part::Part;
+use crate::sandbox::bundle;
 use crate::sandbox::part::bump::{self, Bumped, Draft};
-use crate::sandbox::part::{Store, base, bundle};
+use crate::sandbox::part::{Store, base};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,7 +27,7 @@ pub enum Command {
         /// Build every part
         #[arg(long, conflicts_with = "parts")]
         all: bool,
-        /// Also write them to a bundle, for `parts import` on a host with no network
+        /// Also write them and your installed tools to a bundle, for `parts import` on a host with no network
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
@@ -121,7 +122,7 @@ async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result
             Err(failure) => failures.push(failure),
         }
     }
-    all_well(failures)?;
+    output::all_well(failures)?;
     match output {
         Some(file) => bundle::export(&store, &done.into_values().collect::<Vec<_>>(), &file).await,
         None => Ok(()),
@@ -157,17 +158,10 @@ impl Bump {
             };
             output::print(crate::base::text::one_line(&line));
         }
-        all_well(failures)
+        output::all_well(failures)
     }
 }
 
 fn exact_version(given: &str) -> Result<String, &'static str> {
     bump::is_exact(given).then(|| given.to_owned()).ok_or("expected one version, as in 1.2.3")
-}
-
-/// Prints each failure but the last, which is the command's.
-fn all_well(mut failures: Vec<Failure>) -> Result<()> {
-    let last = failures.pop();
-    failures.iter().for_each(output::print_failure);
-    last.map_or(Ok(()), Err)
 }

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(last = true)]
     command: Vec<String>,
     /// Enter the machine in which the agent is working now, as it was started
-    #[arg(long, conflicts_with = "PolicyArgs")]
+    #[arg(long, conflicts_with_all = ["PolicyArgs", "port", "publish"])]
     join: bool,
     #[command(flatten)]
     machine: MachineArgs,

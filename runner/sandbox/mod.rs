@@ -4,6 +4,7 @@
 
 pub mod archive;
 pub mod bridges;
+pub mod bundle;
 pub mod engine;
 pub mod link;
 pub mod machine;

@@ -48,6 +48,22 @@ fn pods(host: &Host) -> Vec<String> {
 
 #[test]
 #[ignore = "heavy: starts a cluster"]
+fn a_pod_has_the_tools_of_its_image_and_says_how_to_add_others() {
+    let mut host = Host::with_agent(&json!({}));
+    write(host.project.join(".nvmrc"), "20");
+    let (tag, file) = ("acp-runner.test/with-tools", host.root.join("image.tar"));
+    host.runner(["image", "mine", "--folder", ".", "--tag", tag, "--output"]).arg(&file).run().ok();
+    let mut import = Command::new("ctr");
+    import.arg("--address").arg(KUBECONFIG.with_file_name("containerd.sock"));
+    import.args(["--namespace", "k8s.io", "images", "import"]).arg(file).run().ok();
+    configure(&mut host, &json!({ "image": tag }));
+
+    let printed = host.sh("node -v; head -c 200000000 /dev/zero >/dev/shm/big && python3 -V");
+    assert_holds(printed, &["v20.", "the image has no python 3.13", "--tool python=3.13"]);
+}
+
+#[test]
+#[ignore = "heavy: starts a cluster"]
 fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     let (mut host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
     configure(&mut host, &json!({}));

@@ -3,7 +3,6 @@
 pub mod base;
 mod builder;
 pub mod bump;
-pub mod bundle;
 mod claim;
 mod conda;
 mod download;
@@ -48,7 +47,7 @@ impl Hinted for Error {
 }
 
 /// Why one source of a part did not give it.
-enum Miss {
+pub enum Miss {
     /// The source cannot be reached, so the next is tried.
     Unreachable(String),
     Failed(crate::base::failure::Failure),
@@ -56,7 +55,7 @@ enum Miss {
 
 impl Miss {
     /// Where there is no next source.
-    fn into_failure(self, what: &str) -> crate::base::failure::Failure {
+    pub fn into_failure(self, what: &str) -> crate::base::failure::Failure {
         match self {
             Self::Failed(failure) => failure,
             Self::Unreachable(reason) => {

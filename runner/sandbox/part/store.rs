@@ -93,7 +93,7 @@ impl Store {
     }
 
     /// Runs `fill` and seals what it made, unless another runner has done so meanwhile.
-    pub(super) async fn add(
+    pub async fn add(
         &self,
         part: &Part,
         fill: Pin<Box<impl Future<Output = Result<Built>>>>,
@@ -138,7 +138,7 @@ impl Store {
     }
 
     /// Runs `work` in a builder that has an empty volume at the part's root.
-    pub(super) async fn in_builder<E: From<crate::base::failure::Failure>>(
+    pub async fn in_builder<E: From<crate::base::failure::Failure>>(
         &self,
         part: &Part,
         version: &str,
@@ -204,7 +204,7 @@ impl Store {
         self.install(part, source, archive, &beside, progress).await
     }
 
-    pub(super) async fn install(
+    pub async fn install(
         &self,
         part: &Part,
         source: Source,

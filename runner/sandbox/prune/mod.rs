@@ -14,6 +14,7 @@ use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::part::{Claim, Store, base};
 use crate::sandbox::plan::{Role, label};
+use crate::sandbox::toolchain::{self, Uses};
 use crate::sandbox::workspace::copy::CopyStore;
 use crate::sandbox::workspace::live::GitDir;
 
@@ -41,8 +42,17 @@ enum Target {
     Volume(String),
     Part(Claim),
     Image(String),
-    GitDir { git_dir: Box<GitDir>, may_hold_work: bool },
-    Copy { store: Box<CopyStore>, volumes: Vec<String>, may_hold_work: bool },
+    /// A set of the store of tools, by its key.
+    Set(String),
+    GitDir {
+        git_dir: Box<GitDir>,
+        may_hold_work: bool,
+    },
+    Copy {
+        store: Box<CopyStore>,
+        volumes: Vec<String>,
+        may_hold_work: bool,
+    },
 }
 
 #[derive(Default)]
@@ -63,6 +73,7 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
+    survey.add_tools(store, reach, &idle).await?;
 
     let is_foreign = |volume: &Volume| {
         !engine.owner().owns(volume.label(label::HOME))
@@ -187,6 +198,45 @@ impl Survey {
         Ok(())
     }
 
+    async fn add_tools(
+        &mut self,
+        store: &Store,
+        reach: Reach,
+        idle: &HashMap<String, Duration>,
+    ) -> Result<()> {
+        let (sets, volume) =
+            (toolchain::store::list(store).await?, toolchain::volume(&store.engine.owner));
+        if reach.all && idle.contains_key(&volume) {
+            let bytes = Some(sets.values().flatten().map(|it| it.bytes).sum());
+            let (kind, name) = (Role::Tools.name().into(), "all".into());
+            self.items.push(Item { kind, name, bytes, target: Target::Volume(volume) });
+            return Ok(());
+        }
+        for (key, set) in sets {
+            let is_of_use = set.as_ref().is_some_and(|it| {
+                toolchain::key(&it.wanted) == key && !Uses::is_outlived(&store.home, &it.wanted)
+            });
+            let name = set.as_ref().map_or(format!("{key} (unfinished)"), |it| {
+                format!("{} {}", it.wanted.name, it.release)
+            });
+            if is_of_use && !reach.all {
+                continue;
+            }
+            if Uses::lock_if_idle(&store.home, &key).is_none() {
+                self.kept.push(format!("tool {name}: a machine is using it"));
+            } else {
+                let bytes = set.map(|it| it.bytes);
+                self.items.push(Item {
+                    kind: "tool".into(),
+                    name,
+                    bytes,
+                    target: Target::Set(key),
+                });
+            }
+        }
+        Ok(())
+    }
+
     fn add_parts(&mut self, claims: Vec<Claim>, reach: Reach, idle: &HashMap<String, Duration>) {
         for claim in claims {
             let is_debris = claim.version.is_none() && !claim.trees.is_empty();
@@ -267,6 +317,14 @@ impl Item {
                 let lock =
                     git_dir.lock_if_idle().filter(|_| *may_hold_work || !git_dir.holds_work());
                 Ok(lock.is_some() && git_dir.remove().is_ok())
+            }
+            Target::Set(key) => {
+                let Some(_idle) = Uses::lock_if_idle(home, key) else { return Ok(false) };
+                let is_gone = Box::pin(toolchain::store::remove(&store(), key)).await?;
+                if is_gone {
+                    Uses::forget(home, key);
+                }
+                Ok(is_gone)
             }
             Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),
         }

@@ -1,6 +1,7 @@
 //! Which sets a session is offered: those that the person names, that its folders call for, and the
 //! everyday ones.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::config::toolchain::{Found, Survey, TABLE, Wanted};
@@ -72,6 +73,20 @@ impl Choice {
 
     fn push(&mut self, wanted: Wanted, origin: Origin) {
         self.sets.push(Chosen { wanted, origin });
+    }
+
+    /// Those to install ahead where nothing can be installed later: all but the everyday ones, with
+    /// what they need if the machine's user is root.
+    pub fn essential(&self, is_root: bool) -> BTreeSet<Wanted> {
+        let sets = self.sets.iter().filter(|it| it.origin != Origin::Everyday).map(|it| &it.wanted);
+        let helpers =
+            sets.clone().filter_map(|it| it.tool()?.for_root.as_deref()).filter(|_| is_root);
+        sets.cloned().chain(helpers.map(Wanted::usual)).collect()
+    }
+
+    /// Whether a folder's files call for it.
+    pub fn is_found(&self, wanted: &Wanted) -> bool {
+        self.sets.iter().any(|it| it.wanted == *wanted && it.folder().is_some())
     }
 
     /// The set of this tool that serves in `folder`.

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{key, mount, prefix};
+use super::{Choice, Uses, key, mount, prefix};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::net;
+use crate::base::progress::Progress;
 use crate::base::task::{self, Task};
 use crate::config::registries::{CONDA_FORGE, Registries};
 use crate::config::toolchain::Wanted;
@@ -14,6 +15,7 @@ use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::{Authority, Egress};
 use crate::sandbox::link::{Output, Status};
 use crate::sandbox::part::{Builder, Store};
+use crate::sandbox::plan::User;
 
 const SCRIPT: &str = include_str!("install.sh");
 const AUTHORITIES: &str = "/tmp/ca.pem";
@@ -43,6 +45,25 @@ impl Installer {
             let whole = Failure::new(format!("cannot install {}: {failure}", wanted.title()));
             failure.hint().into_iter().fold(whole, Failure::with_hint)
         })
+    }
+
+    /// Installs those of the choice's essential sets that are missing. One failure stops no other.
+    pub async fn install_ahead(
+        store: &Store,
+        choice: &Choice,
+        folder: &Path,
+        user: User,
+    ) -> Vec<Failure> {
+        let (present, mut failures) =
+            (super::store::list(store).await.unwrap_or_default(), Vec::new());
+        for wanted in choice.essential(user == User::ROOT) {
+            let _in_use = Uses::note(&store.home, &key(&wanted), folder, choice.is_found(&wanted));
+            if present.get(&key(&wanted)).is_none_or(Option::is_none) {
+                let _progress = Progress::start(&format!("installing {}", wanted.title()));
+                failures.extend(Box::pin(Self::install(store, &wanted)).await.err());
+            }
+        }
+        failures
     }
 
     async fn start(store: &Store) -> Result<Self> {

@@ -5,6 +5,7 @@
 
 mod choice;
 mod install;
+pub mod store;
 mod uses;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,6 @@
 //! Toolchains, installed from conda-forge for real.
 
+mod commands;
 mod faults;
 mod machine;
 mod projects;

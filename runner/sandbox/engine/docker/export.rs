@@ -9,30 +9,28 @@ use tokio_util::io::ReaderStream;
 
 use super::{DockerEngine, Doing, Result, prepare, registry};
 use crate::base::disk;
-use crate::base::machine_paths::PARTS;
+use crate::base::machine_paths::{PARTS, TOOLS};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::{Mount, User};
 
 impl DockerEngine {
+    /// `parts` are the folders to add, each with the mount that holds it.
     pub async fn bake(
         &self,
         prepared: &str,
-        parts: &[Mount],
+        parts: &[(Mount, String)],
         user: User,
         image: &str,
     ) -> Result<()> {
         self.with_container(prepare::idle(prepared, &[]), async |container| {
-            let mut folder = Archive::new(User::ROOT);
-            self.upload(
-                &container,
-                folder.folder(PARTS).and_then(|()| folder.finish()).doing("pack a folder")?,
-            )
-            .await?;
-            for part in parts {
+            let mut folders = Archive::new(User::ROOT);
+            let packed = folders.folder(PARTS).and(folders.folder(TOOLS)).and(folders.finish());
+            self.upload(&container, packed.doing("pack a folder")?).await?;
+            for (mount, path) in parts {
                 let mut file = tokio::fs::File::from_std(
                     disk::scratch_file(&self.cache).doing("save a part")?,
                 );
-                self.export(prepared, part, &mut file).await?;
+                self.export(prepared, mount, path, &mut file).await?;
                 file.flush().await.doing("save a part")?;
                 let mut file = file.into_std().await;
                 file.rewind().doing("save a part")?;
@@ -40,7 +38,8 @@ impl DockerEngine {
                     tokio::fs::File::from_std(file),
                     256 << 10,
                 ));
-                let options = UploadToContainerOptionsBuilder::new().path(PARTS).build();
+                let (above, _) = path.rsplit_once('/').unwrap_or_default();
+                let options = UploadToContainerOptionsBuilder::new().path(above).build();
                 self.docker
                     .upload_to_container(&container, Some(options), content)
                     .await

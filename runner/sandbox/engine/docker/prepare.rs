@@ -56,25 +56,23 @@ impl DockerEngine {
         Ok(tag)
     }
 
-    /// Writes a tar archive of what `mount` holds, in one folder named after its target.
+    /// Writes a tar archive of the folder `path` of `mount`, with that folder at its top.
     pub async fn export(
         &self,
         image: &str,
         mount: &Mount,
+        path: &str,
         out: &mut (impl AsyncWrite + Unpin + Send),
     ) -> Result<()> {
         self.with_container(idle(image, std::slice::from_ref(mount)), async |container| {
             let container = container.as_str();
-            let options = DownloadFromContainerOptionsBuilder::new().path(mount.target()).build();
+            let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
             let archive = self
                 .docker
                 .download_from_container(container, Some(options))
                 .map_err(io::Error::other);
             let mut archive = tokio_util::io::StreamReader::new(Box::pin(archive));
-            tokio::io::copy_buf(&mut archive, out)
-                .await
-                .doing(format!("export {}", mount.target()))
-                .map(drop)
+            tokio::io::copy_buf(&mut archive, out).await.doing(format!("export {path}")).map(drop)
         })
         .await
     }

@@ -299,11 +299,7 @@ impl Toolchains {
     ) -> Result<Installed> {
         let (home, folder, name) =
             (self.launcher.home().clone(), PathBuf::from(self.folders.main()), key(wanted));
-        let is_found = lock(&self.state)
-            .choice
-            .sets
-            .iter()
-            .any(|it| it.wanted == *wanted && it.folder().is_some());
+        let is_found = lock(&self.state).choice.is_found(wanted);
         match task::blocking(move || Uses::note(&home, &name, &folder, is_found)).await {
             Ok(in_use) => lock(&self.state).locks.push(in_use),
             // A full disk here is no reason to do without a tool that is installed.

@@ -1,4 +1,4 @@
-//! Carries the base image and built parts to a host with no network, in one tar archive.
+//! Carries the base image, built parts and installed tools to a host with no network, in one tar archive.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,13 +8,15 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{Built, Store, base};
+use super::part::{self, Built, Store, base};
+use super::toolchain;
 use crate::base::arch::Arch;
 use crate::base::document::{self, Format, Version1};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
 use crate::base::{digest, disk, task};
 use crate::config::part::Part;
+use crate::config::toolchain::Wanted;
 
 const INDEX: &str = "acp-runner-parts.json";
 const BASE: &str = "base";
@@ -27,12 +29,14 @@ struct Index {
     arch: Arch,
     base: Member,
     parts: BTreeMap<String, Member>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<(Wanted, Member)>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Member {
-    /// A part's digest, or the image's tag.
+    /// A part's digest, a set's key, or the image's tag.
     pin: String,
     version: String,
     sha256: String,
@@ -59,15 +63,29 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
     let (image, mut file) = (base::require(store).await?, scratch()?);
     tokio::io::copy(&mut store.engine.save_image(&image), &mut file).await.context(writing)?;
     let base = keep(BASE.into(), file, image.clone(), "").await?;
-    let mut index =
-        Index { version: Version1, arch: store.engine.arch, base, parts: BTreeMap::new() };
+    let mut index = Index {
+        version: Version1,
+        arch: store.engine.arch,
+        base,
+        parts: BTreeMap::new(),
+        tools: Vec::new(),
+    };
     for (part, built) in parts {
         progress.stage(&part.name);
         let mut file = scratch()?;
-        store.engine.export(&image, &built.mount(), &mut file).await?;
+        store.engine.export(&image, &built.mount(), &built.root, &mut file).await?;
         let member =
             keep(member_name(&part.name), file, part.digest(index.arch), &built.version).await?;
         index.parts.insert(part.name.to_string(), member);
+    }
+    for (key, set) in toolchain::store::list(store).await? {
+        let Some(set) = set.filter(|it| toolchain::key(&it.wanted) == key) else { continue };
+        progress.stage(&set.wanted.title());
+        let (mut file, mount) = (scratch()?, toolchain::mount(&store.engine.owner, true));
+        store.engine.export(&image, &mount, &toolchain::prefix(&key), &mut file).await?;
+        index
+            .tools
+            .push((set.wanted, keep(format!("tools/{key}"), file, key, &set.release).await?));
     }
 
     let mut write = || -> io::Result<()> {
@@ -85,7 +103,7 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
     write().context(writing)
 }
 
-/// Loads a bundle, or the archive that a part pins. Returns the names of the parts it held.
+/// Loads a bundle, or the archive that a part pins. Returns the names of what it held.
 pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
     let reading = || format!("cannot read {}", path.display());
     let mut file = File::open(path).context(reading)?;
@@ -106,7 +124,8 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
         .map(|name| Part::named(&store.home, name))
         .collect::<Result<Vec<_>>>()?;
     let is_current = index.base.pin == base::tag()
-        && parts.iter().all(|part| part.digest(index.arch) == index.parts[&*part.name].pin);
+        && parts.iter().all(|part| part.digest(index.arch) == index.parts[&*part.name].pin)
+        && index.tools.iter().all(|(wanted, member)| toolchain::key(wanted) == member.pin);
     if !is_current {
         return Err(Failure::new(format!(
             "{} was built from other pins than this acp-runner's",
@@ -140,7 +159,12 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
         };
         store.add(part, Box::pin(install)).await?;
     }
-    Ok(index.parts.into_keys().collect())
+    for (wanted, member) in &index.tools {
+        let progress = Progress::start(&format!("importing {}", wanted.title()));
+        let tree = extract(store, path, format!("tools/{}", member.pin), member).await?;
+        Box::pin(toolchain::store::import(store, &member.pin, tree, &progress)).await?;
+    }
+    Ok(index.parts.into_keys().chain(index.tools.iter().map(|(it, _)| it.title())).collect())
 }
 
 fn read_index(file: &mut File, path: &Path) -> Result<Option<Index>> {
@@ -170,7 +194,7 @@ async fn extract(store: &Store, bundle: &Path, name: String, member: &Member) ->
     let (found, file) = extracted.await.context(|| format!("cannot read {}", bundle.display()))?;
     if found != member.sha256 {
         let url = format!("{name} in {}", bundle.display());
-        return Err(super::Error::Checksum { url, expected: member.sha256.clone(), found }.into());
+        return Err(part::Error::Checksum { url, expected: member.sha256.clone(), found }.into());
     }
     Ok(file)
 }

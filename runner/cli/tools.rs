@@ -1,0 +1,105 @@
+//! `tools [DIR]`
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::launch::named_tools;
+use super::output;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::config::record::Settings;
+use crate::config::toolchain::{Tools, Wanted};
+use crate::sandbox::part::Store;
+use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, key, store};
+use crate::sandbox::workspace::Folder;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The project's folder
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Install them now, so that no first call has to wait
+    #[arg(long)]
+    install: bool,
+    /// This package of conda-forge too
+    #[arg(long, value_name = "NAME[=VERSION]")]
+    tool: Vec<Wanted>,
+    #[arg(long)]
+    json: bool,
+}
+
+/// What a session in `folder` is offered, with the flags laid over `configured`. The folder may
+/// be empty.
+pub fn choose(home: &Home, folder: &Path, flags: &[Wanted], configured: Option<Tools>) -> Choice {
+    let Tools::On(named) = Tools::over(named_tools(flags), configured).unwrap_or_default() else {
+        output::note("tools are turned off for this folder");
+        return Choice::default();
+    };
+    let folders = Some(folder).filter(|it| it.is_absolute());
+    let choice = Choice::make(&named, folders, &home.user);
+    choice.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+    choice
+}
+
+impl Args {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let folder = PathBuf::from(Folder::open(&self.dir)?.path);
+        let choice =
+            choose(home, &folder, &self.tool, Settings::read(home)?.tools_in(&folder, home));
+        let (engine, mut failures) = (Store::connect(home).await, Vec::new());
+        if self.install {
+            let engine = engine.clone()?;
+            failures =
+                Installer::install_ahead(&engine, &choice, &folder, engine.engine.user).await;
+        }
+        let present = async { store::list(&engine?).await }.await;
+        let present = present.inspect_err(|failure| tracing::warn!("{failure}")).ok();
+        let installed = |it: &Chosen| present.as_ref()?.get(&key(&it.wanted))?.as_ref();
+        let sets = choice.sets.iter().filter(|it| it.origin != Origin::Everyday);
+        let described: Vec<_> = sets
+            .clone()
+            .map(|it| describe(it, &folder, present.is_some(), installed(it)))
+            .collect();
+        if self.json {
+            output::print_json(&described);
+        } else if !described.is_empty() {
+            output::print_table(
+                ["TOOL", "VERSION", "FROM", "INSTALLED"],
+                described.iter().map(row),
+            );
+        } else if !choice.sets.is_empty() {
+            output::print(
+                "no file here calls for a toolchain; Python and a C compiler arrive at their first call",
+            );
+        }
+        sets.filter_map(|it| installed(it)?.compromise()).for_each(|it| output::note(&it));
+        output::all_well(failures)
+    }
+}
+
+fn describe(chosen: &Chosen, top: &Path, is_known: bool, installed: Option<&Installed>) -> Value {
+    let within =
+        |path: &Path| path.strip_prefix(top).unwrap_or(path).to_string_lossy().into_owned();
+    let (origin, folder, file) = match &chosen.origin {
+        Origin::Found(folder, file) => ("found", Some(within(folder)), Some(within(file))),
+        Origin::Named => ("named", None, None),
+        Origin::Needed | Origin::Everyday => ("needed", None, None),
+    };
+    json!({
+        "name": chosen.wanted.name,
+        "version": chosen.wanted.version,
+        "origin": origin,
+        "folder": folder,
+        "file": file,
+        "installed": is_known.then_some(installed.is_some()),
+        "installedVersion": installed.map(|it| &it.release),
+    })
+}
+
+fn row(tool: &Value) -> [String; 4] {
+    let from = if tool["origin"] == "named" { "your settings" } else { "another tool" };
+    let absent = if tool["installed"].is_null() { "unknown" } else { "no" };
+    [("name", ""), ("version", "newest"), ("file", from), ("installedVersion", absent)]
+        .map(|(field, otherwise)| tool[field].as_str().unwrap_or(otherwise).to_owned())
+}

@@ -1,0 +1,60 @@
+//! `tools`, and the tools of `prune`, of a bundle and of an image.
+
+use serde_json::json;
+
+use super::{project, stored};
+use crate::support::{Host, Run, assert_holds, write};
+
+#[test]
+fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
+    let host = Host::with_agent(&json!({}));
+    let shop = project(&host, "shop", &[(".tool-versions", "jq 1.7.99\n"), (".nvmrc", "what")]);
+    let tools = |flags: &[&str]| host.runner(["tools"]).args(flags).arg(&shop).run();
+    let shown = tools(&[]);
+    assert_holds(&shown.stderr, &[".nvmrc` names no version of node"]);
+    assert_holds(shown.ok(), &["jq    1.7.99   .tool-versions  no"]);
+    std::fs::remove_file(shop.join(".nvmrc")).unwrap();
+
+    let failed = tools(&["--install", "--tool", "no-such-package", "--tool", "tree"]);
+    failed.fails_with(&["has no package no-such-package", "conda-forge has no jq 1.7.99, so 1.7."]);
+    let jq = &tools(&["--json"]).json()[0];
+    assert_eq!((&jq["file"], &jq["installed"]), (&json!(".tool-versions"), &json!(true)));
+    assert_eq!(stored(&host).lines().count(), 2);
+
+    let pruned = || {
+        let ran = host.run(&["prune", "--json"]).json();
+        let removed = ran["removed"].as_array().unwrap().iter().filter(|it| it["kind"] == "tool");
+        (
+            removed.map(|it| it["name"].as_str().unwrap()).collect::<String>(),
+            ran["kept"].to_string(),
+        )
+    };
+    assert_eq!(pruned().0, "");
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&shop);
+    assert_holds(editor.sh(&session, "jq --version"), &["jq-1.7"]);
+    write(shop.join(".tool-versions"), "");
+    assert_holds(pruned().1, &["tool jq 1.7", "a machine is using it"]);
+    editor.close().ok();
+    assert!(pruned().0.starts_with("jq 1.7"));
+    assert!(stored(&host).starts_with("tree-") && stored(&host).lines().count() == 1);
+}
+
+#[test]
+fn a_bundle_carries_tools_to_a_host_with_no_network() {
+    let online = Host::new();
+    online.run(&["tools", "--install", "--tool", "tree"]).ok();
+    let bundle = online.root.join("parts.tar");
+    online.runner(["parts", "build", "node", "--output"]).arg(&bundle).run().ok();
+
+    let mut offline = Host::with_agent(&json!({ "machine": { "tools": ["tree"] } }));
+    offline.behind_proxy("node", &[]);
+    for _ in 0..2 {
+        assert_holds(
+            offline.runner(["parts", "import"]).arg(&bundle).run().ok(),
+            &["imported tree"],
+        );
+    }
+    assert_holds(offline.sh("tree --version"), &["tree v"]);
+    assert_eq!(stored(&offline).lines().count(), 1);
+}
