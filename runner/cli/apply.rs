@@ -18,13 +18,16 @@ pub struct Args {
     /// Where you changed the same file, take the agent's version and keep yours aside
     #[arg(long)]
     force: bool,
+    /// Where you changed the same lines, write both versions with conflict markers
+    #[arg(long, conflicts_with = "force")]
+    markers: bool,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let (copy, agent) = (self.copy.copy(home).await?, &self.copy.agent);
         let _turn = copy.take_turn().await?;
-        let changes = self.copy.changes(&copy).await?;
+        let mut changes = self.copy.changes(&copy).await?;
         if let Some(change) = copy.unseen(&changes)? {
             return Err(Failure::new(format!(
                 "{} is not as `diff` last showed it, so nothing was applied",
@@ -37,12 +40,19 @@ impl Args {
             output::note(if has_more { "no changed file to apply" } else { "no changes" });
         }
         let how = if self.force { Applying::Overwriting } else { Applying::WhatFits };
+        let mut marked = if self.markers { changes.mark_conflicts() } else { Vec::new() };
         let applied = copy.lock().await?.apply(changes, how).await?;
         report(&applied, |line| output::print(line));
-        if applied.left.is_empty() {
-            return Ok(());
-        }
-        Err(refusal(agent, "these were not applied, and both versions are kept", &applied.left))
+        marked.retain(|path| applied.done.iter().any(|change| change.path == *path));
+        let marked = (!marked.is_empty()).then(|| {
+            let paths = marked.iter().map(|path| text::one_line(&format!("  {path}")));
+            let paths = paths.collect::<Vec<_>>().join("\n");
+            Failure::new(format!("these now have conflict markers to resolve:\n{paths}"))
+        });
+        let left = (!applied.left.is_empty()).then(|| {
+            refusal(agent, "these were not applied, and both versions are kept", &applied.left)
+        });
+        output::all_well(marked.into_iter().chain(left).collect())
     }
 }
 
@@ -107,7 +117,8 @@ impl Unreviewed {
 fn report(applied: &Applied, print: impl Fn(&str)) {
     for change in applied.done.iter().filter(|change| !change.is_old_name()) {
         let flag = change.flag.map(|flag| format!(" (flagged: {flag})")).unwrap_or_default();
-        print(&text::one_line(&format!("{} {}{flag}", change.status(), change.title())));
+        let status = if change.is_merged { "merged" } else { change.status() };
+        print(&text::one_line(&format!("{status} {}{flag}", change.title())));
     }
     if let Some(folder) = &applied.kept_in {
         output::note(&format!("your own versions are kept in {}", folder.display()));
@@ -117,6 +128,6 @@ fn report(applied: &Applied, print: impl Fn(&str)) {
 fn refusal(agent: &str, outcome: &str, left: &[(CheckedPath, String)]) -> Failure {
     let left = left.iter().map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
     Failure::new(format!("{outcome}:\n{}", left.collect::<Vec<_>>().join("\n"))).with_hint(format!(
-        "`acp-runner diff {agent}` compares them; `apply {agent} --force PATH` takes the agent's, and `discard {agent} PATH` yours"
+        "`acp-runner diff {agent}` compares them; `apply {agent} --markers` writes both, `apply {agent} --force PATH` takes the agent's, and `discard {agent} PATH` yours"
     ))
 }

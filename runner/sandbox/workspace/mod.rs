@@ -4,6 +4,7 @@ pub mod copy;
 mod folders;
 pub mod git;
 pub mod live;
+pub mod snapshots;
 
 pub use folders::{Folder, Folders, Scope, Workspace};
 pub use live::{Layout, Live, lay_out};

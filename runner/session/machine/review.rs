@@ -69,13 +69,12 @@ impl Review<'_> {
 
     /// What was kept for later is not offered again until there is more.
     async fn new_changes(&self, copy: &PrivateCopy) -> Result<Option<Changes>> {
-        let known =
-            self.voice.with_told(self.session, |told| told.changes.get(copy.top()).cloned());
-        let changes = copy.changes_since(self.machine.link(), known.as_deref()).await?;
-        if let Some(digest) = changes.as_ref().map(Changes::digest) {
-            self.voice
-                .with_told(self.session, |told| told.changes.insert(copy.top().into(), digest));
-        }
+        let (link, top) = (self.machine.link(), copy.top().to_owned());
+        let sight = copy.look(link).await?;
+        let known = self.voice.with_told(self.session, |told| told.changes.get(&top).cloned());
+        let is_new = sight.count > 0 && known.as_ref() != Some(&sight.digest);
+        let changes = if is_new { Some(copy.changes_in(&sight, link).await?) } else { None };
+        self.voice.with_told(self.session, |told| told.changes.insert(top, sight.digest));
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
 

@@ -43,6 +43,17 @@ struct Writer {
     folders: BTreeMap<CheckedPath, u32>,
 }
 
+impl Changes {
+    /// Turns each conflict between lines into a file with markers, and returns their paths.
+    pub fn mark_conflicts(&mut self) -> Vec<CheckedPath> {
+        let mark = |change: &mut Change| {
+            (change.new, change.conflict) = (Some(change.marked.take()?), None);
+            Some(change.path.clone())
+        };
+        self.list.iter_mut().filter_map(mark).collect()
+    }
+}
+
 impl Locked {
     pub async fn apply(&self, changes: Changes, how: Applying) -> Result<Applied> {
         self.blocking(move |copy| {
@@ -52,7 +63,7 @@ impl Locked {
             let aside = copy.store.home.data.join("overwritten").join(name);
             let applied = apply(changes, how, &aside).context(|| copy.cannot("apply"))?;
             for change in &applied.done {
-                ledger.settle(&change.path, change.version(), change.stamp);
+                change.settle(&mut ledger);
                 ledger.shown.remove(&change.path);
                 let work =
                     AppliedWork { version: change.version(), hunks: change.own_hunks.clone() };

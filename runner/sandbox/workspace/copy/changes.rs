@@ -1,15 +1,16 @@
 //! The agent's work in a copy: what differs from what the folder and the copy had in common.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 
 use super::beneath::{Beneath, Shape};
 use super::flags;
-use super::ledger::{Kind, Ledger, UNKNOWN, Version};
+use super::ledger::{Kind, Ledger, Seen, UNKNOWN, Version};
+use super::look::Sight;
+use super::merge::Merged;
 use super::path::{CheckedPath, folded};
-use super::scan::{self, Scan, Unread};
-use super::source::Outline;
+use super::scan::Unread;
 use super::spelling::Spelling;
 use super::spool::{Content, Spool};
 use crate::sandbox::link::Files;
@@ -36,8 +37,14 @@ pub struct Change {
     pub path: CheckedPath,
     /// The host's file, as it is now.
     pub old: Option<Content>,
-    /// The agent's. `None` for a deletion.
+    /// The agent's, with the person's later edits merged in. `None` for a deletion.
     pub new: Option<Content>,
+    /// Whether there were such edits.
+    pub is_merged: bool,
+    /// Where they conflict, both versions with markers.
+    pub(super) marked: Option<Content>,
+    /// The copy's own file.
+    pub(super) in_copy: Option<Seen>,
     /// If this is half of a rename, the path of the other half.
     pub twin: Option<CheckedPath>,
     /// Why only the command line applies it.
@@ -46,14 +53,39 @@ pub struct Change {
     pub conflict: Option<&'static str>,
     /// Whether the person was offered this very change, and kept it for later.
     pub is_declined: bool,
-    pub(super) stamp: u64,
     /// The hunks that the ledger's [`super::ledger::AppliedWork`] will record.
     pub(super) own_hunks: Vec<u64>,
 }
 
 impl Change {
+    pub(in super::super) fn new(
+        path: CheckedPath,
+        old: Option<Content>,
+        new: Option<Content>,
+    ) -> Self {
+        Self {
+            path,
+            old,
+            new,
+            is_merged: false,
+            marked: None,
+            in_copy: new.map(|new| new.seen(UNKNOWN)),
+            twin: None,
+            flag: None,
+            conflict: None,
+            is_declined: false,
+            own_hunks: Vec::new(),
+        }
+    }
+
+    /// The version that the copy has.
     pub fn version(&self) -> Option<Version> {
-        self.new.map(|content| content.version)
+        self.in_copy.map(|seen| seen.version)
+    }
+
+    /// Notes that it is no longer the agent's own work.
+    pub(super) fn settle(&self, ledger: &mut Ledger) {
+        ledger.settle(&self.path, self.version(), self.in_copy.map_or(UNKNOWN, |seen| seen.stamp));
     }
 
     /// A rename is shown once, under its new name.
@@ -63,44 +95,33 @@ impl Change {
 }
 
 impl Changes {
-    pub(super) fn none(top: PathBuf, spool: Spool) -> Self {
+    pub(in super::super) fn none(top: PathBuf, spool: Spool) -> Self {
         let (unread, private_folders) = (Unread::new(), BTreeMap::new());
         Self { top, list: Vec::new(), unread, other_work: Vec::new(), private_folders, spool }
     }
 
-    /// Lists the paths whose stamps differ, with their content in the copy.
-    pub(super) async fn fetch(
+    /// Lists the work that a look has found. What the snapshots lack of it is fetched again.
+    pub(super) async fn list(
         &mut self,
-        Scan { mut listing, mut unread }: Scan,
+        sight: &Sight,
         ledger: &Ledger,
-        outline: &Outline,
         files: &mut Files,
     ) -> io::Result<()> {
-        let folders = listing.extract_if(.., |_, found| found.shape == Shape::Folder);
-        let private = folders.filter(|(_, found)| found.mode & 0o055 != 0o055);
-        self.private_folders = private.map(|(path, found)| (path, found.mode)).collect();
-        let is_suspect = |(path, found): &(&CheckedPath, &scan::Found)| {
-            ledger.files.get(path).is_none_or(|base| base.in_copy != found.stamp)
-        };
-        let suspects: Vec<_> = listing.iter().filter(is_suspect).collect();
-        let fetched = self.spool.fetch(files, &self.top, suspects.clone(), &mut unread).await?;
-        let present = suspects.into_iter().map(|(path, found)| (path, found.stamp));
-        let gone =
-            ledger.files.keys().filter(|it| !listing.contains_key(it) && !outline.is_apart(it));
-        let change = |(path, stamp): (&CheckedPath, _)| Change {
-            path: path.clone(),
-            new: fetched.get(path).copied(),
-            stamp,
-            old: None,
-            twin: None,
-            flag: None,
-            conflict: None,
-            is_declined: false,
-            own_hunks: Vec::new(),
-        };
-        let all = present.chain(gone.map(|path| (path, UNKNOWN)));
-        self.list = all.filter(|(path, _)| !scan::is_unread(path, &unread)).map(change).collect();
-        self.unread = unread;
+        (self.unread, self.private_folders) = (sight.unread.clone(), sight.private_folders.clone());
+        let mut missing = Vec::new();
+        for (path, in_copy) in sight.work(ledger) {
+            match in_copy.map(|seen| self.spool.kept(seen)) {
+                Some(None) => missing.extend(sight.listing.get_key_value(path)),
+                new => self
+                    .list
+                    .push(Change { in_copy, ..Change::new(path.clone(), None, new.flatten()) }),
+            }
+        }
+        let fetched = self.spool.fetch(files, &self.top, missing, &mut self.unread).await?;
+        self.list.extend(fetched.into_iter().map(|(path, new)| {
+            let in_copy = Some(new.seen(sight.listing[&path].stamp));
+            Change { in_copy, ..Change::new(path, None, Some(new)) }
+        }));
         Ok(())
     }
 
@@ -120,16 +141,17 @@ impl Changes {
                 };
                 on_host = change.old.map(|content| content.version);
             }
-            if change.version() == on_host {
-                ledger.settle(&change.path, on_host, change.stamp);
+            if on_host != base && on_host != change.version() {
+                self.merge(&mut change, base)?;
+            }
+            if change.new.map(|new| new.version) == on_host {
+                change.settle(ledger);
                 continue;
             }
-            change.conflict = (on_host != base).then_some(CHANGED_TOO);
             change.is_declined = ledger.declined.get(&change.path) == Some(&change.version());
             change.flag = flags::of_path(&change.path);
             if let Some(link) = change.new.filter(|new| new.version.kind == Kind::Link) {
-                let mut target = Vec::new();
-                self.spool.open(&link).read_to_end(&mut target)?;
+                let target = self.spool.read(&link)?;
                 if flags::points_outside(&self.top, &change.path, &target) {
                     change.flag = Some("a link that points outside the folder");
                 }
@@ -139,6 +161,19 @@ impl Changes {
         self.list.sort_by(|a, b| a.path.cmp(&b.path));
         self.find_obstacles(&mut host, &mut spelling)?;
         self.pair_renames();
+        Ok(())
+    }
+
+    fn merge(&mut self, change: &mut Change, base: Option<Version>) -> io::Result<()> {
+        let base = base.and_then(|version| self.spool.kept(Seen { version, ..Seen::default() }));
+        let merged = change.old.zip(change.new).map(|(old, new)| self.spool.merge(base, old, new));
+        match merged.transpose()? {
+            Some(Merged::Clean(merged)) => (change.new, change.is_merged) = (Some(merged), true),
+            Some(Merged::Marked(marked)) => {
+                (change.marked, change.conflict) = (Some(marked), Some(CHANGED_TOO))
+            }
+            Some(Merged::Impossible) | None => change.conflict = Some(CHANGED_TOO),
+        }
         Ok(())
     }
 
@@ -168,7 +203,7 @@ impl Changes {
         Ok(())
     }
 
-    fn pair_renames(&mut self) {
+    pub(in super::super) fn pair_renames(&mut self) {
         // Empty files are all alike, so only a name that differs in case alone pairs them.
         let key = |change: &Change, content: Content| {
             let name = (content.size == 0).then(|| folded(change.path.bytes()));
@@ -205,12 +240,6 @@ impl Changes {
     /// How many a person would count.
     pub fn count(&self) -> usize {
         self.shown().count() + self.unread.len()
-    }
-
-    /// The same for the same changes.
-    pub fn digest(&self) -> String {
-        let changed = self.list.iter().map(|it| format!("{}\0{:?}", it.path, it.version()));
-        crate::base::digest::short(changed.chain(self.unread.keys().map(ToString::to_string)))
     }
 
     /// Keeps the changes at or below `paths`, or all if there are none. Returns a path that has

@@ -80,7 +80,7 @@ impl Committed {
             ids.collect::<BTreeSet<_>>().into_iter().flat_map(|id| [id, "\n"]).collect();
         let start = changes.spool.end()?;
         if !ids.is_empty() {
-            git.run(&["cat-file", "--batch"], &ids, MAX_BYTES, &mut changes.spool.0).await?;
+            git.run(&["cat-file", "--batch"], &ids, MAX_BYTES, &mut changes.spool.file).await?;
         }
         committed.objects = find_objects(&changes.spool, start)?;
         Ok(Some(committed))

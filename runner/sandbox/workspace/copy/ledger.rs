@@ -64,6 +64,19 @@ impl Base {
     }
 }
 
+/// A file as it was found.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Seen {
+    pub version: Version,
+    /// Its permission bits.
+    pub mode: u32,
+    pub stamp: u64,
+}
+
+pub fn version_of(seen: Option<Seen>) -> Option<Version> {
+    seen.map(|seen| seen.version)
+}
+
 pub type Table = BTreeMap<CheckedPath, Base>;
 /// `None` stands for a deletion.
 pub type Versions = BTreeMap<CheckedPath, Option<Version>>;
@@ -79,6 +92,10 @@ pub struct AppliedWork {
 #[derive(Default)]
 pub struct Ledger {
     pub files: Table,
+    /// Where the copy differed from `files` when it was last looked at. `None` is a deletion.
+    pub work: BTreeMap<CheckedPath, Option<Seen>>,
+    /// False until the first look, in a ledger that an earlier release wrote or that was lost.
+    pub knows_work: bool,
     /// Paths below the git directory.
     pub history: Table,
     /// The changes that `diff` last showed.
@@ -88,6 +105,8 @@ pub struct Ledger {
     pub applied: BTreeMap<CheckedPath, AppliedWork>,
     /// What a sync set out to write. The copy has either this or the base, until someone looks.
     pub pending: Versions,
+    /// Those of `pending` that are merges, each with the host's version and the copy's before it.
+    pub merges: BTreeMap<CheckedPath, [Option<Version>; 2]>,
     /// Whether the first copy is unfinished. No agent has had it then, so it holds no work.
     pub is_filling: bool,
     pub file: FileState,
@@ -108,12 +127,48 @@ impl Ledger {
     pub fn settle(&mut self, path: &CheckedPath, version: Option<Version>, in_copy: u64) {
         self.pending.remove(path);
         self.declined.remove(path);
+        if self.work.get(path).is_some_and(|seen| version_of(*seen) == version) {
+            self.work.remove(path);
+        }
         match version {
             Some(version) => {
                 self.files.insert(path.clone(), Base { version, on_host: UNKNOWN, in_copy })
             }
             None => self.files.remove(path),
         };
+    }
+
+    /// Notes what the copy has at a path, and returns what it had.
+    pub fn see(&mut self, path: &CheckedPath, now: Option<Seen>) -> Option<Seen> {
+        let before = self.in_copy(path);
+        self.work.insert(path.clone(), now);
+        if version_of(now) == self.base(path) {
+            self.settle(path, version_of(now), now.map_or(UNKNOWN, |now| now.stamp));
+        }
+        before
+    }
+
+    /// Notes that the host's version has been merged into the agent's, which gave `merged`.
+    pub fn settle_merge(
+        &mut self,
+        path: &CheckedPath,
+        [host, before]: [Option<Version>; 2],
+        merged: Seen,
+    ) {
+        let is_declined = self.declined.get(path) == Some(&before);
+        self.settle(path, host, UNKNOWN);
+        self.declined.extend(is_declined.then(|| (path.clone(), Some(merged.version))));
+        self.see(path, Some(merged));
+    }
+
+    /// What the copy had at a path when it was last looked at.
+    pub fn in_copy(&self, path: &CheckedPath) -> Option<Seen> {
+        let seen = |&Base { version, in_copy, .. }| Seen {
+            version,
+            mode: version.kind.mode() & 0o777,
+            stamp: in_copy,
+        };
+        self.work.get(path).copied().unwrap_or_else(|| self.files.get(path).map(seen))
     }
 
     pub fn base(&self, path: &CheckedPath) -> Option<Version> {

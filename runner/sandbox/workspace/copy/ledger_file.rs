@@ -1,21 +1,21 @@
 //! The ledger on disk.
 //!
-//! A line with the format's version comes first, and then tables: each a tag (1 byte), a length (8)
-//! and records. A record is a path and a value, each after its length (4). The table [`END`] closes
-//! the ledger. A sync appends a journal after that, which counts only if it is whole, since nothing
-//! is sent before it is.
+//! A line with the format's version comes first, and then tables. The table [`END`] closes the
+//! ledger. A sync appends a journal after that, which counts only if it is whole, since nothing is
+//! sent before it is. Version 2 lacks the tables [`WORK`] and [`MERGES`].
 
-use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use super::ledger::{AppliedWork, Base, FileState, Kind, Ledger, Table, Version};
+use super::ledger::{AppliedWork, Base, FileState, Ledger, Table, Version};
 use super::path::CheckedPath;
+use super::table::{Value, push_table, records, take, take_field, take_table};
 use crate::base::disk;
 use crate::base::failure::{Context, Failure, Result};
 
-const HEADER: &[u8] = b"acp-runner copy 2\n";
+const HEADER: &[u8] = b"acp-runner copy 3\n";
+const SECOND_HEADER: &[u8] = b"acp-runner copy 2\n";
 const FIRST_HEADER: &[u8] = b"acp-runner copy 1\n";
 
 const FILES: u8 = b'F';
@@ -23,40 +23,11 @@ const HISTORY: u8 = b'H';
 const SHOWN: u8 = b'S';
 const DECLINED: u8 = b'D';
 const APPLIED: u8 = b'A';
+const WORK: u8 = b'W';
 const FILLING: u8 = b'N';
 const END: u8 = b'.';
+const MERGES: u8 = b'M';
 const JOURNAL: u8 = b'J';
-
-/// This stands in the place of a kind, for a file that is not there.
-const NO_FILE: u8 = 3;
-
-trait Value: Sized {
-    fn encode(&self, out: &mut Vec<u8>);
-    fn decode(bytes: &mut &[u8]) -> Option<Self>;
-}
-
-impl Value for u64 {
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.to_be_bytes());
-    }
-
-    fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        take(bytes).map(Self::from_be_bytes)
-    }
-}
-
-impl Value for Option<Version> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.push(self.map_or(NO_FILE, |version| version.kind as u8));
-        out.extend_from_slice(&self.unwrap_or_default().sha256);
-    }
-
-    fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        let ([kind], sha256) = (take(bytes)?, take(bytes)?);
-        let kinds = [Some(Kind::File), Some(Kind::Executable), Some(Kind::Link), None];
-        Some(kinds.get(usize::from(kind))?.map(|kind| Version { kind, sha256 }))
-    }
-}
 
 impl Value for Base {
     fn encode(&self, out: &mut Vec<u8>) {
@@ -93,12 +64,16 @@ impl Ledger {
             read => read.context(|| format!("cannot read {}", path.display()))?,
         };
         let first = || bytes.strip_prefix(FIRST_HEADER).and_then(Self::decode_first);
-        bytes.strip_prefix(HEADER).and_then(Self::decode).or_else(first).ok_or_else(|| {
-            Failure::new(format!("{} is damaged, or needs a newer acp-runner", path.display()))
-                .with_hint(
-                    "remove that file to keep the copy's work, which is then compared afresh",
-                )
-        })
+        let second = || bytes.strip_prefix(SECOND_HEADER).and_then(Self::decode);
+        let second = || second().map(|ledger| Self { file: FileState::Other, ..ledger });
+        bytes.strip_prefix(HEADER).and_then(Self::decode).or_else(second).or_else(first).ok_or_else(
+            || {
+                Failure::new(format!("{} is damaged, or needs a newer acp-runner", path.display()))
+                    .with_hint(
+                        "remove that file to keep the copy's work, which is then compared afresh",
+                    )
+            },
+        )
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
@@ -110,6 +85,7 @@ impl Ledger {
                 (SHOWN, table) => ledger.shown = records(table)?,
                 (DECLINED, table) => ledger.declined = records(table)?,
                 (APPLIED, table) => ledger.applied = records(table)?,
+                (WORK, table) => (ledger.work, ledger.knows_work) = (records(table)?, true),
                 (FILLING, _) => ledger.is_filling = true,
                 (END, _) => break,
                 _ => return None,
@@ -117,8 +93,13 @@ impl Ledger {
         }
         if bytes.is_empty() {
             ledger.file = FileState::Clean;
-        } else if let Some((JOURNAL, table)) = take_table(&mut bytes) {
-            ledger.pending = records(table).unwrap_or_default();
+        }
+        while let Some((tag, table)) = take_table(&mut bytes) {
+            match tag {
+                MERGES => ledger.merges = records(table).unwrap_or_default(),
+                JOURNAL => ledger.pending = records(table).unwrap_or_default(),
+                _ => break,
+            }
         }
         Some(ledger)
     }
@@ -143,16 +124,24 @@ impl Ledger {
         push_table(&mut bytes, SHOWN, &self.shown);
         push_table(&mut bytes, DECLINED, &self.declined);
         push_table(&mut bytes, APPLIED, &self.applied);
+        if self.knows_work {
+            push_table(&mut bytes, WORK, &self.work);
+        }
         if self.is_filling {
             push_table(&mut bytes, FILLING, &Table::new());
         }
         push_table(&mut bytes, END, &Table::new());
         if !self.pending.is_empty() {
-            push_table(&mut bytes, JOURNAL, &self.pending);
+            self.push_journal(&mut bytes);
         }
         disk::write(path, &bytes)?;
         self.file = if self.pending.is_empty() { FileState::Clean } else { FileState::Other };
         Ok(())
+    }
+
+    fn push_journal(&self, out: &mut Vec<u8>) {
+        push_table(out, MERGES, &self.merges);
+        push_table(out, JOURNAL, &self.pending);
     }
 
     /// Makes `pending` last, at a cost that does not grow with the folder.
@@ -161,54 +150,16 @@ impl Ledger {
             return self.write(path);
         }
         let mut bytes = Vec::new();
-        push_table(&mut bytes, JOURNAL, &self.pending);
+        self.push_journal(&mut bytes);
         let file = OpenOptions::new().append(true).open(path);
         file.and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_data()))
             .context(|| format!("cannot write {}", path.display()))
     }
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}
-
-fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = u32::from_be_bytes(take(bytes)?);
-    bytes.split_off(..length as usize)
-}
-
-fn take_table<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
-    let ([tag], length) = (take(bytes)?, u64::decode(bytes)?);
-    Some((tag, bytes.split_off(..usize::try_from(length).ok()?)?))
-}
-
-fn records<T: Value>(mut table: &[u8]) -> Option<BTreeMap<CheckedPath, T>> {
-    let mut records = Vec::new();
-    while !table.is_empty() {
-        let path = CheckedPath::parse(take_field(&mut table)?)?;
-        records.push((path, T::decode(&mut take_field(&mut table)?)?));
-    }
-    Some(records.into_iter().collect())
-}
-
-fn push_table<T: Value>(out: &mut Vec<u8>, tag: u8, table: &BTreeMap<CheckedPath, T>) {
-    out.push(tag);
-    0.encode(out);
-    let (start, mut encoded) = (out.len(), Vec::new());
-    for (path, value) in table {
-        encoded.clear();
-        value.encode(&mut encoded);
-        for field in [path.bytes(), &encoded] {
-            out.extend_from_slice(&u32::try_from(field.len()).unwrap_or_default().to_be_bytes());
-            out.extend_from_slice(field);
-        }
-    }
-    let length = (out.len() - start) as u64;
-    out[start - 8..start].copy_from_slice(&length.to_be_bytes());
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::ledger::Kind;
     use super::*;
 
     fn path(text: &str) -> CheckedPath {
@@ -222,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_opens_whole_and_is_written_as_version_2() {
+    fn version_1_opens_whole_and_is_written_as_todays() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let records = [(0, 1, 1, "a/run"), (1, 0, 2, "HEAD"), (2, 2, 3, "link"), (2, 0, 0, "gone")];
         let records =

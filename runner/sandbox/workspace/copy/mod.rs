@@ -14,8 +14,10 @@ mod forced;
 mod history;
 pub(super) mod ignores;
 mod keeper;
-mod ledger;
+pub(super) mod ledger;
 mod ledger_file;
+mod look;
+mod merge;
 mod patch;
 mod path;
 mod repository;
@@ -26,6 +28,7 @@ mod spelling;
 mod spool;
 mod store;
 mod sync;
+mod table;
 mod undone;
 mod work;
 
@@ -37,6 +40,7 @@ pub use apply::{Applied, Applying};
 pub use changes::{Change, Changes};
 use forced::Forced;
 use ledger::Ledger;
+pub use look::Sight;
 pub use patch::Patch;
 pub use path::CheckedPath;
 pub use source::LeftOut;
@@ -50,6 +54,7 @@ use crate::base::{disk, lock, task};
 use crate::config::record::Agent;
 use crate::sandbox::link::Link;
 use crate::sandbox::plan::Mount;
+use crate::sandbox::workspace::snapshots::contents::Contents;
 
 /// Its methods take the link of a machine that can write the copy. With none, they start a
 /// keeper.
@@ -186,10 +191,14 @@ impl PrivateCopy {
         ledger.write(&self.store.ledger(&self.volume))
     }
 
+    fn contents(&self) -> Contents {
+        Contents::new(self.store.ledger(&self.volume).with_extension("snapshots"))
+    }
+
     fn spool(&self) -> Result<Spool> {
         let cache = &self.store.home.cache;
         disk::scratch_file(cache)
-            .map(Spool)
+            .map(|file| Spool { file, snapshots: self.contents() })
             .context(|| format!("cannot write in {}", cache.display()))
     }
 

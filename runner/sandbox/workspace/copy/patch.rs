@@ -1,16 +1,11 @@
 //! Changes as a person reads them.
 
-use std::io::Read;
-
 use serde::Serialize;
 
 use super::changes::{Change, Changes};
 use super::ledger::Kind;
 use super::spool::Content;
 use crate::base::diff::Diff;
-
-/// A larger file is described as a binary one is.
-const MAX_TEXT: u64 = 8 << 20;
 
 /// One entry of `diff --json`.
 #[derive(Serialize)]
@@ -55,7 +50,7 @@ impl Change {
             [_, Some(Kind::Link)] => Some("a link"),
             [old, Some(Kind::Executable)] if old != Some(Kind::Executable) => Some("executable"),
             [Some(Kind::Executable), Some(Kind::File)] => Some("no longer executable"),
-            _ => None,
+            _ => self.is_merged.then_some("merged with your edits"),
         }
     }
 }
@@ -69,12 +64,7 @@ impl Changes {
     /// The old text and the new, each empty where there is no file. `None` if either is not text.
     pub fn texts(&self, change: &Change) -> Option<[String; 2]> {
         let text = |content: Option<Content>| {
-            let mut text = String::new();
-            if let Some(content) = content {
-                (content.size <= MAX_TEXT).then_some(())?;
-                self.spool.open(&content).read_to_string(&mut text).ok()?;
-            }
-            (!text.contains('\0')).then_some(text)
+            String::from_utf8(content.map_or(Some(Vec::new()), |it| self.spool.text(&it))?).ok()
         };
         Some([text(change.old)?, text(change.new)?])
     }

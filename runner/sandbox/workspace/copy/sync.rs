@@ -1,4 +1,4 @@
-//! Brings the person's own edits into a copy, for the files that the agent has not changed.
+//! Brings the person's own edits into a copy, merged with the agent's where both changed a file.
 //!
 //! It may be cut short at any byte. What it is about to write goes into the ledger's journal first,
 //! and whoever next opens the ledger looks at which of those writes were made.
@@ -8,23 +8,27 @@ use std::io;
 use std::path::Path;
 
 use super::beneath::{Beneath, Shape};
-use super::ledger::{FileState, Ledger, UNKNOWN, Version, Versions};
+use super::ledger::{FileState, Ledger, Seen, UNKNOWN, Version, Versions, version_of};
+use super::merge::Merged;
 use super::path::{CheckedPath, PARTIAL};
-use super::scan::{self, Listing, Scan, Unread};
+use super::scan::{self, Listing, Scan};
 use super::send::{self, Step};
 use super::source::Survey;
-use super::spool::Spool;
-use super::{Locked, repository};
+use super::spool::{Content, Spool};
+use super::{Locked, look, repository};
 use crate::base::failure::{Context, Result};
 use crate::base::text::quoted;
 use crate::sandbox::link::{Files, Link};
+use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_FILE, MAX_LOOK};
 
 /// What the copy has at some paths.
-struct Sighting {
+pub(super) struct Sighting {
     /// It includes the files and links that stand where one of the paths needs a folder.
-    listing: Listing,
-    /// A path that cannot be read is left out.
-    versions: Versions,
+    pub listing: Listing,
+    /// The paths that can be read.
+    pub paths: Vec<CheckedPath>,
+    /// The files among them whose stamps have changed.
+    fetched: std::collections::BTreeMap<CheckedPath, Content>,
 }
 
 impl Locked {
@@ -47,6 +51,7 @@ impl Locked {
                 let has_new_stamps;
                 (edits, has_new_stamps) =
                     find_edits(&mut ledger, &survey, copy.top()).context(cannot)?;
+                keep_bases(&copy.contents(), &edits, &survey, copy.top()).context(cannot)?;
                 let is_stale = had_shown || has_new_stamps || ledger.file == FileState::Missing;
                 if edits.is_empty() && is_stale {
                     copy.keep(&mut ledger)?;
@@ -89,7 +94,7 @@ impl Locked {
     }
 
     /// The helper of a runner that was killed may still be writing what it had been sent.
-    async fn only_writer(&self, link: &Link) -> io::Result<Files> {
+    pub(super) async fn only_writer(&self, link: &Link) -> io::Result<Files> {
         let mut files = link.files().await?;
         files.lock_soon(self.copy.top()).await.map(|()| files)
     }
@@ -104,10 +109,10 @@ impl Locked {
                 files.remove(&top.join(path.as_path())).await?;
             }
             let paths = survey.files.into_iter().map(|(path, _)| path).collect();
-            send::everything(paths, &mut files, top).await
+            send::everything(paths, self.copy.contents(), &mut files, top).await
         };
         ledger.files = filled.await.context(|| self.copy.cannot("make"))?;
-        ledger.is_filling = false;
+        (ledger.is_filling, ledger.knows_work) = (false, true);
         self.store(ledger).await
     }
 
@@ -115,23 +120,31 @@ impl Locked {
         let (top, mut spool) = (self.copy.top(), self.copy.spool()?);
         let cannot = || self.copy.cannot("update");
         let mut files = self.only_writer(link).await.context(cannot)?;
-        let seen = look(&edits, &ledger, &mut files, top, &mut spool).await.context(cannot)?;
-        let steps = plan(edits, &seen, &mut ledger);
+        let seen = look_at(&edits, &ledger, &mut files, top, &mut spool).await.context(cannot)?;
+        let planned = self.blocking(move |copy| {
+            let cannot = || copy.cannot("update");
+            seen.note(&mut ledger, &spool).context(cannot)?;
+            let steps = plan(&edits, &seen, &mut ledger, &mut spool).context(cannot)?;
+            let sent = |step: &Step| step.merged.map(|it| it.version).or(step.version);
+            ledger.pending = steps.iter().map(|step| (step.path.clone(), sent(step))).collect();
+            if !steps.is_empty() {
+                ledger.write_journal(&copy.store.ledger(&copy.volume))?;
+            }
+            Ok((steps, spool, ledger))
+        });
+        let (steps, spool, mut ledger) = planned.await?;
         if !steps.is_empty() {
-            ledger.pending = steps.iter().map(|step| (step.path.clone(), step.version)).collect();
-            let noted = self.blocking(move |copy| {
-                ledger.write_journal(&copy.store.ledger(&copy.volume)).map(|()| ledger)
-            });
-            ledger = noted.await?;
-            send::carry_out(steps, &mut ledger.files, &mut files, top).await.context(cannot)?;
+            send::carry_out(steps, spool, &mut ledger, &mut files, top).await.context(cannot)?;
             ledger.pending.clear();
+            ledger.merges.clear();
         }
         self.store(ledger).await
     }
 
     /// Finds out how far a sync got that was cut short.
     pub(super) async fn recover(&self, mut ledger: Ledger, link: Option<&Link>) -> Result<Ledger> {
-        let pending = std::mem::take(&mut ledger.pending);
+        let (pending, merges) =
+            (std::mem::take(&mut ledger.pending), std::mem::take(&mut ledger.merges));
         if pending.is_empty() {
             return Ok(ledger);
         }
@@ -139,7 +152,7 @@ impl Locked {
         let visit = self.copy.visit(link, false).await?;
         let seen = async {
             let mut files = self.only_writer(&visit.link).await?;
-            let seen = look(&pending, &ledger, &mut files, top, &mut spool).await?;
+            let seen = look_at(&pending, &ledger, &mut files, top, &mut spool).await?;
             let partial = |path: &CheckedPath| top.join(path.as_path()).with_file_name(PARTIAL);
             let partials: BTreeSet<_> = pending.keys().map(partial).collect();
             files.put_all(move |out| partials.iter().try_for_each(|it| out.discard(it))).await?;
@@ -149,9 +162,18 @@ impl Locked {
         visit.end().await;
         let seen = seen.context(|| self.copy.cannot("read"))?;
         for (path, sent) in pending {
-            match seen.versions.get(&path) {
-                Some(&found) if found == sent => ledger.settle(&path, sent, seen.stamp(&path)),
-                Some(&found) if found == ledger.base(&path) => {}
+            let merge = merges.get(&path).copied();
+            let before = merge.map_or(ledger.base(&path), |[_, before]| before);
+            let found = seen.paths.binary_search(&path).is_ok().then(|| seen.at(&path, &ledger));
+            match (found.map(version_of), found.flatten(), merge) {
+                (Some(version), Some(merged), Some(merge)) if version == sent => {
+                    ledger.settle_merge(&path, merge, merged);
+                }
+                (Some(version), found, _) if version == sent => {
+                    ledger.see(&path, found);
+                    ledger.settle(&path, sent, found.map_or(UNKNOWN, |found| found.stamp));
+                }
+                (Some(version), ..) if version == before => {}
                 // The agent has written since, over one or the other. No file has this version, so
                 // the path is a conflict.
                 _ => ledger.settle(&path, Some(Version::default()), UNKNOWN),
@@ -195,8 +217,38 @@ fn find_edits(ledger: &mut Ledger, survey: &Survey, top: &Path) -> io::Result<(V
     Ok((edits, has_new_stamps))
 }
 
-async fn look(
-    at: &Versions,
+/// Keeps the person's edits, since a later merge starts from them. A copy that an earlier release
+/// made has no snapshots yet, and gets all that the folder holds.
+fn keep_bases(
+    snapshots: &Contents,
+    edits: &Versions,
+    survey: &Survey,
+    top: &Path,
+) -> io::Result<()> {
+    let (mut host, mut room) = (Beneath::open(top)?, MAX_LOOK);
+    if !snapshots.has_pack() {
+        let mut packer = snapshots.packer();
+        for (path, _) in survey.files.iter().filter(|(_, about)| about.size <= MAX_FILE) {
+            if let Some((kind, about, mut content)) = send::readable(&mut host, path)? {
+                packer.add((kind, about.size), &mut content, &mut io::sink())?;
+            }
+        }
+        packer.finish();
+    }
+    for (path, version) in edits {
+        if version.is_some_and(|version| snapshots.open(&version.sha256).is_none())
+            && let Some((kind, about, mut content)) = send::readable(&mut host, path)?
+            && about.size <= MAX_FILE.min(room)
+        {
+            room -= about.size;
+            snapshots.add(kind, &mut content)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn look_at<T>(
+    at: &std::collections::BTreeMap<CheckedPath, T>,
     ledger: &Ledger,
     files: &mut Files,
     top: &Path,
@@ -205,46 +257,67 @@ async fn look(
     let is_on_the_way = |path: &CheckedPath| at.contains_key(path) || path.has_below(at);
     let Scan { mut listing, mut unread } = scan::scan(files, top, is_on_the_way).await?;
     listing.retain(|_, found| found.shape != Shape::Folder);
-    let is_as_known = |path: &CheckedPath| {
-        listing.get(path).zip(ledger.files.get(path)).is_some_and(|(a, b)| a.stamp == b.in_copy)
-    };
-    let suspects = listing.iter().filter(|(path, _)| at.contains_key(path) && !is_as_known(path));
+    let suspects = listing.iter().filter(|(path, found)| {
+        at.contains_key(path) && ledger.in_copy(path).is_none_or(|seen| seen.stamp != found.stamp)
+    });
     let fetched = spool.fetch(files, top, suspects.collect(), &mut unread).await?;
-    let version = |path: &CheckedPath| match fetched.get(path) {
-        Some(content) => Some(content.version),
-        None => ledger.base(path).filter(|_| is_as_known(path)),
-    };
-    let versions = readable(at, &unread).map(|path| (path.clone(), version(path))).collect();
-    Ok(Sighting { listing, versions })
-}
-
-fn readable<'a>(paths: &'a Versions, unread: &Unread) -> impl Iterator<Item = &'a CheckedPath> {
-    paths.keys().filter(|path| !scan::is_unread(path, unread))
+    let paths = at.keys().filter(|path| !scan::is_unread(path, &unread)).cloned().collect();
+    Ok(Sighting { listing, paths, fetched })
 }
 
 impl Sighting {
-    fn stamp(&self, path: &CheckedPath) -> u64 {
-        self.listing.get(path).map_or(UNKNOWN, |found| found.stamp)
+    fn at(&self, path: &CheckedPath, ledger: &Ledger) -> Option<Seen> {
+        let stamp = self.listing.get(path)?.stamp;
+        let fetched = self.fetched.get(path).map(|content| content.seen(stamp));
+        fetched.or_else(|| ledger.in_copy(path).filter(|seen| seen.stamp == stamp))
+    }
+
+    pub fn note(&self, ledger: &mut Ledger, spool: &Spool) -> io::Result<()> {
+        let is_news = |path: &&CheckedPath| {
+            self.fetched.contains_key(path)
+                || self.at(path, ledger).is_some() != ledger.in_copy(path).is_some()
+        };
+        let paths = self.paths.iter().filter(is_news).cloned().collect();
+        look::note(ledger, paths, &self.listing, &self.fetched, spool)
+    }
+
+    /// Through a link of the agent's, a file would land elsewhere and then seem deleted.
+    pub fn is_blocked(&self, path: &CheckedPath, removed: &BTreeSet<CheckedPath>) -> bool {
+        path.parents().any(|it| self.listing.contains_key(&it) && !removed.contains(&it))
     }
 }
 
-/// The edits that the agent's work is not in the way of. Those that the copy has are settled.
-fn plan(edits: Versions, seen: &Sighting, ledger: &mut Ledger) -> Vec<Step> {
+/// The edits that do not conflict with the agent's work. Those that the copy has are settled.
+fn plan(
+    edits: &Versions,
+    seen: &Sighting,
+    ledger: &mut Ledger,
+    spool: &mut Spool,
+) -> io::Result<Vec<Step>> {
     let (mut steps, mut removed) = (Vec::new(), BTreeSet::new());
-    for (path, version) in edits {
-        let Some(&in_copy) = seen.versions.get(&path) else { continue };
-        // Through a link of the agent's, the file would land elsewhere and then seem deleted.
-        let is_blocked =
-            || path.parents().any(|it| seen.listing.contains_key(&it) && !removed.contains(&it));
-        if in_copy == version {
-            ledger.settle(&path, in_copy, seen.stamp(&path));
-        } else if in_copy == ledger.base(&path) && !is_blocked() {
-            removed.extend(version.is_none().then(|| path.clone()));
-            let over = seen.listing.get(&path).map(|found| found.exact_stamp);
-            steps.push(Step { path, version, over });
+    for path in &seen.paths {
+        let (version, base, in_copy) = (edits[path], ledger.base(path), ledger.in_copy(path));
+        let over = seen.listing.get(path).map(|found| found.exact_stamp);
+        let step = Step { path: path.clone(), version, over, merged: None };
+        if version_of(in_copy) == version {
+            ledger.settle(path, version, in_copy.map_or(UNKNOWN, |seen| seen.stamp));
+        } else if version_of(in_copy) == base {
+            if !seen.is_blocked(path, &removed) {
+                removed.extend(version.is_none().then(|| path.clone()));
+                steps.push(step);
+            }
+        } else if let Some(own) = in_copy
+            && let [Some(base), Some(host), Some(agents)] = [base, version, Some(own.version)]
+                .map(|version| spool.kept(Seen { version: version?, ..own }))
+            && let Merged::Clean(mut merged) = spool.merge(Some(base), host, agents)?
+        {
+            merged.mode = own.mode | (merged.version.kind.mode() & (own.mode & 0o444) >> 2);
+            spool.keep([&merged])?;
+            ledger.merges.insert(path.clone(), [version, Some(own.version)]);
+            steps.push(Step { merged: Some(merged), ..step });
         }
     }
     // Removals come first, which makes room where a folder has become a file.
     steps.sort_by_key(|step| step.version.is_some());
-    steps
+    Ok(steps)
 }

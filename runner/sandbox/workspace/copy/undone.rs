@@ -4,7 +4,7 @@
 //! from the agent. A hunk is undone when the agent's file has the committed text there again.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -14,13 +14,11 @@ use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 use super::changes::{Change, Changes};
 use super::committed::Committed;
 use super::ledger::{AppliedWork, Kind, Ledger, Version};
-use super::spool::{Content, Spool};
+use super::spool::{Content, MAX_TEXT, Spool};
 use crate::base::diff::TIME_LIMIT;
 
 pub const UNDOES: &str = "it undoes work of yours";
 
-/// A larger file is one hunk.
-const MAX_TEXT: u64 = 8 << 20;
 /// A hunk's place is a range of lines, or one of these.
 const WHOLE: Range<usize> = 0..usize::MAX - 2;
 const MODE: Range<usize> = usize::MAX - 1..usize::MAX;
@@ -126,11 +124,10 @@ impl<'a> Sides<'a> {
 impl Text {
     fn read(content: Option<Content>, spool: &Spool) -> io::Result<Self> {
         let Some(content) = content else { return Ok(Self::default()) };
-        let mut bytes = Vec::new();
         if content.size > MAX_TEXT {
             return Ok(Self { version: Some(content.version), bytes: None });
         }
-        spool.open(&content).read_to_end(&mut bytes)?;
+        let bytes = spool.read(&content)?;
         Ok(match pointed_at(&bytes) {
             Some(sha256) => {
                 Self { version: Some(Version { sha256, ..content.version }), bytes: None }

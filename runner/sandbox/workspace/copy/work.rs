@@ -1,40 +1,57 @@
 //! Finds the agent's work in a copy, and notes what the person has seen or said of it.
 
-use std::io;
-
 use super::changes::{Change, Changes};
 use super::committed::Committed;
 use super::ledger::Ledger;
-use super::source::Outline;
+use super::look::Sight;
 use super::{Locked, PrivateCopy, repository, scan, undone};
 use crate::base::failure::{Context, Result};
 use crate::sandbox::link::Link;
 
+/// How much is asked of git in the copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    /// Nothing.
+    Files,
+    /// Which work there is besides files.
+    Counted,
+    /// Which changes undo the person's work.
+    Offered,
+    /// Both.
+    Whole,
+}
+
 impl PrivateCopy {
     /// All of the agent's work, with its files fetched to the host.
     pub async fn changes(&self, link: Option<&Link>) -> Result<Changes> {
-        self.lock().await?.find_changes(link, true, |_| true).await
+        self.lock().await?.find_changes(link, Depth::Whole).await
     }
 
-    /// The changed files, unless they still have the [`Changes::digest`] that is `known`.
-    pub async fn changes_since(&self, link: &Link, known: Option<&str>) -> Result<Option<Changes>> {
-        let is_new = |changes: &Changes| known != Some(&changes.digest());
-        let changes = self.lock().await?.find_changes(Some(link), false, is_new).await?;
-        Ok(Some(changes).filter(is_new))
+    /// Finds out what the copy holds now.
+    pub async fn look(&self, link: &Link) -> Result<Sight> {
+        let locked = self.lock().await?;
+        let ledger = locked.recover(locked.ledger().await?, Some(link)).await?;
+        Ok(locked.look(ledger, link).await?.0)
+    }
+
+    /// The changed files, as of a look that was taken a moment ago.
+    pub async fn changes_in(&self, sight: &Sight, link: &Link) -> Result<Changes> {
+        let locked = self.lock().await?;
+        locked.compare(sight, locked.ledger().await?, link, Depth::Offered).await
     }
 
     /// Locks the copy to apply changes that were found a while ago, and drops from them what has
     /// been applied or discarded since.
     pub async fn lock_for(&self, changes: &mut Changes, link: &Link) -> Result<Locked> {
         let locked = self.lock().await?;
-        let now = locked.find_changes(Some(link), false, |_| false).await?.list;
+        let now = locked.find_changes(Some(link), Depth::Files).await?.list;
         changes.list.retain(|change| now.binary_search_by(|it| it.path.cmp(&change.path)).is_ok());
         Ok(locked)
     }
 
     /// What would be lost with the copy, if anything.
     pub async fn unapplied(&self) -> Result<Option<String>> {
-        let changes = self.lock().await?.find_changes(None, true, |_| false).await?;
+        let changes = self.lock().await?.find_changes(None, Depth::Counted).await?;
         let files = match changes.count() {
             0 => None,
             1 => Some("1 unapplied change".to_owned()),
@@ -70,9 +87,10 @@ impl PrivateCopy {
         // The ledger forgets them first, so that a cut leaves nothing that looks like a deletion.
         let forget = locked.edit(move |ledger| {
             for change in &changes.list {
-                ledger.settle(&change.path, change.version(), change.stamp);
+                change.settle(ledger);
             }
             ledger.files.retain(|path, _| !scan::is_unread(path, &unread));
+            ledger.work.retain(|path, _| !scan::is_unread(path, &unread));
         });
         forget.await?;
         let visit = self.visit(None, false).await?;
@@ -94,70 +112,59 @@ impl PrivateCopy {
 }
 
 impl Locked {
-    /// Asks git which changes undo the person's work only if `will_be_offered` says so.
-    async fn find_changes(
-        &self,
-        link: Option<&Link>,
-        with_other_work: bool,
-        will_be_offered: impl Fn(&Changes) -> bool,
-    ) -> Result<Changes> {
+    async fn find_changes(&self, link: Option<&Link>, depth: Depth) -> Result<Changes> {
         let (copy, ledger) = (&self.copy, self.recover(self.ledger().await?, link).await?);
-        let changes = Changes::none(copy.top().to_owned(), copy.spool()?);
         if ledger.is_filling {
-            return Ok(changes);
+            return Ok(Changes::none(copy.top().to_owned(), copy.spool()?));
         }
         if let Some(notice) = self.notice_of_loss(&ledger) {
             tracing::warn!("{notice}");
         }
-        let outline = self.blocking(|copy| copy.source.outline()).await?;
         let visit = copy.visit(link, true).await?;
         let found = async {
-            let (mut changes, ledger) =
-                self.compare(changes, ledger, &outline, &visit.link).await?;
-            if with_other_work {
-                let work = repository::work(copy, &ledger, &visit.link).await;
-                changes.other_work = work.context(|| copy.cannot("read"))?;
-            }
-            if changes.list.is_empty() || outline.history.is_none() || !will_be_offered(&changes) {
-                return Ok(changes);
-            }
-            let committed = Committed::fetch(&visit.link, &mut changes).await;
-            let Some(committed) = committed.context(|| copy.cannot("ask git about"))? else {
-                return Ok(changes);
-            };
-            self.blocking(move |copy| {
-                let held = undone::hold_back(&mut changes, &committed, &ledger);
-                held.context(|| copy.cannot("compare")).map(|()| changes)
-            })
-            .await
-        }
-        .await;
+            let (sight, ledger) = self.look(ledger, &visit.link).await?;
+            self.compare(&sight, ledger, &visit.link, depth).await
+        };
+        let found = Box::pin(found).await;
         visit.end().await;
         found
     }
 
     async fn compare(
         &self,
-        mut changes: Changes,
+        sight: &Sight,
         mut ledger: Ledger,
-        outline: &Outline,
         link: &Link,
-    ) -> Result<(Changes, Ledger)> {
+        depth: Depth,
+    ) -> Result<Changes> {
         let copy = &self.copy;
-        let fetched: io::Result<()> = async {
-            let (mut files, known) = (link.files().await?, &ledger.files);
-            let scan = scan::scan_tracked(&mut files, copy.top(), outline, known, &copy.forced);
-            changes.fetch(scan.await?, &ledger, outline, &mut files).await
-        }
-        .await;
-        fetched.context(|| copy.cannot("read"))?;
-        self.blocking(move |copy| {
+        let mut changes = Changes::none(copy.top().to_owned(), copy.spool()?);
+        let listed = async { changes.list(sight, &ledger, &mut link.files().await?).await };
+        listed.await.context(|| copy.cannot("read"))?;
+        let compared = self.blocking(move |copy| {
             let count = changes.list.len();
             changes.compare(&mut ledger).context(|| copy.cannot("compare"))?;
             if changes.list.len() < count {
                 copy.keep(&mut ledger)?;
             }
             Ok((changes, ledger))
+        });
+        let (mut changes, ledger) = compared.await?;
+        if matches!(depth, Depth::Counted | Depth::Whole) {
+            let work = repository::work(copy, &ledger, link).await;
+            changes.other_work = work.context(|| copy.cannot("read"))?;
+        }
+        let is_offered = matches!(depth, Depth::Offered | Depth::Whole);
+        if changes.list.is_empty() || sight.outline.history.is_none() || !is_offered {
+            return Ok(changes);
+        }
+        let committed = Committed::fetch(link, &mut changes).await;
+        let Some(committed) = committed.context(|| copy.cannot("ask git about"))? else {
+            return Ok(changes);
+        };
+        self.blocking(move |copy| {
+            let held = undone::hold_back(&mut changes, &committed, &ledger);
+            held.context(|| copy.cannot("compare")).map(|()| changes)
         })
         .await
     }
