@@ -21,21 +21,30 @@ pub struct Args {
     /// Where you changed the same lines, write both versions with conflict markers
     #[arg(long, conflicts_with = "force")]
     markers: bool,
+    /// Ask about each hunk
+    #[arg(long, conflicts_with_all = ["force", "markers"])]
+    patch: bool,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
+        if self.patch && !output::is_interactive() {
+            return Err(Failure::new("--patch asks about each hunk, which needs a terminal")
+                .with_hint("`acp-runner diff --patch` prints a patch"));
+        }
         let (copy, agent) = (self.copy.copy(home).await?, &self.copy.agent);
         let _turn = copy.take_turn().await?;
         let mut changes = self.copy.changes(&copy).await?;
-        if let Some(change) = copy.unseen(&changes)? {
+        if self.patch {
+            super::pick::hunks(&mut changes)?;
+        } else if let Some(change) = copy.unseen(&changes)? {
             return Err(Failure::new(format!(
                 "{} is not as `diff` last showed it, so nothing was applied",
                 change.path
             ))
             .with_hint(format!("look again with `acp-runner diff {agent}`")));
         }
-        if changes.is_empty() {
+        if changes.is_empty() && !self.patch {
             let has_more = !changes.other_work.is_empty();
             output::note(if has_more { "no changed file to apply" } else { "no changes" });
         }

@@ -1,16 +1,17 @@
 //! `diff AGENT [PATH…]`
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use console::{Style, style};
 
 use super::copy::CopyArgs;
 use super::output;
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
-
 use crate::base::text;
-use crate::sandbox::workspace::copy::{Change, Patch};
+use crate::sandbox::workspace::copy::{Change, Changes, Patch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,20 +22,26 @@ pub struct Args {
     stat: bool,
     #[arg(long)]
     json: bool,
+    /// Print a patch for `git apply`
+    #[arg(long, conflicts_with_all = ["stat", "json"])]
+    patch: bool,
+    /// Exit with 1 if there are changes
+    #[arg(long)]
+    exit_code: bool,
     /// Write the agent's commits to this git bundle instead
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["stat", "json", "paths"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code"])]
     bundle: Option<PathBuf>,
 }
 
 impl Args {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &Home) -> Result<ExitCode> {
         let copy = self.copy.copy(home).await?;
         if let Some(file) = &self.bundle {
             let refspecs = Box::pin(copy.bundle(file)).await?;
             let words = [file.to_string_lossy().into_owned()].into_iter().chain(refspecs);
             let words: Vec<_> = words.map(|word| text::shell_word(&word)).collect();
             output::note(&format!("`git fetch {}` brings the commits in", words.join(" ")));
-            return Ok(());
+            return Ok(ExitCode::SUCCESS);
         }
         let changes = self.copy.changes(&copy).await?;
         copy.note_shown(&changes).await?;
@@ -44,6 +51,8 @@ impl Args {
         } else if changes.list.is_empty() {
             let has_more = !changes.other_work.is_empty() || !changes.unread.is_empty();
             output::note(if has_more { "no changed file to show" } else { "no changes" });
+        } else if self.patch {
+            print_for_git(&changes)?;
         } else if self.stat {
             let row = |(change, patch): (&Change, Patch)| {
                 let lines = if patch.binary {
@@ -66,7 +75,30 @@ impl Args {
                 "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
             ));
         }
-        Ok(())
+        Ok(ExitCode::from(u8::from(self.exit_code && !changes.is_empty())))
+    }
+}
+
+/// Only a terminal gets it with its control characters spelled out.
+fn print_for_git(changes: &Changes) -> Result<()> {
+    let written = if io::stdout().is_terminal() {
+        let mut patch = Vec::new();
+        let written = changes.write_patch(&mut patch);
+        written.map(|()| print_lines(&String::from_utf8_lossy(&patch)))
+    } else {
+        changes.write_patch(&mut io::BufWriter::new(io::stdout().lock()))
+    };
+    for change in changes.shown() {
+        if let Some(why) = change.conflict {
+            output::note(&text::one_line(&format!(
+                "the patch replaces {}, though {why}",
+                change.path
+            )));
+        }
+    }
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context(|| "cannot write the patch"),
     }
 }
 
@@ -79,11 +111,15 @@ fn notes(change: &Change) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-fn print_patch(change: &Change, patch: &Patch) {
-    output::print(style(format!("{} {}", patch.status, text::one_line(&change.title()))).bold());
+pub fn print_title(change: &Change) {
+    output::print(style(format!("{} {}", change.status(), text::one_line(&change.title()))).bold());
     for note in notes(change) {
         output::print(style(note).yellow());
     }
+}
+
+pub fn print_patch(change: &Change, patch: &Patch) {
+    print_title(change);
     if patch.binary {
         output::print(format_args!("binary, {} bytes", patch.size.unwrap_or_default()));
     } else if !patch.hunks.is_empty() {
@@ -97,7 +133,11 @@ fn print_patch(change: &Change, patch: &Patch) {
         output::print(style(format!("--- {}", side("a", change.old.is_some()))).bold());
         output::print(style(format!("+++ {}", side("b", change.new.is_some()))).bold());
     }
-    for line in patch.hunks.lines() {
+    print_lines(&patch.hunks);
+}
+
+pub fn print_lines(hunks: &str) {
+    for line in hunks.lines() {
         let colour = match line.bytes().next() {
             Some(b'+') => Style::new().green(),
             Some(b'-') => Style::new().red(),

@@ -16,6 +16,7 @@ mod log;
 mod login;
 mod output;
 mod parts;
+mod pick;
 mod prune;
 mod ps;
 mod run;
@@ -121,12 +122,12 @@ impl Command {
             Self::Check(args) => return args.run(home).await,
             Self::Doctor(args) => return args.run(home).await,
             Self::Shell(args) => return args.run(home).await,
+            Self::Diff(args) => return args.run(home).await,
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => args.run(home).await,
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,
             Self::Tidy(args) => args.run(home).await,
             Self::Serve(args) => args.run(home).await,
-            Self::Diff(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
             Self::Discard(args) => args.run(home).await,
             Self::Setup(args) => args.run(home).await,

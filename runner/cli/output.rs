@@ -57,9 +57,13 @@ pub fn is_interactive() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
-/// Asks on the terminal. Anything but a yes is a no.
+/// Asks on the terminal, and returns the answer in lower case. There is none at the input's end.
+pub fn ask(question: &str) -> Option<String> {
+    drop(write!(std::io::stderr(), "{} ", text::for_display(question)));
+    Some(std::io::stdin().lock().lines().next()?.ok()?.trim().to_lowercase())
+}
+
+/// Anything but a yes is a no.
 pub fn confirm(question: &str) -> bool {
-    drop(write!(std::io::stderr(), "{} [y/N] ", text::for_display(question)));
-    let answer = std::io::stdin().lock().lines().next().and_then(Result::ok).unwrap_or_default();
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    matches!(ask(&format!("{question} [y/N]")).as_deref(), Some("y" | "yes"))
 }

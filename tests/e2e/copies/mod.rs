@@ -4,7 +4,9 @@ mod apply;
 mod contents;
 mod held;
 mod history;
+mod merges;
 mod owners;
+mod patches;
 mod property;
 mod review;
 mod shapes;
@@ -16,6 +18,16 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::{Background, Editor, Host, Ran, Run, write};
+
+/// Lines that are far enough apart for an edit to each to be a hunk of its own.
+fn spaced(lines: &[&str]) -> String {
+    lines.join(&format!("\n{}", ".\n".repeat(8))) + "\n"
+}
+
+/// A prompt on which the scripted agent runs a shell command, and says what it printed.
+fn saying(command: &str) -> String {
+    format!("await say(sh({}))", json!(command))
+}
 
 /// The scripted agent, and a repository that is not trusted.
 struct Stranger {
@@ -73,6 +85,15 @@ impl Stranger {
             format!("{} {}", it["status"].as_str().unwrap(), it["path"].as_str().unwrap())
         };
         patches.as_array().unwrap().iter().map(line).collect()
+    }
+
+    fn git(&self, args: &[&str]) -> String {
+        self.host.git(&self.folder, args)
+    }
+
+    /// One turn of `run`, which runs a shell command and says what it printed.
+    fn turn(&self, flags: &[&str], command: &str) -> String {
+        self.run(&[&["run", "mine", &saying(command)], flags].concat()).ok()
     }
 
     fn status(&self) -> String {

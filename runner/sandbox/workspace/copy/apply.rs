@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use super::Locked;
 use super::beneath::Beneath;
-use super::changes::{CHANGED_TOO, Change, Changes, IN_THE_WAY};
+use super::changes::{CHANGED_TOO, Change, Changes, Common, IN_THE_WAY};
 use super::ledger::{AppliedWork, Version};
 use super::path::CheckedPath;
 use super::spelling::Spelling;
@@ -61,10 +61,14 @@ impl Locked {
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             let name = format!("{}-{}", now.replace(':', ""), secret::random_hex::<2>());
             let aside = copy.store.home.data.join("overwritten").join(name);
+            let parts = changes.list.iter().filter(|it| matches!(it.common, Common::Part));
+            changes.spool.keep(parts.flat_map(|it| &it.new)).context(|| copy.cannot("apply"))?;
             let applied = apply(changes, how, &aside).context(|| copy.cannot("apply"))?;
             for change in &applied.done {
                 change.settle(&mut ledger);
-                ledger.shown.remove(&change.path);
+                if matches!(change.common, Common::All) {
+                    ledger.shown.remove(&change.path);
+                }
                 let work =
                     AppliedWork { version: change.version(), hunks: change.own_hunks.clone() };
                 ledger.applied.insert(change.path.clone(), work);

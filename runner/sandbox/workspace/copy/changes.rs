@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::beneath::{Beneath, Shape};
 use super::flags;
-use super::ledger::{Kind, Ledger, Seen, UNKNOWN, Version};
+use super::ledger::{Kind, Ledger, Seen, UNKNOWN, Version, version_of};
 use super::look::Sight;
 use super::merge::Merged;
 use super::path::{CheckedPath, folded};
@@ -29,6 +29,8 @@ pub struct Changes {
     pub other_work: Vec<String>,
     /// The permissions of each folder in the copy that others may not read.
     pub(super) private_folders: BTreeMap<CheckedPath, u32>,
+    /// The length of an object's id in the folder's repository.
+    pub(super) hash_length: usize,
     pub(super) spool: Spool,
 }
 
@@ -45,6 +47,8 @@ pub struct Change {
     pub(super) marked: Option<Content>,
     /// The copy's own file.
     pub(super) in_copy: Option<Seen>,
+    /// What the folder and the copy have in common once it is applied, if that is known.
+    pub(super) common: Common,
     /// If this is half of a rename, the path of the other half.
     pub twin: Option<CheckedPath>,
     /// Why only the command line applies it.
@@ -55,6 +59,15 @@ pub struct Change {
     pub is_declined: bool,
     /// The hunks that the ledger's [`super::ledger::AppliedWork`] will record.
     pub(super) own_hunks: Vec<u64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Common {
+    /// The copy's own file.
+    All,
+    /// What is applied, which is only some of the hunks.
+    Part,
+    Unknown,
 }
 
 impl Change {
@@ -70,6 +83,7 @@ impl Change {
             is_merged: false,
             marked: None,
             in_copy: new.map(|new| new.seen(UNKNOWN)),
+            common: Common::All,
             twin: None,
             flag: None,
             conflict: None,
@@ -85,7 +99,12 @@ impl Change {
 
     /// Notes that it is no longer the agent's own work.
     pub(super) fn settle(&self, ledger: &mut Ledger) {
-        ledger.settle(&self.path, self.version(), self.in_copy.map_or(UNKNOWN, |seen| seen.stamp));
+        let common = match self.common {
+            Common::All => self.in_copy,
+            Common::Part => self.new.map(|part| part.seen(UNKNOWN)),
+            Common::Unknown => return,
+        };
+        ledger.settle(&self.path, version_of(common), common.map_or(UNKNOWN, |it| it.stamp));
     }
 
     /// A rename is shown once, under its new name.
@@ -97,7 +116,15 @@ impl Change {
 impl Changes {
     pub(in super::super) fn none(top: PathBuf, spool: Spool) -> Self {
         let (unread, private_folders) = (Unread::new(), BTreeMap::new());
-        Self { top, list: Vec::new(), unread, other_work: Vec::new(), private_folders, spool }
+        Self {
+            top,
+            list: Vec::new(),
+            unread,
+            other_work: Vec::new(),
+            private_folders,
+            hash_length: 20,
+            spool,
+        }
     }
 
     /// Lists the work that a look has found. What the snapshots lack of it is fetched again.
@@ -108,6 +135,7 @@ impl Changes {
         files: &mut Files,
     ) -> io::Result<()> {
         (self.unread, self.private_folders) = (sight.unread.clone(), sight.private_folders.clone());
+        self.hash_length = sight.outline.history.as_ref().map_or(20, |it| it.hash_length);
         let mut missing = Vec::new();
         for (path, in_copy) in sight.work(ledger) {
             match in_copy.map(|seen| self.spool.kept(seen)) {
