@@ -27,6 +27,15 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     write().context(|| format!("cannot write {}", path.display()))
 }
 
+/// As [`write`] without the wait for the disk, for a file that may be lost in a power cut. The
+/// caller has a lock.
+pub fn write_quickly(path: &Path, content: &[u8]) -> io::Result<()> {
+    let partial = path.with_extension("partial");
+    path.parent().map_or(Ok(()), make_folder)?;
+    create(&partial)?.write_all(content)?;
+    std::fs::rename(partial, path)
+}
+
 /// As [`write`], for a file that is not the runner's own, which keeps its permissions.
 pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
     let before = path.metadata();

@@ -57,6 +57,11 @@ pub fn try_now(path: &Path) -> Result<Option<File>> {
     Ok(attempt.succeeds()?.then_some(attempt.file))
 }
 
+/// Whether someone has locked this very file. It makes none.
+pub fn is_held(file: &Path) -> bool {
+    File::open(file).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 struct Attempt<'a> {
     path: &'a Path,
     what: &'a str,

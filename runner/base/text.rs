@@ -46,6 +46,11 @@ pub fn some_of(mut names: Vec<String>) -> String {
     names.join(", ")
 }
 
+/// A number with its noun, such as "1 file" or "2 files".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// One word of a command that a hint invites the reader to paste.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-:+=@,".contains(c);

@@ -32,7 +32,7 @@ impl Args {
             return Err(Failure::new("--patch asks about each hunk, which needs a terminal")
                 .with_hint("`acp-runner diff --patch` prints a patch"));
         }
-        let (copy, agent) = (self.copy.copy(home).await?, &self.copy.agent);
+        let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.agent);
         let _turn = copy.take_turn().await?;
         let mut changes = self.copy.changes(&copy).await?;
         if self.patch {

@@ -3,77 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use super::output;
-use crate::base::failure::{Context, Failure, Result};
+use super::place::{PlaceArgs, resolve};
+use crate::base::failure::{Failure, Result};
 use crate::base::home::{Home, resolve_existing};
-use crate::config::record::{Agent, Catalog};
 use crate::sandbox::engine::Engine;
 use crate::sandbox::plan::{Role, label};
 use crate::sandbox::workspace::copy::{Changes, CheckedPath, CopyStore, PrivateCopy};
 
 #[derive(clap::Args)]
 pub struct CopyArgs {
-    pub agent: String,
+    #[command(flatten)]
+    pub place: PlaceArgs,
     /// Only the changes at or below these
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// The folder that was copied, or one inside it [default: the current one]
-    #[arg(long, value_name = "DIR")]
-    folder: Option<PathBuf>,
     /// First give the folder the copy that was made of OLD, where it was before a move
     #[arg(long, value_name = "OLD")]
     from: Option<PathBuf>,
 }
 
-fn resolve(given: &Path) -> Result<PathBuf> {
-    let absolute = std::path::absolute(given);
-    Ok(resolve_existing(&absolute.context(|| format!("cannot resolve {}", given.display()))?))
-}
-
 impl CopyArgs {
-    fn here(&self) -> Result<PathBuf> {
-        resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
-    }
-
-    /// The nearest at or above the folder. One whose folder is gone can still be discarded.
     pub async fn store(&self, home: &Home) -> Result<CopyStore> {
-        let (here, engine) = (self.here()?, Engine::connect(home).await?);
+        let engine = Engine::connect(home).await?;
         if let Some(old) = &self.from {
-            Box::pin(self.take(&engine, home, old, &here)).await?;
+            Box::pin(self.take(&engine, home, old, &self.place.here()?)).await?;
         }
-        let stores = CopyStore::near(&engine, home, &self.agent, &here).await?;
-        let (set_aside, around): (Vec<_>, Vec<_>) = stores
-            .iter()
-            .filter(|store| here.starts_with(store.folder()))
-            .partition(|store| store.is_stray() && store.folder().exists());
-        if let Some(nearest) = around.into_iter().max_by_key(|store| store.folder()) {
-            for stray in set_aside {
-                output::note(&format!(
-                    "another copy of {} is kept apart; {}",
-                    stray.folder().display(),
-                    stray.way_back()
-                ));
-            }
-            return Ok(nearest.clone());
-        }
-        self.describe(home)?;
-        Err(self.no_copy(&here, &stores))
-    }
-
-    fn no_copy(&self, folder: &Path, stores: &[CopyStore]) -> Failure {
-        let (strays, others): (Vec<_>, Vec<_>) = stores.iter().partition(|it| it.is_stray());
-        let others: Vec<_> = others.iter().map(|store| store.folder().to_string_lossy()).collect();
-        let lost = |stray: &&CopyStore| {
-            format!("{} has lost its folder: {}", stray.title(), stray.way_back())
-        };
-        let mut hints: Vec<_> = strays.iter().map(lost).collect();
-        if !others.is_empty() {
-            hints.push(format!("name one of its copies with --folder: {}", others.join(", ")));
-        }
-        if hints.is_empty() {
-            hints.push("in a live workspace, an agent's changes are in the folder already".into());
-        }
-        Failure::new(format!("{} has no copy of {}", self.agent, folder.display()))
-            .with_hint(hints.join("\nhint: "))
+        self.place.store(&engine, home).await
     }
 
     /// Gives `here` the copy of `old`, which may also be the name of a volume that `prune` showed.
@@ -83,10 +38,11 @@ impl CopyArgs {
         }
         let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
         let folder = here.to_str().ok_or_else(not_text)?;
-        let place = CopyStore::new(engine, home, &self.agent, folder).hold().await?;
-        let stores = CopyStore::near(engine, home, &self.agent, here).await?;
+        let place = CopyStore::new(engine, home, &self.place.agent, folder).hold().await?;
+        let stores = CopyStore::near(engine, home, &self.place.agent, here).await?;
         let current = stores.iter().find(|store| store.folder() == here && !store.is_stray());
-        let mut volumes = engine.volumes(&format!("{}={}", label::RECORD, self.agent)).await?;
+        let mut volumes =
+            engine.volumes(&format!("{}={}", label::RECORD, self.place.agent)).await?;
         volumes.retain(|volume| {
             volume.label(label::ROLE) == Role::Copy.name()
                 && engine.owner().resembles(volume.label(label::HOME))
@@ -100,7 +56,7 @@ impl CopyArgs {
         };
         let Some(volume) = volume else {
             // The same command again, or a rename that was followed unasked.
-            return current.map(drop).ok_or_else(|| self.no_copy(&was_at, &stores));
+            return current.map(drop).ok_or_else(|| self.place.no_copy(&was_at, &stores));
         };
         if current.is_some() && place.find().await?.as_ref() == Some(&volume) {
             return Ok(());
@@ -114,7 +70,10 @@ impl CopyArgs {
         }
         if !engine.idle_volumes(label::ROLE).await?.contains_key(&volume) {
             return Err(Failure::new(format!("a machine is using the copy of {}", old.display()))
-                .with_hint(format!("close its session, or run `acp-runner down {}`", self.agent)));
+                .with_hint(format!(
+                    "close its session, or run `acp-runner down {}`",
+                    self.place.agent
+                )));
         }
         if current.is_some() {
             place.require_idle().await?;
@@ -129,23 +88,13 @@ impl CopyArgs {
         Ok(())
     }
 
-    fn describe(&self, home: &Home) -> Result<Agent> {
-        Ok(Catalog::open(home)?.describe(&self.agent)?)
-    }
-
     pub async fn copy(&self, home: &Home) -> Result<PrivateCopy> {
-        let store = self.store(home).await?;
-        if store.is_stray() {
-            return Err(Failure::new(format!("{} is kept, but the folder is gone", store.title()))
-                .with_hint(store.way_back()));
-        }
-        let found = PrivateCopy::find(store, &self.describe(home)?).await?;
-        found.ok_or_else(|| Failure::new("the copy has just been removed"))
+        self.place.open(self.store(home).await?).await
     }
 
     /// The changes that the paths name.
     pub async fn changes(&self, copy: &PrivateCopy) -> Result<Changes> {
-        let here = self.here()?;
+        let here = self.place.here()?;
         let below = |given: &PathBuf| {
             // The last name may be a link that is itself the change.
             let whole = here.join(given);
@@ -166,8 +115,10 @@ impl CopyArgs {
         let paths = self.paths.iter().map(below).collect::<Result<Vec<_>>>()?;
         let mut changes = copy.changes(None).await?;
         changes.select(&paths).map_err(|path| {
-            Failure::new(format!("the copy has no change at {path}"))
-                .with_hint(format!("`acp-runner diff {} --stat` lists the changes", self.agent))
+            Failure::new(format!("the copy has no change at {path}")).with_hint(format!(
+                "`acp-runner diff {} --stat` lists the changes",
+                self.place.agent
+            ))
         })?;
         Ok(changes)
     }

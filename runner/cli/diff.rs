@@ -70,7 +70,8 @@ impl Args {
             output::note(&text::one_line(&format!("cannot compare {path}: {why}")));
         }
         if !changes.other_work.is_empty() {
-            let (work, agent) = (text::one_line(&changes.other_work.join(", ")), &self.copy.agent);
+            let (work, agent) =
+                (text::one_line(&changes.other_work.join(", ")), &self.copy.place.agent);
             output::note(&format!(
                 "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
             ));

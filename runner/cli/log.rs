@@ -1,38 +1,72 @@
-//! The log on stderr. Every line is masked and made printable here, whoever wrote it.
-
-use std::fmt::{Debug, Write};
+//! `log AGENT`
 
 use console::style;
-use tracing::field::Field;
-use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::base::{progress, text};
+use super::output;
+use super::place::PlaceArgs;
+use crate::base::failure::Result;
+use crate::base::home::Home;
+use crate::base::text;
+use crate::session::Summary;
 
-struct Log(Level);
+/// Past this many lines of one kind in a turn, only `--json` has the rest.
+const MAX_LINES: usize = 20;
 
-pub fn start(verbosity: u8) {
-    let level = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbosity.min(2))];
-    drop(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Log(level))));
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    place: PlaceArgs,
+    #[arg(long)]
+    json: bool,
 }
 
-impl<S: Subscriber> Layer<S> for Log {
-    /// Only our own events are logged, since libraries log whole requests with their headers.
-    fn enabled(&self, about: &Metadata, _: Context<S>) -> bool {
-        *about.level() <= self.0 && about.target().starts_with(env!("CARGO_CRATE_NAME"))
+impl Args {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let timeline = self.place.timeline(home).await?;
+        timeline.catch_up().await?;
+        let log = timeline.log();
+        let turns: Vec<_> = log.entries().map(|entry| Summary::of(entry, &log)).collect();
+        if self.json {
+            output::print_json(&turns.iter().map(Summary::to_json).collect::<Vec<_>>());
+        } else if turns.is_empty() {
+            output::note("no turn yet");
+        } else {
+            let running = log.running();
+            turns.iter().for_each(|turn| print_turn(turn, running));
+        }
+        Ok(())
     }
+}
 
-    fn on_event(&self, event: &Event, _: Context<S>) {
-        let mut message = String::new();
-        event.record(&mut |_: &Field, value: &dyn Debug| {
-            let _ = write!(message, "{value:?}");
-        });
-        let label = match *event.metadata().level() {
-            Level::ERROR => style("error: ").red().bold(),
-            Level::WARN => style("warning: ").yellow().bold(),
-            Level::INFO => style(""),
-            _ => style("debug: ").dim(),
-        };
-        progress::print_above(&format!("{}{}", label.for_stderr(), text::for_display(&message)));
+fn print_turn(summary: &Summary, running: Option<u64>) {
+    let (entry, activity) = (&summary.entry, &summary.entry.activity);
+    let ending = match (entry.undoes, entry.stop_reason.as_deref()) {
+        (Some(turn), _) => format!("an undo, to before turn {turn}"),
+        (_, Some("end_turn")) => "finished".into(),
+        (_, Some(reason)) => reason.replace('_', " "),
+        _ if running == Some(entry.turn) => "running".into(),
+        _ if entry.ended_at.is_some() => "failed".into(),
+        _ => "cut short".into(),
+    };
+    output::print(style(text::one_line(&summary.line())).bold());
+    output::print(style(text::one_line(&format!("  {}, {ending}", entry.started_at))).dim());
+    let marked = |mark: &str, lines: &[String]| {
+        Vec::from_iter(lines.iter().map(|it| format!("{mark} {it}")))
+    };
+    let groups = [
+        entry.prompt.lines().map(|line| format!("> {line}")).collect(),
+        marked("$", &activity.commands),
+        summary.files.iter().map(|(path, status)| format!("{status} {path}")).collect(),
+        marked("reached", &activity.hosts_reached),
+        marked("refused", &activity.hosts_refused),
+        marked("denied", &activity.permissions_denied),
+    ];
+    for lines in groups {
+        for line in lines.iter().take(MAX_LINES) {
+            output::print(format_args!("  {}", text::one_line(line)));
+        }
+        if let Some(more @ 1..) = lines.len().checked_sub(MAX_LINES) {
+            output::print(style(format!("  … and {more} more")).dim());
+        }
     }
 }

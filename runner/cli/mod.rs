@@ -13,10 +13,12 @@ mod down;
 mod image;
 mod launch;
 mod log;
+mod logger;
 mod login;
 mod output;
 mod parts;
 mod pick;
+mod place;
 mod prune;
 mod ps;
 mod run;
@@ -27,6 +29,7 @@ mod stdio;
 mod tidy;
 mod tools;
 mod trust;
+mod undo;
 mod up;
 mod vault;
 
@@ -67,6 +70,10 @@ enum Command {
     Apply(apply::Args),
     /// Give up the copy, or some of its changes
     Discard(discard::Args),
+    /// List an agent's turns in a folder or a copy
+    Log(log::Args),
+    /// Put the files back as they were before a turn
+    Undo(undo::Args),
     /// Run the agent's own sign-in in its machine
     Login(login::Args),
     /// Open a shell in the agent's machine, with no secrets
@@ -130,6 +137,8 @@ impl Command {
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
             Self::Discard(args) => args.run(home).await,
+            Self::Log(args) => args.run(home).await,
+            Self::Undo(args) => args.run(home).await,
             Self::Setup(args) => args.run(home).await,
             Self::Completions(args) => {
                 args.run();
@@ -177,7 +186,7 @@ fn raise_file_limit() {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = parse(&std::env::args_os().collect::<Vec<_>>());
-    log::start(cli.verbose);
+    logger::start(cli.verbose);
     raise_file_limit();
     // Docker builds every image, from the record's own and not from the one that a cluster is told.
     let builder = matches!(cli.command, Command::Image(_)).then_some(EngineKind::Docker);

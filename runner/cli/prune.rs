@@ -14,7 +14,7 @@ pub struct Args {
     /// Say what would go, and remove nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also what is still of use and can be made again: parts, tools, images, home and private volumes
+    /// Also what is still of use and can be made again: parts, tools, images, home and private volumes; and the snapshots of live folders
     #[arg(long)]
     all: bool,
     /// Also the agents' state, with their sign-ins and sessions

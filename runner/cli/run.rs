@@ -15,14 +15,14 @@ use super::launch::{SessionArgs, duration};
 use super::output;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
-use crate::base::{document, task};
+use crate::base::{document, task, text};
 use crate::fronts::terminal::{
     Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, View,
 };
-use crate::sandbox::machine::Launcher;
+use crate::sandbox::machine::{Launcher, Mode};
 use crate::sandbox::workspace::Folders;
 use crate::session::acp::StopReason;
-use crate::session::{Client, Sandboxes};
+use crate::session::{Client, Sandboxes, Summary};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -60,17 +60,21 @@ impl Args {
             .launcher(home, &self.agent)
             .and_then(|launcher| Ok((self.session.machine.folders(&launcher)?, launcher)));
         let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
+        // With `--apply`, this keeps the turn in the copy until the work is applied.
+        let machines = Sandboxes::for_run(self.apply, false);
         let taken = async {
             let (folders, launcher) = prepared?;
-            self.take_turn(launcher, folders, halted.as_mut()).await
+            self.take_turn(launcher, folders, &machines, halted.as_mut()).await
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
+        let summary = machines.last_turn();
+        drop(machines);
         let code = outcome(&ending).1;
         let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
         // Nobody may be reading the output, and that must not outlast a signal or the deadline.
         tokio::select! {
             biased;
-            () = task::blocking(move || report(&ending, self.json)) => {}
+            () = task::blocking(move || self.report(&ending, summary)) => {}
             () = async {
                 if !was_halted {
                     halted.await;
@@ -85,10 +89,9 @@ impl Args {
         &self,
         launcher: Arc<Launcher>,
         folders: Folders,
+        machines: &Arc<Sandboxes>,
         mut halted: impl Future<Output = Halt> + Unpin,
     ) -> Result<Ending> {
-        // With `--apply`, this keeps the turn in the copy until the work is applied.
-        let machines = Sandboxes::new(self.apply);
         let client =
             Client::start(launcher.clone(), machines.clone(), self.session.terminal_options()?);
         let open = async {
@@ -114,7 +117,7 @@ impl Args {
                 view.wait();
                 Arc::new(Mutex::new(view))
             };
-            let has_person = !self.json && output::is_interactive();
+            let has_person = self.has_person();
             let ending =
                 conversation.take_turn(&prompt, audience, has_person, &mut halted).await?.ending;
             if matches!(&ending, Ending::Failed(failure) if failure.kind() != Kind::Other) {
@@ -137,19 +140,45 @@ impl Args {
         }
         Ok(ending)
     }
-}
 
-fn report(ending: &Ending, as_json: bool) {
-    let (reason, code) = outcome(ending);
-    let mut event = json!({ "reason": reason, "exitCode": code });
-    if let Ending::Failed(failure) = ending {
-        output::print_failure(failure);
-        event["error"] = json!({ "message": failure.to_string(), "hint": failure.hint() });
-    } else if code != 0 {
-        output::note(ending.words());
+    fn has_person(&self) -> bool {
+        !self.json && output::is_interactive()
     }
-    if as_json {
-        Events::print("end", &event);
+
+    fn report(&self, ending: &Ending, summary: Option<Summary>) {
+        let (reason, code) = outcome(ending);
+        let mut event = json!({ "reason": reason, "exitCode": code });
+        if let Ending::Failed(failure) = ending {
+            output::print_failure(failure);
+            event["error"] = json!({ "message": failure.to_string(), "hint": failure.hint() });
+        } else if code != 0 {
+            output::note(ending.words());
+        }
+        if let Some(summary) = summary {
+            event["summary"] = summary.to_json();
+            if let Some(note) = self.note_on_denials(&summary) {
+                output::note(&note);
+                event["summary"]["note"] = note.into();
+            }
+            output::note(&summary.line());
+        }
+        if self.json {
+            Events::print("end", &event);
+        }
+    }
+
+    fn note_on_denials(&self, summary: &Summary) -> Option<String> {
+        let (mode, way_out) = match self.session.machine.policy.mode {
+            Mode::DryRun => return None,
+            Mode::Restricted => ("restricted", "`--mode unrestricted` allows without asking"),
+            Mode::Unrestricted => ("unrestricted", "no mode answers \"always\""),
+            Mode::FullAccess => ("full-access", "no mode answers \"always\""),
+        };
+        let count = summary.entry.activity.permissions_denied.len();
+        (count > 0 && !self.has_person()).then(|| {
+            let denied = text::counted(count, "permission");
+            format!("denied {denied}, as nobody was there to ask in mode {mode}; {way_out}")
+        })
     }
 }
 

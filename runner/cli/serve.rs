@@ -42,7 +42,7 @@ impl Args {
             image: self.policy.image,
             agents: BTreeMap::new(),
         };
-        let host = Host::start(settings, Sandboxes::new(false), listener).await?;
+        let host = Host::start(settings, Sandboxes::new(), listener).await?;
         output::print(host.url());
         host.serve_until(futures_util::future::select(
             Box::pin(interrupt.recv()),

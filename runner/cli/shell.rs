@@ -53,6 +53,10 @@ impl Args {
         if is_live {
             machine.after_turn().await.iter().for_each(|notice| output::note(notice));
         }
+        // What was done here is then no part of the next turn.
+        for timeline in machine.timelines().iter().filter(|_| !is_live) {
+            drop(timeline.look(machine.link()).await.inspect_err(|it| tracing::debug!("{it}")));
+        }
         machine.stop().await;
         Ok(ended?.code().into())
     }

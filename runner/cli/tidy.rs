@@ -5,8 +5,10 @@ use std::time::Duration;
 use super::output;
 use crate::base::failure::Result;
 use crate::base::home::Home;
+use crate::config::record::Catalog;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::workspace::live;
+use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -33,4 +35,11 @@ impl Args {
 
 pub async fn report(engine: &Engine, home: &Home) {
     Box::pin(live::tidy(engine, home)).await.iter().for_each(|notice| output::note(notice));
+    // The sooner a killed turn is closed, the fewer of the person's own edits count as its work.
+    for stored in LiveFolder::all(home) {
+        if let Ok(Ok(agent)) = Catalog::open(home).map(|it| it.describe(&stored.agent)) {
+            let timeline = Timeline::Live(LiveFolder::new(home, &agent, &stored.folder));
+            drop(timeline.catch_up().await.inspect_err(|failure| tracing::debug!("{failure}")));
+        }
+    }
 }

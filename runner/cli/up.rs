@@ -61,7 +61,7 @@ impl Args {
         let options = gate::Options { is_logged: true, ..options };
         let relay = task::spawn(gate::serve(
             launcher,
-            Sandboxes::new(false),
+            Sandboxes::new(),
             options,
             stdio::input(),
             stdio::output(),
@@ -86,7 +86,7 @@ impl Args {
             flags.launcher(&home, &self.agent)
         });
         autohand::serve(
-            autohand::Settings { usual, launchers, machines: Sandboxes::new(false), gate },
+            autohand::Settings { usual, launchers, machines: Sandboxes::new(), gate },
             stdin(),
             stdout(),
         )
@@ -99,7 +99,7 @@ impl Args {
         let mut launcher = self.session.launcher(home, &self.agent)?;
         let folders = self.session.machine.folders(&launcher)?;
         loop {
-            let client = Client::start(launcher.clone(), Sandboxes::new(false), options.clone());
+            let client = Client::start(launcher.clone(), Sandboxes::new(), options.clone());
             let talk = terminal::talk(&client, &folders, resume.as_ref());
             let Err(failure) = Box::pin(talk).await else { return Ok(()) };
             let (agent, takes_sign_in) = (&launcher.agent, failure.kind() == Kind::NeedsSignIn);

@@ -77,6 +77,7 @@ impl Channel {
             peer: self.peer.clone(),
             method: permission::METHOD.into(),
             asker: Questioner::Gate { session: session.to_owned(), waiter },
+            asked: None,
         })?;
         self.interject(Some(Message::call(Some(id.into()), permission::METHOD, params)));
         self.gate.finished.run_until_cancelled(answer).await?.ok()?.ok()

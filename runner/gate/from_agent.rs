@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, Shared};
 use serde_json::{Map, Value, json};
 
+use super::activity::Asked;
 use super::cache::Cache;
 use super::channel::Channel;
 use super::jsonrpc::{self, Answer, Body, Call, Hop, Lines, Message, Parsed, code, error};
@@ -12,9 +13,10 @@ use super::machine::Machine;
 use super::peer::{Job, Peer};
 use super::policy::{self, Policy, Verdict, permission};
 use super::stderr;
-use super::table::{Asker, OPENS_SESSION, Pending, Question, Questioner, Table};
+use super::table::{Asker, OPENS_SESSION, Pending, Question, Questioner, Table, own_id};
 use crate::base::failure::{Failure, Kind};
 use crate::base::secret;
+use crate::base::task::lock;
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::untrusted_hint;
@@ -86,6 +88,7 @@ impl Reader<'_> {
             }
             verdict => verdict,
         };
+        self.watch(&mut call, &verdict);
         match (verdict, id) {
             (Verdict::Pass, _) => {
                 self.channel.forward(call, extra, gate.editor.reserve(size).await)
@@ -95,6 +98,36 @@ impl Reader<'_> {
                 peer.stdin.send(Message::response(id, answer)).await;
             }
             (_, None) => tracing::debug!("dropped the notification {}", call.method),
+        }
+    }
+
+    /// Notes what the call says of the turn, and adds our commands to a list of the agent's.
+    fn watch(&self, call: &mut Call, verdict: &Verdict) {
+        let activities = &self.channel.peer.activities;
+        if call.method == "session/update" && *verdict == Verdict::Pass {
+            let (session, update) = (&call.params["sessionId"], &call.params["update"]);
+            // Nearly all are chunks, which have to pass at the least cost.
+            if update["sessionUpdate"].as_str().is_none_or(|kind| kind.ends_with("_chunk")) {
+                return;
+            }
+            let session = session.as_str().unwrap_or_default().to_owned();
+            lock(activities).hear(&session, update);
+            self.channel.add_commands(
+                self.machine.commands(),
+                &session,
+                &mut call.params["update"],
+            );
+        } else if call.method == permission::METHOD
+            && let Some(session) = call.params["sessionId"].as_str()
+        {
+            let Verdict::Answer(answer) = verdict else {
+                return lock(activities).hear(session, &call.params["toolCall"]);
+            };
+            // A call that the editor never hears of still has the agent's own id.
+            let known = self.channel.gate.table().known_as(&self.channel.peer, session).cloned();
+            let (session, mut activities) = (known.unwrap_or_default(), lock(activities));
+            activities.hear(&session, &call.params["toolCall"]);
+            activities.answered(Asked::of(&session, &call.params), answer.as_ref().ok());
         }
     }
 
@@ -141,17 +174,21 @@ impl Reader<'_> {
             Err(error) => self.explain(error, opens || method == "session/prompt"),
         }
 
-        let opened = opened.as_deref().zip(answer.as_ref().ok());
+        let amended = opened.as_ref().zip(answer.as_ref().ok());
         let amended =
-            opened.and_then(|(own_id, result)| self.machine.session_opened(own_id, result));
+            amended.and_then(|(name, result)| self.machine.session_opened(own_id(name), result));
         let response = |answer| Message { body: Body::Response { id, answer }, extra };
+        let (channel, commands) = (self.channel.clone(), self.machine.commands());
+        let send = async move |response| {
+            channel.gate.editor.send(response).await;
+            opened.iter().for_each(|name| channel.offer_commands(commands, name));
+        };
         if let Some(amended) = amended {
-            let editor_of = gate.clone();
-            gate.tasks.spawn(async move { editor_of.editor.send(response(amended.await)).await });
+            gate.tasks.spawn(async move { send(response(amended.await)).await });
         } else if let Some(turn) = turn {
             drop(turn.send(response(answer)));
         } else {
-            gate.editor.send(response(answer)).await;
+            send(response(answer)).await;
         }
         peer.work_finished.notify_one();
     }
@@ -226,6 +263,12 @@ fn unanswerable(method: &str) -> Answer {
     }
 }
 
+fn asked(call: &Call) -> Option<Asked> {
+    let session =
+        call.params["sessionId"].as_str().filter(|_| call.method == permission::METHOD)?;
+    Some(Asked::of(session, &call.params))
+}
+
 /// Gives a call the ids that the editor knows. `None` if it names something that is not its own.
 fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
     let mut rename_session = |holder: &mut Value| {
@@ -266,6 +309,7 @@ fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
                     peer: peer.clone(),
                     method: call.method.clone(),
                     asker: Questioner::Agent(id),
+                    asked: asked(call),
                 })?
                 .into(),
         );
@@ -273,7 +317,7 @@ fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
     Some(())
 }
 
-/// Returns the agent's own id of the session, if it opened.
+/// Returns the editor's id of the session, if it opened.
 fn open_session(
     table: &mut Table,
     peer: &Arc<Peer>,
@@ -307,7 +351,7 @@ fn open_session(
     result.get_mut("sessionId").into_iter().for_each(|id| *id = name.as_str().into());
     let session = table.sessions.get_mut(&name)?;
     (session.is_open, session.tickets) = (true, tickets);
-    Some(session.own_id.clone())
+    Some(name)
 }
 
 fn note_result(

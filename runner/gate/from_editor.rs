@@ -18,6 +18,7 @@ use super::state::Gate;
 use super::supervisor;
 use super::table::{self, Asker, OPENS_SESSION, Pending, Questioner, Table};
 use crate::base::failure::{Failure, Kind, Result};
+use crate::base::task::lock;
 use crate::sandbox::workspace::{Folder, Folders};
 
 /// How much of the editor's may wait for agents that are slow to read.
@@ -129,6 +130,9 @@ impl Router {
         else {
             return tracing::debug!("the editor answered {id}, which nobody is waiting for");
         };
+        if let Some(asked) = question.asked {
+            lock(&question.peer.activities).answered(asked, answer.as_ref().ok());
+        }
         match question.asker {
             Questioner::Agent(id) => question
                 .peer

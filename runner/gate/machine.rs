@@ -13,6 +13,7 @@ use super::jsonrpc::Answer;
 use crate::base::failure::{Failure, Result};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Status;
+use crate::sandbox::workspace::snapshots::Activity;
 
 pub trait Machines: Send + Sync {
     /// Starts a machine for the channel's folders.
@@ -34,7 +35,26 @@ pub trait Machine: Send + Sync {
     fn session_opened(&self, own_id: &str, result: &Value) -> Option<BoxFuture<'static, Answer>>;
 
     /// The prompt waits for this, and a cancel drops it.
-    fn before_turn(self: Arc<Self>, session: String) -> BoxFuture<'static, Result<AfterTurn>>;
+    fn before_turn(
+        self: Arc<Self>,
+        session: String,
+        prompt: String,
+    ) -> BoxFuture<'static, Result<Begun>>;
+
+    /// The slash commands that [`Machine::obey`] takes.
+    fn commands(&self) -> &'static [Command] {
+        &[]
+    }
+
+    /// Answers a prompt in the agent's place. `rest` is what follows the command's name.
+    fn obey(
+        self: Arc<Self>,
+        _session: String,
+        _name: &str,
+        _rest: String,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 
     /// Says why the agent can no longer be reached.
     fn why_lost(&self) -> BoxFuture<'_, Failure>;
@@ -43,10 +63,21 @@ pub trait Machine: Send + Sync {
     fn stop(&self) -> BoxFuture<'_, ()>;
 }
 
+pub struct Command {
+    pub name: &'static str,
+    pub description: &'static str,
+}
+
+pub struct Begun {
+    /// Words for the agent, which go at the end of the prompt.
+    pub news: Option<String>,
+    pub after: AfterTurn,
+}
+
 /// The prompt's answer waits for this. It takes the agent's stop reason, unless the turn failed,
-/// and a token that a cancel trips.
+/// what the agent did, and a token that a cancel trips.
 pub type AfterTurn =
-    Box<dyn FnOnce(Option<Value>, CancellationToken) -> BoxFuture<'static, ()> + Send>;
+    Box<dyn FnOnce(Option<Value>, Activity, CancellationToken) -> BoxFuture<'static, ()> + Send>;
 
 pub struct AgentProcess {
     pub stdin: Pin<Box<dyn AsyncWrite + Send>>,

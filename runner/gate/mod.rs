@@ -4,8 +4,10 @@
 //! agent, `turn` keeps a session's calls in order around a prompt, and `from_agent` passes back
 //! what `policy` allows. They meet in `table`. Machines are behind the traits in `machine`.
 
+mod activity;
 mod cache;
 mod channel;
+mod commands;
 mod from_agent;
 mod from_editor;
 #[cfg(any(test, fuzzing))]
@@ -33,7 +35,7 @@ pub use channel::Channel;
 use from_editor::Router;
 use jsonrpc::{Body, Call, Hop, Lines, Message, Outbox, Parsed, code};
 pub use jsonrpc::{OWN_META, Trace};
-pub use machine::{AfterTurn, AgentProcess, Machine, Machines};
+pub use machine::{AfterTurn, AgentProcess, Begun, Command, Machine, Machines};
 pub use peer::has_capability;
 pub use policy::handshake::{LOGIN_WORD, method_handle, names_command};
 pub use policy::permission;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::{Map, Value};
 use tokio::sync::{Notify, mpsc};
 
+use super::activity::Activities;
 use super::jsonrpc::{Call, Outbox, Share};
 use super::policy::ImageGuard;
 use crate::base::task::lock;
@@ -21,6 +22,7 @@ pub struct Peer {
     pub life: Mutex<Life>,
     /// Only an untrusted folder's agent has one, and only if the front draws Markdown.
     pub images: Option<Mutex<ImageGuard>>,
+    pub activities: Mutex<Activities>,
     /// It is told whenever a request is answered or a session leaves.
     pub work_finished: Notify,
 }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines};
 use tokio::sync::{RwLock, mpsc, oneshot};
 
 use super::jsonrpc::Answer;
-use super::{AfterTurn, AgentProcess, Channel, Machine, Machines, Options};
+use super::{AfterTurn, AgentProcess, Begun, Channel, Machine, Machines, Options};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::task::lock;
@@ -229,16 +229,16 @@ impl Machine for InMemory {
         None
     }
 
-    fn before_turn(self: Arc<Self>, _: String) -> BoxFuture<'static, Result<AfterTurn>> {
+    fn before_turn(self: Arc<Self>, _: String, _: String) -> BoxFuture<'static, Result<Begun>> {
         Box::pin(async move {
             let machines = self.machines.clone();
             drop(machines.sync.read().await);
             machines.note("before turn");
-            let after: AfterTurn = Box::new(move |_, _| {
+            let after: AfterTurn = Box::new(move |_, _, _| {
                 machines.note("after turn");
                 ready(()).boxed()
             });
-            Ok(after)
+            Ok(Begun { news: None, after })
         })
     }
 

@@ -60,6 +60,7 @@ pub fn start(
         stdin,
         jobs: sender,
         life: Life::Starting.into(),
+        activities: Mutex::default(),
         work_finished: Notify::new(),
     });
     let channel = Channel { gate: gate.clone(), peer: peer.clone() };

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use super::activity::Asked;
 use super::jsonrpc::{Answer, Message};
+use super::machine::Command;
 use super::peer::Peer;
 use crate::base::failure::Failure;
 use crate::sandbox::bridges::mcp::Ticket;
@@ -46,6 +48,8 @@ pub struct Route {
     pub own_id: String,
     /// False for one that the agent has only mentioned, such as a subagent's.
     pub is_open: bool,
+    /// The runner's commands that the editor has been offered in it.
+    pub commands: Option<Vec<&'static Command>>,
     pub tickets: Vec<Ticket>,
 }
 
@@ -72,6 +76,8 @@ pub struct Question {
     pub peer: Arc<Peer>,
     pub method: String,
     pub asker: Questioner,
+    /// An agent's permission request has one.
+    pub asked: Option<Asked>,
 }
 
 pub enum Questioner {
@@ -159,7 +165,13 @@ impl Table {
         self.names.entry(peer.number).or_default().insert(own_id.clone(), name.clone());
         self.sessions.insert(
             name,
-            Route { peer: peer.clone(), own_id, is_open: false, tickets: Vec::new() },
+            Route {
+                peer: peer.clone(),
+                own_id,
+                is_open: false,
+                commands: None,
+                tickets: Vec::new(),
+            },
         );
         before
     }

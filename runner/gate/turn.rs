@@ -9,18 +9,21 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::activity;
 use super::channel::Channel;
 use super::jsonrpc::{Body, Message};
-use super::machine::Machine;
+use super::machine::{Begun, Machine};
 use super::peer::Job;
 use crate::base::task::lock;
 
 const PROMPT: &str = "session/prompt";
+/// The log has this many characters of a prompt.
+const MAX_PROMPT: usize = 10_000;
 /// How long a machine that is ending is kept for what follows its last turns.
 const LAST_TURNS_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -135,31 +138,51 @@ impl Lane {
         job
     }
 
-    async fn take_turn(&mut self, id: u64, prompt: Job) {
+    async fn take_turn(&mut self, id: u64, mut prompt: Job) {
         let (turns, session) = (self.turns.clone(), self.session.clone());
-        let stop = turns.closing.child_token();
+        let (stop, machine) = (turns.closing.child_token(), turns.machine.clone());
         if self.waiting.iter().any(Job::is_cancel) {
             stop.cancel();
         }
-        let before = stop.run_until_cancelled(turns.machine.clone().before_turn(session));
-        let after = match self.during(before, &stop, |_| true).await {
-            Some(Ok(after)) => after,
+        let stopped =
+            |reason| turns.channel.gate.answer_for_agent(id, Ok(json!({ "stopReason": reason })));
+        let blocks = prompt.call.params["prompt"].as_array().into_iter().flatten();
+        let words: Vec<_> =
+            blocks.filter_map(|block| block["text"].as_str().or(block["uri"].as_str())).collect();
+        if let Some((name, rest)) =
+            words.first().and_then(|it| turns.channel.own_command(&session, it))
+        {
+            let obeyed = stop.run_until_cancelled(machine.obey(session, name, rest));
+            return stopped(
+                self.during(obeyed, &stop, |_| true).await.map_or("cancelled", |()| "end_turn"),
+            );
+        }
+        let words = activity::for_log(&words.join(" "), MAX_PROMPT);
+        let is_command = words.starts_with('/');
+        let before = stop.run_until_cancelled(machine.before_turn(session.clone(), words));
+        let Begun { news, after } = match self.during(before, &stop, |_| true).await {
+            Some(Ok(begun)) => begun,
             Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
-            None => {
-                return turns
-                    .channel
-                    .gate
-                    .answer_for_agent(id, Ok(json!({ "stopReason": "cancelled" })));
-            }
+            None => return stopped("cancelled"),
         };
+        // An agent would take more words for its command's arguments.
+        if let Some(news) = news.filter(|_| !is_command)
+            && let Some(blocks) = prompt.call.params.get_mut("prompt").and_then(Value::as_array_mut)
+        {
+            blocks.push(json!({ "type": "text", "text": news }));
+        }
 
+        lock(&turns.channel.peer.activities).begin(&session);
         let answer = self.converse(prompt).await;
-        let reason = answer.as_ref().and_then(|answer| match &answer.body {
-            Body::Response { answer: Ok(result), .. } => Some(result["stopReason"].clone()),
+        let result = answer.as_ref().and_then(|answer| match &answer.body {
+            Body::Response { answer: Ok(result), .. } => Some(result),
             _ => None,
         });
+        let activity = lock(&turns.channel.peer.activities).end(&session, result);
+        let reason = result.map(|result| result["stopReason"].clone());
         let stop = turns.closing.child_token();
-        self.during(after(reason, stop.clone()), &stop, |job| job.prompt_id().is_some()).await;
+        self.during(after(reason, activity, stop.clone()), &stop, |job| job.prompt_id().is_some())
+            .await;
         if let Some(answer) = answer {
             turns.channel.gate.editor.send(answer).await;
         }

@@ -26,7 +26,7 @@ pub use client::{Client, Options};
 pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Heard, Listener, text_of};
 pub use inbox::Approver;
-pub use machine::Sandboxes;
+pub use machine::{Sandboxes, Summary};
 pub use pool::Pool;
 pub use question::{Permission, Question};
 pub use queue::Queue;

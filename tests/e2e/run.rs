@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Daemon, Host, Run, Tmux, assert_holds, memory_of, read, wait_until};
 
-const ASK: &str = "const { result } = await call('session/request_permission', {
+pub const ASK: &str = "const { result } = await call('session/request_permission', {
       sessionId: session.sessionId, toolCall: { toolCallId: 't', title: 'Delete it all' },
       options: [{ optionId: 'yes', name: 'Yes', kind: 'allow_once' }, { optionId: 'no', name: 'No', kind: 'reject_once' }] });
     await say(`told ${result.outcome.optionId}`);";
@@ -47,7 +47,9 @@ fn each_stop_reason_has_its_exit_code() {
     for (reason, code) in codes {
         let ran = host.run(&["run", "mine", "--json", &format!("turn.stopReason = '{reason}'")]);
         let end = json!({ "version": 1, "type": "end", "reason": reason, "exitCode": code });
-        assert_eq!((ran.code, lines_of_json(&ran.stdout).pop()), (Some(code), Some(end)));
+        let mut last = lines_of_json(&ran.stdout).pop().unwrap();
+        let summary = last.as_object_mut().unwrap().shift_remove("summary").unwrap();
+        assert_eq!((ran.code, last, &summary["stopReason"]), (Some(code), end, &json!(reason)));
     }
     let ran = host.run(&["run", "nobody", "--json", "hello"]).fails_with(&["no agent nobody"]);
     assert_eq!(ran.code, Some(1));

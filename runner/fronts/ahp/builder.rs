@@ -111,7 +111,7 @@ impl Builder {
                 image: None,
                 agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
             };
-            Host::start(settings, Sandboxes::new(false), listener).await
+            Host::start(settings, Sandboxes::new(), listener).await
         };
         start.await.map_err(Error)
     }

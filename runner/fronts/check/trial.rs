@@ -130,7 +130,7 @@ impl Trial<'_> {
             gate::Options { trace: self.matrix.options.trace.clone(), ..gate::Options::default() };
         Client::start(
             launcher.clone(),
-            Sandboxes::new(false),
+            Sandboxes::new(),
             session::Options { gate, has_forms: false },
         )
     }

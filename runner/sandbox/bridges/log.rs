@@ -1,10 +1,10 @@
 //! One run's log of the hosts that were allowed and refused.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 
@@ -24,8 +24,10 @@ pub type Outcome = Result<&'static str, &'static str>;
 #[derive(Default)]
 pub struct HostLog {
     path: Option<PathBuf>,
-    seen: Mutex<HashSet<(Destination, Outcome)>>,
-    surprises: Mutex<BTreeSet<String>>,
+    seen: Arc<Mutex<HashSet<(Destination, Outcome)>>>,
+    surprises: Arc<Mutex<BTreeSet<String>>>,
+    /// When this machine last reached each destination, or was refused it.
+    latest: Mutex<HashMap<(Destination, bool), Instant>>,
 }
 
 fn now() -> String {
@@ -36,6 +38,22 @@ impl HostLog {
     pub fn new(home: &Home, agent: &str) -> Self {
         let name = format!("{}-{agent}-{}.jsonl", now().replace(':', ""), std::process::id());
         Self { path: Some(home.data.join("logs").join(name)), ..Self::default() }
+    }
+
+    /// The same log, for one more machine.
+    pub fn for_machine(&self) -> Self {
+        let (seen, surprises) = (self.seen.clone(), self.surprises.clone());
+        Self { path: self.path.clone(), seen, surprises, latest: Mutex::default() }
+    }
+
+    /// The hosts that this machine has reached since then, and those that it was refused.
+    pub fn since(&self, then: Instant) -> [Vec<String>; 2] {
+        let latest = lock(&self.latest);
+        [true, false].map(|was_reached| {
+            let meant =
+                latest.iter().filter(|((_, it), time)| *it == was_reached && **time >= then);
+            Vec::from_iter(BTreeSet::from_iter(meant.map(|((to, _), _)| to.to_string())))
+        })
     }
 
     /// A call that the agent's own list refuses, and that its row does not expect.
@@ -52,6 +70,17 @@ impl HostLog {
 
     /// Each outcome of each destination is written once. False for a repeat.
     pub fn note(&self, destination: &Destination, outcome: Outcome) -> bool {
+        let mut latest = lock(&self.latest);
+        let key = (destination.clone(), outcome.is_ok());
+        if latest.len() < MAX_LINES || latest.contains_key(&key) {
+            latest.insert(key, Instant::now());
+        }
+        drop(latest);
+        self.note_quietly(destination, outcome)
+    }
+
+    /// As [`HostLog::note`], for an agent's telemetry, which no turn lists.
+    pub fn note_quietly(&self, destination: &Destination, outcome: Outcome) -> bool {
         let mut seen = lock(&self.seen);
         if seen.len() >= MAX_LINES || !seen.insert((destination.clone(), outcome)) {
             return false;

@@ -107,7 +107,7 @@ impl Reach {
         let upstreams = self.brokered.hosts.iter().cloned().map(Into::into);
         egress.quiet = row.quiet_hosts.iter().cloned().chain(upstreams).collect();
         egress.quiet_paths.clone_from(&row.quiet_paths);
-        egress.broker.log = launcher.hosts.clone();
+        egress.broker.log = launcher.hosts.for_machine().into();
         egress.broker.routes = std::mem::take(&mut self.brokered.inspected);
         (egress.registries, egress.is_trusted) = (self.registries.clone(), self.is_trusted);
 

@@ -38,12 +38,13 @@ use crate::base::machine_paths::HOME;
 use crate::base::task::{self, Task};
 use crate::config::record::Agent;
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
-use crate::sandbox::bridges::mcp;
+use crate::sandbox::bridges::{HostLog, mcp};
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Output, Process, Spawn, menu};
 use crate::sandbox::toolchain::Choice;
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
+use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
 use crate::sandbox::workspace::{Folders, Layout, Live};
 
 /// Another machine holds the state's lock for as long as its own seeding takes.
@@ -223,6 +224,24 @@ impl Machine {
     /// Each copy, with what was left out of it.
     pub fn copies(&self) -> &[(PrivateCopy, LeftOut)] {
         &self.copies.all
+    }
+
+    /// The snapshots of each folder, in the order of [`Machine::copies`].
+    pub fn timelines(&self) -> Vec<Timeline> {
+        if self.folders.is_copy {
+            return self
+                .copies()
+                .iter()
+                .map(|(copy, _)| Timeline::Copy(copy.clone().into()))
+                .collect();
+        }
+        let live =
+            |top| LiveFolder::new(self.launcher.home(), &self.launcher.agent, Path::new(top));
+        self.folders.outermost().into_iter().map(live).map(Timeline::Live).collect()
+    }
+
+    pub fn hosts(&self) -> &HostLog {
+        &self.egress.broker.log
     }
 
     /// Brings in what the person has changed. Returns notices for them, as Markdown.

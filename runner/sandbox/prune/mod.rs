@@ -17,9 +17,12 @@ use crate::sandbox::plan::{Role, label};
 use crate::sandbox::toolchain::{self, Uses};
 use crate::sandbox::workspace::copy::CopyStore;
 use crate::sandbox::workspace::live::GitDir;
+use crate::sandbox::workspace::snapshots::{LiveFolder, Stored};
 
 /// No trial run lasts this long, in any time zone.
 const SCRATCH_AGE: Duration = Duration::from_hours(24);
+/// The snapshots of a live folder stay for this long after its last turn.
+const SNAPSHOT_AGE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone, Copy)]
 pub struct Reach {
@@ -44,6 +47,7 @@ enum Target {
     Image(String),
     /// A set of the store of tools, by its key.
     Set(String),
+    Snapshots(Stored),
     GitDir {
         git_dir: Box<GitDir>,
         may_hold_work: bool,
@@ -70,6 +74,7 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
     survey.add_copies(CopyStore::all(engine, home).await?, reach, &idle).await?;
     survey.add_git_dirs(home, reach)?;
+    survey.add_snapshots(home, reach)?;
     let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
@@ -193,6 +198,24 @@ impl Survey {
             } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
                 let target = Target::GitDir { git_dir: git_dir.into(), may_hold_work: reach.work };
                 self.items.push(Item { kind: "git".into(), name, bytes: None, target });
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of a live folder may hold the only trace of an edit that an agent overwrote.
+    fn add_snapshots(&mut self, home: &Home, reach: Reach) -> Result<()> {
+        let agents = Catalog::open(home)?.ids()?;
+        for stored in LiveFolder::all(home) {
+            let name = format!("{} in {}", stored.agent, stored.folder.display());
+            let is_orphan = !agents.contains(stored.agent.as_str())
+                || matches!(stored.folder.try_exists(), Ok(false));
+            let age = stored.log().entries().next_back().and_then(|entry| entry.age());
+            if reach.all || is_orphan || age.is_none_or(|age| age > SNAPSHOT_AGE) {
+                let (bytes, target) = (Some(stored.bytes()), Target::Snapshots(stored));
+                self.items.push(Item { kind: "snapshots".into(), name, bytes, target });
+            } else {
+                self.kept.push(format!("the snapshots of {name}, for undo: --all removes them"));
             }
         }
         Ok(())
@@ -326,6 +349,7 @@ impl Item {
                 }
                 Ok(is_gone)
             }
+            Target::Snapshots(stored) => stored.remove(),
             Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),
         }
     }

@@ -19,7 +19,7 @@ pub async fn measure(store: &Store, items: &mut [Item]) {
             Ok(sizes) => sizes,
             Err(failure) => return tracing::debug!("{failure}"),
         };
-        for item in batch {
+        for item in batch.iter_mut().filter(|item| item.bytes.is_none()) {
             item.bytes = item.volumes().iter().map(|volume| sizes.get(volume).copied()).sum();
         }
     }

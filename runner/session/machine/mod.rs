@@ -1,9 +1,11 @@
 //! Real machines for the gate, and all that happens around a turn in one.
 
+mod commands;
 mod host_approval;
 mod model;
 mod own_question;
 mod review;
+mod snapshots;
 mod tool_approval;
 mod voice;
 
@@ -13,18 +15,21 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use review::Review;
 use serde_json::Value;
+use snapshots::Snapshots;
+pub use snapshots::Summary;
 use tokio_util::sync::CancellationToken;
 use voice::Voice;
 
 use crate::base::failure::{Failure, Result};
 use crate::base::{lock, task};
 use crate::gate::jsonrpc::Answer;
-use crate::gate::{self, AfterTurn, AgentProcess, Channel};
+use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Process;
 use crate::sandbox::machine::{Machine, Purpose};
 use crate::sandbox::workspace::Workspace;
 use crate::sandbox::workspace::copy::Turn;
+use crate::sandbox::workspace::snapshots::Activity;
 
 /// Starts machines on the engine.
 #[derive(Default)]
@@ -32,6 +37,9 @@ pub struct Sandboxes {
     /// A front that applies a finished turn's work keeps its turn in the copy, until this is
     /// dropped.
     kept_turns: Option<Mutex<Vec<Turn>>>,
+    /// Whether a turn's changes are only named, since nobody is waiting to be asked about them.
+    is_unattended: bool,
+    last_turn: Mutex<Option<Summary>>,
 }
 
 struct Sandbox {
@@ -41,9 +49,21 @@ struct Sandbox {
 }
 
 impl Sandboxes {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
     /// With `will_apply`, a turn that finishes in a copy is not followed by a review.
-    pub fn new(will_apply: bool) -> Arc<Self> {
-        Arc::new(Self { kept_turns: will_apply.then(Mutex::default) })
+    pub fn for_run(will_apply: bool, is_unattended: bool) -> Arc<Self> {
+        Arc::new(Self {
+            kept_turns: will_apply.then(Mutex::default),
+            is_unattended,
+            ..Self::default()
+        })
+    }
+
+    pub fn last_turn(&self) -> Option<Summary> {
+        task::lock(&self.last_turn).clone()
     }
 }
 
@@ -111,15 +131,31 @@ impl gate::Machine for Sandbox {
         model::choose(channel, own_id, result)
     }
 
-    fn before_turn(self: Arc<Self>, session: String) -> BoxFuture<'static, Result<AfterTurn>> {
+    fn before_turn(
+        self: Arc<Self>,
+        session: String,
+        prompt: String,
+    ) -> BoxFuture<'static, Result<Begun>> {
         Box::pin(lock::telling(self.voice.listener(&session), async move {
-            let held = self.begin_turn(&session).await?;
-            let after: AfterTurn = Box::new(move |reason, stop| {
+            let (held, mut snapshots) = self.begin_turn(&session, prompt).await?;
+            let news = snapshots.news.take();
+            let after: AfterTurn = Box::new(move |reason, activity, stop| {
                 Box::pin(lock::telling(self.voice.listener(&session), async move {
-                    self.end_turn(&session, reason, held, &stop).await;
+                    self.end_turn(&session, reason, activity, (held, snapshots), &stop).await;
                 }))
             });
-            Ok(after)
+            Ok(Begun { news, after })
+        }))
+    }
+
+    fn commands(&self) -> &'static [Command] {
+        if self.machine.folders.list.is_empty() { &[] } else { &commands::COMMANDS }
+    }
+
+    fn obey(self: Arc<Self>, session: String, name: &str, rest: String) -> BoxFuture<'static, ()> {
+        let name = name.to_owned();
+        Box::pin(lock::telling(self.voice.listener(&session), async move {
+            self.review(&session).obey(&name, &rest).await;
         }))
     }
 
@@ -139,37 +175,49 @@ impl gate::Machine for Sandbox {
 
 impl Sandbox {
     /// Returns the turn that it has waited for in each copy.
-    async fn begin_turn(&self, session: &str) -> Result<Vec<Turn>> {
+    async fn begin_turn(&self, session: &str, prompt: String) -> Result<(Vec<Turn>, Snapshots)> {
         self.review(session).introduce_copies();
         let listener = self.voice.listener(session);
         self.voice.tell_once(session, self.machine.prepare_tools(&listener).await);
-        let mut held = Vec::new();
+        let (mut held, mut notices) = (Vec::new(), Vec::new());
         // Every machine has its copies in the same order, so no two wait for each other.
         for (copy, _) in self.machine.copies() {
             held.push(copy.take_turn().await?);
         }
-        self.voice.tell_once(session, self.machine.before_turn().await?);
-        Ok(held)
+        let mut snapshots = Box::pin(Snapshots::begin(&self.machine, prompt, &mut notices)).await;
+        notices.extend(self.machine.before_turn().await?);
+        snapshots.commit();
+        self.voice.tell_once(session, notices);
+        Ok((held, snapshots))
     }
 
     async fn end_turn(
         &self,
         session: &str,
         reason: Option<Value>,
-        held: Vec<Turn>,
+        activity: Activity,
+        (held, snapshots): (Vec<Turn>, Snapshots),
         stop: &CancellationToken,
     ) {
-        self.voice.tell_once(session, self.machine.after_turn().await);
+        let name = reason.as_ref().and_then(Value::as_str).map(|it| it.chars().take(64).collect());
+        let mut failures = Vec::new();
+        let ended = Box::pin(snapshots.end(&self.machine, name, activity, &mut failures));
+        let (notices, (summary, sights)) = tokio::join!(self.machine.after_turn(), ended);
+        self.voice.tell_once(session, notices);
+        failures.iter().for_each(|failure| self.voice.tell(session, failure));
+        let has_news = !summary.files.is_empty();
+        *task::lock(&self.all.last_turn) = Some(summary);
         let Some(reason) = reason.filter(|reason| reason != "cancelled") else { return };
         if let Some(kept) = self.all.kept_turns.as_ref().filter(|_| reason == "end_turn") {
             task::lock(kept).extend(held);
         } else if self.machine.folders.workspace() == Workspace::Copy {
             // The review is part of the turn, since editors show no question outside one.
-            self.review(session).offer_changes(held, stop).await;
+            self.review(session).offer_changes(held, sights, has_news, stop).await;
         }
     }
 
     fn review<'a>(&'a self, session: &'a str) -> Review<'a> {
-        Review { voice: &self.voice, machine: &self.machine, session }
+        let asks = !(self.all.is_unattended || self.voice.channel.launcher().options.no_ask);
+        Review { voice: &self.voice, machine: &self.machine, session, asks }
     }
 }

@@ -6,10 +6,10 @@ use tokio_util::sync::CancellationToken;
 use super::own_question::{OwnQuestion, words};
 use super::voice::Voice;
 use crate::base::failure::Result;
-use crate::base::text::{quoted, shell_word, some_of};
+use crate::base::text::{counted, quoted, shell_word, some_of};
 use crate::sandbox::machine::Machine;
 use crate::sandbox::workspace::copy::{
-    Applying, Change, Changes, CheckedPath, LeftOut, PrivateCopy, Turn,
+    Applied, Applying, Change, Changes, CheckedPath, LeftOut, Locked, PrivateCopy, Sight, Turn,
 };
 
 /// More than this is left to the command line: nobody reads it in a dialog.
@@ -20,6 +20,8 @@ pub struct Review<'a> {
     pub voice: &'a Voice,
     pub machine: &'a Machine,
     pub session: &'a str,
+    /// Whether a turn's changes are put to the person as a question.
+    pub asks: bool,
 }
 
 impl Review<'_> {
@@ -52,15 +54,23 @@ impl Review<'_> {
     }
 
     /// Gives up the turns once it has their changes, so that an open question holds up nobody.
-    pub async fn offer_changes(&self, turns: Vec<Turn>, stop: &CancellationToken) {
+    pub async fn offer_changes(
+        &self,
+        turns: Vec<Turn>,
+        sights: Vec<Option<Sight>>,
+        has_news: bool,
+        stop: &CancellationToken,
+    ) {
         let mut found = Vec::new();
-        for (copy, _) in self.machine.copies() {
-            let changes = stop.run_until_cancelled(Box::pin(self.new_changes(copy))).await;
+        for ((copy, _), sight) in self.machine.copies().iter().zip(sights) {
+            let Some(sight) = sight else { continue };
+            let changes =
+                stop.run_until_cancelled(Box::pin(self.new_changes(copy, sight, has_news))).await;
             found.extend(changes.and_then(Result::transpose).map(|changes| (copy, changes)));
         }
         drop(turns);
         for (copy, changes) in found {
-            let offered = async { self.offer(copy, changes?, stop).await };
+            let offered = async { self.offer(copy, changes?, Some(stop)).await };
             if let Err(failure) = offered.await {
                 self.voice.tell(self.session, &quoted(failure));
             }
@@ -68,23 +78,32 @@ impl Review<'_> {
     }
 
     /// What was kept for later is not offered again until there is more.
-    async fn new_changes(&self, copy: &PrivateCopy) -> Result<Option<Changes>> {
-        let (link, top) = (self.machine.link(), copy.top().to_owned());
-        let sight = copy.look(link).await?;
+    async fn new_changes(
+        &self,
+        copy: &PrivateCopy,
+        sight: Sight,
+        has_news: bool,
+    ) -> Result<Option<Changes>> {
+        let top = copy.top().to_owned();
         let known = self.voice.with_told(self.session, |told| told.changes.get(&top).cloned());
-        let is_new = sight.count > 0 && known.as_ref() != Some(&sight.digest);
-        let changes = if is_new { Some(copy.changes_in(&sight, link).await?) } else { None };
+        let mut changes = None;
+        if sight.count == 0 || known.as_ref() == Some(&sight.digest) {
+        } else if has_news || self.asks {
+            changes = Some(copy.changes_in(&sight, self.machine.link()).await?);
+        } else {
+            self.tell_what_is_kept(copy, sight.count, Vec::new(), Vec::new());
+        }
         self.voice.with_told(self.session, |told| told.changes.insert(top, sight.digest));
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
 
-    async fn offer(
+    /// With no `stop` the person has asked for them, and so is not asked.
+    pub async fn offer(
         &self,
         copy: &PrivateCopy,
         mut changes: Changes,
-        stop: &CancellationToken,
+        stop: Option<&CancellationToken>,
     ) -> Result<()> {
-        let (machine, channel) = (self.machine, &self.voice.channel);
         let mut kept = changes.count();
         let held = changes.shown().filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
         let mut held: Vec<_> =
@@ -92,37 +111,20 @@ impl Review<'_> {
         let unread = std::mem::take(&mut changes.unread);
         changes.list.retain(|change| change.conflict.or(change.flag).is_none());
         let count = changes.count();
-        let asks = count > 0 && !channel.launcher().options.no_ask && !stop.is_cancelled();
-        if let Some(content) = asks.then(|| content_of(&changes)).flatten() {
-            let of_all =
-                if count < kept { format!("{count} of {}", files(kept)) } else { files(kept) };
-            // Some editors draw only the title and the first block, and that only if it is a diff.
-            let names = some_of(changes.shown().map(|change| quoted(change.title())).collect());
-            let question = OwnQuestion {
-                about: "apply",
-                title: format!("acp-runner: apply {of_all} to your folder? {names}"),
-                kind: "edit",
-                content,
-                yes: vec![("yes", "Apply")],
-                no: "Keep for later",
-            };
-            match question.ask(channel, self.session).await.map(|chosen| chosen == "yes") {
-                Some(true) => {
-                    let ready = stop
-                        .run_until_cancelled(Box::pin(copy.lock_for(&mut changes, machine.link())));
-                    if let Some(locked) = ready.await {
-                        let left = locked?.apply(changes, Applying::WhatFits).await?.left;
-                        kept = kept - count + left.len();
-                        held.extend(
-                            left.iter()
-                                .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
-                        );
-                    }
-                }
-                Some(false) => {
-                    stop.run_until_cancelled(copy.note_declined(&changes)).await.transpose()?;
-                }
-                None => {}
+        let locked = match stop {
+            _ if count == 0 => None,
+            Some(stop) => self.ask(copy, &mut changes, kept, stop).await?,
+            None => Some(copy.lock().await?),
+        };
+        if let Some(locked) = locked {
+            let Applied { done, left, .. } = locked.apply(changes, Applying::WhatFits).await?;
+            kept = kept - count + left.len();
+            held.extend(
+                left.iter().map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
+            );
+            if stop.is_none() && !done.is_empty() {
+                let names = done.iter().filter(|it| !it.is_old_name()).map(|it| quoted(it.title()));
+                self.voice.tell(self.session, &format!("Applied {}.", some_of(names.collect())));
             }
         }
         if kept > 0 {
@@ -130,6 +132,42 @@ impl Review<'_> {
             self.tell_what_is_kept(copy, kept, held, unread.collect());
         }
         Ok(())
+    }
+
+    /// Returns the copy, locked, if the person wants these of `all` its changes.
+    async fn ask(
+        &self,
+        copy: &PrivateCopy,
+        changes: &mut Changes,
+        all: usize,
+        stop: &CancellationToken,
+    ) -> Result<Option<Locked>> {
+        let asks = self.asks && !stop.is_cancelled();
+        let Some(content) = asks.then(|| content_of(changes)).flatten() else { return Ok(None) };
+        let count = changes.count();
+        let of_all = if count < all { format!("{count} of {}", files(all)) } else { files(all) };
+        // Some editors draw only the title and the first block, and that only if it is a diff.
+        let names = some_of(changes.shown().map(|change| quoted(change.title())).collect());
+        let question = OwnQuestion {
+            about: "apply",
+            title: format!("acp-runner: apply {of_all} to your folder? {names}"),
+            kind: "edit",
+            content,
+            yes: vec![("yes", "Apply")],
+            no: "Keep for later",
+        };
+        match question.ask(&self.voice.channel, self.session).await.as_deref() {
+            Some("yes") => {
+                let ready = Box::pin(copy.lock_for(changes, self.machine.link()));
+                stop.run_until_cancelled(ready).await.transpose()
+            }
+            Some(_) => stop
+                .run_until_cancelled(copy.note_declined(changes))
+                .await
+                .transpose()
+                .map(|_| None),
+            None => Ok(None),
+        }
     }
 
     fn tell_what_is_kept(
@@ -154,8 +192,8 @@ impl Review<'_> {
     }
 }
 
-fn files(count: usize) -> String {
-    format!("{count} changed file{}", if count == 1 { "" } else { "s" })
+pub fn files(count: usize) -> String {
+    counted(count, "changed file")
 }
 
 fn describe(left_out: &LeftOut) -> Vec<String> {
@@ -174,7 +212,7 @@ fn describe(left_out: &LeftOut) -> Vec<String> {
 }
 
 /// The diffs and a summary, unless they are too many to show.
-fn content_of(changes: &Changes) -> Option<Vec<Value>> {
+pub fn content_of(changes: &Changes) -> Option<Vec<Value>> {
     let (mut summary, mut diffs, mut room) = (Vec::new(), Vec::new(), MAX_TEXT);
     for change in changes.shown() {
         let texts = changes.texts(change);

@@ -1,6 +1,7 @@
 //! Private copies: what goes in, what flows in later, and how work comes back.
 
 mod apply;
+mod commands;
 mod contents;
 mod held;
 mod history;
@@ -12,6 +13,7 @@ mod review;
 mod shapes;
 mod sync;
 mod turns;
+mod undo;
 
 use std::path::{Path, PathBuf};
 

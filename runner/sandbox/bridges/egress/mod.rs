@@ -267,7 +267,8 @@ impl Egress {
         {
             self.log().note_surprise(format!("{to}{path}"));
         }
-        if self.log().note(to, Err(refusal.code))
+        let note = if is_quiet { HostLog::note_quietly } else { HostLog::note };
+        if note(self.log(), to, Err(refusal.code))
             && !(is_quiet || is_closed || self.upstreams.is_scripted())
             && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
         {

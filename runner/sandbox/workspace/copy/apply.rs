@@ -44,6 +44,11 @@ struct Writer {
 }
 
 impl Changes {
+    /// Writes those that fit into the folder, with no ledger.
+    pub(in super::super) fn write(self) -> io::Result<Applied> {
+        apply(self, Applying::WhatFits, Path::new(""))
+    }
+
     /// Turns each conflict between lines into a file with markers, and returns their paths.
     pub fn mark_conflicts(&mut self) -> Vec<CheckedPath> {
         let mark = |change: &mut Change| {

@@ -31,7 +31,7 @@ pub struct Changes {
     pub(super) private_folders: BTreeMap<CheckedPath, u32>,
     /// The length of an object's id in the folder's repository.
     pub(super) hash_length: usize,
-    pub(super) spool: Spool,
+    pub(in super::super) spool: Spool,
 }
 
 #[derive(Debug, Clone)]

@@ -94,8 +94,6 @@ pub struct Ledger {
     pub files: Table,
     /// Where the copy differed from `files` when it was last looked at. `None` is a deletion.
     pub work: BTreeMap<CheckedPath, Option<Seen>>,
-    /// False until the first look, in a ledger that an earlier release wrote or that was lost.
-    pub knows_work: bool,
     /// Paths below the git directory.
     pub history: Table,
     /// The changes that `diff` last showed.

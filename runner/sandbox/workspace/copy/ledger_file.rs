@@ -85,7 +85,7 @@ impl Ledger {
                 (SHOWN, table) => ledger.shown = records(table)?,
                 (DECLINED, table) => ledger.declined = records(table)?,
                 (APPLIED, table) => ledger.applied = records(table)?,
-                (WORK, table) => (ledger.work, ledger.knows_work) = (records(table)?, true),
+                (WORK, table) => ledger.work = records(table)?,
                 (FILLING, _) => ledger.is_filling = true,
                 (END, _) => break,
                 _ => return None,
@@ -124,9 +124,7 @@ impl Ledger {
         push_table(&mut bytes, SHOWN, &self.shown);
         push_table(&mut bytes, DECLINED, &self.declined);
         push_table(&mut bytes, APPLIED, &self.applied);
-        if self.knows_work {
-            push_table(&mut bytes, WORK, &self.work);
-        }
+        push_table(&mut bytes, WORK, &self.work);
         if self.is_filling {
             push_table(&mut bytes, FILLING, &Table::new());
         }

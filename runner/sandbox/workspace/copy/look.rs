@@ -5,7 +5,7 @@ use std::io;
 
 use super::Locked;
 use super::beneath::Shape;
-use super::ledger::{Ledger, Seen};
+use super::ledger::{Ledger, Seen, version_of};
 use super::path::CheckedPath;
 use super::scan::{self, Listing, Scan, Unread};
 use super::source::Outline;
@@ -13,6 +13,7 @@ use super::spool::{Content, Spool};
 use crate::base::digest;
 use crate::base::failure::{Context, Result};
 use crate::sandbox::link::Link;
+use crate::sandbox::workspace::snapshots::log::{Deltas, Log};
 
 /// What a look found, besides what it noted in the ledger.
 pub struct Sight {
@@ -68,13 +69,14 @@ impl Locked {
 
         self.blocking(move |copy| {
             let mut ledger = ledger;
-            let is_news = !paths.is_empty() || !ledger.knows_work;
-            note(&mut ledger, paths, &sight.listing, &fetched, &spool)
+            let (log, is_news) = (copy.log(), !paths.is_empty());
+            note(&mut ledger, paths, &sight.listing, &fetched, &spool, &log)
                 .context(|| copy.cannot("read"))?;
-            ledger.knows_work = true;
             if is_news {
                 copy.keep(&mut ledger)?;
             }
+            log.close_dead();
+            log.follow_work().context(|| log.cannot_write())?;
             let work = sight.work(&ledger);
             let listed = work.iter().filter_map(|(path, _)| sight.listing.remove_entry(path));
             sight.listing = listed.collect();
@@ -116,11 +118,15 @@ pub(super) fn note(
     listing: &Listing,
     fetched: &BTreeMap<CheckedPath, Content>,
     spool: &Spool,
+    log: &Log,
 ) -> io::Result<()> {
     spool.keep(fetched.values())?;
+    let mut deltas = Deltas::new();
     for path in paths {
-        let now = fetched.get(&path).zip(listing.get(&path));
-        ledger.see(&path, now.map(|(content, found)| content.seen(found.stamp)));
+        let found = fetched.get(&path).zip(listing.get(&path));
+        let now = found.map(|(content, found)| content.seen(found.stamp));
+        let before = ledger.see(&path, now);
+        deltas.extend((version_of(before) != version_of(now)).then_some((path, [before, now])));
     }
-    Ok(())
+    log.add(&deltas)
 }

@@ -18,19 +18,20 @@ mod keeper;
 pub(super) mod ledger;
 mod ledger_file;
 mod look;
-mod merge;
+pub(super) mod merge;
 mod patch;
 mod path;
 mod pick;
 mod repository;
 mod scan;
 mod send;
-mod source;
+pub(super) mod source;
 mod spelling;
-mod spool;
+pub(super) mod spool;
 mod store;
 mod sync;
-mod table;
+pub(super) mod table;
+mod turns;
 mod undone;
 mod work;
 
@@ -52,10 +53,11 @@ pub use store::CopyStore;
 
 use crate::base::failure::{Context, Result};
 use crate::base::text::quoted;
-use crate::base::{disk, lock, task};
+use crate::base::{lock, task};
 use crate::config::record::Agent;
 use crate::sandbox::link::Link;
 use crate::sandbox::plan::Mount;
+use crate::sandbox::workspace::snapshots::Log;
 use crate::sandbox::workspace::snapshots::contents::Contents;
 
 /// Its methods take the link of a machine that can write the copy. With none, they start a
@@ -193,15 +195,20 @@ impl PrivateCopy {
         ledger.write(&self.store.ledger(&self.volume))
     }
 
-    fn contents(&self) -> Contents {
-        Contents::new(self.store.ledger(&self.volume).with_extension("snapshots"))
+    fn snapshots(&self) -> PathBuf {
+        self.store.ledger(&self.volume).with_extension("snapshots")
     }
 
-    fn spool(&self) -> Result<Spool> {
-        let cache = &self.store.home.cache;
-        disk::scratch_file(cache)
-            .map(|file| Spool { file, snapshots: self.contents() })
-            .context(|| format!("cannot write in {}", cache.display()))
+    fn contents(&self) -> Contents {
+        Contents::new(self.snapshots())
+    }
+
+    pub fn log(&self) -> Log {
+        Log::new(self.snapshots())
+    }
+
+    pub(super) fn spool(&self) -> Result<Spool> {
+        Spool::new(&self.store.home.cache, self.contents())
     }
 
     fn cannot(&self, verb: &str) -> String {

@@ -135,9 +135,15 @@ impl Source {
         Ok(outline)
     }
 
+    /// The folder without its history.
+    pub fn files(&self) -> Result<Survey> {
+        let surveyed = self.survey_with(self.outline()?, false);
+        surveyed.context(|| format!("cannot take a snapshot of {}", self.top.display()))
+    }
+
     pub fn survey(&self) -> Result<Survey> {
         let outline = self.outline()?;
-        let surveyed = self.survey_with(outline);
+        let surveyed = self.survey_with(outline, true);
         let is_too_large =
             matches!(&surveyed, Err(error) if error.kind() == io::ErrorKind::FileTooLarge);
         let surveyed = surveyed.context(|| format!("cannot copy {}", self.top.display()));
@@ -152,7 +158,7 @@ impl Source {
         })
     }
 
-    fn survey_with(&self, outline: Outline) -> io::Result<Survey> {
+    fn survey_with(&self, outline: Outline, with_history: bool) -> io::Result<Survey> {
         let mut walk = Walk {
             top: &self.top,
             outline: &outline,
@@ -168,7 +174,8 @@ impl Source {
         let Walk { mut files, mut tally, mut left_out, .. } = walk;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut history = None;
-        if let Some(found) = outline.history.filter(|_| left_out.history.is_none()) {
+        if let Some(found) = outline.history.filter(|_| with_history && left_out.history.is_none())
+        {
             match found.snapshot() {
                 // The objects are listed after the refs, so that they hold all that those name.
                 Ok(snapshot) => history = Some((snapshot, found.objects(&mut tally)?)),

@@ -11,6 +11,8 @@ use super::ledger::{Kind, Seen, Version};
 use super::path::CheckedPath;
 use super::scan::{FORBIDDEN, Found, Unread};
 use super::source::MAX_BYTES;
+use crate::base::disk;
+use crate::base::failure::{Context, Result};
 use crate::sandbox::link::{Answer, Files};
 use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_LOOK};
 
@@ -41,6 +43,12 @@ impl Content {
 }
 
 impl Spool {
+    pub fn new(cache: &Path, snapshots: Contents) -> Result<Self> {
+        let file =
+            disk::scratch_file(cache).context(|| format!("cannot write in {}", cache.display()))?;
+        Ok(Self { file, snapshots })
+    }
+
     /// A version that the snapshots have.
     pub fn kept(&self, Seen { version, mode, .. }: Seen) -> Option<Content> {
         Some(Content {

@@ -19,6 +19,7 @@ use super::{Locked, look, repository};
 use crate::base::failure::{Context, Result};
 use crate::base::text::quoted;
 use crate::sandbox::link::{Files, Link};
+use crate::sandbox::workspace::snapshots::Log;
 use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_FILE, MAX_LOOK};
 
 /// What the copy has at some paths.
@@ -112,7 +113,8 @@ impl Locked {
             send::everything(paths, self.copy.contents(), &mut files, top).await
         };
         ledger.files = filled.await.context(|| self.copy.cannot("make"))?;
-        (ledger.is_filling, ledger.knows_work) = (false, true);
+        ledger.is_filling = false;
+        self.copy.log().follow_work().context(|| self.copy.cannot("make"))?;
         self.store(ledger).await
     }
 
@@ -123,7 +125,7 @@ impl Locked {
         let seen = look_at(&edits, &ledger, &mut files, top, &mut spool).await.context(cannot)?;
         let planned = self.blocking(move |copy| {
             let cannot = || copy.cannot("update");
-            seen.note(&mut ledger, &spool).context(cannot)?;
+            seen.note(&mut ledger, &spool, &copy.log()).context(cannot)?;
             let steps = plan(&edits, &seen, &mut ledger, &mut spool).context(cannot)?;
             let sent = |step: &Step| step.merged.map(|it| it.version).or(step.version);
             ledger.pending = steps.iter().map(|step| (step.path.clone(), sent(step))).collect();
@@ -272,13 +274,13 @@ impl Sighting {
         fetched.or_else(|| ledger.in_copy(path).filter(|seen| seen.stamp == stamp))
     }
 
-    pub fn note(&self, ledger: &mut Ledger, spool: &Spool) -> io::Result<()> {
+    pub fn note(&self, ledger: &mut Ledger, spool: &Spool, log: &Log) -> io::Result<()> {
         let is_news = |path: &&CheckedPath| {
             self.fetched.contains_key(path)
                 || self.at(path, ledger).is_some() != ledger.in_copy(path).is_some()
         };
         let paths = self.paths.iter().filter(is_news).cloned().collect();
-        look::note(ledger, paths, &self.listing, &self.fetched, spool)
+        look::note(ledger, paths, &self.listing, &self.fetched, spool, log)
     }
 
     /// Through a link of the agent's, a file would land elsewhere and then seem deleted.

@@ -27,13 +27,6 @@ impl PrivateCopy {
         self.lock().await?.find_changes(link, Depth::Whole).await
     }
 
-    /// Finds out what the copy holds now.
-    pub async fn look(&self, link: &Link) -> Result<Sight> {
-        let locked = self.lock().await?;
-        let ledger = locked.recover(locked.ledger().await?, Some(link)).await?;
-        Ok(locked.look(ledger, link).await?.0)
-    }
-
     /// The changed files, as of a look that was taken a moment ago.
     pub async fn changes_in(&self, sight: &Sight, link: &Link) -> Result<Changes> {
         let locked = self.lock().await?;

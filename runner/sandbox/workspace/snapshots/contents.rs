@@ -7,6 +7,7 @@
 //! Nothing here waits for the disk, so each content is checked against its hash as it is read. A
 //! writer holds the lock of the folder or the copy.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
@@ -109,6 +110,22 @@ impl Contents {
         }
         let _ = fs::remove_file(partial);
         Ok(version)
+    }
+
+    pub fn loose_size(&self, hash: &Hash) -> u64 {
+        self.loose(hash).metadata().map_or(0, |about| about.len())
+    }
+
+    /// Removes the other loose contents.
+    pub fn retain(&self, needed: &HashSet<Hash>) {
+        for entry in self.folder.join("loose").read_dir().into_iter().flatten().flatten() {
+            let mut hash = Hash::default();
+            let is_hash =
+                hex::decode_to_slice(entry.file_name().as_encoded_bytes(), &mut hash).is_ok();
+            if !is_hash || !needed.contains(&hash) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     pub fn packer(&self) -> Packer {

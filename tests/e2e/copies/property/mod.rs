@@ -1,9 +1,12 @@
 //! Drives a copy through random steps, against a model of who wrote what.
 //!
 //! Every write has a content of its own. So the model can tell that nothing is lost without a
-//! command that named it, and that `apply` writes only what the agent wrote.
+//! command that named it, and that `apply` writes only what the agent wrote. `lines` does the
+//! same within files, for merges and undo.
 
 #![expect(clippy::print_stdout, reason = "a failure shows the steps that led to it")]
+
+mod lines;
 
 use std::collections::BTreeMap;
 

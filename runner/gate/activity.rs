@@ -1,0 +1,164 @@
+//! What an agent does in a turn, as far as its messages say.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::base::secret;
+use crate::sandbox::workspace::snapshots::{Activity, Cost, Tokens};
+
+/// A turn lists this many commands and as many denials, each cut to this many characters.
+const MAX_LISTED: usize = 1000;
+const MAX_TEXT: usize = 2000;
+
+/// One machine's sessions, by the ids that the editor knows.
+#[derive(Default)]
+pub struct Activities {
+    turns: HashMap<String, Watched>,
+    /// An agent reports what a session has cost so far, and this is the figure after its last turn.
+    spent: HashMap<String, f64>,
+}
+
+#[derive(Default)]
+struct Watched {
+    activity: Activity,
+    /// The place of each tool call among the commands, and whether only its title is known.
+    places: HashMap<String, (usize, bool)>,
+}
+
+/// What has to be remembered of a permission request until its answer.
+pub struct Asked {
+    session: String,
+    title: String,
+    allowing: Vec<Value>,
+}
+
+/// Masks the secrets in a text that is to be stored, and cuts it.
+pub fn for_log(text: &str, limit: usize) -> String {
+    let mut text = secret::mask(text);
+    if let Some((cut, _)) = text.char_indices().nth(limit) {
+        text.replace_range(cut.., "…");
+    }
+    text
+}
+
+impl Asked {
+    pub fn of(session: &str, request: &Value) -> Self {
+        let options = request["options"].as_array().into_iter().flatten();
+        let allows =
+            |option: &&Value| option["kind"].as_str().is_some_and(|it| it.starts_with("allow"));
+        Self {
+            session: session.to_owned(),
+            title: for_log(request["toolCall"]["title"].as_str().unwrap_or("a tool"), MAX_TEXT),
+            allowing: options.filter(allows).map(|option| option["optionId"].clone()).collect(),
+        }
+    }
+}
+
+impl Activities {
+    pub fn begin(&mut self, session: &str) {
+        self.turns.insert(session.to_owned(), Watched::default());
+    }
+
+    /// A subagent has a session of its own, which belongs to the turn if there is only one.
+    fn of(&mut self, session: &str) -> Option<&mut Watched> {
+        if self.turns.len() == 1 {
+            self.turns.values_mut().next()
+        } else {
+            self.turns.get_mut(session)
+        }
+    }
+
+    /// Takes a `session/update`, or the tool call of a permission request.
+    pub fn hear(&mut self, session: &str, update: &Value) {
+        if let Some(id) = update["toolCallId"].as_str() {
+            self.of(session).into_iter().for_each(|watched| watched.note_call(id, update));
+        } else if let Some(amount) = update["cost"]["amount"].as_f64()
+            && let Some(watched) = self.turns.get_mut(session)
+        {
+            let currency = for_log(update["cost"]["currency"].as_str().unwrap_or_default(), 8);
+            watched.activity.cost = Some(Cost { amount, currency });
+        }
+    }
+
+    pub fn answered(&mut self, asked: Asked, result: Option<&Value>) {
+        let is_allowed =
+            result.is_some_and(|it| asked.allowing.contains(&it["outcome"]["optionId"]));
+        if let Some(watched) = self.of(&asked.session).filter(|_| !is_allowed) {
+            let denied = &mut watched.activity.permissions_denied;
+            denied.extend((denied.len() < MAX_LISTED).then_some(asked.title));
+        }
+    }
+
+    /// `result` is the agent's answer to the prompt.
+    pub fn end(&mut self, session: &str, result: Option<&Value>) -> Activity {
+        let mut activity = self.turns.remove(session).unwrap_or_default().activity;
+        if let Some(cost) = &mut activity.cost {
+            let before = self.spent.insert(session.to_owned(), cost.amount);
+            cost.amount -= before.filter(|before| *before <= cost.amount).unwrap_or_default();
+        }
+        activity.tokens = result.and_then(|result| {
+            let [input, output, total] = ["inputTokens", "outputTokens", "totalTokens"]
+                .map(|name| result["usage"][name].as_u64());
+            Some(Tokens { input, output, total: total.or_else(|| input?.checked_add(output?))? })
+        });
+        activity
+    }
+}
+
+impl Watched {
+    /// A call is often announced first, and its command follows in an update.
+    fn note_call(&mut self, id: &str, call: &Value) {
+        let (commands, known) = (&mut self.activity.commands, self.places.get(id).copied());
+        let is_other = known.is_none()
+            && call["kind"].as_str().is_some_and(|it| !matches!(it, "execute" | "other"));
+        let command = match &call["rawInput"]["command"] {
+            _ if is_other => return,
+            Value::String(line) => Some(line.clone()),
+            Value::Array(words) => {
+                Some(Vec::from_iter(words.iter().filter_map(Value::as_str)).join(" "))
+            }
+            _ => None,
+        };
+        let wants_title = known.map_or(call["kind"] == "execute", |(_, is_title)| is_title);
+        let title = call["title"].as_str().filter(|_| wants_title);
+        let Some(text) = command.as_deref().or(title).map(|it| for_log(it, MAX_TEXT)) else {
+            return;
+        };
+        let place = known.map_or(commands.len(), |(place, _)| place);
+        if place < MAX_LISTED && id.len() <= MAX_TEXT {
+            commands.resize(commands.len().max(place + 1), String::new());
+            commands[place] = text;
+            self.places.insert(id.to_owned(), (place, command.is_none()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_command_is_listed_once_by_its_best_name_and_a_cost_is_the_turns_own() {
+        let mut all = Activities::default();
+        for (so_far, own) in [(0.25, 0.25), (1.0, 0.75)] {
+            all.begin("s");
+            for update in [
+                json!({ "toolCallId": "a", "kind": "execute", "title": "Terminal" }),
+                json!({ "toolCallId": "b", "kind": "read", "title": "Read x" }),
+                json!({ "toolCallId": "a", "rawInput": { "command": ["ls", "-l"] } }),
+                json!({ "toolCallId": "a", "title": "Listed" }),
+                json!({ "toolCallId": "c", "kind": "execute", "title": "make" }),
+                json!({ "cost": { "amount": so_far, "currency": "USD" } }),
+            ] {
+                all.hear("s", &update);
+            }
+            let result = json!({ "usage": { "inputTokens": 3, "outputTokens": 4 } });
+            let activity = all.end("s", Some(&result));
+            assert_eq!(activity.commands, ["ls -l", "make"]);
+            assert_eq!(activity.spending(), ["7 tokens".to_owned(), format!("{own:.4} USD")]);
+        }
+    }
+}
