@@ -6,6 +6,8 @@ use std::path::Path;
 pub const PARTS: &str = "/opt/ahpd";
 /// Where the installed tools are mounted.
 pub const TOOLS: &str = "/opt/acp-runner/tools";
+/// Where the histories that copies share are mounted, each in a folder of its volume's name.
+pub const HISTORIES: &str = "/opt/acp-runner/histories";
 pub const HOME: &str = "/home/acp-runner";
 /// The working directory of a machine with no folder.
 pub const SCRATCH: &str = "/scratch";

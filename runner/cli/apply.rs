@@ -32,7 +32,7 @@ impl Args {
             return Err(Failure::new("--patch asks about each hunk, which needs a terminal")
                 .with_hint("`acp-runner diff --patch` prints a patch"));
         }
-        let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.agent);
+        let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.arguments());
         let _turn = copy.take_turn().await?;
         let mut changes = self.copy.changes(&copy).await?;
         if self.patch {
@@ -76,10 +76,16 @@ impl Unreviewed {
     /// The caller has kept the turn. `run` has one folder, and so at most one copy.
     pub async fn find(launcher: &Launcher, folders: &Folders) -> Result<Option<Self>> {
         let (engine, agent) = (launcher.engine().await?, &launcher.agent);
-        let store = CopyStore::new(engine, launcher.home(), &agent.id, folders.main());
+        let store = CopyStore::new(
+            engine,
+            launcher.home(),
+            &agent.id,
+            folders.main(),
+            folders.task.as_deref(),
+        );
         let Some(copy) = PrivateCopy::find(store, agent).await? else { return Ok(None) };
         let changes = copy.changes(None).await?;
-        Ok(Some(Self { agent: agent.id.to_string(), locked: copy.lock().await?, changes }))
+        Ok(Some(Self { agent: copy.store().arguments(), locked: copy.lock().await?, changes }))
     }
 
     /// Leaves what the person has declined, and applies all of the rest or none of it.

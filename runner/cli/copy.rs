@@ -38,13 +38,17 @@ impl CopyArgs {
         }
         let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
         let folder = here.to_str().ok_or_else(not_text)?;
-        let place = CopyStore::new(engine, home, &self.place.agent, folder).hold().await?;
-        let stores = CopyStore::near(engine, home, &self.place.agent, here).await?;
+        let place = CopyStore::new(engine, home, &self.place.agent, folder, self.place.task())
+            .hold()
+            .await?;
+        let mut stores = CopyStore::near(engine, home, &self.place.agent, here).await?;
+        stores.retain(|store| store.task() == self.place.task());
         let current = stores.iter().find(|store| store.folder() == here && !store.is_stray());
         let mut volumes =
             engine.volumes(&format!("{}={}", label::RECORD, self.place.agent)).await?;
         volumes.retain(|volume| {
             volume.label(label::ROLE) == Role::Copy.name()
+                && volume.task() == self.place.task()
                 && engine.owner().resembles(volume.label(label::HOME))
         });
         let was_at = resolve(old)?;
@@ -94,6 +98,11 @@ impl CopyArgs {
 
     /// The changes that the paths name.
     pub async fn changes(&self, copy: &PrivateCopy) -> Result<Changes> {
+        let paths = self.paths_in(copy)?;
+        self.select(copy.changes(None).await?, &paths)
+    }
+
+    pub fn paths_in(&self, copy: &PrivateCopy) -> Result<Vec<CheckedPath>> {
         let here = self.place.here()?;
         let below = |given: &PathBuf| {
             // The last name may be a link that is itself the change.
@@ -112,13 +121,14 @@ impl CopyArgs {
                 Failure::new(format!("{} is not in {}", given.display(), copy.top().display()))
             })
         };
-        let paths = self.paths.iter().map(below).collect::<Result<Vec<_>>>()?;
-        let mut changes = copy.changes(None).await?;
-        changes.select(&paths).map_err(|path| {
-            Failure::new(format!("the copy has no change at {path}")).with_hint(format!(
-                "`acp-runner diff {} --stat` lists the changes",
-                self.place.agent
-            ))
+        self.paths.iter().map(below).collect()
+    }
+
+    pub fn select(&self, mut changes: Changes, paths: &[CheckedPath]) -> Result<Changes> {
+        changes.select(paths).map_err(|path| {
+            let list =
+                format!("`acp-runner diff {} --stat` lists the changes", self.place.arguments());
+            Failure::new(format!("the copy has no change at {path}")).with_hint(list)
         })?;
         Ok(changes)
     }

@@ -8,10 +8,11 @@ use console::{Style, style};
 
 use super::copy::CopyArgs;
 use super::output;
-use crate::base::failure::{Context, Result};
+use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::workspace::copy::{Change, Changes, Patch};
+use crate::sandbox::workspace::Task;
+use crate::sandbox::workspace::copy::{Change, Changes, Patch, PrivateCopy};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,12 +29,39 @@ pub struct Args {
     /// Exit with 1 if there are changes
     #[arg(long)]
     exit_code: bool,
+    /// Show what leads from that task's result to this one's
+    #[arg(long, value_name = "[AGENT:]TASK", value_parser = other_task)]
+    against: Option<(Option<String>, Task)>,
     /// Write the agent's commits to this git bundle instead
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code", "against"])]
     bundle: Option<PathBuf>,
 }
 
+fn other_task(given: &str) -> Result<(Option<String>, Task), &'static str> {
+    let (agent, task) =
+        given.split_once(':').map_or((None, given), |(a, task)| (Some(a.to_owned()), task));
+    Ok((agent, task.parse()?))
+}
+
 impl Args {
+    async fn changes(&self, copy: &PrivateCopy, home: &Home) -> Result<Changes> {
+        let Some((agent, task)) = self.against.clone() else {
+            let changes = self.copy.changes(copy).await?;
+            return copy.note_shown(&changes).await.map(|()| changes);
+        };
+        let (mut place, paths) = (self.copy.place.clone(), self.copy.paths_in(copy)?);
+        (place.agent, place.task) = (agent.unwrap_or(place.agent), Some(task));
+        let other = place.copy(home).await?;
+        if other.top() != copy.top() {
+            let [own, other] = [copy, &other].map(|it| it.store().title());
+            return Err(Failure::new(format!("{own} and {other} are not of one folder")));
+        }
+        let (mut changes, theirs) =
+            tokio::try_join!(Box::pin(copy.changes(None)), Box::pin(other.changes(None)))?;
+        changes.set_against(theirs).context(|| "cannot compare the tasks")?;
+        self.copy.select(changes, &paths)
+    }
+
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
         let copy = self.copy.copy(home).await?;
         if let Some(file) = &self.bundle {
@@ -43,8 +71,7 @@ impl Args {
             output::note(&format!("`git fetch {}` brings the commits in", words.join(" ")));
             return Ok(ExitCode::SUCCESS);
         }
-        let changes = self.copy.changes(&copy).await?;
-        copy.note_shown(&changes).await?;
+        let changes = self.changes(&copy, home).await?;
         let patches = changes.shown().map(|change| (change, changes.patch(change)));
         if self.json {
             output::print_json(&patches.map(|(_, patch)| patch).collect::<Vec<_>>());
@@ -71,7 +98,7 @@ impl Args {
         }
         if !changes.other_work.is_empty() {
             let (work, agent) =
-                (text::one_line(&changes.other_work.join(", ")), &self.copy.place.agent);
+                (text::one_line(&changes.other_work.join(", ")), self.copy.place.arguments());
             output::note(&format!(
                 "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
             ));

@@ -5,6 +5,7 @@ use super::output;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::sandbox::workspace::copy::Change;
+use crate::session::store::{Front, Record, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,11 +19,12 @@ impl Args {
             let store = self.copy.store(home).await?;
             let _lock = store.lock().await?;
             store.clear().await?;
-            output::note(&format!(
-                "discarded {}'s copy of {}",
-                store.record(),
-                store.folder().display()
-            ));
+            if store.task().is_some() {
+                let id = Record::latest_in(&store.folder().to_string_lossy(), store.task());
+                let record = Record::new(Front::Terminal, store.record(), id, Vec::new());
+                Store::open(home, Front::Terminal).remove(&record)?;
+            }
+            output::note(&format!("discarded {}", store.title()));
             return Ok(());
         }
         let copy = self.copy.copy(home).await?;

@@ -10,6 +10,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::sandbox::engine::{Container, Engine};
 use crate::sandbox::plan::label;
+use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::CopyStore;
 
 /// A little over the default `killGraceMs`.
@@ -20,6 +21,9 @@ pub struct Args {
     /// Agents, or machines as `ps` names them [default: every machine]
     #[arg(value_name = "AGENT|MACHINE")]
     targets: Vec<String>,
+    /// Only those of this task
+    #[arg(long, value_name = "NAME")]
+    task: Option<Task>,
 }
 
 impl Args {
@@ -41,7 +45,8 @@ impl Args {
                 .with_hint("`acp-runner ps` lists the machines"));
         }
         machines.retain(|machine| {
-            self.targets.is_empty() || self.targets.iter().any(|target| is_meant(machine, target))
+            (self.targets.is_empty() || self.targets.iter().any(|target| is_meant(machine, target)))
+                && self.task.as_ref().is_none_or(|task| task.name() == machine.task())
         });
         try_join_all(machines.iter().map(|machine| engine.stop(&machine.id, PATIENCE))).await?;
         engine.sweep().await?;
@@ -54,6 +59,7 @@ impl Args {
                 // A machine's label still has the old path of a folder that has moved.
                 let folder = Path::new(machine.label(label::FOLDER));
                 machine.label(label::RECORD) == store.record()
+                    && machine.task() == store.task()
                     && (folder.starts_with(store.folder())
                         || folder.is_absolute() && !folder.exists())
             };

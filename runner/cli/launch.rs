@@ -14,7 +14,7 @@ use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::Trust;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
-use crate::sandbox::workspace::{Folder, Folders, Workspace};
+use crate::sandbox::workspace::{Folder, Folders, Task, Workspace};
 use crate::{gate, session};
 
 #[derive(Clone, clap::Args)]
@@ -23,6 +23,9 @@ pub struct MachineArgs {
     /// The folder to work in [default: the current one]
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
+    /// Work in a copy of this name; `new` makes one for each session
+    #[arg(long, value_name = "NAME")]
+    pub task: Option<Task>,
     /// Reach a port of the machine's at 127.0.0.1 on this computer
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
     publish: Vec<Published>,
@@ -115,6 +118,14 @@ impl PolicyArgs {
 }
 
 impl MachineArgs {
+    /// Gives `--task new` its name, for a command that has one session.
+    pub fn name_task(&mut self) {
+        if let Some(task) = self.task.as_mut().filter(|task| task.is_new()) {
+            *task = task.named();
+            output::note(&format!("the new task is {}", task.name().unwrap_or_default()));
+        }
+    }
+
     pub fn catalog(&self, home: &Home) -> Result<Catalog> {
         let mut catalog = Catalog::open(home)?;
         catalog.image.clone_from(&self.policy.image);
@@ -124,8 +135,12 @@ impl MachineArgs {
     pub fn launcher(&self, catalog: Catalog, agent: Agent) -> Result<Arc<Launcher>> {
         let folder = self.folder.as_deref().map(Folder::open).transpose()?;
         let ports = Ports { reached: self.port.clone(), published: self.publish.clone() };
-        let options =
-            Options { folder, ports: ports.over(Ports::default()), ..self.policy.options() };
+        let options = Options {
+            folder,
+            task: self.task.clone(),
+            ports: ports.over(Ports::default()),
+            ..self.policy.options()
+        };
         Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
     }
 

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use super::output;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
+use crate::base::text;
 use crate::config::record::{Agent, Catalog};
 use crate::sandbox::engine::Engine;
+use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::{CopyStore, PrivateCopy};
 use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
 
@@ -16,6 +18,9 @@ pub struct PlaceArgs {
     /// The folder that it worked in, or one inside it [default: the current one]
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
+    /// One of its tasks there
+    #[arg(long, value_name = "NAME")]
+    pub task: Option<Task>,
 }
 
 pub fn resolve(given: &Path) -> Result<PathBuf> {
@@ -26,6 +31,15 @@ pub fn resolve(given: &Path) -> Result<PathBuf> {
 impl PlaceArgs {
     pub fn here(&self) -> Result<PathBuf> {
         resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
+    }
+
+    pub fn task(&self) -> Option<&str> {
+        self.task.as_ref().and_then(Task::name)
+    }
+
+    /// The words that name the same agent and task in another command.
+    pub fn arguments(&self) -> String {
+        Task::arguments(&self.agent, self.task())
     }
 
     pub fn describe(&self, home: &Home) -> Result<Agent> {
@@ -42,7 +56,7 @@ impl PlaceArgs {
         let stores = CopyStore::near(engine, home, &self.agent, &here).await?;
         let (set_aside, around): (Vec<_>, Vec<_>) = stores
             .iter()
-            .filter(|store| here.starts_with(store.folder()))
+            .filter(|store| here.starts_with(store.folder()) && store.task() == self.task())
             .partition(|store| store.is_stray() && store.folder().exists());
         let Some(nearest) = around.into_iter().max_by_key(|store| store.folder()) else {
             return Ok(Err(stores));
@@ -63,7 +77,11 @@ impl PlaceArgs {
     }
 
     pub fn no_copy(&self, folder: &Path, stores: &[CopyStore]) -> Failure {
-        let (strays, others): (Vec<_>, Vec<_>) = stores.iter().partition(|it| it.is_stray());
+        let (same, tasks): (Vec<_>, Vec<_>) =
+            stores.iter().partition(|it| it.task() == self.task());
+        let (strays, others): (Vec<_>, Vec<_>) = same.into_iter().partition(|it| it.is_stray());
+        let tasks = tasks.iter().filter(|it| folder.starts_with(it.folder()) && !it.is_stray());
+        let tasks: Vec<_> = tasks.map(|it| it.task().unwrap_or(Task::DEFAULT).to_owned()).collect();
         let others: Vec<_> = others.iter().map(|store| store.folder().to_string_lossy()).collect();
         let lost = |stray: &&CopyStore| {
             format!("{} has lost its folder: {}", stray.title(), stray.way_back())
@@ -72,13 +90,19 @@ impl PlaceArgs {
         if !others.is_empty() {
             hints.push(format!("name one of its copies with --folder: {}", others.join(", ")));
         }
-        if hints.is_empty() {
+        if !tasks.is_empty() {
+            hints.push(format!("name one of its tasks with --task: {}", text::some_of(tasks)));
+        }
+        if hints.is_empty() && self.task.is_some() {
+            hints.push("`acp-runner tasks --all` lists the tasks".into());
+        } else if hints.is_empty() {
             hints.push(format!(
                 "in a live workspace, an agent's changes are in the folder already; `acp-runner undo {}` takes a turn back",
                 self.agent
             ));
         }
-        Failure::new(format!("{} has no copy of {}", self.agent, folder.display()))
+        let what = self.task().map_or("copy of".into(), |task| format!("task {task} in"));
+        Failure::new(format!("{} has no {what} {}", self.agent, folder.display()))
             .with_hint(hints.join("\nhint: "))
     }
 
@@ -100,16 +124,16 @@ impl PlaceArgs {
     pub async fn timeline(&self, home: &Home) -> Result<Timeline> {
         let (here, agent) = (self.here()?, self.describe(home)?);
         let mut live = LiveFolder::all(home);
-        live.retain(|it| it.agent == self.agent && here.starts_with(&it.folder));
+        live.retain(|it| {
+            self.task.is_none() && it.agent == self.agent && here.starts_with(&it.folder)
+        });
         let live = live.iter().map(|it| Timeline::Live(LiveFolder::new(home, &agent, &it.folder)));
         let copy = Box::pin(async {
             match self.nearest(&Engine::connect(home).await?, home).await? {
                 Ok(store) => Ok(Timeline::Copy(self.open(store).await?.into())),
-                Err(stores) if stores.is_empty() => Err(Failure::new(format!(
-                    "{} has taken no turn in {}",
-                    self.agent,
-                    here.display()
-                ))),
+                Err(stores) if stores.is_empty() && self.task.is_none() => Err(Failure::new(
+                    format!("{} has taken no turn in {}", self.agent, here.display()),
+                )),
                 Err(stores) => Err(self.no_copy(&here, &stores)),
             }
         });

@@ -32,7 +32,7 @@ impl Args {
         if self.json {
             let described = machines.iter().map(|machine| {
                 let folder = Some(machine.label(label::FOLDER)).filter(|folder| !folder.is_empty());
-                json!({ "id": machine.id, "name": machine.name, "agent": machine.label(label::RECORD), "folder": folder, "spare": spares.contains(&machine.id), "ageSeconds": machine.age.as_secs() })
+                json!({ "id": machine.id, "name": machine.name, "agent": machine.label(label::RECORD), "folder": folder, "task": machine.task(), "spare": spares.contains(&machine.id), "ageSeconds": machine.age.as_secs() })
             });
             output::print_json(&described.collect::<Vec<_>>());
             return Ok(());
@@ -41,7 +41,11 @@ impl Args {
             let age = format!("{:#}", indicatif::HumanDuration(machine.age));
             [
                 machine.name.clone(),
-                machine.label(label::RECORD).into(),
+                [machine.label(label::RECORD)]
+                    .into_iter()
+                    .chain(machine.task())
+                    .collect::<Vec<_>>()
+                    .join(":"),
                 if spares.contains(&machine.id) { "spare" } else { "in use" }.into(),
                 age,
                 machine.label(label::FOLDER).into(),

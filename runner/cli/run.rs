@@ -54,6 +54,7 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         self.session.machine.policy.no_ask |= self.json || self.apply || !output::is_interactive();
+        self.session.machine.name_task();
         // This may ask about trust, so it comes before signals are caught and the clock starts.
         let prepared = self
             .session

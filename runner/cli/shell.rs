@@ -30,7 +30,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, home: &Home) -> Result<ExitCode> {
+    pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
+        self.machine.name_task();
         let launcher = launcher(&self.machine, home, &self.agent)?;
         if self.join {
             return Box::pin(self.join(&launcher)).await;
@@ -64,7 +65,14 @@ impl Args {
     async fn join(self, launcher: &Launcher) -> Result<ExitCode> {
         let cwd = Folder::open(&launcher.scope.default_folder()?)?.path;
         let engine = launcher.engine().await?;
-        let link = machine::join(engine, launcher.home(), &self.agent, Path::new(&cwd)).await?;
+        let link = machine::join(
+            engine,
+            launcher.home(),
+            &self.agent,
+            Path::new(&cwd),
+            launcher.options.task.as_ref(),
+        )
+        .await?;
         let command = Spawn { argv: self.command, cwd, ..Spawn::default() };
         let ended = tty::attach(command, async |command| match shell(&link, &command).await {
             Some(shell) => shell,

@@ -22,7 +22,7 @@ impl Args {
             let verb = if change.new.is_some() { "restored" } else { "removed" };
             output::print(text::one_line(&format!("{verb} {}", change.path)));
         }
-        let (agent, turn) = (&self.place.agent, undone.turn);
+        let (agent, turn) = (self.place.arguments(), undone.turn);
         if !undone.done.is_empty() {
             output::note(&format!(
                 "went back to before turn {turn}; another `acp-runner undo {agent}` brings that work back"

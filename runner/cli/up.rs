@@ -93,7 +93,8 @@ impl Args {
         .await
     }
 
-    async fn chat(self, home: &Home) -> Result<()> {
+    async fn chat(mut self, home: &Home) -> Result<()> {
+        self.session.machine.name_task();
         let resume = self.resume.map(|named| named.map_or(Resume::Latest, Resume::Session));
         let options = self.session.terminal_options()?;
         let mut launcher = self.session.launcher(home, &self.agent)?;

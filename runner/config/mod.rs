@@ -1,7 +1,7 @@
 //! What the person has set: rows and records, trust, allow lists and the vault.
 
 pub mod allow;
-mod id;
+pub mod id;
 pub mod part;
 pub mod record;
 pub mod registries;

@@ -219,7 +219,7 @@ impl Router {
                 "`cwd` must be a path, and `additionalDirectories` a list of paths",
             ));
         };
-        let folders = match self
+        let mut folders = match self
             .gate
             .launcher
             .folders(cwd.as_deref(), additional.as_deref().unwrap_or_default())
@@ -229,6 +229,19 @@ impl Router {
             Err(_) if call.method == "session/list" => return Ok(Some(Folders::NONE)),
             folders => folders?,
         };
+        let launcher = &self.gate.launcher;
+        if launcher.makes_tasks() && !opens {
+            // Every task of a folder has the same state, so a question about it needs no new one.
+            (folders.task, folders.is_copy) = (None, !folders.trusted || launcher.scope.is_remote);
+        } else if launcher.makes_tasks()
+            && let Some(session) =
+                params["sessionId"].as_str().filter(|_| call.method != "session/fork")
+        {
+            let open =
+                self.gate.table().sessions.get(session).and_then(|it| it.peer.folders.task.clone());
+            let stored = || self.machines.task_of(launcher, folders.main(), session);
+            folders.task = open.or_else(stored).or(folders.task);
+        }
         params["cwd"] = folders.cwd().into();
         if let Some(additional) = additional {
             let spelled =

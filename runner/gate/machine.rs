@@ -13,11 +13,17 @@ use super::jsonrpc::Answer;
 use crate::base::failure::{Failure, Result};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Status;
+use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspace::snapshots::Activity;
 
 pub trait Machines: Send + Sync {
     /// Starts a machine for the channel's folders.
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>>;
+
+    /// The task in which a stored session of this folder's took its turns.
+    fn task_of(&self, _launcher: &Launcher, _folder: &str, _session: &str) -> Option<String> {
+        None
+    }
 }
 
 pub trait Machine: Send + Sync {

@@ -14,6 +14,10 @@ pub mod label {
     /// The id of the runner home.
     pub const HOME: &str = "acp-runner.home";
     pub const FOLDER: &str = "acp-runner.folder";
+    /// The default task has none.
+    pub const TASK: &str = "acp-runner.task";
+    /// The volume that has the history which a copy was made with.
+    pub const HISTORY: &str = "acp-runner.history";
     /// The process that created a container.
     pub const OWNER: &str = "acp-runner.owner";
     /// The version of a volume's layout.
@@ -31,6 +35,7 @@ pub enum Role {
     Home,
     Private,
     Copy,
+    History,
     Scratch,
     Tools,
 }
@@ -46,6 +51,7 @@ impl Role {
             Self::Home => "home",
             Self::Private => "private",
             Self::Copy => "copy",
+            Self::History => "history",
             Self::Scratch => "scratch",
             Self::Tools => "tools",
         }

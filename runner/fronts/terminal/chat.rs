@@ -11,14 +11,14 @@ use super::turn::Ending;
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::workspace::{Folders, Task};
 use crate::session::Client;
 use crate::session::acp::StopReason;
 
 const HELP: &str = "\
 Enter sends, and a \\ at the end of a line goes on to the next.
 Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
-Any other /command goes to the agent.";
+These commands, and any other, go on to the session.";
 
 struct Chat<'a> {
     client: &'a Arc<Client>,
@@ -36,7 +36,7 @@ pub async fn talk(client: &Arc<Client>, folders: &Folders, resume: Option<&Resum
     let talked = chat.converse(folders, resume).await;
     client.close().await;
     if chat.has_begun {
-        let id = &client.launcher.agent.id;
+        let id = Task::arguments(&client.launcher.agent.id, folders.task.as_deref());
         chat.view().remark(&format!("`acp-runner up {id} --resume` goes on from here"));
     }
     talked

@@ -1,4 +1,4 @@
-//! The session of a chat or of `run`. The latest for each agent and folder is remembered.
+//! The session of a chat or of `run`. The latest for each agent, folder and task is remembered.
 
 use std::sync::Arc;
 
@@ -32,14 +32,16 @@ impl Conversation {
         let (agent, afresh) =
             (&*client.launcher.agent.id, "leave out --resume to start a new chat");
         let store = Store::open(client.launcher.home(), Front::Terminal);
-        let earlier = store.read(agent, folders.main());
+        let earlier =
+            store.read(agent, &Record::latest_in(folders.main(), folders.task.as_deref()));
         let named = match resume {
             None => None,
             Some(Resume::Session(id)) => Some(id.clone()),
             Some(Resume::Latest) => {
                 let latest = earlier.clone()?.and_then(|it| it.record.agent_session);
-                let none =
-                    || Failure::new(format!("there was no chat with {agent} in this folder"));
+                let place =
+                    folders.task.as_ref().map_or("this folder".into(), |it| format!("task {it}"));
+                let none = || Failure::new(format!("there was no chat with {agent} in {place}"));
                 Some(latest.ok_or_else(|| none().with_hint(afresh))?)
             }
         };
@@ -60,10 +62,7 @@ impl Conversation {
                 }
             }
         };
-        let record = Record {
-            agent_session: Some(session.id.clone()),
-            ..Record::new(Front::Terminal, agent, folders.main().to_owned(), cwd)
-        };
+        let record = Record::latest(agent, folders, &session.id);
         Ok(Self { session, queue, store, record, earlier: earlier.unwrap_or_default() })
     }
 

@@ -87,6 +87,10 @@ impl Container {
         self.labels.get(name).map_or("", String::as_str)
     }
 
+    pub fn task(&self) -> Option<&str> {
+        self.labels.get(label::TASK).map(String::as_str)
+    }
+
     /// The id of the process that made it, if that ran on this computer.
     pub fn local_maker(&self) -> Option<i32> {
         self.label(label::OWNER).strip_prefix(&format!("{}:", *PROCESS_SPACE))?.parse().ok()
@@ -104,6 +108,10 @@ impl Container {
 }
 
 impl Volume {
+    pub fn task(&self) -> Option<&str> {
+        self.labels.get(label::TASK).map(String::as_str)
+    }
+
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }

@@ -34,10 +34,10 @@ impl Copies {
     ) -> Result<Self> {
         let mut copies = Self::default();
         for folder in folders.outermost().into_iter().filter(|_| folders.is_copy) {
-            let opening =
-                Opening::begin(CopyStore::new(engine, home, &agent.id, folder), agent).await?;
+            let store = CopyStore::new(engine, home, &agent.id, folder, folders.task.as_deref());
+            let opening = Opening::begin(store, agent).await?;
             let copy = opening.locked.copy.clone();
-            layout.add(copy.mount(folders.is_read_only));
+            copy.mounts(folders.is_read_only).into_iter().for_each(|mount| layout.add(mount));
             copies.all.push((copy.clone(), opening.left_out()));
             copies.locks.push(opening.locked.clone());
             if opening.needs_keeper() || folders.is_read_only {

@@ -5,7 +5,7 @@ use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
 use crate::sandbox::part::Built;
-use crate::sandbox::plan::{Mount, Plan, Role, User};
+use crate::sandbox::plan::{Mount, Plan, Role, User, label};
 use crate::sandbox::workspace::{Folders, Layout};
 
 pub struct Design<'a> {
@@ -38,7 +38,9 @@ impl Design<'_> {
         mounts.extend(parts.iter().map(Built::mount));
         mounts.extend(layout.mounts.values().cloned());
         mounts.extend(layout.private.iter().map(|path| {
-            self.volume(Role::Private, folder, &format!("{}{path}", self.trust()), path)
+            let task = self.folders.task.iter().map(|task| format!("\0{task}"));
+            let detail = format!("{}{path}{}", self.trust(), task.collect::<String>());
+            self.volume(Role::Private, folder, &detail, path)
         }));
 
         let mut plan = Plan::new(Role::Agent, image, user);
@@ -79,7 +81,11 @@ impl Design<'_> {
     }
 
     fn labels(&self, role: Role, folder: &str) -> std::collections::HashMap<String, String> {
-        role.labels_for(&self.agent.id, self.owner_id(), folder)
+        let mut labels = role.labels_for(&self.agent.id, self.owner_id(), folder);
+        let task =
+            self.folders.task.clone().filter(|_| matches!(role, Role::Agent | Role::Private));
+        labels.extend(task.map(|task| (label::TASK.to_owned(), task)));
+        labels
     }
 
     fn owner_id(&self) -> &str {

@@ -13,12 +13,13 @@ use tokio::task::JoinSet;
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
-use crate::base::task::{self, Task};
+use crate::base::task;
 use crate::base::{digest, disk};
 use crate::sandbox::bridges::ports::splice;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::link::{GUEST, Link, Spawn, Transport};
 use crate::sandbox::plan::label;
+use crate::sandbox::workspace::Task;
 
 /// Tells a caller from a runner that only looks for dead sockets.
 const KNOCK: u8 = 1;
@@ -44,7 +45,7 @@ fn socket(home: &Home, machine: &str) -> PathBuf {
 }
 
 /// Lets callers in until the task is dropped. `template` is what their commands start with.
-pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> Task {
+pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> task::Task {
     let (folder, path) = (folder(home), socket(home, machine));
     let guest = Spawn { argv: vec![GUEST.into(), "serve".into()], ..template };
     let listener = disk::make_folder(&folder).and_then(|()| UnixListener::bind(&path));
@@ -87,11 +88,20 @@ fn sweep(folder: &Path) {
 }
 
 /// A link into the agent's newest machine for `folder`, or else for the nearest folder above it.
-pub async fn join(engine: &Engine, home: &Home, agent: &str, folder: &Path) -> Result<Link> {
+pub async fn join(
+    engine: &Engine,
+    home: &Home,
+    agent: &str,
+    folder: &Path,
+    task: Option<&Task>,
+) -> Result<Link> {
     let mut machines = engine.containers(&format!("{}={agent}", label::RECORD)).await?;
     machines.retain(|machine| {
         let its = machine.label(label::FOLDER);
-        !its.is_empty() && folder.starts_with(its) && socket(home, &machine.id).exists()
+        !its.is_empty()
+            && folder.starts_with(its)
+            && socket(home, &machine.id).exists()
+            && task.is_none_or(|task| task.name() == machine.task())
     });
     let depth = |folder: &str| std::cmp::Reverse(folder.len());
     let Some(machine) = machines.iter().min_by_key(|it| (depth(it.label(label::FOLDER)), it.age))

@@ -31,13 +31,15 @@ use crate::sandbox::engine::{Engine, Running};
 use crate::sandbox::part::{self, Built};
 use crate::sandbox::plan::User;
 use crate::sandbox::toolchain;
-use crate::sandbox::workspace::{self, Folder, Folders, Live, Scope, Workspace};
+use crate::sandbox::workspace::{self, Folder, Folders, Live, Scope, Task, Workspace};
 
 /// What the command line adds to a record.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Options {
     pub folder: Option<Folder>,
     pub workspace: Option<Workspace>,
+    pub task: Option<Task>,
     pub mode: Mode,
     /// The runner's own questions are not put, and the answer is no.
     pub no_ask: bool,
@@ -110,6 +112,7 @@ impl Launcher {
             named: options.folder.clone(),
             honours_trust: agent.honours_trust,
             workspace: options.workspace,
+            task: options.task.clone(),
             is_dry_run: options.mode == Mode::DryRun,
             is_remote: crate::sandbox::engine::is_remote(&home),
             home,
@@ -261,8 +264,15 @@ impl Launcher {
         Ok(())
     }
 
+    /// Whether each session gets a task of its own.
+    pub fn makes_tasks(&self) -> bool {
+        self.options.task.as_ref().is_some_and(Task::is_new)
+    }
+
     pub(super) fn keeps(&self, folders: &Folders) -> bool {
-        self.options.keep.is_some_and(|keep| !keep.is_zero()) && !folders.list.is_empty()
+        self.options.keep.is_some_and(|keep| !keep.is_zero())
+            && !folders.list.is_empty()
+            && !self.makes_tasks()
     }
 
     fn gather(&self, folders: &Folders, purpose: Purpose) -> Result<Provisions> {

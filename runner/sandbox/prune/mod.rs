@@ -141,6 +141,20 @@ impl Survey {
                     self.kept.push(format!("the state of {name}: --state removes it"));
                 }
                 reach.state
+            } else if role == Role::History.name() {
+                // It goes with its last copy, unless that was removed by hand.
+                if !volumes.iter().any(|copy| copy.label(label::HISTORY) == volume.name)
+                    && idle.contains_key(&volume.name)
+                {
+                    let target = Target::Volume(volume.name.clone());
+                    self.items.push(Item {
+                        kind: role.into(),
+                        name: folder.into(),
+                        bytes: None,
+                        target,
+                    });
+                }
+                false
             } else {
                 [Role::Home.name(), Role::Private.name()].contains(&role)
                     && (reach.all || is_orphan)
@@ -165,7 +179,7 @@ impl Survey {
     ) -> Result<()> {
         for store in stores {
             let (name, volumes) = (
-                format!("{} in {}", store.record(), store.folder().display()),
+                format!("{} in {}", store.arguments(), store.folder().display()),
                 Vec::from_iter(store.find().await?),
             );
             if !volumes.iter().all(|volume| idle.contains_key(volume)) {

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::task::Task;
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Hinted, Result};
 use crate::base::home::{Home, resolve_existing};
@@ -35,6 +36,8 @@ pub enum Error {
     Untrusted(String),
     #[error("the engine is on another computer, which cannot mount a live workspace")]
     Remote,
+    #[error("a task is a copy, so it cannot be a live workspace")]
+    LiveTask,
 }
 
 impl Hinted for Error {
@@ -42,6 +45,7 @@ impl Hinted for Error {
         match self {
             Self::Home(_) => Some("open a project's folder, or name this one with --folder".into()),
             Self::Reserved(_) | Self::Ours(_) => Some("open a project's folder".into()),
+            Self::LiveTask => Some("leave out --task or --workspace".into()),
             Self::Remote => Some("use `--workspace copy`".into()),
             Self::Untrusted(folder) => Some(format!(
                 "if you trust what is in it, run `acp-runner trust {}`",
@@ -104,11 +108,13 @@ pub struct Folders {
     /// Whether the machine has private copies of the folders.
     pub is_copy: bool,
     pub is_read_only: bool,
+    /// The name of the copies, unless they are the default ones.
+    pub task: Option<String>,
 }
 
 impl Folders {
     pub const NONE: Self =
-        Self { list: Vec::new(), trusted: true, is_copy: false, is_read_only: false };
+        Self { list: Vec::new(), trusted: true, is_copy: false, is_read_only: false, task: None };
 
     pub fn workspace(&self) -> Workspace {
         match (self.is_read_only, self.is_copy) {
@@ -157,6 +163,7 @@ pub struct Scope {
     pub honours_trust: bool,
     /// What `--workspace` asks for.
     pub workspace: Option<Workspace>,
+    pub task: Option<Task>,
     pub is_dry_run: bool,
     /// Whether the engine is on another computer, and so cannot see the folders.
     pub is_remote: bool,
@@ -169,6 +176,7 @@ impl Scope {
             named: None,
             honours_trust: false,
             workspace: None,
+            task: None,
             is_dry_run: false,
             is_remote: false,
         }
@@ -191,14 +199,16 @@ impl Scope {
         let mut folders = self.inspect(cwd, additional)?;
         folders.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
         folders.is_copy = match (self.workspace, self.first_untrusted(&folders)?) {
+            (Some(Workspace::Live), _) if self.task.is_some() => return Err(Error::LiveTask.into()),
             (Some(Workspace::Live), _) if self.is_remote => return Err(Error::Remote.into()),
             (Some(Workspace::Live), Some(folder)) if !self.honours_trust => {
                 return Err(Error::Untrusted(folder.path.clone()).into());
             }
             (Some(Workspace::Live), _) => false,
             (Some(Workspace::Copy), _) => true,
-            _ => !folders.trusted || self.is_remote,
+            _ => !folders.trusted || self.is_remote || self.task.is_some(),
         };
+        folders.task = self.task.as_ref().and_then(|task| task.named().name().map(str::to_owned));
         Ok(folders)
     }
 

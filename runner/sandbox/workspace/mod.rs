@@ -5,6 +5,8 @@ mod folders;
 pub mod git;
 pub mod live;
 pub mod snapshots;
+mod task;
 
 pub use folders::{Folder, Folders, Scope, Workspace};
 pub use live::{Layout, Live, lay_out};
+pub use task::Task;

@@ -26,10 +26,11 @@ use crate::gate::jsonrpc::Answer;
 use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Process;
-use crate::sandbox::machine::{Machine, Purpose};
+use crate::sandbox::machine::{Launcher, Machine, Purpose};
 use crate::sandbox::workspace::Workspace;
 use crate::sandbox::workspace::copy::Turn;
 use crate::sandbox::workspace::snapshots::Activity;
+use crate::session::store::{Front, Record, Store};
 
 /// Starts machines on the engine.
 #[derive(Default)]
@@ -92,6 +93,19 @@ impl gate::Machines for Sandboxes {
             }
             Ok(Arc::new(Sandbox { all: self, machine, voice }) as _)
         })
+    }
+
+    fn task_of(&self, launcher: &Launcher, folder: &str, session: &str) -> Option<String> {
+        let stored = Store::open(launcher.home(), Front::Terminal).list(&launcher.agent.id);
+        let is_meant = |it: &Record| {
+            it.agent_session.as_deref() == Some(session)
+                && it.id == Record::latest_in(folder, it.task.as_deref())
+        };
+        stored
+            .map(|it| it.record)
+            .filter(is_meant)
+            .max_by(|a, b| a.created_at.cmp(&b.created_at))?
+            .task
     }
 }
 
@@ -177,6 +191,7 @@ impl Sandbox {
     /// Returns the turn that it has waited for in each copy.
     async fn begin_turn(&self, session: &str, prompt: String) -> Result<(Vec<Turn>, Snapshots)> {
         self.review(session).introduce_copies();
+        self.remember(session);
         let listener = self.voice.listener(session);
         self.voice.tell_once(session, self.machine.prepare_tools(&listener).await);
         let (mut held, mut notices) = (Vec::new(), Vec::new());
@@ -189,6 +204,22 @@ impl Sandbox {
         snapshots.commit();
         self.voice.tell_once(session, notices);
         Ok((held, snapshots))
+    }
+
+    /// A task's conversation is its latest session, in whichever front that was.
+    fn remember(&self, session: &str) {
+        let (launcher, folders) = (self.voice.channel.launcher(), &self.machine.folders);
+        if folders.task.is_none() {
+            return;
+        }
+        let (store, agent) = (Store::open(launcher.home(), Front::Terminal), &launcher.agent.id);
+        let record = Record::latest(agent, folders, session);
+        let stored = store.read(agent, &record.id).unwrap_or_default();
+        if stored.is_none_or(|stored| stored.record.agent_session != record.agent_session)
+            && let Err(failure) = store.write(&record.into())
+        {
+            tracing::warn!("the task will not find its session again: {failure}");
+        }
     }
 
     async fn end_turn(

@@ -30,7 +30,10 @@ impl Review<'_> {
         let (machine, launcher) = (self.machine, self.voice.channel.launcher());
         for (copy, left_out) in machine.copies() {
             let (agent, top) = (&launcher.agent.id, copy.top().to_string_lossy());
-            let mut said = vec![format!("{agent} has a private copy of {}.", quoted(&top))];
+            let task =
+                machine.folders.task.iter().map(|task| format!(", as task {}", quoted(task)));
+            let task: String = task.collect();
+            let mut said = vec![format!("{agent} has a private copy of {}{task}.", quoted(&top))];
             said.push(
                 if machine.folders.is_read_only {
                     "It is read-only."
@@ -183,8 +186,7 @@ impl Review<'_> {
         {
             said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
         }
-        let (agent, folder) =
-            (&self.voice.channel.launcher().agent.id, shell_word(&copy.top().to_string_lossy()));
+        let (agent, folder) = (copy.store().arguments(), shell_word(&copy.top().to_string_lossy()));
         let [diff, apply] = ["diff", "apply"]
             .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
         said.push(format!("Review with {diff}, then {apply}."));

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::base::document::Version1;
 use crate::sandbox::machine::Mode;
+use crate::sandbox::workspace::Folders;
 use crate::session::controls::items;
 
 /// The front that a session belongs to.
@@ -39,6 +40,9 @@ pub struct Record {
 
     #[serde(default, skip_serializing_if = "is_default")]
     pub additional_directories: Vec<String>,
+    /// The task whose latest session it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<String>,
     /// Whether the agent has any of it to remember.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_history: bool,
@@ -86,6 +90,21 @@ impl Record {
             working_directory: folders.next().unwrap_or_default(),
             additional_directories: folders.collect(),
             ..Self::default()
+        }
+    }
+
+    /// What the latest session in a folder or in one of its tasks is stored as.
+    pub fn latest_in(folder: &str, task: Option<&str>) -> String {
+        // No folder's path has two slashes in a row.
+        task.map_or_else(|| folder.to_owned(), |task| format!("{folder}//{task}"))
+    }
+
+    pub fn latest(agent: &str, folders: &Folders, session: &str) -> Self {
+        let id = Self::latest_in(folders.main(), folders.task.as_deref());
+        Self {
+            agent_session: Some(session.to_owned()),
+            task: folders.task.clone(),
+            ..Self::new(Front::Terminal, agent, id, vec![folders.cwd().to_owned()])
         }
     }
 

@@ -4,12 +4,10 @@
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use super::source::{MAX_BYTES, Tally};
-use super::{PrivateCopy, history, repository};
+use super::source::MAX_BYTES;
+use super::{PrivateCopy, repository};
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::task;
 use crate::sandbox::link::Link;
-use crate::sandbox::part::{Store, base};
 use crate::sandbox::workspace::git::Git;
 use crate::sandbox::workspace::git::refs::{self, BRANCHES, HEAD, Move, Refs, STASH};
 
@@ -19,13 +17,8 @@ const STASHES: &str = "refs/acp-runner/stash/";
 impl PrivateCopy {
     /// Returns the refspecs with which `git fetch` takes all of it.
     pub async fn bundle(&self, output: &Path) -> Result<Vec<String>> {
-        let image = match Store::of(&self.store.engine, &self.store.home) {
-            Some(store) => {
-                store.engine.prepare(&base::require(&store).await?, store.engine.user, &[]).await?
-            }
-            None => self.keeper_image().await?,
-        };
-        let (_lock, keeper) = (self.store.lock().await?, self.start_keeper(image, false).await?);
+        let (image, _lock) = (self.git_image().await?, self.store.lock().await?);
+        let keeper = self.start_keeper(image, self.mounts(false)).await?;
         let written = Box::pin(self.write_bundle(&keeper.link, output)).await;
         keeper.stop().await;
         let refspecs =
@@ -38,15 +31,9 @@ impl PrivateCopy {
     }
 
     async fn write_bundle(&self, link: &Link, output: &Path) -> io::Result<Vec<String>> {
-        let (git, mut host) = (self.git(link), Refs::new());
-        if let Some(snapshot) = self.host_history().await? {
-            // Git must know the person's latest commits, to leave them out.
-            let common = snapshot.repository.common.clone();
-            let objects =
-                task::blocking(move || history::objects(&common, &mut Tally::default())).await?;
-            repository::send_objects(&git, &snapshot.repository.common, objects).await?;
-            host = snapshot.refs;
-        }
+        let git = self.git(link);
+        // Git must know the person's latest commits, to leave them out.
+        let host = self.send_history(&git).await?.map(|host| host.refs).unwrap_or_default();
         let own = git.refs().await?;
         let mut wanted = repository::own_refs(&git, &self.baseline()?, &host).await?;
         wanted.retain(|name| name != STASH && name != HEAD);

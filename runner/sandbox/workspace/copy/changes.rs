@@ -261,6 +261,29 @@ impl Changes {
         }
     }
 
+    /// Turns these into the changes that lead from the result of `other` to their own. Both are
+    /// changes to one folder.
+    pub fn set_against(&mut self, other: Self) -> io::Result<()> {
+        let mut sides: BTreeMap<_, _> =
+            self.list.drain(..).map(|it| (it.path, [it.old, it.new])).collect();
+        for change in &other.list {
+            let mut take = |content: Option<Content>| {
+                content
+                    .map(|it| self.spool.add(it.version.kind, it.mode, &mut other.spool.open(&it)))
+                    .transpose()
+            };
+            let [theirs, host] = [take(change.new)?, take(change.old)?];
+            sides.entry(change.path.clone()).or_insert([None, host])[0] = theirs;
+        }
+        sides.retain(|_, [old, new]| old.map(|it| it.version) != new.map(|it| it.version));
+        self.list =
+            sides.into_iter().map(|(path, [old, new])| Change::new(path, old, new)).collect();
+        self.unread.extend(other.unread);
+        self.other_work.clear();
+        self.pair_renames();
+        Ok(())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.list.is_empty() && self.unread.is_empty()
     }

@@ -1,13 +1,15 @@
 //! A keeper is a machine with no agent, started to reach a copy that no session has open.
 
+use std::path::Path;
+
 use super::PrivateCopy;
 use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::Link;
-use crate::sandbox::part::base;
-use crate::sandbox::plan::{Plan, Role, label};
+use crate::sandbox::part::{Store, base};
+use crate::sandbox::plan::{Mount, Plan, Role, label};
 
 /// A link to a machine that has the copy.
 pub(super) struct Visit {
@@ -29,7 +31,7 @@ impl PrivateCopy {
         if let Some(link) = link {
             return Ok(Visit { link: link.clone(), keeper: None });
         }
-        let keeper = self.start_keeper(self.keeper_image().await?, read_only).await?;
+        let keeper = self.start_keeper(self.keeper_image().await?, self.mounts(read_only)).await?;
         Ok(Visit { link: keeper.link.clone(), keeper: Some(keeper) })
     }
 
@@ -49,20 +51,39 @@ impl PrivateCopy {
                 }
             }
         }
-        Ok(engine.keeper_image(self.image.as_deref(), &self.volume).await?)
+        Ok(engine.keeper_image(self.image.as_deref(), &self.volume.name).await?)
     }
 
-    pub(super) async fn start_keeper(&self, image: String, read_only: bool) -> Result<Running> {
+    /// An image that is sure to have git, which may have to be built.
+    pub(super) async fn git_image(&self) -> Result<String> {
+        let Some(store) = Store::of(&self.store.engine, &self.store.home) else {
+            return self.keeper_image().await;
+        };
+        Ok(store.engine.prepare(&base::require(&store).await?, store.engine.user, &[]).await?)
+    }
+
+    /// Only a copy that no agent has had yet is ever in a machine that can write the shared history.
+    pub(super) async fn visit_to_fill(&self) -> Result<Visit> {
+        let mounts = self.mounts(false).into_iter().take(1).chain(self.history_mount(false));
+        let keeper = self.start_keeper(self.keeper_image().await?, mounts.collect()).await?;
+        Ok(Visit { link: keeper.link.clone(), keeper: Some(keeper) })
+    }
+
+    pub(super) async fn start_keeper(&self, image: String, mounts: Vec<Mount>) -> Result<Running> {
         let mut plan = Plan::new(Role::Builder, image, self.store.engine.user());
-        plan.mounts.push(self.mount(read_only));
         // The label has it scheduled beside a machine that has the copy mounted.
         plan.labels.insert(label::RECORD.into(), self.store.record().into());
-        if !read_only {
+        let is_written = |mount: &&Mount| matches!(mount, Mount::Volume { read_only: false, .. });
+        if mounts.iter().any(|mount| is_written(&mount)) {
             // The engine makes a new volume as root, and this gives it to the caller.
             let mut overlay = Archive::new(self.store.engine.user());
-            let packed = overlay.folder(self.top()).and_then(|()| overlay.finish());
-            plan.overlay = packed.context(|| self.cannot("make"))?;
+            let packed = mounts
+                .iter()
+                .filter(is_written)
+                .try_for_each(|it| overlay.folder(Path::new(it.target())));
+            plan.overlay =
+                packed.and_then(|()| overlay.finish()).context(|| self.cannot("make"))?;
         }
-        Ok(self.store.engine.start(&plan).await?)
+        Ok(self.store.engine.start(&Plan { mounts, ..plan }).await?)
     }
 }

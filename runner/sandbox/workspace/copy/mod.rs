@@ -25,6 +25,7 @@ mod pick;
 mod repository;
 mod scan;
 mod send;
+mod shared;
 pub(super) mod source;
 mod spelling;
 pub(super) mod spool;
@@ -55,6 +56,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::text::quoted;
 use crate::base::{lock, task};
 use crate::config::record::Agent;
+use crate::sandbox::engine::Volume;
 use crate::sandbox::link::Link;
 use crate::sandbox::plan::Mount;
 use crate::sandbox::workspace::snapshots::Log;
@@ -66,7 +68,7 @@ use crate::sandbox::workspace::snapshots::contents::Contents;
 pub struct PrivateCopy {
     store: CopyStore,
     source: Source,
-    volume: String,
+    volume: Volume,
     /// The record's own image, if it names one.
     image: Option<String>,
     state: String,
@@ -99,10 +101,10 @@ impl Opening {
     pub async fn begin(store: CopyStore, agent: &Agent) -> Result<Self> {
         let lock = store.lock().await?;
         let source = Source::new(store.folder(), agent, &store.home);
-        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), store.find());
+        let (survey, found) = tokio::join!(task::blocking(move || source.survey()), store.volume());
         let (survey, found) = (survey?, found?);
         let is_new = found.is_none();
-        let volume = found.unwrap_or_else(|| store.new_volume());
+        let volume = found.unwrap_or_else(|| store.new_volume(survey.history.is_some()));
         let locked = Locked { copy: PrivateCopy::new(store, volume, agent), _lock: lock.into() };
         // The ledger comes before the volume, which would otherwise look like one that lost it.
         let ledger = if is_new {
@@ -133,7 +135,7 @@ impl Opening {
 }
 
 impl PrivateCopy {
-    fn new(store: CopyStore, volume: String, agent: &Agent) -> Self {
+    fn new(store: CopyStore, volume: Volume, agent: &Agent) -> Self {
         let agent = agent.in_folder(store.folder());
         let source = Source::new(store.folder(), agent, &store.home);
         let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
@@ -141,16 +143,21 @@ impl PrivateCopy {
     }
 
     pub async fn find(store: CopyStore, agent: &Agent) -> Result<Option<Self>> {
-        Ok(store.find().await?.map(|volume| Self::new(store, volume, agent)))
+        Ok(store.volume().await?.map(|volume| Self::new(store, volume, agent)))
     }
 
     pub fn top(&self) -> &Path {
         &self.source.top
     }
 
-    pub fn mount(&self, read_only: bool) -> Mount {
-        let (name, target) = (self.volume.clone(), self.top().to_string_lossy().into_owned());
-        Mount::Volume { name, target, read_only, labels: self.store.labels() }
+    pub fn store(&self) -> &CopyStore {
+        &self.store
+    }
+
+    pub fn mounts(&self, read_only: bool) -> Vec<Mount> {
+        let (Volume { name, labels }, target) = (self.volume.clone(), self.top().to_string_lossy());
+        let own = Mount::Volume { name, target: target.into_owned(), read_only, labels };
+        [own].into_iter().chain(self.history_mount(true)).collect()
     }
 
     /// Makes folders to mount on, as the caller. The engine would make them as root.
@@ -184,19 +191,19 @@ impl PrivateCopy {
     }
 
     fn turn_path(&self) -> PathBuf {
-        self.store.ledger(&self.volume).with_extension("turn")
+        self.store.ledger(&self.volume.name).with_extension("turn")
     }
 
     fn ledger(&self) -> Result<Ledger> {
-        Ledger::read(&self.store.ledger(&self.volume))
+        Ledger::read(&self.store.ledger(&self.volume.name))
     }
 
     fn keep(&self, ledger: &mut Ledger) -> Result<()> {
-        ledger.write(&self.store.ledger(&self.volume))
+        ledger.write(&self.store.ledger(&self.volume.name))
     }
 
     fn snapshots(&self) -> PathBuf {
-        self.store.ledger(&self.volume).with_extension("snapshots")
+        self.store.ledger(&self.volume.name).with_extension("snapshots")
     }
 
     fn contents(&self) -> Contents {

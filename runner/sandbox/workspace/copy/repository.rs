@@ -1,18 +1,17 @@
 //! The git repository in a copy: the history that goes in, and the work that is no changed file.
 
 use std::collections::HashSet;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::PrivateCopy;
-use super::beneath::Beneath;
-use super::history::{self, HOST_REF, Objects};
-use super::ledger::{Kind, Ledger};
-use super::path::{CheckedPath, MAX_DEPTH};
-use super::source::{MAX_FILES, Survey, Tally};
+use super::history::{HOST_REF, Objects};
+use super::ledger::Ledger;
+use super::path::MAX_DEPTH;
+use super::source::{MAX_FILES, Survey};
 use crate::base::task;
 use crate::base::text::quoted;
-use crate::sandbox::link::{Files, Link, Listed, Putter};
+use crate::sandbox::link::{Files, Link, Listed};
 use crate::sandbox::workspace::git::refs::{self, HEAD, Refs, STASH};
 use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot};
 
@@ -28,7 +27,7 @@ pub struct HostChanges {
 
 impl PrivateCopy {
     pub(super) fn baseline(&self) -> io::Result<Baseline> {
-        Baseline::read(&self.store.ledger(&self.volume).with_extension("git.json"))
+        Baseline::read(&self.store.ledger(&self.volume.name).with_extension("git.json"))
     }
 
     pub(super) fn git(&self, link: &Link) -> Git {
@@ -65,16 +64,17 @@ pub fn host_changes(
     Ok((host.has_news(&base) || base.is_stale).then_some(HostChanges { host, objects, base }))
 }
 
-/// Follows the files of a sync. Returns notices for the person, as Markdown.
+/// Follows the files of a sync, or of the first copy. Returns notices for the person, as Markdown.
 pub async fn deliver(
     copy: &PrivateCopy,
     HostChanges { host, objects, mut base }: HostChanges,
     ledger: &mut Ledger,
     link: &Link,
+    is_first: bool,
 ) -> io::Result<Vec<String>> {
     let git = copy.git(link);
     let followed = async {
-        send_objects(&git, &host.repository.common, objects).await?;
+        copy.send_objects(&git, &host.repository.common, objects, is_first).await?;
         if is_as_delivered(ledger, &git).await?
             && let Ok(refs) = git.refs().await
         {
@@ -119,37 +119,8 @@ async fn staleness(git: &Git, host: &Refs) -> io::Result<Option<String>> {
     }))
 }
 
-/// Sends the objects that the copy lacks. None is removed: the agent's commits may rest on it.
-pub(super) async fn send_objects(git: &Git, from: &Path, mut objects: Objects) -> io::Result<()> {
-    let mut files = git.link.files().await?;
-    // The person's git may pack them meanwhile, which takes some files away and adds others.
-    for _ in 0..3 {
-        let there = walk(&mut files, &git.directory, |path| path.starts_with("objects")).await?;
-        let there: HashSet<_> = there.into_iter().map(|(path, _)| path).collect();
-        objects.retain(|path| !there.contains(path.as_path()));
-        let (source, to) = (from.to_owned(), git.directory.clone());
-        if files.put_all(move |putter| send(&objects, &source, &to, putter)).await?.0 {
-            return Ok(());
-        }
-        let source = from.to_owned();
-        objects = task::blocking(move || history::objects(&source, &mut Tally::default())).await?;
-    }
-    Err(io::Error::other("its repository keeps changing"))
-}
-
-/// False if one of them has gone.
-fn send(objects: &[CheckedPath], from: &Path, to: &Path, putter: &mut Putter) -> io::Result<bool> {
-    let mut directory = Beneath::open(from)?;
-    for path in objects {
-        let Some((_, about, content)) = directory.read(path.as_path())? else { return Ok(false) };
-        let out = putter.put(&to.join(path.as_path()), Kind::File.mode(), about.size)?;
-        io::copy(&mut content.chain(io::repeat(0)).take(about.size), out)?;
-    }
-    Ok(true)
-}
-
 /// All below `top` in the machine that is no folder, or is a folder that `enters` refuses.
-async fn walk(
+pub(super) async fn walk(
     files: &mut Files,
     top: &Path,
     enters: impl Fn(&Path) -> bool,

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use super::PrivateCopy;
 use super::anchor::{Anchor, Mark};
+use super::ledger::Ledger;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{digest, disk, lock, secret, text};
 use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::plan::{Role, label};
+use crate::sandbox::workspace::Task;
+use crate::sandbox::workspace::snapshots::Log;
 
 /// Where one record's copy of one folder is kept, whether or not there is a copy.
 #[derive(Clone)]
@@ -20,21 +23,29 @@ pub struct CopyStore {
     pub home: Home,
     record: String,
     folder: String,
+    task: Option<String>,
     /// The folder that was at the path when this value was made.
     mark: Option<Mark>,
     /// The volume that a listing found. With none, each call asks the engine.
-    listed: Option<String>,
+    listed: Option<Volume>,
     is_stray: bool,
     held: Option<Arc<File>>,
 }
 
 impl CopyStore {
-    pub fn new(engine: &Engine, home: &Home, record: &str, folder: &str) -> Self {
+    pub fn new(
+        engine: &Engine,
+        home: &Home,
+        record: &str,
+        folder: &str,
+        task: Option<&str>,
+    ) -> Self {
         Self {
             engine: engine.clone(),
             home: home.clone(),
             record: record.to_owned(),
             folder: folder.to_owned(),
+            task: task.map(str::to_owned),
             mark: Mark::of(Path::new(folder)),
             listed: None,
             is_stray: false,
@@ -77,10 +88,11 @@ impl CopyStore {
         let mut stores = Vec::<Self>::new();
         for volume in volumes {
             let anchor = locate(home, &volume, near);
-            let mut store = Self::new(engine, home, volume.label(label::RECORD), &anchor.path);
+            let mut store =
+                Self::new(engine, home, volume.label(label::RECORD), &anchor.path, volume.task());
             let is_rival = |other: &Self| !other.is_stray && other.key() == store.key();
             store.is_stray = !anchor.holds() || stores.iter().any(is_rival);
-            stores.push(Self { listed: Some(volume.name), ..store });
+            stores.push(Self { listed: Some(volume), ..store });
         }
         stores.sort_by(|a, b| a.key().cmp(&b.key()));
         Ok(stores)
@@ -93,8 +105,17 @@ impl CopyStore {
         id == owner.id || owner.resembles(id) && ["ledger", "folder"].iter().any(has)
     }
 
-    fn key(&self) -> (&str, &str) {
-        (&self.record, &self.folder)
+    fn key(&self) -> (&str, &str, Option<&str>) {
+        (&self.record, &self.folder, self.task())
+    }
+
+    pub fn task(&self) -> Option<&str> {
+        self.task.as_deref()
+    }
+
+    /// The words that name it in a command.
+    pub fn arguments(&self) -> String {
+        Task::arguments(&self.record, self.task())
     }
 
     pub fn record(&self) -> &str {
@@ -113,12 +134,16 @@ impl CopyStore {
     /// How to get at a stray copy.
     pub fn way_back(&self) -> String {
         let from = text::shell_word(&self.folder);
-        format!("run `acp-runner diff {} --from {from}` in the folder that it is for", self.record)
+        format!(
+            "run `acp-runner diff {} --from {from}` in the folder that it is for",
+            self.arguments()
+        )
     }
 
     fn stem(&self, owner: &str) -> String {
         let Self { record, folder, .. } = self;
-        format!("acp-runner-copy-{record}-{}", digest::short([owner, record, folder]))
+        let digest = digest::short([owner, record, folder].into_iter().chain(self.task()));
+        format!("acp-runner-copy-{record}-{digest}")
     }
 
     /// Fails once another folder is at the path, so that an open session leaves that one alone.
@@ -152,11 +177,15 @@ impl CopyStore {
 
     /// The volume of the copy, if there is one.
     pub async fn find(&self) -> Result<Option<String>> {
+        Ok(self.volume().await?.map(|volume| volume.name))
+    }
+
+    pub(super) async fn volume(&self) -> Result<Option<Volume>> {
         if self.listed.is_some() {
             return Ok(self.listed.clone());
         }
         let mut here = Self::near(&self.engine, &self.home, &self.record, self.folder()).await?;
-        here.retain(|store| store.folder == self.folder);
+        here.retain(|store| store.key() == self.key());
         let found = here.iter().find(|store| !store.is_stray);
         if let (None, Some(stray)) = (found, here.first()) {
             let (copy, way_back) = (stray.title(), stray.way_back());
@@ -166,14 +195,21 @@ impl CopyStore {
     }
 
     /// A new volume, which the engine makes when a machine first mounts it.
-    pub fn new_volume(&self) -> String {
-        let volume =
-            format!("{}-{}", self.stem(&self.engine.owner().id), secret::random_hex::<4>());
+    pub(super) fn new_volume(&self, has_history: bool) -> Volume {
+        let owner = &self.engine.owner().id;
+        let name = format!("{}-{}", self.stem(owner), secret::random_hex::<4>());
         // With no anchor the copy goes by its label, and only a rename is missed.
-        if let Err(failure) = self.anchor(&volume) {
+        if let Err(failure) = self.anchor(&name) {
             tracing::debug!("{failure}");
         }
-        volume
+        let mut labels = Role::Copy.labels_for(&self.record, owner, &self.folder);
+        labels.extend(self.task.clone().map(|task| (label::TASK.into(), task)));
+        // A cluster's volume can be on one node only, and tasks would have to crowd there.
+        if has_history && self.engine.builder().is_some() {
+            let digest = digest::short([owner, &self.folder, &format!("{:?}", self.mark)]);
+            labels.insert(label::HISTORY.into(), format!("acp-runner-history-{digest}"));
+        }
+        Volume { name, labels }
     }
 
     /// Makes `volume` this folder's copy.
@@ -181,12 +217,18 @@ impl CopyStore {
         disk::write_json(&beside(&self.home, volume, "folder"), &Anchor::to(&self.folder))
     }
 
-    pub fn labels(&self) -> std::collections::HashMap<String, String> {
-        Role::Copy.labels_for(&self.record, &self.engine.owner().id, &self.folder)
+    pub fn title(&self) -> String {
+        match self.task() {
+            Some(task) => format!("{}'s task {task} in {}", self.record, self.folder),
+            None => format!("{}'s copy of {}", self.record, self.folder),
+        }
     }
 
-    pub fn title(&self) -> String {
-        format!("{}'s copy of {}", self.record, self.folder)
+    /// Its turns, and how many paths were work at the last look. It asks no machine.
+    pub async fn glance(&self) -> Result<Option<(Log, usize)>> {
+        let Some(volume) = self.find().await? else { return Ok(None) };
+        let count = Ledger::read(&self.ledger(&volume)).map_or(0, |ledger| ledger.work.len());
+        Ok(Some((Log::new(beside(&self.home, &volume, "snapshots")), count)))
     }
 
     /// A sentence on the work that the copy holds, or may hold. `None` if it holds none.
@@ -221,17 +263,38 @@ impl CopyStore {
 
     fn in_use(&self) -> Failure {
         Failure::new(format!("a machine is using {}", self.title()))
-            .with_hint(format!("close its session, or run `acp-runner down {}`", self.record))
+            .with_hint(format!("close its session, or run `acp-runner down {}`", self.arguments()))
+    }
+
+    /// The volumes that nothing needs once this copy's is gone: a history that no other copy
+    /// shares, and a task's private ones.
+    async fn left_behind(&self, gone: &Volume) -> Result<Vec<String>> {
+        let mut volumes =
+            self.engine.volumes(&format!("{}={}", label::HOME, gone.label(label::HOME))).await?;
+        let history = gone.labels.get(label::HISTORY);
+        let history =
+            history.filter(|name| !volumes.iter().any(|it| it.label(label::HISTORY) == *name));
+        volumes.retain(|it| {
+            it.label(label::ROLE) == Role::Private.name()
+                && gone.task().is_some()
+                && [label::RECORD, label::FOLDER, label::TASK]
+                    .iter()
+                    .all(|name| it.label(name) == gone.label(name))
+        });
+        Ok(volumes.into_iter().map(|it| it.name).chain(history.cloned()).collect())
     }
 
     /// Removes the copy with every file named after it, and says whether there was one. The caller
     /// holds the lock.
     pub async fn clear(&self) -> Result<bool> {
-        let Some(volume) = self.find().await? else { return Ok(false) };
-        if !self.engine.remove_volume(&volume).await? {
+        let Some(volume) = self.volume().await? else { return Ok(false) };
+        if !self.engine.remove_volume(&volume.name).await? {
             return Err(self.in_use());
         }
-        let (copies, prefix) = (self.home.data.join("copies"), format!("{volume}."));
+        for name in self.left_behind(&volume).await? {
+            self.engine.remove_volume(&name).await?;
+        }
+        let (copies, prefix) = (self.home.data.join("copies"), format!("{}.", volume.name));
         let remove = || {
             for entry in copies.read_dir()? {
                 let entry = entry?;

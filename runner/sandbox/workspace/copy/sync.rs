@@ -65,7 +65,9 @@ impl Locked {
             return Ok(notices);
         }
 
-        let visit = copy.visit(link, false).await?;
+        let is_first = ledger.is_filling;
+        let visit =
+            if is_first { copy.visit_to_fill().await? } else { copy.visit(link, false).await? };
         let delivered = async {
             if ledger.is_filling {
                 ledger = self.fill(survey, ledger, &visit.link).await?;
@@ -73,7 +75,8 @@ impl Locked {
                 ledger = self.update(edits, ledger, &visit.link).await?;
             }
             if let Some(history) = history {
-                let delivered = repository::deliver(copy, history, &mut ledger, &visit.link).await;
+                let delivered =
+                    repository::deliver(copy, history, &mut ledger, &visit.link, is_first).await;
                 notices.extend(delivered.context(|| copy.cannot("update"))?);
                 self.store(ledger).await?;
             }
@@ -130,7 +133,7 @@ impl Locked {
             let sent = |step: &Step| step.merged.map(|it| it.version).or(step.version);
             ledger.pending = steps.iter().map(|step| (step.path.clone(), sent(step))).collect();
             if !steps.is_empty() {
-                ledger.write_journal(&copy.store.ledger(&copy.volume))?;
+                ledger.write_journal(&copy.store.ledger(&copy.volume.name))?;
             }
             Ok((steps, spool, ledger))
         });
