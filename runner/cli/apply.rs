@@ -24,6 +24,9 @@ pub struct Args {
     /// Ask about each hunk
     #[arg(long, conflicts_with_all = ["force", "markers"])]
     patch: bool,
+    /// Make this branch of the agent's commits and changes, and leave your files alone
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["force", "markers", "patch", "paths"])]
+    branch: Option<String>,
 }
 
 impl Args {
@@ -44,6 +47,9 @@ impl Args {
             ))
             .with_hint(format!("look again with `acp-runner diff {agent}`")));
         }
+        if let Some(name) = &self.branch {
+            return Box::pin(make_branch(&copy, name, &changes)).await;
+        }
         if changes.is_empty() && !self.patch {
             let has_more = !changes.other_work.is_empty();
             output::note(if has_more { "no changed file to apply" } else { "no changes" });
@@ -63,6 +69,21 @@ impl Args {
         });
         output::all_well(marked.into_iter().chain(left).collect())
     }
+}
+
+async fn make_branch(copy: &PrivateCopy, name: &str, changes: &Changes) -> Result<()> {
+    let made = copy.branch(name, changes).await?;
+    output::print(text::one_line(&format!(
+        "branch {name} has {}",
+        text::counted(made.commits, "new commit")
+    )));
+    for (path, why) in &changes.unread {
+        output::note(&text::one_line(&format!("it lacks {path}: {why}")));
+    }
+    if made.has_lfs {
+        output::note("it has only the pointers of files in LFS; `apply PATH` brings such a file");
+    }
+    Ok(())
 }
 
 /// The work of a turn of `run --apply`, whose stdout is the agent's.

@@ -1,6 +1,7 @@
 //! Private copies: what goes in, what flows in later, and how work comes back.
 
 mod apply;
+mod branch;
 mod commands;
 mod contents;
 mod held;

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -227,6 +227,24 @@ impl Beneath {
 
     pub fn write_file(&mut self, path: &Path, content: &mut impl Read) -> io::Result<()> {
         self.write(path, Kind::File, 0o666, content)
+    }
+
+    /// Makes a file that must not exist yet, under the lock that git would take for it.
+    pub fn write_new(&mut self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let ((parent, name), lock) = (split(path), path.with_added_extension("lock"));
+        let (folder, lock) = (self.folder(parent, true)?, split(&lock).1);
+        let flags = NO_LINK | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let mut file = File::from(fs::openat(folder, lock, flags, mode_of(0o666))?);
+        let mut place = || {
+            if found(fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))?.is_some() {
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
+            file.write_all(content).and_then(|()| file.sync_data())?;
+            Ok(fs::renameat(folder, lock, folder, name)?)
+        };
+        place().inspect_err(|_| {
+            let _ = fs::unlinkat(folder, lock, AtFlags::empty());
+        })
     }
 
     /// Removes a file or a link, and as git does the folders that this leaves empty.

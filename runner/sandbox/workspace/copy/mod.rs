@@ -6,6 +6,7 @@
 mod anchor;
 mod apply;
 pub(super) mod beneath;
+mod branch;
 mod bundle;
 mod changes;
 mod committed;

@@ -30,6 +30,11 @@ const VARIABLES: [&str; 12] = [
     "GIT_CONFIG_VALUE_1=",
 ];
 
+/// Old histories have these flaws, and none can harm a checkout.
+const CHECKS: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badTimezone=ignore,\
+    missingEmail=ignore,badEmail=ignore,missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore,\
+    missingNameBeforeEmail=ignore,missingTaggerEntry=ignore";
+
 /// One repository in one machine. Where the machine has no git, an error's kind is `NotFound`;
 /// where git refuses, it is `InvalidData`.
 #[derive(Clone)]
@@ -81,6 +86,18 @@ impl Git {
         limit: u64,
     ) -> io::Result<()> {
         self.pipe(&[&["git"], arguments].concat(), input, output, limit, TRANSFER_TIMEOUT).await
+    }
+
+    /// Takes in a pack that an agent's git made, with the checks of a strict fetch.
+    pub async fn take_pack(
+        &self,
+        pack: impl AsyncRead + Unpin,
+        is_partial: bool,
+    ) -> io::Result<()> {
+        // A partial clone lacks objects that new trees name, so only the objects themselves are
+        // checked.
+        let checks = if is_partial { "--fsck-objects" } else { CHECKS };
+        self.transfer(&["index-pack", "--stdin", checks], pack, tokio::io::sink(), 1 << 20).await
     }
 
     async fn collect(&self, argv: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {

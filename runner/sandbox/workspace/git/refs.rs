@@ -102,7 +102,7 @@ fn is_shared(name: &str) -> bool {
 }
 
 /// Git checks the rest. This much keeps a name from leaving its line or its folder.
-fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     !name.contains(|c: char| c.is_ascii_control() || c == ' ')
         && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
         && name.rsplit_once('.').is_none_or(|(_, end)| end != "lock")

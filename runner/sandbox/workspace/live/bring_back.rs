@@ -33,10 +33,6 @@ use crate::sandbox::workspace::git::{
 /// The machine's index, held still while it comes back.
 const BACK_INDEX: &str = "acp-runner/index.back";
 const MAX_PACK: u64 = 16 << 30;
-/// Old histories have these flaws, and none can harm a checkout.
-const CHECKS: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badTimezone=ignore,\
-    missingEmail=ignore,badEmail=ignore,missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore,\
-    missingNameBeforeEmail=ignore,missingTaggerEntry=ignore";
 
 /// What the agent has done in its git directory since the baseline.
 pub struct Work {
@@ -203,10 +199,7 @@ async fn take_objects(
     let (from, to) = (git_dir.files(), git_dir.about.repository.common.clone());
     task::blocking(move || lfs::bring_back(&from, &to)).await?;
     let Some(pack) = pack else { return Ok(()) };
-    // A partial clone lacks objects that new trees name, so only the objects themselves are
-    // checked.
-    let checks = if config.is_partial() { "--fsck-objects" } else { CHECKS };
-    host.transfer(&["index-pack", "--stdin", checks], pack, tokio::io::sink(), 1 << 20).await
+    host.take_pack(pack, config.is_partial()).await
 }
 
 async fn take(
