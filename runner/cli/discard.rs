@@ -5,6 +5,7 @@ use super::output;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::sandbox::workspace::copy::Change;
+use crate::session::detached::Detached;
 use crate::session::store::{Front, Record, Store};
 
 #[derive(clap::Args)]
@@ -17,8 +18,12 @@ impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         if self.copy.paths.is_empty() {
             let store = self.copy.store(home).await?;
+            let run =
+                Detached::of(home, store.record(), &store.folder().to_string_lossy(), store.task());
+            run.require_idle()?;
             let _lock = store.lock().await?;
             store.clear().await?;
+            run.remove();
             if store.task().is_some() {
                 let id = Record::latest_in(&store.folder().to_string_lossy(), store.task());
                 let record = Record::new(Front::Terminal, store.record(), id, Vec::new());

@@ -12,6 +12,7 @@ use crate::sandbox::engine::{Container, Engine};
 use crate::sandbox::plan::label;
 use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::CopyStore;
+use crate::session::detached::Detached;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -48,6 +49,14 @@ impl Args {
             (self.targets.is_empty() || self.targets.iter().any(|target| is_meant(machine, target)))
                 && self.task.as_ref().is_none_or(|task| task.name() == machine.task())
         });
+        let mut runs = Detached::all(home);
+        runs.retain(|(run, order)| {
+            (self.targets.is_empty() || self.targets.contains(&order.agent))
+                && self.task.as_ref().is_none_or(|task| task.name() == order.task.as_deref())
+                && run.is_running()
+        });
+        // A run cancels its turn first, which leaves a session that can be resumed.
+        try_join_all(runs.iter().map(|(run, _)| run.stop(PATIENCE * 3))).await?;
         try_join_all(machines.iter().map(|machine| engine.stop(&machine.id, PATIENCE))).await?;
         engine.sweep().await?;
         for machine in &machines {

@@ -3,9 +3,11 @@
 mod agents;
 mod allow;
 mod apply;
+mod attach;
 mod check;
 mod completions;
 mod copy;
+mod detach;
 mod diff;
 mod discard;
 mod doctor;
@@ -26,6 +28,7 @@ mod serve;
 mod setup;
 mod shell;
 mod stdio;
+mod tasks;
 mod tidy;
 mod tools;
 mod trust;
@@ -62,6 +65,10 @@ enum Command {
     Up(up::Args),
     /// Run one turn and print the answer
     Run(run::Args),
+    /// List the tasks in this folder
+    Tasks(tasks::Args),
+    /// Follow a detached run, answer its questions, and go on as a chat
+    Attach(attach::Args),
     /// Serve the agents to VS Code and other Agent Host Protocol clients
     Serve(serve::Args),
     /// Show the changes that an agent's copy of a folder holds
@@ -101,7 +108,7 @@ enum Command {
     Allow(allow::Args),
     /// List the running machines
     Ps(ps::Args),
-    /// Stop machines
+    /// Stop machines and detached runs
     Down(down::Args),
     /// Free the space of what is no longer needed
     Prune(prune::Args),
@@ -130,6 +137,8 @@ impl Command {
             Self::Doctor(args) => return args.run(home).await,
             Self::Shell(args) => return args.run(home).await,
             Self::Diff(args) => return args.run(home).await,
+            Self::Attach(args) => return args.run(home).await,
+            Self::Tasks(args) => args.run(home).await,
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => args.run(home).await,
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,

@@ -8,6 +8,9 @@ use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::prune::{self, Item, Reach};
+use crate::sandbox::workspace::copy::CopyStore;
+use crate::sandbox::workspace::snapshots::LiveFolder;
+use crate::session::detached::{Detached, Order};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +48,9 @@ impl Args {
                 survey.kept.push(format!("{} {}: it has come into use", item.kind, item.name));
             }
         }
+        if !self.dry_run {
+            forget_runs(&engine, home).await?;
+        }
         let total: u64 = freed.iter().filter_map(|item| item.bytes).sum();
         if self.json {
             let entry =
@@ -68,4 +74,20 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// The output of a detached run goes once its copy or its snapshots have.
+async fn forget_runs(engine: &Engine, home: &Home) -> Result<()> {
+    let (copies, live) = (CopyStore::all(engine, home).await?, LiveFolder::all(home));
+    for (run, Order { agent, folder, task, .. }) in Detached::all(home) {
+        let has_copy = copies.iter().any(|it| {
+            it.record() == agent && it.folder() == &folder && it.task() == task.as_deref()
+        });
+        let is_live =
+            task.is_none() && live.iter().any(|it| it.agent == agent && it.folder == folder);
+        if !has_copy && !is_live {
+            run.remove();
+        }
+    }
+    Ok(())
 }

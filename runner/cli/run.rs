@@ -7,21 +7,26 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
 use super::output;
+use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::{document, task, text};
 use crate::fronts::terminal::{
-    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, View,
+    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Recorder, Resume,
+    View,
 };
-use crate::sandbox::machine::{Launcher, Mode};
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::machine::{Launcher, Mode, Options};
+use crate::sandbox::workspace::snapshots::Entry;
+use crate::sandbox::workspace::{Folders, Task};
 use crate::session::acp::StopReason;
+use crate::session::detached::{Detached, Order};
 use crate::session::{Client, Sandboxes, Summary};
 
 const EXIT_CODES: &str = "\
@@ -47,25 +52,42 @@ pub struct Args {
     /// When the turn finishes in a copy, apply all of its changes or none
     #[arg(long)]
     apply: bool,
+    /// Go on with the latest session of this folder or task, or with the one named
+    #[arg(long, value_name = "SESSION", num_args = 0..=1, require_equals = true)]
+    #[expect(clippy::option_option, reason = "how clap spells a flag whose value is optional")]
+    resume: Option<Option<String>>,
+    /// Return at once and leave the turn running; its questions wait for `attach`
+    #[arg(long)]
+    detach: bool,
+    /// This is the process that --detach leaves behind, for this task if it has one
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    #[expect(clippy::option_option, reason = "how clap spells a flag whose value is optional")]
+    detached: Option<Option<Task>>,
     #[command(flatten)]
     session: SessionArgs,
 }
 
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
-        self.session.machine.policy.no_ask |= self.json || self.apply || !output::is_interactive();
-        self.session.machine.name_task();
+        if let Some(task) = self.detached.clone() {
+            rustix::process::setsid().context(|| "cannot leave the terminal")?;
+            (self.session.machine.task, self.prompt, self.json) = (task, Vec::new(), true);
+        } else if self.detach {
+            return self.leave(home).await.map(|()| ExitCode::SUCCESS);
+        } else {
+            self.session.machine.policy.no_ask |=
+                self.json || self.apply || !output::is_interactive();
+        }
         // This may ask about trust, so it comes before signals are caught and the clock starts.
-        let prepared = self
-            .session
-            .launcher(home, &self.agent)
-            .and_then(|launcher| Ok((self.session.machine.folders(&launcher)?, launcher)));
-        let mut halted = std::pin::pin!(halt(self.timeout)?.fuse());
+        let prepared = self.prepare(home);
+        let run = prepared.as_ref().ok().filter(|_| self.detached.is_some());
+        let run = run.map(|(folders, _)| self.place(home, folders));
+        let mut halted = std::pin::pin!(halt(self.timeout, run.clone())?.fuse());
         // With `--apply`, this keeps the turn in the copy until the work is applied.
-        let machines = Sandboxes::for_run(self.apply, false);
+        let machines = Sandboxes::for_run(self.apply, run.is_some());
         let taken = async {
             let (folders, launcher) = prepared?;
-            self.take_turn(launcher, folders, &machines, halted.as_mut()).await
+            self.take_turn(launcher, folders, &machines, run.as_ref(), halted.as_mut()).await
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
         let summary = machines.last_turn();
@@ -83,7 +105,41 @@ impl Args {
                 tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
             } => {}
         }
+        run.map_or(Ok(()), |run| run.set_end(code))?;
         Ok(code.into())
+    }
+
+    fn prepare(&mut self, home: &Home) -> Result<(Folders, Arc<Launcher>)> {
+        self.session.machine.name_task();
+        let launcher = self.session.launcher(home, &self.agent)?;
+        let folders = self.session.machine.folders(&launcher)?;
+        // The session would be opened without the turn that is still running in it.
+        if self.resume.is_some() && self.detached.is_none() {
+            self.place(home, &folders).require_idle()?;
+        }
+        Ok((folders, launcher))
+    }
+
+    fn place(&self, home: &Home, folders: &Folders) -> Detached {
+        Detached::of(home, &self.agent, folders.main(), folders.task.as_deref())
+    }
+
+    /// All that can fail quickly does so here, where the person still sees it.
+    async fn leave(mut self, home: &Home) -> Result<()> {
+        let (folders, launcher) = self.prepare(home)?;
+        let prompt = read_prompt(&self.prompt)?;
+        launcher.engine().await?;
+        let order = Order {
+            version: Version1,
+            agent: self.agent.clone(),
+            folder: folders.main().to_owned(),
+            task: folders.task.clone(),
+            started_at: Entry::now(),
+            options: Options { folder: folders.list.first().cloned(), ..launcher.options.clone() },
+            model: self.session.model.clone(),
+            image: self.session.machine.policy.image.clone(),
+        };
+        super::detach::start(home, &self.place(home, &folders), &order, &prompt, self.json).await
     }
 
     async fn take_turn(
@@ -91,6 +147,7 @@ impl Args {
         launcher: Arc<Launcher>,
         folders: Folders,
         machines: &Arc<Sandboxes>,
+        run: Option<&Detached>,
         mut halted: impl Future<Output = Halt> + Unpin,
     ) -> Result<Ending> {
         let client =
@@ -98,7 +155,12 @@ impl Args {
         let open = async {
             let words = self.prompt.clone();
             let prompt = task::blocking(move || read_prompt(&words)).await?;
-            Result::<_>::Ok((prompt, Conversation::open(&client, &folders, None, drop).await?))
+            let resume =
+                self.resume.clone().map(|session| Resume { session, shows_history: false });
+            Result::<_>::Ok((
+                prompt,
+                Conversation::open(&client, &folders, resume.as_ref(), drop).await?,
+            ))
         };
         let opened = tokio::select! {
             opened = open => opened,
@@ -112,15 +174,19 @@ impl Args {
                 let id = &conversation.session.id;
                 let about = json!({ "agent": self.agent, "sessionId": id, "cwd": folders.cwd() });
                 Events::print("session", &about);
-                Arc::new(Mutex::new(Events))
+                match run {
+                    Some(run) => Arc::new(Mutex::new(Recorder::new(run.clone()))),
+                    None => Arc::new(Mutex::new(Events)),
+                }
             } else {
                 let mut view = View::for_run(folders.cwd());
                 view.wait();
                 Arc::new(Mutex::new(view))
             };
-            let has_person = self.has_person();
+            let here = if self.has_person() { Person::AtTerminal } else { Person::Nobody };
+            let person = run.map_or(here, Person::Attaching);
             let ending =
-                conversation.take_turn(&prompt, audience, has_person, &mut halted).await?.ending;
+                conversation.take_turn(&prompt, audience, person, &mut halted).await?.ending;
             if matches!(&ending, Ending::Failed(failure) if failure.kind() != Kind::Other) {
                 conversation.forget();
             }
@@ -143,7 +209,7 @@ impl Args {
     }
 
     fn has_person(&self) -> bool {
-        !self.json && output::is_interactive()
+        self.detached.is_some() || !self.json && output::is_interactive()
     }
 
     fn report(&self, ending: &Ending, summary: Option<Summary>) {
@@ -200,7 +266,7 @@ fn outcome(ending: &Ending) -> (&'static str, u8) {
 }
 
 /// Catches the signals from now on.
-fn halt(timeout: Option<Duration>) -> Result<impl Future<Output = Halt>> {
+fn halt(timeout: Option<Duration>, run: Option<Detached>) -> Result<impl Future<Output = Halt>> {
     let catch = |kind| signal(kind).context(|| "cannot catch signals");
     let (mut interrupt, mut terminate) =
         (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
@@ -209,6 +275,7 @@ fn halt(timeout: Option<Duration>) -> Result<impl Future<Output = Halt>> {
         tokio::select! {
             _ = interrupt.recv() => Halt::Interrupted,
             _ = terminate.recv() => Halt::Terminated,
+            Some(()) = OptionFuture::from(run.as_ref().map(Detached::stopped)) => Halt::Terminated,
             () = deadline => Halt::TimedOut,
         }
     })

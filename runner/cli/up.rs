@@ -1,6 +1,7 @@
 //! `up AGENT`
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use tokio::io::{stdin, stdout};
 
@@ -13,7 +14,9 @@ use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
 use crate::sandbox::machine::Launcher;
-use crate::session::{Client, Sandboxes};
+use crate::sandbox::workspace::Folders;
+use crate::session::detached::Detached;
+use crate::session::{self, Client, Sandboxes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -95,34 +98,48 @@ impl Args {
 
     async fn chat(mut self, home: &Home) -> Result<()> {
         self.session.machine.name_task();
-        let resume = self.resume.map(|named| named.map_or(Resume::Latest, Resume::Session));
-        let options = self.session.terminal_options()?;
-        let mut launcher = self.session.launcher(home, &self.agent)?;
-        let folders = self.session.machine.folders(&launcher)?;
-        loop {
-            let client = Client::start(launcher.clone(), Sandboxes::new(), options.clone());
-            let talk = terminal::talk(&client, &folders, resume.as_ref());
-            let Err(failure) = Box::pin(talk).await else { return Ok(()) };
-            let (agent, takes_sign_in) = (&launcher.agent, failure.kind() == Kind::NeedsSignIn);
-            // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
-            let takes_key = failure.kind() == Kind::NeedsBrokeredKey
-                && agent.lacks_key()
-                && agent.brokers_key();
-            let Some(hint) = failure.hint().filter(|_| takes_sign_in || takes_key) else {
-                return Err(failure);
-            };
-            output::note(&failure.to_string());
-            if !offer_sign_in(&launcher, takes_sign_in).await? {
-                let id = &self.agent;
-                return Err(Failure::new(format!("{id} needs a key or a sign-in")).with_hint(hint));
-            }
-            launcher = self.session.launcher(home, &self.agent)?;
+        let resume = self.resume.map(|session| Resume { session, shows_history: true });
+        let (options, launcher) =
+            (self.session.terminal_options()?, || self.session.launcher(home, &self.agent));
+        let folders = self.session.machine.folders(&*launcher()?)?;
+        chat(launcher, &folders, options, resume).await
+    }
+}
+
+/// `launchers` is called again after a sign-in.
+pub async fn chat(
+    launchers: impl Fn() -> Result<Arc<Launcher>>,
+    folders: &Folders,
+    options: session::Options,
+    resume: Option<Resume>,
+) -> Result<()> {
+    loop {
+        let launcher = launchers()?;
+        let (agent, task) = (&launcher.agent, folders.task.as_deref());
+        if resume.is_some() {
+            Detached::of(launcher.home(), &agent.id, folders.main(), task).require_idle()?;
+        }
+        let client = Client::start(launcher.clone(), Sandboxes::new(), options.clone());
+        let talk = terminal::talk(&client, folders, resume.as_ref());
+        let Err(failure) = Box::pin(talk).await else { return Ok(()) };
+        let takes_sign_in = failure.kind() == Kind::NeedsSignIn;
+        // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
+        let takes_key =
+            failure.kind() == Kind::NeedsBrokeredKey && agent.lacks_key() && agent.brokers_key();
+        let Some(hint) = failure.hint().filter(|_| takes_sign_in || takes_key) else {
+            return Err(failure);
+        };
+        output::note(&failure.to_string());
+        if !offer_sign_in(&launcher, takes_sign_in).await? {
+            return Err(
+                Failure::new(format!("{} needs a key or a sign-in", agent.id)).with_hint(hint)
+            );
         }
     }
 }
 
 /// Whether the person took either way.
-async fn offer_sign_in(launcher: &std::sync::Arc<Launcher>, takes_sign_in: bool) -> Result<bool> {
+async fn offer_sign_in(launcher: &Arc<Launcher>, takes_sign_in: bool) -> Result<bool> {
     let agent = &launcher.agent;
     if !output::is_interactive() {
         return Ok(false);

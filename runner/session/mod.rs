@@ -7,6 +7,7 @@
 mod agent_session;
 mod client;
 mod controls;
+pub mod detached;
 mod event;
 mod inbox;
 mod machine;
@@ -14,6 +15,7 @@ mod pool;
 mod question;
 mod queue;
 mod refusal;
+mod replay;
 pub mod store;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,7 @@ pub use pool::Pool;
 pub use question::{Permission, Question};
 pub use queue::Queue;
 pub use refusal::Refusal;
+pub use replay::Replay;
 #[cfg(test)]
 pub use tool_call::ToolCalls;
 pub use tool_call::{Edit, ToolCall, ToolContent, ToolUpdate};

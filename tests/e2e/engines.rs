@@ -54,6 +54,8 @@ fn runs_remotely(host: &Host) {
     host.run(&["run", "goose", "a", "--workspace", "live"])
         .fails_with(&["cannot mount a live workspace"]);
     assert_eq!(host.run(&["ps", "--json"]).json(), json!([]));
+    host.run(&["discard", "goose"]).ok();
+    crate::copies::tasks::take_tasks(host, &[RealAgent::GOOSE; 3]);
 }
 
 /// Serves Podman's API with its own storage. `wrapper` chooses who runs it.

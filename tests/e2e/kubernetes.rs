@@ -119,6 +119,14 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
 
 #[test]
 #[ignore = "heavy: starts a cluster"]
+fn a_detached_task_in_a_pod_is_undone_made_a_branch_and_merged() {
+    let mut host = Host::new();
+    configure(&mut host, &json!({}));
+    crate::copies::tasks::take_tasks(&host, &[RealAgent::GOOSE]);
+}
+
+#[test]
+#[ignore = "heavy: starts a cluster"]
 fn a_pod_ends_when_its_runner_is_killed_or_falls_silent() {
     let host = scripted(&json!({ "killGraceMs": 500 }), &json!({}));
     for signal in [Signal::KILL, Signal::STOP] {

@@ -7,7 +7,7 @@ use rustyline::error::ReadlineError;
 
 use super::conversation::{Conversation, Resume};
 use super::follower::Audience;
-use super::turn::Ending;
+use super::turn::{Ending, Person};
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
@@ -96,7 +96,8 @@ impl Chat<'_> {
         }
         self.view().wait();
         let never = std::future::pending();
-        let turn = conversation.take_turn(message, self.view.clone(), true, never).await?;
+        let turn =
+            conversation.take_turn(message, self.view.clone(), Person::AtTerminal, never).await?;
         self.draft = turn.typed_ahead;
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use crate::base::failure::{Failure, Result};
 use crate::sandbox::workspace::Folders;
 use crate::session::store::{Front, Record, Store, Transcript};
-use crate::session::{Client, Heard, Opening, Queue, Session};
+use crate::session::{Client, Event, Heard, Opening, Queue, Session};
 
-pub enum Resume {
-    Latest,
-    Session(String),
+pub struct Resume {
+    /// With none, it is the latest.
+    pub session: Option<String>,
+    pub shows_history: bool,
 }
 
 pub struct Conversation {
@@ -36,8 +37,8 @@ impl Conversation {
             store.read(agent, &Record::latest_in(folders.main(), folders.task.as_deref()));
         let named = match resume {
             None => None,
-            Some(Resume::Session(id)) => Some(id.clone()),
-            Some(Resume::Latest) => {
+            Some(Resume { session: Some(id), .. }) => Some(id.clone()),
+            Some(_) => {
                 let latest = earlier.clone()?.and_then(|it| it.record.agent_session);
                 let place =
                     folders.task.as_ref().map_or("this folder".into(), |it| format!("task {it}"));
@@ -46,8 +47,15 @@ impl Conversation {
             }
         };
         client.initialize().await?;
-        let how =
-            named.as_deref().map_or(Some(Opening::New), |id| Opening::again(client, id, true));
+        let shows_history = resume.is_some_and(|resume| resume.shows_history);
+        let mut replay = |heard: Heard| {
+            if shows_history || matches!(heard.event, Event::Commands(_)) {
+                replay(heard);
+            }
+        };
+        let how = named
+            .as_deref()
+            .map_or(Some(Opening::New), |id| Opening::again(client, id, shows_history));
         let cannot = || Failure::new(format!("{agent} cannot resume a session")).with_hint(afresh);
 
         let ((mut queue, listener), cwd) = (Queue::new(), vec![folders.cwd().to_owned()]);
@@ -62,6 +70,9 @@ impl Conversation {
                 }
             }
         };
+        if named.is_some() {
+            queue.waiting().into_iter().for_each(replay);
+        }
         let record = Record::latest(agent, folders, &session.id);
         Ok(Self { session, queue, store, record, earlier: earlier.unwrap_or_default() })
     }

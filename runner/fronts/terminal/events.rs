@@ -29,7 +29,7 @@ impl Events {
     }
 }
 
-fn masked(value: &Value) -> Value {
+pub(super) fn masked(value: &Value) -> Value {
     match value {
         Value::String(text) => secret::mask(text).into(),
         Value::Array(items) => items.iter().map(masked).collect(),

@@ -10,6 +10,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 use crate::base::task::{self, lock};
+use crate::session::detached::Note;
 use crate::session::{Event, Heard, Permission, Queue};
 
 /// Who is told of a turn.
@@ -27,6 +28,8 @@ pub trait Audience: Send {
 
 pub enum Input {
     Keys(Vec<u8>),
+    /// An answer that was given in another process.
+    Answer(Note),
     Cancelling,
 }
 
@@ -90,6 +93,7 @@ impl Follower {
         }
         match input {
             Some(Input::Keys(typed)) => self.take_keys(&typed, audience),
+            Some(Input::Answer(answer)) => self.take_answer(&answer, audience),
             Some(Input::Cancelling) => audience.cancelling(),
             None => self.show(audience),
         }
@@ -112,6 +116,17 @@ impl Follower {
             if self.unshown.front().is_some_and(|next| matches!(next.event, Event::Permission(_))) {
                 return;
             }
+        }
+    }
+
+    fn take_answer(&mut self, answer: &Note, audience: &mut dyn Audience) {
+        let Some(asked) = self.question.as_ref().filter(|it| *it.question.id() == answer.id) else {
+            return;
+        };
+        if let Some(choice) = asked.options.iter().position(|it| answer.body == *it.option_id.0) {
+            audience.answered(asked, Some(choice));
+            asked.select(Some(choice));
+            self.question = None;
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 use super::conversation::Conversation;
@@ -11,13 +12,24 @@ use super::follower::{self, Audience, Input};
 use crate::base::failure::{Context, Failure, Result};
 use crate::fronts::tty::Keys;
 use crate::session::acp::{ContentBlock, StopReason};
+use crate::session::detached::Detached;
 use crate::session::{self, Approver, Stop};
 
 /// How long an agent has to end a turn that a signal or a deadline cancelled.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
 /// How long the last output of a cancelled turn waits for someone to read it.
 pub const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
-const CTRL_C: u8 = 0x03;
+pub const CTRL_C: u8 = 0x03;
+
+/// Who answers a turn's questions.
+#[derive(Clone, Copy)]
+pub enum Person<'a> {
+    /// Every question is answered no.
+    Nobody,
+    AtTerminal,
+    /// Whoever attaches to this run.
+    Attaching(&'a Detached),
+}
 
 /// Why a turn was cancelled from our side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,16 +83,17 @@ impl Ending {
 }
 
 impl Conversation {
-    /// With no person at the terminal, every question is answered no.
     pub async fn take_turn(
         &mut self,
         prompt: &str,
         audience: Arc<Mutex<dyn Audience>>,
-        has_person: bool,
+        person: Person<'_>,
         halted: impl Future<Output = Halt>,
     ) -> Result<Taken> {
-        let mut keys =
-            has_person.then(Keys::quiet).transpose().context(|| "cannot use the terminal")?;
+        let keys = matches!(person, Person::AtTerminal).then(Keys::quiet).transpose();
+        let mut keys = keys.context(|| "cannot use the terminal")?;
+        let has_person = !matches!(person, Person::Nobody);
+        let detached = if let Person::Attaching(run) = person { Some(run) } else { None };
         self.session.set_approver(Approver { allows_all: false, has_person });
         let (inputs, receiver) = mpsc::unbounded_channel();
         let mut shown = Box::pin(follower::follow(audience, &mut self.queue, receiver));
@@ -97,6 +110,10 @@ impl Conversation {
                     }
                     // A person can press it again.
                     (Halt::Interrupted, Duration::MAX)
+                }
+                Some(answer) = OptionFuture::from(detached.map(Detached::next_answer)) => {
+                    drop(inputs.send(Input::Answer(answer)));
+                    continue;
                 }
                 halt = &mut halted => (halt, CANCEL_GRACE),
             };

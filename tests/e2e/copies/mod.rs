@@ -4,6 +4,7 @@ mod apply;
 mod branch;
 mod commands;
 mod contents;
+mod detached;
 mod held;
 mod history;
 mod merges;
@@ -13,6 +14,7 @@ mod property;
 mod review;
 mod shapes;
 mod sync;
+pub mod tasks;
 mod turns;
 mod undo;
 

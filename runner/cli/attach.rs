@@ -1,0 +1,86 @@
+//! `attach AGENT [--task NAME]`
+
+use std::process::ExitCode;
+
+use super::place::PlaceArgs;
+use super::{output, up};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::config::record::Catalog;
+use crate::fronts::terminal::{self, Resume};
+use crate::fronts::tty;
+use crate::sandbox::machine::{Launcher, Options};
+use crate::sandbox::workspace::Folder;
+use crate::session::detached::Detached;
+use crate::{gate, session};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+impl Args {
+    pub async fn run(self, home: &Home) -> Result<ExitCode> {
+        let (place, here, has_person) = (&self.place, self.place.here()?, tty::is_present());
+        let mut runs = Detached::all(home);
+        runs.retain(|(_, it)| {
+            it.agent == place.agent
+                && it.task.as_deref() == place.task()
+                && here.starts_with(&it.folder)
+        });
+        let Some((run, order)) = runs.into_iter().max_by_key(|(_, order)| order.folder.len())
+        else {
+            // A task that an editor or a plain `run` has made has its conversation all the same.
+            let copy = Box::pin(place.copy(home)).await?;
+            if !has_person {
+                return Err(Failure::new(format!("{} has no detached run", copy.store().title()))
+                    .with_hint(format!("`acp-runner log {}` lists its turns", place.arguments())));
+            }
+            let options = Options {
+                folder: Some(Folder::open(copy.top())?),
+                task: place.task.clone(),
+                ..Options::default()
+            };
+            return self.chat(home, options, [None, None], true).await;
+        };
+
+        if !terminal::attach(&run, &order.folder, has_person).await? {
+            output::note(&format!(
+                "the run goes on; `acp-runner down {}` ends it",
+                order.arguments()
+            ));
+            return Ok(ExitCode::SUCCESS);
+        }
+        let end = run.end();
+        if end.is_none() {
+            output::note("the run was killed");
+        }
+        if !has_person {
+            return Ok(end.map_or(ExitCode::FAILURE, |end| end.exit_code.into()));
+        }
+        self.chat(home, order.options, [order.model, order.image], false).await
+    }
+
+    async fn chat(
+        &self,
+        home: &Home,
+        options: Options,
+        [model, image]: [Option<String>; 2],
+        shows_history: bool,
+    ) -> Result<ExitCode> {
+        let launcher = || {
+            let mut catalog = Catalog::open(home)?;
+            catalog.image.clone_from(&image);
+            let mut agent = catalog.agent(&self.place.agent)?;
+            model.iter().for_each(|model| agent.choose_model(model.clone()));
+            Ok(Launcher::new(catalog.home, catalog.vault, agent, options.clone()))
+        };
+        let folders = launcher()?.folders(None, &[])?;
+        let gate = gate::Options { is_plain_text: true, ..gate::Options::default() };
+        let resume = Resume { session: None, shows_history };
+        let chat =
+            up::chat(launcher, &folders, session::Options { gate, has_forms: false }, Some(resume));
+        Box::pin(chat).await.map(|()| ExitCode::SUCCESS)
+    }
+}
