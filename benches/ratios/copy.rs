@@ -9,7 +9,7 @@ use crate::support::{Host, Run, write};
 use crate::{Target, millis, report, side_by_side};
 
 /// Files of about 2 kB, fifty to a folder, with the history packed as a clone has it.
-fn repository(host: &Host, files: usize) -> PathBuf {
+pub fn repository(host: &Host, files: usize) -> PathBuf {
     let (folder, mut random) =
         (host.folder(&format!("files-{files}")), fastrand::Rng::with_seed(1));
     for number in 0..files {
@@ -67,15 +67,11 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
     );
 
     let mut pipe = open(&folder);
-    let [synced, reviewed, status] = side_by_side(9, || {
+    let [synced, status] = side_by_side(9, || {
         write(folder.join("src/edited.rs"), fastrand::u64(..).to_string());
-        let synced = millis(|| {
-            pipe.prompt("await say('begun')");
-            pipe.read_line();
-        });
-        [synced, millis(|| drop(pipe.answer())), millis(|| drop(host.git(&folder, &["status"])))]
+        let [synced, _] = pipe.timed_turn("");
+        [synced, millis(|| drop(host.git(&folder, &["status"])))]
     });
     report(&format!("A turn's sync, {count}"), "ms", [synced, status], &Target::AtMost(3.0));
-    report(&format!("Finding a turn's changes, {count}"), "ms", [reviewed, status], &Target::None);
     [opened - started, synced]
 }

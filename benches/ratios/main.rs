@@ -13,16 +13,18 @@ mod soak;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
+mod tasks;
 mod tools;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 6] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("launch", launch::run),
     ("relay", relay::run),
     ("scale", scale::run),
     ("serve", serve::run),
     ("copy", copy::run),
+    ("tasks", tasks::run),
     ("tools", tools::run),
 ];
 
@@ -40,7 +42,7 @@ fn main() {
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
     assert!(
         names.iter().all(is_known),
-        "the names are launch, relay, scale, serve, copy, tools, or soak alone"
+        "the names are launch, relay, scale, serve, copy, tasks, tools, or soak alone"
     );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {

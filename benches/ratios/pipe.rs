@@ -65,6 +65,18 @@ impl Pipe {
         );
     }
 
+    /// The milliseconds until the agent has run `script`, and from then until the turn's end.
+    pub fn timed_turn(&mut self, script: &str) -> [f64; 2] {
+        let before = crate::millis(|| {
+            self.prompt(&format!("{script}; await say('it has run')"));
+            self.line.clear();
+            while !self.line.contains("it has run") {
+                self.read_line();
+            }
+        });
+        [before, crate::millis(|| drop(self.answer()))]
+    }
+
     pub fn turn(&mut self, text: &str) -> Value {
         self.prompt(text);
         self.answer()["_meta"]["value"].take()

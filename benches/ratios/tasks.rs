@@ -1,0 +1,75 @@
+//! What a turn's snapshot costs, and what a second task stores.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::copy::repository;
+use crate::pipe::Pipe;
+use crate::support::{Host, Run};
+use crate::{Target, millis, report, side_by_side};
+
+const ROUNDS: usize = 15;
+const EDIT: &str = "fs.writeFileSync(session.cwd + '/edited.rs', String(Math.random()))";
+
+pub fn run() {
+    let host = Host::with_agent(&json!({}));
+    for files in [50_000, 5_000] {
+        let (folder, count) = (repository(&host, files), format!("{},000 files", files / 1000));
+        host.runner(["trust"]).arg(&folder).run().ok();
+        let open = |flags: &[&str]| {
+            Pipe::open(host.runner(["up", "mine", "--no-ask"]).args(flags), &folder)
+        };
+        let mut first = open(&["--task", "first"]);
+        let alone = history(&host);
+        let mut second = open(&["--task", "second"]);
+        let stored = [history(&host), alone];
+        report(
+            &format!("The history of two tasks against one, {count}"),
+            "MB",
+            stored,
+            &Target::AtMost(1.05),
+        );
+
+        snapshot(&host, &folder, &mut first, &format!("in a copy, {count}"));
+        snapshot(&host, &folder, &mut open(&[]), &format!("in a live folder, {count}"));
+
+        second.turn("sh('for n in $(seq 50); do head -c 10000000 /dev/urandom > big-$n; done')");
+        drop((first, host.program("sync").run()));
+        let mut clean = open(&["--task", "third"]);
+        let idle = side_by_side(ROUNDS, || {
+            [&mut second, &mut clean].map(|it| millis(|| drop(it.turn("0"))))
+        });
+        let measure = format!("An idle turn with 500 MB unapplied against none, {count}");
+        report(&measure, "ms", idle, &Target::AtMost(1.1));
+        drop((second, clean));
+        host.run(&["prune", "--work"]).ok();
+    }
+}
+
+fn snapshot(host: &Host, folder: &Path, pipe: &mut Pipe, place: &str) {
+    let [before, after, status] = side_by_side(ROUNDS, || {
+        let [before, after] = pipe.timed_turn(EDIT);
+        [before, after, millis(|| drop(host.git(folder, &["status"])))]
+    });
+    report(&format!("Before a turn {place}"), "ms", [before, status], &Target::AtMost(3.0));
+    report(
+        &format!("The snapshot after a turn {place}"),
+        "ms",
+        [after, status],
+        &Target::AtMost(3.0),
+    );
+}
+
+/// The megabytes of git's objects in all of the host's volumes.
+fn history(host: &Host) -> f64 {
+    let place =
+        |name: &String| host.docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", name]).ok();
+    let places: Vec<_> = host.volumes().iter().map(place).collect();
+    let folders = places
+        .iter()
+        .flat_map(|it| ["objects", ".git/objects"].map(|name| Path::new(it.trim()).join(name)));
+    let files =
+        folders.flat_map(walkdir::WalkDir::new).flatten().filter(|it| it.file_type().is_file());
+    files.map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6
+}
