@@ -101,7 +101,7 @@ fn the_tools_of_a_persons_own_image_win() {
     let context = host.folder("image");
     write(context.join("python3"), "#!/bin/sh\necho theirs");
     let recipe =
-        "COPY python3 /usr/local/bin/\nRUN chmod +x /usr/local/bin/python3 && rm /usr/bin/jq";
+        "COPY python3 /usr/local/bin/\nRUN chmod +x /usr/local/bin/python3 && rm -f /usr/bin/jq";
     write(
         context.join("Dockerfile"),
         format!("FROM {}\n{recipe}", base.ok().lines().next().unwrap()),
