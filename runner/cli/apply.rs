@@ -15,7 +15,7 @@ use crate::sandbox::workspace::copy::{
 pub struct Args {
     #[command(flatten)]
     copy: CopyArgs,
-    /// Where you changed the same file, take the agent's version and keep yours aside
+    /// Where there is a conflict, take the agent's version and keep yours aside
     #[arg(long)]
     force: bool,
     /// Where you changed the same lines, write both versions with conflict markers
@@ -72,7 +72,22 @@ impl Args {
 }
 
 async fn make_branch(copy: &PrivateCopy, name: &str, changes: &Changes) -> Result<()> {
+    if !changes.other_work.is_empty() {
+        let (work, named) =
+            (text::one_line(&changes.other_work.join(", ")), copy.store().arguments());
+        output::note(&format!(
+            "the copy holds {work}; a branch takes only what is checked out there, and `acp-runner diff {named} --bundle FILE` exports all commits"
+        ));
+    }
     let made = copy.branch(name, changes).await?;
+    let mixed: Vec<_> =
+        changes.list.iter().filter(|it| it.has_own_work).map(|it| it.path.to_string()).collect();
+    if !mixed.is_empty() {
+        output::note(&text::one_line(&format!(
+            "it may have your uncommitted edits to {}",
+            text::some_of(mixed)
+        )));
+    }
     output::print(text::one_line(&format!(
         "branch {name} has {}",
         text::counted(made.commits, "new commit")

@@ -99,3 +99,17 @@ fn other_shapes_of_repository_get_a_branch_or_the_reason() {
         }
     }
 }
+
+#[test]
+fn a_branch_has_what_another_task_did_too_and_names_what_it_lacks() {
+    let it = Stranger::new(&[("a", "a")]);
+    it.turn(&["--task", "first"], "echo same > a");
+    it.turn(
+        &[],
+        "git commit -q --allow-empty -m aside; git branch aside; git reset -q HEAD~; echo same > a",
+    );
+    it.run(&["apply", "mine", "--task", "first"]).ok();
+    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    assert_holds(&made.stderr, &["on branch aside", "--bundle"]);
+    assert_eq!(it.git(&["show", "work:a"]), "same\n");
+}

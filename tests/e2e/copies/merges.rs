@@ -66,3 +66,14 @@ fn the_hunks_that_are_not_picked_stay_in_the_copy() {
     assert_eq!(it.run(&["apply", "mine"]).ok(), "modified a\nadded c\n");
     assert_eq!(read(it.path("a")), spaced(&["first", "second", "third"]));
 }
+
+#[test]
+fn markers_are_not_written_where_the_rest_would_undo_the_persons_work() {
+    let it = three_lines();
+    write(it.path("a"), spaced(&["uncommitted", "two", "three"]));
+    it.turn(&[], "git checkout a; sed -i s/three/agent/ a");
+    let own = spaced(&["uncommitted", "two", "person"]);
+    write(it.path("a"), &own);
+    it.run(&["apply", "mine", "--markers"]).fails_with(&["it undoes work of yours"]);
+    assert_eq!(read(it.path("a")), own);
+}

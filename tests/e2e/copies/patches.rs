@@ -52,3 +52,13 @@ fn git_apply_makes_the_same_tree_and_takes_it_back() {
     assert_eq!(it.changes(), [""; 0]);
     assert_eq!(apply(&["--reverse"]), it.git(&["rev-parse", "HEAD^{tree}"]));
 }
+
+#[test]
+fn the_patch_of_a_subfolder_applies_there() {
+    let mut it = Stranger::new(&[("part/a", "old\n")]);
+    it.folder.push("part");
+    it.turn(&[], "echo new > a");
+    let patch = it.run(&["diff", "mine", "--patch"]).ok();
+    it.host.program("git").current_dir(&it.folder).arg("apply").run_with(patch).ok();
+    assert_eq!(it.status(), " M a\n");
+}

@@ -60,7 +60,9 @@ impl PrivateCopy {
         let packed = Box::pin(self.pack(&full, &ledger, changes, &host.refs, &keeper.link)).await;
         keeper.stop().await;
         let Some((tip, pack)) = packed.context(cannot)? else {
-            return Err(Failure::new("the copy holds no work that your repository lacks"));
+            return Err(Failure::new(
+                "what is checked out in the copy holds no work that your repository lacks",
+            ));
         };
         let keeper = self.start_keeper(image, Vec::from_iter(self.history_mount(true))).await?;
         let taken = Box::pin(self.check_and_write(&full, &tip, pack, &keeper.link)).await;

@@ -31,6 +31,8 @@ pub struct Changes {
     pub(super) private_folders: BTreeMap<CheckedPath, u32>,
     /// The length of an object's id in the folder's repository.
     pub(super) hash_length: usize,
+    /// Git takes the paths of a patch from the top of the repository, which may be above.
+    pub(super) prefix: Option<CheckedPath>,
     pub(in super::super) spool: Spool,
 }
 
@@ -43,6 +45,8 @@ pub struct Change {
     pub new: Option<Content>,
     /// Whether there were such edits.
     pub is_merged: bool,
+    /// Whether the person's file has work that they have not committed.
+    pub has_own_work: bool,
     /// Where they conflict, both versions with markers.
     pub(super) marked: Option<Content>,
     /// The copy's own file.
@@ -81,6 +85,7 @@ impl Change {
             old,
             new,
             is_merged: false,
+            has_own_work: false,
             marked: None,
             in_copy: new.map(|new| new.seen(UNKNOWN)),
             common: Common::All,
@@ -123,6 +128,7 @@ impl Changes {
             other_work: Vec::new(),
             private_folders,
             hash_length: 20,
+            prefix: None,
             spool,
         }
     }
@@ -136,6 +142,7 @@ impl Changes {
     ) -> io::Result<()> {
         (self.unread, self.private_folders) = (sight.unread.clone(), sight.private_folders.clone());
         self.hash_length = sight.outline.history.as_ref().map_or(20, |it| it.hash_length);
+        self.prefix.clone_from(&sight.outline.prefix);
         let mut missing = Vec::new();
         for (path, in_copy) in sight.work(ledger) {
             match in_copy.map(|seen| self.spool.kept(seen)) {
@@ -173,6 +180,7 @@ impl Changes {
                 self.merge(&mut change, base)?;
             }
             if change.new.map(|new| new.version) == on_host {
+                ledger.note_taken(&change.path, change.version());
                 change.settle(ledger);
                 continue;
             }

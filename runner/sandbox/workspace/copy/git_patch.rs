@@ -24,8 +24,13 @@ impl Changes {
             let path = &change.path;
             match (&change.twin, change.old, change.new) {
                 (Some(from), ..) => {
-                    writeln!(out, "diff --git {} {}", quoted("a/", from), quoted("b/", path))?;
-                    let (from, to) = (quoted("", from), quoted("", path));
+                    writeln!(
+                        out,
+                        "diff --git {} {}",
+                        self.quoted("a/", from),
+                        self.quoted("b/", path)
+                    )?;
+                    let (from, to) = (self.quoted("", from), self.quoted("", path));
                     writeln!(out, "similarity index 100%\nrename from {from}\nrename to {to}")?;
                 }
                 // Git has no one step from a file to a link.
@@ -45,7 +50,7 @@ impl Changes {
         sides @ [old, new]: [Option<Content>; 2],
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let [a, b] = ["a/", "b/"].map(|side| quoted(side, path));
+        let [a, b] = ["a/", "b/"].map(|side| self.quoted(side, path));
         writeln!(out, "diff --git {a} {b}")?;
         let mut same_mode = String::new();
         match sides.map(|side| side.map(|it| it.version.kind.mode())) {
@@ -114,19 +119,19 @@ impl Changes {
         }
         writeln!(out)
     }
-}
 
-fn quoted(side: &str, path: &CheckedPath) -> String {
-    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
-    if path.bytes().iter().all(is_plain) {
-        return format!("{side}{path}");
+    fn quoted(&self, side: &str, path: &CheckedPath) -> String {
+        let prefix = self.prefix.iter().flat_map(|prefix| [prefix.bytes(), b"/"]);
+        let path = Vec::from_iter(prefix.chain([path.bytes()])).concat();
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
+        let spell = |byte: &u8| {
+            if is_plain(byte) || *byte == b' ' {
+                char::from(*byte).into()
+            } else {
+                format!("\\{byte:03o}")
+            }
+        };
+        let quote = if path.iter().all(is_plain) { "" } else { "\"" };
+        format!("{quote}{side}{}{quote}", path.iter().map(spell).collect::<String>())
     }
-    let spell = |byte: &u8| {
-        if is_plain(byte) || *byte == b' ' {
-            char::from(*byte).into()
-        } else {
-            format!("\\{byte:03o}")
-        }
-    };
-    format!("\"{side}{}\"", path.bytes().iter().map(spell).collect::<String>())
 }

@@ -136,6 +136,13 @@ impl Ledger {
         };
     }
 
+    /// Notes that the person has the agent's `version` too, if they got it some other way.
+    pub fn note_taken(&mut self, path: &CheckedPath, version: Option<Version>) {
+        if version != self.base(path) {
+            self.applied.entry(path.clone()).or_default().version = version;
+        }
+    }
+
     /// Notes what the copy has at a path, and returns what it had.
     pub fn see(&mut self, path: &CheckedPath, now: Option<Seen>) -> Option<Seen> {
         let before = self.in_copy(path);

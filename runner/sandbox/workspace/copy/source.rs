@@ -49,6 +49,8 @@ pub struct LeftOut {
 pub struct Outline {
     pub rules: Rules,
     pub history: Option<History>,
+    /// The folder's path in a repository that begins above it.
+    pub prefix: Option<CheckedPath>,
     apart: Vec<CheckedPath>,
     no_history: Option<&'static str>,
 }
@@ -115,7 +117,13 @@ impl Source {
             })?;
         let top = repository.as_ref().map_or(&self.top, |it| &it.top).clone();
         let rules = Rules::global(&top, &config)?;
-        let mut outline = Outline { rules, history: None, apart: self.apart.clone(), no_history };
+        let mut outline = Outline {
+            rules,
+            history: None,
+            prefix: below(&top, &self.top),
+            apart: self.apart.clone(),
+            no_history,
+        };
         let Some(repository) = repository else { return Ok(outline) };
         let history = History { repository, view, hash_length: config.hash_length() };
         outline.rules = outline.rules.with(&top, &history.excludes()?)?;

@@ -305,6 +305,7 @@ fn plan(
         let over = seen.listing.get(path).map(|found| found.exact_stamp);
         let step = Step { path: path.clone(), version, over, merged: None };
         if version_of(in_copy) == version {
+            ledger.note_taken(path, version);
             ledger.settle(path, version, in_copy.map_or(UNKNOWN, |seen| seen.stamp));
         } else if version_of(in_copy) == base {
             if !seen.is_blocked(path, &removed) {

@@ -59,7 +59,8 @@ pub fn hold_back(changes: &mut Changes, committed: &Committed, ledger: &Ledger) 
         }
     }
     for change in changes.list.iter_mut().filter(|change| held.contains(&change.path)) {
-        change.conflict.get_or_insert(UNDOES);
+        // A file with markers would undo that work outside them.
+        change.conflict = change.marked.take().map_or(change.conflict, |_| None).or(Some(UNDOES));
     }
     Ok(())
 }
@@ -84,6 +85,7 @@ fn judge(
     let mut undoes = uncommitted.iter().any(|hunk| sides.alters(hunk))
         && (change.new.is_none() || last_applied == Some(change.version()) || is_stashed()?);
 
+    change.has_own_work = !uncommitted.is_empty();
     let mut commits = vec![host];
     commits.extend(committed.shared.as_ref().map(read).transpose()?);
     // The agent may have committed what was applied, and the person have gone on from there.
