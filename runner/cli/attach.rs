@@ -10,8 +10,9 @@ use crate::config::record::Catalog;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::tty;
 use crate::sandbox::machine::{Launcher, Options};
-use crate::sandbox::workspace::Folder;
-use crate::session::detached::Detached;
+use crate::sandbox::workspace::snapshots::Log;
+use crate::sandbox::workspace::{Folder, Task, Workspace};
+use crate::session::detached::{Detached, POLL};
 use crate::{gate, session};
 
 #[derive(clap::Args)]
@@ -37,9 +38,11 @@ impl Args {
                 return Err(Failure::new(format!("{} has no detached run", copy.store().title()))
                     .with_hint(format!("`acp-runner log {}` lists its turns", place.arguments())));
             }
+            wait_for_turn(&copy.log()).await;
             let options = Options {
                 folder: Some(Folder::open(copy.top())?),
                 task: place.task.clone(),
+                workspace: Some(Workspace::Copy),
                 ..Options::default()
             };
             return self.chat(home, options, [None, None], true).await;
@@ -47,8 +50,8 @@ impl Args {
 
         if !terminal::attach(&run, &order.folder, has_person).await? {
             output::note(&format!(
-                "the run goes on; `acp-runner down {}` ends it",
-                order.arguments()
+                "the run goes on; {} ends it",
+                Task::down(&order.agent, place.task())
             ));
             return Ok(ExitCode::SUCCESS);
         }
@@ -58,6 +61,9 @@ impl Args {
         }
         if !has_person {
             return Ok(end.map_or(ExitCode::FAILURE, |end| end.exit_code.into()));
+        }
+        if let Ok(timeline) = Box::pin(place.timeline(home)).await {
+            wait_for_turn(&timeline.log()).await;
         }
         self.chat(home, order.options, [order.model, order.image], false).await
     }
@@ -82,5 +88,17 @@ impl Args {
         let chat =
             up::chat(launcher, &folders, session::Options { gate, has_forms: false }, Some(resume));
         Box::pin(chat).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// The session would be opened without a turn that is still running in it.
+async fn wait_for_turn(log: &Log) {
+    if let Some(turn) = log.running() {
+        output::note(&format!(
+            "waiting for turn {turn}, which is running in an editor or another terminal"
+        ));
+    }
+    while log.running().is_some() {
+        tokio::time::sleep(POLL).await;
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
+use super::place::resolve;
 use super::{output, ps};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -22,7 +23,7 @@ pub struct Args {
     /// Agents, or machines as `ps` names them [default: every machine]
     #[arg(value_name = "AGENT|MACHINE")]
     targets: Vec<String>,
-    /// Only those of this task
+    /// Only those of this task, in the current folder
     #[arg(long, value_name = "NAME")]
     task: Option<Task>,
 }
@@ -30,6 +31,12 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let engine = Engine::connect(home).await?;
+        let here = resolve(Path::new("."))?;
+        let is_in_reach = |folder: &str, task: Option<&str>| {
+            self.task.as_ref().is_none_or(|it| {
+                it.name() == task && !folder.is_empty() && here.starts_with(folder)
+            })
+        };
         let mut machines = ps::machines(&engine).await?;
         let is_meant = |machine: &Container, target: &str| {
             [machine.label(label::RECORD), &machine.name, &machine.id].contains(&target)
@@ -47,14 +54,17 @@ impl Args {
         }
         machines.retain(|machine| {
             (self.targets.is_empty() || self.targets.iter().any(|target| is_meant(machine, target)))
-                && self.task.as_ref().is_none_or(|task| task.name() == machine.task())
+                && is_in_reach(machine.label(label::FOLDER), machine.task())
         });
         let mut runs = Detached::all(home);
         runs.retain(|(run, order)| {
             (self.targets.is_empty() || self.targets.contains(&order.agent))
-                && self.task.as_ref().is_none_or(|task| task.name() == order.task.as_deref())
+                && is_in_reach(&order.folder, order.task.as_deref())
                 && run.is_running()
         });
+        if self.task.is_some() && machines.is_empty() && runs.is_empty() {
+            output::note("that task is not running in this folder");
+        }
         // A run cancels its turn first, which leaves a session that can be resumed.
         try_join_all(runs.iter().map(|(run, _)| run.stop(PATIENCE * 3))).await?;
         try_join_all(machines.iter().map(|machine| engine.stop(&machine.id, PATIENCE))).await?;

@@ -128,16 +128,17 @@ impl PlaceArgs {
             self.task.is_none() && it.agent == self.agent && here.starts_with(&it.folder)
         });
         let live = live.iter().map(|it| Timeline::Live(LiveFolder::new(home, &agent, &it.folder)));
-        let copy = Box::pin(async {
-            match self.nearest(&Engine::connect(home).await?, home).await? {
-                Ok(store) => Ok(Timeline::Copy(self.open(store).await?.into())),
-                Err(stores) if stores.is_empty() && self.task.is_none() => Err(Failure::new(
-                    format!("{} has taken no turn in {}", self.agent, here.display()),
-                )),
-                Err(stores) => Err(self.no_copy(&here, &stores)),
+        let found = async { self.nearest(&Engine::connect(home).await?, home).await };
+        let copy = match Box::pin(found).await {
+            Ok(Ok(store)) => Ok(Timeline::Copy(self.open(store).await?.into())),
+            Ok(Err(stores)) if stores.is_empty() && self.task.is_none() => {
+                Err(Failure::new(format!("{} has taken no turn in {}", self.agent, here.display())))
             }
-        });
-        let copy = copy.await;
+            Ok(Err(stores)) => Err(self.no_copy(&here, &stores)),
+            // An undo that was meant for a copy must not reach the folder itself.
+            Err(failure) if CopyStore::may_exist(home, &self.agent, &here) => return Err(failure),
+            Err(failure) => Err(failure),
+        };
         let all = copy.iter().cloned().chain(live);
         all.max_by_key(|it| it.log().entries().next_back().map(|it| it.started_at)).map_or(copy, Ok)
     }

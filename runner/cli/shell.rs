@@ -44,6 +44,7 @@ impl Args {
         if is_live {
             machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
         }
+        machine.copies().iter().for_each(|(copy, _)| copy.log().expect_shell());
         let ended = tty::attach(machine.command(&self.command), async |command| {
             match shell(machine.link(), &command).await {
                 Some(shell) => shell,
@@ -53,10 +54,6 @@ impl Args {
         .await;
         if is_live {
             machine.after_turn().await.iter().for_each(|notice| output::note(notice));
-        }
-        // What was done here is then no part of the next turn.
-        for timeline in machine.timelines().iter().filter(|_| !is_live) {
-            drop(timeline.look(machine.link()).await.inspect_err(|it| tracing::debug!("{it}")));
         }
         machine.stop().await;
         Ok(ended?.code().into())

@@ -5,6 +5,7 @@ use super::place::PlaceArgs;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
+use crate::sandbox::workspace::snapshots::Timeline;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +18,12 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let undone = self.place.timeline(home).await?.undo(self.to, None).await?;
+        let timeline = self.place.timeline(home).await?;
+        let undone = timeline.undo(self.to, None).await?;
+        let place = match &timeline {
+            Timeline::Copy(copy) => copy.store().title(),
+            Timeline::Live(folder) => folder.top().display().to_string(),
+        };
         for change in &undone.done {
             let verb = if change.new.is_some() { "restored" } else { "removed" };
             output::print(text::one_line(&format!("{verb} {}", change.path)));
@@ -25,7 +31,7 @@ impl Args {
         let (agent, turn) = (self.place.arguments(), undone.turn);
         if !undone.done.is_empty() {
             output::note(&format!(
-                "went back to before turn {turn}; another `acp-runner undo {agent}` brings that work back"
+                "{place} went back to before turn {turn}; another `acp-runner undo {agent}` brings that work back"
             ));
         } else if undone.left.is_empty() {
             output::note(&format!("the files are already as they were before turn {turn}"));

@@ -110,7 +110,8 @@ impl Detached {
         let (task, named) = (order.task.as_deref().unwrap_or(Task::DEFAULT), order.arguments());
         Err(Failure::new(format!("{} is still running task {task}", order.agent)).with_hint(
             format!(
-                "`acp-runner attach {named}` follows it, and `acp-runner down {named}` ends it"
+                "`acp-runner attach {named}` follows it, and {} ends it",
+                Task::down(&order.agent, order.task.as_deref())
             ),
         ))
     }

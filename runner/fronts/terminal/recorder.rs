@@ -18,6 +18,18 @@ impl Recorder {
         Self { run, bytes: 0 }
     }
 
+    fn has_room_for(&mut self, size: usize) -> bool {
+        let before = self.bytes;
+        self.bytes = before.saturating_add(size);
+        if (before..self.bytes).contains(&MAX_BYTES) {
+            tracing::warn!(
+                "the turn's output has passed {} MiB, and the rest is not kept",
+                MAX_BYTES >> 20
+            );
+        }
+        self.bytes <= MAX_BYTES
+    }
+
     fn show(&self, question: Option<&Note>) {
         if let Err(failure) = self.run.set_question(question) {
             tracing::error!("{failure}");
@@ -27,15 +39,8 @@ impl Recorder {
 
 impl Audience for Recorder {
     fn hear(&mut self, heard: Heard) {
-        let before = self.bytes;
-        self.bytes = before.saturating_add(heard.size);
-        if self.bytes <= MAX_BYTES {
+        if self.has_room_for(heard.size) {
             Events.hear(heard);
-        } else if before <= MAX_BYTES {
-            tracing::warn!(
-                "the turn's output has passed {} MiB, and the rest is not kept",
-                MAX_BYTES >> 20
-            );
         }
     }
 
@@ -46,6 +51,8 @@ impl Audience for Recorder {
 
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
         self.show(None);
-        Events.answered(permission, choice);
+        if self.has_room_for(permission.question.params.to_string().len()) {
+            Events.answered(permission, choice);
+        }
     }
 }

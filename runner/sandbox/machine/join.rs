@@ -20,6 +20,7 @@ use crate::sandbox::engine::Engine;
 use crate::sandbox::link::{GUEST, Link, Spawn, Transport};
 use crate::sandbox::plan::label;
 use crate::sandbox::workspace::Task;
+use crate::sandbox::workspace::copy::CopyStore;
 
 /// Tells a caller from a runner that only looks for dead sockets.
 const KNOCK: u8 = 1;
@@ -112,6 +113,8 @@ pub async fn join(
     if machines.len() > 1 {
         tracing::info!("joining {}, the newest of {} machines", machine.name, machines.len());
     }
+    let copy = CopyStore::new(engine, home, agent, machine.label(label::FOLDER), machine.task());
+    copy.glance().await?.inspect(|(log, _)| log.expect_shell());
     let knock = async {
         let mut socket = UnixStream::connect(socket(home, &machine.id)).await?;
         socket.write_u8(KNOCK).await?;

@@ -32,6 +32,11 @@ impl Task {
         Some(&*self.0).filter(|name| *name != Self::DEFAULT)
     }
 
+    /// The command that ends this task and no other.
+    pub fn down(agent: &str, task: Option<&str>) -> String {
+        format!("`acp-runner down {agent} --task {}`", task.unwrap_or(Self::DEFAULT))
+    }
+
     /// The words that name an agent's task in a command.
     pub fn arguments(agent: &str, task: Option<&str>) -> String {
         task.map_or_else(|| agent.to_owned(), |task| format!("{agent} --task {task}"))

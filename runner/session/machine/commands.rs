@@ -52,7 +52,9 @@ impl Review<'_> {
     async fn diff(&self) -> Result<()> {
         if self.machine.folders.is_copy {
             for (copy, _) in self.machine.copies() {
-                self.show(&copy.changes(Some(self.machine.link())).await?, "The copy has");
+                let changes = copy.changes(Some(self.machine.link())).await?;
+                copy.note_shown(&changes).await?;
+                self.show(&changes, "The copy has");
             }
             return Ok(());
         }
@@ -95,6 +97,12 @@ impl Review<'_> {
         for (copy, _) in self.machine.copies() {
             let _turn = copy.take_turn().await?;
             let changes = copy.changes(Some(self.machine.link())).await?;
+            if let Some(change) = copy.unseen(&changes)? {
+                let path = &change.path;
+                return Err(Failure::new(format!(
+                    "{path} is not as /diff last showed it, so nothing was applied"
+                )));
+            }
             if changes.is_empty() {
                 self.tell("The copy has no changed file.");
             }

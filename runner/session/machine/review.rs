@@ -1,5 +1,7 @@
 //! Tells the person that a folder is a copy, and offers them its changes when a turn ends.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -94,7 +96,7 @@ impl Review<'_> {
         } else if has_news || self.asks {
             changes = Some(copy.changes_in(&sight, self.machine.link()).await?);
         } else {
-            self.tell_what_is_kept(copy, sight.count, Vec::new(), Vec::new());
+            self.tell_what_is_kept(copy, sight.count, Vec::new(), &sight.unread);
         }
         self.voice.with_told(self.session, |told| told.changes.insert(top, sight.digest));
         Ok(changes.filter(|changes| !changes.is_empty()))
@@ -131,8 +133,7 @@ impl Review<'_> {
             }
         }
         if kept > 0 {
-            let unread = unread.iter().map(|(path, why)| format!("{} ({why})", quoted(path)));
-            self.tell_what_is_kept(copy, kept, held, unread.collect());
+            self.tell_what_is_kept(copy, kept, held, &unread);
         }
         Ok(())
     }
@@ -178,8 +179,9 @@ impl Review<'_> {
         copy: &PrivateCopy,
         count: usize,
         held: Vec<String>,
-        unread: Vec<String>,
+        unread: &BTreeMap<CheckedPath, &str>,
     ) {
+        let unread = unread.iter().map(|(path, why)| format!("{} ({why})", quoted(path))).collect();
         let mut said = vec![format!("The copy keeps {}.", files(count))];
         for (start, names) in
             [("Only the command line applies", held), ("Nothing can apply", unread)]

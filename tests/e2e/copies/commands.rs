@@ -23,6 +23,10 @@ fn the_runner_answers_its_commands_in_a_copy() {
 
     editor.prompt(&session, "/apply only the tests").unwrap();
     assert_eq!(it.status(), "");
+    it.run(&["shell", "mine", "--join", "--", "touch", "unseen"]).ok();
+    editor.prompt(&session, "/apply").unwrap();
+    assert_holds(editor.said(), &["unseen is not as /diff last showed it"]);
+    it.run(&["shell", "mine", "--join", "--", "rm", "unseen"]).ok();
     editor.prompt(&session, "/apply").unwrap();
     assert_eq!(it.status(), " M a\n");
     editor.prompt(&session, "/undo").unwrap();

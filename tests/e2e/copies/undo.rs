@@ -68,6 +68,9 @@ fn ignored_and_very_large_files_are_neither_kept_nor_removed() {
     );
     assert!(it.path("big").exists());
 
+    it.turn(&[], "mv .env moved; touch made");
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed made\n");
+
     assert_holds(it.run(&["prune"]).stderr, &["kept the snapshots of mine"]);
     it.run(&["prune", "--all", "--dry-run"]).ok();
     std::fs::remove_dir_all(&it.folder).unwrap();
@@ -91,7 +94,10 @@ fn a_turn_whose_runner_was_killed_can_be_undone() {
         editor.kill();
         wait_until("the machine is gone", || it.host.containers().is_empty());
         assert_holds(it.run(&["log", "mine"]).ok(), &["cut short", "modified a"]);
-        assert_eq!(it.run(&["undo", "mine"]).ok(), "restored a\n");
+        if read(it.path("a")) == "new\n" {
+            it.run(&["undo", "mine"]).fails_with(&["your own later edits may count", "--to 1"]);
+        }
+        assert_eq!(it.run(&["undo", "mine", "--to", "1"]).ok(), "restored a\n");
         assert_eq!(it.turn(&[], "cat a"), "old\n");
     }
 }
@@ -162,4 +168,19 @@ fn only_the_latest_hundred_turns_are_kept() {
     assert_eq!(files.filter(|file| file.path().parent().unwrap().ends_with("loose")).count(), 101);
     it.run(&["undo", "mine", "--to", "21"]).ok();
     assert_eq!(read(it.path("a")), "20");
+}
+
+#[test]
+fn with_the_engine_gone_only_a_folder_that_has_no_copy_is_undone() {
+    let mut it = live(&[]);
+    it.turn(&[], "touch a");
+    let offline = |it: &mut Stranger| {
+        it.host.env.insert("DOCKER_HOST", format!("unix://{}/absent", it.host.root.display()));
+        let ran = it.run(&["undo", "mine"]);
+        it.host.env.remove("DOCKER_HOST");
+        ran
+    };
+    assert_eq!(offline(&mut it).ok(), "removed a\n");
+    it.turn(&["--workspace", "copy"], "touch b");
+    offline(&mut it).fails_with(&["absent"]);
 }

@@ -20,7 +20,7 @@ pub struct Sight {
     pub(super) outline: Outline,
     /// The files that are the agent's work.
     pub(super) listing: Listing,
-    pub(super) unread: Unread,
+    pub unread: Unread,
     /// The permissions of each folder that others may not read.
     pub(super) private_folders: BTreeMap<CheckedPath, u32>,
     /// It is the same for the same work.

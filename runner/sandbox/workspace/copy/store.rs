@@ -98,6 +98,19 @@ impl CopyStore {
         Ok(stores)
     }
 
+    /// Whether the files here speak of a copy at or above `folder`. It asks no engine.
+    pub fn may_exist(home: &Home, record: &str, folder: &Path) -> bool {
+        let (files, start) =
+            (home.data.join("copies").read_dir(), format!("acp-runner-copy-{record}-"));
+        files.into_iter().flatten().flatten().any(|file| {
+            file.file_name()
+                .to_str()
+                .is_some_and(|it| it.starts_with(&start) && it.ends_with("folder"))
+                && Anchor::read(&file.path())
+                    .is_ok_and(|it| it.is_some_and(|it| folder.starts_with(it.path)))
+        })
+    }
+
     /// A copy with another id may be another computer's, unless its files are in this home.
     pub fn is_ours(engine: &Engine, home: &Home, volume: &Volume) -> bool {
         let (owner, id) = (engine.owner(), volume.label(label::HOME));
@@ -262,8 +275,10 @@ impl CopyStore {
     }
 
     fn in_use(&self) -> Failure {
-        Failure::new(format!("a machine is using {}", self.title()))
-            .with_hint(format!("close its session, or run `acp-runner down {}`", self.arguments()))
+        Failure::new(format!("a machine is using {}", self.title())).with_hint(format!(
+            "close its session, or run {} in its folder",
+            Task::down(&self.record, self.task())
+        ))
     }
 
     /// The volumes that nothing needs once this copy's is gone: a history that no other copy

@@ -66,6 +66,8 @@ impl Locked {
         seen.note(&mut ledger, &spool, &log).context(cannot)?;
         let mut undone = plan.changes(|path| ledger.in_copy(path), &mut spool).context(cannot)?;
         undone.was_applied = undone.done.iter().any(|it| ledger.applied.contains_key(&it.path));
+        // Whoever asks for an undo knows that an earlier diff is out of date.
+        ledger.shown.clear();
         self.store(ledger).await?;
         if undone.done.is_empty() {
             return Ok(undone);

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::contents::{Contents, MAX_FILE, MAX_LOOK, Packer};
+use super::entry::Entry;
 use super::log::{Deltas, Log};
 use super::undo::{Plan, Undone};
 use crate::base::document::Version1;
@@ -136,7 +137,8 @@ impl LiveFolder {
         let (survey, is_first) = (survey?, last.is_none());
         let LeftOut { ignored, apart, unreadable, .. } = survey.left_out;
         let left_out = [ignored, apart, unreadable].into_iter().flatten().map(|path| (path, 0));
-        let (left_out, mut tree) = (left_out.collect::<BTreeMap<_, _>>(), last.unwrap_or_default());
+        let (mut left_out, mut tree) =
+            (left_out.collect::<BTreeMap<_, _>>(), last.unwrap_or_default());
 
         let (mut suspects, mut gone) = (Vec::new(), Vec::new());
         // Both lists are sorted.
@@ -153,17 +155,31 @@ impl LiveFolder {
         let look = || {
             let (log, mut reader, mut deltas) = (self.log(), self.reader()?, Deltas::new());
             let is_news = is_first || !suspects.is_empty() || left_out != tree.left_out;
+            // A file that is older than the turn has been moved, perhaps from one that was left out.
+            let has_gone =
+                |path: &CheckedPath| self.top().join(path.as_path()).symlink_metadata().is_err();
+            let has_lost =
+                tree.left_out.keys().any(|path| !left_out.contains_key(path) && has_gone(path));
+            let began = has_lost.then(|| log.open_since()).flatten();
+            let is_moved = |path: &CheckedPath| {
+                let written = || self.top().join(path.as_path()).symlink_metadata()?.modified();
+                began.is_some_and(|began| written().is_ok_and(|written| written < began))
+            };
             for (path, is_listed) in suspects {
                 let before = tree.files.remove(&path).flatten();
                 // One that is ignored from now on has not been deleted, so it is read once more.
                 let now = match reader.read(&path) {
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        left_out.insert(path, 0);
+                        continue;
+                    }
                     now => now?,
                 };
                 // Nor has one been added that was ignored until now. An undo would delete it.
                 let was_left_out = || {
                     let mut around = path.parents().chain([path.clone()]);
-                    before.is_none() && around.any(|it| tree.left_out.contains_key(&it))
+                    before.is_none()
+                        && (around.any(|it| tree.left_out.contains_key(&it)) || is_moved(&path))
                 };
                 if !is_first && version_of(before) != version_of(now) && !was_left_out() {
                     deltas.insert(path.clone(), [before, now]);
@@ -197,6 +213,14 @@ impl LiveFolder {
         }
         let (mut tree, mut spool) = (self.look()?, self.spool()?);
         let plan = Plan::new(&log, to)?;
+        if let Some(Entry { turn, ended_at: None, .. }) = log.last_change().filter(|_| to.is_none())
+        {
+            let paths = text::some_of(plan.steps.keys().map(ToString::to_string).collect());
+            return Err(Failure::new(format!(
+                "turn {turn} was cut short, so your own later edits may count as its changes: {paths}"
+            ))
+            .with_hint(format!("if those are all to go back, name the turn, as in `--to {turn}`")));
+        }
         let write = || {
             // A file that has been ignored since is followed for this once.
             let mut reader = self.reader()?;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::contents::{Contents, Hash};
 use super::entry::Entry;
@@ -103,9 +104,22 @@ impl Log {
         self.having("open.lock").into_iter().any(|turn| !self.is_held(turn))
     }
 
-    /// Whether a copy's work so far has been seen. One that an earlier release made has had no look.
+    /// Whether all of a copy's work so far has been seen. One that an earlier release made has had
+    /// no look, and a shell changes files between turns.
     pub(super) fn follows_work(&self) -> bool {
-        self.folder.exists()
+        self.folder.exists() && !self.folder.join("shell").exists()
+    }
+
+    /// From now on a copy is looked at before each turn too, so that a shell's work is no turn's.
+    pub fn expect_shell(&self) {
+        if let Err(error) = disk::write_quickly(&self.folder.join("shell"), b"") {
+            tracing::warn!("{}: {error}", self.cannot_write());
+        }
+    }
+
+    /// When the earliest turn that is open began.
+    pub(super) fn open_since(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339(&self.entry(*self.having("open.lock").first()?)?.started_at).ok()
     }
 
     pub(in super::super) fn follow_work(&self) -> io::Result<()> {

@@ -61,7 +61,7 @@ impl Timeline {
     /// Opens a turn. What has changed until now is no part of it.
     pub async fn begin(&self, entry: Entry, link: &Link) -> Result<Open> {
         let (held, log) = (self.hold().await?, self.log());
-        // Only a machine changes a copy, and each is followed by a look unless it was killed.
+        // Only turns change a copy, and each is followed by a look unless it was killed.
         if matches!(self, Self::Live(_)) || log.has_dead() || !log.follows_work() {
             held.look(Some(link)).await?;
         }
@@ -87,10 +87,6 @@ impl Timeline {
         open.end().context(|| log.cannot_write())?;
         open.close();
         Ok(open.entry.turn)
-    }
-
-    pub async fn look(&self, link: &Link) -> Result<()> {
-        self.hold().await?.look(Some(link)).await.map(drop)
     }
 
     /// Gives the turns that were cut short their files.
