@@ -150,8 +150,9 @@ impl Args {
         run: Option<&Detached>,
         mut halted: impl Future<Output = Halt> + Unpin,
     ) -> Result<Ending> {
-        let client =
-            Client::start(launcher.clone(), machines.clone(), self.session.terminal_options()?);
+        let mut options = self.session.terminal_options()?;
+        options.gate.has_no_menu = true;
+        let client = Client::start(launcher.clone(), machines.clone(), options);
         let open = async {
             let words = self.prompt.clone();
             let prompt = task::blocking(move || read_prompt(&words)).await?;

@@ -22,7 +22,7 @@ impl Channel {
             })
         };
         let free: Vec<_> = ours.iter().filter(is_free).collect();
-        list.extend(free.iter().map(
+        list.extend(free.iter().filter(|_| !self.gate.options.has_no_menu).map(
             |Command { name, description }| json!({ "name": name, "description": description }),
         ));
         if let Some(route) = self.gate.table().sessions.get_mut(session) {
@@ -37,7 +37,9 @@ impl Channel {
         if is_due && !ours.is_empty() {
             let mut update = json!({ "sessionUpdate": UPDATE, "availableCommands": [] });
             self.add_commands(ours, session, &mut update);
-            self.update(session, &update);
+            if !self.gate.options.has_no_menu {
+                self.update(session, &update);
+            }
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Options {
     pub linger: Duration,
     /// Whether the front shows the agent's words as plain text, and so never fetches an image.
     pub is_plain_text: bool,
+    /// Whether the front has no menu of commands, and so is not sent ours.
+    pub has_no_menu: bool,
 }
 
 pub struct Gate {

@@ -17,7 +17,7 @@ fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
     assert_eq!(editor.sh(&in_b, "pwd; ls .."), format!("{}\nb\nc", b.display()));
     assert_eq!(editor.sh(&in_a, "ls .."), "project");
     editor.eval(&in_b, "await say('from b')");
-    assert_eq!(editor.calls("session/update")[0]["sessionId"], in_b);
+    assert_eq!(editor.calls("session/update").pop().unwrap()["sessionId"], in_b);
 
     let forked = editor.request("session/fork", &json!({ "sessionId": in_a, "cwd": c })).unwrap();
     assert_eq!(editor.sh(forked["sessionId"].as_str().unwrap(), "ls .."), "c");

@@ -123,7 +123,10 @@ fn an_editors_own_slips_are_answered_and_change_nothing() {
     editor.write_line(r#"[{"jsonrpc":"2.0","id":"batched","method":"session/list"}]"#);
     editor.write_line(r#"{"jsonrpc":"2.0","id":999,"result":{"unasked":true}}"#);
     assert_eq!(editor.prompt("nobody", "").unwrap_err()["code"], -32002);
-    assert_eq!(editor.wait_for(|it| it["id"].is_null())["error"]["code"], -32700);
+    assert_eq!(
+        editor.wait_for(|it| it.get("id").is_some_and(Value::is_null))["error"]["code"],
+        -32700
+    );
     assert_eq!(editor.wait_for(|it| it["id"] == "batched")["error"]["code"], -32600);
     assert!(!editor.eval(&session, "return received.slice(0, -1)").to_string().contains("unasked"));
 }
