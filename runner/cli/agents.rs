@@ -46,10 +46,13 @@ impl Command {
                     output::print_json(&agents);
                 } else {
                     let row = |agent: &Value| {
-                        ["id", "name", "state", "reason"]
+                        ["id", "name", "state", "key", "reason"]
                             .map(|field| agent[field].as_str().unwrap_or_default().to_owned())
                     };
-                    output::print_table(["ID", "NAME", "STATE", "REASON"], agents.iter().map(row));
+                    output::print_table(
+                        ["ID", "NAME", "STATE", "KEY", "REASON"],
+                        agents.iter().map(row),
+                    );
                 }
             }
             Self::Show { id, json: true } => output::print_json(&details(&catalog, &id)?),
@@ -64,12 +67,14 @@ impl Command {
 fn summary(catalog: &Catalog, id: &str) -> Value {
     let described = catalog.describe(id);
     let name = described.as_ref().ok().map(|agent| agent.name.clone());
+    let key = described.as_ref().ok().and_then(record::Agent::key_kind);
     let checked = described.and_then(|agent| catalog.check(&agent));
     let problem = checked.as_ref().err();
     json!({
         "id": id,
         "name": name,
         "state": State::of(&checked),
+        "key": key,
         "reason": problem.map(|problem| text::one_line(&with_causes(problem))),
         "hint": problem.and_then(Hinted::hint),
     })

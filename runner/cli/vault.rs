@@ -10,6 +10,8 @@ use crate::base::document;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
+use crate::base::text;
+use crate::config::record::Catalog;
 use crate::config::vault::{MAX_SECRET, SecretName, Vault};
 
 #[derive(clap::Subcommand)]
@@ -29,7 +31,10 @@ impl Command {
     pub fn run(self, home: &Home) -> Result<()> {
         let vault = Vault::open(home)?;
         match self {
-            Self::Set { name } => store_from_stdin(&vault, &name)?,
+            Self::Set { name } => {
+                store_from_stdin(&vault, &name)?;
+                remark_on(&name, home).iter().for_each(|remark| output::note(remark));
+            }
             Self::List { json: true } => {
                 let names = vault
                     .names()?
@@ -48,6 +53,19 @@ impl Command {
         }
         Ok(())
     }
+}
+
+/// Why the secret may not be used as the person expects.
+fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
+    let (catalog, written) = (Catalog::open(home).ok()?, name.to_string());
+    let (ids, id) = (catalog.ids().ok()?, written.strip_prefix("host:")?);
+    if ids.contains(id) {
+        return catalog.describe(id).ok()?.hidden_key();
+    }
+    let meant = text::nearest(id, ids.iter().map(String::as_str))?;
+    Some(format!(
+        "hint: there is no agent {id}, so only a record that names it will use it; {meant}'s key is host:{meant}"
+    ))
 }
 
 /// On a terminal, what is typed is not shown.

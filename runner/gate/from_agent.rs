@@ -227,14 +227,24 @@ impl Reader<'_> {
         if let Ok(masked) = serde_json::from_str(&secret::mask(&error.to_string())) {
             *error = masked;
         }
+        jsonrpc::unwrap_json(error);
         let words = format!("{}: {}", agent.id, jsonrpc::describe(error));
         if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
             // A sign-in stays out of an untrusted folder's machine.
-            let (hint, kind) = if peer.folders.trusted || agent.expose_to_untrusted {
-                (agent.sign_in_hint(), Kind::NeedsSignIn)
-            } else {
-                (untrusted_hint(agent, peer.folders.main()), Kind::NeedsBrokeredKey)
+            let takes_sign_in = peer.folders.trusted || agent.expose_to_untrusted;
+            let kind = if takes_sign_in { Kind::NeedsSignIn } else { Kind::NeedsBrokeredKey };
+            let hint = match agent.keys().next().map(|variable| agent.key_origin(variable)) {
+                Some([origin, mend]) => format!("its key is from {origin}; {mend}"),
+                None if takes_sign_in => agent.sign_in_hint(),
+                None => untrusted_hint(agent, peer.folders.main()),
             };
+            // On this code an editor offers the sign-in, which works here only if the host holds it.
+            if !takes_sign_in
+                && agent.row.login.oauth.is_none()
+                && error["code"] == code::AUTH_REQUIRED
+            {
+                error["code"] = code::INTERNAL.into();
+            }
             let failure = Failure::new(words).with_hint(hint).with_kind(kind);
             jsonrpc::explain(error, &failure);
             gate.report(&failure);

@@ -31,6 +31,7 @@ mod modes;
 mod parts;
 mod real_agents;
 mod records;
+mod refusals;
 mod released;
 mod run;
 mod seeds;

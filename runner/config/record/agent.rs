@@ -67,6 +67,9 @@ pub struct Agent {
     /// Whether the vault holds a sign-in for it.
     #[serde(skip)]
     pub has_sign_in: bool,
+    /// Whether the vault holds its default secret.
+    #[serde(skip)]
+    pub has_stored_key: bool,
     /// The keys that give way to a sign-in, since they merely happen to be in the person's shell.
     #[serde(skip)]
     weak_keys: Vec<String>,
@@ -211,6 +214,7 @@ impl Agent {
             mcp_servers: settings.mcp_servers.clone(),
             has_sign_in: row.login.oauth.is_some()
                 && (around.in_vault)(&SecretName::of_sign_in(&id)),
+            has_stored_key: false,
             weak_keys,
             stray_keys: Vec::new(),
             folders: Vec::new(),
@@ -296,8 +300,9 @@ impl Agent {
     }
 
     fn adopt_default_key(&mut self, around: &Surroundings) {
-        let has_none = !self.row.keys.is_empty() && self.keys().next().is_none();
-        if has_none && (around.in_vault)(&self.default_secret()) {
+        self.has_stored_key =
+            !self.row.keys.is_empty() && (around.in_vault)(&self.default_secret());
+        if self.has_stored_key && self.keys().next().is_none() {
             self.env.insert(Name(self.row.keys[0].clone()), Source::Vault(self.default_secret()));
         }
     }

@@ -6,6 +6,7 @@ mod catalog;
 mod env;
 mod folders;
 mod format;
+mod key_origin;
 mod put;
 mod row;
 mod shell_keys;

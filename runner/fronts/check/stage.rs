@@ -36,7 +36,7 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
         agent.set(variable, KEY.to_owned());
     }
     agent.authenticate = agent.authenticate.take().or(row.config.authenticate.clone());
-    agent.has_sign_in = false;
+    (agent.has_sign_in, agent.has_stored_key) = (false, false);
     agent.stray_keys.clear();
     agent.mcp_servers.clear();
     agent.host_tools = true;

@@ -280,3 +280,27 @@ pub fn describe(error: &Value) -> String {
         None => message.to_owned(),
     }
 }
+
+/// Replaces a vendor's JSON, which agents pass on as it came, with the message in it.
+pub fn unwrap_json(error: &mut Value) {
+    fn plain(text: &str) -> Option<String> {
+        let (start, _) = text.match_indices(['{', '[']).find(|(at, _)| {
+            text[*at..].starts_with('{') || text[at + 1..].trim_start().starts_with('{')
+        })?;
+        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>();
+        let value = values.next()?.ok()?;
+        let first = value.get(0).unwrap_or(&value);
+        let inner = [&first["error"]["message"], &first["message"], &first["error"]]
+            .into_iter()
+            .find_map(Value::as_str)?;
+        let inner = plain(inner).unwrap_or_else(|| inner.to_owned());
+        Some(format!("{}{}{}", &text[..start], inner.trim(), &text[start + values.byte_offset()..]))
+    }
+    for place in ["/message", "/data", "/data/details", "/data/message"] {
+        if let Some(Value::String(text)) = error.pointer_mut(place)
+            && let Some(words) = plain(text)
+        {
+            *text = words;
+        }
+    }
+}

@@ -8,7 +8,7 @@ mod trace;
 pub use lines::{Line, Lines};
 pub use message::{
     Answer, Body, Call, Message, OWN_META, Parsed, code, describe, error, error_of, explain,
-    is_alias, parse,
+    is_alias, parse, unwrap_json,
 };
 pub use outbox::{Budget, Drain, Outbox, Share};
 pub use trace::{Hop, Trace};

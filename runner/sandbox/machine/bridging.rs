@@ -158,11 +158,12 @@ impl Reach {
             let listener = link.listen(port).await;
             let listener =
                 listener.context(|| format!("cannot open the key broker's port {port}"))?;
-            let Broker { network, log, upstreams, .. } = &egress.broker;
+            let Broker { network, log, alarm, upstreams, .. } = &egress.broker;
             let broker = Broker {
                 routes,
                 network: *network,
                 log: log.clone(),
+                alarm: alarm.clone(),
                 upstreams: upstreams.clone(),
             };
             bridges.push(broker.serve(listener));

@@ -45,9 +45,11 @@ impl Brokered {
         self.hosts.iter().any(|host| entry.names(host)) || inspected.any(|host| host.covers(entry))
     }
 
-    pub fn add_sign_in(&mut self, sign_in: Arc<SignIn>, oauth: &OAuth) {
+    pub fn add_sign_in(&mut self, id: &str, sign_in: Arc<SignIn>, oauth: &OAuth) {
         let places = place(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
-        self.inspected.push(Route::new(Key::SignIn(sign_in), places.into_iter().collect()));
+        let mut route = Route::new(Key::SignIn(sign_in), places.into_iter().collect());
+        route.origin = ["your sign-in".into(), format!("run `acp-runner login {id}`")];
+        self.inspected.push(route);
     }
 }
 
@@ -86,6 +88,7 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
         });
         places.extend(others);
         let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
+        route.origin = agent.key_origin(variable);
         let kind =
             broker.prefixes.iter().find(|it| key.starts_with(*it)).or(broker.prefixes.first());
         route.stand_in.insert_str(0, kind.map_or("", String::as_str));
@@ -172,7 +175,7 @@ pub fn notices(agent: &Agent, home: &Home) -> Vec<String> {
     let billed = billed.map(|key| {
         format!("{0} uses {key} from your shell, which is billed by use. `acp-runner login {0}` signs it in to your plan.", agent.id)
     });
-    strays.chain(billed).collect()
+    strays.chain(billed).chain(agent.hidden_key()).collect()
 }
 
 /// Leaves no real secret in `env`, for a folder that is not trusted.

@@ -287,7 +287,7 @@ impl Launcher {
         let mut brokered = keys::broker(agent, &mut env, folders.trusted)?;
         let sign_in = self.held_sign_in(purpose)?;
         if let (Some(sign_in), Some(oauth)) = (&sign_in, &agent.row.login.oauth) {
-            brokered.add_sign_in(sign_in.clone(), oauth);
+            brokered.add_sign_in(&agent.id, sign_in.clone(), oauth);
         }
         if !is_exposed {
             keys::withhold(agent, &mut env, !brokered.is_empty(), folders.main())?;

@@ -287,6 +287,11 @@ impl Machine {
         let _ = self.egress.host_approval.set(host_approval);
     }
 
+    /// From now on `listener` hears of a vendor's refusals, as Markdown.
+    pub fn tell_of_refusals(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        let _ = self.egress.broker.alarm.listener.set(Box::new(listener));
+    }
+
     /// Waits until the link has ended, and says why.
     pub async fn ending(&self) -> String {
         self.running.ending().await

@@ -79,6 +79,11 @@ impl gate::Machines for Sandboxes {
                 .start_or_claim(folders, Purpose::Agent, Some(channel.init_request()))
                 .await?;
             let voice = Arc::new(Voice::new(channel));
+            let speaker = voice.clone();
+            machine.tell_of_refusals(move |words| match speaker.channel.prompted_session() {
+                Some(session) => speaker.tell(&session, words),
+                None => tracing::warn!("{words}"),
+            });
             if launcher.asks() {
                 let groups = machine.groups.clone();
                 machine.ask_about_hosts(host_approval::through(voice.clone(), groups));

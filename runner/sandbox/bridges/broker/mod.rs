@@ -1,10 +1,12 @@
 //! The key broker: the agent sends a stand-in, and the host sends the request on with the real key.
 
+mod alarm;
 mod route;
 mod sign_in;
 
 use std::sync::Arc;
 
+pub use alarm::Alarm;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::header::{self, HeaderValue};
@@ -26,6 +28,7 @@ pub struct Broker {
     pub routes: Vec<Route>,
     pub network: Network,
     pub log: Arc<HostLog>,
+    pub alarm: Arc<Alarm>,
     pub upstreams: Upstreams,
 }
 
@@ -122,8 +125,11 @@ impl Broker {
             keys.push(key);
         }
         self.log.note(&upstream, Ok("brokered"));
-        let request = Request::from_parts(head, body);
+        let (method, request) = (head.method.clone(), Request::from_parts(head, body));
         let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await?;
+        if let Some(carrier) = carriers.first() {
+            self.alarm.hear(&method, &reply, &upstream, carrier.route);
+        }
         if reply.status() == StatusCode::UNAUTHORIZED {
             let held = carriers.iter().zip(&keys);
             for (sign_in, key) in held.filter_map(|(it, key)| Some((it.route.sign_in()?, key))) {

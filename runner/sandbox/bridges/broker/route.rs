@@ -29,6 +29,8 @@ pub enum Key {
 /// One key, and the only places where it may go.
 pub struct Route {
     pub stand_in: String,
+    /// Where the key comes from, and how to replace it.
+    pub origin: [String; 2],
     pub(super) key: Key,
     pub(super) places: Vec<Place>,
 }
@@ -70,7 +72,7 @@ impl Route {
             Key::Fixed(_) => format!("{STAND_IN_PREFIX}{}", secret::random_hex::<16>()),
             Key::SignIn(sign_in) => sign_in.stand_in(),
         };
-        Self { stand_in, key, places }
+        Self { stand_in, origin: Default::default(), key, places }
     }
 
     /// A bridged port has one place, whatever host was dialled.

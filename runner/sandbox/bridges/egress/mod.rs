@@ -102,6 +102,7 @@ impl Egress {
                 routes: Vec::new(),
                 network,
                 log: Arc::default(),
+                alarm: Arc::default(),
                 upstreams: for_keys,
             },
             registries: Arc::default(),
