@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::output;
 use crate::base::allow_entry::AllowEntry;
+use crate::base::data_file::DataFile;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog, Ports, Published};
 use crate::config::toolchain::{Tools, Wanted};
-use crate::config::trust::Trust;
+use crate::config::trust::{Declined, Trust};
 use crate::sandbox::bridges::Network;
 use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspace::{Folder, Folders, Task, Workspace};
@@ -151,13 +152,23 @@ impl MachineArgs {
             && !self.policy.no_ask
             && self.policy.workspace.is_none()
             && output::is_interactive()
+            && !Declined::read(launcher.home())?.folders.contains(folders.main())
         {
             let question = format!(
                 "Agents run a folder's own hooks and scripts. Do you trust what is in {}? If not, it opens as a copy.",
                 text::one_line(folders.main())
             );
-            if output::confirm(&question) {
-                Trust::add(launcher.home(), std::path::Path::new(folders.main()), false)?;
+            match output::ask(&format!("{question} [y/N]")).as_deref() {
+                Some("y" | "yes") => {
+                    Trust::add(launcher.home(), std::path::Path::new(folders.main()), false)?
+                }
+                Some("n" | "no") => {
+                    Declined::edit(launcher.home(), |it| {
+                        Ok(it.folders.insert(folders.main().into()))
+                    })?;
+                    output::note("you will not be asked again; `acp-runner trust` trusts it");
+                }
+                _ => {}
             }
         }
         launcher.folders(None, &[])

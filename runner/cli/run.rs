@@ -1,7 +1,7 @@
 //! `run AGENT [PROMPT]`
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -19,8 +19,8 @@ use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::{document, task, text};
 use crate::fronts::terminal::{
-    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Recorder, Resume,
-    View,
+    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
+    Resume, View,
 };
 use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspace::snapshots::Entry;
@@ -43,6 +43,9 @@ pub struct Args {
     agent: String,
     /// Its words are joined, and a - among them stands for standard input [default: -]
     prompt: Vec<String>,
+    /// Give the agent this file too; an image goes as one
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
     /// Print the turn's events, one JSON object to a line
     #[arg(long)]
     json: bool,
@@ -128,6 +131,7 @@ impl Args {
     async fn leave(mut self, home: &Home) -> Result<()> {
         let (folders, launcher) = self.prepare(home)?;
         let prompt = read_prompt(&self.prompt)?;
+        Prompt::new(String::new(), &self.attach, &folders)?;
         launcher.engine().await?;
         let order = Order {
             version: Version1,
@@ -155,7 +159,8 @@ impl Args {
         let client = Client::start(launcher.clone(), machines.clone(), options);
         let open = async {
             let words = self.prompt.clone();
-            let prompt = task::blocking(move || read_prompt(&words)).await?;
+            let text = task::blocking(move || read_prompt(&words)).await?;
+            let prompt = Prompt::new(text, &self.attach, &folders)?;
             let resume =
                 self.resume.clone().map(|session| Resume { session, shows_history: false });
             Result::<_>::Ok((
@@ -187,7 +192,7 @@ impl Args {
             let here = if self.has_person() { Person::AtTerminal } else { Person::Nobody };
             let person = run.map_or(here, Person::Attaching);
             let ending =
-                conversation.take_turn(&prompt, audience, person, &mut halted).await?.ending;
+                conversation.take_turn(prompt, audience, person, &mut halted).await?.ending;
             if matches!(&ending, Ending::Failed(failure) if failure.kind() != Kind::Other) {
                 conversation.forget();
             }

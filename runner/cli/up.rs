@@ -119,8 +119,9 @@ pub async fn chat(
         if resume.is_some() {
             Detached::of(launcher.home(), &agent.id, folders.main(), task).require_idle()?;
         }
-        let client = Client::start(launcher.clone(), Sandboxes::new(), options.clone());
-        let talk = terminal::talk(&client, folders, resume.as_ref());
+        let machines = Sandboxes::new();
+        let client = Client::start(launcher.clone(), machines.clone(), options.clone());
+        let talk = terminal::talk(&client, &machines, folders, resume.as_ref());
         let Err(failure) = Box::pin(talk).await else { return Ok(()) };
         let takes_sign_in = failure.kind() == Kind::NeedsSignIn;
         // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.

@@ -1,5 +1,6 @@
 //! The folders that the person trusts.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,18 @@ pub struct TrustedFolder {
 
 impl DataFile for Trust {
     const FILE: &str = "trust.json";
+}
+
+/// The folders that the person has said they do not trust, and is not asked about again.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Declined {
+    version: Version1,
+    pub folders: BTreeSet<String>,
+}
+
+impl DataFile for Declined {
+    const FILE: &str = "declined.json";
 }
 
 impl Trust {

@@ -44,7 +44,7 @@ pub trait Machine: Send + Sync {
     fn before_turn(
         self: Arc<Self>,
         session: String,
-        prompt: String,
+        prompt: Prompt,
     ) -> BoxFuture<'static, Result<Begun>>;
 
     /// The slash commands that [`Machine::obey`] takes.
@@ -74,7 +74,16 @@ pub struct Command {
     pub description: &'static str,
 }
 
+pub struct Prompt {
+    /// Its words, as the log keeps them.
+    pub text: String,
+    /// The address of each of its links.
+    pub links: Vec<String>,
+}
+
 pub struct Begun {
+    /// The prompt's links, as they are in the machine.
+    pub links: Vec<String>,
     /// Words for the agent, which go at the end of the prompt.
     pub news: Option<String>,
     pub after: AfterTurn,

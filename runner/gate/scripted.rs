@@ -229,7 +229,11 @@ impl Machine for InMemory {
         None
     }
 
-    fn before_turn(self: Arc<Self>, _: String, _: String) -> BoxFuture<'static, Result<Begun>> {
+    fn before_turn(
+        self: Arc<Self>,
+        _: String,
+        _: super::Prompt,
+    ) -> BoxFuture<'static, Result<Begun>> {
         Box::pin(async move {
             let machines = self.machines.clone();
             drop(machines.sync.read().await);
@@ -238,7 +242,7 @@ impl Machine for InMemory {
                 machines.note("after turn");
                 ready(()).boxed()
             });
-            Ok(Begun { news: None, after })
+            Ok(Begun { links: Vec::new(), news: None, after })
         })
     }
 

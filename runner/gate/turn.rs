@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::activity;
 use super::channel::Channel;
 use super::jsonrpc::{Body, Message};
-use super::machine::{Begun, Machine};
+use super::machine::{Begun, Machine, Prompt};
 use super::peer::Job;
 use crate::base::task::lock;
 
@@ -49,6 +49,18 @@ struct Lane {
 impl Job {
     fn prompt_id(&self) -> Option<u64> {
         self.call.id.as_ref().filter(|_| self.call.method == PROMPT)?.as_u64()
+    }
+
+    fn blocks(&mut self) -> Option<&mut Vec<Value>> {
+        self.call.params.get_mut("prompt")?.as_array_mut()
+    }
+
+    fn links(&mut self) -> impl Iterator<Item = &mut String> {
+        let links =
+            self.blocks().into_iter().flatten().filter(|block| block["type"] == "resource_link");
+        links.filter_map(|link| {
+            if let Value::String(uri) = link.get_mut("uri")? { Some(uri) } else { None }
+        })
     }
 
     fn is_cancel(&self) -> bool {
@@ -157,18 +169,19 @@ impl Lane {
                 self.during(obeyed, &stop, |_| true).await.map_or("cancelled", |()| "end_turn"),
             );
         }
-        let words = activity::for_log(&words.join(" "), MAX_PROMPT);
-        let is_command = words.starts_with('/');
-        let before = stop.run_until_cancelled(machine.before_turn(session.clone(), words));
-        let Begun { news, after } = match self.during(before, &stop, |_| true).await {
+        let text = activity::for_log(&words.join(" "), MAX_PROMPT);
+        let (is_command, links) =
+            (text.starts_with('/'), prompt.links().map(|it| it.clone()).collect());
+        let before =
+            stop.run_until_cancelled(machine.before_turn(session.clone(), Prompt { text, links }));
+        let Begun { links, news, after } = match self.during(before, &stop, |_| true).await {
             Some(Ok(begun)) => begun,
             Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
             None => return stopped("cancelled"),
         };
+        prompt.links().zip(links).for_each(|(given, placed)| *given = placed);
         // An agent would take more words for its command's arguments.
-        if let Some(news) = news.filter(|_| !is_command)
-            && let Some(blocks) = prompt.call.params.get_mut("prompt").and_then(Value::as_array_mut)
-        {
+        if let (Some(news), Some(blocks)) = (news.filter(|_| !is_command), prompt.blocks()) {
             blocks.push(json!({ "type": "text", "text": news }));
         }
 

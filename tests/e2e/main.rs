@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod attachments;
 mod autohand;
 mod bad_input;
 mod broker;

@@ -4,24 +4,28 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use serde_json::json;
 
 use super::conversation::{Conversation, Resume};
 use super::follower::Audience;
+use super::prompt::Prompt;
 use super::turn::{Ending, Person};
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
 use crate::sandbox::workspace::{Folders, Task};
-use crate::session::Client;
 use crate::session::acp::StopReason;
+use crate::session::{Client, Sandboxes};
 
 const HELP: &str = "\
 Enter sends, and a \\ at the end of a line goes on to the next.
-Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
+@PATH attaches a file. Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
 These commands, and any other, go on to the session.";
 
 struct Chat<'a> {
     client: &'a Arc<Client>,
+    machines: &'a Sandboxes,
+    folders: &'a Folders,
     view: Arc<Mutex<View>>,
     /// What was typed during the last turn, which the next prompt starts with.
     draft: String,
@@ -30,9 +34,14 @@ struct Chat<'a> {
 }
 
 /// Talks until the person leaves, and closes the client. An error means that the chat cannot go on.
-pub async fn talk(client: &Arc<Client>, folders: &Folders, resume: Option<&Resume>) -> Result<()> {
+pub async fn talk(
+    client: &Arc<Client>,
+    machines: &Sandboxes,
+    folders: &Folders,
+    resume: Option<&Resume>,
+) -> Result<()> {
     let view = Arc::new(Mutex::new(View::for_chat(folders.cwd())));
-    let mut chat = Chat { client, view, draft: String::new(), has_begun: false };
+    let mut chat = Chat { client, machines, folders, view, draft: String::new(), has_begun: false };
     let talked = chat.converse(folders, resume).await;
     client.close().await;
     if chat.has_begun {
@@ -88,16 +97,40 @@ impl Chat<'_> {
         conversation.queue.waiting().into_iter().for_each(|heard| view.hear(heard));
         view.is_replaying = false;
         view.pause();
+        view.remark(&self.status());
+    }
+
+    fn status(&self) -> String {
+        let (launcher, folders) = (&self.client.launcher, self.folders);
+        let word = |value| serde_json::Value::as_str(&value).map(str::to_owned);
+        let parts = [
+            Some(launcher.agent.id.to_string()),
+            launcher.agent.model.clone(),
+            word(json!(folders.workspace())),
+            folders.task.as_ref().map(|task| format!("task {task}")),
+            word(json!(launcher.options.mode)),
+            self.machines.last_turn().map(|turn| turn.line()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     }
 
     async fn send(&mut self, conversation: &mut Conversation, message: &str) -> Result<()> {
+        let prompt =
+            match Prompt::with_mentions(message, self.folders, &self.client.launcher.home().user) {
+                Ok(prompt) => prompt,
+                Err(failure) => {
+                    tracing::error!("{}", failure.report());
+                    message.clone_into(&mut self.draft);
+                    return Ok(());
+                }
+            };
         if !self.has_begun {
             conversation.remember();
         }
         self.view().wait();
         let never = std::future::pending();
         let turn =
-            conversation.take_turn(message, self.view.clone(), Person::AtTerminal, never).await?;
+            conversation.take_turn(prompt, self.view.clone(), Person::AtTerminal, never).await?;
         self.draft = turn.typed_ahead;
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}

@@ -9,9 +9,10 @@ use tokio::sync::mpsc;
 
 use super::conversation::Conversation;
 use super::follower::{self, Audience, Input};
+use super::prompt::Prompt;
 use crate::base::failure::{Context, Failure, Result};
 use crate::fronts::tty::Keys;
-use crate::session::acp::{ContentBlock, StopReason};
+use crate::session::acp::StopReason;
 use crate::session::detached::Detached;
 use crate::session::{self, Approver, Stop};
 
@@ -85,7 +86,7 @@ impl Ending {
 impl Conversation {
     pub async fn take_turn(
         &mut self,
-        prompt: &str,
+        prompt: Prompt,
         audience: Arc<Mutex<dyn Audience>>,
         person: Person<'_>,
         halted: impl Future<Output = Halt>,
@@ -97,7 +98,7 @@ impl Conversation {
         self.session.set_approver(Approver { allows_all: false, has_person });
         let (inputs, receiver) = mpsc::unbounded_channel();
         let mut shown = Box::pin(follower::follow(audience, &mut self.queue, receiver));
-        let mut turn = Box::pin(self.session.prompt(&[ContentBlock::from(prompt)]).ending());
+        let mut turn = Box::pin(self.session.prompt(&prompt.blocks(&self.session.client)).ending());
         let (mut halted, mut first_halt) = (std::pin::pin!(halted.fuse()), None);
         let mut ending = loop {
             let (halt, grace) = tokio::select! {

@@ -1,5 +1,6 @@
 //! A running machine: its container, its seeded state and its bridges.
 
+mod attachments;
 mod bridging;
 mod copies;
 mod design;

@@ -1,5 +1,6 @@
 //! How the person's folders get into a machine, and how the work gets out.
 
+pub mod attachment;
 pub mod copy;
 mod folders;
 pub mod git;

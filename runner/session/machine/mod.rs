@@ -23,7 +23,7 @@ use voice::Voice;
 use crate::base::failure::{Failure, Result};
 use crate::base::{lock, task};
 use crate::gate::jsonrpc::Answer;
-use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command};
+use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command, Prompt};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Process;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
@@ -153,17 +153,18 @@ impl gate::Machine for Sandbox {
     fn before_turn(
         self: Arc<Self>,
         session: String,
-        prompt: String,
+        prompt: Prompt,
     ) -> BoxFuture<'static, Result<Begun>> {
         Box::pin(lock::telling(self.voice.listener(&session), async move {
-            let (held, mut snapshots) = self.begin_turn(&session, prompt).await?;
+            let Prompt { text, mut links } = prompt;
+            let (held, mut snapshots) = self.begin_turn(&session, text, &mut links).await?;
             let news = snapshots.news.take();
             let after: AfterTurn = Box::new(move |reason, activity, stop| {
                 Box::pin(lock::telling(self.voice.listener(&session), async move {
                     self.end_turn(&session, reason, activity, (held, snapshots), &stop).await;
                 }))
             });
-            Ok(Begun { news, after })
+            Ok(Begun { links, news, after })
         }))
     }
 
@@ -194,7 +195,12 @@ impl gate::Machine for Sandbox {
 
 impl Sandbox {
     /// Returns the turn that it has waited for in each copy.
-    async fn begin_turn(&self, session: &str, prompt: String) -> Result<(Vec<Turn>, Snapshots)> {
+    async fn begin_turn(
+        &self,
+        session: &str,
+        prompt: String,
+        links: &mut [String],
+    ) -> Result<(Vec<Turn>, Snapshots)> {
         self.review(session).introduce_copies();
         self.remember(session);
         let listener = self.voice.listener(session);
@@ -205,7 +211,17 @@ impl Sandbox {
             held.push(copy.take_turn().await?);
         }
         let mut snapshots = Box::pin(Snapshots::begin(&self.machine, prompt, &mut notices)).await;
-        notices.extend(self.machine.before_turn().await?);
+        // A copy has new files only after its sync, and in a live folder no wait may follow that.
+        if self.machine.folders.is_copy {
+            notices.extend(self.machine.before_turn().await?);
+        }
+        Box::pin(self.machine.attach(links))
+            .await
+            .iter()
+            .for_each(|it| self.voice.tell(session, it));
+        if !self.machine.folders.is_copy {
+            notices.extend(self.machine.before_turn().await?);
+        }
         snapshots.commit();
         self.voice.tell_once(session, notices);
         Ok((held, snapshots))
