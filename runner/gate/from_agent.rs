@@ -12,8 +12,8 @@ use super::jsonrpc::{self, Answer, Body, Call, Hop, Lines, Message, Parsed, code
 use super::machine::Machine;
 use super::peer::{Job, Peer};
 use super::policy::{self, Policy, Verdict, permission};
-use super::stderr;
 use super::table::{Asker, OPENS_SESSION, Pending, Question, Questioner, Table, own_id};
+use super::{files, stderr};
 use crate::base::failure::{Failure, Kind};
 use crate::base::secret;
 use crate::base::task::lock;
@@ -76,7 +76,11 @@ pub async fn listen(
 impl Reader<'_> {
     async fn pass_call(&self, mut call: Call, extra: Map<String, Value>, size: usize) {
         let (Channel { gate, peer }, id) = (self.channel, call.id.clone());
-        let verdict = match self.policy.judge(&mut call) {
+        let mut verdict = None;
+        if peer.launcher.agent.editor_files {
+            verdict = Box::pin(files::judge(&mut call, self.channel, self.machine)).await;
+        }
+        let verdict = match verdict.unwrap_or_else(|| self.policy.judge(&mut call)) {
             Verdict::Pass if gate.finished.is_cancelled() && id.is_some() => {
                 Verdict::Answer(unanswerable(&call.method))
             }

@@ -95,7 +95,10 @@ impl Router {
     }
 
     async fn initialize(&self, offered: &Value) -> Result<Value> {
-        let init_request = self.gate.init_request.get_or_init(|| handshake::for_agent(offered));
+        let init_request = self
+            .gate
+            .init_request
+            .get_or_init(|| handshake::for_agent(offered, self.gate.launcher.agent.editor_files));
         let cache = Cache::of(&self.gate.launcher, init_request)
             .inspect_err(|failure| self.gate.report(failure))?;
         let init_response = if let Some(init_response) = cache.read() {

@@ -1,5 +1,7 @@
 //! What the gate needs of a machine. The session layer gives it real ones, and tests scripted ones.
 
+use std::io;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -60,6 +62,20 @@ pub trait Machine: Send + Sync {
         _rest: String,
     ) -> BoxFuture<'static, ()> {
         Box::pin(async {})
+    }
+
+    /// Whether the machine can itself see and write the host's file at `path`.
+    fn shares_with_editor(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Reads a text in the machine, or with `content` writes it.
+    fn own_file(
+        &self,
+        _path: PathBuf,
+        _content: Option<String>,
+    ) -> BoxFuture<'_, io::Result<Option<String>>> {
+        Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
     }
 
     /// Says why the agent can no longer be reached.

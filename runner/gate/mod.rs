@@ -8,6 +8,7 @@ mod activity;
 mod cache;
 mod channel;
 mod commands;
+mod files;
 mod from_agent;
 mod from_editor;
 #[cfg(any(test, fuzzing))]

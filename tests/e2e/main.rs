@@ -12,6 +12,7 @@ mod chat;
 mod check;
 mod comfort;
 mod copies;
+mod editor_files;
 mod egress;
 mod engines;
 mod faults;

@@ -42,6 +42,7 @@ pub struct Agent {
     pub host_tools: bool,
     pub honours_trust: bool,
     pub expose_to_untrusted: bool,
+    pub editor_files: bool,
     pub mcp_allow: Vec<String>,
     pub tools_changed: ToolsChanged,
     pub cut_turns: CutTurns,
@@ -177,6 +178,7 @@ impl Agent {
             host_tools: config.host_tools.or(settings.host_tools).unwrap_or(true),
             honours_trust: config.honours_trust.or(under.honours_trust).unwrap_or(false),
             expose_to_untrusted: config.expose_to_untrusted.unwrap_or(false),
+            editor_files: config.editor_files.unwrap_or(false),
             mcp_allow: config.mcp_allow.unwrap_or_default(),
             tools_changed: config.tools_changed.or(settings.tools_changed).unwrap_or_default(),
             cut_turns: config.cut_turns.unwrap_or_default(),
@@ -367,6 +369,7 @@ pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
         ("cwd", config.cwd.is_some()),
         ("machine", config.machine.is_some()),
         ("install", config.install.is_some()),
+        ("editorFiles", config.editor_files.is_some()),
         ("mcpAllow", config.mcp_allow.is_some()),
         ("exposeToUntrusted", config.expose_to_untrusted.is_some()),
     ];

@@ -64,6 +64,7 @@ pub struct Config {
     pub machine: Option<MachineBlock>,
     pub mcp_allow: Option<Vec<String>>,
     pub expose_to_untrusted: Option<bool>,
+    pub editor_files: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

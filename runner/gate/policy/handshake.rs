@@ -9,8 +9,9 @@ use crate::config::record::Agent;
 pub const LOGIN_WORD: &str = "login";
 const TERMINAL_AUTH: &str = "terminal-auth";
 
-/// The editor's `initialize` as the agent gets it: ACP v1, with no file system and no terminals.
-pub fn for_agent(offered: &Value) -> Value {
+/// The editor's `initialize` as the agent gets it: ACP v1, with no terminals, and the editor's files
+/// only `with_files`.
+pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     let mut params = offered.as_object().cloned().unwrap_or_default();
     // v2 has other names for these, and some agents refuse or switch on seeing them.
     for (v2, v1) in [("capabilities", "clientCapabilities"), ("info", "clientInfo")] {
@@ -20,7 +21,9 @@ pub fn for_agent(offered: &Value) -> Value {
     }
     params.insert("protocolVersion".into(), 1.into());
     let capabilities = object_at(&mut params, "clientCapabilities");
-    capabilities.insert("fs".into(), json!({ "readTextFile": false, "writeTextFile": false }));
+    let has = |name| with_files && capabilities.get("fs").is_some_and(|fs| fs[name] == true);
+    let fs = json!({ "readTextFile": has("readTextFile"), "writeTextFile": has("writeTextFile") });
+    capabilities.insert("fs".into(), fs);
     capabilities.insert("terminal".into(), false.into());
     if let Some(terminal) = capabilities.get_mut("auth").and_then(|auth| auth.get_mut("terminal")) {
         *terminal = (terminal.is_object() || *terminal == true).into();

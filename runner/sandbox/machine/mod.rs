@@ -12,6 +12,7 @@ mod locale;
 mod network;
 mod overlay;
 mod seed;
+mod shared_files;
 mod sign_in;
 mod spare;
 mod toolchains;
@@ -58,6 +59,7 @@ pub struct Machine {
     /// What every process of the agent's starts with.
     template: Spawn,
     copies: copies::Copies,
+    layout: Layout,
     live: Option<Live>,
     /// What the start had to say about the workspace, for the first turn.
     notices: Mutex<Vec<String>>,
@@ -191,6 +193,7 @@ impl Machine {
             running,
             template,
             copies: provisions.copies,
+            layout: provisions.layout,
             live: provisions.live,
             notices: notices.into(),
             limits: OnceCell::new(),

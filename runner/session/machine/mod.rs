@@ -9,6 +9,8 @@ mod snapshots;
 mod tool_approval;
 mod voice;
 
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -177,6 +179,18 @@ impl gate::Machine for Sandbox {
         Box::pin(lock::telling(self.voice.listener(&session), async move {
             self.review(&session).obey(&name, &rest).await;
         }))
+    }
+
+    fn shares_with_editor(&self, path: &Path) -> bool {
+        self.machine.shares(path)
+    }
+
+    fn own_file(
+        &self,
+        path: PathBuf,
+        content: Option<String>,
+    ) -> BoxFuture<'_, io::Result<Option<String>>> {
+        Box::pin(async move { self.machine.text_file(&path, content).await })
     }
 
     fn why_lost(&self) -> BoxFuture<'_, Failure> {

@@ -47,7 +47,7 @@ use forced::Forced;
 use ledger::Ledger;
 pub use look::Sight;
 pub use patch::Patch;
-pub use path::CheckedPath;
+pub use path::{CheckedPath, folded};
 pub use source::LeftOut;
 use source::{Source, Survey};
 use spool::Spool;

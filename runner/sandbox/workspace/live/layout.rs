@@ -1,9 +1,10 @@
 //! What the folders add to a machine, as a plain value.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::sandbox::plan::Mount;
+use crate::sandbox::workspace::copy::folded;
 
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
@@ -33,6 +34,21 @@ fn is_hosts(mount: &Mount) -> bool {
 impl Layout {
     pub fn add(&mut self, mount: Mount) {
         self.mounts.insert(mount.target().to_owned(), mount);
+    }
+
+    /// Whether the machine can write the host's own file at `path`, which has its links resolved.
+    /// A disk may ignore case, so another spelling of what is covered or `hidden` is covered too.
+    pub fn is_open(&self, path: &Path, hidden: impl Iterator<Item = PathBuf>) -> bool {
+        let fold =
+            |path: &Path| PathBuf::from_iter(path.iter().map(|it| folded(it.as_encoded_bytes())));
+        let is_writable = |mount: &&Mount| {
+            is_hosts(mount) && matches!(mount, Mount::Bind { read_only: false, .. })
+        };
+        let (open, closed): (Vec<_>, Vec<_>) = self.mounts.values().partition(is_writable);
+        let closed =
+            closed.into_iter().map(Mount::target).chain(self.private.iter().map(String::as_str));
+        open.iter().any(|mount| path.starts_with(mount.target()))
+            && !closed.map(PathBuf::from).chain(hidden).any(|it| fold(path).starts_with(fold(&it)))
     }
 
     /// Mounts over a path of the folders, and keeps the machine from moving it aside.

@@ -1,0 +1,60 @@
+//! `fs/read_text_file` and `fs/write_text_file`, for a record that sets `editorFiles`.
+//!
+//! An agent that has been offered them uses them for every file. So one that the editor may not be
+//! asked about is read or written in the machine, as the agent could have done itself.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::channel::Channel;
+use super::jsonrpc::{Call, code, error};
+use super::machine::Machine;
+use super::policy::Verdict;
+
+/// There is no verdict on any other call, or on one that the agent was not offered.
+pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) -> Option<Verdict> {
+    let (capability, content) = match call.method.as_str() {
+        "fs/read_text_file" => ("readTextFile", None),
+        "fs/write_text_file" => {
+            ("writeTextFile", Some(call.params["content"].as_str()?.to_owned()))
+        }
+        _ => return None,
+    };
+    let is_offered = channel.init_request()["clientCapabilities"]["fs"][capability] == true;
+    let path =
+        PathBuf::from(call.params["path"].as_str().filter(|_| is_offered && call.id.is_some())?);
+    let [line, limit] = ["line", "limit"].map(|name| call.params[name].as_u64());
+    if machine.shares_with_editor(&path) {
+        // Only what has been checked goes on.
+        let mut params = json!({ "sessionId": call.params["sessionId"].as_str()?, "path": path });
+        let more = [
+            ("content", content.map(Value::from)),
+            ("line", line.map(Value::from)),
+            ("limit", limit.map(Value::from)),
+        ];
+        for (name, value) in more {
+            value.into_iter().for_each(|value| params[name] = value);
+        }
+        call.params = params;
+        return Some(Verdict::Pass);
+    }
+
+    let count = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
+    let result = |text: Option<String>| {
+        let Some(text) = text else { return json!({}) };
+        let lines = text.split_inclusive('\n').skip(count(line.unwrap_or(1).saturating_sub(1)));
+        json!({ "content": lines.take(limit.map_or(usize::MAX, count)).collect::<String>() })
+    };
+    let answer = machine.own_file(path.clone(), content).await.map(result).map_err(|failure| {
+        let path = path.display();
+        match failure.kind() {
+            io::ErrorKind::NotFound => {
+                error(code::NOT_FOUND, format!("Resource not found: ENOENT: {path}"))
+            }
+            _ => error(code::INTERNAL, format!("{path}: {failure}")),
+        }
+    });
+    Some(Verdict::Answer(answer))
+}
