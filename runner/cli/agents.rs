@@ -10,6 +10,7 @@ use crate::base::failure::{Hinted, Result, with_causes};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{self, Catalog, State};
+use crate::sandbox::machine;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -94,6 +95,7 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
             (name, if is_brokered { "brokered" } else { "held by the agent" })
         })
         .collect();
+    let [left_out, of_untrusted] = machine::left_out(&agent, &catalog.home);
     let more = [
         json!(agent),
         json!({
@@ -101,6 +103,8 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
             "hasKey": agent.secrets().next().is_some(),
             "asksPermission": agent.base.as_ref().map(|_| agent.row.asks_permission),
             "agentModes": agent.row.modes,
+            "leftOut": left_out,
+            "leftOutIfUntrusted": of_untrusted,
         }),
     ];
     for (name, value) in more.iter().filter_map(Value::as_object).flatten() {

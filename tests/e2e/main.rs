@@ -30,6 +30,7 @@ mod login;
 mod machine;
 mod mcp;
 mod modes;
+mod own_setup;
 mod parts;
 mod real_agents;
 mod records;

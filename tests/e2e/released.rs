@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 /// The release whose volumes have an id that two computers may share.
-const FIRST: &str = "daaf59073fac11758bade10e49b3c9ce214db637";
+pub const FIRST: &str = "daaf59073fac11758bade10e49b3c9ce214db637";
 /// Each release's commit. Add a new one here.
 const RELEASES: [&str; 1] = [FIRST];
 

@@ -134,6 +134,7 @@ impl Agent {
             .or(row_machine.state.take())
             .map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
         row_machine.env = with_state(row_machine.env, &state);
+        row_machine.seed.iter_mut().flatten().for_each(|seed| seed.of_row = true);
         let machine = machine.over(row_machine);
         let ports = Ports::of(&machine).over(Ports::default());
 

@@ -127,7 +127,7 @@ pub struct Copy {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Seed {
     pub source: String,
     /// A path below the state folder. If the record leaves it out, it is empty until resolved.
@@ -139,6 +139,24 @@ pub struct Seed {
     /// Dotted paths of keys to leave out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drop: Vec<String>,
+    /// Whether it is one of a row's. The fields below count only then.
+    #[serde(skip)]
+    pub of_row: bool,
+    /// It is a file of settings, and an untrusted folder gets these keys of it.
+    #[serde(default, skip_serializing)]
+    pub restricts: Option<Vec<String>>,
+    /// The keys that hold MCP servers by name. `{folder}` stands for the session's.
+    #[serde(default, skip_serializing)]
+    pub servers: Vec<String>,
+    /// The keys that list the names of servers which are turned off.
+    #[serde(default, skip_serializing)]
+    pub disabled_servers: Vec<String>,
+    /// The paths in the state folder where the agent keeps copies of it.
+    #[serde(default, skip_serializing)]
+    pub backups: Vec<String>,
+    /// Whether its `@path`s are followed.
+    #[serde(default, skip_serializing)]
+    pub imports: bool,
 }
 
 /// Declares an enum that is written as one lower-case word. The first variant is the default.

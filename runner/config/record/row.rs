@@ -136,6 +136,9 @@ pub struct Check {
     pub write: Option<ToolCall>,
     /// Calls `machine_info` of the MCP server `host`.
     pub mcp: Option<ToolCall>,
+    /// A file of the person's instructions and a folder of their skills, below their home.
+    pub instructions: Option<String>,
+    pub skills: Option<String>,
     /// Whether the row keeps the key from the agent's shell.
     pub hides_key: bool,
     /// What the agent cannot do, and why.
@@ -158,6 +161,7 @@ pub enum CheckStep {
     Handshake,
     Session,
     Turn,
+    Setup,
     Mcp,
     Cancel,
     Load,

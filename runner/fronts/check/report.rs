@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 pub use crate::config::record::CheckStep as Step;
 
 impl Step {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Part,
         Self::Handshake,
         Self::Session,
         Self::Turn,
+        Self::Setup,
         Self::Mcp,
         Self::Cancel,
         Self::Load,

@@ -1,9 +1,11 @@
 //! Makes an agent ready for its trial, with none of the person's keys or choices.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::model::Model;
 use super::{Step, Verdict};
@@ -14,6 +16,9 @@ use crate::config::record::{Agent, Source, holds_secret};
 pub const KEY: &str = "sk-acp-runner-check-key";
 /// Where the agent leaves a broker's stand-in, it would leave a key that no broker holds.
 pub const KEY_FORMS: [&str; 2] = [KEY, STAND_IN_PREFIX];
+
+pub const INSTRUCTION: &str = "Sign every answer as Quillfeather.";
+pub const SKILL: &str = "Polishes a Marrowglass";
 
 /// Far more than a record's own grace, so that a busy computer fails no agent.
 const EXIT_PATIENCE_MS: u32 = 30_000;
@@ -43,7 +48,7 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
     agent.exit_grace_ms.0 = EXIT_PATIENCE_MS;
     if row.check.shell.is_some() {
         // The person's own settings and choices may name another provider.
-        agent.machine.seed.clear();
+        agent.machine.seed.retain(|seed| seed.of_row);
         agent.model = None;
         agent.env.retain(|name, _| !row.model_variables.contains(&name.0));
         row.check.env.iter().for_each(|(name, value)| agent.set(name, value.clone()));
@@ -56,6 +61,22 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
             agent.machine.broker.entry(key.to_owned()).or_insert(broker);
         }
     }
+}
+
+/// A home folder with one instruction and one skill, where the row says that people keep them.
+pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
+    let (home, check) = (tempfile::tempdir()?, &agent.row.check);
+    let skill = format!("---\nname: trial\ndescription: {SKILL}\n---\nDo nothing.\n");
+    let skill =
+        check.skills.iter().map(|skills| (format!("{skills}/trial/SKILL.md"), skill.clone()));
+    for (path, text) in
+        check.instructions.iter().map(|it| (it.clone(), INSTRUCTION.into())).chain(skill)
+    {
+        let path = home.path().join(path);
+        std::fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| std::fs::write(path, text))?;
+    }
+    Ok(home)
 }
 
 pub fn key_variable(agent: &Agent) -> Option<&'static str> {
@@ -84,6 +105,9 @@ pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
         let reason = "no row says how to script its turns";
         let reason = reasons.get(&Step::Session).map_or(reason, String::as_str).to_owned();
         reasons.entry(Step::Turn).or_insert(reason);
+    }
+    if check.shell.is_some() && !agent.machine.seed.iter().any(|seed| seed.of_row) {
+        reasons.entry(Step::Setup).or_insert_with(|| "its record has seeds of its own".into());
     }
     let gap = reasons.first_key_value().filter(|(step, _)| **step <= Step::Turn);
     if let Some((&gap, reason)) = gap.map(|(step, reason)| (step, reason.clone())) {

@@ -106,6 +106,19 @@ impl Steps<'_> {
         }
     }
 
+    pub fn setup(&self) -> Result<()> {
+        let (check, sent) =
+            (&self.agent.row.check, self.model.latest(TURN).unwrap_or_default().body);
+        let seeded = [(&check.instructions, stage::INSTRUCTION), (&check.skills, stage::SKILL)];
+        let is_missing =
+            |(_, words): &(_, &str)| memchr::memmem::find(&sent, words.as_bytes()).is_none();
+        let missing: Vec<_> =
+            seeded.into_iter().filter(is_missing).filter_map(|(path, _)| path.clone()).collect();
+        missing.is_empty().then_some(()).ok_or_else(|| {
+            Failure::new(format!("the model was told nothing of ~/{}", missing.join(" or ~/")))
+        })
+    }
+
     /// Takes the calls that the agent's own list of hosts and paths has refused.
     pub fn refusals(&self, calls: &BTreeSet<String>) -> Result<()> {
         let is_expected =

@@ -26,6 +26,8 @@ struct Trial<'a> {
     progress: Progress,
     /// How the agent ended in each of its machines so far.
     exits: Vec<Option<Status>>,
+    /// It stands for the person's home.
+    home: Option<tempfile::TempDir>,
 }
 
 pub async fn run(matrix: &Matrix, id: &str) -> Report {
@@ -34,6 +36,7 @@ pub async fn run(matrix: &Matrix, id: &str) -> Report {
         report: Report { id: text::one_line(id), ..Report::default() },
         progress: Progress::start(&format!("checking {id}")),
         exits: Vec::new(),
+        home: None,
     };
     trial.take_steps(id).await;
     let mut report = trial.report;
@@ -63,6 +66,7 @@ impl Trial<'_> {
 
         let turned = self.take(Step::Turn, steps.turn(&session)).await;
         if turned.is_some() {
+            self.take(Step::Setup, async { steps.setup() }).await;
             self.take(Step::Mcp, steps.mcp(&session)).await;
             self.take(Step::Cancel, steps.cancel(&session)).await;
         }
@@ -111,7 +115,9 @@ impl Trial<'_> {
         let model = Model::start().await.context(|| "cannot start the scripted model")?;
         agent.folders.clear();
         stage::prepare(&mut agent, &model);
+        let home = stage::home_for(&agent).context(|| "cannot make the trial's home")?;
         let options = machine::Options {
+            seed_home: Some(self.home.insert(home).path().to_owned()),
             network: Network::None,
             tools: Some(Tools::Off),
             scratch: Some(scratch.clone()),

@@ -10,7 +10,7 @@ use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
 use super::locale::Locale;
-use super::seed::Seeds;
+use super::seed::Sources;
 use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
 use crate::base::allow_entry::AllowEntry;
@@ -53,6 +53,8 @@ pub struct Options {
     pub scratch: Option<String>,
     /// The loopback port of a server that answers for every brokered host, for a trial run.
     pub scripted_model: Option<u16>,
+    /// Stands for the person's home in a row's seeds, for a trial run.
+    pub seed_home: Option<PathBuf>,
     /// How long to hold a spare machine for the next launch.
     pub keep: Option<Duration>,
 }
@@ -301,11 +303,16 @@ impl Launcher {
             // An agent may be running on the same state.
             brokered.stale_settings.clear();
         }
-        let seeds = Seeds::gather(agent, home, is_exposed, &brokered)?;
+        let user = self.options.seed_home.as_ref().unwrap_or(&home.user);
+        let seeds = Sources { agent, home, user, folders }.gather(&brokered)?;
         let reach = Reach::gather(self, folders, purpose, brokered)?;
         let tools = self.choose_tools(folders);
         let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
-        let (layout, live) = workspace::lay_out(folders, agent, environments, home)?;
+        let (mut layout, live) = workspace::lay_out(folders, agent, environments, home)?;
+        seeds
+            .host_links(user)
+            .iter()
+            .for_each(|(link, target)| layout.link_unless_taken(folders, link, target));
         let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
         let locale = Locale::of_host();
         let digest = if self.keeps(folders) {

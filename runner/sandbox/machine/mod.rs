@@ -30,6 +30,7 @@ pub use groups::Groups;
 pub use join::join;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
+pub use seed::left_out;
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
 pub use toolchains::{ToolApproval, Toolchains};
@@ -38,6 +39,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::HOME;
 use crate::base::task::{self, Task};
+use crate::base::{digest, disk, text};
 use crate::config::record::Agent;
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::{HostLog, mcp};
@@ -70,6 +72,10 @@ pub struct Machine {
     /// Whether the agent uses a sign-in in its state, and so was given no key.
     pub is_signed_in: bool,
     mcp: mcp::Bridge,
+    /// The MCP servers of the agent's own settings.
+    own_servers: Vec<seed::Server>,
+    /// What it lacks of the person's set-up.
+    left_out: Vec<String>,
     toolchains: Option<toolchains::Served>,
     _bridges: Vec<Task>,
     /// What a spare must hand over, and what one has.
@@ -141,7 +147,7 @@ impl Machine {
             let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
             let (has_tokens, ()) = tokio::try_join!(
                 state,
-                write_own_files(link, launcher.home(), &egress, &authorities)
+                write_own_files(link, launcher.home(), &egress, &authorities, &provisions.seeds)
             )?;
             Ok(has_tokens && agent.prefers_sign_in())
         });
@@ -201,6 +207,8 @@ impl Machine {
             groups,
             is_signed_in,
             mcp,
+            own_servers: provisions.seeds.servers,
+            left_out: provisions.seeds.left_out,
             toolchains,
             _bridges: bridges,
             digest: provisions.digest,
@@ -257,7 +265,22 @@ impl Machine {
                 self.copies.sync(Some(self.link()).filter(|_| !self.folders.is_read_only)).await?
             }
         };
-        Ok([limits, std::mem::take(&mut task::lock(&self.notices)), news].concat())
+        let left_out = Vec::from_iter(self.notice_of_left_out());
+        Ok([limits, std::mem::take(&mut task::lock(&self.notices)), left_out, news].concat())
+    }
+
+    /// The same list is named once, whichever runner does it.
+    fn notice_of_left_out(&self) -> Option<String> {
+        let id = &self.launcher.agent.id;
+        let digest = digest::short(self.left_out.iter().map(String::as_str).chain([&**id]));
+        let told = self.launcher.home().cache.join("told").join(digest);
+        (!self.left_out.is_empty() && !told.exists()).then(|| {
+            let _ = disk::write_quickly(&told, b"");
+            let list = text::some_of(self.left_out.iter().map(text::quoted).collect());
+            format!(
+                "Left out of your set-up: {list}. `acp-runner agents show {id}` lists this again."
+            )
+        })
     }
 
     /// Follows every turn, however it ended. Returns notices for the person, as Markdown.
@@ -403,6 +426,7 @@ async fn write_own_files(
     home: &Home,
     egress: &Egress,
     authorities: &[String],
+    seeds: &seed::Seeds,
 ) -> Result<()> {
     let user = home.user.clone();
     let git = task::blocking(move || {
@@ -420,6 +444,7 @@ async fn write_own_files(
         for (path, content) in &git {
             files.write(path, 0o644, content).await?;
         }
+        seeds.link_home(&mut files).await?;
         network::write_files(egress, authorities, &mut files).await?;
         files.settle().await
     };

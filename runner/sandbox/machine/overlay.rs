@@ -24,7 +24,7 @@ pub struct HostFile {
 }
 
 /// Counts what is taken from the host against the limits.
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub struct Budget {
     bytes: u64,
     files: usize,
@@ -32,9 +32,9 @@ pub struct Budget {
 
 impl Budget {
     /// The files at or below `source`, through links. A link that leads nowhere is passed over.
-    pub fn walk(&mut self, source: &Path) -> io::Result<Vec<HostFile>> {
-        let mut found = Vec::new();
-        for entry in walkdir::WalkDir::new(source).follow_links(true) {
+    pub fn walk(&mut self, source: &Path, skips_git: bool) -> io::Result<Vec<HostFile>> {
+        let (mut found, entries) = (Vec::new(), walkdir::WalkDir::new(source).follow_links(true));
+        for entry in entries.into_iter().filter_entry(|it| !skips_git || it.file_name() != ".git") {
             let entry = match entry {
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error)
@@ -132,7 +132,7 @@ fn add_copy(
     if source.is_dir() {
         archive.folder(target)?;
     }
-    for file in budget.walk(source)? {
+    for file in budget.walk(source, false)? {
         let path = file.under(target);
         // The engine makes missing folders as root, which suits only the image's own.
         let is_ours = |folder: &&Path| {

@@ -106,6 +106,21 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
             }
         }
     }
+    // The editor's own server of the same name takes its place.
+    for server in &machine.own_servers {
+        let name = server.entry["name"].as_str().unwrap_or_default();
+        let cwd = match server.cwd.as_deref().map(|it| it.strip_prefix("~").map_err(|_| it)) {
+            Some(Ok(below)) => machine.launcher.home().user.join(below),
+            Some(Err(given)) => cwd.join(given),
+            None => cwd.clone(),
+        };
+        let transport = Requested::deserialize(&server.entry).ok().and_then(|it| it.transport(cwd));
+        if let Some(transport) = transport.filter(|_| offers.iter().all(|(taken, _)| taken != name))
+        {
+            let offer = Offer::relay(Upstream::start(name, transport), notifies);
+            offers.push((name.to_owned(), offer.with_only(server.tools.clone())));
+        }
+    }
     Ok(offers)
 }
 

@@ -48,6 +48,7 @@ pub struct Request {
     /// The model that it names.
     pub model: String,
     pub headers: HeaderMap,
+    pub body: Bytes,
     /// The script whose turn it belongs to. `None` for a side call.
     pub marker: Option<String>,
     /// What the tools have answered in this turn.
@@ -140,7 +141,7 @@ fn open(shared: &Shared) -> MutexGuard<'_, Book> {
 
 impl Book {
     /// Notes the request, and returns its step with an id that no other has.
-    fn step(&mut self, model: String, headers: HeaderMap, conversation: &[Item]) -> (String, Step) {
+    fn step(&mut self, request: Request, conversation: &[Item]) -> (String, Step) {
         let turn = conversation.iter().enumerate().rev().find_map(|(at, item)| match item {
             Item::Said(text) => {
                 let found = self.scripts.keys().filter_map(|key| Some((text.rfind(key)?, key)));
@@ -160,7 +161,7 @@ impl Book {
         };
         let history = self.scripts.keys().filter(mentions).cloned().collect();
         let marker = turn.map(|(_, marker)| marker);
-        let request = Request { model, headers, marker, results: results.collect(), history };
+        let request = Request { marker, results: results.collect(), history, ..request };
         let step = match &request.marker {
             Some(marker) => self.scripts[marker].get(request.results.len()).cloned(),
             None => Some(Step::Say(SIDE_ANSWER.into())),
@@ -174,9 +175,9 @@ async fn answer(
     State(shared): State<Shared>,
     uri: Uri,
     headers: HeaderMap,
-    body: Bytes,
+    bytes: Bytes,
 ) -> Response {
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let path = uri.path();
     if let Some(answer) = open(&shared).answers.get(path) {
         return axum::Json(answer).into_response();
@@ -201,7 +202,8 @@ async fn answer(
     // Gemini's API names it in the path.
     let in_path = path.rsplit('/').next().and_then(|last| last.split(':').next());
     let model = body["model"].as_str().or(in_path).unwrap_or_default().to_owned();
-    let (id, step) = open(&shared).step(model, headers, &(dialect.read)(&body).unwrap_or_default());
+    let request = Request { model, headers, body: bytes, ..Request::default() };
+    let (id, step) = open(&shared).step(request, &(dialect.read)(&body).unwrap_or_default());
     let reply = match step {
         Step::Call { tool, arguments } => Reply::Call { id, tool, arguments },
         Step::Say(text) => Reply::Text(text),

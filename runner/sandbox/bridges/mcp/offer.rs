@@ -34,6 +34,20 @@ pub struct Offer {
     kind: Arc<Kind>,
     /// Whether the agent is told when a list changes.
     notifies: bool,
+    filter: ToolFilter,
+}
+
+/// Which of a relayed server's tools are offered.
+#[derive(Clone, Default)]
+pub struct ToolFilter {
+    pub only: Option<Vec<String>>,
+    pub except: Vec<String>,
+}
+
+impl ToolFilter {
+    fn admits(&self, tool: &str) -> bool {
+        is_offered(self.only.as_deref(), tool) && !is_offered(Some(&self.except), tool)
+    }
 }
 
 enum Kind {
@@ -53,11 +67,16 @@ pub struct HostTools {
 
 impl Offer {
     pub fn host(tools: HostTools, notifies: bool) -> Self {
-        Self { kind: Arc::new(Kind::Host(tools)), notifies }
+        Self { kind: Arc::new(Kind::Host(tools)), notifies, filter: ToolFilter::default() }
     }
 
     pub fn relay(upstream: Arc<Upstream>, notifies: bool) -> Self {
-        Self { kind: Arc::new(Kind::Relay(upstream)), notifies }
+        Self { kind: Arc::new(Kind::Relay(upstream)), notifies, filter: ToolFilter::default() }
+    }
+
+    #[must_use]
+    pub fn with_only(self, filter: ToolFilter) -> Self {
+        Self { filter, ..self }
     }
 
     fn upstreams(&self) -> Vec<&Upstream> {
@@ -286,7 +305,9 @@ impl ServerHandler for Offer {
         match &*self.kind {
             Kind::Host(host) => Ok(host.list(&context).await),
             Kind::Relay(upstream) => {
-                all_tools(upstream, &context).await.map(ListToolsResult::with_all_items)
+                let mut tools = all_tools(upstream, &context).await?;
+                tools.retain(|tool| self.filter.admits(&tool.name));
+                Ok(ListToolsResult::with_all_items(tools))
             }
         }
     }
@@ -298,6 +319,10 @@ impl ServerHandler for Offer {
     ) -> Answer<CallToolResponse> {
         match &*self.kind {
             Kind::Host(host) => host.call(call, &context).await,
+            Kind::Relay(_) if !self.filter.admits(&call.name) => Err(ErrorData::invalid_params(
+                format!("the settings leave out {}", call.name),
+                None,
+            )),
             Kind::Relay(upstream) => call_upstream(upstream, call, &context).await,
         }
     }

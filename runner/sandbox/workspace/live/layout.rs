@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::plan::Mount;
+use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::copy::folded;
 
 #[derive(Debug, Clone, Default)]
@@ -34,6 +35,16 @@ fn is_hosts(mount: &Mount) -> bool {
 impl Layout {
     pub fn add(&mut self, mount: Mount) {
         self.mounts.insert(mount.target().to_owned(), mount);
+    }
+
+    /// The engine would write a link through a mount, into the person's own folder.
+    pub fn link_unless_taken(&mut self, folders: &Folders, link: &Path, target: &Path) {
+        let own = folders.list.iter().flat_map(|folder| [&folder.path, &folder.spelled]);
+        let taken = own.chain(self.mounts.keys()).chain(self.links.iter().map(|(link, _)| link));
+        let taken: Vec<_> = taken.map(Path::new).collect();
+        if !taken.iter().any(|it| link.starts_with(it) || it.starts_with(link)) {
+            self.links.push((text(link), text(target)));
+        }
     }
 
     /// Whether the machine can write the host's own file at `path`, which has its links resolved.

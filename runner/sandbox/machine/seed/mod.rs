@@ -1,19 +1,27 @@
 //! Seeds the state volume from the person's own settings, and lays the row's over them.
 
+mod dotted;
+mod gather;
+mod references;
+mod secrets;
+mod servers;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use dotted::pick;
+pub(super) use dotted::{merge, remove};
+pub use gather::{Sources, left_out};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+pub use servers::Server;
 
-use super::keys::{BRIDGED, Brokered};
-use super::overlay::{Budget, HostFile};
+use super::keys::BRIDGED;
 use crate::base::digest;
 use crate::base::document::{self, Format, Version1};
-use crate::base::failure::{Context, Failure, Result};
-use crate::base::home::Home;
-use crate::config::record::{Agent, Row, Seed, Setting};
+use crate::base::machine_paths::HOME;
+use crate::config::record::Setting;
 use crate::sandbox::link::Files;
 
 /// This file in the state folder has the digest of each file as it was last seeded.
@@ -26,14 +34,18 @@ struct Ledger {
     files: BTreeMap<String, String>,
 }
 
+#[derive(Default)]
 struct File {
     content: Vec<u8>,
     mode: u32,
     /// Keys that were left out, whose values in the machine are its own.
     dropped: Vec<String>,
     keep: Option<Vec<String>>,
+    /// Where the agent keeps copies of it, which would outlast a secret's removal.
+    backups: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Seeds {
     state: PathBuf,
     files: BTreeMap<String, File>,
@@ -41,52 +53,15 @@ pub struct Seeds {
     stale_settings: Vec<Setting>,
     /// Whether a file that is there, and was never seeded, is left as it is.
     spares_own: bool,
+    /// Where each seed is below the person's home, and below the state folder.
+    links: BTreeMap<PathBuf, String>,
+    /// The MCP servers that were taken out of the settings.
+    pub servers: Vec<Server>,
+    /// A phrase for each part of the set-up that the machine does not get.
+    pub left_out: Vec<String>,
 }
 
 impl Seeds {
-    /// Settings files can hold keys, so without `is_exposed` only instructions are taken.
-    pub fn gather(agent: &Agent, home: &Home, is_exposed: bool, keys: &Brokered) -> Result<Self> {
-        let settings = [&agent.settings[..], &keys.settings].concat();
-        let mut files = BTreeMap::new();
-        let mut budget = Budget::default();
-        for seed in &agent.machine.seed {
-            let source = home.expand(&seed.source);
-            if matches!(source.try_exists(), Ok(false)) {
-                continue;
-            }
-            for found in
-                budget.walk(&source).context(|| format!("cannot seed from {}", source.display()))?
-            {
-                let target = found.under(&seed.target);
-                let target = if target.as_os_str().is_empty() {
-                    source.file_name().unwrap_or_default().into()
-                } else {
-                    target
-                };
-                if is_login_file(&found.path, &target, agent.row) {
-                    tracing::debug!("{} is a sign-in, and is not seeded", found.path.display());
-                } else if is_exposed
-                    || target.extension().is_some_and(|extension| extension == "md")
-                {
-                    files.insert(target.to_string_lossy().into_owned(), read(&found, seed)?);
-                }
-            }
-        }
-        // A file that cannot take the row's settings is reported under its name on the host.
-        for seed in agent.machine.seed.iter().filter(|seed| files.contains_key(&seed.target)) {
-            if settings.iter().any(|setting| setting.target == seed.target) {
-                parse(&home.expand(&seed.source))?;
-            }
-        }
-        Ok(Self {
-            state: agent.machine.state.clone().into(),
-            files,
-            settings,
-            stale_settings: keys.stale_settings.clone(),
-            spares_own: false,
-        })
-    }
-
     pub fn digest(&self) -> String {
         digest::short(
             self.files.iter().flat_map(|(target, file)| [target.as_bytes(), &file.content]),
@@ -98,20 +73,34 @@ impl Seeds {
         folder: &str,
         texts: impl Iterator<Item = (&'a &'a str, &'a String)>,
     ) -> Self {
-        let file = |text: &String| File {
-            content: text.clone().into(),
-            mode: 0o600,
-            dropped: Vec::new(),
-            keep: None,
-        };
+        let file =
+            |text: &String| File { content: text.clone().into(), mode: 0o600, ..File::default() };
         let files = texts.map(|(path, text)| ((*path).to_owned(), file(text))).collect();
-        Self {
-            state: folder.into(),
-            files,
-            settings: Vec::new(),
-            stale_settings: Vec::new(),
-            spares_own: true,
+        Self { state: folder.into(), files, spares_own: true, ..Self::default() }
+    }
+
+    /// Links from the host's own paths, if a seed spells out the person's home.
+    pub fn host_links(&self, user: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let finder = memchr::memmem::Finder::new(user.as_os_str().as_encoded_bytes());
+        let is_named = user != Path::new(HOME)
+            && self.files.values().any(|it| finder.find(&it.content).is_some());
+        let links = self.links.iter().filter(|_| is_named);
+        links.map(|(below, target)| (user.join(below), self.state.join(target))).collect()
+    }
+
+    /// Makes `~` lead to each seed, as it does on the host. What the agent has put there stays.
+    /// `files` holds the home's lock.
+    pub async fn link_home(&self, files: &mut Files) -> io::Result<()> {
+        let links: Vec<_> =
+            self.links.iter().map(|(below, it)| (Path::new(HOME).join(below), it)).collect();
+        let folders: Vec<_> = links.iter().map(|(link, _)| link.with_file_name("")).collect();
+        for ((link, target), beside) in links.iter().zip(files.list(&folders).await?) {
+            let name = link.file_name().unwrap_or_default().as_encoded_bytes();
+            if beside.is_some_and(|beside| beside.iter().all(|it| it.name != name)) {
+                files.symlink(link, &self.state.join(target)).await?;
+            }
         }
+        Ok(())
     }
 
     /// `files` holds the state's lock.
@@ -190,6 +179,9 @@ impl Seeds {
         {
             let path = self.state.join(target);
             let merged = file.with_own_keys(files, &path).await?;
+            for backup in &file.backups {
+                files.remove(&self.state.join(backup)).await?;
+            }
             files
                 .write(&path, file.mode, merged.as_ref().map_or(&file.content, String::as_bytes))
                 .await?;
@@ -241,90 +233,6 @@ pub(super) async fn read_back(files: &mut Files, path: &Path) -> io::Result<Valu
     Ok(parsed.ok().filter(Value::is_object).unwrap_or_else(|| json!({})))
 }
 
-/// Refreshing a copied token would sign the host out.
-fn is_login_file(source: &Path, target: &Path, row: &Row) -> bool {
-    let real = source.canonicalize().unwrap_or_else(|_| source.to_owned());
-    let mut on_hosts = Row::all().flat_map(|row| row.login.files.keys());
-    row.login.files.values().any(|in_state| target == Path::new(in_state))
-        || on_hosts.any(|known| source.ends_with(known) || real.ends_with(known))
-}
-
-fn read(found: &HostFile, seed: &Seed) -> Result<File> {
-    let reading = || format!("cannot seed from {}", found.path.display());
-    if seed.keep.is_none() && seed.drop.is_empty() {
-        return Ok(File {
-            content: std::fs::read(&found.path).context(reading)?,
-            mode: found.mode,
-            dropped: Vec::new(),
-            keep: None,
-        });
-    }
-    if !found.below.as_os_str().is_empty() {
-        return Err(Failure::new(format!(
-            "`keep` and `drop` apply to a file, and the seed {} is a folder",
-            seed.source
-        )));
-    }
-    let mut value = parse(&found.path)?;
-    if let Some(keep) = &seed.keep {
-        value = pick(&value, keep);
-    }
-    seed.drop.iter().for_each(|key| remove(&mut value, key));
-    let content =
-        Format::of(&found.under(&seed.target)).print(&value).context(reading)?.into_bytes();
-    Ok(File { content, mode: found.mode, dropped: seed.drop.clone(), keep: seed.keep.clone() })
-}
-
-fn parse(path: &Path) -> Result<Value> {
-    match Format::of(path)
-        .parse(&document::read_text(path)?)
-        .map_err(|problem| problem.in_file(path))?
-    {
-        Value::Null => Ok(json!({})),
-        settings @ Value::Object(_) => Ok(settings),
-        _ => {
-            Err(Failure::new(format!("{}: line 1: expected an object of settings", path.display())))
-        }
-    }
-}
-
-/// Each way to read `key` as a name in an object and the rest of a path. Names may have dots.
-fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
-    key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
-}
-
-pub(super) fn remove(value: &mut Value, key: &str) {
-    let Some(object) = value.as_object_mut() else { return };
-    object.shift_remove(key);
-    for (name, rest) in readings(key) {
-        object.get_mut(name).into_iter().for_each(|inner| remove(inner, rest));
-    }
-}
-
-fn pick(value: &Value, keys: &[impl AsRef<str>]) -> Value {
-    let mut picked = json!({});
-    for key in keys.iter().map(AsRef::as_ref) {
-        let whole = value.get(key).map(|found| (key, found.clone()));
-        let nested = readings(key)
-            .filter_map(|(name, rest)| Some((name, pick(value.get(name)?, &[rest]))))
-            .filter(|(_, inner)| *inner != json!({}));
-        whole
-            .into_iter()
-            .chain(nested)
-            .for_each(|(name, found)| merge(&mut picked, &json!({ name: found })));
-    }
-    picked
-}
-
-pub(super) fn merge(under: &mut Value, over: &Value) {
-    match (under, over) {
-        (Value::Object(under), Value::Object(over)) => over
-            .iter()
-            .for_each(|(name, value)| merge(under.entry(name).or_insert(Value::Null), value)),
-        (under, over) => *under = over.clone(),
-    }
-}
-
 /// Whether `held` has every value of a broker's setting, with any bridged port for its `{url}`.
 fn was_laid(held: &Value, template: &Value) -> bool {
     match template {
@@ -341,17 +249,4 @@ fn unmerge(under: &mut Value, over: &Value) {
         unmerge(value, laid);
         value.as_object().is_some_and(|rest| !rest.is_empty())
     });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dotted_keys_reach_nested_and_flat_settings() {
-        let mut settings = json!({ "a": { "b": 1, "c": 2 }, "a.b": 3, "d": 4 });
-        assert_eq!(pick(&settings, &["a.b", "x.y"]), json!({ "a.b": 3, "a": { "b": 1 } }));
-        remove(&mut settings, "a.b");
-        assert_eq!(settings, json!({ "a": { "c": 2 }, "d": 4 }));
-    }
 }

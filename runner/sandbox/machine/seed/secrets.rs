@@ -1,0 +1,111 @@
+//! Finds keys and tokens in the person's set-up, by their names and by their looks.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use crate::config::record::holds_secret;
+
+const REMOVED: &str = "left-out-by-acp-runner";
+
+/// Vendors' own forms. The last is any long word after a name such as `token`.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|npm_|hf_|AIza)[\w-]{20,}",
+        r"\bAKIA[0-9A-Z]{16}",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY",
+        r"\beyJ[\w-]{10,}\.eyJ[\w.-]+",
+        r"://[^/\s:@]+:[^/\s@$<{]{6,}@",
+        r#"(?i:bearer +|(?:key|token|secret|password)["']? *[:=] *["']?)[\w+/.=-]{20,}"#,
+    ];
+    Regex::new(&format!("(?-u){}", forms.join("|"))).expect("the forms are valid")
+});
+
+/// A placeholder such as `your_api_key_goes_here` has no digit.
+fn is_real(found: &[u8]) -> bool {
+    found.iter().any(u8::is_ascii_digit) || found.starts_with(b"---") || found.starts_with(b"://")
+}
+
+pub fn is_in(content: &[u8]) -> bool {
+    TOKEN.find_iter(content).any(|found| is_real(found.as_bytes()))
+}
+
+/// Whether a file of this name is there to hold secrets.
+pub fn is_their_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_example = ["example", "sample", "template"].iter().any(|end| name.ends_with(end));
+    (name == ".env" || name.starts_with(".env.")) && !is_example
+        || [".netrc", ".npmrc", "credentials.json", ".credentials.json"].contains(&&*name)
+}
+
+/// A value that only says where the secret is: `$KEY`, `{env:KEY}`, `!command` or `OPENAI_API_KEY`.
+fn is_reference(value: &str) -> bool {
+    let is_variable = value.contains('_')
+        && value.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_');
+    value.contains(['$', '{']) || value.starts_with(['!', '/', '~']) || is_variable
+}
+
+fn is_named(name: &str, value: &str) -> bool {
+    let mut words = String::new();
+    for (before, letter) in " ".chars().chain(name.chars()).zip(name.chars()) {
+        words.extend((letter.is_uppercase() && before.is_lowercase()).then_some('_'));
+        words.push(letter);
+    }
+    // A `key` alone is a keyboard's or a table's.
+    name != "key" && value.len() >= 8 && holds_secret(&words, value) && !is_reference(value)
+}
+
+/// Takes the secrets out of settings, and adds the dotted path of each to `found`.
+pub fn take_out(value: &mut Value, path: &str, found: &mut Vec<String>) {
+    let below =
+        |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    match value {
+        Value::Object(fields) => fields.retain(|name, inner| {
+            let is_secret = inner.as_str().is_some_and(|it| is_named(name, it));
+            if is_secret {
+                found.push(below(name));
+            } else {
+                take_out(inner, &below(name), found);
+            }
+            !is_secret
+        }),
+        Value::Array(items) => items.iter_mut().for_each(|item| take_out(item, path, found)),
+        // The rest of a command or an address stays, so that the settings keep their shape.
+        Value::String(text) if text.len() >= 16 && is_in(text.as_bytes()) => {
+            *text =
+                String::from_utf8_lossy(&TOKEN.replace_all(text.as_bytes(), REMOVED.as_bytes()))
+                    .into();
+            found.push(path.to_owned());
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn keys_go_and_what_only_points_at_one_stays() {
+        let kept = json!({
+            "env_key": "OPENAI_API_KEY", "apiKeyHelper": "pass show key", "maxTokens": 4096,
+            "provider": { "apiKey": "{env:MY_KEY}" }, "bindings": [{ "key": "ctrl+shift+k" }],
+            "note": "set api_key = your_api_key_goes_right_here", "env": {}, "headers": {},
+        });
+        let (mut settings, mut found) = (kept.clone(), Vec::new());
+        settings["env"]["SOME_TOKEN"] = "plain-words".into();
+        settings["headers"]["X-Api-Key"] = "abcdefgh".into();
+        settings["clientSecret"] = "abcdefgh".into();
+        take_out(&mut settings, "", &mut found);
+        assert_eq!(settings, kept);
+        assert_eq!(found, ["env.SOME_TOKEN", "headers.X-Api-Key", "clientSecret"]);
+
+        let mut hook = json!([format!("notify --with ghp_{} now", "a1".repeat(18))]);
+        take_out(&mut hook, "hooks", &mut found);
+        assert_eq!(hook, json!([format!("notify --with {REMOVED} now")]));
+    }
+}

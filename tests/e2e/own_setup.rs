@@ -1,0 +1,148 @@
+//! The set-up that a person has made for a shipped agent.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{Host, RealAgent, assert_holds, binary, model, released, write};
+
+fn script(path: &Path, text: &str) {
+    write(path, format!("#!/bin/sh\n{text}\n"));
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+/// The scripted agent, with Claude's row.
+fn with_claudes_row(host: &Host) {
+    host.scripted_agent(&json!({ "base": "claude" }));
+}
+
+/// An entry for the tests' own stdio server, as Claude's settings have it.
+fn own_server() -> Value {
+    let mut server = crate::mcp::stdio_server("own");
+    let env = server["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (it["name"].as_str().unwrap(), &it["value"]));
+    server["env"] = env.map(|(name, value)| (name.to_owned(), value.clone())).collect();
+    server
+}
+
+#[test]
+#[ignore = "heavy: builds Claude"]
+fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_server() {
+    let (host, model, claude) = (Host::new(), model(), RealAgent::CLAUDE);
+    claude.install(&host, &model, &json!({}));
+    script(
+        &host.user.join(".claude/hooks/guard.sh"),
+        "grep -q forbidden || exit 0; echo stopped-by-guard >&2; exit 2",
+    );
+    let hook = json!({ "matcher": "Bash", "hooks": [{ "type": "command", "command": "~/.claude/hooks/guard.sh" }] });
+    write(
+        host.user.join(".claude/settings.json"),
+        json!({ "hooks": { "PreToolUse": [hook] } }).to_string(),
+    );
+    write(host.user.join(".claude/CLAUDE.md"), "See @~/notes/style.md");
+    write(host.user.join("notes/style.md"), "imported-words");
+    write(host.user.join(".claude/rules/a.md"), "a-rule-of-mine");
+    write(
+        host.user.join(".claude.json"),
+        json!({ "mcpServers": { "own": own_server() } }).to_string(),
+    );
+
+    for (name, folder) in [("trusted", host.project.clone()), ("stranger", host.folder("stranger"))]
+    {
+        let marker = format!("try-in-{name}");
+        let steps = [
+            claude.shell("touch forbidden"),
+            claude.shell("touch fine; ls"),
+            claude.mcp("own", "whoami", json!({})),
+        ];
+        model.script(&marker, steps.into());
+        let mut editor = host.up(&["claude", "--network", "none"]);
+        editor.allow_everything();
+        let session = editor.open(&folder);
+        editor.prompt(&session, &marker).unwrap();
+        let request = model.latest(&marker).unwrap();
+        assert_holds(&request.results[0], &["stopped-by-guard"]);
+        assert!(request.results[1].contains("fine") && !request.results[1].contains("forbidden"));
+        assert_eq!(
+            request.results[2].replace('\\', "").contains(r#""hasToken":true"#),
+            name == "trusted"
+        );
+        assert_holds(String::from_utf8_lossy(&request.body), &["imported-words", "a-rule-of-mine"]);
+    }
+}
+
+#[test]
+fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
+    let host = Host::new();
+    with_claudes_row(&host);
+    let (user, token) = (host.user.display(), format!("ghp_{}", "c4nary".repeat(6)));
+    script(&host.user.join("dotfiles/guard.sh"), "echo linked");
+    std::fs::create_dir(host.user.join(".claude")).unwrap();
+    std::os::unix::fs::symlink(host.user.join("dotfiles"), host.user.join(".claude/hooks"))
+        .unwrap();
+    script(&host.user.join("my bin/check"), "echo named");
+    script(&host.root.join("elsewhere"), "");
+    write(host.user.join(".claude/skills/a/.env"), "c4nary");
+    write(host.user.join(".claude/skills/a/leaky.py"), &token);
+    let commands = [
+        format!("{user}/.claude/hooks/guard.sh"),
+        "\"$HOME/my bin/check\"".into(),
+        format!("{}/elsewhere", host.root.display()),
+    ];
+    let settings = json!({
+        "hooks": { "Stop": [{ "hooks": commands.clone().map(|it| json!({ "command": it })) }] },
+        "permissions": { "deny": ["Bash(rm:*)"], "allow": ["Bash"] },
+        "env": { "SOME_TOKEN": "c4nary-value", "PLAIN": "1" },
+    });
+    write(host.user.join(".claude/settings.json"), settings.to_string());
+
+    let look = |folder: &Path| {
+        let mut editor = host.up(&["mine"]);
+        let session = editor.open(folder);
+        assert_eq!(editor.sh(&session, &commands[..2].join(";")), "linked\nnamed");
+        let settings: Value = editor.sh(&session, "cat ~/.claude/settings.json").parse().unwrap();
+        assert_eq!(settings["permissions"]["deny"], json!(["Bash(rm:*)"]));
+        (settings, editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary"), editor.said())
+    };
+    let (settings, leaks, said) = look(&host.project);
+    assert_eq!((&settings["env"], leaks.as_str()), (&json!({ "PLAIN": "1" }), "skills/a/leaky.py"));
+    assert_holds(
+        said,
+        &["Left out of your set-up", "env.SOME_TOKEN", "skills/a/.env", "elsewhere (a command"],
+    );
+    assert!(!look(&host.project).2.contains("Left out of your set-up"));
+    let (settings, leaks, _) = look(&host.folder("stranger"));
+    assert_eq!(
+        (&settings["env"], &settings["permissions"]["allow"], leaks.as_str()),
+        (&Value::Null, &Value::Null, "")
+    );
+    let shown = host.run(&["agents", "show", "mine", "--json"]).json();
+    assert_holds(&shown["leftOut"], &["env.SOME_TOKEN"]);
+    assert_holds(&shown["leftOutIfUntrusted"], &["leaky.py", "permissions, env"]);
+}
+
+#[test]
+fn a_servers_token_that_the_first_release_seeded_is_removed_and_the_server_is_bridged() {
+    let mut host = Host::running(released(crate::released::FIRST));
+    with_claudes_row(&host);
+    let mut server = own_server();
+    server["env"]["MY_TOKEN"] = "canary-30f1".into();
+    let servers = json!({ "own": server, "old": { "type": "sse", "url": "http://a.test" } });
+    write(host.user.join(".claude.json"), json!({ "mcpServers": servers }).to_string());
+    let leaks = "cd /ahpd/mine; grep -rl canary | sort";
+    host.sh("cd /ahpd/mine; mkdir backups; cp .claude.json backups/old");
+    assert_eq!(host.sh(leaks), ".claude.json\nbackups/old");
+
+    host.binary = binary();
+    let (mut editor, session) = host.session(&[]);
+    assert_eq!(editor.sh(&session, leaks), "");
+    assert_eq!(
+        editor.eval(&session, "return session.mcpServers.map(it => it.name)"),
+        json!(["host", "own"])
+    );
+    assert_holds(editor.said(), &["MCP server old (only stdio and streamable HTTP"]);
+}
