@@ -1,10 +1,10 @@
 //! Progress of slow work, on stderr: a bar on a terminal, and a line now and then elsewhere.
 
 use std::io::{IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::base::task::{self, Task};
 use crate::base::text;
@@ -14,7 +14,25 @@ const LINE_INTERVAL: Duration = Duration::from_secs(15);
 /// Everything that draws on stderr goes through this, so that lines and bars do not collide.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// The lines that wait while another program has the screen.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+const MAX_HELD: usize = 1000;
+
+/// Keeps all of ours off the screen until `work` is done.
+pub async fn holding_back<T>(work: impl Future<Output = T>) -> T {
+    *task::lock(&HELD) = Some(Vec::new());
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
+    let done = work.await;
+    BARS.set_draw_target(ProgressDrawTarget::stderr());
+    let held = task::lock(&HELD).take();
+    held.into_iter().flatten().for_each(|line| print_above(&line));
+    done
+}
+
 pub fn print_above(line: &str) {
+    if let Some(held) = &mut *task::lock(&HELD) {
+        return held.extend((held.len() < MAX_HELD).then(|| line.to_owned()));
+    }
     BARS.suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
 }
 

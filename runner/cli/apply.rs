@@ -1,7 +1,7 @@
 //! `apply AGENT [PATH…]`
 
 use super::copy::CopyArgs;
-use super::output;
+use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -69,6 +69,46 @@ impl Args {
         });
         output::all_well(marked.into_iter().chain(left).collect())
     }
+}
+
+/// Names a copy's changes, and if it `asks`, offers those that are neither flagged nor in conflict.
+pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
+    let (mut changes, named) = (copy.changes(None).await?, copy.store().arguments());
+    let mut kept = changes.count();
+    if asks && !changes.list.is_empty() {
+        diff::print_stat(&changes);
+        changes.list.retain(|change| change.conflict.or(change.flag).is_none());
+        changes.unread.clear();
+        let question = format!(
+            "Apply {} to your folder? [y/N/d for the diff]",
+            text::counted(changes.count(), "change")
+        );
+        while !changes.is_empty() {
+            match output::ask(&question).as_deref() {
+                Some("d") => {
+                    changes.shown().for_each(|it| diff::print_patch(it, &changes.patch(it)))
+                }
+                Some("y" | "yes") => {
+                    let applied = copy.lock().await?.apply(changes, Applying::WhatFits).await?;
+                    report(&applied, |line| output::print(line));
+                    kept -= applied.done.iter().filter(|change| !change.is_old_name()).count();
+                    break;
+                }
+                Some(_) => {
+                    copy.note_declined(&changes).await?;
+                    break;
+                }
+                None => break,
+            }
+        }
+    }
+    if kept > 0 {
+        let kept = text::counted(kept, "changed file");
+        output::note(&format!(
+            "the copy keeps {kept}; review with `acp-runner diff {named}`, then `acp-runner apply {named}`"
+        ));
+    }
+    Ok(())
 }
 
 async fn make_branch(copy: &PrivateCopy, name: &str, changes: &Changes) -> Result<()> {

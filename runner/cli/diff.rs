@@ -81,15 +81,7 @@ impl Args {
         } else if self.patch {
             print_for_git(&changes)?;
         } else if self.stat {
-            let row = |(change, patch): (&Change, Patch)| {
-                let lines = if patch.binary {
-                    "binary".into()
-                } else {
-                    format!("+{} -{}", patch.additions, patch.deletions)
-                };
-                [patch.status.into(), lines, change.title(), notes(change).join("; ")]
-            };
-            output::print_table(["STATUS", "LINES", "PATH", "NOTE"], patches.map(row));
+            print_stat(&changes);
         } else {
             patches.for_each(|(change, patch)| print_patch(change, &patch));
         }
@@ -174,4 +166,19 @@ pub fn print_lines(hunks: &str) {
         };
         output::print(colour.apply_to(text::printable(line)));
     }
+}
+
+pub fn print_stat(changes: &Changes) {
+    let row = |(change, patch): (&Change, Patch)| {
+        let lines = if patch.binary {
+            "binary".into()
+        } else {
+            format!("+{} -{}", patch.additions, patch.deletions)
+        };
+        [patch.status.into(), lines, change.title(), notes(change).join("; ")]
+    };
+    output::print_table(
+        ["STATUS", "LINES", "PATH", "NOTE"],
+        changes.shown().map(|change| (change, changes.patch(change))).map(row),
+    );
 }

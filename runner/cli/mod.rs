@@ -32,6 +32,7 @@ mod tasks;
 mod tidy;
 mod tools;
 mod trust;
+mod tui;
 mod undo;
 mod up;
 mod vault;
@@ -63,6 +64,8 @@ struct Cli {
 enum Command {
     /// Speak ACP on stdio for an editor, or chat on a terminal
     Up(up::Args),
+    /// Run the agent's own terminal interface in its machine
+    Tui(tui::Args),
     /// Run one turn and print the answer
     Run(run::Args),
     /// List the tasks in this folder
@@ -133,6 +136,7 @@ impl Command {
         let done = match self {
             Self::Up(args) => return args.run(home).await,
             Self::Run(args) => return args.run(home).await,
+            Self::Tui(args) => return args.run(home).await,
             Self::Check(args) => return args.run(home).await,
             Self::Doctor(args) => return args.run(home).await,
             Self::Shell(args) => return args.run(home).await,

@@ -43,4 +43,5 @@ mod setup;
 #[allow(dead_code, unused_imports, reason = "each test uses a part of it")]
 mod support;
 mod toolchains;
+mod tui;
 mod untrusted;

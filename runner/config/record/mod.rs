@@ -23,7 +23,7 @@ pub use format::{
     CutTurns, EngineKind, KubernetesSettings, McpServer, Modes, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
-pub use row::{CheckStep, Choice, OAuth, Row, Setting, ToolCall};
+pub use row::{CheckStep, Choice, OAuth, Row, Setting, ToolCall, fill};
 pub use values::{Cpus, Published};
 
 pub use super::id::Id;

@@ -57,6 +57,7 @@ pub struct Row {
     pub quiet_paths: Vec<String>,
     pub login: Login,
     pub settings: Vec<Setting>,
+    pub tui: Tui,
     /// The fields that a record has too. `{state}` in a variable stands for the state folder.
     pub config: Config,
     pub check: Check,
@@ -79,6 +80,24 @@ pub struct Login {
     pub beats: Vec<String>,
     pub choice: Option<Choice>,
     pub oauth: Option<OAuth>,
+}
+
+/// The agent's own terminal interface. `{servers}` in a word or a variable stands for a JSON file
+/// that lists the bridged MCP servers.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tui {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// What skips its first-run screens. `{folder}` stands for the session's, and `{key}` for the
+    /// last 20 characters of the key that it is given.
+    pub settings: Vec<Setting>,
+    /// The key in that file under which the servers are, by name.
+    pub servers_key: String,
+    /// One of them, with `{url}` and `{authorization}`.
+    pub server: Value,
+    /// Or else the words to add for each, with `{name}` too, and `{shim}` for a stdio command.
+    pub server_args: Vec<String>,
 }
 
 /// The setting in which an agent keeps whether it uses its sign-in or a key.
@@ -167,6 +186,23 @@ pub enum CheckStep {
     Load,
     Secrets,
     Exit,
+}
+
+/// Fills in the blanks of every string and every name in one of a row's values.
+pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
+    let filled = |text: &str| {
+        blanks.iter().fold(text.to_owned(), |text, (blank, it)| text.replace(blank, it))
+    };
+    match value {
+        Value::String(text) => *text = filled(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, blanks)),
+        Value::Object(fields) => {
+            *fields =
+                std::mem::take(fields).into_iter().map(|(name, it)| (filled(&name), it)).collect();
+            fields.values_mut().for_each(|field| fill(field, blanks));
+        }
+        _ => {}
+    }
 }
 
 impl Row {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::model::Model;
@@ -81,20 +80,6 @@ pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
 
 pub fn key_variable(agent: &Agent) -> Option<&'static str> {
     agent.row.keys.first().map(String::as_str)
-}
-
-/// Fills in the blanks of every string in `value`.
-pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
-    match value {
-        Value::String(text) => {
-            for (blank, filling) in blanks {
-                *text = text.replace(blank, filling);
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, blanks)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| fill(field, blanks)),
-        _ => {}
-    }
 }
 
 /// The steps that the agent's row declares it cannot take, and those that need them.

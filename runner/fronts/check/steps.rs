@@ -11,7 +11,7 @@ use super::stage::{self, KEY};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::base::task::lock;
-use crate::config::record::{Agent, ToolCall};
+use crate::config::record::{Agent, ToolCall, fill};
 use crate::sandbox::link::Status;
 use crate::sandbox::machine::Machine;
 use crate::session::acp::{ContentBlock, StopReason};
@@ -255,7 +255,7 @@ impl Steps<'_> {
 
 fn call(tool: &ToolCall, blanks: &[(&str, &str)]) -> model::Step {
     let mut arguments = tool.arguments.clone();
-    stage::fill(&mut arguments, blanks);
+    fill(&mut arguments, blanks);
     model::Step::Call { tool: tool.tool.clone(), arguments }
 }
 

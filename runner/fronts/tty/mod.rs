@@ -1,13 +1,15 @@
 //! Joins the person's terminal to a process in a machine, as `ssh` does.
 
+mod filter;
 mod keys;
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
+use filter::Filter;
 pub use keys::Keys;
 
 use crate::base::failure::{Context, Result};
@@ -25,13 +27,26 @@ pub fn is_present() -> bool {
 
 /// Runs `command` on our own input and output. It gets a terminal if we have one.
 pub async fn attach<F: Future<Output = Result<Process>>>(
+    command: Spawn,
+    spawn: impl FnOnce(Spawn) -> F,
+) -> Result<Status> {
+    attach_with(command, spawn, async || {}).await
+}
+
+/// As [`attach`]. On a terminal, each Enter waits for `before_enter`.
+pub async fn attach_with<F: Future<Output = Result<Process>>>(
     mut command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
+    before_enter: impl AsyncFn(),
 ) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
         command.env.insert(0, TERM.into());
-        on_terminal(spawn(command).await?).await
+        let mut filter = Filter::default();
+        let ended = on_terminal(spawn(command).await?, &mut filter, before_enter).await;
+        let _ = io::Write::write_all(&mut io::stdout(), &filter.finish())
+            .and_then(|()| io::Write::flush(&mut io::stdout()));
+        ended
     } else {
         on_pipes(spawn(command).await?).await
     };
@@ -43,10 +58,18 @@ fn size() -> u32 {
     terminal_size(rows, columns)
 }
 
-async fn on_terminal(process: Process) -> io::Result<Status> {
+async fn on_terminal(
+    process: Process,
+    filter: &mut Filter,
+    before_enter: impl AsyncFn(),
+) -> io::Result<Status> {
     let (mut keys, mut resizes) = (Keys::raw()?, signal(SignalKind::window_change())?);
     let type_keys = async {
         while let Some(typed) = keys.next().await {
+            // The second is Enter as kitty's keyboard protocol spells it.
+            if typed.ends_with(b"\r") || typed.ends_with(b"\x1b[13u") {
+                before_enter().await;
+            }
             // The process may have ended, which the other branches report.
             let _ = process.stdio.clone().write_all(&typed).await;
         }
@@ -59,7 +82,7 @@ async fn on_terminal(process: Process) -> io::Result<Status> {
         }
     };
     let show = async {
-        let mut output = std::pin::pin!(pass(process.stdio.clone(), tokio::io::stdout()));
+        let mut output = std::pin::pin!(draw(process.stdio.clone(), filter));
         tokio::select! {
             shown = &mut output => shown.and(process.exit.wait().await),
             status = process.exit.wait() => {
@@ -73,6 +96,15 @@ async fn on_terminal(process: Process) -> io::Result<Status> {
         error = type_keys => Err(error),
         never = follow_size => never,
     }
+}
+
+async fn draw(mut from: impl AsyncRead + Unpin, filter: &mut Filter) -> io::Result<()> {
+    let (mut screen, mut buffer) = (tokio::io::stdout(), vec![0; 64 << 10]);
+    while let count @ 1.. = from.read(&mut buffer).await? {
+        screen.write_all(&filter.pass(&buffer[..count])).await?;
+        screen.flush().await?;
+    }
+    Ok(())
 }
 
 async fn on_pipes(process: Process) -> io::Result<Status> {

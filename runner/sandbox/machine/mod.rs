@@ -17,6 +17,7 @@ mod sign_in;
 mod spare;
 mod toolchains;
 mod tools;
+mod tui;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};

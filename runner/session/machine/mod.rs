@@ -17,8 +17,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use review::Review;
 use serde_json::Value;
-use snapshots::Snapshots;
-pub use snapshots::Summary;
+pub use snapshots::{Snapshots, Summary};
 use tokio_util::sync::CancellationToken;
 use voice::Voice;
 

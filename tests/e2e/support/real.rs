@@ -54,6 +54,16 @@ impl RealAgent {
         mcp_tool: "mcp__{server}__{tool}",
     };
 
+    pub const CODEX: Self = Self {
+        id: "codex",
+        key_variable: "OPENAI_API_KEY",
+        url_variable: "OPENAI_BASE_URL",
+        env: &[],
+        shell_tool: "exec_command",
+        write_tool: ("", ""),
+        mcp_tool: "mcp__{server}__{tool}",
+    };
+
     /// Writes the agent's record, with `more` laid over it. Run it with `--network none`.
     pub fn install(self, host: &Host, model: &Model, more: &Value) {
         host.secret("host:scripted", Self::KEY);

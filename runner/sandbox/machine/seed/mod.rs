@@ -79,6 +79,10 @@ impl Seeds {
         Self { state: folder.into(), files, spares_own: true, ..Self::default() }
     }
 
+    pub fn of_settings(state: &str, settings: Vec<Setting>) -> Self {
+        Self { state: state.into(), settings, ..Self::default() }
+    }
+
     /// Links from the host's own paths, if a seed spells out the person's home.
     pub fn host_links(&self, user: &Path) -> Vec<(PathBuf, PathBuf)> {
         let finder = memchr::memmem::Finder::new(user.as_os_str().as_encoded_bytes());
@@ -189,7 +193,7 @@ impl Seeds {
         files.write(&path, 0o600, &serde_json::to_vec(&now)?).await
     }
 
-    async fn apply_settings(&self, files: &mut Files) -> io::Result<()> {
+    pub async fn apply_settings(&self, files: &mut Files) -> io::Result<()> {
         for setting in &self.settings {
             let path = self.state.join(&setting.target);
             let before = read_back(files, &path).await?;

@@ -1,0 +1,92 @@
+//! `tui AGENT [-- ARGUMENTS…]`
+
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+use super::launch::SessionArgs;
+use super::{apply, output};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::base::{progress, task, text};
+use crate::fronts::tty;
+use crate::sandbox::link::Status;
+use crate::sandbox::machine::{Machine, Purpose};
+use crate::sandbox::workspace::Workspace;
+use crate::sandbox::workspace::snapshots::Activity;
+use crate::session::Snapshots;
+
+#[derive(clap::Args)]
+#[command(mut_arg("trace", |it| it.hide(true)))]
+pub struct Args {
+    agent: String,
+    /// Passed on to the agent's own command
+    #[arg(last = true)]
+    arguments: Vec<String>,
+    #[command(flatten)]
+    session: SessionArgs,
+}
+
+impl Args {
+    pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
+        self.session.machine.name_task();
+        let (launcher, id) = (self.session.launcher(home, &self.agent)?, &self.agent);
+        if launcher.agent.row.tui.command.is_empty() {
+            return Err(Failure::new(format!("no row names a terminal interface of {id}'s"))
+                .with_hint(format!("`acp-runner up {id}` is a chat with it")));
+        }
+        let folders = self.session.machine.folders(&launcher)?;
+        let machine = Box::pin(launcher.start(folders, Purpose::Agent)).await?;
+        let ended = Box::pin(self.take_turn(&machine)).await;
+        let copies: Vec<_> = machine.copies().iter().map(|(copy, _)| copy.clone()).collect();
+        machine.stop().await;
+        let status = ended?;
+        for copy in copies.iter().filter(|_| machine.folders.workspace() == Workspace::Copy) {
+            Box::pin(apply::review(copy, !launcher.options.no_ask && output::is_interactive()))
+                .await?;
+        }
+        Ok(status.code().into())
+    }
+
+    /// The whole sitting is one turn. It holds up no other command, since it may last all day.
+    async fn take_turn(&self, machine: &Machine) -> Result<Status> {
+        let (command, _servers) = machine.tui(&self.arguments).await?;
+        let mut notices = machine.prepare_tools(&output::note).await;
+        let words = ["(tui)"].into_iter().chain(self.arguments.iter().map(String::as_str));
+        let prompt = text::for_display(&words.collect::<Vec<_>>().join(" "));
+        let mut snapshots = Snapshots::begin(machine, prompt, &mut notices).await;
+        notices.extend(machine.before_turn().await?);
+        snapshots.commit();
+        notices.iter().for_each(|notice| output::note(notice));
+
+        // Enter sends a prompt, which should find the person's latest edits.
+        let told = Mutex::new(notices);
+        let sync = async || {
+            if machine.folders.is_copy {
+                for notice in machine.before_turn().await.unwrap_or_else(|it| vec![it.to_string()])
+                {
+                    if !task::lock(&told).contains(&notice) {
+                        output::note(&notice);
+                        task::lock(&told).push(notice);
+                    }
+                }
+            }
+        };
+        let ended =
+            progress::holding_back(tty::attach_with(command, |it| machine.spawn(it), sync)).await;
+
+        let reason =
+            ended.as_ref().ok().filter(|it| **it == Status::Code(0)).map(|_| "end_turn".into());
+        let mut notices = machine.after_turn().await;
+        let (summary, _) = snapshots.end(machine, reason, Activity::default(), &mut notices).await;
+        notices.iter().for_each(|notice| output::note(notice));
+        let refused = &summary.entry.activity.hosts_refused;
+        if !refused.is_empty() {
+            output::note(&format!(
+                "refused: {}; `--allow HOST` lets the machine reach one",
+                refused.join(", ")
+            ));
+        }
+        output::note(&summary.line());
+        ended
+    }
+}

@@ -1,0 +1,89 @@
+//! Makes the command of an agent's own terminal interface, from its row.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Machine;
+use super::seed::Seeds;
+use crate::base::failure::{Context, Result};
+use crate::base::machine_paths::RUN;
+use crate::base::text::shell_word;
+use crate::config::record::{Setting, fill};
+use crate::sandbox::bridges::mcp::Ticket;
+use crate::sandbox::link::Spawn;
+
+/// Claude knows a key that the person has approved by this many of its last characters.
+const KEY_TAIL: usize = 20;
+
+impl Machine {
+    /// The MCP servers are bridged for as long as the tickets live.
+    pub async fn tui(&self, arguments: &[String]) -> Result<(Spawn, Vec<Ticket>)> {
+        let (agent, file) = (&self.launcher.agent, format!("{RUN}/mcp-servers.json"));
+        let tui = &agent.row.tui;
+        let over_http = !tui.server_args.iter().any(|word| word.contains("{shim}"));
+        let takes_servers = !tui.server.is_null() || !tui.server_args.is_empty();
+        let tickets =
+            if takes_servers { self.bridge_tools(&[], over_http).await? } else { Vec::new() };
+        let (mut words, mut servers) = (json!(tui.command), json!({}));
+        fill(&mut words, &[("{servers}", &file)]);
+        for Ticket { entry, .. } in &tickets {
+            let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            let variable = format!("{}={}", text("/env/0/name"), text("/env/0/value"));
+            let shim = [&*variable, text("/command"), text("/args/0"), text("/args/1")]
+                .map(shell_word)
+                .join(" ");
+            let blanks = [
+                ("{name}", text("/name")),
+                ("{url}", text("/url")),
+                ("{authorization}", text("/headers/0/value")),
+                ("{shim}", &shim),
+            ];
+            let (mut server, mut more) = (tui.server.clone(), json!(tui.server_args));
+            [&mut server, &mut more].into_iter().for_each(|it| fill(it, &blanks));
+            servers[text("/name")] = server;
+            words
+                .as_array_mut()
+                .into_iter()
+                .zip(more.as_array())
+                .for_each(|(words, more)| words.extend_from_slice(more));
+        }
+
+        let value_of = |name: &String| {
+            self.template.env.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+        };
+        let key = agent.row.keys.iter().find_map(value_of).unwrap_or_default().trim();
+        let blanks = [
+            ("{folder}", self.folders.main()),
+            ("{key}", &key[key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL))..]),
+        ];
+        let filled = |mut setting: Setting| {
+            fill(&mut setting.values, &blanks);
+            setting
+        };
+        let settings = tui.settings.iter().cloned().map(filled).collect();
+        let write = async {
+            let mut files = self.link().files().await?;
+            files
+                .write(
+                    Path::new(&file),
+                    0o600,
+                    json!({ &tui.servers_key: servers }).to_string().as_bytes(),
+                )
+                .await?;
+            files.lock(Path::new(&agent.machine.state)).await?;
+            Seeds::of_settings(&agent.machine.state, settings).apply_settings(&mut files).await?;
+            files.settle().await
+        };
+        write.await.context(|| format!("cannot prepare {}'s terminal interface", agent.id))?;
+
+        let words = words.as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut command = self.command(words.chain(arguments.iter().map(String::as_str)));
+        command.env.extend(
+            tui.env
+                .iter()
+                .map(|(name, value)| format!("{name}={}", value.replace("{servers}", &file))),
+        );
+        Ok((command, tickets))
+    }
+}
