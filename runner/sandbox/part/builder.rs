@@ -1,12 +1,13 @@
 //! The machine in which a part is put together.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Component, Path};
 use std::time::Duration;
 
 use super::{Built, Store, base, unpack};
 use crate::base::failure::{Context, Result};
 use crate::base::progress::Progress;
+use crate::config::id::Id;
 use crate::config::part::Source;
 use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Process, Spawn};
@@ -97,7 +98,15 @@ impl Builder {
             for path in &source.remove {
                 files.remove(&root.join(path)).await?;
             }
-            for (command, path) in &source.bin {
+            // A program that is in `bin` under its own name would be replaced by a link to itself.
+            let is_elsewhere = |(command, path): &(&Id, &String)| {
+                !Path::new(path).components().filter(|it| *it != Component::CurDir).eq(Path::new(
+                    "bin",
+                )
+                .join(&***command)
+                .components())
+            };
+            for (command, path) in source.bin.iter().filter(is_elsewhere) {
                 files
                     .symlink(&root.join("bin").join(&**command), &Path::new("..").join(path))
                     .await?;

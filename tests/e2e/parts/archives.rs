@@ -105,3 +105,16 @@ fn the_pinned_archive_can_be_imported_where_its_site_is_out_of_reach() {
     );
     assert_eq!(tool_says(&host), "by hand");
 }
+
+#[test]
+fn the_example_in_the_docs_builds() {
+    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let page = include_str!("../../../docs/machines.md");
+    let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    let archive = gzip(&tar(&[(Regular, "top/bin/tool", "#!/bin/sh\necho example\n")]));
+    site.put("tool-1.2.3-x64.tar.gz", &archive);
+    let example =
+        example.replace("https://example.com/", &site.url("")).replace('…', &sha256(&archive));
+    part.describe(&host, &example);
+    assert_eq!(tool_says(&host), "example");
+}
