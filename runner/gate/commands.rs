@@ -26,7 +26,7 @@ impl Channel {
             |Command { name, description }| json!({ "name": name, "description": description }),
         ));
         if let Some(route) = self.gate.table().sessions.get_mut(session) {
-            route.commands = Some(free);
+            route.commands = Some(free.iter().map(|command| command.name).collect());
         }
     }
 
@@ -49,7 +49,7 @@ impl Channel {
         let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let table = self.gate.table();
         let command =
-            table.sessions.get(session)?.commands.as_ref()?.iter().find(|it| it.name == name)?;
-        Some((command.name, rest.trim().to_owned()))
+            table.sessions.get(session)?.commands.as_ref()?.iter().find(|it| **it == name)?;
+        Some((*command, rest.trim().to_owned()))
     }
 }

@@ -8,7 +8,6 @@ use tokio::sync::oneshot;
 
 use super::activity::Asked;
 use super::jsonrpc::{Answer, Message};
-use super::machine::Command;
 use super::peer::Peer;
 use crate::base::failure::Failure;
 use crate::sandbox::bridges::mcp::Ticket;
@@ -49,7 +48,7 @@ pub struct Route {
     /// False for one that the agent has only mentioned, such as a subagent's.
     pub is_open: bool,
     /// The runner's commands that the editor has been offered in it.
-    pub commands: Option<Vec<&'static Command>>,
+    pub commands: Option<Vec<&'static str>>,
     pub tickets: Vec<Ticket>,
 }
 
