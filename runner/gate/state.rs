@@ -26,6 +26,8 @@ pub struct Options {
     pub is_plain_text: bool,
     /// Whether the front has no menu of commands, and so is not sent ours.
     pub has_no_menu: bool,
+    /// Whether the person may be at another computer, whose links then mean nothing on this one.
+    pub is_served: bool,
 }
 
 pub struct Gate {

@@ -170,8 +170,14 @@ impl Lane {
             );
         }
         let text = activity::for_log(&words.join(" "), MAX_PROMPT);
-        let (is_command, links) =
-            (text.starts_with('/'), prompt.links().map(|it| it.clone()).collect());
+        let (is_command, links) = (
+            text.starts_with('/'),
+            prompt
+                .links()
+                .filter(|_| !turns.channel.gate.options.is_served)
+                .map(|it| it.clone())
+                .collect(),
+        );
         let before =
             stop.run_until_cancelled(machine.before_turn(session.clone(), Prompt { text, links }));
         let Begun { links, news, after } = match self.during(before, &stop, |_| true).await {

@@ -51,6 +51,7 @@ impl Pool {
     }
 
     fn start(&self, launcher: Arc<Launcher>, gate: gate::Options) -> Arc<Client> {
+        let gate = gate::Options { is_served: true, ..gate };
         let client =
             Client::start(launcher, self.machines.clone(), Options { gate, has_forms: true });
         let (stopped, hang_up, outcome) =

@@ -146,3 +146,26 @@ fn a_servers_token_that_the_first_release_seeded_is_removed_and_the_server_is_br
     );
     assert_holds(editor.said(), &["MCP server old (only stdio and streamable HTTP"]);
 }
+
+#[test]
+fn a_plugins_links_and_tokens_stay_out_and_what_was_made_in_the_machine_is_kept() {
+    let host = Host::new();
+    with_claudes_row(&host);
+    host.sh("mkdir /ahpd/mine/rules; echo made > /ahpd/mine/rules/a.md");
+    write(host.user.join(".claude/rules/a.md"), "seeded");
+    write(host.user.join("diary"), "canary");
+    write(host.user.join("dotfiles/plugins/cache/stowed"), "stowed");
+    let servers = json!({ "mcpServers": { "db": { "env": { "DB_PASS": "canary" } } } });
+    write(host.user.join(".claude/plugins/cache/.mcp.json"), servers.to_string());
+    for (link, target) in [("notes", "diary"), ("stowed", "dotfiles/plugins/cache/stowed")] {
+        std::os::unix::fs::symlink(
+            host.user.join(target),
+            host.user.join(".claude/plugins/cache").join(link),
+        )
+        .unwrap();
+    }
+    let seen = host.sh(
+        "cd /ahpd/mine; grep -r canary; ls -A plugins/cache; cat rules/a.md.replaced rules/a.md",
+    );
+    assert_eq!(seen, ".mcp.json\nstowed\nmade\nseeded");
+}

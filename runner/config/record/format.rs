@@ -151,6 +151,9 @@ pub struct Seed {
     /// The keys that list the names of servers which are turned off.
     #[serde(default, skip_serializing)]
     pub disabled_servers: Vec<String>,
+    /// The key that lists the only servers which may run.
+    #[serde(default, skip_serializing)]
+    pub allowed_servers: Option<String>,
     /// The paths in the state folder where the agent keeps copies of it.
     #[serde(default, skip_serializing)]
     pub backups: Vec<String>,

@@ -82,7 +82,8 @@ async fn on_terminal(
         }
     };
     let show = async {
-        let mut output = std::pin::pin!(draw(process.stdio.clone(), filter));
+        let mut output =
+            std::pin::pin!(pass(process.stdio.clone(), tokio::io::stdout(), Some(filter)));
         tokio::select! {
             shown = &mut output => shown.and(process.exit.wait().await),
             status = process.exit.wait() => {
@@ -98,24 +99,17 @@ async fn on_terminal(
     }
 }
 
-async fn draw(mut from: impl AsyncRead + Unpin, filter: &mut Filter) -> io::Result<()> {
-    let (mut screen, mut buffer) = (tokio::io::stdout(), vec![0; 64 << 10]);
-    while let count @ 1.. = from.read(&mut buffer).await? {
-        screen.write_all(&filter.pass(&buffer[..count])).await?;
-        screen.flush().await?;
-    }
-    Ok(())
-}
-
 async fn on_pipes(process: Process) -> io::Result<Status> {
     let mut input = process.stdio.clone();
     let _feed = crate::base::task::spawn(async move {
         let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut input).await;
         input.shutdown().await
     });
+    let [mut out, mut errors] =
+        [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(Filter::default));
     let ended = tokio::try_join!(
-        pass(process.stdio, tokio::io::stdout()),
-        pass(process.stderr, tokio::io::stderr()),
+        pass(process.stdio, tokio::io::stdout(), out.as_mut()),
+        pass(process.stderr, tokio::io::stderr(), errors.as_mut()),
         process.exit.wait()
     );
     match ended {
@@ -125,8 +119,18 @@ async fn on_pipes(process: Process) -> io::Result<Status> {
     }
 }
 
-async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
-    tokio::io::copy(&mut from, &mut to).await.map(drop)
+async fn pass(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut filter: Option<&mut Filter>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    while let count @ 1.. = from.read(&mut buffer).await? {
+        let filtered = filter.as_mut().map(|filter| filter.pass(&buffer[..count]));
+        to.write_all(filtered.as_deref().unwrap_or(&buffer[..count])).await?;
+        to.flush().await?;
+    }
+    Ok(())
 }
 
 /// A release aborts on a panic, so no destructor would put the terminal back.

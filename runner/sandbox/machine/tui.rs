@@ -25,6 +25,12 @@ impl Machine {
         let takes_servers = !tui.server.is_null() || !tui.server_args.is_empty();
         let tickets =
             if takes_servers { self.bridge_tools(&[], over_http).await? } else { Vec::new() };
+        if !takes_servers && !self.own_servers.is_empty() {
+            tracing::warn!(
+                "{}'s own interface cannot be given your MCP servers; `acp-runner up` has them",
+                agent.id
+            );
+        }
         let (mut words, mut servers) = (json!(tui.command), json!({}));
         fill(&mut words, &[("{servers}", &file)]);
         for Ticket { entry, .. } in &tickets {
@@ -40,7 +46,8 @@ impl Machine {
                 ("{shim}", &shim),
             ];
             let (mut server, mut more) = (tui.server.clone(), json!(tui.server_args));
-            [&mut server, &mut more].into_iter().for_each(|it| fill(it, &blanks));
+            fill(&mut server, &blanks);
+            fill(&mut more, &blanks);
             servers[text("/name")] = server;
             words
                 .as_array_mut()

@@ -42,6 +42,8 @@ struct Gatherer<'a> {
     is_exposed: bool,
     /// The servers that some settings turn off by name.
     disabled: Vec<Value>,
+    /// The only servers that some settings allow, if any do.
+    allowed: Option<Vec<Value>>,
     programs: Vec<(PathBuf, bool)>,
 }
 
@@ -68,8 +70,9 @@ impl Sources<'_> {
             ..Seeds::default()
         };
         let is_exposed = self.folders.trusted || agent.expose_to_untrusted;
-        let (budget, disabled, programs) = Default::default();
-        let mut gatherer = Gatherer { from: self, seeds, budget, is_exposed, disabled, programs };
+        let (budget, disabled, allowed, programs) = Default::default();
+        let mut gatherer =
+            Gatherer { from: self, seeds, budget, is_exposed, disabled, allowed, programs };
         for seed in &agent.machine.seed {
             gatherer.take(seed)?;
         }
@@ -142,7 +145,12 @@ impl Gatherer<'_> {
         if seed.restricts.is_some() {
             return self.take_settings(seed, found, target);
         }
-        if let Some(file) = self.plain(found, self.is_exposed)? {
+        if leads_astray(found, &self.from.source(seed)) {
+            self.leave(&found.path, "a link inside your set-up leads to it from elsewhere");
+        } else if let Some(mut file) = self.plain(found, self.is_exposed || is_manifest(target))? {
+            if is_manifest(target) {
+                self.take_manifest(&found.path, &mut file)?;
+            }
             self.take_with_imports(
                 &found.path,
                 target,
@@ -153,11 +161,42 @@ impl Gatherer<'_> {
         Ok(())
     }
 
+    /// A plugin's or a hook's own settings lose their secrets too.
+    fn take_manifest(&mut self, path: &Path, file: &mut File) -> Result<()> {
+        let mut settings = parse(path)?;
+        if self.take_secrets(path, &mut settings) {
+            file.content =
+                Format::of(path).print(&settings).context(|| self.from.shown(path))?.into();
+        }
+        Ok(())
+    }
+
+    /// Says whether there were any, and notes the programs that the rest name.
+    fn take_secrets(&mut self, path: &Path, settings: &mut Value) -> bool {
+        let mut keys = Vec::new();
+        secrets::take_out(settings, "", &mut keys);
+        self.programs.extend(references::programs(settings, false, self.from.user));
+        let has_any = !keys.is_empty();
+        if has_any {
+            self.leave(
+                path,
+                format_args!(
+                    "the secret in {}; a record's `env` can name one in the vault",
+                    some_of(keys)
+                ),
+            );
+        }
+        has_any
+    }
+
     /// A file as it is, unless it has or may have a secret.
     fn plain(&mut self, found: &HostFile, may_hold_secret: bool) -> Result<Option<File>> {
         let content = std::fs::read(&found.path).context(|| self.from.shown(&found.path))?;
-        if secrets::is_their_file(&found.path) || !may_hold_secret && secrets::is_in(&content) {
-            self.leave(&found.path, "it may hold a secret");
+        let real = found.path.canonicalize().unwrap_or_default();
+        if [&found.path, &real].into_iter().any(|it| secrets::is_their_file(it))
+            || !may_hold_secret && secrets::is_in(&content)
+        {
+            self.leave(&found.path, "it may hold a secret; a hook that needs it will not run");
             return Ok(None);
         }
         Ok(Some(File { content, mode: found.mode, ..File::default() }))
@@ -236,7 +275,9 @@ impl Gatherer<'_> {
         if !self.is_exposed {
             let restricts = seed.restricts.clone().unwrap_or_default();
             let mut rest = settings.clone();
-            restricts.iter().for_each(|key| remove(&mut rest, key));
+            for key in &restricts {
+                remove(&mut rest, key);
+            }
             let is_set = |value: &Value| value.as_object().is_none_or(|it| !it.is_empty());
             let lost: Vec<_> = rest
                 .as_object()
@@ -253,19 +294,8 @@ impl Gatherer<'_> {
             }
             (settings, keep) = (pick(&settings, &restricts), Some(restricts));
         }
-        let mut keys = Vec::new();
-        secrets::take_out(&mut settings, "", &mut keys);
-        if !keys.is_empty() {
-            self.leave(
-                &found.path,
-                format_args!(
-                    "the secret in {}; a record's `env` can name one in the vault",
-                    some_of(keys)
-                ),
-            );
-        }
+        self.take_secrets(&found.path, &mut settings);
         self.move_names(&mut settings);
-        self.programs.extend(references::programs(&settings, false, self.from.user));
 
         let cannot = || self.from.shown(&found.path);
         // A file that has lost nothing keeps its comments.
@@ -284,9 +314,12 @@ impl Gatherer<'_> {
     fn take_servers(&mut self, seed: &Seed, settings: &mut Value) {
         let (agent, folders) = (self.from.agent, self.from.folders);
         let here = |key: &String| key.replace("{folder}", folders.main());
-        let lists =
-            seed.disabled_servers.iter().filter_map(|key| find(settings, &here(key))?.as_array());
-        self.disabled.extend(lists.flatten().cloned());
+        let names = |key| {
+            let list = find(settings, &here(key))?.as_array()?.iter();
+            Some(list.map(|it| it.get("serverName").unwrap_or(it).clone()).collect::<Vec<_>>())
+        };
+        self.disabled.extend(seed.disabled_servers.iter().filter_map(names).flatten());
+        self.allowed = seed.allowed_servers.as_ref().and_then(names).or(self.allowed.take());
         for key in seed.servers.iter().map(here) {
             let Some(entries) = find_mut(settings, &key).and_then(Value::as_object_mut) else {
                 continue;
@@ -323,8 +356,8 @@ impl Gatherer<'_> {
                 let rest = name.strip_prefix(self.from.source(seed).to_str()?)?;
                 Some(format!("{}{rest}", self.seeds.state.join(&seed.target).display()))
             };
-            let seeds = self.from.agent.machine.seed.iter().filter(|_| name.starts_with('/'));
-            seeds.filter_map(of_seed).next().unwrap_or(name)
+            let mut seeds = self.from.agent.machine.seed.iter().filter(|_| name.starts_with('/'));
+            seeds.find_map(of_seed).unwrap_or(name)
         };
         *fields =
             std::mem::take(fields).into_iter().map(|(name, value)| (moved(name), value)).collect();
@@ -338,14 +371,17 @@ impl Gatherer<'_> {
                 .ok()
                 .filter(|it| it.components().all(|it| matches!(it, Component::Normal(_))));
             let is_there = ["/bin", "/usr/bin"].iter().any(|it| path.starts_with(it))
-                || self.from.folders.list.iter().any(|folder| folder.holds(&path))
+                || below.is_none()
+                    && self.from.folders.list.iter().any(|folder| folder.holds(&path))
                 || below
                     .is_some_and(|below| self.seeds.links.keys().any(|it| below.starts_with(it)));
             let Some(about) = path.metadata().ok().filter(|it| it.is_file() && !is_there) else {
                 continue;
             };
             let is_script = about.permissions().mode() & 0o100 != 0
-                || SCRIPTS.iter().any(|it| path.extension().is_some_and(|own| own == *it));
+                || path.canonicalize().is_ok_and(|real| {
+                    SCRIPTS.iter().any(|it| real.extension().is_some_and(|own| own == *it))
+                });
             match below.filter(|_| is_script) {
                 Some(below) => {
                     let target = Path::new("home").join(below).to_string_lossy().into_owned();
@@ -360,10 +396,38 @@ impl Gatherer<'_> {
                 None => {}
             }
         }
-        self.seeds.servers.retain(|server| !self.disabled.contains(&server.entry["name"]));
+        let is_off = |name: &Value| {
+            self.disabled.contains(name)
+                || self.allowed.as_ref().is_some_and(|it| !it.contains(name))
+        };
+        self.seeds.servers.retain(|server| !is_off(&server.entry["name"]));
         self.seeds.left_out.dedup();
         self.seeds
     }
+}
+
+fn is_manifest(target: &str) -> bool {
+    let path = Path::new(target);
+    let is_in = |folder, ending| {
+        path.parent().is_some_and(|it| it.ends_with(folder))
+            && path.extension().is_some_and(|it| it == ending)
+    };
+    ["mcp.json", "-extension.json"].iter().any(|name| target.ends_with(name))
+        || is_in("hooks", "json")
+        || is_in("agents", "toml")
+}
+
+/// The person links a seed or its entries. A link further down may have come with a stranger's
+/// plugin, so it has to stay in its entry, or mirror its path as a dotfile manager's does.
+fn leads_astray(found: &HostFile, seed: &Path) -> bool {
+    let entry = found.below.iter().next().map_or_else(|| seed.to_owned(), |it| seed.join(it));
+    let [real, seed_real, entry] =
+        [&found.path, seed, &entry].map(|it| it.canonicalize().unwrap_or_default());
+    let mirrored = Path::new(seed.file_name().unwrap_or_default()).join(&found.below);
+    !(real.starts_with(seed_real)
+        || real.starts_with(entry)
+        || real.ends_with(mirrored)
+        || real.starts_with("/nix/store"))
 }
 
 /// Refreshing a copied token would sign the host out.

@@ -22,7 +22,7 @@ use crate::base::digest;
 use crate::base::document::{self, Format, Version1};
 use crate::base::machine_paths::HOME;
 use crate::config::record::Setting;
-use crate::sandbox::link::Files;
+use crate::sandbox::link::{Answer, Files};
 
 /// This file in the state folder has the digest of each file as it was last seeded.
 const LEDGER: &str = ".acp-runner-seeds.json";
@@ -166,6 +166,9 @@ impl Seeds {
         if now.files == before.files {
             return Ok(());
         }
+        let is_new =
+            |it: &&String| !before.files.contains_key(*it) && !undone.contains(&it.as_str());
+        self.keep_replaced(files, now.files.keys().filter(is_new).collect()).await?;
         for (target, digest) in
             before.files.iter().filter(|(target, _)| !now.files.contains_key(*target))
         {
@@ -191,6 +194,29 @@ impl Seeds {
                 .await?;
         }
         files.write(&path, 0o600, &serde_json::to_vec(&now)?).await
+    }
+
+    /// Keeps what was made in the machine, at targets that are about to be seeded for the first time.
+    async fn keep_replaced(&self, files: &mut Files, targets: Vec<&String>) -> io::Result<()> {
+        let paths: Vec<_> = targets.iter().map(|target| self.state.join(target)).collect();
+        let answers = files.read_into(&paths, u64::MAX, &mut io::sink()).await?;
+        for ((target, path), answer) in targets.into_iter().zip(paths).zip(answers) {
+            let file = &self.files[target];
+            if matches!(answer, Answer::Size(..=MAX_READ_BACK))
+                && file.keep.is_none()
+                && self.settings.iter().all(|setting| setting.target != *target)
+                && let Some(own) =
+                    files.read(&path, MAX_READ_BACK).await?.filter(|it| *it != file.content)
+            {
+                let kept = path.with_added_extension("replaced");
+                files.write(&kept, 0o600, &own).await?;
+                tracing::info!(
+                    "your {target} replaces the machine's own, which is kept as {}",
+                    kept.display()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub async fn apply_settings(&self, files: &mut Files) -> io::Result<()> {

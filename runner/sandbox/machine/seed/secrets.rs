@@ -15,7 +15,10 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|npm_|hf_|AIza)[\w-]{20,}",
         r"\bAKIA[0-9A-Z]{16}",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[\w+/:,-]{9}",
+        r"hooks\.slack\.com/services/[\w/]{20,}|/api/webhooks/[\w/-]{40,}",
+        r#"(?:-u|--user) +["']?[\w.@-]+:[\w+/=.!-]{8,}"#,
+        r#"(?i:passw(?:or)?d)["']? *[:=] *["'][\w+/=.!@#-]{8,}"#,
         r"\beyJ[\w-]{10,}\.eyJ[\w.-]+",
         r"://[^/\s:@]+:[^/\s@$<{]{6,}@",
         r#"(?i:bearer +|(?:key|token|secret|password)["']? *[:=] *["']?)[\w+/.=-]{20,}"#,
@@ -42,9 +45,11 @@ pub fn is_their_file(path: &Path) -> bool {
 
 /// A value that only says where the secret is: `$KEY`, `{env:KEY}`, `!command` or `OPENAI_API_KEY`.
 fn is_reference(value: &str) -> bool {
-    let is_variable = value.contains('_')
-        && value.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_');
-    value.contains(['$', '{']) || value.starts_with(['!', '/', '~']) || is_variable
+    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)^(?:Bearer )?(?:\$\w+|\$?\{.*\}|[A-Z0-9]+_[A-Z0-9_]+)$|^(?:!|/|~/)")
+            .expect("it is valid")
+    });
+    REFERENCE.is_match(value.as_bytes())
 }
 
 fn is_named(name: &str, value: &str) -> bool {
@@ -54,7 +59,12 @@ fn is_named(name: &str, value: &str) -> bool {
         words.push(letter);
     }
     // A `key` alone is a keyboard's or a table's.
-    name != "key" && value.len() >= 8 && holds_secret(&words, value) && !is_reference(value)
+    let is_password = ["PASSWORD", "PASSWD", "_PASS", "_PAT"]
+        .iter()
+        .any(|end| words.to_uppercase().ends_with(end));
+    name != "key"
+        && (is_password || value.len() >= 8 && holds_secret(&words, value))
+        && !is_reference(value)
 }
 
 /// Takes the secrets out of settings, and adds the dotted path of each to `found`.
@@ -95,14 +105,19 @@ mod tests {
             "env_key": "OPENAI_API_KEY", "apiKeyHelper": "pass show key", "maxTokens": 4096,
             "provider": { "apiKey": "{env:MY_KEY}" }, "bindings": [{ "key": "ctrl+shift+k" }],
             "note": "set api_key = your_api_key_goes_right_here", "env": {}, "headers": {},
+            "guard": "grep -q -e '-----BEGIN RSA PRIVATE KEY-----' && exit 2",
         });
         let (mut settings, mut found) = (kept.clone(), Vec::new());
         settings["env"]["SOME_TOKEN"] = "plain-words".into();
+        settings["env"]["PGPASSWORD"] = "pa$s".into();
         settings["headers"]["X-Api-Key"] = "abcdefgh".into();
         settings["clientSecret"] = "abcdefgh".into();
         take_out(&mut settings, "", &mut found);
         assert_eq!(settings, kept);
-        assert_eq!(found, ["env.SOME_TOKEN", "headers.X-Api-Key", "clientSecret"]);
+        assert_eq!(
+            found,
+            ["env.SOME_TOKEN", "env.PGPASSWORD", "headers.X-Api-Key", "clientSecret"]
+        );
 
         let mut hook = json!([format!("notify --with ghp_{} now", "a1".repeat(18))]);
         take_out(&mut hook, "hooks", &mut found);

@@ -62,9 +62,10 @@ pub fn read(name: &str, given: &Value) -> Found {
         found.unwrap_or(&Value::Null)
     };
     let listed = |pairs: Vec<(String, String)>| {
-        Value::from_iter(
-            pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })),
-        )
+        pairs
+            .into_iter()
+            .map(|(name, value)| json!({ "name": name, "value": value }))
+            .collect::<Value>()
     };
     let mut command = [words(field(&["command", "cmd"])), words(field(&["args"]))].concat();
     let entry = match words(field(&["httpUrl", "url", "uri"])).pop() {
@@ -90,9 +91,12 @@ pub fn read(name: &str, given: &Value) -> Found {
             json!({ "name": name, "command": command.remove(0), "args": command, "env": env })
         }
     };
-    let only = words(field(&["includeTools", "enabled_tools", "available_tools", "tools"]));
+    // In the last spelling alone, an empty list means all.
+    let listed_tools = field(&["includeTools", "enabled_tools", "tools"]);
+    let only = listed_tools.is_array().then(|| words(listed_tools));
+    let only = only.or_else(|| Some(words(&given["available_tools"])).filter(|it| !it.is_empty()));
     let tools = ToolFilter {
-        only: Some(only).filter(|only| !only.is_empty() && only.iter().all(|it| it != "*")),
+        only: only.filter(|only| only.iter().all(|it| it != "*")),
         except: words(field(&["excludeTools", "disabled_tools"])),
     };
     Found::Server(
