@@ -39,7 +39,7 @@ impl<'a> Hunks<'a> {
     pub fn between(old: &'a [u8], new: &'a [u8]) -> Self {
         // Only a line feed ends a line, as in git.
         let [old, new] =
-            [old, new].map(|text| Vec::from_iter(text.split_inclusive(|it| *it == b'\n')));
+            [old, new].map(|text| text.split_inclusive(|it| *it == b'\n').collect::<Vec<_>>());
         let deadline = Some(Instant::now() + TIME_LIMIT);
         let ops = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
         Self { old, new, list: group_diff_ops(ops, 3) }

@@ -79,7 +79,9 @@ impl Args {
             let mut catalog = Catalog::open(home)?;
             catalog.image.clone_from(&image);
             let mut agent = catalog.agent(&self.place.agent)?;
-            model.iter().for_each(|model| agent.choose_model(model.clone()));
+            if let Some(model) = &model {
+                agent.choose_model(model.clone());
+            }
             Ok(Launcher::new(catalog.home, catalog.vault, agent, options.clone()))
         };
         let folders = launcher()?.folders(None, &[])?;

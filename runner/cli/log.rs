@@ -32,7 +32,9 @@ impl Args {
             output::note("no turn yet");
         } else {
             let running = log.running();
-            turns.iter().for_each(|turn| print_turn(turn, running));
+            for turn in &turns {
+                print_turn(turn, running);
+            }
         }
         Ok(())
     }
@@ -51,7 +53,7 @@ fn print_turn(summary: &Summary, running: Option<u64>) {
     output::print(style(text::one_line(&summary.line())).bold());
     output::print(style(text::one_line(&format!("  {}, {ending}", entry.started_at))).dim());
     let marked = |mark: &str, lines: &[String]| {
-        Vec::from_iter(lines.iter().map(|it| format!("{mark} {it}")))
+        lines.iter().map(|it| format!("{mark} {it}")).collect::<Vec<_>>()
     };
     let groups = [
         entry.prompt.lines().map(|line| format!("> {line}")).collect(),

@@ -20,6 +20,12 @@ pub fn note(message: &str) {
     progress::print_above(&text::for_display(message));
 }
 
+pub fn notes<'a>(messages: impl IntoIterator<Item = &'a String>) {
+    for message in messages {
+        note(message);
+    }
+}
+
 pub fn print_failure(failure: &Failure) {
     tracing::error!("{}", failure.report());
 }

@@ -127,7 +127,7 @@ impl PlaceArgs {
         live.retain(|it| {
             self.task.is_none() && it.agent == self.agent && here.starts_with(&it.folder)
         });
-        let live = live.iter().map(|it| Timeline::Live(LiveFolder::new(home, &agent, &it.folder)));
+        let live = live.iter().map(|it| Timeline::live(home, &agent, &it.folder));
         let found = async { self.nearest(&Engine::connect(home).await?, home).await };
         let copy = match Box::pin(found).await {
             Ok(Ok(store)) => Ok(Timeline::Copy(self.open(store).await?.into())),

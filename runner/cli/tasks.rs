@@ -13,7 +13,7 @@ use crate::base::home::Home;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::CopyStore;
-use crate::sandbox::workspace::snapshots::{Entry, LiveFolder, Log};
+use crate::sandbox::workspace::snapshots::{Entry, LiveFolder, Log, Stored};
 use crate::session::detached::{Detached, Order};
 
 #[derive(clap::Args)]
@@ -102,7 +102,7 @@ async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap
             found.log = live
                 .iter()
                 .find(|it| it.agent == order.agent && it.folder == order.folder)
-                .map(|it| it.log());
+                .map(Stored::log);
             found.files = found
                 .log
                 .as_ref()

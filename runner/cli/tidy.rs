@@ -38,7 +38,7 @@ pub async fn report(engine: &Engine, home: &Home) {
     // The sooner a killed turn is closed, the fewer of the person's own edits count as its work.
     for stored in LiveFolder::all(home) {
         if let Ok(Ok(agent)) = Catalog::open(home).map(|it| it.describe(&stored.agent)) {
-            let timeline = Timeline::Live(LiveFolder::new(home, &agent, &stored.folder));
+            let timeline = Timeline::live(home, &agent, &stored.folder);
             drop(timeline.catch_up().await.inspect_err(|failure| tracing::debug!("{failure}")));
         }
     }

@@ -1,5 +1,6 @@
 //! `tui AGENT [-- ARGUMENTS…]`
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
@@ -56,8 +57,13 @@ impl Args {
         let mut snapshots = Snapshots::begin(machine, prompt, &mut notices).await;
         notices.extend(machine.before_turn().await?);
         snapshots.commit();
-        notices.iter().for_each(|notice| output::note(notice));
+        output::notes(&notices);
 
+        // The agent may draw over the line, so it is said again at the end.
+        machine.tell_of_refusals(|words| {
+            drop(write!(std::io::stderr(), "\r\nacp-runner: {}\r\n", text::one_line(words)));
+            output::note(words);
+        });
         // Enter sends a prompt, which should find the person's latest edits.
         let told = Mutex::new(notices);
         let sync = async || {
@@ -71,14 +77,18 @@ impl Args {
                 }
             }
         };
-        let ended =
-            progress::holding_back(tty::attach_with(command, |it| machine.spawn(it), sync)).await;
+        let ended = progress::holding_back(Box::pin(tty::attach_with(
+            command,
+            |it| machine.spawn(it),
+            sync,
+        )))
+        .await;
 
         let reason =
             ended.as_ref().ok().filter(|it| **it == Status::Code(0)).map(|_| "end_turn".into());
         let mut notices = machine.after_turn().await;
         let (summary, _) = snapshots.end(machine, reason, Activity::default(), &mut notices).await;
-        notices.iter().for_each(|notice| output::note(notice));
+        output::notes(&notices);
         let refused = &summary.entry.activity.hosts_refused;
         if !refused.is_empty() {
             output::note(&format!(

@@ -33,7 +33,7 @@ impl Command {
         match self {
             Self::Set { name } => {
                 store_from_stdin(&vault, &name)?;
-                remark_on(&name, home).iter().for_each(|remark| output::note(remark));
+                output::notes(&remark_on(&name, home));
             }
             Self::List { json: true } => {
                 let names = vault

@@ -116,7 +116,7 @@ impl Watched {
             _ if is_other => return,
             Value::String(line) => Some(line.clone()),
             Value::Array(words) => {
-                Some(Vec::from_iter(words.iter().filter_map(Value::as_str)).join(" "))
+                Some(words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "))
             }
             _ => None,
         };

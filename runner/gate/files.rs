@@ -35,7 +35,9 @@ pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) ->
             ("limit", limit.map(Value::from)),
         ];
         for (name, value) in more {
-            value.into_iter().for_each(|value| params[name] = value);
+            if let Some(value) = value {
+                params[name] = value;
+            }
         }
         call.params = params;
         return Some(Verdict::Pass);

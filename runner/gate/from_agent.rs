@@ -185,7 +185,9 @@ impl Reader<'_> {
         let (channel, commands) = (self.channel.clone(), self.machine.commands());
         let send = async move |response| {
             channel.gate.editor.send(response).await;
-            opened.iter().for_each(|name| channel.offer_commands(commands, name));
+            if let Some(name) = &opened {
+                channel.offer_commands(commands, name);
+            }
         };
         if let Some(amended) = amended {
             gate.tasks.spawn(async move { send(response(amended.await)).await });

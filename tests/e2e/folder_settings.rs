@@ -9,7 +9,7 @@ use crate::support::{Host, serve, write};
 /// Below the ports that a machine hands out by chance.
 fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    (fastrand::u16(20_000..30_000)..).find(is_free).unwrap()
+    (fastrand::u16(20_000..30_000)..u16::MAX).find(is_free).unwrap()
 }
 
 #[test]

@@ -149,11 +149,6 @@ impl Agent {
         let weak_keys = row.login.beats.iter().filter(|key| !is_written(key)).cloned().collect();
         let mut env = with_state(under.env, &state);
         env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
-        // A template's key variables are empty, and say nothing.
-        let says_nothing = |(Name(name), source): &(Name, Source)| {
-            matches!(source, Source::Literal(value) if value.is_empty())
-                && env::is_key_variable(name)
-        };
         env.extend(config.env.into_iter().chain(machine.env).filter(|entry| !says_nothing(entry)));
 
         let millis =
@@ -318,6 +313,11 @@ impl Agent {
             format!("set {key}, or store it with `acp-runner vault set {}`", self.default_secret());
         if self.row.login.command.is_empty() { key } else { format!("{key}, or {login}") }
     }
+}
+
+/// A template's key variables are empty, and say nothing.
+fn says_nothing((Name(name), source): &(Name, Source)) -> bool {
+    matches!(source, Source::Literal(value) if value.is_empty()) && env::is_key_variable(name)
 }
 
 fn find_row(id: &str, base: Option<&str>) -> Result<(Option<String>, &'static Row), Problem> {

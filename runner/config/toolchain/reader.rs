@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
         };
         if let Some(pattern) = &source.pattern {
             let group = compiled(pattern).captures(&said)?.get(1)?.range();
-            said = said[group].to_owned();
+            said = said.drain(group).collect();
         } else if source.key.is_none() {
             let first = lines(&said).next()?.to_owned();
             said = first;

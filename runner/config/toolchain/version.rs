@@ -117,7 +117,7 @@ fn past(numbers: &[u32], count: usize) -> Vec<u32> {
 }
 
 impl Range {
-    /// Reads the ranges of npm, Python, Poetry, RubyGems and Composer. `None` if `text` is none.
+    /// Reads the ranges of npm, Python, Poetry, Bundler and Composer. `None` if `text` is none.
     pub fn parse(text: &str) -> Option<Self> {
         let is_range = text.contains(['<', '>', '^', '~', '|', '!']) || text.contains(" - ");
         let spans: Vec<_> = text.split('|').filter_map(Span::parse).collect();

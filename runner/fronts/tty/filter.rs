@@ -59,7 +59,7 @@ impl Perform for Writer {
 
     fn esc_dispatch(&mut self, intermediates: &[u8], is_cut: bool, byte: u8) {
         // The last two end a string, and begin a title in tmux.
-        if !is_cut && !(intermediates.is_empty() && b"\\k".contains(&byte)) {
+        if !(is_cut || intermediates.is_empty() && b"\\k".contains(&byte)) {
             self.out.extend([&[0x1b], intermediates, &[byte]].concat());
         }
     }
@@ -80,9 +80,9 @@ impl Perform for Writer {
             (b"<", 'u') => self.keyboards = self.keyboards.saturating_sub(1),
             _ => {}
         }
-        let spell = |param: &[u16]| Vec::from_iter(param.iter().map(u16::to_string)).join(":");
+        let spell = |param: &[u16]| param.iter().map(u16::to_string).collect::<Vec<_>>().join(":");
         // The parser gives a zero where there was no number.
-        let params = Vec::from_iter(params.iter().map(spell)).join(";");
+        let params = params.iter().map(spell).collect::<Vec<_>>().join(";");
         let params = if params == "0" { "" } else { &params };
         self.out.extend([b"\x1b[", marks, params.as_bytes(), rest].concat());
         let _ = write!(self.out, "{action}");

@@ -52,7 +52,7 @@ impl HostLog {
         [true, false].map(|was_reached| {
             let meant =
                 latest.iter().filter(|((_, it), time)| *it == was_reached && **time >= then);
-            Vec::from_iter(BTreeSet::from_iter(meant.map(|((to, _), _)| to.to_string())))
+            meant.map(|((to, _), _)| to.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
         })
     }
 

@@ -49,7 +49,7 @@ use crate::sandbox::link::{Link, Output, Process, Spawn, menu};
 use crate::sandbox::toolchain::Choice;
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::git::{Config, settings};
-use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
+use crate::sandbox::workspace::snapshots::Timeline;
 use crate::sandbox::workspace::{Folders, Layout, Live};
 
 /// Another machine holds the state's lock for as long as its own seeding takes.
@@ -187,11 +187,7 @@ impl Machine {
             groups.learn_with(tools);
         }
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
-            let mut template = template.clone();
-            let is_secret = |entry: &str| {
-                agent.secrets().any(|(name, _)| entry.split('=').next() == Some(name))
-            };
-            template.env.retain(|entry| !is_secret(entry));
+            let template = without_secrets(template.clone(), agent);
             bridges.push(join::admit(launcher.home(), &running.id, link.clone(), template));
         }
         Ok(Self {
@@ -248,9 +244,8 @@ impl Machine {
                 .map(|(copy, _)| Timeline::Copy(copy.clone().into()))
                 .collect();
         }
-        let live =
-            |top| LiveFolder::new(self.launcher.home(), &self.launcher.agent, Path::new(top));
-        self.folders.outermost().into_iter().map(live).map(Timeline::Live).collect()
+        let live = |top| Timeline::live(self.launcher.home(), &self.launcher.agent, Path::new(top));
+        self.folders.outermost().into_iter().map(live).collect()
     }
 
     pub fn hosts(&self) -> &HostLog {
@@ -398,6 +393,13 @@ impl Machine {
             }
         }
     }
+}
+
+fn without_secrets(mut template: Spawn, agent: &Agent) -> Spawn {
+    let is_secret =
+        |entry: &str| agent.secrets().any(|(name, _)| entry.split('=').next() == Some(name));
+    template.env.retain(|entry| !is_secret(entry));
+    template
 }
 
 /// Returns whether the state has OAuth tokens of its own.

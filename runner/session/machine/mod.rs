@@ -81,9 +81,12 @@ impl gate::Machines for Sandboxes {
                 .await?;
             let voice = Arc::new(Voice::new(channel));
             let speaker = voice.clone();
-            machine.tell_of_refusals(move |words| match speaker.channel.prompted_session() {
-                Some(session) => speaker.tell(&session, words),
-                None => tracing::warn!("{words}"),
+            machine.tell_of_refusals(move |words| {
+                if let Some(session) = speaker.channel.prompted_session() {
+                    speaker.tell(&session, words);
+                } else {
+                    tracing::warn!("{words}");
+                }
             });
             if launcher.asks() {
                 let groups = machine.groups.clone();
@@ -269,7 +272,9 @@ impl Sandbox {
         let ended = Box::pin(snapshots.end(&self.machine, name, activity, &mut failures));
         let (notices, (summary, sights)) = tokio::join!(self.machine.after_turn(), ended);
         self.voice.tell_once(session, notices);
-        failures.iter().for_each(|failure| self.voice.tell(session, failure));
+        for failure in &failures {
+            self.voice.tell(session, failure);
+        }
         let has_news = !summary.files.is_empty();
         *task::lock(&self.all.last_turn) = Some(summary);
         let Some(reason) = reason.filter(|reason| reason != "cancelled") else { return };

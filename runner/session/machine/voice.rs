@@ -69,9 +69,10 @@ impl Voice {
 
     /// Tells the session that is in a turn, or else the log.
     pub fn tell_prompted(&self, notice: &str) {
-        match self.channel.prompted_session() {
-            Some(session) => self.tell_once(&session, [notice.to_owned()]),
-            None => tracing::info!("{notice}"),
+        if let Some(session) = self.channel.prompted_session() {
+            self.tell_once(&session, [notice.to_owned()]);
+        } else {
+            tracing::info!("{notice}");
         }
     }
 

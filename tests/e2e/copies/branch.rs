@@ -65,9 +65,9 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
     let it = Stranger::new(&[("a", "a")]);
     it.turn(&[], "true");
     it.run(&["apply", "mine", "--branch", "x"]).fails_with(&["holds no work"]);
-    let printed = it.turn(&[], r#"blob=$(git rev-parse HEAD:a); inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
+    let printed = it.turn(&[], r"blob=$(git rev-parse HEAD:a); inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
         bad=$(git commit-tree -p HEAD -m bad $(printf '40000 tree %s\t.git\n' $inner | git mktree))
-        git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s"#);
+        git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s");
     assert_holds(printed, &["fine\nbad\n"]);
     let before = files_of_git(&it);
     it.run(&["apply", "mine", "--branch", "x"]).fails_with(&["hasDotgit"]);

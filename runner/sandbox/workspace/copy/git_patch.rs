@@ -122,7 +122,7 @@ impl Changes {
 
     fn quoted(&self, side: &str, path: &CheckedPath) -> String {
         let prefix = self.prefix.iter().flat_map(|prefix| [prefix.bytes(), b"/"]);
-        let path = Vec::from_iter(prefix.chain([path.bytes()])).concat();
+        let path = prefix.chain([path.bytes()]).collect::<Vec<_>>().concat();
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
         let spell = |byte: &u8| {
             if is_plain(byte) || *byte == b' ' {

@@ -35,9 +35,12 @@ impl Spool {
             if has_kind_of_base { theirs } else { yours };
         // One side may have changed only the mode, and then the file need not be text.
         let is_like = |a: Content, b: Content| a.version.sha256 == b.version.sha256;
-        let whole = base.and_then(|base| match is_like(base, yours) {
-            true => Some(theirs),
-            false => (is_like(base, theirs) || is_like(yours, theirs)).then_some(yours),
+        let whole = base.and_then(|base| {
+            if is_like(base, yours) {
+                Some(theirs)
+            } else {
+                (is_like(base, theirs) || is_like(yours, theirs)).then_some(yours)
+            }
         });
         if let Some(mut whole) = whole {
             (whole.version.kind, whole.mode) = (kind, mode);

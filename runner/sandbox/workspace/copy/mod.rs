@@ -127,7 +127,7 @@ impl Opening {
         if turn.is_none() && !self.ledger.is_filling {
             return Ok(Vec::new());
         }
-        self.locked.catch_up(self.survey, self.ledger, link).await
+        Box::pin(self.locked.catch_up(self.survey, self.ledger, link)).await
     }
 
     pub fn left_out(&self) -> LeftOut {
@@ -228,7 +228,7 @@ impl Locked {
     async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
         let survey = self.blocking(|copy| copy.source.survey());
         let (survey, ledger) = tokio::try_join!(survey, self.ledger())?;
-        self.catch_up(survey, ledger, link).await
+        Box::pin(self.catch_up(survey, ledger, link)).await
     }
 
     /// The thread keeps the lock, since it goes on even if the caller is cancelled.

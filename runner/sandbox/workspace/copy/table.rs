@@ -56,7 +56,9 @@ impl Value for Option<Seen> {
 
 impl<T: Value> Value for [T; 2] {
     fn encode(&self, out: &mut Vec<u8>) {
-        self.iter().for_each(|value| value.encode(out));
+        for value in self {
+            value.encode(out);
+        }
     }
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {

@@ -51,7 +51,7 @@ impl Layout {
     /// A disk may ignore case, so another spelling of what is covered or `hidden` is covered too.
     pub fn is_open(&self, path: &Path, hidden: impl Iterator<Item = PathBuf>) -> bool {
         let fold =
-            |path: &Path| PathBuf::from_iter(path.iter().map(|it| folded(it.as_encoded_bytes())));
+            |path: &Path| path.iter().map(|it| folded(it.as_encoded_bytes())).collect::<PathBuf>();
         let is_writable = |mount: &&Mount| {
             is_hosts(mount) && matches!(mount, Mount::Bind { read_only: false, .. })
         };

@@ -12,6 +12,7 @@ pub(super) mod undo;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use entry::{Activity, Cost, Entry, Tokens};
 pub use live::{LiveFolder, Stored};
@@ -20,7 +21,9 @@ pub use undo::Undone;
 
 use super::copy::{Change, Changes, Locked, PrivateCopy, Sight};
 use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
 use crate::base::task;
+use crate::config::record::Agent;
 use crate::sandbox::link::Link;
 
 /// The turns in one folder or copy. A copy's methods take the link of a machine that can write
@@ -28,15 +31,19 @@ use crate::sandbox::link::Link;
 #[derive(Clone)]
 pub enum Timeline {
     Copy(Box<PrivateCopy>),
-    Live(LiveFolder),
+    Live(Arc<LiveFolder>),
 }
 
 enum Held {
     Copy(Box<Locked>),
-    Live(LiveFolder, std::sync::Arc<File>),
+    Live(Arc<LiveFolder>, Arc<File>),
 }
 
 impl Timeline {
+    pub fn live(home: &Home, agent: &Agent, top: &Path) -> Self {
+        Self::Live(LiveFolder::new(home, agent, top).into())
+    }
+
     pub fn log(&self) -> Log {
         match self {
             Self::Copy(copy) => copy.log(),
