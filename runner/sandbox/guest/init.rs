@@ -21,6 +21,10 @@ pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_millis(250);
 /// Past this much unsent output, nothing more is read.
 const OUTPUT_LIMIT: usize = 4 * CHUNK;
+/// Newer engines start a container with 1,024. The agent's builds and servers inherit this.
+const OPEN_FILES: usize = 65_536;
+/// The descriptors that connections leave for listeners and new processes.
+const RESERVED_FILES: usize = 128;
 
 struct Init {
     input: File,
@@ -33,6 +37,8 @@ struct Init {
     listeners: HashMap<u32, TcpListener>,
     stream_of_pid: HashMap<u32, u32>,
     last_accepted: u32,
+    /// No connection is accepted while this many streams are open.
+    max_streams: usize,
     pace: Pace,
 }
 
@@ -64,6 +70,8 @@ pub fn run(
 impl Init {
     fn new(input: File, output: File) -> io::Result<Self> {
         sys::set_nonblocking(&output)?;
+        // A stream has up to two descriptors.
+        let room = sys::raise_file_limit(OPEN_FILES)?.saturating_sub(RESERVED_FILES) / 2;
         Ok(Self {
             input,
             output,
@@ -75,6 +83,7 @@ impl Init {
             listeners: HashMap::new(),
             stream_of_pid: HashMap::new(),
             last_accepted: 0,
+            max_streams: room.min(MAX_STREAMS),
             pace: Pace::default(),
         })
     }
@@ -133,7 +142,7 @@ impl Init {
             all.extend(stream.writable().map(|fd| (Event::Write(id), PollFd::new(fd, WRITABLE))));
         }
         // Past the limit, connections wait in the kernel's queue.
-        if has_room && self.streams.len() < MAX_STREAMS {
+        if has_room && self.streams.len() < self.max_streams {
             for (&id, listener) in &self.listeners {
                 all.push((Event::Accept(id), PollFd::new(listener, READABLE)));
             }

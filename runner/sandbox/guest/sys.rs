@@ -31,6 +31,7 @@ const F_GETFL: c_int = 3;
 const F_SETFL: c_int = 4;
 const WNOHANG: c_int = 1;
 const SHUT_WR: c_int = 1;
+const RLIMIT_NOFILE: c_int = 7;
 const PR_SET_DUMPABLE: c_int = 4;
 const TIOCSCTTY: c_ulong = 0x540E;
 const TIOCSWINSZ: c_ulong = 0x5414;
@@ -52,6 +53,8 @@ unsafe extern "C" {
     fn fcntl(fd: RawFd, command: c_int, ...) -> c_int;
     fn ioctl(fd: RawFd, request: c_ulong, ...) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
+    safe fn getrlimit(resource: c_int, soft_and_hard: &mut [usize; 2]) -> c_int;
+    safe fn setrlimit(resource: c_int, soft_and_hard: &[usize; 2]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     safe fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
@@ -147,6 +150,15 @@ pub fn half_close(fd: &impl AsRawFd) {
 pub fn forbid_tracing() -> io::Result<()> {
     // SAFETY: this option takes an integer only.
     check(unsafe { prctl(PR_SET_DUMPABLE, 0 as c_ulong) }).map(drop)
+}
+
+/// Raises the limit on open files towards `wanted`, and returns the limit that then holds.
+pub fn raise_file_limit(wanted: usize) -> io::Result<usize> {
+    let mut limits = [0; 2];
+    check(getrlimit(RLIMIT_NOFILE, &mut limits))?;
+    let [soft, hard] = limits;
+    let raised = wanted.clamp(soft, hard);
+    Ok(if setrlimit(RLIMIT_NOFILE, &[raised, hard]) == 0 { raised } else { soft })
 }
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
