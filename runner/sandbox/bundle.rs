@@ -1,8 +1,9 @@
-//! Carries the base image, built parts and installed tools to a host with no network, in one tar archive.
+//! Carries the base image, the guest, built parts and installed tools to a host with no network, in
+//! one tar archive.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -20,14 +21,17 @@ use crate::config::toolchain::Wanted;
 
 const INDEX: &str = "acp-runner-parts.json";
 const BASE: &str = "base";
+const GUEST: &str = "guest";
 
-/// The archive's first member. Each of the others is a tar archive itself.
+/// The archive's first member. Each of the others, but for the guest, is a tar archive itself.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Index {
     version: Version1,
     arch: Arch,
     base: Member,
+    /// For a runner that has none embedded, and would have to pull a compiler.
+    guest: Option<Member>,
     parts: BTreeMap<String, Member>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tools: Vec<(Wanted, Member)>,
@@ -36,7 +40,7 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Member {
-    /// A part's digest, a set's key, or the image's tag.
+    /// A part's digest, a set's key, the guest's digest, or the image's tag.
     pin: String,
     version: String,
     sha256: String,
@@ -63,10 +67,14 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
     let (image, mut file) = (base::require(store).await?, scratch()?);
     tokio::io::copy(&mut store.engine.save_image(&image), &mut file).await.context(writing)?;
     let base = keep(BASE.into(), file, image.clone(), "").await?;
+    let mut file = scratch()?;
+    file.write_all(&store.engine.guest().await?).await.context(writing)?;
+    let guest = Some(keep(GUEST.into(), file, store.engine.guest_digest(), "").await?);
     let mut index = Index {
         version: Version1,
         arch: store.engine.arch,
         base,
+        guest,
         parts: BTreeMap::new(),
         tools: Vec::new(),
     };
@@ -144,6 +152,11 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
                 extract(store, path, BASE.into(), &index.base).await?,
             ))
             .await?;
+    }
+    if let Some(member) = index.guest.iter().find(|it| it.pin == store.engine.guest_digest()) {
+        let (mut file, mut guest) = (extract(store, path, GUEST.into(), member).await?, Vec::new());
+        file.read_to_end(&mut guest).context(reading)?;
+        disk::write(&store.engine.kept_guest(), &guest)?;
     }
     drop(progress);
     for part in &parts {

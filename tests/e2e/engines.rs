@@ -234,4 +234,12 @@ fn the_guest_is_compiled_in_a_container_where_it_cannot_be_embedded() {
     host.docker(&["rmi", &image]);
     assert_holds(&ran.stderr, &["compiling the guest"]);
     assert_eq!(ran.ok(), "ran\n");
+
+    // A bundle takes it to a computer that has no compiler's image.
+    let (mut offline, engine) = (Host::with_agent(&json!({})), OwnEngine::docker(&json!({})));
+    let bundle = host.root.join("parts.tar").display().to_string();
+    host.run(&["parts", "build", "node", "--output", &bundle]).ok();
+    offline.env.extend([("ACP_RUNNER_RUST_IMAGE", image), ("DOCKER_HOST", engine.address())]);
+    offline.run(&["parts", "import", &bundle]).ok();
+    assert_eq!(offline.run(&["run", "mine", "await say('ran')"]).ok(), "ran\n");
 }

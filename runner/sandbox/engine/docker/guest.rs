@@ -14,8 +14,9 @@ use crate::base::{digest, disk};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::{Role, User};
 
-/// The guest program. It is empty where `build.rs` could not compile for Linux.
-static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+/// Each is empty unless `build.rs` was given it or could compile it.
+static X64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest-x64"));
+static ARM64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest-arm64"));
 static SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/runner/sandbox/guest");
 
 const COMPILER_IMAGE: &str = concat!("rust:", env!("CARGO_PKG_RUST_VERSION"), "-slim");
@@ -26,7 +27,7 @@ fn chosen_compiler() -> Option<String> {
 }
 
 impl DockerEngine {
-    pub(super) fn guest_digest(&self) -> String {
+    pub fn guest_digest(&self) -> String {
         digest::short(
             SOURCE.files().map(include_dir::File::contents).chain([
                 self.arch.name().as_bytes(),
@@ -35,17 +36,22 @@ impl DockerEngine {
         )
     }
 
-    pub(super) async fn guest(&self) -> Result<Cow<'static, [u8]>> {
-        if !EMBEDDED.is_empty() && Arch::HOST == Some(self.arch) && chosen_compiler().is_none() {
-            return Ok(EMBEDDED.into());
+    pub async fn guest(&self) -> Result<Cow<'static, [u8]>> {
+        let embedded = if self.arch == Arch::X64 { X64 } else { ARM64 };
+        if !embedded.is_empty() && chosen_compiler().is_none() {
+            return Ok(embedded.into());
         }
-        let cached = self.cache.join(format!("guest-{}", self.guest_digest()));
-        if let Ok(guest) = std::fs::read(&cached) {
+        if let Ok(guest) = std::fs::read(self.kept_guest()) {
             return Ok(guest.into());
         }
         let guest = self.compile_guest().await?;
-        disk::write(&cached, &guest).map_err(|failure| Error::Guest(failure.to_string()))?;
+        disk::write(&self.kept_guest(), &guest).map_err(|it| Error::Guest(it.to_string()))?;
         Ok(guest.into())
+    }
+
+    /// Where a guest that is not embedded is kept.
+    pub fn kept_guest(&self) -> std::path::PathBuf {
+        self.cache.join(format!("guest-{}", self.guest_digest()))
     }
 
     async fn compile_guest(&self) -> Result<Vec<u8>> {
