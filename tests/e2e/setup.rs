@@ -16,6 +16,7 @@ fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
         serde_json::from_str(&read(host.user.join(".jetbrains/acp.json"))).unwrap();
     let entry = &settings["agent_servers"]["mine (acp-runner)"];
     assert_eq!(entry["type"], Value::Null);
+    assert_eq!(entry["env"]["PATH"], std::env::var("PATH").unwrap());
 
     let mut command = std::process::Command::new(entry["command"].as_str().unwrap());
     command.env_clear().env("HOME", &host.user).current_dir("/");

@@ -13,8 +13,8 @@ use crate::base::home::Home;
 use crate::config::record::EngineKind;
 
 /// An editor started from the desktop lacks the shell's variables. These say where the runner's
-/// files and its engine are.
-const CARRIED: [&str; 10] = [
+/// files, its engine, and the helpers for credentials are.
+const CARRIED: [&str; 11] = [
     "ACP_RUNNER_VAULT",
     "DOCKER_CERT_PATH",
     "DOCKER_CONFIG",
@@ -22,6 +22,7 @@ const CARRIED: [&str; 10] = [
     "DOCKER_HOST",
     "DOCKER_TLS_VERIFY",
     "KUBECONFIG",
+    "PATH",
     "XDG_CACHE_HOME",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",

@@ -22,6 +22,8 @@ pub enum Error {
     Pull { image: String, reason: String },
     #[error("cannot compile the guest for the engine's platform: {0}")]
     Guest(String),
+    #[error("the engine does not see this computer's {0}")]
+    Unshared(String),
     #[error("cannot use the Kubernetes configuration")]
     NoCluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the cluster could not {action}: {reason}")]
@@ -47,6 +49,9 @@ impl Hinted for Error {
             Self::NotGlibc { .. } => "use an image based on Debian, Ubuntu or Fedora",
             Self::Pull { .. } => {
                 "check the name, or bring the image in with `docker pull` or `docker load`"
+            }
+            Self::Unshared(_) => {
+                "use `--workspace copy`, or share the folder with the engine: in Docker Desktop's File sharing, or with `colima start --mount FOLDER:w`"
             }
             Self::NoCluster(_) => "`kubectl config current-context` must name a cluster",
             Self::Cluster { status: 403, .. } => {

@@ -154,7 +154,7 @@ impl Machine {
         });
         let workspace = Box::pin(async {
             match &provisions.live {
-                Some(live) => Ok(live.start(&running).await),
+                Some(live) => live.start(&running).await,
                 None => Box::pin(provisions.copies.catch_up(link)).await.map(|()| Vec::new()),
             }
         });

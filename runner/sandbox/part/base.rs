@@ -75,10 +75,9 @@ async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<
     let context = packed.and(context.finish()).context(|| "cannot pack the base image's files")?;
     // The engine keeps these out of the image's history.
     let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
-        Some((
-            name.to_owned(),
-            std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?,
-        ))
+        let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
+        let value = if name == "no_proxy" { value } else { store.engine.proxy_for_build(value)? };
+        Some((name.to_owned(), value))
     });
     let build = async {
         if store.engine.image_id(parent).await?.is_none() {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use bollard::container::LogOutput;
@@ -17,7 +17,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::StreamReader;
 
-use super::{Container, DockerEngine, Doing, Result, Running, Volume, filter, found};
+use super::{Container, DockerEngine, Doing, Error, Result, Running, Volume, filter, found};
 use crate::base::secret;
 use crate::sandbox::engine::{Engine, this_process};
 use crate::sandbox::link::{self, GUEST, Link, Transport};
@@ -37,14 +37,15 @@ impl DockerEngine {
                 self.create_volume(Volume { name: name.clone(), labels: labels.clone() }).await?;
             }
         }
-        let id = self.create(plan.name.as_deref(), body(plan, self.is_remote())).await?;
+        let created = self.create(plan.name.as_deref(), body(plan, self.is_remote())).await;
+        let id = created.map_err(|error| explain_mounts(error, plan))?;
         match self.attach_and_start(&id, plan).await {
             Ok(link) => {
                 Ok(Running { link, id, engine: Engine::Docker(self.clone()), grace: plan.grace })
             }
             Err(error) => {
                 let _ = self.remove(&id).await;
-                Err(error)
+                Err(explain_mounts(error, plan))
             }
         }
     }
@@ -184,6 +185,25 @@ impl DockerEngine {
             }
         }
         Ok(())
+    }
+}
+
+/// An engine in a virtual machine, or outside our own container, has only some of our folders.
+fn explain_mounts(error: Error, plan: &Plan) -> Error {
+    // As Docker, Docker Desktop and Podman say it.
+    let words = ["bind source path does not exist", "is not shared from the host", "statfs"];
+    let Error::Refused { reason, .. } = &error else { return error };
+    let named = plan.mounts.iter().filter_map(|mount| match mount {
+        Mount::Bind { source, .. } if reason.contains(source) => Some(source),
+        _ => None,
+    });
+    match named.max_by_key(|source| source.len()) {
+        Some(source)
+            if words.iter().any(|it| reason.contains(it)) && Path::new(source).exists() =>
+        {
+            Error::Unshared(source.clone())
+        }
+        _ => error,
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{DockerEngine, Doing, Error, Result, filter, found};
+use crate::base::host::Destination;
 use crate::base::progress::Progress;
 
 /// A registry that has said nothing by now is out of reach.
@@ -66,6 +67,11 @@ impl DockerEngine {
             step = steps.next().await;
         }
         Ok(())
+    }
+
+    /// The proxy's address for a build, which has the network of the engine's own computer.
+    pub fn proxy_for_build(&self, proxy: String) -> Option<String> {
+        proxy_from_afar(proxy, self.is_apart, self.is_remote())
     }
 
     /// Builds `tag` from a tar archive that holds a Dockerfile.
@@ -143,5 +149,32 @@ impl DockerEngine {
             Err(error) if error.is_conflict() => Ok(false),
             other => other.map(|_| true),
         }
+    }
+}
+
+/// A virtual machine knows our loopback by a name, and another computer cannot reach it.
+fn proxy_from_afar(proxy: String, is_apart: bool, is_remote: bool) -> Option<String> {
+    let scheme = if proxy.contains("://") { "" } else { "http://" };
+    let is_ours = |url: &url::Url| Destination::of_url(url).is_some_and(|it| it.host.is_loopback());
+    match format!("{scheme}{proxy}").parse().ok().filter(is_ours) {
+        Some(mut url) if is_apart => {
+            url.set_host(Some("host.docker.internal")).ok().filter(|()| !is_remote)?;
+            Some(url.into())
+        }
+        _ => Some(proxy),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_proxy_on_loopback_is_named_as_the_engine_sees_it() {
+        let seen = |proxy: &str, apart, remote| super::proxy_from_afar(proxy.into(), apart, remote);
+        let named = "http://me:pw@host.docker.internal:3128/";
+        assert_eq!(seen("http://me:pw@127.0.0.1:3128", true, false).unwrap(), named);
+        assert_eq!(seen("me:pw@localhost:3128", true, false).unwrap(), named);
+        assert_eq!(seen("localhost:3128", false, false).unwrap(), "localhost:3128");
+        assert_eq!(seen("localhost:3128", true, true), None);
+        assert_eq!(seen("proxy.test:3128", true, true).unwrap(), "proxy.test:3128");
     }
 }

@@ -60,6 +60,8 @@ pub struct DockerEngine {
     docker: Docker,
     cache: PathBuf,
     is_podman: bool,
+    /// Whether it runs on another kernel than ours, as that of Docker Desktop or Colima.
+    is_apart: bool,
     pub address: String,
     pub version: String,
     pub arch: Arch,
@@ -81,6 +83,9 @@ impl DockerEngine {
             docker,
             cache: home.cache.clone(),
             is_podman: about.components.iter().flatten().any(|it| it.name.contains("Podman")),
+            is_apart: about
+                .kernel_version
+                .is_some_and(|it| it.as_bytes() != rustix::system::uname().release().to_bytes()),
             address,
             version: about.version.unwrap_or_default(),
             arch,

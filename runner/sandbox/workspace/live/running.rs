@@ -1,6 +1,6 @@
 //! The live folders of one machine, from before its start to after its end.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,12 +14,12 @@ use super::janitor::Janitor;
 use super::layout::Layout;
 use super::mount_point;
 use super::plan::Plan;
-use crate::base::failure::{Failure, Result};
+use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::task::{self, Task, lock};
 use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
-use crate::sandbox::engine::{Engine, Running};
+use crate::sandbox::engine::{self, Engine, Running};
 use crate::sandbox::link::Link;
 use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::git::Git;
@@ -100,7 +100,7 @@ impl Live {
     }
 
     /// From now on, the machine is killed as soon as a barrier lapses. Comes before any agent.
-    pub async fn start(&self, machine: &Running) -> Vec<String> {
+    pub async fn start(&self, machine: &Running) -> Result<Vec<String>> {
         lock(&self.held).janitor.iter_mut().for_each(|janitor| janitor.wait_for(&machine.id));
         let watch = self.watch.clone();
         let events = task::blocking(move || {
@@ -108,7 +108,9 @@ impl Live {
             watch.new_repositories();
             events
         });
-        let (events, notices) = tokio::join!(events, self.exchange(machine));
+        let shared = require_shared(&self.watch.area.folders, &machine.link);
+        let (events, notices, shared) = tokio::join!(events, self.exchange(machine), shared);
+        shared?;
         let (watch, link, engine, id) =
             (self.watch.clone(), machine.link.clone(), machine.engine.clone(), machine.id.clone());
         lock(&self.held).watcher = Some(task::spawn(async move {
@@ -120,7 +122,7 @@ impl Live {
                 events.next().await;
             }
         }));
-        notices
+        Ok(notices)
     }
 
     /// Returns sentences for the person. [`Live::after_turn`] must follow, unless this fails.
@@ -221,6 +223,24 @@ impl Live {
         janitor.into_iter().for_each(Janitor::dismiss);
         notices
     }
+}
+
+/// `docker run --volume` leaves an empty folder in a virtual machine that lacks ours, and work that
+/// is done there would be lost.
+async fn require_shared(folders: &[PathBuf], link: &Link) -> Result<()> {
+    let listed = async { link.files().await?.list(folders).await }.await;
+    for (folder, seen) in folders.iter().zip(listed.context(|| "cannot list the workspace")?) {
+        let Some(seen) = seen else { continue };
+        let is_file = |mode: u32| mode & 0o170_000 == 0o100_000;
+        // The engine makes each mount point, and those are all that such a folder has.
+        let has_own = seen.iter().any(|it| it.size > 0 && is_file(it.mode));
+        let is_lacking =
+            |it: DirEntry| seen.iter().all(|seen| seen.name != it.file_name().as_encoded_bytes());
+        if !has_own && std::fs::read_dir(folder).into_iter().flatten().flatten().any(is_lacking) {
+            return Err(engine::Error::Unshared(folder.display().to_string()).into());
+        }
+    }
+    Ok(())
 }
 
 fn plain_folders(area: &Area) -> Vec<PathBuf> {
