@@ -46,7 +46,7 @@ run_tests() {
     flags+=(--include-ignored)
     shift
   fi
-  need git=git git-lfs=git-lfs docker=docker.io openssl=openssl xz=xz-utils bzip2=bzip2
+  need git=git git-lfs=git-lfs docker=docker.io openssl=openssl xz=xz-utils bzip2=bzip2 ps=procps
   [[ $(git init -h 2>&1) == *ref-format* ]] ||
     say "the tests of reftable repositories will fail: they need git 2.45 or later, and this is $(git --version)"
   [[ $(uname) != Linux ]] ||

@@ -42,11 +42,9 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
 
     let id = &host.containers()[0];
     let logs = docker(["logs", id]);
-    let argument_lists = std::fs::read_dir("/proc").unwrap().flatten().map(|process| {
-        let arguments = std::fs::read(process.path().join("cmdline")).unwrap_or_default();
-        String::from_utf8_lossy(&arguments).into_owned()
-    });
-    let argument_lists: String = argument_lists.collect();
+    // An engine in a virtual machine has processes that the host does not list.
+    let argument_lists = std::process::Command::new("ps").args(["-Aww", "-oargs="]).run().ok()
+        + &docker(["top", id]).ok();
     assert_holds(&argument_lists, &["/opt/mine/agent.mjs"]);
     // Pid 1 hides from the agent, so its environment is read from a container beside it.
     let image = docker(["inspect", "--format", "{{.Config.Image}}", id]).ok();

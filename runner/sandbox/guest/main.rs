@@ -2,6 +2,8 @@
 //!
 //! It uses the standard library alone, so that one `rustc` call builds it anywhere.
 
+#![cfg(target_os = "linux")]
+
 mod copy;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod file_op;

@@ -176,6 +176,7 @@ fn a_message_that_is_too_large_is_refused_with_the_limit() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux can reset a process's peak of memory")]
 fn a_subscriber_to_a_large_session_costs_one_more_copy_of_it() {
     const SIZE: usize = 40 << 20;
     let mut it = Stage::new(&json!({}));

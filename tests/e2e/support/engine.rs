@@ -96,7 +96,7 @@ impl Drop for OwnEngine {
     fn drop(&mut self) {
         self.stop();
         // Engines leave a few things mounted.
-        let mounts = super::read("/proc/mounts");
+        let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
         let targets = mounts.lines().rev().filter_map(|line| line.split(' ').nth(1));
         for target in
             targets.filter(|target| std::path::Path::new(target).starts_with(self.folder.path()))

@@ -95,8 +95,13 @@ pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
-/// A figure of a process's memory, such as `VmRSS`, in bytes.
+/// A figure of a process's memory, such as `VmRSS`, in bytes. Off Linux, every figure is the
+/// resident size.
 pub fn memory_of(pid: u32, figure: &str) -> usize {
+    if !cfg!(target_os = "linux") {
+        let size = std::process::Command::new("ps").args(["-orss=", "-p", &pid.to_string()]).run();
+        return size.ok().trim().parse::<usize>().unwrap() << 10;
+    }
     let status = read(format!("/proc/{pid}/status"));
     let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
