@@ -118,7 +118,7 @@ fn ctrl_c_cancels_a_turn_and_a_second_stops_an_agent_that_goes_on() {
     chat.press(&["a", "s", "k", "s"]);
     chat.press(&["C-c"]);
     // What was typed during the turn is waiting at the prompt.
-    chat.shows("cancelled\n\n> asks");
+    assert_holds(chat.shows("\n> asks"), &["cancelled\n"]);
     chat.press(&["Enter"]);
     chat.shows("Allow?");
     chat.press(&["C-c"]);
@@ -193,20 +193,18 @@ fn with_no_key_gemini_is_offered_one_and_then_works() {
 fn an_untrusted_folder_is_offered_a_key_too_but_no_sign_in() {
     let mut host = Host::new();
     host.project = host.folder("strangers");
-    let offer = || {
-        let chat = Tmux::start(&host, &["up", "gemini", "--network", "none"]);
-        chat.shows("Do you trust");
-        chat.enter("n");
-        chat.shows("Store a key for GEMINI_API_KEY?");
-        chat
-    };
-    let declined = offer();
+    let start = || Tmux::start(&host, &["up", "gemini", "--network", "none"]);
+    let declined = start();
+    declined.shows("Do you trust");
+    declined.enter("n");
+    declined.shows("Store a key for GEMINI_API_KEY?");
     declined.enter("n");
     let screen = declined.shows("[exit 1]");
     assert_holds(&screen, &["acp-runner trust", "vault set host:gemini"]);
     assert!(!screen.contains("Sign in to"), "{screen}");
 
-    let chat = offer();
+    let chat = start();
+    chat.shows("Store a key for GEMINI_API_KEY?");
     chat.enter("y");
     chat.shows("value for host:gemini");
     chat.enter(RealAgent::KEY);

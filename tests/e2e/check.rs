@@ -43,10 +43,10 @@ fn gemini_goose_and_claude_pass_every_step_and_leave_nothing() {
         assert_eq!(report["id"], id);
         assert!(report["version"].is_string());
         let steps = report["steps"].as_object().unwrap();
-        assert_eq!(steps.values().filter(|verdict| *verdict == "pass").count(), 9, "{report}");
+        assert_eq!(steps.values().filter(|verdict| *verdict == "pass").count(), 10, "{report}");
     }
     let junit = read(host.project.join("out/junit.xml"));
-    assert_eq!((junit.matches("<testcase").count(), junit.matches("<failure").count()), (27, 0));
+    assert_eq!((junit.matches("<testcase").count(), junit.matches("<failure").count()), (30, 0));
     assert_eq!((host.containers(), host.volumes()), (vec![], vec![]));
 }
 

@@ -83,7 +83,7 @@ fn a_sync_with_a_full_data_folder_leaves_no_changes() {
     let it = two_branches();
     it.sh("true");
     let copies = it.host.home.join("copies");
-    let disk = crate::faults::SmallDisk::over(&copies, "1m");
+    let disk = crate::faults::SmallDisk::over(&copies, "16m");
     switch(&it, "other");
     disk.while_full(|| drop(it.run(&["run", "mine", "0"]).fails_with(&["No space left"])));
     switch(&it, "main");
