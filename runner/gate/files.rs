@@ -26,6 +26,12 @@ pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) ->
     let path =
         PathBuf::from(call.params["path"].as_str().filter(|_| is_offered && call.id.is_some())?);
     let [line, limit] = ["line", "limit"].map(|name| call.params[name].as_u64());
+    if content.is_none() && channel.launcher().agent.row.reads_before_creating {
+        let found = machine.own_file(path.clone(), None).await;
+        if found.is_err_and(|failure| failure.kind() == io::ErrorKind::NotFound) {
+            return Some(Verdict::Answer(Ok(json!({ "content": "" }))));
+        }
+    }
     if machine.shares_with_editor(&path) {
         // Only what has been checked goes on.
         let mut params = json!({ "sessionId": call.params["sessionId"].as_str()?, "path": path });

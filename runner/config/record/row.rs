@@ -49,6 +49,8 @@ pub struct Row {
     pub asks_permission: bool,
     /// Whether its `session/fork` forgets the conversation.
     pub forks_empty: bool,
+    /// Whether it can make a new file through the editor only if that file first reads as empty.
+    pub reads_before_creating: bool,
     /// Requests beyond ACP's that may reach the editor.
     pub requests: Vec<String>,
     /// Hosts that the agent tries and does well without. Refusing them is not worth a warning.
