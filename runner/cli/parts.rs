@@ -8,9 +8,9 @@ use super::output;
 use crate::base::arch::Arch;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
-use crate::config::part::Part;
+use crate::config::part::{Part, is_exact};
 use crate::sandbox::bundle;
-use crate::sandbox::part::bump::{self, Bumped, Draft};
+use crate::sandbox::part::bump::{Bumped, Draft};
 use crate::sandbox::part::{Store, base};
 
 #[derive(clap::Subcommand)]
@@ -163,5 +163,5 @@ impl Bump {
 }
 
 fn exact_version(given: &str) -> Result<String, &'static str> {
-    bump::is_exact(given).then(|| given.to_owned()).ok_or("expected one version, as in 1.2.3")
+    is_exact(given).then(|| given.to_owned()).ok_or("expected one version, as in 1.2.3")
 }

@@ -25,6 +25,8 @@ pub struct Part {
     pub name: Id,
     /// Parts that are mounted beside this one.
     pub needs: Vec<Id>,
+    /// Variables for its machines, under all others. The host never reads them.
+    pub env: BTreeMap<String, String>,
     /// Tried in order, until one can be reached.
     pub sources: Vec<Source>,
     /// The text of each file in the part's folder.
@@ -38,6 +40,8 @@ struct Manifest {
     _format: Version1,
     #[serde(default)]
     needs: Vec<Id>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
     source: Vec<Source>,
 }
 
@@ -47,7 +51,7 @@ pub struct Source {
     pub kind: Kind,
     /// The only architecture that this source serves.
     pub arch: Option<Arch>,
-    /// npm: the package whose version is the part's. conda: the package to install.
+    /// npm: the package whose version is the part's. conda and pypi: the package to install.
     #[serde(default)]
     pub package: String,
     /// An npm part's is in its `package.json`.
@@ -63,6 +67,8 @@ pub struct Source {
     /// Commands, each a path in the part.
     #[serde(default)]
     pub bin: BTreeMap<Id, String>,
+    /// npm and pypi: a name for the command that `npx` or `uvx` would run.
+    pub main: Option<Id>,
     /// Paths in the part that it runs without.
     #[serde(default)]
     pub remove: Vec<String>,
@@ -77,6 +83,13 @@ pub enum Kind {
     Npm,
     Archive,
     Conda,
+    Pypi,
+}
+
+/// Whether it is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
+pub fn is_exact(version: &str) -> bool {
+    version.starts_with(|c: char| c.is_ascii_digit())
+        && version.chars().all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))
 }
 
 impl Part {
@@ -145,7 +158,9 @@ impl Part {
                 Kind::Archive if source.version.is_empty() || source.url.is_empty() => {
                     "a `version` and a `url`"
                 }
-                Kind::Conda if source.version.is_empty() || source.package.is_empty() => {
+                Kind::Conda | Kind::Pypi
+                    if source.version.is_empty() || source.package.is_empty() =>
+                {
                     "a `package` and a `version`"
                 }
                 _ => continue,
@@ -155,7 +170,7 @@ impl Part {
                 path.display()
             )));
         }
-        Ok(Self { name, needs: manifest.needs, sources: manifest.source, files })
+        Ok(Self { name, needs: manifest.needs, env: manifest.env, sources: manifest.source, files })
     }
 
     /// Where a person's own parts are, which win over the shipped ones.
@@ -176,24 +191,23 @@ impl Part {
 
     /// The part and all that it needs, each before what it needs in its turn.
     pub fn with_needs(home: &Home, name: &str) -> Result<Vec<Self>> {
+        Self::named(home, name)?.and_needs(home)
+    }
+
+    /// As [`Self::with_needs`], for a part that may not be stored yet.
+    pub fn and_needs(self, home: &Home) -> Result<Vec<Self>> {
         let mut parts = Vec::new();
-        Self::gather(home, name, &mut BTreeSet::new(), &mut parts)?;
+        self.gather(home, &mut BTreeSet::new(), &mut parts)?;
         parts.reverse();
         Ok(parts)
     }
 
-    fn gather(
-        home: &Home,
-        name: &str,
-        seen: &mut BTreeSet<String>,
-        parts: &mut Vec<Self>,
-    ) -> Result<()> {
-        if seen.insert(name.to_owned()) {
-            let part = Self::named(home, name)?;
-            for need in part.needs.iter().rev() {
-                Self::gather(home, need, seen, parts)?;
+    fn gather(self, home: &Home, seen: &mut BTreeSet<Id>, parts: &mut Vec<Self>) -> Result<()> {
+        if seen.insert(self.name.clone()) {
+            for need in self.needs.iter().rev() {
+                Self::named(home, need)?.gather(home, seen, parts)?;
             }
-            parts.push(part);
+            parts.push(self);
         }
         Ok(())
     }

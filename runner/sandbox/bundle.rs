@@ -166,7 +166,9 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
             let tree = extract(store, path, member_name(&part.name), member).await?;
             store
                 .in_builder(part, &member.version, &[], move |builder| {
-                    Box::pin(async move { builder.unpack(tree, 1, &progress).await })
+                    Box::pin(
+                        async move { builder.unpack_tree(&builder.root, tree, &progress).await },
+                    )
                 })
                 .await
         };

@@ -107,9 +107,9 @@ impl Registries {
         Self(ecosystems.iter().map(read).collect())
     }
 
-    /// Those of conda alone, with their credentials, and the dialer that they call for.
-    pub fn for_conda(home: &Home) -> (Self, Dialer) {
-        let registries = Self::read(home, &[Ecosystem::Conda], true);
+    /// Those of conda and of `others`, with their credentials, and the dialer that they call for.
+    pub fn for_conda(home: &Home, others: &[Ecosystem]) -> (Self, Dialer) {
+        let registries = Self::read(home, &[&[Ecosystem::Conda], others].concat(), true);
         let except = std::env::var("no_proxy").or(std::env::var("NO_PROXY")).unwrap_or_default();
         let proxy = registries.0[&Ecosystem::Conda].proxy.as_ref();
         let dialer = proxy.map_or_else(Dialer::from_environment, |it| Dialer::through(it, &except));

@@ -313,7 +313,6 @@ impl Launcher {
             .host_links(user)
             .iter()
             .for_each(|(link, target)| layout.link_unless_taken(folders, link, target));
-        let path = self.parts()?.iter().map(|part| format!("{}/bin", part.root())).collect();
         let locale = Locale::of_host();
         let digest = if self.keeps(folders) {
             let Options { mode, network, .. } = &self.options;
@@ -338,7 +337,7 @@ impl Launcher {
             tools,
             layout,
             live,
-            path,
+            parts: self.parts()?,
             digest,
             copies: Copies::default(),
             warm: None,

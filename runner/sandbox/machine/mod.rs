@@ -98,8 +98,7 @@ struct Provisions {
     layout: Layout,
     live: Option<Live>,
     copies: copies::Copies,
-    /// The `bin` folders of the parts.
-    path: Vec<String>,
+    parts: Vec<crate::config::part::Part>,
     /// The digest of all these provisions, which tells whether a spare has the same.
     digest: String,
     /// A spare that was claimed has been given its files already.
@@ -175,10 +174,12 @@ impl Machine {
         let own = [("HOME", HOME), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")];
         let for_network = network::variables(&egress, endpoints.proxy);
         let made = locale.iter().chain(&for_network).map(|(name, value)| (&**name, &**value));
-        let env = own.into_iter().chain(made).chain(provisions.env.iter());
+        let of_parts = provisions.parts.iter().rev().flat_map(|part| &part.env);
+        let of_parts = of_parts.map(|(name, value)| (&**name, &**value));
+        let env = of_parts.chain(own).chain(made).chain(provisions.env.iter());
         let mut template = Spawn {
             env: env.map(|(name, value)| format!("{name}={value}")).collect(),
-            path: provisions.path,
+            path: provisions.parts.iter().map(|part| format!("{}/bin", part.root())).collect(),
             cwd: agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned()),
             ..Spawn::default()
         };

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use super::{Built, Store, base, unpack};
+use super::unpack::{self, Placement};
+use super::{Built, Store, base};
 use crate::base::failure::{Context, Result};
 use crate::base::progress::Progress;
 use crate::config::id::Id;
@@ -15,6 +16,8 @@ use crate::sandbox::plan::{Mount, Plan, Role, User};
 
 /// The time that a script has to remove what it has half made.
 const GRACE: Duration = Duration::from_mins(1);
+/// Locks of the shipped parts are under a hundredth of this.
+const MAX_READ: u64 = 64 << 20;
 
 pub struct Builder {
     running: Running,
@@ -24,6 +27,8 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub const HOME: &str = "/tmp";
+
     /// With no `tree` to fill, it works in a folder that ends with it.
     pub async fn start(store: &Store, tree: Option<Mount>, beside: &[Built]) -> Result<Self> {
         let image = store.engine.prepare(&base::require(store).await?, User::ROOT, &[]).await?;
@@ -51,7 +56,7 @@ impl Builder {
         env: &[String],
     ) -> std::io::Result<Process> {
         let argv = argv.iter().map(|word| word.as_ref().to_owned()).collect();
-        let env = [env, &["HOME=/tmp".to_owned()]].concat();
+        let env = [env, &[format!("HOME={}", Self::HOME)]].concat();
         self.link()
             .spawn(&Spawn {
                 argv,
@@ -71,23 +76,46 @@ impl Builder {
             .context(|| format!("`{program}` failed in {}", self.root))
     }
 
-    pub async fn unpack(&self, archive: File, strip: usize, progress: &Progress) -> Result<()> {
-        self.unpack_in(&self.root, archive, strip, progress).await
-    }
-
-    pub async fn unpack_in(
+    /// Unpacks what an export has written, whose one folder becomes `folder`.
+    pub async fn unpack_tree(
         &self,
         folder: &str,
         archive: File,
-        strip: usize,
         progress: &Progress,
     ) -> Result<()> {
+        self.unpack(archive, Placement { root: folder.into(), strip: 1, program: None }, progress)
+            .await
+    }
+
+    pub(super) async fn unpack(
+        &self,
+        archive: File,
+        to: Placement,
+        progress: &Progress,
+    ) -> Result<()> {
+        let failed = format!("cannot unpack the archive for {}", to.root.display());
         let unpack = async {
             let bar = progress.transfer("unpacking", archive.metadata()?.len());
-            let files = self.link().files().await?;
-            unpack::into_machine(bar.wrap_read(archive), strip, folder.into(), files).await
+            unpack::into_machine(archive, to, self.link().files().await?, bar).await
         };
-        unpack.await.context(|| format!("cannot unpack the archive for {folder}"))
+        unpack.await.context(|| failed)
+    }
+
+    /// Writes a file in the builder. A relative path is in the part's folder.
+    pub async fn put(&self, path: &str, text: &str) -> Result<()> {
+        let write = async {
+            let mut files = self.link().files().await?;
+            files.write(&Path::new(&self.root).join(path), 0o644, text.as_bytes()).await?;
+            files.settle().await
+        };
+        write.await.context(|| format!("cannot write {path} in the builder"))
+    }
+
+    /// Reads as [`Self::put`] writes. A file that is missing is empty.
+    pub async fn read(&self, path: &str) -> Result<Vec<u8>> {
+        let whole = Path::new(&self.root).join(path);
+        let read = async { self.link().files().await?.read(&whole, MAX_READ).await };
+        Ok(read.await.context(|| format!("cannot read {path} in the builder"))?.unwrap_or_default())
     }
 
     pub async fn finish(&self, source: &Source, progress: &Progress) -> Result<()> {

@@ -72,7 +72,7 @@ fn request(url: &str, home: &Home) -> Result<reqwest::RequestBuilder, Miss> {
     let Some(rest) = url.strip_prefix(CONDA_MIRROR) else {
         return Ok(client(net::http_client())?.get(url));
     };
-    let (registries, dialer) = Registries::for_conda(home);
+    let (registries, dialer) = Registries::for_conda(home, &[]);
     let url = registries.conda_mirror().and_then(|it| Url::parse(&format!("{it}{rest}")).ok());
     let url = url.ok_or_else(|| Miss::Unreachable("your .condarc names no mirror".into()))?;
     let origin = Destination::of_url(&url).map(|it| it.origin(url.scheme())).unwrap_or_default();
@@ -115,9 +115,9 @@ pub(super) async fn download(
     }
     file.rewind().context(saving)?;
     // A proxy's sign-in page must not have its checksum recorded, or pinned by a bump.
-    if !unpack::is_archive(&file).context(saving)? {
+    if unpack::shape_of(&file).context(saving)?.is_none() {
         return Err(Miss::Unreachable(format!(
-            "{url}: it is not a tar, tar.gz, tar.bz2 or tar.xz archive"
+            "{url}: it is not a tar, tar.gz, tar.bz2, tar.xz or zip archive, or a Linux program"
         )));
     }
     Ok((file, hex::encode(hasher.finalize())))

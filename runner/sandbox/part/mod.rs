@@ -3,18 +3,23 @@
 pub mod base;
 mod builder;
 pub mod bump;
+mod channel;
 mod claim;
 mod conda;
 mod download;
+mod lock;
 mod mirrors;
 mod npm;
+mod pypi;
 mod store;
 mod tool;
 mod unpack;
 
 pub use builder::Builder;
+pub use channel::Channel;
 pub use claim::Claim;
 pub use store::{Built, Store};
+pub use tool::last_lines;
 
 use crate::base::arch::Arch;
 use crate::base::failure::Hinted;

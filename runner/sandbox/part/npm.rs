@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::builder::Builder;
-use super::{Error, Miss};
+use super::{Error, Miss, lock};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -15,7 +15,6 @@ use crate::base::host::Destination;
 use crate::base::net::{self, Dialer};
 use crate::base::progress::Progress;
 use crate::base::task::Task;
-use crate::base::{digest, disk, document};
 use crate::config::part::Part;
 use crate::config::part::{LOCK, PACKAGE};
 use crate::config::registries::NpmSettings;
@@ -25,8 +24,6 @@ use crate::sandbox::link::Status;
 
 const NPMRC: &str = "/tmp/npmrc";
 const AUTHORITIES: &str = "/tmp/ca.pem";
-/// Locks of the shipped parts are under a hundredth of this.
-const MAX_LOCK: u64 = 64 << 20;
 const MAX_PRINTED: u64 = 1 << 20;
 /// npm's own defaults spend minutes on a registry that is not there.
 const FETCH_SETTINGS: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\nfetch-retry-maxtimeout=500\nfetch-timeout=300000\n\
@@ -59,32 +56,37 @@ pub async fn install(
     home: &Home,
     progress: &Progress,
 ) -> Result<(), Miss> {
-    let npm = Npm::set_up(builder, home).await?;
+    let (npm, package) = (Npm::set_up(builder, home).await?, &part.files[PACKAGE]);
     let lock = match part.files.get(LOCK) {
         Some(lock) => lock.clone(),
-        None => recorded_lock(&npm, part, home).await?,
+        None => {
+            format!("{:#}\n", lock::recorded(home, part, package, npm.lock(part, package)).await?)
+        }
     };
-    npm.put(PACKAGE, &part.files[PACKAGE]).await?;
-    npm.put(LOCK, &lock).await?;
+    builder.put(PACKAGE, package).await?;
+    builder.put(LOCK, &lock).await?;
     let bar = progress.count("npm ci", lock.matches("\"integrity\"").count() as u64);
-    npm.run(part, &["ci"], || bar.inc(1)).await.map(drop)
+    npm.run(part, &["ci"], || bar.inc(1)).await?;
+    // The finishing commands run the packages' own code, which must find no token.
+    Ok(builder.put(NPMRC, "").await?)
 }
 
-/// For a part that comes with no lock, the first download records one.
-async fn recorded_lock(npm: &Npm<'_>, part: &Part, home: &Home) -> Result<String, Miss> {
-    let package = &part.files[PACKAGE];
-    let path = home.data.join(format!("locks/{}-{}.json", part.name, digest::short([package])));
-    if path.exists() {
-        return Ok(document::read_text(&path)?);
-    }
-    let lock = format!("{:#}\n", npm.lock(part, package).await?);
-    tracing::warn!(
-        "no checksums are known for part {}; recording those of this first download in {}",
-        part.name,
-        path.display()
-    );
-    disk::write(&path, lock.as_bytes())?;
-    Ok(lock)
+/// The path in the part of the command that `npx` would run.
+pub async fn main_command(builder: &Builder, package: &str) -> Result<String> {
+    let manifest = builder.read(&format!("node_modules/{package}/{PACKAGE}")).await?;
+    let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
+    let name = package.rsplit('/').next().unwrap_or(package);
+    let only = manifest["bin"].as_object().and_then(|commands| {
+        let (first, path) = commands.iter().next()?;
+        commands.values().all(|other| other == path).then_some(first.as_str())
+    });
+    let has_own = manifest["bin"].is_string() || manifest["bin"].get(name).is_some();
+    let command =
+        only.or(has_own.then_some(name)).and_then(|it| Path::new(it).file_name()?.to_str());
+    let command = command.ok_or_else(|| {
+        Failure::new(format!("package {package} has no command, or several and none named {name}"))
+    })?;
+    Ok(format!("node_modules/.bin/{command}"))
 }
 
 impl<'a> Npm<'a> {
@@ -130,23 +132,11 @@ impl<'a> Npm<'a> {
         Ok(Self { builder, env, _proxy: egress.clone().serve(listener), egress })
     }
 
-    /// Writes a file in the folder that npm runs in.
-    pub async fn put(&self, name: &str, text: &str) -> Result<()> {
-        let write = async {
-            let mut files = self.builder.link().files().await?;
-            files.write(&Path::new(&self.builder.root).join(name), 0o644, text.as_bytes()).await?;
-            files.settle().await
-        };
-        write.await.context(|| format!("cannot write {name} in the builder"))
-    }
-
     /// The lock for a `package.json`.
     pub async fn lock(&self, part: &Part, package: &str) -> Result<Value, Miss> {
-        self.put(PACKAGE, package).await?;
+        self.builder.put(PACKAGE, package).await?;
         self.run(part, &["install", "--package-lock-only"], || ()).await?;
-        let path = Path::new(&self.builder.root).join(LOCK);
-        let read = async { self.builder.link().files().await?.read(&path, MAX_LOCK).await };
-        let lock = read.await.context(|| "cannot read the new lock")?.unwrap_or_default();
+        let lock = self.builder.read(LOCK).await?;
         Ok(serde_json::from_slice(&lock).context(|| "npm wrote no lock")?)
     }
 

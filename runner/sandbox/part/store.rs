@@ -6,8 +6,11 @@
 use std::collections::HashMap;
 use std::pin::Pin;
 
+use futures_util::future::{BoxFuture, OptionFuture};
+
 use super::builder::Builder;
-use super::{Error, Miss, conda, download, npm};
+use super::unpack::Placement;
+use super::{Error, Miss, conda, download, npm, pypi};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::progress::Progress;
@@ -59,8 +62,12 @@ impl Store {
 
     /// The named part and all that it needs, itself first, each built if it is missing.
     pub async fn require(&self, name: &str) -> Result<Vec<Built>> {
-        let parts = Part::with_needs(&self.home, name)?;
-        let volumes = self.claim(&parts).await?;
+        self.require_all(&Part::with_needs(&self.home, name)?).await
+    }
+
+    /// `parts` are in the order of [`Part::with_needs`].
+    pub async fn require_all(&self, parts: &[Part]) -> Result<Vec<Built>> {
+        let volumes = self.claim(parts).await?;
         let mut built = Vec::new();
         // Needs first, since a part's finishing commands may use them.
         for part in parts.iter().rev() {
@@ -143,7 +150,7 @@ impl Store {
         part: &Part,
         version: &str,
         beside: &[Built],
-        work: impl for<'b> FnOnce(&'b Builder) -> futures_util::future::BoxFuture<'b, Result<(), E>>,
+        work: impl for<'b> FnOnce(&'b Builder) -> BoxFuture<'b, Result<(), E>>,
     ) -> Result<Built, E> {
         let volume = format!("{}-{}", self.seal_name(part), secret::random_hex::<4>());
         let tree = Mount::Volume {
@@ -185,21 +192,21 @@ impl Store {
         needs: &[Built],
     ) -> Result<Built, Miss> {
         let mut beside = needs.to_vec();
-        if source.kind == Kind::Npm {
-            beside.extend(
-                self.node()
-                    .await?
-                    .into_iter()
-                    .filter(|node| needs.iter().all(|need| need.root != node.root)),
-            );
-        }
+        let installer = match source.kind {
+            Kind::Npm => self.installer("node").await?,
+            Kind::Pypi => self.installer("micromamba").await?,
+            Kind::Archive | Kind::Conda => Vec::new(),
+        };
+        beside.extend(
+            installer.into_iter().filter(|it| needs.iter().all(|need| need.root != it.root)),
+        );
         let progress = Progress::start(&format!("building part {} {}", part.name, source.version));
         let archive = match source.kind {
             Kind::Archive => Some(download::fetch(&source, &self.home, &progress).await?),
             Kind::Conda => Some(
                 conda::pack(&source, &part.root(), self.engine.arch, &self.home, &progress).await?,
             ),
-            Kind::Npm => None,
+            Kind::Npm | Kind::Pypi => None,
         };
         self.install(part, source, archive, &beside, progress).await
     }
@@ -207,7 +214,7 @@ impl Store {
     pub async fn install(
         &self,
         part: &Part,
-        source: Source,
+        mut source: Source,
         archive: Option<std::fs::File>,
         beside: &[Built],
         progress: Progress,
@@ -215,10 +222,22 @@ impl Store {
         let (owned, home, version) = (part.clone(), self.home.clone(), source.version.clone());
         self.in_builder(part, &version, beside, move |builder| {
             Box::pin(async move {
-                match archive {
-                    Some(archive) => builder.unpack(archive, source.strip, &progress).await?,
-                    None => npm::install(builder, &owned, &home, &progress).await?,
-                }
+                let main = if let Some(archive) = archive {
+                    let program = source.bin.values().next().map(Into::into);
+                    let to =
+                        Placement { root: (&builder.root).into(), strip: source.strip, program };
+                    builder.unpack(archive, to, &progress).await?;
+                    None
+                } else if source.kind == Kind::Pypi {
+                    pypi::install(builder, &owned, &source, &home, &progress).await?;
+                    Some(pypi::main_command(&source.package))
+                } else {
+                    npm::install(builder, &owned, &home, &progress).await?;
+                    let main =
+                        source.main.as_ref().map(|_| npm::main_command(builder, &source.package));
+                    OptionFuture::from(main).await.transpose()?
+                };
+                source.bin.extend(source.main.clone().zip(main));
                 Ok(builder.finish(&source, &progress).await?)
             })
         })
@@ -226,7 +245,7 @@ impl Store {
     }
 
     /// Boxed, since building a part may need another built.
-    pub(super) fn node(&self) -> futures_util::future::BoxFuture<'_, Result<Vec<Built>>> {
-        Box::pin(self.require("node"))
+    pub(super) fn installer(&self, name: &'static str) -> BoxFuture<'_, Result<Vec<Built>>> {
+        Box::pin(self.require(name))
     }
 }

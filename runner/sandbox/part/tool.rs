@@ -24,7 +24,7 @@ pub async fn run(command: &mut Command) -> Result<(), String> {
     }
 }
 
-fn last_lines(said: &str) -> String {
+pub fn last_lines(said: &str) -> String {
     let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     lines[lines.len().saturating_sub(LINES_SHOWN)..].join(" / ")
 }

@@ -1,35 +1,23 @@
 //! Installs a set, in a builder machine that has no folder, with the person's settings for conda.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::{Choice, Uses, key, mount, prefix};
-use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::net;
 use crate::base::progress::Progress;
-use crate::base::task::{self, Task};
-use crate::config::registries::{CONDA_FORGE, Registries};
 use crate::config::toolchain::Wanted;
-use crate::sandbox::bridges::Network;
-use crate::sandbox::bridges::egress::{Authority, Egress};
 use crate::sandbox::link::{Output, Status};
-use crate::sandbox::part::{Builder, Store};
+use crate::sandbox::part::{Builder, Channel, Store, last_lines};
 use crate::sandbox::plan::User;
 
 const SCRIPT: &str = include_str!("install.sh");
-const AUTHORITIES: &str = "/tmp/ca.pem";
 /// What the system, curl and libarchive say of it.
 const FULL_DISK: [&str; 4] =
     ["No space left", "quota exceeded", "Failed writing received data", "Write failed"];
-const LINES_SHOWN: usize = 6;
 
 pub struct Installer {
     builder: Builder,
-    env: Vec<String>,
-    channel: String,
-    egress: Arc<Egress>,
-    _proxy: Task,
+    channel: Channel,
 }
 
 impl Installer {
@@ -67,38 +55,10 @@ impl Installer {
     }
 
     async fn start(store: &Store) -> Result<Self> {
-        let home = store.home.clone();
-        let (registries, dialer) = task::blocking(move || Registries::for_conda(&home)).await;
-        let channel = registries.conda_mirror().unwrap_or(CONDA_FORGE).to_owned();
-        let own = registries.hosts().map(|host| AllowEntry::Any(host.clone().into())).collect();
-        // The channel redirects to storage hosts. No folder has a say in what is fetched.
-        let mut egress = Egress::new(Network::Public, own, dialer, None).without_warnings();
-        let authority = Authority::new(None, None).context(|| "cannot make a CA")?;
-        let more: String =
-            net::certificates(&registries.authorities()).map(|it| net::pem(&it)).collect();
-        let pem = format!("{}{}{more}", authority.certificate, net::authorities());
-        (egress.authority, egress.registries) = (Some(authority.into()), registries.into());
-
         let micromamba = store.require("micromamba").await?;
         let tools = mount(&store.engine.owner, false);
         let builder = Builder::start(store, Some(tools), &micromamba).await?;
-        let prepare = async {
-            let mut files = builder.link().files().await?;
-            files.write(Path::new(AUTHORITIES), 0o644, pem.as_bytes()).await?;
-            files.settle().await?;
-            builder.link().listen(0).await
-        };
-        let listener = prepare.await.context(|| "cannot set up the builder")?;
-        let env = vec![
-            format!("http_proxy=http://127.0.0.1:{}", listener.port),
-            format!("https_proxy=http://127.0.0.1:{}", listener.port),
-            format!("MAMBA_SSL_VERIFY={AUTHORITIES}"),
-            "MAMBA_ROOT_PREFIX=/tmp/mamba".into(),
-            // The oldest glibc that a machine's image may have, and not the builder's.
-            "CONDA_OVERRIDE_GLIBC=2.28".into(),
-        ];
-        let egress = Arc::new(egress);
-        Ok(Self { builder, env, channel, _proxy: egress.clone().serve(listener), egress })
+        Ok(Self { channel: Channel::open(&builder, &store.home, &[]).await?, builder })
     }
 
     async fn install_or_nearest(&self, wanted: &Wanted) -> Result<()> {
@@ -124,10 +84,11 @@ impl Installer {
         let spec = version.map_or(package.to_owned(), |version| format!("{package}={version}"));
         let finish = tool.map_or("", |tool| &tool.finish);
         let mut argv = vec!["bash", "-c", SCRIPT, "install", &prefix, &name, package, finish];
-        argv.extend(["--override-channels", "--channel", &self.channel, &spec]);
+        argv.extend(["--override-channels", "--channel", &self.channel.address, &spec]);
         argv.extend(tool.iter().flat_map(|tool| tool.packages.iter().skip(1)).map(String::as_str));
         argv.extend(tool.filter(|tool| tool.alone).map(|_| "--no-deps"));
-        let output = async { self.builder.spawn(&argv, &self.env).await?.output().await }.await;
+        let output =
+            async { self.builder.spawn(&argv, &self.channel.env).await?.output().await }.await;
         let output = output.context(|| "its builder has ended")?;
         if output.status == Status::Code(0) { Ok(()) } else { Err(self.explain(&output)) }
     }
@@ -137,13 +98,11 @@ impl Installer {
             return Failure::new("the engine's disk is full")
                 .with_hint("`acp-runner prune` frees what is no longer needed");
         }
-        let lines: Vec<_> = stderr.lines().map(str::trim).filter(|it| !it.is_empty()).collect();
-        let said = lines[lines.len().saturating_sub(LINES_SHOWN)..].join(" / ");
-        match self.egress.last_fault() {
+        match self.channel.egress.last_fault() {
             Some(fault) => Failure::new(fault).with_hint(
                 "check your proxy and the mirror in your .condarc, or bring it here with `acp-runner parts import`",
             ),
-            None => Failure::new(format!("its installer {status}: {said}")),
+            None => Failure::new(format!("its installer {status}: {}", last_lines(stderr))),
         }
     }
 
@@ -151,9 +110,9 @@ impl Installer {
     async fn versions(&self, package: &str) -> Option<String> {
         let script = r#"micromamba search --override-channels --channel "$0" --json "$1" |
             jq -r --arg name "$1" '[.result.pkgs[] | select(.name == $name).version] | unique[]'"#;
-        let argv = ["bash", "-o", "pipefail", "-c", script, &self.channel, package];
-        let versions = self.builder.run(&argv, &self.env).await.ok();
-        versions.filter(|_| self.egress.last_fault().is_none())
+        let argv = ["bash", "-o", "pipefail", "-c", script, &self.channel.address, package];
+        let versions = self.builder.run(&argv, &self.channel.env).await.ok();
+        versions.filter(|_| self.channel.egress.last_fault().is_none())
     }
 }
 

@@ -63,7 +63,7 @@ pub async fn import(store: &Store, key: &str, archive: File, progress: &Progress
     // If this runner is killed, `prune` finds a set with no description.
     let passing = prefix(&format!("import-{}.work", secret::random_hex::<4>()));
     let import = async {
-        builder.unpack_in(&passing, archive, 1, progress).await?;
+        builder.unpack_tree(&passing, archive, progress).await?;
         builder.run(&["sh", "-c", MOVE_IN, key, DESCRIPTION, &passing], &[]).await
     };
     let imported = import.await;

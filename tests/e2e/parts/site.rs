@@ -53,12 +53,16 @@ impl Site {
 
     /// Adds a package's latest version, whose command prints that version.
     pub fn publish(&self, name: &str, version: &str, more: &Value) {
+        self.publish_script(name, version, more, &format!("#!/bin/sh\necho {version}\n"));
+    }
+
+    pub fn publish_script(&self, name: &str, version: &str, more: &Value, script: &str) {
         let own = json!({ "name": name, "version": version, "bin": { name: "cli" } });
         let mut package = crate::support::merged(own, more);
-        let (manifest, script) = (package.to_string(), format!("#!/bin/sh\necho {version}\n"));
+        let manifest = package.to_string();
         let tarball = gzip(&tar(&[
             (EntryType::Regular, "package/package.json", &manifest),
-            (EntryType::Regular, "package/cli", &script),
+            (EntryType::Regular, "package/cli", script),
         ]));
         let integrity = base64::engine::general_purpose::STANDARD.encode(Sha512::digest(&tarball));
         let url = self.put(&format!("{name}/-/{name}-{version}.tgz"), &tarball);
@@ -90,6 +94,17 @@ pub fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
         archive.append(&header, content).unwrap();
     }
     archive.into_inner().unwrap()
+}
+
+/// Each entry is a name and a program's text.
+pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in entries {
+        let options = zip::write::SimpleFileOptions::default().unix_permissions(0o755);
+        archive.start_file(name, options).unwrap();
+        archive.write_all(text.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }
 
 /// A release whose `bin/tool` prints `words`.

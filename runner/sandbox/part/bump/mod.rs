@@ -78,9 +78,3 @@ impl Draft {
         Ok(Bumped { from: from.to_owned(), to, folder: has_changed.then(|| self.folder.clone()) })
     }
 }
-
-/// Whether it is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
-pub fn is_exact(version: &str) -> bool {
-    version.starts_with(|c: char| c.is_ascii_digit())
-        && version.chars().all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))
-}

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::is_exact;
 use crate::base::document::Format;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
 use crate::config::part::Part;
-use crate::config::part::{LOCK, PACKAGE};
+use crate::config::part::{LOCK, PACKAGE, is_exact};
 use crate::sandbox::part::builder::Builder;
 use crate::sandbox::part::npm::Npm;
 use crate::sandbox::part::{Miss, Store};
@@ -24,7 +23,7 @@ pub async fn bump(
     wanted: Option<&str>,
     files: &mut Files,
 ) -> Result<String> {
-    let builder = Builder::start(store, None, &store.node().await?).await?;
+    let builder = Builder::start(store, None, &store.installer("node").await?).await?;
     let _progress = Progress::start(&format!("bumping part {}", part.name));
     let bumped = async {
         let npm = Npm::set_up(&builder, &store.home).await?;

@@ -1,0 +1,32 @@
+//! The checksums of a part's packages, as its first download found them.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Miss;
+use crate::base::document::{self, Format};
+use crate::base::home::Home;
+use crate::base::{digest, disk};
+use crate::config::part::Part;
+
+/// The lock that was recorded for `pin`, or else the one that `resolve` now makes.
+pub async fn recorded<T: Serialize + DeserializeOwned>(
+    home: &Home,
+    part: &Part,
+    pin: &str,
+    resolve: impl Future<Output = Result<T, Miss>>,
+) -> Result<T, Miss> {
+    let path = home.data.join(format!("locks/{}-{}.json", part.name, digest::short([pin])));
+    if path.exists() {
+        let text = document::read_text(&path)?;
+        return Ok(document::parse(Format::Json, &text).map_err(|it| it.in_file(&path))?);
+    }
+    let lock = resolve.await?;
+    tracing::warn!(
+        "no checksums are known for part {}; recording those of this first download in {}",
+        part.name,
+        path.display()
+    );
+    disk::write_json(&path, &lock)?;
+    Ok(lock)
+}
