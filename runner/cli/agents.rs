@@ -1,14 +1,15 @@
-//! `agents list | show | put | rm`
+//! `agents list | show | put | rm`, and the way to `registry`.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::output;
+use super::{output, registry};
 use crate::base::document;
 use crate::base::failure::{Hinted, Result, with_causes};
 use crate::base::home::Home;
 use crate::base::text;
+use crate::config::acp_registry;
 use crate::config::record::{self, Catalog, State};
 use crate::sandbox::machine;
 
@@ -25,6 +26,10 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List the agents of the public ACP registry
+    Search(registry::Search),
+    /// Add one of them, or move it to the registry's version
+    Add(registry::Add),
     /// Store a record, moving any key in it to the vault
     Put {
         /// The record's file, or - for standard input
@@ -37,7 +42,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &Home) -> Result<()> {
         let catalog = Catalog::open(home)?;
         match self {
             Self::List { json } => {
@@ -59,7 +64,15 @@ impl Command {
             Self::Show { id, json: true } => output::print_json(&details(&catalog, &id)?),
             Self::Show { id, json: false } => print_fields("", &details(&catalog, &id)?),
             Self::Put { file, json } => put(&catalog, &file, json)?,
-            Self::Rm { id } => catalog.remove(&id)?,
+            Self::Search(search) => search.run(&catalog).await?,
+            Self::Add(add) => {
+                add.run(&catalog).await?;
+                print_state(&catalog, &add.id, add.json);
+            }
+            Self::Rm { id } => {
+                catalog.remove(&id)?;
+                acp_registry::remove_part(&catalog, &id)?;
+            }
         }
         Ok(())
     }
@@ -88,7 +101,8 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
         Err(_) => return Ok(shown),
         Ok(agent) => agent,
     };
-    let unset = agent.row.keys.iter().map(|key| (&**key, agent.machine.broker.contains_key(key)));
+    let unset =
+        agent.key_variables.iter().map(|key| (&**key, agent.machine.broker.contains_key(key)));
     let keys: Value = unset
         .chain(agent.secrets())
         .map(|(name, is_brokered)| {
@@ -140,14 +154,18 @@ fn put(catalog: &Catalog, file: &Path, json: bool) -> Result<()> {
     for name in &stored.moved {
         output::note(&format!("moved a key to the vault as {name}"));
     }
-    let checked = catalog.agent(&stored.id);
+    print_state(catalog, &stored.id, json);
+    Ok(())
+}
+
+fn print_state(catalog: &Catalog, id: &str, json: bool) {
+    let checked = catalog.agent(id);
     if json {
-        output::print_json(&summary(catalog, &stored.id));
+        output::print_json(&summary(catalog, id));
     } else {
-        output::print(format_args!("{} is {}", stored.id, State::of(&checked).name()));
+        output::print(format_args!("{id} is {}", State::of(&checked).name()));
     }
     if let Err(problem) = checked {
         tracing::warn!("{}", crate::base::failure::Failure::from(problem).report());
     }
-    Ok(())
 }

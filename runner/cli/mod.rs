@@ -23,6 +23,7 @@ mod pick;
 mod place;
 mod prune;
 mod ps;
+mod registry;
 mod run;
 mod serve;
 mod setup;
@@ -92,7 +93,7 @@ enum Command {
     Setup(setup::Args),
     /// Take agents through a whole turn against a scripted model, with no key
     Check(check::Args),
-    /// List, show, store and remove agents' records
+    /// List the agents, add one from the registry, or store a record
     #[command(subcommand)]
     Agents(agents::Command),
     /// Keep keys and other secrets
@@ -157,7 +158,7 @@ impl Command {
                 args.run();
                 Ok(())
             }
-            Self::Agents(command) => command.run(home),
+            Self::Agents(command) => command.run(home).await,
             Self::Vault(command) => command.run(home),
             Self::Parts(command) => command.run(home).await,
             Self::Tools(args) => args.run(home).await,

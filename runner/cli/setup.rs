@@ -67,7 +67,7 @@ impl Args {
         if !self.no_build {
             Box::pin(launcher.build()).await?;
         }
-        let inherited = agent.row.keys.iter().find(|name| {
+        let inherited = agent.key_variables.iter().find(|name| {
             let mut variables = agent.env.iter();
             variables
                 .any(|(set, source)| set.0 == **name && source.shown(name)["fromEnv"].is_string())
@@ -78,7 +78,7 @@ impl Args {
                 "{id} takes {variable} from this shell, which an editor may not have; \
                  `acp-runner vault set {secret}` stores it"
             )
-        } else if agent.row.keys.is_empty() && agent.row.login.files.is_empty() {
+        } else if agent.key_variables.is_empty() && agent.row.login.files.is_empty() {
             format!("{id} is ready")
         } else if agent.keys().next().is_some() {
             format!("{id} has a key")
@@ -96,7 +96,7 @@ fn in_use(catalog: &Catalog) -> Result<Vec<String>> {
     let mut ids: Vec<_> = catalog.ids()?.into_iter().collect();
     ids.retain(|id| {
         let has_record = catalog.path_of(id).is_some_and(|path| path.exists());
-        let has_key = |agent: Agent| !agent.row.keys.is_empty() && !agent.lacks_key();
+        let has_key = |agent: Agent| !agent.key_variables.is_empty() && !agent.lacks_key();
         catalog.agent(id).is_ok_and(|agent| has_record || has_key(agent))
     });
     Ok(ids)

@@ -145,7 +145,7 @@ async fn offer_sign_in(launcher: &Arc<Launcher>, takes_sign_in: bool) -> Result<
     if !output::is_interactive() {
         return Ok(false);
     }
-    if let Some(variable) = agent.row.keys.first().filter(|_| agent.lacks_key())
+    if let Some(variable) = agent.key_variables.first().filter(|_| agent.lacks_key())
         && output::confirm(&format!("Store a key for {variable}?"))
     {
         vault::store_from_stdin(&launcher.vault, &agent.default_secret())?;

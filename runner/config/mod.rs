@@ -1,5 +1,6 @@
 //! What the person has set: rows and records, trust, allow lists and the vault.
 
+pub mod acp_registry;
 pub mod allow;
 pub mod id;
 pub mod part;

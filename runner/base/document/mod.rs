@@ -1,5 +1,6 @@
 //! Reads the files that people write, as they really save them.
 
+pub mod edit;
 mod strict;
 
 use std::fs::File;

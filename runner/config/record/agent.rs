@@ -61,6 +61,9 @@ pub struct Agent {
     pub machine: MachineSettings,
     #[serde(skip)]
     pub row: &'static Row,
+    /// The variables that hold its key: the record's, and then the row's.
+    #[serde(skip)]
+    pub key_variables: Vec<String>,
     #[serde(skip)]
     pub settings: Vec<Setting>,
     #[serde(skip)]
@@ -138,8 +141,8 @@ impl Agent {
         let machine = machine.over(row_machine);
         let ports = Ports::of(&machine).over(Ports::default());
 
-        let inherited = row
-            .keys
+        let key_variables = key_variables(config.keys, row);
+        let inherited = key_variables
             .iter()
             .chain(&row.model_variables)
             .filter(|name| (around.variable)(name).is_some());
@@ -208,6 +211,7 @@ impl Agent {
                 tools: machine.tools.unwrap_or_default(),
             },
             row,
+            key_variables,
             settings: row.settings.clone(),
             mcp_servers: settings.mcp_servers.clone(),
             has_sign_in: row.login.oauth.is_some()
@@ -272,14 +276,14 @@ impl Agent {
         })
     }
 
-    /// Whether the row takes a key, and there is neither one nor a sign-in that the host holds.
+    /// Whether it takes a key, and there is neither one nor a sign-in that the host holds.
     pub fn lacks_key(&self) -> bool {
-        !self.row.keys.is_empty() && self.keys().next().is_none() && !self.has_sign_in
+        !self.key_variables.is_empty() && self.keys().next().is_none() && !self.has_sign_in
     }
 
-    /// The row's key variables that are set.
+    /// The key variables that are set.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
-        self.row.keys.iter().filter(|name| self.sets(name))
+        self.key_variables.iter().filter(|name| self.sets(name))
     }
 
     /// Whether it has keys, but only such as give way to a sign-in.
@@ -289,7 +293,7 @@ impl Agent {
 
     /// Whether a stored key stays on the host, and so serves in an untrusted folder too.
     pub fn brokers_key(&self) -> bool {
-        self.row.keys.first().is_some_and(|key| self.machine.broker.contains_key(key))
+        self.key_variables.first().is_some_and(|key| self.machine.broker.contains_key(key))
     }
 
     /// The secret that serves as the key with no record to name it.
@@ -299,19 +303,24 @@ impl Agent {
 
     fn adopt_default_key(&mut self, around: &Surroundings) {
         self.has_stored_key =
-            !self.row.keys.is_empty() && (around.in_vault)(&self.default_secret());
+            !self.key_variables.is_empty() && (around.in_vault)(&self.default_secret());
         if self.has_stored_key && self.keys().next().is_none() {
-            self.env.insert(Name(self.row.keys[0].clone()), Source::Vault(self.default_secret()));
+            self.env
+                .insert(Name(self.key_variables[0].clone()), Source::Vault(self.default_secret()));
         }
     }
 
     /// How to give the agent a key or a sign-in.
     pub fn sign_in_hint(&self) -> String {
         let login = format!("sign in with `acp-runner login {}`", self.id);
-        let Some(key) = self.row.keys.first() else { return login };
+        let Some(key) = self.key_variables.first() else { return login };
         let key =
             format!("set {key}, or store it with `acp-runner vault set {}`", self.default_secret());
-        if self.row.login.command.is_empty() { key } else { format!("{key}, or {login}") }
+        if self.base.is_some() && self.row.login.command.is_empty() {
+            key
+        } else {
+            format!("{key}, or {login}")
+        }
     }
 }
 
@@ -358,6 +367,11 @@ fn resolve_seeds(seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
     seeds.into_iter().enumerate().map(resolve).collect()
 }
 
+fn key_variables(named: Vec<Name>, row: &Row) -> Vec<String> {
+    let named = named.into_iter().map(|Name(name)| name);
+    named.filter(|it| !row.keys.contains(it)).chain(row.keys.iter().cloned()).collect()
+}
+
 /// A command is where a program would come from, and a free environment can run one too.
 pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
     if owner == "host" {
@@ -367,6 +381,7 @@ pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
         ("base", config.base.is_some()),
         ("command", config.command.is_some()),
         ("args", config.args.is_some()),
+        ("keys", !config.keys.is_empty()),
         ("cwd", config.cwd.is_some()),
         ("machine", config.machine.is_some()),
         ("install", config.install.is_some()),

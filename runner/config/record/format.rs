@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Id;
 use super::broker::Brokers;
-use super::env::Variables;
+use super::env::{Name, Variables};
 use super::values::{Cpus, InnerPath, MachinePath, Memory, Model, Published, StatePath};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::document::{self, Version1};
@@ -43,6 +43,7 @@ pub struct Config {
     pub command: Option<String>,
     pub args: Option<Vec<String>>,
     pub env: Variables,
+    pub keys: Vec<Name>,
     pub cwd: Option<MachinePath>,
     pub authenticate: Option<Authenticate>,
     pub host_tools: Option<bool>,

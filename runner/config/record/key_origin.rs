@@ -14,7 +14,7 @@ impl Agent {
             Some(Source::Vault(_)) => "vault",
             Some(Source::Literal(_)) => "record",
             None if self.has_sign_in => "sign-in",
-            None if self.row.keys.is_empty() => return None,
+            None if self.key_variables.is_empty() => return None,
             None => "none",
         })
     }

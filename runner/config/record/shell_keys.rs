@@ -14,7 +14,7 @@ const ENDINGS: [&str; 3] = ["BASE_URL", "API_BASE", "HOST"];
 /// Takes out of the agent's variables each key that is meant for another company, and says why.
 pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKey> {
     let mut strays = Vec::new();
-    for key in &agent.row.keys {
+    for key in &agent.key_variables.clone() {
         let is_inherited =
             matches!(agent.env.get(&Name(key.clone())), Some(Source::FromEnv(from)) if from == key);
         let broker = || agent.machine.broker.get(key).cloned().or_else(|| agent.row.broker(key));

@@ -25,7 +25,7 @@ impl TryFrom<String> for MachinePath {
     }
 }
 
-/// Where a state volume can be mounted.
+/// Where a state volume can be mounted. At the home folder, it takes the place of that volume.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "MachinePath")]
 pub struct StatePath(pub String);
@@ -34,7 +34,7 @@ impl TryFrom<MachinePath> for StatePath {
     type Error = &'static str;
 
     fn try_from(MachinePath(path): MachinePath) -> Result<Self, Self::Error> {
-        (!machine_paths::is_reserved(Path::new(&path)))
+        (path == machine_paths::HOME || !machine_paths::is_reserved(Path::new(&path)))
             .then_some(Self(path))
             .ok_or("the machine needs that folder for itself")
     }

@@ -17,7 +17,8 @@ pub const KEY: &str = "sk-acp-runner-check-key";
 pub const KEY_FORMS: [&str; 2] = [KEY, STAND_IN_PREFIX];
 
 pub const INSTRUCTION: &str = "Sign every answer as Quillfeather.";
-pub const SKILL: &str = "Polishes a Marrowglass";
+/// Some agents tell the model of a skill by its name alone.
+pub const SKILL: &str = "polish-a-marrowglass";
 
 /// Far more than a record's own grace, so that a busy computer fails no agent.
 const EXIT_PATIENCE_MS: u32 = 30_000;
@@ -25,7 +26,7 @@ pub const EXIT_PATIENCE: Duration = Duration::from_millis(EXIT_PATIENCE_MS as u6
 
 pub fn prepare(agent: &mut Agent, model: &Model) {
     let row = agent.row;
-    agent.env.retain(|name, _| !row.keys.contains(&name.0));
+    agent.env.retain(|name, _| !agent.key_variables.contains(&name.0));
     for (name, source) in &mut agent.env {
         let is_secret = match source {
             Source::Literal(value) => holds_secret(&name.0, value),
@@ -36,8 +37,8 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
             *source = Source::Literal(KEY.to_owned());
         }
     }
-    if let Some(variable) = key_variable(agent) {
-        agent.set(variable, KEY.to_owned());
+    if let Some(variable) = key_variable(agent).map(str::to_owned) {
+        agent.set(&variable, KEY.to_owned());
     }
     agent.authenticate = agent.authenticate.take().or(row.config.authenticate.clone());
     (agent.has_sign_in, agent.has_stored_key) = (false, false);
@@ -65,9 +66,9 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
 /// A home folder with one instruction and one skill, where the row says that people keep them.
 pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
     let (home, check) = (tempfile::tempdir()?, &agent.row.check);
-    let skill = format!("---\nname: trial\ndescription: {SKILL}\n---\nDo nothing.\n");
+    let skill = format!("---\nname: {SKILL}\ndescription: Says how to {SKILL}\n---\nDo nothing.\n");
     let skill =
-        check.skills.iter().map(|skills| (format!("{skills}/trial/SKILL.md"), skill.clone()));
+        check.skills.iter().map(|skills| (format!("{skills}/{SKILL}/SKILL.md"), skill.clone()));
     for (path, text) in
         check.instructions.iter().map(|it| (it.clone(), INSTRUCTION.into())).chain(skill)
     {
@@ -78,8 +79,8 @@ pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
     Ok(home)
 }
 
-pub fn key_variable(agent: &Agent) -> Option<&'static str> {
-    agent.row.keys.first().map(String::as_str)
+pub fn key_variable(agent: &Agent) -> Option<&str> {
+    agent.key_variables.first().map(String::as_str)
 }
 
 /// The steps that the agent's row declares it cannot take, and those that need them.

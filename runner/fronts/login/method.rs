@@ -45,7 +45,7 @@ fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
         return Failure::new(format!("{id} does not offer this sign-in method"))
             .with_hint(format!("restart the editor's agent, or run `acp-runner login {id}`"));
     }
-    let hint = if agent.row.keys.is_empty() {
+    let hint = if agent.key_variables.is_empty() {
         format!("`acp-runner shell {id}` opens its machine")
     } else {
         agent.sign_in_hint()

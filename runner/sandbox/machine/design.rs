@@ -30,10 +30,10 @@ impl Design<'_> {
         let (machine, folder) = (&self.agent.machine, self.folders.main());
         // Sharing the record's state would let a folder plant settings in it, or read a sign-in.
         let state_folder = if self.folders.trusted { "" } else { folder };
-        let mut mounts = vec![
-            self.volume(Role::State, state_folder, "", &machine.state),
-            self.volume(Role::Home, folder, self.trust(), HOME),
-        ];
+        let mut mounts = vec![self.volume(Role::State, state_folder, "", &machine.state)];
+        if machine.state != HOME {
+            mounts.push(self.volume(Role::Home, folder, self.trust(), HOME));
+        }
         mounts.extend(self.scratch.map(|_| self.volume(Role::Scratch, "", "", SCRATCH)));
         mounts.extend(parts.iter().map(Built::mount));
         mounts.extend(layout.mounts.values().cloned());

@@ -121,7 +121,7 @@ fn place(seen: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Opti
 
 /// Moves a key whose beginning shows that it belongs in another of the row's variables.
 fn sort_by_prefix(agent: &Agent, env: &mut Environment) {
-    let Some(first) = agent.row.keys.first() else { return };
+    let Some(first) = agent.key_variables.first() else { return };
     for (prefix, variable) in &agent.row.key_prefixes {
         let fits = env.get(first).is_some_and(|key| key.trim().starts_with(prefix));
         if fits && env.get(variable).is_none() {
@@ -183,7 +183,7 @@ pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &st
     if has_key {
         // Another vendor's key that merely happens to be in the person's shell is not missed.
         env.secret.retain(|name, _| {
-            !(agent.row.keys.contains(name) && agent.takes_from_environment(name))
+            !(agent.key_variables.contains(name) && agent.takes_from_environment(name))
         });
     }
     let Some(variable) = env.secret.keys().next() else { return Ok(()) };

@@ -59,7 +59,7 @@ impl Machine {
         let value_of = |name: &String| {
             self.template.env.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
         };
-        let key = agent.row.keys.iter().find_map(value_of).unwrap_or_default().trim();
+        let key = agent.key_variables.iter().find_map(value_of).unwrap_or_default().trim();
         let blanks = [
             ("{folder}", self.folders.main()),
             ("{key}", &key[key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL))..]),

@@ -7,6 +7,7 @@ mod builds;
 mod bump;
 mod network;
 mod prune;
+mod registry;
 pub mod site;
 
 use std::path::PathBuf;

@@ -26,6 +26,8 @@ use crate::sandbox::link::{Answer, Files};
 
 /// This file in the state folder has the digest of each file as it was last seeded.
 const LEDGER: &str = ".acp-runner-seeds.json";
+/// The name that it has in the home folder, whose registry settings have the first.
+const SECOND_LEDGER: &str = ".acp-runner-state-seeds.json";
 const MAX_READ_BACK: u64 = 64 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -143,7 +145,8 @@ impl Seeds {
 
     /// Writes the files that have changed on the host, and removes those that are gone from it.
     pub async fn write_changed(&self, files: &mut Files, undone: &[&str]) -> io::Result<()> {
-        let path = self.state.join(LEDGER);
+        let is_state_at_home = self.state == Path::new(HOME) && !self.spares_own;
+        let path = self.state.join(if is_state_at_home { SECOND_LEDGER } else { LEDGER });
         // The agent can write the ledger. At worst its own state is seeded again, or is not.
         let before = files
             .read(&path, MAX_READ_BACK)

@@ -1,0 +1,131 @@
+//! `agents search | add`
+
+use serde_json::{Value, json};
+
+use super::output;
+use crate::base::failure::{Failure, Result};
+use crate::base::text;
+use crate::config::acp_registry::{self, Entry, Index, Key, Offer};
+use crate::config::part::Part;
+use crate::config::record::{Catalog, Row};
+use crate::sandbox::part::{self, Store};
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// List only those with this in their id, name or description
+    word: Option<String>,
+    /// An index, or one entry, instead of the public registry
+    #[arg(long, value_name = "FILE|URL")]
+    from: Option<String>,
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    pub id: String,
+    /// An index, or one entry, instead of the public registry
+    #[arg(long, value_name = "FILE|URL")]
+    from: Option<String>,
+    /// Keep the key in this variable on the host, and send it to this host alone
+    #[arg(long, value_name = "VARIABLE=HOST")]
+    key: Vec<String>,
+    /// Leave the download to its first start
+    #[arg(long)]
+    no_build: bool,
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Search {
+    pub async fn run(self, catalog: &Catalog) -> Result<()> {
+        let index = Index::read(self.from.as_deref()).await?;
+        let (word, known) = (self.word.unwrap_or_default().to_lowercase(), catalog.ids()?);
+        let mut found = Vec::new();
+        for written in &index.entries {
+            let [id, name, version, description] = ["id", "name", "version", "description"]
+                .map(|field| written[field].as_str().unwrap_or_default());
+            if ![id, name, description].iter().any(|it| it.to_lowercase().contains(&word)) {
+                continue;
+            }
+            let entry = index.entry(id);
+            let row = Row::named(id).map(|_| id).or_else(|| row_for(catalog, entry.as_ref().ok()?));
+            let state = match (row, &entry) {
+                (Some(_), _) => "shipped",
+                _ if known.contains(id) => "added",
+                (_, Ok(_)) => "available",
+                (_, Err(_)) => "unusable",
+            };
+            let reason = entry.err().map(|it| it.to_string());
+            found.push(json!({ "id": id, "name": name, "version": version, "description": description, "state": state, "row": row, "reason": reason }));
+        }
+        if self.json {
+            output::print_json(&found);
+            return Ok(());
+        }
+        let line = |agent: &Value| {
+            let mut cells = ["id", "version", "state", "description"]
+                .map(|field| text::one_line(agent[field].as_str().unwrap_or_default()));
+            if let Some(row) = agent["row"].as_str().filter(|row| *row != cells[0]) {
+                cells[2] = format!("shipped as {row}");
+            }
+            cells[3] = console::truncate_str(&cells[3], 80, "…").into_owned();
+            cells
+        };
+        output::print_table(["ID", "VERSION", "STATE", "DESCRIPTION"], found.iter().map(line));
+        Ok(())
+    }
+}
+
+/// The shipped row whose part has the same package.
+fn row_for(catalog: &Catalog, entry: &Entry) -> Option<&'static str> {
+    let sources = || entry.offers.iter().flat_map(|offer| &offer.part.sources);
+    let is_offered =
+        |package: &str| !package.is_empty() && sources().any(|it| it.package == package);
+    Row::ids().find(|row| {
+        let part = Part::named(&catalog.home, row);
+        part.is_ok_and(|part| part.sources.iter().any(|it| is_offered(&it.package)))
+    })
+}
+
+impl Add {
+    pub async fn run(&self, catalog: &Catalog) -> Result<()> {
+        // Parsed here, since clap would quote a key that was given by mistake.
+        let keys = self.key.iter().map(|key| key.parse()).collect::<Result<Vec<Key>, _>>();
+        let keys = keys.map_err(|expected| Failure::new(format!("--key: {expected}")))?;
+        let entry = Index::read(self.from.as_deref()).await?.entry(&self.id)?;
+        entry.earlier_record(catalog)?;
+        let offer = if self.no_build { &entry.offers[0] } else { build(catalog, &entry).await? };
+        output::notes(&acp_registry::store(catalog, &entry, offer, &keys)?);
+
+        let agent = catalog.describe(&self.id)?;
+        if let Some(row) = row_for(catalog, &entry) {
+            output::note(&format!("it also ships as {row}, which has your set-up and its hosts"));
+        } else if agent.lacks_key() {
+            output::note(&agent.sign_in_hint());
+        } else if agent.key_variables.is_empty() {
+            output::note(&format!(
+                "if it needs a key, add it again with `--key VARIABLE=HOST`; or {}",
+                agent.sign_in_hint()
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Builds the first of the entry's offers that can be downloaded.
+async fn build<'a>(catalog: &Catalog, entry: &'a Entry) -> Result<&'a Offer> {
+    let (store, mut missed) = (Store::connect(&catalog.home).await?, Vec::new());
+    for offer in &entry.offers {
+        let parts = offer.part.clone().and_needs(&catalog.home)?;
+        let Err(failure) = Box::pin(store.require_all(&parts)).await else { return Ok(offer) };
+        match failure.downcast() {
+            Some(part::Error::Unreachable { .. } | part::Error::NoSource { .. }) => {
+                missed.push(failure.to_string());
+            }
+            _ => return Err(failure),
+        }
+    }
+    Err(Failure::new(missed.join("; "))
+        .with_hint("nothing was added; check your network and proxy settings"))
+}
