@@ -310,12 +310,16 @@ impl Agent {
         }
     }
 
+    /// How to give the agent a key, if it takes one.
+    pub fn key_hint(&self) -> Option<String> {
+        let (key, secret) = (self.key_variables.first()?, self.default_secret());
+        Some(format!("set {key}, or store it with `acp-runner vault set {secret}`"))
+    }
+
     /// How to give the agent a key or a sign-in.
     pub fn sign_in_hint(&self) -> String {
         let login = format!("sign in with `acp-runner login {}`", self.id);
-        let Some(key) = self.key_variables.first() else { return login };
-        let key =
-            format!("set {key}, or store it with `acp-runner vault set {}`", self.default_secret());
+        let Some(key) = self.key_hint() else { return login };
         if self.base.is_some() && self.row.login.command.is_empty() {
             key
         } else {

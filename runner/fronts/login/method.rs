@@ -45,11 +45,8 @@ fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
         return Failure::new(format!("{id} does not offer this sign-in method"))
             .with_hint(format!("restart the editor's agent, or run `acp-runner login {id}`"));
     }
-    let hint = if agent.key_variables.is_empty() {
-        format!("`acp-runner shell {id}` opens its machine")
-    } else {
-        agent.sign_in_hint()
-    };
+    let hint =
+        agent.key_hint().unwrap_or_else(|| format!("`acp-runner shell {id}` opens its machine"));
     Failure::new(format!("{id} has no sign-in that runs on a terminal")).with_hint(hint)
 }
 
