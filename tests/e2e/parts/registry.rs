@@ -208,7 +208,7 @@ fn a_search_lists_each_entry_as_text_with_its_state() {
         |words: &[&str]| host.runner(["agents"]).args(words).args(["--from", &index]).run();
 
     let listed = agents(&["search", "WRITES"]).ok();
-    assert_holds(&listed, &["available", "COBOL well", "shipped as gemini"]);
+    assert_holds(&listed, &["available", r"COBOL\nwell", "shipped as gemini"]);
     assert!(!listed.contains(['\u{1b}', '\u{7}']) && !listed.contains("broken"), "{listed}");
     agents(&["add", "acmee"]).fails_with(&["did you mean acme?"]);
     agents(&["add", "acme", "--no-build"]).ok();
@@ -219,20 +219,19 @@ fn a_search_lists_each_entry_as_text_with_its_state() {
 
 #[test]
 #[ignore = "heavy: downloads real agents"]
-fn real_agents_of_npm_and_pypi_open_a_session_from_their_entries_alone() {
+fn real_agents_of_pypi_and_npm_start_from_their_entries_alone() {
     let host = Host::new();
-    for (id, distribution) in [
-        ("glm-acp-agent", json!({ "npx": { "package": "glm-acp-agent@1.14.0" } })),
-        (
-            "fast-agent",
-            json!({ "uvx": { "package": "fast-agent-acp==0.10.1", "args": ["-x"], "env": { "FAST_AGENT_MODEL": "codexplan" } } }),
-        ),
-    ] {
+    let start = |id: &str, distribution: Value| {
         let file = host.root.join("entry.json");
         write(&file, json!({ "id": id, "version": "1", "distribution": distribution }).to_string());
         host.runner(["agents", "add", id, "--from"]).arg(file).run().ok();
-        let mut editor = host.up(&[id, "--network", "none"]);
-        assert_ne!(editor.open(&host.project), "");
-        editor.close();
-    }
+        host.up(&[id, "--network", "none"])
+    };
+    let uvx = json!({ "package": "fast-agent-acp==0.10.1", "args": ["-x"], "env": { "FAST_AGENT_MODEL": "codexplan" } });
+    assert_ne!(start("fast-agent", json!({ "uvx": uvx })).open(&host.project), "");
+
+    let npx = json!({ "package": "@augmentcode/auggie@0.36.0", "args": ["--acp"] });
+    let new = json!({ "cwd": host.project, "mcpServers": [] });
+    let refused = start("auggie", json!({ "npx": npx })).request("session/new", &new);
+    assert_holds(refused.unwrap_err(), &["acp-runner login auggie"]);
 }
