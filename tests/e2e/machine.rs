@@ -12,6 +12,7 @@ fn a_machine_has_no_network_no_privileges_and_read_only_parts() {
     let host = Host::with_agent(&json!({ "machine": { "memory": "512m", "cpus": 1 } }));
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.sh(&session, "ls /sys/class/net"), "lo");
+    assert_holds(editor.sh(&session, "getent ahosts localhost"), &["127.0.0.1"]);
     let status = editor.sh(&session, "cat /proc/self/status");
     assert_holds(status, &["CapBnd:\t0000000000000000", "NoNewPrivs:\t1"]);
     assert_holds(editor.sh(&session, "cat /proc/1/cmdline"), &["/opt/acp-runner/guest"]);

@@ -37,15 +37,25 @@ impl DockerEngine {
                 self.create_volume(Volume { name: name.clone(), labels: labels.clone() }).await?;
             }
         }
-        let created = self.create(plan.name.as_deref(), body(plan, self.is_remote())).await;
-        let id = created.map_err(|error| explain_mounts(error, plan))?;
+        if let Some(hosts) = self.own_hosts() {
+            match self.start_with(plan, Some(&hosts)).await {
+                // An engine outside our own container, or in a snap, does not see the file.
+                Err(error @ Error::Refused { .. }) => tracing::debug!("{error}"),
+                started => return started,
+            }
+        }
+        self.start_with(plan, None).await.map_err(|error| explain_mounts(error, plan))
+    }
+
+    async fn start_with(&self, plan: &Plan, hosts: Option<&Mount>) -> Result<Running> {
+        let id = self.create(plan.name.as_deref(), body(plan, hosts, self.is_remote())).await?;
         match self.attach_and_start(&id, plan).await {
             Ok(link) => {
                 Ok(Running { link, id, engine: Engine::Docker(self.clone()), grace: plan.grace })
             }
             Err(error) => {
                 let _ = self.remove(&id).await;
-                Err(explain_mounts(error, plan))
+                Err(error)
             }
         }
     }
@@ -207,7 +217,7 @@ fn explain_mounts(error: Error, plan: &Plan) -> Error {
     }
 }
 
-fn body(plan: &Plan, is_remote: bool) -> ContainerCreateBody {
+fn body(plan: &Plan, hosts: Option<&Mount>, is_remote: bool) -> ContainerCreateBody {
     let host_config = HostConfig {
         auto_remove: Some(true),
         network_mode: Some("none".into()),
@@ -223,7 +233,7 @@ fn body(plan: &Plan, is_remote: bool) -> ContainerCreateBody {
         memory_swap: plan.limits.memory,
         nano_cpus: plan.limits.nano_cpus,
         runtime: plan.runtime.clone(),
-        mounts: Some(plan.mounts.iter().map(mount).collect()),
+        mounts: Some(plan.mounts.iter().chain(hosts).map(mount).collect()),
         ..HostConfig::default()
     };
     ContainerCreateBody {
@@ -233,6 +243,7 @@ fn body(plan: &Plan, is_remote: bool) -> ContainerCreateBody {
         user: Some(format!("{}:{}", plan.user.uid, plan.user.gid)),
         working_dir: Some("/".into()),
         hostname: Some("localhost".into()),
+        network_disabled: hosts.map(|_| true),
         labels: Some(plan.labels.clone()),
         open_stdin: Some(true),
         stdin_once: Some(true),

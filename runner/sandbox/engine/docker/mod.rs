@@ -3,6 +3,7 @@
 mod container;
 mod export;
 mod guest;
+mod hosts;
 mod image;
 mod locate;
 mod lock;
