@@ -13,7 +13,9 @@ usage() {
 ./x cluster [AGENT… | down]
                     start a one-node Kubernetes cluster that has the images of goose and
                     these agents, and print the path of its kubeconfig
-./x lint             rustfmt, and clippy with warnings denied
+./x cross           type-check all the code for macOS and Linux on arm64
+./x sid             make a tree of Debian sid for the tests of newer engines, and print its path
+./x lint            rustfmt, and clippy with warnings denied
 ./x engine [stop]   start an engine unless one answers, and print its address
 USAGE
 }
@@ -33,6 +35,8 @@ case "${1:-}" in
   engine) shift && engine_command "$@" ;;
   bench) shift && run_bench "$@" ;;
   cluster) shift && cluster_command "$@" ;;
+  cross) run_cross ;;
+  sid) sid_command ;;
   lint) lint ;;
   matrix) shift && run_matrix "$@" ;;
   test) shift && run_tests "$@" ;;

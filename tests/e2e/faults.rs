@@ -47,7 +47,11 @@ fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
 
 #[test]
 fn an_agent_that_is_killed_for_memory_is_told_of_the_limit() {
-    let host = Host::with_agent(&json!({ "machine": { "memory": "128m" } }));
+    names_the_memory_limit(&Host::new());
+}
+
+pub fn names_the_memory_limit(host: &Host) {
+    host.scripted_agent(&json!({ "machine": { "memory": "128m" } }));
     let (mut editor, session) = host.session(&[]);
     let script = "sh('echo kept > /ahpd/mine/a'); for (const all = []; ; ) all.push(Buffer.alloc(1 << 24, 1))";
     assert_holds(
@@ -60,10 +64,13 @@ fn an_agent_that_is_killed_for_memory_is_told_of_the_limit() {
 
 #[test]
 fn a_fork_bomb_is_held_by_the_process_limit() {
-    let host = Host::with_agent(&json!({}));
+    holds_a_fork_bomb(&Host::with_agent(&json!({})));
+}
+
+pub fn holds_a_fork_bomb(host: &Host) {
     let (mut editor, session) = host.session(&[]);
     let bomb =
-        "const bomb = require('child_process').spawn('sh', ['-c', 'while :; do sleep 600 & done']);
+        "const bomb = require('child_process').spawn('sh', ['-c', 'mkfifo /tmp/a; while :; do : </tmp/a & done']);
         const lines = require('readline').createInterface({ input: bomb.stderr });
         const said = await new Promise((done) => lines.once('line', done));
         return [said, fs.readdirSync('/proc').length]";
@@ -77,8 +84,12 @@ fn a_fork_bomb_is_held_by_the_process_limit() {
 
 #[test]
 fn thousands_of_bridged_connections_are_served_and_the_session_lives() {
+    serves_thousands_of_connections(&Host::new());
+}
+
+pub fn serves_thousands_of_connections(host: &Host) {
     let port = serve(axum::Router::new().fallback(async || "reached"));
-    let host = Host::with_agent(&json!({ "machine": { "ports": [port] } }));
+    host.scripted_agent(&json!({ "machine": { "ports": [port] } }));
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,

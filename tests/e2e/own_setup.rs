@@ -126,6 +126,7 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
 }
 
 #[test]
+#[ignore = "heavy: builds a release"]
 fn a_servers_token_that_the_first_release_seeded_is_removed_and_the_server_is_bridged() {
     let mut host = Host::running(released(crate::released::FIRST));
     with_claudes_row(&host);

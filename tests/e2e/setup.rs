@@ -53,7 +53,7 @@ fn writing_keeps_comments_flags_links_and_every_backup() {
     let after = read(&real);
     let kept = ["// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n", "\"--no-ask\""];
     assert_holds(&after, &kept);
-    assert_eq!(after.matches(env!("CARGO_BIN_EXE_acp-runner")).count(), 2, "{after}");
+    assert_eq!(after.matches(host.binary.to_str().unwrap()).count(), 2, "{after}");
     assert_eq!(after.matches('\n').count(), after.matches("\r\n").count(), "{after}");
     assert!(link.is_symlink());
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o644);

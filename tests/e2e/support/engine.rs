@@ -9,6 +9,7 @@ use super::{Host, RUNTIME, Run, docker, wait_until};
 
 pub struct OwnEngine {
     pub folder: tempfile::TempDir,
+    address: String,
     command: Command,
     daemon: Option<Child>,
 }
@@ -16,8 +17,18 @@ pub struct OwnEngine {
 impl OwnEngine {
     /// `settings` are as in `daemon.json`.
     pub fn docker(settings: &serde_json::Value) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let mut command = Command::new("dockerd");
+        Self::docker_under(tempfile::tempdir().unwrap(), &[], settings)
+    }
+
+    /// `wrapper` chooses which Docker runs, and who runs it. Its `HOME` is the folder.
+    pub fn docker_under(
+        folder: tempfile::TempDir,
+        wrapper: &[&str],
+        settings: &serde_json::Value,
+    ) -> Self {
+        let mut command = Command::new("env");
+        command.args(wrapper).arg("dockerd").current_dir("/");
+        command.env("HOME", folder.path()).env("XDG_RUNTIME_DIR", folder.path());
         let mut settings = super::merged(serde_json::json!({ "hosts": [] }), settings);
         settings["hosts"]
             .as_array_mut()
@@ -39,20 +50,25 @@ impl OwnEngine {
     }
 
     /// `command` must serve Docker's API at `socket` in the folder.
-    pub fn launch(folder: tempfile::TempDir, mut command: Command) -> Self {
+    pub fn launch(folder: tempfile::TempDir, command: Command) -> Self {
+        let address = format!("unix://{}/socket", folder.path().display());
+        Self::launch_at(address, folder, command)
+    }
+
+    pub fn launch_at(address: String, folder: tempfile::TempDir, mut command: Command) -> Self {
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
-        let mut engine = Self { folder, command, daemon: None };
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut engine = Self { folder, address, command, daemon: None };
         engine.start();
         engine
     }
 
-    pub fn socket(&self) -> PathBuf {
+    fn socket(&self) -> PathBuf {
         self.folder.path().join("socket")
     }
 
     pub fn address(&self) -> String {
-        format!("unix://{}", self.socket().display())
+        self.address.clone()
     }
 
     pub fn start(&mut self) {

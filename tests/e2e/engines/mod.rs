@@ -1,8 +1,12 @@
 //! The main job on other engines, and on Docker reached in other ways.
 
+mod newer;
+mod qemu;
+
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::json;
 
@@ -44,6 +48,21 @@ fn main_job(host: &Host, mut up: Command) -> String {
     let said = editor.said();
     editor.close().ok();
     said
+}
+
+/// Runs a command of the checkout's `x`, and returns the last line that it printed.
+fn x(command: &str) -> String {
+    let x = Path::new(env!("CARGO_MANIFEST_DIR")).join("x");
+    Command::new(x).arg(command).run().ok().lines().last().unwrap_or_default().to_owned()
+}
+
+/// The root of a tree of Debian's unstable suite.
+static SID: LazyLock<String> = LazyLock::new(|| x("sid"));
+
+#[test]
+#[ignore = "heavy: checks every library twice more"]
+fn all_the_code_compiles_for_macos_and_for_linux_on_arm64() {
+    assert_eq!(x("cross"), "aarch64-apple-darwin aarch64-unknown-linux-gnu");
 }
 
 fn runs_remotely(host: &Host) {
@@ -101,25 +120,60 @@ fn podman_runs_the_main_job_builds_a_part_and_outlives_no_runner() {
     assert_eq!(host.run(&["apply", "mine"]).ok(), "added b\n");
 }
 
+const AS_NOBODY: [&str; 6] =
+    ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"];
+
+/// The wrapper of a rootless engine. It has a mount namespace, so that the host's own list of
+/// subordinate ids is left alone.
+fn rootless() -> Vec<&'static str> {
+    let script = r#"echo nobody:200000:65536 >"$HOME/subordinate"; chown nobody "$HOME"
+        for list in /etc/subuid /etc/subgid; do mount --bind "$HOME/subordinate" $list; done
+        exec "$@""#;
+    [&["unshare", "--mount", "sh", "-ec", script, "sh"][..], &AS_NOBODY].concat()
+}
+
+fn main_job_as_nobody(engine: &OwnEngine) {
+    let mut host = Host::new();
+    engine.serve(&mut host, &["goose"]);
+    let runner = host.root.join("acp-runner");
+    std::fs::copy(&host.binary, &runner).unwrap();
+    Command::new("chown").args(["-R", "nobody"]).arg(&host.root).run().ok();
+
+    let mut up = host.program("env");
+    up.args(AS_NOBODY).arg(runner).env_remove("npm_config_userconfig");
+    main_job(&host, up);
+}
+
 #[test]
 #[ignore = "heavy: starts an engine"]
 fn rootless_podman_runs_the_main_job() {
-    let (folder, mut host) = (tempfile::tempdir().unwrap(), Host::new());
-    // In a mount namespace, so that the host's own list of subordinate ids is left alone.
-    write(folder.path().join("subordinate"), "nobody:200000:65536\n");
-    let script = r#"chown nobody "$HOME"; for list in /etc/subuid /etc/subgid; do mount --bind "$HOME/subordinate" $list; done
-        exec setpriv --reuid nobody --regid nogroup --clear-groups "$@""#;
-    let engine = podman(folder, &["unshare", "--mount", "sh", "-ec", script, "sh"]);
-    engine.serve(&mut host, &["goose"]);
-    let runner = host.root.join("acp-runner");
-    std::fs::copy(env!("CARGO_BIN_EXE_acp-runner"), &runner).unwrap();
-    Command::new("chown").args(["-R", "nobody"]).arg(&host.root).run().ok();
+    main_job_as_nobody(&podman(tempfile::tempdir().unwrap(), &rootless()));
+}
 
-    let mut up = host.program("setpriv");
-    up.args(["--reuid", "nobody", "--regid", "nogroup", "--clear-groups"])
-        .arg(runner)
-        .env_remove("npm_config_userconfig");
-    main_job(&host, up);
+#[test]
+#[ignore = "heavy: starts an engine"]
+fn a_folder_that_the_engine_does_not_share_is_named_and_can_be_copied() {
+    let mut host = Host::with_agent(&json!({}));
+    let folders = ["far", "far/below"].map(|name| host.trusted_folder(name));
+    // To such an engine the first folder is empty, and the second is missing with the runner's own.
+    let script = r#"mount -t tmpfs tmpfs "$0"; mkdir "$0/far"; exec "$@""#;
+    let wrapper = ["unshare", "--mount", "sh", "-ec", script, host.root.to_str().unwrap()];
+    let engine = OwnEngine::docker_under(tempfile::tempdir().unwrap(), &wrapper, &json!({}));
+    engine.serve(&mut host, &["node"]);
+    for folder in folders {
+        write(folder.join("a"), "text");
+        let run = |flags: &[&str]| {
+            let mut run = host.runner([
+                "run",
+                "mine",
+                "await say(sh('grep -q localhost /etc/hosts && cat a'))",
+            ]);
+            run.args(flags).current_dir(&folder).run()
+        };
+        run(&[]).fails_with(&["does not see this computer's", "--workspace copy"]);
+        assert_eq!(run(&["--workspace", "copy"]).ok(), "text\n");
+    }
+    host.env.clear();
 }
 
 #[test]

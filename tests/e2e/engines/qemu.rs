@@ -1,0 +1,46 @@
+//! The limits under cgroup v2, on a Docker in an emulated computer that has no way out.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use super::{SID, free_port};
+use crate::faults::{holds_a_fork_bomb, names_the_memory_limit};
+use crate::support::{Host, OwnEngine, Run, write};
+
+/// The guest's pid 1. The tree's own root is all that it needs from the host.
+const INIT: &str = "export PATH=/usr/sbin:/usr/bin
+    mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t tmpfs run /run
+    mount -t cgroup2 cgroup /sys/fs/cgroup
+    modprobe -a virtio_pci virtio_net overlay
+    ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
+    dockerd --host tcp://10.0.2.15:2375 --tls=false --bridge=none --iptables=false --ip6tables=false";
+
+fn boot() -> OwnEngine {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    write(folder.path().join("init"), INIT);
+    let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 6G; debugfs -w -R 'write init init' disk
+        cp "$0"/boot/vmlinuz-* kernel"#;
+    Command::new("sh").args(["-ec", script, &SID]).current_dir(folder.path()).run().ok();
+
+    let machine = format!(
+        "-machine q35 -accel tcg -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+         -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=1 \
+         -nic user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:2375 -kernel kernel"
+    );
+    let kernel = "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 mitigations=off \
+                  init=/bin/sh -- /init";
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.args(machine.split_whitespace()).args(["-append", kernel]).current_dir(folder.path());
+    OwnEngine::launch_at(format!("tcp://127.0.0.1:{port}"), folder, qemu)
+}
+
+#[test]
+#[ignore = "heavy: emulates a computer"]
+fn the_memory_and_process_limits_hold_under_cgroup_v2() {
+    let (engine, mut host) = (boot(), Host::with_agent(&json!({})));
+    engine.serve(&mut host, &["node"]);
+    assert_eq!(host.docker(&["info", "--format", "{{.CgroupVersion}}"]).ok(), "2\n");
+    holds_a_fork_bomb(&host);
+    names_the_memory_limit(&host);
+}
