@@ -26,6 +26,25 @@ jobs:
       - run: .ci/run
       - run: 'cargo test --locked --test e2e -- --ignored released::'
 
+  platform:
+    name: check ${{ matrix.target }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { target: aarch64-apple-darwin, runner: macos-15 }
+          - { target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm }
+    env:
+      TRIPLE: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup update stable
+      - run: cargo check --locked --all-targets --target "$TRIPLE"
+
   build:
     runs-on: ubuntu-24.04
     timeout-minutes: 20

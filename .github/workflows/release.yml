@@ -8,8 +8,31 @@ permissions:
   contents: read
 
 jobs:
+  guest:
+    name: guest ${{ matrix.arch }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 10
+    strategy:
+      matrix:
+        include:
+          - { arch: x64, runner: ubuntu-22.04 }
+          - { arch: arm64, runner: ubuntu-22.04-arm }
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup update stable
+      - run: xargs rustc runner/sandbox/guest/main.rs -o "guest-$ARCH" <runner/sandbox/guest/rustc-flags
+      - uses: actions/upload-artifact@v4
+        with:
+          name: guest-${{ matrix.arch }}
+          path: guest-${{ matrix.arch }}
+
   build:
     name: ${{ matrix.platform }}
+    needs: guest
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 40
     strategy:
@@ -22,10 +45,17 @@ jobs:
           - { platform: macos-arm64, runner: macos-15 }
     env:
       PLATFORM: ${{ matrix.platform }}
+      # With both embedded, no first use compiles anything, whatever the engine runs on.
+      ACP_RUNNER_GUEST_X64: ${{ github.workspace }}/guest-x64
+      ACP_RUNNER_GUEST_ARM64: ${{ github.workspace }}/guest-arm64
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: guest-*
+          merge-multiple: true
       - run: rustup update stable
       - run: cargo build --locked --release --bin acp-runner
       - name: The tag is the version
