@@ -10,6 +10,7 @@ mod bad_input;
 mod broker;
 mod chat;
 mod check;
+mod ci;
 mod comfort;
 mod copies;
 mod editor_files;
