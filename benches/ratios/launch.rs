@@ -3,33 +3,56 @@
 use serde_json::{Value, json};
 
 use crate::pipe::{Pipe, baseline};
-use crate::support::{Host, wait_until};
+use crate::support::{Host, wait_until, write};
 use crate::{Target, millis, report, side_by_side};
 
 const ROUNDS: usize = 11;
 /// Nothing listens there, and no turn is taken.
 pub const URL: &str = "http://127.0.0.1:9";
 
-pub fn run() {
-    let goose = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": URL });
-    measure(&["goose", "acp"], &goose, &[], 1.25);
-    let gemini = json!({ "GEMINI_API_KEY": "dummy-key" });
-    measure(&["gemini", "--acp"], &gemini, &[], 0.65);
-    let qwen =
-        json!({ "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "m", "OPENAI_BASE_URL": URL });
-    measure(&["qwen", "--acp"], &qwen, &[], 0.65);
-    measure(&["gemini", "--acp"], &gemini, &["--keep", "10m"], 0.1);
+/// How the agent is launched, beyond a plain `up` in a trusted folder.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Plain,
+    Keep,
+    Copy,
 }
 
-fn measure(command: &[&str], env: &Value, flags: &[&str], target: f64) {
-    let (host, id) = (Host::new(), command[0]);
+pub fn run() {
+    let goose = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": URL });
+    measure(&["goose", "acp"], &goose, Way::Plain, 1.0);
+    measure(&["goose", "acp"], &goose, Way::Copy, 1.15);
+    let gemini = json!({ "GEMINI_API_KEY": "dummy-key" });
+    measure(&["gemini", "--acp"], &gemini, Way::Plain, 0.5);
+    measure(&["gemini", "--acp"], &gemini, Way::Keep, 0.03);
+    let qwen =
+        json!({ "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "m", "OPENAI_BASE_URL": URL });
+    measure(&["qwen", "--acp"], &qwen, Way::Plain, 0.65);
+    // With no network, these two would spend most of their start on trying their vendors again.
+    let claude = json!({ "ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": URL });
+    measure(&["claude-agent-acp"], &claude, Way::Plain, 0.8);
+    let codex = json!({ "CODEX_API_KEY": "dummy-key", "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"# });
+    measure(&["codex-acp"], &codex, Way::Plain, 0.8);
+}
+
+fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
+    let (mut host, id) = (Host::new(), command[0].split('-').next().unwrap());
     host.record(id, &json!({ "env": env }));
-    let first = Pipe::open(&mut host.runner(["up", id, "--network", "none"]), &host.project);
+    let settings = host.user.join(".codex/config.toml");
+    write(&settings, "[features]\napi_key_model_discovery = false\nplugins = false\n");
+    if way == Way::Copy {
+        host.project = crate::copy::repository(&host, 5_000);
+    }
+    let up = || host.runner(["up", id, "--network", "none", "--no-ask"]);
+    let first = Pipe::open(&mut up(), &host.project);
     let stock = baseline(&host);
     drop(first);
     let variables = env.as_object().unwrap().iter();
     let variables: Vec<_> = variables
         .map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap()))
+        .chain(
+            (id == "codex").then(|| format!("-v={}:/root/.codex/config.toml", settings.display())),
+        )
         .collect();
 
     let time = |command: &mut std::process::Command| {
@@ -37,17 +60,16 @@ fn measure(command: &[&str], env: &Value, flags: &[&str], target: f64) {
         millis(|| pipe = Some(Pipe::open(command, &host.project)))
     };
     let medians = side_by_side(ROUNDS, || {
-        let ours = time(host.runner(["up", id, "--network", "none"]).args(flags));
+        let ours = time(up().args((way == Way::Keep).then_some("--keep=10m")));
         wait_until("the spare is ready", || {
-            flags.is_empty() || host.run(&["ps"]).ok().contains("spare")
+            way != Way::Keep || host.run(&["ps"]).ok().contains("spare")
         });
         [ours, time(&mut stock(&variables, command))]
     });
-    let with = if flags.is_empty() { "" } else { " with `--keep`" };
-    report(
-        &format!("Launch to the `session/new` answer, {id}{with}"),
-        "ms",
-        medians,
-        &Target::AtMost(target),
-    );
+    let with = match way {
+        Way::Plain => "",
+        Way::Keep => " with `--keep`",
+        Way::Copy => " in a copy of 5,000 files",
+    };
+    report(&format!("Launch, {id}{with}"), "ms", medians, &Target::AtMost(target));
 }

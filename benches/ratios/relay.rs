@@ -48,7 +48,7 @@ pub fn run() {
             * 1000.0
     };
     let medians = side_by_side(9, || [echo(&mut ours), echo(&mut plain)]);
-    report("A small request there and back", "µs", medians, &Target::AtMost(1.5));
+    report("A small request there and back", "µs", medians, &Target::AtMost(1.1));
 
     let script = format!("for (let n = 0; n < {UPDATES}; n++) await say('a few words ')");
     let stream = |pipe: &mut Pipe| f64::from(UPDATES) / millis(|| drop(pipe.turn(&script)));
