@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use crate::support::{
-    Editor, Host, OwnEngine, RealAgent, Run, Step, assert_holds, model, read, registry, wait_until,
-    write,
+    Editor, Host, OwnEngine, RealAgent, Run, Step, assert_holds, model, outside_cargo, read,
+    registry, wait_until, write,
 };
 
 fn free_port() -> u16 {
@@ -53,7 +53,7 @@ fn main_job(host: &Host, mut up: Command) -> String {
 /// Runs a command of the checkout's `x`, and returns the last line that it printed.
 fn x(command: &str) -> String {
     let x = Path::new(env!("CARGO_MANIFEST_DIR")).join("x");
-    Command::new(x).arg(command).run().ok().lines().last().unwrap_or_default().to_owned()
+    outside_cargo(x).arg(command).run().ok().lines().last().unwrap_or_default().to_owned()
 }
 
 /// The root of a tree of Debian's unstable suite.

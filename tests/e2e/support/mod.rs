@@ -26,7 +26,7 @@ pub use engine::OwnEngine;
 pub use host::Host;
 pub use internet::{Authority, LIAR, listen};
 pub use model::{Model, Step};
-pub use process::{Daemon, Ran, Run, docker};
+pub use process::{Daemon, Ran, Run, docker, outside_cargo};
 pub use real::{RealAgent, call};
 pub use release::released;
 use serde_json::Value;

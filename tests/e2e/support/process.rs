@@ -63,6 +63,18 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
     Command::new("docker").args(args).run()
 }
 
+/// A command without what cargo tells a test. Build scripts would run again for that, and another
+/// Rust would load this one's libraries.
+pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let (mut command, told) =
+        (Command::new(program), ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR", "LD_LIBRARY_PATH"]);
+    for (name, _) in std::env::vars().filter(|(name, _)| told.iter().any(|it| name.starts_with(it)))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
 /// A process that ends with the test.
 pub struct Daemon(pub std::process::Child);
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Run, read, write};
+use super::{Run, outside_cargo, read, write};
 
 /// The runner of `commit`, which is built once and kept in the target folder.
 pub fn released(commit: &str) -> PathBuf {
@@ -38,16 +38,9 @@ fn build(commit: &str, target: &Path) -> PathBuf {
     let (text, name) = (read(&manifest), "[[bin]]\nname = \"acp-runner");
     assert!(text.contains(name), "the manifest of {commit} names its program in another way");
     write(&manifest, text.replace(name, &format!("{name}-released")));
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = outside_cargo(env!("CARGO"));
     cargo.args(["build", "--locked", "--bin=acp-runner-released", "--target-dir"]).arg(target);
     cargo.arg("--config=profile.dev.package.acp-runner.codegen-units=255");
-    // Some build scripts run again if they see what cargo tells a test about its package.
-    let is_ours = |name: &str| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|it| name.starts_with(it))
-    };
-    for (name, _) in std::env::vars().filter(|(name, _)| is_ours(name)) {
-        cargo.env_remove(name);
-    }
     cargo.env("CARGO_INCREMENTAL", "0").current_dir(&source).run().ok();
     target.join("debug/acp-runner-released")
 }
