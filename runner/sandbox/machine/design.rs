@@ -37,11 +37,7 @@ impl Design<'_> {
         mounts.extend(self.scratch.map(|_| self.volume(Role::Scratch, "", "", SCRATCH)));
         mounts.extend(parts.iter().map(Built::mount));
         mounts.extend(layout.mounts.values().cloned());
-        mounts.extend(layout.private.iter().map(|path| {
-            let task = self.folders.task.iter().map(|task| format!("\0{task}"));
-            let detail = format!("{}{path}{}", self.trust(), task.collect::<String>());
-            self.volume(Role::Private, folder, &detail, path)
-        }));
+        mounts.extend(self.private(layout));
 
         let mut plan = Plan::new(Role::Agent, image, user);
         plan.labels = self.labels(Role::Agent, folder);
@@ -54,6 +50,16 @@ impl Design<'_> {
             grace: self.agent.kill_grace_ms.duration(),
             ..plan
         }
+    }
+
+    /// The volumes of the paths that the machine has its own of.
+    pub fn private(&self, layout: &Layout) -> Vec<Mount> {
+        let task: String = self.folders.task.iter().flat_map(|task| ["\0", task]).collect();
+        let volume = |path: &String| {
+            let detail = format!("{}{path}{task}", self.trust());
+            self.volume(Role::Private, self.folders.main(), &detail, path)
+        };
+        layout.private.iter().map(volume).collect()
     }
 
     /// What an untrusted machine left behind must not run once the folder is trusted.

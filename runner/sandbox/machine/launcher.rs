@@ -10,6 +10,7 @@ use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
 use super::locale::Locale;
+use super::private::Given;
 use super::seed::Sources;
 use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
@@ -233,8 +234,20 @@ impl Launcher {
         if !folders.trusted {
             engine.require_isolation(&image).await?;
         }
-        let (launcher, at, layout, user) =
+        let design = Design {
+            agent: &self.agent,
+            folders,
+            owner: engine.owner(),
+            existing: &existing,
+            scratch: self.options.scratch.as_deref(),
+        };
+        let (launcher, at, mut layout, user) =
             (self.clone(), folders.clone(), provisions.layout.clone(), engine.user());
+        let private = design.private(&layout);
+        let given = Given::find(self.home(), engine, &self.agent.id, private).await?;
+        if given.is_all() && engine.builder().is_some() {
+            layout.private.clear();
+        }
         let overlay = task::blocking(move || {
             overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
         })
@@ -244,14 +257,8 @@ impl Launcher {
         if provisions.tools.is_some() && engine.builder().is_some() {
             provisions.layout.add(toolchain::mount(engine.owner(), true));
         }
-        let design = Design {
-            agent: &self.agent,
-            folders,
-            owner: engine.owner(),
-            existing: &existing,
-            scratch: self.options.scratch.as_deref(),
-        };
-        Ok(engine.start(&design.plan(image, user, &parts, &provisions.layout, overlay)).await?)
+        let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
+        Ok(engine.start(&plan).await.inspect(|_| given.remember())?)
     }
 
     async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {

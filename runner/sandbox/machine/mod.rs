@@ -11,6 +11,7 @@ mod launcher;
 mod locale;
 mod network;
 mod overlay;
+mod private;
 mod seed;
 mod shared_files;
 mod sign_in;

@@ -139,9 +139,21 @@ fn main_job_as_nobody(engine: &OwnEngine) {
     std::fs::copy(&host.binary, &runner).unwrap();
     Command::new("chown").args(["-R", "nobody"]).arg(&host.root).run().ok();
 
-    let mut up = host.program("env");
-    up.args(AS_NOBODY).arg(runner).env_remove("npm_config_userconfig");
-    main_job(&host, up);
+    let as_nobody = || {
+        let mut command = host.program("env");
+        command.args(AS_NOBODY).arg(&runner).env_remove("npm_config_userconfig");
+        command
+    };
+    main_job(&host, as_nobody());
+
+    // A private volume is theirs when it is new, when it is reused, and when it is made again.
+    write(host.project.join("pyproject.toml"), "");
+    let fill = || as_nobody().args(["shell", "goose", "--", "touch", ".venv/a"]).run().ok();
+    fill();
+    fill();
+    let private = host.volumes().into_iter().find(|name| name.contains("-private-")).unwrap();
+    host.docker(&["volume", "rm", &private]).ok();
+    fill();
 }
 
 #[test]
