@@ -28,9 +28,7 @@ pub fn run() {
     let qwen =
         json!({ "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "m", "OPENAI_BASE_URL": URL });
     measure(&["qwen", "--acp"], &qwen, Way::Plain, 0.65);
-    // With no network, these two would spend most of their start on trying their vendors again.
-    let claude = json!({ "ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": URL });
-    measure(&["claude-agent-acp"], &claude, Way::Plain, 0.8);
+    measure(&["claude-agent-acp"], &json!({ "ANTHROPIC_API_KEY": "dummy-key" }), Way::Plain, 0.8);
     let codex = json!({ "CODEX_API_KEY": "dummy-key", "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"# });
     measure(&["codex-acp"], &codex, Way::Plain, 0.8);
 }
@@ -38,6 +36,7 @@ pub fn run() {
 fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
     let (mut host, id) = (Host::new(), command[0].split('-').next().unwrap());
     host.record(id, &json!({ "env": env }));
+    // With no network, Codex and a stock Claude would spend most of their start on retries.
     let settings = host.user.join(".codex/config.toml");
     write(&settings, "[features]\napi_key_model_discovery = false\nplugins = false\n");
     if way == Way::Copy {
@@ -47,13 +46,14 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
     let first = Pipe::open(&mut up(), &host.project);
     let stock = baseline(&host);
     drop(first);
-    let variables = env.as_object().unwrap().iter();
-    let variables: Vec<_> = variables
-        .map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap()))
-        .chain(
-            (id == "codex").then(|| format!("-v={}:/root/.codex/config.toml", settings.display())),
-        )
-        .collect();
+    let flags = env.as_object().unwrap().iter();
+    let mut flags: Vec<_> =
+        flags.map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap())).collect();
+    flags.extend(match id {
+        "claude" => Some(format!("--env=ANTHROPIC_BASE_URL={URL}")),
+        "codex" => Some(format!("--volume={}:/root/.codex/config.toml", settings.display())),
+        _ => None,
+    });
 
     let time = |command: &mut std::process::Command| {
         let mut pipe = None;
@@ -64,7 +64,7 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
         wait_until("the spare is ready", || {
             way != Way::Keep || host.run(&["ps"]).ok().contains("spare")
         });
-        [ours, time(&mut stock(&variables, command))]
+        [ours, time(&mut stock(&flags, command))]
     });
     let with = match way {
         Way::Plain => "",

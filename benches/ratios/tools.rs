@@ -57,6 +57,7 @@ fn build() {
     };
     for folder in [&theirs, ours] {
         write(folder.join("Cargo.toml"), MANIFEST);
+        write(folder.join(".gitignore"), "/target\n");
         write(folder.join("src/lib.rs"), (0..500).map(test).collect::<String>());
     }
     host.run(&["tools", "--install"]).ok();
