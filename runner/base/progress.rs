@@ -100,12 +100,9 @@ async fn report_in_lines(bar: ProgressBar) {
             (done @ 1.., Some(total @ 1..)) => format!(" {}%", (done * 100 / total).min(100)),
             _ => String::new(),
         };
-        print_above(&format!(
-            "{}: {}{share} ({} s)",
-            bar.prefix(),
-            bar.message(),
-            bar.elapsed().as_secs()
-        ));
+        let line = format!("{}: {}{share}", bar.prefix(), bar.message());
+        let line = line.trim_end_matches(": ");
+        print_above(&format!("{line} ({} s)", bar.elapsed().as_secs()));
     }
 }
 
