@@ -8,13 +8,17 @@ use super::{SID, free_port};
 use crate::faults::{holds_a_fork_bomb, names_the_memory_limit};
 use crate::support::{Host, OwnEngine, Run, write};
 
-/// The guest's pid 1. The tree's own root is all that it needs from the host.
+/// The guest's pid 1. The tree's own root is all that it needs from the host. Docker would give
+/// up on a containerd of its own after 15 seconds, which is too soon under emulation.
 const INIT: &str = "export PATH=/usr/sbin:/usr/bin
     mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t tmpfs run /run
     mount -t cgroup2 cgroup /sys/fs/cgroup
     modprobe -a virtio_pci virtio_net overlay
     ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
-    dockerd --host tcp://10.0.2.15:2375 --tls=false --bridge=none --iptables=false --ip6tables=false";
+    containerd --log-level warn &
+    until ctr version >/dev/null 2>&1; do sleep 1; done
+    dockerd --containerd /run/containerd/containerd.sock --host tcp://10.0.2.15:2375 --tls=false \
+        --bridge=none --iptables=false --ip6tables=false";
 
 fn boot() -> OwnEngine {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
