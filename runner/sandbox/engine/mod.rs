@@ -85,15 +85,7 @@ impl Engine {
         }
     }
 
-    /// The names of the volumes to choose from, for a home that has some of the first release's.
-    /// No other home asks the engine.
-    pub async fn volumes_to_inherit(
-        &self,
-        record: &str,
-    ) -> crate::base::failure::Result<Vec<String>> {
-        if !self.owner().inherits {
-            return Ok(Vec::new());
-        }
+    pub async fn volume_names(&self, record: &str) -> crate::base::failure::Result<Vec<String>> {
         let volumes = self.volumes(&format!("{}={record}", label::RECORD)).await?;
         Ok(volumes.into_iter().map(|volume| volume.name).collect())
     }

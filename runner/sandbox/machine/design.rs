@@ -12,7 +12,7 @@ pub struct Design<'a> {
     pub agent: &'a Agent,
     pub folders: &'a Folders,
     pub owner: &'a Owner,
-    /// The volumes that exist, if some of them may be the first release's.
+    /// The record's volumes. They matter only to an owner that inherits the first release's.
     pub existing: &'a [String],
     /// The name that keeps a trial run's volumes apart.
     pub scratch: Option<&'a str>,
@@ -52,7 +52,7 @@ impl Design<'_> {
         }
     }
 
-    /// The volumes of the paths that the machine has its own of.
+    /// A volume for each path, such as `.venv`, that the machine does not share with the host.
     pub fn private(&self, layout: &Layout) -> Vec<Mount> {
         let task: String = self.folders.task.iter().flat_map(|task| ["\0", task]).collect();
         let volume = |path: &String| {
@@ -78,7 +78,8 @@ impl Design<'_> {
             )
         };
         let (own, former) = (name_for(self.owner_id()), name_for(&self.owner.former));
-        let is_inherited = self.scratch.is_none()
+        let is_inherited = self.owner.inherits
+            && self.scratch.is_none()
             && self.existing.contains(&former)
             && !self.existing.contains(&own);
         let name = if is_inherited { former } else { own };

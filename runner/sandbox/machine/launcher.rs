@@ -10,7 +10,7 @@ use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
 use super::locale::Locale;
-use super::private::Given;
+use super::private::Ownership;
 use super::seed::Sources;
 use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
@@ -228,9 +228,13 @@ impl Launcher {
         provisions: &mut Provisions,
     ) -> Result<Running> {
         let engine = self.engine().await?;
-        let (built, existing) =
-            tokio::join!(self.build(), engine.volumes_to_inherit(&self.agent.id));
-        let ((image, parts), existing) = (built?, existing?);
+        let (image, parts) = self.build().await?;
+        // The list is taken after the build, which can be long, and only if something depends on it.
+        let existing = if engine.owner().inherits || !provisions.layout.private.is_empty() {
+            engine.volume_names(&self.agent.id).await?
+        } else {
+            Vec::new()
+        };
         if !folders.trusted {
             engine.require_isolation(&image).await?;
         }
@@ -243,9 +247,9 @@ impl Launcher {
         };
         let (launcher, at, mut layout, user) =
             (self.clone(), folders.clone(), provisions.layout.clone(), engine.user());
-        let private = design.private(&layout);
-        let given = Given::find(self.home(), engine, &self.agent.id, private).await?;
-        if given.is_all() && engine.builder().is_some() {
+        let ownership = Ownership::of(self.home(), &design.private(&layout), &existing);
+        // A cluster always gets the upload.
+        if ownership.is_settled() && engine.builder().is_some() {
             layout.private.clear();
         }
         let overlay = task::blocking(move || {
@@ -258,7 +262,7 @@ impl Launcher {
             provisions.layout.add(toolchain::mount(engine.owner(), true));
         }
         let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
-        Ok(engine.start(&plan).await.inspect(|_| given.remember())?)
+        Ok(engine.start(&plan).await.inspect(|_| ownership.remember())?)
     }
 
     async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {

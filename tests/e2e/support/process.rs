@@ -63,8 +63,8 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
     Command::new("docker").args(args).run()
 }
 
-/// A command without what cargo tells a test. Build scripts would run again for that, and another
-/// Rust would load this one's libraries.
+/// A command without the variables that cargo sets for a test. They would make build scripts run
+/// again, and another Rust load this one's libraries.
 pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let (mut command, told) =
         (Command::new(program), ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR", "LD_LIBRARY_PATH"]);
