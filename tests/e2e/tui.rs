@@ -25,8 +25,11 @@ fn finishes_a_turn(
     terminal.shows(is_ready);
     write(host.project.join("edited"), "meanwhile");
     terminal.command(&["resize-window", "-x", "120", "-y", "40"]);
-    terminal.command(&["set-buffer", "do the work", ";", "paste-buffer", "-p"]);
-    terminal.shows("do the work");
+    // A paste can be lost while an interface is still starting.
+    wait_until("the paste shows", || {
+        terminal.command(&["set-buffer", "do the work", ";", "paste-buffer", "-p"]);
+        terminal.shows_soon(&["do the work"]).is_some()
+    });
     // An Enter that comes too soon after a paste is taken for a part of it.
     wait_until("the prompt is sent", || {
         terminal.press(&["Enter"]);
@@ -38,10 +41,13 @@ fn finishes_a_turn(
     assert!(request.headers.values().any(|it| it.as_bytes().ends_with(RealAgent::KEY.as_bytes())));
     assert_holds(&request.results[1], &["allowedHosts"]);
 
+    // One Ctrl-C too many would interrupt the review.
     wait_until("it has left", || {
         terminal.press(&["C-c"]);
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        host.containers().is_empty() || terminal.screen().contains("turn 1:")
+        if terminal.shows_soon(&["turn 1:", "again to"]) == Some("again to") {
+            terminal.press(&["C-c"]);
+        }
+        terminal.shows_soon(&["turn 1:"]).is_some()
     });
     assert_holds(terminal.shows("Apply 1 change"), &["unlisted.test:80", "turn 1: 1 file changed"]);
     terminal.enter("y");

@@ -62,6 +62,15 @@ impl Tmux {
         self.wait("the prompt", |screen| screen.trim_end().ends_with("\n>"))
     }
 
+    /// The first of these texts to show within ten seconds, for input that may need repeating.
+    pub fn shows_soon<'a>(&self, texts: &[&'a str]) -> Option<&'a str> {
+        (0..200).find_map(|_| {
+            std::thread::sleep(Duration::from_millis(50));
+            let screen = self.screen();
+            texts.iter().copied().find(|text| screen.contains(text))
+        })
+    }
+
     #[track_caller]
     pub fn shows(&self, text: &str) -> String {
         self.wait(text, |screen| screen.contains(text))
