@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
-use rustix::process::{Pid, getsid};
 use serde_json::json;
 
 use super::output;
@@ -16,7 +15,7 @@ use crate::fronts::terminal::Events;
 use crate::sandbox::workspace::Task;
 use crate::session::detached::{Detached, Order};
 
-pub async fn start(
+pub fn start(
     home: &Home,
     run: &Detached,
     order: &Order,
@@ -40,21 +39,14 @@ pub async fn start(
     let spawn = || {
         let mut stdin = disk::scratch_file(&home.cache)?;
         stdin.write_all(prompt.as_bytes()).and_then(|()| stdin.rewind())?;
-        Command::new(std::env::current_exe()?)
+        in_own_session(&mut Command::new(std::env::current_exe()?))
             .args(words)
             .stdin(stdin)
             .stdout(stdout)
             .stderr(stderr)
             .spawn()
     };
-    let mut child = spawn().context(|| "cannot start the run")?;
-    // Until it has a session of its own, it would end with the terminal.
-    let pid = Pid::from_child(&child);
-    while getsid(Some(pid)).is_ok_and(|session| session != pid)
-        && matches!(child.try_wait(), Ok(None))
-    {
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
+    spawn().context(|| "cannot start the run")?;
 
     if as_json {
         Events::print(
@@ -69,4 +61,11 @@ pub async fn start(
         order.arguments()
     ));
     Ok(())
+}
+
+/// The process has left the terminal by the time that `spawn` returns, so it does not end with it.
+#[expect(unsafe_code, reason = "stable Rust has no other way to start a process in a new session")]
+fn in_own_session(command: &mut Command) -> &mut Command {
+    // SAFETY: `setsid` is one system call, which neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }

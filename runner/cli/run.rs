@@ -73,7 +73,6 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         if let Some(task) = self.detached.clone() {
-            rustix::process::setsid().context(|| "cannot leave the terminal")?;
             (self.session.machine.task, self.prompt, self.json) = (task, Vec::new(), true);
         } else if self.detach {
             return self.leave(home).await.map(|()| ExitCode::SUCCESS);
@@ -143,7 +142,7 @@ impl Args {
             model: self.session.model.clone(),
             image: self.session.machine.policy.image.clone(),
         };
-        super::detach::start(home, &self.place(home, &folders), &order, &prompt, self.json).await
+        super::detach::start(home, &self.place(home, &folders), &order, &prompt, self.json)
     }
 
     async fn take_turn(

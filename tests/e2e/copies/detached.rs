@@ -88,6 +88,17 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
     assert_eq!(listed(&host), [""; 0]);
 }
 
+/// There the id of the session reads as 0, as it does in some containers and CI jobs.
+#[test]
+#[ignore = "heavy: makes namespaces"]
+fn a_run_detaches_where_the_sessions_leader_is_out_of_sight() {
+    let host = Host::with_agent(&json!({}));
+    let script = r#""$0" run mine --detach 'await say("finished")' && "$0" attach mine"#;
+    let mut unshare = host.program("unshare");
+    unshare.args(["--map-current-user", "--pid", "--fork", "sh", "-c", script]).arg(&host.binary);
+    assert_eq!(unshare.run().ok(), "default\nfinished\n");
+}
+
 #[test]
 fn resume_takes_one_more_turn_in_each_tasks_own_conversation() {
     let setup = "handlers['session/new'] = async (params) => {
