@@ -50,9 +50,13 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
     let mut flags: Vec<_> =
         flags.map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap())).collect();
     flags.extend(match id {
-        "claude" => Some(format!("--env=ANTHROPIC_BASE_URL={URL}")),
-        "codex" => Some(format!("--volume={}:/root/.codex/config.toml", settings.display())),
-        _ => None,
+        "claude" => vec![
+            format!("--env=ANTHROPIC_BASE_URL={URL}"),
+            // Without this, some starts wait over a second longer, and the median is luck.
+            "--env=CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1".into(),
+        ],
+        "codex" => vec![format!("--volume={}:/root/.codex/config.toml", settings.display())],
+        _ => Vec::new(),
     });
 
     let time = |command: &mut std::process::Command| {
