@@ -63,7 +63,7 @@ pub fn start(
     Ok(())
 }
 
-/// The process has left the terminal by the time that `spawn` returns, so it does not end with it.
+/// Gives the process a Unix session of its own before `spawn` returns, so it outlives the terminal.
 #[expect(unsafe_code, reason = "stable Rust has no other way to start a process in a new session")]
 fn in_own_session(command: &mut Command) -> &mut Command {
     // SAFETY: `setsid` is one system call, which neither allocates nor takes a lock.

@@ -88,7 +88,7 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
     assert_eq!(listed(&host), [""; 0]);
 }
 
-/// There the id of the session reads as 0, as it does in some containers and CI jobs.
+/// In a new PID namespace the Unix session's id reads as 0, as in some containers and CI jobs.
 #[test]
 #[ignore = "heavy: makes namespaces"]
 fn a_run_detaches_where_the_sessions_leader_is_out_of_sight() {

@@ -147,7 +147,7 @@ fn main_job_as_nobody(engine: &OwnEngine) {
     main_job(&host, as_nobody());
 
     // A private volume is theirs when it is new, when it is reused, and when it is made again.
-    // The record names it, as a `pyproject.toml` would start an install that outlasts the engine.
+    // A `pyproject.toml` would make one too, but also start an install that outlasts the engine.
     let private = json!({ "machine": { "private": [".venv"] } });
     RealAgent::GOOSE.install(&host, &model(), &private);
     let fill = || as_nobody().args(["shell", "goose", "--", "touch", ".venv/a"]).run().ok();
