@@ -64,7 +64,9 @@ pub fn names_the_memory_limit(host: &Host) {
 
 #[test]
 fn a_fork_bomb_is_held_by_the_process_limit() {
-    holds_a_fork_bomb(&Host::with_agent(&json!({})));
+    let host = Host::with_agent(&json!({}));
+    holds_a_fork_bomb(&host);
+    assert_eq!(host.containers(), [""; 0]);
 }
 
 pub fn holds_a_fork_bomb(host: &Host) {
@@ -79,7 +81,6 @@ pub fn holds_a_fork_bomb(host: &Host) {
     assert!((4000..4200).contains(&outcome[1].as_u64().unwrap()), "{outcome}");
     assert_eq!(editor.eval(&session, "return 1"), 1);
     editor.close().ok();
-    assert_eq!(host.containers(), [""; 0]);
 }
 
 #[test]

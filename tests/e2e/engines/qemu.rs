@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{SID, free_port};
 use crate::faults::{holds_a_fork_bomb, names_the_memory_limit};
-use crate::support::{Host, OwnEngine, Run, write};
+use crate::support::{Host, OwnEngine, Run, wait_until, write};
 
 /// The guest's pid 1. The tree's own root is all that it needs from the host. Docker would give
 /// up on a containerd of its own after 15 seconds, which is too soon under emulation.
@@ -27,8 +27,9 @@ fn boot() -> OwnEngine {
         cp "$0"/boot/vmlinuz-* kernel"#;
     Command::new("sh").args(["-ec", script, &SID]).current_dir(folder.path()).run().ok();
 
+    // With two emulated CPUs, the kernel can crash while it patches its own code.
     let machine = format!(
-        "-machine q35 -accel tcg -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+        "-machine q35 -accel tcg -smp 1 -m 4G -nodefaults -display none -serial stdio -no-reboot \
          -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=1 \
          -nic user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:2375 -kernel kernel"
     );
@@ -46,5 +47,7 @@ fn the_memory_and_process_limits_hold_under_cgroup_v2() {
     engine.serve(&mut host, &["node"]);
     assert_eq!(host.docker(&["info", "--format", "{{.CgroupVersion}}"]).ok(), "2\n");
     holds_a_fork_bomb(&host);
+    // Under emulation the killed processes can outlast the 12 seconds that Docker waits for them.
+    wait_until("the engine has removed the machine", || host.containers().is_empty());
     names_the_memory_limit(&host);
 }
