@@ -31,9 +31,10 @@ pub async fn install(
     progress: &Progress,
 ) -> Result<(), Miss> {
     let channel = Channel::open(builder, home, &[Ecosystem::Pypi]).await?;
-    let step = async |name: &'static str, argument: &str| {
+    let requirement = format!("{}=={}", source.package, source.version);
+    let step = async |name: &'static str, python: &str| {
         progress.stage(&format!("uv: {name}"));
-        let argv = ["bash", "-c", SCRIPT, "pypi", name, &channel.address, argument];
+        let argv = ["bash", "-c", SCRIPT, "pypi", name, &channel.address, &requirement, python];
         let output = async { builder.spawn(&argv, &channel.env).await?.output().await }.await;
         let output = output.context(|| format!("cannot run uv for part {}", part.name))?;
         let said = last_lines(&output.stderr);
@@ -43,9 +44,8 @@ pub async fn install(
             None => Err(Failure::new(format!("cannot {name} part {}: {said}", part.name)).into()),
         }
     };
-    let requirement = format!("{}=={}", source.package, source.version);
     let resolve = async {
-        let python = step("resolve", &requirement).await?.trim().to_owned();
+        let python = step("resolve", "").await?.trim().to_owned();
         let requirements = String::from_utf8_lossy(&builder.read(REQUIREMENTS).await?).into_owned();
         Ok(Lock { version: Version1, python, requirements })
     };

@@ -218,6 +218,26 @@ fn a_search_lists_each_entry_as_text_with_its_state() {
 }
 
 #[test]
+#[ignore = "heavy: installs Python"]
+fn a_python_alias_runs_the_command_of_the_package_behind_it_and_stays_pinned() {
+    let listed = Listed::new();
+    let Listed { id, site, host, .. } = &listed;
+    write(host.user.join(".config/uv/uv.toml"), format!("index-url = '{}'", site.url("simple")));
+    site.publish_wheel("behind", "", &[("behind.py", "def main(): print('behind')")]);
+    // The alias lacks its module, and its many files would make it the last to be installed.
+    let names: Vec<_> = (0..2000).map(|number| format!("filler/{number}.txt")).collect();
+    let filler: Vec<_> = names.iter().map(|name| (name.as_str(), "")).collect();
+    site.publish_wheel("acme", "Requires-Dist: behind\n", &filler);
+    let entry = json!({ "distribution": { "uvx": { "package": "acme[extra]==1" } } });
+    listed.add(&entry, &[]).ok();
+    assert_eq!(listed.sh(id), "behind");
+
+    drop(OwnPart { name: listed.part.name.clone() });
+    site.publish_wheel("acme", "Requires-Dist: behind\n", &[]);
+    host.run(&["parts", "build", &listed.part.name]).fails_with(&["Hash mismatch"]);
+}
+
+#[test]
 #[ignore = "heavy: downloads real agents"]
 fn real_agents_of_pypi_and_npm_start_from_their_entries_alone() {
     let host = Host::new();

@@ -1,9 +1,10 @@
-//! A vendor's site and an npm registry, and the archives that they serve.
+//! A vendor's site, an npm registry and a Python index, and the archives that they serve.
 
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
 
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
 use base64::Engine;
 use serde_json::{Value, json};
@@ -26,7 +27,9 @@ impl Site {
         site.port = serve(axum::Router::new().fallback(async move |uri: Uri| {
             let name = &uri.path().trim_start_matches('/').replace("%2f", "/");
             asked.lock().unwrap().push(name.clone());
-            files.lock().unwrap().get(name).cloned().ok_or(StatusCode::NOT_FOUND)
+            let kind = if name.ends_with('/') { "text/html" } else { "application/octet-stream" };
+            let content = files.lock().unwrap().get(name).cloned();
+            content.map(|content| ([(CONTENT_TYPE, kind)], content)).ok_or(StatusCode::NOT_FOUND)
         }));
         site
     }
@@ -74,6 +77,24 @@ impl Site {
         index["versions"][version] = package;
         index["dist-tags"]["latest"] = version.into();
         self.put(name, index.to_string().as_bytes());
+    }
+
+    /// Puts version 1 of a Python package in the index at `simple`. Its command `acme` runs `main`
+    /// of the module that has its name.
+    pub fn publish_wheel(&self, name: &str, metadata: &str, files: &[(&str, &str)]) {
+        let described = [
+            ("METADATA", format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{metadata}")),
+            ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into()),
+            ("entry_points.txt", format!("[console_scripts]\nacme = {name}:main\n")),
+            ("RECORD", String::new()),
+        ]
+        .map(|(file, text)| (format!("{name}-1.dist-info/{file}"), text));
+        let described = described.iter().map(|(file, text)| (file.as_str(), text.as_str()));
+        let wheel = zip(&described.chain(files.iter().copied()).collect::<Vec<_>>());
+        let file = format!("{name}-1-py3-none-any.whl");
+        let link =
+            format!("<a href='{}#sha256={}'>{file}</a>", self.put(&file, &wheel), sha256(&wheel));
+        self.put(&format!("simple/{name}/"), link.as_bytes());
     }
 }
 
