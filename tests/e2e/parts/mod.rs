@@ -62,11 +62,15 @@ impl OwnPart {
             .map(str::to_owned)
             .collect()
     }
+
+    fn remove_volumes(&self) {
+        docker([vec!["volume".into(), "rm".into()], self.volumes()].concat());
+    }
 }
 
 impl Drop for OwnPart {
     fn drop(&mut self) {
-        docker([vec!["volume".into(), "rm".into()], self.volumes()].concat());
+        self.remove_volumes();
     }
 }
 

@@ -232,7 +232,7 @@ fn a_python_alias_runs_the_command_of_the_package_behind_it_and_stays_pinned() {
     listed.add(&entry, &[]).ok();
     assert_eq!(listed.sh(id), "behind");
 
-    drop(OwnPart { name: listed.part.name.clone() });
+    listed.part.remove_volumes();
     site.publish_wheel("acme", "Requires-Dist: behind\n", &[]);
     host.run(&["parts", "build", &listed.part.name]).fails_with(&["Hash mismatch"]);
 }
