@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::base::failure::{Context, Result};
 use crate::base::home::resolve_existing;
 
@@ -17,8 +19,7 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     let real = resolve_existing(path);
     let write = || -> io::Result<()> {
         let folder = real.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        make_folder(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = partial_file(folder)?;
         file.write_all(content)?;
         file.as_file().sync_all()?;
         file.persist(&real)?;
@@ -27,13 +28,19 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     write().context(|| format!("cannot write {}", path.display()))
 }
 
-/// As [`write`] without the wait for the disk, for a file that may be lost in a power cut. The
-/// caller has a lock.
+/// As [`write`] without the wait for the disk, for a file that may be lost in a power cut.
 pub fn write_quickly(path: &Path, content: &[u8]) -> io::Result<()> {
-    let partial = path.with_extension("partial");
-    path.parent().map_or(Ok(()), make_folder)?;
-    create(&partial)?.write_all(content)?;
-    std::fs::rename(partial, path)
+    let mut file = partial_file(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    file.write_all(content)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Creates an owner-only file in `folder`, under a name that no other writer has. It is removed
+/// unless it is given its real name.
+pub fn partial_file(folder: &Path) -> io::Result<NamedTempFile> {
+    make_folder(folder)?;
+    NamedTempFile::new_in(folder)
 }
 
 /// As [`write`], for a file that is not the runner's own, which keeps its permissions.

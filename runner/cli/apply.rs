@@ -37,6 +37,9 @@ impl Args {
         }
         let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.arguments());
         let _turn = copy.take_turn().await?;
+        // No other writer should have to wait for a person's answers, or for a branch.
+        let writes_at_once = !self.patch && self.branch.is_none();
+        let copy = if writes_at_once { copy.hold_folder().await? } else { copy };
         let mut changes = self.copy.changes(&copy).await?;
         if self.patch {
             super::pick::hunks(&mut changes)?;
@@ -57,6 +60,7 @@ impl Args {
         let how = if self.force { Applying::Overwriting } else { Applying::WhatFits };
         let mut marked = if self.markers { changes.mark_conflicts() } else { Vec::new() };
         let applied = copy.lock().await?.apply(changes, how).await?;
+        drop(copy);
         report(&applied, |line| output::print(line));
         marked.retain(|path| applied.done.iter().any(|change| change.path == *path));
         let marked = (!marked.is_empty()).then(|| {
@@ -160,6 +164,7 @@ impl Unreviewed {
             folders.task.as_deref(),
         );
         let Some(copy) = PrivateCopy::find(store, agent).await? else { return Ok(None) };
+        let copy = copy.hold_folder().await?;
         let changes = copy.changes(None).await?;
         Ok(Some(Self { agent: copy.store().arguments(), locked: copy.lock().await?, changes }))
     }

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::file_op::{ABSENT, ANYTHING, UNUSED, is_conditional, stamp};
+use crate::file_op::{ABSENT, ANYTHING, UNUSED, is_conditional, partial_name, stamp};
 use crate::files::{as_path, is_absent, make_room, remove};
 use crate::sys::{self, Rename};
 use crate::wire::push_field;
@@ -19,11 +19,11 @@ const SMALL: u64 = 1 << 20;
 const LINK: u32 = 0o120_000;
 
 /// The name that a file has until it is whole. Whatever still has it at the end is removed.
-struct Partial(PathBuf);
+pub struct Partial(pub PathBuf);
 
 impl Partial {
-    fn beside(path: &Path) -> Self {
-        Self(path.with_file_name(".acp-runner-partial"))
+    pub fn beside(path: &Path) -> Self {
+        Self(path.with_file_name(partial_name()))
     }
 }
 

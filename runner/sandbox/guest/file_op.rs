@@ -3,6 +3,8 @@
 //! Each operation is one length-prefixed list of fields. Only some are answered, so that the host
 //! can send thousands without waiting; the first failure ends the process with its reason.
 
+use std::hash::{BuildHasher, RandomState};
+
 use super::wire::{Malformed, join_fields, number, push_field, split_fields};
 
 /// The size that answers [`FileOp::Read`] when there is no such file.
@@ -14,6 +16,28 @@ pub const UNREADABLE: u64 = u64::MAX - 1;
 pub const ANYTHING: u64 = 0;
 /// The value of `over` for a copy that nobody uses yet, so that a file may be made in place.
 pub const UNUSED: u64 = 2;
+
+/// Begins the name that a file has until it is whole, in a machine and in the person's folder.
+const PARTIAL: &str = ".acp-runner-partial";
+const PARTIAL_DIGITS: usize = 16;
+
+/// Makes up a name for a file that is being written, which no other writer has.
+pub fn partial_name() -> String {
+    // The guest has only the standard library, whose randomness is in the keys of its hashes.
+    let random = RandomState::new().hash_one(());
+    format!("{PARTIAL}-{random:0PARTIAL_DIGITS$x}")
+}
+
+/// Whether the name is one of [`partial_name`]'s, or their bare beginning.
+pub fn is_partial(name: &[u8]) -> bool {
+    match name.strip_prefix(PARTIAL.as_bytes()) {
+        Some([]) => true,
+        Some([b'-', digits @ ..]) => {
+            digits.len() == PARTIAL_DIGITS && digits.iter().all(u8::is_ascii_hexdigit)
+        }
+        _ => false,
+    }
+}
 
 /// Whether `over` is the stamp that the path must still have, or [`ABSENT`].
 pub fn is_conditional(over: u64) -> bool {

@@ -27,6 +27,7 @@ pub fn serve() -> io::Result<()> {
             FileOp::Lock(path) => locks.push(at(path, lock)?),
             FileOp::Read(path) => at(path, |path| read(path, &mut output))?,
             FileOp::Write { path, mode, size } => {
+                finish_writes();
                 at(path, |path| write(path, mode, size, &mut input))?;
             }
             FileOp::Folder(path) => at(path, |path| fs::create_dir_all(path))?,
@@ -120,16 +121,16 @@ fn read(path: &Path, output: &mut impl Write) -> io::Result<()> {
 }
 
 fn write(path: &Path, mode: u32, size: u64, input: &mut impl Read) -> io::Result<()> {
-    let partial = path.with_file_name(".acp-runner-partial");
-    make_room(&partial)?;
-    let mut file = File::create_new(&partial)?;
+    let partial = copy::Partial::beside(path);
+    make_room(&partial.0)?;
+    let mut file = File::create_new(&partial.0)?;
     if io::copy(&mut input.take(size), &mut file)? < size {
         return Err(ErrorKind::UnexpectedEof.into());
     }
     file.set_permissions(Permissions::from_mode(mode))?;
-    match fs::rename(&partial, path) {
+    match fs::rename(&partial.0, path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => {
-            remove(path).and_then(|()| fs::rename(&partial, path))
+            remove(path).and_then(|()| fs::rename(&partial.0, path))
         }
         renamed => renamed,
     }

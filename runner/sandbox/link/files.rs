@@ -1,6 +1,8 @@
 //! Reads and writes a machine's files, through `guest files`.
 
+use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -8,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::SyncIoBridge;
 
 use super::Stream;
-use super::file_op::{ABSENT, ANYTHING, FileOp, UNREADABLE, UNUSED};
+use super::file_op::{ABSENT, ANYTHING, FileOp, UNREADABLE, UNUSED, is_partial};
 use super::process::{Process, collect};
 use super::wire::{CHUNK, Malformed, split_fields};
 use crate::base::task;
@@ -87,10 +89,6 @@ impl Putter {
 
     pub fn put_folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
         self.out.write_all(&FileOp::PutFolder { path: bytes(path), mode }.encode())
-    }
-
-    pub fn discard(&mut self, path: &Path) -> io::Result<()> {
-        self.out.write_all(&FileOp::Discard { path: bytes(path), over: ANYTHING }.encode())
     }
 
     /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
@@ -199,6 +197,24 @@ impl Files {
     /// As [`Files::remove`], whatever the permissions, and with the folders that this leaves empty.
     pub async fn purge(&mut self, path: &Path) -> io::Result<()> {
         self.send(FileOp::Purge(bytes(path))).await
+    }
+
+    /// Removes a file or a link, and the folders that this leaves empty.
+    pub async fn discard(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::Discard { path: bytes(path), over: ANYTHING }).await
+    }
+
+    /// Removes the half-written files that a killed helper has left in these folders. Nobody else
+    /// may be writing there.
+    pub async fn remove_partials(&mut self, folders: &[PathBuf]) -> io::Result<()> {
+        for (folder, entries) in folders.iter().zip(self.list(folders).await?) {
+            for entry in entries.unwrap_or_default() {
+                if is_partial(&entry.name) {
+                    self.discard(&folder.join(OsStr::from_bytes(&entry.name))).await?;
+                }
+            }
+        }
+        self.settle().await
     }
 
     /// Each folder's entries, in one round trip. One that is not there has none, and one that

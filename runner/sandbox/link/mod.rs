@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-pub use file_op::stamp;
+pub use file_op::{is_partial, partial_name, stamp};
 pub use files::{Answer, Files, Listed, Putter};
 pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;

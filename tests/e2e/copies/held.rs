@@ -91,10 +91,10 @@ fn run_applies_all_or_nothing_and_counts_include_flagged_files() {
 
 #[test]
 fn run_takes_back_what_it_wrote_when_a_later_file_cannot_be_written() {
-    let it = Stranger::new(&[("edited", "old\n"), ("private/deleted", "old\n"), ("z/a", "")]);
+    let it = Stranger::new(&[("edited", "old\n"), ("private/deleted", "old\n"), ("z/b", "")]);
     std::fs::set_permissions(it.path("private"), PermissionsExt::from_mode(0o700)).unwrap();
-    // A file is written under this name first, which even root cannot do over a folder.
-    std::fs::create_dir(it.path("z/.acp-runner-partial")).unwrap();
+    // A copy has no empty folders, and even root cannot write a file over a folder that has one.
+    std::fs::create_dir_all(it.path("z/a/empty")).unwrap();
     run_and_apply(&it, "echo agent | tee added edited z/a; rm -r private").fails_with(&["z/a: "]);
     assert_eq!((it.status(), it.changes().len()), (String::new(), 4));
     assert_eq!(it.path("private").metadata().unwrap().permissions().mode() & 0o777, 0o700);

@@ -17,6 +17,7 @@ mod sync;
 pub mod tasks;
 mod turns;
 mod undo;
+mod writers;
 
 use std::path::{Path, PathBuf};
 

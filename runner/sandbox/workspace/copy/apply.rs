@@ -16,6 +16,7 @@ use super::path::CheckedPath;
 use super::spelling::Spelling;
 use super::spool::{Content, Spool};
 use crate::base::failure::{Context, Result};
+use crate::base::lock::FolderLock;
 use crate::base::{disk, secret};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,8 +46,8 @@ struct Writer {
 
 impl Changes {
     /// Writes those that fit into the folder, with no ledger.
-    pub(in super::super) fn write(self) -> io::Result<Applied> {
-        apply(self, Applying::WhatFits, Path::new(""))
+    pub(in super::super) fn write(self, lock: &FolderLock) -> io::Result<Applied> {
+        apply(self, Applying::WhatFits, Path::new(""), lock)
     }
 
     /// Turns each conflict between lines into a file with markers, and returns their paths.
@@ -61,6 +62,7 @@ impl Changes {
 
 impl Locked {
     pub async fn apply(&self, changes: Changes, how: Applying) -> Result<Applied> {
+        let lock = self.copy.lock_folder().await?;
         self.blocking(move |copy| {
             let mut ledger = copy.ledger()?;
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -68,7 +70,7 @@ impl Locked {
             let aside = copy.store.home.data.join("overwritten").join(name);
             let parts = changes.list.iter().filter(|it| matches!(it.common, Common::Part));
             changes.spool.keep(parts.flat_map(|it| &it.new)).context(|| copy.cannot("apply"))?;
-            let applied = apply(changes, how, &aside).context(|| copy.cannot("apply"))?;
+            let applied = apply(changes, how, &aside, &lock).context(|| copy.cannot("apply"))?;
             for change in &applied.done {
                 change.settle(&mut ledger);
                 if matches!(change.common, Common::All) {
@@ -84,9 +86,10 @@ impl Locked {
     }
 }
 
-fn apply(changes: Changes, how: Applying, aside: &Path) -> io::Result<Applied> {
+fn apply(changes: Changes, how: Applying, aside: &Path, lock: &FolderLock) -> io::Result<Applied> {
     let Changes { top, mut list, unread, private_folders, spool, .. } = changes;
-    let mut writer = Writer { host: Beneath::open(&top)?, spool, folders: private_folders };
+    let mut writer =
+        Writer { host: Beneath::open_locked(&top, lock)?, spool, folders: private_folders };
     let left = unread.into_iter().map(|(path, why)| (path, why.to_owned())).collect();
     let (mut applied, mut own_folders) = (Applied { left, ..Applied::default() }, BTreeMap::new());
     // Deletions first, which makes room where a file has become a folder or changed its case.

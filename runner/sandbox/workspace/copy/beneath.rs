@@ -3,6 +3,7 @@
 //! Each step is opened from the one before, so a folder that is swapped for a link meanwhile
 //! leads nowhere.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,7 +16,7 @@ use rustix::fs::{self, AtFlags, Dir, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::ledger::{Kind, UNKNOWN};
-use super::path::PARTIAL;
+use crate::base::lock::FolderLock;
 use crate::sandbox::link;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
@@ -27,6 +28,8 @@ pub struct Beneath {
     top: OwnedFd,
     /// The last folder opened. Paths mostly come in order.
     last: Option<(PathBuf, OwnedFd)>,
+    /// The folders that have been rid of half-written files, if this is their only writer.
+    tidied: Option<HashSet<PathBuf>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -104,7 +107,26 @@ fn split(path: &Path) -> (&Path, &OsStr) {
 impl Beneath {
     /// `top` has its links resolved.
     pub fn open(top: &Path) -> io::Result<Self> {
-        Ok(Self { top: fs::open(top, FOLDER, Mode::empty())?, last: None })
+        Ok(Self { top: fs::open(top, FOLDER, Mode::empty())?, last: None, tidied: None })
+    }
+
+    /// Opens a folder of the person's to write in it. With its lock held, any half-written file
+    /// there is a killed writer's, and goes.
+    pub fn open_locked(top: &Path, _: &FolderLock) -> io::Result<Self> {
+        Ok(Self { tidied: Some(HashSet::new()), ..Self::open(top)? })
+    }
+
+    /// Removes the half-written files in one folder, if this was opened with the lock.
+    pub fn tidy(&mut self, path: &Path) {
+        if !self.tidied.as_mut().is_some_and(|tidied| tidied.insert(path.to_owned())) {
+            return;
+        }
+        let Ok(folder) = self.folder(path, false) else { return };
+        for entry in Dir::read_from(folder).into_iter().flatten().map_while(Result::ok) {
+            if link::is_partial(entry.file_name().to_bytes()) {
+                let _ = fs::unlinkat(folder, entry.file_name(), AtFlags::empty());
+            }
+        }
     }
 
     fn folder(&mut self, path: &Path, makes_it: bool) -> rustix::io::Result<&OwnedFd> {
@@ -204,24 +226,24 @@ impl Beneath {
     ) -> io::Result<()> {
         let before = self.about(path)?;
         let (parent, name) = split(path);
+        self.tidy(parent);
         let folder = self.folder(parent, true)?;
-        // A run that was killed may have left one.
-        found(fs::unlinkat(folder, PARTIAL, AtFlags::empty()))?;
+        let partial = link::partial_name();
         let mut replace = || {
             if kind == Kind::Link {
                 let mut target = Vec::new();
                 content.read_to_end(&mut target)?;
-                fs::symlinkat(OsStr::from_bytes(&target), folder, PARTIAL)?;
+                fs::symlinkat(OsStr::from_bytes(&target), folder, &partial)?;
             } else {
-                create(folder, kind == Kind::Executable, permissions, before, content)?;
+                create(folder, &partial, kind == Kind::Executable, permissions, before, content)?;
             }
             if before.is_some_and(|before| before.shape == Shape::Folder) {
                 fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?;
             }
-            Ok(fs::renameat(folder, PARTIAL, folder, name)?)
+            Ok(fs::renameat(folder, &partial, folder, name)?)
         };
         replace().inspect_err(|_| {
-            let _ = fs::unlinkat(folder, PARTIAL, AtFlags::empty());
+            let _ = fs::unlinkat(folder, &partial, AtFlags::empty());
         })
     }
 
@@ -262,6 +284,7 @@ impl Beneath {
 
 fn create(
     folder: &OwnedFd,
+    name: &str,
     is_executable: bool,
     permissions: u32,
     before: Option<About>,
@@ -278,7 +301,7 @@ fn create(
         }))
     });
     let mut file =
-        File::from(fs::openat(folder, PARTIAL, flags, kept.unwrap_or(mode_of(permissions)))?);
+        File::from(fs::openat(folder, name, flags, kept.unwrap_or(mode_of(permissions)))?);
     kept.map_or(Ok(()), |kept| fs::fchmod(&file, kept))?;
     io::copy(content, &mut file)?;
     // After a power cut, an empty file would flow back into the copy as the person's own edit.

@@ -16,6 +16,7 @@ use super::path::CheckedPath;
 use super::source::MAX_BYTES;
 use super::{Changes, PrivateCopy};
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::lock::FolderLock;
 use crate::base::{disk, task};
 use crate::sandbox::link::Link;
 use crate::sandbox::workspace::git::refs::{self, BRANCHES, HEAD, Refs};
@@ -174,8 +175,10 @@ impl PrivateCopy {
         }
         admit(name, &host).map_err(|failure| io::Error::other(failure.to_string()))?;
         let (name, line) = (name.to_owned(), format!("{tip}\n"));
+        let lock = FolderLock::wait(&self.store.home, &host.repository.common).await;
+        let lock = lock.map_err(|failure| io::Error::other(failure.to_string()))?;
         task::blocking(move || {
-            let mut directory = Beneath::open(&host.repository.common)?;
+            let mut directory = Beneath::open_locked(&host.repository.common, &lock)?;
             for (path, mut part) in parts {
                 part.rewind()
                     .and_then(|()| directory.write(&path, Kind::File, 0o444, &mut part))?;

@@ -54,6 +54,7 @@ use spool::Spool;
 pub use store::CopyStore;
 
 use crate::base::failure::{Context, Result};
+use crate::base::lock::FolderLock;
 use crate::base::text::quoted;
 use crate::base::{lock, task};
 use crate::config::record::Agent;
@@ -74,6 +75,7 @@ pub struct PrivateCopy {
     image: Option<String>,
     state: String,
     forced: Forced,
+    folder_lock: Option<Arc<FolderLock>>,
 }
 
 /// A copy whose ledger no other runner reads or writes meanwhile.
@@ -140,7 +142,7 @@ impl PrivateCopy {
         let agent = agent.in_folder(store.folder());
         let source = Source::new(store.folder(), agent, &store.home);
         let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
-        Self { store, source, volume, image, state, forced: Forced::default() }
+        Self { store, source, volume, image, state, forced: Forced::default(), folder_lock: None }
     }
 
     pub async fn find(store: CopyStore, agent: &Agent) -> Result<Option<Self>> {
@@ -189,6 +191,21 @@ impl PrivateCopy {
 
     pub async fn lock(&self) -> Result<Locked> {
         Ok(Locked { copy: self.clone(), _lock: self.store.lock().await?.into() })
+    }
+
+    /// Returns this copy with its folder locked, so that what is compared with the folder is still
+    /// there when it is applied.
+    pub async fn hold_folder(&self) -> Result<Self> {
+        // Every writer takes the copy's lock before the folder's.
+        let store = self.store.hold().await?;
+        Ok(Self { store, folder_lock: Some(self.lock_folder().await?), ..self.clone() })
+    }
+
+    async fn lock_folder(&self) -> Result<Arc<FolderLock>> {
+        match &self.folder_lock {
+            Some(held) => Ok(held.clone()),
+            None => FolderLock::wait(&self.store.home, self.top()).await.map(Arc::new),
+        }
     }
 
     fn turn_path(&self) -> PathBuf {

@@ -5,8 +5,8 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// What `apply` calls a file until it is whole.
-pub const PARTIAL: &str = ".acp-runner-partial";
+use crate::sandbox::link::is_partial;
+
 pub const MAX_DEPTH: usize = 128;
 
 /// It never climbs, and never enters a `.git`. The default is the folder itself.
@@ -53,7 +53,7 @@ fn is_usable(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..")
         && name.len() <= 255
         && memchr::memchr2(b'/', 0, name).is_none()
-        && name != PARTIAL.as_bytes()
+        && !is_partial(name)
         && !is_dot_git(name)
 }
 

@@ -11,8 +11,10 @@ use super::path::{CheckedPath, MAX_DEPTH};
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Result};
 use crate::base::home::{Home, resolve_existing};
+use crate::base::lock::FolderLock;
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
+use crate::sandbox::link;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 
 /// The limits count the history too. The Linux kernel has a fifth of the files, and half the bytes.
@@ -173,12 +175,14 @@ impl Source {
             beneath: Beneath::open(&self.top)?,
             tally: Tally::default(),
             files: Vec::new(),
+            untidy: Vec::new(),
             left_out: LeftOut { history: outline.no_history, ..LeftOut::default() },
         };
         walk.visit(&CheckedPath::default(), &outline.rules)?;
         if let Some(history) = &outline.history {
             walk.add_tracked(history)?;
         }
+        self.tidy(&walk.untidy);
         let Walk { mut files, mut tally, mut left_out, .. } = walk;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut history = None;
@@ -195,6 +199,16 @@ impl Source {
         }
         Ok(Survey { files, history, left_out })
     }
+
+    /// Removes the half-written files in these folders, unless their writer is still at work.
+    fn tidy(&self, folders: &[CheckedPath]) {
+        if !folders.is_empty()
+            && let Ok(Some(lock)) = FolderLock::try_now(&self.home, &self.top)
+            && let Ok(mut host) = Beneath::open_locked(&self.top, &lock)
+        {
+            folders.iter().for_each(|folder| host.tidy(folder.as_path()));
+        }
+    }
 }
 
 fn below(top: &Path, path: &Path) -> Option<CheckedPath> {
@@ -207,6 +221,8 @@ struct Walk<'a> {
     beneath: Beneath,
     tally: Tally,
     files: Vec<(CheckedPath, About)>,
+    /// The folders that hold a half-written file.
+    untidy: Vec<CheckedPath>,
     left_out: LeftOut,
 }
 
@@ -229,6 +245,9 @@ impl Walk<'_> {
             }
         }
         for (name, about) in entries {
+            if link::is_partial(&name) {
+                self.untidy.push(folder.clone());
+            }
             let Some(path) = folder.child(&name) else { continue };
             absolute.push(path.as_path().file_name().unwrap_or_default());
             let is_ignored = rules.ignores(&absolute, about.shape == Shape::Folder);

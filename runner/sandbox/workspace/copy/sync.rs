@@ -5,12 +5,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::beneath::{Beneath, Shape};
 use super::ledger::{FileState, Ledger, Seen, UNKNOWN, Version, Versions, version_of};
 use super::merge::Merged;
-use super::path::{CheckedPath, PARTIAL};
+use super::path::CheckedPath;
 use super::scan::{self, Listing, Scan};
 use super::send::{self, Step};
 use super::source::Survey;
@@ -158,9 +158,7 @@ impl Locked {
         let seen = async {
             let mut files = self.only_writer(&visit.link).await?;
             let seen = look_at(&pending, &ledger, &mut files, top, &mut spool).await?;
-            let partial = |path: &CheckedPath| top.join(path.as_path()).with_file_name(PARTIAL);
-            let partials: BTreeSet<_> = pending.keys().map(partial).collect();
-            files.put_all(move |out| partials.iter().try_for_each(|it| out.discard(it))).await?;
+            files.remove_partials(&folders_of(pending.keys(), top)).await?;
             io::Result::Ok(seen)
         }
         .await;
@@ -186,6 +184,15 @@ impl Locked {
         }
         self.store(ledger).await
     }
+}
+
+/// Lists the folders that hold these paths of the copy at `top`.
+pub(super) fn folders_of<'a>(
+    paths: impl Iterator<Item = &'a CheckedPath>,
+    top: &Path,
+) -> Vec<PathBuf> {
+    let folders: BTreeSet<_> = paths.filter_map(|path| path.as_path().parent()).collect();
+    folders.into_iter().map(|folder| top.join(folder)).collect()
 }
 
 /// What the host has that the ledger does not, and whether files that were only touched changed the

@@ -60,6 +60,7 @@ impl Locked {
         let (plan, mut ledger) = (Plan::new(&log, to)?, self.ledger().await?);
         let (cannot, top) = (|| copy.cannot("undo in"), copy.top().to_owned());
         let mut files = self.only_writer(link).await.context(cannot)?;
+        files.remove_partials(&sync::folders_of(plan.steps.keys(), &top)).await.context(cannot)?;
         let seen = sync::look_at(&plan.steps, &ledger, &mut files, &top, &mut spool)
             .await
             .context(cannot)?;

@@ -17,6 +17,7 @@ use super::operation::Operation;
 use super::ref_moves::{self, Meeting};
 use super::stash::Stash;
 use crate::base::failure::Result;
+use crate::base::lock::FolderLock;
 use crate::base::text::quoted;
 use crate::base::{disk, task};
 use crate::sandbox::engine::{Engine, Running};
@@ -100,10 +101,12 @@ pub async fn run(
         let (keeper, pack) =
             tokio::join!(Box::pin(keeper), pack(git_dir, git, &work, &staged, base));
         let keeper = keeper.map_err(|failure| io::Error::other(failure.to_string()))?;
-        let Repository { top, own, .. } = &git_dir.about.repository;
+        let Repository { top, own, common } = &git_dir.about.repository;
         let host = Git::new(&keeper.link, own, top);
         let taken = async {
-            take_objects(git_dir, &host, &config, pack?).await?;
+            let lock = FolderLock::wait(&git_dir.home, common).await;
+            let lock = lock.map_err(|failure| io::Error::other(failure.to_string()))?;
+            take_objects(git_dir, &host, &config, pack?, &lock).await?;
             take(git_dir, &host, &config, &work, &staged, base, notices).await
         };
         let taken = Box::pin(taken).await;
@@ -195,9 +198,11 @@ async fn take_objects(
     host: &Git,
     config: &Config,
     pack: Option<tokio::fs::File>,
+    lock: &FolderLock,
 ) -> io::Result<()> {
-    let (from, to) = (git_dir.files(), git_dir.about.repository.common.clone());
-    task::blocking(move || lfs::bring_back(&from, &to)).await?;
+    let from = Beneath::open(&git_dir.files())?;
+    let to = Beneath::open_locked(&git_dir.about.repository.common, lock)?;
+    task::blocking(move || lfs::bring_back(from, to)).await?;
     let Some(pack) = pack else { return Ok(()) };
     host.take_pack(pack, config.is_partial()).await
 }

@@ -4,13 +4,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::base::digest;
+use crate::sandbox::link;
 use crate::sandbox::workspace::copy::beneath::{Beneath, Shape};
 
 pub const OBJECTS: &str = "lfs/objects";
 
 /// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
-pub fn bring_back(from: &Path, to: &Path) -> io::Result<()> {
-    let (mut from, mut to) = (Beneath::open(from)?, Beneath::open(to)?);
+pub fn bring_back(mut from: Beneath, mut to: Beneath) -> io::Result<()> {
     let mut folders = vec![PathBuf::from(OBJECTS)];
     while let Some(folder) = folders.pop() {
         for (name, about) in from.list(&folder)? {
@@ -28,7 +28,7 @@ pub fn bring_back(from: &Path, to: &Path) -> io::Result<()> {
             {
                 // It is checked under a name that git-lfs never reads, where the machine cannot
                 // change it.
-                let partial = Path::new("lfs/tmp/acp-runner").join(&name);
+                let partial = Path::new("lfs/tmp/acp-runner").join(link::partial_name());
                 to.write_file(&partial, &mut content.take(about.size))?;
                 let checked =
                     to.read(&partial)?.map(|(.., it)| digest::sha256_of(it)).transpose()?;

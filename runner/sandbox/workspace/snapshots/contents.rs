@@ -14,6 +14,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
 use crate::base::disk;
 use crate::sandbox::workspace::copy::ledger::{Kind, Version};
@@ -45,7 +46,7 @@ pub struct Kept {
 /// Writes the pack. A disk that is full costs the pack, and not the work that it goes beside.
 pub struct Packer {
     folder: PathBuf,
-    out: io::Result<BufWriter<File>>,
+    out: io::Result<BufWriter<NamedTempFile>>,
     end: u64,
     index: Vec<(Hash, u64, u64)>,
 }
@@ -94,22 +95,26 @@ impl Contents {
 
     /// Returns the version that it read, whether or not it could be kept.
     pub fn add(&self, kind: Kind, content: &mut dyn Read) -> io::Result<Version> {
-        let partial = self.folder.join("loose/partial");
-        let mut out =
-            disk::make_folder(&self.folder.join("loose")).and_then(|()| disk::create(&partial));
+        let mut out = disk::partial_file(&self.partials());
         let version = Version::of(kind, content, &mut Beside(&mut io::sink(), &mut out))?;
-        let is_new = self.open(&version.sha256).is_none();
-        match out.and_then(|_| {
-            is_new.then(|| fs::rename(&partial, self.loose(&version.sha256))).transpose()
-        }) {
-            Ok(Some(())) => return Ok(version),
-            Ok(None) => {}
-            Err(error) => {
-                tracing::warn!("cannot keep a snapshot in {}: {error}", self.folder.display())
+        if self.open(&version.sha256).is_none() {
+            let kept = disk::make_folder(&self.folder.join("loose"))
+                .and_then(|()| Ok(out?.persist(self.loose(&version.sha256))?));
+            if let Err(error) = kept {
+                tracing::warn!("cannot keep a snapshot in {}: {error}", self.folder.display());
             }
         }
-        let _ = fs::remove_file(partial);
         Ok(version)
+    }
+
+    /// Returns the folder in which contents are written until they are whole.
+    fn partials(&self) -> PathBuf {
+        self.folder.join("partial")
+    }
+
+    /// Removes what writers that were killed have left.
+    fn remove_partials(&self) {
+        let _ = fs::remove_dir_all(self.partials());
     }
 
     pub fn loose_size(&self, hash: &Hash) -> u64 {
@@ -118,6 +123,7 @@ impl Contents {
 
     /// Removes the other loose contents.
     pub fn retain(&self, needed: &HashSet<Hash>) {
+        self.remove_partials();
         for entry in self.folder.join("loose").read_dir().into_iter().flatten().flatten() {
             let mut hash = Hash::default();
             let is_hash =
@@ -129,9 +135,9 @@ impl Contents {
     }
 
     pub fn packer(&self) -> Packer {
+        self.remove_partials();
         let create = || {
-            disk::make_folder(&self.folder)?;
-            let file = disk::create(&self.folder.join("pack.partial"))?;
+            let file = disk::partial_file(&self.partials())?;
             let mut out = BufWriter::with_capacity(1 << 20, file);
             out.write_all(HEADER).map(|()| out)
         };
@@ -159,7 +165,6 @@ impl Packer {
     }
 
     pub fn finish(mut self) {
-        let partial = self.folder.join("pack.partial");
         self.index.sort_unstable();
         let finished = self.out.and_then(|mut out| {
             for (hash, offset, size) in &self.index {
@@ -167,11 +172,10 @@ impl Packer {
                 out.write_all([offset.to_be_bytes(), size.to_be_bytes()].as_flattened())?;
             }
             out.write_all(&(self.index.len() as u64).to_be_bytes())?;
-            out.flush().and_then(|()| fs::rename(&partial, self.folder.join("pack")))
+            io::Result::Ok(out.into_inner()?.persist(self.folder.join("pack"))?)
         });
         if let Err(error) = finished {
             tracing::warn!("cannot keep a snapshot in {}: {error}", self.folder.display());
-            let _ = fs::remove_file(partial);
         }
     }
 }

@@ -17,6 +17,7 @@ use super::undo::{Plan, Undone};
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
+use crate::base::lock::FolderLock;
 use crate::base::{digest, disk, lock, text};
 use crate::config::record::Agent;
 use crate::sandbox::workspace::copy::beneath::Beneath;
@@ -33,7 +34,7 @@ pub struct LiveFolder {
     source: Source,
     agent: String,
     store: PathBuf,
-    cache: PathBuf,
+    pub(super) home: Home,
 }
 
 /// The note that says whose snapshots they are.
@@ -67,7 +68,7 @@ impl LiveFolder {
             source: Source::new(top, agent.in_folder(top), home),
             agent: agent.id.to_string(),
             store: home.data.join("snapshots").join(name),
-            cache: home.cache.clone(),
+            home: home.clone(),
         }
     }
 
@@ -89,7 +90,7 @@ impl LiveFolder {
     }
 
     pub(super) fn spool(&self) -> Result<Spool> {
-        Spool::new(&self.cache, self.log().contents)
+        Spool::new(&self.home.cache, self.log().contents)
     }
 
     pub(super) async fn lock(&self) -> Result<File> {
@@ -204,7 +205,7 @@ impl LiveFolder {
         Ok(())
     }
 
-    pub(super) fn undo(&self, to: Option<u64>) -> Result<Undone> {
+    pub(super) fn undo(&self, to: Option<u64>, lock: &FolderLock) -> Result<Undone> {
         let log = self.log();
         if let Some(turn) = log.running() {
             let (agent, top) = (&self.agent, self.top().display());
@@ -240,7 +241,7 @@ impl LiveFolder {
             open.end()?;
             let mut changes = Changes::none(self.top().to_owned(), spool);
             changes.list = undone.done;
-            let written = changes.write()?;
+            let written = changes.write(lock)?;
             undone.left.extend(written.left);
             io::Result::Ok((Undone { done: written.done, ..undone }, Some(open)))
         };

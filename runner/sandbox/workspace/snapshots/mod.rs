@@ -22,6 +22,7 @@ pub use undo::Undone;
 use super::copy::{Change, Changes, Locked, PrivateCopy, Sight};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::base::lock::FolderLock;
 use crate::base::task;
 use crate::config::record::Agent;
 use crate::sandbox::link::Link;
@@ -110,7 +111,8 @@ impl Timeline {
             Self::Copy(copy) => Box::pin(copy.undo(to, link)).await,
             Self::Live(folder) => {
                 let (folder, lock) = (folder.clone(), folder.lock().await?);
-                task::blocking(move || folder.undo(to).inspect(|_| drop(lock))).await
+                let writing = FolderLock::wait(&folder.home, folder.top()).await?;
+                task::blocking(move || folder.undo(to, &writing).inspect(|_| drop(lock))).await
             }
         }
     }
