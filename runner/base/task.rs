@@ -1,8 +1,13 @@
 //! Small helpers for concurrent code.
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
+
+use super::failure::{Failure, Result};
 
 /// A background task that ends when its owner is dropped.
 pub type Task<T = ()> = AbortOnDropHandle<T>;
@@ -28,6 +33,7 @@ pub async fn finish() {
     drop(UNFINISHED.write().await);
 }
 
+/// Runs `work` where it may block. Its panic becomes the caller's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
@@ -35,6 +41,23 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         // The runtime is shutting down, and this task with it.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Turns a panic of `work` into a failure, so that whoever waits for it gets an answer.
+pub fn caught<F: Future>(work: F) -> impl Future<Output = Result<F::Output>> {
+    AssertUnwindSafe(work).catch_unwind().map(|ended| ended.map_err(|panic| failure_of(&*panic)))
+}
+
+/// The same as [`caught`], for work that does not wait.
+pub fn caught_now<T>(work: impl FnOnce() -> T) -> Result<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| failure_of(&*panic))
+}
+
+fn failure_of(panic: &(dyn Any + Send)) -> Failure {
+    let literal = panic.downcast_ref::<&str>().copied();
+    let message = literal.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+    Failure::new(format!("acp-runner has a bug: {}", message.unwrap_or("it panicked")))
+        .with_hint("try again, and please report it with what acp-runner printed on its stderr")
 }
 
 /// A panic in one session must not take the others' shared tables with it.

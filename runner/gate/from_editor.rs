@@ -18,7 +18,7 @@ use super::state::Gate;
 use super::supervisor;
 use super::table::{self, Asker, OPENS_SESSION, Pending, Questioner, Table};
 use crate::base::failure::{Failure, Kind, Result};
-use crate::base::task::lock;
+use crate::base::task::{self, lock};
 use crate::sandbox::workspace::{Folder, Folders};
 
 /// How much of the editor's may wait for agents that are slow to read.
@@ -69,9 +69,9 @@ impl Router {
                 Body::Response { id, answer } => self.pass_answer(&id, answer, extra, share),
                 // Awaited here, so that requests sent without waiting still come after it.
                 Body::Call(call) if call.method == "initialize" => {
-                    let answer = self
-                        .initialize(&call.params)
+                    let answer = task::caught(self.initialize(&call.params))
                         .await
+                        .flatten()
                         .map_err(|failure| error_of(code::INTERNAL, &failure));
                     self.answer(call.id, answer, Some(share));
                 }
@@ -80,7 +80,9 @@ impl Router {
                 }
                 Body::Call(call) => {
                     let id = call.id.clone();
-                    if let Err(error) = self.dispatch(call, extra, share) {
+                    let dispatched = task::caught_now(|| self.dispatch(call, extra, share))
+                        .unwrap_or_else(|failure| Err(error_of(code::INTERNAL, &failure)));
+                    if let Err(error) = dispatched {
                         self.answer(id, Err(error), None);
                     }
                 }

@@ -36,6 +36,8 @@ pub struct Rig {
 pub struct Scripted {
     /// What the machines were asked to do, in order.
     pub log: Mutex<Vec<&'static str>>,
+    /// The step, as the log names it, that panics when it next comes.
+    pub panics_at: Mutex<Option<&'static str>>,
     /// What comes before a turn waits while a test holds this.
     pub sync: Arc<RwLock<()>>,
     agents: mpsc::UnboundedSender<Pipe>,
@@ -68,7 +70,12 @@ impl Rig {
         Trust::add(&home, &trusted, false).expect("the home is ours");
 
         let (sender, agents) = mpsc::unbounded_channel();
-        let machines = Scripted { log: Mutex::default(), sync: Arc::default(), agents: sender };
+        let machines = Scripted {
+            log: Mutex::default(),
+            panics_at: Mutex::default(),
+            sync: Arc::default(),
+            agents: sender,
+        };
         Self { home, trusted, untrusted, machines: machines.into(), agents, _root: temporary }
     }
 
@@ -185,14 +192,18 @@ impl Pipe {
 impl Scripted {
     fn note(&self, what: &'static str) {
         lock(&self.log).push(what);
+        let panics = lock(&self.panics_at).take_if(|step| *step == what).is_some();
+        assert!(!panics, "a fault at {what}");
     }
 }
 
 impl Machines for Scripted {
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>> {
         let has_folder = !channel.folders().list.is_empty();
-        self.note(if has_folder { "start" } else { "start with no folder" });
-        ready(Ok(Arc::new(InMemory { machines: self, has_folder }) as _)).boxed()
+        Box::pin(async move {
+            self.note(if has_folder { "start" } else { "start with no folder" });
+            Ok(Arc::new(InMemory { machines: self, has_folder }) as _)
+        })
     }
 }
 

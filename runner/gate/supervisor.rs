@@ -79,10 +79,11 @@ pub async fn introduce(gate: &Arc<Gate>, machines: &Arc<dyn Machines>) -> Result
 impl Supervisor {
     async fn run(mut self, machines: Arc<dyn Machines>, drain: Drain) {
         let channel = self.channel.clone();
-        match channel.gate.gone.run_until_cancelled(machines.start(channel.clone())).await {
+        let start = task::caught(machines.start(channel.clone()));
+        match channel.gate.gone.run_until_cancelled(start).await.map(Result::flatten) {
             Some(Ok(machine)) => {
                 let turns = Turns::new(&channel, &machine);
-                let ended = self.serve(&*machine, &turns, drain).await;
+                let ended = task::caught(self.serve(&*machine, &turns, drain)).await.flatten();
                 // The editor is told first, since stopping may take the whole grace period.
                 self.end(ended);
                 turns.finish().await;

@@ -16,10 +16,10 @@ use tokio_util::task::TaskTracker;
 
 use super::activity;
 use super::channel::Channel;
-use super::jsonrpc::{Body, Message};
+use super::jsonrpc::{Body, Message, code, error_of};
 use super::machine::{Begun, Machine, Prompt};
 use super::peer::Job;
-use crate::base::task::lock;
+use crate::base::task::{self, lock};
 
 const PROMPT: &str = "session/prompt";
 /// The log has this many characters of a prompt.
@@ -134,7 +134,11 @@ impl Lane {
     async fn run(mut self) {
         while let Some(job) = self.next() {
             match job.prompt_id() {
-                Some(id) => self.take_turn(id, job).await,
+                Some(id) => {
+                    if let Err(failure) = task::caught(self.take_turn(id, job)).await {
+                        self.turns.channel.gate.fail(id, &failure);
+                    }
+                }
                 None => self.turns.forward(job),
             }
         }
@@ -192,7 +196,7 @@ impl Lane {
         }
 
         lock(&turns.channel.peer.activities).begin(&session);
-        let answer = self.converse(prompt).await;
+        let mut answer = self.converse(prompt).await;
         let result = answer.as_ref().and_then(|answer| match &answer.body {
             Body::Response { answer: Ok(result), .. } => Some(result),
             _ => None,
@@ -200,8 +204,14 @@ impl Lane {
         let activity = lock(&turns.channel.peer.activities).end(&session, result);
         let reason = result.map(|result| result["stopReason"].clone());
         let stop = turns.closing.child_token();
-        self.during(after(reason, activity, stop.clone()), &stop, |job| job.prompt_id().is_some())
-            .await;
+        let after = task::caught(async { after(reason, activity, stop.clone()).await });
+        if let Err(failure) = self.during(after, &stop, |job| job.prompt_id().is_some()).await {
+            turns.channel.gate.report(&failure);
+            // The request has left the table, so only its answer can carry the failure.
+            if let Some(Message { body: Body::Response { answer, .. }, .. }) = &mut answer {
+                *answer = Err(error_of(code::INTERNAL, &failure));
+            }
+        }
         if let Some(answer) = answer {
             turns.channel.gate.editor.send(answer).await;
         }

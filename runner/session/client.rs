@@ -12,7 +12,7 @@ use super::inbox::{Inbox, Incoming};
 use super::question::Question;
 use super::refusal::Refusal;
 use crate::base::failure::{Failure, Result};
-use crate::base::task::lock;
+use crate::base::task::{self, lock};
 use crate::gate::jsonrpc::{self, Answer, Body, Call, Lines, Message, Parsed};
 use crate::gate::{self, Machines, Outcome};
 use crate::sandbox::machine::Launcher;
@@ -53,6 +53,8 @@ struct Routes {
 
 struct Waiting {
     answer: oneshot::Sender<Result<Value>>,
+    /// The session that the request names.
+    session: Option<String>,
     /// The inbox for the session that the answer will name.
     inbox: Option<Arc<Inbox>>,
 }
@@ -140,10 +142,11 @@ impl Client {
         let mut routes = lock(&self.routes);
         routes.last_id += 1;
         let id = routes.last_id;
+        let session = params["sessionId"].as_str().map(str::to_owned);
         if !routes.is_closed
             && self.outbox.send(Message::call(Some(id.into()), method, params)).is_ok()
         {
-            routes.waiting.insert(id, Waiting { answer, inbox });
+            routes.waiting.insert(id, Waiting { answer, session, inbox });
         }
         async { answered.await.unwrap_or_else(|_| Err(Failure::new("the machine was stopped"))) }
     }
@@ -176,7 +179,11 @@ impl Reader {
             let pass = async {
                 match jsonrpc::parse(line) {
                     Parsed::Message(Message { body: Body::Call(call), .. }) => {
-                        self.pass_call(call, size).await;
+                        let session = call.params["sessionId"].as_str().map(str::to_owned);
+                        let passed = task::caught(self.pass_call(call, size)).await;
+                        if let (Err(failure), Some(session)) = (passed, session) {
+                            self.fail_session(&session, &failure);
+                        }
                     }
                     Parsed::Message(Message { body: Body::Response { id, answer }, .. }) => {
                         self.pass_answer(&id, answer).await;
@@ -190,11 +197,24 @@ impl Reader {
                 }
             };
             // A front that has stopped listening must not keep the machines from ending.
-            self.hang_up.run_until_cancelled(pass).await;
+            // This reader serves other sessions too, so it outlives a panic.
+            self.hang_up.run_until_cancelled(task::caught(pass)).await;
         }
         let mut routes = lock(&self.routes);
         routes.is_closed = true;
         routes.waiting.clear();
+    }
+
+    /// Fails one session's open requests, and tells the agent to stop working on them.
+    fn fail_session(&self, session: &str, failure: &Failure) {
+        let is_meant = |_: &u64, waiting: &mut Waiting| waiting.session.as_deref() == Some(session);
+        if let Some(outbox) = self.outbox.upgrade() {
+            let params = json!({ "sessionId": session });
+            drop(outbox.send(Message::call(None, "session/cancel", params)));
+        }
+        for (_, waiting) in lock(&self.routes).waiting.extract_if(is_meant) {
+            drop(waiting.answer.send(Err(failure.clone())));
+        }
     }
 
     async fn pass_call(&self, Call { id, method, params }: Call, size: usize) {
@@ -219,7 +239,7 @@ impl Reader {
 
     async fn pass_answer(&self, id: &Value, result: Answer) {
         let waiting = id.as_u64().and_then(|id| lock(&self.routes).waiting.remove(&id));
-        let Some(Waiting { answer, inbox }) = waiting else { return };
+        let Some(Waiting { answer, inbox, .. }) = waiting else { return };
         let opened = result.as_ref().ok().and_then(|result| result["sessionId"].as_str());
         if let (Some(inbox), Some(session)) = (inbox, opened) {
             let early: Vec<_> = {

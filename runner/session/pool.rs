@@ -42,6 +42,8 @@ impl Pool {
             let mut shared = lock(&self.shared);
             shared.retain(|_, client| client.strong_count() > 0);
             let found = shared.get(&key).and_then(Weak::upgrade);
+            // A gate that has died would fail every new session for as long as an old one held it.
+            let found = found.filter(|client| !client.outcome.initialized());
             let client = found.unwrap_or_else(|| self.start(launcher, gate));
             shared.insert(key, Arc::downgrade(&client));
             client

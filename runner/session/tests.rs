@@ -15,7 +15,7 @@ struct Open {
     session: Session,
     queue: Queue,
     agent: Pipe,
-    _rig: Rig,
+    rig: Rig,
 }
 
 impl Open {
@@ -35,7 +35,7 @@ impl Open {
         let (opened, agent) =
             tokio::join!(Session::open(&client, Opening::New, &folders, &[], listener), play);
         assert!(matches!(queue.next().await.event, Event::Message(_)));
-        Self { session: opened.unwrap().0, queue, agent, _rig: rig }
+        Self { session: opened.unwrap().0, queue, agent, rig }
     }
 
     /// Returns the turn, and its request as the agent got it.
@@ -171,4 +171,29 @@ fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
     assert_eq!((record.folders().len(), &*record.turn_ids["m"]), (2, "t"));
     assert_eq!([chats, served, broken].map(|path| path.exists()), [false, false, true]);
     assert_eq!(Store::open(home, Front::Autohand).list("mine").count(), 0);
+}
+
+#[tokio::test]
+async fn a_listener_that_panics_fails_its_own_turn_and_not_the_machines_other_session() {
+    let mut open = Open::new().await;
+    let Open { session, agent, rig, .. } = &mut open;
+    let folders = [rig.trusted.display().to_string()];
+    let listener: Listener = Arc::new(|_| panic!("a fault in the front"));
+    let (opened, _) = tokio::join!(
+        Session::open(&session.client, Opening::New, &folders, &[], listener),
+        agent.serve("session/new", json!({ "sessionId": "faulty" }))
+    );
+    let faulty = opened.unwrap().0;
+    let faulty_turn = faulty.prompt(&["go".into()]);
+    open.agent.expect("session/prompt").await;
+    let (turn, request) = open.prompt().await;
+
+    let content = json!({ "type": "text", "text": "a" });
+    let update = json!({ "sessionUpdate": "agent_message_chunk", "content": content });
+    open.agent.call((), "session/update", json!({ "sessionId": "faulty", "update": update })).await;
+    let failure = faulty_turn.ending().await.into_result().unwrap_err();
+    assert_eq!(failure.to_string(), "acp-runner has a bug: a fault in the front");
+    assert_eq!(open.agent.expect("session/cancel").await["params"]["sessionId"], "faulty");
+    open.agent.answer(&request, json!({ "stopReason": "end_turn" })).await;
+    assert_eq!(turn.ending().await.into_result().unwrap().name, "end_turn");
 }

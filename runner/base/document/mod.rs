@@ -1,7 +1,10 @@
 //! Reads the files that people write, as they really save them.
 
+mod bounded;
 pub mod edit;
 mod strict;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::failure::Hinted;
+use bounded::{Bounded, Budget};
+pub use bounded::Excess;
 pub use strict::{FieldError, from_value};
 
 /// The largest file read. Claude's `.claude.json` grows to tens of megabytes.
@@ -38,6 +43,8 @@ pub enum Problem {
     Encoding(usize),
     #[error("line {line}: {reason}")]
     Syntax { line: usize, reason: String },
+    #[error(transparent)]
+    Excess(#[from] Excess),
     #[error(transparent)]
     Field(#[from] FieldError),
 }
@@ -76,22 +83,9 @@ impl Format {
     /// An empty file is `null`.
     pub fn parse(self, text: &str) -> Result<Value, Problem> {
         match self {
-            Self::Json => {
-                jsonc_parser::parse_to_serde_value(text, &json_options()).map_err(|error| {
-                    Problem::Syntax {
-                        line: error.line_display(),
-                        reason: error.kind().to_string().to_lowercase(),
-                    }
-                })
-            }
-            Self::Toml => toml::from_str(text).map_err(|error| Problem::Syntax {
-                line: line_at(text.as_bytes(), error.span().map_or(0, |span| span.start)),
-                reason: error.message().to_owned(),
-            }),
-            Self::Yaml => yaml_serde::from_str(text).map_err(|error| Problem::Syntax {
-                line: error.location().map_or(1, |location| location.line()),
-                reason: "invalid YAML".to_owned(),
-            }),
+            Self::Json => parse_json(text),
+            Self::Toml => parse_toml(text),
+            Self::Yaml => parse_yaml(text),
         }
     }
 
@@ -102,6 +96,39 @@ impl Format {
             Self::Yaml => yaml_serde::to_string(value).map_err(io::Error::other),
         }
     }
+}
+
+fn parse_json(text: &str) -> Result<Value, Problem> {
+    match jsonc_parser::parse_to_serde_value(text, &json_options()) {
+        Ok(Bounded(value)) => Ok(value),
+        Err(error) => Err(Problem::Syntax {
+            line: error.line_display(),
+            reason: error.kind().to_string().to_lowercase(),
+        }),
+    }
+}
+
+fn parse_toml(text: &str) -> Result<Value, Problem> {
+    bounded::check_toml(text)?;
+    match toml::from_str(text) {
+        Ok(Bounded(value)) => Ok(value),
+        Err(error) => Err(Problem::Syntax {
+            line: line_at(text.as_bytes(), error.span().map_or(0, |span| span.start)),
+            reason: error.message().to_owned(),
+        }),
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<Value, Problem> {
+    bounded::check_yaml(text)?;
+    let budget = Budget::for_yaml(text);
+    budget.build(yaml_serde::Deserializer::from_str(text)).map_err(|error| match budget.excess() {
+        Some(excess) => excess.into(),
+        None => Problem::Syntax {
+            line: error.location().map_or(1, |location| location.line()),
+            reason: "invalid YAML".to_owned(),
+        },
+    })
 }
 
 /// Comments and trailing commas, and none of the looser forms that hide a slip.

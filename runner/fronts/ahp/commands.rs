@@ -30,7 +30,7 @@ impl Caller {
     }
 
     pub fn hear(&mut self, frame: &[u8]) {
-        let reply = |id| Reply { id, outbox: self.outbox.clone() };
+        let reply = |id| Reply::new(id, self.outbox.clone());
         let mut message = match serde_json::from_slice::<Value>(frame) {
             Ok(message) if message.is_object() => message,
             Ok(_) => {

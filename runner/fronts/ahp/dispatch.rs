@@ -13,6 +13,7 @@ use super::chat::Chat;
 use super::hub::ROOT;
 use super::session::{self, Live, Phase};
 use super::translate::Translator;
+use crate::base::task;
 
 const MAX_QUEUED: usize = 100;
 const MAX_CLIENT_TOOLS: usize = 1024;
@@ -34,7 +35,8 @@ impl Core {
             }
             Ok(action) => {
                 let session = self.session(&session::uri_behind(channel));
-                let taken = session.and_then(|it| it.with(|live| live.take(&action, &origin)));
+                let take = || session?.with(|live| live.take(&action, &origin));
+                let taken = task::caught_now(take).unwrap_or_else(|bug| Some(Err(bug.report())));
                 taken.unwrap_or_else(|| Err(format!("{channel} takes no actions")))
             }
         };

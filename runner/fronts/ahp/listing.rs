@@ -11,6 +11,7 @@ use super::rpc::{self, Answer, Fault};
 use super::session::{ServedSession, UNTITLED};
 use super::{Core, now, resources};
 use crate::base::failure::{Failure, Result};
+use crate::base::task;
 use crate::gate;
 use crate::session::store::{Front, Record};
 use crate::session::{Client, items};
@@ -81,7 +82,7 @@ impl Core {
         }
         let (core, id) = (self.clone(), provider.to_owned());
         let listing = async move {
-            let outcome = core.list(&id).await;
+            let outcome = task::caught(core.list(&id)).await.flatten();
             if let Err(failure) = &outcome {
                 tracing::warn!("cannot list the sessions of {id}: {}", failure.report());
             }

@@ -19,6 +19,8 @@ mod dispatch;
 mod hub;
 mod listing;
 mod opening;
+#[cfg(test)]
+mod panic_tests;
 mod questions;
 mod records;
 mod resources;

@@ -12,7 +12,7 @@ use super::session::{AgentSide, Handle, Live, Phase, ServedSession, UNTITLED};
 use super::translate::{Replay, content};
 use super::{Core, now};
 use crate::base::failure::{Failure, Result};
-use crate::base::secret;
+use crate::base::{secret, task};
 use crate::gate;
 use crate::session::store::{Front, Record};
 use crate::session::{Client, Listener, Opening, Session as AgentSession};
@@ -98,10 +98,8 @@ impl Handle {
     pub fn open_new(self) -> impl Future<Output = Answer<()>> {
         let setup = self.locks.setup.clone().try_lock_owned();
         async move {
-            let opened = match self.attach().await {
-                Ok(acp) => self.sync_config(&acp, None).await,
-                Err(failure) => Err(failure),
-            };
+            let open = async { self.sync_config(&*self.attach().await?, None).await };
+            let opened = task::caught(open).await.flatten();
             if opened.is_err() {
                 self.dispose();
             }

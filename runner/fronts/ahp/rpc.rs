@@ -42,28 +42,51 @@ impl From<Failure> for Fault {
     }
 }
 
-/// A request that is yet to be answered.
+/// A request that is yet to be answered. One that a panic drops is answered with an error.
 pub struct Reply {
-    pub id: Value,
+    /// There is none once it is answered.
+    id: Option<Value>,
     pub outbox: Arc<Outbox>,
 }
 
 impl Reply {
-    pub fn send(self, answer: Answer) {
+    pub fn new(id: Value, outbox: Arc<Outbox>) -> Self {
+        Self { id: Some(id), outbox }
+    }
+
+    pub fn send(mut self, answer: Answer) {
         match answer {
             Ok(result) => self.send_result(&result),
-            Err(Fault { code, message, data }) => {
-                let mut error = json!({ "code": code, "message": message });
-                if let Some(data) = data {
-                    error["data"] = data;
-                }
-                self.outbox.push(hub::message(("id", &self.id), ("error", &error)));
-            }
+            Err(fault) => self.send_fault(fault),
         }
     }
 
-    pub fn send_result(self, result: &impl Serialize) {
-        self.outbox.push(hub::message(("id", &self.id), ("result", result)));
+    pub fn send_result(mut self, result: &impl Serialize) {
+        self.push("result", result);
+    }
+
+    fn send_fault(&mut self, Fault { code, message, data }: Fault) {
+        let mut error = json!({ "code": code, "message": message });
+        if let Some(data) = data {
+            error["data"] = data;
+        }
+        self.push("error", &error);
+    }
+
+    fn push(&mut self, field: &str, body: &impl Serialize) {
+        if let Some(id) = &self.id {
+            self.outbox.push(hub::message(("id", id), (field, body)));
+        }
+        self.id = None;
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.id.is_some() {
+            let words = "acp-runner has a bug, which ended this request; its stderr says more";
+            self.send_fault(Fault::new(INTERNAL_ERROR, words));
+        }
     }
 }
 

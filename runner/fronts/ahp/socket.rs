@@ -23,8 +23,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use super::commands::Caller;
 use super::hub::Outbox;
 use super::{Core, rpc};
-use crate::base::digest;
 use crate::base::secret::Secret;
+use crate::base::{digest, task};
 
 const MAX_MESSAGE: usize = 64 << 20;
 const MAX_FRAME: usize = 1 << 20;
@@ -103,7 +103,8 @@ async fn converse(core: Arc<Core>, socket: Socket) {
     let read = async {
         while let Some(frame) = stream.next().await {
             if let frame @ (Message::Text(_) | Message::Binary(_)) = frame? {
-                caller.hear(&frame.into_data());
+                // The client's other sessions are on this socket too.
+                drop(task::caught_now(|| caller.hear(&frame.into_data())));
             }
         }
         Ok(())

@@ -98,7 +98,7 @@ impl Store {
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             task::blocking(move || {
                 for write in batch.into_values() {
-                    if let Err(failure) = write() {
+                    if let Err(failure) = task::caught_now(write).flatten() {
                         tracing::warn!("{failure}");
                     }
                 }

@@ -12,7 +12,7 @@ use super::now;
 use super::session::{AgentSide, Handle, Live, UNTITLED};
 use super::translate::{self, ClientTool, Translator, content};
 use crate::base::failure::{Kind, Result};
-use crate::base::{secret, text};
+use crate::base::{secret, task, text};
 use crate::config::record::CutTurns;
 use crate::session::{self, Ending, Event, Heard, Session as AgentSession, Stop};
 
@@ -42,10 +42,11 @@ impl Handle {
         let Some(_prompt) = over.run_until_cancelled(self.locks.prompt.lock()).await else {
             return;
         };
-        let mut outcome = self.converse(&message, &over).await;
+        let converse = async || task::caught(self.converse(&message, &over)).await.flatten();
+        let mut outcome = converse().await;
         if outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::SessionLost) {
             self.with(|live| live.session.release());
-            outcome = self.converse(&message, &over).await;
+            outcome = converse().await;
         }
         self.with(|live| {
             if !over.is_cancelled() {

@@ -133,7 +133,7 @@ async fn pass(
     Ok(())
 }
 
-/// A release aborts on a panic, so no destructor would put the terminal back.
+/// Puts the terminal back before a panic is printed, which is before any destructor runs.
 pub fn restore_on_panic() {
     let Ok(modes) = rustix::termios::tcgetattr(std::io::stdin()) else { return };
     let report = std::panic::take_hook();

@@ -81,9 +81,10 @@ async fn receive(
             Ok(Err(error)) => break format!("the connection to the machine was lost: {error}"),
             Err(_) => break format!("the machine has not answered for {} s", SILENCE.as_secs()),
         }
-        match board.deliver(&buffer) {
-            Ok(used) => drop(buffer.drain(..used)),
-            Err(Malformed) => break "the machine broke the link's protocol".to_owned(),
+        match task::caught_now(|| board.deliver(&buffer)) {
+            Ok(Ok(used)) => drop(buffer.drain(..used)),
+            Ok(Err(Malformed)) => break "the machine broke the link's protocol".to_owned(),
+            Err(bug) => break bug.to_string(),
         }
         if board.state().is_parked {
             return Some(Box::pin(Cursor::new(buffer).chain(from_guest)));

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::client::{SESSION, said};
 use super::{Serve, Stage};
-use crate::support::{Host, assert_holds, fixture, merged, read, wait_until};
+use crate::support::{Host, assert_holds, fixture, merged, read, wait_until, write};
 
 fn with_history(config: &Value) -> Host {
     let host = Host::new();
@@ -99,4 +99,40 @@ fn only_the_served_folders_can_be_read_or_given_a_session() {
     }
     let elsewhere = json!({ "channel": "ahp-session:/two", "provider": "mine", "workingDirectories": [uri("user")] });
     assert_holds(it.client.request("createSession", &elsewhere).unwrap_err(), &["--folder"]);
+}
+
+#[test]
+fn no_file_of_one_folders_ends_the_session_in_another() {
+    let host = Host::with_agent(&json!({}));
+    let nested = host.folder("nested");
+    let key = ["a"; 70].join(".");
+    let tables = format!("{key} = {{ ").repeat(70);
+    write(nested.join("Cargo.toml"), format!("{tables}{}", "}".repeat(70)));
+    write(nested.join("package.json"), "[".repeat(100_000));
+    let deep = host.folder("deep");
+    write(deep.join("a/".repeat(1500)).join("file"), "");
+    let serve =
+        Serve::start(&host, &["--folder", ".", "--folder", "../nested", "--folder", "../deep"]);
+    let mut bystander = serve.client("bystander");
+    bystander.create("mine", &json!({}));
+    bystander.start_turn("waiting", &json!({ "text": "await say('working'); await cancelled" }));
+    bystander.next("chat/responsePart");
+
+    let session_in = |folder: &std::path::Path| {
+        let uri = format!("file://{}", folder.display());
+        let channel = format!("mine:/{}", folder.file_name().unwrap().display());
+        json!({ "channel": channel, "provider": "mine", "workingDirectories": [uri] })
+    };
+    let mut client = serve.client("editor");
+    let refusal = client.request("createSession", &session_in(&deep)).unwrap_err();
+    assert_holds(refusal, &["more than 128 folders deep"]);
+    client.create("mine", &session_in(&nested));
+    let turn = client.turn("await say('opened')");
+    assert_holds(&turn, &["Cargo.toml`: `it is nested more than 64 levels deep", "opened"]);
+    assert_holds(&turn, &["package.json`: `line 1: it is nested more than 64 levels deep"]);
+
+    let cancel = json!({ "type": "chat/turnCancelled", "turnId": "waiting", "duration": 0 });
+    bystander.dispatch(&cancel).unwrap();
+    assert_eq!(said(&bystander.turn("await say('alive')")), "alive");
+    serve.stop();
 }
