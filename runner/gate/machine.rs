@@ -78,6 +78,11 @@ pub trait Machine: Send + Sync {
         Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
     }
 
+    /// Returns the machine's memory limit, if a process has just been killed for memory.
+    fn limit_that_killed(&self) -> Option<String> {
+        None
+    }
+
     /// Says why the agent can no longer be reached.
     fn why_lost(&self) -> BoxFuture<'_, Failure>;
 

@@ -19,10 +19,9 @@ use super::stderr::Tail;
 use super::table::{Asker, OPENS_SESSION};
 use super::turn::Turns;
 use crate::base::failure::{Failure, Kind, Result};
-use crate::base::progress;
 use crate::base::task::{self, lock};
 use crate::config::record::StderrTail;
-use crate::sandbox::link::Status;
+use crate::sandbox::link::{MORE_MEMORY, Status};
 use crate::sandbox::workspace::Folders;
 
 /// The slowest shipped agent answers in 12 s on a busy computer.
@@ -148,12 +147,10 @@ impl Supervisor {
             "run again with -v to see all that it printed; `acp-runner shell {id}` opens its machine"
         );
         match timeout(agent.exit_grace_ms.duration(), exit).await {
-            Ok(Some(status @ Status::Signal(9))) if let Some(limit) = agent.machine.memory => {
-                let limit = progress::size(limit.0.unsigned_abs());
-                Failure::new(format!(
-                    "{id} {status}, most likely for using more than its {limit} of memory"
-                ))
-                .with_hint("raise `machine.memory`")
+            // An agent's launcher ends with a code of its own when its child is killed.
+            Ok(Some(status)) if let Some(limit) = machine.limit_that_killed() => {
+                Failure::new(format!("{id} {status}; its machine has only {limit} of memory"))
+                    .with_hint(MORE_MEMORY)
             }
             Ok(Some(status)) => Failure::new(format!("{id} {status}")).with_hint(look),
             Ok(None) => machine.why_lost().await,

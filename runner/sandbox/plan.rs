@@ -122,6 +122,7 @@ impl Mount {
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub processes: i64,
+    /// With none, the engine's size or the cluster's own default decides.
     pub memory: Option<i64>,
     pub nano_cpus: Option<i64>,
 }

@@ -27,6 +27,7 @@ mod install;
 mod join;
 mod keep;
 mod kubernetes;
+mod limits;
 mod login;
 mod machine;
 mod mcp;

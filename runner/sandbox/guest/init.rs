@@ -9,6 +9,7 @@ use std::io::{self, PipeReader, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
+use crate::memory::{Kills, Score};
 use crate::pace::{PAUSE, Pace};
 use crate::process;
 use crate::stream::{Stream, would_block};
@@ -40,6 +41,8 @@ struct Init {
     /// No connection is accepted while this many streams are open.
     max_streams: usize,
     pace: Pace,
+    score: Option<Score>,
+    kills: Option<Kills>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,9 +62,10 @@ pub fn run(
     grace: Duration,
     silence: Option<Duration>,
 ) -> io::Result<()> {
+    // This opens files of our own in `/proc`, which the next step gives to root.
+    let mut init = Init::new(input, output)?;
     // The agent shares our user, and must not get at the link.
     sys::forbid_tracing()?;
-    let mut init = Init::new(input, output)?;
     let served = init.serve(silence);
     init.end_processes(grace)?;
     served
@@ -85,6 +89,8 @@ impl Init {
             last_accepted: 0,
             max_streams: room.min(MAX_STREAMS),
             pace: Pace::default(),
+            score: Score::open(),
+            kills: Kills::open(),
         })
     }
 
@@ -98,6 +104,10 @@ impl Init {
         while !sys::was_told_to_stop() && silence.is_none_or(|limit| last_heard.elapsed() < limit) {
             let (events, mut fds): (Vec<_>, Vec<_>) = self.interests().into_iter().unzip();
             sys::wait(&mut fds, silence.map(|limit| limit.saturating_sub(last_heard.elapsed())))?;
+            // Checked first, so that the host hears of a kill before all that follows from it.
+            if let Some(limit) = self.kills.as_mut().and_then(Kills::check) {
+                Frame::Killed(limit).encode(0, &mut self.unsent);
+            }
             for (event, _) in events.into_iter().zip(&fds).filter(|(_, fd)| fd.is_ready()) {
                 match event {
                     Event::Input if !self.receive()? => return Ok(()),
@@ -198,7 +208,9 @@ impl Init {
     }
 
     fn spawn(&mut self, id: u32, spawn: &[u8]) -> io::Result<u32> {
-        let process = process::start(&Spawn::decode(spawn)?)?;
+        let spawn = Spawn::decode(spawn)?;
+        let start = || process::start(&spawn);
+        let process = self.score.as_ref().map_or_else(start, |score| score.raised_for(start))?;
         self.stream_of_pid.insert(process.pid, id);
         self.streams.insert(id, Stream::new(id, process.stdout, process.stdin)?);
         let errors = stderr_of(id);

@@ -9,6 +9,7 @@ mod copy;
 mod file_op;
 mod files;
 mod init;
+mod memory;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod menu;
 mod pace;

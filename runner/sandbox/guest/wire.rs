@@ -5,7 +5,7 @@
 //! heartbeat, which the guest answers.
 
 /// Changes when a guest of an earlier runner would no longer do. An image may hold one.
-pub const PROTOCOL: &str = "3";
+pub const PROTOCOL: &str = "4";
 /// The largest payload. A spawn's arguments and environment travel in one frame.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 /// The most data that one frame is sent with, so that streams take turns.
@@ -50,6 +50,8 @@ pub enum Frame<'a> {
     /// Host: forget all but this process, for another host to take over. The guest answers with the
     /// same, and then says nothing of the process until it is given credit.
     Park,
+    /// Guest, on stream 0: a process was killed for memory. The machine's limit is this many MiB.
+    Killed(u32),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -63,6 +65,11 @@ pub fn stderr_of(stream: u32) -> u32 {
 /// A length as the wire holds it. Every length here is bounded far below the maximum.
 pub fn length(bytes: usize) -> u32 {
     u32::try_from(bytes).unwrap_or(u32::MAX)
+}
+
+/// A size of memory or of a disk, as the wire holds it.
+pub fn in_mib(bytes: u64) -> u32 {
+    u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
 }
 
 impl<'a> Frame<'a> {
@@ -81,6 +88,7 @@ impl<'a> Frame<'a> {
             Self::Close(reason) => (11, reason),
             Self::Broken => (12, &[]),
             Self::Park => (13, &[]),
+            Self::Killed(limit) => (14, &limit.to_be_bytes()),
         };
         out.push(kind);
         out.extend(stream.to_be_bytes());
@@ -114,6 +122,7 @@ impl<'a> Frame<'a> {
             11 => Self::Close(payload),
             12 => Self::Broken,
             13 => Self::Park,
+            14 => Self::Killed(number(payload)?),
             _ => return Err(Malformed),
         };
         *buffer = rest;

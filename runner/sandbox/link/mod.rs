@@ -8,6 +8,7 @@ mod file_op;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
+mod limits;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
 #[path = "../guest/menu.rs"]
 pub mod menu;
@@ -29,6 +30,7 @@ use tokio::sync::mpsc;
 
 pub use file_op::{is_partial, partial_name, stamp};
 pub use files::{Answer, Files, Listed, Putter};
+pub use limits::MORE_MEMORY;
 pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;

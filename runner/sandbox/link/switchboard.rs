@@ -8,6 +8,7 @@ use std::task::Waker;
 use bytes::BytesMut;
 use tokio::sync::{Notify, mpsc};
 
+use super::limits::Reports;
 use super::stream::Stream;
 use super::wire::{Frame, MAX_STREAMS, Malformed, WINDOW, length, stderr_of};
 use crate::base::task::lock;
@@ -19,6 +20,7 @@ const REASON_LIMIT: usize = 1024;
 #[derive(Default)]
 pub struct Switchboard {
     state: Mutex<State>,
+    pub reports: Reports,
     has_unsent: Notify,
     /// Wakes those who wait for room, or for the end.
     changed: Notify,
@@ -141,6 +143,8 @@ impl Switchboard {
                 break;
             } else if let Frame::Accepted(listener) = frame {
                 self.accept(id, listener)?;
+            } else if let Frame::Killed(limit) = frame {
+                self.reports.hear_of_kill(limit);
             } else if let Some(line) = self.state().lines.get_mut(&id) {
                 // A frame for a stream that is gone crossed our `Close`.
                 line.receive(frame)?;

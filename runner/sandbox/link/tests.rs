@@ -21,6 +21,7 @@ fn any_frame(random: &mut fastrand::Rng) -> Vec<u8> {
         Frame::Ready(number),
         Frame::Exit(number),
         Frame::Close(&data),
+        Frame::Killed(number),
         Frame::Eof,
         Frame::Broken,
     ];

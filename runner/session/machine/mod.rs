@@ -81,13 +81,15 @@ impl gate::Machines for Sandboxes {
                 .await?;
             let voice = Arc::new(Voice::new(channel));
             let speaker = voice.clone();
-            machine.tell_of_refusals(move |words| {
+            let warn = move |words: &str| {
                 if let Some(session) = speaker.channel.prompted_session() {
                     speaker.tell(&session, words);
                 } else {
                     tracing::warn!("{words}");
                 }
-            });
+            };
+            machine.link().tell_of_kills(warn.clone());
+            machine.tell_of_refusals(warn);
             if launcher.asks() {
                 let groups = machine.groups.clone();
                 machine.ask_about_hosts(host_approval::through(voice.clone(), groups));
@@ -193,6 +195,10 @@ impl gate::Machine for Sandbox {
         content: Option<String>,
     ) -> BoxFuture<'_, io::Result<Option<String>>> {
         Box::pin(async move { self.machine.text_file(&path, content).await })
+    }
+
+    fn limit_that_killed(&self) -> Option<String> {
+        self.machine.link().limit_that_killed()
     }
 
     fn why_lost(&self) -> BoxFuture<'_, Failure> {

@@ -26,6 +26,9 @@ use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
 /// The name of each of our containers starts with this. Labels alone do not tell: an image
 /// committed from one of them hands its labels on to the user's own containers.
 pub(super) const NAME_PREFIX: &str = "acp-runner-";
+/// With this score the kernel kills a machine's guest before nearly any process of the host's.
+/// The guest gives its own processes a higher one, and they cannot go below this.
+const OOM_SCORE: i64 = 500;
 
 impl DockerEngine {
     pub async fn start(&self, plan: &Plan) -> Result<Running> {
@@ -48,7 +51,12 @@ impl DockerEngine {
     }
 
     async fn start_with(&self, plan: &Plan, hosts: Option<&Mount>) -> Result<Running> {
-        let id = self.create(plan.name.as_deref(), body(plan, hosts, self.is_remote())).await?;
+        let memory = match plan.limits.memory {
+            Some(limit) => Some(limit),
+            None => self.default_memory_limit().await,
+        };
+        let body = body(plan, memory, hosts, self.is_remote());
+        let id = self.create(plan.name.as_deref(), body).await?;
         match self.attach_and_start(&id, plan).await {
             Ok(link) => {
                 Ok(Running { link, id, engine: Engine::Docker(self.clone()), grace: plan.grace })
@@ -217,7 +225,12 @@ fn explain_mounts(error: Error, plan: &Plan) -> Error {
     }
 }
 
-fn body(plan: &Plan, hosts: Option<&Mount>, is_remote: bool) -> ContainerCreateBody {
+fn body(
+    plan: &Plan,
+    memory: Option<i64>,
+    hosts: Option<&Mount>,
+    is_remote: bool,
+) -> ContainerCreateBody {
     let host_config = HostConfig {
         auto_remove: Some(true),
         network_mode: Some("none".into()),
@@ -229,8 +242,9 @@ fn body(plan: &Plan, hosts: Option<&Mount>, is_remote: bool) -> ContainerCreateB
         init: Some(false),
         pids_limit: Some(plan.limits.processes),
         shm_size: Some(SHARED_MEMORY),
-        memory: plan.limits.memory,
-        memory_swap: plan.limits.memory,
+        memory,
+        memory_swap: memory,
+        oom_score_adj: Some(OOM_SCORE),
         nano_cpus: plan.limits.nano_cpus,
         runtime: plan.runtime.clone(),
         mounts: Some(plan.mounts.iter().chain(hosts).map(mount).collect()),

@@ -9,6 +9,7 @@ mod locate;
 mod lock;
 mod prepare;
 mod registry;
+mod size;
 mod ssh;
 mod usage;
 mod volume;

@@ -48,6 +48,9 @@ fn trouble(status: &Value) -> Option<String> {
     places.into_iter().find_map(|place| {
         match (place["reason"].as_str()?, place["message"].as_str()) {
             ("ContainerCreating" | "Completed", _) => None,
+            (reason @ "OOMKilled", _) => {
+                Some(format!("{reason}: it ran out of memory; {}", link::MORE_MEMORY))
+            }
             (reason, Some(message)) => Some(format!("{reason}: {message}")),
             (reason, None) => Some(reason.to_owned()),
         }
