@@ -5,7 +5,7 @@ use crate::support::{Run, assert_holds, read, write};
 
 impl Stranger {
     /// What the person's shell prints in the folder.
-    fn own(&self, command: &str) -> String {
+    pub(super) fn own(&self, command: &str) -> String {
         let ran = self.host.program("sh").args(["-ec", command]).current_dir(&self.folder).run();
         ran.ok().trim_end().to_owned()
     }

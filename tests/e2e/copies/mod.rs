@@ -7,6 +7,7 @@ mod contents;
 mod detached;
 mod held;
 mod history;
+mod left_out;
 mod merges;
 mod owners;
 mod patches;

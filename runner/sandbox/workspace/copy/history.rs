@@ -7,7 +7,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::beneath::{Beneath, Shape};
-use super::ignores;
 use super::ledger::Kind;
 use super::path::CheckedPath;
 use super::source::Tally;
@@ -75,17 +74,8 @@ impl History {
         [&self.repository.own, &self.repository.common]
     }
 
-    pub fn excludes(&self) -> io::Result<Vec<u8>> {
-        Beneath::open(&self.repository.common)?
-            .read_file(Path::new("info/exclude"), ignores::MAX_FILE)
-    }
-
     pub fn borrows_objects(&self) -> bool {
         self.repository.common.join("objects/info/alternates").symlink_metadata().is_ok()
-    }
-
-    pub fn tracked(&self, keep: impl Fn(&CheckedPath) -> bool) -> io::Result<Vec<CheckedPath>> {
-        index_file::tracked(&self.repository, self.hash_length, |path, _| keep(path))
     }
 
     /// Sentences on where git in the copy differs from the person's.

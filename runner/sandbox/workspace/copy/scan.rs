@@ -112,7 +112,7 @@ pub async fn scan_tracked(
     Ok(scan)
 }
 
-/// An ignore file that cannot be read hides nothing, as with git.
+/// An ignore file that cannot be read, or is past the limits, hides nothing.
 async fn add_rules(
     rules: &mut Rules,
     files: &mut Files,
@@ -129,7 +129,9 @@ async fn add_rules(
     if entries.iter().any(is_rules) {
         let text = read_if_allowed(files, &folder.join(ignores::FILE), limit).await?;
         *room -= text.len() as u64;
-        *rules = rules.with(folder, &text)?;
+        if let Ok(more) = rules.with(folder, &text) {
+            *rules = more;
+        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::base::lock::FolderLock;
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
 use crate::sandbox::link;
-use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
+use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View, index_file};
 
 /// The limits count the history too. The Linux kernel has a fifth of the files, and half the bytes.
 pub const MAX_FILES: usize = 500_000;
@@ -55,6 +55,16 @@ pub struct Outline {
     pub prefix: Option<CheckedPath>,
     apart: Vec<CheckedPath>,
     no_history: Option<&'static str>,
+    /// The repository that the folder is in, whether or not it begins there.
+    tracker: Option<Tracker>,
+    trust: Trust,
+}
+
+/// A repository whose index says which ignored files are copied all the same.
+#[derive(Clone)]
+struct Tracker {
+    repository: Repository,
+    hash_length: usize,
 }
 
 impl Outline {
@@ -98,16 +108,21 @@ impl Source {
         Self { top: top.to_owned(), apart, home: home.clone() }
     }
 
-    pub fn outline(&self) -> Result<Outline> {
-        let trust = Trust::read(&self.home)?;
-        self.outline_with(&trust).context(|| format!("cannot read {}", self.top.display()))
+    /// Returns the folder as no record has it, with nothing hidden.
+    pub fn whole(top: &Path, home: &Home) -> Self {
+        Self { top: top.to_owned(), apart: Vec::new(), home: home.clone() }
     }
 
-    fn outline_with(&self, trust: &Trust) -> io::Result<Outline> {
+    pub fn outline(&self) -> Result<Outline> {
+        let trust = Trust::read(&self.home)?;
+        self.outline_with(trust).context(|| format!("cannot read {}", self.top.display()))
+    }
+
+    fn outline_with(&self, trust: Trust) -> io::Result<Outline> {
         let user = resolve_existing(&self.home.user);
         let apart = self.apart.iter().map(|path| self.top.join(path.as_path())).collect();
         let view = View { is_trusted: trust.covers(&self.top), is_copy: true, apart, user };
-        let found = Repository::around(&self.top, &view.user, trust);
+        let found = Repository::around(&self.top, &view.user, &trust);
         let mut no_history = found.as_ref().err().copied();
         let repository = found.unwrap_or_default();
         // A stranger's settings that cannot be read cost the copy its history, and nothing more.
@@ -118,20 +133,24 @@ impl Source {
                 Config::read(&view.user, None, false)
             })?;
         let top = repository.as_ref().map_or(&self.top, |it| &it.top).clone();
-        let rules = Rules::global(&top, &config)?;
+        // Even a repository that cannot be used may say what to leave out.
+        let git_dir = repository.as_ref().map(|repository| repository.common.clone());
+        let git_dir = git_dir.or_else(|| no_history.map(|_| top.join(".git")));
+        let rules = Rules::default().with_work_tree(&top, git_dir.as_deref(), &config)?;
+        let hash_length = config.hash_length();
         let mut outline = Outline {
             rules,
             history: None,
             prefix: below(&top, &self.top),
             apart: self.apart.clone(),
             no_history,
+            tracker: repository.clone().map(|repository| Tracker { repository, hash_length }),
+            trust,
         };
         let Some(repository) = repository else { return Ok(outline) };
-        let history = History { repository, view, hash_length: config.hash_length() };
-        outline.rules = outline.rules.with(&top, &history.excludes()?)?;
+        let history = History { repository, view, hash_length };
         // A git directory in the folder under another name is as much out of bounds as `.git`.
         outline.apart.extend(history.directories().iter().filter_map(|it| below(&self.top, it)));
-        // The rules above a repository's subfolder are read, since they only keep files out.
         let above = self.top.ancestors().skip(1).take_while(|folder| folder.starts_with(&top));
         for folder in above.collect::<Vec<_>>().into_iter().rev() {
             outline.rules = outline.rules.with_file(folder)?;
@@ -171,7 +190,9 @@ impl Source {
     fn survey_with(&self, outline: Outline, with_history: bool) -> io::Result<Survey> {
         let mut walk = Walk {
             top: &self.top,
+            user: resolve_existing(&self.home.user),
             outline: &outline,
+            trackers: Vec::from_iter(outline.tracker.clone()),
             beneath: Beneath::open(&self.top)?,
             tally: Tally::default(),
             files: Vec::new(),
@@ -179,9 +200,7 @@ impl Source {
             left_out: LeftOut { history: outline.no_history, ..LeftOut::default() },
         };
         walk.visit(&CheckedPath::default(), &outline.rules)?;
-        if let Some(history) = &outline.history {
-            walk.add_tracked(history)?;
-        }
+        walk.add_tracked()?;
         self.tidy(&walk.untidy);
         let Walk { mut files, mut tally, mut left_out, .. } = walk;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -217,7 +236,10 @@ fn below(top: &Path, path: &Path) -> Option<CheckedPath> {
 
 struct Walk<'a> {
     top: &'a Path,
+    /// The person's home folder.
+    user: PathBuf,
     outline: &'a Outline,
+    trackers: Vec<Tracker>,
     beneath: Beneath,
     tally: Tally,
     files: Vec<(CheckedPath, About)>,
@@ -237,12 +259,13 @@ impl Walk<'_> {
         };
         let mut absolute = self.top.join(folder.as_path());
         let mut rules = above.clone();
-        for (holder, file) in [(".git", ".git/info/exclude"), (ignores::FILE, ignores::FILE)] {
-            if entries.iter().any(|(name, _)| name == holder.as_bytes()) {
-                let text =
-                    self.beneath.read_file(&folder.as_path().join(file), ignores::MAX_FILE)?;
-                rules = rules.with(&absolute, &text)?;
-            }
+        let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted.as_bytes());
+        if has(".git") && !folder.bytes().is_empty() {
+            rules = self.enter_repository(&absolute, &rules)?;
+        }
+        if has(ignores::FILE) {
+            let file = folder.as_path().join(ignores::FILE);
+            rules = rules.with(&absolute, &self.beneath.read_file(&file, ignores::MAX_FILE)?)?;
         }
         for (name, about) in entries {
             if link::is_partial(&name) {
@@ -272,26 +295,56 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// Notes a submodule or a nested clone, and returns the rules in it. Those from above still
+    /// hold, since they are what keeps its files out of the outer repository.
+    fn enter_repository(&mut self, top: &Path, above: &Rules) -> io::Result<Rules> {
+        let repository = Repository::at(top, &self.outline.trust).ok();
+        let config = Config::read(&self.user, repository.as_ref(), self.outline.trust.covers(top));
+        let (Some(repository), Ok(config)) = (repository, config) else {
+            let config = Config::read(&self.user, None, false)?;
+            return above.with_work_tree(top, Some(&top.join(".git")), &config);
+        };
+        let rules = above.with_work_tree(top, Some(&repository.common), &config);
+        self.trackers.push(Tracker { repository, hash_length: config.hash_length() });
+        rules
+    }
+
     /// Takes the ignored files that git tracks all the same.
-    fn add_tracked(&mut self, history: &History) -> io::Result<()> {
+    fn add_tracked(&mut self) -> io::Result<()> {
         if self.left_out.ignored.is_empty() {
             return Ok(());
         }
-        let ignored: HashSet<_> = self.left_out.ignored.iter().map(CheckedPath::bytes).collect();
-        let is_ignored = |path: &CheckedPath| {
+        let left_out: HashSet<_> = self.left_out.ignored.iter().map(CheckedPath::bytes).collect();
+        let is_left_out = |path: &CheckedPath| {
             let bytes = path.bytes();
             let mut ends = memchr::memchr_iter(b'/', bytes).chain([bytes.len()]);
-            ends.any(|end| ignored.contains(&bytes[..end]))
+            ends.any(|end| left_out.contains(&bytes[..end]))
         };
         let mut tracked = BTreeMap::new();
-        for path in history.tracked(|path| is_ignored(path) && !self.outline.is_apart(path))? {
-            if let Some(about @ About { shape: Shape::Leaf(_), .. }) =
-                self.beneath.about(path.as_path())?
-            {
-                tracked.insert(path, about);
+        for tracker in &self.trackers {
+            for path in tracker.paths_below(self.top)? {
+                if is_left_out(&path)
+                    && !self.outline.is_apart(&path)
+                    && let Some(about @ About { shape: Shape::Leaf(_), .. }) =
+                        self.beneath.about(path.as_path())?
+                {
+                    tracked.insert(path, about);
+                }
             }
         }
         self.left_out.ignored.retain(|path| !tracked.contains_key(path));
         tracked.into_iter().try_for_each(|(path, about)| self.add(path, about))
+    }
+}
+
+impl Tracker {
+    /// Lists the tracked paths that are in `folder`, as seen from there.
+    fn paths_below(&self, folder: &Path) -> io::Result<Vec<CheckedPath>> {
+        let top = &self.repository.top;
+        let paths = index_file::tracked(&self.repository, self.hash_length, |_, _| true)?;
+        if top == folder {
+            return Ok(paths);
+        }
+        Ok(paths.iter().filter_map(|path| below(folder, &top.join(path.as_path()))).collect())
     }
 }

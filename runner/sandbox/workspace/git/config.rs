@@ -165,7 +165,13 @@ impl Config {
         value.strip_prefix("~/").map_or_else(|| top.join(value), |rest| self.user.join(rest))
     }
 
-    /// The person's ignore rules for every repository.
+    /// Returns the file of ignore rules that git reads for every path of the work tree at `top`.
+    pub fn excludes_file(&self, top: &Path) -> PathBuf {
+        let named = self.get("core.excludesfile");
+        named.map_or_else(|| self.folder().join("ignore"), |path| self.path(top, path))
+    }
+
+    /// The person's ignore rules for every repository, as a machine may have them.
     pub fn excludes(&self, top: &Path) -> Vec<u8> {
         self.rules(top, "core.excludesfile", "ignore")
     }
