@@ -191,7 +191,7 @@ impl Unreviewed {
         let applied = if left.is_empty() {
             locked.apply(changes, Applying::AllOrNothing).await?
         } else {
-            Applied { left, ..Applied::default() }
+            Applied::refused(left)
         };
         report(&applied, output::note);
         if applied.left.is_empty() {
@@ -216,6 +216,7 @@ fn report(applied: &Applied, print: impl Fn(&str)) {
         let status = if change.is_merged { "merged" } else { change.status() };
         print(&text::one_line(&format!("{status} {}{flag}", change.title())));
     }
+    output::notes(&applied.warning());
     if let Some(folder) = &applied.kept_in {
         output::note(&format!("your own versions are kept in {}", folder.display()));
     }

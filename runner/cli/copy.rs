@@ -8,7 +8,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::sandbox::engine::Engine;
 use crate::sandbox::plan::{Role, label};
-use crate::sandbox::workspace::copy::{Changes, CheckedPath, CopyStore, PrivateCopy};
+use crate::sandbox::workspace::copy::{Changes, CheckedPath, CopyStore, PrivateCopy, Withheld};
 
 #[derive(clap::Args)]
 pub struct CopyArgs {
@@ -87,6 +87,7 @@ impl CopyArgs {
             }
             place.clear().await?;
         }
+        Withheld::carry_over(home, &was_at, here)?;
         place.anchor(&volume)?;
         output::note(&format!("the copy of {} is now {}", old.display(), place.title()));
         Ok(())
@@ -105,12 +106,7 @@ impl CopyArgs {
     pub fn paths_in(&self, copy: &PrivateCopy) -> Result<Vec<CheckedPath>> {
         let here = self.place.here()?;
         let below = |given: &PathBuf| {
-            // The last name may be a link that is itself the change.
-            let whole = here.join(given);
-            let real = match (whole.parent(), whole.file_name()) {
-                (Some(parent), Some(name)) => resolve_existing(parent).join(name),
-                _ => resolve_existing(&whole),
-            };
+            let real = resolve_parents(&here.join(given));
             let inside = real.strip_prefix(copy.top()).ok().and_then(|path| {
                 match path.as_os_str().as_encoded_bytes() {
                     [] => Some(CheckedPath::default()),
@@ -131,5 +127,13 @@ impl CopyArgs {
             Failure::new(format!("the copy has no change at {path}")).with_hint(list)
         })?;
         Ok(changes)
+    }
+}
+
+/// Follows the links on the way to `path`, but not one that it names itself.
+pub fn resolve_parents(path: &Path) -> PathBuf {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve_existing(parent).join(name),
+        _ => resolve_existing(path),
     }
 }

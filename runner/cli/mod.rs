@@ -13,6 +13,7 @@ mod discard;
 mod doctor;
 mod down;
 mod image;
+mod include;
 mod launch;
 mod log;
 mod logger;
@@ -81,6 +82,8 @@ enum Command {
     Apply(apply::Args),
     /// Give up the copy, or some of its changes
     Discard(discard::Args),
+    /// Let copies have a path that they leave out because it was once ignored
+    Include(include::Args),
     /// List an agent's turns in a folder or a copy
     Log(log::Args),
     /// Put the files back as they were before a turn
@@ -151,6 +154,7 @@ impl Command {
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
             Self::Discard(args) => Box::pin(args.run(home)).await,
+            Self::Include(args) => args.run(home),
             Self::Log(args) => args.run(home).await,
             Self::Undo(args) => args.run(home).await,
             Self::Setup(args) => args.run(home).await,

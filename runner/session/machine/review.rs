@@ -122,7 +122,9 @@ impl Review<'_> {
             None => Some(copy.lock().await?),
         };
         if let Some(locked) = locked {
-            let Applied { done, left, .. } = locked.apply(changes, Applying::WhatFits).await?;
+            let applied = locked.apply(changes, Applying::WhatFits).await?;
+            self.voice.tell_once(self.session, applied.warning());
+            let Applied { done, left, .. } = applied;
             kept = kept - count + left.len();
             held.extend(
                 left.iter().map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),

@@ -88,6 +88,12 @@ impl Anchor {
         self.mark.is_some_and(|mark| mark.is_at(path)) && resolve_existing(path) == path
     }
 
+    /// Returns the folder's new path, if it has been renamed to `near` or to a folder above that.
+    pub fn renamed_to<'a>(&self, near: &'a Path) -> Option<&'a Path> {
+        let mark = self.mark.filter(|mark| !mark.is_at(Path::new(&self.path)))?;
+        near.ancestors().find(|folder| mark.has_moved_to(folder))
+    }
+
     /// Looks for the folder at and above `near`, behind a link at its old path, and beside that.
     pub fn follow(&self, near: Option<&Path>) -> Option<Self> {
         let mark = self.mark?;

@@ -3,21 +3,21 @@
 //! Each file changes in one step, and one that already matches the copy is no change. So a run
 //! that is killed leaves only whole files, and the next finds just the rest to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::Locked;
 use super::beneath::Beneath;
 use super::changes::{CHANGED_TOO, Change, Changes, Common, IN_THE_WAY};
 use super::ledger::{AppliedWork, Version};
 use super::path::CheckedPath;
 use super::spelling::Spelling;
 use super::spool::{Content, Spool};
+use super::{Locked, ignores};
 use crate::base::failure::{Context, Result};
 use crate::base::lock::FolderLock;
-use crate::base::{disk, secret};
+use crate::base::{disk, secret, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Applying {
@@ -35,6 +35,23 @@ pub struct Applied {
     pub left: Vec<(CheckedPath, String)>,
     /// The folder that has the person's versions of what was overwritten.
     pub kept_in: Option<PathBuf>,
+    /// The person's files that git ignored until now.
+    uncovered: Vec<CheckedPath>,
+}
+
+impl Applied {
+    /// Returns the outcome of an apply that wrote nothing, because of these paths.
+    pub fn refused(left: Vec<(CheckedPath, String)>) -> Self {
+        Self { left, ..Self::default() }
+    }
+
+    /// Warns, in Markdown, if the changes have taken ignore rules off files of the person's.
+    pub fn warning(&self) -> Option<String> {
+        (!self.uncovered.is_empty()).then(|| {
+            let paths = text::some_of(self.uncovered.iter().map(text::quoted).collect());
+            format!("Git no longer ignores {paths}. Copies still leave that out, but `git add` takes it.")
+        })
+    }
 }
 
 struct Writer {
@@ -70,7 +87,19 @@ impl Locked {
             let aside = copy.store.home.data.join("overwritten").join(name);
             let parts = changes.list.iter().filter(|it| matches!(it.common, Common::Part));
             changes.spool.keep(parts.flat_map(|it| &it.new)).context(|| copy.cannot("apply"))?;
-            let applied = apply(changes, how, &aside, &lock).context(|| copy.cannot("apply"))?;
+            // What has appeared since the last sync must be remembered while it is still ignored.
+            let changes_rules =
+                changes.list.iter().any(|change| ignores::may_hold_rules(&change.path));
+            let before = changes_rules.then(|| copy.source.survey()).transpose()?;
+            let mut applied =
+                apply(changes, how, &aside, &lock).context(|| copy.cannot("apply"))?;
+            if let Some(before) = before
+                && let Ok(after) = copy.source.survey()
+            {
+                let known: BTreeSet<_> = before.left_out.withheld.into_iter().collect();
+                applied.uncovered = after.left_out.withheld;
+                applied.uncovered.retain(|path| !known.contains(path));
+            }
             for change in &applied.done {
                 change.settle(&mut ledger);
                 if matches!(change.common, Common::All) {

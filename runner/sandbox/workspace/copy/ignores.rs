@@ -10,6 +10,7 @@ use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::wildmatch::Mode;
 
 use super::beneath::Beneath;
+use super::path::{CheckedPath, folded};
 use crate::sandbox::workspace::git::Config;
 
 pub const FILE: &str = ".gitignore";
@@ -106,6 +107,12 @@ impl RuleFile {
             )
         })
     }
+}
+
+/// Says whether a file is named as files of ignore rules are. A setting can name any file.
+pub fn may_hold_rules(path: &CheckedPath) -> bool {
+    let name = folded(path.as_path().file_name().unwrap_or_default().as_bytes());
+    name.contains("ignore") || name.contains("exclude")
 }
 
 /// Reads a file of rules that git would follow a link to. Its text never enters a machine.

@@ -35,6 +35,7 @@ mod sync;
 pub(super) mod table;
 mod turns;
 mod undone;
+mod withheld;
 mod work;
 
 use std::fs::File;
@@ -48,10 +49,11 @@ use ledger::Ledger;
 pub use look::Sight;
 pub use patch::Patch;
 pub use path::{CheckedPath, folded};
-pub use source::LeftOut;
-use source::{Source, Survey};
+use source::Survey;
+pub use source::{LeftOut, Source};
 use spool::Spool;
 pub use store::CopyStore;
+pub use withheld::Withheld;
 
 use crate::base::failure::{Context, Result};
 use crate::base::lock::FolderLock;

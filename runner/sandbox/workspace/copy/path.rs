@@ -18,6 +18,11 @@ impl CheckedPath {
         path.split(|&byte| byte == b'/').all(is_usable).then(|| Self(path.to_vec()))
     }
 
+    /// Returns the way from `top` down to `path`, if that is below it.
+    pub fn below(top: &Path, path: &Path) -> Option<Self> {
+        Self::parse(path.strip_prefix(top).ok()?.as_os_str().as_bytes())
+    }
+
     pub fn child(&self, name: &[u8]) -> Option<Self> {
         let slash: &[u8] = if self.0.is_empty() { b"" } else { b"/" };
         is_usable(name).then(|| Self([&self.0, slash, name].concat()))

@@ -8,6 +8,7 @@ use super::beneath::{About, Beneath, Shape};
 use super::history::{History, Objects};
 use super::ignores::{self, Rules};
 use super::path::{CheckedPath, MAX_DEPTH};
+use super::withheld::{Paths, Withheld};
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Result};
 use crate::base::home::{Home, resolve_existing};
@@ -39,12 +40,21 @@ pub struct Survey {
 #[derive(Debug, Clone, Default)]
 pub struct LeftOut {
     pub ignored: Vec<CheckedPath>,
+    /// The paths that no rule covers any more, and that stay out because one did.
+    pub withheld: Vec<CheckedPath>,
     /// The paths that the record's `hide` or `private` leaves out.
     pub apart: Vec<CheckedPath>,
     /// Pipes, sockets, devices and what cannot be read.
     pub unreadable: Vec<CheckedPath>,
     /// Why git will not work in the copy of a folder that is under git.
     pub history: Option<&'static str>,
+}
+
+impl LeftOut {
+    /// Finds the ignored or withheld path that is `path`, or a folder above it.
+    pub fn covering(&self, path: &CheckedPath) -> Option<&CheckedPath> {
+        self.ignored.iter().chain(&self.withheld).find(|left_out| path.is_within(left_out))
+    }
 }
 
 /// What holds for the whole folder, read afresh each time: the person may have changed it.
@@ -104,7 +114,7 @@ impl Source {
         let named = agent.machine.hide.iter().chain(&agent.machine.private);
         let named = named.map(|path| top.join(&path.0));
         let paths = named.flat_map(|path| [resolve_existing(&path), path]).chain(home.folders());
-        let apart = paths.filter_map(|path| below(top, &path)).collect();
+        let apart = paths.filter_map(|path| CheckedPath::below(top, &path)).collect();
         Self { top: top.to_owned(), apart, home: home.clone() }
     }
 
@@ -141,7 +151,7 @@ impl Source {
         let mut outline = Outline {
             rules,
             history: None,
-            prefix: below(&top, &self.top),
+            prefix: CheckedPath::below(&top, &self.top),
             apart: self.apart.clone(),
             no_history,
             tracker: repository.clone().map(|repository| Tracker { repository, hash_length }),
@@ -150,7 +160,9 @@ impl Source {
         let Some(repository) = repository else { return Ok(outline) };
         let history = History { repository, view, hash_length };
         // A git directory in the folder under another name is as much out of bounds as `.git`.
-        outline.apart.extend(history.directories().iter().filter_map(|it| below(&self.top, it)));
+        outline.apart.extend(
+            history.directories().iter().filter_map(|it| CheckedPath::below(&self.top, it)),
+        );
         let above = self.top.ancestors().skip(1).take_while(|folder| folder.starts_with(&top));
         for folder in above.collect::<Vec<_>>().into_iter().rev() {
             outline.rules = outline.rules.with_file(folder)?;
@@ -164,19 +176,21 @@ impl Source {
         Ok(outline)
     }
 
-    /// The folder without its history.
+    /// Lists the files by today's rules alone, without the history.
     pub fn files(&self) -> Result<Survey> {
-        let surveyed = self.survey_with(self.outline()?, false);
+        let surveyed = self.survey_with(self.outline()?, &Paths::new(), false);
         surveyed.context(|| format!("cannot take a snapshot of {}", self.top.display()))
     }
 
+    /// Lists what goes into a copy, and remembers what is ignored.
     pub fn survey(&self) -> Result<Survey> {
         let outline = self.outline()?;
-        let surveyed = self.survey_with(outline, true);
+        let withheld = Withheld::read(&self.home, &self.top)?.paths();
+        let surveyed = self.survey_with(outline, &withheld, true);
         let is_too_large =
             matches!(&surveyed, Err(error) if error.kind() == io::ErrorKind::FileTooLarge);
         let surveyed = surveyed.context(|| format!("cannot copy {}", self.top.display()));
-        surveyed.map_err(|failure| {
+        let survey = surveyed.map_err(|failure| {
             if !is_too_large {
                 return failure;
             }
@@ -184,14 +198,26 @@ impl Source {
                 "open a smaller folder, list the bulk in `.gitignore` or `machine.hide`, or trust \
                  the folder with `acp-runner trust`",
             )
-        })
+        })?;
+        let ignored = survey.left_out.ignored.iter();
+        let new: Paths = ignored.filter(|path| !withheld.contains(path)).cloned().collect();
+        if !new.is_empty() {
+            Withheld::remember(&self.home, &self.top, new)?;
+        }
+        Ok(survey)
     }
 
-    fn survey_with(&self, outline: Outline, with_history: bool) -> io::Result<Survey> {
+    fn survey_with(
+        &self,
+        outline: Outline,
+        withheld: &Paths,
+        with_history: bool,
+    ) -> io::Result<Survey> {
         let mut walk = Walk {
             top: &self.top,
             user: resolve_existing(&self.home.user),
             outline: &outline,
+            withheld,
             trackers: Vec::from_iter(outline.tracker.clone()),
             beneath: Beneath::open(&self.top)?,
             tally: Tally::default(),
@@ -230,15 +256,12 @@ impl Source {
     }
 }
 
-fn below(top: &Path, path: &Path) -> Option<CheckedPath> {
-    CheckedPath::parse(path.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes())
-}
-
 struct Walk<'a> {
     top: &'a Path,
     /// The person's home folder.
     user: PathBuf,
     outline: &'a Outline,
+    withheld: &'a Paths,
     trackers: Vec<Tracker>,
     beneath: Beneath,
     tally: Tally,
@@ -278,6 +301,7 @@ impl Walk<'_> {
             match about.shape {
                 _ if self.outline.is_apart(&path) => self.left_out.apart.push(path),
                 _ if is_ignored => self.left_out.ignored.push(path),
+                _ if self.withheld.contains(&path) => self.left_out.withheld.push(path),
                 Shape::Other => self.left_out.unreadable.push(path),
                 Shape::Folder => {
                     self.tally.add(&path, 0)?;
@@ -309,12 +333,13 @@ impl Walk<'_> {
         rules
     }
 
-    /// Takes the ignored files that git tracks all the same.
+    /// Takes the ignored and withheld files that git tracks all the same.
     fn add_tracked(&mut self) -> io::Result<()> {
-        if self.left_out.ignored.is_empty() {
+        let left_out = self.left_out.ignored.iter().chain(&self.left_out.withheld);
+        let left_out: HashSet<_> = left_out.map(CheckedPath::bytes).collect();
+        if left_out.is_empty() {
             return Ok(());
         }
-        let left_out: HashSet<_> = self.left_out.ignored.iter().map(CheckedPath::bytes).collect();
         let is_left_out = |path: &CheckedPath| {
             let bytes = path.bytes();
             let mut ends = memchr::memchr_iter(b'/', bytes).chain([bytes.len()]);
@@ -333,7 +358,23 @@ impl Walk<'_> {
             }
         }
         self.left_out.ignored.retain(|path| !tracked.contains_key(path));
+        self.narrow_withheld(&tracked)?;
         tracked.into_iter().try_for_each(|(path, about)| self.add(path, about))
+    }
+
+    /// Names what stays out of a withheld folder instead of the folder, where some of it goes in.
+    fn narrow_withheld(&mut self, tracked: &BTreeMap<CheckedPath, About>) -> io::Result<()> {
+        let mut queue = std::mem::take(&mut self.left_out.withheld);
+        while let Some(path) = queue.pop() {
+            if path.has_below(tracked) {
+                let entries = self.beneath.list(path.as_path())?;
+                queue.extend(entries.iter().filter_map(|(name, _)| path.child(name)));
+            } else if !tracked.contains_key(&path) {
+                self.left_out.withheld.push(path);
+            }
+        }
+        self.left_out.withheld.sort();
+        Ok(())
     }
 }
 
@@ -345,6 +386,9 @@ impl Tracker {
         if top == folder {
             return Ok(paths);
         }
-        Ok(paths.iter().filter_map(|path| below(folder, &top.join(path.as_path()))).collect())
+        Ok(paths
+            .iter()
+            .filter_map(|path| CheckedPath::below(folder, &top.join(path.as_path())))
+            .collect())
     }
 }

@@ -17,7 +17,7 @@ use super::source::Survey;
 use super::spool::{Content, Spool};
 use super::{Locked, look, repository};
 use crate::base::failure::{Context, Result};
-use crate::base::text::quoted;
+use crate::base::text::{quoted, some_of};
 use crate::sandbox::link::{Files, Link};
 use crate::sandbox::workspace::snapshots::Log;
 use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_FILE, MAX_LOOK};
@@ -42,6 +42,7 @@ impl Locked {
     ) -> Result<Vec<String>> {
         let (copy, mut ledger) = (&self.copy, self.recover(ledger, link).await?);
         let mut notices = Vec::from_iter(self.notice_of_loss(&ledger));
+        notices.extend(notice_of_withheld(&survey.left_out.withheld));
         let read = self.blocking(move |copy| {
             let cannot = || copy.cannot("update");
             let history = repository::host_changes(copy, &ledger, &mut survey).context(cannot)?;
@@ -186,6 +187,15 @@ impl Locked {
     }
 }
 
+fn notice_of_withheld(paths: &[CheckedPath]) -> Option<String> {
+    (!paths.is_empty()).then(|| {
+        format!(
+            "What was ignored once stays out of the copy: {}. `acp-runner include PATH` lets it in.",
+            some_of(paths.iter().map(quoted).collect())
+        )
+    })
+}
+
 /// Lists the folders that hold these paths of the copy at `top`.
 pub(super) fn folders_of<'a>(
     paths: impl Iterator<Item = &'a CheckedPath>,
@@ -220,7 +230,7 @@ fn find_edits(ledger: &mut Ledger, survey: &Survey, top: &Path) -> io::Result<(V
     for (path, base) in gone.into_iter().chain(known) {
         // An ignored file that the agent made git track stays in the copy once it is applied.
         let is_forced = ledger.applied.get(path).is_some_and(|it| it.version == Some(base.version))
-            && survey.left_out.ignored.iter().any(|ignored| path.is_within(ignored))
+            && survey.left_out.covering(path).is_some()
             && matches!(host.about(path.as_path()), Ok(Some(_)));
         if !is_forced {
             edits.insert(path.clone(), None);
