@@ -51,6 +51,58 @@ fn a_subfolders_commit_never_reverts_what_the_person_committed_outside_it() {
 }
 
 #[test]
+fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
+    let host = plain_project();
+    repository(&host, &host.folder("library"), &[]);
+    own(
+        &host,
+        r"git -c protocol.file.allow=always submodule -q add ../library deps/module
+        git config submodule.deps/module.ignore all
+        printf 'a\r\n' > crlf.txt; touch dropped.txt; git add .
+        echo '*.txt text' > .gitattributes; git add .gitattributes; git commit -qm more
+        echo draft > announced; git add -N announced",
+    );
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&host.project.join("sub"));
+    let last = "git show --format= --name-status --ignore-submodules=none";
+    assert_eq!(editor.sh(&session, "echo one > inner.txt; git commit -qam one"), "");
+    assert_eq!(own(&host, last), "M\tsub/inner.txt");
+
+    own(&host, "git rm -q dropped.txt; git commit -qm dropped");
+    assert_eq!(editor.sh(&session, "echo two > inner.txt; git add -A; git commit -qm two"), "");
+    assert_eq!(own(&host, last), "M\tsub/inner.txt");
+    assert_eq!(own(&host, "git status --short -- announced deps"), " A announced");
+    assert!(!editor.said().contains("out of step"), "{}", editor.said());
+}
+
+#[test]
+fn a_subfolder_sees_a_conflict_elsewhere_as_the_persons_git_does() {
+    let host = plain_project();
+    own(
+        &host,
+        "git switch -qc side; echo side > top.txt; git commit -qam side; git switch -q main
+        echo main > top.txt; git commit -qam main; git merge -q side || true",
+    );
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&host.project.join("sub"));
+    let seen = editor.sh(&session, "git status --short; grep -v '^[<=>]' ../top.txt");
+    assert_eq!(seen, "UU ../top.txt\nmain\nside");
+}
+
+#[test]
+fn a_copys_commit_keeps_a_submodule_that_is_not_checked_out() {
+    let host = plain_project();
+    own(
+        &host,
+        "mkdir module; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module
+        git commit -qm module",
+    );
+    let (mut editor, session) = host.session(&["--workspace", "copy"]);
+    let commit = "echo agent > top.txt; git commit -qam agent; git show --format= --name-status";
+    assert_eq!(editor.sh(&session, commit), "M\ttop.txt");
+}
+
+#[test]
 fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
     let host = project(&json!({}), &["--ref-format=reftable"]);
     own(

@@ -11,9 +11,9 @@ use super::path::MAX_DEPTH;
 use super::source::{MAX_FILES, Survey};
 use crate::base::task;
 use crate::base::text::quoted;
-use crate::sandbox::link::{Files, Link, Listed};
+use crate::sandbox::link::{Files, Link, Listed, Putter};
 use crate::sandbox::workspace::git::refs::{self, HEAD, Refs, STASH};
-use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot};
+use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot, index_file};
 
 /// The runner's own refs in a copy.
 pub const OURS: &str = "refs/acp-runner/";
@@ -84,6 +84,9 @@ pub async fn deliver(
             base.refs.get(HOST_REF).is_some_and(|it| Some(it) != host.refs.get(HOST_REF));
         // It is noted ahead, so that a sync that is cut short still ends in the notice.
         base.is_stale |= has_moved || !ledger.history.is_empty();
+        if host.has_new_index(&base) {
+            make_submodule_folders(&git, &host).await?;
+        }
         let mut notices = git::follow(&git, &host, &mut base).await?;
         if base.is_stale {
             let stale = staleness(&git, &host.refs).await?;
@@ -104,6 +107,25 @@ pub async fn deliver(
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         followed => followed.inspect(|_| ledger.history.clear()),
     }
+}
+
+/// Gives each submodule its folder, even one with no files. Git takes a missing one for deleted.
+async fn make_submodule_folders(git: &Git, host: &Snapshot) -> io::Result<()> {
+    let repository = host.repository.clone();
+    let hash_length = host.config.hash_length();
+    let folders = task::blocking(move || {
+        index_file::tracked(&repository, hash_length, |path, mode| {
+            mode == index_file::GITLINK && repository.top.join(path.as_path()).is_dir()
+        })
+    });
+    let folders: Vec<_> = folders.await?.iter().map(|path| git.top.join(path.as_path())).collect();
+    if !folders.is_empty() {
+        let make = move |putter: &mut Putter| {
+            folders.iter().try_for_each(|folder| putter.put_folder(folder, 0o755))
+        };
+        git.link.files().await?.put_all(make).await?;
+    }
+    Ok(())
 }
 
 async fn staleness(git: &Git, host: &Refs) -> io::Result<Option<String>> {

@@ -112,7 +112,8 @@ impl Git {
         self.update_index(flag, &self.run(&arguments, b"").await?).await
     }
 
-    async fn update_index(&self, flag: &str, input: &[u8]) -> io::Result<()> {
+    /// Runs `git update-index` with `flag` on the lines of `input`, each ended by a zero byte.
+    pub async fn update_index(&self, flag: &str, input: &[u8]) -> io::Result<()> {
         if input.is_empty() {
             return Ok(());
         }

@@ -17,6 +17,7 @@ mod programs;
 mod ref_moves;
 mod running;
 mod stash;
+mod surroundings;
 
 use std::path::{Path, PathBuf};
 

@@ -1,5 +1,6 @@
 //! The live folders of one machine, from before its start to after its end.
 
+use std::collections::HashMap;
 use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +15,7 @@ use super::janitor::Janitor;
 use super::layout::Layout;
 use super::mount_point;
 use super::plan::Plan;
+use super::surroundings::{self, Paths};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::task::{self, Task, lock};
@@ -24,10 +26,6 @@ use crate::sandbox::link::Link;
 use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::git::Git;
 
-/// Gives a repository's subfolder the other tracked files, so that git there sees no deletions.
-const CHECK_OUT_THE_REST: &str = r#"git update-index -q --ignore-submodules --refresh
-git diff-files --name-only -z --ignore-submodules -- "$@" | git checkout-index -fuq -z --stdin"#;
-
 const AFTER_A_LAPSE: &str = "load the session again, and its new machine has that path covered";
 
 pub struct Live {
@@ -36,9 +34,17 @@ pub struct Live {
     git_dirs: Vec<GitDir>,
     home: Home,
     watch: Arc<Watch>,
-    /// The stamp of the person's index in each git directory, when the rest was last checked out.
-    checked_out: Mutex<Vec<(PathBuf, u64)>>,
+    /// By the top of each repository of which the machine has only a subfolder.
+    checked_out: Mutex<HashMap<PathBuf, Arc<CheckedOut>>>,
     held: Mutex<Held>,
+}
+
+/// The rest of a repository, as it was last checked out in the machine.
+#[derive(Default)]
+struct CheckedOut {
+    /// The stamp that the person's index had.
+    index: u64,
+    paths: Paths,
 }
 
 /// What lasts until the machine is gone.
@@ -172,25 +178,19 @@ impl Live {
         if area.holds(&repository.top) {
             return Ok(());
         }
-        let state = (repository.top.clone(), git_dir.baseline()?.index);
-        if state.1 != 0 && lock(&self.checked_out).contains(&state) {
+        let index = git_dir.baseline()?.index;
+        let before = lock(&self.checked_out).get(&repository.top).cloned().unwrap_or_default();
+        if index != 0 && index == before.index {
             return Ok(());
         }
-        let seen =
-            area.folders.iter().filter_map(|folder| folder.strip_prefix(&repository.top).ok());
-        let others: Vec<_> =
-            seen.map(|folder| format!(":(exclude,literal){}", folder.display())).collect();
-        let others: Vec<_> = others.iter().map(String::as_str).collect();
-        match Git::new(link, &repository.own, &repository.top)
-            .script(CHECK_OUT_THE_REST, &others)
-            .await
-        {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
-        let mut checked_out = lock(&self.checked_out);
-        checked_out.retain(|(top, _)| *top != state.0);
-        checked_out.push(state);
+        let folders = area.folders.iter().map(|folder| folder.strip_prefix(&repository.top));
+        let folders: Vec<_> = folders.flatten().collect();
+        let git = Git::new(link, &repository.own, &repository.top);
+        let paths = match surroundings::check_out(&git, &folders, &before.paths).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Paths::new(),
+            paths => paths?,
+        };
+        lock(&self.checked_out).insert(repository.top.clone(), CheckedOut { index, paths }.into());
         Ok(())
     }
 
