@@ -54,3 +54,41 @@ fn run_with_apply_is_no_way_to_an_ignored_file() {
     assert_eq!(stranger.status(), " M .gitignore\n?? .env\n");
     assert_holds(stranger.turn(&["--apply"], "cat .env"), &["No such file"]);
 }
+
+#[test]
+fn no_object_that_the_person_has_put_away_enters_a_copy() {
+    let stranger = Stranger::new(&[(".gitignore", ".env\n")]);
+    let put_away = |round: &str| {
+        stranger.own(&format!(
+            "echo secret-staged-{round} > .env; git add -f .env; git reset -q
+            echo secret-stashed-{round} > .env; git stash -qa
+            echo secret-amended-{round} > .env; git add -f .env; git commit -qm slip
+            git update-ref refs/original/{round} HEAD
+            git rm -q --cached .env; git commit -q --amend --allow-empty -m {round}
+            echo shown-{round} > {round}; git add {round}"
+        ))
+    };
+    let search = "git cat-file --batch-all-objects --batch | grep -aE '^(secret|shown)-' | sort
+        git fsck --no-progress --no-dangling";
+    put_away("one");
+    stranger.own("git gc -q");
+    assert_eq!(stranger.turn(&[], search), "shown-one\n");
+    put_away("two");
+    assert_eq!(stranger.turn(&[], &format!("git gc -q; {search}")), "shown-one\nshown-two\n");
+}
+
+#[test]
+fn a_new_task_shares_a_history_only_while_the_person_still_has_all_of_it() {
+    let stranger = Stranger::new(&[("a", "a\n")]);
+    let histories = || stranger.host.volumes().join(" ").matches("-history-").count();
+    let search = "git cat-file --batch-all-objects --batch | grep -ac ^secret";
+    stranger.own("echo secret > key; git add key; git commit -qm slip");
+    assert_eq!(stranger.turn(&["--task", "first"], search), "1\n");
+    stranger.own("git commit -qm more --allow-empty");
+    assert_eq!(stranger.turn(&["--task", "second"], "git log --format=%s"), "more\nslip\nfirst\n");
+    assert_eq!(histories(), 1);
+
+    stranger.own("git reset -q --hard HEAD~2");
+    assert_eq!(stranger.turn(&["--task", "third"], search), "0\n");
+    assert_eq!(histories(), 2);
+}

@@ -1,23 +1,22 @@
 //! The host's repository, as a copy has it: objects, refs, the index and the settings that are
 //! safe.
 //!
-//! Hooks, reflogs and the stash stay out.
+//! Hooks, reflogs and the stash stay out, and so do the objects that only they reach.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::beneath::{Beneath, Shape};
-use super::ledger::Kind;
 use super::path::CheckedPath;
 use super::source::Tally;
 use crate::base::text::{quoted, some_of};
-use crate::sandbox::workspace::git::{Repository, Snapshot, View, index_file, refs};
+use crate::sandbox::workspace::git::{Repository, Snapshot, View, index_file, objects, refs};
 
 /// A copy's ref for the commit that the person had checked out at the last sync.
 pub const HOST_REF: &str = "refs/acp-runner/host";
 
-/// Files below the git directory.
-pub type Objects = Vec<CheckedPath>;
+/// The refs that go in. Tools keep stashes, backups and snapshots of untracked files under others.
+const CARRIED: [&str; 5] =
+    [refs::BRANCHES, "refs/tags/", "refs/remotes/", "refs/notes/", "refs/replace/"];
 
 #[derive(Clone)]
 pub struct History {
@@ -26,38 +25,13 @@ pub struct History {
     pub hash_length: usize,
 }
 
-/// `objects/info` can point at other repositories, and the rest is git's work in progress.
-fn is_taken(name: &[u8]) -> bool {
-    name != b"info"
-        && ![&b"tmp_"[..], b".tmp-", b"multi-pack-index"]
-            .iter()
-            .any(|start| name.starts_with(start))
-        && !name.ends_with(b".lock")
-}
-
-pub fn objects(common: &Path, tally: &mut Tally) -> io::Result<Objects> {
-    let (mut directory, mut found) = (Beneath::open(common)?, Vec::new());
-    let mut folders: Vec<_> = CheckedPath::parse(b"objects").into_iter().collect();
-    while let Some(folder) = folders.pop() {
-        for (name, about) in directory.list(folder.as_path())? {
-            let Some(path) = folder.child(&name).filter(|_| is_taken(&name)) else { continue };
-            tally.add(&path, about.size)?;
-            match about.shape {
-                Shape::Folder => folders.push(path),
-                Shape::Leaf(Kind::File | Kind::Executable) => found.push(path),
-                _ => {}
-            }
-        }
-    }
-    Ok(found)
-}
-
 impl History {
     pub fn snapshot(&self) -> io::Result<Snapshot> {
         let mut snapshot =
             Snapshot::take(&self.repository, &self.view, &self.repository.top.join(".git"))?;
         let commit = refs::commit(&snapshot.refs).cloned();
-        snapshot.refs.remove(HOST_REF);
+        let is_carried = |name: &str| CARRIED.iter().any(|start| name.starts_with(start));
+        snapshot.refs.retain(|name, _| name == refs::HEAD || is_carried(name));
         snapshot.refs.extend(commit.map(|commit| (HOST_REF.to_owned(), commit)));
         if snapshot.refs.contains_key(refs::HEAD) {
             Ok(snapshot)
@@ -66,8 +40,10 @@ impl History {
         }
     }
 
-    pub fn objects(&self, tally: &mut Tally) -> io::Result<Objects> {
-        objects(&self.repository.common, tally)
+    /// Counts the files of its objects towards the limits of a copy.
+    pub fn count(&self, tally: &mut Tally) -> io::Result<()> {
+        let files = objects::files(&self.repository.common)?;
+        files.iter().try_for_each(|(_, size)| tally.add(&CheckedPath::default(), *size))
     }
 
     pub fn directories(&self) -> [&PathBuf; 2] {

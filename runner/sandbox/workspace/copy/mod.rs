@@ -20,6 +20,7 @@ pub(super) mod ledger;
 mod ledger_file;
 mod look;
 pub(super) mod merge;
+mod objects;
 mod patch;
 mod path;
 mod pick;
@@ -109,7 +110,10 @@ impl Opening {
         let (survey, found) = tokio::join!(task::blocking(move || source.survey()), store.volume());
         let (survey, found) = (survey?, found?);
         let is_new = found.is_none();
-        let volume = found.unwrap_or_else(|| store.new_volume(survey.history.is_some()));
+        let volume = match found {
+            Some(volume) => volume,
+            None => shared::new_volume(&store, survey.history.as_ref()).await?,
+        };
         let locked = Locked { copy: PrivateCopy::new(store, volume, agent), _lock: lock.into() };
         // The ledger comes before the volume, which would otherwise look like one that lost it.
         let ledger = if is_new {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::PrivateCopy;
-use super::history::{HOST_REF, Objects};
+use super::history::HOST_REF;
 use super::ledger::Ledger;
 use super::path::MAX_DEPTH;
 use super::source::{MAX_FILES, Survey};
@@ -21,7 +21,6 @@ pub const OURS: &str = "refs/acp-runner/";
 /// The host's history, which has moved since it was last delivered.
 pub struct HostChanges {
     host: Snapshot,
-    objects: Objects,
     base: Baseline,
 }
 
@@ -59,22 +58,25 @@ pub fn host_changes(
     _: &Ledger,
     survey: &mut Survey,
 ) -> io::Result<Option<HostChanges>> {
-    let Some((host, objects)) = survey.history.take() else { return Ok(None) };
+    let Some(host) = survey.history.take() else { return Ok(None) };
     let base = copy.baseline()?;
-    Ok((host.has_news(&base) || base.is_stale).then_some(HostChanges { host, objects, base }))
+    Ok((host.has_news(&base) || base.is_stale).then_some(HostChanges { host, base }))
 }
 
 /// Follows the files of a sync, or of the first copy. Returns notices for the person, as Markdown.
 pub async fn deliver(
     copy: &PrivateCopy,
-    HostChanges { host, objects, mut base }: HostChanges,
+    HostChanges { host, mut base }: HostChanges,
     ledger: &mut Ledger,
     link: &Link,
     is_first: bool,
 ) -> io::Result<Vec<String>> {
     let git = copy.git(link);
     let followed = async {
-        copy.send_objects(&git, &host.repository.common, objects, is_first).await?;
+        if is_first {
+            copy.fill_shared_history(link, &host).await?;
+        }
+        copy.send_objects(&git, &host).await?;
         if is_as_delivered(ledger, &git).await?
             && let Ok(refs) = git.refs().await
         {

@@ -1,27 +1,83 @@
-//! Sends git's objects to a copy, and shares the first of them among a folder's copies.
+//! Shares the history that a folder's copies were made with.
 //!
-//! They are in a volume that every machine mounts read-only, and that each copy's git borrows from.
-//! So a task cannot change another's history. Later objects go to each copy's own git directory.
+//! It is in a volume that every machine mounts read-only, and that each copy's git borrows from.
+//! So a task cannot change another's history. A new copy shares such a volume only while the
+//! person's refs still reach all that is in it.
 
-use std::collections::HashSet;
-use std::io::{self, Read};
+use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::PrivateCopy;
-use super::beneath::Beneath;
-use super::history::{self, Objects};
-use super::ledger::Kind;
-use super::path::CheckedPath;
-use super::repository::walk;
-use super::source::Tally;
+use gix_hash::ObjectId;
+use serde::{Deserialize, Serialize};
+
+use super::{CopyStore, PrivateCopy};
+use crate::base::document::{self, Version1};
+use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::HISTORIES;
-use crate::base::task;
-use crate::sandbox::link::{Files, Putter};
+use crate::base::{digest, disk, task};
+use crate::sandbox::engine::Volume;
+use crate::sandbox::link::Link;
 use crate::sandbox::plan::{Mount, Role, label};
-use crate::sandbox::workspace::git::{Git, Snapshot};
+use crate::sandbox::workspace::git::{Roots, Snapshot};
+
+const ENDING: &str = "history";
+
+/// The note beside a copy's ledger that says what its shared history holds.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Shared {
+    version: Version1,
+    /// It is the same for the copies that may share a history.
+    family: String,
+    /// The history is all that these objects reach.
+    tips: BTreeSet<String>,
+}
+
+impl Shared {
+    /// Returns the history of another copy in `folder` if that may be shared, or else a new one.
+    fn choose(folder: &Path, family: String, roots: &Roots) -> io::Result<Self> {
+        let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = files.filter(|file| file.extension().is_some_and(|ending| ending == ENDING));
+        let mut others: Vec<_> = files.filter_map(|file| Self::read(&file)).collect();
+        others.retain(|other| other.family == family);
+        let unreached = roots.unreached(&others.iter().flat_map(Self::ids).collect())?;
+        let usable = others.into_iter().find(|other| other.ids().is_disjoint(&unreached));
+        let tips = roots.tips.iter().map(ToString::to_string).collect();
+        Ok(usable.unwrap_or(Self { version: Version1, family, tips }))
+    }
+
+    fn read(file: &Path) -> Option<Self> {
+        document::read_or_default(file).ok().flatten()
+    }
+
+    fn ids(&self) -> BTreeSet<ObjectId> {
+        self.tips.iter().filter_map(|tip| ObjectId::from_hex(tip.as_bytes()).ok()).collect()
+    }
+
+    fn volume(&self) -> String {
+        format!("acp-runner-history-{}", digest::short(self.tips.iter().chain([&self.family])))
+    }
+}
+
+/// Names the volume of a new copy, and notes which history it shares.
+pub async fn new_volume(store: &CopyStore, host: Option<&Snapshot>) -> Result<Volume> {
+    // A cluster's volume can be on one node only, and tasks would have to crowd there.
+    let Some(host) = host.filter(|_| store.engine.builder().is_some()) else {
+        return Ok(store.new_volume(None));
+    };
+    let roots = Roots::of(host);
+    let family = digest::short([store.family(), roots.depth()]);
+    let folder = store.home.data.join("copies");
+    let shared = task::blocking(move || Shared::choose(&folder, family, &roots)).await;
+    let shared = shared.context(|| format!("cannot copy {}", store.folder().display()))?;
+    let volume = store.new_volume(Some(&shared.volume()));
+    disk::write_json(&store.ledger(&volume.name).with_extension(ENDING), &shared)?;
+    Ok(volume)
+}
 
 impl PrivateCopy {
-    fn shared_history(&self) -> Option<(&String, PathBuf)> {
+    pub(super) fn shared_history(&self) -> Option<(&String, PathBuf)> {
         let name = self.volume.labels.get(label::HISTORY)?;
         Some((name, Path::new(HISTORIES).join(name)))
     }
@@ -41,74 +97,21 @@ impl PrivateCopy {
         })
     }
 
-    /// Sends all the objects that the person has now, and returns their repository as it then was.
-    pub(super) async fn send_history(&self, git: &Git) -> io::Result<Option<Snapshot>> {
-        let Some(host) = self.host_history().await? else { return Ok(None) };
-        let objects = list(&host.repository.common).await?;
-        self.send_objects(git, &host.repository.common, objects, false).await.map(|()| Some(host))
-    }
-
-    /// Sends the objects that the copy lacks. None is removed: the agent's commits may rest on it.
-    pub(super) async fn send_objects(
-        &self,
-        git: &Git,
-        from: &Path,
-        mut objects: Objects,
-        may_share: bool,
-    ) -> io::Result<()> {
-        let (mut files, shared) =
-            (git.link.files().await?, self.shared_history().map(|(_, path)| path));
-        let mut to = git.directory.clone();
-        if let Some(shared) = shared.clone().filter(|_| may_share) {
-            // Other tasks may be starting too.
-            files.lock(&shared).await?;
-            to = shared;
+    /// Puts into the shared history what it lacks, through a machine that can write it.
+    pub(super) async fn fill_shared_history(&self, link: &Link, host: &Snapshot) -> io::Result<()> {
+        let note = Shared::read(&self.store.ledger(&self.volume.name).with_extension(ENDING));
+        let (Some(note), Some((_, directory))) = (note, self.shared_history()) else {
+            return Ok(());
+        };
+        let roots = Roots::of(host);
+        let shared = roots.only(note.ids());
+        // A first copy that was cut short may be finished much later.
+        if !task::blocking(move || roots.unreached(&note.ids())).await?.is_empty() {
+            return Ok(());
         }
-        // The person's git may pack them meanwhile, which takes some files away and adds others.
-        for _ in 0..3 {
-            let (own, mut lent) = (objects_in(&mut files, &git.directory).await?, HashSet::new());
-            if let Some(shared) = &shared {
-                lent = objects_in(&mut files, shared).await?;
-                if !lent.is_empty() || may_share {
-                    let line = format!("{}/objects\n", shared.display());
-                    files
-                        .write(
-                            &git.directory.join("objects/info/alternates"),
-                            0o644,
-                            line.as_bytes(),
-                        )
-                        .await?;
-                    files.make_folder(&to.join("objects")).await?;
-                }
-            }
-            objects.retain(|path| !own.contains(path.as_path()) && !lent.contains(path.as_path()));
-            let (source, to) = (from.to_owned(), to.clone());
-            if files.put_all(move |putter| send(&objects, &source, &to, putter)).await?.0 {
-                return Ok(());
-            }
-            objects = list(from).await?;
-        }
-        Err(io::Error::other("its repository keeps changing"))
+        let mut files = link.files().await?;
+        // Other tasks may be starting too.
+        files.lock(&directory).await?;
+        self.send_lacking(&mut files, &[&directory], host, shared).await
     }
-}
-
-async fn list(common: &Path) -> io::Result<Objects> {
-    let common = common.to_owned();
-    task::blocking(move || history::objects(&common, &mut Tally::default())).await
-}
-
-async fn objects_in(files: &mut Files, directory: &Path) -> io::Result<HashSet<PathBuf>> {
-    let found = walk(files, directory, |path| path.starts_with("objects")).await?;
-    Ok(found.into_iter().map(|(path, _)| path).collect())
-}
-
-/// False if one of them has gone.
-fn send(objects: &[CheckedPath], from: &Path, to: &Path, putter: &mut Putter) -> io::Result<bool> {
-    let mut directory = Beneath::open(from)?;
-    for path in objects {
-        let Some((_, about, content)) = directory.read(path.as_path())? else { return Ok(false) };
-        let out = putter.put(&to.join(path.as_path()), Kind::File.mode(), about.size)?;
-        io::copy(&mut content.chain(io::repeat(0)).take(about.size), out)?;
-    }
-    Ok(true)
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::beneath::{About, Beneath, Shape};
-use super::history::{History, Objects};
+use super::history::History;
 use super::ignores::{self, Rules};
 use super::path::{CheckedPath, MAX_DEPTH};
 use super::withheld::{Paths, Withheld};
@@ -33,7 +33,7 @@ pub struct Source {
 /// The folder at one moment.
 pub struct Survey {
     pub files: Vec<(CheckedPath, About)>,
-    pub history: Option<(Snapshot, Objects)>,
+    pub history: Option<Snapshot>,
     pub left_out: LeftOut,
 }
 
@@ -234,8 +234,10 @@ impl Source {
         if let Some(found) = outline.history.filter(|_| with_history && left_out.history.is_none())
         {
             match found.snapshot() {
-                // The objects are listed after the refs, so that they hold all that those name.
-                Ok(snapshot) => history = Some((snapshot, found.objects(&mut tally)?)),
+                Ok(snapshot) => {
+                    found.count(&mut tally)?;
+                    history = Some(snapshot);
+                }
                 Err(error) => {
                     tracing::warn!("cannot read the repository of {}: {error}", self.top.display());
                     left_out.history = Some("its git directory cannot be read");

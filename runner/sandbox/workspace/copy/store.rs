@@ -208,7 +208,7 @@ impl CopyStore {
     }
 
     /// A new volume, which the engine makes when a machine first mounts it.
-    pub(super) fn new_volume(&self, has_history: bool) -> Volume {
+    pub(super) fn new_volume(&self, history: Option<&str>) -> Volume {
         let owner = &self.engine.owner().id;
         let name = format!("{}-{}", self.stem(owner), secret::random_hex::<4>());
         // With no anchor the copy goes by its label, and only a rename is missed.
@@ -217,12 +217,13 @@ impl CopyStore {
         }
         let mut labels = Role::Copy.labels_for(&self.record, owner, &self.folder);
         labels.extend(self.task.clone().map(|task| (label::TASK.into(), task)));
-        // A cluster's volume can be on one node only, and tasks would have to crowd there.
-        if has_history && self.engine.builder().is_some() {
-            let digest = digest::short([owner, &self.folder, &format!("{:?}", self.mark)]);
-            labels.insert(label::HISTORY.into(), format!("acp-runner-history-{digest}"));
-        }
+        labels.extend(history.map(|name| (label::HISTORY.into(), name.to_owned())));
         Volume { name, labels }
+    }
+
+    /// Returns a digest that the copies of one folder have in common, whatever their records.
+    pub(super) fn family(&self) -> String {
+        digest::short([&self.engine.owner().id, &self.folder, &format!("{:?}", self.mark)])
     }
 
     /// Makes `volume` this folder's copy.

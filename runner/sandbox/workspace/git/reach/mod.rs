@@ -1,0 +1,211 @@
+//! Finds the objects that a repository's refs and index reach.
+//!
+//! Only those go into a copy. The rest is what the person has put away: a stash, a file that was
+//! once staged, a commit that was amended.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use gix_hash::ObjectId;
+use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
+
+use super::objects::{Objects, Place, unless_damaged};
+use super::pack::Pack;
+use super::{Repository, Snapshot, index_file};
+use crate::base::digest;
+
+/// Where a walk through a repository begins.
+#[derive(Clone)]
+pub struct Roots {
+    repository: Repository,
+    hash: gix_hash::Kind,
+    /// What the refs name.
+    pub tips: BTreeSet<ObjectId>,
+    has_index: bool,
+    /// The commits whose parents a shallow clone does not count.
+    shallow: BTreeSet<ObjectId>,
+}
+
+/// The objects that a machine has.
+#[derive(Default)]
+pub struct Held {
+    loose: HashSet<ObjectId>,
+    packs: Vec<gix_pack::index::File<Vec<u8>>>,
+    /// The horizon of the last walk for them. While the repository has the same, each object that
+    /// is held has all that it reaches.
+    pub horizon: Option<String>,
+}
+
+/// An object that another one names.
+struct Link {
+    id: ObjectId,
+    /// Whether it is known to be a file's content, which names nothing and need not be read.
+    is_blob: bool,
+}
+
+impl Held {
+    pub fn add_loose(&mut self, id: ObjectId) {
+        self.loose.insert(id);
+    }
+
+    /// Adds the objects in a pack's index. One that is damaged adds none.
+    pub fn add_pack(&mut self, index: Vec<u8>, roots: &Roots) {
+        self.packs.extend(gix_pack::index::File::from_data(index, PathBuf::new(), roots.hash).ok());
+    }
+
+    fn has(&self, id: &ObjectId) -> bool {
+        self.packs.iter().any(|index| index.lookup(id).is_some()) || self.loose.contains(id)
+    }
+}
+
+impl Roots {
+    /// Returns the refs and the index of a repository.
+    pub fn of(host: &Snapshot) -> Self {
+        let is_sha256 = host.config.hash_length() == 32;
+        let hash = if is_sha256 { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 };
+        let id = |word: &[u8]| ObjectId::from_hex(word).ok().filter(|id| id.kind() == hash);
+        let shallow = host.files.iter().filter(|(name, _)| *name == "shallow");
+        let shallow = shallow.flat_map(|(_, lines)| lines.split(u8::is_ascii_whitespace));
+        Self {
+            repository: host.repository.clone(),
+            hash,
+            tips: host.refs.values().filter_map(|value| id(value.as_bytes())).collect(),
+            has_index: true,
+            shallow: shallow.filter_map(id).collect(),
+        }
+    }
+
+    /// Returns the same repository with only these tips, and without its index.
+    pub fn only(&self, tips: BTreeSet<ObjectId>) -> Self {
+        Self { tips, has_index: false, ..self.clone() }
+    }
+
+    /// Returns a digest of where a shallow clone's history ends.
+    pub fn depth(&self) -> String {
+        digest::short(self.shallow.iter().map(ObjectId::as_slice))
+    }
+
+    /// Packs all that they reach and a machine lacks, into `scratch`. Also returns the horizon,
+    /// which changes when a shallow or partial clone gets objects that its commits named before.
+    pub fn pack(&self, held: &Held, scratch: &File) -> io::Result<(Option<Pack>, String)> {
+        self.with_objects(|objects| {
+            let promisors =
+                objects.promisors.iter().map(|path| path.to_string_lossy().into_owned());
+            let horizon = digest::short(promisors.chain([self.depth()]));
+            let is_whole = held.horizon.as_ref() == Some(&horizon);
+            let lacking = self.lacking(objects, held, is_whole)?;
+            Ok((Pack::write(objects, lacking, scratch)?, horizon))
+        })
+    }
+
+    /// Returns those of the commits and tags in `sought` that the tips no longer reach.
+    pub fn unreached(&self, sought: &BTreeSet<ObjectId>) -> io::Result<BTreeSet<ObjectId>> {
+        if sought.is_subset(&self.tips) {
+            return Ok(BTreeSet::new());
+        }
+        self.with_objects(|objects| {
+            let mut unreached = sought - &self.tips;
+            let mut queue: VecDeque<_> = self.tips.iter().copied().collect();
+            let mut seen = HashSet::new();
+            while let Some(id) = queue.pop_front().filter(|_| !unreached.is_empty()) {
+                unreached.remove(&id);
+                if seen.insert(id)
+                    && let Some(place) = objects.find(&id)
+                    && let Some((kind, content)) = unless_damaged(&id, objects.read(&id, place))?
+                {
+                    queue.extend(self.ancestry(&id, kind, &content));
+                }
+            }
+            Ok(unreached)
+        })
+    }
+
+    /// The person's git may pack the objects meanwhile, which takes some files away and adds others.
+    fn with_objects<T>(&self, work: impl Fn(&mut Objects) -> io::Result<T>) -> io::Result<T> {
+        for _ in 0..3 {
+            let objects = Objects::open(&self.repository.common, self.hash);
+            match objects.and_then(|mut objects| work(&mut objects)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                done => return done,
+            }
+        }
+        Err(io::Error::other("its repository keeps changing"))
+    }
+
+    /// With `is_whole` the walk ends at each object that is held, so it costs only what is new.
+    fn lacking(
+        &self,
+        objects: &mut Objects,
+        held: &Held,
+        is_whole: bool,
+    ) -> io::Result<Vec<(Place, ObjectId)>> {
+        let mut queue: Vec<_> = self.tips.iter().map(|&id| Link { id, is_blob: false }).collect();
+        if self.has_index {
+            let named = index_file::objects(&self.repository, self.hash.len_in_bytes())?;
+            queue.extend(named.into_iter().filter_map(|(id, mode)| Link::of_entry(id, mode)));
+        }
+        let mut seen: HashSet<_> = queue.iter().map(|link| link.id).collect();
+        let mut lacking = Vec::new();
+        while let Some(Link { id, is_blob }) = queue.pop() {
+            let is_held = held.has(&id);
+            if is_held && is_whole {
+                continue;
+            }
+            let Some(place) = objects.find(&id) else { continue };
+            if !is_held {
+                lacking.push((place, id));
+            }
+            if !is_blob
+                && let Some((kind, content)) = unless_damaged(&id, objects.read(&id, place))?
+            {
+                let links = self.links(&id, kind, &content);
+                queue.extend(links.into_iter().filter(|link| seen.insert(link.id)));
+            }
+        }
+        Ok(lacking)
+    }
+
+    /// Lists all that an object names.
+    fn links(&self, id: &ObjectId, kind: Kind, content: &[u8]) -> Vec<Link> {
+        if kind == Kind::Tree {
+            let entries = TreeRefIter::from_bytes(content, self.hash).map_while(Result::ok);
+            let link = |entry: gix_object::tree::EntryRef| {
+                Link::of_entry(entry.oid.to_owned(), entry.mode.value().into())
+            };
+            return entries.filter_map(link).collect();
+        }
+        let mut ids = self.ancestry(id, kind, content);
+        if kind == Kind::Commit {
+            ids.extend(CommitRefIter::from_bytes(content, self.hash).tree_id().ok());
+        }
+        ids.into_iter().map(|id| Link { id, is_blob: false }).collect()
+    }
+
+    /// Lists a commit's parents, or what a tag names.
+    fn ancestry(&self, id: &ObjectId, kind: Kind, content: &[u8]) -> Vec<ObjectId> {
+        match kind {
+            Kind::Commit if !self.shallow.contains(id) => {
+                CommitRefIter::from_bytes(content, self.hash).parent_ids().collect()
+            }
+            Kind::Tag => {
+                Vec::from_iter(TagRefIter::from_bytes(content, self.hash).target_id().ok())
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Link {
+    /// `None` for a submodule, whose commit is another repository's.
+    fn of_entry(id: ObjectId, mode: u32) -> Option<Self> {
+        match mode & 0o170_000 {
+            index_file::GITLINK => None,
+            format => Some(Self { id, is_blob: format != index_file::TREE }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
