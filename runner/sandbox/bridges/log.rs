@@ -20,11 +20,20 @@ const MAX_LOGS: usize = 200;
 /// Why a host was allowed, or the code of its refusal.
 pub type Outcome = Result<&'static str, &'static str>;
 
+/// What one line says.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Line {
+    destination: Destination,
+    outcome: Outcome,
+    /// The host whose redirect led there.
+    from: Option<Destination>,
+}
+
 /// The default keeps nothing. The file is made when there is a first line for it.
 #[derive(Default)]
 pub struct HostLog {
     path: Option<PathBuf>,
-    seen: Arc<Mutex<HashSet<(Destination, Outcome)>>>,
+    seen: Arc<Mutex<HashSet<Line>>>,
     surprises: Arc<Mutex<BTreeSet<String>>>,
     /// When this machine last reached each destination, or was refused it.
     latest: Mutex<HashMap<(Destination, bool), Instant>>,
@@ -70,24 +79,39 @@ impl HostLog {
 
     /// Each outcome of each destination is written once. False for a repeat.
     pub fn note(&self, destination: &Destination, outcome: Outcome) -> bool {
+        self.note_time(destination, outcome.is_ok());
+        self.note_quietly(destination, outcome)
+    }
+
+    /// As [`HostLog::note`], for a download from an address to which `from` redirected.
+    pub fn note_redirect(&self, destination: &Destination, from: &Destination) {
+        self.note_time(destination, true);
+        let from = Some(from.clone());
+        self.write(&Line { destination: destination.clone(), outcome: Ok("redirected"), from });
+    }
+
+    fn note_time(&self, destination: &Destination, was_reached: bool) {
         let mut latest = lock(&self.latest);
-        let key = (destination.clone(), outcome.is_ok());
+        let key = (destination.clone(), was_reached);
         if latest.len() < MAX_LINES || latest.contains_key(&key) {
             latest.insert(key, Instant::now());
         }
-        drop(latest);
-        self.note_quietly(destination, outcome)
     }
 
     /// As [`HostLog::note`], for an agent's telemetry, which no turn lists.
     pub fn note_quietly(&self, destination: &Destination, outcome: Outcome) -> bool {
+        self.write(&Line { destination: destination.clone(), outcome, from: None })
+    }
+
+    fn write(&self, line: &Line) -> bool {
         let mut seen = lock(&self.seen);
-        if seen.len() >= MAX_LINES || !seen.insert((destination.clone(), outcome)) {
+        if seen.len() >= MAX_LINES || !seen.insert(line.clone()) {
             return false;
         }
         let Some(path) = &self.path else { return true };
+        let Line { destination, outcome, from } = line;
         let (Ok(reason) | Err(reason)) = outcome;
-        let line = json!({
+        let mut line = json!({
             "version": 1,
             "time": now(),
             "host": destination.host.to_string(),
@@ -95,6 +119,9 @@ impl HostLog {
             "outcome": if outcome.is_ok() { "allowed" } else { "refused" },
             "reason": reason,
         });
+        if let Some(from) = from {
+            line["from"] = from.to_string().into();
+        }
         if let Err(error) = append(path, &format!("{line}\n")) {
             tracing::warn!("cannot write {}: {error}", path.display());
         }

@@ -29,6 +29,8 @@ pub enum Access {
 }
 
 pub const CLOSED: &str = "network-none";
+pub const UNLISTED: &str = "host-not-allowed";
+pub const PRIVATE: &str = "private-address";
 
 pub fn closed(to: &Destination) -> Refusal {
     let sentence = format!("{to} was refused, because the machine runs with `--network none`");
@@ -43,7 +45,7 @@ pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
     };
     let allow = how_to_allow(&to.to_string());
     Refusal::forbidden(
-        "host-not-allowed",
+        UNLISTED,
         format!(
             "{to} is not an allowed host; {allow}; for downloads only, use `--allow read:{to}`{groups}"
         ),
@@ -52,7 +54,7 @@ pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
 
 pub fn private(to: &Destination) -> Refusal {
     let sentence = format!("{to} is a private address; {}", how_to_allow(&to.to_string()));
-    Refusal::forbidden("private-address", sentence)
+    Refusal::forbidden(PRIVATE, sentence)
 }
 
 pub fn not_a_download(to: &Destination, what: &str) -> Refusal {

@@ -73,8 +73,9 @@ impl Reach {
 
         let asks =
             purpose == Purpose::Agent && launcher.asks() && options.network == Network::Listed;
+        let may_be_redirected = allowed.iter().any(|entry| entry.for_downloads().is_some());
         // The launch that claims a spare has a list of its own.
-        let may_grow = asks || !groups.is_empty() || purpose == Purpose::Spare;
+        let may_grow = asks || may_be_redirected || !groups.is_empty() || purpose == Purpose::Spare;
         Ok(Self {
             brokered,
             allowed,

@@ -39,8 +39,11 @@ use crate::sandbox::workspace::{Folders, Layout};
 const CLIENT_TIMEOUT: Duration = Duration::from_mins(2);
 /// How long a question waits to learn whether it can offer the group.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
-/// An index, a file host and a few redirects are all that a client needs.
+/// An index and a file host for each registry are all that a client needs.
 const MAX_HOSTS: usize = 32;
+/// Changes with what counts as a client's host. A host that is only redirected to does not, since it
+/// may be a storage service that anyone can rent.
+const REVISION: &str = "2";
 
 static CLIENTS: LazyLock<BTreeMap<String, Client>> = LazyLock::new(|| {
     document::parse(Format::Toml, include_str!("groups.toml")).expect("groups.toml is valid")
@@ -192,7 +195,8 @@ impl Lesson {
         let client = &CLIENTS[name];
         let own = self.registries.0.iter().filter(|(ecosystem, _)| client.is_of(&[**ecosystem]));
         let settings = own.flat_map(|(_, it)| it.files.values().chain(it.variables.values()));
-        let given = format!("{:?}{:?}", self.launcher.agent.machine.copy, self.record_variables());
+        let copies = &self.launcher.agent.machine.copy;
+        let given = format!("{REVISION}{copies:?}{:?}", self.record_variables());
         let volumes = parts.iter().map(|part| &part.volume);
         let key = digest::short(
             [image, &client.script, &given]

@@ -4,6 +4,7 @@ mod downloads;
 mod ecosystems;
 mod forge;
 mod providers;
+mod redirects;
 mod rows;
 mod sign_in;
 mod vendor;

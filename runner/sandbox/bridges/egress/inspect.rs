@@ -9,8 +9,10 @@ use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader, BufWriter};
+use url::Url;
 
 use super::download::{self, Download};
+use super::redirects::{Opened, Trail};
 use super::{Egress, Pass};
 use crate::base::host::Destination;
 use crate::base::net::{Socket, TLS_BUFFER};
@@ -36,7 +38,8 @@ pub struct Visit {
     pub destination: Destination,
     /// Whether the machine wrote the host in lower case, with no final dot.
     pub is_spelled_plainly: bool,
-    pub pass: Result<Pass, Refusal>,
+    /// With none, only some addresses are open, and each request is admitted by itself.
+    pub pass: Option<Result<Pass, Refusal>>,
     pub is_tls: bool,
 }
 
@@ -74,12 +77,76 @@ impl Visit {
     pub async fn answer(self, request: Request<Body>) -> Response {
         let path = request.uri().path().to_owned();
         let relayed = Box::pin(self.relay(request)).await;
-        relayed.unwrap_or_else(|refusal| self.egress.refuse(&self.destination, &path, &refusal))
+        relayed.unwrap_or_else(|refusal| {
+            let is_about_host = self.pass.is_none() && refusal.code == rule::UNLISTED;
+            self.egress.refuse(&self.destination, if is_about_host { "" } else { &path }, &refusal)
+        })
     }
 
-    async fn relay(&self, mut request: Request<Body>) -> Result<Response, Refusal> {
-        let (pass, to) = (self.pass.clone()?, &self.destination);
+    fn origin(&self) -> String {
+        self.destination.origin(if self.is_tls { "https" } else { "http" })
+    }
+
+    /// The request's head with its whole address, written from what was checked.
+    fn addressed(&self, mut head: Parts) -> Result<Parts, Refusal> {
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        let address = format!("{}{path}", self.origin()).parse();
+        head.uri = address.map_err(|_| Refusal::bad_request("its path"))?;
+        Ok(head)
+    }
+
+    async fn relay(&self, request: Request<Body>) -> Result<Response, Refusal> {
         let is_exact = self.check_host(&request)?;
+        if let Some(pass) = &self.pass {
+            return self.relay_with(pass.clone()?, is_exact, request).await;
+        }
+        let (given, body) = request.into_parts();
+        let head = self.addressed(given.clone())?;
+        let is_get =
+            matches!(download::classify(&head), Ok(Download::Plain | Download::GitRefs(_)));
+        if is_get && let Some(opened) = self.egress.redirects.find(&head.uri) {
+            match self.follow(&opened, &head).await {
+                // No redirect opens a private address, but a group may hold that host.
+                Err(refusal) if refusal.code == rule::PRIVATE => {}
+                followed => return followed,
+            }
+        }
+        let pass = self.egress.admit(&self.destination).await?;
+        self.relay_with(pass, is_exact, Request::from_parts(given, body)).await
+    }
+
+    /// Downloads from an address that a redirect has opened.
+    async fn follow(&self, opened: &Opened, given: &Parts) -> Result<Response, Refusal> {
+        let head = opened.request(given);
+        let request = Request::from_parts(head.clone(), Body::empty());
+        let upstreams = &self.egress.upstreams;
+        let mut reply = upstreams.send(request, Addresses::Checked, Mask::default()).await?;
+        self.egress.log().note_redirect(&self.destination, &opened.from);
+        if let Some(target) = redirect_target(&head, &reply) {
+            self.open(&target, opened.trail.then(&head), &mut reply)?;
+        }
+        Ok(reply)
+    }
+
+    /// Opens the address to which `reply` redirects.
+    fn open(&self, target: &Url, trail: Trail, reply: &mut Response) -> Result<(), Refusal> {
+        // One of the person's own registries needs its credential, and so a pass of its own.
+        let destination = Destination::of_url(target);
+        let is_own = self.egress.registries.hosts().any(|own| Some(own) == destination.as_ref());
+        if !is_own && self.egress.redirects.open(&self.destination, trail, target)? {
+            // A client that kept the redirect would skip the request that opens the address.
+            reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        }
+        Ok(())
+    }
+
+    async fn relay_with(
+        &self,
+        pass: Pass,
+        is_exact: bool,
+        mut request: Request<Body>,
+    ) -> Result<Response, Refusal> {
+        let to = &self.destination;
         if self.egress.broker.guards(to) {
             if !is_exact {
                 let sentence = format!("a key goes only to {}, written just so", to.host);
@@ -99,18 +166,23 @@ impl Visit {
             );
             return Err(Refusal::new(StatusCode::UNAUTHORIZED, "bad-key", sentence));
         };
-        let (mut head, body) = request.into_parts();
-        let origin = to.origin(if self.is_tls { "https" } else { "http" });
-        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        head.uri =
-            format!("{origin}{path}").parse().map_err(|_| Refusal::bad_request("its path"))?;
+        let (head, body) = request.into_parts();
+        let head = self.addressed(head)?;
         let download = download::classify(&head);
         let lends = is_exact && !has_own_credential(&head) && !http::may_climb(head.uri.path());
         let addresses = if download.is_ok() { pass.download_addresses } else { pass.addresses };
-        let trip = Trip { visit: self, addresses, origin, lends };
+        let trip = Trip { visit: self, addresses, origin: self.origin(), lends };
         let response = match (download, access) {
             (Ok(Download::LfsBatch(_)), Access::Any) if addresses == pass.addresses => {
                 trip.send(head, body, None).await?
+            }
+            (Ok(download @ (Download::Plain | Download::GitRefs(_))), Access::Downloads) => {
+                let mut reply = trip.download(download, head.clone(), body).await?;
+                let leads_away = |target: &Url| Destination::of_url(target).as_ref() != Some(to);
+                if let Some(target) = redirect_target(&head, &reply).filter(leads_away) {
+                    self.open(&target, Trail::default().then(&head), &mut reply)?;
+                }
+                reply
             }
             (Ok(download), _) => trip.download(download, head.clone(), body).await?,
             (Err(_), Access::Any) => trip.send(head, body, None).await?,
@@ -252,6 +324,13 @@ impl Trip<'_> {
         let request = Request::from_parts(head, body);
         self.visit.egress.upstreams.send(request, self.addresses, mask).await
     }
+}
+
+/// The whole address to which a reply sends its request, if it is a redirect.
+fn redirect_target(request: &Parts, reply: &Response) -> Option<Url> {
+    let location = reply.headers().get(header::LOCATION)?.to_str().ok()?;
+    let target = Url::parse(&request.uri.to_string()).ok()?.join(location).ok()?;
+    reply.status().is_redirection().then_some(target)
 }
 
 fn refs_request(repository: &str) -> Result<Parts, Refusal> {

@@ -1,12 +1,14 @@
 //! The HTTP proxy that is a machine's only way to the network.
 //!
 //! Most hosts get a blind tunnel. For a brokered host, and one that is open for downloads only, the
-//! proxy ends TLS itself, and `inspect` judges each request.
+//! proxy ends TLS itself, and `inspect` judges each request. So it does for a host of which only some
+//! addresses are open.
 
 mod authority;
 mod download;
 mod forge;
 mod inspect;
+mod redirects;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,6 +21,7 @@ use futures_util::future::BoxFuture;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use inspect::Visit;
+use redirects::Redirects;
 
 use super::broker::Broker;
 use super::http::{self, Refusal};
@@ -65,6 +68,7 @@ pub struct Egress {
     pub is_trusted: bool,
     upstreams: Upstreams,
     forges: Forges,
+    redirects: Redirects,
     warnings: AtomicUsize,
     last_fault: Mutex<Option<String>>,
 }
@@ -109,6 +113,7 @@ impl Egress {
             is_trusted: false,
             upstreams: Upstreams::new(dialer, listed, scripted),
             forges: Forges::default(),
+            redirects: Redirects::default(),
             warnings: AtomicUsize::new(0),
             last_fault: Mutex::default(),
         }
@@ -132,7 +137,7 @@ impl Egress {
         listener.serve(move |connection| {
             let (egress, destination) = (self.clone(), destination.clone());
             async move {
-                let pass = egress.admit(&destination).await;
+                let pass = Some(egress.admit(&destination).await);
                 let visit =
                     Visit { egress, destination, is_spelled_plainly: true, pass, is_tls: false };
                 visit.serve(Box::new(connection)).await;
@@ -163,22 +168,23 @@ impl Egress {
         mut request: Request<Body>,
         to: &Destination,
     ) -> Result<Response, Refusal> {
-        let (pass, upstreams) = (self.admit(to).await?, &self.upstreams);
-        let is_blind = pass.access == Some(Access::Any)
-            && pass.addresses == pass.download_addresses
-            && !self.broker.guards(to)
-            && !self.registries.has_credential_for(to);
+        let upstreams = &self.upstreams;
+        let pass = if self.is_partly_open(to) { None } else { Some(self.admit(to).await?) };
+        let blind = pass.filter(|pass| {
+            pass.access == Some(Access::Any)
+                && pass.addresses == pass.download_addresses
+                && !self.broker.guards(to)
+                && !self.registries.has_credential_for(to)
+        });
         let visit = Visit {
             egress: self.clone(),
             destination: to.clone(),
             is_spelled_plainly: request.uri().host() == Some(&to.host.to_string()),
-            pass: Ok(pass),
+            pass: pass.map(Ok),
             is_tls: false,
         };
         if request.method() != Method::CONNECT {
-            if !is_blind {
-                return Ok(visit.answer(request).await);
-            }
+            let Some(pass) = blind else { return Ok(visit.answer(request).await) };
             // Written from what was checked, however the request spells it.
             let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
             let address = format!("{}{path}", to.origin("http")).parse();
@@ -187,7 +193,7 @@ impl Egress {
             self.allowed(to, pass.reason);
             return Ok(reply);
         }
-        let socket = if is_blind {
+        let socket = if let Some(pass) = blind {
             let socket = upstreams.tunnel(to, pass.addresses).await?;
             self.allowed(to, pass.reason);
             Some(socket)
@@ -203,6 +209,16 @@ impl Egress {
             }
         });
         Ok(StatusCode::OK.into_response())
+    }
+
+    /// Whether a destination that is not on the list has addresses that are open by themselves. A
+    /// tunnel does not show the address, so the decision then waits for each request.
+    fn is_partly_open(&self, to: &Destination) -> bool {
+        let network = self.broker.network;
+        network == Network::Listed
+            && rule::access(network, &self.allowed, to).is_none()
+            && !self.broker.guards(to)
+            && self.redirects.lead_to(to)
     }
 
     /// Decides by name alone, so that a refused name is never even looked up.
