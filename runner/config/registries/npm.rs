@@ -1,4 +1,5 @@
 //! npm and pnpm read `.npmrc`. Yarn 1 reads `.yarnrc` too, and later ones only `.yarnrc.yml`.
+//! Corepack reads only its variables.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -22,7 +23,17 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         }
     }
     yarnrc(&read_document(&around.home.user.join(".yarnrc.yml"), Format::Yaml)?, around, settings);
+    corepack(around, settings);
     Ok(())
+}
+
+fn corepack(around: &Surroundings, settings: &mut Settings) {
+    let given = |name: &str| (around.variable)(&format!("COREPACK_NPM_{name}"));
+    let Some(address) = given("REGISTRY") else { return };
+    let token = given("TOKEN").map(|token| Credential::new("Bearer ", &token));
+    let password = || Some(Credential::basic(&given("USERNAME")?, &given("PASSWORD")?));
+    let address = settings.take(&address, token.or_else(password));
+    settings.variables.insert("COREPACK_NPM_REGISTRY".into(), address);
 }
 
 fn names_registry(key: &str) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::groups::Groups;
+use super::groups::{Groups, downloads};
 use super::keys::Brokered;
 use super::{Launcher, Mode, Purpose, network};
 use crate::base::allow_entry::{AllowEntry, Ecosystem};
@@ -114,11 +114,14 @@ impl Reach {
 
         let (groups, ecosystems) = (groups.clone(), Ecosystem::among(&self.allowed));
         if !ecosystems.is_empty() {
-            egress.groups = Some(Box::new(move |host| {
+            egress.groups = Some(Box::new(move |call| {
                 let (groups, ecosystems) = (groups.clone(), ecosystems.clone());
-                async move { groups.hold(&host, &ecosystems).await.then_some(Grant::Packages) }
+                async move { groups.hold(&call, &ecosystems).await.then_some(Grant::Packages) }
                     .boxed()
             }));
+        }
+        if !Ecosystem::among(&self.allowed).is_empty() || (launcher.asks() && self.is_open_ended) {
+            egress.partly_in_groups = downloads::hosts();
         }
         if options.network != Network::None || !egress.broker.routes.is_empty() {
             let hosts = network::inspected_hosts(&egress);

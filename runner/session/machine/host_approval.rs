@@ -10,10 +10,9 @@ use tokio::sync::SetOnce;
 use super::own_question::{OwnQuestion, words};
 use super::voice::{HostAnswer, Told, Voice};
 use crate::base::allow_entry::Ecosystem;
-use crate::base::host::Destination;
 use crate::base::task::lock;
 use crate::base::text::quoted;
-use crate::sandbox::bridges::egress::{Grant, HostApproval};
+use crate::sandbox::bridges::egress::{Call, Grant, HostApproval};
 use crate::sandbox::machine::Groups;
 
 /// One machine may cause this many questions in a period. Further hosts are refused unasked.
@@ -35,16 +34,16 @@ struct Asker {
 
 pub fn through(voice: Arc<Voice>, groups: Arc<Groups>) -> HostApproval {
     let asker = Arc::new(Asker { voice, groups, recent: Mutex::default() });
-    Box::new(move |destination| {
+    Box::new(move |call| {
         let asker = asker.clone();
         async move {
             let offer = asker.in_any_session(|told| told.packages.clone());
             if offer.is_some_and(|offer| offer.get() == Some(&Some(Grant::Packages)))
-                && asker.groups.hold(&destination, &Ecosystem::ALL).await
+                && asker.groups.hold(&call, &Ecosystem::ALL).await
             {
                 return Some(Grant::Packages);
             }
-            *asker.answer_about(destination)?.wait().await
+            *asker.answer_about(call)?.wait().await
         }
         .boxed()
     })
@@ -56,7 +55,8 @@ impl Asker {
         self.voice.channel.open_sessions().iter().find_map(|it| self.voice.with_told(it, &find))
     }
 
-    fn answer_about(self: &Arc<Self>, destination: Destination) -> Option<HostAnswer> {
+    fn answer_about(self: &Arc<Self>, call: Call) -> Option<HostAnswer> {
+        let destination = call.destination.clone();
         let mut recent = lock(&self.recent);
         if let Some(known) = self.in_any_session(|told| told.hosts.get(&destination).cloned()) {
             return Some(known);
@@ -72,12 +72,16 @@ impl Asker {
             .with_told(&session, |told| told.hosts.insert(destination.clone(), answer.clone()));
         let (asker, awaited) = (self.clone(), answer.clone());
         self.voice.channel.spawn(async move {
-            let given = asker.ask(&session, &destination, &awaited).await;
+            let given = asker.ask(&session, &call, &awaited).await;
             if given.is_err() {
                 asker.voice.with_told(&session, |told| {
                     told.hosts.remove(&destination);
                     told.packages.take_if(|offer| Arc::ptr_eq(offer, &awaited));
                 });
+            }
+            if call.download.is_some() && matches!(given, Ok(Some(Grant::Packages))) {
+                // The group answers for this address from now on, and may not hold the whole host.
+                asker.voice.with_told(&session, |told| told.hosts.remove(&destination));
             }
             let _ = awaited.set(given.ok().flatten());
         });
@@ -87,12 +91,13 @@ impl Asker {
     async fn ask(
         &self,
         session: &str,
-        destination: &Destination,
+        call: &Call,
         answer: &HostAnswer,
     ) -> Result<Option<Grant>, Withdrawn> {
+        let destination = &call.destination;
         // The group is offered once. Other package hosts wait for that answer.
         let mut offers_group = false;
-        if self.groups.may_offer(destination).await {
+        if self.groups.may_offer(call).await {
             let offer = self
                 .voice
                 .with_told(session, |told| told.packages.get_or_insert(answer.clone()).clone());

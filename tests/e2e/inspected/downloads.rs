@@ -150,7 +150,8 @@ fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() 
 
 #[test]
 fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_default() {
-    let host = Host::with_agent(&json!({}));
+    let mut host = Host::with_agent(&json!({}));
+    host.env.insert("COREPACK_NPM_REGISTRY", String::new());
     let install = "npm install --no-fund --omit-lockfile-registry-resolved=false is-odd@3.0.1";
     let on_host = host.folder("on-host");
     for folder in [&on_host, &host.project] {

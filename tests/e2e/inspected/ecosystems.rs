@@ -1,6 +1,6 @@
 //! `@packages` with each ecosystem's real client, from conda-forge.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -16,6 +16,7 @@ const MICROMAMBA: &str = "2.9.0";
 const GO: &str = "1.26.3";
 const MAVEN: &str = "3.9.16";
 const GRADLE: &str = "9.3.1";
+const RUBY: &str = "4.0.6";
 
 /// The scripted agent, with these packages of conda-forge beside it.
 fn with_clients(packages: &[(&str, &str)], env: &serde_json::Value) -> Host {
@@ -103,14 +104,50 @@ fn pnpm_yarn_and_conda_install_real_packages() {
 
 /// Serves the files of a folder at `https://mirror.test`.
 fn mirror(host: &mut Host, part: &str) -> Witness {
-    let folder = host.folder("mirror");
+    let witness = serve_files(host.folder("mirror"));
+    host.behind_proxy(part, &[("mirror.test", witness.port)]);
+    witness
+}
+
+fn serve_files(folder: PathBuf) -> Witness {
     let answer = async move |uri: Uri| match std::fs::read(folder.join(&uri.path()[1..])) {
         Ok(file) => file.into_response(),
         Err(_) => StatusCode::NOT_FOUND.into_response(),
     };
-    let witness = Witness::serving(axum::Router::new().fallback(answer));
-    host.behind_proxy(part, &[("mirror.test", witness.port)]);
-    witness
+    Witness::serving(axum::Router::new().fallback(answer))
+}
+
+/// Makes the files of a registry that has one gem, and prints the host of RubyGems' own.
+const GEM_REGISTRY: &str = r##"
+    require "digest"; require "fileutils"; require "rubygems/package"; require "zlib"
+    spec = Gem::Specification.new("rake", "13.0.6") { |gem| gem.summary = "a"; gem.authors = ["a"] }
+    FileUtils.mkdir_p(%w[gems info quick/Marshal.4.8])
+    file = Gem::Package.build(spec, true, false, "gems/rake-13.0.6.gem")
+    File.write("info/rake", "---\n13.0.6 |checksum:#{Digest::SHA256.file(file)}\n")
+    File.write("versions", "---\nrake 13.0.6 #{Digest::MD5.file("info/rake")}\n")
+    File.binwrite("quick/Marshal.4.8/rake-13.0.6.gemspec.rz", Zlib.deflate(Marshal.dump(spec)))
+    list = Zlib.gzip(Marshal.dump([["rake", spec.version, "ruby"]]))
+    %w[specs latest_specs prerelease_specs].each { |name| File.binwrite("#{name}.4.8.gz", list) }
+    print Gem.sources.first.uri.host
+"##;
+
+#[test]
+#[ignore = "heavy: installs Ruby"]
+fn gem_and_bundler_install_by_way_of_their_registrys_index() {
+    let mut host = with_clients(&[("ruby", RUBY)], &json!({}));
+    write(host.project.join("make.rb"), GEM_REGISTRY);
+    let printed = host.sh("ruby make.rb");
+    let own = printed.lines().last().unwrap();
+    let index = format!("index.{own}");
+    let witness = serve_files(host.project.clone());
+    host.behind_proxy("test-ruby", &[(own, witness.port), (&index, witness.port)]);
+    let script = format!(
+        "GEM_HOME=$PWD/one gem install --no-document rake --version 13.0.6
+        printf 'source \"https://{own}\"\ngem \"rake\", \"13.0.6\"\n' >Gemfile
+        BUNDLE_PATH=two bundle install; echo fine"
+    );
+    in_machine(&host, &script);
+    assert_holds(witness.take().concat(), &[&format!("GET {index}/info/rake")]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod downloads;
 mod ecosystems;
 mod forge;
+mod makers;
 mod providers;
 mod redirects;
 mod rows;

@@ -111,7 +111,9 @@ impl Visit {
                 followed => return followed,
             }
         }
-        let pass = self.egress.admit(&self.destination).await?;
+        let stays_below = is_get && !http::may_climb(head.uri.path());
+        let download = stays_below.then(|| head.uri.to_string());
+        let pass = self.egress.admit(&self.destination, download).await?;
         self.relay_with(pass, is_exact, Request::from_parts(given, body)).await
     }
 
@@ -178,8 +180,11 @@ impl Visit {
             }
             (Ok(download @ (Download::Plain | Download::GitRefs(_))), Access::Downloads) => {
                 let mut reply = trip.download(download, head.clone(), body).await?;
-                let leads_away = |target: &Url| Destination::of_url(target).as_ref() != Some(to);
-                if let Some(target) = redirect_target(&head, &reply).filter(leads_away) {
+                let needs_opening = |target: &Url| {
+                    self.egress.partly_in_groups.contains(to)
+                        || Destination::of_url(target).as_ref() != Some(to)
+                };
+                if let Some(target) = redirect_target(&head, &reply).filter(needs_opening) {
                     self.open(&target, Trail::default().then(&head), &mut reply)?;
                 }
                 reply

@@ -48,7 +48,15 @@ pub enum Grant {
     Packages,
 }
 
-pub type HostApproval = Box<dyn Fn(Destination) -> BoxFuture<'static, Option<Grant>> + Send + Sync>;
+/// What a machine asks of a destination that is not on the list.
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub destination: Destination,
+    /// The whole address, if the call is one GET or HEAD and the grant is for that request alone.
+    pub download: Option<String>,
+}
+
+pub type HostApproval = Box<dyn Fn(Call) -> BoxFuture<'static, Option<Grant>> + Send + Sync>;
 
 pub struct Egress {
     pub allowed: Vec<AllowEntry>,
@@ -58,6 +66,8 @@ pub struct Egress {
     pub quiet_paths: Vec<String>,
     /// Answers for the groups on the list.
     pub groups: Option<HostApproval>,
+    /// The hosts at which a group opens only some addresses.
+    pub partly_in_groups: Vec<Destination>,
     /// Unset while there is nobody to ask.
     pub host_approval: OnceLock<HostApproval>,
     /// Without one, no host is to be inspected.
@@ -100,6 +110,7 @@ impl Egress {
             quiet: Vec::new(),
             quiet_paths: Vec::new(),
             groups: None,
+            partly_in_groups: Vec::new(),
             host_approval: OnceLock::new(),
             authority: None,
             broker: Broker {
@@ -137,7 +148,7 @@ impl Egress {
         listener.serve(move |connection| {
             let (egress, destination) = (self.clone(), destination.clone());
             async move {
-                let pass = Some(egress.admit(&destination).await);
+                let pass = Some(egress.admit(&destination, None).await);
                 let visit =
                     Visit { egress, destination, is_spelled_plainly: true, pass, is_tls: false };
                 visit.serve(Box::new(connection)).await;
@@ -169,7 +180,7 @@ impl Egress {
         to: &Destination,
     ) -> Result<Response, Refusal> {
         let upstreams = &self.upstreams;
-        let pass = if self.is_partly_open(to) { None } else { Some(self.admit(to).await?) };
+        let pass = if self.is_partly_open(to) { None } else { Some(self.admit(to, None).await?) };
         let blind = pass.filter(|pass| {
             pass.access == Some(Access::Any)
                 && pass.addresses == pass.download_addresses
@@ -218,11 +229,12 @@ impl Egress {
         network == Network::Listed
             && rule::access(network, &self.allowed, to).is_none()
             && !self.broker.guards(to)
-            && self.redirects.lead_to(to)
+            && (self.partly_in_groups.contains(to) || self.redirects.lead_to(to))
     }
 
-    /// Decides by name alone, so that a refused name is never even looked up.
-    async fn admit(&self, to: &Destination) -> Result<Pass, Refusal> {
+    /// Decides by name alone, so that a refused name is never even looked up. See [`Call`] for
+    /// `download`.
+    async fn admit(&self, to: &Destination, download: Option<String>) -> Result<Pass, Refusal> {
         let network = self.broker.network;
         let access = rule::access(network, &self.allowed, to);
         let names = |of: fn(&AllowEntry) -> Option<&HostPattern>| {
@@ -248,8 +260,9 @@ impl Egress {
             return Err(unlisted());
         }
         let asked = [(self.groups.as_ref(), "packages"), (self.host_approval.get(), "asked")];
+        let call = Call { destination: to.clone(), download };
         for (ask, reason) in asked.into_iter().filter_map(|(ask, reason)| Some((ask?, reason))) {
-            if let Some(grant) = ask(to.clone()).await {
+            if let Some(grant) = ask(call.clone()).await {
                 let access = if grant == Grant::Any { Access::Any } else { Access::Downloads };
                 let is_known =
                     grant == Grant::Packages || self.registries.hosts().any(|it| it == to);

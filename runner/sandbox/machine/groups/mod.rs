@@ -4,6 +4,8 @@
 //! each client that the machine has fetches one small package, in a second machine that has the same
 //! programs and settings but no folder and no state, and the hosts that it calls are kept.
 
+pub mod downloads;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
@@ -27,7 +29,7 @@ use crate::base::{digest, disk};
 use crate::config::part::Part;
 use crate::config::record::Source;
 use crate::config::registries::{Registries, Settings};
-use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
+use crate::sandbox::bridges::egress::{Authority, Call, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask};
 use crate::sandbox::link::{Link, Spawn};
 use crate::sandbox::part::{Built, Store};
@@ -46,7 +48,7 @@ const MAX_HOSTS: usize = 32;
 const REVISION: &str = "2";
 
 static CLIENTS: LazyLock<BTreeMap<String, Client>> = LazyLock::new(|| {
-    document::parse(Format::Toml, include_str!("groups.toml")).expect("groups.toml is valid")
+    document::parse(Format::Toml, include_str!("clients.toml")).expect("clients.toml is valid")
 });
 
 #[derive(Deserialize)]
@@ -54,6 +56,9 @@ struct Client {
     group: AllowEntry,
     tool: String,
     script: String,
+    /// Whether the script prints the client's addresses, one to a line, and so need not call them.
+    #[serde(default)]
+    prints: bool,
 }
 
 /// What one client has called.
@@ -96,6 +101,14 @@ impl Client {
     }
 }
 
+impl Answer {
+    fn add(&mut self, host: Destination) {
+        if self.hosts.len() < MAX_HOSTS && !self.hosts.iter().any(|known| known.names(&host)) {
+            self.hosts.push(host.into());
+        }
+    }
+}
+
 impl Groups {
     pub fn new(launcher: Arc<Launcher>, registries: Arc<Registries>) -> Self {
         let (programs, toolchains, answers) = Default::default();
@@ -110,8 +123,12 @@ impl Groups {
         let _ = self.lesson.toolchains.set(Arc::downgrade(toolchains));
     }
 
-    /// Whether a question about the host can offer `@packages`.
-    pub async fn may_offer(&self, host: &Destination) -> bool {
+    /// Whether a question about the call can offer `@packages`.
+    pub async fn may_offer(&self, call: &Call) -> bool {
+        if downloads::hold(call, &Ecosystem::ALL) {
+            return true;
+        }
+        let host = &call.destination;
         // No client's default is an address or on loopback.
         let is_own = self.lesson.registries.hosts().any(|own| own == host);
         let may_be_default =
@@ -120,11 +137,12 @@ impl Groups {
         is_own || (may_be_default && found.await.unwrap_or(false))
     }
 
-    /// Whether the host belongs to one of these groups.
-    pub async fn hold(&self, host: &Destination, ecosystems: &[Ecosystem]) -> bool {
+    /// Whether the call is to a host or an address of one of these groups.
+    pub async fn hold(&self, call: &Call, ecosystems: &[Ecosystem]) -> bool {
+        let host = &call.destination;
         let own = ecosystems.iter().filter_map(|ecosystem| self.lesson.registries.0.get(ecosystem));
         let is_own = own.flat_map(Settings::hosts).any(|own| own == host);
-        is_own || self.find(host, ecosystems, true).await
+        is_own || downloads::hold(call, ecosystems) || self.find(host, ecosystems, true).await
     }
 
     async fn find(&self, host: &Destination, ecosystems: &[Ecosystem], retries: bool) -> bool {
@@ -304,13 +322,8 @@ impl Lesson {
         programs: &(String, Vec<Built>),
     ) {
         let (egress, lesson) = (self.egress(authority), self.clone());
-        let _ = egress.host_approval.set(Box::new(move |host| {
-            lesson.change(name, |answer| {
-                if answer.hosts.len() < MAX_HOSTS && !answer.hosts.iter().any(|it| it.names(&host))
-                {
-                    answer.hosts.push(host.into());
-                }
-            });
+        let _ = egress.host_approval.set(Box::new(move |call| {
+            lesson.change(name, |answer| answer.add(call.destination));
             async { Some(Grant::Packages) }.boxed()
         }));
         let run = async {
@@ -337,7 +350,10 @@ impl Lesson {
         if let Err(error) = &ran {
             tracing::debug!("{name} may have more hosts than it could show: {error}");
         }
+        let printed = ran.as_deref().ok().filter(|_| CLIENTS[name].prints).unwrap_or_default();
+        let told = printed.lines().filter_map(|line| Destination::of_url(&line.parse().ok()?));
         self.change(name, |answer| {
+            told.for_each(|host| answer.add(host));
             (answer.has_succeeded, answer.is_running) = (Some(ran.is_ok()), false);
             if let Err(failure) = disk::write_json(&answer.path, answer) {
                 tracing::debug!("{failure}");
