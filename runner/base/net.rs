@@ -21,6 +21,8 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// By itself, rustls reads 4 KiB and writes one record at a time.
 pub const TLS_BUFFER: usize = 128 << 10;
 const MAX_PROXY_ANSWER: usize = 16 << 10;
+/// Bot filters refuse a request that has none.
+const USER_AGENT: &str = concat!("acp-runner/", env!("CARGO_PKG_VERSION"));
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -90,7 +92,8 @@ pub fn http_client_by(dialer: Dialer) -> reqwest::ClientBuilder {
         Some(address)
     });
     let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-    reqwest::Client::builder().proxy(proxy).tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT)
+    let builder = reqwest::Client::builder().user_agent(USER_AGENT);
+    builder.proxy(proxy).tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT)
 }
 
 pub struct Dialer {

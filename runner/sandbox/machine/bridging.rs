@@ -16,7 +16,6 @@ use crate::base::task::Task;
 use crate::config::allow::AllowedHosts;
 use crate::config::record::{Ports, Published};
 use crate::config::registries::{Registries, Settings};
-use crate::sandbox::bridges::broker::Broker;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask, ports};
 use crate::sandbox::link::Link;
@@ -162,15 +161,7 @@ impl Reach {
             let listener = link.listen(port).await;
             let listener =
                 listener.context(|| format!("cannot open the key broker's port {port}"))?;
-            let Broker { network, log, alarm, upstreams, .. } = &egress.broker;
-            let broker = Broker {
-                routes,
-                network: *network,
-                log: log.clone(),
-                alarm: alarm.clone(),
-                upstreams: upstreams.clone(),
-            };
-            bridges.push(broker.serve(listener));
+            bridges.push(egress.broker.for_port(routes).serve(listener));
         }
         bridges.extend(network::serve_loopback(egress, link).await);
         Ok(bridges)

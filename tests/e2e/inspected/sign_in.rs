@@ -28,6 +28,8 @@ struct Vendor {
     lifetime: u64,
     is_revoked: bool,
     reuses: u32,
+    /// The `User-Agent` and `originator` of the latest request for tokens.
+    caller: String,
 }
 
 fn now() -> u64 {
@@ -80,6 +82,8 @@ fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mute
     let (shared, port) = (vendor.clone(), model.port);
     let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
         if uri.path() == "/oauth/token" {
+            let caller = ["user-agent", "originator"].map(|name| headers.get(name));
+            shared.lock().unwrap().caller = format!("{caller:?}");
             return shared.lock().unwrap().exchange(&String::from_utf8_lossy(&body));
         }
         if !shared.lock().unwrap().admits(&headers) {
@@ -121,7 +125,7 @@ fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
 }
 
 const CHECK: &str = "const { tokens } = JSON.parse(fs.readFileSync('/ahpd/mine/auth.json'));
-    const headers = { authorization: `Bearer ${tokens.access_token}` };
+    const headers = { authorization: `Bearer ${tokens.access_token}`, 'user-agent': 'mine/1', originator: 'mine' };
     return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', { headers })).status";
 
 fn assert_no_token(host: &Host) {
@@ -153,6 +157,7 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
     }
     let counts = || Some(vendor.lock().unwrap()).map(|it| (it.generation, it.reuses)).unwrap();
     assert_eq!(counts(), (2, 0));
+    assert_eq!(vendor.lock().unwrap().caller, r#"[Some("mine/1"), Some("mine")]"#);
 
     // A token that is refused early is replaced, by whichever runner finds that first.
     vendor.lock().unwrap().is_revoked = true;

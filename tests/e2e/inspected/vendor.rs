@@ -42,7 +42,11 @@ fn vendor(more: &Value) -> (Host, Witness) {
     let endless = async || {
         Body::from_stream(stream::iter([Ok::<_, String>("first\n")]).chain(stream::pending()))
     };
+    let cookies = async |headers: HeaderMap| {
+        ([("set-cookie", "__cf_bm=set; Secure")], format!("{:?}", headers.get("cookie")))
+    };
     let routes = axum::Router::new()
+        .route("/v1/cookies", any(cookies))
         .route("/v1/moved", any(async || Redirect::temporary("https://other.test/v1/echo")))
         .route("/v1/endless", any(endless))
         .route("/v1/socket", any(socket))
@@ -91,6 +95,10 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
         assert_holds(sh(&command), &[words]);
     }
     assert_eq!(witness.take(), [""; 0]);
+
+    let cookies = format!("{CURL} -b '__cf_bm=set; session=theirs' https://vendor.test/v1/cookies");
+    assert!(sh(&cookies).ends_with("None"));
+    assert!(sh(&cookies).ends_with(r#"Some("__cf_bm=set")"#));
 
     let limits = "const pem = fs.readFileSync(process.env.SSL_CERT_FILE, 'utf8');
         const der = new (require('crypto').X509Certificate)(pem).raw;

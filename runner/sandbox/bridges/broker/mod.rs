@@ -1,6 +1,7 @@
 //! The key broker: the agent sends a stand-in, and the host sends the request on with the real key.
 
 mod alarm;
+mod cookies;
 mod route;
 mod sign_in;
 
@@ -9,7 +10,8 @@ use std::sync::Arc;
 pub use alarm::Alarm;
 use axum::body::Body;
 use axum::response::Response;
-use hyper::header::{self, HeaderValue};
+use cookies::Cookies;
+use hyper::header::HeaderValue;
 use hyper::{Request, StatusCode};
 pub use route::{Key, Place, Route};
 use route::{Verdict, judge};
@@ -29,7 +31,8 @@ pub struct Broker {
     pub network: Network,
     pub log: Arc<HostLog>,
     pub alarm: Arc<Alarm>,
-    pub upstreams: Upstreams,
+    upstreams: Upstreams,
+    cookies: Cookies,
 }
 
 pub(super) enum Relayed {
@@ -54,6 +57,24 @@ impl Route {
 }
 
 impl Broker {
+    pub(super) fn new(network: Network, upstreams: Upstreams) -> Self {
+        Self {
+            routes: Vec::new(),
+            network,
+            log: Arc::default(),
+            alarm: Arc::default(),
+            upstreams,
+            cookies: Cookies::default(),
+        }
+    }
+
+    /// Makes the broker of a bridged port, which shares this one's log and connections.
+    #[must_use]
+    pub fn for_port(&self, routes: Vec<Route>) -> Self {
+        let fresh = Self::new(self.network, self.upstreams.clone());
+        Self { routes, log: self.log.clone(), alarm: self.alarm.clone(), ..fresh }
+    }
+
     /// Serves a bridged port, for an agent that was given that as its model's address.
     pub fn serve(self, listener: Listener) -> Task {
         let broker = Arc::new(self);
@@ -107,14 +128,13 @@ impl Broker {
         let upstream = self.admit(&address)?;
         head.uri = address.as_str().parse().map_err(|_| Refusal::bad_request("its address"))?;
         if dialled.is_some() {
-            // A cookie can name an account, as a key does.
-            head.headers.remove(header::COOKIE);
+            self.cookies.sift(&upstream, &mut head.headers);
         }
         let mut keys = Vec::new();
         for carrier in &carriers {
             let key = match &carrier.route.key {
                 Key::Fixed(key) => key.clone(),
-                Key::SignIn(sign_in) => sign_in.token().await?,
+                Key::SignIn(sign_in) => sign_in.token(&head.headers).await?,
             };
             let value = HeaderValue::try_from(format!("{}{}", carrier.scheme, key.expose().trim()));
             let mut value = value.map_err(|_| {
@@ -127,6 +147,7 @@ impl Broker {
         self.log.note(&upstream, Ok("brokered"));
         let (method, request) = (head.method.clone(), Request::from_parts(head, body));
         let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await?;
+        self.cookies.remember(&upstream, reply.headers());
         if let Some(carrier) = carriers.first() {
             self.alarm.hear(&method, &reply, &upstream, carrier.route);
         }

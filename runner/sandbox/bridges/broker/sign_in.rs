@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use hyper::StatusCode;
+use hyper::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use crate::base::failure::{Failure, with_causes};
@@ -23,6 +23,9 @@ const MAX_REQUEST: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Code in a machine can provoke a 401 at will, and must not provoke a refresh with each.
 const LEAST_GAP: Duration = Duration::from_secs(10);
+/// The headers that say which program is calling. A refresh has those of the agent's request, as it
+/// would if the agent made it.
+const INTRODUCTIONS: [&str; 2] = ["user-agent", "originator"];
 
 pub struct SignIn {
     agent: String,
@@ -94,14 +97,17 @@ impl SignIn {
         }
     }
 
-    /// An access token that is not about to expire.
-    pub(super) async fn token(self: &Arc<Self>) -> Result<Secret, Refusal> {
+    /// An access token that is not about to expire, for a request with these headers.
+    pub(super) async fn token(self: &Arc<Self>, request: &HeaderMap) -> Result<Secret, Refusal> {
         if let Ok(token) = self.held() {
             return Ok(token);
         }
+        let introductions =
+            request.iter().filter(|(name, _)| INTRODUCTIONS.contains(&name.as_str()));
+        let headers = introductions.map(|(name, value)| (name.clone(), value.clone())).collect();
         // To stop while the old token is being spent would lose the sign-in.
         let this = self.clone();
-        let refreshed = task::spawn_to_finish(async move { this.refresh().await }).await;
+        let refreshed = task::spawn_to_finish(async move { this.refresh(headers).await }).await;
         refreshed.unwrap_or_else(|error| Err(Refusal::bad_gateway(error.to_string())))
     }
 
@@ -112,7 +118,7 @@ impl SignIn {
         if state.is_rejected || state.tokens.is_due() { Err(token) } else { Ok(token) }
     }
 
-    async fn refresh(&self) -> Result<Secret, Refusal> {
+    async fn refresh(&self, headers: HeaderMap) -> Result<Secret, Refusal> {
         let failed = |failure: Failure| self.refusal(&failure.to_string());
         let _here = self.refreshing.lock().await;
         let stale = match self.held() {
@@ -126,7 +132,7 @@ impl SignIn {
         // Another runner's are newer, unless the vault could not take those that are held.
         let mut tokens = if stored.obtained >= held.obtained { stored } else { held };
         if tokens.access() == stale || tokens.is_due() {
-            match self.exchange(&tokens).await {
+            match self.exchange(&tokens, headers).await {
                 Ok(answer) => tokens.take(&answer),
                 // It is refreshed ahead of time, so it outlasts a short outage.
                 Err(_) if !tokens.has_expired() && !lock(&self.state).is_rejected => {
@@ -144,7 +150,7 @@ impl SignIn {
         Ok(state.tokens.access())
     }
 
-    async fn exchange(&self, tokens: &Tokens) -> Result<Value, Refusal> {
+    async fn exchange(&self, tokens: &Tokens, headers: HeaderMap) -> Result<Value, Refusal> {
         let url = &self.oauth.token_url.0;
         let unreachable = |error: reqwest::Error| {
             let cause = with_causes(&error.without_url());
@@ -158,8 +164,8 @@ impl SignIn {
             "refresh_token": tokens.refresh().expose(),
         });
         let client = task::blocking(build).await.map_err(unreachable)?;
-        let reply = client.post(url.clone()).json(&request).timeout(TIMEOUT).send().await;
-        let reply = reply.map_err(unreachable)?;
+        let post = client.post(url.clone()).headers(headers).json(&request).timeout(TIMEOUT);
+        let reply = post.send().await.map_err(unreachable)?;
         if !matches!(reply.status(), StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) {
             let answer: Value =
                 reply.error_for_status().map_err(unreachable)?.json().await.map_err(unreachable)?;

@@ -1,0 +1,98 @@
+//! The cookies that a brokered host has set, which are the only ones that it gets back.
+//!
+//! A cookie can name an account, as a key does, so a machine must not bring its own. But a vendor's
+//! load balancer and bot filter set cookies too, and treat a client that drops them worse.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use hyper::HeaderMap;
+use hyper::header::{self, HeaderValue};
+
+use crate::base::digest;
+use crate::base::host::Destination;
+use crate::base::task::lock;
+
+/// A vendor has a handful, and renews some with each reply.
+const MAX_COOKIES: usize = 1024;
+
+/// The digest of each cookie's host, name and value. The one that was set or used last is last.
+#[derive(Default)]
+pub struct Cookies(Mutex<VecDeque<String>>);
+
+impl Cookies {
+    pub fn remember(&self, host: &Destination, reply: &HeaderMap) {
+        let mut known = lock(&self.0);
+        for line in reply.get_all(header::SET_COOKIE) {
+            let pair = line.to_str().ok().and_then(|line| line.split(';').next());
+            known.extend(pair.map(|pair| fingerprint(host, pair)));
+        }
+        let excess = known.len().saturating_sub(MAX_COOKIES);
+        known.drain(..excess);
+    }
+
+    /// Takes out of a request each cookie that the host has not set.
+    pub fn sift(&self, host: &Destination, request: &mut HeaderMap) {
+        let mut known = lock(&self.0);
+        let mut is_known = |pair: &&str| {
+            let wanted = fingerprint(host, pair);
+            let found = known.iter().position(|cookie| *cookie == wanted);
+            let found = found.and_then(|place| known.remove(place));
+            found.map(|cookie| known.push_back(cookie)).is_some()
+        };
+        let lines = request.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+        let pairs = lines.flat_map(|line| line.split(';')).map(str::trim);
+        let kept = pairs.filter(&mut is_known).collect::<Vec<_>>().join("; ");
+        request.remove(header::COOKIE);
+        if let Ok(value) = HeaderValue::try_from(kept)
+            && !value.is_empty()
+        {
+            request.insert(header::COOKIE, value);
+        }
+    }
+}
+
+fn fingerprint(host: &Destination, pair: &str) -> String {
+    digest::short([&host.to_string(), pair.trim()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(host: &str) -> Destination {
+        Destination { host: host.parse().unwrap(), port: 443 }
+    }
+
+    fn set(cookies: &Cookies, line: &str) {
+        let reply = HeaderMap::from_iter([(header::SET_COOKIE, line.parse().unwrap())]);
+        cookies.remember(&at("a.test"), &reply);
+    }
+
+    fn sent(cookies: &Cookies, host: &str, line: &str) -> Option<HeaderValue> {
+        let mut request = HeaderMap::from_iter([(header::COOKIE, line.parse().unwrap())]);
+        cookies.sift(&at(host), &mut request);
+        request.remove(header::COOKIE)
+    }
+
+    #[test]
+    fn a_host_gets_back_only_the_very_cookies_that_it_set() {
+        let cookies = Cookies::default();
+        set(&cookies, "__cf_bm=1; Path=/; Secure");
+        set(&cookies, "route=west");
+        let given = "session=theirs; __cf_bm=1;route=east; route=west";
+        assert_eq!(sent(&cookies, "a.test", given).unwrap(), "__cf_bm=1; route=west");
+        assert_eq!(sent(&cookies, "b.test", given), None);
+    }
+
+    #[test]
+    fn a_cookie_in_use_outlasts_any_number_of_others() {
+        let cookies = Cookies::default();
+        set(&cookies, "visitor=1");
+        for number in 0..=MAX_COOKIES {
+            set(&cookies, &format!("turn={number}"));
+            assert!(sent(&cookies, "a.test", "visitor=1").is_some());
+        }
+        assert_eq!(sent(&cookies, "a.test", "turn=0"), None);
+    }
+}
