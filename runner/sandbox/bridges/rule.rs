@@ -85,6 +85,7 @@ pub fn access(network: Network, allowed: &[AllowEntry], to: &Destination) -> Opt
 pub fn admits_address(allowed: &[HostPattern], destination: &Destination, address: IpAddr) -> bool {
     let resolved = Destination { host: Host::Address(address), port: destination.port };
     is_public(address)
+        || (matches!(destination.host, Host::Name(_)) && is_fake(address))
         || allowed.iter().any(|pattern| pattern.names(destination) || pattern.names(&resolved))
 }
 
@@ -111,6 +112,17 @@ pub fn suits_a_name(destination: &Destination, address: IpAddr) -> bool {
 /// A yes opens a private address only if the question showed it. Anyone can point a name at one.
 pub fn shows_its_address(destination: &Destination) -> bool {
     matches!(destination.host, Host::Address(_)) || destination.host.is_loopback()
+}
+
+/// Whether it is an address with which a VPN answers every name, to learn the name from the connection.
+fn is_fake(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => matches!(address.octets(), [198, 18..=19, ..]),
+        // The defaults of sing-box and of Clash, which answer with one of each kind.
+        IpAddr::V6(address) => {
+            matches!(address.segments(), [0xfc00, ..0x4000, ..] | [0xfdfe, 0xdcba, 0x9876, 0, ..])
+        }
+    }
 }
 
 fn is_public(address: IpAddr) -> bool {
@@ -166,6 +178,18 @@ mod tests {
         {
             assert!(admits(&[], "x.a.test", address), "{address}");
         }
+    }
+
+    #[test]
+    fn a_vpns_fake_address_is_dialled_for_a_name_and_never_for_itself() {
+        for address in ["198.18.0.7", "198.19.255.1", "[fc00::7]", "[fdfe:dcba:9876::b4]"] {
+            let bare = address.trim_matches(['[', ']']);
+            assert!(admits(&[], "x.a.test", bare) && !admits(&[], address, bare), "{address}");
+            assert!(!may_ask(&Destination { host: address.parse().unwrap(), port: 443 }));
+        }
+        assert!(
+            !admits(&[], "0xc6.18.7", "198.18.0.7") && !admits(&[], "x.a.test", "fc00:4000::1")
+        );
     }
 
     #[test]
