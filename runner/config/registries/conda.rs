@@ -7,6 +7,8 @@ use crate::base::document::Format;
 use crate::base::failure::Result;
 
 pub const CONDA_FORGE: &str = "conda-forge";
+/// In a channel's address, a token follows it.
+const TOKEN_MARK: &str = "/t/";
 const CHANNEL_FIELDS: [&str; 6] = [
     "channels",
     "default_channels",
@@ -33,13 +35,16 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         all.extend(named("MAMBA").or(named("CONDA")).map(|value| (field.into(), value.into())));
     }
     let all = around.expand(&Value::from(all).to_string());
-    let [whole, safe]: [Value; 2] =
-        [&all, &without_tokens(&all)].map(|text| text.parse().unwrap_or_default());
+    let whole: Value = all.parse().unwrap_or_default();
 
-    let mut kept = pick(&safe, &CHANNEL_FIELDS);
+    let mut kept = pick(&whole, &CHANNEL_FIELDS);
+    // Where an address is known to hold a token, a trusted machine gets a stand-in too.
+    settings.hides |= kept.to_string().contains(TOKEN_MARK);
+    drop_tokens_of_names(&mut kept);
+    let mirror = mirror(&kept);
     settings.take_within(&mut kept);
     settings.put(".condarc", Format::Yaml, &kept);
-    settings.mirror = mirror(&kept);
+    settings.mirror = mirror.map(|address| settings.take(&address, None));
     let proxies = &whole["proxy_servers"];
     settings.proxy = proxies["https"].as_str().or(proxies["http"].as_str()).map(str::to_owned);
     // It is a file of certificates, or a word such as `false` or `truststore`.
@@ -67,10 +72,17 @@ fn mirror(settings: &Value) -> Option<String> {
         .or_else(|| below(&settings["channel_alias"]))
 }
 
-/// A channel's address can hold a token, as `/t/TOKEN`.
-fn without_tokens(json: &str) -> String {
-    let mut pieces = json.split("/t/");
-    let first = pieces.next().unwrap_or_default();
-    let rests = pieces.map(|piece| piece.trim_start_matches(|c| c != '/' && c != '"'));
-    std::iter::once(first).chain(rests).collect()
+/// Takes the token out of each channel that is given by name, whose host only the client knows.
+fn drop_tokens_of_names(value: &mut Value) {
+    match value {
+        Value::String(name) if !name.contains("://") => {
+            if let Some((before, rest)) = format!("/{name}").split_once(TOKEN_MARK) {
+                let after = rest.trim_start_matches(|letter| letter != '/');
+                format!("{before}{after}").trim_start_matches('/').clone_into(name);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_tokens_of_names),
+        Value::Object(fields) => fields.values_mut().for_each(drop_tokens_of_names),
+        _ => {}
+    }
 }

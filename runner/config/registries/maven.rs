@@ -55,7 +55,9 @@ fn copy(parent: Node, around: &Surroundings, settings: &mut Settings) -> String 
         let mut servers =
             parent.document().descendants().filter(|it| it.tag_name().name() == "server");
         let server = servers.find(|server| field(*server, "id").as_ref() == Some(&id))?;
-        Some(Credential::basic(&field(server, "username")?, &field(server, "password")?))
+        // An encrypted password would be refused even where none is needed.
+        let password = field(server, "password").filter(|word| !is_encrypted(word))?;
+        Some(Credential::basic(&field(server, "username")?, &password))
     };
     let mut out = Vec::new();
     for child in parent.children().filter(|child| KEPT.contains(&child.tag_name().name())) {
@@ -69,4 +71,8 @@ fn copy(parent: Node, around: &Surroundings, settings: &mut Settings) -> String 
         out.push(format!("<{name}>{text}{}</{name}>", copy(child, around, settings)));
     }
     out.concat()
+}
+
+fn is_encrypted(password: &str) -> bool {
+    password.starts_with('{') && password.ends_with('}')
 }

@@ -1,12 +1,17 @@
 //! The package registries that the person's own settings name.
 //!
-//! A machine gets those settings with no credential in them. The proxy adds the credentials.
+//! A machine gets those settings with no credential in them. The proxy adds the credentials. An
+//! untrusted machine gets no part of an address that could be a token either: see `disguise`.
 
 mod conda;
+mod disguise;
+mod gem;
 mod maven;
 mod netrc;
 mod npm;
 mod npmrc;
+mod nuget;
+mod ordinary;
 mod others;
 mod python;
 
@@ -15,6 +20,8 @@ use std::path::Path;
 
 use base64::Engine;
 pub use conda::CONDA_FORGE;
+use disguise::{Disguise, StandIns};
+pub use disguise::{Swap, Swaps};
 pub use npmrc::NpmSettings;
 use serde_json::Value;
 use url::Url;
@@ -23,7 +30,7 @@ use crate::base::allow_entry::Ecosystem;
 use crate::base::document::{self, Format};
 use crate::base::failure::Result;
 use crate::base::home::Home;
-use crate::base::host::Destination;
+use crate::base::host::{Destination, Host};
 use crate::base::net::Dialer;
 use crate::base::secret::Secret;
 
@@ -45,10 +52,15 @@ pub struct Settings {
     /// For conda, which the runner uses itself: where conda-forge is, and the proxy to reach it by.
     pub mirror: Option<String>,
     pub proxy: Option<String>,
+    /// Whether the parts of addresses that could be tokens stay on the host.
+    hides: bool,
+    stand_ins: StandIns,
 }
 
 struct Registry {
+    /// As the machine knows it.
     url: Url,
+    disguise: Option<Disguise>,
     destination: Destination,
     credential: Option<Credential>,
 }
@@ -90,18 +102,25 @@ impl Credential {
 }
 
 impl Registries {
-    /// Settings that cannot be read cost a warning, and that ecosystem its own registries.
-    pub fn read(home: &Home, ecosystems: &[Ecosystem], has_credentials: bool) -> Self {
+    /// Reads the settings for a folder's machine. Those that cannot be read cost a warning, and that
+    /// ecosystem its own registries.
+    pub fn read(home: &Home, ecosystems: &[Ecosystem], is_trusted: bool) -> Self {
+        let mut registries = Self::with_credentials(home, ecosystems, !is_trusted);
+        let all = registries.0.values_mut().flat_map(|settings| &mut settings.registries);
+        for registry in all.filter(|_| !is_trusted) {
+            registry.credential = None;
+        }
+        registries
+    }
+
+    fn with_credentials(home: &Home, ecosystems: &[Ecosystem], hides: bool) -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let around = Surroundings { home, variable: &variable };
         let read = |ecosystem: &Ecosystem| {
-            let mut settings = Settings::read(*ecosystem, &around).unwrap_or_else(|failure| {
+            let settings = Settings::read(*ecosystem, &around, hides).unwrap_or_else(|failure| {
                 tracing::warn!("machines lack your @{} registries: {failure}", ecosystem.name());
                 Settings::default()
             });
-            for registry in settings.registries.iter_mut().filter(|_| !has_credentials) {
-                registry.credential = None;
-            }
             (*ecosystem, settings)
         };
         Self(ecosystems.iter().map(read).collect())
@@ -109,7 +128,9 @@ impl Registries {
 
     /// Those of conda and of `others`, with their credentials, and the dialer that they call for.
     pub fn for_conda(home: &Home, others: &[Ecosystem]) -> (Self, Dialer) {
-        let registries = Self::read(home, &[&[Ecosystem::Conda], others].concat(), true);
+        // A package's record keeps its address, and every machine can read what a builder installs.
+        let registries =
+            Self::with_credentials(home, &[&[Ecosystem::Conda], others].concat(), true);
         let except = std::env::var("no_proxy").or(std::env::var("NO_PROXY")).unwrap_or_default();
         let proxy = registries.0[&Ecosystem::Conda].proxy.as_ref();
         let dialer = proxy.map_or_else(Dialer::from_environment, |it| Dialer::through(it, &except));
@@ -129,8 +150,34 @@ impl Registries {
         self.all().map(|registry| &registry.destination)
     }
 
-    pub fn has_credential_for(&self, host: &Destination) -> bool {
-        self.all().any(|registry| registry.destination == *host && registry.credential.is_some())
+    /// Whether the proxy has anything to add to downloads from the host.
+    pub fn has_secret_for(&self, host: &Destination) -> bool {
+        let mut here = self.all().filter(|registry| registry.destination == *host);
+        here.any(|registry| registry.credential.is_some() || registry.disguise.is_some())
+    }
+
+    fn disguises_at(&self, origin: &str) -> impl Iterator<Item = &Disguise> {
+        let all = self.all().filter_map(|registry| registry.disguise.as_ref());
+        all.filter(move |disguise| disguise.is_at(origin))
+    }
+
+    /// The path and query that the server at `origin` gets for those that a machine asks for.
+    pub fn real_request(&self, origin: &str, request: &str) -> String {
+        let (path, query) = request.split_once('?').unwrap_or((request, ""));
+        let paths = self.disguises_at(origin).map(|disguise| disguise.real_path(path));
+        let queries = self.disguises_at(origin).filter_map(|one| one.real_query(path, query));
+        let real_path = paths.max().map_or(path.to_owned(), |(_, real)| real);
+        match queries.max() {
+            Some((_, query)) => format!("{real_path}?{query}"),
+            None => real_path + &request[path.len()..],
+        }
+    }
+
+    /// What the reply to such a request must not show.
+    pub fn swaps(&self, origin: &str, request: &str) -> Swaps {
+        let mut swaps = Swaps::default();
+        self.disguises_at(origin).for_each(|disguise| disguise.add_swaps(request, &mut swaps));
+        swaps
     }
 
     /// The credential of the registry at this origin whose path shares most with `path`. A
@@ -149,8 +196,9 @@ impl Registries {
 }
 
 impl Settings {
-    fn read(ecosystem: Ecosystem, around: &Surroundings) -> Result<Self> {
-        let mut settings = Self::default();
+    fn read(ecosystem: Ecosystem, around: &Surroundings, hides: bool) -> Result<Self> {
+        let mut settings = Self { hides, ..Self::default() };
+        settings.stand_ins.salt = ecosystem.name();
         match ecosystem {
             Ecosystem::Npm => npm::read(around, &mut settings)?,
             Ecosystem::Pypi => python::read(around, &mut settings)?,
@@ -158,7 +206,8 @@ impl Settings {
             Ecosystem::Go => others::go(around, &mut settings)?,
             Ecosystem::Maven => maven::read(around, &mut settings)?,
             Ecosystem::Conda => conda::read(around, &mut settings)?,
-            Ecosystem::Gem | Ecosystem::Nuget => {}
+            Ecosystem::Gem => gem::read(around, &mut settings)?,
+            Ecosystem::Nuget => nuget::read(around, &mut settings)?,
         }
         let reads_netrc = matches!(ecosystem, Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda);
         if reads_netrc && !settings.registries.is_empty() {
@@ -174,12 +223,15 @@ impl Settings {
         self.registries.iter().map(|registry| &registry.destination)
     }
 
-    /// Notes the registry at `address`, and returns that with no credential. Text before its scheme
+    /// Notes the registry at `address`, and returns that as a machine gets it. Text before its scheme
     /// stays, as in `sparse+https://`, and so does text that is no address.
     fn take(&mut self, address: &str, credential: Option<Credential>) -> String {
-        let start = ["https://", "http://"].iter().filter_map(|scheme| address.find(scheme)).min();
+        let lower = address.to_ascii_lowercase();
+        let start = ["https://", "http://"].iter().filter_map(|scheme| lower.find(scheme)).min();
         let Some((prefix, written)) = start.map(|start| address.split_at(start)) else {
-            return without_user(address);
+            // The proxy could not put back what was hidden in another kind of address.
+            let stays_out = self.hides && may_hold_token(address);
+            return if stays_out { String::new() } else { without_user(address) };
         };
         let parsed = Url::parse(written).ok();
         let Some((destination, url)) =
@@ -192,8 +244,24 @@ impl Settings {
             .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
         let own = (!password.is_empty() || (!user.is_empty() && credential.is_none()))
             .then(|| Credential::basic(&user, &password));
-        self.registries.push(Registry { url, destination, credential: own.or(credential) });
-        format!("{prefix}{}", without_user(written))
+        let disguise = self.hides.then(|| Disguise::of(&url, &destination, &mut self.stand_ins));
+        let disguise = disguise.flatten();
+        let seen = match &disguise {
+            Some(disguise) => disguise.address(),
+            // What the parser has dropped was not judged.
+            None if self.hides && (written.contains(['#', '\\']) || written.contains("..")) => {
+                format!("{}{}", destination.origin(url.scheme()), url.path())
+            }
+            None => without_user(written),
+        };
+        let url = Url::parse(&seen).unwrap_or(url);
+        self.registries.push(Registry {
+            url,
+            disguise,
+            destination,
+            credential: own.or(credential),
+        });
+        format!("{prefix}{seen}")
     }
 
     /// As [`Self::take`], for each address in a list.
@@ -221,6 +289,20 @@ impl Settings {
             self.files.extend(format.print(value).ok().map(|text| (path, text)));
         }
     }
+}
+
+/// Whether text that is no address of the web is one of another kind, and not an ordinary one. A path
+/// on a disk, or behind SSH, holds no token.
+fn may_hold_token(text: &str) -> bool {
+    let text = without_user(text);
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", &text));
+    let segments: Vec<_> = rest.split(['/', '?', '#']).collect();
+    let host = Host::Name(segments[0].to_owned());
+    let is_remote = match scheme {
+        "" => segments[0].trim_matches('.').contains('.') && !rest.starts_with("git@"),
+        scheme => !scheme.ends_with("ssh") && !scheme.ends_with("file"),
+    };
+    is_remote && segments.windows(2).any(|pair| !ordinary::is_ordinary(pair[1], pair[0], &host))
 }
 
 /// The rest stays as it was written, since lock files repeat it.

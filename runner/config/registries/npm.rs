@@ -46,6 +46,14 @@ fn npmrc(own: &NpmSettings, around: &Surroundings, settings: &mut Settings) -> R
         let line = format!("{key}={}\n", settings.take(address, None).replace('\n', ""));
         settings.files.entry(".npmrc").or_default().push_str(&line);
     }
+    if settings.registries.iter().any(|registry| registry.disguise.is_some()) {
+        // A lock file with a stand-in in it would be of no use on the host.
+        settings
+            .files
+            .entry(".npmrc")
+            .or_default()
+            .push_str("omit-lockfile-registry-resolved=true\n");
+    }
     // A project's own `.npmrc` may name a registry for which only the token is here.
     for (key, value) in own.iter().filter(|(key, value)| key.starts_with("//") && !value.is_empty())
     {

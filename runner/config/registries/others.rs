@@ -8,6 +8,9 @@ use crate::base::failure::Result;
 use crate::base::machine_paths::HOME;
 use crate::base::secret::STAND_IN_PREFIX;
 
+/// Between the entries of Go's lists, and the fields of one.
+const SEPARATORS: [char; 3] = [',', '|', ' '];
+
 pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let folder = around.path("CARGO_HOME", ".cargo");
     let read = |name: &str| {
@@ -70,12 +73,18 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
             text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
         if let Some(list) = (around.variable)(name).or(written.map(str::to_owned)) {
             // Go takes an address with no scheme for HTTPS.
-            let whole = |it: &str| {
-                let lacks_scheme = name == "GOPROXY" && it.contains('@') && !it.contains("://");
-                format!("{}{it}", if lacks_scheme { "https://" } else { "" })
+            let whole = |entry: &str| {
+                let is_address = name == "GOPROXY" && entry.contains(['.', ':', '/']);
+                let lacks_scheme = is_address && !entry.contains(":/") && !entry.starts_with('/');
+                format!("{}{entry}", if lacks_scheme { "https://" } else { "" })
             };
             let list: String = list.split_inclusive([',', '|']).map(whole).collect();
-            let list = settings.take_all(&list, &[',', '|', ' ']);
+            // Patterns of module paths, and a checksum database's public key, are no addresses.
+            let take = |piece: &str| {
+                let is_address = piece.contains("://");
+                if is_address { settings.take_all(piece, &SEPARATORS) } else { piece.to_owned() }
+            };
+            let list = list.split_inclusive(SEPARATORS).map(take).collect();
             settings.variables.insert(name.into(), list);
         }
     }

@@ -2,7 +2,7 @@ use super::*;
 
 const SECRET: &str = "s3cret-0123456789abcdef";
 
-/// What a machine gets, as text, and the registries.
+/// What an untrusted machine gets, as text, and the registries.
 fn read(
     ecosystem: Ecosystem,
     files: &[(&str, &str)],
@@ -22,7 +22,8 @@ fn read(
     };
     let home = Home::under(scratch.path(), scratch.path().to_owned());
     let settings =
-        Settings::read(ecosystem, &Surroundings { home: &home, variable: &variable }).unwrap();
+        Settings::read(ecosystem, &Surroundings { home: &home, variable: &variable }, true)
+            .unwrap();
     let given = format!("{:?}{:?}", settings.files, settings.variables);
     assert!(!given.contains(SECRET), "{given}");
     (given, Registries([(ecosystem, settings)].into()))
@@ -120,9 +121,152 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
         read(Ecosystem::Maven, &[(".m2/settings.xml", maven)], &[("WORD", "SECRET")]);
     assert!(given.contains("<url>https://a.test/m2</url><mirrorOf>*</mirrorOf>"), "{given}");
     assert_eq!(header(&found, "https://a.test", "/m2/x"), basic("me"));
+    let encrypted = [("WORD", "{SECRET=}")];
+    let (_, found) = read(Ecosystem::Maven, &[(".m2/settings.xml", maven)], &encrypted);
+    assert_eq!(header(&found, "https://a.test", "/m2/x"), None);
 
     let conda = "channels:\n  - https://a.test/t/SECRET/own\n  - https://me:SECRET@b.test/c\n  - defaults\n";
     let (given, found) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
-    assert!(given.contains("https://a.test/own") && given.contains("defaults"), "{given}");
+    assert!(given.contains("https://a.test/t/") && given.contains("defaults"), "{given}");
     assert_eq!(header(&found, "https://b.test", "/c/x"), basic("me"));
+}
+
+/// The path and query of the first address at `a.test` in what a machine gets.
+fn seen_path(given: &str) -> &str {
+    let (_, rest) = given.split_once("://a.test").unwrap_or_else(|| panic!("{given}"));
+    rest.split(['"', '\\', '<', ' ', '\'', ',']).next().unwrap()
+}
+
+#[test]
+fn a_token_in_a_path_or_a_query_stays_out_of_every_clients_settings_and_is_put_back() {
+    let maven = "<settings><mirrors><mirror><url>ADDRESS</url></mirror></mirrors></settings>";
+    let nuget = "<configuration><packageSources><add key='a' value='ADDRESS'/></packageSources>\
+                 </configuration>";
+    let files = [
+        (Ecosystem::Npm, ".yarnrc", "registry ADDRESS"),
+        (Ecosystem::Npm, ".yarnrc.yml", "npmRegistryServer: ADDRESS"),
+        (Ecosystem::Npm, "COREPACK_NPM_REGISTRY", "ADDRESS"),
+        (Ecosystem::Pypi, ".pip/pip.conf", "[global]\nindex-url = ADDRESS"),
+        (Ecosystem::Pypi, ".config/uv/uv.toml", "[[index]]\nurl = 'ADDRESS'"),
+        (Ecosystem::Pypi, "UV_INDEX", "own=ADDRESS"),
+        (Ecosystem::Cargo, ".cargo/config.toml", "[registries.own]\nindex = 'sparse+ADDRESS'"),
+        (Ecosystem::Go, "GOPROXY", "ADDRESS,direct"),
+        (Ecosystem::Go, "GOSUMDB", "sum.b.test+033de0ae+Ac4zc/tda0e5eza ADDRESS"),
+        (Ecosystem::Maven, ".m2/settings.xml", maven),
+        (Ecosystem::Conda, ".condarc", "channels: ['ADDRESS']"),
+        (Ecosystem::Gem, ".gemrc", ":sources:\n- ADDRESS"),
+        (Ecosystem::Gem, ".bundle/config", "BUNDLE_MIRROR__HTTPS://B__TEST/: \"ADDRESS\""),
+        (Ecosystem::Nuget, ".nuget/NuGet/NuGet.Config", nuget),
+    ];
+    for (ecosystem, place, text) in files {
+        for token in [SECRET, "correcthorse", "hunter2", "12345678", "a%2Bb=="] {
+            for (path, query) in
+                [(format!("/{token}/own"), String::new()), ("/own".into(), format!("?k={token}"))]
+            {
+                let text = text.replace("ADDRESS", &format!("https://a.test{path}{query}"));
+                let setting = [(place, &*text)];
+                let (given, found) = read(ecosystem, &setting, &setting);
+                assert!(!given.contains(token), "{given}");
+                let asked = format!("{}/file", seen_path(&given));
+                let real = found.real_request("https://a.test", &asked);
+                assert_eq!(real, format!("{path}/file{query}"), "{given}");
+                assert_eq!(found.real_request("https://b.test", &asked), asked);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_ordinary_address_is_given_as_it_is_written() {
+    for address in [
+        "https://a.test",
+        "http://localhost:4873/",
+        "https://a.test:443/artifactory/api/pypi/pypi-remote/simple",
+        "https://a.test/repository/acme-npm-group/",
+        "https://a.test/root/pypi/+simple/",
+        "https://a.test/api/v4/projects/12345678/packages/pypi/simple",
+        "https://a.test/acme/_packaging/team/pypi/simple/",
+        "https://a.test/whl/cu128",
+        "https://nexus.longcompanyname.test/repository/LongCompanyName-releases/",
+    ] {
+        let (_, found) = read(Ecosystem::Pypi, &[], &[("PIP_INDEX_URL", address)]);
+        assert_eq!(found.0[&Ecosystem::Pypi].variables["PIP_INDEX_URL"], address);
+    }
+    let private =
+        [("GOPRIVATE", "a.test/longcompanyname/*"), ("GOPROXY", "file:///longfoldername")];
+    let (given, _) = read(Ecosystem::Go, &[], &private);
+    assert!(private.iter().all(|(_, value)| given.contains(value)), "{given}");
+}
+
+#[test]
+fn a_token_stays_out_however_its_address_is_written() {
+    for address in ["HTTPS://a.test/SECRET", "https://a.test/#SECRET", "https://a.test/SECRET/../b"]
+    {
+        assert!(read(Ecosystem::Pypi, &[], &[("PIP_INDEX_URL", address)]).0.contains("a.test"));
+    }
+    assert!(read(Ecosystem::Go, &[], &[("GOPROXY", "a.test/SECRET")]).0.contains("a.test/"));
+    let conda =
+        "channels: [t/SECRET/own, a.test/SECRET/b, 'oci://a.test/SECRET', own/label/nightly2]";
+    let (given, _) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
+    assert!(given.contains("- own\\n") && given.contains("own/label/nightly2"), "{given}");
+    read(Ecosystem::Gem, &[(".bundle/config", "BUNDLE_MIRROR__HTTPS://A__TEST/SECRET/: b")], &[]);
+}
+
+#[test]
+fn a_stand_in_is_put_back_only_at_its_own_place() {
+    let list =
+        "https://a.test/npm/SECRET/one https://a.test/npm/other-0123456789abcdef0/two?k=word1";
+    let (given, found) = read(Ecosystem::Pypi, &[], &[("PIP_EXTRA_INDEX_URL", list)]);
+    let [first, second] = [0, 1].map(|place| {
+        let address = given.split("/npm/").nth(place + 1).unwrap();
+        address.split('/').next().unwrap()
+    });
+    let real = |request: String| found.real_request("https://a.test", &request);
+    assert_eq!(
+        real(format!("/npm/{first}/b/{first}?{first}")),
+        format!("/npm/{SECRET}/b/{first}?{first}")
+    );
+    assert_eq!(real(format!("/out.test/{first}")), format!("/out.test/{first}"));
+    assert_eq!(
+        real(format!("/npm/{second}/two/b?c&k=1")),
+        "/npm/other-0123456789abcdef0/two/b?c&k=word1"
+    );
+    assert_eq!(real(format!("/npm/{second}/twofold")), "/npm/other-0123456789abcdef0/twofold");
+    // A folder that names the registry itself keeps its real address in its lock files.
+    let hidden = |request: &str| found.swaps("https://a.test", request).unique.len();
+    assert_eq!((hidden("/"), hidden(&format!("/npm/{SECRET}/one"))), (2, 1));
+}
+
+#[test]
+fn gem_and_nuget_keep_their_sources_and_lose_their_passwords() {
+    let bundle = "---\nBUNDLE_MIRROR__ALL: \"https://my-gems.a.test\"\nBUNDLE_MY___GEMS__A__TEST: \"me:SECRET\"\n";
+    let files = [
+        (".bundle/config", bundle),
+        (".gemrc", "gem: --no-document\n:sources:\n- https://b.test/\n"),
+    ];
+    let (given, found) = read(Ecosystem::Gem, &files, &[]);
+    assert!(
+        given.contains(":sources:\\n- https://b.test/") && given.contains("my-gems"),
+        "{given}"
+    );
+    assert_eq!(header(&found, "https://my-gems.a.test", "/x"), basic("me"));
+
+    let nuget = "<configuration><packageSources><clear/><add key='My own' value='https://a.test/v3'/>\
+        <add key='here' value='/folder'/></packageSources><packageSourceMapping>\
+        <packageSource key='My own'><package pattern='Ours.*'/></packageSource></packageSourceMapping>\
+        <packageSourceCredentials><My_x0020_own><add key='Username' value='me'/>\
+        <add key='ClearTextPassword' value='%WORD%'/></My_x0020_own></packageSourceCredentials>\
+        <apikeys><add key='https://a.test' value='SECRET'/></apikeys></configuration>";
+    let files = [(".nuget/NuGet/NuGet.Config", nuget)];
+    let (given, found) = read(Ecosystem::Nuget, &files, &[("WORD", "SECRET")]);
+    assert!(given.contains("<clear>") && given.contains("Ours.*") && !given.contains("folder"));
+    assert_eq!(header(&found, "https://a.test", "/v3/x"), basic("me"));
+}
+
+#[test]
+fn a_short_setting_in_a_query_is_not_looked_for_in_replies() {
+    let (_, found) = read(Ecosystem::Pypi, &[], &[("UV_INDEX", "https://a.test/b?v=1&key=2")]);
+    let swaps = found.swaps("https://a.test", "/b/c");
+    let sought = [swaps.unique, swaps.in_addresses, swaps.bare].concat();
+    assert_eq!(sought.iter().map(|swap| &swap.real).collect::<Vec<_>>(), ["key=2"]);
 }

@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Request, StatusCode, header};
+use hyper::{HeaderMap, Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
+use url::Url;
 
 use crate::base::net::Socket;
 use crate::base::secret;
@@ -79,6 +80,13 @@ pub fn offers_only_h2c(headers: &HeaderMap) -> bool {
 pub fn has_body(head: &Parts) -> bool {
     head.headers.contains_key(header::TRANSFER_ENCODING)
         || head.headers.get_all(header::CONTENT_LENGTH).iter().any(|length| length != "0")
+}
+
+/// The whole address to which a reply sends the request for `address`, if it is a redirect.
+pub fn redirect_target(address: &Uri, reply: &Response) -> Option<Url> {
+    let location =
+        reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection());
+    Url::parse(&address.to_string()).ok()?.join(location?.to_str().ok()?).ok()
 }
 
 /// Whether a server might fold a step of the path into `..`, however that is disguised.

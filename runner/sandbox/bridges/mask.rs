@@ -11,29 +11,60 @@ use hyper::header::{self, HeaderValue};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::base::secret::Secret;
+use crate::config::registries::{Swap, Swaps};
 
 /// Local servers take a word such as `ollama` for a key, and masking that would garble replies.
 const SHORTEST_KEY: usize = 8;
 /// A WebSocket's message may end as a key begins, with nothing to follow it.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
 
+/// The endings of files that a client checks against a checksum. They may name their registry, and
+/// are not where a server writes addresses.
+const PACKAGE_FILES: [&str; 14] = [
+    "aar", "bz2", "conda", "crate", "gem", "gz", "jar", "metadata", "mod", "module", "nupkg",
+    "pom", "whl", "zip",
+];
+
 /// The default changes nothing.
 #[derive(Clone, Default)]
 pub struct Mask {
-    keys: Vec<Vec<u8>>,
+    /// Each is replaced by a text of the same length, in this order.
+    keys: Vec<Swap>,
+    /// More of them, for a redirect or an error.
+    keys_of_errors: Vec<Swap>,
     /// Only an ending that could begin a key waits for the next chunk.
     held: Vec<u8>,
 }
 
 impl Mask {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
-        let keys = secrets.into_iter().map(|secret| secret.expose().trim().as_bytes().to_vec());
-        Self { keys: keys.filter(|key| key.len() >= SHORTEST_KEY).collect(), held: Vec::new() }
+        let keys = secrets.into_iter().map(|secret| secret.expose().trim());
+        let starred = |key: &str| Swap { real: key.to_owned(), seen: "*".repeat(key.len()) };
+        let keys = keys.filter(|key| key.len() >= SHORTEST_KEY).map(starred).collect();
+        Self { keys, ..Self::default() }
+    }
+
+    /// Also swaps the hidden parts of registries' addresses, in the reply to a request for `path`.
+    #[must_use]
+    pub fn swapping(mut self, swaps: Swaps, path: &str) -> Self {
+        let is_package = path.rsplit_once('.').is_some_and(|(_, end)| PACKAGE_FILES.contains(&end));
+        self.keys.extend(swaps.unique);
+        self.keys.extend(swaps.in_addresses.into_iter().filter(|_| !is_package));
+        self.keys_of_errors = swaps.bare;
+        self
+    }
+
+    /// Also hides what `other` does.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.keys.extend(other.keys);
+        self.keys_of_errors.extend(other.keys_of_errors);
+        self
     }
 
     /// A reply in pieces, or compressed, could not be masked.
     pub fn prepare(&self, request: &mut HeaderMap) {
-        if !self.keys.is_empty() {
+        if !self.keys.is_empty() || !self.keys_of_errors.is_empty() {
             request.remove(header::RANGE);
             request.remove(header::SEC_WEBSOCKET_EXTENSIONS);
             request.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -42,6 +73,9 @@ impl Mask {
 
     /// `None` if it is compressed all the same.
     pub fn reply(mut self, reply: Response) -> Option<Response> {
+        if !reply.status().is_success() {
+            self.keys.append(&mut self.keys_of_errors);
+        }
         if self.keys.is_empty() {
             return Some(reply);
         }
@@ -54,7 +88,7 @@ impl Mask {
         for value in head.headers.values_mut() {
             let mut bytes = value.as_bytes().to_vec();
             self.cover(&mut bytes);
-            *value = HeaderValue::from_bytes(&bytes).expect("asterisks are valid in a header");
+            *value = HeaderValue::from_bytes(&bytes).expect("stand-ins are valid in a header");
         }
         let chunks = body.into_data_stream().map(Some).chain(stream::iter([None]));
         let body = Body::from_stream(chunks.map(move |chunk| match chunk {
@@ -99,9 +133,9 @@ impl Mask {
     /// Keeps the length, so that `Content-Length` still holds.
     fn cover(&self, bytes: &mut [u8]) {
         for key in &self.keys {
-            let starts: Vec<_> = memchr::memmem::find_iter(bytes, key).collect();
+            let starts: Vec<_> = memchr::memmem::find_iter(bytes, &key.real).collect();
             for start in starts {
-                bytes[start..start + key.len()].fill(b'*');
+                bytes[start..start + key.real.len()].copy_from_slice(key.seen.as_bytes());
             }
         }
     }
@@ -109,7 +143,7 @@ impl Mask {
     fn pass(&mut self, chunk: &[u8]) -> Bytes {
         let mut bytes = [&self.held, chunk].concat();
         self.cover(&mut bytes);
-        let cuts = self.keys.iter().filter_map(|key| {
+        let cuts = self.keys.iter().map(|key| key.real.as_bytes()).filter_map(|key| {
             let mut starts = bytes.len().saturating_sub(key.len())..bytes.len();
             starts.find(|&start| key.starts_with(&bytes[start..]))
         });
@@ -126,6 +160,24 @@ impl Mask {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_name_is_swapped_in_addresses_and_errors_and_never_in_a_package() {
+        let swap = |real: &str, seen: &str| vec![Swap { real: real.into(), seen: seen.into() }];
+        let swaps = Swaps {
+            unique: swap("t0ken", "11111"),
+            in_addresses: swap("/a/ours", "/a/2222"),
+            bare: swap("ours", "2222"),
+        };
+        let passed = async |status: u16, path: &str| {
+            let reply = Response::builder().status(status).body("t0ken /a/ours ours".into());
+            let reply = Mask::default().swapping(swaps.clone(), path).reply(reply.unwrap());
+            axum::body::to_bytes(reply.unwrap().into_body(), 100).await.unwrap()
+        };
+        assert_eq!(passed(200, "/a/index.json").await, "11111 /a/2222 ours");
+        assert_eq!(passed(200, "/a/b-1.pom").await, "11111 /a/ours ours");
+        assert_eq!(passed(404, "/a/b-1.pom").await, "11111 /a/2222 2222");
+    }
 
     #[test]
     fn a_key_is_masked_however_it_is_cut_and_other_bytes_do_not_wait() {

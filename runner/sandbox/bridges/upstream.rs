@@ -32,6 +32,13 @@ pub enum Addresses {
     Checked,
 }
 
+/// A redirect as it was before `mask` was applied. It is among a reply's extensions, which are not sent.
+#[derive(Clone)]
+pub struct RealRedirect {
+    pub target: url::Url,
+    pub mask: Mask,
+}
+
 #[derive(Clone)]
 pub struct Upstreams {
     roads: Arc<Roads>,
@@ -96,6 +103,7 @@ impl Upstreams {
         headers.extend(credentials.map(|value| (header::PROXY_AUTHORIZATION, value)));
 
         let client = if addresses == Addresses::Any { &self.any } else { &self.checked };
+        let address = request.uri().clone();
         let mut reply = client.request(request).await.map_err(|error| {
             let cause = std::error::Error::source(&error);
             let own = cause.and_then(|cause| cause.downcast_ref::<Refusal>()).cloned();
@@ -114,9 +122,16 @@ impl Upstreams {
             None => http::remove_hop_headers(reply.headers_mut()),
         }
         *reply.version_mut() = hyper::Version::HTTP_11;
-        mask.reply(reply.map(Body::new)).ok_or_else(|| {
+        let reply = reply.map(Body::new);
+        let target = http::redirect_target(&address, &reply);
+        let redirect = target.map(|target| RealRedirect { target, mask: mask.clone() });
+        let mut reply = mask.reply(reply).ok_or_else(|| {
             Refusal::bad_gateway(format!("{to} compressed its reply, though asked not to"))
-        })
+        })?;
+        if let Some(redirect) = redirect {
+            reply.extensions_mut().insert(redirect);
+        }
+        Ok(reply)
     }
 }
 

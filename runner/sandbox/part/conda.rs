@@ -56,6 +56,8 @@ pub async fn pack(
 }
 
 fn archive(folder: &Path, cache: &Path) -> io::Result<File> {
+    // It has the address of each package, and so any token in that of the person's mirror.
+    std::fs::remove_dir_all(folder.join("conda-meta"))?;
     let mut archive = tar::Builder::new(BufWriter::new(disk::scratch_file(cache)?));
     archive.follow_symlinks(false);
     archive.append_dir_all(".", folder)?;

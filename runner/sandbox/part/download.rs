@@ -77,7 +77,10 @@ fn request(url: &str, home: &Home) -> Result<reqwest::RequestBuilder, Miss> {
     let url = url.ok_or_else(|| Miss::Unreachable("your .condarc names no mirror".into()))?;
     let origin = Destination::of_url(&url).map(|it| it.origin(url.scheme())).unwrap_or_default();
     let credential = registries.credential(&origin, url.path());
-    let request = client(net::http_client_by(dialer))?.get(url);
+    let real = registries.real_request(&origin, &url[url::Position::BeforePath..]);
+    // A `Referer` would show a token in the address to the host that it redirects to.
+    let request =
+        client(net::http_client_by(dialer).referer(false))?.get(format!("{origin}{real}"));
     Ok(credential.into_iter().fold(request, |to, it| to.header("authorization", it.header())))
 }
 

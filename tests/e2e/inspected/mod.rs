@@ -8,6 +8,7 @@ mod providers;
 mod redirects;
 mod rows;
 mod sign_in;
+mod tokens;
 mod vendor;
 
 use std::sync::{Arc, Mutex};

@@ -7,29 +7,22 @@ use axum::response::Response;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader, BufWriter};
-use url::Url;
 
 use super::download::{self, Download};
-use super::redirects::{Opened, Trail};
+use super::redirects::{Opened, Target, Trail};
+use super::trip::Trip;
 use super::{Egress, Pass};
 use crate::base::host::Destination;
 use crate::base::net::{Socket, TLS_BUFFER};
 use crate::base::secret::STAND_IN_PREFIX;
-use crate::config::registries::Credential;
 use crate::sandbox::bridges::broker::Relayed;
 use crate::sandbox::bridges::http::{self, Refusal};
-use crate::sandbox::bridges::mask::Mask;
 use crate::sandbox::bridges::rule::{self, Access};
 use crate::sandbox::bridges::upstream::Addresses;
 
 /// The first byte of a TLS handshake. Some clients tunnel plain HTTP too.
 const HANDSHAKE: u8 = 0x16;
-/// A fetch names each object that it wants or has in about fifty bytes.
-const MAX_WANTS: usize = 32 << 20;
-/// git-lfs asks about a hundred files at a time.
-const MAX_LFS_BATCH: usize = 1 << 20;
 
 /// One connection of a machine's.
 #[derive(Clone)]
@@ -122,20 +115,25 @@ impl Visit {
         let head = opened.request(given);
         let request = Request::from_parts(head.clone(), Body::empty());
         let upstreams = &self.egress.upstreams;
-        let mut reply = upstreams.send(request, Addresses::Checked, Mask::default()).await?;
+        let mask = opened.mask.clone().unwrap_or_default();
+        let mut reply = upstreams.send(request, Addresses::Checked, mask).await?;
         self.egress.log().note_redirect(&self.destination, &opened.from);
-        if let Some(target) = redirect_target(&head, &reply) {
-            self.open(&target, opened.trail.then(&head), &mut reply)?;
+        if let Some(target) = Target::of(&given.uri, &reply) {
+            self.open(target, opened.trail.then(&head), &mut reply)?;
         }
         Ok(reply)
     }
 
+    /// Whether the machine could not follow a redirect of this host's unless it is opened.
+    fn should_open(&self, target: &Target, access: Access) -> bool {
+        let may_be_closed = self.egress.partly_in_groups.contains(&self.destination)
+            || Destination::of_url(&target.seen).as_ref() != Some(&self.destination);
+        target.real.is_some() || (access == Access::Downloads && may_be_closed)
+    }
+
     /// Opens the address to which `reply` redirects.
-    fn open(&self, target: &Url, trail: Trail, reply: &mut Response) -> Result<(), Refusal> {
-        // One of the person's own registries needs its credential, and so a pass of its own.
-        let destination = Destination::of_url(target);
-        let is_own = self.egress.registries.hosts().any(|own| Some(own) == destination.as_ref());
-        if !is_own && self.egress.redirects.open(&self.destination, trail, target)? {
+    fn open(&self, target: Target, trail: Trail, reply: &mut Response) -> Result<(), Refusal> {
+        if self.egress.redirects.open(&self.destination, trail, target)? {
             // A client that kept the redirect would skip the request that opens the address.
             reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         }
@@ -171,21 +169,23 @@ impl Visit {
         let (head, body) = request.into_parts();
         let head = self.addressed(head)?;
         let download = download::classify(&head);
-        let lends = is_exact && !has_own_credential(&head) && !http::may_climb(head.uri.path());
-        let addresses = if download.is_ok() { pass.download_addresses } else { pass.addresses };
-        let trip = Trip { visit: self, addresses, origin: self.origin(), lends };
+        let is_plain = is_exact && !http::may_climb(head.uri.path());
+        let trip = Trip {
+            visit: self,
+            addresses: if download.is_ok() { pass.download_addresses } else { pass.addresses },
+            origin: self.origin(),
+            reveals: is_plain && download.is_ok(),
+            lends: is_plain && !has_own_credential(&head),
+        };
         let response = match (download, access) {
-            (Ok(Download::LfsBatch(_)), Access::Any) if addresses == pass.addresses => {
+            (Ok(Download::LfsBatch(_)), Access::Any) if trip.addresses == pass.addresses => {
                 trip.send(head, body, None).await?
             }
-            (Ok(download @ (Download::Plain | Download::GitRefs(_))), Access::Downloads) => {
+            (Ok(download @ (Download::Plain | Download::GitRefs(_))), _) => {
                 let mut reply = trip.download(download, head.clone(), body).await?;
-                let needs_opening = |target: &Url| {
-                    self.egress.partly_in_groups.contains(to)
-                        || Destination::of_url(target).as_ref() != Some(to)
-                };
-                if let Some(target) = redirect_target(&head, &reply).filter(needs_opening) {
-                    self.open(&target, Trail::default().then(&head), &mut reply)?;
+                let target = Target::of(&head.uri, &reply);
+                if let Some(target) = target.filter(|target| self.should_open(target, access)) {
+                    self.open(target, Trail::default().then(&head), &mut reply)?;
                 }
                 reply
             }
@@ -222,126 +222,6 @@ impl Visit {
         }
         Ok(is_exact)
     }
-}
-
-/// One request's way to a host that no broker has a say in.
-struct Trip<'a> {
-    visit: &'a Visit,
-    addresses: Addresses,
-    origin: String,
-    /// Whether a credential of the person's may be added.
-    lends: bool,
-}
-
-impl Trip<'_> {
-    async fn download(
-        &self,
-        download: Download<'_>,
-        head: Parts,
-        body: Body,
-    ) -> Result<Response, Refusal> {
-        let (to, forges) = (&self.visit.destination, &self.visit.egress.forges);
-        let address = |repository: &str| format!("{}{repository}", self.origin);
-        let (repository, body) = match download {
-            Download::Plain => {
-                let lfs = head.uri.path().split_once("/info/lfs/objects/");
-                let of_forge =
-                    lfs.and_then(|(repository, _)| forges.credential(&address(repository)));
-                let credential = of_forge.or_else(|| self.of_registry(&head));
-                return self.send(head, Body::empty(), credential).await;
-            }
-            Download::GitRefs(repository) => {
-                return self.list_refs(&address(repository), head).await;
-            }
-            Download::GitObjects(repository) => {
-                (repository, Body::new(http_body_util::Limited::new(body, MAX_WANTS)))
-            }
-            Download::LfsBatch(repository) => {
-                let batch = axum::body::to_bytes(body, MAX_LFS_BATCH).await.unwrap_or_default();
-                let batch: Value = serde_json::from_slice(&batch).unwrap_or_default();
-                if batch["operation"] != "download" {
-                    return Err(rule::not_a_download(to, "an LFS upload"));
-                }
-                // Written afresh from these alone, so that the server cannot read it otherwise.
-                let fields = ["operation", "objects", "transfers", "ref", "hash_algo"].into_iter();
-                let kept: Value =
-                    fields.filter_map(|it| Some((it, batch.get(it)?.clone()))).collect();
-                (repository, kept.to_string().into())
-            }
-        };
-        let (repository, mut head) = (address(repository), head);
-        if matches!(download, Download::LfsBatch(_)) {
-            head.headers.remove(header::CONTENT_LENGTH);
-        }
-        // An upload to some other server could borrow git's path.
-        if !forges.is_confirmed(&repository) {
-            self.list_refs(&repository, refs_request(&repository)?).await?;
-        }
-        if !forges.is_confirmed(&repository) {
-            return Err(rule::not_a_download(to, "a POST to what is not a git repository"));
-        }
-        self.send(head, body, forges.credential(&repository)).await
-    }
-
-    /// Notes whether there is a repository, asking the person's helper if the server wants that.
-    async fn list_refs(&self, repository: &str, head: Parts) -> Result<Response, Refusal> {
-        let Visit { egress, destination, .. } = self.visit;
-        let mut credential =
-            egress.forges.credential(repository).or_else(|| self.of_registry(&head));
-        let mut reply = self.send(head.clone(), Body::empty(), credential.clone()).await?;
-        if reply.status() == StatusCode::UNAUTHORIZED
-            && self.lends
-            && egress.is_trusted
-            && let Some(given) = egress.forges.ask_helper(repository, &destination.host).await
-        {
-            credential = Some(given);
-            reply = self.send(head, Body::empty(), credential.clone()).await?;
-        }
-        let kind = reply.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
-        if reply.status() == StatusCode::OK
-            && kind.is_some_and(|kind| {
-                kind.starts_with(b"application/x-git-upload-pack-advertisement")
-            })
-        {
-            egress.forges.confirm(repository, credential);
-        }
-        Ok(reply)
-    }
-
-    fn of_registry(&self, head: &Parts) -> Option<Credential> {
-        self.visit.egress.registries.credential(&self.origin, head.uri.path()).cloned()
-    }
-
-    async fn send(
-        &self,
-        mut head: Parts,
-        body: Body,
-        credential: Option<Credential>,
-    ) -> Result<Response, Refusal> {
-        let credential = credential.filter(|_| self.lends);
-        if let Some(Ok(mut value)) =
-            credential.as_ref().map(|it| HeaderValue::try_from(it.header()))
-        {
-            value.set_sensitive(true);
-            head.headers.insert(header::AUTHORIZATION, value);
-        }
-        let mask = Mask::of(credential.iter().flat_map(Credential::secrets));
-        let request = Request::from_parts(head, body);
-        self.visit.egress.upstreams.send(request, self.addresses, mask).await
-    }
-}
-
-/// The whole address to which a reply sends its request, if it is a redirect.
-fn redirect_target(request: &Parts, reply: &Response) -> Option<Url> {
-    let location = reply.headers().get(header::LOCATION)?.to_str().ok()?;
-    let target = Url::parse(&request.uri.to_string()).ok()?.join(location).ok()?;
-    reply.status().is_redirection().then_some(target)
-}
-
-fn refs_request(repository: &str) -> Result<Parts, Refusal> {
-    let request = Request::get(format!("{repository}/info/refs?service=git-upload-pack"));
-    let request = request.header("git-protocol", "version=2").header(header::USER_AGENT, "git/2");
-    Ok(request.body(()).map_err(|_| Refusal::bad_request("its path"))?.into_parts().0)
 }
 
 fn has_own_credential(head: &Parts) -> bool {

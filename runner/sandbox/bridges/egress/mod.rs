@@ -9,6 +9,7 @@ mod download;
 mod forge;
 mod inspect;
 mod redirects;
+mod trip;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -179,7 +180,8 @@ impl Egress {
             pass.access == Some(Access::Any)
                 && pass.addresses == pass.download_addresses
                 && !self.broker.guards(to)
-                && !self.registries.has_credential_for(to)
+                && !self.registries.has_secret_for(to)
+                && !self.redirects.hide_something_at(to)
         });
         let visit = Visit {
             egress: self.clone(),
@@ -223,6 +225,8 @@ impl Egress {
         network == Network::Listed
             && rule::access(network, &self.allowed, to).is_none()
             && !self.broker.guards(to)
+            // One of the person's own registries needs its credential, and so a pass.
+            && !self.registries.hosts().any(|own| own == to)
             && (self.partly_in_groups.contains(to) || self.redirects.lead_to(to))
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use hyper::header::{self, HeaderName};
@@ -14,7 +15,9 @@ use url::{Position, Url};
 
 use crate::base::host::{Destination, Host};
 use crate::base::task::lock;
-use crate::sandbox::bridges::http::Refusal;
+use crate::sandbox::bridges::http::{self, Refusal};
+use crate::sandbox::bridges::mask::Mask;
+use crate::sandbox::bridges::upstream::RealRedirect;
 
 /// Go's client, the least patient, follows as many.
 const MAX_HOPS: usize = 10;
@@ -43,13 +46,24 @@ pub struct Redirects(Mutex<VecDeque<Opened>>);
 #[derive(Clone)]
 pub struct Opened {
     pub address: Uri,
+    /// What hides the secrets in the address, if the machine was told another.
+    pub mask: Option<Mask>,
     /// The host whose redirect it was.
     pub from: Destination,
     pub trail: Trail,
+    /// The one that the machine was told.
     destination: Destination,
-    /// The address, in the form that [`spelling`] gives it.
+    /// The address that the machine was told, in the form that [`spelling`] gives it.
     spelling: Vec<u8>,
     last_used: Instant,
+}
+
+/// Where a redirect leads.
+pub struct Target {
+    /// As the machine is told it.
+    pub seen: Url,
+    /// `None` unless the proxy hid some part of it.
+    pub real: Option<RealRedirect>,
 }
 
 /// The requests that have led to an address.
@@ -60,19 +74,34 @@ pub struct Trail {
     text: Arc<Vec<u8>>,
 }
 
+impl Target {
+    /// `address` is the one that the machine asked for.
+    pub fn of(address: &Uri, reply: &Response) -> Option<Self> {
+        let seen = http::redirect_target(address, reply)?;
+        let real = reply.extensions().get::<RealRedirect>().filter(|real| real.target != seen);
+        Some(Self { real: real.cloned(), seen })
+    }
+}
+
 impl Redirects {
     /// Opens the address `target`, to which the host `from` has redirected the trail's last request.
     /// It stays closed if the machine may have chosen its host.
-    pub fn open(&self, from: &Destination, trail: Trail, target: &Url) -> Result<bool, Refusal> {
+    pub fn open(&self, from: &Destination, trail: Trail, target: Target) -> Result<bool, Refusal> {
         if trail.hops > MAX_HOPS {
             let sentence = format!("{from} redirected a download more than {MAX_HOPS} times");
             return Err(Refusal::forbidden("too-many-redirects", sentence));
         }
-        let Some((destination, address)) = plain_address(target) else { return Ok(false) };
-        if trail.may_name(&destination.host, &from.host) {
+        let real = target.real.as_ref().map_or(&target.seen, |real| &real.target);
+        let (Some((destination, seen)), Some((real_destination, address))) =
+            (plain_address(&target.seen), plain_address(real))
+        else {
+            return Ok(false);
+        };
+        if trail.may_name(&real_destination.host, &from.host) {
             return Ok(false);
         }
-        let spelling = spelling(&address);
+        let spelling = spelling(&seen);
+        let mask = target.real.map(|real| real.mask);
         let mut opened = lock(&self.0);
         opened.retain(|earlier| earlier.spelling != spelling);
         if opened.len() >= MAX_OPENED {
@@ -80,13 +109,19 @@ impl Redirects {
         }
         let from = from.clone();
         let last_used = Instant::now();
-        opened.push_back(Opened { address, from, trail, destination, spelling, last_used });
+        opened.push_back(Opened { address, mask, from, trail, destination, spelling, last_used });
         Ok(true)
     }
 
     /// Whether any address at the destination is open.
     pub fn lead_to(&self, destination: &Destination) -> bool {
         lock(&self.0).iter().any(|opened| opened.destination == *destination && opened.is_fresh())
+    }
+
+    /// Whether the machine knows an address at the destination only with stand-ins in it.
+    pub fn hide_something_at(&self, destination: &Destination) -> bool {
+        let is_hidden = |opened: &Opened| opened.mask.is_some() && opened.is_fresh();
+        lock(&self.0).iter().any(|opened| opened.destination == *destination && is_hidden(opened))
     }
 
     pub fn find(&self, address: &Uri) -> Option<Opened> {
@@ -211,13 +246,17 @@ mod tests {
         request.body(()).unwrap().into_parts().0
     }
 
+    fn plain(address: &str) -> Target {
+        Target { seen: address.parse().unwrap(), real: None }
+    }
+
     fn files() -> Destination {
         Destination { host: "files.a.test".parse().unwrap(), port: 443 }
     }
 
     fn opens(path: &str, headers: &[(&str, &str)], target: &str) -> bool {
         let trail = Trail::default().then(&get(&format!("https://files.a.test{path}"), headers));
-        Redirects::default().open(&files(), trail, &target.parse().unwrap()).unwrap()
+        Redirects::default().open(&files(), trail, plain(target)).unwrap()
     }
 
     #[test]
@@ -264,8 +303,8 @@ mod tests {
     #[test]
     fn only_that_address_opens_and_it_gets_no_credential() {
         let redirects = Redirects::default();
-        let target = "https://me:word@b.test/a%7Eb?c=d#e".parse().unwrap();
-        assert!(redirects.open(&files(), Trail::default(), &target).unwrap());
+        let target = plain("https://me:word@b.test/a%7Eb?c=d#e");
+        assert!(redirects.open(&files(), Trail::default(), target).unwrap());
         for other in ["https://b.test/a~b", "https://b.test/a~b?c=d&e", "http://b.test/a~b?c=d"] {
             assert!(redirects.find(&other.parse().unwrap()).is_none(), "{other}");
         }
@@ -279,9 +318,8 @@ mod tests {
     #[test]
     fn a_chain_remembers_its_first_request_and_has_an_end() {
         let redirects = Redirects::default();
-        let open = |trail: &Trail, target: &str| {
-            redirects.open(&files(), trail.clone(), &target.parse().unwrap())
-        };
+        let open =
+            |trail: &Trail, target: &str| redirects.open(&files(), trail.clone(), plain(target));
         let mut trail = Trail::default().then(&get("https://files.a.test/?then=out.test", &[]));
         for _ in 0..MAX_HOPS {
             assert!(open(&trail, "https://b.test/").unwrap());
@@ -296,7 +334,7 @@ mod tests {
         let redirects = Redirects::default();
         let address = |number: usize| format!("https://b.test/{number}");
         for number in 0..=MAX_OPENED {
-            redirects.open(&files(), Trail::default(), &address(number).parse().unwrap()).unwrap();
+            redirects.open(&files(), Trail::default(), plain(&address(number))).unwrap();
         }
         let is_open = |number| redirects.find(&address(number).parse().unwrap()).is_some();
         assert!(!is_open(0) && is_open(1) && is_open(MAX_OPENED));
