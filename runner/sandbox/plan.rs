@@ -139,6 +139,8 @@ pub struct Plan {
     /// A tar archive to unpack over the root before the start, or nothing.
     pub overlay: Vec<u8>,
     pub limits: Limits,
+    /// The disks that the machine is stopped before it fills: a path on each, and its name.
+    pub guarded_disks: Vec<[String; 2]>,
     pub runtime: Option<String>,
     /// The time between SIGTERM and SIGKILL when the link closes.
     pub grace: Duration,
@@ -154,6 +156,7 @@ impl Plan {
             mounts: Vec::new(),
             overlay: Vec::new(),
             limits: Limits { processes: PROCESS_LIMIT, memory: None, nano_cpus: None },
+            guarded_disks: Vec::new(),
             runtime: None,
             grace: Duration::ZERO,
         }

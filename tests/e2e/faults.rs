@@ -119,7 +119,7 @@ pub fn serves_thousands_of_connections(host: &Host) {
     editor.close().ok();
 }
 
-fn on_own_engine() -> (Host, OwnEngine) {
+pub fn on_own_engine() -> (Host, OwnEngine) {
     let (mut host, engine) = (Host::with_agent(&json!({})), OwnEngine::docker(&json!({})));
     engine.serve(&mut host, &["node"]);
     host.run(&["trust", "--remove"]).ok();

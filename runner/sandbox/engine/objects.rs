@@ -77,6 +77,7 @@ impl Running {
         let closed = self.link.closed().await;
         match &self.engine {
             Engine::Docker(_) => closed,
+            Engine::Kubernetes(_) if self.link.was_filling_a_disk() => closed,
             Engine::Kubernetes(cluster) => cluster.why_ended(&self.id).await.unwrap_or(closed),
         }
     }

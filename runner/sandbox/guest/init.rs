@@ -9,17 +9,20 @@ use std::io::{self, PipeReader, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
+use crate::disk::Disks;
 use crate::memory::{Kills, Score};
 use crate::pace::{PAUSE, Pace};
 use crate::process;
 use crate::stream::{Stream, would_block};
 use crate::sys::{self, PollFd, READABLE, Reaped, WRITABLE};
-use crate::wire::{CHUNK, Frame, MAX_STREAMS, Spawn, stderr_of};
+use crate::wire::{CHUNK, Frame, MAX_STREAMS, Spawn, in_mib, join_fields, stderr_of};
 
 /// A runner killed just as the engine started us may never close the link.
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// A listener whose queue is full must not hold up the other streams.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long the guest's last words wait for a host that is not reading.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Past this much unsent output, nothing more is read.
 const OUTPUT_LIMIT: usize = 4 * CHUNK;
 /// Newer engines start a container with 1,024. The agent's builds and servers inherit this.
@@ -43,6 +46,7 @@ struct Init {
     pace: Pace,
     score: Option<Score>,
     kills: Option<Kills>,
+    disks: Disks,
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +95,7 @@ impl Init {
             pace: Pace::default(),
             score: Score::open(),
             kills: Kills::open(),
+            disks: Disks::new(),
         })
     }
 
@@ -102,8 +107,13 @@ impl Init {
         }
         let mut last_heard = Instant::now();
         while !sys::was_told_to_stop() && silence.is_none_or(|limit| last_heard.elapsed() < limit) {
+            if let Some((name, free)) = self.disks.check() {
+                let report = join_fields(&[name.as_bytes(), &in_mib(free).to_be_bytes()]);
+                return self.stop_filling(&report);
+            }
             let (events, mut fds): (Vec<_>, Vec<_>) = self.interests().into_iter().unzip();
-            sys::wait(&mut fds, silence.map(|limit| limit.saturating_sub(last_heard.elapsed())))?;
+            let patience = silence.map(|limit| limit.saturating_sub(last_heard.elapsed()));
+            sys::wait(&mut fds, patience.into_iter().chain(self.disks.wait()).min())?;
             // Checked first, so that the host hears of a kill before all that follows from it.
             if let Some(limit) = self.kills.as_mut().and_then(Kills::check) {
                 Frame::Killed(limit).encode(0, &mut self.unsent);
@@ -132,6 +142,28 @@ impl Init {
             self.send()?;
             if should_pause {
                 std::thread::sleep(PAUSE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends every process with no grace, in which a writer would fill the disk, and says why.
+    fn stop_filling(&mut self, report: &[u8]) -> io::Result<()> {
+        sys::kill_all();
+        Frame::Filling(report).encode(0, &mut self.unsent);
+        let deadline = Instant::now() + FAREWELL_TIMEOUT;
+        while !self.unsent.is_empty()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            sys::wait(&mut [PollFd::new(&self.output, WRITABLE)], Some(left))?;
+            self.send()?;
+        }
+        // A host that wrote to a link that had gone would report that, and not the reason.
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let mut input = [PollFd::new(&self.input, READABLE)];
+            sys::wait(&mut input, Some(left))?;
+            if input[0].is_ready() && self.input.read(&mut self.scratch)? == 0 {
+                break;
             }
         }
         Ok(())
@@ -173,7 +205,10 @@ impl Init {
             if matches!(frame, Frame::Data(_)) {
                 self.pace.heard_data();
             }
-            self.handle(id, frame);
+            match frame {
+                Frame::Guard(disks) => self.disks.guard(disks)?,
+                _ => self.handle(id, frame),
+            }
         }
         received.drain(..received.len() - rest.len());
         self.received = received;

@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod copy;
+mod disk;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod file_op;
 mod files;

@@ -1,7 +1,7 @@
 //! The system calls that the standard library lacks. The constants are those of Linux on x86-64
 //! and arm64 alike.
 
-use std::ffi::{CString, c_int, c_long, c_short, c_ulong, c_void};
+use std::ffi::{CString, c_char, c_int, c_long, c_short, c_ulong, c_void};
 use std::fs::{File, OpenOptions};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
@@ -18,6 +18,7 @@ pub const WRITABLE: c_short = 0x4;
 pub const O_NONBLOCK: c_int = 0o4000;
 
 const O_NOCTTY: c_int = 0o400;
+const SIGKILL: c_int = 9;
 const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = 17;
 const SIGCONT: c_int = 18;
@@ -25,14 +26,17 @@ const SIGIO: c_int = 29;
 const F_SETLEASE: c_int = 1024;
 const F_RDLCK: c_int = 0;
 const AT_FDCWD: c_long = -100;
-/// The one number here that the two differ in.
+/// The two differ in their system calls' numbers.
 const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") { 316 } else { 276 };
+const SYS_FALLOCATE: u32 = if cfg!(target_arch = "x86_64") { 285 } else { 47 };
 const F_GETFL: c_int = 3;
 const F_SETFL: c_int = 4;
 const WNOHANG: c_int = 1;
 const SHUT_WR: c_int = 1;
 const RLIMIT_NOFILE: c_int = 7;
 const PR_SET_DUMPABLE: c_int = 4;
+const PR_SET_SECCOMP: c_int = 22;
+const SECCOMP_MODE_FILTER: c_ulong = 2;
 const TIOCSCTTY: c_ulong = 0x540E;
 const TIOCSWINSZ: c_ulong = 0x5414;
 const TIOCGPTN: c_ulong = 0x8004_5430;
@@ -55,6 +59,7 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [usize; 2]) -> c_int;
     safe fn setrlimit(resource: c_int, soft_and_hard: &[usize; 2]) -> c_int;
+    fn statvfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     safe fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
@@ -199,6 +204,77 @@ pub fn terminate_all() {
         kill(-1, SIGTERM);
         kill(-1, SIGCONT);
     }
+}
+
+pub fn kill_all() {
+    if std::process::id() == 1 {
+        kill(-1, SIGKILL);
+    }
+}
+
+/// A file system's size, and what is free for an ordinary user.
+pub struct Space {
+    pub size: u64,
+    pub free: u64,
+    pub inodes: u64,
+    pub free_inodes: u64,
+}
+
+pub fn space(path: &Path) -> io::Result<Space> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut about = [0; 16];
+    // SAFETY: the string ends in a zero, and the array is larger than `struct statvfs`.
+    check(unsafe { statvfs(path.as_ptr(), &mut about) })?;
+    let [_, block, blocks, _, free_blocks, inodes, _, free_inodes, ..] = about;
+    Ok(Space {
+        size: block.saturating_mul(blocks),
+        free: block.saturating_mul(free_blocks),
+        inodes,
+        free_inodes,
+    })
+}
+
+/// One step of a seccomp filter: its code, how many steps to skip if a test holds and if it does
+/// not, and its operand.
+#[repr(C)]
+struct Instruction(u16, u8, u8, u32);
+
+#[repr(C)]
+struct Filter(u16, *const Instruction);
+
+/// Makes `fallocate` of more than 1 MiB fail as on a file system that lacks it, for every process
+/// that starts from now on. The C library and most programs then write the blocks instead.
+pub fn refuse_large_reservations() -> io::Result<()> {
+    const LOAD: u16 = 0x20;
+    const IF_EQUAL: u16 = 0x15;
+    const IF_ABOVE: u16 = 0x25;
+    const IF_ANY_BIT: u16 = 0x45;
+    const RETURN: u16 = 0x06;
+    // These are offsets in `struct seccomp_data`.
+    const CALL: u32 = 0;
+    const MODE: u32 = 24;
+    const LENGTH_LOW: u32 = 40;
+    const LENGTH_HIGH: u32 = 44;
+    /// To punch a hole or to cut out a range only frees space.
+    const FREEING_MODES: u32 = 0x02 | 0x08;
+    const LARGEST: u32 = 1 << 20;
+    const NOT_SUPPORTED: u32 = 0x0005_0000 | 95;
+    const ALLOW: u32 = 0x7fff_0000;
+    let steps = [
+        Instruction(LOAD, 0, 0, CALL),
+        Instruction(IF_EQUAL, 0, 7, SYS_FALLOCATE),
+        Instruction(LOAD, 0, 0, MODE),
+        Instruction(IF_ANY_BIT, 5, 0, FREEING_MODES),
+        Instruction(LOAD, 0, 0, LENGTH_HIGH),
+        Instruction(IF_ABOVE, 2, 0, 0),
+        Instruction(LOAD, 0, 0, LENGTH_LOW),
+        Instruction(IF_ABOVE, 0, 1, LARGEST),
+        Instruction(RETURN, 0, 0, NOT_SUPPORTED),
+        Instruction(RETURN, 0, 0, ALLOW),
+    ];
+    let filter = Filter(steps.len().try_into().map_err(io::Error::other)?, steps.as_ptr());
+    // SAFETY: the filter describes `steps`, and the kernel copies both.
+    check(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter) }).map(drop)
 }
 
 pub enum Reaped {

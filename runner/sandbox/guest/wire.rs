@@ -52,6 +52,12 @@ pub enum Frame<'a> {
     Park,
     /// Guest, on stream 0: a process was killed for memory. The machine's limit is this many MiB.
     Killed(u32),
+    /// Host, on stream 0: end the machine before it fills these disks. Each is two fields: a path
+    /// on it, and its name.
+    Guard(&'a [u8]),
+    /// Guest, on stream 0, as its last: the machine was filling a disk. The fields are the disk's
+    /// name and its free MiB.
+    Filling(&'a [u8]),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -89,6 +95,8 @@ impl<'a> Frame<'a> {
             Self::Broken => (12, &[]),
             Self::Park => (13, &[]),
             Self::Killed(limit) => (14, &limit.to_be_bytes()),
+            Self::Guard(disks) => (15, disks),
+            Self::Filling(disk) => (16, disk),
         };
         out.push(kind);
         out.extend(stream.to_be_bytes());
@@ -123,6 +131,8 @@ impl<'a> Frame<'a> {
             12 => Self::Broken,
             13 => Self::Park,
             14 => Self::Killed(number(payload)?),
+            15 => Self::Guard(payload),
+            16 => Self::Filling(payload),
             _ => return Err(Malformed),
         };
         *buffer = rest;

@@ -1,11 +1,14 @@
 //! What the guest reports of the machine's limits, and how the person is told.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::Link;
-use crate::base::progress;
+use super::switchboard::REASON_LIMIT;
+use super::wire::{self, Frame, Malformed};
 use crate::base::task::lock;
+use crate::base::{progress, text};
 
 /// Kills within this time are one event: they are told once, and explain the agent's own end.
 const ONE_EVENT: Duration = Duration::from_secs(5);
@@ -19,6 +22,7 @@ type Listener = Box<dyn Fn(&str) + Send + Sync>;
 pub struct Reports {
     listener: OnceLock<Listener>,
     last_kill: Mutex<Option<Kill>>,
+    was_filling: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -48,9 +52,33 @@ impl Reports {
             tracing::warn!("{notice}");
         }
     }
+
+    /// Returns the reason why the link ends.
+    pub fn hear_of_filling(&self, report: &[u8]) -> Result<String, Malformed> {
+        let [name, free] = wire::split_fields(report)?[..] else { return Err(Malformed) };
+        let name = text::one_line(&String::from_utf8_lossy(&name[..name.len().min(REASON_LIMIT)]));
+        let free = size(wire::number(free)?);
+        self.was_filling.store(true, Ordering::Relaxed);
+        Ok(format!(
+            "the machine was filling {name}, and was stopped with {free} free; its work is kept, \
+             and it can go on once you have made room"
+        ))
+    }
 }
 
 impl Link {
+    /// Has the guest end the machine before it fills one of these disks, each a path and a name.
+    pub fn guard_disks(&self, disks: &[[String; 2]]) {
+        if !disks.is_empty() {
+            self.board.send(0, Frame::Guard(&wire::join_fields(disks.as_flattened())));
+        }
+    }
+
+    /// Whether the link has ended because the machine was filling a disk.
+    pub fn was_filling_a_disk(&self) -> bool {
+        self.board.reports.was_filling.load(Ordering::Relaxed)
+    }
+
     /// From now on `listener` hears of kills for memory, as Markdown, in place of the log.
     pub fn tell_of_kills(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         let _ = self.board.reports.listener.set(Box::new(listener));

@@ -15,7 +15,7 @@ use crate::base::task::lock;
 
 /// While this much waits to be sent, the guest is not listened to, so it cannot ask for more.
 const UNSENT_LIMIT: usize = 16 << 20;
-const REASON_LIMIT: usize = 1024;
+pub const REASON_LIMIT: usize = 1024;
 
 #[derive(Default)]
 pub struct Switchboard {
@@ -145,6 +145,8 @@ impl Switchboard {
                 self.accept(id, listener)?;
             } else if let Frame::Killed(limit) = frame {
                 self.reports.hear_of_kill(limit);
+            } else if let Frame::Filling(report) = frame {
+                self.end(&self.reports.hear_of_filling(report)?);
             } else if let Some(line) = self.state().lines.get_mut(&id) {
                 // A frame for a stream that is gone crossed our `Close`.
                 line.receive(frame)?;

@@ -55,6 +55,7 @@ fn a_guest_that_breaks_a_rule_loses_its_link() {
         encoded(3, Frame::Credit(1)),
         encoded(3, Frame::Spawn(b"")),
         encoded(3, Frame::Accepted(3)),
+        encoded(0, Frame::Filling(b"")),
         too_long,
     ];
     for bytes in offences {

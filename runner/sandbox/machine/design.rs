@@ -18,6 +18,8 @@ pub struct Design<'a> {
     pub scratch: Option<&'a str>,
 }
 
+const ENGINES_DISK: &str = "the engine's disk";
+
 impl Design<'_> {
     pub fn plan(
         &self,
@@ -44,6 +46,7 @@ impl Design<'_> {
         plan.limits.memory = machine.memory.map(|memory| memory.0);
         plan.limits.nano_cpus = machine.cpus.map(crate::config::record::Cpus::billionths);
         Plan {
+            guarded_disks: writable_disks(&mounts),
             mounts,
             overlay,
             runtime: machine.runtime.clone(),
@@ -98,4 +101,21 @@ impl Design<'_> {
     fn owner_id(&self) -> &str {
         self.scratch.unwrap_or(&self.owner.id)
     }
+}
+
+/// A path on each disk that the machine can write to, with its name for the person.
+///
+/// Only an agent's machine is guarded: the helpers that apply or read its work must run on any disk.
+fn writable_disks(mounts: &[Mount]) -> Vec<[String; 2]> {
+    let of_mount = |mount: &Mount| match mount {
+        Mount::Bind { source, target, read_only: false } => {
+            Some([target.clone(), format!("the disk that holds {source}")])
+        }
+        Mount::Volume { target, read_only: false, .. } => {
+            Some([target.clone(), ENGINES_DISK.to_owned()])
+        }
+        _ => None,
+    };
+    let own_layer = ["/".to_owned(), ENGINES_DISK.to_owned()];
+    mounts.iter().filter_map(of_mount).chain([own_layer]).collect()
 }

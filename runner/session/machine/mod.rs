@@ -205,8 +205,16 @@ impl gate::Machine for Sandbox {
         Box::pin(async {
             let (id, cause) =
                 (&self.voice.channel.launcher().agent.id, self.machine.ending().await);
-            Failure::new(format!("{id} has ended: {cause}"))
-                .with_hint(self.machine.hint_after_ending())
+            let failure = Failure::new(format!("{id} has ended: {cause}"));
+            if !self.machine.link().was_filling_a_disk() {
+                return failure.with_hint(self.machine.hint_after_ending());
+            }
+            let task = self.machine.folders.task.as_ref().map(|task| format!(" --task {task}"));
+            failure.with_hint(format!(
+                "delete what it wrote in `acp-runner shell {id}{}`, or free other space, as with \
+                 `acp-runner prune`",
+                task.unwrap_or_default()
+            ))
         })
     }
 

@@ -18,7 +18,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::StreamReader;
 
 use super::{Container, DockerEngine, Doing, Error, Result, Running, Volume, filter, found};
-use crate::base::secret;
+use crate::base::{disk, secret};
 use crate::sandbox::engine::{Engine, this_process};
 use crate::sandbox::link::{self, GUEST, Link, Transport};
 use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
@@ -27,8 +27,9 @@ use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
 /// committed from one of them hands its labels on to the user's own containers.
 pub(super) const NAME_PREFIX: &str = "acp-runner-";
 /// With this score the kernel kills a machine's guest before nearly any process of the host's.
-/// The guest gives its own processes a higher one, and they cannot go below this.
+/// The guest gives its own processes a higher one.
 const OOM_SCORE: i64 = 500;
+const OUR_DISK: &str = "/opt/acp-runner/disk";
 
 impl DockerEngine {
     pub async fn start(&self, plan: &Plan) -> Result<Running> {
@@ -47,7 +48,30 @@ impl DockerEngine {
                 started => return started,
             }
         }
+        if let Some(plan) = self.guarding_our_disk(plan) {
+            match self.start_with(&plan, None).await {
+                // The virtual machine does not share the cache folder.
+                Err(error @ Error::Refused { .. }) => tracing::debug!("{error}"),
+                started => return started,
+            }
+        }
         self.start_with(plan, None).await.map_err(|error| explain_mounts(error, plan))
+    }
+
+    /// The plan with an empty folder of ours mounted, by which the guest sees this computer's disk.
+    ///
+    /// A virtual machine's disk is a file that grows, and it may claim more room than we have.
+    fn guarding_our_disk(&self, plan: &Plan) -> Option<Plan> {
+        if !self.is_apart || self.is_remote() || plan.guarded_disks.is_empty() {
+            return None;
+        }
+        let folder = self.cache.join("empty");
+        disk::make_folder(&folder).ok()?;
+        let source = folder.into_os_string().into_string().ok()?;
+        let mut plan = plan.clone();
+        plan.mounts.push(Mount::Bind { source, target: OUR_DISK.into(), read_only: true });
+        plan.guarded_disks.push([OUR_DISK.into(), "this computer's disk".into()]);
+        Some(plan)
     }
 
     async fn start_with(&self, plan: &Plan, hosts: Option<&Mount>) -> Result<Running> {
@@ -111,6 +135,7 @@ impl DockerEngine {
         });
         let link =
             Link::new(Transport::new(StreamReader::new(output), attached.input), self.is_remote());
+        link.guard_disks(&plan.guarded_disks);
         self.docker.start_container(id, None).await.doing("start the machine")?;
         Ok(link)
     }

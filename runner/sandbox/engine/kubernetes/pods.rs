@@ -75,12 +75,11 @@ impl Cluster {
             .create(plan, &overlay.scratch, &link::guest_arguments("hold", plan.grace, true))
             .await?;
         match self.join(&id, overlay).await {
-            Ok(link) => Ok(Running {
-                link,
-                id,
-                engine: Engine::Kubernetes(self.clone().into()),
-                grace: plan.grace,
-            }),
+            Ok(link) => {
+                link.guard_disks(&plan.guarded_disks);
+                let engine = Engine::Kubernetes(self.clone().into());
+                Ok(Running { link, id, engine, grace: plan.grace })
+            }
             Err(error) => {
                 let _ = self.remove(&id).await;
                 Err(error)

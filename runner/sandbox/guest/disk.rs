@@ -1,0 +1,244 @@
+//! Notices that the machine is filling a disk, while there is still room.
+//!
+//! Only the guest sees every disk that a machine writes to, wherever the engine is. A disk is
+//! shared, so its free space alone would blame a machine for what others do.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::sys::{self, Space};
+use crate::wire::{Malformed, texts};
+
+/// A disk is low with less than this free, or less than half if it is small.
+const LOW: u64 = 2 << 30;
+/// A machine is judged each time that a low disk's free space has been divided by this.
+const STEP: u64 = 4;
+/// It is to blame if it wrote one part in this many of what was lost. Several may be writing.
+const SHARE: u64 = 16;
+/// Some ways to use space are not counted as writes. So when a low disk has been divided by this,
+/// a machine that is busy is to blame.
+const LAST_STEP: u64 = 16;
+/// A busy machine computes for one part in this many of the time, even on a crowded computer.
+const BUSY: u32 = 50;
+/// An idle agent computes this long now and then, as when it collects garbage.
+const STIR: Duration = Duration::from_millis(50);
+/// The unit of `/proc/PID/stat`.
+const TICK: Duration = Duration::from_millis(10);
+
+/// A disk is checked before a writer this fast could have used half of what is free.
+const BYTES_PER_MILLISECOND: u64 = 4 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const SHORTEST_WAIT: Duration = Duration::from_millis(2);
+/// The shortest wait on a disk that nobody is writing to.
+const IDLE_WAIT: Duration = Duration::from_millis(25);
+
+/// The disks that the machine must not fill.
+pub struct Disks {
+    all: Vec<Disk>,
+    /// The guest's own counters, which take in those of each process that it has reaped.
+    own_io: Option<File>,
+}
+
+struct Disk {
+    path: PathBuf,
+    /// The host's words for it.
+    name: String,
+    device: u64,
+    free: u64,
+    due: Instant,
+    gauge: Gauge,
+}
+
+/// What the machine's processes have done since it started.
+#[derive(Clone, Copy)]
+struct Usage {
+    at: Instant,
+    written: u64,
+    computed: Duration,
+}
+
+/// A low disk's free space and the machine's usage, as they were when the present step began.
+#[derive(Default)]
+struct Gauge(Option<(u64, Usage)>);
+
+impl Disks {
+    /// Opens the guest's counters. Once tracing is forbidden, only root could.
+    pub fn new() -> Self {
+        Self { all: Vec::new(), own_io: File::open("/proc/self/io").ok() }
+    }
+
+    /// Takes paths and names in turn. A disk keeps the first name that it is given.
+    pub fn guard(&mut self, fields: &[u8]) -> Result<(), Malformed> {
+        for [path, name] in texts(fields)?.as_chunks().0 {
+            let Ok(device) = fs::metadata(path).map(|about| about.dev()) else { continue };
+            if self.all.iter().all(|disk| disk.device != device) {
+                self.all.push(Disk {
+                    path: path.into(),
+                    name: name.clone(),
+                    device,
+                    free: 0,
+                    due: Instant::now(),
+                    gauge: Gauge::default(),
+                });
+            }
+        }
+        // One such call could take a whole disk between two checks.
+        let _ = sys::refuse_large_reservations();
+        Ok(())
+    }
+
+    /// The time until [`Disks::check`] has something to do.
+    pub fn wait(&self) -> Option<Duration> {
+        let due = self.all.iter().map(|disk| disk.due).min()?;
+        Some(due.saturating_duration_since(Instant::now()).max(SHORTEST_WAIT))
+    }
+
+    /// Returns the name and the free bytes of a disk that the machine is filling.
+    pub fn check(&mut self) -> Option<(&str, u64)> {
+        let now = Instant::now();
+        // Disks that are nearly due are checked too, so that they share their wake-ups.
+        for disk in self.all.iter_mut().filter(|disk| disk.due <= now + SHORTEST_WAIT) {
+            disk.due = now + LONGEST_WAIT;
+            let Ok(space) = sys::space(&disk.path) else { continue };
+            let free = free_bytes(&space);
+            if space.size == 0 {
+                continue;
+            }
+            if disk.gauge.is_filling(space.size, free, || Usage::read(self.own_io.as_ref())) {
+                return Some((&disk.name, free));
+            }
+            let shortest = if free < disk.free { SHORTEST_WAIT } else { IDLE_WAIT };
+            let safe = Duration::from_millis(free / 2 / BYTES_PER_MILLISECOND);
+            disk.due = now + safe.clamp(shortest, LONGEST_WAIT);
+            disk.free = free;
+        }
+        None
+    }
+}
+
+/// A disk with no inodes left is full too, so each counts as its share of the size.
+fn free_bytes(space: &Space) -> u64 {
+    let share = (u128::from(space.size) * u128::from(space.free_inodes))
+        .checked_div(space.inodes.into())
+        .and_then(|share| u64::try_from(share).ok());
+    share.map_or(space.free, |share| share.min(space.free))
+}
+
+impl Gauge {
+    /// Whether the machine must stop. `usage` is slow, and is called only at a step.
+    fn is_filling(&mut self, size: u64, free: u64, usage: impl FnOnce() -> Usage) -> bool {
+        let low = LOW.min(size / 2);
+        match self.0 {
+            _ if free >= low => self.0 = None,
+            Some((before, then)) if free < before / STEP => {
+                let now = usage();
+                let has_written =
+                    now.written.saturating_sub(then.written) > (before - free) / SHARE;
+                let computed = now.computed.saturating_sub(then.computed + STIR);
+                let is_busy = computed > (now.at - then.at) / BUSY;
+                self.0 = Some((free, now));
+                return has_written || is_busy && free < low / LAST_STEP;
+            }
+            Some((before, _)) if free <= before + before / STEP => {}
+            // The disk has just become low, or somebody has freed space on it.
+            _ => self.0 = Some((free, usage())),
+        }
+        false
+    }
+}
+
+impl Usage {
+    fn read(own_io: Option<&File>) -> Self {
+        let mut buffer = [0; 512];
+        let length = own_io.and_then(|file| file.read_at(&mut buffer, 0).ok()).unwrap_or_default();
+        let mut usage = Self {
+            at: Instant::now(),
+            written: written(&String::from_utf8_lossy(&buffer[..length])),
+            computed: Duration::ZERO,
+        };
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Ok(pid) = entry.file_name().to_string_lossy().parse::<u32>() else { continue };
+            let read = |name| fs::read(entry.path().join(name)).unwrap_or_default();
+            usage.computed += computed(&String::from_utf8_lossy(&read("stat")));
+            if pid != std::process::id() {
+                usage.written += written(&String::from_utf8_lossy(&read("io")));
+            }
+        }
+        usage
+    }
+}
+
+/// The first counter misses mapped files, and the second the disks that are shared or in memory.
+fn written(io: &str) -> u64 {
+    let counter = |name| io.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+    counter("wchar: ").max(counter("write_bytes: ")).unwrap_or_default()
+}
+
+/// The time in user and kernel mode, of a process and of the children that it has reaped.
+fn computed(stat: &str) -> Duration {
+    const FIELDS_BEFORE_TIMES: usize = 11;
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    let times = after_name.split_whitespace().skip(FIELDS_BEFORE_TIMES).take(4);
+    times.map(|ticks| TICK * ticks.parse().unwrap_or_default()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Lets a large disk lose one MiB each millisecond. Returns the MiB free at the machine's stop.
+    fn stopped_at(free_at_start: u64, own_percent: u64, is_busy: bool) -> Option<u64> {
+        let start = Instant::now();
+        let mut gauge = Gauge::default();
+        (0..=free_at_start).rev().find(|free| {
+            let lost = free_at_start - free;
+            let elapsed = Duration::from_millis(lost);
+            let usage = Usage {
+                at: start + elapsed,
+                // What it wrote long ago is not held against it.
+                written: 50_000 * MIB + lost * MIB * own_percent / 100,
+                computed: if is_busy { elapsed } else { Duration::ZERO },
+            };
+            gauge.is_filling(500_000 * MIB, free * MIB, || usage)
+        })
+    }
+
+    #[test]
+    fn a_writer_is_stopped_with_room_left_even_among_others() {
+        assert_eq!(stopped_at(10_000, 100, false), Some(511));
+        assert_eq!(stopped_at(10_000, 10, false), Some(511));
+    }
+
+    #[test]
+    fn on_a_disk_that_was_nearly_full_a_machine_may_use_most_of_the_rest() {
+        assert_eq!(stopped_at(400, 100, true), Some(99));
+    }
+
+    #[test]
+    fn a_bystander_is_not_stopped() {
+        assert_eq!(stopped_at(10_000, 1, false), None);
+    }
+
+    #[test]
+    fn space_that_is_taken_with_no_writes_stops_a_busy_machine_at_the_last() {
+        assert_eq!(stopped_at(10_000, 0, true), Some(127));
+    }
+
+    #[test]
+    fn inodes_count_as_space_where_a_disk_has_a_number_of_them() {
+        let space = |inodes, free_inodes| Space { size: 1000, free: 800, inodes, free_inodes };
+        assert_eq!(free_bytes(&space(100, 5)), 50);
+        assert_eq!(free_bytes(&space(100, 99)), 800);
+        assert_eq!(free_bytes(&space(0, 0)), 800);
+    }
+
+    #[test]
+    fn no_name_of_a_process_hides_its_time() {
+        let stat = "7 (a) R 1 (b) S 1 7 7 0 -1 4194304 100 0 0 0 1 2 3 4 20 0 1 0";
+        assert_eq!(computed(stat), Duration::from_millis(100));
+    }
+}
