@@ -1,17 +1,31 @@
 //! MCP servers stay on the host, and reach the agent over bridges.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, assert_holds, fixture, merged, node, serve, wait_until, write};
+use crate::support::{
+    Editor, Host, assert_holds, fixture, merged, node, read, serve, wait_until, write,
+};
 
 const TOKEN: &str = "host-only-token";
 
 pub fn stdio_server(name: &str) -> Value {
     let env = json!([{ "name": "MCP_TOKEN", "value": TOKEN }]);
     json!({ "name": name, "command": node(), "args": [fixture("mcp-server.mjs")], "env": env })
+}
+
+/// Starts the server `web` with this Node. Returns it, its port and its entry.
+fn http_server(node: &mut Command) -> (Child, String, Value) {
+    node.arg(fixture("mcp-server.mjs")).arg("http").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut server = node.spawn().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let entry = json!({
+        "type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),
+        "headers": [{ "name": "Authorization", "value": format!("Bearer {TOKEN}") }],
+    });
+    (server, port, entry)
 }
 
 pub fn host_with(config: &Value) -> Host {
@@ -44,15 +58,8 @@ pub fn with_client(editor: &mut Editor, session: &str, script: &str) -> Value {
 #[test]
 fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
     let host = host_with(&json!({}));
-    let mut http = host.program(node());
-    http.arg(fixture("mcp-server.mjs")).arg("http").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut http = http.spawn().unwrap();
-    let port = BufReader::new(http.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (mut http, port, web) = http_server(&mut host.program(node()));
     let other_port = serve(axum::Router::new());
-    let web = json!({
-        "type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),
-        "headers": [{ "name": "Authorization", "value": format!("Bearer {TOKEN}") }],
-    });
     let (mut editor, session) = open(&host, &[stdio_server("local"), web]);
 
     let script = "const [local, web] = [await open('local'), await open('web')];
@@ -71,6 +78,44 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
     wait_until("the server ends with its session", || {
         rustix::process::test_kill_process(pid.unwrap()).is_err()
     });
+    drop(http.stdin.take());
+    http.wait().unwrap();
+}
+
+#[test]
+fn servers_with_no_handshake_work_and_an_older_one_is_asked_nothing_more() {
+    const REVISION: &str = "2026-07-28";
+    let host = host_with(&json!({}));
+    let (mut http, _, web) = http_server(host.program(node()).env("MCP_REVISION", REVISION));
+    let with_variable = |server: &str, name: &str, value: Value| {
+        merged(stdio_server(server), &json!({ "env": [{ "name": name, "value": value }] }))
+    };
+    let log = host.root.join("methods");
+    let local = with_variable("local", "MCP_REVISION", json!(REVISION));
+    let older = with_variable("older", "MCP_LOG", json!(log));
+    let later = with_variable("later", "MCP_REVISION", json!("2999-01-01"));
+    let (mut editor, session) = open(&host, &[local, web, older, later]);
+
+    for name in ["local", "web"] {
+        let script = format!(
+            "const clients = [await open('{name}'), await open('{name}', {{ stateless: true }})];
+            for (const client of clients) await client.listen();
+            await clients[0].call('grow');
+            for (const client of clients) await client.hears('notifications/tools/list_changed');
+            const use = async (client) => [
+              (await client.names()).at(-1),
+              value(await client.call('grown')),
+              (await client.ask('resources/read', {{ uri: 'memo://1' }})).result.contents[0].text,
+            ];
+            return Promise.all(clients.map(use))"
+        );
+        let used = ["grown", "grown", "a memo"];
+        assert_eq!(with_client(&mut editor, &session, &script), json!([used, used]), "{name}");
+    }
+    with_client(&mut editor, &session, "return (await open('older')).call('whoami')");
+    assert_eq!(read(log), "initialize\ntools/call\n");
+    let refused = with_client(&mut editor, &session, "return (await open('later')).call('whoami')");
+    assert_holds(refused, &["MCP server later did not start", "2999-01-01"]);
     drop(http.stdin.take());
     http.wait().unwrap();
 }

@@ -1,6 +1,7 @@
 //! The runner's connection to an MCP server of the host's.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -10,14 +11,15 @@ use hyper::header::{HeaderName, HeaderValue};
 use rmcp::model::{
     CancelledNotificationParam, ClientConfig, ClientRequest, ClientResult, ErrorData,
     Implementation, ProtocolVersion, ServerNotification, ServerPeerInfo, ServerRequest,
-    ServerResult,
+    ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
-    NotificationContext, PeerRequestOptions, RequestContext, RunningService, ServiceError,
+    ClientInitializeError, NotificationContext, PeerRequestOptions, RequestContext, RunningService,
+    ServiceError, serve_client_with_lifecycle_and_ct,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{RoleClient, RoleServer, Service, ServiceExt};
+use rmcp::{ClientLifecycleMode, Peer, RoleClient, RoleServer, Service};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::{OnceCell, broadcast};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +31,10 @@ use crate::base::net;
 const START_TIMEOUT: Duration = Duration::from_mins(1);
 /// Between closing a server's stdin and killing it.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// How long a server has to accept a subscription, and the pause before one that ended is renewed.
+const SUBSCRIPTION_PATIENCE: Duration = Duration::from_secs(2);
+
+type Connection = RunningService<RoleClient, Listener>;
 
 /// It has no `Debug`: variables and headers hold tokens.
 pub enum Transport {
@@ -40,7 +46,7 @@ pub struct Upstream {
     pub name: String,
     transport: Transport,
     /// A server that has died is not started again, since it would have forgotten its state.
-    connection: OnceCell<RunningService<RoleClient, Listener>>,
+    connection: OnceCell<Connection>,
     notifications: broadcast::Sender<ServerNotification>,
     stopped: CancellationToken,
 }
@@ -79,11 +85,11 @@ impl Upstream {
         self.connection.get()?.peer_info()
     }
 
-    pub(super) async fn connect(&self) -> Result<&RunningService<RoleClient, Listener>> {
+    pub(super) async fn connect(&self) -> Result<&Connection> {
         let connect = async || {
-            tokio::time::timeout(START_TIMEOUT, self.handshake())
+            tokio::time::timeout(START_TIMEOUT, self.start_either_way())
                 .await
-                .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
+                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
         };
         self.connection
             .get_or_try_init(connect)
@@ -91,10 +97,39 @@ impl Upstream {
             .context(|| format!("MCP server {} did not start", self.name))
     }
 
-    async fn handshake(&self) -> std::io::Result<RunningService<RoleClient, Listener>> {
-        let (listener, stopped) =
-            (Listener(self.notifications.clone()), self.stopped.child_token());
-        let connected = match &self.transport {
+    /// Shakes hands, or else connects as to a server that has no handshake.
+    ///
+    /// The handshake comes first, since many older servers ignore or end at any other first word.
+    async fn start_either_way(&self) -> io::Result<Connection> {
+        let failed = |words: String| io::Error::other(self.without_address(&words));
+        let refusal = match Box::pin(self.attempt(ClientLifecycleMode::Initialize)).await? {
+            Ok(connection) => return Ok(connection),
+            Err(error) if self.may_have_no_handshake(&error) => error.to_string(),
+            Err(error) => return Err(failed(error.to_string())),
+        };
+        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+        let connection =
+            Box::pin(self.attempt(ClientLifecycleMode::Discover { preferred_versions }))
+                .await?
+                .map_err(|error| failed(format!("{refusal}; and with no handshake: {error}")))?;
+        self.follow_changes(connection.peer().clone()).await;
+        Ok(connection)
+    }
+
+    fn may_have_no_handshake(&self, error: &ClientInitializeError) -> bool {
+        // Over HTTP, a refusal may be a bare status.
+        matches!(error, ClientInitializeError::JsonRpcError(_))
+            || matches!(self.transport, Transport::Http { .. })
+    }
+
+    /// Starts or dials the server afresh. The inner error is the server's own.
+    async fn attempt(
+        &self,
+        lifecycle: ClientLifecycleMode,
+    ) -> io::Result<Result<Connection, ClientInitializeError>> {
+        let listener = Listener(self.notifications.clone());
+        let stopped = self.stopped.child_token();
+        match &self.transport {
             Transport::Stdio { command, args, env, cwd } => {
                 let mut command = tokio::process::Command::new(command);
                 command.args(args).envs(env.iter().cloned()).current_dir(cwd).kill_on_drop(true);
@@ -104,33 +139,68 @@ impl Upstream {
                     .stderr(Stdio::piped())
                     .spawn()?;
                 let pipes = child.stdout.take().zip(child.stdin.take()).expect("both were piped");
-                tokio::spawn(supervise(self.name.clone(), child, stopped.clone()));
-                listener.serve_with_ct(pipes, stopped).await
+                let supervisor = tokio::spawn(supervise(self.name.clone(), child, stopped.clone()));
+                let connected =
+                    serve_client_with_lifecycle_and_ct(listener, pipes, lifecycle, stopped.clone());
+                let connected = connected.await;
+                if connected.as_ref().is_err_and(|error| self.may_have_no_handshake(error)) {
+                    // The next process may need a lock or a port that this one has.
+                    stopped.cancel();
+                    let _ = supervisor.await;
+                }
+                Ok(connected)
             }
             Transport::Http { url, headers } => {
                 let header = |(name, value): &(String, String)| {
                     Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
                 };
                 let headers: Option<HashMap<_, _>> = headers.iter().map(header).collect();
-                let headers = headers.ok_or_else(|| {
-                    std::io::Error::other("one of its headers is not valid in HTTP")
-                })?;
+                let headers = headers
+                    .ok_or_else(|| io::Error::other("one of its headers is not valid in HTTP"))?;
                 let client = net::http_client().redirect(same_server_only());
                 let client = client
                     .default_headers(headers.into_iter().collect())
                     .build()
-                    .map_err(std::io::Error::other)?;
+                    .map_err(io::Error::other)?;
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.max_sse_event_size = super::MAX_MESSAGE;
-                listener
-                    .serve_with_ct(
-                        StreamableHttpClientTransport::with_client(client, config),
-                        stopped,
-                    )
-                    .await
+                let transport = StreamableHttpClientTransport::with_client(client, config);
+                Ok(serve_client_with_lifecycle_and_ct(listener, transport, lifecycle, stopped)
+                    .await)
+            }
+        }
+    }
+
+    /// Subscribes to the changes of a server with no handshake, which tells of none unasked.
+    async fn follow_changes(&self, server: Peer<RoleClient>) {
+        let Some(info) = server.peer_info() else { return };
+        let lists = SubscriptionFilter::builder()
+            .tools_list_changed()
+            .prompts_list_changed()
+            .resources_list_changed();
+        let wanted = lists.build().supported_by(&info.capabilities);
+        if wanted == SubscriptionFilter::new() {
+            return;
+        }
+        let subscribe = move || {
+            let server = server.clone();
+            let wanted = wanted.clone();
+            async move {
+                tokio::time::timeout(SUBSCRIPTION_PATIENCE, server.listen(wanted)).await.ok()?.ok()
             }
         };
-        connected.map_err(|error| std::io::Error::other(self.without_address(&error.to_string())))
+        // The first is awaited here, so that no call's change comes before it.
+        let mut next = subscribe().await;
+        let notifications = self.notifications.clone();
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(async move {
+            while let Some(mut subscription) = next {
+                while let Ok(Some(change)) = subscription.next().await {
+                    drop(notifications.send(change));
+                }
+                tokio::time::sleep(SUBSCRIPTION_PATIENCE).await;
+                next = subscribe().await;
+            }
+        }));
     }
 
     /// An address can hold a token, and errors go to the agent.
