@@ -1,6 +1,7 @@
 //! Finds the engine as the Docker CLI does, then tries the usual sockets.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -78,7 +79,8 @@ fn chosen_address(user_home: &Path) -> Result<Option<(String, Option<PathBuf>)>>
 fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
     let runtime = variable("XDG_RUNTIME_DIR")
         .unwrap_or_else(|| format!("/run/user/{}", rustix::process::getuid().as_raw()));
-    vec![
+    let temporary = variable("TMPDIR").unwrap_or_else(|| "/tmp".to_owned());
+    let mut sockets = vec![
         "/var/run/docker.sock".into(),
         user_home.join(".docker/run/docker.sock"),
         user_home.join(".docker/desktop/docker.sock"),
@@ -87,7 +89,30 @@ fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
         PRIVATE_SOCKET.into(),
         Path::new(&runtime).join("podman/podman.sock"),
         "/run/podman/podman.sock".into(),
-    ]
+    ];
+    // Podman 5 keeps a machine's socket in the first on macOS, and in the second on Linux.
+    for folder in [temporary, runtime] {
+        sockets.extend(podman_machines(&Path::new(&folder).join("podman")));
+    }
+    // Podman 4 links this to the socket of the machine that is running.
+    sockets.push(user_home.join(".local/share/containers/podman/machine/podman.sock"));
+    sockets
+}
+
+/// The sockets of the person's Podman machines in `folder`, with the default machine's first.
+fn podman_machines(folder: &Path) -> Vec<PathBuf> {
+    // Anybody can make this folder in `/tmp`, and an engine is given the folders and the secrets.
+    let is_own = |path: &Path| {
+        path.symlink_metadata().is_ok_and(|about| about.uid() == rustix::process::getuid().as_raw())
+    };
+    if !is_own(folder) {
+        return Vec::new();
+    }
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut sockets: Vec<_> = entries.map(|entry| entry.path()).collect();
+    sockets.retain(|path| path.to_string_lossy().ends_with("-api.sock") && is_own(path));
+    sockets.sort_by_key(|path| (!path.ends_with("podman-machine-default-api.sock"), path.clone()));
+    sockets
 }
 
 async fn try_address(address: String, keys: Option<PathBuf>) -> Result<Connected> {
@@ -131,4 +156,20 @@ async fn try_address(address: String, keys: Option<PathBuf>) -> Result<Connected
         .await
         .map_err(|error| absent(error.into()))?;
     Ok((address, docker.with_timeout(CALL_TIMEOUT), about))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::podman_machines;
+
+    #[test]
+    fn each_podman_machines_own_socket_is_found_and_the_default_comes_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let wanted = ["podman-machine-default-api.sock", "big-api.sock", "work-api.sock"];
+        let others = ["podman-machine-default.sock", "work-gvproxy.sock", "gvproxy.pid"];
+        for name in wanted.iter().chain(&others) {
+            std::fs::write(folder.path().join(name), "").unwrap();
+        }
+        assert_eq!(podman_machines(folder.path()), wanted.map(|name| folder.path().join(name)));
+    }
 }
