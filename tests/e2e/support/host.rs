@@ -35,7 +35,10 @@ impl Host {
     }
 
     pub fn running(binary: PathBuf) -> Self {
-        let scratch = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap(), binary)
+    }
+
+    pub fn within(scratch: tempfile::TempDir, binary: PathBuf) -> Self {
         let root = scratch.path().canonicalize().unwrap();
         let [user, home, project] = ["user", "runner", "project"].map(|name| root.join(name));
         let host =

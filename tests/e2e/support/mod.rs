@@ -2,7 +2,7 @@
 
 mod background;
 #[path = "../../../runner/base/digest.rs"]
-mod digest;
+pub mod digest;
 mod editor;
 mod engine;
 mod host;

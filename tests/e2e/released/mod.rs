@@ -1,18 +1,29 @@
 //! What a released runner stored, today's opens whole.
 
+mod archive;
+
 use std::path::{Path, PathBuf};
 
+use archive::Place;
 use serde_json::{Value, json};
 
+use crate::parts::site;
 use crate::serve::{SESSION, Serve, said};
 use crate::support::{
-    Host, Run, Tmux, assert_holds, binary, fixture, read, released, serve, write,
+    Host, Ran, Run, Tmux, assert_holds, binary, digest, fixture, read, released, serve, wait_until,
+    write,
 };
 
 /// The release whose volumes have an id that two computers may share.
 pub const FIRST: &str = "daaf59073fac11758bade10e49b3c9ce214db637";
-/// Each release's commit. Add a new one here.
-const RELEASES: [&str; 1] = [FIRST];
+/// Each release's commit, the oldest first. Add a new one here.
+const RELEASES: [&str; 3] =
+    [FIRST, "7e8d58e7f9cf33e8a12d18b71d6507bfe3d775be", "bf4cc04dfaa5125d3d2208ebc1540d6a6186f192"];
+/// The releases from this one on have tasks, undo and toolchains.
+const WITH_TASKS: usize = 2;
+/// With this variable set, each release's archive among the fixtures is made again.
+const RENEW: &str = "ACP_RUNNER_RENEW_FIXTURES";
+const ALLOWED: &str = "allowed.example.test";
 
 /// Makes the scripted agent keep each session's turns in its state, and replay them.
 const KEEPS_SESSIONS: &str = "
@@ -44,7 +55,7 @@ fn sh(host: &Host, folder: &Path, command: &str) -> String {
     printed
 }
 
-fn run_in(host: &Host, folder: &Path, args: &[&str]) -> crate::support::Ran {
+fn run_in(host: &Host, folder: &Path, args: &[&str]) -> Ran {
     host.runner(args).current_dir(folder).run()
 }
 
@@ -58,20 +69,25 @@ fn autohand(host: &Host, requests: &[(&str, Value)]) -> Value {
     output.lines().last().unwrap().parse().unwrap()
 }
 
+fn commit_all(host: &Host, folder: &Path) {
+    host.git(folder, &["init", "--quiet", "--initial-branch=main", "--template="]);
+    host.git(folder, &["add", "."]);
+    host.git(folder, &["commit", "--quiet", "--message=first"]);
+}
+
 /// A repository that is not trusted.
 fn repository(host: &Host) -> PathBuf {
     let folder = host.folder("stranger");
     write(folder.join("a"), "one\n");
     write(folder.join("b"), "one\n");
-    host.git(&folder, &["init", "--quiet", "--initial-branch=main"]);
-    host.git(&folder, &["add", "."]);
-    host.git(&folder, &["commit", "--quiet", "--message=first"]);
+    commit_all(host, &folder);
     write(host.user.join(".gitconfig"), "[user]\nname = Host User\nemail = user@example.test\n");
     folder
 }
 
-fn store_settings(host: &Host, allowed: &str) {
-    let copy = json!({ "source": fixture("agent.mjs"), "target": "/opt/mine/agent.mjs" });
+fn store_settings(host: &Host) {
+    write(host.user.join("agent.mjs"), read(fixture("agent.mjs")));
+    let copy = json!({ "source": "~/agent.mjs", "target": "/opt/mine/agent.mjs" });
     let config = json!({
         "command": "node",
         "args": ["/opt/mine/agent.mjs"],
@@ -86,7 +102,82 @@ fn store_settings(host: &Host, allowed: &str) {
     );
     host.secret("host:word", "open-sesame");
     host.runner(["agents", "put"]).arg(file).run().ok();
-    host.run(&["allow", allowed]).ok();
+    host.run(&["allow", ALLOWED]).ok();
+    let settings = json!({ "machine": { "env": { "SETTING": "from config.json" } } });
+    write(host.home.join("config.json"), settings.to_string());
+}
+
+/// Needs the base image to be there, since its proxy would get that download too.
+fn store_checksum(host: &Host) {
+    let source = "kind = 'archive'\nversion = '1'\nurl = 'http://parts.example.test/own.tar'";
+    write(host.home.join("parts/own/part.toml"), format!("[[source]]\n{source}\n"));
+    assert_holds(download_own_part(host, "first").stderr, &["recording sha256"]);
+}
+
+/// An archive that cannot be unpacked, so that only its checksum stays.
+fn unusable_archive(name: &str) -> Vec<u8> {
+    site::tar(&[(tar::EntryType::Fifo, name, "")])
+}
+
+fn download_own_part(host: &Host, name: &str) -> Ran {
+    let content = unusable_archive(name);
+    let port = serve(axum::Router::new().fallback(move || std::future::ready(content.clone())));
+    let mut build = host.runner(["parts", "build", "own"]);
+    for name in ["http_proxy", "HTTP_PROXY"] {
+        build.env(name, format!("http://127.0.0.1:{port}"));
+    }
+    build.run()
+}
+
+fn open_settings(host: &Host) {
+    assert_eq!(host.run(&["allow", "--list"]).ok().lines().next(), Some(ALLOWED));
+    let look = "echo $WORD $SETTING; cat /ahpd/mine/token ~/cache deps/out; git log --format=%s -1";
+    let printed = host.sh(&format!("{look}; touch live"));
+    assert_eq!(printed, "open-sesame from config.json\nsigned-in\nwarm\nbuilt\nin the project");
+    assert!(host.project.join("live").exists(), "the folder is still trusted");
+    let recorded = digest::sha256(&unusable_archive("first"));
+    download_own_part(host, "second").fails_with(&["checksum", &recorded]);
+}
+
+fn store_tasks(host: &Host, folder: &Path) {
+    let chat = Tmux::start(host, &["up", "mine", "--folder", folder.to_str().unwrap()]);
+    chat.shows("Do you trust");
+    chat.enter("n");
+    chat.at_prompt();
+    chat.press(&["C-d"]);
+    chat.shows("[exit 0]");
+
+    let work = "sh('echo task > result'); await say('finished')";
+    run_in(host, folder, &["run", "mine", "--task", "job", "--detach", work]).ok();
+    wait_until("the task is done", || state_of_job(host, folder) == "done");
+    host.sh("echo spoiled > notes");
+    host.run(&["tools", "--install", "--tool", "tree"]).ok();
+}
+
+fn state_of_job(host: &Host, folder: &Path) -> Value {
+    let tasks = run_in(host, folder, &["tasks", "--json"]).json();
+    let job = tasks.as_array().unwrap().iter().find(|task| task["name"] == "job");
+    job.map_or(Value::Null, |job| job["state"].clone())
+}
+
+fn open_tasks(host: &Host, folder: &Path) {
+    assert_holds(host.run(&["log", "mine", "--json"]).ok(), &["echo spoiled > notes"]);
+    host.run(&["undo", "mine"]).ok();
+    assert_eq!(read(host.project.join("notes")), "the person's\n");
+
+    assert_eq!(state_of_job(host, folder), "done");
+    let of_job = |command| run_in(host, folder, &[command, "mine", "--task", "job"]).ok();
+    assert_holds(of_job("attach"), &["finished"]);
+    of_job("undo");
+    assert!(!of_job("diff").contains("result"));
+    of_job("undo");
+    assert_holds(of_job("diff"), &["added result", "+task"]);
+    of_job("discard");
+
+    let chat = Tmux::start(host, &["up", "mine", "--folder", folder.to_str().unwrap()]);
+    assert!(!chat.at_prompt().contains("Do you trust"));
+    chat.press(&["C-d"]);
+    chat.shows("[exit 0]");
 }
 
 fn store_sessions(host: &Host) {
@@ -151,27 +242,72 @@ fn open_copy(host: &Host, folder: &Path) {
     assert_eq!(applied, ["agent\n", "person\n", "more\n", "loose\n"]);
 }
 
+/// Has the host's runner, the release of this number, store one of everything.
+fn store_all(host: &Host, release: usize) {
+    store_settings(host);
+    let folder = repository(host);
+    write(host.project.join("notes"), "the person's\n");
+    commit_all(host, &host.project);
+    let work = "echo warm > ~/cache; echo built > deps/out; git commit -q --allow-empty";
+    host.sh(&format!("echo signed-in > /ahpd/mine/token; {work} -m 'in the project'"));
+    let work = "echo agent > a; git commit -qam 'by the agent'; echo loose > loose";
+    sh(host, &folder, &format!("{work}; echo its own > /ahpd/mine/token"));
+    store_sessions(host);
+    store_checksum(host);
+    if release >= WITH_TASKS {
+        store_tasks(host, &folder);
+    }
+    wait_until("the machines are gone", || host.containers().is_empty());
+}
+
+fn open_all(host: &Host, release: usize) {
+    let folder = host.root.join("stranger");
+    if release >= WITH_TASKS {
+        open_tasks(host, &folder);
+    }
+    open_sessions(host);
+    open_settings(host);
+    open_copy(host, &folder);
+}
+
+fn archive_of(commit: &str) -> PathBuf {
+    fixture(&format!("releases/{commit:.7}.tar.gz"))
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "the archives are for Linux's /tmp")]
+fn each_releases_archive_opens_whole() {
+    for (release, commit) in RELEASES.into_iter().enumerate() {
+        let place = Place::take(commit, &binary());
+        place.unpack(&archive_of(commit));
+        open_all(&place.host, release);
+    }
+}
+
 #[test]
 #[ignore = "heavy: builds each released runner"]
 fn all_that_a_release_stored_opens_whole() {
-    for commit in RELEASES {
-        let mut host = Host::running(released(commit));
+    for (release, commit) in RELEASES.into_iter().enumerate() {
+        let mut place = Place::take(commit, &released(commit));
+        // Any other locale would be compiled into each home volume.
+        place.host.env.insert("LC_ALL", "C.UTF-8".into());
+        store_all(&place.host, release);
+        let archive = place.pack();
+        if std::env::var_os(RENEW).is_some() {
+            write(archive_of(commit), std::fs::read(archive).unwrap());
+        }
+        let host = &mut place.host;
         let allowed =
             format!("127.0.0.1:{}", serve(axum::Router::new().fallback(async || "reached")));
-        store_settings(&host, &allowed);
-        host.sh("echo signed-in > /ahpd/mine/token; echo warm > ~/cache; echo built > deps/out");
-        let folder = repository(&host);
-        let work = "echo agent > a; git commit -qam 'by the agent'; echo loose > loose";
-        sh(&host, &folder, &format!("{work}; echo its own > /ahpd/mine/token"));
-        store_sessions(&host);
+        host.run(&["allow", &allowed]).ok();
 
         host.binary = binary();
-        open_sessions(&host);
-        let look = "echo $WORD; cat /ahpd/mine/token ~/cache deps/out; touch live";
-        let printed = host.sh(&format!("{look}; curl -s --noproxy '' http://{allowed}/"));
-        assert_eq!(printed, "open-sesame\nsigned-in\nwarm\nbuilt\nreached");
-        assert!(host.project.join("live").exists(), "the folder is still trusted");
-        open_copy(&host, &folder);
+        open_all(host, release);
+        assert_eq!(host.sh(&format!("curl -s --noproxy '' http://{allowed}/")), "reached");
+        if release >= WITH_TASKS {
+            let tools = host.run(&["tools", "--json", "--tool", "tree"]).json();
+            assert_eq!(tools[0]["installed"], true);
+        }
 
         // The release still works in this home, and today's runner sees its machine.
         host.binary = released(commit);
@@ -180,7 +316,7 @@ fn all_that_a_release_stored_opens_whole() {
         host.binary = binary();
         assert_eq!(host.run(&["ps", "--json"]).json()[0]["agent"], "mine");
         host.run(&["down"]).ok();
-        crate::support::wait_until("the machines are gone", || host.containers().is_empty());
+        wait_until("the machines are gone", || host.containers().is_empty());
         host.run(&["prune", "--state", "--work"]).ok();
         let left = host.volumes().concat();
         assert!(!left.contains("-state-") && !left.contains("-copy-"), "{left}");
