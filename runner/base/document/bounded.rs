@@ -44,6 +44,14 @@ pub fn check_yaml(text: &str) -> Result<(), Excess> {
     Ok(())
 }
 
+/// Refuses XML that is too deep to walk. Its parser does not recurse.
+pub fn check_xml(document: &roxmltree::Document) -> Result<(), Excess> {
+    let mut elements = document.descendants().filter(roxmltree::Node::is_element);
+    // A node's ancestors begin with itself, and end with the document.
+    let is_too_deep = elements.any(|element| element.ancestors().nth(MAX_DEPTH + 1).is_some());
+    if is_too_deep { Err(Excess::Depth) } else { Ok(()) }
+}
+
 /// Refuses TOML whose tree would be too deep even to drop.
 ///
 /// The parser bounds brackets and the parts of a key each by itself, and they multiply.

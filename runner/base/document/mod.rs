@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::failure::Hinted;
-pub use bounded::Excess;
 use bounded::{Bounded, Budget};
+pub use bounded::{Excess, check_xml};
 pub use strict::{FieldError, from_value};
 
 /// The largest file read. Claude's `.claude.json` grows to tens of megabytes.

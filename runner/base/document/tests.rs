@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::Format;
 use super::bounded::MAX_DEPTH;
+use super::{Excess, Format, check_xml};
 
 const TOO_DEEP: &str = "it is nested more than 64 levels deep";
 
@@ -41,6 +41,16 @@ fn every_format_nests_to_the_limit_and_no_further() {
     for (format, text) in nested(50_000) {
         assert!(format.parse(&text).is_err());
     }
+}
+
+#[test]
+fn xml_nests_to_the_same_limit() {
+    let check = |depth| {
+        let text = "<a>".repeat(depth) + "text" + &"</a>".repeat(depth);
+        check_xml(&roxmltree::Document::parse(&text).unwrap())
+    };
+    assert_eq!(check(MAX_DEPTH), Ok(()));
+    assert_eq!([MAX_DEPTH + 1, 100_000].map(check), [Err(Excess::Depth); 2]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use roxmltree::{Document, Node};
 
 use super::{Credential, Settings, Surroundings, read_or_empty};
+use crate::base::document::check_xml;
 use crate::base::failure::{Context, Result};
 
 const FILE: &str = ".m2/settings.xml";
@@ -37,6 +38,7 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         return Ok(());
     }
     let document = Document::parse(text.trim_start()).context(|| path.display().to_string())?;
+    check_xml(&document).context(|| path.display().to_string())?;
     let kept = copy(document.root_element(), around, settings);
     if !settings.registries.is_empty() {
         settings.files.insert(FILE, format!("<settings>{kept}</settings>\n"));
