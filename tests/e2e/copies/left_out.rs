@@ -1,5 +1,7 @@
 //! What git ignores stays out of a copy, and so does what it ignored once.
 
+use serde_json::json;
+
 use super::{Stranger, saying};
 use crate::support::{assert_holds, write};
 
@@ -48,11 +50,15 @@ fn a_file_that_was_left_out_stays_out_when_the_agent_rewrites_the_rules() {
 
 #[test]
 fn run_with_apply_is_no_way_to_an_ignored_file() {
-    let stranger = Stranger::new(&[(".gitignore", ".env\n")]);
+    let stranger = Stranger::new(&[(".gitignore", ".env\nhidden\n")]);
+    stranger.host.scripted_agent(&json!({ "machine": { "hide": ["hidden"] } }));
     write(stranger.path(".env"), "secret\n");
+    write(stranger.path("hidden"), "secret\n");
     stranger.turn(&["--apply"], "echo target > .gitignore");
-    assert_eq!(stranger.status(), " M .gitignore\n?? .env\n");
-    assert_holds(stranger.turn(&["--apply"], "cat .env"), &["No such file"]);
+    assert_eq!(stranger.status(), " M .gitignore\n?? .env\n?? hidden\n");
+    stranger.host.scripted_agent(&json!({}));
+    let printed = stranger.turn(&["--apply"], "cat .env hidden");
+    assert_holds(printed, &[".env: No such file", "hidden: No such file"]);
 }
 
 #[test]

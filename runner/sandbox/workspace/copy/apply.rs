@@ -90,11 +90,11 @@ impl Locked {
             // What has appeared since the last sync must be remembered while it is still ignored.
             let changes_rules =
                 changes.list.iter().any(|change| ignores::may_hold_rules(&change.path));
-            let before = changes_rules.then(|| copy.source.survey()).transpose()?;
+            let before = changes_rules.then(|| copy.source.survey_unhidden()).transpose()?;
             let mut applied =
                 apply(changes, how, &aside, &lock).context(|| copy.cannot("apply"))?;
             if let Some(before) = before
-                && let Ok(after) = copy.source.survey()
+                && let Ok(after) = copy.source.survey_unhidden()
             {
                 let known: BTreeSet<_> = before.left_out.withheld.into_iter().collect();
                 applied.uncovered = after.left_out.withheld;

@@ -207,6 +207,12 @@ impl Source {
         Ok(survey)
     }
 
+    /// As [`Source::survey`], with what this record hides, since another record may not hide it.
+    pub fn survey_unhidden(&self) -> Result<Survey> {
+        // What is hidden may be too much for any copy.
+        Self::whole(&self.top, &self.home).survey().or_else(|_| self.survey())
+    }
+
     fn survey_with(
         &self,
         outline: Outline,
