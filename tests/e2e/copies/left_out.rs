@@ -98,3 +98,14 @@ fn a_new_task_shares_a_history_only_while_the_person_still_has_all_of_it() {
     assert_eq!(stranger.turn(&["--task", "third"], search), "0\n");
     assert_eq!(histories(), 2);
 }
+
+#[test]
+fn a_git_directory_under_another_name_stays_out_unless_git_tracks_it() {
+    let stranger = Stranger::new(&[]);
+    stranger.own(
+        "git init -q --bare fixture.git; touch fixture.git/objects/a fixture.git/refs/a
+        git add fixture.git/HEAD; git remote add origin https://user:secret@a.test/r
+        cp -r .git backup",
+    );
+    assert_eq!(stranger.turn(&[], "find * -type f"), "fixture.git/HEAD\n");
+}

@@ -288,9 +288,14 @@ impl Walk<'_> {
             }
             entries => entries?,
         };
+        let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted.as_bytes());
+        // A git directory under another name, such as a backup, has credentials and stashes too.
+        if ["HEAD", "objects", "refs"].into_iter().all(has) && !folder.bytes().is_empty() {
+            self.left_out.ignored.push(folder.clone());
+            return Ok(());
+        }
         let mut absolute = self.top.join(folder.as_path());
         let mut rules = above.clone();
-        let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted.as_bytes());
         if has(".git") && !folder.bytes().is_empty() {
             rules = self.enter_repository(&absolute, &rules)?;
         }
