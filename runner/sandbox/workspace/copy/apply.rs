@@ -49,7 +49,7 @@ impl Applied {
     pub fn warning(&self) -> Option<String> {
         (!self.uncovered.is_empty()).then(|| {
             let paths = text::some_of(self.uncovered.iter().map(text::quoted).collect());
-            format!("Git no longer ignores {paths}. Copies still leave that out, but `git add` takes it.")
+            format!("Git no longer ignores {paths}. Copies leave that out, but `git add` takes it.")
         })
     }
 }

@@ -259,7 +259,9 @@ impl Source {
             && let Ok(Some(lock)) = FolderLock::try_now(&self.home, &self.top)
             && let Ok(mut host) = Beneath::open_locked(&self.top, &lock)
         {
-            folders.iter().for_each(|folder| host.tidy(folder.as_path()));
+            for folder in folders {
+                host.tidy(folder.as_path());
+            }
         }
     }
 }

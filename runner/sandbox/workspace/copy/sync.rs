@@ -190,7 +190,8 @@ impl Locked {
 fn notice_of_withheld(paths: &[CheckedPath]) -> Option<String> {
     (!paths.is_empty()).then(|| {
         format!(
-            "What was ignored once stays out of the copy: {}. `acp-runner include PATH` lets it in.",
+            "What was ignored once stays out of the copy: {}. \
+             `acp-runner include PATH` lets it in.",
             some_of(paths.iter().map(quoted).collect())
         )
     })

@@ -2,8 +2,8 @@
 //! later happens to the rules. An agent can change those.
 //!
 //! Each folder has a note, which outlives its copies: a line with the format's version, a line with
-//! the folder's anchor, and the paths, each ended by a zero byte. A note also speaks for the folders
-//! above and below its own.
+//! the folder's anchor, and the paths, each ended by a zero byte. A note also speaks for the
+//! folders above and below its own.
 
 use std::collections::BTreeSet;
 use std::fs::File;

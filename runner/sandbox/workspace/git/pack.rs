@@ -1,6 +1,6 @@
 //! Writes some of a repository's objects as one pack, with its index.
 //!
-//! What is packed already is copied as it is, unless it is a delta against an object that stays out.
+//! What is packed already is copied as it is, unless it is a delta whose base stays out.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -139,7 +139,7 @@ fn add_whole(
 }
 
 impl Origin {
-    /// Copies an entry without unpacking it. False if it is a delta whose base has not been written.
+    /// Copies an entry without unpacking it. False for a delta whose base has not been written.
     fn copy(&self, from: &gix_pack::Bundle, offset: u64, out: &mut Output) -> io::Result<bool> {
         let entry = from.pack.entry(offset).map_err(damaged)?;
         let mut header = entry.header;

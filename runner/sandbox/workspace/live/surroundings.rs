@@ -86,7 +86,7 @@ impl Surroundings<'_> {
         Ok(())
     }
 
-    /// Writes a file that is in conflict as a merge leaves it: with markers, or the side that exists.
+    /// Writes a file in conflict as a merge leaves it: with markers, or the side that exists.
     async fn write_conflict(&self, path: &str) -> io::Result<()> {
         let path = format!(":(literal){path}");
         for side in ["--merge", "--ours", "--theirs"] {

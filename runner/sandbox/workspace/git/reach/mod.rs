@@ -122,7 +122,7 @@ impl Roots {
         })
     }
 
-    /// The person's git may pack the objects meanwhile, which takes some files away and adds others.
+    /// Runs `work` on the objects, and again if the person's git has packed some away meanwhile.
     fn with_objects<T>(&self, work: impl Fn(&mut Objects) -> io::Result<T>) -> io::Result<T> {
         for _ in 0..3 {
             let objects = Objects::open(&self.repository.common, self.hash);

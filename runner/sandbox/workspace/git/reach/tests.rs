@@ -5,8 +5,8 @@ use std::process::Command;
 use super::*;
 use crate::sandbox::workspace::git::View;
 
-/// Leaves objects that nothing reaches, in each of the ways that a person does. `notes` is much like
-/// a file that stays out, so git packs it as a delta against that.
+/// Leaves objects that nothing reaches, in each of the ways that a person does. `notes` is much
+/// like a file that stays out, so git packs it as a delta against that.
 const HISTORY: &str = "seq 300 > notes; mkdir sub; echo a > sub/a; git add .; git commit -qm first
     (seq 300; echo secret) > .env; git add .env; git commit -qm slip
     git rm -q --cached .env; git commit -q --amend --allow-empty -m second
