@@ -13,6 +13,14 @@ pub const HOME: &str = "/home/acp-runner";
 pub const SCRATCH: &str = "/scratch";
 /// Files that the runner writes for one machine alone.
 pub const RUN: &str = "/run/acp-runner";
+/// The certificates that the machine trusts. The system's own store is a link to this file.
+pub const CA_BUNDLE: &str = "/run/acp-runner/ca.pem";
+/// The certificates that were in that store in the image.
+pub const IMAGE_CA_BUNDLE: &str = "/opt/acp-runner/image-ca.pem";
+/// What every bash that is not interactive reads first.
+pub const BASH_ENV: &str = "/opt/acp-runner/bash-env";
+/// What that file reads in turn, in a machine that has tools.
+pub const TOOLS_BASH_ENV: &str = "/run/acp-runner/tools/bash-env";
 
 /// Whether a mount at `path` would cover something that a machine cannot do without.
 pub fn is_reserved(path: &Path) -> bool {

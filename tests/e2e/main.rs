@@ -35,6 +35,7 @@ mod modes;
 mod own_setup;
 mod parts;
 mod real_agents;
+mod real_work;
 mod records;
 mod refusals;
 mod released;

@@ -45,6 +45,12 @@ pub struct Tool {
     /// For its commands. `{home}`, `{prefix}` and the series of a tool that it needs, as in
     /// `{python}`, are filled in.
     pub env: BTreeMap<String, String>,
+    /// More of the same, for some of its series alone.
+    pub env_by_series: BTreeMap<String, BTreeMap<String, String>>,
+    /// Links and small files to make below the home folder. `{prefix}` and `{release}`, its whole
+    /// version, are filled in.
+    pub home_links: BTreeMap<String, String>,
+    pub home_files: BTreeMap<String, String>,
     /// The tools that come with it.
     pub needs: Vec<String>,
     /// A tool whose `env` it gets where the machine's user is root.

@@ -6,6 +6,7 @@
 
 mod copy;
 mod disk;
+mod environment;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod file_op;
 mod files;
@@ -17,6 +18,7 @@ mod pace;
 mod pod;
 mod process;
 mod shim;
+mod ssh;
 mod stream;
 #[allow(unsafe_code, reason = "the standard library lacks these system calls")]
 mod sys;
@@ -69,6 +71,9 @@ fn run(args: &[&str]) -> io::Result<()> {
         // A second link, inside a stream of the first. It is not pid 1, so it ends no machine.
         ["serve"] => init::run(own(&io::stdin())?, own(&io::stdout())?, Duration::ZERO, None),
         ["files"] => files::serve(),
+        ["save-environment"] => environment::save(),
+        ["exports"] => environment::print_exports(),
+        ["ssh", ref args @ ..] => ssh::run(args),
         ["mcp", port] => shim::run(parse(port)?),
         ["join", protocol] => pod::join(protocol),
         ["listen", port] => pod::listen(parse(port)?),

@@ -11,6 +11,8 @@ pub const READY: &str = "/run/acp-runner/tools/ready";
 pub const SHIMS: [&str; 2] = ["/run/acp-runner/tools/bin", "/run/acp-runner/tools/fallback"];
 /// It is set for the agent's process, which is never given a project's tool in place of its own.
 pub const AGENT_VARIABLE: &str = "ACP_RUNNER_AGENT";
+/// Its name has a word that agents' filters look for, so its absence shows that one was at work.
+pub const CANARY_VARIABLE: &str = "ACP_RUNNER_CANARY_KEY";
 
 #[derive(Default)]
 pub struct Menu {

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::menu::{AGENT_VARIABLE, MENU, Menu, Offer, READY, SHIMS};
-use crate::{shim, sys, wire};
+use crate::{environment, shim, sys, wire};
 
 const STORE: &str = "/opt/acp-runner/tools/";
 
@@ -26,7 +26,7 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
     if is_for_agent(&menu, args)
         && let Some(own) = machines_own()
     {
-        return Err(Command::new(own).args(args).exec());
+        return Err(exec(Command::new(own).args(args)));
     }
     let offer = choose(&menu, name, &path)
         .ok_or_else(|| io::Error::other(format!("{name}: command not found")))?;
@@ -34,7 +34,7 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
         let own = machines_own()
             .ok_or_else(|| io::Error::other(format!("acp-runner: {name} is not available")))?;
         writeln!(io::stderr(), "acp-runner: running {} instead", own.display())?;
-        return Err(Command::new(own).args(args).exec());
+        return Err(exec(Command::new(own).args(args)));
     };
 
     let mut variables: Vec<_> =
@@ -52,7 +52,27 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
     if !path.contains(folders) {
         command.env("PATH", format!("{path}:{folders}"));
     }
-    Err(command.args(args).envs(variables).exec())
+    for name in of_other_versions(&menu, offer, name) {
+        command.env_remove(name);
+    }
+    Err(exec(command.args(args).envs(variables)))
+}
+
+/// Becomes the command, with the variables that the agent has dropped.
+fn exec(command: &mut Command) -> io::Error {
+    command.envs(environment::dropped()).exec()
+}
+
+/// Lists the variables that another version of the command has set, and this one may refuse.
+fn of_other_versions<'a>(menu: &'a Menu, chosen: &Offer, command: &str) -> Vec<&'a str> {
+    let has_command = |offer: &&Offer| offer.commands.iter().any(|own| own == command);
+    let entries = menu.offers.iter().filter(has_command).flat_map(|offer| &offer.env);
+    entries
+        .filter(|entry| !chosen.env.contains(entry))
+        .filter_map(|entry| entry.split_once('='))
+        .filter(|(name, value)| env::var(name).is_ok_and(|set| set == *value))
+        .map(|(name, _)| name)
+        .collect()
 }
 
 /// Whether this is the agent's own process, or is to run one of the agent's scripts.

@@ -262,6 +262,7 @@ impl Launcher {
             provisions.layout.add(toolchain::mount(engine.owner(), true));
         }
         let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
+        provisions.built = parts;
         Ok(engine.start(&plan).await.inspect(|_| ownership.remember())?)
     }
 
@@ -349,6 +350,7 @@ impl Launcher {
             layout,
             live,
             parts: self.parts()?,
+            built: Vec::new(),
             digest,
             copies: Copies::default(),
             warm: None,

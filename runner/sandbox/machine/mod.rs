@@ -4,6 +4,7 @@ mod attachments;
 mod bridging;
 mod copies;
 mod design;
+mod environment;
 mod groups;
 mod join;
 mod keys;
@@ -11,6 +12,7 @@ mod launcher;
 mod locale;
 mod network;
 mod overlay;
+mod own_files;
 mod private;
 mod seed;
 mod shared_files;
@@ -32,14 +34,14 @@ pub use groups::Groups;
 pub use join::join;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
+use network::PROXY_PORT;
 pub use seed::left_out;
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
 pub use toolchains::{ToolApproval, Toolchains};
 
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::home::Home;
-use crate::base::machine_paths::HOME;
+use crate::base::machine_paths::IMAGE_CA_BUNDLE;
 use crate::base::task::{self, Task};
 use crate::base::{digest, disk, text};
 use crate::config::record::Agent;
@@ -49,7 +51,6 @@ use crate::sandbox::engine::Running;
 use crate::sandbox::link::{Link, Output, Process, Spawn, menu};
 use crate::sandbox::toolchain::Choice;
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
-use crate::sandbox::workspace::git::{Config, settings};
 use crate::sandbox::workspace::snapshots::Timeline;
 use crate::sandbox::workspace::{Folders, Layout, Live};
 
@@ -100,6 +101,8 @@ struct Provisions {
     live: Option<Live>,
     copies: copies::Copies,
     parts: Vec<crate::config::part::Part>,
+    /// The parts as they were built. A spare that was claimed needs none.
+    built: Vec<crate::sandbox::part::Built>,
     /// The digest of all these provisions, which tells whether a spare has the same.
     digest: String,
     /// A spare that was claimed has been given its files already.
@@ -127,18 +130,20 @@ impl Machine {
         };
         endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
 
-        let authorities = network::take_authorities(&egress, &mut provisions.env);
+        let mut authorities = network::take_authorities(&egress, &mut provisions.env);
+        authorities.extend(agent.machine.image.is_some().then(|| IMAGE_CA_BUNDLE.to_owned()));
         let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
         let bridge = Box::pin(async {
             // The fixed ports first, before one is taken by chance.
             let mut bridges = reach.open_ports(&launcher, link, &egress, publishes).await?;
             let (proxy, mcp) =
-                tokio::try_join!(biased; link.listen(endpoints.proxy), mcp::Bridge::open(link))
+                tokio::try_join!(biased; link.listen(PROXY_PORT), mcp::Bridge::open(link))
                     .context(|| "cannot open the machine's ports")?;
-            endpoints.proxy = proxy.port;
             bridges.push(egress.clone().serve(proxy));
             let choice = provisions.tools.take();
-            let tools = choice.map(|choice| Toolchains::open(&launcher, &folders, link, choice));
+            let tools = choice.map(|choice| {
+                Toolchains::open(&launcher, &folders, link, choice, &provisions.built)
+            });
             Ok((bridges, mcp, OptionFuture::from(tools).await.transpose()?))
         });
         let files = Box::pin(async {
@@ -148,7 +153,7 @@ impl Machine {
             let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
             let (has_tokens, ()) = tokio::try_join!(
                 state,
-                write_own_files(link, launcher.home(), &egress, &authorities, &provisions.seeds)
+                own_files::write(link, launcher.home(), &egress, &authorities, &provisions.seeds)
             )?;
             Ok(has_tokens && agent.prefers_sign_in())
         });
@@ -171,25 +176,20 @@ impl Machine {
         } else {
             notices.extend(keys::notices(agent, launcher.home()));
         }
-        // A repository's subfolder is a mount of its own.
-        let own = [("HOME", HOME), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")];
-        let for_network = network::variables(&egress, endpoints.proxy);
-        let made = locale.iter().chain(&for_network).map(|(name, value)| (&**name, &**value));
-        let of_parts = provisions.parts.iter().rev().flat_map(|part| &part.env);
-        let of_parts = of_parts.map(|(name, value)| (&**name, &**value));
-        let env = of_parts.chain(own).chain(made).chain(provisions.env.iter());
-        let mut template = Spawn {
-            env: env.map(|(name, value)| format!("{name}={value}")).collect(),
-            path: provisions.parts.iter().map(|part| format!("{}/bin", part.root())).collect(),
-            cwd: agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned()),
-            ..Spawn::default()
-        };
+        let made = locale.into_iter().chain(network::variables(&egress, PROXY_PORT));
+        let mut template = environment::template(&provisions.parts, made, &provisions.env);
+        template.cwd = agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned());
         if let Some(toolchains::Served { tools, .. }) = &toolchains {
             tools.equip(&mut template);
             groups.learn_with(tools);
         }
+        if warm.is_none()
+            && let Err(failure) = environment::save(link, &template, agent).await
+        {
+            return Err((running, failure));
+        }
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
-            let template = without_secrets(template.clone(), agent);
+            let template = environment::without_secrets(template.clone(), agent);
             bridges.push(join::admit(launcher.home(), &running.id, link.clone(), template));
         }
         Ok(Self {
@@ -397,13 +397,6 @@ impl Machine {
     }
 }
 
-fn without_secrets(mut template: Spawn, agent: &Agent) -> Spawn {
-    let is_secret =
-        |entry: &str| agent.secrets().any(|(name, _)| entry.split('=').next() == Some(name));
-    template.env.retain(|entry| !is_secret(entry));
-    template
-}
-
 /// Returns whether the state has OAuth tokens of its own.
 async fn write_state(
     link: &Link,
@@ -423,35 +416,4 @@ async fn write_state(
         Err(std::io::Error::other("another machine has held its lock for two minutes"))
     });
     written.context(|| format!("cannot seed {}", agent.machine.state))
-}
-
-/// Writes the person's settings for git and for the network.
-async fn write_own_files(
-    link: &Link,
-    home: &Home,
-    egress: &Egress,
-    authorities: &[String],
-    seeds: &seed::Seeds,
-) -> Result<()> {
-    let user = home.user.clone();
-    let git = task::blocking(move || {
-        let config = Config::read(&user, None, false).unwrap_or_else(|error| {
-            tracing::warn!("git in the machine lacks your settings: {error}");
-            Config::default()
-        });
-        settings::for_home(&config, Path::new(HOME))
-    })
-    .await;
-    let write = async {
-        let mut files = link.files().await?;
-        // Other machines share this home.
-        files.lock(Path::new(HOME)).await?;
-        for (path, content) in &git {
-            files.write(path, 0o644, content).await?;
-        }
-        seeds.link_home(&mut files).await?;
-        network::write_files(egress, authorities, &mut files).await?;
-        files.settle().await
-    };
-    write.await.context(|| "cannot write the machine's own files")
 }

@@ -7,14 +7,20 @@ use std::sync::Arc;
 
 use super::seed::Seeds;
 use crate::base::allow_entry::AllowEntry;
-use crate::base::host::{Host, HostPattern};
-use crate::base::machine_paths::{HOME, RUN};
+use crate::base::host::HostPattern;
+use crate::base::machine_paths::{CA_BUNDLE, HOME, RUN};
 use crate::base::net;
 use crate::base::task::{self, Task};
 use crate::config::record::Environment;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::Egress;
-use crate::sandbox::link::{Files, Link};
+use crate::sandbox::link::{Files, GUEST, Link};
+
+/// The proxy's port in a session's machine. It is fixed, as the broker's are, because it is written
+/// into the home folder, which several machines share.
+pub const PROXY_PORT: u16 = 61_099;
+/// No agent bypasses a proxy for loopback by itself, and the bridges are there.
+pub const NOT_BY_PROXY: &str = "127.0.0.1,localhost,::1";
 
 const PROXY_READERS: [&str; 6] = [
     "HTTP_PROXY",
@@ -41,10 +47,6 @@ const CA_READERS: [&str; 11] = [
 /// A system's whole bundle is a twentieth of this.
 const MAX_AUTHORITIES: u64 = 4 << 20;
 
-fn pem_path() -> String {
-    format!("{RUN}/ca.pem")
-}
-
 fn java_path() -> String {
     format!("{RUN}/ca.jks")
 }
@@ -60,14 +62,28 @@ pub fn inspected_hosts(egress: &Egress) -> Vec<HostPattern> {
         .collect()
 }
 
+pub fn proxy_address(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+/// Returns the command that git runs in place of `ssh`.
+pub fn ssh_command() -> String {
+    format!("{GUEST} ssh")
+}
+
 pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
-    let proxy = format!("http://127.0.0.1:{proxy_port}");
-    let mut variables = vec![("NODE_USE_ENV_PROXY", "1".to_owned())];
+    let proxy = proxy_address(proxy_port);
+    let mut variables = vec![
+        ("NODE_USE_ENV_PROXY", "1".to_owned()),
+        // npm and Go set this variable if it is unset, and it wins over git's settings.
+        ("GIT_SSH_COMMAND", ssh_command()),
+        // By itself, cargo speaks SSH without git.
+        ("CARGO_NET_GIT_FETCH_WITH_CLI", "true".to_owned()),
+    ];
     variables.extend(PROXY_READERS.map(|name| (name, proxy.clone())));
-    // No agent bypasses a proxy for loopback by itself, and the bridges are there.
-    variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, "127.0.0.1,localhost,::1".into())));
+    variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, NOT_BY_PROXY.into())));
     if egress.authority.is_some() {
-        variables.extend(CA_READERS.map(|name| (name, pem_path())));
+        variables.extend(CA_READERS.map(|name| (name, CA_BUNDLE.to_owned())));
     }
     if egress.broker.network != Network::None {
         variables.push(("JAVA_TOOL_OPTIONS", java_options(proxy_port)));
@@ -78,7 +94,7 @@ pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
     }
     let own = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
     let of_registries = egress.registries.0.values().flat_map(|it| it.variables.clone());
-    own.chain(https_for_ssh(&egress.allowed)).chain(of_registries).collect()
+    own.chain(of_registries).collect()
 }
 
 /// Java reads none of the usual variables, and Maven must be told to read even these.
@@ -93,26 +109,6 @@ fn java_options(port: u16) -> String {
     )
 }
 
-/// SSH cannot be inspected, so a remote on a forge that is open for downloads is read by HTTPS.
-fn https_for_ssh(allowed: &[AllowEntry]) -> Vec<(String, String)> {
-    let hosts = allowed.iter().filter_map(|entry| entry.for_downloads()?.or_at(443).destination());
-    let rules: Vec<_> = hosts
-        .filter(|it| it.port == 443 && matches!(it.host, Host::Name(_)))
-        .flat_map(|it| {
-            [format!("git@{}:", it.host), format!("ssh://git@{}/", it.host)]
-                .map(|ssh| (it.origin("https"), ssh))
-        })
-        .collect();
-    let count = (!rules.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), rules.len().to_string()));
-    let pairs = rules.into_iter().enumerate().flat_map(|(at, (https, ssh))| {
-        [
-            (format!("GIT_CONFIG_KEY_{at}"), format!("url.{https}/.insteadOf")),
-            (format!("GIT_CONFIG_VALUE_{at}"), ssh),
-        ]
-    });
-    pairs.chain(count).collect()
-}
-
 /// Takes out of the record's variables those that name a CA file, since the machine's own has to
 /// win, and returns the files.
 pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
@@ -123,30 +119,46 @@ pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
 /// Writes the CA roots, with those of the machine's files `own`, and the person's registry settings.
 /// `files` holds the home folder's lock.
 pub async fn write_files(egress: &Egress, own: &[String], files: &mut Files) -> io::Result<()> {
+    write_authorities(egress, own, files).await?;
+    write_settings(&registry_settings(egress), files).await
+}
+
+/// Writes the CA roots, with those of the machine's files `own`.
+pub async fn write_authorities(
+    egress: &Egress,
+    own: &[String],
+    files: &mut Files,
+) -> io::Result<()> {
     let Some(authority) = egress.authority.clone() else { return Ok(()) };
-    let (is_closed, mut more) =
-        (egress.broker.network == Network::None, egress.registries.authorities());
+    let is_closed = egress.broker.network == Network::None;
+    let mut more = egress.registries.authorities();
     for path in own {
         let pem = files.read(Path::new(path), MAX_AUTHORITIES).await?.unwrap_or_default();
         more = format!("{more}\n{}", String::from_utf8_lossy(&pem));
     }
     let (pem, java) = task::blocking(move || {
         let roots = if is_closed { "" } else { net::authorities() };
-        let more: String = net::certificates(&more).map(|it| net::pem(&it)).collect();
+        let more: String = net::certificates(&more).map(|der| net::pem(&der)).collect();
         let pem = format!("{}{roots}{more}", authority.certificate);
         let java = java_key_store(&pem);
         (pem, java)
     })
     .await;
-    files.write(Path::new(&pem_path()), 0o644, pem.as_bytes()).await?;
-    files.write(Path::new(&java_path()), 0o644, &java).await?;
-    // A machine that is given no settings leaves those of another, with which it shares its home.
-    if egress.registries.0.is_empty() {
-        return Ok(());
-    }
-    let settings = egress.registries.0.values().flat_map(|settings| &settings.files);
-    let settings = Seeds::of_texts(HOME, settings);
-    settings.write_changed(files, &[]).await
+    files.write(Path::new(CA_BUNDLE), 0o644, pem.as_bytes()).await?;
+    files.write(Path::new(&java_path()), 0o644, &java).await
+}
+
+/// Returns the person's settings for package clients, by their paths below the home folder.
+pub fn registry_settings(egress: &Egress) -> BTreeMap<&'static str, String> {
+    egress.registries.0.values().flat_map(|settings| settings.files.clone()).collect()
+}
+
+/// Makes these the settings that the runner keeps in the home folder, whose lock `files` holds.
+pub async fn write_settings(
+    settings: &BTreeMap<&str, String>,
+    files: &mut Files,
+) -> io::Result<()> {
+    Seeds::of_texts(HOME, settings.iter()).write_changed(files, &[]).await
 }
 
 /// Java's JKS format. Its closing digest is read only by who gives a password, and is left out.

@@ -38,22 +38,50 @@ fn forge(repository: PathBuf) -> Witness {
     Witness::serving(axum::Router::new().fallback(answer))
 }
 
-#[test]
-fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_pushed_to() {
-    let mut host = Host::with_agent(&json!({}));
+/// Puts a forge at `forge.test`, whose repository has `a.txt`.
+fn start_forge(host: &mut Host) -> Witness {
     let origin = host.folder("origin");
     write(origin.join("a.txt"), "from the forge");
     for args in ["init --quiet", "add .", "commit --quiet --message=first"] {
         host.git(&origin, &args.split(' ').collect::<Vec<_>>());
     }
-    write(host.user.join(".git-credentials"), format!("https://me:{PASSWORD}@forge.test\n"));
-    host.program("git").args(["config", "--global", "credential.helper", "store"]).run().ok();
     let witness = forge(origin);
     host.behind_proxy("node", &[("forge.test", witness.port)]);
+    witness
+}
+
+fn clone(address: &str) -> String {
+    format!("cd $(mktemp -d); git clone -q {address} . && git fetch && cat a.txt")
+}
+
+#[test]
+fn an_ssh_remote_is_fetched_however_its_forge_is_allowed_and_with_no_variable() {
+    let mut host = Host::with_agent(&json!({}));
+    start_forge(&mut host);
+    let remote = "git@forge.test:open.git";
+    for flags in [&["--allow", "forge.test"][..], &["--allow", "read:forge.test"], &[]] {
+        let (mut editor, session) = host.session(flags);
+        editor.allow_everything();
+        assert_eq!(editor.sh(&session, &clone(remote)), "from the forge");
+        assert_eq!(editor.calls("session/request_permission").len(), usize::from(flags.is_empty()));
+        let bare = format!("env -i PATH=$PATH HOME=$HOME sh -c '{}'", clone(remote));
+        assert_eq!(editor.sh(&session, &bare), "from the forge");
+    }
+    let (mut editor, session) = host.session(&["--allow", "read:forge.test"]);
+    let remote = "ssh://me@forge.test:2222/open.git";
+    let pushed = editor.sh(&session, &format!("{}; git remote -v; git push", clone(remote)));
+    assert_holds(pushed, &["from the forge", remote, "has no SSH, and a push is refused"]);
+    let unlisted = editor.sh(&session, &clone("git@other.test:a.git"));
+    assert_holds(unlisted, &["403", "https://other.test/a.git"]);
+}
+
+#[test]
+fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_pushed_to() {
+    let mut host = Host::with_agent(&json!({}));
+    write(host.user.join(".git-credentials"), format!("https://me:{PASSWORD}@forge.test\n"));
+    host.program("git").args(["config", "--global", "credential.helper", "store"]).run().ok();
+    let witness = start_forge(&mut host);
     let mut editor = host.up(&["mine", "--allow", "read:forge.test"]);
-    let clone = |address: &str| {
-        format!("cd $(mktemp -d); git clone -q {address} . && git fetch && cat a.txt")
-    };
 
     let stranger = editor.open(&host.folder("stranger"));
     assert_eq!(editor.sh(&stranger, &clone("https://forge.test/open.git")), "from the forge");

@@ -9,6 +9,7 @@ mod host;
 mod internet;
 #[path = "../../../runner/fronts/check/model/mod.rs"]
 mod model;
+mod person;
 mod process;
 mod real;
 pub mod registry;

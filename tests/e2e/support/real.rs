@@ -75,7 +75,12 @@ impl RealAgent {
     }
 
     pub fn shell(self, command: &str) -> Step {
-        call(self.shell_tool, json!({ "command": command }))
+        if self.id != Self::CODEX.id {
+            return call(self.shell_tool, json!({ "command": command }));
+        }
+        // Its one tool runs JavaScript, in which the others are functions.
+        let arguments = json!({ "cmd": command, "yield_time_ms": 30_000 });
+        call("exec", format!("text(await tools.{}({arguments}))", self.shell_tool).into())
     }
 
     pub fn write(self, path: &Path, content: &str) -> Step {

@@ -141,3 +141,27 @@ fn a_database_and_a_headless_browser_run() {
         curl -s 127.0.0.1:4444/session --json '{"capabilities": {}}'; cat /tmp/driver.log"#;
     assert_holds(editor.sh(&session, script), &["sessionId"]);
 }
+
+#[test]
+#[ignore = "heavy: installs two Nodes, Python and a compiler"]
+fn node_22_warns_of_nothing_and_an_addon_builds_with_no_network() {
+    let host = Host::with_agent(&json!({}));
+    let addon = "#include <node_api.h>\n#include <uv.h>\n\
+                 NAPI_MODULE_INIT() { napi_create_uint32(env, 42, &exports); return exports; }";
+    let gyp = json!({ "targets": [{ "target_name": "a", "sources": ["a.c"] }] }).to_string();
+    let files = [("package.json", "{}"), ("binding.gyp", &gyp), ("a.c", addon)];
+    let folder = project(&host, "stranger", &[("new/.nvmrc", "22"), ("old/.nvmrc", "18")]);
+    fill(&folder.join("new"), &files);
+    fill(&folder.join("agents"), &files);
+    let mut editor = host.up(&["mine", "--network", "none"]);
+    let session = editor.open(&folder);
+
+    let build = "npm install >log 2>&1 || cat log; node -p \"require('./build/Release/a')\"";
+    for place in ["new", "agents"] {
+        assert_eq!(editor.sh(&session, &format!("cd {place}; {build}")), "42");
+    }
+    let nested = "child_process.execSync(process.execPath + ' -e 0', { stdio: 'inherit' }); \
+                  child_process.execSync('cd ../old && node -v', { stdio: 'pipe' }).toString()";
+    let printed = editor.sh(&session, &format!("cd new; node -p \"{nested}\""));
+    assert!(printed.starts_with("v18."), "{printed}");
+}

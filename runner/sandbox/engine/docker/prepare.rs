@@ -1,5 +1,6 @@
-//! Turns any glibc image into one that machines start from: the guest, a name for the user, and
-//! the folders whose owner new volumes inherit. Done once, so a start costs nothing extra.
+//! Turns any glibc image into one that machines start from: the guest, a name for the user, the
+//! folders whose owner new volumes inherit, and the system's files that lead to a machine's own
+//! settings. Done once, so a start costs nothing extra.
 
 use std::io::{self, Read};
 
@@ -14,12 +15,21 @@ use tokio::io::AsyncWrite;
 use super::{DockerEngine, Doing, Error, Result, container, found};
 use crate::base::arch::Arch;
 use crate::base::digest;
-use crate::base::machine_paths::HOME;
+use crate::base::machine_paths::{BASH_ENV, CA_BUNDLE, HOME, IMAGE_CA_BUNDLE, TOOLS_BASH_ENV};
 use crate::sandbox::archive::Archive;
 use crate::sandbox::link::GUEST;
 use crate::sandbox::plan::{Mount, Role, User};
 
 const REPOSITORY: &str = "acp-runner/machine";
+/// Where Debian, Fedora and SUSE keep the certificates that programs trust.
+const CA_STORES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
+];
+/// pip reads this file beside `/etc/pip.conf`, which may be the image's own.
+const PIP_SETTINGS: &str = "/etc/xdg/pip/pip.conf";
+const RESTORE_VARIABLES: &str = include_str!("../../guest/restore.sh");
 
 impl DockerEngine {
     /// The prepared form of `image`, in which `user` owns each folder of `owned`.
@@ -41,7 +51,8 @@ impl DockerEngine {
             self.with_container(idle(&id, &[]), async |container| {
                 let container = container.as_str();
                 self.require_glibc(container, image).await?;
-                self.upload(container, self.additions(container, user, owned).await?).await?;
+                let additions = self.additions(container, user, owned).await?;
+                self.upload(container, additions).await?;
                 let options = CommitContainerOptionsBuilder::new()
                     .container(container)
                     .repo(REPOSITORY)
@@ -126,11 +137,20 @@ impl DockerEngine {
         let group = self.download_file(container, "/etc/group").await?.unwrap_or_default();
         let shell = if self.holds(container, "/bin/bash").await? { "/bin/bash" } else { "/bin/sh" };
         let guest = self.guest().await?;
+        let (ca_store, image_roots) = self.ca_store(container).await?;
+        let has_pip_settings = self.holds(container, PIP_SETTINGS).await?;
+        let bash_env = bash_env(self.variable(container, "BASH_ENV").await?.as_deref());
         let pack = || -> io::Result<Vec<u8>> {
             let mut archive = Archive::new(User::ROOT);
             archive.file(GUEST, 0o755, &guest)?;
-            let profile = include_bytes!("../../guest/profile.sh");
-            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile)?;
+            let profile = [RESTORE_VARIABLES, include_str!("../../guest/profile.sh")].concat();
+            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile.as_bytes())?;
+            archive.file(BASH_ENV, 0o644, bash_env.as_bytes())?;
+            archive.file(IMAGE_CA_BUNDLE, 0o644, &image_roots)?;
+            archive.symlink(ca_store, CA_BUNDLE)?;
+            if !has_pip_settings {
+                archive.file(PIP_SETTINGS, 0o644, include_bytes!("../../guest/pip.conf"))?;
+            }
             archive.file(
                 "/etc/passwd",
                 0o644,
@@ -139,9 +159,30 @@ impl DockerEngine {
             archive.file("/etc/group", 0o644, with_entry(&group, user.gid, "").as_bytes())?;
             archive.owner = user;
             owned.iter().try_for_each(|folder| archive.folder(folder))?;
+            // A machine that has a CA of its own replaces this.
+            archive.file(CA_BUNDLE, 0o644, &image_roots)?;
             archive.finish()
         };
         pack().doing("prepare an image")
+    }
+
+    /// Returns the path of the image's store of certificates, and what it holds.
+    async fn ca_store(&self, container: &str) -> Result<(&'static str, Vec<u8>)> {
+        for path in CA_STORES {
+            let roots = self.download_file(container, path).await?.unwrap_or_default();
+            if !roots.is_empty() {
+                return Ok((path, roots));
+            }
+        }
+        Ok((CA_STORES[0], Vec::new()))
+    }
+
+    /// Returns the value that the container's image gives a variable.
+    async fn variable(&self, container: &str, name: &str) -> Result<Option<String>> {
+        let inspected = self.docker.inspect_container(container, None).await;
+        let config = inspected.doing("inspect the image")?.config.unwrap_or_default();
+        let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+        Ok(config.env.unwrap_or_default().iter().find_map(value))
     }
 
     pub(super) async fn download_file(
@@ -179,6 +220,14 @@ pub(super) fn idle(image: &str, mounts: &[Mount]) -> ContainerCreateBody {
         }),
         ..ContainerCreateBody::default()
     }
+}
+
+/// Makes the script that each bash reads first, which ends with the image's own such file.
+fn bash_env(of_image: Option<&str>) -> String {
+    let read = |path: &str| format!("[ ! -r \"{path}\" ] || . \"{path}\"\n");
+    // Under `bash -x`, these lines would otherwise be traced.
+    let own = format!("{{\n{RESTORE_VARIABLES}{}}} 2>/dev/null\n", read(TOOLS_BASH_ENV));
+    own + &of_image.map(read).unwrap_or_default()
 }
 
 /// A passwd or group file in which `id` has one entry, ours, under the name it had if any.

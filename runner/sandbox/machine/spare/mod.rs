@@ -48,10 +48,9 @@ struct Handover {
     endpoints: Endpoints,
 }
 
-/// What the agent has been told of its bridges and its keys.
+/// What the agent has been told of its keys and its CA.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Endpoints {
-    pub proxy: u16,
     pub stand_ins: Vec<String>,
     pub is_signed_in: bool,
     /// The key of its CA.

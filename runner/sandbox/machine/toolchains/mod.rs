@@ -1,6 +1,7 @@
 //! The tools of one machine. Each command is a shim, whose first call asks here for its set.
 
 mod for_agent;
+mod home;
 mod shims;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -20,14 +21,15 @@ use tokio::sync::watch;
 
 use super::Launcher;
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::machine_paths::TOOLS_BASH_ENV;
 use crate::base::task::{self, Task, lock};
 use crate::base::text;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::sandbox::link::menu::{self, MENU, READY};
 use crate::sandbox::link::{Files, GUEST, Link, Spawn, Stream};
-use crate::sandbox::part::Store;
+use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::User;
-use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, Uses, key};
+use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, Uses, key, prefix};
 use crate::sandbox::workspace::Folders;
 
 /// A build calls its compiler hundreds of times, and each must not start the install again.
@@ -99,6 +101,7 @@ impl Toolchains {
         folders: &Folders,
         link: &Link,
         choice: Choice,
+        parts: &[Built],
     ) -> Result<Served> {
         let open = async {
             let (listener, mut files) = tokio::try_join!(link.listen(0), link.files())?;
@@ -114,8 +117,10 @@ impl Toolchains {
             });
             // A spare's earlier runner may have left some, of which this one knows nothing.
             files.remove(Path::new(READY)).await?;
+            // `sh` drops an exported function, so a bash that it starts reads it from this file.
             let handler = format!("command_not_found_handle{}\n", shims::on_missing());
-            files.write(Path::new(shims::BASH_ENV), 0o644, handler.as_bytes()).await?;
+            files.write(Path::new(TOOLS_BASH_ENV), 0o644, handler.as_bytes()).await?;
+            home::furnish_for_parts(&mut files, parts).await?;
             tools.write_menu(&mut files).await?;
             let served = tools.clone();
             io::Result::Ok(Served {
@@ -277,9 +282,13 @@ impl Toolchains {
         if let Some((compromise, listener)) = installed.compromise().zip(self.listener.get()) {
             listener(&compromise);
         }
+        let release = installed.release.clone();
         lock(&self.state).ready.insert(key(wanted), installed);
         let write = async {
             let mut files = self.link.files().await?;
+            if let Some(tool) = wanted.tool() {
+                home::furnish(&mut files, tool, &prefix(&key(wanted)), &release).await?;
+            }
             // The file is written under one passing name, so only one may be written at a time.
             let writing = self.writing.lock().await;
             files

@@ -19,9 +19,6 @@ const LIBRARY_VARIABLES: [(&str, &str, &str); 5] = [
     ("LDFLAGS", "-Wl,-rpath,{}/lib", " "),
 ];
 
-/// `sh` drops an exported function, so a bash that it starts reads the function from this file.
-pub const BASH_ENV: &str = "/run/acp-runner/tools/bash-env";
-
 /// What follows the name in a bash function that says how to add a missing command.
 pub fn on_missing() -> String {
     format!(r#"() {{ {GUEST} missing "$1"; }}"#)
@@ -68,8 +65,6 @@ impl Shims<'_> {
         let mut env = vec![format!("BASH_FUNC_command_not_found_handle%%={}", on_missing())];
         // These would override the settings of a person's own image.
         if !self.has_own_image {
-            // An outermost bash whose input is a socket, as under Node, would skip `BASH_ENV`.
-            env.extend([format!("BASH_ENV={BASH_ENV}"), "SHLVL=1".into()]);
             env.extend(
                 TABLE.env.iter().map(|(name, it)| format!("{name}={}", it.replace("{home}", HOME))),
             );
@@ -153,7 +148,8 @@ impl Shims<'_> {
             }
             (!value.contains('{')).then(|| format!("{name}={value}"))
         };
-        tool.env.iter().filter_map(fill).collect()
+        let of_series = tool.env_by_series.get(&wanted.series()).into_iter().flatten();
+        tool.env.iter().chain(of_series).filter_map(fill).collect()
     }
 }
 

@@ -78,7 +78,8 @@ pub fn has_lfs_filter(config: &Config) -> bool {
 }
 
 /// The files, each with its content, that set up git for any repository made under `home`.
-pub fn for_home(config: &Config, home: &Path) -> [(PathBuf, Vec<u8>); 3] {
+/// The machine's own settings, `more`, come last.
+pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec<u8>); 3] {
     let mut settings = Settings::carried(config, true);
     settings.set("safe", None, "directory", "*");
     let [ignore, attributes] = ["ignore", "attributes"].map(|it| home.join(".config/git").join(it));
@@ -86,7 +87,7 @@ pub fn for_home(config: &Config, home: &Path) -> [(PathBuf, Vec<u8>); 3] {
     settings.set("core", None, "attributesfile", &attributes.to_string_lossy());
     let nowhere = Path::new("/nonexistent");
     [
-        (home.join(".gitconfig"), settings.0.into()),
+        (home.join(".gitconfig"), (settings.0 + &more.0).into()),
         (ignore, config.excludes(nowhere)),
         (attributes, config.attributes(nowhere)),
     ]

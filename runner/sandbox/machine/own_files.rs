@@ -1,0 +1,81 @@
+//! Writes a machine's settings where git and the package clients look for them.
+//!
+//! Variables say the same, but an agent may keep those from its commands.
+
+use std::io;
+use std::path::Path;
+
+use super::network::{self, NOT_BY_PROXY, PROXY_PORT};
+use super::seed::Seeds;
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::base::machine_paths::{CA_BUNDLE, HOME};
+use crate::base::task;
+use crate::sandbox::bridges::egress::Egress;
+use crate::sandbox::link::{Files, Link};
+use crate::sandbox::workspace::git::Config;
+use crate::sandbox::workspace::git::settings::{self, Settings};
+
+/// pnpm, Yarn 1 and Bun read it too.
+const NPMRC: &str = ".npmrc";
+
+/// Writes the person's settings for git and for the network, with the machine's own.
+/// `authorities` are files in the machine whose certificates are trusted too.
+pub async fn write(
+    link: &Link,
+    home: &Home,
+    egress: &Egress,
+    authorities: &[String],
+    seeds: &Seeds,
+) -> Result<()> {
+    let user = home.user.clone();
+    let git = task::blocking(move || {
+        let config = Config::read(&user, None, false).unwrap_or_else(|error| {
+            tracing::warn!("git in the machine lacks your settings: {error}");
+            Config::default()
+        });
+        settings::for_home(&config, Path::new(HOME), &git_settings())
+    })
+    .await;
+    let write = async {
+        let mut files = link.files().await?;
+        // Other machines share this home.
+        files.lock(Path::new(HOME)).await?;
+        for (path, content) in &git {
+            files.write(path, 0o644, content).await?;
+        }
+        seeds.link_home(&mut files).await?;
+        network::write_authorities(egress, authorities, &mut files).await?;
+        write_client_settings(egress, &mut files).await?;
+        files.settle().await
+    };
+    write.await.context(|| "cannot write the machine's own files")
+}
+
+fn git_settings() -> Settings {
+    let mut settings = Settings::default();
+    settings.set("http", None, "proxy", &network::proxy_address(PROXY_PORT));
+    settings.set("http", None, "sslcainfo", CA_BUNDLE);
+    settings.set("core", None, "sshcommand", &network::ssh_command());
+    settings
+}
+
+fn npm_settings() -> String {
+    let proxy = network::proxy_address(PROXY_PORT);
+    format!("proxy={proxy}\nhttps-proxy={proxy}\nnoproxy={NOT_BY_PROXY}\ncafile={CA_BUNDLE}\n")
+}
+
+async fn write_client_settings(egress: &Egress, files: &mut Files) -> io::Result<()> {
+    // A machine that is given no registries leaves those of another, with which it shares its home.
+    if egress.registries.0.is_empty() && has_npmrc(files).await? {
+        return Ok(());
+    }
+    let mut settings = network::registry_settings(egress);
+    settings.entry(NPMRC).or_default().insert_str(0, &npm_settings());
+    network::write_settings(&settings, files).await
+}
+
+async fn has_npmrc(files: &mut Files) -> io::Result<bool> {
+    let listings = files.list(&[HOME.into()]).await?;
+    Ok(listings.iter().flatten().flatten().any(|entry| entry.name == NPMRC.as_bytes()))
+}
