@@ -6,7 +6,7 @@ use crate::support::{
     Host, RealAgent, Step, Tmux, assert_holds, call, model, read, wait_until, write,
 };
 
-/// One turn in an untrusted folder, with no first-run screen, and then the review.
+/// One turn in an untrusted folder, not as root, with no first-run screen, and then the review.
 fn finishes_a_turn(
     agent: RealAgent,
     is_ready: &str,
@@ -14,6 +14,7 @@ fn finishes_a_turn(
     steps: impl Fn(&str) -> [Step; 2],
 ) {
     let (mut host, model) = (Host::new(), model());
+    host.become_ordinary_user();
     host.project = host.folder("stranger");
     agent.install(&host, &model, &json!({}));
     let steps = steps("cp edited made; curl -s http://unlisted.test");
@@ -81,11 +82,8 @@ fn claude_finishes_a_turn() {
 #[ignore = "heavy: builds Codex"]
 fn codex_finishes_a_turn() {
     finishes_a_turn(RealAgent::CODEX, "for shortcuts", &["--ask-for-approval=never"], |command| {
-        let calls = [
-            format!("exec_command({})", json!({ "cmd": command })),
-            "mcp__host__machine_info({})".into(),
-        ];
-        calls.map(|it| call("exec", format!("text(await tools.{it})").into()))
+        let ask_the_host = "text(await tools.mcp__host__machine_info({}))";
+        [RealAgent::CODEX.shell(command), call("exec", ask_the_host.into())]
     });
 }
 

@@ -98,6 +98,8 @@ pub struct Tui {
     pub servers_key: String,
     /// One of them, with `{url}` and `{authorization}`.
     pub server: Value,
+    /// Whether the agent reads that file only if root owns it and each folder above it.
+    pub servers_by_root: bool,
     /// Or else the words to add for each, with `{name}` too, and `{shim}` for a stdio command.
     pub server_args: Vec<String>,
 }

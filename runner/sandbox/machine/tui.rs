@@ -7,20 +7,27 @@ use serde_json::{Value, json};
 use super::Machine;
 use super::seed::Seeds;
 use crate::base::failure::{Context, Result};
-use crate::base::machine_paths::RUN;
 use crate::base::text::shell_word;
 use crate::config::record::{Setting, fill};
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::link::Spawn;
+use crate::sandbox::plan::User;
 
 /// Claude knows a key that the person has approved by this many of its last characters.
 const KEY_TAIL: usize = 20;
+/// The file that lists the bridged MCP servers, and its place if root must own it.
+const SERVERS: &str = "/run/acp-runner/mcp-servers.json";
+const ROOTS_SERVERS: &str = "/opt/acp-runner/mcp-servers.json";
 
 impl Machine {
     /// The MCP servers are bridged for as long as the tickets live.
     pub async fn tui(&self, arguments: &[String]) -> Result<(Spawn, Vec<Ticket>)> {
-        let (agent, file) = (&self.launcher.agent, format!("{RUN}/mcp-servers.json"));
+        let agent = &self.launcher.agent;
         let tui = &agent.row.tui;
+        // Nothing in a machine can act as root, but an engine can. A cluster cannot.
+        let docker = self.running.engine.builder();
+        let as_root = docker.filter(|docker| tui.servers_by_root && docker.user != User::ROOT);
+        let file = if as_root.is_some() { ROOTS_SERVERS } else { SERVERS };
         let over_http = !tui.server_args.iter().any(|word| word.contains("{shim}"));
         let takes_servers = !tui.server.is_null() || !tui.server_args.is_empty();
         let tickets =
@@ -32,7 +39,7 @@ impl Machine {
             );
         }
         let (mut words, mut servers) = (json!(tui.command), json!({}));
-        fill(&mut words, &[("{servers}", &file)]);
+        fill(&mut words, &[("{servers}", file)]);
         for Ticket { entry, .. } in &tickets {
             let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
             let variable = format!("{}={}", text("/env/0/name"), text("/env/0/value"));
@@ -69,15 +76,15 @@ impl Machine {
             setting
         };
         let settings = tui.settings.iter().cloned().map(filled).collect();
+        let listing = json!({ &tui.servers_key: servers }).to_string();
+        if let Some(docker) = as_root {
+            docker.write_as_root(&self.running.id, file, listing.as_bytes()).await?;
+        }
         let write = async {
             let mut files = self.link().files().await?;
-            files
-                .write(
-                    Path::new(&file),
-                    0o600,
-                    json!({ &tui.servers_key: servers }).to_string().as_bytes(),
-                )
-                .await?;
+            if as_root.is_none() {
+                files.write(Path::new(file), 0o600, listing.as_bytes()).await?;
+            }
             files.lock(Path::new(&agent.machine.state)).await?;
             Seeds::of_settings(&agent.machine.state, settings).apply_settings(&mut files).await?;
             files.settle().await
@@ -89,7 +96,7 @@ impl Machine {
         command.env.extend(
             tui.env
                 .iter()
-                .map(|(name, value)| format!("{name}={}", value.replace("{servers}", &file))),
+                .map(|(name, value)| format!("{name}={}", value.replace("{servers}", file))),
         );
         Ok((command, tickets))
     }

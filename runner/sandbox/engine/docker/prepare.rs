@@ -88,6 +88,13 @@ impl DockerEngine {
         .await
     }
 
+    /// Writes a file that root owns and all can read, in a container that may be running.
+    pub async fn write_as_root(&self, container: &str, path: &str, content: &[u8]) -> Result<()> {
+        let mut archive = Archive::new(User::ROOT);
+        let packed = archive.file(path, 0o644, content).and_then(|()| archive.finish());
+        self.upload(container, packed.doing(format!("pack {path}"))?).await
+    }
+
     pub(super) async fn with_container<T, F>(
         &self,
         body: ContainerCreateBody,
