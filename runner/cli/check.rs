@@ -30,7 +30,7 @@ pub struct Args {
     /// How many agents to check at once [default: one for each core, up to 4]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Pass even if an agent cannot be downloaded
+    /// Pass even if an agent or a toolchain cannot be downloaded
     #[arg(long)]
     allow_unavailable: bool,
     /// Print the results as JSON, and the table on stderr
@@ -38,7 +38,7 @@ pub struct Args {
     json: bool,
     #[arg(long, value_name = "FILE", help = "Also write the results as JUnit XML")]
     junit: Option<PathBuf>,
-    /// How long a step may take, a part's build aside
+    /// How long a step may take, downloads aside
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: humantime::Duration,
     /// Start from this glibc image
@@ -110,7 +110,7 @@ impl Args {
             if self.json { word.for_stderr() } else { word }.to_string()
         });
         let mut steps = cells(&words.collect::<Vec<_>>());
-        if report.is_unavailable() {
+        if matches!(report.steps.get(&Step::Part), Some(Verdict::Unavailable(_))) {
             steps = format!("{:1$}", "unavailable", console::measure_text_width(&steps));
         }
         let time = format!("{:.0} s", report.time().as_secs_f64());
@@ -140,7 +140,7 @@ impl Args {
         let passed = reports.len() - failed - unavailable;
         self.show(&format!("\n{passed} passed, {failed} failed, {unavailable} unavailable"));
         if unavailable > 0 && !self.allow_unavailable {
-            output::note("hint: --allow-unavailable overlooks agents that cannot be downloaded");
+            output::note("hint: --allow-unavailable overlooks what cannot be downloaded");
         }
     }
 

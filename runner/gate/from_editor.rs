@@ -212,7 +212,8 @@ impl Router {
         if call.params.is_null() {
             call.params = json!({});
         }
-        if self.gate.launcher.options.scratch.is_some() {
+        let options = &self.gate.launcher.options;
+        if options.scratch.is_some() && options.folder.is_none() {
             return Ok(Some(Folders::NONE));
         }
         let params = &mut call.params;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, assert_holds, read, write};
+use crate::support::{Host, Run, assert_holds, merged, read, write};
 
 const INSTALLABLE: [&str; 11] = [
     "claude", "cline", "codex", "copilot", "gemini", "goose", "kilo", "omp", "opencode", "pi",
@@ -23,44 +23,60 @@ fn steps_of(host: &Host, id: &str) -> Value {
     reports[0]["steps"].clone()
 }
 
-#[test]
-fn gemini_goose_and_claude_pass_every_step_and_leave_nothing() {
-    let host = Host::new();
-    let args = [
-        "check",
-        "gemini",
-        "goose",
-        "claude",
-        "--json",
-        "--timeout",
-        "5m",
-        "--junit",
-        "out/junit.xml",
-    ];
-    let reports = host.run(&args).json();
-
-    for (report, id) in reports.as_array().unwrap().iter().zip(["gemini", "goose", "claude"]) {
-        assert_eq!(report["id"], id);
-        assert!(report["version"].is_string());
-        let steps = report["steps"].as_object().unwrap();
-        assert_eq!(steps.values().filter(|verdict| *verdict == "pass").count(), 10, "{report}");
-    }
-    let junit = read(host.project.join("out/junit.xml"));
-    assert_eq!((junit.matches("<testcase").count(), junit.matches("<failure").count()), (30, 0));
-    assert_eq!((host.containers(), host.volumes()), (vec![], vec![]));
+/// The record with no tools, so that the step which downloads them is not taken.
+fn without_work(config: &Value) -> Value {
+    merged(json!({ "machine": { "tools": false } }), config)
 }
 
 #[test]
-#[ignore = "heavy: builds every part"]
-fn every_agent_that_can_be_downloaded_finishes_a_turn() {
+fn gemini_goose_claude_and_codex_pass_every_step_for_an_ordinary_user_and_leave_nothing() {
+    let agents = ["gemini", "goose", "claude", "codex"];
+    let mut host = Host::new();
+    host.become_ordinary_user();
+    let flags = ["--json", "--timeout", "5m", "--junit", "out/junit.xml"];
+    let reports = host.runner(["check"]).args(agents).args(flags).run().json();
+
+    for (report, id) in reports.as_array().unwrap().iter().zip(agents) {
+        assert_eq!(report["id"], id);
+        assert!(report["version"].is_string());
+        let steps = report["steps"].as_object().unwrap();
+        assert_eq!(steps.values().filter(|verdict| *verdict == "pass").count(), 11, "{report}");
+    }
+    let junit = read(host.project.join("out/junit.xml"));
+    assert_eq!((junit.matches("<testcase").count(), junit.matches("<failure").count()), (44, 0));
+    assert_eq!((host.containers(), host.volumes()), (vec![], vec![]));
+}
+
+fn every_agent_works(host: &Host) {
     let args = ["check", "--all", "--allow-unavailable", "--json", "--timeout", "5m"];
-    let reports = Host::new().run(&args).json();
+    let reports = host.run(&args).json();
 
     assert_eq!(reports.as_array().unwrap().len(), 16);
     for id in INSTALLABLE {
         let report = reports.as_array().unwrap().iter().find(|report| report["id"] == id).unwrap();
         assert_eq!(report["steps"]["turn"], "pass", "{report}");
+        assert_eq!(report["steps"]["work"], "pass", "{report}");
     }
+}
+
+#[test]
+#[ignore = "heavy: builds every part"]
+fn every_agent_that_can_be_downloaded_works_for_root_and_for_an_ordinary_user() {
+    every_agent_works(&Host::new());
+    let mut host = Host::new();
+    host.become_ordinary_user();
+    every_agent_works(&host);
+}
+
+#[test]
+#[ignore = "heavy: installs Node and Python"]
+fn a_shell_that_cannot_download_fails_the_work() {
+    let host = Host::new();
+    host.record("goose", &json!({ "env": { "npm_config_offline": "true" } }));
+    let ran =
+        host.run(&["check", "goose", "--json", "--timeout", "5m"]).fails_with(&["ENOTCACHED"]);
+    let steps = &ran.stdout.parse::<Value>().unwrap()[0]["steps"];
+    assert_eq!((&steps["exit"], &steps["work"]), (&json!("pass"), &json!("fail")));
 }
 
 #[test]
@@ -86,7 +102,7 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
     ];
     for (config, last_good, broken) in breakages {
         let host = Host::new();
-        host.record("goose", &config);
+        host.record("goose", &without_work(&config));
         let steps = steps_of(&host, "goose");
         assert_eq!(
             (&steps[last_good], &steps[broken]),
@@ -108,7 +124,7 @@ fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
         ("goose", calling, ["unlisted.test:443", "api.openai.com:443/v1/new"]),
     ] {
         let host = Host::new();
-        host.record(id, &config);
+        host.record(id, &without_work(&config));
         let ran = host.run(&["check", id, "--json", "--timeout", "5m"]).fails_with(&reasons);
         assert_eq!(ran.stdout.parse::<Value>().unwrap()[0]["steps"]["turn"], "fail");
     }

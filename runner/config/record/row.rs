@@ -190,6 +190,7 @@ pub enum CheckStep {
     Load,
     Secrets,
     Exit,
+    Work,
 }
 
 /// Fills in the blanks of every string and every name in one of a row's values.

@@ -1,6 +1,7 @@
 //! Takes agents through real turns against a scripted model, with no key and no network.
 //!
 //! `stage` points an agent at the model, `trial` takes the steps in order, and `steps` judges each.
+//! `work` has the project and the servers of the last step.
 
 mod junit;
 mod model;
@@ -8,25 +9,29 @@ mod report;
 mod stage;
 mod steps;
 mod trial;
+mod work;
 
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
+use tempfile::TempDir;
 
 pub use junit::to_junit;
 pub use report::{Report, Step, Verdict};
 
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
+use crate::base::home::resolve_existing;
 use crate::base::secret;
 use crate::config::record::{self, Catalog, Row, State};
 use crate::gate::Trace;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::plan::label;
+use crate::sandbox::workspace::copy::CopyStore;
 
 pub struct Options {
     /// How many agents are tried at once.
     pub jobs: usize,
-    /// How long each step may take, other than the part's build.
+    /// How long each step may take, other than its downloads.
     pub timeout: Duration,
     pub trace: Trace,
 }
@@ -37,6 +42,8 @@ pub struct Matrix {
     options: Options,
     /// Owns this run's containers and volumes, in place of the runner home.
     scratch: String,
+    /// It holds a project's folder for each agent.
+    projects: TempDir,
 }
 
 /// The named agents, each once. With no names, every agent that this runner could start.
@@ -70,7 +77,8 @@ impl Matrix {
     pub async fn new(catalog: Catalog, options: Options) -> Result<Self> {
         let engine = Engine::connect(&catalog.home).await?;
         let scratch = format!("check-{}", secret::random_hex::<8>());
-        Ok(Self { catalog, engine, options, scratch })
+        let projects = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
+        Ok(Self { catalog, engine, options, scratch, projects })
     }
 
     /// Each agent's report, as its trial ends. Call [`Matrix::clean_up`] afterwards.
@@ -80,11 +88,17 @@ impl Matrix {
             .buffer_unordered(self.options.jobs)
     }
 
-    /// Removes the run's machines and volumes, however its trials ended.
+    /// Removes the run's machines, copies and volumes, however its trials ended.
     pub async fn clean_up(&self) -> Result<()> {
         let ours = format!("{}={}", label::HOME, self.scratch);
         for container in self.engine.containers(&ours).await? {
             self.engine.remove(&container.id).await?;
+        }
+        let projects = resolve_existing(self.projects.path());
+        for copy in CopyStore::all(&self.engine, &self.catalog.home).await? {
+            if copy.folder().starts_with(&projects) {
+                copy.hold().await?.clear().await?;
+            }
         }
         for volume in self.engine.volumes(&ours).await? {
             self.engine.remove_volume(&volume.name).await?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use crate::config::record::CheckStep as Step;
 
 impl Step {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Part,
         Self::Handshake,
         Self::Session,
@@ -19,6 +19,7 @@ impl Step {
         Self::Load,
         Self::Secrets,
         Self::Exit,
+        Self::Work,
     ];
 
     pub fn name(self) -> String {
@@ -34,7 +35,7 @@ pub enum Verdict {
     Blocked(Step),
     /// The row says that the agent cannot do this.
     Unsupported(String),
-    /// The agent could not be downloaded.
+    /// The agent, or a toolchain that the step needs, could not be downloaded.
     Unavailable(String),
 }
 
@@ -70,8 +71,10 @@ impl Report {
         self.steps.values().any(|verdict| matches!(verdict, Verdict::Fail(_)))
     }
 
+    /// Whether a download kept it from some step, and no step failed.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self.steps.get(&Step::Part), Some(Verdict::Unavailable(_)))
+        let is_unavailable = |verdict| matches!(verdict, &Verdict::Unavailable(_));
+        !self.has_failed() && self.steps.values().any(is_unavailable)
     }
 
     pub fn time(&self) -> Duration {

@@ -10,6 +10,7 @@ use super::model::Model;
 use super::{Step, Verdict};
 use crate::base::secret::STAND_IN_PREFIX;
 use crate::config::record::{Agent, Source, holds_secret};
+use crate::config::toolchain::Tools;
 
 /// Stands for every secret that a record names.
 pub const KEY: &str = "sk-acp-runner-check-key";
@@ -94,6 +95,9 @@ pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
     }
     if check.shell.is_some() && !agent.machine.seed.iter().any(|seed| seed.of_row) {
         reasons.entry(Step::Setup).or_insert_with(|| "its record has seeds of its own".into());
+    }
+    if agent.machine.tools == Tools::Off {
+        reasons.entry(Step::Work).or_insert_with(|| "its record turns tools off".into());
     }
     let gap = reasons.first_key_value().filter(|(step, _)| **step <= Step::Turn);
     if let Some((&gap, reason)) = gap.map(|(step, reason)| (step, reason.clone())) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::model::{self, Model};
 use super::stage::{self, KEY};
+use super::work;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::base::task::lock;
@@ -22,6 +23,7 @@ const TURN: &str = "Write the two files.";
 const MCP: &str = "Ask the host about this machine.";
 const CANCEL: &str = "Talk until you are stopped.";
 const LOAD: &str = "Carry on where you left off.";
+const WORK: &str = "Install, test and commit.";
 
 const CONTENT: &str = "written-by-the-agent";
 /// Only the answer of `machine_info` has this.
@@ -45,7 +47,7 @@ pub struct Scripted {
 }
 
 impl Scripted {
-    pub async fn open(client: &Arc<Client>, how: Opening<'_>) -> Result<Self> {
+    pub async fn open(client: &Arc<Client>, how: Opening<'_>, folder: &str) -> Result<Self> {
         let said = Arc::<Mutex<String>>::default();
         let kept = said.clone();
         let listener: Listener = Arc::new(move |heard| {
@@ -56,7 +58,7 @@ impl Scripted {
             }
             Box::pin(async {})
         });
-        let (session, _) = Session::open(client, how, &[SCRATCH.into()], &[], listener).await?;
+        let (session, _) = Session::open(client, how, &[folder.into()], &[], listener).await?;
         session.set_approver(Approver { allows_all: true, has_person: false });
         Ok(Self { session, said })
     }
@@ -163,7 +165,7 @@ impl Steps<'_> {
     /// Takes a client whose machines have not run the session.
     pub async fn load(&self, client: &Arc<Client>) -> Result<()> {
         client.initialize().await?;
-        let session = &Scripted::open(client, Opening::Load(&self.session_id)).await?;
+        let session = &Scripted::open(client, Opening::Load(&self.session_id), SCRATCH).await?;
         let script = vec![self.shell(&format!("echo {CONTENT} > {SCRATCH}/load.txt"))?];
         let said = self.converse(session, LOAD, script).await?;
         self.expect_file("load.txt", LOAD, &said).await?;
@@ -202,6 +204,19 @@ impl Steps<'_> {
                 stage::EXIT_PATIENCE.as_secs()
             ))),
         }
+    }
+
+    /// Takes a client that may open the project, of which `project` is another machine.
+    pub async fn work(&self, client: &Arc<Client>, project: &Machine) -> Result<()> {
+        client.initialize().await?;
+        let session = Scripted::open(client, Opening::New, project.folders.cwd()).await?;
+        let commands = work::commands();
+        let script = commands.iter().map(|command| self.shell(command)).collect::<Result<_>>()?;
+        let said = self.converse(&session, WORK, script).await?;
+        if project.run(&work::PROOF).await.is_ok() {
+            return Ok(());
+        }
+        Err(self.explain("the turn ended, and no commit shows that the test passed", WORK, &said))
     }
 
     fn shell(&self, command: &str) -> Result<model::Step> {

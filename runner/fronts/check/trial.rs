@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use super::model::Model;
 use super::steps::{Scripted, Steps};
-use super::{Matrix, Report, Step, Verdict, stage};
+use super::{Matrix, Report, Step, Verdict, stage, work};
 use crate::base::arch::Arch;
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::machine_paths::SCRATCH;
 use crate::base::progress::Progress;
 use crate::base::text;
 use crate::config::part::Part;
@@ -15,9 +16,9 @@ use crate::config::toolchain::Tools;
 use crate::gate;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::link::Status;
-use crate::sandbox::machine::{self, Launcher, Purpose};
+use crate::sandbox::machine::{self, Launcher, Machine, Purpose};
 use crate::sandbox::part::{self};
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::workspace::{Folder, Folders};
 use crate::session::{self, Client, Opening, Sandboxes};
 
 struct Trial<'a> {
@@ -78,6 +79,7 @@ impl Trial<'_> {
             self.take(Step::Secrets, steps.secrets()).await;
             let exited = steps.exit(&self.exits);
             self.take(Step::Exit, async { exited }).await;
+            Box::pin(self.work(&launcher, &steps)).await;
         }
         witness.stop().await;
         // Any step's calls may be among them, so they are judged last.
@@ -86,6 +88,48 @@ impl Trial<'_> {
             self.or_fail(Step::Turn, refusals);
         }
         Some(())
+    }
+
+    async fn work(&mut self, of_trial: &Launcher, steps: &Steps<'_>) -> Option<()> {
+        if !self.is_due(Step::Work) {
+            return None;
+        }
+        if self.matrix.engine.builder().is_none() {
+            let reason = "a cluster cannot install the toolchains that it needs";
+            self.report.steps.insert(Step::Work, Verdict::Unsupported(reason.into()));
+            return None;
+        }
+        self.progress.stage(&Step::Work.name());
+        let started = Box::pin(self.start_project(of_trial)).await;
+        let (launcher, project) = self.or_fail(Step::Work, started)?;
+        match project.run(&work::FETCH_TOOLS).await {
+            Ok(_) => {
+                let client = self.connect(&launcher);
+                self.take(Step::Work, steps.work(&client, &project)).await;
+                self.close(&client).await;
+            }
+            Err(failure) => {
+                let reason = text::for_display(&failure.to_string());
+                self.report.steps.insert(Step::Work, Verdict::Unavailable(reason));
+            }
+        }
+        project.stop().await;
+        Some(())
+    }
+
+    /// Makes the project, and starts a machine for it in which no agent runs.
+    async fn start_project(&self, of_trial: &Launcher) -> Result<(Arc<Launcher>, Machine)> {
+        let path = self.matrix.projects.path().join(&*of_trial.agent.id);
+        work::write_project(&path).context(|| "cannot make the project")?;
+        let launcher = work::launcher(of_trial, Folder::open(&path)?);
+        let folders = launcher.folders(None, &[])?;
+        // The person may trust a folder above it.
+        if folders.trusted {
+            return Err(Failure::new(format!("{} is trusted", folders.main()))
+                .with_hint("set TMPDIR to a folder that is not"));
+        }
+        let machine = launcher.start(folders, Purpose::Shell).await?;
+        Ok((launcher, machine))
     }
 
     async fn part(&mut self, id: &str) -> Option<(Arc<Launcher>, Model)> {
@@ -112,7 +156,8 @@ impl Trial<'_> {
             self.report.version = Part::named(&catalog.home, part)?
                 .version(engine.builder().map_or(Arch::X64, |it| it.arch));
         }
-        let model = Model::start().await.context(|| "cannot start the scripted model")?;
+        let started = async { Model::start(work::servers()?).await }.await;
+        let model = started.context(|| "cannot start the scripted model")?;
         agent.folders.clear();
         stage::prepare(&mut agent, &model);
         let home = stage::home_for(&agent).context(|| "cannot make the trial's home")?;
@@ -145,7 +190,7 @@ impl Trial<'_> {
         let init_response = self.take(Step::Handshake, client.initialize()).await?;
         let own_version = init_response["agentInfo"]["version"].as_str().map(text::one_line);
         self.report.version = self.report.version.take().or(own_version);
-        self.take(Step::Session, Scripted::open(client, Opening::New)).await
+        self.take(Step::Session, Scripted::open(client, Opening::New, SCRATCH)).await
     }
 
     async fn close(&mut self, client: &Client) {

@@ -42,7 +42,7 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 pub fn model() -> Model {
-    RUNTIME.block_on(Model::start()).unwrap()
+    RUNTIME.block_on(Model::start(axum::Router::new())).unwrap()
 }
 
 /// Serves `routes` on loopback until the tests end, and returns the port.

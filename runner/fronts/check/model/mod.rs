@@ -94,13 +94,15 @@ struct Dialect {
 }
 
 impl Model {
-    pub async fn start() -> std::io::Result<Self> {
+    /// Starts the model, on a server that has these other routes too.
+    pub async fn start(others: axum::Router) -> std::io::Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (port, shared) = (listener.local_addr()?.port(), Shared::default());
         let routes = axum::Router::new()
             .fallback(answer)
             .layer(DefaultBodyLimit::max(64 << 20))
-            .with_state(shared.clone());
+            .with_state(shared.clone())
+            .merge(others);
         let server = tokio::spawn(async { axum::serve(listener, routes).await });
         Ok(Self { port, shared, _server: AbortOnDropHandle::new(server) })
     }
