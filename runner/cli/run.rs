@@ -200,6 +200,11 @@ impl Args {
         .await;
         client.close().await;
         let ending = taken?;
+        if let (Ending::Stopped(StopReason::EndTurn), Some(failure)) =
+            (&ending, machines.model_failure())
+        {
+            return Err(failure);
+        }
         if self.apply && folders.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
             let found = tokio::select! {
                 found = Box::pin(Unreviewed::find(&launcher, &folders)) => found?,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Host, RealAgent, Run, assert_holds, model, read, serve, write};
+use crate::support::{Host, RealAgent, Run, Step, assert_holds, model, read, serve, write};
 
 const NODE_TEST: &str = "require('node:assert').equal(require('ms')('2s'), 2000)";
 const PYTHON_MANIFEST: &str = "\
@@ -65,6 +65,30 @@ fn geminis_shell_has_the_records_plain_variables_whatever_their_names_and_no_sec
 
     host.run(&["run", "gemini", "look around", "--mode", "unrestricted", "--network", "none"]).ok();
     assert_eq!(read(host.project.join("seen")), "sqlite:it's.db\nnone\nunset\n");
+}
+
+#[test]
+fn run_fails_if_the_model_never_answers_though_the_agent_ends_its_turn() {
+    let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
+    let run = |prompt| host.run(&["run", "goose", prompt, "--network", "none"]);
+    goose.install(&host, &model, &json!({ "env": { "GOOSE_PROVIDER_SKIP_BACKOFF": "true" } }));
+    model.script("be refused", vec![Step::Fail(400)]);
+    let refused = run("be refused").fails_with(&["goose got no answer from its model", "400"]);
+    assert_eq!(refused.code, Some(1));
+    run("say hello").ok();
+
+    drop(model);
+    let stopped = run("say hello").fails_with(&["no answer from its model", "cannot reach"]);
+    assert_eq!(stopped.code, Some(1));
+}
+
+#[test]
+fn run_fails_if_nothing_listens_at_the_port_of_a_local_model() {
+    let host = Host::with_agent(&json!({}));
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let call = format!("await fetch('http://127.0.0.1:{port}').catch(() => say('no model'))");
+    let ran = host.run(&["run", "mine", &call, "--port", &port.to_string()]);
+    assert_eq!(ran.fails_with(&["no answer from its model", "port"]).code, Some(1));
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 
+use super::model_calls::ModelCalls;
 use crate::base::disk;
 use crate::base::home::Home;
 use crate::base::host::Destination;
@@ -37,6 +38,8 @@ pub struct HostLog {
     surprises: Arc<Mutex<BTreeSet<String>>>,
     /// When this machine last reached each destination, or was refused it.
     latest: Mutex<HashMap<(Destination, bool), Instant>>,
+    /// This machine's alone.
+    pub model_calls: ModelCalls,
 }
 
 fn now() -> String {
@@ -52,7 +55,7 @@ impl HostLog {
     /// The same log, for one more machine.
     pub fn for_machine(&self) -> Self {
         let (seen, surprises) = (self.seen.clone(), self.surprises.clone());
-        Self { path: self.path.clone(), seen, surprises, latest: Mutex::default() }
+        Self { path: self.path.clone(), seen, surprises, ..Self::default() }
     }
 
     /// The hosts that this machine has reached since then, and those that it was refused.

@@ -6,6 +6,7 @@ mod http;
 mod log;
 mod mask;
 pub mod mcp;
+mod model_calls;
 pub mod ports;
 mod rule;
 mod upstream;

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use super::HostLog;
 use crate::base::task::{self, Task};
 use crate::sandbox::link::Link;
 
@@ -21,18 +23,34 @@ pub async fn splice(
 }
 
 /// The machine's `127.0.0.1:port` reaches the host's.
-pub async fn reach_host(link: &Link, port: u16) -> io::Result<Task> {
-    Ok(link.listen(port).await?.serve(move |connection| async move {
-        let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-            // A server told to listen on `localhost` may have chosen either address.
-            Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error),
-            connected => connected,
-        };
-        match socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)) {
-            Ok(socket) => splice(connection, socket).await,
-            Err(error) => tracing::warn!("the machine called the host's port {port}: {error}"),
+pub async fn reach_host(link: &Link, port: u16, log: Arc<HostLog>) -> io::Result<Task> {
+    Ok(link.listen(port).await?.serve(move |connection| {
+        let log = log.clone();
+        async move {
+            match connect(port).await {
+                Ok(socket) => {
+                    // A local model needs no key, and so no broker sees its calls.
+                    log.model_calls.note_answer(None);
+                    splice(connection, socket).await;
+                }
+                Err(error) => {
+                    let cause = format!("the machine called the host's port {port}: {error}");
+                    tracing::warn!("{cause}");
+                    log.model_calls.note_rejection(None, cause);
+                }
+            }
         }
     }))
+}
+
+async fn connect(port: u16) -> io::Result<TcpStream> {
+    let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+        // A server told to listen on `localhost` may have chosen either address.
+        Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error)?,
+        connected => connected?,
+    };
+    socket.set_nodelay(true)?;
+    Ok(socket)
 }
 
 /// The host's `127.0.0.1:host_port` reaches the machine's `port`.

@@ -146,7 +146,7 @@ impl Reach {
             wanted = wanted.over(Ports { reached, published });
         }
         for port in wanted.reached {
-            let bridge = ports::reach_host(link, port).await;
+            let bridge = ports::reach_host(link, port, egress.broker.log.clone()).await;
             bridges.push(bridge.context(|| format!("cannot bridge port {port}"))?);
         }
         for Published { host, machine } in wanted.published.into_iter().filter(|_| publishes) {

@@ -42,6 +42,7 @@ pub struct Sandboxes {
     /// Whether a turn's changes are only named, since nobody is waiting to be asked about them.
     is_unattended: bool,
     last_turn: Mutex<Option<Summary>>,
+    model_failure: Mutex<Option<Failure>>,
 }
 
 struct Sandbox {
@@ -66,6 +67,11 @@ impl Sandboxes {
 
     pub fn last_turn(&self) -> Option<Summary> {
         task::lock(&self.last_turn).clone()
+    }
+
+    /// Returns a failure if the agent was left without its model, however it ended its last turn.
+    pub fn model_failure(&self) -> Option<Failure> {
+        task::lock(&self.model_failure).clone()
     }
 }
 
@@ -290,6 +296,9 @@ impl Sandbox {
             self.voice.tell(session, failure);
         }
         let has_news = !summary.files.is_empty();
+        let agent = &self.voice.channel.launcher().agent;
+        *task::lock(&self.all.model_failure) =
+            model::failure(agent, self.machine.hosts(), &summary);
         *task::lock(&self.all.last_turn) = Some(summary);
         let Some(reason) = reason.filter(|reason| reason != "cancelled") else { return };
         if let Some(kept) = self.all.kept_turns.as_ref().filter(|_| reason == "end_turn") {

@@ -8,11 +8,11 @@ mod sign_in;
 use std::sync::Arc;
 
 pub use alarm::Alarm;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use cookies::Cookies;
 use hyper::header::HeaderValue;
-use hyper::{Request, StatusCode};
+use hyper::{Method, Request, StatusCode};
 pub use route::{Key, Place, Route};
 use route::{Verdict, judge};
 pub use sign_in::SignIn;
@@ -125,7 +125,13 @@ impl Broker {
                 return Ok(Relayed::Foreign(Request::from_parts(head, body).into()));
             }
         };
-        let upstream = self.admit(&address)?;
+        let is_keyed = !carriers.is_empty();
+        let note_unreachable = |refusal: &Refusal| {
+            if is_keyed {
+                self.log.model_calls.note_unreachable(refusal.to_string());
+            }
+        };
+        let upstream = self.admit(&address).inspect_err(note_unreachable)?;
         head.uri = address.as_str().parse().map_err(|_| Refusal::bad_request("its address"))?;
         if dialled.is_some() {
             self.cookies.sift(&upstream, &mut head.headers);
@@ -134,7 +140,9 @@ impl Broker {
         for carrier in &carriers {
             let key = match &carrier.route.key {
                 Key::Fixed(key) => key.clone(),
-                Key::SignIn(sign_in) => sign_in.token(&head.headers).await?,
+                Key::SignIn(sign_in) => {
+                    sign_in.token(&head.headers).await.inspect_err(note_unreachable)?
+                }
             };
             let value = HeaderValue::try_from(format!("{}{}", carrier.scheme, key.expose().trim()));
             let mut value = value.map_err(|_| {
@@ -145,9 +153,15 @@ impl Broker {
             keys.push(key);
         }
         self.log.note(&upstream, Ok("brokered"));
+        let size = body.size_hint().exact().filter(|_| !is_websocket);
         let (method, request) = (head.method.clone(), Request::from_parts(head, body));
-        let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await?;
+        let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await;
+        let reply = reply.inspect_err(note_unreachable)?;
         self.cookies.remember(&upstream, reply.headers());
+        // Any other GET only reads about models or the account.
+        if is_keyed && (method != Method::GET || is_websocket) {
+            self.note_reply(&upstream, size, reply.status());
+        }
         if let Some(carrier) = carriers.first() {
             self.alarm.hear(&method, &reply, &upstream, carrier.route);
         }
@@ -162,6 +176,15 @@ impl Broker {
             return Ok(Relayed::Answered(no_websocket(&upstream.to_string()).response()));
         }
         Ok(Relayed::Answered(reply))
+    }
+
+    fn note_reply(&self, upstream: &Destination, size: Option<u64>, status: StatusCode) {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
+            self.log.model_calls.note_answer(size);
+        } else {
+            let cause = format!("{upstream} answered {status}");
+            self.log.model_calls.note_rejection(size, cause);
+        }
     }
 
     fn admit(&self, address: &Url) -> Result<Destination, Refusal> {
