@@ -1,4 +1,4 @@
-//! `agents list | show | put | rm`, and the way to `registry`.
+//! `agents list | show | put | rm | share`, and the way to `registry`.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use crate::base::home::Home;
 use crate::base::text;
 use crate::config::acp_registry;
 use crate::config::record::{self, Catalog, State};
+use crate::config::shared_setups::SharedSetups;
 use crate::sandbox::machine;
 
 #[derive(clap::Subcommand)]
@@ -39,6 +40,13 @@ pub enum Command {
     },
     /// Remove a record, and the keys that were moved out of it
     Rm { id: String },
+    /// Let your instructions, skills, hooks and plugins into folders that you have not trusted
+    Share {
+        id: String,
+        /// Keep them out, and do not ask
+        #[arg(long)]
+        no: bool,
+    },
 }
 
 impl Command {
@@ -68,6 +76,12 @@ impl Command {
             Self::Add(add) => {
                 add.run(&catalog).await?;
                 print_state(&catalog, &add.id, add.json);
+            }
+            Self::Share { id, no } => {
+                catalog.describe(&id)?;
+                SharedSetups::set_answer(home, &id, !no)?;
+                let verb = if no { "stays out of" } else { "now enters" };
+                output::note(&format!("your set-up for {id} {verb} folders that are not trusted"));
             }
             Self::Rm { id } => {
                 catalog.remove(&id)?;

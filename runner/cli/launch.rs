@@ -1,6 +1,6 @@
 //! The flags of every command that starts a machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog, Ports, Published};
+use crate::config::shared_setups::SharedSetups;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::{Declined, Trust};
 use crate::sandbox::bridges::Network;
-use crate::sandbox::machine::{Launcher, Mode, Options};
+use crate::sandbox::machine::{self, Launcher, Mode, Options};
 use crate::sandbox::workspace::{Folder, Folders, Task, Workspace};
 use crate::{gate, session};
 
@@ -145,34 +146,61 @@ impl MachineArgs {
         Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
     }
 
-    /// The folder to work in. On a terminal, the person is asked whether they trust it.
+    /// The folder to work in. On a terminal, the person is asked whether they trust it, and if
+    /// not, whether it may have their set-up.
     pub fn folders(&self, launcher: &Launcher) -> Result<Folders> {
-        let folders = launcher.scope.inspect(&launcher.scope.default_folder()?, &[])?;
-        if !folders.trusted
-            && !self.policy.no_ask
-            && self.policy.workspace.is_none()
-            && output::is_interactive()
-            && !Declined::read(launcher.home())?.folders.contains(folders.main())
-        {
-            let question = format!(
-                "Agents run a folder's own hooks and scripts. Do you trust what is in {}? If not, it opens as a copy.",
-                text::one_line(folders.main())
-            );
-            match output::ask(&format!("{question} [y/N]")).as_deref() {
-                Some("y" | "yes") => {
-                    Trust::add(launcher.home(), std::path::Path::new(folders.main()), false)?
-                }
-                Some("n" | "no") => {
-                    Declined::edit(launcher.home(), |it| {
-                        Ok(it.folders.insert(folders.main().into()))
-                    })?;
-                    output::note("you will not be asked again; `acp-runner trust` trusts it");
-                }
-                _ => {}
-            }
+        let asks = !self.policy.no_ask && output::is_interactive();
+        let found = launcher.scope.inspect(&launcher.scope.default_folder()?, &[])?;
+        if asks && !found.trusted && self.policy.workspace.is_none() {
+            ask_about_trust(launcher.home(), found.main())?;
         }
-        launcher.folders(None, &[])
+        let folders = launcher.folders(None, &[])?;
+        if asks && !folders.trusted {
+            ask_about_setup(launcher.home(), launcher.agent.in_folder(Path::new(folders.main())))?;
+        }
+        Ok(folders)
     }
+}
+
+fn ask_about_trust(home: &Home, folder: &str) -> Result<()> {
+    if Declined::read(home)?.folders.contains(folder) {
+        return Ok(());
+    }
+    let question = format!(
+        "Agents run a folder's own hooks and scripts. Do you trust what is in {}? If not, it \
+         opens as a copy.",
+        text::one_line(folder)
+    );
+    match output::yes_or_no(&question) {
+        Some(true) => Trust::add(home, Path::new(folder), false)?,
+        Some(false) => {
+            Declined::edit(home, |declined| Ok(declined.folders.insert(folder.into())))?;
+            output::note("you will not be asked again; `acp-runner trust` trusts it");
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+fn ask_about_setup(home: &Home, agent: &Agent) -> Result<()> {
+    let texts = machine::undecided_text(agent, home)?;
+    if texts.is_empty() {
+        return Ok(());
+    }
+    let id = &agent.id;
+    let question = format!(
+        "Code in a folder that you do not trust can read what {id} is given, and any secret \
+         written there. Give {id} {} in such folders too?",
+        text::one_line(&texts.join(", "))
+    );
+    if let Some(is_shared) = output::yes_or_no(&question) {
+        SharedSetups::set_answer(home, id, is_shared)?;
+        let other = if is_shared { " --no" } else { "" };
+        output::note(&format!(
+            "you will not be asked again; `acp-runner agents share {id}{other}` changes it"
+        ));
+    }
+    Ok(())
 }
 
 pub fn named_tools(flags: &[Wanted]) -> Option<Tools> {

@@ -69,7 +69,16 @@ pub fn ask(question: &str) -> Option<String> {
     Some(std::io::stdin().lock().lines().next()?.ok()?.trim().to_lowercase())
 }
 
+/// Asks for a yes or a no, and returns nothing for any other answer.
+pub fn yes_or_no(question: &str) -> Option<bool> {
+    match ask(&format!("{question} [y/N]"))?.as_str() {
+        "y" | "yes" => Some(true),
+        "n" | "no" => Some(false),
+        _ => None,
+    }
+}
+
 /// Anything but a yes is a no.
 pub fn confirm(question: &str) -> bool {
-    matches!(ask(&format!("{question} [y/N]")).as_deref(), Some("y" | "yes"))
+    yes_or_no(question) == Some(true)
 }

@@ -6,6 +6,7 @@ pub mod id;
 pub mod part;
 pub mod record;
 pub mod registries;
+pub mod shared_setups;
 pub mod sign_in;
 pub mod toolchain;
 pub mod trust;

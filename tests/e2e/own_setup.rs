@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, RealAgent, assert_holds, binary, model, released, write};
+use crate::support::{Host, RealAgent, Tmux, assert_holds, binary, model, released, write};
 
 fn script(path: &Path, text: &str) {
     write(path, format!("#!/bin/sh\n{text}\n"));
@@ -34,6 +34,7 @@ fn own_server() -> Value {
 fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_server() {
     let (host, model, claude) = (Host::new(), model(), RealAgent::CLAUDE);
     claude.install(&host, &model, &json!({}));
+    host.run(&["agents", "share", "claude"]).ok();
     script(
         &host.user.join(".claude/hooks/guard.sh"),
         "grep -q forbidden || exit 0; echo stopped-by-guard >&2; exit 2",
@@ -79,6 +80,7 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
 fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
     let host = Host::new();
     with_claudes_row(&host);
+    host.run(&["agents", "share", "mine"]).ok();
     let (user, token) = (host.user.display(), format!("ghp_{}", "c4nary".repeat(6)));
     script(&host.user.join("dotfiles/guard.sh"), "echo linked");
     std::fs::create_dir(host.user.join(".claude")).unwrap();
@@ -123,6 +125,39 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
     let shown = host.run(&["agents", "show", "mine", "--json"]).json();
     assert_holds(&shown["leftOut"], &["env.SOME_TOKEN"]);
     assert_holds(&shown["leftOutIfUntrusted"], &["leaky.py", "permissions, env"]);
+}
+
+#[test]
+fn an_untrusted_folder_gets_no_free_text_until_the_person_says_yes_and_loses_it_at_a_no() {
+    let mut host = Host::new();
+    host.project = host.folder("stranger");
+    with_claudes_row(&host);
+    // No pattern could find these.
+    write(host.user.join(".claude/CLAUDE.md"), "The safe opens to c4nary.");
+    write(host.user.join(".claude/skills/db/SKILL.md"), "Log in with c4nary.");
+    write(host.user.join(".claude/plugins/a/run.js"), "login('c4nary')");
+    script(&host.user.join("bin/guard"), "login c4nary");
+    script(&host.user.join(".claude/hooks/db.sh"), "PGPASSWORD=c4nary psql");
+    let hooks = json!({ "Stop": [{ "hooks": [{ "command": "~/bin/guard c4nary" }] }] });
+    let settings = json!({ "hooks": hooks, "permissions": { "deny": ["Bash(rm:*)"] } });
+    write(host.user.join(".claude/settings.json"), settings.to_string());
+    let look = || {
+        let (mut editor, session) = host.session(&[]);
+        assert_holds(editor.sh(&session, "cat /ahpd/mine/settings.json"), &["Bash(rm:*)"]);
+        let found = editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary . ~ | sort");
+        (found, editor.said().contains("acp-runner agents share mine"))
+    };
+
+    assert_eq!(look(), (String::new(), true));
+    let terminal = Tmux::start(&host, &["shell", "mine", "--workspace", "copy", "--", "true"]);
+    assert_holds(terminal.shows("such folders too?"), &["~/.claude/skills", "hooks in ~/"]);
+    terminal.enter("y");
+    terminal.shows("[exit 0]");
+    let shared = "./CLAUDE.md\n./home/bin/guard\n./plugins/a/run.js\n./settings.json\n\
+                  ./skills/db/SKILL.md";
+    assert_eq!(look(), (shared.into(), false));
+    host.run(&["agents", "share", "mine", "--no"]).ok();
+    assert_eq!(look(), (String::new(), false));
 }
 
 #[test]

@@ -19,6 +19,7 @@ fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
         json!({ "env": { "OTHER_KEY": SECOND_KEY } }).to_string(),
     );
     write(host.user.join(".claude/CLAUDE.md"), "my own instructions");
+    host.run(&["agents", "share", "claude"]).ok();
     let port = serve(
         axum::Router::new().fallback(async || CALLS.fetch_add(1, Ordering::Relaxed).to_string()),
     );

@@ -146,6 +146,10 @@ pub struct Seed {
     /// It is a file of settings, and an untrusted folder gets these keys of it.
     #[serde(default, skip_serializing)]
     pub restricts: Option<Vec<String>>,
+    /// The keys that hold free text, such as hooks' commands. An untrusted folder gets them too,
+    /// once the person has shared their set-up.
+    #[serde(default, skip_serializing)]
+    pub free_text: Vec<String>,
     /// The keys that hold MCP servers by name. `{folder}` stands for the session's.
     #[serde(default, skip_serializing)]
     pub servers: Vec<String>,

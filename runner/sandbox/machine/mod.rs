@@ -35,7 +35,7 @@ pub use join::join;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 use network::PROXY_PORT;
-pub use seed::left_out;
+pub use seed::{left_out, undecided_text};
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
 pub use toolchains::{ToolApproval, Toolchains};
@@ -175,6 +175,14 @@ impl Machine {
             agent.keys().for_each(|key| provisions.env.unset(key));
         } else {
             notices.extend(keys::notices(agent, launcher.home()));
+        }
+        if provisions.seeds.awaits_answer {
+            notices.push(format!(
+                "Your instructions, skills, hooks and plugins may hold secrets, so they stay out \
+                 of folders that you have not trusted. `acp-runner agents share {}` lets them \
+                 into later sessions; with `--no`, it ends this notice.",
+                agent.id
+            ));
         }
         let made = locale.into_iter().chain(network::variables(&egress, PROXY_PORT));
         let mut template = environment::template(&provisions.parts, made, &provisions.env);

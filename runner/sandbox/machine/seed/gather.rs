@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::dotted::{find, find_mut, pick, remove};
+use super::kinds::{is_login_file, is_manifest, is_markdown, leads_astray};
 use super::servers::{self, Found};
 use super::{File, Seeds, references, secrets};
 use crate::base::digest;
@@ -16,7 +17,8 @@ use crate::base::document::{self, Format};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text::some_of;
-use crate::config::record::{Agent, CheckStep, Row, Seed, Setting};
+use crate::config::record::{Agent, CheckStep, Seed, Setting};
+use crate::config::shared_setups::SharedSetups;
 use crate::sandbox::machine::keys::Brokered;
 use crate::sandbox::machine::overlay::{Budget, HostFile};
 use crate::sandbox::workspace::Folders;
@@ -40,6 +42,8 @@ struct Gatherer<'a> {
     budget: Budget,
     /// Whether the machine may have what could hold a secret.
     is_exposed: bool,
+    /// Whether it may have the person's instructions, skills, hooks and plugins.
+    has_free_text: bool,
     /// The servers that some settings turn off by name.
     disabled: Vec<Value>,
     /// The only servers that some settings allow, if any do.
@@ -49,15 +53,25 @@ struct Gatherer<'a> {
 
 /// What a trusted and an untrusted folder do not get.
 pub fn left_out(agent: &Agent, home: &Home) -> [Vec<String>; 2] {
-    [true, false].map(|trusted| {
-        let from = Sources {
-            agent,
-            home,
-            user: &home.user,
-            folders: &Folders { trusted, ..Folders::NONE },
-        };
-        from.gather(&Brokered::default()).map_or_else(|it| vec![it.to_string()], |it| it.left_out)
+    [true, false].map(|trusted| match gather_for_any(agent, home, trusted) {
+        Ok(Seeds { left_out, withheld, .. }) => {
+            let hint = format!("until `acp-runner agents share {}`", agent.id);
+            let withheld = withheld.into_iter().map(|text| format!("{text} ({hint})"));
+            withheld.chain(left_out).collect()
+        }
+        Err(failure) => vec![failure.to_string()],
     })
+}
+
+/// Lists the free text that an untrusted folder lacks, unless the person has decided about it.
+pub fn undecided_text(agent: &Agent, home: &Home) -> Result<Vec<String>> {
+    let seeds = gather_for_any(agent, home, false)?;
+    Ok(if seeds.awaits_answer { seeds.withheld } else { Vec::new() })
+}
+
+fn gather_for_any(agent: &Agent, home: &Home, trusted: bool) -> Result<Seeds> {
+    let folders = Folders { trusted, ..Folders::NONE };
+    Sources { agent, home, user: &home.user, folders: &folders }.gather(&Brokered::default())
 }
 
 impl Sources<'_> {
@@ -70,13 +84,24 @@ impl Sources<'_> {
             ..Seeds::default()
         };
         let is_exposed = self.folders.trusted || agent.expose_to_untrusted;
-        let (budget, disabled, allowed, programs) = Default::default();
-        let mut gatherer =
-            Gatherer { from: self, seeds, budget, is_exposed, disabled, allowed, programs };
+        let answer =
+            if is_exposed { Some(true) } else { SharedSetups::answer(self.home, &agent.id)? };
+        let mut gatherer = Gatherer {
+            from: self,
+            seeds,
+            budget: Budget::default(),
+            is_exposed,
+            has_free_text: answer == Some(true),
+            disabled: Vec::new(),
+            allowed: None,
+            programs: Vec::new(),
+        };
         for seed in &agent.machine.seed {
             gatherer.take(seed)?;
         }
-        Ok(gatherer.finish())
+        let mut seeds = gatherer.finish();
+        seeds.awaits_answer = answer.is_none() && !seeds.withheld.is_empty();
+        Ok(seeds)
     }
 
     fn source(&self, seed: &Seed) -> PathBuf {
@@ -108,6 +133,13 @@ impl Gatherer<'_> {
             }
             found => found.context(|| format!("cannot seed from {}", source.display()))?,
         };
+        let is_settings = seed.of_row && seed.restricts.is_some();
+        if !self.has_free_text && !is_settings {
+            if found.iter().any(|file| seed.of_row || is_markdown(&file.path)) {
+                self.seeds.withheld.push(self.from.shown(&source));
+            }
+            return Ok(());
+        }
         let count = self.seeds.files.len();
         self.budget = budget;
         for found in found {
@@ -128,7 +160,7 @@ impl Gatherer<'_> {
                     Err(failure) => self.seeds.left_out.push(failure.to_string()),
                     Ok(()) => {}
                 }
-            } else if self.is_exposed || target.extension().is_some_and(|it| it == "md") {
+            } else if self.is_exposed || is_markdown(&target) {
                 is_laid_over.then(|| parse(&found.path)).transpose()?;
                 self.seeds.files.insert(name, read(&found, seed)?);
             }
@@ -175,7 +207,9 @@ impl Gatherer<'_> {
     fn take_secrets(&mut self, path: &Path, settings: &mut Value) -> bool {
         let mut keys = Vec::new();
         secrets::take_out(settings, "", &mut keys);
-        self.programs.extend(references::programs(settings, false, self.from.user));
+        if self.has_free_text {
+            self.programs.extend(references::programs(settings, false, self.from.user));
+        }
         let has_any = !keys.is_empty();
         if has_any {
             self.leave(
@@ -273,26 +307,11 @@ impl Gatherer<'_> {
         seed.drop.iter().for_each(|key| remove(&mut settings, key));
         let mut keep = seed.keep.clone();
         if !self.is_exposed {
-            let restricts = seed.restricts.clone().unwrap_or_default();
-            let mut rest = settings.clone();
-            for key in &restricts {
-                remove(&mut rest, key);
-            }
-            let is_set = |value: &Value| value.as_object().is_none_or(|it| !it.is_empty());
-            let lost: Vec<_> = rest
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|it| is_set(it.1))
-                .map(|it| it.0.clone())
-                .collect();
-            if !lost.is_empty() {
-                self.leave(
-                    &found.path,
-                    format_args!("{}, unless it only restricts: {UNTRUSTED}", some_of(lost)),
-                );
-            }
-            (settings, keep) = (pick(&settings, &restricts), Some(restricts));
+            // Free text is among these, so that what was once seeded of it is removed again.
+            let keys =
+                [seed.restricts.clone().unwrap_or_default(), seed.free_text.clone()].concat();
+            settings = self.for_untrusted(seed, &found.path, settings, &keys);
+            keep = Some(keys);
         }
         self.take_secrets(&found.path, &mut settings);
         self.move_names(&mut settings);
@@ -309,6 +328,34 @@ impl Gatherer<'_> {
             .files
             .insert(target.to_owned(), File { content, mode: found.mode, dropped, keep, backups });
         Ok(())
+    }
+
+    /// Returns those of `keys` that an untrusted folder may have, and names the other settings.
+    fn for_untrusted(
+        &mut self,
+        seed: &Seed,
+        path: &Path,
+        mut all: Value,
+        keys: &[String],
+    ) -> Value {
+        let mut given = pick(&all, keys);
+        for key in keys {
+            remove(&mut all, key);
+        }
+        let is_set = |value: &Value| value.as_object().is_none_or(|fields| !fields.is_empty());
+        let others = all.as_object().into_iter().flatten().filter(|(_, value)| is_set(value));
+        let lost: Vec<_> = others.map(|(name, _)| name.clone()).collect();
+        if !lost.is_empty() {
+            let lost = some_of(lost);
+            self.leave(path, format_args!("{lost}, unless it only restricts: {UNTRUSTED}"));
+        }
+        for key in seed.free_text.iter().filter(|_| !self.has_free_text) {
+            if find(&given, key).is_some_and(is_set) {
+                self.seeds.withheld.push(format!("{key} in {}", self.from.shown(path)));
+            }
+            remove(&mut given, key);
+        }
+        given
     }
 
     fn take_servers(&mut self, seed: &Seed, settings: &mut Value) {
@@ -404,38 +451,6 @@ impl Gatherer<'_> {
         self.seeds.left_out.dedup();
         self.seeds
     }
-}
-
-fn is_manifest(target: &str) -> bool {
-    let path = Path::new(target);
-    let is_in = |folder, ending| {
-        path.parent().is_some_and(|it| it.ends_with(folder))
-            && path.extension().is_some_and(|it| it == ending)
-    };
-    ["mcp.json", "-extension.json"].iter().any(|name| target.ends_with(name))
-        || is_in("hooks", "json")
-        || is_in("agents", "toml")
-}
-
-/// The person links a seed or its entries. A link further down may have come with a stranger's
-/// plugin, so it has to stay in its entry, or mirror its path as a dotfile manager's does.
-fn leads_astray(found: &HostFile, seed: &Path) -> bool {
-    let entry = found.below.iter().next().map_or_else(|| seed.to_owned(), |it| seed.join(it));
-    let [real, seed_real, entry] =
-        [&found.path, seed, &entry].map(|it| it.canonicalize().unwrap_or_default());
-    let mirrored = Path::new(seed.file_name().unwrap_or_default()).join(&found.below);
-    !(real.starts_with(seed_real)
-        || real.starts_with(entry)
-        || real.ends_with(mirrored)
-        || real.starts_with("/nix/store"))
-}
-
-/// Refreshing a copied token would sign the host out.
-fn is_login_file(source: &Path, target: &Path, row: &Row) -> bool {
-    let real = source.canonicalize().unwrap_or_else(|_| source.to_owned());
-    let mut on_hosts = Row::all().flat_map(|row| row.login.files.keys());
-    row.login.files.values().any(|in_state| target == Path::new(in_state))
-        || on_hosts.any(|known| source.ends_with(known) || real.ends_with(known))
 }
 
 fn read(found: &HostFile, seed: &Seed) -> Result<File> {

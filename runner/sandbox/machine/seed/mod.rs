@@ -2,6 +2,7 @@
 
 mod dotted;
 mod gather;
+mod kinds;
 mod references;
 mod secrets;
 mod servers;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use dotted::pick;
 pub(super) use dotted::{merge, remove};
-pub use gather::{Sources, left_out};
+pub use gather::{Sources, left_out, undecided_text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use servers::Server;
@@ -61,6 +62,10 @@ pub struct Seeds {
     pub servers: Vec<Server>,
     /// A phrase for each part of the set-up that the machine does not get.
     pub left_out: Vec<String>,
+    /// The files and folders of free text that stay out until the person shares their set-up.
+    pub withheld: Vec<String>,
+    /// Whether there are any, and the person has yet to say yes or no.
+    pub awaits_answer: bool,
 }
 
 impl Seeds {

@@ -18,7 +18,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[\w+/:,-]{9}",
         r"hooks\.slack\.com/services/[\w/]{20,}|/api/webhooks/[\w/-]{40,}",
         r#"(?:-u|--user) +["']?[\w.@-]+:[\w+/=.!-]{8,}"#,
-        r#"(?i:passw(?:or)?d)["']? *[:=] *["'][\w+/=.!@#-]{8,}"#,
+        r#"(?i:passw(?:or)?d|_pwd)["']? *[:=] *["']?[\w+/=.!@#-]{6,}"#,
+        r#"\b(?:mysql|mariadb)\w*\b[^\n|;]* -p["']?[\w+/=.!@#-]{4,}"#,
         r"\beyJ[\w-]{10,}\.eyJ[\w.-]+",
         r"://[^/\s:@]+:[^/\s@$<{]{6,}@",
         r#"(?i:bearer +|(?:key|token|secret|password)["']? *[:=] *["']?)[\w+/.=-]{20,}"#,
@@ -98,6 +99,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_password_in_a_script_is_found_and_one_that_is_only_named_is_not() {
+        for text in ["PGPASSWORD=hunter2 psql", "mysql -u me -phunter2 db", "password: hunter2"] {
+            assert!(is_in(text.as_bytes()), "{text}");
+        }
+        for text in ["PGPASSWORD=$FROM_VAULT psql", "mysql -p db", "password: string"] {
+            assert!(!is_in(text.as_bytes()), "{text}");
+        }
+    }
 
     #[test]
     fn keys_go_and_what_only_points_at_one_stays() {
