@@ -116,17 +116,18 @@ async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) 
     let plan = Plan::new(Role::Builder, image.clone(), POD_USER);
     findings
         .push(finding("machines", async { try_machine(cluster.start(&plan).await?).await }.await));
-    let isolated = cluster.gap(&image).await.and_then(|gap| match gap {
-        None => {
-            Ok("the policy is enforced: a machine cannot reach a listener that another pod can"
-                .into())
-        }
-        Some(gap) if cluster.accepts_open_network() => {
-            Ok(format!("{gap}, which config.json accepts"))
-        }
-        Some(gap) => Err(Failure::new(format!("{gap}, so untrusted folders are refused"))
-            .with_hint(Cluster::GAP_HINT)),
-    });
+    let isolated =
+        cluster.gap(&image).await.and_then(|gap| match gap {
+            None => {
+                Ok("the policy is enforced: a machine cannot reach a listener that another pod can"
+                    .into())
+            }
+            Some(gap) if cluster.accepts_open_network() => {
+                Ok(format!("{gap}, which config.json accepts"))
+            }
+            Some(gap) => Err(Failure::new(format!("{gap}, so no machine will start"))
+                .with_hint(Cluster::GAP_HINT)),
+        });
     findings.push(finding("network", isolated));
     findings
 }

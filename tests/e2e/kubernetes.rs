@@ -26,7 +26,9 @@ fn admin(args: &[&str]) -> Ran {
 
 fn configure(host: &mut Host, settings: &Value) {
     host.env.insert("KUBECONFIG", KUBECONFIG.display().to_string());
-    let kubernetes = merged(json!({ "image": "acp-runner.test/{agent}" }), settings);
+    // The cluster enforces no policy.
+    let usual = json!({ "image": "acp-runner.test/{agent}", "acceptOpenNetwork": true });
+    let kubernetes = merged(usual, settings);
     write(
         host.home.join("config.json"),
         json!({ "engine": "kubernetes", "kubernetes": kubernetes }).to_string(),
@@ -115,6 +117,18 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     assert_eq!(pods(&host), [""; 0]);
     assert_holds(host.run(&["prune", "--all", "--state"]).ok(), &["state", "copy", "home"]);
     assert_holds(host.run(&["prune", "--all", "--state"]).ok(), &["nothing to free"]);
+}
+
+#[test]
+#[ignore = "heavy: starts a cluster"]
+fn a_pod_has_the_namespaces_memory_limit_and_a_guarded_disk() {
+    let host = scripted(&json!({}), &json!({}));
+    let (mut editor, session) = host.session(&[]);
+    let pod = admin(&["get", "pod", &pods(&host)[0], "--output=json"]).json();
+    assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "8Gi");
+    let printed = editor.sh(&session, "cat /proc/self/oom_score_adj; fallocate -l 2M a");
+    assert_holds(printed, &["1000\n", "not supported"]);
+    editor.close().ok();
 }
 
 #[test]
@@ -228,13 +242,14 @@ fn enforce_policy() {
 
 #[test]
 #[ignore = "heavy: starts a cluster"]
-fn an_untrusted_folder_needs_an_enforced_policy_or_the_configurations_word() {
-    let mut host = scripted(&json!({}), &json!({}));
-    host.run(&["trust", "--remove"]).ok();
+fn any_folder_needs_an_enforced_policy_or_the_configurations_word() {
+    let mut host = scripted(&json!({}), &json!({ "acceptOpenNetwork": false }));
     let doctor = host.run(&["doctor"]);
     assert_eq!(doctor.code, Some(1));
     assert_holds(doctor.stdout, &["answered over its link", "can reach other pods"]);
     let run = |host: &Host| host.run(&["run", "mine", "await say('ran')"]);
+    run(&host).fails_with(&["can reach other pods", "acceptOpenNetwork"]);
+    host.run(&["trust", "--remove"]).ok();
     run(&host).fails_with(&["can reach other pods", "acceptOpenNetwork"]);
 
     std::thread::scope(|scope| {
@@ -255,6 +270,8 @@ fn an_untrusted_folder_needs_an_enforced_policy_or_the_configurations_word() {
 fn the_matrix_is_spread_over_the_cluster() {
     let mut host = Host::new();
     host.env.insert("KUBECONFIG", KUBECONFIG.display().to_string());
+    let settings = json!({ "kubernetes": { "acceptOpenNetwork": true } });
+    write(host.home.join("config.json"), settings.to_string());
     let args = [
         "check",
         "goose",

@@ -235,9 +235,7 @@ impl Launcher {
         } else {
             Vec::new()
         };
-        if !folders.trusted {
-            engine.require_isolation(&image).await?;
-        }
+        engine.require_isolation(&image).await?;
         let design = Design {
             agent: &self.agent,
             folders,

@@ -40,7 +40,7 @@ impl Cluster {
             return Ok(());
         }
         self.gap(image).await?.map_or(Ok(()), |gap| {
-            Err(Failure::new(format!("the folder is not trusted, and {gap}"))
+            Err(Failure::new(format!("a machine must have no network of its own, and {gap}"))
                 .with_hint(Self::GAP_HINT))
         })
     }
