@@ -17,6 +17,8 @@ const LOW: u64 = 2 << 30;
 const STEP: u64 = 4;
 /// It is to blame if it wrote one part in this many of what was lost. Several may be writing.
 const SHARE: u64 = 16;
+/// That must also hold of the last while, which is no longer than this.
+const RECENT: Duration = Duration::from_secs(10);
 /// Some ways to use space are not counted as writes. So when a low disk has been divided by this,
 /// a machine that is busy is to blame.
 const LAST_STEP: u64 = 16;
@@ -59,9 +61,25 @@ struct Usage {
     computed: Duration,
 }
 
-/// A low disk's free space and the machine's usage, as they were when the present step began.
+/// A disk's free space and the machine's usage, at one moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    free: u64,
+    usage: Usage,
+}
+
+/// A low disk's way down to a part of what was free.
+struct Step {
+    start: Reading,
+    /// It is renewed now and then, so that a machine that has stopped writing is not blamed.
+    recent: Reading,
+    /// Whether it began where another ended, so that the disk is known to be filling.
+    follows_another: bool,
+}
+
+/// There is a step while the disk is low.
 #[derive(Default)]
-struct Gauge(Option<(u64, Usage)>);
+struct Gauge(Option<Step>);
 
 impl Disks {
     /// Opens the guest's counters. Once tracing is forbidden, only root could.
@@ -106,7 +124,8 @@ impl Disks {
             if space.size == 0 {
                 continue;
             }
-            if disk.gauge.is_filling(space.size, free, || Usage::read(self.own_io.as_ref())) {
+            let usage = || Usage::read(self.own_io.as_ref());
+            if disk.gauge.is_filling(space.size, free, now, usage) {
                 return Some((&disk.name, free));
             }
             let shortest = if free < disk.free { SHORTEST_WAIT } else { IDLE_WAIT };
@@ -127,25 +146,51 @@ fn free_bytes(space: &Space) -> u64 {
 }
 
 impl Gauge {
-    /// Whether the machine must stop. `usage` is slow, and is called only at a step.
-    fn is_filling(&mut self, size: u64, free: u64, usage: impl FnOnce() -> Usage) -> bool {
+    /// Whether the machine must stop. `usage` is slow, and is seldom called.
+    fn is_filling(
+        &mut self,
+        size: u64,
+        free: u64,
+        now: Instant,
+        usage: impl FnOnce() -> Usage,
+    ) -> bool {
         let low = LOW.min(size / 2);
-        match self.0 {
+        let read = || Reading { free, usage: usage() };
+        match &mut self.0 {
             _ if free >= low => self.0 = None,
-            Some((before, then)) if free < before / STEP => {
-                let now = usage();
+            Some(step) if free < step.start.free / STEP => {
+                let end = read();
                 let has_written =
-                    now.written.saturating_sub(then.written) > (before - free) / SHARE;
-                let computed = now.computed.saturating_sub(then.computed + STIR);
-                let is_busy = computed > (now.at - then.at) / BUSY;
-                self.0 = Some((free, now));
-                return has_written || is_busy && free < low / LAST_STEP;
+                    end.has_written_since(step.start) && end.has_written_since(step.recent);
+                let is_last = step.follows_another && free < low / LAST_STEP;
+                let is_to_blame = has_written || is_last && end.was_busy_since(step.start);
+                *step = Step { start: end, recent: end, follows_another: true };
+                return is_to_blame;
             }
-            Some((before, _)) if free <= before + before / STEP => {}
+            Some(step) if free <= step.start.free + step.start.free / STEP => {
+                if now - step.recent.usage.at > RECENT {
+                    step.recent = read();
+                }
+            }
             // The disk has just become low, or somebody has freed space on it.
-            _ => self.0 = Some((free, usage())),
+            _ => {
+                let start = read();
+                self.0 = Some(Step { start, recent: start, follows_another: false });
+            }
         }
         false
+    }
+}
+
+impl Reading {
+    fn has_written_since(self, earlier: Self) -> bool {
+        let written = self.usage.written.saturating_sub(earlier.usage.written);
+        written > earlier.free.saturating_sub(self.free) / SHARE
+    }
+
+    fn was_busy_since(self, earlier: Self) -> bool {
+        let computed = self.usage.computed.saturating_sub(earlier.usage.computed + STIR);
+        computed > (self.usage.at - earlier.usage.at) / BUSY
     }
 }
 
@@ -189,6 +234,7 @@ mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
+    const SIZE: u64 = 500_000 * MIB;
 
     /// Lets a large disk lose one MiB each millisecond. Returns the MiB free at the machine's stop.
     fn stopped_at(free_at_start: u64, own_percent: u64, is_busy: bool) -> Option<u64> {
@@ -203,7 +249,7 @@ mod tests {
                 written: 50_000 * MIB + lost * MIB * own_percent / 100,
                 computed: if is_busy { elapsed } else { Duration::ZERO },
             };
-            gauge.is_filling(500_000 * MIB, free * MIB, || usage)
+            gauge.is_filling(SIZE, free * MIB, usage.at, || usage)
         })
     }
 
@@ -221,6 +267,28 @@ mod tests {
     #[test]
     fn a_bystander_is_not_stopped() {
         assert_eq!(stopped_at(10_000, 1, false), None);
+    }
+
+    /// Judges a disk with these MiB free at these seconds, for a machine that worked at the start.
+    fn blames_early_worker(readings: &[(u64, u64)]) -> bool {
+        let start = Instant::now();
+        let mut gauge = Gauge::default();
+        readings.iter().any(|&(second, free)| {
+            let has_worked = u64::from(second > 0);
+            let usage = Usage {
+                at: start + Duration::from_secs(second),
+                written: has_worked * 200 * MIB,
+                computed: Duration::from_secs(has_worked),
+            };
+            gauge.is_filling(SIZE, free * MIB, usage.at, || usage)
+        })
+    }
+
+    #[test]
+    fn earlier_work_on_a_low_disk_is_not_blamed_when_another_fills_it() {
+        assert!(!blames_early_worker(&[(0, 1900), (1, 1700), (20, 1700), (21, 400), (22, 0)]));
+        assert!(!blames_early_worker(&[(0, 1900), (1, 1700), (20, 1700), (21, 0)]));
+        assert!(blames_early_worker(&[(0, 250), (1, 50)]));
     }
 
     #[test]

@@ -258,7 +258,8 @@ pub fn refuse_large_reservations() -> io::Result<()> {
     /// To punch a hole or to cut out a range only frees space.
     const FREEING_MODES: u32 = 0x02 | 0x08;
     const LARGEST: u32 = 1 << 20;
-    const NOT_SUPPORTED: u32 = 0x0005_0000 | 95;
+    const FAIL_WITH: u32 = 0x0005_0000;
+    const EOPNOTSUPP: u32 = 95;
     const ALLOW: u32 = 0x7fff_0000;
     let steps = [
         Instruction(LOAD, 0, 0, CALL),
@@ -269,7 +270,7 @@ pub fn refuse_large_reservations() -> io::Result<()> {
         Instruction(IF_ABOVE, 2, 0, 0),
         Instruction(LOAD, 0, 0, LENGTH_LOW),
         Instruction(IF_ABOVE, 0, 1, LARGEST),
-        Instruction(RETURN, 0, 0, NOT_SUPPORTED),
+        Instruction(RETURN, 0, 0, FAIL_WITH | EOPNOTSUPP),
         Instruction(RETURN, 0, 0, ALLOW),
     ];
     let filter = Filter(steps.len().try_into().map_err(io::Error::other)?, steps.as_ptr());

@@ -105,7 +105,7 @@ impl Design<'_> {
 
 /// A path on each disk that the machine can write to, with its name for the person.
 ///
-/// Only an agent's machine is guarded: the helpers that apply or read its work must run on any disk.
+/// Only an agent's machine is guarded: the helpers that apply its work must run on any disk.
 fn writable_disks(mounts: &[Mount]) -> Vec<[String; 2]> {
     let of_mount = |mount: &Mount| match mount {
         Mount::Bind { source, target, read_only: false } => {
