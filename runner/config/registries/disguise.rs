@@ -13,6 +13,8 @@ use crate::base::secret::Secret;
 
 /// How a slash may be written in JSON, and in a query.
 const SLASHES: [&str; 4] = ["/", "\\/", "%2F", "%2f"];
+/// It is hidden with the token that follows it. After it, micromamba would ask for asterisks.
+const CONDA_MARK: &str = "t/";
 /// A shorter text occurs by chance, in a date or a length.
 const SHORTEST_BARE: usize = 6;
 
@@ -64,11 +66,15 @@ pub struct Swaps {
 #[derive(Default)]
 pub struct StandIns {
     /// Keeps them apart from those of other settings.
-    pub salt: String,
+    salt: String,
     hidden: Vec<String>,
 }
 
 impl StandIns {
+    pub fn new(salt: String) -> Self {
+        Self { salt, hidden: Vec::new() }
+    }
+
     /// Returns the text whose start stands for `real`.
     fn pattern(&mut self, real: &str) -> String {
         let number = self.hidden.iter().position(|known| known == real).unwrap_or_else(|| {
@@ -85,7 +91,8 @@ impl Part {
         let pattern = stand_ins.pattern(real);
         let decoded = percent_decode_str(real).decode_utf8_lossy().into_owned();
         let encoded = form_urlencoded::byte_serialize(decoded.as_bytes()).collect();
-        let mut spellings = vec![real.to_owned(), decoded, encoded];
+        let alone = real.strip_prefix(CONDA_MARK).unwrap_or(real).to_owned();
+        let mut spellings = vec![real.to_owned(), alone, decoded, encoded];
         spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
         spellings.dedup();
         let swap = |real: String| {
@@ -139,19 +146,23 @@ impl Disguise {
         let mut seen = String::new();
         let mut real = String::new();
         let mut before = "";
-        for segment in url.path_segments()? {
+        let mut segments = url.path_segments()?.peekable();
+        while let Some(segment) = segments.next() {
+            let token = segments.next_if(|next| segment == "t" && !is_ordinary(next, "t", host));
+            let marked = token.map(|token| format!("{CONDA_MARK}{token}"));
+            let text = marked.as_deref().unwrap_or(segment);
             seen.push('/');
             real.push('/');
-            if is_ordinary(segment, before, host) {
+            if token.is_none() && is_ordinary(segment, before, host) {
                 seen += segment;
             } else {
                 let place = Place::Path { seen: seen.clone(), real: real.clone() };
-                let part = Part::new(segment, place, host, stand_ins);
+                let part = Part::new(text, place, host, stand_ins);
                 seen += part.seen();
                 parts.push(part);
             }
-            real += segment;
-            before = segment;
+            real += text;
+            before = token.unwrap_or(segment);
         }
         let query = url.query().filter(|query| !query.is_empty());
         for parameter in query.into_iter().flat_map(|query| query.split('&')) {

@@ -1,4 +1,4 @@
-//! RubyGems' sources, and Bundler's mirrors and passwords.
+//! The sources of `gem`, and Bundler's mirrors and passwords.
 
 use serde_json::{Value, json};
 

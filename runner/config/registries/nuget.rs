@@ -1,4 +1,4 @@
-//! NuGet's sources, and which packages come from each.
+//! The package sources of `dotnet`, and which packages come from each.
 
 use roxmltree::{Document, Node};
 

@@ -127,7 +127,8 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
 
     let conda = "channels:\n  - https://a.test/t/SECRET/own\n  - https://me:SECRET@b.test/c\n  - defaults\n";
     let (given, found) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
-    assert!(given.contains("https://a.test/t/") && given.contains("defaults"), "{given}");
+    assert!(!given.contains("/t/") && given.contains("defaults"), "{given}");
+    assert_eq!(found.real_request("https://a.test", seen_path(&given)), format!("/t/{SECRET}/own"));
     assert_eq!(header(&found, "https://b.test", "/c/x"), basic("me"));
 }
 

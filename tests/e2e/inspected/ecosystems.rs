@@ -117,7 +117,7 @@ fn serve_files(folder: PathBuf) -> Witness {
     Witness::serving(axum::Router::new().fallback(answer))
 }
 
-/// Makes the files of a registry that has one gem, and prints the host of RubyGems' own.
+/// Makes the files of a registry that has one gem, and prints the host of the usual registry.
 const GEM_REGISTRY: &str = r##"
     require "digest"; require "fileutils"; require "rubygems/package"; require "zlib"
     spec = Gem::Specification.new("rake", "13.0.6") { |gem| gem.summary = "a"; gem.authors = ["a"] }

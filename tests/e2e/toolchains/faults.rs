@@ -111,7 +111,8 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
     }
 
     let port = serve(axum::Router::new().fallback(async move |headers: HeaderMap, uri: Uri| {
-        let file = uri.path().strip_prefix("/ours/conda-forge/").map(|it| channel.join(it));
+        let file =
+            uri.path().strip_prefix("/t/secret-1/ours/conda-forge/").map(|it| channel.join(it));
         match file.and_then(|file| std::fs::read(file).ok()) {
             _ if headers.get("authorization").is_none_or(|it| it != "Basic bWU6c2VjcmV0") => {
                 StatusCode::UNAUTHORIZED.into_response()
@@ -125,7 +126,7 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
     host.env.clear();
     host.env.insert("PATH", "/nowhere".into());
     let settings = json!({
-        "channels": ["https://me:secret@mirror.test/ours/conda-forge/"],
+        "channels": ["https://me:secret@mirror.test/t/secret-1/ours/conda-forge/"],
         "proxy_servers": { "https": proxy },
         "ssl_verify": authority,
     });
