@@ -206,3 +206,14 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
         2
     );
 }
+
+#[test]
+#[ignore = "heavy: installs Python"]
+fn a_download_waits_for_the_install_of_the_client_that_teaches_its_host() {
+    let host = Host::with_agent(&json!({}));
+    let usual = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
+    let index = host.program("python3").args(["-c", usual]).run().ok();
+    write(host.folder("stranger").join("requirements.txt"), "six\n");
+    // Like a project's wrapper, curl does not wait for the folder's toolchain.
+    in_machine(&host, &format!("curl -fsS -o page {}/six/; echo fine", index.trim()));
+}

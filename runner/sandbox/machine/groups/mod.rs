@@ -142,7 +142,18 @@ impl Groups {
         let host = &call.destination;
         let own = ecosystems.iter().filter_map(|ecosystem| self.lesson.registries.0.get(ecosystem));
         let is_own = own.flat_map(Settings::hosts).any(|own| own == host);
-        is_own || downloads::hold(call, ecosystems) || self.find(host, ecosystems, true).await
+        if is_own || downloads::hold(call, ecosystems) || self.find(host, ecosystems, true).await {
+            return true;
+        }
+        // A project's wrapper, such as `gradlew`, can be quicker than the install of the client that
+        // teaches its hosts.
+        let Some(toolchains) = self.lesson.toolchains.get().and_then(Weak::upgrade) else {
+            return false;
+        };
+        let clients = CLIENTS.values().filter(|client| client.is_of(ecosystems));
+        let tools: Vec<_> = clients.map(|client| &*client.tool).collect();
+        let settled = tokio::time::timeout(CLIENT_TIMEOUT, toolchains.settle(&tools)).await;
+        settled.is_ok() && self.find(host, ecosystems, true).await
     }
 
     async fn find(&self, host: &Destination, ecosystems: &[Ecosystem], retries: bool) -> bool {

@@ -150,6 +150,17 @@ impl Toolchains {
         self.with_shims(|shims| shims.kit(tool))
     }
 
+    /// Waits for the installs of these tools that are under way.
+    pub async fn settle(&self, tools: &[&str]) {
+        let outcomes: Vec<_> = {
+            let state = lock(&self.state);
+            let sets = state.choice.sets.iter().filter(|set| tools.contains(&&*set.wanted.name));
+            let attempts = sets.filter_map(|set| state.attempts.get(&key(&set.wanted)));
+            attempts.map(|attempt| attempt.outcome.clone()).collect()
+        };
+        join_all(outcomes).await;
+    }
+
     async fn write_menu(&self, files: &mut Files) -> io::Result<()> {
         let mut made = self.writing.lock().await;
         let (menu, paths) = self.with_shims(|shims| (shims.menu(self.port), shims.paths()));
