@@ -14,6 +14,7 @@ mod nuget;
 mod ordinary;
 mod others;
 mod python;
+mod record;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -119,7 +120,7 @@ impl Registries {
         let read = |ecosystem: &Ecosystem| {
             let settings = Settings::read(*ecosystem, &around, hides).unwrap_or_else(|failure| {
                 tracing::warn!("machines lack your @{} registries: {failure}", ecosystem.name());
-                Settings::default()
+                Settings::new(*ecosystem, hides)
             });
             (*ecosystem, settings)
         };
@@ -196,9 +197,12 @@ impl Registries {
 }
 
 impl Settings {
+    fn new(ecosystem: Ecosystem, hides: bool) -> Self {
+        Self { hides, stand_ins: StandIns::new(ecosystem.name()), ..Self::default() }
+    }
+
     fn read(ecosystem: Ecosystem, around: &Surroundings, hides: bool) -> Result<Self> {
-        let mut settings = Self { hides, ..Self::default() };
-        settings.stand_ins.salt = ecosystem.name();
+        let mut settings = Self::new(ecosystem, hides);
         match ecosystem {
             Ecosystem::Npm => npm::read(around, &mut settings)?,
             Ecosystem::Pypi => python::read(around, &mut settings)?,

@@ -271,3 +271,21 @@ fn a_short_setting_in_a_query_is_not_looked_for_in_replies() {
     let sought = [swaps.unique, swaps.in_addresses, swaps.bare].concat();
     assert_eq!(sought.iter().map(|swap| &swap.real).collect::<Vec<_>>(), ["key=2"]);
 }
+
+#[test]
+fn a_records_variable_loses_its_token_and_is_otherwise_left_alone() {
+    let mut found = Registries::default();
+    let mut given = |name: &str, value: &str| {
+        let mut value = value.replace("SECRET", SECRET);
+        found.hide_in(name, &mut value);
+        value
+    };
+    assert_eq!(given("PIP_INDEX_URL", "https://b.test/simple"), "https://b.test/simple");
+    assert_eq!(given("OWN_URL", "https://b.test/?a"), "https://b.test/?a");
+    assert_eq!(given("GOPROXY", "https://me:SECRET@c.test,direct"), "https://c.test,direct");
+    let seen = given("npm_config_registry", "https://a.test/SECRET/");
+    assert!(!seen.contains(SECRET), "{seen}");
+    assert_eq!(found.real_request("https://a.test", seen_path(&seen)), format!("/{SECRET}/"));
+    assert_eq!(header(&found, "https://c.test", "/x"), basic("me"));
+    assert_eq!(found.hosts().count(), 2);
+}

@@ -14,7 +14,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::net::Dialer;
 use crate::base::task::Task;
 use crate::config::allow::AllowedHosts;
-use crate::config::record::{Ports, Published};
+use crate::config::record::{Environment, Ports, Published};
 use crate::config::registries::{Registries, Settings};
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask, ports};
@@ -32,11 +32,13 @@ pub struct Reach {
 }
 
 impl Reach {
+    /// For an untrusted folder, it takes the tokens out of the registries' addresses in `env`.
     pub fn gather(
         launcher: &Launcher,
         folders: &Folders,
         purpose: Purpose,
         brokered: Brokered,
+        env: &mut Environment,
     ) -> Result<Self> {
         let (agent, options) = (&launcher.agent, &launcher.options);
         // With a key of its own, a folder's code could post what it finds to a brokered host.
@@ -64,6 +66,9 @@ impl Reach {
         let opened: Vec<_> =
             opened.map(|(ecosystem, _)| *ecosystem).chain(groups.clone()).collect();
         registries.0.retain(|ecosystem, _| opened.contains(ecosystem));
+        if !folders.trusted && !agent.expose_to_untrusted {
+            env.plain.iter_mut().for_each(|(name, value)| registries.hide_in(name, value));
+        }
         let own =
             groups.iter().filter_map(|group| registries.0.get(group)).flat_map(Settings::hosts);
         allowed.extend(

@@ -315,7 +315,7 @@ impl Launcher {
         }
         let user = self.options.seed_home.as_ref().unwrap_or(&home.user);
         let seeds = Sources { agent, home, user, folders }.gather(&brokered)?;
-        let reach = Reach::gather(self, folders, purpose, brokered)?;
+        let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
         let tools = self.choose_tools(folders);
         let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
         let (mut layout, live) = workspace::lay_out(folders, agent, environments, home)?;

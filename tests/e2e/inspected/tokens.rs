@@ -75,3 +75,16 @@ fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_download
     let log = read(host.home.join("logs").read_dir().unwrap().next().unwrap().unwrap().path());
     assert!(!format!("{log}{}", editor.close().stderr).contains(TOKEN));
 }
+
+#[test]
+fn a_token_in_a_records_variable_stays_out_too() {
+    let (host, _witness) = with_registries();
+    write(host.user.join(".npmrc"), "");
+    let env = json!({ "npm_config_registry": format!("https://own.test/{TOKEN}/npm/") });
+    host.scripted_agent(&json!({ "env": env, "machine": { "allow": ["read:own.test"] } }));
+    let mut editor = host.up(&["mine", "--no-ask"]);
+    let session = editor.open(&host.folder("stranger"));
+    let script = "npm init -y >/dev/null; npm install ours; env | grep -c 'Zk3v9[Q]'";
+    let printed = editor.sh(&session, script);
+    assert!(printed.contains("added 1 package") && printed.trim().ends_with("\n0"), "{printed}");
+}
