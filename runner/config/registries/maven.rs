@@ -1,10 +1,9 @@
 //! Maven's `settings.xml`. Gradle's own settings are programs, and are not read.
 
-use roxmltree::{Document, Node};
+use roxmltree::Node;
 
-use super::{Credential, Settings, Surroundings, read_or_empty};
-use crate::base::document::check_xml;
-use crate::base::failure::{Context, Result};
+use super::{Credential, Settings, Surroundings, parse_xml, read_or_empty};
+use crate::base::failure::Result;
 
 const FILE: &str = ".m2/settings.xml";
 /// The elements that say where packages come from. Others, such as properties, can hold secrets.
@@ -37,8 +36,7 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     if text.trim().is_empty() {
         return Ok(());
     }
-    let document = Document::parse(text.trim_start()).context(|| path.display().to_string())?;
-    check_xml(&document).context(|| path.display().to_string())?;
+    let document = parse_xml(&text, &path)?;
     let kept = copy(document.root_element(), around, settings);
     if !settings.registries.is_empty() {
         settings.files.insert(FILE, format!("<settings>{kept}</settings>\n"));

@@ -29,7 +29,7 @@ use url::Url;
 
 use crate::base::allow_entry::Ecosystem;
 use crate::base::document::{self, Format};
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::host::{Destination, Host};
 use crate::base::net::Dialer;
@@ -326,6 +326,13 @@ fn read_or_empty(path: &Path) -> Result<String> {
 
 fn read_document(path: &Path, format: Format) -> Result<Value> {
     Ok(format.parse(&read_or_empty(path)?).map_err(|problem| problem.in_file(path))?)
+}
+
+fn parse_xml<'a>(text: &'a str, path: &Path) -> Result<roxmltree::Document<'a>> {
+    let parsed = roxmltree::Document::parse(text.trim_start());
+    let parsed = parsed.context(|| path.display().to_string())?;
+    document::check_xml(&parsed).context(|| path.display().to_string())?;
+    Ok(parsed)
 }
 
 /// These fields of an object, where it has them.

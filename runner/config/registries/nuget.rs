@@ -1,9 +1,9 @@
 //! The package sources of `dotnet`, and which packages come from each.
 
-use roxmltree::{Document, Node};
+use roxmltree::Node;
 
-use super::{Credential, Settings, Surroundings, read_or_empty};
-use crate::base::failure::{Context, Result};
+use super::{Credential, Settings, Surroundings, parse_xml, read_or_empty};
+use crate::base::failure::Result;
 
 const FILE: &str = ".nuget/NuGet/NuGet.Config";
 const SOURCES: &str = "packageSources";
@@ -18,7 +18,7 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     if text.trim().is_empty() {
         return Ok(());
     }
-    let document = Document::parse(text.trim_start()).context(|| path.display().to_string())?;
+    let document = parse_xml(&text, &path)?;
     let is_kept = |section: &Node| SECTIONS.contains(&section.tag_name().name());
     let sections = document.root_element().children().filter(is_kept);
     let kept: String = sections.map(|section| copy(section, around, settings)).collect();
