@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, assert_holds, read, serve};
+use crate::support::{Editor, Host, Run, assert_holds, read, serve, write};
 
 const ASKS: &str = "session/request_permission";
 
@@ -87,6 +87,26 @@ fn questions_are_rate_limited_and_never_about_a_rows_telemetry() {
 
     editor.sh(&session, &format!("for n in $(seq 20); do {} & done; wait", get("$n.example.test")));
     assert_eq!(editor.calls(ASKS).len(), 5);
+}
+
+#[test]
+#[ignore = "needs root, for a hosts file of its own"]
+fn a_name_with_a_vpns_fake_address_is_reached_and_the_address_itself_is_not() {
+    let mut host = Host::with_agent(&json!({}));
+    let port = serve(axum::Router::new().fallback(async || "reached"));
+    // The test's proxy stands for the VPN, so none of these addresses is dialled.
+    host.behind_proxy("node", &[("fake.test", port), ("inside.test", port)]);
+    let names = host.root.join("hosts");
+    write(&names, "198.18.0.7 fake.test\nfdfe:dcba:9876::7 fake.test\n10.0.0.7 inside.test\n");
+    let curl = "curl -s https://fake.test http://inside.test http://198.18.0.7";
+    let mut unshare = host.program("unshare");
+    unshare.args(["--mount", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]);
+    unshare.args([&names, &host.binary]);
+    unshare.args(["shell", "mine", "--network", "public", "--", "sh", "-c", curl]);
+    assert_holds(
+        unshare.run().ok(),
+        &["reached", "inside.test:80 is a private", "198.18.0.7:80 is a private"],
+    );
 }
 
 #[test]
