@@ -16,7 +16,6 @@ const MICROMAMBA: &str = "2.9.0";
 const GO: &str = "1.26.3";
 const MAVEN: &str = "3.9.16";
 const GRADLE: &str = "9.3.1";
-const RUBY: &str = "4.0.6";
 
 /// The scripted agent, with these packages of conda-forge beside it.
 fn with_clients(packages: &[(&str, &str)], env: &serde_json::Value) -> Host {
@@ -136,17 +135,19 @@ const GEM_REGISTRY: &str = r##"
 #[test]
 #[ignore = "heavy: installs Ruby"]
 fn gem_and_bundler_install_by_way_of_their_registrys_index() {
-    let mut host = with_clients(&[("ruby", RUBY)], &json!({}));
+    let mut host = Host::with_agent(&json!({}));
+    write(host.project.join("Gemfile"), "");
+    write(host.folder("stranger").join("Gemfile"), "");
     write(host.project.join("make.rb"), GEM_REGISTRY);
     let printed = host.sh("ruby make.rb");
     let own = printed.lines().last().unwrap();
     let index = format!("index.{own}");
     let witness = serve_files(host.project.clone());
-    host.behind_proxy("test-ruby", &[(own, witness.port), (&index, witness.port)]);
+    host.behind_proxy("node", &[(own, witness.port), (&index, witness.port)]);
     let script = format!(
-        "GEM_HOME=$PWD/one gem install --no-document rake --version 13.0.6
+        "gem install --no-document rake --version 13.0.6
         printf 'source \"https://{own}\"\ngem \"rake\", \"13.0.6\"\n' >Gemfile
-        BUNDLE_PATH=two bundle install; echo fine"
+        BUNDLE_PATH=here bundle install; echo fine"
     );
     in_machine(&host, &script);
     assert_holds(witness.take().concat(), &[&format!("GET {index}/info/rake")]);
