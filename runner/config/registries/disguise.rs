@@ -1,7 +1,8 @@
 //! The stand-in for a registry's address that may hold a token, and the way back from it.
 //!
-//! Each part of the path that is not [ordinary](super::ordinary) is swapped for a stand-in of the same
-//! length, so that a reply keeps its length when the part is swapped there too. The query is left out.
+//! Each part of the path that is not [ordinary](super::ordinary) is swapped for a stand-in of the
+//! same length, so that a reply keeps its length when the part is swapped there too. The query is
+//! left out.
 
 use percent_encoding::percent_decode_str;
 use url::{Url, form_urlencoded};
@@ -113,7 +114,8 @@ impl Part {
         &own.expect("its own spelling is among them").seen
     }
 
-    /// Whether the request has the real part, as it has if the folder's own files name the registry.
+    /// Whether the request has the real part, as it has if the folder's own files name the
+    /// registry.
     fn is_known_to(&self, request: &str) -> bool {
         match &self.place {
             Place::Path { real, .. } => request.starts_with(&format!("{real}{}", self.real)),
@@ -186,8 +188,9 @@ impl Disguise {
         self.origin == origin
     }
 
-    /// The real path for one of the machine's, and the number of parts that were put back. A part goes
-    /// only to its own place: elsewhere the server might pass it on, or echo it in another form.
+    /// The real path for one of the machine's, and the number of parts that were put back. A part
+    /// goes only to its own place: elsewhere the server might pass it on, or echo it in another
+    /// form.
     pub fn real_path(&self, path: &str) -> (usize, String) {
         let found = self.parts.iter().enumerate().rev().find_map(|(index, part)| {
             let Place::Path { seen, real } = &part.place else { return None };

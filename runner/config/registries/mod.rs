@@ -103,8 +103,8 @@ impl Credential {
 }
 
 impl Registries {
-    /// Reads the settings for a folder's machine. Those that cannot be read cost a warning, and that
-    /// ecosystem its own registries.
+    /// Reads the settings for a folder's machine. Those that cannot be read cost a warning, and
+    /// that ecosystem its own registries.
     pub fn read(home: &Home, ecosystems: &[Ecosystem], is_trusted: bool) -> Self {
         let mut registries = Self::with_credentials(home, ecosystems, !is_trusted);
         let all = registries.0.values_mut().flat_map(|settings| &mut settings.registries);
@@ -227,8 +227,8 @@ impl Settings {
         self.registries.iter().map(|registry| &registry.destination)
     }
 
-    /// Notes the registry at `address`, and returns that as a machine gets it. Text before its scheme
-    /// stays, as in `sparse+https://`, and so does text that is no address.
+    /// Notes the registry at `address`, and returns that as a machine gets it. Text before its
+    /// scheme stays, as in `sparse+https://`, and so does text that is no address.
     fn take(&mut self, address: &str, credential: Option<Credential>) -> String {
         let lower = address.to_ascii_lowercase();
         let start = ["https://", "http://"].iter().filter_map(|scheme| lower.find(scheme)).min();
@@ -295,8 +295,8 @@ impl Settings {
     }
 }
 
-/// Whether text that is no address of the web is one of another kind, and not an ordinary one. A path
-/// on a disk, or behind SSH, holds no token.
+/// Whether text that is no address of the web is one of another kind, and not an ordinary one. A
+/// path on a disk, or behind SSH, holds no token.
 fn may_hold_token(text: &str) -> bool {
     let text = without_user(text);
     let (scheme, rest) = text.split_once("://").unwrap_or(("", &text));

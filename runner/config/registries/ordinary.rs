@@ -1,14 +1,14 @@
 //! Which parts of a registry's address cannot be a token.
 //!
-//! No pattern finds every token, so the question is turned round. A part is ordinary if, without the
-//! words that anyone could guess, too little is left of it to be one.
+//! No pattern finds every token, so the question is turned round. A part is ordinary if, without
+//! the words that anyone could guess, too little is left of it to be one.
 
 use crate::base::host::Host;
 
 /// What registries' software and their keepers call things.
 const WORDS: &str = "all anaconda api archive artifactory artifacts bioconda cache cargo central \
-    channel channels cloud combined composer conda content crates default defaults dependencies dev \
-    development download downloads external feed feeds files forge free gem gems git go golang \
+    channel channels cloud combined composer conda content crates default defaults dependencies \
+    dev development download downloads external feed feeds files forge free gem gems git go golang \
     goproxy gradle group groups hosted index internal io java js json lib libs local m2 main maven \
     maven2 mirror mirrors modules msys2 nexus nightly node npm npmjs nuget official org package \
     packages packaging pip pkgs plugins private prod production projects proxy public pub pypi \
@@ -49,8 +49,8 @@ pub fn unknown(part: &str, host: &Host) -> String {
     part.split(['-', '_', '.', '+', '@', '~']).filter(|piece| !is_known(piece)).collect()
 }
 
-/// Whether a part that is not ordinary can be told wherever it occurs. One that is made of words may
-/// be a company's name, and so be in its packages too.
+/// Whether a part that is not ordinary can be told wherever it occurs. One that is made of words
+/// may be a company's name, and so be in its packages too.
 pub fn is_unique(part: &str, host: &Host) -> bool {
     let rest = unknown(part, host);
     let has = |is_of_kind: fn(&u8) -> bool| rest.as_bytes().iter().any(is_of_kind);

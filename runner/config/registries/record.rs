@@ -20,8 +20,8 @@ const STARTS: [(&str, Ecosystem); 11] = [
 const SEPARATORS: [char; 5] = [' ', '\t', '\n', ',', '|'];
 
 impl Registries {
-    /// Takes out of a variable's value what an untrusted machine must not hold. The proxy adds that to
-    /// downloads, a password too, since the record has given it to this agent.
+    /// Takes out of a variable's value what an untrusted machine must not hold. The proxy adds that
+    /// to downloads, a password too, since the record has given it to this agent.
     pub fn hide_in(&mut self, name: &str, value: &mut String) {
         let name = name.to_uppercase();
         let found = STARTS.into_iter().find(|(start, _)| name.starts_with(start));

@@ -240,7 +240,8 @@ fn a_stand_in_is_put_back_only_at_its_own_place() {
 
 #[test]
 fn gem_and_nuget_keep_their_sources_and_lose_their_passwords() {
-    let bundle = "---\nBUNDLE_MIRROR__ALL: \"https://my-gems.a.test\"\nBUNDLE_MY___GEMS__A__TEST: \"me:SECRET\"\n";
+    let bundle = "---\nBUNDLE_MIRROR__ALL: \"https://my-gems.a.test\"\n\
+                  BUNDLE_MY___GEMS__A__TEST: \"me:SECRET\"\n";
     let files = [
         (".bundle/config", bundle),
         (".gemrc", "gem: --no-document\n:sources:\n- https://b.test/\n"),
@@ -252,9 +253,11 @@ fn gem_and_nuget_keep_their_sources_and_lose_their_passwords() {
     );
     assert_eq!(header(&found, "https://my-gems.a.test", "/x"), basic("me"));
 
-    let nuget = "<configuration><packageSources><clear/><add key='My own' value='https://a.test/v3'/>\
+    let nuget = "<configuration><packageSources><clear/>\
+        <add key='My own' value='https://a.test/v3'/>\
         <add key='here' value='/folder'/></packageSources><packageSourceMapping>\
-        <packageSource key='My own'><package pattern='Ours.*'/></packageSource></packageSourceMapping>\
+        <packageSource key='My own'><package pattern='Ours.*'/></packageSource>\
+        </packageSourceMapping>\
         <packageSourceCredentials><My_x0020_own><add key='Username' value='me'/>\
         <add key='ClearTextPassword' value='%WORD%'/></My_x0020_own></packageSourceCredentials>\
         <apikeys><add key='https://a.test' value='SECRET'/></apikeys></configuration>";

@@ -114,7 +114,8 @@ pub fn shows_its_address(destination: &Destination) -> bool {
     matches!(destination.host, Host::Address(_)) || destination.host.is_loopback()
 }
 
-/// Whether it is an address with which a VPN answers every name, to learn the name from the connection.
+/// Whether it is an address with which a VPN answers every name, to learn the name from the
+/// connection.
 fn is_fake(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => matches!(address.octets(), [198, 18..=19, ..]),

@@ -32,7 +32,8 @@ pub enum Addresses {
     Checked,
 }
 
-/// A redirect as it was before `mask` was applied. It is among a reply's extensions, which are not sent.
+/// A redirect as it was before `mask` was applied. It is among a reply's extensions, which are not
+/// sent.
 #[derive(Clone)]
 pub struct RealRedirect {
     pub target: url::Url,

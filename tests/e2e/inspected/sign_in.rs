@@ -125,7 +125,8 @@ fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
 }
 
 const CHECK: &str = "const { tokens } = JSON.parse(fs.readFileSync('/ahpd/mine/auth.json'));
-    const headers = { authorization: `Bearer ${tokens.access_token}`, 'user-agent': 'mine/1', originator: 'mine' };
+    const headers = { authorization: `Bearer ${tokens.access_token}`,
+        'user-agent': 'mine/1', originator: 'mine' };
     return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', { headers })).status";
 
 fn assert_no_token(host: &Host) {

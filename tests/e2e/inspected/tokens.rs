@@ -9,8 +9,8 @@ use crate::support::{Host, Run, assert_holds, read, write};
 
 const TOKEN: &str = "Zk3v9QpX2mLw7RtY";
 
-/// An npm registry that wants the token in its path, and one for `@team` that wants it in its query.
-/// Both repeat it wherever they can.
+/// An npm registry that wants the token in its path, and one for `@team` that wants it in its
+/// query. Both repeat it wherever they can.
 fn with_registries() -> (Host, Witness) {
     let mut host = Host::with_agent(&json!({}));
     let folder = host.folder("package");
@@ -39,7 +39,8 @@ fn with_registries() -> (Host, Witness) {
     let witness = Witness::serving(axum::Router::new().fallback(answer));
     host.behind_proxy("node", &[("own.test", witness.port), ("storage.test", witness.port)]);
     let settings = format!(
-        "registry=https://own.test/{TOKEN}/npm/\n@team:registry=https://own.test/team/?key={TOKEN}\n"
+        "registry=https://own.test/{TOKEN}/npm/\n\
+         @team:registry=https://own.test/team/?key={TOKEN}\n"
     );
     write(host.user.join(".npmrc"), settings);
     host.env.insert("npm_config_userconfig", "~/.npmrc".into());

@@ -27,7 +27,8 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// With `only`, it can vouch for no other host. `key` is that of one that a machine has already.
+    /// With `only`, it can vouch for no other host. `key` is that of one that a machine has
+    /// already.
     pub fn new(only: Option<&[HostPattern]>, key: Option<&[u8]>) -> io::Result<Self> {
         let key =
             key.map_or_else(KeyPair::generate, KeyPair::try_from).map_err(io::Error::other)?;

@@ -1,8 +1,8 @@
 //! The HTTP proxy that is a machine's only way to the network.
 //!
 //! Most hosts get a blind tunnel. For a brokered host, and one that is open for downloads only, the
-//! proxy ends TLS itself, and `inspect` judges each request. So it does for a host of which only some
-//! addresses are open.
+//! proxy ends TLS itself, and `inspect` judges each request. So it does for a host of which only
+//! some addresses are open.
 
 mod authority;
 mod download;

@@ -84,8 +84,8 @@ impl Target {
 }
 
 impl Redirects {
-    /// Opens the address `target`, to which the host `from` has redirected the trail's last request.
-    /// It stays closed if the machine may have chosen its host.
+    /// Opens the address `target`, to which the host `from` has redirected the trail's last
+    /// request. It stays closed if the machine may have chosen its host.
     pub fn open(&self, from: &Destination, trail: Trail, target: Target) -> Result<bool, Refusal> {
         if trail.hops > MAX_HOPS {
             let sentence = format!("{from} redirected a download more than {MAX_HOPS} times");

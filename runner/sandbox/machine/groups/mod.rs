@@ -1,8 +1,8 @@
 //! The hosts of `@npm` and the other groups.
 //!
 //! No registry's address is written here: the clients know theirs, and companies replace them. So
-//! each client that the machine has fetches one small package, in a second machine that has the same
-//! programs and settings but no folder and no state, and the hosts that it calls are kept.
+//! each client that the machine has fetches one small package, in a second machine that has the
+//! same programs and settings but no folder and no state, and the hosts that it calls are kept.
 
 pub mod downloads;
 
@@ -43,8 +43,8 @@ const CLIENT_TIMEOUT: Duration = Duration::from_mins(2);
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// An index and a file host for each registry are all that a client needs.
 const MAX_HOSTS: usize = 32;
-/// Changes with what counts as a client's host. A host that is only redirected to does not, since it
-/// may be a storage service that anyone can rent.
+/// Changes with what counts as a client's host. A host that is only redirected to does not, since
+/// it may be a storage service that anyone can rent.
 const REVISION: &str = "2";
 
 static CLIENTS: LazyLock<BTreeMap<String, Client>> = LazyLock::new(|| {
@@ -145,8 +145,8 @@ impl Groups {
         if is_own || downloads::hold(call, ecosystems) || self.find(host, ecosystems, true).await {
             return true;
         }
-        // A project's wrapper, such as `gradlew`, can be quicker than the install of the client that
-        // teaches its hosts.
+        // A project's wrapper, such as `gradlew`, can be quicker than the install of the client
+        // that teaches its hosts.
         let Some(toolchains) = self.lesson.toolchains.get().and_then(Weak::upgrade) else {
             return false;
         };
