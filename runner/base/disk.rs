@@ -4,6 +4,7 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
@@ -34,6 +35,11 @@ pub fn write_quickly(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     file.persist(path)?;
     Ok(())
+}
+
+/// Returns one of a file's times, if its disk knows it. Some give zero for one that they do not.
+pub fn since_1970(time: io::Result<SystemTime>) -> Option<Duration> {
+    time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok().filter(|since| !since.is_zero())
 }
 
 /// Creates an owner-only file in `folder`, under a name that no other writer has. It is removed

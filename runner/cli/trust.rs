@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::output;
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
-use crate::config::trust::Trust;
+use crate::config::trust::{Trust, TrustedFolder};
 use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]
@@ -32,9 +34,11 @@ impl Args {
     pub fn run(self, home: &Home) -> Result<()> {
         let given = self.folder.as_deref().unwrap_or(Path::new("."));
         if self.list {
-            let folders = Trust::read(home)?.folders;
+            let mut folders = Trust::read(home)?.folders;
+            folders.retain(|trusted| !trusted.is_replaced());
             if self.json {
-                output::print_json(&folders);
+                let shown = |trusted: &TrustedFolder| json!({ "path": trusted.path, "recursive": trusted.recursive });
+                output::print_json(&folders.iter().map(shown).collect::<Vec<_>>());
                 return Ok(());
             }
             for trusted in folders {

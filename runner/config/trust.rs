@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::data_file::DataFile;
+use crate::base::disk;
 use crate::base::document::Version1;
 use crate::base::failure::Result;
 use crate::base::home::Home;
@@ -25,6 +27,20 @@ pub struct TrustedFolder {
     /// Whether other repositories below it are covered too.
     #[serde(default)]
     pub recursive: bool,
+    /// When the folder was made. Unlike an inode, that outlasts a new mount of any disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    birth: Option<Duration>,
+}
+
+impl TrustedFolder {
+    /// Whether another folder has taken its path, as a stranger's clone may.
+    pub fn is_replaced(&self) -> bool {
+        self.birth.zip(birth_of(&self.path)).is_some_and(|(then, now)| then != now)
+    }
+}
+
+fn birth_of(folder: &Path) -> Option<Duration> {
+    disk::since_1970(folder.metadata().ok()?.created())
 }
 
 impl DataFile for Trust {
@@ -48,14 +64,16 @@ impl Trust {
     pub fn add(home: &Home, path: &Path, recursive: bool) -> Result<()> {
         Self::edit(home, |trust| {
             trust.folders.retain(|trusted| trusted.path != path);
-            trust.folders.push(TrustedFolder { path: path.to_owned(), recursive });
+            let birth = birth_of(path);
+            trust.folders.push(TrustedFolder { path: path.to_owned(), recursive, birth });
             Ok(())
         })
     }
 
     /// `folder` must have its links resolved.
     pub fn covers(&self, folder: &Path) -> bool {
-        self.folders.iter().filter(|trusted| folder.starts_with(&trusted.path)).any(|trusted| {
+        let above = self.folders.iter().filter(|trusted| folder.starts_with(&trusted.path));
+        above.filter(|trusted| !trusted.is_replaced()).any(|trusted| {
             let mut between = folder.ancestors().take_while(|step| *step != trusted.path);
             trusted.recursive || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
         })

@@ -64,6 +64,19 @@ fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
 }
 
 #[test]
+fn a_folder_that_takes_the_path_of_a_trusted_one_is_not_trusted() {
+    let host = Host::with_agent(&json!({}));
+    std::fs::remove_dir(&host.project).unwrap();
+    std::fs::create_dir(&host.project).unwrap();
+
+    assert_eq!(host.run(&["trust", "--list"]).ok(), "");
+    let live = ["shell", "mine", "--workspace", "live", "--", "true"];
+    host.run(&live).fails_with(&["is not trusted"]);
+    host.run(&["trust"]).ok();
+    host.run(&live).ok();
+}
+
+#[test]
 fn an_unbrokered_secret_is_refused_unless_the_record_exposes_it() {
     let config = json!({ "env": { "MINE_KEY": { "$secret": "host:mine" } } });
     let host = Host::with_agent(&config);

@@ -4,10 +4,11 @@
 use std::fs::Metadata;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::disk::since_1970;
 use crate::base::document::{self, Version1};
 use crate::base::failure::Result;
 use crate::base::home::resolve_existing;
@@ -41,11 +42,6 @@ impl Mark {
             && self.is_at(folder)
             && Self::of(folder).is_some_and(|now| now.device == self.device)
     }
-}
-
-/// Some disks give zero for a time that they do not know.
-fn since_1970(time: std::io::Result<SystemTime>) -> Option<Duration> {
-    time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok().filter(|since| !since.is_zero())
 }
 
 /// The note beside a copy's ledger. It wins over the volume's label, which cannot change.
