@@ -176,14 +176,7 @@ impl Machine {
         } else {
             notices.extend(keys::notices(agent, launcher.home()));
         }
-        if provisions.seeds.awaits_answer {
-            notices.push(format!(
-                "Your instructions, skills, hooks and plugins may hold secrets, so they stay out \
-                 of folders that you have not trusted. `acp-runner agents share {}` lets them \
-                 into later sessions; with `--no`, it ends this notice.",
-                agent.id
-            ));
-        }
+        notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
         let made = locale.into_iter().chain(network::variables(&egress, PROXY_PORT));
         let mut template = environment::template(&provisions.parts, made, &provisions.env);
         template.cwd = agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned());

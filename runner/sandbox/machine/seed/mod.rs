@@ -63,9 +63,9 @@ pub struct Seeds {
     /// A phrase for each part of the set-up that the machine does not get.
     pub left_out: Vec<String>,
     /// The files and folders of free text that stay out until the person shares their set-up.
-    pub withheld: Vec<String>,
+    withheld: Vec<String>,
     /// Whether there are any, and the person has yet to say yes or no.
-    pub awaits_answer: bool,
+    awaits_answer: bool,
 }
 
 impl Seeds {
@@ -73,6 +73,17 @@ impl Seeds {
         digest::short(
             self.files.iter().flat_map(|(target, file)| [target.as_bytes(), &file.content]),
         )
+    }
+
+    /// Tells the person, as Markdown, that their free text waits for a yes, if it does.
+    pub fn notice_of_withheld(&self, agent: &str) -> Option<String> {
+        self.awaits_answer.then(|| {
+            format!(
+                "Your instructions, skills, hooks and plugins may hold secrets, so they stay out \
+                 of folders that you have not trusted. `acp-runner agents share {agent}` lets them \
+                 into later sessions; with `--no`, it ends this notice."
+            )
+        })
     }
 
     /// Texts to keep in `folder`, by their paths below it. The machine's own files stay.
