@@ -77,8 +77,6 @@ pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
         ("NODE_USE_ENV_PROXY", "1".to_owned()),
         // npm and Go set this variable if it is unset, and it wins over git's settings.
         ("GIT_SSH_COMMAND", ssh_command()),
-        // By itself, cargo speaks SSH without git.
-        ("CARGO_NET_GIT_FETCH_WITH_CLI", "true".to_owned()),
     ];
     variables.extend(PROXY_READERS.map(|name| (name, proxy.clone())));
     variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, NOT_BY_PROXY.into())));
