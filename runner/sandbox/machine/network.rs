@@ -118,7 +118,7 @@ pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
 /// `files` holds the home folder's lock.
 pub async fn write_files(egress: &Egress, own: &[String], files: &mut Files) -> io::Result<()> {
     write_authorities(egress, own, files).await?;
-    write_settings(&registry_settings(egress), files).await
+    write_settings(egress, &registry_settings(egress), files).await
 }
 
 /// Writes the CA roots, with those of the machine's files `own`.
@@ -153,9 +153,14 @@ pub fn registry_settings(egress: &Egress) -> BTreeMap<&'static str, String> {
 
 /// Makes these the settings that the runner keeps in the home folder, whose lock `files` holds.
 pub async fn write_settings(
+    egress: &Egress,
     settings: &BTreeMap<&str, String>,
     files: &mut Files,
 ) -> io::Result<()> {
+    // A machine that is given no settings leaves those of another, with which it shares its home.
+    if egress.registries.0.is_empty() {
+        return Ok(());
+    }
     Seeds::of_texts(HOME, settings.iter()).write_changed(files, &[]).await
 }
 

@@ -18,6 +18,7 @@ use crate::sandbox::workspace::git::settings::{self, Settings};
 
 /// pnpm, Yarn 1 and Bun read it too.
 const NPMRC: &str = ".npmrc";
+const MAX_NPMRC: u64 = 64 << 20;
 
 /// Writes the person's settings for git and for the network, with the machine's own.
 /// `authorities` are files in the machine whose certificates are trusted too.
@@ -65,14 +66,24 @@ fn npm_settings() -> String {
     format!("proxy={proxy}\nhttps-proxy={proxy}\nnoproxy={NOT_BY_PROXY}\ncafile={CA_BUNDLE}\n")
 }
 
+/// Writes the person's registries, and makes sure that there is an `.npmrc`.
+///
+/// One with no registry is not seeded, so that it is the machine's own once it is edited there.
 async fn write_client_settings(egress: &Egress, files: &mut Files) -> io::Result<()> {
-    // A machine that is given no registries leaves those of another, with which it shares its home.
-    if egress.registries.0.is_empty() && has_npmrc(files).await? {
-        return Ok(());
-    }
+    let npmrc = Path::new(HOME).join(NPMRC);
+    let plain = npm_settings();
     let mut settings = network::registry_settings(egress);
-    settings.entry(NPMRC).or_default().insert_str(0, &npm_settings());
-    network::write_settings(&settings, files).await
+    if let Some(registries) = settings.get_mut(NPMRC) {
+        registries.insert_str(0, &plain);
+        if files.read(&npmrc, MAX_NPMRC).await?.is_some_and(|held| held == plain.as_bytes()) {
+            files.remove(&npmrc).await?;
+        }
+    }
+    network::write_settings(egress, &settings, files).await?;
+    if !has_npmrc(files).await? {
+        files.write(&npmrc, 0o600, plain.as_bytes()).await?;
+    }
+    Ok(())
 }
 
 async fn has_npmrc(files: &mut Files) -> io::Result<bool> {

@@ -104,9 +104,10 @@ fn own_registries_enter_only_where_they_can_be_opened_and_never_over_the_machine
     let shell = |flags: &[&str], command| {
         host.run(&[&["shell", "mine"], flags, &["--", "sh", "-c", command]].concat()).ok()
     };
-    assert_eq!(shell(&["--no-ask"], "cat ~/.npmrc; echo mine >~/.npmrc"), "");
+    assert_eq!(shell(&["--no-ask"], "grep registry ~/.npmrc; echo mine >~/.npmrc"), "");
     assert_eq!(shell(&[], "cat ~/.npmrc; rm ~/.npmrc"), "mine\n");
-    assert_eq!(shell(&[], "cat ~/.npmrc"), format!("registry=http:{place}\n"));
+    assert_eq!(shell(&["--no-ask"], "grep -c cafile ~/.npmrc"), "1\n");
+    assert_eq!(shell(&[], "grep registry ~/.npmrc"), format!("registry=http:{place}\n"));
 }
 
 fn options(question: &Value) -> Vec<&str> {
