@@ -12,6 +12,7 @@ use crate::support::{
 #[test]
 fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
     let host = Host::with_agent(&json!({ "machine": { "seed": [{ "source": "~/skills" }] } }));
+    host.run(&["agents", "share", "mine"]).ok();
     host.sh("true");
     let tap = Tap::new(&host);
     let start = |name: &str| {
