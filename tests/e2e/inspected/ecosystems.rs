@@ -38,9 +38,7 @@ fn with_clients(packages: &[(&str, &str)], env: &serde_json::Value) -> Host {
 fn in_machine(host: &Host, script: &str) -> String {
     let mut editor = host.up(&["mine", "--allow", "@packages", "--no-ask"]);
     let session = editor.open(&host.folder("stranger"));
-    // In a shell of its own, since the scripted agent's goes on after a failure whatever is set.
-    let quoted = script.replace('\'', r"'\''");
-    let printed = editor.sh(&session, &format!("cd $(mktemp -d); sh -ec '{quoted}'"));
+    let printed = editor.sh(&session, &format!("set -e; cd $(mktemp -d); {script}"));
     let stderr = editor.close().stderr;
     assert!(printed.ends_with("fine"), "{printed}\n{stderr}");
     printed
