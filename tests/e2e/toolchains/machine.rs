@@ -61,11 +61,12 @@ fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
         &["Waiting for tree", "conda-forge has no package no-such-package"],
     );
 
-    let absent = "command -v tree python3 cc || ls /opt/acp-runner";
+    let absent = "command -v tree python3 cc || ls /opt/acp-runner/tools";
+    let no_store = "ls: cannot access '/opt/acp-runner/tools': No such file or directory";
     let (mut editor, session) = host.session(&["--no-tools"]);
-    assert_eq!(editor.sh(&session, absent), "guest");
+    assert_eq!(editor.sh(&session, absent), no_store);
     host.scripted_agent(&json!({ "machine": { "tools": false } }));
-    assert_eq!(host.sh(absent), "guest");
+    assert_eq!(host.sh(absent), no_store);
     host.run(&["up", "mine", "--tool", "other::tree"]).fails_with(&["expected a package"]);
 }
 
