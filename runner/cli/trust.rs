@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::output;
 use crate::base::data_file::DataFile;
@@ -37,8 +37,7 @@ impl Args {
             let mut folders = Trust::read(home)?.folders;
             folders.retain(|trusted| !trusted.is_replaced());
             if self.json {
-                let shown = |trusted: &TrustedFolder| json!({ "path": trusted.path, "recursive": trusted.recursive });
-                output::print_json(&folders.iter().map(shown).collect::<Vec<_>>());
+                output::print_json(&folders.iter().map(to_json).collect::<Vec<_>>());
                 return Ok(());
             }
             for trusted in folders {
@@ -63,6 +62,10 @@ impl Args {
             Ok(())
         }
     }
+}
+
+fn to_json(trusted: &TrustedFolder) -> Value {
+    json!({ "path": trusted.path, "recursive": trusted.recursive })
 }
 
 fn remove(trust: &mut Trust, path: &Path) -> Result<()> {

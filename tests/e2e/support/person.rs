@@ -24,6 +24,7 @@ impl Host {
         let own = std::fs::read(std::env::home_dir().unwrap().join(".npmrc"));
         write(&npmrc, own.unwrap_or_default());
         self.env.insert("npm_config_userconfig", npmrc.display().to_string());
+        self.env.insert("CARGO_HOME", self.user.join(".cargo").display().to_string());
 
         let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
         let engine_group = std::fs::metadata(socket).unwrap().gid();
