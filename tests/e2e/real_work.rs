@@ -33,8 +33,6 @@ fn the_readmes_command_installs_and_tests_a_node_and_a_python_project() {
         write(host.project.join("test_app.py"), "def test_sum():\n    assert 1 + 1 == 2\n");
         write(host.project.join(".gitignore"), "node_modules\n.venv\n*lock*\n");
         host.git(&host.project, &["init", "--quiet"]);
-        // Codex gives a command half a minute, so the toolchains come first.
-        host.run(&["tools", "--install"]).ok();
         let commands = [
             "npm install && npm test && echo node > node.txt",
             "uv run pytest && echo python > python.txt",

@@ -59,7 +59,7 @@ impl RealAgent {
         key_variable: "OPENAI_API_KEY",
         url_variable: "OPENAI_BASE_URL",
         env: &[],
-        shell_tool: "exec_command",
+        shell_tool: "exec",
         write_tool: ("", ""),
         mcp_tool: "mcp__{server}__{tool}",
     };
@@ -78,9 +78,10 @@ impl RealAgent {
         if self.id != Self::CODEX.id {
             return call(self.shell_tool, json!({ "command": command }));
         }
-        // Its one tool runs JavaScript, in which the others are functions.
-        let arguments = json!({ "cmd": command, "yield_time_ms": 30_000 });
-        call("exec", format!("text(await tools.{}({arguments}))", self.shell_tool).into())
+        // Its tool runs JavaScript, and its row has the script that waits for a command.
+        let row: toml::Value = toml::from_str(include_str!("../../../seeds/codex.toml")).unwrap();
+        let script = row["check"]["shell"]["arguments"].as_str().unwrap();
+        call(self.shell_tool, script.replace(r#""{command}""#, &json!(command).to_string()).into())
     }
 
     pub fn write(self, path: &Path, content: &str) -> Step {
