@@ -380,6 +380,8 @@ fn going_back_to_the_first_release_loses_neither_copy() {
     let mut host = Host::with_agent(&json!({}));
     let folder = repository(&host);
     sh(&host, &folder, "echo today > newer");
+    // That release cannot read today's entries, and the folder is not the trusted one.
+    host.run(&["trust", "--remove"]).ok();
     host.binary = released(FIRST);
     sh(&host, &folder, "echo before > older");
 
