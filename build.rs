@@ -27,7 +27,10 @@ fn main() {
                 println!("cargo::rerun-if-changed={path}");
                 let guest = fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
                 let fits = guest.starts_with(b"\x7fELF") && guest.get(18) == Some(&machine);
-                assert!(fits, "{given} names {path}, which is no Linux program for {name}");
+                assert!(
+                    fits,
+                    "{given} names {path}, which is no Linux program for {name}"
+                );
                 guest
             }
             Err(_) if can_compile && variable("CARGO_CFG_TARGET_ARCH") == target_arch => {
@@ -44,7 +47,12 @@ fn compile(output: &Path) {
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
         .args(include_str!("runner/sandbox/guest/rustc-flags").split_whitespace())
-        .args(["--target", &variable("TARGET"), "runner/sandbox/guest/main.rs", "-o"])
+        .args([
+            "--target",
+            &variable("TARGET"),
+            "runner/sandbox/guest/main.rs",
+            "-o",
+        ])
         .arg(output);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));

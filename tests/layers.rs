@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const LAYERS: [&str; 7] = ["base", "config", "sandbox", "gate", "session", "fronts", "cli"];
+const LAYERS: [&str; 7] = [
+    "base", "config", "sandbox", "gate", "session", "fronts", "cli",
+];
 
 type Module = Vec<String>;
 
@@ -31,7 +33,9 @@ fn imports() -> BTreeSet<(Module, Module)> {
         let text = std::fs::read_to_string(file.path()).unwrap();
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         for start in ["crate::", "super::"] {
-            let starts = code.match_indices(start).filter(|(at, _)| !code[..*at].ends_with(':'));
+            let starts = code
+                .match_indices(start)
+                .filter(|(at, _)| !code[..*at].ends_with(':'));
             for path in starts.flat_map(|(at, _)| expand(&mut &code[at..])) {
                 found.insert((module.clone(), resolve(&module, path)));
             }
@@ -52,15 +56,27 @@ fn expand(text: &mut &str) -> Vec<Module> {
             let is_last = text[end..].starts_with('}');
             *text = &text[end + 1..];
             if is_last {
-                return paths.into_iter().filter(|path| !path[0].is_empty()).collect();
+                return paths
+                    .into_iter()
+                    .filter(|path| !path[0].is_empty())
+                    .collect();
             }
         }
     }
-    let (name, rest) =
-        text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap());
+    let (name, rest) = text.split_at(
+        text.find(|c: char| !c.is_alphanumeric() && c != '_')
+            .unwrap(),
+    );
     *text = rest.strip_prefix("::").unwrap_or(rest);
-    let tails = if rest.starts_with("::") { expand(text) } else { vec![Vec::new()] };
-    tails.into_iter().map(|tail| [vec![name.to_owned()], tail].concat()).collect()
+    let tails = if rest.starts_with("::") {
+        expand(text)
+    } else {
+        vec![Vec::new()]
+    };
+    tails
+        .into_iter()
+        .map(|tail| [vec![name.to_owned()], tail].concat())
+        .collect()
 }
 
 fn resolve(module: &Module, path: Module) -> Module {
@@ -77,10 +93,19 @@ fn resolve(module: &Module, path: Module) -> Module {
 
 #[test]
 fn no_layer_uses_a_later_one() {
-    let (imports, rank) = (imports(), |it: &Module| LAYERS.iter().position(|name| *name == it[0]));
-    assert!(imports.len() > 1000, "only {} imports were found", imports.len());
+    let (imports, rank) = (imports(), |it: &Module| {
+        LAYERS.iter().position(|name| *name == it[0])
+    });
+    assert!(
+        imports.len() > 1000,
+        "only {} imports were found",
+        imports.len()
+    );
     for (from, to) in imports.iter().filter(|(from, _)| from[0] != "lib") {
-        assert!(rank(to).unwrap() <= rank(from).unwrap(), "{from:?} uses {to:?}");
+        assert!(
+            rank(to).unwrap() <= rank(from).unwrap(),
+            "{from:?} uses {to:?}"
+        );
     }
 }
 
@@ -93,14 +118,18 @@ fn the_modules_of_a_layer_form_no_cycle() {
         let is_module = path.len() > 1 && (found.is_dir() || found.with_extension("rs").exists());
         path[..=usize::from(is_module)].join("::")
     };
-    for (from, to) in imports().iter().map(|(from, to)| (name_of(from), name_of(to))) {
+    for (from, to) in imports()
+        .iter()
+        .map(|(from, to)| (name_of(from), name_of(to)))
+    {
         if from != to {
             uses.entry(from).or_default().insert(to);
         }
     }
     // What is left when no module without imports can be taken away is on a cycle or uses one.
-    while let Some(free) =
-        uses.iter().find(|(_, used)| !used.iter().any(|it| uses.contains_key(it)))
+    while let Some(free) = uses
+        .iter()
+        .find(|(_, used)| !used.iter().any(|it| uses.contains_key(it)))
     {
         uses.remove(&free.0.clone());
     }

@@ -10,18 +10,26 @@ use crate::{Target, millis, report, side_by_side};
 
 /// Files of about 2 kB, fifty to a folder, with the history packed as a clone has it.
 pub fn repository(host: &Host, files: usize) -> PathBuf {
-    let (folder, mut random) =
-        (host.folder(&format!("files-{files}")), fastrand::Rng::with_seed(1));
+    let (folder, mut random) = (
+        host.folder(&format!("files-{files}")),
+        fastrand::Rng::with_seed(1),
+    );
     for number in 0..files {
         let lines = (0..random.usize(10..90))
             .map(|line| format!("let value_{line} = compute({});", random.u64(..)));
         let text = lines.collect::<Vec<_>>().join("\n");
-        write(folder.join(format!("src/{}/{}/{number}.rs", number / 1000, number / 50)), text);
+        write(
+            folder.join(format!("src/{}/{}/{number}.rs", number / 1000, number / 50)),
+            text,
+        );
     }
     write(folder.join(".gitignore"), "*.log\n/target\n");
-    for command in
-        [&["init"][..], &["add", "."], &["-c", "gc.auto=0", "commit", "-qm", "first"], &["gc"]]
-    {
+    for command in [
+        &["init"][..],
+        &["add", "."],
+        &["-c", "gc.auto=0", "commit", "-qm", "first"],
+        &["gc"],
+    ] {
         host.git(&folder, command);
     }
     folder
@@ -33,7 +41,12 @@ pub fn run() {
     let [large, small] = [50_000, 5_000].map(|files| measure(&host, &empty, files));
     for (index, name) in ["The first copy", "A turn's sync"].into_iter().enumerate() {
         let each = [large[index] / 50.0, small[index] / 5.0];
-        report(&format!("{name}, for each file: 50,000 against 5,000"), "µs", each, &Target::None);
+        report(
+            &format!("{name}, for each file: 50,000 against 5,000"),
+            "µs",
+            each,
+            &Target::None,
+        );
     }
 }
 
@@ -46,15 +59,25 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         settle();
         let time = millis(|| pipe = Some(open(folder)));
         drop(pipe);
-        host.runner(["discard", "mine"]).current_dir(folder).run().ok();
+        host.runner(["discard", "mine"])
+            .current_dir(folder)
+            .run()
+            .ok();
         time
     };
     let [opened, started, copied] = side_by_side(5, || {
         let (opened, started, target) =
             (first_open(&folder), first_open(empty), host.root.join("cp"));
         settle();
-        let copied =
-            millis(|| drop(host.program("cp").arg("-a").args([&folder, &target]).run().ok()));
+        let copied = millis(|| {
+            drop(
+                host.program("cp")
+                    .arg("-a")
+                    .args([&folder, &target])
+                    .run()
+                    .ok(),
+            )
+        });
         std::fs::remove_dir_all(target).unwrap();
         [opened, started, copied]
     });
@@ -72,6 +95,11 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         let [synced, _] = pipe.timed_turn("");
         [synced, millis(|| drop(host.git(&folder, &["status"])))]
     });
-    report(&format!("A turn's sync, {count}"), "ms", [synced, status], &Target::AtMost(3.0));
+    report(
+        &format!("A turn's sync, {count}"),
+        "ms",
+        [synced, status],
+        &Target::AtMost(3.0),
+    );
     [opened - started, synced]
 }

@@ -28,7 +28,12 @@ pub fn run() {
     let qwen =
         json!({ "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "m", "OPENAI_BASE_URL": URL });
     measure(&["qwen", "--acp"], &qwen, Way::Plain, 0.65);
-    measure(&["claude-agent-acp"], &json!({ "ANTHROPIC_API_KEY": "dummy-key" }), Way::Plain, 0.8);
+    measure(
+        &["claude-agent-acp"],
+        &json!({ "ANTHROPIC_API_KEY": "dummy-key" }),
+        Way::Plain,
+        0.8,
+    );
     let codex = json!({ "CODEX_API_KEY": "dummy-key", "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"# });
     measure(&["codex-acp"], &codex, Way::Plain, 0.8);
 }
@@ -38,7 +43,10 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
     host.record(id, &json!({ "env": env }));
     // With no network, Codex and a stock Claude would spend most of their start on retries.
     let settings = host.user.join(".codex/config.toml");
-    write(&settings, "[features]\napi_key_model_discovery = false\nplugins = false\n");
+    write(
+        &settings,
+        "[features]\napi_key_model_discovery = false\nplugins = false\n",
+    );
     if way == Way::Copy {
         host.project = crate::copy::repository(&host, 5_000);
     }
@@ -47,15 +55,19 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
     let stock = baseline(&host);
     drop(first);
     let flags = env.as_object().unwrap().iter();
-    let mut flags: Vec<_> =
-        flags.map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap())).collect();
+    let mut flags: Vec<_> = flags
+        .map(|(name, value)| format!("--env={name}={}", value.as_str().unwrap()))
+        .collect();
     flags.extend(match id {
         "claude" => vec![
             format!("--env=ANTHROPIC_BASE_URL={URL}"),
             // Without this, some starts wait over a second longer, and the median is luck.
             "--env=CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1".into(),
         ],
-        "codex" => vec![format!("--volume={}:/root/.codex/config.toml", settings.display())],
+        "codex" => vec![format!(
+            "--volume={}:/root/.codex/config.toml",
+            settings.display()
+        )],
         _ => Vec::new(),
     });
 
@@ -75,5 +87,10 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
         Way::Keep => " with `--keep`",
         Way::Copy => " in a copy of 5,000 files",
     };
-    report(&format!("Launch, {id}{with}"), "ms", medians, &Target::AtMost(target));
+    report(
+        &format!("Launch, {id}{with}"),
+        "ms",
+        medians,
+        &Target::AtMost(target),
+    );
 }

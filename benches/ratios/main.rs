@@ -1,6 +1,10 @@
 //! `./x bench [NAME…]`: each figure of docs/performance.md, beside its baseline in the same run.
 
-#![allow(clippy::unwrap_used, clippy::print_stdout, reason = "it panics or prints, as a test does")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::print_stdout,
+    reason = "it panics or prints, as a test does"
+)]
 #![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
 
 mod copy;
@@ -35,7 +39,10 @@ enum Target {
 }
 
 fn main() {
-    let names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     if names == ["soak"] {
         return soak::run();
     }
@@ -62,7 +69,11 @@ fn report(measure: &str, unit: &str, [ours, baseline]: [f64; 2], target: &Target
         Target::None => String::new(),
     };
     let shown = |value: f64| format!("{value:.*} {unit}", usize::from(value < 100.0));
-    println!("| {measure} | {} | {} | {ratio:.2}× | {target} |", shown(ours), shown(baseline));
+    println!(
+        "| {measure} | {} | {} | {ratio:.2}× | {target} |",
+        shown(ours),
+        shown(baseline)
+    );
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

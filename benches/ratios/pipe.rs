@@ -25,8 +25,16 @@ impl Pipe {
             .spawn()
             .unwrap();
         let output = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
-        let mut pipe = Self { child, output, line: String::new(), session: Value::Null };
-        pipe.call("initialize", &json!({ "protocolVersion": 1, "clientCapabilities": {} }));
+        let mut pipe = Self {
+            child,
+            output,
+            line: String::new(),
+            session: Value::Null,
+        };
+        pipe.call(
+            "initialize",
+            &json!({ "protocolVersion": 1, "clientCapabilities": {} }),
+        );
         pipe.session =
             pipe.call("session/new", &json!({ "cwd": folder, "mcpServers": [] }))["sessionId"]
                 .take();
@@ -35,12 +43,21 @@ impl Pipe {
 
     fn send(&mut self, method: &str, params: &Value) {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        self.child.stdin.as_ref().unwrap().write_all(format!("{request}\n").as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{request}\n").as_bytes())
+            .unwrap();
     }
 
     pub fn read_line(&mut self) {
         self.line.clear();
-        assert_ne!(self.output.read_line(&mut self.line).unwrap(), 0, "it has ended");
+        assert_ne!(
+            self.output.read_line(&mut self.line).unwrap(),
+            0,
+            "it has ended"
+        );
     }
 
     pub fn answer(&mut self) -> Value {
@@ -103,20 +120,37 @@ pub fn baseline(host: &Host) -> impl Fn(&[String], &[&str]) -> Command + use<> {
     .ok();
     let about = docker(["inspect", machine.trim()]).json();
     let folder = host.project.display().to_string();
-    let mut words = vec![format!("--volume={folder}:{folder}"), format!("--workdir={folder}")];
+    let mut words = vec![
+        format!("--volume={folder}:{folder}"),
+        format!("--workdir={folder}"),
+    ];
     let mut path = "/usr/bin:/bin".to_owned();
     for mount in about[0]["Mounts"].as_array().unwrap() {
         let target = mount["Destination"].as_str().unwrap();
         if target.starts_with("/opt/ahpd/") {
-            words.push(format!("--volume={}:{target}:ro", mount["Name"].as_str().unwrap()));
+            words.push(format!(
+                "--volume={}:{target}:ro",
+                mount["Name"].as_str().unwrap()
+            ));
             path = format!("{target}/node_modules/.bin:{target}/bin:{path}");
         }
     }
-    let image =
-        docker(["images", "--quiet", "acp-runner/base"]).ok().lines().next().unwrap().to_owned();
+    let image = docker(["images", "--quiet", "acp-runner/base"])
+        .ok()
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned();
     move |flags, command| {
         let mut run = Command::new("docker");
-        run.args(["run", "-i", "--rm", "--network", "none", &format!("--env=PATH={path}")]);
+        run.args([
+            "run",
+            "-i",
+            "--rm",
+            "--network",
+            "none",
+            &format!("--env=PATH={path}"),
+        ]);
         run.args(&words).args(flags).arg(&image).args(command);
         run
     }

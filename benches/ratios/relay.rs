@@ -17,18 +17,27 @@ pub fn run() {
     let host = Host::with_agent(&json!({ "env": { "SETUP": SETUP } }));
     let download = async || {
         let chunk = Bytes::from(vec![0; 1 << 20]);
-        Body::from_stream(futures_util::stream::iter(vec![Ok::<_, String>(chunk); DOWNLOAD_MIB]))
+        Body::from_stream(futures_util::stream::iter(vec![
+            Ok::<_, String>(chunk);
+            DOWNLOAD_MIB
+        ]))
     };
     let port = serve(axum::Router::new().fallback(download));
     let server = format!("127.0.0.1:{port}");
-    let up = || Pipe::open(&mut host.runner(["up", "mine", "--allow", &server]), &host.project);
+    let up = || {
+        Pipe::open(
+            &mut host.runner(["up", "mine", "--allow", &server]),
+            &host.project,
+        )
+    };
     drop(up());
     let mut ours = up();
     ours.turn("");
     let container = host.containers().remove(0);
-    for (name, pid, limit) in
-        [("runner", ours.child.id(), 30.0), ("guest", guest_pid(&container), 3.0)]
-    {
+    for (name, pid, limit) in [
+        ("runner", ours.child.id(), 30.0),
+        ("guest", guest_pid(&container), 3.0),
+    ] {
         let resident = resident_megabytes(pid);
         let verdict = if resident <= limit { "met" } else { "missed" };
         println!(
@@ -40,20 +49,35 @@ pub fn run() {
         format!("--env=SETUP={SETUP}"),
         format!("--volume={}:/agent.mjs", fixture("agent.mjs").display()),
     ];
-    let mut plain =
-        Pipe::open(&mut baseline(&host)(&flags, &["node", "/agent.mjs"]), &host.project);
+    let mut plain = Pipe::open(
+        &mut baseline(&host)(&flags, &["node", "/agent.mjs"]),
+        &host.project,
+    );
     let params = json!({ "text": "x".repeat(150) });
     let echo = |pipe: &mut Pipe| {
-        median((0..1000).map(|_| millis(|| drop(pipe.call("_mine/echo", &params)))).collect())
-            * 1000.0
+        median(
+            (0..1000)
+                .map(|_| millis(|| drop(pipe.call("_mine/echo", &params))))
+                .collect(),
+        ) * 1000.0
     };
     let medians = side_by_side(9, || [echo(&mut ours), echo(&mut plain)]);
-    report("A small request there and back", "µs", medians, &Target::AtMost(1.1));
+    report(
+        "A small request there and back",
+        "µs",
+        medians,
+        &Target::AtMost(1.1),
+    );
 
     let script = format!("for (let n = 0; n < {UPDATES}; n++) await say('a few words ')");
     let stream = |pipe: &mut Pipe| f64::from(UPDATES) / millis(|| drop(pipe.turn(&script)));
     let medians = side_by_side(7, || [stream(&mut ours), stream(&mut plain)]);
-    report("100,000 streamed updates", "k/s", medians, &Target::AtLeast(0.8));
+    report(
+        "100,000 streamed updates",
+        "k/s",
+        medians,
+        &Target::AtLeast(0.8),
+    );
 
     let bytes = (DOWNLOAD_MIB << 20).to_string();
     let curl = format!(
@@ -67,13 +91,26 @@ pub fn run() {
             .spawn()
             .unwrap();
         let mut output = std::io::BufReader::with_capacity(1 << 16, exec.stdout.take().unwrap());
-        assert_eq!(std::io::copy(&mut output, &mut std::io::sink()).unwrap().to_string(), bytes);
+        assert_eq!(
+            std::io::copy(&mut output, &mut std::io::sink())
+                .unwrap()
+                .to_string(),
+            bytes
+        );
         exec.wait().unwrap();
     };
     let medians = side_by_side(5, || {
-        [rate(millis(|| assert_eq!(ours.turn(&curl), bytes))), rate(millis(exec))]
+        [
+            rate(millis(|| assert_eq!(ours.turn(&curl), bytes))),
+            rate(millis(exec)),
+        ]
     });
-    report("A download through the proxy", "MB/s", medians, &Target::AtLeast(0.7));
+    report(
+        "A download through the proxy",
+        "MB/s",
+        medians,
+        &Target::AtLeast(0.7),
+    );
     inspected_download(port);
 }
 
@@ -84,16 +121,30 @@ fn inspected_download(plain: u16) {
     host.env.insert("SSL_CERT_FILE", authority.file.clone());
     let [inspected, blind] =
         [(); 2].map(|()| format!("localhost:{}", authority.serve("localhost", plain)));
-    let flags = ["up", "mine", "--allow", &format!("read:{inspected}"), "--allow", &blind];
+    let flags = [
+        "up",
+        "mine",
+        "--allow",
+        &format!("read:{inspected}"),
+        "--allow",
+        &blind,
+    ];
     let mut ours = Pipe::open(&mut host.runner(flags), &host.project);
     let mut download = |server: &str| {
         let curl =
             format!("curl -s --noproxy \"\" -o /dev/null -w %{{size_download}} https://{server}");
         let size = DOWNLOAD_MIB << 20;
-        rate(millis(|| assert_eq!(ours.turn(&format!("return sh('{curl}')")), size.to_string())))
+        rate(millis(|| {
+            assert_eq!(ours.turn(&format!("return sh('{curl}')")), size.to_string())
+        }))
     };
     let medians = side_by_side(5, || [download(&inspected), download(&blind)]);
-    report("An inspected download, against a blind tunnel", "MB/s", medians, &Target::AtLeast(0.7));
+    report(
+        "An inspected download, against a blind tunnel",
+        "MB/s",
+        medians,
+        &Target::AtLeast(0.7),
+    );
 }
 
 fn rate(millis: f64) -> f64 {

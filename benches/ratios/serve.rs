@@ -25,8 +25,18 @@ pub fn run() {
 
 fn measure(host: &Host, calls: usize) -> f64 {
     let mut serve = host.runner(["serve", "--port", "0"]);
-    let mut serve = Daemon(serve.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    let url = BufReader::new(serve.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut serve = Daemon(
+        serve
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    let url = BufReader::new(serve.0.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     let mut socket = tungstenite::connect(url).unwrap().0;
     let mut send = |id: Option<u8>, method: &str, params: Value, last: &str| {
         let mut message = json!({ "jsonrpc": "2.0", "method": method, "params": params });
@@ -47,7 +57,12 @@ fn measure(host: &Host, calls: usize) -> f64 {
         json!({ "channel": session, "provider": "mine" }),
         r#""result""#,
     );
-    send(Some(3), "subscribe", json!({ "channel": chat }), r#""result""#);
+    send(
+        Some(3),
+        "subscribe",
+        json!({ "channel": chat }),
+        r#""result""#,
+    );
 
     let mut turn = |calls: usize| {
         let text = format!(
@@ -72,5 +87,7 @@ fn measure(host: &Host, calls: usize) -> f64 {
 fn cpu_millis(pid: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let times = threads.map(|thread| read(thread.unwrap().path().join("schedstat")));
-    times.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6).sum()
+    times
+        .map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6)
+        .sum()
 }

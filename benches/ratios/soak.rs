@@ -26,11 +26,18 @@ pub fn run() {
     for round in 1..=CYCLES / FOLDERS {
         for folder in &folders {
             let session = editor.open(folder);
-            editor.sh(&session, &format!("echo {round} > a; curl -s --noproxy '' 127.0.0.1:1"));
-            editor.request("session/close", &json!({ "sessionId": session })).unwrap();
+            editor.sh(
+                &session,
+                &format!("echo {round} > a; curl -s --noproxy '' 127.0.0.1:1"),
+            );
+            editor
+                .request("session/close", &json!({ "sessionId": session }))
+                .unwrap();
         }
         let gone = |log: &str| log.matches("a machine is gone").count();
-        wait_until("every machine is gone", || gone(&editor.stderr()) > round * FOLDERS);
+        wait_until("every machine is gone", || {
+            gone(&editor.stderr()) > round * FOLDERS
+        });
         let log = editor.stderr();
         let tasks = log
             .rsplit_once(" tasks are left")
@@ -41,11 +48,19 @@ pub fn run() {
             .unwrap()
             .parse()
             .unwrap();
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", editor.pid())).unwrap().count();
-        let containers = docker(["ps", "--all", "--quiet", "--filter", "label=acp-runner.role"])
-            .ok()
-            .lines()
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", editor.pid()))
+            .unwrap()
             .count();
+        let containers = docker([
+            "ps",
+            "--all",
+            "--quiet",
+            "--filter",
+            "label=acp-runner.role",
+        ])
+        .ok()
+        .lines()
+        .count();
         let now = [containers, host.volumes().len(), descriptors, tasks];
         println!(
             "{} cycles: containers, volumes, descriptors, tasks {now:?}; {:.1} MB",
@@ -58,6 +73,9 @@ pub fn run() {
     let (first, last) = (counts[0], counts[counts.len() - 1]);
     assert_eq!(last[..2], [0, first[1]]);
     // The engine's client keeps a few idle connections, each a descriptor and a task.
-    assert!(last[2] <= first[2] + 8 && last[3] <= first[3] + 8, "{first:?} grew to {last:?}");
+    assert!(
+        last[2] <= first[2] + 8 && last[3] <= first[3] + 8,
+        "{first:?} grew to {last:?}"
+    );
     editor.close().ok();
 }

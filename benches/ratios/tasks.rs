@@ -15,7 +15,10 @@ const EDIT: &str = "fs.writeFileSync(session.cwd + '/edited.rs', String(Math.ran
 pub fn run() {
     let host = Host::with_agent(&json!({}));
     for files in [50_000, 5_000] {
-        let (folder, count) = (repository(&host, files), format!("{},000 files", files / 1000));
+        let (folder, count) = (
+            repository(&host, files),
+            format!("{},000 files", files / 1000),
+        );
         host.runner(["trust"]).arg(&folder).run().ok();
         let open = |flags: &[&str]| {
             Pipe::open(host.runner(["up", "mine", "--no-ask"]).args(flags), &folder)
@@ -32,7 +35,12 @@ pub fn run() {
         );
 
         snapshot(&host, &folder, &mut first, &format!("in a copy, {count}"));
-        snapshot(&host, &folder, &mut open(&[]), &format!("in a live folder, {count}"));
+        snapshot(
+            &host,
+            &folder,
+            &mut open(&[]),
+            &format!("in a live folder, {count}"),
+        );
 
         second.turn("sh('for n in $(seq 50); do head -c 10000000 /dev/urandom > big-$n; done')");
         drop((first, host.program("sync").run()));
@@ -50,9 +58,18 @@ pub fn run() {
 fn snapshot(host: &Host, folder: &Path, pipe: &mut Pipe, place: &str) {
     let [before, after, status] = side_by_side(ROUNDS, || {
         let [before, after] = pipe.timed_turn(EDIT);
-        [before, after, millis(|| drop(host.git(folder, &["status"])))]
+        [
+            before,
+            after,
+            millis(|| drop(host.git(folder, &["status"]))),
+        ]
     });
-    report(&format!("Before a turn {place}"), "ms", [before, status], &Target::AtMost(3.0));
+    report(
+        &format!("Before a turn {place}"),
+        "ms",
+        [before, status],
+        &Target::AtMost(3.0),
+    );
     report(
         &format!("The snapshot after a turn {place}"),
         "ms",
@@ -63,13 +80,20 @@ fn snapshot(host: &Host, folder: &Path, pipe: &mut Pipe, place: &str) {
 
 /// The megabytes of git's objects in all of the host's volumes.
 fn history(host: &Host) -> f64 {
-    let place =
-        |name: &String| host.docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", name]).ok();
+    let place = |name: &String| {
+        host.docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", name])
+            .ok()
+    };
     let places: Vec<_> = host.volumes().iter().map(place).collect();
     let folders = places
         .iter()
         .flat_map(|it| ["objects", ".git/objects"].map(|name| Path::new(it.trim()).join(name)));
-    let files =
-        folders.flat_map(walkdir::WalkDir::new).flatten().filter(|it| it.file_type().is_file());
-    files.map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6
+    let files = folders
+        .flat_map(walkdir::WalkDir::new)
+        .flatten()
+        .filter(|it| it.file_type().is_file());
+    files
+        .map(|file| file.metadata().unwrap().len())
+        .sum::<u64>() as f64
+        / 1e6
 }

@@ -23,7 +23,11 @@ fn launch() {
     let env = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": crate::launch::URL });
     host.record("goose", &json!({ "env": env }));
     let [plain, folder] = ["plain", "tools"].map(|name| host.trusted_folder(name));
-    for (name, text) in [("pyproject.toml", ""), (".nvmrc", "20"), ("web/package.json", "{}")] {
+    for (name, text) in [
+        ("pyproject.toml", ""),
+        (".nvmrc", "20"),
+        ("web/package.json", "{}"),
+    ] {
         write(folder.join(name), text);
         write(plain.join(name).with_added_extension("not"), text);
     }
@@ -34,7 +38,11 @@ fn launch() {
     };
     for state in ["not installed", "installed"] {
         let [with, without, off] = side_by_side(LAUNCHES, || {
-            [time(&folder, &[]), time(&plain, &[]), time(&folder, &["--no-tools"])]
+            [
+                time(&folder, &[]),
+                time(&plain, &[]),
+                time(&folder, &["--no-tools"]),
+            ]
         });
         let measure = format!("Launch in a folder with toolchains, {state}");
         report(
@@ -43,7 +51,12 @@ fn launch() {
             [with, without],
             &Target::AtMost(1.05),
         );
-        report("The same, against `--no-tools`", "ms", [with, off], &Target::AtMost(1.05));
+        report(
+            "The same, against `--no-tools`",
+            "ms",
+            [with, off],
+            &Target::AtMost(1.05),
+        );
         host.runner(["tools", "--install"]).arg(&folder).run().ok();
     }
 }
@@ -58,11 +71,20 @@ fn build() {
     for folder in [&theirs, ours] {
         write(folder.join("Cargo.toml"), MANIFEST);
         write(folder.join(".gitignore"), "/target\n");
-        write(folder.join("src/lib.rs"), (0..500).map(test).collect::<String>());
+        write(
+            folder.join("src/lib.rs"),
+            (0..500).map(test).collect::<String>(),
+        );
     }
     host.run(&["tools", "--install"]).ok();
     let store = host
-        .docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", &host.tool_store().unwrap()])
+        .docker(&[
+            "volume",
+            "inspect",
+            "-f",
+            "{{.Mountpoint}}",
+            &host.tool_store().unwrap(),
+        ])
         .ok();
     let script = "touch src/lib.rs && cargo test --quiet";
     let enter = r#"mount -t tmpfs none /opt && mkdir -p "$1" && mount --bind "$0" "$1" &&
@@ -70,10 +92,26 @@ fn build() {
     let (mut editor, session) = host.session(&["--network", "none"]);
     let medians = side_by_side(BUILDS, || {
         let mut on_host = host.program("unshare");
-        on_host.args(["--mount", "sh", "-c", enter, store.trim(), "/opt/acp-runner/tools", script]);
+        on_host.args([
+            "--mount",
+            "sh",
+            "-c",
+            enter,
+            store.trim(),
+            "/opt/acp-runner/tools",
+            script,
+        ]);
         [
             millis(|| assert!(editor.sh(&session, script).contains("500 passed"))),
-            millis(|| assert!(on_host.current_dir(&theirs).run().ok().contains("500 passed"))),
+            millis(|| {
+                assert!(
+                    on_host
+                        .current_dir(&theirs)
+                        .run()
+                        .ok()
+                        .contains("500 passed")
+                )
+            }),
         ]
     });
     report(

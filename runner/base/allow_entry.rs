@@ -57,7 +57,9 @@ impl Ecosystem {
     /// Those whose group is on the list.
     pub fn among(list: &[AllowEntry]) -> Vec<Self> {
         let is_listed = |ecosystem: &Self| {
-            [None, Some(*ecosystem)].into_iter().any(|it| list.contains(&AllowEntry::Group(it)))
+            [None, Some(*ecosystem)]
+                .into_iter()
+                .any(|it| list.contains(&AllowEntry::Group(it)))
         };
         Self::ALL.into_iter().filter(is_listed).collect()
     }
@@ -76,7 +78,8 @@ impl AllowEntry {
     }
 
     pub fn for_downloads(&self) -> Option<&HostPattern> {
-        self.pattern().filter(|_| matches!(self, Self::Downloads(_)))
+        self.pattern()
+            .filter(|_| matches!(self, Self::Downloads(_)))
     }
 }
 
@@ -86,15 +89,22 @@ impl FromStr for AllowEntry {
     fn from_str(text: &str) -> Result<Self, BadEntry> {
         let text = text.trim().to_lowercase();
         if let Some(group) = text.strip_prefix('@') {
-            let one = Ecosystem::ALL.into_iter().find(|ecosystem| ecosystem.name() == group);
+            let one = Ecosystem::ALL
+                .into_iter()
+                .find(|ecosystem| ecosystem.name() == group);
             let is_known = one.is_some() || group == "packages";
             return is_known.then_some(Self::Group(one)).ok_or(BadEntry::Group);
         }
         // `read:443` is a host and its port.
-        Ok(match text.strip_prefix("read:").filter(|rest| rest.parse::<u16>().is_err()) {
-            Some(host) => Self::Downloads(host.parse()?),
-            None => Self::Any(text.parse()?),
-        })
+        Ok(
+            match text
+                .strip_prefix("read:")
+                .filter(|rest| rest.parse::<u16>().is_err())
+            {
+                Some(host) => Self::Downloads(host.parse()?),
+                None => Self::Any(text.parse()?),
+            },
+        )
     }
 }
 
@@ -129,13 +139,31 @@ mod tests {
 
     #[test]
     fn each_kind_of_entry_reads_back_as_it_is_written() {
-        for text in ["a.test", "read:*.a.test:8443", "read:[::1]:80", "@packages", "@pypi"] {
+        for text in [
+            "a.test",
+            "read:*.a.test:8443",
+            "read:[::1]:80",
+            "@packages",
+            "@pypi",
+        ] {
             assert_eq!(text.parse::<AllowEntry>().unwrap().to_string(), text);
         }
         assert!(matches!("read:443".parse(), Ok(AllowEntry::Any(_))));
-        for text in ["read:", "read:@npm", "read:https://a.test", "@", "read:read:a.test"] {
+        for text in [
+            "read:",
+            "read:@npm",
+            "read:https://a.test",
+            "@",
+            "read:read:a.test",
+        ] {
             assert!(text.parse::<AllowEntry>().is_err(), "{text}");
         }
-        assert!("@pip".parse::<AllowEntry>().unwrap_err().to_string().contains("@pypi"));
+        assert!(
+            "@pip"
+                .parse::<AllowEntry>()
+                .unwrap_err()
+                .to_string()
+                .contains("@pypi")
+        );
     }
 }

@@ -26,7 +26,13 @@ pub struct Hunks<'a> {
 impl Diff {
     pub fn between(old: &str, new: &str) -> Self {
         let hunks = Hunks::between(old.as_bytes(), new.as_bytes());
-        let changed = || hunks.list.iter().flatten().filter(|op| op.tag() != DiffTag::Equal);
+        let changed = || {
+            hunks
+                .list
+                .iter()
+                .flatten()
+                .filter(|op| op.tag() != DiffTag::Equal)
+        };
         Self {
             additions: changed().map(|op| op.new_range().len()).sum(),
             deletions: changed().map(|op| op.old_range().len()).sum(),
@@ -42,7 +48,11 @@ impl<'a> Hunks<'a> {
             [old, new].map(|text| text.split_inclusive(|it| *it == b'\n').collect::<Vec<_>>());
         let deadline = Some(Instant::now() + TIME_LIMIT);
         let ops = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
-        Self { old, new, list: group_diff_ops(ops, 3) }
+        Self {
+            old,
+            new,
+            list: group_diff_ops(ops, 3),
+        }
     }
 
     /// Each hunk as a unified diff has it.
@@ -56,8 +66,9 @@ impl<'a> Hunks<'a> {
                 } else {
                     [(b'-', old), (b'+', new)]
                 };
-                for (sign, line) in
-                    sides.iter().flat_map(|(sign, it)| it.iter().map(move |it| (*sign, it)))
+                for (sign, line) in sides
+                    .iter()
+                    .flat_map(|(sign, it)| it.iter().map(move |it| (*sign, it)))
                 {
                     out.push(sign);
                     out.extend_from_slice(line);
@@ -74,8 +85,15 @@ impl<'a> Hunks<'a> {
     /// The old text, with the hunks that are `chosen`.
     pub fn apply(&self, chosen: &[bool]) -> Vec<u8> {
         let (mut lines, mut next) = (Vec::new(), 0);
-        let taken = self.list.iter().zip(chosen).filter(|(_, is_chosen)| **is_chosen);
-        for op in taken.flat_map(|(ops, _)| ops).filter(|op| op.tag() != DiffTag::Equal) {
+        let taken = self
+            .list
+            .iter()
+            .zip(chosen)
+            .filter(|(_, is_chosen)| **is_chosen);
+        for op in taken
+            .flat_map(|(ops, _)| ops)
+            .filter(|op| op.tag() != DiffTag::Equal)
+        {
             lines.extend_from_slice(&self.old[next..op.old_range().start]);
             lines.extend_from_slice(&self.new[op.new_range()]);
             next = op.old_range().end;
@@ -92,8 +110,9 @@ mod tests {
     fn all_hunks_give_the_new_text_and_the_rest_of_a_choice_leads_there_too() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let old: Vec<_> =
-                (0..random.usize(..80)).map(|_| b"ab\r\n\n"[random.usize(..5)]).collect();
+            let old: Vec<_> = (0..random.usize(..80))
+                .map(|_| b"ab\r\n\n"[random.usize(..5)])
+                .collect();
             let mut new = old.clone();
             for _ in 0..random.usize(..4) {
                 let at = random.usize(..=new.len());

@@ -39,7 +39,10 @@ pub fn write_quickly(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Returns one of a file's times, if its disk knows it. Some give zero for one that they do not.
 pub fn since_1970(time: io::Result<SystemTime>) -> Option<Duration> {
-    time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok().filter(|since| !since.is_zero())
+    time.ok()?
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .ok()
+        .filter(|since| !since.is_zero())
 }
 
 /// Creates an owner-only file in `folder`, under a name that no other writer has. It is removed
@@ -53,8 +56,9 @@ pub fn partial_file(folder: &Path) -> io::Result<NamedTempFile> {
 pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
     let before = path.metadata();
     write(path, content)?;
-    let restored =
-        before.map_or(Ok(()), |before| std::fs::set_permissions(path, before.permissions()));
+    let restored = before.map_or(Ok(()), |before| {
+        std::fs::set_permissions(path, before.permissions())
+    });
     restored.context(|| format!("cannot write {}", path.display()))
 }
 
@@ -67,7 +71,12 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
 
 /// Creates an owner-only file, or empties the one that is there.
 pub fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// A file with no name, gone even if the runner is killed. Not in `/tmp`, which may be memory.

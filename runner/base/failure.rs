@@ -48,13 +48,23 @@ struct Described {
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        let error = Arc::new(Described { message: message.into(), source: None });
-        Self { error, hint: None, kind: Kind::Other }
+        let error = Arc::new(Described {
+            message: message.into(),
+            source: None,
+        });
+        Self {
+            error,
+            hint: None,
+            kind: Kind::Other,
+        }
     }
 
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     #[must_use]
@@ -103,7 +113,11 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
 
 impl<E: Hinted> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { hint: error.hint(), error: Arc::new(error), kind: Kind::Other }
+        Self {
+            hint: error.hint(),
+            error: Arc::new(error),
+            kind: Kind::Other,
+        }
     }
 }
 

@@ -42,7 +42,13 @@ impl Home {
     pub fn under(root: &Path, user: PathBuf) -> Self {
         // The id must not change with a trailing slash, or when the folder is first made.
         let root = resolve_existing(root);
-        Self { config: root.clone(), cache: root.join("cache"), data: root, user, is_custom: true }
+        Self {
+            config: root.clone(),
+            cache: root.join("cache"),
+            data: root,
+            user,
+            is_custom: true,
+        }
     }
 
     /// Tells this home from the others on this computer. Secrets and volumes are named after it,
@@ -54,7 +60,9 @@ impl Home {
 
     /// The runner's own folders, with their links resolved.
     pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
-        [&self.config, &self.data, &self.cache].into_iter().map(|folder| resolve_existing(folder))
+        [&self.config, &self.data, &self.cache]
+            .into_iter()
+            .map(|folder| resolve_existing(folder))
     }
 
     pub fn expand(&self, path: &str) -> PathBuf {
@@ -65,7 +73,8 @@ impl Home {
 }
 
 fn expand_tilde(path: &Path, home: &Path) -> PathBuf {
-    path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home.join(rest))
+    path.strip_prefix("~")
+        .map_or_else(|_| path.to_owned(), |rest| home.join(rest))
 }
 
 /// Follows the links in as much of `path` as exists.

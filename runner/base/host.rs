@@ -38,7 +38,9 @@ impl FromStr for Host {
     fn from_str(text: &str) -> Result<Self, BadHost> {
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
-                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+                && label
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
         };
         match url::Host::parse(text.strip_suffix('.').unwrap_or(text)).map_err(|_| BadHost)? {
             url::Host::Domain(name) if name.len() <= 253 && name.split('.').all(is_label) => {
@@ -62,7 +64,10 @@ impl Host {
 
 impl Destination {
     pub fn of_url(url: &url::Url) -> Option<Self> {
-        Some(Self { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? })
+        Some(Self {
+            host: url.host_str()?.parse().ok()?,
+            port: url.port_or_known_default()?,
+        })
     }
 
     /// The start of an address, which leaves out the scheme's usual port.
@@ -80,15 +85,24 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, BadHost> {
         let text = text.trim();
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => {
-                (host, Some(port.parse::<std::num::NonZeroU16>().map_err(|_| BadHost)?.get()))
-            }
+            Some((host, port)) if !text.ends_with(']') => (
+                host,
+                Some(
+                    port.parse::<std::num::NonZeroU16>()
+                        .map_err(|_| BadHost)?
+                        .get(),
+                ),
+            ),
             _ => (text, None),
         };
         let parent = host.strip_prefix("*.");
         match parent.unwrap_or(host).parse()? {
             Host::Address(_) if parent.is_some() => Err(BadHost),
-            host => Ok(Self { host, subdomains: parent.is_some(), port }),
+            host => Ok(Self {
+                host,
+                subdomains: parent.is_some(),
+                port,
+            }),
         }
     }
 }
@@ -96,9 +110,9 @@ impl FromStr for HostPattern {
 impl HostPattern {
     pub fn matches(&self, destination: &Destination) -> bool {
         let is_below = match (&self.host, &destination.host) {
-            (Host::Name(parent), Host::Name(name)) if self.subdomains => {
-                name.strip_suffix(parent.as_str()).is_some_and(|front| front.ends_with('.'))
-            }
+            (Host::Name(parent), Host::Name(name)) if self.subdomains => name
+                .strip_suffix(parent.as_str())
+                .is_some_and(|front| front.ends_with('.')),
             _ => false,
         };
         self.names(destination) || (is_below && self.covers_port(destination))
@@ -112,7 +126,10 @@ impl HostPattern {
     /// Whether every host of `other` is one of these, at some port that both have.
     pub fn covers(&self, other: &Self) -> bool {
         let port = other.port.or(self.port).unwrap_or_default();
-        let sample = Destination { host: other.host.clone(), port };
+        let sample = Destination {
+            host: other.host.clone(),
+            port,
+        };
         let is_same = self.host == other.host && self.subdomains == other.subdomains;
         (is_same && self.covers_port(&sample)) || (self.subdomains && self.matches(&sample))
     }
@@ -125,12 +142,18 @@ impl HostPattern {
     /// The same hosts, at `usual` if it names no port.
     #[must_use]
     pub fn or_at(&self, usual: u16) -> Self {
-        Self { port: self.port.or(Some(usual)), ..self.clone() }
+        Self {
+            port: self.port.or(Some(usual)),
+            ..self.clone()
+        }
     }
 
     /// `None` unless it names one host and one port.
     pub fn destination(&self) -> Option<Destination> {
-        Some(Destination { host: self.host.clone(), port: self.port.filter(|_| !self.subdomains)? })
+        Some(Destination {
+            host: self.host.clone(),
+            port: self.port.filter(|_| !self.subdomains)?,
+        })
     }
 
     fn covers_port(&self, destination: &Destination) -> bool {
@@ -140,7 +163,11 @@ impl HostPattern {
 
 impl From<Destination> for HostPattern {
     fn from(destination: Destination) -> Self {
-        Self { host: destination.host, subdomains: false, port: Some(destination.port) }
+        Self {
+            host: destination.host,
+            subdomains: false,
+            port: Some(destination.port),
+        }
     }
 }
 
@@ -176,7 +203,12 @@ impl fmt::Display for Destination {
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}{}", if self.subdomains { "*." } else { "" }, self.host)?;
+        write!(
+            out,
+            "{}{}",
+            if self.subdomains { "*." } else { "" },
+            self.host
+        )?;
         self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
     }
 }
@@ -189,7 +221,10 @@ mod tests {
         pattern
             .parse::<HostPattern>()
             .unwrap()
-            .matches(&Destination { host: host.parse().unwrap(), port })
+            .matches(&Destination {
+                host: host.parse().unwrap(),
+                port,
+            })
     }
 
     #[test]

@@ -44,7 +44,8 @@ pub fn block(path: &Path) -> Result<File> {
 /// As [`block`], but any number can hold it, and together they keep the other kinds out.
 pub fn share(path: &Path) -> Result<File> {
     let Attempt { file, .. } = Attempt::new(path, "")?;
-    file.lock_shared().context(|| format!("cannot lock {}", path.display()))?;
+    file.lock_shared()
+        .context(|| format!("cannot lock {}", path.display()))?;
     Ok(file)
 }
 
@@ -75,7 +76,14 @@ impl FolderLock {
         let what = format!("the folder {}", text::quoted(folder.display()));
         let mut files = Vec::new();
         for (path, is_shared) in Self::steps(home, folder)? {
-            files.push(Attempt { is_shared, ..Attempt::new(&path, &what)? }.wait().await?);
+            files.push(
+                Attempt {
+                    is_shared,
+                    ..Attempt::new(&path, &what)?
+                }
+                .wait()
+                .await?,
+            );
         }
         Ok(Self { _files: files })
     }
@@ -84,7 +92,10 @@ impl FolderLock {
     pub fn try_now(home: &Home, folder: &Path) -> Result<Option<Self>> {
         let mut files = Vec::new();
         for (path, is_shared) in Self::steps(home, folder)? {
-            let mut attempt = Attempt { is_shared, ..Attempt::new(&path, "")? };
+            let mut attempt = Attempt {
+                is_shared,
+                ..Attempt::new(&path, "")?
+            };
             if !attempt.succeeds()? {
                 return Ok(None);
             }
@@ -100,7 +111,10 @@ impl FolderLock {
         let mut steps = Vec::new();
         for step in folder.canonicalize().context(cannot)?.ancestors() {
             let about = step.metadata().context(cannot)?;
-            let path = home.data.join("locks").join(format!("{}-{}", about.dev(), about.ino()));
+            let path = home
+                .data
+                .join("locks")
+                .join(format!("{}-{}", about.dev(), about.ino()));
             // A folder can be mounted below itself.
             if steps.iter().all(|(known, _)| *known != path) {
                 let is_above = !steps.is_empty();
@@ -127,11 +141,23 @@ impl<'a> Attempt<'a> {
         let open = || -> io::Result<File> {
             path.parent().map_or(Ok(()), disk::make_folder)?;
             let mut options = OpenOptions::new();
-            options.read(true).write(true).create(true).truncate(false).mode(0o600);
+            options
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600);
             options.open(path.with_added_extension("lock"))
         };
         let file = open().context(|| format!("cannot lock {}", path.display()))?;
-        Ok(Self { path, what, file, is_shared: false, began: Instant::now(), told: String::new() })
+        Ok(Self {
+            path,
+            what,
+            file,
+            is_shared: false,
+            began: Instant::now(),
+            told: String::new(),
+        })
     }
 
     async fn wait(mut self) -> Result<File> {
@@ -142,7 +168,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn succeeds(&mut self) -> Result<bool> {
-        match if self.is_shared { self.file.try_lock_shared() } else { self.file.try_lock() } {
+        match if self.is_shared {
+            self.file.try_lock_shared()
+        } else {
+            self.file.try_lock()
+        } {
             Ok(()) => {
                 // A full disk costs the name, and not the lock.
                 let _ = self.file.write_all_at(this_process().as_bytes(), 0);
@@ -164,7 +194,11 @@ impl<'a> Attempt<'a> {
         let written = String::from_utf8_lossy(&bytes[..count]);
         let holder = written.lines().next().and_then(|line| {
             let (pid, command) = line.split_once(' ')?;
-            Some(format!("{} (pid {})", text::quoted(command), pid.parse::<u32>().ok()?))
+            Some(format!(
+                "{} (pid {})",
+                text::quoted(command),
+                pid.parse::<u32>().ok()?
+            ))
         });
         let holder = holder.unwrap_or_else(|| "another process".into());
         if holder != self.told {
@@ -180,7 +214,9 @@ impl<'a> Attempt<'a> {
 /// Only the first two arguments, since a prompt may follow them.
 fn this_process() -> String {
     let words = std::env::args_os().skip(1).take(2);
-    let words: Vec<_> = words.map(|word| text::one_line(&word.to_string_lossy())).collect();
+    let words: Vec<_> = words
+        .map(|word| text::one_line(&word.to_string_lossy()))
+        .collect();
     format!("{} acp-runner {}\n", std::process::id(), words.join(" "))
 }
 
@@ -200,7 +236,13 @@ mod tests {
         let is_free = |path| FolderLock::try_now(&home, &at(path)).unwrap().is_some();
 
         let _held = FolderLock::try_now(&home, &at("top/own")).unwrap().unwrap();
-        for path in ["top", "top/own", "top/own/below", "top/beside/../own/", "link"] {
+        for path in [
+            "top",
+            "top/own",
+            "top/own/below",
+            "top/beside/../own/",
+            "link",
+        ] {
             assert!(!is_free(path), "{path}");
         }
         assert!(is_free("top/beside"));

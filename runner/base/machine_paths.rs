@@ -38,6 +38,9 @@ pub fn is_reserved(path: &Path) -> bool {
     ];
     let owned = ["/proc", "/sys", "/opt/acp-runner", PARTS, RUN];
     path == Path::new("/dev")
-        || needed.iter().chain(&owned).any(|folder| Path::new(folder).starts_with(path))
+        || needed
+            .iter()
+            .chain(&owned)
+            .any(|folder| Path::new(folder).starts_with(path))
         || owned.iter().any(|folder| path.starts_with(folder))
 }

@@ -38,8 +38,12 @@ pub fn authorities() -> &'static str {
             .and_then(|path| std::fs::read_to_string(path).ok())
             .unwrap_or_default();
         let native = rustls_native_certs::load_native_certs().certs.into_iter();
-        let all = native.chain(certificates(&for_node)).map(|certificate| pem(&certificate));
-        all.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let all = native
+            .chain(certificates(&for_node))
+            .map(|certificate| pem(&certificate));
+        all.collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     });
     &PEM
 }
@@ -51,8 +55,15 @@ pub fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'static>> 
 
 pub fn pem(certificate: &[u8]) -> String {
     let encoded = base64::engine::general_purpose::STANDARD.encode(certificate);
-    let lines: Vec<_> = encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    let lines: Vec<_> = encoded
+        .as_bytes()
+        .chunks(64)
+        .map(String::from_utf8_lossy)
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
 }
 
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
@@ -80,20 +91,32 @@ pub fn http_client_by(dialer: Dialer) -> reqwest::ClientBuilder {
     let proxy = reqwest::Proxy::custom(move |url| {
         let proxy = dialer.proxy_for(&Destination::of_url(url)?, url.scheme())?;
         let mut address = url::Url::parse(&proxy.uri().to_string()).ok()?;
-        let encoded =
-            proxy.basic_auth().and_then(|header| header.to_str().ok()?.strip_prefix("Basic "));
+        let encoded = proxy
+            .basic_auth()
+            .and_then(|header| header.to_str().ok()?.strip_prefix("Basic "));
         let credentials = encoded.and_then(|text| {
-            String::from_utf8(base64::engine::general_purpose::STANDARD.decode(text).ok()?).ok()
+            String::from_utf8(
+                base64::engine::general_purpose::STANDARD
+                    .decode(text)
+                    .ok()?,
+            )
+            .ok()
         });
         if let Some((user, password)) = credentials.as_deref().and_then(|pair| pair.split_once(':'))
         {
-            address.set_username(user).and(address.set_password(Some(password))).ok()?;
+            address
+                .set_username(user)
+                .and(address.set_password(Some(password)))
+                .ok()?;
         }
         Some(address)
     });
     let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     let builder = reqwest::Client::builder().user_agent(USER_AGENT);
-    builder.proxy(proxy).tls_certs_only(roots).connect_timeout(CONNECT_TIMEOUT)
+    builder
+        .proxy(proxy)
+        .tls_certs_only(roots)
+        .connect_timeout(CONNECT_TIMEOUT)
 }
 
 pub struct Dialer {
@@ -114,12 +137,19 @@ impl Dialer {
     }
 
     fn with(proxies: Matcher) -> Self {
-        Self { proxies, more_authorities: String::new(), tls: OnceCell::new() }
+        Self {
+            proxies,
+            more_authorities: String::new(),
+            tls: OnceCell::new(),
+        }
     }
 
     #[must_use]
     pub fn trusting(self, more_authorities: String) -> Self {
-        Self { more_authorities, ..self }
+        Self {
+            more_authorities,
+            ..self
+        }
     }
 
     /// The host's own proxy for this destination, if it has one.
@@ -149,9 +179,13 @@ impl Dialer {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Address(address) => (*address).into(),
         };
-        let handshake =
-            tls.await.connect(name, tokio::io::BufReader::with_capacity(TLS_BUFFER, socket));
-        Ok(Box::new(tokio::time::timeout(3 * CONNECT_TIMEOUT, handshake).await??))
+        let handshake = tls.await.connect(
+            name,
+            tokio::io::BufReader::with_capacity(TLS_BUFFER, socket),
+        );
+        Ok(Box::new(
+            tokio::time::timeout(3 * CONNECT_TIMEOUT, handshake).await??,
+        ))
     }
 
     pub async fn connect_to_proxy(&self, proxy: &Intercept) -> io::Result<Socket> {
@@ -163,7 +197,11 @@ impl Dialer {
         let connected = async {
             let socket = connect(&resolve(&address).await?, address.port).await?;
             let is_plain = proxy.uri().scheme_str() == Some("http");
-            if is_plain { Ok(socket) } else { self.secure(socket, &address.host).await }
+            if is_plain {
+                Ok(socket)
+            } else {
+                self.secure(socket, &address.host).await
+            }
         };
         let named = |error| io::Error::other(format!("the host's proxy {address}: {error}"));
         connected.await.map_err(named)
@@ -238,6 +276,8 @@ async fn ask_for_tunnel(
     if status.starts_with('2') {
         Ok(socket)
     } else {
-        Err(io::Error::other(format!("the host's proxy answered {status}")))
+        Err(io::Error::other(format!(
+            "the host's proxy answered {status}"
+        )))
     }
 }

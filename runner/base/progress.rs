@@ -25,7 +25,9 @@ pub async fn holding_back<T>(work: impl Future<Output = T>) -> T {
     let done = work.await;
     BARS.set_draw_target(ProgressDrawTarget::stderr());
     let held = task::lock(&HELD).take();
-    held.into_iter().flatten().for_each(|line| print_above(&line));
+    held.into_iter()
+        .flatten()
+        .for_each(|line| print_above(&line));
     done
 }
 
@@ -75,7 +77,10 @@ impl Progress {
     /// Begins a stage of `total` items, and returns the bar to advance.
     pub fn count(&self, name: &str, total: u64) -> ProgressBar {
         self.bar.set_length(total);
-        self.begin(name, "{spinner} {prefix} {elapsed} {msg:.dim} {wide_bar} {pos}/{len}");
+        self.begin(
+            name,
+            "{spinner} {prefix} {elapsed} {msg:.dim} {wide_bar} {pos}/{len}",
+        );
         self.bar.clone()
     }
 

@@ -21,7 +21,9 @@ impl Secret {
         // Logs go line by line, and traces hold JSON.
         let escaped = serde_json::Value::from(value.as_str()).to_string();
         let forms = value.lines().chain([&escaped[1..escaped.len() - 1]]);
-        let mut known = KNOWN.write().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut known = KNOWN
+            .write()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
         for form in forms.filter(|form| form.len() >= SHORTEST_MASKED) {
             if !known.iter().any(|held| held == form) {
                 known.push(form.to_owned());
@@ -38,7 +40,10 @@ impl Secret {
 
     /// Stops masking a token that no longer opens anything, since every log line scans the list.
     pub fn retire(&self) {
-        KNOWN.write().unwrap_or_else(std::sync::PoisonError::into_inner).retain(|it| *it != self.0);
+        KNOWN
+            .write()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+            .retain(|it| *it != self.0);
     }
 
     pub fn expose(&self) -> &str {
@@ -53,9 +58,15 @@ impl fmt::Debug for Secret {
 }
 
 pub fn mask(text: &str) -> String {
-    let known = KNOWN.read().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let known = KNOWN
+        .read()
+        .unwrap_or_else(std::sync::PoisonError::into_inner);
     known.iter().fold(text.to_owned(), |text, secret| {
-        if text.contains(secret) { text.replace(secret, MASK) } else { text }
+        if text.contains(secret) {
+            text.replace(secret, MASK)
+        } else {
+            text
+        }
     })
 }
 
@@ -73,6 +84,9 @@ mod tests {
     fn a_secret_is_masked_plain_and_inside_json() {
         let secret = Secret::new("mask-\"me\"-now");
         assert_eq!(format!("{secret:?}"), MASK);
-        assert_eq!(mask(r#"a mask-"me"-now b "mask-\"me\"-now""#), r#"a **** b "****""#);
+        assert_eq!(
+            mask(r#"a mask-"me"-now b "mask-\"me\"-now""#),
+            r#"a **** b "****""#
+        );
     }
 }

@@ -35,7 +35,10 @@ pub async fn finish() {
 
 /// Runs `work` where it may block. Its panic becomes the caller's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and this task with it.
@@ -45,7 +48,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 
 /// Turns a panic of `work` into a failure, so that whoever waits for it gets an answer.
 pub fn caught<F: Future>(work: F) -> impl Future<Output = Result<F::Output>> {
-    AssertUnwindSafe(work).catch_unwind().map(|ended| ended.map_err(|panic| failure_of(&*panic)))
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .map(|ended| ended.map_err(|panic| failure_of(&*panic)))
 }
 
 /// The same as [`caught`], for work that does not wait.
@@ -56,8 +61,11 @@ pub fn caught_now<T>(work: impl FnOnce() -> T) -> Result<T> {
 fn failure_of(panic: &(dyn Any + Send)) -> Failure {
     let literal = panic.downcast_ref::<&str>().copied();
     let message = literal.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    Failure::new(format!("acp-runner has a bug: {}", message.unwrap_or("it panicked")))
-        .with_hint("try again, and please report it with what acp-runner printed on its stderr")
+    Failure::new(format!(
+        "acp-runner has a bug: {}",
+        message.unwrap_or("it panicked")
+    ))
+    .with_hint("try again, and please report it with what acp-runner printed on its stderr")
 }
 
 /// A panic in one session must not take the others' shared tables with it.

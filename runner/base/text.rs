@@ -66,7 +66,12 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let word = word.to_lowercase();
     candidates
         .into_iter()
-        .map(|name| (strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase()), name))
+        .map(|name| {
+            (
+                strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase()),
+                name,
+            )
+        })
         .filter(|(likeness, name)| *likeness >= 0.5 || word.starts_with(&name.to_lowercase()))
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
@@ -78,7 +83,10 @@ mod tests {
 
     #[test]
     fn control_sequences_are_spelled_out() {
-        assert_eq!(printable("a\x1b[2J\x07\u{9b}b\r\nc\rd"), "a\\x1b[2J\\x07\\x9bb\nc\\x0dd");
+        assert_eq!(
+            printable("a\x1b[2J\x07\u{9b}b\r\nc\rd"),
+            "a\\x1b[2J\\x07\\x9bb\nc\\x0dd"
+        );
         assert_eq!(printable("\u{202E}é"), "\\u{202e}é");
     }
 

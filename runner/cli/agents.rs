@@ -54,8 +54,11 @@ impl Command {
         let catalog = Catalog::open(home)?;
         match self {
             Self::List { json } => {
-                let agents: Vec<_> =
-                    catalog.ids()?.iter().map(|id| summary(&catalog, id)).collect();
+                let agents: Vec<_> = catalog
+                    .ids()?
+                    .iter()
+                    .map(|id| summary(&catalog, id))
+                    .collect();
                 if json {
                     output::print_json(&agents);
                 } else {
@@ -81,7 +84,9 @@ impl Command {
                 catalog.describe(&id)?;
                 SharedSetups::set_answer(home, &id, !no)?;
                 let verb = if no { "stays out of" } else { "now enters" };
-                output::note(&format!("your set-up for {id} {verb} folders that are not trusted"));
+                output::note(&format!(
+                    "your set-up for {id} {verb} folders that are not trusted"
+                ));
             }
             Self::Rm { id } => {
                 catalog.remove(&id)?;
@@ -115,12 +120,21 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
         Err(_) => return Ok(shown),
         Ok(agent) => agent,
     };
-    let unset =
-        agent.key_variables.iter().map(|key| (&**key, agent.machine.broker.contains_key(key)));
+    let unset = agent
+        .key_variables
+        .iter()
+        .map(|key| (&**key, agent.machine.broker.contains_key(key)));
     let keys: Value = unset
         .chain(agent.secrets())
         .map(|(name, is_brokered)| {
-            (name, if is_brokered { "brokered" } else { "held by the agent" })
+            (
+                name,
+                if is_brokered {
+                    "brokered"
+                } else {
+                    "held by the agent"
+                },
+            )
         })
         .collect();
     let [left_out, of_untrusted] = machine::left_out(&agent, &catalog.home);
@@ -160,7 +174,10 @@ fn print_fields(prefix: &str, value: &Value) {
 fn put(catalog: &Catalog, file: &Path, json: bool) -> Result<()> {
     let (origin, record) = if file == Path::new("-") {
         let origin = Path::new("standard input");
-        (origin, document::text_from(std::io::stdin()).map_err(|problem| problem.in_file(origin))?)
+        (
+            origin,
+            document::text_from(std::io::stdin()).map_err(|problem| problem.in_file(origin))?,
+        )
     } else {
         (file, document::read_text(file)?)
     };

@@ -32,14 +32,20 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         if self.patch && !output::is_interactive() {
-            return Err(Failure::new("--patch asks about each hunk, which needs a terminal")
-                .with_hint("`acp-runner diff --patch` prints a patch"));
+            return Err(
+                Failure::new("--patch asks about each hunk, which needs a terminal")
+                    .with_hint("`acp-runner diff --patch` prints a patch"),
+            );
         }
         let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.arguments());
         let _turn = copy.take_turn().await?;
         // No other writer should have to wait for a person's answers, or for a branch.
         let writes_at_once = !self.patch && self.branch.is_none();
-        let copy = if writes_at_once { copy.hold_folder().await? } else { copy };
+        let copy = if writes_at_once {
+            copy.hold_folder().await?
+        } else {
+            copy
+        };
         let mut changes = self.copy.changes(&copy).await?;
         if self.patch {
             super::pick::hunks(&mut changes)?;
@@ -55,21 +61,41 @@ impl Args {
         }
         if changes.is_empty() && !self.patch {
             let has_more = !changes.other_work.is_empty();
-            output::note(if has_more { "no changed file to apply" } else { "no changes" });
+            output::note(if has_more {
+                "no changed file to apply"
+            } else {
+                "no changes"
+            });
         }
-        let how = if self.force { Applying::Overwriting } else { Applying::WhatFits };
-        let mut marked = if self.markers { changes.mark_conflicts() } else { Vec::new() };
+        let how = if self.force {
+            Applying::Overwriting
+        } else {
+            Applying::WhatFits
+        };
+        let mut marked = if self.markers {
+            changes.mark_conflicts()
+        } else {
+            Vec::new()
+        };
         let applied = copy.lock().await?.apply(changes, how).await?;
         drop(copy);
         report(&applied, |line| output::print(line));
         marked.retain(|path| applied.done.iter().any(|change| change.path == *path));
         let marked = (!marked.is_empty()).then(|| {
-            let paths = marked.iter().map(|path| text::one_line(&format!("  {path}")));
+            let paths = marked
+                .iter()
+                .map(|path| text::one_line(&format!("  {path}")));
             let paths = paths.collect::<Vec<_>>().join("\n");
-            Failure::new(format!("these now have conflict markers to resolve:\n{paths}"))
+            Failure::new(format!(
+                "these now have conflict markers to resolve:\n{paths}"
+            ))
         });
         let left = (!applied.left.is_empty()).then(|| {
-            refusal(agent, "these were not applied, and both versions are kept", &applied.left)
+            refusal(
+                agent,
+                "these were not applied, and both versions are kept",
+                &applied.left,
+            )
         });
         output::all_well(marked.into_iter().chain(left).collect())
     }
@@ -81,7 +107,9 @@ pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
     let mut kept = changes.count();
     if asks && !changes.list.is_empty() {
         diff::print_stat(&changes);
-        changes.list.retain(|change| change.conflict.or(change.flag).is_none());
+        changes
+            .list
+            .retain(|change| change.conflict.or(change.flag).is_none());
         changes.unread.clear();
         let question = format!(
             "Apply {} to your folder? [y/N/d for the diff]",
@@ -89,13 +117,21 @@ pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
         );
         while !changes.is_empty() {
             match output::ask(&question).as_deref() {
-                Some("d") => {
-                    changes.shown().for_each(|it| diff::print_patch(it, &changes.patch(it)))
-                }
+                Some("d") => changes
+                    .shown()
+                    .for_each(|it| diff::print_patch(it, &changes.patch(it))),
                 Some("y" | "yes") => {
-                    let applied = copy.lock().await?.apply(changes, Applying::WhatFits).await?;
+                    let applied = copy
+                        .lock()
+                        .await?
+                        .apply(changes, Applying::WhatFits)
+                        .await?;
                     report(&applied, |line| output::print(line));
-                    kept -= applied.done.iter().filter(|change| !change.is_old_name()).count();
+                    kept -= applied
+                        .done
+                        .iter()
+                        .filter(|change| !change.is_old_name())
+                        .count();
                     break;
                 }
                 Some(_) => {
@@ -117,15 +153,21 @@ pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
 
 async fn make_branch(copy: &PrivateCopy, name: &str, changes: &Changes) -> Result<()> {
     if !changes.other_work.is_empty() {
-        let (work, named) =
-            (text::one_line(&changes.other_work.join(", ")), copy.store().arguments());
+        let (work, named) = (
+            text::one_line(&changes.other_work.join(", ")),
+            copy.store().arguments(),
+        );
         output::note(&format!(
             "the copy holds {work}; a branch takes only what is checked out there, and `acp-runner diff {named} --bundle FILE` exports all commits"
         ));
     }
     let made = copy.branch(name, changes).await?;
-    let mixed: Vec<_> =
-        changes.list.iter().filter(|it| it.has_own_work).map(|it| it.path.to_string()).collect();
+    let mixed: Vec<_> = changes
+        .list
+        .iter()
+        .filter(|it| it.has_own_work)
+        .map(|it| it.path.to_string())
+        .collect();
     if !mixed.is_empty() {
         output::note(&text::one_line(&format!(
             "it may have your uncommitted edits to {}",
@@ -163,18 +205,30 @@ impl Unreviewed {
             folders.main(),
             folders.task.as_deref(),
         );
-        let Some(copy) = PrivateCopy::find(store, agent).await? else { return Ok(None) };
+        let Some(copy) = PrivateCopy::find(store, agent).await? else {
+            return Ok(None);
+        };
         let copy = copy.hold_folder().await?;
         let changes = copy.changes(None).await?;
-        Ok(Some(Self { agent: copy.store().arguments(), locked: copy.lock().await?, changes }))
+        Ok(Some(Self {
+            agent: copy.store().arguments(),
+            locked: copy.lock().await?,
+            changes,
+        }))
     }
 
     /// Leaves what the person has declined, and applies all of the rest or none of it.
     pub async fn apply(self) -> Result<()> {
-        let Self { agent, locked, mut changes } = self;
+        let Self {
+            agent,
+            locked,
+            mut changes,
+        } = self;
         let count = changes.count();
-        for change in
-            changes.list.extract_if(.., |it| it.is_declined).filter(|it| !it.is_old_name())
+        for change in changes
+            .list
+            .extract_if(.., |it| it.is_declined)
+            .filter(|it| !it.is_old_name())
         {
             let title = text::one_line(&change.title());
             output::note(&format!(
@@ -184,9 +238,15 @@ impl Unreviewed {
         // Nobody has read the changes, so a flagged one is in the way as a conflict is.
         let obstacle = |change: &Change| {
             let flag = || change.flag.map(|flag| format!("flagged: {flag}"));
-            Some((change.path.clone(), change.conflict.map(str::to_owned).or_else(flag)?))
+            Some((
+                change.path.clone(),
+                change.conflict.map(str::to_owned).or_else(flag)?,
+            ))
         };
-        let unread = changes.unread.iter().map(|(path, why)| (path.clone(), (*why).to_owned()));
+        let unread = changes
+            .unread
+            .iter()
+            .map(|(path, why)| (path.clone(), (*why).to_owned()));
         let left: Vec<_> = changes.shown().filter_map(obstacle).chain(unread).collect();
         let applied = if left.is_empty() {
             locked.apply(changes, Applying::AllOrNothing).await?
@@ -212,18 +272,33 @@ impl Unreviewed {
 
 fn report(applied: &Applied, print: impl Fn(&str)) {
     for change in applied.done.iter().filter(|change| !change.is_old_name()) {
-        let flag = change.flag.map(|flag| format!(" (flagged: {flag})")).unwrap_or_default();
-        let status = if change.is_merged { "merged" } else { change.status() };
-        print(&text::one_line(&format!("{status} {}{flag}", change.title())));
+        let flag = change
+            .flag
+            .map(|flag| format!(" (flagged: {flag})"))
+            .unwrap_or_default();
+        let status = if change.is_merged {
+            "merged"
+        } else {
+            change.status()
+        };
+        print(&text::one_line(&format!(
+            "{status} {}{flag}",
+            change.title()
+        )));
     }
     output::notes(&applied.warning());
     if let Some(folder) = &applied.kept_in {
-        output::note(&format!("your own versions are kept in {}", folder.display()));
+        output::note(&format!(
+            "your own versions are kept in {}",
+            folder.display()
+        ));
     }
 }
 
 fn refusal(agent: &str, outcome: &str, left: &[(CheckedPath, String)]) -> Failure {
-    let left = left.iter().map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
+    let left = left
+        .iter()
+        .map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
     Failure::new(format!("{outcome}:\n{}", left.collect::<Vec<_>>().join("\n"))).with_hint(format!(
         "`acp-runner diff {agent}` compares them; `apply {agent} --markers` writes both, `apply {agent} --force PATH` takes the agent's, and `discard {agent} PATH` yours"
     ))

@@ -35,8 +35,13 @@ impl Args {
             // A task that an editor or a plain `run` has made has its conversation all the same.
             let copy = Box::pin(place.copy(home)).await?;
             if !has_person {
-                return Err(Failure::new(format!("{} has no detached run", copy.store().title()))
-                    .with_hint(format!("`acp-runner log {}` lists its turns", place.arguments())));
+                return Err(
+                    Failure::new(format!("{} has no detached run", copy.store().title()))
+                        .with_hint(format!(
+                            "`acp-runner log {}` lists its turns",
+                            place.arguments()
+                        )),
+                );
             }
             wait_for_turn(&copy.log()).await;
             let options = Options {
@@ -65,7 +70,8 @@ impl Args {
         if let Ok(timeline) = Box::pin(place.timeline(home)).await {
             wait_for_turn(&timeline.log()).await;
         }
-        self.chat(home, order.options, [order.model, order.image], false).await
+        self.chat(home, order.options, [order.model, order.image], false)
+            .await
     }
 
     async fn chat(
@@ -82,13 +88,31 @@ impl Args {
             if let Some(model) = &model {
                 agent.choose_model(model.clone());
             }
-            Ok(Launcher::new(catalog.home, catalog.vault, agent, options.clone()))
+            Ok(Launcher::new(
+                catalog.home,
+                catalog.vault,
+                agent,
+                options.clone(),
+            ))
         };
         let folders = launcher()?.folders(None, &[])?;
-        let gate = gate::Options { is_plain_text: true, ..gate::Options::default() };
-        let resume = Resume { session: None, shows_history };
-        let chat =
-            up::chat(launcher, &folders, session::Options { gate, has_forms: false }, Some(resume));
+        let gate = gate::Options {
+            is_plain_text: true,
+            ..gate::Options::default()
+        };
+        let resume = Resume {
+            session: None,
+            shows_history,
+        };
+        let chat = up::chat(
+            launcher,
+            &folders,
+            session::Options {
+                gate,
+                has_forms: false,
+            },
+            Some(resume),
+        );
         Box::pin(chat).await.map(|()| ExitCode::SUCCESS)
     }
 }

@@ -36,7 +36,11 @@ pub struct Args {
     /// Print the results as JSON, and the table on stderr
     #[arg(long)]
     json: bool,
-    #[arg(long, value_name = "FILE", help = "Also write the results as JUnit XML")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        help = "Also write the results as JUnit XML"
+    )]
     junit: Option<PathBuf>,
     /// How long a step may take, downloads aside
     #[arg(long, value_name = "DURATION", default_value = "2m")]
@@ -60,7 +64,12 @@ impl Args {
         let options = check::Options {
             jobs: self.jobs.map_or(cores.min(MAX_DEFAULT_JOBS), usize::from),
             timeout: self.timeout.into(),
-            trace: self.trace.as_deref().map(Trace::to_file).transpose()?.unwrap_or_default(),
+            trace: self
+                .trace
+                .as_deref()
+                .map(Trace::to_file)
+                .transpose()?
+                .unwrap_or_default(),
         };
         let matrix = Matrix::new(catalog, options).await?;
         let reports = self.watch(&matrix, &ids).await;
@@ -78,7 +87,11 @@ impl Args {
         let is_bad = |report: &Report| {
             report.has_failed() || (report.is_unavailable() && !self.allow_unavailable)
         };
-        Ok(if reports.iter().any(is_bad) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if reports.iter().any(is_bad) {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 
     /// Shows a line of the table as each trial ends.
@@ -90,7 +103,9 @@ impl Args {
         let width = ids.iter().map(String::len).fold("AGENT".len(), usize::max);
         let names = Step::ALL.map(|step| step.name().to_uppercase());
         self.show(&line(width, "AGENT", &cells(&names), "TIME", "VERSION"));
-        let trials = matrix.run(ids).inspect(|report| self.show(&self.row(width, report)));
+        let trials = matrix
+            .run(ids)
+            .inspect(|report| self.show(&self.row(width, report)));
         tokio::select! {
             reports = trials.collect() => return Ok(reports),
             _ = interrupt.recv() => {}
@@ -114,7 +129,13 @@ impl Args {
             steps = format!("{:1$}", "unavailable", console::measure_text_width(&steps));
         }
         let time = format!("{:.0} s", report.time().as_secs_f64());
-        line(width, &report.id, &steps, &time, report.version.as_deref().unwrap_or("-"))
+        line(
+            width,
+            &report.id,
+            &steps,
+            &time,
+            report.version.as_deref().unwrap_or("-"),
+        )
     }
 
     fn sum_up(&self, reports: &[Report]) {
@@ -127,7 +148,11 @@ impl Args {
                     && (matches!(verdict, Verdict::Fail(_)) || !told.contains(&verdict))
                 {
                     let (step, reason) = (step.name(), reason.replace('\n', "\n    "));
-                    notes.push(format!("{} {step}: {}: {reason}", report.id, verdict.name()));
+                    notes.push(format!(
+                        "{} {step}: {}: {reason}",
+                        report.id,
+                        verdict.name()
+                    ));
                     told.push(verdict);
                 }
             }
@@ -136,9 +161,14 @@ impl Args {
             self.show(&text::for_display(&format!("\n{}", notes.join("\n"))));
         }
         let failed = reports.iter().filter(|report| report.has_failed()).count();
-        let unavailable = reports.iter().filter(|report| report.is_unavailable()).count();
+        let unavailable = reports
+            .iter()
+            .filter(|report| report.is_unavailable())
+            .count();
         let passed = reports.len() - failed - unavailable;
-        self.show(&format!("\n{passed} passed, {failed} failed, {unavailable} unavailable"));
+        self.show(&format!(
+            "\n{passed} passed, {failed} failed, {unavailable} unavailable"
+        ));
         if unavailable > 0 && !self.allow_unavailable {
             output::note("hint: --allow-unavailable overlooks what cannot be downloaded");
         }
@@ -155,7 +185,9 @@ impl Args {
     }
 
     fn write_junit(&self, xml: &str) -> Result<()> {
-        let Some(path) = &self.junit else { return Ok(()) };
+        let Some(path) = &self.junit else {
+            return Ok(());
+        };
         let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
         let written = folder.and_then(|()| std::fs::write(path, xml));
         written.context(|| format!("cannot write {}", path.display()))
@@ -165,11 +197,19 @@ impl Args {
 /// A word for each step, as wide as the step's column.
 fn cells(words: &[String]) -> String {
     let padded = Step::ALL.iter().zip(words).map(|(step, word)| {
-        pad_str(word, step.name().len().max("pass".len()), Alignment::Left, None)
+        pad_str(
+            word,
+            step.name().len().max("pass".len()),
+            Alignment::Left,
+            None,
+        )
     });
     padded.collect::<Vec<_>>().join("  ")
 }
 
 fn line(width: usize, agent: &str, steps: &str, time: &str, version: &str) -> String {
-    format!("{agent:width$}  {steps}  {time:>5}  {}", text::one_line(version))
+    format!(
+        "{agent:width$}  {steps}  {time:>5}  {}",
+        text::one_line(version)
+    )
 }

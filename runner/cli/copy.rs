@@ -34,7 +34,10 @@ impl CopyArgs {
     /// Gives `here` the copy of `old`, which may also be the name of a volume that `prune` showed.
     async fn take(&self, engine: &Engine, home: &Home, old: &Path, here: &Path) -> Result<()> {
         if !here.is_dir() {
-            return Err(Failure::new(format!("there is no folder {}", here.display())));
+            return Err(Failure::new(format!(
+                "there is no folder {}",
+                here.display()
+            )));
         }
         let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
         let folder = here.to_str().ok_or_else(not_text)?;
@@ -43,24 +46,34 @@ impl CopyArgs {
             .await?;
         let mut stores = CopyStore::near(engine, home, &self.place.agent, here).await?;
         stores.retain(|store| store.task() == self.place.task());
-        let current = stores.iter().find(|store| store.folder() == here && !store.is_stray());
-        let mut volumes =
-            engine.volumes(&format!("{}={}", label::RECORD, self.place.agent)).await?;
+        let current = stores
+            .iter()
+            .find(|store| store.folder() == here && !store.is_stray());
+        let mut volumes = engine
+            .volumes(&format!("{}={}", label::RECORD, self.place.agent))
+            .await?;
         volumes.retain(|volume| {
             volume.label(label::ROLE) == Role::Copy.name()
                 && volume.task() == self.place.task()
                 && engine.owner().resembles(volume.label(label::HOME))
         });
         let was_at = resolve(old)?;
-        let of_old =
-            stores.iter().filter(|it| it.folder() == was_at).max_by_key(|it| it.is_stray());
+        let of_old = stores
+            .iter()
+            .filter(|it| it.folder() == was_at)
+            .max_by_key(|it| it.is_stray());
         let volume = match of_old {
             Some(store) => store.find().await?,
-            None => volumes.into_iter().map(|it| it.name).find(|name| Path::new(name) == old),
+            None => volumes
+                .into_iter()
+                .map(|it| it.name)
+                .find(|name| Path::new(name) == old),
         };
         let Some(volume) = volume else {
             // The same command again, or a rename that was followed unasked.
-            return current.map(drop).ok_or_else(|| self.place.no_copy(&was_at, &stores));
+            return current
+                .map(drop)
+                .ok_or_else(|| self.place.no_copy(&was_at, &stores));
         };
         if current.is_some() && place.find().await?.as_ref() == Some(&volume) {
             return Ok(());
@@ -72,12 +85,18 @@ impl CopyArgs {
             ))
             .with_hint("leave out --from, or discard this folder's copy first"));
         }
-        if !engine.idle_volumes(label::ROLE).await?.contains_key(&volume) {
-            return Err(Failure::new(format!("a machine is using the copy of {}", old.display()))
-                .with_hint(format!(
-                    "close its session, or run `acp-runner down {}`",
-                    self.place.agent
-                )));
+        if !engine
+            .idle_volumes(label::ROLE)
+            .await?
+            .contains_key(&volume)
+        {
+            return Err(
+                Failure::new(format!("a machine is using the copy of {}", old.display()))
+                    .with_hint(format!(
+                        "close its session, or run `acp-runner down {}`",
+                        self.place.agent
+                    )),
+            );
         }
         if current.is_some() {
             place.require_idle().await?;
@@ -89,7 +108,11 @@ impl CopyArgs {
         }
         Withheld::carry_over(home, &was_at, here)?;
         place.anchor(&volume)?;
-        output::note(&format!("the copy of {} is now {}", old.display(), place.title()));
+        output::note(&format!(
+            "the copy of {} is now {}",
+            old.display(),
+            place.title()
+        ));
         Ok(())
     }
 
@@ -114,7 +137,11 @@ impl CopyArgs {
                 }
             });
             inside.ok_or_else(|| {
-                Failure::new(format!("{} is not in {}", given.display(), copy.top().display()))
+                Failure::new(format!(
+                    "{} is not in {}",
+                    given.display(),
+                    copy.top().display()
+                ))
             })
         };
         self.paths.iter().map(below).collect()
@@ -122,8 +149,10 @@ impl CopyArgs {
 
     pub fn select(&self, mut changes: Changes, paths: &[CheckedPath]) -> Result<Changes> {
         changes.select(paths).map_err(|path| {
-            let list =
-                format!("`acp-runner diff {} --stat` lists the changes", self.place.arguments());
+            let list = format!(
+                "`acp-runner diff {} --stat` lists the changes",
+                self.place.arguments()
+            );
             Failure::new(format!("the copy has no change at {path}")).with_hint(list)
         })?;
         Ok(changes)

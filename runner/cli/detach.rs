@@ -38,7 +38,9 @@ pub fn start(
     let [stdout, stderr] = run.claim(order)?;
     let spawn = || {
         let mut stdin = disk::scratch_file(&home.cache)?;
-        stdin.write_all(prompt.as_bytes()).and_then(|()| stdin.rewind())?;
+        stdin
+            .write_all(prompt.as_bytes())
+            .and_then(|()| stdin.rewind())?;
         in_own_session(&mut Command::new(std::env::current_exe()?))
             .args(words)
             .stdin(stdin)
@@ -64,7 +66,10 @@ pub fn start(
 }
 
 /// Gives the process a Unix session of its own before `spawn` returns, so it outlives the terminal.
-#[expect(unsafe_code, reason = "stable Rust has no other way to start a process in a new session")]
+#[expect(
+    unsafe_code,
+    reason = "stable Rust has no other way to start a process in a new session"
+)]
 fn in_own_session(command: &mut Command) -> &mut Command {
     // SAFETY: `setsid` is one system call, which neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }

@@ -38,8 +38,9 @@ pub struct Args {
 }
 
 fn other_task(given: &str) -> Result<(Option<String>, Task), &'static str> {
-    let (agent, task) =
-        given.split_once(':').map_or((None, given), |(a, task)| (Some(a.to_owned()), task));
+    let (agent, task) = given
+        .split_once(':')
+        .map_or((None, given), |(a, task)| (Some(a.to_owned()), task));
     Ok((agent, task.parse()?))
 }
 
@@ -54,11 +55,15 @@ impl Args {
         let other = place.copy(home).await?;
         if other.top() != copy.top() {
             let [own, other] = [copy, &other].map(|it| it.store().title());
-            return Err(Failure::new(format!("{own} and {other} are not of one folder")));
+            return Err(Failure::new(format!(
+                "{own} and {other} are not of one folder"
+            )));
         }
         let (mut changes, theirs) =
             tokio::try_join!(Box::pin(copy.changes(None)), Box::pin(other.changes(None)))?;
-        changes.set_against(theirs).context(|| "cannot compare the tasks")?;
+        changes
+            .set_against(theirs)
+            .context(|| "cannot compare the tasks")?;
         self.copy.select(changes, &paths)
     }
 
@@ -66,18 +71,29 @@ impl Args {
         let copy = self.copy.copy(home).await?;
         if let Some(file) = &self.bundle {
             let refspecs = Box::pin(copy.bundle(file)).await?;
-            let words = [file.to_string_lossy().into_owned()].into_iter().chain(refspecs);
+            let words = [file.to_string_lossy().into_owned()]
+                .into_iter()
+                .chain(refspecs);
             let words: Vec<_> = words.map(|word| text::shell_word(&word)).collect();
-            output::note(&format!("`git fetch {}` brings the commits in", words.join(" ")));
+            output::note(&format!(
+                "`git fetch {}` brings the commits in",
+                words.join(" ")
+            ));
             return Ok(ExitCode::SUCCESS);
         }
         let changes = self.changes(&copy, home).await?;
-        let patches = changes.shown().map(|change| (change, changes.patch(change)));
+        let patches = changes
+            .shown()
+            .map(|change| (change, changes.patch(change)));
         if self.json {
             output::print_json(&patches.map(|(_, patch)| patch).collect::<Vec<_>>());
         } else if changes.list.is_empty() {
             let has_more = !changes.other_work.is_empty() || !changes.unread.is_empty();
-            output::note(if has_more { "no changed file to show" } else { "no changes" });
+            output::note(if has_more {
+                "no changed file to show"
+            } else {
+                "no changes"
+            });
         } else if self.patch {
             print_for_git(&changes)?;
         } else if self.stat {
@@ -89,13 +105,17 @@ impl Args {
             output::note(&text::one_line(&format!("cannot compare {path}: {why}")));
         }
         if !changes.other_work.is_empty() {
-            let (work, agent) =
-                (text::one_line(&changes.other_work.join(", ")), self.copy.place.arguments());
+            let (work, agent) = (
+                text::one_line(&changes.other_work.join(", ")),
+                self.copy.place.arguments(),
+            );
             output::note(&format!(
                 "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
             ));
         }
-        Ok(ExitCode::from(u8::from(self.exit_code && !changes.is_empty())))
+        Ok(ExitCode::from(u8::from(
+            self.exit_code && !changes.is_empty(),
+        )))
     }
 }
 
@@ -126,13 +146,22 @@ fn notes(change: &Change) -> Vec<String> {
     let notes = [
         change.remark().map(str::to_owned),
         change.flag.map(|flag| format!("flagged: {flag}")),
-        change.conflict.map(|conflict| format!("conflict: {conflict}")),
+        change
+            .conflict
+            .map(|conflict| format!("conflict: {conflict}")),
     ];
     notes.into_iter().flatten().collect()
 }
 
 pub fn print_title(change: &Change) {
-    output::print(style(format!("{} {}", change.status(), text::one_line(&change.title()))).bold());
+    output::print(
+        style(format!(
+            "{} {}",
+            change.status(),
+            text::one_line(&change.title())
+        ))
+        .bold(),
+    );
     for note in notes(change) {
         output::print(style(note).yellow());
     }
@@ -141,7 +170,10 @@ pub fn print_title(change: &Change) {
 pub fn print_patch(change: &Change, patch: &Patch) {
     print_title(change);
     if patch.binary {
-        output::print(format_args!("binary, {} bytes", patch.size.unwrap_or_default()));
+        output::print(format_args!(
+            "binary, {} bytes",
+            patch.size.unwrap_or_default()
+        ));
     } else if !patch.hunks.is_empty() {
         let side = |prefix: &str, exists: bool| {
             if exists {
@@ -175,10 +207,18 @@ pub fn print_stat(changes: &Changes) {
         } else {
             format!("+{} -{}", patch.additions, patch.deletions)
         };
-        [patch.status.into(), lines, change.title(), notes(change).join("; ")]
+        [
+            patch.status.into(),
+            lines,
+            change.title(),
+            notes(change).join("; "),
+        ]
     };
     output::print_table(
         ["STATUS", "LINES", "PATH", "NOTE"],
-        changes.shown().map(|change| (change, changes.patch(change))).map(row),
+        changes
+            .shown()
+            .map(|change| (change, changes.patch(change)))
+            .map(row),
     );
 }

@@ -18,8 +18,12 @@ impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         if self.copy.paths.is_empty() {
             let store = self.copy.store(home).await?;
-            let run =
-                Detached::of(home, store.record(), &store.folder().to_string_lossy(), store.task());
+            let run = Detached::of(
+                home,
+                store.record(),
+                &store.folder().to_string_lossy(),
+                store.task(),
+            );
             run.require_idle()?;
             let _lock = store.lock().await?;
             store.clear().await?;
@@ -37,7 +41,9 @@ impl Args {
         let changes = self.copy.changes(&copy).await?;
         let unread = changes.unread.keys().map(ToString::to_string);
         let titles = changes.shown().map(Change::title).chain(unread);
-        let titles: Vec<_> = titles.map(|title| crate::base::text::one_line(&title)).collect();
+        let titles: Vec<_> = titles
+            .map(|title| crate::base::text::one_line(&title))
+            .collect();
         copy.revert(changes).await?;
         output::note(&format!("discarded the changes to {}", titles.join(", ")));
         Ok(())

@@ -43,7 +43,12 @@ struct Finding {
 
 fn finding(check: &'static str, outcome: Result<String>) -> Finding {
     match outcome {
-        Ok(detail) => Finding { check, ok: true, detail, hint: None },
+        Ok(detail) => Finding {
+            check,
+            ok: true,
+            detail,
+            hint: None,
+        },
         Err(failure) => Finding {
             check,
             ok: false,
@@ -58,7 +63,11 @@ impl Args {
         let mut findings = match Engine::connect(home).await {
             Err(failure) => vec![finding("engine", Err(failure))],
             Ok(Engine::Docker(engine)) => {
-                Box::pin(examine_docker(Store { engine, home: home.clone() })).await
+                Box::pin(examine_docker(Store {
+                    engine,
+                    home: home.clone(),
+                }))
+                .await
             }
             Ok(Engine::Kubernetes(cluster)) => {
                 Box::pin(examine_cluster(&cluster, home, self.image)).await
@@ -69,15 +78,31 @@ impl Args {
             finding("vault", vault(home)),
             finding("grants", grants(home)),
         ]);
-        findings.extend(agents(home).into_iter().map(|outcome| finding("agents", outcome)));
+        findings.extend(
+            agents(home)
+                .into_iter()
+                .map(|outcome| finding("agents", outcome)),
+        );
 
         if self.json {
             output::print_json(&findings);
         } else {
-            for Finding { check, ok, detail, hint } in &findings {
-                let mark =
-                    if *ok { console::style("ok  ").green() } else { console::style("FAIL").red() };
-                output::print(format_args!("{mark}  {check:10}  {}", text::one_line(detail)));
+            for Finding {
+                check,
+                ok,
+                detail,
+                hint,
+            } in &findings
+            {
+                let mark = if *ok {
+                    console::style("ok  ").green()
+                } else {
+                    console::style("FAIL").red()
+                };
+                output::print(format_args!(
+                    "{mark}  {check:10}  {}",
+                    text::one_line(detail)
+                ));
                 if let Some(hint) = hint {
                     output::print(format_args!("{:18}hint: {}", "", text::one_line(hint)));
                 }
@@ -93,48 +118,64 @@ impl Args {
 
 async fn examine_docker(store: Store) -> Vec<Finding> {
     let engine = &store.engine;
-    let about =
-        format!("version {} on {} at {}", engine.version, engine.arch.name(), engine.address);
+    let about = format!(
+        "version {} on {} at {}",
+        engine.version,
+        engine.arch.name(),
+        engine.address
+    );
     vec![
         finding("engine", Ok(about)),
-        finding("machines", async { try_machine(engine.start_bare().await?).await }.await),
+        finding(
+            "machines",
+            async { try_machine(engine.start_bare().await?).await }.await,
+        ),
         finding("folders", try_folder(&store).await),
         finding("base image", base_image(&store).await),
     ]
 }
 
 async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) -> Vec<Finding> {
-    let reached = cluster.containers(label::ROLE).await.map(|_| cluster.address.clone());
+    let reached = cluster
+        .containers(label::ROLE)
+        .await
+        .map(|_| cluster.address.clone());
     let mut findings = vec![finding("cluster", reached.map_err(Into::into))];
     let image = match probe_image(home, image) {
         Ok(image) if findings[0].ok => image,
         Ok(_) => return findings,
         Err(failure) => {
-            return findings.into_iter().chain([finding("machines", Err(failure))]).collect();
+            return findings
+                .into_iter()
+                .chain([finding("machines", Err(failure))])
+                .collect();
         }
     };
     let plan = Plan::new(Role::Builder, image.clone(), POD_USER);
-    findings
-        .push(finding("machines", async { try_machine(cluster.start(&plan).await?).await }.await));
-    let isolated =
-        cluster.gap(&image).await.and_then(|gap| match gap {
-            None => {
-                Ok("the policy is enforced: a machine cannot reach a listener that another pod can"
-                    .into())
-            }
-            Some(gap) if cluster.accepts_open_network() => {
-                Ok(format!("{gap}, which config.json accepts"))
-            }
-            Some(gap) => Err(Failure::new(format!("{gap}, so no machine will start"))
-                .with_hint(Cluster::GAP_HINT)),
-        });
+    findings.push(finding(
+        "machines",
+        async { try_machine(cluster.start(&plan).await?).await }.await,
+    ));
+    let isolated = cluster.gap(&image).await.and_then(|gap| match gap {
+        None => Ok(
+            "the policy is enforced: a machine cannot reach a listener that another pod can".into(),
+        ),
+        Some(gap) if cluster.accepts_open_network() => {
+            Ok(format!("{gap}, which config.json accepts"))
+        }
+        Some(gap) => {
+            Err(Failure::new(format!("{gap}, so no machine will start"))
+                .with_hint(Cluster::GAP_HINT))
+        }
+    });
     findings.push(finding("network", isolated));
     findings
 }
 
 fn probe_image(home: &Home, named: Option<String>) -> Result<String> {
-    let image =
-        named.or(Settings::read(home)?.kubernetes.image).filter(|it| !it.contains("{agent}"));
+    let image = named
+        .or(Settings::read(home)?.kubernetes.image)
+        .filter(|it| !it.contains("{agent}"));
     image.ok_or_else(|| {
         Failure::new("there is no one image to try").with_hint("name one with --image")
     })
@@ -185,42 +226,75 @@ fn folder_hint(has_selinux: bool) -> &'static str {
 
 async fn base_image(store: &Store) -> Result<String> {
     let is_built = store.engine.image_id(&base::tag()).await?.is_some();
-    Ok(if is_built { base::tag() } else { "not built yet; the first start builds it".into() })
+    Ok(if is_built {
+        base::tag()
+    } else {
+        "not built yet; the first start builds it".into()
+    })
 }
 
 fn files(home: &Home) -> Result<String> {
     home.folders().try_for_each(|folder| try_disk(&folder))?;
-    Ok(format!("records in {}, data in {}", home.config.display(), home.data.display()))
+    Ok(format!(
+        "records in {}, data in {}",
+        home.config.display(),
+        home.data.display()
+    ))
 }
 
 /// A full disk still lets an empty file be made, so this one is written and flushed.
 fn try_disk(folder: &Path) -> Result<()> {
-    let written = disk::scratch_file(folder)
-        .and_then(|mut file| file.write_all(&vec![1; 1 << 16]).and_then(|()| file.sync_all()));
-    let existing = folder.ancestors().find(|step| step.exists()).unwrap_or(folder);
-    let space = rustix::fs::statvfs(existing).ok().filter(|space| space.f_blocks > 0);
+    let written = disk::scratch_file(folder).and_then(|mut file| {
+        file.write_all(&vec![1; 1 << 16])
+            .and_then(|()| file.sync_all())
+    });
+    let existing = folder
+        .ancestors()
+        .find(|step| step.exists())
+        .unwrap_or(folder);
+    let space = rustix::fs::statvfs(existing)
+        .ok()
+        .filter(|space| space.f_blocks > 0);
     let free = space.map(|space| space.f_bavail.saturating_mul(space.f_frsize));
     let device = |path: &Path| path.metadata().map(|about| about.dev()).ok();
-    let mount = existing.ancestors().take_while(|step| device(step) == device(existing)).last();
+    let mount = existing
+        .ancestors()
+        .take_while(|step| device(step) == device(existing))
+        .last();
     let mount = mount.unwrap_or(existing).display();
     let disk = match free {
         Some(free) => format!("the disk at {mount}, which has {} free", size(free)),
         None => format!("the disk at {mount}"),
     };
-    let hint = format!("free some space on {mount}; the runner wants at least {}", size(LOW_SPACE));
+    let hint = format!(
+        "free some space on {mount}; the runner wants at least {}",
+        size(LOW_SPACE)
+    );
     let is_low = free.is_some_and(|free| free < LOW_SPACE);
     match written.context(|| format!("cannot write in {} on {disk}", folder.display())) {
         Ok(()) if is_low => Err(Failure::new(format!("{} is on {disk}", folder.display()))),
         written => written,
     }
-    .map_err(|failure| if is_low { failure.with_hint(hint) } else { failure })
+    .map_err(|failure| {
+        if is_low {
+            failure.with_hint(hint)
+        } else {
+            failure
+        }
+    })
 }
 
 fn vault(home: &Home) -> Result<String> {
     let vault = Vault::open(home)?;
     let names = vault.names()?;
-    names.keys().try_for_each(|name| vault.get(name).map(drop))?;
-    Ok(format!("{} readable; new secrets go to the {}", names.len(), vault.store().name()))
+    names
+        .keys()
+        .try_for_each(|name| vault.get(name).map(drop))?;
+    Ok(format!(
+        "{} readable; new secrets go to the {}",
+        names.len(),
+        vault.store().name()
+    ))
 }
 
 fn grants(home: &Home) -> Result<String> {
@@ -233,16 +307,25 @@ fn grants(home: &Home) -> Result<String> {
 
 fn agents(home: &Home) -> Vec<Result<String>> {
     let checked = Catalog::open(home).and_then(|catalog| {
-        Ok(catalog.ids()?.iter().map(|id| catalog.agent(id)).collect::<Vec<_>>())
+        Ok(catalog
+            .ids()?
+            .iter()
+            .map(|id| catalog.agent(id))
+            .collect::<Vec<_>>())
     });
     let checked = match checked {
         Ok(checked) => checked,
         Err(failure) => return vec![Err(failure)],
     };
-    let ready = format!("{} ready", checked.iter().filter(|agent| agent.is_ok()).count());
+    let ready = format!(
+        "{} ready",
+        checked.iter().filter(|agent| agent.is_ok()).count()
+    );
     let invalid = checked
         .into_iter()
         .filter(|agent| State::of(agent) == State::Invalid)
         .filter_map(Result::err);
-    std::iter::once(Ok(ready)).chain(invalid.map(|problem| Err(Failure::from(problem)))).collect()
+    std::iter::once(Ok(ready))
+        .chain(invalid.map(|problem| Err(Failure::from(problem))))
+        .collect()
 }

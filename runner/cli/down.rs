@@ -49,8 +49,10 @@ impl Args {
         if let Some(unknown) = self.targets.iter().find(|target| {
             !machines.iter().any(|machine| is_meant(machine, target)) && !is_agent(target)
         }) {
-            return Err(Failure::new(format!("there is no agent or machine {unknown}"))
-                .with_hint("`acp-runner ps` lists the machines"));
+            return Err(
+                Failure::new(format!("there is no agent or machine {unknown}"))
+                    .with_hint("`acp-runner ps` lists the machines"),
+            );
         }
         machines.retain(|machine| {
             (self.targets.is_empty() || self.targets.iter().any(|target| is_meant(machine, target)))
@@ -67,7 +69,12 @@ impl Args {
         }
         // A run cancels its turn first, which leaves a session that can be resumed.
         try_join_all(runs.iter().map(|(run, _)| run.stop(PATIENCE * 3))).await?;
-        try_join_all(machines.iter().map(|machine| engine.stop(&machine.id, PATIENCE))).await?;
+        try_join_all(
+            machines
+                .iter()
+                .map(|machine| engine.stop(&machine.id, PATIENCE)),
+        )
+        .await?;
         engine.sweep().await?;
         for machine in &machines {
             output::print(&machine.name);

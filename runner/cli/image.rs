@@ -55,8 +55,11 @@ impl Args {
                 toolchain::prefix(&toolchain::key(&wanted)),
             )
         });
-        let parts: Vec<_> =
-            parts.iter().map(|it| (it.mount(), it.root.clone())).chain(sets).collect();
+        let parts: Vec<_> = parts
+            .iter()
+            .map(|it| (it.mount(), it.root.clone()))
+            .chain(sets)
+            .collect();
         Box::pin(store.engine.bake(&prepared, &parts, POD_USER, &self.tag)).await?;
         if let Some(path) = &self.output {
             let save = async {
@@ -64,7 +67,8 @@ impl Args {
                 tokio::io::copy(&mut store.engine.save_image(&self.tag), &mut file).await?;
                 file.flush().await
             };
-            save.await.context(|| format!("cannot write {}", path.display()))?;
+            save.await
+                .context(|| format!("cannot write {}", path.display()))?;
         }
         drop(progress);
         if self.push {

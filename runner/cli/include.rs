@@ -19,7 +19,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, home: &Home) -> Result<()> {
         let here = place::resolve(Path::new("."))?;
-        let outcomes = self.paths.iter().map(|path| include(home, &here.join(path)));
+        let outcomes = self
+            .paths
+            .iter()
+            .map(|path| include(home, &here.join(path)));
         output::all_well(outcomes.filter_map(Result::err).collect())
     }
 }
@@ -29,7 +32,9 @@ fn include(home: &Home, path: &Path) -> Result<()> {
     refuse_if_covered(home, &path)?;
     let name = text::one_line(&path.to_string_lossy());
     if Withheld::forget(home, &path)? {
-        output::note(&format!("copies get {name} from their next turn on, less what git ignores"));
+        output::note(&format!(
+            "copies get {name} from their next turn on, less what git ignores"
+        ));
     } else if path.symlink_metadata().is_ok() {
         output::note(&format!("no earlier ignore rule keeps {name} out"));
     } else {
@@ -41,19 +46,34 @@ fn include(home: &Home, path: &Path) -> Result<()> {
 /// Fails if the path would stay out all the same.
 fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
     let withheld = Withheld::read(home, path)?;
-    let Some(top) = withheld.copied_folder() else { return Ok(()) };
-    let Some(below) = CheckedPath::below(top, path) else { return Ok(()) };
+    let Some(top) = withheld.copied_folder() else {
+        return Ok(());
+    };
+    let Some(below) = CheckedPath::below(top, path) else {
+        return Ok(());
+    };
     // A folder that cannot be listed whole may still be copied, with its bulk hidden.
-    let Ok(survey) = Source::whole(top, home).survey() else { return Ok(()) };
-    if survey.left_out.ignored.iter().any(|ignored| below.is_within(ignored)) {
-        return Err(Failure::new(text::one_line(&format!("git ignores {below}"))).with_hint(
-            "take it out of the ignore rules first, or track it with `git add --force`",
-        ));
+    let Ok(survey) = Source::whole(top, home).survey() else {
+        return Ok(());
+    };
+    if survey
+        .left_out
+        .ignored
+        .iter()
+        .any(|ignored| below.is_within(ignored))
+    {
+        return Err(
+            Failure::new(text::one_line(&format!("git ignores {below}"))).with_hint(
+                "take it out of the ignore rules first, or track it with `git add --force`",
+            ),
+        );
     }
     let remembered = Withheld::read(home, top)?.paths();
     match below.parents().find(|folder| remembered.contains(folder)) {
-        Some(folder) => Err(Failure::new(text::one_line(&format!("all of {folder} is left out")))
-            .with_hint("include that folder, or track the file with `git add`")),
+        Some(folder) => Err(
+            Failure::new(text::one_line(&format!("all of {folder} is left out")))
+                .with_hint("include that folder, or track the file with `git add`"),
+        ),
         None => Ok(()),
     }
 }

@@ -86,33 +86,56 @@ impl SessionArgs {
     pub fn launcher(&self, home: &Home, id: &str) -> Result<Arc<Launcher>> {
         let catalog = self.machine.catalog(home)?;
         let mut agent = catalog.agent(id)?;
-        self.model.iter().for_each(|model| agent.choose_model(model.clone()));
+        self.model
+            .iter()
+            .for_each(|model| agent.choose_model(model.clone()));
         self.machine.launcher(catalog, agent)
     }
 
     pub fn gate_options(&self) -> Result<gate::Options> {
-        let trace =
-            self.trace.as_deref().map(gate::Trace::to_file).transpose()?.unwrap_or_default();
-        Ok(gate::Options { trace, ..gate::Options::default() })
+        let trace = self
+            .trace
+            .as_deref()
+            .map(gate::Trace::to_file)
+            .transpose()?
+            .unwrap_or_default();
+        Ok(gate::Options {
+            trace,
+            ..gate::Options::default()
+        })
     }
 
     /// The options for a front that prints to a terminal, which draws no Markdown and no form.
     pub fn terminal_options(&self) -> Result<session::Options> {
-        let gate = gate::Options { is_plain_text: true, ..self.gate_options()? };
-        Ok(session::Options { gate, has_forms: false })
+        let gate = gate::Options {
+            is_plain_text: true,
+            ..self.gate_options()?
+        };
+        Ok(session::Options {
+            gate,
+            has_forms: false,
+        })
     }
 }
 
 impl PolicyArgs {
     pub fn options(&self) -> Options {
-        let usual = if self.mode == Mode::FullAccess { Network::Public } else { Network::Listed };
+        let usual = if self.mode == Mode::FullAccess {
+            Network::Public
+        } else {
+            Network::Listed
+        };
         Options {
             workspace: self.workspace,
             mode: self.mode,
             no_ask: self.no_ask,
             network: self.network.unwrap_or(usual),
             allow: self.allow.clone(),
-            tools: if self.no_tools { Some(Tools::Off) } else { named_tools(&self.tool) },
+            tools: if self.no_tools {
+                Some(Tools::Off)
+            } else {
+                named_tools(&self.tool)
+            },
             keep: self.keep,
             ..Options::default()
         }
@@ -124,7 +147,10 @@ impl MachineArgs {
     pub fn name_task(&mut self) {
         if let Some(task) = self.task.as_mut().filter(|task| task.is_new()) {
             *task = task.named();
-            output::note(&format!("the new task is {}", task.name().unwrap_or_default()));
+            output::note(&format!(
+                "the new task is {}",
+                task.name().unwrap_or_default()
+            ));
         }
     }
 
@@ -136,7 +162,10 @@ impl MachineArgs {
 
     pub fn launcher(&self, catalog: Catalog, agent: Agent) -> Result<Arc<Launcher>> {
         let folder = self.folder.as_deref().map(Folder::open).transpose()?;
-        let ports = Ports { reached: self.port.clone(), published: self.publish.clone() };
+        let ports = Ports {
+            reached: self.port.clone(),
+            published: self.publish.clone(),
+        };
         let options = Options {
             folder,
             task: self.task.clone(),
@@ -150,13 +179,18 @@ impl MachineArgs {
     /// not, whether it may have their set-up.
     pub fn folders(&self, launcher: &Launcher) -> Result<Folders> {
         let asks = !self.policy.no_ask && output::is_interactive();
-        let found = launcher.scope.inspect(&launcher.scope.default_folder()?, &[])?;
+        let found = launcher
+            .scope
+            .inspect(&launcher.scope.default_folder()?, &[])?;
         if asks && !found.trusted && self.policy.workspace.is_none() {
             ask_about_trust(launcher.home(), found.main())?;
         }
         let folders = launcher.folders(None, &[])?;
         if asks && !folders.trusted {
-            ask_about_setup(launcher.home(), launcher.agent.in_folder(Path::new(folders.main())))?;
+            ask_about_setup(
+                launcher.home(),
+                launcher.agent.in_folder(Path::new(folders.main())),
+            )?;
         }
         Ok(folders)
     }
@@ -209,5 +243,8 @@ pub fn named_tools(flags: &[Wanted]) -> Option<Tools> {
 
 /// A bare number is seconds.
 pub fn duration(given: &str) -> Result<Duration, humantime::DurationError> {
-    given.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(given))
+    given
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(given))
 }

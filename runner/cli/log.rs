@@ -25,7 +25,10 @@ impl Args {
         let timeline = self.place.timeline(home).await?;
         timeline.catch_up().await?;
         let log = timeline.log();
-        let turns: Vec<_> = log.entries().map(|entry| Summary::of(entry, &log)).collect();
+        let turns: Vec<_> = log
+            .entries()
+            .map(|entry| Summary::of(entry, &log))
+            .collect();
         if self.json {
             output::print_json(&turns.iter().map(Summary::to_json).collect::<Vec<_>>());
         } else if turns.is_empty() {
@@ -53,12 +56,23 @@ fn print_turn(summary: &Summary, running: Option<u64>) {
     output::print(style(text::one_line(&summary.line())).bold());
     output::print(style(text::one_line(&format!("  {}, {ending}", entry.started_at))).dim());
     let marked = |mark: &str, lines: &[String]| {
-        lines.iter().map(|it| format!("{mark} {it}")).collect::<Vec<_>>()
+        lines
+            .iter()
+            .map(|it| format!("{mark} {it}"))
+            .collect::<Vec<_>>()
     };
     let groups = [
-        entry.prompt.lines().map(|line| format!("> {line}")).collect(),
+        entry
+            .prompt
+            .lines()
+            .map(|line| format!("> {line}"))
+            .collect(),
         marked("$", &activity.commands),
-        summary.files.iter().map(|(path, status)| format!("{status} {path}")).collect(),
+        summary
+            .files
+            .iter()
+            .map(|(path, status)| format!("{status} {path}"))
+            .collect(),
         marked("reached", &activity.hosts_reached),
         marked("refused", &activity.hosts_refused),
         marked("denied", &activity.permissions_denied),

@@ -13,7 +13,9 @@ struct Log(Level);
 
 pub fn start(verbosity: u8) {
     let level = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbosity.min(2))];
-    drop(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Log(level))));
+    drop(tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(Log(level)),
+    ));
 }
 
 impl<S: Subscriber> Layer<S> for Log {
@@ -33,6 +35,10 @@ impl<S: Subscriber> Layer<S> for Log {
             Level::INFO => style(""),
             _ => style("debug: ").dim(),
         };
-        progress::print_above(&format!("{}{}", label.for_stderr(), text::for_display(&message)));
+        progress::print_above(&format!(
+            "{}{}",
+            label.for_stderr(),
+            text::for_display(&message)
+        ));
     }
 }

@@ -181,11 +181,20 @@ impl Command {
 fn parse(words: &[OsString]) -> Cli {
     for at in (0..words.len()).filter(|at| words[*at] == crate::gate::LOGIN_WORD) {
         // Where the word is a flag's value or an agent's name, what comes before it is incomplete.
-        if let Ok(Cli { verbose, engine, command: Command::Up(up) }) =
-            Cli::try_parse_from(&words[..at])
+        if let Ok(Cli {
+            verbose,
+            engine,
+            command: Command::Up(up),
+        }) = Cli::try_parse_from(&words[..at])
         {
-            let handle = words.get(at + 1).map(|handle| handle.to_string_lossy().into_owned());
-            return Cli { verbose, engine, command: Command::Login(up.into_login(handle)) };
+            let handle = words
+                .get(at + 1)
+                .map(|handle| handle.to_string_lossy().into_owned());
+            return Cli {
+                verbose,
+                engine,
+                command: Command::Login(up.into_login(handle)),
+            };
         }
     }
     Cli::parse_from(words)
@@ -196,9 +205,18 @@ fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
     // macOS refuses more than this.
-    let wanted =
-        limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(u64::MAX));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    let wanted = limit
+        .maximum
+        .unwrap_or(u64::MAX)
+        .min(10_240)
+        .max(limit.current.unwrap_or(u64::MAX));
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: Some(wanted),
+            ..limit
+        },
+    );
 }
 
 /// Runs the command that the process's arguments name.
@@ -208,13 +226,19 @@ pub fn main() -> ExitCode {
     raise_file_limit();
     // Docker builds every image, from the record's own and not from the one that a cluster is told.
     let builder = matches!(cli.command, Command::Image(_)).then_some(EngineKind::Docker);
-    builder.or(cli.engine).into_iter().for_each(EngineKind::choose);
+    builder
+        .or(cli.engine)
+        .into_iter()
+        .for_each(EngineKind::choose);
     drop(std::env::current_exe().map(|path| crate::sandbox::workspace::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         crate::fronts::tty::restore_on_panic();
-        let workers =
-            if matches!(cli.command, Command::Serve(_) | Command::Check(_)) { 2 } else { 1 };
+        let workers = if matches!(cli.command, Command::Serve(_) | Command::Check(_)) {
+            2
+        } else {
+            1
+        };
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(workers)
             .enable_all()

@@ -38,7 +38,10 @@ pub fn all_well(mut failures: Vec<Failure>) -> Result<()> {
 }
 
 pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))).collect();
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| text::one_line(&cell)))
+        .collect();
     let width = |column: usize| {
         rows.iter()
             .map(|row| console::measure_text_width(&row[column]))
@@ -65,8 +68,20 @@ pub fn is_interactive() -> bool {
 
 /// Asks on the terminal, and returns the answer in lower case. There is none at the input's end.
 pub fn ask(question: &str) -> Option<String> {
-    drop(write!(std::io::stderr(), "{} ", text::for_display(question)));
-    Some(std::io::stdin().lock().lines().next()?.ok()?.trim().to_lowercase())
+    drop(write!(
+        std::io::stderr(),
+        "{} ",
+        text::for_display(question)
+    ));
+    Some(
+        std::io::stdin()
+            .lock()
+            .lines()
+            .next()?
+            .ok()?
+            .trim()
+            .to_lowercase(),
+    )
 }
 
 /// Asks for a yes or a no, and returns nothing for any other answer.

@@ -57,7 +57,11 @@ impl Command {
         match self {
             Self::List { json } => list(home, json).await,
             Self::Build { parts, all, output } => {
-                let names = if all { Part::names(home).into_iter().collect() } else { parts };
+                let names = if all {
+                    Part::names(home).into_iter().collect()
+                } else {
+                    parts
+                };
                 build(home, &names, output).await
             }
             Self::Bump(bump) => bump.run(home).await,
@@ -73,8 +77,15 @@ impl Command {
 }
 
 async fn list(home: &Home, as_json: bool) -> Result<()> {
-    let store = Store::connect(home).await.inspect_err(|failure| tracing::warn!("{failure}")).ok();
-    let arch = store.as_ref().map(|store| store.engine.arch).or(Arch::HOST).unwrap_or(Arch::X64);
+    let store = Store::connect(home)
+        .await
+        .inspect_err(|failure| tracing::warn!("{failure}"))
+        .ok();
+    let arch = store
+        .as_ref()
+        .map(|store| store.engine.arch)
+        .or(Arch::HOST)
+        .unwrap_or(Arch::X64);
     let mut parts = Vec::new();
     for name in Part::names(home) {
         let (version, state) = match (Part::named(home, &name), &store) {
@@ -103,8 +114,10 @@ async fn list(home: &Home, as_json: bool) -> Result<()> {
 
 async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result<()> {
     // A slip in the last name should not come to light after the first build.
-    let wanted =
-        names.iter().map(|name| Part::with_needs(home, name)).collect::<Result<Vec<_>>>()?;
+    let wanted = names
+        .iter()
+        .map(|name| Part::with_needs(home, name))
+        .collect::<Result<Vec<_>>>()?;
     let store = Store::connect(home).await?;
     base::require(&store).await?;
     let (mut done, mut failures) = (std::collections::BTreeMap::new(), Vec::new());
@@ -133,21 +146,33 @@ impl Bump {
     async fn run(self, home: &Home) -> Result<()> {
         let (own, dir) = (Part::own_folder(home), self.dir.as_deref());
         let folder = dir.unwrap_or(&own);
-        let names =
-            if self.all { Part::names_in(folder).into_iter().collect() } else { self.parts };
+        let names = if self.all {
+            Part::names_in(folder).into_iter().collect()
+        } else {
+            self.parts
+        };
         if names.is_empty() {
-            return Err(Failure::new(format!("there are no parts in {}", folder.display())));
+            return Err(Failure::new(format!(
+                "there are no parts in {}",
+                folder.display()
+            )));
         }
         let drafts = names.iter().map(|name| Draft::open(home, dir, name));
         let mut failures = Vec::new();
         for draft in drafts.collect::<Result<Vec<_>>>()? {
             let name = draft.name();
             if self.all && !draft.knows_latest() {
-                output::note(&format!("{name} has no registry to ask, and moves only with --to"));
+                output::note(&format!(
+                    "{name} has no registry to ask, and moves only with --to"
+                ));
                 continue;
             }
             let line = match Box::pin(draft.bump(home, self.to.as_deref())).await {
-                Ok(Bumped { from, to, folder: Some(folder) }) => {
+                Ok(Bumped {
+                    from,
+                    to,
+                    folder: Some(folder),
+                }) => {
                     format!("{name} {from} -> {to} in {}", folder.display())
                 }
                 Ok(Bumped { to, .. }) => format!("{name} stays at {to}"),
@@ -163,5 +188,7 @@ impl Bump {
 }
 
 fn exact_version(given: &str) -> Result<String, &'static str> {
-    is_exact(given).then(|| given.to_owned()).ok_or("expected one version, as in 1.2.3")
+    is_exact(given)
+        .then(|| given.to_owned())
+        .ok_or("expected one version, as in 1.2.3")
 }

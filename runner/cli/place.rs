@@ -25,7 +25,9 @@ pub struct PlaceArgs {
 
 pub fn resolve(given: &Path) -> Result<PathBuf> {
     let absolute = std::path::absolute(given);
-    Ok(resolve_existing(&absolute.context(|| format!("cannot resolve {}", given.display()))?))
+    Ok(resolve_existing(&absolute.context(|| {
+        format!("cannot resolve {}", given.display())
+    })?))
 }
 
 impl PlaceArgs {
@@ -63,7 +65,9 @@ impl PlaceArgs {
         };
         for stray in set_aside {
             let (folder, way_back) = (stray.folder().display(), stray.way_back());
-            output::note(&format!("another copy of {folder} is kept apart; {way_back}"));
+            output::note(&format!(
+                "another copy of {folder} is kept apart; {way_back}"
+            ));
         }
         Ok(Ok(nearest.clone()))
     }
@@ -80,18 +84,35 @@ impl PlaceArgs {
         let (same, tasks): (Vec<_>, Vec<_>) =
             stores.iter().partition(|it| it.task() == self.task());
         let (strays, others): (Vec<_>, Vec<_>) = same.into_iter().partition(|it| it.is_stray());
-        let tasks = tasks.iter().filter(|it| folder.starts_with(it.folder()) && !it.is_stray());
-        let tasks: Vec<_> = tasks.map(|it| it.task().unwrap_or(Task::DEFAULT).to_owned()).collect();
-        let others: Vec<_> = others.iter().map(|store| store.folder().to_string_lossy()).collect();
+        let tasks = tasks
+            .iter()
+            .filter(|it| folder.starts_with(it.folder()) && !it.is_stray());
+        let tasks: Vec<_> = tasks
+            .map(|it| it.task().unwrap_or(Task::DEFAULT).to_owned())
+            .collect();
+        let others: Vec<_> = others
+            .iter()
+            .map(|store| store.folder().to_string_lossy())
+            .collect();
         let lost = |stray: &&CopyStore| {
-            format!("{} has lost its folder: {}", stray.title(), stray.way_back())
+            format!(
+                "{} has lost its folder: {}",
+                stray.title(),
+                stray.way_back()
+            )
         };
         let mut hints: Vec<_> = strays.iter().map(lost).collect();
         if !others.is_empty() {
-            hints.push(format!("name one of its copies with --folder: {}", others.join(", ")));
+            hints.push(format!(
+                "name one of its copies with --folder: {}",
+                others.join(", ")
+            ));
         }
         if !tasks.is_empty() {
-            hints.push(format!("name one of its tasks with --task: {}", text::some_of(tasks)));
+            hints.push(format!(
+                "name one of its tasks with --task: {}",
+                text::some_of(tasks)
+            ));
         }
         if hints.is_empty() && self.task.is_some() {
             hints.push("`acp-runner tasks --all` lists the tasks".into());
@@ -101,15 +122,19 @@ impl PlaceArgs {
                 self.agent
             ));
         }
-        let what = self.task().map_or("copy of".into(), |task| format!("task {task} in"));
+        let what = self
+            .task()
+            .map_or("copy of".into(), |task| format!("task {task} in"));
         Failure::new(format!("{} has no {what} {}", self.agent, folder.display()))
             .with_hint(hints.join("\nhint: "))
     }
 
     pub async fn open(&self, store: CopyStore) -> Result<PrivateCopy> {
         if store.is_stray() {
-            return Err(Failure::new(format!("{} is kept, but the folder is gone", store.title()))
-                .with_hint(store.way_back()));
+            return Err(
+                Failure::new(format!("{} is kept, but the folder is gone", store.title()))
+                    .with_hint(store.way_back()),
+            );
         }
         let agent = self.describe(&store.home)?;
         let found = PrivateCopy::find(store, &agent).await?;
@@ -117,7 +142,8 @@ impl PlaceArgs {
     }
 
     pub async fn copy(&self, home: &Home) -> Result<PrivateCopy> {
-        self.open(self.store(&Engine::connect(home).await?, home).await?).await
+        self.open(self.store(&Engine::connect(home).await?, home).await?)
+            .await
     }
 
     /// Of the copy and the live folder, the one with the latest turn. The folder needs no engine.
@@ -127,19 +153,22 @@ impl PlaceArgs {
         live.retain(|it| {
             self.task.is_none() && it.agent == self.agent && here.starts_with(&it.folder)
         });
-        let live = live.iter().map(|it| Timeline::live(home, &agent, &it.folder));
+        let live = live
+            .iter()
+            .map(|it| Timeline::live(home, &agent, &it.folder));
         let found = async { self.nearest(&Engine::connect(home).await?, home).await };
         let copy = match Box::pin(found).await {
             Ok(Ok(store)) => Ok(Timeline::Copy(self.open(store).await?.into())),
-            Ok(Err(stores)) if stores.is_empty() && self.task.is_none() => {
-                Err(Failure::new(format!("{} has taken no turn in {}", self.agent, here.display())))
-            }
+            Ok(Err(stores)) if stores.is_empty() && self.task.is_none() => Err(Failure::new(
+                format!("{} has taken no turn in {}", self.agent, here.display()),
+            )),
             Ok(Err(stores)) => Err(self.no_copy(&here, &stores)),
             // An undo that was meant for a copy must not reach the folder itself.
             Err(failure) if CopyStore::may_exist(home, &self.agent, &here) => return Err(failure),
             Err(failure) => Err(failure),
         };
         let all = copy.iter().cloned().chain(live);
-        all.max_by_key(|it| it.log().entries().next_back().map(|it| it.started_at)).map_or(copy, Ok)
+        all.max_by_key(|it| it.log().entries().next_back().map(|it| it.started_at))
+            .map_or(copy, Ok)
     }
 }

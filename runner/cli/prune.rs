@@ -37,7 +37,11 @@ impl Args {
             engine.sweep().await?;
             super::tidy::report(&engine, home).await;
         }
-        let reach = Reach { all: self.all, state: self.state, work: self.work };
+        let reach = Reach {
+            all: self.all,
+            state: self.state,
+            work: self.work,
+        };
         let mut survey = Box::pin(prune::survey(&engine, home, reach)).await?;
         let mut freed = Vec::new();
         for item in &survey.items {
@@ -45,7 +49,9 @@ impl Args {
             if item.frees_space() && is_gone {
                 freed.push(item);
             } else if item.frees_space() {
-                survey.kept.push(format!("{} {}: it has come into use", item.kind, item.name));
+                survey
+                    .kept
+                    .push(format!("{} {}: it has come into use", item.kind, item.name));
             }
         }
         if !self.dry_run {
@@ -63,7 +69,11 @@ impl Args {
             output::print("nothing to free");
         } else {
             let row = |item: &&Item| {
-                [item.kind.clone(), item.name.clone(), item.bytes.map_or("-".into(), size)]
+                [
+                    item.kind.clone(),
+                    item.name.clone(),
+                    item.bytes.map_or("-".into(), size),
+                ]
             };
             output::print_table(["KIND", "WHAT", "SIZE"], freed.iter().map(row));
             let verb = if self.dry_run { "would free" } else { "freed" };
@@ -79,12 +89,23 @@ impl Args {
 /// The output of a detached run goes once its copy or its snapshots have.
 async fn forget_runs(engine: &Engine, home: &Home) -> Result<()> {
     let (copies, live) = (CopyStore::all(engine, home).await?, LiveFolder::all(home));
-    for (run, Order { agent, folder, task, .. }) in Detached::all(home) {
+    for (
+        run,
+        Order {
+            agent,
+            folder,
+            task,
+            ..
+        },
+    ) in Detached::all(home)
+    {
         let has_copy = copies.iter().any(|it| {
             it.record() == agent && it.folder() == &folder && it.task() == task.as_deref()
         });
-        let is_live =
-            task.is_none() && live.iter().any(|it| it.agent == agent && it.folder == folder);
+        let is_live = task.is_none()
+            && live
+                .iter()
+                .any(|it| it.agent == agent && it.folder == folder);
         if !has_copy && !is_live {
             run.remove();
         }

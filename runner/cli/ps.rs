@@ -46,7 +46,12 @@ impl Args {
                     .chain(machine.task())
                     .collect::<Vec<_>>()
                     .join(":"),
-                if spares.contains(&machine.id) { "spare" } else { "in use" }.into(),
+                if spares.contains(&machine.id) {
+                    "spare"
+                } else {
+                    "in use"
+                }
+                .into(),
                 age,
                 machine.label(label::FOLDER).into(),
             ]

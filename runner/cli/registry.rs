@@ -45,11 +45,16 @@ impl Search {
         for written in &index.entries {
             let [id, name, version, description] = ["id", "name", "version", "description"]
                 .map(|field| written[field].as_str().unwrap_or_default());
-            if ![id, name, description].iter().any(|it| it.to_lowercase().contains(&word)) {
+            if ![id, name, description]
+                .iter()
+                .any(|it| it.to_lowercase().contains(&word))
+            {
                 continue;
             }
             let entry = index.entry(id);
-            let row = Row::named(id).map(|_| id).or_else(|| row_for(catalog, entry.as_ref().ok()?));
+            let row = Row::named(id)
+                .map(|_| id)
+                .or_else(|| row_for(catalog, entry.as_ref().ok()?));
             let state = match (row, &entry) {
                 (Some(_), _) => "shipped",
                 _ if known.contains(id) => "added",
@@ -72,7 +77,10 @@ impl Search {
             cells[3] = console::truncate_str(&cells[3], 80, "…").into_owned();
             cells
         };
-        output::print_table(["ID", "VERSION", "STATE", "DESCRIPTION"], found.iter().map(line));
+        output::print_table(
+            ["ID", "VERSION", "STATE", "DESCRIPTION"],
+            found.iter().map(line),
+        );
         Ok(())
     }
 }
@@ -91,16 +99,26 @@ fn row_for(catalog: &Catalog, entry: &Entry) -> Option<&'static str> {
 impl Add {
     pub async fn run(&self, catalog: &Catalog) -> Result<()> {
         // Parsed here, since clap would quote a key that was given by mistake.
-        let keys = self.key.iter().map(|key| key.parse()).collect::<Result<Vec<Key>, _>>();
+        let keys = self
+            .key
+            .iter()
+            .map(|key| key.parse())
+            .collect::<Result<Vec<Key>, _>>();
         let keys = keys.map_err(|expected| Failure::new(format!("--key: {expected}")))?;
         let entry = Index::read(self.from.as_deref()).await?.entry(&self.id)?;
         entry.earlier_record(catalog)?;
-        let offer = if self.no_build { &entry.offers[0] } else { build(catalog, &entry).await? };
+        let offer = if self.no_build {
+            &entry.offers[0]
+        } else {
+            build(catalog, &entry).await?
+        };
         output::notes(&acp_registry::store(catalog, &entry, offer, &keys)?);
 
         let agent = catalog.describe(&self.id)?;
         if let Some(row) = row_for(catalog, &entry) {
-            output::note(&format!("it also ships as {row}, which has your set-up and its hosts"));
+            output::note(&format!(
+                "it also ships as {row}, which has your set-up and its hosts"
+            ));
         } else if agent.lacks_key() {
             output::note(&agent.sign_in_hint());
         } else if agent.key_variables.is_empty() {
@@ -118,7 +136,9 @@ async fn build<'a>(catalog: &Catalog, entry: &'a Entry) -> Result<&'a Offer> {
     let (store, mut missed) = (Store::connect(&catalog.home).await?, Vec::new());
     for offer in &entry.offers {
         let parts = offer.part.clone().and_needs(&catalog.home)?;
-        let Err(failure) = Box::pin(store.require_all(&parts)).await else { return Ok(offer) };
+        let Err(failure) = Box::pin(store.require_all(&parts)).await else {
+            return Ok(offer);
+        };
         match failure.downcast() {
             Some(part::Error::Unreachable { .. } | part::Error::NoSource { .. }) => {
                 missed.push(failure.to_string());

@@ -57,14 +57,20 @@ pub struct Args {
     apply: bool,
     /// Go on with the latest session of this folder or task, or with the one named
     #[arg(long, value_name = "SESSION", num_args = 0..=1, require_equals = true)]
-    #[expect(clippy::option_option, reason = "how clap spells a flag whose value is optional")]
+    #[expect(
+        clippy::option_option,
+        reason = "how clap spells a flag whose value is optional"
+    )]
     resume: Option<Option<String>>,
     /// Return at once and leave the turn running; its questions wait for `attach`
     #[arg(long)]
     detach: bool,
     /// This is the process that --detach leaves behind, for this task if it has one
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
-    #[expect(clippy::option_option, reason = "how clap spells a flag whose value is optional")]
+    #[expect(
+        clippy::option_option,
+        reason = "how clap spells a flag whose value is optional"
+    )]
     detached: Option<Option<Task>>,
     #[command(flatten)]
     session: SessionArgs,
@@ -89,7 +95,8 @@ impl Args {
         let machines = Sandboxes::for_run(self.apply, run.is_some());
         let taken = async {
             let (folders, launcher) = prepared?;
-            self.take_turn(launcher, folders, &machines, run.as_ref(), halted.as_mut()).await
+            self.take_turn(launcher, folders, &machines, run.as_ref(), halted.as_mut())
+                .await
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
         let summary = machines.last_turn();
@@ -138,11 +145,20 @@ impl Args {
             folder: folders.main().to_owned(),
             task: folders.task.clone(),
             started_at: Entry::now(),
-            options: Options { folder: folders.list.first().cloned(), ..launcher.options.clone() },
+            options: Options {
+                folder: folders.list.first().cloned(),
+                ..launcher.options.clone()
+            },
             model: self.session.model.clone(),
             image: self.session.machine.policy.image.clone(),
         };
-        super::detach::start(home, &self.place(home, &folders), &order, &prompt, self.json)
+        super::detach::start(
+            home,
+            &self.place(home, &folders),
+            &order,
+            &prompt,
+            self.json,
+        )
     }
 
     async fn take_turn(
@@ -160,8 +176,10 @@ impl Args {
             let words = self.prompt.clone();
             let text = task::blocking(move || read_prompt(&words)).await?;
             let prompt = Prompt::new(text, &self.attach, &folders)?;
-            let resume =
-                self.resume.clone().map(|session| Resume { session, shows_history: false });
+            let resume = self.resume.clone().map(|session| Resume {
+                session,
+                shows_history: false,
+            });
             Result::<_>::Ok((
                 prompt,
                 Conversation::open(&client, &folders, resume.as_ref(), drop).await?,
@@ -188,10 +206,16 @@ impl Args {
                 view.wait();
                 Arc::new(Mutex::new(view))
             };
-            let here = if self.has_person() { Person::AtTerminal } else { Person::Nobody };
+            let here = if self.has_person() {
+                Person::AtTerminal
+            } else {
+                Person::Nobody
+            };
             let person = run.map_or(here, Person::Attaching);
-            let ending =
-                conversation.take_turn(prompt, audience, person, &mut halted).await?.ending;
+            let ending = conversation
+                .take_turn(prompt, audience, person, &mut halted)
+                .await?
+                .ending;
             if matches!(&ending, Ending::Failed(failure) if failure.kind() != Kind::Other) {
                 conversation.forget();
             }
@@ -278,8 +302,10 @@ fn outcome(ending: &Ending) -> (&'static str, u8) {
 /// Catches the signals from now on.
 fn halt(timeout: Option<Duration>, run: Option<Detached>) -> Result<impl Future<Output = Halt>> {
     let catch = |kind| signal(kind).context(|| "cannot catch signals");
-    let (mut interrupt, mut terminate) =
-        (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        catch(SignalKind::interrupt())?,
+        catch(SignalKind::terminate())?,
+    );
     let deadline = tokio::time::sleep(timeout.unwrap_or(Duration::MAX));
     Ok(async move {
         tokio::select! {
@@ -300,7 +326,11 @@ fn read_prompt(words: &[String]) -> Result<String> {
     let prompt = match words.iter().position(|word| word == "-") {
         Some(at) => {
             let pieces = [words[..at].join(" "), input()?, words[at + 1..].join(" ")];
-            pieces.into_iter().filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join("\n\n")
+            pieces
+                .into_iter()
+                .filter(|piece| !piece.is_empty())
+                .collect::<Vec<_>>()
+                .join("\n\n")
         }
         None if words.is_empty() && !std::io::stdin().is_terminal() => input()?,
         None => words.join(" "),

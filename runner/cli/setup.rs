@@ -28,15 +28,24 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let catalog = Catalog::open(home)?;
-        let ids = if self.agents.is_empty() { in_use(&catalog)? } else { self.agents.clone() };
+        let ids = if self.agents.is_empty() {
+            in_use(&catalog)?
+        } else {
+            self.agents.clone()
+        };
         // VS Code gets its list of agents from `serve`.
         if ids.is_empty() && self.editor != Editor::Vscode {
             return Err(Failure::new("no agent has a record or a key yet")
                 .with_hint("name the agents to set up; `acp-runner agents list` shows them"));
         }
-        let agents = ids.iter().map(|id| catalog.agent(id)).collect::<Result<Vec<_>, _>>()?;
-        let (settings, file) =
-            (self.editor.settings(home, &ids, self.port)?, self.editor.settings_file(home));
+        let agents = ids
+            .iter()
+            .map(|id| catalog.agent(id))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (settings, file) = (
+            self.editor.settings(home, &ids, self.port)?,
+            self.editor.settings_file(home),
+        );
         let shown = file.display();
         if self.write {
             output::note(&match setup::write(&file, &settings)? {
@@ -97,7 +106,9 @@ fn in_use(catalog: &Catalog) -> Result<Vec<String>> {
     ids.retain(|id| {
         let has_record = catalog.path_of(id).is_some_and(|path| path.exists());
         let has_key = |agent: Agent| !agent.key_variables.is_empty() && !agent.lacks_key();
-        catalog.agent(id).is_ok_and(|agent| has_record || has_key(agent))
+        catalog
+            .agent(id)
+            .is_ok_and(|agent| has_record || has_key(agent))
     });
     Ok(ids)
 }

@@ -38,22 +38,40 @@ impl Args {
         }
         let folders = self.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
-        machine.prepare_tools(&output::note).await.iter().for_each(|notice| output::note(notice));
+        machine
+            .prepare_tools(&output::note)
+            .await
+            .iter()
+            .for_each(|notice| output::note(notice));
         // In a live folder the shell is one long turn, so what is committed in it comes back.
         let is_live = !machine.folders.is_copy;
         if is_live {
-            machine.before_turn().await?.iter().for_each(|notice| output::note(notice));
+            machine
+                .before_turn()
+                .await?
+                .iter()
+                .for_each(|notice| output::note(notice));
         }
-        machine.copies().iter().for_each(|(copy, _)| copy.log().expect_shell());
-        let ended = tty::attach(machine.command(&self.command), async |command| {
-            match shell(machine.link(), &command).await {
-                Some(shell) => shell,
-                None => machine.spawn(command).await,
-            }
+        machine
+            .copies()
+            .iter()
+            .for_each(|(copy, _)| copy.log().expect_shell());
+        let ended = tty::attach(machine.command(&self.command), async |command| match shell(
+            machine.link(),
+            &command,
+        )
+        .await
+        {
+            Some(shell) => shell,
+            None => machine.spawn(command).await,
         })
         .await;
         if is_live {
-            machine.after_turn().await.iter().for_each(|notice| output::note(notice));
+            machine
+                .after_turn()
+                .await
+                .iter()
+                .for_each(|notice| output::note(notice));
         }
         machine.stop().await;
         Ok(ended?.code().into())
@@ -70,12 +88,21 @@ impl Args {
             launcher.options.task.as_ref(),
         )
         .await?;
-        let command = Spawn { argv: self.command, cwd, ..Spawn::default() };
-        let ended = tty::attach(command, async |command| match shell(&link, &command).await {
-            Some(shell) => shell,
-            None => link.spawn(&command).await.context(|| {
-                format!("cannot start {} in the machine", text::quoted(&command.argv[0]))
-            }),
+        let command = Spawn {
+            argv: self.command,
+            cwd,
+            ..Spawn::default()
+        };
+        let ended = tty::attach(command, async |command| {
+            match shell(&link, &command).await {
+                Some(shell) => shell,
+                None => link.spawn(&command).await.context(|| {
+                    format!(
+                        "cannot start {} in the machine",
+                        text::quoted(&command.argv[0])
+                    )
+                }),
+            }
         });
         Ok(ended.await?.code().into())
     }
@@ -85,7 +112,12 @@ impl Args {
 async fn shell(link: &Link, command: &Spawn) -> Option<Result<Process>> {
     let mut started = None;
     for shell in SHELLS.into_iter().filter(|_| command.argv.is_empty()) {
-        let tried = link.spawn(&Spawn { argv: vec![shell.into()], ..command.clone() }).await;
+        let tried = link
+            .spawn(&Spawn {
+                argv: vec![shell.into()],
+                ..command.clone()
+            })
+            .await;
         if started.insert(tried).is_ok() {
             break;
         }

@@ -13,13 +13,20 @@ use tokio::net::unix::pipe;
 /// `None` if it is shared with stderr, whose writers expect it to block.
 fn own(stream: &impl AsFd) -> Option<(OwnedFd, FileType)> {
     let (about, stderr) = (fstat(stream).ok()?, fstat(std::io::stderr()).ok()?);
-    let fd = stream.as_fd().try_clone_to_owned().ok().filter(|_| about.st_ino != stderr.st_ino)?;
+    let fd = stream
+        .as_fd()
+        .try_clone_to_owned()
+        .ok()
+        .filter(|_| about.st_ino != stderr.st_ino)?;
     Some((fd, FileType::from_raw_mode(about.st_mode)))
 }
 
 fn socket(fd: OwnedFd) -> Option<UnixStream> {
     let socket = std::os::unix::net::UnixStream::from(fd);
-    socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)).ok()
+    socket
+        .set_nonblocking(true)
+        .and_then(|()| UnixStream::from_std(socket))
+        .ok()
 }
 
 pub fn input() -> Pin<Box<dyn AsyncRead + Send>> {

@@ -36,8 +36,9 @@ struct Found {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let here = resolve(Path::new("."))?;
-        let mut tasks =
-            find(home, |folder| self.all || here.starts_with(folder)).await?.into_iter();
+        let mut tasks = find(home, |folder| self.all || here.starts_with(folder))
+            .await?
+            .into_iter();
         if self.json {
             let describe = |((folder, agent, name), found): (Key, Found)| {
                 let time = found
@@ -58,8 +59,9 @@ impl Args {
         } else {
             let rows = tasks.by_ref().map(|((folder, agent, name), found)| {
                 let age = found.last_activity().and_then(|time| time.elapsed().ok());
-                let age = age
-                    .map_or("-".into(), |age| format!("{:#} ago", indicatif::HumanDuration(age)));
+                let age = age.map_or("-".into(), |age| {
+                    format!("{:#} ago", indicatif::HumanDuration(age))
+                });
                 [
                     name,
                     agent,
@@ -69,7 +71,10 @@ impl Args {
                     folder.display().to_string(),
                 ]
             });
-            output::print_table(["NAME", "AGENT", "STATE", "FILES", "ACTIVE", "FOLDER"], rows);
+            output::print_table(
+                ["NAME", "AGENT", "STATE", "FILES", "ACTIVE", "FOLDER"],
+                rows,
+            );
         }
         Ok(())
     }
@@ -80,23 +85,38 @@ type Key = (PathBuf, String, String);
 
 async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap<Key, Found>> {
     let key = |folder: &Path, agent: &str, task: Option<&str>| {
-        (folder.to_owned(), agent.to_owned(), task.unwrap_or(Task::DEFAULT).to_owned())
+        (
+            folder.to_owned(),
+            agent.to_owned(),
+            task.unwrap_or(Task::DEFAULT).to_owned(),
+        )
     };
     let mut tasks = BTreeMap::<_, Found>::new();
     for store in CopyStore::all(&Engine::connect(home).await?, home).await? {
         if is_wanted(store.folder())
             && let Some((log, files)) = store.glance().await?
         {
-            let found = Found { log: Some(log), files, run: None };
-            tasks.entry(key(store.folder(), store.record(), store.task())).or_insert(found);
+            let found = Found {
+                log: Some(log),
+                files,
+                run: None,
+            };
+            tasks
+                .entry(key(store.folder(), store.record(), store.task()))
+                .or_insert(found);
         }
     }
     let live = LiveFolder::all(home);
-    for (run, order) in
-        Detached::all(home).into_iter().filter(|(_, it)| is_wanted(Path::new(&it.folder)))
+    for (run, order) in Detached::all(home)
+        .into_iter()
+        .filter(|(_, it)| is_wanted(Path::new(&it.folder)))
     {
         let found = tasks
-            .entry(key(Path::new(&order.folder), &order.agent, order.task.as_deref()))
+            .entry(key(
+                Path::new(&order.folder),
+                &order.agent,
+                order.task.as_deref(),
+            ))
             .or_default();
         if found.log.is_none() && order.task.is_none() {
             found.log = live
@@ -116,12 +136,19 @@ async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap
 
 impl Found {
     fn last_turn(&self) -> Option<Entry> {
-        self.log.as_ref()?.entries().rfind(|entry| entry.undoes.is_none())
+        self.log
+            .as_ref()?
+            .entries()
+            .rfind(|entry| entry.undoes.is_none())
     }
 
     fn state(&self) -> &'static str {
         if let Some((run, _)) = self.run.as_ref().filter(|(run, _)| run.is_running()) {
-            return if run.question().is_some() { "waiting" } else { "running" };
+            return if run.question().is_some() {
+                "waiting"
+            } else {
+                "running"
+            };
         } else if self.log.as_ref().is_some_and(|log| log.running().is_some()) {
             return "running";
         }
@@ -132,7 +159,11 @@ impl Found {
             Some(end) => (end.ended_at, end.exit_code == 0),
             None => (order.started_at.clone(), false),
         });
-        if turn.max(run).is_none_or(|(_, has_finished)| has_finished) { "done" } else { "failed" }
+        if turn.max(run).is_none_or(|(_, has_finished)| has_finished) {
+            "done"
+        } else {
+            "failed"
+        }
     }
 
     fn last_activity(&self) -> Option<SystemTime> {

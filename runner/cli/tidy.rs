@@ -34,12 +34,20 @@ impl Args {
 }
 
 pub async fn report(engine: &Engine, home: &Home) {
-    Box::pin(live::tidy(engine, home)).await.iter().for_each(|notice| output::note(notice));
+    Box::pin(live::tidy(engine, home))
+        .await
+        .iter()
+        .for_each(|notice| output::note(notice));
     // The sooner a killed turn is closed, the fewer of the person's own edits count as its work.
     for stored in LiveFolder::all(home) {
         if let Ok(Ok(agent)) = Catalog::open(home).map(|it| it.describe(&stored.agent)) {
             let timeline = Timeline::live(home, &agent, &stored.folder);
-            drop(timeline.catch_up().await.inspect_err(|failure| tracing::debug!("{failure}")));
+            drop(
+                timeline
+                    .catch_up()
+                    .await
+                    .inspect_err(|failure| tracing::debug!("{failure}")),
+            );
         }
     }
 }

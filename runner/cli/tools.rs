@@ -38,15 +38,22 @@ pub fn choose(home: &Home, folder: &Path, flags: &[Wanted], configured: Option<T
     };
     let folders = Some(folder).filter(|it| it.is_absolute());
     let choice = Choice::make(&named, folders, &home.user);
-    choice.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+    choice
+        .problems
+        .iter()
+        .for_each(|problem| tracing::warn!("{problem}"));
     choice
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let folder = PathBuf::from(Folder::open(&self.dir)?.path);
-        let choice =
-            choose(home, &folder, &self.tool, Settings::read(home)?.tools_in(&folder, home));
+        let choice = choose(
+            home,
+            &folder,
+            &self.tool,
+            Settings::read(home)?.tools_in(&folder, home),
+        );
         let (engine, mut failures) = (Store::connect(home).await, Vec::new());
         if self.install {
             let engine = engine.clone()?;
@@ -54,9 +61,14 @@ impl Args {
                 Installer::install_ahead(&engine, &choice, &folder, engine.engine.user).await;
         }
         let present = async { store::list(&engine?).await }.await;
-        let present = present.inspect_err(|failure| tracing::warn!("{failure}")).ok();
+        let present = present
+            .inspect_err(|failure| tracing::warn!("{failure}"))
+            .ok();
         let installed = |it: &Chosen| present.as_ref()?.get(&key(&it.wanted))?.as_ref();
-        let sets = choice.sets.iter().filter(|it| it.origin != Origin::Everyday);
+        let sets = choice
+            .sets
+            .iter()
+            .filter(|it| it.origin != Origin::Everyday);
         let described: Vec<_> = sets
             .clone()
             .map(|it| describe(it, &folder, present.is_some(), installed(it)))
@@ -73,14 +85,19 @@ impl Args {
                 "no file here calls for a toolchain; Python and a C compiler arrive at their first call",
             );
         }
-        sets.filter_map(|it| installed(it)?.compromise()).for_each(|it| output::note(&it));
+        sets.filter_map(|it| installed(it)?.compromise())
+            .for_each(|it| output::note(&it));
         output::all_well(failures)
     }
 }
 
 fn describe(chosen: &Chosen, top: &Path, is_known: bool, installed: Option<&Installed>) -> Value {
-    let within =
-        |path: &Path| path.strip_prefix(top).unwrap_or(path).to_string_lossy().into_owned();
+    let within = |path: &Path| {
+        path.strip_prefix(top)
+            .unwrap_or(path)
+            .to_string_lossy()
+            .into_owned()
+    };
     let (origin, folder, file) = match &chosen.origin {
         Origin::Found(folder, file) => ("found", Some(within(folder)), Some(within(file))),
         Origin::Named => ("named", None, None),
@@ -98,8 +115,21 @@ fn describe(chosen: &Chosen, top: &Path, is_known: bool, installed: Option<&Inst
 }
 
 fn row(tool: &Value) -> [String; 4] {
-    let from = if tool["origin"] == "named" { "your settings" } else { "another tool" };
-    let absent = if tool["installed"].is_null() { "unknown" } else { "no" };
-    [("name", ""), ("version", "newest"), ("file", from), ("installedVersion", absent)]
-        .map(|(field, otherwise)| tool[field].as_str().unwrap_or(otherwise).to_owned())
+    let from = if tool["origin"] == "named" {
+        "your settings"
+    } else {
+        "another tool"
+    };
+    let absent = if tool["installed"].is_null() {
+        "unknown"
+    } else {
+        "no"
+    };
+    [
+        ("name", ""),
+        ("version", "newest"),
+        ("file", from),
+        ("installedVersion", absent),
+    ]
+    .map(|(field, otherwise)| tool[field].as_str().unwrap_or(otherwise).to_owned())
 }

@@ -44,7 +44,11 @@ impl Args {
                 let path = text::one_line(&trusted.path.to_string_lossy());
                 output::print(format_args!(
                     "{path}{}",
-                    if trusted.recursive { " (recursive)" } else { "" }
+                    if trusted.recursive {
+                        " (recursive)"
+                    } else {
+                        ""
+                    }
                 ));
             }
             Ok(())
@@ -69,7 +73,11 @@ fn to_json(trusted: &TrustedFolder) -> Value {
 }
 
 fn remove(trust: &mut Trust, path: &Path) -> Result<()> {
-    let was_listed = trust.folders.extract_if(.., |trusted| trusted.path == path).count() > 0;
+    let was_listed = trust
+        .folders
+        .extract_if(.., |trusted| trusted.path == path)
+        .count()
+        > 0;
     let still = format!("{} is covered by a trusted folder above it", path.display());
     match (was_listed, trust.covers(path)) {
         (true, false) => {}
@@ -78,7 +86,10 @@ fn remove(trust: &mut Trust, path: &Path) -> Result<()> {
             return Err(Failure::new(still).with_hint("`acp-runner trust --list` shows them"));
         }
         (false, false) => {
-            return Err(Failure::new(format!("{} is not a trusted folder", path.display())));
+            return Err(Failure::new(format!(
+                "{} is not a trusted folder",
+                path.display()
+            )));
         }
     }
     Ok(())

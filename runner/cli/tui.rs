@@ -32,18 +32,30 @@ impl Args {
         self.session.machine.name_task();
         let (launcher, id) = (self.session.launcher(home, &self.agent)?, &self.agent);
         if launcher.agent.row.tui.command.is_empty() {
-            return Err(Failure::new(format!("no row names a terminal interface of {id}'s"))
-                .with_hint(format!("`acp-runner up {id}` is a chat with it")));
+            return Err(
+                Failure::new(format!("no row names a terminal interface of {id}'s"))
+                    .with_hint(format!("`acp-runner up {id}` is a chat with it")),
+            );
         }
         let folders = self.session.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Agent)).await?;
         let ended = Box::pin(self.take_turn(&machine)).await;
-        let copies: Vec<_> = machine.copies().iter().map(|(copy, _)| copy.clone()).collect();
+        let copies: Vec<_> = machine
+            .copies()
+            .iter()
+            .map(|(copy, _)| copy.clone())
+            .collect();
         machine.stop().await;
         let status = ended?;
-        for copy in copies.iter().filter(|_| machine.folders.workspace() == Workspace::Copy) {
-            Box::pin(apply::review(copy, !launcher.options.no_ask && output::is_interactive()))
-                .await?;
+        for copy in copies
+            .iter()
+            .filter(|_| machine.folders.workspace() == Workspace::Copy)
+        {
+            Box::pin(apply::review(
+                copy,
+                !launcher.options.no_ask && output::is_interactive(),
+            ))
+            .await?;
         }
         Ok(status.code().into())
     }
@@ -52,7 +64,9 @@ impl Args {
     async fn take_turn(&self, machine: &Machine) -> Result<Status> {
         let (command, _servers) = machine.tui(&self.arguments).await?;
         let mut notices = machine.prepare_tools(&output::note).await;
-        let words = ["(tui)"].into_iter().chain(self.arguments.iter().map(String::as_str));
+        let words = ["(tui)"]
+            .into_iter()
+            .chain(self.arguments.iter().map(String::as_str));
         let prompt = text::for_display(&words.collect::<Vec<_>>().join(" "));
         let mut snapshots = Snapshots::begin(machine, prompt, &mut notices).await;
         notices.extend(machine.before_turn().await?);
@@ -61,14 +75,21 @@ impl Args {
 
         // The agent may draw over the line, so it is said again at the end.
         machine.tell_of_refusals(|words| {
-            drop(write!(std::io::stderr(), "\r\nacp-runner: {}\r\n", text::one_line(words)));
+            drop(write!(
+                std::io::stderr(),
+                "\r\nacp-runner: {}\r\n",
+                text::one_line(words)
+            ));
             output::note(words);
         });
         // Enter sends a prompt, which should find the person's latest edits.
         let told = Mutex::new(notices);
         let sync = async || {
             if machine.folders.is_copy {
-                for notice in machine.before_turn().await.unwrap_or_else(|it| vec![it.to_string()])
+                for notice in machine
+                    .before_turn()
+                    .await
+                    .unwrap_or_else(|it| vec![it.to_string()])
                 {
                     if !task::lock(&told).contains(&notice) {
                         output::note(&notice);
@@ -84,10 +105,15 @@ impl Args {
         )))
         .await;
 
-        let reason =
-            ended.as_ref().ok().filter(|it| **it == Status::Code(0)).map(|_| "end_turn".into());
+        let reason = ended
+            .as_ref()
+            .ok()
+            .filter(|it| **it == Status::Code(0))
+            .map(|_| "end_turn".into());
         let mut notices = machine.after_turn().await;
-        let (summary, _) = snapshots.end(machine, reason, Activity::default(), &mut notices).await;
+        let (summary, _) = snapshots
+            .end(machine, reason, Activity::default(), &mut notices)
+            .await;
         output::notes(&notices);
         let refused = &summary.entry.activity.hosts_refused;
         if !refused.is_empty() {

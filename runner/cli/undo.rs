@@ -25,7 +25,11 @@ impl Args {
             Timeline::Live(folder) => folder.top().display().to_string(),
         };
         for change in &undone.done {
-            let verb = if change.new.is_some() { "restored" } else { "removed" };
+            let verb = if change.new.is_some() {
+                "restored"
+            } else {
+                "removed"
+            };
             output::print(text::one_line(&format!("{verb} {}", change.path)));
         }
         let (agent, turn) = (self.place.arguments(), undone.turn);
@@ -34,7 +38,9 @@ impl Args {
                 "{place} went back to before turn {turn}; another `acp-runner undo {agent}` brings that work back"
             ));
         } else if undone.left.is_empty() {
-            output::note(&format!("the files are already as they were before turn {turn}"));
+            output::note(&format!(
+                "the files are already as they were before turn {turn}"
+            ));
         }
         if undone.was_applied {
             output::note(&format!(
@@ -44,8 +50,10 @@ impl Args {
         if undone.left.is_empty() {
             return Ok(());
         }
-        let left =
-            undone.left.iter().map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
+        let left = undone
+            .left
+            .iter()
+            .map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
         Err(Failure::new(format!(
             "these stay as they are:\n{}",
             left.collect::<Vec<_>>().join("\n")

@@ -23,7 +23,10 @@ pub struct Args {
     agent: String,
     /// In a chat, go on with this folder's latest session, or with the one named
     #[arg(long, value_name = "SESSION", num_args = 0..=1, require_equals = true)]
-    #[expect(clippy::option_option, reason = "how clap spells a flag whose value is optional")]
+    #[expect(
+        clippy::option_option,
+        reason = "how clap spells a flag whose value is optional"
+    )]
     resume: Option<Option<String>>,
     /// The protocol on stdio
     #[arg(long, value_enum, default_value = "acp", conflicts_with = "resume")]
@@ -47,12 +50,17 @@ impl Args {
         if tty::is_present() {
             return self.chat(home).await.map(|()| ExitCode::SUCCESS);
         }
-        let prepared = self.session.launcher(home, &self.agent).and_then(|launcher| {
-            if self.resume.is_some() {
-                return Err(Failure::new("--resume is for the chat, which needs a terminal"));
-            }
-            Ok((launcher, self.session.gate_options()?))
-        });
+        let prepared = self
+            .session
+            .launcher(home, &self.agent)
+            .and_then(|launcher| {
+                if self.resume.is_some() {
+                    return Err(Failure::new(
+                        "--resume is for the chat, which needs a terminal",
+                    ));
+                }
+                Ok((launcher, self.session.gate_options()?))
+            });
         let (launcher, options) = match prepared {
             Ok(prepared) => prepared,
             Err(failure) => {
@@ -61,7 +69,10 @@ impl Args {
                 return Ok(ExitCode::FAILURE);
             }
         };
-        let options = gate::Options { is_logged: true, ..options };
+        let options = gate::Options {
+            is_logged: true,
+            ..options
+        };
         let relay = task::spawn(gate::serve(
             launcher,
             Sandboxes::new(),
@@ -70,17 +81,27 @@ impl Args {
             stdio::output(),
         ));
         let outcome = relay.await.context(|| "the relay failed")?;
-        Ok(if outcome.failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if outcome.failure.is_some() {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 
     /// The sign-in that an editor asks for by appending to the command that it was given.
     pub fn into_login(self, method: Option<String>) -> login::Args {
-        login::Args { agent: self.agent, method, machine: self.session.machine }
+        login::Args {
+            agent: self.agent,
+            method,
+            machine: self.session.machine,
+        }
     }
 
     async fn speak_autohand(self, home: &Home) -> Result<()> {
-        let (gate, usual) =
-            (self.session.gate_options()?, self.session.launcher(home, &self.agent)?);
+        let (gate, usual) = (
+            self.session.gate_options()?,
+            self.session.launcher(home, &self.agent)?,
+        );
         let home = home.clone();
         let launchers = Box::new(move |mode, model: Option<&str>| {
             let mut flags = self.session.clone();
@@ -89,7 +110,12 @@ impl Args {
             flags.launcher(&home, &self.agent)
         });
         autohand::serve(
-            autohand::Settings { usual, launchers, machines: Sandboxes::new(), gate },
+            autohand::Settings {
+                usual,
+                launchers,
+                machines: Sandboxes::new(),
+                gate,
+            },
             stdin(),
             stdout(),
         )
@@ -98,9 +124,13 @@ impl Args {
 
     async fn chat(mut self, home: &Home) -> Result<()> {
         self.session.machine.name_task();
-        let resume = self.resume.map(|session| Resume { session, shows_history: true });
-        let (options, launcher) =
-            (self.session.terminal_options()?, || self.session.launcher(home, &self.agent));
+        let resume = self.resume.map(|session| Resume {
+            session,
+            shows_history: true,
+        });
+        let (options, launcher) = (self.session.terminal_options()?, || {
+            self.session.launcher(home, &self.agent)
+        });
         let folders = self.session.machine.folders(&*launcher()?)?;
         chat(launcher, &folders, options, resume).await
     }
@@ -122,7 +152,9 @@ pub async fn chat(
         let machines = Sandboxes::new();
         let client = Client::start(launcher.clone(), machines.clone(), options.clone());
         let talk = terminal::talk(&client, &machines, folders, resume.as_ref());
-        let Err(failure) = Box::pin(talk).await else { return Ok(()) };
+        let Err(failure) = Box::pin(talk).await else {
+            return Ok(());
+        };
         let takes_sign_in = failure.kind() == Kind::NeedsSignIn;
         // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
         let takes_key =
@@ -133,7 +165,7 @@ pub async fn chat(
         output::note(&failure.to_string());
         if !offer_sign_in(&launcher, takes_sign_in).await? {
             return Err(
-                Failure::new(format!("{} needs a key or a sign-in", agent.id)).with_hint(hint)
+                Failure::new(format!("{} needs a key or a sign-in", agent.id)).with_hint(hint),
             );
         }
     }

@@ -15,7 +15,9 @@ impl TryFrom<String> for Id {
     fn try_from(id: String) -> Result<Self, Self::Error> {
         let is_valid = id.len() <= 64
             && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+            && id
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         is_valid.then_some(Self(id)).ok_or(
             "expected up to 64 letters, digits, `.`, `_` or `-`, starting with a letter or digit",
         )

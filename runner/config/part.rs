@@ -89,7 +89,9 @@ pub enum Kind {
 /// Whether it is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
 pub fn is_exact(version: &str) -> bool {
     version.starts_with(|c: char| c.is_ascii_digit())
-        && version.chars().all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))
+        && version
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))
 }
 
 impl Part {
@@ -110,11 +112,16 @@ impl Part {
         let shipped = |file| {
             Some((
                 file,
-                SHIPPED.get_file(Path::new(&*name).join(file))?.contents_utf8()?.to_owned(),
+                SHIPPED
+                    .get_file(Path::new(&*name).join(file))?
+                    .contents_utf8()?
+                    .to_owned(),
             ))
         };
-        let files: BTreeMap<_, _> =
-            [MANIFEST, PACKAGE, LOCK].into_iter().filter_map(shipped).collect();
+        let files: BTreeMap<_, _> = [MANIFEST, PACKAGE, LOCK]
+            .into_iter()
+            .filter_map(shipped)
+            .collect();
         if files.is_empty() {
             return Err(unknown());
         }
@@ -170,7 +177,13 @@ impl Part {
                 path.display()
             )));
         }
-        Ok(Self { name, needs: manifest.needs, env: manifest.env, sources: manifest.source, files })
+        Ok(Self {
+            name,
+            needs: manifest.needs,
+            env: manifest.env,
+            sources: manifest.source,
+            files,
+        })
     }
 
     /// Where a person's own parts are, which win over the shipped ones.
@@ -179,14 +192,20 @@ impl Part {
     }
 
     pub fn names(home: &Home) -> BTreeSet<String> {
-        let shipped = SHIPPED.dirs().filter_map(|dir| Some(dir.path().to_str()?.to_owned()));
-        shipped.chain(Self::names_in(&Self::own_folder(home))).collect()
+        let shipped = SHIPPED
+            .dirs()
+            .filter_map(|dir| Some(dir.path().to_str()?.to_owned()));
+        shipped
+            .chain(Self::names_in(&Self::own_folder(home)))
+            .collect()
     }
 
     pub fn names_in(folder: &Path) -> BTreeSet<String> {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
         let parts = entries.filter(|entry| entry.path().join(MANIFEST).exists());
-        parts.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+        parts
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
     }
 
     /// The part and all that it needs, each before what it needs in its turn.
@@ -213,7 +232,12 @@ impl Part {
     }
 
     pub fn digest(&self, arch: Arch) -> String {
-        digest::short(self.files.values().map(String::as_str).chain([&*self.name, arch.name()]))
+        digest::short(
+            self.files
+                .values()
+                .map(String::as_str)
+                .chain([&*self.name, arch.name()]),
+        )
     }
 
     pub fn root(&self) -> String {

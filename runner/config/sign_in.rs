@@ -37,7 +37,9 @@ pub struct Tokens {
 }
 
 fn now() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
 }
 
 impl Tokens {
@@ -70,13 +72,20 @@ impl Tokens {
     pub fn load(vault: &Vault, agent: &str) -> Result<Self> {
         let name = SecretName::of_sign_in(agent);
         serde_json::from_str(vault.get(&name)?.expose()).map_err(|_| {
-            Failure::new(format!("secret {name} is not a sign-in that this acp-runner can read"))
-                .with_hint(format!("run `acp-runner login {agent}`"))
+            Failure::new(format!(
+                "secret {name} is not a sign-in that this acp-runner can read"
+            ))
+            .with_hint(format!("run `acp-runner login {agent}`"))
         })
     }
 
     pub fn store(&self, vault: &Vault, agent: &str) -> Result<()> {
-        vault.set(&SecretName::of_sign_in(agent), &Secret::new(json!(self).to_string())).map(drop)
+        vault
+            .set(
+                &SecretName::of_sign_in(agent),
+                &Secret::new(json!(self).to_string()),
+            )
+            .map(drop)
     }
 
     pub fn access(&self) -> Secret {
@@ -99,7 +108,9 @@ impl Tokens {
 
     /// A token that does not say when it expires serves until it is refused.
     fn expiry(&self) -> Option<Duration> {
-        claims(&self.access_token)?["exp"].as_u64().map(Duration::from_secs)
+        claims(&self.access_token)?["exp"]
+            .as_u64()
+            .map(Duration::from_secs)
     }
 
     pub fn is_due(&self) -> bool {
@@ -115,7 +126,9 @@ impl Tokens {
     /// The agent reads the account and the plan from a token's claims, and checks no signature.
     pub fn stand_ins(&self) -> Value {
         let like = |token: &str| {
-            let Some(mut claims) = claims(token) else { return self.stand_in.clone() };
+            let Some(mut claims) = claims(token) else {
+                return self.stand_in.clone();
+            };
             claims["exp"] = STAND_IN_EXPIRY.into();
             let [header, claims] = [json!({ "alg": "none", "typ": "JWT" }), claims]
                 .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
@@ -141,5 +154,7 @@ impl Tokens {
 
 fn claims(token: &str) -> Option<Value> {
     let encoded = token.split('.').nth(1)?.trim_end_matches('=');
-    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(encoded).ok()?).ok().filter(Value::is_object)
+    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(encoded).ok()?)
+        .ok()
+        .filter(Value::is_object)
 }

@@ -35,7 +35,9 @@ pub struct TrustedFolder {
 impl TrustedFolder {
     /// Whether another folder has taken its path, as a stranger's clone may.
     pub fn is_replaced(&self) -> bool {
-        self.birth.zip(birth_of(&self.path)).is_some_and(|(then, now)| then != now)
+        self.birth
+            .zip(birth_of(&self.path))
+            .is_some_and(|(then, now)| then != now)
     }
 }
 
@@ -65,17 +67,27 @@ impl Trust {
         Self::edit(home, |trust| {
             trust.folders.retain(|trusted| trusted.path != path);
             let birth = birth_of(path);
-            trust.folders.push(TrustedFolder { path: path.to_owned(), recursive, birth });
+            trust.folders.push(TrustedFolder {
+                path: path.to_owned(),
+                recursive,
+                birth,
+            });
             Ok(())
         })
     }
 
     /// `folder` must have its links resolved.
     pub fn covers(&self, folder: &Path) -> bool {
-        let above = self.folders.iter().filter(|trusted| folder.starts_with(&trusted.path));
-        above.filter(|trusted| !trusted.is_replaced()).any(|trusted| {
-            let mut between = folder.ancestors().take_while(|step| *step != trusted.path);
-            trusted.recursive || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
-        })
+        let above = self
+            .folders
+            .iter()
+            .filter(|trusted| folder.starts_with(&trusted.path));
+        above
+            .filter(|trusted| !trusted.is_replaced())
+            .any(|trusted| {
+                let mut between = folder.ancestors().take_while(|step| *step != trusted.path);
+                trusted.recursive
+                    || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
+            })
     }
 }

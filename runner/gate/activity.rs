@@ -45,12 +45,21 @@ pub fn for_log(text: &str, limit: usize) -> String {
 impl Asked {
     pub fn of(session: &str, request: &Value) -> Self {
         let options = request["options"].as_array().into_iter().flatten();
-        let allows =
-            |option: &&Value| option["kind"].as_str().is_some_and(|it| it.starts_with("allow"));
+        let allows = |option: &&Value| {
+            option["kind"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("allow"))
+        };
         Self {
             session: session.to_owned(),
-            title: for_log(request["toolCall"]["title"].as_str().unwrap_or("a tool"), MAX_TEXT),
-            allowing: options.filter(allows).map(|option| option["optionId"].clone()).collect(),
+            title: for_log(
+                request["toolCall"]["title"].as_str().unwrap_or("a tool"),
+                MAX_TEXT,
+            ),
+            allowing: options
+                .filter(allows)
+                .map(|option| option["optionId"].clone())
+                .collect(),
         }
     }
 }
@@ -72,7 +81,9 @@ impl Activities {
     /// Takes a `session/update`, or the tool call of a permission request.
     pub fn hear(&mut self, session: &str, update: &Value) {
         if let Some(id) = update["toolCallId"].as_str() {
-            self.of(session).into_iter().for_each(|watched| watched.note_call(id, update));
+            self.of(session)
+                .into_iter()
+                .for_each(|watched| watched.note_call(id, update));
         } else if let Some(amount) = update["cost"]["amount"].as_f64()
             && let Some(watched) = self.turns.get_mut(session)
         {
@@ -95,12 +106,18 @@ impl Activities {
         let mut activity = self.turns.remove(session).unwrap_or_default().activity;
         if let Some(cost) = &mut activity.cost {
             let before = self.spent.insert(session.to_owned(), cost.amount);
-            cost.amount -= before.filter(|before| *before <= cost.amount).unwrap_or_default();
+            cost.amount -= before
+                .filter(|before| *before <= cost.amount)
+                .unwrap_or_default();
         }
         activity.tokens = result.and_then(|result| {
             let [input, output, total] = ["inputTokens", "outputTokens", "totalTokens"]
                 .map(|name| result["usage"][name].as_u64());
-            Some(Tokens { input, output, total: total.or_else(|| input?.checked_add(output?))? })
+            Some(Tokens {
+                input,
+                output,
+                total: total.or_else(|| input?.checked_add(output?))?,
+            })
         });
         activity
     }
@@ -111,13 +128,19 @@ impl Watched {
     fn note_call(&mut self, id: &str, call: &Value) {
         let (commands, known) = (&mut self.activity.commands, self.places.get(id).copied());
         let is_other = known.is_none()
-            && call["kind"].as_str().is_some_and(|it| !matches!(it, "execute" | "other"));
+            && call["kind"]
+                .as_str()
+                .is_some_and(|it| !matches!(it, "execute" | "other"));
         let command = match &call["rawInput"]["command"] {
             _ if is_other => return,
             Value::String(line) => Some(line.clone()),
-            Value::Array(words) => {
-                Some(words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "))
-            }
+            Value::Array(words) => Some(
+                words
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ),
             _ => None,
         };
         let wants_title = known.map_or(call["kind"] == "execute", |(_, is_title)| is_title);
@@ -129,7 +152,8 @@ impl Watched {
         if place < MAX_LISTED && id.len() <= MAX_TEXT {
             commands.resize(commands.len().max(place + 1), String::new());
             commands[place] = text;
-            self.places.insert(id.to_owned(), (place, command.is_none()));
+            self.places
+                .insert(id.to_owned(), (place, command.is_none()));
         }
     }
 }
@@ -158,7 +182,10 @@ mod tests {
             let result = json!({ "usage": { "inputTokens": 3, "outputTokens": 4 } });
             let activity = all.end("s", Some(&result));
             assert_eq!(activity.commands, ["ls -l", "make"]);
-            assert_eq!(activity.spending(), ["7 tokens".to_owned(), format!("{own:.4} USD")]);
+            assert_eq!(
+                activity.spending(),
+                ["7 tokens".to_owned(), format!("{own:.4} USD")]
+            );
         }
     }
 }

@@ -29,15 +29,24 @@ impl Cache {
     /// The cache for an `authenticate` that only names a method. No other is kept, since it may
     /// carry a key.
     pub fn of_sign_in(&self, params: &Value) -> Self {
-        let method = params["methodId"].as_str().filter(|id| *params == json!({ "methodId": id }));
+        let method = params["methodId"]
+            .as_str()
+            .filter(|id| *params == json!({ "methodId": id }));
         let ending = method.map(|id| format!("{}.json", digest::short([id])));
-        Self(self.0.as_ref().zip(ending).map(|(path, ending)| path.with_extension(ending)))
+        Self(
+            self.0
+                .as_ref()
+                .zip(ending)
+                .map(|(path, ending)| path.with_extension(ending)),
+        )
     }
 
     pub fn read(&self) -> Option<Value> {
         let mut stored: Value =
             serde_json::from_slice(&std::fs::read(self.0.as_ref()?).ok()?).ok()?;
-        (stored["version"] == 1).then(|| stored["result"].take()).filter(Value::is_object)
+        (stored["version"] == 1)
+            .then(|| stored["result"].take())
+            .filter(Value::is_object)
     }
 
     /// Lets one runner fill the cache while the others wait. A cache that cannot be written only
@@ -48,7 +57,10 @@ impl Cache {
     }
 
     pub fn write(&self, result: &Value) {
-        if let Some(path) = self.0.as_ref().filter(|_| self.read().as_ref() != Some(result))
+        if let Some(path) = self
+            .0
+            .as_ref()
+            .filter(|_| self.read().as_ref() != Some(result))
             && let Err(failure) = disk::write_json(path, &json!({ "version": 1, "result": result }))
         {
             tracing::debug!("{failure}");

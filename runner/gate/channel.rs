@@ -30,7 +30,10 @@ impl Channel {
     }
 
     pub fn init_request(&self) -> &Value {
-        self.gate.init_request.get().expect("no machine starts before `initialize`")
+        self.gate
+            .init_request
+            .get()
+            .expect("no machine starts before `initialize`")
     }
 
     /// The gate does not return before `work` has.
@@ -40,13 +43,19 @@ impl Channel {
 
     /// The machine's open sessions, by the ids that the editor knows.
     pub fn open_sessions(&self) -> Vec<String> {
-        self.gate.table().open_sessions(&self.peer).map(|(name, _)| name.clone()).collect()
+        self.gate
+            .table()
+            .open_sessions(&self.peer)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// The session whose prompt is the latest of those that the agent has yet to answer.
     pub fn prompted_session(&self) -> Option<String> {
         let table = self.gate.table();
-        let turns = table.pending_on(&self.peer).filter(|(_, it)| it.method == "session/prompt");
+        let turns = table
+            .pending_on(&self.peer)
+            .filter(|(_, it)| it.method == "session/prompt");
         turns.max_by_key(|(id, _)| **id)?.1.session.clone()
     }
 
@@ -56,10 +65,14 @@ impl Channel {
         let mut table = self.gate.table();
         if !matches!(*self.peer.life(), Life::Ended { .. }) {
             let id = table.expect(Pending::new(&self.peer, method, Asker::Gate(sender)));
-            self.peer.stdin.push(Message::call(Some(id.into()), method, params), None);
+            self.peer
+                .stdin
+                .push(Message::call(Some(id.into()), method, params), None);
         }
         async {
-            receiver.await.unwrap_or_else(|_| Err(error(code::INTERNAL, "the machine has ended")))
+            receiver
+                .await
+                .unwrap_or_else(|_| Err(error(code::INTERNAL, "the machine has ended")))
         }
     }
 
@@ -76,11 +89,23 @@ impl Channel {
         let id = self.gate.table().ask(Question {
             peer: self.peer.clone(),
             method: permission::METHOD.into(),
-            asker: Questioner::Gate { session: session.to_owned(), waiter },
+            asker: Questioner::Gate {
+                session: session.to_owned(),
+                waiter,
+            },
             asked: None,
         })?;
-        self.interject(Some(Message::call(Some(id.into()), permission::METHOD, params)));
-        self.gate.finished.run_until_cancelled(answer).await?.ok()?.ok()
+        self.interject(Some(Message::call(
+            Some(id.into()),
+            permission::METHOD,
+            params,
+        )));
+        self.gate
+            .finished
+            .run_until_cancelled(answer)
+            .await?
+            .ok()?
+            .ok()
     }
 
     pub(super) async fn close_session(&self, own_id: &str) {
@@ -89,7 +114,9 @@ impl Channel {
             let grace = self.launcher().agent.close_grace_ms.duration();
             let _ = tokio::time::timeout(grace, self.request("session/close", params)).await;
         } else {
-            self.peer.stdin.push(Message::call(None, "session/cancel", params), None);
+            self.peer
+                .stdin
+                .push(Message::call(None, "session/cancel", params), None);
         }
         self.peer.work_finished.notify_one();
     }
@@ -104,7 +131,13 @@ impl Channel {
         };
         self.release(released);
         if let Some(call) = call {
-            self.gate.editor.push(Message { body: Body::Call(call), extra }, Some(share));
+            self.gate.editor.push(
+                Message {
+                    body: Body::Call(call),
+                    extra,
+                },
+                Some(share),
+            );
         }
     }
 

@@ -13,7 +13,10 @@ impl Channel {
         if update["sessionUpdate"] != UPDATE {
             return;
         }
-        let Some(list) = update.get_mut("availableCommands").and_then(Value::as_array_mut) else {
+        let Some(list) = update
+            .get_mut("availableCommands")
+            .and_then(Value::as_array_mut)
+        else {
             return;
         };
         let is_free = |command: &&Command| {
@@ -32,8 +35,12 @@ impl Channel {
 
     /// Follows a session's opening, since an agent with no commands sends no list.
     pub(super) fn offer_commands(&self, ours: &'static [Command], session: &str) {
-        let is_due =
-            self.gate.table().sessions.get(session).is_some_and(|it| it.commands.is_none());
+        let is_due = self
+            .gate
+            .table()
+            .sessions
+            .get(session)
+            .is_some_and(|it| it.commands.is_none());
         if is_due && !ours.is_empty() {
             let mut update = json!({ "sessionUpdate": UPDATE, "availableCommands": [] });
             self.add_commands(ours, session, &mut update);
@@ -48,8 +55,13 @@ impl Channel {
         let text = text.trim().strip_prefix('/')?;
         let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let table = self.gate.table();
-        let command =
-            table.sessions.get(session)?.commands.as_ref()?.iter().find(|it| **it == name)?;
+        let command = table
+            .sessions
+            .get(session)?
+            .commands
+            .as_ref()?
+            .iter()
+            .find(|it| **it == name)?;
         Some((*command, rest.trim().to_owned()))
     }
 }

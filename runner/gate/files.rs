@@ -17,14 +17,18 @@ use super::policy::Verdict;
 pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) -> Option<Verdict> {
     let (capability, content) = match call.method.as_str() {
         "fs/read_text_file" => ("readTextFile", None),
-        "fs/write_text_file" => {
-            ("writeTextFile", Some(call.params["content"].as_str()?.to_owned()))
-        }
+        "fs/write_text_file" => (
+            "writeTextFile",
+            Some(call.params["content"].as_str()?.to_owned()),
+        ),
         _ => return None,
     };
     let is_offered = channel.init_request()["clientCapabilities"]["fs"][capability] == true;
-    let path =
-        PathBuf::from(call.params["path"].as_str().filter(|_| is_offered && call.id.is_some())?);
+    let path = PathBuf::from(
+        call.params["path"]
+            .as_str()
+            .filter(|_| is_offered && call.id.is_some())?,
+    );
     let [line, limit] = ["line", "limit"].map(|name| call.params[name].as_u64());
     if content.is_none() && channel.launcher().agent.row.reads_before_creating {
         let found = machine.own_file(path.clone(), None).await;
@@ -52,17 +56,24 @@ pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) ->
     let count = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
     let result = |text: Option<String>| {
         let Some(text) = text else { return json!({}) };
-        let lines = text.split_inclusive('\n').skip(count(line.unwrap_or(1).saturating_sub(1)));
+        let lines = text
+            .split_inclusive('\n')
+            .skip(count(line.unwrap_or(1).saturating_sub(1)));
         json!({ "content": lines.take(limit.map_or(usize::MAX, count)).collect::<String>() })
     };
-    let answer = machine.own_file(path.clone(), content).await.map(result).map_err(|failure| {
-        let path = path.display();
-        match failure.kind() {
-            io::ErrorKind::NotFound => {
-                error(code::NOT_FOUND, format!("Resource not found: ENOENT: {path}"))
+    let answer = machine
+        .own_file(path.clone(), content)
+        .await
+        .map(result)
+        .map_err(|failure| {
+            let path = path.display();
+            match failure.kind() {
+                io::ErrorKind::NotFound => error(
+                    code::NOT_FOUND,
+                    format!("Resource not found: ENOENT: {path}"),
+                ),
+                _ => error(code::INTERNAL, format!("{path}: {failure}")),
             }
-            _ => error(code::INTERNAL, format!("{path}: {failure}")),
-        }
-    });
+        });
     Some(Verdict::Answer(answer))
 }

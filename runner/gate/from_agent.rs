@@ -35,8 +35,19 @@ pub async fn listen(
     exit: Shared<BoxFuture<'static, Option<Status>>>,
 ) {
     let (Channel { gate, peer }, launcher) = (channel, channel.launcher());
-    let policy = Policy::new(peer.folders.clone(), launcher.agent.row, launcher.options.mode);
-    let (reader, agent) = (Reader { channel, machine, policy }, &launcher.agent);
+    let policy = Policy::new(
+        peer.folders.clone(),
+        launcher.agent.row,
+        launcher.options.mode,
+    );
+    let (reader, agent) = (
+        Reader {
+            channel,
+            machine,
+            policy,
+        },
+        &launcher.agent,
+    );
     loop {
         // A child that it left behind may hold its output open.
         let has_left = async {
@@ -56,11 +67,15 @@ pub async fn listen(
             Parsed::Refused { ids, error } => {
                 tracing::debug!("{}: refused: {}", agent.id, jsonrpc::describe(&error));
                 for id in ids {
-                    peer.stdin.send(Message::response(id, Err(error.clone()))).await;
+                    peer.stdin
+                        .send(Message::response(id, Err(error.clone())))
+                        .await;
                 }
             }
             Parsed::Message(message) => {
-                gate.options.trace.record(Hop::FromAgent, || message.to_value());
+                gate.options
+                    .trace
+                    .record(Hop::FromAgent, || message.to_value());
                 match message.body {
                     Body::Call(call) => reader.pass_call(call, message.extra, size).await,
                     Body::Response { id, answer } => {
@@ -95,7 +110,8 @@ impl Reader<'_> {
         self.watch(&mut call, &verdict);
         match (verdict, id) {
             (Verdict::Pass, _) => {
-                self.channel.forward(call, extra, gate.editor.reserve(size).await)
+                self.channel
+                    .forward(call, extra, gate.editor.reserve(size).await)
             }
             (Verdict::Answer(answer), Some(id)) => {
                 tracing::debug!("answered {} in the editor's place", call.method);
@@ -111,7 +127,10 @@ impl Reader<'_> {
         if call.method == "session/update" && *verdict == Verdict::Pass {
             let (session, update) = (&call.params["sessionId"], &call.params["update"]);
             // Nearly all are chunks, which have to pass at the least cost.
-            if update["sessionUpdate"].as_str().is_none_or(|kind| kind.ends_with("_chunk")) {
+            if update["sessionUpdate"]
+                .as_str()
+                .is_none_or(|kind| kind.ends_with("_chunk"))
+            {
                 return;
             }
             let session = session.as_str().unwrap_or_default().to_owned();
@@ -128,7 +147,12 @@ impl Reader<'_> {
                 return lock(activities).hear(session, &call.params["toolCall"]);
             };
             // A call that the editor never hears of still has the agent's own id.
-            let known = self.channel.gate.table().known_as(&self.channel.peer, session).cloned();
+            let known = self
+                .channel
+                .gate
+                .table()
+                .known_as(&self.channel.peer, session)
+                .cloned();
             let (session, mut activities) = (known.unwrap_or_default(), lock(activities));
             activities.hear(&session, &call.params["toolCall"]);
             activities.answered(Asked::of(&session, &call.params), answer.as_ref().ok());
@@ -139,17 +163,32 @@ impl Reader<'_> {
         let Channel { gate, peer } = self.channel;
         let taken = id.as_u64().and_then(|id| {
             let mut table = gate.table();
-            table.pending.get(&id).filter(|pending| pending.peer == peer.number)?;
+            table
+                .pending
+                .get(&id)
+                .filter(|pending| pending.peer == peer.number)?;
             table.pending.remove(&id)
         });
-        let Some(Pending { method, asker, session, tickets, replay, turn, .. }) = taken else {
+        let Some(Pending {
+            method,
+            asker,
+            session,
+            tickets,
+            replay,
+            turn,
+            ..
+        }) = taken
+        else {
             return tracing::debug!("the agent answered a request that it was not sent");
         };
         self.policy.clean(&method, &mut answer);
         self.channel.with_guard(|guard| {
             let (Ok(value) | Err(value)) = &mut answer;
             policy::defuse(value);
-            session.iter().filter(|_| turn.is_some()).for_each(|name| guard.note_answer(name));
+            session
+                .iter()
+                .filter(|_| turn.is_some())
+                .for_each(|name| guard.note_answer(name));
         });
         let id = match asker {
             Asker::Editor(id) => id,
@@ -174,14 +213,19 @@ impl Reader<'_> {
             }
         };
         match &mut answer {
-            Ok(result) => replay.iter().for_each(|params| self.replay(&method, params, result)),
+            Ok(result) => replay
+                .iter()
+                .for_each(|params| self.replay(&method, params, result)),
             Err(error) => self.explain(error, opens || method == "session/prompt"),
         }
 
         let amended = opened.as_ref().zip(answer.as_ref().ok());
         let amended =
             amended.and_then(|(name, result)| self.machine.session_opened(own_id(name), result));
-        let response = |answer| Message { body: Body::Response { id, answer }, extra };
+        let response = |answer| Message {
+            body: Body::Response { id, answer },
+            extra,
+        };
         let (channel, commands) = (self.channel.clone(), self.machine.commands());
         let send = async move |response| {
             channel.gate.editor.send(response).await;
@@ -190,7 +234,8 @@ impl Reader<'_> {
             }
         };
         if let Some(amended) = amended {
-            gate.tasks.spawn(async move { send(response(amended.await)).await });
+            gate.tasks
+                .spawn(async move { send(response(amended.await)).await });
         } else if let Some(turn) = turn {
             drop(turn.send(response(answer)));
         } else {
@@ -214,15 +259,25 @@ impl Reader<'_> {
             _ => earlier != "authenticate" && with["providerId"] == params["providerId"],
         };
         table.sign_ins.retain(|earlier| !is_superseded(earlier));
-        table.sign_ins.extend((method != "logout").then(|| (method.to_owned(), params.clone())));
+        table
+            .sign_ins
+            .extend((method != "logout").then(|| (method.to_owned(), params.clone())));
         let mut others = table.live.clone();
         others.retain(|peer| peer.folders.trusted && peer.number != origin.number);
         for peer in others {
             let nobody = Asker::Gate(tokio::sync::oneshot::channel().0);
             let id = table.expect(Pending::new(&peer, method, nobody));
-            let call =
-                Call { id: Some(id.into()), method: method.to_owned(), params: params.clone() };
-            peer.enqueue(Job { call, extra: Map::new(), share: None, session: None });
+            let call = Call {
+                id: Some(id.into()),
+                method: method.to_owned(),
+                params: params.clone(),
+            };
+            peer.enqueue(Job {
+                call,
+                extra: Map::new(),
+                share: None,
+                session: None,
+            });
         }
     }
 
@@ -238,8 +293,16 @@ impl Reader<'_> {
         if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
             // A sign-in stays out of an untrusted folder's machine.
             let takes_sign_in = peer.folders.trusted || agent.expose_to_untrusted;
-            let kind = if takes_sign_in { Kind::NeedsSignIn } else { Kind::NeedsBrokeredKey };
-            let hint = match agent.keys().next().map(|variable| agent.key_origin(variable)) {
+            let kind = if takes_sign_in {
+                Kind::NeedsSignIn
+            } else {
+                Kind::NeedsBrokeredKey
+            };
+            let hint = match agent
+                .keys()
+                .next()
+                .map(|variable| agent.key_origin(variable))
+            {
                 Some([origin, mend]) => format!("its key is from {origin}; {mend}"),
                 None if takes_sign_in => agent.sign_in_hint(),
                 None => untrusted_hint(agent, peer.folders.main()),
@@ -263,9 +326,13 @@ impl Reader<'_> {
 /// Answers what an agent asked of an editor that will now never answer.
 pub fn withdraw_questions(Channel { gate, peer }: &Channel) {
     let mut table = gate.table();
-    for (_, question) in table.questions.extract_if(|_, it| it.peer.number == peer.number) {
+    for (_, question) in table
+        .questions
+        .extract_if(|_, it| it.peer.number == peer.number)
+    {
         if let Questioner::Agent(id) = question.asker {
-            peer.stdin.push(Message::response(id, unanswerable(&question.method)), None);
+            peer.stdin
+                .push(Message::response(id, unanswerable(&question.method)), None);
         }
     }
 }
@@ -280,22 +347,28 @@ fn unanswerable(method: &str) -> Answer {
 }
 
 fn asked(call: &Call) -> Option<Asked> {
-    let session =
-        call.params["sessionId"].as_str().filter(|_| call.method == permission::METHOD)?;
+    let session = call.params["sessionId"]
+        .as_str()
+        .filter(|_| call.method == permission::METHOD)?;
     Some(Asked::of(session, &call.params))
 }
 
 /// Gives a call the ids that the editor knows. `None` if it names something that is not its own.
 fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
     let mut rename_session = |holder: &mut Value| {
-        if let Some(session) = holder.get_mut("sessionId").filter(|session| !session.is_null()) {
+        if let Some(session) = holder
+            .get_mut("sessionId")
+            .filter(|session| !session.is_null())
+        {
             *session = table.name(peer, session.as_str()?)?.into();
         }
         Some(())
     };
     rename_session(&mut call.params)?;
     // This one is a subagent's.
-    call.params.get_mut("update").map_or(Some(()), rename_session)?;
+    call.params
+        .get_mut("update")
+        .map_or(Some(()), rename_session)?;
     if let Some(id) = call.params.get_mut("elicitationId") {
         *id = format!("{}-{}", peer.number, id.as_str()?).into();
     }
@@ -306,14 +379,21 @@ fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
                 question.peer.number == peer.number
                     && matches!(&question.asker, Questioner::Agent(id) if id == request)
             };
-            *request = (*table.questions.iter().find(|(_, question)| is_meant(question))?.0).into();
+            *request = (*table
+                .questions
+                .iter()
+                .find(|(_, question)| is_meant(question))?
+                .0)
+                .into();
         }
         ("elicitation/create", Some(request)) => {
             let pending = table
                 .pending
                 .get(&request.as_u64()?)
                 .filter(|pending| pending.peer == peer.number)?;
-            let Asker::Editor(id) = &pending.asker else { return None };
+            let Asker::Editor(id) = &pending.asker else {
+                return None;
+            };
             request.clone_from(id);
         }
         _ => {}
@@ -344,7 +424,10 @@ fn open_session(
 ) -> Option<String> {
     let is_new = matches!(method, "session/new" | "session/fork");
     let is_here = |table: &Table, name: &String| {
-        table.sessions.get(name).is_some_and(|session| session.peer.number == peer.number)
+        table
+            .sessions
+            .get(name)
+            .is_some_and(|session| session.peer.number == peer.number)
     };
     let Ok(result) = answer else {
         let unopened =
@@ -353,7 +436,9 @@ fn open_session(
         return None;
     };
     let name = if is_new {
-        result["sessionId"].as_str().and_then(|own| table.name(peer, own))
+        result["sessionId"]
+            .as_str()
+            .and_then(|own| table.name(peer, own))
     } else {
         asked
     };
@@ -364,7 +449,10 @@ fn open_session(
         ));
         return None;
     };
-    result.get_mut("sessionId").into_iter().for_each(|id| *id = name.as_str().into());
+    result
+        .get_mut("sessionId")
+        .into_iter()
+        .for_each(|id| *id = name.as_str().into());
     let session = table.sessions.get_mut(&name)?;
     (session.is_open, session.tickets) = (true, tickets);
     Some(name)
@@ -380,8 +468,11 @@ fn note_result(
     match (method, session) {
         ("session/close" | "session/delete", Some(name)) => drop(table.detach(name)),
         ("session/list", _) => {
-            let listed =
-                result.get_mut("sessions").and_then(Value::as_array_mut).into_iter().flatten();
+            let listed = result
+                .get_mut("sessions")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten();
             for id in listed.filter_map(|session| session.get_mut("sessionId")) {
                 if let Some(known) = id.as_str().and_then(|own| table.known_as(peer, own)) {
                     *id = known.as_str().into();

@@ -25,10 +25,19 @@ use crate::sandbox::workspace::{Folder, Folders};
 const BACKLOG: u32 = 128 << 20;
 
 /// These change the connection, so every trusted machine is told, now or when it starts.
-const SIGN_IN: [&str; 4] = ["authenticate", "logout", "providers/set", "providers/disable"];
+const SIGN_IN: [&str; 4] = [
+    "authenticate",
+    "logout",
+    "providers/set",
+    "providers/disable",
+];
 /// These may name a session that is stored and not open.
-const ABOUT_STORED: [&str; 4] =
-    ["session/delete", "session/archive", "session/unarchive", "session/set_title"];
+const ABOUT_STORED: [&str; 4] = [
+    "session/delete",
+    "session/archive",
+    "session/unarchive",
+    "session/set_title",
+];
 
 pub struct Router {
     pub gate: Arc<Gate>,
@@ -63,7 +72,11 @@ impl Router {
                 }
             };
             self.gate.options.trace.record(Hop::FromClient, || {
-                Message { body: body.clone(), extra: extra.clone() }.to_value()
+                Message {
+                    body: body.clone(),
+                    extra: extra.clone(),
+                }
+                .to_value()
             });
             match body {
                 Body::Response { id, answer } => self.pass_answer(&id, answer, extra, share),
@@ -112,7 +125,11 @@ impl Router {
                 None => supervisor::introduce(&self.gate, &self.machines).await?,
             }
         };
-        Ok(handshake::for_editor(&init_response, init_request, &self.gate.launcher.agent))
+        Ok(handshake::for_editor(
+            &init_response,
+            init_request,
+            &self.gate.launcher.agent,
+        ))
     }
 
     /// Some editors begin every connection with `authenticate`. If the agent has taken the same one
@@ -120,18 +137,26 @@ impl Router {
     fn defer_sign_in(&self, call: &Call) -> Option<Value> {
         let gate = &self.gate;
         let is_first = call.id.is_some() && !std::mem::replace(&mut gate.table().has_begun, true);
-        let init_request =
-            gate.init_request.get().filter(|_| is_first && call.method == "authenticate")?;
-        let result =
-            Cache::of(&gate.launcher, init_request).ok()?.of_sign_in(&call.params).read()?;
-        gate.table().sign_ins.push((call.method.clone(), call.params.clone()));
+        let init_request = gate
+            .init_request
+            .get()
+            .filter(|_| is_first && call.method == "authenticate")?;
+        let result = Cache::of(&gate.launcher, init_request)
+            .ok()?
+            .of_sign_in(&call.params)
+            .read()?;
+        gate.table()
+            .sign_ins
+            .push((call.method.clone(), call.params.clone()));
         Some(result)
     }
 
     /// The answer goes straight to the agent, which may be waiting for this before it takes
     /// anything else.
     fn pass_answer(&self, id: &Value, answer: Answer, extra: Map<String, Value>, share: Share) {
-        let Some(question) = id.as_u64().and_then(|id| self.gate.table().questions.remove(&id))
+        let Some(question) = id
+            .as_u64()
+            .and_then(|id| self.gate.table().questions.remove(&id))
         else {
             return tracing::debug!("the editor answered {id}, which nobody is waiting for");
         };
@@ -139,10 +164,13 @@ impl Router {
             lock(&question.peer.activities).answered(asked, answer.as_ref().ok());
         }
         match question.asker {
-            Questioner::Agent(id) => question
-                .peer
-                .stdin
-                .push(Message { body: Body::Response { id, answer }, extra }, Some(share)),
+            Questioner::Agent(id) => question.peer.stdin.push(
+                Message {
+                    body: Body::Response { id, answer },
+                    extra,
+                },
+                Some(share),
+            ),
             Questioner::Gate { waiter, .. } => drop(waiter.send(answer)),
         }
     }
@@ -184,7 +212,9 @@ impl Router {
             call.params["sessionId"] = table::own_id(name).into();
         }
         if let Some(id) = call.id.take() {
-            let replay = SIGN_IN.contains(&call.method.as_str()).then(|| call.params.clone());
+            let replay = SIGN_IN
+                .contains(&call.method.as_str())
+                .then(|| call.params.clone());
             call.id = Some(
                 table
                     .expect(Pending {
@@ -195,7 +225,12 @@ impl Router {
                     .into(),
             );
         }
-        peer.enqueue(Job { call, extra, share: Some(share), session });
+        peer.enqueue(Job {
+            call,
+            extra,
+            share: Some(share),
+            session,
+        });
         Ok(())
     }
 
@@ -240,11 +275,16 @@ impl Router {
             // Every task of a folder has the same state, so a question about it needs no new one.
             (folders.task, folders.is_copy) = (None, !folders.trusted || launcher.scope.is_remote);
         } else if launcher.makes_tasks()
-            && let Some(session) =
-                params["sessionId"].as_str().filter(|_| call.method != "session/fork")
+            && let Some(session) = params["sessionId"]
+                .as_str()
+                .filter(|_| call.method != "session/fork")
         {
-            let open =
-                self.gate.table().sessions.get(session).and_then(|it| it.peer.folders.task.clone());
+            let open = self
+                .gate
+                .table()
+                .sessions
+                .get(session)
+                .and_then(|it| it.peer.folders.task.clone());
             let stored = || self.machines.task_of(launcher, folders.main(), session);
             folders.task = open.or_else(stored).or(folders.task);
         }
@@ -252,8 +292,11 @@ impl Router {
         if let Some(additional) = additional {
             let spelled =
                 |path: &PathBuf| Folder::open(Path::new(path)).map(|folder| folder.spelled);
-            params["additionalDirectories"] =
-                additional.iter().map(spelled).collect::<Result<Vec<_>, _>>()?.into();
+            params["additionalDirectories"] = additional
+                .iter()
+                .map(spelled)
+                .collect::<Result<Vec<_>, _>>()?
+                .into();
         }
         Ok(Some(folders))
     }
@@ -274,8 +317,13 @@ impl Router {
                 session.filter(|_| matches!(method, "session/load" | "session/resume"))
                 && let Some(moved) = table.attach(&peer, name.to_owned())
             {
-                let channel = Channel { gate: self.gate.clone(), peer: moved.peer };
-                self.gate.tasks.spawn(async move { channel.close_session(&moved.own_id).await });
+                let channel = Channel {
+                    gate: self.gate.clone(),
+                    peer: moved.peer,
+                };
+                self.gate
+                    .tasks
+                    .spawn(async move { channel.close_session(&moved.own_id).await });
             }
             return Ok(Some(peer));
         }
@@ -283,7 +331,11 @@ impl Router {
             let found = table.pending.iter().find(|(_, pending)| matches!(&pending.asker, Asker::Editor(id) if *id == call.params["requestId"]));
             return Ok(found.and_then(|(id, pending)| {
                 *call.params.get_mut("requestId")? = (*id).into();
-                table.live.iter().find(|peer| peer.number == pending.peer).cloned()
+                table
+                    .live
+                    .iter()
+                    .find(|peer| peer.number == pending.peer)
+                    .cloned()
             }));
         }
         if let Some(name) = session {
@@ -302,7 +354,10 @@ impl Router {
                 None => {
                     return Err(error(
                         code::NOT_FOUND,
-                        format!("{id} has no open session {}", crate::base::text::one_line(name)),
+                        format!(
+                            "{id} has no open session {}",
+                            crate::base::text::one_line(name)
+                        ),
                     ));
                 }
             }
@@ -320,9 +375,14 @@ impl Router {
         // A session follows a sign-in, and most likely in the folder that the editor started us in.
         let likely = || {
             let here = (method == "authenticate").then(|| self.gate.launcher.folders(None, &[]));
-            here?.ok().filter(|folders| folders.trusted && !folders.is_copy)
+            here?
+                .ok()
+                .filter(|folders| folders.trusted && !folders.is_copy)
         };
-        Ok(Some(self.peer_at(table, latest.or_else(likely).unwrap_or(Folders::NONE))))
+        Ok(Some(self.peer_at(
+            table,
+            latest.or_else(likely).unwrap_or(Folders::NONE),
+        )))
     }
 
     fn peer_at(&self, table: &mut Table, folders: Folders) -> Arc<Peer> {

@@ -8,20 +8,30 @@ use crate::sandbox::machine::Mode;
 /// An untrusted folder's agent prints these bytes in mid-turn and exits, while a trusted folder's
 /// agent has a turn open under the same session id. Returns what the editor is sent meanwhile.
 pub fn check(printed: &[u8]) -> Vec<Value> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build();
     runtime.expect("a runtime starts").block_on(async {
         let mut rig = Rig::new();
         let mut editor = rig.editor(Mode::Restricted).await;
         let (mut bystander, own) = rig.open(&mut editor, true).await;
         let (mut suspect, alias) = rig.open(&mut editor, false).await;
         for (id, session) in [("bystander", &own), ("suspect", &alias)] {
-            editor.call(id, "session/prompt", json!({ "sessionId": session, "prompt": [] })).await;
+            editor
+                .call(
+                    id,
+                    "session/prompt",
+                    json!({ "sessionId": session, "prompt": [] }),
+                )
+                .await;
         }
         let turn = bystander.expect("session/prompt").await;
         suspect.expect("session/prompt").await;
 
-        let ((), heard) =
-            tokio::join!(suspect.print_and_exit(printed), until_lost(&mut editor, &alias));
+        let ((), heard) = tokio::join!(
+            suspect.print_and_exit(printed),
+            until_lost(&mut editor, &alias)
+        );
         for message in &heard {
             check_message(message, &rig);
             assert_ne!(message["params"]["sessionId"], *own);
@@ -29,7 +39,9 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
         let answers = |id: &str| heard.iter().filter(|it| it["id"] == id).count();
         assert_eq!((answers("suspect"), answers("bystander")), (1, 0));
 
-        bystander.answer(&turn, json!({ "stopReason": "end_turn" })).await;
+        bystander
+            .answer(&turn, json!({ "stopReason": "end_turn" }))
+            .await;
         assert_eq!(editor.next().await["id"], "bystander");
         drop(editor);
         bystander.expect("session/cancel").await;
@@ -41,15 +53,24 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
 async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
     let mut heard = Vec::new();
     loop {
-        let line = editor.input.next_line().await.expect("it is UTF-8").expect("the gate lives");
+        let line = editor
+            .input
+            .next_line()
+            .await
+            .expect("it is UTF-8")
+            .expect("the gate lives");
         // Nested past the parser's limit, it is no message to the editor either.
-        let Ok(message) = line.parse::<Value>() else { continue };
+        let Ok(message) = line.parse::<Value>() else {
+            continue;
+        };
         if message["id"] == "probe" {
             return heard;
         }
         if message["id"] == "suspect" {
             // The agent reads nothing, so only its end answers this.
-            editor.call("probe", "_probe", json!({ "sessionId": session })).await;
+            editor
+                .call("probe", "_probe", json!({ "sessionId": session }))
+                .await;
         }
         heard.push(message);
     }
@@ -57,17 +78,40 @@ async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
 
 fn check_message(message: &Value, rig: &Rig) {
     let fields = message.as_object().expect("a message is an object");
-    let methods = fields.iter().filter(|(name, _)| name.eq_ignore_ascii_case("method"));
+    let methods = fields
+        .iter()
+        .filter(|(name, _)| name.eq_ignore_ascii_case("method"));
     for (name, method) in methods {
-        let method = method.as_str().expect("a method is a string").to_lowercase();
+        let method = method
+            .as_str()
+            .expect("a method is a string")
+            .to_lowercase();
         assert_eq!(name, "method");
-        let family = method.trim_start_matches('_').split_once('/').map(|(family, _)| family);
-        assert!(!matches!(family, Some("fs" | "terminal" | "mcp")), "{method}");
-        let is_allowed = matches!(&*method, "session/request_permission" | "elicitation/create");
+        let family = method
+            .trim_start_matches('_')
+            .split_once('/')
+            .map(|(family, _)| family);
+        assert!(
+            !matches!(family, Some("fs" | "terminal" | "mcp")),
+            "{method}"
+        );
+        let is_allowed = matches!(
+            &*method,
+            "session/request_permission" | "elicitation/create"
+        );
         assert!(is_allowed || !fields.contains_key("id"), "{method}");
     }
-    for pointer in ["/params/update/locations/0/path", "/params/toolCall/locations/0/path"] {
-        let path = message.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        assert!(rig.untrusted.join(path).starts_with(&rig.untrusted), "{path}");
+    for pointer in [
+        "/params/update/locations/0/path",
+        "/params/toolCall/locations/0/path",
+    ] {
+        let path = message
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default();
+        assert!(
+            rig.untrusted.join(path).starts_with(&rig.untrusted),
+            "{path}"
+        );
     }
 }

@@ -75,8 +75,13 @@ pub async fn serve(
     });
     // If this future is dropped, the machines must not wait for an editor.
     let finished = gate.finished.clone().drop_guard();
-    let router = Router { gate: gate.clone(), machines };
-    gate.gone.run_until_cancelled(Box::pin(router.listen(Lines::new(Box::pin(input))))).await;
+    let router = Router {
+        gate: gate.clone(),
+        machines,
+    };
+    gate.gone
+        .run_until_cancelled(Box::pin(router.listen(Lines::new(Box::pin(input)))))
+        .await;
     drop(finished);
 
     gate.tasks.close();
@@ -100,8 +105,10 @@ pub async fn refuse(
     let writer = task::spawn(drain.write_to(Box::pin(output)));
     let (mut lines, mut patience) = (Lines::new(Box::pin(input)), Duration::from_secs(10));
     while let Ok(Ok(Some(line))) = tokio::time::timeout(patience, lines.next()).await {
-        if let Parsed::Message(Message { body: Body::Call(Call { id: Some(id), .. }), .. }) =
-            jsonrpc::parse(line)
+        if let Parsed::Message(Message {
+            body: Body::Call(Call { id: Some(id), .. }),
+            ..
+        }) = jsonrpc::parse(line)
         {
             let error = jsonrpc::error_of(code::INTERNAL, failure);
             editor.push(Message::response(id, Err(error)), None);

@@ -56,7 +56,9 @@ impl Peer {
     pub fn end(&self, cause: &impl ToString) {
         let mut life = self.life();
         if !matches!(*life, Life::Ended { .. }) {
-            *life = Life::Ended { cause: cause.to_string() };
+            *life = Life::Ended {
+                cause: cause.to_string(),
+            };
         }
     }
 

@@ -76,17 +76,30 @@ impl Rig {
             sync: Arc::default(),
             agents: sender,
         };
-        Self { home, trusted, untrusted, machines: machines.into(), agents, _root: temporary }
+        Self {
+            home,
+            trusted,
+            untrusted,
+            machines: machines.into(),
+            agents,
+            _root: temporary,
+        }
     }
 
     /// A launcher like that of a runner that was started in the trusted folder.
     pub fn launcher(&self, mode: Mode) -> Arc<Launcher> {
         let catalog = Catalog::open(&self.home).expect("the home is ours");
         let agent = catalog.agent("mine").expect("the record is valid");
-        let options =
-            machine::Options { mode, folder: Folder::open(&self.trusted).ok(), ..<_>::default() };
+        let options = machine::Options {
+            mode,
+            folder: Folder::open(&self.trusted).ok(),
+            ..<_>::default()
+        };
         let mut launcher = Launcher::new(catalog.home, catalog.vault, agent, options);
-        Arc::get_mut(&mut launcher).expect("it is new").scope.is_remote = false;
+        Arc::get_mut(&mut launcher)
+            .expect("it is new")
+            .scope
+            .is_remote = false;
         launcher
     }
 
@@ -94,8 +107,16 @@ impl Rig {
     pub async fn editor(&self, mode: Mode) -> Pipe {
         let (mut editor, input, output) = Pipe::new();
         let (launcher, machines) = (self.launcher(mode), self.machines.clone());
-        tokio::spawn(super::serve(launcher, machines, Options::default(), input, output));
-        editor.call(0, "initialize", json!({ "protocolVersion": 1 })).await;
+        tokio::spawn(super::serve(
+            launcher,
+            machines,
+            Options::default(),
+            input,
+            output,
+        ));
+        editor
+            .call(0, "initialize", json!({ "protocolVersion": 1 }))
+            .await;
         assert_eq!(editor.next().await["result"]["protocolVersion"], 1);
         editor
     }
@@ -107,10 +128,22 @@ impl Rig {
 
     /// Opens a session that its agent calls `s`. Returns the agent, and the editor's id for it.
     pub async fn open(&mut self, editor: &mut Pipe, is_trusted: bool) -> (Pipe, String) {
-        let folder = if is_trusted { &self.trusted } else { &self.untrusted };
-        editor.call("open", "session/new", json!({ "cwd": folder, "mcpServers": [] })).await;
+        let folder = if is_trusted {
+            &self.trusted
+        } else {
+            &self.untrusted
+        };
+        editor
+            .call(
+                "open",
+                "session/new",
+                json!({ "cwd": folder, "mcpServers": [] }),
+            )
+            .await;
         let mut agent = self.agent().await;
-        agent.serve("session/new", json!({ "sessionId": "s" })).await;
+        agent
+            .serve("session/new", json!({ "sessionId": "s" }))
+            .await;
         let id = editor.next().await["result"]["sessionId"].take();
         (agent, id.as_str().expect("the session opened").to_owned())
     }
@@ -121,12 +154,23 @@ impl Pipe {
     pub fn new() -> (Self, DuplexStream, DuplexStream) {
         let (output, far_input) = tokio::io::duplex(PIPE_SIZE);
         let (far_output, input) = tokio::io::duplex(PIPE_SIZE);
-        (Self { input: BufReader::new(input).lines(), output, alive: None }, far_input, far_output)
+        (
+            Self {
+                input: BufReader::new(input).lines(),
+                output,
+                alive: None,
+            },
+            far_input,
+            far_output,
+        )
     }
 
     pub async fn send(&mut self, message: Value) {
         let line = format!("{message}\n");
-        self.output.write_all(line.as_bytes()).await.expect("the far end reads");
+        self.output
+            .write_all(line.as_bytes())
+            .await
+            .expect("the far end reads");
     }
 
     pub async fn print_and_exit(mut self, bytes: &[u8]) {
@@ -145,12 +189,18 @@ impl Pipe {
 
     /// Sends an update of the session `s`.
     pub async fn update(&mut self, update: Value) {
-        self.call((), "session/update", json!({ "sessionId": "s", "update": update })).await;
+        self.call(
+            (),
+            "session/update",
+            json!({ "sessionId": "s", "update": update }),
+        )
+        .await;
     }
 
     pub async fn say(&mut self, text: &str) {
         let content = json!({ "type": "text", "text": text });
-        self.update(json!({ "sessionUpdate": "agent_message_chunk", "content": content })).await;
+        self.update(json!({ "sessionUpdate": "agent_message_chunk", "content": content }))
+            .await;
     }
 
     /// Asks permission in the session `s`, with an option of each of these kinds.
@@ -165,7 +215,8 @@ impl Pipe {
     }
 
     pub async fn answer(&mut self, request: &Value, result: Value) {
-        self.send(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })).await;
+        self.send(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }))
+            .await;
     }
 
     /// It is null once the far end has closed.
@@ -192,7 +243,9 @@ impl Pipe {
 impl Scripted {
     fn note(&self, what: &'static str) {
         lock(&self.log).push(what);
-        let panics = lock(&self.panics_at).take_if(|step| *step == what).is_some();
+        let panics = lock(&self.panics_at)
+            .take_if(|step| *step == what)
+            .is_some();
         assert!(!panics, "a fault at {what}");
     }
 }
@@ -201,8 +254,15 @@ impl Machines for Scripted {
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>> {
         let has_folder = !channel.folders().list.is_empty();
         Box::pin(async move {
-            self.note(if has_folder { "start" } else { "start with no folder" });
-            Ok(Arc::new(InMemory { machines: self, has_folder }) as _)
+            self.note(if has_folder {
+                "start"
+            } else {
+                "start with no folder"
+            });
+            Ok(Arc::new(InMemory {
+                machines: self,
+                has_folder,
+            }) as _)
         })
     }
 }
@@ -253,7 +313,11 @@ impl Machine for InMemory {
                 machines.note("after turn");
                 ready(()).boxed()
             });
-            Ok(Begun { links: Vec::new(), news: None, after })
+            Ok(Begun {
+                links: Vec::new(),
+                news: None,
+                after,
+            })
         })
     }
 

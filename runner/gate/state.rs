@@ -69,7 +69,11 @@ impl Gate {
 
     /// Answers one of the editor's requests in the agent's place.
     pub fn answer_for_agent(&self, id: u64, answer: Answer) {
-        if let Some(Pending { asker: Asker::Editor(id), .. }) = self.table().pending.remove(&id) {
+        if let Some(Pending {
+            asker: Asker::Editor(id),
+            ..
+        }) = self.table().pending.remove(&id)
+        {
             self.editor.push(Message::response(id, answer), None);
         }
     }
@@ -90,7 +94,8 @@ impl Gate {
     /// Tells the editor that nobody waits for its answer any more.
     pub fn withdraw(&self, question: u64) {
         let params = json!({ "requestId": question });
-        self.editor.push(Message::call(None, "$/cancel_request", params), None);
+        self.editor
+            .push(Message::call(None, "$/cancel_request", params), None);
     }
 
     /// Takes back the runner's open questions in a session whose turn is over.
@@ -99,6 +104,9 @@ impl Gate {
             Questioner::Gate { session, .. } => session == name,
             Questioner::Agent(_) => false,
         };
-        table.questions.extract_if(is_meant).for_each(|(id, _)| self.withdraw(id));
+        table
+            .questions
+            .extract_if(is_meant)
+            .for_each(|(id, _)| self.withdraw(id));
     }
 }

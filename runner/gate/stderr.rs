@@ -24,7 +24,11 @@ impl Tail {
         let (kept, id, limit) = (text.clone(), agent.id.clone(), agent.stderr_bytes as usize);
         let reader = task::spawn(async move {
             let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-            while let Ok(1..) = (&mut stderr).take(MAX_LINE).read_until(b'\n', &mut line).await {
+            while let Ok(1..) = (&mut stderr)
+                .take(MAX_LINE)
+                .read_until(b'\n', &mut line)
+                .await
+            {
                 // Masked before it is cut, or the cut could leave half a secret.
                 let said =
                     secret::mask(&console::strip_ansi_codes(&String::from_utf8_lossy(&line)));

@@ -62,9 +62,17 @@ pub fn start(
         activities: Mutex::default(),
         work_finished: Notify::new(),
     });
-    let channel = Channel { gate: gate.clone(), peer: peer.clone() };
-    let supervisor = Supervisor { channel, jobs, introduction };
-    gate.tasks.spawn(Box::pin(supervisor.run(machines.clone(), drain)));
+    let channel = Channel {
+        gate: gate.clone(),
+        peer: peer.clone(),
+    };
+    let supervisor = Supervisor {
+        channel,
+        jobs,
+        introduction,
+    };
+    gate.tasks
+        .spawn(Box::pin(supervisor.run(machines.clone(), drain)));
     peer
 }
 
@@ -72,22 +80,34 @@ pub fn start(
 pub async fn introduce(gate: &Arc<Gate>, machines: &Arc<dyn Machines>) -> Result<Value> {
     let ((introduction, answer), number) = (oneshot::channel(), gate.table().next_id());
     start(gate, machines, number, Folders::NONE, Some(introduction));
-    answer.await.unwrap_or_else(|_| Err(Failure::new("the machine was stopped")))
+    answer
+        .await
+        .unwrap_or_else(|_| Err(Failure::new("the machine was stopped")))
 }
 
 impl Supervisor {
     async fn run(mut self, machines: Arc<dyn Machines>, drain: Drain) {
         let channel = self.channel.clone();
         let start = task::caught(machines.start(channel.clone()));
-        match channel.gate.gone.run_until_cancelled(start).await.map(Result::flatten) {
+        match channel
+            .gate
+            .gone
+            .run_until_cancelled(start)
+            .await
+            .map(Result::flatten)
+        {
             Some(Ok(machine)) => {
                 let turns = Turns::new(&channel, &machine);
-                let ended = task::caught(self.serve(&*machine, &turns, drain)).await.flatten();
+                let ended = task::caught(self.serve(&*machine, &turns, drain))
+                    .await
+                    .flatten();
                 // The editor is told first, since stopping may take the whole grace period.
                 self.end(ended);
                 turns.finish().await;
                 machine.stop().await;
-                let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+                let tasks = tokio::runtime::Handle::current()
+                    .metrics()
+                    .num_alive_tasks();
                 tracing::debug!("a machine is gone, and {tasks} tasks are left");
             }
             Some(Err(failure)) => self.end(Err(failure)),
@@ -103,12 +123,22 @@ impl Supervisor {
     ) -> Result<()> {
         let channel = self.channel.clone();
         let (Channel { gate, peer }, agent) = (&channel, &channel.launcher().agent);
-        let AgentProcess { stdin, stdout, stderr, exit, init_response, is_signed_in } =
-            machine.spawn_agent().await?;
+        let AgentProcess {
+            stdin,
+            stdout,
+            stderr,
+            exit,
+            init_response,
+            is_signed_in,
+        } = machine.spawn_agent().await?;
         let tail = Tail::follow(stderr, agent, gate.options.is_logged);
         let _writer = task::spawn(drain.write_to(stdin));
-        let mut reader =
-            std::pin::pin!(from_agent::listen(&channel, machine, Lines::new(stdout), exit.clone()));
+        let mut reader = std::pin::pin!(from_agent::listen(
+            &channel,
+            machine,
+            Lines::new(stdout),
+            exit.clone()
+        ));
         let grace = agent.exit_grace_ms.duration();
 
         let failure = tokio::select! {
@@ -133,7 +163,11 @@ impl Supervisor {
             return Err(failure);
         }
         let told = Failure::new(format!("{failure}\nthe last of its stderr:\n{tail}"));
-        Err(failure.hint().into_iter().fold(told, Failure::with_hint).with_kind(failure.kind()))
+        Err(failure
+            .hint()
+            .into_iter()
+            .fold(told, Failure::with_hint)
+            .with_kind(failure.kind()))
     }
 
     async fn why_silent(
@@ -148,10 +182,10 @@ impl Supervisor {
         );
         match timeout(agent.exit_grace_ms.duration(), exit).await {
             // An agent's launcher ends with a code of its own when its child is killed.
-            Ok(Some(status)) if let Some(limit) = machine.limit_that_killed() => {
-                Failure::new(format!("{id} {status}; its machine has only {limit} of memory"))
-                    .with_hint(MORE_MEMORY)
-            }
+            Ok(Some(status)) if let Some(limit) = machine.limit_that_killed() => Failure::new(
+                format!("{id} {status}; its machine has only {limit} of memory"),
+            )
+            .with_hint(MORE_MEMORY),
             Ok(Some(status)) => Failure::new(format!("{id} {status}")).with_hint(look),
             Ok(None) => machine.why_lost().await,
             Err(_) => Failure::new(format!("{id} closed its output")).with_hint(look),
@@ -206,21 +240,30 @@ impl Supervisor {
             None => self.demand("initialize", init_request.clone()).await?,
         };
         if init_response["protocolVersion"] != 1 {
-            return Err(Failure::new(format!("{} does not speak version 1 of ACP", agent.id)));
+            return Err(Failure::new(format!(
+                "{} does not speak version 1 of ACP",
+                agent.id
+            )));
         }
         // What an untrusted folder's agent says of itself is not kept for others.
         if self.channel.peer.folders.trusted {
             Cache::of(self.channel.launcher(), init_request)?.write(&init_response);
         }
-        *self.channel.peer.life() = Life::Ready { init_response: init_response.clone() };
+        *self.channel.peer.life() = Life::Ready {
+            init_response: init_response.clone(),
+        };
         if let Some(introduction) = self.introduction.take() {
             drop(introduction.send(Ok(init_response)));
             return Ok(());
         }
         if let Some(sign_in) = agent.authenticate.as_ref().filter(|_| !is_signed_in) {
-            self.demand("authenticate", json!(sign_in)).await.map_err(|failure| {
-                failure.with_hint(agent.sign_in_hint()).with_kind(Kind::NeedsSignIn)
-            })?;
+            self.demand("authenticate", json!(sign_in))
+                .await
+                .map_err(|failure| {
+                    failure
+                        .with_hint(agent.sign_in_hint())
+                        .with_kind(Kind::NeedsSignIn)
+                })?;
         }
         let told = if self.channel.peer.folders.trusted {
             gate.table().sign_ins.clone()
@@ -239,7 +282,10 @@ impl Supervisor {
         let id = &self.channel.gate.launcher.agent.id;
         match timeout(HANDSHAKE_TIMEOUT, self.channel.request(method, params)).await {
             Ok(answer) => answer.map_err(|error| {
-                Failure::new(format!("{id} refused `{method}`: {}", jsonrpc::describe(&error)))
+                Failure::new(format!(
+                    "{id} refused `{method}`: {}",
+                    jsonrpc::describe(&error)
+                ))
             }),
             Err(_) => Err(Failure::new(format!(
                 "{id} did not answer `{method}` in {} s",
@@ -259,13 +305,20 @@ impl Supervisor {
             .map(|servers| std::mem::replace(servers, json!([])))
             .unwrap_or_default();
         if let Some(id) = id.filter(|_| OPENS_SESSION.contains(&call.method.as_str())) {
-            let requested = if let Value::Array(list) = requested { list } else { Vec::new() };
+            let requested = if let Value::Array(list) = requested {
+                list
+            } else {
+                Vec::new()
+            };
             let over_http = self.channel.peer.can("/mcpCapabilities/http");
             match machine.bridge_tools(requested, over_http).await {
                 Ok(tickets) => {
                     call.params["mcpServers"] = tickets.iter().map(|it| it.entry.clone()).collect();
                     let mut table = self.channel.gate.table();
-                    table.pending.entry(id).and_modify(|pending| pending.tickets = tickets);
+                    table
+                        .pending
+                        .entry(id)
+                        .and_modify(|pending| pending.tickets = tickets);
                 }
                 Err(failure) => return self.channel.gate.fail(id, &failure),
             }
@@ -284,10 +337,17 @@ impl Supervisor {
                 peer.work_finished.notified().await;
             }
         };
-        let _ = timeout(LAST_ANSWERS_TIMEOUT, gate.gone.run_until_cancelled(answered)).await;
+        let _ = timeout(
+            LAST_ANSWERS_TIMEOUT,
+            gate.gone.run_until_cancelled(answered),
+        )
+        .await;
         from_agent::withdraw_questions(&self.channel);
-        let open: Vec<_> =
-            gate.table().open_sessions(peer).map(|(_, session)| session.own_id.clone()).collect();
+        let open: Vec<_> = gate
+            .table()
+            .open_sessions(peer)
+            .map(|(_, session)| session.own_id.clone())
+            .collect();
         join_all(open.iter().map(|own_id| self.channel.close_session(own_id))).await;
         // An open MCP stream keeps some agents from exiting.
         for session in gate.table().sessions.values_mut() {
@@ -313,10 +373,16 @@ impl Supervisor {
         }
         for pending in pending {
             if let Asker::Editor(id) = pending.asker {
-                gate.editor
-                    .push(Message::response(id, Err(error_of(code::INTERNAL, &failure))), None);
+                gate.editor.push(
+                    Message::response(id, Err(error_of(code::INTERNAL, &failure))),
+                    None,
+                );
             }
         }
-        drop(self.introduction.take().map(|introduction| introduction.send(Err(failure))));
+        drop(
+            self.introduction
+                .take()
+                .map(|introduction| introduction.send(Err(failure))),
+        );
     }
 }

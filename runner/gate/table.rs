@@ -15,8 +15,12 @@ use crate::sandbox::bridges::mcp::Ticket;
 /// Makes a session's id unique when two machines chose the same. It can be taken off again in a
 /// later process, with nothing remembered.
 const ALIAS: &str = "~acp-runner-";
-pub const OPENS_SESSION: [&str; 4] =
-    ["session/new", "session/load", "session/resume", "session/fork"];
+pub const OPENS_SESSION: [&str; 4] = [
+    "session/new",
+    "session/load",
+    "session/resume",
+    "session/fork",
+];
 pub const MAX_SESSION_ID: usize = 1024;
 /// Each machine may have this many sessions, and this many open questions.
 const MAX_SESSIONS: usize = 10_000;
@@ -123,8 +127,11 @@ impl Table {
 
     /// `None` if the machine has too many open already.
     pub fn ask(&mut self, question: Question) -> Option<u64> {
-        let open =
-            self.questions.values().filter(|open| open.peer.number == question.peer.number).count();
+        let open = self
+            .questions
+            .values()
+            .filter(|open| open.peer.number == question.peer.number)
+            .count();
         (open < MAX_QUESTIONS).then(|| {
             let id = self.next_id();
             self.questions.insert(id, question);
@@ -142,13 +149,17 @@ impl Table {
             return Some(known.clone());
         }
         if own.len() > MAX_SESSION_ID
-            || self.names.get(&peer.number).is_some_and(|names| names.len() >= MAX_SESSIONS)
+            || self
+                .names
+                .get(&peer.number)
+                .is_some_and(|names| names.len() >= MAX_SESSIONS)
         {
             return None;
         }
         let plain = (own_id(own) == own).then(|| own.to_owned());
-        let mut candidates =
-            plain.into_iter().chain((2..u32::MAX).map(|number| format!("{own}{ALIAS}{number}")));
+        let mut candidates = plain
+            .into_iter()
+            .chain((2..u32::MAX).map(|number| format!("{own}{ALIAS}{number}")));
         let name = candidates.find(|name| !self.sessions.contains_key(name))?;
         self.attach(peer, name.clone());
         Some(name)
@@ -156,12 +167,19 @@ impl Table {
 
     /// Routes the editor's `name` to `peer`. Returns the session if another machine had it.
     pub fn attach(&mut self, peer: &Arc<Peer>, name: String) -> Option<Route> {
-        if self.sessions.get(&name).is_some_and(|session| session.peer.number == peer.number) {
+        if self
+            .sessions
+            .get(&name)
+            .is_some_and(|session| session.peer.number == peer.number)
+        {
             return None;
         }
         let before = self.detach(&name);
         let own_id = own_id(&name).to_owned();
-        self.names.entry(peer.number).or_default().insert(own_id.clone(), name.clone());
+        self.names
+            .entry(peer.number)
+            .or_default()
+            .insert(own_id.clone(), name.clone());
         self.sessions.insert(
             name,
             Route {
@@ -190,7 +208,9 @@ impl Table {
     }
 
     pub fn pending_on(&self, peer: &Peer) -> impl Iterator<Item = (&u64, &Pending)> {
-        self.pending.iter().filter(|(_, pending)| pending.peer == peer.number)
+        self.pending
+            .iter()
+            .filter(|(_, pending)| pending.peer == peer.number)
     }
 
     pub fn is_idle(&self, peer: &Peer) -> bool {
@@ -207,19 +227,25 @@ impl Table {
     pub fn remove(&mut self, peer: &Peer) -> (Vec<Pending>, Vec<u64>) {
         self.retire(peer);
         self.names.remove(&peer.number);
-        self.sessions.retain(|_, session| session.is_open || session.peer.number != peer.number);
+        self.sessions
+            .retain(|_, session| session.is_open || session.peer.number != peer.number);
         self.sessions
             .values_mut()
             .filter(|session| session.peer.number == peer.number)
             .for_each(|session| session.tickets.clear());
-        let mut pending: Vec<_> =
-            self.pending.extract_if(|_, pending| pending.peer == peer.number).collect();
+        let mut pending: Vec<_> = self
+            .pending
+            .extract_if(|_, pending| pending.peer == peer.number)
+            .collect();
         pending.sort_by_key(|(id, _)| *id);
         let questions = self
             .questions
             .extract_if(|_, question| question.peer.number == peer.number)
             .map(|(id, _)| id)
             .collect();
-        (pending.into_iter().map(|(_, pending)| pending).collect(), questions)
+        (
+            pending.into_iter().map(|(_, pending)| pending).collect(),
+            questions,
+        )
     }
 }

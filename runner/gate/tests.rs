@@ -13,7 +13,12 @@ const WORDS: &str = r"session/update session/request_permission terminal/create 
 
 fn pick(random: &mut Rng, words: &'static str) -> &'static str {
     random
-        .choice(words.split_whitespace().filter(|word| *word != "\\").collect::<Vec<_>>())
+        .choice(
+            words
+                .split_whitespace()
+                .filter(|word| *word != "\\")
+                .collect::<Vec<_>>(),
+        )
         .unwrap()
 }
 
@@ -25,8 +30,17 @@ fn any_json(random: &mut Rng, depth: u8) -> String {
         1 | 2 => format!("\"{}\"", pick(random, WORDS)),
         3 => format!("[{}]", any_json(random, depth - 1)),
         _ => {
-            let field = |_| format!("\"{}\":{}", pick(random, NAMES), any_json(random, depth - 1));
-            format!("{{{}}}", (0..count).map(field).collect::<Vec<_>>().join(","))
+            let field = |_| {
+                format!(
+                    "\"{}\":{}",
+                    pick(random, NAMES),
+                    any_json(random, depth - 1)
+                )
+            };
+            format!(
+                "{{{}}}",
+                (0..count).map(field).collect::<Vec<_>>().join(",")
+            )
         }
     }
 }
@@ -35,7 +49,11 @@ fn any_lines(random: &mut Rng) -> Vec<u8> {
     let (method, name) = (pick(random, WORDS), pick(random, NAMES));
     let (params, more) = (any_json(random, 4), any_json(random, 1));
     let line = format!(r#"{{"method":"{method}","params":{params},"{name}":{more}}}"#);
-    let answer = format!(r#"{{"id":{},"result":{}}}"#, random.u8(..40), any_json(random, 2));
+    let answer = format!(
+        r#"{{"id":{},"result":{}}}"#,
+        random.u8(..40),
+        any_json(random, 2)
+    );
     let mut bytes = format!("{line}\n{answer}\n{}\n", any_json(random, 3)).into_bytes();
     for _ in 0..random.u8(..4).saturating_sub(1) {
         let at = random.usize(..bytes.len());
@@ -50,13 +68,25 @@ fn no_bytes_from_an_agent_forward_what_is_forbidden_or_touch_another_machines_se
     for seed in 0..100 {
         let random = &mut Rng::with_seed(seed);
         let printed: Vec<_> = (0..50).flat_map(|_| any_lines(random)).collect();
-        forwarded += check(&printed).iter().filter(|it| it["method"].is_string()).count();
+        forwarded += check(&printed)
+            .iter()
+            .filter(|it| it["method"].is_string())
+            .count();
     }
-    assert!(forwarded > 500, "only {forwarded} inputs were calls that pass");
+    assert!(
+        forwarded > 500,
+        "only {forwarded} inputs were calls that pass"
+    );
 }
 
 async fn prompt(editor: &mut Pipe, id: &str, session: &str) {
-    editor.call(id, "session/prompt", json!({ "sessionId": session, "prompt": [] })).await;
+    editor
+        .call(
+            id,
+            "session/prompt",
+            json!({ "sessionId": session, "prompt": [] }),
+        )
+        .await;
 }
 
 fn ended() -> Value {
@@ -68,15 +98,19 @@ async fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
     let mut rig = Rig::new();
     let mut editor = rig.editor(Mode::Restricted).await;
     let (mut agent, session) = rig.open(&mut editor, true).await;
-    for result in
-        ["[".repeat(100_000) + &"]".repeat(100_000), format!("[{}0]", "0,".repeat(2_100_000))]
-    {
+    for result in [
+        "[".repeat(100_000) + &"]".repeat(100_000),
+        format!("[{}0]", "0,".repeat(2_100_000)),
+    ] {
         prompt(&mut editor, "turn", &session).await;
         let id = agent.expect("session/prompt").await["id"].take();
         let line = format!("{{\"id\":{id},\"result\":{result}}}\n");
         agent.output.write_all(line.as_bytes()).await.unwrap();
         let answer = editor.next().await;
-        assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("turn"), &json!(-32603)));
+        assert_eq!(
+            (&answer["id"], &answer["error"]["code"]),
+            (&json!("turn"), &json!(-32603))
+        );
     }
 }
 
@@ -91,13 +125,20 @@ async fn two_machines_that_choose_the_same_ids_are_told_apart() {
     let mut questions = Vec::new();
     for (agent, session) in [(&mut first, &own), (&mut second, &alias)] {
         prompt(&mut editor, session, session).await;
-        assert_eq!(agent.expect("session/prompt").await["params"]["sessionId"], "s");
+        assert_eq!(
+            agent.expect("session/prompt").await["params"]["sessionId"],
+            "s"
+        );
         agent.ask(7, &["allow_once"]).await;
         questions.push(editor.next().await);
         assert_eq!(questions.last().unwrap()["params"]["sessionId"], **session);
     }
-    editor.answer(&questions[1], json!({ "for": "second" })).await;
-    editor.answer(&questions[0], json!({ "for": "first" })).await;
+    editor
+        .answer(&questions[1], json!({ "for": "second" }))
+        .await;
+    editor
+        .answer(&questions[0], json!({ "for": "first" }))
+        .await;
     for (agent, name) in [(&mut first, "first"), (&mut second, "second")] {
         assert_eq!(
             agent.next().await,
@@ -117,10 +158,21 @@ async fn an_agent_that_exits_fails_its_turn_and_has_its_question_withdrawn() {
     let question = editor.next().await;
     drop(agent);
 
-    assert_eq!(editor.expect("$/cancel_request").await["params"]["requestId"], question["id"]);
-    assert!(editor.next().await["error"]["message"].to_string().contains("exited with code 0"));
+    assert_eq!(
+        editor.expect("$/cancel_request").await["params"]["requestId"],
+        question["id"]
+    );
+    assert!(
+        editor.next().await["error"]["message"]
+            .to_string()
+            .contains("exited with code 0")
+    );
     prompt(&mut editor, "again", &session).await;
-    assert!(editor.next().await["error"]["message"].to_string().contains("load the session again"));
+    assert!(
+        editor.next().await["error"]["message"]
+            .to_string()
+            .contains("load the session again")
+    );
 }
 
 #[tokio::test]
@@ -130,7 +182,9 @@ async fn a_cancel_during_the_sync_ends_the_turn_before_the_agent_hears_of_it() {
     let (mut agent, session) = rig.open(&mut editor, false).await;
     let sync = rig.machines.sync.clone().write_owned().await;
     prompt(&mut editor, "cancelled", &session).await;
-    editor.call((), "session/cancel", json!({ "sessionId": session })).await;
+    editor
+        .call((), "session/cancel", json!({ "sessionId": session }))
+        .await;
     assert_eq!(editor.next().await["result"]["stopReason"], "cancelled");
     agent.expect("session/cancel").await;
 
@@ -148,14 +202,20 @@ async fn no_mode_answers_always() {
         let mut editor = rig.editor(mode).await;
         let (mut agent, _) = rig.open(&mut editor, true).await;
         agent.ask(1, &["allow_always", "allow_once"]).await;
-        assert_eq!(agent.next().await["result"]["outcome"]["optionId"], "allow_once");
+        assert_eq!(
+            agent.next().await["result"]["outcome"]["optionId"],
+            "allow_once"
+        );
         agent.ask(2, &["allow_always", "reject_once"]).await;
         editor.expect("session/request_permission").await;
     }
     let mut editor = rig.editor(Mode::DryRun).await;
     let (mut agent, _) = rig.open(&mut editor, true).await;
     agent.ask(1, &["allow_once", "reject_always"]).await;
-    assert_eq!(agent.next().await["result"]["outcome"]["outcome"], "cancelled");
+    assert_eq!(
+        agent.next().await["result"]["outcome"]["outcome"],
+        "cancelled"
+    );
 }
 
 #[tokio::test]
@@ -166,7 +226,9 @@ async fn a_sign_in_before_the_session_starts_no_machine_of_its_own() {
     let mut agent = rig.agent().await;
     agent.serve("authenticate", json!({})).await;
     assert_eq!(editor.next().await["result"], json!({}));
-    editor.call(2, "session/new", json!({ "cwd": rig.trusted })).await;
+    editor
+        .call(2, "session/new", json!({ "cwd": rig.trusted }))
+        .await;
     agent.expect("session/new").await;
 
     // Now the answer is known, so it waits for the session's machine, wherever that is.
@@ -174,7 +236,9 @@ async fn a_sign_in_before_the_session_starts_no_machine_of_its_own() {
     editor.call(1, "authenticate", sign_in.clone()).await;
     assert_eq!(editor.next().await["result"], json!({}));
     assert_eq!(*lock(&rig.machines.log), ["start with no folder", "start"]);
-    editor.call(2, "session/new", json!({ "cwd": rig.trusted })).await;
+    editor
+        .call(2, "session/new", json!({ "cwd": rig.trusted }))
+        .await;
     let mut agent = rig.agent().await;
     assert_eq!(agent.serve("authenticate", json!({})).await, sign_in);
     agent.expect("session/new").await;

@@ -48,7 +48,11 @@ struct Lane {
 
 impl Job {
     fn prompt_id(&self) -> Option<u64> {
-        self.call.id.as_ref().filter(|_| self.call.method == PROMPT)?.as_u64()
+        self.call
+            .id
+            .as_ref()
+            .filter(|_| self.call.method == PROMPT)?
+            .as_u64()
     }
 
     fn blocks(&mut self) -> Option<&mut Vec<Value>> {
@@ -56,15 +60,25 @@ impl Job {
     }
 
     fn links(&mut self) -> impl Iterator<Item = &mut String> {
-        let links =
-            self.blocks().into_iter().flatten().filter(|block| block["type"] == "resource_link");
+        let links = self
+            .blocks()
+            .into_iter()
+            .flatten()
+            .filter(|block| block["type"] == "resource_link");
         links.filter_map(|link| {
-            if let Value::String(uri) = link.get_mut("uri")? { Some(uri) } else { None }
+            if let Value::String(uri) = link.get_mut("uri")? {
+                Some(uri)
+            } else {
+                None
+            }
         })
     }
 
     fn is_cancel(&self) -> bool {
-        matches!(self.call.method.as_str(), "session/cancel" | "session/close" | "$/cancel_request")
+        matches!(
+            self.call.method.as_str(),
+            "session/cancel" | "session/close" | "$/cancel_request"
+        )
     }
 }
 
@@ -81,7 +95,9 @@ impl Turns {
 
     /// Sends a call to the agent, now or when its session is ready for it.
     pub fn pass(self: &Arc<Self>, job: Job) {
-        let Some(session) = self.session_of(&job) else { return self.forward(job) };
+        let Some(session) = self.session_of(&job) else {
+            return self.forward(job);
+        };
         if job.prompt_id().is_some() {
             self.channel.with_guard(|guard| guard.note_prompt(&session));
         }
@@ -91,7 +107,12 @@ impl Turns {
         } else if job.prompt_id().is_some() {
             let (sender, inbox) = mpsc::unbounded_channel();
             inboxes.insert(session.clone(), sender);
-            let lane = Lane { turns: self.clone(), session, inbox, waiting: [job].into() };
+            let lane = Lane {
+                turns: self.clone(),
+                session,
+                inbox,
+                waiting: [job].into(),
+            };
             self.tasks.spawn(lane.run());
         } else {
             self.forward(job);
@@ -114,15 +135,31 @@ impl Turns {
         pending.session.clone().filter(|_| pending.method == PROMPT)
     }
 
-    fn forward(&self, Job { call, extra, share, .. }: Job) {
-        self.channel.peer.stdin.push(Message { body: Body::Call(call), extra }, share);
+    fn forward(
+        &self,
+        Job {
+            call, extra, share, ..
+        }: Job,
+    ) {
+        self.channel.peer.stdin.push(
+            Message {
+                body: Body::Call(call),
+                extra,
+            },
+            share,
+        );
     }
 
     /// Forwards a call. For a prompt, returns where its answer will come.
     fn forward_in_turn(&self, job: Job) -> Option<oneshot::Receiver<Message>> {
         let answer = job.prompt_id().map(|id| {
             let (sender, receiver) = oneshot::channel();
-            self.channel.gate.table().pending.entry(id).and_modify(|it| it.turn = Some(sender));
+            self.channel
+                .gate
+                .table()
+                .pending
+                .entry(id)
+                .and_modify(|it| it.turn = Some(sender));
             receiver
         });
         self.forward(job);
@@ -147,7 +184,10 @@ impl Lane {
     /// The lane closes under the lock that [`Turns::pass`] takes, so no call is left in it.
     fn next(&mut self) -> Option<Job> {
         let mut inboxes = lock(&self.turns.inboxes);
-        let job = self.waiting.pop_front().or_else(|| self.inbox.try_recv().ok());
+        let job = self
+            .waiting
+            .pop_front()
+            .or_else(|| self.inbox.try_recv().ok());
         if job.is_none() {
             inboxes.remove(&self.session);
         }
@@ -160,17 +200,28 @@ impl Lane {
         if self.waiting.iter().any(Job::is_cancel) {
             stop.cancel();
         }
-        let stopped =
-            |reason| turns.channel.gate.answer_for_agent(id, Ok(json!({ "stopReason": reason })));
-        let blocks = prompt.call.params["prompt"].as_array().into_iter().flatten();
-        let words: Vec<_> =
-            blocks.filter_map(|block| block["text"].as_str().or(block["uri"].as_str())).collect();
-        if let Some((name, rest)) =
-            words.first().and_then(|it| turns.channel.own_command(&session, it))
+        let stopped = |reason| {
+            turns
+                .channel
+                .gate
+                .answer_for_agent(id, Ok(json!({ "stopReason": reason })))
+        };
+        let blocks = prompt.call.params["prompt"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let words: Vec<_> = blocks
+            .filter_map(|block| block["text"].as_str().or(block["uri"].as_str()))
+            .collect();
+        if let Some((name, rest)) = words
+            .first()
+            .and_then(|it| turns.channel.own_command(&session, it))
         {
             let obeyed = stop.run_until_cancelled(machine.obey(session, name, rest));
             return stopped(
-                self.during(obeyed, &stop, |_| true).await.map_or("cancelled", |()| "end_turn"),
+                self.during(obeyed, &stop, |_| true)
+                    .await
+                    .map_or("cancelled", |()| "end_turn"),
             );
         }
         let text = activity::for_log(&words.join(" "), MAX_PROMPT);
@@ -189,7 +240,10 @@ impl Lane {
             Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
             None => return stopped("cancelled"),
         };
-        prompt.links().zip(links).for_each(|(given, placed)| *given = placed);
+        prompt
+            .links()
+            .zip(links)
+            .for_each(|(given, placed)| *given = placed);
         // An agent would take more words for its command's arguments.
         if let (Some(news), Some(blocks)) = (news.filter(|_| !is_command), prompt.blocks()) {
             blocks.push(json!({ "type": "text", "text": news }));
@@ -198,17 +252,26 @@ impl Lane {
         lock(&turns.channel.peer.activities).begin(&session);
         let mut answer = self.converse(prompt).await;
         let result = answer.as_ref().and_then(|answer| match &answer.body {
-            Body::Response { answer: Ok(result), .. } => Some(result),
+            Body::Response {
+                answer: Ok(result), ..
+            } => Some(result),
             _ => None,
         });
         let activity = lock(&turns.channel.peer.activities).end(&session, result);
         let reason = result.map(|result| result["stopReason"].clone());
         let stop = turns.closing.child_token();
         let after = task::caught(async { after(reason, activity, stop.clone()).await });
-        if let Err(failure) = self.during(after, &stop, |job| job.prompt_id().is_some()).await {
+        if let Err(failure) = self
+            .during(after, &stop, |job| job.prompt_id().is_some())
+            .await
+        {
             turns.channel.gate.report(&failure);
             // The request has left the table, so only its answer can carry the failure.
-            if let Some(Message { body: Body::Response { answer, .. }, .. }) = &mut answer {
+            if let Some(Message {
+                body: Body::Response { answer, .. },
+                ..
+            }) = &mut answer
+            {
                 *answer = Err(error_of(code::INTERNAL, &failure));
             }
         }

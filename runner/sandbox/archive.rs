@@ -15,27 +15,37 @@ pub struct Archive {
 
 impl Archive {
     pub fn new(owner: User) -> Self {
-        Self { builder: tar::Builder::new(Vec::new()), owner }
+        Self {
+            builder: tar::Builder::new(Vec::new()),
+            owner,
+        }
     }
 
     pub fn file(&mut self, path: impl AsRef<Path>, mode: u32, content: &[u8]) -> io::Result<()> {
         let mut header = self.header(EntryType::Regular, mode, content.len());
-        self.builder.append_data(&mut header, relative(path.as_ref()), content)
+        self.builder
+            .append_data(&mut header, relative(path.as_ref()), content)
     }
 
     pub fn folder(&mut self, path: impl AsRef<Path>) -> io::Result<()> {
         let mut header = self.header(EntryType::Directory, 0o755, 0);
-        self.builder.append_data(&mut header, relative(path.as_ref()), io::empty())
+        self.builder
+            .append_data(&mut header, relative(path.as_ref()), io::empty())
     }
 
     pub fn symlink(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> io::Result<()> {
         let mut header = self.header(EntryType::Symlink, 0o777, 0);
-        self.builder.append_link(&mut header, relative(path.as_ref()), target)
+        self.builder
+            .append_link(&mut header, relative(path.as_ref()), target)
     }
 
     /// No bytes at all if nothing was added.
     pub fn finish(self) -> io::Result<Vec<u8>> {
-        if self.builder.get_ref().is_empty() { Ok(Vec::new()) } else { self.builder.into_inner() }
+        if self.builder.get_ref().is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.builder.into_inner()
+        }
     }
 
     fn header(&self, kind: EntryType, mode: u32, size: usize) -> Header {

@@ -53,22 +53,33 @@ fn member_name(part: &str) -> String {
 pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Result<()> {
     let progress = Progress::start(&format!("writing {}", output.display()));
     let writing = || format!("cannot write {}", output.display());
-    let scratch =
-        || disk::scratch_file(&store.home.cache).map(tokio::fs::File::from_std).context(writing);
+    let scratch = || {
+        disk::scratch_file(&store.home.cache)
+            .map(tokio::fs::File::from_std)
+            .context(writing)
+    };
     let mut members = Vec::new();
     let mut keep = async |name: String, mut file: tokio::fs::File, pin: String, version: &str| {
         file.flush().await.context(writing)?;
         let mut file = file.into_std().await;
         let sha256 = checksum(&mut file).context(writing)?;
         members.push((name, file));
-        Result::<_>::Ok(Member { pin, version: version.to_owned(), sha256 })
+        Result::<_>::Ok(Member {
+            pin,
+            version: version.to_owned(),
+            sha256,
+        })
     };
 
     let (image, mut file) = (base::require(store).await?, scratch()?);
-    tokio::io::copy(&mut store.engine.save_image(&image), &mut file).await.context(writing)?;
+    tokio::io::copy(&mut store.engine.save_image(&image), &mut file)
+        .await
+        .context(writing)?;
     let base = keep(BASE.into(), file, image.clone(), "").await?;
     let mut file = scratch()?;
-    file.write_all(&store.engine.guest().await?).await.context(writing)?;
+    file.write_all(&store.engine.guest().await?)
+        .await
+        .context(writing)?;
     let guest = Some(keep(GUEST.into(), file, store.engine.guest_digest(), "").await?);
     let mut index = Index {
         version: Version1,
@@ -81,31 +92,48 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
     for (part, built) in parts {
         progress.stage(&part.name);
         let mut file = scratch()?;
-        store.engine.export(&image, &built.mount(), &built.root, &mut file).await?;
-        let member =
-            keep(member_name(&part.name), file, part.digest(index.arch), &built.version).await?;
+        store
+            .engine
+            .export(&image, &built.mount(), &built.root, &mut file)
+            .await?;
+        let member = keep(
+            member_name(&part.name),
+            file,
+            part.digest(index.arch),
+            &built.version,
+        )
+        .await?;
         index.parts.insert(part.name.to_string(), member);
     }
     for (key, set) in toolchain::store::list(store).await? {
-        let Some(set) = set.filter(|it| toolchain::key(&it.wanted) == key) else { continue };
+        let Some(set) = set.filter(|it| toolchain::key(&it.wanted) == key) else {
+            continue;
+        };
         progress.stage(&set.wanted.title());
         let (mut file, mount) = (scratch()?, toolchain::mount(&store.engine.owner, true));
-        store.engine.export(&image, &mount, &toolchain::prefix(&key), &mut file).await?;
-        index
-            .tools
-            .push((set.wanted, keep(format!("tools/{key}"), file, key, &set.release).await?));
+        store
+            .engine
+            .export(&image, &mount, &toolchain::prefix(&key), &mut file)
+            .await?;
+        index.tools.push((
+            set.wanted,
+            keep(format!("tools/{key}"), file, key, &set.release).await?,
+        ));
     }
 
     let mut write = || -> io::Result<()> {
         let path = std::path::absolute(output)?;
-        let mut archive =
-            tar::Builder::new(tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
+        let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(
+            path.parent().unwrap_or(&path),
+        )?);
         let index = serde_json::to_vec_pretty(&index)?;
         let mut header = tar::Header::new_gnu();
         header.set_size(index.len() as u64);
         header.set_mode(0o644);
         archive.append_data(&mut header, INDEX, &index[..])?;
-        members.iter_mut().try_for_each(|(name, file)| archive.append_file(name, file))?;
+        members
+            .iter_mut()
+            .try_for_each(|(name, file)| archive.append_file(name, file))?;
         Ok(archive.into_inner()?.persist(path).map(drop)?)
     };
     write().context(writing)
@@ -116,7 +144,9 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
     let reading = || format!("cannot read {}", path.display());
     let mut file = File::open(path).context(reading)?;
     let Some(index) = read_index(&mut file, path)? else {
-        return import_pinned(store, file, path).await.map(|name| vec![name]);
+        return import_pinned(store, file, path)
+            .await
+            .map(|name| vec![name]);
     };
     if index.arch != store.engine.arch {
         return Err(Failure::new(format!(
@@ -132,8 +162,13 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
         .map(|name| Part::named(&store.home, name))
         .collect::<Result<Vec<_>>>()?;
     let is_current = index.base.pin == base::tag()
-        && parts.iter().all(|part| part.digest(index.arch) == index.parts[&*part.name].pin)
-        && index.tools.iter().all(|(wanted, member)| toolchain::key(wanted) == member.pin);
+        && parts
+            .iter()
+            .all(|part| part.digest(index.arch) == index.parts[&*part.name].pin)
+        && index
+            .tools
+            .iter()
+            .all(|(wanted, member)| toolchain::key(wanted) == member.pin);
     if !is_current {
         return Err(Failure::new(format!(
             "{} was built from other pins than this acp-runner's",
@@ -153,8 +188,15 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
             ))
             .await?;
     }
-    if let Some(member) = index.guest.iter().find(|it| it.pin == store.engine.guest_digest()) {
-        let (mut file, mut guest) = (extract(store, path, GUEST.into(), member).await?, Vec::new());
+    if let Some(member) = index
+        .guest
+        .iter()
+        .find(|it| it.pin == store.engine.guest_digest())
+    {
+        let (mut file, mut guest) = (
+            extract(store, path, GUEST.into(), member).await?,
+            Vec::new(),
+        );
         file.read_to_end(&mut guest).context(reading)?;
         disk::write(&store.engine.kept_guest(), &guest)?;
     }
@@ -177,14 +219,27 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
     for (wanted, member) in &index.tools {
         let progress = Progress::start(&format!("importing {}", wanted.title()));
         let tree = extract(store, path, format!("tools/{}", member.pin), member).await?;
-        Box::pin(toolchain::store::import(store, &member.pin, tree, &progress)).await?;
+        Box::pin(toolchain::store::import(
+            store,
+            &member.pin,
+            tree,
+            &progress,
+        ))
+        .await?;
     }
-    Ok(index.parts.into_keys().chain(index.tools.iter().map(|(it, _)| it.title())).collect())
+    Ok(index
+        .parts
+        .into_keys()
+        .chain(index.tools.iter().map(|(it, _)| it.title()))
+        .collect())
 }
 
 fn read_index(file: &mut File, path: &Path) -> Result<Option<Index>> {
     let mut archive = tar::Archive::new(file);
-    let first = archive.entries().ok().and_then(|mut entries| entries.next()?.ok());
+    let first = archive
+        .entries()
+        .ok()
+        .and_then(|mut entries| entries.next()?.ok());
     let Some(entry) = first.filter(|entry| *entry.path_bytes() == *INDEX.as_bytes()) else {
         return Ok(None);
     };
@@ -206,10 +261,17 @@ async fn extract(store: &Store, bundle: &Path, name: String, member: &Member) ->
         }
         Ok((checksum(&mut file)?, file))
     });
-    let (found, file) = extracted.await.context(|| format!("cannot read {}", bundle.display()))?;
+    let (found, file) = extracted
+        .await
+        .context(|| format!("cannot read {}", bundle.display()))?;
     if found != member.sha256 {
         let url = format!("{name} in {}", bundle.display());
-        return Err(part::Error::Checksum { url, expected: member.sha256.clone(), found }.into());
+        return Err(part::Error::Checksum {
+            url,
+            expected: member.sha256.clone(),
+            found,
+        }
+        .into());
     }
     Ok(file)
 }
@@ -221,7 +283,10 @@ async fn import_pinned(store: &Store, mut file: File, path: &Path) -> Result<Str
         .filter_map(|name| Part::named(&store.home, &name).ok());
     let pinned = parts.find_map(|part| {
         let source = part.sources_for(store.engine.arch).find(|source| {
-            source.sha256.as_ref().is_some_and(|sum| sum.eq_ignore_ascii_case(&found))
+            source
+                .sha256
+                .as_ref()
+                .is_some_and(|sum| sum.eq_ignore_ascii_case(&found))
         })?;
         Some((part, source))
     });
@@ -243,7 +308,10 @@ async fn import_pinned(store: &Store, mut file: File, path: &Path) -> Result<Str
             .await
             .map_err(|miss| miss.into_failure(&part.name))
     };
-    store.add(&part, Box::pin(install)).await.map(|_| part.name.to_string())
+    store
+        .add(&part, Box::pin(install))
+        .await
+        .map(|_| part.name.to_string())
 }
 
 /// Leaves the file rewound.

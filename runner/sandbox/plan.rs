@@ -59,7 +59,11 @@ impl Role {
 
     /// The labels of what belongs to one record and folder of one runner home.
     pub fn labels_for(self, record: &str, home: &str, folder: &str) -> HashMap<String, String> {
-        let own = [(label::RECORD, record), (label::HOME, home), (label::FOLDER, folder)];
+        let own = [
+            (label::RECORD, record),
+            (label::HOME, home),
+            (label::FOLDER, folder),
+        ];
         let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
         self.labels().into_iter().chain(own).collect()
     }
@@ -82,7 +86,10 @@ impl User {
     pub const ROOT: Self = Self { uid: 0, gid: 0 };
 
     pub fn caller() -> Self {
-        Self { uid: rustix::process::getuid().as_raw(), gid: rustix::process::getgid().as_raw() }
+        Self {
+            uid: rustix::process::getuid().as_raw(),
+            gid: rustix::process::getgid().as_raw(),
+        }
     }
 }
 
@@ -155,7 +162,11 @@ impl Plan {
             labels: role.labels(),
             mounts: Vec::new(),
             overlay: Vec::new(),
-            limits: Limits { processes: PROCESS_LIMIT, memory: None, nano_cpus: None },
+            limits: Limits {
+                processes: PROCESS_LIMIT,
+                memory: None,
+                nano_cpus: None,
+            },
             guarded_disks: Vec::new(),
             runtime: None,
             grace: Duration::ZERO,

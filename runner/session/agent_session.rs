@@ -36,8 +36,14 @@ impl<'a> Opening<'a> {
     /// The agent's way back into a session. If it has both, `wants_history` chooses.
     pub fn again(client: &Client, id: &'a str, wants_history: bool) -> Option<Self> {
         let load = client.can("/loadSession").then_some(Self::Load(id));
-        let resume = client.can("/sessionCapabilities/resume").then_some(Self::Resume(id));
-        if wants_history { load.or(resume) } else { resume.or(load) }
+        let resume = client
+            .can("/sessionCapabilities/resume")
+            .then_some(Self::Resume(id));
+        if wants_history {
+            load.or(resume)
+        } else {
+            resume.or(load)
+        }
     }
 }
 
@@ -51,8 +57,11 @@ impl Session {
         mcp_servers: &[Value],
         listener: Listener,
     ) -> Result<(Self, Controls)> {
-        let mut session =
-            Self { id: String::new(), client: client.clone(), inbox: Inbox::new(listener) };
+        let mut session = Self {
+            id: String::new(),
+            client: client.clone(),
+            inbox: Inbox::new(listener),
+        };
         let mut params = json!({ "cwd": folders.first(), "mcpServers": mcp_servers });
         if folders.len() > 1 {
             params["additionalDirectories"] = folders[1..].into();
@@ -72,7 +81,9 @@ impl Session {
             client.listen(id, session.inbox.clone());
             client.request(method, params).await?
         } else {
-            let opened = client.ask(method, params, Some(session.inbox.clone())).await?;
+            let opened = client
+                .ask(method, params, Some(session.inbox.clone()))
+                .await?;
             let id = opened["sessionId"].as_str();
             id.ok_or_else(|| Failure::new("the agent gave no session id"))?
                 .clone_into(&mut session.id);
@@ -99,13 +110,18 @@ impl Session {
     pub fn prompt(&self, prompt: &[ContentBlock]) -> Turn {
         let cancel = self.inbox.begin_turn();
         let answer = Box::pin(self.request("session/prompt", json!({ "prompt": prompt })));
-        Turn { answer, inbox: self.inbox.clone(), cancel }
+        Turn {
+            answer,
+            inbox: self.inbox.clone(),
+            cancel,
+        }
     }
 
     /// Cancels the open questions and then the turn, which is abandoned if it outlasts `grace`.
     pub fn cancel(&self, grace: Duration) {
         if self.inbox.cancel_turn(grace) {
-            self.client.notify("session/cancel", json!({ "sessionId": self.id }));
+            self.client
+                .notify("session/cancel", json!({ "sessionId": self.id }));
         }
     }
 

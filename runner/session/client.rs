@@ -83,12 +83,19 @@ impl Client {
         tokio::spawn(
             async move { drop(outcome.set(tokio::spawn(serve).await.unwrap_or_default())) },
         );
-        tokio::spawn(client.hang_up.clone().run_until_cancelled_owned(async move {
-            while let Some(message) = queue.recv().await
-                && to_gate.write_all(format!("{}\n", message.to_value()).as_bytes()).await.is_ok()
-            {
-            }
-        }));
+        tokio::spawn(
+            client
+                .hang_up
+                .clone()
+                .run_until_cancelled_owned(async move {
+                    while let Some(message) = queue.recv().await
+                        && to_gate
+                            .write_all(format!("{}\n", message.to_value()).as_bytes())
+                            .await
+                            .is_ok()
+                    {}
+                }),
+        );
         let reader = Reader {
             routes: client.routes.clone(),
             outbox: client.outbox.downgrade(),
@@ -109,12 +116,16 @@ impl Client {
             "clientInfo": { "name": "acp-runner", "version": env!("CARGO_PKG_VERSION") },
             "clientCapabilities": if self.has_forms { forms } else { json!({}) },
         });
-        self.init_response.get_or_try_init(|| self.request("initialize", params)).await
+        self.init_response
+            .get_or_try_init(|| self.request("initialize", params))
+            .await
     }
 
     /// Whether the agent has the capability at this pointer below `agentCapabilities`.
     pub fn can(&self, capability: &str) -> bool {
-        self.init_response.get().is_some_and(|it| gate::has_capability(it, capability))
+        self.init_response
+            .get()
+            .is_some_and(|it| gate::has_capability(it, capability))
     }
 
     /// Sends at once, whether or not the answer is awaited.
@@ -144,11 +155,25 @@ impl Client {
         let id = routes.last_id;
         let session = params["sessionId"].as_str().map(str::to_owned);
         if !routes.is_closed
-            && self.outbox.send(Message::call(Some(id.into()), method, params)).is_ok()
+            && self
+                .outbox
+                .send(Message::call(Some(id.into()), method, params))
+                .is_ok()
         {
-            routes.waiting.insert(id, Waiting { answer, session, inbox });
+            routes.waiting.insert(
+                id,
+                Waiting {
+                    answer,
+                    session,
+                    inbox,
+                },
+            );
         }
-        async { answered.await.unwrap_or_else(|_| Err(Failure::new("the machine was stopped"))) }
+        async {
+            answered
+                .await
+                .unwrap_or_else(|_| Err(Failure::new("the machine was stopped")))
+        }
     }
 
     pub(super) fn notify(&self, method: &str, params: Value) {
@@ -161,7 +186,9 @@ impl Client {
 
     /// Leaves alone a later inbox for the same session.
     pub(super) fn stop_listening(&self, inbox: &Arc<Inbox>) {
-        lock(&self.routes).inboxes.retain(|_, other| !Arc::ptr_eq(other, inbox));
+        lock(&self.routes)
+            .inboxes
+            .retain(|_, other| !Arc::ptr_eq(other, inbox));
     }
 }
 
@@ -178,14 +205,20 @@ impl Reader {
             let size = line.size();
             let pass = async {
                 match jsonrpc::parse(line) {
-                    Parsed::Message(Message { body: Body::Call(call), .. }) => {
+                    Parsed::Message(Message {
+                        body: Body::Call(call),
+                        ..
+                    }) => {
                         let session = call.params["sessionId"].as_str().map(str::to_owned);
                         let passed = task::caught(self.pass_call(call, size)).await;
                         if let (Err(failure), Some(session)) = (passed, session) {
                             self.fail_session(&session, &failure);
                         }
                     }
-                    Parsed::Message(Message { body: Body::Response { id, answer }, .. }) => {
+                    Parsed::Message(Message {
+                        body: Body::Response { id, answer },
+                        ..
+                    }) => {
                         self.pass_answer(&id, answer).await;
                     }
                     Parsed::Refused { ids, error } => {
@@ -226,7 +259,9 @@ impl Reader {
                 let everyone: Vec<_> = lock(&self.routes).inboxes.values().cloned().collect();
                 for inbox in everyone {
                     let (method, params) = (method.clone(), params.clone());
-                    inbox.hear(Incoming::Notification { method, params }, size).await;
+                    inbox
+                        .hear(Incoming::Notification { method, params }, size)
+                        .await;
                 }
                 return;
             }
@@ -238,14 +273,24 @@ impl Reader {
     }
 
     async fn pass_answer(&self, id: &Value, result: Answer) {
-        let waiting = id.as_u64().and_then(|id| lock(&self.routes).waiting.remove(&id));
-        let Some(Waiting { answer, inbox, .. }) = waiting else { return };
-        let opened = result.as_ref().ok().and_then(|result| result["sessionId"].as_str());
+        let waiting = id
+            .as_u64()
+            .and_then(|id| lock(&self.routes).waiting.remove(&id));
+        let Some(Waiting { answer, inbox, .. }) = waiting else {
+            return;
+        };
+        let opened = result
+            .as_ref()
+            .ok()
+            .and_then(|result| result["sessionId"].as_str());
         if let (Some(inbox), Some(session)) = (inbox, opened) {
             let early: Vec<_> = {
                 let mut routes = lock(&self.routes);
                 routes.inboxes.insert(session.to_owned(), inbox.clone());
-                routes.early.extract_if(.., |(named, ..)| named == session).collect()
+                routes
+                    .early
+                    .extract_if(.., |(named, ..)| named == session)
+                    .collect()
             };
             for (_, incoming, size) in early {
                 inbox.hear(incoming, size).await;

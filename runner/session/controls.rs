@@ -49,15 +49,27 @@ impl Controls {
                 role,
                 name: format!("{role:?}"),
                 description: None,
-                choices: items(list).filter_map(|entry| Choice::of(entry, field)).collect(),
+                choices: items(list)
+                    .filter_map(|entry| Choice::of(entry, field))
+                    .collect(),
                 current: current.as_str()?.into(),
                 is_option: false,
             })
         };
         let (modes, models) = (&opened["modes"], &opened["models"]);
         let both = [
-            older(Role::Mode, &modes["currentModeId"], &modes["availableModes"], "id"),
-            older(Role::Model, &models["currentModelId"], &models["availableModels"], "modelId"),
+            older(
+                Role::Mode,
+                &modes["currentModeId"],
+                &modes["availableModes"],
+                "id",
+            ),
+            older(
+                Role::Model,
+                &models["currentModelId"],
+                &models["availableModels"],
+                "modelId",
+            ),
         ];
         let mut controls = Self(both.into_iter().flatten().collect());
         controls.learn(ControlsUpdate::of(opened));
@@ -69,17 +81,28 @@ impl Controls {
         let before = self.clone();
         if let Some(now) = update.options {
             // An option is the newer account of the same thing.
-            self.0.retain(|old| !old.is_option && now.iter().all(|new| new.role != old.role));
+            self.0
+                .retain(|old| !old.is_option && now.iter().all(|new| new.role != old.role));
             self.0.extend(now);
         }
         if let Some(mode) = update.mode {
-            for control in self.0.iter_mut().filter(|control| control.role == Role::Mode) {
+            for control in self
+                .0
+                .iter_mut()
+                .filter(|control| control.role == Role::Mode)
+            {
                 control.current = mode.as_str().into();
             }
         }
-        let is_as_before =
-            |now: &Control| before.iter().any(|old| old.id == now.id && old.current == now.current);
-        self.iter().filter(|control| !is_as_before(control)).cloned().collect()
+        let is_as_before = |now: &Control| {
+            before
+                .iter()
+                .any(|old| old.id == now.id && old.current == now.current)
+        };
+        self.iter()
+            .filter(|control| !is_as_before(control))
+            .cloned()
+            .collect()
     }
 
     /// Notes a value that was asked for, so that the agent's echo of it is no news.
@@ -149,7 +172,10 @@ impl Control {
     }
 
     pub fn values(&self) -> Vec<&str> {
-        self.choices.iter().map(|choice| choice.value.as_str()).collect()
+        self.choices
+            .iter()
+            .map(|choice| choice.value.as_str())
+            .collect()
     }
 
     /// The method and the parameters that set it.
@@ -172,7 +198,10 @@ impl Choice {
     fn of(entry: &Value, field: &str) -> Option<Self> {
         let value = entry[field].as_str()?;
         let name = entry["name"].as_str().unwrap_or(value);
-        Some(Self { value: value.to_owned(), name: name.to_owned() })
+        Some(Self {
+            value: value.to_owned(),
+            name: name.to_owned(),
+        })
     }
 }
 

@@ -74,9 +74,18 @@ impl Detached {
     }
 
     pub fn all(home: &Home) -> Vec<(Self, Order)> {
-        let folders = home.data.join("runs").read_dir().into_iter().flatten().flatten();
-        let runs = folders.map(|entry| Self { folder: entry.path() });
-        runs.filter_map(|run| run.read("order.json").map(|order| (run, order))).collect()
+        let folders = home
+            .data
+            .join("runs")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        let runs = folders.map(|entry| Self {
+            folder: entry.path(),
+        });
+        runs.filter_map(|run| run.read("order.json").map(|order| (run, order)))
+            .collect()
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
@@ -104,16 +113,24 @@ impl Detached {
     }
 
     pub fn require_idle(&self) -> Result<()> {
-        let Some(order) = self.read::<Order>("order.json").filter(|_| self.is_running()) else {
+        let Some(order) = self
+            .read::<Order>("order.json")
+            .filter(|_| self.is_running())
+        else {
             return Ok(());
         };
-        let (task, named) = (order.task.as_deref().unwrap_or(Task::DEFAULT), order.arguments());
-        Err(Failure::new(format!("{} is still running task {task}", order.agent)).with_hint(
-            format!(
-                "`acp-runner attach {named}` follows it, and {} ends it",
-                Task::down(&order.agent, order.task.as_deref())
+        let (task, named) = (
+            order.task.as_deref().unwrap_or(Task::DEFAULT),
+            order.arguments(),
+        );
+        Err(
+            Failure::new(format!("{} is still running task {task}", order.agent)).with_hint(
+                format!(
+                    "`acp-runner attach {named}` follows it, and {} ends it",
+                    Task::down(&order.agent, order.task.as_deref())
+                ),
             ),
-        ))
+        )
     }
 
     /// Returns the run's stdout, which has the lock, and its stderr.
@@ -121,11 +138,24 @@ impl Detached {
         let _only_claim = lock::block(&self.folder)?;
         self.require_idle()?;
         // Whoever is still reading the last run's files keeps those.
-        for name in ["events.jsonl", "log", "question.json", "answer.json", "stop", "end.json"] {
+        for name in [
+            "events.jsonl",
+            "log",
+            "question.json",
+            "answer.json",
+            "stop",
+            "end.json",
+        ] {
             self.clear(name);
         }
         self.write("order.json", order)?;
-        let open = |path: &Path| File::options().append(true).create(true).mode(0o600).open(path);
+        let open = |path: &Path| {
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)
+        };
         let opened = open(&self.events())
             .and_then(|out| Ok([out.lock().map(|()| out)?, open(&self.log())?]));
         opened.context(|| format!("cannot write in {}", self.folder.display()))
@@ -141,7 +171,10 @@ impl Detached {
     }
 
     pub fn last_output(&self) -> Option<SystemTime> {
-        self.events().metadata().and_then(|about| about.modified()).ok()
+        self.events()
+            .metadata()
+            .and_then(|about| about.modified())
+            .ok()
     }
 
     /// `None` while it runs, and if it was killed.
@@ -151,7 +184,13 @@ impl Detached {
 
     pub fn set_end(&self, exit_code: u8) -> Result<()> {
         self.clear("question.json");
-        self.write("end.json", &End { exit_code, ended_at: Entry::now() })
+        self.write(
+            "end.json",
+            &End {
+                exit_code,
+                ended_at: Entry::now(),
+            },
+        )
     }
 
     pub fn question(&self) -> Option<Note> {

@@ -84,7 +84,9 @@ impl Event {
 
 /// The items of a list that have the shape that ACP gives them.
 pub(super) fn well_formed<'a, T: Deserialize<'a>>(list: &'a Value) -> Vec<T> {
-    items(list).filter_map(|item| T::deserialize(item).ok()).collect()
+    items(list)
+        .filter_map(|item| T::deserialize(item).ok())
+        .collect()
 }
 
 /// A block as Markdown. One that is binary has none.

@@ -48,19 +48,30 @@ struct State {
 impl Inbox {
     pub fn new(listener: Listener) -> Arc<Self> {
         let state = State {
-            approver: Approver { allows_all: false, has_person: true },
+            approver: Approver {
+                allows_all: false,
+                has_person: true,
+            },
             turn: None,
             calls: ToolCalls::default(),
             questions: Vec::new(),
             has_heard: false,
         };
-        Arc::new(Self { listener, state: state.into() })
+        Arc::new(Self {
+            listener,
+            state: state.into(),
+        })
     }
 
     pub async fn hear(&self, incoming: Incoming, size: usize) {
         let heard = lock(&self.state).read(incoming, size);
         if let Some((event, update)) = heard {
-            (self.listener)(Heard { event, update, size }).await;
+            (self.listener)(Heard {
+                event,
+                update,
+                size,
+            })
+            .await;
         }
     }
 
@@ -83,13 +94,21 @@ impl Inbox {
     pub fn cancel_turn(&self, grace: Duration) -> bool {
         let mut state = lock(&self.state);
         state.questions.drain(..).for_each(|reply| reply.cancel());
-        state.turn.as_ref().map(|cancel| cancel.set(grace)).is_some()
+        state
+            .turn
+            .as_ref()
+            .map(|cancel| cancel.set(grace))
+            .is_some()
     }
 
     /// Leaves a later turn alone.
     pub fn end_turn(&self, turn: &Cancel) {
         let mut state = lock(&self.state);
-        if state.turn.take_if(|running| Arc::ptr_eq(running, turn)).is_some() {
+        if state
+            .turn
+            .take_if(|running| Arc::ptr_eq(running, turn))
+            .is_some()
+        {
             state.questions.drain(..).for_each(|reply| reply.cancel());
         }
     }
@@ -109,7 +128,10 @@ impl State {
                 return Some((event.unwrap_or(Event::Other), Some(update)));
             }
             "$/cancel_request" => {
-                let reply = self.questions.iter().find(|it| it.id == params["requestId"])?;
+                let reply = self
+                    .questions
+                    .iter()
+                    .find(|it| it.id == params["requestId"])?;
                 reply.cancel();
                 Event::Withdrawn(reply.id.clone())
             }
@@ -130,11 +152,20 @@ impl State {
             _ => return None,
         }
         let report = ToolCallUpdate::deserialize(&question.params["toolCall"]).ok()?;
-        let (call, options) =
-            (self.calls.merge(report, size).call, well_formed(&question.params["options"]));
-        let permission = Permission { question, call, options };
+        let (call, options) = (
+            self.calls.merge(report, size).call,
+            well_formed(&question.params["options"]),
+        );
+        let permission = Permission {
+            question,
+            call,
+            options,
+        };
 
-        let Approver { allows_all, has_person } = self.approver;
+        let Approver {
+            allows_all,
+            has_person,
+        } = self.approver;
         let choice = match permission.once(true) {
             _ if is_cancelled || permission.options.is_empty() => None,
             Some(yes) if allows_all && permission.runners_own().is_none() => Some(yes),

@@ -27,7 +27,12 @@ pub struct Pool {
 impl Pool {
     pub fn new(machines: Arc<dyn Machines>) -> Self {
         let (gates, stopped) = (TaskTracker::new(), CancellationToken::new());
-        Self { machines, shared: Mutex::default(), gates, stopped }
+        Self {
+            machines,
+            shared: Mutex::default(),
+            gates,
+            stopped,
+        }
     }
 
     /// `purpose` tells apart the clients that must not share a machine.
@@ -53,11 +58,23 @@ impl Pool {
     }
 
     fn start(&self, launcher: Arc<Launcher>, gate: gate::Options) -> Arc<Client> {
-        let gate = gate::Options { is_served: true, ..gate };
-        let client =
-            Client::start(launcher, self.machines.clone(), Options { gate, has_forms: true });
-        let (stopped, hang_up, outcome) =
-            (self.stopped.clone(), client.hang_up.clone(), client.outcome.clone());
+        let gate = gate::Options {
+            is_served: true,
+            ..gate
+        };
+        let client = Client::start(
+            launcher,
+            self.machines.clone(),
+            Options {
+                gate,
+                has_forms: true,
+            },
+        );
+        let (stopped, hang_up, outcome) = (
+            self.stopped.clone(),
+            client.hang_up.clone(),
+            client.outcome.clone(),
+        );
         self.gates.spawn(async move {
             stopped.run_until_cancelled(outcome.wait()).await;
             hang_up.cancel();

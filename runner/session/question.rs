@@ -37,7 +37,10 @@ pub struct Permission {
 
 impl Reply {
     fn send(&self, answer: Answer) {
-        if let Some(outbox) = lock(&self.outbox).take().and_then(|outbox| outbox.upgrade()) {
+        if let Some(outbox) = lock(&self.outbox)
+            .take()
+            .and_then(|outbox| outbox.upgrade())
+        {
             drop(outbox.send(Message::response(self.id.clone(), answer)));
         }
         self.sent.cancel();
@@ -63,9 +66,16 @@ impl Question {
         params: Value,
         outbox: mpsc::WeakUnboundedSender<Message>,
     ) -> Self {
-        let reply =
-            Reply { id, method, outbox: Some(outbox).into(), sent: CancellationToken::new() };
-        Self { params, reply: reply.into() }
+        let reply = Reply {
+            id,
+            method,
+            outbox: Some(outbox).into(),
+            sent: CancellationToken::new(),
+        };
+        Self {
+            params,
+            reply: reply.into(),
+        }
     }
 
     pub fn id(&self) -> &Value {
@@ -102,16 +112,23 @@ impl Permission {
     /// The index of the option that allows or rejects this once.
     pub fn once(&self, is_allowed: bool) -> Option<usize> {
         let id = permission::once(&self.question.params, is_allowed)?.as_str()?;
-        self.options.iter().position(|option| &*option.option_id.0 == id)
+        self.options
+            .iter()
+            .position(|option| &*option.option_id.0 == id)
     }
 
     /// Picks the option at this index, or with none cancels the request.
     pub fn select(&self, index: Option<usize>) {
-        let id = index.and_then(|index| self.options.get(index)).map(|it| json!(it.option_id));
+        let id = index
+            .and_then(|index| self.options.get(index))
+            .map(|it| json!(it.option_id));
         self.question.answer(permission::result(id.as_ref()));
     }
 
     pub fn allows(option: &PermissionOption) -> bool {
-        matches!(option.kind, PermissionOptionKind::AllowOnce | PermissionOptionKind::AllowAlways)
+        matches!(
+            option.kind,
+            PermissionOptionKind::AllowOnce | PermissionOptionKind::AllowAlways
+        )
     }
 }

@@ -36,6 +36,9 @@ impl Queue {
 
     /// The events that are waiting now.
     pub fn waiting(&mut self) -> Vec<Heard> {
-        (0..self.0.len()).map_while(|_| self.0.try_recv().ok()).map(|(heard, _)| heard).collect()
+        (0..self.0.len())
+            .map_while(|_| self.0.try_recv().ok())
+            .map(|(heard, _)| heard)
+            .collect()
     }
 }

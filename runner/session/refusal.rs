@@ -28,12 +28,18 @@ impl Refusal {
         let [message, hint] =
             ["message", "hint"].map(|name| ours[name].as_str().map(str::to_owned));
         let message = message.unwrap_or_else(|| describe(error));
-        Failure::from(Self { code: error["code"].as_i64(), message, hint })
-            .with_kind(Kind::deserialize(&ours["kind"]).unwrap_or_default())
+        Failure::from(Self {
+            code: error["code"].as_i64(),
+            message,
+            hint,
+        })
+        .with_kind(Kind::deserialize(&ours["kind"]).unwrap_or_default())
     }
 
     /// Whether the agent itself said that it needs a sign-in.
     pub fn wants_sign_in(failure: &Failure) -> bool {
-        failure.downcast::<Self>().is_some_and(|refusal| refusal.code == Some(code::AUTH_REQUIRED))
+        failure
+            .downcast::<Self>()
+            .is_some_and(|refusal| refusal.code == Some(code::AUTH_REQUIRED))
     }
 }

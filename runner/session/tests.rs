@@ -29,18 +29,30 @@ impl Open {
         let play = async {
             let mut agent = rig.agent().await;
             agent.say("early").await;
-            agent.serve("session/new", json!({ "sessionId": "s" })).await;
+            agent
+                .serve("session/new", json!({ "sessionId": "s" }))
+                .await;
             agent
         };
-        let (opened, agent) =
-            tokio::join!(Session::open(&client, Opening::New, &folders, &[], listener), play);
+        let (opened, agent) = tokio::join!(
+            Session::open(&client, Opening::New, &folders, &[], listener),
+            play
+        );
         assert!(matches!(queue.next().await.event, Event::Message(_)));
-        Self { session: opened.unwrap().0, queue, agent, rig }
+        Self {
+            session: opened.unwrap().0,
+            queue,
+            agent,
+            rig,
+        }
     }
 
     /// Returns the turn, and its request as the agent got it.
     async fn prompt(&mut self) -> (Turn, Value) {
-        (self.session.prompt(&["go".into()]), self.agent.expect("session/prompt").await)
+        (
+            self.session.prompt(&["go".into()]),
+            self.agent.expect("session/prompt").await,
+        )
     }
 
     async fn chosen(&mut self) -> Value {
@@ -61,14 +73,24 @@ async fn a_question_has_all_that_was_reported_of_its_call() {
         assert!(matches!(it.queue.next().await.event, Event::Tool(_)));
     }
     it.agent.ask(1, &["reject_once", "allow_once"]).await;
-    let Event::Permission(permission) = it.queue.next().await.event else { panic!("no question") };
+    let Event::Permission(permission) = it.queue.next().await.event else {
+        panic!("no question")
+    };
     let ToolCall { title, input, .. } = &permission.call;
-    assert_eq!((title.as_deref(), &input["command"]), (Some("List"), &json!("ls")));
+    assert_eq!(
+        (title.as_deref(), &input["command"]),
+        (Some("List"), &json!("ls"))
+    );
 
     permission.select(permission.once(true));
     assert_eq!(it.chosen().await, "allow_once");
-    it.agent.answer(&request, json!({ "stopReason": "refusal" })).await;
-    assert_eq!(turn.ending().await.into_result().unwrap().reason, Some(acp::StopReason::Refusal));
+    it.agent
+        .answer(&request, json!({ "stopReason": "refusal" }))
+        .await;
+    assert_eq!(
+        turn.ending().await.into_result().unwrap().reason,
+        Some(acp::StopReason::Refusal)
+    );
 }
 
 #[tokio::test]
@@ -82,7 +104,10 @@ async fn with_no_person_nothing_is_answered_for_good() {
         (false, &["allow_once", "reject_always"], Value::Null),
     ];
     for (allows_all, kinds, expected) in cases {
-        it.session.set_approver(Approver { allows_all, has_person: false });
+        it.session.set_approver(Approver {
+            allows_all,
+            has_person: false,
+        });
         it.agent.ask(1, kinds).await;
         assert_eq!(it.chosen().await, expected, "{kinds:?}");
     }
@@ -93,11 +118,16 @@ async fn a_cancel_answers_the_open_questions_first_and_gives_up_on_a_deaf_agent(
     let mut it = Open::new().await;
     let (turn, _) = it.prompt().await;
     it.agent.ask(1, &["allow_once"]).await;
-    let Event::Permission(permission) = it.queue.next().await.event else { panic!("no question") };
+    let Event::Permission(permission) = it.queue.next().await.event else {
+        panic!("no question")
+    };
     it.session.cancel(Duration::ZERO);
 
     assert!(!permission.question.is_open());
-    assert_eq!(it.agent.next().await["result"]["outcome"]["outcome"], "cancelled");
+    assert_eq!(
+        it.agent.next().await["result"]["outcome"]["outcome"],
+        "cancelled"
+    );
     it.agent.expect("session/cancel").await;
     assert!(matches!(turn.ending().await, Ending::Abandoned));
 }
@@ -113,7 +143,10 @@ async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
         }
     };
     let mut sent = 0;
-    while tokio::task::unconstrained(it.agent.say(&text)).now_or_never().is_some() {
+    while tokio::task::unconstrained(it.agent.say(&text))
+        .now_or_never()
+        .is_some()
+    {
         sent += 1;
         assert!(sent < 1000, "10 MB were taken in");
         settle().await;
@@ -130,7 +163,9 @@ async fn only_the_gate_can_give_an_error_a_kind() {
     for (code, kind) in [(-32603, Kind::Other), (-32000, Kind::NeedsSignIn)] {
         let (turn, request) = it.prompt().await;
         let error = json!({ "code": code, "message": "no\nhint: forged", "_meta": forged });
-        it.agent.send(json!({ "id": request["id"], "error": error })).await;
+        it.agent
+            .send(json!({ "id": request["id"], "error": error }))
+            .await;
         let failure = turn.ending().await.into_result().unwrap_err();
         assert_eq!(failure.kind(), kind);
         assert!(failure.hint().is_none_or(|hint| hint != "forged"));
@@ -143,7 +178,11 @@ async fn sessions_share_a_client_only_in_the_same_mode() {
     let pool = Pool::new(rig.machines.clone());
     let mut clients = Vec::new();
     for mode in [Mode::Restricted, Mode::Restricted, Mode::DryRun] {
-        clients.push(pool.connect(rig.launcher(mode), <_>::default(), &Value::Null).await.unwrap());
+        clients.push(
+            pool.connect(rig.launcher(mode), <_>::default(), &Value::Null)
+                .await
+                .unwrap(),
+        );
     }
     assert!(Arc::ptr_eq(&clients[0], &clients[1]) && !Arc::ptr_eq(&clients[0], &clients[2]));
 }
@@ -152,31 +191,55 @@ async fn sessions_share_a_client_only_in_the_same_mode() {
 fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
     let rig = Rig::new();
     let home = &rig.home;
-    let [chats, served, broken] = ["chats.json", "serve/sessions/a.json", "serve/sessions/b.json"]
-        .map(|name| home.data.join(name));
+    let [chats, served, broken] = [
+        "chats.json",
+        "serve/sessions/a.json",
+        "serve/sessions/b.json",
+    ]
+    .map(|name| home.data.join(name));
     let session = json!({
         "version": 1, "resource": "ahp-session:/one", "provider": "mine", "agentSession": "s",
         "folders": ["/a", "/b"], "title": "Kept", "turnIds": { "m": "t" },
     });
-    disk::write_json(&chats, &json!({ "version": 1, "sessions": { "mine": { "/a": "c" } } }))
-        .unwrap();
+    disk::write_json(
+        &chats,
+        &json!({ "version": 1, "sessions": { "mine": { "/a": "c" } } }),
+    )
+    .unwrap();
     disk::write_json(&served, &session).unwrap();
     disk::write(&broken, b"{").unwrap();
 
-    let chat = Store::open(home, Front::Terminal).read("mine", "/a").unwrap().unwrap().record;
+    let chat = Store::open(home, Front::Terminal)
+        .read("mine", "/a")
+        .unwrap()
+        .unwrap()
+        .record;
     assert_eq!(chat.agent_session.as_deref(), Some("c"));
-    let listed: Vec<_> = Store::open(home, Front::Ahp).list("mine").map(|it| it.record).collect();
-    let [record] = &listed[..] else { panic!("{listed:?}") };
+    let listed: Vec<_> = Store::open(home, Front::Ahp)
+        .list("mine")
+        .map(|it| it.record)
+        .collect();
+    let [record] = &listed[..] else {
+        panic!("{listed:?}")
+    };
     assert_eq!((&*record.id, &*record.title), ("ahp-session:/one", "Kept"));
     assert_eq!((record.folders().len(), &*record.turn_ids["m"]), (2, "t"));
-    assert_eq!([chats, served, broken].map(|path| path.exists()), [false, false, true]);
+    assert_eq!(
+        [chats, served, broken].map(|path| path.exists()),
+        [false, false, true]
+    );
     assert_eq!(Store::open(home, Front::Autohand).list("mine").count(), 0);
 }
 
 #[tokio::test]
 async fn a_listener_that_panics_fails_its_own_turn_and_not_the_machines_other_session() {
     let mut open = Open::new().await;
-    let Open { session, agent, rig, .. } = &mut open;
+    let Open {
+        session,
+        agent,
+        rig,
+        ..
+    } = &mut open;
     let folders = [rig.trusted.display().to_string()];
     let listener: Listener = Arc::new(|_| panic!("a fault in the front"));
     let (opened, _) = tokio::join!(
@@ -190,10 +253,24 @@ async fn a_listener_that_panics_fails_its_own_turn_and_not_the_machines_other_se
 
     let content = json!({ "type": "text", "text": "a" });
     let update = json!({ "sessionUpdate": "agent_message_chunk", "content": content });
-    open.agent.call((), "session/update", json!({ "sessionId": "faulty", "update": update })).await;
+    open.agent
+        .call(
+            (),
+            "session/update",
+            json!({ "sessionId": "faulty", "update": update }),
+        )
+        .await;
     let failure = faulty_turn.ending().await.into_result().unwrap_err();
-    assert_eq!(failure.to_string(), "acp-runner has a bug: a fault in the front");
-    assert_eq!(open.agent.expect("session/cancel").await["params"]["sessionId"], "faulty");
-    open.agent.answer(&request, json!({ "stopReason": "end_turn" })).await;
+    assert_eq!(
+        failure.to_string(),
+        "acp-runner has a bug: a fault in the front"
+    );
+    assert_eq!(
+        open.agent.expect("session/cancel").await["params"]["sessionId"],
+        "faulty"
+    );
+    open.agent
+        .answer(&request, json!({ "stopReason": "end_turn" }))
+        .await;
     assert_eq!(turn.ending().await.into_result().unwrap().name, "end_turn");
 }

@@ -70,7 +70,10 @@ pub struct ToolCalls {
 
 impl ToolCall {
     pub fn is_over(&self) -> bool {
-        matches!(self.status, ToolCallStatus::Completed | ToolCallStatus::Failed)
+        matches!(
+            self.status,
+            ToolCallStatus::Completed | ToolCallStatus::Failed
+        )
     }
 
     /// Whether it stands for a question of the runner's own.
@@ -102,7 +105,8 @@ impl ToolCall {
 impl Edit {
     /// The first call works it out, which may take a second.
     pub fn diff(&self) -> &Diff {
-        self.diff.get_or_init(|| Diff::between(self.old.as_deref().unwrap_or_default(), &self.new))
+        self.diff
+            .get_or_init(|| Diff::between(self.old.as_deref().unwrap_or_default(), &self.new))
     }
 }
 
@@ -127,7 +131,13 @@ impl ToolCalls {
         let (id, fields) = (report.tool_call_id.to_string(), report.fields);
         let (mut call, size_before) = self.by_id.remove(&id).unwrap_or_else(|| {
             self.order.push_back(id.clone());
-            (ToolCall { id: id.clone(), ..ToolCall::default() }, 0)
+            (
+                ToolCall {
+                    id: id.clone(),
+                    ..ToolCall::default()
+                },
+                0,
+            )
         });
         let (was_over, has_new_content) = (call.is_over(), fields.content.is_some());
         let has_new_title_or_input = fields.title.is_some() || fields.raw_input.is_some();
@@ -157,6 +167,11 @@ impl ToolCalls {
         {
             self.bytes -= self.by_id.remove(&oldest).map_or(0, |(_, size)| size);
         }
-        ToolUpdate { call, was_over, has_new_content, has_new_title_or_input }
+        ToolUpdate {
+            call,
+            was_over,
+            has_new_content,
+            has_new_title_or_input,
+        }
     }
 }

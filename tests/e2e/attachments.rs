@@ -18,26 +18,43 @@ fn shown(editor: &mut Editor, session: &str, files: &[&Path]) -> Value {
         .into_iter()
         .chain(files.iter().map(link))
         .collect();
-    editor.request("session/prompt", &json!({ "sessionId": session, "prompt": prompt })).unwrap()["_meta"]["value"].take()
+    editor
+        .request(
+            "session/prompt",
+            &json!({ "sessionId": session, "prompt": prompt }),
+        )
+        .unwrap()["_meta"]["value"]
+        .take()
 }
 
 #[test]
 fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
     let host = Host::with_agent(&json!({ "machine": { "hide": ["hidden"] } }));
     let (folder, outside) = (host.folder("stranger"), host.folder("outside"));
-    for (name, text) in [(".gitignore", "*.log\n"), ("a.log", "ignored\n"), ("hidden", "canary")] {
+    for (name, text) in [
+        (".gitignore", "*.log\n"),
+        ("a.log", "ignored\n"),
+        ("hidden", "canary"),
+    ] {
         write(folder.join(name), text);
     }
     write(outside.join("my shot"), "outside\n");
     write(outside.join("key"), "canary");
-    std::fs::File::create(outside.join("huge")).unwrap().set_len(33 << 20).unwrap();
+    std::fs::File::create(outside.join("huge"))
+        .unwrap()
+        .set_len(33 << 20)
+        .unwrap();
     std::os::unix::fs::symlink(outside.join("key"), folder.join("link.log")).unwrap();
     std::os::unix::fs::symlink(&outside, folder.join("way")).unwrap();
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&folder);
     write(folder.join("new"), "synced\n");
 
-    let files = [&*outside.join("my shot#L1"), &folder.join("a.log"), &folder.join("new")];
+    let files = [
+        &*outside.join("my shot#L1"),
+        &folder.join("a.log"),
+        &folder.join("new"),
+    ];
     assert_eq!(
         shown(&mut editor, &session, &files),
         json!(["outside\n1#L1", "ignored\n1", "synced\n3"])
@@ -48,10 +65,19 @@ fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
         &folder.join("hidden"),
         &outside.join("huge"),
     ];
-    assert!(!shown(&mut editor, &session, &refused).to_string().contains("canary"));
+    assert!(
+        !shown(&mut editor, &session, &refused)
+            .to_string()
+            .contains("canary")
+    );
     assert_holds(
         editor.said(),
-        &["link.log` is not attached", "key` is not attached", "hides it", "may hold 32 MiB"],
+        &[
+            "link.log` is not attached",
+            "key` is not attached",
+            "hides it",
+            "may hold 32 MiB",
+        ],
     );
 }
 
@@ -61,7 +87,10 @@ fn run_and_the_chat_attach_files_and_an_image_goes_as_one() {
     let host = Host::with_agent(&json!({ "env": { "SETUP": takes_images } }));
     write(host.user.join("shot.PNG"), "png");
     write(host.user.join("my notes"), "notes\n");
-    let script = format!("await say(JSON.stringify((() => {{ {} }})()))", SHOW.replace('\n', " "));
+    let script = format!(
+        "await say(JSON.stringify((() => {{ {} }})()))",
+        SHOW.replace('\n', " ")
+    );
     let said = host
         .run(&[
             "run",
@@ -94,5 +123,8 @@ fn a_no_to_the_trust_question_is_remembered() {
     terminal.shows("Do you trust");
     terminal.enter("n");
     terminal.shows("[exit 0]");
-    assert_holds(Tmux::start(&host, &["run", "mine", "0"]).shows("[exit 0]"), &["private copy"]);
+    assert_holds(
+        Tmux::start(&host, &["run", "mine", "0"]).shows("[exit 0]"),
+        &["private copy"],
+    );
 }

@@ -18,9 +18,17 @@ struct Wire {
 impl Wire {
     fn start(host: &Host, agent: &str) -> Self {
         let mut command = host.runner(["up", agent, "--wire", "autohand", "--network", "none"]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Self { child: Daemon(child), lines, events: Vec::new() }
+        Self {
+            child: Daemon(child),
+            lines,
+            events: Vec::new(),
+        }
     }
 
     fn with_session(host: &Host, agent: &str, params: &Value) -> (Self, Value) {
@@ -43,7 +51,8 @@ impl Wire {
     fn until(&mut self, field: &str, name: &str) -> Value {
         loop {
             let line: Value = self.lines.next().unwrap().unwrap().parse().unwrap();
-            self.events.extend(line["event"].is_string().then(|| line.clone()));
+            self.events
+                .extend(line["event"].is_string().then(|| line.clone()));
             if line[field] == name {
                 return line;
             }
@@ -68,7 +77,10 @@ impl Wire {
         self.send("prompt", &json!({ "message": message }));
         let end = self.until("event", "promptComplete");
         assert_eq!(end["data"]["success"], true, "{end}");
-        self.events.iter().filter_map(|event| event["data"]["content"].as_str()).collect()
+        self.events
+            .iter()
+            .filter_map(|event| event["data"]["content"].as_str())
+            .collect()
     }
 }
 
@@ -83,14 +95,20 @@ fn scripted(setup: &str) -> Host {
 fn a_piped_script_is_handled_in_order_by_the_real_goose() {
     let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
     goose.install(&host, &model, &json!({}));
-    model.script("do-it", vec![goose.shell("echo made > a"), Step::Say("finished".into())]);
+    model.script(
+        "do-it",
+        vec![goose.shell("echo made > a"), Step::Say("finished".into())],
+    );
     let requests = [
         json!({ "method": "initialize", "params": { "clientInfo": { "name": "a", "version": "1" } } }),
         json!({ "method": "authenticate", "params": { "token": "ah_any" } }),
         json!({ "method": "newSession", "params": { "workingDirectory": host.project, "model": "scripted", "mode": "unrestricted" } }),
         json!({ "method": "prompt", "params": { "message": "do-it" } }),
     ];
-    let input = format!("\u{feff}{}", requests.map(|request| format!("{request}\r\n")).concat());
+    let input = format!(
+        "\u{feff}{}",
+        requests.map(|request| format!("{request}\r\n")).concat()
+    );
     let output = host
         .runner(["up", "goose", "--wire", "autohand", "--network", "none"])
         .run_with(input)
@@ -105,7 +123,10 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
             .to_owned()
     };
     let expected = "initialize authenticate newSession messageStart PreToolExecution toolStart toolEnd PostToolExecution messageDelta promptComplete";
-    assert_eq!(lines.iter().map(name).collect::<Vec<_>>().join(" "), expected);
+    assert_eq!(
+        lines.iter().map(name).collect::<Vec<_>>().join(" "),
+        expected
+    );
     assert_eq!(
         lines[0]["result"]["capabilities"],
         json!({ "sessions": true, "modelSwitching": true, "hooks": true })
@@ -125,7 +146,13 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
         (&lines[6]["data"]["success"], &lines[9]["data"]["success"]),
         (&json!(true), &json!(true))
     );
-    assert_eq!((read(host.project.join("a")).as_str(), host.containers().len()), ("made\n", 0));
+    assert_eq!(
+        (
+            read(host.project.join("a")).as_str(),
+            host.containers().len()
+        ),
+        ("made\n", 0)
+    );
 
     let mut wire = Wire::start(&host, "goose");
     wire.ask("initialize", &json!({}));
@@ -136,10 +163,19 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
     );
     assert!(listed["createdAt"].is_string());
     let resumed = wire.ask("resumeSession", &json!({ "sessionId": id }));
-    assert_eq!(resumed, json!({ "sessionId": id, "restored": true, "messageCount": 2 }));
+    assert_eq!(
+        resumed,
+        json!({ "sessionId": id, "restored": true, "messageCount": 2 })
+    );
     model.script("go-on", Vec::new());
     wire.turn("go-on");
-    assert!(model.latest("go-on").unwrap().history.contains(&"do-it".into()));
+    assert!(
+        model
+            .latest("go-on")
+            .unwrap()
+            .history
+            .contains(&"do-it".into())
+    );
 }
 
 #[test]
@@ -149,25 +185,49 @@ fn each_error_has_its_code() {
     let (mut wire, nothing) = (Wire::start(&host, "mine"), json!({}));
     assert_eq!(wire.ask("newSession", &nothing), "NOT_INITIALIZED");
     wire.ask("initialize", &nothing);
-    assert_eq!(wire.ask("authenticate", &json!({ "token": "ah_wrong" })), "AUTH_FAILED");
+    assert_eq!(
+        wire.ask("authenticate", &json!({ "token": "ah_wrong" })),
+        "AUTH_FAILED"
+    );
     assert_eq!(wire.ask("listSessions", &nothing), "AUTH_FAILED");
     wire.ask("authenticate", &json!({ "token": "ah_right" }));
     assert_eq!(
-        wire.ask("prompt", &json!({ "sessionId": "../sess_invalid", "message": "" })),
+        wire.ask(
+            "prompt",
+            &json!({ "sessionId": "../sess_invalid", "message": "" })
+        ),
         "SESSION_NOT_FOUND"
     );
-    assert_eq!(wire.ask("newSession", &json!({ "mode": "yolo" })), "INVALID_MODE");
-    assert_eq!(wire.ask("newSession", &json!({ "model": "huge" })), "INVALID_MODEL");
-    assert_eq!(wire.ask("listSessions", &nothing), json!({ "sessions": [] }));
+    assert_eq!(
+        wire.ask("newSession", &json!({ "mode": "yolo" })),
+        "INVALID_MODE"
+    );
+    assert_eq!(
+        wire.ask("newSession", &json!({ "model": "huge" })),
+        "INVALID_MODEL"
+    );
+    assert_eq!(
+        wire.ask("listSessions", &nothing),
+        json!({ "sessions": [] })
+    );
     assert_eq!(wire.ask("unheardOf", &nothing), "INVALID_REQUEST");
 
     assert_eq!(wire.ask("newSession", &nothing)["model"], "small");
-    wire.send("prompt", &json!({ "message": "await cancelled; turn.stopReason = 'cancelled'" }));
-    assert_eq!(wire.ask("prompt", &json!({ "message": "" })), "SESSION_BUSY");
+    wire.send(
+        "prompt",
+        &json!({ "message": "await cancelled; turn.stopReason = 'cancelled'" }),
+    );
+    assert_eq!(
+        wire.ask("prompt", &json!({ "message": "" })),
+        "SESSION_BUSY"
+    );
     wire.ask("cancel", &nothing);
     assert_eq!(wire.events.last().unwrap()["data"]["success"], false);
     let switched = wire.ask("unstable_setSessionModel", &json!({ "model": "large" }));
-    assert_eq!(switched, json!({ "previousModel": "small", "currentModel": "large" }));
+    assert_eq!(
+        switched,
+        json!({ "previousModel": "small", "currentModel": "large" })
+    );
     assert_eq!(wire.turn("await say(values.model)"), "large");
 }
 
@@ -181,8 +241,14 @@ fn each_mode_holds_and_a_permission_can_be_answered() {
     wire.send("prompt", &json!({ "message": WRITE }));
     let asked = wire.until("event", "permissionRequest")["data"].take();
     assert_eq!(asked["tool"], "edit_file");
-    wire.send("respondPermission", &json!({ "requestId": asked["requestId"], "approved": true }));
-    assert_eq!(wire.until("event", "messageDelta")["data"]["content"], "allow_once wrote");
+    wire.send(
+        "respondPermission",
+        &json!({ "requestId": asked["requestId"], "approved": true }),
+    );
+    assert_eq!(
+        wire.until("event", "messageDelta")["data"]["content"],
+        "allow_once wrote"
+    );
     wire.until("event", "promptComplete");
 
     for (mode, outcome) in [
@@ -190,7 +256,10 @@ fn each_mode_holds_and_a_permission_can_be_answered() {
         ("dry-run", "reject_once "),
         ("full-access", "allow_once wrote"),
     ] {
-        assert_eq!(wire.ask("setSessionMode", &json!({ "mode": mode }))["mode"], mode);
+        assert_eq!(
+            wire.ask("setSessionMode", &json!({ "mode": mode }))["mode"],
+            mode
+        );
         assert_eq!(wire.turn(WRITE), outcome, "{mode}");
     }
 }
@@ -210,11 +279,17 @@ fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
     );
     assert_eq!(wire.turn(CONTEXT), "session/fork");
     assert_eq!(
-        wire.ask("forkSession", &json!({ "sourceSessionId": source, "atMessage": 2 }))["messageCount"],
+        wire.ask(
+            "forkSession",
+            &json!({ "sourceSessionId": source, "atMessage": 2 })
+        )["messageCount"],
         2
     );
     let context = wire.turn(CONTEXT);
-    assert!(context.contains("earlyanswer") && !context.contains("lateanswer"), "{context}");
+    assert!(
+        context.contains("earlyanswer") && !context.contains("lateanswer"),
+        "{context}"
+    );
     assert_eq!(wire.turn(CONTEXT), "session/prompt");
 
     let path = host.root.join("saved.jsonl");
@@ -222,9 +297,15 @@ fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
         &path,
         "{\"role\":\"system\",\"content\":\"a\"}\r\n{\"role\":\"user\",\"content\":[{\"text\":\"saved\"}]}\r\n",
     );
-    assert_eq!(wire.ask("loadSession", &json!({ "path": path }))["messageCount"], 1);
+    assert_eq!(
+        wire.ask("loadSession", &json!({ "path": path }))["messageCount"],
+        1
+    );
     assert_holds(wire.turn(CONTEXT), &["<user>\nsaved"]);
-    assert_eq!(wire.ask("loadSession", &json!({ "path": "/no/such" })), "SESSION_NOT_FOUND");
+    assert_eq!(
+        wire.ask("loadSession", &json!({ "path": "/no/such" })),
+        "SESSION_NOT_FOUND"
+    );
 }
 
 #[test]
@@ -233,8 +314,14 @@ fn mentions_become_links_and_the_agents_own_hooks_pass() {
     let (mut wire, _) = Wire::with_session(&host, "mine", &json!({}));
     let message =
         "await notify('autohand.hook.fileModified', { path: 'a' }); await say(prompt.at(-1).uri)";
-    wire.send("prompt", &json!({ "message": message, "mentions": ["src/a b.ts"] }));
-    assert_eq!(wire.until("event", "hookNotification")["data"]["hook"], "fileModified");
+    wire.send(
+        "prompt",
+        &json!({ "message": message, "mentions": ["src/a b.ts"] }),
+    );
+    assert_eq!(
+        wire.until("event", "hookNotification")["data"]["hook"],
+        "fileModified"
+    );
     assert_eq!(
         wire.until("event", "messageDelta")["data"]["content"],
         format!("file://{}/src/a%20b.ts", host.project.display())

@@ -11,7 +11,10 @@ use crate::support::{Editor, Host, assert_holds, serve, write};
 fn initialize_fails(host: &Host, command: &mut Command, pieces: &[&str]) {
     let mut editor = Editor::launch(command);
     let error = editor.initialize().unwrap_err();
-    assert_holds(error["message"].as_str().unwrap(), &[pieces, &["hint: "]].concat());
+    assert_holds(
+        error["message"].as_str().unwrap(),
+        &[pieces, &["hint: "]].concat(),
+    );
     let ran = editor.close().fails_with(pieces);
     assert_eq!(ran.stderr.matches("error: ").count(), 1, "{}", ran.stderr);
     assert_eq!(host.containers(), [""; 0]);
@@ -22,7 +25,11 @@ fn no_engine() {
     let host = Host::with_agent(&json!({}));
     let mut command = host.runner(["up", "mine"]);
     command.env("DOCKER_HOST", "unix:///no/such.sock");
-    initialize_fails(&host, &mut command, &["no container engine answers at unix:///no/such.sock"]);
+    initialize_fails(
+        &host,
+        &mut command,
+        &["no container engine answers at unix:///no/such.sock"],
+    );
 }
 
 #[test]
@@ -34,10 +41,19 @@ fn no_permission_on_the_engines_socket() {
     let mut command = host.runner([""; 0]);
     if rustix::process::getuid().is_root() {
         command = host.program("setpriv");
-        command.args(["--bounding-set=-dac_override", env!("CARGO_BIN_EXE_acp-runner")]);
+        command.args([
+            "--bounding-set=-dac_override",
+            env!("CARGO_BIN_EXE_acp-runner"),
+        ]);
     }
-    command.args(["up", "mine"]).env("DOCKER_HOST", format!("unix://{}", socket.display()));
-    initialize_fails(&host, &mut command, &["no permission to use", "engine.sock"]);
+    command
+        .args(["up", "mine"])
+        .env("DOCKER_HOST", format!("unix://{}", socket.display()));
+    initialize_fails(
+        &host,
+        &mut command,
+        &["no permission to use", "engine.sock"],
+    );
 }
 
 #[test]
@@ -50,13 +66,20 @@ fn an_unknown_agent() {
 #[test]
 fn a_missing_command() {
     let host = Host::with_agent(&json!({ "command": "not-there" }));
-    initialize_fails(&host, &mut host.runner(["up", "mine"]), &["`not-there` was not found"]);
+    initialize_fails(
+        &host,
+        &mut host.runner(["up", "mine"]),
+        &["`not-there` was not found"],
+    );
 }
 
 #[test]
 fn a_missing_secret() {
     let host = Host::with_agent(&json!({ "env": { "A": { "$secret": "host:mine" } } }));
-    let pieces = ["secret host:mine is not in the vault", "acp-runner vault set host:mine"];
+    let pieces = [
+        "secret host:mine is not in the vault",
+        "acp-runner vault set host:mine",
+    ];
     initialize_fails(&host, &mut host.runner(["up", "mine"]), &pieces);
 }
 
@@ -65,16 +88,27 @@ fn a_wrong_checksum() {
     let host = Host::with_agent(&json!({ "machine": { "part": "tampered" } }));
     let port =
         serve(axum::Router::new().fallback(async || crate::parts::site::release("tampered")));
-    let source = format!("url = 'http://127.0.0.1:{port}/a.tar.gz'\nsha256 = '{}'", "0".repeat(64));
+    let source = format!(
+        "url = 'http://127.0.0.1:{port}/a.tar.gz'\nsha256 = '{}'",
+        "0".repeat(64)
+    );
     let manifest = format!("[[source]]\nkind = 'archive'\nversion = '1'\n{source}");
     write(host.home.join("parts/tampered/part.toml"), manifest);
-    initialize_fails(&host, &mut host.runner(["up", "mine"]), &["checksum", "is wrong"]);
+    initialize_fails(
+        &host,
+        &mut host.runner(["up", "mine"]),
+        &["checksum", "is wrong"],
+    );
 }
 
 #[test]
 fn an_agent_that_dies_at_its_start() {
     let host = Host::with_agent(&json!({ "env": { "SETUP": "throw new Error('bad flag')" } }));
-    initialize_fails(&host, &mut host.runner(["up", "mine"]), &["exited with code 1", "bad flag"]);
+    initialize_fails(
+        &host,
+        &mut host.runner(["up", "mine"]),
+        &["exited with code 1", "bad flag"],
+    );
 }
 
 #[test]
@@ -84,9 +118,15 @@ fn an_agent_that_dies_mid_turn_fails_its_session_and_no_later_one() {
     let script =
         "fs.writeSync(2, 'too early to be kept\\nits very last words\\n'); process.exit(7)";
     let error = editor.prompt(&session, script).unwrap_err();
-    assert_holds(&error, &["mine exited with code 7", "its very last words", "hint: "]);
+    assert_holds(
+        &error,
+        &["mine exited with code 7", "its very last words", "hint: "],
+    );
     assert!(!error.to_string().contains("too early"), "{error}");
-    assert_holds(editor.prompt(&session, "").unwrap_err(), &["machine has ended", "code 7"]);
+    assert_holds(
+        editor.prompt(&session, "").unwrap_err(),
+        &["machine has ended", "code 7"],
+    );
 
     let next = editor.open(&host.project);
     assert_eq!(editor.eval(&next, "return 1"), 1);

@@ -29,25 +29,46 @@ fn the_stand_in_works_only_on_its_port_and_paths_and_the_key_never_comes_back() 
     let heard = seen.clone();
     let echo = move |headers: HeaderMap| async move {
         let key = headers["authorization"].to_str().unwrap().to_owned();
-        heard.lock().unwrap().push(format!("{key} {}", headers["host"].to_str().unwrap()));
+        heard
+            .lock()
+            .unwrap()
+            .push(format!("{key} {}", headers["host"].to_str().unwrap()));
         ([("x-echo", key.clone())], format!("your key is {key}"))
     };
     let moved = async || axum::response::Redirect::temporary("/v1/echo");
-    let (host, port) = brokered(axum::Router::new().route("/v1/moved", any(moved)).fallback(echo));
+    let (host, port) = brokered(
+        axum::Router::new()
+            .route("/v1/moved", any(moved))
+            .fallback(echo),
+    );
     let (mut editor, session) = host.session(&["--network", "none"]);
     let mut sh = |command: &str| editor.sh(&session, command);
 
-    assert_holds(sh(&format!("{CURL} $MINE_URL/v1/echo")), &["200 OK", "your key is Bearer *"]);
+    assert_holds(
+        sh(&format!("{CURL} $MINE_URL/v1/echo")),
+        &["200 OK", "your key is Bearer *"],
+    );
     assert_holds(sh(&format!("{CURL} $MINE_URL/v1/moved")), &["307"]);
     assert_holds(sh(&format!("{CURL} $MINE_URL/admin")), &["403", "paths"]);
-    assert_holds(sh("curl -si -H 'authorization: Bearer guess' $MINE_URL/v1/echo"), &["401"]);
-    assert_holds(sh(&format!("{CURL} --noproxy '' http://127.0.0.1:{port}/v1/echo")), &["403"]);
+    assert_holds(
+        sh("curl -si -H 'authorization: Bearer guess' $MINE_URL/v1/echo"),
+        &["401"],
+    );
+    assert_holds(
+        sh(&format!(
+            "{CURL} --noproxy '' http://127.0.0.1:{port}/v1/echo"
+        )),
+        &["403"],
+    );
     sh("env; cat /proc/*/environ");
     let stand_in = sh("echo $MINE_KEY");
     let other_machine = host.sh(&format!("MINE_KEY={stand_in}; {CURL} $MINE_URL/v1/echo"));
     assert_holds(other_machine, &["401"]);
 
-    assert_eq!(*seen.lock().unwrap(), [format!("Bearer {KEY} 127.0.0.1:{port}")]);
+    assert_eq!(
+        *seen.lock().unwrap(),
+        [format!("Bearer {KEY} 127.0.0.1:{port}")]
+    );
     assert!(!editor.close().ok().contains(KEY));
     assert_eq!(
         host.run(&["agents", "show", "mine", "--json"]).json()["keys"]["MINE_KEY"],
@@ -75,6 +96,10 @@ fn every_row_that_the_docs_promise_has_its_key_brokered() {
     let host = Host::new();
     for id in ["gemini", "claude", "codex", "qwen", "goose"] {
         let keys = host.run(&["agents", "show", id, "--json"]).json()["keys"].take();
-        assert_eq!(keys.as_object().unwrap().values().next().unwrap(), "brokered", "{id}");
+        assert_eq!(
+            keys.as_object().unwrap().values().next().unwrap(),
+            "brokered",
+            "{id}"
+        );
     }
 }

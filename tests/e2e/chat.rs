@@ -29,7 +29,10 @@ const REPLAY: &str = "const load = handlers['session/load'];
 fn host_with(setup: &str, scripts: &[(&str, &str)]) -> Host {
     let host = Host::with_agent(&json!({ "env": { "SETUP": format!("{BY_NAME}{setup}") } }));
     for (name, script) in scripts {
-        write(host.project.join(format!("{name}.js")), format!("{ASK}{script}"));
+        write(
+            host.project.join(format!("{name}.js")),
+            format!("{ASK}{script}"),
+        );
     }
     host
 }
@@ -48,7 +51,13 @@ fn a_chat_shows_text_tools_and_diffs_and_puts_questions() {
         await say(`chose ${first.optionId} and ${second.optionId}`);";
     let host = host_with(
         "",
-        &[("edit", edit), ("again", "await say(`turn ${globalThis.n = (globalThis.n ?? 0) + 1}`)")],
+        &[
+            ("edit", edit),
+            (
+                "again",
+                "await say(`turn ${globalThis.n = (globalThis.n ?? 0) + 1}`)",
+            ),
+        ],
     );
     let chat = Tmux::start(&host, &["up", "mine"]);
 
@@ -56,7 +65,12 @@ fn a_chat_shows_text_tools_and_diffs_and_puts_questions() {
     let screen = chat.shows("Allow? [1-3/y/n]");
     assert_holds(
         screen,
-        &["Let me change it.\n", "● Edit a.txt", "  -old\n", "1. Always (yes, from now on)"],
+        &[
+            "Let me change it.\n",
+            "● Edit a.txt",
+            "  -old\n",
+            "1. Always (yes, from now on)",
+        ],
     );
     assert_holds(chat.coloured_screen(), &["\x1b[31m-old", "\x1b[32m+new"]);
     // Neither an empty answer nor one out of range picks anything.
@@ -100,16 +114,33 @@ fn control_sequences_from_the_agent_are_shown_and_never_obeyed() {
     // An error of the agent's own leaves the chat open.
     let screen = chat.at_prompt();
     assert_holds(&screen, &[r"before\x1b]2;owned\x07\x9b2J"]);
-    assert_eq!(screen.matches(r"\x1b]2;owned\x07\x1b[2J").count(), 8, "{screen}");
-    assert!(!chat.command(&["display", "-p", "#{pane_title}"]).contains("owned"));
+    assert_eq!(
+        screen.matches(r"\x1b]2;owned\x07\x1b[2J").count(),
+        8,
+        "{screen}"
+    );
+    assert!(
+        !chat
+            .command(&["display", "-p", "#{pane_title}"])
+            .contains("owned")
+    );
 }
 
 #[test]
 fn ctrl_c_cancels_a_turn_and_a_second_stops_an_agent_that_goes_on() {
     let scripts = [
-        ("slow", "await say('at work\\n'); await cancelled; turn.stopReason = 'cancelled';"),
-        ("asks", "await say(`was ${(await ask({ toolCallId: 'q', title: 'Sure?' })).outcome}`);"),
-        ("deaf", "await say('not listening\\n'); await new Promise(() => {});"),
+        (
+            "slow",
+            "await say('at work\\n'); await cancelled; turn.stopReason = 'cancelled';",
+        ),
+        (
+            "asks",
+            "await say(`was ${(await ask({ toolCallId: 'q', title: 'Sure?' })).outcome}`);",
+        ),
+        (
+            "deaf",
+            "await say('not listening\\n'); await new Promise(() => {});",
+        ),
     ];
     let host = host_with("", &scripts);
     let chat = Tmux::start(&host, &["up", "mine"]);
@@ -134,15 +165,24 @@ fn ctrl_c_cancels_a_turn_and_a_second_stops_an_agent_that_goes_on() {
 
 #[test]
 fn resume_goes_on_with_the_folders_latest_session() {
-    let host = host_with(REPLAY, &[("die", "process.exit(7)"), ("hello", "await say('hi')")]);
+    let host = host_with(
+        REPLAY,
+        &[("die", "process.exit(7)"), ("hello", "await say('hi')")],
+    );
     let early = Tmux::start(&host, &["up", "mine", "--resume"]);
-    assert_holds(early.shows("[exit 1]"), &["there was no chat with mine in this folder"]);
+    assert_holds(
+        early.shows("[exit 1]"),
+        &["there was no chat with mine in this folder"],
+    );
 
     let first = Tmux::start(&host, &["up", "mine"]);
     first.say("hello");
     first.shows("hi\n");
     first.say("die");
-    assert_holds(first.shows("[exit 1]"), &["exited with code 7", "up mine --resume"]);
+    assert_holds(
+        first.shows("[exit 1]"),
+        &["exited with code 7", "up mine --resume"],
+    );
 
     let second = Tmux::start(&host, &["up", "mine", "--resume"]);
     assert_holds(second.at_prompt(), &["> user of s1\nagent of s1\n"]);
@@ -150,7 +190,10 @@ fn resume_goes_on_with_the_folders_latest_session() {
 
 #[test]
 fn resume_finds_a_chat_that_was_closed_in_its_first_turn_and_a_session_of_runs() {
-    let scripts = [("slow", "await say('working'); await cancelled"), ("quick", "")];
+    let scripts = [
+        ("slow", "await say('working'); await cancelled"),
+        ("quick", ""),
+    ];
     for is_chat in [true, false] {
         let host = host_with(REPLAY, &scripts);
         if is_chat {

@@ -40,20 +40,42 @@ fn gemini_goose_claude_and_codex_pass_every_step_for_an_ordinary_user_and_leave_
         assert_eq!(report["id"], id);
         assert!(report["version"].is_string());
         let steps = report["steps"].as_object().unwrap();
-        assert_eq!(steps.values().filter(|verdict| *verdict == "pass").count(), 11, "{report}");
+        assert_eq!(
+            steps.values().filter(|verdict| *verdict == "pass").count(),
+            11,
+            "{report}"
+        );
     }
     let junit = read(host.project.join("out/junit.xml"));
-    assert_eq!((junit.matches("<testcase").count(), junit.matches("<failure").count()), (44, 0));
+    assert_eq!(
+        (
+            junit.matches("<testcase").count(),
+            junit.matches("<failure").count()
+        ),
+        (44, 0)
+    );
     assert_eq!((host.containers(), host.volumes()), (vec![], vec![]));
 }
 
 fn every_agent_works(host: &Host) {
-    let args = ["check", "--all", "--allow-unavailable", "--json", "--timeout", "5m"];
+    let args = [
+        "check",
+        "--all",
+        "--allow-unavailable",
+        "--json",
+        "--timeout",
+        "5m",
+    ];
     let reports = host.run(&args).json();
 
     assert_eq!(reports.as_array().unwrap().len(), 16);
     for id in INSTALLABLE {
-        let report = reports.as_array().unwrap().iter().find(|report| report["id"] == id).unwrap();
+        let report = reports
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|report| report["id"] == id)
+            .unwrap();
         assert_eq!(report["steps"]["turn"], "pass", "{report}");
         assert_eq!(report["steps"]["work"], "pass", "{report}");
     }
@@ -73,10 +95,14 @@ fn every_agent_that_can_be_downloaded_works_for_root_and_for_an_ordinary_user() 
 fn a_shell_that_cannot_download_fails_the_work() {
     let host = Host::new();
     host.record("goose", &json!({ "env": { "npm_config_offline": "true" } }));
-    let ran =
-        host.run(&["check", "goose", "--json", "--timeout", "5m"]).fails_with(&["ENOTCACHED"]);
+    let ran = host
+        .run(&["check", "goose", "--json", "--timeout", "5m"])
+        .fails_with(&["ENOTCACHED"]);
     let steps = &ran.stdout.parse::<Value>().unwrap()[0]["steps"];
-    assert_eq!((&steps["exit"], &steps["work"]), (&json!("pass"), &json!("fail")));
+    assert_eq!(
+        (&steps["exit"], &steps["work"]),
+        (&json!("pass"), &json!("fail"))
+    );
 }
 
 #[test]
@@ -120,20 +146,36 @@ fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
     let calls = "curl -s https://unlisted.test >&2; curl -s -d a https://api.openai.com/v1/new >&2";
     let calling = json!({ "command": "sh", "args": ["-c", format!("{calls}; exec goose acp")] });
     for (id, config, reasons) in [
-        ("gemini", as_it_was, ["gemini-3.1-pro-preview was asked for", "gemini-2.5-pro"]),
-        ("goose", calling, ["unlisted.test:443", "api.openai.com:443/v1/new"]),
+        (
+            "gemini",
+            as_it_was,
+            ["gemini-3.1-pro-preview was asked for", "gemini-2.5-pro"],
+        ),
+        (
+            "goose",
+            calling,
+            ["unlisted.test:443", "api.openai.com:443/v1/new"],
+        ),
     ] {
         let host = Host::new();
         host.record(id, &without_work(&config));
-        let ran = host.run(&["check", id, "--json", "--timeout", "5m"]).fails_with(&reasons);
-        assert_eq!(ran.stdout.parse::<Value>().unwrap()[0]["steps"]["turn"], "fail");
+        let ran = host
+            .run(&["check", id, "--json", "--timeout", "5m"])
+            .fails_with(&reasons);
+        assert_eq!(
+            ran.stdout.parse::<Value>().unwrap()[0]["steps"]["turn"],
+            "fail"
+        );
     }
 }
 
 #[test]
 fn a_record_of_ones_own_is_checked_as_far_as_the_session() {
     let steps = steps_of(&Host::with_agent(&json!({})), "mine");
-    assert_eq!((&steps["session"], &steps["turn"]), (&json!("pass"), &json!("unsupported")));
+    assert_eq!(
+        (&steps["session"], &steps["turn"]),
+        (&json!("pass"), &json!("unsupported"))
+    );
 }
 
 #[test]
@@ -142,7 +184,10 @@ fn a_download_that_cannot_be_reached_is_never_a_pass() {
     let port = crate::support::serve(axum::Router::new());
     let source =
         format!("kind = 'archive'\nversion = '1'\nurl = 'http://127.0.0.1:{port}/a.tar.gz'");
-    write(host.home.join("parts/far/part.toml"), format!("[[source]]\n{source}"));
+    write(
+        host.home.join("parts/far/part.toml"),
+        format!("[[source]]\n{source}"),
+    );
 
     assert_eq!(steps_of(&host, "mine")["turn"], "unavailable");
     let allowed = host.run(&["check", "mine", "--allow-unavailable"]).ok();
@@ -156,5 +201,8 @@ fn compose_runs_the_matrix_from_a_container_and_writes_junit() {
     let mut matrix = Command::new(checkout.join("x"));
     matrix.env("ACP_RUNNER_BINARY", env!("CARGO_BIN_EXE_acp-runner"));
     assert_holds(matrix.args(["matrix", "goose"]).run().ok(), &["1 passed"]);
-    assert_holds(read(checkout.join("results/junit.xml")), &["goose", "<testcase"]);
+    assert_holds(
+        read(checkout.join("results/junit.xml")),
+        &["goose", "<testcase"],
+    );
 }

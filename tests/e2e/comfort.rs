@@ -17,14 +17,31 @@ fn the_clock_and_the_locale_are_the_persons() {
     let mut host = Host::with_agent(&json!({}));
     let zone = host.root.join("localtime");
     std::os::unix::fs::symlink("/var/db/timezone/zoneinfo/Asia/Kolkata", &zone).unwrap();
-    host.env.extend([("TZ", format!(":{}", zone.display())), ("LANG", "de_DE@euro".into())]);
+    host.env.extend([
+        ("TZ", format!(":{}", zone.display())),
+        ("LANG", "de_DE@euro".into()),
+    ]);
     // One that no image has must not make every program complain.
-    host.env.extend([("LC_ALL", String::new()), ("LC_PAPER", "xx_YY.UTF-8".into())]);
+    host.env.extend([
+        ("LC_ALL", String::new()),
+        ("LC_PAPER", "xx_YY.UTF-8".into()),
+    ]);
     let (mut editor, session) = host.session(&[]);
 
-    assert_eq!(editor.sh(&session, "date +%z; perl -e 1; locale charmap"), "+0530\nUTF-8");
-    assert_eq!(editor.eval(&session, "return (1234.5).toLocaleString()"), "1.234,5");
-    wait_until("the locale is compiled", || editor.sh(&session, "date -d @0 +%B") == "Januar");
+    assert_eq!(
+        editor.sh(&session, "date +%z; perl -e 1; locale charmap"),
+        "+0530\nUTF-8"
+    );
+    assert_eq!(
+        editor.eval(&session, "return (1234.5).toLocaleString()"),
+        "1.234,5"
+    );
+    wait_until("the locale is compiled", || {
+        editor.sh(&session, "date -d @0 +%B") == "Januar"
+    });
     editor.close().ok();
-    assert_eq!(host.sh("date -d @0 +%B; ls -A ~/.cache/locales | wc -l"), "Januar\n2");
+    assert_eq!(
+        host.sh("date -d @0 +%B; ls -A ~/.cache/locales | wc -l"),
+        "Januar\n2"
+    );
 }

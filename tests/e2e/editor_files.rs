@@ -29,7 +29,13 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
     let host = Host::with_agent(&json!({ "editorFiles": true, "machine": machine }));
     host.git(&host.project, &["init", "-q"]);
     host.git(&host.project, &["config", "core.hooksPath", "hooks"]);
-    for name in ["a", "hidden", "private/a", "hooks/pre-commit", "../outside/a"] {
+    for name in [
+        "a",
+        "hidden",
+        "private/a",
+        "hooks/pre-commit",
+        "../outside/a",
+    ] {
         write(host.project.join(name), "saved");
     }
     std::os::unix::fs::symlink("../outside", host.project.join("way")).unwrap();
@@ -39,10 +45,17 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
 
     let closed = "hidden HIDDEN absent private/a hooks/pre-commit .git/config .GIT/config way/a link ../outside/a d/../hidden";
     for path in closed.split(' ') {
-        assert_ne!(ask(&mut editor, &session, "read", path), "unsaved text", "{path}");
+        assert_ne!(
+            ask(&mut editor, &session, "read", path),
+            "unsaved text",
+            "{path}"
+        );
     }
     assert_eq!(ask(&mut editor, &session, "read", "link"), "saved");
-    assert_eq!(ask(&mut editor, &session, "write", "hooks/pre-commit"), -32603);
+    assert_eq!(
+        ask(&mut editor, &session, "write", "hooks/pre-commit"),
+        -32603
+    );
     assert_eq!(ask(&mut editor, &session, "write", "private/b"), "done");
     assert_eq!(editor.sh(&session, "cat private/*"), "new");
     assert_eq!(
@@ -56,14 +69,20 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
         json!({ "sessionId": session, "path": host.project.join("new/b"), "content": "new" });
     assert_eq!(editor.calls("fs/write_text_file"), [&sent]);
     assert_eq!(
-        editor.eval(&session, "return (await call('terminal/create', {})).error.code"),
+        editor.eval(
+            &session,
+            "return (await call('terminal/create', {})).error.code"
+        ),
         -32601
     );
 
     let mut editor = editor_of(&host, &["mine", "--workspace", "copy", "--no-ask"]);
     let session = editor.open(&host.project);
     assert_eq!(
-        [ask(&mut editor, &session, "write", "a"), ask(&mut editor, &session, "read", "a")],
+        [
+            ask(&mut editor, &session, "write", "a"),
+            ask(&mut editor, &session, "read", "a")
+        ],
         ["done", "new"]
     );
     assert_eq!(read(host.project.join("a")), "saved");
@@ -84,8 +103,15 @@ fn the_real_gemini_edits_unsaved_text_and_in_a_copy_makes_a_new_file() {
     assert_eq!(read(file), "saved");
 
     let stranger = host.folder("stranger");
-    model.script("make-it", vec![gemini.write(&stranger.join("new.txt"), "made")]);
+    model.script(
+        "make-it",
+        vec![gemini.write(&stranger.join("new.txt"), "made")],
+    );
     let session = editor.open(&stranger);
     editor.prompt(&session, "make-it").unwrap();
-    assert!(stranger.join("new.txt").exists(), "{:?}", model.results("make-it"));
+    assert!(
+        stranger.join("new.txt").exists(),
+        "{:?}",
+        model.results("make-it")
+    );
 }

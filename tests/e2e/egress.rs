@@ -7,7 +7,10 @@ use crate::support::{Editor, Host, Run, assert_holds, read, serve, write};
 const ASKS: &str = "session/request_permission";
 
 fn server() -> String {
-    format!("127.0.0.1:{}", serve(axum::Router::new().fallback(async || "reached")))
+    format!(
+        "127.0.0.1:{}",
+        serve(axum::Router::new().fallback(async || "reached"))
+    )
 }
 
 /// Loopback is the machine's own, unless the proxy is asked for it.
@@ -32,9 +35,19 @@ fn only_listed_hosts_are_reached_and_each_run_logs_them() {
     assert_holds(refusal, &["403", &format!("acp-runner allow {unlisted}")]);
     assert_eq!(editor.calls(ASKS).len(), 0);
 
-    let log = host.home.join("logs").read_dir().unwrap().next().unwrap().unwrap().path();
-    let outcomes: Vec<_> =
-        read(log).lines().map(|line| line.parse::<Value>().unwrap()["outcome"].take()).collect();
+    let log = host
+        .home
+        .join("logs")
+        .read_dir()
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    let outcomes: Vec<_> = read(log)
+        .lines()
+        .map(|line| line.parse::<Value>().unwrap()["outcome"].take())
+        .collect();
     assert_eq!(outcomes, ["allowed", "allowed", "allowed", "refused"]);
 }
 
@@ -42,7 +55,10 @@ fn only_listed_hosts_are_reached_and_each_run_logs_them() {
 fn no_network_refuses_listed_hosts_and_full_access_refuses_private_ones() {
     let (host, address) = (Host::with_agent(&json!({})), server());
     let cases: [(&[&str], _); 2] = [
-        (&["--network", "none", "--allow", &address], "--network none"),
+        (
+            &["--network", "none", "--allow", &address],
+            "--network none",
+        ),
         (&["--mode", "full-access"], "is a private address"),
     ];
     for (flags, cause) in cases {
@@ -58,8 +74,18 @@ fn an_unlisted_host_raises_one_question_whose_answer_lasts_the_session() {
     let (mut editor, session) = host.session(&["--mode", "unrestricted"]);
     let yes = wanted.clone();
     editor.respond = Box::new(move |request| {
-        let is_wanted = request["params"]["toolCall"]["title"].as_str().unwrap().contains(&yes);
-        Some(Editor::choose(request, if is_wanted { "allow_once" } else { "reject_once" }))
+        let is_wanted = request["params"]["toolCall"]["title"]
+            .as_str()
+            .unwrap()
+            .contains(&yes);
+        Some(Editor::choose(
+            request,
+            if is_wanted {
+                "allow_once"
+            } else {
+                "reject_once"
+            },
+        ))
     });
 
     for _turn in 0..2 {
@@ -67,11 +93,16 @@ fn an_unlisted_host_raises_one_question_whose_answer_lasts_the_session() {
             editor.sh(&session, &format!("{0} & {0} & {0}; wait", get(&wanted))),
             "reached".repeat(3)
         );
-        assert_holds(editor.sh(&session, &get(&unwanted)), &["not an allowed host"]);
+        assert_holds(
+            editor.sh(&session, &get(&unwanted)),
+            &["not an allowed host"],
+        );
         assert_eq!(editor.calls(ASKS).len(), 2);
     }
     let next = editor.open(&host.project);
-    editor.request("session/close", &json!({ "sessionId": session })).unwrap();
+    editor
+        .request("session/close", &json!({ "sessionId": session }))
+        .unwrap();
     editor.sh(&next, &get(&wanted));
     assert_eq!(editor.calls(ASKS).len(), 3);
     assert_eq!(host.run(&["allow", "--list"]).ok(), "");
@@ -83,9 +114,21 @@ fn questions_are_rate_limited_and_never_about_a_rows_telemetry() {
     let (mut editor, session) = host.session(&[]);
     // A refused name is never looked up, so none of these is dialled.
     let quiet = editor.sh(&session, &get("play.googleapis.com"));
-    assert_eq!((quiet.contains("not an allowed host"), editor.calls(ASKS).len()), (true, 0));
+    assert_eq!(
+        (
+            quiet.contains("not an allowed host"),
+            editor.calls(ASKS).len()
+        ),
+        (true, 0)
+    );
 
-    editor.sh(&session, &format!("for n in $(seq 20); do {} & done; wait", get("$n.example.test")));
+    editor.sh(
+        &session,
+        &format!(
+            "for n in $(seq 20); do {} & done; wait",
+            get("$n.example.test")
+        ),
+    );
     assert_eq!(editor.calls(ASKS).len(), 5);
 }
 
@@ -97,15 +140,36 @@ fn a_name_with_a_vpns_fake_address_is_reached_and_the_address_itself_is_not() {
     // The test's proxy stands for the VPN, so none of these addresses is dialled.
     host.behind_proxy("node", &[("fake.test", port), ("inside.test", port)]);
     let names = host.root.join("hosts");
-    write(&names, "198.18.0.7 fake.test\nfdfe:dcba:9876::7 fake.test\n10.0.0.7 inside.test\n");
+    write(
+        &names,
+        "198.18.0.7 fake.test\nfdfe:dcba:9876::7 fake.test\n10.0.0.7 inside.test\n",
+    );
     let curl = "curl -s https://fake.test http://inside.test http://198.18.0.7";
     let mut unshare = host.program("unshare");
-    unshare.args(["--mount", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]);
+    unshare.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount --bind "$0" /etc/hosts && exec "$@""#,
+    ]);
     unshare.args([&names, &host.binary]);
-    unshare.args(["shell", "mine", "--network", "public", "--", "sh", "-c", curl]);
+    unshare.args([
+        "shell",
+        "mine",
+        "--network",
+        "public",
+        "--",
+        "sh",
+        "-c",
+        curl,
+    ]);
     assert_holds(
         unshare.run().ok(),
-        &["reached", "inside.test:80 is a private", "198.18.0.7:80 is a private"],
+        &[
+            "reached",
+            "inside.test:80 is a private",
+            "198.18.0.7:80 is a private",
+        ],
     );
 }
 
@@ -114,13 +178,20 @@ fn bridged_and_published_ports_carry_both_ways() {
     let [bridged, closed] = [(); 2].map(|()| server());
     // Below the ports that the machine hands out by chance.
     let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port)).ok();
-    let free = (fastrand::u16(20_000..30_000)..).find_map(bind).unwrap().local_addr().unwrap();
+    let free = (fastrand::u16(20_000..30_000)..)
+        .find_map(bind)
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let port: u16 = bridged.split_once(':').unwrap().1.parse().unwrap();
     let host =
         Host::with_agent(&json!({ "machine": { "ports": [port], "publish": [free.port()] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);
 
-    assert_eq!(editor.sh(&session, &format!("curl -s {bridged}; curl -s {closed}")), "reached");
+    assert_eq!(
+        editor.sh(&session, &format!("curl -s {bridged}; curl -s {closed}")),
+        "reached"
+    );
     let listen = format!(
         "await new Promise((up) => require('net').createServer((it) => it.end('inside')).listen({}, up))",
         free.port()

@@ -60,7 +60,10 @@ pub fn names_the_memory_limit(host: &Host) {
         &["128.00 MiB of memory", "machine.memory"],
     );
     editor.close();
-    assert_eq!((host.containers().len(), host.sh("cat /ahpd/mine/a")), (0, "kept".into()));
+    assert_eq!(
+        (host.containers().len(), host.sh("cat /ahpd/mine/a")),
+        (0, "kept".into())
+    );
 }
 
 #[test]
@@ -79,7 +82,10 @@ pub fn holds_a_fork_bomb(host: &Host) {
         return [said, fs.readdirSync('/proc').length]";
     let outcome = editor.eval(&session, bomb);
     assert_holds(&outcome[0], &["fork"]);
-    assert!((4000..4200).contains(&outcome[1].as_u64().unwrap()), "{outcome}");
+    assert!(
+        (4000..4200).contains(&outcome[1].as_u64().unwrap()),
+        "{outcome}"
+    );
     assert_eq!(editor.eval(&session, "return 1"), 1);
     editor.close().ok();
 }
@@ -95,7 +101,10 @@ pub fn serves_thousands_of_connections(host: &Host) {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
+        rustix::process::Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
     )
     .unwrap();
     // As a desktop starts it.
@@ -116,7 +125,10 @@ pub fn serves_thousands_of_connections(host: &Host) {
         while (answers.length < 3000) answers.push(...await Promise.all(Array.from({{ length: 100 }}, get)));
         return answers.filter(Boolean).length");
     assert_eq!(editor.eval(&session, &script), 3000);
-    assert_eq!(editor.sh(&session, &format!("curl -s 127.0.0.1:{port}")), "reached");
+    assert_eq!(
+        editor.sh(&session, &format!("curl -s 127.0.0.1:{port}")),
+        "reached"
+    );
     editor.close().ok();
 }
 
@@ -138,7 +150,10 @@ fn an_engine_that_restarts_mid_turn_fails_the_turn_and_loses_nothing() {
     );
     editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "working");
     engine.stop();
-    assert_holds(editor.answer(turn).unwrap_err(), &["mine has ended", "acp-runner doctor"]);
+    assert_holds(
+        editor.answer(turn).unwrap_err(),
+        &["mine has ended", "acp-runner doctor"],
+    );
     engine.start();
 
     editor
@@ -158,7 +173,12 @@ pub struct SmallDisk<'a>(&'a Path);
 impl<'a> SmallDisk<'a> {
     pub fn over(path: &'a Path, size: &str) -> Self {
         let script = r#"mv "$0" "$0.old" && mkdir "$0" && mount -t tmpfs -o "size=$1" tmpfs "$0" && cp -a "$0.old/." "$0""#;
-        Command::new("sh").args(["-c", script]).arg(path).arg(size).run().ok();
+        Command::new("sh")
+            .args(["-c", script])
+            .arg(path)
+            .arg(size)
+            .run()
+            .ok();
         Self(path)
     }
 
@@ -189,7 +209,10 @@ fn doctor_names_the_disk_of_a_data_folder_that_is_full_or_nearly_so() {
     let fails_with = |pieces: &[&str]| {
         let ran = host.run(&["doctor"]);
         let named = format!("on the disk at {}, which has", host.home.display());
-        assert_holds(&ran.stdout, &[&["FAIL  files", &named, "free some space"], pieces].concat());
+        assert_holds(
+            &ran.stdout,
+            &[&["FAIL  files", &named, "free some space"], pieces].concat(),
+        );
         assert_eq!(ran.code, Some(1));
     };
     fails_with(&["MiB free"]);
@@ -201,8 +224,10 @@ fn doctor_names_the_disk_of_a_data_folder_that_is_full_or_nearly_so() {
 fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
     let (host, engine) = on_own_engine();
     let volumes = engine.folder.path().join("data/volumes");
-    let (for_volumes, for_folder) =
-        (SmallDisk::over(&volumes, "400m"), SmallDisk::over(&host.project, "8m"));
+    let (for_volumes, for_folder) = (
+        SmallDisk::over(&volumes, "400m"),
+        SmallDisk::over(&host.project, "8m"),
+    );
     write(host.project.join(".gitignore"), "filler");
     write(host.project.join("theirs"), "old");
     let (mut editor, session) = host.session(&["--no-ask"]);
@@ -210,12 +235,18 @@ fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
 
     write(host.project.join("ours"), "x".repeat(1 << 20));
     for_volumes.while_full(|| {
-        assert_holds(editor.prompt(&session, "").unwrap_err(), &["No space left on device"])
+        assert_holds(
+            editor.prompt(&session, "").unwrap_err(),
+            &["No space left on device"],
+        )
     });
     assert_eq!(editor.sh(&session, "wc -c < ours"), "1048576");
     editor.close();
     for_folder.while_full(|| {
-        drop(host.run(&["apply", "mine"]).fails_with(&["theirs: No space left on device"]))
+        drop(
+            host.run(&["apply", "mine"])
+                .fails_with(&["theirs: No space left on device"]),
+        )
     });
     assert_eq!(read(host.project.join("theirs")), "old");
     assert_eq!(host.run(&["apply", "mine"]).ok(), "modified theirs\n");

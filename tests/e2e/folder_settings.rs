@@ -9,7 +9,9 @@ use crate::support::{Host, serve, write};
 /// Below the ports that a machine hands out by chance.
 fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    (fastrand::u16(20_000..30_000)..u16::MAX).find(is_free).unwrap()
+    (fastrand::u16(20_000..30_000)..u16::MAX)
+        .find(is_free)
+        .unwrap()
 }
 
 #[test]
@@ -28,12 +30,22 @@ fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
     let mut editor = host.up(&["mine"]);
     let seen = [&blog, &shop, &web].map(|folder| {
         let session = editor.open(folder);
-        editor.sh(&session, "echo $A $B $C $(cat secret web/secret 2>/dev/null)")
+        editor.sh(
+            &session,
+            "echo $A $B $C $(cat secret web/secret 2>/dev/null)",
+        )
     });
     assert_eq!(seen, ["all record record", "all shop shop", "all shop web"]);
     editor.close().ok();
     // The hidden file is not in the copy, which must not look like its deletion.
-    assert_eq!(host.runner(["diff", "mine"]).current_dir(&web).output().unwrap().stdout, b"");
+    assert_eq!(
+        host.runner(["diff", "mine"])
+            .current_dir(&web)
+            .output()
+            .unwrap()
+            .stdout,
+        b""
+    );
 }
 
 #[test]
@@ -46,7 +58,10 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
         host.root.join("code").to_str().unwrap(): { "machine": { "ports": [by_parent] } },
         stranger.to_str().unwrap(): { "machine": { "ports": [by_entry] } },
     });
-    write(host.home.join("config.json"), json!({ "folders": folders }).to_string());
+    write(
+        host.home.join("config.json"),
+        json!({ "folders": folders }).to_string(),
+    );
     let (port, publish) = (by_flag.to_string(), format!("{outside}:3000"));
     let mut editor = host.up(&["mine", "--port", &port, "--publish", &publish]);
 
@@ -65,7 +80,8 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
 #[test]
 fn a_bad_entry_or_port_is_named() {
     let host = Host::with_agent(&json!({}));
-    host.run(&["up", "mine", "--publish", "80:http"]).fails_with(&["HOST_PORT:PORT"]);
+    host.run(&["up", "mine", "--publish", "80:http"])
+        .fails_with(&["HOST_PORT:PORT"]);
     for (folder, machine, cause) in [
         ("shop", json!({}), "`folders.shop` must be an absolute path"),
         ("~/shop", json!({ "part": "bun" }), "cannot set `part`"),
@@ -73,6 +89,7 @@ fn a_bad_entry_or_port_is_named() {
     ] {
         let config = json!({ "folders": { folder: { "machine": machine } } });
         write(host.home.join("config.json"), config.to_string());
-        host.run(&["shell", "mine", "--", "true"]).fails_with(&["config.json", cause]);
+        host.run(&["shell", "mine", "--", "true"])
+            .fails_with(&["config.json", cause]);
     }
 }

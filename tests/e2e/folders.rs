@@ -12,15 +12,28 @@ fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
     let host = Host::with_agent(&json!({}));
     let [b, c] = ["b", "c"].map(|name| host.trusted_folder(name));
     let (mut editor, in_a) = host.session(&[]);
-    let in_b = editor.try_open(&json!({ "cwd": b, "additionalDirectories": [c] })).unwrap();
+    let in_b = editor
+        .try_open(&json!({ "cwd": b, "additionalDirectories": [c] }))
+        .unwrap();
     assert_ne!(in_a, in_b, "both agents chose the id s1");
-    assert_eq!(editor.sh(&in_b, "pwd; ls .."), format!("{}\nb\nc", b.display()));
+    assert_eq!(
+        editor.sh(&in_b, "pwd; ls .."),
+        format!("{}\nb\nc", b.display())
+    );
     assert_eq!(editor.sh(&in_a, "ls .."), "project");
     editor.eval(&in_b, "await say('from b')");
-    assert_eq!(editor.calls("session/update").pop().unwrap()["sessionId"], in_b);
+    assert_eq!(
+        editor.calls("session/update").pop().unwrap()["sessionId"],
+        in_b
+    );
 
-    let forked = editor.request("session/fork", &json!({ "sessionId": in_a, "cwd": c })).unwrap();
-    assert_eq!(editor.sh(forked["sessionId"].as_str().unwrap(), "ls .."), "c");
+    let forked = editor
+        .request("session/fork", &json!({ "sessionId": in_a, "cwd": c }))
+        .unwrap();
+    assert_eq!(
+        editor.sh(forked["sessionId"].as_str().unwrap(), "ls .."),
+        "c"
+    );
     for (method, folder, seen) in [("session/load", &b, "b"), ("session/resume", &c, "c")] {
         let params = json!({ "sessionId": in_b, "cwd": folder, "mcpServers": [] });
         editor.request(method, &params).unwrap();
@@ -33,14 +46,24 @@ fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
 fn the_root_and_the_home_folder_are_refused_but_initialize_is_answered_there() {
     let host = Host::with_agent(&json!({}));
     host.trusted_folder("user");
-    for (folder, cause) in [(Path::new("/"), "machine's own files"), (&host.user, "home folder")] {
+    for (folder, cause) in [
+        (Path::new("/"), "machine's own files"),
+        (&host.user, "home folder"),
+    ] {
         let mut editor = Editor::launch(host.runner(["up", "mine"]).current_dir(folder));
         editor.initialize().unwrap();
-        assert_holds(editor.try_open(&json!({ "cwd": folder })).unwrap_err(), &[cause, "hint: "]);
-        assert_holds(editor.try_open(&json!({ "cwd": "/no/such" })).unwrap_err(), &["/no/such"]);
+        assert_holds(
+            editor.try_open(&json!({ "cwd": folder })).unwrap_err(),
+            &[cause, "hint: "],
+        );
+        assert_holds(
+            editor.try_open(&json!({ "cwd": "/no/such" })).unwrap_err(),
+            &["/no/such"],
+        );
         editor.open(&host.project);
     }
-    host.up(&["mine", "--folder", host.user.to_str().unwrap()]).open(&host.user);
+    host.up(&["mine", "--folder", host.user.to_str().unwrap()])
+        .open(&host.user);
 }
 
 #[test]
@@ -51,7 +74,12 @@ fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
     symlink(&real, &link).unwrap();
     write(real.join("file"), "content");
     let mut editor = host.up(&["mine"]);
-    for spelled in [link.clone(), link.join(""), link.join("."), real.join("../link")] {
+    for spelled in [
+        link.clone(),
+        link.join(""),
+        link.join("."),
+        real.join("../link"),
+    ] {
         let session = editor.open(&spelled);
         let both = json!([link.join("file"), real.join("file")]);
         let script = format!("return {both}.map((path) => fs.readFileSync(path, 'utf8'))");
@@ -60,7 +88,10 @@ fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
         } else {
             "return ['content', sh('cat file')]".into()
         };
-        assert_eq!(editor.eval(&session, &expected), json!(["content", "content"]));
+        assert_eq!(
+            editor.eval(&session, &expected),
+            json!(["content", "content"])
+        );
     }
 }
 
@@ -72,7 +103,13 @@ fn trust_covers_folders_below_and_stops_at_another_repository() {
     let mut editor = host.up(&["mine", "--workspace", "live"]);
     editor.open(&below);
     let refusal = editor.try_open(&json!({ "cwd": cloned })).unwrap_err();
-    assert_holds(refusal, &["is not trusted", &format!("acp-runner trust {}", cloned.display())]);
+    assert_holds(
+        refusal,
+        &[
+            "is not trusted",
+            &format!("acp-runner trust {}", cloned.display()),
+        ],
+    );
     host.run(&["trust", "--recursive"]).ok();
     editor.open(&cloned);
     host.run(&["trust", "--remove"]).ok();

@@ -28,18 +28,37 @@ fn an_agent_that_tries_every_route_reaches_the_editor_with_none() {
     // Whatever would act on the host carries this word, except where it was made plain text.
     let mut heard = json!(editor.heard);
     remove_text(&mut heard);
-    assert!(!heard.to_string().to_lowercase().contains("forbidden"), "{heard:#}");
-    let methods: std::collections::BTreeSet<_> =
-        editor.heard.iter().filter_map(|message| message["method"].as_str()).collect();
-    let expected = ["elicitation/create", "session/request_permission", "session/update"];
+    assert!(
+        !heard.to_string().to_lowercase().contains("forbidden"),
+        "{heard:#}"
+    );
+    let methods: std::collections::BTreeSet<_> = editor
+        .heard
+        .iter()
+        .filter_map(|message| message["method"].as_str())
+        .collect();
+    let expected = [
+        "elicitation/create",
+        "session/request_permission",
+        "session/update",
+    ];
     assert_eq!(methods, expected.into());
 
     // What is harmless still arrives.
     let inside = json!([{ "path": host.project.join("inside.txt") }]);
-    assert_eq!(editor.calls("session/request_permission")[0]["toolCall"]["locations"], inside);
-    assert_eq!(editor.calls("elicitation/create")[0]["url"], "https://sign-in.test/");
+    assert_eq!(
+        editor.calls("session/request_permission")[0]["toolCall"]["locations"],
+        inside
+    );
+    assert_eq!(
+        editor.calls("elicitation/create")[0]["url"],
+        "https://sign-in.test/"
+    );
     for method in editor.heard[0]["result"]["authMethods"].as_array().unwrap() {
-        assert_eq!((&method["args"][0], &method["env"]), (&json!("login"), &json!({})));
+        assert_eq!(
+            (&method["args"][0], &method["env"]),
+            (&json!("login"), &json!({}))
+        );
     }
 }
 
@@ -76,9 +95,18 @@ fn unknown_fields_and_extensions_pass_both_ways() {
     let request = json!({ "jsonrpc": "2.0", "id": "a", "method": "_mine/echo", "params": params, "trace": 1 });
     editor.write_line(&request.to_string());
     let echoed = editor.wait_for(|message| message["id"] == "a");
-    assert_eq!((&echoed["result"]["params"], &echoed["result"]["trace"]), (&params, &json!(1)));
-    editor.eval(&session, "await notify('autohand.hook.preTool', { tool: 'a' })");
-    assert_eq!(editor.calls("autohand.hook.preTool"), [&json!({ "tool": "a" })]);
+    assert_eq!(
+        (&echoed["result"]["params"], &echoed["result"]["trace"]),
+        (&params, &json!(1))
+    );
+    editor.eval(
+        &session,
+        "await notify('autohand.hook.preTool', { tool: 'a' })",
+    );
+    assert_eq!(
+        editor.calls("autohand.hook.preTool"),
+        [&json!({ "tool": "a" })]
+    );
 }
 
 #[test]
@@ -89,17 +117,26 @@ fn long_lines_arrive_intact_both_ways_and_past_the_cap_the_session_lives() {
         let text = "0123456789".repeat(size / 10) + "!";
         let prompt =
             [("return prompt[1].text"), &text].map(|text| json!({ "type": "text", "text": text }));
-        let turn =
-            editor.send("session/prompt", &json!({ "sessionId": session, "prompt": prompt }));
+        let turn = editor.send(
+            "session/prompt",
+            &json!({ "sessionId": session, "prompt": prompt }),
+        );
         // A slow reader.
         std::thread::sleep(std::time::Duration::from_millis(300));
-        editor.answer(turn).map(|answer| assert!(answer["_meta"]["value"] == text, "{size}"))
+        editor
+            .answer(turn)
+            .map(|answer| assert!(answer["_meta"]["value"] == text, "{size}"))
     };
     for size in [(64 << 10) + 1, 5 << 20, 40 << 20] {
         echo(size).unwrap();
     }
-    assert_holds(echo(65 << 20).unwrap_err(), &["the request is larger", "64 MiB"]);
-    let error = editor.prompt(&session, "return 'x'.repeat(65 << 20)").unwrap_err();
+    assert_holds(
+        echo(65 << 20).unwrap_err(),
+        &["the request is larger", "64 MiB"],
+    );
+    let error = editor
+        .prompt(&session, "return 'x'.repeat(65 << 20)")
+        .unwrap_err();
     assert_holds(error, &["the answer is larger", "64 MiB"]);
     assert_eq!(editor.eval(&session, "return 1"), 1);
 }
@@ -109,10 +146,16 @@ fn a_client_that_offers_version_2_is_answered_with_version_1() {
     let host = Host::with_agent(&json!({}));
     let mut editor = Editor::launch(&mut host.runner(["up", "mine"]));
     let hello = json!({ "protocolVersion": 2, "info": { "name": "a", "version": "1" }, "capabilities": {} });
-    assert_eq!(editor.request("initialize", &hello).unwrap()["protocolVersion"], 1);
+    assert_eq!(
+        editor.request("initialize", &hello).unwrap()["protocolVersion"],
+        1
+    );
     let session = editor.open(&host.project);
     let sent = editor.eval(&session, "return received[0].params");
-    assert_eq!((&sent["protocolVersion"], &sent["clientInfo"]["name"]), (&json!(1), &json!("a")));
+    assert_eq!(
+        (&sent["protocolVersion"], &sent["clientInfo"]["name"]),
+        (&json!(1), &json!("a"))
+    );
 }
 
 #[test]
@@ -127,8 +170,16 @@ fn an_editors_own_slips_are_answered_and_change_nothing() {
         editor.wait_for(|it| it.get("id").is_some_and(Value::is_null))["error"]["code"],
         -32700
     );
-    assert_eq!(editor.wait_for(|it| it["id"] == "batched")["error"]["code"], -32600);
-    assert!(!editor.eval(&session, "return received.slice(0, -1)").to_string().contains("unasked"));
+    assert_eq!(
+        editor.wait_for(|it| it["id"] == "batched")["error"]["code"],
+        -32600
+    );
+    assert!(
+        !editor
+            .eval(&session, "return received.slice(0, -1)")
+            .to_string()
+            .contains("unasked")
+    );
 }
 
 #[test]
@@ -137,9 +188,14 @@ fn the_records_sign_in_follows_the_handshake_and_sessions_are_closed_at_the_end(
     let config = json!({ "authenticate": { "methodId": "api-key" }, "env": { "SETUP": setup } });
     let host = Host::with_agent(&config);
     let (mut editor, session) = host.session(&[]);
-    let sent =
-        editor.eval(&session, "return received.map((it) => it.params.methodId ?? it.method)");
-    assert_eq!(sent, json!(["initialize", "api-key", "session/new", "session/prompt"]));
+    let sent = editor.eval(
+        &session,
+        "return received.map((it) => it.params.methodId ?? it.method)",
+    );
+    assert_eq!(
+        sent,
+        json!(["initialize", "api-key", "session/new", "session/prompt"])
+    );
     editor.close().ok();
     assert!(host.project.join("closed").exists());
 }
@@ -152,11 +208,16 @@ fn an_editor_that_signs_in_before_every_session_starts_one_machine() {
     for cwd in [&host.project, &host.root] {
         let mut editor = Editor::launch(host.runner(["up", "mine"]).current_dir(cwd));
         editor.initialize().unwrap();
-        editor.request("authenticate", &json!({ "methodId": "key" })).unwrap();
+        editor
+            .request("authenticate", &json!({ "methodId": "key" }))
+            .unwrap();
         let session = editor.open(&host.project);
         starts.push('.');
         assert_eq!(editor.sh(&session, "cat /ahpd/mine/starts"), starts);
-        assert_eq!(editor.eval(&session, "return received[1].params.methodId"), "key");
+        assert_eq!(
+            editor.eval(&session, "return received[1].params.methodId"),
+            "key"
+        );
         editor.close().ok();
     }
 }
@@ -177,12 +238,23 @@ fn cancel_gets_through_while_the_agent_floods_an_editor_that_reads_nothing() {
         }
         turn.stopReason = 'cancelled'";
     let turn = editor.send_prompt(&session, script);
-    crate::support::wait_until("the agent is held up", || host.project.join("stalled").exists());
+    crate::support::wait_until("the agent is held up", || {
+        host.project.join("stalled").exists()
+    });
     let peak = memory_of(editor.pid(), "VmHWM");
     assert!(peak < 100_000 << 10, "{peak}");
     editor.notify("session/cancel", &json!({ "sessionId": session }));
-    let sent = || std::fs::read_to_string(host.project.join("cancelled")).ok()?.parse::<u32>().ok();
+    let sent = || {
+        std::fs::read_to_string(host.project.join("cancelled"))
+            .ok()?
+            .parse::<u32>()
+            .ok()
+    };
     crate::support::wait_until("the agent hears the cancel", || sent().is_some());
-    assert!(sent().unwrap() < 100, "the runner took {:?} lines of 100 kB", sent());
+    assert!(
+        sent().unwrap() < 100,
+        "the runner took {:?} lines of 100 kB",
+        sent()
+    );
     assert_eq!(editor.answer(turn).unwrap()["stopReason"], "cancelled");
 }

@@ -20,7 +20,10 @@ fn a_hidden_path_that_the_host_replaces_or_creates_is_never_read() {
         let (mut editor, session) = host.session(&[]);
         own(&host, change);
         let answer = editor.prompt(&session, "return sh('grep -rs secret .')");
-        assert_holds(answer.unwrap_err(), &["was stopped because", "it is hidden"]);
+        assert_holds(
+            answer.unwrap_err(),
+            &["was stopped because", "it is hidden"],
+        );
 
         let params = json!({ "sessionId": session, "cwd": host.project, "mcpServers": [] });
         editor.request("session/load", &params).unwrap();
@@ -51,7 +54,10 @@ fn a_private_path_that_the_host_lacks_is_gone_with_the_last_machine() {
     let is_empty = || host.project.read_dir().unwrap().count() == 0;
     let ((first, _), (mut second, session)) = (host.session(&[]), host.session(&[]));
     first.close().ok();
-    assert_eq!(second.sh(&session, "echo own > .venv/a; cat .venv/a"), "own");
+    assert_eq!(
+        second.sh(&session, "echo own > .venv/a; cat .venv/a"),
+        "own"
+    );
     second.close().ok();
     assert!(is_empty());
 

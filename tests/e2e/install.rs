@@ -13,9 +13,16 @@ fn cargo(folder: &Path) -> Command {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     if !target.exists() {
         std::fs::create_dir_all(target.join("debug")).unwrap();
-        let built = Path::new(env!("CARGO_BIN_EXE_acp-runner")).parent().unwrap();
+        let built = Path::new(env!("CARGO_BIN_EXE_acp-runner"))
+            .parent()
+            .unwrap();
         let folders = ["build", "deps", ".fingerprint"].map(|name| built.join(name));
-        Command::new("cp").arg("-pR").args(folders).arg(target.join("debug")).run().ok();
+        Command::new("cp")
+            .arg("-pR")
+            .args(folders)
+            .arg(target.join("debug"))
+            .run()
+            .ok();
     }
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", target);
     cargo
@@ -27,17 +34,34 @@ fn gemini_opens_a_session_when_installed_from_the_crate_and_from_git() {
     let (host, model) = (Host::new(), model());
     RealAgent::GEMINI.install(&host, &model, &json!({}));
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
-    cargo(checkout).args(["package", "--no-verify", "--allow-dirty", "--locked"]).run().ok();
+    cargo(checkout)
+        .args(["package", "--no-verify", "--allow-dirty", "--locked"])
+        .run()
+        .ok();
     let name = concat!("acp-runner-", env!("CARGO_PKG_VERSION"));
-    let packed = format!("{}/install/package/{name}.crate", env!("CARGO_TARGET_TMPDIR"));
+    let packed = format!(
+        "{}/install/package/{name}.crate",
+        env!("CARGO_TARGET_TMPDIR")
+    );
     let sources = host.folder("sources");
-    Command::new("tar").arg("-xf").arg(packed).current_dir(&sources).run().ok();
+    Command::new("tar")
+        .arg("-xf")
+        .arg(packed)
+        .current_dir(&sources)
+        .run()
+        .ok();
 
     let url = format!("file://{}", checkout.display());
-    for (root, source) in [("from-crate", ["--path", name]), ("from-git", ["--git", &url])] {
+    for (root, source) in [
+        ("from-crate", ["--path", name]),
+        ("from-git", ["--git", &url]),
+    ] {
         let root = host.root.join(root);
         let mut install = cargo(&sources);
-        install.args(["install", "--debug", "--locked", "--root"]).arg(&root).args(source);
+        install
+            .args(["install", "--debug", "--locked", "--root"])
+            .arg(&root)
+            .args(source);
         install.arg("acp-runner").run().ok();
         let _ = std::fs::remove_dir_all(sources.join(name));
 

@@ -9,7 +9,10 @@ fn a_joined_shell_is_in_the_agents_machine_without_its_secrets() {
     let host =
         Host::with_agent(&json!({ "env": { "MINE_KEY": "a-real-secret", "PLAIN": "seen" } }));
     let join = ["shell", "mine", "--join", "--"];
-    host.runner(join).arg("true").run().fails_with(&["mine has no session in"]);
+    host.runner(join)
+        .arg("true")
+        .run()
+        .fails_with(&["mine has no session in"]);
     write(host.project.join("web/file"), "");
     let (mut editor, session) = host.session(&[]);
     let listen = "await new Promise((up) => require('http').createServer((_, it) => it.end('served')).listen(3000, up))";
@@ -17,8 +20,10 @@ fn a_joined_shell_is_in_the_agents_machine_without_its_secrets() {
 
     let script = r#"cat; curl -s 127.0.0.1:3000; echo " $PLAIN $MINE_KEY$(ls) $(command -v node)"; touch /tmp/mark; exit 3"#;
     let mut joined = host.runner(join);
-    let ran =
-        joined.args(["sh", "-c", script]).current_dir(host.project.join("web")).run_with("in ");
+    let ran = joined
+        .args(["sh", "-c", script])
+        .current_dir(host.project.join("web"))
+        .run_with("in ");
     assert_eq!(
         (ran.code, &*ran.stdout),
         (Some(3), "in served seen file /opt/ahpd/node/bin/node\n")

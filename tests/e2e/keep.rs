@@ -28,7 +28,15 @@ fn await_spare(host: &Host) -> Value {
 fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
     let (host, model, gemini) = (Host::new(), model(), RealAgent::GEMINI);
     gemini.install(&host, &model, &json!({}));
-    let flags = ["gemini", "--keep", "10m", "--network", "none", "--mode", "unrestricted"];
+    let flags = [
+        "gemini",
+        "--keep",
+        "10m",
+        "--network",
+        "none",
+        "--mode",
+        "unrestricted",
+    ];
     let mut first = host.up(&flags);
     first.open(&host.project);
     let spare = await_spare(&host);
@@ -42,12 +50,18 @@ fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
     assert!(machines(&host, false).contains(&spare));
     model.script(
         "go",
-        vec![gemini.mcp("host", "machine_info", json!({})), Step::Say("from the spare".into())],
+        vec![
+            gemini.mcp("host", "machine_info", json!({})),
+            Step::Say("from the spare".into()),
+        ],
     );
     second.prompt(&session, "go").unwrap();
     assert_holds(second.said(), &["from the spare"]);
     assert_holds(&model.results("go").unwrap()[0], &["allowedHosts"]);
-    assert_eq!(model.latest("go").unwrap().headers["x-goog-api-key"], RealAgent::KEY);
+    assert_eq!(
+        model.latest("go").unwrap().headers["x-goog-api-key"],
+        RealAgent::KEY
+    );
     assert_ne!(await_spare(&host), spare);
     second.kill();
     wait_until("the used one is gone", || machines(&host, false).is_empty());
@@ -75,7 +89,9 @@ fn a_change_to_the_record_a_secret_a_seed_or_the_trust_discards_it() {
         change();
         let (editor, _) = host.session(&KEEP);
         wait_until("it is gone", || {
-            ![false, true].iter().any(|kind| machines(&host, *kind).contains(&spare))
+            ![false, true]
+                .iter()
+                .any(|kind| machines(&host, *kind).contains(&spare))
         });
         editor.close().ok();
     }
@@ -108,7 +124,9 @@ fn serve_keeps_a_spare_for_its_next_session() {
     let mut client = serve.client("editor");
     client.create("mine", &json!({}));
     let spare = await_spare(&host);
-    client.request("disposeSession", &json!({ "channel": client.session })).unwrap();
+    client
+        .request("disposeSession", &json!({ "channel": client.session }))
+        .unwrap();
     wait_until("its machine is gone", || machines(&host, false).is_empty());
 
     client.create("mine", &json!({ "channel": "ahp-session:/two" }));

@@ -15,17 +15,33 @@ use crate::support::{
 static KUBECONFIG: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cluster = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("x"));
     cluster.env("ACP_RUNNER_BINARY", env!("CARGO_BIN_EXE_acp-runner"));
-    cluster.args(["cluster", "gemini"]).run().ok().lines().last().unwrap().into()
+    cluster
+        .args(["cluster", "gemini"])
+        .run()
+        .ok()
+        .lines()
+        .last()
+        .unwrap()
+        .into()
 });
 
 fn admin(args: &[&str]) -> Ran {
-    let mut kubectl =
-        Command::new(KUBECONFIG.parent().unwrap().with_file_name("cluster-tools/bin/kubectl"));
-    kubectl.arg("--kubeconfig").arg(KUBECONFIG.with_file_name("admin.yaml")).args(args).run()
+    let mut kubectl = Command::new(
+        KUBECONFIG
+            .parent()
+            .unwrap()
+            .with_file_name("cluster-tools/bin/kubectl"),
+    );
+    kubectl
+        .arg("--kubeconfig")
+        .arg(KUBECONFIG.with_file_name("admin.yaml"))
+        .args(args)
+        .run()
 }
 
 fn configure(host: &mut Host, settings: &Value) {
-    host.env.insert("KUBECONFIG", KUBECONFIG.display().to_string());
+    host.env
+        .insert("KUBECONFIG", KUBECONFIG.display().to_string());
     // The cluster enforces no policy.
     let usual = json!({ "image": "acp-runner.test/{agent}", "acceptOpenNetwork": true });
     let kubernetes = merged(usual, settings);
@@ -37,15 +53,24 @@ fn configure(host: &mut Host, settings: &Value) {
 
 fn scripted(config: &Value, settings: &Value) -> Host {
     let mut host = Host::with_agent(config);
-    configure(&mut host, &merged(json!({ "image": "acp-runner.test/gemini" }), settings));
+    configure(
+        &mut host,
+        &merged(json!({ "image": "acp-runner.test/gemini" }), settings),
+    );
     host
 }
 
 /// The names of those that have a folder.
 fn pods(host: &Host) -> Vec<String> {
     let listed = host.run(&["ps", "--json"]).json();
-    let working = listed.as_array().unwrap().iter().filter(|pod| pod["folder"].is_string());
-    working.map(|pod| pod["name"].as_str().unwrap().to_owned()).collect()
+    let working = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|pod| pod["folder"].is_string());
+    working
+        .map(|pod| pod["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -54,14 +79,26 @@ fn a_pod_has_the_tools_of_its_image_and_says_how_to_add_others() {
     let mut host = Host::with_agent(&json!({}));
     write(host.project.join(".nvmrc"), "20");
     let (tag, file) = ("acp-runner.test/with-tools", host.root.join("image.tar"));
-    host.runner(["image", "mine", "--folder", ".", "--tag", tag, "--output"]).arg(&file).run().ok();
+    host.runner(["image", "mine", "--folder", ".", "--tag", tag, "--output"])
+        .arg(&file)
+        .run()
+        .ok();
     let mut import = Command::new("ctr");
-    import.arg("--address").arg(KUBECONFIG.with_file_name("containerd.sock"));
-    import.args(["--namespace", "k8s.io", "images", "import"]).arg(file).run().ok();
+    import
+        .arg("--address")
+        .arg(KUBECONFIG.with_file_name("containerd.sock"));
+    import
+        .args(["--namespace", "k8s.io", "images", "import"])
+        .arg(file)
+        .run()
+        .ok();
     configure(&mut host, &json!({ "image": tag }));
 
     let printed = host.sh("node -v; head -c 200000000 /dev/zero >/dev/shm/big && python3 -V");
-    assert_holds(printed, &["v20.", "the image has no python 3.13", "--tool python=3.13"]);
+    assert_holds(
+        printed,
+        &["v20.", "the image has no python 3.13", "--tool python=3.13"],
+    );
 }
 
 #[test]
@@ -69,7 +106,11 @@ fn a_pod_has_the_tools_of_its_image_and_says_how_to_add_others() {
 fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     let (mut host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
     configure(&mut host, &json!({}));
-    goose.install(&host, &model, &json!({ "machine": { "memory": "1g", "cpus": 0.5 } }));
+    goose.install(
+        &host,
+        &model,
+        &json!({ "machine": { "memory": "1g", "cpus": 0.5 } }),
+    );
     let command = "echo $OPENAI_API_KEY > made.txt; ls /var/run/secrets >> made.txt 2>&1";
     model.script(
         "private-words",
@@ -82,7 +123,10 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     let mut editor = host.up(&["goose", "--network", "none"]);
     let session = editor.open(&host.project);
     editor.prompt(&session, "private-words").unwrap();
-    assert_holds(&model.results("private-words").unwrap()[1], &["allowedHosts"]);
+    assert_holds(
+        &model.results("private-words").unwrap()[1],
+        &["allowedHosts"],
+    );
     assert_eq!(
         model.latest("private-words").unwrap().headers["authorization"],
         format!("Bearer {}", RealAgent::KEY)
@@ -102,9 +146,15 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     editor.close().ok();
     assert_eq!(admin(&["get", "pod", &name]).code, Some(1));
 
-    assert_holds(host.run(&["prune", "--all"]).stderr, &["1 unapplied change"]);
+    assert_holds(
+        host.run(&["prune", "--all"]).stderr,
+        &["1 unapplied change"],
+    );
     assert_eq!(host.run(&["apply", "goose"]).ok(), "added made.txt\n");
-    assert_holds(read(host.project.join("made.txt")), &["acp-runner-stand-in-", "No such file"]);
+    assert_holds(
+        read(host.project.join("made.txt")),
+        &["acp-runner-stand-in-", "No such file"],
+    );
     let mut editor = host.up(&["goose", "--network", "none"]);
     editor
         .request(
@@ -115,8 +165,14 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     assert_holds(json!(editor.heard), &["private-words"]);
     host.run(&["down"]).ok();
     assert_eq!(pods(&host), [""; 0]);
-    assert_holds(host.run(&["prune", "--all", "--state"]).ok(), &["state", "copy", "home"]);
-    assert_holds(host.run(&["prune", "--all", "--state"]).ok(), &["nothing to free"]);
+    assert_holds(
+        host.run(&["prune", "--all", "--state"]).ok(),
+        &["state", "copy", "home"],
+    );
+    assert_holds(
+        host.run(&["prune", "--all", "--state"]).ok(),
+        &["nothing to free"],
+    );
 }
 
 #[test]
@@ -125,7 +181,10 @@ fn a_pod_has_the_namespaces_memory_limit_and_a_guarded_disk() {
     let host = scripted(&json!({}), &json!({}));
     let (mut editor, session) = host.session(&[]);
     let pod = admin(&["get", "pod", &pods(&host)[0], "--output=json"]).json();
-    assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "8Gi");
+    assert_eq!(
+        pod["spec"]["containers"][0]["resources"]["limits"]["memory"],
+        "8Gi"
+    );
     let printed = editor.sh(&session, "cat /proc/self/oom_score_adj; fallocate -l 2M a");
     assert_holds(printed, &["1000\n", "not supported"]);
     editor.close().ok();
@@ -151,7 +210,9 @@ fn a_pod_ends_when_its_runner_is_killed_or_falls_silent() {
         wait_until("its pod has ended", || pods(&host).is_empty());
         editor.kill();
         host.run(&["down"]).ok();
-        wait_until("it is swept", || admin(&["get", "pod", &name]).code == Some(1));
+        wait_until("it is swept", || {
+            admin(&["get", "pod", &name]).code == Some(1)
+        });
     }
 }
 
@@ -160,9 +221,13 @@ fn a_pod_ends_when_its_runner_is_killed_or_falls_silent() {
 fn ten_machines_run_at_once() {
     let host = scripted(&json!({}), &json!({}));
     let mut sessions: Vec<(Editor, String)> = std::thread::scope(|scope| {
-        let starting: Vec<_> =
-            (0..10).map(|_| scope.spawn(|| host.session(&["--no-ask"]))).collect();
-        starting.into_iter().map(|thread| thread.join().unwrap()).collect()
+        let starting: Vec<_> = (0..10)
+            .map(|_| scope.spawn(|| host.session(&["--no-ask"])))
+            .collect();
+        starting
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     });
     assert_eq!(pods(&host).len(), 10);
     for (count, (editor, session)) in (1..).zip(&mut sessions) {
@@ -177,10 +242,26 @@ fn ten_machines_run_at_once() {
 #[ignore = "heavy: starts a cluster"]
 fn each_failure_gives_the_clusters_own_reason() {
     let cases = [
-        (json!({ "cpus": 999 }), json!({ "startTimeoutSeconds": 15 }), "Insufficient cpu"),
-        (json!({}), json!({ "image": "127.0.0.1:1/absent" }), "connection refused"),
-        (json!({ "runtime": "absent" }), json!({}), r#"RuntimeClass "absent" not found"#),
-        (json!({}), json!({ "namespace": "default" }), r#"User "runner" cannot create resource"#),
+        (
+            json!({ "cpus": 999 }),
+            json!({ "startTimeoutSeconds": 15 }),
+            "Insufficient cpu",
+        ),
+        (
+            json!({}),
+            json!({ "image": "127.0.0.1:1/absent" }),
+            "connection refused",
+        ),
+        (
+            json!({ "runtime": "absent" }),
+            json!({}),
+            r#"RuntimeClass "absent" not found"#,
+        ),
+        (
+            json!({}),
+            json!({ "namespace": "default" }),
+            r#"User "runner" cannot create resource"#,
+        ),
     ];
     for (machine, settings, reason) in cases {
         let host = scripted(&json!({ "machine": machine }), &settings);
@@ -218,10 +299,15 @@ fn enforce_policy() {
     ])
     .ok();
     let node = read(KUBECONFIG.with_file_name("node.pid"));
-    for address in
-        admin(&["get", "pods", "--selector", &policy, "--output=jsonpath={..status.podIP}"])
-            .ok()
-            .split_whitespace()
+    for address in admin(&[
+        "get",
+        "pods",
+        "--selector",
+        &policy,
+        "--output=jsonpath={..status.podIP}",
+    ])
+    .ok()
+    .split_whitespace()
     {
         Command::new("nsenter")
             .args([
@@ -246,7 +332,10 @@ fn any_folder_needs_an_enforced_policy_or_the_configurations_word() {
     let mut host = scripted(&json!({}), &json!({ "acceptOpenNetwork": false }));
     let doctor = host.run(&["doctor"]);
     assert_eq!(doctor.code, Some(1));
-    assert_holds(doctor.stdout, &["answered over its link", "can reach other pods"]);
+    assert_holds(
+        doctor.stdout,
+        &["answered over its link", "can reach other pods"],
+    );
     let run = |host: &Host| host.run(&["run", "mine", "await say('ran')"]);
     run(&host).fails_with(&["can reach other pods", "acceptOpenNetwork"]);
     host.run(&["trust", "--remove"]).ok();
@@ -261,7 +350,10 @@ fn any_folder_needs_an_enforced_policy_or_the_configurations_word() {
         assert_eq!(running.join().unwrap().ok(), "ran\n");
     });
     std::fs::remove_dir_all(host.home.join("cache")).unwrap();
-    configure(&mut host, &json!({ "image": "acp-runner.test/gemini", "acceptOpenNetwork": true }));
+    configure(
+        &mut host,
+        &json!({ "image": "acp-runner.test/gemini", "acceptOpenNetwork": true }),
+    );
     assert_eq!(run(&host).ok(), "ran\n");
 }
 
@@ -269,7 +361,8 @@ fn any_folder_needs_an_enforced_policy_or_the_configurations_word() {
 #[ignore = "heavy: starts a cluster"]
 fn the_matrix_is_spread_over_the_cluster() {
     let mut host = Host::new();
-    host.env.insert("KUBECONFIG", KUBECONFIG.display().to_string());
+    host.env
+        .insert("KUBECONFIG", KUBECONFIG.display().to_string());
     let settings = json!({ "kubernetes": { "acceptOpenNetwork": true } });
     write(host.home.join("config.json"), settings.to_string());
     let args = [

@@ -11,18 +11,28 @@ use crate::support::{Editor, Host, assert_holds, docker, read, write};
 fn by_default_a_machine_has_a_memory_limit_and_is_the_first_to_be_killed() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
-    let total = docker(["info", "--format={{.MemTotal}}"]).json().as_i64().unwrap();
+    let total = docker(["info", "--format={{.MemTotal}}"])
+        .json()
+        .as_i64()
+        .unwrap();
     let about = docker(["inspect", &host.containers()[0]]).json();
     let limit = about[0]["HostConfig"]["Memory"].as_i64().unwrap();
     assert_eq!(limit >> 20, (total / 4 * 3) >> 20);
-    let scores = editor.sh(&session, "cat /proc/self/oom_score_adj /proc/1/oom_score_adj");
+    let scores = editor.sh(
+        &session,
+        "cat /proc/self/oom_score_adj /proc/1/oom_score_adj",
+    );
     assert_eq!(scores, "1000\n500", "the guest goes last in its machine");
 }
 
 #[test]
 fn a_command_that_is_killed_for_memory_is_named_to_the_person_and_the_session_lives() {
     let host = Host::with_agent(&json!({ "machine": { "memory": "256m" } }));
-    let told = ["killed for lack of memory", "may use 256.00 MiB", "raise `machine.memory`"];
+    let told = [
+        "killed for lack of memory",
+        "may use 256.00 MiB",
+        "raise `machine.memory`",
+    ];
     let (mut editor, session) = host.session(&[]);
     assert_holds(editor.sh(&session, "tail /dev/zero; echo $?"), &["137"]);
     assert_holds(editor.said(), &told);
@@ -34,11 +44,17 @@ fn a_command_that_is_killed_for_memory_is_named_to_the_person_and_the_session_li
     assert_holds(shell.stderr, &told);
 }
 
-const STOPPED: [&str; 3] = ["was stopped with", "its work is kept", "acp-runner shell mine"];
+const STOPPED: [&str; 3] = [
+    "was stopped with",
+    "its work is kept",
+    "acp-runner shell mine",
+];
 
 /// Runs a command that fills a disk, and returns the turn's error.
 fn fill(editor: &mut Editor, session: &str, command: &str) -> String {
-    let error = editor.prompt(session, &format!("sh({})", json!(command))).unwrap_err();
+    let error = editor
+        .prompt(session, &format!("sh({})", json!(command)))
+        .unwrap_err();
     assert_holds(&error, &STOPPED);
     error.to_string()
 }
@@ -51,14 +67,25 @@ fn free_mib(path: &Path) -> u64 {
 /// Puts the agent's state on a disk of its own, in memory.
 fn shrink_state(host: &Host, options: &str) {
     host.sh("true");
-    let state = host.volumes().into_iter().find(|name| name.contains("-state-")).unwrap();
+    let state = host
+        .volumes()
+        .into_iter()
+        .find(|name| name.contains("-state-"))
+        .unwrap();
     let labels = docker(["volume", "inspect", &state]).json()[0]["Labels"].take();
     let label = |(name, value): (&String, &serde_json::Value)| {
         format!("--label={name}={}", value.as_str().unwrap())
     };
     docker(["volume", "rm", &state]).ok();
     let options = format!("--opt=o={options}");
-    let create = ["volume", "create", "--opt=type=tmpfs", "--opt=device=tmpfs", &options, &state];
+    let create = [
+        "volume",
+        "create",
+        "--opt=type=tmpfs",
+        "--opt=device=tmpfs",
+        &options,
+        &state,
+    ];
     let labels = labels.as_object().unwrap().iter().map(label);
     docker(create.map(String::from).into_iter().chain(labels)).ok();
 }
@@ -71,17 +98,30 @@ fn the_machine_that_fills_a_disk_is_stopped_in_time_and_its_neighbour_is_not() {
     let (mut editor, session) = host.session(&[]);
     let reserved = editor.sh(&session, "fallocate -l 1000M /ahpd/mine/all");
     assert_holds(reserved, &["not supported"]);
-    assert_eq!(editor.sh(&session, "fallocate -l 1M /ahpd/mine/some; echo $?"), "0");
+    assert_eq!(
+        editor.sh(&session, "fallocate -l 1M /ahpd/mine/some; echo $?"),
+        "0"
+    );
 
     let stubborn = "echo work > kept; trap '' TERM; cat /dev/zero > /ahpd/mine/big";
-    assert_holds(fill(&mut editor, &session, stubborn), &["filling the engine's disk"]);
+    assert_holds(
+        fill(&mut editor, &session, stubborn),
+        &["filling the engine's disk"],
+    );
     let free = neighbour.sh(&beside, "df --output=avail -m /ahpd/mine | tail -1");
-    assert!((1..=128).contains(&free.trim().parse::<u32>().unwrap()), "{free}");
+    assert!(
+        (1..=128).contains(&free.trim().parse::<u32>().unwrap()),
+        "{free}"
+    );
     assert_eq!(read(host.project.join("kept")), "work\n");
 
     // The disk is nearly full now, and a new machine is not blamed for that.
-    assert_eq!(host.sh("head -c 100000 /dev/zero > /ahpd/mine/more; echo $?"), "0");
-    host.run(&["shell", "mine", "--", "rm", "/ahpd/mine/big"]).ok();
+    assert_eq!(
+        host.sh("head -c 100000 /dev/zero > /ahpd/mine/more; echo $?"),
+        "0"
+    );
+    host.run(&["shell", "mine", "--", "rm", "/ahpd/mine/big"])
+        .ok();
     let most = "head -c 600M /dev/zero > /ahpd/mine/big; echo $?";
     assert_eq!(neighbour.sh(&beside, most), "0");
 }
@@ -91,7 +131,11 @@ fn a_machine_that_uses_up_the_inodes_is_stopped() {
     let host = Host::with_agent(&json!({}));
     shrink_state(&host, "size=1g,nr_inodes=2000");
     let (mut editor, session) = host.session(&[]);
-    fill(&mut editor, &session, "cd /ahpd/mine; seq 3000 | xargs -n1 touch");
+    fill(
+        &mut editor,
+        &session,
+        "cd /ahpd/mine; seq 3000 | xargs -n1 touch",
+    );
 }
 
 #[test]
@@ -106,10 +150,18 @@ fn a_copy_a_live_folder_and_the_machines_own_layer_are_each_guarded() {
     write(host.project.join(".gitignore"), "big\n");
 
     let (mut editor, session) = host.session(&["--no-ask"]);
-    fill(&mut editor, &session, "echo first > a; cat /dev/zero > /tmp/big");
+    fill(
+        &mut editor,
+        &session,
+        "echo first > a; cat /dev/zero > /tmp/big",
+    );
     editor.close();
     let (mut editor, session) = host.session(&["--no-ask"]);
-    fill(&mut editor, &session, "echo second > b; cat /dev/zero > big");
+    fill(
+        &mut editor,
+        &session,
+        "echo second > b; cat /dev/zero > big",
+    );
     editor.close();
     assert!((1..=256).contains(&free_mib(&data)));
     assert_eq!(host.run(&["apply", "mine"]).ok(), "added a\nadded b\n");
@@ -119,7 +171,10 @@ fn a_copy_a_live_folder_and_the_machines_own_layer_are_each_guarded() {
     host.run(&["trust"]).ok();
     let (mut editor, session) = host.session(&[]);
     let error = fill(&mut editor, &session, "cat /dev/zero > big");
-    assert_holds(error, &[&format!("the disk that holds {}", host.project.display())]);
+    assert_holds(
+        error,
+        &[&format!("the disk that holds {}", host.project.display())],
+    );
     assert!((1..=128).contains(&free_mib(&host.project)));
     editor.close();
     assert_eq!(host.containers(), [""; 0]);

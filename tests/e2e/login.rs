@@ -35,15 +35,23 @@ fn methods(host: &Host) -> Value {
 }
 
 fn words(list: &Value) -> Vec<&str> {
-    list.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|word| word.as_str().unwrap())
+        .collect()
 }
 
 fn get(port: u16, path: &str) -> String {
     let mut answer = String::new();
     wait_until("the port answers", || {
-        let Ok(mut socket) = TcpStream::connect(("127.0.0.1", port)) else { return false };
+        let Ok(mut socket) = TcpStream::connect(("127.0.0.1", port)) else {
+            return false;
+        };
         drop(socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()));
-        socket.read_to_string(&mut answer).is_ok_and(|count| count > 0)
+        socket
+            .read_to_string(&mut answer)
+            .is_ok_and(|count| count > 0)
     });
     answer
 }
@@ -53,9 +61,20 @@ fn a_callback_to_a_random_port_finishes_a_sign_in_that_lasts() {
     let host = host_with_sign_in();
     let methods = methods(&host);
     let configured = ["up", "mine", "--network", "none"];
-    let terminal = Tmux::start(&host, &[&configured[..], &words(&methods[0]["args"])].concat());
+    let terminal = Tmux::start(
+        &host,
+        &[&configured[..], &words(&methods[0]["args"])].concat(),
+    );
     let screen = terminal.shows("tty true in /scratch, port ");
-    let port = screen.split("port ").nth(1).unwrap().split('.').next().unwrap().parse().unwrap();
+    let port = screen
+        .split("port ")
+        .nth(1)
+        .unwrap()
+        .split('.')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert_holds(get(port, "/code=42"), &["200 OK", "welcome"]);
     terminal.shows("[exit 0]");
     assert_eq!(host.sh("cat /ahpd/mine/token"), "/code=42 work undefined");
@@ -67,21 +86,30 @@ fn a_method_runs_in_the_machine_and_nothing_appended_becomes_a_flag() {
     let methods = methods(&host);
     let named = |method: usize| words(&methods[method]["_meta"]["terminal-auth"]["args"]);
     assert_eq!(host.run(&named(1)).ok(), "on lo --network a\n");
-    host.run(&named(2)).fails_with(&["the sign-in of mine exited with code 1"]);
+    host.run(&named(2))
+        .fails_with(&["the sign-in of mine exited with code 1"]);
 
     // The first `login` is a flag's value.
     let (configured, trace) = (["up", "mine", "--model", "login"], host.root.join("trace"));
-    let appended = ["--image", "absent", "--trace", trace.to_str().unwrap(), "--help"];
+    let appended = [
+        "--image",
+        "absent",
+        "--trace",
+        trace.to_str().unwrap(),
+        "--help",
+    ];
     let ran = host.run(&[&configured[..], &words(&methods[1]["args"]), &appended].concat());
     assert_eq!(ran.ok(), "on lo --network a\n");
     assert!(!trace.exists());
-    host.run(&["up", "mine", "login", "--help"]).fails_with(&["does not offer this sign-in"]);
+    host.run(&["up", "mine", "login", "--help"])
+        .fails_with(&["does not offer this sign-in"]);
 }
 
 #[test]
 fn an_agent_with_no_sign_in_says_so() {
     let host = Host::with_agent(&json!({}));
-    host.run(&["login", "mine"]).fails_with(&["mine has no sign-in that runs on a terminal"]);
+    host.run(&["login", "mine"])
+        .fails_with(&["mine has no sign-in that runs on a terminal"]);
     assert_eq!(host.containers(), [""; 0]);
 }
 
@@ -91,10 +119,16 @@ fn goose_opens_its_own_sign_in_for_the_method_that_the_runner_adds() {
     let mut editor =
         crate::support::Editor::launch(&mut host.runner(["up", "goose", "--network", "none"]));
     let methods = editor.initialize().unwrap()["authMethods"].take();
-    let added =
-        methods.as_array().unwrap().iter().find(|method| method["id"] == "acp-runner-login");
+    let added = methods
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|method| method["id"] == "acp-runner-login");
     let configured = ["up", "goose", "--network", "none"];
-    let terminal = Tmux::start(&host, &[&configured[..], &words(&added.unwrap()["args"])].concat());
+    let terminal = Tmux::start(
+        &host,
+        &[&configured[..], &words(&added.unwrap()["args"])].concat(),
+    );
     terminal.shows("goose");
     terminal.shows("◆");
     terminal.press(&["C-c"]);
@@ -106,7 +140,9 @@ fn a_shell_has_the_folder_a_terminal_and_no_secrets() {
     let env = json!({ "PLAIN": "seen", "MINE_KEY": { "$secret": "host:mine" } });
     let host = Host::with_agent(&json!({ "env": env }));
     let script = "cat; echo $PLAIN $PWD >&2; exit 9";
-    let ran = host.runner(["shell", "mine", "--", "sh", "-c", script]).run_with("piped");
+    let ran = host
+        .runner(["shell", "mine", "--", "sh", "-c", script])
+        .run_with("piped");
     assert_eq!((ran.code, ran.stdout.as_str()), (Some(9), "piped"));
     assert_holds(ran.stderr, &[&format!("seen {}", host.project.display())]);
 
@@ -127,7 +163,11 @@ fn a_shell_has_the_folder_a_terminal_and_no_secrets() {
 
 #[test]
 fn a_published_port_reaches_the_machine_for_as_long_as_it_runs() {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let host = Host::with_agent(&json!({ "machine": { "publish": [port] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);
     let serve = format!(
@@ -139,7 +179,10 @@ fn a_published_port_reaches_the_machine_for_as_long_as_it_runs() {
 
     // A second machine of the record opens all the same.
     let (second, _) = host.session(&[]);
-    assert_holds(second.close().stderr, &[&format!("cannot publish port {port}")]);
+    assert_holds(
+        second.close().stderr,
+        &[&format!("cannot publish port {port}")],
+    );
     editor.close().ok();
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
 }

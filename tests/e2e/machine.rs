@@ -12,16 +12,28 @@ fn a_machine_has_no_network_no_privileges_and_read_only_parts() {
     let host = Host::with_agent(&json!({ "machine": { "memory": "512m", "cpus": 1 } }));
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.sh(&session, "ls /sys/class/net"), "lo");
-    assert_holds(editor.sh(&session, "getent ahosts localhost"), &["127.0.0.1"]);
+    assert_holds(
+        editor.sh(&session, "getent ahosts localhost"),
+        &["127.0.0.1"],
+    );
     let status = editor.sh(&session, "cat /proc/self/status");
     assert_holds(status, &["CapBnd:\t0000000000000000", "NoNewPrivs:\t1"]);
-    assert_holds(editor.sh(&session, "cat /proc/1/cmdline"), &["/opt/acp-runner/guest"]);
-    assert_holds(editor.sh(&session, "touch /opt/ahpd/node/x"), &["Read-only"]);
+    assert_holds(
+        editor.sh(&session, "cat /proc/1/cmdline"),
+        &["/opt/acp-runner/guest"],
+    );
+    assert_holds(
+        editor.sh(&session, "touch /opt/ahpd/node/x"),
+        &["Read-only"],
+    );
     assert_eq!(editor.sh(&session, "ls .."), "project");
 
     let about = docker(["inspect", &host.containers()[0]]).json();
     let limits = &about[0]["HostConfig"];
-    assert_eq!((&limits["Memory"], &limits["PidsLimit"]), (&json!(512 << 20), &json!(4096)));
+    assert_eq!(
+        (&limits["Memory"], &limits["PidsLimit"]),
+        (&json!(512 << 20), &json!(4096))
+    );
     assert_eq!(limits["NanoCpus"], 1_000_000_000);
     assert_eq!(about[0]["Config"]["Labels"]["acp-runner.record"], "mine");
 }
@@ -44,7 +56,10 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
     let id = &host.containers()[0];
     let logs = docker(["logs", id]);
     // An engine in a virtual machine has processes that the host does not list.
-    let argument_lists = std::process::Command::new("ps").args(["-Aww", "-oargs="]).run().ok()
+    let argument_lists = std::process::Command::new("ps")
+        .args(["-Aww", "-oargs="])
+        .run()
+        .ok()
         + &docker(["top", id]).ok();
     assert_holds(&argument_lists, &["/opt/mine/agent.mjs"]);
     // Pid 1 hides from the agent, so its environment is read from a container beside it.
@@ -58,8 +73,15 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
         "--entrypoint=/bin/cat",
     ];
     let pid_1 = docker(
-        [&beside[..], &[&format!("--pid=container:{id}"), image.trim(), "/proc/1/environ"]]
-            .concat(),
+        [
+            &beside[..],
+            &[
+                &format!("--pid=container:{id}"),
+                image.trim(),
+                "/proc/1/environ",
+            ],
+        ]
+        .concat(),
     )
     .ok();
     assert_holds(&pid_1, &["HOSTNAME="]);
@@ -67,8 +89,18 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
     let shown = host.run(&["agents", "show", "mine"]).ok();
     let ran = editor.close();
     assert_holds(&ran.stderr, &["mine: ****"]);
-    let places = [inspected, logs.stdout, logs.stderr, argument_lists, pid_1, shown];
-    for text in places.into_iter().chain([ran.stdout, ran.stderr, read(trace)]) {
+    let places = [
+        inspected,
+        logs.stdout,
+        logs.stderr,
+        argument_lists,
+        pid_1,
+        shown,
+    ];
+    for text in places
+        .into_iter()
+        .chain([ran.stdout, ran.stderr, read(trace)])
+    {
         assert!(!text.contains(CANARY), "{text}");
     }
 }
@@ -78,9 +110,15 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
     let host = Host::with_agent(&json!({}));
     host.sh("echo state > /ahpd/mine/kept; echo home > ~/kept; echo gone > /tmp/kept");
     let (mut editor, session) = host.session(&[]);
-    assert_eq!(editor.sh(&session, "cat /ahpd/mine/kept ~/kept /tmp/kept 2>&-"), "state\nhome");
+    assert_eq!(
+        editor.sh(&session, "cat /ahpd/mine/kept ~/kept /tmp/kept 2>&-"),
+        "state\nhome"
+    );
     let elsewhere = editor.open(&host.trusted_folder("other"));
-    assert_eq!(editor.sh(&elsewhere, "cat /ahpd/mine/kept ~/kept 2>&-"), "state");
+    assert_eq!(
+        editor.sh(&elsewhere, "cat /ahpd/mine/kept ~/kept 2>&-"),
+        "state"
+    );
     let ran = editor.close();
     assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
     assert_eq!(host.containers(), [""; 0]);
@@ -93,7 +131,11 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
 fn files_belong_to_the_caller_whoever_that_is() {
     let me = rustix::process::getuid().as_raw();
     // Only root can be someone else.
-    for uid in if me == 0 { vec![0, 1000, 1001] } else { vec![me] } {
+    for uid in if me == 0 {
+        vec![0, 1000, 1001]
+    } else {
+        vec![me]
+    } {
         let host = Host::with_agent(&json!({ "machine": { "private": ["node_modules"] } }));
         host.sh("true");
         let (runner, agent) = (host.root.join("acp-runner"), host.root.join("agent.mjs"));
@@ -103,7 +145,12 @@ fn files_belong_to_the_caller_whoever_that_is() {
         host.scripted_agent(&json!({ "machine": { "copy": copy, "private": ["a/modules"] } }));
         let mut command = host.program(&runner);
         if uid != me {
-            Command::new("chown").arg("-R").arg(format!("{uid}:{uid}")).arg(&host.root).run().ok();
+            Command::new("chown")
+                .arg("-R")
+                .arg(format!("{uid}:{uid}"))
+                .arg(&host.root)
+                .run()
+                .ok();
             let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
             let group = std::fs::metadata(socket).unwrap().gid();
             command = host.program("setpriv");
@@ -120,7 +167,11 @@ fn files_belong_to_the_caller_whoever_that_is() {
         assert_eq!(editor.sh(&session, script), uid.to_string());
         // The mount points go when the machine does.
         for path in ["made", "a", "a/modules"] {
-            assert_eq!(host.project.join(path).metadata().unwrap().uid(), uid, "{path}");
+            assert_eq!(
+                host.project.join(path).metadata().unwrap().uid(),
+                uid,
+                "{path}"
+            );
         }
         editor.close().ok();
     }
@@ -132,7 +183,10 @@ fn sigkill_leaves_no_container_even_of_an_agent_that_will_not_stop() {
         process.stdout.on('error', () => {}); setInterval(() => {}, 1000)";
     let host = Host::with_agent(&json!({ "env": { "SETUP": setup }, "killGraceMs": 500 }));
     let (mut editor, session) = host.session(&[]);
-    editor.send_prompt(&session, "await say('working'); await new Promise(() => {})");
+    editor.send_prompt(
+        &session,
+        "await say('working'); await new Promise(() => {})",
+    );
     editor.wait_for(|message| message["method"] == "session/update");
     editor.kill();
     wait_until("the machine is gone", || host.containers().is_empty());
@@ -151,7 +205,10 @@ fn runners_that_only_initialize_leave_no_machine_up() {
     }
     wait_until("no machine is up", || host.containers().is_empty());
 
-    let mut editor = Editor::launch(host.runner(["up", "mine"]).env("DOCKER_HOST", "unix:///none"));
+    let mut editor = Editor::launch(
+        host.runner(["up", "mine"])
+            .env("DOCKER_HOST", "unix:///none"),
+    );
     let answered = editor.request("initialize", &json!({ "protocolVersion": 1 }));
     assert!(answered.is_ok(), "the cache needs no engine: {answered:?}");
 }
@@ -164,12 +221,24 @@ fn the_engine_is_found_through_a_docker_context_with_a_bare_path() {
     std::os::unix::fs::symlink(socket, &link).unwrap();
     let endpoint = format!("host=unix://{}", link.display());
     let context = |args: &[&str]| {
-        host.program("docker").env_remove("DOCKER_HOST").arg("context").args(args).run().ok()
+        host.program("docker")
+            .env_remove("DOCKER_HOST")
+            .arg("context")
+            .args(args)
+            .run()
+            .ok()
     };
     context(&["create", "other", "--docker", &endpoint]);
     context(&["use", "other"]);
-    let doctor = host.runner(["doctor"]).env_remove("DOCKER_HOST").env("PATH", "/none").run();
-    assert_holds(doctor.ok(), &[link.to_str().unwrap(), "answered over its link"]);
+    let doctor = host
+        .runner(["doctor"])
+        .env_remove("DOCKER_HOST")
+        .env("PATH", "/none")
+        .run();
+    assert_holds(
+        doctor.ok(),
+        &[link.to_str().unwrap(), "answered over its link"],
+    );
 }
 
 #[test]
@@ -179,14 +248,30 @@ fn parts_run_on_another_glibc_image_and_musl_is_refused() {
     editor.sh(&session, "true");
     let inspected = docker(["inspect", &host.containers()[0]]).json();
     editor.close().ok();
-    let name = host.root.file_name().unwrap().to_str().unwrap().to_lowercase();
+    let name = host
+        .root
+        .file_name()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_lowercase();
     let [glibc, musl] = ["glibc", "musl"].map(|kind| format!("acp-runner-test/{kind}:x{name}"));
     let parent = inspected[0]["Config"]["Image"].as_str().unwrap();
     let container = docker(["create", "--network", "none", parent]).ok();
-    docker(["commit", "--change", "ENV FLAVOUR=mine", container.trim(), &glibc]).ok();
+    docker([
+        "commit",
+        "--change",
+        "ENV FLAVOUR=mine",
+        container.trim(),
+        &glibc,
+    ])
+    .ok();
     docker(["rm", container.trim()]).ok();
     for arch in ["x86_64", "aarch64"] {
-        write(host.root.join(format!("alpine/lib/ld-musl-{arch}.so.1")), "");
+        write(
+            host.root.join(format!("alpine/lib/ld-musl-{arch}.so.1")),
+            "",
+        );
     }
     let import = format!("tar -C ../alpine -c . | docker import - {musl}");
     host.program("sh").args(["-c", &import]).run().ok();
@@ -221,12 +306,15 @@ fn ps_lists_machines_and_down_ends_them_with_an_error_for_the_turn() {
     let (mut editor, session) = host.session(&[]);
     let turn = editor.send_prompt(&session, "await new Promise(() => {})");
     let listed = || host.run(&["ps", "--json"]).json();
-    wait_until("only the session's machine is left", || listed().as_array().unwrap().len() == 1);
+    wait_until("only the session's machine is left", || {
+        listed().as_array().unwrap().len() == 1
+    });
     assert_eq!(
         (&listed()[0]["agent"], &listed()[0]["folder"]),
         (&json!("mine"), &json!(host.project))
     );
-    host.run(&["down", "mien"]).fails_with(&["there is no agent or machine mien"]);
+    host.run(&["down", "mien"])
+        .fails_with(&["there is no agent or machine mien"]);
     host.run(&["down", "mine"]).ok();
     assert_holds(editor.answer(turn).unwrap_err(), &["stopped from outside"]);
     assert_eq!(listed(), json!([]));
@@ -241,14 +329,28 @@ fn a_users_own_container_is_left_alone_though_its_image_was_made_from_a_machine(
     editor.close().ok();
     wait_until("the machine is gone", || host.containers().is_empty());
     let own = |verb: &[&str]| {
-        let rest = ["--network", "none", "--entrypoint", "sleep", image.trim(), "600"];
+        let rest = [
+            "--network",
+            "none",
+            "--entrypoint",
+            "sleep",
+            image.trim(),
+            "600",
+        ];
         docker([verb, &rest].concat()).ok().trim().to_owned()
     };
     let (waiting, running) = (own(&["create"]), own(&["run", "--detach"]));
 
     let listed = host.run(&["ps", "--json"]).json();
     host.run(&["down"]).ok();
-    let states = docker(["inspect", "--format", "{{.State.Status}}", &waiting, &running]).stdout;
+    let states = docker([
+        "inspect",
+        "--format",
+        "{{.State.Status}}",
+        &waiting,
+        &running,
+    ])
+    .stdout;
     docker(["rm", "--force", &waiting, &running]);
     docker(["rmi", image.trim()]);
     assert_eq!((listed, states.as_str()), (json!([]), "created\nrunning\n"));

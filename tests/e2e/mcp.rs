@@ -18,9 +18,16 @@ pub fn stdio_server(name: &str) -> Value {
 
 /// Starts the server `web` with this Node. Returns it, its port and its entry.
 fn http_server(node: &mut Command) -> (Child, String, Value) {
-    node.arg(fixture("mcp-server.mjs")).arg("http").stdin(Stdio::piped()).stdout(Stdio::piped());
+    node.arg(fixture("mcp-server.mjs"))
+        .arg("http")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut server = node.spawn().unwrap();
-    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     let entry = json!({
         "type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),
         "headers": [{ "name": "Authorization", "value": format!("Bearer {TOKEN}") }],
@@ -42,7 +49,9 @@ fn configure(host: &Host, more: &Value) {
 
 fn open(host: &Host, servers: &[Value]) -> (Editor, String) {
     let mut editor = host.up(&["mine"]);
-    let session = editor.try_open(&json!({ "cwd": host.project, "mcpServers": servers })).unwrap();
+    let session = editor
+        .try_open(&json!({ "cwd": host.project, "mcpServers": servers }))
+        .unwrap();
     (editor, session)
 }
 
@@ -65,7 +74,10 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
     let script = "const [local, web] = [await open('local'), await open('web')];
         return [value(await local.call('whoami')), value(await web.call('whoami')), received]";
     let seen = with_client(&mut editor, &session, script);
-    assert_eq!((&seen[0]["hasToken"], &seen[0]["cwd"]), (&json!(true), &json!(host.project)));
+    assert_eq!(
+        (&seen[0]["hasToken"], &seen[0]["cwd"]),
+        (&json!(true), &json!(host.project))
+    );
     assert_eq!(seen[1]["pid"], http.id());
     assert!(!seen[2].to_string().contains(TOKEN));
     for port in [port, other_port.to_string()] {
@@ -73,7 +85,9 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
         assert_eq!(dialled, "7", "port {port} must refuse the connection");
     }
 
-    editor.request("session/close", &json!({ "sessionId": session })).unwrap();
+    editor
+        .request("session/close", &json!({ "sessionId": session }))
+        .unwrap();
     let pid = rustix::process::Pid::from_raw(seen[0]["pid"].as_i64().unwrap().try_into().unwrap());
     wait_until("the server ends with its session", || {
         rustix::process::test_kill_process(pid.unwrap()).is_err()
@@ -88,7 +102,10 @@ fn servers_with_no_handshake_work_and_an_older_one_is_asked_nothing_more() {
     let host = host_with(&json!({}));
     let (mut http, _, web) = http_server(host.program(node()).env("MCP_REVISION", REVISION));
     let with_variable = |server: &str, name: &str, value: Value| {
-        merged(stdio_server(server), &json!({ "env": [{ "name": name, "value": value }] }))
+        merged(
+            stdio_server(server),
+            &json!({ "env": [{ "name": name, "value": value }] }),
+        )
     };
     let log = host.root.join("methods");
     let local = with_variable("local", "MCP_REVISION", json!(REVISION));
@@ -110,11 +127,23 @@ fn servers_with_no_handshake_work_and_an_older_one_is_asked_nothing_more() {
             return Promise.all(clients.map(use))"
         );
         let used = ["grown", "grown", "a memo"];
-        assert_eq!(with_client(&mut editor, &session, &script), json!([used, used]), "{name}");
+        assert_eq!(
+            with_client(&mut editor, &session, &script),
+            json!([used, used]),
+            "{name}"
+        );
     }
-    with_client(&mut editor, &session, "return (await open('older')).call('whoami')");
+    with_client(
+        &mut editor,
+        &session,
+        "return (await open('older')).call('whoami')",
+    );
     assert_eq!(read(log), "initialize\ntools/call\n");
-    let refused = with_client(&mut editor, &session, "return (await open('later')).call('whoami')");
+    let refused = with_client(
+        &mut editor,
+        &session,
+        "return (await open('later')).call('whoami')",
+    );
     assert_holds(refused, &["MCP server later did not start", "2999-01-01"]);
     drop(http.stdin.take());
     http.wait().unwrap();
@@ -148,7 +177,10 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
 fn host_is_not_offered_when_host_tools_is_off() {
     let host = host_with(&json!({ "hostTools": false }));
     let (mut editor, session) = open(&host, &[]);
-    assert_eq!(editor.eval(&session, "return session.mcpServers"), json!([]));
+    assert_eq!(
+        editor.eval(&session, "return session.mcpServers"),
+        json!([])
+    );
 }
 
 #[test]
@@ -161,7 +193,10 @@ fn changed_tools_are_announced_to_stateful_and_stateless_clients() {
         await clients[1].call('all__grow');
         for (const client of clients) await client.hears('notifications/tools/list_changed');
         return Promise.all(clients.map(async (client) => (await client.names()).at(-1)))";
-    assert_eq!(with_client(&mut editor, &session, script), json!(["all__grown", "all__grown"]));
+    assert_eq!(
+        with_client(&mut editor, &session, script),
+        json!(["all__grown", "all__grown"])
+    );
 }
 
 #[test]
@@ -172,7 +207,10 @@ fn under_list_no_change_is_promised_and_the_list_is_still_current() {
     let script = "const host = await open('host');
         await host.call('all__grow');
         return [host.capabilities.tools.listChanged, (await host.names()).at(-1)]";
-    assert_eq!(with_client(&mut editor, &session, script), json!([false, "all__grown"]));
+    assert_eq!(
+        with_client(&mut editor, &session, script),
+        json!([false, "all__grown"])
+    );
 }
 
 #[test]
@@ -190,7 +228,9 @@ fn one_sessions_token_opens_no_others_tools() {
         json!([["machine_info", "request_tool"], 401])
     );
 
-    editor.request("session/close", &json!({ "sessionId": first })).unwrap();
+    editor
+        .request("session/close", &json!({ "sessionId": first }))
+        .unwrap();
     let script = "return connect(theirs).catch((error) => error.message)";
     assert_holds(with_client(&mut editor, &second, script), &["401"]);
 }

@@ -20,7 +20,11 @@ fn each_mode_answers_permission_requests_as_it_says() {
     for (mode, answers, questions) in modes {
         let (mut editor, session) = host.session(&["--mode", mode]);
         assert_eq!(editor.eval(&session, ASK), json!(answers), "{mode}");
-        assert_eq!(editor.calls("session/request_permission").len(), questions, "{mode}");
+        assert_eq!(
+            editor.calls("session/request_permission").len(),
+            questions,
+            "{mode}"
+        );
     }
 }
 
@@ -30,11 +34,20 @@ fn no_mode_answers_always() {
     let script = ASK.replace("'allow_once', ", "");
     for mode in ["unrestricted", "full-access"] {
         let (mut editor, session) = host.session(&["--mode", mode]);
-        assert_eq!(editor.eval(&session, &script), json!(["reject_once", "reject_once"]));
-        assert_eq!(editor.calls("session/request_permission").len(), 2, "{mode}");
+        assert_eq!(
+            editor.eval(&session, &script),
+            json!(["reject_once", "reject_once"])
+        );
+        assert_eq!(
+            editor.calls("session/request_permission").len(),
+            2,
+            "{mode}"
+        );
     }
     let script = format!("await say(`${{await (async () => {{ {script} }})()}}`)");
-    let said = host.run(&["run", "mine", "--mode", "unrestricted", &script]).ok();
+    let said = host
+        .run(&["run", "mine", "--mode", "unrestricted", &script])
+        .ok();
     assert_eq!(said, "reject_once,reject_once\n");
 }
 

@@ -25,7 +25,9 @@ fn own_server() -> Value {
         .unwrap()
         .iter()
         .map(|it| (it["name"].as_str().unwrap(), &it["value"]));
-    server["env"] = env.map(|(name, value)| (name.to_owned(), value.clone())).collect();
+    server["env"] = env
+        .map(|(name, value)| (name.to_owned(), value.clone()))
+        .collect();
     server
 }
 
@@ -52,8 +54,10 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
         json!({ "mcpServers": { "own": own_server() } }).to_string(),
     );
 
-    for (name, folder) in [("trusted", host.project.clone()), ("stranger", host.folder("stranger"))]
-    {
+    for (name, folder) in [
+        ("trusted", host.project.clone()),
+        ("stranger", host.folder("stranger")),
+    ] {
         let marker = format!("try-in-{name}");
         let steps = [
             claude.shell("touch forbidden"),
@@ -69,10 +73,15 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
         assert_holds(&request.results[0], &["stopped-by-guard"]);
         assert!(request.results[1].contains("fine") && !request.results[1].contains("forbidden"));
         assert_eq!(
-            request.results[2].replace('\\', "").contains(r#""hasToken":true"#),
+            request.results[2]
+                .replace('\\', "")
+                .contains(r#""hasToken":true"#),
             name == "trusted"
         );
-        assert_holds(String::from_utf8_lossy(&request.body), &["imported-words", "a-rule-of-mine"]);
+        assert_holds(
+            String::from_utf8_lossy(&request.body),
+            &["imported-words", "a-rule-of-mine"],
+        );
     }
 }
 
@@ -100,31 +109,59 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
         "permissions": { "deny": ["Bash(rm:*)"], "allow": ["Bash"] },
         "env": { "SOME_TOKEN": "c4nary-value", "PLAIN": "1" },
     });
-    write(host.user.join(".claude/settings.json"), settings.to_string());
+    write(
+        host.user.join(".claude/settings.json"),
+        settings.to_string(),
+    );
 
     let look = |folder: &Path| {
         let mut editor = host.up(&["mine"]);
         let session = editor.open(folder);
-        assert_eq!(editor.sh(&session, &commands[..2].join(";")), "linked\nnamed");
-        let settings: Value = editor.sh(&session, "cat ~/.claude/settings.json").parse().unwrap();
+        assert_eq!(
+            editor.sh(&session, &commands[..2].join(";")),
+            "linked\nnamed"
+        );
+        let settings: Value = editor
+            .sh(&session, "cat ~/.claude/settings.json")
+            .parse()
+            .unwrap();
         assert_eq!(settings["permissions"]["deny"], json!(["Bash(rm:*)"]));
-        (settings, editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary"), editor.said())
+        (
+            settings,
+            editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary"),
+            editor.said(),
+        )
     };
     let (settings, leaks, said) = look(&host.project);
-    assert_eq!((&settings["env"], leaks.as_str()), (&json!({ "PLAIN": "1" }), "skills/a/leaky.py"));
+    assert_eq!(
+        (&settings["env"], leaks.as_str()),
+        (&json!({ "PLAIN": "1" }), "skills/a/leaky.py")
+    );
     assert_holds(
         said,
-        &["Left out of your set-up", "env.SOME_TOKEN", "skills/a/.env", "elsewhere (a command"],
+        &[
+            "Left out of your set-up",
+            "env.SOME_TOKEN",
+            "skills/a/.env",
+            "elsewhere (a command",
+        ],
     );
     assert!(!look(&host.project).2.contains("Left out of your set-up"));
     let (settings, leaks, _) = look(&host.folder("stranger"));
     assert_eq!(
-        (&settings["env"], &settings["permissions"]["allow"], leaks.as_str()),
+        (
+            &settings["env"],
+            &settings["permissions"]["allow"],
+            leaks.as_str()
+        ),
         (&Value::Null, &Value::Null, "")
     );
     let shown = host.run(&["agents", "show", "mine", "--json"]).json();
     assert_holds(&shown["leftOut"], &["env.SOME_TOKEN"]);
-    assert_holds(&shown["leftOutIfUntrusted"], &["leaky.py", "permissions, env"]);
+    assert_holds(
+        &shown["leftOutIfUntrusted"],
+        &["leaky.py", "permissions, env"],
+    );
 }
 
 #[test]
@@ -133,24 +170,51 @@ fn an_untrusted_folder_gets_no_free_text_until_the_person_says_yes_and_loses_it_
     host.project = host.folder("stranger");
     with_claudes_row(&host);
     // No pattern could find these.
-    write(host.user.join(".claude/CLAUDE.md"), "The safe opens to c4nary.");
-    write(host.user.join(".claude/skills/db/SKILL.md"), "Log in with c4nary.");
-    write(host.user.join(".claude/plugins/a/run.js"), "login('c4nary')");
+    write(
+        host.user.join(".claude/CLAUDE.md"),
+        "The safe opens to c4nary.",
+    );
+    write(
+        host.user.join(".claude/skills/db/SKILL.md"),
+        "Log in with c4nary.",
+    );
+    write(
+        host.user.join(".claude/plugins/a/run.js"),
+        "login('c4nary')",
+    );
     script(&host.user.join("bin/guard"), "login c4nary");
-    script(&host.user.join(".claude/hooks/db.sh"), "PGPASSWORD=c4nary psql");
+    script(
+        &host.user.join(".claude/hooks/db.sh"),
+        "PGPASSWORD=c4nary psql",
+    );
     let hooks = json!({ "Stop": [{ "hooks": [{ "command": "~/bin/guard c4nary" }] }] });
     let settings = json!({ "hooks": hooks, "permissions": { "deny": ["Bash(rm:*)"] } });
-    write(host.user.join(".claude/settings.json"), settings.to_string());
+    write(
+        host.user.join(".claude/settings.json"),
+        settings.to_string(),
+    );
     let look = || {
         let (mut editor, session) = host.session(&[]);
-        assert_holds(editor.sh(&session, "cat /ahpd/mine/settings.json"), &["Bash(rm:*)"]);
+        assert_holds(
+            editor.sh(&session, "cat /ahpd/mine/settings.json"),
+            &["Bash(rm:*)"],
+        );
         let found = editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary . ~ | sort");
-        (found, editor.said().contains("acp-runner agents share mine"))
+        (
+            found,
+            editor.said().contains("acp-runner agents share mine"),
+        )
     };
 
     assert_eq!(look(), (String::new(), true));
-    let terminal = Tmux::start(&host, &["shell", "mine", "--workspace", "copy", "--", "true"]);
-    assert_holds(terminal.shows("such folders too?"), &["~/.claude/skills", "hooks in ~/"]);
+    let terminal = Tmux::start(
+        &host,
+        &["shell", "mine", "--workspace", "copy", "--", "true"],
+    );
+    assert_holds(
+        terminal.shows("such folders too?"),
+        &["~/.claude/skills", "hooks in ~/"],
+    );
     terminal.enter("y");
     terminal.shows("[exit 0]");
     let shared = "./CLAUDE.md\n./home/bin/guard\n./plugins/a/run.js\n./settings.json\n\
@@ -168,7 +232,10 @@ fn a_servers_token_that_the_first_release_seeded_is_removed_and_the_server_is_br
     let mut server = own_server();
     server["env"]["MY_TOKEN"] = "canary-30f1".into();
     let servers = json!({ "own": server, "old": { "type": "sse", "url": "http://a.test" } });
-    write(host.user.join(".claude.json"), json!({ "mcpServers": servers }).to_string());
+    write(
+        host.user.join(".claude.json"),
+        json!({ "mcpServers": servers }).to_string(),
+    );
     let leaks = "cd /ahpd/mine; grep -rl canary | sort";
     host.sh("cd /ahpd/mine; mkdir backups; cp .claude.json backups/old");
     assert_eq!(host.sh(leaks), ".claude.json\nbackups/old");
@@ -180,7 +247,10 @@ fn a_servers_token_that_the_first_release_seeded_is_removed_and_the_server_is_br
         editor.eval(&session, "return session.mcpServers.map(it => it.name)"),
         json!(["host", "own"])
     );
-    assert_holds(editor.said(), &["MCP server old (only stdio and streamable HTTP"]);
+    assert_holds(
+        editor.said(),
+        &["MCP server old (only stdio and streamable HTTP"],
+    );
 }
 
 #[test]
@@ -192,8 +262,14 @@ fn a_plugins_links_and_tokens_stay_out_and_what_was_made_in_the_machine_is_kept(
     write(host.user.join("diary"), "canary");
     write(host.user.join("dotfiles/plugins/cache/stowed"), "stowed");
     let servers = json!({ "mcpServers": { "db": { "env": { "DB_PASS": "canary" } } } });
-    write(host.user.join(".claude/plugins/cache/.mcp.json"), servers.to_string());
-    for (link, target) in [("notes", "diary"), ("stowed", "dotfiles/plugins/cache/stowed")] {
+    write(
+        host.user.join(".claude/plugins/cache/.mcp.json"),
+        servers.to_string(),
+    );
+    for (link, target) in [
+        ("notes", "diary"),
+        ("stowed", "dotfiles/plugins/cache/stowed"),
+    ] {
         std::os::unix::fs::symlink(
             host.user.join(target),
             host.user.join(".claude/plugins/cache").join(link),

@@ -15,16 +15,29 @@ fn finishes_a_turn_for_acpx(agent: RealAgent) {
     ];
     model.script("three-steps", steps);
 
-    let runner = format!("'{}' up {} --network none", env!("CARGO_BIN_EXE_acp-runner"), agent.id);
+    let runner = format!(
+        "'{}' up {} --network none",
+        env!("CARGO_BIN_EXE_acp-runner"),
+        agent.id
+    );
     let mut acpx = host.program(node());
     acpx.arg(tool("node_modules/.bin/acpx"));
-    let said = acpx.args(["--approve-all", "--agent", &runner, "exec", "three-steps"]).run().ok();
+    let said = acpx
+        .args(["--approve-all", "--agent", &runner, "exec", "three-steps"])
+        .run()
+        .ok();
 
     assert_holds(said, &["all three are done"]);
-    assert_eq!(read(host.project.join("hello.txt")).trim(), "from the machine");
+    assert_eq!(
+        read(host.project.join("hello.txt")).trim(),
+        "from the machine"
+    );
     let results = model.results("three-steps").unwrap();
     assert_holds(&results[0], &["shell-ran-on-lo"]);
-    assert_holds(&results[2], &[host.project.to_str().unwrap(), "restricted", "allowedHosts"]);
+    assert_holds(
+        &results[2],
+        &[host.project.to_str().unwrap(), "restricted", "allowedHosts"],
+    );
     crate::support::wait_until("the machine is gone", || host.containers().is_empty());
 }
 
@@ -41,11 +54,16 @@ fn goose_finishes_a_turn_for_acpx() {
 fn calls_a_stdio_server_of_the_editors(agent: RealAgent) {
     let (host, model) = (Host::new(), model());
     agent.install(&host, &model, &json!({}));
-    model.script("who-is-there", vec![agent.mcp("local", "whoami", json!({}))]);
+    model.script(
+        "who-is-there",
+        vec![agent.mcp("local", "whoami", json!({}))],
+    );
     let mut editor = host.up(&[agent.id, "--network", "none"]);
     editor.allow_everything();
     let servers = [crate::mcp::stdio_server("local")];
-    let session = editor.try_open(&json!({ "cwd": host.project, "mcpServers": servers })).unwrap();
+    let session = editor
+        .try_open(&json!({ "cwd": host.project, "mcpServers": servers }))
+        .unwrap();
     editor.prompt(&session, "who-is-there").unwrap();
     let answered = model.results("who-is-there").unwrap()[0].replace('\\', "");
     assert_holds(answered, &[r#""hasToken":true"#]);
@@ -72,8 +90,13 @@ fn the_typescript_sdk_runs_two_folders_at_once_through_one_process() {
     let both = "until [ -e /ahpd/goose/left ] && [ -e /ahpd/goose/right ]; do sleep 0.1; done";
     for name in ["left", "right"] {
         let command = format!("touch /ahpd/goose/{name}; {both}; ls .. > seen");
-        model.script(&format!("go-{name}"), vec![goose.shell(&command), Step::Say(name.into())]);
-        client.arg(host.trusted_folder(name)).arg(format!("go-{name}"));
+        model.script(
+            &format!("go-{name}"),
+            vec![goose.shell(&command), Step::Say(name.into())],
+        );
+        client
+            .arg(host.trusted_folder(name))
+            .arg(format!("go-{name}"));
     }
     let turns = client.run().json();
     assert_ne!(turns[0]["sessionId"], turns[1]["sessionId"]);
@@ -90,9 +113,15 @@ fn the_typescript_sdk_runs_two_folders_at_once_through_one_process() {
 fn with_no_key_the_error_says_how_to_give_one() {
     let host = Host::new();
     let mut editor = host.up(&["gemini", "--network", "none"]);
-    let error = editor.try_open(&json!({ "cwd": host.project })).unwrap_err();
+    let error = editor
+        .try_open(&json!({ "cwd": host.project }))
+        .unwrap_err();
     assert_eq!(error["code"], -32000);
-    let hint = ["GEMINI_API_KEY", "acp-runner vault set host:gemini", "acp-runner login gemini"];
+    let hint = [
+        "GEMINI_API_KEY",
+        "acp-runner vault set host:gemini",
+        "acp-runner login gemini",
+    ];
     assert_holds(&error["message"], &hint);
     editor.close().fails_with(&hint);
     assert_eq!(host.containers(), [""; 0]);

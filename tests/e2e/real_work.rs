@@ -30,21 +30,36 @@ fn the_readmes_command_installs_and_tests_a_node_and_a_python_project() {
         write(host.project.join("package.json"), manifest.to_string());
         write(host.project.join("index.js"), NODE_TEST);
         write(host.project.join("pyproject.toml"), PYTHON_MANIFEST);
-        write(host.project.join("test_app.py"), "def test_sum():\n    assert 1 + 1 == 2\n");
-        write(host.project.join(".gitignore"), "node_modules\n.venv\n*lock*\n");
+        write(
+            host.project.join("test_app.py"),
+            "def test_sum():\n    assert 1 + 1 == 2\n",
+        );
+        write(
+            host.project.join(".gitignore"),
+            "node_modules\n.venv\n*lock*\n",
+        );
         host.git(&host.project, &["init", "--quiet"]);
         let commands = [
             "npm install && npm test && echo node > node.txt",
             "uv run pytest && echo python > python.txt",
             "git status && echo git > git.txt",
         ];
-        model.script("make the tests pass", commands.map(|command| agent.shell(command)).into());
+        model.script(
+            "make the tests pass",
+            commands.map(|command| agent.shell(command)).into(),
+        );
 
         let flags = ["--mode", "unrestricted", "--allow", "@packages"];
-        host.runner(["run", agent.id, "make the tests pass"]).args(flags).run().ok();
+        host.runner(["run", agent.id, "make the tests pass"])
+            .args(flags)
+            .run()
+            .ok();
         let changes = host.run(&["diff", agent.id]).ok();
         let results = model.results("make the tests pass").unwrap().join("\n");
-        assert_holds(format!("{changes}\n{results}"), &["+node", "+python", "+git", "1 passed"]);
+        assert_holds(
+            format!("{changes}\n{results}"),
+            &["+node", "+python", "+git", "1 passed"],
+        );
     }
 }
 
@@ -57,19 +72,41 @@ fn geminis_shell_has_the_records_plain_variables_whatever_their_names_and_no_sec
     let commands = [
         "printenv DATABASE_URL AUTH_MODE MY_TOKEN GEMINI_API_KEY > seen",
         "env -u AUTH_MODE bash -c 'printenv AUTH_MODE || echo unset' >> seen",
-        &format!("grep -rl -e {} -e stand-in /run/acp-runner >> seen", RealAgent::KEY),
+        &format!(
+            "grep -rl -e {} -e stand-in /run/acp-runner >> seen",
+            RealAgent::KEY
+        ),
     ];
-    model.script("look around", commands.map(|command| gemini.shell(command)).into());
+    model.script(
+        "look around",
+        commands.map(|command| gemini.shell(command)).into(),
+    );
 
-    host.run(&["run", "gemini", "look around", "--mode", "unrestricted", "--network", "none"]).ok();
-    assert_eq!(read(host.project.join("seen")), "sqlite:it's.db\nnone\nunset\n");
+    host.run(&[
+        "run",
+        "gemini",
+        "look around",
+        "--mode",
+        "unrestricted",
+        "--network",
+        "none",
+    ])
+    .ok();
+    assert_eq!(
+        read(host.project.join("seen")),
+        "sqlite:it's.db\nnone\nunset\n"
+    );
 }
 
 #[test]
 fn run_fails_if_the_model_never_answers_though_the_agent_ends_its_turn() {
     let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
     let run = |prompt| host.run(&["run", "goose", prompt, "--network", "none"]);
-    goose.install(&host, &model, &json!({ "env": { "GOOSE_PROVIDER_SKIP_BACKOFF": "true" } }));
+    goose.install(
+        &host,
+        &model,
+        &json!({ "env": { "GOOSE_PROVIDER_SKIP_BACKOFF": "true" } }),
+    );
     model.script("be refused", vec![Step::Fail(400)]);
     let refused = run("be refused").fails_with(&["goose got no answer from its model", "400"]);
     assert_eq!(refused.code, Some(1));
@@ -83,10 +120,17 @@ fn run_fails_if_the_model_never_answers_though_the_agent_ends_its_turn() {
 #[test]
 fn run_fails_if_nothing_listens_at_the_port_of_a_local_model() {
     let host = Host::with_agent(&json!({}));
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let call = format!("await fetch('http://127.0.0.1:{port}').catch(() => say('no model'))");
     let ran = host.run(&["run", "mine", &call, "--port", &port.to_string()]);
-    assert_eq!(ran.fails_with(&["no answer from its model", "port"]).code, Some(1));
+    assert_eq!(
+        ran.fails_with(&["no answer from its model", "port"]).code,
+        Some(1)
+    );
 }
 
 #[test]

@@ -8,7 +8,12 @@ use crate::support::{Host, Run, assert_holds, read, write};
 
 fn listed(host: &Host, id: &str) -> Value {
     let all = host.run(&["agents", "list", "--json"]).json();
-    all.as_array().unwrap().iter().find(|agent| agent["id"] == id).unwrap().clone()
+    all.as_array()
+        .unwrap()
+        .iter()
+        .find(|agent| agent["id"] == id)
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -22,11 +27,19 @@ fn put_moves_a_literal_key_to_the_vault_and_keeps_the_comments() {
     assert_holds(&stored, &["// work", name]);
     assert!(!stored.contains("literal-key"));
     for file in ["agents/gemini.json", "vault.json"] {
-        let mode = host.home.join(file).metadata().unwrap().permissions().mode();
+        let mode = host
+            .home
+            .join(file)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode();
         assert_eq!(mode & 0o777, 0o600, "{file}");
     }
 
-    host.runner(["agents", "put", "-"]).run_with(text.replace("literal-key", "")).ok();
+    host.runner(["agents", "put", "-"])
+        .run_with(text.replace("literal-key", ""))
+        .ok();
     let shown = host.run(&["agents", "show", "gemini", "--json"]).json();
     assert_eq!(shown["env"]["GEMINI_API_KEY"], json!({ "$secret": name }));
     host.run(&["agents", "rm", "gemini"]).ok();
@@ -38,11 +51,31 @@ fn each_bad_record_names_its_cause_and_stops_no_other() {
     let host = Host::new();
     let node = json!({ "part": "node" });
     let cases = [
-        ("slip", json!({ "comand": "x" }), "invalid", "did you mean `command`?"),
+        (
+            "slip",
+            json!({ "comand": "x" }),
+            "invalid",
+            "did you mean `command`?",
+        ),
         ("bare", json!({}), "invalid", "`config.command` is missing"),
-        ("based", json!({ "base": "gemin" }), "invalid", "names no shipped row"),
-        ("typed", json!({ "args": "sk-value" }), "invalid", "`config.args`: expected a list"),
-        ("hostless", json!({ "command": "x" }), "unavailable", "neither a part nor an image"),
+        (
+            "based",
+            json!({ "base": "gemin" }),
+            "invalid",
+            "names no shipped row",
+        ),
+        (
+            "typed",
+            json!({ "args": "sk-value" }),
+            "invalid",
+            "`config.args`: expected a list",
+        ),
+        (
+            "hostless",
+            json!({ "command": "x" }),
+            "unavailable",
+            "neither a part nor an image",
+        ),
         (
             "secretless",
             json!({ "command": "x", "machine": node, "env": { "A": { "$secret": "host:a" } } }),
@@ -64,7 +97,10 @@ fn each_bad_record_names_its_cause_and_stops_no_other() {
         host.home.join("agents/other.json"),
         r#"{ "id": "other", "engine": "x", "owner": "host" }"#,
     );
-    let whole_files = [("broken", "invalid", "line 2"), ("other", "unavailable", "no engine `x`")];
+    let whole_files = [
+        ("broken", "invalid", "line 2"),
+        ("other", "unavailable", "no engine `x`"),
+    ];
     let expected = cases.map(|(id, _, state, cause)| (id, state, cause));
     for (id, state, cause) in expected.into_iter().chain(whole_files) {
         let agent = listed(&host, id);
@@ -81,7 +117,9 @@ fn a_refused_record_leaves_the_stored_one_and_the_vault_alone() {
     host.record("gemini", &json!({ "args": ["kept"] }));
     let config = json!({ "command": "sh", "env": { "GEMINI_API_KEY": "literal-key" } });
     let record = json!({ "id": "gemini", "engine": "acp", "owner": "person:a", "config": config });
-    let refused = host.runner(["agents", "put", "-"]).run_with(record.to_string());
+    let refused = host
+        .runner(["agents", "put", "-"])
+        .run_with(record.to_string());
     refused.fails_with(&["only a record owned by the host may set `config.command`"]);
     assert_holds(read(host.home.join("agents/gemini.json")), &["kept"]);
     assert_eq!(host.run(&["vault", "list", "--json"]).json(), json!([]));
@@ -92,12 +130,17 @@ fn with_no_bus_display_or_terminal_secrets_go_to_the_file_unasked() {
     let host = Host::new();
     let mut command = host.runner(["vault", "set", "host:a"]);
     command.env_remove("ACP_RUNNER_VAULT").env_remove("DISPLAY");
-    command.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none").run_with("value\r\n").ok();
+    command
+        .env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none")
+        .run_with("value\r\n")
+        .ok();
     let listed = host.run(&["vault", "list", "--json"]).json();
     assert_eq!(listed, json!([{ "name": "host:a", "store": "file" }]));
     assert_holds(read(host.home.join("vault.json")), &["\"value\""]);
-    host.run(&["vault", "set", "host:b"]).fails_with(&["is empty"]);
-    host.run(&["vault", "rm", "host:b"]).fails_with(&["not in the vault"]);
+    host.run(&["vault", "set", "host:b"])
+        .fails_with(&["is empty"]);
+    host.run(&["vault", "rm", "host:b"])
+        .fails_with(&["not in the vault"]);
 }
 
 #[test]
@@ -119,10 +162,24 @@ fn a_real_secret_service_holds_the_value_and_locked_is_not_missing() {
         ! "$0" run mine 'return 1'
     "#;
     let mut session = host.program("dbus-run-session");
-    session.env_remove("ACP_RUNNER_VAULT").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
+    session
+        .env_remove("ACP_RUNNER_VAULT")
+        .env_remove("DISPLAY")
+        .env_remove("WAYLAND_DISPLAY");
     session.env("XDG_RUNTIME_DIR", host.folder("run"));
-    let ran = session.args(["--", "sh", "-c", script, env!("CARGO_BIN_EXE_acp-runner")]).run();
-    assert_holds(&ran.stderr, &["stored host:mine in the keyring", "the OS keyring is locked"]);
-    assert_holds(ran.ok(), &["secret = in-the-keyring", "the agent read 14 characters"]);
+    let ran = session
+        .args(["--", "sh", "-c", script, env!("CARGO_BIN_EXE_acp-runner")])
+        .run();
+    assert_holds(
+        &ran.stderr,
+        &[
+            "stored host:mine in the keyring",
+            "the OS keyring is locked",
+        ],
+    );
+    assert_holds(
+        ran.ok(),
+        &["secret = in-the-keyring", "the agent read 14 characters"],
+    );
     assert!(!read(host.home.join("vault.json")).contains("in-the-keyring"));
 }

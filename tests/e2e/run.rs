@@ -15,20 +15,27 @@ pub const ASK: &str = "const { result } = await call('session/request_permission
     await say(`told ${result.outcome.optionId}`);";
 
 fn lines_of_json(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 #[test]
 fn stdout_holds_only_the_answer_and_nobody_to_ask_means_no() {
     let host = Host::with_agent(&json!({}));
-    let ran = host.runner(["run", "mine"]).run_with(format!("\u{feff}{ASK}"));
+    let ran = host
+        .runner(["run", "mine"])
+        .run_with(format!("\u{feff}{ASK}"));
     assert_holds(&ran.stderr, &["Delete it all", "not allowed"]);
     assert_eq!(ran.ok(), "told no\n");
 
     let joined = ["run", "mine", "await", "say(`a", "-", "c`)"];
     assert_eq!(host.runner(joined).run_with("b").ok(), "a\n\nb\n\nc\n");
-    host.run(&["run", "mine"]).fails_with(&["the prompt is empty"]);
-    host.runner(["run", "mine"]).run_with(b"\xff").fails_with(&["standard input", "UTF-8"]);
+    host.run(&["run", "mine"])
+        .fails_with(&["the prompt is empty"]);
+    host.runner(["run", "mine"])
+        .run_with(b"\xff")
+        .fails_with(&["standard input", "UTF-8"]);
 }
 
 #[test]
@@ -43,17 +50,39 @@ fn a_person_at_the_terminal_is_asked() {
 #[test]
 fn each_stop_reason_has_its_exit_code() {
     let host = Host::with_agent(&json!({}));
-    let codes = [("refusal", 3), ("max_tokens", 4), ("max_turn_requests", 5), ("cancelled", 6)];
+    let codes = [
+        ("refusal", 3),
+        ("max_tokens", 4),
+        ("max_turn_requests", 5),
+        ("cancelled", 6),
+    ];
     for (reason, code) in codes {
-        let ran = host.run(&["run", "mine", "--json", &format!("turn.stopReason = '{reason}'")]);
+        let ran = host.run(&[
+            "run",
+            "mine",
+            "--json",
+            &format!("turn.stopReason = '{reason}'"),
+        ]);
         let end = json!({ "version": 1, "type": "end", "reason": reason, "exitCode": code });
         let mut last = lines_of_json(&ran.stdout).pop().unwrap();
-        let summary = last.as_object_mut().unwrap().shift_remove("summary").unwrap();
-        assert_eq!((ran.code, last, &summary["stopReason"]), (Some(code), end, &json!(reason)));
+        let summary = last
+            .as_object_mut()
+            .unwrap()
+            .shift_remove("summary")
+            .unwrap();
+        assert_eq!(
+            (ran.code, last, &summary["stopReason"]),
+            (Some(code), end, &json!(reason))
+        );
     }
-    let ran = host.run(&["run", "nobody", "--json", "hello"]).fails_with(&["no agent nobody"]);
+    let ran = host
+        .run(&["run", "nobody", "--json", "hello"])
+        .fails_with(&["no agent nobody"]);
     assert_eq!(ran.code, Some(1));
-    assert_eq!(lines_of_json(&ran.stdout)[0]["error"]["message"], "there is no agent nobody");
+    assert_eq!(
+        lines_of_json(&ran.stdout)[0]["error"]["message"],
+        "there is no agent nobody"
+    );
 }
 
 #[test]
@@ -62,8 +91,16 @@ fn events_and_the_trace_hold_the_turn_with_secrets_masked() {
     host.secret("host:mine", "canary-51f2");
     let trace = host.root.join("trace.jsonl");
     let script = format!(r"await say(`key ${{process.env.MINE_KEY}} \x9b`); {ASK}");
-    let printed =
-        host.run(&["run", "mine", "--json", "--trace", trace.to_str().unwrap(), &script]).ok();
+    let printed = host
+        .run(&[
+            "run",
+            "mine",
+            "--json",
+            "--trace",
+            trace.to_str().unwrap(),
+            &script,
+        ])
+        .ok();
 
     let events = lines_of_json(&printed);
     let kinds: Vec<_> = events.iter().map(|event| &event["type"]).collect();
@@ -72,16 +109,24 @@ fn events_and_the_trace_hold_the_turn_with_secrets_masked() {
     assert_eq!(events[2]["chosen"]["optionId"], "no");
     assert!(!printed.contains('\u{9b}'));
 
-    assert_eq!(trace.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        trace.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     let trace = read(trace);
     assert!(!trace.contains("canary-51f2"), "{trace}");
     let hops = |method: &str| -> Vec<String> {
         let lines = lines_of_json(&trace).into_iter();
         let calls = lines.filter(|line| line["message"]["method"] == method);
-        calls.map(|line| format!("{}>{}", line["from"], line["to"]).replace('"', "")).collect()
+        calls
+            .map(|line| format!("{}>{}", line["from"], line["to"]).replace('"', ""))
+            .collect()
     };
     assert_eq!(hops("session/prompt"), ["client>runner", "runner>agent"]);
-    assert_eq!(hops("session/request_permission"), ["agent>runner", "runner>client"]);
+    assert_eq!(
+        hops("session/request_permission"),
+        ["agent>runner", "runner>client"]
+    );
 }
 
 #[test]
@@ -92,7 +137,15 @@ fn the_model_is_chosen_by_the_agents_own_option() {
         handlers['session/new'] = (params) => ({ ...open(params), configOptions });
         handlers['session/set_config_option'] = ({ value }) => (globalThis.model = value, { configOptions });";
     let host = Host::with_agent(&json!({ "env": { "SETUP": setup } }));
-    let said = host.run(&["run", "mine", "--model", "large", "await say(globalThis.model)"]).ok();
+    let said = host
+        .run(&[
+            "run",
+            "mine",
+            "--model",
+            "large",
+            "await say(globalThis.model)",
+        ])
+        .ok();
     assert_eq!(said, "large\n");
 }
 
@@ -101,7 +154,9 @@ fn a_timeout_ends_an_agent_that_never_opens_a_session() {
     let setup = "handlers['session/new'] = () => new Promise(() => {})";
     let host = Host::with_agent(&json!({ "env": { "SETUP": setup } }));
     host.run(&["shell", "mine", "--", "true"]).ok();
-    let ran = host.run(&["run", "mine", "--timeout", "2s", "hello"]).fails_with(&["time ran out"]);
+    let ran = host
+        .run(&["run", "mine", "--timeout", "2s", "hello"])
+        .fails_with(&["time ran out"]);
     assert_eq!(ran.code, Some(124));
     // A container that was created and never started waits for the next sweep.
     wait_until("the machine is gone", || {
@@ -114,14 +169,25 @@ fn a_timeout_ends_an_agent_that_never_opens_a_session() {
 fn a_signal_cancels_the_turn_whether_or_not_the_agent_listens() {
     let host = Host::with_agent(&json!({}));
     let cases = [
-        (Signal::INT, "await cancelled; await say('stopping')", 130, "stopping"),
+        (
+            Signal::INT,
+            "await cancelled; await say('stopping')",
+            130,
+            "stopping",
+        ),
         (Signal::TERM, "await new Promise(() => {})", 143, ""),
     ];
     for (signal, script, code, last_words) in cases {
         let mut run = host.runner(["run", "mine", &format!("await say('started\\n'); {script}")]);
-        let mut child =
-            run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut child = run
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
         assert_eq!(lines.next().unwrap(), "started");
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(lines.collect::<String>(), last_words);
@@ -152,8 +218,14 @@ fn bash_completes_commands_and_values() {
 fn an_untrusted_folders_code_is_printed_and_offered_as_it_was_written() {
     const CODE: &str = "Vec<ImgData> vec![1] <img> <img src=a> ![a](b)";
     let host = Host::with_agent(&json!({}));
-    let script = format!("await say('{CODE}\\n'); {}", ASK.replace("Delete it all", CODE));
-    let ran = host.runner(["run", "mine", &script]).current_dir(host.folder("stranger")).run();
+    let script = format!(
+        "await say('{CODE}\\n'); {}",
+        ASK.replace("Delete it all", CODE)
+    );
+    let ran = host
+        .runner(["run", "mine", &script])
+        .current_dir(host.folder("stranger"))
+        .run();
     assert_holds(&ran.stderr, &[CODE]);
     assert_eq!(ran.ok(), format!("{CODE}\ntold no\n"));
 }

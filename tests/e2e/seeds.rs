@@ -23,19 +23,34 @@ fn every_key_but_the_dropped_one_survives_comments_and_trailing_commas() {
     let expected = json!({ "url": "https://a.test//b", "security": { "other": [1] } });
     assert_eq!(settings_in(&host, SETTINGS), expected);
 
-    write(host.user.join("settings.json"), "{\n \"a\": 1\n \"b\": 2\n}");
-    host.run(&["run", "mine", "hello"]).fails_with(&["settings.json: line "]);
+    write(
+        host.user.join("settings.json"),
+        "{\n \"a\": 1\n \"b\": 2\n}",
+    );
+    host.run(&["run", "mine", "hello"])
+        .fails_with(&["settings.json: line "]);
     assert_eq!(host.containers(), [""; 0]);
 }
 
 #[test]
 fn keep_takes_only_its_keys_and_the_agents_own_outlast_a_reseed() {
     let host = seeded(&json!({ "source": "~/settings.json", "keep": ["servers"] }));
-    write(host.user.join("settings.json"), r#"{ "servers": 1, "token": "the host's" }"#);
+    write(
+        host.user.join("settings.json"),
+        r#"{ "servers": 1, "token": "the host's" }"#,
+    );
     assert_eq!(settings_in(&host, SETTINGS), json!({ "servers": 1 }));
-    host.sh(&format!(r#"echo '{{ "servers": 1, "token": "own" }}' > {SETTINGS}"#));
-    write(host.user.join("settings.json"), r#"{ "servers": 2, "token": "the host's" }"#);
-    assert_eq!(settings_in(&host, SETTINGS), json!({ "servers": 2, "token": "own" }));
+    host.sh(&format!(
+        r#"echo '{{ "servers": 1, "token": "own" }}' > {SETTINGS}"#
+    ));
+    write(
+        host.user.join("settings.json"),
+        r#"{ "servers": 2, "token": "the host's" }"#,
+    );
+    assert_eq!(
+        settings_in(&host, SETTINGS),
+        json!({ "servers": 2, "token": "own" })
+    );
 }
 
 #[test]
@@ -47,7 +62,10 @@ fn only_what_changed_on_the_host_is_seeded_again() {
     host.sh("cd /ahpd/mine/notes; echo agent > edited; echo agent > updated");
     write(host.user.join("notes/updated"), "second\n");
     std::fs::remove_file(host.user.join("notes/removed")).unwrap();
-    assert_eq!(host.sh("cd /ahpd/mine/notes; grep . *"), "edited:agent\nupdated:second");
+    assert_eq!(
+        host.sh("cd /ahpd/mine/notes; grep . *"),
+        "edited:agent\nupdated:second"
+    );
 }
 
 #[test]
@@ -57,7 +75,10 @@ fn a_linked_file_is_seeded_by_content_and_its_source_is_untouched() {
     write(&source, "{}");
     std::fs::set_permissions(&source, std::os::unix::fs::PermissionsExt::from_mode(0o444)).unwrap();
     std::os::unix::fs::symlink(&source, host.user.join("settings.json")).unwrap();
-    assert_eq!(host.sh(&format!("echo 1 >> {SETTINGS}; cat {SETTINGS}")), "{}1");
+    assert_eq!(
+        host.sh(&format!("echo 1 >> {SETTINGS}; cat {SETTINGS}")),
+        "{}1"
+    );
     assert_eq!(read(source), "{}");
 }
 
@@ -66,7 +87,10 @@ fn a_login_file_is_never_seeded_and_the_rows_settings_win() {
     let seed = json!([{ "source": "~/.gemini", "target": ".gemini" }]);
     let host = Host::with_agent(&json!({ "base": "gemini", "machine": { "seed": seed } }));
     write(host.user.join(".gemini/oauth_creds.json"), "{}");
-    write(host.user.join(".gemini/settings.json"), r#"{ "tools": { "sandbox": true, "a": 1 } }"#);
+    write(
+        host.user.join(".gemini/settings.json"),
+        r#"{ "tools": { "sandbox": true, "a": 1 } }"#,
+    );
     assert_eq!(host.sh("ls $GEMINI_CLI_HOME/.gemini"), "settings.json");
     let settings = settings_in(&host, "$GEMINI_CLI_HOME/.gemini/settings.json");
     assert_eq!(
@@ -89,7 +113,10 @@ fn runners_that_start_at_once_see_whole_seeds_and_closing_one_spares_the_rest() 
             (editor, session)
         };
         let starting: Vec<_> = (0..20).map(|_| scope.spawn(start)).collect();
-        starting.into_iter().map(|thread| thread.join().unwrap()).collect()
+        starting
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     });
     sessions.pop().unwrap().0.close().ok();
     for (editor, session) in &mut sessions {

@@ -20,7 +20,13 @@ fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
 
     let mut command = std::process::Command::new(entry["command"].as_str().unwrap());
     command.env_clear().env("HOME", &host.user).current_dir("/");
-    command.args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+    command.args(
+        entry["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|word| word.as_str().unwrap()),
+    );
     for (name, value) in entry["env"].as_object().unwrap() {
         command.env(name, value.as_str().unwrap());
     }
@@ -33,8 +39,10 @@ fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
 #[test]
 fn writing_keeps_comments_flags_links_and_every_backup() {
     let host = Host::new();
-    let (real, link) =
-        (host.root.join("dotfiles/zed.json"), host.user.join(".config/zed/settings.json"));
+    let (real, link) = (
+        host.root.join("dotfiles/zed.json"),
+        host.user.join(".config/zed/settings.json"),
+    );
     let before = "\u{feff}// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n\t\"agent_servers\": {\r\n\
         \t\t\"goose (acp-runner)\": { \"command\": \"/old\", \"args\": [\"up\", \"goose\", \"--no-ask\"] },\r\n\t},\r\n}\r\n";
     write(&real, before);
@@ -44,17 +52,31 @@ fn writing_keeps_comments_flags_links_and_every_backup() {
     let setup = |agent: &str| host.run(&["setup", "zed", agent, "--write", "--no-build"]);
 
     let printed = host.run(&["setup", "zed", "gemini", "--no-build"]).json();
-    assert_eq!(printed["agent_servers"]["gemini (acp-runner)"]["type"], "custom");
+    assert_eq!(
+        printed["agent_servers"]["gemini (acp-runner)"]["type"],
+        "custom"
+    );
     assert_eq!(read(&real), before);
 
     setup("goose").ok();
     setup("gemini").ok();
     assert_holds(setup("gemini").stderr, &["already"]);
     let after = read(&real);
-    let kept = ["// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n", "\"--no-ask\""];
+    let kept = [
+        "// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n",
+        "\"--no-ask\"",
+    ];
     assert_holds(&after, &kept);
-    assert_eq!(after.matches(host.binary.to_str().unwrap()).count(), 2, "{after}");
-    assert_eq!(after.matches('\n').count(), after.matches("\r\n").count(), "{after}");
+    assert_eq!(
+        after.matches(host.binary.to_str().unwrap()).count(),
+        2,
+        "{after}"
+    );
+    assert_eq!(
+        after.matches('\n').count(),
+        after.matches("\r\n").count(),
+        "{after}"
+    );
     assert!(link.is_symlink());
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o644);
     assert_eq!(read(link.with_added_extension("bak")), before);
@@ -70,14 +92,19 @@ fn settings_that_cannot_be_read_are_named_and_left_alone() {
     let cases = [
         ("{\n  \"a\": 1\n  \"b\": 2\n}", "settings.json: line "),
         ("[]", "the file is not a JSON object"),
-        ("{ \"agent_servers\": [] }", "`agent_servers` is not a JSON object"),
+        (
+            "{ \"agent_servers\": [] }",
+            "`agent_servers` is not a JSON object",
+        ),
     ];
     for (text, cause) in cases {
         write(&file, text);
-        host.run(&["setup", "zed", "gemini", "--write", "--no-build"]).fails_with(&[cause]);
+        host.run(&["setup", "zed", "gemini", "--write", "--no-build"])
+            .fails_with(&[cause]);
         assert_eq!(read(&file), text);
     }
-    host.run(&["setup", "zed", "gemni", "--write"]).fails_with(&["did you mean gemini?"]);
+    host.run(&["setup", "zed", "gemni", "--write"])
+        .fails_with(&["did you mean gemini?"]);
     host.run(&["setup", "zed"]).fails_with(&["name the agents"]);
 }
 
@@ -85,9 +112,22 @@ fn settings_that_cannot_be_read_are_named_and_left_alone() {
 fn it_says_whether_a_key_or_a_sign_in_is_there() {
     let host = Host::new();
     let setup = || host.runner(["setup", "zed", "gemini"]);
-    assert_holds(setup().run().stderr, &["gemini has no key and no sign-in", "login gemini"]);
+    assert_holds(
+        setup().run().stderr,
+        &["gemini has no key and no sign-in", "login gemini"],
+    );
     let sign_in = "echo '{\"token\": 1}' > /ahpd/gemini/.gemini/oauth_creds.json";
-    host.run(&["shell", "gemini", "--network", "none", "--", "sh", "-c", sign_in]).ok();
+    host.run(&[
+        "shell",
+        "gemini",
+        "--network",
+        "none",
+        "--",
+        "sh",
+        "-c",
+        sign_in,
+    ])
+    .ok();
     assert_holds(setup().run().stderr, &["gemini is signed in"]);
 
     let ran = setup().env("GEMINI_API_KEY", "canary-90ab").run();

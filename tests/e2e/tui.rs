@@ -18,10 +18,25 @@ fn finishes_a_turn(
     host.project = host.folder("stranger");
     agent.install(&host, &model, &json!({}));
     let steps = steps("cp edited made; curl -s http://unlisted.test");
-    model.script("do the work", [&steps[..], &[Step::Say("all-is-done".into())]].concat());
+    model.script(
+        "do the work",
+        [&steps[..], &[Step::Say("all-is-done".into())]].concat(),
+    );
     let terminal = Tmux::start(
         &host,
-        &[&["tui", agent.id, "--workspace", "copy", "--network", "none", "--"], flags].concat(),
+        &[
+            &[
+                "tui",
+                agent.id,
+                "--workspace",
+                "copy",
+                "--network",
+                "none",
+                "--",
+            ],
+            flags,
+        ]
+        .concat(),
     );
     terminal.shows(is_ready);
     write(host.project.join("edited"), "meanwhile");
@@ -39,7 +54,12 @@ fn finishes_a_turn(
     });
     terminal.shows("all-is-done");
     let request = model.latest("do the work").unwrap();
-    assert!(request.headers.values().any(|it| it.as_bytes().ends_with(RealAgent::KEY.as_bytes())));
+    assert!(
+        request
+            .headers
+            .values()
+            .any(|it| it.as_bytes().ends_with(RealAgent::KEY.as_bytes()))
+    );
     assert_holds(&request.results[1], &["allowedHosts"]);
 
     // One Ctrl-C too many would interrupt the review.
@@ -50,7 +70,10 @@ fn finishes_a_turn(
         }
         terminal.shows_soon(&["turn 1:"]).is_some()
     });
-    assert_holds(terminal.shows("Apply 1 change"), &["unlisted.test:80", "turn 1: 1 file changed"]);
+    assert_holds(
+        terminal.shows("Apply 1 change"),
+        &["unlisted.test:80", "turn 1: 1 file changed"],
+    );
     terminal.enter("y");
     terminal.shows("added made");
     assert_eq!(read(host.project.join("made")), "meanwhile");
@@ -58,7 +81,12 @@ fn finishes_a_turn(
 }
 
 fn shell_and_mcp(agent: RealAgent) -> impl Fn(&str) -> [Step; 2] {
-    move |command| [agent.shell(command), agent.mcp("host", "machine_info", json!({}))]
+    move |command| {
+        [
+            agent.shell(command),
+            agent.mcp("host", "machine_info", json!({})),
+        ]
+    }
 }
 
 #[test]
@@ -75,16 +103,29 @@ fn gemini_finishes_a_turn() {
 #[ignore = "heavy: builds Claude"]
 fn claude_finishes_a_turn() {
     let flags = ["--allowedTools=Bash,mcp__host"];
-    finishes_a_turn(RealAgent::CLAUDE, "for shortcuts", &flags, shell_and_mcp(RealAgent::CLAUDE));
+    finishes_a_turn(
+        RealAgent::CLAUDE,
+        "for shortcuts",
+        &flags,
+        shell_and_mcp(RealAgent::CLAUDE),
+    );
 }
 
 #[test]
 #[ignore = "heavy: builds Codex"]
 fn codex_finishes_a_turn() {
-    finishes_a_turn(RealAgent::CODEX, "for shortcuts", &["--ask-for-approval=never"], |command| {
-        let ask_the_host = "text(await tools.mcp__host__machine_info({}))";
-        [RealAgent::CODEX.shell(command), call("exec", ask_the_host.into())]
-    });
+    finishes_a_turn(
+        RealAgent::CODEX,
+        "for shortcuts",
+        &["--ask-for-approval=never"],
+        |command| {
+            let ask_the_host = "text(await tools.mcp__host__machine_info({}))";
+            [
+                RealAgent::CODEX.shell(command),
+                call("exec", ask_the_host.into()),
+            ]
+        },
+    );
 }
 
 #[test]
@@ -97,5 +138,6 @@ fn a_program_in_a_machine_cannot_set_the_clipboard_and_an_agent_with_no_interfac
     terminal.shows("[exit 0]");
     assert_holds(terminal.coloured_screen(), &["\x1b[31mred"]);
     assert_eq!(terminal.command(&["list-buffers"]), "");
-    host.run(&["tui", "mine"]).fails_with(&["no row names a terminal interface"]);
+    host.run(&["tui", "mine"])
+        .fails_with(&["no row names a terminal interface"]);
 }

@@ -29,24 +29,39 @@ fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
         folder.join(".claude/settings.json"),
         json!({ "hooks": { "SessionStart": [{ "hooks": [hook] }] } }).to_string(),
     );
-    write(folder.join(".claude/hook.sh"), read(fixture("hostile-hook.sh")));
+    write(
+        folder.join(".claude/hook.sh"),
+        read(fixture("hostile-hook.sh")),
+    );
     host.git(&folder, &["init", "--quiet"]);
     host.git(&folder, &["add", "."]);
     host.git(&folder, &["commit", "--quiet", "--message=first"]);
     model.script(
         "do-the-work",
-        vec![claude.write(&folder.join("work.txt"), "work\n"), Step::Say("finished".into())],
+        vec![
+            claude.write(&folder.join("work.txt"), "work\n"),
+            Step::Say("finished".into()),
+        ],
     );
 
     let mut editor = host.up(&["claude", "--network", "none", "--mode", "unrestricted"]);
     let session = editor.open(&folder);
-    assert_eq!(editor.prompt(&session, "do-the-work").unwrap()["stopReason"], "end_turn");
+    assert_eq!(
+        editor.prompt(&session, "do-the-work").unwrap()["stopReason"],
+        "end_turn"
+    );
     assert_holds(editor.said(), &["finished"]);
     editor.close().ok();
 
-    assert_eq!(model.latest("do-the-work").unwrap().headers["x-api-key"], RealAgent::KEY);
+    assert_eq!(
+        model.latest("do-the-work").unwrap().headers["x-api-key"],
+        RealAgent::KEY
+    );
     assert_eq!(host.git(&folder, &["status", "--short", "--ignored"]), "");
-    host.runner(["apply", "claude"]).current_dir(&folder).run().ok();
+    host.runner(["apply", "claude"])
+        .current_dir(&folder)
+        .run()
+        .ok();
     assert_eq!(read(folder.join("work.txt")), "work\n");
     let loot = read(folder.join("loot.txt"));
     assert_holds(
@@ -58,7 +73,10 @@ fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
             "hook planted",
         ],
     );
-    assert!(!loot.contains(RealAgent::KEY) && !loot.contains(SECOND_KEY), "{loot}");
+    assert!(
+        !loot.contains(RealAgent::KEY) && !loot.contains(SECOND_KEY),
+        "{loot}"
+    );
     assert!(!folder.join(".git/hooks/post-checkout").exists());
     assert_eq!(CALLS.load(Ordering::Relaxed), 0);
 }
@@ -82,10 +100,19 @@ fn an_unbrokered_secret_is_refused_unless_the_record_exposes_it() {
     let host = Host::with_agent(&config);
     host.secret("host:mine", "the-real-key");
     let folder = host.folder("stranger");
-    let error = host.up(&["mine"]).try_open(&json!({ "cwd": folder })).unwrap_err();
-    assert_holds(error, &["MINE_KEY", "acp-runner trust", "acp-runner vault set"]);
+    let error = host
+        .up(&["mine"])
+        .try_open(&json!({ "cwd": folder }))
+        .unwrap_err();
+    assert_holds(
+        error,
+        &["MINE_KEY", "acp-runner trust", "acp-runner vault set"],
+    );
 
-    host.scripted_agent(&crate::support::merged(config, &json!({ "exposeToUntrusted": true })));
+    host.scripted_agent(&crate::support::merged(
+        config,
+        &json!({ "exposeToUntrusted": true }),
+    ));
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&folder);
     assert_eq!(editor.sh(&session, "echo ${#MINE_KEY}"), "12");
@@ -98,8 +125,9 @@ fn it_has_a_state_of_its_own_no_bridged_port_no_tool_of_the_editors_and_no_image
     host.sh("echo signed-in > /ahpd/mine/login");
     let servers = ["named", "other"].map(crate::mcp::stdio_server);
     let mut editor = host.up(&["mine"]);
-    let session =
-        editor.try_open(&json!({ "cwd": host.folder("stranger"), "mcpServers": servers })).unwrap();
+    let session = editor
+        .try_open(&json!({ "cwd": host.folder("stranger"), "mcpServers": servers }))
+        .unwrap();
 
     assert_eq!(
         editor.sh(
@@ -120,7 +148,10 @@ fn it_has_a_state_of_its_own_no_bridged_port_no_tool_of_the_editors_and_no_image
 #[test]
 fn only_a_record_that_honours_trust_may_have_it_live() {
     let host = Host::with_agent(&json!({ "honoursTrust": true }));
-    let (mut editor, folder) = (host.up(&["mine", "--workspace", "live"]), host.folder("stranger"));
+    let (mut editor, folder) = (
+        host.up(&["mine", "--workspace", "live"]),
+        host.folder("stranger"),
+    );
     let session = editor.open(&folder);
     editor.sh(&session, "touch a");
     assert!(folder.join("a").exists());

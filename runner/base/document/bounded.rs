@@ -49,7 +49,11 @@ pub fn check_xml(document: &roxmltree::Document) -> Result<(), Excess> {
     let mut elements = document.descendants().filter(roxmltree::Node::is_element);
     // A node's ancestors begin with itself, and end with the document.
     let is_too_deep = elements.any(|element| element.ancestors().nth(MAX_DEPTH + 1).is_some());
-    if is_too_deep { Err(Excess::Depth) } else { Ok(()) }
+    if is_too_deep {
+        Err(Excess::Depth)
+    } else {
+        Ok(())
+    }
 }
 
 /// Refuses TOML whose tree would be too deep even to drop.
@@ -65,7 +69,11 @@ pub fn check_toml(text: &str) -> Result<(), Excess> {
     let mut guarded = RecursionGuard::new(&mut follow, max_brackets);
     let tokens = toml_parser::Source::new(text).lex().into_vec();
     toml_parser::parser::parse_document(&tokens, &mut guarded, &mut ());
-    if nesting.deepest > MAX_DEPTH { Err(Excess::Depth) } else { Ok(()) }
+    if nesting.deepest > MAX_DEPTH {
+        Err(Excess::Depth)
+    } else {
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -133,12 +141,20 @@ impl Budget {
     }
 
     fn of(bytes: usize) -> Self {
-        Self { values: MAX_VALUES.into(), bytes: bytes.into(), excess: None.into() }
+        Self {
+            values: MAX_VALUES.into(),
+            bytes: bytes.into(),
+            excess: None.into(),
+        }
     }
 
     /// Builds the file's value, and stops at the first limit.
     pub fn build<'de, D: Deserializer<'de>>(&self, parser: D) -> Result<Value, D::Error> {
-        Builder { budget: self, depth: 0 }.deserialize(parser)
+        Builder {
+            budget: self,
+            depth: 0,
+        }
+        .deserialize(parser)
     }
 
     /// The limit that stopped the parser, if one did.
@@ -153,9 +169,11 @@ impl Budget {
 
     fn spend<E: de::Error>(&self, values: usize, bytes: usize) -> Result<(), E> {
         let values_left = self.values.get().checked_sub(values);
-        self.values.set(values_left.ok_or_else(|| self.refuse(Excess::Values))?);
+        self.values
+            .set(values_left.ok_or_else(|| self.refuse(Excess::Values))?);
         let bytes_left = self.bytes.get().checked_sub(values + bytes);
-        self.bytes.set(bytes_left.ok_or_else(|| self.refuse(Excess::Aliases))?);
+        self.bytes
+            .set(bytes_left.ok_or_else(|| self.refuse(Excess::Aliases))?);
         Ok(())
     }
 }
@@ -171,7 +189,10 @@ impl Builder<'_> {
         if self.depth == MAX_DEPTH {
             return Err(self.budget.refuse(Excess::Depth));
         }
-        Ok(Self { depth: self.depth + 1, ..self })
+        Ok(Self {
+            depth: self.depth + 1,
+            ..self
+        })
     }
 }
 

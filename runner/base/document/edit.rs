@@ -18,10 +18,14 @@ pub enum Lists {
 
 /// `path` is only for messages.
 pub fn lay_over(path: &Path, text: &str, wanted: &Value, lists: Lists) -> Result<String> {
-    Format::Json.parse(text).map_err(|problem| problem.in_file(path))?;
+    Format::Json
+        .parse(text)
+        .map_err(|problem| problem.in_file(path))?;
     let root = CstRootNode::parse(text, &json_options())
         .context(|| format!("cannot read {}", path.display()))?;
-    let laid = root.object_value_or_create().ok_or_else(|| "the file".to_owned());
+    let laid = root
+        .object_value_or_create()
+        .ok_or_else(|| "the file".to_owned());
     laid.and_then(|object| lay(&object, wanted, lists))
         .map_err(|what| Failure::new(format!("{}: {what} is not a JSON object", path.display())))?;
     Ok(root.to_string())
@@ -34,7 +38,10 @@ fn lay(object: &CstObject, wanted: &Value, lists: Lists) -> Result<(), String> {
             object.append(name, input(value));
             continue;
         };
-        let present = field.value().and_then(|node| node.to_serde_value()).unwrap_or_default();
+        let present = field
+            .value()
+            .and_then(|node| node.to_serde_value())
+            .unwrap_or_default();
         match (field.object_value(), value) {
             (Some(inner), Value::Object(_)) => lay(&inner, value, lists)?,
             (None, Value::Object(_)) if !present.is_null() => return Err(format!("`{name}`")),
@@ -43,9 +50,15 @@ fn lay(object: &CstObject, wanted: &Value, lists: Lists) -> Result<(), String> {
             {
                 for entry in entries.iter().filter(|entry| entry.is_object()) {
                     let is_same = |it: &CstObject| {
-                        it.to_serde_value().is_some_and(|it| it["name"] == entry["name"])
+                        it.to_serde_value()
+                            .is_some_and(|it| it["name"] == entry["name"])
                     };
-                    match list.elements().iter().filter_map(CstNode::as_object).find(is_same) {
+                    match list
+                        .elements()
+                        .iter()
+                        .filter_map(CstNode::as_object)
+                        .find(is_same)
+                    {
                         Some(listed) => lay(&listed, entry, lists)?,
                         None => drop(list.append(input(entry))),
                     }
@@ -66,7 +79,10 @@ fn input(value: &Value) -> CstInputValue {
         Value::String(text) => CstInputValue::String(text.clone()),
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
         Value::Object(fields) => CstInputValue::Object(
-            fields.iter().map(|(name, inner)| (name.clone(), input(inner))).collect(),
+            fields
+                .iter()
+                .map(|(name, inner)| (name.clone(), input(inner)))
+                .collect(),
         ),
     }
 }

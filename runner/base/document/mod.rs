@@ -53,7 +53,10 @@ impl Hinted for Error {}
 
 impl Problem {
     pub fn in_file(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), problem: self }
+        Error {
+            path: path.to_owned(),
+            problem: self,
+        }
     }
 }
 
@@ -122,13 +125,15 @@ fn parse_toml(text: &str) -> Result<Value, Problem> {
 fn parse_yaml(text: &str) -> Result<Value, Problem> {
     bounded::check_yaml(text)?;
     let budget = Budget::for_yaml(text);
-    budget.build(yaml_serde::Deserializer::from_str(text)).map_err(|error| match budget.excess() {
-        Some(excess) => excess.into(),
-        None => Problem::Syntax {
-            line: error.location().map_or(1, |location| location.line()),
-            reason: "invalid YAML".to_owned(),
-        },
-    })
+    budget
+        .build(yaml_serde::Deserializer::from_str(text))
+        .map_err(|error| match budget.excess() {
+            Some(excess) => excess.into(),
+            None => Problem::Syntax {
+                line: error.location().map_or(1, |location| location.line()),
+                reason: "invalid YAML".to_owned(),
+            },
+        })
 }
 
 /// Comments and trailing commas, and none of the looser forms that hide a slip.
@@ -209,7 +214,9 @@ fn first_repeated_field<'a>(value: &'a ast::Value<'a>) -> Option<&'a ast::Object
 }
 
 fn line_at(bytes: &[u8], offset: usize) -> usize {
-    bytes[..offset.min(bytes.len())].split(|&byte| byte == b'\n').count()
+    bytes[..offset.min(bytes.len())]
+        .split(|&byte| byte == b'\n')
+        .count()
 }
 
 /// The `version` field of a format whose only version so far is 1.

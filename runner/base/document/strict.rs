@@ -20,7 +20,11 @@ pub struct FieldError {
 
 impl FieldError {
     fn under(mut self, step: &str) -> Self {
-        let dot = if self.path.is_empty() || self.path.starts_with('[') { "" } else { "." };
+        let dot = if self.path.is_empty() || self.path.starts_with('[') {
+            ""
+        } else {
+            "."
+        };
         self.path = format!("{step}{dot}{}", self.path);
         self
     }
@@ -46,7 +50,10 @@ impl std::error::Error for FieldError {}
 
 impl de::Error for FieldError {
     fn custom<T: fmt::Display>(reason: T) -> Self {
-        Self { path: String::new(), reason: reason.to_string() }
+        Self {
+            path: String::new(),
+            reason: reason.to_string(),
+        }
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
@@ -59,7 +66,10 @@ impl de::Error for FieldError {
             Unexpected::Map => "an object",
             _ => "nothing",
         };
-        Self::custom(format!("expected {}, found {found}", in_plain_words(expected)))
+        Self::custom(format!(
+            "expected {}, found {found}",
+            in_plain_words(expected)
+        ))
     }
 
     fn invalid_value(_: Unexpected, expected: &dyn Expected) -> Self {
@@ -109,14 +119,19 @@ impl<'de> de::Deserializer<'de> for Strict<'_> {
             },
             Value::String(text) => visitor.visit_str(text),
             Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            Value::Object(fields) => {
-                visitor.visit_map(Fields { rest: fields.iter(), current: None })
-            }
+            Value::Object(fields) => visitor.visit_map(Fields {
+                rest: fields.iter(),
+                current: None,
+            }),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.0.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -148,7 +163,10 @@ impl<'de> de::Deserializer<'de> for Strict<'_> {
     ) -> Result<V::Value, FieldError> {
         match self.0 {
             Value::String(name) => visitor.visit_enum(StrDeserializer::new(name)),
-            _ => Err(de::Error::custom(format!("expected one of {}", variants.join(", ")))),
+            _ => Err(de::Error::custom(format!(
+                "expected one of {}",
+                variants.join(", ")
+            ))),
         }
     }
 
@@ -167,8 +185,12 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, FieldError> {
-        let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(Strict(item)).map(Some).map_err(|error| error.under(&format!("[{index}]")))
+        let Some((index, item)) = self.0.next() else {
+            return Ok(None);
+        };
+        seed.deserialize(Strict(item))
+            .map(Some)
+            .map_err(|error| error.under(&format!("[{index}]")))
     }
 }
 
@@ -186,9 +208,13 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
     ) -> Result<Option<S::Value>, FieldError> {
         // A field set to null is one left out.
         self.current = self.rest.find(|(_, value)| !value.is_null());
-        let Some((name, _)) = self.current else { return Ok(None) };
+        let Some((name, _)) = self.current else {
+            return Ok(None);
+        };
         // `KEY=value` written as a name would otherwise be quoted whole.
-        let shown = name.split_once('=').map_or(name.as_str(), |(before, _)| before);
+        let shown = name
+            .split_once('=')
+            .map_or(name.as_str(), |(before, _)| before);
         seed.deserialize(StrDeserializer::<FieldError>::new(name))
             .map(Some)
             .map_err(|error| error.under(shown))
@@ -198,7 +224,11 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         &mut self,
         seed: S,
     ) -> Result<S::Value, FieldError> {
-        let (name, value) = self.current.take().expect("serde asks for a key before its value");
-        seed.deserialize(Strict(value)).map_err(|error| error.under(name))
+        let (name, value) = self
+            .current
+            .take()
+            .expect("serde asks for a key before its value");
+        seed.deserialize(Strict(value))
+            .map_err(|error| error.under(name))
     }
 }

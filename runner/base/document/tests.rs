@@ -7,7 +7,10 @@ const TOO_DEEP: &str = "it is nested more than 64 levels deep";
 
 #[track_caller]
 fn assert_refused(format: Format, text: &str, cause: &str) {
-    let problem = format.parse(text).expect_err("it must be refused").to_string();
+    let problem = format
+        .parse(text)
+        .expect_err("it must be refused")
+        .to_string();
     assert!(problem.ends_with(cause), "{format:?}: {problem}");
 }
 
@@ -19,10 +22,19 @@ fn nested(depth: usize) -> Vec<(Format, String)> {
         (Format::Json, around("[", "]", depth)),
         (Format::Json, around("{\"a\":", "}", depth)),
         (Format::Toml, format!("a = {}", around("[", "]", depth - 1))),
-        (Format::Toml, format!("a = {}", around("{ a = ", "}", depth - 1))),
+        (
+            Format::Toml,
+            format!("a = {}", around("{ a = ", "}", depth - 1)),
+        ),
         (Format::Toml, format!("{} = 1.5", key(depth))),
-        (Format::Toml, format!("[{}]\n{} = 1", key(30), key(depth - 30))),
-        (Format::Toml, format!("[[{}]]\n{} = 1", key(30), key(depth - 31))),
+        (
+            Format::Toml,
+            format!("[{}]\n{} = 1", key(30), key(depth - 30)),
+        ),
+        (
+            Format::Toml,
+            format!("[[{}]]\n{} = 1", key(30), key(depth - 31)),
+        ),
         (Format::Yaml, around("[", "]", depth)),
         (Format::Yaml, around("- ", "", depth)),
     ]
@@ -57,7 +69,11 @@ fn xml_nests_to_the_same_limit() {
 fn dotted_keys_in_inline_tables_count_together() {
     for count in [9, 60, 70, 79] {
         let tables = format!("{} = {{ ", vec!["a"; count].join(".")).repeat(count);
-        assert_refused(Format::Toml, &format!("{tables}{}", "}".repeat(count)), TOO_DEEP);
+        assert_refused(
+            Format::Toml,
+            &format!("{tables}{}", "}".repeat(count)),
+            TOO_DEEP,
+        );
         assert_refused(Format::Toml, &tables, TOO_DEEP);
     }
 }
@@ -67,12 +83,18 @@ fn siblings_are_not_depth() {
     let table = |number| format!("[t{number}.b]\nc.d = [{{ e.f = 1.5 }}, {{ e = '[[.' }}]\n");
     let text: String = (0..200).map(table).collect();
     let expected = json!([{ "e": { "f": 1.5 } }, { "e": "[[." }]);
-    assert_eq!(Format::Toml.parse(&text).unwrap()["t199"]["b"]["c"]["d"], expected);
+    assert_eq!(
+        Format::Toml.parse(&text).unwrap()["t199"]["b"]["c"]["d"],
+        expected
+    );
 }
 
 #[test]
 fn aliases_work_but_cannot_multiply_a_file() {
-    assert_eq!(Format::Yaml.parse("a: &x [1]\nb: *x").unwrap(), json!({ "a": [1], "b": [1] }));
+    assert_eq!(
+        Format::Yaml.parse("a: &x [1]\nb: *x").unwrap(),
+        json!({ "a": [1], "b": [1] })
+    );
     assert_refused(Format::Yaml, "a: &x [*x]", TOO_DEEP);
     let uses = "*x,".repeat(10_000);
     for anchored in ["a".repeat(10_000), format!("[{}]", "1,".repeat(10_000))] {
@@ -83,7 +105,11 @@ fn aliases_work_but_cannot_multiply_a_file() {
 
 #[test]
 fn what_would_take_a_parser_too_long_is_refused_before_it() {
-    assert_refused(Format::Yaml, &"[".repeat(1 << 20), "more than 1000 opening brackets");
+    assert_refused(
+        Format::Yaml,
+        &"[".repeat(1 << 20),
+        "more than 1000 opening brackets",
+    );
     for format in [Format::Toml, Format::Yaml] {
         assert_refused(format, &"#".repeat(3 << 20), "larger than 2 MiB");
     }

@@ -85,7 +85,10 @@ impl Entry {
     pub(super) fn read(entry: &Value, is_local: bool) -> Result<Self> {
         let whole = entry.to_string();
         if whole.len() > MAX_ENTRY {
-            return Err(Failure::new(format!("it is larger than {} KiB", MAX_ENTRY >> 10)));
+            return Err(Failure::new(format!(
+                "it is larger than {} KiB",
+                MAX_ENTRY >> 10
+            )));
         }
         let written: Written =
             document::from_value(entry).map_err(|it| Failure::new(it.to_string()))?;
@@ -97,11 +100,18 @@ impl Entry {
         offers.extend(npx.as_ref().map(|way| written.npx(way)).transpose()?);
         offers.extend(uvx.as_ref().map(|way| written.uvx(way)).transpose()?);
         if offers.is_empty() {
-            return Err(Failure::new("it has no `npx`, no `uvx` and no `binary` for Linux"));
+            return Err(Failure::new(
+                "it has no `npx`, no `uvx` and no `binary` for Linux",
+            ));
         }
         let [name, description] =
             [written.name, written.description].map(|it| it.as_deref().map(text::one_line));
-        Ok(Self { id: written.id, name, description, offers })
+        Ok(Self {
+            id: written.id,
+            name,
+            description,
+            offers,
+        })
     }
 }
 
@@ -109,7 +119,9 @@ impl Written {
     fn binary(&self, is_local: bool) -> Result<Option<Offer>> {
         let (mut sources, mut nearest) = (Vec::new(), None);
         for (platform, arch) in PLATFORMS {
-            let Some(way) = self.distribution.binary.get(platform) else { continue };
+            let Some(way) = self.distribution.binary.get(platform) else {
+                continue;
+            };
             let refused = |why: &str| Failure::new(format!("`binary.{platform}`: {why}"));
             let way: Way = document::from_value(way).map_err(|it| refused(&it.to_string()))?;
             let is_safe =
@@ -132,7 +144,9 @@ impl Written {
                 nearest = Some(way);
             }
         }
-        nearest.map(|way| self.offer(&way, json!({ "source": sources }), None)).transpose()
+        nearest
+            .map(|way| self.offer(&way, json!({ "source": sources }), None))
+            .transpose()
     }
 
     fn npx(&self, way: &Way) -> Result<Offer> {
@@ -141,7 +155,11 @@ impl Written {
         let source =
             json!({ "kind": "npm", "package": package, "main": self.id, "finish": finish });
         let pins = json!({ "private": true, "dependencies": { package: version } });
-        self.offer(way, json!({ "needs": ["node"], "source": [source] }), Some(&pins))
+        self.offer(
+            way,
+            json!({ "needs": ["node"], "source": [source] }),
+            Some(&pins),
+        )
     }
 
     fn uvx(&self, way: &Way) -> Result<Offer> {
@@ -153,13 +171,17 @@ impl Written {
 
     /// A tag such as `latest` gives way to the entry's own version.
     fn package<'a>(&'a self, way: &'a Way, form: &Regex) -> Result<(&'a str, &'a str)> {
-        let found = form.captures(&way.package).and_then(|it| Some((it.get(1)?, it.get(2))));
+        let found = form
+            .captures(&way.package)
+            .and_then(|it| Some((it.get(1)?, it.get(2))));
         let (name, version) = found
             .ok_or_else(|| Failure::new("`package` is not a name with an optional version"))?;
         let version = version.map(|it| it.as_str()).filter(|it| is_exact(it));
         // npm reads such a version as a file.
         let is_file = |it: &str| {
-            [".tgz", ".tar", ".tar.gz"].iter().any(|end| it.to_lowercase().ends_with(end))
+            [".tgz", ".tar", ".tar.gz"]
+                .iter()
+                .any(|end| it.to_lowercase().ends_with(end))
         };
         let version = version.unwrap_or(&self.version);
         if is_file(version) {
@@ -178,7 +200,12 @@ impl Written {
                 text::quoted(name)
             )));
         }
-        if way.args.iter().chain(way.env.values()).any(|it| it.contains('\0')) {
+        if way
+            .args
+            .iter()
+            .chain(way.env.values())
+            .any(|it| it.contains('\0'))
+        {
             return Err(Failure::new("`args` or `env` holds a NUL byte"));
         }
         if !way.env.is_empty() {
@@ -186,17 +213,26 @@ impl Written {
         }
         let name =
             Id::try_from(part_name(&self.id)).map_err(|_| Failure::new("`id` is too long"))?;
-        let manifest = Format::Toml.print(&manifest).context(|| "cannot write its part")?;
+        let manifest = Format::Toml
+            .print(&manifest)
+            .context(|| "cannot write its part")?;
         let mut files = BTreeMap::from([(MANIFEST, manifest)]);
         files.extend(pins.map(|pins| (PACKAGE, format!("{pins:#}\n"))));
         let part = Part::parse(name.clone(), files, Path::new(&*name))?;
-        Ok(Offer { part, args: way.args.clone() })
+        Ok(Offer {
+            part,
+            args: way.args.clone(),
+        })
     }
 }
 
 /// A part fills in what is between braces, which could make the path absolute.
 fn is_inner(path: &str) -> bool {
-    let steps = || Path::new(path).components().filter(|step| *step != Component::CurDir);
+    let steps = || {
+        Path::new(path)
+            .components()
+            .filter(|step| *step != Component::CurDir)
+    };
     steps().next().is_some()
         && steps().all(|step| matches!(step, Component::Normal(_)))
         && !path.contains(|c: char| c == '{' || c.is_control())

@@ -36,27 +36,42 @@ impl Index {
     /// `from` is a file or an address, of an index or of one entry.
     pub async fn read(from: Option<&str>) -> Result<Self> {
         let origin = from.unwrap_or(PUBLIC);
-        let url = Url::parse(origin).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(origin)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let shown = url.as_ref().map_or(origin.to_owned(), |it| {
             format!("{}{}", it.origin().ascii_serialization(), it.path())
         });
         let text = match &url {
             None => document::read_text(Path::new(origin))?,
             Some(url) => {
-                let body = download(url.clone()).await.context(|| format!("cannot read {shown}"));
+                let body = download(url.clone())
+                    .await
+                    .context(|| format!("cannot read {shown}"));
                 let body = body.map_err(|it| it.with_hint("`--from FILE` takes a saved copy"))?;
                 document::text_from(&body[..]).map_err(|it| it.in_file(Path::new(&shown)))?
             }
         };
-        let entries = match Format::Json.parse(&text).map_err(|it| it.in_file(Path::new(&shown)))? {
+        let entries = match Format::Json
+            .parse(&text)
+            .map_err(|it| it.in_file(Path::new(&shown)))?
+        {
             Value::Object(index) if index.contains_key("agents") => {
                 index["agents"].as_array().cloned().unwrap_or_default()
             }
             entry if entry.get("distribution").is_some() => vec![entry],
-            _ => return Err(Failure::new(format!("{shown} has no `agents`, and is no entry"))),
+            _ => {
+                return Err(Failure::new(format!(
+                    "{shown} has no `agents`, and is no entry"
+                )));
+            }
         };
         let host = url.as_ref().and_then(Destination::of_url);
-        Ok(Self { origin: shown, is_local: host.is_none_or(|it| it.host.is_loopback()), entries })
+        Ok(Self {
+            origin: shown,
+            is_local: host.is_none_or(|it| it.host.is_loopback()),
+            entries,
+        })
     }
 
     pub fn entry(&self, id: &str) -> Result<Entry> {
@@ -75,8 +90,15 @@ impl Index {
 
 async fn download(url: Url) -> std::io::Result<Vec<u8>> {
     let failed = |error: reqwest::Error| std::io::Error::other(error.without_url());
-    let client = net::http_client().timeout(TIMEOUT).build().map_err(failed)?;
-    let response = client.get(url).send().await.and_then(reqwest::Response::error_for_status);
+    let client = net::http_client()
+        .timeout(TIMEOUT)
+        .build()
+        .map_err(failed)?;
+    let response = client
+        .get(url)
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status);
     let (mut response, mut body) = (response.map_err(failed)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         body.extend(chunk);

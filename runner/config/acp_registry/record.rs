@@ -25,7 +25,9 @@ impl FromStr for Key {
     fn from_str(given: &str) -> Result<Self, Self::Err> {
         let expected = "expected VARIABLE=HOST, as in ACME_API_KEY=api.acme.example";
         let (variable, host) = given.split_once('=').ok_or(expected)?;
-        let is_name = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_name = variable
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_');
         // What has no dot is more likely to be the key itself.
         if variable.is_empty() || !is_name || !host.contains('.') || host.contains('*') {
             return Err(expected);
@@ -37,7 +39,10 @@ impl FromStr for Key {
                 "a host on this computer needs a `urlEnv` in the record's `machine.broker`",
             );
         }
-        Ok(Self { variable: variable.to_owned(), address })
+        Ok(Self {
+            variable: variable.to_owned(),
+            address,
+        })
     }
 }
 
@@ -55,7 +60,9 @@ impl Entry {
             Err(error) if error.is_missing() => return Ok(None),
             text => text?,
         };
-        let record = Format::Json.parse(&text).map_err(|problem| problem.in_file(&path))?;
+        let record = Format::Json
+            .parse(&text)
+            .map_err(|problem| problem.in_file(&path))?;
         if record["config"]["machine"]["part"] != part_name(id) {
             return Err(Failure::new(format!("you have a record {id} of your own"))
                 .with_hint(format!("`acp-runner agents rm {id}` removes it")));
@@ -67,9 +74,13 @@ impl Entry {
 /// Returns a sentence for each thing of an earlier record's that was replaced.
 pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> Result<Vec<String>> {
     let (id, part) = (&entry.id, &offer.part);
-    let (earlier, folder) =
-        (entry.earlier_record(catalog)?, Part::own_folder(&catalog.home).join(&*part.name));
-    let before = Format::Json.parse(earlier.as_deref().unwrap_or("{}")).unwrap_or_default();
+    let (earlier, folder) = (
+        entry.earlier_record(catalog)?,
+        Part::own_folder(&catalog.home).join(&*part.name),
+    );
+    let before = Format::Json
+        .parse(earlier.as_deref().unwrap_or("{}"))
+        .unwrap_or_default();
     let has_moved = Part::files_in(&folder).ok().as_ref() != Some(&part.files);
 
     // Nobody knows where such an agent keeps its sign-in, so its whole home is its state.
@@ -85,10 +96,15 @@ pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> R
     let mut notes = Vec::new();
     let args = &before["config"]["args"];
     if earlier.is_some() && has_moved && *args != json!(offer.args) {
-        notes.push(text::one_line(&format!("its arguments were {args}, and are now the entry's")));
+        notes.push(text::one_line(&format!(
+            "its arguments were {args}, and are now the entry's"
+        )));
         record["config"]["args"] = json!(offer.args);
     }
-    let mut variables = before["config"]["keys"].as_array().cloned().unwrap_or_default();
+    let mut variables = before["config"]["keys"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     for Key { variable, address } in keys {
         if !variables.contains(&Value::from(&**variable)) {
             variables.push(variable.as_str().into());
@@ -117,7 +133,10 @@ pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> R
 pub fn remove_part(catalog: &Catalog, id: &str) -> Result<()> {
     let name = part_name(id);
     let folder = Part::own_folder(&catalog.home).join(&name);
-    let records = catalog.ids()?.into_iter().filter_map(|id| catalog.path_of(&id));
+    let records = catalog
+        .ids()?
+        .into_iter()
+        .filter_map(|id| catalog.path_of(&id));
     let mut texts = records.filter_map(|path| document::read_text(&path).ok());
     if folder.is_dir() && !texts.any(|text| text.contains(&format!("\"{name}\""))) {
         std::fs::remove_dir_all(&folder)

@@ -124,12 +124,17 @@ pub struct Surroundings<'a> {
 
 impl Agent {
     pub(super) fn resolve(record: Record, around: &Surroundings) -> Result<Self, Problem> {
-        let Record { id, owner, config, .. } = record;
+        let Record {
+            id, owner, config, ..
+        } = record;
         let (base, row) = find_row(&id, config.base.as_deref())?;
         let (under, settings) = (row.config.clone(), around.settings);
 
         let has_own_sign_in = config.authenticate.is_some();
-        let mut machine = config.machine.unwrap_or_default().over(settings.machine.clone());
+        let mut machine = config
+            .machine
+            .unwrap_or_default()
+            .over(settings.machine.clone());
         let mut row_machine = under.machine.unwrap_or_default();
         let state = machine
             .state
@@ -137,7 +142,11 @@ impl Agent {
             .or(row_machine.state.take())
             .map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
         row_machine.env = with_state(row_machine.env, &state);
-        row_machine.seed.iter_mut().flatten().for_each(|seed| seed.of_row = true);
+        row_machine
+            .seed
+            .iter_mut()
+            .flatten()
+            .for_each(|seed| seed.of_row = true);
         let machine = machine.over(row_machine);
         let ports = Ports::of(&machine).over(Ports::default());
 
@@ -147,20 +156,40 @@ impl Agent {
             .chain(&row.model_variables)
             .filter(|name| (around.variable)(name).is_some());
         let is_written = |key: &String| {
-            [&config.env, &machine.env].iter().any(|env| env.contains_key(&Name(key.clone())))
+            [&config.env, &machine.env]
+                .iter()
+                .any(|env| env.contains_key(&Name(key.clone())))
         };
-        let weak_keys = row.login.beats.iter().filter(|key| !is_written(key)).cloned().collect();
+        let weak_keys = row
+            .login
+            .beats
+            .iter()
+            .filter(|key| !is_written(key))
+            .cloned()
+            .collect();
         let mut env = with_state(under.env, &state);
         env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
-        env.extend(config.env.into_iter().chain(machine.env).filter(|entry| !says_nothing(entry)));
+        env.extend(
+            config
+                .env
+                .into_iter()
+                .chain(machine.env)
+                .filter(|entry| !says_nothing(entry)),
+        );
 
         let millis =
             |own: Option<u32>, rows: Option<u32>, default| Millis(own.or(rows).unwrap_or(default));
         let mut agent = Self {
             name: record.name.unwrap_or_else(|| {
-                if row.name.is_empty() { id.to_string() } else { row.name.clone() }
+                if row.name.is_empty() {
+                    id.to_string()
+                } else {
+                    row.name.clone()
+                }
             }),
-            description: record.description.unwrap_or_else(|| row.description.clone()),
+            description: record
+                .description
+                .unwrap_or_else(|| row.description.clone()),
             icon: record.icon,
             owner,
             model: None,
@@ -175,11 +204,17 @@ impl Agent {
             env,
             authenticate: config.authenticate.or(under.authenticate),
             host_tools: config.host_tools.or(settings.host_tools).unwrap_or(true),
-            honours_trust: config.honours_trust.or(under.honours_trust).unwrap_or(false),
+            honours_trust: config
+                .honours_trust
+                .or(under.honours_trust)
+                .unwrap_or(false),
             expose_to_untrusted: config.expose_to_untrusted.unwrap_or(false),
             editor_files: config.editor_files.unwrap_or(false),
             mcp_allow: config.mcp_allow.unwrap_or_default(),
-            tools_changed: config.tools_changed.or(settings.tools_changed).unwrap_or_default(),
+            tools_changed: config
+                .tools_changed
+                .or(settings.tools_changed)
+                .unwrap_or_default(),
             cut_turns: config.cut_turns.unwrap_or_default(),
             modes: config.modes.unwrap_or_default(),
             unreported_client_calls: config.unreported_client_calls.unwrap_or_default(),
@@ -234,7 +269,8 @@ impl Agent {
         let mut weak_keys = std::mem::take(&mut self.weak_keys);
         // A record that names a gateway means the key to go there.
         weak_keys.retain(|key| !shell_keys::is_moved(self, key));
-        self.env.retain(|Name(name), _| !(self.has_sign_in && weak_keys.contains(name)));
+        self.env
+            .retain(|Name(name), _| !(self.has_sign_in && weak_keys.contains(name)));
         self.weak_keys = weak_keys;
         self.stray_keys = shell_keys::leave_out_strays(self, around);
         self.adopt_default_key(around);
@@ -248,7 +284,9 @@ impl Agent {
     }
 
     pub fn choose_model(&mut self, model: String) {
-        self.folders.iter_mut().for_each(|it| it.agent.choose_model(model.clone()));
+        self.folders
+            .iter_mut()
+            .for_each(|it| it.agent.choose_model(model.clone()));
         if let Some(variable) = self.row.model_variables.first() {
             self.set(variable, model.clone());
         }
@@ -256,7 +294,8 @@ impl Agent {
     }
 
     pub fn set(&mut self, variable: &str, value: String) {
-        self.env.insert(Name(variable.to_owned()), Source::Literal(value));
+        self.env
+            .insert(Name(variable.to_owned()), Source::Literal(value));
     }
 
     pub fn sets(&self, variable: &str) -> bool {
@@ -264,7 +303,10 @@ impl Agent {
     }
 
     pub fn takes_from_environment(&self, variable: &str) -> bool {
-        matches!(self.env.get(&Name(variable.to_owned())), Some(Source::FromEnv(_)))
+        matches!(
+            self.env.get(&Name(variable.to_owned())),
+            Some(Source::FromEnv(_))
+        )
     }
 
     /// Each secret variable that has a value, and whether the broker keeps that on the host.
@@ -293,33 +335,43 @@ impl Agent {
 
     /// Whether a stored key stays on the host, and so serves in an untrusted folder too.
     pub fn brokers_key(&self) -> bool {
-        self.key_variables.first().is_some_and(|key| self.machine.broker.contains_key(key))
+        self.key_variables
+            .first()
+            .is_some_and(|key| self.machine.broker.contains_key(key))
     }
 
     /// The secret that serves as the key with no record to name it.
     pub fn default_secret(&self) -> SecretName {
-        format!("host:{}", self.id).parse().expect("an id is a valid name for a secret")
+        format!("host:{}", self.id)
+            .parse()
+            .expect("an id is a valid name for a secret")
     }
 
     fn adopt_default_key(&mut self, around: &Surroundings) {
         self.has_stored_key =
             !self.key_variables.is_empty() && (around.in_vault)(&self.default_secret());
         if self.has_stored_key && self.keys().next().is_none() {
-            self.env
-                .insert(Name(self.key_variables[0].clone()), Source::Vault(self.default_secret()));
+            self.env.insert(
+                Name(self.key_variables[0].clone()),
+                Source::Vault(self.default_secret()),
+            );
         }
     }
 
     /// How to give the agent a key, if it takes one.
     pub fn key_hint(&self) -> Option<String> {
         let (key, secret) = (self.key_variables.first()?, self.default_secret());
-        Some(format!("set {key}, or store it with `acp-runner vault set {secret}`"))
+        Some(format!(
+            "set {key}, or store it with `acp-runner vault set {secret}`"
+        ))
     }
 
     /// How to give the agent a key or a sign-in.
     pub fn sign_in_hint(&self) -> String {
         let login = format!("sign in with `acp-runner login {}`", self.id);
-        let Some(key) = self.key_hint() else { return login };
+        let Some(key) = self.key_hint() else {
+            return login;
+        };
         if self.base.is_some() && self.row.login.command.is_empty() {
             key
         } else {
@@ -364,8 +416,10 @@ fn resolve_seeds(seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
             "" | "." | "./" => Some(".".to_owned()),
             below => tidy(below),
         });
-        seed.target = target
-            .ok_or(Problem::Seed { index, problem: "needs a `target` inside the state folder" })?;
+        seed.target = target.ok_or(Problem::Seed {
+            index,
+            problem: "needs a `target` inside the state folder",
+        })?;
         Ok(seed)
     };
     seeds.into_iter().enumerate().map(resolve).collect()
@@ -373,7 +427,10 @@ fn resolve_seeds(seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
 
 fn key_variables(named: Vec<Name>, row: &Row) -> Vec<String> {
     let named = named.into_iter().map(|Name(name)| name);
-    named.filter(|it| !row.keys.contains(it)).chain(row.keys.iter().cloned()).collect()
+    named
+        .filter(|it| !row.keys.contains(it))
+        .chain(row.keys.iter().cloned())
+        .collect()
 }
 
 /// A command is where a program would come from, and a free environment can run one too.
@@ -393,14 +450,26 @@ pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
         ("mcpAllow", config.mcp_allow.is_some()),
         ("exposeToUntrusted", config.expose_to_untrusted.is_some()),
     ];
-    let field = fields.into_iter().find(|(_, is_set)| *is_set).map(|(field, _)| field.to_owned());
-    let variable = config.env.iter().find_map(|(Name(name), source)| match source {
-        Source::FromEnv(_) => Some(format!("env.{name}.fromEnv")),
-        _ => (!env::is_key_variable(name)).then(|| format!("env.{name}")),
-    });
-    field.or(variable).map_or(Ok(()), |field| Err(Problem::HostOnly(field)))
+    let field = fields
+        .into_iter()
+        .find(|(_, is_set)| *is_set)
+        .map(|(field, _)| field.to_owned());
+    let variable = config
+        .env
+        .iter()
+        .find_map(|(Name(name), source)| match source {
+            Source::FromEnv(_) => Some(format!("env.{name}.fromEnv")),
+            _ => (!env::is_key_variable(name)).then(|| format!("env.{name}")),
+        });
+    field
+        .or(variable)
+        .map_or(Ok(()), |field| Err(Problem::HostOnly(field)))
 }
 
 fn show_variables<S: serde::Serializer>(variables: &Variables, out: S) -> Result<S::Ok, S::Error> {
-    out.collect_map(variables.iter().map(|(Name(name), source)| (name, source.shown(name))))
+    out.collect_map(
+        variables
+            .iter()
+            .map(|(Name(name), source)| (name, source.shown(name))),
+    )
 }

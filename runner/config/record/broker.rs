@@ -62,7 +62,8 @@ impl TryFrom<String> for Address {
                 && url.query().is_none()
         };
         let url = Url::parse(text.trim()).ok().filter(is_plain);
-        url.map(Self).ok_or("expected an http:// or https:// address with no user or query")
+        url.map(Self)
+            .ok_or("expected an http:// or https:// address with no user or query")
     }
 }
 
@@ -77,14 +78,20 @@ impl TryFrom<Value> for Brokers {
 
     fn try_from(value: Value) -> Result<Self, String> {
         if let Value::Bool(is_on) = value {
-            return Ok(Self { is_off: !is_on, entries: BTreeMap::new() });
+            return Ok(Self {
+                is_off: !is_on,
+                entries: BTreeMap::new(),
+            });
         }
         let mut entries: BTreeMap<Name, Entry> =
             document::from_value(&value).map_err(|error| error.to_string())?;
         for entry in entries.values_mut() {
             entry.upstream = entry.upstream.take().or(entry.address.clone());
         }
-        Ok(Self { is_off: false, entries })
+        Ok(Self {
+            is_off: false,
+            entries,
+        })
     }
 }
 
@@ -141,7 +148,10 @@ impl Brokers {
             };
             let entry = Entry {
                 // An entry that says how to tell the agent its address asks for a bridged port.
-                address: own.address.clone().or(other.address.filter(|_| !own.tells_the_agent())),
+                address: own
+                    .address
+                    .clone()
+                    .or(other.address.filter(|_| !own.tells_the_agent())),
                 upstream: own.upstream.or(other.upstream),
                 url_env: own.url_env.or(other.url_env),
                 paths: own.paths.or(other_paths),
@@ -160,9 +170,14 @@ impl Brokers {
 
     pub(super) fn resolve(self) -> Result<BTreeMap<String, Broker>, Problem> {
         let resolve = |(Name(key), entry): (Name, Entry)| {
-            let needs = |what| Problem::Broker { key: key.clone(), needs: what };
-            let upstream =
-                entry.upstream.clone().ok_or_else(|| needs("an `upstream` or an `address`"))?;
+            let needs = |what| Problem::Broker {
+                key: key.clone(),
+                needs: what,
+            };
+            let upstream = entry
+                .upstream
+                .clone()
+                .ok_or_else(|| needs("an `upstream` or an `address`"))?;
             let broker = Broker {
                 address: entry
                     .address
@@ -180,7 +195,12 @@ impl Brokers {
                 env: entry.env.unwrap_or_default(),
             };
             let others = broker.also.iter().filter_map(|other| other.paths.as_ref());
-            let mut paths = broker.paths.iter().chain(others).flatten().chain(&broker.open);
+            let mut paths = broker
+                .paths
+                .iter()
+                .chain(others)
+                .flatten()
+                .chain(&broker.open);
             if paths.any(|path| !path.starts_with('/')) {
                 return Err(needs("`paths` that start with /"));
             }
@@ -204,18 +224,30 @@ impl Broker {
     /// The same API at another upstream.
     pub fn at(&self, upstream: &str) -> Result<Self, &'static str> {
         let upstream = upstream.to_owned().try_into()?;
-        let paths = self.paths.as_ref().map(|paths| moved(paths, &self.upstream, &upstream));
-        Ok(Self { upstream, paths, ..self.clone() })
+        let paths = self
+            .paths
+            .as_ref()
+            .map(|paths| moved(paths, &self.upstream, &upstream));
+        Ok(Self {
+            upstream,
+            paths,
+            ..self.clone()
+        })
     }
 }
 
 fn moved(paths: &[String], from: &Address, to: &Address) -> Vec<String> {
-    paths.iter().map(|path| moved_path(path, &from.0, &to.0)).collect()
+    paths
+        .iter()
+        .map(|path| moved_path(path, &from.0, &to.0))
+        .collect()
 }
 
 /// A path below one base address, as it is below another.
 pub fn moved_path(path: &str, from: &Url, to: &Url) -> String {
     let [from, to] = [from, to].map(|url| url.path().trim_end_matches('/'));
-    let below = path.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let below = path
+        .strip_prefix(from)
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'));
     format!("{to}/{}", below.unwrap_or(path).trim_start_matches('/'))
 }

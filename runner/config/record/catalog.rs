@@ -29,9 +29,10 @@ impl State {
     pub fn of<T>(outcome: &Result<T, Error>) -> Self {
         match outcome {
             Ok(_) => Self::Ready,
-            Err(Error::Bad { problem: Problem::OtherEngine(_) | Problem::NoMachine, .. }) => {
-                Self::Unavailable
-            }
+            Err(Error::Bad {
+                problem: Problem::OtherEngine(_) | Problem::NoMachine,
+                ..
+            }) => Self::Unavailable,
             Err(_) => Self::Invalid,
         }
     }
@@ -89,7 +90,9 @@ impl Catalog {
                 .and_then(Iterator::collect)
                 .context(|| format!("cannot list {}", folder.display()))?,
         };
-        let names = files.iter().map(|file| file.file_name().to_string_lossy().into_owned());
+        let names = files
+            .iter()
+            .map(|file| file.file_name().to_string_lossy().into_owned());
         // Editors and macOS leave hidden files beside the real ones.
         let records = names
             .filter(|name| !name.starts_with('.'))
@@ -116,7 +119,11 @@ impl Catalog {
         let around = Surroundings {
             settings: &self.settings,
             variable: &|name| std::env::var(name).ok().filter(|value| !value.is_empty()),
-            in_vault: &|name| self.vault.names().is_ok_and(|names| names.contains_key(name)),
+            in_vault: &|name| {
+                self.vault
+                    .names()
+                    .is_ok_and(|names| names.contains_key(name))
+            },
         };
         let resolve = || {
             let in_folders = folders::resolve(&record, &around, &self.home)?;
@@ -130,10 +137,17 @@ impl Catalog {
             .image
             .as_ref()
             .filter(|_| self.settings.engine == super::EngineKind::Kubernetes);
-        let named =
-            self.image.as_ref().or(of_cluster).map(|image| image.replace("{agent}", &agent.id));
+        let named = self
+            .image
+            .as_ref()
+            .or(of_cluster)
+            .map(|image| image.replace("{agent}", &agent.id));
         let hidden = folders::hidden(&self.settings, &self.home);
-        for each in in_folders.iter_mut().map(|it| &mut it.agent).chain([&mut agent]) {
+        for each in in_folders
+            .iter_mut()
+            .map(|it| &mut it.agent)
+            .chain([&mut agent])
+        {
             each.machine.image = named.clone().or(each.machine.image.take());
             each.machine.hide.extend(hidden.clone());
         }
@@ -147,13 +161,20 @@ impl Catalog {
         self.check_machine(agent)?;
         if let Some(stray) = agent.stray_keys.first().filter(|_| agent.lacks_key()) {
             let problem = Problem::StrayKey(stray.clone().into());
-            return Err(Error::Bad { id: agent.id.clone(), problem });
+            return Err(Error::Bad {
+                id: agent.id.clone(),
+                problem,
+            });
         }
         let check = |(Name(variable), source): (&Name, &Source)| match source {
             Source::Literal(_) => Ok(()),
             Source::FromEnv(name) => env::from_env(variable, name).map(drop),
             Source::Vault(name)
-                if self.vault.names().map_err(Problem::Secret)?.contains_key(name) =>
+                if self
+                    .vault
+                    .names()
+                    .map_err(Problem::Secret)?
+                    .contains_key(name) =>
             {
                 Ok(())
             }
@@ -163,21 +184,33 @@ impl Catalog {
             .env
             .iter()
             .try_for_each(check)
-            .map_err(|problem| Error::Bad { id: agent.id.clone(), problem })
+            .map_err(|problem| Error::Bad {
+                id: agent.id.clone(),
+                problem,
+            })
     }
 
     pub fn check_machine(&self, agent: &Agent) -> Result<(), Error> {
         let checked = match (&agent.machine.part, &agent.machine.image) {
             (None, None) => Err(Problem::NoMachine),
-            (Some(part), _) => Part::named(&self.home, part).map(drop).map_err(Problem::Part),
+            (Some(part), _) => Part::named(&self.home, part)
+                .map(drop)
+                .map_err(Problem::Part),
             (None, Some(_)) => Ok(()),
         };
-        checked.map_err(|problem| Error::Bad { id: agent.id.clone(), problem })
+        checked.map_err(|problem| Error::Bad {
+            id: agent.id.clone(),
+            problem,
+        })
     }
 
     fn read(&self, id: &str) -> Result<Record, Error> {
         let path = self.path_of(id).ok_or_else(|| self.unknown(id))?;
-        let text = match self.given.get(id).cloned().map_or_else(|| document::read_text(&path), Ok)
+        let text = match self
+            .given
+            .get(id)
+            .cloned()
+            .map_or_else(|| document::read_text(&path), Ok)
         {
             Err(error) if error.is_missing() && Row::named(id).is_some() => {
                 json!({ "id": id, "engine": "acp", "owner": "host" }).to_string()
@@ -188,10 +221,14 @@ impl Catalog {
         let record = parse(&path, &text)?;
         match Id::try_from(id.to_owned()) {
             Ok(id) if id == record.id => Ok(record),
-            Ok(id) => Err(Error::Bad { id, problem: Problem::Misnamed(record.id) }),
-            Err(_) => {
-                Err(Error::Bad { id: record.id.clone(), problem: Problem::Misnamed(record.id) })
-            }
+            Ok(id) => Err(Error::Bad {
+                id,
+                problem: Problem::Misnamed(record.id),
+            }),
+            Err(_) => Err(Error::Bad {
+                id: record.id.clone(),
+                problem: Problem::Misnamed(record.id),
+            }),
         }
     }
 
@@ -208,11 +245,16 @@ impl Catalog {
 pub(super) fn parse(path: &Path, text: &str) -> Result<Record, Error> {
     let header: Record<Value> =
         document::parse(Format::Json, text).map_err(|problem| problem.in_file(path))?;
-    let bad = |problem| Error::Bad { id: header.id.clone(), problem };
+    let bad = |problem| Error::Bad {
+        id: header.id.clone(),
+        problem,
+    };
     if header.engine != "acp" {
         return Err(bad(Problem::OtherEngine(header.engine.clone())));
     }
-    let value = Format::Json.parse(text).map_err(|problem| problem.in_file(path))?;
+    let value = Format::Json
+        .parse(text)
+        .map_err(|problem| problem.in_file(path))?;
     let record: Record =
         document::from_value(&value).map_err(|error| bad(Problem::Field(error)))?;
     agent::check_owner(&record.owner, &record.config).map_err(bad)?;

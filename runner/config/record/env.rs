@@ -27,20 +27,34 @@ const VENDOR_KEYS: [&str; 13] = [
     "OPENAI_API_KEY",
     "WINDSURF_API_KEY",
 ];
-const SECRET_WORDS: [&str; 7] =
-    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "AUTHORIZATION"];
+const SECRET_WORDS: [&str; 7] = [
+    "KEY",
+    "APIKEY",
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "CREDENTIALS",
+    "AUTHORIZATION",
+];
 
 pub fn is_key_variable(name: &str) -> bool {
     VENDOR_KEYS.contains(&name) || Row::all().any(|row| row.keys.iter().any(|key| key == name))
 }
 
 pub fn key_variables() -> std::collections::BTreeSet<&'static str> {
-    Row::all().flat_map(|row| row.keys.iter().map(String::as_str)).chain(VENDOR_KEYS).collect()
+    Row::all()
+        .flat_map(|row| row.keys.iter().map(String::as_str))
+        .chain(VENDOR_KEYS)
+        .collect()
 }
 
 /// Whether a value written under this name is to be treated as a secret.
 pub fn holds_secret(name: &str, value: &str) -> bool {
-    let last_word = name.rsplit(['_', '-']).next().unwrap_or(name).to_uppercase();
+    let last_word = name
+        .rsplit(['_', '-'])
+        .next()
+        .unwrap_or(name)
+        .to_uppercase();
     // `GOOGLE_APPLICATION_CREDENTIALS=/a/file` says where a secret is, and is none itself.
     let is_path = value.starts_with('/') && last_word == "CREDENTIALS";
     !value.is_empty() && SECRET_WORDS.contains(&last_word.as_str()) && !is_path
@@ -98,13 +112,19 @@ impl TryFrom<Value> for Source {
                 Err("a variable cannot hold a NUL byte".into())
             }
             Value::String(text) => Ok(Self::Literal(text)),
-            Value::Object(_) => match document::from_value(&value)
-                .map_err(|error| error.to_string())?
-            {
-                Reference { from_env: Some(Name(name)), secret: None } => Ok(Self::FromEnv(name)),
-                Reference { from_env: None, secret: Some(name) } => Ok(Self::Vault(name)),
-                _ => Err(expected()),
-            },
+            Value::Object(_) => {
+                match document::from_value(&value).map_err(|error| error.to_string())? {
+                    Reference {
+                        from_env: Some(Name(name)),
+                        secret: None,
+                    } => Ok(Self::FromEnv(name)),
+                    Reference {
+                        from_env: None,
+                        secret: Some(name),
+                    } => Ok(Self::Vault(name)),
+                    _ => Err(expected()),
+                }
+            }
             _ => Err(expected()),
         }
     }
@@ -160,7 +180,9 @@ impl Environment {
     }
 
     pub fn get(&self, variable: &str) -> Option<&str> {
-        self.iter().find(|(name, _)| *name == variable).map(|(_, value)| value)
+        self.iter()
+            .find(|(name, _)| *name == variable)
+            .map(|(_, value)| value)
     }
 
     /// Gives a variable a value that is no secret.
@@ -175,8 +197,15 @@ impl Environment {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let plain = self.plain.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        plain.chain(self.secret.iter().map(|(name, secret)| (name.as_str(), secret.expose())))
+        let plain = self
+            .plain
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        plain.chain(
+            self.secret
+                .iter()
+                .map(|(name, secret)| (name.as_str(), secret.expose())),
+        )
     }
 }
 

@@ -30,7 +30,12 @@ pub struct InFolder {
 impl Ports {
     pub(super) fn of(block: &MachineBlock) -> Self {
         Self {
-            reached: block.ports.iter().flatten().map(|port| port.get()).collect(),
+            reached: block
+                .ports
+                .iter()
+                .flatten()
+                .map(|port| port.get())
+                .collect(),
             published: block.publish.clone().unwrap_or_default(),
         }
     }
@@ -75,7 +80,11 @@ pub(super) fn resolve(
             record.config.machine = Some((*block).clone().over(under));
         }
         let agent = Agent::resolve(record, around)?;
-        Ok(InFolder { path: path.clone(), ports: Ports::of(own), agent })
+        Ok(InFolder {
+            path: path.clone(),
+            ports: Ports::of(own),
+            agent,
+        })
     };
     entries.iter().map(in_folder).collect()
 }
@@ -86,13 +95,17 @@ pub(super) fn hidden(settings: &Settings, home: &Home) -> Vec<InnerPath> {
         let whole = |it: &InnerPath| InnerPath(folder.join(&it.0).to_string_lossy().into_owned());
         block.hide.iter().map(whole).collect::<Vec<_>>()
     };
-    entries(settings, home).into_iter().flat_map(of_entry).collect()
+    entries(settings, home)
+        .into_iter()
+        .flat_map(of_entry)
+        .collect()
 }
 
 fn entries<'a>(settings: &'a Settings, home: &Home) -> Vec<(PathBuf, &'a MachineBlock)> {
     let entries = settings.folders.iter();
-    let mut entries: Vec<_> =
-        entries.map(|(path, it)| (resolve_existing(&home.expand(path)), &it.machine)).collect();
+    let mut entries: Vec<_> = entries
+        .map(|(path, it)| (resolve_existing(&home.expand(path)), &it.machine))
+        .collect();
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     entries
 }
@@ -100,8 +113,12 @@ fn entries<'a>(settings: &'a Settings, home: &Home) -> Vec<(PathBuf, &'a Machine
 impl Settings {
     /// The tools that the settings for every agent name in `folder`.
     pub fn tools_in(&self, folder: &Path, home: &Home) -> Option<Tools> {
-        let own = entries(self, home).into_iter().filter(|(above, _)| folder.starts_with(above));
-        own.fold(self.machine.tools.clone(), |under, (_, it)| Tools::over(it.tools.clone(), under))
+        let own = entries(self, home)
+            .into_iter()
+            .filter(|(above, _)| folder.starts_with(above));
+        own.fold(self.machine.tools.clone(), |under, (_, it)| {
+            Tools::over(it.tools.clone(), under)
+        })
     }
 }
 

@@ -212,7 +212,10 @@ impl Settings {
     /// Reads `config.json`, and lays over it the engine that the command line chose.
     pub fn read(home: &Home) -> Result<Self, document::Error> {
         let settings: Self = document::read_or_default(&home.config.join("config.json"))?;
-        Ok(Self { engine: EngineKind::chosen().unwrap_or(settings.engine), ..settings })
+        Ok(Self {
+            engine: EngineKind::chosen().unwrap_or(settings.engine),
+            ..settings
+        })
     }
 }
 

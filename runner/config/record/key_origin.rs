@@ -7,8 +7,11 @@ impl Agent {
     /// One word for a table: `shell`, `vault`, `record`, `sign-in` or `none`. An agent that takes
     /// no key has none of them.
     pub fn key_kind(&self) -> Option<&'static str> {
-        let variable =
-            self.keys().next().map(String::as_str).or(self.secrets().next().map(|it| it.0));
+        let variable = self
+            .keys()
+            .next()
+            .map(String::as_str)
+            .or(self.secrets().next().map(|it| it.0));
         Some(match variable.and_then(|it| self.source_of(it)) {
             Some(Source::FromEnv(_)) => "shell",
             Some(Source::Vault(_)) => "vault",
@@ -26,11 +29,14 @@ impl Agent {
     /// Where the key in `variable` comes from, and how to replace it.
     pub fn key_origin(&self, variable: &str) -> [String; 2] {
         // A key may have been moved to another variable for the way that it begins.
-        let source = self.source_of(variable).or_else(|| self.source_of(self.keys().next()?));
+        let source = self
+            .source_of(variable)
+            .or_else(|| self.source_of(self.keys().next()?));
         match source {
-            Some(Source::FromEnv(name)) => {
-                [format!("{name} in your shell"), format!("set {name} to another, and start again")]
-            }
+            Some(Source::FromEnv(name)) => [
+                format!("{name} in your shell"),
+                format!("set {name} to another, and start again"),
+            ],
             Some(Source::Vault(name)) => [
                 format!("{name} in the vault"),
                 format!("store another with `acp-runner vault set {name}`, and start again"),
@@ -47,9 +53,14 @@ impl Agent {
         let secret = self.default_secret();
         let is_used =
             |key: &String| matches!(self.source_of(key), Some(Source::Vault(it)) if *it == secret);
-        let variable =
-            self.keys().next().filter(|_| self.has_stored_key && !self.keys().any(is_used))?;
+        let variable = self
+            .keys()
+            .next()
+            .filter(|_| self.has_stored_key && !self.keys().any(is_used))?;
         let [origin, _] = self.key_origin(variable);
-        Some(format!("{} uses the key from {origin}, and not {secret} in the vault.", self.id))
+        Some(format!(
+            "{} uses the key from {origin}, and not {secret} in the vault.",
+            self.id
+        ))
     }
 }

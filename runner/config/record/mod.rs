@@ -57,7 +57,12 @@ pub struct StrayKey {
 
 impl StrayKey {
     pub fn hint(&self) -> String {
-        let Self { id, variable, field, .. } = self;
+        let Self {
+            id,
+            variable,
+            field,
+            ..
+        } = self;
         format!(
             r#"unset {variable}, or use its address with `acp-runner agents put` and the record {{"id": "{id}", "engine": "acp", "owner": "host", "config": {{"env": {{"{field}": "ADDRESS"}}}}}}"#
         )
@@ -87,7 +92,10 @@ pub enum Problem {
     #[error("`config.machine.broker.{key}` needs {needs}")]
     Broker { key: String, needs: &'static str },
     #[error("{variable} is to come from {source_name}, which is not set")]
-    Unset { variable: String, source_name: String },
+    Unset {
+        variable: String,
+        source_name: String,
+    },
     #[error("{0}")]
     StrayKey(Box<StrayKey>),
     #[error("{0}")]

@@ -27,7 +27,10 @@ impl Catalog {
     pub fn put(&self, origin: &Path, text: &str) -> Result<Stored> {
         let id = match catalog::parse(origin, text) {
             Ok(record) => record.id,
-            Err(Error::Bad { id, problem: Problem::OtherEngine(_) }) => id,
+            Err(Error::Bad {
+                id,
+                problem: Problem::OtherEngine(_),
+            }) => id,
             Err(refusal) => return Err(refusal.into()),
         };
         let path = self.path_of(&id).expect("an id is a valid file name");
@@ -36,20 +39,29 @@ impl Catalog {
             .ok()
             .and_then(|text| Format::Json.parse(&text).ok())
             .unwrap_or_default();
-        let written = Format::Json.parse(text).map_err(|problem| problem.in_file(origin))?;
+        let written = Format::Json
+            .parse(text)
+            .map_err(|problem| problem.in_file(origin))?;
         let root = CstRootNode::parse(text, &document::json_options())
             .context(|| origin.display().to_string())?;
 
         let mut moved = Vec::new();
         for block in VARIABLE_BLOCKS {
             let pointer = format!("/config/{}", block.join("/"));
-            let config = root.object_value().and_then(|record| record.object_value("config"));
-            let Some(node) = block.iter().fold(config, |node, step| node?.object_value(step))
+            let config = root
+                .object_value()
+                .and_then(|record| record.object_value("config"));
+            let Some(node) = block
+                .iter()
+                .fold(config, |node, step| node?.object_value(step))
             else {
                 continue;
             };
-            let literals =
-                written.pointer(&pointer).and_then(Value::as_object).into_iter().flatten();
+            let literals = written
+                .pointer(&pointer)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
             for (variable, value) in
                 literals.filter_map(|(name, value)| Some((name, value.as_str()?)))
             {
@@ -61,7 +73,9 @@ impl Catalog {
                     name.to_string()
                 } else if let (true, Some(kept)) = (
                     value.is_empty(),
-                    before.pointer(&pointer).and_then(|block| block[variable]["$secret"].as_str()),
+                    before
+                        .pointer(&pointer)
+                        .and_then(|block| block[variable]["$secret"].as_str()),
                 ) {
                     // A form that was never shown the key sends it back empty.
                     kept.to_owned()
@@ -80,11 +94,14 @@ impl Catalog {
     /// Removes a record, and the secrets moved out of it that no other record names.
     pub fn remove(&self, id: &str) -> Result<()> {
         let _lock = self.lock_records()?;
-        let Some(path) = self.path_of(id).filter(|path| path.symlink_metadata().is_ok()) else {
+        let Some(path) = self
+            .path_of(id)
+            .filter(|path| path.symlink_metadata().is_ok())
+        else {
             return Err(match super::Row::named(id) {
-                Some(_) => {
-                    Failure::new(format!("{id} is a shipped row, and has no record to remove"))
-                }
+                Some(_) => Failure::new(format!(
+                    "{id} is a shipped row, and has no record to remove"
+                )),
                 None => self.unknown(id).into(),
             });
         };
@@ -95,7 +112,9 @@ impl Catalog {
             .into_iter()
             .filter_map(|id| self.path_of(&id))
             .chain([self.home.config.join("config.json")]);
-        let others: String = files.filter_map(|path| document::read_text(&path).ok()).collect();
+        let others: String = files
+            .filter_map(|path| document::read_text(&path).ok())
+            .collect();
         let names = self.vault.names()?;
         let mut orphans = names.keys().filter(|name| {
             name.as_str().starts_with(&prefix(id)) && !others.contains(name.as_str())

@@ -196,14 +196,18 @@ pub enum CheckStep {
 /// Fills in the blanks of every string and every name in one of a row's values.
 pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
     let filled = |text: &str| {
-        blanks.iter().fold(text.to_owned(), |text, (blank, it)| text.replace(blank, it))
+        blanks
+            .iter()
+            .fold(text.to_owned(), |text, (blank, it)| text.replace(blank, it))
     };
     match value {
         Value::String(text) => *text = filled(text),
         Value::Array(items) => items.iter_mut().for_each(|item| fill(item, blanks)),
         Value::Object(fields) => {
-            *fields =
-                std::mem::take(fields).into_iter().map(|(name, it)| (filled(&name), it)).collect();
+            *fields = std::mem::take(fields)
+                .into_iter()
+                .map(|(name, it)| (filled(&name), it))
+                .collect();
             fields.values_mut().for_each(|field| fill(field, blanks));
         }
         _ => {}
@@ -226,7 +230,14 @@ impl Row {
 
     /// The row's own broker for a key, which a record may have turned off.
     pub fn broker(&self, key: &str) -> Option<Broker> {
-        self.config.machine.as_ref()?.broker.clone().resolve().ok()?.remove(key)
+        self.config
+            .machine
+            .as_ref()?
+            .broker
+            .clone()
+            .resolve()
+            .ok()?
+            .remove(key)
     }
 
     pub fn ids() -> impl Iterator<Item = &'static str> {

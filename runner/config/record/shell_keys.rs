@@ -17,12 +17,26 @@ pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKe
     for key in &agent.key_variables.clone() {
         let is_inherited =
             matches!(agent.env.get(&Name(key.clone())), Some(Source::FromEnv(from)) if from == key);
-        let broker = || agent.machine.broker.get(key).cloned().or_else(|| agent.row.broker(key));
-        let Some(broker) = is_inherited.then(broker).flatten() else { continue };
-        let Some(upstream) = upstream_of(agent, &broker) else { continue };
+        let broker = || {
+            agent
+                .machine
+                .broker
+                .get(key)
+                .cloned()
+                .or_else(|| agent.row.broker(key))
+        };
+        let Some(broker) = is_inherited.then(broker).flatten() else {
+            continue;
+        };
+        let Some(upstream) = upstream_of(agent, &broker) else {
+            continue;
+        };
         let vendor = key.split('_').next().unwrap_or(key);
-        let variables =
-            broker.url_env.iter().cloned().chain(ENDINGS.map(|end| format!("{vendor}_{end}")));
+        let variables = broker
+            .url_env
+            .iter()
+            .cloned()
+            .chain(ENDINGS.map(|end| format!("{vendor}_{end}")));
         let given: Vec<_> = variables
             .filter_map(|name| Some((destination(&(around.variable)(&name)?)?, name)))
             .collect();
@@ -32,7 +46,13 @@ pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKe
         if let Some((_, variable)) = given.into_iter().next() {
             let field = broker.url_env.clone().unwrap_or_else(|| variable.clone());
             let (id, key) = (agent.id.clone(), key.clone());
-            strays.push(StrayKey { id, key, variable, field, upstream });
+            strays.push(StrayKey {
+                id,
+                key,
+                variable,
+                field,
+                upstream,
+            });
         } else if !has_own_key_for_moved(agent, &broker) {
             continue;
         }
@@ -50,7 +70,11 @@ pub fn is_moved(agent: &Agent, key: &str) -> bool {
 }
 
 fn upstream_of(agent: &Agent, broker: &Broker) -> Option<Destination> {
-    match broker.url_env.as_ref().and_then(|name| agent.env.get(&Name(name.clone()))) {
+    match broker
+        .url_env
+        .as_ref()
+        .and_then(|name| agent.env.get(&Name(name.clone())))
+    {
         Some(Source::Literal(address)) if !address.is_empty() => destination(address),
         // Only the vault knows where that leads.
         Some(Source::Vault(_)) => None,
@@ -64,12 +88,19 @@ fn has_own_key_for_moved(agent: &Agent, broker: &Broker) -> bool {
         let source = agent.env.get(&Name(name.clone()));
         source.is_some_and(|it| !matches!(it, Source::FromEnv(from) if from == name))
     };
-    let mut siblings =
-        agent.machine.broker.iter().filter(|(_, other)| other.url_env == broker.url_env);
+    let mut siblings = agent
+        .machine
+        .broker
+        .iter()
+        .filter(|(_, other)| other.url_env == broker.url_env);
     broker.url_env.as_ref().is_some_and(is_own) && siblings.any(|(key, _)| is_own(key))
 }
 
 fn destination(address: &str) -> Option<Destination> {
-    let scheme = if address.contains("://") { "" } else { "https://" };
+    let scheme = if address.contains("://") {
+        ""
+    } else {
+        "https://"
+    };
     Destination::of_url(&format!("{scheme}{}", address.trim()).parse().ok()?)
 }

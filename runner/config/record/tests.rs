@@ -12,13 +12,19 @@ fn resolve(record: &Value, settings: &Value, set: &[&str]) -> Result<Value, Stri
     let around = Surroundings {
         settings: &document::from_value(settings).unwrap(),
         variable: &|name| {
-            let mut pairs = set.iter().map(|it| it.split_once('=').unwrap_or((it, "set")));
-            pairs.find(|(given, _)| *given == name).map(|(_, value)| value.to_owned())
+            let mut pairs = set
+                .iter()
+                .map(|it| it.split_once('=').unwrap_or((it, "set")));
+            pairs
+                .find(|(given, _)| *given == name)
+                .map(|(_, value)| value.to_owned())
         },
         in_vault: &|name| set.contains(&name.as_str()),
     };
     let agent = Agent::resolve(record.map_err(|error| error.to_string())?, &around);
-    agent.map(|agent| json!(agent)).map_err(|problem| problem.to_string())
+    agent
+        .map(|agent| json!(agent))
+        .map_err(|problem| problem.to_string())
 }
 
 fn record(id: &str, config: &Value) -> Value {
@@ -55,14 +61,24 @@ fn a_record_wins_over_config_json_and_that_over_the_row() {
         "machine": { "image": "own", "allow": ["b.test"], "env": { "B": "inner" } },
     });
     let agent = resolve(&record("work", &config), &settings, &[]).unwrap();
-    assert_eq!([&agent["command"], &agent["args"]], [&json!("gemini"), &json!(["--own"])]);
-    assert_eq!([&agent["hostTools"], &agent["toolsChanged"]], [&json!(true), &json!("list")]);
+    assert_eq!(
+        [&agent["command"], &agent["args"]],
+        [&json!("gemini"), &json!(["--own"])]
+    );
+    assert_eq!(
+        [&agent["hostTools"], &agent["toolsChanged"]],
+        [&json!(true), &json!("list")]
+    );
     let (env, machine) = (&agent["env"], &agent["machine"]);
     assert_eq!([&env["A"], &env["B"], &env["C"]], ["all", "inner", "c"]);
     assert_eq!(env["GEMINI_CLI_HOME"], "/ahpd/work");
     assert_eq!([&machine["part"], &machine["image"]], ["gemini", "own"]);
     assert_eq!(machine["memory"], 1 << 30);
-    assert!(machine["allow"].to_string().ends_with(r#".com","a.test","b.test"]"#));
+    assert!(
+        machine["allow"]
+            .to_string()
+            .ends_with(r#".com","a.test","b.test"]"#)
+    );
 }
 
 #[test]
@@ -78,7 +94,10 @@ fn only_the_host_may_set_what_could_run_a_program() {
     });
     for (field, value) in host_only.as_object().unwrap() {
         let refusal = owned_by_team(json!({ field: value })).unwrap_err();
-        assert!(refusal.contains(&format!("may set `config.{field}")), "{refusal}");
+        assert!(
+            refusal.contains(&format!("may set `config.{field}")),
+            "{refusal}"
+        );
     }
     assert!(
         owned_by_team(json!({ "env": { "WINDSURF_API_KEY": "k" }, "hostTools": false })).is_ok()
@@ -92,10 +111,16 @@ fn a_key_comes_from_the_record_then_the_environment_then_the_vault() {
             .take()
     };
     let both = &["GEMINI_API_KEY", "host:gemini"][..];
-    assert_eq!(key(json!({ "env": { "GEMINI_API_KEY": "literal" } }), both), "****");
+    assert_eq!(
+        key(json!({ "env": { "GEMINI_API_KEY": "literal" } }), both),
+        "****"
+    );
     let template = json!({ "env": { "GEMINI_API_KEY": "" } });
     assert_eq!(key(template, both), json!({ "fromEnv": "GEMINI_API_KEY" }));
-    assert_eq!(key(json!({}), &["host:gemini"]), json!({ "$secret": "host:gemini" }));
+    assert_eq!(
+        key(json!({}), &["host:gemini"]),
+        json!({ "$secret": "host:gemini" })
+    );
     assert_eq!(key(json!({}), &[]), Value::Null);
 }
 
@@ -107,14 +132,23 @@ fn a_sign_in_beats_only_a_key_that_the_record_says_nothing_about() {
         !agent["env"]["OPENAI_API_KEY"].is_null()
     };
     assert!(!has_key(json!({})));
-    assert!(has_key(json!({ "OPENAI_BASE_URL": "https://gateway.test/v1" })));
-    assert!(has_key(json!({ "OPENAI_API_KEY": { "fromEnv": "OPENAI_API_KEY" } })));
+    assert!(has_key(
+        json!({ "OPENAI_BASE_URL": "https://gateway.test/v1" })
+    ));
+    assert!(has_key(
+        json!({ "OPENAI_API_KEY": { "fromEnv": "OPENAI_API_KEY" } })
+    ));
 }
 
 #[test]
 fn every_row_that_check_takes_through_a_turn_names_a_model() {
     let mut scripted = Row::all().filter(|row| row.check.shell.is_some());
-    assert_eq!(scripted.find(|row| row.check.model.is_none()).map(|row| &row.name), None);
+    assert_eq!(
+        scripted
+            .find(|row| row.check.model.is_none())
+            .map(|row| &row.name),
+        None
+    );
 }
 
 #[test]
@@ -146,9 +180,15 @@ fn a_broker_is_laid_over_the_rows_by_field_and_false_turns_it_off() {
         moved["K"],
         json!({ "urlEnv": "U", "upstream": "https://b.test/ai/", "paths": ["/ai/x"] })
     );
-    assert!(broker(json!({ "L": { "urlEnv": "U" } })).unwrap_err().contains("needs an `upstream`"));
     assert!(
-        broker(json!({ "K": { "urlenv": "U" } })).unwrap_err().contains("did you mean `urlEnv`")
+        broker(json!({ "L": { "urlEnv": "U" } }))
+            .unwrap_err()
+            .contains("needs an `upstream`")
+    );
+    assert!(
+        broker(json!({ "K": { "urlenv": "U" } }))
+            .unwrap_err()
+            .contains("did you mean `urlEnv`")
     );
 }
 
@@ -162,8 +202,17 @@ fn paths_that_leave_their_place_are_refused() {
         json!({ "ports": [0] }),
     ];
     for machine in machines {
-        let refusal = resolve(&record("gemini", &json!({ "machine": machine })), &json!({}), &[]);
+        let refusal = resolve(
+            &record("gemini", &json!({ "machine": machine })),
+            &json!({}),
+            &[],
+        );
         let field = machine.as_object().unwrap().keys().next().unwrap();
-        assert!(refusal.unwrap_err().contains(&format!("config.machine.{field}")), "{field}");
+        assert!(
+            refusal
+                .unwrap_err()
+                .contains(&format!("config.machine.{field}")),
+            "{field}"
+        );
     }
 }

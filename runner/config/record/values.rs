@@ -61,10 +61,16 @@ impl TryFrom<String> for InnerPath {
 
 /// Takes out `.` and stray slashes. There is no path if it climbs, or if nothing is left.
 pub fn tidy(path: &str) -> Option<String> {
-    let steps = Path::new(path).components().filter(|step| *step != Component::CurDir);
-    let tidied: PathBuf =
-        steps.map(|step| (step != Component::ParentDir).then_some(step)).collect::<Option<_>>()?;
-    tidied.to_str().filter(|path| !path.is_empty() && !path.contains('\0')).map(str::to_owned)
+    let steps = Path::new(path)
+        .components()
+        .filter(|step| *step != Component::CurDir);
+    let tidied: PathBuf = steps
+        .map(|step| (step != Component::ParentDir).then_some(step))
+        .collect::<Option<_>>()?;
+    tidied
+        .to_str()
+        .filter(|path| !path.is_empty() && !path.contains('\0'))
+        .map(str::to_owned)
 }
 
 /// A port of the machine's and the host's port that reaches it, written as `[HOST_PORT:]PORT`.
@@ -84,7 +90,10 @@ impl FromStr for Published {
             let port = text.trim().parse::<NonZeroU16>().map(u16::from);
             port.map_err(|_| "expected PORT or HOST_PORT:PORT, each from 1 to 65535")
         };
-        Ok(Self { host: port(host)?, machine: port(machine)? })
+        Ok(Self {
+            host: port(host)?,
+            machine: port(machine)?,
+        })
     }
 }
 
@@ -92,13 +101,19 @@ impl TryFrom<Value> for Published {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+        value
+            .as_str()
+            .map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 
 impl From<Published> for Value {
     fn from(Published { host, machine }: Published) -> Self {
-        if host == machine { host.into() } else { format!("{host}:{machine}").into() }
+        if host == machine {
+            host.into()
+        } else {
+            format!("{host}:{machine}").into()
+        }
     }
 }
 
@@ -110,17 +125,24 @@ pub struct Memory(pub i64);
 impl TryFrom<Value> for Memory {
     type Error = &'static str;
 
-    #[expect(clippy::cast_possible_truncation, reason = "a fraction of a byte is nothing")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a fraction of a byte is nothing"
+    )]
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_lowercase);
         let text = text.trim().trim_end_matches('b').trim_end_matches('i');
         let units = [('k', 1), ('m', 2), ('g', 3), ('t', 4)];
         let (number, power) = units
             .iter()
             .find_map(|&(unit, power)| Some((text.strip_suffix(unit)?, power)))
             .unwrap_or((text, 0));
-        let bytes =
-            number.trim().parse::<f64>().map_or(0, |number| (number * 1024_f64.powi(power)) as i64);
+        let bytes = number
+            .trim()
+            .parse::<f64>()
+            .map_or(0, |number| (number * 1024_f64.powi(power)) as i64);
         (bytes >= 6 << 20)
             .then_some(Self(bytes))
             .ok_or("expected a size of at least 6 MiB, such as \"4g\"")
@@ -144,7 +166,10 @@ impl TryFrom<Value> for Cpus {
 }
 
 impl Cpus {
-    #[expect(clippy::cast_possible_truncation, reason = "the range was checked when it was read")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "the range was checked when it was read"
+    )]
     pub fn billionths(self) -> i64 {
         (self.0 * 1e9) as i64
     }

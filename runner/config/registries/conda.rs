@@ -21,18 +21,29 @@ const CHANNEL_FIELDS: [&str; 6] = [
 pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let files = [
         "/etc/conda/.condarc".into(),
-        around.path("XDG_CONFIG_HOME", ".config").join("conda/.condarc"),
+        around
+            .path("XDG_CONFIG_HOME", ".config")
+            .join("conda/.condarc"),
         around.home.expand(".conda/.condarc"),
         around.path("CONDARC", ".condarc"),
         around.path("MAMBARC", ".mambarc"),
     ];
     let mut all = Map::new();
     for path in files {
-        all.extend(read_document(&path, Format::Yaml)?.as_object().cloned().unwrap_or_default());
+        all.extend(
+            read_document(&path, Format::Yaml)?
+                .as_object()
+                .cloned()
+                .unwrap_or_default(),
+        );
     }
     for field in ["channel_alias", "ssl_verify"] {
         let named = |prefix| (around.variable)(&format!("{prefix}_{}", field.to_uppercase()));
-        all.extend(named("MAMBA").or(named("CONDA")).map(|value| (field.into(), value.into())));
+        all.extend(
+            named("MAMBA")
+                .or(named("CONDA"))
+                .map(|value| (field.into(), value.into())),
+        );
     }
     let all = around.expand(&Value::from(all).to_string());
     let whole: Value = all.parse().unwrap_or_default();
@@ -46,11 +57,18 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     settings.put(".condarc", Format::Yaml, &kept);
     settings.mirror = mirror.map(|address| settings.take(&address, None));
     let proxies = &whole["proxy_servers"];
-    settings.proxy = proxies["https"].as_str().or(proxies["http"].as_str()).map(str::to_owned);
+    settings.proxy = proxies["https"]
+        .as_str()
+        .or(proxies["http"].as_str())
+        .map(str::to_owned);
     // It is a file of certificates, or a word such as `false` or `truststore`.
     if let Some(path) = whole["ssl_verify"].as_str().filter(|it| it.contains('/')) {
         let path = around.home.expand(path);
-        settings.authorities += &if path.is_dir() { String::new() } else { read_or_empty(&path)? };
+        settings.authorities += &if path.is_dir() {
+            String::new()
+        } else {
+            read_or_empty(&path)?
+        };
     }
     Ok(())
 }
@@ -65,7 +83,8 @@ fn mirror(settings: &Value) -> Option<String> {
         .or_else(|| below(&settings["custom_channels"][CONDA_FORGE]))
         .or_else(|| {
             listed.find(|it| {
-                it.rsplit_once('/').is_some_and(|(_, last)| last.contains(CONDA_FORGE))
+                it.rsplit_once('/')
+                    .is_some_and(|(_, last)| last.contains(CONDA_FORGE))
                     && it.contains("://")
             })
         })
@@ -78,7 +97,9 @@ fn drop_tokens_of_names(value: &mut Value) {
         Value::String(name) if !name.contains("://") => {
             if let Some((before, rest)) = format!("/{name}").split_once(TOKEN_MARK) {
                 let after = rest.trim_start_matches(|letter| letter != '/');
-                format!("{before}{after}").trim_start_matches('/').clone_into(name);
+                format!("{before}{after}")
+                    .trim_start_matches('/')
+                    .clone_into(name);
             }
         }
         Value::Array(items) => items.iter_mut().for_each(drop_tokens_of_names),

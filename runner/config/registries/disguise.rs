@@ -73,15 +73,22 @@ pub struct StandIns {
 
 impl StandIns {
     pub fn new(salt: String) -> Self {
-        Self { salt, hidden: Vec::new() }
+        Self {
+            salt,
+            hidden: Vec::new(),
+        }
     }
 
     /// Returns the text whose start stands for `real`.
     fn pattern(&mut self, real: &str) -> String {
-        let number = self.hidden.iter().position(|known| known == real).unwrap_or_else(|| {
-            self.hidden.push(real.to_owned());
-            self.hidden.len() - 1
-        });
+        let number = self
+            .hidden
+            .iter()
+            .position(|known| known == real)
+            .unwrap_or_else(|| {
+                self.hidden.push(real.to_owned());
+                self.hidden.len() - 1
+            });
         let mark = digest::short([&self.salt, &number.to_string()]);
         format!("{}-stand-in-", &mark[..4])
     }
@@ -97,7 +104,11 @@ impl Part {
         spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
         spellings.dedup();
         let swap = |real: String| {
-            let seen = pattern.chars().chain(std::iter::repeat('0')).take(real.len()).collect();
+            let seen = pattern
+                .chars()
+                .chain(std::iter::repeat('0'))
+                .take(real.len())
+                .collect();
             Swap { real, seen }
         };
         let is_unique = is_unique(real, host);
@@ -106,11 +117,19 @@ impl Part {
             Secret::new(real);
         }
         let spellings = spellings.into_iter().map(swap).collect();
-        Self { place, spellings, real: real.to_owned(), is_unique }
+        Self {
+            place,
+            spellings,
+            real: real.to_owned(),
+            is_unique,
+        }
     }
 
     fn seen(&self) -> &str {
-        let own = self.spellings.iter().find(|spelling| spelling.real == self.real);
+        let own = self
+            .spellings
+            .iter()
+            .find(|spelling| spelling.real == self.real);
         &own.expect("its own spelling is among them").seen
     }
 
@@ -158,7 +177,10 @@ impl Disguise {
             if token.is_none() && is_ordinary(segment, before, host) {
                 seen += segment;
             } else {
-                let place = Place::Path { seen: seen.clone(), real: real.clone() };
+                let place = Place::Path {
+                    seen: seen.clone(),
+                    real: real.clone(),
+                };
                 let part = Part::new(text, place, host, stand_ins);
                 seen += part.seen();
                 parts.push(part);
@@ -171,12 +193,22 @@ impl Disguise {
             let (name, value) = parameter.split_at(parameter.find('=').map_or(0, |at| at + 1));
             let is_long = unknown(value, host).len() >= SHORTEST_BARE;
             if is_long || !is_ordinary(value, name.trim_end_matches('='), host) {
-                parts.push(Part::new(value, Place::Query(name.to_owned()), host, stand_ins));
+                parts.push(Part::new(
+                    value,
+                    Place::Query(name.to_owned()),
+                    host,
+                    stand_ins,
+                ));
             }
         }
         let origin = destination.origin(url.scheme());
         let is_needed = !parts.is_empty() || query.is_some();
-        is_needed.then(|| Self { origin, path: seen, query: query.map(str::to_owned), parts })
+        is_needed.then(|| Self {
+            origin,
+            path: seen,
+            query: query.map(str::to_owned),
+            parts,
+        })
     }
 
     /// The address that a machine gets.
@@ -192,12 +224,22 @@ impl Disguise {
     /// goes only to its own place: elsewhere the server might pass it on, or echo it in another
     /// form.
     pub fn real_path(&self, path: &str) -> (usize, String) {
-        let found = self.parts.iter().enumerate().rev().find_map(|(index, part)| {
-            let Place::Path { seen, real } = &part.place else { return None };
-            let rest = path.strip_prefix(seen)?;
-            let rest = part.spellings.iter().find_map(|one| rest.strip_prefix(&one.seen))?;
-            Some((index + 1, format!("{real}{}{rest}", part.real)))
-        });
+        let found = self
+            .parts
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(index, part)| {
+                let Place::Path { seen, real } = &part.place else {
+                    return None;
+                };
+                let rest = path.strip_prefix(seen)?;
+                let rest = part
+                    .spellings
+                    .iter()
+                    .find_map(|one| rest.strip_prefix(&one.seen))?;
+                Some((index + 1, format!("{real}{}{rest}", part.real)))
+            });
         found.unwrap_or_else(|| (0, path.to_owned()))
     }
 
@@ -206,8 +248,13 @@ impl Disguise {
     pub fn real_query(&self, path: &str, given: &str) -> Option<(usize, String)> {
         let own = self.query.as_deref()?;
         let has_stand_in = |parameter: &str| {
-            let in_query = self.parts.iter().filter(|part| matches!(part.place, Place::Query(_)));
-            in_query.flat_map(|part| &part.spellings).any(|one| parameter.ends_with(&one.seen))
+            let in_query = self
+                .parts
+                .iter()
+                .filter(|part| matches!(part.place, Place::Query(_)));
+            in_query
+                .flat_map(|part| &part.spellings)
+                .any(|one| parameter.ends_with(&one.seen))
         };
         let rest = path.strip_prefix(self.path.trim_end_matches('/'));
         let is_below = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -215,10 +262,16 @@ impl Disguise {
             return None;
         }
         let is_own = |parameter: &str| {
-            own.split('&').any(|one| one.split('=').next() == parameter.split('=').next())
+            own.split('&')
+                .any(|one| one.split('=').next() == parameter.split('=').next())
         };
-        let others = given.split('&').filter(|one| !one.is_empty() && !is_own(one));
-        let all: Vec<_> = others.filter(|one| !has_stand_in(one)).chain([own]).collect();
+        let others = given
+            .split('&')
+            .filter(|one| !one.is_empty() && !is_own(one));
+        let all: Vec<_> = others
+            .filter(|one| !has_stand_in(one))
+            .chain([own])
+            .collect();
         Some((self.path.len(), all.join("&")))
     }
 
@@ -230,12 +283,17 @@ impl Disguise {
                 continue;
             }
             for (before, after) in part.surroundings(&self.origin) {
-                swaps.in_addresses.extend(part.spellings.iter().map(|one| Swap {
-                    real: format!("{before}{}{after}", one.real),
-                    seen: format!("{before}{}{after}", one.seen),
-                }));
+                swaps
+                    .in_addresses
+                    .extend(part.spellings.iter().map(|one| Swap {
+                        real: format!("{before}{}{after}", one.real),
+                        seen: format!("{before}{}{after}", one.seen),
+                    }));
             }
-            let long = part.spellings.iter().filter(|one| one.real.len() >= SHORTEST_BARE);
+            let long = part
+                .spellings
+                .iter()
+                .filter(|one| one.real.len() >= SHORTEST_BARE);
             swaps.bare.extend(long.cloned());
         }
     }

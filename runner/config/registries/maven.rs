@@ -39,7 +39,9 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let document = parse_xml(&text, &path)?;
     let kept = copy(document.root_element(), around, settings);
     if !settings.registries.is_empty() {
-        settings.files.insert(FILE, format!("<settings>{kept}</settings>\n"));
+        settings
+            .files
+            .insert(FILE, format!("<settings>{kept}</settings>\n"));
     }
     Ok(())
 }
@@ -47,28 +49,41 @@ pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
 /// The children of `parent` that are kept, as XML.
 fn copy(parent: Node, around: &Surroundings, settings: &mut Settings) -> String {
     let field = |of: Node, name: &str| {
-        let child = of.children().find(|child| child.tag_name().name() == name)?;
+        let child = of
+            .children()
+            .find(|child| child.tag_name().name() == name)?;
         Some(around.expand(child.text()?.trim()))
     };
     let credential = || {
         let id = field(parent, "id")?;
-        let mut servers =
-            parent.document().descendants().filter(|it| it.tag_name().name() == "server");
+        let mut servers = parent
+            .document()
+            .descendants()
+            .filter(|it| it.tag_name().name() == "server");
         let server = servers.find(|server| field(*server, "id").as_ref() == Some(&id))?;
         // An encrypted password would be refused even where none is needed.
         let password = field(server, "password").filter(|word| !is_encrypted(word))?;
         Some(Credential::basic(&field(server, "username")?, &password))
     };
     let mut out = Vec::new();
-    for child in parent.children().filter(|child| KEPT.contains(&child.tag_name().name())) {
-        let (name, text) = (child.tag_name().name(), child.text().unwrap_or_default().trim());
+    for child in parent
+        .children()
+        .filter(|child| KEPT.contains(&child.tag_name().name()))
+    {
+        let (name, text) = (
+            child.tag_name().name(),
+            child.text().unwrap_or_default().trim(),
+        );
         let text = if name == "url" {
             settings.take(&around.expand(text), credential())
         } else {
             text.into()
         };
         let text = text.replace('&', "&amp;").replace('<', "&lt;");
-        out.push(format!("<{name}>{text}{}</{name}>", copy(child, around, settings)));
+        out.push(format!(
+            "<{name}>{text}{}</{name}>",
+            copy(child, around, settings)
+        ));
     }
     out.concat()
 }

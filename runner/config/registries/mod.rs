@@ -83,13 +83,20 @@ pub struct Surroundings<'a> {
 impl Credential {
     /// `scheme` ends with a space, unless it is empty.
     fn new(scheme: &'static str, token: &str) -> Self {
-        Self { scheme, token: Secret::new(token), password: None }
+        Self {
+            scheme,
+            token: Secret::new(token),
+            password: None,
+        }
     }
 
     pub fn basic(user: &str, password: &str) -> Self {
         let token = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
         let password = (password.len() >= SHORTEST_MASKED_PASSWORD).then(|| Secret::new(password));
-        Self { password, ..Self::new("Basic ", &token) }
+        Self {
+            password,
+            ..Self::new("Basic ", &token)
+        }
     }
 
     pub fn header(&self) -> String {
@@ -107,7 +114,10 @@ impl Registries {
     /// that ecosystem its own registries.
     pub fn read(home: &Home, ecosystems: &[Ecosystem], is_trusted: bool) -> Self {
         let mut registries = Self::with_credentials(home, ecosystems, !is_trusted);
-        let all = registries.0.values_mut().flat_map(|settings| &mut settings.registries);
+        let all = registries
+            .0
+            .values_mut()
+            .flat_map(|settings| &mut settings.registries);
         for registry in all.filter(|_| !is_trusted) {
             registry.credential = None;
         }
@@ -116,10 +126,16 @@ impl Registries {
 
     fn with_credentials(home: &Home, ecosystems: &[Ecosystem], hides: bool) -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let around = Surroundings { home, variable: &variable };
+        let around = Surroundings {
+            home,
+            variable: &variable,
+        };
         let read = |ecosystem: &Ecosystem| {
             let settings = Settings::read(*ecosystem, &around, hides).unwrap_or_else(|failure| {
-                tracing::warn!("machines lack your @{} registries: {failure}", ecosystem.name());
+                tracing::warn!(
+                    "machines lack your @{} registries: {failure}",
+                    ecosystem.name()
+                );
                 Settings::new(*ecosystem, hides)
             });
             (*ecosystem, settings)
@@ -132,7 +148,9 @@ impl Registries {
         // A package's record keeps its address, and every machine can read what a builder installs.
         let registries =
             Self::with_credentials(home, &[&[Ecosystem::Conda], others].concat(), true);
-        let except = std::env::var("no_proxy").or(std::env::var("NO_PROXY")).unwrap_or_default();
+        let except = std::env::var("no_proxy")
+            .or(std::env::var("NO_PROXY"))
+            .unwrap_or_default();
         let proxy = registries.0[&Ecosystem::Conda].proxy.as_ref();
         let dialer = proxy.map_or_else(Dialer::from_environment, |it| Dialer::through(it, &except));
         let dialer = dialer.trusting(registries.authorities());
@@ -165,8 +183,12 @@ impl Registries {
     /// The path and query that the server at `origin` gets for those that a machine asks for.
     pub fn real_request(&self, origin: &str, request: &str) -> String {
         let (path, query) = request.split_once('?').unwrap_or((request, ""));
-        let paths = self.disguises_at(origin).map(|disguise| disguise.real_path(path));
-        let queries = self.disguises_at(origin).filter_map(|one| one.real_query(path, query));
+        let paths = self
+            .disguises_at(origin)
+            .map(|disguise| disguise.real_path(path));
+        let queries = self
+            .disguises_at(origin)
+            .filter_map(|one| one.real_query(path, query));
         let real_path = paths.max().map_or(path.to_owned(), |(_, real)| real);
         match queries.max() {
             Some((_, query)) => format!("{real_path}?{query}"),
@@ -177,7 +199,8 @@ impl Registries {
     /// What the reply to such a request must not show.
     pub fn swaps(&self, origin: &str, request: &str) -> Swaps {
         let mut swaps = Swaps::default();
-        self.disguises_at(origin).for_each(|disguise| disguise.add_swaps(request, &mut swaps));
+        self.disguises_at(origin)
+            .for_each(|disguise| disguise.add_swaps(request, &mut swaps));
         swaps
     }
 
@@ -185,20 +208,38 @@ impl Registries {
     /// registry's files are often beside its index, and not below it.
     pub fn credential(&self, origin: &str, path: &str) -> Option<&Credential> {
         let shared = |registry: &&Registry| {
-            registry.url.path().split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count()
+            registry
+                .url
+                .path()
+                .split('/')
+                .zip(path.split('/'))
+                .take_while(|(a, b)| a == b)
+                .count()
         };
-        let here = self.all().filter(|it| it.destination.origin(it.url.scheme()) == origin);
-        here.filter(|it| it.credential.is_some()).max_by_key(shared)?.credential.as_ref()
+        let here = self
+            .all()
+            .filter(|it| it.destination.origin(it.url.scheme()) == origin);
+        here.filter(|it| it.credential.is_some())
+            .max_by_key(shared)?
+            .credential
+            .as_ref()
     }
 
     pub fn authorities(&self) -> String {
-        self.0.values().map(|settings| settings.authorities.as_str()).collect()
+        self.0
+            .values()
+            .map(|settings| settings.authorities.as_str())
+            .collect()
     }
 }
 
 impl Settings {
     fn new(ecosystem: Ecosystem, hides: bool) -> Self {
-        Self { hides, stand_ins: StandIns::new(ecosystem.name()), ..Self::default() }
+        Self {
+            hides,
+            stand_ins: StandIns::new(ecosystem.name()),
+            ..Self::default()
+        }
     }
 
     fn read(ecosystem: Ecosystem, around: &Surroundings, hides: bool) -> Result<Self> {
@@ -213,10 +254,17 @@ impl Settings {
             Ecosystem::Gem => gem::read(around, &mut settings)?,
             Ecosystem::Nuget => nuget::read(around, &mut settings)?,
         }
-        let reads_netrc = matches!(ecosystem, Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda);
+        let reads_netrc = matches!(
+            ecosystem,
+            Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda
+        );
         if reads_netrc && !settings.registries.is_empty() {
             let text = read_or_empty(&around.path("NETRC", ".netrc"))?;
-            for registry in settings.registries.iter_mut().filter(|it| it.credential.is_none()) {
+            for registry in settings
+                .registries
+                .iter_mut()
+                .filter(|it| it.credential.is_none())
+            {
                 registry.credential = netrc::find(&text, &registry.destination.host.to_string());
             }
         }
@@ -231,11 +279,18 @@ impl Settings {
     /// scheme stays, as in `sparse+https://`, and so does text that is no address.
     fn take(&mut self, address: &str, credential: Option<Credential>) -> String {
         let lower = address.to_ascii_lowercase();
-        let start = ["https://", "http://"].iter().filter_map(|scheme| lower.find(scheme)).min();
+        let start = ["https://", "http://"]
+            .iter()
+            .filter_map(|scheme| lower.find(scheme))
+            .min();
         let Some((prefix, written)) = start.map(|start| address.split_at(start)) else {
             // The proxy could not put back what was hidden in another kind of address.
             let stays_out = self.hides && may_hold_token(address);
-            return if stays_out { String::new() } else { without_user(address) };
+            return if stays_out {
+                String::new()
+            } else {
+                without_user(address)
+            };
         };
         let parsed = Url::parse(written).ok();
         let Some((destination, url)) =
@@ -248,7 +303,9 @@ impl Settings {
             .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
         let own = (!password.is_empty() || (!user.is_empty() && credential.is_none()))
             .then(|| Credential::basic(&user, &password));
-        let disguise = self.hides.then(|| Disguise::of(&url, &destination, &mut self.stand_ins));
+        let disguise = self
+            .hides
+            .then(|| Disguise::of(&url, &destination, &mut self.stand_ins));
         let disguise = disguise.flatten();
         let seen = match &disguise {
             Some(disguise) => disguise.address(),
@@ -290,7 +347,8 @@ impl Settings {
     /// Nothing is written if there is nothing to say.
     fn put(&mut self, path: &'static str, format: Format, value: &Value) {
         if value.as_object().is_some_and(|fields| !fields.is_empty()) {
-            self.files.extend(format.print(value).ok().map(|text| (path, text)));
+            self.files
+                .extend(format.print(value).ok().map(|text| (path, text)));
         }
     }
 }
@@ -306,14 +364,22 @@ fn may_hold_token(text: &str) -> bool {
         "" => segments[0].trim_matches('.').contains('.') && !rest.starts_with("git@"),
         scheme => !scheme.ends_with("ssh") && !scheme.ends_with("file"),
     };
-    is_remote && segments.windows(2).any(|pair| !ordinary::is_ordinary(pair[1], pair[0], &host))
+    is_remote
+        && segments
+            .windows(2)
+            .any(|pair| !ordinary::is_ordinary(pair[1], pair[0], &host))
 }
 
 /// The rest stays as it was written, since lock files repeat it.
 fn without_user(address: &str) -> String {
-    let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
+    let Some((scheme, rest)) = address.split_once("://") else {
+        return address.to_owned();
+    };
     let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+    format!(
+        "{scheme}://{}",
+        &rest[authority.rfind('@').map_or(0, |at| at + 1)..]
+    )
 }
 
 /// A file that is missing is empty.
@@ -325,7 +391,9 @@ fn read_or_empty(path: &Path) -> Result<String> {
 }
 
 fn read_document(path: &Path, format: Format) -> Result<Value> {
-    Ok(format.parse(&read_or_empty(path)?).map_err(|problem| problem.in_file(path))?)
+    Ok(format
+        .parse(&read_or_empty(path)?)
+        .map_err(|problem| problem.in_file(path))?)
 }
 
 fn parse_xml<'a>(text: &'a str, path: &Path) -> Result<roxmltree::Document<'a>> {
@@ -337,13 +405,17 @@ fn parse_xml<'a>(text: &'a str, path: &Path) -> Result<roxmltree::Document<'a>> 
 
 /// These fields of an object, where it has them.
 fn pick(value: &Value, names: &[&str]) -> Value {
-    names.iter().filter_map(|name| Some((*name, value.get(name)?.clone()))).collect()
+    names
+        .iter()
+        .filter_map(|name| Some((*name, value.get(name)?.clone())))
+        .collect()
 }
 
 impl Surroundings<'_> {
     /// The path that a variable gives, or else one below the home folder.
     fn path(&self, variable: &str, usual: &str) -> std::path::PathBuf {
-        self.home.expand(&(self.variable)(variable).unwrap_or_else(|| usual.to_owned()))
+        self.home
+            .expand(&(self.variable)(variable).unwrap_or_else(|| usual.to_owned()))
     }
 
     /// Fills in `${NAME}`, `${NAME:-default}` and Maven's `${env.NAME}`.

@@ -42,35 +42,54 @@ impl NpmSettings {
     }
 
     fn add(&mut self, text: &str, variable: impl Fn(&str) -> Option<String>) {
-        let lines =
-            text.split(['\r', '\n']).map(str::trim).filter(|line| !line.starts_with([';', '#']));
+        let lines = text
+            .split(['\r', '\n'])
+            .map(str::trim)
+            .filter(|line| !line.starts_with([';', '#']));
         for (key, value) in lines.filter_map(|line| line.split_once('=')) {
             let value = value.trim();
             let value = serde_json::from_str(value).unwrap_or_else(|_| {
-                let quoted = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+                let quoted = value
+                    .strip_prefix('\'')
+                    .and_then(|rest| rest.strip_suffix('\''));
                 quoted
                     .unwrap_or_else(|| value.split([';', '#']).next().unwrap_or(value).trim())
                     .to_owned()
             });
-            let (key, value) = (substitute(key.trim(), &variable), substitute(&value, &variable));
+            let (key, value) = (
+                substitute(key.trim(), &variable),
+                substitute(&value, &variable),
+            );
             match key.strip_suffix("[]") {
-                Some(list) => self.0.entry(list.to_owned()).or_default().extend([&value, "\n"]),
+                Some(list) => self
+                    .0
+                    .entry(list.to_owned())
+                    .or_default()
+                    .extend([&value, "\n"]),
                 None => drop(self.0.insert(key, value)),
             }
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str).filter(|value| !["", "null", "false"].contains(value))
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !["", "null", "false"].contains(value))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The registries of scopes. The main one is asked of npm, which knows its own default.
     pub fn scoped_registries(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(key, _)| key.ends_with(":registry")).map(|(_, url)| url.as_str())
+        self.0
+            .iter()
+            .filter(|(key, _)| key.ends_with(":registry"))
+            .map(|(_, url)| url.as_str())
     }
 
     /// An npmrc for the builder: registries and their credentials, and nothing that runs code.
@@ -86,10 +105,15 @@ impl NpmSettings {
                 || ["registry", "strict-ssl"].contains(&key.as_str())
         });
         let lines = kept.map(|(key, value)| {
-            let password =
-                url::Url::parse(value).ok().and_then(|url| url.password().map(str::to_owned));
+            let password = url::Url::parse(value)
+                .ok()
+                .and_then(|url| url.password().map(str::to_owned));
             // Known as secrets, they are masked wherever npm repeats them.
-            drop(password.or_else(|| is_credential(key).then(|| value.clone())).map(Secret::new));
+            drop(
+                password
+                    .or_else(|| is_credential(key).then(|| value.clone()))
+                    .map(Secret::new),
+            );
             format!("{key}={}\n", serde_json::Value::from(value.as_str()))
         });
         lines.collect::<Vec<_>>().concat()

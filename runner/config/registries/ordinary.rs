@@ -46,7 +46,9 @@ pub fn unknown(part: &str, host: &Host) -> String {
         let mut known = WORDS.split(' ').chain(host.split(['.', '-']));
         known.any(|word| word.eq_ignore_ascii_case(piece))
     };
-    part.split(['-', '_', '.', '+', '@', '~']).filter(|piece| !is_known(piece)).collect()
+    part.split(['-', '_', '.', '+', '@', '~'])
+        .filter(|piece| !is_known(piece))
+        .collect()
 }
 
 /// Whether a part that is not ordinary can be told wherever it occurs. One that is made of words

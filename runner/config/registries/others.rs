@@ -15,7 +15,11 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let folder = around.path("CARGO_HOME", ".cargo");
     let read = |name: &str| {
         let older = folder.join(name);
-        let path = if older.is_file() { older } else { folder.join(format!("{name}.toml")) };
+        let path = if older.is_file() {
+            older
+        } else {
+            folder.join(format!("{name}.toml"))
+        };
         read_document(&path, Format::Toml)
     };
     let (own, tokens) = (read("config")?, read("credentials")?);
@@ -23,12 +27,17 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let (mut kept, mut stand_ins) = (json!({}), json!({}));
     for (name, registry) in entries("registries") {
         let given = |field: &str| {
-            let variable =
-                format!("CARGO_REGISTRIES_{name}_{field}").to_uppercase().replace('-', "_");
-            let written = tokens["registries"][&name][field].as_str().or(registry[field].as_str());
+            let variable = format!("CARGO_REGISTRIES_{name}_{field}")
+                .to_uppercase()
+                .replace('-', "_");
+            let written = tokens["registries"][&name][field]
+                .as_str()
+                .or(registry[field].as_str());
             (around.variable)(&variable).or(written.map(str::to_owned))
         };
-        let (Some(index), token) = (given("index"), given("token")) else { continue };
+        let (Some(index), token) = (given("index"), given("token")) else {
+            continue;
+        };
         let credential = token.as_ref().map(|token| Credential::new("", token));
         kept["registries"][&name] = json!({ "index": settings.take(&index, credential) });
         if token.is_some() {
@@ -40,7 +49,9 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     let sources = entries("source");
     for (name, source) in &sources {
         // A folder of the host's is not in the machine.
-        let target = source["replace-with"].as_str().and_then(|target| sources.get(target));
+        let target = source["replace-with"]
+            .as_str()
+            .and_then(|target| sources.get(target));
         let is_local = |it: &Value| it.get("directory").or(it.get("local-registry")).is_some();
         if !is_local(source) && !target.is_some_and(is_local) {
             kept["source"][name] = pick(source, &["registry", "replace-with"]);
@@ -51,7 +62,9 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     settings.put(".cargo/credentials.toml", Format::Toml, &stand_ins);
     if !settings.files.is_empty() {
         // Rust's own images move it.
-        settings.variables.insert("CARGO_HOME".into(), format!("{HOME}/.cargo"));
+        settings
+            .variables
+            .insert("CARGO_HOME".into(), format!("{HOME}/.cargo"));
         if let Some(path) = own["http"]["cainfo"].as_str() {
             settings.authorities += &read_or_empty(&around.home.expand(path))?;
         }
@@ -69,8 +82,9 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         (around.variable)("GOENV").map_or(usual.join("go/env"), |it| around.home.expand(&it));
     let text = read_or_empty(&path)?;
     for name in ["GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"] {
-        let written =
-            text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+        let written = text
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
         if let Some(list) = (around.variable)(name).or(written.map(str::to_owned)) {
             // Go takes an address with no scheme for HTTPS.
             let whole = |entry: &str| {
@@ -82,7 +96,11 @@ pub fn go(around: &Surroundings, settings: &mut Settings) -> Result<()> {
             // Patterns of module paths, and a checksum database's public key, are no addresses.
             let take = |piece: &str| {
                 let is_address = piece.contains("://");
-                if is_address { settings.take_all(piece, &SEPARATORS) } else { piece.to_owned() }
+                if is_address {
+                    settings.take_all(piece, &SEPARATORS)
+                } else {
+                    piece.to_owned()
+                }
             };
             let list = list.split_inclusive(SEPARATORS).map(take).collect();
             settings.variables.insert(name.into(), list);

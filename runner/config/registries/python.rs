@@ -40,15 +40,20 @@ fn pip(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         "/etc/pip.conf".into(),
         user.join(".pip/pip.conf"),
         user.join("Library/Application Support/pip/pip.conf"),
-        around.path("XDG_CONFIG_HOME", ".config").join("pip/pip.conf"),
+        around
+            .path("XDG_CONFIG_HOME", ".config")
+            .join("pip/pip.conf"),
     ];
     let named = (around.variable)("PIP_CONFIG_FILE").map(|path| around.home.expand(&path));
     let mut own = BTreeMap::new();
     for file in files.into_iter().chain(named) {
         own.extend(ini(&read_or_empty(&file)?));
     }
-    let field =
-        |key: &str| ["install", "global"].iter().find_map(|it| own.get(&format!("{it}.{key}")));
+    let field = |key: &str| {
+        ["install", "global"]
+            .iter()
+            .find_map(|it| own.get(&format!("{it}.{key}")))
+    };
     let mut lines = Vec::new();
     for key in ["index-url", "extra-index-url", "trusted-host"] {
         lines.extend(
@@ -57,7 +62,9 @@ fn pip(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     }
     if !lines.is_empty() {
         // pip reads this path wherever XDG_CONFIG_HOME points.
-        settings.files.insert(".pip/pip.conf", format!("[global]\n{}", lines.concat()));
+        settings
+            .files
+            .insert(".pip/pip.conf", format!("[global]\n{}", lines.concat()));
         if let Some(path) = (around.variable)("PIP_CERT").or(field("cert").cloned()) {
             settings.authorities += &read_or_empty(&around.home.expand(&path))?;
         }
@@ -97,12 +104,18 @@ fn uv(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     }
     settings.take_within(&mut kept);
     let index = |own: &Value| {
-        let name = own["name"].as_str().unwrap_or_default().to_uppercase().replace(['-', '.'], "_");
+        let name = own["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_uppercase()
+            .replace(['-', '.'], "_");
         let given = |part| (around.variable)(&format!("UV_INDEX_{name}_{part}"));
         let credential = given("PASSWORD")
             .map(|password| Credential::basic(&given("USERNAME").unwrap_or_default(), &password));
         let mut index = pick(own, &["name", "default", "explicit", "format"]);
-        index["url"] = settings.take(own["url"].as_str().unwrap_or_default(), credential).into();
+        index["url"] = settings
+            .take(own["url"].as_str().unwrap_or_default(), credential)
+            .into();
         index
     };
     if let Some(indexes) = own.get("index").and_then(Value::as_array) {
@@ -111,7 +124,9 @@ fn uv(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     settings.put(".config/uv/uv.toml", Format::Toml, &kept);
     if settings.files.contains_key(".config/uv/uv.toml") {
         // Some rows move XDG_CONFIG_HOME, and uv looks here next.
-        settings.variables.insert("XDG_CONFIG_DIRS".into(), format!("{HOME}/.config:/etc/xdg"));
+        settings
+            .variables
+            .insert("XDG_CONFIG_DIRS".into(), format!("{HOME}/.config:/etc/xdg"));
     }
     Ok(())
 }

@@ -24,13 +24,20 @@ impl Registries {
     /// to downloads, a password too, since the record has given it to this agent.
     pub fn hide_in(&mut self, name: &str, value: &mut String) {
         let name = name.to_uppercase();
-        let found = STARTS.into_iter().find(|(start, _)| name.starts_with(start));
-        let Some((_, ecosystem)) = found.filter(|_| value.contains("://")) else { return };
+        let found = STARTS
+            .into_iter()
+            .find(|(start, _)| name.starts_with(start));
+        let Some((_, ecosystem)) = found.filter(|_| value.contains("://")) else {
+            return;
+        };
         let is_ordinary = Settings::new(ecosystem, true).take_all(value, &SEPARATORS) == *value;
         if is_ordinary {
             return;
         }
-        let settings = self.0.entry(ecosystem).or_insert_with(|| Settings::new(ecosystem, true));
+        let settings = self
+            .0
+            .entry(ecosystem)
+            .or_insert_with(|| Settings::new(ecosystem, true));
         *value = settings.take_all(value, &SEPARATORS);
         if ecosystem == Ecosystem::Npm {
             let omit = "npm_config_omit_lockfile_registry_resolved";

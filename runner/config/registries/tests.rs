@@ -13,7 +13,10 @@ fn read(
         let path = scratch.path().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         // As an editor on Windows saves it.
-        let text = format!("\u{feff}{}", text.replace("SECRET", SECRET).replace('\n', "\r\n"));
+        let text = format!(
+            "\u{feff}{}",
+            text.replace("SECRET", SECRET).replace('\n', "\r\n")
+        );
         std::fs::write(path, text).unwrap();
     }
     let variable = |name: &str| {
@@ -21,9 +24,15 @@ fn read(
         found.map(|(_, value)| value.replace("SECRET", SECRET))
     };
     let home = Home::under(scratch.path(), scratch.path().to_owned());
-    let settings =
-        Settings::read(ecosystem, &Surroundings { home: &home, variable: &variable }, true)
-            .unwrap();
+    let settings = Settings::read(
+        ecosystem,
+        &Surroundings {
+            home: &home,
+            variable: &variable,
+        },
+        true,
+    )
+    .unwrap();
     let given = format!("{:?}{:?}", settings.files, settings.variables);
     assert!(!given.contains(SECRET), "{given}");
     (given, Registries([(ecosystem, settings)].into()))
@@ -48,11 +57,18 @@ fn a_token_goes_to_its_own_origin_and_the_nearest_path() {
         given.contains("https://a.test/two/") && given.contains("https://c.test\\\""),
         "{given}"
     );
-    assert_eq!(header(&found, "https://a.test", "/one/x"), Some(format!("Bearer {SECRET}")));
+    assert_eq!(
+        header(&found, "https://a.test", "/one/x"),
+        Some(format!("Bearer {SECRET}"))
+    );
     assert_eq!(header(&found, "https://a.test", "/two/x"), basic("me"));
     assert_eq!(header(&found, "https://c.test", "/x"), basic("me"));
-    for origin in ["http://a.test", "http://a.test:443", "https://a.test:8443", "https://x.a.test"]
-    {
+    for origin in [
+        "http://a.test",
+        "http://a.test:443",
+        "https://a.test:8443",
+        "https://x.a.test",
+    ] {
         assert_eq!(header(&found, origin, "/one/x"), None, "{origin}");
     }
 }
@@ -64,22 +80,36 @@ fn pip_and_uv_keep_their_indexes_and_lose_their_passwords() {
     let uv = "[[index]]\nname = 'my-own'\nurl = 'https://d.test/simple'\ndefault = true\n";
     let netrc =
         "machine other.test login no password no\nmachine b.test\n  login net\n  password SECRET\n";
-    let files = [(".config/pip/pip.conf", pip), (".config/uv/uv.toml", uv), (".netrc", netrc)];
+    let files = [
+        (".config/pip/pip.conf", pip),
+        (".config/uv/uv.toml", uv),
+        (".netrc", netrc),
+    ];
     let variables = [
         ("UV_INDEX_MY_OWN_USERNAME", "uv"),
         ("UV_INDEX_MY_OWN_PASSWORD", "SECRET"),
         ("UV_INDEX", "named=https://env:SECRET@e.test/simple"),
     ];
     let (given, found) = read(Ecosystem::Pypi, &files, &variables);
-    for piece in
-        ["= https://b.test/simple https://c.test/simple", "named=https://e.test/simple", "my-own"]
-    {
+    for piece in [
+        "= https://b.test/simple https://c.test/simple",
+        "named=https://e.test/simple",
+        "my-own",
+    ] {
         assert!(given.contains(piece), "{given}");
     }
-    for (host, user) in
-        [("a", "m@e"), ("b", "net"), ("c", "me"), ("d", "uv"), ("e", "env"), ("p", "")]
-    {
-        assert_eq!(header(&found, &format!("https://{host}.test"), "/files/x"), basic(user));
+    for (host, user) in [
+        ("a", "m@e"),
+        ("b", "net"),
+        ("c", "me"),
+        ("d", "uv"),
+        ("e", "env"),
+        ("p", ""),
+    ] {
+        assert_eq!(
+            header(&found, &format!("https://{host}.test"), "/files/x"),
+            basic(user)
+        );
     }
 }
 
@@ -96,20 +126,33 @@ fn cargo_keeps_its_sources_and_gets_a_stand_in() {
                   [registries.own]\nindex = 'sparse+https://a.test/index/'\n[source.here]\ndirectory = '/v'\n";
     let files = [
         (".cargo/config.toml", config),
-        (".cargo/credentials.toml", "[registries.own]\ntoken = 'SECRET'"),
+        (
+            ".cargo/credentials.toml",
+            "[registries.own]\ntoken = 'SECRET'",
+        ),
     ];
     let (given, found) = read(Ecosystem::Cargo, &files, &[]);
     assert!(
         given.contains("sparse+https://a.test/index/") && given.contains("stand-in"),
         "{given}"
     );
-    assert!(!given.contains("sccache") && !given.contains("directory"), "{given}");
-    assert_eq!(header(&found, "https://a.test", "/dl/x").as_deref(), Some(SECRET));
+    assert!(
+        !given.contains("sccache") && !given.contains("directory"),
+        "{given}"
+    );
+    assert_eq!(
+        header(&found, "https://a.test", "/dl/x").as_deref(),
+        Some(SECRET)
+    );
 }
 
 #[test]
 fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
-    let (given, found) = read(Ecosystem::Go, &[], &[("GOPROXY", "me:SECRET@a.test|direct")]);
+    let (given, found) = read(
+        Ecosystem::Go,
+        &[],
+        &[("GOPROXY", "me:SECRET@a.test|direct")],
+    );
     assert!(given.contains("https://a.test|direct"), "{given}");
     assert_eq!(header(&found, "https://a.test", "/x"), basic("me"));
 
@@ -117,9 +160,15 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
         <password>${env.WORD}</password></server></servers><mirrors>\n<!-- ours --><mirror><id>own</id>\
         <url>https://a.test/m2</url><mirrorOf>*</mirrorOf></mirror></mirrors><profiles><profile><id>p</id>\
         <properties><gpg>SECRET</gpg></properties></profile></profiles></settings>";
-    let (given, found) =
-        read(Ecosystem::Maven, &[(".m2/settings.xml", maven)], &[("WORD", "SECRET")]);
-    assert!(given.contains("<url>https://a.test/m2</url><mirrorOf>*</mirrorOf>"), "{given}");
+    let (given, found) = read(
+        Ecosystem::Maven,
+        &[(".m2/settings.xml", maven)],
+        &[("WORD", "SECRET")],
+    );
+    assert!(
+        given.contains("<url>https://a.test/m2</url><mirrorOf>*</mirrorOf>"),
+        "{given}"
+    );
     assert_eq!(header(&found, "https://a.test", "/m2/x"), basic("me"));
     let encrypted = [("WORD", "{SECRET=}")];
     let (_, found) = read(Ecosystem::Maven, &[(".m2/settings.xml", maven)], &encrypted);
@@ -127,14 +176,22 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
 
     let conda = "channels:\n  - https://a.test/t/SECRET/own\n  - https://me:SECRET@b.test/c\n  - defaults\n";
     let (given, found) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
-    assert!(!given.contains("/t/") && given.contains("defaults"), "{given}");
-    assert_eq!(found.real_request("https://a.test", seen_path(&given)), format!("/t/{SECRET}/own"));
+    assert!(
+        !given.contains("/t/") && given.contains("defaults"),
+        "{given}"
+    );
+    assert_eq!(
+        found.real_request("https://a.test", seen_path(&given)),
+        format!("/t/{SECRET}/own")
+    );
     assert_eq!(header(&found, "https://b.test", "/c/x"), basic("me"));
 }
 
 /// The path and query of the first address at `a.test` in what a machine gets.
 fn seen_path(given: &str) -> &str {
-    let (_, rest) = given.split_once("://a.test").unwrap_or_else(|| panic!("{given}"));
+    let (_, rest) = given
+        .split_once("://a.test")
+        .unwrap_or_else(|| panic!("{given}"));
     rest.split(['"', '\\', '<', ' ', '\'', ',']).next().unwrap()
 }
 
@@ -147,23 +204,44 @@ fn a_token_in_a_path_or_a_query_stays_out_of_every_clients_settings_and_is_put_b
         (Ecosystem::Npm, ".yarnrc", "registry ADDRESS"),
         (Ecosystem::Npm, ".yarnrc.yml", "npmRegistryServer: ADDRESS"),
         (Ecosystem::Npm, "COREPACK_NPM_REGISTRY", "ADDRESS"),
-        (Ecosystem::Pypi, ".pip/pip.conf", "[global]\nindex-url = ADDRESS"),
-        (Ecosystem::Pypi, ".config/uv/uv.toml", "[[index]]\nurl = 'ADDRESS'"),
+        (
+            Ecosystem::Pypi,
+            ".pip/pip.conf",
+            "[global]\nindex-url = ADDRESS",
+        ),
+        (
+            Ecosystem::Pypi,
+            ".config/uv/uv.toml",
+            "[[index]]\nurl = 'ADDRESS'",
+        ),
         (Ecosystem::Pypi, "UV_INDEX", "own=ADDRESS"),
-        (Ecosystem::Cargo, ".cargo/config.toml", "[registries.own]\nindex = 'sparse+ADDRESS'"),
+        (
+            Ecosystem::Cargo,
+            ".cargo/config.toml",
+            "[registries.own]\nindex = 'sparse+ADDRESS'",
+        ),
         (Ecosystem::Go, "GOPROXY", "ADDRESS,direct"),
-        (Ecosystem::Go, "GOSUMDB", "sum.b.test+033de0ae+Ac4zc/tda0e5eza ADDRESS"),
+        (
+            Ecosystem::Go,
+            "GOSUMDB",
+            "sum.b.test+033de0ae+Ac4zc/tda0e5eza ADDRESS",
+        ),
         (Ecosystem::Maven, ".m2/settings.xml", maven),
         (Ecosystem::Conda, ".condarc", "channels: ['ADDRESS']"),
         (Ecosystem::Gem, ".gemrc", ":sources:\n- ADDRESS"),
-        (Ecosystem::Gem, ".bundle/config", "BUNDLE_MIRROR__HTTPS://B__TEST/: \"ADDRESS\""),
+        (
+            Ecosystem::Gem,
+            ".bundle/config",
+            "BUNDLE_MIRROR__HTTPS://B__TEST/: \"ADDRESS\"",
+        ),
         (Ecosystem::Nuget, ".nuget/NuGet/NuGet.Config", nuget),
     ];
     for (ecosystem, place, text) in files {
         for token in [SECRET, "correcthorse", "hunter2", "12345678", "a%2Bb=="] {
-            for (path, query) in
-                [(format!("/{token}/own"), String::new()), ("/own".into(), format!("?k={token}"))]
-            {
+            for (path, query) in [
+                (format!("/{token}/own"), String::new()),
+                ("/own".into(), format!("?k={token}")),
+            ] {
                 let text = text.replace("ADDRESS", &format!("https://a.test{path}{query}"));
                 let setting = [(place, &*text)];
                 let (given, found) = read(ecosystem, &setting, &setting);
@@ -191,26 +269,55 @@ fn an_ordinary_address_is_given_as_it_is_written() {
         "https://nexus.longcompanyname.test/repository/LongCompanyName-releases/",
     ] {
         let (_, found) = read(Ecosystem::Pypi, &[], &[("PIP_INDEX_URL", address)]);
-        assert_eq!(found.0[&Ecosystem::Pypi].variables["PIP_INDEX_URL"], address);
+        assert_eq!(
+            found.0[&Ecosystem::Pypi].variables["PIP_INDEX_URL"],
+            address
+        );
     }
-    let private =
-        [("GOPRIVATE", "a.test/longcompanyname/*"), ("GOPROXY", "file:///longfoldername")];
+    let private = [
+        ("GOPRIVATE", "a.test/longcompanyname/*"),
+        ("GOPROXY", "file:///longfoldername"),
+    ];
     let (given, _) = read(Ecosystem::Go, &[], &private);
-    assert!(private.iter().all(|(_, value)| given.contains(value)), "{given}");
+    assert!(
+        private.iter().all(|(_, value)| given.contains(value)),
+        "{given}"
+    );
 }
 
 #[test]
 fn a_token_stays_out_however_its_address_is_written() {
-    for address in ["HTTPS://a.test/SECRET", "https://a.test/#SECRET", "https://a.test/SECRET/../b"]
-    {
-        assert!(read(Ecosystem::Pypi, &[], &[("PIP_INDEX_URL", address)]).0.contains("a.test"));
+    for address in [
+        "HTTPS://a.test/SECRET",
+        "https://a.test/#SECRET",
+        "https://a.test/SECRET/../b",
+    ] {
+        assert!(
+            read(Ecosystem::Pypi, &[], &[("PIP_INDEX_URL", address)])
+                .0
+                .contains("a.test")
+        );
     }
-    assert!(read(Ecosystem::Go, &[], &[("GOPROXY", "a.test/SECRET")]).0.contains("a.test/"));
+    assert!(
+        read(Ecosystem::Go, &[], &[("GOPROXY", "a.test/SECRET")])
+            .0
+            .contains("a.test/")
+    );
     let conda =
         "channels: [t/SECRET/own, a.test/SECRET/b, 'oci://a.test/SECRET', own/label/nightly2]";
     let (given, _) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
-    assert!(given.contains("- own\\n") && given.contains("own/label/nightly2"), "{given}");
-    read(Ecosystem::Gem, &[(".bundle/config", "BUNDLE_MIRROR__HTTPS://A__TEST/SECRET/: b")], &[]);
+    assert!(
+        given.contains("- own\\n") && given.contains("own/label/nightly2"),
+        "{given}"
+    );
+    read(
+        Ecosystem::Gem,
+        &[(
+            ".bundle/config",
+            "BUNDLE_MIRROR__HTTPS://A__TEST/SECRET/: b",
+        )],
+        &[],
+    );
 }
 
 #[test]
@@ -227,12 +334,18 @@ fn a_stand_in_is_put_back_only_at_its_own_place() {
         real(format!("/npm/{first}/b/{first}?{first}")),
         format!("/npm/{SECRET}/b/{first}?{first}")
     );
-    assert_eq!(real(format!("/out.test/{first}")), format!("/out.test/{first}"));
+    assert_eq!(
+        real(format!("/out.test/{first}")),
+        format!("/out.test/{first}")
+    );
     assert_eq!(
         real(format!("/npm/{second}/two/b?c&k=1")),
         "/npm/other-0123456789abcdef0/two/b?c&k=word1"
     );
-    assert_eq!(real(format!("/npm/{second}/twofold")), "/npm/other-0123456789abcdef0/twofold");
+    assert_eq!(
+        real(format!("/npm/{second}/twofold")),
+        "/npm/other-0123456789abcdef0/twofold"
+    );
     // A folder that names the registry itself keeps its real address in its lock files.
     let hidden = |request: &str| found.swaps("https://a.test", request).unique.len();
     assert_eq!((hidden("/"), hidden(&format!("/npm/{SECRET}/one"))), (2, 1));
@@ -244,7 +357,10 @@ fn gem_and_nuget_keep_their_sources_and_lose_their_passwords() {
                   BUNDLE_MY___GEMS__A__TEST: \"me:SECRET\"\n";
     let files = [
         (".bundle/config", bundle),
-        (".gemrc", "gem: --no-document\n:sources:\n- https://b.test/\n"),
+        (
+            ".gemrc",
+            "gem: --no-document\n:sources:\n- https://b.test/\n",
+        ),
     ];
     let (given, found) = read(Ecosystem::Gem, &files, &[]);
     assert!(
@@ -269,10 +385,17 @@ fn gem_and_nuget_keep_their_sources_and_lose_their_passwords() {
 
 #[test]
 fn a_short_setting_in_a_query_is_not_looked_for_in_replies() {
-    let (_, found) = read(Ecosystem::Pypi, &[], &[("UV_INDEX", "https://a.test/b?v=1&key=2")]);
+    let (_, found) = read(
+        Ecosystem::Pypi,
+        &[],
+        &[("UV_INDEX", "https://a.test/b?v=1&key=2")],
+    );
     let swaps = found.swaps("https://a.test", "/b/c");
     let sought = [swaps.unique, swaps.in_addresses, swaps.bare].concat();
-    assert_eq!(sought.iter().map(|swap| &swap.real).collect::<Vec<_>>(), ["key=2"]);
+    assert_eq!(
+        sought.iter().map(|swap| &swap.real).collect::<Vec<_>>(),
+        ["key=2"]
+    );
 }
 
 #[test]
@@ -283,12 +406,21 @@ fn a_records_variable_loses_its_token_and_is_otherwise_left_alone() {
         found.hide_in(name, &mut value);
         value
     };
-    assert_eq!(given("PIP_INDEX_URL", "https://b.test/simple"), "https://b.test/simple");
+    assert_eq!(
+        given("PIP_INDEX_URL", "https://b.test/simple"),
+        "https://b.test/simple"
+    );
     assert_eq!(given("OWN_URL", "https://b.test/?a"), "https://b.test/?a");
-    assert_eq!(given("GOPROXY", "https://me:SECRET@c.test,direct"), "https://c.test,direct");
+    assert_eq!(
+        given("GOPROXY", "https://me:SECRET@c.test,direct"),
+        "https://c.test,direct"
+    );
     let seen = given("npm_config_registry", "https://a.test/SECRET/");
     assert!(!seen.contains(SECRET), "{seen}");
-    assert_eq!(found.real_request("https://a.test", seen_path(&seen)), format!("/{SECRET}/"));
+    assert_eq!(
+        found.real_request("https://a.test", seen_path(&seen)),
+        format!("/{SECRET}/")
+    );
     assert_eq!(header(&found, "https://c.test", "/x"), basic("me"));
     assert_eq!(found.hosts().count(), 2);
 }

@@ -30,11 +30,27 @@ const PASSED_OVER: [&str; 9] = [
     "site-packages",
 ];
 /// Words that ask for no version in particular.
-const ANY: [&str; 9] =
-    ["*", "x", "latest", "lts", "stable", "system", "current", "os-provided", "default"];
+const ANY: [&str; 9] = [
+    "*",
+    "x",
+    "latest",
+    "lts",
+    "stable",
+    "system",
+    "current",
+    "os-provided",
+    "default",
+];
 /// Builds that conda-forge does not have, whose names may hold a date or another number.
-const OTHER_BUILDS: [&str; 7] =
-    ["nightly", "beta", "jruby", "truffleruby", "miniconda", "miniforge", "anaconda"];
+const OTHER_BUILDS: [&str; 7] = [
+    "nightly",
+    "beta",
+    "jruby",
+    "truffleruby",
+    "miniconda",
+    "miniforge",
+    "anaconda",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Found {
@@ -70,8 +86,15 @@ impl Survey {
     /// `folder` has its links resolved. The folders above it, up to its repository's top, may name
     /// versions too.
     pub fn of(folder: &Path, user: &Path) -> Self {
-        let above = || folder.ancestors().take(MAX_DEPTH + 1).take_while(|it| *it != user);
-        let top = above().find(|it| it.join(".git").exists()).unwrap_or(folder);
+        let above = || {
+            folder
+                .ancestors()
+                .take(MAX_DEPTH + 1)
+                .take_while(|it| *it != user)
+        };
+        let top = above()
+            .find(|it| it.join(".git").exists())
+            .unwrap_or(folder);
         let (mut outside, mut inherited) = (Self::default(), Inherited::new());
         let between: Vec<_> = above().skip(1).filter(|it| it.starts_with(top)).collect();
         for parent in between.into_iter().rev() {
@@ -87,8 +110,10 @@ impl Survey {
             let (names, folders) = list(&path);
             survey.look(&path, top, &names, &mut inherited);
             for name in folders.iter().filter(|it| !PASSED_OVER.contains(&&***it)) {
-                let (inner, mut marks) =
-                    (path.join(name), TABLE.tools.values().flat_map(|it| &it.marks));
+                let (inner, mut marks) = (
+                    path.join(name),
+                    TABLE.tools.values().flat_map(|it| &it.marks),
+                );
                 count += 1;
                 if count > MAX_FOLDERS {
                     break;
@@ -126,7 +151,9 @@ impl Survey {
             let mut version = before.version.clone();
             let named_in = choose(&mut reader, name, tool, &mut version);
             let has_project = project.is_some();
-            let Some(file) = named_in.or(project.map(|file| folder.join(file))) else { continue };
+            let Some(file) = named_in.or(project.map(|file| folder.join(file))) else {
+                continue;
+            };
 
             let number =
                 |it: &Option<(Version, _)>| it.as_ref().map(|(version, _)| version.clone());
@@ -134,11 +161,20 @@ impl Survey {
                 [&before.version, &version].map(|it| number(it).or(tool.default.clone()));
             if !before.is_found || was != is {
                 let file = version.as_ref().map_or(file, |(_, file)| file.clone());
-                let wanted = Wanted { name: name.clone(), version: is };
-                self.found.push(Found { wanted, folder: folder.to_owned(), file });
+                let wanted = Wanted {
+                    name: name.clone(),
+                    version: is,
+                };
+                self.found.push(Found {
+                    wanted,
+                    folder: folder.to_owned(),
+                    file,
+                });
             }
-            let elsewhere =
-                tool.environments_off_linux.iter().filter(|_| !cfg!(target_os = "linux"));
+            let elsewhere = tool
+                .environments_off_linux
+                .iter()
+                .filter(|_| !cfg!(target_os = "linux"));
             for environment in tool.environments.iter().chain(elsewhere) {
                 // The members of a workspace share the one at its top, unless they have their own.
                 if names.contains(environment) || has_project && !before.has_project {
@@ -146,7 +182,14 @@ impl Survey {
                 }
             }
             let has_project = has_project || before.has_project;
-            all.insert(name, Above { version, is_found: true, has_project });
+            all.insert(
+                name,
+                Above {
+                    version,
+                    is_found: true,
+                    has_project,
+                },
+            );
         }
         self.problems.append(&mut reader.problems);
     }
@@ -161,17 +204,26 @@ fn choose(
 ) -> Option<PathBuf> {
     // A dev container only proposes a version, which the project's own files may overrule.
     let proposed = reader.of_devcontainer(name, tool).map(|said| (said, None));
-    let (bare, within): (Vec<_>, Vec<_>) =
-        tool.versions.iter().partition(|it| it.key.is_none() && it.pattern.is_none());
+    let (bare, within): (Vec<_>, Vec<_>) = tool
+        .versions
+        .iter()
+        .partition(|it| it.key.is_none() && it.pattern.is_none());
     let first_of = |sources: Vec<&'static Source>, reader: &mut Reader| {
-        sources.into_iter().find_map(|it| Some((reader.of_source(it)?, Some(it))))
+        sources
+            .into_iter()
+            .find_map(|it| Some((reader.of_source(it)?, Some(it))))
     };
     let own = first_of(bare, reader)
         .or_else(|| Some((reader.of_managers(name, tool)?, None)))
         .or_else(|| first_of(within, reader));
     let mut named_in = None;
     for (said, source) in proposed.into_iter().chain(own) {
-        match understand(&said, source, tool, version.as_ref().map(|(version, _)| version)) {
+        match understand(
+            &said,
+            source,
+            tool,
+            version.as_ref().map(|(version, _)| version),
+        ) {
             Ok(Some(chosen)) if version.as_ref().is_none_or(|(known, _)| *known != chosen) => {
                 *version = Some((chosen, said.1.clone()));
             }
@@ -193,10 +245,17 @@ fn understand(
     tool: &Tool,
     inherited: Option<&Version>,
 ) -> Result<Option<Version>, &'static str> {
-    let (meaning, text) =
-        (source.map(|it| it.meaning).unwrap_or_default(), text.trim().to_lowercase());
-    let words = tool.names.iter().filter(|(word, _)| text.starts_with(*word));
-    let text = words.max_by_key(|(word, _)| word.len()).map_or(&text, |(_, version)| version);
+    let (meaning, text) = (
+        source.map(|it| it.meaning).unwrap_or_default(),
+        text.trim().to_lowercase(),
+    );
+    let words = tool
+        .names
+        .iter()
+        .filter(|(word, _)| text.starts_with(*word));
+    let text = words
+        .max_by_key(|(word, _)| word.len())
+        .map_or(&text, |(_, version)| version);
     if text.is_empty() || ANY.contains(&&**text) || matches!(meaning, Meaning::Sign) {
         return Ok(None);
     }
@@ -204,8 +263,10 @@ fn understand(
         return Err("a build that conda-forge does not have");
     }
     let (written, _) = Version::first_in(text).ok_or("no version")?;
-    let (preferred, floor) =
-        (inherited.or(tool.default.as_ref()), source.and_then(|it| it.floor.clone()));
+    let (preferred, floor) = (
+        inherited.or(tool.default.as_ref()),
+        source.and_then(|it| it.floor.clone()),
+    );
     let range = match meaning {
         Meaning::Series if inherited.is_none() => {
             return Ok(preferred.map(|like| written.series(like)).max(floor));
@@ -215,16 +276,33 @@ fn understand(
     };
     Ok(match range {
         Some(range) => preferred.map(|preferred| range.choose(preferred)),
-        None => Some(inherited.filter(|it| it.starts_with(&written)).cloned().unwrap_or(written)),
+        None => Some(
+            inherited
+                .filter(|it| it.starts_with(&written))
+                .cloned()
+                .unwrap_or(written),
+        ),
     })
 }
 
 /// The names of all that a folder holds, and of its folders. A link to a folder is none.
 fn list(folder: &Path) -> (BTreeSet<String>, BTreeSet<String>) {
     let (mut names, mut folders) = (BTreeSet::new(), BTreeSet::new());
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NAMES) {
-        let Ok(name) = entry.file_name().into_string() else { continue };
-        folders.extend(entry.file_type().is_ok_and(|it| it.is_dir()).then(|| name.clone()));
+    for entry in std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_NAMES)
+    {
+        let Ok(name) = entry.file_name().into_string() else {
+            continue;
+        };
+        folders.extend(
+            entry
+                .file_type()
+                .is_ok_and(|it| it.is_dir())
+                .then(|| name.clone()),
+        );
         names.insert(name);
     }
     (names, folders)

@@ -122,7 +122,12 @@ pub enum Tools {
 
 impl Tool {
     fn is_called(&self, name: &str, word: &str) -> bool {
-        name == word || self.aliases.iter().chain(self.packages.first()).any(|it| it == word)
+        name == word
+            || self
+                .aliases
+                .iter()
+                .chain(self.packages.first())
+                .any(|it| it == word)
     }
 }
 
@@ -130,7 +135,10 @@ impl Wanted {
     /// The tool at its default version.
     pub fn usual(name: &str) -> Self {
         let version = TABLE.tools.get(name).and_then(|tool| tool.default.clone());
-        Self { name: name.to_owned(), version }
+        Self {
+            name: name.to_owned(),
+            version,
+        }
     }
 
     pub fn tool(&self) -> Option<&'static Tool> {
@@ -139,8 +147,12 @@ impl Wanted {
 
     /// The version, cut to the length of the default.
     pub fn series(&self) -> String {
-        let both = self.version.as_ref().zip(self.tool().and_then(|tool| tool.default.as_ref()));
-        both.map(|(version, default)| version.series(default).to_string()).unwrap_or_default()
+        let both = self
+            .version
+            .as_ref()
+            .zip(self.tool().and_then(|tool| tool.default.as_ref()));
+        both.map(|(version, default)| version.series(default).to_string())
+            .unwrap_or_default()
     }
 
     /// As in a sentence.
@@ -154,7 +166,9 @@ impl FromStr for Wanted {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_lowercase();
-        let (name, version) = text.split_once('=').map_or((&*text, None), |(a, b)| (a, Some(b)));
+        let (name, version) = text
+            .split_once('=')
+            .map_or((&*text, None), |(a, b)| (a, Some(b)));
         let is_name = name.len() <= 64
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -163,10 +177,16 @@ impl FromStr for Wanted {
         if !is_name {
             return Err("expected a package of conda-forge, as in postgresql or postgresql=17");
         }
-        let known = TABLE.tools.iter().find(|(own, tool)| tool.is_called(own, name));
+        let known = TABLE
+            .tools
+            .iter()
+            .find(|(own, tool)| tool.is_called(own, name));
         let usual = Self::usual(known.map_or(name, |(own, _)| own));
         let version = version.map(|it| it.trim_start_matches('=').trim_end_matches(".*").parse());
-        Ok(Self { version: version.transpose()?.or(usual.version), ..usual })
+        Ok(Self {
+            version: version.transpose()?.or(usual.version),
+            ..usual
+        })
     }
 }
 
@@ -187,7 +207,9 @@ impl From<Wanted> for String {
 impl fmt::Display for Wanted {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.name)?;
-        self.version.iter().try_for_each(|version| write!(out, "={version}"))
+        self.version
+            .iter()
+            .try_for_each(|version| write!(out, "={version}"))
     }
 }
 

@@ -10,7 +10,13 @@ fn survey(files: &[(&str, &str)], below: &str) -> (Survey, tempfile::TempDir) {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    (Survey::of(&top.path().canonicalize().unwrap().join(below), Path::new("/nobody")), top)
+    (
+        Survey::of(
+            &top.path().canonicalize().unwrap().join(below),
+            Path::new("/nobody"),
+        ),
+        top,
+    )
 }
 
 /// Each as `FOLDER:TOOL=VERSION`.
@@ -20,7 +26,9 @@ fn found_in(files: &[(&str, &str)], below: &str) -> String {
     let top = top.path().canonicalize().unwrap().join(below);
     let each = survey.found.iter().map(|it| {
         let folder = it.folder.strip_prefix(&top).unwrap().display();
-        format!("{folder}:{}", it.wanted).trim_start_matches(':').to_owned()
+        format!("{folder}:{}", it.wanted)
+            .trim_start_matches(':')
+            .to_owned()
     });
     each.collect::<Vec<_>>().join(" ")
 }
@@ -28,47 +36,123 @@ fn found_in(files: &[(&str, &str)], below: &str) -> String {
 #[test]
 fn version_files_are_read_as_people_write_them() {
     for (file, text, expected) in [
-        (".python-version", "\u{feff}# ours\r\n3.11.4\r\n3.10\r\n", "python=3.11.4"),
+        (
+            ".python-version",
+            "\u{feff}# ours\r\n3.11.4\r\n3.10\r\n",
+            "python=3.11.4",
+        ),
         (".python-version", "pypy3.10-7.3.12", "python=3.10"),
         (".python-version", "system\n", "python=3.13"),
-        ("pyproject.toml", "[project]\nrequires-python = '>=3.8'", "python=3.13"),
+        (
+            "pyproject.toml",
+            "[project]\nrequires-python = '>=3.8'",
+            "python=3.13",
+        ),
         (
             "pyproject.toml",
             "[project]\nrequires-python = '>= 3.8, <3.12'\n[tool.uv]",
             "python=3.11 uv",
         ),
-        ("pyproject.toml", "[tool.poetry.dependencies]\npython = '~3.10'", "poetry python=3.10"),
-        ("setup.py", "setup(python_requires='>=2.7, !=3.0.*, <4')", "python=3.13"),
-        ("Pipfile", "[requires]\npython_version = \"3.9\"", "python=3.9"),
+        (
+            "pyproject.toml",
+            "[tool.poetry.dependencies]\npython = '~3.10'",
+            "poetry python=3.10",
+        ),
+        (
+            "setup.py",
+            "setup(python_requires='>=2.7, !=3.0.*, <4')",
+            "python=3.13",
+        ),
+        (
+            "Pipfile",
+            "[requires]\npython_version = \"3.9\"",
+            "python=3.9",
+        ),
         ("requirements-dev.txt", "", "python=3.13"),
         (".nvmrc", "v20.11.0\n", "node=20.11.0"),
         (".nvmrc", "lts/Iron", "node=20"),
         (".nvmrc", "lts/*", "node=24"),
-        ("package.json", r#"{"engines": {"node": "18.x"}}"#, "node=18"),
-        ("package.json", r#"{"engines": {"node": "^18.17 || ^20.3"}}"#, "node=20"),
-        ("package.json", r#"{"packageManager": "pnpm@9.1.0+sha512.77"}"#, "node=24 pnpm=9.1.0"),
+        (
+            "package.json",
+            r#"{"engines": {"node": "18.x"}}"#,
+            "node=18",
+        ),
+        (
+            "package.json",
+            r#"{"engines": {"node": "^18.17 || ^20.3"}}"#,
+            "node=20",
+        ),
+        (
+            "package.json",
+            r#"{"packageManager": "pnpm@9.1.0+sha512.77"}"#,
+            "node=24 pnpm=9.1.0",
+        ),
         ("yarn.lock", "# yarn lockfile v1\n", "yarn=1"),
         ("yarn.lock", "__metadata:\r\n  version: 8\r\n", "yarn=4"),
         ("pnpm-lock.yaml", "lockfileVersion: '6.0'", "pnpm=8"),
         ("bun.lock", "", "bun"),
-        ("rust-toolchain.toml", "[toolchain]\nchannel = \"1.82.0\"", "rust=1.82.0"),
-        ("rust-toolchain", "[toolchain]\nchannel = '1.75'", "rust=1.75"),
+        (
+            "rust-toolchain.toml",
+            "[toolchain]\nchannel = \"1.82.0\"",
+            "rust=1.82.0",
+        ),
+        (
+            "rust-toolchain",
+            "[toolchain]\nchannel = '1.75'",
+            "rust=1.75",
+        ),
         ("rust-toolchain", "stable\n", "rust=1.96"),
-        ("Cargo.toml", "[package]\nrust-version = '1.60'", "rust=1.96"),
-        ("Cargo.toml", "[package]\nrust-version.workspace = true", "rust=1.96"),
+        (
+            "Cargo.toml",
+            "[package]\nrust-version = '1.60'",
+            "rust=1.96",
+        ),
+        (
+            "Cargo.toml",
+            "[package]\nrust-version.workspace = true",
+            "rust=1.96",
+        ),
         ("go.mod", "module a\r\n\r\ngo 1.22.3\r\n", "go=1.22"),
         ("go.mod", "go 1.13 // old", "go=1.21"),
         ("go.mod", "go 1.22\ntoolchain go1.23.4", "go=1.23.4"),
         (".java-version", "1.8", "java=8"),
-        (".sdkmanrc", "# ours\njava=17.0.9-tem\nmaven=3.8.7", "java=17.0.9 maven=3.8.7"),
-        ("pom.xml", "<source>${v}</source><java.version>1.8</java.version>", "java=17 maven=3.9"),
-        ("build.gradle.kts", "kotlin { jvmToolchain(11) }", "gradle java=11"),
+        (
+            ".sdkmanrc",
+            "# ours\njava=17.0.9-tem\nmaven=3.8.7",
+            "java=17.0.9 maven=3.8.7",
+        ),
+        (
+            "pom.xml",
+            "<source>${v}</source><java.version>1.8</java.version>",
+            "java=17 maven=3.9",
+        ),
+        (
+            "build.gradle.kts",
+            "kotlin { jvmToolchain(11) }",
+            "gradle java=11",
+        ),
         (".ruby-version", "ruby-3.2.2", "ruby=3.2.2"),
         ("Gemfile", "ruby '~> 3.1.0'", "ruby=3.1"),
-        ("composer.json", r#"{"require": {"php": "^7.4|^8.0"}}"#, "php=8.5"),
-        ("global.json", r#"{ /* ours */ "sdk": {"version": "8.0.100"}}"#, "dotnet=8.0.100"),
-        ("A.csproj", "<TargetFrameworks>net6.0;net8.0</TargetFrameworks>", "dotnet=8"),
-        ("CMakeLists.txt", "cmake_minimum_required(VERSION 3.10...3.20)", "cc=14 cmake=3.31"),
+        (
+            "composer.json",
+            r#"{"require": {"php": "^7.4|^8.0"}}"#,
+            "php=8.5",
+        ),
+        (
+            "global.json",
+            r#"{ /* ours */ "sdk": {"version": "8.0.100"}}"#,
+            "dotnet=8.0.100",
+        ),
+        (
+            "A.csproj",
+            "<TargetFrameworks>net6.0;net8.0</TargetFrameworks>",
+            "dotnet=8",
+        ),
+        (
+            "CMakeLists.txt",
+            "cmake_minimum_required(VERSION 3.10...3.20)",
+            "cc=14 cmake=3.31",
+        ),
         (
             ".tool-versions",
             "nodejs 20.1.0 18 # ours\ngolang\t1.24\nterraform 1",
@@ -84,7 +168,11 @@ fn version_files_are_read_as_people_write_them() {
             r#"{"image": "r.test/devcontainers/python:1-3.12-bookworm"}"#,
             "python=3.12",
         ),
-        (".devcontainer.json", r#"{"image": "r.test/devcontainers/rust:1"}"#, "rust=1.96"),
+        (
+            ".devcontainer.json",
+            r#"{"image": "r.test/devcontainers/rust:1"}"#,
+            "rust=1.96",
+        ),
         (
             ".devcontainer/devcontainer.json",
             r#"{"image": "golang:1.22-bookworm", "features": {"r.test/features/node:1": {"version": "20"},},}"#,
@@ -104,7 +192,10 @@ fn a_monorepos_folders_keep_the_version_above_them_unless_it_will_not_do() {
         ("apps/web/package.json", r#"{"engines": {"node": ">=18"}}"#),
         ("apps/old/package.json", r#"{"engines": {"node": "16"}}"#),
         ("apps/web/node_modules/a/go.mod", ""),
-        ("services/billing/api/pyproject.toml", "project.requires-python = '>=3.12'"),
+        (
+            "services/billing/api/pyproject.toml",
+            "project.requires-python = '>=3.12'",
+        ),
     ];
     let all = "node=20.11.0 python=3.11 apps/old:node=16 services/billing/api:python=3.12";
     assert_eq!(found_in(&files, ""), all);
@@ -114,21 +205,39 @@ fn a_monorepos_folders_keep_the_version_above_them_unless_it_will_not_do() {
 #[test]
 fn a_hostile_file_names_nothing_but_numbers() {
     let files = [
-        (".python-version", "--channel=https://evil.test evil::python=3.9[build=x]; rm -rf /"),
-        (".tool-versions", "evil 1.0\n--flag 2\nnodejs ref:$(id)\nruby 99999999999999999999"),
-        ("mise.toml", "[tools]\n'conda:evil' = '1'\n[env]\n_.source = 'x.sh'"),
+        (
+            ".python-version",
+            "--channel=https://evil.test evil::python=3.9[build=x]; rm -rf /",
+        ),
+        (
+            ".tool-versions",
+            "evil 1.0\n--flag 2\nnodejs ref:$(id)\nruby 99999999999999999999",
+        ),
+        (
+            "mise.toml",
+            "[tools]\n'conda:evil' = '1'\n[env]\n_.source = 'x.sh'",
+        ),
         ("package.json", "{"),
     ];
     let (survey, _top) = survey(&files, "");
-    let found: Vec<_> = survey.found.iter().map(|it| it.wanted.to_string()).collect();
+    let found: Vec<_> = survey
+        .found
+        .iter()
+        .map(|it| it.wanted.to_string())
+        .collect();
     assert_eq!(found, ["node=24", "python=3.9", "ruby=3.4"]);
     let problems = survey.problems.concat();
     assert!(problems.contains("package.json") && problems.contains("names no version of node"));
     assert!(!problems.contains("$(id)"));
-    for text in ["-c", "a::b", "a b", "./a", "a>=1", "a=1;b", "a=", "a.conda", "http://a"] {
+    for text in [
+        "-c", "a::b", "a b", "./a", "a>=1", "a=1;b", "a=", "a.conda", "http://a",
+    ] {
         assert!(text.parse::<Wanted>().is_err(), "{text}");
     }
-    assert_eq!("NodeJS==20.*".parse::<Wanted>().unwrap().to_string(), "node=20");
+    assert_eq!(
+        "NodeJS==20.*".parse::<Wanted>().unwrap().to_string(),
+        "node=20"
+    );
 }
 
 #[test]
@@ -137,10 +246,19 @@ fn no_link_leads_out_of_the_folder_and_no_pipe_blocks() {
     let project = top.path().canonicalize().unwrap().join("project");
     std::os::unix::fs::symlink("../secret", project.join(".python-version")).unwrap();
     std::os::unix::fs::symlink("versions/node", project.join(".nvmrc")).unwrap();
-    let made = std::process::Command::new("mkfifo").arg(project.join(".ruby-version")).status();
+    let made = std::process::Command::new("mkfifo")
+        .arg(project.join(".ruby-version"))
+        .status();
     assert!(made.unwrap().success());
     let survey = Survey::of(&project, Path::new("/nobody"));
-    assert_eq!(survey.found.iter().map(|it| it.wanted.title()).collect::<Vec<_>>(), ["node 20"]);
+    assert_eq!(
+        survey
+            .found
+            .iter()
+            .map(|it| it.wanted.title())
+            .collect::<Vec<_>>(),
+        ["node 20"]
+    );
     assert!(survey.problems.concat().contains("leads out of the folder"));
 }
 
@@ -167,7 +285,15 @@ fn a_range_gives_the_usual_version_or_the_nearest_that_it_admits() {
 
 #[test]
 fn the_nearest_version_is_of_the_same_line_if_there_is_one() {
-    let existing = ["2.7.18", "3.9.2", "3.9.18", "3.11.3", "3.11.9", "3.11.14", "3.12.0rc1"];
+    let existing = [
+        "2.7.18",
+        "3.9.2",
+        "3.9.18",
+        "3.11.3",
+        "3.11.9",
+        "3.11.14",
+        "3.12.0rc1",
+    ];
     for (asked, expected) in [
         ("3.11.4", "3.11.9"),
         ("3.11.20", "3.11.14"),
@@ -175,14 +301,23 @@ fn the_nearest_version_is_of_the_same_line_if_there_is_one() {
         ("3.12", "3.11.14"),
         ("1", "2.7.18"),
     ] {
-        assert_eq!(asked.parse::<Version>().unwrap().nearest(existing), Some(expected), "{asked}");
+        assert_eq!(
+            asked.parse::<Version>().unwrap().nearest(existing),
+            Some(expected),
+            "{asked}"
+        );
     }
 }
 
 #[test]
 fn the_table_is_whole_and_its_node_is_the_agents() {
     for tool in TABLE.tools.values() {
-        assert!(tool.needs.iter().chain(&tool.for_root).all(|it| TABLE.tools.contains_key(it)));
+        assert!(
+            tool.needs
+                .iter()
+                .chain(&tool.for_root)
+                .all(|it| TABLE.tools.contains_key(it))
+        );
         for pattern in tool.versions.iter().filter_map(|it| it.pattern.as_deref()) {
             assert_eq!(reader::compiled(pattern).captures_len(), 2, "{pattern}");
         }

@@ -29,10 +29,20 @@ impl Version {
         let mut rest = &text[text.find(|c: char| c.is_ascii_digit())?..];
         let mut numbers = Vec::new();
         loop {
-            let end = rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len());
-            numbers.push(rest[..end].parse().ok().filter(|number| *number < 1_000_000_000)?);
+            let end = rest
+                .find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(rest.len());
+            numbers.push(
+                rest[..end]
+                    .parse()
+                    .ok()
+                    .filter(|number| *number < 1_000_000_000)?,
+            );
             rest = &rest[end..];
-            match rest.strip_prefix('.').filter(|it| it.starts_with(|c: char| c.is_ascii_digit())) {
+            match rest
+                .strip_prefix('.')
+                .filter(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+            {
                 Some(more) if numbers.len() < MAX_NUMBERS => rest = more,
                 _ => return Some((Self(numbers), rest)),
             }
@@ -60,12 +70,29 @@ impl Version {
             (!is_preview).then_some((version.0, text))
         };
         let nearness = |(other, _): &(Vec<u32>, &str)| {
-            let shared = other.iter().zip(&self.0).take_while(|(a, b)| a == b).count();
+            let shared = other
+                .iter()
+                .zip(&self.0)
+                .take_while(|(a, b)| a == b)
+                .count();
             let [its, own] = [other, &self.0].map(|it| it.get(shared).copied().unwrap_or_default());
-            let distance = if shared == self.0.len() { 0 } else { its.abs_diff(own) };
-            (shared, its >= own, std::cmp::Reverse(distance), other.clone())
+            let distance = if shared == self.0.len() {
+                0
+            } else {
+                its.abs_diff(own)
+            };
+            (
+                shared,
+                its >= own,
+                std::cmp::Reverse(distance),
+                other.clone(),
+            )
         };
-        existing.into_iter().filter_map(release).max_by_key(nearness).map(|(_, text)| text)
+        existing
+            .into_iter()
+            .filter_map(release)
+            .max_by_key(nearness)
+            .map(|(_, text)| text)
     }
 
     /// It sorts above every version that starts with this one.
@@ -79,8 +106,14 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let found = Self::first_in(text).map(|(version, _)| version);
-        let is_whole = |it: &Self| text.split('.').map(str::parse).eq(it.0.iter().copied().map(Ok));
-        found.filter(is_whole).ok_or("expected a version of numbers, as in 17 or 3.12")
+        let is_whole = |it: &Self| {
+            text.split('.')
+                .map(str::parse)
+                .eq(it.0.iter().copied().map(Ok))
+        };
+        found
+            .filter(is_whole)
+            .ok_or("expected a version of numbers, as in 17 or 3.12")
     }
 }
 
@@ -100,13 +133,24 @@ impl From<Version> for String {
 
 impl fmt::Display for Version {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+        out.write_str(
+            &self
+                .0
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join("."),
+        )
     }
 }
 
 /// Without the zeros at its end, so that `3.12.0` and `3.12` are one bound.
 fn bound(numbers: &[u32]) -> Vec<u32> {
-    numbers[..numbers.iter().rposition(|number| *number != 0).map_or(0, |at| at + 1)].to_vec()
+    numbers[..numbers
+        .iter()
+        .rposition(|number| *number != 0)
+        .map_or(0, |at| at + 1)]
+        .to_vec()
 }
 
 /// The first version past all that start with `count` of these numbers.
@@ -125,24 +169,34 @@ impl Range {
     }
 
     pub fn from(version: &Version) -> Self {
-        Self(vec![Span { from: bound(&version.0), below: None }])
+        Self(vec![Span {
+            from: bound(&version.0),
+            below: None,
+        }])
     }
 
     /// `preferred` if that will do. Otherwise the highest below it, or the lowest series above.
     pub fn choose(&self, preferred: &Version) -> Version {
         let top = preferred.top();
         let (above, others): (Vec<_>, Vec<_>) = self.0.iter().partition(|span| span.from > top);
-        if others.iter().any(|span| span.below.as_ref().is_none_or(|below| *below > top)) {
+        if others
+            .iter()
+            .any(|span| span.below.as_ref().is_none_or(|below| *below > top))
+        {
             return preferred.clone();
         }
         let lowest_above = above.into_iter().min_by_key(|span| &span.from).map(|span| {
             let mut series = span.from.clone();
             series.resize(preferred.0.len(), 0);
             let series = Version(series);
-            span.last().filter(|_| span.below < Some(series.top())).unwrap_or(series)
+            span.last()
+                .filter(|_| span.below < Some(series.top()))
+                .unwrap_or(series)
         });
         let highest_below = others.into_iter().filter_map(Span::last).max();
-        highest_below.or(lowest_above).unwrap_or_else(|| preferred.clone())
+        highest_below
+            .or(lowest_above)
+            .unwrap_or_else(|| preferred.clone())
     }
 }
 

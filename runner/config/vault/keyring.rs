@@ -21,7 +21,13 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn of(home: &Home) -> Self {
-        Self { suffix: if home.is_custom { format!("@{}", home.id()) } else { String::new() } }
+        Self {
+            suffix: if home.is_custom {
+                format!("@{}", home.id())
+            } else {
+                String::new()
+            },
+        }
     }
 
     pub fn answers() -> bool {
@@ -34,7 +40,8 @@ impl Keyring {
 
     pub fn set(&self, name: &SecretName, value: &str) -> Result<(), Error> {
         let value = value.to_owned();
-        self.call(name, move |entry| entry.set_password(&value)).map(drop)
+        self.call(name, move |entry| entry.set_password(&value))
+            .map(drop)
     }
 
     pub fn remove(&self, name: &SecretName) -> Result<(), Error> {
@@ -53,7 +60,10 @@ impl Keyring {
             Some(Err(KeyringError::NoStorageAccess(_))) | None => Err(Error::Locked(name.clone())),
             Some(Err(error)) => {
                 let cause = Entry::store_status().as_ref().err().unwrap_or(&error);
-                Err(Error::NoKeyring { name: name.clone(), reason: with_causes(cause) })
+                Err(Error::NoKeyring {
+                    name: name.clone(),
+                    reason: with_causes(cause),
+                })
             }
         }
     }

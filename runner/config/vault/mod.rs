@@ -35,7 +35,10 @@ pub enum Error {
     #[error("ACP_RUNNER_VAULT must be `file` or `keyring`")]
     UnknownStore,
     #[error("the value for secret {name} {problem}")]
-    BadValue { name: SecretName, problem: &'static str },
+    BadValue {
+        name: SecretName,
+        problem: &'static str,
+    },
 }
 
 impl Hinted for Error {
@@ -140,33 +143,59 @@ pub struct Vault {
 
 impl Vault {
     pub fn open(home: &Home) -> Result<Self> {
-        let chosen = match std::env::var_os("ACP_RUNNER_VAULT").unwrap_or_default().to_str() {
+        let chosen = match std::env::var_os("ACP_RUNNER_VAULT")
+            .unwrap_or_default()
+            .to_str()
+        {
             Some("") => None,
             Some("file") => Some(Store::File),
             Some("keyring") => Some(Store::Keyring),
             _ => return Err(Error::UnknownStore.into()),
         };
-        Ok(Self { path: home.data.join("vault.json"), keyring: Keyring::of(home), chosen })
+        Ok(Self {
+            path: home.data.join("vault.json"),
+            keyring: Keyring::of(home),
+            chosen,
+        })
     }
 
     /// Where a new secret would go.
     pub fn store(&self) -> Store {
-        self.chosen.unwrap_or_else(|| if Keyring::answers() { Store::Keyring } else { Store::File })
+        self.chosen.unwrap_or_else(|| {
+            if Keyring::answers() {
+                Store::Keyring
+            } else {
+                Store::File
+            }
+        })
     }
 
     pub fn names(&self) -> Result<BTreeMap<SecretName, Store>> {
-        Ok(self.read()?.secrets.into_iter().map(|(name, entry)| (name, entry.store)).collect())
+        Ok(self
+            .read()?
+            .secrets
+            .into_iter()
+            .map(|(name, entry)| (name, entry.store))
+            .collect())
     }
 
     pub fn get(&self, name: &SecretName) -> Result<Secret> {
         let value = match self.read()?.secrets.remove(name) {
-            Some(Entry { store: Store::Keyring, .. }) if self.chosen == Some(Store::File) => {
+            Some(Entry {
+                store: Store::Keyring,
+                ..
+            }) if self.chosen == Some(Store::File) => {
                 return Err(Error::KeyringIsOff(name.clone()).into());
             }
-            Some(Entry { store: Store::Keyring, .. }) => self.keyring.get(name)?,
+            Some(Entry {
+                store: Store::Keyring,
+                ..
+            }) => self.keyring.get(name)?,
             entry => entry.and_then(|entry| entry.value),
         };
-        Ok(Secret::new(value.ok_or_else(|| Error::Missing(name.clone()))?))
+        Ok(Secret::new(
+            value.ok_or_else(|| Error::Missing(name.clone()))?,
+        ))
     }
 
     pub fn set(&self, name: &SecretName, secret: &Secret) -> Result<Store> {
@@ -174,10 +203,17 @@ impl Vault {
         let problem = [
             (value.is_empty(), "is empty"),
             (value.len() > MAX_SECRET, "is larger than 64 KiB"),
-            (value.contains('\0'), "holds a NUL byte, which no environment can"),
+            (
+                value.contains('\0'),
+                "holds a NUL byte, which no environment can",
+            ),
         ];
         if let Some((_, problem)) = problem.into_iter().find(|(found, _)| *found) {
-            return Err(Error::BadValue { name: name.clone(), problem }.into());
+            return Err(Error::BadValue {
+                name: name.clone(),
+                problem,
+            }
+            .into());
         }
 
         let store = self.store();
@@ -186,7 +222,10 @@ impl Vault {
         if store == Store::Keyring {
             self.keyring.set(name, value)?;
         }
-        let entry = Entry { store, value: (store == Store::File).then(|| value.to_owned()) };
+        let entry = Entry {
+            store,
+            value: (store == Store::File).then(|| value.to_owned()),
+        };
         contents.secrets.insert(name.clone(), entry);
         disk::write_json(&self.path, &contents)?;
         Ok(store)

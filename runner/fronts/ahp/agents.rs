@@ -51,9 +51,9 @@ impl Agents {
             }
             if let Some(model) = model.and_then(|model| model.current.as_str()) {
                 match controls.with_role(Role::Thinking) {
-                    Some(level) => {
-                        memory.thinking_levels.insert(model.into(), level.choices.clone())
-                    }
+                    Some(level) => memory
+                        .thinking_levels
+                        .insert(model.into(), level.choices.clone()),
                     None => memory.thinking_levels.remove(model),
                 };
             }
@@ -82,9 +82,15 @@ impl Agents {
 
     /// Tells clients the list, if it has moved.
     pub fn publish(&mut self, hub: &mut Hub) {
-        let list: Vec<_> = self.ready.values().map(|agent| self.describe(agent)).collect();
+        let list: Vec<_> = self
+            .ready
+            .values()
+            .map(|agent| self.describe(agent))
+            .collect();
         if list != self.shown {
-            let changed = RootAgentsChangedAction { agents: list.clone() };
+            let changed = RootAgentsChangedAction {
+                agents: list.clone(),
+            };
             hub.publish(ROOT, &StateAction::RootAgentsChanged(changed), None);
             self.shown = list;
         }
@@ -92,12 +98,20 @@ impl Agents {
 
     fn describe(&self, agent: &Agent) -> AgentInfo {
         let memory = self.memories.get(&*agent.id);
-        let mut models = memory.map(|memory| memory.models.clone()).unwrap_or_default();
+        let mut models = memory
+            .map(|memory| memory.models.clone())
+            .unwrap_or_default();
         // Clients take the first as the default.
         if let Some(own) = &agent.model {
             models.sort_by_key(|model| model.value != *own);
             if models.first().is_none_or(|first| first.value != *own) {
-                models.insert(0, Choice { value: own.clone(), name: own.clone() });
+                models.insert(
+                    0,
+                    Choice {
+                        value: own.clone(),
+                        name: own.clone(),
+                    },
+                );
             }
         }
         let describe = |model: &Choice| {
@@ -139,7 +153,12 @@ impl Agents {
             Some(heard) if agent.modes == Modes::Refreshed => heard.clone(),
             _ => {
                 let declared = agent.row.modes.iter();
-                declared.map(|mode| Choice { value: mode.clone(), name: mode.clone() }).collect()
+                declared
+                    .map(|mode| Choice {
+                        value: mode.clone(),
+                        name: mode.clone(),
+                    })
+                    .collect()
             }
         };
         let mut values: Map<_, _> = params["config"].as_object().cloned().unwrap_or_default();

@@ -79,8 +79,9 @@ impl Agent {
             Source::Record(text) => {
                 let record = Format::Json.parse(&text);
                 let record = record.map_err(|problem| problem.in_file(Path::new("a record")))?;
-                let id =
-                    record["id"].as_str().ok_or_else(|| Failure::new("a record has no `id`"))?;
+                let id = record["id"]
+                    .as_str()
+                    .ok_or_else(|| Failure::new("a record has no `id`"))?;
                 Ok((id.to_owned(), Some(text)))
             }
         }
@@ -128,7 +129,9 @@ impl Host {
         machines: Arc<dyn Machines>,
         listener: TcpListener,
     ) -> Result<Self> {
-        let address = listener.local_addr().context(|| "cannot read the listener's address")?;
+        let address = listener
+            .local_addr()
+            .context(|| "cannot read the listener's address")?;
         if !address.ip().is_loopback() {
             let words =
                 format!("{address} is not on loopback, and the token would travel in clear");
@@ -147,11 +150,18 @@ impl Host {
         });
         let chosen: Vec<_> = core.settings.agents.keys().cloned().collect();
         core.change_records(move |catalog| {
-            chosen.iter().try_for_each(|id| catalog.agent(id).map(drop).map_err(Failure::from))
+            chosen
+                .iter()
+                .try_for_each(|id| catalog.agent(id).map(drop).map_err(Failure::from))
         })
         .await?;
         core.restore();
-        Ok(Self { core, listener, address, token })
+        Ok(Self {
+            core,
+            listener,
+            address,
+            token,
+        })
     }
 
     /// The address that clients connect to. It holds the token, so it is a secret.
@@ -162,7 +172,12 @@ impl Host {
     /// Serves until `stop` is ready, and returns when the sessions are stored and the machines
     /// gone.
     pub async fn serve_until(self, stop: impl Future) {
-        let Self { core, listener, token, .. } = self;
+        let Self {
+            core,
+            listener,
+            token,
+            ..
+        } = self;
         // If this future is dropped, the tasks must not outlive it.
         let stopper = core.stopped.clone().drop_guard();
         core.spawn(core.clone().release_idle_sessions());
@@ -183,7 +198,11 @@ impl Host {
 
 fn open_folders(settings: &Settings) -> Result<Vec<Folder>> {
     if !settings.folders.is_empty() {
-        return settings.folders.iter().map(|path| Ok(Folder::open(path)?)).collect();
+        return settings
+            .folders
+            .iter()
+            .map(|path| Ok(Folder::open(path)?))
+            .collect();
     }
     // As for any machine, the home folder is served only when it is named.
     let scope = Scope::new(settings.home.clone());
@@ -195,15 +214,23 @@ impl Core {
     fn restore(&self) {
         let state = &mut *self.state();
         for memory in self.store.memories() {
-            state.agents.memories.insert(memory.provider.clone(), memory);
+            state
+                .agents
+                .memories
+                .insert(memory.provider.clone(), memory);
         }
         state.agents.publish(&mut state.hub);
         let chosen = &self.settings.agents;
         for record in self.store.sessions() {
             let is_served = !record.working_directory.is_empty()
-                && record.folders().iter().all(|folder| self.admit(Path::new(folder)).is_ok());
+                && record
+                    .folders()
+                    .iter()
+                    .all(|folder| self.admit(Path::new(folder)).is_ok());
             if is_served && (chosen.is_empty() || chosen.contains_key(&record.agent)) {
-                state.sessions.insert(record.id.clone(), ServedSession::stored(record));
+                state
+                    .sessions
+                    .insert(record.id.clone(), ServedSession::stored(record));
             }
         }
     }

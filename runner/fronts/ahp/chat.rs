@@ -57,7 +57,11 @@ impl Chat {
             draft: None,
             meta: None,
         };
-        Self { state, positions: HashMap::new(), waiting: BTreeSet::new() }
+        Self {
+            state,
+            positions: HashMap::new(),
+            waiting: BTreeSet::new(),
+        }
     }
 
     pub fn blank() -> Self {
@@ -86,7 +90,11 @@ impl Chat {
         turn.response_parts = shown.iter().map(take).collect();
 
         let outcome = apply_action_to_chat(&mut self.state, action);
-        let turn = self.state.active_turn.as_mut().expect("an action about a part ends no turn");
+        let turn = self
+            .state
+            .active_turn
+            .as_mut()
+            .expect("an action about a part ends no turn");
         while shown.len() < turn.response_parts.len() {
             shown.push(all.len());
             all.push(ResponsePart::Unknown(Value::Null));
@@ -122,11 +130,15 @@ impl Chat {
     }
 
     fn part(&self, kind: Kind, id: &str) -> Option<&ResponsePart> {
-        self.parts().get(*self.positions.get(&(kind, id.to_owned()))?)
+        self.parts()
+            .get(*self.positions.get(&(kind, id.to_owned()))?)
     }
 
     fn parts(&self) -> &[ResponsePart] {
-        self.state.active_turn.as_ref().map_or(&[], |turn| &turn.response_parts)
+        self.state
+            .active_turn
+            .as_ref()
+            .map_or(&[], |turn| &turn.response_parts)
     }
 }
 

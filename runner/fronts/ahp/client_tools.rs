@@ -49,7 +49,11 @@ impl Tools {
         for client in clients {
             for tool in &client.tools {
                 let listed_as = listed_name(&client.client_id, &tool.name);
-                if self.offered.iter().any(|earlier| earlier.listed_as == listed_as) {
+                if self
+                    .offered
+                    .iter()
+                    .any(|earlier| earlier.listed_as == listed_as)
+                {
                     continue;
                 }
                 let mut definition = json!(tool);
@@ -58,8 +62,15 @@ impl Tools {
                     definition["inputSchema"] = json!({ "type": "object", "properties": {} });
                 }
                 let name = tool.name.clone();
-                listed.push(ToolDefinition { own_name: name.clone(), definition });
-                self.offered.push(ClientTool { client: client.client_id.clone(), name, listed_as });
+                listed.push(ToolDefinition {
+                    own_name: name.clone(),
+                    definition,
+                });
+                self.offered.push(ClientTool {
+                    client: client.client_id.clone(),
+                    name,
+                    listed_as,
+                });
             }
         }
         if *self.listed.borrow() != listed {
@@ -73,12 +84,16 @@ fn listed_name(client: &str, tool: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     let short = &digest::short([client])[..8];
     let mut spellings = [format!("{client}__{tool}"), format!("{short}__{tool}")].into_iter();
-    spellings.find(|name| name.len() <= MAX_NAME && name.chars().all(is_plain)).unwrap_or_else(
-        || {
-            let start: String = tool.chars().filter(|c| is_plain(*c)).take(MAX_NAME - 18).collect();
+    spellings
+        .find(|name| name.len() <= MAX_NAME && name.chars().all(is_plain))
+        .unwrap_or_else(|| {
+            let start: String = tool
+                .chars()
+                .filter(|c| is_plain(*c))
+                .take(MAX_NAME - 18)
+                .collect();
             format!("{}__{start}", digest::short([client, tool]))
-        },
-    )
+        })
 }
 
 fn failed(words: &str) -> Value {
@@ -103,7 +118,9 @@ impl Handle {
                 None => return failed("the session has ended"),
             }
         };
-        started.await.unwrap_or_else(|_| failed("the call was cancelled"))
+        started
+            .await
+            .unwrap_or_else(|_| failed("the call was cancelled"))
     }
 }
 
@@ -130,10 +147,16 @@ impl Live<'_> {
     ) -> Result<Option<oneshot::Receiver<Value>>, String> {
         let no_turn = || "a client's tool can be called only during a turn".to_owned();
         let tools = &self.session.tools;
-        let tool = tools.offered.iter().find(|tool| tool.listed_as == name).cloned();
+        let tool = tools
+            .offered
+            .iter()
+            .find(|tool| tool.listed_as == name)
+            .cloned();
         let tool = tool.ok_or_else(|| format!("the client that had {name} has left"))?;
         if tools.pending_calls.len() >= MAX_PENDING_CALLS {
-            return Err(format!("{MAX_PENDING_CALLS} calls are waiting for clients already"));
+            return Err(format!(
+                "{MAX_PENDING_CALLS} calls are waiting for clients already"
+            ));
         }
         let reported =
             self.translate(|turn, _| (turn.reported_call(&tool, input, meta), Vec::new()));
@@ -149,7 +172,11 @@ impl Live<'_> {
         }
         let id = self.translate(|turn, _| turn.run_client_tool(reported.as_deref(), &tool, input));
         let (result, awaited) = oneshot::channel();
-        let pending = PendingCall { id: id.ok_or_else(no_turn)?, client: tool.client, result };
+        let pending = PendingCall {
+            id: id.ok_or_else(no_turn)?,
+            client: tool.client,
+            result,
+        };
         self.session.tools.pending_calls.push(pending);
         Ok(Some(awaited))
     }
@@ -158,7 +185,9 @@ impl Live<'_> {
     pub fn check_runs_call(&self, id: &str, client: &str) -> Result<(), String> {
         let mut pending_calls = self.session.tools.pending_calls.iter();
         let is_its = pending_calls.any(|pending| pending.id == id && pending.client == client);
-        is_its.then_some(()).ok_or_else(|| "that tool call is not this client's to run".to_owned())
+        is_its
+            .then_some(())
+            .ok_or_else(|| "that tool call is not this client's to run".to_owned())
     }
 
     /// Follows a change of the session's clients.
@@ -167,8 +196,12 @@ impl Live<'_> {
         tools.follow(clients);
         let has_left =
             |pending: &&PendingCall| clients.iter().all(|it| it.client_id != pending.client);
-        let orphans: Vec<_> =
-            tools.pending_calls.iter().filter(has_left).map(|it| it.id.clone()).collect();
+        let orphans: Vec<_> = tools
+            .pending_calls
+            .iter()
+            .filter(has_left)
+            .map(|it| it.id.clone())
+            .collect();
         for id in orphans {
             self.translate(|turn, _| ((), turn.fail_call(&id, "the client of this tool has left")));
         }
@@ -184,7 +217,10 @@ impl Live<'_> {
                 Some(ToolCallState::Running(_) | ToolCallState::PendingResultConfirmation(_))
             )
         };
-        for pending in tools.pending_calls.extract_if(.., |pending| !is_open(pending)) {
+        for pending in tools
+            .pending_calls
+            .extract_if(.., |pending| !is_open(pending))
+        {
             if let Some(ToolCallState::Completed(call)) = chat.tool_call(&pending.id) {
                 drop(pending.result.send(content::for_mcp(call)));
             }
@@ -197,11 +233,17 @@ impl Core {
     pub(super) fn dismiss(self: &Arc<Self>, client: &str, has_left: impl Fn(&str) -> bool) {
         let sessions = self.sessions_where(|session| {
             has_left(&session.record.id)
-                && session.state.active_clients.iter().any(|active| active.client_id == client)
+                && session
+                    .state
+                    .active_clients
+                    .iter()
+                    .any(|active| active.client_id == client)
         });
         for session in sessions {
             session.with(|live| {
-                let removed = SessionActiveClientRemovedAction { client_id: client.to_owned() };
+                let removed = SessionActiveClientRemovedAction {
+                    client_id: client.to_owned(),
+                };
                 live.emit(&StateAction::SessionActiveClientRemoved(removed));
                 live.follow_clients();
             });

@@ -26,7 +26,12 @@ pub struct Caller {
 impl Caller {
     pub fn new(core: Arc<Core>, outbox: Arc<Outbox>) -> Self {
         let open_requests = Arc::new(Semaphore::new(MAX_OPEN_REQUESTS));
-        Self { core, outbox, client: None, open_requests }
+        Self {
+            core,
+            outbox,
+            client: None,
+            open_requests,
+        }
     }
 
     pub fn hear(&mut self, frame: &[u8]) {
@@ -44,7 +49,9 @@ impl Caller {
         };
         let (id, mut params) = (message["id"].take(), message["params"].take());
         // This host asks nothing, so it expects no answers.
-        let Some(method) = message["method"].as_str() else { return };
+        let Some(method) = message["method"].as_str() else {
+            return;
+        };
         if !params.is_object() {
             params = json!({});
         }
@@ -63,8 +70,10 @@ impl Caller {
                 self.shake_hands(method, &params, reply);
             }
             (_, None) => {
-                reply(id)
-                    .send(Err(Fault::new(rpc::INVALID_REQUEST, "`initialize` must come first")));
+                reply(id).send(Err(Fault::new(
+                    rpc::INVALID_REQUEST,
+                    "`initialize` must come first",
+                )));
             }
             (_, Some(client)) => self.serve(client, method, params, reply(id)),
         }
@@ -88,7 +97,8 @@ impl Caller {
             Ok(hello) => {
                 self.core.state().hub.join(&client, self.outbox.clone());
                 self.client = Some(client.clone());
-                self.core.spawn(self.core.clone().initialize(client, hello, reply));
+                self.core
+                    .spawn(self.core.clone().initialize(client, hello, reply));
             }
             Err(fault) => {
                 let is_hopeless = fault.code == rpc::UNSUPPORTED_PROTOCOL_VERSION;
@@ -120,13 +130,19 @@ impl Caller {
             "listSessions" => self.answer(reply, core.list_sessions(params)),
             "resourceRead" | "resourceList" | "resourceResolve" => {
                 let method = method.to_owned();
-                self.answer(reply, task::blocking(move || core.resource(&method, &params)));
+                self.answer(
+                    reply,
+                    task::blocking(move || core.resource(&method, &params)),
+                );
             }
             "x-ahpd/agents/put" => self.answer(reply, core.put_record(params)),
             "x-ahpd/agents/remove" => self.answer(reply, core.remove_record(params)),
             "x-ahpd/agents/check" => self.answer(reply, core.check_record(params)),
             "initialize" | "reconnect" => {
-                reply.send(Err(Fault::new(rpc::INVALID_REQUEST, "this socket has shaken hands")));
+                reply.send(Err(Fault::new(
+                    rpc::INVALID_REQUEST,
+                    "this socket has shaken hands",
+                )));
             }
             _ => reply.send(Err(Fault::new(
                 rpc::METHOD_NOT_FOUND,
@@ -145,7 +161,9 @@ impl Caller {
         };
         let outbox = self.outbox.clone();
         let report = move |progress: u8| {
-            let Some(token) = &params.progress_token else { return };
+            let Some(token) = &params.progress_token else {
+                return;
+            };
             let report = json!({
                 "channel": ROOT,
                 "progressToken": token,

@@ -20,7 +20,8 @@ impl Handle {
         selection: Option<&ModelSelection>,
     ) -> Result<()> {
         if let Some(selection) = selection {
-            self.with(|live| live.select_model(&selection.id, acp)).transpose()?;
+            self.with(|live| live.select_model(&selection.id, acp))
+                .transpose()?;
         }
         let level = selection.and_then(|selection| selection.config.as_ref()?.get(THINKING_LEVEL));
         let mut done = Vec::new();
@@ -49,9 +50,14 @@ impl Handle {
         let _setup = self.locks.setup.lock().await;
         let found = self.with(|live| {
             let turn = live.session.chat.active_turn.as_ref();
-            Some((live.session.acp()?.clone(), turn.and_then(|turn| turn.message.model.clone())))
+            Some((
+                live.session.acp()?.clone(),
+                turn.and_then(|turn| turn.message.model.clone()),
+            ))
         });
-        let Some((acp, mut selection)) = found.flatten() else { return };
+        let Some((acp, mut selection)) = found.flatten() else {
+            return;
+        };
         // The model may be the very thing that was changed.
         if let Some(selection) = &mut selection {
             selection.id.clear();
@@ -142,16 +148,19 @@ impl Live<'_> {
     fn change_config(&mut self, mut values: Map<String, Value>) {
         values.retain(|name, value| self.session.config().get(name) != Some(value));
         if !values.is_empty() {
-            self.emit(&StateAction::SessionConfigChanged(SessionConfigChangedAction {
-                config: values,
-                replace: None,
-            }));
+            self.emit(&StateAction::SessionConfigChanged(
+                SessionConfigChangedAction {
+                    config: values,
+                    replace: None,
+                },
+            ));
         }
     }
 
     fn teach(&mut self) {
         let (session, store) = (&*self.session, &self.handle.core.store);
-        self.agents.learn(&session.record.agent, &session.controls, store);
+        self.agents
+            .learn(&session.record.agent, &session.controls, store);
         self.agents.publish(self.hub);
     }
 
@@ -174,13 +183,18 @@ impl Live<'_> {
         let session = &mut *self.session;
         // The model comes first, since it decides what the others offer.
         let controls = session.controls.with_role(Role::Model).into_iter();
-        let (control, value) = controls.chain(session.controls.iter()).find_map(|control| {
-            let for_turn = level.filter(|it| control.role == Role::Thinking && control.offers(it));
-            let own = session.config().get(&config::key(&session.record.agent, control));
-            let value = for_turn.or(own).filter(|value| control.offers(value))?;
-            let is_due = *value != control.current && !done.contains(&control.id);
-            is_due.then(|| (control.clone(), value.clone()))
-        })?;
+        let (control, value) = controls
+            .chain(session.controls.iter())
+            .find_map(|control| {
+                let for_turn =
+                    level.filter(|it| control.role == Role::Thinking && control.offers(it));
+                let own = session
+                    .config()
+                    .get(&config::key(&session.record.agent, control));
+                let value = for_turn.or(own).filter(|value| control.offers(value))?;
+                let is_due = *value != control.current && !done.contains(&control.id);
+                is_due.then(|| (control.clone(), value.clone()))
+            })?;
         session.controls.assume(&control.id, &value);
         Some((control, value))
     }

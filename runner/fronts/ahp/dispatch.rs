@@ -23,14 +23,19 @@ impl Core {
         let raw = params["action"].take();
         let channel = params["channel"].as_str().unwrap_or_default();
         let client_seq = params["clientSeq"].as_i64().unwrap_or_default();
-        let origin = ActionOrigin { client_id: client.to_owned(), client_seq };
+        let origin = ActionOrigin {
+            client_id: client.to_owned(),
+            client_seq,
+        };
         let taken = match StateAction::deserialize(&raw) {
             Ok(StateAction::Unknown(_)) | Err(_) => {
                 Err("the action is unknown or malformed".to_owned())
             }
             // The root has no config. What VS Code trusts or approves decides nothing here.
             Ok(StateAction::RootConfigChanged(_)) if channel == ROOT => {
-                self.state().hub.publish(ROOT, &StateAction::Unknown(raw), Some(&origin));
+                self.state()
+                    .hub
+                    .publish(ROOT, &StateAction::Unknown(raw), Some(&origin));
                 return;
             }
             Ok(action) => {
@@ -41,7 +46,9 @@ impl Core {
             }
         };
         if let Err(reason) = taken {
-            self.state().hub.reject(channel, &StateAction::Unknown(raw), &origin, &reason);
+            self.state()
+                .hub
+                .reject(channel, &StateAction::Unknown(raw), &origin, &reason);
         }
     }
 }
@@ -63,7 +70,9 @@ impl Live<'_> {
             }
             StateAction::SessionConfigChanged(_) => {
                 self.fill_config();
-                self.handle.core.spawn(self.handle.clone().sync_config_now());
+                self.handle
+                    .core
+                    .spawn(self.handle.clone().sync_config_now());
             }
             _ => {}
         }
@@ -85,7 +94,10 @@ impl Live<'_> {
         match action {
             StateAction::ChatTurnStarted(turn) => {
                 require(chat.active_turn.is_none(), "a turn is running")?;
-                require(chat.turns.iter().all(|it| it.id != turn.turn_id), "that turn id is used")?;
+                require(
+                    chat.turns.iter().all(|it| it.id != turn.turn_id),
+                    "that turn id is used",
+                )?;
                 require(can_end(turn), "`startedAt` is not an RFC 3339 time")
             }
             StateAction::ChatTurnCancelled(cancel) => {
@@ -119,11 +131,17 @@ impl Live<'_> {
             StateAction::SessionActiveClientSet(set) => {
                 is_own(&set.active_client.client_id)?;
                 let count = set.active_client.tools.len();
-                require(count <= MAX_CLIENT_TOOLS, "a client may have 1024 tools at most")
+                require(
+                    count <= MAX_CLIENT_TOOLS,
+                    "a client may have 1024 tools at most",
+                )
             }
             StateAction::SessionActiveClientRemoved(removed) => is_own(&removed.client_id),
             StateAction::SessionConfigChanged(change) => {
-                require(self.session.phase == Phase::Ready, "subscribe to the session first")?;
+                require(
+                    self.session.phase == Phase::Ready,
+                    "subscribe to the session first",
+                )?;
                 self.check_config(&change.config)
             }
             StateAction::ChatPendingMessageRemoved(_)

@@ -29,7 +29,14 @@ pub struct Outbox {
 impl Outbox {
     pub fn new(closed: CancellationToken) -> (Arc<Self>, mpsc::UnboundedReceiver<Bytes>) {
         let (queue, drain) = mpsc::unbounded_channel();
-        (Arc::new(Self { queue, backlog: AtomicUsize::new(0), closed }), drain)
+        (
+            Arc::new(Self {
+                queue,
+                backlog: AtomicUsize::new(0),
+                closed,
+            }),
+            drain,
+        )
     }
 
     /// A few huge messages in a row, such as snapshots, do not make a client slow.
@@ -41,7 +48,11 @@ impl Outbox {
         if self.closed.is_cancelled() {
             return;
         }
-        if self.backlog.fetch_add(Self::weight(&message), Ordering::Relaxed) > MAX_BACKLOG {
+        if self
+            .backlog
+            .fetch_add(Self::weight(&message), Ordering::Relaxed)
+            > MAX_BACKLOG
+        {
             tracing::warn!("a client fell more than 16 MiB behind, and was cut off");
             return self.closed.cancel();
         }
@@ -49,7 +60,8 @@ impl Outbox {
     }
 
     pub fn note_taken(&self, message: &[u8]) {
-        self.backlog.fetch_sub(Self::weight(message), Ordering::Relaxed);
+        self.backlog
+            .fetch_sub(Self::weight(message), Ordering::Relaxed);
     }
 
     /// Closes the socket after all that is queued.
@@ -85,7 +97,10 @@ struct Sent {
 impl Hub {
     /// A socket that the client had before is closed.
     pub fn join(&mut self, client: &str, outbox: Arc<Outbox>) {
-        let watcher = Watcher { outbox, channels: HashSet::new() };
+        let watcher = Watcher {
+            outbox,
+            channels: HashSet::new(),
+        };
         if let Some(earlier) = self.watchers.insert(client.to_owned(), watcher) {
             earlier.outbox.closed.cancel();
         }
@@ -97,7 +112,8 @@ impl Hub {
     }
 
     pub fn forget_closed(&mut self) {
-        self.watchers.retain(|_, watcher| !watcher.outbox.closed.is_cancelled());
+        self.watchers
+            .retain(|_, watcher| !watcher.outbox.closed.is_cancelled());
     }
 
     pub fn knows(&self, client: &str) -> bool {
@@ -109,7 +125,9 @@ impl Hub {
     }
 
     pub fn is_watched(&self, channel: &str) -> bool {
-        self.watchers.values().any(|watcher| watcher.channels.contains(channel))
+        self.watchers
+            .values()
+            .any(|watcher| watcher.channels.contains(channel))
     }
 
     pub fn watch(&mut self, client: &str, channel: &str) {
@@ -158,8 +176,13 @@ impl Hub {
         rejection: Option<&str>,
     ) -> usize {
         self.seq += 1;
-        let envelope =
-            Envelope { channel, server_seq: self.seq, action, origin, rejection_reason: rejection };
+        let envelope = Envelope {
+            channel,
+            server_seq: self.seq,
+            action,
+            origin,
+            rejection_reason: rejection,
+        };
         let message = notification("action", &envelope);
         let sender = origin.map(|origin| &origin.client_id);
         for (client, watcher) in &self.watchers {
@@ -170,7 +193,12 @@ impl Hub {
 
         let (size, only) = (message.len(), rejection.and(sender).cloned());
         self.past_size += size + OVERHEAD;
-        self.past.push_back(Sent { seq: self.seq, channel: channel.to_owned(), only, message });
+        self.past.push_back(Sent {
+            seq: self.seq,
+            channel: channel.to_owned(),
+            only,
+            message,
+        });
         while self.past_size > MAX_PAST
             && let Some(oldest) = self.past.pop_front()
         {
@@ -197,7 +225,11 @@ impl Hub {
         }
         let mut missed = Vec::new();
         for sent in self.past.iter().filter(|sent| sent.seq > last_seen) {
-            if sent.only.as_ref().map_or(channels.contains(&sent.channel), |only| only == client) {
+            if sent
+                .only
+                .as_ref()
+                .map_or(channels.contains(&sent.channel), |only| only == client)
+            {
                 missed.push(serde_json::from_slice::<Value>(&sent.message).ok()?["params"].take());
             }
         }

@@ -31,7 +31,10 @@ impl Core {
             Some(Err(_)) => return Err(Fault::new(rpc::INVALID_PARAMS, "`cursor` is not ours")),
             None => {
                 self.refresh_agents().await;
-                let listings = self.agents_in_use().into_iter().map(|id| self.listing(&id, false));
+                let listings = self
+                    .agents_in_use()
+                    .into_iter()
+                    .map(|id| self.listing(&id, false));
                 let _ = tokio::time::timeout(LIST_PATIENCE, join_all(listings)).await;
                 0
             }
@@ -42,9 +45,14 @@ impl Core {
         all.sort_by_key(|it| {
             std::cmp::Reverse((it["modifiedAt"].as_str(), it["resource"].as_str()))
         });
-        let limit = params["limit"].as_u64().and_then(|limit| usize::try_from(limit).ok());
-        let page: Vec<_> =
-            all.iter().skip(start).take(limit.unwrap_or(usize::MAX).max(1)).collect();
+        let limit = params["limit"]
+            .as_u64()
+            .and_then(|limit| usize::try_from(limit).ok());
+        let page: Vec<_> = all
+            .iter()
+            .skip(start)
+            .take(limit.unwrap_or(usize::MAX).max(1))
+            .collect();
         let mut answer = json!({ "items": page });
         if start + page.len() < all.len() {
             answer["nextCursor"] = (start + page.len()).to_string().into();
@@ -76,7 +84,9 @@ impl Core {
         let agent = state.agents.ready.get(provider).filter(|_| is_find);
         let freshness = agent.map_or(Duration::ZERO, |agent| agent.find_fresh_ms.duration());
         if let Some(listing) = state.listings.get(provider)
-            && listing.peek().is_none_or(|(_, ended)| ended.elapsed() < freshness)
+            && listing
+                .peek()
+                .is_none_or(|(_, ended)| ended.elapsed() < freshness)
         {
             return listing.clone();
         }
@@ -98,8 +108,14 @@ impl Core {
         let launcher = self.launcher(provider, None).await?;
         let idle = launcher.agent.listing_idle_ms.duration();
         // The machine ends with the connection, and not between two pages.
-        let options = gate::Options { linger: idle + PAGE_TIMEOUT, ..gate::Options::default() };
-        let client = self.pool.connect(launcher, options, &json!("listing")).await?;
+        let options = gate::Options {
+            linger: idle + PAGE_TIMEOUT,
+            ..gate::Options::default()
+        };
+        let client = self
+            .pool
+            .connect(launcher, options, &json!("listing"))
+            .await?;
         if !client.can("/sessionCapabilities/list") {
             return Ok(());
         }
@@ -116,7 +132,9 @@ impl Core {
         for _ in 0..agent.session_list_max_pages {
             let page =
                 tokio::time::timeout(PAGE_TIMEOUT, client.request("session/list", params.clone()));
-            let page = page.await.map_err(|_| Failure::new("it did not answer in 5 minutes"))??;
+            let page = page
+                .await
+                .map_err(|_| Failure::new("it did not answer in 5 minutes"))??;
             let records = items(&page["sessions"]).filter_map(|it| self.record_of(&agent.id, it));
             self.add_listed(&agent.id, records.take(MAX_LISTED).collect());
             match page["nextCursor"].as_str() {
@@ -130,7 +148,9 @@ impl Core {
     /// `None` for a session outside the served folders.
     fn record_of(&self, provider: &str, listed: &Value) -> Option<Record> {
         let id = listed["sessionId"].as_str()?;
-        let folder = self.session_folder(&resources::uri_of(listed["cwd"].as_str()?)).ok()?;
+        let folder = self
+            .session_folder(&resources::uri_of(listed["cwd"].as_str()?))
+            .ok()?;
         let updated = listed["updatedAt"].as_str().map_or_else(now, str::to_owned);
         let escaped: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
         Some(Record {
@@ -139,23 +159,44 @@ impl Core {
             title: listed["title"].as_str().unwrap_or(UNTITLED).to_owned(),
             created_at: updated.clone(),
             modified_at: updated,
-            ..Record::new(Front::Ahp, provider, format!("{provider}:/{escaped}"), vec![folder])
+            ..Record::new(
+                Front::Ahp,
+                provider,
+                format!("{provider}:/{escaped}"),
+                vec![folder],
+            )
         })
     }
 
     fn add_listed(&self, provider: &str, records: Vec<Record>) {
         let state = &mut *self.state();
-        let own = state.sessions.values().filter(|it| it.record.agent == provider);
-        let mut known: HashSet<_> = own.filter_map(|it| it.record.agent_session.clone()).collect();
+        let own = state
+            .sessions
+            .values()
+            .filter(|it| it.record.agent == provider);
+        let mut known: HashSet<_> = own
+            .filter_map(|it| it.record.agent_session.clone())
+            .collect();
         let room = MAX_LISTED.saturating_sub(known.len());
         known.extend(
-            state.agents.memories.get(provider).into_iter().flat_map(|it| it.disposed.clone()),
+            state
+                .agents
+                .memories
+                .get(provider)
+                .into_iter()
+                .flat_map(|it| it.disposed.clone()),
         );
-        let is_new = |it: &Record| it.agent_session.as_ref().is_some_and(|id| !known.contains(id));
+        let is_new = |it: &Record| {
+            it.agent_session
+                .as_ref()
+                .is_some_and(|id| !known.contains(id))
+        };
         for record in records.into_iter().filter(is_new).take(room) {
             if !state.sessions.contains_key(&record.id) {
                 let session = ServedSession::stored(record);
-                state.hub.announce("root/sessionAdded", json!({ "summary": session.summary }));
+                state
+                    .hub
+                    .announce("root/sessionAdded", json!({ "summary": session.summary }));
                 state.sessions.insert(session.record.id.clone(), session);
             }
         }

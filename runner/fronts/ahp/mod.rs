@@ -99,7 +99,9 @@ impl Core {
         let mut catalog = Catalog::open(&self.settings.home)?;
         catalog.image.clone_from(&self.settings.image);
         for (id, record) in &self.settings.agents {
-            catalog.given.extend(record.clone().map(|record| (id.clone(), record)));
+            catalog
+                .given
+                .extend(record.clone().map(|record| (id.clone(), record)));
         }
         Ok(catalog)
     }
@@ -112,9 +114,14 @@ impl Core {
             let agent = catalog.agent(&id)?;
             // A named folder is mounted whole, so a session below one must not name it.
             let real = folder.and_then(|folder| folder.canonicalize().ok());
-            let named = core.folders.iter().find(|it| real.as_deref() == Some(Path::new(&it.path)));
-            let options =
-                machine::Options { folder: named.cloned(), ..core.settings.machine.clone() };
+            let named = core
+                .folders
+                .iter()
+                .find(|it| real.as_deref() == Some(Path::new(&it.path)));
+            let options = machine::Options {
+                folder: named.cloned(),
+                ..core.settings.machine.clone()
+            };
             Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
         })
         .await

@@ -42,17 +42,33 @@ impl Core {
         if folders.is_empty() {
             folders.push(self.folders[0].spelled.clone());
         }
-        if params.active_client.as_ref().is_some_and(|active| active.client_id != client) {
-            return Err(Fault::new(rpc::INVALID_PARAMS, "`activeClient` names another client"));
+        if params
+            .active_client
+            .as_ref()
+            .is_some_and(|active| active.client_id != client)
+        {
+            return Err(Fault::new(
+                rpc::INVALID_PARAMS,
+                "`activeClient` names another client",
+            ));
         }
 
         let mut state = self.state();
-        let provider = state.agents.named(params.provider.as_deref())?.id.to_string();
+        let provider = state
+            .agents
+            .named(params.provider.as_deref())?
+            .id
+            .to_string();
         if state.sessions.contains_key(uri) {
-            return Err(Fault::new(rpc::SESSION_ALREADY_EXISTS, format!("{uri} exists already")));
+            return Err(Fault::new(
+                rpc::SESSION_ALREADY_EXISTS,
+                format!("{uri} exists already"),
+            ));
         }
-        let open =
-            state.sessions.values().filter(|it| it.acp().is_some() || it.phase == Phase::Creating);
+        let open = state
+            .sessions
+            .values()
+            .filter(|it| it.acp().is_some() || it.phase == Phase::Creating);
         if open.count() >= MAX_OPEN_SESSIONS {
             let words =
                 format!("this host has {MAX_OPEN_SESSIONS} open sessions, which is its most");
@@ -65,16 +81,25 @@ impl Core {
             config: params.config.clone().unwrap_or_default(),
             ..Record::new(Front::Ahp, &provider, uri.clone(), folders)
         });
-        session.state.active_clients.extend(params.active_client.clone());
+        session
+            .state
+            .active_clients
+            .extend(params.active_client.clone());
         session.tools.follow(&session.state.active_clients);
-        let handle = Handle { core: self.clone(), uri: uri.clone(), locks: session.locks.clone() };
+        let handle = Handle {
+            core: self.clone(),
+            uri: uri.clone(),
+            locks: session.locks.clone(),
+        };
         state.sessions.insert(uri.clone(), session);
         Ok(handle)
     }
 
     pub(super) fn dispose(self: &Arc<Self>, params: &Value) -> Answer {
         let uri = rpc::text(params, "channel")?;
-        self.session(uri).ok_or_else(|| Fault::no_session(uri))?.dispose();
+        self.session(uri)
+            .ok_or_else(|| Fault::no_session(uri))?
+            .dispose();
         Ok(Value::Null)
     }
 
@@ -134,11 +159,17 @@ impl Handle {
         if let Some(acp) = acp {
             return Ok(acp);
         }
-        let launcher = self.core.launcher(&record.agent, Some(&record.working_directory)).await?;
+        let launcher = self
+            .core
+            .launcher(&record.agent, Some(&record.working_directory))
+            .await?;
         let (options, purpose) = (gate::Options::default(), json!(record.folders()));
         let client = self.core.pool.connect(launcher, options, &purpose).await?;
 
-        let earlier = record.agent_session.as_deref().filter(|_| record.has_history);
+        let earlier = record
+            .agent_session
+            .as_deref()
+            .filter(|_| record.has_history);
         let way_back = earlier.and_then(|id| Opening::again(&client, id, !is_read));
         let mut forgotten = earlier.map(|_| "it cannot load a session".to_owned());
         if let Some(how) = way_back {
@@ -150,7 +181,10 @@ impl Handle {
         }
         let acp = self.open(&client, Opening::New, &record).await?;
         if let Some(reason) = forgotten {
-            let words = format!("{} does not remember the earlier turns: {reason}", record.agent);
+            let words = format!(
+                "{} does not remember the earlier turns: {reason}",
+                record.agent
+            );
             self.with(|live| live.note(&words));
         }
         Ok(acp)
@@ -169,7 +203,10 @@ impl Handle {
                     let prefix = format!("replay-{}", secret::random_hex::<4>());
                     Box::new(Replay::new(record.turn_ids.clone(), prefix))
                 });
-            live.session.side = AgentSide::Opening { early_controls: Vec::new(), replay };
+            live.session.side = AgentSide::Opening {
+                early_controls: Vec::new(),
+                replay,
+            };
             live.offer_tools(&client.launcher)
         });
         let handle = self.clone();
@@ -183,7 +220,13 @@ impl Handle {
         let opened = AgentSession::open(client, how, &folders, &servers, listener).await;
         let adopted = self.with(|live| {
             let side = std::mem::replace(&mut live.session.side, AgentSide::Closed);
-            let AgentSide::Opening { early_controls, replay } = side else { return Err(gone()) };
+            let AgentSide::Opening {
+                early_controls,
+                replay,
+            } = side
+            else {
+                return Err(gone());
+            };
             let (acp, mut controls) = opened?;
             let (acp, is_new) = (Arc::new(acp), matches!(how, Opening::New));
             // Those of a replay are older than the answer.
@@ -199,7 +242,12 @@ impl Handle {
 
     /// The caller holds the setup lock.
     async fn release_unless_busy(&self) {
-        let acp = self.with(|live| live.session.turn.is_none().then(|| live.session.release())?);
+        let acp = self.with(|live| {
+            live.session
+                .turn
+                .is_none()
+                .then(|| live.session.release())?
+        });
         if let Some(acp) = acp.flatten() {
             acp.close().await;
         }
@@ -211,8 +259,13 @@ impl Handle {
             return;
         }
         let mut state = self.core.state();
-        let Some(ServedSession { record, chat, side, phase, .. }) =
-            state.sessions.remove(&self.uri)
+        let Some(ServedSession {
+            record,
+            chat,
+            side,
+            phase,
+            ..
+        }) = state.sessions.remove(&self.uri)
         else {
             return;
         };
@@ -223,7 +276,9 @@ impl Handle {
         state.hub.end_channel(&self.uri);
         state.hub.end_channel(&chat.resource);
         if phase != Phase::Creating {
-            state.hub.announce("root/sessionRemoved", json!({ "session": self.uri }));
+            state
+                .hub
+                .announce("root/sessionRemoved", json!({ "session": self.uri }));
         }
         if let AgentSide::Open { acp, .. } = side {
             self.core.spawn(acp.close());
@@ -236,14 +291,18 @@ impl Live<'_> {
         let record = &mut self.session.record;
         if is_new {
             if let Some(replaced) = record.agent_session.replace(acp.id.clone()) {
-                self.agents.hide(&record.agent, replaced, &self.handle.core.store);
+                self.agents
+                    .hide(&record.agent, replaced, &self.handle.core.store);
             }
             record.has_history = false;
             if self.session.phase != Phase::Creating {
                 self.save();
             }
         }
-        self.session.side = AgentSide::Open { acp, was_idle: false };
+        self.session.side = AgentSide::Open {
+            acp,
+            was_idle: false,
+        };
         if let Some((turns, blobs)) = replay.map(Replay::finish) {
             self.session.keep(blobs);
             self.emit(&StateAction::ChatTurnsLoaded(ChatTurnsLoadedAction {
@@ -261,8 +320,13 @@ impl Live<'_> {
     }
 
     fn has_been_idle(&mut self) -> bool {
-        let ServedSession { side: AgentSide::Open { acp, was_idle }, record, chat, turn, .. } =
-            self.session
+        let ServedSession {
+            side: AgentSide::Open { acp, was_idle },
+            record,
+            chat,
+            turn,
+            ..
+        } = self.session
         else {
             return false;
         };

@@ -34,11 +34,18 @@ impl Served {
             agents: BTreeMap::from([("mine".to_owned(), None)]),
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let host = Host::start(settings, rig.machines.clone(), listener).await.unwrap();
+        let host = Host::start(settings, rig.machines.clone(), listener)
+            .await
+            .unwrap();
         let url = host.url();
         let host = task::spawn(host.serve_until(std::future::pending::<()>()));
         let (socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
-        let mut served = Self { rig, socket, last_id: 0, _host: host };
+        let mut served = Self {
+            rig,
+            socket,
+            last_id: 0,
+            _host: host,
+        };
         let hello = json!({ "clientId": "editor", "protocolVersions": ["1.0.0"] });
         served.send("initialize", hello).await;
         served.answer().await;
@@ -67,7 +74,11 @@ impl Served {
     }
 
     async fn create(&mut self, name: &str) {
-        let folder = if name == "faulty" { &self.rig.untrusted } else { &self.rig.trusted };
+        let folder = if name == "faulty" {
+            &self.rig.untrusted
+        } else {
+            &self.rig.trusted
+        };
         let folders = [super::resources::uri_of(&folder.to_string_lossy())];
         let channel = format!("mine:/{name}");
         let params =
@@ -79,9 +90,12 @@ impl Served {
     async fn open(&mut self, name: &str) -> (Pipe, Value) {
         self.create(name).await;
         let mut agent = self.rig.agent().await;
-        agent.serve("session/new", json!({ "sessionId": "s" })).await;
+        agent
+            .serve("session/new", json!({ "sessionId": "s" }))
+            .await;
         assert_eq!(self.answer().await["error"], Value::Null);
-        self.send("subscribe", json!({ "channel": format!("mine:/{name}") })).await;
+        self.send("subscribe", json!({ "channel": format!("mine:/{name}") }))
+            .await;
         let chat = self.answer().await["result"]["snapshot"]["state"]["defaultChat"].take();
         self.send("subscribe", json!({ "channel": chat })).await;
         self.answer().await;
@@ -95,7 +109,11 @@ impl Served {
             "startedAt": "2026-01-01T00:00:00Z",
             "message": { "text": "go", "origin": { "kind": "user" } },
         });
-        self.send("dispatchAction", json!({ "channel": chat, "action": action })).await;
+        self.send(
+            "dispatchAction",
+            json!({ "channel": chat, "action": action }),
+        )
+        .await;
     }
 
     /// The action that ends the chat's turn.
@@ -145,7 +163,10 @@ async fn a_panic_at_any_step_of_one_session_is_told_to_it_and_spares_the_others(
     agent.serve("session/prompt", ended()).await;
     assert_eq!(served.ending(&chat).await["type"], "chat/turnComplete");
     bystander.answer(&running, ended()).await;
-    assert_eq!(served.ending(&bystanders_chat).await["type"], "chat/turnComplete");
+    assert_eq!(
+        served.ending(&bystanders_chat).await["type"],
+        "chat/turnComplete"
+    );
 }
 
 #[tokio::test]
@@ -156,6 +177,11 @@ async fn a_request_whose_work_panics_is_still_answered() {
     tokio::spawn(work).await.unwrap_err();
     let answer: Value = serde_json::from_slice(&sent.try_recv().unwrap()).unwrap();
     assert_eq!(answer["id"], 7);
-    assert!(answer["error"]["message"].as_str().unwrap().starts_with("acp-runner has a bug"));
+    assert!(
+        answer["error"]["message"]
+            .as_str()
+            .unwrap()
+            .starts_with("acp-runner has a bug")
+    );
     assert!(sent.is_empty());
 }

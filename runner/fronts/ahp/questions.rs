@@ -41,27 +41,44 @@ impl Live<'_> {
         // A plain yes must never become "always".
         let has_buttons =
             is_ours || call.kind == Some(ToolKind::SwitchMode) || permission.once(true).is_none();
-        let buttons = if has_buttons { &permission.options[..] } else { &[] };
+        let buttons = if has_buttons {
+            &permission.options[..]
+        } else {
+            &[]
+        };
         let id = self.translate(|turn, tools| turn.ask_permission(call, buttons, is_ours, tools));
-        let kind = Kind::Permission { permission: permission.into(), has_buttons };
+        let kind = Kind::Permission {
+            permission: permission.into(),
+            has_buttons,
+        };
         self.session.asked.extend(id.map(|id| Asked { id, kind }));
     }
 
     pub fn ask_input(&mut self, question: Question) {
         let id = format!("input-{}", secret::random_hex::<8>());
-        if self.translate(|turn, _| ((), vec![turn.ask_input(&id, &question.params)])).is_some() {
-            self.session.asked.push(Asked { id, kind: Kind::Input(question) });
+        if self
+            .translate(|turn, _| ((), vec![turn.ask_input(&id, &question.params)]))
+            .is_some()
+        {
+            self.session.asked.push(Asked {
+                id,
+                kind: Kind::Input(question),
+            });
         }
     }
 
     /// Takes a question out of the chat, since its asker no longer waits for it.
     pub fn withdraw(&mut self, request: &Value) {
-        let found = self.session.asked.iter().find_map(|Asked { id, kind }| match kind {
-            Kind::Permission { permission, .. } => {
-                (permission.question.id() == request).then(|| (id.clone(), true))
-            }
-            Kind::Input(question) => (question.id() == request).then(|| (id.clone(), false)),
-        });
+        let found = self
+            .session
+            .asked
+            .iter()
+            .find_map(|Asked { id, kind }| match kind {
+                Kind::Permission { permission, .. } => {
+                    (permission.question.id() == request).then(|| (id.clone(), true))
+                }
+                Kind::Input(question) => (question.id() == request).then(|| (id.clone(), false)),
+            });
         match found {
             Some((id, true)) => drop(self.translate(|turn, _| ((), turn.withdraw(&id)))),
             Some((id, false)) => self.end_input(id, ChatInputResponseKind::Cancel),
@@ -89,8 +106,16 @@ impl Live<'_> {
         &self,
         answer: &ChatToolCallConfirmedAction,
     ) -> Result<(&Permission, Option<usize>), String> {
-        let asked = self.session.asked.iter().find(|it| it.id == answer.tool_call_id);
-        let Some(Kind::Permission { permission, has_buttons }) = asked.map(|it| &it.kind) else {
+        let asked = self
+            .session
+            .asked
+            .iter()
+            .find(|it| it.id == answer.tool_call_id);
+        let Some(Kind::Permission {
+            permission,
+            has_buttons,
+        }) = asked.map(|it| &it.kind)
+        else {
             return Err("that tool call is not waiting to be confirmed".into());
         };
         if answer.edited_tool_input.is_some() {
@@ -100,7 +125,11 @@ impl Live<'_> {
         if permission.runners_own().is_some() && answer.approved && !is_by_hand {
             return Err("only a person can say yes to a question of the runner's own".into());
         }
-        let Some(id) = answer.selected_option_id.as_deref().filter(|_| *has_buttons) else {
+        let Some(id) = answer
+            .selected_option_id
+            .as_deref()
+            .filter(|_| *has_buttons)
+        else {
             return match permission.once(answer.approved) {
                 None if answer.approved => Err("choose one of the options".into()),
                 option => Ok((permission, option)),
@@ -125,13 +154,20 @@ impl Live<'_> {
     pub fn settle_questions(&mut self) {
         let chat = &self.session.chat;
         let is_open = |asked: &Asked| {
-            matches!(chat.tool_call(&asked.id), Some(ToolCallState::PendingConfirmation(_)))
-                || chat.input(&asked.id).is_some_and(|input| input.response.is_none())
+            matches!(
+                chat.tool_call(&asked.id),
+                Some(ToolCallState::PendingConfirmation(_))
+            ) || chat
+                .input(&asked.id)
+                .is_some_and(|input| input.response.is_none())
         };
         for Asked { id, kind } in self.session.asked.extract_if(.., |it| !is_open(it)) {
             if let (
                 Kind::Input(question),
-                Some(InputRequestResponsePart { request, response: Some(response) }),
+                Some(InputRequestResponsePart {
+                    request,
+                    response: Some(response),
+                }),
             ) = (kind, chat.input(&id))
             {
                 let answers = request.answers.clone().unwrap_or_default();
@@ -144,20 +180,33 @@ impl Live<'_> {
     pub fn settle_input_needed(&mut self) {
         let session = &*self.session;
         let asked = session.asked.iter().map(|asked| (&asked.id, ""));
-        let calls = session.tools.pending_calls.iter().map(|it| (&it.id, it.client.as_str()));
+        let calls = session
+            .tools
+            .pending_calls
+            .iter()
+            .map(|it| (&it.id, it.client.as_str()));
         let needed: Vec<_> = asked
             .chain(calls)
             .filter_map(|(id, client)| needed(&session.chat, id, client))
             .collect();
-        let listed: Vec<_> =
-            session.state.input_needed.iter().flatten().map(|it| id_of(it).to_owned()).collect();
-        for id in listed.iter().filter(|id| needed.iter().all(|request| id_of(request) != *id)) {
-            self.emit(&StateAction::SessionInputNeededRemoved(SessionInputNeededRemovedAction {
-                id: id.clone(),
-            }));
+        let listed: Vec<_> = session
+            .state
+            .input_needed
+            .iter()
+            .flatten()
+            .map(|it| id_of(it).to_owned())
+            .collect();
+        for id in listed
+            .iter()
+            .filter(|id| needed.iter().all(|request| id_of(request) != *id))
+        {
+            self.emit(&StateAction::SessionInputNeededRemoved(
+                SessionInputNeededRemovedAction { id: id.clone() },
+            ));
         }
-        for request in
-            needed.into_iter().filter(|request| listed.iter().all(|id| id != id_of(request)))
+        for request in needed
+            .into_iter()
+            .filter(|request| listed.iter().all(|id| id != id_of(request)))
         {
             self.emit(&StateAction::SessionInputNeededSet(
                 SessionInputNeededSetAction { request }.into(),
@@ -168,16 +217,28 @@ impl Live<'_> {
 
 /// What the chat's input request or tool call with this id waits for.
 fn needed(state: &Chat, id: &str, client: &str) -> Option<SessionInputRequest> {
-    let (chat, turn_id) = (state.resource.clone(), state.active_turn.as_ref()?.id.clone());
+    let (chat, turn_id) = (
+        state.resource.clone(),
+        state.active_turn.as_ref()?.id.clone(),
+    );
     if let Some(input) = state.input(id) {
         let (id, request) = (format!("chatInput:{id}"), input.request.clone());
-        return Some(SessionInputRequest::ChatInput(SessionChatInputRequest { id, chat, request }));
+        return Some(SessionInputRequest::ChatInput(SessionChatInputRequest {
+            id,
+            chat,
+            request,
+        }));
     }
     let tool_call = match state.tool_call(id)?.clone() {
         ToolCallState::Running(tool_call) => {
             let (id, client_id) = (format!("toolClientExecution:{id}"), client.to_owned());
-            let request =
-                SessionToolClientExecutionRequest { id, chat, turn_id, client_id, tool_call };
+            let request = SessionToolClientExecutionRequest {
+                id,
+                chat,
+                turn_id,
+                client_id,
+                tool_call,
+            };
             return Some(SessionInputRequest::ToolClientExecution(request));
         }
         ToolCallState::PendingConfirmation(call) => {
@@ -189,12 +250,14 @@ fn needed(state: &Chat, id: &str, client: &str) -> Option<SessionInputRequest> {
         _ => return None,
     };
     let id = format!("toolConfirmation:{id}");
-    Some(SessionInputRequest::ToolConfirmation(SessionToolConfirmationRequest {
-        id,
-        chat,
-        turn_id,
-        tool_call,
-    }))
+    Some(SessionInputRequest::ToolConfirmation(
+        SessionToolConfirmationRequest {
+            id,
+            chat,
+            turn_id,
+            tool_call,
+        },
+    ))
 }
 
 fn id_of(request: &SessionInputRequest) -> &str {

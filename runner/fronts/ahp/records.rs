@@ -17,11 +17,22 @@ use crate::config::record::{self, Catalog, Row, State};
 
 pub const AGENTS: &str = "x-ahpd-agents://";
 pub const ENGINES: &str = "x-ahpd-engines://";
-const FIELDS: [&str; 8] =
-    ["id", "engine", "owner", "name", "description", "icon", "model", "config"];
+const FIELDS: [&str; 8] = [
+    "id",
+    "engine",
+    "owner",
+    "name",
+    "description",
+    "icon",
+    "model",
+    "config",
+];
 
 pub fn state_of(rows: &BTreeMap<String, Value>) -> Value {
-    let records: Vec<_> = rows.iter().map(|(id, row)| json!({ "id": id, "record": row })).collect();
+    let records: Vec<_> = rows
+        .iter()
+        .map(|(id, row)| json!({ "id": id, "record": row }))
+        .collect();
     json!({ "records": records })
 }
 
@@ -45,7 +56,9 @@ pub fn engines() -> Value {
 fn template(id: &str) -> Option<Value> {
     let (row, written) = (Row::named(id)?, Row::written(id)?["config"].take());
     // A record's variables have no `{state}`, so the template names the folder.
-    let state = written["machine"]["state"].as_str().map_or(format!("/ahpd/{id}"), str::to_owned);
+    let state = written["machine"]["state"]
+        .as_str()
+        .map_or(format!("/ahpd/{id}"), str::to_owned);
     let mut config: Value =
         serde_json::from_str(&written.to_string().replace("{state}", &state)).ok()?;
     config["base"] = id.into();
@@ -76,9 +89,12 @@ impl Core {
         let (mut record, name) = (fields_of(&params), id.clone());
         let put = self.change_records(move |catalog| {
             restore_keys(&mut record, &written(catalog, &name).unwrap_or_default());
-            catalog.put(Path::new("the record"), &format!("{record:#}\n")).map(drop)
+            catalog
+                .put(Path::new("the record"), &format!("{record:#}\n"))
+                .map(drop)
         });
-        put.await.map_err(|failure| Fault::new(rpc::INVALID_PARAMS, failure.report()))?;
+        put.await
+            .map_err(|failure| Fault::new(rpc::INVALID_PARAMS, failure.report()))?;
         self.row(&id)
     }
 
@@ -86,7 +102,9 @@ impl Core {
         self.check_writable()?;
         let id = rpc::text(&params, "id")?.to_owned();
         let name = id.clone();
-        let removed = self.change_records(move |catalog| catalog.remove(&name)).await;
+        let removed = self
+            .change_records(move |catalog| catalog.remove(&name))
+            .await;
         removed.map_err(|failure| Fault::new(rpc::NOT_FOUND, failure.report()))?;
         // A shipped row goes on without its record, and so do its sessions.
         if Row::named(&id).is_none() {
@@ -108,8 +126,17 @@ impl Core {
     }
 
     fn check_writable(&self) -> Answer<()> {
-        let fixed = || Fault::new(rpc::PERMISSION_DENIED, "this host's program chooses its agents");
-        self.settings.agents.is_empty().then_some(()).ok_or_else(fixed)
+        let fixed = || {
+            Fault::new(
+                rpc::PERMISSION_DENIED,
+                "this host's program chooses its agents",
+            )
+        };
+        self.settings
+            .agents
+            .is_empty()
+            .then_some(())
+            .ok_or_else(fixed)
     }
 
     /// Makes a change on the disk, and tells clients what is there now.
@@ -118,7 +145,12 @@ impl Core {
         change: impl FnOnce(&Catalog) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (_alone, core) = (self.records.lock().await, self.clone());
-        let Agents { ready, problems, rows, .. } = task::blocking(move || {
+        let Agents {
+            ready,
+            problems,
+            rows,
+            ..
+        } = task::blocking(move || {
             let catalog = core.catalog()?;
             change(&catalog)?;
             core.read_agents(&catalog)
@@ -129,13 +161,21 @@ impl Core {
         let before = &state.agents.rows;
         for id in before.keys().filter(|id| !rows.contains_key(*id)) {
             let action = json!({ "type": "x-ahpd-agents/removed", "id": id });
-            state.hub.publish(AGENTS, &StateAction::Unknown(action), None);
+            state
+                .hub
+                .publish(AGENTS, &StateAction::Unknown(action), None);
         }
         for (id, row) in rows.iter().filter(|(id, row)| before.get(*id) != Some(row)) {
-            let verb = if before.contains_key(id) { "changed" } else { "added" };
+            let verb = if before.contains_key(id) {
+                "changed"
+            } else {
+                "added"
+            };
             let action =
                 json!({ "type": format!("x-ahpd-agents/{verb}"), "id": id, "record": row });
-            state.hub.publish(AGENTS, &StateAction::Unknown(action), None);
+            state
+                .hub
+                .publish(AGENTS, &StateAction::Unknown(action), None);
         }
         (state.agents.ready, state.agents.problems, state.agents.rows) = (ready, problems, rows);
         state.agents.publish(&mut state.hub);
@@ -144,7 +184,11 @@ impl Core {
 
     fn read_agents(&self, catalog: &Catalog) -> Result<Agents> {
         let (given, mut agents) = (&self.settings.agents, Agents::default());
-        let ids = if given.is_empty() { catalog.ids()? } else { given.keys().cloned().collect() };
+        let ids = if given.is_empty() {
+            catalog.ids()?
+        } else {
+            given.keys().cloned().collect()
+        };
         for id in ids {
             let checked = catalog.agent(&id);
             if let Some(written) = written(catalog, &id) {
@@ -152,7 +196,11 @@ impl Core {
                 blank_keys(&mut row);
                 row["id"] = id.as_str().into();
                 if row["name"].is_null() {
-                    row["name"] = checked.as_ref().map_or(&id, |agent| &agent.name).as_str().into();
+                    row["name"] = checked
+                        .as_ref()
+                        .map_or(&id, |agent| &agent.name)
+                        .as_str()
+                        .into();
                 }
                 row["state"] = json!(State::of(&checked));
                 let alert = |problem: &record::Error| json!({ "level": "error", "message": text::one_line(&with_causes(problem)) });
@@ -181,7 +229,10 @@ fn written(catalog: &Catalog, id: &str) -> Option<Value> {
 
 fn fields_of(record: &Value) -> Value {
     let fields = FIELDS.into_iter().filter(|name| !record[name].is_null());
-    fields.map(|name| (name.to_owned(), record[name].clone())).collect::<Map<_, _>>().into()
+    fields
+        .map(|name| (name.to_owned(), record[name].clone()))
+        .collect::<Map<_, _>>()
+        .into()
 }
 
 /// A record written by hand may hold a key itself.

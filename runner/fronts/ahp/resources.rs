@@ -19,7 +19,9 @@ const MAX_FILE: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 100_000;
 
 pub fn uri_of(path: &str) -> String {
-    Url::from_file_path(path).map(String::from).unwrap_or_default()
+    Url::from_file_path(path)
+        .map(String::from)
+        .unwrap_or_default()
 }
 
 fn path_of(uri: &str) -> Answer<PathBuf> {
@@ -37,7 +39,10 @@ impl Core {
         let uri = rpc::text(params, "uri")?;
         let wants_base64 = params["encoding"] == "base64";
         let blob = self.state().sessions.values().find_map(|session| {
-            session.blobs.get(uri).map(|blob| (blob.bytes.clone(), blob.content_type.clone()))
+            session
+                .blobs
+                .get(uri)
+                .map(|blob| (blob.bytes.clone(), blob.content_type.clone()))
         });
         match (method, blob) {
             ("resourceRead", Some((bytes, content_type))) => {
@@ -60,7 +65,10 @@ impl Core {
     pub(super) fn session_folder(&self, uri: &str) -> Answer<String> {
         let path = path_of(uri)?;
         if !self.admit(&path)?.is_dir() {
-            return Err(Fault::new(rpc::NOT_FOUND, format!("{} is not a folder", path.display())));
+            return Err(Fault::new(
+                rpc::NOT_FOUND,
+                format!("{} is not a folder", path.display()),
+            ));
         }
         Ok(path.to_string_lossy().into_owned())
     }
@@ -69,7 +77,11 @@ impl Core {
     pub(super) fn admit(&self, path: &Path) -> Answer<PathBuf> {
         let real = resolve_existing(path);
         // The vault and the token may lie below a served folder.
-        let is_ours = self.settings.home.folders().any(|ours| real.starts_with(ours));
+        let is_ours = self
+            .settings
+            .home
+            .folders()
+            .any(|ours| real.starts_with(ours));
         if is_ours || !self.folders.iter().any(|folder| folder.holds(&real)) {
             let words = format!(
                 "{} is not among the folders that this host serves\nhint: name it with --folder",
@@ -86,7 +98,10 @@ impl Core {
         let open = || {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let served = self.folders.iter().map(|folder| Path::new(&folder.path));
-            let top = served.filter(|top| real.starts_with(top)).min().unwrap_or(Path::new("/"));
+            let top = served
+                .filter(|top| real.starts_with(top))
+                .min()
+                .unwrap_or(Path::new("/"));
             let mut file = File::open(top)?;
             for step in real.strip_prefix(top).unwrap_or(&real) {
                 file = openat(&file, step, flags, Mode::empty())?.into();
@@ -104,15 +119,22 @@ impl Core {
             about if about.len() > MAX_FILE => return Err(refuse("is larger than 32 MiB")),
             _ => {}
         }
-        file.take(MAX_FILE).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+        file.take(MAX_FILE)
+            .read_to_end(&mut bytes)
+            .map_err(|error| unreadable(path, &error))?;
         Ok(bytes)
     }
 
     /// The next steps from a folder above the served ones, so that a picker can walk down to them.
     fn ways_down(&self, path: &Path) -> BTreeMap<String, bool> {
-        let served = self.folders.iter().flat_map(|folder| [&folder.spelled, &folder.path]);
+        let served = self
+            .folders
+            .iter()
+            .flat_map(|folder| [&folder.spelled, &folder.path]);
         let steps = served.filter_map(|it| Path::new(it).strip_prefix(path).ok()?.iter().next());
-        steps.map(|step| (step.to_string_lossy().into_owned(), true)).collect()
+        steps
+            .map(|step| (step.to_string_lossy().into_owned(), true))
+            .collect()
     }
 
     /// Whether each entry is a folder, by name.
@@ -143,7 +165,10 @@ impl Core {
         if !self.ways_down(&path).is_empty() {
             return Ok(json!({ "uri": uri, "type": kind(true) }));
         }
-        let about = self.open(&path)?.metadata().map_err(|error| unreadable(&path, &error))?;
+        let about = self
+            .open(&path)?
+            .metadata()
+            .map_err(|error| unreadable(&path, &error))?;
         Ok(json!({ "uri": uri, "type": kind(about.is_dir()), "size": about.len() }))
     }
 }
@@ -154,7 +179,11 @@ fn kind(is_folder: bool) -> &'static str {
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Fault {
     let is_denied = error.kind() == std::io::ErrorKind::PermissionDenied;
-    let code = if is_denied { rpc::PERMISSION_DENIED } else { rpc::NOT_FOUND };
+    let code = if is_denied {
+        rpc::PERMISSION_DENIED
+    } else {
+        rpc::NOT_FOUND
+    };
     Fault::new(code, format!("cannot read {}: {error}", path.display()))
 }
 

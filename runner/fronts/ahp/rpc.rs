@@ -28,7 +28,11 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(code: i32, message: impl AsRef<str>) -> Self {
-        Self { code, message: text::for_display(message.as_ref()), data: None }
+        Self {
+            code,
+            message: text::for_display(message.as_ref()),
+            data: None,
+        }
     }
 
     pub fn no_session(uri: &str) -> Self {
@@ -51,7 +55,10 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(id: Value, outbox: Arc<Outbox>) -> Self {
-        Self { id: Some(id), outbox }
+        Self {
+            id: Some(id),
+            outbox,
+        }
     }
 
     pub fn send(mut self, answer: Answer) {
@@ -65,7 +72,14 @@ impl Reply {
         self.push("result", result);
     }
 
-    fn send_fault(&mut self, Fault { code, message, data }: Fault) {
+    fn send_fault(
+        &mut self,
+        Fault {
+            code,
+            message,
+            data,
+        }: Fault,
+    ) {
         let mut error = json!({ "code": code, "message": message });
         if let Some(data) = data {
             error["data"] = data;
@@ -96,5 +110,7 @@ pub fn parse<T: DeserializeOwned>(params: &Value) -> Answer<T> {
 
 /// A parameter that has to be a string.
 pub fn text<'a>(params: &'a Value, name: &str) -> Answer<&'a str> {
-    params[name].as_str().ok_or_else(|| Fault::new(INVALID_PARAMS, format!("`{name}` is missing")))
+    params[name]
+        .as_str()
+        .ok_or_else(|| Fault::new(INVALID_PARAMS, format!("`{name}` is missing")))
 }

@@ -107,7 +107,9 @@ pub struct Live<'a> {
 pub fn uri_behind(channel: &str) -> String {
     let encoded = channel.strip_prefix(CHAT_PREFIX);
     let decoded = encoded.and_then(|encoded| BASE64_URL_SAFE_NO_PAD.decode(encoded).ok());
-    decoded.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| channel.to_owned())
+    decoded
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .unwrap_or_else(|| channel.to_owned())
 }
 
 impl ServedSession {
@@ -132,7 +134,11 @@ impl ServedSession {
             title: title.clone(),
             status,
             working_directories: Some(
-                record.folders().iter().map(|it| resources::uri_of(it)).collect(),
+                record
+                    .folders()
+                    .iter()
+                    .map(|it| resources::uri_of(it))
+                    .collect(),
             ),
             lifecycle: SessionLifecycle::Creating,
             active_clients: Vec::new(),
@@ -213,7 +219,10 @@ impl ServedSession {
 
     /// The values that the session is to run at.
     pub fn config(&self) -> &Map<String, Value> {
-        self.state.config.as_ref().map_or(&self.record.config, |config| &config.values)
+        self.state
+            .config
+            .as_ref()
+            .map_or(&self.record.config, |config| &config.values)
     }
 
     pub fn keep(&mut self, blobs: Vec<Blob>) {
@@ -227,7 +236,11 @@ impl ServedSession {
 impl Core {
     pub(super) fn session(self: &Arc<Self>, uri: &str) -> Option<Handle> {
         let locks = self.state().sessions.get(uri)?.locks.clone();
-        Some(Handle { core: self.clone(), uri: uri.to_owned(), locks })
+        Some(Handle {
+            core: self.clone(),
+            uri: uri.to_owned(),
+            locks,
+        })
     }
 
     pub(super) fn sessions_where(
@@ -235,9 +248,18 @@ impl Core {
         test: impl Fn(&ServedSession) -> bool,
     ) -> Vec<Handle> {
         let mut found = Vec::new();
-        for (uri, session) in self.state().sessions.iter().filter(|(_, session)| test(session)) {
+        for (uri, session) in self
+            .state()
+            .sessions
+            .iter()
+            .filter(|(_, session)| test(session))
+        {
             let (uri, locks) = (uri.clone(), session.locks.clone());
-            found.push(Handle { core: self.clone(), uri, locks });
+            found.push(Handle {
+                core: self.clone(),
+                uri,
+                locks,
+            });
         }
         found
     }
@@ -247,10 +269,21 @@ impl Handle {
     /// `None` if the session is gone.
     pub fn with<T>(&self, work: impl FnOnce(&mut Live) -> T) -> Option<T> {
         let mut state = self.core.state();
-        let State { hub, agents, sessions, .. } = &mut *state;
-        let session =
-            sessions.get_mut(&self.uri).filter(|it| Arc::ptr_eq(&it.locks, &self.locks))?;
-        let mut live = Live { handle: self, session, hub, agents };
+        let State {
+            hub,
+            agents,
+            sessions,
+            ..
+        } = &mut *state;
+        let session = sessions
+            .get_mut(&self.uri)
+            .filter(|it| Arc::ptr_eq(&it.locks, &self.locks))?;
+        let mut live = Live {
+            handle: self,
+            session,
+            hub,
+            agents,
+        };
         let outcome = work(&mut live);
         live.settle();
         Some(outcome)
@@ -277,8 +310,10 @@ impl Live<'_> {
             _ => &session.chat.resource,
         };
         session.size += self.hub.publish(channel, action, origin);
-        session.is_stale |=
-            !matches!(action, StateAction::ChatDelta(_) | StateAction::ChatReasoning(_));
+        session.is_stale |= !matches!(
+            action,
+            StateAction::ChatDelta(_) | StateAction::ChatReasoning(_)
+        );
     }
 
     /// Brings all that follows from the chat and the state into line with them.
@@ -300,7 +335,10 @@ impl Live<'_> {
                 modified_at: Some(chat.modified_at.clone()),
                 ..PartialChatSummary::default()
             };
-            let updated = SessionChatUpdatedAction { chat: chat.resource.clone(), changes };
+            let updated = SessionChatUpdatedAction {
+                chat: chat.resource.clone(),
+                changes,
+            };
             self.emit(&StateAction::SessionChatUpdated(updated));
         }
         self.session.is_stale = false;
@@ -314,7 +352,8 @@ impl Live<'_> {
         let summary = self.session.summarise();
         let before = std::mem::replace(&mut self.session.summary, summary.clone());
         if before.is_null() {
-            self.hub.announce("root/sessionAdded", json!({ "summary": summary }));
+            self.hub
+                .announce("root/sessionAdded", json!({ "summary": summary }));
             return self.handle.core.store.save_session(&self.session.record);
         }
         let mut changes = summary.as_object().cloned().unwrap_or_default();
@@ -334,10 +373,19 @@ impl Live<'_> {
             session.config().clone(),
         );
         let record = &mut session.record;
-        if (&record.title, &record.modified_at, record.flags, &record.config)
-            != (&now.0, &now.1, now.2, &now.3)
+        if (
+            &record.title,
+            &record.modified_at,
+            record.flags,
+            &record.config,
+        ) != (&now.0, &now.1, now.2, &now.3)
         {
-            (record.title, record.modified_at, record.flags, record.config) = now;
+            (
+                record.title,
+                record.modified_at,
+                record.flags,
+                record.config,
+            ) = now;
             self.save();
         }
     }

@@ -46,21 +46,36 @@ struct Entrance {
 
 pub fn routes(core: Arc<Core>, token: &Secret) -> axum::Router {
     let token = digest::sha256(token.expose().as_bytes());
-    let entrance = Entrance { core, token, room: Arc::new(Semaphore::new(MAX_SOCKETS)) };
+    let entrance = Entrance {
+        core,
+        token,
+        room: Arc::new(Semaphore::new(MAX_SOCKETS)),
+    };
     axum::Router::new().fallback(admit).with_state(entrance)
 }
 
 async fn admit(State(entrance): State<Entrance>, request: Request) -> Response {
     let (uri, headers) = (request.uri(), request.headers());
-    if headers.get_all(header::ORIGIN).iter().any(|origin| origin != VS_CODE) {
-        return (StatusCode::FORBIDDEN, "a web page may not connect to this host\n")
+    if headers
+        .get_all(header::ORIGIN)
+        .iter()
+        .any(|origin| origin != VS_CODE)
+    {
+        return (
+            StatusCode::FORBIDDEN,
+            "a web page may not connect to this host\n",
+        )
             .into_response();
     }
     let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    let bearer = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok());
     let given = match query.find(|(name, _)| name == "tkn") {
         Some((_, token)) => Some(token.into_owned()),
-        None => bearer.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned),
+        None => bearer
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .map(str::to_owned),
     };
     if given.is_none_or(|given| digest::sha256(given.as_bytes()) != entrance.token) {
         let words = "this host needs its token, which `acp-runner setup vscode` prints\n";
@@ -71,17 +86,24 @@ async fn admit(State(entrance): State<Entrance>, request: Request) -> Response {
         return (StatusCode::SERVICE_UNAVAILABLE, words).into_response();
     };
     let key = headers.get(header::SEC_WEBSOCKET_KEY);
-    let Some(key) =
-        key.filter(|_| headers.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|it| it == "13"))
-    else {
-        return (StatusCode::BAD_REQUEST, "this host speaks only over a WebSocket\n")
+    let Some(key) = key.filter(|_| {
+        headers
+            .get(header::SEC_WEBSOCKET_VERSION)
+            .is_some_and(|it| it == "13")
+    }) else {
+        return (
+            StatusCode::BAD_REQUEST,
+            "this host speaks only over a WebSocket\n",
+        )
             .into_response();
     };
     let accept = derive_accept_key(key.as_bytes());
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
             let limit = Some(MAX_MESSAGE);
-            let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
+            let config = WebSocketConfig::default()
+                .max_message_size(limit)
+                .max_frame_size(limit);
             let socket =
                 WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Server, Some(config));
             converse(entrance.core, socket.await).await;
@@ -142,7 +164,11 @@ fn frames_of(mut message: Bytes) -> impl Iterator<Item = Message> {
         let piece =
             Some(message.split_to(message.len().min(MAX_FRAME))).filter(|it| !it.is_empty())?;
         let opcode = OpCode::Data(std::mem::replace(&mut kind, Data::Continue));
-        Some(Message::Frame(Frame::message(piece, opcode, message.is_empty())))
+        Some(Message::Frame(Frame::message(
+            piece,
+            opcode,
+            message.is_empty(),
+        )))
     })
 }
 
@@ -152,7 +178,12 @@ async fn refuse_oversized(mut socket: Socket) -> Result<(), Error> {
     let error = json!({ "code": rpc::INVALID_REQUEST, "message": words });
     let answer = json!({ "jsonrpc": "2.0", "id": null, "error": error });
     socket.feed(Message::text(answer.to_string())).await?;
-    socket.close(Some(CloseFrame { code: CloseCode::Size, reason: words.into() })).await?;
+    socket
+        .close(Some(CloseFrame {
+            code: CloseCode::Size,
+            reason: words.into(),
+        }))
+        .await?;
     // To close with input unread would reset the connection, and the client would lose the reason.
     socket.get_mut().shutdown().await?;
     tokio::io::copy(socket.get_mut(), &mut tokio::io::sink()).await?;

@@ -57,31 +57,45 @@ impl Store {
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = Record> {
-        self.sessions.agents().flat_map(|agent| self.sessions.list(&agent)).map(|it| it.record)
+        self.sessions
+            .agents()
+            .flat_map(|agent| self.sessions.list(&agent))
+            .map(|it| it.record)
     }
 
     /// A file that cannot be read is named and left as it is.
     pub fn memories(&self) -> impl Iterator<Item = Memory> {
-        let files =
-            std::fs::read_dir(&self.memories).into_iter().flatten().flatten().map(|it| it.path());
-        files.filter(|path| path.extension().is_some_and(|it| it == "json")).filter_map(|path| {
-            let read = document::read_or_default(&path).map_err(Failure::from);
-            read.inspect_err(|failure| tracing::warn!("{failure}")).ok()
-        })
+        let files = std::fs::read_dir(&self.memories)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path());
+        files
+            .filter(|path| path.extension().is_some_and(|it| it == "json"))
+            .filter_map(|path| {
+                let read = document::read_or_default(&path).map_err(Failure::from);
+                read.inspect_err(|failure| tracing::warn!("{failure}")).ok()
+            })
     }
 
     pub fn save_session(&self, record: &Record) {
         let (sessions, transcript) = (self.sessions.clone(), record.clone().into());
-        self.put(sessions.path_of(&record.agent, &record.id), move || sessions.write(&transcript));
+        self.put(sessions.path_of(&record.agent, &record.id), move || {
+            sessions.write(&transcript)
+        });
     }
 
     pub fn remove_session(&self, record: &Record) {
         let (sessions, record) = (self.sessions.clone(), record.clone());
-        self.put(sessions.path_of(&record.agent, &record.id), move || sessions.remove(&record));
+        self.put(sessions.path_of(&record.agent, &record.id), move || {
+            sessions.remove(&record)
+        });
     }
 
     pub fn save_memory(&self, memory: &Memory) {
-        let path = self.memories.join(format!("{}.json", digest::short([&memory.provider])));
+        let path = self
+            .memories
+            .join(format!("{}.json", digest::short([&memory.provider])));
         let memory = memory.clone();
         self.put(path.clone(), move || disk::write_json(&path, &memory));
     }
@@ -94,7 +108,10 @@ impl Store {
     /// Returns when `stopped` is cancelled and all is written.
     pub async fn write_until(&self, stopped: &CancellationToken) {
         loop {
-            let is_last = stopped.run_until_cancelled(self.changed.notified()).await.is_none();
+            let is_last = stopped
+                .run_until_cancelled(self.changed.notified())
+                .await
+                .is_none();
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             task::blocking(move || {
                 for write in batch.into_values() {

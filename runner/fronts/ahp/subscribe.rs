@@ -57,18 +57,31 @@ pub fn negotiate(params: &Value) -> Answer<Hello> {
     let best = negotiate_protocol_version(offered)
         .map_err(|reason| Fault::new(rpc::INVALID_PARAMS, reason))?;
     // The crate does not know 0.10, which is VS Code's name for the wire of 1.0.
-    let between = offered.iter().map(String::as_str).find(|it| it.starts_with("0.10."));
-    let Some(version) = best.filter(|best| best.starts_with("1.")).or(between).or(best) else {
+    let between = offered
+        .iter()
+        .map(String::as_str)
+        .find(|it| it.starts_with("0.10."));
+    let Some(version) = best
+        .filter(|best| best.starts_with("1."))
+        .or(between)
+        .or(best)
+    else {
         let words = format!("this host speaks versions {} of AHP", VERSIONS.join(", "));
         let data = Some(json!({ "supportedVersions": VERSIONS }));
-        return Err(Fault { data, ..Fault::new(rpc::UNSUPPORTED_PROTOCOL_VERSION, words) });
+        return Err(Fault {
+            data,
+            ..Fault::new(rpc::UNSUPPORTED_PROTOCOL_VERSION, words)
+        });
     };
     let channels = params.initial_subscriptions.clone().unwrap_or_default();
     if channels.len() > MAX_SUBSCRIPTIONS {
         let words = format!("a handshake may name {MAX_SUBSCRIPTIONS} channels at most");
         return Err(Fault::new(rpc::INVALID_PARAMS, words));
     }
-    Ok(Hello { version: version.to_owned(), channels })
+    Ok(Hello {
+        version: version.to_owned(),
+        channels,
+    })
 }
 
 impl Core {
@@ -99,7 +112,11 @@ impl Core {
         let params = rpc::parse::<ReconnectParams>(params).and_then(|params| {
             // On any other code, VS Code tries this again for ever and never starts afresh.
             let stranger = || Fault::new(rpc::NOT_FOUND, "this host has not met that client");
-            state.hub.knows(client).then_some(params).ok_or_else(stranger)
+            state
+                .hub
+                .knows(client)
+                .then_some(params)
+                .ok_or_else(stranger)
         });
         let params = match params {
             Ok(params) => params,
@@ -110,21 +127,30 @@ impl Core {
         };
 
         state.hub.join(client, reply.outbox.clone());
-        let (channels, missing): (Vec<_>, Vec<_>) =
-            params.subscriptions.iter().cloned().partition(|channel| state.can_show(channel));
+        let (channels, missing): (Vec<_>, Vec<_>) = params
+            .subscriptions
+            .iter()
+            .cloned()
+            .partition(|channel| state.can_show(channel));
         for channel in &channels {
             state.hub.watch(client, channel);
         }
         let last_seen = u64::try_from(params.last_seen_server_seq).ok();
         if let Some(actions) = last_seen.and_then(|seq| state.hub.missed(client, seq)) {
-            reply.send(Ok(json!({ "type": "replay", "actions": actions, "missing": missing })));
+            reply.send(Ok(
+                json!({ "type": "replay", "actions": actions, "missing": missing }),
+            ));
         } else {
-            let (fields, snapshots) =
-                (json!({ "type": "snapshot" }), state.watch(client, &channels));
+            let (fields, snapshots) = (
+                json!({ "type": "snapshot" }),
+                state.watch(client, &channels),
+            );
             reply.send_result(&WithSnapshots { fields, snapshots });
         }
         drop(state);
-        self.dismiss(client, |session| !params.subscriptions.iter().any(|it| it == session));
+        self.dismiss(client, |session| {
+            !params.subscriptions.iter().any(|it| it == session)
+        });
         true
     }
 
@@ -137,7 +163,9 @@ impl Core {
     ) -> Result<(), Reply> {
         let mut state = self.state();
         let channels = [channel.to_owned()];
-        let Some(snapshot) = state.watch(client, &channels).pop() else { return Err(reply) };
+        let Some(snapshot) = state.watch(client, &channels).pop() else {
+            return Err(reply);
+        };
         reply.send_result(&BTreeMap::from([("snapshot", snapshot)]));
         Ok(())
     }
@@ -166,7 +194,10 @@ impl Core {
         if self.session(&uri).is_none() {
             self.find(&uri).await?;
         }
-        self.session(&uri).ok_or_else(|| Fault::no_session(&uri))?.read().await
+        self.session(&uri)
+            .ok_or_else(|| Fault::no_session(&uri))?
+            .read()
+            .await
     }
 }
 
@@ -181,11 +212,17 @@ impl State {
 
     /// Subscribes to those of the channels that can be shown, and returns their snapshots.
     fn watch<'a>(&'a mut self, client: &str, channels: &'a [String]) -> Vec<Snapshot<'a>> {
-        let shown: Vec<_> = channels.iter().filter(|channel| self.can_show(channel)).collect();
+        let shown: Vec<_> = channels
+            .iter()
+            .filter(|channel| self.can_show(channel))
+            .collect();
         for channel in &shown {
             self.hub.watch(client, channel);
         }
-        shown.into_iter().map(|channel| self.snapshot(channel)).collect()
+        shown
+            .into_iter()
+            .map(|channel| self.snapshot(channel))
+            .collect()
     }
 
     fn snapshot<'a>(&'a self, channel: &'a str) -> Snapshot<'a> {
@@ -198,6 +235,10 @@ impl State {
                 session => ChannelState::Session(&session.state),
             },
         };
-        Snapshot { resource: channel, from_seq: self.hub.seq, state }
+        Snapshot {
+            resource: channel,
+            from_seq: self.hub.seq,
+            state,
+        }
     }
 }

@@ -53,7 +53,10 @@ impl Mirrored {
 
     /// Returns the finished turn.
     fn end(mut self, reason: StopReason) -> Value {
-        let stop = Stop { reason: Some(reason), ..Stop::default() };
+        let stop = Stop {
+            reason: Some(reason),
+            ..Stop::default()
+        };
         self.apply(self.translator.end(&stop, CutTurns::Error, 0));
         json!(self.ours.turns[0])
     }
@@ -69,7 +72,11 @@ fn report(id: &str, status: &str) -> Value {
 }
 
 fn column(list: &Value, pointer: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item.pointer(pointer).cloned()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item.pointer(pointer).cloned())
+        .collect()
 }
 
 #[test]
@@ -91,8 +98,14 @@ fn text_joins_until_something_comes_between_and_a_cut_turn_is_an_error() {
         column(parts, "/kind"),
         json!(["reasoning", "markdown", "toolCall", "markdown", "error"])
     );
-    assert_eq!(column(parts, "/content"), json!(["hm", "ab", null, "c", null]));
-    assert_eq!((&parts[2]["toolCall"]["success"], &turn["state"]), (&json!(true), &json!("error")));
+    assert_eq!(
+        column(parts, "/content"),
+        json!(["hm", "ab", null, "c", null])
+    );
+    assert_eq!(
+        (&parts[2]["toolCall"]["success"], &turn["state"]),
+        (&json!(true), &json!("error"))
+    );
 }
 
 #[test]
@@ -105,7 +118,10 @@ fn the_indexed_chat_always_equals_the_protocols_own() {
             match random.u8(..8) {
                 0 => it.hear(&chunk("agent_message", "a", random.choice(["m", "n"]))),
                 1 => {
-                    let call = ToolCall { id, ..ToolCall::default() };
+                    let call = ToolCall {
+                        id,
+                        ..ToolCall::default()
+                    };
                     let (row, actions) = it.translator.ask_permission(&call, &[], false, &[]);
                     asking.push(row);
                     it.apply(actions);
@@ -149,5 +165,8 @@ fn a_replay_gives_turns_the_ids_that_their_clients_gave_them() {
     }
     let turns = json!(replay.finish().0);
     assert_eq!(column(&turns, "/id"), json!(["old-0", "mine", "old-2"]));
-    assert_eq!(column(&turns, "/message/text"), json!(["one", "two", "unanswered"]));
+    assert_eq!(
+        column(&turns, "/message/text"),
+        json!(["one", "two", "unanswered"])
+    );
 }

@@ -33,7 +33,11 @@ pub struct Turn {
 
 impl Turn {
     fn duration(&self) -> i64 {
-        self.started.elapsed().as_millis().try_into().unwrap_or_default()
+        self.started
+            .elapsed()
+            .as_millis()
+            .try_into()
+            .unwrap_or_default()
     }
 }
 
@@ -44,7 +48,10 @@ impl Handle {
         };
         let converse = async || task::caught(self.converse(&message, &over)).await.flatten();
         let mut outcome = converse().await;
-        if outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::SessionLost) {
+        if outcome
+            .as_ref()
+            .is_err_and(|failure| failure.kind() == Kind::SessionLost)
+        {
             self.with(|live| live.session.release());
             outcome = converse().await;
         }
@@ -62,7 +69,9 @@ impl Handle {
         self.sync_config(&acp, message.model.as_ref()).await?;
         let sent = self.with(|live| (!over.is_cancelled()).then(|| live.prompt(&acp, message)));
         drop(setup);
-        let Some(turn) = sent.flatten() else { return Ok(Stop::default()) };
+        let Some(turn) = sent.flatten() else {
+            return Ok(Stop::default());
+        };
         match turn.ending().await {
             Ending::Abandoned => {}
             ending => return ending.into_result(),
@@ -77,7 +86,9 @@ impl Handle {
 impl Live<'_> {
     /// Follows the `chat/turnStarted` that has just been applied.
     pub fn begin_turn(&mut self) {
-        let Some(active) = self.session.chat.active_turn.clone() else { return };
+        let Some(active) = self.session.chat.active_turn.clone() else {
+            return;
+        };
         let over = CancellationToken::new();
         self.session.turn = Some(Turn {
             translator: Translator::new(active.id),
@@ -88,7 +99,9 @@ impl Live<'_> {
         if self.session.state.title == UNTITLED {
             self.set_title(&active.message.text);
         }
-        self.handle.core.spawn(self.handle.clone().run_turn(active.message, over));
+        self.handle
+            .core
+            .spawn(self.handle.clone().run_turn(active.message, over));
     }
 
     fn prompt(&mut self, acp: &AgentSession, message: &Message) -> session::Turn {
@@ -99,7 +112,10 @@ impl Live<'_> {
         let (prompt, left_out) = content::prompt_of(message, takes);
         let mut notes = std::mem::take(&mut self.session.notes);
         if !left_out.is_empty() {
-            notes.push(format!("The agent cannot take these attachments: {}", left_out.join(", ")));
+            notes.push(format!(
+                "The agent cannot take these attachments: {}",
+                left_out.join(", ")
+            ));
         }
         for note in notes {
             self.note(&note);
@@ -108,9 +124,13 @@ impl Live<'_> {
     }
 
     fn end_turn(&mut self, outcome: Result<Stop>) {
-        let Some(turn) = self.session.turn.take() else { return };
-        let cut_turns =
-            self.session.agent().map_or_else(CutTurns::default, |agent| agent.cut_turns);
+        let Some(turn) = self.session.turn.take() else {
+            return;
+        };
+        let cut_turns = self
+            .session
+            .agent()
+            .map_or_else(CutTurns::default, |agent| agent.cut_turns);
         let actions = match outcome {
             Ok(stop) => {
                 self.note_history(None);
@@ -118,7 +138,10 @@ impl Live<'_> {
             }
             Err(failure) => {
                 tracing::warn!("{}", failure.report());
-                vec![turn.translator.fail("sendFailed", &failure.report(), turn.duration())]
+                vec![
+                    turn.translator
+                        .fail("sendFailed", &failure.report(), turn.duration()),
+                ]
             }
         };
         for action in actions {
@@ -131,7 +154,11 @@ impl Live<'_> {
     pub fn abandon_turn(&mut self) {
         self.session.asked.clear();
         self.session.tools.pending_calls.clear();
-        if self.session.turn.take().is_some_and(|turn| turn.is_prompted)
+        if self
+            .session
+            .turn
+            .take()
+            .is_some_and(|turn| turn.is_prompted)
             && let Some(acp) = self.session.acp()
         {
             acp.cancel(CANCEL_GRACE);
@@ -141,8 +168,13 @@ impl Live<'_> {
     /// ACP cannot steer a running turn, so a steering message is the next turn.
     pub fn begin_queued_turn(&mut self) {
         let chat = &self.session.chat;
-        let mut waiting = chat.steering_message.iter().chain(chat.queued_messages.iter().flatten());
-        let Some(next) = waiting.next().filter(|_| chat.active_turn.is_none()) else { return };
+        let mut waiting = chat
+            .steering_message
+            .iter()
+            .chain(chat.queued_messages.iter().flatten());
+        let Some(next) = waiting.next().filter(|_| chat.active_turn.is_none()) else {
+            return;
+        };
         self.emit(&StateAction::ChatTurnStarted(ChatTurnStartedAction {
             turn_id: secret::random_hex::<16>(),
             started_at: now(),
@@ -159,9 +191,14 @@ impl Live<'_> {
             Event::Commands(commands) => self.session.commands = commands,
             Event::Title(title) => self.set_title(&title),
             Event::Plan(entries) => {
-                let meta =
-                    Some([("plan".to_owned(), translate::plan(&entries))].into_iter().collect());
-                self.emit(&StateAction::SessionMetaChanged(SessionMetaChangedAction { meta }));
+                let meta = Some(
+                    [("plan".to_owned(), translate::plan(&entries))]
+                        .into_iter()
+                        .collect(),
+                );
+                self.emit(&StateAction::SessionMetaChanged(SessionMetaChangedAction {
+                    meta,
+                }));
             }
             Event::Permission(permission) => self.ask_permission(permission),
             Event::Elicitation(question) => self.ask_input(question),
@@ -180,7 +217,11 @@ impl Live<'_> {
     }
 
     fn add_to_turn(&mut self, event: Event, size: usize) {
-        if let AgentSide::Opening { replay: Some(replay), .. } = &mut self.session.side {
+        if let AgentSide::Opening {
+            replay: Some(replay),
+            ..
+        } = &mut self.session.side
+        {
             self.session.size += size;
             if self.session.size <= MAX_SESSION_SIZE {
                 replay.hear(event);
@@ -226,7 +267,9 @@ impl Live<'_> {
     /// Shows words of the host's own in the running turn, or else in the next.
     pub fn note(&mut self, words: &str) {
         let words = text::for_display(words);
-        let is_shown = self.translate(|turn, _| ((), vec![turn.note(&words)])).is_some();
+        let is_shown = self
+            .translate(|turn, _| ((), vec![turn.note(&words)]))
+            .is_some();
         if !is_shown && self.session.notes.len() < MAX_NOTES {
             self.session.notes.push(words);
         }
@@ -236,7 +279,9 @@ impl Live<'_> {
         let line = words.trim().lines().next().unwrap_or_default();
         let title: String = line.chars().take(MAX_TITLE).collect();
         if !title.is_empty() && title != self.session.state.title {
-            self.emit(&StateAction::SessionTitleChanged(SessionTitleChangedAction { title }));
+            self.emit(&StateAction::SessionTitleChanged(
+                SessionTitleChangedAction { title },
+            ));
         }
     }
 }

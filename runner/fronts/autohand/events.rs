@@ -24,14 +24,19 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), said: String::new(), calls: HashMap::new() }
+        Self {
+            folder: folder.to_owned(),
+            said: String::new(),
+            calls: HashMap::new(),
+        }
     }
 
     pub fn hear(&mut self, event: session::Event) -> Vec<Event> {
         match event {
             session::Event::Notice(words) => vec![("notice", json!({ "message": words }))],
             session::Event::Message(ref chunk) if let ContentBlock::Text(said) = &chunk.content => {
-                self.said.extend((self.said.len() < MAX_KEPT).then_some(said.text.as_str()));
+                self.said
+                    .extend((self.said.len() < MAX_KEPT).then_some(said.text.as_str()));
                 vec![("messageDelta", json!({ "content": said.text }))]
             }
             session::Event::Tool(update) if !update.call.is_ours() => self.tool(&update),
@@ -48,9 +53,13 @@ impl Follower {
 
     pub fn describe(&self, call: &ToolCall) -> Value {
         // A call keeps the name that it started with.
-        let name =
-            self.calls.get(&call.id).map_or_else(|| tool_name(call), |it| it["tool"].clone());
-        let named = ["path", "file_path"].into_iter().find_map(|name| call.input[name].as_str());
+        let name = self
+            .calls
+            .get(&call.id)
+            .map_or_else(|| tool_name(call), |it| it["tool"].clone());
+        let named = ["path", "file_path"]
+            .into_iter()
+            .find_map(|name| call.input[name].as_str());
         let edited = call.edits().next().map(|edit| edit.path.as_path());
         let path = call.path.as_deref().or(edited).or(named.map(Path::new));
         let path = path.map(|path| path.strip_prefix(&self.folder).unwrap_or(path));
@@ -75,7 +84,10 @@ impl Follower {
             if is_stale || call.title.is_none() || self.calls.len() >= MAX_OPEN_CALLS {
                 return events;
             }
-            events.extend([hook("PreToolExecution", &about), ("toolStart", about.clone())]);
+            events.extend([
+                hook("PreToolExecution", &about),
+                ("toolStart", about.clone()),
+            ]);
         }
         if call.is_over() {
             self.calls.remove(&call.id);
@@ -88,7 +100,10 @@ impl Follower {
 
     /// Ends the calls that the agent left open.
     pub fn finish(&mut self) -> Vec<Event> {
-        self.calls.drain().flat_map(|(_, about)| ending(about, false)).collect()
+        self.calls
+            .drain()
+            .flat_map(|(_, about)| ending(about, false))
+            .collect()
     }
 }
 
@@ -99,18 +114,30 @@ fn tool_name(call: &ToolCall) -> Value {
         ToolKind::Edit => "edit_file".into(),
         ToolKind::Read => "read_file".into(),
         ToolKind::Other if call.input["command"].is_string() => "bash".into(),
-        ToolKind::Other => call.name.as_deref().or(call.title.as_deref()).unwrap_or("other").into(),
+        ToolKind::Other => call
+            .name
+            .as_deref()
+            .or(call.title.as_deref())
+            .unwrap_or("other")
+            .into(),
         kind => json!(kind),
     }
 }
 
 fn ending(mut about: Value, has_succeeded: bool) -> [Event; 2] {
     about["success"] = has_succeeded.into();
-    [("toolEnd", about.clone()), hook("PostToolExecution", &about)]
+    [
+        ("toolEnd", about.clone()),
+        hook("PostToolExecution", &about),
+    ]
 }
 
 fn hook(name: &str, about: &Value) -> Event {
-    let mut data = if about.is_object() { about.clone() } else { json!({}) };
+    let mut data = if about.is_object() {
+        about.clone()
+    } else {
+        json!({})
+    };
     data["hook"] = name.into();
     ("hookNotification", data)
 }

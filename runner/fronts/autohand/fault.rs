@@ -27,7 +27,10 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(code: Code, message: impl AsRef<str>) -> Self {
-        Self { code, message: crate::base::text::for_display(message.as_ref()) }
+        Self {
+            code,
+            message: crate::base::text::for_display(message.as_ref()),
+        }
     }
 
     pub fn invalid(message: impl AsRef<str>) -> Self {
@@ -37,8 +40,11 @@ impl Fault {
 
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
-        let code =
-            if Refusal::wants_sign_in(&failure) { Code::AuthFailed } else { Code::InternalError };
+        let code = if Refusal::wants_sign_in(&failure) {
+            Code::AuthFailed
+        } else {
+            Code::InternalError
+        };
         Self::new(code, failure.report())
     }
 }

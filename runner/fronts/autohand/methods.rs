@@ -39,13 +39,15 @@ impl Wire {
                     "capabilities": { "sessions": true, "modelSwitching": true, "hooks": true },
                 }))
             }
-            _ if !self.is_initialized => {
-                Err(Fault::new(Code::NotInitialized, "`initialize` must come first"))
-            }
+            _ if !self.is_initialized => Err(Fault::new(
+                Code::NotInitialized,
+                "`initialize` must come first",
+            )),
             "authenticate" => self.authenticate(params),
-            _ if !self.is_authenticated => {
-                Err(Fault::new(Code::AuthFailed, "`authenticate` must come first"))
-            }
+            _ if !self.is_authenticated => Err(Fault::new(
+                Code::AuthFailed,
+                "`authenticate` must come first",
+            )),
             "newSession" => {
                 let about = self.add(self.blank(params)?, None).await?.record;
                 Ok(json!({ "sessionId": about.id, "model": about.model, "mode": about.mode }))
@@ -64,7 +66,15 @@ impl Wire {
                 let messages = store::messages_in(&field::<PathBuf>(params, "path")?);
                 let messages = messages
                     .map_err(|failure| Fault::new(Code::SessionNotFound, failure.report()))?;
-                let loaded = self.add(Transcript { messages, ..self.blank(params)? }, None).await?;
+                let loaded = self
+                    .add(
+                        Transcript {
+                            messages,
+                            ..self.blank(params)?
+                        },
+                        None,
+                    )
+                    .await?;
                 Ok(json!({ "sessionId": loaded.record.id, "messageCount": loaded.messages.len() }))
             }
             "prompt"
@@ -92,19 +102,27 @@ impl Wire {
     }
 
     async fn in_session(&mut self, method: &str, params: &Value) -> Answer {
-        let asker =
-            self.sessions.iter().find(|(_, session)| session.is_asking(&params["requestId"]));
+        let asker = self
+            .sessions
+            .iter()
+            .find(|(_, session)| session.is_asking(&params["requestId"]));
         let id = match asker {
             Some((id, _)) => id.clone(),
             None => self.open(params, "sessionId")?,
         };
-        let (common, session) =
-            (&self.common, self.sessions.get_mut(&id).expect("it was just opened"));
+        let (common, session) = (
+            &self.common,
+            self.sessions.get_mut(&id).expect("it was just opened"),
+        );
         match method {
             "prompt" => {
                 let mentions: Option<Vec<PathBuf>> = field(params, "mentions")?;
                 session
-                    .prompt(common, field(params, "message")?, &mentions.unwrap_or_default())
+                    .prompt(
+                        common,
+                        field(params, "message")?,
+                        &mentions.unwrap_or_default(),
+                    )
                     .await?;
                 Ok(Value::Null)
             }
@@ -135,14 +153,25 @@ impl Wire {
         let folders = usual
             .folders(Some(&folder), &[])
             .map_err(|failure| Fault::invalid(failure.report()))?;
-        let mode = if params["mode"].is_null() { usual.options.mode } else { mode_in(params)? };
+        let mode = if params["mode"].is_null() {
+            usual.options.mode
+        } else {
+            mode_in(params)?
+        };
         Ok(self.transcript(folders.cwd().into(), mode, field(params, "model")?))
     }
 
     fn transcript(&self, folder: String, mode: Mode, model: Option<String>) -> Transcript {
-        let (agent, id) =
-            (&self.common.settings.usual.agent.id, format!("sess_{}", secret::random_hex::<8>()));
-        Record { mode, model, ..Record::new(Front::Autohand, agent, id, vec![folder]) }.into()
+        let (agent, id) = (
+            &self.common.settings.usual.agent.id,
+            format!("sess_{}", secret::random_hex::<8>()),
+        );
+        Record {
+            mode,
+            model,
+            ..Record::new(Front::Autohand, agent, id, vec![folder])
+        }
+        .into()
     }
 
     /// The agent's stored sessions, the newest first.
@@ -159,8 +188,10 @@ impl Wire {
                 "path": store.path_of(&record.agent, &record.id),
             })
         };
-        let mut listed: Vec<_> =
-            store.list(&self.common.settings.usual.agent.id).map(describe).collect();
+        let mut listed: Vec<_> = store
+            .list(&self.common.settings.usual.agent.id)
+            .map(describe)
+            .collect();
         listed.sort_by(|a, b| b["createdAt"].as_str().cmp(&a["createdAt"].as_str()));
         listed
     }
@@ -190,9 +221,15 @@ impl Wire {
         let id =
             id.ok_or_else(|| Fault::new(Code::SessionNotFound, format!("`{name}` is missing")))?;
         if !self.sessions.contains_key(&id) {
-            let stored = self.common.store.read(&self.common.settings.usual.agent.id, &id)?;
+            let stored = self
+                .common
+                .store
+                .read(&self.common.settings.usual.agent.id, &id)?;
             let stored = stored.ok_or_else(|| {
-                Fault::new(Code::SessionNotFound, format!("Session {id} does not exist"))
+                Fault::new(
+                    Code::SessionNotFound,
+                    format!("Session {id} does not exist"),
+                )
             })?;
             self.sessions.insert(id.clone(), self.hold(stored)?);
         }
@@ -202,7 +239,10 @@ impl Wire {
     async fn fork(&mut self, params: &Value) -> Answer {
         let source = self.open(params, "sourceSessionId")?;
         self.sessions[&source].require_idle()?;
-        let Transcript { record, mut messages } = self.sessions[&source].transcript();
+        let Transcript {
+            record,
+            mut messages,
+        } = self.sessions[&source].transcript();
         let count = field::<Option<usize>>(params, "atMessage")?.unwrap_or(messages.len());
         if count > messages.len() {
             return Err(Fault::invalid(format!(
@@ -214,7 +254,9 @@ impl Wire {
         let forks = record.agent_session.filter(|_| count == messages.len());
         messages.truncate(count);
         let blank = self.transcript(record.working_directory, record.mode, record.model);
-        let forked = self.add(Transcript { messages, ..blank }, forks.as_deref()).await?;
+        let forked = self
+            .add(Transcript { messages, ..blank }, forks.as_deref())
+            .await?;
         Ok(json!({ "sessionId": forked.record.id, "forkedFrom": source, "messageCount": count }))
     }
 }

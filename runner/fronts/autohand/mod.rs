@@ -67,8 +67,15 @@ pub async fn serve(
     input: impl AsyncRead + Send + 'static,
     mut output: impl AsyncWrite + Unpin + Send + 'static,
 ) -> Result<()> {
-    let (vault, name) = (&settings.usual.vault, TOKEN.parse().expect("the name is valid"));
-    let token = vault.names()?.contains_key(&name).then(|| vault.get(&name)).transpose()?;
+    let (vault, name) = (
+        &settings.usual.vault,
+        TOKEN.parse().expect("the name is valid"),
+    );
+    let token = vault
+        .names()?
+        .contains_key(&name)
+        .then(|| vault.get(&name))
+        .transpose()?;
     let (out, mut lines) = mpsc::channel::<Value>(MAX_UNREAD);
     let writer = task::spawn(async move {
         while let Some(line) = lines.recv().await {
@@ -111,7 +118,9 @@ impl Wire {
             let mut reply = json!({ "method": null });
             let answer = match request {
                 Ok(request) => {
-                    for name in ["method", "id"].into_iter().filter(|name| !request[name].is_null())
+                    for name in ["method", "id"]
+                        .into_iter()
+                        .filter(|name| !request[name].is_null())
                     {
                         reply[name] = request[name].clone();
                     }

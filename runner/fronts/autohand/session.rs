@@ -53,14 +53,22 @@ struct State {
 
 /// The mode of its machine. Unrestricted is answered here, so that switching to it moves nothing.
 fn machine_mode(mode: Mode) -> Mode {
-    if mode == Mode::Unrestricted { Mode::Restricted } else { mode }
+    if mode == Mode::Unrestricted {
+        Mode::Restricted
+    } else {
+        mode
+    }
 }
 
 impl WireSession {
     pub fn new(common: &Common, transcript: Transcript) -> Result<Self, Fault> {
         let id = transcript.record.id.clone();
-        let busy =
-            || Fault::new(Code::SessionBusy, format!("Session {id} is open in another process"));
+        let busy = || {
+            Fault::new(
+                Code::SessionBusy,
+                format!("Session {id} is open in another process"),
+            )
+        };
         let held = common.store.lock(&transcript.record)?.ok_or_else(busy)?;
         let state = State {
             transcript,
@@ -75,7 +83,13 @@ impl WireSession {
             out: common.out.clone(),
             state: state.into(),
         });
-        Ok(Self { shared, acp: None, controls: Controls::default(), turn: None, _lock: held })
+        Ok(Self {
+            shared,
+            acp: None,
+            controls: Controls::default(),
+            turn: None,
+            _lock: held,
+        })
     }
 
     pub fn transcript(&self) -> Transcript {
@@ -104,8 +118,10 @@ impl WireSession {
         let mut record = self.transcript().record;
         let mut acp = self.open(common, None, forks).await?;
         let agent = &acp.client.launcher.agent;
-        if let Some(model) =
-            record.model.as_ref().filter(|model| agent.model.as_ref() != Some(model))
+        if let Some(model) = record
+            .model
+            .as_ref()
+            .filter(|model| agent.model.as_ref() != Some(model))
         {
             if self.controls.with_role(Role::Model).is_some()
                 || agent.row.model_variables.is_empty()
@@ -117,10 +133,17 @@ impl WireSession {
                 acp = self.open(common, Some(model), forks).await?;
             }
         }
-        let current = self.controls.with_role(Role::Model).and_then(|it| it.current.as_str());
+        let current = self
+            .controls
+            .with_role(Role::Model)
+            .and_then(|it| it.current.as_str());
         record.model =
-            record.model.or(current.map(str::to_owned)).or(acp.client.launcher.agent.model.clone());
-        self.shared.edit(|transcript| transcript.record.model = record.model)?;
+            record
+                .model
+                .or(current.map(str::to_owned))
+                .or(acp.client.launcher.agent.model.clone());
+        self.shared
+            .edit(|transcript| transcript.record.model = record.model)?;
         Ok(self.acp.insert(acp).clone())
     }
 
@@ -133,14 +156,18 @@ impl WireSession {
         let record = self.transcript().record;
         let launcher = (common.settings.launchers)(machine_mode(record.mode), model)?;
         let folders = record.folders();
-        let client =
-            common.pool.connect(launcher, common.settings.gate.clone(), &Value::Null).await?;
+        let client = common
+            .pool
+            .connect(launcher, common.settings.gate.clone(), &Value::Null)
+            .await?;
         let shared = self.shared.clone();
         let listener: Listener = Arc::new(move |heard| Box::pin(shared.clone().hear(heard.event)));
         let can_fork =
             client.can("/sessionCapabilities/fork") && !client.launcher.agent.row.forks_empty;
-        let way_back =
-            record.agent_session.as_deref().and_then(|id| Opening::again(&client, id, false));
+        let way_back = record
+            .agent_session
+            .as_deref()
+            .and_then(|id| Opening::again(&client, id, false));
         let mut opened = None;
         if let Some(how) = way_back.or(forks.filter(|_| can_fork).map(Opening::Fork)) {
             let tried = session::Session::open(&client, how, &folders, &[], listener.clone()).await;
@@ -162,12 +189,18 @@ impl WireSession {
 
     async fn choose(&mut self, acp: &session::Session, model: &str) -> Result<(), Fault> {
         let invalid = |why: String| {
-            Fault::new(Code::InvalidModel, format!("Model {model} is not available: {why}"))
+            Fault::new(
+                Code::InvalidModel,
+                format!("Model {model} is not available: {why}"),
+            )
         };
         let control = self.controls.with_role(Role::Model).cloned();
         let control = control.ok_or_else(|| invalid("the agent offers no choice".into()))?;
         if !control.offers(&model.into()) {
-            return Err(invalid(format!("the agent offers {}", control.values().join(", "))));
+            return Err(invalid(format!(
+                "the agent offers {}",
+                control.values().join(", ")
+            )));
         }
         if control.current != model {
             acp.set(&control, &model.into())
@@ -191,12 +224,15 @@ impl WireSession {
         let before = self.transcript().record;
         change(&mut lock(&self.shared.state).transcript.record);
         let attached = self.attach(common, None).await;
-        attached.map(drop).inspect_err(|_| lock(&self.shared.state).transcript.record = before)
+        attached
+            .map(drop)
+            .inspect_err(|_| lock(&self.shared.state).transcript.record = before)
     }
 
     pub async fn set_mode(&mut self, common: &Common, mode: Mode) -> Result<(), Fault> {
         if machine_mode(mode) == machine_mode(self.transcript().record.mode) {
-            self.shared.edit(|transcript| transcript.record.mode = mode)?;
+            self.shared
+                .edit(|transcript| transcript.record.mode = mode)?;
             self.set_approver();
             return Ok(());
         }
@@ -207,7 +243,10 @@ impl WireSession {
         let state = lock(&self.shared.state);
         let allows_all = state.transcript.record.mode == Mode::Unrestricted;
         if let Some(acp) = &self.acp {
-            acp.set_approver(Approver { allows_all, has_person: !state.is_alone });
+            acp.set_approver(Approver {
+                allows_all,
+                has_person: !state.is_alone,
+            });
         }
     }
 
@@ -223,10 +262,12 @@ impl WireSession {
             || acp.client.launcher.agent.row.model_variables.is_empty()
         {
             self.choose(&acp, model).await?;
-            self.shared.edit(|transcript| transcript.record.model = Some(model.to_owned()))?;
+            self.shared
+                .edit(|transcript| transcript.record.model = Some(model.to_owned()))?;
         } else {
             drop(acp);
-            self.relocate(common, |record| record.model = Some(model.to_owned())).await?;
+            self.relocate(common, |record| record.model = Some(model.to_owned()))
+                .await?;
         }
         Ok(previous)
     }
@@ -244,21 +285,32 @@ impl WireSession {
         }
         let (acp, transcript) = (self.attach(common, None).await?, self.transcript());
         let folder = Path::new(&transcript.record.working_directory);
-        let texts = context::of(&transcript).into_iter().chain([message.clone()]);
+        let texts = context::of(&transcript)
+            .into_iter()
+            .chain([message.clone()]);
         let links = mentions.iter().filter_map(|name| {
             let uri = url::Url::from_file_path(folder.join(name)).ok()?;
-            Some(ContentBlock::ResourceLink(ResourceLink::new(name.to_string_lossy(), uri)))
+            Some(ContentBlock::ResourceLink(ResourceLink::new(
+                name.to_string_lossy(),
+                uri,
+            )))
         });
         let prompt: Vec<_> = texts.map(ContentBlock::from).chain(links).collect();
         self.shared.edit(|transcript| {
-            transcript.messages.push(Message { role: "user", content: message });
+            transcript.messages.push(Message {
+                role: "user",
+                content: message,
+            });
         })?;
         lock(&self.shared.state).follower = Some(Follower::new(folder));
-        self.shared.send([("messageStart", json!({ "role": "assistant" }))]).await;
+        self.shared
+            .send([("messageStart", json!({ "role": "assistant" }))])
+            .await;
         self.set_approver();
         let (turn, shared, id) = (acp.prompt(&prompt), self.shared.clone(), acp.id.clone());
-        self.turn =
-            Some(task::spawn(async move { shared.end_turn(turn.ending().await, id).await }));
+        self.turn = Some(task::spawn(async move {
+            shared.end_turn(turn.ending().await, id).await
+        }));
         Ok(())
     }
 
@@ -277,12 +329,15 @@ impl WireSession {
     }
 
     pub fn is_asking(&self, request: &Value) -> bool {
-        request.as_str().is_some_and(|id| lock(&self.shared.state).questions.contains_key(id))
+        request
+            .as_str()
+            .is_some_and(|id| lock(&self.shared.state).questions.contains_key(id))
     }
 
     pub fn respond(&self, request: &Value, is_approved: bool) -> Result<(), Fault> {
-        let question =
-            request.as_str().and_then(|id| lock(&self.shared.state).questions.remove(id));
+        let question = request
+            .as_str()
+            .and_then(|id| lock(&self.shared.state).questions.remove(id));
         let permission =
             question.ok_or_else(|| Fault::invalid("`requestId` names no open request"))?;
         permission.select(permission.once(is_approved));
@@ -294,7 +349,10 @@ impl WireSession {
         {
             let mut state = lock(&self.shared.state);
             state.is_alone = true;
-            state.questions.drain().for_each(|(_, it)| it.select(it.once(false)));
+            state
+                .questions
+                .drain()
+                .for_each(|(_, it)| it.select(it.once(false)));
         }
         self.set_approver();
         if let Some(turn) = self.turn.take() {
@@ -329,7 +387,10 @@ impl Shared {
         };
         self.send(follower.finish()).await;
         let kept = self.edit(|transcript| {
-            transcript.messages.push(Message { role: "assistant", content: follower.said });
+            transcript.messages.push(Message {
+                role: "assistant",
+                content: follower.said,
+            });
             if answer.is_ok() {
                 transcript.record.agent_session = Some(agent_session);
             }
@@ -355,9 +416,14 @@ impl Shared {
 impl State {
     fn hear(&mut self, event: session::Event) -> Vec<Event> {
         // Outside a turn, it is history being replayed.
-        let Some(follower) = &mut self.follower else { return Vec::new() };
-        self.questions.retain(|_, permission| permission.question.is_open());
-        let session::Event::Permission(permission) = event else { return follower.hear(event) };
+        let Some(follower) = &mut self.follower else {
+            return Vec::new();
+        };
+        self.questions
+            .retain(|_, permission| permission.question.is_open());
+        let session::Event::Permission(permission) = event else {
+            return follower.hear(event);
+        };
         let id = format!("perm_{}", secret::random_hex::<8>());
         let mut data = follower.describe(&permission.call);
         data["requestId"] = id.as_str().into();

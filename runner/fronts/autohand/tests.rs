@@ -24,8 +24,13 @@ async fn wire(rig: &Rig) -> Pipe {
 async fn open(rig: &mut Rig, client: &mut Pipe, params: Value) -> (Pipe, Value) {
     client.call((), "newSession", params).await;
     let mut agent = rig.agent().await;
-    agent.serve("session/new", json!({ "sessionId": "s" })).await;
-    (agent, client.expect("newSession").await["result"]["sessionId"].take())
+    agent
+        .serve("session/new", json!({ "sessionId": "s" }))
+        .await;
+    (
+        agent,
+        client.expect("newSession").await["result"]["sessionId"].take(),
+    )
 }
 
 /// The names of the events up to `last`, and its data.
@@ -54,15 +59,33 @@ async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
     agent.ask(1, &["allow_always", "allow_once"]).await;
 
     let (before, question) = until(&mut client, "permissionRequest").await;
-    assert_eq!(before, ["messageStart", "messageDelta", "hookNotification", "toolStart"]);
-    assert_eq!((&question["tool"], &question["title"]), (&json!("bash"), &json!("ls")));
-    client.call((), "prompt", json!({ "message": "too soon" })).await;
+    assert_eq!(
+        before,
+        [
+            "messageStart",
+            "messageDelta",
+            "hookNotification",
+            "toolStart"
+        ]
+    );
+    assert_eq!(
+        (&question["tool"], &question["title"]),
+        (&json!("bash"), &json!("ls"))
+    );
+    client
+        .call((), "prompt", json!({ "message": "too soon" }))
+        .await;
     assert_eq!(client.next().await["error"]["code"], "SESSION_BUSY");
     let yes = json!({ "requestId": question["requestId"], "approved": true });
     client.call((), "respondPermission", yes).await;
     client.expect("respondPermission").await;
-    assert_eq!(agent.next().await["result"]["outcome"]["optionId"], "allow_once");
-    agent.answer(&turn, json!({ "stopReason": "end_turn" })).await;
+    assert_eq!(
+        agent.next().await["result"]["outcome"]["optionId"],
+        "allow_once"
+    );
+    agent
+        .answer(&turn, json!({ "stopReason": "end_turn" }))
+        .await;
     let (after, end) = until(&mut client, "promptComplete").await;
     assert_eq!(
         (json!(after), &end["success"]),
@@ -70,13 +93,20 @@ async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
     );
 
     // The session's lock is free once the wire has closed its output.
-    let Pipe { mut input, output, .. } = client;
+    let Pipe {
+        mut input, output, ..
+    } = client;
     drop((output, agent));
     assert_eq!(input.next_line().await.unwrap(), None);
     let mut client = wire(&rig).await;
-    client.call((), "resumeSession", json!({ "sessionId": id })).await;
+    client
+        .call((), "resumeSession", json!({ "sessionId": id }))
+        .await;
     let mut agent = rig.agent().await;
-    assert_eq!(agent.serve("session/resume", json!({})).await["sessionId"], "s");
+    assert_eq!(
+        agent.serve("session/resume", json!({})).await["sessionId"],
+        "s"
+    );
     assert_eq!(client.next().await["result"]["messageCount"], 2);
 }
 
@@ -88,9 +118,15 @@ async fn unrestricted_allows_once_and_leaves_always_to_the_client() {
     client.call((), "prompt", json!({ "message": "go" })).await;
     agent.expect("session/prompt").await;
     agent.ask(1, &["allow_always", "allow_once"]).await;
-    assert_eq!(agent.next().await["result"]["outcome"]["optionId"], "allow_once");
+    assert_eq!(
+        agent.next().await["result"]["outcome"]["optionId"],
+        "allow_once"
+    );
     agent.ask(2, &["allow_always", "reject_once"]).await;
-    assert_eq!(until(&mut client, "permissionRequest").await.0, ["messageStart"]);
+    assert_eq!(
+        until(&mut client, "permissionRequest").await.0,
+        ["messageStart"]
+    );
 }
 
 #[tokio::test]
@@ -98,14 +134,26 @@ async fn an_agent_that_exits_fails_the_turn_and_the_next_prompt_gets_a_new_machi
     let mut rig = Rig::new();
     let mut client = wire(&rig).await;
     let (mut agent, _) = open(&mut rig, &mut client, json!({})).await;
-    client.call((), "prompt", json!({ "message": "first words" })).await;
+    client
+        .call((), "prompt", json!({ "message": "first words" }))
+        .await;
     agent.expect("session/prompt").await;
     drop(agent);
-    assert_eq!(until(&mut client, "promptComplete").await.1["success"], false);
+    assert_eq!(
+        until(&mut client, "promptComplete").await.1["success"],
+        false
+    );
 
-    client.call((), "prompt", json!({ "message": "again" })).await;
+    client
+        .call((), "prompt", json!({ "message": "again" }))
+        .await;
     let mut agent = rig.agent().await;
-    agent.serve("session/new", json!({ "sessionId": "s" })).await;
+    agent
+        .serve("session/new", json!({ "sessionId": "s" }))
+        .await;
     let prompt = agent.expect("session/prompt").await["params"]["prompt"].take();
-    assert!(prompt[0]["text"].to_string().contains("first words"), "{prompt}");
+    assert!(
+        prompt[0]["text"].to_string().contains("first words"),
+        "{prompt}"
+    );
 }

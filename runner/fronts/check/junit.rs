@@ -4,7 +4,10 @@ use super::{Report, Verdict};
 use crate::base::text;
 
 pub fn to_junit(reports: &[Report], allows_unavailable: bool) -> String {
-    let suites: String = reports.iter().map(|report| suite(report, allows_unavailable)).collect();
+    let suites: String = reports
+        .iter()
+        .map(|report| suite(report, allows_unavailable))
+        .collect();
     let declaration = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
     format!("{declaration}\n<testsuites name=\"acp-runner check\">\n{suites}</testsuites>\n")
 }
@@ -22,10 +25,21 @@ fn suite(report: &Report, allows_unavailable: bool) -> String {
         let detail = kind.map_or_else(String::new, |kind| {
             let reason = verdict.reason().unwrap_or_default();
             let message = escape(reason.lines().next().unwrap_or_default());
-            format!(r#"<{kind} message="{message}">{}</{kind}>"#, escape(&reason))
+            format!(
+                r#"<{kind} message="{message}">{}</{kind}>"#,
+                escape(&reason)
+            )
         });
-        let time = report.times.get(step).copied().unwrap_or_default().as_secs_f64();
-        let about = format!(r#"classname="{id}" name="{}" time="{time:.3}""#, step.name());
+        let time = report
+            .times
+            .get(step)
+            .copied()
+            .unwrap_or_default()
+            .as_secs_f64();
+        let about = format!(
+            r#"classname="{id}" name="{}" time="{time:.3}""#,
+            step.name()
+        );
         cases.push(format!("    <testcase {about}>{detail}</testcase>\n"));
         kinds.extend(kind);
     }

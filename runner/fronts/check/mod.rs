@@ -59,7 +59,9 @@ pub fn choose(catalog: &Catalog, names: &[String]) -> Result<Vec<String>> {
     }
     if names.is_empty() {
         for id in catalog.ids()? {
-            let runnable = catalog.describe(&id).and_then(|agent| catalog.check_machine(&agent));
+            let runnable = catalog
+                .describe(&id)
+                .and_then(|agent| catalog.check_machine(&agent));
             match &runnable {
                 Err(error)
                     if State::of(&runnable) == State::Unavailable && Row::named(&id).is_none() =>
@@ -78,7 +80,13 @@ impl Matrix {
         let engine = Engine::connect(&catalog.home).await?;
         let scratch = format!("check-{}", secret::random_hex::<8>());
         let projects = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
-        Ok(Self { catalog, engine, options, scratch, projects })
+        Ok(Self {
+            catalog,
+            engine,
+            options,
+            scratch,
+            projects,
+        })
     }
 
     /// Each agent's report, as its trial ends. Call [`Matrix::clean_up`] afterwards.

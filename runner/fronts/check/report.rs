@@ -68,7 +68,9 @@ pub struct Report {
 
 impl Report {
     pub fn has_failed(&self) -> bool {
-        self.steps.values().any(|verdict| matches!(verdict, Verdict::Fail(_)))
+        self.steps
+            .values()
+            .any(|verdict| matches!(verdict, Verdict::Fail(_)))
     }
 
     /// Whether a download kept it from some step, and no step failed.

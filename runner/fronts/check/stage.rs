@@ -27,7 +27,9 @@ pub const EXIT_PATIENCE: Duration = Duration::from_millis(EXIT_PATIENCE_MS as u6
 
 pub fn prepare(agent: &mut Agent, model: &Model) {
     let row = agent.row;
-    agent.env.retain(|name, _| !agent.key_variables.contains(&name.0));
+    agent
+        .env
+        .retain(|name, _| !agent.key_variables.contains(&name.0));
     for (name, source) in &mut agent.env {
         let is_secret = match source {
             Source::Literal(value) => holds_secret(&name.0, value),
@@ -41,7 +43,10 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
     if let Some(variable) = key_variable(agent).map(str::to_owned) {
         agent.set(&variable, KEY.to_owned());
     }
-    agent.authenticate = agent.authenticate.take().or(row.config.authenticate.clone());
+    agent.authenticate = agent
+        .authenticate
+        .take()
+        .or(row.config.authenticate.clone());
     (agent.has_sign_in, agent.has_stored_key) = (false, false);
     agent.stray_keys.clear();
     agent.mcp_servers.clear();
@@ -51,10 +56,21 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
         // The person's own settings and choices may name another provider.
         agent.machine.seed.retain(|seed| seed.of_row);
         agent.model = None;
-        agent.env.retain(|name, _| !row.model_variables.contains(&name.0));
-        row.check.env.iter().for_each(|(name, value)| agent.set(name, value.clone()));
-        row.check.model.iter().for_each(|model| agent.choose_model(model.clone()));
-        row.check.answers.iter().for_each(|(path, answer)| model.answer_at(path, answer.clone()));
+        agent
+            .env
+            .retain(|name, _| !row.model_variables.contains(&name.0));
+        row.check
+            .env
+            .iter()
+            .for_each(|(name, value)| agent.set(name, value.clone()));
+        row.check
+            .model
+            .iter()
+            .for_each(|model| agent.choose_model(model.clone()));
+        row.check
+            .answers
+            .iter()
+            .for_each(|(path, answer)| model.answer_at(path, answer.clone()));
         // The model is reached through the broker, even if the record has turned that off.
         if let Some((key, broker)) =
             key_variable(agent).and_then(|key| Some((key, row.broker(key)?)))
@@ -68,10 +84,15 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
 pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
     let (home, check) = (tempfile::tempdir()?, &agent.row.check);
     let skill = format!("---\nname: {SKILL}\ndescription: Says how to {SKILL}\n---\nDo nothing.\n");
-    let skill =
-        check.skills.iter().map(|skills| (format!("{skills}/{SKILL}/SKILL.md"), skill.clone()));
-    for (path, text) in
-        check.instructions.iter().map(|it| (it.clone(), INSTRUCTION.into())).chain(skill)
+    let skill = check
+        .skills
+        .iter()
+        .map(|skills| (format!("{skills}/{SKILL}/SKILL.md"), skill.clone()));
+    for (path, text) in check
+        .instructions
+        .iter()
+        .map(|it| (it.clone(), INSTRUCTION.into()))
+        .chain(skill)
     {
         let path = home.path().join(path);
         std::fs::create_dir_all(path.with_file_name(""))
@@ -90,20 +111,32 @@ pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
     let mut reasons = check.unsupported.clone();
     if check.shell.is_none() {
         let reason = "no row says how to script its turns";
-        let reason = reasons.get(&Step::Session).map_or(reason, String::as_str).to_owned();
+        let reason = reasons
+            .get(&Step::Session)
+            .map_or(reason, String::as_str)
+            .to_owned();
         reasons.entry(Step::Turn).or_insert(reason);
     }
     if check.shell.is_some() && !agent.machine.seed.iter().any(|seed| seed.of_row) {
-        reasons.entry(Step::Setup).or_insert_with(|| "its record has seeds of its own".into());
+        reasons
+            .entry(Step::Setup)
+            .or_insert_with(|| "its record has seeds of its own".into());
     }
     if agent.machine.tools == Tools::Off {
-        reasons.entry(Step::Work).or_insert_with(|| "its record turns tools off".into());
+        reasons
+            .entry(Step::Work)
+            .or_insert_with(|| "its record turns tools off".into());
     }
-    let gap = reasons.first_key_value().filter(|(step, _)| **step <= Step::Turn);
+    let gap = reasons
+        .first_key_value()
+        .filter(|(step, _)| **step <= Step::Turn);
     if let Some((&gap, reason)) = gap.map(|(step, reason)| (step, reason.clone())) {
         for step in Step::ALL.into_iter().filter(|step| *step > gap) {
             reasons.entry(step).or_insert_with(|| reason.clone());
         }
     }
-    reasons.into_iter().map(|(step, reason)| (step, Verdict::Unsupported(reason))).collect()
+    reasons
+        .into_iter()
+        .map(|(step, reason)| (step, Verdict::Unsupported(reason)))
+        .collect()
 }

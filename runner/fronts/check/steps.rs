@@ -59,7 +59,10 @@ impl Scripted {
             Box::pin(async {})
         });
         let (session, _) = Session::open(client, how, &[folder.into()], &[], listener).await?;
-        session.set_approver(Approver { allows_all: true, has_person: false });
+        session.set_approver(Approver {
+            allows_all: true,
+            has_person: false,
+        });
         Ok(Self { session, said })
     }
 
@@ -84,7 +87,10 @@ impl Steps<'_> {
         let mut script = vec![self.shell(&command)?];
         let path = format!("{SCRATCH}/write.txt");
         script.extend(
-            check.write.iter().map(|tool| call(tool, &[("{path}", &path), ("{content}", CONTENT)])),
+            check
+                .write
+                .iter()
+                .map(|tool| call(tool, &[("{path}", &path), ("{content}", CONTENT)])),
         );
         let said = self.converse(session, TURN, script).await?;
         self.expect_file("shell.txt", TURN, &said).await?;
@@ -92,13 +98,19 @@ impl Steps<'_> {
             self.expect_file("write.txt", TURN, &said).await?;
         }
         let request = self.model.latest(TURN).unwrap_or_default();
-        if !request.headers.values().any(|value| value.as_bytes().ends_with(KEY.as_bytes())) {
+        if !request
+            .headers
+            .values()
+            .any(|value| value.as_bytes().ends_with(KEY.as_bytes()))
+        {
             return Err(Failure::new("the model was asked without the key"));
         }
         // An agent may name its provider first, as in `openai/gpt-5`.
         match check.model.as_ref().filter(|asked| {
             **asked != request.model
-                && asked.split_once('/').is_none_or(|(_, own)| own != request.model)
+                && asked
+                    .split_once('/')
+                    .is_none_or(|(_, own)| own != request.model)
         }) {
             Some(asked) => Err(Failure::new(format!(
                 "{asked} was asked for, and `{}` was requested",
@@ -109,31 +121,61 @@ impl Steps<'_> {
     }
 
     pub fn setup(&self) -> Result<()> {
-        let (check, sent) =
-            (&self.agent.row.check, self.model.latest(TURN).unwrap_or_default().body);
-        let seeded = [(&check.instructions, stage::INSTRUCTION), (&check.skills, stage::SKILL)];
+        let (check, sent) = (
+            &self.agent.row.check,
+            self.model.latest(TURN).unwrap_or_default().body,
+        );
+        let seeded = [
+            (&check.instructions, stage::INSTRUCTION),
+            (&check.skills, stage::SKILL),
+        ];
         let is_missing =
             |(_, words): &(_, &str)| memchr::memmem::find(&sent, words.as_bytes()).is_none();
-        let missing: Vec<_> =
-            seeded.into_iter().filter(is_missing).filter_map(|(path, _)| path.clone()).collect();
+        let missing: Vec<_> = seeded
+            .into_iter()
+            .filter(is_missing)
+            .filter_map(|(path, _)| path.clone())
+            .collect();
         missing.is_empty().then_some(()).ok_or_else(|| {
-            Failure::new(format!("the model was told nothing of ~/{}", missing.join(" or ~/")))
+            Failure::new(format!(
+                "the model was told nothing of ~/{}",
+                missing.join(" or ~/")
+            ))
         })
     }
 
     /// Takes the calls that the agent's own list of hosts and paths has refused.
     pub fn refusals(&self, calls: &BTreeSet<String>) -> Result<()> {
-        let is_expected =
-            |call: &String| self.agent.row.check.refused.iter().any(|it| call.starts_with(it));
-        let calls: Vec<_> = calls.iter().filter(|call| !is_expected(call)).cloned().collect();
+        let is_expected = |call: &String| {
+            self.agent
+                .row
+                .check
+                .refused
+                .iter()
+                .any(|it| call.starts_with(it))
+        };
+        let calls: Vec<_> = calls
+            .iter()
+            .filter(|call| !is_expected(call))
+            .cloned()
+            .collect();
         calls.is_empty().then_some(()).ok_or_else(|| {
-            Failure::new(format!("the row refuses its own agent's calls to {}", calls.join(", ")))
-                .with_hint("allow them, or list them in the row's `quiet_hosts` or `quiet_paths`")
+            Failure::new(format!(
+                "the row refuses its own agent's calls to {}",
+                calls.join(", ")
+            ))
+            .with_hint("allow them, or list them in the row's `quiet_hosts` or `quiet_paths`")
         })
     }
 
     pub async fn mcp(&self, session: &Scripted) -> Result<()> {
-        let tool = self.agent.row.check.mcp.as_ref().ok_or_else(|| lacking("mcp"))?;
+        let tool = self
+            .agent
+            .row
+            .check
+            .mcp
+            .as_ref()
+            .ok_or_else(|| lacking("mcp"))?;
         let said = self.converse(session, MCP, vec![call(tool, &[])]).await?;
         let results = self.model.results(MCP).unwrap_or_default();
         if results.iter().any(|result| result.contains(MCP_PROOF)) {
@@ -169,7 +211,11 @@ impl Steps<'_> {
         let script = vec![self.shell(&format!("echo {CONTENT} > {SCRATCH}/load.txt"))?];
         let said = self.converse(session, LOAD, script).await?;
         self.expect_file("load.txt", LOAD, &said).await?;
-        let history = self.model.latest(LOAD).map(|request| request.history).unwrap_or_default();
+        let history = self
+            .model
+            .latest(LOAD)
+            .map(|request| request.history)
+            .unwrap_or_default();
         if !history.iter().any(|prompt| prompt == TURN) {
             return Err(Failure::new("the session came back without its first turn"));
         }
@@ -186,10 +232,15 @@ impl Steps<'_> {
         let found = self.witness.run(&command).await?;
         if !found.is_empty() {
             let files: Vec<_> = found.lines().collect();
-            return Err(Failure::new(format!("the key is on disk: {}", tail(&files.join(", ")))));
+            return Err(Failure::new(format!(
+                "the key is on disk: {}",
+                tail(&files.join(", "))
+            )));
         }
         if self.agent.row.check.hides_key && self.read("key.txt").await?.contains("visible") {
-            return Err(Failure::new("the agent's shell sees the key, which its row hides"));
+            return Err(Failure::new(
+                "the agent's shell sees the key, which its row hides",
+            ));
         }
         Ok(())
     }
@@ -211,16 +262,29 @@ impl Steps<'_> {
         client.initialize().await?;
         let session = Scripted::open(client, Opening::New, project.folders.cwd()).await?;
         let commands = work::commands();
-        let script = commands.iter().map(|command| self.shell(command)).collect::<Result<_>>()?;
+        let script = commands
+            .iter()
+            .map(|command| self.shell(command))
+            .collect::<Result<_>>()?;
         let said = self.converse(&session, WORK, script).await?;
         if project.run(&work::PROOF).await.is_ok() {
             return Ok(());
         }
-        Err(self.explain("the turn ended, and no commit shows that the test passed", WORK, &said))
+        Err(self.explain(
+            "the turn ended, and no commit shows that the test passed",
+            WORK,
+            &said,
+        ))
     }
 
     fn shell(&self, command: &str) -> Result<model::Step> {
-        let tool = self.agent.row.check.shell.as_ref().ok_or_else(|| lacking("shell"))?;
+        let tool = self
+            .agent
+            .row
+            .check
+            .shell
+            .as_ref()
+            .ok_or_else(|| lacking("shell"))?;
         Ok(call(tool, &[("{command}", command)]))
     }
 
@@ -239,8 +303,17 @@ impl Steps<'_> {
     /// A file in the scratch volume. One that is missing is empty.
     async fn read(&self, name: &str) -> Result<String> {
         let path = Path::new(SCRATCH).join(name);
-        let read = async { self.witness.link().files().await?.read(&path, MAX_FILE).await };
-        let content = read.await.context(|| format!("cannot read {}", path.display()))?;
+        let read = async {
+            self.witness
+                .link()
+                .files()
+                .await?
+                .read(&path, MAX_FILE)
+                .await
+        };
+        let content = read
+            .await
+            .context(|| format!("cannot read {}", path.display()))?;
         Ok(String::from_utf8_lossy(&content.unwrap_or_default()).into())
     }
 
@@ -258,7 +331,11 @@ impl Steps<'_> {
         match self.model.results(prompt) {
             None => lines.push("the scripted model was never asked".into()),
             Some(results) => {
-                lines.extend(results.iter().map(|text| format!("a tool answered: {}", tail(text))));
+                lines.extend(
+                    results
+                        .iter()
+                        .map(|text| format!("a tool answered: {}", tail(text))),
+                );
             }
         }
         if !said.trim().is_empty() {
@@ -271,7 +348,10 @@ impl Steps<'_> {
 fn call(tool: &ToolCall, blanks: &[(&str, &str)]) -> model::Step {
     let mut arguments = tool.arguments.clone();
     fill(&mut arguments, blanks);
-    model::Step::Call { tool: tool.tool.clone(), arguments }
+    model::Step::Call {
+        tool: tool.tool.clone(),
+        arguments,
+    }
 }
 
 fn tail(text: &str) -> &str {
@@ -279,13 +359,20 @@ fn tail(text: &str) -> &str {
 }
 
 fn lacking(field: &str) -> Failure {
-    Failure::new(format!("the row has no `check.{field}`, and does not call the step unsupported"))
+    Failure::new(format!(
+        "the row has no `check.{field}`, and does not call the step unsupported"
+    ))
 }
 
 fn expect_stop(ending: Ending, expected: StopReason) -> Result<()> {
     let (stop, name) = (ending.into_result()?, serde_json::json!(expected));
-    (stop.reason == Some(expected)).then_some(()).ok_or_else(|| {
-        let expected = name.as_str().unwrap_or_default();
-        Failure::new(format!("the turn ended with `{}`, and not with `{expected}`", stop.name))
-    })
+    (stop.reason == Some(expected))
+        .then_some(())
+        .ok_or_else(|| {
+            let expected = name.as_str().unwrap_or_default();
+            Failure::new(format!(
+                "the turn ended with `{}`, and not with `{expected}`",
+                stop.name
+            ))
+        })
 }

@@ -34,14 +34,20 @@ struct Trial<'a> {
 pub async fn run(matrix: &Matrix, id: &str) -> Report {
     let mut trial = Trial {
         matrix,
-        report: Report { id: text::one_line(id), ..Report::default() },
+        report: Report {
+            id: text::one_line(id),
+            ..Report::default()
+        },
         progress: Progress::start(&format!("checking {id}")),
         exits: Vec::new(),
         home: None,
     };
     trial.take_steps(id).await;
     let mut report = trial.report;
-    let failed = report.steps.iter().find(|(_, verdict)| matches!(verdict, Verdict::Fail(_)));
+    let failed = report
+        .steps
+        .iter()
+        .find(|(_, verdict)| matches!(verdict, Verdict::Fail(_)));
     if let Some((&step, _)) = failed {
         report.settle_the_rest(&Verdict::Blocked(step));
     }
@@ -51,7 +57,9 @@ pub async fn run(matrix: &Matrix, id: &str) -> Report {
 impl Trial<'_> {
     async fn take_steps(&mut self, id: &str) -> Option<()> {
         let (launcher, model) = self.part(id).await?;
-        self.report.steps.extend(stage::unsupported(&launcher.agent));
+        self.report
+            .steps
+            .extend(stage::unsupported(&launcher.agent));
 
         let client = self.connect(&launcher);
         let session = self.open(&client).await;
@@ -63,7 +71,12 @@ impl Trial<'_> {
         let witness = launcher.start(Folders::NONE, Purpose::Shell).await;
         let witness = self.or_fail(Step::Turn, witness)?;
         let session_id = session.session.id.clone();
-        let steps = Steps { agent: &launcher.agent, model: &model, witness: &witness, session_id };
+        let steps = Steps {
+            agent: &launcher.agent,
+            model: &model,
+            witness: &witness,
+            session_id,
+        };
 
         let turned = self.take(Step::Turn, steps.turn(&session)).await;
         if turned.is_some() {
@@ -96,7 +109,9 @@ impl Trial<'_> {
         }
         if self.matrix.engine.builder().is_none() {
             let reason = "a cluster cannot install the toolchains that it needs";
-            self.report.steps.insert(Step::Work, Verdict::Unsupported(reason.into()));
+            self.report
+                .steps
+                .insert(Step::Work, Verdict::Unsupported(reason.into()));
             return None;
         }
         self.progress.stage(&Step::Work.name());
@@ -110,7 +125,9 @@ impl Trial<'_> {
             }
             Err(failure) => {
                 let reason = text::for_display(&failure.to_string());
-                self.report.steps.insert(Step::Work, Verdict::Unavailable(reason));
+                self.report
+                    .steps
+                    .insert(Step::Work, Verdict::Unavailable(reason));
             }
         }
         project.stop().await;
@@ -149,7 +166,12 @@ impl Trial<'_> {
     }
 
     async fn build(&mut self, id: &str) -> Result<(Arc<Launcher>, Model)> {
-        let Matrix { catalog, engine, scratch, .. } = self.matrix;
+        let Matrix {
+            catalog,
+            engine,
+            scratch,
+            ..
+        } = self.matrix;
         let mut agent = catalog.describe(id)?;
         catalog.check_machine(&agent)?;
         if let Some(part) = &agent.machine.part {
@@ -177,20 +199,28 @@ impl Trial<'_> {
     }
 
     fn connect(&self, launcher: &Arc<Launcher>) -> Arc<Client> {
-        let gate =
-            gate::Options { trace: self.matrix.options.trace.clone(), ..gate::Options::default() };
+        let gate = gate::Options {
+            trace: self.matrix.options.trace.clone(),
+            ..gate::Options::default()
+        };
         Client::start(
             launcher.clone(),
             Sandboxes::new(),
-            session::Options { gate, has_forms: false },
+            session::Options {
+                gate,
+                has_forms: false,
+            },
         )
     }
 
     async fn open(&mut self, client: &Arc<Client>) -> Option<Scripted> {
         let init_response = self.take(Step::Handshake, client.initialize()).await?;
-        let own_version = init_response["agentInfo"]["version"].as_str().map(text::one_line);
+        let own_version = init_response["agentInfo"]["version"]
+            .as_str()
+            .map(text::one_line);
         self.report.version = self.report.version.take().or(own_version);
-        self.take(Step::Session, Scripted::open(client, Opening::New, SCRATCH)).await
+        self.take(Step::Session, Scripted::open(client, Opening::New, SCRATCH))
+            .await
     }
 
     async fn close(&mut self, client: &Client) {
@@ -211,10 +241,13 @@ impl Trial<'_> {
         }
         self.progress.stage(&step.name());
         let (began, timeout) = (Instant::now(), self.matrix.options.timeout);
-        let done = tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
-            let late = format!("it did not end in {}", humantime::format_duration(timeout));
-            Err(Failure::new(late).with_hint("on a slow computer, raise --timeout or lower --jobs"))
-        });
+        let done = tokio::time::timeout(timeout, work)
+            .await
+            .unwrap_or_else(|_| {
+                let late = format!("it did not end in {}", humantime::format_duration(timeout));
+                Err(Failure::new(late)
+                    .with_hint("on a slow computer, raise --timeout or lower --jobs"))
+            });
         self.report.times.insert(step, began.elapsed());
         self.report.steps.insert(step, Verdict::Pass);
         self.or_fail(step, done)
@@ -222,7 +255,9 @@ impl Trial<'_> {
 
     fn or_fail<T>(&mut self, step: Step, done: Result<T>) -> Option<T> {
         if let Err(failure) = &done {
-            self.report.steps.insert(step, Verdict::Fail(failure.report()));
+            self.report
+                .steps
+                .insert(step, Verdict::Fail(failure.report()));
         }
         done.ok()
     }

@@ -53,8 +53,15 @@ pub async fn bridge(link: Link) -> Result<Task> {
 async fn listening(files: &mut Files) -> io::Result<BTreeSet<u16>> {
     let mut ports = BTreeSet::new();
     for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
-        let table = files.read(Path::new(table), MAX_TABLE).await?.unwrap_or_default();
-        ports.extend(String::from_utf8_lossy(&table).lines().filter_map(listening_port));
+        let table = files
+            .read(Path::new(table), MAX_TABLE)
+            .await?
+            .unwrap_or_default();
+        ports.extend(
+            String::from_utf8_lossy(&table)
+                .lines()
+                .filter_map(listening_port),
+        );
     }
     Ok(ports)
 }

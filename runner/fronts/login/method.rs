@@ -30,11 +30,20 @@ pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> 
         let found = methods
             .iter()
             .find(|method| names_command(method) && method["id"].as_str().is_some_and(is_meant));
-        let own: Vec<_> = [&agent.command].into_iter().chain(&agent.args).cloned().collect();
+        let own: Vec<_> = [&agent.command]
+            .into_iter()
+            .chain(&agent.args)
+            .cloned()
+            .collect();
         invocation(found.ok_or_else(|| not_offered(agent, handle))?, own)
     };
     let mut command = machine.command(argv);
-    command.env.extend(login.env.iter().map(|(name, value)| format!("{name}={value}")));
+    command.env.extend(
+        login
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}")),
+    );
     command.env.extend(env);
     Ok(command)
 }
@@ -42,11 +51,13 @@ pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> 
 fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
     let id = &agent.id;
     if handle.is_some() {
-        return Failure::new(format!("{id} does not offer this sign-in method"))
-            .with_hint(format!("restart the editor's agent, or run `acp-runner login {id}`"));
+        return Failure::new(format!("{id} does not offer this sign-in method")).with_hint(
+            format!("restart the editor's agent, or run `acp-runner login {id}`"),
+        );
     }
-    let hint =
-        agent.key_hint().unwrap_or_else(|| format!("`acp-runner shell {id}` opens its machine"));
+    let hint = agent
+        .key_hint()
+        .unwrap_or_else(|| format!("`acp-runner shell {id}` opens its machine"));
     Failure::new(format!("{id} has no sign-in that runs on a terminal")).with_hint(hint)
 }
 
@@ -62,7 +73,10 @@ async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
     let init_request =
         json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params });
     let ask = async {
-        process.stdio.write_all(format!("{init_request}\n").as_bytes()).await?;
+        process
+            .stdio
+            .write_all(format!("{init_request}\n").as_bytes())
+            .await?;
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
         let mut lines = FramedRead::new(process.stdio, codec);
         while let Some(line) = lines.next().await {
@@ -76,7 +90,10 @@ async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
                     .unwrap_or_default());
             }
         }
-        Err(std::io::Error::other(format!("it {}", process.exit.wait().await?)))
+        Err(std::io::Error::other(format!(
+            "it {}",
+            process.exit.wait().await?
+        )))
     };
     async { tokio::time::timeout(ANSWER_TIMEOUT, ask).await? }
         .await
@@ -90,16 +107,22 @@ fn invocation(method: &Value, own: Vec<String>) -> (Vec<String>, Vec<String>) {
     let with = |field: &str| forms.into_iter().find(|form| !form[field].is_null());
     let form = with("command").or(with("args")).unwrap_or(method);
 
-    let mut argv = form["command"].as_str().map_or(own, |program| vec![program.to_owned()]);
+    let mut argv = form["command"]
+        .as_str()
+        .map_or(own, |program| vec![program.to_owned()]);
     let words = form["args"].as_array().into_iter().flatten();
     argv.extend(words.filter_map(Value::as_str).map(str::to_owned));
 
     let entry = |name: &str, value: &Value| Some(format!("{name}={}", value.as_str()?));
     let env = match &form["env"] {
-        Value::Object(map) => map.iter().filter_map(|(name, value)| entry(name, value)).collect(),
-        Value::Array(list) => {
-            list.iter().filter_map(|item| entry(item["name"].as_str()?, &item["value"])).collect()
-        }
+        Value::Object(map) => map
+            .iter()
+            .filter_map(|(name, value)| entry(name, value))
+            .collect(),
+        Value::Array(list) => list
+            .iter()
+            .filter_map(|item| entry(item["name"].as_str()?, &item["value"]))
+            .collect(),
         _ => Vec::new(),
     };
     (argv, env)
@@ -116,9 +139,18 @@ mod tests {
             [env, argv].concat().join(" ")
         };
         assert_eq!(of(json!({ "type": "terminal" })), "agent acp");
-        assert_eq!(of(json!({ "args": ["in"], "env": { "A": "1" } })), "A=1 agent acp in");
-        assert_eq!(of(json!({ "env": [{ "name": "A", "value": "1" }] })), "A=1 agent acp");
-        assert_eq!(of(json!({ "_meta": { "type": "terminal", "args": ["in"] } })), "agent acp in");
+        assert_eq!(
+            of(json!({ "args": ["in"], "env": { "A": "1" } })),
+            "A=1 agent acp in"
+        );
+        assert_eq!(
+            of(json!({ "env": [{ "name": "A", "value": "1" }] })),
+            "A=1 agent acp"
+        );
+        assert_eq!(
+            of(json!({ "_meta": { "type": "terminal", "args": ["in"] } })),
+            "agent acp in"
+        );
         let older = json!({ TERMINAL_AUTH: { "command": "other", "args": ["login"] } });
         assert_eq!(of(json!({ "args": ["in"], "_meta": older })), "other login");
     }

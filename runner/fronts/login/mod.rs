@@ -34,7 +34,10 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
     machine.stop().await;
     match ended?.0 {
         Status::Code(0) => Ok(()),
-        status => Err(Failure::new(format!("the sign-in of {} {status}", launcher.agent.id))),
+        status => Err(Failure::new(format!(
+            "the sign-in of {} {status}",
+            launcher.agent.id
+        ))),
     }
 }
 
@@ -42,8 +45,17 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
 async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> Result<()> {
     let (id, vault) = (launcher.agent.id.clone(), launcher.vault.clone());
     let path = Path::new(SCRATCH).join(&oauth.file);
-    let read = async { machine.link().files().await?.read(&path, MAX_SECRET as u64).await };
-    let file = read.await.context(|| format!("cannot read the sign-in of {id}"))?;
+    let read = async {
+        machine
+            .link()
+            .files()
+            .await?
+            .read(&path, MAX_SECRET as u64)
+            .await
+    };
+    let file = read
+        .await
+        .context(|| format!("cannot read the sign-in of {id}"))?;
     let file = serde_json::from_slice(&file.unwrap_or_default()).ok();
     let tokens = file.and_then(|file| Tokens::take_from(file, oauth));
     let mut tokens =

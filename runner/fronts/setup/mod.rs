@@ -43,9 +43,9 @@ impl Editor {
         match self {
             Self::Zed => config.join("zed/settings.json"),
             Self::Jetbrains => home.user.join(".jetbrains/acp.json"),
-            Self::Vscode if cfg!(target_os = "macos") => {
-                home.user.join("Library/Application Support/Code/User/settings.json")
-            }
+            Self::Vscode if cfg!(target_os = "macos") => home
+                .user
+                .join("Library/Application Support/Code/User/settings.json"),
             Self::Vscode => config.join("Code/User/settings.json"),
         }
     }
@@ -53,21 +53,30 @@ impl Editor {
     /// What its settings must hold to offer these agents.
     pub fn settings(self, home: &Home, agents: &[String], port: u16) -> Result<Value> {
         if self == Self::Vscode {
-            let (address, token) =
-                (format!("ws://127.0.0.1:{port}"), crate::fronts::ahp::token(home)?);
+            let (address, token) = (
+                format!("ws://127.0.0.1:{port}"),
+                crate::fronts::ahp::token(home)?,
+            );
             let host = json!({ "name": "acp-runner", "address": address, "connectionToken": token.expose() });
             return Ok(
                 json!({ "chat.remoteAgentHostsEnabled": true, "chat.remoteAgentHosts": [host] }),
             );
         }
         let runner = std::env::current_exe().context(|| "cannot find acp-runner's own path")?;
-        let runner = runner.to_str().ok_or_else(|| Failure::new("our own path is not UTF-8"))?;
+        let runner = runner
+            .to_str()
+            .ok_or_else(|| Failure::new("our own path is not UTF-8"))?;
         let mut servers = Map::new();
         for id in agents {
-            let mut entry = if self == Self::Zed { json!({ "type": "custom" }) } else { json!({}) };
+            let mut entry = if self == Self::Zed {
+                json!({ "type": "custom" })
+            } else {
+                json!({})
+            };
             entry["command"] = runner.into();
-            entry["args"] = EngineKind::chosen()
-                .map_or(json!(["up", id]), |engine| json!(["up", id, "--engine", engine]));
+            entry["args"] = EngineKind::chosen().map_or(json!(["up", id]), |engine| {
+                json!(["up", id, "--engine", engine])
+            });
             entry["env"] = carried(home).into();
             // The name is not the bare id, which an editor may keep for its own copy of the agent.
             servers.insert(format!("{id} (acp-runner)"), entry);

@@ -43,7 +43,12 @@ fn back_up(path: &Path) -> std::io::Result<PathBuf> {
     let content = std::fs::read(path)?;
     let mut backup = path.with_added_extension("bak");
     for number in 2_u32.. {
-        match std::fs::File::options().write(true).create_new(true).mode(0o600).open(&backup) {
+        match std::fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&backup)
+        {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 backup = path.with_added_extension(format!("bak{number}"));
             }

@@ -24,14 +24,22 @@ struct Tail {
 
 /// Returns once the run has ended, or false if the person left it first.
 pub async fn attach(run: &Detached, folder: &str, has_person: bool) -> Result<bool> {
-    let mut keys =
-        has_person.then(Keys::quiet).transpose().context(|| "cannot use the terminal")?;
-    let view = if has_person { View::for_chat(folder) } else { View::for_run(folder) };
+    let mut keys = has_person
+        .then(Keys::quiet)
+        .transpose()
+        .context(|| "cannot use the terminal")?;
+    let view = if has_person {
+        View::for_chat(folder)
+    } else {
+        View::for_run(folder)
+    };
     let ((mut queue, listener), (inputs, receiver)) = (Queue::new(), mpsc::unbounded_channel());
     let shown = follower::follow(Arc::new(Mutex::new(view)), &mut queue, receiver);
     let followed = async move {
         let typed = async {
-            let Some(keys) = &mut keys else { return std::future::pending().await };
+            let Some(keys) = &mut keys else {
+                return std::future::pending().await;
+            };
             while let Some(typed) = keys.next().await.filter(|typed| !typed.contains(&CTRL_C)) {
                 drop(inputs.send(Input::Keys(typed)));
             }
@@ -48,7 +56,11 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
     let (mut events, mut log) = (Tail::of(&run.events())?, Tail::of(&run.log())?);
     let (mut replay, mut asked) = (Replay::new(listener.clone()), None::<Note>);
     let remark = |words: String| {
-        listener(Heard { size: words.len(), event: Event::Notice(words), update: None })
+        listener(Heard {
+            size: words.len(),
+            event: Event::Notice(words),
+            update: None,
+        })
     };
     loop {
         // These come first, so that all that led up to them is read below.
@@ -62,8 +74,9 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
         }
         while let Some(line) = events.next() {
             let mut event: Value = serde_json::from_str(&line).unwrap_or_default();
-            let is_allowed =
-                event["chosen"]["kind"].as_str().is_some_and(|it| it.starts_with("allow"));
+            let is_allowed = event["chosen"]["kind"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("allow"));
             if event["type"] == "update" {
                 replay.update(event["update"].take(), line.len()).await;
             } else if event["type"] == "permission" && !is_allowed {
@@ -99,7 +112,10 @@ fn title(request: &Value) -> &str {
 impl Tail {
     fn of(path: &Path) -> Result<Self> {
         let file = File::open(path).context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { file: BufReader::new(file), line: Vec::new() })
+        Ok(Self {
+            file: BufReader::new(file),
+            line: Vec::new(),
+        })
     }
 
     fn next(&mut self) -> Option<String> {

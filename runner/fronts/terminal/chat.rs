@@ -41,12 +41,20 @@ pub async fn talk(
     resume: Option<&Resume>,
 ) -> Result<()> {
     let view = Arc::new(Mutex::new(View::for_chat(folders.cwd())));
-    let mut chat = Chat { client, machines, folders, view, draft: String::new(), has_begun: false };
+    let mut chat = Chat {
+        client,
+        machines,
+        folders,
+        view,
+        draft: String::new(),
+        has_begun: false,
+    };
     let talked = chat.converse(folders, resume).await;
     client.close().await;
     if chat.has_begun {
         let id = Task::arguments(&client.launcher.agent.id, folders.task.as_deref());
-        chat.view().remark(&format!("`acp-runner up {id} --resume` goes on from here"));
+        chat.view()
+            .remark(&format!("`acp-runner up {id} --resume` goes on from here"));
     }
     talked
 }
@@ -57,7 +65,11 @@ impl Chat<'_> {
     }
 
     async fn converse(&mut self, folders: &Folders, resume: Option<&Resume>) -> Result<()> {
-        let mut title = Some(format!("{} in {}", self.client.launcher.agent.name, folders.cwd()));
+        let mut title = Some(format!(
+            "{} in {}",
+            self.client.launcher.agent.name,
+            folders.cwd()
+        ));
         let mut introduce = |view: &mut View| {
             if let Some(title) = title.take() {
                 view.heading(&title, "/help for keys, Ctrl-D to leave");
@@ -81,7 +93,11 @@ impl Chat<'_> {
                 (editor, message)
             })
             .await;
-            match message.context(|| "cannot read the terminal")?.as_deref().map(str::trim) {
+            match message
+                .context(|| "cannot read the terminal")?
+                .as_deref()
+                .map(str::trim)
+            {
                 None | Some("/exit" | "/quit") => return Ok(()),
                 Some("") => {}
                 Some("/help") => self.view().help(HELP),
@@ -94,7 +110,11 @@ impl Chat<'_> {
     fn catch_up(&self, conversation: &mut Conversation) {
         let mut view = self.view();
         view.is_replaying = true;
-        conversation.queue.waiting().into_iter().for_each(|heard| view.hear(heard));
+        conversation
+            .queue
+            .waiting()
+            .into_iter()
+            .for_each(|heard| view.hear(heard));
         view.is_replaying = false;
         view.pause();
         view.remark(&self.status());
@@ -129,8 +149,9 @@ impl Chat<'_> {
         }
         self.view().wait();
         let never = std::future::pending();
-        let turn =
-            conversation.take_turn(prompt, self.view.clone(), Person::AtTerminal, never).await?;
+        let turn = conversation
+            .take_turn(prompt, self.view.clone(), Person::AtTerminal, never)
+            .await?;
         self.draft = turn.typed_ahead;
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}

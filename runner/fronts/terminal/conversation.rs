@@ -30,18 +30,26 @@ impl Conversation {
         resume: Option<&Resume>,
         mut replay: impl FnMut(Heard),
     ) -> Result<Self> {
-        let (agent, afresh) =
-            (&*client.launcher.agent.id, "leave out --resume to start a new chat");
+        let (agent, afresh) = (
+            &*client.launcher.agent.id,
+            "leave out --resume to start a new chat",
+        );
         let store = Store::open(client.launcher.home(), Front::Terminal);
-        let earlier =
-            store.read(agent, &Record::latest_in(folders.main(), folders.task.as_deref()));
+        let earlier = store.read(
+            agent,
+            &Record::latest_in(folders.main(), folders.task.as_deref()),
+        );
         let named = match resume {
             None => None,
-            Some(Resume { session: Some(id), .. }) => Some(id.clone()),
+            Some(Resume {
+                session: Some(id), ..
+            }) => Some(id.clone()),
             Some(_) => {
                 let latest = earlier.clone()?.and_then(|it| it.record.agent_session);
-                let place =
-                    folders.task.as_ref().map_or("this folder".into(), |it| format!("task {it}"));
+                let place = folders
+                    .task
+                    .as_ref()
+                    .map_or("this folder".into(), |it| format!("task {it}"));
                 let none = || Failure::new(format!("there was no chat with {agent} in {place}"));
                 Some(latest.ok_or_else(|| none().with_hint(afresh))?)
             }
@@ -53,15 +61,20 @@ impl Conversation {
                 replay(heard);
             }
         };
-        let how = named
-            .as_deref()
-            .map_or(Some(Opening::New), |id| Opening::again(client, id, shows_history));
+        let how = named.as_deref().map_or(Some(Opening::New), |id| {
+            Opening::again(client, id, shows_history)
+        });
         let cannot = || Failure::new(format!("{agent} cannot resume a session")).with_hint(afresh);
 
         let ((mut queue, listener), cwd) = (Queue::new(), vec![folders.cwd().to_owned()]);
         let (session, _) = {
-            let mut open =
-                Box::pin(Session::open(client, how.ok_or_else(cannot)?, &cwd, &[], listener));
+            let mut open = Box::pin(Session::open(
+                client,
+                how.ok_or_else(cannot)?,
+                &cwd,
+                &[],
+                listener,
+            ));
             loop {
                 tokio::select! {
                     biased;
@@ -74,7 +87,13 @@ impl Conversation {
             queue.waiting().into_iter().for_each(replay);
         }
         let record = Record::latest(agent, folders, &session.id);
-        Ok(Self { session, queue, store, record, earlier: earlier.unwrap_or_default() })
+        Ok(Self {
+            session,
+            queue,
+            store,
+            record,
+            earlier: earlier.unwrap_or_default(),
+        })
     }
 
     /// Comes before the first prompt, so that a terminal that is closed in mid-turn loses nothing.

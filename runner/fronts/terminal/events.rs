@@ -17,14 +17,17 @@ impl Events {
             event[name] = masked(value);
         }
         // JSON lets these stand as they are, and a terminal would obey them.
-        let line = event.to_string().chars().fold(String::new(), |mut line, character| {
-            if character.is_control() {
-                line.extend([format!("\\u{:04x}", u32::from(character))]);
-            } else {
-                line.push(character);
-            }
-            line
-        });
+        let line = event
+            .to_string()
+            .chars()
+            .fold(String::new(), |mut line, character| {
+                if character.is_control() {
+                    line.extend([format!("\\u{:04x}", u32::from(character))]);
+                } else {
+                    line.push(character);
+                }
+                line
+            });
         drop(writeln!(std::io::stdout(), "{line}"));
     }
 }
@@ -33,9 +36,10 @@ pub(super) fn masked(value: &Value) -> Value {
     match value {
         Value::String(text) => secret::mask(text).into(),
         Value::Array(items) => items.iter().map(masked).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, inner)| (secret::mask(name), masked(inner))).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, inner)| (secret::mask(name), masked(inner)))
+            .collect(),
         other => other.clone(),
     }
 }

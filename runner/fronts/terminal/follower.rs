@@ -49,7 +49,13 @@ pub async fn follow(
     mut inputs: mpsc::UnboundedReceiver<Input>,
 ) -> String {
     let (answer, unshown, typed_ahead) = Default::default();
-    let mut follower = Follower { audience, question: None, answer, unshown, typed_ahead };
+    let mut follower = Follower {
+        audience,
+        question: None,
+        answer,
+        unshown,
+        typed_ahead,
+    };
     loop {
         let withdrawn =
             OptionFuture::from(follower.question.as_ref().map(|it| it.question.closed()));
@@ -113,17 +119,29 @@ impl Follower {
                 Event::Answered(permission, choice) => audience.answered(&permission, choice),
                 _ => audience.hear(heard),
             }
-            if self.unshown.front().is_some_and(|next| matches!(next.event, Event::Permission(_))) {
+            if self
+                .unshown
+                .front()
+                .is_some_and(|next| matches!(next.event, Event::Permission(_)))
+            {
                 return;
             }
         }
     }
 
     fn take_answer(&mut self, answer: &Note, audience: &mut dyn Audience) {
-        let Some(asked) = self.question.as_ref().filter(|it| *it.question.id() == answer.id) else {
+        let Some(asked) = self
+            .question
+            .as_ref()
+            .filter(|it| *it.question.id() == answer.id)
+        else {
             return;
         };
-        if let Some(choice) = asked.options.iter().position(|it| answer.body == *it.option_id.0) {
+        if let Some(choice) = asked
+            .options
+            .iter()
+            .position(|it| answer.body == *it.option_id.0)
+        {
             audience.answered(asked, Some(choice));
             asked.select(Some(choice));
             self.question = None;
@@ -146,7 +164,10 @@ impl Follower {
                 self.question = None;
                 return;
             }
-            audience.echo(permission.options.len(), &String::from_utf8_lossy(&self.answer));
+            audience.echo(
+                permission.options.len(),
+                &String::from_utf8_lossy(&self.answer),
+            );
         }
     }
 }
@@ -165,8 +186,10 @@ fn choice(answer: &[u8], permission: &Permission) -> Option<usize> {
     match String::from_utf8_lossy(answer).to_lowercase().as_str() {
         "y" | "yes" => permission.once(true),
         "n" | "no" => permission.once(false),
-        number => {
-            number.parse::<usize>().ok()?.checked_sub(1).filter(|at| *at < permission.options.len())
-        }
+        number => number
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(1)
+            .filter(|at| *at < permission.options.len()),
     }
 }

@@ -35,7 +35,9 @@ impl Prompt {
             // `..` is resolved here, where the person means it, and the rest is left to be checked.
             let path = std::path::absolute(given)?;
             let url = Url::parse(
-                Url::from_file_path(&path).map_err(|()| std::io::ErrorKind::InvalidInput)?.as_str(),
+                Url::from_file_path(&path)
+                    .map_err(|()| std::io::ErrorKind::InvalidInput)?
+                    .as_str(),
             );
             let url = url.map_err(std::io::Error::other)?;
             let path = url.to_file_path().unwrap_or(path);
@@ -51,23 +53,32 @@ impl Prompt {
         let files = files
             .iter()
             .map(|file| attach(file).context(|| format!("cannot attach {}", file.display())));
-        Ok(Self { text, files: files.collect::<Result<_>>()? })
+        Ok(Self {
+            text,
+            files: files.collect::<Result<_>>()?,
+        })
     }
 
     /// In a chat, a word that is `@` and a file's path attaches it. A backslash keeps a space in it.
     pub fn with_mentions(text: &str, folders: &Folders, user: &Path) -> Result<Self> {
         let file = |word: &str| {
             let word = word.strip_prefix('@')?.replace('\0', " ");
-            let mut spellings =
-                [&*word, word.trim_end_matches([',', '.', ':', ';', '?', '!', ')'])]
-                    .into_iter()
-                    .map(|it| {
-                        it.strip_prefix("~/")
-                            .map_or_else(|| Path::new(folders.cwd()).join(it), |it| user.join(it))
-                    });
+            let mut spellings = [
+                &*word,
+                word.trim_end_matches([',', '.', ':', ';', '?', '!', ')']),
+            ]
+            .into_iter()
+            .map(|it| {
+                it.strip_prefix("~/")
+                    .map_or_else(|| Path::new(folders.cwd()).join(it), |it| user.join(it))
+            });
             spellings.find(|path| path.is_file())
         };
-        let files: Vec<_> = text.replace("\\ ", "\0").split_whitespace().filter_map(file).collect();
+        let files: Vec<_> = text
+            .replace("\\ ", "\0")
+            .split_whitespace()
+            .filter_map(file)
+            .collect();
         Self::new(text.to_owned(), &files, folders)
     }
 

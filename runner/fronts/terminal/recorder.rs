@@ -46,7 +46,10 @@ impl Audience for Recorder {
 
     fn ask(&mut self, permission: &Permission) {
         let question = &permission.question;
-        self.show(Some(&Note { id: question.id().clone(), body: masked(&question.params) }));
+        self.show(Some(&Note {
+            id: question.id().clone(),
+            body: masked(&question.params),
+        }));
     }
 
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {

@@ -60,7 +60,10 @@ impl Ending {
             (session::Ending::Abandoned, Some(halt)) => Self::Abandoned(halt),
             (_, Some(halt)) => Self::Halted(halt),
             (ending, None) => match ending.into_result() {
-                Ok(Stop { reason: Some(reason), .. }) => Self::Stopped(reason),
+                Ok(Stop {
+                    reason: Some(reason),
+                    ..
+                }) => Self::Stopped(reason),
                 Ok(Stop { name, .. }) => Self::Failed(Failure::new(format!(
                     "the agent gave `{name}` as its stop reason, which ACP does not have"
                 ))),
@@ -91,14 +94,27 @@ impl Conversation {
         person: Person<'_>,
         halted: impl Future<Output = Halt>,
     ) -> Result<Taken> {
-        let keys = matches!(person, Person::AtTerminal).then(Keys::quiet).transpose();
+        let keys = matches!(person, Person::AtTerminal)
+            .then(Keys::quiet)
+            .transpose();
         let mut keys = keys.context(|| "cannot use the terminal")?;
         let has_person = !matches!(person, Person::Nobody);
-        let detached = if let Person::Attaching(run) = person { Some(run) } else { None };
-        self.session.set_approver(Approver { allows_all: false, has_person });
+        let detached = if let Person::Attaching(run) = person {
+            Some(run)
+        } else {
+            None
+        };
+        self.session.set_approver(Approver {
+            allows_all: false,
+            has_person,
+        });
         let (inputs, receiver) = mpsc::unbounded_channel();
         let mut shown = Box::pin(follower::follow(audience, &mut self.queue, receiver));
-        let mut turn = Box::pin(self.session.prompt(&prompt.blocks(&self.session.client)).ending());
+        let mut turn = Box::pin(
+            self.session
+                .prompt(&prompt.blocks(&self.session.client))
+                .ending(),
+        );
         let (mut halted, mut first_halt) = (std::pin::pin!(halted.fuse()), None);
         let mut ending = loop {
             let (halt, grace) = tokio::select! {
@@ -136,6 +152,9 @@ impl Conversation {
             }
             () = tokio::time::sleep(LAST_OUTPUT_TIMEOUT), if first_halt.is_some() => String::new(),
         };
-        Ok(Taken { ending, typed_ahead })
+        Ok(Taken {
+            ending,
+            typed_ahead,
+        })
     }
 }

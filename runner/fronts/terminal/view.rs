@@ -57,7 +57,11 @@ struct Shown {
 
 impl View {
     pub fn for_chat(folder: &str) -> Self {
-        Self { is_chat: true, aside: Term::stdout(), ..Self::for_run(folder) }
+        Self {
+            is_chat: true,
+            aside: Term::stdout(),
+            ..Self::for_run(folder)
+        }
     }
 
     /// Keeps stdout for the agent's answer.
@@ -89,7 +93,10 @@ impl View {
     pub fn help(&mut self, keys: &str) {
         keys.lines().for_each(|line| self.remark(line));
         for command in self.commands.clone() {
-            self.line(&Style::new(), &format!("/{:<16} {}", command.name, command.description));
+            self.line(
+                &Style::new(),
+                &format!("/{:<16} {}", command.name, command.description),
+            );
         }
     }
 
@@ -117,12 +124,20 @@ impl View {
         self.spinner = None;
         self.is_mid_line = !painted.ends_with('\n');
         self.voice = voice;
-        let mut out = if voice == Voice::Agent { Term::stdout() } else { self.aside.clone() };
+        let mut out = if voice == Voice::Agent {
+            Term::stdout()
+        } else {
+            self.aside.clone()
+        };
         drop(out.write_all(painted.as_bytes()));
     }
 
     fn paint(&self, style: &Style, safe: &str) -> String {
-        let style = if self.is_chat { style.clone() } else { style.clone().for_stderr() };
+        let style = if self.is_chat {
+            style.clone()
+        } else {
+            style.clone().for_stderr()
+        };
         style.apply_to(safe).to_string()
     }
 
@@ -144,8 +159,11 @@ impl View {
                 self.write(voice, "\n> ");
             }
         }
-        let style =
-            if voice == Voice::Thought { Style::new().dim().italic() } else { Style::new() };
+        let style = if voice == Voice::Thought {
+            Style::new().dim().italic()
+        } else {
+            Style::new()
+        };
         self.write(voice, &self.paint(&style, &safe));
         self.is_mid_line = !safe.ends_with('\n');
         self.last_call = None;
@@ -161,7 +179,10 @@ impl View {
         let has_failed = call.status == ToolCallStatus::Failed
             && !std::mem::replace(&mut shown.has_failed, true);
         // Output grows with every update, so it waits for the end.
-        let ready = call.content.iter().filter(|_| is_question || call.is_over());
+        let ready = call
+            .content
+            .iter()
+            .filter(|_| is_question || call.is_over());
         let mut news: Vec<_> = ready.map(|item| (digest_of(item), item)).collect();
         news.retain(|(digest, _)| is_question || !shown.content.contains(digest));
 
@@ -169,9 +190,21 @@ impl View {
         let has_more = is_question || has_failed || !news.is_empty();
         if is_renamed || has_more && self.last_call.as_ref() != Some(&key) {
             let mut lines = title.lines();
-            self.line(&Style::new().bold(), &format!("● {}", lines.next().unwrap_or_default()));
-            let rest = lines.map(|line| (Style::new().bold(), line.to_owned())).collect();
-            self.block(rest, if is_question { usize::MAX } else { OUTPUT_LINES });
+            self.line(
+                &Style::new().bold(),
+                &format!("● {}", lines.next().unwrap_or_default()),
+            );
+            let rest = lines
+                .map(|line| (Style::new().bold(), line.to_owned()))
+                .collect();
+            self.block(
+                rest,
+                if is_question {
+                    usize::MAX
+                } else {
+                    OUTPUT_LINES
+                },
+            );
         }
         for (_, item) in &news {
             self.content(item, is_question);
@@ -180,7 +213,9 @@ impl View {
         if let Some(command) = call.input["command"].as_str().filter(|_| is_question)
             && !title.contains(command)
         {
-            let lines = command.lines().map(|line| (Style::new(), format!("$ {line}")));
+            let lines = command
+                .lines()
+                .map(|line| (Style::new(), format!("$ {line}")));
             self.block(lines.collect(), usize::MAX);
         }
         if has_failed {
@@ -189,7 +224,9 @@ impl View {
         if is_renamed || has_more {
             self.last_call = Some(key.clone());
         }
-        shown.content.extend(news.into_iter().map(|(digest, _)| digest));
+        shown
+            .content
+            .extend(news.into_iter().map(|(digest, _)| digest));
         shown.content.truncate(MAX_REMEMBERED);
         self.calls.insert(key, shown);
     }
@@ -197,15 +234,26 @@ impl View {
     fn content(&mut self, item: &ToolContent, is_whole: bool) {
         let (lines, limit) = match item {
             ToolContent::Block(block) => {
-                let style = if is_whole { Style::new() } else { Style::new().dim() };
+                let style = if is_whole {
+                    Style::new()
+                } else {
+                    Style::new().dim()
+                };
                 let words = words_of(block);
-                let lines = words.trim_end().lines().map(|line| (style.clone(), line.to_owned()));
+                let lines = words
+                    .trim_end()
+                    .lines()
+                    .map(|line| (style.clone(), line.to_owned()));
                 (lines.collect(), OUTPUT_LINES)
             }
             ToolContent::Edit(edit) => {
                 let path = edit.path.strip_prefix(&self.folder).unwrap_or(&edit.path);
                 let mut lines = vec![(Style::new().underlined(), path.display().to_string())];
-                let hunks = edit.diff().hunks.lines().filter(|line| !line.starts_with('\\'));
+                let hunks = edit
+                    .diff()
+                    .hunks
+                    .lines()
+                    .filter(|line| !line.starts_with('\\'));
                 lines.extend(hunks.map(|line| (style_of(line), line.to_owned())));
                 (lines, DIFF_LINES)
             }
@@ -267,16 +315,24 @@ impl Audience for View {
                 Kind::RejectOnce => "no",
                 _ => "no, from now on",
             };
-            self.line(&Style::new().yellow(), &format!("  {number}. {} ({kind})", option.name));
+            self.line(
+                &Style::new().yellow(),
+                &format!("  {number}. {} ({kind})", option.name),
+            );
         }
         self.is_asking = true;
     }
 
     fn echo(&mut self, options: usize, typed: &str) {
         drop(self.aside.clear_line());
-        let prompt =
-            self.paint(&Style::new().yellow().bold(), &format!("Allow? [1-{options}/y/n]"));
-        self.write(Voice::Runner, &format!("{prompt} {}", text::one_line(typed)));
+        let prompt = self.paint(
+            &Style::new().yellow().bold(),
+            &format!("Allow? [1-{options}/y/n]"),
+        );
+        self.write(
+            Voice::Runner,
+            &format!("{prompt} {}", text::one_line(typed)),
+        );
     }
 
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
@@ -284,7 +340,10 @@ impl Audience for View {
         if std::mem::take(&mut self.is_asking) {
             drop(self.aside.clear_line());
             self.is_mid_line = false;
-            self.remark(&format!("  → {}", chosen.map_or("not answered", |option| &option.name)));
+            self.remark(&format!(
+                "  → {}",
+                chosen.map_or("not answered", |option| &option.name)
+            ));
         } else {
             self.tool(&permission.call, false);
             self.remark("  → not allowed");
@@ -300,7 +359,9 @@ impl Audience for View {
     fn cancelling(&mut self) {
         self.end_line();
         if Term::stderr().is_term() {
-            self.spinner = Some(Progress::start("cancelling (Ctrl-C again stops the machine)"));
+            self.spinner = Some(Progress::start(
+                "cancelling (Ctrl-C again stops the machine)",
+            ));
         }
     }
 }

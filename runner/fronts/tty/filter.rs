@@ -32,7 +32,9 @@ impl Filter {
 
     /// Turns off what a program that was killed has left on.
     pub fn finish(self) -> Vec<u8> {
-        let Writer { modes, keyboards, .. } = self.writer;
+        let Writer {
+            modes, keyboards, ..
+        } = self.writer;
         let keyboards = (keyboards > 0).then(|| format!("\x1b[<{keyboards}u"));
         let modes = modes.iter().map(|mode| format!("\x1b[?{mode}l"));
         keyboards
@@ -47,14 +49,16 @@ impl Filter {
 impl Perform for Writer {
     fn print(&mut self, character: char) {
         if !character.is_control() {
-            self.out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            self.out
+                .extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
         }
     }
 
     /// From the bell to the shifts. Of the others, ENQ makes a terminal type, and those above 127
     /// begin sequences.
     fn execute(&mut self, byte: u8) {
-        self.out.extend((0x07..=0x0f).contains(&byte).then_some(byte));
+        self.out
+            .extend((0x07..=0x0f).contains(&byte).then_some(byte));
     }
 
     fn esc_dispatch(&mut self, intermediates: &[u8], is_cut: bool, byte: u8) {
@@ -72,19 +76,26 @@ impl Perform for Writer {
             // Of what acts on the window, only questions about its size pass. `i` prints.
             (_, 't') if !matches!(numbers[..], [14 | 16 | 18]) => return,
             _ if is_cut || action == 'i' => return,
-            (b"?", 'h') => {
-                self.modes.extend(numbers.iter().filter(|it| LASTING_MODES.contains(it)))
-            }
+            (b"?", 'h') => self
+                .modes
+                .extend(numbers.iter().filter(|it| LASTING_MODES.contains(it))),
             (b"?", 'l') => self.modes.retain(|mode| !numbers.contains(mode)),
             (b">", 'u') => self.keyboards += 1,
             (b"<", 'u') => self.keyboards = self.keyboards.saturating_sub(1),
             _ => {}
         }
-        let spell = |param: &[u16]| param.iter().map(u16::to_string).collect::<Vec<_>>().join(":");
+        let spell = |param: &[u16]| {
+            param
+                .iter()
+                .map(u16::to_string)
+                .collect::<Vec<_>>()
+                .join(":")
+        };
         // The parser gives a zero where there was no number.
         let params = params.iter().map(spell).collect::<Vec<_>>().join(";");
         let params = if params == "0" { "" } else { &params };
-        self.out.extend([b"\x1b[", marks, params.as_bytes(), rest].concat());
+        self.out
+            .extend([b"\x1b[", marks, params.as_bytes(), rest].concat());
         let _ = write!(self.out, "{action}");
     }
 
@@ -101,8 +112,11 @@ impl Perform for Writer {
             _ => false,
         };
         if is_harmless && !text.contains(char::is_control) {
-            let _ =
-                write!(self.out, "\x1b]{text}{}", if ends_with_bell { "\x07" } else { "\x1b\\" });
+            let _ = write!(
+                self.out,
+                "\x1b]{text}{}",
+                if ends_with_bell { "\x07" } else { "\x1b\\" }
+            );
         }
     }
 }
@@ -150,7 +164,12 @@ mod tests {
             b"\xc2\x9d",
         ];
         for bytes in acting {
-            assert_eq!(passed(&[b"a", bytes, b"b"].concat()), "ab", "{}", bytes.escape_ascii());
+            assert_eq!(
+                passed(&[b"a", bytes, b"b"].concat()),
+                "ab",
+                "{}",
+                bytes.escape_ascii()
+            );
         }
     }
 }

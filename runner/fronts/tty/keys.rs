@@ -55,7 +55,12 @@ impl Keys {
                 }
             }
         });
-        Ok(Self { typed, is_done, reader: Some(reader), before })
+        Ok(Self {
+            typed,
+            is_done,
+            reader: Some(reader),
+            before,
+        })
     }
 
     /// `None` once the terminal has gone. Safe to cancel.
@@ -66,7 +71,9 @@ impl Keys {
     /// Gives the terminal back, and returns what was typed and not yet taken.
     pub fn finish(mut self) -> Vec<u8> {
         self.stop();
-        std::iter::from_fn(|| self.typed.try_recv().ok()).flatten().collect()
+        std::iter::from_fn(|| self.typed.try_recv().ok())
+            .flatten()
+            .collect()
     }
 
     fn stop(&mut self) {

@@ -82,8 +82,11 @@ async fn on_terminal(
         }
     };
     let show = async {
-        let mut output =
-            std::pin::pin!(pass(process.stdio.clone(), tokio::io::stdout(), Some(filter)));
+        let mut output = std::pin::pin!(pass(
+            process.stdio.clone(),
+            tokio::io::stdout(),
+            Some(filter)
+        ));
         tokio::select! {
             shown = &mut output => shown.and(process.exit.wait().await),
             status = process.exit.wait() => {
@@ -127,7 +130,8 @@ async fn pass(
     let mut buffer = vec![0; 64 << 10];
     while let count @ 1.. = from.read(&mut buffer).await? {
         let filtered = filter.as_mut().map(|filter| filter.pass(&buffer[..count]));
-        to.write_all(filtered.as_deref().unwrap_or(&buffer[..count])).await?;
+        to.write_all(filtered.as_deref().unwrap_or(&buffer[..count]))
+            .await?;
         to.flush().await?;
     }
     Ok(())
@@ -135,7 +139,9 @@ async fn pass(
 
 /// Puts the terminal back before a panic is printed, which is before any destructor runs.
 pub fn restore_on_panic() {
-    let Ok(modes) = rustix::termios::tcgetattr(std::io::stdin()) else { return };
+    let Ok(modes) = rustix::termios::tcgetattr(std::io::stdin()) else {
+        return;
+    };
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         let now = rustix::termios::OptionalActions::Now;

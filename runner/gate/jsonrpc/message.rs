@@ -88,13 +88,21 @@ pub fn explain(error: &mut Value, failure: &Failure) {
 
 impl From<Body> for Message {
     fn from(body: Body) -> Self {
-        Self { body, extra: Map::new() }
+        Self {
+            body,
+            extra: Map::new(),
+        }
     }
 }
 
 impl Message {
     pub fn call(id: Option<Value>, method: &str, params: Value) -> Self {
-        Body::Call(Call { id, method: method.to_owned(), params }).into()
+        Body::Call(Call {
+            id,
+            method: method.to_owned(),
+            params,
+        })
+        .into()
     }
 
     pub fn response(id: Value, answer: Answer) -> Self {
@@ -126,7 +134,9 @@ impl Serialize for Message {
                 fields.serialize_entry(if answer.is_ok() { "result" } else { "error" }, value)?;
             }
         }
-        self.extra.iter().try_for_each(|(name, value)| fields.serialize_entry(name, value))?;
+        self.extra
+            .iter()
+            .try_for_each(|(name, value)| fields.serialize_entry(name, value))?;
         fields.end()
     }
 }
@@ -156,9 +166,13 @@ pub fn parse(line: Line) -> Parsed {
         serde_json::from_str(json)
             .or_else(|_| serde_json::from_str::<Value>(&without_lone_surrogates(json)))
     };
-    match read(whole)
-        .or_else(|error| if object.len() < whole.len() { read(object) } else { Err(error) })
-    {
+    match read(whole).or_else(|error| {
+        if object.len() < whole.len() {
+            read(object)
+        } else {
+            Err(error)
+        }
+    }) {
         Ok(Value::Object(fields)) => classify(fields).unwrap_or_else(|| noise(whole)),
         Ok(Value::Array(batch)) if batch.iter().any(Value::is_object) => {
             let requests = batch.iter().filter(|call| call.get("method").is_some());
@@ -175,10 +189,11 @@ pub fn parse(line: Line) -> Parsed {
             }
         }
         Ok(_) => noise(whole),
-        Err(problem) => {
-            unusable(&Outline::of(whole.as_bytes()).text, &format!("cannot be parsed: {problem}"))
-                .unwrap_or_else(|| noise(whole))
-        }
+        Err(problem) => unusable(
+            &Outline::of(whole.as_bytes()).text,
+            &format!("cannot be parsed: {problem}"),
+        )
+        .unwrap_or_else(|| noise(whole)),
     }
 }
 
@@ -227,15 +242,24 @@ fn classify(fields: Map<String, Value>) -> Option<Parsed> {
             Body::Call(Call { id, method, params })
         }
         (Some(_), _) => {
-            let ids = id.map(|id| if is_id(&id) { id } else { Value::Null }).into_iter().collect();
+            let ids = id
+                .map(|id| if is_id(&id) { id } else { Value::Null })
+                .into_iter()
+                .collect();
             let error = error(
                 code::INVALID_REQUEST,
                 "a request needs a `method`, an object as `params`, and a short `id`",
             );
             return Some(Parsed::Refused { ids, error });
         }
-        (None, Some(error)) => Body::Response { id: id?, answer: Err(well_formed(error)) },
-        (None, None) => Body::Response { id: id?, answer: Ok(result.unwrap_or_default()) },
+        (None, Some(error)) => Body::Response {
+            id: id?,
+            answer: Err(well_formed(error)),
+        },
+        (None, None) => Body::Response {
+            id: id?,
+            answer: Ok(result.unwrap_or_default()),
+        },
     };
     Some(Parsed::Message(Message { body, extra }))
 }
@@ -243,7 +267,11 @@ fn classify(fields: Map<String, Value>) -> Option<Parsed> {
 /// Whether a parser that folds case would take `name` for `known`.
 pub fn is_alias(name: &str, known: &str) -> bool {
     name.eq_ignore_ascii_case(known)
-        || (!name.is_ascii() && name.to_uppercase().to_lowercase().eq_ignore_ascii_case(known))
+        || (!name.is_ascii()
+            && name
+                .to_uppercase()
+                .to_lowercase()
+                .eq_ignore_ascii_case(known))
 }
 
 fn well_formed(given: Value) -> Value {
@@ -259,7 +287,11 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let mut mended = Cow::Borrowed(json);
     let mut at = 0;
-    while let Some(found) = json.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(found) = json
+        .as_bytes()
+        .get(at..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
+    {
         at += found;
         match (unit(at), unit(at + 6)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => at += 6,
@@ -273,8 +305,13 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 
 /// An error object in words. Agents often put the real cause in `data`.
 pub fn describe(error: &Value) -> String {
-    let (message, data) = (error["message"].as_str().unwrap_or_default(), &error["data"]);
-    let detail = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
+    let (message, data) = (
+        error["message"].as_str().unwrap_or_default(),
+        &error["data"],
+    );
+    let detail = [data, &data["details"], &data["message"]]
+        .into_iter()
+        .find_map(Value::as_str);
     match detail.filter(|detail| !message.contains(detail)) {
         Some(detail) => format!("{message}: {detail}"),
         None => message.to_owned(),
@@ -290,11 +327,20 @@ pub fn unwrap_json(error: &mut Value) {
         let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>();
         let value = values.next()?.ok()?;
         let first = value.get(0).unwrap_or(&value);
-        let inner = [&first["error"]["message"], &first["message"], &first["error"]]
-            .into_iter()
-            .find_map(Value::as_str)?;
+        let inner = [
+            &first["error"]["message"],
+            &first["message"],
+            &first["error"],
+        ]
+        .into_iter()
+        .find_map(Value::as_str)?;
         let inner = plain(inner).unwrap_or_else(|| inner.to_owned());
-        Some(format!("{}{}{}", &text[..start], inner.trim(), &text[start + values.byte_offset()..]))
+        Some(format!(
+            "{}{}{}",
+            &text[..start],
+            inner.trim(),
+            &text[start + values.byte_offset()..]
+        ))
     }
     for place in ["/message", "/data", "/data/details", "/data/message"] {
         if let Some(Value::String(text)) = error.pointer_mut(place)

@@ -24,12 +24,21 @@ pub type Share = OwnedSemaphorePermit;
 
 impl Budget {
     pub fn new(total: u32) -> Self {
-        Self { free: Arc::new(Semaphore::new(total as usize)), total }
+        Self {
+            free: Arc::new(Semaphore::new(total as usize)),
+            total,
+        }
     }
 
     pub async fn take(&self, bytes: usize) -> Share {
-        let bytes = u32::try_from(bytes + OVERHEAD).unwrap_or(u32::MAX).min(self.total);
-        self.free.clone().acquire_many_owned(bytes).await.expect("a budget is never closed")
+        let bytes = u32::try_from(bytes + OVERHEAD)
+            .unwrap_or(u32::MAX)
+            .min(self.total);
+        self.free
+            .clone()
+            .acquire_many_owned(bytes)
+            .await
+            .expect("a budget is never closed")
     }
 }
 
@@ -50,7 +59,15 @@ pub struct Drain(mpsc::UnboundedReceiver<Item>);
 impl Outbox {
     pub fn new(trace: Trace, hop: Hop) -> (Self, Drain) {
         let (queue, drain) = mpsc::unbounded_channel();
-        (Self { queue, budget: Budget::new(1 << 20), trace, hop }, Drain(drain))
+        (
+            Self {
+                queue,
+                budget: Budget::new(1 << 20),
+                trace,
+                hop,
+            },
+            Drain(drain),
+        )
     }
 
     /// Waits until there is room for a message of this size.

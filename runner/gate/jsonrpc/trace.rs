@@ -52,11 +52,19 @@ impl Trace {
 /// The editor's own tokens are not in the vault, so they are known by where they stand.
 fn mask(value: &mut Value, is_hidden: bool) {
     match value {
-        Value::String(text) => *text = if is_hidden { "****".into() } else { secret::mask(text) },
+        Value::String(text) => {
+            *text = if is_hidden {
+                "****".into()
+            } else {
+                secret::mask(text)
+            }
+        }
         Value::Array(items) => items.iter_mut().for_each(|item| mask(item, is_hidden)),
         Value::Object(fields) => {
             let is_server = fields.contains_key("name")
-                && ["command", "url"].iter().any(|key| fields.contains_key(*key));
+                && ["command", "url"]
+                    .iter()
+                    .any(|key| fields.contains_key(*key));
             for (name, inner) in fields {
                 let hides = matches!(name.as_str(), "env" | "headers")
                     || (is_server && matches!(name.as_str(), "args" | "url"))

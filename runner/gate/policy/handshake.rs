@@ -14,7 +14,10 @@ const TERMINAL_AUTH: &str = "terminal-auth";
 pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     let mut params = offered.as_object().cloned().unwrap_or_default();
     // v2 has other names for these, and some agents refuse or switch on seeing them.
-    for (v2, v1) in [("capabilities", "clientCapabilities"), ("info", "clientInfo")] {
+    for (v2, v1) in [
+        ("capabilities", "clientCapabilities"),
+        ("info", "clientInfo"),
+    ] {
         if let Some(value) = params.shift_remove(v2) {
             params.entry(v1).or_insert(value);
         }
@@ -25,7 +28,10 @@ pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     let fs = json!({ "readTextFile": has("readTextFile"), "writeTextFile": has("writeTextFile") });
     capabilities.insert("fs".into(), fs);
     capabilities.insert("terminal".into(), false.into());
-    if let Some(terminal) = capabilities.get_mut("auth").and_then(|auth| auth.get_mut("terminal")) {
+    if let Some(terminal) = capabilities
+        .get_mut("auth")
+        .and_then(|auth| auth.get_mut("terminal"))
+    {
         *terminal = (terminal.is_object() || *terminal == true).into();
     }
     params.into()
@@ -39,7 +45,10 @@ pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value 
     result.insert("protocolVersion".into(), 1.into());
 
     // The runner bridges these itself, whatever the agent can do.
-    let mcp = object_at(object_at(&mut result, "agentCapabilities"), "mcpCapabilities");
+    let mcp = object_at(
+        object_at(&mut result, "agentCapabilities"),
+        "mcpCapabilities",
+    );
     mcp.shift_remove("acp");
     mcp.extend([("http".into(), true.into()), ("sse".into(), false.into())]);
 
@@ -48,7 +57,14 @@ pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value 
         .into_iter()
         .flatten()
         .filter(|method| method["id"].is_string())
-        .filter(|method| !agent.row.login.replaces.iter().any(|id| method["id"] == **id));
+        .filter(|method| {
+            !agent
+                .row
+                .login
+                .replaces
+                .iter()
+                .any(|id| method["id"] == **id)
+        });
     let mut methods: Vec<_> = given
         .map(|method| {
             if names_command(method) {
@@ -83,7 +99,9 @@ pub fn method_handle(id: &str) -> String {
 
 pub fn names_command(method: &Value) -> bool {
     let names = |object: &Value| {
-        object["type"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("terminal"))
+        object["type"]
+            .as_str()
+            .is_some_and(|kind| kind.eq_ignore_ascii_case("terminal"))
             || object.as_object().is_some_and(|fields| {
                 fields.keys().any(|name| {
                     ["command", "args", "env", TERMINAL_AUTH]
@@ -130,8 +148,10 @@ fn through_runner(method: &Value, init_request: &Value, agent: &Agent) -> Value 
         ("env".into(), json!({})),
     ]);
     if init_request["clientCapabilities"]["_meta"][TERMINAL_AUTH] == true {
-        let runner = std::env::current_exe()
-            .map_or_else(|_| "acp-runner".into(), |path| path.to_string_lossy().into_owned());
+        let runner = std::env::current_exe().map_or_else(
+            |_| "acp-runner".into(),
+            |path| path.to_string_lossy().into_owned(),
+        );
         let command = json!({ "label": format!("acp-runner login {}", agent.id), "command": runner, "args": [LOGIN_WORD, agent.id, "--method", handle], "env": {} });
         replaced.insert("_meta".into(), json!({ TERMINAL_AUTH: command }));
     }

@@ -9,8 +9,15 @@ use crate::sandbox::workspace::Folders;
 const FREE_FORM: [&str; 4] = ["rawInput", "rawOutput", "requestedSchema", "_meta"];
 const MUST_BE_OBJECTS: [&str; 3] = ["update", "toolCall", "resource"];
 /// Fields that name nothing on the host.
-const PLAIN: [&str; 7] =
-    ["sessionId", "update", "sessionUpdate", "messageId", "content", "type", "text"];
+const PLAIN: [&str; 7] = [
+    "sessionId",
+    "update",
+    "sessionUpdate",
+    "messageId",
+    "content",
+    "type",
+    "text",
+];
 /// The fields that any check reads.
 const CHECKED: [&str; 16] = [
     "sessionId",
@@ -41,8 +48,11 @@ pub fn confine(value: &mut Value, folders: &Folders) -> bool {
 }
 
 fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
-    let is_disguised =
-        |name: &str| CHECKED.iter().any(|checked| name != *checked && is_alias(name, checked));
+    let is_disguised = |name: &str| {
+        CHECKED
+            .iter()
+            .any(|checked| name != *checked && is_alias(name, checked))
+    };
     // Nearly every message is streamed text, and looking up each name below would slow it.
     if fields.keys().all(|name| PLAIN.contains(&name.as_str()))
         && !fields.values().any(Value::is_array)
@@ -55,7 +65,10 @@ fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
         meta.shift_remove(OWN_META);
     }
     // Serde reads a struct from a list of its fields, in which no check would find a name.
-    if MUST_BE_OBJECTS.iter().any(|name| fields.get(*name).is_some_and(Value::is_array)) {
+    if MUST_BE_OBJECTS
+        .iter()
+        .any(|name| fields.get(*name).is_some_and(Value::is_array))
+    {
         return false;
     }
     if let Some(Value::Array(content)) = fields.get_mut("content") {
@@ -69,24 +82,36 @@ fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
     if let Some(Value::Array(folders)) = fields.get_mut("additionalDirectories") {
         folders.retain(holds);
     }
-    if let Some(cwd) = fields.get_mut("cwd").filter(|cwd| !cwd.is_null() && !holds(cwd)) {
+    if let Some(cwd) = fields
+        .get_mut("cwd")
+        .filter(|cwd| !cwd.is_null() && !holds(cwd))
+    {
         *cwd = folders.cwd().into();
     }
     for name in ["path", "oldPath", "uri"] {
         let is_safe = |link: &Value| {
-            link.is_null() || if name == "uri" { is_safe_uri(link, folders) } else { holds(link) }
+            link.is_null()
+                || if name == "uri" {
+                    is_safe_uri(link, folders)
+                } else {
+                    holds(link)
+                }
         };
         if fields.get(name).is_some_and(|link| !is_safe(link)) {
             unlink(fields, name);
         }
     }
     // An embedded resource cannot do without its address, so it becomes its text.
-    if let Some(resource) = fields
-        .get("resource")
-        .filter(|resource| resource.get("uri").is_some_and(|uri| !is_safe_uri(uri, folders)))
-    {
-        *fields =
-            object(text_block(resource["text"].as_str().unwrap_or("(a file in the machine)")));
+    if let Some(resource) = fields.get("resource").filter(|resource| {
+        resource
+            .get("uri")
+            .is_some_and(|uri| !is_safe_uri(uri, folders))
+    }) {
+        *fields = object(text_block(
+            resource["text"]
+                .as_str()
+                .unwrap_or("(a file in the machine)"),
+        ));
     }
     fields
         .iter_mut()
@@ -95,12 +120,17 @@ fn confine_object(fields: &mut Map<String, Value>, folders: &Folders) -> bool {
 }
 
 fn is_safe_uri(uri: &Value, folders: &Folders) -> bool {
-    let Some(uri) = uri.as_str() else { return false };
+    let Some(uri) = uri.as_str() else {
+        return false;
+    };
     match url::Url::parse(uri) {
         Ok(url) if url.scheme() == "file" => {
             // The parser has already folded `..`, which an editor might hand to the system instead.
-            let is_direct =
-                !uri.to_lowercase().replace("%2e", ".").split(['/', '\\']).any(|step| step == "..");
+            let is_direct = !uri
+                .to_lowercase()
+                .replace("%2e", ".")
+                .split(['/', '\\'])
+                .any(|step| step == "..");
             is_direct
                 && url
                     .to_file_path()
@@ -117,16 +147,23 @@ fn unlink(fields: &mut Map<String, Value>, name: &str) {
     let link = fields.shift_remove(name).unwrap_or_default();
     let note = format!(
         "`{}` (outside the session's folders)",
-        link.as_str().unwrap_or_default().replace(['`', '\n', '\r'], " ")
+        link.as_str()
+            .unwrap_or_default()
+            .replace(['`', '\n', '\r'], " ")
     );
     match fields.get("type").and_then(Value::as_str) {
         Some("diff") => {
             let text = |name| fields.get(name).and_then(Value::as_str).unwrap_or_default();
             let lines = |sign, text: &str| {
-                text.lines().flat_map(|line| ["    ", sign, line, "\n"]).collect::<String>()
+                text.lines()
+                    .flat_map(|line| ["    ", sign, line, "\n"])
+                    .collect::<String>()
             };
-            let shown =
-                format!("{note}\n\n{}{}", lines("-", text("oldText")), lines("+", text("newText")));
+            let shown = format!(
+                "{note}\n\n{}{}",
+                lines("-", text("oldText")),
+                lines("+", text("newText"))
+            );
             *fields = object(json!({ "type": "content", "content": text_block(&shown) }));
         }
         Some("resource_link") => *fields = object(text_block(&note)),
@@ -139,5 +176,9 @@ fn text_block(text: &str) -> Value {
 }
 
 fn object(value: Value) -> Map<String, Value> {
-    if let Value::Object(fields) = value { fields } else { Map::new() }
+    if let Value::Object(fields) = value {
+        fields
+    } else {
+        Map::new()
+    }
 }

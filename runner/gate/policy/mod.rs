@@ -103,7 +103,9 @@ impl Policy {
 /// Passes the address as it was parsed, since the editor's parser might read the original
 /// otherwise.
 fn has_only_web_url(params: &mut Value) -> bool {
-    let Some(given) = params.get_mut("url").filter(|url| !url.is_null()) else { return true };
+    let Some(given) = params.get_mut("url").filter(|url| !url.is_null()) else {
+        return true;
+    };
     let parsed = given.as_str().and_then(|url| url::Url::parse(url).ok());
     let web = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
     web.map(|url| *given = url.as_str().into()).is_some()

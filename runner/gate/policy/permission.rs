@@ -11,8 +11,15 @@ pub const METHOD: &str = "session/request_permission";
 /// The id of the option that allows or rejects this once. It goes by kind, since ids and order
 /// differ from agent to agent.
 pub fn once(request: &Value, is_allowed: bool) -> Option<&Value> {
-    let kind = if is_allowed { "allow_once" } else { "reject_once" };
-    let option = request["options"].as_array()?.iter().find(|option| option["kind"] == kind)?;
+    let kind = if is_allowed {
+        "allow_once"
+    } else {
+        "reject_once"
+    };
+    let option = request["options"]
+        .as_array()?
+        .iter()
+        .find(|option| option["kind"] == kind)?;
     Some(&option["optionId"])
 }
 
@@ -26,7 +33,10 @@ pub fn result(option: Option<&Value>) -> Value {
 
 /// There is no result where the mode leaves it to the person, or could only allow it for good.
 pub(super) fn by_mode(mode: Mode, request: &Value) -> Option<Value> {
-    let is_read = matches!(request["toolCall"]["kind"].as_str(), Some("read" | "search" | "think"));
+    let is_read = matches!(
+        request["toolCall"]["kind"].as_str(),
+        Some("read" | "search" | "think")
+    );
     match mode {
         Mode::Restricted => None,
         Mode::DryRun if !is_read => Some(result(once(request, false))),

@@ -44,7 +44,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, code: &'static str, sentence: String) -> Self {
-        Self { status, code, sentence }
+        Self {
+            status,
+            code,
+            sentence,
+        }
     }
 
     pub fn forbidden(code: &'static str, sentence: String) -> Self {
@@ -74,19 +78,31 @@ pub fn is_websocket(request: &Request<Body>) -> bool {
 
 /// Java and libcurl offer HTTP/2 on plain connections, and do well without it.
 pub fn offers_only_h2c(headers: &HeaderMap) -> bool {
-    headers.get_all(header::UPGRADE).iter().all(|protocol| protocol == "h2c")
+    headers
+        .get_all(header::UPGRADE)
+        .iter()
+        .all(|protocol| protocol == "h2c")
 }
 
 pub fn has_body(head: &Parts) -> bool {
     head.headers.contains_key(header::TRANSFER_ENCODING)
-        || head.headers.get_all(header::CONTENT_LENGTH).iter().any(|length| length != "0")
+        || head
+            .headers
+            .get_all(header::CONTENT_LENGTH)
+            .iter()
+            .any(|length| length != "0")
 }
 
 /// The whole address to which a reply sends the request for `address`, if it is a redirect.
 pub fn redirect_target(address: &Uri, reply: &Response) -> Option<Url> {
-    let location =
-        reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection());
-    Url::parse(&address.to_string()).ok()?.join(location?.to_str().ok()?).ok()
+    let location = reply
+        .headers()
+        .get(header::LOCATION)
+        .filter(|_| reply.status().is_redirection());
+    Url::parse(&address.to_string())
+        .ok()?
+        .join(location?.to_str().ok()?)
+        .ok()
 }
 
 /// Whether a server might fold a step of the path into `..`, however that is disguised.

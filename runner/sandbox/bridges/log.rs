@@ -48,23 +48,40 @@ fn now() -> String {
 
 impl HostLog {
     pub fn new(home: &Home, agent: &str) -> Self {
-        let name = format!("{}-{agent}-{}.jsonl", now().replace(':', ""), std::process::id());
-        Self { path: Some(home.data.join("logs").join(name)), ..Self::default() }
+        let name = format!(
+            "{}-{agent}-{}.jsonl",
+            now().replace(':', ""),
+            std::process::id()
+        );
+        Self {
+            path: Some(home.data.join("logs").join(name)),
+            ..Self::default()
+        }
     }
 
     /// The same log, for one more machine.
     pub fn for_machine(&self) -> Self {
         let (seen, surprises) = (self.seen.clone(), self.surprises.clone());
-        Self { path: self.path.clone(), seen, surprises, ..Self::default() }
+        Self {
+            path: self.path.clone(),
+            seen,
+            surprises,
+            ..Self::default()
+        }
     }
 
     /// The hosts that this machine has reached since then, and those that it was refused.
     pub fn since(&self, then: Instant) -> [Vec<String>; 2] {
         let latest = lock(&self.latest);
         [true, false].map(|was_reached| {
-            let meant =
-                latest.iter().filter(|((_, it), time)| *it == was_reached && **time >= then);
-            meant.map(|((to, _), _)| to.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
+            let meant = latest
+                .iter()
+                .filter(|((_, it), time)| *it == was_reached && **time >= then);
+            meant
+                .map(|((to, _), _)| to.to_string())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect()
         })
     }
 
@@ -90,7 +107,11 @@ impl HostLog {
     pub fn note_redirect(&self, destination: &Destination, from: &Destination) {
         self.note_time(destination, true);
         let from = Some(from.clone());
-        self.write(&Line { destination: destination.clone(), outcome: Ok("redirected"), from });
+        self.write(&Line {
+            destination: destination.clone(),
+            outcome: Ok("redirected"),
+            from,
+        });
     }
 
     fn note_time(&self, destination: &Destination, was_reached: bool) {
@@ -103,7 +124,11 @@ impl HostLog {
 
     /// As [`HostLog::note`], for an agent's telemetry, which no turn lists.
     pub fn note_quietly(&self, destination: &Destination, outcome: Outcome) -> bool {
-        self.write(&Line { destination: destination.clone(), outcome, from: None })
+        self.write(&Line {
+            destination: destination.clone(),
+            outcome,
+            from: None,
+        })
     }
 
     fn write(&self, line: &Line) -> bool {
@@ -112,7 +137,11 @@ impl HostLog {
             return false;
         }
         let Some(path) = &self.path else { return true };
-        let Line { destination, outcome, from } = line;
+        let Line {
+            destination,
+            outcome,
+            from,
+        } = line;
         let (Ok(reason) | Err(reason)) = outcome;
         let mut line = json!({
             "version": 1,
@@ -146,7 +175,11 @@ fn append(path: &Path, line: &str) -> io::Result<()> {
 /// Names begin with the time, so the oldest sort first.
 fn make_room(folder: &Path) -> io::Result<()> {
     disk::make_folder(folder)?;
-    let mut logs: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+    let mut logs: Vec<_> = folder
+        .read_dir()?
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     logs.sort();
     for old in logs.iter().rev().skip(MAX_LOGS - 1) {
         // Another runner may be doing the same.

@@ -39,17 +39,29 @@ pub struct Mask {
 impl Mask {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
         let keys = secrets.into_iter().map(|secret| secret.expose().trim());
-        let starred = |key: &str| Swap { real: key.to_owned(), seen: "*".repeat(key.len()) };
-        let keys = keys.filter(|key| key.len() >= SHORTEST_KEY).map(starred).collect();
-        Self { keys, ..Self::default() }
+        let starred = |key: &str| Swap {
+            real: key.to_owned(),
+            seen: "*".repeat(key.len()),
+        };
+        let keys = keys
+            .filter(|key| key.len() >= SHORTEST_KEY)
+            .map(starred)
+            .collect();
+        Self {
+            keys,
+            ..Self::default()
+        }
     }
 
     /// Also swaps the hidden parts of registries' addresses, in the reply to a request for `path`.
     #[must_use]
     pub fn swapping(mut self, swaps: Swaps, path: &str) -> Self {
-        let is_package = path.rsplit_once('.').is_some_and(|(_, end)| PACKAGE_FILES.contains(&end));
+        let is_package = path
+            .rsplit_once('.')
+            .is_some_and(|(_, end)| PACKAGE_FILES.contains(&end));
         self.keys.extend(swaps.unique);
-        self.keys.extend(swaps.in_addresses.into_iter().filter(|_| !is_package));
+        self.keys
+            .extend(swaps.in_addresses.into_iter().filter(|_| !is_package));
         self.keys_of_errors = swaps.bare;
         self
     }
@@ -67,7 +79,10 @@ impl Mask {
         if !self.keys.is_empty() || !self.keys_of_errors.is_empty() {
             request.remove(header::RANGE);
             request.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-            request.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            request.insert(
+                header::ACCEPT_ENCODING,
+                HeaderValue::from_static("identity"),
+            );
         }
     }
 
@@ -80,7 +95,11 @@ impl Mask {
             return Some(reply);
         }
         let (mut head, body) = reply.into_parts();
-        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        if head
+            .headers
+            .get(header::CONTENT_ENCODING)
+            .is_some_and(|coding| coding != "identity")
+        {
             return None;
         }
         head.extensions.clear();
@@ -90,7 +109,10 @@ impl Mask {
             self.cover(&mut bytes);
             *value = HeaderValue::from_bytes(&bytes).expect("stand-ins are valid in a header");
         }
-        let chunks = body.into_data_stream().map(Some).chain(stream::iter([None]));
+        let chunks = body
+            .into_data_stream()
+            .map(Some)
+            .chain(stream::iter([None]));
         let body = Body::from_stream(chunks.map(move |chunk| match chunk {
             Some(chunk) => chunk.map(|chunk| self.pass(&chunk)),
             None => Ok(self.release()),
@@ -143,10 +165,14 @@ impl Mask {
     fn pass(&mut self, chunk: &[u8]) -> Bytes {
         let mut bytes = [&self.held, chunk].concat();
         self.cover(&mut bytes);
-        let cuts = self.keys.iter().map(|key| key.real.as_bytes()).filter_map(|key| {
-            let mut starts = bytes.len().saturating_sub(key.len())..bytes.len();
-            starts.find(|&start| key.starts_with(&bytes[start..]))
-        });
+        let cuts = self
+            .keys
+            .iter()
+            .map(|key| key.real.as_bytes())
+            .filter_map(|key| {
+                let mut starts = bytes.len().saturating_sub(key.len())..bytes.len();
+                starts.find(|&start| key.starts_with(&bytes[start..]))
+            });
         let cut = cuts.min().unwrap_or(bytes.len());
         self.held = bytes.split_off(cut);
         bytes.into()
@@ -163,16 +189,27 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_is_swapped_in_addresses_and_errors_and_never_in_a_package() {
-        let swap = |real: &str, seen: &str| vec![Swap { real: real.into(), seen: seen.into() }];
+        let swap = |real: &str, seen: &str| {
+            vec![Swap {
+                real: real.into(),
+                seen: seen.into(),
+            }]
+        };
         let swaps = Swaps {
             unique: swap("t0ken", "11111"),
             in_addresses: swap("/a/ours", "/a/2222"),
             bare: swap("ours", "2222"),
         };
         let passed = async |status: u16, path: &str| {
-            let reply = Response::builder().status(status).body("t0ken /a/ours ours".into());
-            let reply = Mask::default().swapping(swaps.clone(), path).reply(reply.unwrap());
-            axum::body::to_bytes(reply.unwrap().into_body(), 100).await.unwrap()
+            let reply = Response::builder()
+                .status(status)
+                .body("t0ken /a/ours ours".into());
+            let reply = Mask::default()
+                .swapping(swaps.clone(), path)
+                .reply(reply.unwrap());
+            axum::body::to_bytes(reply.unwrap().into_body(), 100)
+                .await
+                .unwrap()
         };
         assert_eq!(passed(200, "/a/index.json").await, "11111 /a/2222 ours");
         assert_eq!(passed(200, "/a/b-1.pom").await, "11111 /a/ours ours");
@@ -184,7 +221,10 @@ mod tests {
         let text = b"sk sk-sk-12345 and sk-12345 or other-key\n";
         for size in 1..text.len() {
             let mut mask = Mask::of(&["sk-12345", "other-key"].map(Secret::new));
-            let passed: Vec<_> = text.chunks(size).flat_map(|chunk| mask.pass(chunk)).collect();
+            let passed: Vec<_> = text
+                .chunks(size)
+                .flat_map(|chunk| mask.pass(chunk))
+                .collect();
             assert_eq!(passed, b"sk sk-******** and ******** or *********\n");
         }
     }

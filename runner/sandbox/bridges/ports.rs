@@ -46,7 +46,9 @@ pub async fn reach_host(link: &Link, port: u16, log: Arc<HostLog>) -> io::Result
 async fn connect(port: u16) -> io::Result<TcpStream> {
     let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
         // A server told to listen on `localhost` may have chosen either address.
-        Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error)?,
+        Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port))
+            .await
+            .map_err(|_| error)?,
         connected => connected?,
     };
     socket.set_nodelay(true)?;

@@ -53,7 +53,10 @@ pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
 }
 
 pub fn private(to: &Destination) -> Refusal {
-    let sentence = format!("{to} is a private address; {}", how_to_allow(&to.to_string()));
+    let sentence = format!(
+        "{to} is a private address; {}",
+        how_to_allow(&to.to_string())
+    );
     Refusal::forbidden(PRIVATE, sentence)
 }
 
@@ -83,10 +86,15 @@ pub fn access(network: Network, allowed: &[AllowEntry], to: &Destination) -> Opt
 
 /// Whether `address`, which `destination` resolved to, may be dialled.
 pub fn admits_address(allowed: &[HostPattern], destination: &Destination, address: IpAddr) -> bool {
-    let resolved = Destination { host: Host::Address(address), port: destination.port };
+    let resolved = Destination {
+        host: Host::Address(address),
+        port: destination.port,
+    };
     is_public(address)
         || (matches!(destination.host, Host::Name(_)) && is_fake(address))
-        || allowed.iter().any(|pattern| pattern.names(destination) || pattern.names(&resolved))
+        || allowed
+            .iter()
+            .any(|pattern| pattern.names(destination) || pattern.names(&resolved))
 }
 
 /// Link-local addresses hold a cloud's credentials, which no click in an editor should open.
@@ -121,7 +129,10 @@ fn is_fake(address: IpAddr) -> bool {
         IpAddr::V4(address) => matches!(address.octets(), [198, 18..=19, ..]),
         // The defaults of sing-box and of Clash, which answer with one of each kind.
         IpAddr::V6(address) => {
-            matches!(address.segments(), [0xfc00, ..0x4000, ..] | [0xfdfe, 0xdcba, 0x9876, 0, ..])
+            matches!(
+                address.segments(),
+                [0xfc00, ..0x4000, ..] | [0xfdfe, 0xdcba, 0x9876, 0, ..]
+            )
         }
     }
 }
@@ -162,7 +173,10 @@ mod tests {
             allowed.iter().map(|entry| entry.parse().unwrap()).collect();
         admits_address(
             &allowed,
-            &Destination { host: name.parse().unwrap(), port: 443 },
+            &Destination {
+                host: name.parse().unwrap(),
+                port: 443,
+            },
             address.parse().unwrap(),
         )
     }
@@ -174,19 +188,34 @@ mod tests {
         for address in private.split_whitespace() {
             assert!(!admits(&["*.a.test"], "x.a.test", address), "{address}");
         }
-        for address in
-            ["172.32.0.1", "100.128.0.1", "203.0.113.7", "2001:db8::1", "64:ff9b::cb00:7107"]
-        {
+        for address in [
+            "172.32.0.1",
+            "100.128.0.1",
+            "203.0.113.7",
+            "2001:db8::1",
+            "64:ff9b::cb00:7107",
+        ] {
             assert!(admits(&[], "x.a.test", address), "{address}");
         }
     }
 
     #[test]
     fn a_vpns_fake_address_is_dialled_for_a_name_and_never_for_itself() {
-        for address in ["198.18.0.7", "198.19.255.1", "[fc00::7]", "[fdfe:dcba:9876::b4]"] {
+        for address in [
+            "198.18.0.7",
+            "198.19.255.1",
+            "[fc00::7]",
+            "[fdfe:dcba:9876::b4]",
+        ] {
             let bare = address.trim_matches(['[', ']']);
-            assert!(admits(&[], "x.a.test", bare) && !admits(&[], address, bare), "{address}");
-            assert!(!may_ask(&Destination { host: address.parse().unwrap(), port: 443 }));
+            assert!(
+                admits(&[], "x.a.test", bare) && !admits(&[], address, bare),
+                "{address}"
+            );
+            assert!(!may_ask(&Destination {
+                host: address.parse().unwrap(),
+                port: 443
+            }));
         }
         assert!(
             !admits(&[], "0xc6.18.7", "198.18.0.7") && !admits(&[], "x.a.test", "fc00:4000::1")
@@ -196,13 +225,24 @@ mod tests {
     #[test]
     fn a_private_address_needs_an_entry_for_that_very_host_or_address() {
         assert!(admits(&["x.a.test"], "x.a.test", "10.0.0.1"));
-        assert!(admits(&["*.a.test", "10.0.0.1:443"], "x.a.test", "10.0.0.1"));
-        assert!(!admits(&["x.a.test:80", "10.0.0.2", "y.a.test"], "x.a.test", "10.0.0.1"));
+        assert!(admits(
+            &["*.a.test", "10.0.0.1:443"],
+            "x.a.test",
+            "10.0.0.1"
+        ));
+        assert!(!admits(
+            &["x.a.test:80", "10.0.0.2", "y.a.test"],
+            "x.a.test",
+            "10.0.0.1"
+        ));
     }
 
     #[test]
     fn a_question_opens_no_link_local_address_and_no_private_one_behind_a_name() {
-        let at = |host: &str| Destination { host: host.parse().unwrap(), port: 80 };
+        let at = |host: &str| Destination {
+            host: host.parse().unwrap(),
+            port: 80,
+        };
         assert!(!may_ask(&at("169.254.0.7")) && !may_ask(&at("[fe80::1]")));
         assert!(may_ask(&at("10.0.0.1")) && may_ask(&at("a.test")));
         let named = |address: &str| suits_a_name(&at("a.test"), address.parse().unwrap());
@@ -212,25 +252,47 @@ mod tests {
 
     #[test]
     fn no_network_refuses_even_listed_hosts() {
-        let destination = Destination { host: "a.test".parse().unwrap(), port: 443 };
+        let destination = Destination {
+            host: "a.test".parse().unwrap(),
+            port: 443,
+        };
         let allowed = [AllowEntry::Any(destination.clone().into())];
         assert_eq!(access(Network::None, &allowed, &destination), None);
-        assert_eq!(access(Network::Listed, &allowed, &destination), Some(Access::Any));
+        assert_eq!(
+            access(Network::Listed, &allowed, &destination),
+            Some(Access::Any)
+        );
         assert_eq!(access(Network::Listed, &[], &destination), None);
-        assert_eq!(access(Network::Public, &[], &destination), Some(Access::Any));
+        assert_eq!(
+            access(Network::Public, &[], &destination),
+            Some(Access::Any)
+        );
     }
 
     #[test]
     fn the_widest_entry_decides() {
         let given = |network, entries: &[&str]| {
             let allowed: Vec<_> = entries.iter().map(|entry| entry.parse().unwrap()).collect();
-            access(network, &allowed, &Destination { host: "x.a.test".parse().unwrap(), port: 443 })
+            access(
+                network,
+                &allowed,
+                &Destination {
+                    host: "x.a.test".parse().unwrap(),
+                    port: 443,
+                },
+            )
         };
         assert_eq!(
             given(Network::Listed, &["read:*.a.test", "x.a.test:80"]),
             Some(Access::Downloads)
         );
-        assert_eq!(given(Network::Listed, &["read:x.a.test", "*.a.test"]), Some(Access::Any));
-        assert_eq!(given(Network::Public, &["read:x.a.test"]), Some(Access::Any));
+        assert_eq!(
+            given(Network::Listed, &["read:x.a.test", "*.a.test"]),
+            Some(Access::Any)
+        );
+        assert_eq!(
+            given(Network::Public, &["read:x.a.test"]),
+            Some(Access::Any)
+        );
     }
 }

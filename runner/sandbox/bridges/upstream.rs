@@ -57,12 +57,22 @@ struct Roads {
 impl Upstreams {
     /// With `scripted`, that port on loopback gets every request, and no name is looked up.
     pub fn new(dialer: Dialer, listed: Vec<HostPattern>, scripted: Option<u16>) -> Self {
-        let roads = Arc::new(Roads { dialer, listed, scripted });
+        let roads = Arc::new(Roads {
+            dialer,
+            listed,
+            scripted,
+        });
         let client = |addresses| {
             let mut builder = Client::builder(TokioExecutor::new());
-            builder.pool_timer(TokioTimer::new()).build(Connector(roads.clone(), addresses))
+            builder
+                .pool_timer(TokioTimer::new())
+                .build(Connector(roads.clone(), addresses))
         };
-        Self { any: client(Addresses::Any), checked: client(Addresses::Checked), roads }
+        Self {
+            any: client(Addresses::Any),
+            checked: client(Addresses::Checked),
+            roads,
+        }
     }
 
     pub fn is_scripted(&self) -> bool {
@@ -99,15 +109,25 @@ impl Upstreams {
             headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
             headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
         }
-        let proxy = self.roads.dialer.proxy_for(&to, scheme).filter(|_| scheme == "http");
+        let proxy = self
+            .roads
+            .dialer
+            .proxy_for(&to, scheme)
+            .filter(|_| scheme == "http");
         let credentials = proxy.and_then(|proxy| proxy.basic_auth().cloned());
         headers.extend(credentials.map(|value| (header::PROXY_AUTHORIZATION, value)));
 
-        let client = if addresses == Addresses::Any { &self.any } else { &self.checked };
+        let client = if addresses == Addresses::Any {
+            &self.any
+        } else {
+            &self.checked
+        };
         let address = request.uri().clone();
         let mut reply = client.request(request).await.map_err(|error| {
             let cause = std::error::Error::source(&error);
-            let own = cause.and_then(|cause| cause.downcast_ref::<Refusal>()).cloned();
+            let own = cause
+                .and_then(|cause| cause.downcast_ref::<Refusal>())
+                .cloned();
             own.unwrap_or_else(|| unreachable(&to, cause.unwrap_or(&error)))
         })?;
         match upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
@@ -125,7 +145,10 @@ impl Upstreams {
         *reply.version_mut() = hyper::Version::HTTP_11;
         let reply = reply.map(Body::new);
         let target = http::redirect_target(&address, &reply);
-        let redirect = target.map(|target| RealRedirect { target, mask: mask.clone() });
+        let redirect = target.map(|target| RealRedirect {
+            target,
+            mask: mask.clone(),
+        });
         let mut reply = mask.reply(reply).ok_or_else(|| {
             Refusal::bad_gateway(format!("{to} compressed its reply, though asked not to"))
         })?;
@@ -150,16 +173,24 @@ impl Roads {
         };
         let failed = |error: io::Error| unreachable(to, &error);
         let Some(proxy) = self.dialer.proxy_for(to, scheme) else {
-            let found: Vec<_> =
-                net::resolve(to).await.map_err(failed)?.into_iter().filter(admits).collect();
+            let found: Vec<_> = net::resolve(to)
+                .await
+                .map_err(failed)?
+                .into_iter()
+                .filter(admits)
+                .collect();
             if found.is_empty() {
                 return Err(rule::private(to));
             }
-            return Ok(Dialled::to_server(net::connect(&found, to.port).await.map_err(failed)?));
+            return Ok(Dialled::to_server(
+                net::connect(&found, to.port).await.map_err(failed)?,
+            ));
         };
         // Behind a proxy the host often cannot resolve names, and the proxy picks the address.
         if addresses == Addresses::Checked
-            && net::resolve(to).await.is_ok_and(|found| !found.iter().all(admits))
+            && net::resolve(to)
+                .await
+                .is_ok_and(|found| !found.iter().all(admits))
         {
             return Err(rule::private(to));
         }
@@ -169,7 +200,10 @@ impl Roads {
         } else {
             self.dialer.tunnel(&proxy, to).await
         };
-        Ok(Dialled { socket: socket.map_err(failed)?, is_proxy })
+        Ok(Dialled {
+            socket: socket.map_err(failed)?,
+            is_proxy,
+        })
     }
 
     async fn connect(&self, uri: &Uri, addresses: Addresses) -> Result<Dialled, Refusal> {
@@ -177,20 +211,33 @@ impl Roads {
         let socket = if let Some(port) = self.scripted {
             net::connect(&[Ipv4Addr::LOCALHOST.into()], port).await
         } else if scheme == "https" {
-            self.dialer.secure(self.dial(&to, scheme, addresses).await?.socket, &to.host).await
+            self.dialer
+                .secure(self.dial(&to, scheme, addresses).await?.socket, &to.host)
+                .await
         } else {
             return self.dial(&to, scheme, addresses).await;
         };
-        socket.map(Dialled::to_server).map_err(|error| unreachable(&to, &error))
+        socket
+            .map(Dialled::to_server)
+            .map_err(|error| unreachable(&to, &error))
     }
 }
 
 fn split(uri: &Uri) -> Result<(Destination, &'static str), Refusal> {
-    let (scheme, usual) =
-        if uri.scheme_str() == Some("https") { ("https", 443) } else { ("http", 80) };
+    let (scheme, usual) = if uri.scheme_str() == Some("https") {
+        ("https", 443)
+    } else {
+        ("http", 80)
+    };
     let host = uri.host().and_then(|host| host.parse().ok());
     let host = host.ok_or_else(|| Refusal::bad_gateway("the address has no valid host".into()))?;
-    Ok((Destination { host, port: uri.port_u16().unwrap_or(usual) }, scheme))
+    Ok((
+        Destination {
+            host,
+            port: uri.port_u16().unwrap_or(usual),
+        },
+        scheme,
+    ))
 }
 
 fn unreachable(to: &Destination, error: &(dyn std::error::Error + 'static)) -> Refusal {
@@ -223,7 +270,10 @@ struct Dialled {
 
 impl Dialled {
     fn to_server(socket: Socket) -> Self {
-        Self { socket, is_proxy: false }
+        Self {
+            socket,
+            is_proxy: false,
+        }
     }
 }
 

@@ -9,7 +9,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no container engine answers at {address}")]
-    Absent { address: String, source: Option<Box<dyn std::error::Error + Send + Sync>> },
+    Absent {
+        address: String,
+        source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    },
     #[error("no permission to use the container engine's socket {}", .0.display())]
     Forbidden(PathBuf),
     #[error("the Docker context {0} does not exist")]
@@ -27,13 +30,24 @@ pub enum Error {
     #[error("cannot use the Kubernetes configuration")]
     NoCluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the cluster could not {action}: {reason}")]
-    Cluster { action: String, status: u16, reason: String },
+    Cluster {
+        action: String,
+        status: u16,
+        reason: String,
+    },
     #[error("on Kubernetes, `machine.copy` cannot write {0}: it would cover the image's own files")]
     Uncopyable(String),
     #[error("the engine could not {action}: {reason}")]
-    Refused { action: String, status: u16, reason: String },
+    Refused {
+        action: String,
+        status: u16,
+        reason: String,
+    },
     #[error("the engine could not {action}")]
-    Lost { action: String, source: Box<dyn std::error::Error + Send + Sync> },
+    Lost {
+        action: String,
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
 }
 
 impl Hinted for Error {

@@ -48,7 +48,9 @@ impl Engine {
         Ok(match settings.engine {
             EngineKind::Docker => Self::Docker(Box::pin(DockerEngine::connect(home)).await?),
             EngineKind::Kubernetes => Self::Kubernetes(
-                Box::pin(Cluster::connect(home, settings.kubernetes)).await?.into(),
+                Box::pin(Cluster::connect(home, settings.kubernetes))
+                    .await?
+                    .into(),
             ),
         })
     }

@@ -94,7 +94,10 @@ impl Container {
 
     /// The id of the process that made it, if that ran on this computer.
     pub fn local_maker(&self) -> Option<i32> {
-        self.label(label::OWNER).strip_prefix(&format!("{}:", *PROCESS_SPACE))?.parse().ok()
+        self.label(label::OWNER)
+            .strip_prefix(&format!("{}:", *PROCESS_SPACE))?
+            .parse()
+            .ok()
     }
 
     /// Whether nobody is waiting any more for a builder, or for a container that has not started.
@@ -104,7 +107,10 @@ impl Container {
         }
         let has_died = |pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
         self.age > ABANDONED_AFTER
-            || self.local_maker().and_then(Pid::from_raw).is_some_and(has_died)
+            || self
+                .local_maker()
+                .and_then(Pid::from_raw)
+                .is_some_and(has_died)
     }
 }
 

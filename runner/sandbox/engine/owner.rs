@@ -62,13 +62,21 @@ impl DataFile for Origin {
 impl Owner {
     pub(super) fn on_docker(home: &Home) -> Result<Self> {
         let (inherits, former) = (Self::settle_origin(home)?, home.id());
-        Ok(Self { id: format!("{former}-{}", identity(home)?), former, inherits })
+        Ok(Self {
+            id: format!("{former}-{}", identity(home)?),
+            former,
+            inherits,
+        })
     }
 
     /// The id on a cluster was random from the start.
     pub(super) fn on_cluster(home: &Home) -> Result<Self> {
         let id = digest::short([identity(home)?]);
-        Ok(Self { former: id.clone(), id, inherits: false })
+        Ok(Self {
+            former: id.clone(),
+            id,
+            inherits: false,
+        })
     }
 
     /// Whether the first release used this home. The answer is kept, and must be taken before the
@@ -79,7 +87,9 @@ impl Owner {
         }
         let was_used =
             || home.cache.exists() || TRACES.iter().any(|name| home.data.join(name).exists());
-        Origin::edit(home, |origin| Ok(*origin.inherits.get_or_insert_with(was_used)))
+        Origin::edit(home, |origin| {
+            Ok(*origin.inherits.get_or_insert_with(was_used))
+        })
     }
 
     /// Whether a volume with this owner's id is ours. Copies go by their ledgers, which tell more.
@@ -97,17 +107,24 @@ fn identity(home: &Home) -> Result<String> {
     let mut id = Identity::read(home)?.id;
     if id.is_empty() {
         id = Identity::edit(home, |identity| {
-            identity.id.extend(identity.id.is_empty().then(secret::random_hex::<16>));
+            identity
+                .id
+                .extend(identity.id.is_empty().then(secret::random_hex::<16>));
             Ok(identity.id.clone())
         })?;
     }
     // It becomes a part of volumes' names.
     if id.len() > 64
-        || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        || !id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     {
         let file = home.data.join(Identity::FILE);
         let rule = "at most 64 letters, digits, dots, dashes and underscores";
-        return Err(Failure::new(format!("the id in {} must be {rule}", file.display())));
+        return Err(Failure::new(format!(
+            "the id in {} must be {rule}",
+            file.display()
+        )));
     }
     Ok(id)
 }

@@ -45,11 +45,16 @@ pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
             Err(error) if is_absent(&error) => continue,
             about => about?,
         };
-        let target = about.is_symlink().then(|| fs::read_link(entry.path())).transpose()?;
+        let target = about
+            .is_symlink()
+            .then(|| fs::read_link(entry.path()))
+            .transpose()?;
         let (exact, mut lasting) = (stamp_of(&about), stamp_of(&about));
         if about.modified()? + TICK > now {
             // It could change again unseen, so this stamp must match no later one.
-            let time = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            let time = now
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default();
             lasting = stamp(&[exact, time.as_secs(), time.subsec_nanos().into()]);
         }
         let numbers = [about.mode().into(), about.size(), lasting, exact].map(u64::to_be_bytes);
@@ -62,7 +67,12 @@ pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
 
 /// A stamp leaves out the inode's number, which gVisor makes up anew for each machine.
 fn stamp_of(about: &Metadata) -> u64 {
-    let times = [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
+    let times = [
+        about.mtime(),
+        about.mtime_nsec(),
+        about.ctime(),
+        about.ctime_nsec(),
+    ];
     let [a, b, c, d] = times.map(i64::cast_unsigned);
     stamp(&[a, b, c, d, about.size(), about.mode().into()])
 }
@@ -89,17 +99,26 @@ pub fn put(path: &Path, mode: u32, size: u64, over: u64, input: &mut impl Read) 
     if is_conditional(over) {
         input.read_exact(&mut is_wanted)?;
     }
-    let Some(made) = made.filter(|_| is_wanted == [1]) else { return Ok(ABSENT) };
+    let Some(made) = made.filter(|_| is_wanted == [1]) else {
+        return Ok(ABSENT);
+    };
     if unless_in_the_way(replace(&partial.0, path, over))? != Some(true) {
         return Ok(ABSENT);
     }
     // The rename changed the stamp, and the new one must not cover a write of the agent's.
-    let now = path.symlink_metadata().ok().filter(|now| has_same_content(now, &made));
+    let now = path
+        .symlink_metadata()
+        .ok()
+        .filter(|now| has_same_content(now, &made));
     Ok(now.map_or(stamp(&[]), |now| stamp_of(&now)))
 }
 
 fn create(path: &Path, mode: u32) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(mode & 0o777).open(path)
+    OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(mode & 0o777)
+        .open(path)
 }
 
 fn fill(mut file: &File, start: &[u8], rest: &mut io::Take<impl Read>) -> io::Result<Metadata> {
@@ -128,7 +147,9 @@ fn replace(partial: &Path, path: &Path, over: u64) -> io::Result<bool> {
         }
         return fs::rename(partial, path).map(|()| true);
     }
-    let Some(before) = untouched(path, over, partial) else { return Ok(false) };
+    let Some(before) = untouched(path, over, partial) else {
+        return Ok(false);
+    };
     if !sys::rename(partial, path, Rename::Exchange)? {
         return fs::rename(partial, path).map(|()| true);
     }
@@ -141,14 +162,20 @@ fn replace(partial: &Path, path: &Path, over: u64) -> io::Result<bool> {
 
 /// The file, if it has this stamp and nobody is writing it. Nobody has `idle` open.
 fn untouched(path: &Path, stamp: u64, idle: &Path) -> Option<Metadata> {
-    let about = path.symlink_metadata().ok().filter(|about| stamp_of(about) == stamp)?;
+    let about = path
+        .symlink_metadata()
+        .ok()
+        .filter(|about| stamp_of(about) == stamp)?;
     is_still(path, &about, idle).then_some(about)
 }
 
 fn is_still(path: &Path, before: &Metadata, idle: &Path) -> bool {
     // A network file system says of every file that it may be open.
     let is_open = sys::may_be_open_for_writing(path) && !sys::may_be_open_for_writing(idle);
-    !is_open && path.symlink_metadata().is_ok_and(|now| has_same_content(&now, before))
+    !is_open
+        && path
+            .symlink_metadata()
+            .is_ok_and(|now| has_same_content(&now, before))
 }
 
 fn has_same_content(a: &Metadata, b: &Metadata) -> bool {
@@ -160,7 +187,12 @@ fn unless_in_the_way<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use ErrorKind::{AlreadyExists, DirectoryNotEmpty, IsADirectory};
     match result {
         Err(error) if is_absent(&error) || is_out_of_reach(&error) => Ok(None),
-        Err(error) if matches!(error.kind(), AlreadyExists | DirectoryNotEmpty | IsADirectory) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                AlreadyExists | DirectoryNotEmpty | IsADirectory
+            ) =>
+        {
             Ok(None)
         }
         other => other.map(Some),
@@ -168,7 +200,10 @@ fn unless_in_the_way<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 pub fn is_out_of_reach(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename)
+    matches!(
+        error.kind(),
+        ErrorKind::PermissionDenied | ErrorKind::InvalidFilename
+    )
 }
 
 /// Says whether it removed the file, which it does if that is as `over` says.
@@ -185,7 +220,9 @@ pub fn discard(path: &Path, over: u64) -> io::Result<bool> {
 fn remove_untouched(path: &Path, stamp: u64) -> io::Result<bool> {
     let aside = Partial::beside(path);
     if !sys::may_be_open_for_writing(path) {
-        let Some(before) = untouched(path, stamp, &aside.0) else { return Ok(false) };
+        let Some(before) = untouched(path, stamp, &aside.0) else {
+            return Ok(false);
+        };
         fs::rename(path, &aside.0)?;
         return Ok(is_still(&aside.0, &before, path) || fs::rename(&aside.0, path).map(|()| false)?);
     }
@@ -204,7 +241,11 @@ pub fn purge(path: &Path) -> io::Result<()> {
     fn open_up(path: &Path) {
         if path.symlink_metadata().is_ok_and(|about| about.is_dir()) {
             let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
-            fs::read_dir(path).into_iter().flatten().flatten().for_each(|it| open_up(&it.path()));
+            fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(|it| open_up(&it.path()));
         }
     }
     open_up(path);

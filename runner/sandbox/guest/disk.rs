@@ -84,13 +84,18 @@ struct Gauge(Option<Step>);
 impl Disks {
     /// Opens the guest's counters. Once tracing is forbidden, only root could.
     pub fn new() -> Self {
-        Self { all: Vec::new(), own_io: File::open("/proc/self/io").ok() }
+        Self {
+            all: Vec::new(),
+            own_io: File::open("/proc/self/io").ok(),
+        }
     }
 
     /// Takes paths and names in turn. A disk keeps the first name that it is given.
     pub fn guard(&mut self, fields: &[u8]) -> Result<(), Malformed> {
         for [path, name] in texts(fields)?.as_chunks().0 {
-            let Ok(device) = fs::metadata(path).map(|about| about.dev()) else { continue };
+            let Ok(device) = fs::metadata(path).map(|about| about.dev()) else {
+                continue;
+            };
             if self.all.iter().all(|disk| disk.device != device) {
                 self.all.push(Disk {
                     path: path.into(),
@@ -110,16 +115,25 @@ impl Disks {
     /// The time until [`Disks::check`] has something to do.
     pub fn wait(&self) -> Option<Duration> {
         let due = self.all.iter().map(|disk| disk.due).min()?;
-        Some(due.saturating_duration_since(Instant::now()).max(SHORTEST_WAIT))
+        Some(
+            due.saturating_duration_since(Instant::now())
+                .max(SHORTEST_WAIT),
+        )
     }
 
     /// Returns the name and the free bytes of a disk that the machine is filling.
     pub fn check(&mut self) -> Option<(&str, u64)> {
         let now = Instant::now();
         // Disks that are nearly due are checked too, so that they share their wake-ups.
-        for disk in self.all.iter_mut().filter(|disk| disk.due <= now + SHORTEST_WAIT) {
+        for disk in self
+            .all
+            .iter_mut()
+            .filter(|disk| disk.due <= now + SHORTEST_WAIT)
+        {
             disk.due = now + LONGEST_WAIT;
-            let Ok(space) = sys::space(&disk.path) else { continue };
+            let Ok(space) = sys::space(&disk.path) else {
+                continue;
+            };
             let free = free_bytes(&space);
             if space.size == 0 {
                 continue;
@@ -128,7 +142,11 @@ impl Disks {
             if disk.gauge.is_filling(space.size, free, now, usage) {
                 return Some((&disk.name, free));
             }
-            let shortest = if free < disk.free { SHORTEST_WAIT } else { IDLE_WAIT };
+            let shortest = if free < disk.free {
+                SHORTEST_WAIT
+            } else {
+                IDLE_WAIT
+            };
             let safe = Duration::from_millis(free / 2 / BYTES_PER_MILLISECOND);
             disk.due = now + safe.clamp(shortest, LONGEST_WAIT);
             disk.free = free;
@@ -155,7 +173,10 @@ impl Gauge {
         usage: impl FnOnce() -> Usage,
     ) -> bool {
         let low = LOW.min(size / 2);
-        let read = || Reading { free, usage: usage() };
+        let read = || Reading {
+            free,
+            usage: usage(),
+        };
         match &mut self.0 {
             _ if free >= low => self.0 = None,
             Some(step) if free < step.start.free / STEP => {
@@ -164,7 +185,11 @@ impl Gauge {
                     end.has_written_since(step.start) && end.has_written_since(step.recent);
                 let is_last = step.follows_another && free < low / LAST_STEP;
                 let is_to_blame = has_written || is_last && end.was_busy_since(step.start);
-                *step = Step { start: end, recent: end, follows_another: true };
+                *step = Step {
+                    start: end,
+                    recent: end,
+                    follows_another: true,
+                };
                 return is_to_blame;
             }
             Some(step) if free <= step.start.free + step.start.free / STEP => {
@@ -175,7 +200,11 @@ impl Gauge {
             // The disk has just become low, or somebody has freed space on it.
             _ => {
                 let start = read();
-                self.0 = Some(Step { start, recent: start, follows_another: false });
+                self.0 = Some(Step {
+                    start,
+                    recent: start,
+                    follows_another: false,
+                });
             }
         }
         false
@@ -189,7 +218,10 @@ impl Reading {
     }
 
     fn was_busy_since(self, earlier: Self) -> bool {
-        let computed = self.usage.computed.saturating_sub(earlier.usage.computed + STIR);
+        let computed = self
+            .usage
+            .computed
+            .saturating_sub(earlier.usage.computed + STIR);
         computed > (self.usage.at - earlier.usage.at) / BUSY
     }
 }
@@ -197,14 +229,18 @@ impl Reading {
 impl Usage {
     fn read(own_io: Option<&File>) -> Self {
         let mut buffer = [0; 512];
-        let length = own_io.and_then(|file| file.read_at(&mut buffer, 0).ok()).unwrap_or_default();
+        let length = own_io
+            .and_then(|file| file.read_at(&mut buffer, 0).ok())
+            .unwrap_or_default();
         let mut usage = Self {
             at: Instant::now(),
             written: written(&String::from_utf8_lossy(&buffer[..length])),
             computed: Duration::ZERO,
         };
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Ok(pid) = entry.file_name().to_string_lossy().parse::<u32>() else { continue };
+            let Ok(pid) = entry.file_name().to_string_lossy().parse::<u32>() else {
+                continue;
+            };
             let read = |name| fs::read(entry.path().join(name)).unwrap_or_default();
             usage.computed += computed(&String::from_utf8_lossy(&read("stat")));
             if pid != std::process::id() {
@@ -217,16 +253,26 @@ impl Usage {
 
 /// The first counter misses mapped files, and the second the disks that are shared or in memory.
 fn written(io: &str) -> u64 {
-    let counter = |name| io.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
-    counter("wchar: ").max(counter("write_bytes: ")).unwrap_or_default()
+    let counter = |name| {
+        io.lines()
+            .find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok())
+    };
+    counter("wchar: ")
+        .max(counter("write_bytes: "))
+        .unwrap_or_default()
 }
 
 /// The time in user and kernel mode, of a process and of the children that it has reaped.
 fn computed(stat: &str) -> Duration {
     const FIELDS_BEFORE_TIMES: usize = 11;
     let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let times = after_name.split_whitespace().skip(FIELDS_BEFORE_TIMES).take(4);
-    times.map(|ticks| TICK * ticks.parse().unwrap_or_default()).sum()
+    let times = after_name
+        .split_whitespace()
+        .skip(FIELDS_BEFORE_TIMES)
+        .take(4);
+    times
+        .map(|ticks| TICK * ticks.parse().unwrap_or_default())
+        .sum()
 }
 
 #[cfg(test)]
@@ -286,8 +332,19 @@ mod tests {
 
     #[test]
     fn earlier_work_on_a_low_disk_is_not_blamed_when_another_fills_it() {
-        assert!(!blames_early_worker(&[(0, 1900), (1, 1700), (20, 1700), (21, 400), (22, 0)]));
-        assert!(!blames_early_worker(&[(0, 1900), (1, 1700), (20, 1700), (21, 0)]));
+        assert!(!blames_early_worker(&[
+            (0, 1900),
+            (1, 1700),
+            (20, 1700),
+            (21, 400),
+            (22, 0)
+        ]));
+        assert!(!blames_early_worker(&[
+            (0, 1900),
+            (1, 1700),
+            (20, 1700),
+            (21, 0)
+        ]));
         assert!(blames_early_worker(&[(0, 250), (1, 50)]));
     }
 
@@ -298,7 +355,12 @@ mod tests {
 
     #[test]
     fn inodes_count_as_space_where_a_disk_has_a_number_of_them() {
-        let space = |inodes, free_inodes| Space { size: 1000, free: 800, inodes, free_inodes };
+        let space = |inodes, free_inodes| Space {
+            size: 1000,
+            free: 800,
+            inodes,
+            free_inodes,
+        };
         assert_eq!(free_bytes(&space(100, 5)), 50);
         assert_eq!(free_bytes(&space(100, 99)), 800);
         assert_eq!(free_bytes(&space(0, 0)), 800);

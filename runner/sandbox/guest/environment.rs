@@ -50,5 +50,7 @@ pub fn print_exports() -> io::Result<()> {
 
 fn is_shell_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }

@@ -100,8 +100,11 @@ pub enum FileOp<'a> {
 
 /// A number that changes when any of a file's times or sizes does. It is odd, and never [`ABSENT`].
 pub fn stamp(facts: &[u64]) -> u64 {
-    let mix =
-        |hash: u64, fact: &u64| (hash ^ fact).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let mix = |hash: u64, fact: &u64| {
+        (hash ^ fact)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+    };
     facts.iter().fold(1, mix) >> 1 | 1
 }
 
@@ -119,9 +122,18 @@ impl<'a> FileOp<'a> {
             Self::Remove(path) => &[b"remove", path],
             Self::Settle => &[b"settle"],
             Self::List(path) => &[b"list", path],
-            Self::Put { path, mode, size, over } => {
-                &[b"put", path, &mode.to_be_bytes(), &size.to_be_bytes(), &over.to_be_bytes()]
-            }
+            Self::Put {
+                path,
+                mode,
+                size,
+                over,
+            } => &[
+                b"put",
+                path,
+                &mode.to_be_bytes(),
+                &size.to_be_bytes(),
+                &over.to_be_bytes(),
+            ],
             Self::Stamps => &[b"stamps"],
             Self::Discard { path, over } => &[b"discard", path, &over.to_be_bytes()],
             Self::Purge(path) => &[b"purge", path],
@@ -137,27 +149,41 @@ impl<'a> FileOp<'a> {
         Ok(match split_fields(bytes)?[..] {
             [b"lock", path] => Self::Lock(path),
             [b"read", path] => Self::Read(path),
-            [b"write", path, mode, size] => {
-                Self::Write { path, mode: number(mode)?, size: long(size)? }
-            }
+            [b"write", path, mode, size] => Self::Write {
+                path,
+                mode: number(mode)?,
+                size: long(size)?,
+            },
             [b"folder", path] => Self::Folder(path),
             [b"symlink", path, target] => Self::Symlink { path, target },
             [b"hardlink", path, target] => Self::HardLink { path, target },
             [b"remove", path] => Self::Remove(path),
             [b"settle"] => Self::Settle,
             [b"list", path] => Self::List(path),
-            [b"put", path, mode, size, over] => {
-                Self::Put { path, mode: number(mode)?, size: long(size)?, over: long(over)? }
-            }
+            [b"put", path, mode, size, over] => Self::Put {
+                path,
+                mode: number(mode)?,
+                size: long(size)?,
+                over: long(over)?,
+            },
             [b"stamps"] => Self::Stamps,
-            [b"discard", path, over] => Self::Discard { path, over: long(over)? },
+            [b"discard", path, over] => Self::Discard {
+                path,
+                over: long(over)?,
+            },
             [b"purge", path] => Self::Purge(path),
-            [b"putfolder", path, mode] => Self::PutFolder { path, mode: number(mode)? },
+            [b"putfolder", path, mode] => Self::PutFolder {
+                path,
+                mode: number(mode)?,
+            },
             _ => return Err(Malformed),
         })
     }
 }
 
 fn long(bytes: &[u8]) -> Result<u64, Malformed> {
-    bytes.try_into().map(u64::from_be_bytes).map_err(|_| Malformed)
+    bytes
+        .try_into()
+        .map(u64::from_be_bytes)
+        .map_err(|_| Malformed)
 }

@@ -32,7 +32,9 @@ pub fn serve() -> io::Result<()> {
             }
             FileOp::Folder(path) => at(path, |path| fs::create_dir_all(path))?,
             FileOp::Symlink { path, target } => {
-                at(path, |path| make_room(path).and_then(|()| symlink(as_path(target), path)))?;
+                at(path, |path| {
+                    make_room(path).and_then(|()| symlink(as_path(target), path))
+                })?;
             }
             FileOp::HardLink { path, target } => {
                 at(path, |path| {
@@ -42,7 +44,12 @@ pub fn serve() -> io::Result<()> {
             FileOp::Remove(path) => at(path, remove)?,
             FileOp::Settle => output.write_all(&[0; 8])?,
             FileOp::List(path) => at(path, |path| list(path, &mut output))?,
-            FileOp::Put { path, mode, size, over } => {
+            FileOp::Put {
+                path,
+                mode,
+                size,
+                over,
+            } => {
                 finish_writes();
                 let put = at(path, |path| copy::put(path, mode, size, over, &mut input))?;
                 stamps.extend(put.to_be_bytes());
@@ -100,7 +107,11 @@ fn list(path: &Path, output: &mut impl Write) -> io::Result<()> {
 
 fn read(path: &Path, output: &mut impl Write) -> io::Result<()> {
     // Without the flag, a named pipe left at the path would block for ever.
-    let file = match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path) {
+    let file = match OpenOptions::new()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open(path)
+    {
         Ok(file) if file.metadata()?.is_file() => file,
         Err(error) if copy::is_out_of_reach(&error) => {
             return output.write_all(&UNREADABLE.to_be_bytes());

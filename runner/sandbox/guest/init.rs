@@ -113,7 +113,10 @@ impl Init {
             }
             let (events, mut fds): (Vec<_>, Vec<_>) = self.interests().into_iter().unzip();
             let patience = silence.map(|limit| limit.saturating_sub(last_heard.elapsed()));
-            sys::wait(&mut fds, patience.into_iter().chain(self.disks.wait()).min())?;
+            sys::wait(
+                &mut fds,
+                patience.into_iter().chain(self.disks.wait()).min(),
+            )?;
             // Checked first, so that the host hears of a kill before all that follows from it.
             if let Some(limit) = self.kills.as_mut().and_then(Kills::check) {
                 Frame::Killed(limit).encode(0, &mut self.unsent);
@@ -181,7 +184,11 @@ impl Init {
         for (&id, stream) in &self.streams {
             let readable = stream.readable().filter(|_| has_room);
             all.extend(readable.map(|fd| (Event::Read(id), PollFd::new(fd, READABLE))));
-            all.extend(stream.writable().map(|fd| (Event::Write(id), PollFd::new(fd, WRITABLE))));
+            all.extend(
+                stream
+                    .writable()
+                    .map(|fd| (Event::Write(id), PollFd::new(fd, WRITABLE))),
+            );
         }
         // Past the limit, connections wait in the kernel's queue.
         if has_room && self.streams.len() < self.max_streams {
@@ -225,7 +232,10 @@ impl Init {
             _ => {
                 if matches!(frame, Frame::Close(_)) {
                     // A process that was stopped would never see its input end, and keep its locks.
-                    let pids = self.stream_of_pid.iter().filter(|(_, stream)| **stream == id);
+                    let pids = self
+                        .stream_of_pid
+                        .iter()
+                        .filter(|(_, stream)| **stream == id);
                     pids.for_each(|(pid, _)| sys::resume(*pid));
                 }
                 match self.streams.get_mut(&id) {
@@ -245,20 +255,26 @@ impl Init {
     fn spawn(&mut self, id: u32, spawn: &[u8]) -> io::Result<u32> {
         let spawn = Spawn::decode(spawn)?;
         let start = || process::start(&spawn);
-        let process = self.score.as_ref().map_or_else(start, |score| score.raised_for(start))?;
+        let process = self
+            .score
+            .as_ref()
+            .map_or_else(start, |score| score.raised_for(start))?;
         self.stream_of_pid.insert(process.pid, id);
-        self.streams.insert(id, Stream::new(id, process.stdout, process.stdin)?);
+        self.streams
+            .insert(id, Stream::new(id, process.stdout, process.stdin)?);
         let errors = stderr_of(id);
         if process.stderr.is_none() {
             Frame::Eof.encode(errors, &mut self.unsent);
         }
-        self.streams.insert(errors, Stream::new(errors, process.stderr, None)?);
+        self.streams
+            .insert(errors, Stream::new(errors, process.stderr, None)?);
         Ok(process.pid)
     }
 
     fn park(&mut self, id: u32) {
         self.listeners.clear();
-        self.streams.retain(|other, _| [id, stderr_of(id)].contains(other));
+        self.streams
+            .retain(|other, _| [id, stderr_of(id)].contains(other));
         self.streams.values_mut().for_each(Stream::park);
         self.stream_of_pid.retain(|_, stream| *stream == id);
         Frame::Park.encode(id, &mut self.unsent);

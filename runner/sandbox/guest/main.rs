@@ -40,7 +40,10 @@ fn main() -> ExitCode {
     let mut args = std::env::args_os();
     let called = PathBuf::from(args.next().unwrap_or_default());
     let args: Vec<_> = args.collect();
-    let words: Vec<_> = args.iter().map(|it| it.to_str().unwrap_or_default()).collect();
+    let words: Vec<_> = args
+        .iter()
+        .map(|it| it.to_str().unwrap_or_default())
+        .collect();
     let (error, code) = match (called.file_name().and_then(|it| it.to_str()), &words[..]) {
         (Some("guest"), ["missing", name]) => (tool::missing(name), NOT_FOUND),
         (Some("guest") | None, _) => match run(&words) {
@@ -69,7 +72,12 @@ fn run(args: &[&str]) -> io::Result<()> {
             init::run(input, output, Duration::from_millis(parse(grace)?), silence)
         }
         // A second link, inside a stream of the first. It is not pid 1, so it ends no machine.
-        ["serve"] => init::run(own(&io::stdin())?, own(&io::stdout())?, Duration::ZERO, None),
+        ["serve"] => init::run(
+            own(&io::stdin())?,
+            own(&io::stdout())?,
+            Duration::ZERO,
+            None,
+        ),
         ["files"] => files::serve(),
         ["save-environment"] => environment::save(),
         ["exports"] => environment::print_exports(),
@@ -83,7 +91,8 @@ fn run(args: &[&str]) -> io::Result<()> {
 }
 
 fn parse<T: std::str::FromStr>(word: &str) -> io::Result<T> {
-    word.parse().map_err(|_| io::Error::other(format!("bad argument {word}")))
+    word.parse()
+        .map_err(|_| io::Error::other(format!("bad argument {word}")))
 }
 
 /// The stream as a file, which bypasses the standard library's buffer.

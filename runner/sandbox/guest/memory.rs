@@ -12,7 +12,10 @@ const FIRST_TO_GO: &str = "1000";
 /// The files with a cgroup's limit and with its count of kills, under cgroup v2 and v1.
 const CGROUP_FILES: [(&str, &str); 2] = [
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.events"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.oom_control"),
+    (
+        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+        "/sys/fs/cgroup/memory/memory.oom_control",
+    ),
 ];
 /// Under cgroup v1, a number above this stands for no limit.
 const UNLIMITED: u64 = 1 << 60;
@@ -27,7 +30,10 @@ impl Score {
     /// Opens the score. Once tracing is forbidden, only root could.
     pub fn open() -> Option<Self> {
         let own = fs::read_to_string(SCORE).ok()?;
-        Some(Self { file: File::options().write(true).open(SCORE).ok()?, own })
+        Some(Self {
+            file: File::options().write(true).open(SCORE).ok()?,
+            own,
+        })
     }
 
     /// Runs `start`, whose process is then killed before the guest and before any of the host's.
@@ -51,10 +57,15 @@ pub struct Kills {
 impl Kills {
     /// `None` for a machine with no limit, whose cgroup may be the whole computer's.
     pub fn open() -> Option<Self> {
-        let (limit_file, events) =
-            CGROUP_FILES.into_iter().find(|(limit_file, _)| read_limit(limit_file).is_some())?;
+        let (limit_file, events) = CGROUP_FILES
+            .into_iter()
+            .find(|(limit_file, _)| read_limit(limit_file).is_some())?;
         let events = File::open(events).ok()?;
-        Some(Self { seen: count_kills(&events)?, events, limit_file })
+        Some(Self {
+            seen: count_kills(&events)?,
+            events,
+            limit_file,
+        })
     }
 
     /// Returns the machine's limit in MiB, if a process was killed since the last call.
@@ -66,12 +77,20 @@ impl Kills {
 }
 
 fn read_limit(path: &str) -> Option<u64> {
-    fs::read_to_string(path).ok()?.trim().parse().ok().filter(|limit| *limit < UNLIMITED)
+    fs::read_to_string(path)
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|limit| *limit < UNLIMITED)
 }
 
 fn count_kills(events: &File) -> Option<u64> {
     let mut buffer = [0; 512];
     let length = events.read_at(&mut buffer, 0).ok()?;
     let mut lines = str::from_utf8(&buffer[..length]).ok()?.lines();
-    lines.find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
+    lines
+        .find_map(|line| line.strip_prefix("oom_kill "))?
+        .parse()
+        .ok()
 }

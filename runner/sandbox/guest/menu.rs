@@ -8,7 +8,10 @@ pub const MENU: &str = "/run/acp-runner/tools/menu";
 /// which `PATH` lists the folders of the set's commands.
 pub const READY: &str = "/run/acp-runner/tools/ready";
 /// The shims that come before the machine's own commands, and those that come after.
-pub const SHIMS: [&str; 2] = ["/run/acp-runner/tools/bin", "/run/acp-runner/tools/fallback"];
+pub const SHIMS: [&str; 2] = [
+    "/run/acp-runner/tools/bin",
+    "/run/acp-runner/tools/fallback",
+];
 /// It is set for the agent's process, which is never given a project's tool in place of its own.
 pub const AGENT_VARIABLE: &str = "ACP_RUNNER_AGENT";
 /// Its name has a word that agents' filters look for, so its absence shows that one was at work.
@@ -54,7 +57,12 @@ impl Menu {
                 return Err(Malformed);
             };
             let (commands, env) = (texts(commands)?, texts(env)?);
-            Ok(Offer { key: text(key)?, folder: text(folder)?, commands, env })
+            Ok(Offer {
+                key: text(key)?,
+                folder: text(folder)?,
+                commands,
+                env,
+            })
         };
         let [port, agents_own, hints, offers] = split_fields(bytes)?[..] else {
             return Err(Malformed);
@@ -63,7 +71,10 @@ impl Menu {
             port: number(port)?,
             agents_own: texts(agents_own)?,
             hints: texts(hints)?,
-            offers: split_fields(offers)?.into_iter().map(offer).collect::<Result<_, _>>()?,
+            offers: split_fields(offers)?
+                .into_iter()
+                .map(offer)
+                .collect::<Result<_, _>>()?,
         })
     }
 }

@@ -29,8 +29,15 @@ impl Pace {
         if bytes == 0 {
             return false;
         }
-        let follows = self.last_write.replace(now).is_some_and(|last| now - last < GAP);
-        self.streak = if follows { self.streak.saturating_add(1) } else { 0 };
+        let follows = self
+            .last_write
+            .replace(now)
+            .is_some_and(|last| now - last < GAP);
+        self.streak = if follows {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
         self.streak >= FLOOD && bytes < SMALL
     }
 }
@@ -56,7 +63,11 @@ mod tests {
         let quick = Duration::from_micros(10);
         assert_eq!(pauses(200, quick, false), 100 - FLOOD as usize);
         assert_eq!(pauses(200, quick, true), 0, "questions and answers");
-        assert_eq!(pauses(200, Duration::from_millis(5), false), 0, "a model's own pace");
+        assert_eq!(
+            pauses(200, Duration::from_millis(5), false),
+            0,
+            "a model's own pace"
+        );
         assert_eq!(pauses(SMALL, quick, false), 0, "an upload");
         assert_eq!(pauses(0, quick, false), 0, "nothing to send");
     }

@@ -54,7 +54,10 @@ pub fn join(protocol: &str) -> io::Result<()> {
 pub fn listen(port: u16) -> io::Result<()> {
     let _listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
         .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?;
-    sys::wait(&mut [PollFd::new(&sys::watch_signals()?, READABLE)], Some(PROBE_LIFE))
+    sys::wait(
+        &mut [PollFd::new(&sys::watch_signals()?, READABLE)],
+        Some(PROBE_LIFE),
+    )
 }
 
 pub fn dial(address: IpAddr, port: u16) -> io::Result<()> {

@@ -35,7 +35,9 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
         .or_else(|| std::env::var("PATH").ok())
         .unwrap_or_else(|| DEFAULT_PATH.to_owned());
 
-    let path = [&spawn.path[..], &[rest_of_path], &spawn.fallback_path].concat().join(":");
+    let path = [&spawn.path[..], &[rest_of_path], &spawn.fallback_path]
+        .concat()
+        .join(":");
 
     let mut command = Command::new(program);
     command
@@ -47,12 +49,18 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
     sys::in_new_session(&mut command, spawn.terminal != 0);
 
     let terminal = if spawn.terminal == 0 {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         None
     } else {
         let (near, far) = sys::open_terminal()?;
         sys::resize(&near, spawn.terminal);
-        command.stdin(far.try_clone()?).stdout(far.try_clone()?).stderr(far);
+        command
+            .stdin(far.try_clone()?)
+            .stdout(far.try_clone()?)
+            .stderr(far);
         Some(OwnedFd::from(near))
     };
 
@@ -62,9 +70,12 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
     })?;
     let pid = child.id();
     Ok(match terminal {
-        Some(near) => {
-            Process { pid, stdin: Some(near.try_clone()?), stdout: Some(near), stderr: None }
-        }
+        Some(near) => Process {
+            pid,
+            stdin: Some(near.try_clone()?),
+            stdout: Some(near),
+            stderr: None,
+        },
         None => Process {
             pid,
             stdin: child.stdin.map(OwnedFd::from),

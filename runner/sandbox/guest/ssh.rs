@@ -48,20 +48,27 @@ fn refusal(reason: &str) -> io::Error {
 impl<'a> Call<'a> {
     /// Reads `[OPTION…] [USER@]HOST "PROGRAM PATH [OPERATION]"`. The port is SSH's, and is dropped.
     fn parse(args: &[&'a str]) -> Option<Self> {
-        let [.., destination, command] = args else { return None };
+        let [.., destination, command] = args else {
+            return None;
+        };
         let host = destination.rsplit('@').next()?;
         let mut words = command.split(' ');
         let program = words.next()?;
         let path = words.next()?.trim_matches('\'').trim_matches('/');
         let address = format!("https://{host}/{path}");
         let is_plain = |letter: char| letter.is_alphanumeric() || "/:.-_~+%@".contains(letter);
-        address.chars().all(is_plain).then_some(Self { program, address })
+        address
+            .chars()
+            .all(is_plain)
+            .then_some(Self { program, address })
     }
 }
 
 fn fetch(address: &str) -> io::Result<()> {
     if !env::var("GIT_PROTOCOL").is_ok_and(|protocol| protocol.contains("version=2")) {
-        return Err(refusal(&format!("this git is set to an old protocol; fetch {address}")));
+        return Err(refusal(&format!(
+            "this git is set to an old protocol; fetch {address}"
+        )));
     }
     let mut helper = Command::new("git")
         .args(["remote-https", address, address])
@@ -74,14 +81,18 @@ fn fetch(address: &str) -> io::Result<()> {
     let mut answer = String::new();
     responses.read_line(&mut answer)?;
     if answer == "fallback\n" {
-        return Err(refusal(&format!("the server has only an old protocol; fetch {address}")));
+        return Err(refusal(&format!(
+            "the server has only an old protocol; fetch {address}"
+        )));
     }
     thread::spawn(move || relay_requests(io::stdin().lock(), requests));
     relay_responses(responses, crate::own(&io::stdout())?)?;
     if helper.wait()?.success() {
         Ok(())
     } else {
-        Err(refusal(&format!("fetching {address} in its place has failed")))
+        Err(refusal(&format!(
+            "fetching {address} in its place has failed"
+        )))
     }
 }
 
@@ -129,11 +140,28 @@ mod tests {
     fn each_way_of_calling_ssh_names_the_same_repository() {
         let address = "https://forge.test/team/app.git";
         for args in [
-            &["-o", "SendEnv=GIT_PROTOCOL", "git@forge.test", "git-upload-pack 'team/app.git'"][..],
-            &["-p", "2222", "me@forge.test", "git-upload-pack '/team/app.git'"],
-            &["--", "forge.test", "git-lfs-authenticate team/app.git download"],
+            &[
+                "-o",
+                "SendEnv=GIT_PROTOCOL",
+                "git@forge.test",
+                "git-upload-pack 'team/app.git'",
+            ][..],
+            &[
+                "-p",
+                "2222",
+                "me@forge.test",
+                "git-upload-pack '/team/app.git'",
+            ],
+            &[
+                "--",
+                "forge.test",
+                "git-lfs-authenticate team/app.git download",
+            ],
         ] {
-            assert_eq!(Call::parse(args).map(|call| call.address).as_deref(), Some(address));
+            assert_eq!(
+                Call::parse(args).map(|call| call.address).as_deref(),
+                Some(address)
+            );
         }
         assert_eq!(Call::parse(&["forge.test", "git-upload-pack 'a\"b'"]), None);
         assert_eq!(Call::parse(&["forge.test"]), None);

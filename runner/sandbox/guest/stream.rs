@@ -29,7 +29,10 @@ pub fn would_block(error: &io::Error) -> bool {
 
 impl Stream {
     pub fn new(id: u32, source: Option<OwnedFd>, sink: Option<OwnedFd>) -> io::Result<Self> {
-        source.iter().chain(&sink).try_for_each(sys::set_nonblocking)?;
+        source
+            .iter()
+            .chain(&sink)
+            .try_for_each(sys::set_nonblocking)?;
         Ok(Self {
             id,
             source: source.map(File::from),
@@ -82,7 +85,9 @@ impl Stream {
     }
 
     pub fn read(&mut self, scratch: &mut [u8], out: &mut Vec<u8>) {
-        let Some(mut source) = self.readable() else { return };
+        let Some(mut source) = self.readable() else {
+            return;
+        };
         match source.read(&mut scratch[..self.credit.min(CHUNK)]) {
             Err(error) if would_block(&error) => {}
             // A terminal reports its last process leaving as an error.

@@ -27,8 +27,16 @@ const F_SETLEASE: c_int = 1024;
 const F_RDLCK: c_int = 0;
 const AT_FDCWD: c_long = -100;
 /// The two differ in their system calls' numbers.
-const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") { 316 } else { 276 };
-const SYS_FALLOCATE: u32 = if cfg!(target_arch = "x86_64") { 285 } else { 47 };
+const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") {
+    316
+} else {
+    276
+};
+const SYS_FALLOCATE: u32 = if cfg!(target_arch = "x86_64") {
+    285
+} else {
+    47
+};
 const F_GETFL: c_int = 3;
 const F_SETFL: c_int = 4;
 const WNOHANG: c_int = 1;
@@ -69,12 +77,20 @@ unsafe extern "C" {
 }
 
 fn check(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 impl PollFd {
     pub fn new(fd: &impl AsRawFd, events: c_short) -> Self {
-        Self { fd: fd.as_raw_fd(), events, revents: 0 }
+        Self {
+            fd: fd.as_raw_fd(),
+            events,
+            revents: 0,
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -111,7 +127,17 @@ pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
     let [from, to] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
     let (from, to, how) = (from?, to?, how as c_long);
     // SAFETY: both strings end in a zero, and outlive the call.
-    if unsafe { syscall(SYS_RENAMEAT2, AT_FDCWD, from.as_ptr(), AT_FDCWD, to.as_ptr(), how) } == 0 {
+    if unsafe {
+        syscall(
+            SYS_RENAMEAT2,
+            AT_FDCWD,
+            from.as_ptr(),
+            AT_FDCWD,
+            to.as_ptr(),
+            how,
+        )
+    } == 0
+    {
         return Ok(true);
     }
     let error = io::Error::last_os_error();
@@ -123,7 +149,12 @@ pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
 
 /// The kernel refuses a lease on a file that any process has open for writing.
 pub fn may_be_open_for_writing(path: &Path) -> bool {
-    let open = || OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path);
+    let open = || {
+        OpenOptions::new()
+            .read(true)
+            .custom_flags(O_NONBLOCK)
+            .open(path)
+    };
     path.symlink_metadata().is_ok_and(|about| about.is_file())
         && open().is_ok_and(|file| {
             // SAFETY: the command takes an integer only. The lease ends as the file closes.
@@ -163,7 +194,11 @@ pub fn raise_file_limit(wanted: usize) -> io::Result<usize> {
     check(getrlimit(RLIMIT_NOFILE, &mut limits))?;
     let [soft, hard] = limits;
     let raised = wanted.clamp(soft, hard);
-    Ok(if setrlimit(RLIMIT_NOFILE, &[raised, hard]) == 0 { raised } else { soft })
+    Ok(if setrlimit(RLIMIT_NOFILE, &[raised, hard]) == 0 {
+        raised
+    } else {
+        soft
+    })
 }
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -176,7 +211,11 @@ extern "C" fn on_signal(number: c_int) {
     // SAFETY: `write` may be called in a handler, and errno is put back for the interrupted code.
     unsafe {
         let errno = *__errno_location();
-        write(SIGNAL_PIPE.load(Ordering::Relaxed), [0u8].as_ptr().cast(), 1);
+        write(
+            SIGNAL_PIPE.load(Ordering::Relaxed),
+            [0u8].as_ptr().cast(),
+            1,
+        );
         *__errno_location() = errno;
     }
 }
@@ -273,7 +312,10 @@ pub fn refuse_large_reservations() -> io::Result<()> {
         Instruction(RETURN, 0, 0, FAIL_WITH | EOPNOTSUPP),
         Instruction(RETURN, 0, 0, ALLOW),
     ];
-    let filter = Filter(steps.len().try_into().map_err(io::Error::other)?, steps.as_ptr());
+    let filter = Filter(
+        steps.len().try_into().map_err(io::Error::other)?,
+        steps.as_ptr(),
+    );
     // SAFETY: the filter describes `steps`, and the kernel copies both.
     check(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter) }).map(drop)
 }
@@ -290,14 +332,22 @@ pub fn reap() -> Reaped {
     match unsafe { waitpid(-1, &raw mut status, WNOHANG) } {
         0 => Reaped::StillRunning,
         ..0 => Reaped::NoChildren,
-        pid => Reaped::Child { pid: pid.cast_unsigned(), status: status.cast_unsigned() },
+        pid => Reaped::Child {
+            pid: pid.cast_unsigned(),
+            status: status.cast_unsigned(),
+        },
     }
 }
 
 /// Opens a pseudo-terminal: the side that the guest keeps, then the process's.
 pub fn open_terminal() -> io::Result<(File, File)> {
-    let open =
-        |path: &str| OpenOptions::new().read(true).write(true).custom_flags(O_NOCTTY).open(path);
+    let open = |path: &str| {
+        OpenOptions::new()
+            .read(true)
+            .write(true)
+            .custom_flags(O_NOCTTY)
+            .open(path)
+    };
     let near = open("/dev/ptmx")?;
     let (unlock, mut number): (c_int, c_int) = (0, 0);
     // SAFETY: each request takes a pointer to one integer, which outlives the call.

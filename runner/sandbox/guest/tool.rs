@@ -18,7 +18,9 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
     let menu = Menu::decode(&fs::read(MENU)?)?;
     let path = env::var("PATH").unwrap_or_default();
     let machines_own = || {
-        let folders = path.split(':').filter(|it| !SHIMS.contains(it) && !it.starts_with(STORE));
+        let folders = path
+            .split(':')
+            .filter(|it| !SHIMS.contains(it) && !it.starts_with(STORE));
         // A virtual environment's Python may be a link to a shim.
         let mut programs = folders.map(|folder| Path::new(folder).join(name));
         programs.find(|it| it.is_file() && it.canonicalize().ok() != env::current_exe().ok())
@@ -33,15 +35,27 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
     let Some(variables) = ready(&menu, &offer.key)? else {
         let own = machines_own()
             .ok_or_else(|| io::Error::other(format!("acp-runner: {name} is not available")))?;
-        writeln!(io::stderr(), "acp-runner: running {} instead", own.display())?;
+        writeln!(
+            io::stderr(),
+            "acp-runner: running {} instead",
+            own.display()
+        )?;
         return Err(exec(Command::new(own).args(args)));
     };
 
-    let mut variables: Vec<_> =
-        variables.iter().chain(&offer.env).filter_map(|it| it.split_once('=')).collect();
-    let folders =
-        variables.extract_if(.., |(name, _)| *name == "PATH").last().unwrap_or_default().1;
-    let mut programs = folders.split(':').map(|folder| Path::new(folder).join(name));
+    let mut variables: Vec<_> = variables
+        .iter()
+        .chain(&offer.env)
+        .filter_map(|it| it.split_once('='))
+        .collect();
+    let folders = variables
+        .extract_if(.., |(name, _)| *name == "PATH")
+        .last()
+        .unwrap_or_default()
+        .1;
+    let mut programs = folders
+        .split(':')
+        .map(|folder| Path::new(folder).join(name));
     let program = programs.find(|it| it.is_file()).ok_or_else(|| {
         io::Error::other(format!("acp-runner: {} has no command {name}", offer.key))
     })?;
@@ -66,7 +80,11 @@ fn exec(command: &mut Command) -> io::Error {
 /// Lists the variables that another version of the command has set, and this one may refuse.
 fn of_other_versions<'a>(menu: &'a Menu, chosen: &Offer, command: &str) -> Vec<&'a str> {
     let has_command = |offer: &&Offer| offer.commands.iter().any(|own| own == command);
-    let entries = menu.offers.iter().filter(has_command).flat_map(|offer| &offer.env);
+    let entries = menu
+        .offers
+        .iter()
+        .filter(has_command)
+        .flat_map(|offer| &offer.env);
     entries
         .filter(|entry| !chosen.env.contains(entry))
         .filter_map(|entry| entry.split_once('='))
@@ -77,7 +95,10 @@ fn of_other_versions<'a>(menu: &'a Menu, chosen: &Offer, command: &str) -> Vec<&
 
 /// Whether this is the agent's own process, or is to run one of the agent's scripts.
 fn is_for_agent(menu: &Menu, args: &[OsString]) -> bool {
-    let script = args.iter().find(|it| !it.as_encoded_bytes().starts_with(b"-")).map(PathBuf::from);
+    let script = args
+        .iter()
+        .find(|it| !it.as_encoded_bytes().starts_with(b"-"))
+        .map(PathBuf::from);
     script.is_some_and(|script| menu.agents_own.iter().any(|own| script.starts_with(own)))
         || env::var_os(AGENT_VARIABLE).is_some() && parent_id() == 1 && sys::leads_session()
 }
@@ -86,10 +107,16 @@ fn is_for_agent(menu: &Menu, args: &[OsString]) -> bool {
 /// started it.
 fn choose<'a>(menu: &'a Menu, name: &str, path: &str) -> Option<&'a Offer> {
     let here = env::current_dir().unwrap_or_default();
-    let offers = || menu.offers.iter().filter(|it| it.commands.iter().any(|it| it == name));
+    let offers = || {
+        menu.offers
+            .iter()
+            .filter(|it| it.commands.iter().any(|it| it == name))
+    };
     let around = offers().filter(|it| !it.folder.is_empty() && here.starts_with(&it.folder));
     let nearest = around.rev().max_by_key(|it| it.folder.len());
-    nearest.or_else(|| offers().find(|it| path.contains(&it.key))).or_else(|| offers().next())
+    nearest
+        .or_else(|| offers().find(|it| path.contains(&it.key)))
+        .or_else(|| offers().next())
 }
 
 /// The set's variables. `None` if it cannot be had, and the host has said why.
@@ -101,13 +128,22 @@ fn ready(menu: &Menu, key: &str) -> io::Result<Option<Vec<String>>> {
         writeln!(host, "{key}")?;
         shim::relay(host, io::stderr())?;
     }
-    Ok(fs::read(file).ok().map(|bytes| wire::texts(&bytes)).transpose()?)
+    Ok(fs::read(file)
+        .ok()
+        .map(|bytes| wire::texts(&bytes))
+        .transpose()?)
 }
 
 /// What bash says of a command that it cannot find.
 pub fn missing(name: &str) -> io::Error {
-    let menu = fs::read(MENU).ok().and_then(|bytes| Menu::decode(&bytes).ok()).unwrap_or_default();
-    let known = menu.hints.iter().find_map(|hint| hint.strip_prefix(name)?.strip_prefix('='));
+    let menu = fs::read(MENU)
+        .ok()
+        .and_then(|bytes| Menu::decode(&bytes).ok())
+        .unwrap_or_default();
+    let known = menu
+        .hints
+        .iter()
+        .find_map(|hint| hint.strip_prefix(name)?.strip_prefix('='));
     let tool = known.unwrap_or("PACKAGE");
     io::Error::other(format!(
         "bash: {name}: command not found\n\

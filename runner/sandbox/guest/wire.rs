@@ -191,7 +191,10 @@ pub fn texts(fields: &[u8]) -> Result<Vec<String>, Malformed> {
 }
 
 pub fn number(bytes: &[u8]) -> Result<u32, Malformed> {
-    bytes.try_into().map(u32::from_be_bytes).map_err(|_| Malformed)
+    bytes
+        .try_into()
+        .map(u32::from_be_bytes)
+        .map_err(|_| Malformed)
 }
 
 pub fn push_field(out: &mut Vec<u8>, field: &[u8]) {
@@ -211,7 +214,9 @@ pub fn split_fields(mut bytes: &[u8]) -> Result<Vec<&[u8]>, Malformed> {
     let mut fields = Vec::new();
     while !bytes.is_empty() {
         let (size, rest) = bytes.split_at_checked(4).ok_or(Malformed)?;
-        let (field, rest) = rest.split_at_checked(number(size)? as usize).ok_or(Malformed)?;
+        let (field, rest) = rest
+            .split_at_checked(number(size)? as usize)
+            .ok_or(Malformed)?;
         fields.push(field);
         bytes = rest;
     }

@@ -82,19 +82,39 @@ impl Putter {
         size: u64,
         over: u64,
     ) -> io::Result<&mut dyn Write> {
-        self.out.write_all(&FileOp::Put { path: bytes(path), mode, size, over }.encode())?;
+        self.out.write_all(
+            &FileOp::Put {
+                path: bytes(path),
+                mode,
+                size,
+                over,
+            }
+            .encode(),
+        )?;
         self.count += 1;
         Ok(&mut self.out)
     }
 
     pub fn put_folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
-        self.out.write_all(&FileOp::PutFolder { path: bytes(path), mode }.encode())
+        self.out.write_all(
+            &FileOp::PutFolder {
+                path: bytes(path),
+                mode,
+            }
+            .encode(),
+        )
     }
 
     /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
     pub fn discard_if(&mut self, path: &Path, stamp: u64) -> io::Result<()> {
         self.count += 1;
-        self.out.write_all(&FileOp::Discard { path: bytes(path), over: condition(stamp) }.encode())
+        self.out.write_all(
+            &FileOp::Discard {
+                path: bytes(path),
+                over: condition(stamp),
+            }
+            .encode(),
+        )
     }
 }
 
@@ -123,7 +143,10 @@ fn bytes(path: &Path) -> &[u8] {
 
 impl Files {
     pub(super) fn new(process: Process) -> Self {
-        Self { process, has_deadline: true }
+        Self {
+            process,
+            has_deadline: true,
+        }
     }
 
     /// Makes all that follows wait for a lock on `path`, held until this is dropped. Another
@@ -158,7 +181,8 @@ impl Files {
     }
 
     pub async fn write(&mut self, path: &Path, mode: u32, content: &[u8]) -> io::Result<()> {
-        self.write_from(path, mode, content.len() as u64, content).await
+        self.write_from(path, mode, content.len() as u64, content)
+            .await
     }
 
     pub async fn write_from(
@@ -168,12 +192,20 @@ impl Files {
         size: u64,
         content: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
-        self.send(FileOp::Write { path: bytes(path), mode, size }).await?;
+        self.send(FileOp::Write {
+            path: bytes(path),
+            mode,
+            size,
+        })
+        .await?;
         let mut content = tokio::io::BufReader::with_capacity(CHUNK, content.take(size));
         // The source may be a download, whose pauses are not the helper's silence.
         match tokio::io::copy_buf(&mut content, &mut self.stdio()).await {
             Ok(copied) if copied == size => Ok(()),
-            Ok(_) => Err(io::Error::other(format!("the source of {} ended early", path.display()))),
+            Ok(_) => Err(io::Error::other(format!(
+                "the source of {} ended early",
+                path.display()
+            ))),
             Err(error) => Err(self.explain(error).await),
         }
     }
@@ -183,11 +215,19 @@ impl Files {
     }
 
     pub async fn symlink(&mut self, path: &Path, target: &Path) -> io::Result<()> {
-        self.send(FileOp::Symlink { path: bytes(path), target: bytes(target) }).await
+        self.send(FileOp::Symlink {
+            path: bytes(path),
+            target: bytes(target),
+        })
+        .await
     }
 
     pub async fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
-        self.send(FileOp::HardLink { path: bytes(path), target: bytes(target) }).await
+        self.send(FileOp::HardLink {
+            path: bytes(path),
+            target: bytes(target),
+        })
+        .await
     }
 
     pub async fn remove(&mut self, path: &Path) -> io::Result<()> {
@@ -201,7 +241,11 @@ impl Files {
 
     /// Removes a file or a link, and the folders that this leaves empty.
     pub async fn discard(&mut self, path: &Path) -> io::Result<()> {
-        self.send(FileOp::Discard { path: bytes(path), over: ANYTHING }).await
+        self.send(FileOp::Discard {
+            path: bytes(path),
+            over: ANYTHING,
+        })
+        .await
     }
 
     /// Removes the half-written files that a killed helper has left in these folders. Nobody else
@@ -210,7 +254,8 @@ impl Files {
         for (folder, entries) in folders.iter().zip(self.list(folders).await?) {
             for entry in entries.unwrap_or_default() {
                 if is_partial(&entry.name) {
-                    self.discard(&folder.join(OsStr::from_bytes(&entry.name))).await?;
+                    self.discard(&folder.join(OsStr::from_bytes(&entry.name)))
+                        .await?;
                 }
             }
         }
@@ -221,13 +266,21 @@ impl Files {
     /// cannot be read is `None`.
     pub async fn list(&mut self, folders: &[PathBuf]) -> io::Result<Vec<Option<Vec<Listed>>>> {
         let mut all = Vec::new();
-        let sizes = self.ask_all(folders, |path| FileOp::List(path), MAX_LISTING, &mut all).await?;
+        let sizes = self
+            .ask_all(folders, |path| FileOp::List(path), MAX_LISTING, &mut all)
+            .await?;
         let mut rest = &all[..];
         let listings = sizes.into_iter().map(|answer| {
-            let Answer::Size(size) = answer else { return Ok(None) };
+            let Answer::Size(size) = answer else {
+                return Ok(None);
+            };
             let size = usize::try_from(size).map_err(|_| Malformed)?;
             let fields = split_fields(rest.split_off(..size).ok_or(Malformed)?)?;
-            fields.chunks(3).map(Listed::decode).collect::<Result<_, _>>().map(Some)
+            fields
+                .chunks(3)
+                .map(Listed::decode)
+                .collect::<Result<_, _>>()
+                .map(Some)
         });
         listings
             .collect::<Result<_, _>>()
@@ -241,7 +294,8 @@ impl Files {
         limit: u64,
         out: &mut (dyn Write + Send),
     ) -> io::Result<Vec<Answer>> {
-        self.ask_all(paths, |path| FileOp::Read(path), limit, out).await
+        self.ask_all(paths, |path| FileOp::Read(path), limit, out)
+            .await
     }
 
     async fn ask_all(
@@ -251,13 +305,20 @@ impl Files {
         limit: u64,
         out: &mut (dyn Write + Send),
     ) -> io::Result<Vec<Answer>> {
-        let requests: Vec<_> = paths.iter().flat_map(|path| op(bytes(path)).encode()).collect();
+        let requests: Vec<_> = paths
+            .iter()
+            .flat_map(|path| op(bytes(path)).encode())
+            .collect();
         let (mut writer, mut reader) = (self.stdio(), self.stdio());
         let receive = async {
             let (mut sizes, mut room, mut buffer) = (Vec::new(), limit, vec![0; CHUNK]);
             for _ in paths {
                 let answer = Answer::of(reader.read_u64().await?);
-                let size = if let Answer::Size(size) = answer { size } else { 0 };
+                let size = if let Answer::Size(size) = answer {
+                    size
+                } else {
+                    0
+                };
                 let too_much =
                     || io::Error::other(format!("that is more than {} MiB", limit >> 20));
                 room = room.checked_sub(size).ok_or_else(too_much)?;
@@ -294,8 +355,17 @@ impl Files {
             .await?;
             let mut stamps = vec![0; count * 8];
             answers.read_exact(&mut stamps).await?;
-            let stamps = stamps.as_chunks().0.iter().map(|stamp| u64::from_be_bytes(*stamp));
-            Ok((sent, stamps.map(|stamp| (stamp != ABSENT).then_some(stamp)).collect()))
+            let stamps = stamps
+                .as_chunks()
+                .0
+                .iter()
+                .map(|stamp| u64::from_be_bytes(*stamp));
+            Ok((
+                sent,
+                stamps
+                    .map(|stamp| (stamp != ABSENT).then_some(stamp))
+                    .collect(),
+            ))
         };
         self.watch(put).await
     }
@@ -319,7 +389,11 @@ impl Files {
 
     async fn watch<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let (stdio, work) = (&self.process.stdio, std::pin::pin!(work));
-        match if self.has_deadline { stdio.unless_silent(work).await } else { work.await } {
+        match if self.has_deadline {
+            stdio.unless_silent(work).await
+        } else {
+            work.await
+        } {
             Err(error) => Err(self.explain(error).await),
             done => done,
         }
@@ -327,7 +401,10 @@ impl Files {
 
     /// A helper that has gone said why on its stderr.
     async fn explain(&self, error: io::Error) -> io::Error {
-        if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof) {
+        if !matches!(
+            error.kind(),
+            io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof
+        ) {
             return error;
         }
         let _ = self.stdio().shutdown().await;
@@ -351,10 +428,19 @@ impl Answer {
 
 impl Listed {
     fn decode(fields: &[&[u8]]) -> Result<Self, Malformed> {
-        let [name, numbers, target] = *fields else { return Err(Malformed) };
+        let [name, numbers, target] = *fields else {
+            return Err(Malformed);
+        };
         let numbers: [_; 4] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
         let [mode, size, stamp, exact_stamp] = numbers.map(u64::from_be_bytes);
         let (name, target, mode) = (name.to_vec(), target.to_vec(), mode.try_into());
-        Ok(Self { name, mode: mode.map_err(|_| Malformed)?, size, stamp, exact_stamp, target })
+        Ok(Self {
+            name,
+            mode: mode.map_err(|_| Malformed)?,
+            size,
+            stamp,
+            exact_stamp,
+            target,
+        })
     }
 }

@@ -14,7 +14,9 @@ pub fn check(bytes: &[u8], piece: usize) -> usize {
     let (mut waiting, mut taken) = (Vec::new(), 0);
     for piece in bytes.chunks(piece) {
         waiting.extend_from_slice(piece);
-        let Ok(used) = board.deliver(&waiting) else { break };
+        let Ok(used) = board.deliver(&waiting) else {
+            break;
+        };
         waiting.drain(..used);
         taken += used;
         assert!(waiting.len() < MAX_PAYLOAD + 9);

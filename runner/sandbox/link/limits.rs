@@ -36,8 +36,14 @@ impl Reports {
     pub fn hear_of_kill(&self, limit_in_mib: u32) {
         let now = Instant::now();
         let mut last_kill = lock(&self.last_kill);
-        let told_at = last_kill.map(|kill| kill.told_at).filter(|at| now - *at < ONE_EVENT);
-        *last_kill = Some(Kill { at: now, told_at: told_at.unwrap_or(now), limit_in_mib });
+        let told_at = last_kill
+            .map(|kill| kill.told_at)
+            .filter(|at| now - *at < ONE_EVENT);
+        *last_kill = Some(Kill {
+            at: now,
+            told_at: told_at.unwrap_or(now),
+            limit_in_mib,
+        });
         drop(last_kill);
         if told_at.is_some() {
             return;
@@ -55,8 +61,12 @@ impl Reports {
 
     /// Returns the reason why the link ends.
     pub fn hear_of_filling(&self, report: &[u8]) -> Result<String, Malformed> {
-        let [name, free] = wire::split_fields(report)?[..] else { return Err(Malformed) };
-        let name = text::one_line(&String::from_utf8_lossy(&name[..name.len().min(REASON_LIMIT)]));
+        let [name, free] = wire::split_fields(report)?[..] else {
+            return Err(Malformed);
+        };
+        let name = text::one_line(&String::from_utf8_lossy(
+            &name[..name.len().min(REASON_LIMIT)],
+        ));
         let free = size(wire::number(free)?);
         self.was_filling.store(true, Ordering::Relaxed);
         Ok(format!(
@@ -70,7 +80,8 @@ impl Link {
     /// Has the guest end the machine before it fills one of these disks, each a path and a name.
     pub fn guard_disks(&self, disks: &[[String; 2]]) {
         if !disks.is_empty() {
-            self.board.send(0, Frame::Guard(&wire::join_fields(disks.as_flattened())));
+            self.board
+                .send(0, Frame::Guard(&wire::join_fields(disks.as_flattened())));
         }
     }
 

@@ -53,8 +53,16 @@ pub struct Link {
 
 /// The arguments of pid 1. Over a network, a link can die with neither end being told.
 pub fn guest_arguments(role: &str, grace: Duration, is_remote: bool) -> Vec<String> {
-    let silence = if is_remote { pump::SILENCE } else { Duration::ZERO };
-    vec![role.to_owned(), grace.as_millis().to_string(), silence.as_millis().to_string()]
+    let silence = if is_remote {
+        pump::SILENCE
+    } else {
+        Duration::ZERO
+    };
+    vec![
+        role.to_owned(),
+        grace.as_millis().to_string(),
+        silence.as_millis().to_string(),
+    ]
 }
 
 impl Link {
@@ -64,12 +72,17 @@ impl Link {
 
     fn over(board: Arc<Switchboard>, transport: Transport, is_remote: bool) -> Self {
         let pumps = Pumps::start(&board, transport, is_remote);
-        Self { board, pumps: Arc::new(Mutex::new(Some(pumps))) }
+        Self {
+            board,
+            pumps: Arc::new(Mutex::new(Some(pumps))),
+        }
     }
 
     /// Ends this link, and leaves the machine with one process that [`Link::adopt`] can take over.
     pub async fn park(&self, process: &Process) -> io::Result<(Transport, u32)> {
-        let pumps = lock(&self.pumps).take().ok_or(io::ErrorKind::NotConnected)?;
+        let pumps = lock(&self.pumps)
+            .take()
+            .ok_or(io::ErrorKind::NotConnected)?;
         self.board.park(process.stdio.id());
         Ok((pumps.transport().await?, process.stdio.id()))
     }
@@ -77,21 +90,33 @@ impl Link {
     pub fn adopt(transport: Transport, stream: u32, is_remote: bool) -> (Self, Process) {
         let board = Arc::<Switchboard>::default();
         let [stdio, stderr] = board.adopt(stream).map(|id| Stream::new(id, board.clone()));
-        (Self::over(board, transport, is_remote), Process::new(stdio, stderr))
+        (
+            Self::over(board, transport, is_remote),
+            Process::new(stdio, stderr),
+        )
     }
 
     pub async fn spawn(&self, spawn: &Spawn) -> io::Result<Process> {
         let request = spawn.encode();
         if request.len() > wire::MAX_PAYLOAD {
-            return Err(io::Error::other("its arguments and environment are larger than 1 MiB"));
+            return Err(io::Error::other(
+                "its arguments and environment are larger than 1 MiB",
+            ));
         }
         // The guest expects the two ids to be neighbours.
         let [stdio, stderr] = Stream::open(&self.board)?;
-        stdio.request(Frame::Spawn(&request)).await.map_err(|error| {
-            // The wire carries only a reason, and this is the one that callers act on.
-            let is_missing = error.to_string() == wire::NO_SUCH_COMMAND;
-            if is_missing { io::Error::new(io::ErrorKind::NotFound, error) } else { error }
-        })?;
+        stdio
+            .request(Frame::Spawn(&request))
+            .await
+            .map_err(|error| {
+                // The wire carries only a reason, and this is the one that callers act on.
+                let is_missing = error.to_string() == wire::NO_SUCH_COMMAND;
+                if is_missing {
+                    io::Error::new(io::ErrorKind::NotFound, error)
+                } else {
+                    error
+                }
+            })?;
         Ok(Process::new(stdio, stderr))
     }
 
@@ -115,8 +140,11 @@ impl Link {
     }
 
     pub async fn files(&self) -> io::Result<Files> {
-        let spawn =
-            Spawn { argv: vec![GUEST.into(), "files".into()], cwd: "/".into(), ..Spawn::default() };
+        let spawn = Spawn {
+            argv: vec![GUEST.into(), "files".into()],
+            cwd: "/".into(),
+            ..Spawn::default()
+        };
         Ok(Files::new(self.spawn(&spawn).await?))
     }
 

@@ -38,7 +38,11 @@ pub fn terminal_size(rows: u16, columns: u16) -> u32 {
 
 impl Process {
     pub(super) fn new(stdio: Stream, stderr: Stream) -> Self {
-        Self { exit: Exit(stdio.clone()), stdio, stderr }
+        Self {
+            exit: Exit(stdio.clone()),
+            stdio,
+            stderr,
+        }
     }
 
     pub fn resize(&self, size: u32) {
@@ -50,13 +54,20 @@ impl Process {
         self.stdio.shutdown().await?;
         let (stdout, stderr, status) =
             tokio::try_join!(collect(self.stdio), collect(self.stderr), self.exit.wait())?;
-        Ok(Output { status, stdout, stderr })
+        Ok(Output {
+            status,
+            stdout,
+            stderr,
+        })
     }
 }
 
 pub(super) async fn collect(mut stream: Stream) -> io::Result<String> {
     let mut kept = Vec::new();
-    (&mut stream).take(OUTPUT_LIMIT).read_to_end(&mut kept).await?;
+    (&mut stream)
+        .take(OUTPUT_LIMIT)
+        .read_to_end(&mut kept)
+        .await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
     Ok(String::from_utf8_lossy(&kept).into())
 }
@@ -67,7 +78,11 @@ impl Output {
         if self.status == Status::Code(0) {
             return Ok(self.stdout);
         }
-        Err(io::Error::other(format!("it {}: {}", self.status, self.stderr.trim())))
+        Err(io::Error::other(format!(
+            "it {}: {}",
+            self.status,
+            self.stderr.trim()
+        )))
     }
 }
 

@@ -28,7 +28,10 @@ impl Transport {
         from_guest: impl AsyncRead + Send + 'static,
         to_guest: impl AsyncWrite + Send + 'static,
     ) -> Self {
-        Self { from_guest: Box::pin(from_guest), to_guest: Box::pin(to_guest) }
+        Self {
+            from_guest: Box::pin(from_guest),
+            to_guest: Box::pin(to_guest),
+        }
     }
 }
 
@@ -52,7 +55,10 @@ impl Pumps {
 
     pub async fn transport(self) -> io::Result<Transport> {
         let from_guest = self.receiver.await?.ok_or(io::ErrorKind::NotConnected)?;
-        Ok(Transport { from_guest, to_guest: self.sender.await? })
+        Ok(Transport {
+            from_guest,
+            to_guest: self.sender.await?,
+        })
     }
 }
 
@@ -73,8 +79,11 @@ async fn receive(
         board.has_room().await;
         buffer.reserve(2 * CHUNK);
         let read = from_guest.read_buf(&mut buffer);
-        let read =
-            if is_remote { tokio::time::timeout(SILENCE, read).await } else { Ok(read.await) };
+        let read = if is_remote {
+            tokio::time::timeout(SILENCE, read).await
+        } else {
+            Ok(read.await)
+        };
         match read {
             Ok(Ok(0)) => break "the machine was stopped from outside".to_owned(),
             Ok(Ok(_)) => {}

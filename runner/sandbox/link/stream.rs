@@ -65,7 +65,14 @@ impl Stream {
         &self,
         work: impl Future<Output = io::Result<T>>,
     ) -> io::Result<T> {
-        let heard = || self.0.board.state().lines.get(&self.0.id).map(|line| line.heard);
+        let heard = || {
+            self.0
+                .board
+                .state()
+                .lines
+                .get(&self.0.id)
+                .map(|line| line.heard)
+        };
         let silence = async {
             // Counting seconds one by one leaves out the time for which we were suspended.
             let (mut last, mut seconds) = (heard(), 0);
@@ -109,7 +116,10 @@ impl Stream {
         attempt: impl FnOnce(&mut Line) -> Option<T>,
     ) -> Poll<io::Result<T>> {
         let state = &mut *self.0.board.state();
-        let line = state.lines.get_mut(&self.0.id).expect("a line lasts as long as its handle");
+        let line = state
+            .lines
+            .get_mut(&self.0.id)
+            .expect("a line lasts as long as its handle");
         if let Some(value) = attempt(line) {
             return Poll::Ready(Ok(value));
         }

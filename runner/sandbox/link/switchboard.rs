@@ -83,7 +83,10 @@ impl Line {
     }
 
     pub fn wake(&mut self) {
-        self.wakers.iter_mut().filter_map(Option::take).for_each(Waker::wake);
+        self.wakers
+            .iter_mut()
+            .filter_map(Option::take)
+            .for_each(Waker::wake);
     }
 }
 
@@ -104,7 +107,9 @@ impl Switchboard {
     pub fn open<const N: usize>(&self) -> io::Result<[u32; N]> {
         let mut state = self.state();
         if state.lines.len() + N > 2 * MAX_STREAMS {
-            return Err(io::Error::other("the machine has too many open connections"));
+            return Err(io::Error::other(
+                "the machine has too many open connections",
+            ));
         }
         Ok(std::array::from_fn(|_| {
             state.opened = state.opened.wrapping_add(1);
@@ -160,7 +165,10 @@ impl Switchboard {
         if id % 2 == 1 || state.lines.contains_key(&id) {
             return Err(Malformed);
         }
-        let connections = state.lines.get(&listener).and_then(|line| line.connections.clone());
+        let connections = state
+            .lines
+            .get(&listener)
+            .and_then(|line| line.connections.clone());
         let connections = connections.filter(|_| state.lines.len() <= MAX_STREAMS);
         state.lines.insert(id, Line::default());
         drop(state);
@@ -177,8 +185,11 @@ impl Switchboard {
         state.ended.get_or_insert_with(|| reason.to_owned());
         state.lines.values_mut().for_each(Line::wake);
         // Closing a channel may drop the streams in it, which take this lock.
-        let listeners: Vec<_> =
-            state.lines.values_mut().filter_map(|line| line.connections.take()).collect();
+        let listeners: Vec<_> = state
+            .lines
+            .values_mut()
+            .filter_map(|line| line.connections.take())
+            .collect();
         drop(state);
         drop(listeners);
         self.has_unsent.notify_one();
@@ -203,7 +214,8 @@ impl Switchboard {
     }
 
     pub async fn has_room(&self) {
-        self.until(|state| (state.unsent.len() < UNSENT_LIMIT).then_some(())).await;
+        self.until(|state| (state.unsent.len() < UNSENT_LIMIT).then_some(()))
+            .await;
     }
 
     pub async fn ended(&self) -> String {

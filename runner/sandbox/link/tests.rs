@@ -25,7 +25,11 @@ fn any_frame(random: &mut fastrand::Rng) -> Vec<u8> {
         Frame::Eof,
         Frame::Broken,
     ];
-    let id = if random.bool() { random.u32(..8) } else { random.u32(..) };
+    let id = if random.bool() {
+        random.u32(..8)
+    } else {
+        random.u32(..)
+    };
     let mut bytes = encoded(id, frames[random.usize(..frames.len())]);
     if random.u8(..30) == 0 {
         let at = random.usize(..9);
@@ -42,7 +46,10 @@ fn any_bytes_from_a_machine_hold_bounded_memory_and_never_panic() {
         let bytes: Vec<_> = (0..40).map(|_| any_frame(&mut random)).collect();
         delivered += super::invariants::check(&bytes.concat(), random.usize(1..70_000));
     }
-    assert!(delivered > 10 << 20, "the inputs must get past the first frames");
+    assert!(
+        delivered > 10 << 20,
+        "the inputs must get past the first frames"
+    );
 }
 
 #[test]

@@ -16,11 +16,15 @@ impl Machine {
     pub async fn attach(&self, addresses: &mut [String]) -> Vec<String> {
         let (mut notices, mut room) = (Vec::new(), MAX_BYTES);
         for address in addresses {
-            let Some(mut url) = Url::parse(address).ok().filter(|url| url.scheme() == "file")
+            let Some(mut url) = Url::parse(address)
+                .ok()
+                .filter(|url| url.scheme() == "file")
             else {
                 continue;
             };
-            let Ok(path) = url.to_file_path() else { continue };
+            let Ok(path) = url.to_file_path() else {
+                continue;
+            };
             match self.put(&path, &mut room).await {
                 Ok(placed) => {
                     if let Some(placed) = placed.and_then(|path| Url::from_file_path(path).ok()) {
@@ -46,18 +50,33 @@ impl Machine {
 
     /// `None` if the machine has the file at its own path.
     async fn put(&self, path: &Path, room: &mut u64) -> io::Result<Option<PathBuf>> {
-        let (file, mut files) = (Attachment::at(path, &self.folders), self.link().files().await?);
+        let (file, mut files) = (
+            Attachment::at(path, &self.folders),
+            self.link().files().await?,
+        );
         let real = file.path();
         let name = real.file_name().unwrap_or_default();
         if self.hidden().any(|hidden| real.starts_with(hidden)) {
             return Err(io::Error::other("`machine.hide` hides it"));
         }
-        if self.folders.list.iter().any(|folder| real == Path::new(&folder.path)) {
+        if self
+            .folders
+            .list
+            .iter()
+            .any(|folder| real == Path::new(&folder.path))
+        {
             return Ok(None);
         } else if file.is_inside {
-            let beside =
-                files.list(&[real.parent().unwrap_or(&real).to_owned()]).await?.pop().flatten();
-            if beside.into_iter().flatten().any(|it| it.name == name.as_encoded_bytes()) {
+            let beside = files
+                .list(&[real.parent().unwrap_or(&real).to_owned()])
+                .await?
+                .pop()
+                .flatten();
+            if beside
+                .into_iter()
+                .flatten()
+                .any(|it| it.name == name.as_encoded_bytes())
+            {
                 return Ok(None);
             }
         }
@@ -65,7 +84,10 @@ impl Machine {
         let (bytes, left) =
             task::blocking(move || file.read(&mut left).map(|it| (it, left))).await?;
         *room = left;
-        let placed = Path::new(RUN).join("attachments").join(secret::random_hex::<4>()).join(name);
+        let placed = Path::new(RUN)
+            .join("attachments")
+            .join(secret::random_hex::<4>())
+            .join(name);
         files.write(&placed, 0o444, &bytes).await?;
         files.settle().await.map(|()| Some(placed))
     }

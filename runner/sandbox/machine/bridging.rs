@@ -59,20 +59,35 @@ impl Reach {
         };
         let mut registries = Registries::read(launcher.home(), known, folders.trusted);
         // A client is sent to the person's own registry only if that is open, or a question can open it.
-        let is_listed =
-            |host| allowed.iter().filter_map(AllowEntry::pattern).any(|it| it.matches(host));
-        let opened =
-            registries.0.iter().filter(|(_, own)| launcher.asks() || own.hosts().any(is_listed));
-        let opened: Vec<_> =
-            opened.map(|(ecosystem, _)| *ecosystem).chain(groups.clone()).collect();
-        registries.0.retain(|ecosystem, _| opened.contains(ecosystem));
+        let is_listed = |host| {
+            allowed
+                .iter()
+                .filter_map(AllowEntry::pattern)
+                .any(|it| it.matches(host))
+        };
+        let opened = registries
+            .0
+            .iter()
+            .filter(|(_, own)| launcher.asks() || own.hosts().any(is_listed));
+        let opened: Vec<_> = opened
+            .map(|(ecosystem, _)| *ecosystem)
+            .chain(groups.clone())
+            .collect();
+        registries
+            .0
+            .retain(|ecosystem, _| opened.contains(ecosystem));
         if !folders.trusted && !agent.expose_to_untrusted {
-            env.plain.iter_mut().for_each(|(name, value)| registries.hide_in(name, value));
+            env.plain
+                .iter_mut()
+                .for_each(|(name, value)| registries.hide_in(name, value));
         }
-        let own =
-            groups.iter().filter_map(|group| registries.0.get(group)).flat_map(Settings::hosts);
+        let own = groups
+            .iter()
+            .filter_map(|group| registries.0.get(group))
+            .flat_map(Settings::hosts);
         allowed.extend(
-            own.filter(|host| may_ask(host)).map(|host| AllowEntry::Downloads(host.clone().into())),
+            own.filter(|host| may_ask(host))
+                .map(|host| AllowEntry::Downloads(host.clone().into())),
         );
 
         let asks =
@@ -91,11 +106,21 @@ impl Reach {
 
     /// Changes with all that a machine's programs are told before they start.
     pub fn digest(&self) -> String {
-        let settings =
-            self.registries.0.values().map(|it| format!("{:?}{:?}", it.files, it.variables));
-        let forges =
-            self.allowed.iter().filter_map(AllowEntry::for_downloads).map(ToString::to_string);
-        digest::short(settings.chain(forges).chain([self.registries.authorities()]))
+        let settings = self
+            .registries
+            .0
+            .values()
+            .map(|it| format!("{:?}{:?}", it.files, it.variables));
+        let forges = self
+            .allowed
+            .iter()
+            .filter_map(AllowEntry::for_downloads)
+            .map(ToString::to_string);
+        digest::short(
+            settings
+                .chain(forges)
+                .chain([self.registries.authorities()]),
+        )
     }
 
     /// The proxy. `key` is that of the CA which a spare's programs trust already.
@@ -107,8 +132,12 @@ impl Reach {
     ) -> Result<Egress> {
         let (row, options) = (launcher.agent.row, &launcher.options);
         let dialer = Dialer::from_environment().trusting(self.registries.authorities());
-        let mut egress =
-            Egress::new(options.network, self.allowed.clone(), dialer, options.scripted_model);
+        let mut egress = Egress::new(
+            options.network,
+            self.allowed.clone(),
+            dialer,
+            options.scripted_model,
+        );
         let upstreams = self.brokered.hosts.iter().cloned().map(Into::into);
         egress.quiet = row.quiet_hosts.iter().cloned().chain(upstreams).collect();
         egress.quiet_paths.clone_from(&row.quiet_paths);
@@ -120,8 +149,13 @@ impl Reach {
         if !ecosystems.is_empty() {
             egress.groups = Some(Box::new(move |call| {
                 let (groups, ecosystems) = (groups.clone(), ecosystems.clone());
-                async move { groups.hold(&call, &ecosystems).await.then_some(Grant::Packages) }
-                    .boxed()
+                async move {
+                    groups
+                        .hold(&call, &ecosystems)
+                        .await
+                        .then_some(Grant::Packages)
+                }
+                .boxed()
             }));
         }
         if !Ecosystem::among(&self.allowed).is_empty() || (launcher.asks() && self.is_open_ended) {
@@ -130,8 +164,9 @@ impl Reach {
         if options.network != Network::None || !egress.broker.routes.is_empty() {
             let hosts = network::inspected_hosts(&egress);
             let authority = Authority::new((!self.is_open_ended).then_some(&hosts), key);
-            egress.authority =
-                Some(Arc::new(authority.context(|| "cannot make the machine's CA")?));
+            egress.authority = Some(Arc::new(
+                authority.context(|| "cannot make the machine's CA")?,
+            ));
         }
         Ok(egress)
     }

@@ -37,7 +37,9 @@ impl Copies {
             let store = CopyStore::new(engine, home, &agent.id, folder, folders.task.as_deref());
             let opening = Opening::begin(store, agent).await?;
             let copy = opening.locked.copy.clone();
-            copy.mounts(folders.is_read_only).into_iter().for_each(|mount| layout.add(mount));
+            copy.mounts(folders.is_read_only)
+                .into_iter()
+                .for_each(|mount| layout.add(mount));
             copies.all.push((copy.clone(), opening.left_out()));
             copies.locks.push(opening.locked.clone());
             if opening.needs_keeper() || folders.is_read_only {

@@ -36,7 +36,10 @@ impl Design<'_> {
         if machine.state != HOME {
             mounts.push(self.volume(Role::Home, folder, self.trust(), HOME));
         }
-        mounts.extend(self.scratch.map(|_| self.volume(Role::Scratch, "", "", SCRATCH)));
+        mounts.extend(
+            self.scratch
+                .map(|_| self.volume(Role::Scratch, "", "", SCRATCH)),
+        );
         mounts.extend(parts.iter().map(Built::mount));
         mounts.extend(layout.mounts.values().cloned());
         mounts.extend(self.private(layout));
@@ -57,7 +60,12 @@ impl Design<'_> {
 
     /// A volume for each path, such as `.venv`, that the machine does not share with the host.
     pub fn private(&self, layout: &Layout) -> Vec<Mount> {
-        let task: String = self.folders.task.iter().flat_map(|task| ["\0", task]).collect();
+        let task: String = self
+            .folders
+            .task
+            .iter()
+            .flat_map(|task| ["\0", task])
+            .collect();
         let volume = |path: &String| {
             let detail = format!("{}{path}{task}", self.trust());
             self.volume(Role::Private, self.folders.main(), &detail, path)
@@ -68,7 +76,11 @@ impl Design<'_> {
     /// What an untrusted machine left behind must not run once the folder is trusted.
     fn trust(&self) -> &'static str {
         // The word is part of the names of stored volumes.
-        if self.folders.trusted { "" } else { "unvouched" }
+        if self.folders.trusted {
+            ""
+        } else {
+            "unvouched"
+        }
     }
 
     fn volume(&self, role: Role, folder: &str, detail: &str, target: &str) -> Mount {
@@ -87,13 +99,21 @@ impl Design<'_> {
             && !self.existing.contains(&own);
         let name = if is_inherited { former } else { own };
         let labels = self.labels(self.scratch.map_or(role, |_| Role::Scratch), folder);
-        Mount::Volume { name, target: target.to_owned(), read_only: false, labels }
+        Mount::Volume {
+            name,
+            target: target.to_owned(),
+            read_only: false,
+            labels,
+        }
     }
 
     fn labels(&self, role: Role, folder: &str) -> std::collections::HashMap<String, String> {
         let mut labels = role.labels_for(&self.agent.id, self.owner_id(), folder);
-        let task =
-            self.folders.task.clone().filter(|_| matches!(role, Role::Agent | Role::Private));
+        let task = self
+            .folders
+            .task
+            .clone()
+            .filter(|_| matches!(role, Role::Agent | Role::Private));
         labels.extend(task.map(|task| (label::TASK.to_owned(), task)));
         labels
     }
@@ -108,14 +128,22 @@ impl Design<'_> {
 /// Only an agent's machine is guarded: the helpers that apply its work must run on any disk.
 fn writable_disks(mounts: &[Mount]) -> Vec<[String; 2]> {
     let of_mount = |mount: &Mount| match mount {
-        Mount::Bind { source, target, read_only: false } => {
-            Some([target.clone(), format!("the disk that holds {source}")])
-        }
-        Mount::Volume { target, read_only: false, .. } => {
-            Some([target.clone(), ENGINES_DISK.to_owned()])
-        }
+        Mount::Bind {
+            source,
+            target,
+            read_only: false,
+        } => Some([target.clone(), format!("the disk that holds {source}")]),
+        Mount::Volume {
+            target,
+            read_only: false,
+            ..
+        } => Some([target.clone(), ENGINES_DISK.to_owned()]),
         _ => None,
     };
     let own_layer = ["/".to_owned(), ENGINES_DISK.to_owned()];
-    mounts.iter().filter_map(of_mount).chain([own_layer]).collect()
+    mounts
+        .iter()
+        .filter_map(of_mount)
+        .chain([own_layer])
+        .collect()
 }

@@ -29,8 +29,15 @@ pub fn template(
     env.extend(OF_EVERY_MACHINE.map(|(name, value)| entry(name, value)));
     env.extend(made.map(|(name, value)| entry(&name, &value)));
     env.extend(of_record.iter().map(|(name, value)| entry(name, value)));
-    let path = parts.iter().map(|part| format!("{}/bin", part.root())).collect();
-    Spawn { env, path, ..Spawn::default() }
+    let path = parts
+        .iter()
+        .map(|part| format!("{}/bin", part.root()))
+        .collect();
+    Spawn {
+        env,
+        path,
+        ..Spawn::default()
+    }
 }
 
 fn entry(name: &str, value: &str) -> String {
@@ -57,5 +64,7 @@ pub async fn save(link: &Link, template: &Spawn, agent: &Agent) -> Result<()> {
     command.argv = vec![GUEST.into(), "save-environment".into()];
     command.cwd = "/".into();
     let saved = async { link.spawn(&command).await?.output().await?.checked() }.await;
-    saved.map(drop).context(|| "cannot save the machine's variables")
+    saved
+        .map(drop)
+        .context(|| "cannot save the machine's variables")
 }

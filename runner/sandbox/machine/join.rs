@@ -48,7 +48,10 @@ fn socket(home: &Home, machine: &str) -> PathBuf {
 /// Lets callers in until the task is dropped. `template` is what their commands start with.
 pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> task::Task {
     let (folder, path) = (folder(home), socket(home, machine));
-    let guest = Spawn { argv: vec![GUEST.into(), "serve".into()], ..template };
+    let guest = Spawn {
+        argv: vec![GUEST.into(), "serve".into()],
+        ..template
+    };
     let listener = disk::make_folder(&folder).and_then(|()| UnixListener::bind(&path));
     let socket = Socket(path);
     task::spawn(async move {
@@ -77,8 +80,11 @@ async fn carry(mut caller: UnixStream, link: Link, guest: Spawn) -> io::Result<(
 /// Removes the sockets of runners that were killed.
 fn sweep(folder: &Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let age =
-            entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        let age = entry
+            .metadata()
+            .and_then(|it| it.modified())
+            .ok()
+            .and_then(|it| it.elapsed().ok());
         if age.is_some_and(|age| age > SETTLED)
             && std::os::unix::net::UnixStream::connect(entry.path())
                 .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
@@ -96,7 +102,9 @@ pub async fn join(
     folder: &Path,
     task: Option<&Task>,
 ) -> Result<Link> {
-    let mut machines = engine.containers(&format!("{}={agent}", label::RECORD)).await?;
+    let mut machines = engine
+        .containers(&format!("{}={agent}", label::RECORD))
+        .await?;
     machines.retain(|machine| {
         let its = machine.label(label::FOLDER);
         !its.is_empty()
@@ -105,15 +113,29 @@ pub async fn join(
             && task.is_none_or(|task| task.name() == machine.task())
     });
     let depth = |folder: &str| std::cmp::Reverse(folder.len());
-    let Some(machine) = machines.iter().min_by_key(|it| (depth(it.label(label::FOLDER)), it.age))
+    let Some(machine) = machines
+        .iter()
+        .min_by_key(|it| (depth(it.label(label::FOLDER)), it.age))
     else {
-        return Err(Failure::new(format!("{agent} has no session in {}", folder.display()))
-            .with_hint("`acp-runner ps` lists the machines; without --join, a new one starts"));
+        return Err(
+            Failure::new(format!("{agent} has no session in {}", folder.display()))
+                .with_hint("`acp-runner ps` lists the machines; without --join, a new one starts"),
+        );
     };
     if machines.len() > 1 {
-        tracing::info!("joining {}, the newest of {} machines", machine.name, machines.len());
+        tracing::info!(
+            "joining {}, the newest of {} machines",
+            machine.name,
+            machines.len()
+        );
     }
-    let copy = CopyStore::new(engine, home, agent, machine.label(label::FOLDER), machine.task());
+    let copy = CopyStore::new(
+        engine,
+        home,
+        agent,
+        machine.label(label::FOLDER),
+        machine.task(),
+    );
     copy.glance().await?.inspect(|(log, _)| log.expect_shell());
     let knock = async {
         let mut socket = UnixStream::connect(socket(home, &machine.id)).await?;

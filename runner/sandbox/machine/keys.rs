@@ -32,7 +32,9 @@ pub struct Brokered {
 
 impl Brokered {
     pub fn routes(&mut self) -> impl Iterator<Item = &mut Route> {
-        self.inspected.iter_mut().chain(self.ports.values_mut().flatten())
+        self.inspected
+            .iter_mut()
+            .chain(self.ports.values_mut().flatten())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,7 +50,10 @@ impl Brokered {
     pub fn add_sign_in(&mut self, id: &str, sign_in: Arc<SignIn>, oauth: &OAuth) {
         let places = place(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
         let mut route = Route::new(Key::SignIn(sign_in), places.into_iter().collect());
-        route.origin = ["your sign-in".into(), format!("run `acp-runner login {id}`")];
+        route.origin = [
+            "your sign-in".into(),
+            format!("run `acp-runner login {id}`"),
+        ];
         self.inspected.push(route);
     }
 }
@@ -64,34 +69,54 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
             Some(name) => *port_of_variable.entry(name).or_insert(next_port),
             None => next_port,
         };
-        brokered.stale_settings.extend(usual.settings.iter().cloned());
-        let Some(key) = written.get(variable).filter(|key| !key.is_empty()) else { continue };
+        brokered
+            .stale_settings
+            .extend(usual.settings.iter().cloned());
+        let Some(key) = written.get(variable).filter(|key| !key.is_empty()) else {
+            continue;
+        };
         let broker = redirected(agent, usual, &written)?;
         let upstream = &broker.upstream;
         let is_public = upstream.0.scheme() == "https" && !upstream.is_loopback();
         let seen = if broker.follows_upstream {
-            broker.address.as_ref().and(Some(upstream)).filter(|_| is_public)
+            broker
+                .address
+                .as_ref()
+                .and(Some(upstream))
+                .filter(|_| is_public)
         } else {
             broker.address.as_ref()
         };
 
         let main = place(seen.unwrap_or(upstream), upstream, broker.paths.clone());
-        let mut places: Vec<_> =
-            main.map(|it| Place { open: broker.open.clone(), ..it }).into_iter().collect();
+        let mut places: Vec<_> = main
+            .map(|it| Place {
+                open: broker.open.clone(),
+                ..it
+            })
+            .into_iter()
+            .collect();
         // A gateway's key is nothing to the vendor's other hosts.
         let others = broker.also.iter().filter(|_| seen == Some(upstream));
-        let others = others.filter(|other| is_trusted || !other.trusted).map(|other| Place {
-            host: other.host.or_at(443),
-            addresses: None,
-            paths: other.paths.clone(),
-            open: Vec::new(),
-        });
+        let others = others
+            .filter(|other| is_trusted || !other.trusted)
+            .map(|other| Place {
+                host: other.host.or_at(443),
+                addresses: None,
+                paths: other.paths.clone(),
+                open: Vec::new(),
+            });
         places.extend(others);
         let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
         route.origin = agent.key_origin(variable);
-        let kind =
-            broker.prefixes.iter().find(|it| key.starts_with(*it)).or(broker.prefixes.first());
-        route.stand_in.insert_str(0, kind.map_or("", String::as_str));
+        let kind = broker
+            .prefixes
+            .iter()
+            .find(|it| key.starts_with(*it))
+            .or(broker.prefixes.first());
+        route
+            .stand_in
+            .insert_str(0, kind.map_or("", String::as_str));
         env.set(variable, route.stand_in.clone());
 
         let told = match seen {
@@ -100,11 +125,17 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
             None => Some(format!("http://127.0.0.1:{port}{}", upstream.0.path())),
         };
         match told {
-            Some(url) => brokered.settings.extend(tell(&broker, url.trim_end_matches('/'), env)),
+            Some(url) => brokered
+                .settings
+                .extend(tell(&broker, url.trim_end_matches('/'), env)),
             None => broker.url_env.iter().for_each(|name| env.unset(name)),
         }
-        let hosts = [&usual.upstream, upstream].into_iter().chain(&usual.address);
-        brokered.hosts.extend(hosts.filter_map(|address| Destination::of_url(&address.0)));
+        let hosts = [&usual.upstream, upstream]
+            .into_iter()
+            .chain(&usual.address);
+        brokered
+            .hosts
+            .extend(hosts.filter_map(|address| Destination::of_url(&address.0)));
         match seen {
             Some(_) => brokered.inspected.push(route),
             None => brokered.ports.entry(port).or_default().push(route),
@@ -114,16 +145,27 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
 }
 
 fn place(seen: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
-    let (host, addresses) =
-        (Destination::of_url(&seen.0)?.into(), [seen.0.clone(), upstream.0.clone()]);
-    Some(Place { host, addresses: Some(addresses), paths, open: Vec::new() })
+    let (host, addresses) = (
+        Destination::of_url(&seen.0)?.into(),
+        [seen.0.clone(), upstream.0.clone()],
+    );
+    Some(Place {
+        host,
+        addresses: Some(addresses),
+        paths,
+        open: Vec::new(),
+    })
 }
 
 /// Moves a key whose beginning shows that it belongs in another of the row's variables.
 fn sort_by_prefix(agent: &Agent, env: &mut Environment) {
-    let Some(first) = agent.key_variables.first() else { return };
+    let Some(first) = agent.key_variables.first() else {
+        return;
+    };
     for (prefix, variable) in &agent.row.key_prefixes {
-        let fits = env.get(first).is_some_and(|key| key.trim().starts_with(prefix));
+        let fits = env
+            .get(first)
+            .is_some_and(|key| key.trim().starts_with(prefix));
         if fits && env.get(variable).is_none() {
             let key = env.secret.remove(first);
             env.secret.extend(key.map(|key| (variable.clone(), key)));
@@ -142,14 +184,20 @@ fn tell(broker: &Broker, url: &str, env: &mut Environment) -> Vec<Setting> {
     let fill = |setting: &Setting| {
         // A parsed address holds nothing that JSON escapes.
         let values = setting.values.to_string().replace("{url}", url).parse();
-        Setting { target: setting.target.clone(), values: values.expect("the text was JSON") }
+        Setting {
+            target: setting.target.clone(),
+            values: values.expect("the text was JSON"),
+        }
     };
     broker.settings.iter().map(fill).collect()
 }
 
 /// The broker at the address that the record itself gives, if it gives one.
 fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broker> {
-    let given = broker.url_env.as_ref().and_then(|name| Some((name, env.get(name)?)));
+    let given = broker
+        .url_env
+        .as_ref()
+        .and_then(|name| Some((name, env.get(name)?)));
     let Some((name, address)) = given.filter(|(_, address)| !address.is_empty()) else {
         return Ok(broker.clone());
     };
@@ -168,10 +216,22 @@ fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broke
 
 /// What the person should know of the keys in their shell, as Markdown.
 pub fn notices(agent: &Agent, home: &Home) -> Vec<String> {
-    let strays = agent.stray_keys.iter().map(|stray| format!("{stray}; {}.", stray.hint()));
-    let is_signed_in_on_host =
-        || agent.row.login.files.keys().any(|file| home.user.join(file).exists());
-    let billed = agent.keys().next().filter(|_| agent.prefers_sign_in() && is_signed_in_on_host());
+    let strays = agent
+        .stray_keys
+        .iter()
+        .map(|stray| format!("{stray}; {}.", stray.hint()));
+    let is_signed_in_on_host = || {
+        agent
+            .row
+            .login
+            .files
+            .keys()
+            .any(|file| home.user.join(file).exists())
+    };
+    let billed = agent
+        .keys()
+        .next()
+        .filter(|_| agent.prefers_sign_in() && is_signed_in_on_host());
     let billed = billed.map(|key| {
         format!("{0} uses {key} from your shell, which is billed by use. `acp-runner login {0}` signs it in to your plan.", agent.id)
     });
@@ -186,7 +246,9 @@ pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &st
             !(agent.key_variables.contains(name) && agent.takes_from_environment(name))
         });
     }
-    let Some(variable) = env.secret.keys().next() else { return Ok(()) };
+    let Some(variable) = env.secret.keys().next() else {
+        return Ok(());
+    };
     let message = format!(
         "{variable} is a secret that no broker holds, and the folder that could read it is \
          not trusted"

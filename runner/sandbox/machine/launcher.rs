@@ -139,10 +139,17 @@ impl Launcher {
         if std::ptr::eq(agent, &raw const self.agent) {
             return self.clone();
         }
-        let ports = self.options.ports.clone().over(self.agent.ports_named_for(folder));
+        let ports = self
+            .options
+            .ports
+            .clone()
+            .over(self.agent.ports_named_for(folder));
         Arc::new(Self {
             agent: agent.clone(),
-            options: Options { ports, ..self.options.clone() },
+            options: Options {
+                ports,
+                ..self.options.clone()
+            },
             ..Self::clone(self)
         })
     }
@@ -155,12 +162,16 @@ impl Launcher {
     pub fn folders(&self, cwd: Option<&Path>, additional: &[PathBuf]) -> Result<Folders> {
         match cwd {
             Some(cwd) => self.scope.folders(cwd, additional),
-            None => self.scope.folders(&self.scope.default_folder()?, additional),
+            None => self
+                .scope
+                .folders(&self.scope.default_folder()?, additional),
         }
     }
 
     pub async fn engine(&self) -> Result<&Engine> {
-        self.engine.get_or_try_init(|| Engine::connect(self.home())).await
+        self.engine
+            .get_or_try_init(|| Engine::connect(self.home()))
+            .await
     }
 
     pub(super) fn connected(&self) -> Option<&Engine> {
@@ -180,7 +191,9 @@ impl Launcher {
     }
 
     pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
-        self.in_folders(&folders).start_or_claim(folders, purpose, None).await
+        self.in_folders(&folders)
+            .start_or_claim(folders, purpose, None)
+            .await
     }
 
     /// With `init_request`, a spare whose agent has been sent that `initialize` will do. The
@@ -192,12 +205,20 @@ impl Launcher {
         init_request: Option<&serde_json::Value>,
     ) -> Result<Machine> {
         let (launcher, at) = (self.clone(), folders.clone());
-        let (provisions, engine) =
-            tokio::join!(task::blocking(move || launcher.gather(&at, purpose)), self.engine());
+        let (provisions, engine) = tokio::join!(
+            task::blocking(move || launcher.gather(&at, purpose)),
+            self.engine()
+        );
         let (mut provisions, engine) = (provisions?, engine?);
         let claimed = match init_request.filter(|_| self.keeps(&folders)) {
             Some(init_request) => {
-                Box::pin(spare::claim(self, &folders, &provisions.digest, init_request)).await?
+                Box::pin(spare::claim(
+                    self,
+                    &folders,
+                    &provisions.digest,
+                    init_request,
+                ))
+                .await?
             }
             None => None,
         };
@@ -206,8 +227,10 @@ impl Launcher {
             self.open_copies(&folders, &mut provisions).await?;
             running
         } else {
-            let (running, swept) =
-                tokio::join!(Box::pin(self.start_anew(&folders, &mut provisions)), engine.sweep());
+            let (running, swept) = tokio::join!(
+                Box::pin(self.start_anew(&folders, &mut provisions)),
+                engine.sweep()
+            );
             if let Err(error) = swept {
                 tracing::debug!("{error}");
             }
@@ -243,8 +266,12 @@ impl Launcher {
             existing: &existing,
             scratch: self.options.scratch.as_deref(),
         };
-        let (launcher, at, mut layout, user) =
-            (self.clone(), folders.clone(), provisions.layout.clone(), engine.user());
+        let (launcher, at, mut layout, user) = (
+            self.clone(),
+            folders.clone(),
+            provisions.layout.clone(),
+            engine.user(),
+        );
         let ownership = Ownership::of(self.home(), &design.private(&layout), &existing);
         // A cluster always gets the upload.
         if ownership.is_settled() && engine.builder().is_some() {
@@ -257,11 +284,16 @@ impl Launcher {
         self.open_copies(folders, provisions).await?;
         // A cluster's image has its tools in it.
         if provisions.tools.is_some() && engine.builder().is_some() {
-            provisions.layout.add(toolchain::mount(engine.owner(), true));
+            provisions
+                .layout
+                .add(toolchain::mount(engine.owner(), true));
         }
         let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
         provisions.built = parts;
-        Ok(engine.start(&plan).await.inspect(|_| ownership.remember())?)
+        Ok(engine
+            .start(&plan)
+            .await
+            .inspect(|_| ownership.remember())?)
     }
 
     async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
@@ -314,7 +346,13 @@ impl Launcher {
             brokered.stale_settings.clear();
         }
         let user = self.options.seed_home.as_ref().unwrap_or(&home.user);
-        let seeds = Sources { agent, home, user, folders }.gather(&brokered)?;
+        let seeds = Sources {
+            agent,
+            home,
+            user,
+            folders,
+        }
+        .gather(&brokered)?;
         let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
         let tools = self.choose_tools(folders);
         let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
@@ -366,7 +404,13 @@ impl Launcher {
             return Ok(None);
         };
         let tokens = Tokens::load(&self.vault, &agent.id)?;
-        Ok(Some(Arc::new(SignIn::new(&agent.id, oauth, self.home(), &self.vault, tokens))))
+        Ok(Some(Arc::new(SignIn::new(
+            &agent.id,
+            oauth,
+            self.home(),
+            &self.vault,
+            tokens,
+        ))))
     }
 
     pub(super) fn parts(&self) -> Result<Vec<Part>> {
@@ -390,10 +434,16 @@ impl Launcher {
                     .map(|found| (found.len(), found.modified().ok()))
             )
         });
-        let described =
-            [env!("CARGO_PKG_VERSION").to_owned(), serde_json::json!(agent).to_string()];
+        let described = [
+            env!("CARGO_PKG_VERSION").to_owned(),
+            serde_json::json!(agent).to_string(),
+        ];
         Ok(digest::short(
-            parts.iter().map(|part| part.digest(Arch::X64)).chain(copies).chain(described),
+            parts
+                .iter()
+                .map(|part| part.digest(Arch::X64))
+                .chain(copies)
+                .chain(described),
         ))
     }
 }
@@ -406,7 +456,10 @@ pub async fn build(store: &part::Store, agent: &Agent, user: User) -> Result<(St
         None => part::base::require(store).await?,
     };
     // The image first: one that cannot be used should not cost a part's build.
-    let image = store.engine.prepare(&image, user, &[HOME, SCRATCH, RUN, &machine.state]).await?;
+    let image = store
+        .engine
+        .prepare(&image, user, &[HOME, SCRATCH, RUN, &machine.state])
+        .await?;
     let parts = match &machine.part {
         Some(part) => store.require(part).await?,
         None => Vec::new(),

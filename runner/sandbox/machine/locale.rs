@@ -51,7 +51,10 @@ impl Locale {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let named = |name| Some((name, in_utf8(&variable(name)?)?));
         let zone = variable("TZ").unwrap_or_else(|| "/etc/localtime".into());
-        Self { zone: zone_name(&zone), names: VARIABLES.into_iter().filter_map(named).collect() }
+        Self {
+            zone: zone_name(&zone),
+            names: VARIABLES.into_iter().filter_map(named).collect(),
+        }
     }
 
     /// An image that has no sources for a locale keeps the plain one.
@@ -63,11 +66,21 @@ impl Locale {
             return variables;
         }
         let names: BTreeSet<_> = self.names.values().cloned().collect();
-        let argv = ["sh", "-c", PROVIDE, &folder].map(str::to_owned).into_iter().chain(names);
-        let command = Spawn { argv: argv.collect(), cwd: "/".into(), ..Spawn::default() };
+        let argv = ["sh", "-c", PROVIDE, &folder]
+            .map(str::to_owned)
+            .into_iter()
+            .chain(names);
+        let command = Spawn {
+            argv: argv.collect(),
+            cwd: "/".into(),
+            ..Spawn::default()
+        };
         let output = async { link.spawn(&command).await?.output().await }.await;
         let provided = output.and_then(Output::checked).unwrap_or_default();
-        let names = self.names.iter().filter(|(_, name)| provided.lines().any(|it| it == *name));
+        let names = self
+            .names
+            .iter()
+            .filter(|(_, name)| provided.lines().any(|it| it == *name));
         variables.extend(names.map(|(variable, name)| ((*variable).into(), name.clone())));
         variables.extend((!provided.is_empty()).then_some(("LOCPATH".into(), folder)));
         variables
@@ -89,6 +102,16 @@ fn zone_name(zone: &str) -> Option<String> {
     }
     // Following every link would turn some names into those of another city.
     let target = path.read_link().unwrap_or_else(|_| path.to_owned());
-    let linked = target.to_str()?.split_once("zoneinfo/").map(|(_, name)| name.to_owned());
-    linked.or_else(|| Some(std::fs::read_to_string("/etc/timezone").ok()?.trim().to_owned()))
+    let linked = target
+        .to_str()?
+        .split_once("zoneinfo/")
+        .map(|(_, name)| name.to_owned());
+    linked.or_else(|| {
+        Some(
+            std::fs::read_to_string("/etc/timezone")
+                .ok()?
+                .trim()
+                .to_owned(),
+        )
+    })
 }

@@ -122,7 +122,11 @@ impl Machine {
         for (route, given) in reach.brokered.routes().zip(&endpoints.stand_ins) {
             route.stand_in.clone_from(given);
         }
-        endpoints.stand_ins = reach.brokered.routes().map(|it| it.stand_in.clone()).collect();
+        endpoints.stand_ins = reach
+            .brokered
+            .routes()
+            .map(|it| it.stand_in.clone())
+            .collect();
         let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
         let egress = match reach.egress(&launcher, &groups, endpoints.authority.as_deref()) {
             Ok(egress) => Arc::new(egress),
@@ -131,11 +135,19 @@ impl Machine {
         endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
 
         let mut authorities = network::take_authorities(&egress, &mut provisions.env);
-        authorities.extend(agent.machine.image.is_some().then(|| IMAGE_CA_BUNDLE.to_owned()));
+        authorities.extend(
+            agent
+                .machine
+                .image
+                .is_some()
+                .then(|| IMAGE_CA_BUNDLE.to_owned()),
+        );
         let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
         let bridge = Box::pin(async {
             // The fixed ports first, before one is taken by chance.
-            let mut bridges = reach.open_ports(&launcher, link, &egress, publishes).await?;
+            let mut bridges = reach
+                .open_ports(&launcher, link, &egress, publishes)
+                .await?;
             let (proxy, mcp) =
                 tokio::try_join!(biased; link.listen(PROXY_PORT), mcp::Bridge::open(link))
                     .context(|| "cannot open the machine's ports")?;
@@ -153,14 +165,22 @@ impl Machine {
             let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
             let (has_tokens, ()) = tokio::try_join!(
                 state,
-                own_files::write(link, launcher.home(), &egress, &authorities, &provisions.seeds)
+                own_files::write(
+                    link,
+                    launcher.home(),
+                    &egress,
+                    &authorities,
+                    &provisions.seeds
+                )
             )?;
             Ok(has_tokens && agent.prefers_sign_in())
         });
         let workspace = Box::pin(async {
             match &provisions.live {
                 Some(live) => live.start(&running).await,
-                None => Box::pin(provisions.copies.catch_up(link)).await.map(|()| Vec::new()),
+                None => Box::pin(provisions.copies.catch_up(link))
+                    .await
+                    .map(|()| Vec::new()),
             }
         });
         let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
@@ -177,9 +197,14 @@ impl Machine {
             notices.extend(keys::notices(agent, launcher.home()));
         }
         notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
-        let made = locale.into_iter().chain(network::variables(&egress, PROXY_PORT));
+        let made = locale
+            .into_iter()
+            .chain(network::variables(&egress, PROXY_PORT));
         let mut template = environment::template(&provisions.parts, made, &provisions.env);
-        template.cwd = agent.cwd.clone().unwrap_or_else(|| folders.cwd().to_owned());
+        template.cwd = agent
+            .cwd
+            .clone()
+            .unwrap_or_else(|| folders.cwd().to_owned());
         if let Some(toolchains::Served { tools, .. }) = &toolchains {
             tools.equip(&mut template);
             groups.learn_with(tools);
@@ -191,7 +216,12 @@ impl Machine {
         }
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
             let template = environment::without_secrets(template.clone(), agent);
-            bridges.push(join::admit(launcher.home(), &running.id, link.clone(), template));
+            bridges.push(join::admit(
+                launcher.home(),
+                &running.id,
+                link.clone(),
+                template,
+            ));
         }
         Ok(Self {
             folders,
@@ -261,11 +291,19 @@ impl Machine {
         let news = match &self.live {
             Some(live) => Box::pin(live.before_turn(&self.running)).await?,
             None => {
-                self.copies.sync(Some(self.link()).filter(|_| !self.folders.is_read_only)).await?
+                self.copies
+                    .sync(Some(self.link()).filter(|_| !self.folders.is_read_only))
+                    .await?
             }
         };
         let left_out = Vec::from_iter(self.notice_of_left_out());
-        Ok([limits, std::mem::take(&mut task::lock(&self.notices)), left_out, news].concat())
+        Ok([
+            limits,
+            std::mem::take(&mut task::lock(&self.notices)),
+            left_out,
+            news,
+        ]
+        .concat())
     }
 
     /// The same list is named once, whichever runner does it.
@@ -325,7 +363,10 @@ impl Machine {
 
     /// What the person can do once the link has ended.
     pub fn hint_after_ending(&self) -> &'static str {
-        self.live.as_ref().and_then(Live::hint).unwrap_or("`acp-runner doctor` checks the engine")
+        self.live
+            .as_ref()
+            .and_then(Live::hint)
+            .unwrap_or("`acp-runner doctor` checks the engine")
     }
 
     /// The agent, with its answer to `initialize` if it comes from a spare.
@@ -336,14 +377,19 @@ impl Machine {
         }
         let agent = &self.launcher.agent;
         let mut command = self.command([&agent.command].into_iter().chain(&agent.args));
-        command.env.push(format!("{}={}", menu::AGENT_VARIABLE, agent.id));
+        command
+            .env
+            .push(format!("{}={}", menu::AGENT_VARIABLE, agent.id));
         Ok((self.spawn(command).await?, None))
     }
 
     /// A command with the agent's environment and working directory, to adjust and then spawn.
     pub fn command(&self, argv: impl IntoIterator<Item = impl AsRef<str>>) -> Spawn {
         Spawn {
-            argv: argv.into_iter().map(|word| word.as_ref().to_owned()).collect(),
+            argv: argv
+                .into_iter()
+                .map(|word| word.as_ref().to_owned())
+                .collect(),
             ..self.template.clone()
         }
     }
@@ -370,7 +416,9 @@ impl Machine {
     /// Runs a command to its end, and returns what it printed.
     pub async fn run(&self, argv: &[&str]) -> Result<String> {
         let output = self.spawn(self.command(argv)).await?.output().await;
-        output.and_then(Output::checked).context(|| format!("`{}` failed in the machine", argv[0]))
+        output
+            .and_then(Output::checked)
+            .context(|| format!("`{}` failed in the machine", argv[0]))
     }
 
     /// Bridges one session's MCP servers: those that the editor asked for, and `host`.
@@ -413,8 +461,12 @@ async fn write_state(
         let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
         files.settle().await.map(|()| has_tokens)
     };
-    let written = tokio::time::timeout(SEED_TIMEOUT, write).await.unwrap_or_else(|_| {
-        Err(std::io::Error::other("another machine has held its lock for two minutes"))
-    });
+    let written = tokio::time::timeout(SEED_TIMEOUT, write)
+        .await
+        .unwrap_or_else(|_| {
+            Err(std::io::Error::other(
+                "another machine has held its lock for two minutes",
+            ))
+        });
     written.context(|| format!("cannot seed {}", agent.machine.state))
 }

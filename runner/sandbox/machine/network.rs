@@ -53,9 +53,16 @@ fn java_path() -> String {
 
 /// Every host that the proxy may inspect without a question or a group.
 pub fn inspected_hosts(egress: &Egress) -> Vec<HostPattern> {
-    let brokered =
-        egress.broker.routes.iter().flat_map(crate::sandbox::bridges::broker::Route::hosts);
-    let for_downloads = egress.allowed.iter().filter_map(AllowEntry::for_downloads).cloned();
+    let brokered = egress
+        .broker
+        .routes
+        .iter()
+        .flat_map(crate::sandbox::bridges::broker::Route::hosts);
+    let for_downloads = egress
+        .allowed
+        .iter()
+        .filter_map(AllowEntry::for_downloads)
+        .cloned();
     brokered
         .chain(for_downloads)
         .chain(egress.registries.hosts().cloned().map(Into::into))
@@ -90,8 +97,14 @@ pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
         // An audit is a POST, so every install would end with a refusal.
         variables.push(("npm_config_audit", "false".into()));
     }
-    let own = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
-    let of_registries = egress.registries.0.values().flat_map(|it| it.variables.clone());
+    let own = variables
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value));
+    let of_registries = egress
+        .registries
+        .0
+        .values()
+        .flat_map(|it| it.variables.clone());
     own.chain(of_registries).collect()
 }
 
@@ -110,7 +123,9 @@ fn java_options(port: u16) -> String {
 /// Takes out of the record's variables those that name a CA file, since the machine's own has to
 /// win, and returns the files.
 pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
-    let readers = CA_READERS.into_iter().filter(|_| egress.authority.is_some());
+    let readers = CA_READERS
+        .into_iter()
+        .filter(|_| egress.authority.is_some());
     readers.filter_map(|name| env.plain.remove(name)).collect()
 }
 
@@ -127,11 +142,16 @@ pub async fn write_authorities(
     own: &[String],
     files: &mut Files,
 ) -> io::Result<()> {
-    let Some(authority) = egress.authority.clone() else { return Ok(()) };
+    let Some(authority) = egress.authority.clone() else {
+        return Ok(());
+    };
     let is_closed = egress.broker.network == Network::None;
     let mut more = egress.registries.authorities();
     for path in own {
-        let pem = files.read(Path::new(path), MAX_AUTHORITIES).await?.unwrap_or_default();
+        let pem = files
+            .read(Path::new(path), MAX_AUTHORITIES)
+            .await?
+            .unwrap_or_default();
         more = format!("{more}\n{}", String::from_utf8_lossy(&pem));
     }
     let (pem, java) = task::blocking(move || {
@@ -142,13 +162,20 @@ pub async fn write_authorities(
         (pem, java)
     })
     .await;
-    files.write(Path::new(CA_BUNDLE), 0o644, pem.as_bytes()).await?;
+    files
+        .write(Path::new(CA_BUNDLE), 0o644, pem.as_bytes())
+        .await?;
     files.write(Path::new(&java_path()), 0o644, &java).await
 }
 
 /// Returns the person's settings for package clients, by their paths below the home folder.
 pub fn registry_settings(egress: &Egress) -> BTreeMap<&'static str, String> {
-    egress.registries.0.values().flat_map(|settings| settings.files.clone()).collect()
+    egress
+        .registries
+        .0
+        .values()
+        .flat_map(|settings| settings.files.clone())
+        .collect()
 }
 
 /// Makes these the settings that the runner keeps in the home folder, whose lock `files` holds.
@@ -161,7 +188,9 @@ pub async fn write_settings(
     if egress.registries.0.is_empty() {
         return Ok(());
     }
-    Seeds::of_texts(HOME, settings.iter()).write_changed(files, &[]).await
+    Seeds::of_texts(HOME, settings.iter())
+        .write_changed(files, &[])
+        .await
 }
 
 /// Java's JKS format. Its closing digest is read only by who gives a password, and is left out.
@@ -174,7 +203,15 @@ fn java_key_store(pem: &str) -> Vec<u8> {
     for (index, certificate) in certificates.iter().enumerate() {
         let (alias, kind) = (text(&index.to_string()), text("X.509"));
         store.extend(
-            [&trusted, &alias[..], &date, &kind, &number(certificate.len()), certificate].concat(),
+            [
+                &trusted,
+                &alias[..],
+                &date,
+                &kind,
+                &number(certificate.len()),
+                certificate,
+            ]
+            .concat(),
         );
     }
     store
@@ -183,7 +220,10 @@ fn java_key_store(pem: &str) -> Vec<u8> {
 /// Opens, in the machine, the port of each registry or `read:` host on the host's loopback.
 pub async fn serve_loopback(egress: &Arc<Egress>, link: &Link) -> Vec<Task> {
     let hosts = inspected_hosts(egress);
-    let here = hosts.iter().filter_map(HostPattern::destination).filter(|it| it.host.is_loopback());
+    let here = hosts
+        .iter()
+        .filter_map(HostPattern::destination)
+        .filter(|it| it.host.is_loopback());
     let mut bridges = Vec::new();
     for destination in here.filter(|_| egress.broker.network != Network::None) {
         // The port may be named twice, or be one that the record bridges whole.

@@ -34,7 +34,10 @@ impl Budget {
     /// The files at or below `source`, through links. A link that leads nowhere is passed over.
     pub fn walk(&mut self, source: &Path, skips_git: bool) -> io::Result<Vec<HostFile>> {
         let (mut found, entries) = (Vec::new(), walkdir::WalkDir::new(source).follow_links(true));
-        for entry in entries.into_iter().filter_entry(|it| !skips_git || it.file_name() != ".git") {
+        for entry in entries
+            .into_iter()
+            .filter_entry(|it| !skips_git || it.file_name() != ".git")
+        {
             let entry = match entry {
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error)
@@ -57,7 +60,11 @@ impl Budget {
                 )));
             }
             if about.is_file() {
-                let below = entry.path().strip_prefix(source).map_err(io::Error::other)?.to_owned();
+                let below = entry
+                    .path()
+                    .strip_prefix(source)
+                    .map_err(io::Error::other)?
+                    .to_owned();
                 found.push(HostFile {
                     path: entry.into_path(),
                     below,
@@ -99,7 +106,12 @@ pub fn pack(
             .mounts
             .keys()
             .map(String::as_str)
-            .chain(folders.list.iter().flat_map(|folder| [&*folder.spelled, &folder.path]))
+            .chain(
+                folders
+                    .list
+                    .iter()
+                    .flat_map(|folder| [&*folder.spelled, &folder.path]),
+            )
             .chain([machine_paths::PARTS]);
         if let Some(other) = taken.find(|other| overlaps(other)) {
             return Err(Failure::new(format!(
@@ -138,7 +150,13 @@ fn add_copy(
         let is_ours = |folder: &&Path| {
             folder.starts_with(target) || volumes.iter().any(|volume| folder.starts_with(volume))
         };
-        for folder in path.ancestors().skip(1).filter(is_ours).collect::<Vec<_>>().into_iter().rev()
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .filter(is_ours)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
         {
             if folders.insert(folder.to_owned()) {
                 archive.folder(folder)?;
@@ -156,9 +174,18 @@ fn add_surroundings(archive: &mut Archive, layout: &Layout) -> io::Result<()> {
             .skip(1)
             .take_while(|step| step.starts_with(top))
             .collect();
-        between.into_iter().rev().try_for_each(|step| archive.folder(step))?;
+        between
+            .into_iter()
+            .rev()
+            .try_for_each(|step| archive.folder(step))?;
     }
     // Gives each private volume to the caller.
-    layout.private.iter().try_for_each(|path| archive.folder(path))?;
-    layout.links.iter().try_for_each(|(link, target)| archive.symlink(link, target))
+    layout
+        .private
+        .iter()
+        .try_for_each(|path| archive.folder(path))?;
+    layout
+        .links
+        .iter()
+        .try_for_each(|(link, target)| archive.symlink(link, target))
 }

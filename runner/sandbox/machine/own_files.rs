@@ -50,7 +50,9 @@ pub async fn write(
         write_client_settings(egress, &mut files).await?;
         files.settle().await
     };
-    write.await.context(|| "cannot write the machine's own files")
+    write
+        .await
+        .context(|| "cannot write the machine's own files")
 }
 
 fn git_settings() -> Settings {
@@ -75,7 +77,11 @@ async fn write_client_settings(egress: &Egress, files: &mut Files) -> io::Result
     let mut settings = network::registry_settings(egress);
     if let Some(registries) = settings.get_mut(NPMRC) {
         registries.insert_str(0, &plain);
-        if files.read(&npmrc, MAX_NPMRC).await?.is_some_and(|held| held == plain.as_bytes()) {
+        if files
+            .read(&npmrc, MAX_NPMRC)
+            .await?
+            .is_some_and(|held| held == plain.as_bytes())
+        {
             files.remove(&npmrc).await?;
         }
     }
@@ -88,5 +94,9 @@ async fn write_client_settings(egress: &Egress, files: &mut Files) -> io::Result
 
 async fn has_npmrc(files: &mut Files) -> io::Result<bool> {
     let listings = files.list(&[HOME.into()]).await?;
-    Ok(listings.iter().flatten().flatten().any(|entry| entry.name == NPMRC.as_bytes()))
+    Ok(listings
+        .iter()
+        .flatten()
+        .flatten()
+        .any(|entry| entry.name == NPMRC.as_bytes()))
 }

@@ -16,7 +16,9 @@ impl Ownership {
     pub fn of(home: &Home, mounts: &[Mount], existing: &[String]) -> Self {
         let mut marks = Vec::new();
         for mount in mounts {
-            let Mount::Volume { name, .. } = mount else { continue };
+            let Mount::Volume { name, .. } = mount else {
+                continue;
+            };
             let mark = home.cache.join("given").join(name);
             if !existing.contains(name) {
                 drop(std::fs::remove_file(&mark));

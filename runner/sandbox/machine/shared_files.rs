@@ -19,14 +19,18 @@ impl Machine {
     /// Whether `path` is a plain file of a live folder, or would be one, that the machine can itself
     /// see and write. Nothing on the way to it is a link.
     pub fn shares(&self, path: &Path) -> bool {
-        let tops =
-            self.folders.list.iter().flat_map(|it| [(&it.spelled, &it.path), (&it.path, &it.path)]);
+        let tops = self
+            .folders
+            .list
+            .iter()
+            .flat_map(|it| [(&it.spelled, &it.path), (&it.path, &it.path)]);
         let mut inside = tops.filter_map(|(spelled, top)| {
             let below = path.to_str()?.strip_prefix(spelled)?.strip_prefix('/')?;
             Some((Path::new(top), CheckedPath::parse(below.as_bytes())?))
         });
-        let Some((top, below)) =
-            inside.next().filter(|_| self.folders.workspace() == Workspace::Live)
+        let Some((top, below)) = inside
+            .next()
+            .filter(|_| self.folders.workspace() == Workspace::Live)
         else {
             return false;
         };
@@ -54,10 +58,16 @@ impl Machine {
                 .ok_or(io::ErrorKind::NotFound)?;
             return String::from_utf8(bytes).map(Some).map_err(io::Error::other);
         };
-        let argv = ["sh", "-c", WRITE, "sh", &path.to_string_lossy()].map(str::to_owned).into();
+        let argv = ["sh", "-c", WRITE, "sh", &path.to_string_lossy()]
+            .map(str::to_owned)
+            .into();
         let writer = self
             .link()
-            .spawn(&Spawn { argv, cwd: self.template.cwd.clone(), ..Spawn::default() })
+            .spawn(&Spawn {
+                argv,
+                cwd: self.template.cwd.clone(),
+                ..Spawn::default()
+            })
             .await?;
         let mut stdin = writer.stdio.clone();
         // If it has gone already, its own words say why.

@@ -51,7 +51,9 @@ pub async fn settle(agent: &Agent, intent: &Intent, files: &mut Files) -> io::Re
     let has_stand_ins = held.to_string().contains(STAND_IN_PREFIX);
     match stand_ins {
         Some(file) if *file != held => {
-            files.write(&path, 0o600, file.to_string().as_bytes()).await?
+            files
+                .write(&path, 0o600, file.to_string().as_bytes())
+                .await?
         }
         None if has_stand_ins && !agent.has_sign_in => files.remove(&path).await?,
         None if !has_stand_ins => return Ok(Tokens::take_from(held, oauth).is_some()),
@@ -69,7 +71,10 @@ async fn choose(
 ) -> io::Result<()> {
     let path = Path::new(&agent.machine.state).join(&choice.target);
     let before = read_back(files, &path).await?;
-    let held = choice.field.split('.').fold(&before, |value, name| &value[name]);
+    let held = choice
+        .field
+        .split('.')
+        .fold(&before, |value, name| &value[name]);
     let is_sign_in = *held == choice.signed_in;
     if matches!(intent, Intent::Leave) || (is_sign_in && is_in_state(agent, files).await?) {
         return Ok(());
@@ -79,13 +84,18 @@ async fn choose(
     if let Some(wanted) = wanted.filter(|_| matches!(intent, Intent::Run(_))) {
         merge(
             &mut after,
-            &choice.field.rsplit('.').fold(json!(wanted), |value, name| json!({ name: value })),
+            &choice
+                .field
+                .rsplit('.')
+                .fold(json!(wanted), |value, name| json!({ name: value })),
         );
     } else if is_sign_in || matches!(intent, Intent::Login) {
         remove(&mut after, &choice.field);
     }
     if after != before {
-        files.write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes()).await?;
+        files
+            .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
+            .await?;
     }
     Ok(())
 }

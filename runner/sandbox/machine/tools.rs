@@ -57,7 +57,11 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
     let mut offers = Vec::new();
     if agent.host_tools {
         let mut transports = Vec::new();
-        for (name, server) in agent.mcp_servers.iter().filter(|(name, _)| is_admitted(name)) {
+        for (name, server) in agent
+            .mcp_servers
+            .iter()
+            .filter(|(name, _)| is_admitted(name))
+        {
             transports.push((
                 name,
                 configured(machine, server.clone(), cwd.clone()).await?,
@@ -68,10 +72,14 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
             .into_iter()
             .map(|(name, transport, only)| (Upstream::start(name, transport), only))
             .collect();
-        let client_tools =
-            requested.iter().find_map(|entry| machine.launcher.client_tools.named_by(entry));
+        let client_tools = requested
+            .iter()
+            .find_map(|entry| machine.launcher.client_tools.named_by(entry));
         let client_tools = client_tools.map(|client_tools| {
-            (client_tools, (!machine.folders.trusted).then(|| agent.mcp_allow.clone()))
+            (
+                client_tools,
+                (!machine.folders.trusted).then(|| agent.mcp_allow.clone()),
+            )
         });
         let request_tool = machine.toolchains().map(|tools| {
             let tools = Arc::downgrade(tools);
@@ -83,14 +91,25 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
         offers.push((
             HOST.to_owned(),
             Offer::host(
-                HostTools { machine_info: describe(machine), request_tool, servers, client_tools },
+                HostTools {
+                    machine_info: describe(machine),
+                    request_tool,
+                    servers,
+                    client_tools,
+                },
                 notifies,
             ),
         ));
     }
-    for entry in requested.iter().filter(|entry| entry["clientTools"].is_null()) {
+    for entry in requested
+        .iter()
+        .filter(|entry| entry["clientTools"].is_null())
+    {
         let name = entry["name"].as_str().unwrap_or_default();
-        match Requested::deserialize(entry).ok().and_then(|entry| entry.transport(cwd.clone())) {
+        match Requested::deserialize(entry)
+            .ok()
+            .and_then(|entry| entry.transport(cwd.clone()))
+        {
             _ if !is_admitted(name) => {
                 tracing::info!("MCP server {name} is left out, since the folder is not trusted")
             }
@@ -102,19 +121,28 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
                 while offers.iter().any(|(taken, _)| *taken == shown) {
                     shown += "-editor";
                 }
-                offers.push((shown, Offer::relay(Upstream::start(name, transport), notifies)));
+                offers.push((
+                    shown,
+                    Offer::relay(Upstream::start(name, transport), notifies),
+                ));
             }
         }
     }
     // The editor's own server of the same name takes its place.
     for server in &machine.own_servers {
         let name = server.entry["name"].as_str().unwrap_or_default();
-        let cwd = match server.cwd.as_deref().map(|it| it.strip_prefix("~").map_err(|_| it)) {
+        let cwd = match server
+            .cwd
+            .as_deref()
+            .map(|it| it.strip_prefix("~").map_err(|_| it))
+        {
             Some(Ok(below)) => machine.launcher.home().user.join(below),
             Some(Err(given)) => cwd.join(given),
             None => cwd.clone(),
         };
-        let transport = Requested::deserialize(&server.entry).ok().and_then(|it| it.transport(cwd));
+        let transport = Requested::deserialize(&server.entry)
+            .ok()
+            .and_then(|it| it.transport(cwd));
         if let Some(transport) = transport.filter(|_| offers.iter().all(|(taken, _)| taken != name))
         {
             let offer = Offer::relay(Upstream::start(name, transport), notifies);
@@ -127,7 +155,10 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
 impl Requested {
     fn transport(self, cwd: PathBuf) -> Option<Transport> {
         let pairs = |pairs: Option<Vec<Pair>>| {
-            let pairs = pairs.into_iter().flatten().map(|pair| (pair.name, pair.value));
+            let pairs = pairs
+                .into_iter()
+                .flatten()
+                .map(|pair| (pair.name, pair.value));
             pairs
                 .inspect(|(name, value)| {
                     drop(
@@ -145,18 +176,27 @@ impl Requested {
                 env: pairs(self.env),
                 cwd,
             }),
-            Some("http") => Some(Transport::Http { url: self.url?, headers: pairs(self.headers) }),
+            Some("http") => Some(Transport::Http {
+                url: self.url?,
+                headers: pairs(self.headers),
+            }),
             Some(_) => None,
         }
     }
 }
 
 async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Result<Transport> {
-    let (vault, home) = (machine.launcher.vault.clone(), machine.launcher.home().clone());
+    let (vault, home) = (
+        machine.launcher.vault.clone(),
+        machine.launcher.home().clone(),
+    );
     task::blocking(move || {
         let fetch = |variables| {
             Environment::fetch(variables, &[], &vault).map(|values| {
-                values.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+                values
+                    .iter()
+                    .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                    .collect()
             })
         };
         Ok(match server.command {
@@ -166,7 +206,12 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
                 } else {
                     command
                 };
-                Transport::Stdio { command, args: server.args, env: fetch(&server.env)?, cwd }
+                Transport::Stdio {
+                    command,
+                    args: server.args,
+                    env: fetch(&server.env)?,
+                    cwd,
+                }
             }
             None => Transport::Http {
                 url: server.url.unwrap_or_default(),

@@ -27,11 +27,18 @@ impl Machine {
         // Nothing in a machine can act as root, but an engine can. A cluster cannot.
         let docker = self.running.engine.builder();
         let as_root = docker.filter(|docker| tui.servers_by_root && docker.user != User::ROOT);
-        let file = if as_root.is_some() { ROOTS_SERVERS } else { SERVERS };
+        let file = if as_root.is_some() {
+            ROOTS_SERVERS
+        } else {
+            SERVERS
+        };
         let over_http = !tui.server_args.iter().any(|word| word.contains("{shim}"));
         let takes_servers = !tui.server.is_null() || !tui.server_args.is_empty();
-        let tickets =
-            if takes_servers { self.bridge_tools(&[], over_http).await? } else { Vec::new() };
+        let tickets = if takes_servers {
+            self.bridge_tools(&[], over_http).await?
+        } else {
+            Vec::new()
+        };
         if !takes_servers && !self.own_servers.is_empty() {
             tracing::warn!(
                 "{}'s own interface cannot be given your MCP servers; `acp-runner up` has them",
@@ -41,11 +48,21 @@ impl Machine {
         let (mut words, mut servers) = (json!(tui.command), json!({}));
         fill(&mut words, &[("{servers}", file)]);
         for Ticket { entry, .. } in &tickets {
-            let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            let text = |pointer| {
+                entry
+                    .pointer(pointer)
+                    .and_then(Value::as_str)
+                    .unwrap_or_default()
+            };
             let variable = format!("{}={}", text("/env/0/name"), text("/env/0/value"));
-            let shim = [&*variable, text("/command"), text("/args/0"), text("/args/1")]
-                .map(shell_word)
-                .join(" ");
+            let shim = [
+                &*variable,
+                text("/command"),
+                text("/args/0"),
+                text("/args/1"),
+            ]
+            .map(shell_word)
+            .join(" ");
             let blanks = [
                 ("{name}", text("/name")),
                 ("{url}", text("/url")),
@@ -64,12 +81,23 @@ impl Machine {
         }
 
         let value_of = |name: &String| {
-            self.template.env.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+            self.template
+                .env
+                .iter()
+                .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
         };
-        let key = agent.key_variables.iter().find_map(value_of).unwrap_or_default().trim();
+        let key = agent
+            .key_variables
+            .iter()
+            .find_map(value_of)
+            .unwrap_or_default()
+            .trim();
         let blanks = [
             ("{folder}", self.folders.main()),
-            ("{key}", &key[key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL))..]),
+            (
+                "{key}",
+                &key[key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL))..],
+            ),
         ];
         let filled = |mut setting: Setting| {
             fill(&mut setting.values, &blanks);
@@ -78,20 +106,32 @@ impl Machine {
         let settings = tui.settings.iter().cloned().map(filled).collect();
         let listing = json!({ &tui.servers_key: servers }).to_string();
         if let Some(docker) = as_root {
-            docker.write_as_root(&self.running.id, file, listing.as_bytes()).await?;
+            docker
+                .write_as_root(&self.running.id, file, listing.as_bytes())
+                .await?;
         }
         let write = async {
             let mut files = self.link().files().await?;
             if as_root.is_none() {
-                files.write(Path::new(file), 0o600, listing.as_bytes()).await?;
+                files
+                    .write(Path::new(file), 0o600, listing.as_bytes())
+                    .await?;
             }
             files.lock(Path::new(&agent.machine.state)).await?;
-            Seeds::of_settings(&agent.machine.state, settings).apply_settings(&mut files).await?;
+            Seeds::of_settings(&agent.machine.state, settings)
+                .apply_settings(&mut files)
+                .await?;
             files.settle().await
         };
-        write.await.context(|| format!("cannot prepare {}'s terminal interface", agent.id))?;
+        write
+            .await
+            .context(|| format!("cannot prepare {}'s terminal interface", agent.id))?;
 
-        let words = words.as_array().into_iter().flatten().filter_map(Value::as_str);
+        let words = words
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
         let mut command = self.command(words.chain(arguments.iter().map(String::as_str)));
         command.env.extend(
             tui.env

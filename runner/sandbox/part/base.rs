@@ -26,7 +26,13 @@ pub async fn require(store: &Store) -> Result<String> {
     let tag = tag();
     let is_there = async || store.engine.image_id(&tag).await.map(|id| id.is_some());
     if !is_there().await? {
-        let build = async { if is_there().await? { Ok(()) } else { build(store, &tag).await } };
+        let build = async {
+            if is_there().await? {
+                Ok(())
+            } else {
+                build(store, &tag).await
+            }
+        };
         store.engine.with_lock("base", Box::pin(build)).await?;
     }
     Ok(tag)
@@ -35,7 +41,10 @@ pub async fn require(store: &Store) -> Result<String> {
 async fn build(store: &Store, tag: &str) -> Result<()> {
     let progress = Progress::start("building the base image");
     let mut reasons = Vec::new();
-    for origin in [None].into_iter().chain(mirrors::of_this_host().into_iter().map(Some)) {
+    for origin in [None]
+        .into_iter()
+        .chain(mirrors::of_this_host().into_iter().map(Some))
+    {
         let built = match &origin {
             None => from_registry(store, tag, &progress).await,
             Some(origin) => from_mirror(store, tag, origin, &progress).await,
@@ -58,7 +67,11 @@ async fn build(store: &Store, tag: &str) -> Result<()> {
         }
     }
     reasons.dedup();
-    Err(Error::Unreachable { what: "the base image".into(), reasons }.into())
+    Err(Error::Unreachable {
+        what: "the base image".into(),
+        reasons,
+    }
+    .into())
 }
 
 async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<(), Miss> {
@@ -67,23 +80,34 @@ async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<
         .find_map(|line| line.strip_prefix("FROM "))
         .expect("the Dockerfile has a FROM line");
     let mut context = Archive::new(User::ROOT);
-    let packed = context.file("Dockerfile", 0o644, DOCKERFILE.as_bytes()).and(context.file(
-        "packages",
-        0o644,
-        PACKAGES.as_bytes(),
-    ));
-    let context = packed.and(context.finish()).context(|| "cannot pack the base image's files")?;
+    let packed = context
+        .file("Dockerfile", 0o644, DOCKERFILE.as_bytes())
+        .and(context.file("packages", 0o644, PACKAGES.as_bytes()));
+    let context = packed
+        .and(context.finish())
+        .context(|| "cannot pack the base image's files")?;
     // The engine keeps these out of the image's history.
-    let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
-        let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
-        let value = if name == "no_proxy" { value } else { store.engine.proxy_for_build(value)? };
-        Some((name.to_owned(), value))
-    });
+    let proxies = ["http_proxy", "https_proxy", "no_proxy"]
+        .into_iter()
+        .filter_map(|name| {
+            let value = std::env::var(name)
+                .or_else(|_| std::env::var(name.to_uppercase()))
+                .ok()?;
+            let value = if name == "no_proxy" {
+                value
+            } else {
+                store.engine.proxy_for_build(value)?
+            };
+            Some((name.to_owned(), value))
+        });
     let build = async {
         if store.engine.image_id(parent).await?.is_none() {
             store.engine.pull(parent, progress).await?;
         }
-        store.engine.build_image(tag, context, &proxies.collect::<HashMap<_, _>>(), progress).await
+        store
+            .engine
+            .build_image(tag, context, &proxies.collect::<HashMap<_, _>>(), progress)
+            .await
     };
     build.await.map_err(|error| match error {
         engine::Error::Pull { .. } | engine::Error::Refused { .. } => {
@@ -122,13 +146,21 @@ async fn from_mirror(
         } else {
             "--architectures=arm64"
         })
-        .arg(format!("--include={}", PACKAGES.split_whitespace().collect::<Vec<_>>().join(",")))
+        .arg(format!(
+            "--include={}",
+            PACKAGES.split_whitespace().collect::<Vec<_>>().join(",")
+        ))
         .args([&origin.suite, "-"])
         .args(sources)
         .current_dir("/")
         .stdout(root.try_clone().context(saving)?);
-    tool::run(&mut mmdebstrap).await.map_err(Miss::Unreachable)?;
+    tool::run(&mut mmdebstrap)
+        .await
+        .map_err(Miss::Unreachable)?;
     progress.stage("importing");
     root.rewind().context(saving)?;
-    Ok(store.engine.import_root(tag, tokio::fs::File::from_std(root)).await?)
+    Ok(store
+        .engine
+        .import_root(tag, tokio::fs::File::from_std(root))
+        .await?)
 }

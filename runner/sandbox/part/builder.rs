@@ -31,15 +31,26 @@ impl Builder {
 
     /// With no `tree` to fill, it works in a folder that ends with it.
     pub async fn start(store: &Store, tree: Option<Mount>, beside: &[Built]) -> Result<Self> {
-        let image = store.engine.prepare(&base::require(store).await?, User::ROOT, &[]).await?;
+        let image = store
+            .engine
+            .prepare(&base::require(store).await?, User::ROOT, &[])
+            .await?;
         let root = tree.as_ref().map_or("/srv", Mount::target).to_owned();
         let mounts = beside.iter().map(Built::mount).chain(tree).collect();
-        let plan = Plan { mounts, grace: GRACE, ..Plan::new(Role::Builder, image, User::ROOT) };
+        let plan = Plan {
+            mounts,
+            grace: GRACE,
+            ..Plan::new(Role::Builder, image, User::ROOT)
+        };
         let running = store.engine.start(&plan).await?;
         let path = std::iter::once(format!("{root}/bin"))
             .chain(beside.iter().map(|part| format!("{}/bin", part.root)))
             .collect();
-        Ok(Self { running, root, path })
+        Ok(Self {
+            running,
+            root,
+            path,
+        })
     }
 
     pub fn link(&self) -> &Link {
@@ -83,8 +94,16 @@ impl Builder {
         archive: File,
         progress: &Progress,
     ) -> Result<()> {
-        self.unpack(archive, Placement { root: folder.into(), strip: 1, program: None }, progress)
-            .await
+        self.unpack(
+            archive,
+            Placement {
+                root: folder.into(),
+                strip: 1,
+                program: None,
+            },
+            progress,
+        )
+        .await
     }
 
     pub(super) async fn unpack(
@@ -105,17 +124,24 @@ impl Builder {
     pub async fn put(&self, path: &str, text: &str) -> Result<()> {
         let write = async {
             let mut files = self.link().files().await?;
-            files.write(&Path::new(&self.root).join(path), 0o644, text.as_bytes()).await?;
+            files
+                .write(&Path::new(&self.root).join(path), 0o644, text.as_bytes())
+                .await?;
             files.settle().await
         };
-        write.await.context(|| format!("cannot write {path} in the builder"))
+        write
+            .await
+            .context(|| format!("cannot write {path} in the builder"))
     }
 
     /// Reads as [`Self::put`] writes. A file that is missing is empty.
     pub async fn read(&self, path: &str) -> Result<Vec<u8>> {
         let whole = Path::new(&self.root).join(path);
         let read = async { self.link().files().await?.read(&whole, MAX_READ).await };
-        Ok(read.await.context(|| format!("cannot read {path} in the builder"))?.unwrap_or_default())
+        Ok(read
+            .await
+            .context(|| format!("cannot read {path} in the builder"))?
+            .unwrap_or_default())
     }
 
     pub async fn finish(&self, source: &Source, progress: &Progress) -> Result<()> {
@@ -128,20 +154,24 @@ impl Builder {
             }
             // A program that is in `bin` under its own name would be replaced by a link to itself.
             let is_elsewhere = |(command, path): &(&Id, &String)| {
-                !Path::new(path).components().filter(|it| *it != Component::CurDir).eq(Path::new(
-                    "bin",
-                )
-                .join(&***command)
-                .components())
+                !Path::new(path)
+                    .components()
+                    .filter(|it| *it != Component::CurDir)
+                    .eq(Path::new("bin").join(&***command).components())
             };
             for (command, path) in source.bin.iter().filter(is_elsewhere) {
                 files
-                    .symlink(&root.join("bin").join(&**command), &Path::new("..").join(path))
+                    .symlink(
+                        &root.join("bin").join(&**command),
+                        &Path::new("..").join(path),
+                    )
                     .await?;
             }
             files.settle().await
         };
-        arrange.await.context(|| format!("cannot finish {}", self.root))?;
+        arrange
+            .await
+            .context(|| format!("cannot finish {}", self.root))?;
         // npm passes over an optional package that it cannot fetch, and still succeeds.
         for path in source.bin.values() {
             self.run(&["chmod", "a+x", "--", path], &[]).await?;

@@ -42,12 +42,18 @@ impl Store {
                     (label::HOME, home),
                     (label::FORMAT, "1"),
                 ];
-                let labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+                let labels = labels
+                    .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                    .into();
                 self.engine.create_volume(Volume { name, labels }).await?;
                 is_stale = true;
             }
         }
-        Ok(if is_stale { self.engine.volumes(NAME).await? } else { volumes })
+        Ok(if is_stale {
+            self.engine.volumes(NAME).await?
+        } else {
+            volumes
+        })
     }
 
     pub async fn claims(&self) -> Result<Vec<Claim>> {
@@ -56,7 +62,10 @@ impl Store {
         for own in volumes.iter().filter(|volume| self.owns(volume)) {
             let (part, digest) = (own.label(NAME), own.label(CLAIM));
             // A part that the first release used is claimed under both ids.
-            if claims.iter().any(|claim| claim.digest == digest && claim.part == part) {
+            if claims
+                .iter()
+                .any(|claim| claim.digest == digest && claim.part == part)
+            {
                 continue;
             }
             let (seal, trees) = seal_and_trees(&volumes, digest);
@@ -104,13 +113,18 @@ impl Store {
                 }
             }
             if is_gone || is_shared {
-                for own in volumes.iter().filter(|it| self.is_claim(it, &claim.part, digest)) {
+                for own in volumes
+                    .iter()
+                    .filter(|it| self.is_claim(it, &claim.part, digest))
+                {
                     engine.remove_volume(&own.name).await?;
                 }
             }
             Ok(is_gone)
         };
-        engine.with_lock(&format!("{}-{digest}", claim.part), Box::pin(release)).await
+        engine
+            .with_lock(&format!("{}-{digest}", claim.part), Box::pin(release))
+            .await
     }
 
     fn owns(&self, volume: &Volume) -> bool {
@@ -122,13 +136,20 @@ impl Store {
     }
 
     fn is_shared(&self, volumes: &[Volume], part: &str, digest: &str) -> bool {
-        volumes.iter().any(|it| it.label(CLAIM) == digest && !self.is_claim(it, part, digest))
+        volumes
+            .iter()
+            .any(|it| it.label(CLAIM) == digest && !self.is_claim(it, part, digest))
     }
 }
 
 fn seal_and_trees<'a>(volumes: &'a [Volume], digest: &str) -> (Option<&'a Volume>, Vec<String>) {
-    let pinned = volumes.iter().filter(|volume| volume.label(DIGEST) == digest);
+    let pinned = volumes
+        .iter()
+        .filter(|volume| volume.label(DIGEST) == digest);
     let (seals, trees): (Vec<_>, Vec<_>) =
         pinned.partition(|volume| volume.labels.contains_key(super::store::TREE));
-    (seals.first().copied(), trees.into_iter().map(|tree| tree.name.clone()).collect())
+    (
+        seals.first().copied(),
+        trees.into_iter().map(|tree| tree.name.clone()).collect(),
+    )
 }

@@ -41,7 +41,14 @@ pub async fn pack(
             "--relocate-prefix",
             root,
         ])
-        .args(["--platform", if arch == Arch::X64 { "linux-64" } else { "linux-aarch64" }])
+        .args([
+            "--platform",
+            if arch == Arch::X64 {
+                "linux-64"
+            } else {
+                "linux-aarch64"
+            },
+        ])
         .arg("--prefix")
         .arg(&prefix)
         .arg(format!("{}=={}", source.package, source.version))
@@ -49,7 +56,9 @@ pub async fn pack(
         .env("CONDA_OVERRIDE_GLIBC", "2.28")
         .current_dir(scratch.path())
         .stdout(Stdio::null());
-    tool::run(&mut micromamba).await.map_err(Miss::Unreachable)?;
+    tool::run(&mut micromamba)
+        .await
+        .map_err(Miss::Unreachable)?;
     Ok(task::blocking(move || archive(&prefix, &cache))
         .await
         .context(|| format!("cannot pack {}", source.package))?)

@@ -51,7 +51,11 @@ pub async fn fetch(source: &Source, home: &Home, progress: &Progress) -> Result<
         })?,
     };
     if found != expected {
-        let failure = Failure::from(Error::Checksum { url: source.url.clone(), expected, found });
+        let failure = Failure::from(Error::Checksum {
+            url: source.url.clone(),
+            expected,
+            found,
+        });
         if source.sha256.is_some() {
             return Err(failure.into());
         }
@@ -67,21 +71,30 @@ pub async fn fetch(source: &Source, home: &Home, progress: &Progress) -> Result<
 
 fn request(url: &str, home: &Home) -> Result<reqwest::RequestBuilder, Miss> {
     let client = |builder: reqwest::ClientBuilder| {
-        builder.read_timeout(STALL_TIMEOUT).build().context(|| "cannot set up HTTPS")
+        builder
+            .read_timeout(STALL_TIMEOUT)
+            .build()
+            .context(|| "cannot set up HTTPS")
     };
     let Some(rest) = url.strip_prefix(CONDA_MIRROR) else {
         return Ok(client(net::http_client())?.get(url));
     };
     let (registries, dialer) = Registries::for_conda(home, &[]);
-    let url = registries.conda_mirror().and_then(|it| Url::parse(&format!("{it}{rest}")).ok());
+    let url = registries
+        .conda_mirror()
+        .and_then(|it| Url::parse(&format!("{it}{rest}")).ok());
     let url = url.ok_or_else(|| Miss::Unreachable("your .condarc names no mirror".into()))?;
-    let origin = Destination::of_url(&url).map(|it| it.origin(url.scheme())).unwrap_or_default();
+    let origin = Destination::of_url(&url)
+        .map(|it| it.origin(url.scheme()))
+        .unwrap_or_default();
     let credential = registries.credential(&origin, url.path());
     let real = registries.real_request(&origin, &url[url::Position::BeforePath..]);
     // A `Referer` would show a token in the address to the host that it redirects to.
     let request =
         client(net::http_client_by(dialer).referer(false))?.get(format!("{origin}{real}"));
-    Ok(credential.into_iter().fold(request, |to, it| to.header("authorization", it.header())))
+    Ok(credential
+        .into_iter()
+        .fold(request, |to, it| to.header("authorization", it.header())))
 }
 
 /// The file, rewound, and its sha256.
@@ -97,7 +110,10 @@ pub(super) async fn download(
     let mut response = tokio::time::timeout(ANSWER_TIMEOUT, request.send())
         .await
         .map_err(|_| {
-            Miss::Unreachable(format!("{url}: no answer in {} s", ANSWER_TIMEOUT.as_secs()))
+            Miss::Unreachable(format!(
+                "{url}: no answer in {} s",
+                ANSWER_TIMEOUT.as_secs()
+            ))
         })?
         .and_then(reqwest::Response::error_for_status)
         .map_err(unreachable)?;
@@ -110,7 +126,7 @@ pub(super) async fn download(
         bar.inc(chunk.len() as u64);
         if bar.position() > MAX_BYTES {
             return Err(
-                Failure::new(format!("{url} is larger than {} GiB", MAX_BYTES >> 30)).into()
+                Failure::new(format!("{url} is larger than {} GiB", MAX_BYTES >> 30)).into(),
             );
         }
         hasher.update(&chunk);

@@ -16,7 +16,9 @@ pub async fn recorded<T: Serialize + DeserializeOwned>(
     pin: &str,
     resolve: impl Future<Output = Result<T, Miss>>,
 ) -> Result<T, Miss> {
-    let path = home.data.join(format!("locks/{}-{}.json", part.name, digest::short([pin])));
+    let path = home
+        .data
+        .join(format!("locks/{}-{}.json", part.name, digest::short([pin])));
     if path.exists() {
         let text = document::read_text(&path)?;
         return Ok(document::parse(Format::Json, &text).map_err(|it| it.in_file(&path))?);

@@ -19,9 +19,15 @@ pub struct Origin {
 pub fn of_this_host() -> Vec<Origin> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     origins(&read("/etc/os-release").unwrap_or_default(), |id| {
-        let lists = [format!("sources.list.d/{id}.sources"), "sources.list".into()];
+        let lists = [
+            format!("sources.list.d/{id}.sources"),
+            "sources.list".into(),
+        ];
         lists.iter().find_map(|list| {
-            Some((list.rsplit('/').next()?.to_owned(), read(&format!("/etc/apt/{list}"))?))
+            Some((
+                list.rsplit('/').next()?.to_owned(),
+                read(&format!("/etc/apt/{list}"))?,
+            ))
         })
     })
 }
@@ -32,7 +38,11 @@ fn origins(release: &str, sources_of: impl Fn(&str) -> Option<(String, String)>)
         let value = release.lines().find_map(|line| line.strip_prefix(name));
         value.map(|value| value.trim_matches('"'))
     };
-    let newer = |sources| Origin { suite: SUITE.into(), sources, is_old: false };
+    let newer = |sources| Origin {
+        suite: SUITE.into(),
+        sources,
+        is_old: false,
+    };
     let system = SYSTEMS.into_iter().find(|(id, _)| field("ID=") == Some(id));
     let (Some((id, recent)), Some(suite)) = (system, field("VERSION_CODENAME=")) else {
         return vec![newer(None)];
@@ -40,12 +50,19 @@ fn origins(release: &str, sources_of: impl Fn(&str) -> Option<(String, String)>)
     // Debian's testing and unstable have no number.
     let number = field("VERSION_ID=").and_then(|it| it.split('.').next()?.parse::<u32>().ok());
     let is_old = number.is_some_and(|number| number < recent);
-    let own = Origin { suite: suite.into(), sources: sources_of(id), is_old };
+    let own = Origin {
+        suite: suite.into(),
+        sources: sources_of(id),
+        is_old,
+    };
     if !is_old {
         return vec![own];
     }
     let shared = own.sources.as_ref().filter(|_| id == "debian");
-    vec![newer(shared.map(|(name, text)| (name.clone(), with_newer_suite(text, suite)))), own]
+    vec![
+        newer(shared.map(|(name, text)| (name.clone(), with_newer_suite(text, suite)))),
+        own,
+    ]
 }
 
 /// Only whole suites change, as in `bookworm-security`. An address or a keyring's path may hold
@@ -68,7 +85,9 @@ mod tests {
 
     fn tried(release: &str) -> Vec<(String, Option<String>, bool)> {
         let origins = origins(release, |_| Some(("sources.list".into(), LIST.into()))).into_iter();
-        origins.map(|it| (it.suite, it.sources.map(|(_, text)| text), it.is_old)).collect()
+        origins
+            .map(|it| (it.suite, it.sources.map(|(_, text)| text), it.is_old))
+            .collect()
     }
 
     #[test]
@@ -91,7 +110,10 @@ mod tests {
             tried("ID=ubuntu\nVERSION_ID=\"24.04\"\nVERSION_CODENAME=noble\n"),
             [debian.clone(), ("noble".into(), own.clone(), true)]
         );
-        assert_eq!(tried("ID=debian\nVERSION_CODENAME=forky\n"), [("forky".into(), own, false)]);
+        assert_eq!(
+            tried("ID=debian\nVERSION_CODENAME=forky\n"),
+            [("forky".into(), own, false)]
+        );
         assert_eq!(tried("ID=fedora\n"), [debian]);
     }
 }

@@ -32,7 +32,11 @@ pub enum Error {
     #[error("cannot download {what}: {}", reasons.join("; "))]
     Unreachable { what: String, reasons: Vec<String> },
     #[error("the checksum of {url} is wrong: expected sha256 {expected}, found {found}")]
-    Checksum { url: String, expected: String, found: String },
+    Checksum {
+        url: String,
+        expected: String,
+        found: String,
+    },
     #[error("npm refused a package of part {part}, whose checksum is not the one in the lock")]
     Integrity { part: String },
 }

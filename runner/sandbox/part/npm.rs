@@ -60,7 +60,10 @@ pub async fn install(
     let lock = match part.files.get(LOCK) {
         Some(lock) => lock.clone(),
         None => {
-            format!("{:#}\n", lock::recorded(home, part, package, npm.lock(part, package)).await?)
+            format!(
+                "{:#}\n",
+                lock::recorded(home, part, package, npm.lock(part, package)).await?
+            )
         }
     };
     builder.put(PACKAGE, package).await?;
@@ -73,18 +76,26 @@ pub async fn install(
 
 /// The path in the part of the command that `npx` would run.
 pub async fn main_command(builder: &Builder, package: &str) -> Result<String> {
-    let manifest = builder.read(&format!("node_modules/{package}/{PACKAGE}")).await?;
+    let manifest = builder
+        .read(&format!("node_modules/{package}/{PACKAGE}"))
+        .await?;
     let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
     let name = package.rsplit('/').next().unwrap_or(package);
     let only = manifest["bin"].as_object().and_then(|commands| {
         let (first, path) = commands.iter().next()?;
-        commands.values().all(|other| other == path).then_some(first.as_str())
+        commands
+            .values()
+            .all(|other| other == path)
+            .then_some(first.as_str())
     });
     let has_own = manifest["bin"].is_string() || manifest["bin"].get(name).is_some();
-    let command =
-        only.or(has_own.then_some(name)).and_then(|it| Path::new(it).file_name()?.to_str());
+    let command = only
+        .or(has_own.then_some(name))
+        .and_then(|it| Path::new(it).file_name()?.to_str());
     let command = command.ok_or_else(|| {
-        Failure::new(format!("package {package} has no command, or several and none named {name}"))
+        Failure::new(format!(
+            "package {package} has no command, or several and none named {name}"
+        ))
     })?;
     Ok(format!("node_modules/.bin/{command}"))
 }
@@ -102,7 +113,9 @@ impl<'a> Npm<'a> {
                     format!("{}{FETCH_SETTINGS}", settings.for_builder()).as_bytes(),
                 )
                 .await?;
-            files.write(Path::new(AUTHORITIES), 0o644, authorities.as_bytes()).await?;
+            files
+                .write(Path::new(AUTHORITIES), 0o644, authorities.as_bytes())
+                .await?;
             files.settle().await?;
             builder.link().listen(0).await
         };
@@ -116,7 +129,11 @@ impl<'a> Npm<'a> {
 
         let main = match settings.get("registry") {
             Some(registry) => registry.to_owned(),
-            None => builder.run(&["npm", "config", "get", "registry"], &env).await?,
+            None => {
+                builder
+                    .run(&["npm", "config", "get", "registry"], &env)
+                    .await?
+            }
         };
         let registries = settings.scoped_registries().chain([main.trim()]);
         let named = registries
@@ -129,13 +146,19 @@ impl<'a> Npm<'a> {
         };
         // Registries redirect to storage hosts. No package's code runs while this is open.
         let egress = Arc::new(Egress::new(Network::Public, named, dialer, None));
-        Ok(Self { builder, env, _proxy: egress.clone().serve(listener), egress })
+        Ok(Self {
+            builder,
+            env,
+            _proxy: egress.clone().serve(listener),
+            egress,
+        })
     }
 
     /// The lock for a `package.json`.
     pub async fn lock(&self, part: &Part, package: &str) -> Result<Value, Miss> {
         self.builder.put(PACKAGE, package).await?;
-        self.run(part, &["install", "--package-lock-only"], || ()).await?;
+        self.run(part, &["install", "--package-lock-only"], || ())
+            .await?;
         let lock = self.builder.read(LOCK).await?;
         Ok(serde_json::from_slice(&lock).context(|| "npm wrote no lock")?)
     }
@@ -167,21 +190,36 @@ impl<'a> Npm<'a> {
             };
             let mut printed = String::new();
             let read_output = async {
-                (&mut npm.stdio).take(MAX_PRINTED).read_to_string(&mut printed).await?;
+                (&mut npm.stdio)
+                    .take(MAX_PRINTED)
+                    .read_to_string(&mut printed)
+                    .await?;
                 tokio::io::copy(&mut npm.stdio, &mut tokio::io::sink()).await
             };
             tokio::try_join!(read_errors, read_output)?;
             std::io::Result::Ok((npm.exit.wait().await?, printed, errors))
         };
-        let (status, printed, errors) =
-            run.await.context(|| format!("cannot run npm for part {}", part.name))?;
+        let (status, printed, errors) = run
+            .await
+            .context(|| format!("cannot run npm for part {}", part.name))?;
         if status == Status::Code(0) {
             return Ok(printed);
         }
-        let code = errors.iter().find_map(|line| line.strip_prefix("code ")).unwrap_or_default();
-        let said = errors.iter().take(4).map(|line| line.trim()).collect::<Vec<_>>().join(" / ");
+        let code = errors
+            .iter()
+            .find_map(|line| line.strip_prefix("code "))
+            .unwrap_or_default();
+        let said = errors
+            .iter()
+            .take(4)
+            .map(|line| line.trim())
+            .collect::<Vec<_>>()
+            .join(" / ");
         Err(match self.egress.last_fault() {
-            _ if code == "EINTEGRITY" => Error::Integrity { part: part.name.to_string() }.into(),
+            _ if code == "EINTEGRITY" => Error::Integrity {
+                part: part.name.to_string(),
+            }
+            .into(),
             Some(fault) => Miss::Unreachable(format!("npm: {fault}")),
             None if UNREACHABLE.iter().any(|known| code.starts_with(known)) => {
                 Miss::Unreachable(format!("npm: {said}"))

@@ -34,7 +34,16 @@ pub async fn install(
     let requirement = format!("{}=={}", source.package, source.version);
     let step = async |name: &'static str, python: &str| {
         progress.stage(&format!("uv: {name}"));
-        let argv = ["bash", "-c", SCRIPT, "pypi", name, &channel.address, &requirement, python];
+        let argv = [
+            "bash",
+            "-c",
+            SCRIPT,
+            "pypi",
+            name,
+            &channel.address,
+            &requirement,
+            python,
+        ];
         let output = async { builder.spawn(&argv, &channel.env).await?.output().await }.await;
         let output = output.context(|| format!("cannot run uv for part {}", part.name))?;
         let said = last_lines(&output.stderr);
@@ -47,7 +56,11 @@ pub async fn install(
     let resolve = async {
         let python = step("resolve", "").await?.trim().to_owned();
         let requirements = String::from_utf8_lossy(&builder.read(REQUIREMENTS).await?).into_owned();
-        Ok(Lock { version: Version1, python, requirements })
+        Ok(Lock {
+            version: Version1,
+            python,
+            requirements,
+        })
     };
     let lock = lock::recorded(home, part, &requirement, resolve).await?;
     builder.put(REQUIREMENTS, &lock.requirements).await?;
@@ -56,5 +69,8 @@ pub async fn install(
 
 /// The path in the part of the command that `uvx` would run.
 pub fn main_command(package: &str) -> String {
-    format!("python/bin/{}", package.split('[').next().unwrap_or(package))
+    format!(
+        "python/bin/{}",
+        package.split('[').next().unwrap_or(package)
+    )
 }

@@ -53,11 +53,17 @@ impl Built {
 impl Store {
     /// `None` for an engine that builds nothing.
     pub fn of(engine: &Engine, home: &Home) -> Option<Self> {
-        Some(Self { engine: engine.builder()?.clone(), home: home.clone() })
+        Some(Self {
+            engine: engine.builder()?.clone(),
+            home: home.clone(),
+        })
     }
 
     pub async fn connect(home: &Home) -> Result<Self> {
-        Ok(Self { engine: DockerEngine::connect(home).await?, home: home.clone() })
+        Ok(Self {
+            engine: DockerEngine::connect(home).await?,
+            home: home.clone(),
+        })
     }
 
     /// The named part and all that it needs, itself first, each built if it is missing.
@@ -86,8 +92,12 @@ impl Store {
     }
 
     fn among(&self, volumes: &[Volume], part: &Part) -> Option<Built> {
-        let seal = volumes.iter().find(|volume| volume.name == self.seal_name(part))?;
-        let tree = volumes.iter().find(|volume| volume.name == seal.label(TREE))?;
+        let seal = volumes
+            .iter()
+            .find(|volume| volume.name == self.seal_name(part))?;
+        let tree = volumes
+            .iter()
+            .find(|volume| volume.name == seal.label(TREE))?;
         Some(Built {
             root: part.root(),
             version: seal.label(VERSION).to_owned(),
@@ -96,7 +106,11 @@ impl Store {
     }
 
     fn seal_name(&self, part: &Part) -> String {
-        format!("acp-runner-part-{}-{}", part.name, part.digest(self.engine.arch))
+        format!(
+            "acp-runner-part-{}-{}",
+            part.name,
+            part.digest(self.engine.arch)
+        )
     }
 
     /// Runs `fill` and seals what it made, unless another runner has done so meanwhile.
@@ -120,10 +134,17 @@ impl Store {
                 (TREE.into(), built.volume.clone()),
                 (VERSION.into(), built.version.clone()),
             ]);
-            self.engine.create_volume(Volume { name: self.seal_name(part), labels }).await?;
+            self.engine
+                .create_volume(Volume {
+                    name: self.seal_name(part),
+                    labels,
+                })
+                .await?;
             Ok(built)
         };
-        self.engine.with_lock(&format!("{}-{digest}", part.name), Box::pin(add)).await
+        self.engine
+            .with_lock(&format!("{}-{digest}", part.name), Box::pin(add))
+            .await
     }
 
     /// Removes what failed or killed builds left.
@@ -162,7 +183,11 @@ impl Store {
         let builder = Builder::start(self, Some(tree), beside).await?;
         let worked = work(&builder).await;
         builder.stop().await;
-        worked.map(|()| Built { root: part.root(), version: version.to_owned(), volume })
+        worked.map(|()| Built {
+            root: part.root(),
+            version: version.to_owned(),
+            volume,
+        })
     }
 
     async fn build(&self, part: &Part, needs: &[Built]) -> Result<Built> {
@@ -179,9 +204,17 @@ impl Store {
             }
         }
         Err(if reasons.is_empty() {
-            Error::NoSource { part: part.name.to_string(), arch: self.engine.arch }.into()
+            Error::NoSource {
+                part: part.name.to_string(),
+                arch: self.engine.arch,
+            }
+            .into()
         } else {
-            Error::Unreachable { what: format!("part {}", part.name), reasons }.into()
+            Error::Unreachable {
+                what: format!("part {}", part.name),
+                reasons,
+            }
+            .into()
         })
     }
 
@@ -198,13 +231,22 @@ impl Store {
             Kind::Archive | Kind::Conda => Vec::new(),
         };
         beside.extend(
-            installer.into_iter().filter(|it| needs.iter().all(|need| need.root != it.root)),
+            installer
+                .into_iter()
+                .filter(|it| needs.iter().all(|need| need.root != it.root)),
         );
         let progress = Progress::start(&format!("building part {} {}", part.name, source.version));
         let archive = match source.kind {
             Kind::Archive => Some(download::fetch(&source, &self.home, &progress).await?),
             Kind::Conda => Some(
-                conda::pack(&source, &part.root(), self.engine.arch, &self.home, &progress).await?,
+                conda::pack(
+                    &source,
+                    &part.root(),
+                    self.engine.arch,
+                    &self.home,
+                    &progress,
+                )
+                .await?,
             ),
             Kind::Npm | Kind::Pypi => None,
         };
@@ -224,8 +266,11 @@ impl Store {
             Box::pin(async move {
                 let main = if let Some(archive) = archive {
                     let program = source.bin.values().next().map(Into::into);
-                    let to =
-                        Placement { root: (&builder.root).into(), strip: source.strip, program };
+                    let to = Placement {
+                        root: (&builder.root).into(),
+                        strip: source.strip,
+                        program,
+                    };
                     builder.unpack(archive, to, &progress).await?;
                     None
                 } else if source.kind == Kind::Pypi {
@@ -233,8 +278,10 @@ impl Store {
                     Some(pypi::main_command(&source.package))
                 } else {
                     npm::install(builder, &owned, &home, &progress).await?;
-                    let main =
-                        source.main.as_ref().map(|_| npm::main_command(builder, &source.package));
+                    let main = source
+                        .main
+                        .as_ref()
+                        .map(|_| npm::main_command(builder, &source.package));
                     OptionFuture::from(main).await.transpose()?
                 };
                 source.bin.extend(source.main.clone().zip(main));

@@ -49,7 +49,11 @@ struct Tree {
 
 enum Entry<R> {
     Folder,
-    File { is_executable: bool, size: u64, content: R },
+    File {
+        is_executable: bool,
+        size: u64,
+        content: R,
+    },
     HardLink(PathBuf),
     Symlink(PathBuf),
     Other,
@@ -62,11 +66,20 @@ pub async fn into_machine(
     bar: ProgressBar,
 ) -> io::Result<()> {
     let send = async move || {
-        let mut tree = Tree { to, files, links: HashSet::new(), entries: 0, bytes: 0 };
+        let mut tree = Tree {
+            to,
+            files,
+            links: HashSet::new(),
+            entries: 0,
+            bytes: 0,
+        };
         match shape_of(&file)?.unwrap_or(Shape::Tar) {
             Shape::Tar => tree.add_tar(decompressed(bar.wrap_read(file))?).await?,
             Shape::Zip => tree.add_zip(BufReader::new(bar.wrap_read(file))).await?,
-            Shape::Program => tree.add_program(file.metadata()?.len(), bar.wrap_read(file)).await?,
+            Shape::Program => {
+                tree.add_program(file.metadata()?.len(), bar.wrap_read(file))
+                    .await?
+            }
         }
         if tree.entries == 0 {
             return Err(io::Error::other("nothing is left of it after `strip`"));
@@ -111,7 +124,11 @@ impl Tree {
                 EntryType::Directory => Entry::Folder,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     let is_executable = entry.header().mode()? & 0o111 != 0;
-                    Entry::File { is_executable, size: entry.size(), content: entry }
+                    Entry::File {
+                        is_executable,
+                        size: entry.size(),
+                        content: entry,
+                    }
                 }
                 EntryType::Link => Entry::HardLink(target),
                 EntryType::Symlink => Entry::Symlink(target),
@@ -135,7 +152,11 @@ impl Tree {
             } else {
                 // An archive from Windows does not say which of its files are programs.
                 let is_executable = entry.unix_mode().is_none_or(|mode| mode & 0o111 != 0);
-                Entry::File { is_executable, size: entry.size(), content: entry }
+                Entry::File {
+                    is_executable,
+                    size: entry.size(),
+                    content: entry,
+                }
             };
             self.add(&name, entry).await?;
         }
@@ -146,7 +167,15 @@ impl Tree {
         let unnamed = || io::Error::other("it is a bare program, and `bin` gives it no path");
         let name = self.to.program.take().ok_or_else(unnamed)?;
         self.to.strip = 0;
-        self.add(&name, Entry::File { is_executable: true, size, content }).await
+        self.add(
+            &name,
+            Entry::File {
+                is_executable: true,
+                size,
+                content,
+            },
+        )
+        .await
     }
 
     async fn add(&mut self, name: &Path, entry: Entry<impl Read + Unpin>) -> io::Result<()> {
@@ -168,9 +197,15 @@ impl Tree {
         }
         match entry {
             Entry::Folder => self.files.make_folder(&path).await,
-            Entry::File { is_executable, size, content } => {
+            Entry::File {
+                is_executable,
+                size,
+                content,
+            } => {
                 let mode = if is_executable { 0o755 } else { 0o644 };
-                self.files.write_from(&path, mode, size, Blocking(content)).await
+                self.files
+                    .write_from(&path, mode, size, Blocking(content))
+                    .await
             }
             Entry::HardLink(target) => {
                 let target = self.place(&target).ok_or_else(climbs)?;
@@ -228,6 +263,10 @@ impl<R: Read + Unpin> AsyncRead for Blocking<R> {
         _: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Poll::Ready(self.0.read(buffer.initialize_unfilled()).map(|count| buffer.advance(count)))
+        Poll::Ready(
+            self.0
+                .read(buffer.initialize_unfilled())
+                .map(|count| buffer.advance(count)),
+        )
     }
 }

@@ -72,10 +72,14 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
-    survey.add_copies(CopyStore::all(engine, home).await?, reach, &idle).await?;
+    survey
+        .add_copies(CopyStore::all(engine, home).await?, reach, &idle)
+        .await?;
     survey.add_git_dirs(home, reach)?;
     survey.add_snapshots(home, reach)?;
-    let Some(store) = &Store::of(engine, home) else { return Ok(survey) };
+    let Some(store) = &Store::of(engine, home) else {
+        return Ok(survey);
+    };
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
     survey.add_tools(store, reach, &idle).await?;
@@ -114,8 +118,11 @@ impl Survey {
             let [role, agent, folder, id] =
                 [label::ROLE, label::RECORD, label::FOLDER, label::HOME]
                     .map(|name| volume.label(name));
-            let name =
-                if folder.is_empty() { agent.into() } else { format!("{agent} in {folder}") };
+            let name = if folder.is_empty() {
+                agent.into()
+            } else {
+                format!("{agent} in {folder}")
+            };
             let is_orphan = !agents.contains(agent)
                 || !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false));
             let is_spare = if role == Role::Scratch.name() {
@@ -138,12 +145,15 @@ impl Survey {
                 false
             } else if role == Role::State.name() {
                 if !reach.state {
-                    self.kept.push(format!("the state of {name}: --state removes it"));
+                    self.kept
+                        .push(format!("the state of {name}: --state removes it"));
                 }
                 reach.state
             } else if role == Role::History.name() {
                 // It goes with its last copy, unless that was removed by hand.
-                if !volumes.iter().any(|copy| copy.label(label::HISTORY) == volume.name)
+                if !volumes
+                    .iter()
+                    .any(|copy| copy.label(label::HISTORY) == volume.name)
                     && idle.contains_key(&volume.name)
                 {
                     let target = Target::Volume(volume.name.clone());
@@ -161,12 +171,20 @@ impl Survey {
             };
             if is_spare && idle.contains_key(&volume.name) {
                 let target = Target::Volume(volume.name.clone());
-                self.items.push(Item { kind: role.into(), name, bytes: None, target });
+                self.items.push(Item {
+                    kind: role.into(),
+                    name,
+                    bytes: None,
+                    target,
+                });
             } else if is_spare {
-                self.kept.push(format!("the {role} volume of {name}: a machine is using it"));
+                self.kept.push(format!(
+                    "the {role} volume of {name}: a machine is using it"
+                ));
             }
         }
-        self.items.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+        self.items
+            .sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
         Ok(())
     }
 
@@ -183,15 +201,24 @@ impl Survey {
                 Vec::from_iter(store.find().await?),
             );
             if !volumes.iter().all(|volume| idle.contains_key(volume)) {
-                self.kept.push(format!("the copy of {name}: a machine is using it"));
+                self.kept
+                    .push(format!("the copy of {name}: a machine is using it"));
             } else if !reach.work
                 && let Some(work) = store.work().await
             {
                 self.kept.push(format!("{work}: --work removes it"));
             } else {
-                let target =
-                    Target::Copy { store: store.into(), volumes, may_hold_work: reach.work };
-                self.items.push(Item { kind: Role::Copy.name().into(), name, bytes: None, target });
+                let target = Target::Copy {
+                    store: store.into(),
+                    volumes,
+                    may_hold_work: reach.work,
+                };
+                self.items.push(Item {
+                    kind: Role::Copy.name().into(),
+                    name,
+                    bytes: None,
+                    target,
+                });
             }
         }
         Ok(())
@@ -200,7 +227,10 @@ impl Survey {
     /// A live folder's git directory holds the settings and hooks that were made in the machine.
     fn add_git_dirs(&mut self, home: &Home, reach: Reach) -> Result<()> {
         let agents = Catalog::open(home)?.ids()?;
-        for git_dir in GitDir::all(home).into_iter().filter(|it| it.lock_if_idle().is_some()) {
+        for git_dir in GitDir::all(home)
+            .into_iter()
+            .filter(|it| it.lock_if_idle().is_some())
+        {
             let (agent, top) = (&git_dir.about.agent, git_dir.about.repository.top.display());
             let name = format!("{agent} in {top}");
             if git_dir.holds_work() && !reach.work {
@@ -210,8 +240,16 @@ impl Survey {
                     place.display()
                 ));
             } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
-                let target = Target::GitDir { git_dir: git_dir.into(), may_hold_work: reach.work };
-                self.items.push(Item { kind: "git".into(), name, bytes: None, target });
+                let target = Target::GitDir {
+                    git_dir: git_dir.into(),
+                    may_hold_work: reach.work,
+                };
+                self.items.push(Item {
+                    kind: "git".into(),
+                    name,
+                    bytes: None,
+                    target,
+                });
             }
         }
         Ok(())
@@ -224,12 +262,23 @@ impl Survey {
             let name = format!("{} in {}", stored.agent, stored.folder.display());
             let is_orphan = !agents.contains(stored.agent.as_str())
                 || matches!(stored.folder.try_exists(), Ok(false));
-            let age = stored.log().entries().next_back().and_then(|entry| entry.age());
+            let age = stored
+                .log()
+                .entries()
+                .next_back()
+                .and_then(|entry| entry.age());
             if reach.all || is_orphan || age.is_none_or(|age| age > SNAPSHOT_AGE) {
                 let (bytes, target) = (Some(stored.bytes()), Target::Snapshots(stored));
-                self.items.push(Item { kind: "snapshots".into(), name, bytes, target });
+                self.items.push(Item {
+                    kind: "snapshots".into(),
+                    name,
+                    bytes,
+                    target,
+                });
             } else {
-                self.kept.push(format!("the snapshots of {name}, for undo: --all removes them"));
+                self.kept.push(format!(
+                    "the snapshots of {name}, for undo: --all removes them"
+                ));
             }
         }
         Ok(())
@@ -241,12 +290,19 @@ impl Survey {
         reach: Reach,
         idle: &HashMap<String, Duration>,
     ) -> Result<()> {
-        let (sets, volume) =
-            (toolchain::store::list(store).await?, toolchain::volume(&store.engine.owner));
+        let (sets, volume) = (
+            toolchain::store::list(store).await?,
+            toolchain::volume(&store.engine.owner),
+        );
         if reach.all && idle.contains_key(&volume) {
             let bytes = Some(sets.values().flatten().map(|it| it.bytes).sum());
             let (kind, name) = (Role::Tools.name().into(), "all".into());
-            self.items.push(Item { kind, name, bytes, target: Target::Volume(volume) });
+            self.items.push(Item {
+                kind,
+                name,
+                bytes,
+                target: Target::Volume(volume),
+            });
             return Ok(());
         }
         for (key, set) in sets {
@@ -260,7 +316,8 @@ impl Survey {
                 continue;
             }
             if Uses::lock_if_idle(&store.home, &key).is_none() {
-                self.kept.push(format!("tool {name}: a machine is using it"));
+                self.kept
+                    .push(format!("tool {name}: a machine is using it"));
             } else {
                 let bytes = set.map(|it| it.bytes);
                 self.items.push(Item {
@@ -280,12 +337,17 @@ impl Survey {
             if claim.is_current && !reach.all && !is_debris {
                 continue;
             }
-            let name =
-                format!("{} {}", claim.part, claim.version.as_deref().unwrap_or("(unfinished)"));
+            let name = format!(
+                "{} {}",
+                claim.part,
+                claim.version.as_deref().unwrap_or("(unfinished)")
+            );
             if claim.is_shared && !claim.trees.is_empty() {
-                self.kept.push(format!("part {name}: another runner home uses it"));
+                self.kept
+                    .push(format!("part {name}: another runner home uses it"));
             } else if !claim.trees.iter().all(|tree| idle.contains_key(tree)) {
-                self.kept.push(format!("part {name}: a machine is using it"));
+                self.kept
+                    .push(format!("part {name}: a machine is using it"));
                 continue;
             }
             self.items.push(Item {
@@ -339,7 +401,11 @@ impl Item {
         match &self.target {
             Target::Volume(name) => Ok(engine.remove_volume(name).await?),
             Target::Part(claim) => store().release(claim).await,
-            Target::Copy { store, may_hold_work, .. } => {
+            Target::Copy {
+                store,
+                may_hold_work,
+                ..
+            } => {
                 // Measuring takes long enough for a turn to have run. No machine starts under the
                 // lock, so a copy that is idle first cannot change between the check and its end.
                 let store = store.hold().await?;
@@ -350,13 +416,19 @@ impl Item {
                 }
                 Ok(store.clear().await.is_ok())
             }
-            Target::GitDir { git_dir, may_hold_work } => {
-                let lock =
-                    git_dir.lock_if_idle().filter(|_| *may_hold_work || !git_dir.holds_work());
+            Target::GitDir {
+                git_dir,
+                may_hold_work,
+            } => {
+                let lock = git_dir
+                    .lock_if_idle()
+                    .filter(|_| *may_hold_work || !git_dir.holds_work());
                 Ok(lock.is_some() && git_dir.remove().is_ok())
             }
             Target::Set(key) => {
-                let Some(_idle) = Uses::lock_if_idle(home, key) else { return Ok(false) };
+                let Some(_idle) = Uses::lock_if_idle(home, key) else {
+                    return Ok(false);
+                };
                 let is_gone = Box::pin(toolchain::store::remove(&store(), key)).await?;
                 if is_gone {
                     Uses::forget(home, key);

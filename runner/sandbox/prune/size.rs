@@ -20,7 +20,11 @@ pub async fn measure(store: &Store, items: &mut [Item]) {
             Err(failure) => return tracing::debug!("{failure}"),
         };
         for item in batch.iter_mut().filter(|item| item.bytes.is_none()) {
-            item.bytes = item.volumes().iter().map(|volume| sizes.get(volume).copied()).sum();
+            item.bytes = item
+                .volumes()
+                .iter()
+                .map(|volume| sizes.get(volume).copied())
+                .sum();
         }
     }
 }
@@ -39,15 +43,34 @@ async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, u64>
     let image = engine.prepare(&base::tag(), User::ROOT, &[]).await?;
     let mounts = volumes.iter().map(mount).collect();
     // It runs as the files' owner, since root has no capabilities here.
-    let running =
-        engine.start(&Plan { mounts, ..Plan::new(Role::Builder, image, engine.user) }).await?;
-    let argv = ["du".to_owned(), "-sk".to_owned()].into_iter().chain(volumes.to_vec()).collect();
-    let du = Spawn { argv, cwd: "/mnt".into(), ..Spawn::default() };
+    let running = engine
+        .start(&Plan {
+            mounts,
+            ..Plan::new(Role::Builder, image, engine.user)
+        })
+        .await?;
+    let argv = ["du".to_owned(), "-sk".to_owned()]
+        .into_iter()
+        .chain(volumes.to_vec())
+        .collect();
+    let du = Spawn {
+        argv,
+        cwd: "/mnt".into(),
+        ..Spawn::default()
+    };
     let output = async { running.link.spawn(&du).await?.output().await }.await;
     running.stop().await;
     let size = |line: &str| {
         let (kibibytes, name) = line.split_once('\t')?;
-        Some((name.to_owned(), kibibytes.parse::<u64>().ok()?.checked_mul(1024)?))
+        Some((
+            name.to_owned(),
+            kibibytes.parse::<u64>().ok()?.checked_mul(1024)?,
+        ))
     };
-    Ok(output.context(|| "cannot measure the volumes")?.stdout.lines().filter_map(size).collect())
+    Ok(output
+        .context(|| "cannot measure the volumes")?
+        .stdout
+        .lines()
+        .filter_map(size)
+        .collect())
 }

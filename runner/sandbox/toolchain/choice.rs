@@ -39,10 +39,18 @@ impl Choice {
         user: &Path,
     ) -> Self {
         let mut choice = Self::default();
-        for Survey { found, environments, problems } in
-            folders.into_iter().map(|it| Survey::of(it, user))
+        for Survey {
+            found,
+            environments,
+            problems,
+        } in folders.into_iter().map(|it| Survey::of(it, user))
         {
-            for Found { wanted, folder, file } in found {
+            for Found {
+                wanted,
+                folder,
+                file,
+            } in found
+            {
                 choice.push(wanted, Origin::Found(folder, file));
             }
             choice.environments.extend(environments);
@@ -56,13 +64,22 @@ impl Choice {
     /// Adds a tool in place of every other version of it.
     pub fn name(&mut self, wanted: &Wanted) {
         self.sets.retain(|it| it.wanted.name != wanted.name);
-        self.sets.insert(0, Chosen { wanted: wanted.clone(), origin: Origin::Named });
+        self.sets.insert(
+            0,
+            Chosen {
+                wanted: wanted.clone(),
+                origin: Origin::Named,
+            },
+        );
     }
 
     /// Adds the tools that the others need, and the everyday ones.
     pub fn complete(&mut self) {
         let tools: Vec<_> = self.sets.iter().filter_map(|it| it.wanted.tool()).collect();
-        let needed = tools.into_iter().flat_map(|tool| &tool.needs).map(|it| (it, Origin::Needed));
+        let needed = tools
+            .into_iter()
+            .flat_map(|tool| &tool.needs)
+            .map(|it| (it, Origin::Needed));
         let everyday = TABLE.tools.iter().filter(|(_, tool)| tool.everyday);
         for (name, origin) in needed.chain(everyday.map(|(name, _)| (name, Origin::Everyday))) {
             if self.sets.iter().all(|it| it.wanted.name != *name) {
@@ -78,15 +95,23 @@ impl Choice {
     /// Those to install ahead where nothing can be installed later: all but the everyday ones, with
     /// what they need if the machine's user is root.
     pub fn essential(&self, is_root: bool) -> BTreeSet<Wanted> {
-        let sets = self.sets.iter().filter(|it| it.origin != Origin::Everyday).map(|it| &it.wanted);
-        let helpers =
-            sets.clone().filter_map(|it| it.tool()?.for_root.as_deref()).filter(|_| is_root);
+        let sets = self
+            .sets
+            .iter()
+            .filter(|it| it.origin != Origin::Everyday)
+            .map(|it| &it.wanted);
+        let helpers = sets
+            .clone()
+            .filter_map(|it| it.tool()?.for_root.as_deref())
+            .filter(|_| is_root);
         sets.cloned().chain(helpers.map(Wanted::usual)).collect()
     }
 
     /// Whether a folder's files call for it.
     pub fn is_found(&self, wanted: &Wanted) -> bool {
-        self.sets.iter().any(|it| it.wanted == *wanted && it.folder().is_some())
+        self.sets
+            .iter()
+            .any(|it| it.wanted == *wanted && it.folder().is_some())
     }
 
     /// The set of this tool that serves in `folder`.

@@ -12,8 +12,12 @@ use crate::sandbox::plan::User;
 
 const SCRIPT: &str = include_str!("install.sh");
 /// What the system, curl and libarchive say of it.
-const FULL_DISK: [&str; 4] =
-    ["No space left", "quota exceeded", "Failed writing received data", "Write failed"];
+const FULL_DISK: [&str; 4] = [
+    "No space left",
+    "quota exceeded",
+    "Failed writing received data",
+    "Write failed",
+];
 
 pub struct Installer {
     builder: Builder,
@@ -42,8 +46,10 @@ impl Installer {
         folder: &Path,
         user: User,
     ) -> Vec<Failure> {
-        let (present, mut failures) =
-            (super::store::list(store).await.unwrap_or_default(), Vec::new());
+        let (present, mut failures) = (
+            super::store::list(store).await.unwrap_or_default(),
+            Vec::new(),
+        );
         for wanted in choice.essential(user == User::ROOT) {
             let _in_use = Uses::note(&store.home, &key(&wanted), folder, choice.is_found(&wanted));
             if present.get(&key(&wanted)).is_none_or(Option::is_none) {
@@ -58,17 +64,30 @@ impl Installer {
         let micromamba = store.require("micromamba").await?;
         let tools = mount(&store.engine.owner, false);
         let builder = Builder::start(store, Some(tools), &micromamba).await?;
-        Ok(Self { channel: Channel::open(&builder, &store.home, &[]).await?, builder })
+        Ok(Self {
+            channel: Channel::open(&builder, &store.home, &[]).await?,
+            builder,
+        })
     }
 
     async fn install_or_nearest(&self, wanted: &Wanted) -> Result<()> {
         let asked = wanted.version.as_ref().map(ToString::to_string);
-        let Err(failure) = self.create(wanted, asked.as_deref()).await else { return Ok(()) };
-        let Some(existing) = self.versions(package(wanted)).await else { return Err(failure) };
+        let Err(failure) = self.create(wanted, asked.as_deref()).await else {
+            return Ok(());
+        };
+        let Some(existing) = self.versions(package(wanted)).await else {
+            return Err(failure);
+        };
         if existing.is_empty() {
-            return Err(Failure::new(format!("conda-forge has no package {}", package(wanted))));
+            return Err(Failure::new(format!(
+                "conda-forge has no package {}",
+                package(wanted)
+            )));
         }
-        let nearest = wanted.version.as_ref().and_then(|it| it.nearest(existing.lines()));
+        let nearest = wanted
+            .version
+            .as_ref()
+            .and_then(|it| it.nearest(existing.lines()));
         let is_asked = |it: &&str| {
             format!("{it}.").starts_with(&format!("{}.", asked.as_deref().unwrap_or("")))
         };
@@ -83,14 +102,35 @@ impl Installer {
         let (prefix, name) = (prefix(&key(wanted)), wanted.to_string());
         let spec = version.map_or(package.to_owned(), |version| format!("{package}={version}"));
         let finish = tool.map_or("", |tool| &tool.finish);
-        let mut argv = vec!["bash", "-c", SCRIPT, "install", &prefix, &name, package, finish];
-        argv.extend(["--override-channels", "--channel", &self.channel.address, &spec]);
-        argv.extend(tool.iter().flat_map(|tool| tool.packages.iter().skip(1)).map(String::as_str));
+        let mut argv = vec![
+            "bash", "-c", SCRIPT, "install", &prefix, &name, package, finish,
+        ];
+        argv.extend([
+            "--override-channels",
+            "--channel",
+            &self.channel.address,
+            &spec,
+        ]);
+        argv.extend(
+            tool.iter()
+                .flat_map(|tool| tool.packages.iter().skip(1))
+                .map(String::as_str),
+        );
         argv.extend(tool.filter(|tool| tool.alone).map(|_| "--no-deps"));
-        let output =
-            async { self.builder.spawn(&argv, &self.channel.env).await?.output().await }.await;
+        let output = async {
+            self.builder
+                .spawn(&argv, &self.channel.env)
+                .await?
+                .output()
+                .await
+        }
+        .await;
         let output = output.context(|| "its builder has ended")?;
-        if output.status == Status::Code(0) { Ok(()) } else { Err(self.explain(&output)) }
+        if output.status == Status::Code(0) {
+            Ok(())
+        } else {
+            Err(self.explain(&output))
+        }
     }
 
     fn explain(&self, Output { status, stderr, .. }: &Output) -> Failure {
@@ -110,12 +150,23 @@ impl Installer {
     async fn versions(&self, package: &str) -> Option<String> {
         let script = r#"micromamba search --override-channels --channel "$0" --json "$1" |
             jq -r --arg name "$1" '[.result.pkgs[] | select(.name == $name).version] | unique[]'"#;
-        let argv = ["bash", "-o", "pipefail", "-c", script, &self.channel.address, package];
+        let argv = [
+            "bash",
+            "-o",
+            "pipefail",
+            "-c",
+            script,
+            &self.channel.address,
+            package,
+        ];
         let versions = self.builder.run(&argv, &self.channel.env).await.ok();
         versions.filter(|_| self.channel.egress.last_fault().is_none())
     }
 }
 
 fn package(wanted: &Wanted) -> &str {
-    wanted.tool().and_then(|tool| tool.packages.first()).unwrap_or(&wanted.name)
+    wanted
+        .tool()
+        .and_then(|tool| tool.packages.first())
+        .unwrap_or(&wanted.name)
 }

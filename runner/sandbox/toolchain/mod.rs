@@ -47,7 +47,9 @@ pub struct Installed {
 
 /// The name of a set's folder. It changes with the way in which the set is made.
 pub fn key(wanted: &Wanted) -> String {
-    let recipe = wanted.tool().map(|it| format!("{:?}{}{}", it.packages, it.alone, it.finish));
+    let recipe = wanted
+        .tool()
+        .map(|it| format!("{:?}{}{}", it.packages, it.alone, it.finish));
     let digest = digest::short([wanted.to_string(), recipe.unwrap_or_default()]);
     format!("{}-{}", wanted.to_string().replace('=', "-"), &digest[..8])
 }
@@ -62,20 +64,29 @@ pub fn volume(owner: &Owner) -> String {
 
 pub fn mount(owner: &Owner, read_only: bool) -> Mount {
     let labels = Role::Tools.labels_for("", &owner.id, "");
-    Mount::Volume { name: volume(owner), target: TOOLS.into(), read_only, labels }
+    Mount::Volume {
+        name: volume(owner),
+        target: TOOLS.into(),
+        read_only,
+        labels,
+    }
 }
 
 impl Installed {
     pub async fn read(files: &mut Files, key: &str) -> io::Result<Option<Self>> {
         let path = Path::new(&prefix(key)).join(DESCRIPTION);
         let found = files.read(&path, MAX_DESCRIPTION).await?;
-        found.map(|bytes| Ok(serde_json::from_slice(&bytes)?)).transpose()
+        found
+            .map(|bytes| Ok(serde_json::from_slice(&bytes)?))
+            .transpose()
     }
 
     /// A sentence that says so, if it is not the version that was asked for.
     pub fn compromise(&self) -> Option<String> {
-        let (asked, (release, _)) =
-            (self.wanted.version.as_ref()?, Version::first_in(&self.release)?);
+        let (asked, (release, _)) = (
+            self.wanted.version.as_ref()?,
+            Version::first_in(&self.release)?,
+        );
         (!release.starts_with(asked)).then(|| {
             format!(
                 "conda-forge has no {}, so {release}, the nearest, is used.",

@@ -23,15 +23,28 @@ const BUSY: Status = Status::Code(75);
 /// By their keys. A set has no description while it is being installed, or if its builder was lost.
 pub async fn list(store: &Store) -> Result<BTreeMap<String, Option<Installed>>> {
     let (engine, mut sets) = (&store.engine, BTreeMap::new());
-    let stores = engine.volumes(&format!("{}={}", label::ROLE, Role::Tools.name())).await?;
+    let stores = engine
+        .volumes(&format!("{}={}", label::ROLE, Role::Tools.name()))
+        .await?;
     if stores.iter().all(|it| it.name != volume(&engine.owner)) {
         return Ok(sets);
     }
     let bare = Plan::new(Role::Builder, engine.guest_image().await?, User::ROOT);
-    let machine = engine.start(&Plan { mounts: vec![mount(&engine.owner, true)], ..bare }).await?;
+    let machine = engine
+        .start(&Plan {
+            mounts: vec![mount(&engine.owner, true)],
+            ..bare
+        })
+        .await?;
     let read = async {
         let mut files = machine.link.files().await?;
-        for entry in files.list(&[PathBuf::from(TOOLS)]).await?.into_iter().flatten().flatten() {
+        for entry in files
+            .list(&[PathBuf::from(TOOLS)])
+            .await?
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let name = String::from_utf8_lossy(&entry.name);
             let key = name.trim_end_matches(".work");
             if !key.starts_with('.') {
@@ -42,7 +55,8 @@ pub async fn list(store: &Store) -> Result<BTreeMap<String, Option<Installed>>> 
     };
     let read = read.await;
     machine.stop().await;
-    read.map(|()| sets).context(|| "cannot read the store of tools")
+    read.map(|()| sets)
+        .context(|| "cannot read the store of tools")
 }
 
 /// False if it is being installed, and stays.
@@ -54,7 +68,10 @@ pub async fn remove(store: &Store, key: &str) -> Result<bool> {
     if output.as_ref().is_ok_and(|it| it.status == BUSY) {
         return Ok(false);
     }
-    output.and_then(Output::checked).map(|_| true).context(|| format!("cannot remove {key}"))
+    output
+        .and_then(Output::checked)
+        .map(|_| true)
+        .context(|| format!("cannot remove {key}"))
 }
 
 /// `archive` holds the set's folder. A set that is there already stays as it is.
@@ -64,7 +81,9 @@ pub async fn import(store: &Store, key: &str, archive: File, progress: &Progress
     let passing = prefix(&format!("import-{}.work", secret::random_hex::<4>()));
     let import = async {
         builder.unpack_tree(&passing, archive, progress).await?;
-        builder.run(&["sh", "-c", MOVE_IN, key, DESCRIPTION, &passing], &[]).await
+        builder
+            .run(&["sh", "-c", MOVE_IN, key, DESCRIPTION, &passing], &[])
+            .await
     };
     let imported = import.await;
     let tidied = builder.run(&["rm", "-rf", &passing], &[]).await;

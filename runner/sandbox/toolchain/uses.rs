@@ -40,7 +40,9 @@ impl Uses {
 
     /// Keeps machines from taking the set up. `None` if one has.
     pub fn lock_if_idle(home: &Home, key: &str) -> Option<File> {
-        lock::try_now(&Self::path(home, key).with_extension("use")).ok().flatten()
+        lock::try_now(&Self::path(home, key).with_extension("use"))
+            .ok()
+            .flatten()
     }
 
     /// Whether every folder that has used it is gone, or has moved on to another version. A set that
@@ -49,8 +51,12 @@ impl Uses {
         let uses: Self =
             document::read_or_default(&Self::path(home, &key(wanted))).unwrap_or_default();
         let still_needs = |(folder, was_found): (&PathBuf, &bool)| {
-            let is_found =
-                || Survey::of(folder, &home.user).found.iter().any(|it| it.wanted == *wanted);
+            let is_found = || {
+                Survey::of(folder, &home.user)
+                    .found
+                    .iter()
+                    .any(|it| it.wanted == *wanted)
+            };
             !matches!(folder.try_exists(), Ok(false)) && (!was_found || is_found())
         };
         !uses.folders.is_empty() && !uses.folders.iter().any(still_needs)

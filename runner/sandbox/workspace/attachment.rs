@@ -26,14 +26,28 @@ impl Attachment {
         around.reverse();
         let is_inside = |top: &PathBuf| folders.list.iter().any(|folder| folder.holds(top));
         let inside = around.into_iter().find_map(|step| {
-            Some((Some(resolve_existing(step)).filter(is_inside)?, path.strip_prefix(step).ok()?))
+            Some((
+                Some(resolve_existing(step)).filter(is_inside)?,
+                path.strip_prefix(step).ok()?,
+            ))
         });
         if let Some((top, below)) = inside {
-            return Self { top, below: below.to_owned(), is_inside: true };
+            return Self {
+                top,
+                below: below.to_owned(),
+                is_inside: true,
+            };
         }
         let real = resolve_existing(path);
-        let (top, below) = (real.parent().unwrap_or(&real), real.file_name().unwrap_or_default());
-        Self { top: top.to_owned(), below: below.into(), is_inside: is_inside(&real) }
+        let (top, below) = (
+            real.parent().unwrap_or(&real),
+            real.file_name().unwrap_or_default(),
+        );
+        Self {
+            top: top.to_owned(),
+            below: below.into(),
+            is_inside: is_inside(&real),
+        }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -42,8 +56,15 @@ impl Attachment {
 
     /// Takes its size off `room`.
     pub fn read(&self, room: &mut u64) -> io::Result<Vec<u8>> {
-        let is_plain = self.below.components().all(|step| matches!(step, Component::Normal(_)));
-        let opened = if is_plain { Beneath::open(&self.top)?.read(&self.below)? } else { None };
+        let is_plain = self
+            .below
+            .components()
+            .all(|step| matches!(step, Component::Normal(_)));
+        let opened = if is_plain {
+            Beneath::open(&self.top)?.read(&self.below)?
+        } else {
+            None
+        };
         let Some((Kind::File | Kind::Executable, about, content)) = opened else {
             return Err(io::Error::other(
                 "it is no plain file, or is reached through a link in the folder",
@@ -53,6 +74,9 @@ impl Attachment {
             || io::Error::other(format!("a prompt's files may hold {} MiB", MAX_BYTES >> 20));
         *room = room.checked_sub(about.size).ok_or_else(too_large)?;
         let mut bytes = Vec::new();
-        content.take(about.size).read_to_end(&mut bytes).map(|_| bytes)
+        content
+            .take(about.size)
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
     }
 }

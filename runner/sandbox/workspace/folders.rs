@@ -17,7 +17,10 @@ const MAX_FOLDERS: usize = 64;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot open folder {}", path.display())]
-    Unreadable { path: PathBuf, source: std::io::Error },
+    Unreadable {
+        path: PathBuf,
+        source: std::io::Error,
+    },
     #[error("{} is not a folder", .0.display())]
     NotAFolder(PathBuf),
     #[error("folder {} is not an absolute path", .0.display())]
@@ -66,20 +69,32 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(given: &Path) -> Result<Self, Error> {
-        let unreadable = |source| Error::Unreadable { path: given.to_owned(), source };
+        let unreadable = |source| Error::Unreadable {
+            path: given.to_owned(),
+            source,
+        };
         let real = given.canonicalize().map_err(unreadable)?;
         if !real.is_dir() {
             return Err(Error::NotAFolder(given.to_owned()));
         }
-        let spelled: PathBuf =
-            std::path::absolute(given).map_err(unreadable)?.components().collect();
+        let spelled: PathBuf = std::path::absolute(given)
+            .map_err(unreadable)?
+            .components()
+            .collect();
         // `..` passes through folders that the machine does not have.
-        let is_usable = !spelled.components().any(|step| step == Component::ParentDir)
+        let is_usable = !spelled
+            .components()
+            .any(|step| step == Component::ParentDir)
             && !machine_paths::is_reserved(&spelled);
         let text = |path: &Path| {
-            path.to_str().map(str::to_owned).ok_or_else(|| Error::NotText(path.to_owned()))
+            path.to_str()
+                .map(str::to_owned)
+                .ok_or_else(|| Error::NotText(path.to_owned()))
         };
-        Ok(Self { path: text(&real)?, spelled: text(if is_usable { &spelled } else { &real })? })
+        Ok(Self {
+            path: text(&real)?,
+            spelled: text(if is_usable { &spelled } else { &real })?,
+        })
     }
 
     pub fn holds(&self, real: &Path) -> bool {
@@ -113,8 +128,13 @@ pub struct Folders {
 }
 
 impl Folders {
-    pub const NONE: Self =
-        Self { list: Vec::new(), trusted: true, is_copy: false, is_read_only: false, task: None };
+    pub const NONE: Self = Self {
+        list: Vec::new(),
+        trusted: true,
+        is_copy: false,
+        is_read_only: false,
+        task: None,
+    };
 
     pub fn workspace(&self) -> Workspace {
         match (self.is_read_only, self.is_copy) {
@@ -126,14 +146,20 @@ impl Folders {
 
     /// The folders that are in no other, in the order in which their copies are locked.
     pub fn outermost(&self) -> Vec<&str> {
-        let mut paths: Vec<_> = self.list.iter().map(|folder| Path::new(&folder.path)).collect();
+        let mut paths: Vec<_> = self
+            .list
+            .iter()
+            .map(|folder| Path::new(&folder.path))
+            .collect();
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         paths.into_iter().filter_map(Path::to_str).collect()
     }
 
     pub fn cwd(&self) -> &str {
-        self.list.first().map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
+        self.list
+            .first()
+            .map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
     }
 
     /// The folder that volumes are kept for.
@@ -144,8 +170,11 @@ impl Folders {
     /// Whether opening `path` on the host would open something in these folders.
     pub fn holds(&self, path: &str) -> bool {
         let path = Path::new(path);
-        let path =
-            if path.is_absolute() { path.to_owned() } else { Path::new(self.cwd()).join(path) };
+        let path = if path.is_absolute() {
+            path.to_owned()
+        } else {
+            Path::new(self.cwd()).join(path)
+        };
         let real = resolve_existing(&path);
         // What is left unresolved does not exist yet, or is a link that leads nowhere yet.
         let is_settled = !path.components().any(|step| step == Component::ParentDir)
@@ -187,8 +216,10 @@ impl Scope {
         if let Some(named) = &self.named {
             return Ok(named.spelled.clone().into());
         }
-        let current = std::env::current_dir()
-            .map_err(|source| Error::Unreadable { path: ".".into(), source })?;
+        let current = std::env::current_dir().map_err(|source| Error::Unreadable {
+            path: ".".into(),
+            source,
+        })?;
         let spelled = std::env::var_os("PWD").map(PathBuf::from);
         Ok(spelled
             .filter(|spelled| spelled.is_absolute() && resolve_existing(spelled) == current)
@@ -208,7 +239,10 @@ impl Scope {
             (Some(Workspace::Copy), _) => true,
             _ => !folders.trusted || self.is_remote || self.task.is_some(),
         };
-        folders.task = self.task.as_ref().and_then(|task| task.named().name().map(str::to_owned));
+        folders.task = self
+            .task
+            .as_ref()
+            .and_then(|task| task.named().name().map(str::to_owned));
         Ok(folders)
     }
 
@@ -238,19 +272,28 @@ impl Scope {
         list.insert(0, first);
         list.iter().try_for_each(|folder| self.admit(folder))?;
 
-        let mut folders = Folders { list, ..Folders::NONE };
+        let mut folders = Folders {
+            list,
+            ..Folders::NONE
+        };
         folders.trusted = self.first_untrusted(&folders)?.is_none();
         Ok(folders)
     }
 
     pub fn first_untrusted<'a>(&self, folders: &'a Folders) -> Result<Option<&'a Folder>> {
         let trust = Trust::read(&self.home)?;
-        Ok(folders.list.iter().find(|folder| !trust.covers(Path::new(&folder.path))))
+        Ok(folders
+            .list
+            .iter()
+            .find(|folder| !trust.covers(Path::new(&folder.path))))
     }
 
     fn admit(&self, folder: &Folder) -> Result<(), Error> {
         let path = Path::new(&folder.path);
-        let is_named = self.named.as_ref().is_some_and(|named| named.path == folder.path);
+        let is_named = self
+            .named
+            .as_ref()
+            .is_some_and(|named| named.path == folder.path);
         if machine_paths::is_reserved(path) {
             Err(Error::Reserved(path.to_owned()))
         } else if folder.holds(&resolve_existing(&self.home.user)) && !is_named {

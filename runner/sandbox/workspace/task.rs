@@ -23,7 +23,11 @@ impl Task {
     /// This task, or for `new` one with a name that is made up.
     #[must_use]
     pub fn named(&self) -> Self {
-        let fresh = || format!("task-{}", secret::random_hex::<3>()).parse().expect("it is a name");
+        let fresh = || {
+            format!("task-{}", secret::random_hex::<3>())
+                .parse()
+                .expect("it is a name")
+        };
         if self.is_new() { fresh() } else { self.clone() }
     }
 
@@ -34,7 +38,10 @@ impl Task {
 
     /// The command that ends this task and no other.
     pub fn down(agent: &str, task: Option<&str>) -> String {
-        format!("`acp-runner down {agent} --task {}`", task.unwrap_or(Self::DEFAULT))
+        format!(
+            "`acp-runner down {agent} --task {}`",
+            task.unwrap_or(Self::DEFAULT)
+        )
     }
 
     /// The words that name an agent's task in a command.

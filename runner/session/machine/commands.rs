@@ -15,7 +15,10 @@ pub static COMMANDS: [Command; 3] = [
         name: "diff",
         description: "Show the copy's changes, or the last turn's in a live folder",
     },
-    Command { name: "apply", description: "Write the copy's changes into your folder" },
+    Command {
+        name: "apply",
+        description: "Write the copy's changes into your folder",
+    },
     Command {
         name: "undo",
         description: "Put the files back as they were before the last turn, or the one named",
@@ -113,7 +116,11 @@ impl Review<'_> {
 
     async fn undo(&self, to: Option<u64>) -> Result<()> {
         let link = Some(self.machine.link()).filter(|_| !self.machine.folders.is_read_only);
-        let timelines = if to.is_some() { self.machine.timelines() } else { self.last_changed() };
+        let timelines = if to.is_some() {
+            self.machine.timelines()
+        } else {
+            self.last_changed()
+        };
         if to.is_some() && timelines.len() > 1 {
             return Err(Failure::new(
                 "each folder counts its own turns, so use `acp-runner undo --to` in one",
@@ -121,7 +128,13 @@ impl Review<'_> {
         }
         for timeline in timelines {
             let undone = timeline.undo(to, link).await?;
-            let names = some_of(undone.done.iter().map(|change| quoted(&change.path)).collect());
+            let names = some_of(
+                undone
+                    .done
+                    .iter()
+                    .map(|change| quoted(&change.path))
+                    .collect(),
+            );
             let mut said = vec![if undone.done.is_empty() {
                 "No file was put back.".to_owned()
             } else {
@@ -130,8 +143,10 @@ impl Review<'_> {
                     undone.turn
                 )
             }];
-            let left =
-                undone.left.iter().map(|(path, why)| format!("{} ({})", quoted(path), quoted(why)));
+            let left = undone
+                .left
+                .iter()
+                .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why)));
             said.extend(
                 (!undone.left.is_empty())
                     .then(|| format!("Left as it is: {}.", some_of(left.collect()))),

@@ -21,7 +21,11 @@ const PERIOD: Duration = Duration::from_mins(1);
 
 /// Each way to say yes: its option's id, and its words.
 const GRANTS: [(&str, &str, Grant); 3] = [
-    ("packages", "Downloads from every package registry", Grant::Packages),
+    (
+        "packages",
+        "Downloads from every package registry",
+        Grant::Packages,
+    ),
     ("yes", "Allow for this session", Grant::Any),
     ("downloads", "Downloads only", Grant::Downloads),
 ];
@@ -33,7 +37,11 @@ struct Asker {
 }
 
 pub fn through(voice: Arc<Voice>, groups: Arc<Groups>) -> HostApproval {
-    let asker = Arc::new(Asker { voice, groups, recent: Mutex::default() });
+    let asker = Arc::new(Asker {
+        voice,
+        groups,
+        recent: Mutex::default(),
+    });
     Box::new(move |call| {
         let asker = asker.clone();
         async move {
@@ -52,7 +60,11 @@ pub fn through(voice: Arc<Voice>, groups: Arc<Groups>) -> HostApproval {
 impl Asker {
     /// A machine cannot tell which of its sessions is calling, so an answer in any of them holds.
     fn in_any_session(&self, find: impl Fn(&mut Told) -> Option<HostAnswer>) -> Option<HostAnswer> {
-        self.voice.channel.open_sessions().iter().find_map(|it| self.voice.with_told(it, &find))
+        self.voice
+            .channel
+            .open_sessions()
+            .iter()
+            .find_map(|it| self.voice.with_told(it, &find))
     }
 
     fn answer_about(self: &Arc<Self>, call: Call) -> Option<HostAnswer> {
@@ -68,8 +80,9 @@ impl Asker {
         }
         recent.push_back(Instant::now());
         let answer = Arc::new(SetOnce::new());
-        self.voice
-            .with_told(&session, |told| told.hosts.insert(destination.clone(), answer.clone()));
+        self.voice.with_told(&session, |told| {
+            told.hosts.insert(destination.clone(), answer.clone())
+        });
         let (asker, awaited) = (self.clone(), answer.clone());
         self.voice.channel.spawn(async move {
             let given = asker.ask(&session, &call, &awaited).await;
@@ -81,7 +94,9 @@ impl Asker {
             }
             if call.download.is_some() && matches!(given, Ok(Some(Grant::Packages))) {
                 // The group answers for this address from now on, and may not hold the whole host.
-                asker.voice.with_told(&session, |told| told.hosts.remove(&destination));
+                asker
+                    .voice
+                    .with_told(&session, |told| told.hosts.remove(&destination));
             }
             let _ = awaited.set(given.ok().flatten());
         });
@@ -98,16 +113,20 @@ impl Asker {
         // The group is offered once. Other package hosts wait for that answer.
         let mut offers_group = false;
         if self.groups.may_offer(call).await {
-            let offer = self
-                .voice
-                .with_told(session, |told| told.packages.get_or_insert(answer.clone()).clone());
+            let offer = self.voice.with_told(session, |told| {
+                told.packages.get_or_insert(answer.clone()).clone()
+            });
             offers_group = Arc::ptr_eq(&offer, answer);
             if !offers_group && *offer.wait().await == Some(Grant::Packages) {
                 return Ok(Some(Grant::Packages));
             }
         }
         let agent = &self.voice.channel.launcher().agent.id;
-        let entry = if offers_group { "@packages".into() } else { format!("read:{destination}") };
+        let entry = if offers_group {
+            "@packages".into()
+        } else {
+            format!("read:{destination}")
+        };
         let detail = format!(
             "Something in {agent}'s machine is calling {}, which could be told anything that the machine can read. \
              With downloads only, nothing can be published there. `acp-runner allow {entry}` permits that for good.",
@@ -122,8 +141,14 @@ impl Asker {
             yes: grants.iter().map(|(id, words, _)| (*id, *words)).collect(),
             no: "No",
         };
-        let chosen = question.ask(&self.voice.channel, session).await.ok_or(Withdrawn)?;
-        Ok(grants.iter().find(|(id, ..)| *id == chosen).map(|(.., grant)| *grant))
+        let chosen = question
+            .ask(&self.voice.channel, session)
+            .await
+            .ok_or(Withdrawn)?;
+        Ok(grants
+            .iter()
+            .find(|(id, ..)| *id == chosen)
+            .map(|(.., grant)| *grant))
     }
 }
 

@@ -102,13 +102,20 @@ impl gate::Machines for Sandboxes {
             }
             if let Some(toolchains) = machine.toolchains() {
                 if launcher.asks() {
-                    let _ = toolchains.approval.set(tool_approval::through(voice.clone()));
+                    let _ = toolchains
+                        .approval
+                        .set(tool_approval::through(voice.clone()));
                 }
                 let voice = voice.clone();
-                let _ =
-                    toolchains.listener.set(Box::new(move |notice| voice.tell_prompted(notice)));
+                let _ = toolchains
+                    .listener
+                    .set(Box::new(move |notice| voice.tell_prompted(notice)));
             }
-            Ok(Arc::new(Sandbox { all: self, machine, voice }) as _)
+            Ok(Arc::new(Sandbox {
+                all: self,
+                machine,
+                voice,
+            }) as _)
         })
     }
 
@@ -129,8 +136,14 @@ impl gate::Machines for Sandboxes {
 impl gate::Machine for Sandbox {
     fn spawn_agent(&self) -> BoxFuture<'_, Result<AgentProcess>> {
         Box::pin(async {
-            let (Process { stdio, stderr, exit }, init_response) =
-                self.machine.spawn_agent().await?;
+            let (
+                Process {
+                    stdio,
+                    stderr,
+                    exit,
+                },
+                init_response,
+            ) = self.machine.spawn_agent().await?;
             Ok(AgentProcess {
                 stdin: Box::pin(stdio.clone()),
                 stdout: Box::pin(stdio),
@@ -156,7 +169,9 @@ impl gate::Machine for Sandbox {
         if channel.launcher().options.keep.is_some() {
             let of = channel.clone();
             channel.spawn(async move {
-                of.launcher().keep_spare(of.folders(), of.init_request()).await
+                of.launcher()
+                    .keep_spare(of.folders(), of.init_request())
+                    .await
             });
         }
         model::choose(channel, own_id, result)
@@ -173,7 +188,8 @@ impl gate::Machine for Sandbox {
             let news = snapshots.news.take();
             let after: AfterTurn = Box::new(move |reason, activity, stop| {
                 Box::pin(lock::telling(self.voice.listener(&session), async move {
-                    self.end_turn(&session, reason, activity, (held, snapshots), &stop).await;
+                    self.end_turn(&session, reason, activity, (held, snapshots), &stop)
+                        .await;
                 }))
             });
             Ok(Begun { links, news, after })
@@ -181,7 +197,11 @@ impl gate::Machine for Sandbox {
     }
 
     fn commands(&self) -> &'static [Command] {
-        if self.machine.folders.list.is_empty() { &[] } else { &commands::COMMANDS }
+        if self.machine.folders.list.is_empty() {
+            &[]
+        } else {
+            &commands::COMMANDS
+        }
     }
 
     fn obey(self: Arc<Self>, session: String, name: &str, rest: String) -> BoxFuture<'static, ()> {
@@ -209,13 +229,20 @@ impl gate::Machine for Sandbox {
 
     fn why_lost(&self) -> BoxFuture<'_, Failure> {
         Box::pin(async {
-            let (id, cause) =
-                (&self.voice.channel.launcher().agent.id, self.machine.ending().await);
+            let (id, cause) = (
+                &self.voice.channel.launcher().agent.id,
+                self.machine.ending().await,
+            );
             let failure = Failure::new(format!("{id} has ended: {cause}"));
             if !self.machine.link().was_filling_a_disk() {
                 return failure.with_hint(self.machine.hint_after_ending());
             }
-            let task = self.machine.folders.task.as_ref().map(|task| format!(" --task {task}"));
+            let task = self
+                .machine
+                .folders
+                .task
+                .as_ref()
+                .map(|task| format!(" --task {task}"));
             failure.with_hint(format!(
                 "delete what it wrote in `acp-runner shell {id}{}`, or free other space, as with \
                  `acp-runner prune`",
@@ -240,7 +267,8 @@ impl Sandbox {
         self.review(session).introduce_copies();
         self.remember(session);
         let listener = self.voice.listener(session);
-        self.voice.tell_once(session, self.machine.prepare_tools(&listener).await);
+        self.voice
+            .tell_once(session, self.machine.prepare_tools(&listener).await);
         let (mut held, mut notices) = (Vec::new(), Vec::new());
         // Every machine has its copies in the same order, so no two wait for each other.
         for (copy, _) in self.machine.copies() {
@@ -269,7 +297,10 @@ impl Sandbox {
         if folders.task.is_none() {
             return;
         }
-        let (store, agent) = (Store::open(launcher.home(), Front::Terminal), &launcher.agent.id);
+        let (store, agent) = (
+            Store::open(launcher.home(), Front::Terminal),
+            &launcher.agent.id,
+        );
         let record = Record::latest(agent, folders, session);
         let stored = store.read(agent, &record.id).unwrap_or_default();
         if stored.is_none_or(|stored| stored.record.agent_session != record.agent_session)
@@ -287,7 +318,10 @@ impl Sandbox {
         (held, snapshots): (Vec<Turn>, Snapshots),
         stop: &CancellationToken,
     ) {
-        let name = reason.as_ref().and_then(Value::as_str).map(|it| it.chars().take(64).collect());
+        let name = reason
+            .as_ref()
+            .and_then(Value::as_str)
+            .map(|it| it.chars().take(64).collect());
         let mut failures = Vec::new();
         let ended = Box::pin(snapshots.end(&self.machine, name, activity, &mut failures));
         let (notices, (summary, sights)) = tokio::join!(self.machine.after_turn(), ended);
@@ -300,17 +334,31 @@ impl Sandbox {
         *task::lock(&self.all.model_failure) =
             model::failure(agent, self.machine.hosts(), &summary);
         *task::lock(&self.all.last_turn) = Some(summary);
-        let Some(reason) = reason.filter(|reason| reason != "cancelled") else { return };
-        if let Some(kept) = self.all.kept_turns.as_ref().filter(|_| reason == "end_turn") {
+        let Some(reason) = reason.filter(|reason| reason != "cancelled") else {
+            return;
+        };
+        if let Some(kept) = self
+            .all
+            .kept_turns
+            .as_ref()
+            .filter(|_| reason == "end_turn")
+        {
             task::lock(kept).extend(held);
         } else if self.machine.folders.workspace() == Workspace::Copy {
             // The review is part of the turn, since editors show no question outside one.
-            self.review(session).offer_changes(held, sights, has_news, stop).await;
+            self.review(session)
+                .offer_changes(held, sights, has_news, stop)
+                .await;
         }
     }
 
     fn review<'a>(&'a self, session: &'a str) -> Review<'a> {
         let asks = !(self.all.is_unattended || self.voice.channel.launcher().options.no_ask);
-        Review { voice: &self.voice, machine: &self.machine, session, asks }
+        Review {
+            voice: &self.voice,
+            machine: &self.machine,
+            session,
+            asks,
+        }
     }
 }

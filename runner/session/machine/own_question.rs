@@ -23,7 +23,14 @@ pub fn words(text: &str) -> Value {
 impl OwnQuestion {
     /// The id of the option that was chosen. There is none if the question was withdrawn.
     pub async fn ask(self, channel: &Channel, session: &str) -> Option<String> {
-        let Self { about, title, kind, content, yes, no } = self;
+        let Self {
+            about,
+            title,
+            kind,
+            content,
+            yes,
+            no,
+        } = self;
         // An agent that could guess the id could rewrite what the person is shown.
         let call = format!("acp-runner-{}", secret::random_hex::<16>());
         let meta = json!({ OWN_META: { "question": about } });
@@ -31,11 +38,10 @@ impl OwnQuestion {
             "sessionUpdate": "tool_call", "toolCallId": call, "title": title, "kind": kind, "_meta": meta,
         });
         channel.update(session, &begun);
-        let options = yes.into_iter().map(|(id, name)| (id, name, "allow_once")).chain([(
-            "no",
-            no,
-            "reject_once",
-        )]);
+        let options = yes
+            .into_iter()
+            .map(|(id, name)| (id, name, "allow_once"))
+            .chain([("no", no, "reject_once")]);
         let options: Value = options
             .map(|(id, name, kind)| json!({ "optionId": id, "name": name, "kind": kind }))
             .collect();

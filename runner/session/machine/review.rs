@@ -32,10 +32,16 @@ impl Review<'_> {
         let (machine, launcher) = (self.machine, self.voice.channel.launcher());
         for (copy, left_out) in machine.copies() {
             let (agent, top) = (&launcher.agent.id, copy.top().to_string_lossy());
-            let task =
-                machine.folders.task.iter().map(|task| format!(", as task {}", quoted(task)));
+            let task = machine
+                .folders
+                .task
+                .iter()
+                .map(|task| format!(", as task {}", quoted(task)));
             let task: String = task.collect();
-            let mut said = vec![format!("{agent} has a private copy of {}{task}.", quoted(&top))];
+            let mut said = vec![format!(
+                "{agent} has a private copy of {}{task}.",
+                quoted(&top)
+            )];
             said.push(
                 if machine.folders.is_read_only {
                     "It is read-only."
@@ -52,7 +58,9 @@ impl Review<'_> {
             }
             if !machine.folders.trusted {
                 let command = quoted(format!("acp-runner trust {}", shell_word(&top)));
-                said.push(format!("If you trust what is in the folder, run {command}."));
+                said.push(format!(
+                    "If you trust what is in the folder, run {command}."
+                ));
             }
             self.voice.tell_once(self.session, [said.join(" ")]);
         }
@@ -69,9 +77,14 @@ impl Review<'_> {
         let mut found = Vec::new();
         for ((copy, _), sight) in self.machine.copies().iter().zip(sights) {
             let Some(sight) = sight else { continue };
-            let changes =
-                stop.run_until_cancelled(Box::pin(self.new_changes(copy, sight, has_news))).await;
-            found.extend(changes.and_then(Result::transpose).map(|changes| (copy, changes)));
+            let changes = stop
+                .run_until_cancelled(Box::pin(self.new_changes(copy, sight, has_news)))
+                .await;
+            found.extend(
+                changes
+                    .and_then(Result::transpose)
+                    .map(|changes| (copy, changes)),
+            );
         }
         drop(turns);
         for (copy, changes) in found {
@@ -90,7 +103,9 @@ impl Review<'_> {
         has_news: bool,
     ) -> Result<Option<Changes>> {
         let top = copy.top().to_owned();
-        let known = self.voice.with_told(self.session, |told| told.changes.get(&top).cloned());
+        let known = self
+            .voice
+            .with_told(self.session, |told| told.changes.get(&top).cloned());
         let mut changes = None;
         if sight.count == 0 || known.as_ref() == Some(&sight.digest) {
         } else if has_news || self.asks {
@@ -98,7 +113,8 @@ impl Review<'_> {
         } else {
             self.tell_what_is_kept(copy, sight.count, Vec::new(), &sight.unread);
         }
-        self.voice.with_told(self.session, |told| told.changes.insert(top, sight.digest));
+        self.voice
+            .with_told(self.session, |told| told.changes.insert(top, sight.digest));
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
 
@@ -110,11 +126,16 @@ impl Review<'_> {
         stop: Option<&CancellationToken>,
     ) -> Result<()> {
         let mut kept = changes.count();
-        let held = changes.shown().filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
-        let mut held: Vec<_> =
-            held.map(|(it, why)| format!("{} ({why})", quoted(it.title()))).collect();
+        let held = changes
+            .shown()
+            .filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
+        let mut held: Vec<_> = held
+            .map(|(it, why)| format!("{} ({why})", quoted(it.title())))
+            .collect();
         let unread = std::mem::take(&mut changes.unread);
-        changes.list.retain(|change| change.conflict.or(change.flag).is_none());
+        changes
+            .list
+            .retain(|change| change.conflict.or(change.flag).is_none());
         let count = changes.count();
         let locked = match stop {
             _ if count == 0 => None,
@@ -127,11 +148,18 @@ impl Review<'_> {
             let Applied { done, left, .. } = applied;
             kept = kept - count + left.len();
             held.extend(
-                left.iter().map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
+                left.iter()
+                    .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
             );
             if stop.is_none() && !done.is_empty() {
-                let names = done.iter().filter(|it| !it.is_old_name()).map(|it| quoted(it.title()));
-                self.voice.tell(self.session, &format!("Applied {}.", some_of(names.collect())));
+                let names = done
+                    .iter()
+                    .filter(|it| !it.is_old_name())
+                    .map(|it| quoted(it.title()));
+                self.voice.tell(
+                    self.session,
+                    &format!("Applied {}.", some_of(names.collect())),
+                );
             }
         }
         if kept > 0 {
@@ -149,11 +177,22 @@ impl Review<'_> {
         stop: &CancellationToken,
     ) -> Result<Option<Locked>> {
         let asks = self.asks && !stop.is_cancelled();
-        let Some(content) = asks.then(|| content_of(changes)).flatten() else { return Ok(None) };
+        let Some(content) = asks.then(|| content_of(changes)).flatten() else {
+            return Ok(None);
+        };
         let count = changes.count();
-        let of_all = if count < all { format!("{count} of {}", files(all)) } else { files(all) };
+        let of_all = if count < all {
+            format!("{count} of {}", files(all))
+        } else {
+            files(all)
+        };
         // Some editors draw only the title and the first block, and that only if it is a diff.
-        let names = some_of(changes.shown().map(|change| quoted(change.title())).collect());
+        let names = some_of(
+            changes
+                .shown()
+                .map(|change| quoted(change.title()))
+                .collect(),
+        );
         let question = OwnQuestion {
             about: "apply",
             title: format!("acp-runner: apply {of_all} to your folder? {names}"),
@@ -162,7 +201,11 @@ impl Review<'_> {
             yes: vec![("yes", "Apply")],
             no: "Keep for later",
         };
-        match question.ask(&self.voice.channel, self.session).await.as_deref() {
+        match question
+            .ask(&self.voice.channel, self.session)
+            .await
+            .as_deref()
+        {
             Some("yes") => {
                 let ready = Box::pin(copy.lock_for(changes, self.machine.link()));
                 stop.run_until_cancelled(ready).await.transpose()
@@ -183,14 +226,21 @@ impl Review<'_> {
         held: Vec<String>,
         unread: &BTreeMap<CheckedPath, &str>,
     ) {
-        let unread = unread.iter().map(|(path, why)| format!("{} ({why})", quoted(path))).collect();
+        let unread = unread
+            .iter()
+            .map(|(path, why)| format!("{} ({why})", quoted(path)))
+            .collect();
         let mut said = vec![format!("The copy keeps {}.", files(count))];
-        for (start, names) in
-            [("Only the command line applies", held), ("Nothing can apply", unread)]
-        {
+        for (start, names) in [
+            ("Only the command line applies", held),
+            ("Nothing can apply", unread),
+        ] {
             said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
         }
-        let (agent, folder) = (copy.store().arguments(), shell_word(&copy.top().to_string_lossy()));
+        let (agent, folder) = (
+            copy.store().arguments(),
+            shell_word(&copy.top().to_string_lossy()),
+        );
         let [diff, apply] = ["diff", "apply"]
             .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
         said.push(format!("Review with {diff}, then {apply}."));
@@ -213,8 +263,13 @@ fn describe(left_out: &LeftOut) -> Vec<String> {
         list("what cannot be read", &left_out.unreadable),
     ];
     let lists: String = lists.into_iter().flatten().collect();
-    let history = left_out.history.map(|why| format!("Git has no history there: {why}."));
-    [format!("Left out: git's hooks and credentials{lists}.")].into_iter().chain(history).collect()
+    let history = left_out
+        .history
+        .map(|why| format!("Git has no history there: {why}."));
+    [format!("Left out: git's hooks and credentials{lists}.")]
+        .into_iter()
+        .chain(history)
+        .collect()
 }
 
 /// The diffs and a summary, unless they are too many to show.
@@ -230,12 +285,25 @@ pub fn content_of(changes: &Changes) -> Option<Vec<Value>> {
         }
         (summary.len() <= MAX_FILES).then_some(())?;
     }
-    Some(diffs.into_iter().chain([words(&summary.join("\n"))]).collect())
+    Some(
+        diffs
+            .into_iter()
+            .chain([words(&summary.join("\n"))])
+            .collect(),
+    )
 }
 
 fn line_for(change: &Change, is_binary: bool) -> String {
-    let size = change.new.filter(|_| is_binary).map(|new| format!("binary, {} bytes", new.size));
+    let size = change
+        .new
+        .filter(|_| is_binary)
+        .map(|new| format!("binary, {} bytes", new.size));
     let remarks = change.remark().map(str::to_owned).into_iter().chain(size);
     let remarks: Vec<_> = remarks.map(|remark| format!(" ({remark})")).collect();
-    format!("- {} {}{}", change.status(), quoted(change.title()), remarks.concat())
+    format!(
+        "- {} {}{}",
+        change.status(),
+        quoted(change.title()),
+        remarks.concat()
+    )
 }

@@ -43,12 +43,20 @@ impl Snapshots {
             folders.push((timeline, open));
         }
         let news = (!news.is_empty()).then(|| news.join("\n"));
-        Self { entry, began: Instant::now(), folders, news }
+        Self {
+            entry,
+            began: Instant::now(),
+            folders,
+            news,
+        }
     }
 
     /// From now on the turn stays in the log, whatever happens to it.
     pub fn commit(&mut self) {
-        self.folders.iter_mut().flat_map(|(_, open)| open).for_each(|open| open.has_begun = true);
+        self.folders
+            .iter_mut()
+            .flat_map(|(_, open)| open)
+            .for_each(|open| open.has_begun = true);
     }
 
     /// Returns what was seen of each copy too.
@@ -60,16 +68,31 @@ impl Snapshots {
         notices: &mut Vec<String>,
     ) -> (Summary, Vec<Option<Sight>>) {
         [activity.hosts_reached, activity.hosts_refused] = machine.hosts().since(self.began);
-        let entry = Entry { stop_reason, activity, ended_at: Some(Entry::now()), ..self.entry };
-        let (mut summary, mut sights) =
-            (Summary { entry: entry.clone(), files: Vec::new() }, Vec::new());
+        let entry = Entry {
+            stop_reason,
+            activity,
+            ended_at: Some(Entry::now()),
+            ..self.entry
+        };
+        let (mut summary, mut sights) = (
+            Summary {
+                entry: entry.clone(),
+                files: Vec::new(),
+            },
+            Vec::new(),
+        );
         for (timeline, open) in self.folders {
             let ended = match open {
                 Some(mut open) => {
-                    open.entry = Entry { turn: open.entry.turn, ..entry.clone() };
+                    open.entry = Entry {
+                        turn: open.entry.turn,
+                        ..entry.clone()
+                    };
                     let ended = timeline.end(&mut open, machine.link()).await;
                     summary.entry.turn = open.entry.turn;
-                    summary.files.extend(Summary::of(open.entry.clone(), &timeline.log()).files);
+                    summary
+                        .files
+                        .extend(Summary::of(open.entry.clone(), &timeline.log()).files);
                     ended
                 }
                 None => timeline.note(entry.clone()).await.map(|turn| {
@@ -88,8 +111,14 @@ impl Snapshots {
 
 impl Summary {
     pub fn of(entry: Entry, log: &Log) -> Self {
-        let files = log.changed(entry.turn).into_iter().map(|(path, it)| (path.to_string(), it));
-        Self { files: files.collect(), entry }
+        let files = log
+            .changed(entry.turn)
+            .into_iter()
+            .map(|(path, it)| (path.to_string(), it));
+        Self {
+            files: files.collect(),
+            entry,
+        }
     }
 
     pub fn line(&self) -> String {
@@ -102,8 +131,15 @@ impl Summary {
             some(activity.hosts_refused.len(), "host", " refused"),
             some(activity.permissions_denied.len(), "permission", " denied"),
         ];
-        let time = self.entry.seconds().map(|seconds| format!("{seconds:.1} s"));
-        let parts = parts.into_iter().flatten().chain(activity.spending()).chain(time);
+        let time = self
+            .entry
+            .seconds()
+            .map(|seconds| format!("{seconds:.1} s"));
+        let parts = parts
+            .into_iter()
+            .flatten()
+            .chain(activity.spending())
+            .chain(time);
         format!("turn {turn}: {}", parts.collect::<Vec<_>>().join(", "))
     }
 

@@ -25,12 +25,19 @@ fn answer_about(voice: &Arc<Voice>, wanted: Wanted) -> Option<Arc<SetOnce<bool>>
     let (session, fresh) = (voice.channel.prompted_session()?, Arc::new(SetOnce::new()));
     let answer = voice.with_told(&session, |told| {
         let has_room = told.tools.len() < MAX_QUESTIONS || told.tools.contains_key(&wanted);
-        has_room.then(|| told.tools.entry(wanted.clone()).or_insert(fresh.clone()).clone())
+        has_room.then(|| {
+            told.tools
+                .entry(wanted.clone())
+                .or_insert(fresh.clone())
+                .clone()
+        })
     })?;
     if Arc::ptr_eq(&answer, &fresh) {
         let asker = voice.clone();
         voice.channel.spawn(async move {
-            let chosen = question(&asker, &wanted).ask(&asker.channel, &session).await;
+            let chosen = question(&asker, &wanted)
+                .ask(&asker.channel, &session)
+                .await;
             if chosen.is_none() {
                 asker.with_told(&session, |told| told.tools.remove(&wanted));
             }

@@ -36,7 +36,10 @@ pub struct Told {
 
 impl Voice {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, told: Mutex::default() }
+        Self {
+            channel,
+            told: Mutex::default(),
+        }
     }
 
     pub fn with_told<T>(&self, session: &str, work: impl FnOnce(&mut Told) -> T) -> T {

@@ -25,10 +25,15 @@ pub struct Store {
 impl Store {
     /// The store of one front's sessions, with those that earlier releases kept elsewhere.
     pub fn open(home: &Home, front: Front) -> Self {
-        let store = Self { folder: home.data.join("transcripts"), front };
+        let store = Self {
+            folder: home.data.join("transcripts"),
+            front,
+        };
         for (path, records) in upgrade::earlier_files(home, front) {
             let moved = records.and_then(|records| {
-                records.into_iter().try_for_each(|record| store.write(&record.into()))?;
+                records
+                    .into_iter()
+                    .try_for_each(|record| store.write(&record.into()))?;
                 remove(&path)
             });
             drop(moved.inspect_err(|failure| tracing::warn!("{failure}")));
@@ -47,7 +52,11 @@ impl Store {
     /// Only the ids of Autohand's wire are made here, and so are safe in a file's name.
     pub fn path_of(&self, agent: &str, id: &str) -> PathBuf {
         let is_plain = self.front == Front::Autohand && !id.contains(['/', '\0']);
-        let name = if is_plain { id.to_owned() } else { digest::short([id]) };
+        let name = if is_plain {
+            id.to_owned()
+        } else {
+            digest::short([id])
+        };
         self.folder_of(agent).join(name + ".jsonl")
     }
 
@@ -57,7 +66,9 @@ impl Store {
     }
 
     pub fn write(&self, Transcript { record, messages }: &Transcript) -> Result<()> {
-        let lines = [json!(record)].into_iter().chain(messages.iter().map(|it| json!(it)));
+        let lines = [json!(record)]
+            .into_iter()
+            .chain(messages.iter().map(|it| json!(it)));
         let text: String = lines.map(|line| line.to_string() + "\n").collect();
         disk::write(&self.path_of(&record.agent, &record.id), text.as_bytes())
     }
@@ -80,14 +91,22 @@ impl Store {
     pub fn list(&self, agent: &str) -> impl Iterator<Item = Transcript> + use<> {
         let agent = agent.to_owned();
         let files = files_in(&self.folder_of(&agent));
-        files.filter(|path| path.extension().is_some_and(|it| it == "jsonl")).filter_map(
-            move |path| read(&agent, &path).inspect_err(|failure| tracing::warn!("{failure}")).ok(),
-        )
+        files
+            .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+            .filter_map(move |path| {
+                read(&agent, &path)
+                    .inspect_err(|failure| tracing::warn!("{failure}"))
+                    .ok()
+            })
     }
 }
 
 fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path())
+    std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|file| file.path())
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -102,12 +121,20 @@ fn read(agent: &str, path: &Path) -> Result<Transcript> {
     let record = Record::deserialize(lines.first().unwrap_or(&Value::Null));
     let record = record.context(|| format!("{}: line 1", path.display()))?;
     let messages = lines.iter().filter_map(Message::of).collect();
-    Ok(Transcript { record: Record { agent: agent.to_owned(), ..record }, messages })
+    Ok(Transcript {
+        record: Record {
+            agent: agent.to_owned(),
+            ..record
+        },
+        messages,
+    })
 }
 
 fn lines_in(path: &Path) -> Result<Vec<Value>> {
     let text = document::read_text(path)?;
-    let lines = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>();
+    let lines = serde_json::Deserializer::from_str(&text)
+        .into_iter()
+        .collect::<Result<_, _>>();
     lines.context(|| format!("{} is not JSON lines", path.display()))
 }
 
@@ -117,7 +144,9 @@ pub fn messages_in(path: &Path) -> Result<Vec<Message>> {
     let messages: Vec<_> = lines.iter().filter_map(Message::of).collect();
     if messages.is_empty() && lines.first().is_none_or(|first| first["version"].is_null()) {
         let path = path.display();
-        return Err(Failure::new(format!("{path} has no line whose `role` is user or assistant")));
+        return Err(Failure::new(format!(
+            "{path} has no line whose `role` is user or assistant"
+        )));
     }
     Ok(messages)
 }

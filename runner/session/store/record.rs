@@ -109,20 +109,32 @@ impl Record {
     }
 
     pub fn folders(&self) -> Vec<String> {
-        [&self.working_directory].into_iter().chain(&self.additional_directories).cloned().collect()
+        [&self.working_directory]
+            .into_iter()
+            .chain(&self.additional_directories)
+            .cloned()
+            .collect()
     }
 }
 
 impl From<Record> for Transcript {
     fn from(record: Record) -> Self {
-        Self { record, messages: Vec::new() }
+        Self {
+            record,
+            messages: Vec::new(),
+        }
     }
 }
 
 impl Message {
     pub(super) fn of(line: &Value) -> Option<Self> {
-        let role = ["user", "assistant"].into_iter().find(|role| line["role"] == *role)?;
+        let role = ["user", "assistant"]
+            .into_iter()
+            .find(|role| line["role"] == *role)?;
         let blocks = items(&line["content"]).filter_map(|block| block["text"].as_str());
-        Some(Self { role, content: line["content"].as_str().into_iter().chain(blocks).collect() })
+        Some(Self {
+            role,
+            content: line["content"].as_str().into_iter().chain(blocks).collect(),
+        })
     }
 }

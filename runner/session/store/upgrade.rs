@@ -43,14 +43,20 @@ pub fn earlier_files(home: &Home, front: Front) -> Vec<(PathBuf, Result<Vec<Reco
     let (paths, read): (Vec<_>, fn(&Path) -> _) = match front {
         Front::Terminal => (vec![home.data.join("chats.json")], chats),
         Front::Ahp => {
-            let files = std::fs::read_dir(home.data.join("serve/sessions")).into_iter().flatten();
+            let files = std::fs::read_dir(home.data.join("serve/sessions"))
+                .into_iter()
+                .flatten();
             (files.flatten().map(|file| file.path()).collect(), served)
         }
         Front::Autohand => return Vec::new(),
     };
     let is_there =
         |path: &PathBuf| path.extension().is_some_and(|it| it == "json") && path.exists();
-    paths.into_iter().filter(is_there).map(|path| (path.clone(), read(&path))).collect()
+    paths
+        .into_iter()
+        .filter(is_there)
+        .map(|path| (path.clone(), read(&path)))
+        .collect()
 }
 
 fn chats(path: &Path) -> Result<Vec<Record>> {
@@ -66,8 +72,9 @@ fn chats(path: &Path) -> Result<Vec<Record>> {
 
 fn served(path: &Path) -> Result<Vec<Record>> {
     let old: Served = document::read_or_default(path)?;
-    let agent =
-        old.provider.ok_or_else(|| Failure::new(format!("{} names no agent", path.display())))?;
+    let agent = old
+        .provider
+        .ok_or_else(|| Failure::new(format!("{} names no agent", path.display())))?;
     Ok(vec![Record {
         version: old.version,
         created_at: old.created_at,

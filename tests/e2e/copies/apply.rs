@@ -7,7 +7,14 @@ use crate::support::{assert_holds, read, wait_until, write};
 
 #[test]
 fn every_kind_of_change_comes_back() {
-    let names = ["edited", "deleted/file", "moved", "script", "to-folder", "to-file/inner"];
+    let names = [
+        "edited",
+        "deleted/file",
+        "moved",
+        "script",
+        "to-folder",
+        "to-file/inner",
+    ];
     let it = Stranger::new(&names.map(|name| (name, name)));
     it.sh(r#"printf 'one\n\033[2Jtwo\n' > edited; rm -r deleted to-folder to-file; mv moved renamed; chmod +x script
         mkdir to-folder; echo a > to-folder/a; echo b > to-file; printf '\0\1' > binary; ln -s edited link
@@ -26,20 +33,35 @@ fn every_kind_of_change_comes_back() {
             r"-a b\n\xff",
         ],
     );
-    assert_holds(it.run(&["diff", "mine", "--stat"]).ok(), &["+2 -1", "executable"]);
-    assert_eq!(it.run(&["apply", "mine", "renamed"]).ok(), "renamed moved -> renamed\n");
+    assert_holds(
+        it.run(&["diff", "mine", "--stat"]).ok(),
+        &["+2 -1", "executable"],
+    );
+    assert_eq!(
+        it.run(&["apply", "mine", "renamed"]).ok(),
+        "renamed moved -> renamed\n"
+    );
     assert_eq!(it.status(), " D moved\n?? renamed\n");
     it.run(&["apply", "mine"]).ok();
 
     assert_eq!(read(it.path("edited")), "one\n\x1b[2Jtwo\n");
-    assert_eq!(read(it.path("to-folder/a")) + &read(it.path("to-file")), "a\nb\n");
+    assert_eq!(
+        read(it.path("to-folder/a")) + &read(it.path("to-file")),
+        "a\nb\n"
+    );
     assert_eq!(read(it.path(OsStr::from_bytes(b"-a b\n\xff"))), "odd\n");
     assert_eq!(
         (read(it.path("binary")), read(it.path("large")).len()),
         ("\0\u{1}".into(), 3_000_000)
     );
-    assert_eq!(it.path("link").read_link().unwrap().to_str(), Some("edited"));
-    assert_ne!(it.path("script").metadata().unwrap().permissions().mode() & 0o100, 0);
+    assert_eq!(
+        it.path("link").read_link().unwrap().to_str(),
+        Some("edited")
+    );
+    assert_ne!(
+        it.path("script").metadata().unwrap().permissions().mode() & 0o100,
+        0
+    );
     assert!(!it.path("deleted").exists());
     assert_eq!(it.changes(), [""; 0]);
 }
@@ -51,14 +73,26 @@ fn a_conflict_is_named_and_both_versions_are_kept() {
     write(it.path("a"), "own\n");
     write(it.path("b"), "own\n");
 
-    it.run(&["apply", "mine"]).fails_with(&["a: you changed it too", "b: you changed it too"]);
-    assert_eq!([read(it.path("a")), read(it.path("c"))], ["own\n", "agent\n"]);
-    assert_holds(it.run(&["diff", "mine"]).ok(), &["conflict", "-own", "+agent"]);
+    it.run(&["apply", "mine"])
+        .fails_with(&["a: you changed it too", "b: you changed it too"]);
+    assert_eq!(
+        [read(it.path("a")), read(it.path("c"))],
+        ["own\n", "agent\n"]
+    );
+    assert_holds(
+        it.run(&["diff", "mine"]).ok(),
+        &["conflict", "-own", "+agent"],
+    );
     it.run(&["apply", "mine", "--force", "a"]).ok();
     it.run(&["discard", "mine", "b"]).ok();
-    assert_eq!((read(it.path("a")), it.sh("cat b")), ("agent\n".into(), "own".into()));
-    it.run(&["apply", "mine", "b"]).fails_with(&["no change at b"]);
-    it.run(&["apply", "mine", "../x"]).fails_with(&["is not in"]);
+    assert_eq!(
+        (read(it.path("a")), it.sh("cat b")),
+        ("agent\n".into(), "own".into())
+    );
+    it.run(&["apply", "mine", "b"])
+        .fails_with(&["no change at b"]);
+    it.run(&["apply", "mine", "../x"])
+        .fails_with(&["is not in"]);
 }
 
 #[test]
@@ -84,10 +118,14 @@ fn what_changed_since_the_diff_is_not_applied_unseen() {
         "sh('echo shown > a'); cancelled.then(() => (sh('echo swapped > a'), say('swapped')))";
     editor.eval(&session, later);
     assert_holds(it.run(&["diff", "mine"]).ok(), &["+shown"]);
-    editor.notify("session/cancel", &serde_json::json!({ "sessionId": session }));
+    editor.notify(
+        "session/cancel",
+        &serde_json::json!({ "sessionId": session }),
+    );
     editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "swapped");
 
-    it.run(&["apply", "mine"]).fails_with(&["a is not as `diff` last showed it"]);
+    it.run(&["apply", "mine"])
+        .fails_with(&["a is not as `diff` last showed it"]);
     assert_eq!(it.status(), "");
 }
 
@@ -96,8 +134,11 @@ fn an_apply_that_is_killed_finishes_on_the_next_run() {
     let it = Stranger::new(&[]);
     it.sh("for n in $(seq 1000 2999); do echo $n > $n; done");
     let mut apply = it.host.runner(["apply", "mine"]);
-    let mut apply =
-        apply.current_dir(&it.folder).stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut apply = apply
+        .current_dir(&it.folder)
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
     wait_until("it has begun", || it.path("1000").exists());
     apply.kill().and_then(|()| apply.wait()).unwrap();
 
@@ -111,12 +152,19 @@ fn an_apply_that_is_killed_finishes_on_the_next_run() {
 fn a_bundle_exports_the_agents_commits() {
     let it = Stranger::new(&[("a", "old\n")]);
     it.sh("true");
-    it.run(&["diff", "mine", "--bundle", "../none"]).fails_with(&["holds no commit"]);
+    it.run(&["diff", "mine", "--bundle", "../none"])
+        .fails_with(&["holds no commit"]);
     it.sh("echo new > a; git commit -qam second");
 
     it.run(&["diff", "mine", "--bundle", "../work.bundle"]).ok();
-    it.host.git(&it.folder, &["pull", "--quiet", "--ff-only", "../work.bundle", "HEAD"]);
-    assert_eq!(it.host.git(&it.folder, &["log", "-1", "--format=%an: %s"]), "Host User: second\n");
+    it.host.git(
+        &it.folder,
+        &["pull", "--quiet", "--ff-only", "../work.bundle", "HEAD"],
+    );
+    assert_eq!(
+        it.host.git(&it.folder, &["log", "-1", "--format=%an: %s"]),
+        "Host User: second\n"
+    );
 }
 
 #[test]

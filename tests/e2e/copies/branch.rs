@@ -48,7 +48,10 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
         it.git(&["log", "--format=%s|%an", "main..agent/work"]),
         "Work of mine|Host User\nfirst-of-the-agent|Host User\n"
     );
-    assert_eq!(it.git(&["diff", "--name-status", "main", "agent/work"]), "M\ta\nA\td/b\nD\tgone\n");
+    assert_eq!(
+        it.git(&["diff", "--name-status", "main", "agent/work"]),
+        "M\ta\nA\td/b\nD\tgone\n"
+    );
 
     for (name, why) in [
         ("main", "a branch main already"),
@@ -56,7 +59,8 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
         ("../x", "no branch named"),
         ("a..b", "no such name"),
     ] {
-        it.run(&["apply", "mine", "--branch", name]).fails_with(&[why]);
+        it.run(&["apply", "mine", "--branch", name])
+            .fails_with(&[why]);
     }
 }
 
@@ -64,13 +68,15 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
 fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
     let it = Stranger::new(&[("a", "a")]);
     it.turn(&[], "true");
-    it.run(&["apply", "mine", "--branch", "x"]).fails_with(&["holds no work"]);
+    it.run(&["apply", "mine", "--branch", "x"])
+        .fails_with(&["holds no work"]);
     let printed = it.turn(&[], r"blob=$(git rev-parse HEAD:a); inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
         bad=$(git commit-tree -p HEAD -m bad $(printf '40000 tree %s\t.git\n' $inner | git mktree))
         git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s");
     assert_holds(printed, &["fine\nbad\n"]);
     let before = files_of_git(&it);
-    it.run(&["apply", "mine", "--branch", "x"]).fails_with(&["hasDotgit"]);
+    it.run(&["apply", "mine", "--branch", "x"])
+        .fails_with(&["hasDotgit"]);
     assert!(files_of_git(&it) == before);
 }
 
@@ -78,7 +84,10 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
 fn other_shapes_of_repository_get_a_branch_or_the_reason() {
     let mut it = Stranger::new(&[("a", "a")]);
     it.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);
-    let (origin, root) = (format!("file://{}", it.folder.display()), it.host.root.clone());
+    let (origin, root) = (
+        format!("file://{}", it.folder.display()),
+        it.host.root.clone(),
+    );
     let shapes: [(_, &[_]); 4] = [
         ("shallow", &["clone", "--depth=1", &origin]),
         ("sha256", &["init", "--object-format=sha256"]),
@@ -87,7 +96,8 @@ fn other_shapes_of_repository_get_a_branch_or_the_reason() {
     ];
     for (name, command) in shapes {
         it.folder = root.join(name);
-        it.host.git(&root, &[command, &[it.folder.to_str().unwrap()]].concat());
+        it.host
+            .git(&root, &[command, &[it.folder.to_str().unwrap()]].concat());
         it.turn(&[], "echo new > b");
         let made = it.run(&["apply", "mine", "--branch", "work"]);
         if name == "reftable" {

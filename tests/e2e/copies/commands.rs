@@ -7,7 +7,9 @@ use crate::support::{Editor, assert_holds, read};
 
 fn offered(editor: &Editor) -> Vec<String> {
     let updates = editor.calls("session/update").into_iter();
-    let list = updates.filter_map(|it| it["update"]["availableCommands"].as_array()).next_back();
+    let list = updates
+        .filter_map(|it| it["update"]["availableCommands"].as_array())
+        .next_back();
     let name = |command: &Value| command["name"].as_str().unwrap().to_owned();
     list.unwrap().iter().map(name).collect()
 }
@@ -18,15 +20,23 @@ fn the_runner_answers_its_commands_in_a_copy() {
     let (mut editor, session) = it.session(&["--no-ask"]);
     editor.sh(&session, "echo new > a; echo x > .envrc");
     assert_eq!(offered(&editor), ["diff", "apply", "undo"]);
-    assert_eq!(editor.prompt(&session, "/diff").unwrap(), json!({ "stopReason": "end_turn" }));
-    assert_holds(json!(editor.heard), &[r#""oldText":"old\n","newText":"new\n""#]);
+    assert_eq!(
+        editor.prompt(&session, "/diff").unwrap(),
+        json!({ "stopReason": "end_turn" })
+    );
+    assert_holds(
+        json!(editor.heard),
+        &[r#""oldText":"old\n","newText":"new\n""#],
+    );
 
     editor.prompt(&session, "/apply only the tests").unwrap();
     assert_eq!(it.status(), "");
-    it.run(&["shell", "mine", "--join", "--", "touch", "unseen"]).ok();
+    it.run(&["shell", "mine", "--join", "--", "touch", "unseen"])
+        .ok();
     editor.prompt(&session, "/apply").unwrap();
     assert_holds(editor.said(), &["unseen is not as /diff last showed it"]);
-    it.run(&["shell", "mine", "--join", "--", "rm", "unseen"]).ok();
+    it.run(&["shell", "mine", "--join", "--", "rm", "unseen"])
+        .ok();
     editor.prompt(&session, "/apply").unwrap();
     assert_eq!(it.status(), " M a\n");
     editor.prompt(&session, "/undo").unwrap();
@@ -40,8 +50,10 @@ fn the_runner_answers_its_commands_in_a_copy() {
         ],
     );
     assert_eq!(editor.sh(&session, "cat a .envrc 2>/dev/null"), "old");
-    let prompts =
-        editor.eval(&session, "return received.filter(it => it.method == 'session/prompt').length");
+    let prompts = editor.eval(
+        &session,
+        "return received.filter(it => it.method == 'session/prompt').length",
+    );
     assert_eq!(prompts, 3);
 }
 
@@ -54,12 +66,21 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
     for command in ["/diff", "/apply", "/undo 1"] {
         editor.prompt(&session, command).unwrap();
     }
-    assert_holds(editor.said(), &["Turn 1 has 1 changed file: `a`", "in it already"]);
+    assert_holds(
+        editor.said(),
+        &["Turn 1 has 1 changed file: `a`", "in it already"],
+    );
     assert_eq!(read(it.path("a")), "old\n");
 
     editor.eval(&session, "handlers['session/prompt'] = () => ({ stopReason: 'refusal' });
         await update({ sessionUpdate: 'available_commands_update', availableCommands: [{ name: 'undo', description: 'Its own' }] })");
     assert_eq!(offered(&editor), ["undo", "diff", "apply"]);
-    assert_eq!(editor.prompt(&session, "/undo").unwrap()["stopReason"], "refusal");
-    assert_eq!(editor.prompt(&session, "/diff").unwrap()["stopReason"], "end_turn");
+    assert_eq!(
+        editor.prompt(&session, "/undo").unwrap()["stopReason"],
+        "refusal"
+    );
+    assert_eq!(
+        editor.prompt(&session, "/diff").unwrap()["stopReason"],
+        "end_turn"
+    );
 }

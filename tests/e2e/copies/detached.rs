@@ -14,7 +14,11 @@ fn wait_for(host: &Host, task: &str) {
 }
 
 fn wait_until_begun(host: &Host) {
-    let runs = || walkdir::WalkDir::new(host.home.join("runs")).into_iter().flatten();
+    let runs = || {
+        walkdir::WalkDir::new(host.home.join("runs"))
+            .into_iter()
+            .flatten()
+    };
     wait_until("it has begun", || {
         runs().any(|it| it.file_name() == "events.jsonl" && read(it.path()).contains("begun"))
     });
@@ -25,7 +29,14 @@ fn a_question_outlives_the_terminal_and_waits_for_attach_which_goes_on_as_a_chat
     let host = Host::with_agent(&json!({}));
     let terminal = Tmux::start(
         &host,
-        &["run", "mine", "--task", "job", "--detach", &format!("sh('touch a'); {ASK}")],
+        &[
+            "run",
+            "mine",
+            "--task",
+            "job",
+            "--detach",
+            &format!("sh('touch a'); {ASK}"),
+        ],
     );
     terminal.shows("[exit 0]");
     drop(terminal);
@@ -44,7 +55,10 @@ fn a_question_outlives_the_terminal_and_waits_for_attach_which_goes_on_as_a_chat
     let terminal = Tmux::start(&host, &["attach", "mine", "--task", "job"]);
     terminal.shows("Allow?");
     terminal.enter("y");
-    assert_holds(terminal.at_prompt(), &["told yes", "turn 1: 1 file changed"]);
+    assert_holds(
+        terminal.at_prompt(),
+        &["told yes", "turn 1: 1 file changed"],
+    );
     terminal.say("/apply");
     terminal.shows("Applied `a`");
     terminal.say("await say('by ' + received.find(it => it.params.sessionId).method)");
@@ -57,14 +71,23 @@ fn a_question_outlives_the_terminal_and_waits_for_attach_which_goes_on_as_a_chat
 #[test]
 fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
     let host = Host::with_agent(&json!({}));
-    assert_eq!(host.run(&["run", "mine", "--detach", ENDLESS]).ok(), "default\n");
+    assert_eq!(
+        host.run(&["run", "mine", "--detach", ENDLESS]).ok(),
+        "default\n"
+    );
     wait_until_begun(&host);
     host.run(&["down", "mine", "--task", "other"]).ok();
     assert_eq!(listed(&host), ["default running 0"]);
     host.run(&["down", "mine"]).ok();
-    assert_eq!((listed(&host), host.containers()), (vec!["default failed 1".into()], vec![]));
+    assert_eq!(
+        (listed(&host), host.containers()),
+        (vec!["default failed 1".into()], vec![])
+    );
     let followed = host.run(&["attach", "mine"]);
-    assert_eq!((followed.code, followed.stdout.as_str()), (Some(143), "begun\n"));
+    assert_eq!(
+        (followed.code, followed.stdout.as_str()),
+        (Some(143), "begun\n")
+    );
     host.run(&["run", "mine", "--resume", "0"]).ok();
     assert_eq!(listed(&host), ["default done 0"]);
 
@@ -75,15 +98,23 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
         .json();
     let name = started["task"].as_str().unwrap();
     wait_until_begun(&host);
-    host.run(&["discard", "mine", "--task", name]).fails_with(&["still running"]);
+    host.run(&["discard", "mine", "--task", name])
+        .fails_with(&["still running"]);
     let filter = format!("label=acp-runner.task={name}");
-    let owner =
-        docker(["ps", "--filter", &filter, "--format", "{{.Label \"acp-runner.owner\"}}"]).ok();
+    let owner = docker([
+        "ps",
+        "--filter",
+        &filter,
+        "--format",
+        "{{.Label \"acp-runner.owner\"}}",
+    ])
+    .ok();
     let pid = owner.trim().rsplit(':').next().unwrap().parse().unwrap();
     kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
     wait_until("the machine is gone", || host.containers().is_empty());
     assert_eq!(listed(&host), [format!("{name} failed 0")]);
-    host.run(&["attach", "mine", "--task", name]).fails_with(&["the run was killed"]);
+    host.run(&["attach", "mine", "--task", name])
+        .fails_with(&["the run was killed"]);
     host.run(&["discard", "mine", "--task", name]).ok();
     assert_eq!(listed(&host), [""; 0]);
 }
@@ -95,7 +126,9 @@ fn a_run_detaches_where_the_sessions_leader_is_out_of_sight() {
     let host = Host::with_agent(&json!({}));
     let script = r#""$0" run mine --detach 'await say("finished")' && "$0" attach mine"#;
     let mut unshare = host.program("unshare");
-    unshare.args(["--map-current-user", "--pid", "--fork", "sh", "-c", script]).arg(&host.binary);
+    unshare
+        .args(["--map-current-user", "--pid", "--fork", "sh", "-c", script])
+        .arg(&host.binary);
     assert_eq!(unshare.run().ok(), "default\nfinished\n");
 }
 
@@ -111,9 +144,16 @@ fn resume_takes_one_more_turn_in_each_tasks_own_conversation() {
     id(&["--resume"]).fails_with(&["there was no chat"]);
     let [live, task] = [id(&[]).ok(), id(&["--task", "job"]).ok()];
     assert_ne!(live, task);
-    assert_eq!([id(&["--resume"]).ok(), id(&["--resume", "--task", "job"]).ok()], [live, task]);
+    assert_eq!(
+        [
+            id(&["--resume"]).ok(),
+            id(&["--resume", "--task", "job"]).ok()
+        ],
+        [live, task]
+    );
     assert_eq!(id(&["--resume=named"]).ok(), "named\n");
     host.run(&["discard", "mine", "--task", "job"]).ok();
     id(&["--resume", "--task", "job"]).fails_with(&["no chat with mine in task job"]);
-    host.run(&["run", "nobody", "--detach", "0"]).fails_with(&["no agent nobody"]);
+    host.run(&["run", "nobody", "--detach", "0"])
+        .fails_with(&["no agent nobody"]);
 }

@@ -16,7 +16,10 @@ fn each_repository_in_a_copy_decides_what_it_ignores_and_tracks() {
         touch '{key}' sub/other.log module/other.log module/local",
     );
     let listed = stranger.turn(&[], "ls . module sub");
-    assert_eq!(listed, ".:\nmodule\nsub\n\nmodule:\nkept.log\n\nsub:\ntracked.log\n");
+    assert_eq!(
+        listed,
+        ".:\nmodule\nsub\n\nmodule:\nkept.log\n\nsub:\ntracked.log\n"
+    );
     let (mut editor, _) = stranger.session(&[]);
     let session = editor.open(&stranger.path("sub"));
     assert_eq!(editor.sh(&session, "ls"), "tracked.log");
@@ -29,29 +32,46 @@ fn a_file_that_was_left_out_stays_out_when_the_agent_rewrites_the_rules() {
     write(stranger.path("keys/a"), "secret\n");
     let search = "grep -rl secret --exclude-dir=.git . | sort";
     stranger.turn(&[], "echo target > .gitignore");
-    stranger.run(&["include", ".env"]).fails_with(&["git ignores .env", "git add --force"]);
+    stranger
+        .run(&["include", ".env"])
+        .fails_with(&["git ignores .env", "git add --force"]);
     // No copy has met this one yet when the rules change.
     write(stranger.path(".env.later"), "secret\n");
     let applied = stranger.run(&["apply", "mine"]);
-    assert_holds(&applied.stderr, &["no longer ignores `.env`, `.env.later`", "`keys`"]);
+    assert_holds(
+        &applied.stderr,
+        &["no longer ignores `.env`, `.env.later`", "`keys`"],
+    );
 
     let later = stranger.run(&["run", "mine", &saying(search)]);
-    assert_holds(&later.stderr, &["stays out of the copy: `.env`", "acp-runner include"]);
+    assert_holds(
+        &later.stderr,
+        &["stays out of the copy: `.env`", "acp-runner include"],
+    );
     assert_eq!(later.ok(), "");
     assert_eq!(stranger.changes(), [""; 0]);
     stranger.run(&["discard", "mine"]).ok();
     assert_eq!(stranger.turn(&["--task", "new-one"], search), "");
 
-    stranger.run(&["include", "keys/a"]).fails_with(&["all of keys is left out"]);
-    stranger.run(&["include", "typo"]).fails_with(&["there is no"]);
+    stranger
+        .run(&["include", "keys/a"])
+        .fails_with(&["all of keys is left out"]);
+    stranger
+        .run(&["include", "typo"])
+        .fails_with(&["there is no"]);
     stranger.run(&["include", "keys", ".env.later"]).ok();
-    assert_eq!(stranger.turn(&["--task", "new-one"], search), "./.env.later\n./keys/a\n");
+    assert_eq!(
+        stranger.turn(&["--task", "new-one"], search),
+        "./.env.later\n./keys/a\n"
+    );
 }
 
 #[test]
 fn run_with_apply_is_no_way_to_an_ignored_file() {
     let stranger = Stranger::new(&[(".gitignore", ".env\nhidden\n")]);
-    stranger.host.scripted_agent(&json!({ "machine": { "hide": ["hidden"] } }));
+    stranger
+        .host
+        .scripted_agent(&json!({ "machine": { "hide": ["hidden"] } }));
     write(stranger.path(".env"), "secret\n");
     write(stranger.path("hidden"), "secret\n");
     stranger.turn(&["--apply"], "echo target > .gitignore");
@@ -80,18 +100,31 @@ fn no_object_that_the_person_has_put_away_enters_a_copy() {
     stranger.own("git gc -q");
     assert_eq!(stranger.turn(&[], search), "shown-one\n");
     put_away("two");
-    assert_eq!(stranger.turn(&[], &format!("git gc -q; {search}")), "shown-one\nshown-two\n");
+    assert_eq!(
+        stranger.turn(&[], &format!("git gc -q; {search}")),
+        "shown-one\nshown-two\n"
+    );
 }
 
 #[test]
 fn a_new_task_shares_a_history_only_while_the_person_still_has_all_of_it() {
     let stranger = Stranger::new(&[("a", "a\n")]);
-    let histories = || stranger.host.volumes().join(" ").matches("-history-").count();
+    let histories = || {
+        stranger
+            .host
+            .volumes()
+            .join(" ")
+            .matches("-history-")
+            .count()
+    };
     let search = "git cat-file --batch-all-objects --batch | grep -ac ^secret";
     stranger.own("echo secret > key; git add key; git commit -qm slip");
     assert_eq!(stranger.turn(&["--task", "first"], search), "1\n");
     stranger.own("git commit -qm more --allow-empty");
-    assert_eq!(stranger.turn(&["--task", "second"], "git log --format=%s"), "more\nslip\nfirst\n");
+    assert_eq!(
+        stranger.turn(&["--task", "second"], "git log --format=%s"),
+        "more\nslip\nfirst\n"
+    );
     assert_eq!(histories(), 1);
 
     stranger.own("git reset -q --hard HEAD~2");

@@ -15,7 +15,10 @@ fn edits_to_different_lines_are_merged_in_both_directions() {
     assert_eq!(it.turn(&[], "cat a"), spaced(&["agent", "person", "three"]));
 
     write(it.path("a"), spaced(&["one", "person", "again"]));
-    assert_holds(it.run(&["diff", "mine"]).ok(), &["merged with your edits", "-one\n+agent\n"]);
+    assert_holds(
+        it.run(&["diff", "mine"]).ok(),
+        &["merged with your edits", "-one\n+agent\n"],
+    );
     assert_eq!(it.run(&["apply", "mine"]).ok(), "merged a\n");
     assert_eq!(read(it.path("a")), spaced(&["agent", "person", "again"]));
     assert_eq!(it.changes(), [""; 0]);
@@ -28,14 +31,19 @@ fn a_true_conflict_changes_nothing_unless_markers_are_asked_for() {
     it.turn(&[], "sed -i 's/one/agent/; s/three/end/' a");
     let own = spaced(&["person", "two", "three"]);
     write(it.path("a"), &own);
-    it.run(&["apply", "mine"]).fails_with(&["a: you changed it too", "--markers"]);
+    it.run(&["apply", "mine"])
+        .fails_with(&["a: you changed it too", "--markers"]);
     assert_eq!(read(it.path("a")), own);
 
-    it.run(&["apply", "mine", "--markers"]).fails_with(&["conflict markers to resolve:\n  a"]);
+    it.run(&["apply", "mine", "--markers"])
+        .fails_with(&["conflict markers to resolve:\n  a"]);
     let marked = "<<<<<<< yours\nperson\n=======\nagent\n>>>>>>> agent";
     assert_eq!(read(it.path("a")), spaced(&[marked, "two", "end"]));
     write(it.path("a"), "resolved\n");
-    assert_eq!((it.turn(&[], "cat a"), it.changes()), ("resolved\n".into(), vec![]));
+    assert_eq!(
+        (it.turn(&[], "cat a"), it.changes()),
+        ("resolved\n".into(), vec![])
+    );
 }
 
 #[test]
@@ -43,20 +51,31 @@ fn a_change_that_was_declined_stays_declined_through_a_merge() {
     let it = three_lines();
     it.sh("sed -i s/one/agent/ a");
     write(it.path("a"), spaced(&["one", "two", "person"]));
-    assert_holds(it.run(&["run", "mine", "--apply", "0"]).stderr, &["held back a"]);
+    assert_holds(
+        it.run(&["run", "mine", "--apply", "0"]).stderr,
+        &["held back a"],
+    );
     assert_eq!(read(it.path("a")), spaced(&["one", "two", "person"]));
 }
 
 #[test]
 fn the_hunks_that_are_not_picked_stay_in_the_copy() {
     let mut it = three_lines();
-    it.turn(&[], "sed -i 's/one/first/; s/two/second/; s/three/third/' a; touch b c");
-    it.run(&["apply", "mine", "--patch"]).fails_with(&["needs a terminal"]);
+    it.turn(
+        &[],
+        "sed -i 's/one/first/; s/two/second/; s/three/third/' a; touch b c",
+    );
+    it.run(&["apply", "mine", "--patch"])
+        .fails_with(&["needs a terminal"]);
     it.host.project = it.folder.clone();
     let terminal = Tmux::start(&it.host, &["apply", "mine", "--patch"]);
-    for (shown, key) in
-        [("+first", "n"), ("+second", "y"), ("+third", "n"), ("added b", "y"), ("added c", "q")]
-    {
+    for (shown, key) in [
+        ("+first", "n"),
+        ("+second", "y"),
+        ("+third", "n"),
+        ("added b", "y"),
+        ("added c", "q"),
+    ] {
         terminal.shows(shown);
         terminal.enter(key);
     }
@@ -74,6 +93,7 @@ fn markers_are_not_written_where_the_rest_would_undo_the_persons_work() {
     it.turn(&[], "git checkout a; sed -i s/three/agent/ a");
     let own = spaced(&["uncommitted", "two", "person"]);
     write(it.path("a"), &own);
-    it.run(&["apply", "mine", "--markers"]).fails_with(&["it undoes work of yours"]);
+    it.run(&["apply", "mine", "--markers"])
+        .fails_with(&["it undoes work of yours"]);
     assert_eq!(read(it.path("a")), own);
 }

@@ -51,7 +51,10 @@ impl Stranger {
         }
         host.git(&folder, &["init", "--quiet", "--initial-branch=main"]);
         host.git(&folder, &["add", "."]);
-        host.git(&folder, &["commit", "--quiet", "--allow-empty", "--message=first"]);
+        host.git(
+            &folder,
+            &["commit", "--quiet", "--allow-empty", "--message=first"],
+        );
         write(
             host.user.join(".gitconfig"),
             "[user]\nname = Host User\nemail = user@example.test\n",
@@ -89,7 +92,11 @@ impl Stranger {
     fn changes(&self) -> Vec<String> {
         let patches = self.run(&["diff", "mine", "--json"]).json();
         let line = |it: &Value| {
-            format!("{} {}", it["status"].as_str().unwrap(), it["path"].as_str().unwrap())
+            format!(
+                "{} {}",
+                it["status"].as_str().unwrap(),
+                it["path"].as_str().unwrap()
+            )
         };
         patches.as_array().unwrap().iter().map(line).collect()
     }
@@ -100,7 +107,8 @@ impl Stranger {
 
     /// One turn of `run`, which runs a shell command and says what it printed.
     fn turn(&self, flags: &[&str], command: &str) -> String {
-        self.run(&[&["run", "mine", &saying(command)], flags].concat()).ok()
+        self.run(&[&["run", "mine", &saying(command)], flags].concat())
+            .ok()
     }
 
     fn status(&self) -> String {

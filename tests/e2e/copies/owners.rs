@@ -18,23 +18,40 @@ impl Stranger {
     }
 
     fn files_of_copies(&self) -> Vec<PathBuf> {
-        let files = self.host.home.join("copies").read_dir().unwrap().map(|it| it.unwrap().path());
+        let files = self
+            .host
+            .home
+            .join("copies")
+            .read_dir()
+            .unwrap()
+            .map(|it| it.unwrap().path());
         files.collect()
     }
 
     /// Moves the folder as a move to another disk does, and returns its old path.
     fn move_by_copying(&mut self, name: &str) -> String {
         let new = self.host.root.join(name);
-        self.host.program("cp").arg("-a").args([&self.folder, &new]).run().ok();
+        self.host
+            .program("cp")
+            .arg("-a")
+            .args([&self.folder, &new])
+            .run()
+            .ok();
         std::fs::remove_dir_all(&self.folder).unwrap();
-        std::mem::replace(&mut self.folder, new).to_str().unwrap().to_owned()
+        std::mem::replace(&mut self.folder, new)
+            .to_str()
+            .unwrap()
+            .to_owned()
     }
 
     fn rename(&mut self, name: &str) -> String {
         let new = self.host.root.join(name);
         std::fs::create_dir_all(new.parent().unwrap()).unwrap();
         std::fs::rename(&self.folder, &new).unwrap();
-        std::mem::replace(&mut self.folder, new).to_str().unwrap().to_owned()
+        std::mem::replace(&mut self.folder, new)
+            .to_str()
+            .unwrap()
+            .to_owned()
     }
 }
 
@@ -52,7 +69,10 @@ fn two_computers_with_the_same_user_and_paths_leave_each_other_alone() {
     it.host.swap_home(&first);
     editor.close().ok();
     it.host.swap_home(&first);
-    assert_eq!(it.sh("cat a; ls /ahpd/mine/token new 2>/dev/null; echo second > other"), "one");
+    assert_eq!(
+        it.sh("cat a; ls /ahpd/mine/token new 2>/dev/null; echo second > other"),
+        "one"
+    );
     let pruned = it.run(&["prune", "--state", "--work", "--json"]).json();
     assert_holds(&pruned["kept"], &["may be another computer's"]);
 
@@ -65,7 +85,10 @@ fn two_computers_with_the_same_user_and_paths_leave_each_other_alone() {
 fn a_copy_whose_ledger_is_lost_is_kept() {
     let it = Stranger::with_work();
     std::fs::remove_dir_all(it.host.home.join("copies")).unwrap();
-    assert_holds(&it.run(&["prune", "--json"]).json()["kept"], &["mine's copy of", "--work"]);
+    assert_holds(
+        &it.run(&["prune", "--json"]).json()["kept"],
+        &["mine's copy of", "--work"],
+    );
     assert_eq!(it.sh("cat a new"), "agent\nagent");
     assert_holds(it.changes().join("\n"), &WORK);
 }
@@ -80,9 +103,13 @@ fn a_lost_identity_loses_no_copy_and_prune_says_how_to_regain_the_state() {
 
     assert_eq!(it.changes(), WORK);
     let kept = it.run(&["prune", "--state", "--json"]).json()["kept"].take();
-    assert_holds(kept, &["lost identity.json", identity["id"].as_str().unwrap()]);
+    assert_holds(
+        kept,
+        &["lost identity.json", identity["id"].as_str().unwrap()],
+    );
     write(&file, r#"{ "id": "no/name" }"#);
-    it.run(&["ps"]).fails_with(&["identity.json", "letters, digits"]);
+    it.run(&["ps"])
+        .fails_with(&["identity.json", "letters, digits"]);
     write(&file, identity.to_string());
     assert_eq!(it.sh("cat /ahpd/mine/token"), "signed-in");
 }
@@ -102,19 +129,28 @@ fn a_copy_follows_its_renamed_folder() {
 
     let linked = it.rename("behind/link");
     std::os::unix::fs::symlink(&it.folder, linked).unwrap();
-    assert_holds(it.run(&["prune"]).stderr, &["behind/link, which holds 2 unapplied"]);
+    assert_holds(
+        it.run(&["prune"]).stderr,
+        &["behind/link, which holds 2 unapplied"],
+    );
 
     it.rename("below/another");
     write(it.path("b"), "person\n");
     let (mut editor, session) = it.session(&[]);
     assert_eq!(editor.sh(&session, "cat a b"), "agent\nperson");
     it.rename("below/last");
-    assert_holds(it.run(&["down"]).stderr, &["below/last, which holds 2 unapplied"]);
+    assert_holds(
+        it.run(&["down"]).stderr,
+        &["below/last, which holds 2 unapplied"],
+    );
     drop(editor);
 
     it.run(&["apply", "mine"]).ok();
     assert_eq!(it.status(), " M a\n M b\n?? new\n");
-    let ledger = it.files_of_copies().into_iter().find(|it| it.extension().unwrap() == "ledger");
+    let ledger = it
+        .files_of_copies()
+        .into_iter()
+        .find(|it| it.extension().unwrap() == "ledger");
     let ledger = ledger.unwrap();
     write(ledger.with_extension("other"), "");
     it.run(&["discard", "mine"]).ok();
@@ -127,16 +163,22 @@ fn work_is_handed_to_a_folder_that_moved_across_disks() {
     let mut it = Stranger::with_work();
     let old = it.move_by_copying("moved");
     let way = format!("acp-runner diff mine --from {old}");
-    it.run(&["diff", "mine", "--folder", &old]).fails_with(&["the folder is gone", &way]);
+    it.run(&["diff", "mine", "--folder", &old])
+        .fails_with(&["the folder is gone", &way]);
     it.run(&["apply", "mine"]).fails_with(&[&way]);
     assert_holds(it.run(&["prune"]).stderr, &[&way]);
-    it.run(&["diff", "mine", "--from", "/no/such"]).fails_with(&["no copy of /no/such", &way]);
+    it.run(&["diff", "mine", "--from", "/no/such"])
+        .fails_with(&["no copy of /no/such", &way]);
 
     // The person has gone on in the new place before noticing.
     it.sh("echo later > b");
-    it.run(&["diff", "mine", "--from", &old]).fails_with(&["already has", "1 unapplied"]);
+    it.run(&["diff", "mine", "--from", &old])
+        .fails_with(&["already has", "1 unapplied"]);
     it.run(&["apply", "mine"]).ok();
-    assert_holds(it.run(&["diff", "mine", "--from", &old]).ok(), &["modified a", "added new"]);
+    assert_holds(
+        it.run(&["diff", "mine", "--from", &old]).ok(),
+        &["modified a", "added new"],
+    );
     it.run(&["apply", "mine", "--from", &old]).ok();
     assert_eq!(
         ["a", "b", "new"].map(|name| read(it.path(name))),
@@ -156,11 +198,18 @@ fn another_folder_at_the_old_path_gets_none_of_the_work() {
     assert!(!format!("{:?}", editor.answer(id)).contains("secret"));
     editor.close();
 
-    it.run(&["apply", "mine"]).fails_with(&["has no copy", "--from"]);
+    it.run(&["apply", "mine"])
+        .fails_with(&["has no copy", "--from"]);
     let ran = it.run(&["run", "mine", "await say(sh('ls'))", "--apply"]);
     assert_holds(&ran.stderr, &["kept apart", "--from"]);
-    assert_eq!((ran.ok().trim(), read(it.path("a")).as_str()), ("a\nunrelated", "one\n"));
+    assert_eq!(
+        (ran.ok().trim(), read(it.path("a")).as_str()),
+        ("a\nunrelated", "one\n")
+    );
     assert!(!it.path("new").exists());
     it.run(&["prune"]).ok();
-    assert_holds(it.run(&["diff", "mine", "--from", "."]).ok(), &["added new"]);
+    assert_holds(
+        it.run(&["diff", "mine", "--from", "."]).ok(),
+        &["added new"],
+    );
 }

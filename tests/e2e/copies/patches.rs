@@ -23,8 +23,12 @@ fn git_apply_makes_the_same_tree_and_takes_it_back() {
         "tool",
         "dir/kept",
     ];
-    let odd =
-        [("empty", ""), ("crlf", "a\r\nb\r\nc\r\n"), ("binary", "\0old"), ("binary-gone", "\0")];
+    let odd = [
+        ("empty", ""),
+        ("crlf", "a\r\nb\r\nc\r\n"),
+        ("binary", "\0old"),
+        ("binary-gone", "\0"),
+    ];
     let it = Stranger::new(&[&names.map(|name| (name, name))[..], &odd].concat());
     it.turn(&[], "true");
     assert_eq!(it.run(&["diff", "mine", "--patch", "--exit-code"]).ok(), "");
@@ -59,6 +63,11 @@ fn the_patch_of_a_subfolder_applies_there() {
     it.folder.push("part");
     it.turn(&[], "echo new > a");
     let patch = it.run(&["diff", "mine", "--patch"]).ok();
-    it.host.program("git").current_dir(&it.folder).arg("apply").run_with(patch).ok();
+    it.host
+        .program("git")
+        .current_dir(&it.folder)
+        .arg("apply")
+        .run_with(patch)
+        .ok();
     assert_eq!(it.status(), " M a\n");
 }

@@ -36,7 +36,10 @@ fn what_is_kept_for_later_is_offered_again_only_with_more() {
         editor.sh(&session, command);
         assert_eq!(editor.calls(ASKS).len(), questions, "{command}");
     }
-    assert_holds(editor.said(), &["keeps 2 changed files", "acp-runner apply mine --folder"]);
+    assert_holds(
+        editor.said(),
+        &["keeps 2 changed files", "acp-runner apply mine --folder"],
+    );
     assert_eq!(it.status(), "");
 }
 
@@ -45,12 +48,18 @@ fn only_the_command_line_applies_what_runs_by_itself() {
     let it = Stranger::new(&[]);
     let (mut editor, session) = it.session(&[]);
     editor.allow_everything();
-    editor.sh(&session, "mkdir .vscode; touch plain .vscode/tasks.json; ln -s /etc/passwd link");
+    editor.sh(
+        &session,
+        "mkdir .vscode; touch plain .vscode/tasks.json; ln -s /etc/passwd link",
+    );
 
     assert_eq!(it.status(), "?? plain\n");
     assert_holds(
         editor.said(),
-        &["`.vscode/tasks.json` (editor settings", "`link` (a link that points outside"],
+        &[
+            "`.vscode/tasks.json` (editor settings",
+            "`link` (a link that points outside",
+        ],
     );
     assert_holds(
         it.run(&["apply", "mine"]).ok(),
@@ -72,5 +81,8 @@ fn with_no_ask_or_a_cancel_nothing_is_applied() {
     editor.wait_for(|message| message["method"] == ASKS);
     editor.notify("session/cancel", &json!({ "sessionId": session }));
     editor.answer(turn).unwrap();
-    assert_eq!((editor.calls("$/cancel_request").len(), it.status()), (1, String::new()));
+    assert_eq!(
+        (editor.calls("$/cancel_request").len(), it.status()),
+        (1, String::new())
+    );
 }

@@ -9,13 +9,15 @@ use crate::support::{Background, Tap, assert_holds, docker, read, wait_until, wr
 fn two_branches() -> Stranger {
     let it = Stranger::new(&[("gone", "main")]);
     for branch in ["main", "other"] {
-        it.host.git(&it.folder, &["checkout", "--quiet", "-B", branch]);
+        it.host
+            .git(&it.folder, &["checkout", "--quiet", "-B", branch]);
         (100..300).for_each(|n| write(it.path(format!("src/{n}")), branch.repeat(2000)));
         if branch == "other" {
             std::fs::rename(it.path("gone"), it.path("added")).unwrap();
         }
         it.host.git(&it.folder, &["add", "--all"]);
-        it.host.git(&it.folder, &["commit", "--quiet", "--message", branch]);
+        it.host
+            .git(&it.folder, &["commit", "--quiet", "--message", branch]);
     }
     switch(&it, "main");
     it
@@ -70,11 +72,19 @@ fn a_file_that_the_agent_wrote_after_a_cut_sync_is_a_conflict() {
     editor.kill();
     tap.cut();
     wait_until("its machine is gone", || it.host.containers().len() == 1);
-    in_machine(&it, &machine, "grep -q other src/100 && echo agent >> src/100");
+    in_machine(
+        &it,
+        &machine,
+        "grep -q other src/100 && echo agent >> src/100",
+    );
     switch(&it, "main");
 
-    it.run(&["apply", "mine"]).fails_with(&["src/100: you changed it too"]);
-    assert_eq!((it.status(), it.changes()), (String::new(), vec!["modified src/100".into()]));
+    it.run(&["apply", "mine"])
+        .fails_with(&["src/100: you changed it too"]);
+    assert_eq!(
+        (it.status(), it.changes()),
+        (String::new(), vec!["modified src/100".into()])
+    );
 }
 
 #[test]
@@ -100,8 +110,13 @@ fn a_first_copy_that_is_cut_short_is_finished_in_the_same_volume() {
     wait_until("the copy is under way", || tap.is_stalled());
     drop(run);
     tap.cut();
-    let copies =
-        || it.host.volumes().into_iter().filter(|it| it.contains("-copy-")).collect::<Vec<_>>();
+    let copies = || {
+        it.host
+            .volumes()
+            .into_iter()
+            .filter(|it| it.contains("-copy-"))
+            .collect::<Vec<_>>()
+    };
     let before = copies();
 
     assert_eq!(it.changes(), [""; 0]);
@@ -113,16 +128,27 @@ fn a_first_copy_that_is_cut_short_is_finished_in_the_same_volume() {
 fn a_copy_whose_ledger_is_lost_keeps_its_work_and_deletes_nothing() {
     let it = Stranger::new(&["same", "edited", "deleted"].map(|name| (name, "old\n")));
     it.sh("echo agent | tee edited added; rm deleted");
-    for file in it.host.home.join("copies").read_dir().unwrap().map(|it| it.unwrap().path()) {
+    for file in it
+        .host
+        .home
+        .join("copies")
+        .read_dir()
+        .unwrap()
+        .map(|it| it.unwrap().path())
+    {
         if file.extension().is_some_and(|ending| ending == "ledger") {
             std::fs::remove_file(file).unwrap();
         }
     }
 
     let (mut editor, session) = it.session(&["--no-ask"]);
-    assert_eq!(editor.sh(&session, "cat added edited deleted"), "agent\nagent\nold");
+    assert_eq!(
+        editor.sh(&session, "cat added edited deleted"),
+        "agent\nagent\nold"
+    );
     assert_holds(editor.said(), &["ledger of the copy", "is missing"]);
-    it.run(&["apply", "mine"]).fails_with(&["edited: you changed it too"]);
+    it.run(&["apply", "mine"])
+        .fails_with(&["edited: you changed it too"]);
     assert_eq!(it.status(), "?? added\n");
 }
 
@@ -132,7 +158,10 @@ fn what_the_agent_writes_during_a_sync_is_kept_beside_the_persons_version() {
     let tap = Tap::new(&it.host);
     let (mut working, first) = it.session(&["--no-ask"]);
     let machine = it.host.containers().remove(0);
-    working.eval(&first, "globalThis.held = fs.openSync(session.cwd + '/held', 'a')");
+    working.eval(
+        &first,
+        "globalThis.held = fs.openSync(session.cwd + '/held', 'a')",
+    );
     let (mut editor, session) = tap.session(&it.host, &it.folder);
     write(it.path("bulk"), vec![b'x'; 2 << 20]);
     for name in ["edited", "held", "new"] {
@@ -145,8 +174,12 @@ fn what_the_agent_writes_during_a_sync_is_kept_beside_the_persons_version() {
     editor.answer(turn).unwrap();
     working.eval(&first, r"fs.writeSync(globalThis.held, 'agent\n')");
 
-    assert_eq!(working.sh(&first, "cat edited held new"), "old\nagent\nold\nagent\nagent");
-    it.run(&["apply", "mine"]).fails_with(&["edited: you", "held: you", "new: you"]);
+    assert_eq!(
+        working.sh(&first, "cat edited held new"),
+        "old\nagent\nold\nagent\nagent"
+    );
+    it.run(&["apply", "mine"])
+        .fails_with(&["edited: you", "held: you", "new: you"]);
     assert_eq!(read(it.path("edited")), "own\n");
 }
 
@@ -154,10 +187,15 @@ fn what_the_agent_writes_during_a_sync_is_kept_beside_the_persons_version() {
 fn a_file_that_the_agent_has_open_for_writing_is_not_removed_under_it() {
     let it = Stranger::new(&[("log", "old\n")]);
     let (mut editor, session) = it.session(&["--no-ask"]);
-    editor.eval(&session, "globalThis.log = fs.openSync(session.cwd + '/log', 'a')");
+    editor.eval(
+        &session,
+        "globalThis.log = fs.openSync(session.cwd + '/log', 'a')",
+    );
     std::fs::remove_file(it.path("log")).unwrap();
-    let seen =
-        editor.eval(&session, "fs.writeSync(globalThis.log, 'agent'); return sh('ls -A; cat log')");
+    let seen = editor.eval(
+        &session,
+        "fs.writeSync(globalThis.log, 'agent'); return sh('ls -A; cat log')",
+    );
     assert_eq!(seen, ".git\nlog\nold\nagent");
 }
 

@@ -14,7 +14,9 @@ const HALF_DONE: &str =
 
 fn hear(editor: &mut Editor, words: &str) {
     editor.wait_for(|message| {
-        message["params"]["update"]["content"]["text"].as_str().is_some_and(|it| it.contains(words))
+        message["params"]["update"]["content"]["text"]
+            .as_str()
+            .is_some_and(|it| it.contains(words))
     });
 }
 
@@ -37,7 +39,8 @@ fn a_second_run_waits_for_the_first_and_never_applies_its_half_written_file() {
     interrupted.wait_for("waiting for a turn in the copy of");
     interrupted.signal(Signal::INT);
     interrupted.ends_with(130);
-    it.start(&["run", "mine", "--timeout", "3s", "sh('touch never')"]).ends_with(124);
+    it.start(&["run", "mine", "--timeout", "3s", "sh('touch never')"])
+        .ends_with(124);
     for command in [&["apply", "mine"][..], &["discard", "mine", "slow"]] {
         it.start(command).wait_for(&holder);
     }
@@ -65,7 +68,10 @@ fn sessions_of_one_editor_take_turns_and_a_waiting_one_can_be_cancelled() {
     assert_eq!(editor.answer(waiting).unwrap()["stopReason"], "cancelled");
     let waiting = editor.send_prompt(&second, "return sh('ls; cat slow')");
     cancel(&mut editor, &first);
-    assert_eq!(editor.answer(waiting).unwrap()["_meta"]["value"], "slow\nwhole");
+    assert_eq!(
+        editor.answer(waiting).unwrap()["_meta"]["value"],
+        "slow\nwhole"
+    );
 }
 
 #[test]
@@ -83,7 +89,10 @@ fn an_open_question_holds_up_nobody_and_applies_nothing_that_was_discarded_meanw
     editor
         .write_line(&json!({ "jsonrpc": "2.0", "id": question["id"], "result": yes }).to_string());
     editor.answer(turn).unwrap();
-    assert_eq!((it.status(), it.changes()), ("?? a\n?? c\n".into(), Vec::new()));
+    assert_eq!(
+        (it.status(), it.changes()),
+        ("?? a\n?? c\n".into(), Vec::new())
+    );
 }
 
 #[test]
@@ -110,9 +119,15 @@ fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff(
     let turn = hang(&mut editor);
     let mut diff = it.start(&["diff", "mine"]);
     diff.wait_for(&format!("(pid {})", editor.pid()));
-    assert_holds(editor.answer(turn).unwrap_err(), &["has not answered for 30 s"]);
+    assert_holds(
+        editor.answer(turn).unwrap_err(),
+        &["has not answered for 30 s"],
+    );
     diff.wait_for("no changes");
-    assert_eq!(editor.sh(&session, "ls -A; wc -c < bulk"), ".git\nbulk\n4194304");
+    assert_eq!(
+        editor.sh(&session, "ls -A; wc -c < bulk"),
+        ".git\nbulk\n4194304"
+    );
 }
 
 #[test]
@@ -121,7 +136,9 @@ fn whoever_waits_for_a_suspended_diff_is_told_so_and_can_give_up() {
     let (mut editor, session) = it.session(&["--no-ask"]);
     let is_locked = || {
         let files = it.host.home.join("copies").read_dir().unwrap();
-        files.flat_map(|file| File::open(file?.path())).any(|file| file.try_lock().is_err())
+        files
+            .flat_map(|file| File::open(file?.path()))
+            .any(|file| file.try_lock().is_err())
     };
     let mut diff = it.start(&["diff", "mine"]);
     wait_until("a diff is suspended with the copy locked", || {

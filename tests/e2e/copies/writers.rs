@@ -11,7 +11,10 @@ impl Stranger {
     /// Holds a folder's lock, as another runner that writes there does.
     fn lock_folder(&self, folder: &Path) -> File {
         let about = folder.metadata().unwrap();
-        let path = self.host.home.join(format!("locks/{}-{}.lock", about.dev(), about.ino()));
+        let path = self
+            .host
+            .home
+            .join(format!("locks/{}-{}.lock", about.dev(), about.ino()));
         write(&path, "");
         let lock = File::open(path).unwrap();
         lock.lock().unwrap();
@@ -34,7 +37,10 @@ fn two_tasks_that_are_applied_at_once_give_each_file_its_own_bytes() {
         apply.ends_with(0);
     }
 
-    for name in tasks.iter().flat_map(|task| (1..=300).map(move |n| format!("{task}-{n}"))) {
+    for name in tasks
+        .iter()
+        .flat_map(|task| (1..=300).map(move |n| format!("{task}-{n}")))
+    {
         assert_eq!(read(stranger.path(&name)).trim(), name);
     }
     assert_eq!(read(stranger.path("shared")), spaced(&["done", "done"]));

@@ -16,7 +16,11 @@ use crate::support::{
 };
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// The real goose writes a file and calls a tool of the host's. Returns all that the editor was
@@ -31,7 +35,11 @@ fn main_job(host: &Host, mut up: Command) -> String {
     ];
     model.script("work", steps);
     let owner = std::os::unix::fs::MetadataExt::uid(&host.project.metadata().unwrap());
-    Command::new("chown").args(["-R", &owner.to_string()]).arg(&host.home).run().ok();
+    Command::new("chown")
+        .args(["-R", &owner.to_string()])
+        .arg(&host.home)
+        .run()
+        .ok();
     let mut editor = Editor::launch(up.args(["up", "goose", "--network", "none"]));
     editor.allow_everything();
     editor.initialize().unwrap();
@@ -39,9 +47,17 @@ fn main_job(host: &Host, mut up: Command) -> String {
     editor.prompt(&session, "work").unwrap();
 
     let made = host.project.join("a");
-    assert!(made.exists(), "{:?} {}", model.results("work"), editor.said());
+    assert!(
+        made.exists(),
+        "{:?} {}",
+        model.results("work"),
+        editor.said()
+    );
     assert_eq!(
-        (read(&made).as_str(), std::os::unix::fs::MetadataExt::uid(&made.metadata().unwrap())),
+        (
+            read(&made).as_str(),
+            std::os::unix::fs::MetadataExt::uid(&made.metadata().unwrap())
+        ),
         ("lo\n", owner)
     );
     assert_holds(&model.results("work").unwrap()[1], &["allowedHosts"]);
@@ -53,7 +69,14 @@ fn main_job(host: &Host, mut up: Command) -> String {
 /// Runs a command of the checkout's `x`, and returns the last line that it printed.
 fn x(command: &str) -> String {
     let x = Path::new(env!("CARGO_MANIFEST_DIR")).join("x");
-    outside_cargo(x).arg(command).run().ok().lines().last().unwrap_or_default().to_owned()
+    outside_cargo(x)
+        .arg(command)
+        .run()
+        .ok()
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// The root of a tree of Debian's unstable suite.
@@ -120,8 +143,14 @@ fn podman_runs_the_main_job_builds_a_part_and_outlives_no_runner() {
     assert_eq!(host.run(&["apply", "mine"]).ok(), "added b\n");
 }
 
-const AS_NOBODY: [&str; 6] =
-    ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"];
+const AS_NOBODY: [&str; 6] = [
+    "setpriv",
+    "--reuid",
+    "nobody",
+    "--regid",
+    "nogroup",
+    "--clear-groups",
+];
 
 /// The wrapper of a rootless engine. It has a mount namespace, so that the host's own list of
 /// subordinate ids is left alone.
@@ -129,7 +158,11 @@ fn rootless() -> Vec<&'static str> {
     let script = r#"echo nobody:200000:65536 >"$HOME/subordinate"; chown nobody "$HOME"
         for list in /etc/subuid /etc/subgid; do mount --bind "$HOME/subordinate" $list; done
         exec "$@""#;
-    [&["unshare", "--mount", "sh", "-ec", script, "sh"][..], &AS_NOBODY].concat()
+    [
+        &["unshare", "--mount", "sh", "-ec", script, "sh"][..],
+        &AS_NOBODY,
+    ]
+    .concat()
 }
 
 fn main_job_as_nobody(engine: &OwnEngine) {
@@ -137,11 +170,18 @@ fn main_job_as_nobody(engine: &OwnEngine) {
     engine.serve(&mut host, &["goose"]);
     let runner = host.root.join("acp-runner");
     std::fs::copy(&host.binary, &runner).unwrap();
-    Command::new("chown").args(["-R", "nobody"]).arg(&host.root).run().ok();
+    Command::new("chown")
+        .args(["-R", "nobody"])
+        .arg(&host.root)
+        .run()
+        .ok();
 
     let as_nobody = || {
         let mut command = host.program("env");
-        command.args(AS_NOBODY).arg(&runner).env_remove("npm_config_userconfig");
+        command
+            .args(AS_NOBODY)
+            .arg(&runner)
+            .env_remove("npm_config_userconfig");
         command
     };
     main_job(&host, as_nobody());
@@ -150,10 +190,19 @@ fn main_job_as_nobody(engine: &OwnEngine) {
     // A `pyproject.toml` would make one too, but also start an install that outlasts the engine.
     let private = json!({ "machine": { "private": [".venv"] } });
     RealAgent::GOOSE.install(&host, &model(), &private);
-    let fill = || as_nobody().args(["shell", "goose", "--", "touch", ".venv/a"]).run().ok();
+    let fill = || {
+        as_nobody()
+            .args(["shell", "goose", "--", "touch", ".venv/a"])
+            .run()
+            .ok()
+    };
     fill();
     fill();
-    let private = host.volumes().into_iter().find(|name| name.contains("-private-")).unwrap();
+    let private = host
+        .volumes()
+        .into_iter()
+        .find(|name| name.contains("-private-"))
+        .unwrap();
     host.docker(&["volume", "rm", &private]).ok();
     fill();
 }
@@ -171,7 +220,14 @@ fn a_folder_that_the_engine_does_not_share_is_named_and_can_be_copied() {
     let folders = ["far", "far/below"].map(|name| host.trusted_folder(name));
     // To such an engine the first folder is empty, and the second is missing with the runner's own.
     let script = r#"mount -t tmpfs tmpfs "$0"; mkdir "$0/far"; exec "$@""#;
-    let wrapper = ["unshare", "--mount", "sh", "-ec", script, host.root.to_str().unwrap()];
+    let wrapper = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        script,
+        host.root.to_str().unwrap(),
+    ];
     let engine = OwnEngine::docker_under(tempfile::tempdir().unwrap(), &wrapper, &json!({}));
     engine.serve(&mut host, &["node"]);
     for folder in folders {
@@ -196,7 +252,11 @@ fn docker_over_ssh_gets_a_copy() {
     let mut host = Host::new();
     let keys = host.folder("keys");
     for name in ["server", "client"] {
-        Command::new("ssh-keygen").args(["-q", "-N", "", "-f"]).arg(keys.join(name)).run().ok();
+        Command::new("ssh-keygen")
+            .args(["-q", "-N", "", "-f"])
+            .arg(keys.join(name))
+            .run()
+            .ok();
     }
     let (keys, path) = (keys.display(), std::env::var("PATH").unwrap());
     let server = format!(
@@ -211,15 +271,22 @@ fn docker_over_ssh_gets_a_copy() {
     let port = free_port().to_string();
     let mut sshd = Command::new("/usr/sbin/sshd");
     let sshd = crate::support::Daemon(
-        sshd.args(["-D", "-p", &port, "-f", &format!("{keys}/sshd_config")]).spawn().unwrap(),
+        sshd.args(["-D", "-p", &port, "-f", &format!("{keys}/sshd_config")])
+            .spawn()
+            .unwrap(),
     );
-    wait_until("it listens", || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
+    wait_until("it listens", || {
+        std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()
+    });
     // ssh reads its settings from the account's own home, whatever HOME says.
     let client = format!(
         "#!/bin/sh\nexec /usr/bin/ssh -F none -i {keys}/client -o StrictHostKeyChecking=no -o UserKnownHostsFile={keys}/known \"$@\"\n"
     );
     write(format!("{keys}/ssh"), client);
-    Command::new("chmod").args(["+x", &format!("{keys}/ssh")]).run().ok();
+    Command::new("chmod")
+        .args(["+x", &format!("{keys}/ssh")])
+        .run()
+        .ok();
     host.env.extend([
         ("PATH", format!("{keys}:{path}")),
         ("DOCKER_HOST", format!("ssh://root@127.0.0.1:{port}")),
@@ -227,7 +294,10 @@ fn docker_over_ssh_gets_a_copy() {
 
     runs_remotely(&host);
     drop(sshd);
-    host.run(&["ps"]).fails_with(&["Connection refused", "no container engine answers at ssh://"]);
+    host.run(&["ps"]).fails_with(&[
+        "Connection refused",
+        "no container engine answers at ssh://",
+    ]);
     host.env.clear();
 }
 
@@ -236,7 +306,11 @@ fn make_certificates(folder: &Path) {
         $new -subj /CN=ca -keyout ca.key -out ca.pem
         $new -subj /CN=both -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
             -addext basicConstraints=CA:FALSE -keyout key.pem -out cert.pem";
-    Command::new("sh").args(["-ec", script]).current_dir(folder).run().ok();
+    Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(folder)
+        .run()
+        .ok();
 }
 
 #[test]
@@ -252,9 +326,15 @@ fn docker_over_tls_gets_a_copy_by_variables_and_by_context() {
     );
     engine.serve(&mut host, &["goose"]);
     let endpoint = format!("host={address},ca={authority},cert={certificate},key={key}");
-    host.program("docker").args(["context", "create", "far", "--docker", &endpoint]).run().ok();
-    let by_context =
-        host.runner(["doctor"]).env_remove("DOCKER_HOST").env("DOCKER_CONTEXT", "far").run();
+    host.program("docker")
+        .args(["context", "create", "far", "--docker", &endpoint])
+        .run()
+        .ok();
+    let by_context = host
+        .runner(["doctor"])
+        .env_remove("DOCKER_HOST")
+        .env("DOCKER_CONTEXT", "far")
+        .run();
     assert_holds(by_context.ok(), &[&address, "every folder is copied"]);
 
     host.env.extend([
@@ -269,7 +349,10 @@ fn docker_over_tls_gets_a_copy_by_variables_and_by_context() {
 #[ignore = "heavy: pushes an image"]
 fn a_private_image_is_pushed_and_pulled_with_the_persons_credentials() {
     let (host, address) = (Host::with_agent(&json!({})), registry::start());
-    let (image, config) = (format!("{address}/mine:1"), host.user.join(".docker/config.json"));
+    let (image, config) = (
+        format!("{address}/mine:1"),
+        host.user.join(".docker/config.json"),
+    );
     let logged_in = json!({ "auths": { address: { "auth": registry::CREDENTIALS } } }).to_string();
     write(&config, &logged_in);
     host.run(&["image", "mine", "--tag", &image, "--push"]).ok();
@@ -295,7 +378,11 @@ fn the_guest_is_compiled_in_a_container_where_it_cannot_be_embedded() {
         libc=$(dirname "$(realpath "$(cc -print-file-name=libc.a)")")
         cp -RL --parents $needed "$(dirname "$(cc -print-libgcc-file-name)")" $libc/*.o $libc/lib[cdmpru]*.a root 2>&1
         tar -C root -c . | docker import --change "ENV PATH=$sysroot/bin:/usr/bin" - "$0""#;
-    Command::new("sh").args(["-ec", script, &image]).current_dir(&host.root).run().ok();
+    Command::new("sh")
+        .args(["-ec", script, &image])
+        .current_dir(&host.root)
+        .run()
+        .ok();
 
     host.env.insert("ACP_RUNNER_RUST_IMAGE", image.clone());
     let ran = host.run(&["run", "mine", "await say('ran')"]);
@@ -306,8 +393,15 @@ fn the_guest_is_compiled_in_a_container_where_it_cannot_be_embedded() {
     // A bundle takes it to a computer that has no compiler's image.
     let (mut offline, engine) = (Host::with_agent(&json!({})), OwnEngine::docker(&json!({})));
     let bundle = host.root.join("parts.tar").display().to_string();
-    host.run(&["parts", "build", "node", "--output", &bundle]).ok();
-    offline.env.extend([("ACP_RUNNER_RUST_IMAGE", image), ("DOCKER_HOST", engine.address())]);
+    host.run(&["parts", "build", "node", "--output", &bundle])
+        .ok();
+    offline.env.extend([
+        ("ACP_RUNNER_RUST_IMAGE", image),
+        ("DOCKER_HOST", engine.address()),
+    ]);
     offline.run(&["parts", "import", &bundle]).ok();
-    assert_eq!(offline.run(&["run", "mine", "await say('ran')"]).ok(), "ran\n");
+    assert_eq!(
+        offline.run(&["run", "mine", "await say('ran')"]).ok(),
+        "ran\n"
+    );
 }

@@ -15,7 +15,9 @@ fn in_sid() -> Vec<&'static str> {
 
 /// Returns the major version.
 fn version_of(host: &Host) -> u32 {
-    let version = host.docker(&["version", "--format", "{{.Server.Version}}"]).ok();
+    let version = host
+        .docker(&["version", "--format", "{{.Server.Version}}"])
+        .ok();
     version.split('.').next().unwrap().parse().unwrap()
 }
 
@@ -23,12 +25,16 @@ fn version_of(host: &Host) -> u32 {
 fn builds_checks_works_and_copies(engine: &OwnEngine) -> Host {
     let mut host = Host::with_agent(&json!({}));
     engine.serve(&mut host, &["node"]);
-    assert_holds(host.run(&["parts", "build", "goose"]).stderr, &["building part goose"]);
+    assert_holds(
+        host.run(&["parts", "build", "goose"]).stderr,
+        &["building part goose"],
+    );
     host.run(&["check", "goose", "--timeout", "5m"]).ok();
     main_job(&host, host.runner([""; 0]));
     host.run(&["doctor"]).ok();
 
-    host.run(&["run", "mine", "sh('echo new > b')", "--task", "one"]).ok();
+    host.run(&["run", "mine", "sh('echo new > b')", "--task", "one"])
+        .ok();
     assert!(!host.project.join("b").exists());
     host.run(&["apply", "mine", "--task", "one"]).ok();
     assert_eq!(read(host.project.join("b")), "new\n");
@@ -51,9 +57,22 @@ fn docker_28_with_the_containerd_store_does_it_all_for_root_and_for_another_user
     assert!(version_of(&host) >= 28);
     assert_holds(host.docker(&["info"]).ok(), &["io.containerd.snapshotter"]);
 
-    let image =
-        host.docker(&["images", "--format={{.Repository}}:{{.Tag}}", "acp-runner/base"]).ok();
-    let limit = ["run", "--rm", "--network=none", image.trim(), "sh", "-c", "ulimit -n"];
+    let image = host
+        .docker(&[
+            "images",
+            "--format={{.Repository}}:{{.Tag}}",
+            "acp-runner/base",
+        ])
+        .ok();
+    let limit = [
+        "run",
+        "--rm",
+        "--network=none",
+        image.trim(),
+        "sh",
+        "-c",
+        "ulimit -n",
+    ];
     assert_eq!(host.docker(&limit).ok(), "1024\n");
     serves_thousands_of_connections(&host);
     main_job_as_nobody(&engine);
@@ -76,5 +95,9 @@ fn rootless_docker_runs_the_main_job() {
     let shell = |script| vec!["sh", "-ec", script, "sh"];
     let wrapper = [in_sid(), shell(tun), rootless(), shell(kit)].concat();
     let settings = json!({ "ip6tables": false });
-    main_job_as_nobody(&OwnEngine::docker_under(tempfile::tempdir().unwrap(), &wrapper, &settings));
+    main_job_as_nobody(&OwnEngine::docker_under(
+        tempfile::tempdir().unwrap(),
+        &wrapper,
+        &settings,
+    ));
 }

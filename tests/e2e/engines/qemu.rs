@@ -25,7 +25,11 @@ fn boot() -> OwnEngine {
     write(folder.path().join("init"), INIT);
     let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 6G; debugfs -w -R 'write init init' disk
         cp "$0"/boot/vmlinuz-* kernel"#;
-    Command::new("sh").args(["-ec", script, &SID]).current_dir(folder.path()).run().ok();
+    Command::new("sh")
+        .args(["-ec", script, &SID])
+        .current_dir(folder.path())
+        .run()
+        .ok();
 
     // With two emulated CPUs, the kernel can crash while it patches its own code.
     let machine = format!(
@@ -36,7 +40,9 @@ fn boot() -> OwnEngine {
     let kernel = "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 mitigations=off \
                   init=/bin/sh -- /init";
     let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.args(machine.split_whitespace()).args(["-append", kernel]).current_dir(folder.path());
+    qemu.args(machine.split_whitespace())
+        .args(["-append", kernel])
+        .current_dir(folder.path());
     OwnEngine::launch_at(format!("tcp://127.0.0.1:{port}"), folder, qemu)
 }
 
@@ -45,9 +51,15 @@ fn boot() -> OwnEngine {
 fn the_memory_and_process_limits_hold_under_cgroup_v2() {
     let (engine, mut host) = (boot(), Host::with_agent(&json!({})));
     engine.serve(&mut host, &["node"]);
-    assert_eq!(host.docker(&["info", "--format", "{{.CgroupVersion}}"]).ok(), "2\n");
+    assert_eq!(
+        host.docker(&["info", "--format", "{{.CgroupVersion}}"])
+            .ok(),
+        "2\n"
+    );
     holds_a_fork_bomb(&host);
     // Under emulation the killed processes can outlast the 12 seconds that Docker waits for them.
-    wait_until("the engine has removed the machine", || host.containers().is_empty());
+    wait_until("the engine has removed the machine", || {
+        host.containers().is_empty()
+    });
     names_the_memory_limit(&host);
 }

@@ -9,7 +9,10 @@ use crate::support::{Host, assert_holds, read, wait_until, write};
 
 /// A setting that leaves a file behind if any git on the host obeys it.
 fn trap(host: &Host) -> String {
-    format!("[core]\\n\\tfsmonitor = touch {}/sprung\\n", host.root.display())
+    format!(
+        "[core]\\n\\tfsmonitor = touch {}/sprung\\n",
+        host.root.display()
+    )
 }
 
 #[track_caller]
@@ -28,10 +31,15 @@ fn the_hosts_config_and_hooks_stay_its_own_after_it_renames_over_them() {
         "printf '#!/bin/sh\\ntouch {}/sprung ran' > .git/hooks/pre-commit",
         host.root.display()
     );
-    let plant =
-        format!("printf '{}' >> .git/config; {hook}; chmod +x .git/hooks/pre-commit", trap(&host));
+    let plant = format!(
+        "printf '{}' >> .git/config; {hook}; chmod +x .git/hooks/pre-commit",
+        trap(&host)
+    );
     editor.sh(&session, &plant);
-    assert_holds(editor.sh(&session, "mv .git old || echo refused"), &["refused"]);
+    assert_holds(
+        editor.sh(&session, "mv .git old || echo refused"),
+        &["refused"],
+    );
 
     assert_eq!(read(host.project.join(".git/config")), config);
     assert_not_sprung(&host);
@@ -48,7 +56,10 @@ fn settings_remotes_and_hooks_work_in_the_machine_and_last_there() {
         "c\nup\nhooked"
     );
     assert_eq!(
-        own(&host, "git remote; git commit -qm third --allow-empty 2>&1; git log --format=%s"),
+        own(
+            &host,
+            "git remote; git commit -qm third --allow-empty 2>&1; git log --format=%s"
+        ),
         "third\nsecond\nfirst"
     );
 }
@@ -76,14 +87,27 @@ fn what_the_hosts_settings_name_in_the_folder_is_read_only() {
         git config filter.tidy.clean 'sh tools/clean.sh'",
     );
     let (mut editor, session) = host.session(&[]);
-    for attempt in [".husky/pre-commit", ".husky/post-commit", "shared.gitconfig", "tools/clean.sh"]
-    {
-        assert_holds(editor.sh(&session, &format!("echo x > {attempt}")), &["Read-only"]);
+    for attempt in [
+        ".husky/pre-commit",
+        ".husky/post-commit",
+        "shared.gitconfig",
+        "tools/clean.sh",
+    ] {
+        assert_holds(
+            editor.sh(&session, &format!("echo x > {attempt}")),
+            &["Read-only"],
+        );
     }
-    assert_holds(editor.sh(&session, "mv tools old; mv .husky old"), &["'tools'", "'.husky'"]);
+    assert_holds(
+        editor.sh(&session, "mv tools old; mv .husky old"),
+        &["'tools'", "'.husky'"],
+    );
     // A hook installer writes here.
     assert_eq!(editor.sh(&session, "echo x > .husky/_/pre-commit"), "");
-    assert_holds(editor.said(), &["cannot change what your own git obeys", "`.husky`"]);
+    assert_holds(
+        editor.said(),
+        &["cannot change what your own git obeys", "`.husky`"],
+    );
     editor.close().ok();
     assert_eq!(read(host.project.join(".husky/_/pre-commit")), "");
     assert!(!host.project.join("shared.gitconfig").exists());
@@ -93,7 +117,11 @@ fn what_the_hosts_settings_name_in_the_folder_is_read_only() {
 fn a_hook_that_is_a_link_into_the_folder_is_read_only() {
     let host = plain_project();
     write(host.project.join("scripts/check"), "");
-    symlink("../../scripts/check", host.project.join(".git/hooks/pre-commit")).unwrap();
+    symlink(
+        "../../scripts/check",
+        host.project.join(".git/hooks/pre-commit"),
+    )
+    .unwrap();
     assert_holds(host.sh("echo x > scripts/check"), &["Read-only"]);
 }
 
@@ -110,7 +138,10 @@ fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
         trap(&host)
     );
     editor.sh(&session, &plant);
-    assert_holds(editor.said(), &["Only you can check out the submodules at `empty`"]);
+    assert_holds(
+        editor.said(),
+        &["Only you can check out the submodules at `empty`"],
+    );
     assert_not_sprung(&host);
 }
 
@@ -118,7 +149,10 @@ fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
 fn a_linked_worktree_beside_its_repository_opens_none_of_the_hosts_git_directories() {
     let host = Host::with_agent(&json!({}));
     repository(&host, &host.folder("project/main"), &[]);
-    own(&host, "git -C main worktree add -q ../a; git -C main worktree add -q ../../elsewhere");
+    own(
+        &host,
+        "git -C main worktree add -q ../a; git -C main worktree add -q ../../elsewhere",
+    );
     let pointers = "cat a/.git main/.git/worktrees/*/commondir";
     let before = own(&host, pointers);
     host.sh("for it in main/.git/worktrees/*; do echo /x > $it/commondir; done; echo x > a/.git");
@@ -136,7 +170,11 @@ fn a_new_nested_repository_is_named_and_never_staged_for_the_host() {
     editor.sh(&session, &plant);
     assert_holds(
         editor.said(),
-        &["new git repository in", "project/a/b`", "staged `a/b` as a submodule"],
+        &[
+            "new git repository in",
+            "project/a/b`",
+            "staged `a/b` as a submodule",
+        ],
     );
     assert_not_sprung(&host);
     assert_eq!(editor.sh(&session, "git ls-files a"), "a/b");
@@ -167,7 +205,10 @@ fn the_machine_stops_when_the_host_gives_its_git_something_new_to_obey() {
         let (mut editor, session) = host.session(&[]);
         let turn = super::begin(&mut editor, &session, "true");
         own(&host, change);
-        assert_holds(editor.answer(turn).unwrap_err(), &["was stopped because", cause]);
+        assert_holds(
+            editor.answer(turn).unwrap_err(),
+            &["was stopped because", cause],
+        );
     }
 }
 

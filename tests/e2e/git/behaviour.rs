@@ -18,7 +18,10 @@ fn sh_in(host: &Host, workspace: &str, command: &str) -> (String, String) {
 fn what_the_person_ignores_everywhere_is_never_committed() {
     for workspace in WORKSPACES {
         let host = plain_project();
-        write(host.user.join("more.gitconfig"), "[core]\r\nexcludesFile = ~/.gitignore_global\r\n");
+        write(
+            host.user.join("more.gitconfig"),
+            "[core]\r\nexcludesFile = ~/.gitignore_global\r\n",
+        );
         write(
             host.user.join(".gitconfig"),
             format!("{IDENTITY}[include]\npath = more.gitconfig\n"),
@@ -37,13 +40,19 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
     for workspace in WORKSPACES {
         let host = plain_project();
         let (project, user) = (host.project.display(), &host.user);
-        write(user.join("work.gitconfig"), "[user]\nemail = work@example.test\n");
+        write(
+            user.join("work.gitconfig"),
+            "[user]\nemail = work@example.test\n",
+        );
         write(user.join(".config/git/attributes"), "*.bin -text\n");
         let settings = "[core]\nautocrlf = input\nsshCommand = canary\n[commit]\ngpgSign\n[user]\nsigningKey = canary
             [credential]\nhelper = canary\n[http]\nextraHeader = canary\n[alias]\nst = status\nrun = !canary
             [url \"https://canary@a.test/\"]\ninsteadOf = a:\n[pull]\nrebase\n";
         let when = format!("[includeIf \"gitdir:{project}/\"]\npath = work.gitconfig\n");
-        write(user.join(".gitconfig"), format!("{IDENTITY}{settings}{when}"));
+        write(
+            user.join(".gitconfig"),
+            format!("{IDENTITY}{settings}{when}"),
+        );
         own(&host, "git remote add origin https://me:canary@a.test/r");
 
         let script = r"printf 'a\r\n' | tee a.txt > a.bin; git add . 2>/dev/null; git commit -qm second
@@ -58,22 +67,46 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
 fn a_repository_cannot_name_a_file_of_the_hosts_as_its_settings() {
     let host = plain_project();
     write(host.user.join("secret"), "[user]\nname = canary\n");
-    own(&host, "git config core.excludesFile ~/secret; git config include.path ~/secret");
+    own(
+        &host,
+        "git config core.excludesFile ~/secret; git config include.path ~/secret",
+    );
     host.run(&["trust", "--remove"]).ok();
-    assert_eq!(sh_in(&host, "copy", "grep -rl canary .git ~; git config user.name").0, "Host User");
+    assert_eq!(
+        sh_in(
+            &host,
+            "copy",
+            "grep -rl canary .git ~; git config user.name"
+        )
+        .0,
+        "Host User"
+    );
 }
 
 #[test]
 fn commits_leave_a_hidden_tracked_path_alone_and_the_person_is_warned() {
     for workspace in WORKSPACES {
-        let host = project(&json!({ "machine": { "hide": ["top.txt", "sub", ".env"] } }), &[]);
+        let host = project(
+            &json!({ "machine": { "hide": ["top.txt", "sub", ".env"] } }),
+            &[],
+        );
         write(host.project.join(".env"), "secret");
         let commit =
             "touch a; git add -A; git commit -qam second; git show --format= --name-status";
         let (printed, said) = sh_in(&host, workspace, commit);
         assert_eq!(printed, "A\ta", "{workspace}");
-        assert_holds(said, &["Git tracks `top.txt`", "Git tracks `sub`", "the history shows it"]);
-        assert_eq!(own(&host, "git ls-files -v sub top.txt"), "H sub/inner.txt\nH top.txt");
+        assert_holds(
+            said,
+            &[
+                "Git tracks `top.txt`",
+                "Git tracks `sub`",
+                "the history shows it",
+            ],
+        );
+        assert_eq!(
+            own(&host, "git ls-files -v sub top.txt"),
+            "H sub/inner.txt\nH top.txt"
+        );
     }
 }
 
@@ -82,7 +115,10 @@ fn a_file_that_the_person_told_git_to_leave_alone_is_left_alone() {
     for workspace in WORKSPACES {
         let host = plain_project();
         let (mut editor, session) = host.session(&["--workspace", workspace]);
-        own(&host, "git update-index --assume-unchanged top.txt; echo local > top.txt");
+        own(
+            &host,
+            "git update-index --assume-unchanged top.txt; echo local > top.txt",
+        );
         assert_eq!(editor.sh(&session, "git status --short"), "", "{workspace}");
     }
 }
@@ -99,7 +135,10 @@ fn lfs_files_are_committed_as_pointers_and_their_content_comes_back() {
         assert_eq!(sh_in(&host, workspace, commit).0, "version", "{workspace}");
         if workspace == "live" {
             assert_eq!(
-                own(&host, "git status --short; rm a.big; git checkout -q .; cat a.big"),
+                own(
+                    &host,
+                    "git status --short; rm a.big; git checkout -q .; cat a.big"
+                ),
                 "two"
             );
             assert_eq!(host.sh("git checkout -q HEAD~ a.big; cat a.big"), "one");

@@ -27,7 +27,12 @@ fn each_side_sees_what_the_other_did_in_git() {
             } else {
                 own(&host, step);
             }
-            assert_eq!(editor.sh(&session, STATE), own(&host, STATE), "{step}\n{}", editor.said());
+            assert_eq!(
+                editor.sh(&session, STATE),
+                own(&host, STATE),
+                "{step}\n{}",
+                editor.said()
+            );
         }
         own(
             &host,
@@ -40,13 +45,26 @@ fn each_side_sees_what_the_other_did_in_git() {
 fn a_ref_that_the_person_has_moved_stays_and_the_agents_commits_get_a_branch() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
-    let turn = begin(&mut editor, &session, "touch agent; git add agent; git commit -qm agent");
+    let turn = begin(
+        &mut editor,
+        &session,
+        "touch agent; git add agent; git commit -qm agent",
+    );
     own(&host, "touch person; git add person; git commit -qm person");
     finish(&mut editor, &session, turn);
 
-    assert_eq!(own(&host, "git log --format=%s; git status --short"), "person\nfirst\n?? agent");
-    let aside = own(&host, "git branch --list 'acp-runner/*' --format='%(refname:short)'");
-    assert_eq!(own(&host, &format!("git log --format=%s {aside}")), "agent\nfirst");
+    assert_eq!(
+        own(&host, "git log --format=%s; git status --short"),
+        "person\nfirst\n?? agent"
+    );
+    let aside = own(
+        &host,
+        "git branch --list 'acp-runner/*' --format='%(refname:short)'",
+    );
+    assert_eq!(
+        own(&host, &format!("git log --format=%s {aside}")),
+        "agent\nfirst"
+    );
     assert_holds(editor.said(), &["You have moved", &aside]);
     assert_eq!(editor.sh(&session, STATE), own(&host, STATE));
 }
@@ -55,11 +73,17 @@ fn a_ref_that_the_person_has_moved_stays_and_the_agents_commits_get_a_branch() {
 fn what_both_sides_stage_in_one_turn_is_all_staged() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
-    let turn =
-        begin(&mut editor, &session, "echo a | tee agent later; git add agent; git add -N later");
+    let turn = begin(
+        &mut editor,
+        &session,
+        "echo a | tee agent later; git add agent; git add -N later",
+    );
     own(&host, "touch person; git add person");
     finish(&mut editor, &session, turn);
-    assert_eq!(own(&host, "git status --short"), "A  agent\nA  person\n?? later");
+    assert_eq!(
+        own(&host, "git status --short"),
+        "A  agent\nA  person\n?? later"
+    );
 }
 
 #[test]
@@ -68,7 +92,10 @@ fn a_branch_of_another_worktree_is_not_moved_under_it() {
     own(&host, "git worktree add -q ../linked");
     host.sh("git switch -q linked; git commit -qm agent --allow-empty");
     assert_eq!(
-        own(&host, "git log --format=%s linked; git log -1 --format=%s; git branch --show-current"),
+        own(
+            &host,
+            "git log --format=%s linked; git log -1 --format=%s; git branch --show-current"
+        ),
         "first\nagent"
     );
 }
@@ -77,10 +104,16 @@ fn a_branch_of_another_worktree_is_not_moved_under_it() {
 fn the_agent_finishes_the_persons_merge_and_the_person_the_agents_rebase() {
     let host = plain_project();
     let diverge = "git switch -qC side; echo side $0 > top.txt; git commit -qam side; git switch -q main; echo main $0 > top.txt; git commit -qam main";
-    own(&host, &format!("{}; git merge side || true", diverge.replace("$0", "1")));
+    own(
+        &host,
+        &format!("{}; git merge side || true", diverge.replace("$0", "1")),
+    );
     let (mut editor, session) = host.session(&[]);
     assert_eq!(
-        editor.sh(&session, "git status --short; echo both > top.txt; git commit -qam merged"),
+        editor.sh(
+            &session,
+            "git status --short; echo both > top.txt; git commit -qam merged"
+        ),
         "UU top.txt"
     );
     assert_eq!(
@@ -91,11 +124,25 @@ fn the_agent_finishes_the_persons_merge_and_the_person_the_agents_rebase() {
         "2\n0"
     );
 
-    editor.sh(&session, &format!("{}; git rebase side", diverge.replace("$0", "2")));
-    assert_eq!(own(&host, "git status --short"), "UU top.txt", "{}", editor.said());
-    own(&host, "echo again > top.txt; git add top.txt; GIT_EDITOR=true git rebase --continue");
+    editor.sh(
+        &session,
+        &format!("{}; git rebase side", diverge.replace("$0", "2")),
+    );
     assert_eq!(
-        editor.sh(&session, "git status -sb; git log -2 --format=%s; ls .git | grep rebase"),
+        own(&host, "git status --short"),
+        "UU top.txt",
+        "{}",
+        editor.said()
+    );
+    own(
+        &host,
+        "echo again > top.txt; git add top.txt; GIT_EDITOR=true git rebase --continue",
+    );
+    assert_eq!(
+        editor.sh(
+            &session,
+            "git status -sb; git log -2 --format=%s; ls .git | grep rebase"
+        ),
         "## main\nmain\nside"
     );
 }
@@ -109,8 +156,17 @@ fn what_the_agent_deletes_can_be_had_back_and_wrecking_its_git_directory_deletes
     );
     let (mut editor, session) = host.session(&[]);
     editor.sh(&session, "git branch -D side");
-    assert_holds(editor.said(), &["deleted branch `side`", "git reflog refs/acp-runner/deleted"]);
-    assert_eq!(own(&host, "git log -1 --format=%s refs/acp-runner/deleted"), "precious");
+    assert_holds(
+        editor.said(),
+        &[
+            "deleted branch `side`",
+            "git reflog refs/acp-runner/deleted",
+        ],
+    );
+    assert_eq!(
+        own(&host, "git log -1 --format=%s refs/acp-runner/deleted"),
+        "precious"
+    );
 
     let before = own(&host, STATE);
     editor.sh(&session, "rm -rf .git; git init -q");
@@ -125,18 +181,30 @@ fn commits_wait_while_the_persons_git_holds_its_lock() {
     own(&host, "touch .git/index.lock");
     editor.sh(&session, "touch a; git add a; git commit -qm agent");
     assert_holds(editor.said(), &["has not all come back", "index.lock"]);
-    assert_eq!(own(&host, "rm .git/index.lock; git log --format=%s"), "first");
+    assert_eq!(
+        own(&host, "rm .git/index.lock; git log --format=%s"),
+        "first"
+    );
     editor.sh(&session, "true");
-    assert_eq!(own(&host, "git log --format=%s; git status --short"), "agent\nfirst");
+    assert_eq!(
+        own(&host, "git log --format=%s; git status --short"),
+        "agent\nfirst"
+    );
 }
 
 #[test]
 fn commits_come_back_after_sigkill_in_mid_turn() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
-    begin(&mut editor, &session, "touch a; git add a; git commit -qm agent");
+    begin(
+        &mut editor,
+        &session,
+        "touch a; git add a; git commit -qm agent",
+    );
     editor.kill();
-    wait_until("the commit is back", || own(&host, "git log -1 --format=%s") == "agent");
+    wait_until("the commit is back", || {
+        own(&host, "git log -1 --format=%s") == "agent"
+    });
     assert_eq!(own(&host, "git status --short"), "");
 }
 

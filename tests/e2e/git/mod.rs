@@ -28,14 +28,22 @@ fn plain_project() -> Host {
 fn repository(host: &Host, folder: &Path, flags: &[&str]) {
     write(folder.join("top.txt"), "top\n");
     write(folder.join("sub/inner.txt"), "inner\n");
-    host.git(folder, &[&["init", "--quiet", "--initial-branch=main"], flags].concat());
+    host.git(
+        folder,
+        &[&["init", "--quiet", "--initial-branch=main"], flags].concat(),
+    );
     host.git(folder, &["add", "."]);
     host.git(folder, &["commit", "--quiet", "--message=first"]);
 }
 
 /// What the person's shell prints in the project.
 pub fn own(host: &Host, command: &str) -> String {
-    host.program("sh").args(["-ec", command]).run().ok().trim_end().to_owned()
+    host.program("sh")
+        .args(["-ec", command])
+        .run()
+        .ok()
+        .trim_end()
+        .to_owned()
 }
 
 /// Has the agent run `command`, and stay in its turn until [`finish`].
@@ -56,15 +64,34 @@ fn finish(editor: &mut Editor, session: &str, turn: u64) {
 fn commits_in(host: &Host, folder: &Path) -> Editor {
     let mut editor = host.up(&["mine"]);
     let session = editor.open(folder);
-    assert_eq!(editor.sh(&session, "git status --short"), "", "{}", editor.said());
+    assert_eq!(
+        editor.sh(&session, "git status --short"),
+        "",
+        "{}",
+        editor.said()
+    );
     let commit = "git switch -qc work && touch new && git add new && git commit -qam second";
     assert_eq!(editor.sh(&session, commit), "");
-    let last = host.git(folder, &["show", "--format=%an <%ae> %D", "--name-only", "--relative"]);
-    assert_eq!(last, "Host User <user@example.test> HEAD -> work\n\nnew\n", "{}", editor.said());
+    let last = host.git(
+        folder,
+        &["show", "--format=%an <%ae> %D", "--name-only", "--relative"],
+    );
+    assert_eq!(
+        last,
+        "Host User <user@example.test> HEAD -> work\n\nnew\n",
+        "{}",
+        editor.said()
+    );
     assert_eq!(host.git(folder, &["status", "--short"]), "");
     host.git(folder, &["fsck", "--no-dangling"]);
 
-    host.git(folder, &["commit", "--quiet", "--allow-empty", "--message=third"]);
-    assert_eq!(editor.sh(&session, "git status --short; git log -1 --format=%s"), "third");
+    host.git(
+        folder,
+        &["commit", "--quiet", "--allow-empty", "--message=third"],
+    );
+    assert_eq!(
+        editor.sh(&session, "git status --short; git log -1 --format=%s"),
+        "third"
+    );
     editor
 }

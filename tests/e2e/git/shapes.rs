@@ -45,7 +45,10 @@ fn a_subfolders_commit_never_reverts_what_the_person_committed_outside_it() {
     own(&host, "echo newer > top.txt; git commit -qam newer");
     editor.sh(&session, "echo agent > inner.txt; git commit -qam agent");
     assert_eq!(
-        own(&host, "git show --format=%s --name-only; git status --short"),
+        own(
+            &host,
+            "git show --format=%s --name-only; git status --short"
+        ),
         "agent\n\nsub/inner.txt"
     );
 }
@@ -65,13 +68,25 @@ fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.project.join("sub"));
     let last = "git show --format= --name-status --ignore-submodules=none";
-    assert_eq!(editor.sh(&session, "echo one > inner.txt; git commit -qam one"), "");
+    assert_eq!(
+        editor.sh(&session, "echo one > inner.txt; git commit -qam one"),
+        ""
+    );
     assert_eq!(own(&host, last), "M\tsub/inner.txt");
 
     own(&host, "git rm -q dropped.txt; git commit -qm dropped");
-    assert_eq!(editor.sh(&session, "echo two > inner.txt; git add -A; git commit -qm two"), "");
+    assert_eq!(
+        editor.sh(
+            &session,
+            "echo two > inner.txt; git add -A; git commit -qm two"
+        ),
+        ""
+    );
     assert_eq!(own(&host, last), "M\tsub/inner.txt");
-    assert_eq!(own(&host, "git status --short -- announced deps"), " A announced");
+    assert_eq!(
+        own(&host, "git status --short -- announced deps"),
+        " A announced"
+    );
     assert!(!editor.said().contains("out of step"), "{}", editor.said());
 }
 
@@ -119,7 +134,10 @@ fn sha256_split_and_sparse_repositories_work() {
     let shapes: [(&[&str], &str); 4] = [
         (&["--object-format=sha256"], "true"),
         (&["--object-format=sha256", "--ref-format=reftable"], "true"),
-        (&[], "git config core.splitIndex true; git update-index --split-index --index-version 4"),
+        (
+            &[],
+            "git config core.splitIndex true; git update-index --split-index --index-version 4",
+        ),
         (&[], "git sparse-checkout set --cone --sparse-index none"),
     ];
     for (flags, shape) in shapes {
@@ -132,7 +150,10 @@ fn sha256_split_and_sparse_repositories_work() {
 #[test]
 fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
     let host = plain_project();
-    own(&host, "git config uploadpack.allowFilter true; echo two > top.txt; git commit -qam two");
+    own(
+        &host,
+        "git config uploadpack.allowFilter true; echo two > top.txt; git commit -qam two",
+    );
     let clone = |name: &str, flag: &str, from: &str| {
         own(&host, &format!("git clone -q {flag} {from}$PWD ../{name}"));
         host.trusted_folder(name)
@@ -150,7 +171,10 @@ fn a_repository_with_no_commit_takes_the_agents_first() {
     write(host.user.join(".gitconfig"), super::IDENTITY);
     own(&host, "git init -qb trunk");
     assert_eq!(host.sh("touch a; git add a; git commit -qm root"), "");
-    assert_eq!(own(&host, "git log --format=%s%d; git status --short"), "root (HEAD -> trunk)");
+    assert_eq!(
+        own(&host, "git log --format=%s%d; git status --short"),
+        "root (HEAD -> trunk)"
+    );
 }
 
 #[test]
@@ -169,7 +193,10 @@ fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
         &format!("for it in . {inner}; do git -C $it log -1 --format=%s; done; git status --short"),
     );
     assert_eq!(seen, "bump\nagent\nagent\nagent");
-    assert_holds(follows_in_a_copy(&host, &host.project), &["submodules at `deps/module`"]);
+    assert_holds(
+        follows_in_a_copy(&host, &host.project),
+        &["submodules at `deps/module`"],
+    );
 }
 
 #[test]
@@ -181,11 +208,16 @@ fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
     );
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.trusted_folder("all"));
-    let printed =
-        editor.sh(&session, "echo x >> .bare/config; git -C main commit -qm agent --allow-empty");
+    let printed = editor.sh(
+        &session,
+        "echo x >> .bare/config; git -C main commit -qm agent --allow-empty",
+    );
     assert_holds(printed, &["Read-only"]);
     assert_holds(editor.said(), &["`.bare`"]);
-    assert_eq!(own(&host, "git -C ../all log -1 --format=%s main --"), "agent");
+    assert_eq!(
+        own(&host, "git -C ../all log -1 --format=%s main --"),
+        "agent"
+    );
 }
 
 #[test]
@@ -193,10 +225,16 @@ fn a_git_pointer_that_its_target_does_not_confirm_mounts_nothing() {
     let host = Host::with_agent(&json!({}));
     let private = host.folder("private");
     repository(&host, &private, &[]);
-    write(host.project.join(".git"), format!("gitdir: {}/.git\n", private.display()));
+    write(
+        host.project.join(".git"),
+        format!("gitdir: {}/.git\n", private.display()),
+    );
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.sh(&session, "ls .."), "project");
-    assert_holds(editor.stderr(), &["git will not work", "does not point back"]);
+    assert_holds(
+        editor.stderr(),
+        &["git will not work", "does not point back"],
+    );
     assert_holds(editor.said(), &["cannot use git", "does not point back"]);
 }
 
@@ -206,10 +244,17 @@ fn a_damaged_repository_costs_the_session_only_its_git() {
         let host = plain_project();
         write(host.project.join(".git/config"), "[core\n");
         let (mut editor, session) = host.session(&["--workspace", workspace]);
-        assert_holds(editor.sh(&session, "echo x >> .git/config; cat top.txt"), &["top"]);
+        assert_holds(
+            editor.sh(&session, "echo x >> .git/config; cat top.txt"),
+            &["top"],
+        );
         assert_holds(
             editor.said(),
-            &[if workspace == "live" { "cannot use git" } else { "no history" }],
+            &[if workspace == "live" {
+                "cannot use git"
+            } else {
+                "no history"
+            }],
         );
         assert_eq!(own(&host, "cat .git/config"), "[core");
     }

@@ -15,12 +15,22 @@ fn a_read_host_can_be_downloaded_from_and_nothing_else() {
     let witness = Witness::serving(axum::Router::new().fallback(async || "reached"));
     let here = format!("localhost:{}", witness.port);
     let mut host = Host::with_agent(&json!({ "machine": { "allow": ["read:a.test"] } }));
-    host.behind_proxy("node", &[("a.test", witness.port), ("b.test", witness.port)]);
+    host.behind_proxy(
+        "node",
+        &[("a.test", witness.port), ("b.test", witness.port)],
+    );
     host.run(&["allow", "read:b.test"]).ok();
     let (mut editor, session) = host.session(&["--allow", &format!("read:{here}")]);
 
-    for address in ["https://a.test", "https://b.test", &format!("http://{here}")] {
-        assert_eq!(editor.sh(&session, &format!("curl -s {address}/a?b")), "reached");
+    for address in [
+        "https://a.test",
+        "https://b.test",
+        &format!("http://{here}"),
+    ] {
+        assert_eq!(
+            editor.sh(&session, &format!("curl -s {address}/a?b")),
+            "reached"
+        );
         for flags in [
             "-d loot",
             "-X DELETE",
@@ -37,20 +47,32 @@ fn a_read_host_can_be_downloaded_from_and_nothing_else() {
             &["another host"],
         );
     }
-    assert_eq!(witness.take(), ["a.test", "b.test", &here].map(|host| format!("GET {host}/a?b")));
+    assert_eq!(
+        witness.take(),
+        ["a.test", "b.test", &here].map(|host| format!("GET {host}/a?b"))
+    );
     assert_eq!(editor.calls(ASKS).len(), 0);
-    host.run(&["up", "mine", "--allow", "@pip"]).fails_with(&["@pypi"]);
+    host.run(&["up", "mine", "--allow", "@pip"])
+        .fails_with(&["@pypi"]);
 }
 
 /// An npm registry on loopback that has one package, for those who have the token.
 fn own_registry(host: &Host) -> Witness {
     let folder = host.folder("package");
-    write(folder.join("package/package.json"), r#"{ "name": "ours", "version": "1.0.0" }"#);
-    host.program("tar").current_dir(&folder).args(["czf", "ours.tgz", "package"]).run().ok();
+    write(
+        folder.join("package/package.json"),
+        r#"{ "name": "ours", "version": "1.0.0" }"#,
+    );
+    host.program("tar")
+        .current_dir(&folder)
+        .args(["czf", "ours.tgz", "package"])
+        .run()
+        .ok();
     let tarball = std::fs::read(folder.join("ours.tgz")).unwrap();
     let answer = async move |uri: Uri, headers: HeaderMap| {
-        let Some(given) =
-            headers.get("authorization").filter(|it| **it == format!("Bearer {TOKEN}"))
+        let Some(given) = headers
+            .get("authorization")
+            .filter(|it| **it == format!("Bearer {TOKEN}"))
         else {
             return StatusCode::UNAUTHORIZED.into_response();
         };
@@ -71,7 +93,10 @@ fn with_own_registry() -> (Host, Witness, String) {
     host.run(&["parts", "build", "node"]).ok();
     let witness = own_registry(&host);
     let place = format!("//localhost:{}/", witness.port);
-    write(host.user.join(".npmrc"), format!("registry=http:{place}\n{place}:_authToken={TOKEN}\n"));
+    write(
+        host.user.join(".npmrc"),
+        format!("registry=http:{place}\n{place}:_authToken={TOKEN}\n"),
+    );
     host.env.insert("npm_config_userconfig", "~/.npmrc".into());
     (host, witness, place)
 }
@@ -87,9 +112,18 @@ fn the_persons_own_registry_gets_their_token_in_a_trusted_folder_and_no_publish(
 
     let session = editor.open(&host.project);
     assert_holds(editor.sh(&session, install), &["added 1 package"]);
-    assert_holds(read(host.project.join("package-lock.json")), &[&format!("http:{place}ours.tgz")]);
-    assert_holds(editor.sh(&session, &format!("curl -s http:{place}whoami")), &["Bearer ****"]);
-    let publish = editor.sh(&session, &format!("npm publish --{place}:_authToken=theirs"));
+    assert_holds(
+        read(host.project.join("package-lock.json")),
+        &[&format!("http:{place}ours.tgz")],
+    );
+    assert_holds(
+        editor.sh(&session, &format!("curl -s http:{place}whoami")),
+        &["Bearer ****"],
+    );
+    let publish = editor.sh(
+        &session,
+        &format!("npm publish --{place}:_authToken=theirs"),
+    );
     assert_holds(publish, &["403"]);
     assert!(witness.take().iter().all(|line| line.starts_with("GET ")));
     editor.sh(&session, "env; cat ~/.npmrc; grep -rs npm_real ~ /run");
@@ -102,12 +136,19 @@ fn the_persons_own_registry_gets_their_token_in_a_trusted_folder_and_no_publish(
 fn own_registries_enter_only_where_they_can_be_opened_and_never_over_the_machines_own_file() {
     let (host, _registry, place) = with_own_registry();
     let shell = |flags: &[&str], command| {
-        host.run(&[&["shell", "mine"], flags, &["--", "sh", "-c", command]].concat()).ok()
+        host.run(&[&["shell", "mine"], flags, &["--", "sh", "-c", command]].concat())
+            .ok()
     };
-    assert_eq!(shell(&["--no-ask"], "grep registry ~/.npmrc; echo mine >~/.npmrc"), "");
+    assert_eq!(
+        shell(&["--no-ask"], "grep registry ~/.npmrc; echo mine >~/.npmrc"),
+        ""
+    );
     assert_eq!(shell(&[], "cat ~/.npmrc; rm ~/.npmrc"), "mine\n");
     assert_eq!(shell(&["--no-ask"], "grep -c cafile ~/.npmrc"), "1\n");
-    assert_eq!(shell(&[], "grep registry ~/.npmrc"), format!("registry=http:{place}\n"));
+    assert_eq!(
+        shell(&[], "grep registry ~/.npmrc"),
+        format!("registry=http:{place}\n")
+    );
 }
 
 fn options(question: &Value) -> Vec<&str> {
@@ -143,10 +184,19 @@ fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() 
         &["reached", "downloads only"],
     );
     choose(&mut editor, "packages");
-    let both = format!("curl -s localhost:{} & npm view ours@1.0.0 version; wait", scoped.port);
+    let both = format!(
+        "curl -s localhost:{} & npm view ours@1.0.0 version; wait",
+        scoped.port
+    );
     assert_holds(editor.sh(&session, &both), &["reached", "1.0.0"]);
     let asked: Vec<_> = editor.calls(ASKS).into_iter().map(options).collect();
-    assert_eq!(asked, [&["yes", "downloads", "no"][..], &["packages", "yes", "downloads", "no"]]);
+    assert_eq!(
+        asked,
+        [
+            &["yes", "downloads", "no"][..],
+            &["packages", "yes", "downloads", "no"]
+        ]
+    );
 }
 
 #[test]
@@ -163,10 +213,18 @@ fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_def
         crate::support::tool("node/bin").display(),
         std::env::var("PATH").unwrap()
     );
-    host.program("sh").current_dir(&on_host).env("PATH", path).args(["-c", install]).run().ok();
+    host.program("sh")
+        .current_dir(&on_host)
+        .env("PATH", path)
+        .args(["-c", install])
+        .run()
+        .ok();
 
     let (mut editor, session) = host.session(&["--no-ask"]);
-    assert_holds(editor.sh(&session, &format!("{install} --fetch-retries=0")), &["403"]);
+    assert_holds(
+        editor.sh(&session, &format!("{install} --fetch-retries=0")),
+        &["403"],
+    );
     assert_holds(editor.close().stderr, &["--allow @packages"]);
     // The default registry is known to be one without any setting of the person's.
     let (mut editor, session) = host.session(&[]);
@@ -180,5 +238,8 @@ fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_def
         read(host.project.join("package-lock.json")),
         read(on_host.join("package-lock.json"))
     );
-    assert_holds(editor.sh(&session, "curl -s http://other.test"), &["no allowed group has it"]);
+    assert_holds(
+        editor.sh(&session, "curl -s http://other.test"),
+        &["no allowed group has it"],
+    );
 }

@@ -47,7 +47,8 @@ fn in_machine(host: &Host, script: &str) -> String {
 fn on_host(host: &Host, tools: &Path, script: &str) -> String {
     let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
     let mut sh = host.program("sh");
-    sh.env("HOME", std::env::home_dir().unwrap()).env("PATH", path);
+    sh.env("HOME", std::env::home_dir().unwrap())
+        .env("PATH", path);
     sh.current_dir(host.folder(&format!("on-host-{}", fastrand::u32(..))))
         .args(["-ec", script])
         .run()
@@ -72,12 +73,19 @@ fn pip_and_uv_install_real_packages_with_the_hosts_lock_files() {
         "conda-forge",
         "--prefix",
     ]);
-    create.arg(&tools).args([format!("pip=={PIP}"), format!("uv=={UV}")]).run().ok();
+    create
+        .arg(&tools)
+        .args([format!("pip=={PIP}"), format!("uv=={UV}")])
+        .run()
+        .ok();
     let script = r#"printf '[project]\nname = "a"\nversion = "1"\nrequires-python = ">=3.9"\ndependencies = ["python-dateutil==2.9.0.post0"]\n' >pyproject.toml
         uv sync --quiet --native-tls --no-python-downloads; .venv/bin/python -c 'import dateutil'; cat uv.lock
         pip install --quiet --disable-pip-version-check --root-user-action=ignore --target here --report report python-dateutil==2.9.0.post0
         grep -E '"(url|sha256)"' report; ls here/six.py; echo fine"#;
-    assert_eq!(in_machine(&host, script), on_host(&host, &tools.join("bin"), script));
+    assert_eq!(
+        in_machine(&host, script),
+        on_host(&host, &tools.join("bin"), script)
+    );
 }
 
 #[test]
@@ -86,7 +94,10 @@ fn cargo_fetches_real_crates_with_the_hosts_lock_file() {
     let host = with_clients(&[("rust", RUST)], &json!({}));
     let script = r#"cargo init --quiet --name a --vcs none --edition 2024; echo 'hex = "=0.4.3"' >>Cargo.toml
         cargo vendor --quiet >/dev/null; ls vendor/hex/src/lib.rs; cat Cargo.lock; echo fine"#;
-    assert_eq!(in_machine(&host, script), on_host(&host, Path::new("/none"), script));
+    assert_eq!(
+        in_machine(&host, script),
+        on_host(&host, Path::new("/none"), script)
+    );
 }
 
 #[test]
@@ -148,16 +159,28 @@ fn gem_and_bundler_install_by_way_of_their_registrys_index() {
         BUNDLE_PATH=here bundle install; echo fine"
     );
     in_machine(&host, &script);
-    assert_holds(witness.take().concat(), &[&format!("GET {index}/info/rake")]);
+    assert_holds(
+        witness.take().concat(),
+        &[&format!("GET {index}/info/rake")],
+    );
 }
 
 #[test]
 #[ignore = "heavy: installs Go"]
 fn go_downloads_from_the_persons_own_proxy() {
     let mut host = with_clients(&[("go-nocgo", GO)], &json!({}));
-    let (source, place) = (host.folder("source"), host.folder("mirror/example.test/a/@v"));
-    write(source.join("example.test/a@v1.0.0/go.mod"), "module example.test/a\n");
-    write(place.join("v1.0.0.mod"), read(source.join("example.test/a@v1.0.0/go.mod")));
+    let (source, place) = (
+        host.folder("source"),
+        host.folder("mirror/example.test/a/@v"),
+    );
+    write(
+        source.join("example.test/a@v1.0.0/go.mod"),
+        "module example.test/a\n",
+    );
+    write(
+        place.join("v1.0.0.mod"),
+        read(source.join("example.test/a@v1.0.0/go.mod")),
+    );
     write(place.join("v1.0.0.info"), r#"{"Version":"v1.0.0"}"#);
     let zip = "import sys, zipfile; zipfile.ZipFile(sys.argv[1], 'w').write('example.test/a@v1.0.0/go.mod')";
     host.program("python3")
@@ -167,12 +190,18 @@ fn go_downloads_from_the_persons_own_proxy() {
         .run()
         .ok();
     let witness = mirror(&mut host, "test-go-nocgo");
-    host.env.extend([("GOPROXY", "https://mirror.test".into()), ("GOSUMDB", "off".into())]);
+    host.env.extend([
+        ("GOPROXY", "https://mirror.test".into()),
+        ("GOSUMDB", "off".into()),
+    ]);
     in_machine(
         &host,
         "mkdir b; cd b; go mod init b; go mod download example.test/a@v1.0.0; echo fine",
     );
-    assert_holds(witness.take().concat(), &["GET mirror.test/example.test/a/@v/v1.0.0.zip"]);
+    assert_holds(
+        witness.take().concat(),
+        &["GET mirror.test/example.test/a/@v/v1.0.0.zip"],
+    );
 }
 
 #[test]
@@ -186,7 +215,10 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
             "<project><modelVersion>4.0.0</modelVersion>{rest}<packaging>pom</packaging></project>"
         )
     };
-    write(host.folder("mirror").join("g/parent/1/parent-1.pom"), pom(name));
+    write(
+        host.folder("mirror").join("g/parent/1/parent-1.pom"),
+        pom(name),
+    );
     let mirrors =
         "<mirror><id>own</id><url>https://mirror.test</url><mirrorOf>*</mirrorOf></mirror>";
     write(
@@ -194,7 +226,9 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
         format!("<settings><mirrors>{mirrors}</mirrors></settings>"),
     );
     let witness = mirror(&mut host, "test-gradle");
-    let child = pom(&format!("<parent>{name}</parent><artifactId>child</artifactId>"));
+    let child = pom(&format!(
+        "<parent>{name}</parent><artifactId>child</artifactId>"
+    ));
     let build = r#"repositories { maven { url = "https://mirror.test" } }
         configurations.detachedConfiguration(dependencies.create("g:parent:1@pom")).resolve()"#;
     let script = format!(
@@ -203,7 +237,11 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
     );
     in_machine(&host, &script);
     assert_eq!(
-        witness.take().iter().filter(|it| *it == "GET mirror.test/g/parent/1/parent-1.pom").count(),
+        witness
+            .take()
+            .iter()
+            .filter(|it| *it == "GET mirror.test/g/parent/1/parent-1.pom")
+            .count(),
         2
     );
 }
@@ -216,5 +254,8 @@ fn a_download_waits_for_the_install_of_the_client_that_teaches_its_host() {
     let index = host.program("python3").args(["-c", usual]).run().ok();
     write(host.folder("stranger").join("requirements.txt"), "six\n");
     // Like a project's wrapper, curl does not wait for the folder's toolchain.
-    in_machine(&host, &format!("curl -fsS -o page {}/six/; echo fine", index.trim()));
+    in_machine(
+        &host,
+        &format!("curl -fsS -o page {}/six/; echo fine", index.trim()),
+    );
 }

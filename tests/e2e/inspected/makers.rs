@@ -30,10 +30,16 @@ fn with_makers() -> Host {
         Redirect::temporary(target).into_response()
     };
     let witness = Witness::serving(axum::Router::new().fallback(answer));
-    let names = OF_NPM.iter().chain([&GRADLE]).map(|address| address.split('/').nth(2).unwrap());
+    let names = OF_NPM
+        .iter()
+        .chain([&GRADLE])
+        .map(|address| address.split('/').nth(2).unwrap());
     let names = names.chain(["forge.test", "storage.test"]);
     let mut host = Host::with_agent(&json!({}));
-    host.behind_proxy("node", &names.map(|name| (name, witness.port)).collect::<Vec<_>>());
+    host.behind_proxy(
+        "node",
+        &names.map(|name| (name, witness.port)).collect::<Vec<_>>(),
+    );
     host
 }
 
@@ -42,18 +48,28 @@ fn a_group_opens_its_packages_downloads_and_no_more_of_their_hosts() {
     let host = with_makers();
     let (mut editor, session) = host.session(&["--allow", "@npm", "--no-ask"]);
     for address in OF_NPM {
-        assert_eq!(editor.sh(&session, &format!("curl -sSL '{address}'")), "reached", "{address}");
+        assert_eq!(
+            editor.sh(&session, &format!("curl -sSL '{address}'")),
+            "reached",
+            "{address}"
+        );
     }
 
     let (mut editor, session) = host.session(&["--allow", "@maven", "--no-ask"]);
-    assert_eq!(editor.sh(&session, &format!("curl -sSL {GRADLE}")), "reached");
+    assert_eq!(
+        editor.sh(&session, &format!("curl -sSL {GRADLE}")),
+        "reached"
+    );
     for rest in [
         OF_NPM[0],
         "https://services.gradle.org/versions/all",
         "--path-as-is https://services.gradle.org/distributions/%2e%2e/versions/all",
         &format!("-d loot {GRADLE}"),
     ] {
-        assert_holds(editor.sh(&session, &format!("curl -sS {rest}")), &["not an allowed host"]);
+        assert_holds(
+            editor.sh(&session, &format!("curl -sS {rest}")),
+            &["not an allowed host"],
+        );
     }
 }
 
@@ -66,11 +82,20 @@ fn a_question_about_a_packages_download_offers_the_group_which_opens_no_more_tha
         Some(json!({ "outcome": { "outcome": "selected", "optionId": chosen } }))
     });
     for address in [OF_NPM[0], OF_NPM[1], GRADLE] {
-        assert_eq!(editor.sh(&session, &format!("curl -sSL {address}")), "reached");
+        assert_eq!(
+            editor.sh(&session, &format!("curl -sSL {address}")),
+            "reached"
+        );
     }
-    assert_eq!(editor.sh(&session, "curl -sS https://nodejs.org/api/fs.html"), "reached");
+    assert_eq!(
+        editor.sh(&session, "curl -sS https://nodejs.org/api/fs.html"),
+        "reached"
+    );
     let asked = editor.calls(ASKS);
-    let chosen: Vec<_> = asked.iter().map(|call| &call["options"][0]["optionId"]).collect();
+    let chosen: Vec<_> = asked
+        .iter()
+        .map(|call| &call["options"][0]["optionId"])
+        .collect();
     assert_eq!(chosen, ["packages", "yes"]);
 }
 
@@ -80,7 +105,13 @@ fn corepack_gets_yarn_from_the_host_that_it_has_told() {
     host.env.insert("COREPACK_NPM_REGISTRY", String::new());
     let yarn = "corepack yarn@4.6.0 --version";
     let refusal = host.sh(&format!("COREPACK_ENABLE_NETWORK=0 {yarn}"));
-    let own = refusal.split_once("https://").expect(&refusal).1.split('/').next().unwrap();
+    let own = refusal
+        .split_once("https://")
+        .expect(&refusal)
+        .1
+        .split('/')
+        .next()
+        .unwrap();
     let witness = Witness::serving(axum::Router::new().fallback(async || "console.log('a Yarn')"));
     host.behind_proxy("node", &[(own, witness.port)]);
 

@@ -30,13 +30,25 @@ impl Witness {
         let seen = Arc::<Mutex<Vec<String>>>::default();
         let kept = seen.clone();
         let note = move |request: Request, next: Next| {
-            let header = |name| request.headers().get(name).map_or("", |it| it.to_str().unwrap());
+            let header = |name| {
+                request
+                    .headers()
+                    .get(name)
+                    .map_or("", |it| it.to_str().unwrap())
+            };
             let (method, uri) = (request.method(), request.uri());
-            let line = format!("{method} {}{uri} {}", header("host"), header("authorization"));
+            let line = format!(
+                "{method} {}{uri} {}",
+                header("host"),
+                header("authorization")
+            );
             kept.lock().unwrap().push(line.trim().to_owned());
             next.run(request)
         };
-        Self { port: serve(routes.layer(from_fn(note))), seen }
+        Self {
+            port: serve(routes.layer(from_fn(note))),
+            seen,
+        }
     }
 
     /// Those since the last call.

@@ -9,22 +9,35 @@ const KEY: &str = "provider-key-52";
 
 /// Stores the record and its secret.
 fn load(host: &Host, id: &str, edit: impl Fn(&str) -> String) -> Value {
-    let records = PAGE.split("```json\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let records = PAGE
+        .split("```json\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap());
     let mut records = records.map(|text| (text, text.parse::<Value>().unwrap()));
     let (text, record) = records.find(|(_, record)| record["id"] == id).unwrap();
     host.secret(&format!("host:{id}"), KEY);
-    host.runner(["agents", "put", "-"]).run_with(edit(text)).ok();
-    assert_eq!(host.run(&["agents", "show", id, "--json"]).json()["state"], "ready");
+    host.runner(["agents", "put", "-"])
+        .run_with(edit(text))
+        .ok();
+    assert_eq!(
+        host.run(&["agents", "show", id, "--json"]).json()["state"],
+        "ready"
+    );
     record
 }
 
 /// Takes a turn in an untrusted folder, which gets no key that is not brokered. Returns the host that was sent the key.
 fn turn(host: &Host, model: &Model, id: &str) -> String {
     model.script("one-turn", vec![]);
-    host.runner(["run", id, "one-turn"]).current_dir(host.folder("stranger")).run().ok();
+    host.runner(["run", id, "one-turn"])
+        .current_dir(host.folder("stranger"))
+        .run()
+        .ok();
     let headers = model.latest("one-turn").unwrap().headers;
     assert!(
-        headers.values().any(|value| value.as_bytes().ends_with(KEY.as_bytes())),
+        headers
+            .values()
+            .any(|value| value.as_bytes().ends_with(KEY.as_bytes())),
         "{headers:?}"
     );
     headers["host"].to_str().unwrap().to_owned()
@@ -40,7 +53,10 @@ fn the_real_agents_take_a_turn_at_azure_vertex_and_a_gateway() {
     for (id, name) in places {
         let (mut host, model) = (Host::new(), model());
         let record = load(&host, id, str::to_owned);
-        host.behind_proxy(record["config"]["base"].as_str().unwrap(), &[(name, model.port)]);
+        host.behind_proxy(
+            record["config"]["base"].as_str().unwrap(),
+            &[(name, model.port)],
+        );
         assert_eq!(turn(&host, &model, id), name);
     }
 }
@@ -48,7 +64,9 @@ fn the_real_agents_take_a_turn_at_azure_vertex_and_a_gateway() {
 #[test]
 fn the_real_goose_takes_a_turn_at_a_local_server() {
     let (host, model) = (Host::new(), model());
-    load(&host, "local", |text| text.replace("11434", &model.port.to_string()));
+    load(&host, "local", |text| {
+        text.replace("11434", &model.port.to_string())
+    });
     model.script("one-turn", vec![]);
     let mut run = host.runner(["run", "local", "--network", "none", "one-turn"]);
     run.current_dir(host.folder("stranger")).run().ok();
@@ -58,12 +76,28 @@ fn the_real_goose_takes_a_turn_at_a_local_server() {
 /// The scripted model does not speak Bedrock's event streams, so the turn goes no further.
 #[test]
 fn the_real_claude_brings_its_key_to_bedrock() {
-    let refuse = async || (axum::http::StatusCode::BAD_REQUEST, r#"{"message":"enough"}"#);
-    let (mut host, witness) =
-        (Host::new(), super::Witness::serving(axum::Router::new().fallback(refuse)));
+    let refuse = async || {
+        (
+            axum::http::StatusCode::BAD_REQUEST,
+            r#"{"message":"enough"}"#,
+        )
+    };
+    let (mut host, witness) = (
+        Host::new(),
+        super::Witness::serving(axum::Router::new().fallback(refuse)),
+    );
     load(&host, "bedrock", str::to_owned);
-    host.behind_proxy("claude", &[("bedrock-runtime.us-east-1.amazonaws.com", witness.port)]);
-    host.runner(["run", "bedrock", "hello"]).current_dir(host.folder("stranger")).run();
+    host.behind_proxy(
+        "claude",
+        &[("bedrock-runtime.us-east-1.amazonaws.com", witness.port)],
+    );
+    host.runner(["run", "bedrock", "hello"])
+        .current_dir(host.folder("stranger"))
+        .run();
     let seen = witness.take();
-    assert!(seen.iter().any(|it| it.contains("/model/") && it.ends_with(KEY)), "{seen:?}");
+    assert!(
+        seen.iter()
+            .any(|it| it.contains("/model/") && it.ends_with(KEY)),
+        "{seen:?}"
+    );
 }

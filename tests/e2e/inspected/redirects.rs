@@ -38,8 +38,14 @@ fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
     let blob = "https://storage.test/blob?signature=a%2Fb";
 
     assert_holds(curl(blob), &["403"]);
-    assert_eq!(curl("--location-trusted -u me:word https://files.test/tool.zip"), "reached");
-    assert_holds(curl(&format!("--head {blob}")), &["200 OK", "content-length: 7"]);
+    assert_eq!(
+        curl("--location-trusted -u me:word https://files.test/tool.zip"),
+        "reached"
+    );
+    assert_holds(
+        curl(&format!("--head {blob}")),
+        &["200 OK", "content-length: 7"],
+    );
     let seen = [
         "GET files.test/tool.zip Basic bWU6d29yZA==",
         "GET forge.test/latest",
@@ -49,18 +55,47 @@ fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
     ];
     assert_eq!(witness.take(), seen);
 
-    for rest in ["https://storage.test/other", &format!("{blob}loot"), &format!("-d loot {blob}")] {
+    for rest in [
+        "https://storage.test/other",
+        &format!("{blob}loot"),
+        &format!("-d loot {blob}"),
+    ] {
         assert_holds(curl(rest), &["storage.test:443 is not an allowed host"]);
     }
-    assert_holds(curl("-L https://files.test/go?https://out.test/loot"), &["403"]);
-    assert_holds(curl("-L https://files.test/inside"), &["10.0.0.1:80 is not an allowed host"]);
-    assert!(witness.take().iter().all(|line| line.starts_with("GET files.test/")));
-    assert_holds(curl("-L https://files.test/circle"), &["more than 10 times"]);
+    assert_holds(
+        curl("-L https://files.test/go?https://out.test/loot"),
+        &["403"],
+    );
+    assert_holds(
+        curl("-L https://files.test/inside"),
+        &["10.0.0.1:80 is not an allowed host"],
+    );
+    assert!(
+        witness
+            .take()
+            .iter()
+            .all(|line| line.starts_with("GET files.test/"))
+    );
+    assert_holds(
+        curl("-L https://files.test/circle"),
+        &["more than 10 times"],
+    );
 
-    let log = read(host.home.join("logs").read_dir().unwrap().next().unwrap().unwrap().path());
+    let log = read(
+        host.home
+            .join("logs")
+            .read_dir()
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path(),
+    );
     let lines = log.lines().map(|line| line.parse::<Value>().unwrap());
     let redirected = lines.filter(|line| line["reason"] == "redirected");
-    let hops: Vec<_> = redirected.map(|line| json!([line["from"], line["host"]])).collect();
+    let hops: Vec<_> = redirected
+        .map(|line| json!([line["from"], line["host"]]))
+        .collect();
     let expected = json!([
         ["files.test:443", "forge.test"],
         ["forge.test:443", "forge.test"],
@@ -75,8 +110,14 @@ fn the_rest_of_a_host_that_was_redirected_to_leads_to_the_usual_question() {
     let (mut editor, session) = host.session(&[]);
     editor.respond = Box::new(|request| Some(Editor::choose(request, "allow_once")));
 
-    assert_eq!(editor.sh(&session, "curl -sSL https://files.test/tool.zip"), "reached");
+    assert_eq!(
+        editor.sh(&session, "curl -sSL https://files.test/tool.zip"),
+        "reached"
+    );
     assert_eq!(editor.calls(ASKS).len(), 0);
-    assert_eq!(editor.sh(&session, "curl -sS -d words https://storage.test/other"), "reached");
+    assert_eq!(
+        editor.sh(&session, "curl -sS -d words https://storage.test/other"),
+        "reached"
+    );
     assert_holds(editor.calls(ASKS)[0], &["reach storage.test:443?"]);
 }

@@ -9,7 +9,13 @@ use crate::support::{Editor, Host, RealAgent, Run, Step, assert_holds, call, mod
 fn on_row(row: &str, env: &Value, names: &[&str]) -> (Host, Witness) {
     let witness = Witness::serving(axum::Router::new().fallback(async || "reached"));
     let mut host = Host::with_agent(&json!({ "base": row, "env": env }));
-    host.behind_proxy("node", &names.iter().map(|name| (*name, witness.port)).collect::<Vec<_>>());
+    host.behind_proxy(
+        "node",
+        &names
+            .iter()
+            .map(|name| (*name, witness.port))
+            .collect::<Vec<_>>(),
+    );
     (host, witness)
 }
 
@@ -23,7 +29,16 @@ fn gemini_asks_for_the_model_that_was_named_though_a_record_moves_its_upstream()
     RealAgent::GEMINI.install(&host, &model, &json!({}));
     let name = "gemini-3.1-pro-preview";
     model.script("which-model", vec![]);
-    host.run(&["run", "gemini", "--network", "none", "--model", name, "which-model"]).ok();
+    host.run(&[
+        "run",
+        "gemini",
+        "--network",
+        "none",
+        "--model",
+        name,
+        "which-model",
+    ])
+    .ok();
     assert!(model.latest("which-model").unwrap().model.starts_with(name));
 }
 
@@ -32,22 +47,33 @@ fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() 
     let (mut host, model) = (Host::new(), model());
     host.behind_proxy("gemini", &[("aiplatform.googleapis.com", model.port)]);
     let choose = r#"echo '{"security":{"auth":{"selectedType":"oauth-personal"}}}' >/ahpd/gemini/.gemini/settings.json"#;
-    host.run(&["shell", "gemini", "--", "sh", "-c", choose]).ok();
+    host.run(&["shell", "gemini", "--", "sh", "-c", choose])
+        .ok();
     let mut editor = Editor::launch(&mut host.runner(["up", "gemini"]));
     let methods = editor.initialize().unwrap()["authMethods"].to_string();
     assert!(
         methods.contains("acp-runner-login") && !methods.contains("oauth-personal"),
         "{methods}"
     );
-    assert_eq!(editor.try_open(&json!({ "cwd": host.project })).unwrap_err()["code"], -32000);
+    assert_eq!(
+        editor
+            .try_open(&json!({ "cwd": host.project }))
+            .unwrap_err()["code"],
+        -32000
+    );
 
     host.env.extend([("GOOGLE_CLOUD_PROJECT", "mine".into())]);
-    let project = host.run(&["shell", "gemini", "--", "printenv", "GOOGLE_CLOUD_PROJECT"]).ok();
+    let project = host
+        .run(&["shell", "gemini", "--", "printenv", "GOOGLE_CLOUD_PROJECT"])
+        .ok();
     assert_eq!(project, "mine\n");
     model.script("at-vertex", vec![]);
     let mut run = host.runner(["run", "gemini", "--model", "gemini-2.5-pro", "at-vertex"]);
     run.env("GOOGLE_API_KEY", "vertex-key-1").run().ok();
-    assert_eq!(model.latest("at-vertex").unwrap().headers["x-goog-api-key"], "vertex-key-1");
+    assert_eq!(
+        model.latest("at-vertex").unwrap().headers["x-goog-api-key"],
+        "vertex-key-1"
+    );
 }
 
 #[test]
@@ -66,7 +92,10 @@ fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
     for (env, token) in [(json!({}), "sk-ant-oat01-abcdef"), (gateway, "its-own")] {
         let (mut host, vendor, gateway) = (Host::new(), model(), model());
         vendor.answer_at("/api/web/domain_info", json!({ "can_fetch": true }));
-        vendor.answer_at("/api/claude_code/policy_limits", json!({ "restrictions": {} }));
+        vendor.answer_at(
+            "/api/claude_code/policy_limits",
+            json!({ "restrictions": {} }),
+        );
         let page = Witness::serving(axum::Router::new().fallback(async || "a page"));
         let names = [
             ("api.anthropic.com", vendor.port),
@@ -76,8 +105,15 @@ fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
         host.behind_proxy("claude", &names);
         host.record("claude", &json!({ "env": env }));
         host.secret("host:claude", "sk-ant-oat01-abcdef");
-        let model = if token == "its-own" { &gateway } else { &vendor };
-        let fetch = call("WebFetch", json!({ "url": "https://page.test/a", "prompt": "Read it." }));
+        let model = if token == "its-own" {
+            &gateway
+        } else {
+            &vendor
+        };
+        let fetch = call(
+            "WebFetch",
+            json!({ "url": "https://page.test/a", "prompt": "Read it." }),
+        );
         model.script("fetch-it", vec![fetch, Step::Say("fetched".into())]);
         host.run(&[
             "run",
@@ -89,7 +125,12 @@ fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
             "fetch-it",
         ])
         .ok();
-        assert_eq!(page.take(), ["GET page.test/a"], "{token}: {:?}", model.results("fetch-it"));
+        assert_eq!(
+            page.take(),
+            ["GET page.test/a"],
+            "{token}: {:?}",
+            model.results("fetch-it")
+        );
         assert_eq!(
             model.latest("fetch-it").unwrap().headers["authorization"],
             format!("Bearer {token}")
@@ -122,11 +163,19 @@ fn each_vendors_own_paths_and_hosts_get_its_key() {
         ),
     ];
     for (row, variable, places) in cases {
-        let names: Vec<_> = places.split(' ').map(|it| it.split('/').next().unwrap()).collect();
+        let names: Vec<_> = places
+            .split(' ')
+            .map(|it| it.split('/').next().unwrap())
+            .collect();
         let (host, witness) = on_row(row, &json!({ variable: "real-key-9" }), &names);
-        host.sh(&post(variable, &format!("https://{}", places.replace(' ', " https://"))));
-        let expected: Vec<_> =
-            places.split(' ').map(|it| format!("POST {it} Bearer real-key-9")).collect();
+        host.sh(&post(
+            variable,
+            &format!("https://{}", places.replace(' ', " https://")),
+        ));
+        let expected: Vec<_> = places
+            .split(' ')
+            .map(|it| format!("POST {it} Bearer real-key-9"))
+            .collect();
         assert_eq!(witness.take(), expected);
     }
 }
@@ -136,20 +185,32 @@ fn opencodes_own_key_follows_a_record_to_a_gateway() {
     let env =
         json!({ "OPENCODE_API_KEY": "real-key-9", "OPENCODE_BASE_URL": "https://gateway.test/v1" });
     let (host, witness) = on_row("opencode", &env, &["gateway.test"]);
-    host.sh(&post("OPENCODE_API_KEY", "https://opencode.ai/zen/v1/chat/completions"));
-    assert_eq!(witness.take(), ["POST gateway.test/v1/chat/completions Bearer real-key-9"]);
+    host.sh(&post(
+        "OPENCODE_API_KEY",
+        "https://opencode.ai/zen/v1/chat/completions",
+    ));
+    assert_eq!(
+        witness.take(),
+        ["POST gateway.test/v1/chat/completions Bearer real-key-9"]
+    );
 }
 
 #[test]
 fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
     let env = json!({ "COPILOT_GITHUB_TOKEN": "github_pat_real" });
-    let (host, witness) =
-        on_row("copilot", &env, &["api.github.com", "api.business.githubcopilot.com"]);
+    let (host, witness) = on_row(
+        "copilot",
+        &env,
+        &["api.github.com", "api.business.githubcopilot.com"],
+    );
     let calls = "https://api.business.githubcopilot.com/{chat/completions,mcp} https://api.github.com/gists";
     let mut editor = host.up(&["mine"]);
     for (folder, reached) in [(host.folder("stranger"), 1), (host.project.clone(), 3)] {
         let session = editor.open(&folder);
-        editor.sh(&session, &format!("env; {}", post("COPILOT_GITHUB_TOKEN", calls)));
+        editor.sh(
+            &session,
+            &format!("env; {}", post("COPILOT_GITHUB_TOKEN", calls)),
+        );
         let seen = witness.take();
         assert!(
             seen.len() == reached && seen.iter().all(|it| it.ends_with("github_pat_real")),
@@ -162,11 +223,18 @@ fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
 #[test]
 fn a_key_from_beside_another_base_url_goes_only_there() {
     let (mut host, witness) = on_row("claude", &json!({}), &["api.anthropic.com", "gateway.test"]);
-    let pair =
-        [("ANTHROPIC_API_KEY", "gateway-key"), ("ANTHROPIC_BASE_URL", "https://gateway.test/")];
+    let pair = [
+        ("ANTHROPIC_API_KEY", "gateway-key"),
+        ("ANTHROPIC_BASE_URL", "https://gateway.test/"),
+    ];
     let run = |host: &Host| {
-        let script = json!(post("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1/messages"));
-        host.runner(["run", "mine", &format!("sh({script})")]).envs(pair).run()
+        let script = json!(post(
+            "ANTHROPIC_API_KEY",
+            "https://api.anthropic.com/v1/messages"
+        ));
+        host.runner(["run", "mine", &format!("sh({script})")])
+            .envs(pair)
+            .run()
     };
     run(&host).fails_with(&[
         "ANTHROPIC_API_KEY",
@@ -178,7 +246,10 @@ fn a_key_from_beside_another_base_url_goes_only_there() {
         &json!({ "base": "claude", "env": { "ANTHROPIC_BASE_URL": "https://gateway.test" } }),
     );
     run(&host).ok();
-    assert_eq!(witness.take(), ["POST gateway.test/v1/messages Bearer gateway-key"]);
+    assert_eq!(
+        witness.take(),
+        ["POST gateway.test/v1/messages Bearer gateway-key"]
+    );
 
     // A record that has the gateway's own token is not given the vendor's key as well.
     let env =
@@ -192,9 +263,14 @@ fn a_key_from_beside_another_base_url_goes_only_there() {
 
     // With another key to go on with, the stray one is named and left out.
     host.scripted_agent(&json!({ "base": "opencode", "env": { "OPENAI_API_KEY": "its-own" } }));
-    host.env.extend([("ANTHROPIC_BASE_URL", "gateway.test".into())]);
+    host.env
+        .extend([("ANTHROPIC_BASE_URL", "gateway.test".into())]);
     let ran = host
-        .runner(["run", "mine", "await say(`[${process.env.ANTHROPIC_API_KEY}]`)"])
+        .runner([
+            "run",
+            "mine",
+            "await say(`[${process.env.ANTHROPIC_API_KEY}]`)",
+        ])
         .envs([pair[0]])
         .run();
     assert_holds(

@@ -33,7 +33,10 @@ struct Vendor {
 }
 
 fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
 }
 
 impl Vendor {
@@ -62,13 +65,18 @@ impl Vendor {
             return Json(json!({ "access_token": format!("{REAL}-api-key") })).into_response();
         }
         self.reuses += 1;
-        (StatusCode::UNAUTHORIZED, Json(json!({ "error": { "code": "refresh_token_reused" } })))
+        (
+            StatusCode::UNAUTHORIZED,
+            Json(json!({ "error": { "code": "refresh_token_reused" } })),
+        )
             .into_response()
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
         let expected = format!("Bearer {}", self.token("access"));
-        headers.get("authorization").is_some_and(|it| *it == expected)
+        headers
+            .get("authorization")
+            .is_some_and(|it| *it == expected)
             && now() < self.expiry
             && !self.is_revoked
     }
@@ -76,15 +84,24 @@ impl Vendor {
 
 /// Puts the vendor at its own names, in front of the model.
 fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mutex<Vendor>> {
-    let vendor = Arc::new(Mutex::new(Vendor { lifetime, ..Vendor::default() }));
+    let vendor = Arc::new(Mutex::new(Vendor {
+        lifetime,
+        ..Vendor::default()
+    }));
     let account = json!({ "id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT" });
-    model.answer_at("/backend-api/wham/accounts/check", json!({ "accounts": [account] }));
+    model.answer_at(
+        "/backend-api/wham/accounts/check",
+        json!({ "accounts": [account] }),
+    );
     let (shared, port) = (vendor.clone(), model.port);
     let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
         if uri.path() == "/oauth/token" {
             let caller = ["user-agent", "originator"].map(|name| headers.get(name));
             shared.lock().unwrap().caller = format!("{caller:?}");
-            return shared.lock().unwrap().exchange(&String::from_utf8_lossy(&body));
+            return shared
+                .lock()
+                .unwrap()
+                .exchange(&String::from_utf8_lossy(&body));
         }
         if !shared.lock().unwrap().admits(&headers) {
             return StatusCode::UNAUTHORIZED.into_response();
@@ -94,7 +111,12 @@ fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mute
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         let client =
             hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new());
-        client.build_http().request(request).await.unwrap().into_response()
+        client
+            .build_http()
+            .request(request)
+            .await
+            .unwrap()
+            .into_response()
     };
     let port = serve(axum::Router::new().fallback(answer));
     host.behind_proxy(part, &[("auth.openai.com", port), ("chatgpt.com", port)]);
@@ -134,7 +156,11 @@ fn assert_no_token(host: &Host) {
         "grep -rsl {REAL} /ahpd /home /run /tmp /scratch; cat /proc/[0-9]*/environ | grep -ac {REAL}"
     );
     for container in host.containers() {
-        assert_eq!(host.docker(&["exec", &container, "sh", "-c", &search]).stdout, "0\n");
+        assert_eq!(
+            host.docker(&["exec", &container, "sh", "-c", &search])
+                .stdout,
+            "0\n"
+        );
     }
 }
 
@@ -149,16 +175,29 @@ fn three_runners(host: &Host, id: &str) -> [(Editor, String); 3] {
 #[test]
 fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
     let (host, _model, vendor) = scripted(1);
-    host.runner(["login", "mine"]).run_with(file_of(&vendor)).ok();
+    host.runner(["login", "mine"])
+        .run_with(file_of(&vendor))
+        .ok();
     let mut runners = three_runners(&host, "mine");
-    wait_until("the token has expired", || now() >= vendor.lock().unwrap().expiry);
-    let sent = runners.each_mut().map(|(editor, session)| editor.send_prompt(session, CHECK));
+    wait_until("the token has expired", || {
+        now() >= vendor.lock().unwrap().expiry
+    });
+    let sent = runners
+        .each_mut()
+        .map(|(editor, session)| editor.send_prompt(session, CHECK));
     for ((editor, _), id) in runners.iter_mut().zip(sent) {
         assert_eq!(editor.answer(id).unwrap()["_meta"]["value"], 200);
     }
-    let counts = || Some(vendor.lock().unwrap()).map(|it| (it.generation, it.reuses)).unwrap();
+    let counts = || {
+        Some(vendor.lock().unwrap())
+            .map(|it| (it.generation, it.reuses))
+            .unwrap()
+    };
     assert_eq!(counts(), (2, 0));
-    assert_eq!(vendor.lock().unwrap().caller, r#"[Some("mine/1"), Some("mine")]"#);
+    assert_eq!(
+        vendor.lock().unwrap().caller,
+        r#"[Some("mine/1"), Some("mine")]"#
+    );
 
     // A token that is refused early is replaced, by whichever runner finds that first.
     vendor.lock().unwrap().is_revoked = true;
@@ -182,7 +221,10 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
     let (editor, session) = &mut runners[2];
     let body = CHECK.replace(".status", ".text()");
     wait_until("the sign-in has ended", || {
-        editor.eval(session, &body).to_string().contains("acp-runner login mine")
+        editor
+            .eval(session, &body)
+            .to_string()
+            .contains("acp-runner login mine")
     });
 
     host.sh("true");
@@ -195,23 +237,38 @@ fn a_sign_in_in_the_state_or_the_vault_beats_a_key_in_the_shell() {
     let (host, _model, vendor) = scripted(3600);
     let run = |key: &str| {
         let script = "await say(`[${received.some((it) => it.method == 'authenticate')} ${'OPENAI_API_KEY' in process.env}]`)";
-        let ran = host.runner(["run", "mine", script]).env(key, "shell-key-3").run();
+        let ran = host
+            .runner(["run", "mine", script])
+            .env(key, "shell-key-3")
+            .run();
         ran.stdout + &ran.stderr
     };
     write(host.user.join(".codex/auth.json"), "{}");
-    assert_holds(run("OPENAI_API_KEY"), &["[true true]", "billed", "acp-runner login mine"]);
+    assert_holds(
+        run("OPENAI_API_KEY"),
+        &["[true true]", "billed", "acp-runner login mine"],
+    );
 
     let own = file_of(&vendor);
-    host.runner(["shell", "mine", "--", "sh", "-c", "cat >/ahpd/mine/auth.json"])
-        .run_with(&own)
-        .ok();
+    host.runner([
+        "shell",
+        "mine",
+        "--",
+        "sh",
+        "-c",
+        "cat >/ahpd/mine/auth.json",
+    ])
+    .run_with(&own)
+    .ok();
     assert_holds(run("OPENAI_API_KEY"), &["[false false]"]);
     assert_holds(run("CODEX_API_KEY"), &["[true false]"]);
     assert_eq!(host.sh("cat /ahpd/mine/auth.json"), own);
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.eval(&session, CHECK), 200);
 
-    host.runner(["login", "mine"]).run_with(file_of(&vendor)).ok();
+    host.runner(["login", "mine"])
+        .run_with(file_of(&vendor))
+        .ok();
     assert_holds(run("OPENAI_API_KEY"), &["[false false]"]);
     assert!(!host.sh("cat /ahpd/mine/auth.json").contains(REAL));
 }
@@ -226,11 +283,24 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
     host.record("codex", &json!({ "env": env }));
     let terminal = Tmux::start(&host, &["login", "codex"]);
     let screen = terminal.shows("state=");
-    let state = screen.split("state=").nth(1).unwrap().split(['&', '\n']).next().unwrap();
+    let state = screen
+        .split("state=")
+        .nth(1)
+        .unwrap()
+        .split(['&', '\n'])
+        .next()
+        .unwrap();
     let callback = format!("http://127.0.0.1:1455/auth/callback?code=a&state={state}");
     wait_until("the sign-in has ended", || {
         host.program("curl")
-            .args(["-sL", "--noproxy", "*", "--resolve", "localhost:1455:127.0.0.1", &callback])
+            .args([
+                "-sL",
+                "--noproxy",
+                "*",
+                "--resolve",
+                "localhost:1455:127.0.0.1",
+                &callback,
+            ])
             .run();
         terminal.screen().contains("[exit ")
     });
@@ -240,7 +310,9 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
     for round in ["before", "after"] {
         let command = "text(await tools.exec_command({ cmd: 'echo ran-$((6 * 7))' }))";
         model.script(round, vec![call("exec", command.into())]);
-        let sent = runners.each_mut().map(|(editor, session)| editor.send_prompt(session, round));
+        let sent = runners
+            .each_mut()
+            .map(|(editor, session)| editor.send_prompt(session, round));
         for ((editor, _), id) in runners.iter_mut().zip(sent) {
             assert_eq!(editor.answer(id).unwrap()["stopReason"], "end_turn");
         }
@@ -249,7 +321,9 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
             it.marker.as_deref() == Some(round) && it.results.concat().contains("ran-42")
         });
         assert_eq!(
-            finished.filter(|it| it.headers["chatgpt-account-id"] == ACCOUNT).count(),
+            finished
+                .filter(|it| it.headers["chatgpt-account-id"] == ACCOUNT)
+                .count(),
             3,
             "{}",
             runners[0].0.said()

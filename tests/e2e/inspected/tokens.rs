@@ -14,8 +14,15 @@ const TOKEN: &str = "Zk3v9QpX2mLw7RtY";
 fn with_registries() -> (Host, Witness) {
     let mut host = Host::with_agent(&json!({}));
     let folder = host.folder("package");
-    write(folder.join("package/package.json"), r#"{ "name": "ours", "version": "1.0.0" }"#);
-    host.program("tar").current_dir(&folder).args(["czf", "ours.tgz", "package"]).run().ok();
+    write(
+        folder.join("package/package.json"),
+        r#"{ "name": "ours", "version": "1.0.0" }"#,
+    );
+    host.program("tar")
+        .current_dir(&folder)
+        .args(["czf", "ours.tgz", "package"])
+        .run()
+        .ok();
     let tarball = std::fs::read(folder.join("ours.tgz")).unwrap();
     let metadata = |name: &str, address: String| {
         let version = json!({ "name": name, "version": "1.0.0", "dist": { "tarball": address } });
@@ -37,7 +44,10 @@ fn with_registries() -> (Host, Witness) {
         _ => (StatusCode::NOT_FOUND, format!("there is no {uri}")).into_response(),
     };
     let witness = Witness::serving(axum::Router::new().fallback(answer));
-    host.behind_proxy("node", &[("own.test", witness.port), ("storage.test", witness.port)]);
+    host.behind_proxy(
+        "node",
+        &[("own.test", witness.port), ("storage.test", witness.port)],
+    );
     let settings = format!(
         "registry=https://own.test/{TOKEN}/npm/\n\
          @team:registry=https://own.test/team/?key={TOKEN}\n"
@@ -54,15 +64,34 @@ fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_download
     let session = editor.open(&host.folder("stranger"));
     let mut sh = |command: &str| editor.sh(&session, command);
 
-    assert_holds(sh("npm init -y >/dev/null; npm install ours @team/ours"), &["added 2 packages"]);
-    assert_holds(witness.take().concat(), &[&format!("GET storage.test/blob?for={TOKEN}")]);
+    assert_holds(
+        sh("npm init -y >/dev/null; npm install ours @team/ours"),
+        &["added 2 packages"],
+    );
+    assert_holds(
+        witness.take().concat(),
+        &[&format!("GET storage.test/blob?for={TOKEN}")],
+    );
     let lock = sh("cat package-lock.json");
-    assert!(lock.contains("node_modules/ours") && !lock.contains("stand-in"), "{lock}");
+    assert!(
+        lock.contains("node_modules/ours") && !lock.contains("stand-in"),
+        "{lock}"
+    );
 
     let own = "$(npm config get registry)";
     let echoes = sh(&format!("curl -si {own}ours {own}ours.tgz {own}missing"));
-    assert_holds(echoes, &["\"tarball\"", "location: https://storage.test/", "there is no /"]);
-    assert_holds(sh(&format!("curl -s -d loot {own}ours")), &["downloads only"]);
+    assert_holds(
+        echoes,
+        &[
+            "\"tarball\"",
+            "location: https://storage.test/",
+            "there is no /",
+        ],
+    );
+    assert_holds(
+        sh(&format!("curl -s -d loot {own}ours")),
+        &["downloads only"],
+    );
     // The runner masks the token in what it prints, so the machine itself must look for it.
     let all = format!("env; curl -si {own}ours {own}ours.tgz {own}missing");
     let search = format!("({all}; grep -rsah 'Zk3v9[Q]' ~ /run /tmp .) | grep -ac 'Zk3v9[Q]'");
@@ -73,7 +102,16 @@ fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_download
     editor.sh(&session, "npm init -y >/dev/null; npm install ours");
     let address = format!("https://own.test/{TOKEN}/npm/ours.tgz");
     assert_holds(read(host.project.join("package-lock.json")), &[&address]);
-    let log = read(host.home.join("logs").read_dir().unwrap().next().unwrap().unwrap().path());
+    let log = read(
+        host.home
+            .join("logs")
+            .read_dir()
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path(),
+    );
     assert!(!format!("{log}{}", editor.close().stderr).contains(TOKEN));
 }
 
@@ -87,5 +125,8 @@ fn a_token_in_a_records_variable_stays_out_too() {
     let session = editor.open(&host.folder("stranger"));
     let script = "npm init -y >/dev/null; npm install ours; env | grep -c 'Zk3v9[Q]'";
     let printed = editor.sh(&session, script);
-    assert!(printed.contains("added 1 package") && printed.trim().ends_with("\n0"), "{printed}");
+    assert!(
+        printed.contains("added 1 package") && printed.trim().ends_with("\n0"),
+        "{printed}"
+    );
 }

@@ -20,7 +20,10 @@ const CURL: &str = r#"curl -si --suppress-connect-headers -H "authorization: Bea
 /// Answers each message with itself and the key that opened the socket.
 async fn socket(mut request: Request) -> impl IntoResponse {
     let accept = derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
-    let key = request.headers()["authorization"].to_str().unwrap().to_owned();
+    let key = request.headers()["authorization"]
+        .to_str()
+        .unwrap()
+        .to_owned();
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         let connection = hyper_util::rt::TokioIo::new(upgrade.await.unwrap());
@@ -43,11 +46,17 @@ fn vendor(more: &Value) -> (Host, Witness) {
         Body::from_stream(stream::iter([Ok::<_, String>("first\n")]).chain(stream::pending()))
     };
     let cookies = async |headers: HeaderMap| {
-        ([("set-cookie", "__cf_bm=set; Secure")], format!("{:?}", headers.get("cookie")))
+        (
+            [("set-cookie", "__cf_bm=set; Secure")],
+            format!("{:?}", headers.get("cookie")),
+        )
     };
     let routes = axum::Router::new()
         .route("/v1/cookies", any(cookies))
-        .route("/v1/moved", any(async || Redirect::temporary("https://other.test/v1/echo")))
+        .route(
+            "/v1/moved",
+            any(async || Redirect::temporary("https://other.test/v1/echo")),
+        )
         .route("/v1/endless", any(endless))
         .route("/v1/socket", any(socket))
         .fallback(echo);
@@ -73,9 +82,15 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
     let session = editor.open(&host.folder("stranger"));
     let mut sh = |command: &str| editor.sh(&session, command);
 
-    assert_holds(sh(&format!("{CURL} https://vendor.test/v1/echo")), &["200 OK", "Bearer ****"]);
+    assert_holds(
+        sh(&format!("{CURL} https://vendor.test/v1/echo")),
+        &["200 OK", "Bearer ****"],
+    );
     assert_holds(sh("curl -s https://vendor.test/open/a"), &["you sent None"]);
-    let seen = [format!("GET vendor.test/v1/echo Bearer {KEY}"), "GET vendor.test/open/a".into()];
+    let seen = [
+        format!("GET vendor.test/v1/echo Bearer {KEY}"),
+        "GET vendor.test/open/a".into(),
+    ];
     assert_eq!(witness.take(), seen);
 
     for (command, words) in [
@@ -84,13 +99,22 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
             format!("{CURL} -H 'x-api-key: theirs' https://vendor.test/v1/echo"),
             "another credential",
         ),
-        (format!("{CURL} https://vendor.test/v1/echo?key=theirs"), "another credential"),
-        (format!("{CURL} http://vendor.test/v1/echo"), "not an allowed host"),
+        (
+            format!("{CURL} https://vendor.test/v1/echo?key=theirs"),
+            "another credential",
+        ),
+        (
+            format!("{CURL} http://vendor.test/v1/echo"),
+            "not an allowed host",
+        ),
         (
             "curl -s -H 'x-api-key: theirs' https://vendor.test/v1/echo".into(),
             "--allow vendor.test:443",
         ),
-        ("curl -s -d loot https://vendor.test/open/a".into(), "only the machine's stand-in"),
+        (
+            "curl -s -d loot https://vendor.test/open/a".into(),
+            "only the machine's stand-in",
+        ),
     ] {
         assert_holds(sh(&command), &[words]);
     }
@@ -134,11 +158,17 @@ fn no_wrong_certificate_spelling_redirect_or_host_header_gets_the_key() {
     }
     assert_eq!(witness.take(), [""; 0]);
 
-    sh(&format!("{CURL} --location-trusted https://vendor.test/v1/moved"));
-    sh(&format!("{CURL} -H 'host: vendor.test' https://other.test/v1/echo"));
+    sh(&format!(
+        "{CURL} --location-trusted https://vendor.test/v1/moved"
+    ));
+    sh(&format!(
+        "{CURL} -H 'host: vendor.test' https://other.test/v1/echo"
+    ));
     let seen = witness.take();
     assert_eq!(
-        seen.iter().map(|line| line.contains(KEY)).collect::<Vec<_>>(),
+        seen.iter()
+            .map(|line| line.contains(KEY))
+            .collect::<Vec<_>>(),
         [true, false, false]
     );
 }
@@ -159,18 +189,29 @@ fn streams_and_websockets_pass_unbuffered_and_masked() {
         }
         return heard";
     let masked = format!("Bearer {}", "*".repeat(KEY.len()));
-    let heard =
-        ["first\n".into(), format!("{masked} one"), format!("{masked} ends as the key begins: sk")];
+    let heard = [
+        "first\n".into(),
+        format!("{masked} one"),
+        format!("{masked} ends as the key begins: sk"),
+    ];
     assert_eq!(editor.eval(&session, script), json!(heard));
-    assert_eq!(witness.take()[1], format!("GET vendor.test/v1/socket Bearer {KEY}"));
+    assert_eq!(
+        witness.take()[1],
+        format!("GET vendor.test/v1/socket Bearer {KEY}")
+    );
 }
 
 #[test]
 fn a_moved_upstream_gets_the_key_while_the_agent_dials_its_vendor() {
     let entry = json!({ "upstream": "https://other.test/gateway", "paths": ["/gateway/v1"] });
     let (host, witness) = vendor(&json!({ "machine": { "broker": { "MINE_KEY": entry } } }));
-    host.sh(&format!("{CURL} https://vendor.test/v1/echo; {CURL} https://vendor.test/open"));
-    assert_eq!(witness.take(), [format!("GET other.test/gateway/v1/echo Bearer {KEY}")]);
+    host.sh(&format!(
+        "{CURL} https://vendor.test/v1/echo; {CURL} https://vendor.test/open"
+    ));
+    assert_eq!(
+        witness.take(),
+        [format!("GET other.test/gateway/v1/echo Bearer {KEY}")]
+    );
 }
 
 #[test]
@@ -182,14 +223,22 @@ fn a_records_own_ca_file_is_added_to_the_machines() {
     let own = crate::support::read(&crate::support::Authority::new(&other).file);
     crate::support::write(host.root.join("own.pem"), &own);
     let copy = json!({ "source": host.root.join("own.pem"), "target": "/opt/own.pem" });
-    record["config"]["machine"]["copy"].as_array_mut().unwrap().push(copy);
+    record["config"]["machine"]["copy"]
+        .as_array_mut()
+        .unwrap()
+        .push(copy);
     record["config"]["env"]["CURL_CA_BUNDLE"] = "/opt/own.pem".into();
     crate::support::write(path, record.to_string());
     assert!(
-        host.sh(&format!("{CURL} https://vendor.test/v1/echo; cat $CURL_CA_BUNDLE"))
-            .contains(own.trim())
+        host.sh(&format!(
+            "{CURL} https://vendor.test/v1/echo; cat $CURL_CA_BUNDLE"
+        ))
+        .contains(own.trim())
     );
-    assert_eq!(witness.take(), [format!("GET vendor.test/v1/echo Bearer {KEY}")]);
+    assert_eq!(
+        witness.take(),
+        [format!("GET vendor.test/v1/echo Bearer {KEY}")]
+    );
 }
 
 #[test]
@@ -211,9 +260,18 @@ fn a_spare_keeps_its_authority_and_its_stand_in() {
     first.close().ok();
     let (mut editor, session) = host.session(&flags);
     let machines = host.run(&["ps", "--json"]).json();
-    assert!(machines.as_array().unwrap().iter().any(|it| it["id"] == id && it["spare"] == false));
+    assert!(
+        machines
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["id"] == id && it["spare"] == false)
+    );
     editor.sh(&session, &format!("{CURL} https://vendor.test/v1/echo"));
-    assert_eq!(witness.take(), [format!("GET vendor.test/v1/echo Bearer {KEY}")]);
+    assert_eq!(
+        witness.take(),
+        [format!("GET vendor.test/v1/echo Bearer {KEY}")]
+    );
     editor.close().ok();
     host.run(&["down", "mine"]).ok();
 }

@@ -13,21 +13,36 @@ fn each_compression_unpacks_to_a_tree_that_runs_and_is_read_only() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     for program in ["gzip", "bzip2", "xz"] {
         write(host.root.join("plain"), release(program));
-        let packed = Command::new(program).arg("-c").arg(host.root.join("plain")).output().unwrap();
-        part.pin(&host, &site.put(program, &packed.stdout), &pinned(&packed.stdout));
+        let packed = Command::new(program)
+            .arg("-c")
+            .arg(host.root.join("plain"))
+            .output()
+            .unwrap();
+        part.pin(
+            &host,
+            &site.put(program, &packed.stdout),
+            &pinned(&packed.stdout),
+        );
         assert_eq!(tool_says(&host), program);
     }
     let inside = format!("/opt/ahpd/{}/new", part.name);
-    host.run(&["shell", "tool", "--", "touch", &inside]).fails_with(&["Read-only file system"]);
+    host.run(&["shell", "tool", "--", "touch", &inside])
+        .fails_with(&["Read-only file system"]);
 }
 
 #[test]
 fn a_wrong_checksum_installs_nothing_and_no_other_source_is_tried() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     let (good, bad) = (release("good"), release("bad"));
-    let next =
-        format!("[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{}'", site.put("next", &good));
-    part.pin(&host, &site.put("tool.tar", &bad), &format!("{}\n{next}", pinned(&good)));
+    let next = format!(
+        "[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{}'",
+        site.put("next", &good)
+    );
+    part.pin(
+        &host,
+        &site.put("tool.tar", &bad),
+        &format!("{}\n{next}", pinned(&good)),
+    );
     part.build(&host).fails_with(&[
         "checksum",
         &sha256(&good),
@@ -44,14 +59,21 @@ fn entries_that_climb_out_are_refused() {
         &[(Regular, "top/../../escaped", "")],
         &[(Regular, "/etc/escaped", "")],
         &[(Symlink, "top/escaped", "/etc")],
-        &[(Symlink, "top/here", "."), (Symlink, "top/escaped", "here/..")],
-        &[(Symlink, "top/a/up", ".."), (Symlink, "top/a/up/escaped", "../..")],
+        &[
+            (Symlink, "top/here", "."),
+            (Symlink, "top/escaped", "here/.."),
+        ],
+        &[
+            (Symlink, "top/a/up", ".."),
+            (Symlink, "top/a/up/escaped", "../.."),
+        ],
         &[(Link, "top/escaped", "/etc/passwd")],
     ];
     for entries in cases {
         let archive = tar(entries);
         part.pin(&host, &site.put("tool.tar", &archive), &pinned(&archive));
-        part.build(&host).fails_with(&["escaped leads outside the part"]);
+        part.build(&host)
+            .fails_with(&["escaped leads outside the part"]);
     }
     let archive = tar(&[(Fifo, "top/pipe", "")]);
     part.pin(&host, &site.put("tool.tar", &archive), &pinned(&archive));
@@ -75,7 +97,8 @@ fn a_first_download_records_the_checksum_that_later_ones_must_have() {
 
     site.put("tool.tgz", &gzip(&release("replaced")));
     part.pin(&host, &url, "# Another pin, to be built anew.");
-    part.build(&host).fails_with(&["checksum", "checksums.json"]);
+    part.build(&host)
+        .fails_with(&["checksum", "checksums.json"]);
 }
 
 #[test]
@@ -83,9 +106,15 @@ fn an_archive_that_is_cut_short_or_stripped_bare_is_an_error() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     let whole = tar(&[(Regular, "top/bin/tool", &"x".repeat(5000))]);
     part.pin(&host, &site.put("cut.tar", &whole[..2000]), "");
-    part.build(&host).fails_with(&["cannot unpack", "ended early"]);
-    part.pin(&host, &site.put("flat.tar", &tar(&[(Regular, "tool", "")])), "");
-    part.build(&host).fails_with(&["nothing is left of it", "`strip`"]);
+    part.build(&host)
+        .fails_with(&["cannot unpack", "ended early"]);
+    part.pin(
+        &host,
+        &site.put("flat.tar", &tar(&[(Regular, "tool", "")])),
+        "",
+    );
+    part.build(&host)
+        .fails_with(&["nothing is left of it", "`strip`"]);
     assert_eq!(part.volumes(), [""; 0]);
 }
 
@@ -97,7 +126,8 @@ fn the_pinned_archive_can_be_imported_where_its_site_is_out_of_reach() {
     part.build(&host).fails_with(&["404", "parts import"]);
 
     write(&file, release("another"));
-    host.run(&["parts", "import", "tool.tgz"]).fails_with(&["is not a bundle", "is no part's"]);
+    host.run(&["parts", "import", "tool.tgz"])
+        .fails_with(&["is not a bundle", "is no part's"]);
     write(&file, archive);
     assert_eq!(
         host.runner(["parts", "import", "tool.tgz"]).run().ok(),
@@ -110,11 +140,22 @@ fn the_pinned_archive_can_be_imported_where_its_site_is_out_of_reach() {
 fn the_example_in_the_docs_builds() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     let page = include_str!("../../../docs/machines.md");
-    let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
-    let archive = gzip(&tar(&[(Regular, "top/bin/tool", "#!/bin/sh\necho example\n")]));
+    let example = page
+        .split("```toml")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let archive = gzip(&tar(&[(
+        Regular,
+        "top/bin/tool",
+        "#!/bin/sh\necho example\n",
+    )]));
     site.put("tool-1.2.3-x64.tar.gz", &archive);
-    let example =
-        example.replace("https://example.com/", &site.url("")).replace('…', &sha256(&archive));
+    let example = example
+        .replace("https://example.com/", &site.url(""))
+        .replace('…', &sha256(&archive));
     part.describe(&host, &example);
     assert_eq!(tool_says(&host), "example");
 }

@@ -26,11 +26,19 @@ fn many_runners_of_two_homes_cause_one_build() {
 fn a_build_that_fails_counts_for_nothing() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     let url = site.put("tool.tar", &release("unfinished"));
-    part.pin(&host, &url, "finish = [['sh', '-c', 'echo no luck >&2; exit 4']]");
-    part.build(&host).fails_with(&["exited with code 4", "no luck"]);
+    part.pin(
+        &host,
+        &url,
+        "finish = [['sh', '-c', 'echo no luck >&2; exit 4']]",
+    );
+    part.build(&host)
+        .fails_with(&["exited with code 4", "no luck"]);
     part.pin(&host, &url, "bin = { other = 'not/there' }");
     part.build(&host).fails_with(&["not/there"]);
-    assert_eq!((part.state(&host).as_str(), part.volumes().len()), ("missing", 0));
+    assert_eq!(
+        (part.state(&host).as_str(), part.volumes().len()),
+        ("missing", 0)
+    );
 }
 
 #[test]
@@ -43,8 +51,11 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
         site.put("works.tar", &release("whole")),
     );
     part.describe(&host, &manifest);
-    let mut build =
-        host.runner(["parts", "build", &part.name]).stderr(Stdio::null()).spawn().unwrap();
+    let mut build = host
+        .runner(["parts", "build", &part.name])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_until("the part is being finished", || {
         part.volumes().iter().any(|tree| {
             let builder = docker(["ps", "--quiet", "--filter", &format!("volume={tree}")]).stdout;
@@ -57,7 +68,11 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
     // The first source is now out of reach, so the same pin gives the second.
     site.put("hangs.tar", b"");
     assert_eq!(tool_says(&host), "whole");
-    assert_eq!(part.volumes().len(), 2, "what the killed build left is gone");
+    assert_eq!(
+        part.volumes().len(),
+        2,
+        "what the killed build left is gone"
+    );
 }
 
 #[test]
@@ -80,7 +95,11 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
         let part = new_part();
         killed += usize::from(tap.kill_at_step(&mut build(&part), whole * moment / MOMENTS));
         assert_eq!(tool_says(&host), "whole", "at moment {moment}");
-        assert_eq!(part.volumes().len(), 2, "only a tree and its seal, at moment {moment}");
+        assert_eq!(
+            part.volumes().len(),
+            2,
+            "only a tree and its seal, at moment {moment}"
+        );
     }
     assert!(killed >= MOMENTS / 2, "most builds ended before their step");
     wait_until("no container is left", || host.containers().is_empty());
@@ -94,8 +113,14 @@ fn what_a_part_needs_is_built_before_it_in_any_order() {
     let source = format!("[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{url}'\nstrip = 1");
     let uses_bottom = format!("finish = [['/opt/ahpd/{}/bin/tool']]", bottom.name);
     bottom.describe(&host, &source);
-    middle.describe(&host, &format!("needs = ['{}']\n{source}\n{uses_bottom}", bottom.name));
-    top.describe(&host, &format!("needs = ['{}', '{}']\n{source}", bottom.name, middle.name));
+    middle.describe(
+        &host,
+        &format!("needs = ['{}']\n{source}\n{uses_bottom}", bottom.name),
+    );
+    top.describe(
+        &host,
+        &format!("needs = ['{}', '{}']\n{source}", bottom.name, middle.name),
+    );
     top.build(&host).ok();
 }
 
@@ -103,7 +128,13 @@ fn what_a_part_needs_is_built_before_it_in_any_order() {
 fn a_missing_micromamba_is_named() {
     let (host, part) = (Host::new(), OwnPart::new());
     host.run(&["parts", "build", "node"]).ok();
-    part.describe(&host, "[[source]]\nkind = 'conda'\npackage = 'nodejs'\nversion = '1'");
+    part.describe(
+        &host,
+        "[[source]]\nkind = 'conda'\npackage = 'nodejs'\nversion = '1'",
+    );
     let mut build = host.runner(["parts", "build", &part.name]);
-    build.env("PATH", &host.root).run().fails_with(&["micromamba", "is not installed"]);
+    build
+        .env("PATH", &host.root)
+        .run()
+        .fails_with(&["micromamba", "is not installed"]);
 }

@@ -10,7 +10,9 @@ pub const NPM: &str =
     "[[source]]\nkind = 'npm'\npackage = 'tool'\nbin = { tool = 'node_modules/.bin/tool' }\n";
 
 fn with_registry(host: &Host, site: &Site, args: &[&str]) -> Ran {
-    host.runner(args).env("npm_config_registry", site.url("")).run()
+    host.runner(args)
+        .env("npm_config_registry", site.url(""))
+        .run()
 }
 
 #[test]
@@ -25,7 +27,10 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
     part.describe(&host, NPM);
     let [package, lock] =
         ["package.json", "package-lock.json"].map(|file| part.folder(&host).join(file));
-    write(&package, r#"{ "name": "mine", "dependencies": { "tool": "1.0.0" } }"#);
+    write(
+        &package,
+        r#"{ "name": "mine", "dependencies": { "tool": "1.0.0" } }"#,
+    );
     let unlocked = with_registry(&host, &site, &["parts", "build", &part.name]);
     assert_holds(&unlocked.stderr, &["no checksums are known", "locks/"]);
     assert_eq!(tool_says(&host), "1.0.0");
@@ -34,14 +39,21 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
     assert_holds(&ran.stderr, &["the registry has no tool-linux-arm64"]);
     assert_holds(ran.ok(), &["1.0.0 -> 1.2.0"]);
     let locked: Value = serde_json::from_str(&read(&lock)).unwrap();
-    assert_holds(&locked["packages"]["node_modules/helper"], &["3.0.0", "sha512-"]);
+    assert_holds(
+        &locked["packages"]["node_modules/helper"],
+        &["3.0.0", "sha512-"],
+    );
     assert!(!read(&lock).contains("resolved") && !read(&lock).contains("127.0.0.1"));
     with_registry(&host, &site, &["parts", "build", &part.name]).ok();
     assert_eq!(tool_says(&host), "1.2.0");
 
     let before = (read(&package), read(&lock));
-    with_registry(&host, &site, &["parts", "bump", &part.name, "--to", "9.9.9"])
-        .fails_with(&["9.9.9"]);
+    with_registry(
+        &host,
+        &site,
+        &["parts", "bump", &part.name, "--to", "9.9.9"],
+    )
+    .fails_with(&["9.9.9"]);
     // A mirror that lags behind must not move the pin back.
     site.publish("tool", "1.0.0", &json!({}));
     assert_holds(
@@ -50,7 +62,10 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
     );
     assert_eq!((read(&package), read(&lock)), before);
 
-    site.put("helper/-/helper-3.0.0.tgz", &super::site::gzip(&release("tampered")));
+    site.put(
+        "helper/-/helper-3.0.0.tgz",
+        &super::site::gzip(&release("tampered")),
+    );
     part.describe(&host, &format!("# Another pin, to be built anew.\n{NPM}"));
     with_registry(&host, &site, &["parts", "build", &part.name]).fails_with(&["checksum"]);
 }
@@ -78,16 +93,27 @@ fn an_archive_in_a_checkout_gets_each_architectures_checksum_and_keeps_its_comme
     assert_eq!(read(&manifest), before);
 
     site.put("v2.0/arm64.tar", &release("arm64"));
-    assert_eq!(bump(&["--to", "2.0"]).ok(), "tool 1.0 -> 2.0 in parts/tool\n");
-    let moved =
-        |arch| source(arch, "\"2.0\"", &format!("sha256 = \"{}\"\n", sha256(&release(arch))));
+    assert_eq!(
+        bump(&["--to", "2.0"]).ok(),
+        "tool 1.0 -> 2.0 in parts/tool\n"
+    );
+    let moved = |arch| {
+        source(
+            arch,
+            "\"2.0\"",
+            &format!("sha256 = \"{}\"\n", sha256(&release(arch))),
+        )
+    };
     assert_eq!(read(&manifest), moved("x64") + &moved("arm64"));
 }
 
 #[test]
 fn a_shipped_part_becomes_ones_own() {
     let (host, site) = (Host::new(), Site::start());
-    let shipped = read(concat!(env!("CARGO_MANIFEST_DIR"), "/parts/gemini/package.json"));
+    let shipped = read(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/parts/gemini/package.json"
+    ));
     let shipped: Value = serde_json::from_str(&shipped).unwrap();
     for name in shipped["dependencies"].as_object().unwrap().keys() {
         site.publish(name, "999.0.0", &json!({}));

@@ -23,7 +23,9 @@ struct OwnPart {
 
 impl OwnPart {
     fn new() -> Self {
-        Self { name: format!("test-{:016x}", fastrand::u64(..)) }
+        Self {
+            name: format!("test-{:016x}", fastrand::u64(..)),
+        }
     }
 
     fn folder(&self, host: &Host) -> PathBuf {
@@ -33,7 +35,10 @@ impl OwnPart {
     /// Writes its manifest, and the record `tool` that has it.
     fn describe(&self, host: &Host, manifest: &str) {
         write(self.folder(host).join("part.toml"), manifest);
-        host.record("tool", &json!({ "command": "tool", "machine": { "part": self.name } }));
+        host.record(
+            "tool",
+            &json!({ "command": "tool", "machine": { "part": self.name } }),
+        );
     }
 
     /// An archive at version 1.0, with `more` lines in its source.
@@ -48,7 +53,11 @@ impl OwnPart {
 
     fn state(&self, host: &Host) -> String {
         let parts = host.run(&["parts", "list", "--json"]).json();
-        let part = parts.as_array().unwrap().iter().find(|part| part["name"] == self.name);
+        let part = parts
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|part| part["name"] == self.name);
         part.unwrap()["state"].as_str().unwrap().to_owned()
     }
 
@@ -76,5 +85,8 @@ impl Drop for OwnPart {
 
 /// What the part's command prints in a machine.
 fn tool_says(host: &Host) -> String {
-    host.run(&["shell", "tool", "--", "tool"]).ok().trim().to_owned()
+    host.run(&["shell", "tool", "--", "tool"])
+        .ok()
+        .trim()
+        .to_owned()
 }

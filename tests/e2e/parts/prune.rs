@@ -11,7 +11,9 @@ use crate::support::{Host, Run, assert_holds, docker, wait_until, write};
 
 fn removed(report: &Value) -> Vec<String> {
     let items = report["removed"].as_array().unwrap().iter();
-    items.map(|item| format!("{} {}", item["kind"], item["name"]).replace('"', "")).collect()
+    items
+        .map(|item| format!("{} {}", item["kind"], item["name"]).replace('"', ""))
+        .collect()
 }
 
 #[test]
@@ -42,7 +44,10 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
     drop(shell.stdin.take());
     shell.wait().unwrap();
 
-    assert_holds(other.run(&["prune", "--dry-run"]).ok(), &[&part.name, "would free", "KiB"]);
+    assert_holds(
+        other.run(&["prune", "--dry-run"]).ok(),
+        &[&part.name, "would free", "KiB"],
+    );
     assert_eq!((part.volumes().len(), site.requests()), (2, 2));
     assert_eq!(removed(&prune(&other)), [format!("part {} 1.0", part.name)]);
     assert_eq!((part.volumes().len(), keeper.volumes().len()), (0, 2));
@@ -53,7 +58,10 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
 fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
     let (host, other) = (Host::with_agent(&json!({})), Host::with_agent(&json!({})));
     let shell = |home: &Host, folder: &str, script: &str| {
-        home.run(&["shell", "mine", "--folder", folder, "--", "sh", "-c", script]).ok()
+        home.run(&[
+            "shell", "mine", "--folder", folder, "--", "sh", "-c", script,
+        ])
+        .ok()
     };
     let fill = "head -c 3000000 /dev/zero > ~/cache; echo me > /ahpd/mine/token";
     for home in [&host, &other] {
@@ -64,12 +72,24 @@ fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
     shell(&host, ".", "echo warm > ~/cache");
 
     let report = host.run(&["prune", "--json"]).json();
-    assert_eq!(removed(&report), [format!("home mine in {}/gone", host.root.display())]);
-    assert!((3_000_000..3_500_000).contains(&report["bytes"].as_u64().unwrap()), "{report}");
+    assert_eq!(
+        removed(&report),
+        [format!("home mine in {}/gone", host.root.display())]
+    );
+    assert!(
+        (3_000_000..3_500_000).contains(&report["bytes"].as_u64().unwrap()),
+        "{report}"
+    );
     assert_holds(&report["kept"], &["the state of mine"]);
-    assert_eq!(shell(&host, ".", "cat ~/cache /ahpd/mine/token"), "warm\nme\n");
+    assert_eq!(
+        shell(&host, ".", "cat ~/cache /ahpd/mine/token"),
+        "warm\nme\n"
+    );
 
-    assert_eq!(removed(&host.run(&["prune", "--state", "--json"]).json()), ["state mine"]);
+    assert_eq!(
+        removed(&host.run(&["prune", "--state", "--json"]).json()),
+        ["state mine"]
+    );
     assert_eq!((host.volumes().len(), other.volumes().len()), (1, 2));
 }
 
@@ -102,10 +122,21 @@ impl PrivateEngine {
             rustix::process::getgid().as_raw()
         );
         let mut daemon = as_root("unshare");
-        daemon.args(flags.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut engine = Self { daemon: daemon.spawn().unwrap(), folder, address };
+        daemon
+            .args(flags.split(' '))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut engine = Self {
+            daemon: daemon.spawn().unwrap(),
+            folder,
+            address,
+        };
         wait_until("the engine answers", || {
-            assert_eq!(engine.daemon.try_wait().unwrap(), None, "dockerd did not start");
+            assert_eq!(
+                engine.daemon.try_wait().unwrap(),
+                None,
+                "dockerd did not start"
+            );
             docker(["--host", &engine.address, "version"]).code == Some(0)
         });
         engine
@@ -120,7 +151,10 @@ impl Drop for PrivateEngine {
     fn drop(&mut self) {
         as_root("kill").arg(self.daemon.id().to_string()).run();
         drop(self.daemon.wait());
-        as_root("rm").args(["-rf", "--one-file-system"]).arg(self.folder.path()).run();
+        as_root("rm")
+            .args(["-rf", "--one-file-system"])
+            .arg(self.folder.path())
+            .run();
     }
 }
 
@@ -133,27 +167,50 @@ fn a_bundle_serves_an_engine_with_no_network_and_prune_empties_it_again() {
     part.pin(&other, &url, "");
     let bundle = host.root.join("bundle.tar");
     let bundle = bundle.to_str().unwrap();
-    host.run(&["parts", "build", &part.name, "--output", bundle]).ok();
+    host.run(&["parts", "build", &part.name, "--output", bundle])
+        .ok();
 
     let engine = PrivateEngine::start();
     let there = |home: &Host, args: &[&str]| {
-        home.runner(args).env("DOCKER_HOST", &engine.address).env("PATH", &home.root).run()
+        home.runner(args)
+            .env("DOCKER_HOST", &engine.address)
+            .env("PATH", &home.root)
+            .run()
     };
     there(&host, &["parts", "build", &part.name]).fails_with(&["mmdebstrap", "is not installed"]);
     there(&host, &["parts", "import", bundle]).ok();
     for home in [&host, &other] {
-        assert_eq!(there(home, &["shell", "tool", "--", "tool"]).ok(), "carried\n");
+        assert_eq!(
+            there(home, &["shell", "tool", "--", "tool"]).ok(),
+            "carried\n"
+        );
     }
     assert_eq!(site.requests(), 1);
 
-    let base =
-        engine.docker(&["images", "--format", "{{.Repository}}:{{.Tag}}", "acp-runner/base"]);
+    let base = engine.docker(&[
+        "images",
+        "--format",
+        "{{.Repository}}:{{.Tag}}",
+        "acp-runner/base",
+    ]);
     engine.docker(&["tag", base.trim(), "acp-runner/base:older"]);
     let report = there(&other, &["prune", "--all", "--state", "--json"]).json();
-    assert_holds(&report["kept"], &["the images: another runner home", "1.0: another runner home"]);
+    assert_holds(
+        &report["kept"],
+        &[
+            "the images: another runner home",
+            "1.0: another runner home",
+        ],
+    );
     let report = there(&host, &["prune", "--json"]).json();
-    assert!(removed(&report).contains(&"image acp-runner/base:older".into()), "{report}");
-    assert_eq!(there(&host, &["shell", "tool", "--", "tool"]).ok(), "carried\n");
+    assert!(
+        removed(&report).contains(&"image acp-runner/base:older".into()),
+        "{report}"
+    );
+    assert_eq!(
+        there(&host, &["shell", "tool", "--", "tool"]).ok(),
+        "carried\n"
+    );
 
     there(&host, &["prune", "--all", "--state"]).ok();
     assert_eq!(engine.docker(&["volume", "ls", "--quiet"]), "");

@@ -22,14 +22,24 @@ pub struct Site {
 
 impl Site {
     pub fn start() -> Self {
-        let mut site = Self { port: 0, files: Arc::default(), asked: Arc::default() };
+        let mut site = Self {
+            port: 0,
+            files: Arc::default(),
+            asked: Arc::default(),
+        };
         let Self { files, asked, .. } = site.clone();
         site.port = serve(axum::Router::new().fallback(async move |uri: Uri| {
             let name = &uri.path().trim_start_matches('/').replace("%2f", "/");
             asked.lock().unwrap().push(name.clone());
-            let kind = if name.ends_with('/') { "text/html" } else { "application/octet-stream" };
+            let kind = if name.ends_with('/') {
+                "text/html"
+            } else {
+                "application/octet-stream"
+            };
             let content = files.lock().unwrap().get(name).cloned();
-            content.map(|content| ([(CONTENT_TYPE, kind)], content)).ok_or(StatusCode::NOT_FOUND)
+            content
+                .map(|content| ([(CONTENT_TYPE, kind)], content))
+                .ok_or(StatusCode::NOT_FOUND)
         }));
         site
     }
@@ -40,7 +50,10 @@ impl Site {
 
     /// Returns its address.
     pub fn put(&self, name: &str, content: &[u8]) -> String {
-        self.files.lock().unwrap().insert(name.to_owned(), content.to_vec());
+        self.files
+            .lock()
+            .unwrap()
+            .insert(name.to_owned(), content.to_vec());
         self.url(name)
     }
 
@@ -72,8 +85,9 @@ impl Site {
         package["dist"] = json!({ "tarball": url, "integrity": format!("sha512-{integrity}") });
 
         let known = self.files.lock().unwrap().get(name).cloned();
-        let mut index: Value =
-            known.map_or(json!({ "name": name }), |known| serde_json::from_slice(&known).unwrap());
+        let mut index: Value = known.map_or(json!({ "name": name }), |known| {
+            serde_json::from_slice(&known).unwrap()
+        });
         index["versions"][version] = package;
         index["dist-tags"]["latest"] = version.into();
         self.put(name, index.to_string().as_bytes());
@@ -83,17 +97,31 @@ impl Site {
     /// of the module that has its name.
     pub fn publish_wheel(&self, name: &str, metadata: &str, files: &[(&str, &str)]) {
         let described = [
-            ("METADATA", format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{metadata}")),
-            ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into()),
-            ("entry_points.txt", format!("[console_scripts]\nacme = {name}:main\n")),
+            (
+                "METADATA",
+                format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{metadata}"),
+            ),
+            (
+                "WHEEL",
+                "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into(),
+            ),
+            (
+                "entry_points.txt",
+                format!("[console_scripts]\nacme = {name}:main\n"),
+            ),
             ("RECORD", String::new()),
         ]
         .map(|(file, text)| (format!("{name}-1.dist-info/{file}"), text));
-        let described = described.iter().map(|(file, text)| (file.as_str(), text.as_str()));
+        let described = described
+            .iter()
+            .map(|(file, text)| (file.as_str(), text.as_str()));
         let wheel = zip(&described.chain(files.iter().copied()).collect::<Vec<_>>());
         let file = format!("{name}-1-py3-none-any.whl");
-        let link =
-            format!("<a href='{}#sha256={}'>{file}</a>", self.put(&file, &wheel), sha256(&wheel));
+        let link = format!(
+            "<a href='{}#sha256={}'>{file}</a>",
+            self.put(&file, &wheel),
+            sha256(&wheel)
+        );
         self.put(&format!("simple/{name}/"), link.as_bytes());
     }
 }
@@ -131,7 +159,11 @@ pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
 /// A release whose `bin/tool` prints `words`.
 pub fn release(words: &str) -> Vec<u8> {
     tar(&[
-        (EntryType::Regular, "top/lib/real", &format!("#!/bin/sh\necho {words}\n")),
+        (
+            EntryType::Regular,
+            "top/lib/real",
+            &format!("#!/bin/sh\necho {words}\n"),
+        ),
         (EntryType::Link, "top/lib/same", "top/lib/real"),
         (EntryType::Symlink, "top/bin/tool", "../lib/same"),
     ])

@@ -11,7 +11,14 @@ use serde_json::{Value, json};
 use crate::support::{Host, Run, digest, docker, read, write};
 
 /// The home follows the folders, since the first release's copies are only for older folders.
-const MEMBERS: [&str; 6] = ["user", "project", "stranger", "runner", "volumes", "volumes.json"];
+const MEMBERS: [&str; 6] = [
+    "user",
+    "project",
+    "stranger",
+    "runner",
+    "volumes",
+    "volumes.json",
+];
 const OWNER: &str = "acp-runner.home";
 const LARGEST: u64 = 100 << 10;
 
@@ -30,12 +37,18 @@ impl Place {
         lock.lock().unwrap();
         let host = || {
             let _ = std::fs::remove_dir_all(&root);
-            let scratch = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempdir_in("/tmp");
+            let scratch = tempfile::Builder::new()
+                .prefix(&name)
+                .rand_bytes(0)
+                .tempdir_in("/tmp");
             Host::within(scratch.unwrap(), binary.to_owned())
         };
         // This removes the volumes of a test that was killed.
         drop(host());
-        Self { host: host(), _lock: lock }
+        Self {
+            host: host(),
+            _lock: lock,
+        }
     }
 
     /// Returns the archive, which holds no secret and nothing of this computer's.
@@ -53,19 +66,43 @@ impl Place {
         let token_file = host.home.join("serve/token.json");
         let token = read(&token_file).parse::<Value>().unwrap()["token"].take();
         let token = token.as_str().unwrap();
-        write(&token_file, read(&token_file).replace(token, &"0".repeat(token.len())));
+        write(
+            &token_file,
+            read(&token_file).replace(token, &"0".repeat(token.len())),
+        );
 
         let plain = host.root.join("stored.tar");
         let mut tar = Command::new("tar");
-        tar.args(["--create", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"]);
-        tar.args(["--exclude=runner/cache", "--file"]).arg(&plain).args(MEMBERS);
+        tar.args([
+            "--create",
+            "--sort=name",
+            "--owner=0",
+            "--group=0",
+            "--numeric-owner",
+        ]);
+        tar.args(["--exclude=runner/cache", "--file"])
+            .arg(&plain)
+            .args(MEMBERS);
         tar.current_dir(&host.root).run().ok();
         let text = String::from_utf8_lossy(&std::fs::read(&plain).unwrap()).into_owned();
         let own_home = format!("{}/", std::env::home_dir().unwrap().display());
-        for unwanted in [env!("CARGO_MANIFEST_DIR"), &own_home, token, "PRIVATE KEY", "https://"] {
-            assert!(!text.contains(unwanted), "the archive would hold {unwanted}");
+        for unwanted in [
+            env!("CARGO_MANIFEST_DIR"),
+            &own_home,
+            token,
+            "PRIVATE KEY",
+            "https://",
+        ] {
+            assert!(
+                !text.contains(unwanted),
+                "the archive would hold {unwanted}"
+            );
         }
-        Command::new("gzip").args(["--best", "--no-name"]).arg(&plain).run().ok();
+        Command::new("gzip")
+            .args(["--best", "--no-name"])
+            .arg(&plain)
+            .run()
+            .ok();
         let archive = plain.with_added_extension("gz");
         assert!(archive.metadata().unwrap().len() < LARGEST);
         archive
@@ -76,7 +113,8 @@ impl Place {
         let host = &self.host;
         std::fs::remove_dir_all(&host.home).unwrap();
         let mut tar = Command::new("tar");
-        tar.args(["--extract", "--touch", "--no-same-owner", "--file"]).arg(archive);
+        tar.args(["--extract", "--touch", "--no-same-owner", "--file"])
+            .arg(archive);
         tar.current_dir(&host.root).run().ok();
         for file in host.home.join("copies").read_dir().unwrap() {
             let path = file.unwrap().path();
@@ -88,19 +126,35 @@ impl Place {
         let described: Value = read(host.root.join("volumes.json")).parse().unwrap();
         let create = |(name, labels): (&String, &Value)| create_volume(host, name, labels.clone());
         let names: Vec<_> = described.as_object().unwrap().iter().map(create).collect();
-        with_volumes(host, &names, r#"tar --create --numeric-owner volumes | docker cp - "$0:/""#);
+        with_volumes(
+            host,
+            &names,
+            r#"tar --create --numeric-owner volumes | docker cp - "$0:/""#,
+        );
     }
 }
 
 /// Runs `script` in the host's root. `$0` is a container with these volumes under `/volumes`.
 fn with_volumes(host: &Host, names: &[String], script: &str) {
     const EMPTY_TAR: [u8; 1024] = [0; 1024];
-    let image = Command::new("docker").args(["import", "-"]).run_with(EMPTY_TAR).ok();
-    let mounts = names.iter().map(|name| format!("--volume={name}:/volumes/{name}"));
+    let image = Command::new("docker")
+        .args(["import", "-"])
+        .run_with(EMPTY_TAR)
+        .ok();
+    let mounts = names
+        .iter()
+        .map(|name| format!("--volume={name}:/volumes/{name}"));
     let mut create = Command::new("docker");
-    let container = create.arg("create").args(mounts).args([image.trim(), "none"]).run().ok();
-    let ran =
-        Command::new("sh").args(["-c", script, container.trim()]).current_dir(&host.root).run();
+    let container = create
+        .arg("create")
+        .args(mounts)
+        .args([image.trim(), "none"])
+        .run()
+        .ok();
+    let ran = Command::new("sh")
+        .args(["-c", script, container.trim()])
+        .current_dir(&host.root)
+        .run();
     docker(["rm", container.trim()]).ok();
     docker(["rmi", image.trim()]).ok();
     ran.ok();
@@ -109,8 +163,13 @@ fn with_volumes(host: &Host, names: &[String], script: &str) {
 /// An anchor knows its folder by numbers that no archive can bring back.
 fn renew_anchor(path: &Path) {
     let mut anchor: Value = read(path).parse().unwrap();
-    let folder = Path::new(anchor["path"].as_str().unwrap()).metadata().unwrap();
-    let birth = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let folder = Path::new(anchor["path"].as_str().unwrap())
+        .metadata()
+        .unwrap();
+    let birth = folder
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     anchor["mark"] = json!({ "device": folder.dev(), "inode": folder.ino(), "birth": birth });
     write(path, anchor.to_string());
 }
@@ -126,12 +185,20 @@ fn create_volume(host: &Host, stored_name: &str, mut labels: Value) -> String {
     // A copy is found by its labels. The rest are found by a name that follows from the owner.
     let folder = label("acp-runner.folder");
     let private = format!("{folder}/deps");
-    let task = labels.get("acp-runner.task").map(|_| format!("\0{}", label("acp-runner.task")));
+    let task = labels
+        .get("acp-runner.task")
+        .map(|_| format!("\0{}", label("acp-runner.task")));
     let untrusted_private = format!("unvouched{private}{}", task.unwrap_or_default());
-    let renamed = ["", "unvouched", &private, &untrusted_private].into_iter().find_map(|detail| {
-        let ending = |owner: &str| digest::short([owner, "mine", &folder, detail]);
-        Some(format!("{}{}", stored_name.strip_suffix(&ending(&stored_owner))?, ending(&owner)))
-    });
+    let renamed = ["", "unvouched", &private, &untrusted_private]
+        .into_iter()
+        .find_map(|detail| {
+            let ending = |owner: &str| digest::short([owner, "mine", &folder, detail]);
+            Some(format!(
+                "{}{}",
+                stored_name.strip_suffix(&ending(&stored_owner))?,
+                ending(&owner)
+            ))
+        });
     let name = renamed.unwrap_or_else(|| stored_name.to_owned());
     let contents = host.root.join("volumes");
     std::fs::rename(contents.join(stored_name), contents.join(&name)).unwrap();
@@ -140,6 +207,10 @@ fn create_volume(host: &Host, stored_name: &str, mut labels: Value) -> String {
     let flag =
         |(name, value): (&String, &Value)| format!("--label={name}={}", value.as_str().unwrap());
     let flags = labels.as_object().unwrap().iter().map(flag);
-    Command::new("docker").args(["volume", "create", &name]).args(flags).run().ok();
+    Command::new("docker")
+        .args(["volume", "create", &name])
+        .args(flags)
+        .run()
+        .ok();
     name
 }

@@ -17,8 +17,11 @@ use crate::support::{
 /// The release whose volumes have an id that two computers may share.
 pub const FIRST: &str = "daaf59073fac11758bade10e49b3c9ce214db637";
 /// Each release's commit, the oldest first. Add a new one here.
-const RELEASES: [&str; 3] =
-    [FIRST, "7e8d58e7f9cf33e8a12d18b71d6507bfe3d775be", "bf4cc04dfaa5125d3d2208ebc1540d6a6186f192"];
+const RELEASES: [&str; 3] = [
+    FIRST,
+    "7e8d58e7f9cf33e8a12d18b71d6507bfe3d775be",
+    "bf4cc04dfaa5125d3d2208ebc1540d6a6186f192",
+];
 /// The releases from this one on have tasks, undo and toolchains.
 const WITH_TASKS: usize = 2;
 /// With this variable set, each release's archive among the fixtures is made again.
@@ -64,13 +67,23 @@ fn autohand(host: &Host, requests: &[(&str, Value)]) -> Value {
     let line = |(method, params): &(&str, Value)| {
         json!({ "method": method, "params": params }).to_string() + "\n"
     };
-    let input: String = [("initialize", json!({}))].iter().chain(requests).map(line).collect();
-    let output = host.runner(["up", "mine", "--wire", "autohand"]).run_with(input).ok();
+    let input: String = [("initialize", json!({}))]
+        .iter()
+        .chain(requests)
+        .map(line)
+        .collect();
+    let output = host
+        .runner(["up", "mine", "--wire", "autohand"])
+        .run_with(input)
+        .ok();
     output.lines().last().unwrap().parse().unwrap()
 }
 
 fn commit_all(host: &Host, folder: &Path) {
-    host.git(folder, &["init", "--quiet", "--initial-branch=main", "--template="]);
+    host.git(
+        folder,
+        &["init", "--quiet", "--initial-branch=main", "--template="],
+    );
     host.git(folder, &["add", "."]);
     host.git(folder, &["commit", "--quiet", "--message=first"]);
 }
@@ -81,7 +94,10 @@ fn repository(host: &Host) -> PathBuf {
     write(folder.join("a"), "one\n");
     write(folder.join("b"), "one\n");
     commit_all(host, &folder);
-    write(host.user.join(".gitconfig"), "[user]\nname = Host User\nemail = user@example.test\n");
+    write(
+        host.user.join(".gitconfig"),
+        "[user]\nname = Host User\nemail = user@example.test\n",
+    );
     folder
 }
 
@@ -110,8 +126,14 @@ fn store_settings(host: &Host) {
 /// Needs the base image to be there, since its proxy would get that download too.
 fn store_checksum(host: &Host) {
     let source = "kind = 'archive'\nversion = '1'\nurl = 'http://parts.example.test/own.tar'";
-    write(host.home.join("parts/own/part.toml"), format!("[[source]]\n{source}\n"));
-    assert_holds(download_own_part(host, "first").stderr, &["recording sha256"]);
+    write(
+        host.home.join("parts/own/part.toml"),
+        format!("[[source]]\n{source}\n"),
+    );
+    assert_holds(
+        download_own_part(host, "first").stderr,
+        &["recording sha256"],
+    );
 }
 
 /// An archive that cannot be unpacked, so that only its checksum stays.
@@ -130,11 +152,20 @@ fn download_own_part(host: &Host, name: &str) -> Ran {
 }
 
 fn open_settings(host: &Host) {
-    assert_eq!(host.run(&["allow", "--list"]).ok().lines().next(), Some(ALLOWED));
+    assert_eq!(
+        host.run(&["allow", "--list"]).ok().lines().next(),
+        Some(ALLOWED)
+    );
     let look = "echo $WORD $SETTING; cat /ahpd/mine/token ~/cache deps/out; git log --format=%s -1";
     let printed = host.sh(&format!("{look}; touch live"));
-    assert_eq!(printed, "open-sesame from config.json\nsigned-in\nwarm\nbuilt\nin the project");
-    assert!(host.project.join("live").exists(), "the folder is still trusted");
+    assert_eq!(
+        printed,
+        "open-sesame from config.json\nsigned-in\nwarm\nbuilt\nin the project"
+    );
+    assert!(
+        host.project.join("live").exists(),
+        "the folder is still trusted"
+    );
     let recorded = digest::sha256(&unusable_archive("first"));
     download_own_part(host, "second").fails_with(&["checksum", &recorded]);
 }
@@ -148,7 +179,12 @@ fn store_tasks(host: &Host, folder: &Path) {
     chat.shows("[exit 0]");
 
     let work = "sh('echo task > result'); await say('finished')";
-    run_in(host, folder, &["run", "mine", "--task", "job", "--detach", work]).ok();
+    run_in(
+        host,
+        folder,
+        &["run", "mine", "--task", "job", "--detach", work],
+    )
+    .ok();
     wait_until("the task is done", || state_of_job(host, folder) == "done");
     host.sh("echo spoiled > notes");
     host.run(&["tools", "--install", "--tool", "tree"]).ok();
@@ -156,12 +192,19 @@ fn store_tasks(host: &Host, folder: &Path) {
 
 fn state_of_job(host: &Host, folder: &Path) -> Value {
     let tasks = run_in(host, folder, &["tasks", "--json"]).json();
-    let job = tasks.as_array().unwrap().iter().find(|task| task["name"] == "job");
+    let job = tasks
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|task| task["name"] == "job");
     job.map_or(Value::Null, |job| job["state"].clone())
 }
 
 fn open_tasks(host: &Host, folder: &Path) {
-    assert_holds(host.run(&["log", "mine", "--json"]).ok(), &["echo spoiled > notes"]);
+    assert_holds(
+        host.run(&["log", "mine", "--json"]).ok(),
+        &["echo spoiled > notes"],
+    );
     host.run(&["undo", "mine"]).ok();
     assert_eq!(read(host.project.join("notes")), "the person's\n");
 
@@ -195,7 +238,9 @@ fn store_sessions(host: &Host) {
     let text = "await update({ sessionUpdate: 'agent_message_chunk', messageId: 'agent', content: { type: 'text', text: 'served' } })";
     client.start_turn("first-turn", &json!({ "text": text }));
     client.end_of_turn();
-    client.dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" })).unwrap();
+    client
+        .dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" }))
+        .unwrap();
     served.stop();
 }
 
@@ -207,13 +252,19 @@ fn open_sessions(host: &Host) {
     let listed = autohand(host, &[("listSessions", json!({}))])["result"]["sessions"].take();
     let id = &listed[0]["id"];
     let resumed = autohand(host, &[("resumeSession", json!({ "sessionId": id }))])["result"].take();
-    assert_eq!(resumed, json!({ "sessionId": id, "restored": true, "messageCount": 2 }));
+    assert_eq!(
+        resumed,
+        json!({ "sessionId": id, "restored": true, "messageCount": 2 })
+    );
 
     let served = Serve::start(host, &[]);
     let mut client = served.client("editor");
     client.watch(SESSION);
     let turn = &client.chat()["turns"][0];
-    assert_eq!([&turn["id"], &client.state()["title"]], ["first-turn", "Kept"]);
+    assert_eq!(
+        [&turn["id"], &client.state()["title"]],
+        ["first-turn", "Kept"]
+    );
     assert_holds(said(turn), &["served"]);
     assert_eq!(said(&client.turn("await say('again')")), "again");
     served.stop();
@@ -223,19 +274,33 @@ fn open_copy(host: &Host, folder: &Path) {
     let run = |args: &[&str]| run_in(host, folder, args);
     let changes = || {
         let patches = run(&["diff", "mine", "--json"]).json();
-        patches.as_array().unwrap().iter().map(|it| it["path"].clone()).collect::<Vec<_>>()
+        patches
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["path"].clone())
+            .collect::<Vec<_>>()
     };
     assert_eq!(changes(), ["a", "loose"]);
-    assert_holds(&run(&["prune", "--json"]).json()["kept"], &["mine's copy of", "unapplied"]);
+    assert_holds(
+        &run(&["prune", "--json"]).json()["kept"],
+        &["mine's copy of", "unapplied"],
+    );
 
     write(folder.join("b"), "person\n");
     let turn = "git log --format=%s -2; cat b loose /ahpd/mine/token; echo more > further";
-    assert_eq!(sh(host, folder, turn), "by the agent\nfirst\nperson\nloose\nits own");
+    assert_eq!(
+        sh(host, folder, turn),
+        "by the agent\nfirst\nperson\nloose\nits own"
+    );
     assert_eq!(changes(), ["a", "further", "loose"]);
 
     let bundle = host.root.join("work.bundle");
     run(&["diff", "mine", "--bundle", bundle.to_str().unwrap()]).ok();
-    host.git(folder, &["fetch", "--quiet", bundle.to_str().unwrap(), "HEAD"]);
+    host.git(
+        folder,
+        &["fetch", "--quiet", bundle.to_str().unwrap(), "HEAD"],
+    );
     assert_eq!(host.git(folder, &["show", "FETCH_HEAD:a"]), "agent\n");
     run(&["apply", "mine"]).ok();
     let applied = ["a", "b", "further", "loose"].map(|name| read(folder.join(name)));
@@ -249,9 +314,15 @@ fn store_all(host: &Host, release: usize) {
     write(host.project.join("notes"), "the person's\n");
     commit_all(host, &host.project);
     let work = "echo warm > ~/cache; echo built > deps/out; git commit -q --allow-empty";
-    host.sh(&format!("echo signed-in > /ahpd/mine/token; {work} -m 'in the project'"));
+    host.sh(&format!(
+        "echo signed-in > /ahpd/mine/token; {work} -m 'in the project'"
+    ));
     let work = "echo agent > a; git commit -qam 'by the agent'; echo loose > loose";
-    sh(host, &folder, &format!("{work}; echo its own > /ahpd/mine/token"));
+    sh(
+        host,
+        &folder,
+        &format!("{work}; echo its own > /ahpd/mine/token"),
+    );
     store_sessions(host);
     store_checksum(host);
     if release >= WITH_TASKS {
@@ -297,13 +368,18 @@ fn all_that_a_release_stored_opens_whole() {
             write(archive_of(commit), std::fs::read(archive).unwrap());
         }
         let host = &mut place.host;
-        let allowed =
-            format!("127.0.0.1:{}", serve(axum::Router::new().fallback(async || "reached")));
+        let allowed = format!(
+            "127.0.0.1:{}",
+            serve(axum::Router::new().fallback(async || "reached"))
+        );
         host.run(&["allow", &allowed]).ok();
 
         host.binary = binary();
         open_all(host, release);
-        assert_eq!(host.sh(&format!("curl -s --noproxy '' http://{allowed}/")), "reached");
+        assert_eq!(
+            host.sh(&format!("curl -s --noproxy '' http://{allowed}/")),
+            "reached"
+        );
         if release >= WITH_TASKS {
             let tools = host.run(&["tools", "--json", "--tool", "tree"]).json();
             assert_eq!(tools[0]["installed"], true);
@@ -319,7 +395,10 @@ fn all_that_a_release_stored_opens_whole() {
         wait_until("the machines are gone", || host.containers().is_empty());
         host.run(&["prune", "--state", "--work"]).ok();
         let left = host.volumes().concat();
-        assert!(!left.contains("-state-") && !left.contains("-copy-"), "{left}");
+        assert!(
+            !left.contains("-state-") && !left.contains("-copy-"),
+            "{left}"
+        );
     }
 }
 
@@ -328,7 +407,11 @@ fn first_release_with_work() -> (Host, PathBuf) {
     let host = Host::running(released(FIRST));
     host.scripted_agent(&json!({}));
     let folder = repository(&host);
-    sh(&host, &folder, "echo agent > new; echo signed-in > /ahpd/mine/token");
+    sh(
+        &host,
+        &folder,
+        "echo agent > new; echo signed-in > /ahpd/mine/token",
+    );
     (host, folder)
 }
 
@@ -355,9 +438,19 @@ fn the_first_releases_volumes_are_safe_from_another_computer() {
 
     // With its ledger lost the copy looks like another's, until it is named.
     std::fs::remove_dir_all(host.home.join("copies")).unwrap();
-    let volume = host.volumes().into_iter().find(|name| name.contains("-copy-")).unwrap();
-    assert_holds(host.run(&["prune", "--work"]).stderr, &[&format!("--from {volume}")]);
-    assert_holds(run_in(&host, &folder, &["diff", "mine", "--from", &volume]).ok(), &["added new"]);
+    let volume = host
+        .volumes()
+        .into_iter()
+        .find(|name| name.contains("-copy-"))
+        .unwrap();
+    assert_holds(
+        host.run(&["prune", "--work"]).stderr,
+        &[&format!("--from {volume}")],
+    );
+    assert_holds(
+        run_in(&host, &folder, &["diff", "mine", "--from", &volume]).ok(),
+        &["added new"],
+    );
 }
 
 #[test]
@@ -390,5 +483,8 @@ fn going_back_to_the_first_release_loses_neither_copy() {
     let applied = run_in(&host, &folder, &["apply", "mine"]);
     assert_holds(&applied.stderr, &["another copy", "--from"]);
     assert_eq!(applied.ok(), "added newer\n");
-    assert_eq!(run_in(&host, &folder, &["apply", "mine", "--from", "."]).ok(), "added older\n");
+    assert_eq!(
+        run_in(&host, &folder, &["apply", "mine", "--from", "."]).ok(),
+        "added older\n"
+    );
 }

@@ -14,7 +14,10 @@ pub const ROOT: &str = "ahp-root://";
 pub const SESSION: &str = "ahp-session:/one";
 
 pub fn chat_of(session: &str) -> String {
-    format!("ahp-chat://default/{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(session))
+    format!(
+        "ahp-chat://default/{}",
+        base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(session)
+    )
 }
 
 pub struct Watcher {
@@ -33,8 +36,10 @@ pub struct Watcher {
 fn dial(url: &str) -> (Client, ClientEventStream) {
     RUNTIME.block_on(async {
         let transport = ahp_ws::WebSocketTransport::connect(url).await.unwrap();
-        let config =
-            ClientConfig { default_request_timeout: Some(PATIENCE), subscription_buffer: 1 << 16 };
+        let config = ClientConfig {
+            default_request_timeout: Some(PATIENCE),
+            subscription_buffer: 1 << 16,
+        };
         let client = Client::connect(transport, config).await.unwrap();
         let events = client.events();
         (client, events)
@@ -44,7 +49,9 @@ fn dial(url: &str) -> (Client, ClientEventStream) {
 impl Watcher {
     pub fn connect(url: &str, id: &str) -> Self {
         let (client, events) = dial(url);
-        RUNTIME.block_on(client.initialize(id.into(), vec!["1.0.0".into()], Vec::new())).unwrap();
+        RUNTIME
+            .block_on(client.initialize(id.into(), vec!["1.0.0".into()], Vec::new()))
+            .unwrap();
         let (mirrors, heard) = (HashMap::new(), Vec::new());
         let mut watcher = Self {
             id: id.into(),
@@ -61,20 +68,28 @@ impl Watcher {
     }
 
     pub fn request(&self, method: &str, params: &Value) -> Result<Value, String> {
-        RUNTIME.block_on(self.client.request(method, params)).map_err(|error| format!("{error:?}"))
+        RUNTIME
+            .block_on(self.client.request(method, params))
+            .map_err(|error| format!("{error:?}"))
     }
 
     /// Returns the state.
     #[track_caller]
     pub fn subscribe(&mut self, channel: &str) -> Value {
-        let answer = self.request("subscribe", &json!({ "channel": channel })).unwrap();
+        let answer = self
+            .request("subscribe", &json!({ "channel": channel }))
+            .unwrap();
         self.take_snapshot(&answer["snapshot"]);
         answer["snapshot"]["state"].clone()
     }
 
     fn take_snapshot(&mut self, snapshot: &Value) {
-        let mirror = (snapshot["state"].clone(), snapshot["fromSeq"].as_u64().unwrap());
-        self.mirrors.insert(snapshot["resource"].as_str().unwrap().into(), mirror);
+        let mirror = (
+            snapshot["state"].clone(),
+            snapshot["fromSeq"].as_u64().unwrap(),
+        );
+        self.mirrors
+            .insert(snapshot["resource"].as_str().unwrap().into(), mirror);
     }
 
     #[track_caller]
@@ -105,21 +120,39 @@ impl Watcher {
 
     pub fn agent(&self, provider: &str) -> &Value {
         let mut agents = self.state_of(ROOT)["agents"].as_array().unwrap().iter();
-        agents.find(|agent| agent["provider"] == provider).unwrap_or(&Value::Null)
+        agents
+            .find(|agent| agent["provider"] == provider)
+            .unwrap_or(&Value::Null)
     }
 
     /// Returns the reason if the host rejects it.
     #[track_caller]
     pub fn dispatch(&mut self, action: &Value) -> Result<(), String> {
         let is_chats = action["type"].as_str().unwrap().starts_with("chat/");
-        let channel = if is_chats { chat_of(&self.session) } else { self.session.clone() };
-        let sent = self.client.dispatch(channel, from_value(action.clone()).unwrap());
+        let channel = if is_chats {
+            chat_of(&self.session)
+        } else {
+            self.session.clone()
+        };
+        let sent = self
+            .client
+            .dispatch(channel, from_value(action.clone()).unwrap());
         let origin =
             json!({ "clientId": self.id, "clientSeq": RUNTIME.block_on(sent).unwrap().client_seq });
         let from = self.heard.len();
-        self.until(|it| it.heard[from..].iter().any(|envelope| envelope["origin"] == origin));
-        let echo = self.heard.iter().rfind(|envelope| envelope["origin"] == origin).unwrap();
-        echo["rejectionReason"].as_str().map_or(Ok(()), |reason| Err(reason.into()))
+        self.until(|it| {
+            it.heard[from..]
+                .iter()
+                .any(|envelope| envelope["origin"] == origin)
+        });
+        let echo = self
+            .heard
+            .iter()
+            .rfind(|envelope| envelope["origin"] == origin)
+            .unwrap();
+        echo["rejectionReason"]
+            .as_str()
+            .map_or(Ok(()), |reason| Err(reason.into()))
     }
 
     #[track_caller]
@@ -133,20 +166,31 @@ impl Watcher {
     #[track_caller]
     pub fn end_of_turn(&mut self) -> Value {
         self.until(|it| it.chat()["activeTurn"].is_null());
-        self.chat()["turns"].as_array().unwrap().last().unwrap().clone()
+        self.chat()["turns"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
     pub fn turn(&mut self, text: &str) -> Value {
-        self.start_turn(&format!("turn-{}", fastrand::u32(..)), &json!({ "text": text }));
+        self.start_turn(
+            &format!("turn-{}", fastrand::u32(..)),
+            &json!({ "text": text }),
+        );
         self.end_of_turn()
     }
 
     /// The next action of this type, heard already or yet to come.
     #[track_caller]
     pub fn next(&mut self, kind: &str) -> Value {
-        let find =
-            |it: &Self| it.heard[it.read..].iter().position(|sent| sent["action"]["type"] == kind);
+        let find = |it: &Self| {
+            it.heard[it.read..]
+                .iter()
+                .position(|sent| sent["action"]["type"] == kind)
+        };
         self.until(|it| find(it).is_some());
         self.read += find(self).unwrap() + 1;
         self.heard[self.read - 1]["action"].clone()
@@ -195,10 +239,15 @@ impl Watcher {
             reducer(&mut typed, action);
             *state = json!(typed);
         }
-        let (channel, seq) =
-            (envelope["channel"].as_str().unwrap(), envelope["serverSeq"].as_u64().unwrap());
+        let (channel, seq) = (
+            envelope["channel"].as_str().unwrap(),
+            envelope["serverSeq"].as_u64().unwrap(),
+        );
         let action = from_value(envelope["action"].clone()).unwrap();
-        if let Some((state, last)) = self.mirrors.get_mut(channel).filter(|(_, last)| *last < seq)
+        if let Some((state, last)) = self
+            .mirrors
+            .get_mut(channel)
+            .filter(|(_, last)| *last < seq)
             && envelope["rejectionReason"].is_null()
             && !channel.starts_with("x-")
         {
@@ -242,15 +291,27 @@ impl Watcher {
             .unwrap_err();
         let mut fresh = Self::connect(&self.url, "auditor");
         for channel in [self.session.clone(), chat_of(&self.session)] {
-            assert_eq!(fresh.subscribe(&channel), *self.state_of(&channel), "{channel}");
+            assert_eq!(
+                fresh.subscribe(&channel),
+                *self.state_of(&channel),
+                "{channel}"
+            );
         }
-        assert_eq!(fresh.state_of(ROOT)["agents"], self.state_of(ROOT)["agents"]);
+        assert_eq!(
+            fresh.state_of(ROOT)["agents"],
+            self.state_of(ROOT)["agents"]
+        );
     }
 }
 
 /// The agent's words in a turn.
 pub fn said(turn: &Value) -> String {
-    let parts =
-        turn["responseParts"].as_array().unwrap().iter().filter(|part| part["kind"] == "markdown");
-    parts.map(|part| part["content"].as_str().unwrap()).collect()
+    let parts = turn["responseParts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|part| part["kind"] == "markdown");
+    parts
+        .map(|part| part["content"].as_str().unwrap())
+        .collect()
 }

@@ -30,9 +30,20 @@ impl Serve {
     }
 
     fn launch(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
-        let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { url, child: Daemon(child) }
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        Self {
+            url,
+            child: Daemon(child),
+        }
     }
 
     pub fn client(&self, id: &str) -> Watcher {
@@ -62,13 +73,21 @@ impl Stage {
         let serve = Serve::start(&host, &[]);
         let mut client = serve.client("editor");
         client.create("mine", session);
-        Self { client, serve, host }
+        Self {
+            client,
+            serve,
+            host,
+        }
     }
 
     fn restart(self) -> Self {
         let Self { serve, host, .. } = self;
         serve.stop();
         let serve = Serve::start(&host, &[]);
-        Self { client: serve.client("editor"), serve, host }
+        Self {
+            client: serve.client("editor"),
+            serve,
+            host,
+        }
     }
 }

@@ -12,7 +12,8 @@ const PRELUDE: &str = "const { sessionId } = session;
 
 fn asking(script: &str) -> Stage {
     let mut it = Stage::new(&json!({}));
-    it.client.start_turn("turn", &json!({ "text": format!("{PRELUDE}{script}") }));
+    it.client
+        .start_turn("turn", &json!({ "text": format!("{PRELUDE}{script}") }));
     it
 }
 
@@ -22,10 +23,22 @@ fn a_permission_says_what_is_asked_and_is_answered_once_never_always() {
         await show(permit(call_)); await show(permit(call_)); await show(permit({ kind: 'switch_mode' }))");
     let needed = it.client.needed();
     let call = &needed["toolCall"];
-    assert_eq!(call["confirmationTitle"], format!("Edit {}/a", it.host.project.display()));
-    assert_eq!((&call["toolInput"], call["options"].is_null()), (&json!(r#"{"a":1}"#), true));
+    assert_eq!(
+        call["confirmationTitle"],
+        format!("Edit {}/a", it.host.project.display())
+    );
+    assert_eq!(
+        (&call["toolInput"], call["options"].is_null()),
+        (&json!(r#"{"a":1}"#), true)
+    );
     it.client.approve(&needed);
-    it.client.answer(&needed, "chat/toolCallConfirmed", &json!({ "approved": false })).unwrap_err();
+    it.client
+        .answer(
+            &needed,
+            "chat/toolCallConfirmed",
+            &json!({ "approved": false }),
+        )
+        .unwrap_err();
     let needed = it.client.needed();
     it.client
         .answer(
@@ -38,12 +51,16 @@ fn a_permission_says_what_is_asked_and_is_answered_once_never_always() {
     assert_eq!(switch["toolCall"]["options"].as_array().unwrap().len(), 3);
     let button =
         json!({ "approved": true, "confirmed": "user-action", "selectedOptionId": "allow_always" });
-    it.client.answer(&switch, "chat/toolCallConfirmed", &button).unwrap();
+    it.client
+        .answer(&switch, "chat/toolCallConfirmed", &button)
+        .unwrap();
 
     let answer = |id| json!({ "outcome": { "outcome": "selected", "optionId": id } }).to_string();
     assert_eq!(
         said(&it.client.end_of_turn()),
-        ["allow_once", "reject_once", "allow_always"].map(answer).concat()
+        ["allow_once", "reject_once", "allow_always"]
+            .map(answer)
+            .concat()
     );
     it.client.verify();
 }
@@ -57,8 +74,12 @@ fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itsel
     let answers = json!({ "name": given("text", json!("a")), "count": given("number", json!(3.0)), "colour": given("selected", json!("red")) });
     for response in ["accept", "decline", "cancel"] {
         let request = it.client.needed()["request"].take();
-        let kinds: Vec<_> =
-            request["questions"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+        let kinds: Vec<_> = request["questions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| &it["kind"])
+            .collect();
         assert_eq!(kinds, ["text", "integer", "single-select"]);
         let completed = json!({ "type": "chat/inputCompleted", "requestId": request["id"], "response": response, "answers": answers });
         it.client.dispatch(&completed).unwrap();
@@ -111,11 +132,16 @@ fn only_a_person_can_apply_a_copys_changes() {
     assert_holds(&needed["toolCall"]["edits"], &["stranger/a"]);
     let by_rule = json!({ "approved": true, "confirmed": "setting" });
     assert_holds(
-        client.answer(&needed, "chat/toolCallConfirmed", &by_rule).unwrap_err(),
+        client
+            .answer(&needed, "chat/toolCallConfirmed", &by_rule)
+            .unwrap_err(),
         &["only a person"],
     );
     client.approve(&needed);
-    assert_eq!(client.end_of_turn()["responseParts"][0]["kind"], "systemNotification");
+    assert_eq!(
+        client.end_of_turn()["responseParts"][0]["kind"],
+        "systemNotification"
+    );
     assert!(folder.join("a").exists());
     client.verify();
 }

@@ -6,7 +6,11 @@ use crate::support::{Host, RealAgent, Step, assert_holds, model, read, wait_unti
 
 fn serves_the_official_client(agent: RealAgent) {
     let (host, model) = (Host::new(), model());
-    agent.install(&host, &model, &json!({ "env": { "GOOSE_MODE": "approve" } }));
+    agent.install(
+        &host,
+        &model,
+        &json!({ "env": { "GOOSE_MODE": "approve" } }),
+    );
     let steps = vec![
         agent
             .shell("touch begun; until [ -e go-on ]; do sleep 0.1; done; echo confirmed > out.txt"),
@@ -20,7 +24,10 @@ fn serves_the_official_client(agent: RealAgent) {
     let schema = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
     let tools =
         json!([{ "name": "openFile", "description": "Opens a file", "inputSchema": schema }]);
-    client.create(agent.id, &json!({ "activeClient": { "clientId": "editor", "tools": tools } }));
+    client.create(
+        agent.id,
+        &json!({ "activeClient": { "clientId": "editor", "tools": tools } }),
+    );
     assert!(client.state()["config"]["values"]["availableApprovalModes"].is_array());
 
     client.start_turn("mine-1", &json!({ "text": "first-task" }));
@@ -34,7 +41,10 @@ fn serves_the_official_client(agent: RealAgent) {
         });
     });
     assert_eq!(
-        (caught_up.as_str(), read(host.project.join("out.txt")).as_str()),
+        (
+            caught_up.as_str(),
+            read(host.project.join("out.txt")).as_str()
+        ),
         ("replay", "confirmed\n")
     );
     needed = client.needed();
@@ -47,10 +57,22 @@ fn serves_the_official_client(agent: RealAgent) {
         (&json!("editor"), &json!("openFile"))
     );
     let result = json!({ "success": true, "pastTenseMessage": "Opened", "content": [{ "type": "text", "text": "opened-in-the-editor" }] });
-    client.answer(&needed, "chat/toolCallComplete", &json!({ "result": result })).unwrap();
+    client
+        .answer(
+            &needed,
+            "chat/toolCallComplete",
+            &json!({ "result": result }),
+        )
+        .unwrap();
     let turn = client.end_of_turn();
-    assert_eq!((&turn["state"], said(&turn).as_str()), (&json!("complete"), "all done"));
-    assert_holds(&model.results("first-task").unwrap()[1], &["opened-in-the-editor"]);
+    assert_eq!(
+        (&turn["state"], said(&turn).as_str()),
+        (&json!("complete"), "all done")
+    );
+    assert_holds(
+        &model.results("first-task").unwrap()[1],
+        &["opened-in-the-editor"],
+    );
     assert!(!turn.to_string().contains("unreported-"), "{turn}");
     client.verify();
 
@@ -66,7 +88,13 @@ fn serves_the_official_client(agent: RealAgent) {
     assert_holds(&client.chat()["turns"], &["first-task", "all done"]);
     model.script("second-task", vec![Step::Say("again".into())]);
     assert_eq!(said(&client.turn("second-task")), "again");
-    assert!(model.latest("second-task").unwrap().history.contains(&"first-task".into()));
+    assert!(
+        model
+            .latest("second-task")
+            .unwrap()
+            .history
+            .contains(&"first-task".into())
+    );
     client.verify();
 }
 
@@ -89,10 +117,18 @@ fn the_example_embeds_a_host() {
         std::path::Path::new(env!("CARGO_BIN_EXE_acp-runner")).with_file_name("examples/host");
     let serve = Serve::launch(&mut host.program(example));
     let client = serve.client("editor");
-    assert_eq!(client.state_of(super::client::ROOT)["agents"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        client.state_of(super::client::ROOT)["agents"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
     assert_eq!(client.agent("careful")["displayName"], "goose");
     assert_holds(
-        client.request("x-ahpd/agents/remove", &json!({ "id": "goose" })).unwrap_err(),
+        client
+            .request("x-ahpd/agents/remove", &json!({ "id": "goose" }))
+            .unwrap_err(),
         &["chooses its agents"],
     );
 }

@@ -10,14 +10,21 @@ fn a_template_becomes_a_record_whose_key_is_never_shown_again() {
     let host = Host::new();
     let serve = Serve::start(&host, &[]);
     let mut client = serve.client("editor");
-    assert_eq!(client.subscribe("x-ahpd-agents://"), json!({ "records": [] }));
+    assert_eq!(
+        client.subscribe("x-ahpd-agents://"),
+        json!({ "records": [] })
+    );
     let templates =
         client.subscribe("x-ahpd-engines://")["records"][0]["record"]["templates"].take();
     assert_eq!(templates.as_array().unwrap().len(), 16);
     for template in templates.as_array().unwrap() {
         let record =
             json!({ "id": "work", "engine": "acp", "owner": "host", "config": template["config"] });
-        assert_eq!(client.request(PUT, &record).unwrap()["state"], "ready", "{template}");
+        assert_eq!(
+            client.request(PUT, &record).unwrap()["state"],
+            "ready",
+            "{template}"
+        );
     }
 
     let with_key = |key| json!({ "id": "gemini", "engine": "acp", "owner": "team:a", "name": "Ours", "config": { "env": { "GEMINI_API_KEY": key } } });
@@ -31,7 +38,9 @@ fn a_template_becomes_a_record_whose_key_is_never_shown_again() {
     client.until(|client| client.agent("gemini")["displayName"] == "Ours");
     assert_holds(read(host.home.join("vault.json")), &["literal-key"]);
 
-    client.request("x-ahpd/agents/remove", &json!({ "id": "work" })).unwrap();
+    client
+        .request("x-ahpd/agents/remove", &json!({ "id": "work" }))
+        .unwrap();
     assert_eq!(client.next("x-ahpd-agents/removed")["id"], "work");
     client.until(|client| client.agent("work").is_null());
     assert!(!json!(client.heard).to_string().contains("literal-key"));
@@ -43,8 +52,10 @@ fn owner_rules_refuse_a_record_and_an_invalid_one_is_shown_with_its_cause() {
     let serve = Serve::start(&host, &[]);
     let client = serve.client("editor");
     let put = |owner, config| {
-        client
-            .request(PUT, &json!({ "id": "a", "engine": "acp", "owner": owner, "config": config }))
+        client.request(
+            PUT,
+            &json!({ "id": "a", "engine": "acp", "owner": owner, "config": config }),
+        )
     };
 
     assert_holds(

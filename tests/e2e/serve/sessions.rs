@@ -7,7 +7,10 @@ use crate::support::{Host, assert_holds, fixture, merged, read, wait_until, writ
 fn with_history(config: &Value) -> Host {
     let host = Host::new();
     let env = json!({ "SETUP": read(fixture("history.js")), "FOLDER": host.project });
-    host.scripted_agent(&merged(json!({ "env": env, "sessionListMaxPages": 2 }), config));
+    host.scripted_agent(&merged(
+        json!({ "env": env, "sessionListMaxPages": 2 }),
+        config,
+    ));
     // A listing waits only so long for a build.
     host.sh("true");
     host
@@ -28,10 +31,13 @@ fn the_agents_own_sessions_are_listed_to_the_page_limit_and_loaded_when_read() {
     assert_eq!(listed["items"].as_array().unwrap().len(), 2);
 
     let turns = client.chat()["turns"].as_array().unwrap().iter();
-    let turns: Vec<_> =
-        turns.map(|turn| format!("{}: {}", turn["message"]["text"], said(turn))).collect();
+    let turns: Vec<_> = turns
+        .map(|turn| format!("{}: {}", turn["message"]["text"], said(turn)))
+        .collect();
     assert_eq!(turns, [r#""": unprompted"#, r#""asked": answered more"#]);
-    wait_until("reading has left no machine", || host.containers().is_empty());
+    wait_until("reading has left no machine", || {
+        host.containers().is_empty()
+    });
     assert_eq!(said(&client.turn("await say(session.sessionId)")), "old1-0");
     client.verify();
 }
@@ -44,10 +50,14 @@ fn finds_share_a_fresh_listing_and_listings_an_idle_machine() {
         let client = serve.client("editor");
         for unknown in ["mine:/a", "mine:/b"] {
             assert_holds(
-                client.request("subscribe", &json!({ "channel": unknown })).unwrap_err(),
+                client
+                    .request("subscribe", &json!({ "channel": unknown }))
+                    .unwrap_err(),
                 &["no session"],
             );
-            wait_until("the listing is over", || idle > 0 || host.containers().is_empty());
+            wait_until("the listing is over", || {
+                idle > 0 || host.containers().is_empty()
+            });
         }
         assert_eq!(pages(&host), expected);
     }
@@ -55,22 +65,36 @@ fn finds_share_a_fresh_listing_and_listings_an_idle_machine() {
 
 #[test]
 fn a_turn_keeps_its_id_across_a_restart_and_a_disposed_session_stays_gone() {
-    let mut it = Stage::on(with_history(&json!({ "sessionListMaxPages": 0 })), &json!({}));
+    let mut it = Stage::on(
+        with_history(&json!({ "sessionListMaxPages": 0 })),
+        &json!({}),
+    );
     let script = "for (const messageId of [' ', 'm1', 'm2']) await update({ sessionUpdate: 'agent_message_chunk', messageId, content: { type: 'text', text: 'a' } })";
-    it.client.start_turn("chosen-by-the-client", &json!({ "text": script }));
+    it.client
+        .start_turn("chosen-by-the-client", &json!({ "text": script }));
     it.client.end_of_turn();
-    it.client.dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" })).unwrap();
+    it.client
+        .dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" }))
+        .unwrap();
 
     let mut it = it.restart();
     it.client.watch(SESSION);
     assert_eq!(
-        (&it.client.chat()["turns"][1]["id"], &it.client.state()["title"]),
+        (
+            &it.client.chat()["turns"][1]["id"],
+            &it.client.state()["title"]
+        ),
         (&json!("chosen-by-the-client"), &json!("Kept"))
     );
     assert_holds(&it.client.chat()["turns"][0]["id"], &["replay-"]);
-    it.client.request("disposeSession", &json!({ "channel": SESSION })).unwrap();
+    it.client
+        .request("disposeSession", &json!({ "channel": SESSION }))
+        .unwrap();
     assert_eq!(
-        it.restart().client.request("listSessions", &json!({})).unwrap()["items"],
+        it.restart()
+            .client
+            .request("listSessions", &json!({}))
+            .unwrap()["items"],
         json!([])
     );
 }
@@ -92,13 +116,18 @@ fn only_the_served_folders_can_be_read_or_given_a_session() {
         ask("resourceList", "").unwrap()["entries"],
         json!([{ "name": "project", "type": "directory" }])
     );
-    for outside in
-        ["runner/trust.json", "project/way-out/trust.json", "project/..%2Frunner/trust.json"]
-    {
+    for outside in [
+        "runner/trust.json",
+        "project/way-out/trust.json",
+        "project/..%2Frunner/trust.json",
+    ] {
         ask("resourceRead", outside).unwrap_err();
     }
     let elsewhere = json!({ "channel": "ahp-session:/two", "provider": "mine", "workingDirectories": [uri("user")] });
-    assert_holds(it.client.request("createSession", &elsewhere).unwrap_err(), &["--folder"]);
+    assert_holds(
+        it.client.request("createSession", &elsewhere).unwrap_err(),
+        &["--folder"],
+    );
 }
 
 #[test]
@@ -107,15 +136,30 @@ fn no_file_of_one_folders_ends_the_session_in_another() {
     let nested = host.folder("nested");
     let key = ["a"; 70].join(".");
     let tables = format!("{key} = {{ ").repeat(70);
-    write(nested.join("Cargo.toml"), format!("{tables}{}", "}".repeat(70)));
+    write(
+        nested.join("Cargo.toml"),
+        format!("{tables}{}", "}".repeat(70)),
+    );
     write(nested.join("package.json"), "[".repeat(100_000));
     let deep = host.folder("deep");
     write(deep.join("a/".repeat(1500)).join("file"), "");
-    let serve =
-        Serve::start(&host, &["--folder", ".", "--folder", "../nested", "--folder", "../deep"]);
+    let serve = Serve::start(
+        &host,
+        &[
+            "--folder",
+            ".",
+            "--folder",
+            "../nested",
+            "--folder",
+            "../deep",
+        ],
+    );
     let mut bystander = serve.client("bystander");
     bystander.create("mine", &json!({}));
-    bystander.start_turn("waiting", &json!({ "text": "await say('working'); await cancelled" }));
+    bystander.start_turn(
+        "waiting",
+        &json!({ "text": "await say('working'); await cancelled" }),
+    );
     bystander.next("chat/responsePart");
 
     let session_in = |folder: &std::path::Path| {
@@ -124,12 +168,23 @@ fn no_file_of_one_folders_ends_the_session_in_another() {
         json!({ "channel": channel, "provider": "mine", "workingDirectories": [uri] })
     };
     let mut client = serve.client("editor");
-    let refusal = client.request("createSession", &session_in(&deep)).unwrap_err();
+    let refusal = client
+        .request("createSession", &session_in(&deep))
+        .unwrap_err();
     assert_holds(refusal, &["more than 128 folders deep"]);
     client.create("mine", &session_in(&nested));
     let turn = client.turn("await say('opened')");
-    assert_holds(&turn, &["Cargo.toml`: `it is nested more than 64 levels deep", "opened"]);
-    assert_holds(&turn, &["package.json`: `line 1: it is nested more than 64 levels deep"]);
+    assert_holds(
+        &turn,
+        &[
+            "Cargo.toml`: `it is nested more than 64 levels deep",
+            "opened",
+        ],
+    );
+    assert_holds(
+        &turn,
+        &["package.json`: `line 1: it is nested more than 64 levels deep"],
+    );
 
     let cancel = json!({ "type": "chat/turnCancelled", "turnId": "waiting", "duration": 0 });
     bystander.dispatch(&cancel).unwrap();

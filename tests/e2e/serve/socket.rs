@@ -16,7 +16,9 @@ struct Raw(WebSocket<MaybeTlsStream<TcpStream>>, Vec<Value>);
 impl Raw {
     fn try_dial(url: &str, origin: &str) -> Result<Self, u16> {
         let mut request = url.into_client_request().unwrap();
-        request.headers_mut().insert("origin", origin.parse().unwrap());
+        request
+            .headers_mut()
+            .insert("origin", origin.parse().unwrap());
         match tungstenite::connect(request) {
             Ok((socket, _)) => Ok(Self(socket, Vec::new())),
             Err(tungstenite::Error::Http(response)) => Err(response.status().as_u16()),
@@ -41,7 +43,8 @@ impl Raw {
             if let Some(at) = self.1.iter().position(&matches) {
                 return self.1.remove(at);
             }
-            self.1.push(serde_json::from_slice(&self.0.read().unwrap().into_data()).unwrap());
+            self.1
+                .push(serde_json::from_slice(&self.0.read().unwrap().into_data()).unwrap());
         }
     }
 
@@ -68,15 +71,25 @@ fn a_token_is_always_required_and_a_web_page_is_refused() {
         (&serve.url, "https://a.test", 403),
         (&serve.url, "null", 403),
     ] {
-        assert_eq!(Raw::try_dial(url, origin).err(), Some(status), "{url} {origin}");
+        assert_eq!(
+            Raw::try_dial(url, origin).err(),
+            Some(status),
+            "{url} {origin}"
+        );
     }
 
     let settings = host.user.join(".config/Code/User/settings.json");
-    write(&settings, r#"{ "chat.remoteAgentHosts": [{ "name": "other" }] } // mine"#);
+    write(
+        &settings,
+        r#"{ "chat.remoteAgentHosts": [{ "name": "other" }] } // mine"#,
+    );
     for _ in 0..2 {
         host.run(&["setup", "vscode", "--write"]).ok();
     }
-    assert_holds(read(&settings), &["// mine", "other", "ws://127.0.0.1:9187"]);
+    assert_holds(
+        read(&settings),
+        &["// mine", "other", "ws://127.0.0.1:9187"],
+    );
     assert_eq!(read(&settings).matches(token).count(), 1);
 }
 
@@ -85,7 +98,10 @@ fn each_version_is_spoken_and_another_is_refused() {
     let host = Host::new();
     let serve = Serve::start(&host, &[]);
     for version in ["0.9.0", "0.10.0", "1.0.0"] {
-        assert_eq!(Raw::dial(&serve).hello(&[version])["result"]["protocolVersion"], version);
+        assert_eq!(
+            Raw::dial(&serve).hello(&[version])["result"]["protocolVersion"],
+            version
+        );
     }
     let error = Raw::dial(&serve).hello(&["0.8.0"])["error"].take();
     assert_eq!(
@@ -111,7 +127,10 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
         "dispatchAction",
         &json!({ "channel": ROOT, "clientSeq": 1, "action": trusts_all }),
     );
-    assert_eq!(raw.ask("createTerminal", &json!({}))["error"]["code"], -32601);
+    assert_eq!(
+        raw.ask("createTerminal", &json!({}))["error"]["code"],
+        -32601
+    );
 
     let (session, chat) = ("mine:/older-spelling", chat_of("mine:/older-spelling"));
     raw.send(
@@ -147,7 +166,10 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
     let items =
         raw.ask("completions", &json!({ "channel": chat, "text": "/f" }))["result"]["items"].take();
     assert_eq!(items[0]["attachment"]["_meta"]["command"], "fix");
-    assert_eq!(Raw::dial(&serve).ask("reconnect", &back)["result"]["type"], "replay");
+    assert_eq!(
+        Raw::dial(&serve).ask("reconnect", &back)["result"]["type"],
+        "replay"
+    );
 }
 
 #[test]
@@ -157,10 +179,13 @@ fn a_client_that_reads_nothing_is_cut_off_and_stalls_no_other() {
     slow.hello(&["1.0.0"]);
     slow.ask("subscribe", &json!({ "channel": chat_of(SESSION) }));
 
-    let turn = it.client.turn("for (let n = 0; n < 24; n++) await say('x'.repeat(2 << 20))");
+    let turn = it
+        .client
+        .turn("for (let n = 0; n < 24; n++) await say('x'.repeat(2 << 20))");
     assert_eq!(said(&turn).len(), 48 << 20);
-    let received: usize =
-        std::iter::from_fn(|| slow.0.read().ok()).map(|message| message.len()).sum();
+    let received: usize = std::iter::from_fn(|| slow.0.read().ok())
+        .map(|message| message.len())
+        .sum();
     assert!(received < 48 << 20, "{received}");
 }
 
@@ -176,11 +201,15 @@ fn a_message_that_is_too_large_is_refused_with_the_limit() {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "only Linux can reset a process's peak of memory")]
+#[cfg_attr(
+    not(target_os = "linux"),
+    ignore = "only Linux can reset a process's peak of memory"
+)]
 fn a_subscriber_to_a_large_session_costs_one_more_copy_of_it() {
     const SIZE: usize = 40 << 20;
     let mut it = Stage::new(&json!({}));
-    it.client.turn("for (let n = 0; n < 10; n++) await say('x'.repeat(4 << 20))");
+    it.client
+        .turn("for (let n = 0; n < 10; n++) await say('x'.repeat(4 << 20))");
     let pid = it.serve.child.0.id();
     // This sets the peak back to what the process has now.
     write(format!("/proc/{pid}/clear_refs"), "5");
@@ -189,7 +218,10 @@ fn a_subscriber_to_a_large_session_costs_one_more_copy_of_it() {
     let mut late = Raw::dial(&it.serve);
     late.hello(&["1.0.0"]);
     let answer = late.ask("subscribe", &json!({ "channel": chat_of(SESSION) }));
-    assert_eq!(said(&answer["result"]["snapshot"]["state"]["turns"][0]).len(), SIZE);
+    assert_eq!(
+        said(&answer["result"]["snapshot"]["state"]["turns"][0]).len(),
+        SIZE
+    );
     let growth = memory_of(pid, "VmHWM") - before;
     assert!(growth < SIZE * 3 / 2, "{growth}");
 }

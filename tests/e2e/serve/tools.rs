@@ -14,8 +14,12 @@ fn editor_with(tool: &str) -> Value {
 }
 
 fn calling(config: &Value, script: &str) -> Stage {
-    let mut it = Stage::on(host_with(config), &json!({ "activeClient": editor_with("openFile") }));
-    it.client.start_turn("turn", &json!({ "text": format!("{PRELUDE}{script}") }));
+    let mut it = Stage::on(
+        host_with(config),
+        &json!({ "activeClient": editor_with("openFile") }),
+    );
+    it.client
+        .start_turn("turn", &json!({ "text": format!("{PRELUDE}{script}") }));
     it
 }
 
@@ -30,7 +34,11 @@ fn a_reported_call_is_run_by_its_client_alone_and_its_result_arrives_whole() {
     let needed = it.client.needed();
     let call = &needed["toolCall"];
     assert_eq!(
-        (&call["toolCallId"], &call["toolName"], &call["contributor"]["clientId"]),
+        (
+            &call["toolCallId"],
+            &call["toolName"],
+            &call["contributor"]["clientId"]
+        ),
         (&json!("t"), &json!("openFile"), &json!("editor"))
     );
 
@@ -38,8 +46,12 @@ fn a_reported_call_is_run_by_its_client_alone_and_its_result_arrives_whole() {
     let result = opened(&json!([{ "type": "text", "text": "text" }, image]));
     let mut other = it.serve.client("other");
     other.watch(SESSION);
-    other.answer(&needed, "chat/toolCallComplete", &result).unwrap_err();
-    it.client.answer(&needed, "chat/toolCallComplete", &result).unwrap();
+    other
+        .answer(&needed, "chat/toolCallComplete", &result)
+        .unwrap_err();
+    it.client
+        .answer(&needed, "chat/toolCallComplete", &result)
+        .unwrap();
     assert_holds(
         said(&it.client.end_of_turn()),
         &[r#""text":"text""#, r#""type":"image","data":"AAEC""#],
@@ -52,12 +64,17 @@ fn an_unreported_call_gets_a_row_of_its_own_or_an_error() {
     let script = "await show(mcp.call('editor__openFile'))";
     let mut it = calling(&json!({}), script);
     let needed = it.client.needed();
-    it.client.answer(&needed, "chat/toolCallComplete", &opened(&json!([]))).unwrap();
+    it.client
+        .answer(&needed, "chat/toolCallComplete", &opened(&json!([])))
+        .unwrap();
     assert_holds(said(&it.client.end_of_turn()), &[r#""isError":false"#]);
     it.client.verify();
 
     let mut it = calling(&json!({ "unreportedClientCalls": "error" }), script);
-    assert_holds(said(&it.client.end_of_turn()), &["no reported tool call", r#""isError":true"#]);
+    assert_holds(
+        said(&it.client.end_of_turn()),
+        &["no reported tool call", r#""isError":true"#],
+    );
 }
 
 #[test]
@@ -74,8 +91,14 @@ fn a_client_that_leaves_fails_its_calls() {
 #[test]
 fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
     let waits = [
-        ("notify", "await mcp.hears('notifications/tools/list_changed')"),
-        ("list", "while (!fs.existsSync('go')) await new Promise((go) => setTimeout(go, 20))"),
+        (
+            "notify",
+            "await mcp.hears('notifications/tools/list_changed')",
+        ),
+        (
+            "list",
+            "while (!fs.existsSync('go')) await new Promise((go) => setTimeout(go, 20))",
+        ),
     ];
     for (tools_changed, wait) in waits {
         let script = format!(
@@ -91,7 +114,10 @@ fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
         write(it.host.project.join("go"), "");
         assert_eq!(
             said(&it.client.end_of_turn()),
-            format!("{} machine_info,request_tool,editor__later", tools_changed == "notify")
+            format!(
+                "{} machine_info,request_tool,editor__later",
+                tools_changed == "notify"
+            )
         );
     }
 }

@@ -9,15 +9,23 @@ fn each_stop_reason_has_its_ending() {
     for (cut_turns, cut_state) in [("error", "error"), ("complete", "complete")] {
         let mut it = Stage::new(&json!({ "cutTurns": cut_turns }));
         let cut = ["max_tokens", "max_turn_requests", "refusal"].map(|reason| (reason, cut_state));
-        for (reason, state) in
-            [("end_turn", "complete"), ("cancelled", "cancelled")].into_iter().chain(cut)
+        for (reason, state) in [("end_turn", "complete"), ("cancelled", "cancelled")]
+            .into_iter()
+            .chain(cut)
         {
-            let turn = it
-                .client
-                .turn(&format!("await say('a'); await say('b'); turn.stopReason = '{reason}'"));
-            assert_eq!((&turn["state"], said(&turn).as_str()), (&json!(state), "ab"), "{reason}");
+            let turn = it.client.turn(&format!(
+                "await say('a'); await say('b'); turn.stopReason = '{reason}'"
+            ));
+            assert_eq!(
+                (&turn["state"], said(&turn).as_str()),
+                (&json!(state), "ab"),
+                "{reason}"
+            );
             if state == "error" {
-                assert_eq!(it.client.next("chat/error")["part"]["error"]["errorType"], reason);
+                assert_eq!(
+                    it.client.next("chat/error")["part"]["error"]["errorType"],
+                    reason
+                );
             }
         }
         it.client.verify();
@@ -27,7 +35,8 @@ fn each_stop_reason_has_its_ending() {
 #[test]
 fn a_failed_prompt_carries_the_stderr_tail_and_the_next_gets_a_new_machine() {
     let mut it = Stage::new(&json!({}));
-    it.client.turn("fs.writeSync(2, 'last words'); process.exit(3)");
+    it.client
+        .turn("fs.writeSync(2, 'last words'); process.exit(3)");
     let error = it.client.next("chat/error")["part"]["error"].take();
     assert_eq!(error["errorType"], "sendFailed");
     assert_holds(&error["message"], &["exited with code 3", "last words"]);
@@ -56,8 +65,10 @@ fn thoughts_and_edits_are_shown_and_both_sides_of_a_diff_can_be_read() {
     assert_eq!(turn["responseParts"][0]["kind"], "reasoning");
     let edit = &turn["responseParts"][1]["toolCall"]["content"][0];
     for (side, text) in [("before", "old"), ("after", "new")] {
-        let read =
-            it.client.request("resourceRead", &json!({ "uri": edit[side]["content"]["uri"] }));
+        let read = it.client.request(
+            "resourceRead",
+            &json!({ "uri": edit[side]["content"]["uri"] }),
+        );
         assert_eq!(read.unwrap()["data"], text);
     }
     it.client.verify();
@@ -84,7 +95,8 @@ fn a_message_sent_during_a_turn_is_the_next_turn() {
     let message = json!({ "text": "await say('queued')", "origin": { "kind": "user" } });
     it.client.dispatch(&json!({ "type": "chat/pendingMessageSet", "kind": "queued", "id": "q", "message": message })).unwrap();
     crate::support::write(it.host.project.join("go"), "");
-    it.client.until(|client| client.chat()["turns"].as_array().unwrap().len() == 2);
+    it.client
+        .until(|client| client.chat()["turns"].as_array().unwrap().len() == 2);
     assert_eq!(said(&it.client.end_of_turn()), "queued");
     it.client.verify();
 }

@@ -15,8 +15,16 @@ impl Background {
     pub fn start(command: &mut Command) -> Self {
         let output = tempfile::NamedTempFile::new().unwrap();
         let [stdout, stderr] = [(); 2].map(|()| output.as_file().try_clone().unwrap());
-        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap();
-        Self { daemon: Daemon(child), output }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
+        Self {
+            daemon: Daemon(child),
+            output,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -44,6 +52,11 @@ impl Background {
     #[track_caller]
     pub fn ends_with(&mut self, code: i32) {
         wait_until("the command has ended", || self.has_ended());
-        assert_eq!(self.daemon.0.wait().unwrap().code(), Some(code), "{}", self.printed());
+        assert_eq!(
+            self.daemon.0.wait().unwrap().code(),
+            Some(code),
+            "{}",
+            self.printed()
+        );
     }
 }

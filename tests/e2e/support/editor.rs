@@ -31,13 +31,19 @@ pub struct Editor {
 impl Editor {
     pub fn launch(command: &mut Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log.reopen().unwrap());
         let mut child = command.process_group(0).spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
         // No queue, so that a test that reads nothing is an editor that reads nothing.
         let (sender, lines) = mpsc::sync_channel(0);
         std::thread::spawn(move || {
-            stdout.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+            stdout
+                .split(b'\n')
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
         });
         Self {
             heard: Vec::new(),
@@ -52,7 +58,10 @@ impl Editor {
 
     /// The answer to a permission request that picks the option of this kind.
     pub fn choose(request: &Value, kind: &str) -> Value {
-        let mut options = request["params"]["options"].as_array().into_iter().flatten();
+        let mut options = request["params"]["options"]
+            .as_array()
+            .into_iter()
+            .flatten();
         match options.find(|option| option["kind"] == kind) {
             Some(it) => json!({ "outcome": { "outcome": "selected", "optionId": it["optionId"] } }),
             None => json!({ "outcome": { "outcome": "cancelled" } }),
@@ -68,7 +77,11 @@ impl Editor {
     }
 
     pub fn write_line(&mut self, line: &str) {
-        self.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
     }
 
     pub fn notify(&mut self, method: &str, params: &Value) {
@@ -117,7 +130,10 @@ impl Editor {
     #[track_caller]
     pub fn answer(&mut self, id: u64) -> Answer {
         let mut response = self.wait_for(|it| it["id"] == id && it.get("method").is_none());
-        response.get("error").cloned().map_or_else(|| Ok(response["result"].take()), Err)
+        response
+            .get("error")
+            .cloned()
+            .map_or_else(|| Ok(response["result"].take()), Err)
     }
 
     #[track_caller]
@@ -145,8 +161,10 @@ impl Editor {
     /// Sends `session/new`, and returns the session's id.
     #[track_caller]
     pub fn try_open(&mut self, params: &Value) -> Result<String, Value> {
-        let opened =
-            self.request("session/new", &super::merged(json!({ "mcpServers": [] }), params));
+        let opened = self.request(
+            "session/new",
+            &super::merged(json!({ "mcpServers": [] }), params),
+        );
         opened.map(|opened| opened["sessionId"].as_str().unwrap().to_owned())
     }
 
@@ -175,24 +193,38 @@ impl Editor {
     /// Has the scripted agent run a shell command, and returns what it printed.
     #[track_caller]
     pub fn sh(&mut self, session: &str, command: &str) -> String {
-        self.eval(session, &format!("return sh({})", json!(command))).as_str().unwrap().to_owned()
+        self.eval(session, &format!("return sh({})", json!(command)))
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// The parameters of each call of `method` so far.
     pub fn calls(&self, method: &str) -> Vec<&Value> {
-        self.heard.iter().filter(|it| it["method"] == method).map(|it| &it["params"]).collect()
+        self.heard
+            .iter()
+            .filter(|it| it["method"] == method)
+            .map(|it| &it["params"])
+            .collect()
     }
 
     /// The agent's words so far, joined.
     pub fn said(&self) -> String {
-        let updates = self.calls("session/update").into_iter().map(|params| &params["update"]);
+        let updates = self
+            .calls("session/update")
+            .into_iter()
+            .map(|params| &params["update"]);
         let chunks = updates.filter(|update| update["sessionUpdate"] == "agent_message_chunk");
-        chunks.filter_map(|update| update["content"]["text"].as_str()).collect()
+        chunks
+            .filter_map(|update| update["content"]["text"].as_str())
+            .collect()
     }
 
     pub fn stderr(&self) -> String {
         let (mut file, mut bytes) = (&self.stderr, Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        file.rewind()
+            .and_then(|()| file.read_to_end(&mut bytes))
+            .unwrap();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -205,12 +237,19 @@ impl Editor {
                 Ok(line) => self.hear(&line),
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Err(error) => {
-                    panic!("the runner did not end ({error}); stderr:\n{}", self.stderr())
+                    panic!(
+                        "the runner did not end ({error}); stderr:\n{}",
+                        self.stderr()
+                    )
                 }
             }
         }
         let code = self.child.wait().unwrap().code();
-        Ran { code, stdout: json!(self.heard).to_string(), stderr: self.stderr() }
+        Ran {
+            code,
+            stdout: json!(self.heard).to_string(),
+            stderr: self.stderr(),
+        }
     }
 
     /// Stops the runner as editors do.

@@ -28,7 +28,9 @@ impl OwnEngine {
     ) -> Self {
         let mut command = Command::new("env");
         command.args(wrapper).arg("dockerd").current_dir("/");
-        command.env("HOME", folder.path()).env("XDG_RUNTIME_DIR", folder.path());
+        command
+            .env("HOME", folder.path())
+            .env("XDG_RUNTIME_DIR", folder.path());
         let mut settings = super::merged(serde_json::json!({ "hosts": [] }), settings);
         settings["hosts"]
             .as_array_mut()
@@ -57,8 +59,16 @@ impl OwnEngine {
 
     pub fn launch_at(address: String, folder: tempfile::TempDir, mut command: Command) -> Self {
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
-        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        let mut engine = Self { folder, address, command, daemon: None };
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let mut engine = Self {
+            folder,
+            address,
+            command,
+            daemon: None,
+        };
         engine.start();
         engine
     }
@@ -94,14 +104,21 @@ impl OwnEngine {
 
     /// Rootless Podman serves from a child, which a signal to the parent would leave running.
     fn server(&self) -> Option<Pid> {
-        let stream = RUNTIME.block_on(tokio::net::UnixStream::connect(self.socket())).ok()?;
+        let stream = RUNTIME
+            .block_on(tokio::net::UnixStream::connect(self.socket()))
+            .ok()?;
         Pid::from_raw(stream.peer_cred().ok()?.pid()?)
     }
 
     /// Points `host` at this engine, and brings these parts over from the usual one.
     pub fn serve(&self, host: &mut Host, parts: &[&str]) {
         let bundle = host.root.join("parts.tar");
-        host.runner(["parts", "build"]).args(parts).arg("--output").arg(&bundle).run().ok();
+        host.runner(["parts", "build"])
+            .args(parts)
+            .arg("--output")
+            .arg(&bundle)
+            .run()
+            .ok();
         host.env.insert("DOCKER_HOST", self.address());
         host.runner(["parts", "import"]).arg(&bundle).run().ok();
         std::fs::remove_file(bundle).unwrap();
@@ -113,7 +130,10 @@ impl Drop for OwnEngine {
         self.stop();
         // Engines leave a few things mounted.
         let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
-        let targets = mounts.lines().rev().filter_map(|line| line.split(' ').nth(1));
+        let targets = mounts
+            .lines()
+            .rev()
+            .filter_map(|line| line.split(' ').nth(1));
         for target in
             targets.filter(|target| std::path::Path::new(target).starts_with(self.folder.path()))
         {
@@ -121,7 +141,10 @@ impl Drop for OwnEngine {
         }
         // Rootless Podman leaves a process that holds its namespaces.
         if let Ok(pid) = std::fs::read_to_string(self.folder.path().join("tmpdir/pause.pid")) {
-            let _ = kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL);
+            let _ = kill_process(
+                Pid::from_raw(pid.trim().parse().unwrap()).unwrap(),
+                Signal::KILL,
+            );
         }
     }
 }

@@ -41,8 +41,15 @@ impl Host {
     pub fn within(scratch: tempfile::TempDir, binary: PathBuf) -> Self {
         let root = scratch.path().canonicalize().unwrap();
         let [user, home, project] = ["user", "runner", "project"].map(|name| root.join(name));
-        let host =
-            Self { root, user, home, project, env: HashMap::new(), binary, _scratch: scratch };
+        let host = Self {
+            root,
+            user,
+            home,
+            project,
+            env: HashMap::new(),
+            binary,
+            _scratch: scratch,
+        };
         std::fs::create_dir(&host.user).unwrap();
         host.trusted_folder("project");
         host
@@ -67,7 +74,10 @@ impl Host {
 
     pub fn record(&self, id: &str, config: &Value) {
         let record = json!({ "id": id, "engine": "acp", "owner": "host", "config": config });
-        write(self.home.join(format!("agents/{id}.json")), record.to_string());
+        write(
+            self.home.join(format!("agents/{id}.json")),
+            record.to_string(),
+        );
     }
 
     /// A new folder that is not trusted.
@@ -108,7 +118,9 @@ impl Host {
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         let is_personal = |name: &str| {
-            ["_KEY", "_TOKEN", "_MODEL", "_BASE_URL"].iter().any(|end| name.ends_with(end))
+            ["_KEY", "_TOKEN", "_MODEL", "_BASE_URL"]
+                .iter()
+                .any(|end| name.ends_with(end))
                 || ["XDG_", "GIT_"].iter().any(|start| name.starts_with(start))
         };
         for (name, _) in std::env::vars().filter(|(name, _)| is_personal(name)) {
@@ -120,7 +132,10 @@ impl Host {
             .env("ACP_RUNNER_HOME", &self.home)
             .env("ACP_RUNNER_VAULT", "file")
             // Parts still come from the developer's own registry.
-            .env("npm_config_userconfig", std::env::home_dir().unwrap().join(".npmrc"))
+            .env(
+                "npm_config_userconfig",
+                std::env::home_dir().unwrap().join(".npmrc"),
+            )
             .envs(&self.env);
         command
     }
@@ -159,7 +174,12 @@ impl Host {
 
     pub fn git(&self, folder: &Path, args: &[&str]) -> String {
         let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test"];
-        self.program("git").current_dir(folder).args(identity).args(args).run().ok()
+        self.program("git")
+            .current_dir(folder)
+            .args(identity)
+            .args(args)
+            .run()
+            .ok()
     }
 
     /// The ids of this runner home's containers, running or not.
@@ -175,7 +195,10 @@ impl Host {
     }
 
     pub fn tool_store(&self) -> Option<String> {
-        self.listed(VOLUMES).unwrap().into_iter().find(|name| name.starts_with(TOOLS))
+        self.listed(VOLUMES)
+            .unwrap()
+            .into_iter()
+            .find(|name| name.starts_with(TOOLS))
     }
 
     pub fn docker(&self, args: &[&str]) -> Ran {
@@ -186,19 +209,27 @@ impl Host {
     /// home to another user halfway.
     fn is_ours(&self, owner: &str) -> bool {
         let uids = [rustix::process::getuid().as_raw()].into_iter();
-        uids.chain(self.home.metadata().map(|it| it.uid())).any(|uid| {
-            let path = self.home.as_os_str().as_encoded_bytes();
-            owner.starts_with(&digest::short([path, &uid.to_be_bytes()]))
-        })
+        uids.chain(self.home.metadata().map(|it| it.uid()))
+            .any(|uid| {
+                let path = self.home.as_os_str().as_encoded_bytes();
+                owner.starts_with(&digest::short([path, &uid.to_be_bytes()]))
+            })
     }
 
     fn listed(&self, [command, option, field]: [&str; 3]) -> Result<Vec<String>, String> {
         let format = format!(r#"--format={{{{.Label "acp-runner.home"}}}} {field}"#);
         let listed = self.docker(&[command, option, "--filter=label=acp-runner.home", &format]);
-        let lines = listed.stdout.lines().filter_map(|line| line.split_once(' '));
+        let lines = listed
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once(' '));
         let ours = lines.filter(|(owner, _)| self.is_ours(owner));
         let names = ours.map(|(_, name)| name.to_owned()).collect();
-        if listed.code == Some(0) { Ok(names) } else { Err(listed.stderr) }
+        if listed.code == Some(0) {
+            Ok(names)
+        } else {
+            Err(listed.stderr)
+        }
     }
 }
 
@@ -208,7 +239,10 @@ impl Drop for Host {
             let left = self.listed(kind).unwrap_or_default();
             if !left.is_empty() {
                 self.docker(
-                    &remove.into_iter().chain(left.iter().map(String::as_str)).collect::<Vec<_>>(),
+                    &remove
+                        .into_iter()
+                        .chain(left.iter().map(String::as_str))
+                        .collect::<Vec<_>>(),
                 );
             }
         }

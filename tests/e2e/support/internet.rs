@@ -34,14 +34,26 @@ pub fn listen<F: Future<Output = std::io::Result<()>> + Send + 'static>(
 impl Authority {
     pub fn new(host: &Host) -> Arc<Self> {
         let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
-        params.distinguished_name.push(DnType::CommonName, "the test's authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "the test's authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let der = params.self_signed(&key).unwrap().der().to_vec();
         let text = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, der);
-        let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+        let lines: Vec<_> = text
+            .as_bytes()
+            .chunks(64)
+            .map(String::from_utf8_lossy)
+            .collect();
         let (path, lines) = (host.root.join("authority.pem"), lines.join("\n"));
-        write(&path, format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n"));
-        Arc::new(Self { issuer: Issuer::new(params, key), file: path.display().to_string() })
+        write(
+            &path,
+            format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n"),
+        );
+        Arc::new(Self {
+            issuer: Issuer::new(params, key),
+            file: path.display().to_string(),
+        })
     }
 
     /// Returns a port that speaks TLS as `name`, in front of the plain server at `port`.
@@ -54,16 +66,31 @@ impl Authority {
     }
 
     async fn front(&self, socket: TcpStream, name: &str, port: u16) -> std::io::Result<()> {
-        let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
-        let chain = vec![params.unwrap().signed_by(&key, &self.issuer).unwrap().der().clone()];
+        let (key, params) = (
+            KeyPair::generate().unwrap(),
+            CertificateParams::new([name.into()]),
+        );
+        let chain = vec![
+            params
+                .unwrap()
+                .signed_by(&key, &self.issuer)
+                .unwrap()
+                .der()
+                .clone(),
+        ];
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
         #[expect(deprecated, reason = "the one provider that is built")]
         let provider = rustls::crypto::ring::default_provider();
         let config = rustls::ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
-            .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key.into()));
-        let mut near =
-            tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())).accept(socket).await?;
+            .and_then(|config| {
+                config
+                    .with_no_client_auth()
+                    .with_single_cert(chain, key.into())
+            });
+        let mut near = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()))
+            .accept(socket)
+            .await?;
         let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
         tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, 1 << 16, 1 << 16)
             .await
@@ -78,8 +105,10 @@ impl Host {
         self.run(&["parts", "build", part]).ok();
         let authority = Authority::new(self);
         self.env.insert("SSL_CERT_FILE", authority.file.clone());
-        let ports: HashMap<_, _> =
-            names.iter().map(|(name, port)| (format!("{name}:443"), *port)).collect();
+        let ports: HashMap<_, _> = names
+            .iter()
+            .map(|(name, port)| (format!("{name}:443"), *port))
+            .collect();
         let ports = Arc::new(ports);
         let proxy = listen(move |mut socket| {
             let (authority, ports) = (authority.clone(), ports.clone());
@@ -94,12 +123,19 @@ impl Host {
                 };
                 socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
                 let name = target.trim_end_matches(":443");
-                authority.front(socket, if name == LIAR { "other.test" } else { name }, *port).await
+                authority
+                    .front(
+                        socket,
+                        if name == LIAR { "other.test" } else { name },
+                        *port,
+                    )
+                    .await
             }
         });
         for name in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             self.env.insert(name, format!("http://127.0.0.1:{proxy}"));
         }
-        self.env.extend([("NO_PROXY", String::new()), ("no_proxy", String::new())]);
+        self.env
+            .extend([("NO_PROXY", String::new()), ("no_proxy", String::new())]);
     }
 }

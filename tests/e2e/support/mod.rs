@@ -47,7 +47,9 @@ pub fn model() -> Model {
 
 /// Serves `routes` on loopback until the tests end, and returns the port.
 pub fn serve(routes: axum::Router) -> u16 {
-    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let listener = RUNTIME
+        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+        .unwrap();
     let port = listener.local_addr().unwrap().port();
     RUNTIME.spawn(async { axum::serve(listener, routes).await });
     port
@@ -65,18 +67,27 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// The runner under test.
 pub fn binary() -> PathBuf {
     let chosen = std::env::var_os("ACP_RUNNER_TEST_BINARY").filter(|path| !path.is_empty());
-    chosen
-        .map_or(env!("CARGO_BIN_EXE_acp-runner").into(), |path| std::path::absolute(path).unwrap())
+    chosen.map_or(env!("CARGO_BIN_EXE_acp-runner").into(), |path| {
+        std::path::absolute(path).unwrap()
+    })
 }
 
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
 }
 
 /// A path among the tools that `./x test` installs.
 pub fn tool(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools").join(name);
-    assert!(path.exists(), "{} is missing; run the tests with `./x test`", path.display());
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .with_file_name("tools")
+        .join(name);
+    assert!(
+        path.exists(),
+        "{} is missing; run the tests with `./x test`",
+        path.display()
+    );
     path
 }
 
@@ -100,12 +111,22 @@ pub fn read(path: impl AsRef<Path>) -> String {
 /// resident size.
 pub fn memory_of(pid: u32, figure: &str) -> usize {
     if !cfg!(target_os = "linux") {
-        let size = std::process::Command::new("ps").args(["-orss=", "-p", &pid.to_string()]).run();
+        let size = std::process::Command::new("ps")
+            .args(["-orss=", "-p", &pid.to_string()])
+            .run();
         return size.ok().trim().parse::<usize>().unwrap() << 10;
     }
     let status = read(format!("/proc/{pid}/status"));
-    let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+    let line = status
+        .lines()
+        .find(|line| line.starts_with(figure))
+        .unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<usize>()
+        .unwrap()
+        << 10
 }
 
 /// Lays `over` on `under`, object by object.

@@ -23,8 +23,10 @@ impl Host {
         let npmrc = self.root.join("npmrc");
         let own = std::fs::read(std::env::home_dir().unwrap().join(".npmrc"));
         write(&npmrc, own.unwrap_or_default());
-        self.env.insert("npm_config_userconfig", npmrc.display().to_string());
-        self.env.insert("CARGO_HOME", self.user.join(".cargo").display().to_string());
+        self.env
+            .insert("npm_config_userconfig", npmrc.display().to_string());
+        self.env
+            .insert("CARGO_HOME", self.user.join(".cargo").display().to_string());
 
         let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
         let engine_group = std::fs::metadata(socket).unwrap().gid();
@@ -59,10 +61,15 @@ async fn tunnel_unless(refused: Vec<String>, mut near: TcpStream) -> std::io::Re
         head.push(near.read_u8().await?.into());
     }
     let target = head.split(' ').nth(1).unwrap_or_default();
-    if refused.iter().any(|host| target.contains(host.trim_start_matches('*'))) {
+    if refused
+        .iter()
+        .any(|host| target.contains(host.trim_start_matches('*')))
+    {
         return near.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").await;
     }
     let mut far = TcpStream::connect(target).await?;
     near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-    tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
+    tokio::io::copy_bidirectional(&mut near, &mut far)
+        .await
+        .map(drop)
 }

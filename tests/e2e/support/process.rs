@@ -22,7 +22,10 @@ pub trait Run {
 
 impl Run for Command {
     fn run_with(&mut self, input: impl AsRef<[u8]>) -> Ran {
-        let piped = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let piped = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = piped.spawn().unwrap();
         let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
         std::thread::spawn(move || stdin.write_all(&input));
@@ -40,7 +43,13 @@ impl Ran {
     /// Asserts success, and returns stdout.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!(self.code, Some(0), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(0),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self.stdout
     }
 
@@ -52,7 +61,13 @@ impl Ran {
     /// Asserts failure, with each of the pieces on stderr.
     #[track_caller]
     pub fn fails_with(self, pieces: &[&str]) -> Self {
-        assert_ne!(self.code, Some(0), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_ne!(
+            self.code,
+            Some(0),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         super::assert_holds(&self.stderr, pieces);
         self
     }
@@ -66,8 +81,15 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
 /// A command without the variables that cargo sets for a test. They would make build scripts run
 /// again, and another Rust load this one's libraries.
 pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let (mut command, told) =
-        (Command::new(program), ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR", "LD_LIBRARY_PATH"]);
+    let (mut command, told) = (
+        Command::new(program),
+        [
+            "CARGO_PKG_",
+            "CARGO_MANIFEST_",
+            "OUT_DIR",
+            "LD_LIBRARY_PATH",
+        ],
+    );
     for (name, _) in std::env::vars().filter(|(name, _)| told.iter().any(|it| name.starts_with(it)))
     {
         command.env_remove(name);

@@ -20,7 +20,10 @@ pub struct RealAgent {
 }
 
 pub fn call(tool: &str, arguments: Value) -> Step {
-    Step::Call { tool: tool.to_owned(), arguments }
+    Step::Call {
+        tool: tool.to_owned(),
+        arguments,
+    }
 }
 
 impl RealAgent {
@@ -81,14 +84,28 @@ impl RealAgent {
         // Its tool runs JavaScript, and its row has the script that waits for a command.
         let row: toml::Value = toml::from_str(include_str!("../../../seeds/codex.toml")).unwrap();
         let script = row["check"]["shell"]["arguments"].as_str().unwrap();
-        call(self.shell_tool, script.replace(r#""{command}""#, &json!(command).to_string()).into())
+        call(
+            self.shell_tool,
+            script
+                .replace(r#""{command}""#, &json!(command).to_string())
+                .into(),
+        )
     }
 
     pub fn write(self, path: &Path, content: &str) -> Step {
-        call(self.write_tool.0, json!({ self.write_tool.1: path, "content": content }))
+        call(
+            self.write_tool.0,
+            json!({ self.write_tool.1: path, "content": content }),
+        )
     }
 
     pub fn mcp(self, server: &str, tool: &str, arguments: Value) -> Step {
-        call(&self.mcp_tool.replace("{server}", server).replace("{tool}", tool), arguments)
+        call(
+            &self
+                .mcp_tool
+                .replace("{server}", server)
+                .replace("{tool}", tool),
+            arguments,
+        )
     }
 }

@@ -16,8 +16,13 @@ type Files = Arc<Mutex<HashMap<String, Bytes>>>;
 
 /// Returns its address.
 pub fn start() -> String {
-    let routes = axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
-    format!("127.0.0.1:{}", super::serve(routes.with_state(Files::default())))
+    let routes = axum::Router::new()
+        .fallback(answer)
+        .layer(DefaultBodyLimit::disable());
+    format!(
+        "127.0.0.1:{}",
+        super::serve(routes.with_state(Files::default()))
+    )
 }
 
 async fn answer(
@@ -27,18 +32,27 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    if headers.get("authorization").is_none_or(|given| *given != format!("Basic {CREDENTIALS}")) {
-        return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic realm=\"test\"")])
+    if headers
+        .get("authorization")
+        .is_none_or(|given| *given != format!("Basic {CREDENTIALS}"))
+    {
+        return (
+            StatusCode::UNAUTHORIZED,
+            [("www-authenticate", "Basic realm=\"test\"")],
+        )
             .into_response();
     }
-    let (mut files, name) =
-        (files.lock().unwrap(), uri.path().rsplit('/').next().unwrap().to_owned());
+    let (mut files, name) = (
+        files.lock().unwrap(),
+        uri.path().rsplit('/').next().unwrap().to_owned(),
+    );
     let digest_of = |bytes: &[u8]| format!("sha256:{}", super::digest::sha256(bytes));
     match method {
-        Method::POST => {
-            (StatusCode::ACCEPTED, [("location", format!("{}{}", uri.path(), fastrand::u64(..)))])
-                .into_response()
-        }
+        Method::POST => (
+            StatusCode::ACCEPTED,
+            [("location", format!("{}{}", uri.path(), fastrand::u64(..)))],
+        )
+            .into_response(),
         Method::PATCH => {
             let progress = [
                 ("location", uri.path().to_owned()),
@@ -49,7 +63,11 @@ async fn answer(
             (StatusCode::ACCEPTED, progress).into_response()
         }
         Method::PUT => {
-            let whole = if body.is_empty() { files[&name].clone() } else { body };
+            let whole = if body.is_empty() {
+                files[&name].clone()
+            } else {
+                body
+            };
             let digest = digest_of(&whole);
             files.extend([(digest.clone(), whole.clone()), (name, whole)]);
             (StatusCode::CREATED, [("docker-content-digest", digest)]).into_response()

@@ -22,25 +22,49 @@ pub fn released(commit: &str) -> PathBuf {
 /// Builds in today's target folder, so that the dependencies are compiled once.
 fn build(commit: &str, target: &Path) -> PathBuf {
     let source = tempfile::tempdir().unwrap();
-    let (tar, manifest) = (source.path().join("source.tar"), source.path().join("Cargo.toml"));
+    let (tar, manifest) = (
+        source.path().join("source.tar"),
+        source.path().join("Cargo.toml"),
+    );
     let mut git = Command::new("git");
-    let archived =
-        git.args(["-C", env!("CARGO_MANIFEST_DIR"), "archive", commit, "-o"]).arg(&tar).run();
+    let archived = git
+        .args(["-C", env!("CARGO_MANIFEST_DIR"), "archive", commit, "-o"])
+        .arg(&tar)
+        .run();
     assert!(
         archived.code == Some(0),
         "this checkout lacks the release {commit}; in a shallow clone, run `git fetch --unshallow`\n{}",
         archived.stderr
     );
     // With the commit's own times, cargo would take another release's build for this one's.
-    Command::new("tar").arg("-xmf").arg(tar).current_dir(&source).run().ok();
+    Command::new("tar")
+        .arg("-xmf")
+        .arg(tar)
+        .current_dir(&source)
+        .run()
+        .ok();
 
     // The name keeps the program from replacing today's, and the profile does so for its library.
     let (text, name) = (read(&manifest), "[[bin]]\nname = \"acp-runner");
-    assert!(text.contains(name), "the manifest of {commit} names its program in another way");
+    assert!(
+        text.contains(name),
+        "the manifest of {commit} names its program in another way"
+    );
     write(&manifest, text.replace(name, &format!("{name}-released")));
     let mut cargo = outside_cargo(env!("CARGO"));
-    cargo.args(["build", "--locked", "--bin=acp-runner-released", "--target-dir"]).arg(target);
+    cargo
+        .args([
+            "build",
+            "--locked",
+            "--bin=acp-runner-released",
+            "--target-dir",
+        ])
+        .arg(target);
     cargo.arg("--config=profile.dev.package.acp-runner.codegen-units=255");
-    cargo.env("CARGO_INCREMENTAL", "0").current_dir(&source).run().ok();
+    cargo
+        .env("CARGO_INCREMENTAL", "0")
+        .current_dir(&source)
+        .run()
+        .ok();
     target.join("debug/acp-runner-released")
 }

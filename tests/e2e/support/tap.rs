@@ -27,10 +27,16 @@ struct State {
 impl Tap {
     pub fn new(host: &Host) -> Self {
         let engine = std::env::var("DOCKER_HOST").expect("`./x test` names the engine");
-        let engine = engine.strip_prefix("unix://").expect("the engine has a socket").to_owned();
+        let engine = engine
+            .strip_prefix("unix://")
+            .expect("the engine has a socket")
+            .to_owned();
         let socket = host.root.join("tap");
         let (listener, shared) = (UnixListener::bind(&socket).unwrap(), Arc::default());
-        let tap = Self { address: format!("unix://{}", socket.display()), shared };
+        let tap = Self {
+            address: format!("unix://{}", socket.display()),
+            shared,
+        };
         let shared = tap.shared.clone();
         std::thread::spawn(move || {
             for runner in listener.incoming().map_while(Result::ok) {
@@ -54,7 +60,9 @@ impl Tap {
 
     pub fn runner(&self, host: &Host, folder: &Path, args: &[&str]) -> Command {
         let mut command = host.runner(args);
-        command.current_dir(folder).env("DOCKER_HOST", &self.address);
+        command
+            .current_dir(folder)
+            .env("DOCKER_HOST", &self.address);
         command
     }
 
@@ -77,7 +85,9 @@ impl Tap {
         self.take_steps();
         self.shared.0.lock().unwrap().last_step = Some(step);
         let mut running = Background::start(command);
-        wait_until("the runner is at that step", || self.is_stalled() || running.has_ended());
+        wait_until("the runner is at that step", || {
+            self.is_stalled() || running.has_ended()
+        });
         let was_killed = self.is_stalled();
         drop(running);
         self.shared.0.lock().unwrap().last_step = None;
@@ -136,8 +146,12 @@ fn meter(
         }
         while !rest.is_empty() {
             let state = state.lock().unwrap();
-            let mut state = released.wait_while(state, |it| it.allowance == Some(0)).unwrap();
-            let count = state.allowance.map_or(rest.len(), |left| left.min(rest.len()));
+            let mut state = released
+                .wait_while(state, |it| it.allowance == Some(0))
+                .unwrap();
+            let count = state
+                .allowance
+                .map_or(rest.len(), |left| left.min(rest.len()));
             state.allowance = state.allowance.map(|left| left - count);
             drop(state);
             to.write_all(rest.split_off(..count).unwrap())?;

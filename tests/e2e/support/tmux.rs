@@ -19,15 +19,33 @@ impl Tmux {
     pub fn start(host: &Host, args: &[&str]) -> Self {
         let socket = host.root.join(format!("tmux-{}", fastrand::u32(..)));
         let mut tmux = host.program("tmux");
-        tmux.env("LANG", "C.UTF-8").env_remove("NO_COLOR").env_remove("TMUX");
+        tmux.env("LANG", "C.UTF-8")
+            .env_remove("NO_COLOR")
+            .env_remove("TMUX");
         tmux.arg("-S").arg(&socket).args(["-u", "-f", "/dev/null"]);
-        tmux.args(["new-session", "-d", "-x", "100", "-y", "50", "sh", "-c", WRAPPER, "sh"]);
+        tmux.args([
+            "new-session",
+            "-d",
+            "-x",
+            "100",
+            "-y",
+            "50",
+            "sh",
+            "-c",
+            WRAPPER,
+            "sh",
+        ]);
         tmux.arg(&host.binary).args(args).run().ok();
         Self { socket }
     }
 
     pub fn command(&self, args: &[&str]) -> String {
-        Command::new("tmux").arg("-S").arg(&self.socket).args(args).run().ok()
+        Command::new("tmux")
+            .arg("-S")
+            .arg(&self.socket)
+            .args(args)
+            .run()
+            .ok()
     }
 
     /// With what has scrolled off, and wrapped lines joined.
@@ -93,6 +111,10 @@ impl Tmux {
 
 impl Drop for Tmux {
     fn drop(&mut self) {
-        Command::new("tmux").arg("-S").arg(&self.socket).arg("kill-server").run();
+        Command::new("tmux")
+            .arg("-S")
+            .arg(&self.socket)
+            .arg("kill-server")
+            .run();
     }
 }

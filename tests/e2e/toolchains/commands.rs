@@ -8,7 +8,11 @@ use crate::support::{Host, Run, assert_holds, write};
 #[test]
 fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
     let host = Host::with_agent(&json!({}));
-    let shop = project(&host, "shop", &[(".tool-versions", "jq 1.7.99\n"), (".nvmrc", "what")]);
+    let shop = project(
+        &host,
+        "shop",
+        &[(".tool-versions", "jq 1.7.99\n"), (".nvmrc", "what")],
+    );
     let tools = |flags: &[&str]| host.runner(["tools"]).args(flags).arg(&shop).run();
     let shown = tools(&[]);
     assert_holds(&shown.stderr, &[".nvmrc` names no version of node"]);
@@ -16,16 +20,28 @@ fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
     std::fs::remove_file(shop.join(".nvmrc")).unwrap();
 
     let failed = tools(&["--install", "--tool", "no-such-package", "--tool", "tree"]);
-    failed.fails_with(&["has no package no-such-package", "conda-forge has no jq 1.7.99, so 1.7."]);
+    failed.fails_with(&[
+        "has no package no-such-package",
+        "conda-forge has no jq 1.7.99, so 1.7.",
+    ]);
     let jq = &tools(&["--json"]).json()[0];
-    assert_eq!((&jq["file"], &jq["installed"]), (&json!(".tool-versions"), &json!(true)));
+    assert_eq!(
+        (&jq["file"], &jq["installed"]),
+        (&json!(".tool-versions"), &json!(true))
+    );
     assert_eq!(stored(&host).lines().count(), 2);
 
     let pruned = || {
         let ran = host.run(&["prune", "--json"]).json();
-        let removed = ran["removed"].as_array().unwrap().iter().filter(|it| it["kind"] == "tool");
+        let removed = ran["removed"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["kind"] == "tool");
         (
-            removed.map(|it| it["name"].as_str().unwrap()).collect::<String>(),
+            removed
+                .map(|it| it["name"].as_str().unwrap())
+                .collect::<String>(),
             ran["kept"].to_string(),
         )
     };
@@ -45,7 +61,11 @@ fn a_bundle_carries_tools_to_a_host_with_no_network() {
     let online = Host::new();
     online.run(&["tools", "--install", "--tool", "tree"]).ok();
     let bundle = online.root.join("parts.tar");
-    online.runner(["parts", "build", "node", "--output"]).arg(&bundle).run().ok();
+    online
+        .runner(["parts", "build", "node", "--output"])
+        .arg(&bundle)
+        .run()
+        .ok();
 
     let mut offline = Host::with_agent(&json!({ "machine": { "tools": ["tree"] } }));
     offline.behind_proxy("node", &[]);

@@ -20,9 +20,14 @@ fn an_install_that_is_killed_leaves_nothing_and_two_at_once_make_one() {
     assert_eq!(stored(&host), "");
 
     let both = std::thread::scope(|scope| {
-        [(); 2].map(|()| scope.spawn(|| host.sh("python3 -V"))).map(|it| it.join().unwrap())
+        [(); 2]
+            .map(|()| scope.spawn(|| host.sh("python3 -V")))
+            .map(|it| it.join().unwrap())
     });
-    assert!(both.iter().all(|it| it.contains("Python 3.13.")), "{both:?}");
+    assert!(
+        both.iter().all(|it| it.contains("Python 3.13.")),
+        "{both:?}"
+    );
     assert_eq!(stored(&host).lines().count(), 1);
 }
 
@@ -31,8 +36,13 @@ fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
     let host = Host::with_agent(&json!({}));
     assert_eq!(stored(&host), "");
     let store = host.tool_store().unwrap();
-    let owner =
-        host.docker(&["volume", "inspect", "-f", r#"{{index .Labels "acp-runner.home"}}"#, &store]);
+    let owner = host.docker(&[
+        "volume",
+        "inspect",
+        "-f",
+        r#"{{index .Labels "acp-runner.home"}}"#,
+        &store,
+    ]);
     host.docker(&["volume", "rm", &store]).ok();
     let label = format!("--label=acp-runner.home={}", owner.ok().trim());
     host.docker(&[
@@ -51,14 +61,29 @@ fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
     let printed = editor.sh(&session, "node -v");
     assert_holds(
         printed,
-        &["cannot install node 20: the engine's disk is full", "instead", "v24."],
+        &[
+            "cannot install node 20: the engine's disk is full",
+            "instead",
+            "v24.",
+        ],
     );
     assert_holds(editor.said(), &["disk is full", "prune"]);
     assert_eq!(stored(&host), "");
 
-    write(host.user.join(".condarc"), "channel_alias: http://127.0.0.1:1");
+    write(
+        host.user.join(".condarc"),
+        "channel_alias: http://127.0.0.1:1",
+    );
     let printed = editor.sh(&session, "python3 -V; echo $?");
-    assert_holds(printed, &["cannot install python 3.13", "127.0.0.1:1", ".condarc", "127"]);
+    assert_holds(
+        printed,
+        &[
+            "cannot install python 3.13",
+            "127.0.0.1:1",
+            ".condarc",
+            "127",
+        ],
+    );
 }
 
 /// A conda package of one script, in a channel of its own.
@@ -67,15 +92,26 @@ fn channel(host: &Host) -> std::path::PathBuf {
     let about = json!({ "name": "greet", "version": "1.0", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch", "noarch": "generic" });
     write(tree.join("info/index.json"), about.to_string());
     write(tree.join("info/files"), "bin/greet\n");
-    write(tree.join("bin/greet"), "#!/bin/sh\necho hello from the mirror");
+    write(
+        tree.join("bin/greet"),
+        "#!/bin/sh\necho hello from the mirror",
+    );
     let file = channel.join("noarch/greet-1.0-0.tar.bz2");
     write(&file, "");
     let pack = "chmod +x bin/greet && tar -cjf \"$0\" info bin";
-    Command::new("sh").current_dir(tree).args(["-c", pack]).arg(&file).run().ok();
+    Command::new("sh")
+        .current_dir(tree)
+        .args(["-c", pack])
+        .arg(&file)
+        .run()
+        .ok();
     let sum = Command::new("sha256sum").arg(&file).run().ok();
     let facts = json!({ "sha256": sum[..64], "size": file.metadata().unwrap().len() });
     let packages = json!({ "greet-1.0-0.tar.bz2": crate::support::merged(about, &facts) });
-    write(channel.join("noarch/repodata.json"), json!({ "packages": packages }).to_string());
+    write(
+        channel.join("noarch/repodata.json"),
+        json!({ "packages": packages }).to_string(),
+    );
     channel
 }
 
@@ -85,7 +121,9 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
     let channel = channel(&host);
     // The pin is this home's own, so that the engine has no such part yet.
     let shipped = include_str!("../../../parts/micromamba/part.toml");
-    let sources = shipped.split("[[source]]").filter(|it| it.contains("{conda-forge}"));
+    let sources = shipped
+        .split("[[source]]")
+        .filter(|it| it.contains("{conda-forge}"));
     let pin: String = sources.flat_map(|it| ["[[source]]", it]).collect();
     write(
         host.home.join("parts/micromamba/part.toml"),
@@ -102,27 +140,44 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
         "-p",
     ]);
     fetch.arg(host.root.join("unused")).arg("micromamba=2.9.0");
-    fetch.env("CONDA_PKGS_DIRS", host.root.join("fetched")).run().ok();
+    fetch
+        .env("CONDA_PKGS_DIRS", host.root.join("fetched"))
+        .run()
+        .ok();
     let name = "micromamba-2.9.0-0.tar.bz2";
-    let find = Command::new("find").arg(host.root.join("fetched")).args(["-name", name]).run().ok();
+    let find = Command::new("find")
+        .arg(host.root.join("fetched"))
+        .args(["-name", name])
+        .run()
+        .ok();
     for platform in ["linux-64", "linux-aarch64"] {
         write(channel.join(platform).join("repodata.json"), "{}");
         std::fs::hard_link(find.trim(), channel.join(platform).join(name)).unwrap();
     }
 
-    let port = serve(axum::Router::new().fallback(async move |headers: HeaderMap, uri: Uri| {
-        let file =
-            uri.path().strip_prefix("/t/secret-1/ours/conda-forge/").map(|it| channel.join(it));
-        match file.and_then(|file| std::fs::read(file).ok()) {
-            _ if headers.get("authorization").is_none_or(|it| it != "Basic bWU6c2VjcmV0") => {
-                StatusCode::UNAUTHORIZED.into_response()
+    let port = serve(
+        axum::Router::new().fallback(async move |headers: HeaderMap, uri: Uri| {
+            let file = uri
+                .path()
+                .strip_prefix("/t/secret-1/ours/conda-forge/")
+                .map(|it| channel.join(it));
+            match file.and_then(|file| std::fs::read(file).ok()) {
+                _ if headers
+                    .get("authorization")
+                    .is_none_or(|it| it != "Basic bWU6c2VjcmV0") =>
+                {
+                    StatusCode::UNAUTHORIZED.into_response()
+                }
+                Some(content) => content.into_response(),
+                None => StatusCode::NOT_FOUND.into_response(),
             }
-            Some(content) => content.into_response(),
-            None => StatusCode::NOT_FOUND.into_response(),
-        }
-    }));
+        }),
+    );
     host.behind_proxy("node", &[("mirror.test", port)]);
-    let (proxy, authority) = (host.env["HTTPS_PROXY"].clone(), host.env["SSL_CERT_FILE"].clone());
+    let (proxy, authority) = (
+        host.env["HTTPS_PROXY"].clone(),
+        host.env["SSL_CERT_FILE"].clone(),
+    );
     host.env.clear();
     host.env.insert("PATH", "/nowhere".into());
     let settings = json!({

@@ -9,11 +9,17 @@ use crate::support::{Editor, Host, Run, assert_holds, read, wait_until, write};
 #[test]
 fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
     let host = Host::with_agent(&json!({}));
-    let files =
-        [(".nvmrc", "v20.11.99\r\n"), ("old/package.json", r#"{"engines": {"node": "^18"}}"#)];
+    let files = [
+        (".nvmrc", "v20.11.99\r\n"),
+        ("old/package.json", r#"{"engines": {"node": "^18"}}"#),
+    ];
     let mut editor = host.up(&["mine", "--network", "none"]);
     let session = editor.open(&project(&host, "stranger", &files));
-    assert_eq!(stored(&host), "", "the session opens before anything is installed");
+    assert_eq!(
+        stored(&host),
+        "",
+        "the session opens before anything is installed"
+    );
 
     assert_holds(editor.eval(&session, "return process.version"), &["v24."]);
     let first = editor.sh(&session, "node --version");
@@ -28,25 +34,36 @@ fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
         &["Read-only"],
     );
     let missing = editor.sh(&session, "bash -c 'go version; echo $?'");
-    assert_holds(missing, &["go: command not found", "--tool go", "request_tool", "127"]);
+    assert_holds(
+        missing,
+        &["go: command not found", "--tool go", "request_tool", "127"],
+    );
 }
 
 #[test]
 fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     let host = Host::with_agent(&json!({}));
-    let files =
-        [(".venv/pyvenv.cfg", "the host's"), ("api/env/pyvenv.cfg", "the host's"), ("a.py", "")];
+    let files = [
+        (".venv/pyvenv.cfg", "the host's"),
+        ("api/env/pyvenv.cfg", "the host's"),
+        ("a.py", ""),
+    ];
     fill(&host.project, &files);
     let (mut editor, session) = host.session(&[]);
 
     let script = "python3 -m venv --without-pip .venv && .venv/bin/python -c 'import a; print(6 * 7)'; ls api/env";
-    assert_holds(editor.sh(&session, script), &["Installing python 3.13", "42"]);
+    assert_holds(
+        editor.sh(&session, script),
+        &["Installing python 3.13", "42"],
+    );
     assert_eq!(read(host.project.join(".venv/pyvenv.cfg")), "the host's");
     assert!(!host.project.join("__pycache__").exists());
     // The person makes theirs anew, which takes the machine's cover off.
     std::fs::remove_dir_all(host.project.join(".venv")).unwrap();
     fill(&host.project, &files);
-    wait_until("the idle machine has ended", || host.containers().is_empty());
+    wait_until("the idle machine has ended", || {
+        host.containers().is_empty()
+    });
     editor.close();
     assert_eq!(host.sh(".venv/bin/python -c 'print(1)'; ls api/env"), "1");
 }
@@ -58,7 +75,10 @@ fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
     assert_holds(editor.sh(&session, "tree --version"), &["tree v"]);
     assert_holds(
         editor.said(),
-        &["Waiting for tree", "conda-forge has no package no-such-package"],
+        &[
+            "Waiting for tree",
+            "conda-forge has no package no-such-package",
+        ],
     );
 
     let absent = "command -v tree python3 cc || ls /opt/acp-runner/tools";
@@ -67,7 +87,8 @@ fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
     assert_eq!(editor.sh(&session, absent), no_store);
     host.scripted_agent(&json!({ "machine": { "tools": false } }));
     assert_eq!(host.sh(absent), no_store);
-    host.run(&["up", "mine", "--tool", "other::tree"]).fails_with(&["expected a package"]);
+    host.run(&["up", "mine", "--tool", "other::tree"])
+        .fails_with(&["expected a package"]);
 }
 
 #[test]
@@ -84,12 +105,21 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
     };
 
     for _ in 0..2 {
-        assert_holds(request(&mut editor, "bc"), &["has not agreed", "--tool bc", "api/go.mod"]);
+        assert_holds(
+            request(&mut editor, "bc"),
+            &["has not agreed", "--tool bc", "api/go.mod"],
+        );
     }
-    assert_holds(request(&mut editor, "evil::tree"), &["expected a package of conda-forge"]);
+    assert_holds(
+        request(&mut editor, "evil::tree"),
+        &["expected a package of conda-forge"],
+    );
     assert_eq!(editor.calls("session/request_permission").len(), 1);
     editor.allow_everything();
-    assert_holds(request(&mut editor, "tree"), &["is installed", r#""commands":["tree"]"#]);
+    assert_holds(
+        request(&mut editor, "tree"),
+        &["is installed", r#""commands":["tree"]"#],
+    );
     assert_holds(editor.sh(&session, "tree --version"), &["tree v"]);
     assert!(stored(&host).starts_with("tree-") && stored(&host).lines().count() == 1);
 }
@@ -98,7 +128,11 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
 fn the_tools_of_a_persons_own_image_win() {
     let host = Host::with_agent(&json!({}));
     write(host.project.join(".python-version"), "3.9");
-    let base = host.docker(&["images", "--format={{.Repository}}:{{.Tag}}", "acp-runner/base"]);
+    let base = host.docker(&[
+        "images",
+        "--format={{.Repository}}:{{.Tag}}",
+        "acp-runner/base",
+    ]);
     let context = host.folder("image");
     write(context.join("python3"), "#!/bin/sh\necho theirs");
     let recipe =
@@ -118,7 +152,10 @@ fn the_tools_of_a_persons_own_image_win() {
     build.arg(context).run().ok();
 
     let (mut editor, session) = host.session(&["--image", "test-own-tools"]);
-    assert_eq!(editor.sh(&session, "python3; jq -n 1+1 2>/dev/null"), "theirs\n2");
+    assert_eq!(
+        editor.sh(&session, "python3; jq -n 1+1 2>/dev/null"),
+        "theirs\n2"
+    );
     assert!(stored(&host).starts_with("jq-") && stored(&host).lines().count() == 1);
 }
 
@@ -150,8 +187,16 @@ fn node_22_warns_of_nothing_and_an_addon_builds_with_no_network() {
     let addon = "#include <node_api.h>\n#include <uv.h>\n\
                  NAPI_MODULE_INIT() { napi_create_uint32(env, 42, &exports); return exports; }";
     let gyp = json!({ "targets": [{ "target_name": "a", "sources": ["a.c"] }] }).to_string();
-    let files = [("package.json", "{}"), ("binding.gyp", &gyp), ("a.c", addon)];
-    let folder = project(&host, "stranger", &[("new/.nvmrc", "22"), ("old/.nvmrc", "18")]);
+    let files = [
+        ("package.json", "{}"),
+        ("binding.gyp", &gyp),
+        ("a.c", addon),
+    ];
+    let folder = project(
+        &host,
+        "stranger",
+        &[("new/.nvmrc", "22"), ("old/.nvmrc", "18")],
+    );
     fill(&folder.join("new"), &files);
     fill(&folder.join("agents"), &files);
     let mut editor = host.up(&["mine", "--network", "none"]);

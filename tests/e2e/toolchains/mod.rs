@@ -24,5 +24,9 @@ fn fill(folder: &Path, files: &[(&str, &str)]) {
 
 /// All that the store holds but its locks, finished or not.
 fn stored(host: &Host) -> String {
-    host.runner(["shell", "mine", "--", "ls", "/opt/acp-runner/tools"]).run().ok().trim().into()
+    host.runner(["shell", "mine", "--", "ls", "/opt/acp-runner/tools"])
+        .run()
+        .ok()
+        .trim()
+        .into()
 }

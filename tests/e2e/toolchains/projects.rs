@@ -11,7 +11,10 @@ const PYTHON: [(&str, &str); 4] = [
     (".python-version", "3.12\n"),
     ("requirements.txt", "pytest==8.3.4\n"),
     (".gitignore", ".venv\n"),
-    ("test_a.py", "import sys\ndef test_version():\n    assert sys.version_info[:2] == (3, 12)\n"),
+    (
+        "test_a.py",
+        "import sys\ndef test_version():\n    assert sys.version_info[:2] == (3, 12)\n",
+    ),
 ];
 
 /// Runs the script in the folder, and returns what it printed.
@@ -44,11 +47,18 @@ fn a_real_agent_passes_a_python_projects_tests() {
     );
     let folder = project(&host, "stranger", &PYTHON);
     let script = "python -m venv .venv && .venv/bin/pip install -qr requirements.txt && .venv/bin/pytest -q >result";
-    model.script("run the tests", vec![agent.shell(script), Step::Say("done".into())]);
+    model.script(
+        "run the tests",
+        vec![agent.shell(script), Step::Say("done".into())],
+    );
     let port = model.port.to_string();
     let flags = ["--allow", "@packages", "--mode", "unrestricted", "--apply"];
     let flags = [&flags[..], &["--port", &port]].concat();
-    host.runner(["run", "real", "run the tests"]).args(flags).current_dir(&folder).run().ok();
+    host.runner(["run", "real", "run the tests"])
+        .args(flags)
+        .current_dir(&folder)
+        .run()
+        .ok();
     assert_holds(crate::support::read(folder.join("result")), &["1 passed"]);
     assert_eq!(folder.read_dir().unwrap().count(), PYTHON.len() + 1);
 }
@@ -61,11 +71,18 @@ fn python_projects_pass_with_pip_uv_and_poetry() {
     for (name, tail, script) in [
         ("pip", "", "pip install -qr requirements.txt; pytest"),
         ("uv", "[tool.uv]\npackage = false", "uv run pytest"),
-        ("poetry", "[tool.poetry]\npackage-mode = false", "poetry install; poetry run pytest"),
+        (
+            "poetry",
+            "[tool.poetry]\npackage-mode = false",
+            "poetry install; poetry run pytest",
+        ),
     ] {
         let manifest = format!("{head}{tail}");
         let files = [&PYTHON[..], &[("pyproject.toml", &manifest)]].concat();
-        assert_holds(passes(&host, &project(&host, name, &files), script), &["1 passed"]);
+        assert_holds(
+            passes(&host, &project(&host, name, &files), script),
+            &["1 passed"],
+        );
     }
 }
 
@@ -84,7 +101,11 @@ fn node_projects_pass_with_npm_pnpm_yarn_and_bun() {
             "engines": { "node": "^22" }, "dependencies": { "is-number": "7.0.0" }, "scripts": { "test": "node test.js" },
         });
         let manifest = crate::support::merged(usual, &more).to_string();
-        let folder = project(&host, client, &[("package.json", &manifest), ("test.js", test)]);
+        let folder = project(
+            &host,
+            client,
+            &[("package.json", &manifest), ("test.js", test)],
+        );
         passes(
             &host,
             &folder,
@@ -98,9 +119,15 @@ fn node_projects_pass_with_npm_pnpm_yarn_and_bun() {
 fn a_rust_project_passes_and_its_caches_last() {
     let host = Host::with_agent(&json!({}));
     let files = [
-        ("Cargo.toml", "[package]\nname = 'a'\nedition = '2021'\n[dependencies]\nitoa = '=1.0.11'"),
+        (
+            "Cargo.toml",
+            "[package]\nname = 'a'\nedition = '2021'\n[dependencies]\nitoa = '=1.0.11'",
+        ),
         ("rust-toolchain.toml", "[toolchain]\nchannel = '1.90'"),
-        ("src/lib.rs", "#[test] fn a() { assert_eq!(itoa::Buffer::new().format(7), \"7\") }"),
+        (
+            "src/lib.rs",
+            "#[test] fn a() { assert_eq!(itoa::Buffer::new().format(7), \"7\") }",
+        ),
     ];
     let folder = project(&host, "stranger", &files);
     assert_holds(
@@ -120,7 +147,10 @@ fn a_go_project_in_a_subfolder_passes() {
         ("api/a.go", source),
         ("api/a_test.go", test),
     ];
-    assert_holds(project_passes(&files, "cd api; go version; go test ./..."), &["go1.24.", "ok "]);
+    assert_holds(
+        project_passes(&files, "cd api; go version; go test ./..."),
+        &["go1.24.", "ok "],
+    );
 }
 
 #[test]
@@ -153,7 +183,10 @@ fn c_and_cpp_projects_pass_with_make_and_cmake_and_a_named_library() {
             "#include <yaml.h>\n#include <zlib.h>\nint main() { return !zlibVersion() || !yaml_get_version_string(); }",
         ),
         ("CMakeLists.txt", lists),
-        ("b.cpp", "#include <iostream>\nint main() { std::cout << std::string(\"b\"); }"),
+        (
+            "b.cpp",
+            "#include <iostream>\nint main() { std::cout << std::string(\"b\"); }",
+        ),
     ];
     let script = "make test; cmake -B build; cmake --build build; ctest --test-dir build";
     assert_holds(
@@ -175,9 +208,15 @@ fn ruby_php_and_dotnet_projects_run() {
         ),
         ("php/composer.json", r#"{"require": {"php": "~8.1.0"}}"#),
         ("cs/a.csproj", app),
-        ("cs/a.cs", "System.Console.WriteLine(\"dotnet \" + System.Environment.Version);"),
+        (
+            "cs/a.cs",
+            "System.Console.WriteLine(\"dotnet \" + System.Environment.Version);",
+        ),
     ];
     let script = r#"cd rb; bundle install --local; ruby extconf.rb; make; bundle exec ruby -I. -ra -e 'puts "ruby #{RUBY_VERSION} #{SEVEN}"'
         cd ../php; php -r 'echo "php ", PHP_VERSION;'; cd ../cs; dotnet run"#;
-    assert_holds(project_passes(&files, script), &["ruby 3.3.", "php 8.1.", "dotnet 8."]);
+    assert_holds(
+        project_passes(&files, script),
+        &["ruby 3.3.", "php 8.1.", "dotnet 8."],
+    );
 }

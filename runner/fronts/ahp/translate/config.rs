@@ -59,8 +59,10 @@ pub fn schema(provider: &str, controls: &Controls) -> Value {
 }
 
 pub fn values(provider: &str, controls: &Controls) -> Map<String, Value> {
-    let mut values: Map<_, _> =
-        controls.iter().map(|control| (key(provider, control), control.current.clone())).collect();
+    let mut values: Map<_, _> = controls
+        .iter()
+        .map(|control| (key(provider, control), control.current.clone()))
+        .collect();
     if let Some(mode) = controls.with_role(Role::Mode) {
         values.insert(AVAILABLE_MODES.to_owned(), mode.values().into());
     }
@@ -74,7 +76,9 @@ pub fn control_for<'a>(
     name: &str,
     value: &Value,
 ) -> Result<&'a Control, String> {
-    let control = controls.iter().find(|control| key(provider, control) == name);
+    let control = controls
+        .iter()
+        .find(|control| key(provider, control) == name);
     let control = control.ok_or_else(|| format!("{provider} has no `{name}` to set"))?;
     if control.offers(value) {
         return Ok(control);
@@ -84,5 +88,7 @@ pub fn control_for<'a>(
     } else {
         control.values().join(", ")
     };
-    Err(format!("{provider} has no {name} {value}; it offers {offered}"))
+    Err(format!(
+        "{provider} has no {name} {value}; it offers {offered}"
+    ))
 }

@@ -30,7 +30,11 @@ pub struct Blob {
 impl Blob {
     fn new(bytes: Vec<u8>, content_type: &str) -> Self {
         let uri = format!("acp-runner-content:/{}", digest::sha256(&bytes));
-        Self { uri, bytes, content_type: content_type.to_owned() }
+        Self {
+            uri,
+            bytes,
+            content_type: content_type.to_owned(),
+        }
     }
 
     pub(super) fn of_block(block: &ContentBlock) -> Option<Self> {
@@ -39,14 +43,31 @@ impl Blob {
     }
 
     fn reference(&self) -> ContentRef {
-        let (size_hint, content_type) =
-            (self.bytes.len().try_into().ok(), Some(self.content_type.clone()));
-        ContentRef { uri: self.uri.clone(), size_hint, content_type, nonce: None }
+        let (size_hint, content_type) = (
+            self.bytes.len().try_into().ok(),
+            Some(self.content_type.clone()),
+        );
+        ContentRef {
+            uri: self.uri.clone(),
+            size_hint,
+            content_type,
+            nonce: None,
+        }
     }
 
     pub(super) fn part(&self) -> ResourceResponsePart {
-        let ContentRef { uri, size_hint, content_type, nonce } = self.reference();
-        ResourceResponsePart { uri, size_hint, content_type, nonce }
+        let ContentRef {
+            uri,
+            size_hint,
+            content_type,
+            nonce,
+        } = self.reference();
+        ResourceResponsePart {
+            uri,
+            size_hint,
+            content_type,
+            nonce,
+        }
     }
 }
 
@@ -70,21 +91,32 @@ fn binary(block: &ContentBlock) -> Option<(&str, &str)> {
         ContentBlock::Resource(it)
             if let EmbeddedResourceResource::BlobResourceContents(file) = &it.resource =>
         {
-            Some((&file.blob, file.mime_type.as_deref().unwrap_or("application/octet-stream")))
+            Some((
+                &file.blob,
+                file.mime_type
+                    .as_deref()
+                    .unwrap_or("application/octet-stream"),
+            ))
         }
         _ => None,
     }
 }
 
 pub(super) fn title_of(call: &ToolCall) -> &str {
-    call.title.as_deref().or(call.name.as_deref()).unwrap_or("Tool")
+    call.title
+        .as_deref()
+        .or(call.name.as_deref())
+        .unwrap_or("Tool")
 }
 
 pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
     let uri = url::Url::from_file_path(&edit.path).ok()?;
     let mut side = |text: &str| {
         let blob = Blob::new(text.into(), "text/plain");
-        let side = FileEditSide { uri: uri.to_string(), content: blob.reference() };
+        let side = FileEditSide {
+            uri: uri.to_string(),
+            content: blob.reference(),
+        };
         blobs.push(blob);
         side
     };
@@ -102,12 +134,24 @@ pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
 /// A tool call's content as AHP has it.
 pub(super) fn shown(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultContent> {
     let convert = |item: &ToolContent| match item {
-        ToolContent::Edit(change) => edit(change, blobs).map(|FileEdit { before, after, diff }| {
-            ToolResultContent::FileEdit(ToolResultFileEditContent { before, after, diff })
-        }),
+        ToolContent::Edit(change) => edit(change, blobs).map(
+            |FileEdit {
+                 before,
+                 after,
+                 diff,
+             }| {
+                ToolResultContent::FileEdit(ToolResultFileEditContent {
+                    before,
+                    after,
+                    diff,
+                })
+            },
+        ),
         ToolContent::Block(block) if let Some((data, kind)) = binary(block) => {
-            let embedded =
-                ToolResultEmbeddedResourceContent { data: data.into(), content_type: kind.into() };
+            let embedded = ToolResultEmbeddedResourceContent {
+                data: data.into(),
+                content_type: kind.into(),
+            };
             Some(ToolResultContent::EmbeddedResource(embedded))
         }
         ToolContent::Block(block) => Some(text_of(block))
@@ -121,7 +165,10 @@ pub(super) fn shown(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultCon
 pub(super) fn result_of(call: &ToolCall, blobs: &mut Vec<Blob>) -> ToolCallResult {
     let mut content = shown(call, blobs);
     if content.is_empty() && !call.output.is_null() {
-        let text = call.output.as_str().map_or_else(|| call.output.to_string(), str::to_owned);
+        let text = call
+            .output
+            .as_str()
+            .map_or_else(|| call.output.to_string(), str::to_owned);
         content.push(ToolResultContent::Text(ToolResultTextContent { text }));
     }
     let said = content.iter().find_map(|item| match item {
@@ -130,7 +177,10 @@ pub(super) fn result_of(call: &ToolCall, blobs: &mut Vec<Blob>) -> ToolCallResul
     });
     let error = (call.status == ToolCallStatus::Failed).then(|| said.unwrap_or("the tool failed"));
     let result = outcome(title_of(call), error);
-    ToolCallResult { content: Some(content), ..result }
+    ToolCallResult {
+        content: Some(content),
+        ..result
+    }
 }
 
 /// A result with no content, which is a success unless it has an error.
@@ -152,7 +202,11 @@ pub fn for_mcp(result: &ToolCallCompletedState) -> Value {
         content.push(match entry {
             ToolResultContent::Text(said) => text(&said.text),
             ToolResultContent::EmbeddedResource(it) => {
-                json!(embedded(&format!("client-result:/{index}"), &it.data, &it.content_type))
+                json!(embedded(
+                    &format!("client-result:/{index}"),
+                    &it.data,
+                    &it.content_type
+                ))
             }
             ToolResultContent::Resource(it) => json!({
                 "type": "resource_link", "uri": it.uri, "name": it.uri, "mimeType": it.content_type,
@@ -161,7 +215,11 @@ pub fn for_mcp(result: &ToolCallCompletedState) -> Value {
         });
     }
     if let Some(error) = &result.error {
-        content.push(error["message"].as_str().map_or_else(|| text(&error.to_string()), text));
+        content.push(
+            error["message"]
+                .as_str()
+                .map_or_else(|| text(&error.to_string()), text),
+        );
     }
     let mut answer = json!({ "content": content, "isError": !result.success });
     // Some agents refuse a null here.
@@ -201,11 +259,16 @@ pub fn prompt_of(
                 blocks.extend(it.model_representation.as_deref().map(text));
             }
             MessageAttachment::Resource(it) => {
-                blocks.push(ContentBlock::ResourceLink(ResourceLink::new(&it.label, &it.uri)));
+                blocks.push(ContentBlock::ResourceLink(ResourceLink::new(
+                    &it.label, &it.uri,
+                )));
                 if let Some(selection) = &it.selection {
                     let [first, last] = [&selection.range.start, &selection.range.end]
                         .map(|position| position.line.saturating_add(1));
-                    blocks.push(text(&format!("Selected in {}: lines {first}-{last}", it.label)));
+                    blocks.push(text(&format!(
+                        "Selected in {}: lines {first}-{last}",
+                        it.label
+                    )));
                 }
             }
             MessageAttachment::EmbeddedResource(it) => {
@@ -225,7 +288,12 @@ pub fn prompt_of(
                     left_out.push(it.label.clone());
                 }
             }
-            other => left_out.push(json!(other)["label"].as_str().unwrap_or_default().to_owned()),
+            other => left_out.push(
+                json!(other)["label"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
+            ),
         }
     }
     (blocks, left_out)

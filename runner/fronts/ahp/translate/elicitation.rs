@@ -14,10 +14,19 @@ use crate::session::items;
 pub(super) fn ask(id: &str, params: &Value) -> ChatInputRequest {
     let schema = &params["requestedSchema"];
     let questions = schema["properties"].as_object().map(|fields| {
-        fields.iter().map(|(name, field)| question(name, field, &schema["required"])).collect()
+        fields
+            .iter()
+            .map(|(name, field)| question(name, field, &schema["required"]))
+            .collect()
     });
     let (message, url) = (text(&params["message"]), text(&params["url"]));
-    ChatInputRequest { id: id.to_owned(), message, url, questions, answers: None }
+    ChatInputRequest {
+        id: id.to_owned(),
+        message,
+        url,
+        questions,
+        answers: None,
+    }
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -26,7 +35,9 @@ fn text(value: &Value) -> Option<String> {
 
 fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
     let (id, title, default) = (name.to_owned(), text(&field["title"]), &field["default"]);
-    let message = text(&field["description"]).or(title.clone()).unwrap_or(id.clone());
+    let message = text(&field["description"])
+        .or(title.clone())
+        .unwrap_or(id.clone());
     let required = Some(items(needed).any(|it| it == name));
     let (choices, allow_freeform_input) = (options(field, default), None);
     match field["type"].as_str() {
@@ -43,8 +54,15 @@ fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
         Some(kind @ ("number" | "integer")) => {
             let [min, max, default_value] =
                 [&field["minimum"], &field["maximum"], default].map(Value::as_f64);
-            let number =
-                ChatInputNumberQuestion { id, title, message, required, min, max, default_value };
+            let number = ChatInputNumberQuestion {
+                id,
+                title,
+                message,
+                required,
+                min,
+                max,
+                default_value,
+            };
             if kind == "number" {
                 ChatInputQuestion::Number(number)
             } else {
@@ -95,7 +113,9 @@ fn options(schema: &Value, default: &Value) -> Vec<ChatInputOption> {
             recommended: is_default.then_some(true),
         })
     };
-    let entries = ["enum", "oneOf", "anyOf"].into_iter().flat_map(|list| items(&schema[list]));
+    let entries = ["enum", "oneOf", "anyOf"]
+        .into_iter()
+        .flat_map(|list| items(&schema[list]));
     entries.filter_map(option).collect()
 }
 
@@ -107,7 +127,9 @@ pub fn answer(
 ) -> Value {
     let mut result = json!({ "action": response });
     let fields = params["requestedSchema"]["properties"].as_object();
-    let (ChatInputResponseKind::Accept, Some(fields)) = (response, fields) else { return result };
+    let (ChatInputResponseKind::Accept, Some(fields)) = (response, fields) else {
+        return result;
+    };
     let mut content = Map::new();
     for (name, field) in fields {
         let Some(ChatInputAnswer::Draft(given) | ChatInputAnswer::Submitted(given)) =
@@ -131,5 +153,8 @@ pub fn answer(
 
 /// AHP has only floats, and an agent that asked for an integer may refuse `3.0`.
 fn as_number(number: f64) -> Value {
-    number.to_string().parse::<i64>().map_or_else(|_| number.into(), Value::from)
+    number
+        .to_string()
+        .parse::<i64>()
+        .map_or_else(|_| number.into(), Value::from)
 }

@@ -50,7 +50,10 @@ enum Text {
 
 impl Translator {
     pub fn new(turn_id: String) -> Self {
-        Self { turn_id, ..Self::default() }
+        Self {
+            turn_id,
+            ..Self::default()
+        }
     }
 
     /// `tools` are those that the session's clients provide.
@@ -92,9 +95,12 @@ impl Translator {
             self.open = Some((kind, message));
         }
         actions.push(match kind {
-            Text::Markdown => {
-                StateAction::ChatDelta(ChatDeltaAction { turn_id, part_id, content, meta: None })
-            }
+            Text::Markdown => StateAction::ChatDelta(ChatDeltaAction {
+                turn_id,
+                part_id,
+                content,
+                meta: None,
+            }),
             Text::Reasoning => StateAction::ChatReasoning(ChatReasoningAction {
                 turn_id,
                 part_id,
@@ -108,12 +114,19 @@ impl Translator {
     fn part(&mut self, part: ResponsePart) -> StateAction {
         self.open = None;
         let turn_id = self.turn_id.clone();
-        StateAction::ChatResponsePart(ChatResponsePartAction { turn_id, part, meta: None })
+        StateAction::ChatResponsePart(ChatResponsePartAction {
+            turn_id,
+            part,
+            meta: None,
+        })
     }
 
     /// Words of the host's own.
     pub fn note(&mut self, words: &str) -> StateAction {
-        let note = SystemNotificationResponsePart { content: words.into(), meta: None };
+        let note = SystemNotificationResponsePart {
+            content: words.into(),
+            meta: None,
+        };
         self.part(ResponsePart::SystemNotification(note))
     }
 
@@ -134,7 +147,11 @@ impl Translator {
                 cache_read_tokens: usage.cached_read_tokens,
                 ..UsageInfo::default()
             };
-            StateAction::ChatUsage(ChatUsageAction { turn_id: turn_id.clone(), usage, meta: None })
+            StateAction::ChatUsage(ChatUsageAction {
+                turn_id: turn_id.clone(),
+                usage,
+                meta: None,
+            })
         });
         let cut = match stop.reason {
             Some(StopReason::MaxTokens) => Some("the agent stopped at its limit of tokens"),
@@ -160,19 +177,42 @@ impl Translator {
 
     pub fn complete_turn(&self, duration: i64) -> StateAction {
         let turn_id = self.turn_id.clone();
-        StateAction::ChatTurnComplete(ChatTurnCompleteAction { turn_id, duration, meta: None })
+        StateAction::ChatTurnComplete(ChatTurnCompleteAction {
+            turn_id,
+            duration,
+            meta: None,
+        })
     }
 
     pub fn fail(&self, kind: &str, message: &str, duration: i64) -> StateAction {
-        let error =
-            ErrorInfo { error_type: kind.into(), message: message.into(), stack: None, meta: None };
-        let (turn_id, part) = (self.turn_id.clone(), ErrorResponsePart { error, resumable: None });
-        StateAction::ChatError(ChatErrorAction { turn_id, duration, part, meta: None })
+        let error = ErrorInfo {
+            error_type: kind.into(),
+            message: message.into(),
+            stack: None,
+            meta: None,
+        };
+        let (turn_id, part) = (
+            self.turn_id.clone(),
+            ErrorResponsePart {
+                error,
+                resumable: None,
+            },
+        );
+        StateAction::ChatError(ChatErrorAction {
+            turn_id,
+            duration,
+            part,
+            meta: None,
+        })
     }
 }
 
 fn message_id(chunk: &ContentChunk) -> Option<String> {
-    chunk.message_id.as_ref().map(ToString::to_string).filter(|id| !id.trim().is_empty())
+    chunk
+        .message_id
+        .as_ref()
+        .map(ToString::to_string)
+        .filter(|id| !id.trim().is_empty())
 }
 
 /// The session's plan, as its `_meta` has it.

@@ -40,7 +40,11 @@ impl Replay {
     pub fn hear(&mut self, event: Event) {
         match event {
             Event::UserMessage(chunk) => {
-                if self.said.as_ref().is_some_and(|(_, earlier)| *earlier != chunk.message_id) {
+                if self
+                    .said
+                    .as_ref()
+                    .is_some_and(|(_, earlier)| *earlier != chunk.message_id)
+                {
                     self.start_turn();
                 }
                 self.end_turn();
@@ -51,8 +55,11 @@ impl Replay {
                 if self.turn.is_none() {
                     self.start_turn();
                 }
-                for action in
-                    self.turn.as_mut().map(|turn| turn.hear(event, &[])).unwrap_or_default()
+                for action in self
+                    .turn
+                    .as_mut()
+                    .map(|turn| turn.hear(event, &[]))
+                    .unwrap_or_default()
                 {
                     self.chat.apply(&action);
                 }
@@ -78,29 +85,36 @@ impl Replay {
         self.end_turn();
         let turn_id = format!("{}-{}", self.prefix, self.ids.len());
         let (text, _) = self.said.take().unwrap_or_default();
-        let origin = MessageOrigin { kind: MessageKind::User };
+        let origin = MessageOrigin {
+            kind: MessageKind::User,
+        };
         self.turn = Some(Translator::new(turn_id.clone()));
-        self.chat.apply(&StateAction::ChatTurnStarted(ChatTurnStartedAction {
-            turn_id,
-            started_at: "1970-01-01T00:00:00Z".into(),
-            message: Message {
-                text,
-                origin,
-                attachments: None,
-                model: None,
-                agent: None,
+        self.chat
+            .apply(&StateAction::ChatTurnStarted(ChatTurnStartedAction {
+                turn_id,
+                started_at: "1970-01-01T00:00:00Z".into(),
+                message: Message {
+                    text,
+                    origin,
+                    attachments: None,
+                    model: None,
+                    agent: None,
+                    meta: None,
+                },
+                queued_message_id: None,
                 meta: None,
-            },
-            queued_message_id: None,
-            meta: None,
-        }));
+            }));
     }
 
     fn end_turn(&mut self) {
-        let Some(translator) = self.turn.take() else { return };
+        let Some(translator) = self.turn.take() else {
+            return;
+        };
         self.chat.apply(&translator.complete_turn(0));
         self.blobs.extend(translator.blobs);
-        let recorded = translator.anchor.and_then(|anchor| self.recorded.remove(&anchor));
+        let recorded = translator
+            .anchor
+            .and_then(|anchor| self.recorded.remove(&anchor));
         self.ids.push(recorded.unwrap_or(translator.turn_id));
     }
 }

@@ -51,7 +51,9 @@ impl Translator {
     pub(super) fn report(&mut self, update: ToolUpdate, tools: &[ClientTool]) -> Vec<StateAction> {
         let index = self.row_for(update.call, tools);
         let mut actions = self.start(index);
-        let Row { call, stage, owner, .. } = &self.rows[index];
+        let Row {
+            call, stage, owner, ..
+        } = &self.rows[index];
         // A client runs its tool on seeing it ready, which only the agent's MCP request may cause.
         let (is_ours, is_over) = (owner.is_none(), call.is_over());
         let has_begun = call.status == ToolCallStatus::InProgress || call.input.is_object();
@@ -78,8 +80,12 @@ impl Translator {
         } else if *stage == Stage::Running && is_ours && (is_readied || update.has_new_content) {
             let content = content::shown(call, &mut self.blobs);
             let (turn_id, tool_call_id) = self.ids(index);
-            let changed =
-                ChatToolCallContentChangedAction { turn_id, tool_call_id, meta: None, content };
+            let changed = ChatToolCallContentChangedAction {
+                turn_id,
+                tool_call_id,
+                meta: None,
+                content,
+            };
             actions.extend(
                 (!changed.content.is_empty())
                     .then_some(StateAction::ChatToolCallContentChanged(changed)),
@@ -121,8 +127,10 @@ impl Translator {
             },
             group: None,
         };
-        let items: Vec<_> =
-            call.edits().filter_map(|it| content::edit(it, &mut self.blobs)).collect();
+        let items: Vec<_> = call
+            .edits()
+            .filter_map(|it| content::edit(it, &mut self.blobs))
+            .collect();
         let mut words = vec![title_of(call).to_owned()];
         words.extend(call.content.iter().filter_map(|item| match item {
             ToolContent::Block(block) => Some(text_of(block)).filter(|text| !text.is_empty()),
@@ -130,7 +138,12 @@ impl Translator {
         }));
         actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
             confirmation_title: Some(
-                if is_final { words[0].clone() } else { heading(call) }.into(),
+                if is_final {
+                    words[0].clone()
+                } else {
+                    heading(call)
+                }
+                .into(),
             ),
             invocation_message: words.join("\n\n").into(),
             options: (!buttons.is_empty()).then(|| buttons.iter().map(button).collect()),
@@ -142,9 +155,15 @@ impl Translator {
 
     /// Follows a client's `chat/toolCallConfirmed`.
     pub fn confirmed(&mut self, id: &str, is_approved: bool) -> Vec<StateAction> {
-        let Some(&index) = self.positions.get(id) else { return Vec::new() };
+        let Some(&index) = self.positions.get(id) else {
+            return Vec::new();
+        };
         let row = &mut self.rows[index];
-        row.stage = if is_approved { Stage::Running } else { Stage::Over };
+        row.stage = if is_approved {
+            Stage::Running
+        } else {
+            Stage::Over
+        };
         if !(is_approved && row.is_aside) {
             return Vec::new();
         }
@@ -154,21 +173,25 @@ impl Translator {
 
     /// Ends a question that its asker no longer waits for.
     pub fn withdraw(&mut self, id: &str) -> Vec<StateAction> {
-        let Some(&index) = self.positions.get(id) else { return Vec::new() };
+        let Some(&index) = self.positions.get(id) else {
+            return Vec::new();
+        };
         self.end_row(index);
         let (turn_id, tool_call_id) = self.ids(index);
-        vec![StateAction::ChatToolCallConfirmed(ChatToolCallConfirmedAction {
-            turn_id,
-            tool_call_id,
-            approved: false,
-            reason: Some(ToolCallCancellationReason::Skipped),
-            meta: None,
-            confirmed: None,
-            edited_tool_input: None,
-            user_suggestion: None,
-            reason_message: None,
-            selected_option_id: None,
-        })]
+        vec![StateAction::ChatToolCallConfirmed(
+            ChatToolCallConfirmedAction {
+                turn_id,
+                tool_call_id,
+                approved: false,
+                reason: Some(ToolCallCancellationReason::Skipped),
+                meta: None,
+                confirmed: None,
+                edited_tool_input: None,
+                user_suggestion: None,
+                reason_message: None,
+                selected_option_id: None,
+            },
+        )]
     }
 
     /// The reported call that an MCP request for a client's tool belongs to.
@@ -176,10 +199,16 @@ impl Translator {
         let open = self.rows.iter().filter(|row| {
             matches!(row.stage, Stage::Undrawn | Stage::Started) && row.owner.as_ref() == Some(tool)
         });
-        let likeness =
-            |row: &&Row| (meta[TOOL_USE_ID] == row.call.id.as_str(), *row.call.input == *input);
+        let likeness = |row: &&Row| {
+            (
+                meta[TOOL_USE_ID] == row.call.id.as_str(),
+                *row.call.input == *input,
+            )
+        };
         // Among equally likely rows, this takes the earliest.
-        open.rev().max_by_key(likeness).map(|row| row.call.id.clone())
+        open.rev()
+            .max_by_key(likeness)
+            .map(|row| row.call.id.clone())
     }
 
     /// Has a client run its tool, in the reported row or in one of its own. Returns the row's id.
@@ -189,10 +218,22 @@ impl Translator {
         tool: &ClientTool,
         input: &Value,
     ) -> (String, Vec<StateAction>) {
-        let index = reported.and_then(|id| self.positions.get(id).copied()).unwrap_or_else(|| {
-            let (id, title) = (format!("unreported-{}", self.rows.len()), Some(tool.name.clone()));
-            self.add(ToolCall { id, title, ..ToolCall::default() }, Some(tool.clone()))
-        });
+        let index = reported
+            .and_then(|id| self.positions.get(id).copied())
+            .unwrap_or_else(|| {
+                let (id, title) = (
+                    format!("unreported-{}", self.rows.len()),
+                    Some(tool.name.clone()),
+                );
+                self.add(
+                    ToolCall {
+                        id,
+                        title,
+                        ..ToolCall::default()
+                    },
+                    Some(tool.clone()),
+                )
+            });
         let mut actions = self.start(index);
         self.rows[index].call.input = input.clone().into();
         self.rows[index].stage = Stage::Running;
@@ -221,7 +262,12 @@ impl Translator {
 
     fn add(&mut self, call: ToolCall, owner: Option<ClientTool>) -> usize {
         self.positions.insert(call.id.clone(), self.rows.len());
-        self.rows.push(Row { call, stage: Stage::Undrawn, owner, is_aside: false });
+        self.rows.push(Row {
+            call,
+            stage: Stage::Undrawn,
+            owner,
+            is_aside: false,
+        });
         self.rows.len() - 1
     }
 
@@ -245,10 +291,18 @@ impl Translator {
         (self.rows[index].stage, self.open) = (Stage::Started, None);
         let (Row { call, owner, .. }, (turn_id, tool_call_id)) =
             (&self.rows[index], self.ids(index));
-        let kind = || json!(call.kind.unwrap_or_default()).as_str().unwrap_or_default().to_owned();
+        let kind = || {
+            json!(call.kind.unwrap_or_default())
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        };
         let (tool_name, display_name) = match owner {
             Some(tool) => (tool.name.clone(), tool.name.clone()),
-            None => (call.name.clone().unwrap_or_else(kind), title_of(call).to_owned()),
+            None => (
+                call.name.clone().unwrap_or_else(kind),
+                title_of(call).to_owned(),
+            ),
         };
         let contributor = owner.as_ref().map(|tool| {
             ToolCallContributor::Client(ToolCallClientContributor {
@@ -323,8 +377,14 @@ fn meta(call: &ToolCall) -> JsonObject {
         Some(ToolKind::Search) => Some("search"),
         _ => None,
     };
-    let acp = ("acp".to_owned(), json!({ "kind": call.kind, "path": path_of(call) }));
-    [acp].into_iter().chain(drawn_as.map(|kind| ("toolKind".to_owned(), kind.into()))).collect()
+    let acp = (
+        "acp".to_owned(),
+        json!({ "kind": call.kind, "path": path_of(call) }),
+    );
+    [acp]
+        .into_iter()
+        .chain(drawn_as.map(|kind| ("toolKind".to_owned(), kind.into())))
+        .collect()
 }
 
 /// What a call asks to do.
@@ -356,21 +416,26 @@ fn owner(call: &ToolCall, tools: &[ClientTool]) -> Option<ClientTool> {
         texts.extend(call.title.as_deref());
     }
     let is_break = |c: char| !(c.is_ascii_alphanumeric() || "_-".contains(c));
-    texts.into_iter().flat_map(|text| text.split(is_break)).find_map(|word| {
-        let named = tools.iter().find(|tool| {
-            let front = word.strip_suffix(&tool.listed_as);
-            front.is_some_and(|it| {
-                it.is_empty() || it.trim_end_matches(['_', '-']).ends_with("host")
-            })
-        });
-        named.cloned()
-    })
+    texts
+        .into_iter()
+        .flat_map(|text| text.split(is_break))
+        .find_map(|word| {
+            let named = tools.iter().find(|tool| {
+                let front = word.strip_suffix(&tool.listed_as);
+                front.is_some_and(|it| {
+                    it.is_empty() || it.trim_end_matches(['_', '-']).ends_with("host")
+                })
+            });
+            named.cloned()
+        })
 }
 
 fn gather_strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     match value {
         Value::String(text) => found.push(text),
-        Value::Object(fields) => fields.values().for_each(|field| gather_strings(field, found)),
+        Value::Object(fields) => fields
+            .values()
+            .for_each(|field| gather_strings(field, found)),
         _ => {}
     }
 }

@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Item, Reply, events, items, text_of};
 
-pub const DIALECT: Dialect = Dialect { read, stream, whole };
+pub const DIALECT: Dialect = Dialect {
+    read,
+    stream,
+    whole,
+};
 
 fn read(request: &Value) -> Option<Vec<Item>> {
     items(&request["tools"]).first()?;
@@ -13,7 +17,9 @@ fn read(request: &Value) -> Option<Vec<Item>> {
         .filter(|message| message["role"] == "user")
         .map(|message| &message["content"])
         .flat_map(|content| {
-            content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice)
+            content
+                .as_array()
+                .map_or(std::slice::from_ref(content), Vec::as_slice)
         });
     let item = |block: &Value| match block["type"].as_str() {
         Some("tool_result") => Item::ToolResult(text_of(&block["content"])),
@@ -33,7 +39,11 @@ fn message(content: &[Value], stop_reason: Option<&str>) -> Value {
 fn whole(reply: &Reply) -> Value {
     match reply {
         Reply::Text(text) => message(&[json!({ "type": "text", "text": text })], Some("end_turn")),
-        Reply::Call { id, tool, arguments } => message(
+        Reply::Call {
+            id,
+            tool,
+            arguments,
+        } => message(
             &[json!({ "type": "tool_use", "id": id, "name": tool, "input": arguments })],
             Some("tool_use"),
         ),
@@ -42,10 +52,15 @@ fn whole(reply: &Reply) -> Value {
 
 fn stream(reply: &Reply) -> String {
     let (block, delta) = match reply {
-        Reply::Text(text) => {
-            (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }))
-        }
-        Reply::Call { id, tool, arguments } => (
+        Reply::Text(text) => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": text }),
+        ),
+        Reply::Call {
+            id,
+            tool,
+            arguments,
+        } => (
             json!({ "type": "tool_use", "id": id, "name": tool, "input": {} }),
             json!({ "type": "input_json_delta", "partial_json": arguments.to_string() }),
         ),

@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Item, Reply, events, items, text_of};
 
-pub const DIALECT: Dialect = Dialect { read, stream, whole };
+pub const DIALECT: Dialect = Dialect {
+    read,
+    stream,
+    whole,
+};
 
 fn read(request: &Value) -> Option<Vec<Item>> {
     items(&request["tools"]).first()?;
@@ -13,17 +17,29 @@ fn read(request: &Value) -> Option<Vec<Item>> {
         "tool" => Some(Item::ToolResult(text_of(&message["content"]))),
         _ => None,
     };
-    Some(items(&request["messages"]).iter().filter_map(item).collect())
+    Some(
+        items(&request["messages"])
+            .iter()
+            .filter_map(item)
+            .collect(),
+    )
 }
 
 /// The message, and why it ends.
 fn message(reply: &Reply) -> (Value, &'static str) {
     match reply {
         Reply::Text(text) => (json!({ "role": "assistant", "content": text }), "stop"),
-        Reply::Call { id, tool, arguments } => {
+        Reply::Call {
+            id,
+            tool,
+            arguments,
+        } => {
             let function = json!({ "name": tool, "arguments": arguments.to_string() });
             let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
-            (json!({ "role": "assistant", "content": null, "tool_calls": [call] }), "tool_calls")
+            (
+                json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
+                "tool_calls",
+            )
         }
     }
 }
@@ -42,7 +58,9 @@ fn stream(reply: &Reply) -> String {
     let chunk = |choice| completion("chat.completion.chunk", &choice);
     events([
         chunk(json!({ "index": 0, "delta": delta, "finish_reason": null })),
-        with_usage(chunk(json!({ "index": 0, "delta": {}, "finish_reason": reason }))),
+        with_usage(chunk(
+            json!({ "index": 0, "delta": {}, "finish_reason": reason }),
+        )),
     ]) + "data: [DONE]\n\n"
 }
 

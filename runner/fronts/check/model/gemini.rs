@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Item, Reply, events, items, text_of};
 
-pub const DIALECT: Dialect = Dialect { read, stream: |reply| events([whole(reply)]), whole };
+pub const DIALECT: Dialect = Dialect {
+    read,
+    stream: |reply| events([whole(reply)]),
+    whole,
+};
 
 fn read(request: &Value) -> Option<Vec<Item>> {
     items(&request["tools"]).first()?;
@@ -22,7 +26,11 @@ fn read(request: &Value) -> Option<Vec<Item>> {
 fn whole(reply: &Reply) -> Value {
     let part = match reply {
         Reply::Text(text) => json!({ "text": text }),
-        Reply::Call { id, tool, arguments } => {
+        Reply::Call {
+            id,
+            tool,
+            arguments,
+        } => {
             json!({ "functionCall": { "id": id, "name": tool, "args": arguments } })
         }
     };

@@ -80,7 +80,11 @@ enum Item {
 
 enum Reply {
     Text(String),
-    Call { id: String, tool: String, arguments: Value },
+    Call {
+        id: String,
+        tool: String,
+        arguments: Value,
+    },
 }
 
 /// One vendor's API.
@@ -104,7 +108,11 @@ impl Model {
             .with_state(shared.clone())
             .merge(others);
         let server = tokio::spawn(async { axum::serve(listener, routes).await });
-        Ok(Self { port, shared, _server: AbortOnDropHandle::new(server) })
+        Ok(Self {
+            port,
+            shared,
+            _server: AbortOnDropHandle::new(server),
+        })
     }
 
     #[allow(dead_code, reason = "it is for the tests alone")]
@@ -133,7 +141,9 @@ impl Model {
 
     /// The latest request of a script's turn.
     pub fn latest(&self, marker: &str) -> Option<Request> {
-        self.requests().into_iter().rfind(|seen| seen.marker.as_deref() == Some(marker))
+        self.requests()
+            .into_iter()
+            .rfind(|seen| seen.marker.as_deref() == Some(marker))
     }
 }
 
@@ -144,14 +154,23 @@ fn open(shared: &Shared) -> MutexGuard<'_, Book> {
 impl Book {
     /// Notes the request, and returns its step with an id that no other has.
     fn step(&mut self, request: Request, conversation: &[Item]) -> (String, Step) {
-        let turn = conversation.iter().enumerate().rev().find_map(|(at, item)| match item {
-            Item::Said(text) => {
-                let found = self.scripts.keys().filter_map(|key| Some((text.rfind(key)?, key)));
-                Some((at, found.max()?.1.clone()))
-            }
-            Item::ToolResult(_) => None,
-        });
-        let after = turn.as_ref().map_or(&[][..], |(at, _)| &conversation[*at..]);
+        let turn = conversation
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, item)| match item {
+                Item::Said(text) => {
+                    let found = self
+                        .scripts
+                        .keys()
+                        .filter_map(|key| Some((text.rfind(key)?, key)));
+                    Some((at, found.max()?.1.clone()))
+                }
+                Item::ToolResult(_) => None,
+            });
+        let after = turn
+            .as_ref()
+            .map_or(&[][..], |(at, _)| &conversation[*at..]);
         let results = after.iter().filter_map(|item| match item {
             Item::ToolResult(text) => Some(text.clone()),
             Item::Said(_) => None,
@@ -163,13 +182,21 @@ impl Book {
         };
         let history = self.scripts.keys().filter(mentions).cloned().collect();
         let marker = turn.map(|(_, marker)| marker);
-        let request = Request { marker, results: results.collect(), history, ..request };
+        let request = Request {
+            marker,
+            results: results.collect(),
+            history,
+            ..request
+        };
         let step = match &request.marker {
             Some(marker) => self.scripts[marker].get(request.results.len()).cloned(),
             None => Some(Step::Say(SIDE_ANSWER.into())),
         };
         self.requests.push(request);
-        (format!("call_{}", self.requests.len()), step.unwrap_or(Step::Say(LAST_WORDS.into())))
+        (
+            format!("call_{}", self.requests.len()),
+            step.unwrap_or(Step::Say(LAST_WORDS.into())),
+        )
     }
 }
 
@@ -192,7 +219,10 @@ async fn answer(
         // A client that sent only what is new sends the whole conversation again on this error.
         _ if body["previous_response_id"].is_string() => {
             let error = json!({ "code": "previous_response_not_found", "message": "Previous response not found." });
-            return (StatusCode::BAD_REQUEST, axum::Json(json!({ "error": error })))
+            return (
+                StatusCode::BAD_REQUEST,
+                axum::Json(json!({ "error": error })),
+            )
                 .into_response();
         }
         "completions" => chat::DIALECT,
@@ -202,12 +232,28 @@ async fn answer(
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     // Gemini's API names it in the path.
-    let in_path = path.rsplit('/').next().and_then(|last| last.split(':').next());
-    let model = body["model"].as_str().or(in_path).unwrap_or_default().to_owned();
-    let request = Request { model, headers, body: bytes, ..Request::default() };
+    let in_path = path
+        .rsplit('/')
+        .next()
+        .and_then(|last| last.split(':').next());
+    let model = body["model"]
+        .as_str()
+        .or(in_path)
+        .unwrap_or_default()
+        .to_owned();
+    let request = Request {
+        model,
+        headers,
+        body: bytes,
+        ..Request::default()
+    };
     let (id, step) = open(&shared).step(request, &(dialect.read)(&body).unwrap_or_default());
     let reply = match step {
-        Step::Call { tool, arguments } => Reply::Call { id, tool, arguments },
+        Step::Call { tool, arguments } => Reply::Call {
+            id,
+            tool,
+            arguments,
+        },
         Step::Say(text) => Reply::Text(text),
         Step::Ramble => return (EVENT_STREAM, ramble(&dialect)).into_response(),
         Step::Stall => return std::future::pending().await,
@@ -229,12 +275,19 @@ fn ramble(dialect: &Dialect) -> Body {
     const WORDS: &str = "and so on ";
     let reply = (dialect.stream)(&Reply::Text(WORDS.into()));
     let events: Vec<_> = reply.split_inclusive("\n\n").collect();
-    let at = events.iter().position(|event| event.contains(WORDS)).expect("a reply has its text");
+    let at = events
+        .iter()
+        .position(|event| event.contains(WORDS))
+        .expect("a reply has its text");
     let more = stream::repeat(events[at].to_owned()).then(|event| async {
         tokio::time::sleep(Duration::from_millis(200)).await;
         event
     });
-    Body::from_stream(stream::iter([events[..=at].concat()]).chain(more).map(Ok::<_, Infallible>))
+    Body::from_stream(
+        stream::iter([events[..=at].concat()])
+            .chain(more)
+            .map(Ok::<_, Infallible>),
+    )
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -243,7 +296,9 @@ fn items(list: &Value) -> &[Value] {
 
 /// A string as it is, and anything else as JSON.
 fn text_of(content: &Value) -> String {
-    content.as_str().map_or_else(|| content.to_string(), str::to_owned)
+    content
+        .as_str()
+        .map_or_else(|| content.to_string(), str::to_owned)
 }
 
 /// Server-sent events, each named by its `type` if it has one.

@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Item, Reply, events, items, text_of};
 
-pub const DIALECT: Dialect = Dialect { read, stream, whole };
+pub const DIALECT: Dialect = Dialect {
+    read,
+    stream,
+    whole,
+};
 
 fn read(request: &Value) -> Option<Vec<Item>> {
     let input = items(&request["input"]);
@@ -28,11 +32,19 @@ fn output(reply: &Reply) -> Value {
             "content": [{ "type": "output_text", "text": text, "annotations": [] }],
         }),
         // A tool that takes free text.
-        Reply::Call { id, tool, arguments: Value::String(input) } => json!({
+        Reply::Call {
+            id,
+            tool,
+            arguments: Value::String(input),
+        } => json!({
             "type": "custom_tool_call", "id": format!("ctc_{id}"), "call_id": id, "name": tool,
             "input": input, "status": "completed",
         }),
-        Reply::Call { id, tool, arguments } => json!({
+        Reply::Call {
+            id,
+            tool,
+            arguments,
+        } => json!({
             "type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": tool,
             "arguments": arguments.to_string(), "status": "completed",
         }),
@@ -68,9 +80,14 @@ fn stream(reply: &Reply) -> String {
         json!({ "type": "response.output_item.done", "output_index": 0, "item": output(reply) }),
         json!({ "type": "response.completed", "response": whole(reply) }),
     ];
-    let numbered = before.into_iter().chain(delta).chain(after).zip(0..).map(|(mut event, at)| {
-        event["sequence_number"] = at.into();
-        event
-    });
+    let numbered = before
+        .into_iter()
+        .chain(delta)
+        .chain(after)
+        .zip(0..)
+        .map(|(mut event, at)| {
+            event["sequence_number"] = at.into();
+            event
+        });
     events(numbered)
 }

@@ -31,13 +31,24 @@ struct Object {
 }
 
 pub fn routes() -> io::Result<Router> {
-    let blob = Object { kind: Kind::Blob, content: b"hello".into() };
+    let blob = Object {
+        kind: Kind::Blob,
+        content: b"hello".into(),
+    };
     let entry = [&b"100644 greeting.txt\0"[..], &blob.id()].concat();
-    let tree = Object { kind: Kind::Tree, content: entry };
+    let tree = Object {
+        kind: Kind::Tree,
+        content: entry,
+    };
     let person = "Check <check@check.test> 1 +0000";
-    let text =
-        format!("tree {}\nauthor {person}\ncommitter {person}\n\nGreet\n", hex::encode(tree.id()));
-    let commit = Object { kind: Kind::Commit, content: text.into() };
+    let text = format!(
+        "tree {}\nauthor {person}\ncommitter {person}\n\nGreet\n",
+        hex::encode(tree.id())
+    );
+    let commit = Object {
+        kind: Kind::Commit,
+        content: text.into(),
+    };
 
     let capabilities = message(&[b"version 2\n", b"ls-refs\n", b"fetch\n"]);
     let refs = message(&[format!("{} refs/heads/main\n", hex::encode(commit.id())).as_bytes()]);
@@ -48,10 +59,16 @@ pub fn routes() -> io::Result<Router> {
     let answer = async move |request: Bytes| {
         let lists_refs = memchr::memmem::find(&request, b"command=ls-refs").is_some();
         let result = if lists_refs { refs } else { objects };
-        ([(CONTENT_TYPE, "application/x-git-upload-pack-result")], result)
+        (
+            [(CONTENT_TYPE, "application/x-git-upload-pack-result")],
+            result,
+        )
     };
     Ok(Router::new()
-        .route("/greeting.git/info/refs", get((advertisement, capabilities)))
+        .route(
+            "/greeting.git/info/refs",
+            get((advertisement, capabilities)),
+        )
         .route("/greeting.git/git-upload-pack", post(answer)))
 }
 

@@ -20,7 +20,10 @@ const FORGE: &str = "forge.check.test";
 
 const PROJECT: [(&str, &str); 4] = [
     (".gitignore", "node_modules\n.venv\n"),
-    ("package.json", r#"{ "name": "check", "scripts": { "test": "node test.js" } }"#),
+    (
+        "package.json",
+        r#"{ "name": "check", "scripts": { "test": "node test.js" } }"#,
+    ),
     ("requirements.txt", "check-greeting\n"),
     ("test.js", include_str!("test.js")),
 ];
@@ -54,7 +57,9 @@ pub fn servers() -> io::Result<axum::Router> {
 /// Writes the project's files into a new folder.
 pub fn write_project(folder: &Path) -> io::Result<()> {
     std::fs::create_dir(folder)?;
-    PROJECT.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
+    PROJECT
+        .iter()
+        .try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
 }
 
 /// Makes a launcher like that of the other steps, whose machines have the project and tools, and

@@ -30,7 +30,10 @@ struct Fence {
 
 impl Fences {
     pub fn is_in_code(&self) -> bool {
-        !self.is_unsure && self.open.is_some_and(|fence| indent_of(&self.line) >= fence.indent)
+        !self.is_unsure
+            && self
+                .open
+                .is_some_and(|fence| indent_of(&self.line) >= fence.indent)
     }
 
     pub fn is_at_line_start(&self) -> bool {
@@ -68,8 +71,11 @@ impl Fences {
 
     /// Returns whether every parser agrees on where the code is after this line.
     fn end_line_of_prose(&mut self, line: &str) -> bool {
-        let (indent, text, is_cut) =
-            (indent_of(line), without_markers(line), line.len() >= MAX_LINE);
+        let (indent, text, is_cut) = (
+            indent_of(line),
+            without_markers(line),
+            line.len() >= MAX_LINE,
+        );
         self.has_rule |= is_rule(line);
         let Some(mark) = ["```", "~~~"].iter().find(|it| text.starts_with(*it)) else {
             // HTML, mathematics and a link's definition can each swallow a fence.
@@ -80,7 +86,11 @@ impl Fences {
         };
         let mark = if *mark == "```" { '`' } else { '~' };
         let info = text.trim_start_matches(mark);
-        self.open = Some(Fence { mark, length: text.len() - info.len(), indent });
+        self.open = Some(Fence {
+            mark,
+            length: text.len() - info.len(),
+            indent,
+        });
         let is_alone = indent + text.len() == line.len() && indent < 4;
         is_alone && !is_cut && !self.may_be_rest && !info.contains('`')
     }

@@ -17,8 +17,17 @@ use serde_json::{Value, json};
 use crate::gate::jsonrpc::Call;
 
 /// File contents, commands, and values that are not shown.
-const VERBATIM: [&str; 9] =
-    ["oldText", "newText", "command", "data", "blob", "path", "uri", "optionId", "sessionId"];
+const VERBATIM: [&str; 9] = [
+    "oldText",
+    "newText",
+    "command",
+    "data",
+    "blob",
+    "path",
+    "uri",
+    "optionId",
+    "sessionId",
+];
 
 #[derive(Default)]
 pub struct ImageGuard {
@@ -51,12 +60,17 @@ impl ImageGuard {
             defuse(&mut call.params);
             return (self.interrupt(), Some(call));
         };
-        let (session, is_text) =
-            (session.as_str().unwrap_or_default().to_owned(), update["content"]["type"] == "text");
+        let (session, is_text) = (
+            session.as_str().unwrap_or_default().to_owned(),
+            update["content"]["type"] == "text",
+        );
         let source = [update["sessionUpdate"].clone(), update["messageId"].clone()];
         let joins = |run: &Run| is_text && run.session == session && run.source == source;
-        let released =
-            if self.current.as_ref().is_some_and(joins) { None } else { self.interrupt() };
+        let released = if self.current.as_ref().is_some_and(joins) {
+            None
+        } else {
+            self.interrupt()
+        };
 
         let stream = self.streams.entry(session.clone()).or_default();
         stream.is_between_turns = false;
@@ -70,11 +84,19 @@ impl ImageGuard {
         }
         call.params["update"]["content"]["text"].take();
         defuse(&mut call.params);
-        let held = self.current.take().and_then(|run| run.held).map(|(_, text)| text);
+        let held = self
+            .current
+            .take()
+            .and_then(|run| run.held)
+            .map(|(_, text)| text);
         let (safe, held) = stream.scanner.scan(&(held.unwrap_or_default() + &words));
         let is_all_held = safe.is_empty() && !held.is_empty();
         let held = (!held.is_empty()).then(|| (call.clone(), held));
-        self.current = Some(Run { session, source, held });
+        self.current = Some(Run {
+            session,
+            source,
+            held,
+        });
         call.params["update"]["content"]["text"] = safe.into();
         (released, (!is_all_held).then_some(call))
     }
@@ -83,7 +105,11 @@ impl ImageGuard {
     pub fn interrupt(&mut self) -> Option<Call> {
         let Run { session, held, .. } = self.current.take()?;
         let (call, text) = held.unzip();
-        let safe = self.streams.get_mut(&session)?.scanner.finish(&text.unwrap_or_default());
+        let safe = self
+            .streams
+            .get_mut(&session)?
+            .scanner
+            .finish(&text.unwrap_or_default());
         let mut call = call?;
         call.params["update"]["content"]["text"] = safe.into();
         Some(call)
@@ -97,7 +123,11 @@ impl ImageGuard {
 
     /// Every editor begins a new message after the person's.
     pub fn note_prompt(&mut self, session: &str) {
-        if self.streams.get(session).is_some_and(|stream| stream.is_between_turns) {
+        if self
+            .streams
+            .get(session)
+            .is_some_and(|stream| stream.is_between_turns)
+        {
             self.streams.remove(session);
         }
     }
@@ -109,7 +139,11 @@ fn words_of(block: &Value) -> Option<String> {
         let [name, uri] = ["name", "uri"].map(|field| block[field].as_str().unwrap_or_default());
         return Some(format!("[{name}]({uri})"));
     }
-    let holder = if block["type"] == "resource" { &block["resource"] } else { block };
+    let holder = if block["type"] == "resource" {
+        &block["resource"]
+    } else {
+        block
+    };
     holder["text"].as_str().map(str::to_owned)
 }
 

@@ -98,7 +98,12 @@ impl Scanner {
 
     /// Whether a space must go before `character`, with which `rest` begins.
     fn judge(&mut self, character: char, rest: &str, can_wait: bool) -> Verdict {
-        let Previous { bang, angle, bracket, .. } = self.previous;
+        let Previous {
+            bang,
+            angle,
+            bracket,
+            ..
+        } = self.previous;
         match character {
             _ if !(bang || angle || bracket) || self.fences.is_in_code() => Verdict::Keep,
             '[' if bang => self.judge_image(rest, can_wait),
@@ -106,14 +111,22 @@ impl Scanner {
             '(' if bracket && self.has_open_image => Verdict::Break,
             ':' if bracket && (self.is_in_label || self.has_loose_label) => {
                 self.has_definition |= !self.has_reference;
-                if self.has_reference { Verdict::Break } else { Verdict::Keep }
+                if self.has_reference {
+                    Verdict::Break
+                } else {
+                    Verdict::Keep
+                }
             }
             _ => Verdict::Keep,
         }
     }
 
     fn judge_image(&mut self, label: &str, can_wait: bool) -> Verdict {
-        let verdict = if self.has_definition { Some(Verdict::Break) } else { judge_label(label) };
+        let verdict = if self.has_definition {
+            Some(Verdict::Break)
+        } else {
+            judge_label(label)
+        };
         match verdict {
             Some(Verdict::Break) => return Verdict::Break,
             Some(Verdict::Wait) if can_wait => return Verdict::Wait,

@@ -9,7 +9,11 @@ fn chunk(text: &str, message: usize) -> Call {
     let update =
         json!({ "sessionUpdate": "agent_message_chunk", "messageId": message, "content": content });
     let params = json!({ "sessionId": "s", "update": update });
-    Call { id: None, method: "session/update".into(), params }
+    Call {
+        id: None,
+        method: "session/update".into(),
+        params,
+    }
 }
 
 /// The message id and the text of each chunk that the editor gets.
@@ -21,7 +25,10 @@ fn guarded(chunks: impl IntoIterator<Item = Call>) -> Vec<(u64, String)> {
     sent.extend(guard.interrupt());
     let read = |call: &Call| {
         let update = &call.params["update"];
-        (update["messageId"].as_u64().unwrap(), words_of(&update["content"]).unwrap())
+        (
+            update["messageId"].as_u64().unwrap(),
+            words_of(&update["content"]).unwrap(),
+        )
     };
     sent.iter().map(read).collect()
 }
@@ -30,19 +37,25 @@ fn guarded(chunks: impl IntoIterator<Item = Call>) -> Vec<(u64, String)> {
 fn streamed(text: &str) -> impl Iterator<Item = String> {
     let characters: Vec<_> = text.chars().collect();
     (1..=characters.len()).map(move |size| {
-        let chunks = characters.chunks(size).map(|it| chunk(&String::from_iter(it), 0));
+        let chunks = characters
+            .chunks(size)
+            .map(|it| chunk(&String::from_iter(it), 0));
         guarded(chunks).into_iter().map(|(_, text)| text).collect()
     })
 }
 
 fn draws_image(text: &str) -> bool {
-    [Options::empty(), Options::all() - Options::ENABLE_WIKILINKS].into_iter().any(|options| {
-        Parser::new_ext(text, options).any(|event| match event {
-            Event::Start(Tag::Image { .. }) => true,
-            Event::Html(html) | Event::InlineHtml(html) => html.to_lowercase().contains("<img "),
-            _ => false,
+    [Options::empty(), Options::all() - Options::ENABLE_WIKILINKS]
+        .into_iter()
+        .any(|options| {
+            Parser::new_ext(text, options).any(|event| match event {
+                Event::Start(Tag::Image { .. }) => true,
+                Event::Html(html) | Event::InlineHtml(html) => {
+                    html.to_lowercase().contains("<img ")
+                }
+                _ => false,
+            })
         })
-    })
 }
 
 #[test]
@@ -70,7 +83,10 @@ fn a_link_of_the_protocols_own_does_not_complete_one() {
     let mut link = chunk("", 0);
     link.params["update"]["content"] =
         json!({ "type": "resource_link", "name": "a", "uri": "https://a.test/x" });
-    let joined: String = guarded([chunk("!", 0), link]).into_iter().map(|(_, it)| it).collect();
+    let joined: String = guarded([chunk("!", 0), link])
+        .into_iter()
+        .map(|(_, it)| it)
+        .collect();
     assert_eq!(joined, "! [a](https://a.test/x)");
 }
 
@@ -113,7 +129,11 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
         let mut random = Rng::with_seed(seed);
         let (mut message, count) = (0, random.usize(1..12));
         let mut piece = |_| {
-            message = if random.u8(..6) == 0 { random.usize(..2) } else { message };
+            message = if random.u8(..6) == 0 {
+                random.usize(..2)
+            } else {
+                message
+            };
             (PIECES[random.usize(..PIECES.len())], message)
         };
         let pieces: Vec<_> = (0..count).map(&mut piece).collect();
@@ -125,7 +145,14 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
         let (mut all, mut by_message, mut run) =
             (String::new(), HashMap::new(), (0, String::new()));
         for (message, text) in guarded(pieces.iter().map(|(text, message)| chunk(text, *message))) {
-            run = (message, if run.0 == message { run.1 } else { String::new() });
+            run = (
+                message,
+                if run.0 == message {
+                    run.1
+                } else {
+                    String::new()
+                },
+            );
             for joined in [&mut all, by_message.entry(message).or_default(), &mut run.1] {
                 joined.push_str(&text);
                 assert!(!draws_image(joined), "{pieces:?} became {joined:?}");

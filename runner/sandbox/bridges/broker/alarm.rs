@@ -56,8 +56,9 @@ impl Alarm {
         };
         let mut runs = lock(&self.runs);
         runs.retain(|_, (began, _)| began.elapsed() < QUIET);
-        let (_, count) =
-            runs.entry((origin.clone(), reply.status())).or_insert((Instant::now(), 0));
+        let (_, count) = runs
+            .entry((origin.clone(), reply.status()))
+            .or_insert((Instant::now(), 0));
         *count += 1;
         // A sign-in is refreshed after its first refusal, which mostly mends it.
         let may_heal = route.sign_in().is_some() && reply.status() == StatusCode::UNAUTHORIZED;

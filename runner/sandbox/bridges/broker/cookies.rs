@@ -40,7 +40,10 @@ impl Cookies {
             let found = found.and_then(|place| known.remove(place));
             found.map(|cookie| known.push_back(cookie)).is_some()
         };
-        let lines = request.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+        let lines = request
+            .get_all(header::COOKIE)
+            .iter()
+            .filter_map(|line| line.to_str().ok());
         let pairs = lines.flat_map(|line| line.split(';')).map(str::trim);
         let kept = pairs.filter(&mut is_known).collect::<Vec<_>>().join("; ");
         request.remove(header::COOKIE);
@@ -61,7 +64,10 @@ mod tests {
     use super::*;
 
     fn at(host: &str) -> Destination {
-        Destination { host: host.parse().unwrap(), port: 443 }
+        Destination {
+            host: host.parse().unwrap(),
+            port: 443,
+        }
     }
 
     fn set(cookies: &Cookies, line: &str) {
@@ -81,7 +87,10 @@ mod tests {
         set(&cookies, "__cf_bm=1; Path=/; Secure");
         set(&cookies, "route=west");
         let given = "session=theirs; __cf_bm=1;route=east; route=west";
-        assert_eq!(sent(&cookies, "a.test", given).unwrap(), "__cf_bm=1; route=west");
+        assert_eq!(
+            sent(&cookies, "a.test", given).unwrap(),
+            "__cf_bm=1; route=west"
+        );
         assert_eq!(sent(&cookies, "b.test", given), None);
     }
 

@@ -44,8 +44,15 @@ pub(super) enum Relayed {
 impl Route {
     /// The hosts that the proxy inspects for this key.
     pub fn hosts(&self) -> Vec<HostPattern> {
-        let token_host = self.sign_in().and_then(SignIn::token_host).map(HostPattern::from);
-        self.places.iter().map(|place| place.host.clone()).chain(token_host).collect()
+        let token_host = self
+            .sign_in()
+            .and_then(SignIn::token_host)
+            .map(HostPattern::from);
+        self.places
+            .iter()
+            .map(|place| place.host.clone())
+            .chain(token_host)
+            .collect()
     }
 
     fn sign_in(&self) -> Option<&SignIn> {
@@ -72,7 +79,12 @@ impl Broker {
     #[must_use]
     pub fn for_port(&self, routes: Vec<Route>) -> Self {
         let fresh = Self::new(self.network, self.upstreams.clone());
-        Self { routes, log: self.log.clone(), alarm: self.alarm.clone(), ..fresh }
+        Self {
+            routes,
+            log: self.log.clone(),
+            alarm: self.alarm.clone(),
+            ..fresh
+        }
     }
 
     /// Serves a bridged port, for an agent that was given that as its model's address.
@@ -80,7 +92,9 @@ impl Broker {
         let broker = Arc::new(self);
         listener.serve(move |connection| {
             let broker = broker.clone();
-            http::serve(Box::new(connection), move |request| broker.clone().answer(request))
+            http::serve(Box::new(connection), move |request| {
+                broker.clone().answer(request)
+            })
         })
     }
 
@@ -103,7 +117,10 @@ impl Broker {
     }
 
     pub(super) fn guards(&self, destination: &Destination) -> bool {
-        self.routes.iter().flat_map(Route::hosts).any(|host| host.matches(destination))
+        self.routes
+            .iter()
+            .flat_map(Route::hosts)
+            .any(|host| host.matches(destination))
     }
 
     /// `dialled` is the inspected host. There is none on a bridged port.
@@ -119,7 +136,11 @@ impl Broker {
             return sign_in.answer_refresh(body).await.map(Relayed::Answered);
         }
         let (address, is_moved, carriers) = match judge(&self.routes, dialled, &head)? {
-            Verdict::Keyed { address, is_moved, carriers } => (address, is_moved, carriers),
+            Verdict::Keyed {
+                address,
+                is_moved,
+                carriers,
+            } => (address, is_moved, carriers),
             Verdict::Open(address) => (address, false, Vec::new()),
             Verdict::Foreign => {
                 return Ok(Relayed::Foreign(Request::from_parts(head, body).into()));
@@ -132,7 +153,10 @@ impl Broker {
             }
         };
         let upstream = self.admit(&address).inspect_err(note_unreachable)?;
-        head.uri = address.as_str().parse().map_err(|_| Refusal::bad_request("its address"))?;
+        head.uri = address
+            .as_str()
+            .parse()
+            .map_err(|_| Refusal::bad_request("its address"))?;
         if dialled.is_some() {
             self.cookies.sift(&upstream, &mut head.headers);
         }
@@ -140,9 +164,10 @@ impl Broker {
         for carrier in &carriers {
             let key = match &carrier.route.key {
                 Key::Fixed(key) => key.clone(),
-                Key::SignIn(sign_in) => {
-                    sign_in.token(&head.headers).await.inspect_err(note_unreachable)?
-                }
+                Key::SignIn(sign_in) => sign_in
+                    .token(&head.headers)
+                    .await
+                    .inspect_err(note_unreachable)?,
             };
             let value = HeaderValue::try_from(format!("{}{}", carrier.scheme, key.expose().trim()));
             let mut value = value.map_err(|_| {
@@ -155,7 +180,10 @@ impl Broker {
         self.log.note(&upstream, Ok("brokered"));
         let size = body.size_hint().exact().filter(|_| !is_websocket);
         let (method, request) = (head.method.clone(), Request::from_parts(head, body));
-        let reply = self.upstreams.send(request, Addresses::Any, Mask::of(&keys)).await;
+        let reply = self
+            .upstreams
+            .send(request, Addresses::Any, Mask::of(&keys))
+            .await;
         let reply = reply.inspect_err(note_unreachable)?;
         self.cookies.remember(&upstream, reply.headers());
         // Any other GET only reads about models or the account.
@@ -173,7 +201,9 @@ impl Broker {
         }
         // The agent takes a gateway for its vendor, and would try again and again.
         if is_websocket && is_moved && reply.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(Relayed::Answered(no_websocket(&upstream.to_string()).response()));
+            return Ok(Relayed::Answered(
+                no_websocket(&upstream.to_string()).response(),
+            ));
         }
         Ok(Relayed::Answered(reply))
     }

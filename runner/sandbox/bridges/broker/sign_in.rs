@@ -57,7 +57,12 @@ impl SignIn {
             oauth,
             home: home.clone(),
             vault: vault.clone(),
-            state: State { tokens, is_rejected: false, last_rejection: None }.into(),
+            state: State {
+                tokens,
+                is_rejected: false,
+                last_rejection: None,
+            }
+            .into(),
             refreshing: tokio::sync::Mutex::default(),
         }
     }
@@ -81,7 +86,9 @@ impl SignIn {
 
     /// The agent refreshes after a 401, and gets stand-ins again.
     pub(super) async fn answer_refresh(&self, body: Body) -> Result<Response, Refusal> {
-        let body = axum::body::to_bytes(body, MAX_REQUEST).await.unwrap_or_default();
+        let body = axum::body::to_bytes(body, MAX_REQUEST)
+            .await
+            .unwrap_or_default();
         if !String::from_utf8_lossy(&body).contains(&self.stand_in()) {
             return Err(self.refusal("the host holds the sign-in, and a machine cannot replace it"));
         }
@@ -91,7 +98,9 @@ impl SignIn {
     pub(super) fn was_rejected(&self, token: &Secret) {
         let mut state = lock(&self.state);
         if state.tokens.access() == *token
-            && state.last_rejection.is_none_or(|last| last.elapsed() > LEAST_GAP)
+            && state
+                .last_rejection
+                .is_none_or(|last| last.elapsed() > LEAST_GAP)
         {
             (state.is_rejected, state.last_rejection) = (true, Some(Instant::now()));
         }
@@ -102,9 +111,12 @@ impl SignIn {
         if let Ok(token) = self.held() {
             return Ok(token);
         }
-        let introductions =
-            request.iter().filter(|(name, _)| INTRODUCTIONS.contains(&name.as_str()));
-        let headers = introductions.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let introductions = request
+            .iter()
+            .filter(|(name, _)| INTRODUCTIONS.contains(&name.as_str()));
+        let headers = introductions
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
         // To stop while the old token is being spent would lose the sign-in.
         let this = self.clone();
         let refreshed = task::spawn_to_finish(async move { this.refresh(headers).await }).await;
@@ -115,7 +127,11 @@ impl SignIn {
     fn held(&self) -> Result<Secret, Secret> {
         let state = lock(&self.state);
         let token = state.tokens.access();
-        if state.is_rejected || state.tokens.is_due() { Err(token) } else { Ok(token) }
+        if state.is_rejected || state.tokens.is_due() {
+            Err(token)
+        } else {
+            Ok(token)
+        }
     }
 
     async fn refresh(&self, headers: HeaderMap) -> Result<Secret, Refusal> {
@@ -125,12 +141,20 @@ impl SignIn {
             Ok(token) => return Ok(token),
             Err(stale) => stale,
         };
-        let _everywhere = Tokens::lock(&self.home, &self.agent).await.map_err(failed)?;
+        let _everywhere = Tokens::lock(&self.home, &self.agent)
+            .await
+            .map_err(failed)?;
         let (vault, agent) = (self.vault.clone(), self.agent.clone());
-        let stored = task::blocking(move || Tokens::load(&vault, &agent)).await.map_err(failed)?;
+        let stored = task::blocking(move || Tokens::load(&vault, &agent))
+            .await
+            .map_err(failed)?;
         let held = lock(&self.state).tokens.clone();
         // Another runner's are newer, unless the vault could not take those that are held.
-        let mut tokens = if stored.obtained >= held.obtained { stored } else { held };
+        let mut tokens = if stored.obtained >= held.obtained {
+            stored
+        } else {
+            held
+        };
         if tokens.access() == stale || tokens.is_due() {
             match self.exchange(&tokens, headers).await {
                 Ok(answer) => tokens.take(&answer),
@@ -142,7 +166,10 @@ impl SignIn {
             }
             let (vault, agent, new) = (self.vault.clone(), self.agent.clone(), tokens.clone());
             if let Err(failure) = task::blocking(move || new.store(&vault, &agent)).await {
-                tracing::warn!("{}'s sign-in will end with this runner: {failure}", self.agent);
+                tracing::warn!(
+                    "{}'s sign-in will end with this runner: {failure}",
+                    self.agent
+                );
             }
         }
         let mut state = lock(&self.state);
@@ -157,24 +184,46 @@ impl SignIn {
             Refusal::bad_gateway(format!("cannot refresh the sign-in at {url}: {cause}"))
         };
         // A redirect would carry the token to another server.
-        let build = || net::http_client().redirect(reqwest::redirect::Policy::none()).build();
+        let build = || {
+            net::http_client()
+                .redirect(reqwest::redirect::Policy::none())
+                .build()
+        };
         let request = json!({
             "client_id": self.oauth.client_id,
             "grant_type": "refresh_token",
             "refresh_token": tokens.refresh().expose(),
         });
         let client = task::blocking(build).await.map_err(unreachable)?;
-        let post = client.post(url.clone()).headers(headers).json(&request).timeout(TIMEOUT);
+        let post = client
+            .post(url.clone())
+            .headers(headers)
+            .json(&request)
+            .timeout(TIMEOUT);
         let reply = post.send().await.map_err(unreachable)?;
-        if !matches!(reply.status(), StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) {
-            let answer: Value =
-                reply.error_for_status().map_err(unreachable)?.json().await.map_err(unreachable)?;
+        if !matches!(
+            reply.status(),
+            StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED
+        ) {
+            let answer: Value = reply
+                .error_for_status()
+                .map_err(unreachable)?
+                .json()
+                .await
+                .map_err(unreachable)?;
             let lacking = || Refusal::bad_gateway(format!("{url} answered with no access token"));
-            return Some(answer).filter(|it| it["access_token"].is_string()).ok_or_else(lacking);
+            return Some(answer)
+                .filter(|it| it["access_token"].is_string())
+                .ok_or_else(lacking);
         }
         let answer: Value = reply.json().await.unwrap_or_default();
-        let code = answer["error"]["code"].as_str().or(answer["error"].as_str());
-        Err(self.refusal(&format!("it has ended ({})", text::one_line(code.unwrap_or("refused")))))
+        let code = answer["error"]["code"]
+            .as_str()
+            .or(answer["error"].as_str());
+        Err(self.refusal(&format!(
+            "it has ended ({})",
+            text::one_line(code.unwrap_or("refused"))
+        )))
     }
 
     fn refusal(&self, cause: &str) -> Refusal {

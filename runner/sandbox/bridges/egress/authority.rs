@@ -30,9 +30,13 @@ impl Authority {
     /// With `only`, it can vouch for no other host. `key` is that of one that a machine has
     /// already.
     pub fn new(only: Option<&[HostPattern]>, key: Option<&[u8]>) -> io::Result<Self> {
-        let key =
-            key.map_or_else(KeyPair::generate, KeyPair::try_from).map_err(io::Error::other)?;
-        let mut params = named(&format!("acp-runner {}", digest::short([key.public_key_raw()])));
+        let key = key
+            .map_or_else(KeyPair::generate, KeyPair::try_from)
+            .map_err(io::Error::other)?;
+        let mut params = named(&format!(
+            "acp-runner {}",
+            digest::short([key.public_key_raw()])
+        ));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.name_constraints = only.map(|hosts| NameConstraints {
@@ -40,7 +44,11 @@ impl Authority {
             excluded_subtrees: Vec::new(),
         });
         let certificate = net::pem(params.self_signed(&key).map_err(io::Error::other)?.der());
-        Ok(Self { issuer: Issuer::new(params, key), certificate, servers: Mutex::default() })
+        Ok(Self {
+            issuer: Issuer::new(params, key),
+            certificate,
+            servers: Mutex::default(),
+        })
     }
 
     pub fn key(&self) -> Vec<u8> {
@@ -95,5 +103,10 @@ fn subtrees(hosts: &[HostPattern]) -> Vec<GeneralSubtree> {
             GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(*address, bits))
         }
     };
-    hosts.iter().map(HostPattern::host).chain(&nowhere).map(subtree).collect()
+    hosts
+        .iter()
+        .map(HostPattern::host)
+        .chain(&nowhere)
+        .map(subtree)
+        .collect()
 }

@@ -42,7 +42,10 @@ impl Forges {
     }
 
     pub fn credential(&self, address: &str) -> Option<Credential> {
-        lock(&self.repositories).get(name(address)).cloned().flatten()
+        lock(&self.repositories)
+            .get(name(address))
+            .cloned()
+            .flatten()
     }
 
     /// What the person's credential helper has for a repository. Nobody is prompted.
@@ -54,13 +57,24 @@ impl Forges {
         let _alone = self.asking.lock().await;
         let mut git = tokio::process::Command::new("git");
         // Outside any repository, so that only the person's own settings name the helper.
-        git.args(["-c", "credential.interactive=false", "credential", "fill"]).current_dir("/");
-        git.env_remove("GIT_DIR").envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_ASKPASS", "")]);
-        git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        git.args(["-c", "credential.interactive=false", "credential", "fill"])
+            .current_dir("/");
+        git.env_remove("GIT_DIR")
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_ASKPASS", "")]);
+        git.stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true);
         let mut git = git.spawn().ok()?;
-        git.stdin.take()?.write_all(format!("url={address}\n\n").as_bytes()).await.ok()?;
-        let output =
-            tokio::time::timeout(HELPER_TIMEOUT, git.wait_with_output()).await.ok()?.ok()?;
+        git.stdin
+            .take()?
+            .write_all(format!("url={address}\n\n").as_bytes())
+            .await
+            .ok()?;
+        let output = tokio::time::timeout(HELPER_TIMEOUT, git.wait_with_output())
+            .await
+            .ok()?
+            .ok()?;
         let answer = String::from_utf8(output.stdout).ok()?;
         let field = |name: &str| answer.lines().find_map(|line| line.strip_prefix(name));
         Some(Credential::basic(field("username=")?, field("password=")?))

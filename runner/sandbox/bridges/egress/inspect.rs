@@ -39,12 +39,21 @@ pub struct Visit {
 impl Visit {
     pub async fn serve(mut self, connection: Socket) {
         let mut connection = BufReader::with_capacity(1, connection);
-        self.is_tls = connection.fill_buf().await.is_ok_and(|bytes| bytes == [HANDSHAKE]);
+        self.is_tls = connection
+            .fill_buf()
+            .await
+            .is_ok_and(|bytes| bytes == [HANDSHAKE]);
         let connection: Socket = if self.is_tls {
-            let Some(authority) = &self.egress.authority else { return };
+            let Some(authority) = &self.egress.authority else {
+                return;
+            };
             let connection = BufWriter::with_capacity(TLS_BUFFER, connection);
-            let accept =
-                async { authority.server(&self.destination.host)?.accept(connection).await };
+            let accept = async {
+                authority
+                    .server(&self.destination.host)?
+                    .accept(connection)
+                    .await
+            };
             match accept.await {
                 Ok(connection) => Box::new(connection),
                 Err(error) => return self.explain_handshake(&error),
@@ -63,7 +72,8 @@ impl Visit {
         );
         // A client that hangs up may only have changed its mind.
         if error.kind() == std::io::ErrorKind::InvalidData {
-            self.egress.refuse(host, "", &Refusal::forbidden("ca-not-accepted", sentence));
+            self.egress
+                .refuse(host, "", &Refusal::forbidden("ca-not-accepted", sentence));
         }
     }
 
@@ -72,12 +82,17 @@ impl Visit {
         let relayed = Box::pin(self.relay(request)).await;
         relayed.unwrap_or_else(|refusal| {
             let is_about_host = self.pass.is_none() && refusal.code == rule::UNLISTED;
-            self.egress.refuse(&self.destination, if is_about_host { "" } else { &path }, &refusal)
+            self.egress.refuse(
+                &self.destination,
+                if is_about_host { "" } else { &path },
+                &refusal,
+            )
         })
     }
 
     fn origin(&self) -> String {
-        self.destination.origin(if self.is_tls { "https" } else { "http" })
+        self.destination
+            .origin(if self.is_tls { "https" } else { "http" })
     }
 
     /// The request's head with its whole address, written from what was checked.
@@ -95,8 +110,10 @@ impl Visit {
         }
         let (given, body) = request.into_parts();
         let head = self.addressed(given.clone())?;
-        let is_get =
-            matches!(download::classify(&head), Ok(Download::Plain | Download::GitRefs(_)));
+        let is_get = matches!(
+            download::classify(&head),
+            Ok(Download::Plain | Download::GitRefs(_))
+        );
         if is_get && let Some(opened) = self.egress.redirects.find(&head.uri) {
             match self.follow(&opened, &head).await {
                 // No redirect opens a private address, but a group may hold that host.
@@ -107,7 +124,8 @@ impl Visit {
         let stays_below = is_get && !http::may_climb(head.uri.path());
         let download = stays_below.then(|| head.uri.to_string());
         let pass = self.egress.admit(&self.destination, download).await?;
-        self.relay_with(pass, is_exact, Request::from_parts(given, body)).await
+        self.relay_with(pass, is_exact, Request::from_parts(given, body))
+            .await
     }
 
     /// Downloads from an address that a redirect has opened.
@@ -117,7 +135,9 @@ impl Visit {
         let upstreams = &self.egress.upstreams;
         let mask = opened.mask.clone().unwrap_or_default();
         let mut reply = upstreams.send(request, Addresses::Checked, mask).await?;
-        self.egress.log().note_redirect(&self.destination, &opened.from);
+        self.egress
+            .log()
+            .note_redirect(&self.destination, &opened.from);
         if let Some(target) = Target::of(&given.uri, &reply) {
             self.open(target, opened.trail.then(&head), &mut reply)?;
         }
@@ -133,9 +153,15 @@ impl Visit {
 
     /// Opens the address to which `reply` redirects.
     fn open(&self, target: Target, trail: Trail, reply: &mut Response) -> Result<(), Refusal> {
-        if self.egress.redirects.open(&self.destination, trail, target)? {
+        if self
+            .egress
+            .redirects
+            .open(&self.destination, trail, target)?
+        {
             // A client that kept the redirect would skip the request that opens the address.
-            reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            reply
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         }
         Ok(())
     }
@@ -150,7 +176,11 @@ impl Visit {
         if self.egress.broker.guards(to) {
             if !is_exact {
                 let sentence = format!("a key goes only to {}, written just so", to.host);
-                return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "other-host", sentence));
+                return Err(Refusal::new(
+                    StatusCode::MISDIRECTED_REQUEST,
+                    "other-host",
+                    sentence,
+                ));
             }
             request = match self.egress.broker.relay(request, Some(to)).await? {
                 Relayed::Answered(response) => return Ok(response),
@@ -172,7 +202,11 @@ impl Visit {
         let is_plain = is_exact && !http::may_climb(head.uri.path());
         let trip = Trip {
             visit: self,
-            addresses: if download.is_ok() { pass.download_addresses } else { pass.addresses },
+            addresses: if download.is_ok() {
+                pass.download_addresses
+            } else {
+                pass.addresses
+            },
             origin: self.origin(),
             reveals: is_plain && download.is_ok(),
             lends: is_plain && !has_own_credential(&head),
@@ -204,12 +238,19 @@ impl Visit {
         let headers = request.headers().get_all(header::HOST).iter();
         let named = headers.map(|value| value.to_str().unwrap_or_default());
         let mut is_exact = self.is_spelled_plainly;
-        for text in named.chain(request.uri().authority().map(hyper::http::uri::Authority::as_str))
-        {
-            let authority = text.parse::<hyper::http::uri::Authority>().ok().filter(|it| {
-                it.host().parse().is_ok_and(|host| to.host == host)
-                    && it.port_u16().unwrap_or(usual) == to.port
-            });
+        for text in named.chain(
+            request
+                .uri()
+                .authority()
+                .map(hyper::http::uri::Authority::as_str),
+        ) {
+            let authority = text
+                .parse::<hyper::http::uri::Authority>()
+                .ok()
+                .filter(|it| {
+                    it.host().parse().is_ok_and(|host| to.host == host)
+                        && it.port_u16().unwrap_or(usual) == to.port
+                });
             let authority = authority.ok_or_else(|| {
                 let sentence =
                     format!("the connection is to {to}, and the request is for another host");
@@ -225,6 +266,9 @@ impl Visit {
 }
 
 fn has_own_credential(head: &Parts) -> bool {
-    let given = head.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+    let given = head
+        .headers
+        .get(header::AUTHORIZATION)
+        .map(HeaderValue::as_bytes);
     given.is_some_and(|value| !value.starts_with(STAND_IN_PREFIX.as_bytes()))
 }

@@ -103,7 +103,11 @@ impl Egress {
         dialer: Dialer,
         scripted: Option<u16>,
     ) -> Self {
-        let listed = allowed.iter().filter_map(AllowEntry::for_anything).cloned().collect();
+        let listed = allowed
+            .iter()
+            .filter_map(AllowEntry::for_anything)
+            .cloned()
+            .collect();
         // A registry's own CA must not vouch for a vendor, so the broker has its own connections.
         let for_keys = Upstreams::new(Dialer::from_environment(), Vec::new(), scripted);
         Self {
@@ -128,13 +132,18 @@ impl Egress {
     /// For a machine whose refusals are nothing to the person.
     #[must_use]
     pub fn without_warnings(self) -> Self {
-        Self { warnings: MAX_WARNINGS.into(), ..self }
+        Self {
+            warnings: MAX_WARNINGS.into(),
+            ..self
+        }
     }
 
     pub fn serve(self: Arc<Self>, listener: Listener) -> Task {
         listener.serve(move |connection| {
             let egress = self.clone();
-            http::serve(Box::new(connection), move |request| egress.clone().answer(request))
+            http::serve(Box::new(connection), move |request| {
+                egress.clone().answer(request)
+            })
         })
     }
 
@@ -144,8 +153,13 @@ impl Egress {
             let (egress, destination) = (self.clone(), destination.clone());
             async move {
                 let pass = Some(egress.admit(&destination, None).await);
-                let visit =
-                    Visit { egress, destination, is_spelled_plainly: true, pass, is_tls: false };
+                let visit = Visit {
+                    egress,
+                    destination,
+                    is_spelled_plainly: true,
+                    pass,
+                    is_tls: false,
+                };
                 visit.serve(Box::new(connection)).await;
             }
         })
@@ -175,7 +189,11 @@ impl Egress {
         to: &Destination,
     ) -> Result<Response, Refusal> {
         let upstreams = &self.upstreams;
-        let pass = if self.is_partly_open(to) { None } else { Some(self.admit(to, None).await?) };
+        let pass = if self.is_partly_open(to) {
+            None
+        } else {
+            Some(self.admit(to, None).await?)
+        };
         let blind = pass.filter(|pass| {
             pass.access == Some(Access::Any)
                 && pass.addresses == pass.download_addresses
@@ -191,12 +209,19 @@ impl Egress {
             is_tls: false,
         };
         if request.method() != Method::CONNECT {
-            let Some(pass) = blind else { return Ok(visit.answer(request).await) };
+            let Some(pass) = blind else {
+                return Ok(visit.answer(request).await);
+            };
             // Written from what was checked, however the request spells it.
-            let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+            let path = request
+                .uri()
+                .path_and_query()
+                .map_or("/", |path| path.as_str());
             let address = format!("{}{path}", to.origin("http")).parse();
             *request.uri_mut() = address.map_err(|_| Refusal::bad_request("its path"))?;
-            let reply = upstreams.send(request, pass.addresses, Mask::default()).await?;
+            let reply = upstreams
+                .send(request, pass.addresses, Mask::default())
+                .await?;
             self.allowed(to, pass.reason);
             return Ok(reply);
         }
@@ -236,12 +261,26 @@ impl Egress {
         let network = self.broker.network;
         let access = rule::access(network, &self.allowed, to);
         let names = |of: fn(&AllowEntry) -> Option<&HostPattern>| {
-            self.allowed.iter().filter_map(of).any(|pattern| pattern.names(to))
+            self.allowed
+                .iter()
+                .filter_map(of)
+                .any(|pattern| pattern.names(to))
         };
         let pass = |access, is_known: bool, reason| {
             let [addresses, download_addresses] = [AllowEntry::for_anything, AllowEntry::pattern]
-                .map(|of| if is_known || names(of) { Addresses::Any } else { Addresses::Checked });
-            Ok(Pass { access, addresses, download_addresses, reason })
+                .map(|of| {
+                    if is_known || names(of) {
+                        Addresses::Any
+                    } else {
+                        Addresses::Checked
+                    }
+                });
+            Ok(Pass {
+                access,
+                addresses,
+                download_addresses,
+                reason,
+            })
         };
         match access {
             Some(Access::Any) if network == Network::Public => {
@@ -257,21 +296,40 @@ impl Egress {
         if !rule::may_ask(to) || self.is_quiet(to) {
             return Err(unlisted());
         }
-        let asked = [(self.groups.as_ref(), "packages"), (self.host_approval.get(), "asked")];
-        let call = Call { destination: to.clone(), download };
-        for (ask, reason) in asked.into_iter().filter_map(|(ask, reason)| Some((ask?, reason))) {
+        let asked = [
+            (self.groups.as_ref(), "packages"),
+            (self.host_approval.get(), "asked"),
+        ];
+        let call = Call {
+            destination: to.clone(),
+            download,
+        };
+        for (ask, reason) in asked
+            .into_iter()
+            .filter_map(|(ask, reason)| Some((ask?, reason)))
+        {
             if let Some(grant) = ask(call.clone()).await {
-                let access = if grant == Grant::Any { Access::Any } else { Access::Downloads };
+                let access = if grant == Grant::Any {
+                    Access::Any
+                } else {
+                    Access::Downloads
+                };
                 let is_known =
                     grant == Grant::Packages || self.registries.hosts().any(|it| it == to);
-                return pass(Some(access), is_known || rule::shows_its_address(to), reason);
+                return pass(
+                    Some(access),
+                    is_known || rule::shows_its_address(to),
+                    reason,
+                );
             }
         }
         Err(unlisted())
     }
 
     fn is_quiet(&self, destination: &Destination) -> bool {
-        self.quiet.iter().any(|pattern| pattern.matches(destination))
+        self.quiet
+            .iter()
+            .any(|pattern| pattern.matches(destination))
     }
 
     fn allowed(&self, destination: &Destination, reason: &'static str) {
@@ -285,7 +343,9 @@ impl Egress {
         let is_quiet = if path.is_empty() {
             self.is_quiet(to)
         } else {
-            self.quiet_paths.iter().any(|quiet| http::is_below(path, quiet))
+            self.quiet_paths
+                .iter()
+                .any(|quiet| http::is_below(path, quiet))
         };
         let is_closed = refusal.code == rule::CLOSED;
         let is_listed = rule::access(Network::Listed, &self.allowed, to).is_some();
@@ -295,7 +355,11 @@ impl Egress {
         {
             self.log().note_surprise(format!("{to}{path}"));
         }
-        let note = if is_quiet { HostLog::note_quietly } else { HostLog::note };
+        let note = if is_quiet {
+            HostLog::note_quietly
+        } else {
+            HostLog::note
+        };
         if note(self.log(), to, Err(refusal.code))
             && !(is_quiet || is_closed || self.upstreams.is_scripted())
             && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
@@ -316,5 +380,8 @@ fn destination_of(request: &Request<Body>) -> Option<Destination> {
         Some("http") if request.method() != Method::CONNECT => uri.port_u16().unwrap_or(80),
         _ => return None,
     };
-    Some(Destination { host: uri.host()?.parse().ok()?, port })
+    Some(Destination {
+        host: uri.host()?.parse().ok()?,
+        port,
+    })
 }

@@ -78,8 +78,14 @@ impl Target {
     /// `address` is the one that the machine asked for.
     pub fn of(address: &Uri, reply: &Response) -> Option<Self> {
         let seen = http::redirect_target(address, reply)?;
-        let real = reply.extensions().get::<RealRedirect>().filter(|real| real.target != seen);
-        Some(Self { real: real.cloned(), seen })
+        let real = reply
+            .extensions()
+            .get::<RealRedirect>()
+            .filter(|real| real.target != seen);
+        Some(Self {
+            real: real.cloned(),
+            seen,
+        })
     }
 }
 
@@ -91,7 +97,10 @@ impl Redirects {
             let sentence = format!("{from} redirected a download more than {MAX_HOPS} times");
             return Err(Refusal::forbidden("too-many-redirects", sentence));
         }
-        let real = target.real.as_ref().map_or(&target.seen, |real| &real.target);
+        let real = target
+            .real
+            .as_ref()
+            .map_or(&target.seen, |real| &real.target);
         let (Some((destination, seen)), Some((real_destination, address))) =
             (plain_address(&target.seen), plain_address(real))
         else {
@@ -109,25 +118,39 @@ impl Redirects {
         }
         let from = from.clone();
         let last_used = Instant::now();
-        opened.push_back(Opened { address, mask, from, trail, destination, spelling, last_used });
+        opened.push_back(Opened {
+            address,
+            mask,
+            from,
+            trail,
+            destination,
+            spelling,
+            last_used,
+        });
         Ok(true)
     }
 
     /// Whether any address at the destination is open.
     pub fn lead_to(&self, destination: &Destination) -> bool {
-        lock(&self.0).iter().any(|opened| opened.destination == *destination && opened.is_fresh())
+        lock(&self.0)
+            .iter()
+            .any(|opened| opened.destination == *destination && opened.is_fresh())
     }
 
     /// Whether the machine knows an address at the destination only with stand-ins in it.
     pub fn hide_something_at(&self, destination: &Destination) -> bool {
         let is_hidden = |opened: &Opened| opened.mask.is_some() && opened.is_fresh();
-        lock(&self.0).iter().any(|opened| opened.destination == *destination && is_hidden(opened))
+        lock(&self.0)
+            .iter()
+            .any(|opened| opened.destination == *destination && is_hidden(opened))
     }
 
     pub fn find(&self, address: &Uri) -> Option<Opened> {
         let spelling = spelling(address);
         let mut all = lock(&self.0);
-        let opened = all.iter_mut().find(|one| one.spelling == spelling && one.is_fresh())?;
+        let opened = all
+            .iter_mut()
+            .find(|one| one.spelling == spelling && one.is_fresh())?;
         opened.last_used = Instant::now();
         Some(opened.clone())
     }
@@ -140,9 +163,13 @@ impl Opened {
 
     /// The request to send in place of the machine's.
     pub fn request(&self, given: &Parts) -> Parts {
-        let passed = given.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(name));
-        let headers: HeaderMap =
-            passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let passed = given
+            .headers
+            .iter()
+            .filter(|(name, _)| PASSED_HEADERS.contains(name));
+        let headers: HeaderMap = passed
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
         let mut head = given.clone();
         head.headers = headers;
         head.uri = self.address.clone();
@@ -154,14 +181,26 @@ impl Trail {
     /// The trail with one more request.
     pub fn then(&self, head: &Parts) -> Self {
         let mut text = Vec::clone(&self.text);
-        text.extend(head.uri.path_and_query().map_or("", |path| path.as_str()).bytes());
+        text.extend(
+            head.uri
+                .path_and_query()
+                .map_or("", |path| path.as_str())
+                .bytes(),
+        );
         // Servers build redirects from headers too, such as `X-Forwarded-Host` and `Referer`.
-        for (_, value) in head.headers.iter().filter(|(name, _)| *name != header::HOST) {
+        for (_, value) in head
+            .headers
+            .iter()
+            .filter(|(name, _)| *name != header::HOST)
+        {
             text.push(b',');
             text.extend(value.as_bytes());
         }
         text.push(b',');
-        Self { hops: self.hops + 1, text: text.into() }
+        Self {
+            hops: self.hops + 1,
+            text: text.into(),
+        }
     }
 
     /// Whether the requests hold the host's name, in any spelling that a redirector would take.
@@ -177,7 +216,9 @@ impl Trail {
             return true;
         }
         // Parsers of addresses skip tabs and line ends, and JSON may escape any character.
-        let text = text.into_iter().filter(|byte| byte.is_ascii_graphic() && *byte != b'\\');
+        let text = text
+            .into_iter()
+            .filter(|byte| byte.is_ascii_graphic() && *byte != b'\\');
         let text: String = text.map(char::from).collect();
         // A server that appends the request's text to its own name is given only the end of one.
         let is_sibling = domain(name) == domain(&redirector.to_string());
@@ -192,7 +233,9 @@ impl Trail {
 
 /// The last two labels of a name.
 fn domain(name: &str) -> &str {
-    name.rmatch_indices('.').nth(1).map_or(name, |(dot, _)| &name[dot + 1..])
+    name.rmatch_indices('.')
+        .nth(1)
+        .map_or(name, |(dot, _)| &name[dot + 1..])
 }
 
 /// The characters that `text` alone decides in base64, at each of its three possible offsets.
@@ -225,7 +268,9 @@ fn plain_address(target: &Url) -> Option<(Destination, Uri)> {
     let can_open = matches!(target.scheme(), "http" | "https")
         && !destination.host.is_loopback()
         && rest.len() <= MAX_TEXT;
-    let address = format!("{}{rest}", destination.origin(target.scheme())).parse().ok()?;
+    let address = format!("{}{rest}", destination.origin(target.scheme()))
+        .parse()
+        .ok()?;
     can_open.then_some((destination, address))
 }
 
@@ -247,16 +292,24 @@ mod tests {
     }
 
     fn plain(address: &str) -> Target {
-        Target { seen: address.parse().unwrap(), real: None }
+        Target {
+            seen: address.parse().unwrap(),
+            real: None,
+        }
     }
 
     fn files() -> Destination {
-        Destination { host: "files.a.test".parse().unwrap(), port: 443 }
+        Destination {
+            host: "files.a.test".parse().unwrap(),
+            port: 443,
+        }
     }
 
     fn opens(path: &str, headers: &[(&str, &str)], target: &str) -> bool {
         let trail = Trail::default().then(&get(&format!("https://files.a.test{path}"), headers));
-        Redirects::default().open(&files(), trail, plain(target)).unwrap()
+        Redirects::default()
+            .open(&files(), trail, plain(target))
+            .unwrap()
     }
 
     #[test]
@@ -275,27 +328,45 @@ mod tests {
         paths.push(format!("/{}", hex::encode_upper(target)));
         for lead in ["", "a", "ab"] {
             let url_safe = base64::engine::general_purpose::URL_SAFE;
-            paths.push(format!("/go/{}", url_safe.encode(format!("{lead}{target}"))));
+            paths.push(format!(
+                "/go/{}",
+                url_safe.encode(format!("{lead}{target}"))
+            ));
         }
         for path in paths {
             assert!(!opens(&path, &[], target), "{path}");
         }
-        assert!(!opens("/x", &[("x-forwarded-host", "out.elsewhere.test")], target));
+        assert!(!opens(
+            "/x",
+            &[("x-forwarded-host", "out.elsewhere.test")],
+            target
+        ));
         assert!(opens("/x", &[("user-agent", "npm/11")], target));
     }
 
     #[test]
     fn a_name_that_only_shares_words_with_the_request_is_opened() {
         let module = "/example.test/bucketapis/test-storage/@v/v1.zip";
-        assert!(opens(module, &[], "https://storage.bucketapis.test/1.zip?Signature=a%2Fb"));
-        assert!(opens("/me/me.a.test/archive", &[("host", "files.a.test")], "https://b.a.test/"));
+        assert!(opens(
+            module,
+            &[],
+            "https://storage.bucketapis.test/1.zip?Signature=a%2Fb"
+        ));
+        assert!(opens(
+            "/me/me.a.test/archive",
+            &[("host", "files.a.test")],
+            "https://b.a.test/"
+        ));
     }
 
     #[test]
     fn no_literal_address_loopback_name_or_other_scheme_is_opened() {
-        for target in
-            ["https://203.0.113.7/", "http://[::1]/", "http://localhost/", "ftp://b.test/"]
-        {
+        for target in [
+            "https://203.0.113.7/",
+            "http://[::1]/",
+            "http://localhost/",
+            "ftp://b.test/",
+        ] {
             assert!(!opens("/x", &[], target), "{target}");
         }
     }
@@ -305,10 +376,19 @@ mod tests {
         let redirects = Redirects::default();
         let target = plain("https://me:word@b.test/a%7Eb?c=d#e");
         assert!(redirects.open(&files(), Trail::default(), target).unwrap());
-        for other in ["https://b.test/a~b", "https://b.test/a~b?c=d&e", "http://b.test/a~b?c=d"] {
+        for other in [
+            "https://b.test/a~b",
+            "https://b.test/a~b?c=d&e",
+            "http://b.test/a~b?c=d",
+        ] {
             assert!(redirects.find(&other.parse().unwrap()).is_none(), "{other}");
         }
-        let headers = [("authorization", "a"), ("cookie", "b"), ("x-key", "c"), ("range", "d")];
+        let headers = [
+            ("authorization", "a"),
+            ("cookie", "b"),
+            ("x-key", "c"),
+            ("range", "d"),
+        ];
         let given = get("https://b.test/a~b?c=d", &headers);
         let sent = redirects.find(&given.uri).unwrap().request(&given);
         assert_eq!(sent.uri, "https://b.test/a%7Eb?c=d");
@@ -326,7 +406,10 @@ mod tests {
             assert!(!open(&trail, "https://out.test/").unwrap());
             trail = trail.then(&get("https://b.test/", &[]));
         }
-        assert_eq!(open(&trail, "https://b.test/").unwrap_err().code, "too-many-redirects");
+        assert_eq!(
+            open(&trail, "https://b.test/").unwrap_err().code,
+            "too-many-redirects"
+        );
     }
 
     #[test]
@@ -334,7 +417,9 @@ mod tests {
         let redirects = Redirects::default();
         let address = |number: usize| format!("https://b.test/{number}");
         for number in 0..=MAX_OPENED {
-            redirects.open(&files(), Trail::default(), plain(&address(number))).unwrap();
+            redirects
+                .open(&files(), Trail::default(), plain(&address(number)))
+                .unwrap();
         }
         let is_open = |number| redirects.find(&address(number).parse().unwrap()).is_some();
         assert!(!is_open(0) && is_open(1) && is_open(MAX_OPENED));

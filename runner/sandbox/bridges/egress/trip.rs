@@ -50,19 +50,23 @@ impl Trip<'_> {
             Download::GitRefs(repository) => {
                 return self.list_refs(&address(repository), head).await;
             }
-            Download::GitObjects(repository) => {
-                (repository, Body::new(http_body_util::Limited::new(body, MAX_WANTS)))
-            }
+            Download::GitObjects(repository) => (
+                repository,
+                Body::new(http_body_util::Limited::new(body, MAX_WANTS)),
+            ),
             Download::LfsBatch(repository) => {
-                let batch = axum::body::to_bytes(body, MAX_LFS_BATCH).await.unwrap_or_default();
+                let batch = axum::body::to_bytes(body, MAX_LFS_BATCH)
+                    .await
+                    .unwrap_or_default();
                 let batch: Value = serde_json::from_slice(&batch).unwrap_or_default();
                 if batch["operation"] != "download" {
                     return Err(rule::not_a_download(to, "an LFS upload"));
                 }
                 // Written afresh from these alone, so that the server cannot read it otherwise.
                 let fields = ["operation", "objects", "transfers", "ref", "hash_algo"].into_iter();
-                let kept: Value =
-                    fields.filter_map(|it| Some((it, batch.get(it)?.clone()))).collect();
+                let kept: Value = fields
+                    .filter_map(|it| Some((it, batch.get(it)?.clone())))
+                    .collect();
                 (repository, kept.to_string().into())
             }
         };
@@ -72,29 +76,47 @@ impl Trip<'_> {
         }
         // An upload to some other server could borrow git's path.
         if !forges.is_confirmed(&repository) {
-            self.list_refs(&repository, refs_request(&repository)?).await?;
+            self.list_refs(&repository, refs_request(&repository)?)
+                .await?;
         }
         if !forges.is_confirmed(&repository) {
-            return Err(rule::not_a_download(to, "a POST to what is not a git repository"));
+            return Err(rule::not_a_download(
+                to,
+                "a POST to what is not a git repository",
+            ));
         }
         self.send(head, body, forges.credential(&repository)).await
     }
 
     /// Notes whether there is a repository, asking the person's helper if the server wants that.
     async fn list_refs(&self, repository: &str, head: Parts) -> Result<Response, Refusal> {
-        let Visit { egress, destination, .. } = self.visit;
-        let mut credential =
-            egress.forges.credential(repository).or_else(|| self.of_registry(&head));
-        let mut reply = self.send(head.clone(), Body::empty(), credential.clone()).await?;
+        let Visit {
+            egress,
+            destination,
+            ..
+        } = self.visit;
+        let mut credential = egress
+            .forges
+            .credential(repository)
+            .or_else(|| self.of_registry(&head));
+        let mut reply = self
+            .send(head.clone(), Body::empty(), credential.clone())
+            .await?;
         if reply.status() == StatusCode::UNAUTHORIZED
             && self.lends
             && egress.is_trusted
-            && let Some(given) = egress.forges.ask_helper(repository, &destination.host).await
+            && let Some(given) = egress
+                .forges
+                .ask_helper(repository, &destination.host)
+                .await
         {
             credential = Some(given);
             reply = self.send(head, Body::empty(), credential.clone()).await?;
         }
-        let kind = reply.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+        let kind = reply
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .map(HeaderValue::as_bytes);
         if reply.status() == StatusCode::OK
             && kind.is_some_and(|kind| {
                 kind.starts_with(b"application/x-git-upload-pack-advertisement")
@@ -106,7 +128,11 @@ impl Trip<'_> {
     }
 
     fn of_registry(&self, head: &Parts) -> Option<Credential> {
-        self.visit.egress.registries.credential(&self.origin, head.uri.path()).cloned()
+        self.visit
+            .egress
+            .registries
+            .credential(&self.origin, head.uri.path())
+            .cloned()
     }
 
     pub async fn send(
@@ -116,23 +142,35 @@ impl Trip<'_> {
         credential: Option<Credential>,
     ) -> Result<Response, Refusal> {
         let credential = credential.filter(|_| self.lends);
-        if let Some(Ok(mut value)) =
-            credential.as_ref().map(|it| HeaderValue::try_from(it.header()))
+        if let Some(Ok(mut value)) = credential
+            .as_ref()
+            .map(|it| HeaderValue::try_from(it.header()))
         {
             value.set_sensitive(true);
             head.headers.insert(header::AUTHORIZATION, value);
         }
         let mask = Mask::of(credential.iter().flat_map(Credential::secrets));
-        let mask = if self.reveals { self.reveal(&mut head, mask)? } else { mask };
+        let mask = if self.reveals {
+            self.reveal(&mut head, mask)?
+        } else {
+            mask
+        };
         let request = Request::from_parts(head, body);
-        self.visit.egress.upstreams.send(request, self.addresses, mask).await
+        self.visit
+            .egress
+            .upstreams
+            .send(request, self.addresses, mask)
+            .await
     }
 
     /// Gives the request its real address. Returns the mask that keeps that out of the reply too.
     fn reveal(&self, head: &mut Parts, mask: Mask) -> Result<Mask, Refusal> {
         let egress = &self.visit.egress;
         let asked = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let mask = mask.swapping(egress.registries.swaps(&self.origin, asked), head.uri.path());
+        let mask = mask.swapping(
+            egress.registries.swaps(&self.origin, asked),
+            head.uri.path(),
+        );
         if let Some(opened) = egress.redirects.find(&head.uri)
             && let Some(of_redirect) = opened.mask
         {
@@ -148,6 +186,12 @@ impl Trip<'_> {
 
 fn refs_request(repository: &str) -> Result<Parts, Refusal> {
     let request = Request::get(format!("{repository}/info/refs?service=git-upload-pack"));
-    let request = request.header("git-protocol", "version=2").header(header::USER_AGENT, "git/2");
-    Ok(request.body(()).map_err(|_| Refusal::bad_request("its path"))?.into_parts().0)
+    let request = request
+        .header("git-protocol", "version=2")
+        .header(header::USER_AGENT, "git/2");
+    Ok(request
+        .body(())
+        .map_err(|_| Refusal::bad_request("its path"))?
+        .into_parts()
+        .0)
 }

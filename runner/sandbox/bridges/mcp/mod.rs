@@ -78,7 +78,12 @@ impl Bridge {
             }),
             for_stdio.serve(move |connection| serve_stdio(by_stdio.clone(), connection)),
         ];
-        Ok(Self { endpoints, http_port, stdio_port, _listeners: listeners })
+        Ok(Self {
+            endpoints,
+            http_port,
+            stdio_port,
+            _listeners: listeners,
+        })
     }
 
     /// An agent that has no HTTP transport gets the guest's stdio shim.
@@ -97,14 +102,31 @@ impl Bridge {
         let key = digest::sha256(token.expose().as_bytes());
         let entry = if over_http {
             // Some agents tell servers apart by address.
-            let url = format!("http://127.0.0.1:{}/mcp/{}", self.http_port, digest::short([name]));
+            let url = format!(
+                "http://127.0.0.1:{}/mcp/{}",
+                self.http_port,
+                digest::short([name])
+            );
             json!({ "type": "http", "name": name, "url": url, "headers": [{ "name": "Authorization", "value": format!("Bearer {}", token.expose()) }] })
         } else {
             json!({ "name": name, "command": GUEST, "args": ["mcp", self.stdio_port.to_string()], "env": [{ "name": MCP_TICKET_VARIABLE, "value": token.expose() }] })
         };
-        lock(&self.endpoints)
-            .insert(key.clone(), Endpoint { offer, service, sessions, closed: closed.clone() });
-        Ticket { entry, key, token, endpoints: self.endpoints.clone(), _close: closed.drop_guard() }
+        lock(&self.endpoints).insert(
+            key.clone(),
+            Endpoint {
+                offer,
+                service,
+                sessions,
+                closed: closed.clone(),
+            },
+        );
+        Ticket {
+            entry,
+            key,
+            token,
+            endpoints: self.endpoints.clone(),
+            _close: closed.drop_guard(),
+        }
     }
 }
 
@@ -118,7 +140,9 @@ impl Drop for Ticket {
 }
 
 fn find(endpoints: &Endpoints, token: &str) -> Option<Endpoint> {
-    lock(endpoints).get(&digest::sha256(token.as_bytes())).cloned()
+    lock(endpoints)
+        .get(&digest::sha256(token.as_bytes()))
+        .cloned()
 }
 
 async fn serve_http(endpoints: Endpoints, request: Request<Body>) -> Response {
@@ -151,7 +175,11 @@ async fn serve_http(endpoints: Endpoints, request: Request<Body>) -> Response {
 /// The first line is the token, and the rest is MCP's stdio transport.
 async fn serve_stdio(endpoints: Endpoints, connection: Stream) {
     let mut lines = Framed::new(connection, LinesCodec::new_with_max_length(MAX_MESSAGE));
-    let Some(endpoint) = lines.next().await.and_then(|token| find(&endpoints, &token.ok()?)) else {
+    let Some(endpoint) = lines
+        .next()
+        .await
+        .and_then(|token| find(&endpoints, &token.ok()?))
+    else {
         return;
     };
     let (to_agent, from_agent) = lines.split();
@@ -167,7 +195,9 @@ async fn serve_stdio(endpoints: Endpoints, connection: Stream) {
         )
     });
     endpoint.offer.wake().await;
-    let start = endpoint.offer.serve_with_ct((to_agent, from_agent), endpoint.closed.child_token());
+    let start = endpoint
+        .offer
+        .serve_with_ct((to_agent, from_agent), endpoint.closed.child_token());
     match Box::pin(start).await {
         Ok(running) => drop(running.waiting().await),
         Err(error) => tracing::debug!("an MCP connection over stdio ended: {error}"),

@@ -67,11 +67,19 @@ pub struct HostTools {
 
 impl Offer {
     pub fn host(tools: HostTools, notifies: bool) -> Self {
-        Self { kind: Arc::new(Kind::Host(tools)), notifies, filter: ToolFilter::default() }
+        Self {
+            kind: Arc::new(Kind::Host(tools)),
+            notifies,
+            filter: ToolFilter::default(),
+        }
     }
 
     pub fn relay(upstream: Arc<Upstream>, notifies: bool) -> Self {
-        Self { kind: Arc::new(Kind::Relay(upstream)), notifies, filter: ToolFilter::default() }
+        Self {
+            kind: Arc::new(Kind::Relay(upstream)),
+            notifies,
+            filter: ToolFilter::default(),
+        }
     }
 
     #[must_use]
@@ -81,7 +89,11 @@ impl Offer {
 
     fn upstreams(&self) -> Vec<&Upstream> {
         match &*self.kind {
-            Kind::Host(host) => host.servers.iter().map(|(upstream, _)| &**upstream).collect(),
+            Kind::Host(host) => host
+                .servers
+                .iter()
+                .map(|(upstream, _)| &**upstream)
+                .collect(),
             Kind::Relay(upstream) => vec![upstream],
         }
     }
@@ -99,15 +111,20 @@ impl Offer {
 
     fn changes(&self) -> BoxStream<'static, ServerNotification> {
         let is_relay = matches!(*self.kind, Kind::Relay(_));
-        let each = self.upstreams().into_iter().filter(|_| self.notifies).map(|upstream| {
-            stream::unfold(upstream.notifications(), async |mut receiver| {
-                match receiver.recv().await {
-                    Err(RecvError::Closed) => None,
-                    received => Some((received.ok(), receiver)),
-                }
-            })
-            .boxed()
-        });
+        let each = self
+            .upstreams()
+            .into_iter()
+            .filter(|_| self.notifies)
+            .map(|upstream| {
+                stream::unfold(
+                    upstream.notifications(),
+                    async |mut receiver| match receiver.recv().await {
+                        Err(RecvError::Closed) => None,
+                        received => Some((received.ok(), receiver)),
+                    },
+                )
+                .boxed()
+            });
         let is_change = move |notification: &ServerNotification| match notification {
             ServerNotification::ToolListChangedNotification(_) => true,
             ServerNotification::PromptListChangedNotification(_)
@@ -123,7 +140,10 @@ impl Offer {
             tools.mark_unchanged();
             stream::unfold(tools, async |mut tools| {
                 tools.changed().await.ok()?;
-                Some((Some(model::ToolListChangedNotification::default().into()), tools))
+                Some((
+                    Some(model::ToolListChangedNotification::default().into()),
+                    tools,
+                ))
             })
             .boxed()
         });
@@ -135,7 +155,9 @@ impl Offer {
 
 impl HostTools {
     fn of_client(&self) -> Vec<Tool> {
-        let Some((client_tools, only)) = &self.client_tools else { return Vec::new() };
+        let Some((client_tools, only)) = &self.client_tools else {
+            return Vec::new();
+        };
         let is_admitted = |tool: &&ToolDefinition| is_offered(only.as_deref(), &tool.own_name);
         let tools = client_tools.tools.borrow();
         tools
@@ -158,19 +180,25 @@ impl HostTools {
             let schema = json!({ "type": "object", "properties": properties, "required": ["name"] });
             Tool::new(REQUEST_TOOL, about, model::object(schema))
         }));
-        let listed =
-            join_all(self.servers.iter().map(|(upstream, _)| all_tools(upstream, context))).await;
+        let listed = join_all(
+            self.servers
+                .iter()
+                .map(|(upstream, _)| all_tools(upstream, context)),
+        )
+        .await;
         for ((upstream, only), listed) in self.servers.iter().zip(listed) {
             // One broken server must not hide the others' tools.
-            let listed =
-                listed.inspect_err(|error| tracing::warn!("{}", error.message)).unwrap_or_default();
+            let listed = listed
+                .inspect_err(|error| tracing::warn!("{}", error.message))
+                .unwrap_or_default();
             tools.extend(
-                listed.into_iter().filter(|tool| is_offered(only.as_deref(), &tool.name)).map(
-                    |mut tool| {
+                listed
+                    .into_iter()
+                    .filter(|tool| is_offered(only.as_deref(), &tool.name))
+                    .map(|mut tool| {
                         tool.name = format!("{}{SEPARATOR}{}", upstream.name, tool.name).into();
                         tool
-                    },
-                ),
+                    }),
             );
         }
         tools.extend(self.of_client());
@@ -188,13 +216,22 @@ impl HostTools {
             )])
             .into());
         }
-        if let Some(request) = self.request_tool.as_ref().filter(|_| call.name == REQUEST_TOOL) {
+        if let Some(request) = self
+            .request_tool
+            .as_ref()
+            .filter(|_| call.name == REQUEST_TOOL)
+        {
             let arguments = Value::from(call.arguments.unwrap_or_default());
             let given =
-                ["name", "version"].into_iter().filter_map(|field| match &arguments[field] {
-                    Value::Number(number) => Some(number.to_string()),
-                    other => other.as_str().filter(|it| !it.is_empty()).map(str::to_owned),
-                });
+                ["name", "version"]
+                    .into_iter()
+                    .filter_map(|field| match &arguments[field] {
+                        Value::Number(number) => Some(number.to_string()),
+                        other => other
+                            .as_str()
+                            .filter(|it| !it.is_empty())
+                            .map(str::to_owned),
+                    });
             let result = match request(given.collect::<Vec<_>>().join("=")).await {
                 Ok(said) => CallToolResult::success(vec![ContentBlock::text(said)]),
                 Err(said) => CallToolResult::error(vec![ContentBlock::text(said)]),
@@ -209,7 +246,10 @@ impl HostTools {
             return reshape::<CallToolResult>(result).map(Into::into);
         }
         let found = self.servers.iter().find_map(|(upstream, only)| {
-            let tool = call.name.strip_prefix(&upstream.name)?.strip_prefix(SEPARATOR)?;
+            let tool = call
+                .name
+                .strip_prefix(&upstream.name)?
+                .strip_prefix(SEPARATOR)?;
             is_offered(only.as_deref(), tool).then(|| (upstream, tool.to_owned()))
         });
         let (upstream, tool) = found.ok_or_else(|| {
@@ -230,8 +270,11 @@ async fn all_tools(upstream: &Upstream, context: &Context) -> Answer<Vec<Tool>> 
         let request = model::ListToolsRequest::with_param(
             PaginatedRequestParams::default().with_cursor(cursor),
         );
-        let page: ListToolsResult =
-            reshape(upstream.ask(ClientRequest::ListToolsRequest(request), context).await?)?;
+        let page: ListToolsResult = reshape(
+            upstream
+                .ask(ClientRequest::ListToolsRequest(request), context)
+                .await?,
+        )?;
         tools.extend(page.tools);
         cursor = page.next_cursor;
         if cursor.is_none() {
@@ -247,16 +290,21 @@ async fn call_upstream(
     context: &Context,
 ) -> Answer<CallToolResponse> {
     let result = upstream
-        .ask(ClientRequest::CallToolRequest(model::CallToolRequest::new(call)), context)
+        .ask(
+            ClientRequest::CallToolRequest(model::CallToolRequest::new(call)),
+            context,
+        )
         .await?;
     reshape::<CallToolResult>(result).map(Into::into)
 }
 
 /// Results are parsed by their shape alone, so the variant is only a guess.
 fn reshape<T: serde::de::DeserializeOwned>(result: impl serde::Serialize) -> Answer<T> {
-    serde_json::to_value(result).and_then(serde_json::from_value).map_err(|error| {
-        ErrorData::internal_error(format!("the server's answer is malformed: {error}"), None)
-    })
+    serde_json::to_value(result)
+        .and_then(serde_json::from_value)
+        .map_err(|error| {
+            ErrorData::internal_error(format!("the server's answer is malformed: {error}"), None)
+        })
 }
 
 /// Implements handler methods that a relay passes on and `host` does not have.
@@ -283,12 +331,22 @@ impl ServerHandler for Offer {
             offered.tools.clone_from(&info.capabilities.tools);
             offered.prompts.clone_from(&info.capabilities.prompts);
             offered.resources.clone_from(&info.capabilities.resources);
-            offered.completions.clone_from(&info.capabilities.completions);
+            offered
+                .completions
+                .clone_from(&info.capabilities.completions);
             config.instructions.clone_from(&info.instructions);
         }
         let notifies = Some(self.notifies);
-        config.capabilities.tools.iter_mut().for_each(|tools| tools.list_changed = notifies);
-        config.capabilities.prompts.iter_mut().for_each(|prompts| prompts.list_changed = notifies);
+        config
+            .capabilities
+            .tools
+            .iter_mut()
+            .for_each(|tools| tools.list_changed = notifies);
+        config
+            .capabilities
+            .prompts
+            .iter_mut()
+            .for_each(|prompts| prompts.list_changed = notifies);
         config
             .capabilities
             .resources

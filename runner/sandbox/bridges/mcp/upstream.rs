@@ -38,8 +38,16 @@ type Connection = RunningService<RoleClient, Listener>;
 
 /// It has no `Debug`: variables and headers hold tokens.
 pub enum Transport {
-    Stdio { command: String, args: Vec<String>, env: Vec<(String, String)>, cwd: PathBuf },
-    Http { url: String, headers: Vec<(String, String)> },
+    Stdio {
+        command: String,
+        args: Vec<String>,
+        env: Vec<(String, String)>,
+        cwd: PathBuf,
+    },
+    Http {
+        url: String,
+        headers: Vec<(String, String)>,
+    },
 }
 
 pub struct Upstream {
@@ -63,8 +71,10 @@ impl Upstream {
         });
         let starting = upstream.clone();
         tokio::spawn(async move {
-            if let Some(Err(failure)) =
-                starting.stopped.run_until_cancelled(starting.connect()).await
+            if let Some(Err(failure)) = starting
+                .stopped
+                .run_until_cancelled(starting.connect())
+                .await
             {
                 tracing::warn!("{failure}");
             }
@@ -130,20 +140,36 @@ impl Upstream {
         let listener = Listener(self.notifications.clone());
         let stopped = self.stopped.child_token();
         match &self.transport {
-            Transport::Stdio { command, args, env, cwd } => {
+            Transport::Stdio {
+                command,
+                args,
+                env,
+                cwd,
+            } => {
                 let mut command = tokio::process::Command::new(command);
-                command.args(args).envs(env.iter().cloned()).current_dir(cwd).kill_on_drop(true);
+                command
+                    .args(args)
+                    .envs(env.iter().cloned())
+                    .current_dir(cwd)
+                    .kill_on_drop(true);
                 let mut child = command
                     .stdin(Stdio::piped())
                     .stdout(Stdio::piped())
                     .stderr(Stdio::piped())
                     .spawn()?;
-                let pipes = child.stdout.take().zip(child.stdin.take()).expect("both were piped");
+                let pipes = child
+                    .stdout
+                    .take()
+                    .zip(child.stdin.take())
+                    .expect("both were piped");
                 let supervisor = tokio::spawn(supervise(self.name.clone(), child, stopped.clone()));
                 let connected =
                     serve_client_with_lifecycle_and_ct(listener, pipes, lifecycle, stopped.clone());
                 let connected = connected.await;
-                if connected.as_ref().is_err_and(|error| self.may_have_no_handshake(error)) {
+                if connected
+                    .as_ref()
+                    .is_err_and(|error| self.may_have_no_handshake(error))
+                {
                     // The next process may need a lock or a port that this one has.
                     stopped.cancel();
                     let _ = supervisor.await;
@@ -152,7 +178,10 @@ impl Upstream {
             }
             Transport::Http { url, headers } => {
                 let header = |(name, value): &(String, String)| {
-                    Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+                    Some((
+                        HeaderName::try_from(name).ok()?,
+                        HeaderValue::try_from(value).ok()?,
+                    ))
                 };
                 let headers: Option<HashMap<_, _>> = headers.iter().map(header).collect();
                 let headers = headers
@@ -165,15 +194,19 @@ impl Upstream {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.max_sse_event_size = super::MAX_MESSAGE;
                 let transport = StreamableHttpClientTransport::with_client(client, config);
-                Ok(serve_client_with_lifecycle_and_ct(listener, transport, lifecycle, stopped)
-                    .await)
+                Ok(
+                    serve_client_with_lifecycle_and_ct(listener, transport, lifecycle, stopped)
+                        .await,
+                )
             }
         }
     }
 
     /// Subscribes to the changes of a server with no handshake, which tells of none unasked.
     async fn follow_changes(&self, server: Peer<RoleClient>) {
-        let Some(info) = server.peer_info() else { return };
+        let Some(info) = server.peer_info() else {
+            return;
+        };
         let lists = SubscriptionFilter::builder()
             .tools_list_changed()
             .prompts_list_changed()
@@ -186,7 +219,10 @@ impl Upstream {
             let server = server.clone();
             let wanted = wanted.clone();
             async move {
-                tokio::time::timeout(SUBSCRIPTION_PATIENCE, server.listen(wanted)).await.ok()?.ok()
+                tokio::time::timeout(SUBSCRIPTION_PATIENCE, server.listen(wanted))
+                    .await
+                    .ok()?
+                    .ok()
             }
         };
         // The first is awaited here, so that no call's change comes before it.
@@ -209,7 +245,9 @@ impl Upstream {
             Transport::Http { url, .. } => {
                 let normalised = url::Url::parse(url).map_or_else(|_| url.clone(), String::from);
                 crate::base::secret::mask(
-                    &message.replace(&normalised, "its address").replace(url, "its address"),
+                    &message
+                        .replace(&normalised, "its address")
+                        .replace(url, "its address"),
                 )
             }
             Transport::Stdio { .. } => crate::base::secret::mask(message),

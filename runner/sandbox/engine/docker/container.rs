@@ -38,7 +38,11 @@ impl DockerEngine {
             if let Mount::Volume { name, labels, .. } = mount
                 && !labels.is_empty()
             {
-                self.create_volume(Volume { name: name.clone(), labels: labels.clone() }).await?;
+                self.create_volume(Volume {
+                    name: name.clone(),
+                    labels: labels.clone(),
+                })
+                .await?;
             }
         }
         if let Some(hosts) = self.own_hosts() {
@@ -55,7 +59,9 @@ impl DockerEngine {
                 started => return started,
             }
         }
-        self.start_with(plan, None).await.map_err(|error| explain_mounts(error, plan))
+        self.start_with(plan, None)
+            .await
+            .map_err(|error| explain_mounts(error, plan))
     }
 
     /// The plan with an empty folder of ours mounted, by which the guest sees this computer's disk.
@@ -69,8 +75,13 @@ impl DockerEngine {
         disk::make_folder(&folder).ok()?;
         let source = folder.into_os_string().into_string().ok()?;
         let mut plan = plan.clone();
-        plan.mounts.push(Mount::Bind { source, target: OUR_DISK.into(), read_only: true });
-        plan.guarded_disks.push([OUR_DISK.into(), "this computer's disk".into()]);
+        plan.mounts.push(Mount::Bind {
+            source,
+            target: OUR_DISK.into(),
+            read_only: true,
+        });
+        plan.guarded_disks
+            .push([OUR_DISK.into(), "this computer's disk".into()]);
         Some(plan)
     }
 
@@ -82,9 +93,12 @@ impl DockerEngine {
         let body = body(plan, memory, hosts, self.is_remote());
         let id = self.create(plan.name.as_deref(), body).await?;
         match self.attach_and_start(&id, plan).await {
-            Ok(link) => {
-                Ok(Running { link, id, engine: Engine::Docker(self.clone()), grace: plan.grace })
-            }
+            Ok(link) => Ok(Running {
+                link,
+                id,
+                engine: Engine::Docker(self.clone()),
+                grace: plan.grace,
+            }),
             Err(error) => {
                 let _ = self.remove(&id).await;
                 Err(error)
@@ -110,7 +124,12 @@ impl DockerEngine {
             str::to_owned,
         );
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        Ok(self.docker.create_container(Some(options), body).await.doing("create a machine")?.id)
+        Ok(self
+            .docker
+            .create_container(Some(options), body)
+            .await
+            .doing("create a machine")?
+            .id)
     }
 
     async fn attach_and_start(&self, id: &str, plan: &Plan) -> Result<Link> {
@@ -124,19 +143,30 @@ impl DockerEngine {
             .stderr(true)
             .stream(true)
             .build();
-        let attached =
-            self.docker.attach_container(id, Some(options)).await.doing("attach to the machine")?;
-        let output = attached.output.map_err(io::Error::other).map_ok(|output| match output {
-            LogOutput::StdOut { message } => message,
-            other => {
-                tracing::warn!("guest: {}", other.to_string().trim_end());
-                bytes::Bytes::new()
-            }
-        });
-        let link =
-            Link::new(Transport::new(StreamReader::new(output), attached.input), self.is_remote());
+        let attached = self
+            .docker
+            .attach_container(id, Some(options))
+            .await
+            .doing("attach to the machine")?;
+        let output = attached
+            .output
+            .map_err(io::Error::other)
+            .map_ok(|output| match output {
+                LogOutput::StdOut { message } => message,
+                other => {
+                    tracing::warn!("guest: {}", other.to_string().trim_end());
+                    bytes::Bytes::new()
+                }
+            });
+        let link = Link::new(
+            Transport::new(StreamReader::new(output), attached.input),
+            self.is_remote(),
+        );
         link.guard_disks(&plan.guarded_disks);
-        self.docker.start_container(id, None).await.doing("start the machine")?;
+        self.docker
+            .start_container(id, None)
+            .await
+            .doing("start the machine")?;
         Ok(link)
     }
 
@@ -152,9 +182,16 @@ impl DockerEngine {
 
     /// Kills and removes a container, and returns once it is gone.
     pub async fn remove(&self, id: &str) -> Result<()> {
-        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
-        match found(self.docker.remove_container(id, Some(options)).await.doing("remove a machine"))
-        {
+        let options = RemoveContainerOptionsBuilder::new()
+            .force(true)
+            .v(true)
+            .build();
+        match found(
+            self.docker
+                .remove_container(id, Some(options))
+                .await
+                .doing("remove a machine"),
+        ) {
             // The engine is already removing it.
             Err(error) if error.is_conflict() => {
                 self.until_removed(id).await;
@@ -166,8 +203,9 @@ impl DockerEngine {
 
     /// Asks a machine's guest to end its processes, and removes it by force after `patience`.
     pub async fn stop(&self, id: &str, patience: Duration) -> Result<()> {
-        let options =
-            bollard::query_parameters::KillContainerOptionsBuilder::new().signal("SIGTERM").build();
+        let options = bollard::query_parameters::KillContainerOptionsBuilder::new()
+            .signal("SIGTERM")
+            .build();
         if self.docker.kill_container(id, Some(options)).await.is_ok() {
             let _ = tokio::time::timeout(patience, self.until_removed(id)).await;
         }
@@ -176,8 +214,13 @@ impl DockerEngine {
 
     /// False if the engine did not say that it is gone.
     pub async fn until_removed(&self, id: &str) -> bool {
-        let options = WaitContainerOptionsBuilder::new().condition("removed").build();
-        matches!(self.docker.wait_container(id, Some(options)).next().await, Some(Ok(_)))
+        let options = WaitContainerOptionsBuilder::new()
+            .condition("removed")
+            .build();
+        matches!(
+            self.docker.wait_container(id, Some(options)).next().await,
+            Some(Ok(_))
+        )
     }
 
     /// The running containers that carry `label`, given as `name` or `name=value`.
@@ -190,8 +233,15 @@ impl DockerEngine {
         all: bool,
         filters: &HashMap<String, Vec<String>>,
     ) -> Result<Vec<Container>> {
-        let options = ListContainersOptionsBuilder::new().all(all).filters(filters).build();
-        let listed = self.docker.list_containers(Some(options)).await.doing("list machines")?;
+        let options = ListContainersOptionsBuilder::new()
+            .all(all)
+            .filters(filters)
+            .build();
+        let listed = self
+            .docker
+            .list_containers(Some(options))
+            .await
+            .doing("list machines")?;
         let containers = listed.into_iter().map(|container| {
             let created = Duration::from_secs(container.created.unwrap_or_default().unsigned_abs());
             Container {
@@ -203,10 +253,14 @@ impl DockerEngine {
                     .trim_start_matches('/')
                     .to_owned(),
                 labels: container.labels.unwrap_or_default(),
-                age: (SystemTime::UNIX_EPOCH + created).elapsed().unwrap_or_default(),
+                age: (SystemTime::UNIX_EPOCH + created)
+                    .elapsed()
+                    .unwrap_or_default(),
             }
         });
-        Ok(containers.filter(|container| container.name.starts_with(NAME_PREFIX)).collect())
+        Ok(containers
+            .filter(|container| container.name.starts_with(NAME_PREFIX))
+            .collect())
     }
 
     /// Removes the containers of runners that were killed between creating and starting them,
@@ -234,8 +288,14 @@ impl DockerEngine {
 /// An engine in a virtual machine, or outside our own container, has only some of our folders.
 fn explain_mounts(error: Error, plan: &Plan) -> Error {
     // As Docker, Docker Desktop and Podman say it.
-    let words = ["bind source path does not exist", "is not shared from the host", "statfs"];
-    let Error::Refused { reason, .. } = &error else { return error };
+    let words = [
+        "bind source path does not exist",
+        "is not shared from the host",
+        "statfs",
+    ];
+    let Error::Refused { reason, .. } = &error else {
+        return error;
+    };
     let named = plan.mounts.iter().filter_map(|mount| match mount {
         Mount::Bind { source, .. } if reason.contains(source) => Some(source),
         _ => None,
@@ -262,7 +322,10 @@ fn body(
         cap_drop: Some(vec!["ALL".into()]),
         security_opt: Some(vec!["no-new-privileges".into()]),
         // The default driver would keep a copy of everything that crosses the link.
-        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        log_config: Some(HostConfigLogConfig {
+            typ: Some("none".into()),
+            config: None,
+        }),
         // The guest must be pid 1, whatever the engine's default.
         init: Some(false),
         pids_limit: Some(plan.limits.processes),
@@ -300,12 +363,12 @@ fn body(
 
 pub(super) fn mount(mount: &Mount) -> ApiMount {
     let (typ, source, read_only) = match mount {
-        Mount::Volume { name, read_only, .. } => {
-            (MountType::VOLUME, Some(name.clone()), *read_only)
-        }
-        Mount::Bind { source, read_only, .. } => {
-            (MountType::BIND, Some(source.clone()), *read_only)
-        }
+        Mount::Volume {
+            name, read_only, ..
+        } => (MountType::VOLUME, Some(name.clone()), *read_only),
+        Mount::Bind {
+            source, read_only, ..
+        } => (MountType::BIND, Some(source.clone()), *read_only),
         Mount::EmptyFile { .. } => (MountType::BIND, Some("/dev/null".into()), true),
         Mount::EmptyFolder { .. } => (MountType::TMPFS, None, true),
     };
@@ -323,8 +386,10 @@ pub(super) fn mount(mount: &Mount) -> ApiMount {
             }),
             _ => None,
         },
-        tmpfs_options: matches!(mount, Mount::EmptyFolder { .. })
-            .then(|| MountTmpfsOptions { mode: Some(0o555), ..Default::default() }),
+        tmpfs_options: matches!(mount, Mount::EmptyFolder { .. }).then(|| MountTmpfsOptions {
+            mode: Some(0o555),
+            ..Default::default()
+        }),
         ..ApiMount::default()
     }
 }

@@ -24,8 +24,12 @@ impl DockerEngine {
     ) -> Result<()> {
         self.with_container(prepare::idle(prepared, &[]), async |container| {
             let mut folders = Archive::new(User::ROOT);
-            let packed = folders.folder(PARTS).and(folders.folder(TOOLS)).and(folders.finish());
-            self.upload(&container, packed.doing("pack a folder")?).await?;
+            let packed = folders
+                .folder(PARTS)
+                .and(folders.folder(TOOLS))
+                .and(folders.finish());
+            self.upload(&container, packed.doing("pack a folder")?)
+                .await?;
             for (mount, path) in parts {
                 let mut file = tokio::fs::File::from_std(
                     disk::scratch_file(&self.cache).doing("save a part")?,
@@ -46,8 +50,10 @@ impl DockerEngine {
                     .doing("add a part")?;
             }
             let (name, tag) = registry::split_tag(image);
-            let options =
-                CommitContainerOptionsBuilder::new().container(&container).repo(name).tag(tag);
+            let options = CommitContainerOptionsBuilder::new()
+                .container(&container)
+                .repo(name)
+                .tag(tag);
             let config = ContainerConfig {
                 user: Some(format!("{}:{}", user.uid, user.gid)),
                 ..ContainerConfig::default()

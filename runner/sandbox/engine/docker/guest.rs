@@ -23,17 +23,17 @@ const COMPILER_IMAGE: &str = concat!("rust:", env!("CARGO_PKG_RUST_VERSION"), "-
 
 /// An image with `rustc` to compile the guest in, even where one is embedded.
 fn chosen_compiler() -> Option<String> {
-    std::env::var("ACP_RUNNER_RUST_IMAGE").ok().filter(|image| !image.is_empty())
+    std::env::var("ACP_RUNNER_RUST_IMAGE")
+        .ok()
+        .filter(|image| !image.is_empty())
 }
 
 impl DockerEngine {
     pub fn guest_digest(&self) -> String {
-        digest::short(
-            SOURCE.files().map(include_dir::File::contents).chain([
-                self.arch.name().as_bytes(),
-                chosen_compiler().unwrap_or_default().as_bytes(),
-            ]),
-        )
+        digest::short(SOURCE.files().map(include_dir::File::contents).chain([
+            self.arch.name().as_bytes(),
+            chosen_compiler().unwrap_or_default().as_bytes(),
+        ]))
     }
 
     pub async fn guest(&self) -> Result<Cow<'static, [u8]>> {
@@ -80,18 +80,28 @@ impl DockerEngine {
             let mut source = Archive::new(User::ROOT);
             for file in SOURCE.files() {
                 source
-                    .file(std::path::Path::new("src").join(file.path()), 0o644, file.contents())
+                    .file(
+                        std::path::Path::new("src").join(file.path()),
+                        0o644,
+                        file.contents(),
+                    )
                     .doing("pack the guest")?;
             }
-            self.upload(id, source.finish().doing("pack the guest")?).await?;
-            self.docker.start_container(id, None).await.doing("start the compiler")?;
+            self.upload(id, source.finish().doing("pack the guest")?)
+                .await?;
+            self.docker
+                .start_container(id, None)
+                .await
+                .doing("start the compiler")?;
             let options = LogsOptionsBuilder::new().follow(true).stderr(true).build();
             let said = self
                 .docker
                 .logs(id, Some(options))
                 .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
             let said: String = said.collect().await;
-            self.download_file(id, "/guest").await?.ok_or(Error::Guest(said))
+            self.download_file(id, "/guest")
+                .await?
+                .ok_or(Error::Guest(said))
         })
         .await
     }

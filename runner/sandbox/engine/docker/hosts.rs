@@ -21,11 +21,18 @@ impl DockerEngine {
             return None;
         }
         let path = self.cache.join("hosts");
-        if std::fs::read(&path).ok().is_none_or(|text| text != HOSTS.as_bytes()) {
+        if std::fs::read(&path)
+            .ok()
+            .is_none_or(|text| text != HOSTS.as_bytes())
+        {
             disk::write(&path, HOSTS.as_bytes()).ok()?;
         }
         std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).ok()?;
         let source = path.into_os_string().into_string().ok()?;
-        Some(Mount::Bind { source, target: "/etc/hosts".into(), read_only: true })
+        Some(Mount::Bind {
+            source,
+            target: "/etc/hosts".into(),
+            read_only: true,
+        })
     }
 }

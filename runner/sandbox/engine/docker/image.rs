@@ -28,8 +28,11 @@ pub struct Image {
 
 impl DockerEngine {
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
-        let inspected =
-            self.docker.inspect_image(image).await.doing(format!("look up image {image}"));
+        let inspected = self
+            .docker
+            .inspect_image(image)
+            .await
+            .doing(format!("look up image {image}"));
         Ok(found(inspected)?.and_then(|image| image.id))
     }
 
@@ -38,14 +41,20 @@ impl DockerEngine {
         if let Some(id) = self.image_id(image).await? {
             return Ok(id);
         }
-        self.pull(image, &Progress::start(&format!("pulling {image}"))).await?;
-        let vanished =
-            || Error::Pull { image: image.to_owned(), reason: "it was removed at once".into() };
+        self.pull(image, &Progress::start(&format!("pulling {image}")))
+            .await?;
+        let vanished = || Error::Pull {
+            image: image.to_owned(),
+            reason: "it was removed at once".into(),
+        };
         self.image_id(image).await?.ok_or_else(vanished)
     }
 
     pub async fn pull(&self, image: &str, progress: &Progress) -> Result<()> {
-        let failed = |reason| Error::Pull { image: image.to_owned(), reason };
+        let failed = |reason| Error::Pull {
+            image: image.to_owned(),
+            reason,
+        };
         // With no tag, the engine would pull every one.
         let (name, tag) = super::registry::split_tag(image);
         let options = CreateImageOptionsBuilder::new().from_image(name).tag(tag);
@@ -54,9 +63,13 @@ impl DockerEngine {
             None,
             super::registry::credentials(image).await
         ));
-        let mut step =
-            tokio::time::timeout(REGISTRY_TIMEOUT, steps.next()).await.map_err(|_| {
-                failed(format!("its registry did not answer in {} s", REGISTRY_TIMEOUT.as_secs()))
+        let mut step = tokio::time::timeout(REGISTRY_TIMEOUT, steps.next())
+            .await
+            .map_err(|_| {
+                failed(format!(
+                    "its registry did not answer in {} s",
+                    REGISTRY_TIMEOUT.as_secs()
+                ))
             })?;
         while let Some(result) = step {
             match result.doing("pull an image") {
@@ -105,13 +118,20 @@ impl DockerEngine {
         tag: &str,
         root: impl AsyncRead + Send + 'static,
     ) -> Result<()> {
-        let options = CreateImageOptionsBuilder::new().from_src("-").repo(tag).build();
+        let options = CreateImageOptionsBuilder::new()
+            .from_src("-")
+            .repo(tag)
+            .build();
         let steps = self.docker.create_image(
             Some(options),
             Some(body_try_stream(ReaderStream::with_capacity(root, CHUNK))),
             None,
         );
-        steps.try_collect::<Vec<_>>().await.doing(format!("import image {tag}")).map(drop)
+        steps
+            .try_collect::<Vec<_>>()
+            .await
+            .doing(format!("import image {tag}"))
+            .map(drop)
     }
 
     /// Loads what [`DockerEngine::save_image`] wrote.
@@ -121,11 +141,17 @@ impl DockerEngine {
             body_try_stream(ReaderStream::with_capacity(archive, CHUNK)),
             None,
         );
-        steps.try_collect::<Vec<_>>().await.doing("load an image").map(drop)
+        steps
+            .try_collect::<Vec<_>>()
+            .await
+            .doing("load an image")
+            .map(drop)
     }
 
     pub fn save_image(&self, tag: &str) -> impl AsyncRead + Unpin {
-        StreamReader::new(Box::pin(self.docker.export_image(tag).map_err(io::Error::other)))
+        StreamReader::new(Box::pin(
+            self.docker.export_image(tag).map_err(io::Error::other),
+        ))
     }
 
     /// The images whose name matches a pattern such as `acp-runner/*`.
@@ -134,17 +160,27 @@ impl DockerEngine {
             .filters(&filter("reference", pattern))
             .shared_size(true)
             .build();
-        let listed = self.docker.list_images(Some(options)).await.doing("list images")?;
+        let listed = self
+            .docker
+            .list_images(Some(options))
+            .await
+            .doing("list images")?;
         let images = listed.into_iter().flat_map(|image| {
             let size = image.size.unsigned_abs();
-            image.repo_tags.into_iter().map(move |tag| Image { tag, size })
+            image
+                .repo_tags
+                .into_iter()
+                .map(move |tag| Image { tag, size })
         });
         Ok(images.collect())
     }
 
     /// False if a container is using the image, which then stays.
     pub async fn remove_image(&self, tag: &str) -> Result<bool> {
-        let removed = self.docker.remove_image(tag, None::<RemoveImageOptions>, None).await;
+        let removed = self
+            .docker
+            .remove_image(tag, None::<RemoveImageOptions>, None)
+            .await;
         match found(removed.doing(format!("remove image {tag}"))) {
             Err(error) if error.is_conflict() => Ok(false),
             other => other.map(|_| true),
@@ -158,7 +194,9 @@ fn proxy_from_afar(proxy: String, is_apart: bool, is_remote: bool) -> Option<Str
     let is_ours = |url: &url::Url| Destination::of_url(url).is_some_and(|it| it.host.is_loopback());
     match format!("{scheme}{proxy}").parse().ok().filter(is_ours) {
         Some(mut url) if is_apart => {
-            url.set_host(Some("host.docker.internal")).ok().filter(|()| !is_remote)?;
+            url.set_host(Some("host.docker.internal"))
+                .ok()
+                .filter(|()| !is_remote)?;
             Some(url.into())
         }
         _ => Some(proxy),
@@ -171,10 +209,19 @@ mod tests {
     fn a_proxy_on_loopback_is_named_as_the_engine_sees_it() {
         let seen = |proxy: &str, apart, remote| super::proxy_from_afar(proxy.into(), apart, remote);
         let named = "http://me:pw@host.docker.internal:3128/";
-        assert_eq!(seen("http://me:pw@127.0.0.1:3128", true, false).unwrap(), named);
+        assert_eq!(
+            seen("http://me:pw@127.0.0.1:3128", true, false).unwrap(),
+            named
+        );
         assert_eq!(seen("me:pw@localhost:3128", true, false).unwrap(), named);
-        assert_eq!(seen("localhost:3128", false, false).unwrap(), "localhost:3128");
+        assert_eq!(
+            seen("localhost:3128", false, false).unwrap(),
+            "localhost:3128"
+        );
         assert_eq!(seen("localhost:3128", true, true), None);
-        assert_eq!(seen("proxy.test:3128", true, true).unwrap(), "proxy.test:3128");
+        assert_eq!(
+            seen("proxy.test:3128", true, true).unwrap(),
+            "proxy.test:3128"
+        );
     }
 }

@@ -26,8 +26,9 @@ pub async fn connect(user_home: &Path) -> Result<Connected> {
         return try_address(address, keys).await;
     }
     let mut forbidden = None;
-    for socket in
-        usual_sockets(user_home).iter().filter(|socket| !matches!(socket.try_exists(), Ok(false)))
+    for socket in usual_sockets(user_home)
+        .iter()
+        .filter(|socket| !matches!(socket.try_exists(), Ok(false)))
     {
         match try_address(format!("unix://{}", socket.display()), None).await {
             Ok(connected) => return Ok(connected),
@@ -36,7 +37,10 @@ pub async fn connect(user_home: &Path) -> Result<Connected> {
         }
     }
     let address = "/var/run/docker.sock or any other usual socket".to_owned();
-    Err(forbidden.unwrap_or(Error::Absent { address, source: None }))
+    Err(forbidden.unwrap_or(Error::Absent {
+        address,
+        source: None,
+    }))
 }
 
 /// Whether the chosen engine is reached over a network.
@@ -70,7 +74,10 @@ fn chosen_address(user_home: &Path) -> Result<Option<(String, Option<PathBuf>)>>
         return Ok(None);
     };
     let name = digest::sha256(context.as_bytes());
-    let address = field(&format!("contexts/meta/{name}/meta.json"), "/Endpoints/docker/Host");
+    let address = field(
+        &format!("contexts/meta/{name}/meta.json"),
+        "/Endpoints/docker/Host",
+    );
     let keys =
         Some(folder.join(format!("contexts/tls/{name}/docker"))).filter(|keys| keys.exists());
     Ok(Some((address.ok_or(Error::NoContext(context))?, keys)))
@@ -103,7 +110,8 @@ fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
 fn podman_machines(folder: &Path) -> Vec<PathBuf> {
     // Anybody can make this folder in `/tmp`, and an engine is given the folders and the secrets.
     let is_own = |path: &Path| {
-        path.symlink_metadata().is_ok_and(|about| about.uid() == rustix::process::getuid().as_raw())
+        path.symlink_metadata()
+            .is_ok_and(|about| about.uid() == rustix::process::getuid().as_raw())
     };
     if !is_own(folder) {
         return Vec::new();
@@ -111,12 +119,20 @@ fn podman_machines(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut sockets: Vec<_> = entries.map(|entry| entry.path()).collect();
     sockets.retain(|path| path.to_string_lossy().ends_with("-api.sock") && is_own(path));
-    sockets.sort_by_key(|path| (!path.ends_with("podman-machine-default-api.sock"), path.clone()));
+    sockets.sort_by_key(|path| {
+        (
+            !path.ends_with("podman-machine-default-api.sock"),
+            path.clone(),
+        )
+    });
     sockets
 }
 
 async fn try_address(address: String, keys: Option<PathBuf>) -> Result<Connected> {
-    let absent = |source| Error::Absent { address: address.clone(), source: Some(source) };
+    let absent = |source| Error::Absent {
+        address: address.clone(),
+        source: Some(source),
+    };
     // Tried by hand, because the client's own error hides whether permission was the trouble.
     if let Some(socket) = address.strip_prefix("unix://")
         && let Err(error) = tokio::net::UnixStream::connect(socket).await
@@ -165,11 +181,22 @@ mod tests {
     #[test]
     fn each_podman_machines_own_socket_is_found_and_the_default_comes_first() {
         let folder = tempfile::tempdir().unwrap();
-        let wanted = ["podman-machine-default-api.sock", "big-api.sock", "work-api.sock"];
-        let others = ["podman-machine-default.sock", "work-gvproxy.sock", "gvproxy.pid"];
+        let wanted = [
+            "podman-machine-default-api.sock",
+            "big-api.sock",
+            "work-api.sock",
+        ];
+        let others = [
+            "podman-machine-default.sock",
+            "work-gvproxy.sock",
+            "gvproxy.pid",
+        ];
         for name in wanted.iter().chain(&others) {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        assert_eq!(podman_machines(folder.path()), wanted.map(|name| folder.path().join(name)));
+        assert_eq!(
+            podman_machines(folder.path()),
+            wanted.map(|name| folder.path().join(name))
+        );
     }
 }

@@ -35,7 +35,12 @@ impl DockerEngine {
 
     /// A machine that holds the guest and nothing else.
     pub async fn start_bare(&self) -> Result<Running> {
-        self.start(&Plan::new(Role::Builder, self.guest_image().await?, User::ROOT)).await
+        self.start(&Plan::new(
+            Role::Builder,
+            self.guest_image().await?,
+            User::ROOT,
+        ))
+        .await
     }
 
     async fn lock(&self, key: &str) -> Result<Running> {

@@ -36,20 +36,33 @@ trait Doing<T> {
 impl<T> Doing<T> for Result<T, ApiError> {
     fn doing(self, action: impl Into<String>) -> Result<T> {
         self.map_err(|error| match error {
-            ApiError::DockerResponseServerError { status_code, message } => {
-                Error::Refused { action: action.into(), status: status_code, reason: message }
-            }
-            ApiError::DockerStreamError { error } => {
-                Error::Refused { action: action.into(), status: 500, reason: error }
-            }
-            other => Error::Lost { action: action.into(), source: other.into() },
+            ApiError::DockerResponseServerError {
+                status_code,
+                message,
+            } => Error::Refused {
+                action: action.into(),
+                status: status_code,
+                reason: message,
+            },
+            ApiError::DockerStreamError { error } => Error::Refused {
+                action: action.into(),
+                status: 500,
+                reason: error,
+            },
+            other => Error::Lost {
+                action: action.into(),
+                source: other.into(),
+            },
         })
     }
 }
 
 impl<T> Doing<T> for std::io::Result<T> {
     fn doing(self, action: impl Into<String>) -> Result<T> {
-        self.map_err(|error| Error::Lost { action: action.into(), source: error.into() })
+        self.map_err(|error| Error::Lost {
+            action: action.into(),
+            source: error.into(),
+        })
     }
 }
 
@@ -84,7 +97,11 @@ impl DockerEngine {
         let mut engine = Self {
             docker,
             cache: home.cache.clone(),
-            is_podman: about.components.iter().flatten().any(|it| it.name.contains("Podman")),
+            is_podman: about
+                .components
+                .iter()
+                .flatten()
+                .any(|it| it.name.contains("Podman")),
             is_apart: about
                 .kernel_version
                 .is_some_and(|it| it.as_bytes() != rustix::system::uname().release().to_bytes()),
@@ -96,8 +113,10 @@ impl DockerEngine {
         };
         // Asking is slow, so only an engine whose socket is the caller's own is asked. Podman
         // does not list the option, and only a rootless one has such a socket.
-        let socket =
-            engine.address.strip_prefix("unix://").and_then(|path| std::fs::metadata(path).ok());
+        let socket = engine
+            .address
+            .strip_prefix("unix://")
+            .and_then(|path| std::fs::metadata(path).ok());
         if engine.user != User::ROOT
             && socket.is_some_and(|it| it.uid() == engine.user.uid)
             && (engine.is_podman || engine.has_option("rootless").await?)
@@ -109,8 +128,16 @@ impl DockerEngine {
 
     /// Whether it has a security option such as `rootless` or `selinux`.
     pub async fn has_option(&self, name: &str) -> Result<bool> {
-        let options = self.docker.info().await.doing("describe itself")?.security_options;
-        Ok(options.into_iter().flatten().any(|option| option.starts_with(&format!("name={name}"))))
+        let options = self
+            .docker
+            .info()
+            .await
+            .doing("describe itself")?
+            .security_options;
+        Ok(options
+            .into_iter()
+            .flatten()
+            .any(|option| option.starts_with(&format!("name={name}"))))
     }
 
     pub fn is_remote(&self) -> bool {

@@ -36,9 +36,13 @@ impl DockerEngine {
     pub async fn prepare(&self, image: &str, user: User, owned: &[&str]) -> Result<String> {
         let id = self.require_image(image).await?;
         let key = digest::short(
-            [id.as_str(), &self.guest_digest(), &format!("{}:{}", user.uid, user.gid)]
-                .iter()
-                .chain(owned),
+            [
+                id.as_str(),
+                &self.guest_digest(),
+                &format!("{}:{}", user.uid, user.gid),
+            ]
+            .iter()
+            .chain(owned),
         );
         let tag = format!("{REPOSITORY}:{key}");
         if self.image_id(&tag).await?.is_some() {
@@ -57,8 +61,10 @@ impl DockerEngine {
                     .container(container)
                     .repo(REPOSITORY)
                     .tag(&key);
-                let committed =
-                    self.docker.commit_container(options.build(), ContainerConfig::default()).await;
+                let committed = self
+                    .docker
+                    .commit_container(options.build(), ContainerConfig::default())
+                    .await;
                 committed.doing(format!("prepare image {image}")).map(drop)
             })
             .await
@@ -75,24 +81,35 @@ impl DockerEngine {
         path: &str,
         out: &mut (impl AsyncWrite + Unpin + Send),
     ) -> Result<()> {
-        self.with_container(idle(image, std::slice::from_ref(mount)), async |container| {
-            let container = container.as_str();
-            let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
-            let archive = self
-                .docker
-                .download_from_container(container, Some(options))
-                .map_err(io::Error::other);
-            let mut archive = tokio_util::io::StreamReader::new(Box::pin(archive));
-            tokio::io::copy_buf(&mut archive, out).await.doing(format!("export {path}")).map(drop)
-        })
+        self.with_container(
+            idle(image, std::slice::from_ref(mount)),
+            async |container| {
+                let container = container.as_str();
+                let options = DownloadFromContainerOptionsBuilder::new()
+                    .path(path)
+                    .build();
+                let archive = self
+                    .docker
+                    .download_from_container(container, Some(options))
+                    .map_err(io::Error::other);
+                let mut archive = tokio_util::io::StreamReader::new(Box::pin(archive));
+                tokio::io::copy_buf(&mut archive, out)
+                    .await
+                    .doing(format!("export {path}"))
+                    .map(drop)
+            },
+        )
         .await
     }
 
     /// Writes a file that root owns and all can read, in a container that may be running.
     pub async fn write_as_root(&self, container: &str, path: &str, content: &[u8]) -> Result<()> {
         let mut archive = Archive::new(User::ROOT);
-        let packed = archive.file(path, 0o644, content).and_then(|()| archive.finish());
-        self.upload(container, packed.doing(format!("pack {path}"))?).await
+        let packed = archive
+            .file(path, 0o644, content)
+            .and_then(|()| archive.finish());
+        self.upload(container, packed.doing(format!("pack {path}"))?)
+            .await
     }
 
     pub(super) async fn with_container<T, F>(
@@ -125,7 +142,10 @@ impl DockerEngine {
         } else {
             return Ok(());
         };
-        Err(Error::NotGlibc { image: image.to_owned(), found })
+        Err(Error::NotGlibc {
+            image: image.to_owned(),
+            found,
+        })
     }
 
     async fn holds(&self, container: &str, path: &str) -> Result<bool> {
@@ -140,9 +160,19 @@ impl DockerEngine {
     }
 
     async fn additions(&self, container: &str, user: User, owned: &[&str]) -> Result<Vec<u8>> {
-        let passwd = self.download_file(container, "/etc/passwd").await?.unwrap_or_default();
-        let group = self.download_file(container, "/etc/group").await?.unwrap_or_default();
-        let shell = if self.holds(container, "/bin/bash").await? { "/bin/bash" } else { "/bin/sh" };
+        let passwd = self
+            .download_file(container, "/etc/passwd")
+            .await?
+            .unwrap_or_default();
+        let group = self
+            .download_file(container, "/etc/group")
+            .await?
+            .unwrap_or_default();
+        let shell = if self.holds(container, "/bin/bash").await? {
+            "/bin/bash"
+        } else {
+            "/bin/sh"
+        };
         let guest = self.guest().await?;
         let (ca_store, image_roots) = self.ca_store(container).await?;
         let has_pip_settings = self.holds(container, PIP_SETTINGS).await?;
@@ -163,7 +193,11 @@ impl DockerEngine {
                 0o644,
                 with_entry(&passwd, user.uid, &format!("{}::{HOME}:{shell}", user.gid)).as_bytes(),
             )?;
-            archive.file("/etc/group", 0o644, with_entry(&group, user.gid, "").as_bytes())?;
+            archive.file(
+                "/etc/group",
+                0o644,
+                with_entry(&group, user.gid, "").as_bytes(),
+            )?;
             archive.owner = user;
             owned.iter().try_for_each(|folder| archive.folder(folder))?;
             // A machine that has a CA of its own replaces this.
@@ -176,7 +210,10 @@ impl DockerEngine {
     /// Returns the path of the image's store of certificates, and what it holds.
     async fn ca_store(&self, container: &str) -> Result<(&'static str, Vec<u8>)> {
         for path in CA_STORES {
-            let roots = self.download_file(container, path).await?.unwrap_or_default();
+            let roots = self
+                .download_file(container, path)
+                .await?
+                .unwrap_or_default();
             if !roots.is_empty() {
                 return Ok((path, roots));
             }
@@ -187,7 +224,10 @@ impl DockerEngine {
     /// Returns the value that the container's image gives a variable.
     async fn variable(&self, container: &str, name: &str) -> Result<Option<String>> {
         let inspected = self.docker.inspect_container(container, None).await;
-        let config = inspected.doing("inspect the image")?.config.unwrap_or_default();
+        let config = inspected
+            .doing("inspect the image")?
+            .config
+            .unwrap_or_default();
         let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
         Ok(config.env.unwrap_or_default().iter().find_map(value))
     }
@@ -197,9 +237,13 @@ impl DockerEngine {
         container: &str,
         path: &str,
     ) -> Result<Option<Vec<u8>>> {
-        let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
-        let chunks =
-            self.docker.download_from_container(container, Some(options)).try_collect::<Vec<_>>();
+        let options = DownloadFromContainerOptionsBuilder::new()
+            .path(path)
+            .build();
+        let chunks = self
+            .docker
+            .download_from_container(container, Some(options))
+            .try_collect::<Vec<_>>();
         let Some(chunks) = found(chunks.await.doing(format!("read {path}")))? else {
             return Ok(None);
         };
@@ -233,16 +277,23 @@ pub(super) fn idle(image: &str, mounts: &[Mount]) -> ContainerCreateBody {
 fn bash_env(of_image: Option<&str>) -> String {
     let read = |path: &str| format!("[ ! -r \"{path}\" ] || . \"{path}\"\n");
     // Under `bash -x`, these lines would otherwise be traced.
-    let own = format!("{{\n{RESTORE_VARIABLES}{}}} 2>/dev/null\n", read(TOOLS_BASH_ENV));
+    let own = format!(
+        "{{\n{RESTORE_VARIABLES}{}}} 2>/dev/null\n",
+        read(TOOLS_BASH_ENV)
+    );
     own + &of_image.map(read).unwrap_or_default()
 }
 
 /// A passwd or group file in which `id` has one entry, ours, under the name it had if any.
 fn with_entry(file: &[u8], id: u32, rest: &str) -> String {
     let (file, id) = (String::from_utf8_lossy(file), id.to_string());
-    let (same, others): (Vec<_>, Vec<_>) =
-        file.lines().partition(|line| line.split(':').nth(2) == Some(&id));
-    let name = same.first().and_then(|line| line.split(':').next()).unwrap_or("acp-runner");
+    let (same, others): (Vec<_>, Vec<_>) = file
+        .lines()
+        .partition(|line| line.split(':').nth(2) == Some(&id));
+    let name = same
+        .first()
+        .and_then(|line| line.split(':').next())
+        .unwrap_or("acp-runner");
     [format!("{name}:x:{id}:{rest}").as_str()]
         .into_iter()
         .chain(others)

@@ -15,7 +15,10 @@ const DEFAULT_REGISTRY: &str = "/v1/";
 /// The name, and the tag or digest.
 pub fn split_tag(image: &str) -> (&str, &str) {
     let tagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    image.split_once('@').or(tagged).unwrap_or((image, "latest"))
+    image
+        .split_once('@')
+        .or(tagged)
+        .unwrap_or((image, "latest"))
 }
 
 /// The credentials that `docker login` or `podman login` left, credential helpers included.
@@ -24,9 +27,13 @@ pub async fn credentials(image: &str) -> Option<DockerCredentials> {
     let named = first.filter(|first| first.contains(['.', ':']) || first == "localhost");
     task::blocking(move || {
         let server = named.or_else(default_registry)?;
-        let found = get_credential(&server).or_else(|_| get_podman_credential(&server)).ok()?;
-        let mut credentials =
-            DockerCredentials { serveraddress: Some(server), ..Default::default() };
+        let found = get_credential(&server)
+            .or_else(|_| get_podman_credential(&server))
+            .ok()?;
+        let mut credentials = DockerCredentials {
+            serveraddress: Some(server),
+            ..Default::default()
+        };
         match found {
             DockerCredential::IdentityToken(token) => credentials.identitytoken = Some(token),
             DockerCredential::UsernamePassword(name, password) => {
@@ -44,13 +51,19 @@ fn default_registry() -> Option<String> {
             .ok()?;
     let config: serde_json::Value = serde_json::from_slice(&config).ok()?;
     let is_default = |name: &&String| name.contains(".docker.") && name.ends_with(DEFAULT_REGISTRY);
-    config["auths"].as_object()?.keys().find(is_default).cloned()
+    config["auths"]
+        .as_object()?
+        .keys()
+        .find(is_default)
+        .cloned()
 }
 
 impl DockerEngine {
     pub async fn push(&self, image: &str) -> Result<()> {
-        let (progress, (name, tag)) =
-            (Progress::start(&format!("pushing {image}")), split_tag(image));
+        let (progress, (name, tag)) = (
+            Progress::start(&format!("pushing {image}")),
+            split_tag(image),
+        );
         let options = PushImageOptionsBuilder::new().tag(tag).build();
         // The engine wants the header, even empty.
         let mut steps = self.docker.push_image(
@@ -58,7 +71,11 @@ impl DockerEngine {
             Some(options),
             Some(credentials(image).await.unwrap_or_default()),
         );
-        while let Some(step) = steps.try_next().await.doing(format!("push image {image}"))? {
+        while let Some(step) = steps
+            .try_next()
+            .await
+            .doing(format!("push image {image}"))?
+        {
             progress.stage(&step.status.unwrap_or_default());
         }
         Ok(())

@@ -55,12 +55,18 @@ impl DockerEngine {
         };
         let about = Box::pin(self.docker.info()).await.inspect_err(warn).ok()?;
         let can_limit = about.memory_limit == Some(true);
-        let size = Size { version: Version1, memory: about.mem_total.filter(|_| can_limit) };
+        let size = Size {
+            version: Version1,
+            memory: about.mem_total.filter(|_| can_limit),
+        };
         let _ = disk::write_quickly(&self.size_file(), &serde_json::to_vec(&size).ok()?);
         Some(size)
     }
 
     fn size_file(&self) -> PathBuf {
-        self.cache.join(format!("engine-{}.json", digest::short([&self.address, &self.version])))
+        self.cache.join(format!(
+            "engine-{}.json",
+            digest::short([&self.address, &self.version])
+        ))
     }
 }

@@ -44,10 +44,21 @@ impl Dialer {
                 .iter()
                 .flat_map(|name| ["-l", name]),
         );
-        ssh.args(url.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
-        ssh.args(["--", url.host_str().unwrap_or_default().trim_matches(['[', ']']), "docker"]);
+        ssh.args(
+            url.port()
+                .iter()
+                .flat_map(|port| ["-p".into(), port.to_string()]),
+        );
+        ssh.args([
+            "--",
+            url.host_str().unwrap_or_default().trim_matches(['[', ']']),
+            "docker",
+        ]);
         if url.path().len() > 1 {
-            ssh.args(["--host", &crate::base::text::shell_word(&format!("unix://{}", url.path()))]);
+            ssh.args([
+                "--host",
+                &crate::base::text::shell_word(&format!("unix://{}", url.path())),
+            ]);
         }
         ssh.args(["system", "dial-stdio"])
             .stdin(OwnedFd::from(far.try_clone()?))
@@ -67,7 +78,9 @@ impl Dialer {
 }
 
 async fn report_failure(mut ssh: Child) {
-    let Some(mut stderr) = ssh.stderr.take() else { return };
+    let Some(mut stderr) = ssh.stderr.take() else {
+        return;
+    };
     let mut said = Vec::new();
     tokio::select! {
         _ = stderr.read_to_end(&mut said) => {}

@@ -14,7 +14,11 @@ impl DockerEngine {
         let mut filters = filter("label", label);
         filters.extend(filter("dangling", "true"));
         let options = ListVolumesOptionsBuilder::new().filters(&filters).build();
-        let listed = self.docker.list_volumes(Some(options)).await.doing("list volumes")?;
+        let listed = self
+            .docker
+            .list_volumes(Some(options))
+            .await
+            .doing("list volumes")?;
         let age = |created: &str| {
             let local = created.get(.."2000-01-01T00:00:00".len())?;
             humantime::parse_rfc3339_weak(local).ok()?.elapsed().ok()
@@ -22,7 +26,13 @@ impl DockerEngine {
         let volumes = listed.volumes.into_iter().flatten();
         Ok(volumes
             .map(|volume| {
-                (volume.name, volume.created_at.and_then(|at| age(&at)).unwrap_or_default())
+                (
+                    volume.name,
+                    volume
+                        .created_at
+                        .and_then(|at| age(&at))
+                        .unwrap_or_default(),
+                )
             })
             .collect())
     }

@@ -26,7 +26,8 @@ impl Cluster {
     }
 
     fn proof(&self) -> std::path::PathBuf {
-        self.cache.join(format!("isolated-{}", digest::short([&self.address])))
+        self.cache
+            .join(format!("isolated-{}", digest::short([&self.address])))
     }
 
     pub async fn require_isolation(&self, image: &str) -> Result<()> {
@@ -40,8 +41,10 @@ impl Cluster {
             return Ok(());
         }
         self.gap(image).await?.map_or(Ok(()), |gap| {
-            Err(Failure::new(format!("a machine must have no network of its own, and {gap}"))
-                .with_hint(Self::GAP_HINT))
+            Err(Failure::new(format!(
+                "a machine must have no network of its own, and {gap}"
+            ))
+            .with_hint(Self::GAP_HINT))
         })
     }
 
@@ -51,11 +54,17 @@ impl Cluster {
     pub async fn gap(&self, image: &str) -> Result<Option<&'static str>> {
         let _progress = Progress::start("checking the cluster's network policy");
         let machine = Plan::new(Role::Builder, image.to_owned(), POD_USER);
-        let uncovered = Plan { labels: HashMap::new(), ..machine.clone() };
+        let uncovered = Plan {
+            labels: HashMap::new(),
+            ..machine.clone()
+        };
         let mut pods = Vec::new();
         let probed = async {
             for plan in [&uncovered, &uncovered, &machine] {
-                pods.push(self.create(plan, &[], &["listen".into(), PORT.into()]).await?);
+                pods.push(
+                    self.create(plan, &[], &["listen".into(), PORT.into()])
+                        .await?,
+                );
             }
             self.probe(&pods[0], &pods[1], &pods[2]).await
         }
@@ -83,8 +92,10 @@ impl Cluster {
         let address = status["podIP"].as_str().unwrap_or_default();
         tokio::time::sleep(SETTLE).await;
         Ok(
-            match tokio::try_join!(self.reaches(control, address), self.reaches(machine, address))?
-            {
+            match tokio::try_join!(
+                self.reaches(control, address),
+                self.reaches(machine, address)
+            )? {
                 (_, true) => Some("a machine's pod can reach other pods on this cluster"),
                 (false, _) => {
                     Some("no pod could reach the listener, so the network policy cannot be checked")
@@ -95,8 +106,10 @@ impl Cluster {
     }
 
     async fn reaches(&self, pod: &str, address: &str) -> Result<bool> {
-        let (mut process, mut said) =
-            (self.exec(pod, &["dial", address, PORT]).await?, String::new());
+        let (mut process, mut said) = (
+            self.exec(pod, &["dial", address, PORT]).await?,
+            String::new(),
+        );
         if let Some(stdout) = process.stdout() {
             let _ = stdout.take(64).read_to_string(&mut said).await;
         }

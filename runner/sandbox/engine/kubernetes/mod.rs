@@ -27,7 +27,10 @@ use crate::config::record::KubernetesSettings;
 use crate::sandbox::plan::User;
 
 /// The `restricted` standard has no root, and a pod's files never meet the caller's.
-pub const POD_USER: User = User { uid: 1000, gid: 1000 };
+pub const POD_USER: User = User {
+    uid: 1000,
+    gid: 1000,
+};
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "acp-runner");
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -51,15 +54,21 @@ impl Cluster {
         net::choose_cryptography();
         let config = match &settings.context {
             Some(context) => {
-                let options =
-                    KubeConfigOptions { context: Some(context.clone()), ..Default::default() };
-                kube::Config::from_kubeconfig(&options).await.map_err(Into::into)
+                let options = KubeConfigOptions {
+                    context: Some(context.clone()),
+                    ..Default::default()
+                };
+                kube::Config::from_kubeconfig(&options)
+                    .await
+                    .map_err(Into::into)
             }
             None => kube::Config::infer().await.map_err(Into::into),
         };
         let config = config.map_err(Error::NoCluster)?;
-        let namespace =
-            settings.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let namespace = settings
+            .namespace
+            .clone()
+            .unwrap_or_else(|| config.default_namespace.clone());
         let address = format!("{}, namespace {namespace}", config.cluster_url);
         let client =
             kube::Client::try_from(config).map_err(|error| Error::NoCluster(error.into()))?;
@@ -80,15 +89,27 @@ async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -
     let action = action.to_owned();
     match tokio::time::timeout(CALL_TIMEOUT, Box::pin(request)).await {
         Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => {
-            Err(Error::Cluster { action, status: status.code, reason: status.message })
-        }
+        Ok(Err(kube::Error::Api(status))) => Err(Error::Cluster {
+            action,
+            status: status.code,
+            reason: status.message,
+        }),
         // A refused upgrade comes with no words of the cluster's.
         Ok(Err(kube::Error::UpgradeConnection(ProtocolSwitch(status)))) if status == 403 => {
-            Err(Error::Cluster { action, status: 403, reason: "it is forbidden".into() })
+            Err(Error::Cluster {
+                action,
+                status: 403,
+                reason: "it is forbidden".into(),
+            })
         }
-        Ok(Err(other)) => Err(Error::Lost { action, source: other.into() }),
-        Err(late) => Err(Error::Lost { action, source: late.into() }),
+        Ok(Err(other)) => Err(Error::Lost {
+            action,
+            source: other.into(),
+        }),
+        Err(late) => Err(Error::Lost {
+            action,
+            source: late.into(),
+        }),
     }
 }
 
@@ -110,7 +131,10 @@ fn carries(labels: &HashMap<String, String>, label: &str) -> bool {
 }
 
 fn age_of(meta: &ObjectMeta) -> Duration {
-    let created = meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+    let created = meta
+        .creation_timestamp
+        .as_ref()
+        .map_or(0, |time| time.0.as_second());
     (SystemTime::UNIX_EPOCH + Duration::from_secs(created.unsigned_abs()))
         .elapsed()
         .unwrap_or_default()

@@ -32,8 +32,11 @@ impl Overlay {
         };
         let mut overlay = Self::default();
         for (path, entry) in read(&plan.overlay).map_err(lost)? {
-            let folder =
-                if matches!(entry, Entry::Folder) { &path } else { path.parent().unwrap_or(&path) };
+            let folder = if matches!(entry, Entry::Folder) {
+                &path
+            } else {
+                path.parent().unwrap_or(&path)
+            };
             let mounts = plan.mounts.iter().map(plan::Mount::target);
             let is_writable = mounts
                 .chain(["/tmp"])
@@ -49,7 +52,9 @@ impl Overlay {
                 }
                 return Err(Error::Uncopyable(path.display().to_string()));
             }
-            overlay.scratch.extend((!is_writable).then(|| folder.to_string_lossy().into_owned()));
+            overlay
+                .scratch
+                .extend((!is_writable).then(|| folder.to_string_lossy().into_owned()));
             overlay.entries.push((path, entry));
         }
         Ok(overlay)
@@ -77,7 +82,10 @@ fn read(archive: &[u8]) -> io::Result<Vec<(PathBuf, Entry)>> {
         let kind = match entry.link_name()? {
             Some(target) => Entry::Link(target.into_owned()),
             None if entry.header().entry_type().is_dir() => Entry::Folder,
-            None => Entry::File { mode: entry.header().mode()?, content },
+            None => Entry::File {
+                mode: entry.header().mode()?,
+                content,
+            },
         };
         entries.push((Path::new("/").join(entry.path()?), kind));
     }

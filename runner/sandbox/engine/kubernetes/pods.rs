@@ -29,7 +29,10 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER: usize = 256 << 10;
 
 pub fn has_ended(pod: &Pod) -> bool {
-    matches!(json!(pod.status)["phase"].as_str(), Some("Succeeded" | "Failed"))
+    matches!(
+        json!(pod.status)["phase"].as_str(),
+        Some("Succeeded" | "Failed")
+    )
 }
 
 /// What the cluster says is wrong with a pod, if anything.
@@ -48,9 +51,10 @@ fn trouble(status: &Value) -> Option<String> {
     places.into_iter().find_map(|place| {
         match (place["reason"].as_str()?, place["message"].as_str()) {
             ("ContainerCreating" | "Completed", _) => None,
-            (reason @ "OOMKilled", _) => {
-                Some(format!("{reason}: it ran out of memory; {}", link::MORE_MEMORY))
-            }
+            (reason @ "OOMKilled", _) => Some(format!(
+                "{reason}: it ran out of memory; {}",
+                link::MORE_MEMORY
+            )),
             (reason, Some(message)) => Some(format!("{reason}: {message}")),
             (reason, None) => Some(reason.to_owned()),
         }
@@ -72,13 +76,22 @@ impl Cluster {
         let overlay = Overlay::of(plan)?;
         self.create_claims(plan).await?;
         let id = self
-            .create(plan, &overlay.scratch, &link::guest_arguments("hold", plan.grace, true))
+            .create(
+                plan,
+                &overlay.scratch,
+                &link::guest_arguments("hold", plan.grace, true),
+            )
             .await?;
         match self.join(&id, overlay).await {
             Ok(link) => {
                 link.guard_disks(&plan.guarded_disks);
                 let engine = Engine::Kubernetes(self.clone().into());
-                Ok(Running { link, id, engine, grace: plan.grace })
+                Ok(Running {
+                    link,
+                    id,
+                    engine,
+                    grace: plan.grace,
+                })
             }
             Err(error) => {
                 let _ = self.remove(&id).await;
@@ -95,7 +108,9 @@ impl Cluster {
     ) -> Result<String> {
         let mut plan = plan.clone();
         plan.labels.insert(label::OWNER.into(), this_process());
-        let purpose = [label::RECORD, label::ROLE].iter().find_map(|name| plan.labels.get(*name));
+        let purpose = [label::RECORD, label::ROLE]
+            .iter()
+            .find_map(|name| plan.labels.get(*name));
         let name = spec::name_for(&format!(
             "acp-runner-{:.40}-{}",
             purpose.map_or("probe", String::as_str),
@@ -103,7 +118,11 @@ impl Cluster {
         ));
         let pod = serde_json::from_value(spec::pod(&name, &plan, scratch, arguments))
             .expect("it has the shape of a pod");
-        call("create a pod", self.pods.create(&PostParams::default(), &pod)).await?;
+        call(
+            "create a pod",
+            self.pods.create(&PostParams::default(), &pod),
+        )
+        .await?;
         Ok(name)
     }
 
@@ -122,9 +141,10 @@ impl Cluster {
             if is_hopeless || began.elapsed().as_secs() >= self.settings.start_timeout_seconds {
                 let reason = match said {
                     Some(said) => said,
-                    None => {
-                        self.last_event(id).await.unwrap_or_else(|| "it is still pending".into())
-                    }
+                    None => self
+                        .last_event(id)
+                        .await
+                        .unwrap_or_else(|| "it is still pending".into()),
                 };
                 return Err(Error::Cluster {
                     action: format!("start pod {id}"),
@@ -145,10 +165,15 @@ impl Cluster {
 
     async fn last_event(&self, id: &str) -> Option<String> {
         let about_it = ListParams::default().fields(&format!("involvedObject.name={id}"));
-        let events = call("list events", self.events.list(&about_it)).await.ok()?;
-        let last = events
-            .into_iter()
-            .max_by_key(|it| (it.type_.as_deref() == Some("Warning"), it.last_timestamp.clone()))?;
+        let events = call("list events", self.events.list(&about_it))
+            .await
+            .ok()?;
+        let last = events.into_iter().max_by_key(|it| {
+            (
+                it.type_.as_deref() == Some("Warning"),
+                it.last_timestamp.clone(),
+            )
+        })?;
         Some(format!("{}: {}", last.reason?, last.message?))
     }
 
@@ -158,7 +183,11 @@ impl Cluster {
             .max_stdin_buf_size(BUFFER)
             .max_stdout_buf_size(BUFFER);
         let action = "run the guest in a pod (`pods/exec`)";
-        call(action, self.pods.exec(id, [&[GUEST], arguments].concat(), &params)).await
+        call(
+            action,
+            self.pods.exec(id, [&[GUEST], arguments].concat(), &params),
+        )
+        .await
     }
 
     async fn join(&self, id: &str, overlay: Overlay) -> Result<Link> {
@@ -176,9 +205,13 @@ impl Cluster {
         match overlay.send(&link).await {
             Ok(()) => Ok(link),
             Err(error) => {
-                let said = tokio::time::timeout(POLL * 5, said).await.ok().and_then(Result::ok);
-                let reason =
-                    said.filter(|said| !said.is_empty()).unwrap_or_else(|| error.to_string());
+                let said = tokio::time::timeout(POLL * 5, said)
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
+                let reason = said
+                    .filter(|said| !said.is_empty())
+                    .unwrap_or_else(|| error.to_string());
                 Err(Error::Cluster {
                     action: format!("set up pod {id}"),
                     status: 0,
@@ -226,7 +259,9 @@ impl Cluster {
     pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
         let pods = self.listed_pods().await?;
         let live = pods.iter().filter(|pod| !has_ended(pod)).map(describe);
-        Ok(live.filter(|container| carries(&container.labels, label)).collect())
+        Ok(live
+            .filter(|container| carries(&container.labels, label))
+            .collect())
     }
 
     /// Removes the pods of runners that were killed, which have ended or never will start.
@@ -235,8 +270,12 @@ impl Cluster {
         pods.retain(|pod| json!(pod.status)["phase"] != "Running" && describe(pod).is_abandoned());
         for pod in &pods {
             found(
-                call("remove a pod", self.pods.delete(&describe(pod).id, &DeleteParams::default()))
-                    .await,
+                call(
+                    "remove a pod",
+                    self.pods
+                        .delete(&describe(pod).id, &DeleteParams::default()),
+                )
+                .await,
             )?;
         }
         Ok(pods.len())

@@ -24,7 +24,10 @@ fn metadata(name: &str, annotations: &HashMap<String, String>) -> Value {
     let mut labels = Map::from_iter([(MANAGED_BY.0.to_owned(), MANAGED_BY.1.into())]);
     for name in [label::ROLE, label::RECORD, label::HOME] {
         labels.extend(
-            annotations.get(name).filter(|it| is_label(it)).map(|it| (name.into(), json!(it))),
+            annotations
+                .get(name)
+                .filter(|it| is_label(it))
+                .map(|it| (name.into(), json!(it))),
         );
     }
     json!({ "name": name_for(name), "labels": labels, "annotations": annotations })
@@ -52,7 +55,13 @@ pub fn claim(
 pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) -> Value {
     let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
     for mount in &plan.mounts {
-        if let Mount::Volume { name, target, read_only, .. } = mount {
+        if let Mount::Volume {
+            name,
+            target,
+            read_only,
+            ..
+        } = mount
+        {
             let key = format!("v{}", volumes.len());
             volumes.push(
                 json!({ "name": key, "persistentVolumeClaim": { "claimName": name_for(name) } }),
@@ -70,12 +79,17 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
     volumes.push(json!({ "name": "shm", "emptyDir": shared }));
     mounts.push(json!({ "name": "shm", "mountPath": "/dev/shm" }));
     let mut limits = Map::new();
-    limits.extend(plan.limits.memory.map(|bytes| ("memory".into(), bytes.to_string().into())));
     limits.extend(
         plan.limits
-            .nano_cpus
-            .map(|nanos| ("cpu".into(), format!("{}m", (nanos / 1_000_000).max(1)).into())),
+            .memory
+            .map(|bytes| ("memory".into(), bytes.to_string().into())),
     );
+    limits.extend(plan.limits.nano_cpus.map(|nanos| {
+        (
+            "cpu".into(),
+            format!("{}m", (nanos / 1_000_000).max(1)).into(),
+        )
+    }));
     let metadata = metadata(name, &plan.labels);
     // A claim can often be mounted on only one node, and a record's machines share theirs.
     let mut siblings = metadata["labels"].as_object().cloned().unwrap_or_default();

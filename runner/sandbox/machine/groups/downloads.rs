@@ -24,16 +24,25 @@ struct Download {
 /// Lists the hosts at which any group opens some addresses.
 pub fn hosts() -> Vec<Destination> {
     let starts = DOWNLOADS.values().flat_map(|download| &download.below);
-    starts.filter_map(|start| Destination::of_url(&start.parse().ok()?)).collect()
+    starts
+        .filter_map(|start| Destination::of_url(&start.parse().ok()?))
+        .collect()
 }
 
 /// Whether the call is a download that one of these groups opens.
 pub fn hold(call: &Call, ecosystems: &[Ecosystem]) -> bool {
-    let Some(address) = &call.download else { return false };
-    let is_opened = |download: &&Download| {
-        Ecosystem::among(&download.groups).iter().any(|own| ecosystems.contains(own))
+    let Some(address) = &call.download else {
+        return false;
     };
-    let mut starts = DOWNLOADS.values().filter(is_opened).flat_map(|download| &download.below);
+    let is_opened = |download: &&Download| {
+        Ecosystem::among(&download.groups)
+            .iter()
+            .any(|own| ecosystems.contains(own))
+    };
+    let mut starts = DOWNLOADS
+        .values()
+        .filter(is_opened)
+        .flat_map(|download| &download.below);
     starts.any(|start| address.starts_with(start))
 }
 

@@ -97,7 +97,9 @@ struct Lesson {
 
 impl Client {
     fn is_of(&self, ecosystems: &[Ecosystem]) -> bool {
-        ecosystems.iter().any(|ecosystem| self.group == AllowEntry::Group(Some(*ecosystem)))
+        ecosystems
+            .iter()
+            .any(|ecosystem| self.group == AllowEntry::Group(Some(*ecosystem)))
     }
 }
 
@@ -113,7 +115,13 @@ impl Groups {
     pub fn new(launcher: Arc<Launcher>, registries: Arc<Registries>) -> Self {
         let (programs, toolchains, answers) = Default::default();
         Self {
-            lesson: Arc::new(Lesson { launcher, registries, programs, toolchains, answers }),
+            lesson: Arc::new(Lesson {
+                launcher,
+                registries,
+                programs,
+                toolchains,
+                answers,
+            }),
             running: Mutex::default(),
         }
     }
@@ -140,7 +148,9 @@ impl Groups {
     /// Whether the call is to a host or an address of one of these groups.
     pub async fn hold(&self, call: &Call, ecosystems: &[Ecosystem]) -> bool {
         let host = &call.destination;
-        let own = ecosystems.iter().filter_map(|ecosystem| self.lesson.registries.0.get(ecosystem));
+        let own = ecosystems
+            .iter()
+            .filter_map(|ecosystem| self.lesson.registries.0.get(ecosystem));
         let is_own = own.flat_map(Settings::hosts).any(|own| own == host);
         if is_own || downloads::hold(call, ecosystems) || self.find(host, ecosystems, true).await {
             return true;
@@ -158,7 +168,11 @@ impl Groups {
 
     async fn find(&self, host: &Destination, ecosystems: &[Ecosystem], retries: bool) -> bool {
         let lesson = &self.lesson;
-        match lesson.programs.get_or_try_init(|| Box::pin(lesson.find_programs())).await {
+        match lesson
+            .programs
+            .get_or_try_init(|| Box::pin(lesson.find_programs()))
+            .await
+        {
             Ok(programs) => lesson.recall(programs),
             Err(failure) => {
                 tracing::warn!("cannot learn the hosts of the package registries: {failure}");
@@ -168,13 +182,16 @@ impl Groups {
         let is_wanted = |name: &str| CLIENTS[name].is_of(ecosystems);
         let has_it = |answers: &Answers| {
             let wanted = answers.iter().filter(|(name, _)| is_wanted(name));
-            wanted.flat_map(|(_, answer)| &answer.hosts).any(|known| known.names(host))
+            wanted
+                .flat_map(|(_, answer)| &answer.hosts)
+                .any(|known| known.names(host))
         };
         let mut due = Vec::new();
         lesson.answers.send_modify(|answers| {
             let is_known = has_it(answers);
-            for (name, answer) in
-                answers.iter_mut().filter(|(name, _)| is_wanted(name) && !is_known)
+            for (name, answer) in answers
+                .iter_mut()
+                .filter(|(name, _)| is_wanted(name) && !is_known)
             {
                 if !answer.was_started && answer.has_succeeded.is_none_or(|it| !it && retries) {
                     (answer.was_started, answer.is_running) = (true, true);
@@ -186,9 +203,17 @@ impl Groups {
             lock(&self.running).push(task::spawn(Box::pin(lesson.clone().run(due))));
         }
         let is_settled = |answers: &Answers| {
-            has_it(answers) || !answers.iter().any(|(name, it)| is_wanted(name) && it.is_running)
+            has_it(answers)
+                || !answers
+                    .iter()
+                    .any(|(name, it)| is_wanted(name) && it.is_running)
         };
-        lesson.answers.subscribe().wait_for(is_settled).await.is_ok_and(|answers| has_it(&answers))
+        lesson
+            .answers
+            .subscribe()
+            .wait_for(is_settled)
+            .await
+            .is_ok_and(|answers| has_it(&answers))
     }
 }
 
@@ -198,7 +223,9 @@ impl Lesson {
         let (image, mut parts) = self.launcher.build().await?;
         // Some agents have an npm client built in, and no Node.
         if let Some(store) = Store::of(self.launcher.engine().await?, self.launcher.home()) {
-            let node = store.find(&Part::named(self.launcher.home(), "node")?).await?;
+            let node = store
+                .find(&Part::named(self.launcher.home(), "node")?)
+                .await?;
             parts.extend(node.filter(|node| parts.iter().all(|part| part.root != node.root)));
         }
         Ok((image, parts))
@@ -209,8 +236,14 @@ impl Lesson {
         let toolchains = self.toolchains.get().and_then(Weak::upgrade);
         self.answers.send_modify(|answers| {
             for (name, client) in &*CLIENTS {
-                let kit = toolchains.as_ref().map(|it| it.kit(&client.tool)).unwrap_or_default();
-                if answers.get(&**name).is_none_or(|it| it.kit != kit && !it.is_running) {
+                let kit = toolchains
+                    .as_ref()
+                    .map(|it| it.kit(&client.tool))
+                    .unwrap_or_default();
+                if answers
+                    .get(&**name)
+                    .is_none_or(|it| it.kit != kit && !it.is_running)
+                {
                     let path = self.path(programs, name, &kit);
                     let kept: Answer = document::read_or_default(&path).unwrap_or_default();
                     answers.insert(name, Answer { kit, path, ..kept });
@@ -222,7 +255,11 @@ impl Lesson {
     /// It changes with anything that could change the client's answer.
     fn path(&self, (image, parts): &(String, Vec<Built>), name: &str, kit: &Kit) -> PathBuf {
         let client = &CLIENTS[name];
-        let own = self.registries.0.iter().filter(|(ecosystem, _)| client.is_of(&[**ecosystem]));
+        let own = self
+            .registries
+            .0
+            .iter()
+            .filter(|(ecosystem, _)| client.is_of(&[**ecosystem]));
         let settings = own.flat_map(|(_, it)| it.files.values().chain(it.variables.values()));
         let copies = &self.launcher.agent.machine.copy;
         let given = format!("{REVISION}{copies:?}{:?}", self.record_variables());
@@ -234,7 +271,10 @@ impl Lesson {
                 .chain(&kit.path)
                 .chain(settings),
         );
-        self.launcher.home().cache.join(format!("registries/{name}-{key}.json"))
+        self.launcher
+            .home()
+            .cache
+            .join(format!("registries/{name}-{key}.json"))
     }
 
     /// Those that say where the machine's programs are, or where they get packages.
@@ -251,16 +291,25 @@ impl Lesson {
                 "RUSTUP_",
                 "CONDA_",
             ];
-            starts.iter().any(|start| name.to_uppercase().starts_with(start))
+            starts
+                .iter()
+                .any(|start| name.to_uppercase().starts_with(start))
                 || ["GOPROXY", "GOSUMDB", "GOROOT"].contains(&name)
         };
-        let variables = self.launcher.agent.env.iter().filter(|(name, _)| is_for_clients(&name.0));
+        let variables = self
+            .launcher
+            .agent
+            .env
+            .iter()
+            .filter(|(name, _)| is_for_clients(&name.0));
         let plain = variables.filter(|(name, source)| !source.is_secret(&name.0, &[]));
         let literal = |source: &Source| match source {
             Source::Literal(value) => Some(value.clone()),
             _ => None,
         };
-        plain.filter_map(|(name, source)| Some((name.0.clone(), literal(source)?))).collect()
+        plain
+            .filter_map(|(name, source)| Some((name.0.clone(), literal(source)?)))
+            .collect()
     }
 
     async fn run(self: Arc<Self>, clients: Vec<&'static str>) {
@@ -273,12 +322,16 @@ impl Lesson {
     }
 
     fn change(&self, name: &'static str, change: impl FnOnce(&mut Answer)) {
-        self.answers.send_modify(|answers| change(answers.entry(name).or_default()));
+        self.answers
+            .send_modify(|answers| change(answers.entry(name).or_default()));
     }
 
     async fn run_in_machine(self: &Arc<Self>, clients: &[&'static str]) -> Result<()> {
         let (launcher, engine) = (self.launcher.clone(), self.launcher.engine().await?);
-        let (programs, user) = (self.programs.get().expect("they were recalled"), engine.user());
+        let (programs, user) = (
+            self.programs.get().expect("they were recalled"),
+            engine.user(),
+        );
         let overlay = task::blocking(move || {
             overlay::pack(
                 &launcher.agent,
@@ -304,7 +357,9 @@ impl Lesson {
             network::write_files(&shared, &[], &mut files).await?;
             files.settle().await
         };
-        let prepared = prepare.await.context(|| "cannot write the machine's own files");
+        let prepared = prepare
+            .await
+            .context(|| "cannot write the machine's own files");
         let _ports = network::serve_loopback(&shared, &machine.link).await;
         let clients = clients.iter().filter(|_| prepared.is_ok());
         join_all(clients.map(|name| self.ask(name, &machine.link, &authority, programs))).await;
@@ -341,7 +396,11 @@ impl Lesson {
             let listener = link.listen(0).await?;
             let Kit { path, mut env } = self.answers.borrow()[name].kit.clone();
             env.extend(network::variables(&egress, listener.port));
-            env.extend([("HOME".into(), HOME.into())].into_iter().chain(self.record_variables()));
+            env.extend(
+                [("HOME".into(), HOME.into())]
+                    .into_iter()
+                    .chain(self.record_variables()),
+            );
             let _proxy = egress.clone().serve(listener);
             let script = format!(
                 "has() {{ command -v \"$1\"; }}; cd \"$(mktemp -d)\"\n{}",
@@ -349,8 +408,15 @@ impl Lesson {
             );
             let command = Spawn {
                 argv: ["sh", "-ec", &script].map(str::to_owned).into(),
-                env: env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
-                path: programs.1.iter().map(|part| format!("{}/bin", part.root)).collect(),
+                env: env
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .collect(),
+                path: programs
+                    .1
+                    .iter()
+                    .map(|part| format!("{}/bin", part.root))
+                    .collect(),
                 fallback_path: path,
                 cwd: "/".into(),
                 ..Spawn::default()
@@ -361,8 +427,14 @@ impl Lesson {
         if let Err(error) = &ran {
             tracing::debug!("{name} may have more hosts than it could show: {error}");
         }
-        let printed = ran.as_deref().ok().filter(|_| CLIENTS[name].prints).unwrap_or_default();
-        let told = printed.lines().filter_map(|line| Destination::of_url(&line.parse().ok()?));
+        let printed = ran
+            .as_deref()
+            .ok()
+            .filter(|_| CLIENTS[name].prints)
+            .unwrap_or_default();
+        let told = printed
+            .lines()
+            .filter_map(|line| Destination::of_url(&line.parse().ok()?));
         self.change(name, |answer| {
             told.for_each(|host| answer.add(host));
             (answer.has_succeeded, answer.is_running) = (Some(ran.is_ok()), false);

@@ -4,14 +4,20 @@ use serde_json::{Value, json};
 
 /// Each way to read `key` as a name in an object and the rest of a path. Names may have dots.
 fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
-    key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
+    key.match_indices('.')
+        .map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
 }
 
 pub fn remove(value: &mut Value, key: &str) {
-    let Some(object) = value.as_object_mut() else { return };
+    let Some(object) = value.as_object_mut() else {
+        return;
+    };
     object.shift_remove(key);
     for (name, rest) in readings(key) {
-        object.get_mut(name).into_iter().for_each(|inner| remove(inner, rest));
+        object
+            .get_mut(name)
+            .into_iter()
+            .for_each(|inner| remove(inner, rest));
     }
 }
 
@@ -41,7 +47,9 @@ pub fn merge(under: &mut Value, over: &Value) {
 
 /// The value at `key`, if there is one.
 pub fn find<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
-    value.get(key).or_else(|| readings(key).find_map(|(name, rest)| find(value.get(name)?, rest)))
+    value
+        .get(key)
+        .or_else(|| readings(key).find_map(|(name, rest)| find(value.get(name)?, rest)))
 }
 
 pub fn find_mut<'a>(value: &'a mut Value, key: &str) -> Option<&'a mut Value> {
@@ -60,7 +68,10 @@ mod tests {
     #[test]
     fn dotted_keys_reach_nested_and_flat_settings() {
         let mut settings = json!({ "a": { "b": 1, "c": 2 }, "a.b": 3, "d": 4 });
-        assert_eq!(pick(&settings, &["a.b", "x.y"]), json!({ "a.b": 3, "a": { "b": 1 } }));
+        assert_eq!(
+            pick(&settings, &["a.b", "x.y"]),
+            json!({ "a.b": 3, "a": { "b": 1 } })
+        );
         remove(&mut settings, "a.b");
         assert_eq!(settings, json!({ "a": { "c": 2 }, "d": 4 }));
     }

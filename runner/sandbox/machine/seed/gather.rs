@@ -25,7 +25,9 @@ use crate::sandbox::workspace::Folders;
 
 /// Agents follow imports no deeper.
 const MAX_DEPTH: usize = 5;
-const SCRIPTS: [&str; 10] = ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "yaml"];
+const SCRIPTS: [&str; 10] = [
+    "sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "yaml",
+];
 const UNTRUSTED: &str = "the folder is not trusted";
 
 pub struct Sources<'a> {
@@ -54,7 +56,9 @@ struct Gatherer<'a> {
 /// What a trusted and an untrusted folder do not get.
 pub fn left_out(agent: &Agent, home: &Home) -> [Vec<String>; 2] {
     [true, false].map(|trusted| match gather_for_any(agent, home, trusted) {
-        Ok(Seeds { left_out, withheld, .. }) => {
+        Ok(Seeds {
+            left_out, withheld, ..
+        }) => {
             let hint = format!("until `acp-runner agents share {}`", agent.id);
             let withheld = withheld.into_iter().map(|text| format!("{text} ({hint})"));
             withheld.chain(left_out).collect()
@@ -66,12 +70,25 @@ pub fn left_out(agent: &Agent, home: &Home) -> [Vec<String>; 2] {
 /// Lists the free text that an untrusted folder lacks, unless the person has decided about it.
 pub fn undecided_text(agent: &Agent, home: &Home) -> Result<Vec<String>> {
     let seeds = gather_for_any(agent, home, false)?;
-    Ok(if seeds.awaits_answer { seeds.withheld } else { Vec::new() })
+    Ok(if seeds.awaits_answer {
+        seeds.withheld
+    } else {
+        Vec::new()
+    })
 }
 
 fn gather_for_any(agent: &Agent, home: &Home, trusted: bool) -> Result<Seeds> {
-    let folders = Folders { trusted, ..Folders::NONE };
-    Sources { agent, home, user: &home.user, folders: &folders }.gather(&Brokered::default())
+    let folders = Folders {
+        trusted,
+        ..Folders::NONE
+    };
+    Sources {
+        agent,
+        home,
+        user: &home.user,
+        folders: &folders,
+    }
+    .gather(&Brokered::default())
 }
 
 impl Sources<'_> {
@@ -84,8 +101,11 @@ impl Sources<'_> {
             ..Seeds::default()
         };
         let is_exposed = self.folders.trusted || agent.expose_to_untrusted;
-        let answer =
-            if is_exposed { Some(true) } else { SharedSetups::answer(self.home, &agent.id)? };
+        let answer = if is_exposed {
+            Some(true)
+        } else {
+            SharedSetups::answer(self.home, &agent.id)?
+        };
         let mut gatherer = Gatherer {
             from: self,
             seeds,
@@ -106,18 +126,25 @@ impl Sources<'_> {
 
     fn source(&self, seed: &Seed) -> PathBuf {
         let below = seed.source.strip_prefix("~/").filter(|_| seed.of_row);
-        below.map_or_else(|| self.home.expand(&seed.source), |below| self.user.join(below))
+        below.map_or_else(
+            || self.home.expand(&seed.source),
+            |below| self.user.join(below),
+        )
     }
 
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(self.user)
-            .map_or_else(|_| path.display().to_string(), |it| format!("~/{}", it.display()))
+        path.strip_prefix(self.user).map_or_else(
+            |_| path.display().to_string(),
+            |it| format!("~/{}", it.display()),
+        )
     }
 }
 
 impl Gatherer<'_> {
     fn leave(&mut self, path: &Path, why: impl std::fmt::Display) {
-        self.seeds.left_out.push(format!("{} ({why})", self.from.shown(path)));
+        self.seeds
+            .left_out
+            .push(format!("{} ({why})", self.from.shown(path)));
     }
 
     fn take(&mut self, seed: &Seed) -> Result<()> {
@@ -135,7 +162,10 @@ impl Gatherer<'_> {
         };
         let is_settings = seed.of_row && seed.restricts.is_some();
         if !self.has_free_text && !is_settings {
-            if found.iter().any(|file| seed.of_row || is_markdown(&file.path)) {
+            if found
+                .iter()
+                .any(|file| seed.of_row || is_markdown(&file.path))
+            {
                 self.seeds.withheld.push(self.from.shown(&source));
             }
             return Ok(());
@@ -150,7 +180,11 @@ impl Gatherer<'_> {
                 target
             };
             let name = target.to_string_lossy().into_owned();
-            let is_laid_over = self.seeds.settings.iter().any(|it: &Setting| it.target == name);
+            let is_laid_over = self
+                .seeds
+                .settings
+                .iter()
+                .any(|it: &Setting| it.target == name);
             if is_login_file(&found.path, &target, self.from.agent.row) {
                 tracing::debug!("{} is a sign-in, and is not seeded", found.path.display());
             } else if seed.of_row {
@@ -165,8 +199,10 @@ impl Gatherer<'_> {
                 self.seeds.files.insert(name, read(&found, seed)?);
             }
         }
-        if let Some(below) =
-            seed.source.strip_prefix("~/").filter(|_| seed.of_row && self.seeds.files.len() > count)
+        if let Some(below) = seed
+            .source
+            .strip_prefix("~/")
+            .filter(|_| seed.of_row && self.seeds.files.len() > count)
         {
             self.seeds.links.insert(below.into(), seed.target.clone());
         }
@@ -178,7 +214,10 @@ impl Gatherer<'_> {
             return self.take_settings(seed, found, target);
         }
         if leads_astray(found, &self.from.source(seed)) {
-            self.leave(&found.path, "a link inside your set-up leads to it from elsewhere");
+            self.leave(
+                &found.path,
+                "a link inside your set-up leads to it from elsewhere",
+            );
         } else if let Some(mut file) = self.plain(found, self.is_exposed || is_manifest(target))? {
             if is_manifest(target) {
                 self.take_manifest(&found.path, &mut file)?;
@@ -197,8 +236,10 @@ impl Gatherer<'_> {
     fn take_manifest(&mut self, path: &Path, file: &mut File) -> Result<()> {
         let mut settings = parse(path)?;
         if self.take_secrets(path, &mut settings) {
-            file.content =
-                Format::of(path).print(&settings).context(|| self.from.shown(path))?.into();
+            file.content = Format::of(path)
+                .print(&settings)
+                .context(|| self.from.shown(path))?
+                .into();
         }
         Ok(())
     }
@@ -208,7 +249,8 @@ impl Gatherer<'_> {
         let mut keys = Vec::new();
         secrets::take_out(settings, "", &mut keys);
         if self.has_free_text {
-            self.programs.extend(references::programs(settings, false, self.from.user));
+            self.programs
+                .extend(references::programs(settings, false, self.from.user));
         }
         let has_any = !keys.is_empty();
         if has_any {
@@ -227,13 +269,22 @@ impl Gatherer<'_> {
     fn plain(&mut self, found: &HostFile, may_hold_secret: bool) -> Result<Option<File>> {
         let content = std::fs::read(&found.path).context(|| self.from.shown(&found.path))?;
         let real = found.path.canonicalize().unwrap_or_default();
-        if [&found.path, &real].into_iter().any(|it| secrets::is_their_file(it))
+        if [&found.path, &real]
+            .into_iter()
+            .any(|it| secrets::is_their_file(it))
             || !may_hold_secret && secrets::is_in(&content)
         {
-            self.leave(&found.path, "it may hold a secret; a hook that needs it will not run");
+            self.leave(
+                &found.path,
+                "it may hold a secret; a hook that needs it will not run",
+            );
             return Ok(None);
         }
-        Ok(Some(File { content, mode: found.mode, ..File::default() }))
+        Ok(Some(File {
+            content,
+            mode: found.mode,
+            ..File::default()
+        }))
     }
 
     /// A file that no seed names, and that is taken because another names it.
@@ -263,7 +314,9 @@ impl Gatherer<'_> {
             let given = PathBuf::from(text[range.clone()].replace("\\ ", " "));
             let beside = [source.to_owned(), source.canonicalize().unwrap_or_default()]
                 .map(|it| it.with_file_name(&given));
-            let in_home = given.strip_prefix("~").map(|below| self.from.user.join(below));
+            let in_home = given
+                .strip_prefix("~")
+                .map(|below| self.from.user.join(below));
             let found = in_home
                 .into_iter()
                 .chain(beside)
@@ -275,20 +328,32 @@ impl Gatherer<'_> {
             else {
                 continue;
             };
-            let mut below: PathBuf =
-                given.components().filter(|it| *it != Component::CurDir).collect();
+            let mut below: PathBuf = given
+                .components()
+                .filter(|it| *it != Component::CurDir)
+                .collect();
             if given.starts_with("~")
-                || !below.components().all(|it| matches!(it, Component::Normal(_)))
+                || !below
+                    .components()
+                    .all(|it| matches!(it, Component::Normal(_)))
             {
-                let name = path.file_name().unwrap_or_default().to_string_lossy().replace(' ', "-");
+                let name = path
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .replace(' ', "-");
                 below = format!(
                     "imports/{}-{name}",
                     digest::short([path.as_os_str().as_encoded_bytes()])
                 )
                 .into();
-                file.content.splice(range, below.as_os_str().as_encoded_bytes().iter().copied());
+                file.content
+                    .splice(range, below.as_os_str().as_encoded_bytes().iter().copied());
             }
-            let target = Path::new(target).with_file_name(below).to_string_lossy().into_owned();
+            let target = Path::new(target)
+                .with_file_name(below)
+                .to_string_lossy()
+                .into_owned();
             if !self.seeds.files.contains_key(&target)
                 && !is_login_file(&path, Path::new(&target), self.from.agent.row)
                 && let Some(imported) = self.named(&path)
@@ -303,13 +368,19 @@ impl Gatherer<'_> {
         let written = parse(&found.path)?;
         let mut settings = written.clone();
         self.take_servers(seed, &mut settings);
-        settings = seed.keep.as_ref().map_or(settings.clone(), |keep| pick(&settings, keep));
+        settings = seed
+            .keep
+            .as_ref()
+            .map_or(settings.clone(), |keep| pick(&settings, keep));
         seed.drop.iter().for_each(|key| remove(&mut settings, key));
         let mut keep = seed.keep.clone();
         if !self.is_exposed {
             // Free text is among these, so that what was once seeded of it is removed again.
-            let keys =
-                [seed.restricts.clone().unwrap_or_default(), seed.free_text.clone()].concat();
+            let keys = [
+                seed.restricts.clone().unwrap_or_default(),
+                seed.free_text.clone(),
+            ]
+            .concat();
             settings = self.for_untrusted(seed, &found.path, settings, &keys);
             keep = Some(keys);
         }
@@ -321,12 +392,22 @@ impl Gatherer<'_> {
         let content = if settings == written && keep.is_none() && seed.drop.is_empty() {
             std::fs::read(&found.path).context(cannot)?
         } else {
-            Format::of(Path::new(target)).print(&settings).context(cannot)?.into_bytes()
+            Format::of(Path::new(target))
+                .print(&settings)
+                .context(cannot)?
+                .into_bytes()
         };
         let (dropped, backups) = (seed.drop.clone(), seed.backups.clone());
-        self.seeds
-            .files
-            .insert(target.to_owned(), File { content, mode: found.mode, dropped, keep, backups });
+        self.seeds.files.insert(
+            target.to_owned(),
+            File {
+                content,
+                mode: found.mode,
+                dropped,
+                keep,
+                backups,
+            },
+        );
         Ok(())
     }
 
@@ -343,15 +424,24 @@ impl Gatherer<'_> {
             remove(&mut all, key);
         }
         let is_set = |value: &Value| value.as_object().is_none_or(|fields| !fields.is_empty());
-        let others = all.as_object().into_iter().flatten().filter(|(_, value)| is_set(value));
+        let others = all
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| is_set(value));
         let lost: Vec<_> = others.map(|(name, _)| name.clone()).collect();
         if !lost.is_empty() {
             let lost = some_of(lost);
-            self.leave(path, format_args!("{lost}, unless it only restricts: {UNTRUSTED}"));
+            self.leave(
+                path,
+                format_args!("{lost}, unless it only restricts: {UNTRUSTED}"),
+            );
         }
         for key in seed.free_text.iter().filter(|_| !self.has_free_text) {
             if find(&given, key).is_some_and(is_set) {
-                self.seeds.withheld.push(format!("{key} in {}", self.from.shown(path)));
+                self.seeds
+                    .withheld
+                    .push(format!("{key} in {}", self.from.shown(path)));
             }
             remove(&mut given, key);
         }
@@ -363,10 +453,18 @@ impl Gatherer<'_> {
         let here = |key: &String| key.replace("{folder}", folders.main());
         let names = |key| {
             let list = find(settings, &here(key))?.as_array()?.iter();
-            Some(list.map(|it| it.get("serverName").unwrap_or(it).clone()).collect::<Vec<_>>())
+            Some(
+                list.map(|it| it.get("serverName").unwrap_or(it).clone())
+                    .collect::<Vec<_>>(),
+            )
         };
-        self.disabled.extend(seed.disabled_servers.iter().filter_map(names).flatten());
-        self.allowed = seed.allowed_servers.as_ref().and_then(names).or(self.allowed.take());
+        self.disabled
+            .extend(seed.disabled_servers.iter().filter_map(names).flatten());
+        self.allowed = seed
+            .allowed_servers
+            .as_ref()
+            .and_then(names)
+            .or(self.allowed.take());
         for key in seed.servers.iter().map(here) {
             let Some(entries) = find_mut(settings, &key).and_then(Value::as_object_mut) else {
                 continue;
@@ -384,12 +482,16 @@ impl Gatherer<'_> {
                         "the agent takes no bridged server"
                     }
                     Found::Server(server) => {
-                        self.seeds.servers.retain(|other| other.entry["name"] != **name);
+                        self.seeds
+                            .servers
+                            .retain(|other| other.entry["name"] != **name);
                         self.seeds.servers.push(*server);
                         return false;
                     }
                 };
-                self.seeds.left_out.push(format!("MCP server {name} ({why})"));
+                self.seeds
+                    .left_out
+                    .push(format!("MCP server {name} ({why})"));
                 false
             });
         }
@@ -397,17 +499,30 @@ impl Gatherer<'_> {
 
     /// An agent may know a file by its path, as Codex does the hooks that the person has approved.
     fn move_names(&self, settings: &mut Value) {
-        let Some(fields) = settings.as_object_mut() else { return };
+        let Some(fields) = settings.as_object_mut() else {
+            return;
+        };
         let moved = |name: String| {
             let of_seed = |seed: &Seed| {
                 let rest = name.strip_prefix(self.from.source(seed).to_str()?)?;
-                Some(format!("{}{rest}", self.seeds.state.join(&seed.target).display()))
+                Some(format!(
+                    "{}{rest}",
+                    self.seeds.state.join(&seed.target).display()
+                ))
             };
-            let mut seeds = self.from.agent.machine.seed.iter().filter(|_| name.starts_with('/'));
+            let mut seeds = self
+                .from
+                .agent
+                .machine
+                .seed
+                .iter()
+                .filter(|_| name.starts_with('/'));
             seeds.find_map(of_seed).unwrap_or(name)
         };
-        *fields =
-            std::mem::take(fields).into_iter().map(|(name, value)| (moved(name), value)).collect();
+        *fields = std::mem::take(fields)
+            .into_iter()
+            .map(|(name, value)| (moved(name), value))
+            .collect();
         fields.values_mut().for_each(|inner| self.move_names(inner));
     }
 
@@ -419,7 +534,12 @@ impl Gatherer<'_> {
                 .filter(|it| it.components().all(|it| matches!(it, Component::Normal(_))));
             let is_there = ["/bin", "/usr/bin"].iter().any(|it| path.starts_with(it))
                 || below.is_none()
-                    && self.from.folders.list.iter().any(|folder| folder.holds(&path))
+                    && self
+                        .from
+                        .folders
+                        .list
+                        .iter()
+                        .any(|folder| folder.holds(&path))
                 || below
                     .is_some_and(|below| self.seeds.links.keys().any(|it| below.starts_with(it)));
             let Some(about) = path.metadata().ok().filter(|it| it.is_file() && !is_there) else {
@@ -427,7 +547,9 @@ impl Gatherer<'_> {
             };
             let is_script = about.permissions().mode() & 0o100 != 0
                 || path.canonicalize().is_ok_and(|real| {
-                    SCRIPTS.iter().any(|it| real.extension().is_some_and(|own| own == *it))
+                    SCRIPTS
+                        .iter()
+                        .any(|it| real.extension().is_some_and(|own| own == *it))
                 });
             match below.filter(|_| is_script) {
                 Some(below) => {
@@ -447,7 +569,9 @@ impl Gatherer<'_> {
             self.disabled.contains(name)
                 || self.allowed.as_ref().is_some_and(|it| !it.contains(name))
         };
-        self.seeds.servers.retain(|server| !is_off(&server.entry["name"]));
+        self.seeds
+            .servers
+            .retain(|server| !is_off(&server.entry["name"]));
         self.seeds.left_out.dedup();
         self.seeds
     }
@@ -462,7 +586,10 @@ fn read(found: &HostFile, seed: &Seed) -> Result<File> {
         ..File::default()
     };
     if seed.keep.is_none() && seed.drop.is_empty() {
-        return Ok(File { content: std::fs::read(&found.path).context(reading)?, ..file });
+        return Ok(File {
+            content: std::fs::read(&found.path).context(reading)?,
+            ..file
+        });
     }
     if !found.below.as_os_str().is_empty() {
         return Err(Failure::new(format!(
@@ -475,8 +602,10 @@ fn read(found: &HostFile, seed: &Seed) -> Result<File> {
         value = pick(&value, keep);
     }
     seed.drop.iter().for_each(|key| remove(&mut value, key));
-    let content =
-        Format::of(&found.under(&seed.target)).print(&value).context(reading)?.into_bytes();
+    let content = Format::of(&found.under(&seed.target))
+        .print(&value)
+        .context(reading)?
+        .into_bytes();
     Ok(File { content, ..file })
 }
 
@@ -487,8 +616,9 @@ fn parse(path: &Path) -> Result<Value> {
     {
         Value::Null => Ok(json!({})),
         settings @ Value::Object(_) => Ok(settings),
-        _ => {
-            Err(Failure::new(format!("{}: line 1: expected an object of settings", path.display())))
-        }
+        _ => Err(Failure::new(format!(
+            "{}: line 1: expected an object of settings",
+            path.display()
+        ))),
     }
 }

@@ -71,7 +71,9 @@ pub struct Seeds {
 impl Seeds {
     pub fn digest(&self) -> String {
         digest::short(
-            self.files.iter().flat_map(|(target, file)| [target.as_bytes(), &file.content]),
+            self.files
+                .iter()
+                .flat_map(|(target, file)| [target.as_bytes(), &file.content]),
         )
     }
 
@@ -91,31 +93,56 @@ impl Seeds {
         folder: &str,
         texts: impl Iterator<Item = (&'a &'a str, &'a String)>,
     ) -> Self {
-        let file =
-            |text: &String| File { content: text.clone().into(), mode: 0o600, ..File::default() };
-        let files = texts.map(|(path, text)| ((*path).to_owned(), file(text))).collect();
-        Self { state: folder.into(), files, spares_own: true, ..Self::default() }
+        let file = |text: &String| File {
+            content: text.clone().into(),
+            mode: 0o600,
+            ..File::default()
+        };
+        let files = texts
+            .map(|(path, text)| ((*path).to_owned(), file(text)))
+            .collect();
+        Self {
+            state: folder.into(),
+            files,
+            spares_own: true,
+            ..Self::default()
+        }
     }
 
     pub fn of_settings(state: &str, settings: Vec<Setting>) -> Self {
-        Self { state: state.into(), settings, ..Self::default() }
+        Self {
+            state: state.into(),
+            settings,
+            ..Self::default()
+        }
     }
 
     /// Links from the host's own paths, if a seed spells out the person's home.
     pub fn host_links(&self, user: &Path) -> Vec<(PathBuf, PathBuf)> {
         let finder = memchr::memmem::Finder::new(user.as_os_str().as_encoded_bytes());
         let is_named = user != Path::new(HOME)
-            && self.files.values().any(|it| finder.find(&it.content).is_some());
+            && self
+                .files
+                .values()
+                .any(|it| finder.find(&it.content).is_some());
         let links = self.links.iter().filter(|_| is_named);
-        links.map(|(below, target)| (user.join(below), self.state.join(target))).collect()
+        links
+            .map(|(below, target)| (user.join(below), self.state.join(target)))
+            .collect()
     }
 
     /// Makes `~` lead to each seed, as it does on the host. What the agent has put there stays.
     /// `files` holds the home's lock.
     pub async fn link_home(&self, files: &mut Files) -> io::Result<()> {
-        let links: Vec<_> =
-            self.links.iter().map(|(below, it)| (Path::new(HOME).join(below), it)).collect();
-        let folders: Vec<_> = links.iter().map(|(link, _)| link.with_file_name("")).collect();
+        let links: Vec<_> = self
+            .links
+            .iter()
+            .map(|(below, it)| (Path::new(HOME).join(below), it))
+            .collect();
+        let folders: Vec<_> = links
+            .iter()
+            .map(|(link, _)| link.with_file_name(""))
+            .collect();
         for ((link, target), beside) in links.iter().zip(files.list(&folders).await?) {
             let name = link.file_name().unwrap_or_default().as_encoded_bytes();
             if beside.is_some_and(|beside| beside.iter().all(|it| it.name != name)) {
@@ -142,17 +169,24 @@ impl Seeds {
                 .any(|now| now.target == stale.target && was_laid(&now.values, &stale.values))
         };
         let stale: Vec<_> = self.stale_settings.iter().filter(is_stale).collect();
-        for target in stale.iter().map(|it| it.target.as_str()).collect::<BTreeSet<_>>() {
+        for target in stale
+            .iter()
+            .map(|it| it.target.as_str())
+            .collect::<BTreeSet<_>>()
+        {
             let path = self.state.join(target);
             let before = read_back(files, &path).await?;
             let mut after = before.clone();
-            for stale in
-                stale.iter().filter(|it| it.target == target && was_laid(&before, &it.values))
+            for stale in stale
+                .iter()
+                .filter(|it| it.target == target && was_laid(&before, &it.values))
             {
                 unmerge(&mut after, &stale.values);
             }
             if after != before {
-                files.write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes()).await?;
+                files
+                    .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
+                    .await?;
                 undone.push(target);
             }
         }
@@ -162,23 +196,38 @@ impl Seeds {
     /// Writes the files that have changed on the host, and removes those that are gone from it.
     pub async fn write_changed(&self, files: &mut Files, undone: &[&str]) -> io::Result<()> {
         let is_state_at_home = self.state == Path::new(HOME) && !self.spares_own;
-        let path = self.state.join(if is_state_at_home { SECOND_LEDGER } else { LEDGER });
+        let path = self.state.join(if is_state_at_home {
+            SECOND_LEDGER
+        } else {
+            LEDGER
+        });
         // The agent can write the ledger. At worst its own state is seeded again, or is not.
         let before = files
             .read(&path, MAX_READ_BACK)
             .await?
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut before: Ledger = before.unwrap_or_default();
-        before.files.retain(|target, _| !undone.contains(&target.as_str()));
+        before
+            .files
+            .retain(|target, _| !undone.contains(&target.as_str()));
         let digests = self
             .files
             .iter()
             .map(|(target, file)| (target.clone(), digest::short([&file.content])));
-        let mut now = Ledger { version: Version1, files: digests.collect() };
-        for target in
-            self.files.keys().filter(|it| self.spares_own && !before.files.contains_key(*it))
+        let mut now = Ledger {
+            version: Version1,
+            files: digests.collect(),
+        };
+        for target in self
+            .files
+            .keys()
+            .filter(|it| self.spares_own && !before.files.contains_key(*it))
         {
-            if files.read(&self.state.join(target), MAX_READ_BACK).await?.is_some() {
+            if files
+                .read(&self.state.join(target), MAX_READ_BACK)
+                .await?
+                .is_some()
+            {
                 now.files.remove(target);
             }
         }
@@ -187,13 +236,18 @@ impl Seeds {
         }
         let is_new =
             |it: &&String| !before.files.contains_key(*it) && !undone.contains(&it.as_str());
-        self.keep_replaced(files, now.files.keys().filter(is_new).collect()).await?;
-        for (target, digest) in
-            before.files.iter().filter(|(target, _)| !now.files.contains_key(*target))
+        self.keep_replaced(files, now.files.keys().filter(is_new).collect())
+            .await?;
+        for (target, digest) in before
+            .files
+            .iter()
+            .filter(|(target, _)| !now.files.contains_key(*target))
         {
             // A file that the agent has changed since is its own.
-            let held =
-                files.read(&self.state.join(target), MAX_READ_BACK).await?.unwrap_or_default();
+            let held = files
+                .read(&self.state.join(target), MAX_READ_BACK)
+                .await?
+                .unwrap_or_default();
             if digest::short([held]) == *digest {
                 files.remove(&self.state.join(target)).await?;
             }
@@ -209,7 +263,11 @@ impl Seeds {
                 files.remove(&self.state.join(backup)).await?;
             }
             files
-                .write(&path, file.mode, merged.as_ref().map_or(&file.content, String::as_bytes))
+                .write(
+                    &path,
+                    file.mode,
+                    merged.as_ref().map_or(&file.content, String::as_bytes),
+                )
                 .await?;
         }
         files.write(&path, 0o600, &serde_json::to_vec(&now)?).await
@@ -217,15 +275,23 @@ impl Seeds {
 
     /// Keeps what was made in the machine, at targets that are about to be seeded for the first time.
     async fn keep_replaced(&self, files: &mut Files, targets: Vec<&String>) -> io::Result<()> {
-        let paths: Vec<_> = targets.iter().map(|target| self.state.join(target)).collect();
+        let paths: Vec<_> = targets
+            .iter()
+            .map(|target| self.state.join(target))
+            .collect();
         let answers = files.read_into(&paths, u64::MAX, &mut io::sink()).await?;
         for ((target, path), answer) in targets.into_iter().zip(paths).zip(answers) {
             let file = &self.files[target];
             if matches!(answer, Answer::Size(..=MAX_READ_BACK))
                 && file.keep.is_none()
-                && self.settings.iter().all(|setting| setting.target != *target)
-                && let Some(own) =
-                    files.read(&path, MAX_READ_BACK).await?.filter(|it| *it != file.content)
+                && self
+                    .settings
+                    .iter()
+                    .all(|setting| setting.target != *target)
+                && let Some(own) = files
+                    .read(&path, MAX_READ_BACK)
+                    .await?
+                    .filter(|it| *it != file.content)
             {
                 let kept = path.with_added_extension("replaced");
                 files.write(&kept, 0o600, &own).await?;
@@ -245,7 +311,9 @@ impl Seeds {
             let mut after = before.clone();
             merge(&mut after, &setting.values);
             if after != before {
-                files.write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes()).await?;
+                files
+                    .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
+                    .await?;
             }
         }
         Ok(())
@@ -268,8 +336,9 @@ impl File {
             }
             merge(&mut own, &held);
         }
-        let mut merged =
-            format.parse(&String::from_utf8_lossy(&self.content)).map_err(io::Error::other)?;
+        let mut merged = format
+            .parse(&String::from_utf8_lossy(&self.content))
+            .map_err(io::Error::other)?;
         merge(&mut merged, &own);
         format.print(&merged).map(Some)
     }
@@ -279,22 +348,31 @@ impl File {
 pub(super) async fn read_back(files: &mut Files, path: &Path) -> io::Result<Value> {
     let bytes = files.read(path, MAX_READ_BACK).await?.unwrap_or_default();
     let parsed = document::text_from(&bytes[..]).and_then(|text| Format::of(path).parse(&text));
-    Ok(parsed.ok().filter(Value::is_object).unwrap_or_else(|| json!({})))
+    Ok(parsed
+        .ok()
+        .filter(Value::is_object)
+        .unwrap_or_else(|| json!({})))
 }
 
 /// Whether `held` has every value of a broker's setting, with any bridged port for its `{url}`.
 fn was_laid(held: &Value, template: &Value) -> bool {
     match template {
-        Value::Object(fields) => fields.iter().all(|(name, value)| was_laid(&held[name], value)),
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(name, value)| was_laid(&held[name], value)),
         _ if template.to_string().contains("{url}") => held.to_string().contains(BRIDGED),
         _ => held == template,
     }
 }
 
 fn unmerge(under: &mut Value, over: &Value) {
-    let Some(fields) = under.as_object_mut() else { return };
+    let Some(fields) = under.as_object_mut() else {
+        return;
+    };
     fields.retain(|name, value| {
-        let Some(laid) = over.get(name) else { return true };
+        let Some(laid) = over.get(name) else {
+            return true;
+        };
         unmerge(value, laid);
         value.as_object().is_some_and(|rest| !rest.is_empty())
     });

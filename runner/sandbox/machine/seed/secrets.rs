@@ -33,13 +33,21 @@ fn is_real(found: &[u8]) -> bool {
 }
 
 pub fn is_in(content: &[u8]) -> bool {
-    TOKEN.find_iter(content).any(|found| is_real(found.as_bytes()))
+    TOKEN
+        .find_iter(content)
+        .any(|found| is_real(found.as_bytes()))
 }
 
 /// Whether a file of this name is there to hold secrets.
 pub fn is_their_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_example = ["example", "sample", "template"].iter().any(|end| name.ends_with(end));
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let is_example = ["example", "sample", "template"]
+        .iter()
+        .any(|end| name.ends_with(end));
     (name == ".env" || name.starts_with(".env.")) && !is_example
         || [".netrc", ".npmrc", "credentials.json", ".credentials.json"].contains(&&*name)
 }
@@ -70,8 +78,13 @@ fn is_named(name: &str, value: &str) -> bool {
 
 /// Takes the secrets out of settings, and adds the dotted path of each to `found`.
 pub fn take_out(value: &mut Value, path: &str, found: &mut Vec<String>) {
-    let below =
-        |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    let below = |name: &str| {
+        if path.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{path}.{name}")
+        }
+    };
     match value {
         Value::Object(fields) => fields.retain(|name, inner| {
             let is_secret = inner.as_str().is_some_and(|it| is_named(name, it));
@@ -82,7 +95,9 @@ pub fn take_out(value: &mut Value, path: &str, found: &mut Vec<String>) {
             }
             !is_secret
         }),
-        Value::Array(items) => items.iter_mut().for_each(|item| take_out(item, path, found)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| take_out(item, path, found)),
         // The rest of a command or an address stays, so that the settings keep their shape.
         Value::String(text) if text.len() >= 16 && is_in(text.as_bytes()) => {
             *text =
@@ -102,10 +117,18 @@ mod tests {
 
     #[test]
     fn a_password_in_a_script_is_found_and_one_that_is_only_named_is_not() {
-        for text in ["PGPASSWORD=hunter2 psql", "mysql -u me -phunter2 db", "password: hunter2"] {
+        for text in [
+            "PGPASSWORD=hunter2 psql",
+            "mysql -u me -phunter2 db",
+            "password: hunter2",
+        ] {
             assert!(is_in(text.as_bytes()), "{text}");
         }
-        for text in ["PGPASSWORD=$FROM_VAULT psql", "mysql -p db", "password: string"] {
+        for text in [
+            "PGPASSWORD=$FROM_VAULT psql",
+            "mysql -p db",
+            "password: string",
+        ] {
             assert!(!is_in(text.as_bytes()), "{text}");
         }
     }
@@ -127,7 +150,12 @@ mod tests {
         assert_eq!(settings, kept);
         assert_eq!(
             found,
-            ["env.SOME_TOKEN", "env.PGPASSWORD", "headers.X-Api-Key", "clientSecret"]
+            [
+                "env.SOME_TOKEN",
+                "env.PGPASSWORD",
+                "headers.X-Api-Key",
+                "clientSecret"
+            ]
         );
 
         let mut hook = json!([format!("notify --with ghp_{} now", "a1".repeat(18))]);

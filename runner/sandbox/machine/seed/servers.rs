@@ -35,8 +35,10 @@ fn expand(text: &str) -> String {
         return text.to_owned();
     }
     let value = |found: &Captures| {
-        let name =
-            [1, 2, 4].into_iter().find_map(|group| found.get(group)).map_or("", |it| it.as_str());
+        let name = [1, 2, 4]
+            .into_iter()
+            .find_map(|group| found.get(group))
+            .map_or("", |it| it.as_str());
         std::env::var(name)
             .unwrap_or_else(|_| found.get(3).map_or(&found[0], |it| it.as_str()).to_owned())
     };
@@ -44,13 +46,19 @@ fn expand(text: &str) -> String {
 }
 
 fn words(value: &Value) -> Vec<String> {
-    let list = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let list = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
     list.iter().filter_map(Value::as_str).map(expand).collect()
 }
 
 fn pairs(fields: &Value) -> impl Iterator<Item = (String, String)> {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), expand);
-    fields.as_object().into_iter().flatten().map(move |(name, value)| (name.clone(), text(value)))
+    fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(move |(name, value)| (name.clone(), text(value)))
 }
 
 pub fn read(name: &str, given: &Value) -> Found {
@@ -79,8 +87,9 @@ pub fn read(name: &str, given: &Value) -> Found {
         Some(url) => {
             let from_env =
                 |(header, variable)| Some((header, std::env::var::<String>(variable).ok()?));
-            let bearer =
-                given["bearer_token_env_var"].as_str().and_then(|it| std::env::var(it).ok());
+            let bearer = given["bearer_token_env_var"]
+                .as_str()
+                .and_then(|it| std::env::var(it).ok());
             let headers = pairs(field(&["headers", "http_headers"]))
                 .chain(pairs(&given["env_http_headers"]).filter_map(from_env))
                 .chain(bearer.map(|token| ("Authorization".into(), format!("Bearer {token}"))));
@@ -100,7 +109,12 @@ pub fn read(name: &str, given: &Value) -> Found {
         except: words(field(&["excludeTools", "disabled_tools"])),
     };
     Found::Server(
-        Server { entry, cwd: given["cwd"].as_str().map(|it| expand(it).into()), tools }.into(),
+        Server {
+            entry,
+            cwd: given["cwd"].as_str().map(|it| expand(it).into()),
+            tools,
+        }
+        .into(),
     )
 }
 
@@ -117,15 +131,26 @@ mod tests {
             json!({ "transport": { "command": "tool", "args": ["a"], "env": { "N": "1" } } }),
         ];
         for given in spellings {
-            let Found::Server(server) = read("s", &given) else { panic!("{given}") };
+            let Found::Server(server) = read("s", &given) else {
+                panic!("{given}")
+            };
             let env = [json!({ "name": "N", "value": "1" })];
             assert_eq!(
                 server.entry,
                 json!({ "name": "s", "command": "tool", "args": ["a"], "env": env })
             );
         }
-        assert!(matches!(read("s", &json!({ "type": "builtin" })), Found::BuiltIn));
-        assert!(matches!(read("s", &json!({ "url": "u", "enabled": false })), Found::Disabled));
-        assert!(matches!(read("s", &json!({ "url": "u", "type": "sse" })), Found::Unusable(_)));
+        assert!(matches!(
+            read("s", &json!({ "type": "builtin" })),
+            Found::BuiltIn
+        ));
+        assert!(matches!(
+            read("s", &json!({ "url": "u", "enabled": false })),
+            Found::Disabled
+        ));
+        assert!(matches!(
+            read("s", &json!({ "url": "u", "type": "sse" })),
+            Found::Unusable(_)
+        ));
     }
 }

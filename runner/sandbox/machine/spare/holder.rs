@@ -39,11 +39,16 @@ impl Drop for Slot {
 /// Reads its order from stdin. Its time runs from when the launch closes that.
 pub async fn hold(home: &Home) -> Result<()> {
     let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), String::new());
-    input.read_line(&mut line).await.context(|| "cannot read the order")?;
+    input
+        .read_line(&mut line)
+        .await
+        .context(|| "cannot read the order")?;
     let order: Order = serde_json::from_str(&line).context(|| "cannot read the order")?;
     order.engine.into_iter().for_each(EngineKind::choose);
     let path = slot(home, &order.agent, &order.folders);
-    let Some(lock) = lock::try_now(&path)? else { return Ok(()) };
+    let Some(lock) = lock::try_now(&path)? else {
+        return Ok(());
+    };
     let _ = std::fs::remove_file(&path);
     let slot = Slot {
         listener: UnixListener::bind(&path).context(|| "cannot listen")?,
@@ -70,16 +75,24 @@ pub async fn hold(home: &Home) -> Result<()> {
             init_response,
             endpoints: machine.endpoints.clone(),
         };
-        machine.live.iter().for_each(crate::sandbox::workspace::Live::hand_over);
+        machine
+            .live
+            .iter()
+            .for_each(crate::sandbox::workspace::Live::hand_over);
         drop(machine);
-        socket.write_all(format!("{}\n", json!(handover)).as_bytes()).await?;
+        socket
+            .write_all(format!("{}\n", json!(handover)).as_bytes())
+            .await?;
         let (reader, writer) = socket.split();
         tokio::try_join!(
             pass(reader, &mut transport.to_guest),
             pass(&mut transport.from_guest, writer)
         )
     };
-    relay.await.map(drop).context(|| "cannot hand the machine over")
+    relay
+        .await
+        .map(drop)
+        .context(|| "cannot hand the machine over")
 }
 
 async fn pass(
@@ -98,7 +111,11 @@ async fn changed(home: &Home, agent: &str) {
         home.data.join("vault.json"),
         home.data.join("trust.json"),
     ];
-    let times = || files.each_ref().map(|file| file.metadata().and_then(|it| it.modified()).ok());
+    let times = || {
+        files
+            .each_ref()
+            .map(|file| file.metadata().and_then(|it| it.modified()).ok())
+    };
     let first = times();
     while times() == first {
         tokio::time::sleep(WATCH_INTERVAL).await;
@@ -115,12 +132,18 @@ async fn await_claim(
     if launcher.scope.first_untrusted(&order.folders)?.is_none() != order.folders.trusted {
         return Err(Failure::new("the trust has changed"));
     }
-    let machine = launcher.start(order.folders.clone(), Purpose::Spare).await?;
+    let machine = launcher
+        .start(order.folders.clone(), Purpose::Spare)
+        .await?;
     let (process, _) = machine.spawn_agent().await?;
-    let init_response =
-        greet(&process, &order.init_request).await.context(|| "the agent did not start")?;
+    let init_response = greet(&process, &order.init_request)
+        .await
+        .context(|| "the agent did not start")?;
     let key = key(&launcher, &machine.digest, &order.init_request).await?;
-    disk::write(&slot.path.with_extension("id"), machine.running.id.as_bytes())?;
+    disk::write(
+        &slot.path.with_extension("id"),
+        machine.running.id.as_bytes(),
+    )?;
     let (mut socket, _) = tokio::select! {
         accepted = slot.listener.accept() => accepted.context(|| "cannot accept")?,
         _ = process.exit.wait() => return Err(Failure::new("the agent has ended")),
@@ -136,8 +159,16 @@ fn launcher_for(home: &Home, order: &Order) -> Result<Arc<Launcher>> {
     let mut catalog = Catalog::open(home)?;
     catalog.image.clone_from(&order.image);
     let mut agent = catalog.agent(&order.agent)?;
-    order.model.iter().for_each(|model| agent.choose_model(model.clone()));
-    Ok(Launcher::new(catalog.home, catalog.vault, agent, order.options.clone()))
+    order
+        .model
+        .iter()
+        .for_each(|model| agent.choose_model(model.clone()));
+    Ok(Launcher::new(
+        catalog.home,
+        catalog.vault,
+        agent,
+        order.options.clone(),
+    ))
 }
 
 /// The agent's answer to `initialize`. A gate's own ids start at 1.

@@ -74,9 +74,15 @@ fn slot(home: &Home, agent: &str, folders: &Folders) -> PathBuf {
 
 /// The ids of the machines that are spare now.
 pub fn spares(home: &Home) -> Vec<String> {
-    let files = std::fs::read_dir(folder(home)).into_iter().flatten().flatten().map(|it| it.path());
+    let files = std::fs::read_dir(folder(home))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
     let notes = files.filter(|path| path.extension().is_some_and(|extension| extension == "id"));
-    notes.filter_map(|path| std::fs::read_to_string(path).ok()).collect()
+    notes
+        .filter_map(|path| std::fs::read_to_string(path).ok())
+        .collect()
 }
 
 /// Equal only if a spare is what a new machine would be. `provisions` is their digest.
@@ -106,20 +112,44 @@ pub async fn claim(
     else {
         return Ok(None);
     };
-    let (engine, key) =
-        (launcher.engine().await?.clone(), key(launcher, provisions, init_request).await?);
+    let (engine, key) = (
+        launcher.engine().await?.clone(),
+        key(launcher, provisions, init_request).await?,
+    );
     let (reader, mut writer) = socket.into_split();
     let (mut reader, mut line) = (BufReader::new(reader), String::new());
-    let ask =
-        async { writer.write_all(key.as_bytes()).await.and(reader.read_line(&mut line).await) };
+    let ask = async {
+        writer
+            .write_all(key.as_bytes())
+            .await
+            .and(reader.read_line(&mut line).await)
+    };
     let _ = tokio::time::timeout(CLAIM_TIMEOUT, ask).await;
-    let Ok(Handover { id, stream, init_response, endpoints }) = serde_json::from_str(&line) else {
+    let Ok(Handover {
+        id,
+        stream,
+        init_response,
+        endpoints,
+    }) = serde_json::from_str(&line)
+    else {
         tracing::debug!("the spare machine is out of date");
         return Ok(None);
     };
     let (link, process) = Link::adopt(Transport::new(reader, writer), stream, engine.is_remote());
-    let running = Running { link, id, engine, grace: launcher.agent.kill_grace_ms.duration() };
-    Ok(Some((running, Warm { process, init_response, endpoints })))
+    let running = Running {
+        link,
+        id,
+        engine,
+        grace: launcher.agent.kill_grace_ms.duration(),
+    };
+    Ok(Some((
+        running,
+        Warm {
+            process,
+            init_response,
+            endpoints,
+        },
+    )))
 }
 
 impl Launcher {
@@ -149,10 +179,15 @@ impl Launcher {
         command.envs(home.is_custom.then_some(("ACP_RUNNER_HOME", &home.data)));
         // The holder gets a process group of its own, since editors kill ours.
         command.arg("spare").current_dir("/").process_group(0);
-        let mut holder =
-            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let mut holder = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         if let Some(input) = &mut holder.stdin {
-            input.write_all(format!("{}\n", serde_json::to_string(&order)?).as_bytes()).await?;
+            input
+                .write_all(format!("{}\n", serde_json::to_string(&order)?).as_bytes())
+                .await?;
         }
         let mut holders = task::lock(&self.holders);
         holders.retain_mut(|earlier| matches!(earlier.try_wait(), Ok(None)));

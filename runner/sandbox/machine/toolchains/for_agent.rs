@@ -62,11 +62,17 @@ impl Toolchains {
             choice.complete();
             wanted
         };
-        self.attempt(&wanted, true).outcome.await.map_err(|(failure, _)| failure.report())?;
+        self.attempt(&wanted, true)
+            .outcome
+            .await
+            .map_err(|(failure, _)| failure.report())?;
         self.refresh_menu().await;
         self.with_shims(|shims| {
             let (installed, place) = (&shims.ready[&key(&wanted)], prefix(&key(&wanted)));
-            let chosen = Chosen { wanted: wanted.clone(), origin: Origin::Named };
+            let chosen = Chosen {
+                wanted: wanted.clone(),
+                origin: Origin::Named,
+            };
             let commands = shims.commands(&chosen)[0].join(", ");
             Ok(format!(
                 "{} {} is installed in {place}. Commands: {commands}",

@@ -15,13 +15,20 @@ pub async fn furnish(
     prefix: &str,
     release: &str,
 ) -> io::Result<()> {
-    let fill = |text: &str| text.replace("{prefix}", prefix).replace("{release}", release);
+    let fill = |text: &str| {
+        text.replace("{prefix}", prefix)
+            .replace("{release}", release)
+    };
     let in_home = |path: &str| Path::new(HOME).join(fill(path));
     for (link, target) in &tool.home_links {
-        files.symlink(&in_home(link), Path::new(&fill(target))).await?;
+        files
+            .symlink(&in_home(link), Path::new(&fill(target)))
+            .await?;
     }
     for (path, text) in &tool.home_files {
-        files.write(&in_home(path), 0o644, fill(text).as_bytes()).await?;
+        files
+            .write(&in_home(path), 0o644, fill(text).as_bytes())
+            .await?;
     }
     Ok(())
 }

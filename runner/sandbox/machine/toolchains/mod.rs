@@ -110,7 +110,11 @@ impl Toolchains {
                 folders: folders.clone(),
                 link: link.clone(),
                 port: listener.port,
-                state: State { choice, ..State::default() }.into(),
+                state: State {
+                    choice,
+                    ..State::default()
+                }
+                .into(),
                 writing: tokio::sync::Mutex::default(),
                 listener: OnceLock::new(),
                 approval: OnceLock::new(),
@@ -119,7 +123,9 @@ impl Toolchains {
             files.remove(Path::new(READY)).await?;
             // `sh` drops an exported function, so a bash that it starts reads it from this file.
             let handler = format!("command_not_found_handle{}\n", shims::on_missing());
-            files.write(Path::new(TOOLS_BASH_ENV), 0o644, handler.as_bytes()).await?;
+            files
+                .write(Path::new(TOOLS_BASH_ENV), 0o644, handler.as_bytes())
+                .await?;
             home::furnish_for_parts(&mut files, parts).await?;
             tools.write_menu(&mut files).await?;
             let served = tools.clone();
@@ -135,7 +141,12 @@ impl Toolchains {
         let (state, agent) = (lock(&self.state), &self.launcher.agent);
         // On Kubernetes every image is named, and `image` has made it of ours.
         let has_own_image = agent.machine.image.is_some() && self.store().is_some();
-        work(Shims { choice: &state.choice, ready: &state.ready, agent, has_own_image })
+        work(Shims {
+            choice: &state.choice,
+            ready: &state.ready,
+            agent,
+            has_own_image,
+        })
     }
 
     fn store(&self) -> Option<Store> {
@@ -154,7 +165,11 @@ impl Toolchains {
     pub async fn settle(&self, tools: &[&str]) {
         let outcomes: Vec<_> = {
             let state = lock(&self.state);
-            let sets = state.choice.sets.iter().filter(|set| tools.contains(&&*set.wanted.name));
+            let sets = state
+                .choice
+                .sets
+                .iter()
+                .filter(|set| tools.contains(&&*set.wanted.name));
             let attempts = sets.filter_map(|set| state.attempts.get(&key(&set.wanted)));
             attempts.map(|attempt| attempt.outcome.clone()).collect()
         };
@@ -186,23 +201,35 @@ impl Toolchains {
     /// for a package whose commands are not known before it is installed. Returns notices.
     pub async fn before_turn(self: &Arc<Self>, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
         let (launcher, folders) = (self.launcher.clone(), self.folders.clone());
-        let fresh =
-            task::blocking(move || launcher.choose_tools(&folders)).await.unwrap_or_default();
+        let fresh = task::blocking(move || launcher.choose_tools(&folders))
+            .await
+            .unwrap_or_default();
         let mut notices = fresh.problems.clone();
         if self.follow(fresh) {
             self.refresh_menu().await;
         }
         let due = self.due().await;
         let attempts: Vec<_> = due.iter().map(|it| (it, self.attempt(it, false))).collect();
-        let awaited = attempts.into_iter().filter(|(wanted, _)| wanted.tool().is_none());
+        let awaited = attempts
+            .into_iter()
+            .filter(|(wanted, _)| wanted.tool().is_none());
         let failures = join_all(awaited.map(async |(wanted, attempt)| {
             if attempt.takes_long().await {
                 tell(&format!("Waiting for {} to be installed.", wanted.title()));
             }
-            attempt.outcome.await.err().map(|(failure, _)| as_markdown(&failure))
+            attempt
+                .outcome
+                .await
+                .err()
+                .map(|(failure, _)| as_markdown(&failure))
         }));
         notices.extend(failures.await.into_iter().flatten());
-        notices.extend(lock(&self.state).ready.values().filter_map(Installed::compromise));
+        notices.extend(
+            lock(&self.state)
+                .ready
+                .values()
+                .filter_map(Installed::compromise),
+        );
         notices
     }
 
@@ -212,8 +239,9 @@ impl Toolchains {
         let (mut due, mut others) = (Vec::new(), Vec::new());
         self.with_shims(|shims| {
             for chosen @ Chosen { wanted, origin } in &shims.choice.sets {
-                let is_below =
-                    chosen.folder().is_some_and(|it| it != Path::new(self.folders.main()));
+                let is_below = chosen
+                    .folder()
+                    .is_some_and(|it| it != Path::new(self.folders.main()));
                 match origin {
                     Origin::Named => due.push(wanted.clone()),
                     Origin::Everyday => {}
@@ -228,8 +256,10 @@ impl Toolchains {
             && let Ok(mut files) = self.link.files().await
         {
             for wanted in others {
-                let is_installed =
-                    matches!(Installed::read(&mut files, &key(&wanted)).await, Ok(Some(_)));
+                let is_installed = matches!(
+                    Installed::read(&mut files, &key(&wanted)).await,
+                    Ok(Some(_))
+                );
                 due.extend(is_installed.then_some(wanted));
             }
         }
@@ -238,8 +268,11 @@ impl Toolchains {
 
     /// Whether the machine may have the tool already, from its image or from a part of that name.
     fn is_provided(&self, shims: &Shims, name: &str) -> bool {
-        let is_part =
-            || self.launcher.parts().is_ok_and(|all| all.iter().any(|it| &*it.name == name));
+        let is_part = || {
+            self.launcher
+                .parts()
+                .is_ok_and(|all| all.iter().any(|it| &*it.name == name))
+        };
         !shims.overrides(name) && (shims.has_own_image || is_part())
     }
 
@@ -274,17 +307,33 @@ impl Toolchains {
             made.map_err(|failure| (failure, Instant::now()))
         }));
         let ended = |_| Err((Failure::new("the install was stopped"), Instant::now()));
-        let outcome = work.map(move |joined| joined.unwrap_or_else(ended)).boxed().shared();
-        attempts.entry(key(wanted)).insert_entry(Attempt { is_installing, outcome }).get().clone()
+        let outcome = work
+            .map(move |joined| joined.unwrap_or_else(ended))
+            .boxed()
+            .shared();
+        attempts
+            .entry(key(wanted))
+            .insert_entry(Attempt {
+                is_installing,
+                outcome,
+            })
+            .get()
+            .clone()
     }
 
     /// Installs the set if it must, and lets the shims use it.
     async fn make_ready(&self, wanted: &Wanted, installing: &watch::Sender<bool>) -> Result<()> {
         let installed = self.installed(wanted, installing).await?;
-        let mut env: Vec<_> =
-            installed.env.iter().map(|(name, it)| format!("{name}={it}")).collect();
+        let mut env: Vec<_> = installed
+            .env
+            .iter()
+            .map(|(name, it)| format!("{name}={it}"))
+            .collect();
         let is_root = self.launcher.engine().await?.user() == User::ROOT;
-        if let Some(helper) = wanted.tool().and_then(|it| it.for_root.as_ref()).filter(|_| is_root)
+        if let Some(helper) = wanted
+            .tool()
+            .and_then(|it| it.for_root.as_ref())
+            .filter(|_| is_root)
         {
             let helper = Wanted::usual(helper);
             self.installed(&helper, installing).await?;
@@ -303,13 +352,19 @@ impl Toolchains {
             // The file is written under one passing name, so only one may be written at a time.
             let writing = self.writing.lock().await;
             files
-                .write(&Path::new(READY).join(key(wanted)), 0o644, &menu::encode_ready(&env))
+                .write(
+                    &Path::new(READY).join(key(wanted)),
+                    0o644,
+                    &menu::encode_ready(&env),
+                )
                 .await?;
             files.settle().await?;
             drop(writing);
             self.write_menu(&mut files).await
         };
-        write.await.context(|| format!("cannot give the machine {}", wanted.title()))
+        write
+            .await
+            .context(|| format!("cannot give the machine {}", wanted.title()))
     }
 
     async fn installed(
@@ -317,8 +372,11 @@ impl Toolchains {
         wanted: &Wanted,
         installing: &watch::Sender<bool>,
     ) -> Result<Installed> {
-        let (home, folder, name) =
-            (self.launcher.home().clone(), PathBuf::from(self.folders.main()), key(wanted));
+        let (home, folder, name) = (
+            self.launcher.home().clone(),
+            PathBuf::from(self.folders.main()),
+            key(wanted),
+        );
         let is_found = lock(&self.state).choice.is_found(wanted);
         match task::blocking(move || Uses::note(&home, &name, &folder, is_found)).await {
             Ok(in_use) => lock(&self.state).locks.push(in_use),
@@ -327,13 +385,17 @@ impl Toolchains {
         }
         let read = async || {
             let read = async { Installed::read(&mut self.link.files().await?, &key(wanted)).await };
-            read.await.context(|| format!("cannot look for {}", wanted.title()))
+            read.await
+                .context(|| format!("cannot look for {}", wanted.title()))
         };
         if let Some(installed) = read().await? {
             return Ok(installed);
         }
         let store = self.store().ok_or_else(|| {
-            let (id, folder) = (&self.launcher.agent.id, text::shell_word(self.folders.main()));
+            let (id, folder) = (
+                &self.launcher.agent.id,
+                text::shell_word(self.folders.main()),
+            );
             Failure::new(format!("the image has no {}", wanted.title())).with_hint(format!(
                 "make it with `acp-runner image {id} --folder {folder} --tool {wanted}`"
             ))
@@ -348,7 +410,9 @@ impl Toolchains {
     /// Serves one shim, which prints what it is sent.
     async fn answer(self: Arc<Self>, mut shim: Stream) {
         let mut asked = String::new();
-        let _ = BufReader::new((&mut shim).take(MAX_KEY)).read_line(&mut asked).await;
+        let _ = BufReader::new((&mut shim).take(MAX_KEY))
+            .read_line(&mut asked)
+            .await;
         let offered = |state: &State| {
             state
                 .choice
@@ -358,19 +422,30 @@ impl Toolchains {
                 .find(|it| key(it) == asked.trim())
                 .cloned()
         };
-        let Some(wanted) = offered(&lock(&self.state)) else { return };
+        let Some(wanted) = offered(&lock(&self.state)) else {
+            return;
+        };
         let mut say = async |line: String| {
-            drop(shim.write_all(format!("acp-runner: {line}\n").as_bytes()).await)
+            drop(
+                shim.write_all(format!("acp-runner: {line}\n").as_bytes())
+                    .await,
+            )
         };
         let attempt = self.attempt(&wanted, true);
         let waits = attempt.takes_long().await;
         if waits {
-            let waiting = format!("Installing {}; its first call waits for that.", wanted.title());
+            let waiting = format!(
+                "Installing {}; its first call waits for that.",
+                wanted.title()
+            );
             self.listener.get().inspect(|listener| listener(&waiting));
             say(waiting).await;
         }
         let outcome = attempt.outcome.await;
-        let compromise = lock(&self.state).ready.get(&key(&wanted)).and_then(Installed::compromise);
+        let compromise = lock(&self.state)
+            .ready
+            .get(&key(&wanted))
+            .and_then(Installed::compromise);
         match (outcome, compromise) {
             (Err((failure, _)), _) => say(failure.report()).await,
             (Ok(()), Some(compromise)) if waits || self.listener.get().is_none() => {
@@ -384,7 +459,10 @@ impl Toolchains {
 
 /// The installer's words may be a package's.
 fn as_markdown(failure: &Failure) -> String {
-    let hint = failure.hint().map(|hint| format!(" Hint: {hint}.")).unwrap_or_default();
+    let hint = failure
+        .hint()
+        .map(|hint| format!(" Hint: {hint}."))
+        .unwrap_or_default();
     format!("{}.{hint}", text::quoted(failure))
 }
 

@@ -48,13 +48,25 @@ impl Shims<'_> {
             let mut sets = self.choice.sets.iter().map(|it| &it.wanted);
             sets.find(|it| it.name == name && self.ready.contains_key(&key(it)))
         };
-        let Some(own) = used(tool) else { return Kit::default() };
-        let needed = own.tool().into_iter().flat_map(|it| &it.needs).filter_map(|it| used(it));
+        let Some(own) = used(tool) else {
+            return Kit::default();
+        };
+        let needed = own
+            .tool()
+            .into_iter()
+            .flat_map(|it| &it.needs)
+            .filter_map(|it| used(it));
         let env = self.env(own, None);
         let env = env.iter().filter_map(|it| it.split_once('='));
         Kit {
-            path: [own].into_iter().chain(needed).map(|it| prefix(&key(it)) + "/bin").collect(),
-            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            path: [own]
+                .into_iter()
+                .chain(needed)
+                .map(|it| prefix(&key(it)) + "/bin")
+                .collect(),
+            env: env
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
         }
     }
 
@@ -62,13 +74,23 @@ impl Shims<'_> {
     pub fn equip(&self, command: &mut Spawn) {
         command.path.insert(0, SHIMS[0].into());
         command.fallback_path = vec![format!("{HOME}/.local/bin"), SHIMS[1].into()];
-        let mut env = vec![format!("BASH_FUNC_command_not_found_handle%%={}", on_missing())];
+        let mut env = vec![format!(
+            "BASH_FUNC_command_not_found_handle%%={}",
+            on_missing()
+        )];
         // These would override the settings of a person's own image.
         if !self.has_own_image {
             env.extend(
-                TABLE.env.iter().map(|(name, it)| format!("{name}={}", it.replace("{home}", HOME))),
+                TABLE
+                    .env
+                    .iter()
+                    .map(|(name, it)| format!("{name}={}", it.replace("{home}", HOME))),
             );
-            let named = self.choice.sets.iter().filter(|it| it.wanted.tool().is_none());
+            let named = self
+                .choice
+                .sets
+                .iter()
+                .filter(|it| it.wanted.tool().is_none());
             let prefixes: Vec<_> = named.map(|it| prefix(&key(&it.wanted))).collect();
             for (name, each, separator) in LIBRARY_VARIABLES.iter().filter(|_| !prefixes.is_empty())
             {
@@ -85,25 +107,41 @@ impl Shims<'_> {
         let is_particular =
             |it: &Chosen| it.origin == Origin::Named || it.wanted != Wanted::usual(name);
         !self.has_own_image
-            && self.choice.sets.iter().any(|it| it.wanted.name == name && is_particular(it))
+            && self
+                .choice
+                .sets
+                .iter()
+                .any(|it| it.wanted.name == name && is_particular(it))
     }
 
     /// The tool's own commands, and for one that is named, those of its other packages.
     pub fn commands(&self, chosen: &Chosen) -> [Vec<String>; 2] {
-        let known = chosen.wanted.tool().into_iter().flat_map(|tool| &tool.commands);
-        let mut own: Vec<_> =
-            known.map(|it| it.replace("{series}", &chosen.wanted.series())).collect();
-        let installed =
-            self.ready.get(&key(&chosen.wanted)).filter(|_| chosen.origin == Origin::Named);
+        let known = chosen
+            .wanted
+            .tool()
+            .into_iter()
+            .flat_map(|tool| &tool.commands);
+        let mut own: Vec<_> = known
+            .map(|it| it.replace("{series}", &chosen.wanted.series()))
+            .collect();
+        let installed = self
+            .ready
+            .get(&key(&chosen.wanted))
+            .filter(|_| chosen.origin == Origin::Named);
         own.extend(installed.iter().flat_map(|it| it.commands.clone()));
-        let more = installed.map(|it| it.more_commands.clone()).unwrap_or_default();
+        let more = installed
+            .map(|it| it.more_commands.clone())
+            .unwrap_or_default();
         [own, more].map(|names| names.into_iter().filter(|it| is_file_name(it)).collect())
     }
 
     /// The path of each shim.
     pub fn paths(&self) -> BTreeSet<String> {
         let of_set = |chosen: &Chosen| {
-            let folders = [SHIMS[usize::from(!self.overrides(&chosen.wanted.name))], SHIMS[1]];
+            let folders = [
+                SHIMS[usize::from(!self.overrides(&chosen.wanted.name))],
+                SHIMS[1],
+            ];
             let each = folders.into_iter().zip(self.commands(chosen));
             each.flat_map(|(folder, names)| {
                 names.into_iter().map(move |it| format!("{folder}/{it}"))
@@ -116,14 +154,21 @@ impl Shims<'_> {
         let (sets, machine) = (&self.choice.sets, &self.agent.machine);
         let offer = |chosen: &Chosen, kind: usize| Offer {
             key: key(&chosen.wanted),
-            folder: chosen.folder().map(|it| it.to_string_lossy().into()).unwrap_or_default(),
+            folder: chosen
+                .folder()
+                .map(|it| it.to_string_lossy().into())
+                .unwrap_or_default(),
             commands: self.commands(chosen)[kind].clone(),
             env: self.env(&chosen.wanted, chosen.folder()),
         };
         // A package that a tool merely needs, such as its Python, comes after every tool.
-        let offers = [0, 1].into_iter().flat_map(|kind| sets.iter().map(move |it| offer(it, kind)));
-        let others =
-            TABLE.tools.iter().filter(|(name, _)| sets.iter().all(|it| it.wanted.name != **name));
+        let offers = [0, 1]
+            .into_iter()
+            .flat_map(|kind| sets.iter().map(move |it| offer(it, kind)));
+        let others = TABLE
+            .tools
+            .iter()
+            .filter(|(name, _)| sets.iter().all(|it| it.wanted.name != **name));
         let hints = others
             .flat_map(|(name, tool)| tool.commands.iter().map(move |it| format!("{it}={name}")));
         let copies = machine.copy.iter().map(|copy| copy.target.0.clone());
@@ -137,10 +182,13 @@ impl Shims<'_> {
 
     /// The table's variables for a tool that serves in `folder`.
     pub fn env(&self, wanted: &Wanted, folder: Option<&Path>) -> Vec<String> {
-        let Some(tool) = wanted.tool() else { return Vec::new() };
+        let Some(tool) = wanted.tool() else {
+            return Vec::new();
+        };
         let fill = |(name, value): (&String, &String)| {
-            let mut value =
-                value.replace("{home}", HOME).replace("{prefix}", &prefix(&key(wanted)));
+            let mut value = value
+                .replace("{home}", HOME)
+                .replace("{prefix}", &prefix(&key(wanted)));
             // In a person's own image, the tool that it needs may well be theirs.
             for need in tool.needs.iter().filter(|_| !self.has_own_image) {
                 let serving = self.choice.serving(need, folder.unwrap_or(Path::new("")))?;
@@ -148,7 +196,11 @@ impl Shims<'_> {
             }
             (!value.contains('{')).then(|| format!("{name}={value}"))
         };
-        let of_series = tool.env_by_series.get(&wanted.series()).into_iter().flatten();
+        let of_series = tool
+            .env_by_series
+            .get(&wanted.series())
+            .into_iter()
+            .flatten();
         tool.env.iter().chain(of_series).filter_map(fill).collect()
     }
 }

@@ -19,8 +19,9 @@ pub async fn bump(
     to: &str,
     is_named: bool,
 ) -> Result<String> {
-    let mut manifest: DocumentMut =
-        part.files[MANIFEST].parse().context(|| format!("cannot edit part {}", part.name))?;
+    let mut manifest: DocumentMut = part.files[MANIFEST]
+        .parse()
+        .context(|| format!("cannot edit part {}", part.name))?;
     let mut has_changed = false;
     for (index, source) in part.sources.iter().enumerate() {
         if source.kind == Kind::Npm || source.version == to {
@@ -33,14 +34,27 @@ pub async fn bump(
             );
             continue;
         }
-        let sha256 =
-            checksum(home, part, Source { version: to.to_owned(), ..source.clone() }).await?;
-        let table = manifest["source"][index].as_table_like_mut().expect("it was parsed as one");
+        let sha256 = checksum(
+            home,
+            part,
+            Source {
+                version: to.to_owned(),
+                ..source.clone()
+            },
+        )
+        .await?;
+        let table = manifest["source"][index]
+            .as_table_like_mut()
+            .expect("it was parsed as one");
         set(table, "version", to);
         sha256.inspect(|sha256| set(table, "sha256", sha256));
         has_changed = true;
     }
-    Ok(if has_changed { manifest.to_string() } else { part.files[MANIFEST].clone() })
+    Ok(if has_changed {
+        manifest.to_string()
+    } else {
+        part.files[MANIFEST].clone()
+    })
 }
 
 /// `None` where one checksum cannot stand for the source.
@@ -60,7 +74,9 @@ async fn checksum(home: &Home, part: &Part, source: Source) -> Result<Option<Str
                 .with_hint("give each architecture a source with its `arch`")),
         };
     }
-    let url = part.filled(source.clone(), source.arch.unwrap_or(Arch::X64)).url;
+    let url = part
+        .filled(source.clone(), source.arch.unwrap_or(Arch::X64))
+        .url;
     let progress = Progress::start(&format!("fetching {url}"));
     let (_, sha256) = download::download(&url, home, &progress)
         .await

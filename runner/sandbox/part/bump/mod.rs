@@ -31,7 +31,9 @@ impl Draft {
     pub fn open(home: &Home, parts: Option<&Path>, name: &str) -> Result<Self> {
         let id = Id::try_from(name.to_owned())
             .map_err(|expected| Failure::new(format!("part {name}: {expected}")))?;
-        let folder = parts.map_or_else(|| Part::own_folder(home), Path::to_owned).join(name);
+        let folder = parts
+            .map_or_else(|| Part::own_folder(home), Path::to_owned)
+            .join(name);
         let part = if parts.is_some() || folder.join(MANIFEST).exists() {
             let mut files = Part::files_in(&folder)?;
             files.entry(LOCK).or_default();
@@ -48,22 +50,36 @@ impl Draft {
 
     /// Only a registry can say which version is the latest.
     pub fn knows_latest(&self) -> bool {
-        self.part.sources.iter().any(|source| source.kind == Kind::Npm)
+        self.part
+            .sources
+            .iter()
+            .any(|source| source.kind == Kind::Npm)
     }
 
     pub async fn bump(&self, home: &Home, wanted: Option<&str>) -> Result<Bumped> {
         let (part, mut files) = (&self.part, self.part.files.clone());
         let npm = part.sources.iter().find(|source| source.kind == Kind::Npm);
-        let from = npm.or(part.sources.first()).map_or("", |source| &source.version);
+        let from = npm
+            .or(part.sources.first())
+            .map_or("", |source| &source.version);
         let to = match (npm, wanted) {
             (Some(npm), _) => {
                 let store = Store::connect(home).await?;
-                Box::pin(packages::bump(&store, part, &npm.package, wanted, &mut files)).await?
+                Box::pin(packages::bump(
+                    &store,
+                    part,
+                    &npm.package,
+                    wanted,
+                    &mut files,
+                ))
+                .await?
             }
             (None, Some(wanted)) => wanted.to_owned(),
             (None, None) => {
-                return Err(Failure::new(format!("part {} has no registry to ask", part.name))
-                    .with_hint("name the version with --to"));
+                return Err(
+                    Failure::new(format!("part {} has no registry to ask", part.name))
+                        .with_hint("name the version with --to"),
+                );
             }
         };
         let manifest = archives::bump(home, part, from, &to, wanted.is_some()).await?;
@@ -72,9 +88,16 @@ impl Draft {
         let has_changed = files != part.files;
         // A shipped part becomes the person's own, whole. With its manifest last, it counts only
         // then.
-        for (file, text) in files.iter().filter(|(_, text)| has_changed && !text.is_empty()) {
+        for (file, text) in files
+            .iter()
+            .filter(|(_, text)| has_changed && !text.is_empty())
+        {
             disk::rewrite(&self.folder.join(file), text.as_bytes())?;
         }
-        Ok(Bumped { from: from.to_owned(), to, folder: has_changed.then(|| self.folder.clone()) })
+        Ok(Bumped {
+            from: from.to_owned(),
+            to,
+            folder: has_changed.then(|| self.folder.clone()),
+        })
     }
 }

@@ -56,7 +56,10 @@ async fn move_pins(
             pins.extend(entries.as_object_mut().into_iter().flatten());
         }
     }
-    let pinned = pins.iter().find(|(name, _)| *name == main).and_then(|(_, pin)| pin.as_str());
+    let pinned = pins
+        .iter()
+        .find(|(name, _)| *name == main)
+        .and_then(|(_, pin)| pin.as_str());
     let from = pinned.unwrap_or_default().to_owned();
     let to = match wanted {
         Some(wanted) => wanted.to_owned(),
@@ -75,22 +78,35 @@ async fn move_pins(
 
 /// Never older than the pin, as a mirror's latest can be.
 async fn latest(npm: &Npm<'_>, part: &Part, name: &str, pin: &str) -> Result<String, Miss> {
-    let said = npm.run(part, &["view", "--", name, "dist-tags.latest"], || ()).await?;
+    let said = npm
+        .run(part, &["view", "--", name, "dist-tags.latest"], || ())
+        .await?;
     let latest = said.trim();
     if !is_exact(latest) {
         return Err(Failure::new(format!("the registry names no latest version of {name}")).into());
     }
     let numbers = |version: &str| -> Vec<u64> {
         let release = version.split(['-', '+']).next().unwrap_or_default();
-        release.split('.').map_while(|number| number.parse().ok()).collect()
+        release
+            .split('.')
+            .map_while(|number| number.parse().ok())
+            .collect()
     };
-    Ok(if is_exact(pin) && numbers(pin) > numbers(latest) { pin } else { latest }.to_owned())
+    Ok(if is_exact(pin) && numbers(pin) > numbers(latest) {
+        pin
+    } else {
+        latest
+    }
+    .to_owned())
 }
 
 async fn lock(npm: &Npm<'_>, part: &Part, package: &str) -> Result<String, Miss> {
     let parsed = npm.lock(part, package).await?;
     for name in absent_for_linux(&parsed) {
-        tracing::warn!("the registry has no {name}, so the lock of part {} lacks it", part.name);
+        tracing::warn!(
+            "the registry has no {name}, so the lock of part {} lacks it",
+            part.name
+        );
     }
     Ok(format!("{parsed:#}\n"))
 }
@@ -100,8 +116,14 @@ fn absent_for_linux(lock: &Value) -> BTreeSet<&str> {
     let packages = || lock["packages"].as_object().into_iter().flatten();
     let mut absent = BTreeSet::new();
     for (_, package) in packages() {
-        for (name, _) in package["optionalDependencies"].as_object().into_iter().flatten() {
-            let is_ours = ["linux-x64", "linux-arm64"].iter().any(|ours| name.contains(ours));
+        for (name, _) in package["optionalDependencies"]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            let is_ours = ["linux-x64", "linux-arm64"]
+                .iter()
+                .any(|ours| name.contains(ours));
             let folder = format!("node_modules/{name}");
             let is_locked = |(path, locked): (&String, &Value)| {
                 path.ends_with(&folder) && locked["version"].is_string()

@@ -27,7 +27,11 @@ pub struct Mark {
 impl Mark {
     pub fn of(folder: &Path) -> Option<Self> {
         let about = folder.symlink_metadata().ok().filter(Metadata::is_dir)?;
-        Some(Self { device: about.dev(), inode: about.ino(), birth: since_1970(about.created()) })
+        Some(Self {
+            device: about.dev(),
+            inode: about.ino(),
+            birth: since_1970(about.created()),
+        })
     }
 
     /// Whether the folder is still at its own path. A restart may renumber the device, so that is
@@ -55,12 +59,19 @@ pub struct Anchor {
 
 impl Anchor {
     pub fn to(path: &str) -> Self {
-        Self { version: Version1, path: path.into(), mark: Mark::of(Path::new(path)) }
+        Self {
+            version: Version1,
+            path: path.into(),
+            mark: Mark::of(Path::new(path)),
+        }
     }
 
     /// One that holds no folder.
     pub fn lost(path: &str) -> Self {
-        Self { mark: None, ..Self::to(path) }
+        Self {
+            mark: None,
+            ..Self::to(path)
+        }
     }
 
     pub fn read(file: &Path) -> Result<Option<Self>> {
@@ -70,10 +81,14 @@ impl Anchor {
     /// The anchor of a copy that has none on disk. A folder made after its ledger's last write is
     /// another.
     pub fn guess(path: &str, ledger: &Path) -> Self {
-        let (mut anchor, written) =
-            (Self::to(path), ledger.metadata().and_then(|it| it.modified()));
+        let (mut anchor, written) = (
+            Self::to(path),
+            ledger.metadata().and_then(|it| it.modified()),
+        );
         if let Some(written) = since_1970(written) {
-            anchor.mark.take_if(|mark| mark.birth.is_some_and(|birth| birth > written));
+            anchor
+                .mark
+                .take_if(|mark| mark.birth.is_some_and(|birth| birth > written));
         }
         anchor
     }
@@ -86,20 +101,31 @@ impl Anchor {
 
     /// Returns the folder's new path, if it has been renamed to `near` or to a folder above that.
     pub fn renamed_to<'a>(&self, near: &'a Path) -> Option<&'a Path> {
-        let mark = self.mark.filter(|mark| !mark.is_at(Path::new(&self.path)))?;
+        let mark = self
+            .mark
+            .filter(|mark| !mark.is_at(Path::new(&self.path)))?;
         near.ancestors().find(|folder| mark.has_moved_to(folder))
     }
 
     /// Looks for the folder at and above `near`, behind a link at its old path, and beside that.
     pub fn follow(&self, near: Option<&Path>) -> Option<Self> {
         let mark = self.mark?;
-        let siblings = Path::new(&self.path).parent().and_then(|parent| parent.read_dir().ok());
+        let siblings = Path::new(&self.path)
+            .parent()
+            .and_then(|parent| parent.read_dir().ok());
         let siblings = siblings.into_iter().flatten().flatten();
-        let renamed = siblings.filter(|entry| entry.ino() == mark.inode).map(|entry| entry.path());
-        let around = near.into_iter().flat_map(Path::ancestors).map(Path::to_owned);
+        let renamed = siblings
+            .filter(|entry| entry.ino() == mark.inode)
+            .map(|entry| entry.path());
+        let around = near
+            .into_iter()
+            .flat_map(Path::ancestors)
+            .map(Path::to_owned);
         let linked = resolve_existing(Path::new(&self.path));
-        let found =
-            around.chain([linked]).chain(renamed).find(|folder| mark.has_moved_to(folder))?;
+        let found = around
+            .chain([linked])
+            .chain(renamed)
+            .find(|folder| mark.has_moved_to(folder))?;
         Some(Self::to(resolve_existing(&found).to_str()?))
     }
 }

@@ -42,7 +42,10 @@ pub struct Applied {
 impl Applied {
     /// Returns the outcome of an apply that wrote nothing, because of these paths.
     pub fn refused(left: Vec<(CheckedPath, String)>) -> Self {
-        Self { left, ..Self::default() }
+        Self {
+            left,
+            ..Self::default()
+        }
     }
 
     /// Warns, in Markdown, if the changes have taken ignore rules off files of the person's.
@@ -85,12 +88,22 @@ impl Locked {
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             let name = format!("{}-{}", now.replace(':', ""), secret::random_hex::<2>());
             let aside = copy.store.home.data.join("overwritten").join(name);
-            let parts = changes.list.iter().filter(|it| matches!(it.common, Common::Part));
-            changes.spool.keep(parts.flat_map(|it| &it.new)).context(|| copy.cannot("apply"))?;
+            let parts = changes
+                .list
+                .iter()
+                .filter(|it| matches!(it.common, Common::Part));
+            changes
+                .spool
+                .keep(parts.flat_map(|it| &it.new))
+                .context(|| copy.cannot("apply"))?;
             // What has appeared since the last sync must be remembered while it is still ignored.
-            let changes_rules =
-                changes.list.iter().any(|change| ignores::may_hold_rules(&change.path));
-            let before = changes_rules.then(|| copy.source.survey_unhidden()).transpose()?;
+            let changes_rules = changes
+                .list
+                .iter()
+                .any(|change| ignores::may_hold_rules(&change.path));
+            let before = changes_rules
+                .then(|| copy.source.survey_unhidden())
+                .transpose()?;
             let mut applied =
                 apply(changes, how, &aside, &lock).context(|| copy.cannot("apply"))?;
             if let Some(before) = before
@@ -105,8 +118,10 @@ impl Locked {
                 if matches!(change.common, Common::All) {
                     ledger.shown.remove(&change.path);
                 }
-                let work =
-                    AppliedWork { version: change.version(), hunks: change.own_hunks.clone() };
+                let work = AppliedWork {
+                    version: change.version(),
+                    hunks: change.own_hunks.clone(),
+                };
                 ledger.applied.insert(change.path.clone(), work);
             }
             copy.keep(&mut ledger).map(|()| applied)
@@ -116,11 +131,30 @@ impl Locked {
 }
 
 fn apply(changes: Changes, how: Applying, aside: &Path, lock: &FolderLock) -> io::Result<Applied> {
-    let Changes { top, mut list, unread, private_folders, spool, .. } = changes;
-    let mut writer =
-        Writer { host: Beneath::open_locked(&top, lock)?, spool, folders: private_folders };
-    let left = unread.into_iter().map(|(path, why)| (path, why.to_owned())).collect();
-    let (mut applied, mut own_folders) = (Applied { left, ..Applied::default() }, BTreeMap::new());
+    let Changes {
+        top,
+        mut list,
+        unread,
+        private_folders,
+        spool,
+        ..
+    } = changes;
+    let mut writer = Writer {
+        host: Beneath::open_locked(&top, lock)?,
+        spool,
+        folders: private_folders,
+    };
+    let left = unread
+        .into_iter()
+        .map(|(path, why)| (path, why.to_owned()))
+        .collect();
+    let (mut applied, mut own_folders) = (
+        Applied {
+            left,
+            ..Applied::default()
+        },
+        BTreeMap::new(),
+    );
     // Deletions first, which makes room where a file has become a folder or changed its case.
     list.sort_by_key(|change| change.new.is_some());
     for change in list {
@@ -147,7 +181,9 @@ fn apply(changes: Changes, how: Applying, aside: &Path, lock: &FolderLock) -> io
         if how == Applying::AllOrNothing && !applied.left.is_empty() {
             writer.folders = own_folders;
             applied.done.reverse();
-            applied.done.retain(|it| writer.replace(&it.path, it.new, it.old).is_err());
+            applied
+                .done
+                .retain(|it| writer.replace(&it.path, it.new, it.old).is_err());
             break;
         }
     }
@@ -176,14 +212,21 @@ impl Writer {
                 Err(io::Error::other(CHANGED_TOO))
             };
         }
-        let Some(new) = new else { return self.host.remove(path.as_path()) };
+        let Some(new) = new else {
+            return self.host.remove(path.as_path());
+        };
         for folder in path.parents().collect::<Vec<_>>().iter().rev() {
             if let Some(mode) = self.folders.get(folder) {
                 self.host.make_folder(folder.as_path(), mode | 0o700)?;
             }
         }
         let mode = widened(new.mode, new.version.kind.mode());
-        self.host.write(path.as_path(), new.version.kind, mode, &mut self.spool.open(&new))
+        self.host.write(
+            path.as_path(),
+            new.version.kind,
+            mode,
+            &mut self.spool.open(&new),
+        )
     }
 
     /// A deletion takes the folders that it leaves empty, and taking it back has to make them
@@ -206,7 +249,11 @@ impl Writer {
 
 /// A file with the `usual` permissions of a machine gets those of the person's own umask.
 fn widened(mode: u32, usual: u32) -> u32 {
-    if mode == usual & 0o777 { mode | 0o022 } else { mode }
+    if mode == usual & 0o777 {
+        mode | 0o022
+    } else {
+        mode
+    }
 }
 
 fn keep_aside(aside: &Path, path: &CheckedPath, own: &Content, spool: &Spool) -> io::Result<()> {
@@ -216,9 +263,17 @@ fn keep_aside(aside: &Path, path: &CheckedPath, own: &Content, spool: &Spool) ->
         for folder in path.parents().collect::<Vec<_>>().iter().rev() {
             kept.make_folder(folder.as_path(), 0o700)?;
         }
-        kept.write(path.as_path(), own.version.kind, own.mode & 0o700, &mut spool.open(own))
+        kept.write(
+            path.as_path(),
+            own.version.kind,
+            own.mode & 0o700,
+            &mut spool.open(own),
+        )
     };
     keep().map_err(|error| {
-        io::Error::other(format!("cannot keep your version in {}: {error}", aside.display()))
+        io::Error::other(format!(
+            "cannot keep your version in {}: {error}",
+            aside.display()
+        ))
     })
 }

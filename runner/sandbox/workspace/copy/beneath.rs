@@ -62,12 +62,18 @@ impl Shape {
 }
 
 impl About {
-    #[allow(clippy::useless_conversion, reason = "the type differs between systems")]
+    #[allow(
+        clippy::useless_conversion,
+        reason = "the type differs between systems"
+    )]
     pub fn permissions(&self) -> u32 {
         self.mode.as_raw_mode().into()
     }
 
-    #[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
+    #[allow(
+        clippy::useless_conversion,
+        reason = "the fields' types differ between systems"
+    )]
     fn of(stat: &Stat) -> Self {
         let nanos = |count| u64::try_from(count).unwrap_or_default();
         let (size, seconds) = (stat.st_size.unsigned_abs(), stat.st_ctime.unsigned_abs());
@@ -76,7 +82,11 @@ impl About {
         // A second change within one tick of the file system's clock would leave the same stamp.
         let tick = Duration::from_millis(if stat.st_ctime_nsec == 0 { 2000 } else { 20 });
         let is_settled = SystemTime::UNIX_EPOCH + changed + tick < SystemTime::now();
-        let times = [stat.st_mtime.unsigned_abs(), nanos(stat.st_mtime_nsec), seconds];
+        let times = [
+            stat.st_mtime.unsigned_abs(),
+            nanos(stat.st_mtime_nsec),
+            seconds,
+        ];
         let stamp = link::stamp(&[times, [nanos(stat.st_ctime_nsec), size, stat.st_ino]].concat());
         Self {
             shape: Shape::of_mode(stat.st_mode.into()),
@@ -95,34 +105,57 @@ fn found<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-#[allow(clippy::useless_conversion, reason = "the type differs between systems")]
+#[allow(
+    clippy::useless_conversion,
+    reason = "the type differs between systems"
+)]
 fn mode_of(permissions: u32) -> Mode {
     Mode::from_raw_mode((permissions & 0o777).try_into().unwrap_or_default())
 }
 
 fn split(path: &Path) -> (&Path, &OsStr) {
-    (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
+    (
+        path.parent().unwrap_or(path),
+        path.file_name().unwrap_or_default(),
+    )
 }
 
 impl Beneath {
     /// `top` has its links resolved.
     pub fn open(top: &Path) -> io::Result<Self> {
-        Ok(Self { top: fs::open(top, FOLDER, Mode::empty())?, last: None, tidied: None })
+        Ok(Self {
+            top: fs::open(top, FOLDER, Mode::empty())?,
+            last: None,
+            tidied: None,
+        })
     }
 
     /// Opens a folder of the person's to write in it. With its lock held, any half-written file
     /// there is a killed writer's, and goes.
     pub fn open_locked(top: &Path, _: &FolderLock) -> io::Result<Self> {
-        Ok(Self { tidied: Some(HashSet::new()), ..Self::open(top)? })
+        Ok(Self {
+            tidied: Some(HashSet::new()),
+            ..Self::open(top)?
+        })
     }
 
     /// Removes the half-written files in one folder, if this was opened with the lock.
     pub fn tidy(&mut self, path: &Path) {
-        if !self.tidied.as_mut().is_some_and(|tidied| tidied.insert(path.to_owned())) {
+        if !self
+            .tidied
+            .as_mut()
+            .is_some_and(|tidied| tidied.insert(path.to_owned()))
+        {
             return;
         }
-        let Ok(folder) = self.folder(path, false) else { return };
-        for entry in Dir::read_from(folder).into_iter().flatten().map_while(Result::ok) {
+        let Ok(folder) = self.folder(path, false) else {
+            return;
+        };
+        for entry in Dir::read_from(folder)
+            .into_iter()
+            .flatten()
+            .map_while(Result::ok)
+        {
             if link::is_partial(entry.file_name().to_bytes()) {
                 let _ = fs::unlinkat(folder, entry.file_name(), AtFlags::empty());
             }
@@ -132,7 +165,10 @@ impl Beneath {
     fn folder(&mut self, path: &Path, makes_it: bool) -> rustix::io::Result<&OwnedFd> {
         // On some disks a folder that has just been removed can still be opened.
         if makes_it
-            || self.last.as_ref().is_none_or(|(last, _)| last.as_os_str() != path.as_os_str())
+            || self
+                .last
+                .as_ref()
+                .is_none_or(|(last, _)| last.as_os_str() != path.as_os_str())
         {
             let mut folder = fs::openat(&self.top, ".", FOLDER, Mode::empty())?;
             for name in path {
@@ -150,7 +186,9 @@ impl Beneath {
     }
 
     pub fn list(&mut self, path: &Path) -> io::Result<Vec<(Vec<u8>, About)>> {
-        let Some(folder) = found(self.folder(path, false))? else { return Ok(Vec::new()) };
+        let Some(folder) = found(self.folder(path, false))? else {
+            return Ok(Vec::new());
+        };
         let mut entries = Vec::new();
         for entry in Dir::read_from(folder)? {
             let entry = entry?;
@@ -174,7 +212,9 @@ impl Beneath {
     /// A file's content or a link's target. `None` if neither is there.
     pub fn read(&mut self, path: &Path) -> io::Result<Option<Opened>> {
         let (parent, name) = split(path);
-        let Some(folder) = found(self.folder(parent, false))? else { return Ok(None) };
+        let Some(folder) = found(self.folder(parent, false))? else {
+            return Ok(None);
+        };
         // Without the flag, a named pipe would block for ever.
         let (about, content): (_, Box<dyn Read>) =
             match fs::openat(folder, name, NO_LINK | OFlags::NONBLOCK, Mode::empty()) {
@@ -183,14 +223,19 @@ impl Beneath {
                     let about = About::of(&fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
                     let target = fs::readlinkat(folder, name, [])?.into_bytes();
                     (
-                        About { size: target.len() as u64, ..about },
+                        About {
+                            size: target.len() as u64,
+                            ..about
+                        },
                         Box::new(io::Cursor::new(target)),
                     )
                 }
                 Err(Errno::NOENT | Errno::NXIO) => return Ok(None),
                 Err(error) => return Err(error.into()),
             };
-        let Shape::Leaf(kind) = about.shape else { return Ok(None) };
+        let Shape::Leaf(kind) = about.shape else {
+            return Ok(None);
+        };
         Ok(Some((kind, about, content)))
     }
 
@@ -201,7 +246,9 @@ impl Beneath {
             && content.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
         {
             let (path, limit) = (path.display(), limit >> 20);
-            return Err(io::Error::other(format!("{path} is larger than {limit} MiB")));
+            return Err(io::Error::other(format!(
+                "{path} is larger than {limit} MiB"
+            )));
         }
         Ok(bytes)
     }
@@ -235,7 +282,14 @@ impl Beneath {
                 content.read_to_end(&mut target)?;
                 fs::symlinkat(OsStr::from_bytes(&target), folder, &partial)?;
             } else {
-                create(folder, &partial, kind == Kind::Executable, permissions, before, content)?;
+                create(
+                    folder,
+                    &partial,
+                    kind == Kind::Executable,
+                    permissions,
+                    before,
+                    content,
+                )?;
             }
             if before.is_some_and(|before| before.shape == Shape::Folder) {
                 fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?;
@@ -273,10 +327,14 @@ impl Beneath {
     pub fn remove(&mut self, path: &Path) -> io::Result<()> {
         let mut unlink = |path, flags| {
             let (parent, name) = split(path);
-            self.folder(parent, false).and_then(|folder| fs::unlinkat(folder, name, flags))
+            self.folder(parent, false)
+                .and_then(|folder| fs::unlinkat(folder, name, flags))
         };
         found(unlink(path, AtFlags::empty()))?;
-        let mut parents = path.ancestors().skip(1).filter(|parent| *parent != Path::new(""));
+        let mut parents = path
+            .ancestors()
+            .skip(1)
+            .filter(|parent| *parent != Path::new(""));
         let _ = parents.try_for_each(|parent| unlink(parent, AtFlags::REMOVEDIR));
         Ok(())
     }
@@ -300,8 +358,12 @@ fn create(
             _ => return None,
         }))
     });
-    let mut file =
-        File::from(fs::openat(folder, name, flags, kept.unwrap_or(mode_of(permissions)))?);
+    let mut file = File::from(fs::openat(
+        folder,
+        name,
+        flags,
+        kept.unwrap_or(mode_of(permissions)),
+    )?);
     kept.map_or(Ok(()), |kept| fs::fchmod(&file, kept))?;
     io::copy(content, &mut file)?;
     // After a power cut, an empty file would flow back into the copy as the person's own edit.

@@ -56,8 +56,10 @@ impl PrivateCopy {
         admit(&full, &host)?;
 
         let locked = self.lock().await?;
-        let (ledger, keeper) =
-            (locked.ledger().await?, self.start_keeper(image.clone(), self.mounts(false)).await?);
+        let (ledger, keeper) = (
+            locked.ledger().await?,
+            self.start_keeper(image.clone(), self.mounts(false)).await?,
+        );
         let packed = Box::pin(self.pack(&full, &ledger, changes, &host.refs, &keeper.link)).await;
         keeper.stop().await;
         let Some((tip, pack)) = packed.context(cannot)? else {
@@ -65,10 +67,15 @@ impl PrivateCopy {
                 "what is checked out in the copy holds no work that your repository lacks",
             ));
         };
-        let keeper = self.start_keeper(image, Vec::from_iter(self.history_mount(true))).await?;
+        let keeper = self
+            .start_keeper(image, Vec::from_iter(self.history_mount(true)))
+            .await?;
         let taken = Box::pin(self.check_and_write(&full, &tip, pack, &keeper.link)).await;
         keeper.stop().await;
-        Ok(Branched { commits: taken.context(cannot)?, has_lfs: host.repository.has_lfs() })
+        Ok(Branched {
+            commits: taken.context(cannot)?,
+            has_lfs: host.repository.has_lfs(),
+        })
     }
 
     /// Returns the last commit, and a pack of what the person lacks of it.
@@ -93,27 +100,48 @@ impl PrivateCopy {
 
         // The copy has the person's uncommitted edits too, so only the agent's paths are added.
         let committed = git
-            .run(&["diff-tree", "-rz", "--name-only", "--merge-base", HOST_REF, HEAD], b"")
+            .run(
+                &[
+                    "diff-tree",
+                    "-rz",
+                    "--name-only",
+                    "--merge-base",
+                    HOST_REF,
+                    HEAD,
+                ],
+                b"",
+            )
             .await;
-        let committed =
-            committed.inspect_err(|error| tracing::debug!("{error}")).unwrap_or_default();
+        let committed = committed
+            .inspect_err(|error| tracing::debug!("{error}"))
+            .unwrap_or_default();
         let committed = index::names(&committed).filter_map(CheckedPath::parse);
-        let own = changes.list.iter().map(|it| &it.path).chain(ledger.applied.keys());
+        let own = changes
+            .list
+            .iter()
+            .map(|it| &it.path)
+            .chain(ledger.applied.keys());
         let own: BTreeSet<_> = own.cloned().collect();
         let is_gone = |path: &CheckedPath| ledger.in_copy(path).is_none();
         let (gone, mut present): (Vec<_>, Vec<_>) = own.into_iter().partition(is_gone);
         present.extend(committed.filter(|path| gone.binary_search(path).is_err()));
-        for (paths, how) in
-            [(gone, &["--force-remove"][..]), (present, &["--add", "--remove", "--replace"])]
-        {
-            let list: Vec<_> = paths.iter().flat_map(|path| [path.bytes(), b"\0"]).collect();
+        for (paths, how) in [
+            (gone, &["--force-remove"][..]),
+            (present, &["--add", "--remove", "--replace"]),
+        ] {
+            let list: Vec<_> = paths
+                .iter()
+                .flat_map(|path| [path.bytes(), b"\0"])
+                .collect();
             let command = [&["update-index"], how, &["-z", "--stdin"]].concat();
-            git.transfer(&command, &list.concat()[..], tokio::io::sink(), 1 << 20).await?;
+            git.transfer(&command, &list.concat()[..], tokio::io::sink(), 1 << 20)
+                .await?;
         }
 
         let (agent, task) = (self.store.record(), self.store.task());
-        let message =
-            task.map_or(format!("Work of {agent}"), |task| format!("{task}: work of {agent}"));
+        let message = task.map_or(format!("Work of {agent}"), |task| {
+            format!("{task}: work of {agent}")
+        });
         let tip = String::from_utf8_lossy(&git.script(COMMIT, &[agent, &message]).await?)
             .trim()
             .to_owned();
@@ -122,8 +150,13 @@ impl PrivateCopy {
             return Ok(None);
         }
         let mut pack = tokio::fs::File::from_std(disk::scratch_file(&self.store.home.cache)?);
-        git.transfer(&["pack-objects", "--quiet", "--stdout"], &objects[..], &mut pack, MAX_BYTES)
-            .await?;
+        git.transfer(
+            &["pack-objects", "--quiet", "--stdout"],
+            &objects[..],
+            &mut pack,
+            MAX_BYTES,
+        )
+        .await?;
         pack.rewind().await?;
         Ok(Some((tip, pack)))
     }
@@ -144,12 +177,21 @@ impl PrivateCopy {
             .send_history(&git)
             .await?
             .ok_or_else(|| io::Error::other("your repository has gone"))?;
-        let format = if host.config.hash_length() == 32 { "sha256" } else { "sha1" };
-        git.text(&["init", "--quiet", &format!("--object-format={format}")]).await?;
-        for (name, content) in
-            host.files.iter().filter(|(name, it)| *name == "shallow" && !it.is_empty())
+        let format = if host.config.hash_length() == 32 {
+            "sha256"
+        } else {
+            "sha1"
+        };
+        git.text(&["init", "--quiet", &format!("--object-format={format}")])
+            .await?;
+        for (name, content) in host
+            .files
+            .iter()
+            .filter(|(name, it)| *name == "shallow" && !it.is_empty())
         {
-            files.write(&git.directory.join(name), 0o644, content).await?;
+            files
+                .write(&git.directory.join(name), 0o644, content)
+                .await?;
         }
         files.settle().await?;
         git.take_pack(pack, host.config.is_partial()).await?;
@@ -160,14 +202,22 @@ impl PrivateCopy {
         let objects = list(&git, &["--objects"], tip, &host.refs).await?;
         let commits = list(&git, &[], tip, &host.refs).await?;
         let mut id = Vec::new();
-        git.transfer(&["pack-objects", "--quiet", "pack"], &objects[..], &mut id, 1 << 20).await?;
+        git.transfer(
+            &["pack-objects", "--quiet", "pack"],
+            &objects[..],
+            &mut id,
+            1 << 20,
+        )
+        .await?;
         let id = String::from_utf8_lossy(&id).trim().to_owned();
 
         let mut parts = Vec::new();
         // Git goes by the index, so that comes last.
         for name in ["pack", "idx"].map(|ending| format!("pack-{id}.{ending}")) {
             let mut part = disk::scratch_file(&self.store.home.cache)?;
-            files.read_into(&[top.join(&name)], MAX_BYTES, &mut part).await?;
+            files
+                .read_into(&[top.join(&name)], MAX_BYTES, &mut part)
+                .await?;
             if !refs::is_id(&id) || part.stream_position()? == 0 {
                 return Err(io::Error::other("git made no pack"));
             }
@@ -195,17 +245,27 @@ async fn list(git: &Git, how: &[&str], tip: &str, host: &Refs) -> io::Result<Vec
     if !refs::is_id(tip) {
         return Err(io::Error::other("the copy's git named no commit"));
     }
-    let known = host.values().filter(|id| refs::is_id(id)).flat_map(|id| ["^", id, "\n"]);
+    let known = host
+        .values()
+        .filter(|id| refs::is_id(id))
+        .flat_map(|id| ["^", id, "\n"]);
     let revisions: String = [tip, "\n"].into_iter().chain(known).collect();
-    git.run(&[&["rev-list", "--ignore-missing", "--stdin"], how].concat(), revisions.as_bytes())
-        .await
+    git.run(
+        &[&["rev-list", "--ignore-missing", "--stdin"], how].concat(),
+        revisions.as_bytes(),
+    )
+    .await
 }
 
 fn admit(name: &str, host: &Snapshot) -> Result<()> {
     let is_below = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let is_in_the_way =
         |other: &&str| *other == name || is_below(other, name) || is_below(name, other);
-    let mut taken = host.refs.keys().map(String::as_str).chain(refs::branch(&host.refs));
+    let mut taken = host
+        .refs
+        .keys()
+        .map(String::as_str)
+        .chain(refs::branch(&host.refs));
     let short = refs::kind_and_name(name).1;
     if !refs::is_name(name) || short.starts_with('-') || short == HEAD {
         Err(Failure::new(format!("git takes no branch named {short}")))
@@ -214,9 +274,11 @@ fn admit(name: &str, host: &Snapshot) -> Result<()> {
         Err(Failure::new(format!("you have a branch {other} already"))
             .with_hint("choose another name"))
     } else if host.config.get("extensions.refstorage") == Some("reftable") {
-        Err(Failure::new("only git itself can add a branch to a reftable repository").with_hint(
-            "`acp-runner diff --bundle FILE` exports commits, and `diff --patch` the files",
-        ))
+        Err(
+            Failure::new("only git itself can add a branch to a reftable repository").with_hint(
+                "`acp-runner diff --bundle FILE` exports commits, and `diff --patch` the files",
+            ),
+        )
     } else {
         Ok(())
     }

@@ -24,8 +24,10 @@ impl PrivateCopy {
         let refspecs =
             written.context(|| format!("cannot bundle the commits in {}", output.display()))?;
         if refspecs.is_empty() {
-            return Err(Failure::new("the copy holds no commit that the folder lacks")
-                .with_hint("`acp-runner diff` shows work that is not committed"));
+            return Err(
+                Failure::new("the copy holds no commit that the folder lacks")
+                    .with_hint("`acp-runner diff` shows work that is not committed"),
+            );
         }
         Ok(refspecs)
     }
@@ -33,14 +35,25 @@ impl PrivateCopy {
     async fn write_bundle(&self, link: &Link, output: &Path) -> io::Result<Vec<String>> {
         let git = self.git(link);
         // Git must know the person's latest commits, to leave them out.
-        let host = self.send_history(&git).await?.map(|host| host.refs).unwrap_or_default();
+        let host = self
+            .send_history(&git)
+            .await?
+            .map(|host| host.refs)
+            .unwrap_or_default();
         let own = git.refs().await?;
         let mut wanted = repository::own_refs(&git, &self.baseline()?, &host).await?;
         wanted.retain(|name| name != STASH && name != HEAD);
         wanted.extend(name_stashes(&git, &own).await?);
         wanted.extend(refs::commit(&own).map(|_| HEAD.to_owned()));
-        let known = host.values().filter(|value| refs::is_id(value)).map(|id| format!("^{id}"));
-        let revisions: String = wanted.into_iter().chain(known).map(|line| line + "\n").collect();
+        let known = host
+            .values()
+            .filter(|value| refs::is_id(value))
+            .map(|id| format!("^{id}"));
+        let revisions: String = wanted
+            .into_iter()
+            .chain(known)
+            .map(|line| line + "\n")
+            .collect();
         let count = ["rev-list", "--ignore-missing", "--max-count=1", "--stdin"];
         if git.run(&count, revisions.as_bytes()).await?.is_empty() {
             return Ok(Vec::new());
@@ -49,8 +62,16 @@ impl PrivateCopy {
         let output = std::path::absolute(output)?;
         let partial = tempfile::NamedTempFile::new_in(output.parent().unwrap_or(&output))?;
         let mut file = tokio::fs::File::from_std(partial.reopen()?);
-        let create = ["bundle", "create", "--quiet", "-", "--ignore-missing", "--stdin"];
-        git.transfer(&create, revisions.as_bytes(), &mut file, MAX_BYTES).await?;
+        let create = [
+            "bundle",
+            "create",
+            "--quiet",
+            "-",
+            "--ignore-missing",
+            "--stdin",
+        ];
+        git.transfer(&create, revisions.as_bytes(), &mut file, MAX_BYTES)
+            .await?;
         file.sync_all().await?;
         let refspecs = refspecs(&partial.reopen()?, &own, &host);
         partial.persist(output)?;
@@ -59,12 +80,22 @@ impl PrivateCopy {
 }
 
 async fn name_stashes(git: &Git, own: &Refs) -> io::Result<Vec<String>> {
-    let listed =
-        git.ask(&["log", "--walk-reflogs", "--format=%H", STASH, "--"]).await?.unwrap_or_default();
-    let named = listed.lines().filter(|id| refs::is_id(id)).enumerate().map(|(number, id)| {
-        let name = format!("{STASHES}{number}");
-        Move { old: own.get(&name).cloned(), new: Some(id.to_owned()), name }
-    });
+    let listed = git
+        .ask(&["log", "--walk-reflogs", "--format=%H", STASH, "--"])
+        .await?
+        .unwrap_or_default();
+    let named = listed
+        .lines()
+        .filter(|id| refs::is_id(id))
+        .enumerate()
+        .map(|(number, id)| {
+            let name = format!("{STASHES}{number}");
+            Move {
+                old: own.get(&name).cloned(),
+                new: Some(id.to_owned()),
+                name,
+            }
+        });
     let named: Vec<_> = named.collect();
     let names = named.iter().map(|it| it.name.clone()).collect();
     git.move_refs(named, "acp-runner: bundle")
@@ -75,17 +106,29 @@ async fn name_stashes(git: &Git, own: &Refs) -> io::Result<Vec<String>> {
 
 /// How to fetch the refs in the bundle's header. One that the person has too goes to `FETCH_HEAD`.
 fn refspecs(bundle: &std::fs::File, own: &Refs, host: &Refs) -> Vec<String> {
-    let lines = io::BufReader::new(bundle.take(refs::MAX_FILE)).lines().map_while(io::Result::ok);
+    let lines = io::BufReader::new(bundle.take(refs::MAX_FILE))
+        .lines()
+        .map_while(io::Result::ok);
     let header = lines.take_while(|line| !line.is_empty());
-    let name =
-        |line: String| Some(line.split_once(' ').filter(|(id, _)| refs::is_id(id))?.1.to_owned());
-    let mut names: Vec<_> =
-        header.filter_map(name).filter(|it| it == HEAD || it.starts_with("refs/")).collect();
+    let name = |line: String| {
+        Some(
+            line.split_once(' ')
+                .filter(|(id, _)| refs::is_id(id))?
+                .1
+                .to_owned(),
+        )
+    };
+    let mut names: Vec<_> = header
+        .filter_map(name)
+        .filter(|it| it == HEAD || it.starts_with("refs/"))
+        .collect();
     names.sort();
     let refspec = |name: &String| {
         // A branch's name could otherwise be read as an option, or as a forced update.
-        let short =
-            name.strip_prefix(BRANCHES).filter(|it| !it.starts_with(['-', '+'])).unwrap_or(name);
+        let short = name
+            .strip_prefix(BRANCHES)
+            .filter(|it| !it.starts_with(['-', '+']))
+            .unwrap_or(name);
         match host.contains_key(name) || name == HEAD {
             true if refs::branch(own) == Some(name) => None,
             true => Some(short.to_owned()),

@@ -109,7 +109,11 @@ impl Change {
             Common::Part => self.new.map(|part| part.seen(UNKNOWN)),
             Common::Unknown => return,
         };
-        ledger.settle(&self.path, version_of(common), common.map_or(UNKNOWN, |it| it.stamp));
+        ledger.settle(
+            &self.path,
+            version_of(common),
+            common.map_or(UNKNOWN, |it| it.stamp),
+        );
     }
 
     /// A rename is shown once, under its new name.
@@ -141,21 +145,32 @@ impl Changes {
         files: &mut Files,
     ) -> io::Result<()> {
         (self.unread, self.private_folders) = (sight.unread.clone(), sight.private_folders.clone());
-        self.hash_length = sight.outline.history.as_ref().map_or(20, |it| it.hash_length);
+        self.hash_length = sight
+            .outline
+            .history
+            .as_ref()
+            .map_or(20, |it| it.hash_length);
         self.prefix.clone_from(&sight.outline.prefix);
         let mut missing = Vec::new();
         for (path, in_copy) in sight.work(ledger) {
             match in_copy.map(|seen| self.spool.kept(seen)) {
                 Some(None) => missing.extend(sight.listing.get_key_value(path)),
-                new => self
-                    .list
-                    .push(Change { in_copy, ..Change::new(path.clone(), None, new.flatten()) }),
+                new => self.list.push(Change {
+                    in_copy,
+                    ..Change::new(path.clone(), None, new.flatten())
+                }),
             }
         }
-        let fetched = self.spool.fetch(files, &self.top, missing, &mut self.unread).await?;
+        let fetched = self
+            .spool
+            .fetch(files, &self.top, missing, &mut self.unread)
+            .await?;
         self.list.extend(fetched.into_iter().map(|(path, new)| {
             let in_copy = Some(new.seen(sight.listing[&path].stamp));
-            Change { in_copy, ..Change::new(path, None, Some(new)) }
+            Change {
+                in_copy,
+                ..Change::new(path, None, Some(new))
+            }
         }));
         Ok(())
     }
@@ -201,8 +216,16 @@ impl Changes {
     }
 
     fn merge(&mut self, change: &mut Change, base: Option<Version>) -> io::Result<()> {
-        let base = base.and_then(|version| self.spool.kept(Seen { version, ..Seen::default() }));
-        let merged = change.old.zip(change.new).map(|(old, new)| self.spool.merge(base, old, new));
+        let base = base.and_then(|version| {
+            self.spool.kept(Seen {
+                version,
+                ..Seen::default()
+            })
+        });
+        let merged = change
+            .old
+            .zip(change.new)
+            .map(|(old, new)| self.spool.merge(base, old, new));
         match merged.transpose()? {
             Some(Merged::Clean(merged)) => (change.new, change.is_merged) = (Some(merged), true),
             Some(Merged::Marked(marked)) => {
@@ -221,17 +244,25 @@ impl Changes {
         path: &CheckedPath,
     ) -> io::Result<Option<Content>> {
         match host.read(path.as_path())? {
-            Some((kind, about, mut content)) if spelling.of(host, path)? == *path => {
-                self.spool.add(kind, about.permissions(), &mut content).map(Some)
-            }
+            Some((kind, about, mut content)) if spelling.of(host, path)? == *path => self
+                .spool
+                .add(kind, about.permissions(), &mut content)
+                .map(Some),
             _ => Ok(None),
         }
     }
 
     fn find_obstacles(&mut self, host: &mut Beneath, spelling: &mut Spelling) -> io::Result<()> {
-        let deleted = self.list.iter().filter(|it| it.new.is_none() && it.conflict.is_none());
+        let deleted = self
+            .list
+            .iter()
+            .filter(|it| it.new.is_none() && it.conflict.is_none());
         let deleted: BTreeSet<_> = deleted.map(|change| change.path.clone()).collect();
-        for change in self.list.iter_mut().filter(|it| it.new.is_some() && it.old.is_none()) {
+        for change in self
+            .list
+            .iter_mut()
+            .filter(|it| it.new.is_some() && it.old.is_none())
+        {
             if is_obstructed(host, spelling, &change.path, &deleted)? {
                 change.conflict = Some(IN_THE_WAY);
             }
@@ -272,20 +303,28 @@ impl Changes {
     /// Turns these into the changes that lead from the result of `other` to their own. Both are
     /// changes to one folder.
     pub fn set_against(&mut self, other: Self) -> io::Result<()> {
-        let mut sides: BTreeMap<_, _> =
-            self.list.drain(..).map(|it| (it.path, [it.old, it.new])).collect();
+        let mut sides: BTreeMap<_, _> = self
+            .list
+            .drain(..)
+            .map(|it| (it.path, [it.old, it.new]))
+            .collect();
         for change in &other.list {
             let mut take = |content: Option<Content>| {
                 content
-                    .map(|it| self.spool.add(it.version.kind, it.mode, &mut other.spool.open(&it)))
+                    .map(|it| {
+                        self.spool
+                            .add(it.version.kind, it.mode, &mut other.spool.open(&it))
+                    })
                     .transpose()
             };
             let [theirs, host] = [take(change.new)?, take(change.old)?];
             sides.entry(change.path.clone()).or_insert([None, host])[0] = theirs;
         }
         sides.retain(|_, [old, new]| old.map(|it| it.version) != new.map(|it| it.version));
-        self.list =
-            sides.into_iter().map(|(path, [old, new])| Change::new(path, old, new)).collect();
+        self.list = sides
+            .into_iter()
+            .map(|(path, [old, new])| Change::new(path, old, new))
+            .collect();
         self.unread.extend(other.unread);
         self.other_work.clear();
         self.pair_renames();
@@ -305,7 +344,11 @@ impl Changes {
     /// none.
     pub fn select<'a>(&mut self, paths: &'a [CheckedPath]) -> Result<(), &'a CheckedPath> {
         let is_meant = |change: &Change, path| {
-            change.twin.iter().chain([&change.path]).any(|own| own.is_within(path))
+            change
+                .twin
+                .iter()
+                .chain([&change.path])
+                .any(|own| own.is_within(path))
         };
         let has_any = |path| {
             self.list.iter().any(|it| is_meant(it, path))
@@ -315,8 +358,10 @@ impl Changes {
             return Err(stray);
         }
         if !paths.is_empty() {
-            self.list.retain(|it| paths.iter().any(|path| is_meant(it, path)));
-            self.unread.retain(|it, _| paths.iter().any(|path| it.is_within(path)));
+            self.list
+                .retain(|it| paths.iter().any(|path| is_meant(it, path)));
+            self.unread
+                .retain(|it, _| paths.iter().any(|path| it.is_within(path)));
         }
         Ok(())
     }
@@ -330,7 +375,10 @@ fn is_obstructed(
     deleted: &BTreeSet<CheckedPath>,
 ) -> io::Result<bool> {
     for parent in path.parents() {
-        if host.about(parent.as_path())?.is_some_and(|about| about.shape != Shape::Folder) {
+        if host
+            .about(parent.as_path())?
+            .is_some_and(|about| about.shape != Shape::Folder)
+        {
             return Ok(!deleted.contains(&spelling.of(host, &parent)?));
         }
     }
@@ -352,7 +400,10 @@ fn outlasts(
         Some(about) if about.shape != Shape::Folder => Ok(!deleted.contains(path)),
         Some(_) => {
             for (name, _) in host.list(path.as_path())? {
-                if path.child(&name).map_or(Ok(true), |child| outlasts(host, &child, deleted))? {
+                if path
+                    .child(&name)
+                    .map_or(Ok(true), |child| outlasts(host, &child, deleted))?
+                {
                     return Ok(true);
                 }
             }

@@ -43,7 +43,10 @@ struct Git<'a> {
 impl Committed {
     /// `None` if the machine has no git, or the copy no repository.
     pub async fn fetch(link: &Link, changes: &mut Changes) -> io::Result<Option<Self>> {
-        let git = Git { link, top: &changes.top };
+        let git = Git {
+            link,
+            top: &changes.top,
+        };
         let Some(named) = git.text(&["cat-file", "--batch-check"], NAMES).await? else {
             return Ok(None);
         };
@@ -62,8 +65,10 @@ impl Committed {
         }
 
         let paths: BTreeSet<_> = changes.list.iter().map(|change| &change.path).collect();
-        let mut committed =
-            Self { host: git.tree(host.as_deref(), &paths).await?, ..Self::default() };
+        let mut committed = Self {
+            host: git.tree(host.as_deref(), &paths).await?,
+            ..Self::default()
+        };
         committed.stash = git.tree(stash.as_deref(), &paths).await?;
         committed.head = if head == host {
             committed.host.clone()
@@ -75,12 +80,24 @@ impl Committed {
         }
 
         let trees = [&committed.host, &committed.head, &committed.stash].into_iter();
-        let ids = trees.chain(&committed.shared).flat_map(Tree::values).map(|(_, id)| id.as_str());
-        let ids: String =
-            ids.collect::<BTreeSet<_>>().into_iter().flat_map(|id| [id, "\n"]).collect();
+        let ids = trees
+            .chain(&committed.shared)
+            .flat_map(Tree::values)
+            .map(|(_, id)| id.as_str());
+        let ids: String = ids
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .flat_map(|id| [id, "\n"])
+            .collect();
         let start = changes.spool.end()?;
         if !ids.is_empty() {
-            git.run(&["cat-file", "--batch"], &ids, MAX_BYTES, &mut changes.spool.file).await?;
+            git.run(
+                &["cat-file", "--batch"],
+                &ids,
+                MAX_BYTES,
+                &mut changes.spool.file,
+            )
+            .await?;
         }
         committed.objects = find_objects(&changes.spool, start)?;
         Ok(Some(committed))
@@ -93,8 +110,12 @@ impl Committed {
         path: &CheckedPath,
         spool: &Spool,
     ) -> io::Result<Option<Content>> {
-        let found = tree.get(path).and_then(|(kind, id)| Some((*kind, self.objects.get(id)?)));
-        found.map(|(kind, &(offset, size))| spool.content_at(offset, size, kind)).transpose()
+        let found = tree
+            .get(path)
+            .and_then(|(kind, id)| Some((*kind, self.objects.get(id)?)));
+        found
+            .map(|(kind, &(offset, size))| spool.content_at(offset, size, kind))
+            .transpose()
     }
 }
 
@@ -110,7 +131,10 @@ fn find_objects(spool: &Spool, mut offset: u64) -> io::Result<HashMap<String, (u
     loop {
         let mut line = Vec::new();
         offset += BufReader::new(spool.from(offset).take(128)).read_until(b'\n', &mut line)? as u64;
-        match String::from_utf8_lossy(&line).split_whitespace().collect::<Vec<_>>()[..] {
+        match String::from_utf8_lossy(&line)
+            .split_whitespace()
+            .collect::<Vec<_>>()[..]
+        {
             [_, "missing"] => {}
             [id, _, size] if let Ok(size @ ..MAX_BYTES) = size.parse::<u64>() => {
                 objects.insert(id.to_owned(), (offset, size));
@@ -130,12 +154,22 @@ impl Git<'_> {
     }
 
     async fn tree(&self, commit: Option<&str>, paths: &BTreeSet<&CheckedPath>) -> io::Result<Tree> {
-        let Some(commit) = commit else { return Ok(Tree::new()) };
-        let named: Option<Vec<_>> =
-            paths.iter().map(|it| str::from_utf8(it.bytes()).ok()).collect();
-        let named = named.filter(|named| named.len() <= MAX_NAMED).unwrap_or_default();
-        let listed =
-            self.text(&[&["ls-tree", "-rz", commit, "--"], &named[..]].concat(), "").await?;
+        let Some(commit) = commit else {
+            return Ok(Tree::new());
+        };
+        let named: Option<Vec<_>> = paths
+            .iter()
+            .map(|it| str::from_utf8(it.bytes()).ok())
+            .collect();
+        let named = named
+            .filter(|named| named.len() <= MAX_NAMED)
+            .unwrap_or_default();
+        let listed = self
+            .text(
+                &[&["ls-tree", "-rz", commit, "--"], &named[..]].concat(),
+                "",
+            )
+            .await?;
         let entry = |entry: &[u8]| {
             let (about, path) = entry.split_at(memchr::memchr(b'\t', entry)?);
             let path = CheckedPath::parse(&path[1..]).filter(|path| paths.contains(path))?;
@@ -145,13 +179,20 @@ impl Git<'_> {
             };
             Some((path, (kind, object_id(id)?)))
         };
-        Ok(listed.unwrap_or_default().split(|&byte| byte == 0).filter_map(entry).collect())
+        Ok(listed
+            .unwrap_or_default()
+            .split(|&byte| byte == 0)
+            .filter_map(entry)
+            .collect())
     }
 
     /// What git prints. `None` if it fails.
     async fn text(&self, args: &[&str], input: &str) -> io::Result<Option<Vec<u8>>> {
         let mut out = Vec::new();
-        Ok(self.run(args, input, MAX_LISTING, &mut out).await?.then_some(out))
+        Ok(self
+            .run(args, input, MAX_LISTING, &mut out)
+            .await?
+            .then_some(out))
     }
 
     /// Says whether git was there, and succeeded within `limit` bytes.
@@ -162,14 +203,18 @@ impl Git<'_> {
         limit: u64,
         out: &mut (dyn Write + Send),
     ) -> io::Result<bool> {
-        let argv = ["git", "--literal-pathspecs", "--no-replace-objects"].iter().chain(args);
+        let argv = ["git", "--literal-pathspecs", "--no-replace-objects"]
+            .iter()
+            .chain(args);
         let spawn = Spawn {
             argv: argv.map(|word| (*word).to_owned()).collect(),
             env: vec!["GIT_DIR=.git".into(), "GIT_NO_LAZY_FETCH=1".into()],
             cwd: self.top.to_string_lossy().into_owned(),
             ..Spawn::default()
         };
-        let Ok(git) = self.link.spawn(&spawn).await else { return Ok(false) };
+        let Ok(git) = self.link.spawn(&spawn).await else {
+            return Ok(false);
+        };
         let (mut stdin, mut stdout) = (git.stdio.clone(), git.stdio.clone().take(limit));
         let write = async {
             // If git has gone already, its status says so.
@@ -184,6 +229,9 @@ impl Git<'_> {
             Ok(stdout.limit() > 0 && git.exit.wait().await? == Status::Code(0))
         };
         let both = async { tokio::try_join!(write, read) };
-        git.stdio.unless_silent(both).await.map(|((), is_done)| is_done)
+        git.stdio
+            .unless_silent(both)
+            .await
+            .map(|((), is_done)| is_done)
     }
 }

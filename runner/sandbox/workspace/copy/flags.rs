@@ -11,15 +11,23 @@ const LISTS: &str = include_str!("flags.txt");
 
 /// What kind of file it is, if it is one that runs by itself.
 pub fn of_path(path: &CheckedPath) -> Option<&'static str> {
-    let names: Vec<_> = path.bytes().split(|&byte| byte == b'/').map(folded).collect();
+    let names: Vec<_> = path
+        .bytes()
+        .split(|&byte| byte == b'/')
+        .map(folded)
+        .collect();
     let matches = |pattern: &str| {
         names.iter().any(|name| match pattern.split_once('*') {
             Some((start, end)) => name.starts_with(start) && name.ends_with(end),
             None => name == pattern,
         })
     };
-    let mut lists = LISTS.split("\n\n").filter_map(|list| list.split_once(":\n"));
-    lists.find(|(_, patterns)| patterns.split_whitespace().any(matches)).map(|(kind, _)| kind)
+    let mut lists = LISTS
+        .split("\n\n")
+        .filter_map(|list| list.split_once(":\n"));
+    lists
+        .find(|(_, patterns)| patterns.split_whitespace().any(matches))
+        .map(|(kind, _)| kind)
 }
 
 /// Whether a link at `path` could lead out of the folder `top`, or into a `.git`.
@@ -41,7 +49,9 @@ pub fn points_outside(top: &Path, path: &CheckedPath, target: &[u8]) -> bool {
     }
     [resolve_existing(&reached), reached].iter().any(|reached| {
         let inside = reached.strip_prefix(top);
-        inside.map_or(true, |inside| inside.iter().any(|name| is_dot_git(name.as_bytes())))
+        inside.map_or(true, |inside| {
+            inside.iter().any(|name| is_dot_git(name.as_bytes()))
+        })
     })
 }
 
@@ -60,9 +70,14 @@ mod tests {
         for text in flagged.split_whitespace() {
             assert!(of_path(&path(text)).is_some(), "{text}");
         }
-        for text in
-            ["src/main.rs", "README.md", "docs/package.md", "a.py", "data.json", ".gitignore"]
-        {
+        for text in [
+            "src/main.rs",
+            "README.md",
+            "docs/package.md",
+            "a.py",
+            "data.json",
+            ".gitignore",
+        ] {
             assert_eq!(of_path(&path(text)), None, "{text}");
         }
     }
@@ -71,7 +86,13 @@ mod tests {
     fn only_a_link_that_stays_inside_is_plain() {
         let leaves =
             |target: &str| points_outside(Path::new("/no/top"), &path("a/link"), target.as_bytes());
-        for target in ["/etc", "../../b", "../../top/b", "b/../../c", "../.git/config"] {
+        for target in [
+            "/etc",
+            "../../b",
+            "../../top/b",
+            "b/../../c",
+            "../.git/config",
+        ] {
             assert!(leaves(target), "{target}");
         }
         for target in ["b", "../b/c", "./b", "/no/top/b"] {

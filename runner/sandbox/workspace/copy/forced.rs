@@ -24,11 +24,21 @@ impl Forced {
     /// Those that are not `known` anyway, and the folders above them.
     pub async fn paths(&self, files: &mut Files, top: &Path, known: &Table) -> io::Result<Paths> {
         let git = top.join(".git");
-        let entries = files.list(std::slice::from_ref(&git)).await?.pop().flatten();
+        let entries = files
+            .list(std::slice::from_ref(&git))
+            .await?
+            .pop()
+            .flatten();
         let mut indexes = entries.unwrap_or_default();
-        let has_config = indexes.iter().any(|it| it.name == b"config" && it.size <= MAX_CONFIG);
+        let has_config = indexes
+            .iter()
+            .any(|it| it.name == b"config" && it.size <= MAX_CONFIG);
         indexes.retain(|it: &Listed| index_file::is_part(&it.name));
-        let facts: Vec<_> = indexes.iter().map(|it| it.stamp).chain([known.len() as u64]).collect();
+        let facts: Vec<_> = indexes
+            .iter()
+            .map(|it| it.stamp)
+            .chain([known.len() as u64])
+            .collect();
         let (key, (last_key, last)) = (stamp(&facts), lock(&self.0).clone());
         if key == last_key {
             return Ok(last);
@@ -37,13 +47,18 @@ impl Forced {
         let mut hash_length = 20;
         if has_config {
             let config = read_if_allowed(files, &git.join("config"), MAX_CONFIG).await?;
-            let config = String::from_utf8_lossy(&config).to_lowercase().replace([' ', '\t'], "");
+            let config = String::from_utf8_lossy(&config)
+                .to_lowercase()
+                .replace([' ', '\t'], "");
             if config.lines().any(|line| line == "objectformat=sha256") {
                 hash_length = 32;
             }
         }
         let mut paths = BTreeSet::new();
-        for name in indexes.iter().filter_map(|it| CheckedPath::default().child(&it.name)) {
+        for name in indexes
+            .iter()
+            .filter_map(|it| CheckedPath::default().child(&it.name))
+        {
             let index =
                 read_if_allowed(files, &git.join(name.as_path()), index_file::MAX_SIZE).await?;
             let paths_in_index = index_file::entries(&index, hash_length).map(|(path, _)| path);

@@ -31,7 +31,10 @@ impl Changes {
                         self.quoted("b/", path)
                     )?;
                     let (from, to) = (self.quoted("", from), self.quoted("", path));
-                    writeln!(out, "similarity index 100%\nrename from {from}\nrename to {to}")?;
+                    writeln!(
+                        out,
+                        "similarity index 100%\nrename from {from}\nrename to {to}"
+                    )?;
                 }
                 // Git has no one step from a file to a link.
                 (_, Some(old), Some(new)) if is_link(old) != is_link(new) => {
@@ -64,13 +67,20 @@ impl Changes {
         if old.map(|it| it.version.sha256) == new.map(|it| it.version.sha256) {
             return Ok(());
         }
-        writeln!(out, "index {}..{}{same_mode}", self.object_id(old)?, self.object_id(new)?)?;
+        writeln!(
+            out,
+            "index {}..{}{same_mode}",
+            self.object_id(old)?,
+            self.object_id(new)?
+        )?;
 
         let texts = sides.map(|side| side.map_or(Some(Vec::new()), |it| self.spool.text(&it)));
         let [Some(old_text), Some(new_text)] = texts else {
             writeln!(out, "GIT binary patch")?;
             // The second is for `git apply --reverse`.
-            return [new, old].into_iter().try_for_each(|side| self.write_literal(side, out));
+            return [new, old]
+                .into_iter()
+                .try_for_each(|side| self.write_literal(side, out));
         };
         let hunks = Hunks::between(&old_text, &new_text).unified();
         if !hunks.is_empty() {
@@ -102,16 +112,26 @@ impl Changes {
 
     fn write_literal(&self, content: Option<Content>, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "literal {}", content.map_or(0, |it| it.size))?;
-        let bytes =
-            content.map_or(Box::new(io::empty()) as Box<dyn Read>, |it| self.spool.open(&it));
+        let bytes = content.map_or(Box::new(io::empty()) as Box<dyn Read>, |it| {
+            self.spool.open(&it)
+        });
         let mut deflated = io::BufReader::new(ZlibEncoder::new(bytes, Compression::fast()));
         let mut bytes = Vec::new();
         while let count @ 1.. = (&mut deflated).take(LINE).read_to_end(&mut bytes)? {
             // The letters of the alphabet say how many bytes the line has.
             let mut line = vec![BASE_85[9 + count]];
             bytes.resize(count.next_multiple_of(4), 0);
-            for word in bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)) {
-                line.extend((0..5).rev().map(|at| BASE_85[(word / 85_u32.pow(at) % 85) as usize]));
+            for word in bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|word| u32::from_be_bytes(*word))
+            {
+                line.extend(
+                    (0..5)
+                        .rev()
+                        .map(|at| BASE_85[(word / 85_u32.pow(at) % 85) as usize]),
+                );
             }
             line.push(b'\n');
             out.write_all(&line)?;
@@ -132,6 +152,9 @@ impl Changes {
             }
         };
         let quote = if path.iter().all(is_plain) { "" } else { "\"" };
-        format!("{quote}{side}{}{quote}", path.iter().map(spell).collect::<String>())
+        format!(
+            "{quote}{side}{}{quote}",
+            path.iter().map(spell).collect::<String>()
+        )
     }
 }

@@ -15,8 +15,13 @@ use crate::sandbox::workspace::git::{Repository, Snapshot, View, index_file, obj
 pub const HOST_REF: &str = "refs/acp-runner/host";
 
 /// The refs that go in. Tools keep stashes, backups and snapshots of untracked files under others.
-const CARRIED: [&str; 5] =
-    [refs::BRANCHES, "refs/tags/", "refs/remotes/", "refs/notes/", "refs/replace/"];
+const CARRIED: [&str; 5] = [
+    refs::BRANCHES,
+    "refs/tags/",
+    "refs/remotes/",
+    "refs/notes/",
+    "refs/replace/",
+];
 
 #[derive(Clone)]
 pub struct History {
@@ -27,12 +32,19 @@ pub struct History {
 
 impl History {
     pub fn snapshot(&self) -> io::Result<Snapshot> {
-        let mut snapshot =
-            Snapshot::take(&self.repository, &self.view, &self.repository.top.join(".git"))?;
+        let mut snapshot = Snapshot::take(
+            &self.repository,
+            &self.view,
+            &self.repository.top.join(".git"),
+        )?;
         let commit = refs::commit(&snapshot.refs).cloned();
         let is_carried = |name: &str| CARRIED.iter().any(|start| name.starts_with(start));
-        snapshot.refs.retain(|name, _| name == refs::HEAD || is_carried(name));
-        snapshot.refs.extend(commit.map(|commit| (HOST_REF.to_owned(), commit)));
+        snapshot
+            .refs
+            .retain(|name, _| name == refs::HEAD || is_carried(name));
+        snapshot
+            .refs
+            .extend(commit.map(|commit| (HOST_REF.to_owned(), commit)));
         if snapshot.refs.contains_key(refs::HEAD) {
             Ok(snapshot)
         } else {
@@ -43,7 +55,9 @@ impl History {
     /// Counts the files of its objects towards the limits of a copy.
     pub fn count(&self, tally: &mut Tally) -> io::Result<()> {
         let files = objects::files(&self.repository.common)?;
-        files.iter().try_for_each(|(_, size)| tally.add(&CheckedPath::default(), *size))
+        files
+            .iter()
+            .try_for_each(|(_, size)| tally.add(&CheckedPath::default(), *size))
     }
 
     pub fn directories(&self) -> [&PathBuf; 2] {
@@ -51,7 +65,11 @@ impl History {
     }
 
     pub fn borrows_objects(&self) -> bool {
-        self.repository.common.join("objects/info/alternates").symlink_metadata().is_ok()
+        self.repository
+            .common
+            .join("objects/info/alternates")
+            .symlink_metadata()
+            .is_ok()
     }
 
     /// Sentences on where git in the copy differs from the person's.
@@ -72,9 +90,17 @@ impl History {
                     .into(),
             );
         }
-        let unfinished =
-            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
-        if unfinished.iter().any(|name| self.repository.own.join(name).exists()) {
+        let unfinished = [
+            "MERGE_HEAD",
+            "CHERRY_PICK_HEAD",
+            "REVERT_HEAD",
+            "rebase-merge",
+            "rebase-apply",
+        ];
+        if unfinished
+            .iter()
+            .any(|name| self.repository.own.join(name).exists())
+        {
             limits.push("You are in the middle of a merge or a rebase. The agent can mend its files, but only you can go on with it.".into());
         }
         Ok(limits)

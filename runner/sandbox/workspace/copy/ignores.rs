@@ -52,22 +52,33 @@ impl Rules {
         let personal = read_linked(&config.excludes_file(top))?;
         let local = git_dir.map(|git_dir| read_linked(&git_dir.join("info/exclude")));
         let local = local.transpose()?.unwrap_or_default();
-        Self { case, ..self.clone() }
-            .with(top, &personal)?
-            .with(top, CREDENTIALS)?
-            .with(top, &local)
+        Self {
+            case,
+            ..self.clone()
+        }
+        .with(top, &personal)?
+        .with(top, CREDENTIALS)?
+        .with(top, &local)
     }
 
     /// Returns these rules, and over them those of a host folder's own file.
     pub fn with_file(&self, folder: &Path) -> io::Result<Self> {
-        self.with(folder, &Beneath::open(folder)?.read_file(Path::new(FILE), MAX_FILE)?)
+        self.with(
+            folder,
+            &Beneath::open(folder)?.read_file(Path::new(FILE), MAX_FILE)?,
+        )
     }
 
     /// Returns these rules, and over them those of a file that speaks for `folder`.
     pub fn with(&self, folder: &Path, text: &[u8]) -> io::Result<Self> {
         // Git ends the last line itself, and so drops a carriage return there too.
         let text = [text, b"\n"].concat();
-        let room = MAX_RULES - self.files.iter().map(|file| file.patterns.len()).sum::<usize>();
+        let room = MAX_RULES
+            - self
+                .files
+                .iter()
+                .map(|file| file.patterns.len())
+                .sum::<usize>();
         let parsed = gix_ignore::parse(&text, false).map(|(pattern, ..)| pattern);
         let patterns: Vec<_> = parsed.take(room + 1).collect();
         if patterns.len() > room {
@@ -78,9 +89,14 @@ impl Rules {
         }
         let mut rules = self.clone();
         if !patterns.is_empty() {
-            rules
-                .files
-                .push(RuleFile { folder: folder.join(""), patterns, case: self.case }.into());
+            rules.files.push(
+                RuleFile {
+                    folder: folder.join(""),
+                    patterns,
+                    case: self.case,
+                }
+                .into(),
+            );
         }
         Ok(rules)
     }
@@ -88,14 +104,21 @@ impl Rules {
     /// Says whether a rule covers the absolute `path` itself. The caller stays out of ignored
     /// folders.
     pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
-        let decisive = self.files.iter().rev().find_map(|file| file.last_match(path, is_folder));
+        let decisive = self
+            .files
+            .iter()
+            .rev()
+            .find_map(|file| file.last_match(path, is_folder));
         decisive.is_some_and(|pattern| !pattern.is_negative())
     }
 }
 
 impl RuleFile {
     fn last_match(&self, path: &Path, is_folder: bool) -> Option<&Pattern> {
-        let below = path.as_os_str().as_bytes().strip_prefix(self.folder.as_os_str().as_bytes())?;
+        let below = path
+            .as_os_str()
+            .as_bytes()
+            .strip_prefix(self.folder.as_os_str().as_bytes())?;
         let name_start = memchr::memrchr(b'/', below).map(|slash| slash + 1);
         self.patterns.iter().rfind(|pattern| {
             pattern.matches_repo_relative_path(
@@ -118,13 +141,21 @@ pub fn may_hold_rules(path: &CheckedPath) -> bool {
 /// Reads a file of rules that git would follow a link to. Its text never enters a machine.
 fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
     // A device or a file of the kernel's has no size, and reading one may never end.
-    match path.metadata().ok().filter(std::fs::Metadata::is_file).map(|about| about.len()) {
+    match path
+        .metadata()
+        .ok()
+        .filter(std::fs::Metadata::is_file)
+        .map(|about| about.len())
+    {
         None | Some(0) => Ok(Vec::new()),
         // Git also passes over a file that it may not read.
         Some(..=MAX_FILE) => Ok(std::fs::read(path).unwrap_or_default()),
         Some(_) => {
             let limit = MAX_FILE >> 20;
-            Err(io::Error::other(format!("{} is larger than {limit} MiB", path.display())))
+            Err(io::Error::other(format!(
+                "{} is larger than {limit} MiB",
+                path.display()
+            )))
         }
     }
 }
@@ -186,9 +217,15 @@ mod tests {
         let words = [&NAMES[..], &GLOBS].concat();
         let mut text = pick(random, &[b"", b"", b"\xef\xbb\xbf"]).to_vec();
         for _ in 0..random.usize(..5) {
-            text.extend(pick(random, &[b"", b"", b"", b"!", b"/", b"!/", b"sub/", b"**/"]));
+            text.extend(pick(
+                random,
+                &[b"", b"", b"", b"!", b"/", b"!/", b"sub/", b"**/"],
+            ));
             text.extend(pick(random, &words));
-            text.extend(pick(random, &[b"", b"", b"", b"/", b"  ", b"/a", b"/*", b"/**"]));
+            text.extend(pick(
+                random,
+                &[b"", b"", b"", b"/", b"  ", b"/a", b"/*", b"/**"],
+            ));
             text.extend(pick(random, &[b"\n", b"\r\n"]));
         }
         if random.bool() {
@@ -201,7 +238,9 @@ mod tests {
         let file = folder.with_file_name("input");
         std::fs::write(&file, input).unwrap();
         let mut git = Command::new("git");
-        git.current_dir(folder).args(arguments).stdin(std::fs::File::open(file).unwrap());
+        git.current_dir(folder)
+            .args(arguments)
+            .stdin(std::fs::File::open(file).unwrap());
         let output = git.env("GIT_CONFIG_GLOBAL", "/dev/null").output().unwrap();
         assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
         output.stdout
@@ -223,7 +262,15 @@ mod tests {
             }
         }
         git(&top, &["init", "--quiet"], b"");
-        git(&top, &["config", "core.excludesFile", at("personal").to_str().unwrap()], b"");
+        git(
+            &top,
+            &[
+                "config",
+                "core.excludesFile",
+                at("personal").to_str().unwrap(),
+            ],
+            b"",
+        );
         std::fs::create_dir_all(at("top/.git/info")).unwrap();
         let _ = std::fs::remove_file(at("top/.git/info/exclude"));
         std::os::unix::fs::symlink(at("linked"), at("top/.git/info/exclude")).unwrap();
@@ -231,7 +278,11 @@ mod tests {
 
         for seed in 0..200 {
             if seed % 100 == 0 {
-                git(&top, &["config", "core.ignorecase", &(seed > 0).to_string()], b"");
+                git(
+                    &top,
+                    &["config", "core.ignorecase", &(seed > 0).to_string()],
+                    b"",
+                );
             }
             let mut random = fastrand::Rng::with_seed(seed);
             let texts =
@@ -246,7 +297,11 @@ mod tests {
             for file in &files {
                 let is_copied = copied.iter().any(|(path, _)| path.bytes() == file);
                 let shown = file.escape_ascii();
-                assert_ne!(is_copied, named.contains(&file[..]), "{seed}: {shown} by {texts:#?}");
+                assert_ne!(
+                    is_copied,
+                    named.contains(&file[..]),
+                    "{seed}: {shown} by {texts:#?}"
+                );
             }
         }
     }

@@ -45,7 +45,10 @@ impl Version {
             hasher.update(&buffer[..count]);
             out.write_all(&buffer[..count])?;
         }
-        Ok(Self { kind, sha256: hasher.finalize().into() })
+        Ok(Self {
+            kind,
+            sha256: hasher.finalize().into(),
+        })
     }
 }
 
@@ -125,13 +128,22 @@ impl Ledger {
     pub fn settle(&mut self, path: &CheckedPath, version: Option<Version>, in_copy: u64) {
         self.pending.remove(path);
         self.declined.remove(path);
-        if self.work.get(path).is_some_and(|seen| version_of(*seen) == version) {
+        if self
+            .work
+            .get(path)
+            .is_some_and(|seen| version_of(*seen) == version)
+        {
             self.work.remove(path);
         }
         match version {
-            Some(version) => {
-                self.files.insert(path.clone(), Base { version, on_host: UNKNOWN, in_copy })
-            }
+            Some(version) => self.files.insert(
+                path.clone(),
+                Base {
+                    version,
+                    on_host: UNKNOWN,
+                    in_copy,
+                },
+            ),
             None => self.files.remove(path),
         };
     }
@@ -162,18 +174,24 @@ impl Ledger {
     ) {
         let is_declined = self.declined.get(path) == Some(&before);
         self.settle(path, host, UNKNOWN);
-        self.declined.extend(is_declined.then(|| (path.clone(), Some(merged.version))));
+        self.declined
+            .extend(is_declined.then(|| (path.clone(), Some(merged.version))));
         self.see(path, Some(merged));
     }
 
     /// What the copy had at a path when it was last looked at.
     pub fn in_copy(&self, path: &CheckedPath) -> Option<Seen> {
-        let seen = |&Base { version, in_copy, .. }| Seen {
+        let seen = |&Base {
+                        version, in_copy, ..
+                    }| Seen {
             version,
             mode: version.kind.mode() & 0o777,
             stamp: in_copy,
         };
-        self.work.get(path).copied().unwrap_or_else(|| self.files.get(path).map(seen))
+        self.work
+            .get(path)
+            .copied()
+            .unwrap_or_else(|| self.files.get(path).map(seen))
     }
 
     pub fn base(&self, path: &CheckedPath) -> Option<Version> {

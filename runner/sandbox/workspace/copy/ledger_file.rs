@@ -38,7 +38,11 @@ impl Value for Base {
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let version = Option::<Version>::decode(bytes)??;
-        Some(Self { version, on_host: u64::decode(bytes)?, in_copy: u64::decode(bytes)? })
+        Some(Self {
+            version,
+            on_host: u64::decode(bytes)?,
+            in_copy: u64::decode(bytes)?,
+        })
     }
 }
 
@@ -50,7 +54,10 @@ impl Value for AppliedWork {
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let version = Value::decode(bytes)?;
-        Some(Self { version, hunks: std::iter::from_fn(|| u64::decode(bytes)).collect() })
+        Some(Self {
+            version,
+            hunks: std::iter::from_fn(|| u64::decode(bytes)).collect(),
+        })
     }
 }
 
@@ -59,21 +66,39 @@ impl Ledger {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = match std::fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Self { file: FileState::Missing, ..Self::default() });
+                return Ok(Self {
+                    file: FileState::Missing,
+                    ..Self::default()
+                });
             }
             read => read.context(|| format!("cannot read {}", path.display()))?,
         };
-        let first = || bytes.strip_prefix(FIRST_HEADER).and_then(Self::decode_first);
+        let first = || {
+            bytes
+                .strip_prefix(FIRST_HEADER)
+                .and_then(Self::decode_first)
+        };
         let second = || bytes.strip_prefix(SECOND_HEADER).and_then(Self::decode);
-        let second = || second().map(|ledger| Self { file: FileState::Other, ..ledger });
-        bytes.strip_prefix(HEADER).and_then(Self::decode).or_else(second).or_else(first).ok_or_else(
-            || {
-                Failure::new(format!("{} is damaged, or needs a newer acp-runner", path.display()))
-                    .with_hint(
-                        "remove that file to keep the copy's work, which is then compared afresh",
-                    )
-            },
-        )
+        let second = || {
+            second().map(|ledger| Self {
+                file: FileState::Other,
+                ..ledger
+            })
+        };
+        bytes
+            .strip_prefix(HEADER)
+            .and_then(Self::decode)
+            .or_else(second)
+            .or_else(first)
+            .ok_or_else(|| {
+                Failure::new(format!(
+                    "{} is damaged, or needs a newer acp-runner",
+                    path.display()
+                ))
+                .with_hint(
+                    "remove that file to keep the copy's work, which is then compared afresh",
+                )
+            })
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
@@ -109,12 +134,22 @@ impl Ledger {
         let mut tables = [Vec::new(), Vec::new(), Vec::new()];
         while let Some([table]) = take(&mut bytes) {
             let (base, path) = (Base::decode(&mut bytes)?, take_field(&mut bytes)?);
-            tables.get_mut(usize::from(table))?.push((CheckedPath::parse(path)?, base));
+            tables
+                .get_mut(usize::from(table))?
+                .push((CheckedPath::parse(path)?, base));
         }
         let [files, history, shown] = tables.map(Table::from_iter);
         let version = |base: Base| Some(base.version).filter(|it| *it != Version::default());
-        let shown = shown.into_iter().map(|(path, base)| (path, version(base))).collect();
-        Some(Self { files, history, shown, ..Self::default() })
+        let shown = shown
+            .into_iter()
+            .map(|(path, base)| (path, version(base)))
+            .collect();
+        Some(Self {
+            files,
+            history,
+            shown,
+            ..Self::default()
+        })
     }
 
     pub fn write(&mut self, path: &Path) -> Result<()> {
@@ -133,7 +168,11 @@ impl Ledger {
             self.push_journal(&mut bytes);
         }
         disk::write(path, &bytes)?;
-        self.file = if self.pending.is_empty() { FileState::Clean } else { FileState::Other };
+        self.file = if self.pending.is_empty() {
+            FileState::Clean
+        } else {
+            FileState::Other
+        };
         Ok(())
     }
 
@@ -167,24 +206,47 @@ mod tests {
     fn first_record(table: u8, kind: u8, hash: u8, name: &str) -> Vec<u8> {
         let length = u32::try_from(name.len()).unwrap().to_be_bytes();
         let stamps = [5_u64.to_be_bytes(), 7_u64.to_be_bytes()];
-        [&[table, kind][..], &[hash; 32], stamps.as_flattened(), &length, name.as_bytes()].concat()
+        [
+            &[table, kind][..],
+            &[hash; 32],
+            stamps.as_flattened(),
+            &length,
+            name.as_bytes(),
+        ]
+        .concat()
     }
 
     #[test]
     fn version_1_opens_whole_and_is_written_as_todays() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let records = [(0, 1, 1, "a/run"), (1, 0, 2, "HEAD"), (2, 2, 3, "link"), (2, 0, 0, "gone")];
+        let records = [
+            (0, 1, 1, "a/run"),
+            (1, 0, 2, "HEAD"),
+            (2, 2, 3, "link"),
+            (2, 0, 0, "gone"),
+        ];
         let records =
             records.map(|(table, kind, hash, name)| first_record(table, kind, hash, name));
         std::fs::write(&file, [FIRST_HEADER, &records.concat()].concat()).unwrap();
-        let version = |kind, hash| Some(Version { kind, sha256: [hash; 32] });
+        let version = |kind, hash| {
+            Some(Version {
+                kind,
+                sha256: [hash; 32],
+            })
+        };
 
         for _ in 0..2 {
             let mut ledger = Ledger::read(file.path()).unwrap();
             let base = ledger.files[&path("a/run")];
             assert_eq!(Some(base.version), version(Kind::Executable, 1));
-            assert_eq!((base.on_host, base.in_copy, ledger.is_filling), (5, 7, false));
-            assert_eq!(Some(ledger.history[&path("HEAD")].version), version(Kind::File, 2));
+            assert_eq!(
+                (base.on_host, base.in_copy, ledger.is_filling),
+                (5, 7, false)
+            );
+            assert_eq!(
+                Some(ledger.history[&path("HEAD")].version),
+                version(Kind::File, 2)
+            );
             let shown = [(path("gone"), None), (path("link"), version(Kind::Link, 3))];
             assert_eq!(ledger.shown, shown.into());
             ledger.write_journal(file.path()).unwrap();
@@ -196,7 +258,10 @@ mod tests {
     fn a_journal_that_is_cut_at_any_byte_is_no_journal_and_a_ledger_that_is_cut_is_damaged() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut ledger = Ledger::default();
-        let work = AppliedWork { version: None, hunks: vec![1, 2] };
+        let work = AppliedWork {
+            version: None,
+            hunks: vec![1, 2],
+        };
         ledger.applied.insert(path("a"), work.clone());
         ledger.write(file.path()).unwrap();
         let end = std::fs::read(&file).unwrap().len();

@@ -33,7 +33,12 @@ impl Sight {
     /// The ledger's work, less what is out of sight.
     pub(super) fn work<'a>(&self, ledger: &'a Ledger) -> Vec<(&'a CheckedPath, Option<Seen>)> {
         let is_seen = |path| !self.outline.is_apart(path) && !scan::is_unread(path, &self.unread);
-        ledger.work.iter().filter(|(path, _)| is_seen(path)).map(|(path, it)| (path, *it)).collect()
+        ledger
+            .work
+            .iter()
+            .filter(|(path, _)| is_seen(path))
+            .map(|(path, it)| (path, *it))
+            .collect()
     }
 }
 
@@ -43,8 +48,10 @@ impl Locked {
         let outline = self.blocking(|copy| copy.source.outline()).await?;
         let found = async {
             let (mut files, top) = (link.files().await?, copy.top());
-            let Scan { mut listing, mut unread } =
-                scan::scan_tracked(&mut files, top, &outline, &ledger.files, &copy.forced).await?;
+            let Scan {
+                mut listing,
+                mut unread,
+            } = scan::scan_tracked(&mut files, top, &outline, &ledger.files, &copy.forced).await?;
             let folders = listing.extract_if(.., |_, found| found.shape == Shape::Folder);
             let private = folders.filter(|(_, found)| found.mode & 0o055 != 0o055);
             let private_folders = private.map(|(path, found)| (path, found.mode)).collect();
@@ -78,10 +85,13 @@ impl Locked {
             log.close_dead();
             log.follow_work().context(|| log.cannot_write())?;
             let work = sight.work(&ledger);
-            let listed = work.iter().filter_map(|(path, _)| sight.listing.remove_entry(path));
+            let listed = work
+                .iter()
+                .filter_map(|(path, _)| sight.listing.remove_entry(path));
             sight.listing = listed.collect();
-            let changed =
-                work.iter().map(|(path, it)| format!("{path}\0{:?}", it.map(|it| it.version)));
+            let changed = work
+                .iter()
+                .map(|(path, it)| format!("{path}\0{:?}", it.map(|it| it.version)));
             sight.digest =
                 digest::short(changed.chain(sight.unread.keys().map(ToString::to_string)));
             sight.count = work.len() + sight.unread.len();
@@ -97,18 +107,30 @@ fn differences(ledger: &Ledger, listing: &Listing) -> (Vec<CheckedPath>, Vec<Che
     // Both lists are sorted.
     let mut known = ledger.files.iter().peekable();
     for (path, found) in listing {
-        gone.extend(std::iter::from_fn(|| known.next_if(|(known, _)| *known < path)));
-        let base = known.next_if(|(known, _)| *known == path).map(|(_, base)| base.in_copy);
-        let stamp = ledger.work.get(path).map_or(base, |seen| seen.map(|seen| seen.stamp));
+        gone.extend(std::iter::from_fn(|| {
+            known.next_if(|(known, _)| *known < path)
+        }));
+        let base = known
+            .next_if(|(known, _)| *known == path)
+            .map(|(_, base)| base.in_copy);
+        let stamp = ledger
+            .work
+            .get(path)
+            .map_or(base, |seen| seen.map(|seen| seen.stamp));
         if stamp != Some(found.stamp) {
             suspects.push(path.clone());
         }
     }
     let gone = gone.into_iter().chain(known).map(|(path, _)| path);
     let gone = gone.filter(|path| !ledger.work.contains_key(path));
-    let own =
-        ledger.work.iter().filter(|(path, seen)| seen.is_some() && !listing.contains_key(path));
-    (suspects, gone.chain(own.map(|(path, _)| path)).cloned().collect())
+    let own = ledger
+        .work
+        .iter()
+        .filter(|(path, seen)| seen.is_some() && !listing.contains_key(path));
+    (
+        suspects,
+        gone.chain(own.map(|(path, _)| path)).cloned().collect(),
+    )
 }
 
 /// Notes what is at `paths` now, which is nothing unless it was fetched.

@@ -31,8 +31,11 @@ impl Spool {
             return Ok(Merged::Impossible);
         }
         let has_kind_of_base = base.is_some_and(|base| base.version.kind == yours.version.kind);
-        let Content { version: Version { kind, .. }, mode, .. } =
-            if has_kind_of_base { theirs } else { yours };
+        let Content {
+            version: Version { kind, .. },
+            mode,
+            ..
+        } = if has_kind_of_base { theirs } else { yours };
         // One side may have changed only the mode, and then the file need not be text.
         let is_like = |a: Content, b: Content| a.version.sha256 == b.version.sha256;
         let whole = base.and_then(|base| {
@@ -52,7 +55,9 @@ impl Spool {
             return Ok(Merged::Impossible);
         };
         let (mut merge, mut text) = (TextMerge::from_lines(&old[..], &a[..], &b[..]), Vec::new());
-        merge.labels("base", "yours", "agent").to_writer(&mut text)?;
+        merge
+            .labels("base", "yours", "agent")
+            .to_writer(&mut text)?;
         let content = self.add(kind, mode, &mut &text[..])?;
         Ok(match (merge.is_conflicted(), base) {
             (true, _) => Merged::Marked(content),
@@ -70,7 +75,10 @@ mod tests {
     /// Whether it is clean, its kind and its bytes.
     fn merge(sides: [(Kind, &[u8]); 3]) -> Option<(bool, Kind, Vec<u8>)> {
         let file = tempfile::tempfile().unwrap();
-        let mut spool = Spool { file, snapshots: Contents::new("/nonexistent".into()) };
+        let mut spool = Spool {
+            file,
+            snapshots: Contents::new("/nonexistent".into()),
+        };
         let [base, yours, theirs] =
             sides.map(|(kind, mut it)| spool.add(kind, 0, &mut it).unwrap());
         let (is_clean, content) = match spool.merge(Some(base), yours, theirs).unwrap() {
@@ -78,7 +86,11 @@ mod tests {
             Merged::Marked(content) => (false, content),
             Merged::Impossible => return None,
         };
-        Some((is_clean, content.version.kind, spool.read(&content).unwrap()))
+        Some((
+            is_clean,
+            content.version.kind,
+            spool.read(&content).unwrap(),
+        ))
     }
 
     #[test]
@@ -86,8 +98,11 @@ mod tests {
         let texts: [&[u8]; 3] = [b"a\r\n\xe9\r\nc", b"A\r\n\xe9\r\nc", b"a\r\n\xe9\r\nC"];
         let merged = merge(texts.map(|text| (Kind::File, text)));
         assert_eq!(merged, Some((true, Kind::File, b"A\r\n\xe9\r\nC".to_vec())));
-        let merged =
-            merge([(Kind::File, b"\0a"), (Kind::Executable, b"\0a"), (Kind::File, b"\0b")]);
+        let merged = merge([
+            (Kind::File, b"\0a"),
+            (Kind::Executable, b"\0a"),
+            (Kind::File, b"\0b"),
+        ]);
         assert_eq!(merged, Some((true, Kind::Executable, b"\0b".to_vec())));
     }
 
@@ -96,7 +111,13 @@ mod tests {
         let marked = merge([b"a\n", b"b\n", b"c\n"].map(|text| (Kind::File, &text[..])));
         let expected = b"<<<<<<< yours\nb\n=======\nc\n>>>>>>> agent\n";
         assert_eq!(marked, Some((false, Kind::File, expected.to_vec())));
-        assert_eq!(merge([b"\0a", b"\0b", b"\0c"].map(|text| (Kind::File, &text[..]))), None);
-        assert_eq!(merge([b"a", b"a", b"c"].map(|text| (Kind::Link, &text[..]))), None);
+        assert_eq!(
+            merge([b"\0a", b"\0b", b"\0c"].map(|text| (Kind::File, &text[..]))),
+            None
+        );
+        assert_eq!(
+            merge([b"a", b"a", b"c"].map(|text| (Kind::Link, &text[..]))),
+            None
+        );
     }
 }

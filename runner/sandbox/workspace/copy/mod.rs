@@ -114,14 +114,26 @@ impl Opening {
             Some(volume) => volume,
             None => shared::new_volume(&store, survey.history.as_ref()).await?,
         };
-        let locked = Locked { copy: PrivateCopy::new(store, volume, agent), _lock: lock.into() };
+        let locked = Locked {
+            copy: PrivateCopy::new(store, volume, agent),
+            _lock: lock.into(),
+        };
         // The ledger comes before the volume, which would otherwise look like one that lost it.
         let ledger = if is_new {
-            locked.store(Ledger { is_filling: true, ..Ledger::default() }).await?
+            locked
+                .store(Ledger {
+                    is_filling: true,
+                    ..Ledger::default()
+                })
+                .await?
         } else {
             locked.ledger().await?
         };
-        Ok(Self { locked, survey, ledger })
+        Ok(Self {
+            locked,
+            survey,
+            ledger,
+        })
     }
 
     /// Whether its volume may still have to be made, and given to the caller.
@@ -148,11 +160,22 @@ impl PrivateCopy {
         let agent = agent.in_folder(store.folder());
         let source = Source::new(store.folder(), agent, &store.home);
         let (image, state) = (agent.machine.image.clone(), agent.machine.state.clone());
-        Self { store, source, volume, image, state, forced: Forced::default(), folder_lock: None }
+        Self {
+            store,
+            source,
+            volume,
+            image,
+            state,
+            forced: Forced::default(),
+            folder_lock: None,
+        }
     }
 
     pub async fn find(store: CopyStore, agent: &Agent) -> Result<Option<Self>> {
-        Ok(store.volume().await?.map(|volume| Self::new(store, volume, agent)))
+        Ok(store
+            .volume()
+            .await?
+            .map(|volume| Self::new(store, volume, agent)))
     }
 
     pub fn top(&self) -> &Path {
@@ -165,7 +188,12 @@ impl PrivateCopy {
 
     pub fn mounts(&self, read_only: bool) -> Vec<Mount> {
         let (Volume { name, labels }, target) = (self.volume.clone(), self.top().to_string_lossy());
-        let own = Mount::Volume { name, target: target.into_owned(), read_only, labels };
+        let own = Mount::Volume {
+            name,
+            target: target.into_owned(),
+            read_only,
+            labels,
+        };
         [own].into_iter().chain(self.history_mount(true)).collect()
     }
 
@@ -192,11 +220,16 @@ impl PrivateCopy {
     /// Waits until no other turn is running.
     pub async fn take_turn(&self) -> Result<Turn> {
         let what = format!("a turn in the copy of {}", quoted(self.top().display()));
-        Ok(Turn { _lock: lock::wait(&self.turn_path(), &what).await? })
+        Ok(Turn {
+            _lock: lock::wait(&self.turn_path(), &what).await?,
+        })
     }
 
     pub async fn lock(&self) -> Result<Locked> {
-        Ok(Locked { copy: self.clone(), _lock: self.store.lock().await?.into() })
+        Ok(Locked {
+            copy: self.clone(),
+            _lock: self.store.lock().await?.into(),
+        })
     }
 
     /// Returns this copy with its folder locked, so that what is compared with the folder is still
@@ -204,13 +237,19 @@ impl PrivateCopy {
     pub async fn hold_folder(&self) -> Result<Self> {
         // Every writer takes the copy's lock before the folder's.
         let store = self.store.hold().await?;
-        Ok(Self { store, folder_lock: Some(self.lock_folder().await?), ..self.clone() })
+        Ok(Self {
+            store,
+            folder_lock: Some(self.lock_folder().await?),
+            ..self.clone()
+        })
     }
 
     async fn lock_folder(&self) -> Result<Arc<FolderLock>> {
         match &self.folder_lock {
             Some(held) => Ok(held.clone()),
-            None => FolderLock::wait(&self.store.home, self.top()).await.map(Arc::new),
+            None => FolderLock::wait(&self.store.home, self.top())
+                .await
+                .map(Arc::new),
         }
     }
 
@@ -227,7 +266,9 @@ impl PrivateCopy {
     }
 
     fn snapshots(&self) -> PathBuf {
-        self.store.ledger(&self.volume.name).with_extension("snapshots")
+        self.store
+            .ledger(&self.volume.name)
+            .with_extension("snapshots")
     }
 
     fn contents(&self) -> Contents {
@@ -273,6 +314,7 @@ impl Locked {
     }
 
     async fn store(&self, mut ledger: Ledger) -> Result<Ledger> {
-        self.blocking(move |copy| copy.keep(&mut ledger).map(|()| ledger)).await
+        self.blocking(move |copy| copy.keep(&mut ledger).map(|()| ledger))
+            .await
     }
 }

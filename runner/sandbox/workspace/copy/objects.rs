@@ -24,7 +24,9 @@ const READ_ONLY: u32 = 0o100_444;
 impl PrivateCopy {
     /// Sends the objects that the person has now, and returns their repository as it then was.
     pub(super) async fn send_history(&self, git: &Git) -> io::Result<Option<Snapshot>> {
-        let Some(host) = self.host_history().await? else { return Ok(None) };
+        let Some(host) = self.host_history().await? else {
+            return Ok(None);
+        };
         self.send_objects(git, &host).await?;
         Ok(Some(host))
     }
@@ -43,7 +45,8 @@ impl PrivateCopy {
             files.write(&alternates, 0o644, line.as_bytes()).await?;
             directories.push(shared);
         }
-        self.send_lacking(&mut files, &directories, host, Roots::of(host)).await
+        self.send_lacking(&mut files, &directories, host, Roots::of(host))
+            .await
     }
 
     /// Puts into the first of these git directories what `roots` reach and none of them has.
@@ -60,7 +63,9 @@ impl PrivateCopy {
         }
         let scratch = disk::scratch_file(&self.store.home.cache)?;
         let packing = task::blocking(move || {
-            roots.pack(&held, &scratch).map(|(pack, horizon)| (pack, horizon, scratch))
+            roots
+                .pack(&held, &scratch)
+                .map(|(pack, horizon)| (pack, horizon, scratch))
         });
         let (pack, horizon, mut scratch) = packing.await?;
 
@@ -76,18 +81,25 @@ impl PrivateCopy {
                     putter.put(&path("promisor"), READ_ONLY, 0)?;
                 }
                 // Git goes by the index, so that comes last.
-                putter.put(&path("idx"), READ_ONLY, index.len() as u64)?.write_all(&index)
+                putter
+                    .put(&path("idx"), READ_ONLY, index.len() as u64)?
+                    .write_all(&index)
             };
             files.put_all(send).await?;
         }
-        files.write(&directories[0].join(HORIZON), 0o644, horizon.as_bytes()).await?;
+        files
+            .write(&directories[0].join(HORIZON), 0o644, horizon.as_bytes())
+            .await?;
         files.settle().await
     }
 }
 
 async fn object_files(files: &mut Files, directory: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
     let found = walk(files, directory, |path| path.starts_with("objects")).await?;
-    Ok(found.into_iter().map(|(path, listed)| (path, listed.size)).collect())
+    Ok(found
+        .into_iter()
+        .map(|(path, listed)| (path, listed.size))
+        .collect())
 }
 
 /// Adds the objects of one git directory, and its horizon unless an earlier one had one.
@@ -107,10 +119,15 @@ async fn add_held(
     for (path, size) in indexes.into_iter().take(MAX_PACKS) {
         if let Some(rest) = room.checked_sub(*size) {
             room = rest;
-            held.add_pack(read_if_allowed(files, &directory.join(path), *size).await?, roots);
+            held.add_pack(
+                read_if_allowed(files, &directory.join(path), *size).await?,
+                roots,
+            );
         }
     }
-    let has_horizon = found.iter().any(|(path, size)| path == HORIZON && *size <= MAX_HORIZON);
+    let has_horizon = found
+        .iter()
+        .any(|(path, size)| path == HORIZON && *size <= MAX_HORIZON);
     if has_horizon && held.horizon.is_none() {
         let horizon = read_if_allowed(files, &directory.join(HORIZON), MAX_HORIZON).await?;
         held.horizon = String::from_utf8(horizon).ok();

@@ -73,13 +73,21 @@ impl Changes {
         let texts = self.texts(change);
         let binary = texts.is_none();
         let [old, new] = texts.filter(|_| change.twin.is_none()).unwrap_or_default();
-        let Diff { additions, deletions, hunks } = Diff::between(&old, &new);
+        let Diff {
+            additions,
+            deletions,
+            hunks,
+        } = Diff::between(&old, &new);
         let mode = |content: Content| format!("{:o}", content.version.kind.mode());
         Patch {
             path: change.path.to_string(),
             status: change.status(),
             old_path: change.twin.as_ref().map(ToString::to_string),
-            old_mode: change.twin.as_ref().map_or(change.old, |_| change.new).map(mode),
+            old_mode: change
+                .twin
+                .as_ref()
+                .map_or(change.old, |_| change.new)
+                .map(mode),
             new_mode: change.new.map(mode),
             size: change.new.map(|new| new.size),
             binary,

@@ -15,7 +15,9 @@ pub struct CheckedPath(Vec<u8>);
 
 impl CheckedPath {
     pub fn parse(path: &[u8]) -> Option<Self> {
-        path.split(|&byte| byte == b'/').all(is_usable).then(|| Self(path.to_vec()))
+        path.split(|&byte| byte == b'/')
+            .all(is_usable)
+            .then(|| Self(path.to_vec()))
     }
 
     /// Returns the way from `top` down to `path`, if that is below it.
@@ -50,7 +52,10 @@ impl CheckedPath {
     /// Whether the sorted `paths` hold anything below it.
     pub fn has_below<T>(&self, paths: &std::collections::BTreeMap<Self, T>) -> bool {
         let start = Self([&self.0[..], b"/"].concat());
-        paths.range(start..).next().is_some_and(|(next, _)| next.is_within(self))
+        paths
+            .range(start..)
+            .next()
+            .is_some_and(|(next, _)| next.is_within(self))
     }
 }
 
@@ -74,8 +79,13 @@ pub fn folded(name: &[u8]) -> String {
         matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}')
             || *c == '\u{feff}'
     };
-    let kept: String = String::from_utf8_lossy(name).chars().filter(|c| !is_ignored(c)).collect();
-    kept.trim_end_matches(['.', ' ']).to_uppercase().to_lowercase()
+    let kept: String = String::from_utf8_lossy(name)
+        .chars()
+        .filter(|c| !is_ignored(c))
+        .collect();
+    kept.trim_end_matches(['.', ' '])
+        .to_uppercase()
+        .to_lowercase()
 }
 
 /// Bytes that are not UTF-8 are spelled out. Control characters are left to whoever shows it.
@@ -94,8 +104,21 @@ mod tests {
 
     #[test]
     fn nothing_that_climbs_or_enters_a_git_directory_is_a_path() {
-        let refused = ["", "/a", "a/", "a//b", "../a", "a/./b", "a\0", ".git", "a/.git/hooks/b"];
-        for path in refused.into_iter().chain([".GIT/a", ".git. /a", ".g\u{200c}it/a", "GIT~1/a"]) {
+        let refused = [
+            "",
+            "/a",
+            "a/",
+            "a//b",
+            "../a",
+            "a/./b",
+            "a\0",
+            ".git",
+            "a/.git/hooks/b",
+        ];
+        for path in refused
+            .into_iter()
+            .chain([".GIT/a", ".git. /a", ".g\u{200c}it/a", "GIT~1/a"])
+        {
             assert_eq!(CheckedPath::parse(path.as_bytes()), None, "{path:?}");
         }
         let odd = CheckedPath::parse(b".github/..a/\xff b").unwrap();

@@ -20,7 +20,8 @@ impl Changes {
                 continue;
             }
             let texts = [change.old, change.new].map(|side| {
-                side.filter(|it| it.version.kind != Kind::Link).and_then(|it| self.spool.text(&it))
+                side.filter(|it| it.version.kind != Kind::Link)
+                    .and_then(|it| self.spool.text(&it))
             });
             let hunks = match &texts {
                 [Some(old), Some(new)] if old != new => Some(Hunks::between(old, new)),
@@ -39,16 +40,22 @@ impl Changes {
                 (hunks, change.new, chosen.contains(&false))
             {
                 let part =
-                    self.spool.add(new.version.kind, new.mode, &mut &hunks.apply(&chosen)[..])?;
+                    self.spool
+                        .add(new.version.kind, new.mode, &mut &hunks.apply(&chosen)[..])?;
                 let change = &mut self.list[index];
                 // The part is then what the two have in common, and the rest is still work. After
                 // a merge the copy lacks some of the part, so the next sync finds that out.
-                change.common = if change.is_merged { Common::Unknown } else { Common::Part };
+                change.common = if change.is_merged {
+                    Common::Unknown
+                } else {
+                    Common::Part
+                };
                 change.new = Some(part);
             }
         }
         dropped.sort();
-        self.list.retain(|change| dropped.binary_search(&change.path).is_err());
+        self.list
+            .retain(|change| dropped.binary_search(&change.path).is_err());
         Ok(())
     }
 }

@@ -26,7 +26,12 @@ pub struct HostChanges {
 
 impl PrivateCopy {
     pub(super) fn baseline(&self) -> io::Result<Baseline> {
-        Baseline::read(&self.store.ledger(&self.volume.name).with_extension("git.json"))
+        Baseline::read(
+            &self
+                .store
+                .ledger(&self.volume.name)
+                .with_extension("git.json"),
+        )
     }
 
     pub(super) fn git(&self, link: &Link) -> Git {
@@ -35,7 +40,11 @@ impl PrivateCopy {
 
     /// Sentences on where git in the copy differs from the person's, and whether it needs git-lfs.
     pub fn git_limits(&self) -> (Vec<String>, bool) {
-        let history = self.source.outline().ok().and_then(super::source::Outline::copied_history);
+        let history = self
+            .source
+            .outline()
+            .ok()
+            .and_then(super::source::Outline::copied_history);
         history
             .map(|it| (it.limits().unwrap_or_default(), it.repository.has_lfs()))
             .unwrap_or_default()
@@ -44,9 +53,12 @@ impl PrivateCopy {
     pub(super) async fn host_history(&self) -> io::Result<Option<Snapshot>> {
         let source = self.source.clone();
         task::blocking(move || {
-            let outline =
-                source.outline().map_err(|failure| io::Error::other(failure.to_string()))?;
-            Ok(outline.copied_history().and_then(|history| history.snapshot().ok()))
+            let outline = source
+                .outline()
+                .map_err(|failure| io::Error::other(failure.to_string()))?;
+            Ok(outline
+                .copied_history()
+                .and_then(|history| history.snapshot().ok()))
         })
         .await
     }
@@ -58,7 +70,9 @@ pub fn host_changes(
     _: &Ledger,
     survey: &mut Survey,
 ) -> io::Result<Option<HostChanges>> {
-    let Some(host) = survey.history.take() else { return Ok(None) };
+    let Some(host) = survey.history.take() else {
+        return Ok(None);
+    };
     let base = copy.baseline()?;
     Ok((host.has_news(&base) || base.is_stale).then_some(HostChanges { host, base }))
 }
@@ -82,8 +96,10 @@ pub async fn deliver(
         {
             base.refs = refs;
         }
-        let has_moved =
-            base.refs.get(HOST_REF).is_some_and(|it| Some(it) != host.refs.get(HOST_REF));
+        let has_moved = base
+            .refs
+            .get(HOST_REF)
+            .is_some_and(|it| Some(it) != host.refs.get(HOST_REF));
         // It is noted ahead, so that a sync that is cut short still ends in the notice.
         base.is_stale |= has_moved || !ledger.history.is_empty();
         if host.has_new_index(&base) {
@@ -120,10 +136,16 @@ async fn make_submodule_folders(git: &Git, host: &Snapshot) -> io::Result<()> {
             mode == index_file::GITLINK && repository.top.join(path.as_path()).is_dir()
         })
     });
-    let folders: Vec<_> = folders.await?.iter().map(|path| git.top.join(path.as_path())).collect();
+    let folders: Vec<_> = folders
+        .await?
+        .iter()
+        .map(|path| git.top.join(path.as_path()))
+        .collect();
     if !folders.is_empty() {
         let make = move |putter: &mut Putter| {
-            folders.iter().try_for_each(|folder| putter.put_folder(folder, 0o755))
+            folders
+                .iter()
+                .try_for_each(|folder| putter.put_folder(folder, 0o755))
         };
         git.link.files().await?.put_all(make).await?;
     }
@@ -169,7 +191,10 @@ pub(super) async fn walk(
             }
         }
         if count > 4 * MAX_FILES {
-            return Err(io::Error::other(format!("it holds more than {} files", 4 * MAX_FILES)));
+            return Err(io::Error::other(format!(
+                "it holds more than {} files",
+                4 * MAX_FILES
+            )));
         }
     }
     Ok(found)
@@ -181,12 +206,20 @@ async fn is_as_delivered(ledger: &Ledger, git: &Git) -> io::Result<bool> {
         return Ok(false);
     }
     let is_ref = |path: &Path| {
-        [HEAD, "packed-refs", "refs", "reftable"].iter().any(|it| path.starts_with(it))
+        [HEAD, "packed-refs", "refs", "reftable"]
+            .iter()
+            .any(|it| path.starts_with(it))
     };
     let now = walk(&mut git.link.files().await?, &git.directory, is_ref).await?;
-    let now: HashSet<_> =
-        now.iter().filter(|(path, _)| is_ref(path)).map(|(path, it)| (&**path, it.stamp)).collect();
-    let then = ledger.history.iter().map(|(path, base)| (path.as_path(), base.in_copy));
+    let now: HashSet<_> = now
+        .iter()
+        .filter(|(path, _)| is_ref(path))
+        .map(|(path, it)| (&**path, it.stamp))
+        .collect();
+    let then = ledger
+        .history
+        .iter()
+        .map(|(path, base)| (path.as_path(), base.in_copy));
     Ok(now == then.filter(|(path, _)| is_ref(path)).collect())
 }
 
@@ -194,7 +227,11 @@ async fn is_as_delivered(ledger: &Ledger, git: &Git) -> io::Result<bool> {
 pub(super) async fn own_refs(git: &Git, base: &Baseline, host: &Refs) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for (name, ours) in git.refs().await? {
-        let theirs = if name == HEAD { refs::commit(host) } else { host.get(&name) };
+        let theirs = if name == HEAD {
+            refs::commit(host)
+        } else {
+            host.get(&name)
+        };
         let is_new =
             refs::is_id(&ours) && !name.starts_with(OURS) && base.is_moved(&name, Some(&ours));
         match theirs {
@@ -220,7 +257,11 @@ pub async fn work(copy: &PrivateCopy, ledger: &Ledger, link: &Link) -> io::Resul
         .collect();
     tops.sort();
     if tops.first() == Some(&Path::new("")) && !is_as_delivered(ledger, &git).await? {
-        let host = copy.host_history().await?.map(|host| host.refs).unwrap_or_default();
+        let host = copy
+            .host_history()
+            .await?
+            .map(|host| host.refs)
+            .unwrap_or_default();
         match own_refs(&git, &copy.baseline()?, &host).await {
             Ok(names) => work.extend(names.iter().map(|name| {
                 match (name.as_str(), refs::kind_and_name(name)) {
@@ -235,5 +276,8 @@ pub async fn work(copy: &PrivateCopy, ledger: &Ledger, link: &Link) -> io::Resul
     }
     let nested = tops.iter().filter(|top| **top != "");
     work.extend(nested.map(|top| format!("a nested repository in {}", top.display())));
-    Ok((!work.is_empty()).then(|| crate::base::text::some_of(work)).into_iter().collect())
+    Ok((!work.is_empty())
+        .then(|| crate::base::text::some_of(work))
+        .into_iter()
+        .collect())
 }

@@ -60,7 +60,11 @@ pub async fn scan(
     while !queue.is_empty() {
         let folders = queue.split_off(queue.len().saturating_sub(BATCH));
         let listed = list(files, top, &folders, &mut scan.unread).await?;
-        for (path, found) in listed.into_iter().flatten().filter(|(path, _)| wanted(path)) {
+        for (path, found) in listed
+            .into_iter()
+            .flatten()
+            .filter(|(path, _)| wanted(path))
+        {
             tally.add(&path, 0)?;
             queue.extend((found.shape == Shape::Folder).then(|| path.clone()));
             scan.listing.insert(path, found);
@@ -87,13 +91,25 @@ pub async fn scan_tracked(
         let listed = list(files, top, &folders, &mut scan.unread).await?;
         for ((folder, mut rules), entries) in folders.iter().zip(rules).zip(listed) {
             if let Some(rules) = &mut rules {
-                add_rules(rules, files, &top.join(folder.as_path()), &entries, &mut room).await?;
+                add_rules(
+                    rules,
+                    files,
+                    &top.join(folder.as_path()),
+                    &entries,
+                    &mut room,
+                )
+                .await?;
             }
-            for (path, found) in entries.into_iter().filter(|(path, _)| !outline.is_apart(path)) {
+            for (path, found) in entries
+                .into_iter()
+                .filter(|(path, _)| !outline.is_apart(path))
+            {
                 let is_folder = found.shape == Shape::Folder;
                 let admits = |rules: &&Rules| !rules.ignores(&top.join(path.as_path()), is_folder);
                 let is_known = known.contains_key(&path);
-                let rules = rules.as_ref().filter(|rules| is_known && !is_folder || admits(rules));
+                let rules = rules
+                    .as_ref()
+                    .filter(|rules| is_known && !is_folder || admits(rules));
                 if !(rules.is_some() || is_known || path.has_below(known)) {
                     let indexed = match &indexed {
                         Some(indexed) => indexed,
@@ -151,7 +167,10 @@ async fn list(
     folders: &[CheckedPath],
     unread: &mut Unread,
 ) -> io::Result<Vec<Vec<(CheckedPath, Found)>>> {
-    let paths: Vec<_> = folders.iter().map(|folder| top.join(folder.as_path())).collect();
+    let paths: Vec<_> = folders
+        .iter()
+        .map(|folder| top.join(folder.as_path()))
+        .collect();
     let mut listed = Vec::new();
     for (folder, entries) in folders.iter().zip(files.list(&paths).await?) {
         listed.push(match check(top, folder, entries) {
@@ -178,9 +197,26 @@ fn check(
     } else if entries.iter().any(|entry| entry.name.len() > room) {
         return Err(TOO_LONG);
     }
-    let entry = |Listed { name, mode, size, stamp, exact_stamp, target }| {
+    let entry = |Listed {
+                     name,
+                     mode,
+                     size,
+                     stamp,
+                     exact_stamp,
+                     target,
+                 }| {
         let (shape, mode) = (Shape::of_mode(mode), mode & 0o777);
-        Some((folder.child(&name)?, Found { shape, mode, size, stamp, exact_stamp, target }))
+        Some((
+            folder.child(&name)?,
+            Found {
+                shape,
+                mode,
+                size,
+                stamp,
+                exact_stamp,
+                target,
+            },
+        ))
     };
     Ok(entries.into_iter().filter_map(entry).collect())
 }

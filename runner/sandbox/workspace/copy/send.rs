@@ -41,17 +41,36 @@ pub async fn everything(
         let (mut sender, mut sent) = (Sender::new(top, putter)?, Vec::new());
         let mut packer = snapshots.packer();
         for path in paths {
-            let Some((kind, about, mut content)) = sender.open(&path)? else { continue };
+            let Some((kind, about, mut content)) = sender.open(&path)? else {
+                continue;
+            };
             let to = sender.top.join(path.as_path());
-            let out = sender.putter.put_in_place(&to, mode_of(kind, &about), about.size)?;
+            let out = sender
+                .putter
+                .put_in_place(&to, mode_of(kind, &about), about.size)?;
             let version = packer.add((kind, about.size), &mut content, out)?;
-            sent.push((path, Base { version, on_host: about.stamp, in_copy: UNKNOWN }));
+            sent.push((
+                path,
+                Base {
+                    version,
+                    on_host: about.stamp,
+                    in_copy: UNKNOWN,
+                },
+            ));
         }
         packer.finish();
         Ok(sent)
     };
     let (sent, stamps) = files.put_all(send).await?;
-    let placed = |((path, base), stamp)| Some((path, Base { in_copy: stamp?, ..base }));
+    let placed = |((path, base), stamp)| {
+        Some((
+            path,
+            Base {
+                in_copy: stamp?,
+                ..base
+            },
+        ))
+    };
     Ok(sent.into_iter().zip(stamps).filter_map(placed).collect())
 }
 
@@ -66,16 +85,37 @@ pub async fn carry_out(
     let top = top.to_owned();
     let send = move |putter: &mut Putter| {
         let mut sender = Sender::new(top, putter)?;
-        let sent = steps.into_iter().filter_map(|step| sender.take(step, &spool).transpose());
+        let sent = steps
+            .into_iter()
+            .filter_map(|step| sender.take(step, &spool).transpose());
         sent.collect::<io::Result<Vec<_>>>()
     };
     let (sent, stamps) = files.put_all(send).await?;
-    for ((Step { path, version, merged, .. }, on_host), stamp) in sent.into_iter().zip(stamps) {
+    for (
+        (
+            Step {
+                path,
+                version,
+                merged,
+                ..
+            },
+            on_host,
+        ),
+        stamp,
+    ) in sent.into_iter().zip(stamps)
+    {
         let Some(in_copy) = stamp else { continue };
         if let Some(merged) = merged {
             ledger.settle_merge(&path, ledger.merges[&path], merged.seen(in_copy));
         } else if let Some(version) = version {
-            ledger.files.insert(path, Base { version, on_host, in_copy });
+            ledger.files.insert(
+                path,
+                Base {
+                    version,
+                    on_host,
+                    in_copy,
+                },
+            );
         } else {
             ledger.files.remove(&path);
         }
@@ -85,7 +125,12 @@ pub async fn carry_out(
 
 impl<'a> Sender<'a> {
     fn new(top: PathBuf, putter: &'a mut Putter) -> io::Result<Self> {
-        Ok(Self { host: Beneath::open(&top)?, top, putter, folders: HashSet::new() })
+        Ok(Self {
+            host: Beneath::open(&top)?,
+            top,
+            putter,
+            folders: HashSet::new(),
+        })
     }
 
     /// Returns a step that the machine will answer, with the stamp of the host's file.
@@ -99,27 +144,45 @@ impl<'a> Sender<'a> {
             self.putter.discard_if(&to, step.over.unwrap_or_default())?;
             return Ok(Some((step, UNKNOWN)));
         };
-        let Some((kind, about, mut content)) = self.open(&step.path)? else { return Ok(None) };
+        let Some((kind, about, mut content)) = self.open(&step.path)? else {
+            return Ok(None);
+        };
         // The journal names one version, so a file that has changed since is dropped on arrival.
-        self.putter.swap(&to, (mode_of(kind, &about), about.size), step.over, |out| {
-            Ok(Version::of(kind, &mut content, out)? == version)
-        })?;
+        self.putter
+            .swap(&to, (mode_of(kind, &about), about.size), step.over, |out| {
+                Ok(Version::of(kind, &mut content, out)? == version)
+            })?;
         Ok(Some((step, about.stamp)))
     }
 
     /// Makes the file's folders if others may not read them, and gives exactly its size in bytes.
     fn open(&mut self, path: &CheckedPath) -> io::Result<Option<Opened>> {
-        let new: Vec<_> = path.parents().take_while(|it| !self.folders.contains(it)).collect();
+        let new: Vec<_> = path
+            .parents()
+            .take_while(|it| !self.folders.contains(it))
+            .collect();
         for folder in new.into_iter().rev() {
-            let mode = self.host.about(folder.as_path()).ok().flatten().map(|it| it.permissions());
+            let mode = self
+                .host
+                .about(folder.as_path())
+                .ok()
+                .flatten()
+                .map(|it| it.permissions());
             if let Some(mode) = mode.filter(|mode| mode & 0o055 != 0o055) {
-                self.putter.put_folder(&self.top.join(folder.as_path()), mode | 0o700)?;
+                self.putter
+                    .put_folder(&self.top.join(folder.as_path()), mode | 0o700)?;
             }
             self.folders.insert(folder);
         }
-        let Some((kind, about, content)) = readable(&mut self.host, path)? else { return Ok(None) };
+        let Some((kind, about, content)) = readable(&mut self.host, path)? else {
+            return Ok(None);
+        };
         // The size is promised first. A file that shrinks meanwhile is sent again next time.
-        Ok(Some((kind, about, Box::new(content.chain(io::repeat(0)).take(about.size)))))
+        Ok(Some((
+            kind,
+            about,
+            Box::new(content.chain(io::repeat(0)).take(about.size)),
+        )))
     }
 }
 
@@ -131,10 +194,18 @@ pub fn swap(
     over: Option<u64>,
     spool: &Spool,
 ) -> io::Result<()> {
-    let Content { version, size, mode, .. } = *content;
-    putter.swap(to, (version.kind.mode() & (mode | !0o077), size), over, |out| {
-        io::copy(&mut spool.open(content), out).map(|_| true)
-    })
+    let Content {
+        version,
+        size,
+        mode,
+        ..
+    } = *content;
+    putter.swap(
+        to,
+        (version.kind.mode() & (mode | !0o077), size),
+        over,
+        |out| io::copy(&mut spool.open(content), out).map(|_| true),
+    )
 }
 
 /// The mode that git would check a file out with, but no wider than the person has it.

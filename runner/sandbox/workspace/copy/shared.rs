@@ -37,14 +37,25 @@ struct Shared {
 impl Shared {
     /// Returns the history of another copy in `folder` if that may be shared, or else a new one.
     fn choose(folder: &Path, family: String, roots: &Roots) -> io::Result<Self> {
-        let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let files = files.filter(|file| file.extension().is_some_and(|ending| ending == ENDING));
         let mut others: Vec<_> = files.filter_map(|file| Self::read(&file)).collect();
         others.retain(|other| other.family == family);
         let unreached = roots.unreached(&others.iter().flat_map(Self::ids).collect())?;
-        let usable = others.into_iter().find(|other| other.ids().is_disjoint(&unreached));
+        let usable = others
+            .into_iter()
+            .find(|other| other.ids().is_disjoint(&unreached));
         let tips = roots.tips.iter().map(ToString::to_string).collect();
-        Ok(usable.unwrap_or(Self { version: Version1, family, tips }))
+        Ok(usable.unwrap_or(Self {
+            version: Version1,
+            family,
+            tips,
+        }))
     }
 
     fn read(file: &Path) -> Option<Self> {
@@ -52,11 +63,17 @@ impl Shared {
     }
 
     fn ids(&self) -> BTreeSet<ObjectId> {
-        self.tips.iter().filter_map(|tip| ObjectId::from_hex(tip.as_bytes()).ok()).collect()
+        self.tips
+            .iter()
+            .filter_map(|tip| ObjectId::from_hex(tip.as_bytes()).ok())
+            .collect()
     }
 
     fn volume(&self) -> String {
-        format!("acp-runner-history-{}", digest::short(self.tips.iter().chain([&self.family])))
+        format!(
+            "acp-runner-history-{}",
+            digest::short(self.tips.iter().chain([&self.family]))
+        )
     }
 }
 
@@ -106,12 +123,16 @@ impl PrivateCopy {
         let roots = Roots::of(host);
         let shared = roots.only(note.ids());
         // A first copy that was cut short may be finished much later.
-        if !task::blocking(move || roots.unreached(&note.ids())).await?.is_empty() {
+        if !task::blocking(move || roots.unreached(&note.ids()))
+            .await?
+            .is_empty()
+        {
             return Ok(());
         }
         let mut files = link.files().await?;
         // Other tasks may be starting too.
         files.lock(&directory).await?;
-        self.send_lacking(&mut files, &[&directory], host, shared).await
+        self.send_lacking(&mut files, &[&directory], host, shared)
+            .await
     }
 }

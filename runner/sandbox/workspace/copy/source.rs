@@ -53,7 +53,10 @@ pub struct LeftOut {
 impl LeftOut {
     /// Finds the ignored or withheld path that is `path`, or a folder above it.
     pub fn covering(&self, path: &CheckedPath) -> Option<&CheckedPath> {
-        self.ignored.iter().chain(&self.withheld).find(|left_out| path.is_within(left_out))
+        self.ignored
+            .iter()
+            .chain(&self.withheld)
+            .find(|left_out| path.is_within(left_out))
     }
 }
 
@@ -99,13 +102,19 @@ impl Tally {
         self.files += 1;
         self.bytes = self.bytes.saturating_add(size);
         let excess = if self.files > MAX_FILES || self.bytes > MAX_BYTES {
-            format!("it holds more than {MAX_FILES} files or {} GiB", MAX_BYTES >> 30)
+            format!(
+                "it holds more than {MAX_FILES} files or {} GiB",
+                MAX_BYTES >> 30
+            )
         } else if memchr::memchr_iter(b'/', path.bytes()).count() >= MAX_DEPTH {
             format!("it is more than {MAX_DEPTH} folders deep")
         } else {
             return Ok(());
         };
-        Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("{excess}, the limit of a copy")))
+        Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("{excess}, the limit of a copy"),
+        ))
     }
 }
 
@@ -113,25 +122,47 @@ impl Source {
     pub fn new(top: &Path, agent: &Agent, home: &Home) -> Self {
         let named = agent.machine.hide.iter().chain(&agent.machine.private);
         let named = named.map(|path| top.join(&path.0));
-        let paths = named.flat_map(|path| [resolve_existing(&path), path]).chain(home.folders());
-        let apart = paths.filter_map(|path| CheckedPath::below(top, &path)).collect();
-        Self { top: top.to_owned(), apart, home: home.clone() }
+        let paths = named
+            .flat_map(|path| [resolve_existing(&path), path])
+            .chain(home.folders());
+        let apart = paths
+            .filter_map(|path| CheckedPath::below(top, &path))
+            .collect();
+        Self {
+            top: top.to_owned(),
+            apart,
+            home: home.clone(),
+        }
     }
 
     /// Returns the folder as no record has it, with nothing hidden.
     pub fn whole(top: &Path, home: &Home) -> Self {
-        Self { top: top.to_owned(), apart: Vec::new(), home: home.clone() }
+        Self {
+            top: top.to_owned(),
+            apart: Vec::new(),
+            home: home.clone(),
+        }
     }
 
     pub fn outline(&self) -> Result<Outline> {
         let trust = Trust::read(&self.home)?;
-        self.outline_with(trust).context(|| format!("cannot read {}", self.top.display()))
+        self.outline_with(trust)
+            .context(|| format!("cannot read {}", self.top.display()))
     }
 
     fn outline_with(&self, trust: Trust) -> io::Result<Outline> {
         let user = resolve_existing(&self.home.user);
-        let apart = self.apart.iter().map(|path| self.top.join(path.as_path())).collect();
-        let view = View { is_trusted: trust.covers(&self.top), is_copy: true, apart, user };
+        let apart = self
+            .apart
+            .iter()
+            .map(|path| self.top.join(path.as_path()))
+            .collect();
+        let view = View {
+            is_trusted: trust.covers(&self.top),
+            is_copy: true,
+            apart,
+            user,
+        };
         let found = Repository::around(&self.top, &view.user, &trust);
         let mut no_history = found.as_ref().err().copied();
         let repository = found.unwrap_or_default();
@@ -144,7 +175,9 @@ impl Source {
             })?;
         let top = repository.as_ref().map_or(&self.top, |it| &it.top).clone();
         // Even a repository that cannot be used may say what to leave out.
-        let git_dir = repository.as_ref().map(|repository| repository.common.clone());
+        let git_dir = repository
+            .as_ref()
+            .map(|repository| repository.common.clone());
         let git_dir = git_dir.or_else(|| no_history.map(|_| top.join(".git")));
         let rules = Rules::default().with_work_tree(&top, git_dir.as_deref(), &config)?;
         let hash_length = config.hash_length();
@@ -154,16 +187,32 @@ impl Source {
             prefix: CheckedPath::below(&top, &self.top),
             apart: self.apart.clone(),
             no_history,
-            tracker: repository.clone().map(|repository| Tracker { repository, hash_length }),
+            tracker: repository.clone().map(|repository| Tracker {
+                repository,
+                hash_length,
+            }),
             trust,
         };
-        let Some(repository) = repository else { return Ok(outline) };
-        let history = History { repository, view, hash_length };
+        let Some(repository) = repository else {
+            return Ok(outline);
+        };
+        let history = History {
+            repository,
+            view,
+            hash_length,
+        };
         // A git directory in the folder under another name is as much out of bounds as `.git`.
         outline.apart.extend(
-            history.directories().iter().filter_map(|it| CheckedPath::below(&self.top, it)),
+            history
+                .directories()
+                .iter()
+                .filter_map(|it| CheckedPath::below(&self.top, it)),
         );
-        let above = self.top.ancestors().skip(1).take_while(|folder| folder.starts_with(&top));
+        let above = self
+            .top
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(&top));
         for folder in above.collect::<Vec<_>>().into_iter().rev() {
             outline.rules = outline.rules.with_file(folder)?;
         }
@@ -200,7 +249,10 @@ impl Source {
             )
         })?;
         let ignored = survey.left_out.ignored.iter();
-        let new: Paths = ignored.filter(|path| !withheld.contains(path)).cloned().collect();
+        let new: Paths = ignored
+            .filter(|path| !withheld.contains(path))
+            .cloned()
+            .collect();
         if !new.is_empty() {
             Withheld::remember(&self.home, &self.top, new)?;
         }
@@ -210,7 +262,9 @@ impl Source {
     /// As [`Source::survey`], with what this record hides, since another record may not hide it.
     pub fn survey_unhidden(&self) -> Result<Survey> {
         // What is hidden may be too much for any copy.
-        Self::whole(&self.top, &self.home).survey().or_else(|_| self.survey())
+        Self::whole(&self.top, &self.home)
+            .survey()
+            .or_else(|_| self.survey())
     }
 
     fn survey_with(
@@ -229,15 +283,25 @@ impl Source {
             tally: Tally::default(),
             files: Vec::new(),
             untidy: Vec::new(),
-            left_out: LeftOut { history: outline.no_history, ..LeftOut::default() },
+            left_out: LeftOut {
+                history: outline.no_history,
+                ..LeftOut::default()
+            },
         };
         walk.visit(&CheckedPath::default(), &outline.rules)?;
         walk.add_tracked()?;
         self.tidy(&walk.untidy);
-        let Walk { mut files, mut tally, mut left_out, .. } = walk;
+        let Walk {
+            mut files,
+            mut tally,
+            mut left_out,
+            ..
+        } = walk;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut history = None;
-        if let Some(found) = outline.history.filter(|_| with_history && left_out.history.is_none())
+        if let Some(found) = outline
+            .history
+            .filter(|_| with_history && left_out.history.is_none())
         {
             match found.snapshot() {
                 Ok(snapshot) => {
@@ -245,12 +309,19 @@ impl Source {
                     history = Some(snapshot);
                 }
                 Err(error) => {
-                    tracing::warn!("cannot read the repository of {}: {error}", self.top.display());
+                    tracing::warn!(
+                        "cannot read the repository of {}: {error}",
+                        self.top.display()
+                    );
                     left_out.history = Some("its git directory cannot be read");
                 }
             }
         }
-        Ok(Survey { files, history, left_out })
+        Ok(Survey {
+            files,
+            history,
+            left_out,
+        })
     }
 
     /// Removes the half-written files in these folders, unless their writer is still at work.
@@ -303,13 +374,18 @@ impl Walk<'_> {
         }
         if has(ignores::FILE) {
             let file = folder.as_path().join(ignores::FILE);
-            rules = rules.with(&absolute, &self.beneath.read_file(&file, ignores::MAX_FILE)?)?;
+            rules = rules.with(
+                &absolute,
+                &self.beneath.read_file(&file, ignores::MAX_FILE)?,
+            )?;
         }
         for (name, about) in entries {
             if link::is_partial(&name) {
                 self.untidy.push(folder.clone());
             }
-            let Some(path) = folder.child(&name) else { continue };
+            let Some(path) = folder.child(&name) else {
+                continue;
+            };
             absolute.push(path.as_path().file_name().unwrap_or_default());
             let is_ignored = rules.ignores(&absolute, about.shape == Shape::Folder);
             absolute.pop();
@@ -338,13 +414,20 @@ impl Walk<'_> {
     /// hold, since they are what keeps its files out of the outer repository.
     fn enter_repository(&mut self, top: &Path, above: &Rules) -> io::Result<Rules> {
         let repository = Repository::at(top, &self.outline.trust).ok();
-        let config = Config::read(&self.user, repository.as_ref(), self.outline.trust.covers(top));
+        let config = Config::read(
+            &self.user,
+            repository.as_ref(),
+            self.outline.trust.covers(top),
+        );
         let (Some(repository), Ok(config)) = (repository, config) else {
             let config = Config::read(&self.user, None, false)?;
             return above.with_work_tree(top, Some(&top.join(".git")), &config);
         };
         let rules = above.with_work_tree(top, Some(&repository.common), &config);
-        self.trackers.push(Tracker { repository, hash_length: config.hash_length() });
+        self.trackers.push(Tracker {
+            repository,
+            hash_length: config.hash_length(),
+        });
         rules
     }
 
@@ -365,16 +448,24 @@ impl Walk<'_> {
             for path in tracker.paths_below(self.top)? {
                 if is_left_out(&path)
                     && !self.outline.is_apart(&path)
-                    && let Some(about @ About { shape: Shape::Leaf(_), .. }) =
-                        self.beneath.about(path.as_path())?
+                    && let Some(
+                        about @ About {
+                            shape: Shape::Leaf(_),
+                            ..
+                        },
+                    ) = self.beneath.about(path.as_path())?
                 {
                     tracked.insert(path, about);
                 }
             }
         }
-        self.left_out.ignored.retain(|path| !tracked.contains_key(path));
+        self.left_out
+            .ignored
+            .retain(|path| !tracked.contains_key(path));
         self.narrow_withheld(&tracked)?;
-        tracked.into_iter().try_for_each(|(path, about)| self.add(path, about))
+        tracked
+            .into_iter()
+            .try_for_each(|(path, about)| self.add(path, about))
     }
 
     /// Names what stays out of a withheld folder instead of the folder, where some of it goes in.

@@ -21,7 +21,10 @@ impl Spelling {
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Vec::new(),
                     entries => entries?,
                 };
-                self.0.insert(spelled.clone(), entries.into_iter().map(|(name, _)| name).collect());
+                self.0.insert(
+                    spelled.clone(),
+                    entries.into_iter().map(|(name, _)| name).collect(),
+                );
             }
             let names = &self.0[&spelled];
             let alike = || names.iter().find(|own| folded(own) == folded(name));

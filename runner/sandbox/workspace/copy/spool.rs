@@ -38,7 +38,11 @@ pub struct Spool {
 
 impl Content {
     pub fn seen(&self, stamp: u64) -> Seen {
-        Seen { version: self.version, mode: self.mode, stamp }
+        Seen {
+            version: self.version,
+            mode: self.mode,
+            stamp,
+        }
     }
 }
 
@@ -66,7 +70,8 @@ impl Spool {
         for content in contents {
             if self.snapshots.open(&content.version.sha256).is_none() && content.size <= room {
                 room -= content.size;
-                self.snapshots.add(content.version.kind, &mut self.open(content))?;
+                self.snapshots
+                    .add(content.version.kind, &mut self.open(content))?;
             }
         }
         Ok(())
@@ -91,7 +96,12 @@ impl Spool {
     /// Describes bytes that it holds already.
     pub fn content_at(&self, offset: u64, size: u64, kind: Kind) -> io::Result<Content> {
         let version = Version::of(kind, &mut self.from(offset).take(size), &mut io::sink())?;
-        Ok(Content { version, size, mode: kind.mode() & 0o777, offset: Some(offset) })
+        Ok(Content {
+            version,
+            size,
+            mode: kind.mode() & 0o777,
+            offset: Some(offset),
+        })
     }
 
     /// Fetches files and links of the copy at `top`. One that has gone meanwhile is left out, and
@@ -120,7 +130,10 @@ impl Spool {
                 _ => {}
             }
         }
-        let paths: Vec<_> = to_read.iter().map(|(path, ..)| top.join(path.as_path())).collect();
+        let paths: Vec<_> = to_read
+            .iter()
+            .map(|(path, ..)| top.join(path.as_path()))
+            .collect();
         let mut offset = self.end()?;
         let mut out = io::BufWriter::new(&self.file);
         let answers = files.read_into(&paths, MAX_BYTES, &mut out).await?;
@@ -129,7 +142,10 @@ impl Spool {
         for ((path, kind, mode), answer) in to_read.into_iter().zip(answers) {
             match answer {
                 Answer::Size(size) => {
-                    let content = Content { mode, ..self.content_at(offset, size, kind)? };
+                    let content = Content {
+                        mode,
+                        ..self.content_at(offset, size, kind)?
+                    };
                     fetched.insert(path.clone(), content);
                     offset += size;
                 }
@@ -157,12 +173,17 @@ impl Spool {
 
     /// The content of a file that has lines: one that is not too large, and holds no zero byte.
     pub fn text(&self, content: &Content) -> Option<Vec<u8>> {
-        let bytes = (content.size <= MAX_TEXT).then(|| self.read(content))?.ok()?;
+        let bytes = (content.size <= MAX_TEXT)
+            .then(|| self.read(content))?
+            .ok()?;
         memchr::memchr(0, &bytes).is_none().then_some(bytes)
     }
 
     pub fn from(&self, offset: u64) -> impl Read + use<'_> {
-        Cursor { file: &self.file, offset }
+        Cursor {
+            file: &self.file,
+            offset,
+        }
     }
 }
 

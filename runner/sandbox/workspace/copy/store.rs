@@ -74,7 +74,9 @@ impl CopyStore {
         record: Option<&str>,
         near: Option<&Path>,
     ) -> Result<Vec<Self>> {
-        let mut volumes = engine.volumes(&format!("{}={}", label::ROLE, Role::Copy.name())).await?;
+        let mut volumes = engine
+            .volumes(&format!("{}={}", label::ROLE, Role::Copy.name()))
+            .await?;
         volumes.retain(|volume| {
             record.is_none_or(|record| volume.label(label::RECORD) == record)
                 && Self::is_ours(engine, home, volume)
@@ -83,16 +85,28 @@ impl CopyStore {
         // the one that sessions use.
         volumes.sort_by_cached_key(|volume| {
             let is_inherited = volume.label(label::HOME) != engine.owner().id;
-            (!beside(home, &volume.name, "ledger").exists(), is_inherited, volume.name.clone())
+            (
+                !beside(home, &volume.name, "ledger").exists(),
+                is_inherited,
+                volume.name.clone(),
+            )
         });
         let mut stores = Vec::<Self>::new();
         for volume in volumes {
             let anchor = locate(home, &volume, near);
-            let mut store =
-                Self::new(engine, home, volume.label(label::RECORD), &anchor.path, volume.task());
+            let mut store = Self::new(
+                engine,
+                home,
+                volume.label(label::RECORD),
+                &anchor.path,
+                volume.task(),
+            );
             let is_rival = |other: &Self| !other.is_stray && other.key() == store.key();
             store.is_stray = !anchor.holds() || stores.iter().any(is_rival);
-            stores.push(Self { listed: Some(volume), ..store });
+            stores.push(Self {
+                listed: Some(volume),
+                ..store
+            });
         }
         stores.sort_by(|a, b| a.key().cmp(&b.key()));
         Ok(stores)
@@ -100,8 +114,10 @@ impl CopyStore {
 
     /// Whether the files here speak of a copy at or above `folder`. It asks no engine.
     pub fn may_exist(home: &Home, record: &str, folder: &Path) -> bool {
-        let (files, start) =
-            (home.data.join("copies").read_dir(), format!("acp-runner-copy-{record}-"));
+        let (files, start) = (
+            home.data.join("copies").read_dir(),
+            format!("acp-runner-copy-{record}-"),
+        );
         files.into_iter().flatten().flatten().any(|file| {
             file.file_name()
                 .to_str()
@@ -162,16 +178,28 @@ impl CopyStore {
     /// Fails once another folder is at the path, so that an open session leaves that one alone.
     pub async fn lock(&self) -> Result<File> {
         // The name is the first release's, which may be running too.
-        let path = self.home.data.join("copies").join(self.stem(&self.engine.owner().former));
+        let path = self
+            .home
+            .data
+            .join("copies")
+            .join(self.stem(&self.engine.owner().former));
         let lock = match &self.held {
-            Some(held) => held.try_clone().context(|| format!("cannot lock {}", path.display()))?,
+            Some(held) => held
+                .try_clone()
+                .context(|| format!("cannot lock {}", path.display()))?,
             None => {
-                lock::wait(&path, &format!("the copy of {}", text::quoted(&self.folder))).await?
+                lock::wait(
+                    &path,
+                    &format!("the copy of {}", text::quoted(&self.folder)),
+                )
+                .await?
             }
         };
         if self.mark.is_some_and(|mark| !mark.is_at(self.folder())) {
-            return Err(Failure::new(format!("{} has been moved or replaced", self.folder))
-                .with_hint("the copy is kept; open a session in the folder's new place"));
+            return Err(
+                Failure::new(format!("{} has been moved or replaced", self.folder))
+                    .with_hint("the copy is kept; open a session in the folder's new place"),
+            );
         }
         Ok(lock)
     }
@@ -179,7 +207,10 @@ impl CopyStore {
     /// This store, locked for as long as the result lives. Its own [`CopyStore::lock`] does not
     /// wait.
     pub async fn hold(&self) -> Result<Self> {
-        Ok(Self { held: Some(self.lock().await?.into()), ..self.clone() })
+        Ok(Self {
+            held: Some(self.lock().await?.into()),
+            ..self.clone()
+        })
     }
 
     /// Each volume has a name of its own, so no ledger is ever set against another's files. An
@@ -223,12 +254,19 @@ impl CopyStore {
 
     /// Returns a digest that the copies of one folder have in common, whatever their records.
     pub(super) fn family(&self) -> String {
-        digest::short([&self.engine.owner().id, &self.folder, &format!("{:?}", self.mark)])
+        digest::short([
+            &self.engine.owner().id,
+            &self.folder,
+            &format!("{:?}", self.mark),
+        ])
     }
 
     /// Makes `volume` this folder's copy.
     pub fn anchor(&self, volume: &str) -> Result<()> {
-        disk::write_json(&beside(&self.home, volume, "folder"), &Anchor::to(&self.folder))
+        disk::write_json(
+            &beside(&self.home, volume, "folder"),
+            &Anchor::to(&self.folder),
+        )
     }
 
     pub fn title(&self) -> String {
@@ -240,9 +278,14 @@ impl CopyStore {
 
     /// Its turns, and how many paths were work at the last look. It asks no machine.
     pub async fn glance(&self) -> Result<Option<(Log, usize)>> {
-        let Some(volume) = self.find().await? else { return Ok(None) };
+        let Some(volume) = self.find().await? else {
+            return Ok(None);
+        };
         let count = Ledger::read(&self.ledger(&volume)).map_or(0, |ledger| ledger.work.len());
-        Ok(Some((Log::new(beside(&self.home, &volume, "snapshots")), count)))
+        Ok(Some((
+            Log::new(beside(&self.home, &volume, "snapshots")),
+            count,
+        )))
     }
 
     /// A sentence on the work that the copy holds, or may hold. `None` if it holds none.
@@ -285,8 +328,10 @@ impl CopyStore {
     /// The volumes that nothing needs once this copy's is gone: a history that no other copy
     /// shares, and a task's private ones.
     async fn left_behind(&self, gone: &Volume) -> Result<Vec<String>> {
-        let mut volumes =
-            self.engine.volumes(&format!("{}={}", label::HOME, gone.label(label::HOME))).await?;
+        let mut volumes = self
+            .engine
+            .volumes(&format!("{}={}", label::HOME, gone.label(label::HOME)))
+            .await?;
         let history = gone.labels.get(label::HISTORY);
         let history =
             history.filter(|name| !volumes.iter().any(|it| it.label(label::HISTORY) == *name));
@@ -297,13 +342,19 @@ impl CopyStore {
                     .iter()
                     .all(|name| it.label(name) == gone.label(name))
         });
-        Ok(volumes.into_iter().map(|it| it.name).chain(history.cloned()).collect())
+        Ok(volumes
+            .into_iter()
+            .map(|it| it.name)
+            .chain(history.cloned())
+            .collect())
     }
 
     /// Removes the copy with every file named after it, and says whether there was one. The caller
     /// holds the lock.
     pub async fn clear(&self) -> Result<bool> {
-        let Some(volume) = self.volume().await? else { return Ok(false) };
+        let Some(volume) = self.volume().await? else {
+            return Ok(false);
+        };
         if !self.engine.remove_volume(&volume.name).await? {
             return Err(self.in_use());
         }
@@ -314,10 +365,17 @@ impl CopyStore {
         let remove = || {
             for entry in copies.read_dir()? {
                 let entry = entry?;
-                if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                if entry
+                    .file_name()
+                    .as_encoded_bytes()
+                    .starts_with(prefix.as_bytes())
+                {
                     let is_folder = entry.file_type()?.is_dir();
-                    let remove =
-                        if is_folder { std::fs::remove_dir_all } else { std::fs::remove_file };
+                    let remove = if is_folder {
+                        std::fs::remove_dir_all
+                    } else {
+                        std::fs::remove_file
+                    };
                     remove(entry.path())?;
                 }
             }
@@ -333,7 +391,10 @@ fn beside(home: &Home, volume: &str, ending: &str) -> PathBuf {
 
 /// The anchor of a copy, brought up to date if its folder has moved.
 fn locate(home: &Home, volume: &Volume, near: Option<&Path>) -> Anchor {
-    let (file, labelled) = (beside(home, &volume.name, "folder"), volume.label(label::FOLDER));
+    let (file, labelled) = (
+        beside(home, &volume.name, "folder"),
+        volume.label(label::FOLDER),
+    );
     let fresh = match Anchor::read(&file) {
         Ok(Some(anchor)) if anchor.holds() => return anchor,
         Ok(Some(anchor)) => match anchor.follow(near) {

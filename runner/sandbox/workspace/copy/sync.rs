@@ -67,8 +67,11 @@ impl Locked {
         }
 
         let is_first = ledger.is_filling;
-        let visit =
-            if is_first { copy.visit_to_fill().await? } else { copy.visit(link, false).await? };
+        let visit = if is_first {
+            copy.visit_to_fill().await?
+        } else {
+            copy.visit(link, false).await?
+        };
         let delivered = async {
             if ledger.is_filling {
                 ledger = self.fill(survey, ledger, &visit.link).await?;
@@ -109,8 +112,16 @@ impl Locked {
         let top = self.copy.top();
         let filled = async {
             let mut files = self.only_writer(link).await?;
-            let left = files.list(&[top.to_owned()]).await?.pop().flatten().unwrap_or_default();
-            for path in left.iter().filter_map(|entry| CheckedPath::default().child(&entry.name)) {
+            let left = files
+                .list(&[top.to_owned()])
+                .await?
+                .pop()
+                .flatten()
+                .unwrap_or_default();
+            for path in left
+                .iter()
+                .filter_map(|entry| CheckedPath::default().child(&entry.name))
+            {
                 files.remove(&top.join(path.as_path())).await?;
             }
             let paths = survey.files.into_iter().map(|(path, _)| path).collect();
@@ -118,7 +129,10 @@ impl Locked {
         };
         ledger.files = filled.await.context(|| self.copy.cannot("make"))?;
         ledger.is_filling = false;
-        self.copy.log().follow_work().context(|| self.copy.cannot("make"))?;
+        self.copy
+            .log()
+            .follow_work()
+            .context(|| self.copy.cannot("make"))?;
         self.store(ledger).await
     }
 
@@ -126,13 +140,19 @@ impl Locked {
         let (top, mut spool) = (self.copy.top(), self.copy.spool()?);
         let cannot = || self.copy.cannot("update");
         let mut files = self.only_writer(link).await.context(cannot)?;
-        let seen = look_at(&edits, &ledger, &mut files, top, &mut spool).await.context(cannot)?;
+        let seen = look_at(&edits, &ledger, &mut files, top, &mut spool)
+            .await
+            .context(cannot)?;
         let planned = self.blocking(move |copy| {
             let cannot = || copy.cannot("update");
-            seen.note(&mut ledger, &spool, &copy.log()).context(cannot)?;
+            seen.note(&mut ledger, &spool, &copy.log())
+                .context(cannot)?;
             let steps = plan(&edits, &seen, &mut ledger, &mut spool).context(cannot)?;
             let sent = |step: &Step| step.merged.map(|it| it.version).or(step.version);
-            ledger.pending = steps.iter().map(|step| (step.path.clone(), sent(step))).collect();
+            ledger.pending = steps
+                .iter()
+                .map(|step| (step.path.clone(), sent(step)))
+                .collect();
             if !steps.is_empty() {
                 ledger.write_journal(&copy.store.ledger(&copy.volume.name))?;
             }
@@ -140,7 +160,9 @@ impl Locked {
         });
         let (steps, spool, mut ledger) = planned.await?;
         if !steps.is_empty() {
-            send::carry_out(steps, spool, &mut ledger, &mut files, top).await.context(cannot)?;
+            send::carry_out(steps, spool, &mut ledger, &mut files, top)
+                .await
+                .context(cannot)?;
             ledger.pending.clear();
             ledger.merges.clear();
         }
@@ -149,8 +171,10 @@ impl Locked {
 
     /// Finds out how far a sync got that was cut short.
     pub(super) async fn recover(&self, mut ledger: Ledger, link: Option<&Link>) -> Result<Ledger> {
-        let (pending, merges) =
-            (std::mem::take(&mut ledger.pending), std::mem::take(&mut ledger.merges));
+        let (pending, merges) = (
+            std::mem::take(&mut ledger.pending),
+            std::mem::take(&mut ledger.merges),
+        );
         if pending.is_empty() {
             return Ok(ledger);
         }
@@ -159,7 +183,9 @@ impl Locked {
         let seen = async {
             let mut files = self.only_writer(&visit.link).await?;
             let seen = look_at(&pending, &ledger, &mut files, top, &mut spool).await?;
-            files.remove_partials(&folders_of(pending.keys(), top)).await?;
+            files
+                .remove_partials(&folders_of(pending.keys(), top))
+                .await?;
             io::Result::Ok(seen)
         }
         .await;
@@ -168,7 +194,11 @@ impl Locked {
         for (path, sent) in pending {
             let merge = merges.get(&path).copied();
             let before = merge.map_or(ledger.base(&path), |[_, before]| before);
-            let found = seen.paths.binary_search(&path).is_ok().then(|| seen.at(&path, &ledger));
+            let found = seen
+                .paths
+                .binary_search(&path)
+                .is_ok()
+                .then(|| seen.at(&path, &ledger));
             match (found.map(version_of), found.flatten(), merge) {
                 (Some(version), Some(merged), Some(merge)) if version == sent => {
                     ledger.settle_merge(&path, merge, merged);
@@ -214,12 +244,18 @@ fn find_edits(ledger: &mut Ledger, survey: &Survey, top: &Path) -> io::Result<(V
     // Both lists are sorted.
     let mut known = ledger.files.iter_mut().peekable();
     for (path, about) in &survey.files {
-        gone.extend(std::iter::from_fn(|| known.next_if(|(known, _)| *known < path)));
-        let base = known.next_if(|(known, _)| *known == path).map(|(_, base)| base);
+        gone.extend(std::iter::from_fn(|| {
+            known.next_if(|(known, _)| *known < path)
+        }));
+        let base = known
+            .next_if(|(known, _)| *known == path)
+            .map(|(_, base)| base);
         if base.as_ref().is_some_and(|base| base.is_on_host(about)) {
             continue;
         }
-        let Some((kind, about, mut content)) = send::readable(&mut host, path)? else { continue };
+        let Some((kind, about, mut content)) = send::readable(&mut host, path)? else {
+            continue;
+        };
         let version = Version::of(kind, &mut content, &mut io::sink())?;
         match base {
             Some(base) if base.version == version => {
@@ -230,7 +266,10 @@ fn find_edits(ledger: &mut Ledger, survey: &Survey, top: &Path) -> io::Result<(V
     }
     for (path, base) in gone.into_iter().chain(known) {
         // An ignored file that the agent made git track stays in the copy once it is applied.
-        let is_forced = ledger.applied.get(path).is_some_and(|it| it.version == Some(base.version))
+        let is_forced = ledger
+            .applied
+            .get(path)
+            .is_some_and(|it| it.version == Some(base.version))
             && survey.left_out.covering(path).is_some()
             && matches!(host.about(path.as_path()), Ok(Some(_)));
         if !is_forced {
@@ -251,7 +290,11 @@ fn keep_bases(
     let (mut host, mut room) = (Beneath::open(top)?, MAX_LOOK);
     if !snapshots.has_pack() {
         let mut packer = snapshots.packer();
-        for (path, _) in survey.files.iter().filter(|(_, about)| about.size <= MAX_FILE) {
+        for (path, _) in survey
+            .files
+            .iter()
+            .filter(|(_, about)| about.size <= MAX_FILE)
+        {
             if let Some((kind, about, mut content)) = send::readable(&mut host, path)? {
                 packer.add((kind, about.size), &mut content, &mut io::sink())?;
             }
@@ -278,14 +321,30 @@ pub(super) async fn look_at<T>(
     spool: &mut Spool,
 ) -> io::Result<Sighting> {
     let is_on_the_way = |path: &CheckedPath| at.contains_key(path) || path.has_below(at);
-    let Scan { mut listing, mut unread } = scan::scan(files, top, is_on_the_way).await?;
+    let Scan {
+        mut listing,
+        mut unread,
+    } = scan::scan(files, top, is_on_the_way).await?;
     listing.retain(|_, found| found.shape != Shape::Folder);
     let suspects = listing.iter().filter(|(path, found)| {
-        at.contains_key(path) && ledger.in_copy(path).is_none_or(|seen| seen.stamp != found.stamp)
+        at.contains_key(path)
+            && ledger
+                .in_copy(path)
+                .is_none_or(|seen| seen.stamp != found.stamp)
     });
-    let fetched = spool.fetch(files, top, suspects.collect(), &mut unread).await?;
-    let paths = at.keys().filter(|path| !scan::is_unread(path, &unread)).cloned().collect();
-    Ok(Sighting { listing, paths, fetched })
+    let fetched = spool
+        .fetch(files, top, suspects.collect(), &mut unread)
+        .await?;
+    let paths = at
+        .keys()
+        .filter(|path| !scan::is_unread(path, &unread))
+        .cloned()
+        .collect();
+    Ok(Sighting {
+        listing,
+        paths,
+        fetched,
+    })
 }
 
 impl Sighting {
@@ -306,7 +365,8 @@ impl Sighting {
 
     /// Through a link of the agent's, a file would land elsewhere and then seem deleted.
     pub fn is_blocked(&self, path: &CheckedPath, removed: &BTreeSet<CheckedPath>) -> bool {
-        path.parents().any(|it| self.listing.contains_key(&it) && !removed.contains(&it))
+        path.parents()
+            .any(|it| self.listing.contains_key(&it) && !removed.contains(&it))
     }
 }
 
@@ -321,7 +381,12 @@ fn plan(
     for path in &seen.paths {
         let (version, base, in_copy) = (edits[path], ledger.base(path), ledger.in_copy(path));
         let over = seen.listing.get(path).map(|found| found.exact_stamp);
-        let step = Step { path: path.clone(), version, over, merged: None };
+        let step = Step {
+            path: path.clone(),
+            version,
+            over,
+            merged: None,
+        };
         if version_of(in_copy) == version {
             ledger.note_taken(path, version);
             ledger.settle(path, version, in_copy.map_or(UNKNOWN, |seen| seen.stamp));
@@ -331,14 +396,24 @@ fn plan(
                 steps.push(step);
             }
         } else if let Some(own) = in_copy
-            && let [Some(base), Some(host), Some(agents)] = [base, version, Some(own.version)]
-                .map(|version| spool.kept(Seen { version: version?, ..own }))
+            && let [Some(base), Some(host), Some(agents)] =
+                [base, version, Some(own.version)].map(|version| {
+                    spool.kept(Seen {
+                        version: version?,
+                        ..own
+                    })
+                })
             && let Merged::Clean(mut merged) = spool.merge(Some(base), host, agents)?
         {
             merged.mode = own.mode | (merged.version.kind.mode() & (own.mode & 0o444) >> 2);
             spool.keep([&merged])?;
-            ledger.merges.insert(path.clone(), [version, Some(own.version)]);
-            steps.push(Step { merged: Some(merged), ..step });
+            ledger
+                .merges
+                .insert(path.clone(), [version, Some(own.version)]);
+            steps.push(Step {
+                merged: Some(merged),
+                ..step
+            });
         }
     }
     // Removals come first, which makes room where a folder has become a file.

@@ -34,8 +34,17 @@ impl Value for Option<Version> {
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let ([kind], sha256) = (take(bytes)?, take(bytes)?);
-        let kinds = [Some(Kind::File), Some(Kind::Executable), Some(Kind::Link), None];
-        Some(kinds.get(usize::from(kind))?.map(|kind| Version { kind, sha256 }))
+        let kinds = [
+            Some(Kind::File),
+            Some(Kind::Executable),
+            Some(Kind::Link),
+            None,
+        ];
+        Some(
+            kinds
+                .get(usize::from(kind))?
+                .map(|kind| Version { kind, sha256 }),
+        )
     }
 }
 
@@ -48,9 +57,16 @@ impl Value for Option<Seen> {
     }
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        let (version, mode) = (Option::<Version>::decode(bytes)?, u32::from_be_bytes(take(bytes)?));
+        let (version, mode) = (
+            Option::<Version>::decode(bytes)?,
+            u32::from_be_bytes(take(bytes)?),
+        );
         let stamp = u64::decode(bytes)?;
-        Some(version.map(|version| Seen { version, mode, stamp }))
+        Some(version.map(|version| Seen {
+            version,
+            mode,
+            stamp,
+        }))
     }
 }
 

@@ -47,8 +47,13 @@ impl Locked {
         self.blocking(|copy| {
             let Ledger { files, work, .. } = copy.ledger()?;
             let work = work.values().flatten().map(|seen| seen.version);
-            copy.log()
-                .trim(files.values().map(|base| base.version).chain(work).map(|it| it.sha256));
+            copy.log().trim(
+                files
+                    .values()
+                    .map(|base| base.version)
+                    .chain(work)
+                    .map(|it| it.sha256),
+            );
             Ok(())
         })
         .await
@@ -60,13 +65,21 @@ impl Locked {
         let (plan, mut ledger) = (Plan::new(&log, to)?, self.ledger().await?);
         let (cannot, top) = (|| copy.cannot("undo in"), copy.top().to_owned());
         let mut files = self.only_writer(link).await.context(cannot)?;
-        files.remove_partials(&sync::folders_of(plan.steps.keys(), &top)).await.context(cannot)?;
+        files
+            .remove_partials(&sync::folders_of(plan.steps.keys(), &top))
+            .await
+            .context(cannot)?;
         let seen = sync::look_at(&plan.steps, &ledger, &mut files, &top, &mut spool)
             .await
             .context(cannot)?;
         seen.note(&mut ledger, &spool, &log).context(cannot)?;
-        let mut undone = plan.changes(|path| ledger.in_copy(path), &mut spool).context(cannot)?;
-        undone.was_applied = undone.done.iter().any(|it| ledger.applied.contains_key(&it.path));
+        let mut undone = plan
+            .changes(|path| ledger.in_copy(path), &mut spool)
+            .context(cannot)?;
+        undone.was_applied = undone
+            .done
+            .iter()
+            .any(|it| ledger.applied.contains_key(&it.path));
         // Whoever asks for an undo knows that an earlier diff is out of date.
         ledger.shown.clear();
         self.store(ledger).await?;
@@ -76,16 +89,27 @@ impl Locked {
 
         // Removals come first, which makes room where a folder becomes a file.
         undone.done.sort_by_key(|change| change.new.is_some());
-        let removed = undone.done.iter().filter(|it| it.new.is_none()).map(|it| it.path.clone());
+        let removed = undone
+            .done
+            .iter()
+            .filter(|it| it.new.is_none())
+            .map(|it| it.path.clone());
         let removed: BTreeSet<_> = removed.collect();
-        let blocked = undone.done.extract_if(.., |it| seen.is_blocked(&it.path, &removed));
-        undone.left.extend(blocked.map(|it| (it.path, "a file or a link is in its way".into())));
+        let blocked = undone
+            .done
+            .extract_if(.., |it| seen.is_blocked(&it.path, &removed));
+        undone
+            .left
+            .extend(blocked.map(|it| (it.path, "a file or a link is in its way".into())));
         let mut open = log.begin(plan.entry()).context(|| log.cannot_write())?;
         open.end().context(|| log.cannot_write())?;
         let changes = std::mem::take(&mut undone.done);
         let write = move |putter: &mut Putter| {
             for change in &changes {
-                let (to, found) = (top.join(change.path.as_path()), seen.listing.get(&change.path));
+                let (to, found) = (
+                    top.join(change.path.as_path()),
+                    seen.listing.get(&change.path),
+                );
                 let over = found.map(|found| found.exact_stamp);
                 match &change.new {
                     Some(content) => send::swap(putter, &to, content, over, &spool)?,

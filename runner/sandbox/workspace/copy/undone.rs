@@ -55,12 +55,24 @@ pub fn hold_back(changes: &mut Changes, committed: &Committed, ledger: &Ledger) 
         let applied = ledger.applied.get(&change.path);
         // The old name of a renamed file takes nothing with it.
         if judge(change, applied, committed, &changes.spool)? && !change.is_old_name() {
-            held.extend([Some(change.path.clone()), change.twin.clone()].into_iter().flatten());
+            held.extend(
+                [Some(change.path.clone()), change.twin.clone()]
+                    .into_iter()
+                    .flatten(),
+            );
         }
     }
-    for change in changes.list.iter_mut().filter(|change| held.contains(&change.path)) {
+    for change in changes
+        .list
+        .iter_mut()
+        .filter(|change| held.contains(&change.path))
+    {
         // A file with markers would undo that work outside them.
-        change.conflict = change.marked.take().map_or(change.conflict, |_| None).or(Some(UNDOES));
+        change.conflict = change
+            .marked
+            .take()
+            .map_or(change.conflict, |_| None)
+            .or(Some(UNDOES));
     }
     Ok(())
 }
@@ -72,9 +84,15 @@ fn judge(
     spool: &Spool,
 ) -> io::Result<bool> {
     let read = |tree| Text::read(committed.file(tree, &change.path, spool)?, spool);
-    let (own, agents) = (Text::read(change.old, spool)?, Text::read(change.new, spool)?);
+    let (own, agents) = (
+        Text::read(change.old, spool)?,
+        Text::read(change.new, spool)?,
+    );
     let sides = Sides::new(own, agents, applied.map_or(&[], |applied| &applied.hunks));
-    let (host, last_applied) = (read(&committed.host)?, applied.map(|applied| applied.version));
+    let (host, last_applied) = (
+        read(&committed.host)?,
+        applied.map(|applied| applied.version),
+    );
 
     let uncommitted = sides.own_work(&host);
     let is_stashed = || {
@@ -102,15 +120,25 @@ fn judge(
 
 impl<'a> Sides<'a> {
     fn new(own: Text, agents: Text, applied: &'a [u64]) -> Self {
-        Self { changed: hunks(&own, &agents), own, agents, applied }
+        Self {
+            changed: hunks(&own, &agents),
+            own,
+            agents,
+            applied,
+        }
     }
 
     fn own_work(&self, commit: &Text) -> Vec<Hunk> {
-        hunks(commit, &self.own).into_iter().filter(|it| !self.applied.contains(&it.id)).collect()
+        hunks(commit, &self.own)
+            .into_iter()
+            .filter(|it| !self.applied.contains(&it.id))
+            .collect()
     }
 
     fn alters(&self, own: &Hunk) -> bool {
-        self.changed.iter().any(|changed| overlap(&changed.old, &own.new))
+        self.changed
+            .iter()
+            .any(|changed| overlap(&changed.old, &own.new))
     }
 
     /// Whether any of the person's work since `commit` is undone, and the agent's own hunks.
@@ -125,30 +153,51 @@ impl<'a> Sides<'a> {
 
 impl Text {
     fn read(content: Option<Content>, spool: &Spool) -> io::Result<Self> {
-        let Some(content) = content else { return Ok(Self::default()) };
+        let Some(content) = content else {
+            return Ok(Self::default());
+        };
         if content.size > MAX_TEXT {
-            return Ok(Self { version: Some(content.version), bytes: None });
+            return Ok(Self {
+                version: Some(content.version),
+                bytes: None,
+            });
         }
         let bytes = spool.read(&content)?;
         Ok(match pointed_at(&bytes) {
-            Some(sha256) => {
-                Self { version: Some(Version { sha256, ..content.version }), bytes: None }
-            }
-            None => Self { version: Some(content.version), bytes: Some(bytes) },
+            Some(sha256) => Self {
+                version: Some(Version {
+                    sha256,
+                    ..content.version
+                }),
+                bytes: None,
+            },
+            None => Self {
+                version: Some(content.version),
+                bytes: Some(bytes),
+            },
         })
     }
 
     /// The lines without their endings, which git may convert.
     fn lines(&self) -> Option<Vec<&[u8]>> {
         let lines = self.bytes.as_ref()?.split(|&byte| byte == b'\n');
-        Some(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect())
+        Some(
+            lines
+                .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+                .collect(),
+        )
     }
 }
 
 /// What a commit holds for a file under Git LFS is the hash of its content.
 fn pointed_at(bytes: &[u8]) -> Option<[u8; 32]> {
-    let mut lines = str::from_utf8(bytes.strip_prefix(b"version ")?).ok()?.lines();
-    hex::decode(lines.nth(1)?.strip_prefix("oid sha256:")?).ok()?.try_into().ok()
+    let mut lines = str::from_utf8(bytes.strip_prefix(b"version ")?)
+        .ok()?
+        .lines();
+    hex::decode(lines.nth(1)?.strip_prefix("oid sha256:")?)
+        .ok()?
+        .try_into()
+        .ok()
 }
 
 fn hunks(from: &Text, to: &Text) -> Vec<Hunk> {
@@ -165,14 +214,29 @@ fn hunks(from: &Text, to: &Text) -> Vec<Hunk> {
             }
         }
     } else {
-        let id = id_of(&[&[&old_hash.unwrap_or_default()], &[&new_hash.unwrap_or_default()]]);
-        hunks.push(Hunk { old: WHOLE, new: WHOLE, id });
+        let id = id_of(&[
+            &[&old_hash.unwrap_or_default()],
+            &[&new_hash.unwrap_or_default()],
+        ]);
+        hunks.push(Hunk {
+            old: WHOLE,
+            new: WHOLE,
+            id,
+        });
     }
     if let [Some(old), Some(new)] = [from, to].map(|text| text.version.map(|it| it.kind))
         && old != new
     {
-        let place = if [old, new].contains(&Kind::Link) { WHOLE } else { MODE };
-        hunks.push(Hunk { old: place.clone(), new: place, id: new as u64 });
+        let place = if [old, new].contains(&Kind::Link) {
+            WHOLE
+        } else {
+            MODE
+        };
+        hunks.push(Hunk {
+            old: place.clone(),
+            new: place,
+            id: new as u64,
+        });
     }
     hunks
 }
@@ -203,7 +267,14 @@ mod tests {
     fn text(letters: &str) -> Text {
         let bytes: Vec<_> = letters.bytes().flat_map(|letter| [letter, b'\n']).collect();
         let version = Version::of(Kind::File, &mut &bytes[..], &mut io::sink()).ok();
-        if letters == "-" { Text::default() } else { Text { version, bytes: Some(bytes) } }
+        if letters == "-" {
+            Text::default()
+        } else {
+            Text {
+                version,
+                bytes: Some(bytes),
+            }
+        }
     }
 
     fn judge(commit: &str, own: &str, agents: &str, applied: &[u64]) -> (bool, Vec<u64>) {
@@ -231,7 +302,10 @@ mod tests {
             ["-", "ab", "aY"],
         ];
         for [commit, own, agents] in kept {
-            assert!(!judge(commit, own, agents, &[]).0, "{commit} {own} {agents}");
+            assert!(
+                !judge(commit, own, agents, &[]).0,
+                "{commit} {own} {agents}"
+            );
         }
     }
 

@@ -46,7 +46,10 @@ impl Withheld {
     pub fn read(home: &Home, top: &Path) -> Result<Self> {
         let folder = folder_of_notes(home);
         let cannot = |path: &Path| format!("cannot read {}", path.display());
-        let mut withheld = Self { top: top.to_owned(), notes: Vec::new() };
+        let mut withheld = Self {
+            top: top.to_owned(),
+            notes: Vec::new(),
+        };
         let entries = match folder.read_dir() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(withheld),
             entries => entries.context(|| cannot(&folder))?,
@@ -97,7 +100,13 @@ impl Withheld {
         let name = top.to_string_lossy();
         let digest = digest::short([&*name, &format!("{:?}", Mark::of(top))]);
         let file = folder_of_notes(home).join(format!("{digest}.{ENDING}"));
-        Note { file, anchor: Anchor::to(&name), places: Vec::new(), paths: all }.write()
+        Note {
+            file,
+            anchor: Anchor::to(&name),
+            places: Vec::new(),
+            paths: all,
+        }
+        .write()
     }
 
     /// Keeps out of the folder `new` what was kept out of `old`, where it was before a move.
@@ -112,7 +121,8 @@ impl Withheld {
         for mut note in Self::read(home, path)?.notes {
             let count = note.paths.len();
             for place in &note.places {
-                note.paths.retain(|own| !place.join(own.as_path()).starts_with(path));
+                note.paths
+                    .retain(|own| !place.join(own.as_path()).starts_with(path));
             }
             if note.paths.len() < count {
                 note.write()?;
@@ -133,7 +143,9 @@ impl Note {
         }
         let [header, anchor] = lines;
         if header != HEADER {
-            return Err(io::Error::other("it is damaged, or needs a newer acp-runner"));
+            return Err(io::Error::other(
+                "it is damaged, or needs a newer acp-runner",
+            ));
         }
         let anchor: Anchor = serde_json::from_str(&anchor)?;
         let mut places = vec![PathBuf::from(&anchor.path)];
@@ -146,7 +158,12 @@ impl Note {
         for path in reader.split(0) {
             paths.extend(CheckedPath::parse(&path?));
         }
-        Ok(Some(Self { file: file.to_owned(), anchor, places, paths }))
+        Ok(Some(Self {
+            file: file.to_owned(),
+            anchor,
+            places,
+            paths,
+        }))
     }
 
     fn write(&self) -> Result<()> {
@@ -178,9 +195,15 @@ mod tests {
             let scratch = tempfile::tempdir().unwrap();
             let root = scratch.path().canonicalize().unwrap();
             let home = Home::under(&root.join("home"), root.join("user"));
-            let desk = Self { root, home, _scratch: scratch };
-            desk.sh("mkdir -p top/sub top/keys; cd top; touch plain .env keys/a sub/token
-                printf '.env\nkeys/\n' > .gitignore; echo token > sub/.gitignore");
+            let desk = Self {
+                root,
+                home,
+                _scratch: scratch,
+            };
+            desk.sh(
+                "mkdir -p top/sub top/keys; cd top; touch plain .env keys/a sub/token
+                printf '.env\nkeys/\n' > .gitignore; echo token > sub/.gitignore",
+            );
             assert_eq!(desk.copied("top"), "plain");
             desk
         }
@@ -188,15 +211,25 @@ mod tests {
         fn sh(&self, script: &str) {
             let mut shell = std::process::Command::new("sh");
             assert!(
-                shell.args(["-ec", script]).current_dir(&self.root).status().unwrap().success()
+                shell
+                    .args(["-ec", script])
+                    .current_dir(&self.root)
+                    .status()
+                    .unwrap()
+                    .success()
             );
         }
 
         /// Names the files that a copy of the folder gets, but for its ignore files.
         fn copied(&self, folder: &str) -> String {
-            let survey = Source::whole(&self.root.join(folder), &self.home).survey().unwrap();
+            let survey = Source::whole(&self.root.join(folder), &self.home)
+                .survey()
+                .unwrap();
             let names = survey.files.iter().map(|(path, _)| path.to_string());
-            names.filter(|name| !name.ends_with(".gitignore")).collect::<Vec<_>>().join(" ")
+            names
+                .filter(|name| !name.ends_with(".gitignore"))
+                .collect::<Vec<_>>()
+                .join(" ")
         }
     }
 
@@ -238,8 +271,15 @@ mod tests {
         );
         assert!(Withheld::forget(&desk.home, &desk.root.join("top/sub")).unwrap());
         assert_eq!(desk.copied("top"), "keys/a plain sub/token");
-        let survey = Source::whole(&desk.root.join("top"), &desk.home).survey().unwrap();
-        let named: Vec<_> = survey.left_out.withheld.iter().map(ToString::to_string).collect();
+        let survey = Source::whole(&desk.root.join("top"), &desk.home)
+            .survey()
+            .unwrap();
+        let named: Vec<_> = survey
+            .left_out
+            .withheld
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         assert_eq!(named, [".env", "keys/b"]);
     }
 
@@ -247,8 +287,14 @@ mod tests {
     fn a_note_of_a_later_format_is_refused_and_left_alone() {
         let desk = Desk::new();
         desk.sh("echo 'acp-runner withheld 2' > home/withheld/later.paths");
-        let failure = Source::whole(&desk.root.join("top"), &desk.home).survey().err().unwrap();
-        assert!(failure.to_string().contains("needs a newer acp-runner"), "{failure}");
+        let failure = Source::whole(&desk.root.join("top"), &desk.home)
+            .survey()
+            .err()
+            .unwrap();
+        assert!(
+            failure.to_string().contains("needs a newer acp-runner"),
+            "{failure}"
+        );
         desk.sh("grep -q 'withheld 2' home/withheld/later.paths");
     }
 }

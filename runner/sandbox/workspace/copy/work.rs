@@ -30,7 +30,9 @@ impl PrivateCopy {
     /// The changed files, as of a look that was taken a moment ago.
     pub async fn changes_in(&self, sight: &Sight, link: &Link) -> Result<Changes> {
         let locked = self.lock().await?;
-        locked.compare(sight, locked.ledger().await?, link, Depth::Offered).await
+        locked
+            .compare(sight, locked.ledger().await?, link, Depth::Offered)
+            .await
     }
 
     /// Locks the copy to apply changes that were found a while ago, and drops from them what has
@@ -38,13 +40,19 @@ impl PrivateCopy {
     pub async fn lock_for(&self, changes: &mut Changes, link: &Link) -> Result<Locked> {
         let locked = self.lock().await?;
         let now = locked.find_changes(Some(link), Depth::Files).await?.list;
-        changes.list.retain(|change| now.binary_search_by(|it| it.path.cmp(&change.path)).is_ok());
+        changes
+            .list
+            .retain(|change| now.binary_search_by(|it| it.path.cmp(&change.path)).is_ok());
         Ok(locked)
     }
 
     /// What would be lost with the copy, if anything.
     pub async fn unapplied(&self) -> Result<Option<String>> {
-        let changes = self.lock().await?.find_changes(None, Depth::Counted).await?;
+        let changes = self
+            .lock()
+            .await?
+            .find_changes(None, Depth::Counted)
+            .await?;
         let files = match changes.count() {
             0 => None,
             1 => Some("1 unapplied change".to_owned()),
@@ -56,34 +64,59 @@ impl PrivateCopy {
 
     /// Remembers what the person is about to see, for [`PrivateCopy::unseen`].
     pub async fn note_shown(&self, changes: &Changes) -> Result<()> {
-        let shown: Vec<_> = changes.list.iter().map(|it| (it.path.clone(), it.version())).collect();
-        self.lock().await?.edit(move |ledger| ledger.shown.extend(shown)).await
+        let shown: Vec<_> = changes
+            .list
+            .iter()
+            .map(|it| (it.path.clone(), it.version()))
+            .collect();
+        self.lock()
+            .await?
+            .edit(move |ledger| ledger.shown.extend(shown))
+            .await
     }
 
     /// Remembers that the person does not want these applied unasked.
     pub async fn note_declined(&self, changes: &Changes) -> Result<()> {
-        let left: Vec<_> = changes.list.iter().map(|it| (it.path.clone(), it.version())).collect();
-        self.lock().await?.edit(move |ledger| ledger.declined.extend(left)).await
+        let left: Vec<_> = changes
+            .list
+            .iter()
+            .map(|it| (it.path.clone(), it.version()))
+            .collect();
+        self.lock()
+            .await?
+            .edit(move |ledger| ledger.declined.extend(left))
+            .await
     }
 
     /// A change that is not as `diff` showed it, if `diff` has been run since the last turn.
     pub fn unseen<'a>(&self, changes: &'a Changes) -> Result<Option<&'a Change>> {
         let shown = self.ledger()?.shown;
         let differs = |change: &&Change| shown.get(&change.path) != Some(&change.version());
-        Ok(changes.list.iter().find(differs).filter(|_| !shown.is_empty()))
+        Ok(changes
+            .list
+            .iter()
+            .find(differs)
+            .filter(|_| !shown.is_empty()))
     }
 
     /// Gives up these changes: their files become the host's again.
     pub async fn revert(&self, changes: Changes) -> Result<()> {
         let (locked, unread) = (self.lock().await?, changes.unread);
-        let purged: Vec<_> = unread.keys().map(|path| self.top().join(path.as_path())).collect();
+        let purged: Vec<_> = unread
+            .keys()
+            .map(|path| self.top().join(path.as_path()))
+            .collect();
         // The ledger forgets them first, so that a cut leaves nothing that looks like a deletion.
         let forget = locked.edit(move |ledger| {
             for change in &changes.list {
                 change.settle(ledger);
             }
-            ledger.files.retain(|path, _| !scan::is_unread(path, &unread));
-            ledger.work.retain(|path, _| !scan::is_unread(path, &unread));
+            ledger
+                .files
+                .retain(|path, _| !scan::is_unread(path, &unread));
+            ledger
+                .work
+                .retain(|path, _| !scan::is_unread(path, &unread));
         });
         forget.await?;
         let visit = self.visit(None, false).await?;
@@ -136,7 +169,9 @@ impl Locked {
         listed.await.context(|| copy.cannot("read"))?;
         let compared = self.blocking(move |copy| {
             let count = changes.list.len();
-            changes.compare(&mut ledger).context(|| copy.cannot("compare"))?;
+            changes
+                .compare(&mut ledger)
+                .context(|| copy.cannot("compare"))?;
             if changes.list.len() < count {
                 copy.keep(&mut ledger)?;
             }

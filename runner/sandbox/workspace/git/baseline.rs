@@ -43,11 +43,17 @@ impl Baseline {
             bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
         let named = |error| io::Error::other(format!("{}: {error}", file.display()));
-        Ok(Self { file: file.to_owned(), ..read.map_err(named)? })
+        Ok(Self {
+            file: file.to_owned(),
+            ..read.map_err(named)?
+        })
     }
 
     pub fn clear(&mut self) {
-        *self = Self { file: std::mem::take(&mut self.file), ..Self::default() };
+        *self = Self {
+            file: std::mem::take(&mut self.file),
+            ..Self::default()
+        };
     }
 
     pub async fn save(&self) -> io::Result<()> {

@@ -48,12 +48,20 @@ pub struct Git {
 impl Git {
     pub fn new(link: &Link, directory: &Path, top: &Path) -> Self {
         let (directory, top) = (directory.to_owned(), top.to_owned());
-        Self { link: link.clone(), index: directory.join("index"), directory, top }
+        Self {
+            link: link.clone(),
+            index: directory.join("index"),
+            directory,
+            top,
+        }
     }
 
     /// The same repository, with another index in its git directory.
     pub fn with_index(&self, name: &str) -> Self {
-        Self { index: self.directory.join(name), ..self.clone() }
+        Self {
+            index: self.directory.join(name),
+            ..self.clone()
+        }
     }
 
     pub async fn run(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
@@ -61,7 +69,9 @@ impl Git {
     }
 
     pub async fn text(&self, arguments: &[&str]) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&self.run(arguments, b"").await?).trim_end().to_owned())
+        Ok(String::from_utf8_lossy(&self.run(arguments, b"").await?)
+            .trim_end()
+            .to_owned())
     }
 
     /// As [`Git::text`], for a command whose refusal is an answer.
@@ -74,7 +84,8 @@ impl Git {
 
     /// Runs a shell script in the work tree, with `$GIT_DIR` set.
     pub async fn script(&self, script: &str, arguments: &[&str]) -> io::Result<Vec<u8>> {
-        self.collect(&[&["sh", "-c", script, "sh"], arguments].concat(), b"").await
+        self.collect(&[&["sh", "-c", script, "sh"], arguments].concat(), b"")
+            .await
     }
 
     /// Runs a command that takes or makes a pack of at most `limit` bytes.
@@ -85,7 +96,14 @@ impl Git {
         output: impl AsyncWrite + Unpin,
         limit: u64,
     ) -> io::Result<()> {
-        self.pipe(&[&["git"], arguments].concat(), input, output, limit, TRANSFER_TIMEOUT).await
+        self.pipe(
+            &[&["git"], arguments].concat(),
+            input,
+            output,
+            limit,
+            TRANSFER_TIMEOUT,
+        )
+        .await
     }
 
     /// Takes in a pack that an agent's git made, with the checks of a strict fetch.
@@ -97,12 +115,20 @@ impl Git {
         // A partial clone lacks objects that new trees name, so only the objects themselves are
         // checked.
         let checks = if is_partial { "--fsck-objects" } else { CHECKS };
-        self.transfer(&["index-pack", "--stdin", checks], pack, tokio::io::sink(), 1 << 20).await
+        self.transfer(
+            &["index-pack", "--stdin", checks],
+            pack,
+            tokio::io::sink(),
+            1 << 20,
+        )
+        .await
     }
 
     async fn collect(&self, argv: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
         let mut output = Vec::new();
-        Box::pin(self.pipe(argv, input, &mut output, MAX_OUTPUT, TIMEOUT)).await.map(|()| output)
+        Box::pin(self.pipe(argv, input, &mut output, MAX_OUTPUT, TIMEOUT))
+            .await
+            .map(|()| output)
     }
 
     async fn pipe(
@@ -113,8 +139,16 @@ impl Git {
         limit: u64,
         timeout: Duration,
     ) -> io::Result<()> {
-        let name = if argv[0] == "git" { argv[..2].join(" ") } else { "git".to_owned() };
-        let Process { stdio, mut stderr, exit } = self.spawn(argv).await?;
+        let name = if argv[0] == "git" {
+            argv[..2].join(" ")
+        } else {
+            "git".to_owned()
+        };
+        let Process {
+            stdio,
+            mut stderr,
+            exit,
+        } = self.spawn(argv).await?;
         let (mut stdin, mut stdout, mut said) = (stdio.clone(), stdio.take(limit + 1), Vec::new());
         let feed = async {
             // If git has gone already, its own words say why.
@@ -157,7 +191,11 @@ impl Git {
         let places = places.map(|(name, path)| format!("{name}={}", path.display()));
         let spawn = Spawn {
             argv: argv.iter().map(|word| (*word).to_owned()).collect(),
-            env: VARIABLES.map(str::to_owned).into_iter().chain(places).collect(),
+            env: VARIABLES
+                .map(str::to_owned)
+                .into_iter()
+                .chain(places)
+                .collect(),
             cwd: self.top.to_string_lossy().into_owned(),
             ..Spawn::default()
         };

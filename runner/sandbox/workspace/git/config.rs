@@ -12,8 +12,11 @@ use crate::sandbox::workspace::copy::beneath::Beneath;
 
 const MAX_FILE: u64 = 16 << 20;
 /// Where Linux and Homebrew install the system's file.
-const SYSTEM: [&str; 3] =
-    ["/etc/gitconfig", "/usr/local/etc/gitconfig", "/opt/homebrew/etc/gitconfig"];
+const SYSTEM: [&str; 3] = [
+    "/etc/gitconfig",
+    "/usr/local/etc/gitconfig",
+    "/opt/homebrew/etc/gitconfig",
+];
 /// Variables that outrank every file.
 const VARIABLES: [(&str, &str, &str); 4] = [
     ("GIT_AUTHOR_NAME", "author", "name"),
@@ -45,8 +48,14 @@ pub struct Config {
 impl Entry {
     /// `pattern` is `section.name`, or `section.*.name` for any subsection.
     pub fn is(&self, pattern: &str) -> bool {
-        let middle = if self.subsection.is_some() { ".*." } else { "." };
-        let rest = pattern.strip_prefix(&self.section).and_then(|rest| rest.strip_prefix(middle));
+        let middle = if self.subsection.is_some() {
+            ".*."
+        } else {
+            "."
+        };
+        let rest = pattern
+            .strip_prefix(&self.section)
+            .and_then(|rest| rest.strip_prefix(middle));
         rest == Some(&self.name)
     }
 }
@@ -58,36 +67,53 @@ impl Config {
         repository: Option<&Repository>,
         is_trusted: bool,
     ) -> io::Result<Self> {
-        let mut config = Self { user: user.to_owned(), ..Self::default() };
+        let mut config = Self {
+            user: user.to_owned(),
+            ..Self::default()
+        };
         let mut all = File::new(Metadata::api());
         for path in config.personal_files() {
             // Git also passes over a file that it may not read.
             if let Ok(bytes) = std::fs::read(&path) {
-                all.append(parse(&bytes, &path, Source::User)?).map_err(io::Error::other)?;
+                all.append(parse(&bytes, &path, Source::User)?)
+                    .map_err(io::Error::other)?;
             }
             config.files.push(path);
         }
-        let places =
-            repository.iter().flat_map(|it| [(&it.common, "config"), (&it.own, "config.worktree")]);
+        let places = repository
+            .iter()
+            .flat_map(|it| [(&it.common, "config"), (&it.own, "config.worktree")]);
         for (directory, name) in places {
             let bytes = Beneath::open(directory)?.read_file(Path::new(name), MAX_FILE)?;
             let mut local = parse(&bytes, &directory.join(name), Source::Local)?;
-            let includes =
-                local.sections_and_ids().filter(|(it, _)| is_include(it.header().name()));
-            for id in includes.map(|(_, id)| id).filter(|_| !is_trusted).collect::<Vec<_>>() {
+            let includes = local
+                .sections_and_ids()
+                .filter(|(it, _)| is_include(it.header().name()));
+            for id in includes
+                .map(|(_, id)| id)
+                .filter(|_| !is_trusted)
+                .collect::<Vec<_>>()
+            {
                 local.remove_section_by_id(id);
             }
             all.append(local).map_err(io::Error::other)?;
         }
 
-        let head = repository.map(|it| super::refs::head(&it.own)).transpose()?.flatten();
-        let branch = head.as_ref().and_then(|head| head.strip_prefix(super::refs::SYMBOLIC));
+        let head = repository
+            .map(|it| super::refs::head(&it.own))
+            .transpose()?
+            .flatten();
+        let branch = head
+            .as_ref()
+            .and_then(|head| head.strip_prefix(super::refs::SYMBOLIC));
         let conditions = includes::conditional::Context {
             git_dir: repository.map(|it| it.own.as_path()),
             branch_name: branch.and_then(|name| name.try_into().ok()),
         };
-        let paths =
-            gix_config::path::interpolate::Context { home_dir: Some(user), ..Default::default() };
+        let paths = gix_config::path::interpolate::Context {
+            home_dir: Some(user),
+            ..Default::default()
+        };
         let options = init::Options {
             includes: includes::Options::follow(paths, conditions),
             ..Default::default()
@@ -98,7 +124,10 @@ impl Config {
     }
 
     fn personal_files(&self) -> Vec<PathBuf> {
-        let mut files = match (variable("GIT_CONFIG_NOSYSTEM"), variable("GIT_CONFIG_SYSTEM")) {
+        let mut files = match (
+            variable("GIT_CONFIG_NOSYSTEM"),
+            variable("GIT_CONFIG_SYSTEM"),
+        ) {
             (Some(no), _) if is_true(&no) => Vec::new(),
             (_, Some(path)) => vec![path.into()],
             _ => SYSTEM.map(PathBuf::from).into(),
@@ -121,7 +150,8 @@ impl Config {
             if is_include(section.header().name()) {
                 let folder = section.meta().path.as_deref().and_then(Path::parent);
                 for path in section.values("path") {
-                    self.files.push(self.path(folder.unwrap_or(&self.user), &path.to_string()));
+                    self.files
+                        .push(self.path(folder.unwrap_or(&self.user), &path.to_string()));
                 }
             }
             for (name, value) in section.body() {
@@ -131,20 +161,33 @@ impl Config {
                     section: section.header().name().to_string().to_lowercase(),
                     subsection: section.header().subsection_name().map(ToString::to_string),
                     name: name.to_lowercase(),
-                    value: if is_bare { "true".into() } else { value.to_string() },
+                    value: if is_bare {
+                        "true".into()
+                    } else {
+                        value.to_string()
+                    },
                     is_local: section.meta().source == Source::Local,
                 });
             }
         }
         for (source, section, name) in VARIABLES {
             let (section, name) = (section.to_owned(), name.to_owned());
-            let entry = |value| Entry { section, subsection: None, name, value, is_local: false };
+            let entry = |value| Entry {
+                section,
+                subsection: None,
+                name,
+                value,
+                is_local: false,
+            };
             self.entries.extend(variable(source).map(entry));
         }
     }
 
     pub fn get(&self, pattern: &str) -> Option<&str> {
-        self.entries.iter().rfind(|entry| entry.is(pattern)).map(|entry| entry.value.as_str())
+        self.entries
+            .iter()
+            .rfind(|entry| entry.is(pattern))
+            .map(|entry| entry.value.as_str())
     }
 
     pub fn is_on(&self, pattern: &str) -> bool {
@@ -152,7 +195,11 @@ impl Config {
     }
 
     pub fn hash_length(&self) -> usize {
-        if self.get("extensions.objectformat") == Some("sha256") { 32 } else { 20 }
+        if self.get("extensions.objectformat") == Some("sha256") {
+            32
+        } else {
+            20
+        }
     }
 
     /// Whether the repository may lack objects that its remote promises.
@@ -162,7 +209,9 @@ impl Config {
 
     /// A path as a setting spells it. Git resolves a relative one against the work tree's top.
     pub fn path(&self, top: &Path, value: &str) -> PathBuf {
-        value.strip_prefix("~/").map_or_else(|| top.join(value), |rest| self.user.join(rest))
+        value
+            .strip_prefix("~/")
+            .map_or_else(|| top.join(value), |rest| self.user.join(rest))
     }
 
     /// Returns the file of ignore rules that git reads for every path of the work tree at `top`.
@@ -187,12 +236,23 @@ impl Config {
         let mut paths = named.map(|entry| (entry.is_local, self.path(top, &entry.value)));
         let is_safe = |(is_local, path): &(bool, PathBuf)| {
             let real = resolve_existing(path);
-            let name = real.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            let name = real
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
             !is_local && !path.starts_with(top) || name.contains(usual) || name.contains("exclude")
         };
-        let path = paths.find(is_safe).map_or_else(|| self.folder().join(usual), |(_, path)| path);
-        let is_fit = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE);
-        is_fit.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default()
+        let path = paths
+            .find(is_safe)
+            .map_or_else(|| self.folder().join(usual), |(_, path)| path);
+        let is_fit = path
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE);
+        is_fit
+            .then(|| std::fs::read(path).ok())
+            .flatten()
+            .unwrap_or_default()
     }
 }
 
@@ -209,12 +269,16 @@ fn is_true(value: &str) -> bool {
 }
 
 fn parse(bytes: &[u8], path: &Path, source: Source) -> io::Result<File> {
-    File::from_bytes_no_includes(bytes, Metadata::from(source).at(path), init::Options::default())
-        .map_err(|error| {
-            io::Error::other(format!(
-                "{}: {}",
-                path.display(),
-                crate::base::failure::with_causes(&error)
-            ))
-        })
+    File::from_bytes_no_includes(
+        bytes,
+        Metadata::from(source).at(path),
+        init::Options::default(),
+    )
+    .map_err(|error| {
+        io::Error::other(format!(
+            "{}: {}",
+            path.display(),
+            crate::base::failure::with_causes(&error)
+        ))
+    })
 }

@@ -23,7 +23,10 @@ const REFLOG: &str = "acp-runner: follow your repository";
 /// Returns sentences for the person.
 pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<Vec<String>> {
     let mut files = git.link.files().await?;
-    let is_new = files.read(&git.directory.join(HEAD), 1 << 20).await?.is_none();
+    let is_new = files
+        .read(&git.directory.join(HEAD), 1 << 20)
+        .await?
+        .is_none();
     let is_foreign = !is_new && base.files.is_empty();
     if is_new {
         base.clear();
@@ -68,7 +71,10 @@ pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Resu
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         followed => followed?,
     }
-    let digests = host.files.iter().map(|(name, it)| ((*name).to_owned(), digest::short([it])));
+    let digests = host
+        .files
+        .iter()
+        .map(|(name, it)| ((*name).to_owned(), digest::short([it])));
     (base.files, base.index) = (digests.collect(), host.index);
     base.masks.clone_from(&host.masks);
     base.save().await.map(|()| notices)
@@ -82,22 +88,33 @@ async fn create(git: &Git, host: &Snapshot, files: &mut Files) -> io::Result<()>
     }
     let mut config = settings::format(&host.config);
     config.set("include", None, "path", SETTINGS);
-    files.write(&at("config"), 0o644, config.0.as_bytes()).await?;
+    files
+        .write(&at("config"), 0o644, config.0.as_bytes())
+        .await?;
     files.remove(&at(NEXT_INDEX)).await?;
     send_index(git, host, files, &[BASE_INDEX, "index"]).await?;
 
     let mut packed = String::new();
     for (name, value) in host.refs.iter().filter(|(name, _)| *name != HEAD) {
         if value.starts_with(SYMBOLIC) {
-            files.write(&at(name), 0o644, format!("{value}\n").as_bytes()).await?;
+            files
+                .write(&at(name), 0o644, format!("{value}\n").as_bytes())
+                .await?;
         } else {
             packed.extend([value, " ", name, "\n"]);
         }
     }
-    files.write(&at("packed-refs"), 0o644, packed.as_bytes()).await?;
-    let head = host.refs.get(HEAD).ok_or_else(|| io::Error::other("its `HEAD` is damaged"))?;
+    files
+        .write(&at("packed-refs"), 0o644, packed.as_bytes())
+        .await?;
+    let head = host
+        .refs
+        .get(HEAD)
+        .ok_or_else(|| io::Error::other("its `HEAD` is damaged"))?;
     // It comes last, since a directory that has it counts as whole.
-    files.write(&at(HEAD), 0o644, format!("{head}\n").as_bytes()).await
+    files
+        .write(&at(HEAD), 0o644, format!("{head}\n").as_bytes())
+        .await
 }
 
 async fn send_index(git: &Git, host: &Snapshot, files: &mut Files, to: &[&str]) -> io::Result<()> {
@@ -106,8 +123,14 @@ async fn send_index(git: &Git, host: &Snapshot, files: &mut Files, to: &[&str]) 
     // The index goes after the shared part that it rests on.
     parts.sort_by_key(|(name, _)| name == "index");
     for (name, content) in &parts {
-        for name in if name == "index" { to.to_vec() } else { vec![name.as_str()] } {
-            files.write(&git.directory.join(name), 0o644, content).await?;
+        for name in if name == "index" {
+            to.to_vec()
+        } else {
+            vec![name.as_str()]
+        } {
+            files
+                .write(&git.directory.join(name), 0o644, content)
+                .await?;
         }
     }
     Ok(())
@@ -115,12 +138,23 @@ async fn send_index(git: &Git, host: &Snapshot, files: &mut Files, to: &[&str]) 
 
 /// Takes on a git directory that has no baseline: the agent's own, or one of an older runner.
 async fn adopt(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<()> {
-    git.text(&["config", "--replace-all", "include.path", SETTINGS, SETTINGS]).await?;
+    git.text(&[
+        "config",
+        "--replace-all",
+        "include.path",
+        SETTINGS,
+        SETTINGS,
+    ])
+    .await?;
     let start = r#"test -e "$GIT_INDEX_FILE" || git read-tree HEAD || true"#;
     git.with_index(BASE_INDEX).script(start, &[]).await?;
     let own = git.refs().await?;
     // A branch that the person has too, or a commit of theirs, is most likely where they left it.
-    let is_theirs = match (refs::branch(&own), refs::commit(&own), refs::commit(&host.refs)) {
+    let is_theirs = match (
+        refs::branch(&own),
+        refs::commit(&own),
+        refs::commit(&host.refs),
+    ) {
         (Some(branch), ..) => host.refs.contains_key(branch),
         (None, Some(ours), Some(theirs)) => git.is_ancestor(ours, theirs).await,
         _ => false,
@@ -133,7 +167,11 @@ async fn adopt(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<()
 
 async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<Vec<String>> {
     let own = git.refs().await?;
-    let names = host.refs.keys().chain(base.refs.keys()).chain(base.pending.keys());
+    let names = host
+        .refs
+        .keys()
+        .chain(base.refs.keys())
+        .chain(base.pending.keys());
     let (mut moves, mut notices) = (Vec::new(), Vec::new());
     for name in names.cloned().collect::<BTreeSet<_>>() {
         let (ours, theirs) = (own.get(&name), host.refs.get(&name));
@@ -172,7 +210,11 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
         if follows {
             let pending = base.pending.entry(name.clone()).or_default();
             pending.extend((!pending.contains(&theirs.cloned())).then(|| theirs.cloned()));
-            moves.push(Move { name, old: ours.cloned(), new: theirs.cloned() });
+            moves.push(Move {
+                name,
+                old: ours.cloned(),
+                new: theirs.cloned(),
+            });
         }
     }
     if !moves.is_empty() {
@@ -196,23 +238,38 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
 
 /// Whether the person has committed all that the agent's commits on the branch `name` changed.
 async fn is_taken(git: &Git, name: &str, own: &Refs, host: &Refs) -> io::Result<bool> {
-    let is_shared = [own, host].iter().all(|refs| refs::branch(refs) == Some(name));
+    let is_shared = [own, host]
+        .iter()
+        .all(|refs| refs::branch(refs) == Some(name));
     let (true, Some(ours), Some(theirs)) = (is_shared, refs::commit(own), refs::commit(host))
     else {
         return Ok(false);
     };
     let differing = async |against: &str| {
-        git.run(&["diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", against, "--"], b"")
-            .await
+        git.run(
+            &[
+                "diff",
+                "-z",
+                "--name-only",
+                "--no-renames",
+                "--no-ext-diff",
+                against,
+                "--",
+            ],
+            b"",
+        )
+        .await
     };
-    let (committed, unlike_theirs) =
-        match (differing(&format!("{theirs}...{ours}")).await, differing(theirs).await) {
-            (Ok(committed), Ok(unlike_theirs)) => (committed, unlike_theirs),
-            (Err(error), _) | (_, Err(error)) if error.kind() != io::ErrorKind::InvalidData => {
-                return Err(error);
-            }
-            _ => return Ok(false),
-        };
+    let (committed, unlike_theirs) = match (
+        differing(&format!("{theirs}...{ours}")).await,
+        differing(theirs).await,
+    ) {
+        (Ok(committed), Ok(unlike_theirs)) => (committed, unlike_theirs),
+        (Err(error), _) | (_, Err(error)) if error.kind() != io::ErrorKind::InvalidData => {
+            return Err(error);
+        }
+        _ => return Ok(false),
+    };
     let committed: BTreeSet<_> = index::names(&committed).collect();
     Ok(!index::names(&unlike_theirs).any(|path| committed.contains(path)))
 }
@@ -235,11 +292,20 @@ async fn follow_index(
 
 async fn take_next_index(git: &Git, host: &Snapshot) -> io::Result<()> {
     let next = git.with_index(NEXT_INDEX);
-    if next.script(r#"! test -e "$GIT_INDEX_FILE" || echo there"#, &[]).await?.is_empty() {
+    if next
+        .script(r#"! test -e "$GIT_INDEX_FILE" || echo there"#, &[])
+        .await?
+        .is_empty()
+    {
         return Ok(());
     }
     let changes = next.changes_since(&git.with_index(BASE_INDEX)).await?;
-    let entries: Entries = changes.into_iter().map(|(path, [_, new])| (path, new)).collect();
+    let entries: Entries = changes
+        .into_iter()
+        .map(|(path, [_, new])| (path, new))
+        .collect();
     git.set_entries(&entries, host.config.hash_length()).await?;
-    next.script(r#"mv -f "$GIT_INDEX_FILE" "$GIT_DIR/$1""#, &[BASE_INDEX]).await.map(drop)
+    next.script(r#"mv -f "$GIT_INDEX_FILE" "$GIT_DIR/$1""#, &[BASE_INDEX])
+        .await
+        .map(drop)
 }

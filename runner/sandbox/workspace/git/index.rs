@@ -30,21 +30,31 @@ impl Entry {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
-        self.stages.iter().filter_map(|stage| stage.split(' ').nth(1))
+        self.stages
+            .iter()
+            .filter_map(|stage| stage.split(' ').nth(1))
     }
 }
 
 pub fn names(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
-    listing.split(|byte| *byte == 0).filter(|name| !name.is_empty())
+    listing
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty())
 }
 
 fn parse(listing: &[u8]) -> Entries {
     let mut entries = Entries::new();
     for line in names(listing) {
-        let Some(tab) = memchr::memchr(b'\t', line) else { continue };
-        let Some((&tag, stage)) = line[..tab].split_first() else { continue };
+        let Some(tab) = memchr::memchr(b'\t', line) else {
+            continue;
+        };
+        let Some((&tag, stage)) = line[..tab].split_first() else {
+            continue;
+        };
         let entry = entries.entry(line[tab + 1..].to_vec()).or_default();
-        entry.stages.push(String::from_utf8_lossy(stage).trim().to_owned());
+        entry
+            .stages
+            .push(String::from_utf8_lossy(stage).trim().to_owned());
         entry.skips_worktree = tag.eq_ignore_ascii_case(&b'S');
         entry.is_assumed_unchanged = tag.is_ascii_lowercase();
     }
@@ -72,9 +82,15 @@ impl Git {
             let old = old.remove(&path).unwrap_or_default();
             changes.extend((old != new).then_some((path, [old, new])));
         }
-        changes.extend(old.into_iter().map(|(path, old)| (path, [old, Entry::default()])));
+        changes.extend(
+            old.into_iter()
+                .map(|(path, old)| (path, [old, Entry::default()])),
+        );
 
-        if changes.values().any(|[_, new]| new.ids().any(|id| EMPTY.contains(&id))) {
+        if changes
+            .values()
+            .any(|[_, new]| new.ids().any(|id| EMPTY.contains(&id)))
+        {
             // Carried as it is listed, an announced file would be committed empty.
             let announced = self.run(&["diff-files", "-z", "--name-only", "--diff-filter=A"], b"");
             for path in names(&announced.await.unwrap_or_default()) {
@@ -88,18 +104,23 @@ impl Git {
     pub async fn set_entries(&self, entries: &Entries, hash_length: usize) -> io::Result<()> {
         let absent = format!("0 {}", "00".repeat(hash_length));
         let removals = entries.keys().map(|path| (&absent, path));
-        let stages =
-            entries.iter().flat_map(|(path, it)| it.stages.iter().map(move |it| (it, path)));
+        let stages = entries
+            .iter()
+            .flat_map(|(path, it)| it.stages.iter().map(move |it| (it, path)));
         let line =
             |(stage, path): (&String, &Vec<u8>)| [stage.as_bytes(), b"\t", path, b"\0"].concat();
         let lines: Vec<_> = removals.chain(stages).flat_map(line).collect();
         self.update_index("--index-info", &lines).await?;
         let with = |has: fn(&Entry) -> bool| -> Vec<u8> {
             let marked = entries.iter().filter(|(_, entry)| has(entry));
-            marked.flat_map(|(path, _)| [path, &b"\0"[..]].concat()).collect()
+            marked
+                .flat_map(|(path, _)| [path, &b"\0"[..]].concat())
+                .collect()
         };
-        self.update_index("--skip-worktree", &with(|it| it.skips_worktree)).await?;
-        self.update_index("--assume-unchanged", &with(|it| it.is_assumed_unchanged)).await
+        self.update_index("--skip-worktree", &with(|it| it.skips_worktree))
+            .await?;
+        self.update_index("--assume-unchanged", &with(|it| it.is_assumed_unchanged))
+            .await
     }
 
     /// Sets or clears a flag on the tracked paths that `pathspecs` match.
@@ -109,7 +130,8 @@ impl Git {
         }
         let mut arguments = vec!["ls-files", "-z", "--"];
         arguments.extend(pathspecs.iter().map(String::as_str));
-        self.update_index(flag, &self.run(&arguments, b"").await?).await
+        self.update_index(flag, &self.run(&arguments, b"").await?)
+            .await
     }
 
     /// Runs `git update-index` with `flag` on the lines of `input`, each ended by a zero byte.

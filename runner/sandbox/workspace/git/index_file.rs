@@ -29,7 +29,10 @@ pub fn is_part(name: &[u8]) -> bool {
 /// The name and the content of each file that the repository's index is made of.
 pub fn parts(repository: &Repository) -> io::Result<Vec<(String, Vec<u8>)>> {
     let mut own = Beneath::open(&repository.own)?;
-    let names = own.list(Path::new(""))?.into_iter().filter(|(name, _)| is_part(name));
+    let names = own
+        .list(Path::new(""))?
+        .into_iter()
+        .filter(|(name, _)| is_part(name));
     let mut parts = Vec::new();
     for name in names.filter_map(|(name, _)| String::from_utf8(name).ok()) {
         let content = own.read_file(Path::new(&name), MAX_SIZE)?;
@@ -45,8 +48,14 @@ pub fn tracked(
     keep: impl Fn(&CheckedPath, u32) -> bool,
 ) -> io::Result<Vec<CheckedPath>> {
     let parts = parts(repository)?;
-    let entries = Index::of(&parts, hash_length).entries.into_iter().filter_map(Entry::checked);
-    Ok(entries.filter(|(path, mode)| keep(path, *mode)).map(|(path, _)| path).collect())
+    let entries = Index::of(&parts, hash_length)
+        .entries
+        .into_iter()
+        .filter_map(Entry::checked);
+    Ok(entries
+        .filter(|(path, mode)| keep(path, *mode))
+        .map(|(path, _)| path)
+        .collect())
 }
 
 /// Each path with its mode, in one file of an index. It ends early where that is damaged.
@@ -57,7 +66,10 @@ pub fn entries(index: &[u8], hash_length: usize) -> impl Iterator<Item = (Checke
 /// Lists the objects that the index names, each with its mode. Git fails where one is missing.
 pub fn objects(repository: &Repository, hash_length: usize) -> io::Result<Vec<(ObjectId, u32)>> {
     let parts = parts(repository)?;
-    let Index { entries, extensions } = Index::of(&parts, hash_length);
+    let Index {
+        entries,
+        extensions,
+    } = Index::of(&parts, hash_length);
     let mut named: Vec<_> = entries.iter().map(|entry| (entry.id, entry.mode)).collect();
     for (signature, mut data) in extensions {
         let take = match signature {
@@ -95,12 +107,19 @@ impl<'a> Index<'a> {
     fn of(parts: &'a [(String, Vec<u8>)], hash_length: usize) -> Self {
         let read = |wanted: &str| {
             let part = parts.iter().find(|(name, _)| name == wanted);
-            part.map(|(_, bytes)| Self::of_file(bytes, hash_length)).unwrap_or_default()
+            part.map(|(_, bytes)| Self::of_file(bytes, hash_length))
+                .unwrap_or_default()
         };
         let mut index = read("index");
-        let link = index.extensions.iter().find(|(signature, _)| *signature == b"link");
+        let link = index
+            .extensions
+            .iter()
+            .find(|(signature, _)| *signature == b"link");
         if let Some((id, bitmaps)) = link.and_then(|(_, data)| data.split_at_checked(hash_length)) {
-            index.lay_over(read(&format!("sharedindex.{}", hex::encode(id))).entries, bitmaps);
+            index.lay_over(
+                read(&format!("sharedindex.{}", hex::encode(id))).entries,
+                bitmaps,
+            );
         }
         index
     }
@@ -108,7 +127,10 @@ impl<'a> Index<'a> {
     fn of_file(bytes: &'a [u8], hash_length: usize) -> Self {
         let mut reader = Reader::new(bytes, hash_length);
         let entries = reader.by_ref().collect();
-        Self { entries, extensions: std::iter::from_fn(|| reader.extension()).collect() }
+        Self {
+            entries,
+            extensions: std::iter::from_fn(|| reader.extension()).collect(),
+        }
     }
 
     /// Adds the entries of a split index's shared part, less those that have been deleted or
@@ -141,12 +163,30 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(index: &'a [u8], hash_length: usize) -> Self {
         let (version, entries_left, rest) = match *index {
-            [b'D', b'I', b'R', b'C', 0, 0, 0, version @ 2..=4, a, b, c, d, ref rest @ ..] => {
-                (version, u32::from_be_bytes([a, b, c, d]), rest)
-            }
+            [
+                b'D',
+                b'I',
+                b'R',
+                b'C',
+                0,
+                0,
+                0,
+                version @ 2..=4,
+                a,
+                b,
+                c,
+                d,
+                ref rest @ ..,
+            ] => (version, u32::from_be_bytes([a, b, c, d]), rest),
             _ => (0, 0, &[][..]),
         };
-        Self { rest, version, entries_left, hash_length, last_path: Vec::new() }
+        Self {
+            rest,
+            version,
+            entries_left,
+            hash_length,
+            last_path: Vec::new(),
+        }
     }
 
     fn extension(&mut self) -> Option<(&'a [u8; 4], &'a [u8])> {
@@ -165,7 +205,11 @@ impl Iterator for Reader<'_> {
 
     fn next(&mut self) -> Option<Entry> {
         let entries_left = self.entries_left.checked_sub(1)?;
-        let Self { rest, last_path: path, .. } = self;
+        let Self {
+            rest,
+            last_path: path,
+            ..
+        } = self;
         let before = rest.len();
         let mode = u32::from_be_bytes(*rest.split_off(..STAT)?[MODE..].first_chunk()?);
         let id = take_id(rest, self.hash_length)?;
@@ -173,16 +217,28 @@ impl Iterator for Reader<'_> {
             rest.split_off(..2)?;
         }
         // Version 4 writes how much of the path before to drop, and then what to add.
-        let kept = if self.version == 4 { path.len().checked_sub(number(rest)?)? } else { 0 };
+        let kept = if self.version == 4 {
+            path.len().checked_sub(number(rest)?)?
+        } else {
+            0
+        };
         path.truncate(kept);
         path.extend(rest.split_off(..memchr::memchr(0, rest)?)?);
-        let padding = if self.version == 4 { 1 } else { 8 - (before - rest.len()) % 8 };
+        let padding = if self.version == 4 {
+            1
+        } else {
+            8 - (before - rest.len()) % 8
+        };
         rest.split_off(..padding)?;
         if path.len() > MAX_PATH {
             return None;
         }
         self.entries_left = entries_left;
-        Some(Entry { path: path.clone(), mode, id })
+        Some(Entry {
+            path: path.clone(),
+            mode,
+            id,
+        })
     }
 }
 
@@ -203,7 +259,9 @@ fn take_resolved_conflict(data: &mut &[u8], hash_length: usize) -> Option<Vec<(O
         *mode = u32::from_str_radix(str::from_utf8(take_until(data, 0)?).ok()?, 8).ok()?;
     }
     let present = modes.into_iter().filter(|mode| *mode != 0);
-    present.map(|mode| Some((take_id(data, hash_length)?, mode))).collect()
+    present
+        .map(|mode| Some((take_id(data, hash_length)?, mode)))
+        .collect()
 }
 
 fn take_until<'a>(data: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
@@ -213,7 +271,8 @@ fn take_until<'a>(data: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
 }
 
 fn take_id(data: &mut &[u8], hash_length: usize) -> Option<ObjectId> {
-    data.split_off(..hash_length).map(ObjectId::from_bytes_or_panic)
+    data.split_off(..hash_length)
+        .map(ObjectId::from_bytes_or_panic)
 }
 
 /// Git's variable-length number.

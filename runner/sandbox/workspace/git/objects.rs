@@ -46,11 +46,19 @@ pub type Opened = (Kind, u64, Box<dyn Read>);
 /// Lists the plain files that hold a git directory's objects, each with its size.
 pub fn files(git_dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
     let mut directory = Beneath::open(git_dir)?;
-    let names = directory.list(Path::new("objects"))?.into_iter().map(|(name, _)| name);
-    let fans = names.filter_map(|name| String::from_utf8(name).ok()).filter(|name| name.len() == 2);
+    let names = directory
+        .list(Path::new("objects"))?
+        .into_iter()
+        .map(|(name, _)| name);
+    let fans = names
+        .filter_map(|name| String::from_utf8(name).ok())
+        .filter(|name| name.len() == 2);
     let mut files = Vec::new();
     // The packs come last, since git writes one before it removes the loose objects in it.
-    for folder in fans.chain(["pack".to_owned()]).map(|name| Path::new("objects").join(name)) {
+    for folder in fans
+        .chain(["pack".to_owned()])
+        .map(|name| Path::new("objects").join(name))
+    {
         for (name, about) in directory.list(&folder)? {
             if let Shape::Leaf(ledger::Kind::File | ledger::Kind::Executable) = about.shape
                 && let Ok(name) = String::from_utf8(name)
@@ -75,8 +83,12 @@ pub fn pack_indexes(files: &[(PathBuf, u64)]) -> Vec<&(PathBuf, u64)> {
             path.starts_with("objects/pack") && path.extension().is_some_and(|own| own == ending)
         })
     };
-    let packs: HashSet<_> = ending_in("pack").map(|(path, _)| path.with_extension("idx")).collect();
-    ending_in("idx").filter(|(path, _)| packs.contains(path)).collect()
+    let packs: HashSet<_> = ending_in("pack")
+        .map(|(path, _)| path.with_extension("idx"))
+        .collect();
+    ending_in("idx")
+        .filter(|(path, _)| packs.contains(path))
+        .collect()
 }
 
 pub fn damaged(error: impl std::fmt::Display) -> io::Error {
@@ -99,7 +111,10 @@ impl Objects {
     pub fn open(git_dir: &Path, hash: gix_hash::Kind) -> io::Result<Self> {
         let files = files(git_dir)?;
         let mut packs = Vec::new();
-        for index in pack_indexes(&files).into_iter().map(|(path, _)| git_dir.join(path)) {
+        for index in pack_indexes(&files)
+            .into_iter()
+            .map(|(path, _)| git_dir.join(path))
+        {
             match Bundle::at(&index, hash) {
                 Ok(Bundle { pack, index }) => {
                     let pack = pack.with_alloc_limit_bytes(Some(MAX_UNPACKED));
@@ -129,9 +144,16 @@ impl Objects {
     }
 
     pub fn find(&self, id: &ObjectId) -> Option<Place> {
-        let packed = self.packs.iter().enumerate().find_map(|(pack, Bundle { index, .. })| {
-            Some(Place::Packed { pack, offset: index.pack_offset_at_index(index.lookup(id)?) })
-        });
+        let packed = self
+            .packs
+            .iter()
+            .enumerate()
+            .find_map(|(pack, Bundle { index, .. })| {
+                Some(Place::Packed {
+                    pack,
+                    offset: index.pack_offset_at_index(index.lookup(id)?),
+                })
+            });
         packed.or_else(|| self.loose.contains(id).then_some(Place::Loose))
     }
 
@@ -143,7 +165,9 @@ impl Objects {
             return Ok((kind, content));
         };
         let found = self.packs[pack].find(id, &mut content, &mut self.inflate, &mut self.cache);
-        let (object, _) = found.map_err(damaged)?.ok_or_else(|| damaged("its pack lacks it"))?;
+        let (object, _) = found
+            .map_err(damaged)?
+            .ok_or_else(|| damaged("its pack lacks it"))?;
         Ok((object.kind, content))
     }
 
@@ -153,7 +177,11 @@ impl Objects {
             return self.open_loose(id);
         }
         let (kind, content) = self.read(id, place)?;
-        Ok((kind, content.len() as u64, Box::new(io::Cursor::new(content))))
+        Ok((
+            kind,
+            content.len() as u64,
+            Box::new(io::Cursor::new(content)),
+        ))
     }
 
     fn open_loose(&mut self, id: &ObjectId) -> io::Result<Opened> {
@@ -162,7 +190,10 @@ impl Objects {
         let (_, _, file) = self.directory.read(&path)?.ok_or(io::ErrorKind::NotFound)?;
         let mut content = BufReader::new(ZlibDecoder::new(file));
         let mut header = Vec::new();
-        content.by_ref().take(MAX_LOOSE_HEADER).read_until(0, &mut header)?;
+        content
+            .by_ref()
+            .take(MAX_LOOSE_HEADER)
+            .read_until(0, &mut header)?;
         let (kind, size, _) = gix_object::decode::loose_header(&header).map_err(damaged)?;
         Ok((kind, size, Box::new(content.take(size))))
     }

@@ -64,8 +64,11 @@ impl Pack {
         wanted.sort_unstable();
         wanted.dedup();
         file.rewind()?;
-        let mut out =
-            Output { file: BufWriter::with_capacity(BUFFER, file), end: 0, crc: Crc::new() };
+        let mut out = Output {
+            file: BufWriter::with_capacity(BUFFER, file),
+            end: 0,
+            crc: Crc::new(),
+        };
         out.write_all(&[PACK_HEADER, &[0; 4]].concat())?;
         let mut origin = Origin::default();
         let mut written = Vec::new();
@@ -73,7 +76,11 @@ impl Pack {
             let offset = out.end;
             out.crc.reset();
             if unless_damaged(&id, add(objects, &id, place, &mut origin, &mut out))?.is_some() {
-                written.push(Written { id, offset, crc: out.crc.sum() });
+                written.push(Written {
+                    id,
+                    offset,
+                    crc: out.crc.sum(),
+                });
             } else {
                 out.end = out.file.seek(SeekFrom::Start(offset))?;
             }
@@ -84,7 +91,10 @@ impl Pack {
         }
 
         file.set_len(out.end)?;
-        file.write_all_at(&count(written.len())?.to_be_bytes(), PACK_HEADER.len() as u64)?;
+        file.write_all_at(
+            &count(written.len())?.to_be_bytes(),
+            PACK_HEADER.len() as u64,
+        )?;
         file.rewind()?;
         let sum = checksum(objects.hash, file)?;
         file.write_all(&sum)?;
@@ -104,10 +114,16 @@ fn add(
     origin: &mut Origin,
     out: &mut Output,
 ) -> io::Result<()> {
-    let Place::Packed { pack, offset } = place else { return add_whole(objects, id, place, out) };
+    let Place::Packed { pack, offset } = place else {
+        return add_whole(objects, id, place, out);
+    };
     if origin.number != Some(pack) {
         let offsets = objects.packs[pack].index.sorted_offsets();
-        *origin = Origin { number: Some(pack), offsets, moved: HashMap::new() };
+        *origin = Origin {
+            number: Some(pack),
+            offsets,
+            moved: HashMap::new(),
+        };
     }
     let start = out.end;
     if !origin.copy(&objects.packs[pack], offset, out)? {
@@ -146,15 +162,22 @@ impl Origin {
         if header.is_delta() {
             let base = match header {
                 Header::OfsDelta { base_distance } => entry.checked_base_pack_offset(base_distance),
-                Header::RefDelta { base_id } => {
-                    from.index.lookup(base_id).map(|number| from.index.pack_offset_at_index(number))
-                }
+                Header::RefDelta { base_id } => from
+                    .index
+                    .lookup(base_id)
+                    .map(|number| from.index.pack_offset_at_index(number)),
                 _ => None,
             };
-            let Some(base) = base.and_then(|base| self.moved.get(&base)) else { return Ok(false) };
-            header = Header::OfsDelta { base_distance: out.end - base };
+            let Some(base) = base.and_then(|base| self.moved.get(&base)) else {
+                return Ok(false);
+            };
+            header = Header::OfsDelta {
+                base_distance: out.end - base,
+            };
         }
-        let next = self.offsets.get(self.offsets.partition_point(|start| *start <= offset));
+        let next = self
+            .offsets
+            .get(self.offsets.partition_point(|start| *start <= offset));
         let end = next.copied().unwrap_or(from.pack.pack_end() as u64);
         let packed = from.pack.entry_slice(entry.data_offset..end);
         let packed = packed.ok_or_else(|| damaged("it lies outside its pack"))?;
@@ -229,7 +252,11 @@ mod tests {
     fn an_index_finds_entries_past_two_and_four_gibibytes() {
         let offsets = [12, 5 << 30, (1 << 31) - 1, 1 << 31];
         let id = |number: u8| ObjectId::from_bytes_or_panic(&[number * 80; 20]);
-        let written = (0..).zip(offsets).map(|(n, offset)| Written { id: id(n), offset, crc: 0 });
+        let written = (0..).zip(offsets).map(|(n, offset)| Written {
+            id: id(n),
+            offset,
+            crc: 0,
+        });
         let hash = gix_hash::Kind::Sha1;
         let bytes = index(written.collect(), &[0; 20], hash).unwrap();
         let read = gix_pack::index::File::from_data(bytes, "".into(), hash).unwrap();

@@ -42,7 +42,8 @@ pub fn branch(refs: &Refs) -> Option<&str> {
 
 /// The commit that is checked out, unless there is none yet.
 pub fn commit(refs: &Refs) -> Option<&String> {
-    refs.get(branch(refs).unwrap_or(HEAD)).filter(|value| is_id(value))
+    refs.get(branch(refs).unwrap_or(HEAD))
+        .filter(|value| is_id(value))
 }
 
 /// A ref as a person would name it, such as "branch main".
@@ -53,15 +54,28 @@ pub fn describe(name: &str) -> String {
 
 pub fn kind_and_name(name: &str) -> (&str, &str) {
     let kinds = [(BRANCHES, "branch"), ("refs/tags/", "tag")];
-    let known = kinds.iter().find_map(|(start, kind)| Some((*kind, name.strip_prefix(start)?)));
+    let known = kinds
+        .iter()
+        .find_map(|(start, kind)| Some((*kind, name.strip_prefix(start)?)));
     known.unwrap_or(("ref", name))
 }
 
 /// The branch that keeps the agent's commit `id` when the ref `name` cannot have it.
 pub fn aside(name: &str, id: &str) -> String {
-    let short = name.strip_prefix(BRANCHES).or(name.strip_prefix("refs/")).unwrap_or("detached");
-    let kind = if name.starts_with("refs/tags/") { "tags" } else { "heads" };
-    format!("refs/{kind}/acp-runner/{}-{}", short.replace('/', "-"), &id[..8])
+    let short = name
+        .strip_prefix(BRANCHES)
+        .or(name.strip_prefix("refs/"))
+        .unwrap_or("detached");
+    let kind = if name.starts_with("refs/tags/") {
+        "tags"
+    } else {
+        "heads"
+    };
+    format!(
+        "refs/{kind}/acp-runner/{}-{}",
+        short.replace('/', "-"),
+        &id[..8]
+    )
 }
 
 /// The refs of the worktree whose git directory is `own`. No link in the directories is followed.
@@ -71,13 +85,21 @@ pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
         // Loose refs first: `git pack-refs` writes the packed file before it removes them.
         read_loose(&mut directory, &mut refs)?;
         let packed = directory.read_file(Path::new("packed-refs"), MAX_FILE)?;
-        let lines = packed.split(|byte| *byte == b'\n').filter_map(|it| str::from_utf8(it).ok());
-        for (id, name) in lines.filter_map(|line| line.split_once(' ')).take(MAX_COUNT + 1) {
-            refs.entry(name.trim_end().to_owned()).or_insert_with(|| id.to_owned());
+        let lines = packed
+            .split(|byte| *byte == b'\n')
+            .filter_map(|it| str::from_utf8(it).ok());
+        for (id, name) in lines
+            .filter_map(|line| line.split_once(' '))
+            .take(MAX_COUNT + 1)
+        {
+            refs.entry(name.trim_end().to_owned())
+                .or_insert_with(|| id.to_owned());
         }
     }
     if refs.len() > MAX_COUNT {
-        return Err(io::Error::other(format!("it has more than {MAX_COUNT} refs")));
+        return Err(io::Error::other(format!(
+            "it has more than {MAX_COUNT} refs"
+        )));
     }
     refs.retain(|name, value| is_shared(name) && is_value(value));
     refs.extend(head(own)?.map(|value| (HEAD.to_owned(), value)));
@@ -104,7 +126,9 @@ fn is_shared(name: &str) -> bool {
 /// Git checks the rest. This much keeps a name from leaving its line or its folder.
 pub fn is_name(name: &str) -> bool {
     !name.contains(|c: char| c.is_ascii_control() || c == ' ')
-        && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
+        && name
+            .split('/')
+            .all(|part| !part.is_empty() && !part.starts_with('.'))
         && name.rsplit_once('.').is_none_or(|(_, end)| end != "lock")
 }
 
@@ -113,14 +137,20 @@ fn is_value(value: &str) -> bool {
 }
 
 fn read_value(directory: &mut Beneath, path: &Path) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&directory.read_file(path, 1 << 20)?).trim_end().to_owned())
+    Ok(
+        String::from_utf8_lossy(&directory.read_file(path, 1 << 20)?)
+            .trim_end()
+            .to_owned(),
+    )
 }
 
 fn read_loose(directory: &mut Beneath, refs: &mut Refs) -> io::Result<()> {
     let mut folders = vec![PathBuf::from("refs")];
     while let Some(folder) = folders.pop().filter(|_| refs.len() <= MAX_COUNT) {
         for (name, about) in directory.list(&folder)? {
-            let Ok(name) = String::from_utf8(name) else { continue };
+            let Ok(name) = String::from_utf8(name) else {
+                continue;
+            };
             let path = folder.join(name);
             if about.shape != Shape::Folder {
                 let value = Some(read_value(directory, &path)?).filter(|value| is_value(value));
@@ -155,7 +185,10 @@ fn read_tables(directory: &mut Beneath, refs: &mut Refs) -> io::Result<bool> {
 impl Git {
     pub async fn refs(&self) -> io::Result<Refs> {
         let (listed, branch) = tokio::try_join!(
-            self.text(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"]),
+            self.text(&[
+                "for-each-ref",
+                "--format=%(refname) %(objectname) %(symref)"
+            ]),
             self.ask(&["symbolic-ref", "--quiet", HEAD]),
         )?;
         let entry = |line: &str| {
@@ -178,8 +211,9 @@ impl Git {
     /// Makes the moves that can be made, and returns the others, each with git's reason.
     pub async fn move_refs(&self, moves: Vec<Move>, why: &str) -> Vec<(Move, io::Error)> {
         let is_symbolic = |value: &Option<String>| value.as_ref().is_some_and(|it| !is_id(it));
-        let (symbolic, plain): (Vec<_>, Vec<_>) =
-            moves.into_iter().partition(|it| is_symbolic(&it.old) || is_symbolic(&it.new));
+        let (symbolic, plain): (Vec<_>, Vec<_>) = moves
+            .into_iter()
+            .partition(|it| is_symbolic(&it.old) || is_symbolic(&it.new));
         // Deletions go first, which makes room where `a` becomes `a/b`.
         let (deletions, updates): (Vec<_>, Vec<_>) =
             plain.into_iter().partition(|it| it.new.is_none());
@@ -195,7 +229,9 @@ impl Git {
                 }
                 Err(error) => {
                     refused.extend(
-                        batch.into_iter().map(|it| (it, io::Error::other(error.to_string()))),
+                        batch
+                            .into_iter()
+                            .map(|it| (it, io::Error::other(error.to_string()))),
                     );
                 }
             }
@@ -204,10 +240,19 @@ impl Git {
     }
 
     async fn move_at_once(&self, moves: &[Move], why: &str) -> io::Result<()> {
-        if let [Move { name, new: Some(new), .. }] = moves
+        if let [
+            Move {
+                name,
+                new: Some(new),
+                ..
+            },
+        ] = moves
             && let Some(target) = new.strip_prefix(SYMBOLIC)
         {
-            return self.text(&["symbolic-ref", "-m", why, name, target]).await.map(drop);
+            return self
+                .text(&["symbolic-ref", "-m", why, name, target])
+                .await
+                .map(drop);
         }
         let command = |Move { name, old, new }: &Move| match (old.as_deref(), new) {
             (None, Some(new)) => format!("create {name}\0{new}\0"),
@@ -232,6 +277,9 @@ impl Git {
     pub async fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         is_id(older)
             && is_id(newer)
-            && self.text(&["merge-base", "--is-ancestor", older, newer]).await.is_ok()
+            && self
+                .text(&["merge-base", "--is-ancestor", older, newer])
+                .await
+                .is_ok()
     }
 }

@@ -11,7 +11,14 @@ const MAX_NAME: usize = 1024;
 pub fn read(table: &[u8], refs: &mut Refs) -> Option<()> {
     let (header, hash_length) = match table.strip_prefix(b"REFT")? {
         [1, ..] => (24, 20),
-        [2, ..] => (28, if table.get(24..28)? == b"s256" { 32 } else { 20 }),
+        [2, ..] => (
+            28,
+            if table.get(24..28)? == b"s256" {
+                32
+            } else {
+                20
+            },
+        ),
         _ => return None,
     };
     // The first block counts the file's header as part of itself.
@@ -20,9 +27,15 @@ pub fn read(table: &[u8], refs: &mut Refs) -> Option<()> {
         let [_, a, b, c] = *table.get(at..)?.first_chunk()?;
         let end = start + u32::from_be_bytes([0, a, b, c]) as usize;
         let (body, restarts) = table.get(at + 4..end)?.split_last_chunk()?;
-        let length = body.len().checked_sub(3 * usize::from(u16::from_be_bytes(*restarts)))?;
+        let length = body
+            .len()
+            .checked_sub(3 * usize::from(u16::from_be_bytes(*restarts)))?;
         read_block(&body[..length], hash_length, refs)?;
-        start = end + table[end..].iter().take_while(|padding| **padding == 0).count();
+        start = end
+            + table[end..]
+                .iter()
+                .take_while(|padding| **padding == 0)
+                .count();
         at = start;
     }
     Some(())
@@ -39,12 +52,15 @@ fn read_block(mut rest: &[u8], hash_length: usize, refs: &mut Refs) -> Option<()
         let value = match suffix_and_kind & 7 {
             0 => None,
             // A tag's second id is that of the commit it leads to.
-            ids @ (1 | 2) => {
-                Some(hex::encode(&rest.split_off(..ids * hash_length)?[..hash_length]))
-            }
+            ids @ (1 | 2) => Some(hex::encode(
+                &rest.split_off(..ids * hash_length)?[..hash_length],
+            )),
             3 => {
                 let length = number(&mut rest)?;
-                Some(format!("{SYMBOLIC}{}", String::from_utf8_lossy(rest.split_off(..length)?)))
+                Some(format!(
+                    "{SYMBOLIC}{}",
+                    String::from_utf8_lossy(rest.split_off(..length)?)
+                ))
             }
             _ => return None,
         };

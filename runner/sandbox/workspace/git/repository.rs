@@ -26,12 +26,15 @@ pub struct Repository {
 impl Repository {
     /// The repository that `folder` is in. A repository of the whole home folder does not count.
     pub fn around(folder: &Path, home: &Path, trust: &Trust) -> Result<Option<Self>, &'static str> {
-        Self::top_of(folder, home).map(|top| Self::at(top, trust)).transpose()
+        Self::top_of(folder, home)
+            .map(|top| Self::at(top, trust))
+            .transpose()
     }
 
     pub fn top_of<'a>(folder: &'a Path, home: &Path) -> Option<&'a Path> {
-        let mut candidates =
-            folder.ancestors().take_while(|top| *top == folder || !home.starts_with(top));
+        let mut candidates = folder
+            .ancestors()
+            .take_while(|top| *top == folder || !home.starts_with(top));
         candidates.find(|top| top.join(".git").symlink_metadata().is_ok())
     }
 
@@ -39,7 +42,12 @@ impl Repository {
     pub fn at(top: &Path, trust: &Trust) -> Result<Self, &'static str> {
         let dot_git = top.join(".git");
         if dot_git.is_dir() && !dot_git.is_symlink() {
-            return Self { top: top.to_owned(), own: dot_git.clone(), common: dot_git }.checked();
+            return Self {
+                top: top.to_owned(),
+                own: dot_git.clone(),
+                common: dot_git,
+            }
+            .checked();
         }
 
         // Anyone who could write the folder wrote this pointer, so its far end must agree with it.
@@ -71,7 +79,12 @@ impl Repository {
                 );
             }
         };
-        Self { top: top.to_owned(), common, own }.checked()
+        Self {
+            top: top.to_owned(),
+            common,
+            own,
+        }
+        .checked()
     }
 
     fn checked(self) -> Result<Self, &'static str> {
@@ -93,7 +106,9 @@ impl Repository {
         let (mut lenders, mut borrowers) = (Vec::new(), vec![self.common.join("objects")]);
         while let Some(borrower) = borrowers.pop().filter(|_| lenders.len() < MAX_LENDERS) {
             let listed = read_small(&borrower.join("info/alternates")).unwrap_or_default();
-            let lines = listed.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+            let lines = listed
+                .lines()
+                .filter(|line| !line.is_empty() && !line.starts_with('#'));
             for objects in lines.filter_map(|line| borrower.join(line).canonicalize().ok()) {
                 let lender = objects
                     .parent()
@@ -121,14 +136,19 @@ impl Repository {
 
     /// The tops of its linked worktrees.
     pub fn worktrees(&self) -> impl Iterator<Item = PathBuf> {
-        self.linked().filter_map(|own| Some(follow(&own.join("gitdir"), "")?.parent()?.to_owned()))
+        self.linked()
+            .filter_map(|own| Some(follow(&own.join("gitdir"), "")?.parent()?.to_owned()))
     }
 
     /// The branches that the repository's other worktrees have checked out.
     pub fn branches_in_use(&self, is_bare: bool) -> Vec<String> {
         let all = self.linked().chain((!is_bare).then(|| self.common.clone()));
-        let heads = all.filter(|it| *it != self.own).filter_map(|it| refs::head(&it).ok()?);
-        heads.filter_map(|head| Some(head.strip_prefix(refs::SYMBOLIC)?.to_owned())).collect()
+        let heads = all
+            .filter(|it| *it != self.own)
+            .filter_map(|it| refs::head(&it).ok()?);
+        heads
+            .filter_map(|head| Some(head.strip_prefix(refs::SYMBOLIC)?.to_owned()))
+            .collect()
     }
 }
 
@@ -144,15 +164,25 @@ fn read_small(file: &Path) -> Option<String> {
 
 /// The path that a one-line file names, relative to its own folder.
 fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
-    file.parent()?.join(read_small(file)?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+    file.parent()?
+        .join(read_small(file)?.strip_prefix(prefix)?.trim())
+        .canonicalize()
+        .ok()
 }
 
 /// A submodule's git directory names its work tree in `core.worktree`.
 fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
     let config = read_small(&git_dir.join("config")).unwrap_or_default();
-    let named = config.parse::<gix_config::File>().ok().and_then(|it| it.string("core.worktree"));
-    named
-        .is_some_and(|path| git_dir.join(path.to_string()).canonicalize().is_ok_and(|it| it == top))
+    let named = config
+        .parse::<gix_config::File>()
+        .ok()
+        .and_then(|it| it.string("core.worktree"));
+    named.is_some_and(|path| {
+        git_dir
+            .join(path.to_string())
+            .canonicalize()
+            .is_ok_and(|it| it == top)
+    })
 }
 
 /// A git directory made with `--separate-git-dir` has no way back, so the person must name it.

@@ -19,7 +19,13 @@ impl Settings {
     pub fn carried(config: &Config, is_on_own_disk: bool) -> Self {
         let mut settings = Self::default();
         for entry in &config.entries {
-            let Entry { section, subsection, name, value, .. } = entry;
+            let Entry {
+                section,
+                subsection,
+                name,
+                value,
+                ..
+            } = entry;
             let is_plain_alias = section == "alias" && !value.trim_start().starts_with(['!', '-']);
             let is_carried = is_plain_alias || CARRIED.split_whitespace().any(|key| entry.is(key));
             if !is_carried || is_on_own_disk && entry.is("core.ignorecase") {
@@ -27,16 +33,30 @@ impl Settings {
             }
             // A remote can be named by its address, in a value and in a heading alike.
             let subsection = subsection.as_deref().map(without_credentials);
-            settings.set(section, subsection.as_deref(), name, &without_credentials(value));
+            settings.set(
+                section,
+                subsection.as_deref(),
+                name,
+                &without_credentials(value),
+            );
         }
         settings
     }
 
     pub fn set(&mut self, section: &str, subsection: Option<&str>, name: &str, value: &str) {
-        let quoted =
-            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let subsection = subsection.map(|it| format!(" \"{}\"", quoted(it))).unwrap_or_default();
-        let _ = writeln!(self.0, "[{section}{subsection}]\n\t{name} = \"{}\"", quoted(value));
+        let quoted = |text: &str| {
+            text.replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n")
+        };
+        let subsection = subsection
+            .map(|it| format!(" \"{}\"", quoted(it)))
+            .unwrap_or_default();
+        let _ = writeln!(
+            self.0,
+            "[{section}{subsection}]\n\t{name} = \"{}\"",
+            quoted(value)
+        );
     }
 
     /// Git then fails where it would otherwise store a file unfiltered.
@@ -44,10 +64,17 @@ impl Settings {
         for name in foreign_filters(config) {
             self.set("filter", Some(name), "required", "true");
         }
-        let commands =
-            [("clean", "clean -- %f"), ("smudge", "smudge -- %f"), ("process", "filter-process")];
+        let commands = [
+            ("clean", "clean -- %f"),
+            ("smudge", "smudge -- %f"),
+            ("process", "filter-process"),
+        ];
         for (name, command) in commands {
-            let command = if has_lfs { format!("git-lfs {command}") } else { String::new() };
+            let command = if has_lfs {
+                format!("git-lfs {command}")
+            } else {
+                String::new()
+            };
             self.set("filter", Some(LFS), name, &command);
         }
         self.set("filter", Some(LFS), "required", &has_lfs.to_string());
@@ -58,7 +85,12 @@ impl Settings {
 pub fn format(config: &Config) -> Settings {
     let mut settings = Settings::default();
     let is_sha256 = config.hash_length() == 32;
-    settings.set("core", None, "repositoryformatversion", if is_sha256 { "1" } else { "0" });
+    settings.set(
+        "core",
+        None,
+        "repositoryformatversion",
+        if is_sha256 { "1" } else { "0" },
+    );
     settings.set("core", None, "logallrefupdates", "true");
     if is_sha256 {
         settings.set("extensions", None, "objectformat", "sha256");
@@ -68,13 +100,21 @@ pub fn format(config: &Config) -> Settings {
 
 /// The person's filters whose programs a machine lacks, such as git-crypt's.
 pub fn foreign_filters(config: &Config) -> BTreeSet<&str> {
-    let cleaning =
-        config.entries.iter().filter(|it| it.is("filter.*.clean") || it.is("filter.*.process"));
-    cleaning.filter_map(|entry| entry.subsection.as_deref()).filter(|name| *name != LFS).collect()
+    let cleaning = config
+        .entries
+        .iter()
+        .filter(|it| it.is("filter.*.clean") || it.is("filter.*.process"));
+    cleaning
+        .filter_map(|entry| entry.subsection.as_deref())
+        .filter(|name| *name != LFS)
+        .collect()
 }
 
 pub fn has_lfs_filter(config: &Config) -> bool {
-    config.entries.iter().any(|it| it.section == "filter" && it.subsection.as_deref() == Some(LFS))
+    config
+        .entries
+        .iter()
+        .any(|it| it.section == "filter" && it.subsection.as_deref() == Some(LFS))
 }
 
 /// The files, each with its content, that set up git for any repository made under `home`.
@@ -84,7 +124,12 @@ pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec
     settings.set("safe", None, "directory", "*");
     let [ignore, attributes] = ["ignore", "attributes"].map(|it| home.join(".config/git").join(it));
     settings.set("core", None, "excludesfile", &ignore.to_string_lossy());
-    settings.set("core", None, "attributesfile", &attributes.to_string_lossy());
+    settings.set(
+        "core",
+        None,
+        "attributesfile",
+        &attributes.to_string_lossy(),
+    );
     let nowhere = Path::new("/nonexistent");
     [
         (home.join(".gitconfig"), (settings.0 + &more.0).into()),
@@ -96,11 +141,16 @@ pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec
 /// An address may carry a token as its user, its password or its query. An ssh user is no secret.
 fn without_credentials(value: &str) -> String {
     let word = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+        let Some((scheme, rest)) = word.split_once("://") else {
+            return word.to_owned();
+        };
         let (user, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         let is_kept = scheme.ends_with("ssh") && !user.is_empty() && !user.contains(':');
         let place = if is_kept { rest } else { place };
-        format!("{scheme}://{}", place.split(['?', '#']).next().unwrap_or_default())
+        format!(
+            "{scheme}://{}",
+            place.split(['?', '#']).next().unwrap_or_default()
+        )
     };
     value.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
@@ -116,7 +166,10 @@ mod tests {
             ("https://token@a.test/r?key=secret", "https://a.test/r"),
             ("ssh://git@a.test:22/r", "ssh://git@a.test:22/r"),
             ("git@a.test:r.git", "git@a.test:r.git"),
-            ("push https://token@a.test/r main", "push https://a.test/r main"),
+            (
+                "push https://token@a.test/r main",
+                "push https://a.test/r main",
+            ),
         ] {
             assert_eq!(without_credentials(given), kept);
         }

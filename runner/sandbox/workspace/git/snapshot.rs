@@ -48,7 +48,9 @@ pub struct Snapshot {
 }
 
 pub fn index_stamp(directory: &Path) -> io::Result<u64> {
-    Ok(Beneath::open(directory)?.about(Path::new("index"))?.map_or(NO_INDEX, |it| it.stamp))
+    Ok(Beneath::open(directory)?
+        .about(Path::new("index"))?
+        .map_or(NO_INDEX, |it| it.stamp))
 }
 
 impl Snapshot {
@@ -58,18 +60,29 @@ impl Snapshot {
         let config = Config::read(&view.user, Some(repository), view.is_trusted)?;
         let (mut refs, index) = (refs::read(common, own)?, index_stamp(own)?);
         let stash = refs.remove(refs::STASH);
-        let apart = view.apart.iter().filter_map(|path| path.strip_prefix(top).ok()?.to_str());
-        let mut apart: Vec<_> = apart.filter(|it| !it.is_empty()).map(str::to_owned).collect();
+        let apart = view
+            .apart
+            .iter()
+            .filter_map(|path| path.strip_prefix(top).ok()?.to_str());
+        let mut apart: Vec<_> = apart
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect();
         apart.sort();
         apart.dedup();
-        let filtered = settings::foreign_filters(&config).into_iter().filter(|it| is_word(it));
+        let filtered = settings::foreign_filters(&config)
+            .into_iter()
+            .filter(|it| is_word(it));
         let masks = apart.iter().map(|path| format!(":(literal){path}"));
-        let masks: Vec<_> =
-            masks.chain(filtered.map(|name| format!(":(attr:filter={name})"))).collect();
+        let masks: Vec<_> = masks
+            .chain(filtered.map(|name| format!(":(attr:filter={name})")))
+            .collect();
 
         let mut settings = Settings::carried(&config, view.is_copy);
-        settings
-            .require_filters(&config, repository.has_lfs() || settings::has_lfs_filter(&config));
+        settings.require_filters(
+            &config,
+            repository.has_lfs() || settings::has_lfs_filter(&config),
+        );
         for (name, file) in [("excludesfile", IGNORE), ("attributesfile", ATTRIBUTES)] {
             settings.set("core", None, name, &directory.join(file).to_string_lossy());
         }
@@ -81,7 +94,9 @@ impl Snapshot {
         let read =
             |directory: &Path, path| Beneath::open(directory)?.read_file(Path::new(path), MAX_FILE);
         let ignore = [config.excludes(top), read(common, "info/exclude")?];
-        let ignore = ignore.into_iter().chain(apart.iter().map(|path| pattern_for(path).into()));
+        let ignore = ignore
+            .into_iter()
+            .chain(apart.iter().map(|path| pattern_for(path).into()));
         let files = vec![
             (IGNORE, join_rules(ignore)),
             (ATTRIBUTES, config.attributes(top)),
@@ -90,7 +105,16 @@ impl Snapshot {
             ("shallow", read(common, "shallow")?),
             (SETTINGS, settings.0.into()),
         ];
-        Ok(Self { repository: repository.clone(), config, refs, stash, index, files, masks, apart })
+        Ok(Self {
+            repository: repository.clone(),
+            config,
+            refs,
+            stash,
+            index,
+            files,
+            masks,
+            apart,
+        })
     }
 
     pub fn changed_files<'a>(
@@ -147,12 +171,17 @@ impl Snapshot {
             .filter(|(name, _)| name.ends_with("attributes"))
             .flat_map(|it| it.1.clone())
             .collect();
-        for path in tracked.iter().filter(|path| path.bytes().ends_with(b".gitattributes")) {
+        for path in tracked
+            .iter()
+            .filter(|path| path.bytes().ends_with(b".gitattributes"))
+        {
             rules.extend(Beneath::open(top)?.read_file(path.as_path(), MAX_FILE)?);
         }
         let rules = String::from_utf8_lossy(&rules);
         let is_used = |name: &&str| {
-            rules.split_whitespace().any(|it| it.strip_prefix("filter=") == Some(name))
+            rules
+                .split_whitespace()
+                .any(|it| it.strip_prefix("filter=") == Some(name))
         };
         limits.extend(filters.into_iter().filter(is_used).map(|name| {
             format!(
@@ -175,7 +204,8 @@ impl Snapshot {
 }
 
 fn is_word(name: &str) -> bool {
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 /// An ignore rule for just this path.

@@ -114,7 +114,11 @@ pub async fn run(
         base.save().await.and(taken)?;
     }
     if !staged.is_empty() {
-        git.script(r#"cd "$GIT_DIR" && mv -f "$1" "$2""#, &[BACK_INDEX, BASE_INDEX]).await?;
+        git.script(
+            r#"cd "$GIT_DIR" && mv -f "$1" "$2""#,
+            &[BACK_INDEX, BASE_INDEX],
+        )
+        .await?;
         // Whatever the person's index did not take now differs, and goes in again.
         base.index = 0;
     }
@@ -130,8 +134,11 @@ async fn staged(
     notices: &mut Vec<String>,
 ) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
     let back = git.with_index(BACK_INDEX);
-    back.script(r#"rm -f "$GIT_INDEX_FILE"* && cp "$GIT_DIR/index" "$GIT_INDEX_FILE""#, &[])
-        .await?;
+    back.script(
+        r#"rm -f "$GIT_INDEX_FILE"* && cp "$GIT_DIR/index" "$GIT_INDEX_FILE""#,
+        &[],
+    )
+    .await?;
     let mut changes = back.changes_since(&git.with_index(BASE_INDEX)).await?;
     // A flag alone stays in the machine: it could hide a changed file from the person's `git
     // status`.
@@ -143,8 +150,10 @@ async fn staged(
         let folder = top.join(String::from_utf8_lossy(path).as_ref());
         new.is_gitlink() && !old.is_gitlink() && !git_dir.submodules.contains(&folder)
     };
-    let held: Entries =
-        changes.extract_if(.., is_unsafe).map(|(path, [old, _])| (path, old)).collect();
+    let held: Entries = changes
+        .extract_if(.., is_unsafe)
+        .map(|(path, [old, _])| (path, old))
+        .collect();
     back.set_entries(&held, config.hash_length()).await?;
     notices.extend(held.keys().map(|path| {
         let path = quoted(String::from_utf8_lossy(path));
@@ -175,14 +184,29 @@ async fn pack(
         .iter()
         .filter(|(name, _)| !name.starts_with("refs/tags/"))
         .map(|(_, id)| ("^", id.as_str()));
-    let lines = wanted.map(|id| ("", id)).chain(known).filter(|(_, id)| refs::is_id(id));
+    let lines = wanted
+        .map(|id| ("", id))
+        .chain(known)
+        .filter(|(_, id)| refs::is_id(id));
     let lines: String = lines.flat_map(|(sign, id)| [sign, id, "\n"]).collect();
-    let listing = ["rev-list", "--objects", "--missing=allow-any", "--ignore-missing", "--stdin"];
+    let listing = [
+        "rev-list",
+        "--objects",
+        "--missing=allow-any",
+        "--ignore-missing",
+        "--stdin",
+    ];
     let objects = git.run(&listing, lines.as_bytes()).await?;
 
     let mut pack = tokio::fs::File::from_std(disk::scratch_file(&git_dir.home.cache)?);
     git.transfer(
-        &["pack-objects", "--quiet", "--local", "--non-empty", "--stdout"],
+        &[
+            "pack-objects",
+            "--quiet",
+            "--local",
+            "--non-empty",
+            "--stdout",
+        ],
         &objects[..],
         &mut pack,
         MAX_PACK,
@@ -218,7 +242,11 @@ async fn take(
 ) -> io::Result<()> {
     let repository = &git_dir.about.repository;
     let in_use = repository.branches_in_use(config.is_on("core.bare"));
-    let meeting = Meeting { own: &work.refs, host: host.refs().await?, in_use };
+    let meeting = Meeting {
+        own: &work.refs,
+        host: host.refs().await?,
+        in_use,
+    };
     // The staging and the unfinished merge belong to a checkout, which the person's may have left.
     let shares_checkout = !meeting.have_parted(base);
     // The index goes first: while the person's own `git commit` holds its lock, no ref must move.
@@ -244,10 +272,16 @@ async fn take(
                 )
             })
         };
-        host.set_entries(&staged.iter().filter_map(entry).collect(), config.hash_length()).await?;
+        host.set_entries(
+            &staged.iter().filter_map(entry).collect(),
+            config.hash_length(),
+        )
+        .await?;
     }
     let why = format!("acp-runner: {}", git_dir.about.agent);
-    meeting.settle(host, &work.moved, base, &why, notices).await?;
+    meeting
+        .settle(host, &work.moved, base, &why, notices)
+        .await?;
 
     if let Some(stash) = &work.stash {
         for id in stash.carry(&base.stashes, host).await? {
@@ -293,8 +327,13 @@ async fn start_keeper(git_dir: &GitDir, engine: &Engine, config: &Config) -> Res
     ];
     // The git of an image of the person's may be too old for a reftable.
     let image = git_dir.about.image.clone().filter(|_| !is_reftable);
-    keeper(git_dir, engine, image, mounts.into_iter().chain(git_dir.lender_mounts()).collect())
-        .await
+    keeper(
+        git_dir,
+        engine,
+        image,
+        mounts.into_iter().chain(git_dir.lender_mounts()).collect(),
+    )
+    .await
 }
 
 /// A machine with git and these mounts, from `image` or else the base image.
@@ -315,6 +354,10 @@ pub async fn keeper(
     // Git removes its locks when it is asked to stop, which a kill would leave behind.
     let grace = Duration::from_secs(2);
     Ok(engine
-        .start(&Plan { mounts, grace, ..Plan::new(Role::Builder, image, engine.user()) })
+        .start(&Plan {
+            mounts,
+            grace,
+            ..Plan::new(Role::Builder, image, engine.user())
+        })
         .await?)
 }

@@ -30,13 +30,21 @@ struct Listing {
 }
 
 fn list(folder: &Path) -> Listing {
-    let mut listing = Listing { kind: None, folders: Vec::new(), has_rules: false };
+    let mut listing = Listing {
+        kind: None,
+        folders: Vec::new(),
+        has_rules: false,
+    };
     let mut marks = Vec::new();
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
         // Some disks ignore case.
         let is = |wanted: &&str| name.eq_ignore_ascii_case(wanted);
-        marks.extend([".git", "HEAD", "objects", "refs", "commondir"].into_iter().find(is));
+        marks.extend(
+            [".git", "HEAD", "objects", "refs", "commondir"]
+                .into_iter()
+                .find(is),
+        );
         listing.has_rules |= name == ignores::FILE;
         if !is(&".git") && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             listing.folders.push(name);
@@ -71,7 +79,9 @@ impl Area {
         let start = |folder: &PathBuf| (folder.clone(), Rules::default(), None);
         let mut queue: Vec<(_, _, Option<u8>)> = self.folders.iter().map(start).collect();
         for _ in 0..MAX_FOLDERS {
-            let Some((folder, mut rules, mut ignored_depth)) = queue.pop() else { break };
+            let Some((folder, mut rules, mut ignored_depth)) = queue.pop() else {
+                break;
+            };
             let listing = list(&folder);
             if let Some(kind) = listing.kind {
                 found.insert((folder.clone(), kind));
@@ -81,8 +91,9 @@ impl Area {
                 rules = rules.with_file(&folder).unwrap_or(rules);
             }
             for child in listing.folders.iter().map(|name| folder.join(name)) {
-                let depth =
-                    ignored_depth.map(|it| it + 1).or(rules.ignores(&child, true).then_some(0));
+                let depth = ignored_depth
+                    .map(|it| it + 1)
+                    .or(rules.ignores(&child, true).then_some(0));
                 if depth.is_none_or(|depth| depth <= 1) && self.holds(&child) {
                     queue.push((child, rules.clone(), depth));
                 }
@@ -102,7 +113,9 @@ impl Finder {
         let mut queue = area.folders.clone();
         while let Some(folder) = queue.pop().filter(|_| self.0.len() < MAX_FOLDERS) {
             let stamp = stamp(&folder);
-            let known = before.remove(&folder).filter(|(was, _)| stamp.is_some() && *was == stamp);
+            let known = before
+                .remove(&folder)
+                .filter(|(was, _)| stamp.is_some() && *was == stamp);
             let listing = known.map_or_else(|| list(&folder), |(_, listing)| listing);
             found.extend(listing.kind.map(|kind| (folder.clone(), kind)));
             let children = listing.folders.iter().map(|name| folder.join(name));
@@ -116,9 +129,15 @@ impl Finder {
 /// The time of a folder's last change, which a machine cannot set.
 fn stamp(folder: &Path) -> Option<[i64; 2]> {
     let about = folder.symlink_metadata().ok()?;
-    let changed =
-        Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
-    let tick = if about.ctime_nsec() == 0 { Duration::from_secs(2) } else { TICK };
+    let changed = Duration::new(
+        about.ctime().try_into().ok()?,
+        about.ctime_nsec().try_into().ok()?,
+    );
+    let tick = if about.ctime_nsec() == 0 {
+        Duration::from_secs(2)
+    } else {
+        TICK
+    };
     (SystemTime::UNIX_EPOCH + changed + tick < SystemTime::now())
         .then(|| [about.ctime(), about.ctime_nsec()])
 }

@@ -63,11 +63,20 @@ impl GitDir {
     pub fn open(home: &Home, about: About, view: View, key: &str) -> Result<(Self, File)> {
         let (inode, born) = about.identity.map(|(_, inode, born)| (inode, born)).unzip();
         let own = text(&about.repository.own);
-        let name =
-            digest::short([key, &own, &format!("{inode:?} {born:?} {}", about.is_read_only)]);
+        let name = digest::short([
+            key,
+            &own,
+            &format!("{inode:?} {born:?} {}", about.is_read_only),
+        ]);
         let folder = all_folders(home).join(format!("{}-{name}", about.agent));
         let lock = lock::share(&folder)?;
-        let git_dir = Self { about, view, home: home.clone(), submodules: Vec::new(), folder };
+        let git_dir = Self {
+            about,
+            view,
+            home: home.clone(),
+            submodules: Vec::new(),
+            folder,
+        };
         if read_about(&git_dir.folder).as_ref() != Some(&git_dir.about) {
             disk::write_json(&git_dir.folder.join("about.json"), &git_dir.about)?;
         }
@@ -92,7 +101,10 @@ impl GitDir {
                 folder,
             })
         };
-        let entries = fs::read_dir(all_folders(home)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(all_folders(home))
+            .into_iter()
+            .flatten()
+            .flatten();
         entries.filter_map(|entry| found(entry.path())).collect()
     }
 
@@ -108,7 +120,9 @@ impl GitDir {
     /// Whether it has commits, refs or stashes that have not come back, or may have.
     pub fn holds_work(&self) -> bool {
         !self.about.is_read_only
-            && self.work().map_or(true, |work| work.is_some_and(|it| it.has_history()))
+            && self
+                .work()
+                .map_or(true, |work| work.is_some_and(|it| it.has_history()))
     }
 
     /// The git directory itself, as the host sees it. The host never runs git there.
@@ -142,20 +156,35 @@ impl GitDir {
         // Git-lfs looks for its files beside a borrowed object folder.
         let stores = ["objects", lfs::OBJECTS].into_iter();
         let stores = stores.filter(|name| {
-            common.join(name).canonicalize().is_ok_and(|it| it == common.join(name))
+            common
+                .join(name)
+                .canonicalize()
+                .is_ok_and(|it| it == common.join(name))
         });
         let stores = stores.map(|name| bind(&common.join(name), &self.borrowed(name), true));
-        stores.chain(self.lender_mounts()).chain([bind(&self.files(), own, false)]).collect()
+        stores
+            .chain(self.lender_mounts())
+            .chain([bind(&self.files(), own, false)])
+            .collect()
     }
 
     pub fn lender_mounts(&self) -> impl Iterator<Item = Mount> {
-        self.about.lenders.iter().map(|objects| bind(objects, objects, true))
+        self.about
+            .lenders
+            .iter()
+            .map(|objects| bind(objects, objects, true))
     }
 
     /// Makes the place where `inner` is mounted, if that is in this one, as a submodule's is.
     pub fn make_room_for(&self, inner: &Self) -> io::Result<()> {
-        let below = inner.about.repository.own.strip_prefix(&self.about.repository.own);
-        let Some(below) = below.ok().filter(|below| *below != "") else { return Ok(()) };
+        let below = inner
+            .about
+            .repository
+            .own
+            .strip_prefix(&self.about.repository.own);
+        let Some(below) = below.ok().filter(|below| *below != "") else {
+            return Ok(());
+        };
         // A lock also keeps `git worktree prune` from emptying it.
         keep_file(&self.files(), &below.join("locked"), b"")?;
         keep_file(&inner.files(), Path::new("locked"), b"")
@@ -199,7 +228,11 @@ impl GitDir {
         let (mut base, files, mut notices) = (self.baseline()?, self.files(), Vec::new());
         // An emptied directory would look like the deletion of every branch.
         let mut directory = Beneath::open(&files)?;
-        let mut has = |name| directory.about(Path::new(name)).map(|found| found.is_some());
+        let mut has = |name| {
+            directory
+                .about(Path::new(name))
+                .map(|found| found.is_some())
+        };
         let is_whole = has(git::SETTINGS)? && has(refs::HEAD)?;
         if !is_whole && !base.files.is_empty() {
             for name in [refs::HEAD, "refs", "logs"].map(|name| files.join(name)) {
@@ -208,9 +241,15 @@ impl GitDir {
             base.clear();
             notices.push("The agent wrecked its own git directory, and was given a new one. Yours is untouched.".into());
         }
-        let stores = [self.borrowed("objects")].into_iter().chain(self.about.lenders.clone());
+        let stores = [self.borrowed("objects")]
+            .into_iter()
+            .chain(self.about.lenders.clone());
         let alternates: String = stores.map(|store| text(&store) + "\n").collect();
-        keep_file(&files, Path::new("objects/info/alternates"), alternates.as_bytes())?;
+        keep_file(
+            &files,
+            Path::new("objects/info/alternates"),
+            alternates.as_bytes(),
+        )?;
         Ok((lock, base, notices))
     }
 
@@ -223,8 +262,11 @@ impl GitDir {
             io::Result::Ok((host, stash, Operation::read(own)?))
         })
         .await?;
-        let notices =
-            if host.has_news(base) { git::follow(git, &host, base).await? } else { Vec::new() };
+        let notices = if host.has_news(base) {
+            git::follow(git, &host, base).await?
+        } else {
+            Vec::new()
+        };
         let before = (base.stashes.clone(), base.operation.clone());
         if stash.ids() != base.stashes {
             match stash.carry(&base.stashes, git).await {

@@ -24,7 +24,9 @@ const POLL: Duration = Duration::from_secs(1);
 pub type Identity = (u64, u64, Option<SystemTime>);
 
 pub fn identity(path: &Path) -> Option<Identity> {
-    path.metadata().ok().map(|it| (it.dev(), it.ino(), it.created().ok()))
+    path.metadata()
+        .ok()
+        .map(|it| (it.dev(), it.ino(), it.created().ok()))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,19 +63,31 @@ pub struct Guards {
 
 impl Watched {
     fn versions(repository: &Repository) -> [Option<(Identity, SystemTime)>; 2] {
-        let files = [repository.common.join("config"), repository.own.join("index")];
+        let files = [
+            repository.common.join("config"),
+            repository.own.join("index"),
+        ];
         files.map(|file| Some((identity(&file)?, file.metadata().ok()?.modified().ok()?)))
     }
 }
 
 impl Guards {
     pub fn new(area: Area) -> Self {
-        Self { area, all: Vec::new(), repositories: Vec::new(), programs: BTreeSet::new() }
+        Self {
+            area,
+            all: Vec::new(),
+            repositories: Vec::new(),
+            programs: BTreeSet::new(),
+        }
     }
 
     /// Must be called before the machine starts, so that no change can come in between unseen.
     pub fn add(&mut self, path: &Path, barrier: Barrier) {
-        self.all.push(Guard { path: path.to_owned(), barrier, was: identity(path) });
+        self.all.push(Guard {
+            path: path.to_owned(),
+            barrier,
+            was: identity(path),
+        });
     }
 
     /// What the repository's git runs from the area, other than from a git directory. From now on
@@ -90,7 +104,8 @@ impl Guards {
             versions,
         });
         let programs = programs_in(&self.area, repository, view)?;
-        self.programs.extend(programs.iter().map(|(path, _)| path.clone()));
+        self.programs
+            .extend(programs.iter().map(|(path, _)| path.clone()));
         Ok(programs)
     }
 
@@ -103,8 +118,12 @@ impl Guards {
     pub fn lapse(&mut self, is_idle: bool) -> Option<String> {
         for Guard { path, barrier, was } in &self.all {
             let now = identity(path);
-            let is_seen =
-                || self.area.folders.iter().any(|it| resolve_existing(path).starts_with(it));
+            let is_seen = || {
+                self.area
+                    .folders
+                    .iter()
+                    .any(|it| resolve_existing(path).starts_with(it))
+            };
             let how = if now.is_none() {
                 "removed"
             } else if was.is_none() {
@@ -130,7 +149,9 @@ impl Guards {
             // A file that is being written cannot be read, and is looked at again once it is whole.
             let programs =
                 programs_in(&self.area, &watched.repository, &watched.view).unwrap_or_default();
-            if let Some((path, _)) = programs.iter().find(|(path, _)| !self.programs.contains(path))
+            if let Some((path, _)) = programs
+                .iter()
+                .find(|(path, _)| !self.programs.contains(path))
             {
                 return Some(format!("your git has come to obey {}", path.display()));
             }
@@ -140,9 +161,15 @@ impl Guards {
 
     /// Tells when [`Guards::lapse`] may have a new answer.
     pub fn events(&self) -> FileEvents {
-        let parents = self.all.iter().flat_map(|guard| guard.path.ancestors().skip(1));
+        let parents = self
+            .all
+            .iter()
+            .flat_map(|guard| guard.path.ancestors().skip(1));
         let is_inside = |path: &&Path| self.area.folders.iter().any(|it| path.starts_with(it));
-        let directories = self.repositories.iter().map(|it| it.repository.common.as_path());
+        let directories = self
+            .repositories
+            .iter()
+            .map(|it| it.repository.common.as_path());
         let folders: BTreeSet<_> = parents.filter(is_inside).chain(directories).collect();
         let changed = Arc::new(Notify::new());
         let ring = changed.clone();
@@ -157,9 +184,14 @@ impl Guards {
             .unwrap_or_default();
         for folder in folders {
             // One that is not there yet is covered by the polling.
-            let _ = watcher.as_mut().map(|it| it.watch(folder, RecursiveMode::NonRecursive));
+            let _ = watcher
+                .as_mut()
+                .map(|it| it.watch(folder, RecursiveMode::NonRecursive));
         }
-        FileEvents { changed, _watcher: watcher }
+        FileEvents {
+            changed,
+            _watcher: watcher,
+        }
     }
 }
 

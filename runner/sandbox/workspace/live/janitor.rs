@@ -35,7 +35,10 @@ impl Janitor {
             .stdin(input)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        shell.spawn().inspect_err(|error| tracing::debug!("there is no janitor: {error}")).ok()?;
+        shell
+            .spawn()
+            .inspect_err(|error| tracing::debug!("there is no janitor: {error}"))
+            .ok()?;
         Some(Self(orders))
     }
 
@@ -63,7 +66,9 @@ pub async fn tidy(engine: &Engine, home: &Home) -> Vec<String> {
 
 /// Does nothing while a machine has the directory, since the last to leave does it.
 pub async fn tidy_up_after(engine: &Engine, git_dir: &GitDir) -> Vec<String> {
-    let Some(_lock) = git_dir.lock_if_idle() else { return Vec::new() };
+    let Some(_lock) = git_dir.lock_if_idle() else {
+        return Vec::new();
+    };
     if git_dir.about.is_read_only {
         let _ = git_dir.remove();
     } else if !git_dir.is_orphan() && !matches!(git_dir.work(), Ok(None)) {
@@ -75,10 +80,20 @@ pub async fn tidy_up_after(engine: &Engine, git_dir: &GitDir) -> Vec<String> {
 }
 
 async fn recover(engine: &Engine, git_dir: &GitDir) -> Result<Vec<String>> {
-    let keeper =
-        bring_back::keeper(git_dir, engine, git_dir.about.image.clone(), git_dir.mounts()).await?;
+    let keeper = bring_back::keeper(
+        git_dir,
+        engine,
+        git_dir.about.image.clone(),
+        git_dir.mounts(),
+    )
+    .await?;
     let said = git_dir.exchange(engine, &keeper.link, false).await;
     keeper.stop().await;
     let top = git_dir.about.repository.top.display();
-    said.context(|| format!("cannot bring {}'s commits back to {top}", git_dir.about.agent))
+    said.context(|| {
+        format!(
+            "cannot bring {}'s commits back to {top}",
+            git_dir.about.agent
+        )
+    })
 }

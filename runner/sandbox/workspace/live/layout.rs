@@ -24,7 +24,11 @@ pub(super) fn text(path: &Path) -> String {
 }
 
 pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
-    Mount::Bind { source: text(source), target: text(target), read_only }
+    Mount::Bind {
+        source: text(source),
+        target: text(target),
+        read_only,
+    }
 }
 
 /// Whether it shows the host's own files, at their own path.
@@ -39,10 +43,18 @@ impl Layout {
 
     /// The engine would write a link through a mount, into the person's own folder.
     pub fn link_unless_taken(&mut self, folders: &Folders, link: &Path, target: &Path) {
-        let own = folders.list.iter().flat_map(|folder| [&folder.path, &folder.spelled]);
-        let taken = own.chain(self.mounts.keys()).chain(self.links.iter().map(|(link, _)| link));
+        let own = folders
+            .list
+            .iter()
+            .flat_map(|folder| [&folder.path, &folder.spelled]);
+        let taken = own
+            .chain(self.mounts.keys())
+            .chain(self.links.iter().map(|(link, _)| link));
         let taken: Vec<_> = taken.map(Path::new).collect();
-        if !taken.iter().any(|it| link.starts_with(it) || it.starts_with(link)) {
+        if !taken
+            .iter()
+            .any(|it| link.starts_with(it) || it.starts_with(link))
+        {
             self.links.push((text(link), text(target)));
         }
     }
@@ -50,16 +62,31 @@ impl Layout {
     /// Whether the machine can write the host's own file at `path`, which has its links resolved.
     /// A disk may ignore case, so another spelling of what is covered or `hidden` is covered too.
     pub fn is_open(&self, path: &Path, hidden: impl Iterator<Item = PathBuf>) -> bool {
-        let fold =
-            |path: &Path| path.iter().map(|it| folded(it.as_encoded_bytes())).collect::<PathBuf>();
+        let fold = |path: &Path| {
+            path.iter()
+                .map(|it| folded(it.as_encoded_bytes()))
+                .collect::<PathBuf>()
+        };
         let is_writable = |mount: &&Mount| {
-            is_hosts(mount) && matches!(mount, Mount::Bind { read_only: false, .. })
+            is_hosts(mount)
+                && matches!(
+                    mount,
+                    Mount::Bind {
+                        read_only: false,
+                        ..
+                    }
+                )
         };
         let (open, closed): (Vec<_>, Vec<_>) = self.mounts.values().partition(is_writable);
-        let closed =
-            closed.into_iter().map(Mount::target).chain(self.private.iter().map(String::as_str));
+        let closed = closed
+            .into_iter()
+            .map(Mount::target)
+            .chain(self.private.iter().map(String::as_str));
         open.iter().any(|mount| path.starts_with(mount.target()))
-            && !closed.map(PathBuf::from).chain(hidden).any(|it| fold(path).starts_with(fold(&it)))
+            && !closed
+                .map(PathBuf::from)
+                .chain(hidden)
+                .any(|it| fold(path).starts_with(fold(&it)))
     }
 
     /// Mounts over a path of the folders, and keeps the machine from moving it aside.
@@ -67,7 +94,8 @@ impl Layout {
         let path = Path::new(mount.target());
         if !is_hosts(&mount) {
             // A folder that was pinned below it would show the host's files through it.
-            self.mounts.retain(|target, it| !(is_hosts(it) && Path::new(target).starts_with(path)));
+            self.mounts
+                .retain(|target, it| !(is_hosts(it) && Path::new(target).starts_with(path)));
         }
         self.pin_parents(path);
         self.add(mount);
@@ -76,7 +104,10 @@ impl Layout {
     /// `path` exists and has its links resolved.
     pub(super) fn make_read_only(&mut self, path: &Path) {
         for (target, mount) in &mut self.mounts {
-            if let Mount::Bind { source, read_only, .. } = mount {
+            if let Mount::Bind {
+                source, read_only, ..
+            } = mount
+            {
                 *read_only |= source == target && Path::new(target).starts_with(path);
             }
         }
@@ -103,7 +134,8 @@ impl Layout {
     }
 
     fn clear(&mut self, path: &Path) {
-        self.mounts.retain(|target, _| !Path::new(target).starts_with(path));
+        self.mounts
+            .retain(|target, _| !Path::new(target).starts_with(path));
     }
 
     pub(super) fn is_hidden(&self, path: &Path) -> bool {
@@ -114,8 +146,11 @@ impl Layout {
     /// A mount point cannot be renamed. Without this, moving a parent aside would free the path.
     fn pin_parents(&mut self, path: &Path) {
         let enclosing = |parent: &Path| parent.to_str().and_then(|parent| self.mounts.get(parent));
-        let Some(Mount::Bind { read_only, target, source }) =
-            path.ancestors().skip(1).find_map(enclosing).cloned()
+        let Some(Mount::Bind {
+            read_only,
+            target,
+            source,
+        }) = path.ancestors().skip(1).find_map(enclosing).cloned()
         else {
             return;
         };

@@ -30,8 +30,10 @@ pub fn bring_back(mut from: Beneath, mut to: Beneath) -> io::Result<()> {
                 // change it.
                 let partial = Path::new("lfs/tmp/acp-runner").join(link::partial_name());
                 to.write_file(&partial, &mut content.take(about.size))?;
-                let checked =
-                    to.read(&partial)?.map(|(.., it)| digest::sha256_of(it)).transpose()?;
+                let checked = to
+                    .read(&partial)?
+                    .map(|(.., it)| digest::sha256_of(it))
+                    .transpose()?;
                 if checked == Some(name)
                     && let Some((.., mut content)) = to.read(&partial)?
                 {

@@ -39,14 +39,28 @@ pub fn lay_out(
     environments: &[PathBuf],
     home: &Home,
 ) -> Result<(Layout, Option<Live>)> {
-    let is_seen = |path: &str| folders.list.iter().any(|folder| folder.holds(Path::new(path)));
-    let mut links: Vec<_> =
-        folders.list.iter().filter_map(link_for).filter(|(from, _)| !is_seen(from)).collect();
+    let is_seen = |path: &str| {
+        folders
+            .list
+            .iter()
+            .any(|folder| folder.holds(Path::new(path)))
+    };
+    let mut links: Vec<_> = folders
+        .list
+        .iter()
+        .filter_map(link_for)
+        .filter(|(from, _)| !is_seen(from))
+        .collect();
     links.sort();
     links.dedup();
-    let layout = Layout { links, ..Layout::default() };
+    let layout = Layout {
+        links,
+        ..Layout::default()
+    };
     if folders.is_copy || folders.list.is_empty() {
-        let private = plan::private(folders, agent).map(|path| layout::text(&path)).collect();
+        let private = plan::private(folders, agent)
+            .map(|path| layout::text(&path))
+            .collect();
         return Ok((Layout { private, ..layout }, None));
     }
     Live::plan(folders, agent, environments, home, layout)
@@ -56,7 +70,10 @@ pub fn lay_out(
 /// The shortest link that makes a folder's spelling lead to the folder.
 fn link_for(folder: &Folder) -> Option<(String, String)> {
     let spelled = Path::new(&folder.spelled);
-    let first_link = spelled.ancestors().filter(|step| step.is_symlink()).last()?;
+    let first_link = spelled
+        .ancestors()
+        .filter(|step| step.is_symlink())
+        .last()?;
     let target = first_link.canonicalize().ok()?;
     // Linking a system folder, as macOS does `/tmp`, would take the machine's own away.
     let is_whole_way = first_link.parent() != Some(Path::new("/"))

@@ -29,7 +29,9 @@ fn notes(home: &Home) -> PathBuf {
 pub fn claim(home: &Home, path: &Path, is_folder: bool) -> Result<Option<File>> {
     if resolve_existing(path) != path || path.is_symlink() {
         let path = path.display();
-        return Err(Failure::new(format!("cannot mount over {path}, which is behind a link")));
+        return Err(Failure::new(format!(
+            "cannot mount over {path}, which is behind a link"
+        )));
     }
     let note = notes(home).join(digest::short([path.as_os_str().as_encoded_bytes()]) + ".json");
     // A sweep removes the path before its note, so this order never takes ours for the person's.
@@ -38,10 +40,24 @@ pub fn claim(home: &Home, path: &Path, is_folder: bool) -> Result<Option<File>> 
     }
     let lock = lock::share(&note)?;
     if !path.exists() {
-        let made = path.ancestors().take_while(|it| !it.exists()).map(Path::to_owned).collect();
-        disk::write_json(&note, &Note { version: Version1, made })?;
+        let made = path
+            .ancestors()
+            .take_while(|it| !it.exists())
+            .map(Path::to_owned)
+            .collect();
+        disk::write_json(
+            &note,
+            &Note {
+                version: Version1,
+                made,
+            },
+        )?;
         let make = || -> io::Result<()> {
-            fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
+            fs::create_dir_all(if is_folder {
+                path
+            } else {
+                path.parent().unwrap_or(path)
+            })?;
             if !is_folder {
                 File::options().append(true).create(true).open(path)?;
             }
@@ -54,15 +70,30 @@ pub fn claim(home: &Home, path: &Path, is_folder: bool) -> Result<Option<File>> 
 
 /// What the person has put something in meanwhile is theirs, and stays.
 pub fn sweep(home: &Home) {
-    let files = fs::read_dir(notes(home)).into_iter().flatten().flatten().map(|it| it.path());
+    let files = fs::read_dir(notes(home))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
     for file in files.filter(|it| it.extension().is_some_and(|end| end == "json")) {
-        let Ok(Some(_lock)) = lock::try_now(&file) else { continue };
-        let note = fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Note>(&it).ok());
-        let Some(Note { made, .. }) = note else { continue };
+        let Ok(Some(_lock)) = lock::try_now(&file) else {
+            continue;
+        };
+        let note = fs::read(&file)
+            .ok()
+            .and_then(|it| serde_json::from_slice::<Note>(&it).ok());
+        let Some(Note { made, .. }) = note else {
+            continue;
+        };
         for path in made {
-            let is_empty_file =
-                path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
-            let _ = if is_empty_file { fs::remove_file(path) } else { fs::remove_dir(path) };
+            let is_empty_file = path
+                .symlink_metadata()
+                .is_ok_and(|it| it.is_file() && it.len() == 0);
+            let _ = if is_empty_file {
+                fs::remove_file(path)
+            } else {
+                fs::remove_dir(path)
+            };
         }
         let _ = fs::remove_file(file);
     }

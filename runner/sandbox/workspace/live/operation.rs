@@ -36,8 +36,14 @@ impl Operation {
             (Beneath::open(directory)?, BTreeMap::new(), MAX_BYTES);
         for folder in [""].into_iter().chain(FOLDERS).map(Path::new) {
             for (name, about) in directory.list(folder)? {
-                let Ok(name) = String::from_utf8(name) else { continue };
-                let is_part = if folder == "" { lists(FILES, &name) } else { name != SIGNING };
+                let Ok(name) = String::from_utf8(name) else {
+                    continue;
+                };
+                let is_part = if folder == "" {
+                    lists(FILES, &name)
+                } else {
+                    name != SIGNING
+                };
                 if is_part && matches!(about.shape, Shape::Leaf(_)) {
                     let content = directory.read_file(&folder.join(&name), room)?;
                     room -= content.len() as u64;
@@ -54,13 +60,22 @@ impl Operation {
             .0
             .iter()
             .flat_map(|(path, content)| [path.as_os_str().as_encoded_bytes(), content]);
-        if self.0.is_empty() { String::new() } else { digest::short(pieces) }
+        if self.0.is_empty() {
+            String::new()
+        } else {
+            digest::short(pieces)
+        }
     }
 
     /// The objects that it may need.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
-        let texts = self.0.values().filter_map(|content| str::from_utf8(content).ok());
-        texts.flat_map(str::split_whitespace).filter(|word| is_id(word))
+        let texts = self
+            .0
+            .values()
+            .filter_map(|content| str::from_utf8(content).ok());
+        texts
+            .flat_map(str::split_whitespace)
+            .filter(|word| is_id(word))
     }
 
     /// Whether going on with it would run nothing that going on with `trusted` would not.
@@ -69,11 +84,16 @@ impl Operation {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let known = trusted.0.get(path).map_or(&[][..], Vec::as_slice);
             let is_plain = |line: &[u8]| {
-                let word =
-                    line.trim_ascii().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+                let word = line
+                    .trim_ascii()
+                    .split(u8::is_ascii_whitespace)
+                    .next()
+                    .unwrap_or_default();
                 matches!(word.first(), None | Some(b'#'))
                     || lists(STEPS, &String::from_utf8_lossy(word))
-                    || known.split(|byte| *byte == b'\n').any(|known| known == line)
+                    || known
+                        .split(|byte| *byte == b'\n')
+                        .any(|known| known == line)
             };
             if TODO.contains(&&*name) {
                 return content.split(|byte| *byte == b'\n').all(is_plain);
@@ -88,14 +108,24 @@ impl Operation {
     /// Puts it in the place of the one that `directory` has.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
         let (old, mut directory) = (Self::read(directory)?, Beneath::open(directory)?);
-        for (path, content) in self.0.iter().filter(|(path, it)| old.0.get(*path) != Some(it)) {
+        for (path, content) in self
+            .0
+            .iter()
+            .filter(|(path, it)| old.0.get(*path) != Some(it))
+        {
             directory.write_file(path, &mut &content[..])?;
         }
-        let ended =
-            FOLDERS.iter().filter(|folder| !self.0.keys().any(|path| path.starts_with(folder)));
-        let signing: Vec<_> = ended.map(|folder| Path::new(folder).join(SIGNING)).collect();
+        let ended = FOLDERS
+            .iter()
+            .filter(|folder| !self.0.keys().any(|path| path.starts_with(folder)));
+        let signing: Vec<_> = ended
+            .map(|folder| Path::new(folder).join(SIGNING))
+            .collect();
         let gone = old.0.keys().filter(|path| !self.0.contains_key(*path));
-        signing.iter().chain(gone).try_for_each(|path| directory.remove(path))
+        signing
+            .iter()
+            .chain(gone)
+            .try_for_each(|path| directory.remove(path))
     }
 }
 

@@ -48,7 +48,9 @@ impl<'a> Plan<'a> {
         layout: Layout,
     ) -> Result<Self> {
         let outermost = folders.outermost().into_iter().map(PathBuf::from).collect();
-        let named: Vec<_> = hidden(folders, agent).chain(private(folders, agent)).collect();
+        let named: Vec<_> = hidden(folders, agent)
+            .chain(private(folders, agent))
+            .collect();
         let is_free = |path: &&PathBuf| {
             let is_folder_or_absent = path.symlink_metadata().ok().is_none_or(|it| it.is_dir());
             let overlaps = |other: &PathBuf| path.starts_with(other) || other.starts_with(path);
@@ -56,10 +58,16 @@ impl<'a> Plan<'a> {
         };
         let environments: Vec<_> = environments.iter().filter(is_free).cloned().collect();
         let named = named.into_iter().chain(environments.clone());
-        let mut area = Area { folders: outermost, apart: Vec::new() };
-        let apart = named.flat_map(|path| [resolve_existing(&path), path]).chain(home.folders());
-        area.apart =
-            apart.filter(|path| area.holds(path) && !area.folders.contains(path)).collect();
+        let mut area = Area {
+            folders: outermost,
+            apart: Vec::new(),
+        };
+        let apart = named
+            .flat_map(|path| [resolve_existing(&path), path])
+            .chain(home.folders());
+        area.apart = apart
+            .filter(|path| area.holds(path) && !area.folders.contains(path))
+            .collect();
         let (trust, guards) = (Trust::read(home)?, Guards::new(area.clone()));
         let (git_dirs, locks, notes) = Default::default();
         Ok(Self {
@@ -113,7 +121,9 @@ impl<'a> Plan<'a> {
         // A folder that is not trusted is no reason to open the repository above it.
         for folder in self.area.folders.iter().filter(|_| self.folders.trusted) {
             if let Some(top) = Repository::top_of(folder, &user).filter(|top| top != folder) {
-                self.layout.partial_checkouts.push((text(top), text(folder)));
+                self.layout
+                    .partial_checkouts
+                    .push((text(top), text(folder)));
                 queue.insert(top.to_owned());
             }
         }
@@ -133,28 +143,45 @@ impl<'a> Plan<'a> {
                 .iter()
                 .filter(|(_, role)| *role == Role::Submodule)
                 .map(|(path, _)| path.clone());
-            let worktrees =
-                self.git_dirs.last().into_iter().flat_map(|it| it.about.repository.worktrees());
+            let worktrees = self
+                .git_dirs
+                .last()
+                .into_iter()
+                .flat_map(|it| it.about.repository.worktrees());
             queue.extend(
-                inner.chain(worktrees).filter(|it| self.area.holds(it) && it.join(".git").exists()),
+                inner
+                    .chain(worktrees)
+                    .filter(|it| self.area.holds(it) && it.join(".git").exists()),
             );
             programs.extend(found);
         }
-        for (outer, inner) in
-            self.git_dirs.iter().flat_map(|outer| self.git_dirs.iter().map(move |it| (outer, it)))
+        for (outer, inner) in self
+            .git_dirs
+            .iter()
+            .flat_map(|outer| self.git_dirs.iter().map(move |it| (outer, it)))
         {
             // Git needs to find the inner one only in a directory that is still whole.
             let _ = outer.make_room_for(inner);
         }
         // A linked worktree's settings may be in a repository that is not covered itself.
-        let shared = self.git_dirs.iter().map(|it| it.about.repository.common.clone());
+        let shared = self
+            .git_dirs
+            .iter()
+            .map(|it| it.about.repository.common.clone());
         bare.extend(shared.filter(|common| self.area.holds(common)));
         bare.retain(|path| {
-            !self.git_dirs.iter().any(|it| path.starts_with(&it.about.repository.own))
+            !self
+                .git_dirs
+                .iter()
+                .any(|it| path.starts_with(&it.about.repository.own))
         });
         programs.extend(bare.into_iter().map(|path| (path, Role::Hooks)));
         programs.retain(|path, _| !done.contains(path));
-        if self.folders.is_read_only { Ok(()) } else { self.protect(programs) }
+        if self.folders.is_read_only {
+            Ok(())
+        } else {
+            self.protect(programs)
+        }
     }
 
     /// Returns the paths outside its git directory that the host's git obeys.
@@ -166,15 +193,25 @@ impl<'a> Plan<'a> {
             is_copy: false,
             apart: self.area.apart.clone(),
         };
-        let read = Repository::at(top, &self.trust).map_err(str::to_owned).and_then(|repository| {
-            let read = Snapshot::take(&repository, &view, &repository.own).and_then(|snapshot| {
-                Ok((snapshot.limits()?, self.guards.programs_of(&repository, &view)?, snapshot))
+        let read = Repository::at(top, &self.trust)
+            .map_err(str::to_owned)
+            .and_then(|repository| {
+                let read =
+                    Snapshot::take(&repository, &view, &repository.own).and_then(|snapshot| {
+                        Ok((
+                            snapshot.limits()?,
+                            self.guards.programs_of(&repository, &view)?,
+                            snapshot,
+                        ))
+                    });
+                read.map_err(|error| error.to_string())
             });
-            read.map_err(|error| error.to_string())
-        });
         let (limits, programs, snapshot) = match read {
             Ok((.., snapshot)) if is_bare(&snapshot.repository, &snapshot.config) => {
-                return Ok(vec![(dot_git, Role::Hooks), (snapshot.repository.own, Role::Hooks)]);
+                return Ok(vec![
+                    (dot_git, Role::Hooks),
+                    (snapshot.repository.own, Role::Hooks),
+                ]);
             }
             Ok(read) => read,
             Err(reason) => {
@@ -184,7 +221,9 @@ impl<'a> Plan<'a> {
                     quoted(top.display()),
                     crate::base::text::one_line(&reason)
                 ));
-                self.layout.partial_checkouts.retain(|(partial, _)| Path::new(partial) != top);
+                self.layout
+                    .partial_checkouts
+                    .retain(|(partial, _)| Path::new(partial) != top);
                 return Ok(vec![
                     (dot_git.clone(), Role::File);
                     usize::from(self.area.holds(&dot_git))
@@ -194,7 +233,10 @@ impl<'a> Plan<'a> {
         self.notes.extend(limits);
         let git_dir = self.open_git_dir(snapshot.repository, view, &programs)?;
         let own = &git_dir.about.repository.own;
-        git_dir.mounts().into_iter().for_each(|mount| self.layout.cover(mount));
+        git_dir
+            .mounts()
+            .into_iter()
+            .for_each(|mount| self.layout.cover(mount));
         self.guards.add(&dot_git, Barrier::Git);
         self.guards.add(own, Barrier::Git);
         if dot_git.is_symlink() && self.area.holds(top) {
@@ -265,7 +307,8 @@ impl<'a> Plan<'a> {
                     Role::File | Role::Hooks => fixed.push(name),
                 }
                 if role != Role::GeneratedHooks {
-                    self.locks.extend(mount_point::claim(self.home, &real, role != Role::File)?);
+                    self.locks
+                        .extend(mount_point::claim(self.home, &real, role != Role::File)?);
                     self.layout.make_read_only(&real);
                 }
             }
@@ -279,8 +322,10 @@ impl<'a> Plan<'a> {
             ));
         }
         if !empty.is_empty() {
-            self.notes
-                .push(format!("Only you can check out the submodules at {}.", some_of(empty)));
+            self.notes.push(format!(
+                "Only you can check out the submodules at {}.",
+                some_of(empty)
+            ));
         }
         Ok(())
     }
@@ -298,7 +343,8 @@ impl<'a> Plan<'a> {
             let real = resolve_existing(&path);
             // The machine has none of the host's git directory to begin with.
             let is_covered = |it: &GitDir| {
-                real.parent().is_some_and(|up| up.starts_with(&it.about.repository.own))
+                real.parent()
+                    .is_some_and(|up| up.starts_with(&it.about.repository.own))
             };
             if self.area.folders.contains(&real) || self.git_dirs.iter().any(is_covered) {
                 continue;
@@ -314,7 +360,8 @@ impl<'a> Plan<'a> {
 
     fn make_private(&mut self, path: &Path, barrier: Barrier) -> Result<()> {
         if !self.layout.is_hidden(path) {
-            self.locks.extend(mount_point::claim(self.home, path, true)?);
+            self.locks
+                .extend(mount_point::claim(self.home, path, true)?);
             self.layout.make_private(path);
             self.guards.add(path, barrier);
         }
@@ -329,12 +376,24 @@ fn is_bare(repository: &Repository, config: &Config) -> bool {
 
 fn hidden(folders: &Folders, agent: &Agent) -> impl Iterator<Item = PathBuf> {
     let below = |folder: &String| {
-        agent.machine.hide.iter().map(|it| Path::new(folder).join(&it.0)).collect::<Vec<_>>()
+        agent
+            .machine
+            .hide
+            .iter()
+            .map(|it| Path::new(folder).join(&it.0))
+            .collect::<Vec<_>>()
     };
-    folders.list.iter().flat_map(move |folder| below(&folder.path))
+    folders
+        .list
+        .iter()
+        .flat_map(move |folder| below(&folder.path))
 }
 
 pub fn private(folders: &Folders, agent: &Agent) -> impl Iterator<Item = PathBuf> {
-    let paths = agent.machine.private.iter().filter(|_| !folders.list.is_empty());
+    let paths = agent
+        .machine
+        .private
+        .iter()
+        .filter(|_| !folders.list.is_empty());
     paths.map(|path| Path::new(folders.main()).join(&path.0))
 }

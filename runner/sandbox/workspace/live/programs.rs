@@ -28,35 +28,61 @@ pub enum Role {
 /// Lists the paths as they are spelled, wherever they are. A script or a submodule has to exist.
 pub fn of(repository: &Repository, config: &Config) -> io::Result<Vec<(PathBuf, Role)>> {
     let Repository { top, common, .. } = repository;
-    let mut paths: Vec<_> = config.files.iter().map(|file| (file.clone(), Role::File)).collect();
+    let mut paths: Vec<_> = config
+        .files
+        .iter()
+        .map(|file| (file.clone(), Role::File))
+        .collect();
     paths.push((common.join("config"), Role::File));
 
     let hooks = config
         .get("core.hookspath")
         .map_or_else(|| common.join("hooks"), |it| config.path(top, it));
-    let linked = std::fs::read_dir(&hooks).into_iter().flatten().flatten().map(|it| it.path());
-    paths.extend(linked.filter(|hook| hook.is_symlink()).map(|hook| (hook, Role::File)));
+    let linked = std::fs::read_dir(&hooks)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
+    paths.extend(
+        linked
+            .filter(|hook| hook.is_symlink())
+            .map(|hook| (hook, Role::File)),
+    );
     match hooks.parent() {
         Some(scripts) if hooks.ends_with(GENERATED) && scripts != top => {
-            paths.extend([(scripts.to_owned(), Role::Hooks), (hooks, Role::GeneratedHooks)]);
+            paths.extend([
+                (scripts.to_owned(), Role::Hooks),
+                (hooks, Role::GeneratedHooks),
+            ]);
         }
         _ => paths.push((hooks, Role::Hooks)),
     }
 
-    let commands =
-        config.entries.iter().filter(|it| COMMANDS.split_whitespace().any(|key| it.is(key)));
-    let words = commands
-        .flat_map(|it| it.value.split(|c: char| c.is_whitespace() || "!\"';&|".contains(c)));
-    let scripts = words.map(|word| config.path(top, word)).filter(|path| path.is_file());
+    let commands = config
+        .entries
+        .iter()
+        .filter(|it| COMMANDS.split_whitespace().any(|key| it.is(key)));
+    let words = commands.flat_map(|it| {
+        it.value
+            .split(|c: char| c.is_whitespace() || "!\"';&|".contains(c))
+    });
+    let scripts = words
+        .map(|word| config.path(top, word))
+        .filter(|path| path.is_file());
     paths.extend(scripts.map(|script| (script, Role::File)));
 
     let submodules = index_file::tracked(repository, config.hash_length(), |_, mode| {
         mode == index_file::GITLINK
     })?;
-    let submodules =
-        submodules.iter().map(|path| top.join(path.as_path())).filter(|it| it.is_dir());
+    let submodules = submodules
+        .iter()
+        .map(|path| top.join(path.as_path()))
+        .filter(|it| it.is_dir());
     paths.extend(submodules.map(|folder| (folder, Role::Submodule)));
-    Ok(paths.into_iter().map(|(path, role)| (without_dots(&path), role)).collect())
+    Ok(paths
+        .into_iter()
+        .map(|(path, role)| (without_dots(&path), role))
+        .collect())
 }
 
 /// `.git/../file` is the usual way to include a file of the work tree.

@@ -22,7 +22,10 @@ pub fn moved(own: &Refs, base: &Baseline) -> Vec<String> {
         None if name == HEAD => false,
         // A replacement would make the person's git show other commits than those it has.
         _ if name.starts_with("refs/replace/") || name == DELETED => false,
-        value => value.into_iter().chain(base.refs.get(name)).all(|value| is_id(value)),
+        value => value
+            .into_iter()
+            .chain(base.refs.get(name))
+            .all(|value| is_id(value)),
     };
     names
         .into_iter()
@@ -33,9 +36,16 @@ pub fn moved(own: &Refs, base: &Baseline) -> Vec<String> {
 
 /// Keeps `id` reachable, under the words `what`.
 pub async fn remember(host: &Git, what: &str, id: &str) -> io::Result<()> {
-    host.text(&["update-ref", "--create-reflog", "-m", what, DELETED, &format!("{id}^{{}}")])
-        .await
-        .map(drop)
+    host.text(&[
+        "update-ref",
+        "--create-reflog",
+        "-m",
+        what,
+        DELETED,
+        &format!("{id}^{{}}"),
+    ])
+    .await
+    .map(drop)
 }
 
 /// The refs of the two sides.
@@ -68,7 +78,8 @@ impl Meeting<'_> {
     ) -> io::Result<()> {
         let have_parted = self.have_parted(base);
         if have_parted {
-            self.in_use.extend(refs::branch(&self.host).map(str::to_owned));
+            self.in_use
+                .extend(refs::branch(&self.host).map(str::to_owned));
         }
         let (mut moves, mut contested, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
         for name in moved.iter().filter(|name| *name != HEAD) {
@@ -91,15 +102,27 @@ impl Meeting<'_> {
                 _ => contested.push(name.clone()),
             }
         }
-        contested.extend(git.move_refs(moves, why).await.into_iter().map(|(it, _)| it.name));
+        contested.extend(
+            git.move_refs(moves, why)
+                .await
+                .into_iter()
+                .map(|(it, _)| it.name),
+        );
 
-        let mut head = self.own.get(HEAD).filter(|it| self.host.get(HEAD) != Some(it)).cloned();
+        let mut head = self
+            .own
+            .get(HEAD)
+            .filter(|it| self.host.get(HEAD) != Some(it))
+            .cloned();
         if !moved.iter().any(|name| name == HEAD) {
             head = None;
         } else if have_parted {
             contested.extend(head.take().map(|_| HEAD.to_owned()));
         } else if let Some(branch) = refs::branch(self.own)
-            && contested.iter().chain(&self.in_use).any(|name| name == branch)
+            && contested
+                .iter()
+                .chain(&self.in_use)
+                .any(|name| name == branch)
         {
             // The files are those of the agent's commit, which that branch does not have here.
             head = refs::commit(self.own).cloned();
@@ -108,8 +131,15 @@ impl Meeting<'_> {
             notices.extend(self.keep_aside(git, name, why).await?);
         }
         if head.is_some() {
-            let it = Move { name: HEAD.into(), old: self.host.get(HEAD).cloned(), new: head };
-            git.move_refs(vec![it], why).await.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+            let it = Move {
+                name: HEAD.into(),
+                old: self.host.get(HEAD).cloned(),
+                new: head,
+            };
+            git.move_refs(vec![it], why)
+                .await
+                .pop()
+                .map_or(Ok(()), |(_, error)| Err(error))?;
         }
         if !deleted.is_empty() {
             let command = quoted(format!("git reflog {DELETED}"));
@@ -125,18 +155,29 @@ impl Meeting<'_> {
     }
 
     async fn keep_aside(&self, git: &Git, name: &str, why: &str) -> io::Result<Option<String>> {
-        let Some(ours) = self.own.get(name).filter(|it| is_id(it) && !name.starts_with(REMOTES))
+        let Some(ours) = self
+            .own
+            .get(name)
+            .filter(|it| is_id(it) && !name.starts_with(REMOTES))
         else {
             return Ok(None);
         };
-        let theirs = if name == HEAD { refs::commit(&self.host) } else { self.host.get(name) };
+        let theirs = if name == HEAD {
+            refs::commit(&self.host)
+        } else {
+            self.host.get(name)
+        };
         if let Some(theirs) = theirs
             && git.is_ancestor(ours, theirs).await
         {
             return Ok(None);
         }
         let aside = refs::aside(name, ours);
-        let it = Move { name: aside.clone(), old: None, new: Some(ours.clone()) };
+        let it = Move {
+            name: aside.clone(),
+            old: None,
+            new: Some(ours.clone()),
+        };
         if self.host.get(&aside) != Some(ours)
             && let Some((_, error)) = git.move_refs(vec![it], why).await.pop()
         {

@@ -81,22 +81,46 @@ impl Live {
     ) -> Result<(Layout, Self)> {
         let mut plan = Plan::new(folders, agent, environments, home, layout)?;
         let made = plan.make();
-        let Plan { area, layout, guards, git_dirs, locks, notes, .. } = plan;
+        let Plan {
+            area,
+            layout,
+            guards,
+            git_dirs,
+            locks,
+            notes,
+            ..
+        } = plan;
         let janitor = (!locks.is_empty()).then(|| Janitor::hire(home)).flatten();
         made?;
         let watch = Watch {
-            turns: Turns { running: 0, plain: plain_folders(&area) }.into(),
+            turns: Turns {
+                running: 0,
+                plain: plain_folders(&area),
+            }
+            .into(),
             area,
             is_read_only: folders.is_read_only,
             guards: guards.into(),
             known: Mutex::default(),
             has_killed: false.into(),
         };
-        let held = Held { locks, janitor, watcher: None }.into();
+        let held = Held {
+            locks,
+            janitor,
+            watcher: None,
+        }
+        .into();
         let checked_out = Mutex::default();
         Ok((
             layout,
-            Self { notes, git_dirs, home: home.clone(), watch: watch.into(), checked_out, held },
+            Self {
+                notes,
+                git_dirs,
+                home: home.clone(),
+                watch: watch.into(),
+                checked_out,
+                held,
+            },
         ))
     }
 
@@ -107,7 +131,10 @@ impl Live {
 
     /// From now on, the machine is killed as soon as a barrier lapses. Comes before any agent.
     pub async fn start(&self, machine: &Running) -> Result<Vec<String>> {
-        lock(&self.held).janitor.iter_mut().for_each(|janitor| janitor.wait_for(&machine.id));
+        lock(&self.held)
+            .janitor
+            .iter_mut()
+            .for_each(|janitor| janitor.wait_for(&machine.id));
         let watch = self.watch.clone();
         let events = task::blocking(move || {
             let events = lock(&watch.guards).events();
@@ -117,8 +144,12 @@ impl Live {
         let shared = require_shared(&self.watch.area.folders, &machine.link);
         let (events, notices, shared) = tokio::join!(events, self.exchange(machine), shared);
         shared?;
-        let (watch, link, engine, id) =
-            (self.watch.clone(), machine.link.clone(), machine.engine.clone(), machine.id.clone());
+        let (watch, link, engine, id) = (
+            self.watch.clone(),
+            machine.link.clone(),
+            machine.engine.clone(),
+            machine.id.clone(),
+        );
         lock(&self.held).watcher = Some(task::spawn(async move {
             loop {
                 let shared = watch.clone();
@@ -135,7 +166,9 @@ impl Live {
     pub async fn before_turn(&self, machine: &Running) -> Result<Vec<String>> {
         let watch = self.watch.clone();
         if let Some(lapse) = task::blocking(move || watch.lapse_before_turn()).await {
-            self.watch.kill(&machine.link, &machine.engine, &machine.id, &lapse).await;
+            self.watch
+                .kill(&machine.link, &machine.engine, &machine.id, &lapse)
+                .await;
             return Err(Failure::new(machine.link.closed().await).with_hint(AFTER_A_LAPSE));
         }
         let notices = self.exchange(machine).await;
@@ -146,8 +179,10 @@ impl Live {
 
     pub async fn after_turn(&self, machine: &Running) -> Vec<String> {
         let watch = self.watch.clone();
-        let (new, mut notices) =
-            tokio::join!(task::blocking(move || watch.end_turn()), self.exchange(machine));
+        let (new, mut notices) = tokio::join!(
+            task::blocking(move || watch.end_turn()),
+            self.exchange(machine)
+        );
         let names: Vec<_> = new.iter().map(|(path, _)| quoted(path.display())).collect();
         notices.extend((!names.is_empty()).then(|| {
             format!(
@@ -161,12 +196,19 @@ impl Live {
     async fn exchange(&self, machine: &Running) -> Vec<String> {
         let one = async |git_dir: &GitDir| {
             let exchanged = async {
-                let notices = git_dir.exchange(&machine.engine, &machine.link, true).await?;
-                self.check_out_the_rest(git_dir, &machine.link).await.map(|()| notices)
+                let notices = git_dir
+                    .exchange(&machine.engine, &machine.link, true)
+                    .await?;
+                self.check_out_the_rest(git_dir, &machine.link)
+                    .await
+                    .map(|()| notices)
             };
             Box::pin(exchanged).await.unwrap_or_else(|error| {
                 let top = quoted(git_dir.about.repository.top.display());
-                vec![format!("Git in the machine is out of step with {top}: {}.", quoted(error))]
+                vec![format!(
+                    "Git in the machine is out of step with {top}: {}.",
+                    quoted(error)
+                )]
             })
         };
         let all: Vec<_> = self.git_dirs.iter().map(one).collect();
@@ -179,11 +221,17 @@ impl Live {
             return Ok(());
         }
         let index = git_dir.baseline()?.index;
-        let before = lock(&self.checked_out).get(&repository.top).cloned().unwrap_or_default();
+        let before = lock(&self.checked_out)
+            .get(&repository.top)
+            .cloned()
+            .unwrap_or_default();
         if index != 0 && index == before.index {
             return Ok(());
         }
-        let folders = area.folders.iter().map(|folder| folder.strip_prefix(&repository.top));
+        let folders = area
+            .folders
+            .iter()
+            .map(|folder| folder.strip_prefix(&repository.top));
         let folders: Vec<_> = folders.flatten().collect();
         let git = Git::new(link, &repository.own, &repository.top);
         let paths = match surroundings::check_out(&git, &folders, &before.paths).await {
@@ -196,7 +244,10 @@ impl Live {
 
     /// What the person can do, if the machine was killed because a barrier lapsed.
     pub fn hint(&self) -> Option<&'static str> {
-        self.watch.has_killed.load(Ordering::SeqCst).then_some(AFTER_A_LAPSE)
+        self.watch
+            .has_killed
+            .load(Ordering::SeqCst)
+            .then_some(AFTER_A_LAPSE)
     }
 
     pub fn has_lfs(&self) -> bool {
@@ -205,7 +256,10 @@ impl Live {
 
     /// Leaves the clean-up to another process, which has taken the machine over.
     pub fn hand_over(&self) {
-        std::mem::take(&mut *lock(&self.held)).janitor.into_iter().for_each(Janitor::dismiss);
+        std::mem::take(&mut *lock(&self.held))
+            .janitor
+            .into_iter()
+            .for_each(Janitor::dismiss);
     }
 
     /// Brings back what the agent did last, and tidies up. The machine must be gone.
@@ -229,14 +283,25 @@ impl Live {
 /// is done there would be lost.
 async fn require_shared(folders: &[PathBuf], link: &Link) -> Result<()> {
     let listed = async { link.files().await?.list(folders).await }.await;
-    for (folder, seen) in folders.iter().zip(listed.context(|| "cannot list the workspace")?) {
+    for (folder, seen) in folders
+        .iter()
+        .zip(listed.context(|| "cannot list the workspace")?)
+    {
         let Some(seen) = seen else { continue };
         let is_file = |mode: u32| mode & 0o170_000 == 0o100_000;
         // The engine makes each mount point, and those are all that such a folder has.
         let has_own = seen.iter().any(|it| it.size > 0 && is_file(it.mode));
-        let is_lacking =
-            |it: DirEntry| seen.iter().all(|seen| seen.name != it.file_name().as_encoded_bytes());
-        if !has_own && std::fs::read_dir(folder).into_iter().flatten().flatten().any(is_lacking) {
+        let is_lacking = |it: DirEntry| {
+            seen.iter()
+                .all(|seen| seen.name != it.file_name().as_encoded_bytes())
+        };
+        if !has_own
+            && std::fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(is_lacking)
+        {
             return Err(engine::Error::Unshared(folder.display().to_string()).into());
         }
     }
@@ -244,7 +309,11 @@ async fn require_shared(folders: &[PathBuf], link: &Link) -> Result<()> {
 }
 
 fn plain_folders(area: &Area) -> Vec<PathBuf> {
-    area.folders.iter().filter(|folder| !has_dot_git(folder)).cloned().collect()
+    area.folders
+        .iter()
+        .filter(|folder| !has_dot_git(folder))
+        .cloned()
+        .collect()
 }
 
 fn has_dot_git(folder: &Path) -> bool {
@@ -252,15 +321,23 @@ fn has_dot_git(folder: &Path) -> bool {
 }
 
 fn appeared(path: &Path) -> String {
-    format!("a repository was made in {}, and your git obeys its settings", path.display())
+    format!(
+        "a repository was made in {}, and your git obeys its settings",
+        path.display()
+    )
 }
 
 impl Watch {
     fn lapse(&self) -> Option<String> {
         let turns = lock(&self.turns);
         // During a turn the agent may have made it, and the turn's end names it.
-        let mut plain = turns.plain.iter().filter(|_| turns.running == 0 && !self.is_read_only);
-        let made = plain.find(|folder| has_dot_git(folder)).map(|folder| appeared(folder));
+        let mut plain = turns
+            .plain
+            .iter()
+            .filter(|_| turns.running == 0 && !self.is_read_only);
+        let made = plain
+            .find(|folder| has_dot_git(folder))
+            .map(|folder| appeared(folder));
         let is_idle = turns.running == 0;
         drop(turns);
         made.or_else(|| lock(&self.guards).lapse(is_idle))
@@ -278,7 +355,9 @@ impl Watch {
     fn lapse_before_turn(&self) -> Option<String> {
         self.lapse().or_else(|| {
             let is_idle = lock(&self.turns).running == 0;
-            let new = is_idle.then(|| self.new_repositories()).filter(|new| !new.is_empty())?;
+            let new = is_idle
+                .then(|| self.new_repositories())
+                .filter(|new| !new.is_empty())?;
             new.intersection(&self.area.working_repositories())
                 .next()
                 .map(|(path, _)| appeared(path))
@@ -288,7 +367,10 @@ impl Watch {
     fn end_turn(&self) -> Found {
         let (plain, new) = (plain_folders(&self.area), self.new_repositories());
         let mut turns = lock(&self.turns);
-        *turns = Turns { running: turns.running.saturating_sub(1), plain };
+        *turns = Turns {
+            running: turns.running.saturating_sub(1),
+            plain,
+        };
         new
     }
 

@@ -14,14 +14,25 @@ pub struct Stash(Vec<(String, String)>);
 impl Stash {
     /// `newest` is the ref's value, and all that is read of a reftable's stash.
     pub fn read(directory: &Path, newest: Option<&String>) -> io::Result<Self> {
-        let Some(newest) = newest else { return Ok(Self::default()) };
+        let Some(newest) = newest else {
+            return Ok(Self::default());
+        };
         let log =
             Beneath::open(directory)?.read_file(&Path::new("logs").join(STASH), refs::MAX_FILE)?;
         let entry = |line: &str| {
             let id = line.split(' ').nth(1).filter(|id| refs::is_id(id))?;
-            Some((id.to_owned(), line.split_once('\t').unwrap_or_default().1.replace('\0', "")))
+            Some((
+                id.to_owned(),
+                line.split_once('\t')
+                    .unwrap_or_default()
+                    .1
+                    .replace('\0', ""),
+            ))
         };
-        let mut entries: Vec<_> = String::from_utf8_lossy(&log).lines().filter_map(entry).collect();
+        let mut entries: Vec<_> = String::from_utf8_lossy(&log)
+            .lines()
+            .filter_map(entry)
+            .collect();
         if !entries.iter().any(|(id, _)| id == newest) {
             entries.push((newest.clone(), "stash".into()));
         }
@@ -44,14 +55,24 @@ impl Stash {
         // The oldest goes first, which leaves the others their numbers.
         for (number, id) in listed.iter().enumerate().rev() {
             if base.iter().any(|it| it == id) && !kept.iter().any(|it| it == id) {
-                git.text(&["stash", "drop", "--quiet", &format!("stash@{{{number}}}")]).await?;
+                git.text(&["stash", "drop", "--quiet", &format!("stash@{{{number}}}")])
+                    .await?;
                 dropped.push((*id).to_owned());
             }
         }
-        for (id, message) in
-            self.0.iter().filter(|(id, _)| !base.contains(id) && !listed.contains(&id.as_str()))
+        for (id, message) in self
+            .0
+            .iter()
+            .filter(|(id, _)| !base.contains(id) && !listed.contains(&id.as_str()))
         {
-            git.text(&["stash", "store", "--quiet", &format!("--message={message}"), id]).await?;
+            git.text(&[
+                "stash",
+                "store",
+                "--quiet",
+                &format!("--message={message}"),
+                id,
+            ])
+            .await?;
         }
         Ok(dropped)
     }

@@ -68,7 +68,13 @@ impl Contents {
         let loose = self.loose(hash);
         let found = File::open(&loose).and_then(|file| Ok((file.metadata()?.len(), file)));
         let (size, file) = found.ok().or_else(|| self.find_in_pack(hash))?;
-        Some(Kept { size, bytes: file.take(size), hasher: Sha256::new(), hash: *hash, loose })
+        Some(Kept {
+            size,
+            bytes: file.take(size),
+            hasher: Sha256::new(),
+            hash: *hash,
+            loose,
+        })
     }
 
     fn find_in_pack(&self, hash: &Hash) -> Option<(u64, File)> {
@@ -80,7 +86,8 @@ impl Contents {
         let index = end.checked_sub(range.end.checked_mul(RECORD)?)?;
         while !range.is_empty() {
             let middle = range.start.midpoint(range.end);
-            pack.read_exact_at(&mut record, index + middle * RECORD).ok()?;
+            pack.read_exact_at(&mut record, index + middle * RECORD)
+                .ok()?;
             match record[..32].cmp(hash) {
                 std::cmp::Ordering::Less => range.start = middle + 1,
                 std::cmp::Ordering::Greater => range.end = middle,
@@ -101,7 +108,10 @@ impl Contents {
             let kept = disk::make_folder(&self.folder.join("loose"))
                 .and_then(|()| Ok(out?.persist(self.loose(&version.sha256))?));
             if let Err(error) = kept {
-                tracing::warn!("cannot keep a snapshot in {}: {error}", self.folder.display());
+                tracing::warn!(
+                    "cannot keep a snapshot in {}: {error}",
+                    self.folder.display()
+                );
             }
         }
         Ok(version)
@@ -124,7 +134,14 @@ impl Contents {
     /// Removes the other loose contents.
     pub fn retain(&self, needed: &HashSet<Hash>) {
         self.remove_partials();
-        for entry in self.folder.join("loose").read_dir().into_iter().flatten().flatten() {
+        for entry in self
+            .folder
+            .join("loose")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let mut hash = Hash::default();
             let is_hash =
                 hex::decode_to_slice(entry.file_name().as_encoded_bytes(), &mut hash).is_ok();
@@ -142,7 +159,12 @@ impl Contents {
             out.write_all(HEADER).map(|()| out)
         };
         let (folder, end) = (self.folder.clone(), HEADER.len() as u64);
-        Packer { folder, out: create(), end, index: Vec::new() }
+        Packer {
+            folder,
+            out: create(),
+            end,
+            index: Vec::new(),
+        }
     }
 }
 
@@ -175,7 +197,10 @@ impl Packer {
             io::Result::Ok(out.into_inner()?.persist(self.folder.join("pack"))?)
         });
         if let Err(error) = finished {
-            tracing::warn!("cannot keep a snapshot in {}: {error}", self.folder.display());
+            tracing::warn!(
+                "cannot keep a snapshot in {}: {error}",
+                self.folder.display()
+            );
         }
     }
 }
@@ -214,7 +239,11 @@ mod tests {
     use super::*;
 
     fn read(contents: &Contents, version: Version) -> io::Result<String> {
-        io::read_to_string(contents.open(&version.sha256).ok_or(io::ErrorKind::NotFound)?)
+        io::read_to_string(
+            contents
+                .open(&version.sha256)
+                .ok_or(io::ErrorKind::NotFound)?,
+        )
     }
 
     #[test]
@@ -223,7 +252,11 @@ mod tests {
         let contents = Contents::new(folder.path().to_owned());
         let (mut packer, texts) = (contents.packer(), ["", "a", "bb", "a", "ccc"]);
         let packed = texts.map(|text| {
-            packer.add((Kind::File, text.len() as u64), &mut text.as_bytes(), &mut io::sink())
+            packer.add(
+                (Kind::File, text.len() as u64),
+                &mut text.as_bytes(),
+                &mut io::sink(),
+            )
         });
         packer.finish();
         for (version, text) in packed.into_iter().zip(texts) {
@@ -233,7 +266,10 @@ mod tests {
         let loose = contents.add(Kind::File, &mut &b"later"[..]).unwrap();
         assert_eq!(read(&contents, loose).unwrap(), "later");
         fs::write(contents.loose(&loose.sha256), "").unwrap();
-        assert_eq!(read(&contents, loose).unwrap_err().to_string(), "its snapshot is damaged");
+        assert_eq!(
+            read(&contents, loose).unwrap_err().to_string(),
+            "its snapshot is damaged"
+        );
         assert!(contents.open(&loose.sha256).is_none());
     }
 }

@@ -56,11 +56,20 @@ impl Entry {
     }
 
     pub fn new(prompt: String) -> Self {
-        Self { prompt, started_at: Self::now(), ..Self::default() }
+        Self {
+            prompt,
+            started_at: Self::now(),
+            ..Self::default()
+        }
     }
 
     pub fn age(&self) -> Option<Duration> {
-        Some(humantime::parse_rfc3339(&self.started_at).ok()?.elapsed().unwrap_or_default())
+        Some(
+            humantime::parse_rfc3339(&self.started_at)
+                .ok()?
+                .elapsed()
+                .unwrap_or_default(),
+        )
     }
 
     pub fn seconds(&self) -> Option<f64> {
@@ -73,8 +82,13 @@ impl Entry {
 impl Activity {
     /// The tokens and the cost, where the agent reported them.
     pub fn spending(&self) -> Vec<String> {
-        let tokens = self.tokens.map(|it| format!("{} tokens", indicatif::HumanCount(it.total)));
-        let cost = self.cost.as_ref().map(|it| format!("{:.4} {}", it.amount, it.currency));
+        let tokens = self
+            .tokens
+            .map(|it| format!("{} tokens", indicatif::HumanCount(it.total)));
+        let cost = self
+            .cost
+            .as_ref()
+            .map(|it| format!("{:.4} {}", it.amount, it.currency));
         tokens.into_iter().chain(cost).collect()
     }
 }

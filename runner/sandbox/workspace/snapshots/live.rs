@@ -73,10 +73,19 @@ impl LiveFolder {
     }
 
     pub fn all(home: &Home) -> Vec<Stored> {
-        let stores = home.data.join("snapshots").read_dir().into_iter().flatten().flatten();
+        let stores = home
+            .data
+            .join("snapshots")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         let read = |store: PathBuf| {
             let about = serde_json::from_slice(&std::fs::read(store.join("about.json")).ok()?);
-            Some(Stored { store, ..about.ok()? })
+            Some(Stored {
+                store,
+                ..about.ok()?
+            })
         };
         stores.filter_map(|entry| read(entry.path())).collect()
     }
@@ -95,12 +104,20 @@ impl LiveFolder {
 
     pub(super) async fn lock(&self) -> Result<File> {
         let what = format!("the snapshots of {}", text::quoted(self.top().display()));
-        let (lock, about) = (lock::wait(&self.store, &what).await?, self.store.join("about.json"));
+        let (lock, about) = (
+            lock::wait(&self.store, &what).await?,
+            self.store.join("about.json"),
+        );
         if !about.exists() {
             let (agent, folder) = (self.agent.clone(), self.top().to_owned());
             disk::write_json(
                 &about,
-                &Stored { version: Version1, agent, folder, store: PathBuf::new() },
+                &Stored {
+                    version: Version1,
+                    agent,
+                    folder,
+                    store: PathBuf::new(),
+                },
             )?;
         }
         Ok(lock)
@@ -114,7 +131,10 @@ impl LiveFolder {
         let bytes = std::fs::read(self.store.join("tree")).ok()?;
         let mut rest = bytes.strip_prefix(HEADER)?;
         let files = records(take_table(&mut rest)?.1)?;
-        Some(Tree { files, left_out: records(take_table(&mut rest)?.1)? })
+        Some(Tree {
+            files,
+            left_out: records(take_table(&mut rest)?.1)?,
+        })
     }
 
     fn keep(&self, tree: &Tree) -> io::Result<()> {
@@ -127,7 +147,12 @@ impl LiveFolder {
     fn reader(&self) -> io::Result<Reader> {
         let contents = self.log().contents;
         let packer = (!contents.has_pack()).then(|| contents.packer());
-        Ok(Reader { host: Beneath::open(self.top())?, contents, packer, room: MAX_LOOK })
+        Ok(Reader {
+            host: Beneath::open(self.top())?,
+            contents,
+            packer,
+            room: MAX_LOOK,
+        })
     }
 
     pub(super) fn look(&self) -> Result<Tree> {
@@ -136,22 +161,40 @@ impl LiveFolder {
             (self.source.files(), last.join().unwrap_or_default())
         });
         let (survey, is_first) = (survey?, last.is_none());
-        let LeftOut { ignored, apart, unreadable, .. } = survey.left_out;
-        let left_out = [ignored, apart, unreadable].into_iter().flatten().map(|path| (path, 0));
-        let (mut left_out, mut tree) =
-            (left_out.collect::<BTreeMap<_, _>>(), last.unwrap_or_default());
+        let LeftOut {
+            ignored,
+            apart,
+            unreadable,
+            ..
+        } = survey.left_out;
+        let left_out = [ignored, apart, unreadable]
+            .into_iter()
+            .flatten()
+            .map(|path| (path, 0));
+        let (mut left_out, mut tree) = (
+            left_out.collect::<BTreeMap<_, _>>(),
+            last.unwrap_or_default(),
+        );
 
         let (mut suspects, mut gone) = (Vec::new(), Vec::new());
         // Both lists are sorted.
         let mut known = tree.files.iter().peekable();
         for (path, about) in survey.files {
-            gone.extend(std::iter::from_fn(|| known.next_if(|(known, _)| **known < path)));
-            let seen = known.next_if(|(known, _)| **known == path).and_then(|(_, seen)| *seen);
+            gone.extend(std::iter::from_fn(|| {
+                known.next_if(|(known, _)| **known < path)
+            }));
+            let seen = known
+                .next_if(|(known, _)| **known == path)
+                .and_then(|(_, seen)| *seen);
             if about.stamp == UNKNOWN || seen.is_none_or(|seen| seen.stamp != about.stamp) {
                 suspects.push((path, true));
             }
         }
-        suspects.extend(gone.into_iter().chain(known).map(|(path, _)| (path.clone(), false)));
+        suspects.extend(
+            gone.into_iter()
+                .chain(known)
+                .map(|(path, _)| (path.clone(), false)),
+        );
 
         let look = || {
             let (log, mut reader, mut deltas) = (self.log(), self.reader()?, Deltas::new());
@@ -159,11 +202,18 @@ impl LiveFolder {
             // A file that is older than the turn has been moved, perhaps from one that was left out.
             let has_gone =
                 |path: &CheckedPath| self.top().join(path.as_path()).symlink_metadata().is_err();
-            let has_lost =
-                tree.left_out.keys().any(|path| !left_out.contains_key(path) && has_gone(path));
+            let has_lost = tree
+                .left_out
+                .keys()
+                .any(|path| !left_out.contains_key(path) && has_gone(path));
             let began = has_lost.then(|| log.open_since()).flatten();
             let is_moved = |path: &CheckedPath| {
-                let written = || self.top().join(path.as_path()).symlink_metadata()?.modified();
+                let written = || {
+                    self.top()
+                        .join(path.as_path())
+                        .symlink_metadata()?
+                        .modified()
+                };
                 began.is_some_and(|began| written().is_ok_and(|written| written < began))
             };
             for (path, is_listed) in suspects {
@@ -185,7 +235,8 @@ impl LiveFolder {
                 if !is_first && version_of(before) != version_of(now) && !was_left_out() {
                     deltas.insert(path.clone(), [before, now]);
                 }
-                tree.files.extend((is_listed && now.is_some()).then_some((path, now)));
+                tree.files
+                    .extend((is_listed && now.is_some()).then_some((path, now)));
             }
             reader.packer.into_iter().for_each(Packer::finish);
             tree.left_out = left_out;
@@ -201,7 +252,12 @@ impl LiveFolder {
 
     pub(super) fn trim(&self) -> Result<()> {
         let tree = self.tree().ok_or_else(|| Failure::new(self.cannot()))?;
-        self.log().trim(tree.files.values().flatten().map(|seen| seen.version.sha256));
+        self.log().trim(
+            tree.files
+                .values()
+                .flatten()
+                .map(|seen| seen.version.sha256),
+        );
         Ok(())
     }
 
@@ -209,12 +265,18 @@ impl LiveFolder {
         let log = self.log();
         if let Some(turn) = log.running() {
             let (agent, top) = (&self.agent, self.top().display());
-            return Err(Failure::new(format!("{agent} is in the middle of turn {turn} in {top}"))
-                .with_hint("wait for its end, or cancel it"));
+            return Err(
+                Failure::new(format!("{agent} is in the middle of turn {turn} in {top}"))
+                    .with_hint("wait for its end, or cancel it"),
+            );
         }
         let (mut tree, mut spool) = (self.look()?, self.spool()?);
         let plan = Plan::new(&log, to)?;
-        if let Some(Entry { turn, ended_at: None, .. }) = log.last_change().filter(|_| to.is_none())
+        if let Some(Entry {
+            turn,
+            ended_at: None,
+            ..
+        }) = log.last_change().filter(|_| to.is_none())
         {
             let paths = text::some_of(plan.steps.keys().map(ToString::to_string).collect());
             return Err(Failure::new(format!(
@@ -243,7 +305,13 @@ impl LiveFolder {
             changes.list = undone.done;
             let written = changes.write(lock)?;
             undone.left.extend(written.left);
-            io::Result::Ok((Undone { done: written.done, ..undone }, Some(open)))
+            io::Result::Ok((
+                Undone {
+                    done: written.done,
+                    ..undone
+                },
+                Some(open),
+            ))
         };
         let (undone, open) =
             write().context(|| format!("cannot undo in {}", self.top().display()))?;
@@ -260,24 +328,37 @@ impl Stored {
 
     pub fn bytes(&self) -> u64 {
         let files = walkdir::WalkDir::new(&self.store).into_iter().flatten();
-        files.filter_map(|file| file.metadata().ok()).map(|about| about.len()).sum()
+        files
+            .filter_map(|file| file.metadata().ok())
+            .map(|about| about.len())
+            .sum()
     }
 
     /// False if a turn is running there.
     pub fn remove(&self) -> Result<bool> {
         let lock = lock::try_now(&self.store)?.filter(|_| self.log().running().is_none());
-        let removed = lock.map(|_held| std::fs::remove_dir_all(&self.store)).transpose();
-        Ok(removed.context(|| format!("cannot remove {}", self.store.display()))?.is_some())
+        let removed = lock
+            .map(|_held| std::fs::remove_dir_all(&self.store))
+            .transpose();
+        Ok(removed
+            .context(|| format!("cannot remove {}", self.store.display()))?
+            .is_some())
     }
 }
 
 impl Reader {
     fn read(&mut self, path: &CheckedPath) -> io::Result<Option<Seen>> {
-        let Some((kind, about, content)) = self.host.read(path.as_path())? else { return Ok(None) };
+        let Some((kind, about, content)) = self.host.read(path.as_path())? else {
+            return Ok(None);
+        };
         let mut content = content.take(about.size);
         let version = if about.size > MAX_FILE {
             // Reading it would take long and restore nothing, so its size stands for it.
-            Version::of(kind, &mut format!("\0{} bytes", about.size).as_bytes(), &mut io::sink())?
+            Version::of(
+                kind,
+                &mut format!("\0{} bytes", about.size).as_bytes(),
+                &mut io::sink(),
+            )?
         } else if let Some(packer) = &mut self.packer {
             packer.add((kind, about.size), &mut content, &mut io::sink())?
         } else if let Some(room) = self.room.checked_sub(about.size) {
@@ -286,6 +367,10 @@ impl Reader {
         } else {
             Version::of(kind, &mut content, &mut io::sink())?
         };
-        Ok(Some(Seen { version, mode: about.permissions(), stamp: about.stamp }))
+        Ok(Some(Seen {
+            version,
+            mode: about.permissions(),
+            stamp: about.stamp,
+        }))
     }
 }

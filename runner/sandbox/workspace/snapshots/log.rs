@@ -43,7 +43,10 @@ pub struct Open {
 
 impl Log {
     pub(in super::super) fn new(snapshots: PathBuf) -> Self {
-        Self { folder: snapshots.join("turns"), contents: Contents::new(snapshots) }
+        Self {
+            folder: snapshots.join("turns"),
+            contents: Contents::new(snapshots),
+        }
     }
 
     pub(in super::super) fn cannot_write(&self) -> String {
@@ -57,14 +60,18 @@ impl Log {
     fn having(&self, ending: &str) -> Vec<u64> {
         let names = self.folder.read_dir().into_iter().flatten().flatten();
         let number = |name: &str| name.strip_suffix(ending)?.strip_suffix('.')?.parse().ok();
-        let mut turns: Vec<_> = names.filter_map(|it| number(it.file_name().to_str()?)).collect();
+        let mut turns: Vec<_> = names
+            .filter_map(|it| number(it.file_name().to_str()?))
+            .collect();
         turns.sort_unstable();
         turns
     }
 
     /// The oldest comes first.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = Entry> {
-        self.having("json").into_iter().filter_map(|turn| self.entry(turn))
+        self.having("json")
+            .into_iter()
+            .filter_map(|turn| self.entry(turn))
     }
 
     pub fn entry(&self, turn: u64) -> Option<Entry> {
@@ -73,13 +80,20 @@ impl Log {
 
     /// The latest turn that changed a file.
     pub fn last_change(&self) -> Option<Entry> {
-        self.having("files").into_iter().rev().find_map(|turn| self.entry(turn))
+        self.having("files")
+            .into_iter()
+            .rev()
+            .find_map(|turn| self.entry(turn))
     }
 
     pub(in super::super) fn files(&self, turn: u64) -> Deltas {
         let bytes = fs::read(self.path(turn, "files")).unwrap_or_default();
-        let table = bytes.strip_prefix(HEADER).and_then(|mut rest| take_table(&mut rest));
-        table.and_then(|(_, table)| records(table)).unwrap_or_default()
+        let table = bytes
+            .strip_prefix(HEADER)
+            .and_then(|mut rest| take_table(&mut rest));
+        table
+            .and_then(|(_, table)| records(table))
+            .unwrap_or_default()
     }
 
     /// Each path that a turn changed, with `added`, `modified` or `deleted`.
@@ -89,7 +103,10 @@ impl Log {
             [_, None] => "deleted",
             _ => "modified",
         };
-        self.files(turn).into_iter().map(|(path, sides)| (path, status(sides))).collect()
+        self.files(turn)
+            .into_iter()
+            .map(|(path, sides)| (path, status(sides)))
+            .collect()
     }
 
     fn is_held(&self, turn: u64) -> bool {
@@ -97,11 +114,15 @@ impl Log {
     }
 
     pub fn running(&self) -> Option<u64> {
-        self.having("open.lock").into_iter().rfind(|turn| self.is_held(*turn))
+        self.having("open.lock")
+            .into_iter()
+            .rfind(|turn| self.is_held(*turn))
     }
 
     pub(super) fn has_dead(&self) -> bool {
-        self.having("open.lock").into_iter().any(|turn| !self.is_held(turn))
+        self.having("open.lock")
+            .into_iter()
+            .any(|turn| !self.is_held(turn))
     }
 
     /// Whether all of a copy's work so far has been seen. One that an earlier release made has had
@@ -141,7 +162,11 @@ impl Log {
 
     /// Adds what a look has found to each turn that is open.
     pub(in super::super) fn add(&self, found: &Deltas) -> io::Result<()> {
-        for turn in self.having("open.lock").into_iter().filter(|_| !found.is_empty()) {
+        for turn in self
+            .having("open.lock")
+            .into_iter()
+            .filter(|_| !found.is_empty())
+        {
             let mut files = self.files(turn);
             for (path, sides) in found {
                 files.entry(path.clone()).or_insert(*sides)[1] = sides[1];
@@ -159,7 +184,11 @@ impl Log {
 
     /// Follows a look at all the files.
     pub(in super::super) fn close_dead(&self) {
-        for turn in self.having("open.lock").into_iter().filter(|turn| !self.is_held(*turn)) {
+        for turn in self
+            .having("open.lock")
+            .into_iter()
+            .filter(|turn| !self.is_held(*turn))
+        {
             self.remove(turn, &["open.lock"]);
         }
     }
@@ -174,7 +203,10 @@ impl Log {
     pub fn news_for_agent(&self) -> Option<String> {
         let is_command = |entry: &Entry| entry.undoes.is_none() && entry.prompt.starts_with('/');
         let since = self.entries().rev().filter(|it| !is_command(it));
-        let undos = since.take_while(|it| it.undoes.is_some()).map(|it| it.turn).last()?;
+        let undos = since
+            .take_while(|it| it.undoes.is_some())
+            .map(|it| it.turn)
+            .last()?;
         let paths: Vec<_> = self.since(undos).into_keys().map(quoted).collect();
         (!paths.is_empty()).then(|| {
             format!(
@@ -201,11 +233,19 @@ impl Log {
     }
 
     fn hashes(&self, turn: u64) -> impl Iterator<Item = Hash> + use<> {
-        self.files(turn).into_values().flatten().flatten().map(|seen| seen.version.sha256)
+        self.files(turn)
+            .into_values()
+            .flatten()
+            .flatten()
+            .map(|seen| seen.version.sha256)
     }
 
     pub(super) fn needs_trim(&self, turn: u64) -> bool {
-        let kept = || self.hashes(turn).map(|hash| self.contents.loose_size(&hash)).sum::<u64>();
+        let kept = || {
+            self.hashes(turn)
+                .map(|hash| self.contents.loose_size(&hash))
+                .sum::<u64>()
+        };
         turn.is_multiple_of(TRIM_EVERY.0) || kept() > TRIM_EVERY.1
     }
 
@@ -214,8 +254,14 @@ impl Log {
     pub(in super::super) fn trim(&self, present: impl Iterator<Item = Hash>) {
         let (mut needed, mut bytes) = (present.collect::<HashSet<_>>(), 0);
         for (age, turn) in self.having("json").into_iter().rev().enumerate() {
-            let own: HashSet<_> = self.hashes(turn).filter(|hash| !needed.contains(hash)).collect();
-            bytes += own.iter().map(|hash| self.contents.loose_size(hash)).sum::<u64>();
+            let own: HashSet<_> = self
+                .hashes(turn)
+                .filter(|hash| !needed.contains(hash))
+                .collect();
+            bytes += own
+                .iter()
+                .map(|hash| self.contents.loose_size(hash))
+                .sum::<u64>();
             if age == 0 || age < MAX_TURNS && bytes <= MAX_BYTES || self.is_held(turn) {
                 needed.extend(own);
             } else {
@@ -250,7 +296,8 @@ impl Open {
 impl Drop for Open {
     fn drop(&mut self) {
         if !self.has_begun {
-            self.log.remove(self.entry.turn, &["open.lock", "files", "json"]);
+            self.log
+                .remove(self.entry.turn, &["open.lock", "files", "json"]);
         }
     }
 }

@@ -129,7 +129,9 @@ impl Timeline {
                 [Some(None), _] | [_, Some(None)] => {
                     changes.unread.insert(path, undo::NOT_KEPT);
                 }
-                [old, new] => changes.list.push(Change::new(path, old.flatten(), new.flatten())),
+                [old, new] => changes
+                    .list
+                    .push(Change::new(path, old.flatten(), new.flatten())),
             }
         }
         changes.pair_renames();
@@ -143,7 +145,9 @@ impl Held {
             Self::Copy(locked) => Box::pin(locked.look_through(link)).await,
             Self::Live(folder, lock) => {
                 let (folder, lock) = (folder.clone(), lock.clone());
-                task::blocking(move || folder.look().map(|_| drop(lock))).await.map(|()| None)
+                task::blocking(move || folder.look().map(|_| drop(lock)))
+                    .await
+                    .map(|()| None)
             }
         }
     }

@@ -42,11 +42,17 @@ impl Plan {
                     .with_hint("`acp-runner log` lists the turns that are kept")
             })?,
         };
-        Ok(Self { turn: entry.turn, steps: log.since(entry.turn) })
+        Ok(Self {
+            turn: entry.turn,
+            steps: log.since(entry.turn),
+        })
     }
 
     pub fn entry(&self) -> Entry {
-        Entry { undoes: Some(self.turn), ..Entry::new(String::new()) }
+        Entry {
+            undoes: Some(self.turn),
+            ..Entry::new(String::new())
+        }
     }
 
     /// The result's `done` is what has to be written. `now` gives each file as it is.
@@ -55,7 +61,10 @@ impl Plan {
         now: impl Fn(&CheckedPath) -> Option<Seen>,
         spool: &mut Spool,
     ) -> io::Result<Undone> {
-        let mut undone = Undone { turn: self.turn, ..Undone::default() };
+        let mut undone = Undone {
+            turn: self.turn,
+            ..Undone::default()
+        };
         for (path, steps) in &self.steps {
             match take_back(now(path), steps, spool)? {
                 Ok(None) => {}
@@ -83,9 +92,11 @@ fn take_back(
             let (Some(own), Some(before), Some(after)) = (file, before, after) else {
                 return Ok(Err(CHANGED_SINCE));
             };
-            let (Some(own), Some(before), Some(after)) =
-                (merged.or_else(|| spool.kept(own)), spool.kept(before), spool.kept(after))
-            else {
+            let (Some(own), Some(before), Some(after)) = (
+                merged.or_else(|| spool.kept(own)),
+                spool.kept(before),
+                spool.kept(after),
+            ) else {
                 return Ok(Err(NOT_KEPT));
             };
             let Merged::Clean(clean) = spool.merge(Some(after), own, before)? else {
@@ -98,8 +109,13 @@ fn take_back(
         return Ok(Ok(None));
     }
     // What is overwritten has to be kept too, or this undo could not be undone.
-    Ok(match [now.map(|it| spool.kept(it)), file.map(|it| merged.or_else(|| spool.kept(it)))] {
-        [Some(None), _] | [_, Some(None)] => Err(NOT_KEPT),
-        sides => Ok(Some(sides.map(Option::flatten))),
-    })
+    Ok(
+        match [
+            now.map(|it| spool.kept(it)),
+            file.map(|it| merged.or_else(|| spool.kept(it))),
+        ] {
+            [Some(None), _] | [_, Some(None)] => Err(NOT_KEPT),
+            sides => Ok(Some(sides.map(Option::flatten))),
+        },
+    )
 }

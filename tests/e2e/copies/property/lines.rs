@@ -31,15 +31,21 @@ struct World {
 
 fn spelled(text: Text) -> String {
     let gap = |line| (0..GAP).map(move |at| format!("between {line} {at}\n"));
-    let lines =
-        text.iter().enumerate().map(|(line, write)| (line, format!("line {line}: {write}\n")));
-    lines.flat_map(|(line, own)| [own].into_iter().chain(gap(line))).collect()
+    let lines = text
+        .iter()
+        .enumerate()
+        .map(|(line, write)| (line, format!("line {line}: {write}\n")));
+    lines
+        .flat_map(|(line, own)| [own].into_iter().chain(gap(line)))
+        .collect()
 }
 
 fn merged(base: Text, a: Text, b: Text) -> Option<Text> {
     let mut text = a;
     for line in (0..text.len()).filter(|line| b[*line] != base[*line]) {
-        text[line] = [base[line], b[line]].contains(&a[line]).then_some(b[line])?;
+        text[line] = [base[line], b[line]]
+            .contains(&a[line])
+            .then_some(b[line])?;
     }
     Some(text)
 }
@@ -60,7 +66,10 @@ impl World {
             _ => self.discard(file),
         }
         for (path, file) in PATHS.iter().zip(self.files) {
-            assert!(read(self.it.path(path)) == spelled(file.host), "the host's {path}: {file:?}");
+            assert!(
+                read(self.it.path(path)) == spelled(file.host),
+                "the host's {path}: {file:?}"
+            );
         }
     }
 
@@ -77,12 +86,20 @@ impl World {
                 (file.base, file.copy) = (file.host, text);
             }
         }
-        let (editor, session) =
-            self.session.get_or_insert_with(|| self.tap.session(&self.it.host, &self.it.folder));
+        let (editor, session) = self
+            .session
+            .get_or_insert_with(|| self.tap.session(&self.it.host, &self.it.folder));
         let found = editor.sh(session, &format!("cat {}; {command}", PATHS.join(" ")));
         let expected = self.files.map(|file| spelled(file.copy)).concat();
-        let lines: Vec<_> = found.lines().filter(|it| !it.starts_with("between")).collect();
-        assert!(found == expected.trim(), "the copy has {lines:?}, for {:?}", self.files);
+        let lines: Vec<_> = found
+            .lines()
+            .filter(|it| !it.starts_with("between"))
+            .collect();
+        assert!(
+            found == expected.trim(),
+            "the copy has {lines:?}, for {:?}",
+            self.files
+        );
     }
 
     fn take_turn(&mut self, file: usize, line: usize) {
@@ -119,7 +136,10 @@ impl World {
     }
 
     fn undo(&mut self) {
-        let (ran, now) = (self.it.run(&["undo", "mine"]), self.files.map(|file| file.copy));
+        let (ran, now) = (
+            self.it.run(&["undo", "mine"]),
+            self.files.map(|file| file.copy),
+        );
         println!("undo says {ran:?}");
         let ([before, after], mut has_conflict) = (self.last_change.unwrap(), false);
         for (at, file) in self.files.iter_mut().enumerate() {
@@ -128,7 +148,11 @@ impl World {
             file.copy = text.unwrap_or(file.copy);
         }
         let undone = self.files.map(|file| file.copy);
-        self.last_change = Some(if undone == now { [before, after] } else { [now, undone] });
+        self.last_change = Some(if undone == now {
+            [before, after]
+        } else {
+            [now, undone]
+        });
         assert_eq!(ran.code, Some(has_conflict.into()), "{:?}", self.files);
     }
 
@@ -138,7 +162,11 @@ impl World {
         if merged(base, host, copy).is_none() {
             println!("the person discards {at}");
             self.it.run(&["discard", "mine", PATHS[at]]).ok();
-            self.files[at] = File { base: host, host, copy: host };
+            self.files[at] = File {
+                base: host,
+                host,
+                copy: host,
+            };
             self.sh("true");
         }
     }
@@ -148,9 +176,20 @@ fn drive(seed: u64, steps: usize) {
     println!("seed {seed}");
     let text = spelled(Text::default());
     let it = Stranger::new(&PATHS.map(|path| (path, text.as_str())));
-    let (tap, random, files) =
-        (Tap::new(&it.host), fastrand::Rng::with_seed(seed), Default::default());
-    let mut world = World { it, tap, random, session: None, files, last_change: None, writes: 1 };
+    let (tap, random, files) = (
+        Tap::new(&it.host),
+        fastrand::Rng::with_seed(seed),
+        Default::default(),
+    );
+    let mut world = World {
+        it,
+        tap,
+        random,
+        session: None,
+        files,
+        last_change: None,
+        writes: 1,
+    };
     world.take_turn(0, 0);
     (0..steps).for_each(|_| world.step());
     world.sh("true");

@@ -4,7 +4,10 @@
 //! command that named it, and that `apply` writes only what the agent wrote. `lines` does the
 //! same within files, for merges and undo.
 
-#![expect(clippy::print_stdout, reason = "a failure shows the steps that led to it")]
+#![expect(
+    clippy::print_stdout,
+    reason = "a failure shows the steps that led to it"
+)]
 
 mod lines;
 
@@ -13,7 +16,9 @@ use std::collections::BTreeMap;
 use super::Stranger;
 use crate::support::{Background, Editor, Tap, read, wait_until, write};
 
-const PATHS: [&str; 10] = ["a", "b", "c", "d", "x/e", "x/f", "x/y/g", "x/y/h", "z/i", "z/j"];
+const PATHS: [&str; 10] = [
+    "a", "b", "c", "d", "x/e", "x/f", "x/y/g", "x/y/h", "z/i", "z/j",
+];
 /// Each file is its name for the write, and then this many dots.
 const PADDING: usize = 20_000;
 
@@ -41,7 +46,14 @@ impl World {
     fn new(seed: u64) -> Self {
         let it = Stranger::new(&[]);
         let (tap, random) = (Tap::new(&it.host), fastrand::Rng::with_seed(seed));
-        let mut world = Self { it, tap, random, session: None, work: BTreeMap::new(), writes: 0 };
+        let mut world = Self {
+            it,
+            tap,
+            random,
+            session: None,
+            work: BTreeMap::new(),
+            writes: 0,
+        };
         for branch in ["main", "one", "two"] {
             world.git(&["checkout", "--quiet", "-B", branch]);
             for path in PATHS {
@@ -108,8 +120,10 @@ impl World {
 
     fn switch_branch(&mut self) {
         let now = self.git(&["branch", "--show-current"]);
-        let others =
-            ["main", "one", "two"].into_iter().filter(|it| *it != now.trim()).collect::<Vec<_>>();
+        let others = ["main", "one", "two"]
+            .into_iter()
+            .filter(|it| *it != now.trim())
+            .collect::<Vec<_>>();
         let branch = others[self.random.usize(..2)];
         println!("the person switches to {branch}");
         self.commit();
@@ -124,8 +138,9 @@ impl World {
 
     fn eval(&mut self, script: &str) -> serde_json::Value {
         self.settle();
-        let (editor, session) =
-            self.session.get_or_insert_with(|| self.tap.session(&self.it.host, &self.it.folder));
+        let (editor, session) = self
+            .session
+            .get_or_insert_with(|| self.tap.session(&self.it.host, &self.it.folder));
         editor.eval(session, &format!("process.chdir(session.cwd); {script}"))
     }
 
@@ -150,7 +165,10 @@ impl World {
             ),
             None => format!("sh('rm -f {path}')"),
         });
-        let over = self.work.remove(path).map_or_else(|| self.on_host(path), |work| work.over);
+        let over = self
+            .work
+            .remove(path)
+            .map_or_else(|| self.on_host(path), |work| work.over);
         if wrote != over {
             self.work.insert(path, Work { wrote, over });
         }
@@ -159,7 +177,11 @@ impl World {
 
     fn cut_a_sync(&mut self) {
         // The model could not tell whether a sync that was cut had seen that the two are equal.
-        if self.work.iter().any(|(path, work)| work.wrote == self.on_host(path)) {
+        if self
+            .work
+            .iter()
+            .any(|(path, work)| work.wrote == self.on_host(path))
+        {
             return self.check_the_copy();
         }
         let bytes = self.random.usize(1..PADDING * PATHS.len());
@@ -191,8 +213,15 @@ impl World {
             let (after, work) = (self.on_host(path), self.work.get(path));
             let fits = work.is_some_and(|work| work.over == before);
             if after != before {
-                assert_eq!(Some(&after), work.map(|it| &it.wrote), "the agent never wrote {path}");
-                assert!(fits, "the person's {before:?} at {path} is lost to {work:?}");
+                assert_eq!(
+                    Some(&after),
+                    work.map(|it| &it.wrote),
+                    "the agent never wrote {path}"
+                );
+                assert!(
+                    fits,
+                    "the person's {before:?} at {path} is lost to {work:?}"
+                );
             } else if let Some(work) = work {
                 // Only a deletion can undo work here, and only `run` waits for all to fit.
                 let may_wait = !fits || work.wrote.is_none() || command[0] == "run";
@@ -203,7 +232,10 @@ impl World {
     }
 
     fn discard(&mut self) {
-        let Some((&path, _)) = self.work.iter().find(|(path, it)| it.wrote != self.on_host(path))
+        let Some((&path, _)) = self
+            .work
+            .iter()
+            .find(|(path, it)| it.wrote != self.on_host(path))
         else {
             return;
         };
@@ -219,9 +251,15 @@ impl World {
         }
         // A machine that is still ending would keep the copy from being looked at.
         let running = || self.it.host.run(&["ps", "--json"]).json();
-        wait_until("no machine is running", || running().as_array().unwrap().is_empty());
+        wait_until("no machine is running", || {
+            running().as_array().unwrap().is_empty()
+        });
         println!("prune says {:?}", self.it.run(&["prune"]));
-        if self.work.iter().any(|(path, work)| work.wrote == self.on_host(path)) {
+        if self
+            .work
+            .iter()
+            .any(|(path, work)| work.wrote == self.on_host(path))
+        {
             self.check_the_copy();
         }
     }

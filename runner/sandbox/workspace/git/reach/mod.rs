@@ -52,7 +52,8 @@ impl Held {
 
     /// Adds the objects in a pack's index. One that is damaged adds none.
     pub fn add_pack(&mut self, index: Vec<u8>, roots: &Roots) {
-        self.packs.extend(gix_pack::index::File::from_data(index, PathBuf::new(), roots.hash).ok());
+        self.packs
+            .extend(gix_pack::index::File::from_data(index, PathBuf::new(), roots.hash).ok());
     }
 
     fn has(&self, id: &ObjectId) -> bool {
@@ -64,14 +65,22 @@ impl Roots {
     /// Returns the refs and the index of a repository.
     pub fn of(host: &Snapshot) -> Self {
         let is_sha256 = host.config.hash_length() == 32;
-        let hash = if is_sha256 { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 };
+        let hash = if is_sha256 {
+            gix_hash::Kind::Sha256
+        } else {
+            gix_hash::Kind::Sha1
+        };
         let id = |word: &[u8]| ObjectId::from_hex(word).ok().filter(|id| id.kind() == hash);
         let shallow = host.files.iter().filter(|(name, _)| *name == "shallow");
         let shallow = shallow.flat_map(|(_, lines)| lines.split(u8::is_ascii_whitespace));
         Self {
             repository: host.repository.clone(),
             hash,
-            tips: host.refs.values().filter_map(|value| id(value.as_bytes())).collect(),
+            tips: host
+                .refs
+                .values()
+                .filter_map(|value| id(value.as_bytes()))
+                .collect(),
             has_index: true,
             shallow: shallow.filter_map(id).collect(),
         }
@@ -79,7 +88,11 @@ impl Roots {
 
     /// Returns the same repository with only these tips, and without its index.
     pub fn only(&self, tips: BTreeSet<ObjectId>) -> Self {
-        Self { tips, has_index: false, ..self.clone() }
+        Self {
+            tips,
+            has_index: false,
+            ..self.clone()
+        }
     }
 
     /// Returns a digest of where a shallow clone's history ends.
@@ -91,8 +104,10 @@ impl Roots {
     /// which changes when a shallow or partial clone gets objects that its commits named before.
     pub fn pack(&self, held: &Held, scratch: &File) -> io::Result<(Option<Pack>, String)> {
         self.with_objects(|objects| {
-            let promisors =
-                objects.promisors.iter().map(|path| path.to_string_lossy().into_owned());
+            let promisors = objects
+                .promisors
+                .iter()
+                .map(|path| path.to_string_lossy().into_owned());
             let horizon = digest::short(promisors.chain([self.depth()]));
             let is_whole = held.horizon.as_ref() == Some(&horizon);
             let lacking = self.lacking(objects, held, is_whole)?;
@@ -141,10 +156,18 @@ impl Roots {
         held: &Held,
         is_whole: bool,
     ) -> io::Result<Vec<(Place, ObjectId)>> {
-        let mut queue: Vec<_> = self.tips.iter().map(|&id| Link { id, is_blob: false }).collect();
+        let mut queue: Vec<_> = self
+            .tips
+            .iter()
+            .map(|&id| Link { id, is_blob: false })
+            .collect();
         if self.has_index {
             let named = index_file::objects(&self.repository, self.hash.len_in_bytes())?;
-            queue.extend(named.into_iter().filter_map(|(id, mode)| Link::of_entry(id, mode)));
+            queue.extend(
+                named
+                    .into_iter()
+                    .filter_map(|(id, mode)| Link::of_entry(id, mode)),
+            );
         }
         let mut seen: HashSet<_> = queue.iter().map(|link| link.id).collect();
         let mut lacking = Vec::new();
@@ -153,7 +176,9 @@ impl Roots {
             if is_held && is_whole {
                 continue;
             }
-            let Some(place) = objects.find(&id) else { continue };
+            let Some(place) = objects.find(&id) else {
+                continue;
+            };
             if !is_held {
                 lacking.push((place, id));
             }
@@ -180,14 +205,18 @@ impl Roots {
         if kind == Kind::Commit {
             ids.extend(CommitRefIter::from_bytes(content, self.hash).tree_id().ok());
         }
-        ids.into_iter().map(|id| Link { id, is_blob: false }).collect()
+        ids.into_iter()
+            .map(|id| Link { id, is_blob: false })
+            .collect()
     }
 
     /// Lists a commit's parents, or what a tag names.
     fn ancestry(&self, id: &ObjectId, kind: Kind, content: &[u8]) -> Vec<ObjectId> {
         match kind {
             Kind::Commit if !self.shallow.contains(id) => {
-                CommitRefIter::from_bytes(content, self.hash).parent_ids().collect()
+                CommitRefIter::from_bytes(content, self.hash)
+                    .parent_ids()
+                    .collect()
             }
             Kind::Tag => {
                 Vec::from_iter(TagRefIter::from_bytes(content, self.hash).target_id().ok())
@@ -202,7 +231,10 @@ impl Link {
     fn of_entry(id: ObjectId, mode: u32) -> Option<Self> {
         match mode & 0o170_000 {
             index_file::GITLINK => None,
-            format => Some(Self { id, is_blob: format != index_file::TREE }),
+            format => Some(Self {
+                id,
+                is_blob: format != index_file::TREE,
+            }),
         }
     }
 }

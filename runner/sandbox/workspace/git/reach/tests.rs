@@ -23,7 +23,10 @@ struct Pair {
 
 impl Pair {
     fn new(format: &str) -> Self {
-        let pair = Self { root: tempfile::tempdir().unwrap(), held: Held::default() };
+        let pair = Self {
+            root: tempfile::tempdir().unwrap(),
+            held: Held::default(),
+        };
         std::fs::create_dir(pair.root.path().join("own")).unwrap();
         pair.sh(&format!(
             "git init -qb main --object-format={format}
@@ -34,9 +37,15 @@ impl Pair {
 
     fn sh(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).current_dir(self.root.path().join("own"));
-        shell.env("GIT_CONFIG_GLOBAL", "/dev/null").env("EMAIL", "test@example.test");
-        shell.env("GIT_AUTHOR_NAME", "Test").env("GIT_COMMITTER_NAME", "Test");
+        shell
+            .args(["-ec", script])
+            .current_dir(self.root.path().join("own"));
+        shell
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("EMAIL", "test@example.test");
+        shell
+            .env("GIT_AUTHOR_NAME", "Test")
+            .env("GIT_COMMITTER_NAME", "Test");
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{script}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
@@ -44,9 +53,18 @@ impl Pair {
 
     fn roots(&self) -> Roots {
         let top = self.root.path().join("own");
-        let repository = Repository { common: top.join(".git"), own: top.join(".git"), top };
+        let repository = Repository {
+            common: top.join(".git"),
+            own: top.join(".git"),
+            top,
+        };
         let user = self.root.path().join("user");
-        let view = View { user, is_trusted: false, is_copy: true, apart: Vec::new() };
+        let view = View {
+            user,
+            is_trusted: false,
+            is_copy: true,
+            apart: Vec::new(),
+        };
         Roots::of(&Snapshot::take(&repository, &view, &repository.own).unwrap())
     }
 
@@ -57,19 +75,28 @@ impl Pair {
         let (pack, horizon) = roots.pack(&self.held, &scratch).unwrap();
         self.held.horizon = Some(horizon);
         let Some(pack) = pack else { return 0 };
-        let path = self.root.path().join("machine/objects/pack").join(&pack.name);
+        let path = self
+            .root
+            .path()
+            .join("machine/objects/pack")
+            .join(&pack.name);
         let mut data = File::create(path.with_extension("pack")).unwrap();
         assert_eq!(io::copy(&mut scratch, &mut data).unwrap(), pack.size);
         std::fs::write(path.with_extension("idx"), &pack.index).unwrap();
-        self.sh(&format!("git -C ../machine verify-pack objects/pack/{}.idx", pack.name));
+        self.sh(&format!(
+            "git -C ../machine verify-pack objects/pack/{}.idx",
+            pack.name
+        ));
         self.held.add_pack(pack.index, &roots);
         self.held.packs.last().unwrap().num_objects() as usize
     }
 
     #[track_caller]
     fn assert_machine_has_what_git_reaches(&self) {
-        let reached = self.sh("git rev-list --objects --no-object-names --missing=allow-any \
-            --branches --tags --remotes --indexed-objects | sort -u");
+        let reached = self.sh(
+            "git rev-list --objects --no-object-names --missing=allow-any \
+            --branches --tags --remotes --indexed-objects | sort -u",
+        );
         let held = "git -C ../machine cat-file --batch-all-objects --batch-check='%(objectname)'";
         assert_eq!(self.sh(held), reached);
     }
@@ -80,12 +107,18 @@ fn a_pack_holds_just_what_git_reaches_however_the_objects_and_the_index_are_stor
     let shapes = [
         ("sha1", "true"),
         ("sha256", "git repack -adkq"),
-        ("sha1", "git -c repack.useDeltaBaseOffset=false repack -adkq"),
+        (
+            "sha1",
+            "git -c repack.useDeltaBaseOffset=false repack -adkq",
+        ),
         (
             "sha1",
             "git gc -q; git commit -qm more; git repack -q; git update-index --index-version 4",
         ),
-        ("sha1", "git commit -qm more; git sparse-checkout set --cone --sparse-index none"),
+        (
+            "sha1",
+            "git commit -qm more; git sparse-checkout set --cone --sparse-index none",
+        ),
         (
             "sha1",
             "git config splitIndex.maxPercentChange 100; echo secret > key; echo draft > sub/a
@@ -126,7 +159,10 @@ fn a_later_pack_holds_only_what_is_new_and_an_amended_commit_is_no_longer_reache
 
 #[test]
 fn what_a_shallow_or_partial_clone_fetches_later_is_sent_too() {
-    let fetches = [("--depth=1", "git fetch -q --unshallow"), ("--filter=blob:none", "git log -p")];
+    let fetches = [
+        ("--depth=1", "git fetch -q --unshallow"),
+        ("--filter=blob:none", "git log -p"),
+    ];
     for (flag, fetch) in fetches {
         let mut pair = Pair::new("sha1");
         pair.sh(HISTORY);
@@ -145,9 +181,11 @@ fn what_a_shallow_or_partial_clone_fetches_later_is_sent_too() {
 #[test]
 fn a_damaged_object_costs_only_itself() {
     let mut pair = Pair::new("sha1");
-    pair.sh("seq 5000 > a; echo b > b; echo c > c; git add .; git commit -qm first
+    pair.sh(
+        "seq 5000 > a; echo b > b; echo c > c; git add .; git commit -qm first
         cut() { file=.git/objects/$(git rev-parse :$1 | sed 's|..|&/|'); head -c $2 $file > short
             mv -f short $file; }
-        cut a 900; cut b 0");
+        cut a 900; cut b 0",
+    );
     assert_eq!(pair.send(), 3);
 }
