@@ -10,9 +10,10 @@ pub mod cli;
 mod config;
 mod fronts;
 mod gate;
+mod link;
 mod sandbox;
 mod session;
 
 pub use fronts::ahp::{Agent, Builder, Error, Host};
 #[cfg(fuzzing)]
-pub use {gate::invariants::check as check_gate, sandbox::link::invariants::check as check_link};
+pub use {gate::invariants::check as check_gate, link::invariants::check as check_link};

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const LAYERS: [&str; 7] = [
-    "base", "config", "sandbox", "gate", "session", "fronts", "cli",
+const LAYERS: [&str; 8] = [
+    "base", "config", "link", "sandbox", "gate", "session", "fronts", "cli",
 ];
 
 type Module = Vec<String>;

@@ -5,8 +5,8 @@ use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::copy::{
     Applied, Applying, Change, Changes, CheckedPath, CopyStore, Locked, PrivateCopy,
 };

@@ -9,9 +9,9 @@ use crate::base::home::Home;
 use crate::config::record::Catalog;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::tty;
+use crate::sandbox::folders::{Folder, Task, Workspace};
 use crate::sandbox::machine::{Launcher, Options};
 use crate::sandbox::workspace::snapshots::Log;
-use crate::sandbox::workspace::{Folder, Task, Workspace};
 use crate::session::detached::{Detached, POLL};
 use crate::{gate, session};
 

@@ -12,7 +12,7 @@ use crate::base::disk;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::fronts::terminal::Events;
-use crate::sandbox::workspace::Task;
+use crate::sandbox::folders::Task;
 use crate::session::detached::{Detached, Order};
 
 pub fn start(

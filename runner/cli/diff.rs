@@ -11,7 +11,7 @@ use super::output;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::workspace::Task;
+use crate::sandbox::folders::Task;
 use crate::sandbox::workspace::copy::{Change, Changes, Patch, PrivateCopy};
 
 #[derive(clap::Args)]

@@ -10,8 +10,8 @@ use super::{output, ps};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::sandbox::engine::{Container, Engine};
+use crate::sandbox::folders::Task;
 use crate::sandbox::plan::label;
-use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::CopyStore;
 use crate::session::detached::Detached;
 

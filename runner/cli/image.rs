@@ -11,10 +11,10 @@ use crate::base::progress::Progress;
 use crate::config::record::Catalog;
 use crate::config::toolchain::Wanted;
 use crate::sandbox::engine::POD_USER;
+use crate::sandbox::folders::Folder;
 use crate::sandbox::machine;
 use crate::sandbox::part::Store;
 use crate::sandbox::toolchain::{self, Installer};
-use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]
 pub struct Args {

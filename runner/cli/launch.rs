@@ -15,8 +15,8 @@ use crate::config::shared_setups::SharedSetups;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::{Declined, Trust};
 use crate::sandbox::bridges::Network;
+use crate::sandbox::folders::{Folder, Folders, Task, Workspace};
 use crate::sandbox::machine::{self, Launcher, Mode, Options};
-use crate::sandbox::workspace::{Folder, Folders, Task, Workspace};
 use crate::{gate, session};
 
 #[derive(Clone, clap::Args)]

@@ -230,7 +230,7 @@ pub fn main() -> ExitCode {
         .or(cli.engine)
         .into_iter()
         .for_each(EngineKind::choose);
-    drop(std::env::current_exe().map(|path| crate::sandbox::workspace::live::COMMAND.set(path)));
+    drop(std::env::current_exe().map(|path| crate::sandbox::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         crate::fronts::tty::restore_on_panic();

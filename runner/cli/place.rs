@@ -8,7 +8,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
 use crate::config::record::{Agent, Catalog};
 use crate::sandbox::engine::Engine;
-use crate::sandbox::workspace::Task;
+use crate::sandbox::folders::Task;
 use crate::sandbox::workspace::copy::{CopyStore, PrivateCopy};
 use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
 

@@ -22,9 +22,9 @@ use crate::fronts::terminal::{
     Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
     Resume, View,
 };
+use crate::sandbox::folders::{Folders, Task};
 use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspace::snapshots::Entry;
-use crate::sandbox::workspace::{Folders, Task};
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, Order};
 use crate::session::{Client, Sandboxes, Summary};

@@ -10,9 +10,9 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::fronts::tty;
-use crate::sandbox::link::{Link, Process, Spawn};
+use crate::link::{Link, Process, Spawn};
+use crate::sandbox::folders::Folder;
 use crate::sandbox::machine::{self, Launcher, Purpose};
-use crate::sandbox::workspace::Folder;
 
 const SHELLS: [&str; 2] = ["bash", "sh"];
 

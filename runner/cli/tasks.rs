@@ -11,7 +11,7 @@ use super::place::resolve;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::workspace::Task;
+use crate::sandbox::folders::Task;
 use crate::sandbox::workspace::copy::CopyStore;
 use crate::sandbox::workspace::snapshots::{Entry, LiveFolder, Log, Stored};
 use crate::session::detached::{Detached, Order};

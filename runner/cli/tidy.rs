@@ -7,7 +7,7 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Catalog;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::workspace::live;
+use crate::sandbox::live;
 use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
 
 /// A little over the default `killGraceMs`.

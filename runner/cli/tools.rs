@@ -10,9 +10,9 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Settings;
 use crate::config::toolchain::{Tools, Wanted};
+use crate::sandbox::folders::Folder;
 use crate::sandbox::part::Store;
 use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, key, store};
-use crate::sandbox::workspace::Folder;
 
 #[derive(clap::Args)]
 pub struct Args {

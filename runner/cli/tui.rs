@@ -10,9 +10,9 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::{progress, task, text};
 use crate::fronts::tty;
-use crate::sandbox::link::Status;
+use crate::link::Status;
+use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Machine, Purpose};
-use crate::sandbox::workspace::Workspace;
 use crate::sandbox::workspace::snapshots::Activity;
 use crate::session::Snapshots;
 

@@ -13,8 +13,8 @@ use crate::base::task;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::Folders;
 use crate::session::detached::Detached;
 use crate::session::{self, Client, Sandboxes};
 

@@ -17,8 +17,8 @@ use super::{files, stderr};
 use crate::base::failure::{Failure, Kind};
 use crate::base::secret;
 use crate::base::task::lock;
+use crate::link::Status;
 use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::link::Status;
 use crate::sandbox::machine::untrusted_hint;
 
 struct Reader<'a> {

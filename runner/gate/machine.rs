@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::channel::Channel;
 use super::jsonrpc::Answer;
 use crate::base::failure::{Failure, Result};
+use crate::link::Status;
 use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::link::Status;
 use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspace::snapshots::Activity;
 

@@ -45,7 +45,7 @@ pub use state::Options;
 
 use crate::base::failure::Failure;
 use crate::base::task::{self, lock};
-use crate::sandbox::link::Status;
+use crate::link::Status;
 use crate::sandbox::machine::Launcher;
 
 /// How long a client that has closed our input is given to read the last of our output.

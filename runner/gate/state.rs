@@ -11,7 +11,7 @@ use super::jsonrpc::{Answer, Drain, Hop, Message, Outbox, Trace, code, error_of}
 use super::table::{Asker, Pending, Question, Questioner, Table};
 use crate::base::failure::Failure;
 use crate::base::task::lock;
-use crate::sandbox::link::Status;
+use crate::link::Status;
 use crate::sandbox::machine::Launcher;
 
 #[derive(Clone, Default)]

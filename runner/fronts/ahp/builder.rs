@@ -17,8 +17,8 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
 use crate::gate::Machines;
+use crate::sandbox::folders::{Folder, Scope};
 use crate::sandbox::machine;
-use crate::sandbox::workspace::{Folder, Scope};
 use crate::session::{Pool, Sandboxes};
 
 /// An Agent Host Protocol host, which runs every session in a container.

@@ -47,8 +47,8 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::task::{self, lock};
 use crate::config::record::Catalog;
+use crate::sandbox::folders::Folder;
 use crate::sandbox::machine::{self, Launcher};
-use crate::sandbox::workspace::Folder;
 use crate::session::Pool;
 
 pub const DEFAULT_PORT: u16 = 9187;

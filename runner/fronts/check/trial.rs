@@ -14,11 +14,11 @@ use crate::base::text;
 use crate::config::part::Part;
 use crate::config::toolchain::Tools;
 use crate::gate;
+use crate::link::Status;
 use crate::sandbox::bridges::Network;
-use crate::sandbox::link::Status;
+use crate::sandbox::folders::{Folder, Folders};
 use crate::sandbox::machine::{self, Launcher, Machine, Purpose};
 use crate::sandbox::part::{self};
-use crate::sandbox::workspace::{Folder, Folders};
 use crate::session::{self, Client, Opening, Sandboxes};
 
 struct Trial<'a> {

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use crate::base::failure::{Context, Result};
 use crate::base::task::{self, Task};
+use crate::link::{Files, Link};
 use crate::sandbox::bridges::ports;
-use crate::sandbox::link::{Files, Link};
 
 /// Well under the time that a browser takes to come back.
 const INTERVAL: Duration = Duration::from_millis(100);

@@ -11,7 +11,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::task;
 use crate::config::record::Agent;
 use crate::gate::{method_handle, names_command};
-use crate::sandbox::link::Spawn;
+use crate::link::Spawn;
 use crate::sandbox::machine::Machine;
 
 /// The method that the gate adds for a row's own login command.

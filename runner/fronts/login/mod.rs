@@ -13,9 +13,9 @@ use crate::config::record::OAuth;
 use crate::config::sign_in::Tokens;
 use crate::config::vault::MAX_SECRET;
 use crate::fronts::tty;
-use crate::sandbox::link::Status;
+use crate::link::Status;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::{Launcher, Machine, Purpose, holds_sign_in};
-use crate::sandbox::workspace::Folders;
 
 /// Runs the sign-in that `handle` stands for, or the agent's usual one.
 pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<()> {

@@ -13,7 +13,7 @@ use filter::Filter;
 pub use keys::Keys;
 
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::{Process, Spawn, Status, terminal_size};
+use crate::link::{Process, Spawn, Status, terminal_size};
 
 /// The person's own kind of terminal may have no description in the image. This one always has.
 const TERM: &str = "TERM=xterm-256color";

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::gate::jsonrpc::{OWN_META, is_alias};
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::folders::Folders;
 
 /// Data that editors only show, and the agent's own forms.
 const FREE_FORM: [&str; 4] = ["rawInput", "rawOutput", "requestedSchema", "_meta"];

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::HostLog;
 use crate::base::task::{self, Task};
-use crate::sandbox::link::Link;
+use crate::link::Link;
 
 const BUFFER: usize = 64 << 10;
 

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 
 use super::Engine;
 use crate::base::digest;
-use crate::sandbox::link::Link;
+use crate::link::Link;
 use crate::sandbox::plan::label;
 
 /// No runner takes this long between creating a container and starting it.

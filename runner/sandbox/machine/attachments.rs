@@ -9,7 +9,7 @@ use super::Machine;
 use crate::base::machine_paths::RUN;
 use crate::base::text::quoted;
 use crate::base::{secret, task};
-use crate::sandbox::workspace::attachment::{Attachment, MAX_BYTES};
+use crate::sandbox::folders::attachment::{Attachment, MAX_BYTES};
 
 impl Machine {
     /// Changes each address to that of the file in the machine. Returns notices, as Markdown.

@@ -16,10 +16,10 @@ use crate::base::task::Task;
 use crate::config::allow::AllowedHosts;
 use crate::config::record::{Environment, Ports, Published};
 use crate::config::registries::{Registries, Settings};
+use crate::link::Link;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask, ports};
-use crate::sandbox::link::Link;
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::folders::Folders;
 
 /// What a machine may reach.
 pub struct Reach {

@@ -7,10 +7,11 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::task::lock;
 use crate::config::record::Agent;
+use crate::link::Link;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::link::Link;
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::Layout;
 use crate::sandbox::workspace::copy::{CopyStore, LeftOut, Locked, Opening, PrivateCopy};
-use crate::sandbox::workspace::{Folders, Layout};
 
 #[derive(Default)]
 pub struct Copies {

@@ -4,9 +4,10 @@ use crate::base::digest;
 use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::Layout;
 use crate::sandbox::part::Built;
 use crate::sandbox::plan::{Mount, Plan, Role, User, label};
-use crate::sandbox::workspace::{Folders, Layout};
 
 pub struct Design<'a> {
     pub agent: &'a Agent,

@@ -4,8 +4,8 @@ use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::{BASH_ENV, HOME};
 use crate::config::part::Part;
 use crate::config::record::{Agent, Environment};
-use crate::sandbox::link::menu::CANARY_VARIABLE;
-use crate::sandbox::link::{GUEST, Link, Spawn};
+use crate::link::menu::CANARY_VARIABLE;
+use crate::link::{GUEST, Link, Spawn};
 
 const OF_EVERY_MACHINE: [(&str, &str); 5] = [
     ("HOME", HOME),

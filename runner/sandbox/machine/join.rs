@@ -15,11 +15,11 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::task;
 use crate::base::{digest, disk};
+use crate::link::{GUEST, Link, Spawn, Transport};
 use crate::sandbox::bridges::ports::splice;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::link::{GUEST, Link, Spawn, Transport};
+use crate::sandbox::folders::Task;
 use crate::sandbox::plan::label;
-use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::copy::CopyStore;
 
 /// Tells a caller from a runner that only looks for dead sockets.

@@ -29,10 +29,11 @@ use crate::sandbox::bridges::broker::SignIn;
 use crate::sandbox::bridges::mcp::ClientToolRegistry;
 use crate::sandbox::bridges::{HostLog, Network};
 use crate::sandbox::engine::{Engine, Running};
+use crate::sandbox::folders::{Folder, Folders, Scope, Task, Workspace};
+use crate::sandbox::live::{self, Live};
 use crate::sandbox::part::{self, Built};
 use crate::sandbox::plan::User;
 use crate::sandbox::toolchain;
-use crate::sandbox::workspace::{self, Folder, Folders, Live, Scope, Task, Workspace};
 
 /// What the command line adds to a record.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -356,7 +357,7 @@ impl Launcher {
         let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
         let tools = self.choose_tools(folders);
         let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
-        let (mut layout, live) = workspace::lay_out(folders, agent, environments, home)?;
+        let (mut layout, live) = live::lay_out(folders, agent, environments, home)?;
         seeds
             .host_links(user)
             .iter()

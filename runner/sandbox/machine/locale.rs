@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::base::machine_paths::HOME;
-use crate::sandbox::link::{Link, Output, Spawn};
+use crate::link::{Link, Output, Spawn};
 
 const PLAIN: &str = "C.UTF-8";
 const VARIABLES: [&str; 9] = [

@@ -45,14 +45,15 @@ use crate::base::machine_paths::IMAGE_CA_BUNDLE;
 use crate::base::task::{self, Task};
 use crate::base::{digest, disk, text};
 use crate::config::record::Agent;
+use crate::link::{Link, Output, Process, Spawn, menu};
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::{HostLog, mcp};
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::{Link, Output, Process, Spawn, menu};
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::{Layout, Live};
 use crate::sandbox::toolchain::Choice;
 use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
 use crate::sandbox::workspace::snapshots::Timeline;
-use crate::sandbox::workspace::{Folders, Layout, Live};
 
 /// Another machine holds the state's lock for as long as its own seeding takes.
 const SEED_TIMEOUT: Duration = Duration::from_mins(2);

@@ -12,9 +12,9 @@ use crate::base::machine_paths::{CA_BUNDLE, HOME, RUN};
 use crate::base::net;
 use crate::base::task::{self, Task};
 use crate::config::record::Environment;
+use crate::link::{Files, GUEST, Link};
 use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::Egress;
-use crate::sandbox::link::{Files, GUEST, Link};
 
 /// The proxy's port in a session's machine. It is fixed, as the broker's are, because it is written
 /// into the home folder, which several machines share.

@@ -9,8 +9,9 @@ use crate::base::home::Home;
 use crate::base::machine_paths;
 use crate::config::record::Agent;
 use crate::sandbox::archive::Archive;
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::Layout;
 use crate::sandbox::plan::User;
-use crate::sandbox::workspace::{Folders, Layout};
 
 /// The limit on what `machine.copy` brings in, and on the seeds.
 const MAX_BYTES: u64 = 256 << 20;

@@ -11,8 +11,8 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::{CA_BUNDLE, HOME};
 use crate::base::task;
+use crate::link::{Files, Link};
 use crate::sandbox::bridges::egress::Egress;
-use crate::sandbox::link::{Files, Link};
 use crate::sandbox::workspace::git::Config;
 use crate::sandbox::workspace::git::settings::{self, Settings};
 

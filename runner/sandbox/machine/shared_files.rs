@@ -6,8 +6,8 @@ use std::path::Path;
 use tokio::io::AsyncWriteExt;
 
 use super::Machine;
-use crate::sandbox::link::Spawn;
-use crate::sandbox::workspace::Workspace;
+use crate::link::Spawn;
+use crate::sandbox::folders::Workspace;
 use crate::sandbox::workspace::copy::CheckedPath;
 
 /// It has to fit in one message.

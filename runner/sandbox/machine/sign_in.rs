@@ -10,7 +10,7 @@ use crate::base::document::Format;
 use crate::base::secret::STAND_IN_PREFIX;
 use crate::config::record::{Agent, Choice};
 use crate::config::sign_in::Tokens;
-use crate::sandbox::link::Files;
+use crate::link::Files;
 
 /// Far above any file of tokens.
 const MAX_LOGIN_FILE: u64 = 16 << 20;

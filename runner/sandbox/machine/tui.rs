@@ -9,8 +9,8 @@ use super::seed::Seeds;
 use crate::base::failure::{Context, Result};
 use crate::base::text::shell_word;
 use crate::config::record::{Setting, fill};
+use crate::link::Spawn;
 use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::link::Spawn;
 use crate::sandbox::plan::User;
 
 /// Claude knows a key that the person has approved by this many of its last characters.

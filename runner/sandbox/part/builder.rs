@@ -10,8 +10,8 @@ use crate::base::failure::{Context, Result};
 use crate::base::progress::Progress;
 use crate::config::id::Id;
 use crate::config::part::Source;
+use crate::link::{Link, Process, Spawn};
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::{Link, Process, Spawn};
 use crate::sandbox::plan::{Mount, Plan, Role, User};
 
 /// The time that a script has to remove what it has half made.

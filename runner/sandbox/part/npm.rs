@@ -18,9 +18,9 @@ use crate::base::task::Task;
 use crate::config::part::Part;
 use crate::config::part::{LOCK, PACKAGE};
 use crate::config::registries::NpmSettings;
+use crate::link::Status;
 use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::Egress;
-use crate::sandbox::link::Status;
 
 const NPMRC: &str = "/tmp/npmrc";
 const AUTHORITIES: &str = "/tmp/ca.pem";

@@ -9,7 +9,7 @@ use crate::base::failure::{Context, Failure};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::config::part::{Part, Source};
-use crate::sandbox::link::Status;
+use crate::link::Status;
 
 const SCRIPT: &str = include_str!("pypi.sh");
 const REQUIREMENTS: &str = "/tmp/requirements.txt";

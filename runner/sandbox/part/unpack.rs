@@ -14,7 +14,7 @@ use tar::EntryType;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::base::task;
-use crate::sandbox::link::Files;
+use crate::link::Files;
 
 /// The largest shipped part is under a tenth of each.
 pub const MAX_BYTES: u64 = 16 << 30;

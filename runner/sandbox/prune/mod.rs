@@ -12,11 +12,11 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
+use crate::sandbox::live::GitDir;
 use crate::sandbox::part::{Claim, Store, base};
 use crate::sandbox::plan::{Role, label};
 use crate::sandbox::toolchain::{self, Uses};
 use crate::sandbox::workspace::copy::CopyStore;
-use crate::sandbox::workspace::live::GitDir;
 use crate::sandbox::workspace::snapshots::{LiveFolder, Stored};
 
 /// No trial run lasts this long, in any time zone.

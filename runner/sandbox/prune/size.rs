@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::Item;
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::Spawn;
+use crate::link::Spawn;
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, User};
 

@@ -6,7 +6,7 @@ use super::{Choice, Uses, key, mount, prefix};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::progress::Progress;
 use crate::config::toolchain::Wanted;
-use crate::sandbox::link::{Output, Status};
+use crate::link::{Output, Status};
 use crate::sandbox::part::{Builder, Channel, Store, last_lines};
 use crate::sandbox::plan::User;
 

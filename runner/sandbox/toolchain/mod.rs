@@ -21,8 +21,8 @@ use crate::base::digest;
 use crate::base::document::Version1;
 use crate::base::machine_paths::TOOLS;
 use crate::config::toolchain::{Version, Wanted};
+use crate::link::Files;
 use crate::sandbox::engine::Owner;
-use crate::sandbox::link::Files;
 use crate::sandbox::plan::{Mount, Role};
 
 const DESCRIPTION: &str = ".acp-runner.json";

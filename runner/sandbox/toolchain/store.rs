@@ -10,7 +10,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::TOOLS;
 use crate::base::progress::Progress;
 use crate::base::secret;
-use crate::sandbox::link::{Output, Status};
+use crate::link::{Output, Status};
 use crate::sandbox::part::{Builder, Store};
 use crate::sandbox::plan::{Plan, Role, User, label};
 

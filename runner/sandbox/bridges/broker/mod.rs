@@ -24,7 +24,7 @@ use super::upstream::Addresses;
 use super::{HostLog, Network, Upstreams, rule};
 use crate::base::host::{Destination, HostPattern};
 use crate::base::task::Task;
-use crate::sandbox::link::Listener;
+use crate::link::Listener;
 
 pub struct Broker {
     pub routes: Vec<Route>,

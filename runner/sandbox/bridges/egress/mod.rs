@@ -35,7 +35,7 @@ use crate::base::host::{Destination, HostPattern};
 use crate::base::net::Dialer;
 use crate::base::task::{Task, lock};
 use crate::config::registries::Registries;
-use crate::sandbox::link::Listener;
+use crate::link::Listener;
 
 /// After this many different hosts, refusals are no longer worth a warning each.
 const MAX_WARNINGS: usize = 100;

@@ -29,7 +29,7 @@ use super::http;
 use crate::base::digest;
 use crate::base::secret::Secret;
 use crate::base::task::{Task, lock};
-use crate::sandbox::link::{GUEST, Link, MCP_TICKET_VARIABLE, Stream};
+use crate::link::{GUEST, Link, MCP_TICKET_VARIABLE, Stream};
 
 const MAX_MESSAGE: usize = 64 << 20;
 /// MCP sessions on one server. They never expire, so their number must be bounded.

@@ -19,8 +19,8 @@ use tokio_util::io::StreamReader;
 
 use super::{Container, DockerEngine, Doing, Error, Result, Running, Volume, filter, found};
 use crate::base::{disk, secret};
+use crate::link::{self, GUEST, Link, Transport};
 use crate::sandbox::engine::{Engine, this_process};
-use crate::sandbox::link::{self, GUEST, Link, Transport};
 use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
 
 /// The name of each of our containers starts with this. Labels alone do not tell: an image

@@ -12,8 +12,8 @@ use super::container::NAME_PREFIX;
 use super::{DockerEngine, Doing, Result, Running};
 use crate::base::arch::Arch;
 use crate::base::digest;
+use crate::link::GUEST;
 use crate::sandbox::archive::Archive;
-use crate::sandbox::link::GUEST;
 use crate::sandbox::plan::{Plan, Role, User};
 
 /// How often a waiter checks for a lock whose holder died before starting it.

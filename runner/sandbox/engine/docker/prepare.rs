@@ -16,8 +16,8 @@ use super::{DockerEngine, Doing, Error, Result, container, found};
 use crate::base::arch::Arch;
 use crate::base::digest;
 use crate::base::machine_paths::{BASH_ENV, CA_BUNDLE, HOME, IMAGE_CA_BUNDLE, TOOLS_BASH_ENV};
+use crate::link::GUEST;
 use crate::sandbox::archive::Archive;
-use crate::sandbox::link::GUEST;
 use crate::sandbox::plan::{Mount, Role, User};
 
 const REPOSITORY: &str = "acp-runner/machine";

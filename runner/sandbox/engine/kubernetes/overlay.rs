@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
 use crate::base::machine_paths;
-use crate::sandbox::link::Link;
+use crate::link::Link;
 use crate::sandbox::plan::{self, Plan};
 
 /// Covering one of these with an empty folder would break the image.

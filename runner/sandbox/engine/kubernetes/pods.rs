@@ -10,8 +10,8 @@ use tokio::io::AsyncReadExt;
 use super::overlay::Overlay;
 use super::{Cluster, Error, Result, age_of, call, carries, found, labels_of, ours, spec};
 use crate::base::secret;
+use crate::link::{self, GUEST, Link, Transport};
 use crate::sandbox::engine::{Container, Engine, Running, this_process};
-use crate::sandbox::link::{self, GUEST, Link, Transport};
 use crate::sandbox::plan::{Plan, label};
 
 const POLL: Duration = Duration::from_millis(200);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::MANAGED_BY;
 use crate::config::record::KubernetesSettings;
-use crate::sandbox::link::GUEST;
+use crate::link::GUEST;
 use crate::sandbox::plan::{Mount, Plan, SHARED_MEMORY, label};
 
 /// A claim's annotations name its volume, and an image with a guest that can read it.

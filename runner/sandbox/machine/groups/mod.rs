@@ -29,13 +29,14 @@ use crate::base::{digest, disk};
 use crate::config::part::Part;
 use crate::config::record::Source;
 use crate::config::registries::{Registries, Settings};
+use crate::link::{Link, Spawn};
 use crate::sandbox::bridges::egress::{Authority, Call, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask};
-use crate::sandbox::link::{Link, Spawn};
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::Layout;
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::{Plan, Role};
 use crate::sandbox::toolchain;
-use crate::sandbox::workspace::{Folders, Layout};
 
 /// Gradle, the slowest, takes half a minute on a busy computer.
 const CLIENT_TIMEOUT: Duration = Duration::from_mins(2);

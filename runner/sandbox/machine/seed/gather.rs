@@ -19,9 +19,9 @@ use crate::base::home::Home;
 use crate::base::text::some_of;
 use crate::config::record::{Agent, CheckStep, Seed, Setting};
 use crate::config::shared_setups::SharedSetups;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::keys::Brokered;
 use crate::sandbox::machine::overlay::{Budget, HostFile};
-use crate::sandbox::workspace::Folders;
 
 /// Agents follow imports no deeper.
 const MAX_DEPTH: usize = 5;

@@ -23,7 +23,7 @@ use crate::base::digest;
 use crate::base::document::{self, Format, Version1};
 use crate::base::machine_paths::HOME;
 use crate::config::record::Setting;
-use crate::sandbox::link::{Answer, Files};
+use crate::link::{Answer, Files};
 
 /// This file in the state folder has the digest of each file as it was last seeded.
 const LEDGER: &str = ".acp-runner-seeds.json";

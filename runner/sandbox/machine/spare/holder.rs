@@ -14,7 +14,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{disk, lock};
 use crate::config::record::{Catalog, EngineKind};
-use crate::sandbox::link::Process;
+use crate::link::Process;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,7 +78,7 @@ pub async fn hold(home: &Home) -> Result<()> {
         machine
             .live
             .iter()
-            .for_each(crate::sandbox::workspace::Live::hand_over);
+            .for_each(crate::sandbox::live::Live::hand_over);
         drop(machine);
         socket
             .write_all(format!("{}\n", json!(handover)).as_bytes())

@@ -20,9 +20,9 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::{digest, task};
 use crate::config::record::EngineKind;
+use crate::link::{Link, Process, Transport};
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::{Link, Process, Transport};
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::folders::Folders;
 
 /// A spare that is still starting is nearer to ready than a new machine, but not if it is stuck.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
@@ -97,7 +97,7 @@ async fn key(launcher: &Launcher, provisions: &str, init_request: &Value) -> Res
         engine.address(),
         &image.unwrap_or_default(),
         &init_request.to_string(),
-        crate::sandbox::link::PROTOCOL,
+        crate::link::PROTOCOL,
     ]) + "\n")
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::base::machine_paths::HOME;
 use crate::config::toolchain::{TABLE, Tool};
-use crate::sandbox::link::Files;
+use crate::link::Files;
 use crate::sandbox::part::Built;
 
 /// Makes those of the tool that is installed at `prefix`.

@@ -25,12 +25,12 @@ use crate::base::machine_paths::TOOLS_BASH_ENV;
 use crate::base::task::{self, Task, lock};
 use crate::base::text;
 use crate::config::toolchain::{Tools, Wanted};
-use crate::sandbox::link::menu::{self, MENU, READY};
-use crate::sandbox::link::{Files, GUEST, Link, Spawn, Stream};
+use crate::link::menu::{self, MENU, READY};
+use crate::link::{Files, GUEST, Link, Spawn, Stream};
+use crate::sandbox::folders::Folders;
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::User;
 use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, Uses, key, prefix};
-use crate::sandbox::workspace::Folders;
 
 /// A build calls its compiler hundreds of times, and each must not start the install again.
 const RETRY_AFTER: Duration = Duration::from_secs(20);

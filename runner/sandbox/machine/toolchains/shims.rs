@@ -6,8 +6,8 @@ use std::path::Path;
 use crate::base::machine_paths::{HOME, PARTS};
 use crate::config::record::Agent;
 use crate::config::toolchain::{TABLE, Wanted};
-use crate::sandbox::link::menu::{Menu, Offer, SHIMS};
-use crate::sandbox::link::{GUEST, Spawn};
+use crate::link::menu::{Menu, Offer, SHIMS};
+use crate::link::{GUEST, Spawn};
 use crate::sandbox::toolchain::{Choice, Chosen, Installed, Origin, key, prefix};
 
 /// What the variables of compilers and build systems need, for a library that the person names.

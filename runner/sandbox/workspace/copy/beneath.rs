@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use super::ledger::{Kind, UNKNOWN};
 use crate::base::lock::FolderLock;
-use crate::sandbox::link;
+use crate::link;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 const FOLDER: OFlags = NO_LINK.union(OFlags::DIRECTORY);

@@ -18,7 +18,7 @@ use super::{Changes, PrivateCopy};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::lock::FolderLock;
 use crate::base::{disk, task};
-use crate::sandbox::link::Link;
+use crate::link::Link;
 use crate::sandbox::workspace::git::refs::{self, BRANCHES, HEAD, Refs};
 use crate::sandbox::workspace::git::{Git, Snapshot, index};
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::source::MAX_BYTES;
 use super::{PrivateCopy, repository};
 use crate::base::failure::{Context, Failure, Result};
-use crate::sandbox::link::Link;
+use crate::link::Link;
 use crate::sandbox::workspace::git::Git;
 use crate::sandbox::workspace::git::refs::{self, BRANCHES, HEAD, Move, Refs, STASH};
 

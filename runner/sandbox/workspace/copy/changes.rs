@@ -13,7 +13,7 @@ use super::path::{CheckedPath, folded};
 use super::scan::Unread;
 use super::spelling::Spelling;
 use super::spool::{Content, Spool};
-use crate::sandbox::link::Files;
+use crate::link::Files;
 
 pub const CHANGED_TOO: &str = "you changed it too";
 pub const IN_THE_WAY: &str = "something of yours is in its way";

@@ -12,7 +12,7 @@ use super::ledger::Kind;
 use super::path::CheckedPath;
 use super::source::MAX_BYTES;
 use super::spool::{Content, Spool};
-use crate::sandbox::link::{Link, Spawn, Status};
+use crate::link::{Link, Spawn, Status};
 
 /// The person's own HEAD as of the last sync, the copy's, and its newest stash.
 const NAMES: &str = "refs/acp-runner/host\nHEAD\nrefs/stash\n";

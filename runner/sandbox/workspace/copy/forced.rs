@@ -9,7 +9,7 @@ use super::ledger::Table;
 use super::path::CheckedPath;
 use super::scan::read_if_allowed;
 use crate::base::task::lock;
-use crate::sandbox::link::{Files, Listed, stamp};
+use crate::link::{Files, Listed, stamp};
 use crate::sandbox::workspace::git::index_file;
 
 const MAX_CONFIG: u64 = 1 << 20;

@@ -5,9 +5,9 @@ use std::path::Path;
 use super::PrivateCopy;
 use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
+use crate::link::Link;
 use crate::sandbox::archive::Archive;
 use crate::sandbox::engine::Running;
-use crate::sandbox::link::Link;
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, label};
 

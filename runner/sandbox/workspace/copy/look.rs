@@ -12,7 +12,7 @@ use super::source::Outline;
 use super::spool::{Content, Spool};
 use crate::base::digest;
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::Link;
+use crate::link::Link;
 use crate::sandbox::workspace::snapshots::log::{Deltas, Log};
 
 /// What a look found, besides what it noted in the ledger.

@@ -10,7 +10,7 @@ use super::PrivateCopy;
 use super::repository::walk;
 use super::scan::read_if_allowed;
 use crate::base::{disk, task};
-use crate::sandbox::link::{Files, Putter};
+use crate::link::{Files, Putter};
 use crate::sandbox::workspace::git::{Git, Held, Pack, Roots, Snapshot, objects};
 
 /// This file in a git directory has the horizon of the last pack that was sent there.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::sandbox::link::is_partial;
+use crate::link::is_partial;
 
 pub const MAX_DEPTH: usize = 128;
 

@@ -11,7 +11,7 @@ use super::path::MAX_DEPTH;
 use super::source::{MAX_FILES, Survey};
 use crate::base::task;
 use crate::base::text::quoted;
-use crate::sandbox::link::{Files, Link, Listed, Putter};
+use crate::link::{Files, Link, Listed, Putter};
 use crate::sandbox::workspace::git::refs::{self, HEAD, Refs, STASH};
 use crate::sandbox::workspace::git::{self, Baseline, Git, Snapshot, index_file};
 

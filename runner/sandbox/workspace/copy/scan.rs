@@ -10,7 +10,7 @@ use super::ignores::{self, Rules};
 use super::ledger::{Kind, Table};
 use super::path::{CheckedPath, MAX_DEPTH};
 use super::source::{Outline, Tally};
-use crate::sandbox::link::{Files, Listed};
+use crate::link::{Files, Listed};
 
 /// Folders listed in one round trip.
 const BATCH: usize = 512;

@@ -8,7 +8,7 @@ use super::beneath::{About, Beneath, Opened};
 use super::ledger::{Base, Kind, Ledger, Table, UNKNOWN, Version};
 use super::path::CheckedPath;
 use super::spool::{Content, Spool};
-use crate::sandbox::link::{Files, Putter};
+use crate::link::{Files, Putter};
 use crate::sandbox::workspace::snapshots::contents::Contents;
 
 /// One write, which is made only if both sides are still as they were seen.

@@ -16,8 +16,8 @@ use crate::base::document::{self, Version1};
 use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::HISTORIES;
 use crate::base::{digest, disk, task};
+use crate::link::Link;
 use crate::sandbox::engine::Volume;
-use crate::sandbox::link::Link;
 use crate::sandbox::plan::{Mount, Role, label};
 use crate::sandbox::workspace::git::{Roots, Snapshot};
 

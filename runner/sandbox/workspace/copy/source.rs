@@ -15,7 +15,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::base::lock::FolderLock;
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
-use crate::sandbox::link;
+use crate::link;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View, index_file};
 
 /// The limits count the history too. The Linux kernel has a fifth of the files, and half the bytes.

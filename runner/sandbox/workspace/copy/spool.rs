@@ -13,7 +13,7 @@ use super::scan::{FORBIDDEN, Found, Unread};
 use super::source::MAX_BYTES;
 use crate::base::disk;
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::{Answer, Files};
+use crate::link::{Answer, Files};
 use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_LOOK};
 
 /// A larger file is shown and merged as a binary one is: only as a whole.

@@ -12,8 +12,8 @@ use crate::base::home::Home;
 use crate::base::{digest, disk, lock, secret, text};
 use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
+use crate::sandbox::folders::Task;
 use crate::sandbox::plan::{Role, label};
-use crate::sandbox::workspace::Task;
 use crate::sandbox::workspace::snapshots::Log;
 
 /// Where one record's copy of one folder is kept, whether or not there is a copy.

@@ -18,7 +18,7 @@ use super::spool::{Content, Spool};
 use super::{Locked, look, repository};
 use crate::base::failure::{Context, Result};
 use crate::base::text::{quoted, some_of};
-use crate::sandbox::link::{Files, Link};
+use crate::link::{Files, Link};
 use crate::sandbox::workspace::snapshots::Log;
 use crate::sandbox::workspace::snapshots::contents::{Contents, MAX_FILE, MAX_LOOK};
 

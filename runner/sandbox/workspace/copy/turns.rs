@@ -7,7 +7,7 @@ use super::ledger::Ledger;
 use super::look::Sight;
 use super::{Locked, PrivateCopy, send, sync};
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::{Link, Putter};
+use crate::link::{Link, Putter};
 use crate::sandbox::workspace::snapshots::undo::{CHANGED_SINCE, Plan, Undone};
 
 impl PrivateCopy {

@@ -6,7 +6,7 @@ use super::ledger::Ledger;
 use super::look::Sight;
 use super::{Locked, PrivateCopy, repository, scan, undone};
 use crate::base::failure::{Context, Result};
-use crate::sandbox::link::Link;
+use crate::link::Link;
 
 /// How much is asked of git in the copy.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::sandbox::link::{Link, Process, Spawn, Status};
+use crate::link::{Link, Process, Spawn, Status};
 
 /// An index of two million files is listed in less.
 const MAX_OUTPUT: u64 = 512 << 20;

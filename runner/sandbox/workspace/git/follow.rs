@@ -13,7 +13,7 @@ use super::refs::{self, HEAD, Move, Refs, SYMBOLIC};
 use super::snapshot::{SETTINGS, Snapshot};
 use super::{index_file, settings};
 use crate::base::{digest, task};
-use crate::sandbox::link::Files;
+use crate::link::Files;
 
 /// These files in the git directory hold the person's index as it last went in, and the next one.
 pub const BASE_INDEX: &str = "acp-runner/index";

@@ -25,7 +25,7 @@ use crate::base::home::Home;
 use crate::base::lock::FolderLock;
 use crate::base::task;
 use crate::config::record::Agent;
-use crate::sandbox::link::Link;
+use crate::link::Link;
 
 /// The turns in one folder or copy. A copy's methods take the link of a machine that can write
 /// it, and with none start a keeper.

@@ -21,9 +21,9 @@ use crate::base::home::Home;
 use crate::base::task::{self, Task, lock};
 use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
+use crate::link::Link;
 use crate::sandbox::engine::{self, Engine, Running};
-use crate::sandbox::link::Link;
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::workspace::git::Git;
 
 const AFTER_A_LAPSE: &str = "load the session again, and its new machine has that path covered";

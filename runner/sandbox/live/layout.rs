@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::sandbox::folders::Folders;
 use crate::sandbox::plan::Mount;
-use crate::sandbox::workspace::Folders;
 use crate::sandbox::workspace::copy::folded;
 
 #[derive(Debug, Clone, Default)]

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::base::digest;
-use crate::sandbox::link;
+use crate::link;
 use crate::sandbox::workspace::copy::beneath::{Beneath, Shape};
 
 pub const OBJECTS: &str = "lfs/objects";

@@ -4,9 +4,9 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use super::Folders;
-use super::copy::beneath::Beneath;
-use super::copy::ledger::Kind;
 use crate::base::home::resolve_existing;
+use crate::sandbox::workspace::copy::beneath::Beneath;
+use crate::sandbox::workspace::copy::ledger::Kind;
 
 /// The most that one prompt's files may hold together.
 pub const MAX_BYTES: u64 = 32 << 20;

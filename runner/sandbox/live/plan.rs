@@ -17,7 +17,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
-use crate::sandbox::workspace::Folders;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
 
 /// Chromium has about 250 submodules.

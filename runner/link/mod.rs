@@ -3,14 +3,14 @@
 //! Nothing that arrives is trusted. A guest that breaks the rules loses its link.
 
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../guest/file_op.rs"]
+#[path = "../sandbox/guest/file_op.rs"]
 mod file_op;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod limits;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../guest/menu.rs"]
+#[path = "../sandbox/guest/menu.rs"]
 pub mod menu;
 mod process;
 mod pump;
@@ -19,7 +19,7 @@ mod switchboard;
 #[cfg(test)]
 mod tests;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../guest/wire.rs"]
+#[path = "../sandbox/guest/wire.rs"]
 mod wire;
 
 use std::io;

@@ -1,16 +1,19 @@
 //! The folders that a session names, checked, and the trust that they have together.
 
+pub mod attachment;
+mod task;
+
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::task::Task;
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Hinted, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::machine_paths;
 use crate::base::text;
 use crate::config::trust::Trust;
+pub use task::Task;
 
 const MAX_FOLDERS: usize = 64;
 
