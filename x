@@ -15,7 +15,7 @@ usage() {
                     these agents, and print the path of its kubeconfig
 ./x cross           type-check all the code for macOS and Linux on arm64
 ./x sid             make a tree of Debian sid for the tests of newer engines, and print its path
-./x lint            rustfmt, and clippy with warnings denied
+./x lint            line lengths, rustfmt, and clippy with warnings denied
 ./x engine [stop]   start an engine unless one answers, and print its address
 USAGE
 }

@@ -2,8 +2,28 @@
 # shellcheck disable=SC2154 # `x` sets root and target, and engine.sh sets engine.
 # Lints and tests.
 
+# Names each line of Rust that passes 100 columns, since rustfmt leaves those that it cannot break.
+# Some awks count bytes in any locale, so the bytes that continue a UTF-8 character are dropped.
+check_line_lengths() {
+  # shellcheck disable=SC2016 # The program is awk's.
+  local program='
+    { gsub(/[\200-\277]/, "") }
+    length($0) > most {
+      print FILENAME ":" FNR ": " length($0) " columns, and the limit is " most
+      found = 1
+    }
+    END { exit found }
+  '
+  (
+    cd "$root" &&
+      find . \( -name target -o -name node_modules -o -name '.?*' \) -prune -o -name '*.rs' -print0 |
+      LC_ALL=C xargs -0 awk -v most=100 "$program" >&2
+  ) || fail 'please break the long lines'
+}
+
 lint() {
   need_rust
+  check_line_lengths
   cargo_here fmt --check
   cargo_here clippy --locked --all-targets -- --deny warnings
 }
