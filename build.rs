@@ -60,6 +60,7 @@ fn compile(output: &Path) {
     let status = rustc.status().expect("rustc runs");
     assert!(
         status.success(),
-        "the guest did not compile; it links against the static C library (libc6-dev or glibc-static)"
+        "the guest did not compile; \
+         it links against the static C library (libc6-dev or glibc-static)"
     );
 }

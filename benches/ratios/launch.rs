@@ -19,7 +19,12 @@ enum Way {
 }
 
 pub fn run() {
-    let goose = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": URL });
+    let goose = json!({
+        "OPENAI_API_KEY": "dummy-key",
+        "GOOSE_PROVIDER": "openai",
+        "GOOSE_MODEL": "m",
+        "OPENAI_HOST": URL,
+    });
     measure(&["goose", "acp"], &goose, Way::Plain, 1.0);
     measure(&["goose", "acp"], &goose, Way::Copy, 1.15);
     let gemini = json!({ "GEMINI_API_KEY": "dummy-key" });
@@ -34,7 +39,10 @@ pub fn run() {
         Way::Plain,
         0.8,
     );
-    let codex = json!({ "CODEX_API_KEY": "dummy-key", "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"# });
+    let codex = json!({
+        "CODEX_API_KEY": "dummy-key",
+        "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"#,
+    });
     measure(&["codex-acp"], &codex, Way::Plain, 0.8);
 }
 

@@ -81,7 +81,8 @@ pub fn run() {
 
     let bytes = (DOWNLOAD_MIB << 20).to_string();
     let curl = format!(
-        "return sh('curl -s --noproxy \"\" --proxytunnel -o /dev/null -w %{{size_download}} http://{server}')"
+        "return sh('curl -s --noproxy \"\" --proxytunnel -o /dev/null \
+         -w %{{size_download}} http://{server}')"
     );
     let exec = || {
         let mut exec = Command::new("docker");

@@ -67,7 +67,8 @@ fn measure(host: &Host, calls: usize) -> f64 {
     let mut turn = |calls: usize| {
         let text = format!(
             "for (let n = 0; n < {calls}; n++) for (const status of ['in_progress', 'completed'])
-               await update({{ sessionUpdate: 'tool_call_update', toolCallId: `${{n}}`, title: 'ls', status }})"
+               await update({{ sessionUpdate: 'tool_call_update', toolCallId: `${{n}}`, \
+                   title: 'ls', status }})"
         );
         let action = json!({
             "type": "chat/turnStarted",

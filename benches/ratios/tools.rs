@@ -20,7 +20,12 @@ pub fn run() {
 /// goose, whose own start hides least, in a live folder.
 fn launch() {
     let host = Host::new();
-    let env = json!({ "OPENAI_API_KEY": "dummy-key", "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "m", "OPENAI_HOST": crate::launch::URL });
+    let env = json!({
+        "OPENAI_API_KEY": "dummy-key",
+        "GOOSE_PROVIDER": "openai",
+        "GOOSE_MODEL": "m",
+        "OPENAI_HOST": crate::launch::URL,
+    });
     host.record("goose", &json!({ "env": env }));
     let [plain, folder] = ["plain", "tools"].map(|name| host.trusted_folder(name));
     for (name, text) in [
@@ -88,7 +93,8 @@ fn build() {
         .ok();
     let script = "touch src/lib.rs && cargo test --quiet";
     let enter = r#"mount -t tmpfs none /opt && mkdir -p "$1" && mount --bind "$0" "$1" &&
-        PATH=$(echo "$1"/rust-*/bin):$(echo "$1"/cc-*/bin):$PATH CARGO_TARGET_DIR=target sh -c "$2""#;
+        PATH=$(echo "$1"/rust-*/bin):$(echo "$1"/cc-*/bin):$PATH \
+            CARGO_TARGET_DIR=target sh -c "$2""#;
     let (mut editor, session) = host.session(&["--network", "none"]);
     let medians = side_by_side(BUILDS, || {
         let mut on_host = host.program("unshare");

@@ -218,7 +218,8 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
 
 fn folder_hint(has_selinux: bool) -> &'static str {
     if has_selinux {
-        "the engine enforces SELinux, and acp-runner never relabels a folder; use `--workspace copy`, or run `chcon -Rt container_file_t` on your project yourself"
+        "the engine enforces SELinux, and acp-runner never relabels a folder; \
+         use `--workspace copy`, or run `chcon -Rt container_file_t` on your project yourself"
     } else {
         "let the engine share your home folder and keep its user ids, or use `--workspace copy`"
     }

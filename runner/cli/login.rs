@@ -23,7 +23,8 @@ impl Args {
         let id = &self.agent;
         output::note(&if launcher.agent.row.login.oauth.is_some() {
             format!(
-                "the vault keeps {id}'s sign-in, which serves every folder; `acp-runner vault rm login:{id}` signs out"
+                "the vault keeps {id}'s sign-in, which serves every folder; \
+                 `acp-runner vault rm login:{id}` signs out"
             )
         } else {
             format!("{id} keeps its sign-in for the folders that you trust")

@@ -48,7 +48,8 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::config::record::EngineKind;
 
-/// Run any ACP coding agent in a container that sees one folder and reaches only the hosts it was given
+/// Run any ACP coding agent in a container that sees one folder and reaches only the
+/// hosts it was given
 #[derive(Parser)]
 #[command(name = "acp-runner", version, max_term_width = 100)]
 struct Cli {

@@ -27,7 +27,8 @@ pub enum Command {
         /// Build every part
         #[arg(long, conflicts_with = "parts")]
         all: bool,
-        /// Also write them and your installed tools to a bundle, for `parts import` on a host with no network
+        /// Also write them and your installed tools to a bundle, for `parts import` on a
+        /// host with no network
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -32,7 +32,15 @@ impl Args {
         if self.json {
             let described = machines.iter().map(|machine| {
                 let folder = Some(machine.label(label::FOLDER)).filter(|folder| !folder.is_empty());
-                json!({ "id": machine.id, "name": machine.name, "agent": machine.label(label::RECORD), "folder": folder, "task": machine.task(), "spare": spares.contains(&machine.id), "ageSeconds": machine.age.as_secs() })
+                json!({
+                    "id": machine.id,
+                    "name": machine.name,
+                    "agent": machine.label(label::RECORD),
+                    "folder": folder,
+                    "task": machine.task(),
+                    "spare": spares.contains(&machine.id),
+                    "ageSeconds": machine.age.as_secs(),
+                })
             });
             output::print_json(&described.collect::<Vec<_>>());
             return Ok(());

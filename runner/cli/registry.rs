@@ -62,7 +62,15 @@ impl Search {
                 (_, Err(_)) => "unusable",
             };
             let reason = entry.err().map(|it| it.to_string());
-            found.push(json!({ "id": id, "name": name, "version": version, "description": description, "state": state, "row": row, "reason": reason }));
+            found.push(json!({
+                "id": id,
+                "name": name,
+                "version": version,
+                "description": description,
+                "state": state,
+                "row": row,
+                "reason": reason,
+            }));
         }
         if self.json {
             output::print_json(&found);

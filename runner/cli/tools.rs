@@ -82,7 +82,8 @@ impl Args {
             );
         } else if !choice.sets.is_empty() {
             output::print(
-                "no file here calls for a toolchain; Python and a C compiler arrive at their first call",
+                "no file here calls for a toolchain; \
+                 Python and a C compiler arrive at their first call",
             );
         }
         sets.filter_map(|it| installed(it)?.compromise())

@@ -64,7 +64,8 @@ fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
     }
     let meant = text::nearest(id, ids.iter().map(String::as_str))?;
     Some(format!(
-        "hint: there is no agent {id}, so only a record that names it will use it; {meant}'s key is host:{meant}"
+        "hint: there is no agent {id}, so only a record that names it will use it; \
+         {meant}'s key is host:{meant}"
     ))
 }
 

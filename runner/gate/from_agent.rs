@@ -307,7 +307,8 @@ impl Reader<'_> {
                 None if takes_sign_in => agent.sign_in_hint(),
                 None => untrusted_hint(agent, peer.folders.main()),
             };
-            // On this code an editor offers the sign-in, which works here only if the host holds it.
+            // On this code an editor offers the sign-in, which works here only if the
+            // host holds it.
             if !takes_sign_in
                 && agent.row.login.oauth.is_none()
                 && error["code"] == code::AUTH_REQUIRED

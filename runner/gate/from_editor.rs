@@ -328,7 +328,10 @@ impl Router {
             return Ok(Some(peer));
         }
         if method == "$/cancel_request" {
-            let found = table.pending.iter().find(|(_, pending)| matches!(&pending.asker, Asker::Editor(id) if *id == call.params["requestId"]));
+            let cancelled = &call.params["requestId"];
+            let found = table.pending.iter().find(
+                |(_, pending)| matches!(&pending.asker, Asker::Editor(id) if id == cancelled),
+            );
             return Ok(found.and_then(|(id, pending)| {
                 *call.params.get_mut("requestId")? = (*id).into();
                 table

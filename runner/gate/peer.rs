@@ -67,7 +67,10 @@ impl Peer {
     }
 
     pub fn can(&self, capability: &str) -> bool {
-        matches!(&*self.life(), Life::Ready { init_response } if has_capability(init_response, capability))
+        match &*self.life() {
+            Life::Ready { init_response } => has_capability(init_response, capability),
+            _ => false,
+        }
     }
 }
 

@@ -178,7 +178,8 @@ impl Supervisor {
         let agent = &self.channel.launcher().agent;
         let id = &agent.id;
         let look = format!(
-            "run again with -v to see all that it printed; `acp-runner shell {id}` opens its machine"
+            "run again with -v to see all that it printed; \
+             `acp-runner shell {id}` opens its machine"
         );
         match timeout(agent.exit_grace_ms.duration(), exit).await {
             // An agent's launcher ends with a code of its own when its child is killed.

@@ -7,19 +7,15 @@ use super::scripted::{Pipe, Rig};
 use crate::base::task::lock;
 use crate::sandbox::machine::Mode;
 
-const NAMES: &str = r"method Method m\u0065thod id params result error update toolCall locations path content text sessionId";
-const WORDS: &str = r"session/update session/request_permission terminal/create terminal\u002fcreate \
-    fs/read_text_file _fs/write_text_file Terminal/create mcp/message _own s /etc/passwd ![a](b) \ud83d";
+const NAMES: &str = r"method Method m\u0065thod id params result error update toolCall
+    locations path content text sessionId";
+const WORDS: &str = r"session/update session/request_permission terminal/create
+    terminal\u002fcreate fs/read_text_file _fs/write_text_file Terminal/create mcp/message
+    _own s /etc/passwd ![a](b) \ud83d";
 
 fn pick(random: &mut Rng, words: &'static str) -> &'static str {
-    random
-        .choice(
-            words
-                .split_whitespace()
-                .filter(|word| *word != "\\")
-                .collect::<Vec<_>>(),
-        )
-        .unwrap()
+    let words: Vec<_> = words.split_whitespace().collect();
+    random.choice(words).unwrap()
 }
 
 /// JSON as no serialiser would write it: with repeated and escaped names.

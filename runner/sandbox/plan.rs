@@ -5,7 +5,8 @@ use std::time::Duration;
 
 /// Threads count too. Agents use a few hundred, and a parallel build some more.
 const PROCESS_LIMIT: i64 = 4096;
-/// The size of `/dev/shm`, which takes memory only as it is used. Browsers crash in Docker's 64 MiB.
+/// The size of `/dev/shm`, which takes memory only as it is used.
+/// Browsers crash in Docker's 64 MiB.
 pub const SHARED_MEMORY: i64 = 2 << 30;
 
 pub mod label {

@@ -65,8 +65,17 @@ async fn a_question_has_all_that_was_reported_of_its_call() {
     let mut it = Open::new().await;
     let (turn, request) = it.prompt().await;
     let reports = [
-        json!({ "sessionUpdate": "tool_call", "toolCallId": "call", "title": "List", "kind": "execute" }),
-        json!({ "sessionUpdate": "tool_call_update", "toolCallId": "call", "rawInput": { "command": "ls" } }),
+        json!({
+            "sessionUpdate": "tool_call",
+            "toolCallId": "call",
+            "title": "List",
+            "kind": "execute",
+        }),
+        json!({
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": "call",
+            "rawInput": { "command": "ls" },
+        }),
     ];
     for report in reports {
         it.agent.update(report).await;

@@ -48,7 +48,10 @@ impl Turn {
         let is_ignored = async { tokio::time::sleep(*self.cancel.wait().await).await };
         tokio::select! {
             biased;
-            answer = &mut self.answer => answer.map_or_else(Ending::Failed, |it| Ending::Stopped(Stop::of(&it))),
+            answer = &mut self.answer => match answer {
+                Ok(response) => Ending::Stopped(Stop::of(&response)),
+                Err(error) => Ending::Failed(error),
+            },
             () = is_ignored => Ending::Abandoned,
         }
     }

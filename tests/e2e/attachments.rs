@@ -13,7 +13,13 @@ const SHOW: &str = "return prompt.slice(1).map(({ uri, ...block }) => {
     return sh(`cat '${path}' && ls -A \"$(dirname '${path}')\" | wc -l`) + new URL(uri).hash })";
 
 fn shown(editor: &mut Editor, session: &str, files: &[&Path]) -> Value {
-    let link = |path: &&Path| json!({ "type": "resource_link", "name": "a", "uri": format!("file://{}", path.display()) });
+    let link = |path: &&Path| {
+        json!({
+            "type": "resource_link",
+            "name": "a",
+            "uri": format!("file://{}", path.display()),
+        })
+    };
     let prompt: Value = [json!({ "type": "text", "text": SHOW })]
         .into_iter()
         .chain(files.iter().map(link))
@@ -83,7 +89,9 @@ fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
 
 #[test]
 fn run_and_the_chat_attach_files_and_an_image_goes_as_one() {
-    let takes_images = "const own = handlers.initialize(); own.agentCapabilities.promptCapabilities = { image: true }; handlers.initialize = () => own";
+    let takes_images = "const own = handlers.initialize(); \
+        own.agentCapabilities.promptCapabilities = { image: true }; \
+        handlers.initialize = () => own";
     let host = Host::with_agent(&json!({ "env": { "SETUP": takes_images } }));
     write(host.user.join("shot.PNG"), "png");
     write(host.user.join("my notes"), "notes\n");

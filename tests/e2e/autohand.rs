@@ -87,7 +87,8 @@ impl Wire {
 /// The scripted agent, which runs a prompt's last text so that context can come first.
 fn scripted(setup: &str) -> Host {
     let last_text = "const run = handlers['session/prompt'];
-        handlers['session/prompt'] = ({ sessionId, prompt }) => run({ sessionId, prompt: [prompt.findLast((it) => it.text), ...prompt] });";
+        handlers['session/prompt'] = ({ sessionId, prompt }) => \
+            run({ sessionId, prompt: [prompt.findLast((it) => it.text), ...prompt] });";
     Host::with_agent(&json!({ "env": { "SETUP": format!("{last_text}{setup}") } }))
 }
 
@@ -100,9 +101,19 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
         vec![goose.shell("echo made > a"), Step::Say("finished".into())],
     );
     let requests = [
-        json!({ "method": "initialize", "params": { "clientInfo": { "name": "a", "version": "1" } } }),
+        json!({
+            "method": "initialize",
+            "params": { "clientInfo": { "name": "a", "version": "1" } },
+        }),
         json!({ "method": "authenticate", "params": { "token": "ah_any" } }),
-        json!({ "method": "newSession", "params": { "workingDirectory": host.project, "model": "scripted", "mode": "unrestricted" } }),
+        json!({
+            "method": "newSession",
+            "params": {
+                "workingDirectory": host.project,
+                "model": "scripted",
+                "mode": "unrestricted",
+            },
+        }),
         json!({ "method": "prompt", "params": { "message": "do-it" } }),
     ];
     let input = format!(
@@ -122,7 +133,8 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
             .unwrap()
             .to_owned()
     };
-    let expected = "initialize authenticate newSession messageStart PreToolExecution toolStart toolEnd PostToolExecution messageDelta promptComplete";
+    let expected = "initialize authenticate newSession messageStart PreToolExecution toolStart \
+        toolEnd PostToolExecution messageDelta promptComplete";
     assert_eq!(
         lines.iter().map(name).collect::<Vec<_>>().join(" "),
         expected
@@ -233,8 +245,10 @@ fn each_error_has_its_code() {
 
 #[test]
 fn each_mode_holds_and_a_permission_can_be_answered() {
-    const WRITE: &str = "const options = ['allow_once', 'reject_once'].map((kind) => ({ kind, name: kind, optionId: kind }));
-        const asked = await call('session/request_permission', { sessionId: session.sessionId, options, toolCall: { toolCallId: 'a', kind: 'edit' } });
+    const WRITE: &str = "const options = ['allow_once', 'reject_once'].map((kind) => \
+            ({ kind, name: kind, optionId: kind }));
+        const asked = await call('session/request_permission', \
+            { sessionId: session.sessionId, options, toolCall: { toolCallId: 'a', kind: 'edit' } });
         await say(asked.result.outcome.optionId + ' ' + sh('touch a 2>&- && echo wrote'))";
     let host = scripted("");
     let (mut wire, _) = Wire::with_session(&host, "mine", &json!({}));
@@ -295,7 +309,8 @@ fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
     let path = host.root.join("saved.jsonl");
     write(
         &path,
-        "{\"role\":\"system\",\"content\":\"a\"}\r\n{\"role\":\"user\",\"content\":[{\"text\":\"saved\"}]}\r\n",
+        "{\"role\":\"system\",\"content\":\"a\"}\r\n\
+         {\"role\":\"user\",\"content\":[{\"text\":\"saved\"}]}\r\n",
     );
     assert_eq!(
         wire.ask("loadSession", &json!({ "path": path }))["messageCount"],

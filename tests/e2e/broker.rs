@@ -15,7 +15,11 @@ const CURL: &str = r#"curl -si -H "authorization: Bearer $MINE_KEY""#;
 
 fn brokered(routes: axum::Router) -> (Host, u16) {
     let port = serve(routes);
-    let entry = json!({ "urlEnv": "MINE_URL", "upstream": format!("http://127.0.0.1:{port}"), "paths": ["/v1"] });
+    let entry = json!({
+        "urlEnv": "MINE_URL",
+        "upstream": format!("http://127.0.0.1:{port}"),
+        "paths": ["/v1"],
+    });
     let env = json!({ "MINE_KEY": { "$secret": "host:mine" } });
     let host =
         Host::with_agent(&json!({ "env": env, "machine": { "broker": { "MINE_KEY": entry } } }));

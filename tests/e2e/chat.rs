@@ -21,8 +21,10 @@ const ASK: &str =
 
 const REPLAY: &str = "const load = handlers['session/load'];
     handlers['session/load'] = async (params) => {
-      for (const who of ['user', 'agent']) await notify('session/update', { sessionId: params.sessionId,
-        update: { sessionUpdate: `${who}_message_chunk`, content: { type: 'text', text: `${who} of ${params.sessionId}` } } });
+      for (const who of ['user', 'agent']) await notify('session/update', \
+          { sessionId: params.sessionId,
+        update: { sessionUpdate: `${who}_message_chunk`, \
+            content: { type: 'text', text: `${who} of ${params.sessionId}` } } });
       return load(params);
     };";
 
@@ -40,14 +42,17 @@ fn host_with(setup: &str, scripts: &[(&str, &str)]) -> Host {
 #[test]
 fn a_chat_shows_text_tools_and_diffs_and_puts_questions() {
     let edit = "await say('Let me '); await say('change it.');
-        const diff = { type: 'diff', path: `${session.cwd}/a.txt`, oldText: 'same\\nold\\n', newText: 'same\\nnew\\n' };
+        const diff = { type: 'diff', path: `${session.cwd}/a.txt`, oldText: 'same\\nold\\n', \
+            newText: 'same\\nnew\\n' };
         const toolCall = { toolCallId: 'e', title: 'Edit a.txt', content: [diff] };
         await update({ sessionUpdate: 'tool_call', ...toolCall });
         const first = await ask(toolCall);
         await update({ sessionUpdate: 'tool_call_update', toolCallId: 'e', status: 'completed' });
-        const second = await ask({ toolCallId: 's', title: 'Tidy up', rawInput: { command: 'rm -r build' } });
+        const second = await ask({ toolCallId: 's', title: 'Tidy up', \
+            rawInput: { command: 'rm -r build' } });
         const output = [{ type: 'content', content: { type: 'text', text: 'line\\n'.repeat(30) } }];
-        await update({ sessionUpdate: 'tool_call_update', toolCallId: 's', status: 'failed', content: output });
+        await update({ sessionUpdate: 'tool_call_update', toolCallId: 's', \
+            status: 'failed', content: output });
         await say(`chose ${first.optionId} and ${second.optionId}`);";
     let host = host_with(
         "",
@@ -98,8 +103,10 @@ fn a_chat_shows_text_tools_and_diffs_and_puts_questions() {
 fn control_sequences_from_the_agent_are_shown_and_never_obeyed() {
     let script = r"const evil = '\x1b]2;owned\x07\x1b[2J';
         await say('before\x1b'); await say(']2;owned\x07\x9b2J\n');
-        await update({ sessionUpdate: 'agent_thought_chunk', content: { type: 'text', text: evil } });
-        await update({ sessionUpdate: 'plan', entries: [{ content: evil, priority: 'low', status: 'pending' }] });
+        await update({ sessionUpdate: 'agent_thought_chunk',
+            content: { type: 'text', text: evil } });
+        await update({ sessionUpdate: 'plan',
+            entries: [{ content: evil, priority: 'low', status: 'pending' }] });
         const diff = { type: 'diff', path: `${session.cwd}/${evil}`, newText: evil };
         await call('session/request_permission', { sessionId: session.sessionId,
           toolCall: { toolCallId: 't', title: evil, content: [diff] },

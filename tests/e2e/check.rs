@@ -142,7 +142,10 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
 fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
     // As Gemini's row once was: the agent is given another base URL.
     let entry = json!({ "urlEnv": "GOOGLE_GEMINI_BASE_URL", "paths": ["/v1beta/models"] });
-    let as_it_was = json!({ "machine": { "broker": { "GEMINI_API_KEY": entry } }, "authenticate": { "methodId": "gateway" } });
+    let as_it_was = json!({
+        "machine": { "broker": { "GEMINI_API_KEY": entry } },
+        "authenticate": { "methodId": "gateway" },
+    });
     let calls = "curl -s https://unlisted.test >&2; curl -s -d a https://api.openai.com/v1/new >&2";
     let calling = json!({ "command": "sh", "args": ["-c", format!("{calls}; exec goose acp")] });
     for (id, config, reasons) in [

@@ -7,8 +7,10 @@ use crate::support::{Host, wait_until};
 #[test]
 fn a_machine_has_the_everyday_tools_room_for_a_browser_and_its_path_in_a_login_shell() {
     let host = Host::with_agent(&json!({}));
-    let script = "head -c 200000000 /dev/zero >/dev/shm/big && rm /dev/shm/big && bash -lc 'command -v node'
-        for tool in make jq patch unzip xz less file; do command -v $tool >/dev/null || echo no $tool; done";
+    let script = "head -c 200000000 /dev/zero >/dev/shm/big && rm /dev/shm/big \
+            && bash -lc 'command -v node'
+        for tool in make jq patch unzip xz less file; \
+            do command -v $tool >/dev/null || echo no $tool; done";
     assert_eq!(host.sh(script), "/opt/ahpd/node/bin/node");
 }
 

@@ -18,9 +18,16 @@ fn editor_of(host: &Host, args: &[&str]) -> Editor {
 
 fn ask(editor: &mut Editor, session: &str, verb: &str, path: &str) -> Value {
     let params = format!(
-        "{{ sessionId: session.sessionId, path: session.cwd + '/{path}', content: 'new', Path: '/etc/passwd' }}"
+        "{{ sessionId: session.sessionId, path: session.cwd + '/{path}', \
+         content: 'new', Path: '/etc/passwd' }}"
     );
-    editor.eval(session, &format!("const it = await call('fs/{verb}_text_file', {params}); return it.result?.content ?? it.error?.code ?? 'done'"))
+    editor.eval(
+        session,
+        &format!(
+            "const it = await call('fs/{verb}_text_file', {params}); \
+             return it.result?.content ?? it.error?.code ?? 'done'"
+        ),
+    )
 }
 
 #[test]
@@ -43,7 +50,8 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
     let mut editor = editor_of(&host, &["mine"]);
     let session = editor.open(&host.project);
 
-    let closed = "hidden HIDDEN absent private/a hooks/pre-commit .git/config .GIT/config way/a link ../outside/a d/../hidden";
+    let closed = "hidden HIDDEN absent private/a hooks/pre-commit .git/config .GIT/config way/a \
+        link ../outside/a d/../hidden";
     for path in closed.split(' ') {
         assert_ne!(
             ask(&mut editor, &session, "read", path),
@@ -94,7 +102,12 @@ fn the_real_gemini_edits_unsaved_text_and_in_a_copy_makes_a_new_file() {
     gemini.install(&host, &model, &json!({ "editorFiles": true }));
     write(host.project.join("a.txt"), "saved");
     let file = host.project.join("a.txt");
-    let edit = json!({ "file_path": file, "instruction": "Edit", "old_string": "unsaved", "new_string": "edited" });
+    let edit = json!({
+        "file_path": file,
+        "instruction": "Edit",
+        "old_string": "unsaved",
+        "new_string": "edited",
+    });
     model.script("read-it", vec![crate::support::call("replace", edit)]);
     let mut editor = editor_of(&host, &["gemini", "--network", "none"]);
     let session = editor.open(&host.project);

@@ -193,7 +193,8 @@ fn bridged_and_published_ports_carry_both_ways() {
         "reached"
     );
     let listen = format!(
-        "await new Promise((up) => require('net').createServer((it) => it.end('inside')).listen({}, up))",
+        "await new Promise((up) => \
+         require('net').createServer((it) => it.end('inside')).listen({}, up))",
         free.port()
     );
     editor.eval(&session, &listen);

@@ -54,7 +54,8 @@ fn an_agent_that_is_killed_for_memory_is_told_of_the_limit() {
 pub fn names_the_memory_limit(host: &Host) {
     host.scripted_agent(&json!({ "machine": { "memory": "128m" } }));
     let (mut editor, session) = host.session(&[]);
-    let script = "sh('echo kept > /ahpd/mine/a'); for (const all = []; ; ) all.push(Buffer.alloc(1 << 24, 1))";
+    let script = "sh('echo kept > /ahpd/mine/a'); \
+        for (const all = []; ; ) all.push(Buffer.alloc(1 << 24, 1))";
     assert_holds(
         editor.prompt(&session, script).unwrap_err(),
         &["128.00 MiB of memory", "machine.memory"],
@@ -75,8 +76,8 @@ fn a_fork_bomb_is_held_by_the_process_limit() {
 
 pub fn holds_a_fork_bomb(host: &Host) {
     let (mut editor, session) = host.session(&[]);
-    let bomb =
-        "const bomb = require('child_process').spawn('sh', ['-c', 'mkfifo /tmp/a; while :; do : </tmp/a & done']);
+    let bomb = "const bomb = require('child_process').spawn('sh', \
+            ['-c', 'mkfifo /tmp/a; while :; do : </tmp/a & done']);
         const lines = require('readline').createInterface({ input: bomb.stderr });
         const said = await new Promise((done) => lines.once('line', done));
         return [said, fs.readdirSync('/proc').length]";
@@ -116,14 +117,18 @@ pub fn serves_thousands_of_connections(host: &Host) {
     ]));
     editor.initialize().unwrap();
     let session = editor.open(&host.project);
-    let script = format!("const get = () => new Promise((done, fail) => {{
+    let script = format!(
+        "const get = () => new Promise((done, fail) => {{
             const socket = require('net').connect({port}, '127.0.0.1').on('error', fail);
             socket.write('GET / HTTP/1.1\\r\\nhost: a\\r\\n\\r\\n');
-            socket.once('data', (data) => done(`${{data}}`.includes('200 OK'))).on('end', () => done(false));
+            socket.once('data', (data) => done(`${{data}}`.includes('200 OK')))\
+                .on('end', () => done(false));
         }});
         const answers = [];
-        while (answers.length < 3000) answers.push(...await Promise.all(Array.from({{ length: 100 }}, get)));
-        return answers.filter(Boolean).length");
+        while (answers.length < 3000) \
+            answers.push(...await Promise.all(Array.from({{ length: 100 }}, get)));
+        return answers.filter(Boolean).length"
+    );
     assert_eq!(editor.eval(&session, &script), 3000);
     assert_eq!(
         editor.sh(&session, &format!("curl -s 127.0.0.1:{port}")),
@@ -172,7 +177,10 @@ pub struct SmallDisk<'a>(&'a Path);
 
 impl<'a> SmallDisk<'a> {
     pub fn over(path: &'a Path, size: &str) -> Self {
-        let script = r#"mv "$0" "$0.old" && mkdir "$0" && mount -t tmpfs -o "size=$1" tmpfs "$0" && cp -a "$0.old/." "$0""#;
+        let script = concat!(
+            r#"mv "$0" "$0.old" && mkdir "$0" && "#,
+            r#"mount -t tmpfs -o "size=$1" tmpfs "$0" && cp -a "$0.old/." "$0""#,
+        );
         Command::new("sh")
             .args(["-c", script])
             .arg(path)

@@ -69,7 +69,8 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
     let calls = [by_flag, by_entry, by_parent].map(call).join("; ");
     let session = editor.open(&stranger);
     assert_eq!(editor.sh(&session, &calls), "reached\nreached\nclosed");
-    let listen = "await new Promise((up) => require('net').createServer((it) => it.end('inside')).listen(3000, up))";
+    let listen = "await new Promise((up) => \
+        require('net').createServer((it) => it.end('inside')).listen(3000, up))";
     editor.eval(&session, listen);
     let socket = TcpStream::connect(("127.0.0.1", outside)).unwrap();
     assert_eq!(std::io::read_to_string(socket).unwrap(), "inside");

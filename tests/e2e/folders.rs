@@ -125,7 +125,8 @@ fn hidden_paths_are_unseen_and_private_ones_are_each_sides_own() {
         for path in [".env", "keys/a", "node_modules/a"] {
             write(host.project.join(path), "the host's");
         }
-        let script = "grep -rs host . ; mkdir -p node_modules; echo own >> node_modules/a; cat node_modules/a";
+        let script = "grep -rs host . ; mkdir -p node_modules; \
+            echo own >> node_modules/a; cat node_modules/a";
         for expected in ["own", "own\nown"] {
             let (mut editor, session) = host.session(&["--workspace", workspace]);
             assert_eq!(editor.sh(&session, script), expected, "{workspace}");

@@ -92,7 +92,13 @@ fn unknown_fields_and_extensions_pass_both_ways() {
     let host = with_setup("handlers['_mine/echo'] = () => received.at(-1)");
     let (mut editor, session) = host.session(&[]);
     let params = json!({ "sessionId": session, "new": { "_meta": [1.5, null, "é"] } });
-    let request = json!({ "jsonrpc": "2.0", "id": "a", "method": "_mine/echo", "params": params, "trace": 1 });
+    let request = json!({
+        "jsonrpc": "2.0",
+        "id": "a",
+        "method": "_mine/echo",
+        "params": params,
+        "trace": 1,
+    });
     editor.write_line(&request.to_string());
     let echoed = editor.wait_for(|message| message["id"] == "a");
     assert_eq!(
@@ -145,7 +151,11 @@ fn long_lines_arrive_intact_both_ways_and_past_the_cap_the_session_lives() {
 fn a_client_that_offers_version_2_is_answered_with_version_1() {
     let host = Host::with_agent(&json!({}));
     let mut editor = Editor::launch(&mut host.runner(["up", "mine"]));
-    let hello = json!({ "protocolVersion": 2, "info": { "name": "a", "version": "1" }, "capabilities": {} });
+    let hello = json!({
+        "protocolVersion": 2,
+        "info": { "name": "a", "version": "1" },
+        "capabilities": {},
+    });
     assert_eq!(
         editor.request("initialize", &hello).unwrap()["protocolVersion"],
         1
@@ -228,7 +238,8 @@ fn cancel_gets_through_while_the_agent_floods_an_editor_that_reads_nothing() {
     let (mut editor, session) = host.session(&[]);
     let script = "let sent = 0, stop = false;
         cancelled.then(() => { stop = true; fs.writeFileSync('cancelled', `${sent}`) });
-        const line = JSON.stringify({ jsonrpc: '2.0', method: '_mine/flood', params: { a: 'x'.repeat(1e5) } });
+        const line = JSON.stringify({ jsonrpc: '2.0', method: '_mine/flood', \
+            params: { a: 'x'.repeat(1e5) } });
         const write = () => raw(line + '\\n');
         process.stdout._handle.setBlocking(false);
         for (; !stop; sent++) {

@@ -15,10 +15,14 @@ fn a_joined_shell_is_in_the_agents_machine_without_its_secrets() {
         .fails_with(&["mine has no session in"]);
     write(host.project.join("web/file"), "");
     let (mut editor, session) = host.session(&[]);
-    let listen = "await new Promise((up) => require('http').createServer((_, it) => it.end('served')).listen(3000, up))";
+    let listen = "await new Promise((up) => \
+        require('http').createServer((_, it) => it.end('served')).listen(3000, up))";
     editor.eval(&session, listen);
 
-    let script = r#"cat; curl -s 127.0.0.1:3000; echo " $PLAIN $MINE_KEY$(ls) $(command -v node)"; touch /tmp/mark; exit 3"#;
+    let script = concat!(
+        "cat; curl -s 127.0.0.1:3000; ",
+        r#"echo " $PLAIN $MINE_KEY$(ls) $(command -v node)"; touch /tmp/mark; exit 3"#,
+    );
     let mut joined = host.runner(join);
     let ran = joined
         .args(["sh", "-c", script])

@@ -69,7 +69,11 @@ fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
 
 #[test]
 fn a_change_to_the_record_a_secret_a_seed_or_the_trust_discards_it() {
-    let config = json!({ "exposeToUntrusted": true, "env": { "A_KEY": { "$secret": "host:a" } }, "machine": { "seed": [{ "source": "~/seed" }] } });
+    let config = json!({
+        "exposeToUntrusted": true,
+        "env": { "A_KEY": { "$secret": "host:a" } },
+        "machine": { "seed": [{ "source": "~/seed" }] },
+    });
     let host = Host::with_agent(&config);
     host.secret("host:a", "first-value");
     let changes: [&dyn Fn(); 4] = [

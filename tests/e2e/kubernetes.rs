@@ -204,7 +204,11 @@ fn a_pod_ends_when_its_runner_is_killed_or_falls_silent() {
     let host = scripted(&json!({ "killGraceMs": 500 }), &json!({}));
     for signal in [Signal::KILL, Signal::STOP] {
         let (mut editor, session) = host.session(&[]);
-        editor.eval(&session, "globalThis.outlivesInput = true; process.on('SIGTERM', () => {}); setInterval(() => {}, 1000)");
+        editor.eval(
+            &session,
+            "globalThis.outlivesInput = true; process.on('SIGTERM', () => {}); \
+             setInterval(() => {}, 1000)",
+        );
         let name = pods(&host).remove(0);
         kill_process(Pid::from_raw(editor.pid().cast_signed()).unwrap(), signal).unwrap();
         wait_until("its pod has ended", || pods(&host).is_empty());

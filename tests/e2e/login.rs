@@ -11,14 +11,17 @@ use crate::support::{Host, Run, Tmux, assert_holds, wait_until};
 const OAUTH: &str = "const initialize = handlers.initialize;
     handlers.initialize = () => ({ ...initialize(), authMethods: [
       { id: 'web', name: 'Web', type: 'terminal', args: ['--oauth'], env: { REALM: 'work' } },
-      { id: 'old', name: 'Old', _meta: { 'terminal-auth': { command: 'sh', args: ['-c', 'echo on $(ls /sys/class/net) $0 $A; exit $B', '--network'], env: { A: 'a', B: '0' } } } },
+      { id: 'old', name: 'Old', _meta: { 'terminal-auth': { command: 'sh', args: ['-c', 'echo on \
+          $(ls /sys/class/net) $0 $A; exit $B', '--network'], env: { A: 'a', B: '0' } } } },
       { id: 'bad', name: 'Bad', _meta: { 'terminal-auth': { command: 'false' } } },
     ] });
     if (process.argv.includes('--oauth')) await new Promise(() => {
       const server = require('http').createServer((request, response) => {
-        fs.writeFileSync('/ahpd/mine/token', `${request.url} ${process.env.REALM} ${process.env.MINE_KEY}`);
+        fs.writeFileSync('/ahpd/mine/token', \
+            `${request.url} ${process.env.REALM} ${process.env.MINE_KEY}`);
         response.end('welcome', () => process.exit(0));
-      }).listen(0, '127.0.0.1', () => console.log(`tty ${process.stdin.isTTY} in ${process.cwd()}, port ${server.address().port}.`));
+      }).listen(0, '127.0.0.1', () => console.log(`tty ${process.stdin.isTTY} in ${process.cwd()}, \
+          port ${server.address().port}.`));
     });";
 
 fn host_with_sign_in() -> Host {
@@ -171,7 +174,8 @@ fn a_published_port_reaches_the_machine_for_as_long_as_it_runs() {
     let host = Host::with_agent(&json!({ "machine": { "publish": [port] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);
     let serve = format!(
-        "const server = require('http').createServer((request, response) => response.end(`got ${{request.url}}`));
+        "const server = require('http').createServer((request, response) => \
+             response.end(`got ${{request.url}}`));
          await new Promise((resolve) => server.listen({port}, 'localhost', resolve));"
     );
     editor.eval(&session, &serve);

@@ -161,7 +161,8 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
     let (mut editor, session) = open(&host, &[]);
 
     let script = "const host = await open('host');
-        return [await host.names(), await host.call('few__die'), value(await host.call('machine_info'))]";
+        return [await host.names(), await host.call('few__die'), \
+            value(await host.call('machine_info'))]";
     let seen = with_client(&mut editor, &session, script);
     let names = "machine_info request_tool all__whoami all__rich all__grow all__die few__whoami";
     assert_eq!(seen[0], json!(names.split(' ').collect::<Vec<_>>()));
@@ -240,7 +241,8 @@ fn a_server_that_dies_fails_its_calls_and_not_the_session() {
     let host = host_with(&json!({}));
     let (mut editor, session) = open(&host, &[stdio_server("local")]);
     let script = "const local = await open('local');
-        return [await local.call('die'), await local.call('whoami'), await (await open('host')).names()]";
+        return [await local.call('die'), await local.call('whoami'), \
+            await (await open('host')).names()]";
     let seen = with_client(&mut editor, &session, script);
     assert_holds(&seen[0]["error"], &["MCP server local failed"]);
     assert_holds(&seen[1]["error"], &["MCP server local failed"]);
@@ -258,7 +260,8 @@ fn images_and_resources_pass_whole_over_http_and_over_the_stdio_shim() {
         let script = "const local = await open('local');
             const { result } = await local.call('rich', { size: 6e6 });
             result.content[0].data = result.content[0].data.length;
-            return [entry('local'), result, await local.ask('resources/read', { uri: 'memo://1' })]";
+            return [entry('local'), result, \
+                await local.ask('resources/read', { uri: 'memo://1' })]";
         let seen = with_client(&mut editor, &session, script);
         assert!(seen[0][transport].is_string(), "{}", seen[0]);
         let image = json!({ "type": "image", "mimeType": "image/png", "data": 6_000_000 });

@@ -4,8 +4,10 @@ use serde_json::json;
 
 use crate::support::{Host, assert_holds, write};
 
-const ASK: &str = "const options = ['allow_always', 'allow_once', 'reject_once'].map((kind) => ({ kind, name: kind, optionId: kind }));
-    const ask = (kind) => call('session/request_permission', { sessionId: session.sessionId, toolCall: { toolCallId: 'a', kind }, options });
+const ASK: &str = "const options = ['allow_always', 'allow_once', \
+        'reject_once'].map((kind) => ({ kind, name: kind, optionId: kind }));
+    const ask = (kind) => call('session/request_permission', \
+        { sessionId: session.sessionId, toolCall: { toolCallId: 'a', kind }, options });
     return [await ask('read'), await ask('execute')].map((it) => it.result.outcome.optionId)";
 
 #[test]

@@ -41,7 +41,10 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
         &host.user.join(".claude/hooks/guard.sh"),
         "grep -q forbidden || exit 0; echo stopped-by-guard >&2; exit 2",
     );
-    let hook = json!({ "matcher": "Bash", "hooks": [{ "type": "command", "command": "~/.claude/hooks/guard.sh" }] });
+    let hook = json!({
+        "matcher": "Bash",
+        "hooks": [{ "type": "command", "command": "~/.claude/hooks/guard.sh" }],
+    });
     write(
         host.user.join(".claude/settings.json"),
         json!({ "hooks": { "PreToolUse": [hook] } }).to_string(),

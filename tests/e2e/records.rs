@@ -19,8 +19,8 @@ fn listed(host: &Host, id: &str) -> Value {
 #[test]
 fn put_moves_a_literal_key_to_the_vault_and_keeps_the_comments() {
     let host = Host::new();
-    let text = "\u{feff}{ // work\r\n \"id\": \"gemini\", \"engine\": \"acp\", \"owner\": \"team:a\",\r\n \
-                \"config\": { \"env\": { \"GEMINI_API_KEY\": \"literal-key\", }, }, }";
+    let text = "\u{feff}{ // work\r\n \"id\": \"gemini\", \"engine\": \"acp\", \"owner\": \
+        \"team:a\",\r\n \"config\": { \"env\": { \"GEMINI_API_KEY\": \"literal-key\", }, }, }";
     host.runner(["agents", "put", "-"]).run_with(text).ok();
     let name = "host:agent/gemini/env.GEMINI_API_KEY";
     let stored = read(host.home.join("agents/gemini.json"));
@@ -158,7 +158,8 @@ fn a_real_secret_service_holds_the_value_and_locked_is_not_missing() {
         secret-tool search service acp-runner
         "$0" run mine 'await say(`the agent read ${process.env.MINE_KEY.length} characters`)'
         dbus-send --session --print-reply --dest=org.freedesktop.secrets /org/freedesktop/secrets \
-            org.freedesktop.Secret.Service.Lock array:objpath:/org/freedesktop/secrets/collection/login
+            org.freedesktop.Secret.Service.Lock \
+            array:objpath:/org/freedesktop/secrets/collection/login
         ! "$0" run mine 'return 1'
     "#;
     let mut session = host.program("dbus-run-session");

@@ -11,7 +11,8 @@ use crate::support::{Daemon, Host, Run, Tmux, assert_holds, memory_of, read, wai
 
 pub const ASK: &str = "const { result } = await call('session/request_permission', {
       sessionId: session.sessionId, toolCall: { toolCallId: 't', title: 'Delete it all' },
-      options: [{ optionId: 'yes', name: 'Yes', kind: 'allow_once' }, { optionId: 'no', name: 'No', kind: 'reject_once' }] });
+      options: [{ optionId: 'yes', name: 'Yes', kind: 'allow_once' }, \
+          { optionId: 'no', name: 'No', kind: 'reject_once' }] });
     await say(`told ${result.outcome.optionId}`);";
 
 fn lines_of_json(text: &str) -> Vec<Value> {
@@ -133,9 +134,11 @@ fn events_and_the_trace_hold_the_turn_with_secrets_masked() {
 fn the_model_is_chosen_by_the_agents_own_option() {
     let setup = "const open = handlers['session/new'];
         const options = ['small', 'large'].map((value) => ({ value, name: value }));
-        const configOptions = [{ id: 'm', name: 'Model', category: 'model', type: 'select', currentValue: 'small', options }];
+        const configOptions = [{ id: 'm', name: 'Model', category: 'model', type: 'select', \
+            currentValue: 'small', options }];
         handlers['session/new'] = (params) => ({ ...open(params), configOptions });
-        handlers['session/set_config_option'] = ({ value }) => (globalThis.model = value, { configOptions });";
+        handlers['session/set_config_option'] = ({ value }) => \
+            (globalThis.model = value, { configOptions });";
     let host = Host::with_agent(&json!({ "env": { "SETUP": setup } }));
     let said = host
         .run(&[

@@ -43,8 +43,9 @@ fn writing_keeps_comments_flags_links_and_every_backup() {
         host.root.join("dotfiles/zed.json"),
         host.user.join(".config/zed/settings.json"),
     );
-    let before = "\u{feff}// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n\t\"agent_servers\": {\r\n\
-        \t\t\"goose (acp-runner)\": { \"command\": \"/old\", \"args\": [\"up\", \"goose\", \"--no-ask\"] },\r\n\t},\r\n}\r\n";
+    let before = "\u{feff}// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n\
+        \t\"agent_servers\": {\r\n\t\t\"goose (acp-runner)\": { \"command\": \"/old\", \
+        \"args\": [\"up\", \"goose\", \"--no-ask\"] },\r\n\t},\r\n}\r\n";
     write(&real, before);
     std::fs::set_permissions(&real, PermissionsExt::from_mode(0o644)).unwrap();
     std::fs::create_dir_all(link.parent().unwrap()).unwrap();

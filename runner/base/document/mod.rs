@@ -62,7 +62,10 @@ impl Problem {
 
 impl Error {
     pub fn is_missing(&self) -> bool {
-        matches!(&self.problem, Problem::Unreadable(error) if error.kind() == io::ErrorKind::NotFound)
+        match &self.problem {
+            Problem::Unreadable(error) => error.kind() == io::ErrorKind::NotFound,
+            _ => false,
+        }
     }
 }
 

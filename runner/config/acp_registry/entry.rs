@@ -132,7 +132,13 @@ impl Written {
                 return Err(refused("`cmd` is not a path inside the archive"));
             }
             let bin = json!({ &*self.id: way.cmd });
-            let mut source = json!({ "kind": "archive", "arch": arch, "version": self.version, "url": url.as_str(), "bin": bin });
+            let mut source = json!({
+                "kind": "archive",
+                "arch": arch,
+                "version": self.version,
+                "url": url.as_str(),
+                "bin": bin,
+            });
             if let Some(sha256) = &way.sha256 {
                 if sha256.len() != 64 || hex::decode(sha256).is_err() {
                     return Err(refused("`sha256` is not 64 hexadecimal digits"));

@@ -63,8 +63,12 @@ impl StrayKey {
             field,
             ..
         } = self;
+        let config = format!(r#"{{"env": {{"{field}": "ADDRESS"}}}}"#);
+        let record =
+            format!(r#"{{"id": "{id}", "engine": "acp", "owner": "host", "config": {config}}}"#);
         format!(
-            r#"unset {variable}, or use its address with `acp-runner agents put` and the record {{"id": "{id}", "engine": "acp", "owner": "host", "config": {{"env": {{"{field}": "ADDRESS"}}}}}}"#
+            "unset {variable}, or use its address with `acp-runner agents put` \
+             and the record {record}"
         )
     }
 }
@@ -105,19 +109,40 @@ pub enum Problem {
 impl Hinted for Error {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::Unknown { nearest: Some(nearest), .. }
-            | Self::Bad { problem: Problem::UnknownBase { nearest: Some(nearest) }, .. } => {
-                Some(format!("did you mean {}?", text::shell_word(nearest)))
+            Self::Unknown {
+                nearest: Some(nearest),
+                ..
             }
+            | Self::Bad {
+                problem:
+                    Problem::UnknownBase {
+                        nearest: Some(nearest),
+                    },
+                ..
+            } => Some(format!("did you mean {}?", text::shell_word(nearest))),
             Self::Unknown { .. } => Some("`acp-runner agents list` shows the agents".into()),
-            Self::Bad { problem: Problem::NoMachine | Problem::NoCommand, .. } => {
-                Some("set `config.command`, and `config.machine.part` (such as \"node\") or `config.machine.image`".into())
-            }
-            Self::Bad { problem: Problem::Secret(failure) | Problem::Part(failure), .. } => failure.hint().map(str::to_owned),
-            Self::Bad { problem: Problem::Unset { source_name, .. }, .. } => {
-                Some(format!("set {source_name} where acp-runner is started, or use a `$secret`"))
-            }
-            Self::Bad { problem: Problem::StrayKey(stray), .. } => Some(stray.hint()),
+            Self::Bad {
+                problem: Problem::NoMachine | Problem::NoCommand,
+                ..
+            } => Some(
+                "set `config.command`, \
+                 and `config.machine.part` (such as \"node\") or `config.machine.image`"
+                    .into(),
+            ),
+            Self::Bad {
+                problem: Problem::Secret(failure) | Problem::Part(failure),
+                ..
+            } => failure.hint().map(str::to_owned),
+            Self::Bad {
+                problem: Problem::Unset { source_name, .. },
+                ..
+            } => Some(format!(
+                "set {source_name} where acp-runner is started, or use a `$secret`"
+            )),
+            Self::Bad {
+                problem: Problem::StrayKey(stray),
+                ..
+            } => Some(stray.hint()),
             _ => None,
         }
     }

@@ -145,7 +145,8 @@ pub struct Setting {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Check {
-    /// The model to ask for, as `--model` takes it. The vendor must be asked for it, less any provider before a slash.
+    /// The model to ask for, as `--model` takes it.
+    /// The vendor must be asked for it, less any provider before a slash.
     pub model: Option<String>,
     /// Laid over the agent's.
     pub env: BTreeMap<String, String>,

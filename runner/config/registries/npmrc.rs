@@ -159,12 +159,14 @@ mod tests {
     #[test]
     fn only_registries_and_their_credentials_reach_the_builder() {
         let mut settings = NpmSettings::default();
-        let text = "; mine\r\nregistry = https://mirror.test/ # note\r\n@a:registry=\"https://a.test/\"\r\n\
-                    //a.test/:_authToken=${TOKEN}\r\nscript-shell=/bin/evil\r\nignore-scripts=false\r\n";
+        let text = "; mine\r\nregistry = https://mirror.test/ # note\r\n\
+            @a:registry=\"https://a.test/\"\r\n//a.test/:_authToken=${TOKEN}\r\n\
+            script-shell=/bin/evil\r\nignore-scripts=false\r\n";
         settings.add(text, |name| (name == "TOKEN").then(|| "t0ken".into()));
         assert_eq!(
             settings.for_builder(),
-            "//a.test/:_authToken=\"t0ken\"\n@a:registry=\"https://a.test/\"\nregistry=\"https://mirror.test/\"\n"
+            "//a.test/:_authToken=\"t0ken\"\n@a:registry=\"https://a.test/\"\n\
+             registry=\"https://mirror.test/\"\n"
         );
     }
 }

@@ -48,8 +48,8 @@ fn basic(user: &str) -> Option<String> {
 
 #[test]
 fn a_token_goes_to_its_own_origin_and_the_nearest_path() {
-    let yarn = "npmRegistryServer: https://a.test/one/\nnpmAuthToken: ${TOKEN}\n\
-                npmScopes:\n  b:\n    npmRegistryServer: https://a.test/two/\n    npmAuthIdent: me:SECRET\n";
+    let yarn = "npmRegistryServer: https://a.test/one/\nnpmAuthToken: ${TOKEN}\nnpmScopes:\n  \
+        b:\n    npmRegistryServer: https://a.test/two/\n    npmAuthIdent: me:SECRET\n";
     let classic = "# mine\nregistry \"https://me:SECRET@c.test\"\n";
     let files = [(".yarnrc.yml", yarn), (".yarnrc", classic)];
     let (given, found) = read(Ecosystem::Npm, &files, &[("TOKEN", "SECRET")]);
@@ -75,8 +75,9 @@ fn a_token_goes_to_its_own_origin_and_the_nearest_path() {
 
 #[test]
 fn pip_and_uv_keep_their_indexes_and_lose_their_passwords() {
-    let pip = "[global]\n; mine\nindex_url: https://m%40e:SECRET@a.test/simple\nextra-index-url =\n  \
-               https://b.test/simple\n  https://me:SECRET@c.test/simple\nproxy = http://me:SECRET@p.test\n";
+    let pip = "[global]\n; mine\nindex_url: https://m%40e:SECRET@a.test/simple\n\
+        extra-index-url =\n  https://b.test/simple\n  https://me:SECRET@c.test/simple\n\
+        proxy = http://me:SECRET@p.test\n";
     let uv = "[[index]]\nname = 'my-own'\nurl = 'https://d.test/simple'\ndefault = true\n";
     let netrc =
         "machine other.test login no password no\nmachine b.test\n  login net\n  password SECRET\n";
@@ -122,8 +123,9 @@ fn a_line_that_ends_with_a_carriage_return_alone_takes_no_secret_along() {
 
 #[test]
 fn cargo_keeps_its_sources_and_gets_a_stand_in() {
-    let config = "[build]\nrustc-wrapper = 'sccache'\n[source.crates-io]\nreplace-with = 'own'\n\
-                  [registries.own]\nindex = 'sparse+https://a.test/index/'\n[source.here]\ndirectory = '/v'\n";
+    let config = "[build]\nrustc-wrapper = 'sccache'\n[source.crates-io]\n\
+        replace-with = 'own'\n[registries.own]\nindex = 'sparse+https://a.test/index/'\n\
+        [source.here]\ndirectory = '/v'\n";
     let files = [
         (".cargo/config.toml", config),
         (
@@ -156,10 +158,11 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
     assert!(given.contains("https://a.test|direct"), "{given}");
     assert_eq!(header(&found, "https://a.test", "/x"), basic("me"));
 
-    let maven = "<?xml version='1.0'?>\n<settings xmlns='urn:m'><servers><server><id>own</id><username>me</username>\
-        <password>${env.WORD}</password></server></servers><mirrors>\n<!-- ours --><mirror><id>own</id>\
-        <url>https://a.test/m2</url><mirrorOf>*</mirrorOf></mirror></mirrors><profiles><profile><id>p</id>\
-        <properties><gpg>SECRET</gpg></properties></profile></profiles></settings>";
+    let maven = "<?xml version='1.0'?>\n<settings xmlns='urn:m'><servers><server><id>own</id>\
+        <username>me</username><password>${env.WORD}</password></server></servers><mirrors>\n\
+        <!-- ours --><mirror><id>own</id><url>https://a.test/m2</url>\
+        <mirrorOf>*</mirrorOf></mirror></mirrors><profiles><profile><id>p</id><properties>\
+        <gpg>SECRET</gpg></properties></profile></profiles></settings>";
     let (given, found) = read(
         Ecosystem::Maven,
         &[(".m2/settings.xml", maven)],
@@ -174,7 +177,8 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
     let (_, found) = read(Ecosystem::Maven, &[(".m2/settings.xml", maven)], &encrypted);
     assert_eq!(header(&found, "https://a.test", "/m2/x"), None);
 
-    let conda = "channels:\n  - https://a.test/t/SECRET/own\n  - https://me:SECRET@b.test/c\n  - defaults\n";
+    let conda = "channels:\n  - https://a.test/t/SECRET/own\n  \
+        - https://me:SECRET@b.test/c\n  - defaults\n";
     let (given, found) = read(Ecosystem::Conda, &[(".condarc", conda)], &[]);
     assert!(
         !given.contains("/t/") && given.contains("defaults"),

@@ -139,7 +139,10 @@ impl Survey {
         });
         self.problems.truncate(MAX_SETS / 4);
         self.problems.extend((self.found.len() < before).then(|| {
-            format!("The folder calls for more than {MAX_SETS} tools and versions; the rest are left out.")
+            format!(
+                "The folder calls for more than {MAX_SETS} tools and versions; \
+                 the rest are left out."
+            )
         }));
     }
 

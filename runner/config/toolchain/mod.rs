@@ -169,11 +169,14 @@ impl FromStr for Wanted {
         let (name, version) = text
             .split_once('=')
             .map_or((&*text, None), |(a, b)| (a, Some(b)));
+        // conda would take a name with one of these for a package's file.
+        let file_endings = [".conda", ".bz2", ".json", ".txt", ".yml", ".yaml"];
         let is_name = name.len() <= 64
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            // conda would take it for a package's file.
-            && ![".conda", ".bz2", ".json", ".txt", ".yml", ".yaml"].iter().any(|it| name.ends_with(it));
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && !file_endings.iter().any(|ending| name.ends_with(ending));
         if !is_name {
             return Err("expected a package of conda-forge, as in postgresql or postgresql=17");
         }

@@ -175,7 +175,10 @@ fn version_files_are_read_as_people_write_them() {
         ),
         (
             ".devcontainer/devcontainer.json",
-            r#"{"image": "golang:1.22-bookworm", "features": {"r.test/features/node:1": {"version": "20"},},}"#,
+            concat!(
+                r#"{"image": "golang:1.22-bookworm", "#,
+                r#""features": {"r.test/features/node:1": {"version": "20"},},}"#,
+            ),
             "go=1.22 node=20",
         ),
     ] {

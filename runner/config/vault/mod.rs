@@ -44,10 +44,12 @@ pub enum Error {
 impl Hinted for Error {
     fn hint(&self) -> Option<String> {
         Some(match self {
-            Self::Missing(name) => format!("run `acp-runner vault set {}`", text::shell_word(&name.0)),
-            Self::NoKeyring { .. } | Self::Locked(_) => {
-                "unlock the keyring in a desktop session, or set the secret again with ACP_RUNNER_VAULT=file".into()
+            Self::Missing(name) => {
+                format!("run `acp-runner vault set {}`", text::shell_word(&name.0))
             }
+            Self::NoKeyring { .. } | Self::Locked(_) => "unlock the keyring in a desktop session, \
+                or set the secret again with ACP_RUNNER_VAULT=file"
+                .into(),
             Self::KeyringIsOff(_) => "unset ACP_RUNNER_VAULT, or set the secret again".into(),
             Self::UnknownStore | Self::BadValue { .. } => return None,
         })

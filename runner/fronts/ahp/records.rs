@@ -47,7 +47,16 @@ pub fn engines() -> Value {
         "plugin": "acp-runner",
         "schema": schema,
         "templates": Row::ids().filter_map(template).collect::<Vec<_>>(),
-        "hostOnly": ["base", "command", "args", "cwd", "machine", "install", "mcpAllow", "exposeToUntrusted"],
+        "hostOnly": [
+            "base",
+            "command",
+            "args",
+            "cwd",
+            "machine",
+            "install",
+            "mcpAllow",
+            "exposeToUntrusted",
+        ],
         "keyVariables": record::key_variables(),
     });
     state_of(&BTreeMap::from([("acp".to_owned(), engine)]))
@@ -203,7 +212,12 @@ impl Core {
                         .into();
                 }
                 row["state"] = json!(State::of(&checked));
-                let alert = |problem: &record::Error| json!({ "level": "error", "message": text::one_line(&with_causes(problem)) });
+                let alert = |problem: &record::Error| {
+                    json!({
+                        "level": "error",
+                        "message": text::one_line(&with_causes(problem)),
+                    })
+                };
                 row["alerts"] = checked.as_ref().err().map(alert).into_iter().collect();
                 agents.rows.insert(id.clone(), row);
             }

@@ -27,7 +27,11 @@ impl Mirrored {
             theirs: Chat::blank().into_state(),
         };
         let message = json!({ "text": "go", "origin": { "kind": "user" } });
-        it.dispatch(json!({ "type": "chat/turnStarted", "startedAt": "2026-01-01T00:00:00Z", "message": message }));
+        it.dispatch(json!({
+            "type": "chat/turnStarted",
+            "startedAt": "2026-01-01T00:00:00Z",
+            "message": message,
+        }));
         it
     }
 
@@ -68,7 +72,12 @@ fn chunk(kind: &str, text: &str, message: Option<&str>) -> Value {
 }
 
 fn report(id: &str, status: &str) -> Value {
-    json!({ "sessionUpdate": "tool_call_update", "toolCallId": id, "title": "ls", "status": status })
+    json!({
+        "sessionUpdate": "tool_call_update",
+        "toolCallId": id,
+        "title": "ls",
+        "status": status,
+    })
 }
 
 fn column(list: &Value, pointer: &str) -> Value {
@@ -128,7 +137,11 @@ fn the_indexed_chat_always_equals_the_protocols_own() {
                 }
                 2 if let Some(row) = asking.pop() => {
                     let approved = random.bool();
-                    it.dispatch(json!({ "type": "chat/toolCallConfirmed", "toolCallId": row, "approved": approved }));
+                    it.dispatch(json!({
+                        "type": "chat/toolCallConfirmed",
+                        "toolCallId": row,
+                        "approved": approved,
+                    }));
                     let actions = it.translator.confirmed(&row, approved);
                     it.apply(actions);
                 }
@@ -139,7 +152,11 @@ fn the_indexed_chat_always_equals_the_protocols_own() {
                 }
                 4 => {
                     let request = random.usize(..=step).to_string();
-                    it.dispatch(json!({ "type": "chat/inputCompleted", "requestId": request, "response": "cancel" }));
+                    it.dispatch(json!({
+                        "type": "chat/inputCompleted",
+                        "requestId": request,
+                        "response": "cancel",
+                    }));
                 }
                 _ => {
                     let status = random.choice(["pending", "in_progress", "completed", "failed"]);

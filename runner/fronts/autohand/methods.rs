@@ -96,9 +96,10 @@ impl Wire {
         if !self.is_authenticated {
             return Err(Fault::new(Code::AuthFailed, "Invalid or expired token"));
         }
-        Ok(
-            json!({ "authenticated": true, "user": std::env::var("USER").unwrap_or_else(|_| "local".into()) }),
-        )
+        Ok(json!({
+            "authenticated": true,
+            "user": std::env::var("USER").unwrap_or_else(|_| "local".into()),
+        }))
     }
 
     async fn in_session(&mut self, method: &str, params: &Value) -> Answer {

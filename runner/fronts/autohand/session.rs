@@ -402,7 +402,10 @@ impl Shared {
         state.questions.clear();
         let mut data = match kept.and(answer) {
             Ok(stop) => {
-                json!({ "success": stop.reason == Some(StopReason::EndTurn), "stopReason": stop.name })
+                json!({
+                    "success": stop.reason == Some(StopReason::EndTurn),
+                    "stopReason": stop.name,
+                })
             }
             Err(failure) => json!({ "success": false, "error": Fault::from(failure) }),
         };

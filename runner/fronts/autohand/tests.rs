@@ -54,7 +54,12 @@ async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
     client.call((), "prompt", json!({ "message": "go" })).await;
     let turn = agent.expect("session/prompt").await;
     agent.say("done").await;
-    let call = json!({ "sessionUpdate": "tool_call", "toolCallId": "call", "title": "ls", "kind": "execute" });
+    let call = json!({
+        "sessionUpdate": "tool_call",
+        "toolCallId": "call",
+        "title": "ls",
+        "kind": "execute",
+    });
     agent.update(call).await;
     agent.ask(1, &["allow_always", "allow_once"]).await;
 

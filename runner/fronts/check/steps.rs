@@ -198,7 +198,8 @@ impl Steps<'_> {
             () = begun => session.session.cancel(Duration::MAX),
             ended = &mut turn => {
                 ended.into_result()?;
-                return Err(self.explain("the turn ended before it was cancelled", CANCEL, &session.said()));
+                let problem = "the turn ended before it was cancelled";
+                return Err(self.explain(problem, CANCEL, &session.said()));
             }
         }
         expect_stop(turn.await, StopReason::Cancelled)

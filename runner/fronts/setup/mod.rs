@@ -57,7 +57,11 @@ impl Editor {
                 format!("ws://127.0.0.1:{port}"),
                 crate::fronts::ahp::token(home)?,
             );
-            let host = json!({ "name": "acp-runner", "address": address, "connectionToken": token.expose() });
+            let host = json!({
+                "name": "acp-runner",
+                "address": address,
+                "connectionToken": token.expose(),
+            });
             return Ok(
                 json!({ "chat.remoteAgentHostsEnabled": true, "chat.remoteAgentHosts": [host] }),
             );

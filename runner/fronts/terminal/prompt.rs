@@ -59,7 +59,8 @@ impl Prompt {
         })
     }
 
-    /// In a chat, a word that is `@` and a file's path attaches it. A backslash keeps a space in it.
+    /// In a chat, a word that is `@` and a file's path attaches it.
+    /// A backslash keeps a space in it.
     pub fn with_mentions(text: &str, folders: &Folders, user: &Path) -> Result<Self> {
         let file = |word: &str| {
             let word = word.strip_prefix('@')?.replace('\0', " ");

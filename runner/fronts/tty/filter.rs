@@ -1,6 +1,7 @@
 //! Lets a program in a machine draw on the person's terminal, and do nothing else with it.
 //!
-//! Each sequence is parsed and written afresh, so the terminal cannot read one otherwise than we do.
+//! Each sequence is parsed and written afresh, so the terminal cannot read one otherwise
+//! than we do.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -141,7 +142,8 @@ mod tests {
 
     #[test]
     fn what_draws_passes_as_it_is() {
-        let drawing = "é\r\n\x1b[38;2;1;2;3m\x1b[4:3m\x1b[m\x1b[?1049h\x1b[>1u\x1b[?u\x1b[2 q\x1b[6n\x1b7\x1b(B\
+        let drawing = "é\r\n\
+            \x1b[38;2;1;2;3m\x1b[4:3m\x1b[m\x1b[?1049h\x1b[>1u\x1b[?u\x1b[2 q\x1b[6n\x1b7\x1b(B\
             \x1b]0;title\x07\x1b]11;?\x1b\\\x1b]8;;https://a.test/?b;c\x1b\\link\x1b]8;;\x1b\\";
         assert_eq!(passed(drawing.as_bytes()), drawing);
         let mut filter = Filter::default();

@@ -9,8 +9,8 @@ use crate::config::record::Agent;
 pub const LOGIN_WORD: &str = "login";
 const TERMINAL_AUTH: &str = "terminal-auth";
 
-/// The editor's `initialize` as the agent gets it: ACP v1, with no terminals, and the editor's files
-/// only `with_files`.
+/// The editor's `initialize` as the agent gets it: ACP v1, with no terminals, and the editor's
+/// files only `with_files`.
 pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     let mut params = offered.as_object().cloned().unwrap_or_default();
     // v2 has other names for these, and some agents refuse or switch on seeing them.
@@ -152,7 +152,12 @@ fn through_runner(method: &Value, init_request: &Value, agent: &Agent) -> Value 
             |_| "acp-runner".into(),
             |path| path.to_string_lossy().into_owned(),
         );
-        let command = json!({ "label": format!("acp-runner login {}", agent.id), "command": runner, "args": [LOGIN_WORD, agent.id, "--method", handle], "env": {} });
+        let command = json!({
+            "label": format!("acp-runner login {}", agent.id),
+            "command": runner,
+            "args": [LOGIN_WORD, agent.id, "--method", handle],
+            "env": {},
+        });
         replaced.insert("_meta".into(), json!({ TERMINAL_AUTH: command }));
     }
     replaced.into()

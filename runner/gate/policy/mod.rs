@@ -80,7 +80,8 @@ impl Policy {
 
     /// Cleans the answer to one of the editor's requests.
     pub fn clean(&self, method: &str, answer: &mut Answer) {
-        // That answer is the gate's own, and reaches an editor only through `handshake::for_editor`.
+        // That answer is the gate's own, and reaches an editor only through
+        // `handshake::for_editor`.
         if method == "initialize" {
             return;
         }

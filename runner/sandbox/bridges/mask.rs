@@ -141,7 +141,9 @@ impl Mask {
                         0 => break,
                         count => self.pass(&buffer[..count]),
                     },
-                    () = tokio::time::sleep(LONGEST_HOLD), if !self.held.is_empty() => self.release(),
+                    () = tokio::time::sleep(LONGEST_HOLD), if !self.held.is_empty() => {
+                        self.release()
+                    }
                 };
                 to_machine.write_all(&bytes).await?;
                 to_machine.flush().await?;

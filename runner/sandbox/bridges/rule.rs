@@ -47,7 +47,8 @@ pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
     Refusal::forbidden(
         UNLISTED,
         format!(
-            "{to} is not an allowed host; {allow}; for downloads only, use `--allow read:{to}`{groups}"
+            "{to} is not an allowed host; {allow}; \
+             for downloads only, use `--allow read:{to}`{groups}"
         ),
     )
 }
@@ -183,8 +184,9 @@ mod tests {
 
     #[test]
     fn private_addresses_are_refused_in_every_spelling() {
-        let private = "0.0.0.0 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 \
-                       224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 ::7f00:1 64:ff9b::a00:1 2002:7f00:1::";
+        let private = "0.0.0.0 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255 \
+            192.168.1.1 169.254.169.254 100.64.0.1 224.0.0.1 255.255.255.255 :: \
+            ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 ::7f00:1 64:ff9b::a00:1 2002:7f00:1::";
         for address in private.split_whitespace() {
             assert!(!admits(&["*.a.test"], "x.a.test", address), "{address}");
         }

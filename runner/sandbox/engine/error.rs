@@ -54,10 +54,12 @@ impl Hinted for Error {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Absent { .. } => {
-                "start Docker, or point DOCKER_HOST at an engine; in a checkout, `./x engine` starts one"
+                "start Docker, or point DOCKER_HOST at an engine; \
+                 in a checkout, `./x engine` starts one"
             }
             Self::Forbidden(_) => {
-                "add yourself to the socket's group (`sudo usermod -aG docker $USER`) and sign in again"
+                "add yourself to the socket's group \
+                 (`sudo usermod -aG docker $USER`) and sign in again"
             }
             Self::NoContext(_) => "`docker context ls` lists the contexts",
             Self::NotGlibc { .. } => "use an image based on Debian, Ubuntu or Fedora",
@@ -65,7 +67,8 @@ impl Hinted for Error {
                 "check the name, or bring the image in with `docker pull` or `docker load`"
             }
             Self::Unshared(_) => {
-                "use `--workspace copy`, or share the folder with the engine: in Docker Desktop's File sharing, or with `colima start --mount FOLDER:w`"
+                "use `--workspace copy`, or share the folder with the engine: \
+                 in Docker Desktop's File sharing, or with `colima start --mount FOLDER:w`"
             }
             Self::NoCluster(_) => "`kubectl config current-context` must name a cluster",
             Self::Cluster { status: 403, .. } => {
@@ -81,7 +84,10 @@ impl Hinted for Error {
 
 impl Error {
     fn has_status(&self, wanted: u16) -> bool {
-        matches!(self, Self::Refused { status, .. } | Self::Cluster { status, .. } if *status == wanted)
+        match self {
+            Self::Refused { status, .. } | Self::Cluster { status, .. } => *status == wanted,
+            _ => false,
+        }
     }
 
     pub fn is_not_found(&self) -> bool {

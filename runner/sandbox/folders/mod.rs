@@ -32,7 +32,10 @@ pub enum Error {
     NotText(PathBuf),
     #[error("{} holds your whole home folder, which no agent is given unasked", .0.display())]
     Home(PathBuf),
-    #[error("{} cannot be a machine's folder: it would cover the machine's own files", .0.display())]
+    #[error(
+        "{} cannot be a machine's folder: it would cover the machine's own files",
+        .0.display()
+    )]
     Reserved(PathBuf),
     #[error("{} holds acp-runner's own files", .0.display())]
     Ours(PathBuf),

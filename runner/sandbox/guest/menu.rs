@@ -19,7 +19,8 @@ pub const CANARY_VARIABLE: &str = "ACP_RUNNER_CANARY_KEY";
 
 #[derive(Default)]
 pub struct Menu {
-    /// A shim sends a set's key here, and is told what to print until the set is ready or cannot be.
+    /// A shim sends a set's key here, and is told what to print until the set is ready or
+    /// cannot be.
     pub port: u32,
     /// The folders whose programs are the agent's.
     pub agents_own: Vec<String>,

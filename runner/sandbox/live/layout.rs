@@ -139,7 +139,10 @@ impl Layout {
     }
 
     pub(super) fn is_hidden(&self, path: &Path) -> bool {
-        let hides = |mount: &Mount| matches!(mount, Mount::EmptyFolder { target } if path.starts_with(target));
+        let hides = |mount: &Mount| match mount {
+            Mount::EmptyFolder { target } => path.starts_with(target),
+            _ => false,
+        };
         self.mounts.values().any(hides)
     }
 

@@ -15,13 +15,13 @@ const FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 const INERT: &str = "abort-safety allow_rerere_autoupdate amend applying author-script autostash \
     cdate_is_adate current-fixups done drop_redundant_commits end final-commit head head-name info \
     interactive keep keep_redundant_commits last message message-fixup message-squash messageid \
-    msg msgnum next no-reschedule-failed-exec onto orig-head original-commit patch quiet \
-    quoted-cr rebasing rewritten rewritten-list rewritten-pending scissors sign signoff squash-onto \
+    msg msgnum next no-reschedule-failed-exec onto orig-head original-commit patch quiet quoted-cr \
+    rebasing rewritten rewritten-list rewritten-pending scissors sign signoff squash-onto \
     stopped-sha threeway utf8 verbose git-rebase-todo.backup";
 const TODO: [&str; 2] = ["git-rebase-todo", "todo"];
 /// The commands of a to-do list that run no program.
-const STEPS: &str = "p pick r reword e edit s squash f fixup b break d drop l label t reset m merge \
-    revert noop";
+const STEPS: &str = "p pick r reword e edit s squash f fixup b break d drop l label t \
+    reset m merge revert noop";
 /// It names the person's signing key.
 const SIGNING: &str = "gpg_sign_opt";
 const MAX_BYTES: u64 = 256 << 20;

@@ -58,7 +58,8 @@ impl Reach {
             Network::Listed | Network::Public => &groups,
         };
         let mut registries = Registries::read(launcher.home(), known, folders.trusted);
-        // A client is sent to the person's own registry only if that is open, or a question can open it.
+        // A client is sent to the person's own registry only if that is open, or a
+        // question can open it.
         let is_listed = |host| {
             allowed
                 .iter()

@@ -233,7 +233,11 @@ pub fn notices(agent: &Agent, home: &Home) -> Vec<String> {
         .next()
         .filter(|_| agent.prefers_sign_in() && is_signed_in_on_host());
     let billed = billed.map(|key| {
-        format!("{0} uses {key} from your shell, which is billed by use. `acp-runner login {0}` signs it in to your plan.", agent.id)
+        format!(
+            "{0} uses {key} from your shell, which is billed by use. \
+             `acp-runner login {0}` signs it in to your plan.",
+            agent.id
+        )
     });
     strays.chain(billed).chain(agent.hidden_key()).collect()
 }
@@ -268,7 +272,8 @@ pub fn untrusted_hint(agent: &Agent, folder: &str) -> String {
     if agent.row.login.oauth.is_some() {
         let id = &agent.id;
         format!(
-            "{trust}; or run `acp-runner login {id}`, or store a key with {store}, either of which stays on the host"
+            "{trust}; or run `acp-runner login {id}`, or store a key with {store}, \
+             either of which stays on the host"
         )
     } else if agent.brokers_key() {
         format!("{trust}; or store a key with {store}, which stays on the host")

@@ -182,13 +182,20 @@ impl Launcher {
     /// Builds whatever is missing. Returns the image to start from, and the parts to mount.
     pub async fn build(&self) -> Result<(String, Vec<Built>)> {
         let (engine, id) = (self.engine().await?, &self.agent.id);
-        match (part::Store::of(engine, self.home()), &self.agent.machine.image) {
-        (Some(store), _) => build(&store, &self.agent, engine.user()).await,
-        (None, Some(image)) => Ok((image.clone(), Vec::new())),
-        (None, None) => Err(Failure::new(format!("on Kubernetes, {id} needs an image")).with_hint(format!(
-            "make one with `acp-runner image {id} --tag NAME --push`, and name it with --image"
-        ))),
-    }
+        match (
+            part::Store::of(engine, self.home()),
+            &self.agent.machine.image,
+        ) {
+            (Some(store), _) => build(&store, &self.agent, engine.user()).await,
+            (None, Some(image)) => Ok((image.clone(), Vec::new())),
+            (None, None) => {
+                let failure = Failure::new(format!("on Kubernetes, {id} needs an image"));
+                Err(failure.with_hint(format!(
+                    "make one with `acp-runner image {id} --tag NAME --push`, \
+                     and name it with --image"
+                )))
+            }
+        }
     }
 
     pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
@@ -253,7 +260,8 @@ impl Launcher {
     ) -> Result<Running> {
         let engine = self.engine().await?;
         let (image, parts) = self.build().await?;
-        // The list is taken after the build, which can be long, and only if something depends on it.
+        // The list is taken after the build, which can be long, and only if something
+        // depends on it.
         let existing = if engine.owner().inherits || !provisions.layout.private.is_empty() {
             engine.volume_names(&self.agent.id).await?
         } else {

@@ -401,14 +401,23 @@ impl Machine {
             if error.kind() != std::io::ErrorKind::NotFound {
                 return Failure::new(format!("cannot start `{program}` in the machine: {error}"));
             }
-            let (agent, missing) = (&self.launcher.agent, Failure::new(format!("command `{program}` was not found in the machine")));
+            let (agent, missing) = (
+                &self.launcher.agent,
+                Failure::new(format!("command `{program}` was not found in the machine")),
+            );
             if program != agent.command && self.toolchains.is_some() {
                 return missing.with_hint("`--tool NAME` adds any package of conda-forge");
             }
-            let install = agent.install.as_ref().and_then(|install| install.get("linux").unwrap_or(install).as_str());
-            let install = install.map(|line| format!("; in an image, install it with `{line}`")).or_else(|| Some(format!("; see {}", agent.page.as_ref()?)));
+            let install = agent
+                .install
+                .as_ref()
+                .and_then(|install| install.get("linux").unwrap_or(install).as_str());
+            let install = install
+                .map(|line| format!("; in an image, install it with `{line}`"))
+                .or_else(|| Some(format!("; see {}", agent.page.as_ref()?)));
             missing.with_hint(format!(
-                "it must come from the record's `machine.part`, `machine.image` or `machine.copy`{}",
+                "it must come from the record's `machine.part`, \
+                 `machine.image` or `machine.copy`{}",
                 install.unwrap_or_default()
             ))
         })

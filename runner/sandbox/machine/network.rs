@@ -114,7 +114,8 @@ fn java_options(port: u16) -> String {
         ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}"));
     format!(
         "{} -Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=JKS \
-         -Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true",
+         -Daether.connector.http.useSystemProperties=true \
+         -Daether.transport.apache.useSystemProperties=true",
         proxies.join(" "),
         java_path()
     )
@@ -129,7 +130,8 @@ pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
     readers.filter_map(|name| env.plain.remove(name)).collect()
 }
 
-/// Writes the CA roots, with those of the machine's files `own`, and the person's registry settings.
+/// Writes the CA roots, with those of the machine's files `own`, and the person's
+/// registry settings.
 /// `files` holds the home folder's lock.
 pub async fn write_files(egress: &Egress, own: &[String], files: &mut Files) -> io::Result<()> {
     write_authorities(egress, own, files).await?;

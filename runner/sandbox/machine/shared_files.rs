@@ -16,8 +16,8 @@ const MAX_TEXT: u64 = 32 << 20;
 const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 
 impl Machine {
-    /// Whether `path` is a plain file of a live folder, or would be one, that the machine can itself
-    /// see and write. Nothing on the way to it is a link.
+    /// Whether `path` is a plain file of a live folder, or would be one, that the machine can
+    /// itself see and write. Nothing on the way to it is a link.
     pub fn shares(&self, path: &Path) -> bool {
         let tops = self
             .folders

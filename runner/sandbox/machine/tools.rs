@@ -226,15 +226,26 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
 fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
     let (folders, egress) = (&machine.folders, &machine.egress);
     let tools = machine.toolchains().map(Arc::downgrade).unwrap_or_default();
+    let additional_folders: Vec<_> = folders
+        .list
+        .iter()
+        .skip(1)
+        .map(|folder| &folder.spelled)
+        .collect();
+    let allowed_hosts = if egress.broker.network == Network::None {
+        &[][..]
+    } else {
+        &egress.allowed
+    };
     let fixed = json!({
         "agent": machine.launcher.agent.id,
         "folder": folders.cwd(),
-        "additionalFolders": folders.list.iter().skip(1).map(|folder| &folder.spelled).collect::<Vec<_>>(),
+        "additionalFolders": additional_folders,
         "workspace": folders.workspace(),
         "vouched": folders.trusted,
         "mode": machine.launcher.options.mode,
         "network": egress.broker.network,
-        "allowedHosts": if egress.broker.network == Network::None { &[][..] } else { &egress.allowed },
+        "allowedHosts": allowed_hosts,
     });
     Box::new(move || {
         let mut all = fixed.clone();

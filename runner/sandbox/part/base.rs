@@ -53,7 +53,8 @@ async fn build(store: &Store, tag: &str) -> Result<()> {
             Ok(()) => {
                 if let Some(Origin { suite, .. }) = origin.filter(|origin| origin.is_old) {
                     tracing::warn!(
-                        "the base image is made from {suite}, whose git cannot read a reftable repository, as {}",
+                        "the base image is made from {suite}, \
+                         whose git cannot read a reftable repository, as {}",
                         reasons.pop().unwrap_or_default()
                     );
                 }

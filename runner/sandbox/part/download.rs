@@ -43,10 +43,17 @@ pub async fn fetch(source: &Source, home: &Home, progress: &Progress) -> Result<
     let expected = match &source.sha256 {
         Some(pinned) => pinned.to_lowercase(),
         None => Recorded::edit(home, |recorded| {
-            let first = recorded.sha256.entry(source.url.clone()).or_insert_with(|| {
-                tracing::warn!("no checksum is known for {}; recording sha256 {found} from this first download", source.url);
-                found.clone()
-            });
+            let first = recorded
+                .sha256
+                .entry(source.url.clone())
+                .or_insert_with(|| {
+                    tracing::warn!(
+                        "no checksum is known for {}; \
+                         recording sha256 {found} from this first download",
+                        source.url
+                    );
+                    found.clone()
+                });
             Ok(first.clone())
         })?,
     };

@@ -44,13 +44,20 @@ pub enum Error {
 impl Hinted for Error {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::NoSource { .. } => Some("give the record an `image` that holds the agent, or a part of your own".into()),
-            Self::Unreachable { .. } => Some(
-                "check your network and proxy settings, or run `acp-runner parts build --output FILE` elsewhere and `acp-runner parts import FILE` here".into(),
+            Self::NoSource { .. } => Some(
+                "give the record an `image` that holds the agent, or a part of your own".into(),
             ),
-            Self::Checksum { .. } | Self::Integrity { .. } => {
-                Some("nothing was installed; the download was damaged, or replaced at its source or by a mirror".into())
-            }
+            Self::Unreachable { .. } => Some(
+                "check your network and proxy settings, \
+                 or run `acp-runner parts build --output FILE` elsewhere and \
+                 `acp-runner parts import FILE` here"
+                    .into(),
+            ),
+            Self::Checksum { .. } | Self::Integrity { .. } => Some(
+                "nothing was installed; \
+                 the download was damaged, or replaced at its source or by a mirror"
+                    .into(),
+            ),
         }
     }
 }

@@ -26,8 +26,9 @@ const NPMRC: &str = "/tmp/npmrc";
 const AUTHORITIES: &str = "/tmp/ca.pem";
 const MAX_PRINTED: u64 = 1 << 20;
 /// npm's own defaults spend minutes on a registry that is not there.
-const FETCH_SETTINGS: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\nfetch-retry-maxtimeout=500\nfetch-timeout=300000\n\
-                      audit=false\nfund=false\nupdate-notifier=false\nomit-lockfile-registry-resolved=true\nloglevel=http\n";
+const FETCH_SETTINGS: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\n\
+    fetch-retry-maxtimeout=500\nfetch-timeout=300000\naudit=false\nfund=false\n\
+    update-notifier=false\nomit-lockfile-registry-resolved=true\nloglevel=http\n";
 /// The error codes that mean the packages could not be had from here.
 const UNREACHABLE: [&str; 10] = [
     "E403",

@@ -140,7 +140,8 @@ impl Installer {
         }
         match self.channel.egress.last_fault() {
             Some(fault) => Failure::new(fault).with_hint(
-                "check your proxy and the mirror in your .condarc, or bring it here with `acp-runner parts import`",
+                "check your proxy and the mirror in your .condarc, \
+                 or bring it here with `acp-runner parts import`",
             ),
             None => Failure::new(format!("its installer {status}: {}", last_lines(stderr))),
         }

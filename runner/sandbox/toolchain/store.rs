@@ -17,7 +17,10 @@ use crate::sandbox::plan::{Plan, Role, User, label};
 /// It takes the lock of `install.sh`. The description goes first, so that no half of a set counts.
 const REMOVE: &str =
     r#"exec 9>>".$0.lock" && flock -n 9 || exit 75; rm -f "$0/$1" && rm -rf "$0" "$0.work""#;
-const MOVE_IN: &str = r#"exec 9>>".$0.lock" && flock 9 && { test -e "$0/$1" || { rm -rf "$0" && sync -f . && mv "$2" "$0"; }; }"#;
+const MOVE_IN: &str = concat!(
+    r#"exec 9>>".$0.lock" && flock 9 && "#,
+    r#"{ test -e "$0/$1" || { rm -rf "$0" && sync -f . && mv "$2" "$0"; }; }"#,
+);
 const BUSY: Status = Status::Code(75);
 
 /// By their keys. A set has no description while it is being installed, or if its builder was lost.

@@ -45,8 +45,8 @@ impl Uses {
             .flatten()
     }
 
-    /// Whether every folder that has used it is gone, or has moved on to another version. A set that
-    /// none has used yet was brought here for later.
+    /// Whether every folder that has used it is gone, or has moved on to another version.
+    /// A set that none has used yet was brought here for later.
     pub fn is_outlived(home: &Home, wanted: &Wanted) -> bool {
         let uses: Self =
             document::read_or_default(&Self::path(home, &key(wanted))).unwrap_or_default();

@@ -128,8 +128,9 @@ impl Asker {
             format!("read:{destination}")
         };
         let detail = format!(
-            "Something in {agent}'s machine is calling {}, which could be told anything that the machine can read. \
-             With downloads only, nothing can be published there. `acp-runner allow {entry}` permits that for good.",
+            "Something in {agent}'s machine is calling {}, \
+             which could be told anything that the machine can read. With downloads only, \
+             nothing can be published there. `acp-runner allow {entry}` permits that for good.",
             quoted(destination)
         );
         let grants = &GRANTS[usize::from(!offers_group)..];

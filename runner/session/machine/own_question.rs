@@ -35,7 +35,11 @@ impl OwnQuestion {
         let call = format!("acp-runner-{}", secret::random_hex::<16>());
         let meta = json!({ OWN_META: { "question": about } });
         let begun = json!({
-            "sessionUpdate": "tool_call", "toolCallId": call, "title": title, "kind": kind, "_meta": meta,
+            "sessionUpdate": "tool_call",
+            "toolCallId": call,
+            "title": title,
+            "kind": kind,
+            "_meta": meta,
         });
         channel.update(session, &begun);
         let options = yes
@@ -53,7 +57,10 @@ impl OwnQuestion {
         });
         let outcome = &channel.ask(session, params).await.unwrap_or_default()["outcome"];
         let ended = json!({
-            "sessionUpdate": "tool_call_update", "toolCallId": call, "status": "completed", "_meta": meta,
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": call,
+            "status": "completed",
+            "_meta": meta,
         });
         channel.update(session, &ended);
         (outcome["outcome"] == "selected")

@@ -50,8 +50,9 @@ fn answer_about(voice: &Arc<Voice>, wanted: Wanted) -> Option<Arc<SetOnce<bool>>
 fn question(voice: &Voice, wanted: &Wanted) -> OwnQuestion {
     let (agent, title) = (&voice.channel.launcher().agent.id, wanted.title());
     let detail = format!(
-        "{agent} asks for `{title}` from conda-forge. It is installed apart from your folder, and its \
-         commands can then run in this machine. `--tool {wanted}` or `machine.tools` adds it for good."
+        "{agent} asks for `{title}` from conda-forge. \
+         It is installed apart from your folder, and its commands can then run in this machine. \
+         `--tool {wanted}` or `machine.tools` adds it for good."
     );
     OwnQuestion {
         about: "toolchain",

@@ -260,7 +260,8 @@ fn docker_over_ssh_gets_a_copy() {
     }
     let (keys, path) = (keys.display(), std::env::var("PATH").unwrap());
     let server = format!(
-        "HostKey {keys}/server\nAuthorizedKeysFile {keys}/client.pub\nStrictModes no\nSetEnv DOCKER_HOST={}\n",
+        "HostKey {keys}/server\nAuthorizedKeysFile {keys}/client.pub\nStrictModes no\n\
+         SetEnv DOCKER_HOST={}\n",
         std::env::var("DOCKER_HOST").unwrap()
     );
     write(
@@ -280,7 +281,8 @@ fn docker_over_ssh_gets_a_copy() {
     });
     // ssh reads its settings from the account's own home, whatever HOME says.
     let client = format!(
-        "#!/bin/sh\nexec /usr/bin/ssh -F none -i {keys}/client -o StrictHostKeyChecking=no -o UserKnownHostsFile={keys}/known \"$@\"\n"
+        "#!/bin/sh\nexec /usr/bin/ssh -F none -i {keys}/client -o StrictHostKeyChecking=no \
+         -o UserKnownHostsFile={keys}/known \"$@\"\n"
     );
     write(format!("{keys}/ssh"), client);
     Command::new("chmod")
@@ -321,9 +323,13 @@ fn docker_over_tls_gets_a_copy_by_variables_and_by_context() {
     make_certificates(&keys);
     let [authority, certificate, key] =
         ["ca.pem", "cert.pem", "key.pem"].map(|name| keys.join(name).display().to_string());
-    let engine = OwnEngine::docker(
-        &json!({ "hosts": [address], "tlsverify": true, "tlscacert": authority, "tlscert": certificate, "tlskey": key }),
-    );
+    let engine = OwnEngine::docker(&json!({
+        "hosts": [address],
+        "tlsverify": true,
+        "tlscacert": authority,
+        "tlscert": certificate,
+        "tlskey": key,
+    }));
     engine.serve(&mut host, &["goose"]);
     let endpoint = format!("host={address},ca={authority},cert={certificate},key={key}");
     host.program("docker")
@@ -376,7 +382,8 @@ fn the_guest_is_compiled_in_a_container_where_it_cannot_be_embedded() {
         programs="$sysroot/bin/rustc $(command -v cc ld) $(cc -print-prog-name=collect2)"
         needed="$programs $(ldd $programs | grep -o '\s/[^ :]*') $sysroot/lib/rustlib/*-linux-gnu"
         libc=$(dirname "$(realpath "$(cc -print-file-name=libc.a)")")
-        cp -RL --parents $needed "$(dirname "$(cc -print-libgcc-file-name)")" $libc/*.o $libc/lib[cdmpru]*.a root 2>&1
+        cp -RL --parents $needed "$(dirname "$(cc -print-libgcc-file-name)")" \
+            $libc/*.o $libc/lib[cdmpru]*.a root 2>&1
         tar -C root -c . | docker import --change "ENV PATH=$sysroot/bin:/usr/bin" - "$0""#;
     Command::new("sh")
         .args(["-ec", script, &image])

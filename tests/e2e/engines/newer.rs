@@ -90,7 +90,8 @@ fn podman_5_does_it_all() {
 fn rootless_docker_runs_the_main_job() {
     // Some hosts keep their own node for root, and slirp4netns needs one.
     let tun = r#"mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; exec "$@""#;
-    let kit = r#"exec rootlesskit --net=slirp4netns --disable-host-loopback --copy-up=/etc --copy-up=/run \
+    let kit = r#"exec rootlesskit --net=slirp4netns --disable-host-loopback \
+        --copy-up=/etc --copy-up=/run \
         sh -ec 'rm -f /run/docker /run/containerd; exec "$@" --rootless' sh "$@""#;
     let shell = |script| vec!["sh", "-ec", script, "sh"];
     let wrapper = [in_sid(), shell(tun), rootless(), shell(kit)].concat();

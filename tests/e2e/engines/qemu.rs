@@ -23,7 +23,8 @@ const INIT: &str = "export PATH=/usr/sbin:/usr/bin
 fn boot() -> OwnEngine {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     write(folder.path().join("init"), INIT);
-    let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 6G; debugfs -w -R 'write init init' disk
+    let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 6G
+        debugfs -w -R 'write init init' disk
         cp "$0"/boot/vmlinuz-* kernel"#;
     Command::new("sh")
         .args(["-ec", script, &SID])
@@ -35,7 +36,8 @@ fn boot() -> OwnEngine {
     let machine = format!(
         "-machine q35 -accel tcg -smp 1 -m 4G -nodefaults -display none -serial stdio -no-reboot \
          -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=1 \
-         -nic user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:2375 -kernel kernel"
+         -nic user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:2375 \
+         -kernel kernel"
     );
     let kernel = "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 mitigations=off \
                   init=/bin/sh -- /init";

@@ -48,8 +48,10 @@ fn the_hosts_config_and_hooks_stay_its_own_after_it_renames_over_them() {
 #[test]
 fn settings_remotes_and_hooks_work_in_the_machine_and_last_there() {
     let host = plain_project();
-    let set_up = "git config a.b c && git remote add up https://a.test/r && git config core.hooksPath .git/mine
-        mkdir .git/mine; printf '#!/bin/sh\\necho hooked' > .git/mine/pre-commit; chmod +x .git/mine/*";
+    let set_up = "git config a.b c && git remote add up https://a.test/r \
+            && git config core.hooksPath .git/mine
+        mkdir .git/mine; printf '#!/bin/sh\\necho hooked' > .git/mine/pre-commit; \
+            chmod +x .git/mine/*";
     assert_eq!(host.sh(set_up), "");
     assert_eq!(
         host.sh("git config a.b; git remote; git commit -qm second --allow-empty"),
@@ -129,11 +131,16 @@ fn a_hook_that_is_a_link_into_the_folder_is_read_only() {
 fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
     let host = plain_project();
     repository(&host, &host.folder("library"), &[]);
-    own(&host, "for name in full empty; do git -c protocol.file.allow=always submodule -q add ../library $name; done
-        git commit -qm modules; git submodule -q deinit empty");
+    own(
+        &host,
+        "for name in full empty; \
+            do git -c protocol.file.allow=always submodule -q add ../library $name; done
+        git commit -qm modules; git submodule -q deinit empty",
+    );
     let (mut editor, session) = host.session(&[]);
     let plant = format!(
-        "git init -q /tmp/r; printf '{0}' >> /tmp/r/.git/config; cp -r /tmp/r/.git mine; cp -r /tmp/r/.git empty/.git
+        "git init -q /tmp/r; printf '{0}' >> /tmp/r/.git/config; cp -r /tmp/r/.git mine; \
+            cp -r /tmp/r/.git empty/.git
         echo 'gitdir: ../mine' > full/.git; printf '{0}' >> .git/modules/full/config",
         trap(&host)
     );
@@ -164,7 +171,8 @@ fn a_new_nested_repository_is_named_and_never_staged_for_the_host() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
     let plant = format!(
-        "git init -q a/b; git -C a/b commit -qm x --allow-empty; git add a/b top.txt; printf '{}' >> a/b/.git/config",
+        "git init -q a/b; git -C a/b commit -qm x --allow-empty; git add a/b top.txt; \
+         printf '{}' >> a/b/.git/config",
         trap(&host)
     );
     editor.sh(&session, &plant);

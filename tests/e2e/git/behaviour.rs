@@ -45,8 +45,10 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
             "[user]\nemail = work@example.test\n",
         );
         write(user.join(".config/git/attributes"), "*.bin -text\n");
-        let settings = "[core]\nautocrlf = input\nsshCommand = canary\n[commit]\ngpgSign\n[user]\nsigningKey = canary
-            [credential]\nhelper = canary\n[http]\nextraHeader = canary\n[alias]\nst = status\nrun = !canary
+        let settings = "[core]\nautocrlf = input\nsshCommand = canary\n[commit]\ngpgSign\n\
+                [user]\nsigningKey = canary
+            [credential]\nhelper = canary\n[http]\nextraHeader = canary\n[alias]\n\
+                st = status\nrun = !canary
             [url \"https://canary@a.test/\"]\ninsteadOf = a:\n[pull]\nrebase\n";
         let when = format!("[includeIf \"gitdir:{project}/\"]\npath = work.gitconfig\n");
         write(
@@ -55,8 +57,10 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
         );
         own(&host, "git remote add origin https://me:canary@a.test/r");
 
-        let script = r"printf 'a\r\n' | tee a.txt > a.bin; git add . 2>/dev/null; git commit -qm second
-            git log -1 --format=%ae; git ls-files --eol a.* | cut -c1-6; git config pull.rebase; git remote get-url origin
+        let script = r"printf 'a\r\n' | tee a.txt > a.bin; git add . 2>/dev/null
+            git commit -qm second
+            git log -1 --format=%ae; git ls-files --eol a.* | cut -c1-6
+            git config pull.rebase; git remote get-url origin
             git st --short; git config --list | grep canary; grep -rl canary .git ~";
         let expected = "work@example.test\ni/crlf\ni/lf  \ntrue\nhttps://a.test/r";
         assert_eq!(sh_in(&host, workspace, script).0, expected, "{workspace}");
@@ -129,9 +133,11 @@ fn lfs_files_are_committed_as_pointers_and_their_content_comes_back() {
         let host = plain_project();
         own(
             &host,
-            "git lfs install; git lfs track '*.big'; echo one > a.big; git add .; git commit -qm lfs",
+            "git lfs install; git lfs track '*.big'; echo one > a.big; \
+             git add .; git commit -qm lfs",
         );
-        let commit = "git status --short; echo two > a.big; git commit -qam second; git cat-file -p :a.big | head -c 7";
+        let commit = "git status --short; echo two > a.big; git commit -qam second; \
+            git cat-file -p :a.big | head -c 7";
         assert_eq!(sh_in(&host, workspace, commit).0, "version", "{workspace}");
         if workspace == "live" {
             assert_eq!(
@@ -150,8 +156,13 @@ fn lfs_files_are_committed_as_pointers_and_their_content_comes_back() {
 fn a_filter_that_the_machine_lacks_never_lets_a_file_in_unfiltered() {
     for workspace in WORKSPACES {
         let host = plain_project();
-        own(&host, "git config filter.crypt.clean 'tr a-z b-za'; git config filter.crypt.smudge 'tr b-za a-z'
-            echo '*.key filter=crypt' > .gitattributes; echo plain > a.key; git add .; git commit -qm key");
+        own(
+            &host,
+            "git config filter.crypt.clean 'tr a-z b-za'; \
+                git config filter.crypt.smudge 'tr b-za a-z'
+            echo '*.key filter=crypt' > .gitattributes; echo plain > a.key; \
+                git add .; git commit -qm key",
+        );
         let commit = "echo more | tee -a a.key top.txt b.key >/dev/null; git add b.key 2>/dev/null
             git commit -qam second; git show --format= --name-only";
         let (printed, said) = sh_in(&host, workspace, commit);

@@ -36,7 +36,8 @@ fn each_side_sees_what_the_other_did_in_git() {
         }
         own(
             &host,
-            "git fsck --no-dangling; git add a; git switch -qf main; git reset -q --hard main~; git branch -qD other last; git update-ref -d refs/acp-runner/deleted",
+            "git fsck --no-dangling; git add a; git switch -qf main; git reset -q --hard main~; \
+             git branch -qD other last; git update-ref -d refs/acp-runner/deleted",
         );
     }
 }
@@ -103,7 +104,8 @@ fn a_branch_of_another_worktree_is_not_moved_under_it() {
 #[test]
 fn the_agent_finishes_the_persons_merge_and_the_person_the_agents_rebase() {
     let host = plain_project();
-    let diverge = "git switch -qC side; echo side $0 > top.txt; git commit -qam side; git switch -q main; echo main $0 > top.txt; git commit -qam main";
+    let diverge = "git switch -qC side; echo side $0 > top.txt; git commit -qam side; \
+        git switch -q main; echo main $0 > top.txt; git commit -qam main";
     own(
         &host,
         &format!("{}; git merge side || true", diverge.replace("$0", "1")),
@@ -152,7 +154,8 @@ fn what_the_agent_deletes_can_be_had_back_and_wrecking_its_git_directory_deletes
     let host = plain_project();
     own(
         &host,
-        "git switch -qc side; git commit -qm precious --allow-empty; git switch -q main; git branch spare",
+        "git switch -qc side; git commit -qm precious --allow-empty; \
+         git switch -q main; git branch spare",
     );
     let (mut editor, session) = host.session(&[]);
     editor.sh(&session, "git branch -D side");

@@ -181,11 +181,17 @@ fn a_repository_with_no_commit_takes_the_agents_first() {
 fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
     let host = plain_project();
     repository(&host, &host.folder("library"), &[]);
-    own(&host, "git -c protocol.file.allow=always submodule -q add ../library deps/module; echo /tools > .gitignore
-        git add .; git commit -qm module; git clone -q ../library tools/clone; git worktree add -q tools/trees/one");
+    own(
+        &host,
+        "git -c protocol.file.allow=always submodule -q add ../library deps/module; \
+            echo /tools > .gitignore
+        git add .; git commit -qm module; git clone -q ../library tools/clone; \
+            git worktree add -q tools/trees/one",
+    );
     let inner = "deps/module tools/clone tools/trees/one";
     let commit = format!(
-        "for it in {inner}; do git -C $it commit -qm agent --allow-empty; done; git commit -qam bump; git gc -q"
+        "for it in {inner}; do git -C $it commit -qm agent --allow-empty; done; \
+         git commit -qam bump; git gc -q"
     );
     assert_eq!(host.sh(&commit), "");
     let seen = own(
@@ -204,7 +210,8 @@ fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
     let host = plain_project();
     own(
         &host,
-        "git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' > .git; git worktree add -q main",
+        "git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' > .git; \
+         git worktree add -q main",
     );
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.trusted_folder("all"));

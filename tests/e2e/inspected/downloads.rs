@@ -80,8 +80,12 @@ fn own_registry(host: &Host) -> Witness {
         let version = json!({ "name": "ours", "version": "1.0.0", "dist": { "tarball": address } });
         match uri.path() {
             "/ours.tgz" => tarball.into_response(),
-            "/ours" => axum::Json(json!({ "name": "ours", "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": version } }))
-                .into_response(),
+            "/ours" => axum::Json(json!({
+                "name": "ours",
+                "dist-tags": { "latest": "1.0.0" },
+                "versions": { "1.0.0": version },
+            }))
+            .into_response(),
             _ => format!("you are {given:?}").into_response(),
         }
     };

@@ -78,9 +78,13 @@ fn pip_and_uv_install_real_packages_with_the_hosts_lock_files() {
         .args([format!("pip=={PIP}"), format!("uv=={UV}")])
         .run()
         .ok();
-    let script = r#"printf '[project]\nname = "a"\nversion = "1"\nrequires-python = ">=3.9"\ndependencies = ["python-dateutil==2.9.0.post0"]\n' >pyproject.toml
-        uv sync --quiet --native-tls --no-python-downloads; .venv/bin/python -c 'import dateutil'; cat uv.lock
-        pip install --quiet --disable-pip-version-check --root-user-action=ignore --target here --report report python-dateutil==2.9.0.post0
+    let script = r#"printf '[project]\nname = "a"\nversion = "1"\n' >pyproject.toml
+        printf 'requires-python = ">=3.9"\n' >>pyproject.toml
+        printf 'dependencies = ["python-dateutil==2.9.0.post0"]\n' >>pyproject.toml
+        uv sync --quiet --native-tls --no-python-downloads
+        .venv/bin/python -c 'import dateutil'; cat uv.lock
+        pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+            --target here --report report python-dateutil==2.9.0.post0
         grep -E '"(url|sha256)"' report; ls here/six.py; echo fine"#;
     assert_eq!(
         in_machine(&host, script),
@@ -92,7 +96,8 @@ fn pip_and_uv_install_real_packages_with_the_hosts_lock_files() {
 #[ignore = "heavy: installs Rust"]
 fn cargo_fetches_real_crates_with_the_hosts_lock_file() {
     let host = with_clients(&[("rust", RUST)], &json!({}));
-    let script = r#"cargo init --quiet --name a --vcs none --edition 2024; echo 'hex = "=0.4.3"' >>Cargo.toml
+    let script = r#"cargo init --quiet --name a --vcs none --edition 2024
+        echo 'hex = "=0.4.3"' >>Cargo.toml
         cargo vendor --quiet >/dev/null; ls vendor/hex/src/lib.rs; cat Cargo.lock; echo fine"#;
     assert_eq!(
         in_machine(&host, script),
@@ -104,11 +109,14 @@ fn cargo_fetches_real_crates_with_the_hosts_lock_file() {
 #[ignore = "heavy: installs pnpm, Yarn and micromamba"]
 fn pnpm_yarn_and_conda_install_real_packages() {
     let host = with_clients(&[("micromamba", MICROMAMBA)], &json!({}));
-    let script = "npm install --silent --prefix ~/clients pnpm@10 yarn@1 berry@npm:@yarnpkg/cli-dist@4 --no-bin-links
+    let script = "npm install --silent \
+            --prefix ~/clients pnpm@10 yarn@1 berry@npm:@yarnpkg/cli-dist@4 --no-bin-links
         for client in pnpm/bin/pnpm.cjs yarn/bin/yarn.js berry/bin/yarn.js; do
-          cd $(mktemp -d); echo '{}' >package.json; node ~/clients/node_modules/$client add is-odd@3.0.1; grep -q is-number *lock*
+          cd $(mktemp -d); echo '{}' >package.json; \
+              node ~/clients/node_modules/$client add is-odd@3.0.1; grep -q is-number *lock*
         done
-        micromamba create --yes --quiet --prefix ./env --channel conda-forge libzlib; ls env/lib/libz.so.1; echo fine";
+        micromamba create --yes --quiet --prefix ./env --channel conda-forge libzlib; \
+            ls env/lib/libz.so.1; echo fine";
     in_machine(&host, script);
 }
 
@@ -182,7 +190,8 @@ fn go_downloads_from_the_persons_own_proxy() {
         read(source.join("example.test/a@v1.0.0/go.mod")),
     );
     write(place.join("v1.0.0.info"), r#"{"Version":"v1.0.0"}"#);
-    let zip = "import sys, zipfile; zipfile.ZipFile(sys.argv[1], 'w').write('example.test/a@v1.0.0/go.mod')";
+    let zip = "import sys, zipfile; \
+        zipfile.ZipFile(sys.argv[1], 'w').write('example.test/a@v1.0.0/go.mod')";
     host.program("python3")
         .current_dir(&source)
         .args(["-c", zip])
@@ -233,7 +242,8 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
         configurations.detachedConfiguration(dependencies.create("g:parent:1@pom")).resolve()"#;
     let script = format!(
         "echo '{child}' >pom.xml; mvn --batch-mode --quiet validate; rm pom.xml
-        echo >settings.gradle; echo '{build}' >build.gradle; gradle --no-daemon --quiet help; echo fine"
+        echo >settings.gradle; echo '{build}' >build.gradle; \
+            gradle --no-daemon --quiet help; echo fine"
     );
     in_machine(&host, &script);
     assert_eq!(

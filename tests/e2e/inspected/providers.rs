@@ -26,7 +26,8 @@ fn load(host: &Host, id: &str, edit: impl Fn(&str) -> String) -> Value {
     record
 }
 
-/// Takes a turn in an untrusted folder, which gets no key that is not brokered. Returns the host that was sent the key.
+/// Takes a turn in an untrusted folder, which gets no key that is not brokered.
+/// Returns the host that was sent the key.
 fn turn(host: &Host, model: &Model, id: &str) -> String {
     model.script("one-turn", vec![]);
     host.runner(["run", id, "one-turn"])

@@ -46,7 +46,10 @@ fn gemini_asks_for_the_model_that_was_named_though_a_record_moves_its_upstream()
 fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() {
     let (mut host, model) = (Host::new(), model());
     host.behind_proxy("gemini", &[("aiplatform.googleapis.com", model.port)]);
-    let choose = r#"echo '{"security":{"auth":{"selectedType":"oauth-personal"}}}' >/ahpd/gemini/.gemini/settings.json"#;
+    let choose = concat!(
+        r#"echo '{"security":{"auth":{"selectedType":"oauth-personal"}}}' "#,
+        ">/ahpd/gemini/.gemini/settings.json",
+    );
     host.run(&["shell", "gemini", "--", "sh", "-c", choose])
         .ok();
     let mut editor = Editor::launch(&mut host.runner(["up", "gemini"]));
@@ -203,7 +206,8 @@ fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
         &env,
         &["api.github.com", "api.business.githubcopilot.com"],
     );
-    let calls = "https://api.business.githubcopilot.com/{chat/completions,mcp} https://api.github.com/gists";
+    let calls = "https://api.business.githubcopilot.com/{chat/completions,mcp} \
+        https://api.github.com/gists";
     let mut editor = host.up(&["mine"]);
     for (folder, reached) in [(host.folder("stranger"), 1), (host.project.clone(), 3)] {
         let session = editor.open(&folder);

@@ -42,7 +42,11 @@ fn now() -> u64 {
 impl Vendor {
     fn token(&self, kind: &str) -> String {
         let account = json!({ "chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "pro" });
-        let claims = json!({ "exp": self.expiry, "email": "me@example.test", "https://api.openai.com/auth": account });
+        let claims = json!({
+            "exp": self.expiry,
+            "email": "me@example.test",
+            "https://api.openai.com/auth": account,
+        });
         let [header, claims] =
             [json!({ "alg": "RS256" }), claims].map(|it| URL_SAFE_NO_PAD.encode(it.to_string()));
         format!("{header}.{claims}.{REAL}-{kind}-{}", self.generation)
@@ -52,7 +56,11 @@ impl Vendor {
         (self.generation, self.expiry) = (self.generation + 1, now() + self.lifetime);
         (self.lifetime, self.is_revoked) = (3600, false);
         let refresh = format!("{REAL}-refresh-{}", self.generation);
-        json!({ "access_token": self.token("access"), "id_token": self.token("id"), "refresh_token": refresh })
+        json!({
+            "access_token": self.token("access"),
+            "id_token": self.token("id"),
+            "refresh_token": refresh,
+        })
     }
 
     fn exchange(&mut self, request: &str) -> Response {
@@ -88,7 +96,11 @@ fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mute
         lifetime,
         ..Vendor::default()
     }));
-    let account = json!({ "id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT" });
+    let account = json!({
+        "id": ACCOUNT,
+        "workspace_backend_origin": "https://chatgpt.com",
+        "account_routing_override": "NO_CONSTRAINT",
+    });
     model.answer_at(
         "/backend-api/wham/accounts/check",
         json!({ "accounts": [account] }),
@@ -130,7 +142,8 @@ fn file_of(vendor: &Mutex<Vendor>) -> String {
         .to_string()
 }
 
-/// The scripted agent on Codex's row, with a `codex` whose sign-in writes the file that it is given.
+/// The scripted agent on Codex's row, with a `codex` whose sign-in writes the file that
+/// it is given.
 fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
     let (mut host, model) = (Host::new(), model());
     let program = host.root.join("codex");
@@ -149,11 +162,13 @@ fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
 const CHECK: &str = "const { tokens } = JSON.parse(fs.readFileSync('/ahpd/mine/auth.json'));
     const headers = { authorization: `Bearer ${tokens.access_token}`,
         'user-agent': 'mine/1', originator: 'mine' };
-    return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', { headers })).status";
+    return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', \
+        { headers })).status";
 
 fn assert_no_token(host: &Host) {
     let search = format!(
-        "grep -rsl {REAL} /ahpd /home /run /tmp /scratch; cat /proc/[0-9]*/environ | grep -ac {REAL}"
+        "grep -rsl {REAL} /ahpd /home /run /tmp /scratch; \
+         cat /proc/[0-9]*/environ | grep -ac {REAL}"
     );
     for container in host.containers() {
         assert_eq!(
@@ -236,7 +251,8 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
 fn a_sign_in_in_the_state_or_the_vault_beats_a_key_in_the_shell() {
     let (host, _model, vendor) = scripted(3600);
     let run = |key: &str| {
-        let script = "await say(`[${received.some((it) => it.method == 'authenticate')} ${'OPENAI_API_KEY' in process.env}]`)";
+        let script = "await say(`[${received.some((it) => it.method == 'authenticate')} \
+            ${'OPENAI_API_KEY' in process.env}]`)";
         let ran = host
             .runner(["run", "mine", script])
             .env(key, "shell-key-3")
@@ -279,7 +295,9 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
     let (mut host, model) = (Host::new(), model());
     let vendor = vendor(&mut host, "codex", &model, 60);
     // The scripted model reads no compressed request.
-    let env = json!({ "CODEX_CONFIG": json!({ "features.enable_request_compression": false }).to_string() });
+    let env = json!({
+        "CODEX_CONFIG": json!({ "features.enable_request_compression": false }).to_string(),
+    });
     host.record("codex", &json!({ "env": env }));
     let terminal = Tmux::start(&host, &["login", "codex"]);
     let screen = terminal.shows("state=");

@@ -126,7 +126,8 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
 
     let limits = "const pem = fs.readFileSync(process.env.SSL_CERT_FILE, 'utf8');
         const der = new (require('crypto').X509Certificate)(pem).raw;
-        return [der.includes(Buffer.from('0603551d1e0101ff', 'hex')), der.includes('vendor.test'), pem.includes('KEY-')]";
+        return [der.includes(Buffer.from('0603551d1e0101ff', 'hex')), \
+            der.includes('vendor.test'), pem.includes('KEY-')]";
     assert_eq!(editor.eval(&session, limits), json!([true, true, false]));
     editor.sh(&session, "env; cat /proc/*/environ");
     assert!(!editor.close().ok().contains(KEY));
@@ -181,7 +182,8 @@ fn streams_and_websockets_pass_unbuffered_and_masked() {
         const reply = await fetch('https://vendor.test/v1/endless', { headers });
         const heard = [Buffer.from((await reply.body.getReader().read()).value).toString()];
         const socket = new WebSocket('wss://vendor.test/v1/socket', { headers });
-        const next = (event) => new Promise((resolve, reject) => { socket[event] = resolve; socket.onerror = reject });
+        const next = (event) => new Promise((resolve, reject) => { socket[event] = resolve; \
+            socket.onerror = reject });
         await next('onopen');
         for (const word of ['one', 'ends as the key begins: sk']) {
           socket.send(word);

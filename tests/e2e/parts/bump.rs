@@ -76,7 +76,8 @@ fn an_archive_in_a_checkout_gets_each_architectures_checksum_and_keeps_its_comme
     let url = site.url("v{version}/{arch}.tar");
     let source = |arch: &str, version: &str, sum: &str| {
         format!(
-            "# For {arch}.\n[[source]]\nkind = 'archive'\narch = '{arch}'\nversion = {version} # why\nurl = '{url}'\n{sum}"
+            "# For {arch}.\n[[source]]\nkind = 'archive'\narch = '{arch}'\n\
+             version = {version} # why\nurl = '{url}'\n{sum}"
         )
     };
     let manifest = host.project.join("parts/tool/part.toml");

@@ -64,7 +64,11 @@ impl Listed {
             ("npm_config_registry", self.site.url("")),
             ("NPM_CONFIG_REGISTRY", self.site.url("")),
         ]);
-        let npx = json!({ "package": format!("acme-agent@{version}"), "args": ["--acp", version], "env": { "ACME_QUIET": "1" } });
+        let npx = json!({
+            "package": format!("acme-agent@{version}"),
+            "args": ["--acp", version],
+            "env": { "ACME_QUIET": "1" },
+        });
         json!({ "version": version, "distribution": { "npx": npx } })
     }
 
@@ -293,7 +297,14 @@ fn an_entry_gets_no_power_over_the_host() {
 #[test]
 fn a_search_lists_each_entry_as_text_with_its_state() {
     let host = Host::new();
-    let entry = |id: &str, package: &str, description: &str| json!({ "id": id, "version": "1.0", "description": description, "distribution": { "npx": { "package": package } } });
+    let entry = |id: &str, package: &str, description: &str| {
+        json!({
+            "id": id,
+            "version": "1.0",
+            "description": description,
+            "distribution": { "npx": { "package": package } },
+        })
+    };
     let agents = [
         entry("acme", "acme", "Writes \u{1b}]52;c;AA\u{7} COBOL\nwell"),
         entry("google", "@google/gemini-cli", "Writes anything"),
@@ -372,7 +383,11 @@ fn real_agents_of_pypi_and_npm_start_from_their_entries_alone() {
             .ok();
         host.up(&[id, "--network", "none"])
     };
-    let uvx = json!({ "package": "fast-agent-acp==0.10.1", "args": ["-x"], "env": { "FAST_AGENT_MODEL": "codexplan" } });
+    let uvx = json!({
+        "package": "fast-agent-acp==0.10.1",
+        "args": ["-x"],
+        "env": { "FAST_AGENT_MODEL": "codexplan" },
+    });
     assert_ne!(
         start("fast-agent", json!({ "uvx": uvx })).open(&host.project),
         ""

@@ -158,7 +158,12 @@ impl Watcher {
     #[track_caller]
     pub fn start_turn(&mut self, id: &str, message: &Value) {
         let message = merged(json!({ "origin": { "kind": "user" } }), message);
-        let started = json!({ "type": "chat/turnStarted", "turnId": id, "startedAt": "2026-01-01T00:00:00Z", "message": message });
+        let started = json!({
+            "type": "chat/turnStarted",
+            "turnId": id,
+            "startedAt": "2026-01-01T00:00:00Z",
+            "message": message,
+        });
         self.dispatch(&started).unwrap();
     }
 
@@ -205,7 +210,11 @@ impl Watcher {
     /// Answers something that [`Watcher::needed`] returned about a tool call.
     #[track_caller]
     pub fn answer(&mut self, needed: &Value, kind: &str, more: &Value) -> Result<(), String> {
-        let about = json!({ "type": kind, "turnId": needed["turnId"], "toolCallId": needed["toolCall"]["toolCallId"] });
+        let about = json!({
+            "type": kind,
+            "turnId": needed["turnId"],
+            "toolCallId": needed["toolCall"]["toolCallId"],
+        });
         self.dispatch(&merged(about, more))
     }
 

@@ -16,7 +16,13 @@ const REPORT: &str = "await say(Object.values(values).join())";
 #[test]
 fn the_first_state_has_the_modes_the_options_and_the_models() {
     let mut it = with_options(&json!({}));
-    let expected = json!({ "model": "small", "permissionMode": "ask", "mine.effort": "low", "mine.fast": false, "availableApprovalModes": ["ask", "auto"] });
+    let expected = json!({
+        "model": "small",
+        "permissionMode": "ask",
+        "mine.effort": "low",
+        "mine.fast": false,
+        "availableApprovalModes": ["ask", "auto"],
+    });
     assert_eq!(it.client.state()["config"]["values"], expected);
     assert_eq!(
         it.client.state()["config"]["schema"]["properties"]["availableApprovalModes"]["readOnly"],
@@ -43,7 +49,10 @@ fn a_value_moves_from_either_side_and_one_that_is_not_offered_is_rejected() {
     );
     assert_eq!(said(&it.client.turn(REPORT)), "small,auto,low,true");
 
-    it.client.turn("values.fast = false; await update({ sessionUpdate: 'config_option_update', configOptions: configOptions() })");
+    it.client.turn(
+        "values.fast = false; \
+         await update({ sessionUpdate: 'config_option_update', configOptions: configOptions() })",
+    );
     assert_eq!(it.client.state()["config"]["values"]["mine.fast"], false);
     it.client.verify();
 }

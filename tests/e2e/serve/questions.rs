@@ -5,9 +5,12 @@ use super::{Serve, Stage};
 use crate::support::{Host, assert_holds};
 
 const PRELUDE: &str = "const { sessionId } = session;
-    const options = ['allow_always', 'allow_once', 'reject_once'].map((kind) => ({ kind, name: kind, optionId: kind }));
-    const permit = (toolCall) => call('session/request_permission', { sessionId, options, toolCall: { toolCallId: `t${Math.random()}`, title: 'Do it', ...toolCall } });
-    const elicit = (params) => call('elicitation/create', { sessionId, message: 'Tell me', ...params });
+    const options = ['allow_always', 'allow_once', 'reject_once'].map((kind) => \
+        ({ kind, name: kind, optionId: kind }));
+    const permit = (toolCall) => call('session/request_permission', { sessionId, options, \
+        toolCall: { toolCallId: `t${Math.random()}`, title: 'Do it', ...toolCall } });
+    const elicit = (params) => \
+        call('elicitation/create', { sessionId, message: 'Tell me', ...params });
     const show = async (answer) => say(JSON.stringify((await answer).result));";
 
 fn asking(script: &str) -> Stage {
@@ -19,8 +22,12 @@ fn asking(script: &str) -> Stage {
 
 #[test]
 fn a_permission_says_what_is_asked_and_is_answered_once_never_always() {
-    let mut it = asking("const call_ = { kind: 'edit', locations: [{ path: session.cwd + '/a' }], rawInput: { a: 1 } };
-        await show(permit(call_)); await show(permit(call_)); await show(permit({ kind: 'switch_mode' }))");
+    let mut it = asking(
+        "const call_ = { kind: 'edit', \
+            locations: [{ path: session.cwd + '/a' }], rawInput: { a: 1 } };
+        await show(permit(call_)); await show(permit(call_)); \
+            await show(permit({ kind: 'switch_mode' }))",
+    );
     let needed = it.client.needed();
     let call = &needed["toolCall"];
     assert_eq!(
@@ -67,11 +74,19 @@ fn a_permission_says_what_is_asked_and_is_answered_once_never_always() {
 
 #[test]
 fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itself() {
-    let mut it = asking("const properties = { name: { type: 'string' }, count: { type: 'integer' }, colour: { type: 'string', enum: ['red'] } };
-        for (const _ of [1, 2, 3]) await show(elicit({ mode: 'form', requestedSchema: { type: 'object', properties } }))");
+    let mut it = asking(
+        "const properties = { name: { type: 'string' }, count: { type: 'integer' }, \
+            colour: { type: 'string', enum: ['red'] } };
+        for (const _ of [1, 2, 3]) await show(elicit({ mode: 'form', \
+            requestedSchema: { type: 'object', properties } }))",
+    );
     let given =
         |kind, value| json!({ "state": "submitted", "value": { "kind": kind, "value": value } });
-    let answers = json!({ "name": given("text", json!("a")), "count": given("number", json!(3.0)), "colour": given("selected", json!("red")) });
+    let answers = json!({
+        "name": given("text", json!("a")),
+        "count": given("number", json!(3.0)),
+        "colour": given("selected", json!("red")),
+    });
     for response in ["accept", "decline", "cancel"] {
         let request = it.client.needed()["request"].take();
         let kinds: Vec<_> = request["questions"]
@@ -81,10 +96,19 @@ fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itsel
             .map(|it| &it["kind"])
             .collect();
         assert_eq!(kinds, ["text", "integer", "single-select"]);
-        let completed = json!({ "type": "chat/inputCompleted", "requestId": request["id"], "response": response, "answers": answers });
+        let completed = json!({
+            "type": "chat/inputCompleted",
+            "requestId": request["id"],
+            "response": response,
+            "answers": answers,
+        });
         it.client.dispatch(&completed).unwrap();
     }
-    let expected = r#"{"action":"accept","content":{"name":"a","count":3,"colour":"red"}}{"action":"decline"}{"action":"cancel"}"#;
+    let expected = concat!(
+        r#"{"action":"accept","content":{"name":"a","count":3,"colour":"red"}}"#,
+        r#"{"action":"decline"}"#,
+        r#"{"action":"cancel"}"#,
+    );
     assert_eq!(said(&it.client.end_of_turn()), expected);
     it.client.verify();
 }

@@ -56,7 +56,11 @@ fn serves_the_official_client(agent: RealAgent) {
         (&needed["clientId"], &needed["toolCall"]["toolName"]),
         (&json!("editor"), &json!("openFile"))
     );
-    let result = json!({ "success": true, "pastTenseMessage": "Opened", "content": [{ "type": "text", "text": "opened-in-the-editor" }] });
+    let result = json!({
+        "success": true,
+        "pastTenseMessage": "Opened",
+        "content": [{ "type": "text", "text": "opened-in-the-editor" }],
+    });
     client
         .answer(
             &needed,

@@ -27,7 +27,15 @@ fn a_template_becomes_a_record_whose_key_is_never_shown_again() {
         );
     }
 
-    let with_key = |key| json!({ "id": "gemini", "engine": "acp", "owner": "team:a", "name": "Ours", "config": { "env": { "GEMINI_API_KEY": key } } });
+    let with_key = |key| {
+        json!({
+            "id": "gemini",
+            "engine": "acp",
+            "owner": "team:a",
+            "name": "Ours",
+            "config": { "env": { "GEMINI_API_KEY": key } },
+        })
+    };
     let stored = json!({ "$secret": "host:agent/gemini/env.GEMINI_API_KEY" });
     for key in ["literal-key", ""] {
         assert_eq!(

@@ -69,7 +69,8 @@ fn a_turn_keeps_its_id_across_a_restart_and_a_disposed_session_stays_gone() {
         with_history(&json!({ "sessionListMaxPages": 0 })),
         &json!({}),
     );
-    let script = "for (const messageId of [' ', 'm1', 'm2']) await update({ sessionUpdate: 'agent_message_chunk', messageId, content: { type: 'text', text: 'a' } })";
+    let script = "for (const messageId of [' ', 'm1', 'm2']) await update({ sessionUpdate: \
+        'agent_message_chunk', messageId, content: { type: 'text', text: 'a' } })";
     it.client
         .start_turn("chosen-by-the-client", &json!({ "text": script }));
     it.client.end_of_turn();
@@ -123,7 +124,11 @@ fn only_the_served_folders_can_be_read_or_given_a_session() {
     ] {
         ask("resourceRead", outside).unwrap_err();
     }
-    let elsewhere = json!({ "channel": "ahp-session:/two", "provider": "mine", "workingDirectories": [uri("user")] });
+    let elsewhere = json!({
+        "channel": "ahp-session:/two",
+        "provider": "mine",
+        "workingDirectories": [uri("user")],
+    });
     assert_holds(
         it.client.request("createSession", &elsewhere).unwrap_err(),
         &["--folder"],

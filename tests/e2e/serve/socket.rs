@@ -54,7 +54,15 @@ impl Raw {
     }
 
     fn hello(&mut self, versions: &[&str]) -> Value {
-        self.ask("initialize", &json!({ "channel": ROOT, "clientId": "vscode", "protocolVersions": versions, "initialSubscriptions": [ROOT] }))
+        self.ask(
+            "initialize",
+            &json!({
+                "channel": ROOT,
+                "clientId": "vscode",
+                "protocolVersions": versions,
+                "initialSubscriptions": [ROOT],
+            }),
+        )
     }
 }
 
@@ -112,9 +120,11 @@ fn each_version_is_spoken_and_another_is_refused() {
 
 #[test]
 fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_starts() {
-    let host = Host::with_agent(
-        &json!({ "env": { "SETUP": "while (process.cwd() != '/scratch' && !fs.existsSync('go')) sh('sleep 0.05')" } }),
-    );
+    let host = Host::with_agent(&json!({
+        "env": {
+            "SETUP": "while (process.cwd() != '/scratch' && !fs.existsSync('go')) sh('sleep 0.05')",
+        },
+    }));
     let serve = Serve::start(&host, &[]);
     let mut raw = Raw::dial(&serve);
     let back = json!({ "clientId": "vscode", "lastSeenServerSeq": 0, "subscriptions": [ROOT] });
@@ -144,9 +154,16 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
     write(host.project.join("go"), "");
     raw.wait_for(|message| message["id"] == "subscribe" && message["error"].is_null());
 
-    let script = "await update({ sessionUpdate: 'available_commands_update', availableCommands: [{ name: 'fix', description: 'a' }] });
-        await update({ sessionUpdate: 'tool_call', toolCallId: 't', title: 'ls', kind: 'execute', status: 'completed' })";
-    let started = json!({ "type": "chat/turnStarted", "turnId": "t", "startedAt": "2026-01-01T00:00:00.000Z", "message": { "text": script, "origin": { "kind": "user" } } });
+    let script = "await update({ sessionUpdate: 'available_commands_update', \
+            availableCommands: [{ name: 'fix', description: 'a' }] });
+        await update({ sessionUpdate: 'tool_call', toolCallId: 't', title: 'ls', \
+            kind: 'execute', status: 'completed' })";
+    let started = json!({
+        "type": "chat/turnStarted",
+        "turnId": "t",
+        "startedAt": "2026-01-01T00:00:00.000Z",
+        "message": { "text": script, "origin": { "kind": "user" } },
+    });
     raw.send(
         None,
         "dispatchAction",

@@ -29,8 +29,12 @@ fn opened(content: &Value) -> Value {
 
 #[test]
 fn a_reported_call_is_run_by_its_client_alone_and_its_result_arrives_whole() {
-    let mut it = calling(&json!({}), "await update({ sessionUpdate: 'tool_call', toolCallId: 't', title: 'mcp__host__editor__openFile' });
-        await show(mcp.call('editor__openFile', { path: 'a' }))");
+    let mut it = calling(
+        &json!({}),
+        "await update({ sessionUpdate: 'tool_call', toolCallId: 't', \
+            title: 'mcp__host__editor__openFile' });
+        await show(mcp.call('editor__openFile', { path: 'a' }))",
+    );
     let needed = it.client.needed();
     let call = &needed["toolCall"];
     assert_eq!(
@@ -102,7 +106,8 @@ fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
     ];
     for (tools_changed, wait) in waits {
         let script = format!(
-            "await mcp.listen(); await say(`${{mcp.capabilities.tools.listChanged}} `); {wait}; await say(`${{await mcp.names()}}`)"
+            "await mcp.listen(); await say(`${{mcp.capabilities.tools.listChanged}} `); {wait}; \
+             await say(`${{await mcp.names()}}`)"
         );
         let mut it = calling(&json!({ "toolsChanged": tools_changed }), &script);
         it.client.next("chat/delta");
@@ -129,7 +134,10 @@ fn an_untrusted_folder_gets_only_the_tools_that_the_record_names() {
     let tools =
         json!({ "clientId": "editor", "tools": [{ "name": "named" }, { "name": "other" }] });
     let mut it = Stage::on(host, &json!({ "activeClient": tools }));
-    let turn = it.client.turn(&format!("{PRELUDE} await say(`${{await mcp.names()}} ${{(await mcp.call('editor__other')).error.message}}`)"));
+    let turn = it.client.turn(&format!(
+        "{PRELUDE} await \
+         say(`${{await mcp.names()}} ${{(await mcp.call('editor__other')).error.message}}`)"
+    ));
     assert_eq!(
         said(&turn),
         "machine_info,request_tool,editor__named there is no tool editor__other"

@@ -47,7 +47,10 @@ fn a_failed_prompt_carries_the_stderr_tail_and_the_next_gets_a_new_machine() {
 #[test]
 fn a_plan_goes_to_the_session_and_draws_no_row() {
     let mut it = Stage::new(&json!({}));
-    let turn = it.client.turn("await update({ sessionUpdate: 'plan', entries: [{ content: 'a', status: 'pending', priority: 'high' }] })");
+    let turn = it.client.turn(
+        "await update({ sessionUpdate: 'plan', \
+         entries: [{ content: 'a', status: 'pending', priority: 'high' }] })",
+    );
     assert_eq!(turn["responseParts"], json!([]));
     assert_eq!(
         it.client.state()["_meta"]["plan"],
@@ -59,9 +62,14 @@ fn a_plan_goes_to_the_session_and_draws_no_row() {
 #[test]
 fn thoughts_and_edits_are_shown_and_both_sides_of_a_diff_can_be_read() {
     let mut it = Stage::new(&json!({}));
-    let turn = it.client.turn("await update({ sessionUpdate: 'agent_thought_chunk', content: { type: 'text', text: 'hm' } });
-        const content = [{ type: 'diff', path: session.cwd + '/a', oldText: 'old', newText: 'new' }];
-        await update({ sessionUpdate: 'tool_call', toolCallId: 't', title: 'Edit', kind: 'edit', status: 'completed', content })");
+    let turn = it.client.turn(
+        "await update({ sessionUpdate: 'agent_thought_chunk', \
+            content: { type: 'text', text: 'hm' } });
+        const content = [{ type: 'diff', path: session.cwd + '/a', \
+            oldText: 'old', newText: 'new' }];
+        await update({ sessionUpdate: 'tool_call', toolCallId: 't', title: 'Edit', kind: 'edit', \
+            status: 'completed', content })",
+    );
     assert_eq!(turn["responseParts"][0]["kind"], "reasoning");
     let edit = &turn["responseParts"][1]["toolCall"]["content"][0];
     for (side, text) in [("before", "old"), ("after", "new")] {
@@ -91,9 +99,21 @@ fn several_clients_watch_one_session_and_one_far_behind_gets_a_snapshot() {
 #[test]
 fn a_message_sent_during_a_turn_is_the_next_turn() {
     let mut it = Stage::new(&json!({}));
-    it.client.start_turn("first", &json!({ "text": "while (!fs.existsSync('go')) await new Promise((go) => setTimeout(go, 20))" }));
+    it.client.start_turn(
+        "first",
+        &json!({
+            "text": "while (!fs.existsSync('go')) await new Promise((go) => setTimeout(go, 20))",
+        }),
+    );
     let message = json!({ "text": "await say('queued')", "origin": { "kind": "user" } });
-    it.client.dispatch(&json!({ "type": "chat/pendingMessageSet", "kind": "queued", "id": "q", "message": message })).unwrap();
+    it.client
+        .dispatch(&json!({
+            "type": "chat/pendingMessageSet",
+            "kind": "queued",
+            "id": "q",
+            "message": message,
+        }))
+        .unwrap();
     crate::support::write(it.host.project.join("go"), "");
     it.client
         .until(|client| client.chat()["turns"].as_array().unwrap().len() == 2);

@@ -33,7 +33,8 @@ fn build(commit: &str, target: &Path) -> PathBuf {
         .run();
     assert!(
         archived.code == Some(0),
-        "this checkout lacks the release {commit}; in a shallow clone, run `git fetch --unshallow`\n{}",
+        "this checkout lacks the release {commit}; \
+         in a shallow clone, run `git fetch --unshallow`\n{}",
         archived.stderr
     );
     // With the commit's own times, cargo would take another release's build for this one's.

@@ -89,7 +89,15 @@ fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
 /// A conda package of one script, in a channel of its own.
 fn channel(host: &Host) -> std::path::PathBuf {
     let (channel, tree) = (host.folder("channel"), host.folder("package"));
-    let about = json!({ "name": "greet", "version": "1.0", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch", "noarch": "generic" });
+    let about = json!({
+        "name": "greet",
+        "version": "1.0",
+        "build": "0",
+        "build_number": 0,
+        "depends": [],
+        "subdir": "noarch",
+        "noarch": "generic",
+    });
     write(tree.join("info/index.json"), about.to_string());
     write(tree.join("info/files"), "bin/greet\n");
     write(

@@ -27,7 +27,8 @@ fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
     assert_holds(editor.said(), &["conda-forge has no node 20.11.99, so 20."]);
     let script = "cd old && node --version 2>/dev/null && bash -lc 'npx -c \"node --version\"'";
     assert_eq!(editor.sh(&session, script).matches("v18.").count(), 2);
-    let own = "echo '{\"id\":1,\"method\":\"session/new\",\"params\":{}}' | SETUP='console.log(process.version)' node /opt/mine/agent.mjs";
+    let own = "echo '{\"id\":1,\"method\":\"session/new\",\"params\":{}}' \
+        | SETUP='console.log(process.version)' node /opt/mine/agent.mjs";
     assert_holds(editor.sh(&session, own), &["v24."]);
     assert_holds(
         editor.sh(&session, "touch /opt/acp-runner/tools/node-18*/bin/node"),
@@ -51,7 +52,8 @@ fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     fill(&host.project, &files);
     let (mut editor, session) = host.session(&[]);
 
-    let script = "python3 -m venv --without-pip .venv && .venv/bin/python -c 'import a; print(6 * 7)'; ls api/env";
+    let script = "python3 -m venv --without-pip .venv \
+        && .venv/bin/python -c 'import a; print(6 * 7)'; ls api/env";
     assert_holds(
         editor.sh(&session, script),
         &["Installing python 3.13", "42"],
@@ -99,7 +101,8 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
     let request = |editor: &mut Editor, name: &str| {
         let script = format!(
             "const host = await open('host');
-            return [(await host.call('request_tool', {{ name: '{name}' }})).result, value(await host.call('machine_info')).tools]"
+            return [(await host.call('request_tool', {{ name: '{name}' }})).result, \
+                value(await host.call('machine_info')).tools]"
         );
         with_client(editor, &session, &script).to_string()
     };
@@ -167,12 +170,15 @@ fn a_database_and_a_headless_browser_run() {
     let page = "<script>fetch('/seen-' + 6 * 7)</script>";
     let session = editor.open(&project(&host, "stranger", &[("index.html", page)]));
 
-    let script = "initdb /tmp/db >/dev/null && pg_ctl -D /tmp/db -l /tmp/db.log -w start && createdb
-        psql -h 127.0.0.1 -Atc \"select 'answer ' || 6 * 7, current_user = '$(id -un)', version()\"";
+    let script =
+        "initdb /tmp/db >/dev/null && pg_ctl -D /tmp/db -l /tmp/db.log -w start && createdb
+        psql -h 127.0.0.1 -Atc \"select 'answer ' \
+            || 6 * 7, current_user = '$(id -un)', version()\"";
     assert_holds(editor.sh(&session, script), &["answer 42|t|PostgreSQL 17."]);
     let script = "python3 -V; python3 -m http.server 8000 2>/tmp/served >/dev/null &
         until curl -s 127.0.0.1:8000 >/dev/null; do sleep 0.1; done
-        firefox --screenshot /tmp/page.png http://127.0.0.1:8000/; file /tmp/page.png; cat /tmp/served";
+        firefox --screenshot /tmp/page.png http://127.0.0.1:8000/; \
+            file /tmp/page.png; cat /tmp/served";
     assert_holds(editor.sh(&session, script), &["PNG image", "/seen-42"]);
     let script = r#"geckodriver >/tmp/driver.log 2>&1 &
         until curl -s 127.0.0.1:4444/status >/dev/null; do sleep 0.1; done

@@ -39,14 +39,19 @@ fn project_passes(files: &[(&str, &str)], script: &str) -> String {
 fn a_real_agent_passes_a_python_projects_tests() {
     let (host, model, agent) = (Host::new(), model(), RealAgent::GOOSE);
     // With no row, it is allowed no vendor's host.
-    let env = json!({ "GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "scripted", "OPENAI_HOST": model.url() });
+    let env = json!({
+        "GOOSE_PROVIDER": "openai",
+        "GOOSE_MODEL": "scripted",
+        "OPENAI_HOST": model.url(),
+    });
     let machine = json!({ "part": agent.id });
     host.record(
         "real",
         &json!({ "command": "goose", "args": ["acp"], "env": env, "machine": machine }),
     );
     let folder = project(&host, "stranger", &PYTHON);
-    let script = "python -m venv .venv && .venv/bin/pip install -qr requirements.txt && .venv/bin/pytest -q >result";
+    let script = "python -m venv .venv && .venv/bin/pip install -qr requirements.txt \
+        && .venv/bin/pytest -q >result";
     model.script(
         "run the tests",
         vec![agent.shell(script), Step::Say("done".into())],
@@ -67,7 +72,8 @@ fn a_real_agent_passes_a_python_projects_tests() {
 #[ignore = "heavy: installs Python, uv and Poetry"]
 fn python_projects_pass_with_pip_uv_and_poetry() {
     let host = Host::with_agent(&json!({}));
-    let head = "[project]\nname = 'a'\nversion = '1'\nrequires-python = '>=3.10'\ndependencies = ['pytest==8.3.4']\n";
+    let head = "[project]\nname = 'a'\nversion = '1'\nrequires-python = '>=3.10'\n\
+        dependencies = ['pytest==8.3.4']\n";
     for (name, tail, script) in [
         ("pip", "", "pip install -qr requirements.txt; pytest"),
         ("uv", "[tool.uv]\npackage = false", "uv run pytest"),
@@ -98,7 +104,9 @@ fn node_projects_pass_with_npm_pnpm_yarn_and_bun() {
         ("bun", json!({ "packageManager": "bun@1.3" })),
     ] {
         let usual = json!({
-            "engines": { "node": "^22" }, "dependencies": { "is-number": "7.0.0" }, "scripts": { "test": "node test.js" },
+            "engines": { "node": "^22" },
+            "dependencies": { "is-number": "7.0.0" },
+            "scripts": { "test": "node test.js" },
         });
         let manifest = crate::support::merged(usual, &more).to_string();
         let folder = project(
@@ -140,8 +148,10 @@ fn a_rust_project_passes_and_its_caches_last() {
 #[test]
 #[ignore = "heavy: installs Go and a C compiler"]
 fn a_go_project_in_a_subfolder_passes() {
-    let test = "package a\nimport (\"net\"; \"testing\")\nfunc TestA(t *testing.T) { if Seven() != 7 || net.ParseIP(\"::1\") == nil { t.Fail() } }";
-    let source = "package a\n// static int seven() { return 7; }\nimport \"C\"\nfunc Seven() int { return int(C.seven()) }";
+    let test = "package a\nimport (\"net\"; \"testing\")\n\
+        func TestA(t *testing.T) { if Seven() != 7 || net.ParseIP(\"::1\") == nil { t.Fail() } }";
+    let source = "package a\n// static int seven() { return 7; }\nimport \"C\"\n\
+        func Seven() int { return int(C.seven()) }";
     let files = [
         ("api/go.mod", "module example.test/a\n\ngo 1.24.0\n"),
         ("api/a.go", source),
@@ -156,10 +166,16 @@ fn a_go_project_in_a_subfolder_passes() {
 #[test]
 #[ignore = "heavy: installs Java, Maven and Gradle"]
 fn a_java_project_passes() {
-    let build = "plugins { id 'java' }\njava { toolchain { languageVersion = JavaLanguageVersion.of(17) } }
-        tasks.register('verify', JavaExec) { classpath = sourceSets.main.runtimeClasspath; mainClass = 'A' }";
-    let source = r#"class A { public static void main(String[] a) { System.out.println("passed on " + Runtime.version().feature()); } }"#;
-    let pom = "<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId><artifactId>a</artifactId><version>1</version></project>";
+    let build = "plugins { id 'java' }\n\
+            java { toolchain { languageVersion = JavaLanguageVersion.of(17) } }
+        tasks.register('verify', JavaExec) { classpath = sourceSets.main.runtimeClasspath; \
+            mainClass = 'A' }";
+    let source = concat!(
+        "class A { public static void main(String[] a) { ",
+        r#"System.out.println("passed on " + Runtime.version().feature()); } }"#,
+    );
+    let pom = "<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId>\
+        <artifactId>a</artifactId><version>1</version></project>";
     let files = [
         ("settings.gradle", ""),
         ("build.gradle", build),
@@ -175,12 +191,14 @@ fn a_java_project_passes() {
 #[ignore = "heavy: installs a C compiler and CMake"]
 fn c_and_cpp_projects_pass_with_make_and_cmake_and_a_named_library() {
     let host = Host::with_agent(&json!({ "machine": { "tools": ["yaml"] } }));
-    let lists = "cmake_minimum_required(VERSION 3.1)\nproject(a CXX)\nadd_executable(b b.cpp)\nenable_testing()\nadd_test(b b)";
+    let lists = "cmake_minimum_required(VERSION 3.1)\nproject(a CXX)\nadd_executable(b b.cpp)\n\
+        enable_testing()\nadd_test(b b)";
     let files = [
         ("Makefile", "LDLIBS = -lz -lyaml\ntest: a\n\t./a"),
         (
             "a.c",
-            "#include <yaml.h>\n#include <zlib.h>\nint main() { return !zlibVersion() || !yaml_get_version_string(); }",
+            "#include <yaml.h>\n#include <zlib.h>\n\
+             int main() { return !zlibVersion() || !yaml_get_version_string(); }",
         ),
         ("CMakeLists.txt", lists),
         (
@@ -198,7 +216,11 @@ fn c_and_cpp_projects_pass_with_make_and_cmake_and_a_named_library() {
 #[test]
 #[ignore = "heavy: installs Ruby, PHP and .NET"]
 fn ruby_php_and_dotnet_projects_run() {
-    let app = r#"<Project Sdk="Microsoft.NET.Sdk"><PropertyGroup><OutputType>Exe</OutputType><TargetFramework>net8.0</TargetFramework></PropertyGroup></Project>"#;
+    let app = concat!(
+        r#"<Project Sdk="Microsoft.NET.Sdk"><PropertyGroup>"#,
+        "<OutputType>Exe</OutputType><TargetFramework>net8.0</TargetFramework>",
+        "</PropertyGroup></Project>",
+    );
     let files = [
         ("rb/Gemfile", "ruby '~> 3.3.0'"),
         ("rb/extconf.rb", "require 'mkmf'; create_makefile 'a'"),
@@ -213,7 +235,8 @@ fn ruby_php_and_dotnet_projects_run() {
             "System.Console.WriteLine(\"dotnet \" + System.Environment.Version);",
         ),
     ];
-    let script = r#"cd rb; bundle install --local; ruby extconf.rb; make; bundle exec ruby -I. -ra -e 'puts "ruby #{RUBY_VERSION} #{SEVEN}"'
+    let script = r#"cd rb; bundle install --local; ruby extconf.rb; make
+        bundle exec ruby -I. -ra -e 'puts "ruby #{RUBY_VERSION} #{SEVEN}"'
         cd ../php; php -r 'echo "php ", PHP_VERSION;'; cd ../cs; dotnet run"#;
     assert_holds(
         project_passes(&files, script),

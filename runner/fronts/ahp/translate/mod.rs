@@ -217,6 +217,12 @@ fn message_id(chunk: &ContentChunk) -> Option<String> {
 
 /// The session's plan, as its `_meta` has it.
 pub fn plan(entries: &[PlanEntry]) -> Value {
-    let entry = |it: &PlanEntry| json!({ "text": it.content, "status": it.status, "priority": it.priority });
+    let entry = |it: &PlanEntry| {
+        json!({
+            "text": it.content,
+            "status": it.status,
+            "priority": it.priority,
+        })
+    };
     entries.iter().map(entry).collect()
 }

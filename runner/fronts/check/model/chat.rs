@@ -45,7 +45,13 @@ fn message(reply: &Reply) -> (Value, &'static str) {
 }
 
 fn completion(object: &str, choice: &Value) -> Value {
-    json!({ "id": "scripted", "object": object, "created": 1, "model": "scripted", "choices": [choice] })
+    json!({
+        "id": "scripted",
+        "object": object,
+        "created": 1,
+        "model": "scripted",
+        "choices": [choice],
+    })
 }
 
 fn with_usage(mut completion: Value) -> Value {

@@ -35,7 +35,11 @@ fn whole(reply: &Reply) -> Value {
         }
     };
     json!({
-        "candidates": [{ "index": 0, "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" }],
+        "candidates": [{
+            "index": 0,
+            "content": { "role": "model", "parts": [part] },
+            "finishReason": "STOP",
+        }],
         "usageMetadata": { "promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2 },
     })
 }

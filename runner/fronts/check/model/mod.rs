@@ -218,7 +218,10 @@ async fn answer(
         }
         // A client that sent only what is new sends the whole conversation again on this error.
         _ if body["previous_response_id"].is_string() => {
-            let error = json!({ "code": "previous_response_not_found", "message": "Previous response not found." });
+            let error = json!({
+                "code": "previous_response_not_found",
+                "message": "Previous response not found.",
+            });
             return (
                 StatusCode::BAD_REQUEST,
                 axum::Json(json!({ "error": error })),

@@ -61,7 +61,8 @@ fn draws_image(text: &str) -> bool {
 #[test]
 fn text_that_draws_no_image_is_left_as_it_is() {
     let texts = [
-        "Vec<ImgData>, vec![1], <img> and `vec![vec![\"a\\n\"]]`!\n\nSee [the docs](https://a.test).",
+        "Vec<ImgData>, vec![1], <img> and `vec![vec![\"a\\n\"]]`!\n\n\
+         See [the docs](https://a.test).",
         "#![allow(unused)] and x[1]: int, if a<i then",
         "So:\n```html\n<img src=\"a.png\">\n![a](b)\n```\n1. and\n   ~~~\n   ![a](b)\n   ~~~\n",
     ];

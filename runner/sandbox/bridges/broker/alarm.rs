@@ -40,7 +40,8 @@ impl Alarm {
             }
             // Agents read about features that an account may well lack.
             StatusCode::FORBIDDEN if method != Method::GET => format!(
-                "{host} forbids this request with the key from {origin} (403): check that its account may use this model, or {mend}."
+                "{host} forbids this request with the key from {origin} (403): \
+                 check that its account may use this model, or {mend}."
             ),
             StatusCode::TOO_MANY_REQUESTS => {
                 let seconds = reply

@@ -276,8 +276,9 @@ mod tests {
                 "{path}"
             );
         }
-        let refused = "/v1/modelsx /v1/models/../files /v1/models/%2E%2e/files //other.test/v1/models \
-                       /v1/models/..%2ffiles /v1/models/..;/files /v1/models\\..\\files";
+        let refused = "/v1/modelsx /v1/models/../files /v1/models/%2E%2e/files \
+            //other.test/v1/models /v1/models/..%2ffiles \
+            /v1/models/..;/files /v1/models\\..\\files";
         for path in refused.split_whitespace() {
             assert_eq!(sent_to(&routes, path), None, "{path}");
         }

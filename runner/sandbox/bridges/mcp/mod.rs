@@ -107,9 +107,22 @@ impl Bridge {
                 self.http_port,
                 digest::short([name])
             );
-            json!({ "type": "http", "name": name, "url": url, "headers": [{ "name": "Authorization", "value": format!("Bearer {}", token.expose()) }] })
+            json!({
+                "type": "http",
+                "name": name,
+                "url": url,
+                "headers": [{
+                    "name": "Authorization",
+                    "value": format!("Bearer {}", token.expose()),
+                }],
+            })
         } else {
-            json!({ "name": name, "command": GUEST, "args": ["mcp", self.stdio_port.to_string()], "env": [{ "name": MCP_TICKET_VARIABLE, "value": token.expose() }] })
+            json!({
+                "name": name,
+                "command": GUEST,
+                "args": ["mcp", self.stdio_port.to_string()],
+                "env": [{ "name": MCP_TICKET_VARIABLE, "value": token.expose() }],
+            })
         };
         lock(&self.endpoints).insert(
             key.clone(),

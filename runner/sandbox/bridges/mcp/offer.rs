@@ -168,16 +168,26 @@ impl HostTools {
     }
 
     async fn list(&self, context: &Context) -> ListToolsResult {
-        let about = "Describes the sandbox that you run in: its folder, its mode, its tools and the hosts that it can reach.";
+        let about = "Describes the sandbox that you run in: its folder, its mode, \
+            its tools and the hosts that it can reach.";
         let schema = model::object(json!({ "type": "object", "properties": {} }));
         let mut tools = vec![
             Tool::new(MACHINE_INFO, about, schema).annotate(ToolAnnotations::new().read_only(true)),
         ];
         tools.extend(self.request_tool.as_ref().map(|_| {
-            let about = "Asks the user to add a package of conda-forge to the sandbox, such as postgresql, go or cmake. Use it when a command is missing; there is no apt and no sudo.";
-            let version = json!({ "type": "string", "description": "Numbers only, as in 17 or 3.12" });
+            let about = "Asks the user to add a package of conda-forge to the sandbox, \
+                such as postgresql, go or cmake. Use it when a command is missing; \
+                there is no apt and no sudo.";
+            let version = json!({
+                "type": "string",
+                "description": "Numbers only, as in 17 or 3.12",
+            });
             let properties = json!({ "name": { "type": "string" }, "version": version });
-            let schema = json!({ "type": "object", "properties": properties, "required": ["name"] });
+            let schema = json!({
+                "type": "object",
+                "properties": properties,
+                "required": ["name"],
+            });
             Tool::new(REQUEST_TOOL, about, model::object(schema))
         }));
         let listed = join_all(
@@ -309,10 +319,14 @@ fn reshape<T: serde::de::DeserializeOwned>(result: impl serde::Serialize) -> Ans
 
 /// Implements handler methods that a relay passes on and `host` does not have.
 macro_rules! relayed {
-    ($($method:ident($params:ty) -> $result:ty as $output:ty, $request:ident::$make:ident($($default:ident)?);)*) => {$(
+    ($(
+        $method:ident($params:ty) -> $result:ty as $output:ty,
+        $request:ident::$make:ident($($default:ident)?);
+    )*) => {$(
         async fn $method(&self, params: $params, context: Context) -> Answer<$output> {
             let Kind::Relay(upstream) = &*self.kind else {
-                return Err(ErrorData::new(model::ErrorCode::METHOD_NOT_FOUND, "this server has only tools", None));
+                let code = model::ErrorCode::METHOD_NOT_FOUND;
+                return Err(ErrorData::new(code, "this server has only tools", None));
             };
             let request = ClientRequest::$request(model::$request::$make(params$(.$default())?));
             reshape::<$result>(upstream.ask(request, &context).await?).map(Into::into)
@@ -386,17 +400,23 @@ impl ServerHandler for Offer {
     }
 
     relayed! {
-        list_prompts(Option<PaginatedRequestParams>) -> model::ListPromptsResult as model::ListPromptsResult,
+        list_prompts(Option<PaginatedRequestParams>)
+            -> model::ListPromptsResult as model::ListPromptsResult,
             ListPromptsRequest::with_param(unwrap_or_default);
-        get_prompt(model::GetPromptRequestParams) -> model::GetPromptResult as model::GetPromptResponse,
+        get_prompt(model::GetPromptRequestParams)
+            -> model::GetPromptResult as model::GetPromptResponse,
             GetPromptRequest::new();
-        list_resources(Option<PaginatedRequestParams>) -> model::ListResourcesResult as model::ListResourcesResult,
+        list_resources(Option<PaginatedRequestParams>)
+            -> model::ListResourcesResult as model::ListResourcesResult,
             ListResourcesRequest::with_param(unwrap_or_default);
-        list_resource_templates(Option<PaginatedRequestParams>) -> model::ListResourceTemplatesResult as model::ListResourceTemplatesResult,
+        list_resource_templates(Option<PaginatedRequestParams>)
+            -> model::ListResourceTemplatesResult as model::ListResourceTemplatesResult,
             ListResourceTemplatesRequest::with_param(unwrap_or_default);
-        read_resource(model::ReadResourceRequestParams) -> model::ReadResourceResult as model::ReadResourceResponse,
+        read_resource(model::ReadResourceRequestParams)
+            -> model::ReadResourceResult as model::ReadResourceResponse,
             ReadResourceRequest::new();
-        complete(model::CompleteRequestParams) -> model::CompleteResult as model::CompleteResult,
+        complete(model::CompleteRequestParams)
+            -> model::CompleteResult as model::CompleteResult,
             CompleteRequest::new();
     }
 

@@ -296,7 +296,8 @@ impl Upstream {
                 }
                 answer = &mut answer => return answer.map_err(failed),
                 () = asker.ct.cancelled() => {
-                    let _ = server.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await;
+                    let cancelled = CancelledNotificationParam::new(Some(id), None);
+                    let _ = server.notify_cancelled(cancelled).await;
                     return Err(ErrorData::internal_error("cancelled", None));
                 }
             }
@@ -317,7 +318,9 @@ async fn supervise(name: String, mut child: tokio::process::Child, stopped: Canc
     };
     tokio::select! {
         ((), status) = async { tokio::join!(log, child.wait()) } => match status {
-            Ok(status) if !stopped.is_cancelled() => tracing::warn!("MCP server {name} ended ({status})"),
+            Ok(status) if !stopped.is_cancelled() => {
+                tracing::warn!("MCP server {name} ended ({status})");
+            }
             _ => {}
         },
         () = patience => {}

@@ -48,7 +48,8 @@ impl Cluster {
         })
     }
 
-    pub const GAP_HINT: &str = "apply images/kubernetes/network-policy.yaml on a cluster that enforces it, or set `kubernetes.acceptOpenNetwork` in config.json";
+    pub const GAP_HINT: &str = "apply images/kubernetes/network-policy.yaml on a cluster that \
+        enforces it, or set `kubernetes.acceptOpenNetwork` in config.json";
 
     /// Why machines are not known to be without a network. `None` if they are.
     pub async fn gap(&self, image: &str) -> Result<Option<&'static str>> {

@@ -67,7 +67,12 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
                 json!({ "name": key, "persistentVolumeClaim": { "claimName": name_for(name) } }),
             );
             // The top of a disk has `lost+found`, which a copy would take for the agent's work.
-            mounts.push(json!({ "name": key, "mountPath": target, "subPath": "data", "readOnly": read_only }));
+            mounts.push(json!({
+                "name": key,
+                "mountPath": target,
+                "subPath": "data",
+                "readOnly": read_only,
+            }));
         }
     }
     for folder in scratch {
@@ -94,7 +99,13 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
     // A claim can often be mounted on only one node, and a record's machines share theirs.
     let mut siblings = metadata["labels"].as_object().cloned().unwrap_or_default();
     siblings.shift_remove(label::ROLE);
-    let near_siblings = json!({ "weight": 100, "podAffinityTerm": { "labelSelector": { "matchLabels": siblings }, "topologyKey": "kubernetes.io/hostname" } });
+    let near_siblings = json!({
+        "weight": 100,
+        "podAffinityTerm": {
+            "labelSelector": { "matchLabels": siblings },
+            "topologyKey": "kubernetes.io/hostname",
+        },
+    });
     json!({
         "metadata": metadata,
         "spec": {
@@ -104,7 +115,11 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
             "dnsPolicy": "Default",
             "runtimeClassName": plan.runtime,
             "terminationGracePeriodSeconds": plan.grace.as_secs() + 1,
-            "affinity": { "podAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [near_siblings] } },
+            "affinity": {
+                "podAffinity": {
+                    "preferredDuringSchedulingIgnoredDuringExecution": [near_siblings],
+                },
+            },
             "securityContext": {
                 "runAsNonRoot": true,
                 "runAsUser": plan.user.uid,
@@ -124,7 +139,10 @@ pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) ->
                 "workingDir": "/",
                 "volumeMounts": mounts,
                 "resources": { "limits": limits },
-                "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "capabilities": { "drop": ["ALL"] },
+                },
             }],
         },
     })

@@ -189,7 +189,8 @@ impl Gatherer<'_> {
                 tracing::debug!("{} is a sign-in, and is not seeded", found.path.display());
             } else if seed.of_row {
                 match self.take_of_row(seed, &found, &name) {
-                    // A file that cannot take the row's settings is reported under its name on the host.
+                    // A file that cannot take the row's settings is reported under its
+                    // name on the host.
                     Err(failure) if is_laid_over && self.is_exposed => return Err(failure),
                     Err(failure) => self.seeds.left_out.push(failure.to_string()),
                     Ok(()) => {}
@@ -560,7 +561,11 @@ impl Gatherer<'_> {
                     }
                 }
                 None if is_program || is_script || below.is_some() => {
-                    self.leave(&path, "a command in the settings needs it, and will fail; `machine.copy` can bring it");
+                    self.leave(
+                        &path,
+                        "a command in the settings needs it, and will fail; \
+                         `machine.copy` can bring it",
+                    );
                 }
                 None => {}
             }

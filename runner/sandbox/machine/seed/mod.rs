@@ -273,7 +273,8 @@ impl Seeds {
         files.write(&path, 0o600, &serde_json::to_vec(&now)?).await
     }
 
-    /// Keeps what was made in the machine, at targets that are about to be seeded for the first time.
+    /// Keeps what was made in the machine, at targets that are about to be seeded for the
+    /// first time.
     async fn keep_replaced(&self, files: &mut Files, targets: Vec<&String>) -> io::Result<()> {
         let paths: Vec<_> = targets
             .iter()

@@ -96,7 +96,10 @@ mod tests {
             .collect();
         assert_eq!(found, ["a.md", "~/my\\ b.md", "../é.md"]);
 
-        let hooks = json!({ "other": "/x", "hooks": [{ "command": r#"~/a.sh && python3 "$HOME/my b.py" /c"# }] });
+        let hooks = json!({
+            "other": "/x",
+            "hooks": [{ "command": r#"~/a.sh && python3 "$HOME/my b.py" /c"# }],
+        });
         let expected = [
             ("/home/a.sh", true),
             ("/home/my b.py", false),

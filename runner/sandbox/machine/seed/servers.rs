@@ -93,7 +93,12 @@ pub fn read(name: &str, given: &Value) -> Found {
             let headers = pairs(field(&["headers", "http_headers"]))
                 .chain(pairs(&given["env_http_headers"]).filter_map(from_env))
                 .chain(bearer.map(|token| ("Authorization".into(), format!("Bearer {token}"))));
-            json!({ "type": "http", "name": name, "url": url, "headers": listed(headers.collect()) })
+            json!({
+                "type": "http",
+                "name": name,
+                "url": url,
+                "headers": listed(headers.collect()),
+            })
         }
         None => {
             let env = listed(pairs(field(&["env", "environment", "envs"])).collect());
@@ -126,7 +131,13 @@ mod tests {
     fn each_agents_spelling_gives_the_same_server() {
         let spellings = [
             json!({ "command": "tool", "args": ["${ABSENT_1:-a}"], "env": { "N": "1" } }),
-            json!({ "type": "stdio", "cmd": "tool", "args": ["a"], "envs": { "N": 1 }, "enabled": true }),
+            json!({
+                "type": "stdio",
+                "cmd": "tool",
+                "args": ["a"],
+                "envs": { "N": 1 },
+                "enabled": true,
+            }),
             json!({ "type": "local", "command": ["tool", "a"], "environment": { "N": "1" } }),
             json!({ "transport": { "command": "tool", "args": ["a"], "env": { "N": "1" } } }),
         ];

@@ -54,7 +54,8 @@ impl Toolchains {
             if !is_approved {
                 let title = wanted.title();
                 return Err(format!(
-                    "The user has not agreed to {title}. They can add it by starting with `--tool {wanted}`."
+                    "The user has not agreed to {title}. They can add it by \
+                     starting with `--tool {wanted}`."
                 ));
             }
             let choice = &mut lock(&self.state).choice;

@@ -292,7 +292,10 @@ impl Toolchains {
     /// Starts to make the set ready, unless that is under way or done.
     fn attempt(self: &Arc<Self>, wanted: &Wanted, retries: bool) -> Attempt {
         let attempts = &mut lock(&self.state).attempts;
-        let is_spent = |it: &Attempt| matches!(it.outcome.clone().now_or_never(), Some(Err((_, when))) if retries && when.elapsed() > RETRY_AFTER);
+        let is_spent = |attempt: &Attempt| match attempt.outcome.clone().now_or_never() {
+            Some(Err((_, when))) => retries && when.elapsed() > RETRY_AFTER,
+            _ => false,
+        };
         if let Some(attempt) = attempts.get(&key(wanted)).filter(|it| !is_spent(it)) {
             return attempt.clone();
         }
