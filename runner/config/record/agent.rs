@@ -11,8 +11,8 @@ use super::Id;
 use super::env::{self, Name, Source, Variables};
 use super::folders::{InFolder, Ports};
 use super::format::{
-    Authenticate, Config, Copy, CutTurns, McpServer, Modes, Record, Seed, Settings, StderrTail,
-    ToolsChanged, UnreportedClientCalls,
+    Authenticate, Config, Copy, CutTurns, MachineBlock, McpServer, Modes, Record, Seed, Settings,
+    StderrTail, ToolsChanged, UnreportedClientCalls,
 };
 use super::row::{NO_ROW, Row, Setting};
 use super::values::{Cpus, InnerPath, Memory, Published, tidy};
@@ -131,51 +131,21 @@ impl Agent {
         let (under, settings) = (row.config.clone(), around.settings);
 
         let has_own_sign_in = config.authenticate.is_some();
-        let mut machine = config
-            .machine
-            .unwrap_or_default()
-            .over(settings.machine.clone());
-        let mut row_machine = under.machine.unwrap_or_default();
-        let state = machine
-            .state
-            .take()
-            .or(row_machine.state.take())
-            .map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
-        row_machine.env = with_state(row_machine.env, &state);
-        row_machine
-            .seed
-            .iter_mut()
-            .flatten()
-            .for_each(|seed| seed.of_row = true);
-        let machine = machine.over(row_machine);
-        let ports = Ports::of(&machine).over(Ports::default());
+        let own_machine = config.machine.unwrap_or_default();
+        let own_machine = own_machine.over(settings.machine.clone());
+        let (mut machine, state) = over_row(own_machine, under.machine.unwrap_or_default(), &id);
 
         let key_variables = key_variables(config.keys, row);
         let inherited = key_variables
             .iter()
             .chain(&row.model_variables)
             .filter(|name| (around.variable)(name).is_some());
-        let is_written = |key: &String| {
-            [&config.env, &machine.env]
-                .iter()
-                .any(|env| env.contains_key(&Name(key.clone())))
-        };
-        let weak_keys = row
-            .login
-            .beats
-            .iter()
-            .filter(|key| !is_written(key))
-            .cloned()
-            .collect();
+        let mut written = Vec::from_iter(config.env);
+        written.extend(std::mem::take(&mut machine.env));
+        let weak_keys = weak_keys(row, &written);
         let mut env = with_state(under.env, &state);
         env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
-        env.extend(
-            config
-                .env
-                .into_iter()
-                .chain(machine.env)
-                .filter(|entry| !says_nothing(entry)),
-        );
+        env.extend(written.into_iter().filter(|entry| !says_nothing(entry)));
 
         let millis =
             |own: Option<u32>, rows: Option<u32>, default| Millis(own.or(rows).unwrap_or(default));
@@ -228,23 +198,7 @@ impl Agent {
             stderr_tail: config.stderr_tail.unwrap_or_default(),
             install: config.install.or(under.install),
             page: config.page.or(under.page),
-            machine: MachineSettings {
-                part: machine.part,
-                image: machine.image,
-                seed: resolve_seeds(machine.seed.unwrap_or_default(), &state)?,
-                state,
-                copy: machine.copy.unwrap_or_default(),
-                cpus: machine.cpus,
-                memory: machine.memory,
-                runtime: machine.runtime,
-                allow: machine.allow,
-                ports: ports.reached,
-                publish: ports.published,
-                broker: machine.broker.resolve()?,
-                hide: machine.hide,
-                private: machine.private.unwrap_or_default(),
-                tools: machine.tools.unwrap_or_default(),
-            },
+            machine: MachineSettings::resolve(machine, state)?,
             row,
             key_variables,
             settings: row.settings.clone(),
@@ -378,6 +332,48 @@ impl Agent {
             format!("{key}, or {login}")
         }
     }
+}
+
+impl MachineSettings {
+    /// Fills in the defaults of a block whose state folder is `state`.
+    fn resolve(machine: MachineBlock, state: String) -> Result<Self, Problem> {
+        let ports = Ports::of(&machine).over(Ports::default());
+        Ok(Self {
+            part: machine.part,
+            image: machine.image,
+            seed: resolve_seeds(machine.seed.unwrap_or_default(), &state)?,
+            state,
+            copy: machine.copy.unwrap_or_default(),
+            cpus: machine.cpus,
+            memory: machine.memory,
+            runtime: machine.runtime,
+            allow: machine.allow,
+            ports: ports.reached,
+            publish: ports.published,
+            broker: machine.broker.resolve()?,
+            hide: machine.hide,
+            private: machine.private.unwrap_or_default(),
+            tools: machine.tools.unwrap_or_default(),
+        })
+    }
+}
+
+/// Lays the person's machine settings over the row's. Returns them with the state folder.
+fn over_row(mut own: MachineBlock, mut of_row: MachineBlock, id: &Id) -> (MachineBlock, String) {
+    let state = own.state.take().or(of_row.state.take());
+    let state = state.map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
+    of_row.env = with_state(of_row.env, &state);
+    for seed in of_row.seed.iter_mut().flatten() {
+        seed.of_row = true;
+    }
+    (own.over(of_row), state)
+}
+
+/// Lists the keys that give way to a sign-in, which those that are `written` out do not.
+fn weak_keys(row: &Row, written: &[(Name, Source)]) -> Vec<String> {
+    let is_written = |key: &String| written.iter().any(|(Name(name), _)| name == key);
+    let beaten = row.login.beats.iter();
+    beaten.filter(|key| !is_written(key)).cloned().collect()
 }
 
 /// A template's key variables are empty, and say nothing.

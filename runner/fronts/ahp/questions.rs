@@ -89,7 +89,7 @@ impl Live<'_> {
     pub fn complete_input(&mut self, elicitation: &Value) {
         let is_meant = |asked: &&Asked| match &asked.kind {
             Kind::Input(question) => question.params.get("elicitationId") == Some(elicitation),
-            _ => false,
+            Kind::Permission { .. } => false,
         };
         if let Some(asked) = self.session.asked.iter().find(is_meant) {
             self.end_input(asked.id.clone(), ChatInputResponseKind::Accept);

@@ -18,7 +18,7 @@ use crate::config::record::{Environment, Ports, Published};
 use crate::config::registries::{Registries, Settings};
 use crate::link::Link;
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
-use crate::sandbox::bridges::{Network, may_ask, ports};
+use crate::sandbox::bridges::{Network, may_ask, mcp, ports};
 use crate::sandbox::folders::Folders;
 
 /// What a machine may reach.
@@ -172,8 +172,25 @@ impl Reach {
         Ok(egress)
     }
 
+    /// Opens the machine's bridges, and returns that of MCP apart.
+    pub async fn open(
+        self,
+        launcher: &Launcher,
+        link: &Link,
+        egress: &Arc<Egress>,
+        publishes: bool,
+    ) -> Result<(Vec<Task>, mcp::Bridge)> {
+        // The fixed ports come first, before one is taken by chance.
+        let mut bridges = self.open_ports(launcher, link, egress, publishes).await?;
+        let proxy = link.listen(network::PROXY_PORT);
+        let (proxy, mcp) = tokio::try_join!(biased; proxy, mcp::Bridge::open(link))
+            .context(|| "cannot open the machine's ports")?;
+        bridges.push(egress.clone().serve(proxy));
+        Ok((bridges, mcp))
+    }
+
     /// Opens every port whose number is fixed.
-    pub async fn open_ports(
+    async fn open_ports(
         self,
         launcher: &Launcher,
         link: &Link,

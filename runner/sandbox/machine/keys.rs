@@ -31,10 +31,18 @@ pub struct Brokered {
 }
 
 impl Brokered {
-    pub fn routes(&mut self) -> impl Iterator<Item = &mut Route> {
+    fn routes(&mut self) -> impl Iterator<Item = &mut Route> {
         self.inspected
             .iter_mut()
             .chain(self.ports.values_mut().flatten())
+    }
+
+    /// Takes over the stand-ins that a spare's agent was `given`, and returns that of each route.
+    pub fn adopt_stand_ins(&mut self, given: &[String]) -> Vec<String> {
+        for (route, given) in self.routes().zip(given) {
+            route.stand_in.clone_from(given);
+        }
+        self.routes().map(|route| route.stand_in.clone()).collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -118,16 +118,10 @@ impl Machine {
         mut provisions: Provisions,
     ) -> Result<Self, (Running, Failure)> {
         let (agent, link) = (&launcher.agent, &running.link);
+        let home = launcher.home();
         let (mut reach, warm) = (provisions.reach, provisions.warm.as_ref());
         let mut endpoints = warm.map(|warm| warm.endpoints.clone()).unwrap_or_default();
-        for (route, given) in reach.brokered.routes().zip(&endpoints.stand_ins) {
-            route.stand_in.clone_from(given);
-        }
-        endpoints.stand_ins = reach
-            .brokered
-            .routes()
-            .map(|it| it.stand_in.clone())
-            .collect();
+        endpoints.stand_ins = reach.brokered.adopt_stand_ins(&endpoints.stand_ins);
         let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
         let egress = match reach.egress(&launcher, &groups, endpoints.authority.as_deref()) {
             Ok(egress) => Arc::new(egress),
@@ -136,23 +130,12 @@ impl Machine {
         endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
 
         let mut authorities = network::take_authorities(&egress, &mut provisions.env);
-        authorities.extend(
-            agent
-                .machine
-                .image
-                .is_some()
-                .then(|| IMAGE_CA_BUNDLE.to_owned()),
-        );
+        if agent.machine.image.is_some() {
+            authorities.push(IMAGE_CA_BUNDLE.to_owned());
+        }
         let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
         let bridge = Box::pin(async {
-            // The fixed ports first, before one is taken by chance.
-            let mut bridges = reach
-                .open_ports(&launcher, link, &egress, publishes)
-                .await?;
-            let (proxy, mcp) =
-                tokio::try_join!(biased; link.listen(PROXY_PORT), mcp::Bridge::open(link))
-                    .context(|| "cannot open the machine's ports")?;
-            bridges.push(egress.clone().serve(proxy));
+            let (bridges, mcp) = reach.open(&launcher, link, &egress, publishes).await?;
             let choice = provisions.tools.take();
             let tools = choice.map(|choice| {
                 Toolchains::open(&launcher, &folders, link, choice, &provisions.built)
@@ -164,16 +147,8 @@ impl Machine {
                 return Ok(warm.endpoints.is_signed_in);
             }
             let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
-            let (has_tokens, ()) = tokio::try_join!(
-                state,
-                own_files::write(
-                    link,
-                    launcher.home(),
-                    &egress,
-                    &authorities,
-                    &provisions.seeds
-                )
-            )?;
+            let own = own_files::write(link, home, &egress, &authorities, &provisions.seeds);
+            let (has_tokens, ()) = tokio::try_join!(state, own)?;
             Ok(has_tokens && agent.prefers_sign_in())
         });
         let workspace = Box::pin(async {
@@ -195,7 +170,7 @@ impl Machine {
         if is_signed_in {
             agent.keys().for_each(|key| provisions.env.unset(key));
         } else {
-            notices.extend(keys::notices(agent, launcher.home()));
+            notices.extend(keys::notices(agent, home));
         }
         notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
         let made = locale
@@ -217,12 +192,7 @@ impl Machine {
         }
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
             let template = environment::without_secrets(template.clone(), agent);
-            bridges.push(join::admit(
-                launcher.home(),
-                &running.id,
-                link.clone(),
-                template,
-            ));
+            bridges.push(join::admit(home, &running.id, link.clone(), template));
         }
         Ok(Self {
             folders,

@@ -1,6 +1,6 @@
 //! Decides which MCP servers a session gets, and starts them on the host.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -40,9 +40,6 @@ struct Pair {
 pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(String, Offer)>> {
     let agent = &machine.launcher.agent;
     let notifies = agent.tools_changed == ToolsChanged::Notify;
-    let is_admitted = |name: &str| {
-        machine.folders.trusted || agent.mcp_allow.iter().any(|allowed| allowed == name)
-    };
     // Started in an untrusted folder, `npx` or `python -m` would run that folder's code on the
     // host.
     let cwd = PathBuf::from(
@@ -56,50 +53,8 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
 
     let mut offers = Vec::new();
     if agent.host_tools {
-        let mut transports = Vec::new();
-        for (name, server) in agent
-            .mcp_servers
-            .iter()
-            .filter(|(name, _)| is_admitted(name))
-        {
-            transports.push((
-                name,
-                configured(machine, server.clone(), cwd.clone()).await?,
-                server.tools.clone(),
-            ));
-        }
-        let servers = transports
-            .into_iter()
-            .map(|(name, transport, only)| (Upstream::start(name, transport), only))
-            .collect();
-        let client_tools = requested
-            .iter()
-            .find_map(|entry| machine.launcher.client_tools.named_by(entry));
-        let client_tools = client_tools.map(|client_tools| {
-            (
-                client_tools,
-                (!machine.folders.trusted).then(|| agent.mcp_allow.clone()),
-            )
-        });
-        let request_tool = machine.toolchains().map(|tools| {
-            let tools = Arc::downgrade(tools);
-            Box::new(move |asked: String| {
-                let tools = tools.upgrade();
-                async move { tools.ok_or("the machine has ended")?.request(&asked).await }.boxed()
-            }) as RequestTool
-        });
-        offers.push((
-            HOST.to_owned(),
-            Offer::host(
-                HostTools {
-                    machine_info: describe(machine),
-                    request_tool,
-                    servers,
-                    client_tools,
-                },
-                notifies,
-            ),
-        ));
+        let tools = host_tools(machine, requested, &cwd).await?;
+        offers.push((HOST.to_owned(), Offer::host(tools, notifies)));
     }
     for entry in requested
         .iter()
@@ -110,7 +65,7 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
             .ok()
             .and_then(|entry| entry.transport(cwd.clone()))
         {
-            _ if !is_admitted(name) => {
+            _ if !is_admitted(machine, name) => {
                 tracing::info!("MCP server {name} is left out, since the folder is not trusted")
             }
             None => tracing::warn!(
@@ -150,6 +105,47 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
         }
     }
     Ok(offers)
+}
+
+/// Says whether the server of this name may serve the machine's folder.
+fn is_admitted(machine: &Machine, name: &str) -> bool {
+    let allowed = &machine.launcher.agent.mcp_allow;
+    machine.folders.trusted || allowed.iter().any(|allowed| allowed == name)
+}
+
+/// Gathers what the server `host` offers, and starts the servers of `config.json` in `cwd`.
+async fn host_tools(machine: &Machine, requested: &[Value], cwd: &Path) -> Result<HostTools> {
+    let agent = &machine.launcher.agent;
+    // No server starts until the settings of all have been read.
+    let mut transports = Vec::new();
+    for (name, server) in &agent.mcp_servers {
+        if is_admitted(machine, name) {
+            let transport = configured(machine, server.clone(), cwd.to_owned()).await?;
+            transports.push((name, transport, server.tools.clone()));
+        }
+    }
+    let servers = transports
+        .into_iter()
+        .map(|(name, transport, only)| (Upstream::start(name, transport), only))
+        .collect();
+    let allowed = (!machine.folders.trusted).then(|| agent.mcp_allow.clone());
+    let client_tools = requested
+        .iter()
+        .find_map(|entry| machine.launcher.client_tools.named_by(entry))
+        .map(|client_tools| (client_tools, allowed));
+    let request_tool = machine.toolchains().map(|tools| {
+        let tools = Arc::downgrade(tools);
+        Box::new(move |asked: String| {
+            let tools = tools.upgrade();
+            async move { tools.ok_or("the machine has ended")?.request(&asked).await }.boxed()
+        }) as RequestTool
+    });
+    Ok(HostTools {
+        machine_info: describe(machine),
+        request_tool,
+        servers,
+        client_tools,
+    })
 }
 
 impl Requested {

@@ -48,31 +48,9 @@ impl Machine {
         let (mut words, mut servers) = (json!(tui.command), json!({}));
         fill(&mut words, &[("{servers}", file)]);
         for Ticket { entry, .. } in &tickets {
-            let text = |pointer| {
-                entry
-                    .pointer(pointer)
-                    .and_then(Value::as_str)
-                    .unwrap_or_default()
-            };
-            let variable = format!("{}={}", text("/env/0/name"), text("/env/0/value"));
-            let shim = [
-                &*variable,
-                text("/command"),
-                text("/args/0"),
-                text("/args/1"),
-            ]
-            .map(shell_word)
-            .join(" ");
-            let blanks = [
-                ("{name}", text("/name")),
-                ("{url}", text("/url")),
-                ("{authorization}", text("/headers/0/value")),
-                ("{shim}", &shim),
-            ];
-            let (mut server, mut more) = (tui.server.clone(), json!(tui.server_args));
-            fill(&mut server, &blanks);
-            fill(&mut more, &blanks);
-            servers[text("/name")] = server;
+            let name = text_at(entry, "/name");
+            servers[name] = filled_for(entry, tui.server.clone());
+            let more = filled_for(entry, json!(tui.server_args));
             words
                 .as_array_mut()
                 .into_iter()
@@ -80,30 +58,7 @@ impl Machine {
                 .for_each(|(words, more)| words.extend_from_slice(more));
         }
 
-        let value_of = |name: &String| {
-            self.template
-                .env
-                .iter()
-                .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
-        };
-        let key = agent
-            .key_variables
-            .iter()
-            .find_map(value_of)
-            .unwrap_or_default()
-            .trim();
-        let blanks = [
-            ("{folder}", self.folders.main()),
-            (
-                "{key}",
-                &key[key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL))..],
-            ),
-        ];
-        let filled = |mut setting: Setting| {
-            fill(&mut setting.values, &blanks);
-            setting
-        };
-        let settings = tui.settings.iter().cloned().map(filled).collect();
+        let settings = self.tui_settings();
         let listing = json!({ &tui.servers_key: servers }).to_string();
         if let Some(docker) = as_root {
             docker
@@ -140,4 +95,54 @@ impl Machine {
         );
         Ok((command, tickets))
     }
+
+    /// Returns the settings that skip the first-run screens, with their blanks filled in.
+    fn tui_settings(&self) -> Vec<Setting> {
+        let agent = &self.launcher.agent;
+        let value_of = |name: &String| {
+            let mut variables = self.template.env.iter();
+            variables.find_map(|variable| variable.strip_prefix(name)?.strip_prefix('='))
+        };
+        let key = agent.key_variables.iter().find_map(value_of);
+        let key = key.unwrap_or_default().trim();
+        let tail_start = key.floor_char_boundary(key.len().saturating_sub(KEY_TAIL));
+        let blanks = [
+            ("{folder}", self.folders.main()),
+            ("{key}", &key[tail_start..]),
+        ];
+        let mut settings = agent.row.tui.settings.clone();
+        for setting in &mut settings {
+            fill(&mut setting.values, &blanks);
+        }
+        settings
+    }
+}
+
+/// Fills in the blanks of `template` for the bridged server that has this `entry` of `mcpServers`.
+fn filled_for(entry: &Value, mut template: Value) -> Value {
+    let text = |pointer| text_at(entry, pointer);
+    let variable = format!("{}={}", text("/env/0/name"), text("/env/0/value"));
+    let shim = [
+        &*variable,
+        text("/command"),
+        text("/args/0"),
+        text("/args/1"),
+    ];
+    let shim = shim.map(shell_word).join(" ");
+    let blanks = [
+        ("{name}", text("/name")),
+        ("{url}", text("/url")),
+        ("{authorization}", text("/headers/0/value")),
+        ("{shim}", &shim),
+    ];
+    fill(&mut template, &blanks);
+    template
+}
+
+/// Returns the string at `pointer`, or an empty one.
+fn text_at<'a>(entry: &'a Value, pointer: &str) -> &'a str {
+    entry
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
