@@ -2,136 +2,288 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
 
 /// Each may use those before it.
 const LAYERS: [&str; 8] = [
     "base", "config", "link", "sandbox", "gate", "session", "fronts", "cli",
 ];
+/// The guest is a crate of its own, so `crate::` starts here in its files.
+const GUEST: [&str; 2] = ["sandbox", "guest"];
+/// Files with these names are the module of their folder.
+const FOLDER_FILES: [&str; 3] = ["mod", "lib", "main"];
 
-type Module = Vec<String>;
+/// The names that lead to a module or an item, such as `["gate", "policy"]`.
+type Names = Vec<String>;
+/// The siblings that each module uses.
+type Graph = BTreeMap<Names, BTreeSet<Names>>;
 
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("runner")
+/// A path as the code writes it.
+struct Written {
+    path: Names,
+    /// The name after `as`.
+    alias: Option<String>,
 }
 
-/// Each path that starts with `crate::` or `super::` in the product's code, and the module that has
-/// it.
-fn imports() -> BTreeSet<(Module, Module)> {
-    let (root, mut found) = (root(), BTreeSet::new());
-    for file in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
-        let path = file.path().strip_prefix(&root).unwrap();
-        // The guest is a crate of its own.
-        let is_left_out = path.starts_with("sandbox/guest") || path.ends_with("tests.rs");
-        if is_left_out || path.extension().is_none_or(|it| it != "rs") {
-            continue;
+/// The code of each module, without its tests.
+struct Sources(BTreeMap<Names, String>);
+
+impl Sources {
+    fn of_runner() -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("runner");
+        let mut modules = BTreeMap::new();
+        for entry in walkdir::WalkDir::new(&root) {
+            let file = entry.unwrap().into_path();
+            let is_rust = file.extension().is_some_and(|extension| extension == "rs");
+            if is_rust && !file.ends_with("tests.rs") {
+                let text = std::fs::read_to_string(&file).unwrap();
+                let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+                let module = module_of(file.strip_prefix(&root).unwrap());
+                modules.insert(module, code.to_owned());
+            }
         }
-        let path = path.with_extension("");
-        let names = path.iter().map(|name| name.to_str().unwrap().to_owned());
-        let module: Module = names.filter(|name| name != "mod").collect();
-        let text = std::fs::read_to_string(file.path()).unwrap();
-        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        for start in ["crate::", "super::"] {
+        Self(modules)
+    }
+
+    /// Lists each path that starts with `crate::` or `super::`, after the module that has it.
+    fn imports(&self) -> BTreeSet<(Names, Names)> {
+        let mut imports = BTreeSet::new();
+        for (module, code) in &self.0 {
             let starts = code
-                .match_indices(start)
-                .filter(|(at, _)| !code[..*at].ends_with(':'));
-            for path in starts.flat_map(|(at, _)| expand(&mut &code[at..])) {
-                found.insert((module.clone(), resolve(&module, path)));
+                .match_indices("crate::")
+                .chain(code.match_indices("super::"));
+            for (start, _) in starts {
+                let is_inside_a_path = code[..start].ends_with(':');
+                if is_inside_a_path {
+                    continue;
+                }
+                for written in read_paths(&mut &code[start..]) {
+                    imports.insert((module.clone(), resolve(module, written.path)));
+                }
             }
         }
+        imports
     }
-    found
+
+    /// Maps each name that a module takes from a child of its own to its path in that child.
+    fn reexports(&self) -> BTreeMap<Names, Names> {
+        let mut reexports = BTreeMap::new();
+        for (module, code) in &self.0 {
+            for (start, keyword) in code.match_indices("use ") {
+                let before = code[..start].rsplit('\n').next().unwrap();
+                if !["", "pub ", "pub(crate) ", "pub(super) "].contains(&before) {
+                    continue;
+                }
+                for Written { path, alias } in read_paths(&mut &code[start + keyword.len()..]) {
+                    let origin = resolve(module, path);
+                    let name = alias.or_else(|| origin.last().cloned());
+                    let offered: Names = module.iter().cloned().chain(name).collect();
+                    let is_from_child = origin.starts_with(module)
+                        && self.step_toward(&origin, module.len()).is_some();
+                    if is_from_child && !self.0.contains_key(&offered) {
+                        reexports.insert(offered, origin);
+                    }
+                }
+            }
+        }
+        reexports
+    }
+
+    /// Returns the module that the first `depth` names of `path` and one more lead to, if any.
+    fn step_toward(&self, path: &Names, depth: usize) -> Option<Names> {
+        let module = path.get(..=depth)?;
+        self.0.contains_key(module).then(|| module.to_vec())
+    }
+
+    /// Counts each import in the folder where the ways to its two ends part.
+    ///
+    /// A name that the folder's `mod.rs` defines belongs to no sibling. One that it only passes on
+    /// belongs to the sibling that defines it.
+    fn uses_among_siblings(&self) -> Graph {
+        let reexports = self.reexports();
+        let mut graph = Graph::new();
+        for (user, used) in self.imports() {
+            let used = origin_of(used, &reexports);
+            let pairs = user.iter().zip(&used);
+            let depth = pairs.take_while(|(ours, theirs)| ours == theirs).count();
+            if let Some(user) = self.step_toward(&user, depth)
+                && let Some(used) = self.step_toward(&used, depth)
+            {
+                graph.entry(user).or_default().insert(used);
+            }
+        }
+        graph
+    }
+
+    /// Writes out the shortest cycle through each module that is on one.
+    fn cycles(&self) -> Vec<String> {
+        let graph = self.uses_among_siblings();
+        let mut named = BTreeSet::new();
+        let mut cycles = Vec::new();
+        for module in graph.keys() {
+            if !named.contains(module)
+                && let Some(cycle) = shortest_cycle(&graph, module)
+            {
+                let steps: Vec<_> = cycle.iter().map(|step| step.join("::")).collect();
+                cycles.push(steps.join(" -> "));
+                named.extend(cycle);
+            }
+        }
+        cycles
+    }
 }
 
-/// Reads `a::{b, c::d}` from the start of `text`, as `a::b` and `a::c::d`.
-fn expand(text: &mut &str) -> Vec<Module> {
-    *text = text.trim_start();
-    if let Some(rest) = text.strip_prefix('{') {
+/// Returns the module of a file, whose path starts below `runner/`.
+fn module_of(file: &Path) -> Names {
+    let stem = file.with_extension("");
+    let mut module: Names = stem
+        .iter()
+        .map(|name| name.to_str().unwrap().to_owned())
+        .collect();
+    module.pop_if(|name| FOLDER_FILES.contains(&name.as_str()));
+    module
+}
+
+/// Takes `a::{b, c::d}` from the start of `text`, and returns `a::b` and `a::c::d`.
+fn read_paths(text: &mut &str) -> Vec<Written> {
+    if skip(text, "{") {
         let mut paths = Vec::new();
-        *text = rest;
-        loop {
-            paths.extend(expand(text));
-            let end = text.find([',', '}']).unwrap();
-            let is_last = text[end..].starts_with('}');
-            *text = &text[end + 1..];
-            if is_last {
-                return paths
-                    .into_iter()
-                    .filter(|path| !path[0].is_empty())
-                    .collect();
-            }
+        while !skip(text, "}") {
+            paths.extend(read_paths(text));
+            skip(text, ",");
         }
+        return paths;
     }
-    let (name, rest) = text.split_at(
-        text.find(|c: char| !c.is_alphanumeric() && c != '_')
-            .unwrap(),
-    );
-    *text = rest.strip_prefix("::").unwrap_or(rest);
-    let tails = if rest.starts_with("::") {
-        expand(text)
-    } else {
-        vec![Vec::new()]
-    };
-    tails
-        .into_iter()
-        .map(|tail| [vec![name.to_owned()], tail].concat())
-        .collect()
+    let name = read_name(text);
+    if !skip(text, "::") {
+        let alias = skip(text, "as ").then(|| read_name(text));
+        return vec![Written {
+            path: vec![name],
+            alias,
+        }];
+    }
+    // What follows may also be the generic arguments of a call.
+    if text.starts_with('<') {
+        return vec![Written {
+            path: vec![name],
+            alias: None,
+        }];
+    }
+    let mut paths = read_paths(text);
+    for written in &mut paths {
+        written.path.insert(0, name.clone());
+    }
+    paths
 }
 
-fn resolve(module: &Module, path: Module) -> Module {
+/// Takes a name, or the `*` of a glob, from the start of `text`.
+fn read_name(text: &mut &str) -> String {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || "_*".contains(letter);
+    let start = text.trim_start();
+    *text = start.trim_start_matches(is_in_name);
+    let name = start.strip_suffix(*text).unwrap();
+    assert!(!name.is_empty(), "expected a name at: {start:.60}");
+    name.to_owned()
+}
+
+/// Takes `token` from the start of `text`, and says whether it was there.
+fn skip(text: &mut &str, token: &str) -> bool {
+    let Some(rest) = text.trim_start().strip_prefix(token) else {
+        return false;
+    };
+    *text = rest;
+    true
+}
+
+/// Returns the whole path of what `module` calls `path`.
+fn resolve(module: &Names, path: Names) -> Names {
+    let is_in_guest = module.iter().take(GUEST.len()).eq(GUEST);
     let mut resolved = module.clone();
     for name in path {
         match name.as_str() {
+            "crate" if is_in_guest => resolved.truncate(GUEST.len()),
             "crate" => resolved.clear(),
             "super" => drop(resolved.pop()),
+            "self" => {}
             _ => resolved.push(name),
         }
     }
     resolved
 }
 
+/// Follows re-exports to the place where the item at `path` is defined.
+fn origin_of(path: Names, reexports: &BTreeMap<Names, Names>) -> Names {
+    for length in 1..=path.len() {
+        let (start, rest) = path.split_at(length);
+        if let Some(origin) = reexports.get(start) {
+            return origin_of([origin, rest].concat(), reexports);
+        }
+    }
+    path
+}
+
+/// Returns the shortest way from `start` back to itself, with `start` at both ends.
+fn shortest_cycle<'a>(graph: &'a Graph, start: &'a Names) -> Option<Vec<&'a Names>> {
+    let mut ways = VecDeque::from([vec![start]]);
+    let mut reached = BTreeSet::new();
+    while let Some(way) = ways.pop_front() {
+        let end = *way.last().unwrap();
+        for next in graph.get(end).into_iter().flatten() {
+            let mut longer = way.clone();
+            longer.push(next);
+            if next == start {
+                return Some(longer);
+            }
+            if reached.insert(next) {
+                ways.push_back(longer);
+            }
+        }
+    }
+    None
+}
+
+fn rank(path: &Names) -> usize {
+    let rank = LAYERS.iter().position(|layer| *layer == path[0]);
+    rank.unwrap_or_else(|| panic!("{} is in no layer", path.join("::")))
+}
+
 #[test]
 fn no_layer_uses_a_later_one() {
-    let (imports, rank) = (imports(), |it: &Module| {
-        LAYERS.iter().position(|name| *name == it[0])
-    });
-    assert!(
-        imports.len() > 1000,
-        "only {} imports were found",
-        imports.len()
-    );
-    for (from, to) in imports.iter().filter(|(from, _)| from[0] != "lib") {
-        assert!(
-            rank(to).unwrap() <= rank(from).unwrap(),
-            "{from:?} uses {to:?}"
-        );
+    let imports = Sources::of_runner().imports();
+    let count = imports.len();
+    assert!(count > 1000, "only {count} imports were found");
+    for (user, used) in &imports {
+        // The crate's root is above every layer.
+        let is_allowed = user.is_empty() || rank(used) <= rank(user);
+        assert!(is_allowed, "{} uses {}", user.join("::"), used.join("::"));
     }
 }
 
 #[test]
-fn the_modules_of_a_layer_form_no_cycle() {
-    let mut uses: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    // A name that is not a module's is one that the layer's own `mod.rs` has.
-    let name_of = |path: &Module| {
-        let found = root().join(path[..path.len().min(2)].join("/"));
-        let is_module = path.len() > 1 && (found.is_dir() || found.with_extension("rs").exists());
-        path[..=usize::from(is_module)].join("::")
-    };
-    for (from, to) in imports()
-        .iter()
-        .map(|(from, to)| (name_of(from), name_of(to)))
-    {
-        if from != to {
-            uses.entry(from).or_default().insert(to);
-        }
-    }
-    // What is left when no module without imports can be taken away is on a cycle or uses one.
-    while let Some(free) = uses
-        .iter()
-        .find(|(_, used)| !used.iter().any(|it| uses.contains_key(it)))
-    {
-        uses.remove(&free.0.clone());
-    }
-    assert!(uses.is_empty(), "{uses:#?}");
+fn the_modules_of_a_folder_form_no_cycle() {
+    let cycles = Sources::of_runner().cycles();
+    assert!(
+        cycles.is_empty(),
+        "these modules use each other:\n{}",
+        cycles.join("\n")
+    );
+}
+
+#[test]
+fn a_cycle_is_found_at_any_depth_and_behind_a_reexport() {
+    let files = [
+        ("a/mod.rs", ""),
+        (
+            "a/b/mod.rs",
+            "pub use one::{First as Renamed};\nstruct Own;",
+        ),
+        ("a/b/one.rs", "use super::{Own, two::Second};"),
+        ("a/b/two/mod.rs", ""),
+        ("a/b/two/inner.rs", "use crate::a::b::Renamed;"),
+        ("a/b/three.rs", "use super::{Own, Renamed};"),
+    ];
+    let modules = files.map(|(file, code)| (module_of(Path::new(file)), code.to_owned()));
+    let cycles = Sources(modules.into()).cycles();
+    assert_eq!(cycles, ["a::b::one -> a::b::two -> a::b::one"]);
 }
