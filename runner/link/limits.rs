@@ -5,13 +5,15 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::Link;
-use super::switchboard::REASON_LIMIT;
 use super::wire::{self, Frame, Malformed};
 use crate::base::task::lock;
 use crate::base::{progress, text};
 
 /// Kills within this time are one event: they are told once, and explain the agent's own end.
 const ONE_EVENT: Duration = Duration::from_secs(5);
+
+/// No more bytes than this are kept of a reason that the guest gives.
+pub const REASON_LIMIT: usize = 1024;
 
 pub const MORE_MEMORY: &str =
     "to allow more, raise `machine.memory` in config.json or in the agent's record";

@@ -35,7 +35,7 @@ pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;
 pub use stream::Stream;
-use switchboard::Switchboard;
+use switchboard::{Handle, Switchboard};
 use wire::Frame;
 pub use wire::{MCP_TICKET_VARIABLE, PROTOCOL, Spawn};
 
@@ -165,7 +165,7 @@ impl Link {
 
 pub struct Listener {
     pub port: u16,
-    connections: mpsc::UnboundedReceiver<Stream>,
+    connections: mpsc::UnboundedReceiver<Handle>,
     _handle: Stream,
 }
 
@@ -181,7 +181,7 @@ impl Listener {
             loop {
                 tokio::select! {
                     Some(_) = served.join_next() => {}
-                    connection = listener.connections.recv() => match connection {
+                    connection = listener.connections.recv() => match connection.map(Stream::of) {
                         Some(connection) => drop(served.spawn(handle(connection))),
                         None => return,
                     },

@@ -11,7 +11,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 
-use super::switchboard::{Line, Switchboard};
+use super::switchboard::{Handle, Line, Switchboard};
 use super::wire::{CHUNK, Frame, WINDOW, length};
 
 /// How long a helper of the runner's may neither read nor write.
@@ -22,11 +22,6 @@ const SILENT_SECONDS: u32 = 30;
 #[derive(Clone)]
 pub struct Stream(Arc<Handle>);
 
-struct Handle {
-    id: u32,
-    board: Arc<Switchboard>,
-}
-
 #[derive(Clone, Copy)]
 enum Wait {
     Read,
@@ -36,7 +31,11 @@ enum Wait {
 
 impl Stream {
     pub(super) fn new(id: u32, board: Arc<Switchboard>) -> Self {
-        Self(Arc::new(Handle { id, board }))
+        Self::of(Handle { id, board })
+    }
+
+    pub(super) fn of(handle: Handle) -> Self {
+        Self(Arc::new(handle))
     }
 
     pub(super) fn open<const N: usize>(board: &Arc<Switchboard>) -> io::Result<[Self; N]> {
@@ -100,7 +99,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn expect_connections(&self) -> mpsc::UnboundedReceiver<Self> {
+    pub(super) fn expect_connections(&self) -> mpsc::UnboundedReceiver<Handle> {
         let (sender, receiver) = mpsc::unbounded_channel();
         if let Some(line) = self.0.board.state().lines.get_mut(&self.0.id) {
             line.connections = Some(sender);
@@ -185,13 +184,5 @@ impl AsyncWrite for Stream {
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         self.send(Frame::Eof);
         Poll::Ready(Ok(()))
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        let line = self.board.state().lines.remove(&self.id);
-        drop(line);
-        self.board.send(self.id, Frame::Close(&[]));
     }
 }

@@ -8,14 +8,12 @@ use std::task::Waker;
 use bytes::BytesMut;
 use tokio::sync::{Notify, mpsc};
 
-use super::limits::Reports;
-use super::stream::Stream;
+use super::limits::{REASON_LIMIT, Reports};
 use super::wire::{Frame, MAX_STREAMS, Malformed, WINDOW, length, stderr_of};
 use crate::base::task::lock;
 
 /// While this much waits to be sent, the guest is not listened to, so it cannot ask for more.
 const UNSENT_LIMIT: usize = 16 << 20;
-pub const REASON_LIMIT: usize = 1024;
 
 #[derive(Default)]
 pub struct Switchboard {
@@ -52,9 +50,23 @@ pub struct Line {
     pub finished: bool,
     pub broken: bool,
     pub refusal: Option<String>,
-    pub connections: Option<mpsc::UnboundedSender<Stream>>,
+    pub connections: Option<mpsc::UnboundedSender<Handle>>,
     /// One for each way of waiting on a stream: see `stream::Wait`.
     pub wakers: [Option<Waker>; 3],
+}
+
+/// Keeps a line open until it is dropped.
+pub struct Handle {
+    pub id: u32,
+    pub board: Arc<Switchboard>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let line = self.board.state().lines.remove(&self.id);
+        drop(line);
+        self.board.send(self.id, Frame::Close(&[]));
+    }
 }
 
 impl Line {
@@ -173,9 +185,12 @@ impl Switchboard {
         state.lines.insert(id, Line::default());
         drop(state);
         // A connection that nobody takes is closed by being dropped.
-        let stream = Stream::new(id, self.clone());
+        let handle = Handle {
+            id,
+            board: self.clone(),
+        };
         if let Some(connections) = connections {
-            drop(connections.send(stream));
+            drop(connections.send(handle));
         }
         Ok(())
     }

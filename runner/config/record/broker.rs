@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
+use super::Problem;
 use super::env::Name;
-use super::{Problem, Setting};
+use super::values::Setting;
 use crate::base::document;
 use crate::base::host::HostPattern;
 

@@ -5,28 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Problem, Row};
+use super::Problem;
 use crate::base::document;
 use crate::base::failure::{Failure, Result};
 use crate::base::secret::Secret;
 use crate::config::vault::{SecretName, Vault};
 
-/// The vendors' own key variables, which any owner may set, beside those of the shipped rows.
-const VENDOR_KEYS: [&str; 13] = [
-    "AMP_API_KEY",
-    "CLINE_API_KEY",
-    "CODEX_API_KEY",
-    "COPILOT_GITHUB_TOKEN",
-    "CURSOR_API_KEY",
-    "DEEPSEEK_API_KEY",
-    "GEMINI_API_KEY",
-    "GOOGLE_API_KEY",
-    "GOOSE_PROVIDER__API_KEY",
-    "KILO_API_KEY",
-    "OMP_AUTH_BROKER_TOKEN",
-    "OPENAI_API_KEY",
-    "WINDSURF_API_KEY",
-];
 const SECRET_WORDS: [&str; 7] = [
     "KEY",
     "APIKEY",
@@ -36,17 +20,6 @@ const SECRET_WORDS: [&str; 7] = [
     "CREDENTIALS",
     "AUTHORIZATION",
 ];
-
-pub fn is_key_variable(name: &str) -> bool {
-    VENDOR_KEYS.contains(&name) || Row::all().any(|row| row.keys.iter().any(|key| key == name))
-}
-
-pub fn key_variables() -> std::collections::BTreeSet<&'static str> {
-    Row::all()
-        .flat_map(|row| row.keys.iter().map(String::as_str))
-        .chain(VENDOR_KEYS)
-        .collect()
-}
 
 /// Whether a value written under this name is to be treated as a secret.
 pub fn holds_secret(name: &str, value: &str) -> bool {

@@ -2,56 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::agent::{Agent, Surroundings};
+use super::Problem;
+use super::agent::{Agent, InFolder, Surroundings};
 use super::format::{MachineBlock, Record, Settings};
+use super::ports::Ports;
 use super::values::InnerPath;
-use super::{Problem, Published};
 use crate::base::home::{Home, resolve_existing};
 use crate::config::toolchain::Tools;
-
-/// Ports to bridge: those of the host's that the machine reaches, and the machine's to publish.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Ports {
-    pub reached: Vec<u16>,
-    pub published: Vec<Published>,
-}
-
-#[derive(Debug, Clone)]
-pub struct InFolder {
-    /// It has its links resolved.
-    path: PathBuf,
-    /// Those that the folder's own entry names.
-    ports: Ports,
-    pub(super) agent: Agent,
-}
-
-impl Ports {
-    pub(super) fn of(block: &MachineBlock) -> Self {
-        Self {
-            reached: block
-                .ports
-                .iter()
-                .flatten()
-                .map(|port| port.get())
-                .collect(),
-            published: block.publish.clone().unwrap_or_default(),
-        }
-    }
-
-    /// Where both publish on one port of the host's, `self` wins.
-    #[must_use]
-    pub fn over(mut self, under: Self) -> Self {
-        self.reached.extend(under.reached);
-        self.reached.sort_unstable();
-        self.reached.dedup();
-        self.published.extend(under.published);
-        self.published.sort_by_key(|port| port.host);
-        self.published.dedup_by_key(|port| port.host);
-        self
-    }
-}
 
 /// What is wrong with an entry, as the rest of a sentence that names it.
 pub(super) fn check(written: &str, block: &MachineBlock) -> Result<(), &'static str> {

@@ -7,24 +7,28 @@ mod env;
 mod folders;
 mod format;
 mod key_origin;
+mod ports;
 mod put;
+mod resolve;
 mod row;
 mod shell_keys;
 #[cfg(test)]
 mod tests;
 mod values;
+mod vendor_keys;
 
 pub use agent::Agent;
 pub use broker::{Address, Broker, moved_path};
 pub use catalog::{Catalog, State};
-pub use env::{Environment, Source, holds_secret, key_variables};
-pub use folders::Ports;
+pub use env::{Environment, Source, holds_secret};
 pub use format::{
     CutTurns, EngineKind, KubernetesSettings, McpServer, Modes, Seed, Settings, StderrTail,
     ToolsChanged, UnreportedClientCalls,
 };
-pub use row::{CheckStep, Choice, OAuth, Row, Setting, ToolCall, fill};
-pub use values::{Cpus, Published};
+pub use ports::Ports;
+pub use row::{CheckStep, Choice, OAuth, Row, ToolCall, fill};
+pub use values::{Cpus, Published, Setting};
+pub use vendor_keys::key_variables;
 
 pub use super::id::Id;
 

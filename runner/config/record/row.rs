@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::format::Config;
+use super::values::Setting;
 use super::{Address, Broker};
 use crate::base::document::{self, Format};
 use crate::base::host::HostPattern;
@@ -131,14 +132,6 @@ pub struct OAuth {
     /// Where the access token may go.
     pub address: Address,
     pub paths: Vec<String>,
-}
-
-/// Values that are laid over a file in the state folder at every start.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Setting {
-    pub target: String,
-    pub values: Value,
 }
 
 /// How `check` takes the agent through a turn.

@@ -192,3 +192,11 @@ impl TryFrom<Value> for Model {
             .ok_or("expected a model's id")
     }
 }
+
+/// Values that are laid over a file in the state folder at every start.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Setting {
+    pub target: String,
+    pub values: Value,
+}

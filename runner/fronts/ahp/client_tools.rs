@@ -4,97 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ahp_types::actions::{SessionActiveClientRemovedAction, StateAction};
-use ahp_types::state::{SessionActiveClient, ToolCallState};
+use ahp_types::state::ToolCallState;
 use serde_json::{Value, json};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Core;
+use super::ongoing::PendingCall;
 use super::session::{Handle, Live};
-use super::translate::{ClientTool, content};
-use crate::base::digest;
+use super::translate::content;
 use crate::config::record::UnreportedClientCalls;
-use crate::sandbox::bridges::mcp::{ClientTools, ToolDefinition};
+use crate::sandbox::bridges::mcp::ClientTools;
 use crate::sandbox::machine::Launcher;
 
 /// An agent's report of a call and its MCP request travel apart, and either may come first.
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a client that lost its socket keeps its tools and its calls.
 const RECONNECT_GRACE: Duration = Duration::from_secs(30);
-/// Models take 64 characters, and agents put up to `mcp__host__` in front.
-const MAX_NAME: usize = 53;
 const MAX_PENDING_CALLS: usize = 256;
-
-#[derive(Default)]
-pub struct Tools {
-    pub offered: Vec<ClientTool>,
-    pub pending_calls: Vec<PendingCall>,
-    listed: watch::Sender<Vec<ToolDefinition>>,
-    /// Told whenever the chat has moved, as it does when the agent reports a call.
-    moved: watch::Sender<()>,
-    bridged: Option<Arc<ClientTools>>,
-}
-
-/// A call that the agent is waiting for a client to run.
-pub struct PendingCall {
-    pub id: String,
-    pub client: String,
-    result: oneshot::Sender<Value>,
-}
-
-impl Tools {
-    pub fn follow(&mut self, clients: &[SessionActiveClient]) {
-        self.offered.clear();
-        let mut listed = Vec::new();
-        for client in clients {
-            for tool in &client.tools {
-                let listed_as = listed_name(&client.client_id, &tool.name);
-                if self
-                    .offered
-                    .iter()
-                    .any(|earlier| earlier.listed_as == listed_as)
-                {
-                    continue;
-                }
-                let mut definition = json!(tool);
-                definition["name"] = listed_as.as_str().into();
-                if !definition["inputSchema"].is_object() {
-                    definition["inputSchema"] = json!({ "type": "object", "properties": {} });
-                }
-                let name = tool.name.clone();
-                listed.push(ToolDefinition {
-                    own_name: name.clone(),
-                    definition,
-                });
-                self.offered.push(ClientTool {
-                    client: client.client_id.clone(),
-                    name,
-                    listed_as,
-                });
-            }
-        }
-        if *self.listed.borrow() != listed {
-            self.listed.send_replace(listed);
-        }
-    }
-}
-
-/// `<clientId>__<name>`. What a model would refuse in that is replaced by a digest.
-fn listed_name(client: &str, tool: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    let short = &digest::short([client])[..8];
-    let mut spellings = [format!("{client}__{tool}"), format!("{short}__{tool}")].into_iter();
-    spellings
-        .find(|name| name.len() <= MAX_NAME && name.chars().all(is_plain))
-        .unwrap_or_else(|| {
-            let start: String = tool
-                .chars()
-                .filter(|c| is_plain(*c))
-                .take(MAX_NAME - 18)
-                .collect();
-            format!("{}__{start}", digest::short([client, tool]))
-        })
-}
 
 fn failed(words: &str) -> Value {
     json!({ "content": [{ "type": "text", "text": words }], "isError": true })

@@ -18,6 +18,7 @@ mod config_sync;
 mod dispatch;
 mod hub;
 mod listing;
+mod ongoing;
 mod opening;
 #[cfg(test)]
 mod panic_tests;

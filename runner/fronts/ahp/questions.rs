@@ -14,26 +14,12 @@ use ahp_types::state::{
 use serde_json::Value;
 
 use super::chat::Chat;
+use super::ongoing::{Asked, Kind};
 use super::session::Live;
 use super::translate::elicitation;
 use crate::base::secret;
 use crate::session::acp::ToolKind;
 use crate::session::{Permission, Question};
-
-pub struct Asked {
-    /// The id of its row, or of its input request.
-    id: String,
-    kind: Kind,
-}
-
-enum Kind {
-    Permission {
-        permission: Box<Permission>,
-        /// Whether the person sees the asker's own options.
-        has_buttons: bool,
-    },
-    Input(Question),
-}
 
 impl Live<'_> {
     pub fn ask_permission(&mut self, permission: Permission) {

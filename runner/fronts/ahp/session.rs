@@ -12,11 +12,9 @@ use serde_json::{Map, Value, json};
 
 use super::agents::Agents;
 use super::chat::Chat;
-use super::client_tools::Tools;
 use super::hub::Hub;
-use super::questions::Asked;
+use super::ongoing::{Asked, Tools, Turn};
 use super::translate::{Blob, Replay};
-use super::turn::Turn;
 use super::{Core, State, resources};
 use crate::config::record::Agent;
 use crate::session::acp::AvailableCommand;

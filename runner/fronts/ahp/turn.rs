@@ -1,14 +1,15 @@
 //! A turn, from a client's `chat/turnStarted` to the agent's answer.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ahp_types::actions::{
     ChatTurnStartedAction, SessionMetaChangedAction, SessionTitleChangedAction, StateAction,
 };
 use ahp_types::state::Message;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::now;
+use super::ongoing::Turn;
 use super::session::{AgentSide, Handle, Live, UNTITLED};
 use super::translate::{self, ClientTool, Translator, content};
 use crate::base::failure::{Kind, Result};
@@ -22,24 +23,6 @@ const CANCEL_GRACE: Duration = Duration::from_secs(10);
 const MAX_SESSION_SIZE: usize = 256 << 20;
 const MAX_TITLE: usize = 80;
 const MAX_NOTES: usize = 16;
-
-pub struct Turn {
-    translator: Translator,
-    /// Until its prompt is sent, what the agent says is about an earlier turn.
-    is_prompted: bool,
-    started: Instant,
-    _over: DropGuard,
-}
-
-impl Turn {
-    fn duration(&self) -> i64 {
-        self.started
-            .elapsed()
-            .as_millis()
-            .try_into()
-            .unwrap_or_default()
-    }
-}
 
 impl Handle {
     async fn run_turn(self, message: Message, over: CancellationToken) {
@@ -90,12 +73,7 @@ impl Live<'_> {
             return;
         };
         let over = CancellationToken::new();
-        self.session.turn = Some(Turn {
-            translator: Translator::new(active.id),
-            is_prompted: false,
-            started: Instant::now(),
-            _over: over.clone().drop_guard(),
-        });
+        self.session.turn = Some(Turn::new(active.id, over.clone()));
         if self.session.state.title == UNTITLED {
             self.set_title(&active.message.text);
         }

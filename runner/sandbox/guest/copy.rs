@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::file_op::{ABSENT, ANYTHING, UNUSED, is_conditional, partial_name, stamp};
-use crate::files::{as_path, is_absent, make_room, remove};
+use crate::paths::{as_path, is_absent, make_room, remove};
 use crate::sys::{self, Rename};
 use crate::wire::push_field;
 

@@ -1,16 +1,14 @@
 //! `guest files`: reads and writes the machine's files for the host.
 
-use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
-
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::Once;
 
 use crate::copy;
 use crate::file_op::{ABSENT, FileOp, UNREADABLE, is_conditional, stamp};
+use crate::paths::{as_path, is_absent, make_room, remove};
 use crate::sys::{self, O_NONBLOCK};
 use crate::wire::CHUNK;
 
@@ -78,10 +76,6 @@ fn finish_writes() {
     ONCE.call_once(sys::ignore_interruptions);
 }
 
-pub fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 /// Names the path in whatever `action` fails with.
 fn at<T>(path: &[u8], action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = as_path(path);
@@ -145,22 +139,4 @@ fn write(path: &Path, mode: u32, size: u64, input: &mut impl Read) -> io::Result
         }
         renamed => renamed,
     }
-}
-
-pub fn make_room(path: &Path) -> io::Result<()> {
-    remove(path)?;
-    path.parent().map_or(Ok(()), fs::create_dir_all)
-}
-
-pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if is_absent(&error) => Ok(()),
-        Err(error) => Err(error),
-    }
-}
-
-pub fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }

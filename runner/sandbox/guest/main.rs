@@ -15,6 +15,7 @@ mod memory;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod menu;
 mod pace;
+mod paths;
 mod pod;
 mod process;
 mod shim;

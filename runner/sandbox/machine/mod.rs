@@ -18,6 +18,7 @@ mod seed;
 mod shared_files;
 mod sign_in;
 mod spare;
+mod start;
 mod toolchains;
 mod tools;
 mod tui;

@@ -2,6 +2,7 @@
 
 pub mod base;
 mod builder;
+mod building;
 pub mod bump;
 mod channel;
 mod claim;

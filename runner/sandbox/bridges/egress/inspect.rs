@@ -1,7 +1,5 @@
 //! The requests to an inspected host, each judged by itself.
 
-use std::sync::Arc;
-
 use axum::body::Body;
 use axum::response::Response;
 use hyper::header::{self, HeaderValue};
@@ -9,10 +7,11 @@ use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use tokio::io::{AsyncBufReadExt, BufReader, BufWriter};
 
+use super::Pass;
 use super::download::{self, Download};
 use super::redirects::{Opened, Target, Trail};
 use super::trip::Trip;
-use super::{Egress, Pass};
+use super::visit::Visit;
 use crate::base::host::Destination;
 use crate::base::net::{Socket, TLS_BUFFER};
 use crate::base::secret::STAND_IN_PREFIX;
@@ -23,18 +22,6 @@ use crate::sandbox::bridges::upstream::Addresses;
 
 /// The first byte of a TLS handshake. Some clients tunnel plain HTTP too.
 const HANDSHAKE: u8 = 0x16;
-
-/// One connection of a machine's.
-#[derive(Clone)]
-pub struct Visit {
-    pub egress: Arc<Egress>,
-    pub destination: Destination,
-    /// Whether the machine wrote the host in lower case, with no final dot.
-    pub is_spelled_plainly: bool,
-    /// With none, only some addresses are open, and each request is admitted by itself.
-    pub pass: Option<Result<Pass, Refusal>>,
-    pub is_tls: bool,
-}
 
 impl Visit {
     pub async fn serve(mut self, connection: Socket) {

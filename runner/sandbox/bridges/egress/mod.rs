@@ -10,6 +10,7 @@ mod forge;
 mod inspect;
 mod redirects;
 mod trip;
+mod visit;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -21,8 +22,8 @@ use forge::Forges;
 use futures_util::future::BoxFuture;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use inspect::Visit;
 use redirects::Redirects;
+use visit::Visit;
 
 use super::broker::Broker;
 use super::http::{self, Refusal};

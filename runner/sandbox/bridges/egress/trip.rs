@@ -8,7 +8,7 @@ use hyper::{Request, StatusCode};
 use serde_json::Value;
 
 use super::download::Download;
-use super::inspect::Visit;
+use super::visit::Visit;
 use crate::config::registries::Credential;
 use crate::sandbox::bridges::http::Refusal;
 use crate::sandbox::bridges::mask::Mask;

@@ -1,0 +1,237 @@
+//! Starts a machine: reads what it needs from the host, and claims a spare or makes a container.
+
+use std::sync::Arc;
+
+use super::bridging::Reach;
+use super::copies::Copies;
+use super::design::Design;
+use super::launcher::{Launcher, Options, Purpose};
+use super::locale::Locale;
+use super::private::Ownership;
+use super::seed::Sources;
+use super::sign_in::Intent;
+use super::{Machine, Provisions, keys, overlay, spare};
+use crate::base::failure::Result;
+use crate::base::{digest, task};
+use crate::config::record::Environment;
+use crate::config::sign_in::Tokens;
+use crate::sandbox::bridges::broker::SignIn;
+use crate::sandbox::engine::Running;
+use crate::sandbox::folders::Folders;
+use crate::sandbox::live::{self, Live};
+use crate::sandbox::toolchain;
+
+impl Launcher {
+    pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
+        self.in_folders(&folders)
+            .start_or_claim(folders, purpose, None)
+            .await
+    }
+
+    /// With `init_request`, a spare whose agent has been sent that `initialize` will do. The
+    /// launcher is that of [`Launcher::in_folders`].
+    pub async fn start_or_claim(
+        self: &Arc<Self>,
+        folders: Folders,
+        purpose: Purpose,
+        init_request: Option<&serde_json::Value>,
+    ) -> Result<Machine> {
+        let (launcher, at) = (self.clone(), folders.clone());
+        let (provisions, engine) = tokio::join!(
+            task::blocking(move || launcher.gather(&at, purpose)),
+            self.engine()
+        );
+        let (mut provisions, engine) = (provisions?, engine?);
+        let claimed = match init_request.filter(|_| self.keeps(&folders)) {
+            Some(init_request) => {
+                Box::pin(spare::claim(
+                    self,
+                    &folders,
+                    &provisions.digest,
+                    init_request,
+                ))
+                .await?
+            }
+            None => None,
+        };
+        let running = if let Some((running, warm)) = claimed {
+            provisions.warm = Some(warm);
+            self.open_copies(&folders, &mut provisions).await?;
+            running
+        } else {
+            let (running, swept) = tokio::join!(
+                Box::pin(self.start_anew(&folders, &mut provisions)),
+                engine.sweep()
+            );
+            if let Err(error) = swept {
+                tracing::debug!("{error}");
+            }
+            running?
+        };
+        match Machine::provision(self.clone(), folders, running, provisions).await {
+            Ok(machine) => Ok(machine),
+            Err((running, failure)) => {
+                running.stop().await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn start_anew(
+        self: &Arc<Self>,
+        folders: &Folders,
+        provisions: &mut Provisions,
+    ) -> Result<Running> {
+        let engine = self.engine().await?;
+        let (image, parts) = self.build().await?;
+        // The list is taken after the build, which can be long, and only if something
+        // depends on it.
+        let existing = if engine.owner().inherits || !provisions.layout.private.is_empty() {
+            engine.volume_names(&self.agent.id).await?
+        } else {
+            Vec::new()
+        };
+        engine.require_isolation(&image).await?;
+        let design = Design {
+            agent: &self.agent,
+            folders,
+            owner: engine.owner(),
+            existing: &existing,
+            scratch: self.options.scratch.as_deref(),
+        };
+        let (launcher, at, mut layout, user) = (
+            self.clone(),
+            folders.clone(),
+            provisions.layout.clone(),
+            engine.user(),
+        );
+        let ownership = Ownership::of(self.home(), &design.private(&layout), &existing);
+        // A cluster always gets the upload.
+        if ownership.is_settled() && engine.builder().is_some() {
+            layout.private.clear();
+        }
+        let overlay = task::blocking(move || {
+            overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
+        })
+        .await?;
+        self.open_copies(folders, provisions).await?;
+        // A cluster's image has its tools in it.
+        if provisions.tools.is_some() && engine.builder().is_some() {
+            provisions
+                .layout
+                .add(toolchain::mount(engine.owner(), true));
+        }
+        let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
+        provisions.built = parts;
+        Ok(engine
+            .start(&plan)
+            .await
+            .inspect(|_| ownership.remember())?)
+    }
+
+    async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
+        let opened = Copies::open(
+            self.engine().await?,
+            self.home(),
+            &self.agent,
+            folders,
+            &mut provisions.layout,
+        );
+        provisions.copies = Box::pin(opened).await?;
+        Ok(())
+    }
+
+    fn gather(&self, folders: &Folders, purpose: Purpose) -> Result<Provisions> {
+        let (agent, home) = (&self.agent, self.home());
+        let is_exposed = folders.trusted || agent.expose_to_untrusted;
+        let mut variables = agent.env.clone();
+        if matches!(purpose, Purpose::Login | Purpose::Shell) {
+            variables.retain(|name, _| agent.secrets().all(|(secret, _)| secret != name.0));
+        }
+        let mut env = Environment::fetch(&variables, &agent.row.model_variables, &self.vault)?;
+        let values = digest::short(env.iter().flat_map(<[_; 2]>::from));
+        let mut brokered = keys::broker(agent, &mut env, folders.trusted)?;
+        let sign_in = self.held_sign_in(purpose)?;
+        if let (Some(sign_in), Some(oauth)) = (&sign_in, &agent.row.login.oauth) {
+            brokered.add_sign_in(&agent.id, sign_in.clone(), oauth);
+        }
+        if !is_exposed {
+            keys::withhold(agent, &mut env, !brokered.is_empty(), folders.main())?;
+        }
+        let intent = match purpose {
+            Purpose::Shell => Intent::Leave,
+            Purpose::Login => Intent::Login,
+            Purpose::Agent | Purpose::Spare => Intent::Run(sign_in.as_ref().map(|it| it.file())),
+        };
+        if purpose == Purpose::Shell {
+            // An agent may be running on the same state.
+            brokered.stale_settings.clear();
+        }
+        let user = self.options.seed_home.as_ref().unwrap_or(&home.user);
+        let seeds = Sources {
+            agent,
+            home,
+            user,
+            folders,
+        }
+        .gather(&brokered)?;
+        let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
+        let tools = self.choose_tools(folders);
+        let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
+        let (mut layout, live) = live::lay_out(folders, agent, environments, home)?;
+        seeds
+            .host_links(user)
+            .iter()
+            .for_each(|(link, target)| layout.link_unless_taken(folders, link, target));
+        let locale = Locale::of_host();
+        let digest = if self.keeps(folders) {
+            let Options { mode, network, .. } = &self.options;
+            digest::short([
+                self.fingerprint()?,
+                values,
+                seeds.digest(),
+                reach.digest(),
+                live.iter().map(Live::digest).collect(),
+                format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}{tools:?}"),
+            ])
+        } else {
+            String::new()
+        };
+        Ok(Provisions {
+            purpose,
+            env,
+            reach,
+            intent,
+            seeds,
+            locale,
+            tools,
+            layout,
+            live,
+            parts: self.parts()?,
+            built: Vec::new(),
+            digest,
+            copies: Copies::default(),
+            warm: None,
+        })
+    }
+
+    /// The sign-in in the vault, unless the agent is given a key.
+    fn held_sign_in(&self, purpose: Purpose) -> Result<Option<Arc<SignIn>>> {
+        let agent = &self.agent;
+        let is_used = agent.has_sign_in && agent.keys().next().is_none();
+        let oauth = agent.row.login.oauth.as_ref();
+        let Some(oauth) =
+            oauth.filter(|_| is_used && matches!(purpose, Purpose::Agent | Purpose::Spare))
+        else {
+            return Ok(None);
+        };
+        let tokens = Tokens::load(&self.vault, &agent.id)?;
+        Ok(Some(Arc::new(SignIn::new(
+            &agent.id,
+            oauth,
+            self.home(),
+            &self.vault,
+            tokens,
+        ))))
+    }
+}
