@@ -1,0 +1,176 @@
+//! What holds for a whole folder. It is read afresh each time, since the person may have changed it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::base::data_file::DataFile;
+use crate::base::home::{Home, resolve_existing};
+use crate::config::record::Agent;
+use crate::config::trust::Trust;
+use crate::workspace::fs::ignore::{self, Rules};
+use crate::workspace::fs::{DirHandle, RelPath};
+use crate::workspace::git::refs::{Checkout, Refs};
+use crate::workspace::git::{Carried, Config, Repository, View, ref_files};
+
+/// This file of a trusted folder names the ignored files that its copies get.
+const INCLUDE_FILE: &str = ".worktreeinclude";
+
+#[derive(Default)]
+pub struct Outline {
+    pub top: PathBuf,
+    /// The ignore rules from outside the folder.
+    pub rules: Rules,
+    /// The patterns of the ignored files that go into a copy all the same.
+    pub include: Rules,
+    /// What is neither copied nor brought back: `hide`, `private` and the runner's own files.
+    pub hidden: BTreeSet<RelPath>,
+    /// The repository that the folder is in, whether or not it begins there.
+    pub repository: Option<Carried>,
+    /// That repository's refs.
+    pub refs: Refs,
+    /// The folder's path in that repository.
+    pub prefix: RelPath,
+    /// Why git will not work in the copy of a folder that is under git.
+    pub no_history: Option<&'static str>,
+    pub is_trusted: bool,
+    /// Whether the person's git takes names for the same that differ in case.
+    pub folds_case: bool,
+    /// Whether it composes the names that the disk has decomposed.
+    pub precomposes: bool,
+    pub(super) trust: Trust,
+    /// The person's home folder.
+    pub(super) user: PathBuf,
+}
+
+impl Outline {
+    /// Reads the folder as `agent` sees it. With no agent, nothing is hidden.
+    pub fn read(top: &Path, agent: Option<&Agent>, home: &Home) -> io::Result<Self> {
+        let trust = Trust::read(home)?;
+        let mut outline = Self {
+            top: top.to_owned(),
+            is_trusted: trust.covers(top),
+            trust,
+            user: resolve_existing(&home.user),
+            ..Self::default()
+        };
+        if let Some(agent) = agent {
+            let named = agent.machine.hide.iter().chain(&agent.machine.private);
+            let named = named.map(|path| top.join(&path.0));
+            let paths = named
+                .flat_map(|path| [resolve_existing(&path), path])
+                .chain(home.folders());
+            outline.hidden = paths
+                .filter_map(|path| RelPath::below(top, &path))
+                .collect();
+            outline.also_include(agent.machine.include.join("\n").as_bytes())?;
+            if outline.is_trusted {
+                let file = Path::new(INCLUDE_FILE);
+                outline.also_include(&DirHandle::open(top)?.read_file(file, ignore::MAX_FILE)?)?;
+            }
+        }
+        outline.read_repository()?;
+        Ok(outline)
+    }
+
+    /// Lets the ignored files that these patterns match into a copy, if the folder is trusted.
+    pub fn also_include(&mut self, patterns: &[u8]) -> io::Result<()> {
+        if self.is_trusted {
+            self.include = self.include.with(&self.top, patterns)?;
+        }
+        Ok(())
+    }
+
+    fn read_repository(&mut self) -> io::Result<()> {
+        let found = Repository::around(&self.top, &self.user, &self.trust);
+        self.no_history = found.as_ref().err().copied();
+        let repository = found.unwrap_or_default();
+        // A stranger's settings that cannot be read cost the copy its history, and nothing more.
+        let config =
+            Config::read(&self.user, repository.as_ref(), self.is_trusted).or_else(|error| {
+                tracing::debug!("{error}");
+                self.no_history = Some("its git settings cannot be read");
+                Config::read(&self.user, None, false)
+            })?;
+        let root = repository
+            .as_ref()
+            .map_or(&self.top, |repository| &repository.top)
+            .clone();
+        // Even a repository that cannot be used may say what to leave out.
+        let git_dir = repository
+            .as_ref()
+            .map(|repository| repository.common.clone());
+        let git_dir = git_dir.or_else(|| self.no_history.map(|_| root.join(".git")));
+        self.rules = work_tree_rules(&Rules::default(), &root, git_dir.as_deref(), &config)?;
+        let Some(repository) = repository else {
+            return Ok(());
+        };
+
+        let above = self
+            .top
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(&root));
+        for folder in above.collect::<Vec<_>>().into_iter().rev() {
+            self.rules = self.rules.with_file(folder)?;
+        }
+        self.prefix = RelPath::below(&root, &self.top).unwrap_or_default();
+        self.folds_case = config.is_on("core.ignorecase");
+        self.precomposes = config.is_on("core.precomposeunicode");
+        self.refs = ref_files::read(&repository.common, &repository.own).unwrap_or_default();
+
+        let view = View {
+            is_trusted: self.is_trusted,
+            is_copy: true,
+            apart: self
+                .hidden
+                .iter()
+                .map(|path| self.top.join(path.as_path()))
+                .collect(),
+            user: self.user.clone(),
+        };
+        let carried = Carried {
+            repository,
+            view,
+            hash_length: config.hash_length(),
+        };
+        // A git directory in the folder under another name is as much out of bounds as `.git`.
+        let directories = carried
+            .directories()
+            .map(|path| RelPath::below(&self.top, path));
+        self.hidden.extend(directories.into_iter().flatten());
+        if !self.prefix.is_top() {
+            self.no_history = Some("its repository begins above the folder");
+        } else if carried.borrows_objects() {
+            self.no_history = Some("it borrows objects from another repository");
+        } else if self.checkout().is_none() {
+            self.no_history = Some("its git directory cannot be read");
+        }
+        self.repository = Some(carried);
+        Ok(())
+    }
+
+    /// Returns the repository, if a copy has its history.
+    pub fn carried(&self) -> Option<&Carried> {
+        self.repository
+            .as_ref()
+            .filter(|_| self.no_history.is_none())
+    }
+
+    pub fn checkout(&self) -> Option<Checkout> {
+        Checkout::of(&self.refs)
+    }
+}
+
+/// Returns the rules from `above`, and over them those that hold in the whole work tree at `top`.
+pub(super) fn work_tree_rules(
+    above: &Rules,
+    top: &Path,
+    git_dir: Option<&Path>,
+    config: &Config,
+) -> io::Result<Rules> {
+    // With no repository, nothing has noted whether the disk ignores case. A Mac's does.
+    let folds_case =
+        config.is_on("core.ignorecase") || git_dir.is_none() && cfg!(target_os = "macos");
+    above.with_work_tree(top, git_dir, &config.excludes_file(top), folds_case)
+}
