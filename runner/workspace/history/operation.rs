@@ -1,0 +1,258 @@
+//! What is known of one operation: a turn, an apply, an update, a discard or an undo.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::document::Version1;
+use crate::workspace::git::refs::{Checkout, RefDeltas};
+use crate::workspace::merge::{self, Texts};
+use crate::workspace::store::{BlobId, Delta, Deltas, FolderModes};
+
+/// An operation as `log --json` shows it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    pub version: Version1,
+    /// A folder's operations count from 1.
+    #[serde(rename = "turn")]
+    pub number: u64,
+    pub kind: OperationKind,
+    pub agent: String,
+    pub task: Option<String>,
+    /// The name under which its workspace is stored.
+    pub workspace: String,
+    pub session: Option<String>,
+    pub started_at: String,
+    /// `None` while it runs, and if its runner was killed.
+    pub ended_at: Option<String>,
+    pub prompt: String,
+    /// For an undo, the operation that it went back to the start of.
+    pub undoes: Option<u64>,
+    /// `None` if the agent gave none.
+    pub stop_reason: Option<String>,
+    #[serde(flatten)]
+    pub activity: Activity,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OperationKind {
+    #[default]
+    Turn,
+    Apply,
+    Branch,
+    Update,
+    Discard,
+    Undo,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Side {
+    Folder,
+    Volume,
+}
+
+/// Whether a workspace is in use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    #[default]
+    Active,
+    /// Its volume is kept for an undo.
+    Discarded,
+    /// Its volume is gone. What it wrote into the folder can still be undone.
+    Removed,
+}
+
+/// All that an operation changed. Each part is undone by the same merge.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Effects {
+    pub folder: SideEffects,
+    pub volume: SideEffects,
+    /// The changes to the workspace's bases.
+    pub base: Deltas,
+    pub common: Deltas,
+    pub status: Option<Delta<Status>>,
+    /// What the person had checked out when it wrote into the folder.
+    pub checkout: Option<Checkout>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SideEffects {
+    pub files: Deltas,
+    pub refs: RefDeltas,
+    /// The permissions that the folders around those files had.
+    pub folder_modes: FolderModes,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Activity {
+    pub commands: Vec<String>,
+    pub hosts_reached: Vec<String>,
+    pub hosts_refused: Vec<String>,
+    /// The title of each call that was not allowed.
+    pub permissions_denied: Vec<String>,
+    pub tokens: Option<Tokens>,
+    pub cost: Option<Cost>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: Option<u64>,
+    pub output: Option<u64>,
+    pub total: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cost {
+    pub amount: f64,
+    pub currency: String,
+}
+
+/// Returns the present time, in a form that sorts as times do.
+pub fn now() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+impl Operation {
+    pub fn new(kind: OperationKind, session: Option<&str>) -> Self {
+        Self {
+            kind,
+            session: session.map(str::to_owned),
+            started_at: now(),
+            ..Self::default()
+        }
+    }
+
+    /// Returns when it ended, or else when it began.
+    pub fn time(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339(self.ended_at.as_ref().unwrap_or(&self.started_at)).ok()
+    }
+
+    pub fn age(&self) -> Duration {
+        self.time()
+            .and_then(|time| time.elapsed().ok())
+            .unwrap_or_default()
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        let start = humantime::parse_rfc3339(&self.started_at).ok()?;
+        let end = humantime::parse_rfc3339(self.ended_at.as_ref()?).ok()?;
+        Some(end.duration_since(start).ok()?.as_secs_f64())
+    }
+
+    /// Returns words such as "turn 3" or "apply 4".
+    pub fn title(&self) -> String {
+        let kind = match self.kind {
+            OperationKind::Turn => "turn",
+            OperationKind::Apply => "apply",
+            OperationKind::Branch => "branch",
+            OperationKind::Update => "update",
+            OperationKind::Discard => "discard",
+            OperationKind::Undo => "undo",
+        };
+        format!("{kind} {}", self.number)
+    }
+}
+
+impl Effects {
+    pub fn side(&self, side: Side) -> &SideEffects {
+        match side {
+            Side::Folder => &self.folder,
+            Side::Volume => &self.volume,
+        }
+    }
+
+    pub fn side_mut(&mut self, side: Side) -> &mut SideEffects {
+        match side {
+            Side::Folder => &mut self.folder,
+            Side::Volume => &mut self.volume,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.folder.is_empty()
+            && self.volume.is_empty()
+            && self.base.is_empty()
+            && self.common.is_empty()
+            && self.status.is_none()
+    }
+
+    /// Adds what followed. Adding the same twice changes nothing.
+    pub fn extend(&mut self, later: &Self, texts: &dyn Texts) -> io::Result<()> {
+        for side in [Side::Folder, Side::Volume] {
+            let own = self.side_mut(side);
+            let later = later.side(side);
+            extend_files(&mut own.files, &later.files, texts)?;
+            for (name, delta) in &later.refs {
+                own.refs
+                    .entry(name.clone())
+                    .or_insert(delta.clone())
+                    .after
+                    .clone_from(&delta.after);
+            }
+            own.refs.retain(|_, delta| delta.before != delta.after);
+            for (folder, mode) in &later.folder_modes {
+                own.folder_modes.entry(folder.clone()).or_insert(*mode);
+            }
+        }
+        extend_files(&mut self.base, &later.base, texts)?;
+        extend_files(&mut self.common, &later.common, texts)?;
+        self.status = later.status.or(self.status);
+        self.checkout = later.checkout.clone().or(self.checkout.take());
+        Ok(())
+    }
+
+    pub fn blob_ids(&self) -> impl Iterator<Item = BlobId> {
+        let all = [
+            &self.folder.files,
+            &self.volume.files,
+            &self.base,
+            &self.common,
+        ];
+        let versions = all
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, delta)| [delta.before, delta.after]);
+        versions.flatten().map(|entry| entry.blob)
+    }
+}
+
+impl SideEffects {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.refs.is_empty()
+    }
+}
+
+fn extend_files(own: &mut Deltas, later: &Deltas, texts: &dyn Texts) -> io::Result<()> {
+    for (path, next) in later {
+        let delta = own.entry(path.clone()).or_insert(*next);
+        if delta.after != next.after {
+            // The person's edits may have come in between the two, and are no part of either.
+            let with_theirs = merge::try_merge(delta.after, delta.before, next.before, texts)?;
+            *delta = Delta {
+                before: with_theirs.unwrap_or(delta.before),
+                after: next.after,
+            };
+        }
+    }
+    own.retain(|_, delta| delta.before != delta.after);
+    Ok(())
+}
+
+impl Activity {
+    /// The tokens and the cost, where the agent reported them.
+    pub fn spending(&self) -> Vec<String> {
+        let tokens = self
+            .tokens
+            .map(|it| format!("{} tokens", indicatif::HumanCount(it.total)));
+        let cost = self
+            .cost
+            .as_ref()
+            .map(|it| format!("{:.4} {}", it.amount, it.currency));
+        tokens.into_iter().chain(cost).collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! What is known of one workspace: its files, its bases, and what has been said of its changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::operation::{Side, Status};
+use crate::workspace::fs::RelPath;
+use crate::workspace::git::GitState;
+use crate::workspace::git::refs::{Checkout, RefDeltas};
+use crate::workspace::store::{BlobId, Delta, FolderModes, Overlay, StoredSnapshot, Tree, Version};
+use crate::workspace::worktree::{Edit, IgnoredOutput, Unread};
+
+/// A workspace remembers this many of the commits that it has had as its base.
+const MAX_BASE_COMMITS: usize = 100;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    pub stage: Stage,
+    /// The workspace's files at its last snapshot.
+    pub(super) files: StoredSnapshot,
+    /// The bases of each path whose file differs from one of them.
+    pub(super) work: BTreeMap<RelPath, Bases>,
+    /// How many changes had not been applied when this was saved.
+    pub unapplied: usize,
+    pub origin: Origin,
+    pub findings: Findings,
+    pub git: GitState,
+    /// The files that git ignores and that are followed all the same. They are no changes.
+    pub included: BTreeSet<RelPath>,
+    /// The dependency folders that went in although the person's git does not track them.
+    pub untracked_dependencies: BTreeSet<RelPath>,
+    /// What was applied of each file in which the person has since rewritten the agent's lines.
+    pub reworked: Tree,
+    /// The changes that `diff` last showed.
+    pub shown: Overlay,
+    /// The changes that the person kept for later, or took back out of the folder.
+    pub declined: Overlay,
+    pub news: News,
+    /// The journal of an operation that has not been finished.
+    pub pending: Option<Pending>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// Nothing is known. A volume may hold work, and is compared with the folder afresh.
+    #[default]
+    Unknown,
+    /// The first copy is unfinished. No agent has had it, so it holds no work.
+    Filling,
+    Ready,
+}
+
+/// What a path's changes count from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bases {
+    /// The person's version, with nothing of the agent's.
+    pub base: Version,
+    /// What the folder and the workspace last had in common: the base with what has been applied.
+    pub common: Version,
+}
+
+/// Where in the person's history a workspace's base is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Origin {
+    /// What the person had checked out at the last sync.
+    pub checkout: Option<Checkout>,
+    /// What they had at the syncs since the workspace last held no work, the oldest first.
+    pub commits: Vec<Option<String>>,
+    /// The paths that a sync has changed while the agent had commits or staging of its own.
+    pub synced: BTreeSet<RelPath>,
+}
+
+/// What the last snapshot found besides files.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub unread: BTreeMap<RelPath, Unread>,
+    pub dependencies: BTreeSet<RelPath>,
+    /// In a live folder, the paths that no snapshot has.
+    pub left_out: BTreeSet<RelPath>,
+    pub ignored: IgnoredOutput,
+    /// The folders below the top that have a `.git`.
+    pub repositories: Vec<RelPath>,
+    pub folder_modes: FolderModes,
+}
+
+/// What the agent has to be told with its next prompt.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct News {
+    /// The files that an undo has put back.
+    pub undone: BTreeSet<RelPath>,
+    pub has_undone_commits: bool,
+    /// The files that an update has changed.
+    pub updated: BTreeSet<RelPath>,
+    /// Those among them that have the markers of a conflict.
+    pub marked: BTreeSet<RelPath>,
+}
+
+/// All that an operation is about to write. It is on disk before the first byte is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Pending {
+    /// The operation that gets its effects. A sync is not logged.
+    pub operation: Option<u64>,
+    pub steps: Vec<Step>,
+    /// Paths of the volume that cannot be read, and are removed first.
+    pub purges: Vec<RelPath>,
+    pub refs: BTreeMap<Side, RefDeltas>,
+    pub status: Option<Delta<Status>>,
+    pub folder_modes: BTreeMap<Side, FolderModes>,
+    /// Whether it puts back what was there, with the very same permissions.
+    pub is_restore: bool,
+    /// Whether the folder gets either all of its steps or none.
+    pub is_all_or_nothing: bool,
+    /// What the person had checked out. On another branch nothing more is written to the folder.
+    pub checkout: Option<Checkout>,
+}
+
+/// One edit, and the bases that its path has once it is made.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub side: Side,
+    pub edit: Edit,
+    pub bases: Option<Bases>,
+}
+
+impl Bases {
+    pub fn both(version: Version) -> Self {
+        Self {
+            base: version,
+            common: version,
+        }
+    }
+}
+
+impl Origin {
+    /// Notes what the person has checked out at a sync.
+    pub fn advance(&mut self, checkout: Option<Checkout>, holds_work: bool) {
+        if !holds_work {
+            self.commits.clear();
+        }
+        if let Some(Checkout { commit, .. }) = &checkout {
+            self.commits.retain(|known| known != commit);
+            self.commits.push(commit.clone());
+        }
+        if self.commits.len() > MAX_BASE_COMMITS {
+            // The oldest is the one that all the work surely fits.
+            self.commits.remove(1);
+        }
+        self.checkout = checkout;
+    }
+}
+
+impl State {
+    pub fn at(stage: Stage) -> Self {
+        Self {
+            stage,
+            ..Self::default()
+        }
+    }
+
+    /// Lists the contents that it needs, besides those of its snapshot.
+    pub(super) fn blob_ids(&self) -> impl Iterator<Item = BlobId> {
+        let steps = self.pending.iter().flat_map(|pending| &pending.steps);
+        let bases = self
+            .work
+            .values()
+            .chain(steps.clone().flat_map(|step| &step.bases));
+        let edited = steps.flat_map(|step| [step.edit.expected, step.edit.new]);
+        let versions = bases
+            .flat_map(|bases| [bases.base, bases.common])
+            .chain(edited);
+        versions
+            .flatten()
+            .chain(self.reworked.values().copied())
+            .map(|entry| entry.blob)
+    }
+}

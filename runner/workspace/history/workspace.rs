@@ -1,0 +1,182 @@
+//! An open workspace: three trees, of which only the differences take room.
+//!
+//! *Current* is what the workspace holds. *Base* is the person's side of that, and *common* is the
+//! base with the work that has been applied. The agent's change is current against base, and what
+//! is left to apply is current against common.
+
+use std::io;
+use std::sync::Arc;
+
+use super::log::Log;
+use super::operation::Effects;
+use super::state::{Bases, State};
+use super::stored::StoredWorkspace;
+use crate::base::failure::Failure;
+use crate::config::toolchain::TABLE;
+use crate::workspace::fs::RelPath;
+use crate::workspace::git::refs::{self, Refs};
+use crate::workspace::store::{Blobs, Delta, Entry, Seen, Snapshot, Version};
+
+/// Whoever has one holds the lock at [`StoredWorkspace::lock_path`].
+pub struct Workspace {
+    pub stored: StoredWorkspace,
+    pub state: State,
+    pub blobs: Arc<Blobs>,
+    files: Snapshot,
+    /// The state as it is on disk.
+    saved: Vec<u8>,
+}
+
+impl Workspace {
+    pub fn open(stored: StoredWorkspace) -> io::Result<Self> {
+        let blobs = stored.history.blobs()?;
+        let read = || {
+            let (mut state, saved) = stored.read_state_and_bytes()?;
+            let files = std::mem::take(&mut state.files).load(&blobs)?;
+            io::Result::Ok((state, saved, files))
+        };
+        let (state, saved, files) = read().map_err(|error| {
+            if Failure::carried_by(&error).is_some() {
+                return error;
+            }
+            let path = stored.path("state");
+            Failure::new(format!("cannot read {}: {error}", path.display()))
+                .with_hint("remove that file to keep the work, which is then compared afresh")
+                .into()
+        })?;
+        Ok(Self {
+            stored,
+            state,
+            blobs: blobs.into(),
+            files,
+            saved,
+        })
+    }
+
+    pub fn log(&self) -> Log {
+        self.stored.history.log()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.stored.about.is_live
+    }
+
+    /// Says whether it keeps its base until the person asks for an update.
+    pub fn is_task(&self) -> bool {
+        self.stored.about.task.is_some()
+    }
+
+    pub fn files(&self) -> &Snapshot {
+        &self.files
+    }
+
+    /// Takes these files as both its own and its base.
+    pub fn start_from(&mut self, files: Snapshot) {
+        self.files = files;
+        self.state.work.clear();
+    }
+
+    pub fn current(&self, path: &RelPath) -> Version {
+        self.files.entry(path)
+    }
+
+    pub fn bases(&self, path: &RelPath) -> Bases {
+        self.state
+            .work
+            .get(path)
+            .copied()
+            .unwrap_or_else(|| Bases::both(self.current(path)))
+    }
+
+    /// Lists in order the paths whose file differs from one of its bases.
+    pub fn work(&self) -> impl Iterator<Item = (&RelPath, Bases)> {
+        self.state.work.iter().map(|(path, bases)| (path, *bases))
+    }
+
+    /// Lists the paths that are changes, applied or not.
+    pub fn changed(&self) -> impl Iterator<Item = (&RelPath, Bases)> {
+        self.work()
+            .filter(|(path, _)| self.is_in_sight(path) && !self.state.included.contains(*path))
+    }
+
+    /// Lists the changes that have not been applied.
+    pub fn unapplied(&self) -> impl Iterator<Item = &RelPath> {
+        let unapplied = self
+            .changed()
+            .filter(|(path, bases)| bases.common != self.current(path));
+        unapplied.map(|(path, _)| path)
+    }
+
+    /// Says whether the last snapshot could tell what is at a path.
+    pub fn is_in_sight(&self, path: &RelPath) -> bool {
+        let findings = &self.state.findings;
+        !path.is_within_any(&findings.dependencies)
+            && !path
+                .lineage()
+                .any(|step| findings.unread.contains_key(step))
+    }
+
+    /// Says whether a path that is no change could have been a file of the agent's own for a while.
+    pub fn may_be_agents(&self, path: &RelPath) -> bool {
+        let mut names = path.bytes().split(|byte| *byte == b'/');
+        self.bases(path).base.is_none()
+            && self.is_in_sight(path)
+            && !self.state.included.contains(path)
+            && !names.any(|name| TABLE.generated.is_name(name))
+    }
+
+    /// Lists the commits that a branch of its work may start from, the best first. The person has
+    /// the refs `host`.
+    pub fn base_commits(&self, host: &Refs) -> Vec<String> {
+        let origin = &self.state.origin;
+        let branch = origin
+            .checkout
+            .as_ref()
+            .and_then(|checkout| checkout.branch.as_ref());
+        // The person may since have committed what the work rests on.
+        let latest = branch
+            .and_then(|name| host.get(name))
+            .or(refs::commit(host));
+        let mut commits: Vec<_> = origin.commits.iter().rev().flatten().cloned().collect();
+        commits.extend(latest.filter(|id| !commits.contains(id)).cloned());
+        commits
+    }
+
+    /// Notes what the workspace has at a path now, and returns the change if it is one.
+    pub fn observe(&mut self, path: &RelPath, seen: Option<Seen>) -> Option<Delta<Entry>> {
+        let delta = Delta {
+            before: self.current(path),
+            after: seen.map(|seen| seen.entry),
+        };
+        let bases = self.bases(path);
+        self.files.set(path, seen);
+        self.set_bases(path, bases);
+        (delta.before != delta.after).then_some(delta)
+    }
+
+    pub fn set_bases(&mut self, path: &RelPath, bases: Bases) {
+        if self.is_live() || bases == Bases::both(self.current(path)) {
+            self.state.work.remove(path);
+            self.state.declined.remove(path);
+        } else {
+            self.state.work.insert(path.clone(), bases);
+        }
+    }
+
+    /// Adds what the agent has changed to each of its turns that is open.
+    pub fn credit(&self, effects: &Effects) -> io::Result<()> {
+        if !effects.is_empty() {
+            for turn in self.log().open_turns(&self.stored.name)? {
+                self.log().add_effects(turn.number, effects, &*self.blobs)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn save(&mut self) -> io::Result<()> {
+        self.state.files = self.files.store(&self.blobs)?.clone();
+        self.state.unapplied = self.unapplied().count() + self.state.findings.unread.len();
+        self.saved = self.stored.write_state(&self.state, &self.saved)?;
+        Ok(())
+    }
+}
