@@ -1,0 +1,90 @@
+//! The operations on a workspace. Each plans with the one merge, and writes through the one writer.
+//!
+//! They know no engine and no front: they reach both sides through [`Sides`], and return typed
+//! results that a front puts into words. The caller holds the workspace's lock.
+
+mod apply;
+mod discard;
+mod observe;
+mod source;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod undo;
+mod writer;
+
+use std::io;
+
+pub use apply::{Applied, Applying, apply, changes};
+pub use discard::{discard, discard_whole};
+pub use observe::{refresh, refresh_if_stale, refresh_with};
+pub use source::survey;
+pub use sync::{Updated, sync, update};
+pub use turn::{Unapplied, begin_turn, end_turn};
+pub use undo::{Selection, Undone, undo};
+pub use writer::{Left, recover};
+
+use super::fs::RelPath;
+use super::git::refs::RefDeltas;
+use super::git::{Committed, GitState};
+use super::history::Side;
+use super::review::OtherBranch;
+use super::store::Blobs;
+use super::worktree::{Outline, Volume, Worktree};
+
+/// All that an operation can reach.
+pub struct Sides<'a> {
+    pub outline: &'a Outline,
+    pub folder: &'a mut dyn Worktree,
+    /// A live workspace has none, and never uses this.
+    pub volume: &'a mut dyn Volume,
+    pub git: &'a mut dyn Repositories,
+}
+
+/// The person's repository, and the one in a copy.
+pub trait Repositories {
+    /// Reads what a commit of the person's holds at these paths.
+    fn committed(
+        &mut self,
+        commit: &str,
+        paths: &[RelPath],
+        blobs: &Blobs,
+    ) -> io::Result<Committed>;
+
+    /// Finds out what the agent has done in the copy's git.
+    fn state(&mut self) -> io::Result<GitState>;
+
+    /// Says whether the person's repository has something that the copy's has not followed.
+    fn has_news(&mut self) -> io::Result<bool>;
+
+    /// Lets the copy's repository follow the person's. Returns sentences for the person.
+    fn follow(&mut self) -> io::Result<Vec<String>>;
+
+    /// Moves refs on one side, and returns those that have moved on since and so stay.
+    fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>>;
+}
+
+/// Something that the person should know.
+#[derive(Debug)]
+pub enum Notice {
+    /// These were ignored once, and stay out.
+    Withheld(Vec<RelPath>),
+    /// Nothing was known of the copy, so it was compared with the folder afresh.
+    ComparedAfresh,
+    /// The copy holds work, and so does not follow the person to another branch.
+    StaysOnBranch(OtherBranch),
+    /// The folder has changed since a task's base.
+    MovedOn { files: usize },
+    /// A sentence of git's, as Markdown.
+    Git(String),
+}
+
+impl Sides<'_> {
+    fn worktree(&mut self, side: Side) -> &mut dyn Worktree {
+        match side {
+            Side::Folder => self.folder,
+            Side::Volume => self.volume,
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! Brings the person's edits into a copy: `merge(common, workspace, folder)`.
+//!
+//! The default copy does so before each turn, and leaves a conflict for the apply. A task does so
+//! only at an update, where a conflict gets markers.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::writer::{self, Left};
+use super::{Notice, Sides, observe, source};
+use crate::workspace::fs::{RelPath, UNKNOWN};
+use crate::workspace::history::{
+    Bases, Operation, OperationKind, Pending, Side, Stage, Step, Workspace,
+};
+use crate::workspace::merge::{self, Merged, Target};
+use crate::workspace::review::OtherBranch;
+use crate::workspace::store::{Entry, Overlay, Seen, Snapshot, Version};
+use crate::workspace::worktree::{Edit, Found, Probe, Scan};
+
+/// What an update has done.
+#[derive(Default)]
+pub struct Updated {
+    /// The files that it changed in the workspace.
+    pub files: Vec<Edit>,
+    /// Those among them that now have the markers of a conflict.
+    pub marked: Vec<RelPath>,
+    /// The person's changes that did not go in.
+    pub left: Vec<(RelPath, Left)>,
+    pub notices: Vec<Notice>,
+}
+
+/// Makes the copy ready for a turn. `scan` is the folder's [`source::survey`].
+pub fn sync(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    mut scan: Scan,
+) -> io::Result<Vec<Notice>> {
+    let mut notices = withheld(&scan);
+    if workspace.state.stage == Stage::Filling {
+        let files = source::fill(sides, &scan, &workspace.stored.history, &workspace.blobs)?;
+        workspace.start_from(files);
+        workspace
+            .state
+            .findings
+            .folder_modes
+            .clone_from(&scan.folder_modes);
+        notices.extend(advance(workspace, sides, scan)?);
+        workspace.state.stage = Stage::Ready;
+        return workspace.save().map(|()| notices);
+    }
+
+    let mut edits = persons_edits(workspace, sides, &mut scan, &mut notices)?;
+    let other_branch = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
+    let is_lacking = |path: &RelPath| edits.get(path) != Some(&workspace.current(path));
+    let held_back = other_branch.filter(|_| workspace.unapplied().any(is_lacking));
+    if workspace.is_task() {
+        // A file that has just been let in is the one thing that a task gets unasked.
+        let is_let_in = |path: &RelPath| {
+            scan.included.contains(path) && !workspace.state.included.contains(path)
+        };
+        let let_in: Overlay = edits.extract_if(.., |path, _| is_let_in(path)).collect();
+        if !edits.is_empty() || workspace.state.origin.checkout != sides.outline.checkout() {
+            notices.push(Notice::MovedOn { files: edits.len() });
+        }
+        workspace.state.included.extend(let_in.keys().cloned());
+        bring_in(workspace, sides, &scan, let_in, None)?;
+    } else if let Some(other) = held_back {
+        notices.push(Notice::StaysOnBranch(other));
+    } else {
+        bring_in(workspace, sides, &scan, edits, None)?;
+        notices.extend(advance(workspace, sides, scan)?);
+    }
+    workspace.save().map(|()| notices)
+}
+
+/// Merges the folder as it is now into the workspace, whatever branch it is on.
+pub fn update(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    mut scan: Scan,
+    session: Option<&str>,
+) -> io::Result<Updated> {
+    if workspace.state.stage == Stage::Filling {
+        return Ok(Updated {
+            notices: sync(workspace, sides, scan)?,
+            ..Updated::default()
+        });
+    }
+    let mut notices = withheld(&scan);
+    let edits = persons_edits(workspace, sides, &mut scan, &mut notices)?;
+    let operation = workspace.stored.operation(OperationKind::Update, session);
+    let updated = bring_in(workspace, sides, &scan, edits, Some(operation))?;
+    notices.extend(advance(workspace, sides, scan)?);
+
+    let state = &mut workspace.state;
+    state
+        .news
+        .updated
+        .extend(updated.files.iter().map(|edit| edit.path.clone()));
+    state.news.marked.extend(updated.marked.iter().cloned());
+    state.shown.clear();
+    workspace.save().map(|()| Updated { notices, ..updated })
+}
+
+fn withheld(scan: &Scan) -> Vec<Notice> {
+    let paths = &scan.left_out.withheld;
+    Vec::from_iter((!paths.is_empty()).then(|| Notice::Withheld(paths.clone())))
+}
+
+/// Gives a copy of which nothing is known its bases. Nothing is deleted on either side, and a file
+/// that differs is a conflict.
+pub(super) fn compare_afresh(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<()> {
+    let history = workspace.stored.history.clone();
+    let mut scan = source::survey(sides.folder, sides.outline, &history.home)?;
+    let folder = source::snapshot(sides.folder, &mut scan, &history, &workspace.blobs)?;
+    workspace.state.untracked_dependencies = scan.dependencies;
+    workspace.start_from(Snapshot::default());
+    // These are followed even where the copy ignores them.
+    for (path, seen) in folder.iter() {
+        workspace.observe(
+            path,
+            Some(Seen {
+                stamp: UNKNOWN,
+                ..seen
+            }),
+        );
+    }
+    observe::refresh(workspace, sides)?;
+    for (path, seen) in folder.iter() {
+        let base = match workspace.current(path) {
+            Some(own) if own != seen.entry => Some(Entry::UNKNOWN),
+            own => own,
+        };
+        workspace.set_bases(path, Bases::both(base));
+    }
+    workspace
+        .state
+        .origin
+        .advance(sides.outline.checkout(), false);
+    workspace.state.stage = Stage::Ready;
+    workspace.save()
+}
+
+/// Lists the paths at which the folder differs from what it had in common with the workspace.
+fn persons_edits(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    scan: &mut Scan,
+    notices: &mut Vec<Notice>,
+) -> io::Result<Overlay> {
+    if workspace.state.stage == Stage::Unknown {
+        compare_afresh(workspace, sides)?;
+        notices.push(Notice::ComparedAfresh);
+    }
+    let folder = source::snapshot(
+        sides.folder,
+        scan,
+        &workspace.stored.history,
+        &workspace.blobs,
+    )?;
+    let mut suspects: BTreeSet<_> = workspace.work().map(|(path, _)| path).collect();
+    // Both lists are in order.
+    let mut own = workspace.files().iter().peekable();
+    for (path, seen) in folder.iter() {
+        suspects.extend(
+            std::iter::from_fn(|| own.next_if(|(own, _)| *own < path)).map(|(path, _)| path),
+        );
+        let twin = own.next_if(|(own, _)| *own == path);
+        if twin.is_none_or(|(_, own)| own.entry != seen.entry) {
+            suspects.insert(path);
+        }
+    }
+    suspects.extend(own.map(|(path, _)| path));
+
+    let left_out = scan.left_out.ignored.iter().chain(&scan.left_out.withheld);
+    let left_out: BTreeSet<_> = left_out.cloned().collect();
+    let mut edits = Overlay::new();
+    for path in suspects {
+        let bases = workspace.bases(path);
+        let version = folder.entry(path);
+        // An ignored file of the agent's stays in the copy once it is applied.
+        let is_applied_unseen =
+            version.is_none() && bases.base != bases.common && path.is_within_any(&left_out);
+        let is_unread = path.lineage().any(|step| scan.unread.contains_key(step));
+        if version != bases.common && !is_applied_unseen && !is_unread {
+            edits.insert(path.clone(), version);
+        }
+    }
+    Ok(edits)
+}
+
+/// Merges the person's `edits` into the workspace. As an `operation` it writes markers too.
+fn bring_in(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    scan: &Scan,
+    edits: Overlay,
+    operation: Option<Operation>,
+) -> io::Result<Updated> {
+    let mut updated = Updated::default();
+    if edits.is_empty() {
+        return Ok(updated);
+    }
+    sides.volume.lock()?;
+    let paths = edits.keys().cloned().collect();
+    let probe = Probe::take(
+        sides.volume,
+        &paths,
+        workspace.files(),
+        true,
+        &workspace.blobs,
+    )?;
+    let readable = paths
+        .iter()
+        .filter(|path| !matches!(probe.at(path), Found::Unreadable));
+    let found: Vec<_> = readable
+        .map(|path| (path.clone(), probe.at(path).seen()))
+        .collect();
+    observe::note_files(workspace, found.clone())?;
+
+    let mut pending = Pending::default();
+    pending
+        .folder_modes
+        .insert(Side::Volume, scan.folder_modes.clone());
+    for (path, _) in found {
+        match plan(workspace, &path, edits[&path], operation.is_some())? {
+            Some((step, has_markers)) => {
+                updated.marked.extend(has_markers.then_some(path));
+                pending.steps.push(step);
+            }
+            None => updated
+                .left
+                .push((path, Left::Held("the agent changed it too"))),
+        }
+    }
+    if pending.steps.is_empty() {
+        return Ok(updated);
+    }
+    note_synced(workspace, &pending.steps);
+    let outcome = match operation {
+        Some(operation) => writer::write_as(operation, workspace, sides, pending)?,
+        None => writer::write(workspace, sides, pending)?,
+    };
+    let edits = outcome.done.into_iter().map(|step| step.edit);
+    updated.files = edits.filter(|edit| edit.expected != edit.new).collect();
+    updated
+        .marked
+        .retain(|path| outcome.left.iter().all(|(left, _)| left != path));
+    updated.left.extend(outcome.left);
+    Ok(updated)
+}
+
+/// Returns the step that brings in one edit, and whether it has markers. `None` is a conflict.
+fn plan(
+    workspace: &mut Workspace,
+    path: &RelPath,
+    persons: Version,
+    is_update: bool,
+) -> io::Result<Option<(Step, bool)>> {
+    let blobs = workspace.blobs.clone();
+    let Bases { base, mut common } = workspace.bases(path);
+    let current = workspace.current(path);
+    // A task keeps applied work that the person has dropped. The default copy drops it too.
+    if workspace.is_task() {
+        common = merge::effective_base(base, common, persons, &*blobs)?;
+    }
+    let (mut new, has_markers) =
+        match merge::merge(common, current, persons, Target::Agent, &*blobs)? {
+            Merged::Clean(version) => (version, false),
+            Merged::Marked(entry) if is_update => (Some(entry), true),
+            _ => return Ok(None),
+        };
+    if let (Some(new), Some(persons)) = (&mut new, persons) {
+        new.mode &= persons.mode | 0o700;
+    }
+
+    // If the person has all of the agent's work, it counts as applied however it got there.
+    let applied = if new == persons { current } else { common };
+    let new_base = merge::try_merge(applied, base, persons, &*blobs)?;
+    if new_base.is_none() {
+        workspace
+            .state
+            .reworked
+            .extend(applied.map(|entry| (path.clone(), entry)));
+    }
+    let bases = Bases {
+        base: new_base.unwrap_or(persons),
+        common: persons,
+    };
+    let edit = Edit {
+        path: path.clone(),
+        expected: current,
+        new,
+    };
+    Ok(Some((
+        Step {
+            side: Side::Volume,
+            edit,
+            bases: Some(bases),
+        },
+        has_markers,
+    )))
+}
+
+/// Remembers the paths whose earlier versions the agent's commits or index may hold.
+fn note_synced(workspace: &mut Workspace, steps: &[Step]) {
+    let state = &mut workspace.state;
+    if state.git.own.is_empty() && !state.git.has_staged {
+        state.origin.synced.clear();
+    } else {
+        state
+            .origin
+            .synced
+            .extend(steps.iter().map(|step| step.edit.path.clone()));
+    }
+}
+
+/// Makes the folder's present commit the workspace's base, and lets its git follow.
+fn advance(workspace: &mut Workspace, sides: &mut Sides, scan: Scan) -> io::Result<Vec<Notice>> {
+    let checkout = sides.outline.checkout();
+    let holds_work = workspace.unapplied().next().is_some() || !workspace.state.git.own.is_empty();
+    let state = &mut workspace.state;
+    if checkout != state.origin.checkout && !holds_work {
+        state.reworked.clear();
+    }
+    state.origin.advance(checkout, holds_work);
+    state.untracked_dependencies = scan.dependencies;
+    let is_listed = |path: &RelPath| {
+        scan.files
+            .binary_search_by(|(own, _)| own.cmp(path))
+            .is_ok()
+    };
+    state.included.retain(|path| !is_listed(path));
+    state.included.extend(scan.included);
+
+    if !sides.git.has_news()? {
+        return Ok(Vec::new());
+    }
+    if state.stage == Stage::Ready {
+        observe::note_git_state(workspace, sides)?;
+    }
+    let sentences = sides.git.follow()?;
+    observe::adopt_git_state(workspace, sides)?;
+    Ok(sentences.into_iter().map(Notice::Git).collect())
+}
