@@ -1,0 +1,325 @@
+//! Makes a branch in the person's repository from a copy's work, with no git on the host.
+//!
+//! The agent's commits are exported from the copy. A helper that has nothing of the agent's imports
+//! them and puts the branch together, and the host writes that helper's pack and one new ref.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use super::Handle;
+use super::connection::{Connection, Reach};
+use crate::base::failure::{Failure, Result};
+use crate::base::lock::FolderLock;
+use crate::base::text::{self, some_of};
+use crate::link::Answer;
+use crate::workspace::fs::{DirHandle, FileKind, NewFile, RelPath};
+use crate::workspace::git::branch::{self, Built, Changed, Refusal, Work};
+use crate::workspace::git::refs::{self, BRANCHES, HEAD, Refs};
+use crate::workspace::git::transfer::{self, MAX_PACK};
+use crate::workspace::git::{Scratch, lfs, ref_files};
+use crate::workspace::history::{Bases, Effects, OperationKind, Workspace};
+use crate::workspace::ops::Sides;
+use crate::workspace::store::record::Durability;
+use crate::workspace::store::{BlobId, Delta, Tree, Version};
+use crate::workspace::worktree::Outline;
+
+/// A reftable's block must have room for the name.
+const MAX_NAME: usize = 1000;
+
+pub struct Branched {
+    pub commits: usize,
+    /// The commit that it starts from, if that is not the one that the person has checked out.
+    pub older_base: Option<String>,
+    /// Whether some of the agent's commits were made again.
+    pub is_rewritten: bool,
+    /// Applied files that the person has since edited, and not committed.
+    pub lacks: Vec<RelPath>,
+}
+
+impl Handle {
+    /// The caller has the turn, and has just found the changes.
+    pub async fn branch(&self, name: &str) -> Result<Branched> {
+        let name = format!("{BRANCHES}{name}");
+        let made = self.run_connected(
+            "make a branch of",
+            Reach::WritingWithGit,
+            move |workspace, sides, connection| make(&name, workspace, sides, connection),
+        );
+        made.await
+    }
+}
+
+fn make(
+    name: &str,
+    workspace: &Workspace,
+    sides: &mut Sides,
+    connection: &Connection,
+) -> io::Result<Branched> {
+    let outline = sides.outline;
+    let scratch = start_scratch(name, outline, connection)?;
+    let state = &workspace.state;
+    let tip = refs::commit(&state.git.refs)
+        .filter(|_| outline.carried().is_some())
+        .cloned();
+    if let Some(tip) = tip.as_deref().filter(|_| !state.git.own.is_empty()) {
+        let revisions = transfer::revisions([tip], scratch.host.refs.values().map(String::as_str));
+        let cache = &connection.handle.home().cache;
+        let pack = connection
+            .waiter
+            .wait(connection.git()?.export(&revisions, cache))?;
+        pack.map_or(Ok(()), |pack| scratch.import(pack))?;
+    }
+
+    let bases = workspace.base_commits(&outline.refs);
+    let prefix = &outline.prefix;
+    let is_not_agents = |path: &RelPath| {
+        let own = RelPath::below(prefix.as_path(), path.as_path());
+        own.is_none_or(|own| !workspace.may_be_agents(&own))
+    };
+    let work = Work {
+        changed: as_git_stores(
+            workspace,
+            prefix,
+            bases.first().map(String::as_str),
+            &scratch,
+        )?,
+        bases,
+        may_be_root: state.origin.commits.contains(&None) || refs::commit(&outline.refs).is_none(),
+        tip,
+        synced: &state
+            .origin
+            .synced
+            .iter()
+            .map(|path| prefix.join(path))
+            .collect(),
+        is_not_agents: &is_not_agents,
+    };
+    let built =
+        branch::build(&work, &scratch)?.map_err(|refusal| refuse(refusal, connection.handle))?;
+    write(name, &built, &scratch, workspace, connection)?;
+
+    let reworked: Vec<_> = state.reworked.keys().cloned().collect();
+    let committed = match built.base.as_deref().filter(|_| !reworked.is_empty()) {
+        Some(base) => {
+            sides
+                .git
+                .committed(base, &reworked, &workspace.blobs)?
+                .files
+        }
+        None => BTreeMap::new(),
+    };
+    let is_lacking = |path: &RelPath| committed.get(path) != Some(&workspace.bases(path).base);
+    Ok(Branched {
+        commits: scratch.count_new_commits(&built.tip)?,
+        older_base: built
+            .base
+            .filter(|base| Some(base) != refs::commit(&outline.refs)),
+        is_rewritten: built.is_rewritten,
+        lacks: reworked.into_iter().filter(is_lacking).collect(),
+    })
+}
+
+fn start_scratch(name: &str, outline: &Outline, connection: &Connection) -> io::Result<Scratch> {
+    let handle = connection.handle;
+    let carried = outline
+        .repository
+        .as_ref()
+        .filter(|carried| !carried.borrows_objects());
+    let carried = carried.ok_or_else(|| {
+        let why = outline.no_history.unwrap_or("it is in no repository");
+        Failure::new(format!(
+            "no branch can be made in {}: {why}",
+            outline.top.display()
+        ))
+        .with_hint("`acp-runner diff --patch` prints the changes")
+    })?;
+    admit(name, &outline.refs)?;
+
+    let link = connection.start_helper(true, Vec::from_iter(handle.history_mount(true)))?;
+    let shared = handle.shared_directory();
+    let mut scratch = Scratch::create(
+        &link,
+        &connection.waiter,
+        carried,
+        shared.as_deref(),
+        &handle.home().cache,
+    )?;
+    let agent = handle.record();
+    agent.clone_into(&mut scratch.author);
+    scratch.message = match handle.task() {
+        Some(task) => format!("{task}: work of {agent}"),
+        None => format!("Work of {agent}"),
+    };
+    Ok(scratch)
+}
+
+/// Returns the versions of each change as git stores them, by their paths in the repository.
+fn as_git_stores(
+    workspace: &Workspace,
+    prefix: &RelPath,
+    commit: Option<&str>,
+    scratch: &Scratch,
+) -> io::Result<BTreeMap<RelPath, Changed>> {
+    let version = |(path, bases): (&RelPath, Bases)| {
+        (
+            prefix.join(path),
+            Changed {
+                base: bases.base,
+                common: bases.common,
+                current: workspace.current(path),
+            },
+        )
+    };
+    let mut changed: BTreeMap<_, _> = workspace.changed().map(version).collect();
+    let layers: [fn(&mut Changed) -> &mut Version; 3] = [
+        |changed| &mut changed.base,
+        |changed| &mut changed.common,
+        |changed| &mut changed.current,
+    ];
+    for layer in layers {
+        let kept = |(path, changed): (&RelPath, &mut Changed)| {
+            Some((
+                path.clone(),
+                layer(changed).filter(|entry| workspace.blobs.has(&entry.blob))?,
+            ))
+        };
+        let files: Tree = changed.iter_mut().filter_map(kept).collect();
+        for (path, entry) in scratch.add_files(commit, &files, &workspace.blobs)? {
+            changed
+                .entry(path)
+                .and_modify(|changed| *layer(changed) = Some(entry));
+        }
+    }
+    Ok(changed)
+}
+
+/// Writes the branch's objects and then its ref, and logs that.
+fn write(
+    name: &str,
+    built: &Built,
+    scratch: &Scratch,
+    workspace: &Workspace,
+    connection: &Connection,
+) -> io::Result<()> {
+    let home = connection.handle.home();
+    let common = &scratch.host.repository.common;
+    let objects = scratch.new_objects(&built.tip)?;
+    let in_lfs = fetch_lfs(&scratch.lfs_contents(&objects)?, workspace, connection)?;
+    let pack = scratch.pack(&objects, &home.cache)?;
+
+    let lock = connection.waiter.wait(FolderLock::wait(home, common))?;
+    admit(
+        name,
+        &ref_files::read(common, &scratch.host.repository.own)?,
+    )?;
+    let mut directory = DirHandle::open_locked(common, &lock)?;
+    for id in in_lfs {
+        lfs::store(&mut directory, &id, &workspace.blobs)?;
+    }
+    for (path, mut part) in pack {
+        directory.write(
+            &path,
+            NewFile {
+                kind: FileKind::File,
+                mode: 0o444,
+                obeys_umask: true,
+                content: &mut part,
+            },
+        )?;
+    }
+    ref_files::create(common, name, &built.tip)?;
+
+    let log = workspace.log();
+    let mut operation = log.append(
+        workspace.stored.operation(OperationKind::Branch, None),
+        Durability::Synced,
+    )?;
+    let mut effects = Effects::default();
+    effects.folder.refs.insert(
+        name.to_owned(),
+        Delta {
+            before: None,
+            after: Some(built.tip.clone()),
+        },
+    );
+    log.add_effects(operation.number, &effects, &*workspace.blobs)?;
+    log.end(&mut operation)
+}
+
+/// Returns those of these LFS contents that are the agent's. One that only its earlier commits have
+/// is fetched from the copy, and counts only if it has the hash that it is named after.
+fn fetch_lfs(
+    wanted: &BTreeSet<BlobId>,
+    workspace: &Workspace,
+    connection: &Connection,
+) -> io::Result<Vec<BlobId>> {
+    let blobs = &workspace.blobs;
+    let git_dir = connection.handle.top().join(".git");
+    let missing: Vec<_> = wanted
+        .iter()
+        .filter(|id| !blobs.has(id))
+        .map(|id| git_dir.join(lfs::path_of(id)))
+        .collect();
+    if !missing.is_empty() {
+        let mut files = connection.waiter.wait(connection.link()?.files())?;
+        let mut writer = blobs.writer(missing.len());
+        files.read_each(
+            &connection.waiter,
+            &missing,
+            MAX_PACK,
+            |_, answer, content| match answer {
+                Answer::Size(size) => writer.add(size, content, &mut io::sink()).map(drop),
+                _ => Ok(()),
+            },
+        )?;
+        writer.finish()?;
+    }
+    Ok(wanted.iter().filter(|id| blobs.has(id)).copied().collect())
+}
+
+fn refuse(refusal: Refusal, handle: &Handle) -> Failure {
+    let listed = |paths: Vec<RelPath>| {
+        text::one_line(&some_of(paths.iter().map(ToString::to_string).collect()))
+    };
+    let named = handle.arguments();
+    match refusal {
+        Refusal::RestsOnUncommitted(paths) => Failure::new(format!(
+            "no branch was made, as the agent's change rests on work that you have not \
+ committed, in {}",
+            listed(paths)
+        ))
+        .with_hint(format!(
+            "commit that first, or take the files with `acp-runner apply {named}`"
+        )),
+        Refusal::InSubmodule(paths) => Failure::new(format!(
+            "no branch was made, as one cannot hold the changes inside a submodule: {}",
+            listed(paths)
+        ))
+        .with_hint(format!("`acp-runner apply {named}` takes the files")),
+        Refusal::NothingNew => {
+            Failure::new("what is checked out in the copy holds no work that your repository lacks")
+        }
+    }
+}
+
+/// Fails unless the person's repository can have a new branch of this full name.
+fn admit(name: &str, host: &Refs) -> Result<()> {
+    let is_below = |one: &str, other: &str| {
+        one.strip_prefix(other)
+            .is_some_and(|rest| rest.starts_with('/'))
+    };
+    let is_in_the_way =
+        |other: &&str| *other == name || is_below(other, name) || is_below(name, other);
+    let mut taken = host.keys().map(String::as_str).chain(refs::branch(host));
+    let short = refs::kind_and_name(name).1;
+    let is_valid = gix_validate::reference::name(name.into()).is_ok() && name.len() <= MAX_NAME;
+    if !is_valid || short.starts_with('-') || short == HEAD {
+        Err(Failure::new(format!("git takes no branch named {short}")))
+    } else if let Some(other) = taken.find(is_in_the_way) {
+        let other = refs::kind_and_name(other).1;
+        Err(Failure::new(format!("you have a branch {other} already"))
+            .with_hint("choose another name"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Discards a copy, and removes its volume once no undo can want it.
+
+use super::{Handle, listing};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::sandbox::engine::{Engine, Volume};
+use crate::sandbox::folders::Task;
+use crate::sandbox::plan::{Role, label};
+use crate::workspace::history::{RETENTION, Status, upgrade};
+use crate::workspace::ops;
+
+/// Removes the discarded copies whose time is up.
+pub async fn remove_expired(engine: &Engine, home: &Home) -> Result<()> {
+    for copy in listing::copies(engine, home, None).await? {
+        if !copy.is_active() && copy.stored.idle_time() > RETENTION {
+            copy.remove().await?;
+        }
+    }
+    Ok(())
+}
+
+impl Handle {
+    /// Fails if a machine has the copy mounted.
+    pub async fn require_idle(&self) -> Result<()> {
+        let Some((engine, volume)) = &self.volume else {
+            return Ok(());
+        };
+        let idle = engine.idle_volumes(label::ROLE).await?;
+        if idle.contains_key(&volume.name) {
+            Ok(())
+        } else {
+            Err(self.in_use())
+        }
+    }
+
+    fn in_use(&self) -> Failure {
+        let down = Task::down(self.record(), self.task());
+        Failure::new(format!("a machine is using {}", self.title()))
+            .with_hint(format!("close its session, or run {down} in its folder"))
+    }
+
+    /// Discards the whole copy, and says what work it held. One that held any is kept for an undo.
+    pub async fn discard_whole(&self) -> Result<Option<String>> {
+        // No machine starts under the lock, so a copy that is idle first cannot change.
+        let mut held = self.hold().await?;
+        held.require_idle().await?;
+        let cannot = || format!("cannot discard {}", self.title());
+        upgrade::finish(&held.stored).context(cannot)?;
+        let work = held.work().await;
+        ops::discard_whole(&mut held.stored).context(cannot)?;
+        if work.is_some() {
+            held.remove_private_volumes().await?;
+        } else {
+            held.remove().await?;
+        }
+        Ok(work)
+    }
+
+    /// Removes a copy that stands where another is to be, unless it is in use or holds work.
+    pub(super) async fn make_way(&self) -> Result<()> {
+        let held = self.hold().await?;
+        held.require_idle().await?;
+        match held.work().await {
+            Some(work) => Err(Failure::new(format!(
+                "the folder already has {}, which holds {work}",
+                self.title()
+            ))
+            .with_hint("apply or discard that first")),
+            None => held.remove().await,
+        }
+    }
+
+    /// Removes the volume for good, with those that nothing else needs then.
+    pub async fn remove(&self) -> Result<()> {
+        let held = self.hold().await?;
+        let Some((engine, volume)) = &held.volume else {
+            return Ok(());
+        };
+        if !engine.remove_volume(&volume.name).await? {
+            return Err(self.in_use());
+        }
+        held.remove_private_volumes().await?;
+        if let Some(shared) = volume.labels.get(label::HISTORY)
+            && engine
+                .volumes(&format!("{}={shared}", label::HISTORY))
+                .await?
+                .is_empty()
+        {
+            engine.remove_volume(shared).await?;
+        }
+        held.stored
+            .forget_volume()
+            .context(|| format!("cannot remove {}", self.title()))
+    }
+
+    /// Removes a task's own `machine.private` paths, unless a newer task of that name has them.
+    async fn remove_private_volumes(&self) -> Result<()> {
+        let Some((engine, own)) = self.volume.as_ref().filter(|_| self.task().is_some()) else {
+            return Ok(());
+        };
+        let others = self.stored.history.workspaces().unwrap_or_default();
+        let has_successor = others.iter().any(|other| {
+            other.name != own.name
+                && other.about.status == Status::Active
+                && other.lock_path() == self.stored.lock_path()
+        });
+        let is_own = |volume: &&Volume| {
+            let names = [label::RECORD, label::FOLDER, label::TASK];
+            volume.label(label::ROLE) == Role::Private.name()
+                && names
+                    .iter()
+                    .all(|name| volume.label(name) == own.label(name))
+        };
+        let volumes = engine
+            .volumes(&format!("{}={}", label::HOME, own.label(label::HOME)))
+            .await?;
+        for volume in volumes.iter().filter(is_own).filter(|_| !has_successor) {
+            engine.remove_volume(&volume.name).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! The person's repository and a copy's, as the operations reach them.
+
+use std::io;
+
+use super::connection::Connection;
+use crate::sandbox::engine::Engine;
+use crate::sandbox::live::HostGit;
+use crate::workspace::fs::RelPath;
+use crate::workspace::git::refs::{HEAD, RefDeltas};
+use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Snapshot};
+use crate::workspace::history::Side;
+use crate::workspace::ops::Repositories;
+use crate::workspace::store::Blobs;
+use crate::workspace::worktree::Outline;
+
+pub struct RealRepositories<'a> {
+    connection: &'a Connection<'a>,
+    outline: &'a Outline,
+    /// The person's repository, once it has been found to have news.
+    news: Option<Snapshot>,
+}
+
+impl Connection<'_> {
+    /// Returns the git of the copy.
+    pub fn git(&self) -> io::Result<Git> {
+        let top = self.handle.top();
+        Ok(Git::new(&self.link()?, &top.join(".git"), top))
+    }
+
+    pub fn baseline(&self) -> io::Result<Baseline> {
+        Baseline::read(&self.handle.stored.path("git.json"))
+    }
+}
+
+impl<'a> RealRepositories<'a> {
+    pub fn new(connection: &'a Connection<'a>, outline: &'a Outline) -> Self {
+        Self {
+            connection,
+            outline,
+            news: None,
+        }
+    }
+
+    async fn shift_persons_refs(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
+        let carried = self
+            .outline
+            .repository
+            .as_ref()
+            .ok_or(io::ErrorKind::NotFound)?;
+        let handle = self.connection.handle;
+        let engine = Engine::connect(handle.home()).await?;
+        let settings = handle.stored.path("config");
+        let host =
+            HostGit::start_for(&engine, handle.home(), &carried.repository, &settings).await?;
+        let left = host.git.shift_refs(deltas).await;
+        host.stop().await;
+        left
+    }
+}
+
+impl Repositories for RealRepositories<'_> {
+    fn committed(
+        &mut self,
+        commit: &str,
+        paths: &[RelPath],
+        blobs: &Blobs,
+    ) -> io::Result<Committed> {
+        let Some(carried) = &self.outline.repository else {
+            return Ok(Committed::default());
+        };
+        let read = || git::committed(carried, commit, &self.outline.prefix, paths, blobs);
+        match read() {
+            // The person's git has packed an object away meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => read(),
+            committed => committed,
+        }
+    }
+
+    fn state(&mut self) -> io::Result<GitState> {
+        let git = self.connection.git()?;
+        let base = self.connection.baseline()?;
+        let found = self.connection.waiter.wait(async {
+            let head = git
+                .link
+                .files()
+                .await?
+                .read_if_allowed(&git.directory.join(HEAD), 1 << 20)
+                .await?;
+            if head.is_empty() {
+                return Ok(GitState::default());
+            }
+            git.state(&base, &self.outline.refs).await
+        });
+        match found {
+            // An agent that has no git has made no commit.
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && !self.connection.is_helper() =>
+            {
+                Ok(GitState::default())
+            }
+            Err(error) if is_gits_own(&error) => Ok(GitState {
+                problem: Some(error.to_string()),
+                ..GitState::default()
+            }),
+            found => found,
+        }
+    }
+
+    fn has_news(&mut self) -> io::Result<bool> {
+        let Some(carried) = self.outline.carried() else {
+            return Ok(false);
+        };
+        let host = match carried.snapshot(&self.outline.top.join(".git")) {
+            Ok(host) => host,
+            Err(error) => {
+                let top = self.outline.top.display();
+                tracing::warn!("cannot read the repository of {top}: {error}");
+                return Ok(false);
+            }
+        };
+        let base = self.connection.baseline()?;
+        self.news = (host.has_news(&base) || base.is_stale).then_some(host);
+        Ok(self.news.is_some())
+    }
+
+    fn follow(&mut self) -> io::Result<Vec<String>> {
+        let Some(host) = self.news.take() else {
+            return Ok(Vec::new());
+        };
+        let Connection { handle, waiter, .. } = self.connection;
+        let git = self.connection.git()?;
+        if self.connection.is_filling() {
+            waiter.wait(handle.fill_shared_history(&git.link, &host))?;
+        }
+        let base = self.connection.baseline()?;
+        let shared = handle.shared_directory();
+        waiter.wait(git::deliver(
+            &git,
+            &host,
+            base,
+            shared.as_deref(),
+            &handle.home().cache,
+        ))
+    }
+
+    fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {
+        let waiter = &self.connection.waiter;
+        let shifted = match side {
+            Side::Volume => waiter.wait(self.connection.git()?.shift_refs(deltas)),
+            Side::Folder => waiter.wait(self.shift_persons_refs(deltas)),
+        };
+        waiter.check()?;
+        // Refs that cannot be moved must not hold up every later command.
+        Ok(shifted.unwrap_or_else(|error| {
+            tracing::warn!("{error}");
+            deltas.keys().cloned().collect()
+        }))
+    }
+}
+
+/// Says whether git is missing or has refused, as opposed to a machine that is lost.
+fn is_gits_own(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::InvalidData
+    )
+}
