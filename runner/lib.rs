@@ -13,6 +13,7 @@ mod gate;
 mod link;
 mod sandbox;
 mod session;
+mod workspace;
 
 pub use fronts::ahp::{Agent, Builder, Error, Host};
 #[cfg(fuzzing)]

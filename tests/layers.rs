@@ -6,8 +6,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
 /// Each may use those before it.
-const LAYERS: [&str; 8] = [
-    "base", "config", "link", "sandbox", "gate", "session", "fronts", "cli",
+const LAYERS: [&str; 9] = [
+    "base",
+    "config",
+    "link",
+    "workspace",
+    "sandbox",
+    "gate",
+    "session",
+    "fronts",
+    "cli",
 ];
 /// The guest is a crate of its own, so `crate::` starts here in its files.
 const GUEST: [&str; 2] = ["sandbox", "guest"];

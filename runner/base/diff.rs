@@ -1,41 +1,64 @@
 //! The difference between two texts, line by line.
 
-use std::time::{Duration, Instant};
+use std::hash::Hash;
+use std::ops::Range;
 
-use similar::udiff::UnifiedHunkHeader;
-use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
+use gix_imara_diff::{Algorithm, InternedInput};
 
-/// Past this, the diff is still right but no longer the shortest.
-pub const TIME_LIMIT: Duration = Duration::from_secs(1);
+/// How many unchanged lines a unified diff shows on each side of an edit.
+const CONTEXT: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Diff {
     pub additions: usize,
     pub deletions: usize,
-    /// The hunks of a unified diff, with three lines of context.
+    /// The hunks of a unified diff.
     pub hunks: String,
+}
+
+/// One run of changed lines, by its place in the old text and in the new.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LineEdit {
+    pub old: Range<usize>,
+    pub new: Range<usize>,
 }
 
 /// The hunks between two texts in any encoding.
 pub struct Hunks<'a> {
     old: Vec<&'a [u8]>,
     new: Vec<&'a [u8]>,
-    list: Vec<Vec<DiffOp>>,
+    edits: Vec<LineEdit>,
+}
+
+/// Splits a text into lines with their endings. Only a line feed ends one, as in git.
+pub fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// Lists the edits that lead from `old` to `new`, in order.
+///
+/// Myers' algorithm with git's heuristics keeps the time near linear for any input.
+pub fn line_edits<T: Hash + Eq + Copy + Default>(old: &[T], new: &[T]) -> Vec<LineEdit> {
+    let mut input = InternedInput::default();
+    input.update_before(old.iter().copied());
+    input.update_after(new.iter().copied());
+    let mut diff = gix_imara_diff::Diff::compute(Algorithm::Myers, &input);
+    diff.postprocess_no_heuristic(&input);
+    let widen = |range: Range<u32>| range.start as usize..range.end as usize;
+    diff.hunks()
+        .map(|hunk| LineEdit {
+            old: widen(hunk.before),
+            new: widen(hunk.after),
+        })
+        .collect()
 }
 
 impl Diff {
     pub fn between(old: &str, new: &str) -> Self {
         let hunks = Hunks::between(old.as_bytes(), new.as_bytes());
-        let changed = || {
-            hunks
-                .list
-                .iter()
-                .flatten()
-                .filter(|op| op.tag() != DiffTag::Equal)
-        };
         Self {
-            additions: changed().map(|op| op.new_range().len()).sum(),
-            deletions: changed().map(|op| op.old_range().len()).sum(),
+            additions: hunks.edits.iter().map(|edit| edit.new.len()).sum(),
+            deletions: hunks.edits.iter().map(|edit| edit.old.len()).sum(),
             hunks: String::from_utf8_lossy(&hunks.unified().concat()).into_owned(),
         }
     }
@@ -43,62 +66,80 @@ impl Diff {
 
 impl<'a> Hunks<'a> {
     pub fn between(old: &'a [u8], new: &'a [u8]) -> Self {
-        // Only a line feed ends a line, as in git.
-        let [old, new] =
-            [old, new].map(|text| text.split_inclusive(|it| *it == b'\n').collect::<Vec<_>>());
-        let deadline = Some(Instant::now() + TIME_LIMIT);
-        let ops = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+        let old = lines(old);
+        let new = lines(new);
         Self {
+            edits: line_edits(&old, &new),
             old,
             new,
-            list: group_diff_ops(ops, 3),
         }
     }
 
-    /// Each hunk as a unified diff has it.
-    pub fn unified(&self) -> Vec<Vec<u8>> {
-        let print = |ops: &Vec<DiffOp>| {
-            let mut out = format!("{}\n", UnifiedHunkHeader::new(ops)).into_bytes();
-            for op in ops {
-                let (old, new) = (&self.old[op.old_range()], &self.new[op.new_range()]);
-                let sides = if op.tag() == DiffTag::Equal {
-                    [(b' ', old), (b' ', &[])]
-                } else {
-                    [(b'-', old), (b'+', new)]
-                };
-                for (sign, line) in sides
-                    .iter()
-                    .flat_map(|(sign, it)| it.iter().map(move |it| (*sign, it)))
-                {
-                    out.push(sign);
-                    out.extend_from_slice(line);
-                    if !line.ends_with(b"\n") {
-                        out.extend_from_slice(b"\n\\ No newline at end of file\n");
-                    }
-                }
-            }
-            out
-        };
-        self.list.iter().map(print).collect()
+    /// Groups the edits whose context touches.
+    fn groups(&self) -> impl Iterator<Item = &[LineEdit]> {
+        self.edits
+            .chunk_by(|first, next| next.old.start - first.old.end <= 2 * CONTEXT)
     }
 
-    /// The old text, with the hunks that are `chosen`.
+    /// Returns each hunk as a unified diff has it.
+    pub fn unified(&self) -> Vec<Vec<u8>> {
+        self.groups().map(|edits| self.print(edits)).collect()
+    }
+
+    fn print(&self, edits: &[LineEdit]) -> Vec<u8> {
+        let first = &edits[0];
+        let last = &edits[edits.len() - 1];
+        let before = first.old.start.min(CONTEXT);
+        let after = (self.old.len() - last.old.end).min(CONTEXT);
+        let old = first.old.start - before..last.old.end + after;
+        let new = first.new.start - before..last.new.end + after;
+
+        let mut out = format!("@@ -{} +{} @@\n", place(&old), place(&new)).into_bytes();
+        let mut next = old.start;
+        for edit in edits {
+            push_lines(&mut out, b' ', &self.old[next..edit.old.start]);
+            push_lines(&mut out, b'-', &self.old[edit.old.clone()]);
+            push_lines(&mut out, b'+', &self.new[edit.new.clone()]);
+            next = edit.old.end;
+        }
+        push_lines(&mut out, b' ', &self.old[next..old.end]);
+        out
+    }
+
+    /// Returns the old text with the hunks that are `chosen`.
     pub fn apply(&self, chosen: &[bool]) -> Vec<u8> {
-        let (mut lines, mut next) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut next = 0;
         let taken = self
-            .list
-            .iter()
+            .groups()
             .zip(chosen)
             .filter(|(_, is_chosen)| **is_chosen);
-        for op in taken
-            .flat_map(|(ops, _)| ops)
-            .filter(|op| op.tag() != DiffTag::Equal)
-        {
-            lines.extend_from_slice(&self.old[next..op.old_range().start]);
-            lines.extend_from_slice(&self.new[op.new_range()]);
-            next = op.old_range().end;
+        for edit in taken.flat_map(|(edits, _)| edits) {
+            lines.extend_from_slice(&self.old[next..edit.old.start]);
+            lines.extend_from_slice(&self.new[edit.new.clone()]);
+            next = edit.old.end;
         }
-        [lines.concat(), self.old[next..].concat()].concat()
+        lines.extend_from_slice(&self.old[next..]);
+        lines.concat()
+    }
+}
+
+/// Spells a range of lines as a hunk's header does.
+fn place(lines: &Range<usize>) -> String {
+    match lines.len() {
+        0 => format!("{},0", lines.start),
+        1 => format!("{}", lines.start + 1),
+        count => format!("{},{count}", lines.start + 1),
+    }
+}
+
+fn push_lines(out: &mut Vec<u8>, sign: u8, lines: &[&[u8]]) {
+    for line in lines {
+        out.push(sign);
+        out.extend_from_slice(line);
+        if !line.ends_with(b"\n") {
+            out.extend_from_slice(b"\n\\ No newline at end of file\n");
+        }
     }
 }
 

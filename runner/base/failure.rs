@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt;
+use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -128,13 +129,37 @@ pub trait Context<T> {
 
 impl<T, E: Error + Send + Sync + 'static> Context<T> for Result<T, E> {
     fn context<M: Into<String>>(self, message: impl FnOnce() -> M) -> Result<T> {
-        self.map_err(|source| Failure {
-            error: Arc::new(Described {
-                message: message().into(),
-                source: Some(Box::new(source)),
-            }),
-            hint: None,
-            kind: Kind::Other,
+        self.map_err(|source| {
+            if let Some(failure) = Failure::carried_by(&source) {
+                return failure.clone();
+            }
+            Failure {
+                error: Arc::new(Described {
+                    message: message().into(),
+                    source: Some(Box::new(source)),
+                }),
+                hint: None,
+                kind: Kind::Other,
+            }
         })
+    }
+}
+
+/// A failure on its way through code that returns [`io::Error`]. [`Context`] unpacks it whole.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Carried(Failure);
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::other(Carried(failure))
+    }
+}
+
+impl Failure {
+    /// Returns the failure that an [`io::Error`] was made of.
+    pub fn carried_by<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
+        let inner = error.downcast_ref::<io::Error>()?.get_ref()?;
+        inner.downcast_ref::<Carried>().map(|carried| &carried.0)
     }
 }

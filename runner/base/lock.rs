@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::base::failure::{Context, Result};
@@ -15,7 +16,15 @@ const QUIET: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
 tokio::task_local! {
-    static LISTENER: Box<dyn Fn(&str) + Send + Sync>;
+    static LISTENER: Listener;
+}
+
+/// Hears of waits, as Markdown.
+pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Returns the listener of this task, so that a thread that works for it can have the same.
+pub fn listener() -> Option<Listener> {
+    LISTENER.try_with(Arc::clone).ok()
 }
 
 /// Runs `work`, whose waits are told to `listener` as Markdown. Other waits go to the log.
@@ -23,7 +32,7 @@ pub async fn telling<T>(
     listener: impl Fn(&str) + Send + Sync + 'static,
     work: impl Future<Output = T>,
 ) -> T {
-    LISTENER.scope(Box::new(listener), work).await
+    LISTENER.scope(Arc::new(listener), work).await
 }
 
 /// Waits for the lock that guards `path`, which a person knows as `what`. Safe to cancel.

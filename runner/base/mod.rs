@@ -2,6 +2,7 @@
 
 pub mod allow_entry;
 pub mod arch;
+pub mod blocking;
 pub mod data_file;
 pub mod diff;
 pub mod digest;

@@ -7,15 +7,16 @@ use crate::base::home::Home;
 use crate::base::text;
 use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::copy::{
-    Applied, Applying, Change, Changes, CheckedPath, CopyStore, Locked, PrivateCopy,
-};
+use crate::sandbox::workspaces::{self, Handle};
+use crate::workspace::fs::RelPath;
+use crate::workspace::ops::{Applied, Applying, Left};
+use crate::workspace::review::{Change, Changes};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     copy: CopyArgs,
-    /// Where there is a conflict, take the agent's version and keep yours aside
+    /// Where there is a conflict, take the agent's version; `undo` brings yours back
     #[arg(long)]
     force: bool,
     /// Where you changed the same lines, write both versions with conflict markers
@@ -37,94 +38,116 @@ impl Args {
                     .with_hint("`acp-runner diff --patch` prints a patch"),
             );
         }
-        let (copy, agent) = (self.copy.copy(home).await?, &self.copy.place.arguments());
+        self.copy.place.wait_for_run(home).await?;
+        let copy = self.copy.copy(home).await?;
         let _turn = copy.take_turn().await?;
-        // No other writer should have to wait for a person's answers, or for a branch.
-        let writes_at_once = !self.patch && self.branch.is_none();
-        let copy = if writes_at_once {
-            copy.hold_folder().await?
-        } else {
-            copy
-        };
-        let mut changes = self.copy.changes(&copy).await?;
+        let mut changes = self.changes(&copy).await?;
         if self.patch {
+            refuse_on_other_branch(&copy, &changes)?;
             super::pick::hunks(&mut changes)?;
         } else if let Some(change) = copy.unseen(&changes)? {
-            return Err(Failure::new(format!(
+            let message = format!(
                 "{} is not as `diff` last showed it, so nothing was applied",
                 change.path
-            ))
-            .with_hint(format!("look again with `acp-runner diff {agent}`")));
+            );
+            let hint = format!("look again with `acp-runner diff {}`", copy.arguments());
+            return Err(Failure::new(message).with_hint(hint));
         }
         if let Some(name) = &self.branch {
             return Box::pin(make_branch(&copy, name, &changes)).await;
         }
         if changes.is_empty() && !self.patch {
-            let has_more = !changes.other_work.is_empty();
+            let has_more = !changes.other_work.is_empty() || !changes.ignored.is_empty();
             output::note(if has_more {
                 "no changed file to apply"
             } else {
                 "no changes"
             });
         }
+
         let how = if self.force {
             Applying::Overwriting
+        } else if self.markers {
+            Applying::WithMarkers
         } else {
             Applying::WhatFits
         };
-        let mut marked = if self.markers {
-            changes.mark_conflicts()
-        } else {
-            Vec::new()
-        };
-        let applied = copy.lock().await?.apply(changes, how).await?;
-        drop(copy);
+        let applied = copy.apply(&changes, how, None, None).await?;
         report(&applied, |line| output::print(line));
-        marked.retain(|path| applied.done.iter().any(|change| change.path == *path));
-        let marked = (!marked.is_empty()).then(|| {
-            let paths = marked
-                .iter()
-                .map(|path| text::one_line(&format!("  {path}")));
-            let paths = paths.collect::<Vec<_>>().join("\n");
-            Failure::new(format!(
-                "these now have conflict markers to resolve:\n{paths}"
-            ))
-        });
-        let left = (!applied.left.is_empty()).then(|| {
-            refusal(
-                agent,
-                "these were not applied, and both versions are kept",
-                &applied.left,
-            )
-        });
-        output::all_well(marked.into_iter().chain(left).collect())
+        diff::note_ignored(&copy, &changes);
+        self.conclude(&copy, &applied)
+    }
+
+    /// Returns the changes that the paths name. A path that git ignores is one by being named.
+    async fn changes(&self, copy: &Handle) -> Result<Changes> {
+        let paths = self.copy.paths_in(copy)?;
+        let mut changes = copy.changes(None).await?;
+        if changes.lacks(&paths).is_some() {
+            let unchanged = paths.chunks(1).filter_map(|path| changes.lacks(path));
+            changes = copy.changes_with(unchanged.cloned().collect()).await?;
+        }
+        self.copy.select(changes, &paths)
+    }
+
+    fn conclude(&self, copy: &Handle, applied: &Applied) -> Result<()> {
+        let named = copy.arguments();
+        let in_conflict = applied
+            .done
+            .iter()
+            .filter(|change| change.conflict.is_some());
+        let paths: Vec<_> = in_conflict
+            .map(|change| text::one_line(&format!("  {}", change.path)))
+            .collect();
+        let mut failures = Vec::new();
+        if self.force && !paths.is_empty() {
+            output::note(&format!(
+                "`acp-runner undo {named}` brings your own versions back"
+            ));
+        } else if !paths.is_empty() {
+            failures.push(Failure::new(format!(
+                "these now have conflict markers to resolve:\n{}",
+                paths.join("\n")
+            )));
+        }
+        if !applied.left.is_empty() {
+            let outcome = "these were not applied, and both versions are kept";
+            failures.push(refusal(&named, outcome, &applied.left, !self.markers));
+        }
+        output::all_well(failures)
+    }
+}
+
+fn refuse_on_other_branch(copy: &Handle, changes: &Changes) -> Result<()> {
+    match changes
+        .other_branch
+        .as_ref()
+        .filter(|_| !changes.list.is_empty())
+    {
+        Some(other) => Err(copy.refuse_on(other)),
+        None => Ok(()),
     }
 }
 
 /// Names a copy's changes, and if it `asks`, offers those that are neither flagged nor in conflict.
-pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
-    let (mut changes, named) = (copy.changes(None).await?, copy.store().arguments());
+pub async fn review(copy: &Handle, turn: u64, asks: bool) -> Result<()> {
+    let mut changes = copy.changes(None).await?;
     let mut kept = changes.count();
-    if asks && !changes.list.is_empty() {
+    if asks && !changes.list.is_empty() && changes.other_branch.is_none() {
         diff::print_stat(&changes);
-        changes
-            .list
-            .retain(|change| change.conflict.or(change.flag).is_none());
+        changes.list.retain(|change| change.obstacle().is_none());
         changes.unread.clear();
-        let question = format!(
-            "Apply {} to your folder? [y/N/d for the diff]",
-            text::counted(changes.count(), "change")
-        );
+        let count = text::counted(changes.count(), "change");
+        let question = format!("Apply {count} to your folder? [y/N/d for the diff]");
         while !changes.is_empty() {
             match output::ask(&question).as_deref() {
-                Some("d") => changes
-                    .shown()
-                    .for_each(|it| diff::print_patch(it, &changes.patch(it))),
+                Some("d") => {
+                    for change in changes.shown() {
+                        diff::print_patch(change, &changes.patch(change));
+                    }
+                }
                 Some("y" | "yes") => {
                     let applied = copy
-                        .lock()
-                        .await?
-                        .apply(changes, Applying::WhatFits)
+                        .apply(&changes, Applying::WhatFits, Some(turn), None)
                         .await?;
                     report(&applied, |line| output::print(line));
                     kept -= applied
@@ -143,130 +166,144 @@ pub async fn review(copy: &PrivateCopy, asks: bool) -> Result<()> {
         }
     }
     if kept > 0 {
-        let kept = text::counted(kept, "changed file");
+        let named = copy.arguments();
         output::note(&format!(
-            "the copy keeps {kept}; review with `acp-runner diff {named}`, then `acp-runner apply {named}`"
+            "the copy keeps {}; review with `acp-runner diff {named}`, then `acp-runner apply \
+             {named}`",
+            text::counted(kept, "changed file")
         ));
     }
     Ok(())
 }
 
-async fn make_branch(copy: &PrivateCopy, name: &str, changes: &Changes) -> Result<()> {
-    if !changes.other_work.is_empty() {
-        let (work, named) = (
-            text::one_line(&changes.other_work.join(", ")),
-            copy.store().arguments(),
+async fn make_branch(copy: &Handle, name: &str, changes: &Changes) -> Result<()> {
+    let named = copy.arguments();
+    if !changes.unread.is_empty() {
+        let unread = changes
+            .unread
+            .iter()
+            .map(|(path, why)| text::one_line(&format!("  {path}: {}", why.reason())));
+        let unread = unread.collect::<Vec<_>>().join("\n");
+        return Err(
+            Failure::new(format!("no branch was made, as it would lack:\n{unread}"))
+                .with_hint(format!("`acp-runner discard {named} PATH` gives one up")),
         );
-        output::note(&format!(
-            "the copy holds {work}; a branch takes only what is checked out there, and `acp-runner diff {named} --bundle FILE` exports all commits"
+    }
+    let made = copy.branch(name).await?;
+    let commits = text::counted(made.commits, "new commit");
+    output::print(text::one_line(&format!("branch {name} has {commits}")));
+
+    let mut notes = Vec::new();
+    let flagged = |change: &Change| {
+        Some(format!(
+            "it has {} (flagged: {})",
+            change.title(),
+            change.flag?
+        ))
+    };
+    notes.extend(changes.shown().filter_map(flagged));
+    notes.extend(
+        made.older_base
+            .map(|base| format!("it starts from commit {base:.8}, on which the work was done")),
+    );
+    if made.is_rewritten {
+        notes
+            .push("the agent's commits were made again, to hold just what `diff` shows".to_owned());
+    }
+    if !made.lacks.is_empty() {
+        let paths = text::some_of(made.lacks.iter().map(ToString::to_string).collect());
+        notes.push(format!(
+            "it lacks what was applied to {paths}, which you have edited and not committed"
         ));
     }
-    let made = copy.branch(name, changes).await?;
-    let mixed: Vec<_> = changes
-        .list
-        .iter()
-        .filter(|it| it.has_own_work)
-        .map(|it| it.path.to_string())
-        .collect();
-    if !mixed.is_empty() {
-        output::note(&text::one_line(&format!(
-            "it may have your uncommitted edits to {}",
-            text::some_of(mixed)
-        )));
+    if !changes.other_work.is_empty() {
+        notes.push(format!(
+            "the copy holds {}; a branch takes only what is checked out there, and `acp-runner \
+             diff {named} --bundle FILE` exports all commits",
+            text::some_of(changes.other_work.clone())
+        ));
     }
-    output::print(text::one_line(&format!(
-        "branch {name} has {}",
-        text::counted(made.commits, "new commit")
-    )));
-    for (path, why) in &changes.unread {
-        output::note(&text::one_line(&format!("it lacks {path}: {why}")));
+    for note in notes {
+        output::note(&text::one_line(&note));
     }
-    if made.has_lfs {
-        output::note("it has only the pointers of files in LFS; `apply PATH` brings such a file");
-    }
+    diff::note_ignored(copy, changes);
     Ok(())
 }
 
 /// The work of a turn of `run --apply`, whose stdout is the agent's.
 pub struct Unreviewed {
-    agent: String,
-    locked: Locked,
+    copy: Handle,
     changes: Changes,
 }
 
 impl Unreviewed {
     /// The caller has kept the turn. `run` has one folder, and so at most one copy.
     pub async fn find(launcher: &Launcher, folders: &Folders) -> Result<Option<Self>> {
-        let (engine, agent) = (launcher.engine().await?, &launcher.agent);
-        let store = CopyStore::new(
-            engine,
-            launcher.home(),
-            &agent.id,
-            folders.main(),
-            folders.task.as_deref(),
-        );
-        let Some(copy) = PrivateCopy::find(store, agent).await? else {
+        let copies = workspaces::copies(launcher.engine().await?, launcher.home(), None).await?;
+        let is_own = |copy: &Handle| {
+            let is_named =
+                *copy.record() == *launcher.agent.id && copy.task() == folders.task.as_deref();
+            is_named && copy.is_active() && !copy.is_stray() && copy.top() == folders.main()
+        };
+        let Some(copy) = copies.into_iter().find(is_own) else {
             return Ok(None);
         };
-        let copy = copy.hold_folder().await?;
-        let changes = copy.changes(None).await?;
         Ok(Some(Self {
-            agent: copy.store().arguments(),
-            locked: copy.lock().await?,
-            changes,
+            changes: copy.changes(None).await?,
+            copy,
         }))
     }
 
-    /// Leaves what the person has declined, and applies all of the rest or none of it.
-    pub async fn apply(self) -> Result<()> {
-        let Self {
-            agent,
-            locked,
-            mut changes,
-        } = self;
+    /// Leaves what the person has declined, and applies all of the rest or none of it, as a part of
+    /// `turn`.
+    pub async fn apply(self, turn: Option<u64>) -> Result<()> {
+        let Self { copy, mut changes } = self;
+        let named = copy.arguments();
         let count = changes.count();
-        for change in changes
-            .list
-            .extract_if(.., |it| it.is_declined)
-            .filter(|it| !it.is_old_name())
-        {
+        refuse_on_other_branch(&copy, &changes)?;
+        let declined = changes.list.extract_if(.., |change| change.is_declined);
+        for change in declined.filter(|change| !change.is_old_name()) {
             let title = text::one_line(&change.title());
             output::note(&format!(
-                "held back {title}, which you declined; `acp-runner apply {agent}` takes it"
+                "held back {title}, which you declined; `acp-runner apply {named}` takes it"
             ));
         }
         // Nobody has read the changes, so a flagged one is in the way as a conflict is.
         let obstacle = |change: &Change| {
-            let flag = || change.flag.map(|flag| format!("flagged: {flag}"));
+            let conflict = change
+                .conflict
+                .map(|conflict| Left::Held(conflict.reason()));
             Some((
                 change.path.clone(),
-                change.conflict.map(str::to_owned).or_else(flag)?,
+                conflict.or(change.flag.map(Left::Flagged))?,
             ))
         };
         let unread = changes
             .unread
             .iter()
-            .map(|(path, why)| (path.clone(), (*why).to_owned()));
+            .map(|(path, why)| (path.clone(), Left::Unread(*why)));
         let left: Vec<_> = changes.shown().filter_map(obstacle).chain(unread).collect();
         let applied = if left.is_empty() {
-            locked.apply(changes, Applying::AllOrNothing).await?
+            copy.apply(&changes, Applying::AllOrNothing, turn, None)
+                .await?
         } else {
-            Applied::refused(left)
+            Applied {
+                left,
+                ..Applied::default()
+            }
         };
         report(&applied, output::note);
         if applied.left.is_empty() {
             return Ok(());
         }
-        let plural = if count == 1 { "" } else { "s" };
         let outcome = if applied.done.is_empty() {
-            format!(
-                "nothing was applied and the copy keeps {count} changed file{plural}, because of"
-            )
+            let kept = text::counted(count, "changed file");
+            format!("nothing was applied and the copy keeps {kept}, because of")
         } else {
             "the files above could not be taken back, and the rest was not applied because of"
                 .into()
         };
-        Err(refusal(&agent, &outcome, &applied.left))
+        Err(refusal(&named, &outcome, &applied.left, true))
     }
 }
 
@@ -276,7 +313,7 @@ fn report(applied: &Applied, print: impl Fn(&str)) {
             .flag
             .map(|flag| format!(" (flagged: {flag})"))
             .unwrap_or_default();
-        let status = if change.is_merged {
+        let status = if change.is_merged() {
             "merged"
         } else {
             change.status()
@@ -287,19 +324,13 @@ fn report(applied: &Applied, print: impl Fn(&str)) {
         )));
     }
     output::notes(&applied.warning());
-    if let Some(folder) = &applied.kept_in {
-        output::note(&format!(
-            "your own versions are kept in {}",
-            folder.display()
-        ));
-    }
 }
 
-fn refusal(agent: &str, outcome: &str, left: &[(CheckedPath, String)]) -> Failure {
-    let left = left
-        .iter()
-        .map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
-    Failure::new(format!("{outcome}:\n{}", left.collect::<Vec<_>>().join("\n"))).with_hint(format!(
-        "`acp-runner diff {agent}` compares them; `apply {agent} --markers` writes both, `apply {agent} --force PATH` takes the agent's, and `discard {agent} PATH` yours"
+fn refusal(named: &str, outcome: &str, left: &[(RelPath, Left)], offers_markers: bool) -> Failure {
+    let markers = format!("`apply {named} --markers` writes both, ");
+    Failure::new(format!("{outcome}:\n{}", diff::list_left(left))).with_hint(format!(
+        "`acp-runner diff {named}` shows the agent's change; {}`apply {named} --force PATH` takes \
+         the agent's, and `discard {named} PATH` yours",
+        if offers_markers { &markers } else { "" }
     ))
 }

@@ -11,7 +11,7 @@ use crate::fronts::terminal::{self, Resume};
 use crate::fronts::tty;
 use crate::sandbox::folders::{Folder, Task, Workspace};
 use crate::sandbox::machine::{Launcher, Options};
-use crate::sandbox::workspace::snapshots::Log;
+use crate::sandbox::workspaces::Handle;
 use crate::session::detached::{Detached, POLL};
 use crate::{gate, session};
 
@@ -36,14 +36,12 @@ impl Args {
             let copy = Box::pin(place.copy(home)).await?;
             if !has_person {
                 return Err(
-                    Failure::new(format!("{} has no detached run", copy.store().title()))
-                        .with_hint(format!(
-                            "`acp-runner log {}` lists its turns",
-                            place.arguments()
-                        )),
+                    Failure::new(format!("{} has no detached run", copy.title())).with_hint(
+                        format!("`acp-runner log {}` lists its turns", place.arguments()),
+                    ),
                 );
             }
-            wait_for_turn(&copy.log()).await;
+            wait_for_turn(&copy).await;
             let options = Options {
                 folder: Some(Folder::open(copy.top())?),
                 task: place.task.clone(),
@@ -67,8 +65,10 @@ impl Args {
         if !has_person {
             return Ok(end.map_or(ExitCode::FAILURE, |end| end.exit_code.into()));
         }
-        if let Ok(timeline) = Box::pin(place.timeline(home)).await {
-            wait_for_turn(&timeline.log()).await;
+        for workspace in Box::pin(place.workspaces(home)).await.unwrap_or_default() {
+            if workspace.task() == place.task() {
+                wait_for_turn(&workspace).await;
+            }
         }
         self.chat(home, order.options, [order.model, order.image], false)
             .await
@@ -118,13 +118,14 @@ impl Args {
 }
 
 /// The session would be opened without a turn that is still running in it.
-async fn wait_for_turn(log: &Log) {
-    if let Some(turn) = log.running() {
+async fn wait_for_turn(workspace: &Handle) {
+    let running = || workspace.log().running(&workspace.stored.name);
+    if let Some(turn) = running() {
         output::note(&format!(
             "waiting for turn {turn}, which is running in an editor or another terminal"
         ));
     }
-    while log.running().is_some() {
+    while running().is_some() {
         tokio::time::sleep(POLL).await;
     }
 }

@@ -12,7 +12,11 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::sandbox::folders::Task;
-use crate::sandbox::workspace::copy::{Change, Changes, Patch, PrivateCopy};
+use crate::sandbox::workspaces::{Handle, describe_ignored};
+use crate::workspace::fs::RelPath;
+use crate::workspace::git::refs::Checkout;
+use crate::workspace::ops::Left;
+use crate::workspace::review::{Change, Changes, Patch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +37,11 @@ pub struct Args {
     #[arg(long, value_name = "[AGENT:]TASK", value_parser = other_task)]
     against: Option<(Option<String>, Task)>,
     /// Write the agent's commits to this git bundle instead
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code", "against"])]
+    #[arg(
+ long,
+ value_name = "FILE",
+ conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code", "against"]
+ )]
     bundle: Option<PathBuf>,
 }
 
@@ -45,7 +53,7 @@ fn other_task(given: &str) -> Result<(Option<String>, Task), &'static str> {
 }
 
 impl Args {
-    async fn changes(&self, copy: &PrivateCopy, home: &Home) -> Result<Changes> {
+    async fn changes(&self, copy: &Handle, home: &Home) -> Result<Changes> {
         let Some((agent, task)) = self.against.clone() else {
             let changes = self.copy.changes(copy).await?;
             return copy.note_shown(&changes).await.map(|()| changes);
@@ -54,16 +62,14 @@ impl Args {
         (place.agent, place.task) = (agent.unwrap_or(place.agent), Some(task));
         let other = place.copy(home).await?;
         if other.top() != copy.top() {
-            let [own, other] = [copy, &other].map(|it| it.store().title());
+            let [own, other] = [copy, &other].map(Handle::title);
             return Err(Failure::new(format!(
                 "{own} and {other} are not of one folder"
             )));
         }
         let (mut changes, theirs) =
             tokio::try_join!(Box::pin(copy.changes(None)), Box::pin(other.changes(None)))?;
-        changes
-            .set_against(theirs)
-            .context(|| "cannot compare the tasks")?;
+        changes.set_against(theirs);
         self.copy.select(changes, &paths)
     }
 
@@ -88,7 +94,9 @@ impl Args {
         if self.json {
             output::print_json(&patches.map(|(_, patch)| patch).collect::<Vec<_>>());
         } else if changes.list.is_empty() {
-            let has_more = !changes.other_work.is_empty() || !changes.unread.is_empty();
+            let has_more = !changes.other_work.is_empty()
+                || !changes.unread.is_empty()
+                || !changes.ignored.is_empty();
             output::note(if has_more {
                 "no changed file to show"
             } else {
@@ -102,16 +110,28 @@ impl Args {
             patches.for_each(|(change, patch)| print_patch(change, &patch));
         }
         for (path, why) in &changes.unread {
-            output::note(&text::one_line(&format!("cannot compare {path}: {why}")));
+            output::note(&text::one_line(&format!(
+                "cannot compare {path}: {}",
+                why.reason()
+            )));
         }
         if !changes.other_work.is_empty() {
-            let (work, agent) = (
-                text::one_line(&changes.other_work.join(", ")),
-                self.copy.place.arguments(),
-            );
             output::note(&format!(
-                "the copy also holds {work}; `acp-runner diff {agent} --bundle FILE` exports commits"
+                "the copy also holds {}; `acp-runner diff {} --bundle FILE` exports commits",
+                text::one_line(&text::some_of(changes.other_work.clone())),
+                copy.arguments()
             ));
+        }
+        note_ignored(&copy, &changes);
+        if let Some(other) = changes
+            .other_branch
+            .as_ref()
+            .filter(|_| !changes.list.is_empty())
+        {
+            let [work, folder] = [&other.work, &other.folder].map(Checkout::title);
+            output::note(&text::one_line(&format!(
+                "this work is for {work}, and you are on {folder}"
+            )));
         }
         Ok(ExitCode::from(u8::from(
             self.exit_code && !changes.is_empty(),
@@ -119,8 +139,35 @@ impl Args {
     }
 }
 
+/// Names the ignored files that the agent has made, which no way out takes unasked.
+pub fn note_ignored(copy: &Handle, changes: &Changes) {
+    if let Some(ignored) = describe_ignored(changes) {
+        let named = copy.arguments();
+        output::note(&text::one_line(&format!(
+            "the copy also holds {ignored}; `acp-runner apply {named} PATH` takes one"
+        )));
+    }
+}
+
+/// Returns an indented line for each path that stays as it is, with the reason.
+pub fn list_left(left: &[(RelPath, Left)]) -> String {
+    let lines = left
+        .iter()
+        .map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 /// Only a terminal gets it with its control characters spelled out.
 fn print_for_git(changes: &Changes) -> Result<()> {
+    if let Some((path, why)) = changes.unread.first_key_value() {
+        let message = format!(
+            "no patch was made, as it would lack {path}: {}",
+            why.reason()
+        );
+        return Err(
+            Failure::new(text::one_line(&message)).with_hint("name the paths that you want")
+        );
+    }
     let written = if io::stdout().is_terminal() {
         let mut patch = Vec::new();
         let written = changes.write_patch(&mut patch);
@@ -131,8 +178,9 @@ fn print_for_git(changes: &Changes) -> Result<()> {
     for change in changes.shown() {
         if let Some(why) = change.conflict {
             output::note(&text::one_line(&format!(
-                "the patch replaces {}, though {why}",
-                change.path
+                "the patch may not fit {}, as {}",
+                change.path,
+                why.reason()
             )));
         }
     }
@@ -148,7 +196,7 @@ fn notes(change: &Change) -> Vec<String> {
         change.flag.map(|flag| format!("flagged: {flag}")),
         change
             .conflict
-            .map(|conflict| format!("conflict: {conflict}")),
+            .map(|conflict| format!("conflict: {}", conflict.reason())),
     ];
     notes.into_iter().flatten().collect()
 }

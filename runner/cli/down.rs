@@ -9,10 +9,11 @@ use super::place::resolve;
 use super::{output, ps};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
+use crate::base::text;
 use crate::sandbox::engine::{Container, Engine};
 use crate::sandbox::folders::Task;
 use crate::sandbox::plan::label;
-use crate::sandbox::workspace::copy::CopyStore;
+use crate::sandbox::workspaces;
 use crate::session::detached::Detached;
 
 /// A little over the default `killGraceMs`.
@@ -80,19 +81,22 @@ impl Args {
             output::print(&machine.name);
         }
         super::tidy::report(&engine, home).await;
-        for store in CopyStore::all(&engine, home).await? {
+        for copy in workspaces::copies(&engine, home, None).await? {
             let had_it = |machine: &Container| {
                 // A machine's label still has the old path of a folder that has moved.
                 let folder = Path::new(machine.label(label::FOLDER));
-                machine.label(label::RECORD) == store.record()
-                    && machine.task() == store.task()
-                    && (folder.starts_with(store.folder())
-                        || folder.is_absolute() && !folder.exists())
+                machine.label(label::RECORD) == copy.record()
+                    && machine.task() == copy.task()
+                    && (folder.starts_with(copy.top()) || folder.is_absolute() && !folder.exists())
             };
-            if machines.iter().any(had_it)
-                && let Some(work) = store.work().await
+            if copy.is_active()
+                && machines.iter().any(had_it)
+                && let Some(work) = copy.work().await
             {
-                output::note(&format!("kept {work}"));
+                output::note(&text::one_line(&format!(
+                    "kept {}, which holds {work}",
+                    copy.title()
+                )));
             }
         }
         Ok(())

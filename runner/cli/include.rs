@@ -1,13 +1,17 @@
 //! `include PATH…`
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::copy::resolve_parents;
 use super::{output, place};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::workspace::copy::{CheckedPath, Source, Withheld};
+use crate::workspace::fs::RelPath;
+use crate::workspace::history::Withheld;
+use crate::workspace::ops;
+use crate::workspace::worktree::{HostWorktree, Outline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,11 +53,20 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
     let Some(top) = withheld.copied_folder() else {
         return Ok(());
     };
-    let Some(below) = CheckedPath::below(top, path) else {
+    let Some(below) = RelPath::below(top, path) else {
         return Ok(());
     };
     // A folder that cannot be listed whole may still be copied, with its bulk hidden.
-    let Ok(survey) = Source::whole(top, home).survey() else {
+    let survey = Outline::read(top, None, home)
+        .map(Rc::new)
+        .and_then(|outline| {
+            ops::survey(
+                &mut HostWorktree::open(outline.clone(), home, None)?,
+                &outline,
+                home,
+            )
+        });
+    let Ok(survey) = survey else {
         return Ok(());
     };
     if survey
@@ -64,7 +77,8 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
     {
         return Err(
             Failure::new(text::one_line(&format!("git ignores {below}"))).with_hint(
-                "take it out of the ignore rules first, or track it with `git add --force`",
+                "take it out of the ignore rules first, or track it with `git add --force`; in a trusted \
+ folder, `.worktreeinclude` can name it",
             ),
         );
     }

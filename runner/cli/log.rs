@@ -4,10 +4,11 @@ use console::style;
 
 use super::output;
 use super::place::PlaceArgs;
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::session::Summary;
+use crate::workspace::history::OperationKind;
 
 /// Past this many lines of one kind in a turn, only `--json` has the rest.
 const MAX_LINES: usize = 20;
@@ -22,39 +23,59 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let timeline = self.place.timeline(home).await?;
-        timeline.catch_up().await?;
-        let log = timeline.log();
-        let turns: Vec<_> = log
-            .entries()
-            .map(|entry| Summary::of(entry, &log))
+        let workspaces = self.place.workspaces(home).await?;
+        for workspace in &workspaces {
+            workspace.catch_up().await?;
+        }
+        let log = workspaces[0].log();
+        let mut operations = log.operations().context(|| "cannot read the log")?;
+        operations.retain(|operation| {
+            workspaces
+                .iter()
+                .any(|own| own.stored.name == operation.workspace)
+        });
+        let turns: Vec<_> = operations
+            .into_iter()
+            .map(|operation| Summary::of(operation, &log))
             .collect();
         if self.json {
             output::print_json(&turns.iter().map(Summary::to_json).collect::<Vec<_>>());
         } else if turns.is_empty() {
             output::note("no turn yet");
         } else {
-            let running = log.running();
             for turn in &turns {
-                print_turn(turn, running);
+                print_turn(turn, log.is_running(turn.operation.number));
             }
         }
         Ok(())
     }
 }
 
-fn print_turn(summary: &Summary, running: Option<u64>) {
-    let (entry, activity) = (&summary.entry, &summary.entry.activity);
+fn print_turn(summary: &Summary, is_running: bool) {
+    let entry = &summary.operation;
+    let activity = &entry.activity;
     let ending = match (entry.undoes, entry.stop_reason.as_deref()) {
         (Some(turn), _) => format!("an undo, to before turn {turn}"),
+        _ if entry.kind != OperationKind::Turn && entry.ended_at.is_some() => "finished".into(),
         (_, Some("end_turn")) => "finished".into(),
         (_, Some(reason)) => reason.replace('_', " "),
-        _ if running == Some(entry.turn) => "running".into(),
+        _ if is_running => "running".into(),
         _ if entry.ended_at.is_some() => "failed".into(),
         _ => "cut short".into(),
     };
+    let task = entry
+        .task
+        .as_ref()
+        .map(|task| format!(", in task {task}"))
+        .unwrap_or_default();
     output::print(style(text::one_line(&summary.line())).bold());
-    output::print(style(text::one_line(&format!("  {}, {ending}", entry.started_at))).dim());
+    output::print(
+        style(text::one_line(&format!(
+            "  {}, {ending}{task}",
+            entry.started_at
+        )))
+        .dim(),
+    );
     let marked = |mark: &str, lines: &[String]| {
         lines
             .iter()

@@ -37,6 +37,7 @@ mod trust;
 mod tui;
 mod undo;
 mod up;
+mod update;
 mod vault;
 
 use std::ffi::OsString;
@@ -81,13 +82,15 @@ enum Command {
     Diff(diff::Args),
     /// Write those changes into the folder
     Apply(apply::Args),
+    /// Merge the folder as it is now into a task
+    Update(update::Args),
     /// Give up the copy, or some of its changes
     Discard(discard::Args),
     /// Let copies have a path that they leave out because it was once ignored
     Include(include::Args),
-    /// List an agent's turns in a folder or a copy
+    /// List an agent's turns and applies in a folder
     Log(log::Args),
-    /// Put the files back as they were before a turn
+    /// Take back a turn, an apply or a discard
     Undo(undo::Args),
     /// Run the agent's own sign-in in its machine
     Login(login::Args),
@@ -154,6 +157,7 @@ impl Command {
             Self::Tidy(args) => args.run(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
+            Self::Update(args) => Box::pin(args.run(home)).await,
             Self::Discard(args) => Box::pin(args.run(home)).await,
             Self::Include(args) => args.run(home),
             Self::Log(args) => args.run(home).await,

@@ -2,7 +2,7 @@
 
 use super::{diff, output};
 use crate::base::failure::{Context, Result};
-use crate::sandbox::workspace::copy::Changes;
+use crate::workspace::review::Changes;
 
 const KEYS: &str = "\
 y  apply this

@@ -1,4 +1,4 @@
-//! Finds the copy or the live folder that a command is about.
+//! Finds the copy or the history that a command is about.
 
 use std::path::{Path, PathBuf};
 
@@ -6,11 +6,12 @@ use super::output;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
-use crate::config::record::{Agent, Catalog};
+use crate::config::record::Catalog;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::folders::Task;
-use crate::sandbox::workspace::copy::{CopyStore, PrivateCopy};
-use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
+use crate::sandbox::workspaces::{self, Handle};
+use crate::session::detached::{Detached, POLL};
+use crate::workspace::history::{History, Status, StoredWorkspace, upgrade};
 
 #[derive(Clone, clap::Args)]
 pub struct PlaceArgs {
@@ -39,62 +40,71 @@ impl PlaceArgs {
         self.task.as_ref().and_then(Task::name)
     }
 
-    /// The words that name the same agent and task in another command.
+    /// Returns the words that name the same agent and task in another command.
     pub fn arguments(&self) -> String {
         Task::arguments(&self.agent, self.task())
     }
 
-    pub fn describe(&self, home: &Home) -> Result<Agent> {
-        Ok(Catalog::open(home)?.describe(&self.agent)?)
+    /// Waits for the end of a detached run of this task's, which may not even have its copy yet.
+    pub async fn wait_for_run(&self, home: &Home) -> Result<()> {
+        let here = self.here()?;
+        for (run, order) in Detached::all(home) {
+            let is_meant = order.agent == self.agent
+                && order.task.as_deref() == self.task()
+                && here.starts_with(&order.folder);
+            if is_meant && run.is_running() {
+                let named = self.arguments();
+                output::note(&format!(
+                    "waiting for the detached run; `acp-runner attach {named}` follows it"
+                ));
+                while run.is_running() {
+                    tokio::time::sleep(POLL).await;
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// The nearest at or above the folder, or else all of the agent's.
-    async fn nearest(
-        &self,
-        engine: &Engine,
-        home: &Home,
-    ) -> Result<Result<CopyStore, Vec<CopyStore>>> {
+    /// Returns the nearest copy at or above the folder. One whose folder is gone can still be
+    /// discarded.
+    pub async fn find_copy(&self, engine: &Engine, home: &Home) -> Result<Handle> {
         let here = self.here()?;
-        let stores = CopyStore::near(engine, home, &self.agent, &here).await?;
-        let (set_aside, around): (Vec<_>, Vec<_>) = stores
+        let mut copies = workspaces::copies(engine, home, Some(&here)).await?;
+        copies.retain(|copy| copy.is_active() && copy.record() == self.agent);
+        let (set_aside, around): (Vec<_>, Vec<_>) = copies
             .iter()
-            .filter(|store| here.starts_with(store.folder()) && store.task() == self.task())
-            .partition(|store| store.is_stray() && store.folder().exists());
-        let Some(nearest) = around.into_iter().max_by_key(|store| store.folder()) else {
-            return Ok(Err(stores));
+            .filter(|copy| here.starts_with(copy.top()) && copy.task() == self.task())
+            .partition(|copy| copy.is_stray() && copy.top().exists());
+        let Some(nearest) = around.into_iter().rev().max_by_key(|copy| copy.top()) else {
+            Catalog::open(home)?.describe(&self.agent)?;
+            return Err(self.no_copy(&here, &copies));
         };
         for stray in set_aside {
-            let (folder, way_back) = (stray.folder().display(), stray.way_back());
+            let folder = stray.top().display();
             output::note(&format!(
-                "another copy of {folder} is kept apart; {way_back}"
+                "another copy of {folder} is kept apart; {}",
+                stray.way_back()
             ));
         }
-        Ok(Ok(nearest.clone()))
+        Ok(nearest.clone())
     }
 
-    /// One whose folder is gone can still be discarded.
-    pub async fn store(&self, engine: &Engine, home: &Home) -> Result<CopyStore> {
-        self.nearest(engine, home).await?.or_else(|stores| {
-            self.describe(home)?;
-            Err(self.no_copy(&self.here()?, &stores))
-        })
-    }
-
-    pub fn no_copy(&self, folder: &Path, stores: &[CopyStore]) -> Failure {
+    /// Returns the failure for a folder that has no such copy, among the agent's `copies`.
+    pub fn no_copy(&self, folder: &Path, copies: &[Handle]) -> Failure {
         let (same, tasks): (Vec<_>, Vec<_>) =
-            stores.iter().partition(|it| it.task() == self.task());
-        let (strays, others): (Vec<_>, Vec<_>) = same.into_iter().partition(|it| it.is_stray());
+            copies.iter().partition(|copy| copy.task() == self.task());
+        let (strays, others): (Vec<_>, Vec<_>) = same.into_iter().partition(|copy| copy.is_stray());
         let tasks = tasks
             .iter()
-            .filter(|it| folder.starts_with(it.folder()) && !it.is_stray());
+            .filter(|copy| folder.starts_with(copy.top()) && !copy.is_stray());
         let tasks: Vec<_> = tasks
-            .map(|it| it.task().unwrap_or(Task::DEFAULT).to_owned())
+            .map(|copy| copy.task().unwrap_or(Task::DEFAULT).to_owned())
             .collect();
         let others: Vec<_> = others
             .iter()
-            .map(|store| store.folder().to_string_lossy())
+            .map(|copy| copy.top().to_string_lossy())
             .collect();
-        let lost = |stray: &&CopyStore| {
+        let lost = |stray: &&Handle| {
             format!(
                 "{} has lost its folder: {}",
                 stray.title(),
@@ -118,7 +128,8 @@ impl PlaceArgs {
             hints.push("`acp-runner tasks --all` lists the tasks".into());
         } else if hints.is_empty() {
             hints.push(format!(
-                "in a live workspace, an agent's changes are in the folder already; `acp-runner undo {}` takes a turn back",
+                "in a live workspace, an agent's changes are in the folder already; `acp-runner \
+                 undo {}` takes a turn back",
                 self.agent
             ));
         }
@@ -129,46 +140,89 @@ impl PlaceArgs {
             .with_hint(hints.join("\nhint: "))
     }
 
-    pub async fn open(&self, store: CopyStore) -> Result<PrivateCopy> {
-        if store.is_stray() {
+    /// Returns the nearest copy at or above the folder, if its folder is there.
+    pub async fn copy(&self, home: &Home) -> Result<Handle> {
+        let copy = self.find_copy(&Engine::connect(home).await?, home).await?;
+        if copy.is_stray() {
             return Err(
-                Failure::new(format!("{} is kept, but the folder is gone", store.title()))
-                    .with_hint(store.way_back()),
+                Failure::new(format!("{} is kept, but the folder is gone", copy.title()))
+                    .with_hint(copy.way_back()),
             );
         }
-        let agent = self.describe(&store.home)?;
-        let found = PrivateCopy::find(store, &agent).await?;
-        found.ok_or_else(|| Failure::new("the copy has just been removed"))
+        Ok(copy)
     }
 
-    pub async fn copy(&self, home: &Home) -> Result<PrivateCopy> {
-        self.open(self.store(&Engine::connect(home).await?, home).await?)
-            .await
-    }
+    /// Lists the agent's workspaces in the nearest folder that has any, or with `--task` only those
+    /// of that name. A folder with no copy needs no engine.
+    pub async fn workspaces(&self, home: &Home) -> Result<Vec<Handle>> {
+        let here = self.here()?;
+        Catalog::open(home)?.describe(&self.agent)?;
+        let listed =
+            async { workspaces::copies(&Engine::connect(home).await?, home, Some(&here)).await };
+        let copies = Box::pin(listed).await;
+        workspaces::upgrade_live(home, Some(&here))?;
+        let stored = self
+            .nearest_stored(home, &here)
+            .context(|| "cannot read the histories")?;
 
-    /// Of the copy and the live folder, the one with the latest turn. The folder needs no engine.
-    pub async fn timeline(&self, home: &Home) -> Result<Timeline> {
-        let (here, agent) = (self.here()?, self.describe(home)?);
-        let mut live = LiveFolder::all(home);
-        live.retain(|it| {
-            self.task.is_none() && it.agent == self.agent && here.starts_with(&it.folder)
-        });
-        let live = live
-            .iter()
-            .map(|it| Timeline::live(home, &agent, &it.folder));
-        let found = async { self.nearest(&Engine::connect(home).await?, home).await };
-        let copy = match Box::pin(found).await {
-            Ok(Ok(store)) => Ok(Timeline::Copy(self.open(store).await?.into())),
-            Ok(Err(stores)) if stores.is_empty() && self.task.is_none() => Err(Failure::new(
-                format!("{} has taken no turn in {}", self.agent, here.display()),
-            )),
-            Ok(Err(stores)) => Err(self.no_copy(&here, &stores)),
-            // An undo that was meant for a copy must not reach the folder itself.
-            Err(failure) if CopyStore::may_exist(home, &self.agent, &here) => return Err(failure),
-            Err(failure) => Err(failure),
+        let has_volume = |stored: &StoredWorkspace| {
+            !stored.about.is_live && stored.about.status != Status::Removed
         };
-        let all = copy.iter().cloned().chain(live);
-        all.max_by_key(|it| it.log().entries().next_back().map(|it| it.started_at))
-            .map_or(copy, Ok)
+        let copies = match copies {
+            // An undo that was meant for a copy must not reach the folder itself.
+            Err(failure)
+                if stored.iter().any(has_volume) || upgrade::has_copies_of(home, &self.agent) =>
+            {
+                return Err(failure);
+            }
+            copies => copies.unwrap_or_default(),
+        };
+        let handle = |stored: StoredWorkspace| match copies
+            .iter()
+            .find(|copy| copy.stored.name == stored.name)
+        {
+            Some(copy) => Some(copy.clone()),
+            None => (!has_volume(&stored)).then(|| Handle::without_volume(stored)),
+        };
+        let handles: Vec<_> = stored.into_iter().filter_map(handle).collect();
+        if !handles.is_empty() {
+            return Ok(handles);
+        }
+        let own = copies
+            .into_iter()
+            .filter(|copy| copy.is_active() && copy.record() == self.agent);
+        let own: Vec<_> = own.collect();
+        if own.is_empty() && self.task.is_none() {
+            return Err(Failure::new(format!(
+                "{} has taken no turn in {}",
+                self.agent,
+                here.display()
+            )));
+        }
+        Err(self.no_copy(&here, &own))
+    }
+
+    fn nearest_stored(&self, home: &Home, here: &Path) -> std::io::Result<Vec<StoredWorkspace>> {
+        // A nested repository is a folder of its own, whose history never passes to its parent.
+        let repository = here
+            .ancestors()
+            .find(|folder| folder.join(".git").symlink_metadata().is_ok());
+        let mut histories = History::all(home, Some(here))?;
+        histories.retain(|history| {
+            let is_in_repository = repository.is_none_or(|top| history.top().starts_with(top));
+            here.starts_with(history.top()) && is_in_repository && !history.is_stray()
+        });
+        histories.sort_by(|one, other| other.top().cmp(one.top()));
+        for history in histories {
+            let mut own = history.workspaces()?;
+            own.retain(|stored| {
+                let is_named = self.task.is_none() || stored.about.task.as_deref() == self.task();
+                stored.about.agent == self.agent && is_named
+            });
+            if !own.is_empty() {
+                return Ok(own);
+            }
+        }
+        Ok(Vec::new())
     }
 }

@@ -3,27 +3,27 @@
 use serde_json::json;
 
 use super::output;
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::prune::{self, Item, Reach};
-use crate::sandbox::workspace::copy::CopyStore;
-use crate::sandbox::workspace::snapshots::LiveFolder;
 use crate::session::detached::{Detached, Order};
+use crate::workspace::history::{History, Status, StoredWorkspace};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Say what would go, and remove nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also what is still of use and can be made again: parts, tools, images, home and private volumes; and the snapshots of live folders
+    /// Also what is still of use and can be made again: parts, tools, images, and home and private
+    /// volumes
     #[arg(long)]
     all: bool,
     /// Also the agents' state, with their sign-ins and sessions
     #[arg(long)]
     state: bool,
-    /// Also the copies that hold unapplied work
+    /// Also every copy and task, whatever it holds, and all that `undo` could bring back
     #[arg(long)]
     work: bool,
     #[arg(long)]
@@ -55,7 +55,7 @@ impl Args {
             }
         }
         if !self.dry_run {
-            forget_runs(&engine, home).await?;
+            forget_old(home).context(|| "cannot trim the histories")?;
         }
         let total: u64 = freed.iter().filter_map(|item| item.bytes).sum();
         if self.json {
@@ -86,9 +86,18 @@ impl Args {
     }
 }
 
-/// The output of a detached run goes once its copy or its snapshots have.
-async fn forget_runs(engine: &Engine, home: &Home) -> Result<()> {
-    let (copies, live) = (CopyStore::all(engine, home).await?, LiveFolder::all(home));
+/// Trims each history. The output of a detached run goes once its workspace has.
+fn forget_old(home: &Home) -> std::io::Result<()> {
+    let mut workspaces = Vec::new();
+    for history in History::all(home, None)? {
+        if let Err(error) = history.trim() {
+            output::note(&format!(
+                "kept the whole history of {}: {error}",
+                history.top().display()
+            ));
+        }
+        workspaces.extend(history.workspaces()?);
+    }
     for (
         run,
         Order {
@@ -99,14 +108,14 @@ async fn forget_runs(engine: &Engine, home: &Home) -> Result<()> {
         },
     ) in Detached::all(home)
     {
-        let has_copy = copies.iter().any(|it| {
-            it.record() == agent && it.folder() == &folder && it.task() == task.as_deref()
-        });
-        let is_live = task.is_none()
-            && live
-                .iter()
-                .any(|it| it.agent == agent && it.folder == folder);
-        if !has_copy && !is_live {
+        let is_own = |stored: &StoredWorkspace| {
+            let about = &stored.about;
+            about.agent == agent
+                && about.task == task
+                && about.status == Status::Active
+                && *stored.history.top() == *folder
+        };
+        if !workspaces.iter().any(is_own) {
             run.remove();
         }
     }

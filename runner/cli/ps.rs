@@ -16,13 +16,9 @@ pub struct Args {
 
 /// The running machines of this runner home.
 pub async fn machines(engine: &Engine) -> Result<Vec<Container>> {
-    let (owner, mut machines) = (engine.owner(), engine.containers(label::HOME).await?);
-    // The first release's machines have an id that another computer's may have too.
-    machines.retain(|machine| {
-        let id = machine.label(label::HOME);
-        id == owner.id || owner.owns(id) && machine.local_maker().is_some()
-    });
-    Ok(machines)
+    Ok(engine
+        .containers(&format!("{}={}", label::HOME, engine.owner().id))
+        .await?)
 }
 
 impl Args {

@@ -24,10 +24,11 @@ use crate::fronts::terminal::{
 };
 use crate::sandbox::folders::{Folders, Task};
 use crate::sandbox::machine::{Launcher, Mode, Options};
-use crate::sandbox::workspace::snapshots::Entry;
+use crate::sandbox::workspaces;
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, Order};
 use crate::session::{Client, Sandboxes, Summary};
+use crate::workspace::history;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -139,12 +140,19 @@ impl Args {
         let prompt = read_prompt(&self.prompt)?;
         Prompt::new(String::new(), &self.attach, &folders)?;
         launcher.engine().await?;
+        if let Some(task) = folders
+            .task
+            .as_deref()
+            .filter(|_| folders.trusted && output::is_interactive())
+        {
+            ask_about_env(&launcher, folders.main(), task)?;
+        }
         let order = Order {
             version: Version1,
             agent: self.agent.clone(),
             folder: folders.main().to_owned(),
             task: folders.task.clone(),
-            started_at: Entry::now(),
+            started_at: history::now(),
             options: Options {
                 folder: folders.list.first().cloned(),
                 ..launcher.options.clone()
@@ -236,7 +244,9 @@ impl Args {
             };
             // Once the writing has begun, a signal waits for its end.
             if let Some(found) = found {
-                found.apply().await?;
+                found
+                    .apply(machines.last_turn().map(|turn| turn.operation.number))
+                    .await?;
             }
         }
         Ok(ending)
@@ -275,12 +285,24 @@ impl Args {
             Mode::Unrestricted => ("unrestricted", "no mode answers \"always\""),
             Mode::FullAccess => ("full-access", "no mode answers \"always\""),
         };
-        let count = summary.entry.activity.permissions_denied.len();
+        let count = summary.operation.activity.permissions_denied.len();
         (count > 0 && !self.has_person()).then(|| {
             let denied = text::counted(count, "permission");
             format!("denied {denied}, as nobody was there to ask in mode {mode}; {way_out}")
         })
     }
+}
+
+/// Asks here what a detached run cannot: whether the folder's tasks get its `.env` files.
+fn ask_about_env(launcher: &Launcher, folder: &str, task: &str) -> Result<()> {
+    let (copy, lacking) = workspaces::lacking_env(launcher.home(), &launcher.agent, folder, task)?;
+    if lacking.is_empty() || launcher.options.no_ask {
+        return Ok(());
+    }
+    let names = text::some_of(lacking.iter().map(text::quoted).collect());
+    let question =
+        format!("Git ignores {names}, so tasks lack it. Give it to this folder's tasks?");
+    output::yes_or_no(&question).map_or(Ok(()), |includes| copy.answer_about_env(includes))
 }
 
 fn outcome(ending: &Ending) -> (&'static str, u8) {

@@ -12,7 +12,9 @@ use crate::base::text;
 use crate::fronts::tty;
 use crate::link::{Link, Process, Spawn};
 use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::{self, Launcher, Purpose};
+use crate::sandbox::machine::{Launcher, Purpose};
+use crate::sandbox::plan::label;
+use crate::sandbox::{join, workspaces};
 
 const SHELLS: [&str; 2] = ["bash", "sh"];
 
@@ -52,10 +54,7 @@ impl Args {
                 .iter()
                 .for_each(|notice| output::note(notice));
         }
-        machine
-            .copies()
-            .iter()
-            .for_each(|(copy, _)| copy.log().expect_shell());
+        machine.enter_copies(true)?;
         let ended = tty::attach(machine.command(&self.command), async |command| match shell(
             machine.link(),
             &command,
@@ -80,14 +79,22 @@ impl Args {
     async fn join(self, launcher: &Launcher) -> Result<ExitCode> {
         let cwd = Folder::open(&launcher.scope.default_folder()?)?.path;
         let engine = launcher.engine().await?;
-        let link = machine::join(
-            engine,
-            launcher.home(),
-            &self.agent,
-            Path::new(&cwd),
-            launcher.options.task.as_ref(),
-        )
-        .await?;
+        let home = launcher.home();
+        let task = launcher.options.task.as_ref();
+        let machine = join::find(engine, home, &self.agent, Path::new(&cwd), task).await?;
+        let mut presences = Vec::new();
+        for copy in workspaces::copies(engine, home, None).await? {
+            let cannot = || format!("cannot enter {}", copy.title());
+            let visitors = copy.stored.visitors().context(cannot)?;
+            let is_own =
+                copy.top() == machine.label(label::FOLDER) && copy.task() == machine.task();
+            let has_it = visitors.iter().any(|visitor| visitor.machine == machine.id);
+            if copy.is_active() && copy.record() == self.agent && (is_own || has_it) {
+                presences.push(copy.stored.enter(&machine.id, true).context(cannot)?);
+            }
+        }
+        let link = join::connect(home, &machine.id).await;
+        let link = link.context(|| format!("the runner of {} does not answer", machine.name))?;
         let command = Spawn {
             argv: self.command,
             cwd,

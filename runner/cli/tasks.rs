@@ -1,6 +1,8 @@
 //! `tasks`
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -8,13 +10,14 @@ use serde_json::json;
 
 use super::output;
 use super::place::resolve;
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::folders::Task;
-use crate::sandbox::workspace::copy::CopyStore;
-use crate::sandbox::workspace::snapshots::{Entry, LiveFolder, Log, Stored};
+use crate::sandbox::workspaces;
+use crate::session::Summary;
 use crate::session::detached::{Detached, Order};
+use crate::workspace::history::{History, Operation, OperationKind, StoredWorkspace};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +31,9 @@ pub struct Args {
 /// A copy, a detached run, or both.
 #[derive(Default)]
 struct Found {
-    log: Option<Log>,
+    /// The workspace's operations, the oldest first.
+    operations: Vec<Operation>,
+    is_in_turn: bool,
     files: usize,
     run: Option<(Detached, Order)>,
 }
@@ -45,8 +50,13 @@ impl Args {
                     .last_activity()
                     .map(|it| humantime::format_rfc3339_seconds(it).to_string());
                 json!({
-                    "name": name, "agent": agent, "folder": folder, "state": found.state(), "files": found.files,
-                    "lastActivity": time, "prompt": found.last_turn().map(|turn| turn.prompt),
+                    "name": name,
+                    "agent": agent,
+                    "folder": folder,
+                    "state": found.state(),
+                    "files": found.files,
+                    "lastActivity": time,
+                    "prompt": found.last_turn().map(|turn| &turn.prompt),
                 })
             };
             output::print_json(&tasks.map(describe).collect::<Vec<_>>());
@@ -92,54 +102,69 @@ async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap
         )
     };
     let mut tasks = BTreeMap::<_, Found>::new();
-    for store in CopyStore::all(&Engine::connect(home).await?, home).await? {
-        if is_wanted(store.folder())
-            && let Some((log, files)) = store.glance().await?
-        {
-            let found = Found {
-                log: Some(log),
-                files,
-                run: None,
-            };
+    let mut logs = HashMap::new();
+    let cannot = || "cannot read the histories";
+    for copy in workspaces::copies(&Engine::connect(home).await?, home, None).await? {
+        if copy.is_active() && is_wanted(copy.top()) {
+            let mut found = Found::of(&copy.stored, &mut logs).context(cannot)?;
+            found.files = copy.stored.read_state().map_or(0, |state| state.unapplied);
             tasks
-                .entry(key(store.folder(), store.record(), store.task()))
+                .entry(key(copy.top(), copy.record(), copy.task()))
                 .or_insert(found);
         }
     }
-    let live = LiveFolder::all(home);
-    for (run, order) in Detached::all(home)
-        .into_iter()
-        .filter(|(_, it)| is_wanted(Path::new(&it.folder)))
-    {
-        let found = tasks
-            .entry(key(
-                Path::new(&order.folder),
-                &order.agent,
-                order.task.as_deref(),
-            ))
-            .or_default();
-        if found.log.is_none() && order.task.is_none() {
-            found.log = live
-                .iter()
-                .find(|it| it.agent == order.agent && it.folder == order.folder)
-                .map(Stored::log);
-            found.files = found
-                .log
-                .as_ref()
-                .zip(found.last_turn())
-                .map_or(0, |(log, it)| log.changed(it.turn).len());
+    let histories = History::all(home, None).context(cannot)?;
+    for (run, order) in Detached::all(home) {
+        let folder = Path::new(&order.folder);
+        if !is_wanted(folder) {
+            continue;
         }
-        found.run = Some((run, order));
+        let key = key(folder, &order.agent, order.task.as_deref());
+        let history = histories
+            .iter()
+            .find(|history| history.top() == folder && !history.is_stray());
+        if let Some(history) = history.filter(|_| order.task.is_none() && !tasks.contains_key(&key))
+        {
+            let live = history.live_workspace(&order.agent).context(cannot)?;
+            let mut found = Found::of(&live, &mut logs).context(cannot)?;
+            let last = found
+                .last_turn()
+                .cloned()
+                .map(|turn| Summary::of(turn, &history.log()));
+            found.files = last.map_or(0, |summary| summary.files.len());
+            tasks.insert(key.clone(), found);
+        }
+        tasks.entry(key).or_default().run = Some((run, order));
     }
     Ok(tasks)
 }
 
 impl Found {
-    fn last_turn(&self) -> Option<Entry> {
-        self.log
-            .as_ref()?
-            .entries()
-            .rfind(|entry| entry.undoes.is_none())
+    /// `logs` has the operations of each history that has been read, by its id.
+    fn of(
+        stored: &StoredWorkspace,
+        logs: &mut HashMap<String, Vec<Operation>>,
+    ) -> io::Result<Self> {
+        let log = stored.history.log();
+        let all = match logs.entry(stored.history.id()) {
+            Entry::Occupied(read) => read.into_mut(),
+            Entry::Vacant(unread) => unread.insert(log.operations()?),
+        };
+        let own = all
+            .iter()
+            .filter(|operation| operation.workspace == stored.name);
+        let is_in_turn = log.running(&stored.name).is_some();
+        Ok(Self {
+            operations: own.cloned().collect(),
+            is_in_turn,
+            ..Self::default()
+        })
+    }
+
+    fn last_turn(&self) -> Option<&Operation> {
+        self.operations
+            .iter()
+            .rfind(|operation| operation.kind == OperationKind::Turn)
     }
 
     fn state(&self) -> &'static str {
@@ -149,12 +174,15 @@ impl Found {
             } else {
                 "running"
             };
-        } else if self.log.as_ref().is_some_and(|log| log.running().is_some()) {
+        } else if self.is_in_turn {
             return "running";
         }
-        let turn = self
-            .last_turn()
-            .map(|it| (it.started_at, it.stop_reason.as_deref() == Some("end_turn")));
+        let turn = self.last_turn().map(|turn| {
+            (
+                turn.started_at.clone(),
+                turn.stop_reason.as_deref() == Some("end_turn"),
+            )
+        });
         let run = self.run.as_ref().map(|(run, order)| match run.end() {
             Some(end) => (end.ended_at, end.exit_code == 0),
             None => (order.started_at.clone(), false),
@@ -167,9 +195,7 @@ impl Found {
     }
 
     fn last_activity(&self) -> Option<SystemTime> {
-        let entry = self.log.as_ref().and_then(|log| log.entries().next_back());
-        let turn = entry
-            .and_then(|it| humantime::parse_rfc3339(&it.ended_at.unwrap_or(it.started_at)).ok());
+        let turn = self.operations.last().and_then(Operation::time);
         turn.max(self.run.as_ref().and_then(|(run, _)| run.last_output()))
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::output;
 use crate::base::failure::Result;
 use crate::base::home::Home;
-use crate::config::record::Catalog;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::live;
-use crate::sandbox::workspace::snapshots::{LiveFolder, Timeline};
+use crate::sandbox::workspaces::{self, Handle};
+use crate::workspace::history::History;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -39,15 +39,13 @@ pub async fn report(engine: &Engine, home: &Home) {
         .iter()
         .for_each(|notice| output::note(notice));
     // The sooner a killed turn is closed, the fewer of the person's own edits count as its work.
-    for stored in LiveFolder::all(home) {
-        if let Ok(Ok(agent)) = Catalog::open(home).map(|it| it.describe(&stored.agent)) {
-            let timeline = Timeline::live(home, &agent, &stored.folder);
-            drop(
-                timeline
-                    .catch_up()
-                    .await
-                    .inspect_err(|failure| tracing::debug!("{failure}")),
-            );
+    drop(workspaces::upgrade_live(home, None));
+    for history in History::all(home, None).unwrap_or_default() {
+        let stored = history.workspaces().unwrap_or_default();
+        for live in stored.into_iter().filter(|stored| stored.about.is_live) {
+            if let Err(failure) = Handle::without_volume(live).catch_up().await {
+                tracing::debug!("{failure}");
+            }
         }
     }
 }

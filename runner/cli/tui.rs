@@ -13,8 +13,8 @@ use crate::fronts::tty;
 use crate::link::Status;
 use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Machine, Purpose};
-use crate::sandbox::workspace::snapshots::Activity;
 use crate::session::Snapshots;
+use crate::workspace::history::Activity;
 
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |it| it.hide(true)))]
@@ -46,13 +46,14 @@ impl Args {
             .map(|(copy, _)| copy.clone())
             .collect();
         machine.stop().await;
-        let status = ended?;
+        let (status, turn) = ended?;
         for copy in copies
             .iter()
             .filter(|_| machine.folders.workspace() == Workspace::Copy)
         {
             Box::pin(apply::review(
                 copy,
+                turn,
                 !launcher.options.no_ask && output::is_interactive(),
             ))
             .await?;
@@ -61,14 +62,15 @@ impl Args {
     }
 
     /// The whole sitting is one turn. It holds up no other command, since it may last all day.
-    async fn take_turn(&self, machine: &Machine) -> Result<Status> {
+    /// Returns its number too.
+    async fn take_turn(&self, machine: &Machine) -> Result<(Status, u64)> {
         let (command, _servers) = machine.tui(&self.arguments).await?;
         let mut notices = machine.prepare_tools(&output::note).await;
         let words = ["(tui)"]
             .into_iter()
             .chain(self.arguments.iter().map(String::as_str));
         let prompt = text::for_display(&words.collect::<Vec<_>>().join(" "));
-        let mut snapshots = Snapshots::begin(machine, prompt, &mut notices).await;
+        let mut snapshots = Snapshots::begin(machine, &prompt, None, &mut notices).await;
         notices.extend(machine.before_turn().await?);
         snapshots.commit();
         output::notes(&notices);
@@ -115,7 +117,7 @@ impl Args {
             .end(machine, reason, Activity::default(), &mut notices)
             .await;
         output::notes(&notices);
-        let refused = &summary.entry.activity.hosts_refused;
+        let refused = &summary.operation.activity.hosts_refused;
         if !refused.is_empty() {
             output::note(&format!(
                 "refused: {}; `--allow HOST` lets the machine reach one",
@@ -123,6 +125,6 @@ impl Args {
             ));
         }
         output::note(&summary.line());
-        ended
+        Ok((ended?, summary.operation.number))
     }
 }

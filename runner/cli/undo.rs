@@ -1,62 +1,99 @@
 //! `undo AGENT [--to TURN]`
 
-use super::output;
 use super::place::PlaceArgs;
-use crate::base::failure::{Failure, Result};
+use super::{diff, output};
+use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::workspace::snapshots::Timeline;
+use crate::sandbox::workspaces::{self, Handle, describe_undo};
+use crate::session::store::{Front, Record, Store};
+use crate::workspace::git::refs;
+use crate::workspace::history::{Side, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     place: PlaceArgs,
-    /// Go back to before this turn, as `log` numbers them [default: the last that changed a file]
+    /// Go back to before this entry of `log` [default: the last that changed anything]
     #[arg(long, value_name = "TURN")]
     to: Option<u64>,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let timeline = self.place.timeline(home).await?;
-        let undone = timeline.undo(self.to, None).await?;
-        let place = match &timeline {
-            Timeline::Copy(copy) => copy.store().title(),
-            Timeline::Live(folder) => folder.top().display().to_string(),
+        self.place.wait_for_run(home).await?;
+        let all = self.place.workspaces(home).await?;
+        let undone = Box::pin(workspaces::undo(&all, self.to, None, None)).await?;
+        let (workspace, undone) = undone.ok_or_else(|| match self.to {
+            Some(turn) => Failure::new(format!("there is no snapshot of a turn {turn}"))
+                .with_hint("`acp-runner log` lists the turns that are kept"),
+            None => Failure::new("no turn has changed a file, so there is nothing to undo"),
+        })?;
+        if undone.status == Some(Status::Active) {
+            restore_conversation(workspace)?;
+        }
+
+        let lines = describe_undo(&undone);
+        for line in &lines {
+            output::print(text::one_line(line));
+        }
+        let first = undone.first.title();
+        let has_touched = |wanted| undone.done.iter().any(|(side, _)| *side == wanted);
+        let place = match (has_touched(Side::Folder), has_touched(Side::Volume)) {
+            (true, true) => format!("{} and your folder", workspace.title()),
+            (true, false) => workspace.top().display().to_string(),
+            (false, _) => workspace.title(),
         };
-        for change in &undone.done {
-            let verb = if change.new.is_some() {
-                "restored"
-            } else {
-                "removed"
-            };
-            output::print(text::one_line(&format!("{verb} {}", change.path)));
-        }
-        let (agent, turn) = (self.place.arguments(), undone.turn);
-        if !undone.done.is_empty() {
+        if !lines.is_empty() {
             output::note(&format!(
-                "{place} went back to before turn {turn}; another `acp-runner undo {agent}` brings that work back"
+                "{place} went back to before {first}; another `acp-runner undo {}` brings that \
+                 work back",
+                self.place.arguments()
             ));
-        } else if undone.left.is_empty() {
+        } else if undone.left.is_empty() && undone.left_refs.is_empty() {
             output::note(&format!(
-                "the files are already as they were before turn {turn}"
+                "the files are already as they were before {first}"
             ));
         }
-        if undone.was_applied {
-            output::note(&format!(
-                "your folder has the applied work until `acp-runner apply {agent}`"
-            ));
+
+        let mut left =
+            Vec::from_iter((!undone.left.is_empty()).then(|| diff::list_left(&undone.left)));
+        for (kind, name) in undone
+            .left_refs
+            .iter()
+            .map(|name| refs::kind_and_name(name))
+        {
+            left.push(text::one_line(&format!(
+                "  {kind} {name}: it has moved on, or cannot be moved"
+            )));
         }
-        if undone.left.is_empty() {
+        if left.is_empty() {
             return Ok(());
         }
-        let left = undone
-            .left
-            .iter()
-            .map(|(path, why)| text::one_line(&format!("  {path}: {why}")));
         Err(Failure::new(format!(
             "these stay as they are:\n{}",
-            left.collect::<Vec<_>>().join("\n")
+            left.join("\n")
         )))
     }
+}
+
+/// Gives a task that is back its latest session again.
+fn restore_conversation(task: &Handle) -> Result<()> {
+    let latest = task
+        .log()
+        .latest(|operation| operation.workspace == task.stored.name && operation.session.is_some());
+    let Some(operation) = latest
+        .context(|| "cannot read the log")?
+        .filter(|_| task.task().is_some())
+    else {
+        return Ok(());
+    };
+    let folder = task.top().to_string_lossy().into_owned();
+    let id = Record::latest_in(&folder, task.task());
+    let record = Record {
+        agent_session: operation.session,
+        task: operation.task,
+        ..Record::new(Front::Terminal, task.record(), id, vec![folder])
+    };
+    Store::open(task.home(), Front::Terminal).write(&record.into())
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::base::secret;
-use crate::sandbox::workspace::snapshots::{Activity, Cost, Tokens};
+use crate::workspace::history::{Activity, Cost, Tokens};
 
 /// A turn lists this many commands and as many denials, each cut to this many characters.
 const MAX_LISTED: usize = 1000;

@@ -16,7 +16,7 @@ use crate::base::failure::{Failure, Result};
 use crate::link::Status;
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspace::snapshots::Activity;
+use crate::workspace::history::Activity;
 
 pub trait Machines: Send + Sync {
     /// Starts a machine for the channel's folders.

@@ -41,11 +41,25 @@ pub enum Answer {
 
 /// Sends files from a thread that may block.
 pub struct Putter {
-    out: BufWriter<SyncIoBridge<Stream>>,
+    out: BufWriter<Box<dyn Write + Send>>,
     count: usize,
 }
 
 impl Putter {
+    pub(super) fn new(stream: impl Write + Send + 'static) -> Self {
+        Self {
+            out: BufWriter::with_capacity(CHUNK, Box::new(stream)),
+            count: 0,
+        }
+    }
+
+    /// Asks for the stamps, and returns a buffer for the answer.
+    pub(super) fn finish(mut self) -> io::Result<Vec<u8>> {
+        self.out.write_all(&FileOp::Stamps.encode())?;
+        self.out.flush()?;
+        Ok(vec![0; self.count * size_of::<u64>()])
+    }
+
     /// Exactly `size` bytes must then be written to what it returns.
     pub fn put(&mut self, path: &Path, mode: u32, size: u64) -> io::Result<&mut dyn Write> {
         self.begin(path, mode, size, ANYTHING)
@@ -137,7 +151,18 @@ impl Drop for Files {
     }
 }
 
-fn bytes(path: &Path) -> &[u8] {
+pub(super) fn decode_stamps(answer: &[u8]) -> Vec<Option<u64>> {
+    let stamps = answer
+        .as_chunks()
+        .0
+        .iter()
+        .map(|stamp| u64::from_be_bytes(*stamp));
+    stamps
+        .map(|stamp| (stamp != ABSENT).then_some(stamp))
+        .collect()
+}
+
+pub(super) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
@@ -178,6 +203,14 @@ impl Files {
             }
         };
         Err(io::Error::other(format!("{} {problem}", path.display())))
+    }
+
+    /// Returns a file's content, or nothing if it is absent or forbidden.
+    pub async fn read_if_allowed(&mut self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        match self.read(path, limit).await {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Vec::new()),
+            read => read.map(Option::unwrap_or_default),
+        }
     }
 
     pub async fn write(&mut self, path: &Path, mode: u32, content: &[u8]) -> io::Result<()> {
@@ -343,29 +376,16 @@ impl Files {
         &mut self,
         send: impl FnOnce(&mut Putter) -> io::Result<T> + Send + 'static,
     ) -> io::Result<(T, Vec<Option<u64>>)> {
-        let out = BufWriter::with_capacity(CHUNK, SyncIoBridge::new(self.stdio()));
-        let mut answers = self.stdio();
+        let mut putter = Putter::new(SyncIoBridge::new(self.stdio()));
+        let mut stdout = self.stdio();
         let put = async {
-            let (sent, count) = task::blocking(move || {
-                let mut putter = Putter { out, count: 0 };
+            let sending = task::blocking(move || {
                 let sent = send(&mut putter)?;
-                putter.out.write_all(&FileOp::Stamps.encode())?;
-                putter.out.flush().map(|()| (sent, putter.count))
-            })
-            .await?;
-            let mut stamps = vec![0; count * 8];
-            answers.read_exact(&mut stamps).await?;
-            let stamps = stamps
-                .as_chunks()
-                .0
-                .iter()
-                .map(|stamp| u64::from_be_bytes(*stamp));
-            Ok((
-                sent,
-                stamps
-                    .map(|stamp| (stamp != ABSENT).then_some(stamp))
-                    .collect(),
-            ))
+                putter.finish().map(|answer| (sent, answer))
+            });
+            let (sent, mut answer) = sending.await?;
+            stdout.read_exact(&mut answer).await?;
+            Ok((sent, decode_stamps(&answer)))
         };
         self.watch(put).await
     }
@@ -383,7 +403,7 @@ impl Files {
         self.watch(self.stdio().read_u64()).await
     }
 
-    fn stdio(&self) -> Stream {
+    pub(super) fn stdio(&self) -> Stream {
         self.process.stdio.clone()
     }
 
@@ -400,7 +420,7 @@ impl Files {
     }
 
     /// A helper that has gone said why on its stderr.
-    async fn explain(&self, error: io::Error) -> io::Error {
+    pub(super) async fn explain(&self, error: io::Error) -> io::Error {
         if !matches!(
             error.kind(),
             io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof
@@ -417,7 +437,7 @@ impl Files {
 }
 
 impl Answer {
-    fn of(size: u64) -> Self {
+    pub(super) fn of(size: u64) -> Self {
         match size {
             ABSENT => Self::Absent,
             UNREADABLE => Self::Unreadable,

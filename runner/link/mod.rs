@@ -2,6 +2,7 @@
 //!
 //! Nothing that arrives is trusted. A guest that breaks the rules loses its link.
 
+mod blocking_files;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
 #[path = "../sandbox/guest/file_op.rs"]
 mod file_op;

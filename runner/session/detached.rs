@@ -19,7 +19,7 @@ use crate::base::home::Home;
 use crate::base::{digest, disk, lock};
 use crate::sandbox::folders::Task;
 use crate::sandbox::machine::Options;
-use crate::sandbox::workspace::snapshots::Entry;
+use crate::workspace::history;
 
 /// How often each side looks for the other's files.
 pub const POLL: Duration = Duration::from_millis(100);
@@ -188,7 +188,7 @@ impl Detached {
             "end.json",
             &End {
                 exit_code,
-                ended_at: Entry::now(),
+                ended_at: history::now(),
             },
         )
     }

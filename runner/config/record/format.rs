@@ -86,12 +86,13 @@ pub struct MachineBlock {
     pub broker: Brokers,
     pub hide: Vec<InnerPath>,
     pub private: Option<Vec<InnerPath>>,
+    pub include: Vec<String>,
     pub tools: Option<Tools>,
 }
 
 impl MachineBlock {
-    /// Lays `self` over `under`: `env` and `broker` by variable, `allow`, `hide` and `tools` added,
-    /// the rest by key.
+    /// Lays `self` over `under`: `env` and `broker` by variable, `allow`, `hide`, `include` and
+    /// `tools` added, the rest by key.
     pub fn over(self, under: Self) -> Self {
         Self {
             env: under.env.into_iter().chain(self.env).collect(),
@@ -108,6 +109,7 @@ impl MachineBlock {
             publish: self.publish.or(under.publish),
             broker: self.broker.over(under.broker),
             hide: [under.hide, self.hide].concat(),
+            include: [under.include, self.include].concat(),
             private: self.private.or(under.private),
             tools: Tools::over(self.tools, under.tools),
         }

@@ -159,6 +159,7 @@ impl MachineSettings {
             publish: ports.published,
             broker: machine.broker.resolve()?,
             hide: machine.hide,
+            include: machine.include,
             private: machine.private.unwrap_or_default(),
             tools: machine.tools.unwrap_or_default(),
         })

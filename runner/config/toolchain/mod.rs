@@ -27,6 +27,22 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
 pub struct Table {
     pub env: BTreeMap<String, String>,
     pub tools: BTreeMap<String, Tool>,
+    pub generated: Generated,
+}
+
+/// The dependency and build folders, whose files are never an agent's changes.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Generated {
+    names: Vec<String>,
+    /// A folder that has one of these files is such a folder, whatever its name.
+    pub marks: Vec<String>,
+}
+
+impl Generated {
+    pub fn is_name(&self, name: &[u8]) -> bool {
+        self.names.iter().any(|own| own.as_bytes() == name)
+    }
 }
 
 #[derive(Default, Deserialize)]

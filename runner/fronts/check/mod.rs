@@ -26,7 +26,8 @@ use crate::config::record::{self, Catalog, Row, State};
 use crate::gate::Trace;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::plan::label;
-use crate::sandbox::workspace::copy::CopyStore;
+use crate::sandbox::workspaces;
+use crate::workspace::history::History;
 
 pub struct Options {
     /// How many agents are tried at once.
@@ -103,9 +104,17 @@ impl Matrix {
             self.engine.remove(&container.id).await?;
         }
         let projects = resolve_existing(self.projects.path());
-        for copy in CopyStore::all(&self.engine, &self.catalog.home).await? {
-            if copy.folder().starts_with(&projects) {
-                copy.hold().await?.clear().await?;
+        let home = &self.catalog.home;
+        for copy in workspaces::copies(&self.engine, home, None).await? {
+            if copy.top().starts_with(&projects) {
+                copy.remove().await?;
+            }
+        }
+        for history in History::all(home, None).unwrap_or_default() {
+            if history.top().starts_with(&projects) {
+                history
+                    .remove()
+                    .context(|| "cannot remove a trial's history")?;
             }
         }
         for volume in self.engine.volumes(&ours).await? {

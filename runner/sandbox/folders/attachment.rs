@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Folders;
 use crate::base::home::resolve_existing;
-use crate::sandbox::workspace::copy::beneath::Beneath;
-use crate::sandbox::workspace::copy::ledger::Kind;
+use crate::workspace::fs::DirHandle;
+use crate::workspace::fs::FileKind;
 
 /// The most that one prompt's files may hold together.
 pub const MAX_BYTES: u64 = 32 << 20;
@@ -61,11 +61,11 @@ impl Attachment {
             .components()
             .all(|step| matches!(step, Component::Normal(_)));
         let opened = if is_plain {
-            Beneath::open(&self.top)?.read(&self.below)?
+            DirHandle::open(&self.top)?.read(&self.below)?
         } else {
             None
         };
-        let Some((Kind::File | Kind::Executable, about, content)) = opened else {
+        let Some((FileKind::File | FileKind::Executable, about, content)) = opened else {
             return Err(io::Error::other(
                 "it is no plain file, or is reached through a link in the folder",
             ));

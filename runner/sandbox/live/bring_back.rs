@@ -1,39 +1,30 @@
 //! Brings the agent's commits, refs, staging and stashes into the person's repository.
 //!
-//! The agent's git makes a pack. A *keeper* then takes it in as a fetch would: a machine that has
-//! the person's git directory, settings of our own making, and nothing of the agent's.
+//! The agent's git makes a pack. A [`HostGit`] then takes it in as a fetch would.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::time::Duration;
 
-use tokio::io::AsyncSeekExt;
-
-use super::git_dir::GitDir;
-use super::layout::bind;
+use super::git_dir::{About, GitDir};
+use super::host_git::HostGit;
 use super::lfs;
 use super::operation::Operation;
 use super::ref_moves::{self, Meeting};
 use super::stash::Stash;
-use crate::base::failure::Result;
 use crate::base::lock::FolderLock;
+use crate::base::task;
 use crate::base::text::quoted;
-use crate::base::{disk, task};
-use crate::sandbox::engine::{Engine, Running};
-use crate::sandbox::part::{Store, base as base_image};
-use crate::sandbox::plan::{Mount, Plan, Role};
-use crate::sandbox::workspace::copy::beneath::Beneath;
-use crate::sandbox::workspace::git::index::{Entries, Entry};
-use crate::sandbox::workspace::git::refs::{self, Refs};
-use crate::sandbox::workspace::git::settings::{self, Settings};
-use crate::sandbox::workspace::git::{
-    BASE_INDEX, Baseline, Config, Git, Repository, index_file, index_stamp,
+use crate::sandbox::engine::Engine;
+use crate::workspace::fs::DirHandle;
+use crate::workspace::git::index::{Entries, Entry};
+use crate::workspace::git::refs::{self, Refs};
+use crate::workspace::git::{
+    BASE_INDEX, Baseline, Config, Git, can_be_undone, index_file, index_stamp, ref_files, transfer,
 };
 
 /// The machine's index, held still while it comes back.
 const BACK_INDEX: &str = "acp-runner/index.back";
-const MAX_PACK: u64 = 16 << 30;
 
 /// What the agent has done in its git directory since the baseline.
 pub struct Work {
@@ -52,10 +43,10 @@ impl Work {
             return Ok(None);
         }
         let files = git_dir.files();
-        let mut refs = refs::read(&files, &files)?;
+        let mut refs = ref_files::read(&files, &files)?;
         let stash = Stash::read(&files, refs.remove(refs::STASH).as_ref())?;
         let (operation, stamp) = (Operation::read(&files)?, index_stamp(&files)?);
-        let mut directory = Beneath::open(&files)?;
+        let mut directory = DirHandle::open(&files)?;
         let mut index = |name| directory.read_file(Path::new(name), index_file::MAX_SIZE);
         let work = Self {
             moved: ref_moves::moved(&refs, base),
@@ -97,20 +88,32 @@ pub async fn run(
         BTreeMap::new()
     };
     if work.has_history() || !staged.is_empty() {
-        let keeper = start_keeper(git_dir, engine, &config);
-        let (keeper, pack) =
-            tokio::join!(Box::pin(keeper), pack(git_dir, git, &work, &staged, base));
-        let keeper = keeper.map_err(|failure| io::Error::other(failure.to_string()))?;
-        let Repository { top, own, common } = &git_dir.about.repository;
-        let host = Git::new(&keeper.link, own, top);
+        let About {
+            repository,
+            image,
+            lenders,
+            ..
+        } = &git_dir.about;
+        let settings = git_dir.folder().join("config");
+        let helper = HostGit::start(
+            engine,
+            &git_dir.home,
+            repository,
+            &settings,
+            image.clone(),
+            lenders,
+        );
+        let (helper, pack) =
+            tokio::join!(Box::pin(helper), pack(git_dir, git, &work, &staged, base));
+        let helper = helper?;
+        let host = &helper.git;
         let taken = async {
-            let lock = FolderLock::wait(&git_dir.home, common).await;
-            let lock = lock.map_err(|failure| io::Error::other(failure.to_string()))?;
-            take_objects(git_dir, &host, &config, pack?, &lock).await?;
-            take(git_dir, &host, &config, &work, &staged, base, notices).await
+            let lock = FolderLock::wait(&git_dir.home, &repository.common).await?;
+            take_objects(git_dir, host, &config, pack?, &lock).await?;
+            take(git_dir, host, &config, &work, &staged, base, notices).await
         };
         let taken = Box::pin(taken).await;
-        keeper.stop().await;
+        helper.stop().await;
         base.save().await.and(taken)?;
     }
     if !staged.is_empty() {
@@ -157,7 +160,10 @@ async fn staged(
     back.set_entries(&held, config.hash_length()).await?;
     notices.extend(held.keys().map(|path| {
         let path = quoted(String::from_utf8_lossy(path));
-        format!("The agent staged {path} as a submodule. It is left out of your index, because your git would obey the settings in it.")
+        format!(
+            "The agent staged {path} as a submodule. It is left out of your index, because \
+ your git would obey the settings in it."
+        )
     }));
     Ok(changes)
 }
@@ -183,38 +189,9 @@ async fn pack(
         .refs
         .iter()
         .filter(|(name, _)| !name.starts_with("refs/tags/"))
-        .map(|(_, id)| ("^", id.as_str()));
-    let lines = wanted
-        .map(|id| ("", id))
-        .chain(known)
-        .filter(|(_, id)| refs::is_id(id));
-    let lines: String = lines.flat_map(|(sign, id)| [sign, id, "\n"]).collect();
-    let listing = [
-        "rev-list",
-        "--objects",
-        "--missing=allow-any",
-        "--ignore-missing",
-        "--stdin",
-    ];
-    let objects = git.run(&listing, lines.as_bytes()).await?;
-
-    let mut pack = tokio::fs::File::from_std(disk::scratch_file(&git_dir.home.cache)?);
-    git.transfer(
-        &[
-            "pack-objects",
-            "--quiet",
-            "--local",
-            "--non-empty",
-            "--stdout",
-        ],
-        &objects[..],
-        &mut pack,
-        MAX_PACK,
-    )
-    .await?;
-    let is_empty = pack.stream_position().await? == 0;
-    pack.rewind().await?;
-    Ok((!is_empty).then_some(pack))
+        .map(|(_, id)| id.as_str());
+    git.export(&transfer::revisions(wanted, known), &git_dir.home.cache)
+        .await
 }
 
 async fn take_objects(
@@ -224,11 +201,11 @@ async fn take_objects(
     pack: Option<tokio::fs::File>,
     lock: &FolderLock,
 ) -> io::Result<()> {
-    let from = Beneath::open(&git_dir.files())?;
-    let to = Beneath::open_locked(&git_dir.about.repository.common, lock)?;
+    let from = DirHandle::open(&git_dir.files())?;
+    let to = DirHandle::open_locked(&git_dir.about.repository.common, lock)?;
     task::blocking(move || lfs::bring_back(from, to)).await?;
     let Some(pack) = pack else { return Ok(()) };
-    host.take_pack(pack, config.is_partial()).await
+    host.import(pack, config.is_partial()).await
 }
 
 async fn take(
@@ -278,21 +255,30 @@ async fn take(
         )
         .await?;
     }
+    let before = meeting.host.clone();
     let why = format!("acp-runner: {}", git_dir.about.agent);
     meeting
         .settle(host, &work.moved, base, &why, notices)
         .await?;
 
+    let mut moved = refs::deltas(&before, &host.refs().await?);
+    moved.retain(|name, _| work.moved.contains(name) && can_be_undone(name));
+    task::lock(&git_dir.moved_refs).extend(moved);
+
     if let Some(stash) = &work.stash {
         for id in stash.carry(&base.stashes, host).await? {
-            ref_moves::remember(host, "a stash", &id).await?;
+            host.remember("a stash", &id).await?;
         }
         base.stashes = stash.ids();
     }
     if let Some(operation) = &work.operation {
         let theirs = Operation::read(&repository.own)?;
         if !operation.runs_no_more_than(&theirs) {
-            notices.push("The agent's unfinished rebase names programs to run, so only the agent can go on with it.".into());
+            notices.push(
+                "The agent's unfinished rebase names programs to run, so only the agent can \
+ go on with it."
+                    .into(),
+            );
             return Ok(());
         }
         if shares_checkout && theirs.digest() == base.operation {
@@ -301,63 +287,4 @@ async fn take(
         base.operation = operation.digest();
     }
     Ok(())
-}
-
-async fn start_keeper(git_dir: &GitDir, engine: &Engine, config: &Config) -> Result<Running> {
-    let Repository { top, common, .. } = &git_dir.about.repository;
-    let is_reftable = config.get("extensions.refstorage") == Some("reftable");
-    let mut own = Settings::carried(config, false);
-    own.0.push_str(&settings::format(config).0);
-    if is_reftable {
-        own.set("core", None, "repositoryformatversion", "1");
-        own.set("extensions", None, "refstorage", "reftable");
-    }
-    own.set(
-        "core",
-        None,
-        "sharedrepository",
-        config.get("core.sharedrepository").unwrap_or("false"),
-    );
-    let file = git_dir.folder().join("config");
-    disk::write(&file, own.0.as_bytes())?;
-    let mounts = [
-        bind(top, top, true),
-        bind(common, common, false),
-        bind(&file, &common.join("config"), true),
-    ];
-    // The git of an image of the person's may be too old for a reftable.
-    let image = git_dir.about.image.clone().filter(|_| !is_reftable);
-    keeper(
-        git_dir,
-        engine,
-        image,
-        mounts.into_iter().chain(git_dir.lender_mounts()).collect(),
-    )
-    .await
-}
-
-/// A machine with git and these mounts, from `image` or else the base image.
-pub async fn keeper(
-    git_dir: &GitDir,
-    engine: &Engine,
-    image: Option<String>,
-    mounts: Vec<Mount>,
-) -> Result<Running> {
-    let store = Store::of(engine, &git_dir.home);
-    let store = store
-        .ok_or_else(|| crate::base::failure::Failure::new("this engine has no live folders"))?;
-    let image = match image {
-        Some(image) => image,
-        None => base_image::require(&store).await?,
-    };
-    let image = store.engine.prepare(&image, engine.user(), &[]).await?;
-    // Git removes its locks when it is asked to stop, which a kill would leave behind.
-    let grace = Duration::from_secs(2);
-    Ok(engine
-        .start(&Plan {
-            mounts,
-            grace,
-            ..Plan::new(Role::Builder, image, engine.user())
-        })
-        .await?)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::sandbox::workspace::copy::ignores::{self, Rules};
+use crate::workspace::fs::ignore::{self, Rules};
 
 /// Chromium with its build has a tenth of this.
 pub const MAX_FOLDERS: usize = 1_000_000;
@@ -45,7 +45,7 @@ fn list(folder: &Path) -> Listing {
                 .into_iter()
                 .find(is),
         );
-        listing.has_rules |= name == ignores::FILE;
+        listing.has_rules |= name == ignore::FILE;
         if !is(&".git") && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             listing.folders.push(name);
         }

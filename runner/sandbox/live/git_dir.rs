@@ -6,25 +6,21 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::bring_back::{self, Work};
 use super::guard::{Identity, identity};
 use super::layout::{bind, text};
-use super::lfs;
-use super::operation::Operation;
-use super::stash::Stash;
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::RUN;
-use crate::base::{digest, disk, lock, task};
-use crate::link::Link;
-use crate::sandbox::engine::Engine;
+use crate::base::{digest, disk, lock};
 use crate::sandbox::plan::Mount;
-use crate::sandbox::workspace::copy::beneath::Beneath;
-use crate::sandbox::workspace::git::{self, Baseline, Git, Repository, Snapshot, View, refs};
+use crate::workspace::fs::DirHandle;
+use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::git::{Baseline, Repository, View, lfs};
 
 /// All that is needed to bring the work back with no session.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +47,8 @@ pub struct GitDir {
     pub home: Home,
     /// The submodules that the machine cannot write a `.git` in.
     pub submodules: Vec<PathBuf>,
+    /// The person's refs that the agent's work has moved, until a turn takes them for its own.
+    pub moved_refs: Arc<Mutex<RefDeltas>>,
     folder: PathBuf,
 }
 
@@ -75,6 +73,7 @@ impl GitDir {
             view,
             home: home.clone(),
             submodules: Vec::new(),
+            moved_refs: Arc::default(),
             folder,
         };
         if read_about(&git_dir.folder).as_ref() != Some(&git_dir.about) {
@@ -98,6 +97,7 @@ impl GitDir {
                 view,
                 home: home.clone(),
                 submodules: Vec::new(),
+                moved_refs: Arc::default(),
                 folder,
             })
         };
@@ -111,18 +111,6 @@ impl GitDir {
     /// Keeps machines away, unless one has it already.
     pub fn lock_if_idle(&self) -> Option<File> {
         lock::try_now(&self.folder).ok()?
-    }
-
-    pub(super) fn work(&self) -> io::Result<Option<Work>> {
-        Work::find(self, &self.baseline()?)
-    }
-
-    /// Whether it has commits, refs or stashes that have not come back, or may have.
-    pub fn holds_work(&self) -> bool {
-        !self.about.is_read_only
-            && self
-                .work()
-                .map_or(true, |work| work.is_some_and(|it| it.has_history()))
     }
 
     /// The git directory itself, as the host sees it. The host never runs git there.
@@ -144,7 +132,7 @@ impl GitDir {
         inode(identity(&self.about.repository.own)) != inode(self.about.identity)
     }
 
-    fn borrowed(&self, name: &str) -> PathBuf {
+    pub(super) fn borrowed(&self, name: &str) -> PathBuf {
         Path::new(RUN)
             .join("git")
             .join(digest::short([text(&self.about.repository.common)]))
@@ -190,100 +178,6 @@ impl GitDir {
         keep_file(&inner.files(), Path::new("locked"), b"")
     }
 
-    /// Brings the agent's work back and then, if it `follows`, takes the person's in.
-    ///
-    /// Returns sentences for the person.
-    pub async fn exchange(
-        &self,
-        engine: &Engine,
-        link: &Link,
-        follows: bool,
-    ) -> io::Result<Vec<String>> {
-        let this = self.clone();
-        let (_lock, mut base, mut notices) = task::blocking(move || this.begin()).await?;
-        let Repository { top, own, .. } = &self.about.repository;
-        // With no session, the machine has no work tree.
-        let git = Git::new(link, own, if follows { top } else { Path::new("/") });
-        let mut outcome = Ok(());
-        if !self.about.is_read_only {
-            outcome = Box::pin(bring_back::run(self, engine, &git, &mut base, &mut notices)).await;
-        }
-        if follows {
-            notices.extend(Box::pin(self.follow(&git, &mut base)).await?);
-        }
-        match outcome {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => notices.push(format!(
-                "The agent's work in git has not all come back to {}: {}. It is kept, and tried again at each turn.",
-                crate::base::text::quoted(top.display()),
-                crate::base::text::quoted(error)
-            )),
-            _ => {}
-        }
-        Ok(notices)
-    }
-
-    fn begin(&self) -> io::Result<(File, Baseline, Vec<String>)> {
-        let lock = lock::block(&self.folder.join("exchange"))
-            .map_err(|it| io::Error::other(it.to_string()))?;
-        let (mut base, files, mut notices) = (self.baseline()?, self.files(), Vec::new());
-        // An emptied directory would look like the deletion of every branch.
-        let mut directory = Beneath::open(&files)?;
-        let mut has = |name| {
-            directory
-                .about(Path::new(name))
-                .map(|found| found.is_some())
-        };
-        let is_whole = has(git::SETTINGS)? && has(refs::HEAD)?;
-        if !is_whole && !base.files.is_empty() {
-            for name in [refs::HEAD, "refs", "logs"].map(|name| files.join(name)) {
-                let _ = fs::remove_file(&name).or_else(|_| fs::remove_dir_all(&name));
-            }
-            base.clear();
-            notices.push("The agent wrecked its own git directory, and was given a new one. Yours is untouched.".into());
-        }
-        let stores = [self.borrowed("objects")]
-            .into_iter()
-            .chain(self.about.lenders.clone());
-        let alternates: String = stores.map(|store| text(&store) + "\n").collect();
-        keep_file(
-            &files,
-            Path::new("objects/info/alternates"),
-            alternates.as_bytes(),
-        )?;
-        Ok((lock, base, notices))
-    }
-
-    async fn follow(&self, git: &Git, base: &mut Baseline) -> io::Result<Vec<String>> {
-        let this = self.clone();
-        let (host, stash, operation) = task::blocking(move || {
-            let Repository { common, own, .. } = &this.about.repository;
-            let host = Snapshot::take(&this.about.repository, &this.view, own)?;
-            let stash = Stash::read(common, host.stash.as_ref())?;
-            io::Result::Ok((host, stash, Operation::read(own)?))
-        })
-        .await?;
-        let notices = if host.has_news(base) {
-            git::follow(git, &host, base).await?
-        } else {
-            Vec::new()
-        };
-        let before = (base.stashes.clone(), base.operation.clone());
-        if stash.ids() != base.stashes {
-            match stash.carry(&base.stashes, git).await {
-                Ok(_) => base.stashes = stash.ids(),
-                Err(error) => tracing::debug!("the stash stays out of the machine: {error}"),
-            }
-        }
-        if operation.digest() != base.operation {
-            operation.write(&self.files())?;
-            base.operation = operation.digest();
-        }
-        if before != (base.stashes.clone(), base.operation.clone()) {
-            base.save().await?;
-        }
-        Ok(notices)
-    }
-
     pub fn remove(&self) -> io::Result<()> {
         fs::remove_dir_all(&self.folder)
     }
@@ -293,9 +187,9 @@ fn read_about(folder: &Path) -> Option<About> {
     serde_json::from_slice(&fs::read(folder.join("about.json")).ok()?).ok()
 }
 
-fn keep_file(directory: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut directory = Beneath::open(directory)?;
-    if directory.about(path)?.is_none()
+pub(super) fn keep_file(directory: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut directory = DirHandle::open(directory)?;
+    if directory.stat(path)?.is_none()
         || directory.read_file(path, 1 << 20).ok().as_deref() != Some(content)
     {
         directory.write_file(path, &mut &content[..])?;

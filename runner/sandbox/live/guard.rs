@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::finder::Area;
 use super::programs::{self, Role};
 use crate::base::home::resolve_existing;
-use crate::sandbox::workspace::git::{Config, Repository, View};
+use crate::workspace::git::{Config, Repository, View};
 
 /// How often paths are checked, since some disks send no events and a host may run out of watchers.
 const POLL: Duration = Duration::from_secs(1);

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::OnceLock;
 
-use super::bring_back;
 use super::git_dir::GitDir;
+use super::host_git;
 use super::mount_point;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
@@ -80,15 +80,15 @@ pub async fn tidy_up_after(engine: &Engine, git_dir: &GitDir) -> Vec<String> {
 }
 
 async fn recover(engine: &Engine, git_dir: &GitDir) -> Result<Vec<String>> {
-    let keeper = bring_back::keeper(
-        git_dir,
+    let helper = host_git::start_helper(
         engine,
+        &git_dir.home,
         git_dir.about.image.clone(),
         git_dir.mounts(),
     )
     .await?;
-    let said = git_dir.exchange(engine, &keeper.link, false).await;
-    keeper.stop().await;
+    let said = git_dir.exchange(engine, &helper.link, false).await;
+    helper.stop().await;
     let top = git_dir.about.repository.top.display();
     said.context(|| {
         format!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::sandbox::folders::Folders;
 use crate::sandbox::plan::Mount;
-use crate::sandbox::workspace::copy::folded;
+use crate::workspace::fs::folded;
 
 #[derive(Debug, Clone, Default)]
 pub struct Layout {

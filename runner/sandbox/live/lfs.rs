@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::base::digest;
 use crate::link;
-use crate::sandbox::workspace::copy::beneath::{Beneath, Shape};
-
-pub const OBJECTS: &str = "lfs/objects";
+use crate::workspace::fs::{DirHandle, Shape};
+use crate::workspace::git::lfs::OBJECTS;
 
 /// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
-pub fn bring_back(mut from: Beneath, mut to: Beneath) -> io::Result<()> {
+pub fn bring_back(mut from: DirHandle, mut to: DirHandle) -> io::Result<()> {
     let mut folders = vec![PathBuf::from(OBJECTS)];
     while let Some(folder) = folders.pop() {
         for (name, about) in from.list(&folder)? {
@@ -23,7 +22,7 @@ pub fn bring_back(mut from: Beneath, mut to: Beneath) -> io::Result<()> {
             if about.shape == Shape::Folder && name.len() == 2 && path.iter().count() <= 4 {
                 folders.push(path);
             } else if is_object
-                && to.about(&path)?.is_none()
+                && to.stat(&path)?.is_none()
                 && let Some((_, _, content)) = from.read(&path)?
             {
                 // It is checked under a name that git-lfs never reads, where the machine cannot

@@ -1,12 +1,14 @@
 //! A live workspace: the host's folders, mounted at their own paths.
 //!
 //! `plan` covers all that the host's git obeys, `guard` notices when a cover has come off, and
-//! `git_dir` keeps the machine's own git directories in step with the person's.
+//! `exchange` keeps the machine's own git directories in step with the person's.
 
 mod bring_back;
+mod exchange;
 mod finder;
 mod git_dir;
 mod guard;
+mod host_git;
 mod janitor;
 mod layout;
 mod lfs;
@@ -22,6 +24,7 @@ mod surroundings;
 use std::path::{Path, PathBuf};
 
 pub use git_dir::GitDir;
+pub use host_git::HostGit;
 pub use janitor::{COMMAND, tidy};
 pub use layout::Layout;
 pub use running::Live;

@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::base::digest;
-use crate::sandbox::workspace::copy::beneath::{Beneath, Shape};
-use crate::sandbox::workspace::git::refs::is_id;
+use crate::workspace::fs::{DirHandle, Shape};
+use crate::workspace::git::refs::is_id;
 
 const FILES: &str = "MERGE_HEAD MERGE_MSG MERGE_MODE MERGE_AUTOSTASH SQUASH_MSG CHERRY_PICK_HEAD \
     REVERT_HEAD REBASE_HEAD";
@@ -33,7 +33,7 @@ pub struct Operation(BTreeMap<PathBuf, Vec<u8>>);
 impl Operation {
     pub fn read(directory: &Path) -> io::Result<Self> {
         let (mut directory, mut files, mut room) =
-            (Beneath::open(directory)?, BTreeMap::new(), MAX_BYTES);
+            (DirHandle::open(directory)?, BTreeMap::new(), MAX_BYTES);
         for folder in [""].into_iter().chain(FOLDERS).map(Path::new) {
             for (name, about) in directory.list(folder)? {
                 let Ok(name) = String::from_utf8(name) else {
@@ -107,7 +107,7 @@ impl Operation {
 
     /// Puts it in the place of the one that `directory` has.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
-        let (old, mut directory) = (Self::read(directory)?, Beneath::open(directory)?);
+        let (old, mut directory) = (Self::read(directory)?, DirHandle::open(directory)?);
         for (path, content) in self
             .0
             .iter()

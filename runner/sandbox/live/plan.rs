@@ -18,7 +18,7 @@ use crate::base::text::{quoted, some_of};
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::workspace::git::{Config, Repository, Snapshot, View};
+use crate::workspace::git::{Config, Repository, Snapshot, View};
 
 /// Chromium has about 250 submodules.
 const MAX_REPOSITORIES: usize = 1000;

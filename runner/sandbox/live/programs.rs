@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use crate::sandbox::workspace::git::{Config, Repository, index_file};
+use crate::workspace::git::{Config, Repository, index_file};
 
 /// The settings whose values git runs with nobody asking for it by name.
 const COMMANDS: &str = "core.fsmonitor core.editor core.pager core.sshcommand core.askpass \

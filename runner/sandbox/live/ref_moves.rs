@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 
 use crate::base::text::{quoted, some_of};
-use crate::sandbox::workspace::git::refs::{self, BRANCHES, HEAD, Move, Refs, SYMBOLIC, is_id};
-use crate::sandbox::workspace::git::{Baseline, Git};
+use crate::workspace::git::refs::{self, BRANCHES, DELETED, HEAD, Move, Refs, SYMBOLIC, is_id};
+use crate::workspace::git::{Baseline, Git};
 
-/// Its reflog keeps what an agent deleted.
-const DELETED: &str = "refs/acp-runner/deleted";
 /// A fetch makes these again, so nothing of them needs keeping.
 const REMOTES: &str = "refs/remotes/";
 
@@ -32,20 +30,6 @@ pub fn moved(own: &Refs, base: &Baseline) -> Vec<String> {
         .filter(|name| base.is_moved(name, own.get(*name)) && may_return(name))
         .cloned()
         .collect()
-}
-
-/// Keeps `id` reachable, under the words `what`.
-pub async fn remember(host: &Git, what: &str, id: &str) -> io::Result<()> {
-    host.text(&[
-        "update-ref",
-        "--create-reflog",
-        "-m",
-        what,
-        DELETED,
-        &format!("{id}^{{}}"),
-    ])
-    .await
-    .map(drop)
 }
 
 /// The refs of the two sides.
@@ -94,7 +78,7 @@ impl Meeting<'_> {
                 // Deleting the branch that is checked out would leave the person with no history.
                 (_, None) if refs::branch(self.own) == Some(name) => {}
                 (Some(old), None) if is_free && !name.starts_with(REMOTES) => {
-                    remember(git, name, old).await?;
+                    git.remember(name, old).await?;
                     deleted.push(refs::describe(name));
                     moves.push(it);
                 }
@@ -185,7 +169,8 @@ impl Meeting<'_> {
         }
         let (name, aside) = (refs::describe(name), refs::describe(&aside));
         Ok(Some(format!(
-            "You have moved or checked out {name}, so it stays as you have it. The agent's commits are on {aside}."
+            "You have moved or checked out {name}, so it stays as you have it. The agent's \
+ commits are on {aside}."
         )))
     }
 }

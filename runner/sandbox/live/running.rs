@@ -24,7 +24,8 @@ use crate::config::record::Agent;
 use crate::link::Link;
 use crate::sandbox::engine::{self, Engine, Running};
 use crate::sandbox::folders::Folders;
-use crate::sandbox::workspace::git::Git;
+use crate::workspace::git::Git;
+use crate::workspace::git::refs::RefDeltas;
 
 const AFTER_A_LAPSE: &str = "load the session again, and its new machine has that path covered";
 
@@ -172,6 +173,10 @@ impl Live {
             return Err(Failure::new(machine.link.closed().await).with_hint(AFTER_A_LAPSE));
         }
         let notices = self.exchange(machine).await;
+        // What came back just now is of no turn's.
+        for git_dir in &self.git_dirs {
+            lock(&git_dir.moved_refs).clear();
+        }
         // This comes after the last wait, since a turn that is cancelled sooner has no end.
         lock(&self.watch.turns).running += 1;
         Ok(notices)
@@ -186,11 +191,25 @@ impl Live {
         let names: Vec<_> = new.iter().map(|(path, _)| quoted(path.display())).collect();
         notices.extend((!names.is_empty()).then(|| {
             format!(
-                "There is a new git repository in {}. The agent may have written its settings and hooks, and your git would run them there.",
+                "There is a new git repository in {}. The agent may have written its settings \
+ and hooks, and your git would run them there.",
                 some_of(names)
             )
         }));
         notices
+    }
+
+    /// Returns the refs that the agent's work has moved in the repository that `folder` is in.
+    pub fn take_moved_refs(&self, folder: &Path) -> RefDeltas {
+        let top = |git_dir: &&GitDir| git_dir.about.repository.top.clone();
+        let around = self
+            .git_dirs
+            .iter()
+            .filter(|git_dir| folder.starts_with(top(git_dir)));
+        let nearest = around.max_by_key(top);
+        nearest
+            .map(|git_dir| std::mem::take(&mut *lock(&git_dir.moved_refs)))
+            .unwrap_or_default()
     }
 
     async fn exchange(&self, machine: &Running) -> Vec<String> {

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use crate::sandbox::workspace::copy::beneath::Beneath;
-use crate::sandbox::workspace::git::Git;
-use crate::sandbox::workspace::git::refs::{self, STASH};
+use crate::workspace::fs::DirHandle;
+use crate::workspace::git::Git;
+use crate::workspace::git::refs::{self, STASH};
 
 /// Each entry's id and message, the oldest first.
 #[derive(Default)]
@@ -17,8 +17,8 @@ impl Stash {
         let Some(newest) = newest else {
             return Ok(Self::default());
         };
-        let log =
-            Beneath::open(directory)?.read_file(&Path::new("logs").join(STASH), refs::MAX_FILE)?;
+        let log = DirHandle::open(directory)?
+            .read_file(&Path::new("logs").join(STASH), refs::MAX_FILE)?;
         let entry = |line: &str| {
             let id = line.split(' ').nth(1).filter(|id| refs::is_id(id))?;
             Some((

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::sandbox::workspace::git::{Git, index};
+use crate::workspace::git::{Git, index};
 
 pub type Paths = BTreeSet<Vec<u8>>;
 

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use crate::base::failure::Result;
+use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::task::lock;
 use crate::config::record::Agent;
@@ -11,15 +12,22 @@ use crate::link::Link;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::folders::Folders;
 use crate::sandbox::live::Layout;
-use crate::sandbox::workspace::copy::{CopyStore, LeftOut, Locked, Opening, PrivateCopy};
+use crate::sandbox::workspaces::{Handle, Opening};
+use crate::workspace::history::Presence;
+use crate::workspace::worktree::LeftOut;
+
+/// A machine's end waits this long for its last snapshot. Without one, the next command takes it.
+const LAST_SNAPSHOT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Copies {
-    pub all: Vec<(PrivateCopy, LeftOut)>,
+    pub all: Vec<(Handle, LeftOut)>,
     /// Those to bring up to date once the machine runs.
     behind: Vec<Opening>,
     /// A lock keeps a copy from being discarded until a machine has it.
-    locks: Vec<Locked>,
+    held: Vec<Handle>,
+    /// One for each copy, once the machine may change them.
+    presences: Mutex<Vec<Presence>>,
     /// What the sync at the start had to say, kept until a session can be told.
     notices: Mutex<Vec<String>>,
 }
@@ -35,23 +43,23 @@ impl Copies {
     ) -> Result<Self> {
         let mut copies = Self::default();
         for folder in folders.outermost().into_iter().filter(|_| folders.is_copy) {
-            let store = CopyStore::new(engine, home, &agent.id, folder, folders.task.as_deref());
-            let opening = Opening::begin(store, agent).await?;
-            let copy = opening.locked.copy.clone();
-            copy.mounts(folders.is_read_only)
-                .into_iter()
-                .for_each(|mount| layout.add(mount));
-            copies.all.push((copy.clone(), opening.left_out()));
-            copies.locks.push(opening.locked.clone());
-            if opening.needs_keeper() || folders.is_read_only {
+            let opening =
+                Opening::begin(engine, home, agent, folder, folders.task.as_deref()).await?;
+            let held = opening.held.clone();
+            for mount in held.mounts(folders.is_read_only) {
+                layout.add(mount);
+            }
+            copies.all.push((held.released(), opening.left_out()));
+            if opening.is_unfilled || folders.is_read_only {
                 let notices = opening.finish(None).await?;
                 lock(&copies.notices).extend(notices);
             } else {
                 copies.behind.push(opening);
             }
             if !layout.private.is_empty() && Path::new(folders.main()).starts_with(folder) {
-                copy.make_folders(&layout.private).await?;
+                held.make_folders(layout.private.clone()).await?;
             }
+            copies.held.push(held);
         }
         Ok(copies)
     }
@@ -61,7 +69,7 @@ impl Copies {
             let notices = opening.finish(Some(link)).await?;
             lock(&self.notices).extend(notices);
         }
-        self.locks.clear();
+        self.held.clear();
         Ok(())
     }
 
@@ -76,5 +84,29 @@ impl Copies {
             }
         }
         Ok(std::mem::take(&mut lock(&self.notices)))
+    }
+
+    /// Notes that the machine with this id may change the copies from now on.
+    pub fn enter(&self, machine: &str, is_shell: bool) -> Result<()> {
+        let mut presences = lock(&self.presences);
+        for (copy, _) in self.all.iter().skip(presences.len()) {
+            let entered = copy.stored.enter(machine, is_shell);
+            presences.push(entered.context(|| format!("cannot enter {}", copy.title()))?);
+        }
+        Ok(())
+    }
+
+    /// Takes a last snapshot of each copy, so that no later command needs a machine to read it.
+    pub async fn leave(&self, link: &Link) {
+        if std::mem::take(&mut *lock(&self.presences)).is_empty() {
+            return;
+        }
+        for (copy, _) in &self.all {
+            if let Ok(Err(failure)) =
+                tokio::time::timeout(LAST_SNAPSHOT, copy.refresh(Some(link))).await
+            {
+                tracing::debug!("{failure}");
+            }
+        }
     }
 }

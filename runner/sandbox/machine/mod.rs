@@ -6,7 +6,6 @@ mod copies;
 mod design;
 mod environment;
 mod groups;
-mod join;
 mod keys;
 mod launcher;
 mod locale;
@@ -32,7 +31,6 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 pub use groups::Groups;
-pub use join::join;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 use network::PROXY_PORT;
@@ -51,10 +49,12 @@ use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::{HostLog, mcp};
 use crate::sandbox::engine::Running;
 use crate::sandbox::folders::Folders;
+use crate::sandbox::join;
 use crate::sandbox::live::{Layout, Live};
 use crate::sandbox::toolchain::Choice;
-use crate::sandbox::workspace::copy::{LeftOut, PrivateCopy};
-use crate::sandbox::workspace::snapshots::Timeline;
+use crate::sandbox::workspaces::Handle;
+use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::worktree::LeftOut;
 
 /// Another machine holds the state's lock for as long as its own seeding takes.
 const SEED_TIMEOUT: Duration = Duration::from_mins(2);
@@ -236,21 +236,38 @@ impl Machine {
     }
 
     /// Each copy, with what was left out of it.
-    pub fn copies(&self) -> &[(PrivateCopy, LeftOut)] {
+    pub fn copies(&self) -> &[(Handle, LeftOut)] {
         &self.copies.all
     }
 
-    /// The snapshots of each folder, in the order of [`Machine::copies`].
-    pub fn timelines(&self) -> Vec<Timeline> {
+    /// Returns the workspace of each folder, in the order of [`Machine::copies`].
+    pub fn workspaces(&self) -> Result<Vec<Handle>> {
         if self.folders.is_copy {
-            return self
-                .copies()
-                .iter()
-                .map(|(copy, _)| Timeline::Copy(copy.clone().into()))
-                .collect();
+            return Ok(self.copies().iter().map(|(copy, _)| copy.clone()).collect());
         }
-        let live = |top| Timeline::live(self.launcher.home(), &self.launcher.agent, Path::new(top));
+        let live = |top| Handle::live(self.launcher.home(), &self.launcher.agent, top);
         self.folders.outermost().into_iter().map(live).collect()
+    }
+
+    /// Returns its link, if that can write its copies.
+    pub fn writing_link(&self) -> Option<&Link> {
+        Some(self.link()).filter(|_| !self.folders.is_read_only)
+    }
+
+    /// Notes that from now on its copies may change, until it stops.
+    pub fn enter_copies(&self, is_shell: bool) -> Result<()> {
+        if self.folders.is_read_only {
+            return Ok(());
+        }
+        self.copies.enter(&self.running.id, is_shell)
+    }
+
+    /// Returns the person's refs that the agent's commits in a live folder have moved.
+    pub fn take_moved_refs(&self, folder: &Path) -> RefDeltas {
+        self.live
+            .as_ref()
+            .map(|live| live.take_moved_refs(folder))
+            .unwrap_or_default()
     }
 
     pub fn hosts(&self) -> &HostLog {
@@ -262,11 +279,7 @@ impl Machine {
         let limits = self.limits.get_or_init(|| self.find_limits()).await.clone();
         let news = match &self.live {
             Some(live) => Box::pin(live.before_turn(&self.running)).await?,
-            None => {
-                self.copies
-                    .sync(Some(self.link()).filter(|_| !self.folders.is_read_only))
-                    .await?
-            }
+            None => self.copies.sync(self.writing_link()).await?,
         };
         let left_out = Vec::from_iter(self.notice_of_left_out());
         Ok([
@@ -417,6 +430,7 @@ impl Machine {
 
     /// Returns once the container is gone.
     pub async fn stop(&self) {
+        Box::pin(self.copies.leave(self.link())).await;
         self.running.stop().await;
         task::finish().await;
         if let Some(live) = &self.live {

@@ -13,8 +13,8 @@ use crate::base::machine_paths::{CA_BUNDLE, HOME};
 use crate::base::task;
 use crate::link::{Files, Link};
 use crate::sandbox::bridges::egress::Egress;
-use crate::sandbox::workspace::git::Config;
-use crate::sandbox::workspace::git::settings::{self, Settings};
+use crate::workspace::git::Config;
+use crate::workspace::git::settings::{self, Settings};
 
 /// pnpm, Yarn 1 and Bun read it too.
 const NPMRC: &str = ".npmrc";

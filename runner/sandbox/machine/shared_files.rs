@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use super::Machine;
 use crate::link::Spawn;
 use crate::sandbox::folders::Workspace;
-use crate::sandbox::workspace::copy::CheckedPath;
+use crate::workspace::fs::RelPath;
 
 /// It has to fit in one message.
 const MAX_TEXT: u64 = 32 << 20;
@@ -26,7 +26,7 @@ impl Machine {
             .flat_map(|it| [(&it.spelled, &it.path), (&it.path, &it.path)]);
         let mut inside = tops.filter_map(|(spelled, top)| {
             let below = path.to_str()?.strip_prefix(spelled)?.strip_prefix('/')?;
-            Some((Path::new(top), CheckedPath::parse(below.as_bytes())?))
+            Some((Path::new(top), RelPath::parse(below.as_bytes())?))
         });
         let Some((top, below)) = inside
             .next()

@@ -3,8 +3,9 @@
 //! [`survey`] only looks, and [`Item::remove`] carries out what it found.
 
 mod size;
+mod work;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,13 +17,11 @@ use crate::sandbox::live::GitDir;
 use crate::sandbox::part::{Claim, Store, base};
 use crate::sandbox::plan::{Role, label};
 use crate::sandbox::toolchain::{self, Uses};
-use crate::sandbox::workspace::copy::CopyStore;
-use crate::sandbox::workspace::snapshots::{LiveFolder, Stored};
+use crate::sandbox::workspaces::{self, Handle};
+use crate::workspace::history::History;
 
 /// No trial run lasts this long, in any time zone.
 const SCRATCH_AGE: Duration = Duration::from_hours(24);
-/// The snapshots of a live folder stay for this long after its last turn.
-const SNAPSHOT_AGE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone, Copy)]
 pub struct Reach {
@@ -30,7 +29,7 @@ pub struct Reach {
     pub all: bool,
     /// Whether sign-ins and sessions are removed too.
     pub state: bool,
-    /// Whether copies that hold unapplied work are removed too.
+    /// Whether work is removed too: tasks, copies that hold any, and all that `undo` needs.
     pub work: bool,
 }
 
@@ -47,13 +46,14 @@ enum Target {
     Image(String),
     /// A set of the store of tools, by its key.
     Set(String),
-    Snapshots(Stored),
+    /// A history, with the names of its copies that have no volume.
+    History(History, HashSet<String>),
     GitDir {
         git_dir: Box<GitDir>,
         may_hold_work: bool,
     },
     Copy {
-        store: Box<CopyStore>,
+        copy: Box<Handle>,
         volumes: Vec<String>,
         may_hold_work: bool,
     },
@@ -71,12 +71,12 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let mut survey = Survey::default();
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
+    let copies = workspaces::copies(engine, home, None).await?;
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
-    survey
-        .add_copies(CopyStore::all(engine, home).await?, reach, &idle)
-        .await?;
+    survey.note_foreign_copies(engine, &volumes, &copies);
+    let staying = survey.add_copies(copies, reach, &idle).await;
     survey.add_git_dirs(home, reach)?;
-    survey.add_snapshots(home, reach)?;
+    survey.add_histories(home, reach, &staying)?;
     let Some(store) = &Store::of(engine, home) else {
         return Ok(survey);
     };
@@ -128,17 +128,12 @@ impl Survey {
             let is_spare = if role == Role::Scratch.name() {
                 idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
             } else if role == Role::Copy.name() {
-                if owner.resembles(id) && !CopyStore::is_ours(engine, home, volume) {
-                    let take = format!("acp-runner diff {agent} --from {}", volume.name);
-                    self.kept.push(format!(
-                        "the copy of {name}, which has no ledger here and may be another computer's: if it is yours, run `{take}` in its folder"
-                    ));
-                }
                 false
             } else if !owner.owns(id) {
                 if owner.resembles(id) && role == Role::State.name() {
                     self.kept.push(format!(
-                        "the state of {name} in volume {}: its owner is {id}, another computer or a lost identity.json",
+                        "the state of {name} in volume {}: its owner is {id}, another \
+ computer or a lost identity.json",
                         volume.name
                     ));
                 }
@@ -188,42 +183,6 @@ impl Survey {
         Ok(())
     }
 
-    /// A copy with no work in it is made again at the next start.
-    async fn add_copies(
-        &mut self,
-        stores: Vec<CopyStore>,
-        reach: Reach,
-        idle: &HashMap<String, Duration>,
-    ) -> Result<()> {
-        for store in stores {
-            let (name, volumes) = (
-                format!("{} in {}", store.arguments(), store.folder().display()),
-                Vec::from_iter(store.find().await?),
-            );
-            if !volumes.iter().all(|volume| idle.contains_key(volume)) {
-                self.kept
-                    .push(format!("the copy of {name}: a machine is using it"));
-            } else if !reach.work
-                && let Some(work) = store.work().await
-            {
-                self.kept.push(format!("{work}: --work removes it"));
-            } else {
-                let target = Target::Copy {
-                    store: store.into(),
-                    volumes,
-                    may_hold_work: reach.work,
-                };
-                self.items.push(Item {
-                    kind: Role::Copy.name().into(),
-                    name,
-                    bytes: None,
-                    target,
-                });
-            }
-        }
-        Ok(())
-    }
-
     /// A live folder's git directory holds the settings and hooks that were made in the machine.
     fn add_git_dirs(&mut self, home: &Home, reach: Reach) -> Result<()> {
         let agents = Catalog::open(home)?.ids()?;
@@ -236,7 +195,8 @@ impl Survey {
             if git_dir.holds_work() && !reach.work {
                 let place = git_dir.files();
                 self.kept.push(format!(
-                    "the commits of {name} that have not come back, in {}: --work removes them",
+                    "the commits of {name} that have not come back, in {}: --work \
+ removes them",
                     place.display()
                 ));
             } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
@@ -250,35 +210,6 @@ impl Survey {
                     bytes: None,
                     target,
                 });
-            }
-        }
-        Ok(())
-    }
-
-    /// Those of a live folder may hold the only trace of an edit that an agent overwrote.
-    fn add_snapshots(&mut self, home: &Home, reach: Reach) -> Result<()> {
-        let agents = Catalog::open(home)?.ids()?;
-        for stored in LiveFolder::all(home) {
-            let name = format!("{} in {}", stored.agent, stored.folder.display());
-            let is_orphan = !agents.contains(stored.agent.as_str())
-                || matches!(stored.folder.try_exists(), Ok(false));
-            let age = stored
-                .log()
-                .entries()
-                .next_back()
-                .and_then(|entry| entry.age());
-            if reach.all || is_orphan || age.is_none_or(|age| age > SNAPSHOT_AGE) {
-                let (bytes, target) = (Some(stored.bytes()), Target::Snapshots(stored));
-                self.items.push(Item {
-                    kind: "snapshots".into(),
-                    name,
-                    bytes,
-                    target,
-                });
-            } else {
-                self.kept.push(format!(
-                    "the snapshots of {name}, for undo: --all removes them"
-                ));
             }
         }
         Ok(())
@@ -402,19 +333,19 @@ impl Item {
             Target::Volume(name) => Ok(engine.remove_volume(name).await?),
             Target::Part(claim) => store().release(claim).await,
             Target::Copy {
-                store,
+                copy,
                 may_hold_work,
                 ..
             } => {
                 // Measuring takes long enough for a turn to have run. No machine starts under the
                 // lock, so a copy that is idle first cannot change between the check and its end.
-                let store = store.hold().await?;
-                if store.require_idle().await.is_err()
-                    || !may_hold_work && store.work().await.is_some()
+                let copy = copy.hold().await?;
+                if copy.require_idle().await.is_err()
+                    || !may_hold_work && copy.work().await.is_some()
                 {
                     return Ok(false);
                 }
-                Ok(store.clear().await.is_ok())
+                Ok(copy.remove().await.is_ok())
             }
             Target::GitDir {
                 git_dir,
@@ -435,7 +366,7 @@ impl Item {
                 }
                 Ok(is_gone)
             }
-            Target::Snapshots(stored) => stored.remove(),
+            Target::History(history, lost) => work::remove_history(history, lost),
             Target::Image(tag) => Ok(store().engine.remove_image(tag).await?),
         }
     }

@@ -1,16 +1,19 @@
-//! `/diff`, `/apply` and `/undo`, which the runner answers in the agent's place.
+//! `/diff`, `/apply`, `/update` and `/undo`, which the runner answers in the agent's place.
 
 use serde_json::json;
 
 use super::review::{Review, content_of, files};
-use crate::base::failure::{Failure, Result};
+use crate::base::failure::{Context, Failure, Result};
 use crate::base::secret;
 use crate::base::text::{quoted, some_of};
 use crate::gate::{Command, OWN_META};
-use crate::sandbox::workspace::copy::Changes;
-use crate::sandbox::workspace::snapshots::Timeline;
+use crate::sandbox::workspaces::{self, Handle, describe_ignored, describe_undo};
+use crate::workspace::fs::RelPath;
+use crate::workspace::history::Operation;
+use crate::workspace::ops::Left;
+use crate::workspace::review::Changes;
 
-pub static COMMANDS: [Command; 3] = [
+pub static COMMANDS: [Command; 4] = [
     Command {
         name: "diff",
         description: "Show the copy's changes, or the last turn's in a live folder",
@@ -20,8 +23,12 @@ pub static COMMANDS: [Command; 3] = [
         description: "Write the copy's changes into your folder",
     },
     Command {
+        name: "update",
+        description: "Merge your folder as it is now into the copy",
+    },
+    Command {
         name: "undo",
-        description: "Put the files back as they were before the last turn, or the one named",
+        description: "Take back this session's last turn or apply, or all since the one named",
     },
 ];
 
@@ -32,40 +39,65 @@ impl Review<'_> {
             ("undo", _) => Err(Failure::new("/undo takes the number of a turn, or nothing")),
             _ if !rest.is_empty() => Err(Failure::new(format!("/{name} takes nothing after it"))),
             ("diff", _) => self.diff().await,
+            ("update", _) => self.update().await,
             _ => self.apply_all().await,
         };
         if let Err(failure) = obeyed {
-            self.tell(&quoted(failure));
+            self.tell_failure(&failure);
         }
     }
 
-    fn tell(&self, markdown: &str) {
-        self.voice.tell(self.session, markdown);
-    }
-
-    /// The folders that the latest turn to change a file changed, or all if there was none.
-    fn last_changed(&self) -> Vec<Timeline> {
-        let time = |timeline: &Timeline| timeline.log().last_change().map(|it| it.started_at);
-        let mut all = self.machine.timelines();
-        let latest = all.iter().filter_map(time).max();
-        all.retain(|timeline| time(timeline) == latest);
-        all
+    /// Lists the workspaces that the latest operation to change anything changed, each with that
+    /// operation. With `session`, only its operations count.
+    fn last_changed(&self, session: Option<&str>) -> Result<Vec<(Handle, Operation)>> {
+        let mut changed = Vec::new();
+        for workspace in self.machine.workspaces()? {
+            let log = workspace.log();
+            let latest = log.latest(|operation| {
+                operation.workspace == workspace.stored.name
+                    && log.has_effects(operation.number)
+                    && session.is_none_or(|session| operation.session.as_deref() == Some(session))
+            });
+            changed.extend(
+                latest
+                    .context(|| "cannot read the log")?
+                    .map(|operation| (workspace, operation)),
+            );
+        }
+        // One turn begins at the same moment in every folder.
+        let latest = changed
+            .iter()
+            .map(|(_, operation)| operation.started_at.clone())
+            .max();
+        changed.retain(|(_, operation)| Some(&operation.started_at) == latest.as_ref());
+        Ok(changed)
     }
 
     async fn diff(&self) -> Result<()> {
-        if self.machine.folders.is_copy {
-            for (copy, _) in self.machine.copies() {
-                let changes = copy.changes(Some(self.machine.link())).await?;
-                copy.note_shown(&changes).await?;
-                self.show(&changes, "The copy has");
+        for (copy, _) in self.machine.copies() {
+            let changes = copy.changes(self.machine.writing_link()).await?;
+            copy.note_shown(&changes).await?;
+            self.show(&changes, "The copy has");
+            if let Some(ignored) = describe_ignored(&changes) {
+                let command = quoted(format!("acp-runner apply {} PATH", copy.arguments()));
+                self.tell(&format!(
+                    "It also holds {}. {command} takes one.",
+                    quoted(ignored)
+                ));
             }
+        }
+        if self.machine.folders.is_copy {
             return Ok(());
         }
-        for timeline in self.last_changed() {
-            match timeline.log().last_change().map(|entry| entry.turn) {
-                Some(turn) => self.show(&timeline.changes_of(turn)?, &format!("Turn {turn} has")),
-                None => self.tell("No turn has changed a file."),
-            }
+        let changed = self.last_changed(None)?;
+        if changed.is_empty() {
+            self.tell("No turn has changed a file.");
+        }
+        for (workspace, Operation { number, .. }) in changed {
+            self.show(
+                &workspace.changes_of(number).await?,
+                &format!("Turn {number} has"),
+            );
         }
         Ok(())
     }
@@ -99,7 +131,7 @@ impl Review<'_> {
         }
         for (copy, _) in self.machine.copies() {
             let _turn = copy.take_turn().await?;
-            let changes = copy.changes(Some(self.machine.link())).await?;
+            let changes = copy.changes(self.machine.writing_link()).await?;
             if let Some(change) = copy.unseen(&changes)? {
                 let path = &change.path;
                 return Err(Failure::new(format!(
@@ -114,50 +146,87 @@ impl Review<'_> {
         Ok(())
     }
 
-    async fn undo(&self, to: Option<u64>) -> Result<()> {
-        let link = Some(self.machine.link()).filter(|_| !self.machine.folders.is_read_only);
-        let timelines = if to.is_some() {
-            self.machine.timelines()
-        } else {
-            self.last_changed()
-        };
-        if to.is_some() && timelines.len() > 1 {
-            return Err(Failure::new(
-                "each folder counts its own turns, so use `acp-runner undo --to` in one",
-            ));
+    async fn update(&self) -> Result<()> {
+        if !self.machine.folders.is_copy {
+            self.tell("This folder is live, so the agent has your changes already.");
         }
-        for timeline in timelines {
-            let undone = timeline.undo(to, link).await?;
-            let names = some_of(
-                undone
-                    .done
-                    .iter()
-                    .map(|change| quoted(&change.path))
-                    .collect(),
-            );
-            let mut said = vec![if undone.done.is_empty() {
-                "No file was put back.".to_owned()
-            } else {
-                format!(
-                    "Back to before turn {}: {names}. Another `/undo` brings that work back.",
-                    undone.turn
-                )
+        for (copy, _) in self.machine.copies() {
+            let _turn = copy.take_turn().await?;
+            let updated = copy
+                .update(self.machine.writing_link(), Some(self.session))
+                .await?;
+            let mut said = vec![match updated.files.len() {
+                0 => "The copy has your files as they are.".to_owned(),
+                count => format!("The copy has your {}.", files(count)),
             }];
-            let left = undone
-                .left
-                .iter()
-                .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why)));
-            said.extend(
-                (!undone.left.is_empty())
-                    .then(|| format!("Left as it is: {}.", some_of(left.collect()))),
-            );
-            said.extend(
-                undone
-                    .was_applied
-                    .then(|| "Your folder has the applied work until `/apply`.".into()),
-            );
+            if !updated.marked.is_empty() {
+                let paths = some_of(updated.marked.iter().map(quoted).collect());
+                said.push(format!(
+                    "The agent will be told of the conflict markers in {paths}."
+                ));
+            }
+            said.extend(describe_left(&updated.left));
+            said.extend(copy.describe_all(&updated.notices));
             self.tell(&said.join(" "));
         }
         Ok(())
     }
+
+    async fn undo(&self, to: Option<u64>) -> Result<()> {
+        let all = match to {
+            Some(_) => self.machine.workspaces()?,
+            None => self
+                .last_changed(Some(self.session))?
+                .into_iter()
+                .map(|(workspace, _)| workspace)
+                .collect(),
+        };
+        if to.is_some() && all.len() > 1 {
+            return Err(Failure::new(
+                "each folder counts its own turns, so use `acp-runner undo --to` in one",
+            ));
+        }
+        let mut has_found = false;
+        for workspace in all.chunks(1) {
+            let undoing = workspaces::undo(
+                workspace,
+                to,
+                Some(self.session),
+                self.machine.writing_link(),
+            );
+            let Some((_, undone)) = Box::pin(undoing).await? else {
+                continue;
+            };
+            has_found = true;
+            let done = some_of(describe_undo(&undone).iter().map(quoted).collect());
+            let mut said = vec![if done.is_empty() {
+                "No file was put back.".to_owned()
+            } else {
+                let first = undone.first.title();
+                format!("Back to before {first}: {done}. Another `/undo` brings that work back.")
+            }];
+            said.extend(describe_left(&undone.left));
+            if !undone.left_refs.is_empty() {
+                let names = some_of(undone.left_refs.iter().map(quoted).collect());
+                said.push(format!("These have moved on, and stay: {names}."));
+            }
+            self.tell(&said.join(" "));
+        }
+        if has_found {
+            return Ok(());
+        }
+        let agent = &self.voice.channel.launcher().agent.id;
+        Err(
+            Failure::new("this session has nothing of that kind to undo").with_hint(format!(
+                "`acp-runner undo {agent}` takes back the work of any session"
+            )),
+        )
+    }
+}
+
+fn describe_left(left: &[(RelPath, Left)]) -> Option<String> {
+    let names = left
+        .iter()
+        .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why)));
+    (!left.is_empty()).then(|| format!("Left as it is: {}.", some_of(names.collect())))
 }

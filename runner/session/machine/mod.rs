@@ -29,16 +29,16 @@ use crate::link::Process;
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
-use crate::sandbox::workspace::copy::Turn;
-use crate::sandbox::workspace::snapshots::Activity;
+use crate::sandbox::workspaces::TurnLock;
 use crate::session::store::{Front, Record, Store};
+use crate::workspace::history::Activity;
 
 /// Starts machines on the engine.
 #[derive(Default)]
 pub struct Sandboxes {
     /// A front that applies a finished turn's work keeps its turn in the copy, until this is
     /// dropped.
-    kept_turns: Option<Mutex<Vec<Turn>>>,
+    kept_turns: Option<Mutex<Vec<TurnLock>>>,
     /// Whether a turn's changes are only named, since nobody is waiting to be asked about them.
     is_unattended: bool,
     last_turn: Mutex<Option<Summary>>,
@@ -263,8 +263,9 @@ impl Sandbox {
         session: &str,
         prompt: String,
         links: &mut [String],
-    ) -> Result<(Vec<Turn>, Snapshots)> {
+    ) -> Result<(Vec<TurnLock>, Snapshots)> {
         self.review(session).introduce_copies();
+        self.review(session).ask_about_env().await?;
         self.remember(session);
         let listener = self.voice.listener(session);
         self.voice
@@ -274,7 +275,13 @@ impl Sandbox {
         for (copy, _) in self.machine.copies() {
             held.push(copy.take_turn().await?);
         }
-        let mut snapshots = Box::pin(Snapshots::begin(&self.machine, prompt, &mut notices)).await;
+        let mut snapshots = Box::pin(Snapshots::begin(
+            &self.machine,
+            &prompt,
+            Some(session),
+            &mut notices,
+        ))
+        .await;
         // A copy has new files only after its sync, and in a live folder no wait may follow that.
         if self.machine.folders.is_copy {
             notices.extend(self.machine.before_turn().await?);
@@ -315,7 +322,7 @@ impl Sandbox {
         session: &str,
         reason: Option<Value>,
         activity: Activity,
-        (held, snapshots): (Vec<Turn>, Snapshots),
+        (held, snapshots): (Vec<TurnLock>, Snapshots),
         stop: &CancellationToken,
     ) {
         let name = reason
@@ -323,8 +330,10 @@ impl Sandbox {
             .and_then(Value::as_str)
             .map(|it| it.chars().take(64).collect());
         let mut failures = Vec::new();
-        let ended = Box::pin(snapshots.end(&self.machine, name, activity, &mut failures));
-        let (notices, (summary, sights)) = tokio::join!(self.machine.after_turn(), ended);
+        // The commits come back first, so that they count as this turn's.
+        let notices = self.machine.after_turn().await;
+        let ended = snapshots.end(&self.machine, name, activity, &mut failures);
+        let (summary, turns) = Box::pin(ended).await;
         self.voice.tell_once(session, notices);
         for failure in &failures {
             self.voice.tell(session, failure);
@@ -347,7 +356,7 @@ impl Sandbox {
         } else if self.machine.folders.workspace() == Workspace::Copy {
             // The review is part of the turn, since editors show no question outside one.
             self.review(session)
-                .offer_changes(held, sights, has_news, stop)
+                .offer_changes(held, turns, has_news, stop)
                 .await;
         }
     }

@@ -62,7 +62,7 @@ pub fn choose(
 
 /// Returns a failure if the machine's bridges show that the agent was left without its model.
 pub fn failure(agent: &Agent, hosts: &HostLog, turn: &Summary) -> Option<Failure> {
-    let activity = &turn.entry.activity;
+    let activity = &turn.operation.activity;
     let has_acted = !turn.files.is_empty() || !activity.commands.is_empty();
     // An agent with a sign-in calls its model through a tunnel, which only opens or does not.
     let is_own = |host: &&String| {

@@ -6,13 +6,16 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::own_question::{OwnQuestion, words};
+use super::snapshots::EndedTurn;
 use super::voice::Voice;
-use crate::base::failure::Result;
+use crate::base::failure::{Failure, Result};
 use crate::base::text::{counted, quoted, shell_word, some_of};
 use crate::sandbox::machine::Machine;
-use crate::sandbox::workspace::copy::{
-    Applied, Applying, Change, Changes, CheckedPath, LeftOut, Locked, PrivateCopy, Sight, Turn,
-};
+use crate::sandbox::workspaces::{Handle, TurnLock};
+use crate::workspace::fs::RelPath;
+use crate::workspace::ops::{Applied, Applying, Unapplied};
+use crate::workspace::review::{Change, Changes};
+use crate::workspace::worktree::{LeftOut, Unread};
 
 /// More than this is left to the command line: nobody reads it in a dialog.
 const MAX_FILES: usize = 200;
@@ -26,7 +29,56 @@ pub struct Review<'a> {
     pub asks: bool,
 }
 
+/// The turn at whose end the person is asked about its changes.
+#[derive(Clone, Copy)]
+pub struct AtTurnEnd<'a> {
+    number: u64,
+    stop: &'a CancellationToken,
+}
+
 impl Review<'_> {
+    pub fn tell(&self, markdown: &str) {
+        self.voice.tell(self.session, markdown);
+    }
+
+    pub fn tell_failure(&self, failure: &Failure) {
+        let hint = failure
+            .hint()
+            .map(|hint| format!(" ({})", quoted(hint.replace('`', "'"))));
+        self.tell(&format!("{}{}", quoted(failure), hint.unwrap_or_default()));
+    }
+
+    /// Asks, once for a folder, whether its tasks get the `.env` files that git ignores.
+    pub async fn ask_about_env(&self) -> Result<()> {
+        for (copy, left_out) in self.machine.copies() {
+            let lacking = copy.env_to_ask_about(left_out);
+            if lacking.is_empty() {
+                continue;
+            }
+            let names = some_of(lacking.iter().map(quoted).collect());
+            let advice = "A `.worktreeinclude` can name the ignored files that tasks get.";
+            if !self.asks {
+                self.voice
+                    .tell_once(self.session, [format!("This task lacks {names}. {advice}")]);
+                continue;
+            }
+            let question = OwnQuestion {
+                about: "include",
+                title: format!("acp-runner: give this folder's tasks {names}?"),
+                kind: "read",
+                content: vec![words(&format!(
+                    "Git ignores that, so tasks lack it. {advice}"
+                ))],
+                yes: vec![("yes", "Yes, always in this folder")],
+                no: "No, never",
+            };
+            if let Some(answer) = question.ask(&self.voice.channel, self.session).await {
+                copy.answer_about_env(answer == "yes")?;
+            }
+        }
+        Ok(())
+    }
+
     /// Does so once in each session.
     pub fn introduce_copies(&self) {
         let (machine, launcher) = (self.machine, self.voice.channel.launcher());
@@ -69,28 +121,28 @@ impl Review<'_> {
     /// Gives up the turns once it has their changes, so that an open question holds up nobody.
     pub async fn offer_changes(
         &self,
-        turns: Vec<Turn>,
-        sights: Vec<Option<Sight>>,
+        locks: Vec<TurnLock>,
+        turns: Vec<Option<EndedTurn>>,
         has_news: bool,
         stop: &CancellationToken,
     ) {
         let mut found = Vec::new();
-        for ((copy, _), sight) in self.machine.copies().iter().zip(sights) {
-            let Some(sight) = sight else { continue };
+        for ((copy, _), turn) in self.machine.copies().iter().zip(turns) {
+            let Some(EndedTurn { number, unapplied }) = turn else {
+                continue;
+            };
+            let changes = Box::pin(self.new_changes(copy, unapplied, has_news));
             let changes = stop
-                .run_until_cancelled(Box::pin(self.new_changes(copy, sight, has_news)))
-                .await;
-            found.extend(
-                changes
-                    .and_then(Result::transpose)
-                    .map(|changes| (copy, changes)),
-            );
+                .run_until_cancelled(changes)
+                .await
+                .and_then(Result::transpose);
+            found.extend(changes.map(|changes| (copy, changes, AtTurnEnd { number, stop })));
         }
-        drop(turns);
-        for (copy, changes) in found {
-            let offered = async { self.offer(copy, changes?, Some(stop)).await };
+        drop(locks);
+        for (copy, changes, turn) in found {
+            let offered = async { self.offer(copy, changes?, Some(turn)).await };
             if let Err(failure) = offered.await {
-                self.voice.tell(self.session, &quoted(failure));
+                self.tell_failure(&failure);
             }
         }
     }
@@ -98,52 +150,67 @@ impl Review<'_> {
     /// What was kept for later is not offered again until there is more.
     async fn new_changes(
         &self,
-        copy: &PrivateCopy,
-        sight: Sight,
+        copy: &Handle,
+        unapplied: Unapplied,
         has_news: bool,
     ) -> Result<Option<Changes>> {
         let top = copy.top().to_owned();
         let known = self
             .voice
             .with_told(self.session, |told| told.changes.get(&top).cloned());
+        let is_new = unapplied.count > 0 && known.as_ref() != Some(&unapplied.digest);
         let mut changes = None;
-        if sight.count == 0 || known.as_ref() == Some(&sight.digest) {
-        } else if has_news || self.asks {
-            changes = Some(copy.changes_in(&sight, self.machine.link()).await?);
-        } else {
-            self.tell_what_is_kept(copy, sight.count, Vec::new(), &sight.unread);
+        if is_new && (has_news || self.asks) {
+            changes = Some(copy.changes_as_seen().await?);
+        } else if is_new {
+            self.tell_what_is_kept(copy, unapplied.count, Vec::new(), &unapplied.unread);
         }
-        self.voice
-            .with_told(self.session, |told| told.changes.insert(top, sight.digest));
+        self.voice.with_told(self.session, |told| {
+            told.changes.insert(top, unapplied.digest)
+        });
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
 
-    /// With no `stop` the person has asked for them, and so is not asked.
+    /// Applies what needs no command line. With no `turn` the person has asked for that, and so is
+    /// not asked.
     pub async fn offer(
         &self,
-        copy: &PrivateCopy,
+        copy: &Handle,
         mut changes: Changes,
-        stop: Option<&CancellationToken>,
+        turn: Option<AtTurnEnd<'_>>,
     ) -> Result<()> {
+        if let Some(other) = changes
+            .other_branch
+            .as_ref()
+            .filter(|_| !changes.list.is_empty())
+        {
+            return Err(copy.refuse_on(other));
+        }
         let mut kept = changes.count();
-        let held = changes
-            .shown()
-            .filter_map(|it| Some((it, it.conflict.or(it.flag)?)));
-        let mut held: Vec<_> = held
-            .map(|(it, why)| format!("{} ({why})", quoted(it.title())))
-            .collect();
-        let unread = std::mem::take(&mut changes.unread);
-        changes
-            .list
-            .retain(|change| change.conflict.or(change.flag).is_none());
-        let count = changes.count();
-        let locked = match stop {
-            _ if count == 0 => None,
-            Some(stop) => self.ask(copy, &mut changes, kept, stop).await?,
-            None => Some(copy.lock().await?),
+        let describe = |change: &Change| {
+            Some(format!(
+                "{} ({})",
+                quoted(change.title()),
+                change.obstacle()?
+            ))
         };
-        if let Some(locked) = locked {
-            let applied = locked.apply(changes, Applying::WhatFits).await?;
+        let mut held: Vec<_> = changes.shown().filter_map(describe).collect();
+        let unread = std::mem::take(&mut changes.unread);
+        changes.list.retain(|change| change.obstacle().is_none());
+        let count = changes.count();
+        let is_wanted = match turn {
+            _ if count == 0 => false,
+            Some(turn) => self.ask(copy, &changes, kept, turn.stop).await?,
+            None => true,
+        };
+        if is_wanted {
+            let number = turn.map(|turn| turn.number);
+            let applying = copy.apply(&changes, Applying::WhatFits, number, Some(self.session));
+            let never = CancellationToken::new();
+            let stop = turn.map_or(&never, |turn| turn.stop);
+            let Some(applied) = stop.run_until_cancelled(applying).await.transpose()? else {
+                return Ok(());
+            };
             self.voice.tell_once(self.session, applied.warning());
             let Applied { done, left, .. } = applied;
             kept = kept - count + left.len();
@@ -151,15 +218,10 @@ impl Review<'_> {
                 left.iter()
                     .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
             );
-            if stop.is_none() && !done.is_empty() {
-                let names = done
-                    .iter()
-                    .filter(|it| !it.is_old_name())
-                    .map(|it| quoted(it.title()));
-                self.voice.tell(
-                    self.session,
-                    &format!("Applied {}.", some_of(names.collect())),
-                );
+            if turn.is_none() && !done.is_empty() {
+                let shown = done.iter().filter(|change| !change.is_old_name());
+                let names = shown.map(|change| quoted(change.title())).collect();
+                self.tell(&format!("Applied {}.", some_of(names)));
             }
         }
         if kept > 0 {
@@ -168,17 +230,17 @@ impl Review<'_> {
         Ok(())
     }
 
-    /// Returns the copy, locked, if the person wants these of `all` its changes.
+    /// Says whether the person wants these of `all` the copy's changes.
     async fn ask(
         &self,
-        copy: &PrivateCopy,
-        changes: &mut Changes,
+        copy: &Handle,
+        changes: &Changes,
         all: usize,
         stop: &CancellationToken,
-    ) -> Result<Option<Locked>> {
+    ) -> Result<bool> {
         let asks = self.asks && !stop.is_cancelled();
         let Some(content) = asks.then(|| content_of(changes)).flatten() else {
-            return Ok(None);
+            return Ok(false);
         };
         let count = changes.count();
         let of_all = if count < all {
@@ -206,29 +268,27 @@ impl Review<'_> {
             .await
             .as_deref()
         {
-            Some("yes") => {
-                let ready = Box::pin(copy.lock_for(changes, self.machine.link()));
-                stop.run_until_cancelled(ready).await.transpose()
+            Some("yes") => Ok(true),
+            Some(_) => {
+                stop.run_until_cancelled(copy.note_declined(changes))
+                    .await
+                    .transpose()?;
+                Ok(false)
             }
-            Some(_) => stop
-                .run_until_cancelled(copy.note_declined(changes))
-                .await
-                .transpose()
-                .map(|_| None),
-            None => Ok(None),
+            None => Ok(false),
         }
     }
 
     fn tell_what_is_kept(
         &self,
-        copy: &PrivateCopy,
+        copy: &Handle,
         count: usize,
         held: Vec<String>,
-        unread: &BTreeMap<CheckedPath, &str>,
+        unread: &BTreeMap<RelPath, Unread>,
     ) {
         let unread = unread
             .iter()
-            .map(|(path, why)| format!("{} ({why})", quoted(path)))
+            .map(|(path, why)| format!("{} ({})", quoted(path), why.reason()))
             .collect();
         let mut said = vec![format!("The copy keeps {}.", files(count))];
         for (start, names) in [
@@ -237,10 +297,7 @@ impl Review<'_> {
         ] {
             said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
         }
-        let (agent, folder) = (
-            copy.store().arguments(),
-            shell_word(&copy.top().to_string_lossy()),
-        );
+        let (agent, folder) = (copy.arguments(), shell_word(&copy.top().to_string_lossy()));
         let [diff, apply] = ["diff", "apply"]
             .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
         said.push(format!("Review with {diff}, then {apply}."));
@@ -253,18 +310,18 @@ pub fn files(count: usize) -> String {
 }
 
 fn describe(left_out: &LeftOut) -> Vec<String> {
-    let list = |what: &str, paths: &[CheckedPath]| {
+    let list = |what: &str, paths: &[RelPath]| {
         (!paths.is_empty())
             .then(|| format!("; {what} ({})", some_of(paths.iter().map(quoted).collect())))
     };
     let lists = [
         list("ignored files", &left_out.ignored),
-        list("hidden and private paths", &left_out.apart),
-        list("what cannot be read", &left_out.unreadable),
+        list("hidden and private paths", &left_out.hidden),
+        list("what cannot be read", &left_out.special),
     ];
     let lists: String = lists.into_iter().flatten().collect();
     let history = left_out
-        .history
+        .no_history
         .map(|why| format!("Git has no history there: {why}."));
     [format!("Left out: git's hooks and credentials{lists}.")]
         .into_iter()
@@ -277,11 +334,15 @@ pub fn content_of(changes: &Changes) -> Option<Vec<Value>> {
     let (mut summary, mut diffs, mut room) = (Vec::new(), Vec::new(), MAX_TEXT);
     for change in changes.shown() {
         let texts = changes.texts(change);
-        summary.push(line_for(change, texts.is_none()));
+        summary.push(line_for(
+            change,
+            changes.size(change).filter(|_| texts.is_none()),
+        ));
         if let Some([old, new]) = texts.filter(|_| change.twin.is_none()) {
             room = room.checked_sub(old.len() + new.len())?;
             let path = format!("{}/{}", changes.top.display(), change.path);
-            diffs.push(json!({ "type": "diff", "path": path, "oldText": change.old.map(|_| old), "newText": new }));
+            let old = change.old.map(|_| old);
+            diffs.push(json!({ "type": "diff", "path": path, "oldText": old, "newText": new }));
         }
         (summary.len() <= MAX_FILES).then_some(())?;
     }
@@ -293,11 +354,8 @@ pub fn content_of(changes: &Changes) -> Option<Vec<Value>> {
     )
 }
 
-fn line_for(change: &Change, is_binary: bool) -> String {
-    let size = change
-        .new
-        .filter(|_| is_binary)
-        .map(|new| format!("binary, {} bytes", new.size));
+fn line_for(change: &Change, binary_size: Option<u64>) -> String {
+    let size = binary_size.map(|size| format!("binary, {size} bytes"));
     let remarks = change.remark().map(str::to_owned).into_iter().chain(size);
     let remarks: Vec<_> = remarks.map(|remark| format!(" ({remark})")).collect();
     format!(

@@ -1,0 +1,59 @@
+//! `update AGENT`
+
+use super::place::PlaceArgs;
+use super::{diff, output};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
+use crate::base::text;
+use crate::workspace::store::Delta;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+impl Args {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        self.place.wait_for_run(home).await?;
+        let copy = self.place.copy(home).await?;
+        let _turn = copy.take_turn().await?;
+        let updated = copy.update(None, None).await?;
+        for edit in &updated.files {
+            let status = Delta {
+                before: edit.expected,
+                after: edit.new,
+            }
+            .status();
+            let status = if updated.marked.contains(&edit.path) {
+                "conflict"
+            } else {
+                status
+            };
+            output::print(text::one_line(&format!("{status} {}", edit.path)));
+        }
+        output::notes(&copy.describe_all(&updated.notices));
+        if updated.files.is_empty() && updated.left.is_empty() {
+            output::note(&format!("{} has your files as they are", copy.title()));
+        }
+
+        let named = copy.arguments();
+        let mut failures = Vec::new();
+        if !updated.marked.is_empty() {
+            let count = text::counted(updated.marked.len(), "file");
+            failures.push(Failure::new(format!("the copy has conflict markers in {count}")).with_hint(format!(
+                "the agent is told of them in its next turn; `acp-runner undo {named}` takes the \
+                 update back"
+            )));
+        }
+        if !updated.left.is_empty() {
+            let message = format!(
+                "your changes to these did not go in:\n{}",
+                diff::list_left(&updated.left)
+            );
+            let hint = format!("`acp-runner discard {named} PATH` and another update take yours");
+            failures.push(Failure::new(message).with_hint(hint));
+        }
+        output::all_well(failures)
+    }
+}

@@ -1,0 +1,118 @@
+//! Streams a machine's files to and from a thread that may block.
+
+use std::io::{self, BufReader, Read, Write};
+use std::path::PathBuf;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::file_op::FileOp;
+use super::files::{Answer, Files, Putter, bytes, decode_stamps};
+use super::stream::Stream;
+use super::wire::CHUNK;
+use crate::base::blocking::Waiter;
+
+/// A stream whose reads and writes fail if the machine is silent or the caller is cancelled.
+struct BlockingStream {
+    stream: Stream,
+    waiter: Waiter,
+}
+
+impl Read for BlockingStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let watched = self.stream.clone();
+        self.waiter
+            .wait(watched.unless_silent(self.stream.read(buffer)))
+    }
+}
+
+impl Write for BlockingStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let watched = self.stream.clone();
+        self.waiter
+            .wait(watched.unless_silent(self.stream.write(bytes)))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A content that fails if it ends before its size.
+struct Exact<R>(io::Take<R>);
+
+impl<R: Read> Read for Exact<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if self.0.limit() > 0 && !buffer.is_empty() => {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+            count => Ok(count),
+        }
+    }
+}
+
+impl Files {
+    /// Gives `visit` each file's position, its answer and its content. All together may have
+    /// `limit` bytes.
+    pub fn read_each(
+        &mut self,
+        waiter: &Waiter,
+        paths: &[PathBuf],
+        limit: u64,
+        mut visit: impl FnMut(usize, Answer, &mut dyn Read) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let requests: Vec<_> = paths
+            .iter()
+            .flat_map(|path| FileOp::Read(bytes(path)).encode())
+            .collect();
+        let mut stdin = self.stdio();
+        // The answers must be read meanwhile, or both sides would wait for room.
+        let _asking = waiter.spawn(async move { stdin.write_all(&requests).await });
+
+        let mut answers = BufReader::with_capacity(CHUNK, self.blocking(waiter));
+        let mut room = limit;
+        let read = (0..paths.len()).try_for_each(|position| {
+            let mut head = [0; 8];
+            answers.read_exact(&mut head)?;
+            let answer = Answer::of(u64::from_be_bytes(head));
+            let size = if let Answer::Size(size) = answer {
+                size
+            } else {
+                0
+            };
+            let too_much = || io::Error::other(format!("that is more than {} MiB", limit >> 20));
+            room = room.checked_sub(size).ok_or_else(too_much)?;
+            let mut content = Exact((&mut answers).take(size));
+            visit(position, answer, &mut content)?;
+            io::copy(&mut content, &mut io::sink()).map(drop)
+        });
+        self.explained(waiter, read)
+    }
+
+    /// Does as [`Files::put_all`] does, on this thread.
+    pub fn put_each(
+        &mut self,
+        waiter: &Waiter,
+        send: impl FnOnce(&mut Putter) -> io::Result<()>,
+    ) -> io::Result<Vec<Option<u64>>> {
+        let put = || {
+            let mut putter = Putter::new(self.blocking(waiter));
+            send(&mut putter)?;
+            let mut answer = putter.finish()?;
+            self.blocking(waiter).read_exact(&mut answer)?;
+            Ok(decode_stamps(&answer))
+        };
+        self.explained(waiter, put())
+    }
+
+    fn blocking(&self, waiter: &Waiter) -> BlockingStream {
+        BlockingStream {
+            stream: self.stdio(),
+            waiter: waiter.clone(),
+        }
+    }
+
+    fn explained<T>(&self, waiter: &Waiter, result: io::Result<T>) -> io::Result<T> {
+        result.or_else(|error| waiter.wait(async { Err(self.explain(error).await) }))
+    }
+}

@@ -1,0 +1,192 @@
+//! Finds a folder's repository, without believing a pointer that anyone could have written.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::ref_files;
+use super::refs;
+use crate::config::trust::Trust;
+
+const MAX_POINTER: u64 = 1 << 20;
+/// Git follows no longer a chain.
+const MAX_LENDERS: usize = 6;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repository {
+    /// The folder that holds `.git`.
+    pub top: PathBuf,
+    /// The git directory that all its worktrees share.
+    pub common: PathBuf,
+    /// The git directory of this worktree.
+    pub own: PathBuf,
+}
+
+impl Repository {
+    /// The repository that `folder` is in. A repository of the whole home folder does not count.
+    pub fn around(folder: &Path, home: &Path, trust: &Trust) -> Result<Option<Self>, &'static str> {
+        Self::top_of(folder, home)
+            .map(|top| Self::at(top, trust))
+            .transpose()
+    }
+
+    pub fn top_of<'a>(folder: &'a Path, home: &Path) -> Option<&'a Path> {
+        let mut candidates = folder
+            .ancestors()
+            .take_while(|top| *top == folder || !home.starts_with(top));
+        candidates.find(|top| top.join(".git").symlink_metadata().is_ok())
+    }
+
+    /// The repository of `top`, which holds a `.git`.
+    pub fn at(top: &Path, trust: &Trust) -> Result<Self, &'static str> {
+        let dot_git = top.join(".git");
+        if dot_git.is_dir() && !dot_git.is_symlink() {
+            return Self {
+                top: top.to_owned(),
+                own: dot_git.clone(),
+                common: dot_git,
+            }
+            .checked();
+        }
+
+        // Anyone who could write the folder wrote this pointer, so its far end must agree with it.
+        let own = if dot_git.is_dir() {
+            dot_git.canonicalize().ok()
+        } else {
+            follow(&dot_git, "gitdir:")
+        };
+        let own = own
+            .filter(|own| own.join("HEAD").is_file())
+            .ok_or("its `.git` does not point at a git directory")?;
+        let is_worktree = follow(&own.join("gitdir"), "").is_some_and(|back| back == dot_git);
+        let common = own.parent().and_then(Path::parent).filter(|common| {
+            is_worktree
+                && own.parent() == Some(&common.join("worktrees"))
+                && follow(&own.join("commondir"), "").as_deref() == Some(common)
+        });
+        let common = match common {
+            Some(common) => common.to_owned(),
+            None if own.starts_with(top)
+                || names_work_tree(&own, top)
+                || is_trusted_apart(&own, trust) =>
+            {
+                own.clone()
+            }
+            None => {
+                return Err(
+                    "its `.git` points at a repository that does not point back; `git worktree repair` or `acp-runner trust` on that git directory mends it",
+                );
+            }
+        };
+        Self {
+            top: top.to_owned(),
+            common,
+            own,
+        }
+        .checked()
+    }
+
+    fn checked(self) -> Result<Self, &'static str> {
+        let shared = ["objects", "refs", "packed-refs"].map(|name| self.common.join(name));
+        let head = self.own.join("HEAD");
+        if !shared[0].is_dir() || !shared[1].is_dir() || head.symlink_metadata().is_err() {
+            Err("its `.git` is not a git directory")
+        } else if shared.iter().chain([&head]).any(|path| path.is_symlink()) {
+            Err(
+                "its git directory is made of links, as the `repo` tool and `git-new-workdir` make them",
+            )
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// The object folders that it borrows from, each with whether its repository is trusted.
+    pub fn lenders(&self, trust: &Trust) -> Vec<(PathBuf, bool)> {
+        let (mut lenders, mut borrowers) = (Vec::new(), vec![self.common.join("objects")]);
+        while let Some(borrower) = borrowers.pop().filter(|_| lenders.len() < MAX_LENDERS) {
+            let listed = read_small(&borrower.join("info/alternates")).unwrap_or_default();
+            let lines = listed
+                .lines()
+                .filter(|line| !line.is_empty() && !line.starts_with('#'));
+            for objects in lines.filter_map(|line| borrower.join(line).canonicalize().ok()) {
+                let lender = objects
+                    .parent()
+                    .filter(|it| objects.ends_with("objects") && it.join("HEAD").is_file());
+                let is_trusted = lender.is_some_and(|lender| trust.covers(lender));
+                borrowers.extend(is_trusted.then(|| objects.clone()));
+                lenders.push((objects, is_trusted));
+            }
+        }
+        lenders
+    }
+
+    /// Whether git-lfs has ever stored a file for it.
+    pub fn has_lfs(&self) -> bool {
+        self.common.join("lfs/objects").is_dir()
+    }
+
+    fn linked(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.common.join("worktrees"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path())
+    }
+
+    /// The tops of its linked worktrees.
+    pub fn worktrees(&self) -> impl Iterator<Item = PathBuf> {
+        self.linked()
+            .filter_map(|own| Some(follow(&own.join("gitdir"), "")?.parent()?.to_owned()))
+    }
+
+    /// The branches that the repository's other worktrees have checked out.
+    pub fn branches_in_use(&self, is_bare: bool) -> Vec<String> {
+        let all = self.linked().chain((!is_bare).then(|| self.common.clone()));
+        let heads = all
+            .filter(|it| *it != self.own)
+            .filter_map(|it| ref_files::head(&it).ok()?);
+        heads
+            .filter_map(|head| Some(head.strip_prefix(refs::SYMBOLIC)?.to_owned()))
+            .collect()
+    }
+}
+
+fn read_small(file: &Path) -> Option<String> {
+    let mut text = String::new();
+    fs::File::open(file.is_file().then_some(file)?)
+        .ok()?
+        .take(MAX_POINTER)
+        .read_to_string(&mut text)
+        .ok()?;
+    Some(text)
+}
+
+/// The path that a one-line file names, relative to its own folder.
+fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
+    file.parent()?
+        .join(read_small(file)?.strip_prefix(prefix)?.trim())
+        .canonicalize()
+        .ok()
+}
+
+/// A submodule's git directory names its work tree in `core.worktree`.
+fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
+    let config = read_small(&git_dir.join("config")).unwrap_or_default();
+    let named = config
+        .parse::<gix_config::File>()
+        .ok()
+        .and_then(|it| it.string("core.worktree"));
+    named.is_some_and(|path| {
+        git_dir
+            .join(path.to_string())
+            .canonicalize()
+            .is_ok_and(|it| it == top)
+    })
+}
+
+/// A git directory made with `--separate-git-dir` has no way back, so the person must name it.
+fn is_trusted_apart(git_dir: &Path, trust: &Trust) -> bool {
+    trust.folders.iter().any(|trusted| trusted.path == git_dir)
+}

@@ -1,0 +1,232 @@
+//! The person's repository at one moment, as a machine's git directory should have it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::baseline::Baseline;
+use super::config::Config;
+use super::ref_files;
+use super::refs::{self, Refs};
+use super::settings::{self, Settings};
+use super::{Repository, index_file};
+use crate::base::digest;
+use crate::base::text::quoted;
+use crate::workspace::fs::DirHandle;
+
+/// This file in a machine's git directory has the person's settings, and its `config` includes it.
+pub const SETTINGS: &str = "acp-runner/config";
+const IGNORE: &str = "acp-runner/ignore";
+const ATTRIBUTES: &str = "acp-runner/attributes";
+const MAX_FILE: u64 = 64 << 20;
+/// No file has this stamp.
+const NO_INDEX: u64 = 2;
+
+/// How a machine has the repository.
+#[derive(Clone)]
+pub struct View {
+    /// The person's home folder.
+    pub user: PathBuf,
+    pub is_trusted: bool,
+    pub is_copy: bool,
+    /// The paths that the machine does not see, or has its own of.
+    pub apart: Vec<PathBuf>,
+}
+
+pub struct Snapshot {
+    pub repository: Repository,
+    pub config: Config,
+    /// Every ref but the stash.
+    pub refs: Refs,
+    pub stash: Option<String>,
+    /// The index's stamp.
+    pub index: u64,
+    /// Files to write, by their paths in the git directory. One with no content is removed.
+    pub files: Vec<(&'static str, Vec<u8>)>,
+    /// Pathspecs for the tracked files that a commit in the machine must leave alone.
+    pub masks: Vec<String>,
+    /// Those of the view's paths apart that are in this work tree, from its top.
+    apart: Vec<String>,
+}
+
+pub fn index_stamp(directory: &Path) -> io::Result<u64> {
+    Ok(DirHandle::open(directory)?
+        .stat(Path::new("index"))?
+        .map_or(NO_INDEX, |it| it.stamp))
+}
+
+impl Snapshot {
+    /// `directory` is where the machine has its git directory.
+    pub fn take(repository: &Repository, view: &View, directory: &Path) -> io::Result<Self> {
+        let Repository { top, common, own } = repository;
+        let config = Config::read(&view.user, Some(repository), view.is_trusted)?;
+        let (mut refs, index) = (ref_files::read(common, own)?, index_stamp(own)?);
+        let stash = refs.remove(refs::STASH);
+        let apart = view
+            .apart
+            .iter()
+            .filter_map(|path| path.strip_prefix(top).ok()?.to_str());
+        let mut apart: Vec<_> = apart
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect();
+        apart.sort();
+        apart.dedup();
+        let filtered = settings::foreign_filters(&config)
+            .into_iter()
+            .filter(|it| is_word(it));
+        let masks = apart.iter().map(|path| format!(":(literal){path}"));
+        let masks: Vec<_> = masks
+            .chain(filtered.map(|name| format!(":(attr:filter={name})")))
+            .collect();
+
+        let mut settings = Settings::carried(&config, view.is_copy);
+        settings.require_filters(
+            &config,
+            repository.has_lfs() || settings::has_lfs_filter(&config),
+        );
+        for (name, file) in [("excludesfile", IGNORE), ("attributesfile", ATTRIBUTES)] {
+            settings.set("core", None, name, &directory.join(file).to_string_lossy());
+        }
+        settings.set("core", None, "splitindex", "false");
+        if !masks.is_empty() {
+            // A sparse checkout would otherwise unmask each file that it finds.
+            settings.set("sparse", None, "expectfilesoutsideofpatterns", "true");
+        }
+        let read = |directory: &Path, path| {
+            DirHandle::open(directory)?.read_file(Path::new(path), MAX_FILE)
+        };
+        let ignore = [config.excludes(top), read(common, "info/exclude")?];
+        let ignore = ignore
+            .into_iter()
+            .chain(apart.iter().map(|path| pattern_for(path).into()));
+        let files = vec![
+            (IGNORE, join_rules(ignore)),
+            (ATTRIBUTES, config.attributes(top)),
+            ("info/attributes", read(common, "info/attributes")?),
+            ("info/sparse-checkout", read(own, "info/sparse-checkout")?),
+            ("shallow", read(common, "shallow")?),
+            (SETTINGS, settings.0.into()),
+        ];
+        Ok(Self {
+            repository: repository.clone(),
+            config,
+            refs,
+            stash,
+            index,
+            files,
+            masks,
+            apart,
+        })
+    }
+
+    pub fn changed_files<'a>(
+        &'a self,
+        base: &'a Baseline,
+    ) -> impl Iterator<Item = &'a (&'static str, Vec<u8>)> {
+        self.files
+            .iter()
+            .filter(|(name, content)| base.files.get(*name) != Some(&digest::short([content])))
+    }
+
+    pub fn has_new_index(&self, base: &Baseline) -> bool {
+        self.index != base.index || self.index == 0
+    }
+
+    /// Whether anything has changed since `base`, or was left undone then.
+    pub fn has_news(&self, base: &Baseline) -> bool {
+        self.refs != base.refs
+            || !base.pending.is_empty()
+            || self.has_new_index(base)
+            || self.masks != base.masks
+            || self.changed_files(base).next().is_some()
+    }
+
+    /// Sentences on where git in the machine differs from the person's.
+    pub fn limits(&self) -> io::Result<Vec<String>> {
+        let (mut limits, top) = (Vec::new(), &self.repository.top);
+        let is_below = |path: &[u8], apart: &str| {
+            matches!(path.strip_prefix(apart.as_bytes()), Some([] | [b'/', ..]))
+        };
+        let is_telling = |path: &[u8]| {
+            path.ends_with(b".gitattributes")
+                || self.apart.iter().any(|apart| is_below(path, apart))
+        };
+        let filters = settings::foreign_filters(&self.config);
+        let tracked = if self.apart.is_empty() && filters.is_empty() {
+            Vec::new()
+        } else {
+            index_file::tracked(&self.repository, self.config.hash_length(), |it, _| {
+                is_telling(it.bytes())
+            })?
+        };
+        for apart in &self.apart {
+            if tracked.iter().any(|path| is_below(path.bytes(), apart)) {
+                limits.push(format!(
+                    "Git tracks {}: the agent's commits leave it alone, but the history shows it.",
+                    quoted(apart)
+                ));
+            }
+        }
+        let mut rules: Vec<_> = self
+            .files
+            .iter()
+            .filter(|(name, _)| name.ends_with("attributes"))
+            .flat_map(|it| it.1.clone())
+            .collect();
+        for path in tracked
+            .iter()
+            .filter(|path| path.bytes().ends_with(b".gitattributes"))
+        {
+            rules.extend(DirHandle::open(top)?.read_file(path.as_path(), MAX_FILE)?);
+        }
+        let rules = String::from_utf8_lossy(&rules);
+        let is_used = |name: &&str| {
+            rules
+                .split_whitespace()
+                .any(|it| it.strip_prefix("filter=") == Some(name))
+        };
+        limits.extend(filters.into_iter().filter(is_used).map(|name| {
+            format!(
+                "Your git filter {} is not in the machine, so the agent cannot commit its files.",
+                quoted(name)
+            )
+        }));
+        if self.config.is_partial() {
+            limits.push(
+                "This is a partial clone, so the agent's git lacks what yours has not fetched."
+                    .into(),
+            );
+        }
+        if self.config.get("lfs.storage").is_some() {
+            limits
+                .push("`lfs.storage` is set, so LFS files are not shared with the machine.".into());
+        }
+        Ok(limits)
+    }
+}
+
+fn is_word(name: &str) -> bool {
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+/// An ignore rule for just this path.
+fn pattern_for(path: &str) -> String {
+    let escaped = |c: char| {
+        if c == '\n' {
+            "?".into()
+        } else if c.is_alphanumeric() || c == '/' {
+            c.to_string()
+        } else {
+            format!("\\{c}")
+        }
+    };
+    format!("/{}", path.chars().map(escaped).collect::<String>())
+}
+
+/// Git skips a byte order mark only at the start of a file.
+fn join_rules(files: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
+    files
+        .flat_map(|text| [text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text), b"\n"].concat())
+        .collect()
+}
