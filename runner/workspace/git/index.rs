@@ -42,7 +42,7 @@ pub fn names(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|name| !name.is_empty())
 }
 
-/// Reads what `git diff-tree -rz --no-renames` prints, as each path's new mode, new id and name.
+/// Reads what `git diff-tree -r -z --no-renames` prints, as each path's new mode, new id and name.
 pub fn raw_changes(listing: &[u8]) -> impl Iterator<Item = (&[u8], &[u8], &[u8])> {
     let mut fields = names(listing);
     std::iter::from_fn(move || {

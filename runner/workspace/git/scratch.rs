@@ -287,7 +287,7 @@ impl Commits for Scratch {
         let Some(commit) = commit else {
             return Ok(tree);
         };
-        for line in index::names(&self.run(&["ls-tree", "-rz", commit], b"")?) {
+        for line in index::names(&self.run(&["ls-tree", "-r", "-z", commit], b"")?) {
             let mut fields = line.splitn(4, |byte| b" \t".contains(byte));
             if let (Some(mode), Some(id), Some(path)) =
                 (fields.next(), fields.nth(1), fields.next())
@@ -347,7 +347,8 @@ impl Commits for Scratch {
     fn edits(&self, commit: &Commit) -> io::Result<Overlay> {
         let mut list = vec![
             "diff-tree",
-            "-rz",
+            "-r",
+            "-z",
             "--no-renames",
             "--no-commit-id",
             "--root",

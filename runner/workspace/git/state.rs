@@ -14,11 +14,11 @@ const OURS: &str = "refs/acp-runner/";
 const REFLOG: &str = "acp-runner: undo";
 
 const LIST_STASHED: &str = "git diff -z --name-only --no-renames --relative refs/stash^ refs/stash
-git ls-tree -rz --name-only refs/stash^3 2>/dev/null || true";
+git ls-tree -r -z --name-only refs/stash^3 2>/dev/null || true";
 
 /// Lists the changes from commit `$1` to commit `$2`, either of which may be empty.
 const LIST_CHANGES: &str = r#"empty=$(git hash-object -t tree /dev/null)
-git diff-tree -rz --no-renames "${1:-$empty}" "${2:-$empty}""#;
+git diff-tree -r -z --no-renames "${1:-$empty}" "${2:-$empty}""#;
 
 /// A copy's git as it was last seen. With it, no later question needs a machine.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
