@@ -10,7 +10,7 @@ use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspaces::{self, Handle};
 use crate::workspace::fs::RelPath;
 use crate::workspace::ops::{Applied, Applying, Left};
-use crate::workspace::review::{Change, Changes};
+use crate::workspace::review::{Change, Changes, Conflict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -188,6 +188,14 @@ async fn make_branch(copy: &Handle, name: &str, changes: &Changes) -> Result<()>
             Failure::new(format!("no branch was made, as it would lack:\n{unread}"))
                 .with_hint(format!("`acp-runner discard {named} PATH` gives one up")),
         );
+    }
+    let is_unresolved = |change: &&Change| change.conflict == Some(Conflict::Unresolved);
+    if let Some(change) = changes.list.iter().find(is_unresolved) {
+        let path = text::one_line(&change.path.to_string());
+        let message = format!("no branch was made, as {path} still has conflict markers");
+        return Err(Failure::new(message).with_hint(format!(
+            "have the agent resolve them, or take the update back with `acp-runner undo {named}`"
+        )));
     }
     let made = copy.branch(name).await?;
     let commits = text::counted(made.commits, "new commit");

@@ -32,6 +32,8 @@ pub struct State {
     pub untracked_dependencies: BTreeSet<RelPath>,
     /// What was applied of each file in which the person has since rewritten the agent's lines.
     pub reworked: Tree,
+    /// The files into which an update has written the markers of a conflict.
+    pub marked: BTreeSet<RelPath>,
     /// The changes that `diff` last showed.
     pub shown: Overlay,
     /// The changes that the person kept for later, or took back out of the folder.

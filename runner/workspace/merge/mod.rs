@@ -45,6 +45,15 @@ pub enum Target {
     Agent,
 }
 
+impl Target {
+    fn labels(self) -> [&'static str; 2] {
+        match self {
+            Self::Person => ["yours", "agent"],
+            Self::Agent => ["agent", "person"],
+        }
+    }
+}
+
 impl Merged {
     pub fn clean(self) -> Option<Version> {
         match self {
@@ -99,12 +108,8 @@ pub fn merge(
     else {
         return Ok(Merged::Conflict);
     };
-    let labels = match whose {
-        Target::Person => ["yours", "agent"],
-        Target::Agent => ["agent", "person"],
-    };
     let old = base_text.as_deref().unwrap_or_default();
-    let merged = text::merge(old, &own_text, &other_text, labels);
+    let merged = text::merge(old, &own_text, &other_text, whose.labels());
     // With no base, nothing says which lines are whose.
     if base_text.is_none() && !merged.has_markers {
         return Ok(Merged::Conflict);
@@ -125,6 +130,17 @@ pub fn try_merge(
     texts: &dyn Texts,
 ) -> io::Result<Option<Version>> {
     Ok(merge(base, target, source, Target::Person, texts)?.clean())
+}
+
+/// Counts the conflicts that a merge into `whose` file has marked in this version.
+pub fn count_markers(version: Version, whose: Target, texts: &dyn Texts) -> io::Result<usize> {
+    let Some(entry) = version else { return Ok(0) };
+    let text = texts.text(&entry.blob)?.unwrap_or_default();
+    let opening = format!("<<<<<<< {}", whose.labels()[0]);
+    let lines = text.split(|byte| *byte == b'\n');
+    Ok(lines
+        .filter(|line| line.trim_ascii_end() == opening.as_bytes())
+        .count())
 }
 
 /// Chooses the version from which the agent's work on a path counts.

@@ -237,6 +237,8 @@ fn bring_in(
         return Ok(updated);
     }
     note_synced(workspace, &pending.steps);
+    let marked = updated.marked.iter().cloned();
+    workspace.state.marked.extend(marked);
     let outcome = match operation {
         Some(operation) => writer::write_as(operation, workspace, sides, pending)?,
         None => writer::write(workspace, sides, pending)?,

@@ -66,6 +66,8 @@ pub enum Conflict {
     ChangedToo,
     InTheWay,
     RevertsYourWork,
+    /// The agent has not resolved what an update marked.
+    Unresolved,
 }
 
 impl Conflict {
@@ -74,6 +76,7 @@ impl Conflict {
             Self::ChangedToo => "you changed it too",
             Self::InTheWay => "something of yours is in its way",
             Self::RevertsYourWork => "it undoes work of yours",
+            Self::Unresolved => "it still has conflict markers from an update",
         }
     }
 }

@@ -84,6 +84,10 @@ fn merge_one(
         ..Change::new(path, old, new)
     };
     match merge::merge(old, in_folder, new, Target::Person, blobs)? {
+        Merged::Clean(result) if result != in_folder && is_unresolved(&change, workspace)? => {
+            change.marked = result;
+            change.conflict = Some(Conflict::Unresolved);
+        }
         Merged::Clean(result) => change.result = result,
         Merged::Marked(marked) => {
             change.marked = Some(marked);
@@ -99,6 +103,14 @@ fn merge_one(
         change.flag = Some("a link that points outside the folder");
     }
     Ok(change)
+}
+
+fn is_unresolved(change: &Change, workspace: &Workspace) -> io::Result<bool> {
+    if !workspace.state.marked.contains(&change.path) {
+        return Ok(false);
+    }
+    let count = |version| merge::count_markers(version, Target::Agent, &*workspace.blobs);
+    Ok(count(change.new)? > count(change.old)?)
 }
 
 fn find_obstacles(
