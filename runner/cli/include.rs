@@ -37,7 +37,7 @@ fn include(home: &Home, path: &Path) -> Result<()> {
     let name = text::one_line(&path.to_string_lossy());
     if Withheld::forget(home, &path)? {
         output::note(&format!(
-            "copies get {name} from their next turn on, less what git ignores"
+            "{name} goes in with a copy's next turn or a task's update, less what git ignores"
         ));
     } else if path.symlink_metadata().is_ok() {
         output::note(&format!("no earlier ignore rule keeps {name} out"));
@@ -77,8 +77,8 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
     {
         return Err(
             Failure::new(text::one_line(&format!("git ignores {below}"))).with_hint(
-                "take it out of the ignore rules first, or track it with `git add --force`; in a trusted \
- folder, `.worktreeinclude` can name it",
+                "take it out of the ignore rules first, or track it with `git add --force`; in a \
+                 trusted folder, `.worktreeinclude` can name it",
             ),
         );
     }

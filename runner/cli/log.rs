@@ -8,7 +8,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::session::Summary;
-use crate::workspace::history::OperationKind;
+use crate::workspace::history::{Log, OperationKind};
 
 /// Past this many lines of one kind in a turn, only `--json` has the rest.
 const MAX_LINES: usize = 20;
@@ -44,22 +44,25 @@ impl Args {
             output::note("no turn yet");
         } else {
             for turn in &turns {
-                print_turn(turn, log.is_running(turn.operation.number));
+                print_entry(turn, &log);
             }
         }
         Ok(())
     }
 }
 
-fn print_turn(summary: &Summary, is_running: bool) {
+fn print_entry(summary: &Summary, log: &Log) {
     let entry = &summary.operation;
     let activity = &entry.activity;
     let ending = match (entry.undoes, entry.stop_reason.as_deref()) {
-        (Some(turn), _) => format!("an undo, to before turn {turn}"),
+        (Some(number), _) => match log.operation(number) {
+            Ok(Some(undone)) => format!("back to before {}", undone.title()),
+            _ => format!("back to before entry {number}"),
+        },
         _ if entry.kind != OperationKind::Turn && entry.ended_at.is_some() => "finished".into(),
         (_, Some("end_turn")) => "finished".into(),
         (_, Some(reason)) => reason.replace('_', " "),
-        _ if is_running => "running".into(),
+        _ if log.is_running(entry.number) => "running".into(),
         _ if entry.ended_at.is_some() => "failed".into(),
         _ => "cut short".into(),
     };
@@ -79,7 +82,7 @@ fn print_turn(summary: &Summary, is_running: bool) {
     let marked = |mark: &str, lines: &[String]| {
         lines
             .iter()
-            .map(|it| format!("{mark} {it}"))
+            .map(|line| format!("{mark} {line}"))
             .collect::<Vec<_>>()
     };
     let groups = [

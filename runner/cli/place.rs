@@ -191,7 +191,9 @@ impl PlaceArgs {
         let own = copies
             .into_iter()
             .filter(|copy| copy.is_active() && copy.record() == self.agent);
-        let own: Vec<_> = own.collect();
+        let mut own: Vec<_> = own.collect();
+        // With no `--task`, any task around here is one of a repository further up.
+        own.retain(|copy| self.task.is_some() || !here.starts_with(copy.top()) || copy.is_stray());
         if own.is_empty() && self.task.is_none() {
             return Err(Failure::new(format!(
                 "{} has taken no turn in {}",

@@ -8,7 +8,7 @@ use crate::base::text;
 use crate::sandbox::workspaces::{self, Handle, describe_undo};
 use crate::session::store::{Front, Record, Store};
 use crate::workspace::git::refs;
-use crate::workspace::history::{Side, Status};
+use crate::workspace::history::{OperationKind, Side, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,11 +22,14 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         self.place.wait_for_run(home).await?;
+        let named = self.place.arguments();
         let all = self.place.workspaces(home).await?;
         let undone = Box::pin(workspaces::undo(&all, self.to, None, None)).await?;
         let (workspace, undone) = undone.ok_or_else(|| match self.to {
-            Some(turn) => Failure::new(format!("there is no snapshot of a turn {turn}"))
-                .with_hint("`acp-runner log` lists the turns that are kept"),
+            Some(turn) => Failure::new(format!("the log has no entry {turn} of {named}"))
+                .with_hint(format!(
+                    "`acp-runner log {named}` lists those that are kept"
+                )),
             None => Failure::new("no turn has changed a file, so there is nothing to undo"),
         })?;
         if undone.status == Some(Status::Active) {
@@ -39,16 +42,16 @@ impl Args {
         }
         let first = undone.first.title();
         let has_touched = |wanted| undone.done.iter().any(|(side, _)| *side == wanted);
-        let place = match (has_touched(Side::Folder), has_touched(Side::Volume)) {
+        let is_in_folder = has_touched(Side::Folder) || undone.first.kind == OperationKind::Branch;
+        let place = match (is_in_folder, has_touched(Side::Volume)) {
             (true, true) => format!("{} and your folder", workspace.title()),
             (true, false) => workspace.top().display().to_string(),
             (false, _) => workspace.title(),
         };
         if !lines.is_empty() {
             output::note(&format!(
-                "{place} went back to before {first}; another `acp-runner undo {}` brings that \
-                 work back",
-                self.place.arguments()
+                "{place} went back to before {first}; another `acp-runner undo {named}` \
+                 brings that work back"
             ));
         } else if undone.left.is_empty() && undone.left_refs.is_empty() {
             output::note(&format!(

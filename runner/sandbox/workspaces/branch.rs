@@ -285,7 +285,7 @@ fn refuse(refusal: Refusal, handle: &Handle) -> Failure {
     match refusal {
         Refusal::RestsOnUncommitted(paths) => Failure::new(format!(
             "no branch was made, as the agent's change rests on work that you have not \
- committed, in {}",
+             committed, in {}",
             listed(paths)
         ))
         .with_hint(format!(

@@ -47,8 +47,8 @@ impl Handle {
         let cannot = || format!("cannot discard {}", self.title());
         upgrade::finish(&held.stored).context(cannot)?;
         let work = held.work().await;
-        ops::discard_whole(&mut held.stored).context(cannot)?;
         if work.is_some() {
+            ops::discard_whole(&mut held.stored).context(cannot)?;
             held.remove_private_volumes().await?;
         } else {
             held.remove().await?;

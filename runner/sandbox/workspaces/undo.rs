@@ -108,7 +108,7 @@ impl Handle {
             let turn = first.number;
             return Err(Failure::new(format!(
                 "turn {turn} was cut short, so your own later edits may count as its changes: \
- {paths}"
+                 {paths}"
             ))
             .with_hint(format!(
                 "if those are all to go back, name the turn, as in `--to {turn}`"
@@ -118,10 +118,7 @@ impl Handle {
         let held = self.hold().await?;
         match self.stored.about.status {
             Status::Removed if effects.status.is_some() => {
-                let message = format!(
-                    "{} held no work when it was discarded, or is gone for good",
-                    self.title()
-                );
+                let message = format!("{} has been removed for good", self.title());
                 let hint = format!(
                     "`acp-runner log {}` lists what `--to` can take back",
                     self.record()

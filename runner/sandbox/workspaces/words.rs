@@ -138,9 +138,14 @@ pub fn describe_undo(undone: &Undone) -> Vec<String> {
             lines.push(line);
         }
     }
-    for name in &undone.moved_refs {
+    for (name, delta) in &undone.moved_refs {
         let (kind, name) = refs::kind_and_name(name);
-        lines.push(format!("moved back {kind} {name}"));
+        let verb = match (&delta.before, &delta.after) {
+            (_, None) => "removed",
+            (None, _) => "restored",
+            _ => "moved back",
+        };
+        lines.push(format!("{verb} {kind} {name}"));
     }
     lines.extend(undone.status.map(|status| {
         if status == Status::Active {

@@ -53,6 +53,12 @@ impl Log {
         self.read_all(numbers_in(&self.folder, ".json")?)
     }
 
+    pub fn operations_after(&self, number: u64) -> io::Result<Vec<Operation>> {
+        let mut numbers = numbers_in(&self.folder, ".json")?;
+        numbers.retain(|later| *later > number);
+        self.read_all(numbers)
+    }
+
     fn read_all(&self, numbers: Vec<u64>) -> io::Result<Vec<Operation>> {
         numbers
             .into_iter()

@@ -1,41 +1,18 @@
-//! Takes operations back: `merge(after, now, before)`, on every tree that they changed.
+//! Works out what an undo writes, one operation after another, before anything is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::writer::{self, Left};
-use super::{Sides, observe};
-use crate::base::failure::Failure;
-use crate::base::text;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::RefDeltas;
 use crate::workspace::history::{
-    Bases, Effects, History, Operation, OperationKind, Pending, Side, Status, Step, Workspace,
+    Bases, Effects, Operation, OperationKind, Pending, Side, Status, Step, Workspace,
 };
 use crate::workspace::merge;
-use crate::workspace::review::OtherBranch;
+use crate::workspace::ops::writer::Left;
+use crate::workspace::ops::{Sides, observe};
 use crate::workspace::store::{Blobs, Delta, Entry, Overlay, Version};
 use crate::workspace::worktree::{Edit, Found, Probe, Unread};
-
-/// Which operations an undo is about.
-pub struct Selection<'a> {
-    /// Says whether an operation is one of the asker's.
-    pub is_meant: &'a dyn Fn(&Operation) -> bool,
-    /// The first to take back, with all since in its workspace. With none, only the latest goes.
-    pub to: Option<u64>,
-}
-
-/// What an undo has done.
-pub struct Undone {
-    /// The operation whose start it went back to.
-    pub first: Operation,
-    pub done: Vec<(Side, Edit)>,
-    pub left: Vec<(RelPath, Left)>,
-    pub moved_refs: Vec<String>,
-    pub left_refs: Vec<String>,
-    /// What the workspace has become, if it was discarded or brought back.
-    pub status: Option<Status>,
-}
 
 /// The trees of a workspace at the paths that an undo touches, as it takes one step after another.
 struct Planner<'a> {
@@ -43,162 +20,27 @@ struct Planner<'a> {
     files: BTreeMap<Side, Overlay>,
     bases: BTreeMap<RelPath, Bases>,
     left: BTreeMap<(Side, RelPath), Left>,
+    /// Each path's first later apply that stays, such as another session's.
+    later_applies: BTreeMap<RelPath, LaterApply>,
     /// Whether the workspace has a volume and bases.
     is_copy: bool,
 }
 
-impl Selection<'_> {
-    /// Lists the operations to take back, the oldest first. They are of one workspace.
-    pub fn find(&self, history: &History) -> io::Result<Vec<Operation>> {
-        let log = history.log();
-        let Some(number) = self.to else {
-            let has_changed = |operation: &Operation| {
-                (self.is_meant)(operation) && is_still_felt(operation, history)
-            };
-            return Ok(Vec::from_iter(log.latest(has_changed)?));
-        };
-        let Some(first) = log.operation(number)?.filter(self.is_meant) else {
-            return Ok(Vec::new());
-        };
-        let mut operations = log.operations()?;
-        operations.retain(|operation| {
-            operation.number >= number
-                && operation.workspace == first.workspace
-                && (self.is_meant)(operation)
-        });
-        Ok(operations)
-    }
+/// What an apply did to one path.
+#[derive(Clone, Copy)]
+struct LaterApply {
+    /// The agent's change that it took.
+    change: Delta<Entry>,
+    /// What it made of that in the folder.
+    written: Delta<Entry>,
 }
 
-/// Says whether an operation changed anything that is still there. One that cannot be read counts,
-/// so that no earlier one is taken back in its place.
-fn is_still_felt(operation: &Operation, history: &History) -> bool {
-    let log = history.log();
-    if !log.has_effects(operation.number) {
-        return false;
-    }
-    let workspace = history.workspace(&operation.workspace).ok().flatten();
-    let has_volume = workspace.is_some_and(|stored| stored.about.status != Status::Removed);
-    let effects = log.effects(operation.number).ok();
-    has_volume
-        || effects.is_none_or(|effects| !effects.folder.is_empty() || effects.status.is_some())
-}
-
-/// Takes back `operations`, which [`Selection::find`] has listed.
-pub fn undo(
+/// Fills in the plan that takes back `operations`, and returns the paths that must stay. `all` has
+/// their effects, the newest first.
+pub fn fill(
     workspace: &mut Workspace,
     sides: &mut Sides,
     operations: &[Operation],
-    session: Option<&str>,
-) -> io::Result<Undone> {
-    let log = workspace.log();
-    let read = |operation: &Operation| Ok((operation.kind, log.effects(operation.number)?));
-    let all: Vec<_> = operations
-        .iter()
-        .rev()
-        .map(read)
-        .collect::<io::Result<_>>()?;
-    let mut pending = Pending {
-        is_restore: true,
-        checkout: sides.outline.checkout(),
-        ..Pending::default()
-    };
-    let left = plan(workspace, sides, &all, &mut pending)?;
-    refuse_on_other_branch(workspace, sides, &all, &pending)?;
-
-    let mut undone = Undone {
-        first: operations[0].clone(),
-        done: Vec::new(),
-        left,
-        moved_refs: pending
-            .refs
-            .values()
-            .flat_map(RefDeltas::keys)
-            .cloned()
-            .collect(),
-        left_refs: Vec::new(),
-        status: pending.status.and_then(|delta| delta.after),
-    };
-    if pending.steps.is_empty() && undone.moved_refs.is_empty() && undone.status.is_none() {
-        return workspace.save().map(|()| undone);
-    }
-    // Whoever asks for an undo knows that an earlier diff is out of date.
-    workspace.state.shown.clear();
-    let operation = workspace.stored.operation(OperationKind::Undo, session);
-    let operation = Operation {
-        undoes: Some(undone.first.number),
-        ..operation
-    };
-    let outcome = writer::write_as(operation, workspace, sides, pending)?;
-
-    undone.left.extend(outcome.left);
-    undone
-        .moved_refs
-        .retain(|name| !outcome.left_refs.contains(name));
-    undone.left_refs = outcome.left_refs;
-    let steps = outcome
-        .done
-        .into_iter()
-        .filter(|step| step.edit.expected != step.edit.new);
-    undone.done = steps.map(|step| (step.side, step.edit)).collect();
-    note_consequences(workspace, &undone);
-    workspace.save().map(|()| undone)
-}
-
-/// Keeps the agent and `run --apply` from bringing the work back unasked.
-fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
-    for (side, Edit { path, .. }) in &undone.done {
-        let current = workspace.current(path);
-        if *side == workspace.stored.own_side() {
-            workspace.state.news.undone.insert(path.clone());
-        } else if workspace.bases(path).common != current {
-            workspace.state.declined.insert(path.clone(), current);
-        }
-    }
-    let is_agents = undone.first.kind != OperationKind::Branch;
-    workspace.state.news.has_undone_commits |= is_agents && !undone.moved_refs.is_empty();
-}
-
-fn refuse_on_other_branch(
-    workspace: &Workspace,
-    sides: &Sides,
-    all: &[(OperationKind, Effects)],
-    pending: &Pending,
-) -> io::Result<()> {
-    let written_on = all
-        .iter()
-        .find_map(|(_, effects)| effects.checkout.as_ref());
-    let written_on = written_on.or(workspace.state.origin.checkout.as_ref());
-    let other = OtherBranch::find(written_on, sides.outline);
-    let writes_folder = pending.steps.iter().any(|step| step.side == Side::Folder);
-    let checked_out = sides
-        .outline
-        .checkout()
-        .and_then(|checkout| checkout.branch);
-    let folder_refs = pending.refs.get(&Side::Folder).cloned().unwrap_or_default();
-    let deletes_own_branch = !folder_refs.contains_key("HEAD")
-        && all.iter().any(|(kind, _)| *kind == OperationKind::Branch)
-        && checked_out.is_some_and(|name| folder_refs.contains_key(&name));
-    let failure = match other {
-        _ if deletes_own_branch => Failure::new("you have that branch checked out, so it stays")
-            .with_hint("switch to another branch first"),
-        Some(OtherBranch { work, folder }) if writes_folder => {
-            let message = format!(
-                "that was written on {}, and you are on {}, so nothing was undone",
-                work.title(),
-                folder.title()
-            );
-            Failure::new(text::one_line(&message)).with_hint("switch back first")
-        }
-        _ => return Ok(()),
-    };
-    Err(failure.into())
-}
-
-/// Fills in the plan that takes back `all`, the newest first. Returns the paths that must stay.
-fn plan(
-    workspace: &mut Workspace,
-    sides: &mut Sides,
     all: &[(OperationKind, Effects)],
     pending: &mut Pending,
 ) -> io::Result<Vec<(RelPath, Left)>> {
@@ -210,6 +52,7 @@ fn plan(
         files: BTreeMap::new(),
         bases: BTreeMap::new(),
         left: BTreeMap::new(),
+        later_applies: later_applies(operations, workspace)?,
         is_copy,
     };
     planner.look(workspace, sides, all)?;
@@ -241,6 +84,33 @@ fn plan(
         .into_iter()
         .map(|((_, path), why)| (path, why))
         .collect())
+}
+
+/// Finds what has been applied since the first of `operations`, by others than these.
+fn later_applies(
+    operations: &[Operation],
+    workspace: &Workspace,
+) -> io::Result<BTreeMap<RelPath, LaterApply>> {
+    let log = workspace.log();
+    let taken_back: BTreeSet<_> = operations
+        .iter()
+        .map(|operation| operation.number)
+        .collect();
+    let mut applies = BTreeMap::new();
+    for later in log.operations_after(operations[0].number)? {
+        if later.workspace != workspace.stored.name || taken_back.contains(&later.number) {
+            continue;
+        }
+        let effects = log.effects(later.number)?;
+        for (path, change) in effects.common {
+            if let Some(&written) = effects.folder.files.get(&path) {
+                applies
+                    .entry(path)
+                    .or_insert(LaterApply { change, written });
+            }
+        }
+    }
+    Ok(applies)
 }
 
 fn take_back_refs(plan: &mut RefDeltas, made: &RefDeltas) {
@@ -350,9 +220,29 @@ impl Planner<'_> {
 
     /// Takes a turn's change out of the folder too, if it has been applied.
     fn revert_applied(&mut self, path: &RelPath, delta: Delta<Entry>) -> io::Result<()> {
+        let Some(&LaterApply { change, written }) = self.later_applies.get(path) else {
+            return Ok(());
+        };
+        let blobs = self.blobs;
+        let lacks_turn =
+            |version| io::Result::Ok(reverted(version, delta, blobs)? == Some(version));
         let bases = self.bases[path];
-        let common = reverted(bases.common, delta, self.blobs)?.unwrap_or(bases.common);
-        if common != bases.common && self.revert_file(Side::Folder, path, delta)? {
+        let common = reverted(bases.common, delta, blobs)?.unwrap_or(bases.common);
+        // Only what the folder once had may come back, and nothing that an earlier turn wrote.
+        if common == bases.common || !lacks_turn(change.before)? {
+            return Ok(());
+        }
+        // An apply by force has replaced lines of the person's, and it is those that come back.
+        let in_folder = if change == delta {
+            written
+        } else if lacks_turn(written.before)? {
+            delta
+        } else {
+            self.left
+                .insert((Side::Folder, path.clone()), Left::Changed);
+            return Ok(());
+        };
+        if self.revert_file(Side::Folder, path, in_folder)? {
             let base = reverted(bases.base, delta, self.blobs)?.unwrap_or(bases.base);
             self.bases.insert(path.clone(), Bases { base, common });
         }

@@ -1,0 +1,180 @@
+//! Takes operations back: `merge(after, now, before)`, on every tree that they changed.
+
+mod plan;
+
+use std::io;
+
+use super::Sides;
+use super::writer::{self, Left};
+use crate::base::failure::Failure;
+use crate::base::text;
+use crate::workspace::fs::RelPath;
+use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::history::{
+    Effects, History, Operation, OperationKind, Pending, Side, Status, Workspace,
+};
+use crate::workspace::review::OtherBranch;
+use crate::workspace::worktree::Edit;
+
+/// Which operations an undo is about.
+pub struct Selection<'a> {
+    /// Says whether an operation is one of the asker's.
+    pub is_meant: &'a dyn Fn(&Operation) -> bool,
+    /// The first to take back, with all since in its workspace. With none, only the latest goes.
+    pub to: Option<u64>,
+}
+
+/// What an undo has done.
+pub struct Undone {
+    /// The operation whose start it went back to.
+    pub first: Operation,
+    pub done: Vec<(Side, Edit)>,
+    pub left: Vec<(RelPath, Left)>,
+    pub moved_refs: RefDeltas,
+    pub left_refs: Vec<String>,
+    /// What the workspace has become, if it was discarded or brought back.
+    pub status: Option<Status>,
+}
+
+impl Selection<'_> {
+    /// Lists the operations to take back, the oldest first. They are of one workspace.
+    pub fn find(&self, history: &History) -> io::Result<Vec<Operation>> {
+        let log = history.log();
+        let Some(number) = self.to else {
+            let has_changed = |operation: &Operation| {
+                (self.is_meant)(operation) && is_still_felt(operation, history)
+            };
+            return Ok(Vec::from_iter(log.latest(has_changed)?));
+        };
+        let Some(first) = log.operation(number)?.filter(self.is_meant) else {
+            return Ok(Vec::new());
+        };
+        let mut operations = log.operations()?;
+        operations.retain(|operation| {
+            operation.number >= number
+                && operation.workspace == first.workspace
+                && (self.is_meant)(operation)
+        });
+        Ok(operations)
+    }
+}
+
+/// Says whether an operation changed anything that is still there. One that cannot be read counts,
+/// so that no earlier one is taken back in its place.
+fn is_still_felt(operation: &Operation, history: &History) -> bool {
+    let log = history.log();
+    if !log.has_effects(operation.number) {
+        return false;
+    }
+    let workspace = history.workspace(&operation.workspace).ok().flatten();
+    let has_volume = workspace.is_some_and(|stored| stored.about.status != Status::Removed);
+    let effects = log.effects(operation.number).ok();
+    has_volume
+        || effects.is_none_or(|effects| !effects.folder.is_empty() || effects.status.is_some())
+}
+
+/// Takes back `operations`, which [`Selection::find`] has listed.
+pub fn undo(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    operations: &[Operation],
+    session: Option<&str>,
+) -> io::Result<Undone> {
+    let log = workspace.log();
+    let read = |operation: &Operation| Ok((operation.kind, log.effects(operation.number)?));
+    let all: Vec<_> = operations
+        .iter()
+        .rev()
+        .map(read)
+        .collect::<io::Result<_>>()?;
+    let mut pending = Pending {
+        is_restore: true,
+        checkout: sides.outline.checkout(),
+        ..Pending::default()
+    };
+    let left = plan::fill(workspace, sides, operations, &all, &mut pending)?;
+    refuse_on_other_branch(workspace, sides, &all, &pending)?;
+
+    let mut undone = Undone {
+        first: operations[0].clone(),
+        done: Vec::new(),
+        left,
+        moved_refs: pending.refs.values().cloned().flatten().collect(),
+        left_refs: Vec::new(),
+        status: pending.status.and_then(|delta| delta.after),
+    };
+    if pending.steps.is_empty() && undone.moved_refs.is_empty() && undone.status.is_none() {
+        return workspace.save().map(|()| undone);
+    }
+    // Whoever asks for an undo knows that an earlier diff is out of date.
+    workspace.state.shown.clear();
+    let operation = workspace.stored.operation(OperationKind::Undo, session);
+    let operation = Operation {
+        undoes: Some(undone.first.number),
+        ..operation
+    };
+    let outcome = writer::write_as(operation, workspace, sides, pending)?;
+
+    undone.left.extend(outcome.left);
+    undone
+        .moved_refs
+        .retain(|name, _| !outcome.left_refs.contains(name));
+    undone.left_refs = outcome.left_refs;
+    let steps = outcome
+        .done
+        .into_iter()
+        .filter(|step| step.edit.expected != step.edit.new);
+    undone.done = steps.map(|step| (step.side, step.edit)).collect();
+    note_consequences(workspace, &undone);
+    workspace.save().map(|()| undone)
+}
+
+/// Keeps the agent and `run --apply` from bringing the work back unasked.
+fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
+    for (side, Edit { path, .. }) in &undone.done {
+        let current = workspace.current(path);
+        if *side == workspace.stored.own_side() {
+            workspace.state.news.undone.insert(path.clone());
+        } else if workspace.bases(path).common != current {
+            workspace.state.declined.insert(path.clone(), current);
+        }
+    }
+    let is_agents = undone.first.kind != OperationKind::Branch;
+    workspace.state.news.has_undone_commits |= is_agents && !undone.moved_refs.is_empty();
+}
+
+fn refuse_on_other_branch(
+    workspace: &Workspace,
+    sides: &Sides,
+    all: &[(OperationKind, Effects)],
+    pending: &Pending,
+) -> io::Result<()> {
+    let written_on = all
+        .iter()
+        .find_map(|(_, effects)| effects.checkout.as_ref());
+    let written_on = written_on.or(workspace.state.origin.checkout.as_ref());
+    let other = OtherBranch::find(written_on, sides.outline);
+    let writes_folder = pending.steps.iter().any(|step| step.side == Side::Folder);
+    let checked_out = sides
+        .outline
+        .checkout()
+        .and_then(|checkout| checkout.branch);
+    let folder_refs = pending.refs.get(&Side::Folder).cloned().unwrap_or_default();
+    let deletes_own_branch = !folder_refs.contains_key("HEAD")
+        && all.iter().any(|(kind, _)| *kind == OperationKind::Branch)
+        && checked_out.is_some_and(|name| folder_refs.contains_key(&name));
+    let failure = match other {
+        _ if deletes_own_branch => Failure::new("you have that branch checked out, so it stays")
+            .with_hint("switch to another branch first"),
+        Some(OtherBranch { work, folder }) if writes_folder => {
+            let message = format!(
+                "that was written on {}, and you are on {}, so nothing was undone",
+                work.title(),
+                folder.title()
+            );
+            Failure::new(text::one_line(&message)).with_hint("switch back first")
+        }
+        _ => return Ok(()),
+    };
+    Err(failure.into())
+}
