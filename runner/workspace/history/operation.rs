@@ -248,11 +248,11 @@ impl Activity {
     pub fn spending(&self) -> Vec<String> {
         let tokens = self
             .tokens
-            .map(|it| format!("{} tokens", indicatif::HumanCount(it.total)));
+            .map(|tokens| format!("{} tokens", indicatif::HumanCount(tokens.total)));
         let cost = self
             .cost
             .as_ref()
-            .map(|it| format!("{:.4} {}", it.amount, it.currency));
+            .map(|cost| format!("{:.4} {}", cost.amount, cost.currency));
         tokens.into_iter().chain(cost).collect()
     }
 }

@@ -155,8 +155,12 @@ impl Waiting {
     }
 
     fn upgrade(&self) -> io::Result<()> {
-        // The state is written last, so with one there is only the tidying left.
-        if !self.stored.path("state").exists() {
+        // The state is written last. With one, an earlier release may still have taken more turns.
+        if self.stored.path("state").exists() {
+            let turns = formats::read_turns(&self.snapshots)?;
+            self.take_history(turns, &self.stored.history.blobs()?)?;
+            self.stored.suspect_changes()?;
+        } else {
             self.convert()?;
         }
         if self.snapshots.exists() {
@@ -177,8 +181,7 @@ impl Waiting {
         let baseline = Baseline::read(&self.old("git.json"))?;
 
         let mut workspace = Workspace::open(self.stored.clone())?;
-        self.take_contents(&workspace.blobs)?;
-        self.take_turns(turns, &workspace.blobs)?;
+        self.take_history(turns, &workspace.blobs)?;
         for (ending, name) in [("git.json", "git.json"), ("history", "shared.json")] {
             if let Some(bytes) = record::read_if_there(&self.old(ending))? {
                 record::write(&self.stored.path(name), &bytes, Durability::Synced)?;
@@ -216,14 +219,12 @@ impl Waiting {
         Ok(())
     }
 
-    fn take_turns(&self, turns: Vec<Turn>, blobs: &Blobs) -> io::Result<()> {
+    fn take_history(&self, turns: Vec<Turn>, blobs: &Blobs) -> io::Result<()> {
+        self.take_contents(blobs)?;
         let log = self.stored.history.log();
-        // An upgrade that was cut short has left some of them.
-        for operation in log.operations()? {
-            if operation.workspace == self.stored.name {
-                log.remove(operation.number)?;
-            }
-        }
+        // An upgrade that was cut short has taken some of them already.
+        let mut taken = log.operations()?;
+        taken.retain(|operation| operation.workspace == self.stored.name);
         let mut numbers = HashMap::new();
         for Turn {
             mut operation,
@@ -238,7 +239,13 @@ impl Waiting {
             operation.undoes = operation
                 .undoes
                 .map(|old| numbers.get(&old).copied().unwrap_or(old));
-            let number = log.append(operation, Durability::Synced)?.number;
+            let twin = taken
+                .iter()
+                .position(|earlier| earlier.started_at == operation.started_at);
+            let number = match twin {
+                Some(position) => taken.remove(position).number,
+                None => log.append(operation, Durability::Synced)?.number,
+            };
             numbers.insert(old_number, number);
 
             let mut effects = Effects::default();
