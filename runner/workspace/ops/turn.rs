@@ -80,7 +80,13 @@ pub fn end_turn(
     log.close(number)?;
     workspace.stored.note_use()?;
 
-    let unread = workspace.state.findings.unread.clone();
+    let mut unread = workspace.state.findings.unread.clone();
+    let is_unkept = |path: &&RelPath| {
+        let version = workspace.current(path);
+        version.is_some_and(|entry| entry.blob.is_unkept())
+    };
+    let too_large = workspace.unapplied().filter(is_unkept);
+    unread.extend(too_large.map(|path| (path.clone(), Unread::TooLarge)));
     let describe = |path: &RelPath| {
         let version = workspace
             .current(path)
