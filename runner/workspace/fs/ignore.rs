@@ -173,3 +173,17 @@ fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_rules_than_the_limit_are_refused() {
+        let half = "a\n".repeat(MAX_RULES / 2);
+        let add = |rules: Rules, text: &str| rules.with(Path::new("/top"), text.as_bytes());
+        let full = add(add(Rules::default(), &half).unwrap(), &half).unwrap();
+        let error = add(full, "b").err().unwrap();
+        assert_eq!(error.to_string(), "/top has more than 50000 ignore rules");
+    }
+}

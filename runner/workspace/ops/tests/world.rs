@@ -1,0 +1,265 @@
+//! One folder with its workspaces, and the commands as a front strings them together.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::git::{Both, CopyRepository, Repository};
+use crate::base::home::Home;
+use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::history::{
+    About, History, OpenTurn, Operation, OperationKind, Stage, State, StoredWorkspace, Workspace,
+};
+use crate::workspace::ops::{self, Applied, Applying, Notice, Selection, Sides, Undone, Updated};
+use crate::workspace::review::{Change, Changes};
+use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::memory::{MemoryWorktree, Texts, path};
+
+/// The name of the default copy. Any name but these two is a task's.
+pub const COPY: &str = "copy";
+pub const LIVE: &str = "live";
+/// Every turn is of this session. The command line has none.
+pub const SESSION: Option<&str> = Some("session");
+
+pub struct World {
+    pub folder: MemoryWorktree,
+    pub repository: Repository,
+    pub history: History,
+    pub copies: BTreeMap<String, Copy>,
+    _scratch: tempfile::TempDir,
+}
+
+#[derive(Default)]
+pub struct Copy {
+    pub volume: MemoryWorktree,
+    pub git: CopyRepository,
+}
+
+impl World {
+    /// Makes a repository whose branch `main` has these files.
+    pub fn new(files: &[(&str, &str)]) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        let top = root.join("top");
+        std::fs::create_dir(&top).unwrap();
+        let home = Home::under(&root.join("home"), root.join("user"));
+        let mut world = Self {
+            folder: MemoryWorktree::default(),
+            repository: Repository::default(),
+            history: History::of(&home, top.to_str().unwrap()).unwrap(),
+            copies: BTreeMap::new(),
+            _scratch: scratch,
+        };
+        for (name, text) in files {
+            world.folder.save(name, text);
+        }
+        world.repository.switch("main");
+        world.commit();
+        world
+    }
+
+    /// Commits every file of the folder.
+    pub fn commit(&mut self) {
+        self.commit_only(self.folder.texts());
+    }
+
+    pub fn commit_only(&mut self, files: Texts) {
+        self.folder.tracked = files.keys().map(|name| path(name)).collect();
+        self.repository.commit(files);
+    }
+
+    /// Gives the tracked files the texts that they have on this branch, as `git switch -f` does.
+    pub fn check_out(&mut self, branch: &str) {
+        for name in self.repository.files().keys() {
+            self.folder.delete(name);
+        }
+        self.repository.switch(branch);
+        let files = self.repository.files();
+        for (name, text) in files {
+            self.folder.save(name, text);
+        }
+        self.folder.tracked = files.keys().map(|name| path(name)).collect();
+    }
+
+    /// Returns the files in which the agent of this workspace works.
+    pub fn files(&mut self, name: &str) -> &mut MemoryWorktree {
+        if name == LIVE {
+            return &mut self.folder;
+        }
+        &mut self.copies.entry(name.into()).or_default().volume
+    }
+
+    pub fn stored(&self, name: &str) -> io::Result<StoredWorkspace> {
+        if let Some(stored) = self.history.workspace(name)? {
+            return Ok(stored);
+        }
+        let about = About {
+            agent: "agent".into(),
+            task: (name != COPY && name != LIVE).then(|| name.into()),
+            is_live: name == LIVE,
+            ..About::default()
+        };
+        let stored = StoredWorkspace {
+            history: self.history.clone(),
+            name: name.into(),
+            about,
+        };
+        if name != LIVE {
+            stored.write_state(&State::at(Stage::Filling), &[])?;
+        }
+        stored.save_about().map(|()| stored)
+    }
+
+    /// Says whether a copy's making is unfinished, so that no agent has had it.
+    pub fn is_filling(&self, name: &str) -> bool {
+        let state = self.stored(name).unwrap().read_state().unwrap();
+        state.stage == Stage::Filling
+    }
+
+    /// Opens a workspace as a new process would, and runs one operation on it.
+    pub fn run<T>(
+        &mut self,
+        name: &str,
+        operation: impl FnOnce(&mut Workspace, &mut Sides) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut workspace = Workspace::open(self.stored(name)?)?;
+        let mut outline = Outline::default();
+        outline.top = self.history.top().to_owned();
+        outline.refs.clone_from(&self.repository.refs);
+        let copy = self.copies.entry(name.into()).or_default();
+        let mut git = Both {
+            host: &mut self.repository,
+            copy: &mut copy.git,
+        };
+        let mut sides = Sides {
+            outline: &outline,
+            folder: &mut self.folder,
+            volume: &mut copy.volume,
+            git: &mut git,
+        };
+        ops::recover(&mut workspace, &mut sides)?;
+        operation(&mut workspace, &mut sides)
+    }
+
+    pub fn sync(&mut self, name: &str) -> io::Result<Vec<Notice>> {
+        self.run(name, |workspace, sides| {
+            if workspace.is_live() {
+                return Ok(Vec::new());
+            }
+            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
+            ops::sync(workspace, sides, scan)
+        })
+    }
+
+    pub fn begin_turn(&mut self, name: &str) -> io::Result<OpenTurn> {
+        self.run(name, |workspace, sides| {
+            let operation = workspace.stored.operation(OperationKind::Turn, SESSION);
+            let (mut turn, _) = ops::begin_turn(workspace, sides, operation)?;
+            turn.has_begun = true;
+            Ok(turn)
+        })
+    }
+
+    pub fn end_turn(&mut self, name: &str, mut turn: OpenTurn) -> io::Result<u64> {
+        self.run(name, |workspace, sides| {
+            ops::end_turn(workspace, sides, &mut turn, RefDeltas::new())?;
+            Ok(turn.operation.number)
+        })
+    }
+
+    /// Takes a whole turn in which the agent does `work`, and returns its number.
+    pub fn turn(&mut self, name: &str, work: impl FnOnce(&mut MemoryWorktree)) -> u64 {
+        self.sync(name).unwrap();
+        let turn = self.begin_turn(name).unwrap();
+        work(self.files(name));
+        self.end_turn(name, turn).unwrap()
+    }
+
+    pub fn changes(&mut self, name: &str) -> io::Result<Changes> {
+        self.run(name, |workspace, sides| {
+            ops::refresh_if_stale(workspace, sides)?;
+            ops::changes(workspace, sides, &[])
+        })
+    }
+
+    /// Returns a line for each change, with its conflict if it has one.
+    pub fn diff(&mut self, name: &str) -> Vec<String> {
+        let describe = |change: &Change| match change.conflict {
+            Some(conflict) => format!("{}: {}", change.path, conflict.reason()),
+            None => format!("{} {}", change.status(), change.title()),
+        };
+        self.changes(name).unwrap().shown().map(describe).collect()
+    }
+
+    pub fn apply_these(
+        &mut self,
+        name: &str,
+        approved: &[Change],
+        how: Applying,
+        turn: Option<u64>,
+    ) -> io::Result<Applied> {
+        self.run(name, |workspace, sides| {
+            ops::apply(workspace, sides, approved, how, turn, None)
+        })
+    }
+
+    pub fn apply(&mut self, name: &str, how: Applying) -> Applied {
+        let approved = self.changes(name).unwrap().list;
+        self.apply_these(name, &approved, how, None).unwrap()
+    }
+
+    /// Takes a turn and applies its work, as `run --apply` does.
+    pub fn turn_and_apply(
+        &mut self,
+        name: &str,
+        work: impl FnOnce(&mut MemoryWorktree),
+    ) -> Applied {
+        let turn = self.turn(name, work);
+        let approved = self.changes(name).unwrap().list;
+        self.apply_these(name, &approved, Applying::AllOrNothing, Some(turn))
+            .unwrap()
+    }
+
+    pub fn update(&mut self, name: &str) -> io::Result<Updated> {
+        self.run(name, |workspace, sides| {
+            ops::refresh_if_stale(workspace, sides)?;
+            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
+            ops::update(workspace, sides, scan, None)
+        })
+    }
+
+    /// Gives up the changes at or below one path.
+    pub fn discard(&mut self, name: &str, named: &str) -> io::Result<()> {
+        let mut changes = self.changes(name)?;
+        changes.select(&[path(named)]);
+        self.run(name, |workspace, sides| {
+            ops::discard(workspace, sides, &changes).map(drop)
+        })
+    }
+
+    /// Takes back the latest operation that `is_meant` accepts, or operation `to` and all since.
+    pub fn undo_among(
+        &mut self,
+        is_meant: &dyn Fn(&Operation) -> bool,
+        to: Option<u64>,
+    ) -> io::Result<Option<Undone>> {
+        let operations = Selection { is_meant, to }.find(&self.history)?;
+        let Some(first) = operations.first() else {
+            return Ok(None);
+        };
+        self.run(&first.workspace, |workspace, sides| {
+            ops::refresh_if_stale(workspace, sides)?;
+            ops::undo(workspace, sides, &operations, None).map(Some)
+        })
+    }
+
+    /// Does what `undo` does on the command line.
+    pub fn undo(&mut self) -> Undone {
+        self.undo_among(&|_| true, None).unwrap().unwrap()
+    }
+
+    /// Does what `/undo` does in the session of the turns.
+    pub fn undo_in_session(&mut self) -> Undone {
+        let is_meant = |operation: &Operation| operation.session.as_deref() == SESSION;
+        self.undo_among(&is_meant, None).unwrap().unwrap()
+    }
+}
