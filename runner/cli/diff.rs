@@ -38,10 +38,10 @@ pub struct Args {
     against: Option<(Option<String>, Task)>,
     /// Write the agent's commits to this git bundle instead
     #[arg(
- long,
- value_name = "FILE",
- conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code", "against"]
- )]
+        long,
+        value_name = "FILE",
+        conflicts_with_all = ["stat", "json", "paths", "patch", "exit_code", "against"]
+    )]
     bundle: Option<PathBuf>,
 }
 

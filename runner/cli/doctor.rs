@@ -21,7 +21,7 @@ use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, label};
 
-/// About what the ledger of the largest copy takes while it is being replaced.
+/// About what the state of the largest copy takes while it is being replaced.
 const LOW_SPACE: u64 = 128 << 20;
 
 #[derive(clap::Args)]

@@ -48,7 +48,7 @@ impl Args {
             let describe = |((folder, agent, name), found): (Key, Found)| {
                 let time = found
                     .last_activity()
-                    .map(|it| humantime::format_rfc3339_seconds(it).to_string());
+                    .map(|time| humantime::format_rfc3339_seconds(time).to_string());
                 json!({
                     "name": name,
                     "agent": agent,

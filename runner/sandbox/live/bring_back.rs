@@ -162,7 +162,7 @@ async fn staged(
         let path = quoted(String::from_utf8_lossy(path));
         format!(
             "The agent staged {path} as a submodule. It is left out of your index, because \
- your git would obey the settings in it."
+             your git would obey the settings in it."
         )
     }));
     Ok(changes)
@@ -276,7 +276,7 @@ async fn take(
         if !operation.runs_no_more_than(&theirs) {
             notices.push(
                 "The agent's unfinished rebase names programs to run, so only the agent can \
- go on with it."
+                 go on with it."
                     .into(),
             );
             return Ok(());

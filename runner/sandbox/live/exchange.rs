@@ -53,7 +53,7 @@ impl GitDir {
         match outcome {
             Err(error) if error.kind() != io::ErrorKind::NotFound => notices.push(format!(
                 "The agent's work in git has not all come back to {}: {}. It is kept, \
- and tried again at each turn.",
+                 and tried again at each turn.",
                 quoted(top.display()),
                 quoted(error)
             )),
@@ -77,7 +77,7 @@ impl GitDir {
             base.clear();
             notices.push(
                 "The agent wrecked its own git directory, and was given a new one. \
- Yours is untouched."
+                 Yours is untouched."
                     .into(),
             );
         }

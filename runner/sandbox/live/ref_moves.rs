@@ -170,7 +170,7 @@ impl Meeting<'_> {
         let (name, aside) = (refs::describe(name), refs::describe(&aside));
         Ok(Some(format!(
             "You have moved or checked out {name}, so it stays as you have it. The agent's \
- commits are on {aside}."
+             commits are on {aside}."
         )))
     }
 }

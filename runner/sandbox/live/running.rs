@@ -192,7 +192,7 @@ impl Live {
         notices.extend((!names.is_empty()).then(|| {
             format!(
                 "There is a new git repository in {}. The agent may have written its settings \
- and hooks, and your git would run them there.",
+                 and hooks, and your git would run them there.",
                 some_of(names)
             )
         }));

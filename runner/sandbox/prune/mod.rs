@@ -133,7 +133,7 @@ impl Survey {
                 if owner.resembles(id) && role == Role::State.name() {
                     self.kept.push(format!(
                         "the state of {name} in volume {}: its owner is {id}, another \
- computer or a lost identity.json",
+                         computer or a lost identity.json",
                         volume.name
                     ));
                 }
@@ -196,7 +196,7 @@ impl Survey {
                 let place = git_dir.files();
                 self.kept.push(format!(
                     "the commits of {name} that have not come back, in {}: --work \
- removes them",
+                     removes them",
                     place.display()
                 ));
             } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
