@@ -81,7 +81,7 @@ fn a_conflict_is_named_and_both_versions_are_kept() {
     );
     assert_holds(
         it.run(&["diff", "mine"]).ok(),
-        &["conflict", "-own", "+agent"],
+        &["conflict", "-old", "+agent"],
     );
     it.run(&["apply", "mine", "--force", "a"]).ok();
     it.run(&["discard", "mine", "b"]).ok();

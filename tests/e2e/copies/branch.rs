@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::Stranger;
-use crate::support::{Run, assert_holds, write};
+use super::{Stranger, spaced};
+use crate::support::{Run, assert_holds, read, write};
 
 fn files_of_git(it: &Stranger) -> BTreeSet<(PathBuf, Vec<u8>)> {
     let files = walkdir::WalkDir::new(it.path(".git"))
@@ -57,7 +57,7 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
         ("main", "a branch main already"),
         ("agent", "agent/work already"),
         ("../x", "no branch named"),
-        ("a..b", "no such name"),
+        ("a..b", "no branch named"),
     ] {
         it.run(&["apply", "mine", "--branch", name])
             .fails_with(&[why]);
@@ -81,7 +81,7 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
 }
 
 #[test]
-fn other_shapes_of_repository_get_a_branch_or_the_reason() {
+fn other_shapes_of_repository_get_a_branch() {
     let mut it = Stranger::new(&[("a", "a")]);
     it.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);
     let (origin, root) = (
@@ -99,14 +99,9 @@ fn other_shapes_of_repository_get_a_branch_or_the_reason() {
         it.host
             .git(&root, &[command, &[it.folder.to_str().unwrap()]].concat());
         it.turn(&[], "echo new > b");
-        let made = it.run(&["apply", "mine", "--branch", "work"]);
-        if name == "reftable" {
-            made.fails_with(&["reftable", "--bundle"]);
-        } else {
-            made.ok();
-            assert_eq!(it.git(&["show", "work:b"]), "new\n");
-            it.git(&["fsck", "--strict"]);
-        }
+        it.run(&["apply", "mine", "--branch", "work"]).ok();
+        assert_eq!(it.git(&["show", "work:b"]), "new\n");
+        it.git(&["fsck", "--strict"]);
     }
 }
 
@@ -122,4 +117,120 @@ fn a_branch_has_what_another_task_did_too_and_names_what_it_lacks() {
     let made = it.run(&["apply", "mine", "--branch", "work"]);
     assert_holds(&made.stderr, &["on branch aside", "--bundle"]);
     assert_eq!(it.git(&["show", "work:a"]), "same\n");
+}
+
+#[test]
+fn a_branch_conflicts_with_the_persons_later_commit_and_reverts_none_of_it() {
+    let it = Stranger::new(&[("a", &spaced(&["five", "fifty"]))]);
+    it.turn(&[], "sed -i s/five/agent/ a");
+    it.own("sed -i 's/five/person/; s/fifty/also/' a; git commit -qam both");
+    it.turn(&[], "true");
+    it.run(&["apply", "mine", "--branch", "work"]).ok();
+
+    assert_holds(it.own("git merge work || true"), &["CONFLICT"]);
+    let marked = "<<<<<<< HEAD\nperson\n=======\nagent\n>>>>>>> work";
+    assert_eq!(read(it.path("a")), spaced(&[marked, "also"]));
+}
+
+#[test]
+fn a_branch_has_none_of_the_persons_uncommitted_work_although_the_agent_committed_it() {
+    let it = Stranger::new(&[("settings", &spaced(&["token", "size"]))]);
+    write(it.path("settings"), spaced(&["canary", "size"]));
+    write(it.path("notes"), "canary\n");
+    it.turn(
+        &[],
+        "sed -i s/size/agent/ settings; git add -A; git commit -qm all",
+    );
+    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    assert_holds(&made.stderr, &["were made again"]);
+
+    assert_eq!(it.git(&["log", "--format=%s", "main..work"]), "all\n");
+    assert_eq!(
+        it.git(&["show", "work:settings"]),
+        spaced(&["token", "agent"])
+    );
+    let objects = it.own("git cat-file --batch-all-objects --batch | grep -ac canary || true");
+    assert_eq!(objects, "0");
+}
+
+#[test]
+fn a_change_that_rests_on_uncommitted_work_makes_no_branch_until_that_is_committed() {
+    let it = Stranger::new(&[]);
+    write(it.path("draft"), "person\n");
+    it.turn(&[], "echo agent >> draft");
+    let branch = || it.run(&["apply", "mine", "--branch", "work"]);
+    branch().fails_with(&["have not committed, in draft"]);
+    it.own("git add draft; git commit -qm draft");
+    branch().ok();
+    assert_eq!(it.git(&["show", "work:draft"]), "person\nagent\n");
+}
+
+#[test]
+fn a_tasks_branch_starts_from_its_own_base_whatever_the_person_has_checked_out() {
+    let it = Stranger::new(&[("a", "old\n")]);
+    let task = ["--task", "job"];
+    it.turn(&task, "echo new > a; git commit -qam agent");
+    it.own("git switch -qc experiment; touch b; git add b; git commit -qm experiment");
+    it.turn(&task, "true");
+    it.run(&["apply", "mine", "--task", "job"])
+        .fails_with(&["done on branch main", "on branch experiment"]);
+    assert_eq!(it.status(), "");
+
+    it.run(&["apply", "mine", "--task", "job", "--branch", "work"])
+        .ok();
+    assert_eq!(it.git(&["log", "--format=%s", "work"]), "agent\nfirst\n");
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed branch work\n");
+    assert_eq!(it.git(&["branch", "--list", "work"]), "");
+}
+
+#[test]
+fn a_file_in_lfs_is_on_the_branch_and_in_the_patch_and_outlives_the_copy() {
+    let it = Stranger::new(&[]);
+    it.own(
+        "git lfs install --local; git lfs track '*.bin'; echo old > a.bin
+        git add .; git commit -qm lfs",
+    );
+    it.turn(
+        &[],
+        "echo changed > a.bin; git commit -qam agent; echo new > b.bin",
+    );
+    let patch = it.host.root.join("work.patch");
+    write(&patch, it.run(&["diff", "mine", "--patch"]).ok());
+    it.run(&["apply", "mine", "--branch", "work"]).ok();
+    it.run(&["prune", "--work"]).ok();
+
+    assert_holds(it.git(&["show", "work:b.bin"]), &["oid sha256:"]);
+    let contents = it.own("git switch -q work; cat a.bin b.bin; git switch -q main");
+    assert_eq!(contents, "changed\nnew");
+    it.git(&["apply", patch.to_str().unwrap()]);
+    assert_eq!(it.own("cat a.bin b.bin"), contents);
+}
+
+#[test]
+fn a_subfolders_branch_leaves_the_rest_as_it_is_and_names_what_is_flagged() {
+    let mut it = Stranger::new(&[("part/a", "old\n"), ("other/b", "old\n")]);
+    it.folder.push("part");
+    it.turn(
+        &[],
+        "echo new > a; mkdir .vscode; echo {} > .vscode/tasks.json",
+    );
+    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    assert_holds(&made.stderr, &[".vscode/tasks.json (flagged: "]);
+    assert_eq!(
+        it.git(&["diff", "--name-status", "main", "work"]),
+        "A\tpart/.vscode/tasks.json\nM\tpart/a\n"
+    );
+}
+
+#[test]
+fn a_change_inside_a_submodule_makes_no_branch_and_is_applied() {
+    let it = Stranger::new(&[]);
+    it.own(
+        "git init -q ../library; cd ../library; echo old > a; git add .; git commit -qm first; cd -
+        git -c protocol.file.allow=always submodule -q add ../library module; git commit -qm module",
+    );
+    it.turn(&[], "echo new > module/a");
+    it.run(&["apply", "mine", "--branch", "work"])
+        .fails_with(&["inside a submodule: module/a"]);
+    assert_eq!(it.run(&["apply", "mine"]).ok(), "modified module/a\n");
 }

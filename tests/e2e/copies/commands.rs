@@ -19,7 +19,7 @@ fn the_runner_answers_its_commands_in_a_copy() {
     let it = Stranger::new(&[("a", "old\n")]);
     let (mut editor, session) = it.session(&["--no-ask"]);
     editor.sh(&session, "echo new > a; echo x > .envrc");
-    assert_eq!(offered(&editor), ["diff", "apply", "undo"]);
+    assert_eq!(offered(&editor), ["diff", "apply", "update", "undo"]);
     assert_eq!(
         editor.prompt(&session, "/diff").unwrap(),
         json!({ "stopReason": "end_turn" })
@@ -40,12 +40,15 @@ fn the_runner_answers_its_commands_in_a_copy() {
     editor.prompt(&session, "/apply").unwrap();
     assert_eq!(it.status(), " M a\n");
     editor.prompt(&session, "/undo").unwrap();
+    assert_eq!(it.status(), "");
+    editor.prompt(&session, "/undo 1").unwrap();
     assert_holds(
         editor.said(),
         &[
             "takes nothing after it",
             "Applied `a`",
             "command line applies `.envrc`",
+            "before apply 2",
             "before turn 1",
         ],
     );
@@ -74,7 +77,7 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
 
     editor.eval(&session, "handlers['session/prompt'] = () => ({ stopReason: 'refusal' });
         await update({ sessionUpdate: 'available_commands_update', availableCommands: [{ name: 'undo', description: 'Its own' }] })");
-    assert_eq!(offered(&editor), ["undo", "diff", "apply"]);
+    assert_eq!(offered(&editor), ["undo", "diff", "apply", "update"]);
     assert_eq!(
         editor.prompt(&session, "/undo").unwrap()["stopReason"],
         "refusal"

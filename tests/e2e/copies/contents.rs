@@ -142,6 +142,7 @@ fn a_copy_outlives_sigkill_down_and_prune_until_it_is_discarded() {
         (it.sh("cat a"), read(it.path("a"))),
         ("old".into(), "old\n".into())
     );
+    it.age();
     assert_holds(it.run(&["prune"]).ok(), &["copy  mine in"]);
 }
 

@@ -75,15 +75,6 @@ fn the_agent_may_commit_edit_and_rename_the_persons_work_and_take_back_its_own()
 }
 
 #[test]
-fn the_persons_edit_to_a_file_that_the_agent_committed_is_theirs() {
-    let it = Stranger::new(&[]);
-    run_and_apply(&it, "seq 6 > made; git add made; git commit -qm agent").ok();
-    write(it.path("made"), LINES.replace('2', "own"));
-    run_and_apply(&it, "git checkout -- .; sed -i s/5/agent/ made")
-        .fails_with(&["made: it undoes"]);
-}
-
-#[test]
 fn a_change_that_was_declined_is_held_back_and_named_until_it_changes() {
     let it = Stranger::new(&[]);
     it.sh("echo 1 | tee declined changed named");
@@ -135,29 +126,18 @@ fn run_takes_back_what_it_wrote_when_a_later_file_cannot_be_written() {
 }
 
 #[test]
-fn force_keeps_the_persons_version_where_it_says() {
+fn undo_brings_back_what_force_overwrote() {
     let it = Stranger::new(&[("sub/a", "old\n"), ("b", "old\n")]);
     it.sh("echo agent > sub/a; rm b");
-    for name in ["sub/a", "b"] {
+    let names = ["sub/a", "b"];
+    for name in names {
         write(it.path(name), name);
     }
 
-    let said = it.run(&["apply", "mine", "--force"]).stderr;
-    let kept = std::path::Path::new(said.split_once("are kept in ").unwrap().1.trim());
-    assert_eq!(
-        [read(kept.join("sub/a")), read(kept.join("b"))],
-        ["sub/a", "b"]
-    );
-    assert!(kept.starts_with(&it.host.home));
-    for path in ["", "sub", "sub/a"] {
-        assert_eq!(
-            kept.join(path).metadata().unwrap().permissions().mode() & 0o077,
-            0,
-            "{path}"
-        );
-    }
-    assert_eq!(
-        (read(it.path("sub/a")), it.path("b").exists()),
-        ("agent\n".into(), false)
-    );
+    let forced = it.run(&["apply", "mine", "--force"]);
+    assert_holds(&forced.stderr, &["`acp-runner undo mine` brings your own"]);
+    assert_eq!(read(it.path("sub/a")), "agent\n");
+    assert!(!it.path("b").exists());
+    it.run(&["undo", "mine"]).ok();
+    assert_eq!(names.map(|name| read(it.path(name))), names);
 }

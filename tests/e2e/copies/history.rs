@@ -59,6 +59,7 @@ fn what_the_person_does_in_git_and_the_agents_housekeeping_are_not_work() {
         "main\n* next\nsecond"
     );
     it.own("git commit -qm third --allow-empty; git branch -D main");
+    it.age();
     assert_holds(it.run(&["prune"]).ok(), &["copy  mine in"]);
 }
 

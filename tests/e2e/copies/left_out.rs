@@ -60,6 +60,7 @@ fn a_file_that_was_left_out_stays_out_when_the_agent_rewrites_the_rules() {
         .run(&["include", "typo"])
         .fails_with(&["there is no"]);
     stranger.run(&["include", "keys", ".env.later"]).ok();
+    stranger.run(&["update", "mine", "--task", "new-one"]).ok();
     assert_eq!(
         stranger.turn(&["--task", "new-one"], search),
         "./.env.later\n./keys/a\n"

@@ -8,24 +8,6 @@ fn three_lines() -> Stranger {
 }
 
 #[test]
-fn edits_to_different_lines_are_merged_in_both_directions() {
-    let it = three_lines();
-    it.turn(&[], "sed -i s/one/agent/ a");
-    write(it.path("a"), spaced(&["one", "person", "three"]));
-    assert_eq!(it.turn(&[], "cat a"), spaced(&["agent", "person", "three"]));
-
-    write(it.path("a"), spaced(&["one", "person", "again"]));
-    assert_holds(
-        it.run(&["diff", "mine"]).ok(),
-        &["merged with your edits", "-one\n+agent\n"],
-    );
-    assert_eq!(it.run(&["apply", "mine"]).ok(), "merged a\n");
-    assert_eq!(read(it.path("a")), spaced(&["agent", "person", "again"]));
-    assert_eq!(it.changes(), [""; 0]);
-    assert_eq!(it.turn(&[], "cat a"), read(it.path("a")));
-}
-
-#[test]
 fn a_true_conflict_changes_nothing_unless_markers_are_asked_for() {
     let it = three_lines();
     it.turn(&[], "sed -i 's/one/agent/; s/three/end/' a");
@@ -84,16 +66,4 @@ fn the_hunks_that_are_not_picked_stay_in_the_copy() {
     assert_eq!(it.turn(&[], "cat a"), spaced(&["first", "second", "third"]));
     assert_eq!(it.run(&["apply", "mine"]).ok(), "modified a\nadded c\n");
     assert_eq!(read(it.path("a")), spaced(&["first", "second", "third"]));
-}
-
-#[test]
-fn markers_are_not_written_where_the_rest_would_undo_the_persons_work() {
-    let it = three_lines();
-    write(it.path("a"), spaced(&["uncommitted", "two", "three"]));
-    it.turn(&[], "git checkout a; sed -i s/three/agent/ a");
-    let own = spaced(&["uncommitted", "two", "person"]);
-    write(it.path("a"), &own);
-    it.run(&["apply", "mine", "--markers"])
-        .fails_with(&["it undoes work of yours"]);
-    assert_eq!(read(it.path("a")), own);
 }

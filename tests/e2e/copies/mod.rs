@@ -7,24 +7,26 @@ mod contents;
 mod detached;
 mod held;
 mod history;
+mod included;
 mod left_out;
 mod merges;
 mod owners;
 mod patches;
-mod property;
+mod prune;
 mod review;
 mod shapes;
 mod sync;
 pub mod tasks;
 mod turns;
 mod undo;
+mod update;
 mod writers;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Background, Editor, Host, Ran, Run, write};
+use crate::support::{Background, Editor, Host, Ran, Run, read, write};
 
 /// Lines that are far enough apart for an edit to each to be a hunk of its own.
 fn spaced(lines: &[&str]) -> String {
@@ -109,6 +111,34 @@ impl Stranger {
     fn turn(&self, flags: &[&str], command: &str) -> String {
         self.run(&[&["run", "mine", &saying(command)], flags].concat())
             .ok()
+    }
+
+    /// Returns the folder in the runner's home that has this folder's history.
+    fn history(&self) -> PathBuf {
+        let histories = self.host.home.join("histories").read_dir().unwrap();
+        let is_own = |history: &PathBuf| {
+            let anchor: Value = read(history.join("folder.json")).parse().unwrap();
+            anchor["path"] == json!(self.folder)
+        };
+        histories
+            .map(|entry| entry.unwrap().path())
+            .find(is_own)
+            .unwrap()
+    }
+
+    /// Lists the files of this name that the history has of its workspaces.
+    fn stored(&self, name: &str) -> Vec<PathBuf> {
+        let workspaces = self.history().join("workspaces").read_dir().unwrap();
+        workspaces
+            .map(|entry| entry.unwrap().path().join(name))
+            .collect()
+    }
+
+    /// Lists the volumes of its copies.
+    fn copies(&self) -> Vec<String> {
+        let mut volumes = self.host.volumes();
+        volumes.retain(|name| name.contains("-copy-"));
+        volumes
     }
 
     fn status(&self) -> String {

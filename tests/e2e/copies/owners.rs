@@ -1,6 +1,6 @@
 //! Whose copy a volume is: of which computer, and of which folder.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Stranger;
 use crate::support::{Ran, Run, assert_holds, read, write};
@@ -15,17 +15,6 @@ impl Stranger {
 
     fn run_in(&self, folder: &Path, args: &[&str]) -> Ran {
         self.host.runner(args).current_dir(folder).run()
-    }
-
-    fn files_of_copies(&self) -> Vec<PathBuf> {
-        let files = self
-            .host
-            .home
-            .join("copies")
-            .read_dir()
-            .unwrap()
-            .map(|it| it.unwrap().path());
-        files.collect()
     }
 
     /// Moves the folder as a move to another disk does, and returns its old path.
@@ -82,9 +71,9 @@ fn two_computers_with_the_same_user_and_paths_leave_each_other_alone() {
 }
 
 #[test]
-fn a_copy_whose_ledger_is_lost_is_kept() {
+fn a_copy_whose_history_is_lost_is_kept() {
     let it = Stranger::with_work();
-    std::fs::remove_dir_all(it.host.home.join("copies")).unwrap();
+    std::fs::remove_dir_all(it.host.home.join("histories")).unwrap();
     assert_holds(
         &it.run(&["prune", "--json"]).json()["kept"],
         &["mine's copy of", "--work"],
@@ -147,15 +136,8 @@ fn a_copy_follows_its_renamed_folder() {
 
     it.run(&["apply", "mine"]).ok();
     assert_eq!(it.status(), " M a\n M b\n?? new\n");
-    let ledger = it
-        .files_of_copies()
-        .into_iter()
-        .find(|it| it.extension().unwrap() == "ledger");
-    let ledger = ledger.unwrap();
-    write(ledger.with_extension("other"), "");
     it.run(&["discard", "mine"]).ok();
-    let volume = ledger.file_stem().unwrap().to_str().unwrap();
-    assert!(!format!("{:?}{:?}", it.files_of_copies(), it.host.volumes()).contains(volume));
+    assert_eq!(it.copies(), [""; 0]);
 }
 
 #[test]

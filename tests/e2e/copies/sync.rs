@@ -1,4 +1,4 @@
-//! A sync that is cut short, that races with the agent, or that has lost its ledger.
+//! A sync that is cut short, that races with the agent, or that has lost its state.
 
 use rustix::process::Signal;
 
@@ -92,8 +92,8 @@ fn a_file_that_the_agent_wrote_after_a_cut_sync_is_a_conflict() {
 fn a_sync_with_a_full_data_folder_leaves_no_changes() {
     let it = two_branches();
     it.sh("true");
-    let copies = it.host.home.join("copies");
-    let disk = crate::faults::SmallDisk::over(&copies, "16m");
+    let histories = it.host.home.join("histories");
+    let disk = crate::faults::SmallDisk::over(&histories, "16m");
     switch(&it, "other");
     disk.while_full(|| drop(it.run(&["run", "mine", "0"]).fails_with(&["No space left"])));
     switch(&it, "main");
@@ -110,43 +110,25 @@ fn a_first_copy_that_is_cut_short_is_finished_in_the_same_volume() {
     wait_until("the copy is under way", || tap.is_stalled());
     drop(run);
     tap.cut();
-    let copies = || {
-        it.host
-            .volumes()
-            .into_iter()
-            .filter(|it| it.contains("-copy-"))
-            .collect::<Vec<_>>()
-    };
-    let before = copies();
+    let before = it.copies();
 
     assert_eq!(it.changes(), [""; 0]);
     assert_nothing_is_applied(&it);
-    assert_eq!((copies(), before.len()), (before, 1));
+    assert_eq!((it.copies(), before.len()), (before, 1));
 }
 
 #[test]
-fn a_copy_whose_ledger_is_lost_keeps_its_work_and_deletes_nothing() {
+fn a_copy_whose_state_is_lost_keeps_its_work_and_deletes_nothing() {
     let it = Stranger::new(&["same", "edited", "deleted"].map(|name| (name, "old\n")));
     it.sh("echo agent | tee edited added; rm deleted");
-    for file in it
-        .host
-        .home
-        .join("copies")
-        .read_dir()
-        .unwrap()
-        .map(|it| it.unwrap().path())
-    {
-        if file.extension().is_some_and(|ending| ending == "ledger") {
-            std::fs::remove_file(file).unwrap();
-        }
-    }
+    std::fs::remove_file(&it.stored("state")[0]).unwrap();
 
     let (mut editor, session) = it.session(&["--no-ask"]);
     assert_eq!(
         editor.sh(&session, "cat added edited deleted"),
         "agent\nagent\nold"
     );
-    assert_holds(editor.said(), &["ledger of the copy", "is missing"]);
+    assert_holds(editor.said(), &["state of the copy", "is missing"]);
     it.run(&["apply", "mine"])
         .fails_with(&["edited: you changed it too"]);
     assert_eq!(it.status(), "?? added\n");

@@ -154,6 +154,7 @@ fn a_task_is_a_copy_of_its_own_in_a_trusted_folder_too() {
 
     it.run(&["apply", "mine", "--task", "left"]).ok();
     it.git(&["commit", "-qam", "take-left"]);
+    it.run(&["update", "mine", "--task", "right"]).ok();
     let seen = it.turn(&["--task", "right"], "cat a; git log -1 --format=%s");
     assert_eq!(seen, spaced(&["left", "right"]) + "take-left\n");
     let volumes = it.host.volumes().len();
@@ -193,7 +194,7 @@ fn tasks_share_one_history_that_none_can_change_and_it_goes_with_the_last() {
         ),
         (1, String::new())
     );
-    it.run(&["prune"]).ok();
+    it.run(&["discard", "mine", "--task", "other"]).ok();
     assert_eq!(histories(), 0);
 }
 

@@ -116,6 +116,9 @@ fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff(
     cancel(&mut editor, &session);
     assert_eq!(editor.answer(turn).unwrap()["stopReason"], "cancelled");
 
+    // What the cancelled turn left on its way must not be what the next one stalls on.
+    editor.sh(&session, "true");
+    write(it.path("bulk"), vec![b'y'; 4 << 20]);
     let turn = hang(&mut editor);
     let mut diff = it.start(&["diff", "mine"]);
     diff.wait_for(&format!("(pid {})", editor.pid()));
@@ -135,7 +138,7 @@ fn whoever_waits_for_a_suspended_diff_is_told_so_and_can_give_up() {
     let it = Stranger::new(&[]);
     let (mut editor, session) = it.session(&["--no-ask"]);
     let is_locked = || {
-        let files = it.host.home.join("copies").read_dir().unwrap();
+        let files = it.history().join("locks").read_dir().unwrap();
         files
             .flat_map(|file| File::open(file?.path()))
             .any(|file| file.try_lock().is_err())

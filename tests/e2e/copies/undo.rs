@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use super::{Stranger, saying, spaced};
+use super::{Stranger, saying};
 use crate::support::{assert_holds, read, wait_until, write};
 
 fn live(files: &[(&str, &str)]) -> Stranger {
@@ -51,52 +51,118 @@ fn a_checkout_over_the_persons_uncommitted_edit_is_undone_and_so_is_the_undo() {
 }
 
 #[test]
-fn the_persons_later_edits_are_kept_and_one_in_the_same_place_is_named() {
-    let text = spaced(&["one", "two", "three"]);
-    let it = live(&[("a", &text), ("b", &text)]);
-    it.turn(&[], "sed -i s/one/first/ a b");
-    write(it.path("a"), spaced(&["first", "person", "three"]));
-    it.turn(&[], "sed -i s/three/third/ a");
-    write(it.path("b"), spaced(&["person", "two", "three"]));
-    write(it.path("c"), "later");
-
-    it.run(&["undo", "mine", "--to", "9"])
-        .fails_with(&["no snapshot of a turn 9"]);
-    let ran = it
-        .run(&["undo", "mine", "--to", "1"])
-        .fails_with(&["b: it has been changed again"]);
-    assert_eq!(ran.stdout, "restored a\n");
-    assert_eq!(read(it.path("a")), spaced(&["one", "person", "three"]));
-    assert_eq!(read(it.path("b")), spaced(&["person", "two", "three"]));
-    assert_eq!(read(it.path("c")), "later");
-}
-
-#[test]
-fn ignored_and_very_large_files_are_neither_kept_nor_removed() {
+fn a_large_file_is_undone_and_an_ignored_one_is_neither_kept_nor_removed() {
     let it = live(&[(".gitignore", ".env\n"), ("a", "a")]);
     write(it.path(".env"), "canary-77c1");
     write(it.path("loose"), "mine");
     it.turn(
         &[],
-        "echo loose > .gitignore; echo theirs > loose; head -c 40000000 /dev/zero > big",
+        "echo loose > .gitignore; echo theirs > loose; truncate -s 40M big",
     );
-    it.run(&["undo", "mine"])
-        .fails_with(&["big: it is past the limits of a snapshot"]);
+    it.run(&["undo", "mine"]).ok();
     assert_eq!(
         [".env", "loose", ".gitignore"].map(|name| read(it.path(name))),
         ["canary-77c1", "mine", ".env\n"]
     );
-    assert!(it.path("big").exists());
+    assert!(!it.path("big").exists());
 
-    it.turn(&[], "mv .env moved; touch made");
+    it.own("echo key >> .git/info/exclude; echo secret > key");
+    it.turn(&[], "mv key moved; touch made");
     assert_eq!(it.run(&["undo", "mine"]).ok(), "removed made\n");
+    it.run(&["undo", "mine", "--to", "9"])
+        .fails_with(&["no entry 9"]);
+}
 
-    assert_holds(it.run(&["prune"]).stderr, &["kept the snapshots of mine"]);
-    it.run(&["prune", "--all", "--dry-run"]).ok();
-    std::fs::remove_dir_all(&it.folder).unwrap();
-    assert_holds(it.host.run(&["prune"]).ok(), &["snapshots"]);
-    let mut left = it.host.home.join("snapshots").read_dir().unwrap();
-    assert!(left.all(|entry| entry.unwrap().path().is_file()));
+#[test]
+fn a_commit_in_a_live_folder_is_undone_and_stays_in_the_reflog() {
+    let it = live(&[("a", "old\n")]);
+    it.turn(&[], "echo new > a; git commit -qam agent; git tag made");
+    assert_eq!(
+        it.run(&["undo", "mine"]).ok(),
+        "restored a\nmoved back branch main\nremoved tag made\n"
+    );
+    assert_eq!(it.git(&["log", "--format=%s"]), "first\n");
+    assert_eq!(it.status(), "");
+    let kept = it.git(&["log", "-g", "--format=%s", "refs/acp-runner/deleted"]);
+    assert_holds(kept, &["agent"]);
+    assert_eq!(
+        it.turn(&[], "git log --format=%s; git status -s"),
+        "first\n"
+    );
+
+    it.run(&["undo", "mine"]).ok();
+    assert_eq!(it.git(&["log", "--format=%s"]), "agent\nfirst\n");
+    assert_eq!(it.status(), "");
+}
+
+#[test]
+fn a_commit_in_a_copy_is_undone() {
+    let it = Stranger::new(&[("a", "old\n")]);
+    it.turn(&[], "echo new > a; git commit -qam agent");
+    it.run(&["undo", "mine"]).ok();
+    let look = "git log --format=%s; git status -s; cat a";
+    assert_eq!(it.turn(&[], look), "first\nold\n");
+}
+
+#[test]
+fn a_nested_repository_never_has_its_parents_turn_undone() {
+    let mut it = live(&[(".gitignore", "nested\n")]);
+    let parent = it.folder.clone();
+    it.own("git init -q nested");
+    it.turn(&[], "touch outer");
+    it.folder.push("nested");
+    it.run(&["undo", "mine"]).fails_with(&["has taken no turn"]);
+
+    it.run(&["trust"]).ok();
+    it.turn(&[], "touch inner");
+    it.folder.pop();
+    it.turn(&[], "touch later");
+    it.folder.push("nested");
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed inner\n");
+    assert!(parent.join("outer").exists() && parent.join("later").exists());
+}
+
+#[test]
+fn the_history_follows_a_renamed_folder_and_not_its_path() {
+    let mut it = live(&[("a", "old\n")]);
+    it.turn(&[], "rm a");
+    let renamed = it.host.root.join("renamed");
+    std::fs::rename(&it.folder, &renamed).unwrap();
+    write(it.path("another"), "");
+    it.run(&["undo", "mine"]).fails_with(&["has taken no turn"]);
+    assert!(!it.path("a").exists());
+
+    it.folder = renamed;
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "restored a\n");
+    assert_eq!(read(it.path("a")), "old\n");
+}
+
+#[test]
+fn a_private_key_in_a_private_folder_comes_back_private() {
+    let it = live(&[]);
+    it.own("mkdir -m 700 keys; umask 077; echo key > keys/id");
+    it.turn(&[], "rm -r keys");
+    it.run(&["undo", "mine"]).ok();
+    assert_eq!(it.own("stat -c %a keys keys/id"), "700\n600");
+}
+
+#[test]
+fn a_discard_names_the_files_and_commits_and_is_undone() {
+    let it = Stranger::new(&[("a", "old\n")]);
+    let task = ["--task", "job"];
+    it.turn(&task, "echo new > a; git commit -qam agent; touch loose");
+    let discarded = it.run(&["discard", "mine", "--task", "job"]);
+    assert_holds(
+        &discarded.stderr,
+        &["(a, loose)", "commits of its own", "for 14 days"],
+    );
+    it.run(&["diff", "mine", "--task", "job"])
+        .fails_with(&["has no task job"]);
+    it.run(&["prune"]).ok();
+
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "restored the copy\n");
+    let look = "git log -1 --format=%s; git status -s";
+    assert_eq!(it.turn(&task, look), "agent\n?? loose\n");
 }
 
 #[test]
@@ -125,22 +191,22 @@ fn a_turn_whose_runner_was_killed_can_be_undone() {
 }
 
 #[test]
-fn an_undo_in_a_copy_leaves_the_shells_work_and_reaches_the_folder_by_apply() {
+fn an_undo_in_a_copy_reaches_the_folder_and_leaves_the_shells_work() {
     let it = Stranger::new(&[("a", "old"), ("d/e", "deep")]);
     it.turn(&[], "echo new > a; rm -r d; echo file > d");
     it.run(&["apply", "mine"]).ok();
     it.run(&["shell", "mine", "--", "touch", "by-hand"]).ok();
     it.turn(&[], "touch later");
-    let undone = it.run(&["undo", "mine", "--to", "1"]);
-    assert_holds(&undone.stderr, &["your folder has the applied work until"]);
     assert_eq!(
-        undone.ok(),
+        it.run(&["undo", "mine", "--to", "1"]).ok(),
         "restored a\nremoved d\nrestored d/e\nremoved later\n"
     );
-    it.run(&["apply", "mine"]).ok();
-    assert_eq!(it.status(), "?? by-hand\n");
+    assert_eq!(it.status(), "");
+    assert_eq!(it.run(&["apply", "mine"]).ok(), "added by-hand\n");
+
+    // A discard that gave up nothing stands in no undo's way.
     it.run(&["discard", "mine"]).ok();
-    it.run(&["undo", "mine"]).fails_with(&["has taken no turn"]);
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed by-hand\n");
 }
 
 #[test]
@@ -195,30 +261,6 @@ fn the_log_and_the_summary_say_what_a_turn_did() {
         ],
     );
     assert!(!(shown + &turn.to_string()).contains("canary"));
-}
-
-#[test]
-fn only_the_latest_hundred_turns_are_kept() {
-    let it = live(&[]);
-    let (mut editor, session) = it.session(&[]);
-    for turn in 1..=120 {
-        editor.eval(
-            &session,
-            &format!("fs.writeFileSync(session.cwd + '/a', '{turn}')"),
-        );
-    }
-    assert_eq!(log(&it).len(), 100);
-    let files = walkdir::WalkDir::new(it.host.home.join("snapshots"))
-        .into_iter()
-        .flatten();
-    assert_eq!(
-        files
-            .filter(|file| file.path().parent().unwrap().ends_with("loose"))
-            .count(),
-        101
-    );
-    it.run(&["undo", "mine", "--to", "21"]).ok();
-    assert_eq!(read(it.path("a")), "20");
 }
 
 #[test]

@@ -384,14 +384,6 @@ fn all_that_a_release_stored_opens_whole() {
             let tools = host.run(&["tools", "--json", "--tool", "tree"]).json();
             assert_eq!(tools[0]["installed"], true);
         }
-
-        // The release still works in this home, and today's runner sees its machine.
-        host.binary = released(commit);
-        let (mut editor, session) = host.session(&[]);
-        assert_eq!(editor.sh(&session, "cat /ahpd/mine/token"), "signed-in");
-        host.binary = binary();
-        assert_eq!(host.run(&["ps", "--json"]).json()[0]["agent"], "mine");
-        host.run(&["down"]).ok();
         wait_until("the machines are gone", || host.containers().is_empty());
         host.run(&["prune", "--state", "--work"]).ok();
         let left = host.volumes().concat();
@@ -436,8 +428,8 @@ fn the_first_releases_volumes_are_safe_from_another_computer() {
     host.swap_home(&first);
     assert_eq!(sh(&host, &folder, look), "agent\nsigned-in");
 
-    // With its ledger lost the copy looks like another's, until it is named.
-    std::fs::remove_dir_all(host.home.join("copies")).unwrap();
+    // With its history lost the copy looks like another's, until it is named.
+    std::fs::remove_dir_all(host.home.join("histories")).unwrap();
     let volume = host
         .volumes()
         .into_iter()
@@ -465,26 +457,4 @@ fn the_first_releases_copy_is_handed_to_its_renamed_folder() {
     run_in(&host, &old, &["apply", "mine"]).fails_with(&[&from.join(" ")]);
     run_in(&host, &new, &[&["apply", "mine"], &from[..]].concat()).ok();
     assert_eq!(read(new.join("new")), "agent\n");
-}
-
-#[test]
-#[ignore = "heavy: builds the first release"]
-fn going_back_to_the_first_release_loses_neither_copy() {
-    let mut host = Host::with_agent(&json!({}));
-    let folder = repository(&host);
-    sh(&host, &folder, "echo today > newer");
-    // That release cannot read today's entries, and the folder is not the trusted one.
-    host.run(&["trust", "--remove"]).ok();
-    host.binary = released(FIRST);
-    sh(&host, &folder, "echo before > older");
-
-    host.binary = binary();
-    host.run(&["prune"]).ok();
-    let applied = run_in(&host, &folder, &["apply", "mine"]);
-    assert_holds(&applied.stderr, &["another copy", "--from"]);
-    assert_eq!(applied.ok(), "added newer\n");
-    assert_eq!(
-        run_in(&host, &folder, &["apply", "mine", "--from", "."]).ok(),
-        "added older\n"
-    );
 }
