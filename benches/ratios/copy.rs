@@ -8,6 +8,8 @@ use crate::pipe::Pipe;
 use crate::support::{Host, Run, write};
 use crate::{Target, millis, report, side_by_side};
 
+const LARGE: usize = 50_000;
+
 /// Files of about 2 kB, fifty to a folder, with the history packed as a clone has it.
 pub fn repository(host: &Host, files: usize) -> PathBuf {
     let (folder, mut random) = (
@@ -38,7 +40,7 @@ pub fn repository(host: &Host, files: usize) -> PathBuf {
 pub fn run() {
     let host = Host::with_agent(&json!({}));
     let empty = repository(&host, 0);
-    let [large, small] = [50_000, 5_000].map(|files| measure(&host, &empty, files));
+    let [large, small] = [LARGE, 5_000].map(|files| measure(&host, &empty, files));
     for (index, name) in ["The first copy", "A turn's sync"].into_iter().enumerate() {
         let each = [large[index] / 50.0, small[index] / 5.0];
         report(
@@ -48,6 +50,14 @@ pub fn run() {
             &Target::None,
         );
     }
+    let [many, few] = [50_000, 5_000].map(|hunks| merging(&host, hunks));
+    let times = side_by_side(9, || [many(), few()]);
+    report(
+        "The CPU of a merge: 50,000 hunks against 5,000",
+        "ms",
+        times,
+        &Target::AtMost(15.0),
+    );
 }
 
 fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
@@ -59,10 +69,8 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         settle();
         let time = millis(|| pipe = Some(open(folder)));
         drop(pipe);
-        host.runner(["discard", "mine"])
-            .current_dir(folder)
-            .run()
-            .ok();
+        // The history goes too, so that each round keeps every content anew.
+        host.run(&["prune", "--work"]).ok();
         time
     };
     let [opened, started, copied] = side_by_side(5, || {
@@ -86,7 +94,7 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         &format!("The first copy, {count}"),
         "ms",
         [opened - started, copied],
-        &Target::AtMost(2.0),
+        &Target::AtMost(1.3),
     );
 
     let mut pipe = open(&folder);
@@ -101,5 +109,61 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         [synced, status],
         &Target::AtMost(3.0),
     );
+
+    pipe.turn("sh('for file in src/0/0/*; do echo more >> $file; done')");
+    drop(pipe);
+    let diff = || {
+        host.runner(["diff", "mine"])
+            .current_dir(&folder)
+            .run()
+            .ok()
+    };
+    let times = side_by_side(9, || {
+        let status = millis(|| drop(host.git(&folder, &["status"])));
+        [millis(|| drop(diff())), status]
+    });
+    let target = if files == LARGE {
+        Target::AtMost(2.0)
+    } else {
+        Target::None
+    };
+    report(
+        &format!("`diff` of 50 changes, {count}"),
+        "ms",
+        times,
+        &target,
+    );
     [opened - started, synced]
+}
+
+/// Returns what measures the CPU of a `diff` in which both sides have this many hunks in one file.
+fn merging(host: &Host, hunks: usize) -> impl Fn() -> f64 {
+    let folder = host.folder(&format!("hunks-{hunks}"));
+    let text = |word: &str| -> String {
+        let lines = |number| format!("left {number}\n-\n{word} {number}\n-\n");
+        (0..hunks).map(lines).collect()
+    };
+    write(folder.join("text"), text("right"));
+    let mut edit = host.runner(["run", "mine", "sh('sed -i s/left/agent/ text')"]);
+    edit.current_dir(&folder).run().ok();
+    write(folder.join("text"), text("person"));
+    move || {
+        let script = r#"TIMEFORMAT='%3U %3S'; time "$0" diff mine --stat"#;
+        let mut timed = host.program("bash");
+        let ran = timed
+            .args(["-c", script])
+            .arg(&host.binary)
+            .current_dir(&folder)
+            .run();
+        assert!(
+            ran.stdout.contains("merged with your edits"),
+            "{}",
+            ran.stdout
+        );
+        let seconds = ran
+            .stderr
+            .split_whitespace()
+            .map(|word| word.parse::<f64>().unwrap());
+        seconds.sum::<f64>() * 1000.0
+    }
 }

@@ -52,7 +52,22 @@ pub fn run() {
         report(&measure, "ms", idle, &Target::AtMost(1.1));
         drop((second, clean));
         host.run(&["prune", "--work"]).ok();
+        if files == 50_000 {
+            thirty_tasks(&host, &folder);
+        }
     }
+}
+
+fn thirty_tasks(host: &Host, folder: &Path) {
+    let stored_after = |number: usize| {
+        let mut run = host.runner(["run", "mine", EDIT, "--task", &format!("task-{number}")]);
+        run.current_dir(folder).run().ok();
+        megabytes(&host.home.join("histories"))
+    };
+    let stored: Vec<_> = (0..30).map(stored_after).collect();
+    let measure = "Data on the host: thirty tasks against one, 50,000 files";
+    report(measure, "MB", [stored[29], stored[0]], &Target::AtMost(1.2));
+    host.run(&["prune", "--work"]).ok();
 }
 
 fn snapshot(host: &Host, folder: &Path, pipe: &mut Pipe, place: &str) {
@@ -88,10 +103,12 @@ fn history(host: &Host) -> f64 {
     let folders = places
         .iter()
         .flat_map(|it| ["objects", ".git/objects"].map(|name| Path::new(it.trim()).join(name)));
-    let files = folders
-        .flat_map(walkdir::WalkDir::new)
-        .flatten()
-        .filter(|it| it.file_type().is_file());
+    folders.map(|folder| megabytes(&folder)).sum()
+}
+
+fn megabytes(folder: &Path) -> f64 {
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_file());
     files
         .map(|file| file.metadata().unwrap().len())
         .sum::<u64>() as f64
