@@ -15,7 +15,6 @@ use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::plan::{Role, label};
 use crate::workspace::fs::RelPath;
 use crate::workspace::fs::ignore::Rules;
-use crate::workspace::git::Carried;
 use crate::workspace::history::{About, History, Stage, State, StoredWorkspace, upgrade};
 use crate::workspace::ops;
 use crate::workspace::worktree::{HostWorktree, LeftOut, Scan};
@@ -210,15 +209,9 @@ impl Handle {
     /// Returns sentences on where git in the copy differs from the person's, and whether it needs
     /// git-lfs. It blocks.
     pub fn git_limits(&self) -> (Vec<String>, bool) {
-        let outline = self.outline().ok();
-        let carried = outline.as_ref().and_then(|outline| outline.carried());
-        let limits = |carried: &Carried| {
-            (
-                carried.limits().unwrap_or_default(),
-                carried.repository.has_lfs(),
-            )
-        };
-        carried.map(limits).unwrap_or_default()
+        self.outline()
+            .map(|outline| outline.git_limits())
+            .unwrap_or_default()
     }
 
     /// Lists the `.env` files that a task lacks, unless the person has answered or cannot be asked.

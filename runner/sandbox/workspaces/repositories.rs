@@ -6,8 +6,8 @@ use super::connection::Connection;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::live::HostGit;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::{HEAD, RefDeltas};
-use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Snapshot};
+use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Module, Modules, Snapshot};
 use crate::workspace::history::Side;
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::Blobs;
@@ -16,8 +16,8 @@ use crate::workspace::worktree::Outline;
 pub struct RealRepositories<'a> {
     connection: &'a Connection<'a>,
     outline: &'a Outline,
-    /// The person's repository, once it has been found to have news.
-    news: Option<Snapshot>,
+    /// The person's repository and its submodules, once any has been found to have news.
+    news: Option<(Snapshot, Vec<Module>)>,
 }
 
 impl Connection<'_> {
@@ -39,6 +39,10 @@ impl<'a> RealRepositories<'a> {
             outline,
             news: None,
         }
+    }
+
+    fn modules(&self) -> io::Result<Modules> {
+        Modules::read(self.connection.handle.stored.path("submodules.json"))
     }
 
     async fn shift_persons_refs(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
@@ -79,17 +83,16 @@ impl Repositories for RealRepositories<'_> {
     fn state(&mut self) -> io::Result<GitState> {
         let git = self.connection.git()?;
         let base = self.connection.baseline()?;
+        let modules = self.modules()?;
         let found = self.connection.waiter.wait(async {
-            let head = git
-                .link
-                .files()
-                .await?
-                .read_if_allowed(&git.directory.join(HEAD), 1 << 20)
-                .await?;
-            if head.is_empty() {
-                return Ok(GitState::default());
+            let mut state = git.state(&base, &self.outline.refs).await?;
+            if !modules.is_empty() {
+                let persons = self.outline.submodules();
+                modules
+                    .add_state(&mut state, &git, &self.outline.top, &persons)
+                    .await?;
             }
-            git.state(&base, &self.outline.refs).await
+            io::Result::Ok(state)
         });
         match found {
             // An agent that has no git has made no commit.
@@ -98,10 +101,7 @@ impl Repositories for RealRepositories<'_> {
             {
                 Ok(GitState::default())
             }
-            Err(error) if is_gits_own(&error) => Ok(GitState {
-                problem: Some(error.to_string()),
-                ..GitState::default()
-            }),
+            Err(error) if is_gits_own(&error) => Ok(GitState::unchecked(&error)),
             found => found,
         }
     }
@@ -110,7 +110,8 @@ impl Repositories for RealRepositories<'_> {
         let Some(carried) = self.outline.carried() else {
             return Ok(false);
         };
-        let host = match carried.snapshot(&self.outline.top.join(".git")) {
+        let directory = self.outline.top.join(".git");
+        let host = match carried.snapshot(&directory) {
             Ok(host) => host,
             Err(error) => {
                 let top = self.outline.top.display();
@@ -119,12 +120,15 @@ impl Repositories for RealRepositories<'_> {
             }
         };
         let base = self.connection.baseline()?;
-        self.news = (host.has_news(&base) || base.is_stale).then_some(host);
-        Ok(self.news.is_some())
+        let modules = Module::read_all(self.outline.submodules(), &directory);
+        let has_news =
+            host.has_news(&base) || base.is_stale || self.modules()?.have_news(&modules)?;
+        self.news = has_news.then_some((host, modules));
+        Ok(has_news)
     }
 
     fn follow(&mut self) -> io::Result<Vec<String>> {
-        let Some(host) = self.news.take() else {
+        let Some((host, modules)) = self.news.take() else {
             return Ok(Vec::new());
         };
         let Connection { handle, waiter, .. } = self.connection;
@@ -134,13 +138,11 @@ impl Repositories for RealRepositories<'_> {
         }
         let base = self.connection.baseline()?;
         let shared = handle.shared_directory();
-        waiter.wait(git::deliver(
-            &git,
-            &host,
-            base,
-            shared.as_deref(),
-            &handle.home().cache,
-        ))
+        let cache = &handle.home().cache;
+        let mut notices = waiter.wait(git::deliver(&git, &host, base, shared.as_deref(), cache))?;
+        let mut given = self.modules()?;
+        notices.extend(waiter.wait(given.follow(&git, &self.outline.top, &modules, cache))?);
+        Ok(notices)
     }
 
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {

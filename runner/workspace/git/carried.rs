@@ -6,8 +6,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Repository, Snapshot, View, index_file, refs};
-use crate::base::text::{quoted, some_of};
+use super::{Repository, Snapshot, View, refs};
 
 /// A copy's ref for the commit that the person had checked out at the last sync.
 pub const HOST_REF: &str = "refs/acp-runner/host";
@@ -63,15 +62,6 @@ impl Carried {
     /// Sentences on where git in the copy differs from the person's.
     pub fn limits(&self) -> io::Result<Vec<String>> {
         let mut limits = self.snapshot(&self.repository.top.join(".git"))?.limits()?;
-        if self.repository.top.join(".gitmodules").exists() {
-            let submodules = index_file::tracked(&self.repository, self.hash_length, |_, mode| {
-                mode == index_file::GITLINK
-            })?;
-            limits.extend((!submodules.is_empty()).then(|| {
-                let names = some_of(submodules.iter().map(quoted).collect());
-                format!("The copy has the files of the submodules at {names}, but no git in them.")
-            }));
-        }
         if self.repository.has_lfs() {
             limits.push(
                 "Of the files in LFS, the copy has only the versions that you have checked out."

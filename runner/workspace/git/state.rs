@@ -12,6 +12,7 @@ use crate::workspace::fs::RelPath;
 /// The runner's own refs.
 const OURS: &str = "refs/acp-runner/";
 const REFLOG: &str = "acp-runner: undo";
+const MAX_HEAD: u64 = 1 << 20;
 
 const LIST_STASHED: &str = "git diff -z --name-only --no-renames --relative refs/stash^ refs/stash
 git ls-tree -r -z --name-only refs/stash^3 2>/dev/null || true";
@@ -37,9 +38,21 @@ pub struct GitState {
     pub fork_point: Option<String>,
     /// Why git there cannot be asked.
     pub problem: Option<String>,
+    /// The folders whose `.git` is the runner's own, and so no work.
+    pub submodules: BTreeSet<RelPath>,
+    /// A phrase for each piece of work in a submodule's git.
+    pub work_in_submodules: Vec<String>,
 }
 
 impl GitState {
+    /// Returns the state of a repository in which git fails.
+    pub fn unchecked(error: &io::Error) -> Self {
+        Self {
+            problem: Some(error.to_string()),
+            ..Self::default()
+        }
+    }
+
     /// Returns a phrase for each piece of work.
     pub fn work(&self) -> Vec<String> {
         let describe = |name: &String| match (name.as_str(), refs::kind_and_name(name)) {
@@ -55,13 +68,24 @@ impl GitState {
         );
         let unchecked = |problem| format!("a git history that cannot be checked ({problem})");
         work.extend(self.problem.as_ref().map(unchecked));
+        work.extend_from_slice(&self.work_in_submodules);
         work
     }
 }
 
 impl Git {
+    /// Says whether the git directory is there. It needs no git.
+    pub async fn exists(&self) -> io::Result<bool> {
+        let mut files = self.link.files().await?;
+        let path = self.directory.join(HEAD);
+        Ok(!files.read_if_allowed(&path, MAX_HEAD).await?.is_empty())
+    }
+
     /// Finds out what the agent has done since `base`. The person has the refs `host`.
     pub async fn state(&self, base: &Baseline, host: &Refs) -> io::Result<GitState> {
+        if !self.exists().await? {
+            return Ok(GitState::default());
+        }
         let is_clean = self.ask(&["diff-index", "--cached", "--quiet", HEAD, "--"]);
         let (mut own, is_clean) = tokio::try_join!(self.refs(), is_clean)?;
         let mut state = GitState {
@@ -104,6 +128,14 @@ impl Git {
             }
         }
         names
+    }
+
+    /// Says whether the agent has staged anything that it has not committed.
+    pub(super) async fn has_own_staging(&self) -> io::Result<bool> {
+        let list = ["diff", "-z", "--name-only", "--no-renames", "--cached"];
+        let staged = self.run(&list, b"").await?;
+        let agents = self.changes_since(&self.with_index(BASE_INDEX)).await?;
+        Ok(index::names(&staged).any(|path| agents.contains_key(path)))
     }
 
     async fn has_staged_only(&self) -> io::Result<bool> {

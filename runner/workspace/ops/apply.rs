@@ -78,7 +78,8 @@ pub fn changes(
         .findings
         .repositories
         .iter()
-        .chain(&state.findings.ignored.repositories);
+        .chain(&state.findings.ignored.repositories)
+        .filter(|folder| !state.git.submodules.contains(*folder));
     changes
         .other_work
         .extend(nested.map(|folder| format!("a nested repository in {folder}")));

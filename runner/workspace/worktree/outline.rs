@@ -11,7 +11,7 @@ use crate::config::trust::Trust;
 use crate::workspace::fs::ignore::{self, Rules};
 use crate::workspace::fs::{DirHandle, RelPath};
 use crate::workspace::git::refs::{Checkout, Refs};
-use crate::workspace::git::{Carried, Config, Repository, View, ref_files};
+use crate::workspace::git::{Carried, Config, Repository, Submodules, View, ref_files};
 
 /// This file of a trusted folder names the ignored files that its copies get.
 const INCLUDE_FILE: &str = ".worktreeinclude";
@@ -155,6 +155,32 @@ impl Outline {
         self.repository
             .as_ref()
             .filter(|_| self.no_history.is_none())
+    }
+
+    /// Finds the submodules in the folder. A copy that has no history has none of theirs.
+    pub fn submodules(&self) -> Submodules {
+        let Some(carried) = self.carried() else {
+            return Submodules::default();
+        };
+        Submodules::find(carried, &self.top, &self.trust).unwrap_or_else(|error| {
+            let top = self.top.display();
+            tracing::warn!("cannot read the submodules of {top}: {error}");
+            Submodules::default()
+        })
+    }
+
+    /// Returns sentences on where git in a copy differs from the person's, and whether it needs
+    /// git-lfs.
+    pub fn git_limits(&self) -> (Vec<String>, bool) {
+        let Some(carried) = self.carried() else {
+            return (Vec::new(), false);
+        };
+        let submodules = self.submodules();
+        let mut limits = carried.limits().unwrap_or_default();
+        limits.extend(submodules.limits());
+        let inner = submodules.carried.iter().map(|inner| &inner.carried);
+        let has_lfs = inner.chain([carried]).any(|each| each.repository.has_lfs());
+        (limits, has_lfs)
     }
 
     pub fn checkout(&self) -> Option<Checkout> {

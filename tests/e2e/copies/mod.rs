@@ -15,6 +15,7 @@ mod patches;
 mod prune;
 mod review;
 mod shapes;
+mod submodules;
 mod sync;
 pub mod tasks;
 mod turns;

@@ -199,10 +199,7 @@ fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
         &format!("for it in . {inner}; do git -C $it log -1 --format=%s; done; git status --short"),
     );
     assert_eq!(seen, "bump\nagent\nagent\nagent");
-    assert_holds(
-        follows_in_a_copy(&host, &host.project),
-        &["submodules at `deps/module`"],
-    );
+    follows_in_a_copy(&host, &host.project);
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! Holds the walk and its packs against the real git.
 
-use std::process::Command;
-
 use super::*;
-use crate::workspace::git::View;
+use crate::workspace::git::testing::Sandbox;
 
 /// Leaves objects that nothing reaches, in each of the ways that a person does. `notes` is much
 /// like a file that stays out, so git packs it as a delta against that.
@@ -17,17 +15,16 @@ const HISTORY: &str = "seq 300 > notes; mkdir sub; echo a > sub/a; git add .; gi
 
 /// The person's repository in `own`, and a bare one in `machine` that gets its packs.
 struct Pair {
-    root: tempfile::TempDir,
+    sandbox: Sandbox,
     held: Held,
 }
 
 impl Pair {
     fn new(format: &str) -> Self {
         let pair = Self {
-            root: tempfile::tempdir().unwrap(),
+            sandbox: Sandbox::new(),
             held: Held::default(),
         };
-        std::fs::create_dir(pair.root.path().join("own")).unwrap();
         pair.sh(&format!(
             "git init -qb main --object-format={format}
             git init -q --bare --object-format={format} ../machine"
@@ -36,36 +33,12 @@ impl Pair {
     }
 
     fn sh(&self, script: &str) -> String {
-        let mut shell = Command::new("sh");
-        shell
-            .args(["-ec", script])
-            .current_dir(self.root.path().join("own"));
-        shell
-            .env("GIT_CONFIG_GLOBAL", "/dev/null")
-            .env("EMAIL", "test@example.test");
-        shell
-            .env("GIT_AUTHOR_NAME", "Test")
-            .env("GIT_COMMITTER_NAME", "Test");
-        let output = shell.output().unwrap();
-        assert!(output.status.success(), "{script}: {output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        self.sandbox.sh(script)
     }
 
     fn roots(&self) -> Roots {
-        let top = self.root.path().join("own");
-        let repository = Repository {
-            common: top.join(".git"),
-            own: top.join(".git"),
-            top,
-        };
-        let user = self.root.path().join("user");
-        let view = View {
-            user,
-            is_trusted: false,
-            is_copy: true,
-            apart: Vec::new(),
-        };
-        Roots::of(&Snapshot::take(&repository, &view, &repository.own).unwrap())
+        let carried = self.sandbox.carried();
+        Roots::of(&carried.snapshot(&carried.repository.own).unwrap())
     }
 
     /// Gives the machine what it lacks, and returns how many objects that was.
@@ -76,8 +49,8 @@ impl Pair {
         self.held.horizon = Some(horizon);
         let Some(pack) = pack else { return 0 };
         let path = self
+            .sandbox
             .root
-            .path()
             .join("machine/objects/pack")
             .join(&pack.name);
         let mut data = File::create(path.with_extension("pack")).unwrap();
