@@ -16,6 +16,7 @@ pub mod lfs;
 mod modules;
 pub mod objects;
 mod pack;
+mod partial;
 mod reach;
 pub mod ref_files;
 pub mod refs;

@@ -13,6 +13,7 @@ use gix_object::Kind;
 use gix_pack::Bundle;
 use gix_pack::cache::lru::MemoryCappedHashmap;
 
+use crate::base::digest;
 use crate::workspace::fs::{DirHandle, FileKind};
 
 /// The most that is unpacked in memory. Git makes no delta of a file that is half as large.
@@ -24,8 +25,6 @@ const MAX_LOOSE_HEADER: u64 = 32;
 pub struct Objects {
     pub hash: gix_hash::Kind,
     pub packs: Vec<Bundle>,
-    /// The names of the packs that a partial clone has fetched.
-    pub promisors: Vec<PathBuf>,
     loose: HashSet<ObjectId>,
     directory: DirHandle,
     inflate: gix_zlib::Inflate,
@@ -67,6 +66,15 @@ pub fn files(git_dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
         }
     }
     Ok(files)
+}
+
+/// Returns a digest of the names of a git directory's packs.
+pub fn digest_of_packs(git_dir: &Path) -> io::Result<String> {
+    let listing = DirHandle::open(git_dir)?.list(Path::new("objects/pack"))?;
+    let names = listing.into_iter().map(|(name, _)| name);
+    let mut indexes: Vec<_> = names.filter(|name| name.ends_with(b".idx")).collect();
+    indexes.sort();
+    Ok(digest::short(indexes))
 }
 
 /// Returns the id of the loose object at this path of a git directory.
@@ -128,13 +136,9 @@ impl Objects {
         // Most objects are then found at the first try.
         packs.sort_by_key(|bundle| std::cmp::Reverse(bundle.index.num_objects()));
         let paths = files.iter().map(|(path, _)| path);
-        let is_promisor = |path: &&PathBuf| path.extension().is_some_and(|own| own == "promisor");
-        let mut promisors: Vec<_> = paths.clone().filter(is_promisor).cloned().collect();
-        promisors.sort();
         Ok(Self {
             hash,
             packs,
-            promisors,
             loose: paths.filter_map(|path| loose_id(path)).collect(),
             directory: DirHandle::open(git_dir)?,
             inflate: gix_zlib::Inflate::default(),

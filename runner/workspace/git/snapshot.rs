@@ -8,7 +8,7 @@ use super::config::Config;
 use super::ref_files;
 use super::refs::{self, Refs};
 use super::settings::{self, Settings};
-use super::{Repository, index_file};
+use super::{Repository, index_file, objects, partial};
 use crate::base::digest;
 use crate::base::text::quoted;
 use crate::workspace::fs::DirHandle;
@@ -17,6 +17,8 @@ use crate::workspace::fs::DirHandle;
 pub const SETTINGS: &str = "acp-runner/config";
 const IGNORE: &str = "acp-runner/ignore";
 const ATTRIBUTES: &str = "acp-runner/attributes";
+/// This file has a digest of a partial clone's packs, so that a fetch which moves no ref is news.
+const PACKS: &str = "acp-runner/packs";
 const MAX_FILE: u64 = 64 << 20;
 /// No file has this stamp.
 const NO_INDEX: u64 = 2;
@@ -79,7 +81,15 @@ impl Snapshot {
             .chain(filtered.map(|name| format!(":(attr:filter={name})")))
             .collect();
 
-        let mut settings = Settings::carried(&config, view.is_copy);
+        let is_partial_copy = view.is_copy && config.is_partial();
+        let mut carried = config.clone();
+        carried
+            .entries
+            .retain(|entry| !(is_partial_copy && partial::names_promisor(entry)));
+        let mut settings = Settings::carried(&carried, view.is_copy);
+        if is_partial_copy {
+            partial::never_fetch(&mut settings);
+        }
         settings.require_filters(
             &config,
             repository.has_lfs() || settings::has_lfs_filter(&config),
@@ -99,7 +109,7 @@ impl Snapshot {
         let ignore = ignore
             .into_iter()
             .chain(apart.iter().map(|path| pattern_for(path).into()));
-        let files = vec![
+        let mut files = vec![
             (IGNORE, join_rules(ignore)),
             (ATTRIBUTES, config.attributes(top)),
             ("info/attributes", read(common, "info/attributes")?),
@@ -107,6 +117,9 @@ impl Snapshot {
             ("shallow", read(common, "shallow")?),
             (SETTINGS, settings.0.into()),
         ];
+        if is_partial_copy {
+            files.push((PACKS, objects::digest_of_packs(common)?.into()));
+        }
         Ok(Self {
             repository: repository.clone(),
             config,
@@ -192,10 +205,7 @@ impl Snapshot {
             )
         }));
         if self.config.is_partial() {
-            limits.push(
-                "This is a partial clone, so the agent's git lacks what yours has not fetched."
-                    .into(),
-            );
+            limits.push(partial::limit(&self.config));
         }
         if self.config.get("lfs.storage").is_some() {
             limits

@@ -11,6 +11,7 @@ mod included;
 mod left_out;
 mod merges;
 mod owners;
+mod partial;
 mod patches;
 mod prune;
 mod review;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use gix_hash::ObjectId;
 use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 
-use super::objects::{Objects, Place, unless_damaged};
+use super::objects::{Objects, Place, digest_of_packs, unless_damaged};
 use super::pack::Pack;
 use super::{Repository, Snapshot, index_file};
 use crate::base::digest;
@@ -24,6 +24,7 @@ pub struct Roots {
     /// What the refs name.
     pub tips: BTreeSet<ObjectId>,
     has_index: bool,
+    is_partial: bool,
     /// The commits whose parents a shallow clone does not count.
     shallow: BTreeSet<ObjectId>,
 }
@@ -82,6 +83,7 @@ impl Roots {
                 .filter_map(|value| id(value.as_bytes()))
                 .collect(),
             has_index: true,
+            is_partial: host.config.is_partial(),
             shallow: shallow.filter_map(id).collect(),
         }
     }
@@ -103,16 +105,18 @@ impl Roots {
     /// Packs all that they reach and a machine lacks, into `scratch`. Also returns the horizon,
     /// which changes when a shallow or partial clone gets objects that its commits named before.
     pub fn pack(&self, held: &Held, scratch: &File) -> io::Result<(Option<Pack>, String)> {
-        self.with_objects(|objects| {
-            let promisors = objects
-                .promisors
-                .iter()
-                .map(|path| path.to_string_lossy().into_owned());
-            let horizon = digest::short(promisors.chain([self.depth()]));
+        // The packs are listed first, so that one that arrives meanwhile changes the next horizon.
+        let packs = self
+            .is_partial
+            .then(|| digest_of_packs(&self.repository.common))
+            .transpose()?;
+        let horizon = digest::short(packs.into_iter().chain([self.depth()]));
+        let pack = self.with_objects(|objects| {
             let is_whole = held.horizon.as_ref() == Some(&horizon);
             let lacking = self.lacking(objects, held, is_whole)?;
-            Ok((Pack::write(objects, lacking, scratch)?, horizon))
-        })
+            Pack::write(objects, lacking, scratch)
+        })?;
+        Ok((pack, horizon))
     }
 
     /// Returns those of the commits and tags in `sought` that the tips no longer reach.

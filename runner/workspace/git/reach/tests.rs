@@ -135,6 +135,10 @@ fn what_a_shallow_or_partial_clone_fetches_later_is_sent_too() {
     let fetches = [
         ("--depth=1", "git fetch -q --unshallow"),
         ("--filter=blob:none", "git log -p"),
+        (
+            "--filter=tree:0",
+            "git fetch -q --refetch --no-filter --keep",
+        ),
     ];
     for (flag, fetch) in fetches {
         let mut pair = Pair::new("sha1");
