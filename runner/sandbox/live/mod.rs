@@ -33,6 +33,7 @@ use super::folders::{Folder, Folders};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Agent;
+use crate::workspace::worktree::Outline;
 
 /// Where the folders are copied, this leaves their own mounts to the caller. In a live folder
 /// the machine has its own of each of `environments`.
@@ -56,11 +57,14 @@ pub fn lay_out(
         .collect();
     links.sort();
     links.dedup();
-    let layout = Layout {
+    let mut layout = Layout {
         links,
         ..Layout::default()
     };
     if folders.is_copy || folders.list.is_empty() {
+        for folder in folders.outermost() {
+            link_repository_top(Path::new(folder), folders, home, &mut layout);
+        }
         let private = plan::private(folders, agent)
             .map(|path| layout::text(&path))
             .collect();
@@ -68,6 +72,14 @@ pub fn lay_out(
     }
     Live::plan(folders, agent, environments, home, layout)
         .map(|(layout, live)| (layout, Some(live)))
+}
+
+/// Lets git find a subfolder's history from the repository's top too, where tools often run it.
+fn link_repository_top(folder: &Path, folders: &Folders, home: &Home, layout: &mut Layout) {
+    if let Ok(outline) = Outline::read(folder, None, home) {
+        let link = outline.work_tree().join(".git");
+        layout.link_unless_taken(folders, &link, &folder.join(".git"));
+    }
 }
 
 /// The shortest link that makes a folder's spelling lead to the folder.

@@ -140,7 +140,7 @@ fn start_scratch(name: &str, outline: &Outline, connection: &Connection) -> io::
     let mut scratch = Scratch::create(
         &link,
         &connection.waiter,
-        carried,
+        &carried.whole(),
         shared.as_deref(),
         &handle.home().cache,
     )?;

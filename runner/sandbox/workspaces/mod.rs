@@ -249,13 +249,9 @@ impl Handle {
             let spelled = applied.flat_map(|(path, _)| path.parents().chain([path.clone()]));
             folder.spelled_as_on_disk = spelled.collect();
             let connect = || connection.link();
-            let hash_length = outline
-                .repository
-                .as_ref()
-                .map_or(20, |carried| carried.hash_length);
             let index = handle.index.clone();
             let mut volume =
-                VolumeWorktree::new(handle.top(), waiter, &connect, index, hash_length);
+                VolumeWorktree::new(handle.top(), waiter, &connect, index, outline.carried());
             let mut git = RealRepositories::new(&connection, &outline);
             let mut sides = Sides {
                 outline: &outline,

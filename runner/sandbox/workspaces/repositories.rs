@@ -41,6 +41,13 @@ impl<'a> RealRepositories<'a> {
         }
     }
 
+    /// Returns the git of the copy, with a work tree that may begin above the folder.
+    fn git(&self) -> io::Result<Git> {
+        let mut git = self.connection.git()?;
+        self.outline.work_tree().clone_into(&mut git.top);
+        Ok(git)
+    }
+
     fn modules(&self) -> io::Result<Modules> {
         Modules::read(self.connection.handle.stored.path("submodules.json"))
     }
@@ -81,11 +88,14 @@ impl Repositories for RealRepositories<'_> {
     }
 
     fn state(&mut self) -> io::Result<GitState> {
-        let git = self.connection.git()?;
+        let git = self.git()?;
         let base = self.connection.baseline()?;
         let modules = self.modules()?;
         let found = self.connection.waiter.wait(async {
             let mut state = git.state(&base, &self.outline.refs).await?;
+            if let Some(carried) = self.outline.carried() {
+                state.narrow_to(carried.prefix.as_path());
+            }
             if !modules.is_empty() {
                 let persons = self.outline.submodules();
                 modules
@@ -132,7 +142,7 @@ impl Repositories for RealRepositories<'_> {
             return Ok(Vec::new());
         };
         let Connection { handle, waiter, .. } = self.connection;
-        let git = self.connection.git()?;
+        let git = self.git()?;
         if self.connection.is_filling() {
             waiter.wait(handle.fill_shared_history(&git.link, &host))?;
         }
@@ -148,7 +158,10 @@ impl Repositories for RealRepositories<'_> {
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {
         let waiter = &self.connection.waiter;
         let shifted = match side {
-            Side::Volume => waiter.wait(self.connection.git()?.shift_refs(deltas)),
+            Side::Volume => match self.outline.carried() {
+                Some(carried) => waiter.wait(self.git()?.shift_refs_in(carried, deltas)),
+                None => waiter.wait(self.git()?.shift_refs(deltas)),
+            },
             Side::Folder => waiter.wait(self.shift_persons_refs(deltas)),
         };
         waiter.check()?;

@@ -78,7 +78,7 @@ impl Shared {
 /// Notes which history a new copy shares, and returns the name of that volume. It blocks.
 pub fn choose(copy: &StoredWorkspace, owner: &str, host: &Snapshot) -> io::Result<String> {
     let roots = Roots::of(host);
-    let family = digest::short([owner, &copy.history.id(), &roots.depth()]);
+    let family = digest::short([owner, &copy.history.id(), &roots.bounds()]);
     let shared = Shared::choose(copy, family, &roots)?;
     record::write_json(&copy.path(NOTE), &shared, Durability::Synced)?;
     Ok(shared.volume())

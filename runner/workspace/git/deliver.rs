@@ -18,6 +18,11 @@ pub async fn deliver(
     cache: &Path,
 ) -> io::Result<Vec<String>> {
     let followed = async {
+        if !host.prefix.is_top() && git.exists().await? && !git.find_top(&host.prefix).await? {
+            let notice =
+                "The copy has none of your history, as the agent has made a repository there.";
+            return Ok(vec![notice.to_owned()]);
+        }
         git.send_objects(host, shared, cache).await?;
         let last_commit = base.refs.get(HOST_REF);
         // It is noted ahead, so that a sync that is cut short still ends in the notice.
@@ -51,9 +56,12 @@ pub async fn deliver(
 async fn make_submodule_folders(git: &Git, host: &Snapshot) -> io::Result<()> {
     let repository = host.repository.clone();
     let hash_length = host.config.hash_length();
+    let prefix = host.prefix.clone();
     let paths = task::blocking(move || {
         index_file::tracked(&repository, hash_length, |path, mode| {
-            mode == index_file::GITLINK && repository.top.join(path.as_path()).is_dir()
+            mode == index_file::GITLINK
+                && path.is_within(&prefix)
+                && repository.top.join(path.as_path()).is_dir()
         })
     });
     let folders: Vec<_> = paths

@@ -11,7 +11,7 @@ use super::command::Git;
 use super::index::{self, Entries};
 use super::refs::{self, HEAD, Move, Refs, SYMBOLIC};
 use super::snapshot::{SETTINGS, Snapshot};
-use super::{index_file, settings};
+use super::{index_file, settings, subfolder};
 use crate::base::{digest, task};
 use crate::link::Files;
 
@@ -64,6 +64,10 @@ pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Resu
         if has_new_index || host.masks != base.masks {
             git.mark("--skip-worktree", &host.masks).await?;
         }
+        if !host.prefix.is_top() {
+            git.leave_outside_alone(&host.prefix, host.config.hash_length())
+                .await?;
+        }
         io::Result::Ok(())
     };
     match followed.await {
@@ -88,6 +92,10 @@ async fn create(git: &Git, host: &Snapshot, files: &mut Files) -> io::Result<()>
     }
     let mut config = settings::format(&host.config);
     config.set("include", None, "path", SETTINGS);
+    if !host.prefix.is_top() {
+        let top = subfolder::way_to_top(&host.prefix);
+        config.set("core", None, "worktree", &top);
+    }
     files
         .write(&at("config"), 0o644, config.0.as_bytes())
         .await?;
@@ -119,7 +127,18 @@ async fn create(git: &Git, host: &Snapshot, files: &mut Files) -> io::Result<()>
 
 async fn send_index(git: &Git, host: &Snapshot, files: &mut Files, to: &[&str]) -> io::Result<()> {
     let repository = host.repository.clone();
-    let mut parts = task::blocking(move || index_file::parts(&repository)).await?;
+    let prefix = host.prefix.clone();
+    let hash_length = host.config.hash_length();
+    let read = task::blocking(move || {
+        if prefix.is_top() {
+            return index_file::parts(&repository);
+        }
+        // Git cannot even read a sparse index that expects a file whose content it lacks.
+        let is_in_folder = |path: &[u8]| subfolder::is_in_folder(path, &prefix);
+        let index = index_file::with_checkout_of(&repository, hash_length, is_in_folder)?;
+        Ok(vec![("index".to_owned(), index)])
+    });
+    let mut parts = read.await?;
     // The index goes after the shared part that it rests on.
     parts.sort_by_key(|(name, _)| name == "index");
     for (name, content) in &parts {
@@ -302,6 +321,7 @@ async fn take_next_index(git: &Git, host: &Snapshot) -> io::Result<()> {
     let changes = next.changes_since(&git.with_index(BASE_INDEX)).await?;
     let entries: Entries = changes
         .into_iter()
+        .filter(|(path, _)| subfolder::is_in_folder(path, &host.prefix))
         .map(|(path, [_, new])| (path, new))
         .collect();
     git.set_entries(&entries, host.config.hash_length()).await?;

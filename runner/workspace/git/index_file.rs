@@ -1,4 +1,4 @@
-//! Reads the entries of a git index, versions 2 to 4, with no git.
+//! Reads the entries of a git index, versions 2 to 4, and writes them again, with no git.
 
 use std::io;
 use std::path::Path;
@@ -7,6 +7,7 @@ use gix_bitmap::ewah;
 use gix_hash::ObjectId;
 
 use super::Repository;
+use super::pack::checksum;
 use super::varint;
 use crate::workspace::fs::DirHandle;
 use crate::workspace::fs::RelPath;
@@ -19,7 +20,16 @@ pub const TREE: u32 = 0o040_000;
 /// Ten numbers from `stat`, before the object's name.
 const STAT: usize = 40;
 const MODE: usize = 24;
-const HAS_MORE_FLAGS: u8 = 0x40;
+const HAS_MORE_FLAGS: u16 = 0x4000;
+/// These bits of an entry's flags have its stage, and those below them its path's length.
+const STAGE: u16 = 0x3000;
+const PATH_LENGTH: u16 = 0x0fff;
+/// This bit is among the further flags.
+const SKIPS_WORKTREE: u16 = 0x4000;
+/// Version 3 is the first that has further flags.
+const HEADER: &[u8] = b"DIRC\0\0\0\x03";
+/// This empty extension says that some entries are folders.
+const IS_SPARSE: &[u8] = b"sdir\0\0\0\0";
 const MAX_PATH: usize = 4096;
 
 /// A split index keeps most of its entries in a second file.
@@ -64,14 +74,27 @@ pub fn entries(index: &[u8], hash_length: usize) -> impl Iterator<Item = (RelPat
     Reader::new(index, hash_length).filter_map(Entry::checked)
 }
 
-/// Lists the objects that the index names, each with its mode. Git fails where one is missing.
-pub fn objects(repository: &Repository, hash_length: usize) -> io::Result<Vec<(ObjectId, u32)>> {
+/// An object that an index names.
+pub struct Named {
+    pub id: ObjectId,
+    pub mode: u32,
+    /// A cached tree has none, since the entries name all the contents in it.
+    pub path: Option<Vec<u8>>,
+}
+
+/// Lists the objects that the index names. Git fails where one is missing.
+pub fn objects(repository: &Repository, hash_length: usize) -> io::Result<Vec<Named>> {
     let parts = parts(repository)?;
     let Index {
         entries,
         extensions,
     } = Index::of(&parts, hash_length);
-    let mut named: Vec<_> = entries.iter().map(|entry| (entry.id, entry.mode)).collect();
+    let of_entry = |Entry { path, mode, id, .. }| Named {
+        id,
+        mode,
+        path: Some(path),
+    };
+    let mut named: Vec<_> = entries.into_iter().map(of_entry).collect();
     for (signature, mut data) in extensions {
         let take = match signature {
             b"TREE" => take_cached_tree,
@@ -85,13 +108,67 @@ pub fn objects(repository: &Repository, hash_length: usize) -> io::Result<Vec<(O
     Ok(named)
 }
 
+/// Returns the index as one file, in which only the paths that `is_checked_out` accepts are
+/// expected in the work tree.
+pub fn with_checkout_of(
+    repository: &Repository,
+    hash_length: usize,
+    is_checked_out: impl Fn(&[u8]) -> bool,
+) -> io::Result<Vec<u8>> {
+    let mut entries = Index::of(&parts(repository)?, hash_length).entries;
+    entries.sort_by(|one, other| one.sort_key().cmp(&other.sort_key()));
+    let count = u32::try_from(entries.len()).map_err(io::Error::other)?;
+    let mut index = [HEADER, &count.to_be_bytes()].concat();
+    for entry in &mut entries {
+        if !is_checked_out(&entry.path) {
+            entry.more_flags |= SKIPS_WORKTREE;
+        }
+        index.extend(entry.encode());
+    }
+    if entries.iter().any(|entry| entry.mode == TREE) {
+        index.extend(IS_SPARSE);
+    }
+    let hash = if hash_length == 32 {
+        gix_hash::Kind::Sha256
+    } else {
+        gix_hash::Kind::Sha1
+    };
+    index.extend(checksum(hash, &index[..])?);
+    Ok(index)
+}
+
 struct Entry {
     path: Vec<u8>,
     mode: u32,
     id: ObjectId,
+    flags: u16,
+    more_flags: u16,
 }
 
 impl Entry {
+    fn sort_key(&self) -> (&[u8], u16) {
+        (&self.path, self.flags & STAGE)
+    }
+
+    /// Returns its bytes in an index. The numbers from `stat` are zero, as no copy would match.
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = vec![0; MODE];
+        bytes.extend(self.mode.to_be_bytes());
+        bytes.resize(STAT, 0);
+        bytes.extend(self.id.as_slice());
+        let length = u16::try_from(self.path.len()).unwrap_or(PATH_LENGTH);
+        let flags = self.flags & !(PATH_LENGTH | HAS_MORE_FLAGS) | length.min(PATH_LENGTH);
+        if self.more_flags == 0 {
+            bytes.extend(flags.to_be_bytes());
+        } else {
+            bytes.extend((flags | HAS_MORE_FLAGS).to_be_bytes());
+            bytes.extend(self.more_flags.to_be_bytes());
+        }
+        bytes.extend(&self.path);
+        bytes.resize((bytes.len() + 1).next_multiple_of(8), 0);
+        bytes
+    }
+
     fn checked(self) -> Option<(RelPath, u32)> {
         Some((RelPath::parse(&self.path)?, self.mode))
     }
@@ -214,9 +291,12 @@ impl Iterator for Reader<'_> {
         let before = rest.len();
         let mode = u32::from_be_bytes(*rest.split_off(..STAT)?[MODE..].first_chunk()?);
         let id = take_id(rest, self.hash_length)?;
-        if rest.split_off(..2)?[0] & HAS_MORE_FLAGS != 0 {
-            rest.split_off(..2)?;
-        }
+        let flags = take_flags(rest)?;
+        let more_flags = if flags & HAS_MORE_FLAGS == 0 {
+            0
+        } else {
+            take_flags(rest)?
+        };
         // Version 4 writes how much of the path before to drop, and then what to add.
         let kept = if self.version == 4 {
             path.len().checked_sub(varint::take(rest)?)?
@@ -239,29 +319,41 @@ impl Iterator for Reader<'_> {
             path: path.clone(),
             mode,
             id,
+            flags,
+            more_flags,
         })
     }
 }
 
 /// Takes a folder's name, its counts and, unless the first is negative, its tree.
-fn take_cached_tree(data: &mut &[u8], hash_length: usize) -> Option<Vec<(ObjectId, u32)>> {
+fn take_cached_tree(data: &mut &[u8], hash_length: usize) -> Option<Vec<Named>> {
     take_until(data, 0)?;
     if take_until(data, b'\n')?.starts_with(b"-") {
         return Some(Vec::new());
     }
-    Some(vec![(take_id(data, hash_length)?, TREE)])
+    Some(vec![Named {
+        id: take_id(data, hash_length)?,
+        mode: TREE,
+        path: None,
+    }])
 }
 
 /// Takes a path, the modes of its three stages, and an object for each mode that is not zero.
-fn take_resolved_conflict(data: &mut &[u8], hash_length: usize) -> Option<Vec<(ObjectId, u32)>> {
-    take_until(data, 0)?;
+fn take_resolved_conflict(data: &mut &[u8], hash_length: usize) -> Option<Vec<Named>> {
+    let path = take_until(data, 0)?;
     let mut modes = [0; 3];
     for mode in &mut modes {
         *mode = u32::from_str_radix(str::from_utf8(take_until(data, 0)?).ok()?, 8).ok()?;
     }
     let present = modes.into_iter().filter(|mode| *mode != 0);
     present
-        .map(|mode| Some((take_id(data, hash_length)?, mode)))
+        .map(|mode| {
+            Some(Named {
+                id: take_id(data, hash_length)?,
+                mode,
+                path: Some(path.to_vec()),
+            })
+        })
         .collect()
 }
 
@@ -271,7 +363,54 @@ fn take_until<'a>(data: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
     taken
 }
 
+fn take_flags(data: &mut &[u8]) -> Option<u16> {
+    Some(u16::from_be_bytes(*data.split_off(..2)?.first_chunk()?))
+}
+
 fn take_id(data: &mut &[u8], hash_length: usize) -> Option<ObjectId> {
     data.split_off(..hash_length)
         .map(ObjectId::from_bytes_or_panic)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::git::testing::Sandbox;
+
+    #[test]
+    fn git_reads_a_rewritten_index_as_the_persons_with_the_rest_skipped() {
+        let shapes = [
+            (
+                "sha256",
+                "git update-index --assume-unchanged in/a; touch in/b; git add -N in/b",
+            ),
+            ("sha1", "git sparse-checkout set --cone --sparse-index in"),
+            (
+                "sha1",
+                "git config splitIndex.maxPercentChange 100
+                git update-index --split-index --index-version 4; echo new > in/a; git add in",
+            ),
+            (
+                "sha1",
+                "git switch -qc side; echo side > in/a; git commit -qam side; git switch -q main
+                echo main > in/a; git commit -qam main; ! git merge -q side",
+            ),
+        ];
+        for (format, shape) in shapes {
+            let sandbox = Sandbox::new();
+            sandbox.sh(&format!(
+                "git init -qb main --object-format={format}; mkdir in out; touch in/a out/a top
+                git add .; git commit -qm first; {shape}"
+            ));
+            let hash_length = if format == "sha256" { 32 } else { 20 };
+            let repository = sandbox.carried().repository;
+            let index = with_checkout_of(&repository, hash_length, |path| path.starts_with(b"in/"));
+            let list = "git -c sparse.expectFilesOutsideOfPatterns=true ls-files --stage -v";
+            let wanted = sandbox.sh(&format!("{list} | sed '/in.[ab]$/!s/^H/S/'"));
+
+            std::fs::write(repository.own.join("index"), index.unwrap()).unwrap();
+            assert_eq!(sandbox.sh(list), wanted, "{shape}");
+            sandbox.sh("git fsck --no-dangling");
+        }
+    }
 }

@@ -27,6 +27,7 @@ mod send;
 pub mod settings;
 mod snapshot;
 mod state;
+mod subfolder;
 mod submodules;
 #[cfg(test)]
 mod testing;

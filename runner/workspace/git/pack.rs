@@ -215,7 +215,7 @@ fn count(number: usize) -> io::Result<u32> {
     u32::try_from(number).map_err(|_| io::Error::other("it has too many objects for one pack"))
 }
 
-fn checksum(hash: gix_hash::Kind, content: impl Read) -> io::Result<Vec<u8>> {
+pub(super) fn checksum(hash: gix_hash::Kind, content: impl Read) -> io::Result<Vec<u8>> {
     fn sum<D: Digest>(mut content: impl Read) -> io::Result<Vec<u8>> {
         let mut hasher = D::new();
         let mut buffer = vec![0; BUFFER];

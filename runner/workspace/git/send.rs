@@ -66,7 +66,7 @@ pub async fn send_lacking(
     if let Some(Pack { name, size, index }) = pack {
         let folder = directories[0].join("objects/pack");
         files.remove_partials(std::slice::from_ref(&folder)).await?;
-        let is_partial = host.config.is_partial();
+        let is_partial = host.lacks_objects();
         let send = move |putter: &mut Putter| {
             let path = |ending| folder.join(&name).with_extension(ending);
             io::copy(&mut scratch, putter.put(&path("pack"), READ_ONLY, size)?)?;

@@ -138,6 +138,20 @@ pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec
     ]
 }
 
+/// An ignore rule for just this path.
+pub(super) fn pattern_for(path: &str) -> String {
+    let escaped = |c: char| {
+        if c == '\n' {
+            "?".into()
+        } else if c.is_alphanumeric() || c == '/' {
+            c.to_string()
+        } else {
+            format!("\\{c}")
+        }
+    };
+    format!("/{}", path.chars().map(escaped).collect::<String>())
+}
+
 /// An address may carry a token as its user, its password or its query. An ssh user is no secret.
 fn without_credentials(value: &str) -> String {
     let word = |word: &str| {

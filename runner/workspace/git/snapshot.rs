@@ -7,11 +7,11 @@ use super::baseline::Baseline;
 use super::config::Config;
 use super::ref_files;
 use super::refs::{self, Refs};
-use super::settings::{self, Settings};
-use super::{Repository, index_file, objects, partial};
+use super::settings::{self, Settings, pattern_for};
+use super::{Repository, index_file, objects, partial, subfolder};
 use crate::base::digest;
 use crate::base::text::quoted;
-use crate::workspace::fs::DirHandle;
+use crate::workspace::fs::{DirHandle, RelPath};
 
 /// This file in a machine's git directory has the person's settings, and its `config` includes it.
 pub const SETTINGS: &str = "acp-runner/config";
@@ -36,6 +36,8 @@ pub struct View {
 
 pub struct Snapshot {
     pub repository: Repository,
+    /// The folder to which the machine's git is confined, as a path from the top.
+    pub prefix: RelPath,
     pub config: Config,
     /// Every ref but the stash.
     pub refs: Refs,
@@ -59,6 +61,16 @@ pub fn index_stamp(directory: &Path) -> io::Result<u64> {
 impl Snapshot {
     /// `directory` is where the machine has its git directory.
     pub fn take(repository: &Repository, view: &View, directory: &Path) -> io::Result<Self> {
+        Self::of_folder(repository, &RelPath::default(), view, directory)
+    }
+
+    /// Does as [`Snapshot::take`] does, for a machine that gets only the folder at `prefix`.
+    pub fn of_folder(
+        repository: &Repository,
+        prefix: &RelPath,
+        view: &View,
+        directory: &Path,
+    ) -> io::Result<Self> {
         let Repository { top, common, own } = repository;
         let config = Config::read(&view.user, Some(repository), view.is_trusted)?;
         let (mut refs, index) = (ref_files::read(common, own)?, index_stamp(own)?);
@@ -87,7 +99,7 @@ impl Snapshot {
             .entries
             .retain(|entry| !(is_partial_copy && partial::names_promisor(entry)));
         let mut settings = Settings::carried(&carried, view.is_copy);
-        if is_partial_copy {
+        if is_partial_copy || !prefix.is_top() {
             partial::never_fetch(&mut settings);
         }
         settings.require_filters(
@@ -98,13 +110,21 @@ impl Snapshot {
             settings.set("core", None, name, &directory.join(file).to_string_lossy());
         }
         settings.set("core", None, "splitindex", "false");
-        if !masks.is_empty() {
+        if !masks.is_empty() || !prefix.is_top() {
             // A sparse checkout would otherwise unmask each file that it finds.
             settings.set("sparse", None, "expectfilesoutsideofpatterns", "true");
         }
         let read = |directory: &Path, path| {
             DirHandle::open(directory)?.read_file(Path::new(path), MAX_FILE)
         };
+        let mut sparse = read(own, "info/sparse-checkout")?;
+        if !prefix.is_top() {
+            subfolder::confine(&mut settings);
+            if !config.is_on("core.sparsecheckout") {
+                sparse.clear();
+            }
+            sparse = subfolder::sparse_patterns(prefix, &sparse, &apart);
+        }
         let ignore = [config.excludes(top), read(common, "info/exclude")?];
         let ignore = ignore
             .into_iter()
@@ -113,7 +133,7 @@ impl Snapshot {
             (IGNORE, join_rules(ignore)),
             (ATTRIBUTES, config.attributes(top)),
             ("info/attributes", read(common, "info/attributes")?),
-            ("info/sparse-checkout", read(own, "info/sparse-checkout")?),
+            ("info/sparse-checkout", sparse),
             ("shallow", read(common, "shallow")?),
             (SETTINGS, settings.0.into()),
         ];
@@ -122,6 +142,7 @@ impl Snapshot {
         }
         Ok(Self {
             repository: repository.clone(),
+            prefix: prefix.clone(),
             config,
             refs,
             stash,
@@ -130,6 +151,11 @@ impl Snapshot {
             masks,
             apart,
         })
+    }
+
+    /// Says whether the machine's git lacks objects that its commits name.
+    pub fn lacks_objects(&self) -> bool {
+        self.config.is_partial() || !self.prefix.is_top()
     }
 
     pub fn changed_files<'a>(
@@ -218,20 +244,6 @@ impl Snapshot {
 fn is_word(name: &str) -> bool {
     name.bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-}
-
-/// An ignore rule for just this path.
-fn pattern_for(path: &str) -> String {
-    let escaped = |c: char| {
-        if c == '\n' {
-            "?".into()
-        } else if c.is_alphanumeric() || c == '/' {
-            c.to_string()
-        } else {
-            format!("\\{c}")
-        }
-    };
-    format!("/{}", path.chars().map(escaped).collect::<String>())
 }
 
 /// Git skips a byte order mark only at the start of a file.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::refs::{self, HEAD, Move, RefDeltas, Refs, STASH};
-use super::{BASE_INDEX, Baseline, Git, HOST_REF, index};
+use super::{BASE_INDEX, Baseline, Carried, Git, HOST_REF, index};
 use crate::workspace::fs::RelPath;
 
 /// The runner's own refs.
@@ -51,6 +52,12 @@ impl GitState {
             problem: Some(error.to_string()),
             ..Self::default()
         }
+    }
+
+    /// Makes its paths, which are from the repository's top, those of the folder at `prefix`.
+    pub fn narrow_to(&mut self, prefix: &Path) {
+        let in_folder = |path: &RelPath| RelPath::below(prefix, path.as_path());
+        self.stashed = self.stashed.iter().filter_map(in_folder).collect();
     }
 
     /// Returns a phrase for each piece of work.
@@ -199,6 +206,21 @@ impl Git {
             let lines = index::raw_changes(&listed)
                 .flat_map(|(mode, id, path)| [mode, b" ", id, b"\t", path, b"\0"]);
             self.update_index("--index-info", &lines.collect::<Vec<_>>().concat())
+                .await?;
+        }
+        Ok(left)
+    }
+
+    /// Does as [`Git::shift_refs`] does, in the copy of a folder of `carried`.
+    pub async fn shift_refs_in(
+        &self,
+        carried: &Carried,
+        deltas: &RefDeltas,
+    ) -> io::Result<Vec<String>> {
+        let left = self.shift_refs(deltas).await?;
+        if !carried.prefix.is_top() && self.find_top(&carried.prefix).await? {
+            // Git would take the files of the entries that have just been set for deleted.
+            self.leave_outside_alone(&carried.prefix, carried.hash_length)
                 .await?;
         }
         Ok(left)

@@ -162,6 +162,7 @@ fn open(top: &Path, outer: &Carried, trust: &Trust) -> Result<Carried, &'static 
         repository,
         view,
         hash_length: config.hash_length(),
+        prefix: RelPath::default(),
     };
     if carried.borrows_objects() {
         Err("it borrows objects from another repository")

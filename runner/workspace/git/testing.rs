@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::{Carried, Repository, View};
+use crate::workspace::fs::RelPath;
 
 /// A temporary folder, with the person's repository in `own`.
 pub struct Sandbox {
@@ -56,6 +57,7 @@ impl Sandbox {
                 apart: Vec::new(),
             },
             hash_length: 20,
+            prefix: RelPath::default(),
         }
     }
 }

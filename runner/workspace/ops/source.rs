@@ -40,7 +40,8 @@ pub fn survey(folder: &mut dyn Worktree, outline: &Outline, home: &Home) -> io::
         .files
         .iter()
         .fold(0_u64, |sum, (_, stat)| sum.saturating_add(stat.size));
-    if let Some(carried) = outline.carried() {
+    // A subfolder gets only a part of the objects, however large its repository is.
+    if let Some(carried) = outline.carried().filter(|_| outline.prefix.is_top()) {
         let objects = objects::files(&carried.repository.common).unwrap_or_default();
         bytes = objects
             .iter()

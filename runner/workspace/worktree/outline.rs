@@ -133,14 +133,16 @@ impl Outline {
             repository,
             view,
             hash_length: config.hash_length(),
+            prefix: self.prefix.clone(),
         };
         // A git directory in the folder under another name is as much out of bounds as `.git`.
         let directories = carried
             .directories()
             .map(|path| RelPath::below(&self.top, path));
         self.hidden.extend(directories.into_iter().flatten());
-        if !self.prefix.is_top() {
-            self.no_history = Some("its repository begins above the folder");
+        if !self.prefix.is_top() && !carried.tracks_folder() {
+            // A download that lies in the person's repository has no claim to its history.
+            self.no_history = Some("the repository above it tracks nothing in it");
         } else if carried.borrows_objects() {
             self.no_history = Some("it borrows objects from another repository");
         } else if self.checkout().is_none() {
@@ -155,6 +157,12 @@ impl Outline {
         self.repository
             .as_ref()
             .filter(|_| self.no_history.is_none())
+    }
+
+    /// Returns the top of the work tree of a copy's git.
+    pub fn work_tree(&self) -> &Path {
+        self.carried()
+            .map_or(&self.top, |carried| &carried.repository.top)
     }
 
     /// Finds the submodules in the folder. A copy that has no history has none of theirs.

@@ -13,7 +13,7 @@ use crate::base::blocking::Waiter;
 use crate::base::task;
 use crate::link::{self, Answer, Files, Link, Putter};
 use crate::workspace::fs::{FileKind, RelPath, Stamp, Stat};
-use crate::workspace::git::index_file;
+use crate::workspace::git::{Carried, index_file};
 use crate::workspace::store::Blobs;
 
 /// Files may grow between a listing and their reading.
@@ -33,8 +33,8 @@ pub struct VolumeWorktree<'a> {
     /// The targets of the links that have been listed.
     targets: HashMap<RelPath, Vec<u8>>,
     index: IndexCache,
-    /// The length of the ids in the copy's index.
-    hash_length: usize,
+    /// The repository whose index the copy has, unless the agent has made its own.
+    carried: Option<&'a Carried>,
 }
 
 struct VolumeFiller<'a> {
@@ -48,7 +48,7 @@ impl<'a> VolumeWorktree<'a> {
         waiter: Waiter,
         connect: &'a dyn Fn() -> io::Result<Link>,
         index: IndexCache,
-        hash_length: usize,
+        carried: Option<&'a Carried>,
     ) -> Self {
         Self {
             top: top.to_owned(),
@@ -58,7 +58,7 @@ impl<'a> VolumeWorktree<'a> {
             is_locked: false,
             targets: HashMap::new(),
             index,
-            hash_length,
+            carried,
         }
     }
 
@@ -201,7 +201,8 @@ impl Worktree for VolumeWorktree<'_> {
             return Ok(Arc::default());
         }
         let cache = self.index.clone();
-        let hash_length = self.hash_length;
+        let carried = self.carried;
+        let hash_length = carried.map_or(20, |carried| carried.hash_length);
         let (files, waiter, top) = self.files()?;
         let git_dir = [top.join(".git")];
         let mut parts = waiter
@@ -224,6 +225,10 @@ impl Worktree for VolumeWorktree<'_> {
             let file = git_dir[0].join(name.as_path());
             let index = waiter.wait(files.read_if_allowed(&file, index_file::MAX_SIZE))?;
             paths.extend(index_file::entries(&index, hash_length).map(|(path, _)| path));
+        }
+        if let Some(Carried { prefix, .. }) = carried.filter(|carried| !carried.prefix.is_top()) {
+            let in_folder = |path: &RelPath| RelPath::below(prefix.as_path(), path.as_path());
+            paths = paths.iter().filter_map(in_folder).collect();
         }
         paths.sort();
         let paths = Arc::new(paths);

@@ -16,6 +16,7 @@ mod patches;
 mod prune;
 mod review;
 mod shapes;
+mod subfolder;
 mod submodules;
 mod sync;
 pub mod tasks;

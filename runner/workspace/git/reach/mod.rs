@@ -1,7 +1,7 @@
 //! Finds the objects that a repository's refs and index reach.
 //!
 //! Only those go into a copy. The rest is what the person has put away: a stash, a file that was
-//! once staged, a commit that was amended.
+//! once staged, a commit that was amended. The copy of a subfolder gets no content from outside it.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fs::File;
@@ -13,13 +13,17 @@ use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 
 use super::objects::{Objects, Place, digest_of_packs, unless_damaged};
 use super::pack::Pack;
+use super::subfolder::Zone;
 use super::{Repository, Snapshot, index_file};
 use crate::base::digest;
+use crate::workspace::fs::RelPath;
 
 /// Where a walk through a repository begins.
 #[derive(Clone)]
 pub struct Roots {
     repository: Repository,
+    /// The folder whose contents are wanted.
+    prefix: RelPath,
     hash: gix_hash::Kind,
     /// What the refs name.
     pub tips: BTreeSet<ObjectId>,
@@ -40,10 +44,12 @@ pub struct Held {
 }
 
 /// An object that another one names.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Link {
     id: ObjectId,
-    /// Whether it is known to be a file's content, which names nothing and need not be read.
-    is_blob: bool,
+    /// What it is named as. A ref, a tag or a commit's parent may name any kind.
+    kind: Option<Kind>,
+    zone: Zone,
 }
 
 impl Held {
@@ -76,6 +82,7 @@ impl Roots {
         let shallow = shallow.flat_map(|(_, lines)| lines.split(u8::is_ascii_whitespace));
         Self {
             repository: host.repository.clone(),
+            prefix: host.prefix.clone(),
             hash,
             tips: host
                 .refs
@@ -97,9 +104,10 @@ impl Roots {
         }
     }
 
-    /// Returns a digest of where a shallow clone's history ends.
-    pub fn depth(&self) -> String {
-        digest::short(self.shallow.iter().map(ObjectId::as_slice))
+    /// Returns a digest of where the history ends: at a shallow clone's depth, and at the folder.
+    pub fn bounds(&self) -> String {
+        let folder = Some(self.prefix.bytes()).filter(|_| !self.prefix.is_top());
+        digest::short(self.shallow.iter().map(ObjectId::as_slice).chain(folder))
     }
 
     /// Packs all that they reach and a machine lacks, into `scratch`. Also returns the horizon,
@@ -110,7 +118,7 @@ impl Roots {
             .is_partial
             .then(|| digest_of_packs(&self.repository.common))
             .transpose()?;
-        let horizon = digest::short(packs.into_iter().chain([self.depth()]));
+        let horizon = digest::short(packs.into_iter().chain([self.bounds()]));
         let pack = self.with_objects(|objects| {
             let is_whole = held.horizon.as_ref() == Some(&horizon);
             let lacking = self.lacking(objects, held, is_whole)?;
@@ -160,58 +168,73 @@ impl Roots {
         held: &Held,
         is_whole: bool,
     ) -> io::Result<Vec<(Place, ObjectId)>> {
-        let mut queue: Vec<_> = self
-            .tips
-            .iter()
-            .map(|&id| Link { id, is_blob: false })
-            .collect();
+        let mut queue: Vec<_> = self.tips.iter().map(|&id| self.link(id, None)).collect();
         if self.has_index {
             let named = index_file::objects(&self.repository, self.hash.len_in_bytes())?;
-            queue.extend(
-                named
-                    .into_iter()
-                    .filter_map(|(id, mode)| Link::of_entry(id, mode)),
-            );
+            queue.extend(named.iter().filter_map(|named| self.link_of_index(named)));
         }
-        let mut seen: HashSet<_> = queue.iter().map(|link| link.id).collect();
+        let mut seen: HashSet<_> = queue.iter().copied().collect();
         let mut lacking = Vec::new();
-        while let Some(Link { id, is_blob }) = queue.pop() {
+        while let Some(link) = queue.pop() {
+            let Link { id, zone, .. } = link;
             let is_held = held.has(&id);
-            if is_held && is_whole {
+            if is_held && is_whole && !self.may_be_hollow(link) {
                 continue;
             }
             let Some(place) = objects.find(&id) else {
                 continue;
             };
-            if !is_held {
-                lacking.push((place, id));
-            }
-            if !is_blob
+            let mut is_wanted = zone == Zone::Inside;
+            if link.kind != Some(Kind::Blob)
                 && let Some((kind, content)) = unless_damaged(&id, objects.read(&id, place))?
             {
-                let links = self.links(&id, kind, &content);
-                queue.extend(links.into_iter().filter(|link| seen.insert(link.id)));
+                is_wanted |= kind != Kind::Blob;
+                let links = self.links(link, kind, &content);
+                queue.extend(links.into_iter().filter(|link| seen.insert(*link)));
+            }
+            if is_wanted && !is_held {
+                lacking.push((place, id));
             }
         }
         Ok(lacking)
     }
 
+    /// Says whether a machine may have this tree without its contents, from when it was outside.
+    fn may_be_hollow(&self, link: Link) -> bool {
+        !self.prefix.is_top() && link.kind == Some(Kind::Tree) && link.zone != Zone::Outside
+    }
+
+    /// Returns the link to an object that no path leads to.
+    fn link(&self, id: ObjectId, kind: Option<Kind>) -> Link {
+        let zone = Zone::of_top(&self.prefix);
+        Link { id, kind, zone }
+    }
+
+    fn link_of_index(&self, named: &index_file::Named) -> Option<Link> {
+        Link::of_entry(named.id, named.mode, |is_folder| match &named.path {
+            _ if self.prefix.is_top() => Zone::Inside,
+            Some(path) => Zone::of_path(path, is_folder, &self.prefix),
+            None => Zone::Outside,
+        })
+    }
+
     /// Lists all that an object names.
-    fn links(&self, id: &ObjectId, kind: Kind, content: &[u8]) -> Vec<Link> {
+    fn links(&self, from: Link, kind: Kind, content: &[u8]) -> Vec<Link> {
         if kind == Kind::Tree {
             let entries = TreeRefIter::from_bytes(content, self.hash).map_while(Result::ok);
             let link = |entry: gix_object::tree::EntryRef| {
-                Link::of_entry(entry.oid.to_owned(), entry.mode.value().into())
+                let zone = |is_folder| from.zone.of_entry(entry.filename, is_folder, &self.prefix);
+                Link::of_entry(entry.oid.to_owned(), entry.mode.value().into(), zone)
             };
             return entries.filter_map(link).collect();
         }
-        let mut ids = self.ancestry(id, kind, content);
+        let ids = self.ancestry(&from.id, kind, content);
+        let mut links: Vec<_> = ids.into_iter().map(|id| self.link(id, None)).collect();
         if kind == Kind::Commit {
-            ids.extend(CommitRefIter::from_bytes(content, self.hash).tree_id().ok());
+            let tree = CommitRefIter::from_bytes(content, self.hash).tree_id().ok();
+            links.extend(tree.map(|id| self.link(id, Some(Kind::Tree))));
         }
-        ids.into_iter()
-            .map(|id| Link { id, is_blob: false })
-            .collect()
+        links
     }
 
     /// Lists a commit's parents, or what a tag names.
@@ -231,15 +254,19 @@ impl Roots {
 }
 
 impl Link {
-    /// `None` for a submodule, whose commit is another repository's.
-    fn of_entry(id: ObjectId, mode: u32) -> Option<Self> {
-        match mode & 0o170_000 {
-            index_file::GITLINK => None,
-            format => Some(Self {
-                id,
-                is_blob: format != index_file::TREE,
-            }),
-        }
+    /// Returns the link of an entry in a tree or an index. `zone_of` is told whether that is a
+    /// folder. `None` for a submodule, whose commit is another repository's.
+    fn of_entry(id: ObjectId, mode: u32, zone_of: impl Fn(bool) -> Zone) -> Option<Self> {
+        let kind = match mode & 0o170_000 {
+            index_file::GITLINK => return None,
+            index_file::TREE => Kind::Tree,
+            _ => Kind::Blob,
+        };
+        Some(Self {
+            id,
+            kind: Some(kind),
+            zone: zone_of(kind == Kind::Tree),
+        })
     }
 }
 

@@ -17,6 +17,7 @@ const HISTORY: &str = "seq 300 > notes; mkdir sub; echo a > sub/a; git add .; gi
 struct Pair {
     sandbox: Sandbox,
     held: Held,
+    prefix: RelPath,
 }
 
 impl Pair {
@@ -24,6 +25,7 @@ impl Pair {
         let pair = Self {
             sandbox: Sandbox::new(),
             held: Held::default(),
+            prefix: RelPath::default(),
         };
         pair.sh(&format!(
             "git init -qb main --object-format={format}
@@ -37,7 +39,8 @@ impl Pair {
     }
 
     fn roots(&self) -> Roots {
-        let carried = self.sandbox.carried();
+        let mut carried = self.sandbox.carried();
+        carried.prefix = self.prefix.clone();
         Roots::of(&carried.snapshot(&carried.repository.own).unwrap())
     }
 
@@ -165,4 +168,27 @@ fn a_damaged_object_costs_only_itself() {
         cut a 900; cut b 0",
     );
     assert_eq!(pair.send(), 3);
+}
+
+#[test]
+fn a_subfolder_gets_the_contents_that_have_been_in_it_and_no_others() {
+    let mut pair = Pair::new("sha1");
+    pair.prefix = RelPath::parse(b"apps/web").unwrap();
+    let contents = "cd ../machine; git cat-file --batch-all-objects --batch-check |
+        awk '$2 == \"blob\" { print $1 }' | xargs git show | sort | xargs";
+    pair.sh(
+        "mkdir -p apps/web lib; for name in top lib/a apps/beside apps/web/a .gitignore
+            do echo $name > $name; done
+        git add -f .; git commit -qm first
+        git tag -am note key $(echo key | git hash-object -w --stdin)
+        echo staged | tee top > lib/b; git add .; git write-tree; git reset -q --hard; git gc -q
+        echo staged > top; git add top",
+    );
+    pair.send();
+    assert_eq!(pair.sh(contents), ".gitignore apps/web/a\n");
+
+    // The machine has the tree of `lib` already, and only a commit has it in the folder.
+    pair.sh("git mv lib apps/web; git commit -qm in; git rm -qr apps/web/lib; git commit -qm out");
+    pair.send();
+    assert_eq!(pair.sh(contents), ".gitignore apps/web/a lib/a\n");
 }
