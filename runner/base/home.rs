@@ -1,11 +1,13 @@
 //! Where the runner keeps its files.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
 use crate::base::digest;
 use crate::base::failure::{Context, Result};
+use crate::base::spelling::real_path;
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -41,7 +43,7 @@ impl Home {
 
     pub fn under(root: &Path, user: PathBuf) -> Self {
         // The id must not change with a trailing slash, or when the folder is first made.
-        let root = resolve_existing(root);
+        let root = resolve_with(Path::canonicalize, root);
         Self {
             config: root.clone(),
             cache: root.join("cache"),
@@ -77,11 +79,15 @@ fn expand_tilde(path: &Path, home: &Path) -> PathBuf {
         .map_or_else(|_| path.to_owned(), |rest| home.join(rest))
 }
 
-/// Follows the links in as much of `path` as exists.
+/// Follows the links in as much of `path` as exists, and spells that as the disk does.
 pub fn resolve_existing(path: &Path) -> PathBuf {
+    resolve_with(real_path, path)
+}
+
+fn resolve_with(resolve: fn(&Path) -> io::Result<PathBuf>, path: &Path) -> PathBuf {
     path.ancestors()
         .find_map(|known| {
-            let mut resolved = known.canonicalize().ok()?;
+            let mut resolved = resolve(known).ok()?;
             resolved.extend(path.strip_prefix(known).ok()?);
             Some(resolved)
         })

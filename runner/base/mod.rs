@@ -16,5 +16,6 @@ pub mod machine_paths;
 pub mod net;
 pub mod progress;
 pub mod secret;
+pub mod spelling;
 pub mod task;
 pub mod text;

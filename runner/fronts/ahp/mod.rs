@@ -46,6 +46,7 @@ pub use store::token;
 
 use crate::base::failure::Result;
 use crate::base::home::Home;
+use crate::base::spelling::real_path;
 use crate::base::task::{self, lock};
 use crate::config::record::Catalog;
 use crate::sandbox::folders::Folder;
@@ -114,7 +115,7 @@ impl Core {
             let catalog = core.catalog()?;
             let agent = catalog.agent(&id)?;
             // A named folder is mounted whole, so a session below one must not name it.
-            let real = folder.and_then(|folder| folder.canonicalize().ok());
+            let real = folder.and_then(|folder| real_path(&folder).ok());
             let named = core
                 .folders
                 .iter()

@@ -11,6 +11,7 @@ use crate::base::data_file::DataFile;
 use crate::base::failure::{Hinted, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::machine_paths;
+use crate::base::spelling::real_path;
 use crate::base::text;
 use crate::config::trust::Trust;
 pub use task::Task;
@@ -67,7 +68,7 @@ impl Hinted for Error {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folder {
-    /// The folder's path, with its links resolved.
+    /// The folder's path, with its links resolved and its names as the disk spells them.
     pub path: String,
     /// The path as the person spelled it, which works in the machine too.
     pub spelled: String,
@@ -79,7 +80,7 @@ impl Folder {
             path: given.to_owned(),
             source,
         };
-        let real = given.canonicalize().map_err(unreadable)?;
+        let real = real_path(given).map_err(unreadable)?;
         if !real.is_dir() {
             return Err(Error::NotAFolder(given.to_owned()));
         }
@@ -101,6 +102,20 @@ impl Folder {
             path: text(&real)?,
             spelled: text(if is_usable { &spelled } else { &real })?,
         })
+    }
+
+    /// Takes the disk's spelling if the person's differs from that inside one of `folders`. A
+    /// machine cannot add a name there, and a copy finds a folder by no other.
+    fn respell_within(&mut self, folders: &[Self]) {
+        let is_misspelled = |step: &Path| {
+            let parent = step.parent().map(resolve_existing).unwrap_or_default();
+            folders.iter().any(|folder| folder.holds(&parent))
+                && !step.is_symlink()
+                && resolve_existing(step).file_name() != step.file_name()
+        };
+        if self.spelled != self.path && Path::new(&self.spelled).ancestors().any(is_misspelled) {
+            self.spelled.clone_from(&self.path);
+        }
     }
 
     pub fn holds(&self, real: &Path) -> bool {
@@ -226,6 +241,7 @@ impl Scope {
             path: ".".into(),
             source,
         })?;
+        let current = resolve_existing(&current);
         let spelled = std::env::var_os("PWD").map(PathBuf::from);
         Ok(spelled
             .filter(|spelled| spelled.is_absolute() && resolve_existing(spelled) == current)
@@ -271,6 +287,10 @@ impl Scope {
                 .cloned()
                 .collect::<Vec<_>>(),
         );
+        let outer = list.clone();
+        for folder in &mut list {
+            folder.respell_within(&outer);
+        }
         list[1..].sort_by(|a, b| a.spelled.cmp(&b.spelled));
         let first = list.remove(0);
         list.dedup();

@@ -31,7 +31,7 @@ pub use running::Live;
 
 use super::folders::{Folder, Folders};
 use crate::base::failure::Result;
-use crate::base::home::Home;
+use crate::base::home::{Home, resolve_existing};
 use crate::config::record::Agent;
 use crate::workspace::worktree::Outline;
 
@@ -85,11 +85,12 @@ fn link_repository_top(folder: &Path, folders: &Folders, home: &Home, layout: &m
 /// The shortest link that makes a folder's spelling lead to the folder.
 fn link_for(folder: &Folder) -> Option<(String, String)> {
     let spelled = Path::new(&folder.spelled);
+    // A name in another case needs a link too, since a machine's disk tells the two apart.
     let first_link = spelled
         .ancestors()
-        .filter(|step| step.is_symlink())
+        .filter(|step| resolve_existing(step) != *step)
         .last()?;
-    let target = first_link.canonicalize().ok()?;
+    let target = resolve_existing(first_link);
     // Linking a system folder, as macOS does `/tmp`, would take the machine's own away.
     let is_whole_way = first_link.parent() != Some(Path::new("/"))
         && target.join(spelled.strip_prefix(first_link).ok()?) == Path::new(&folder.path);

@@ -10,7 +10,8 @@ use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::wildmatch::Mode;
 
 use super::dir::DirHandle;
-use super::path::{RelPath, folded};
+use super::path::RelPath;
+use crate::base::spelling::folded;
 
 pub const FILE: &str = ".gitignore";
 pub const MAX_FILE: u64 = 4 << 20;

@@ -7,7 +7,8 @@ mod path;
 mod sparse;
 mod stat;
 
+pub use crate::base::spelling::folded;
 pub use dir::{DirHandle, NewFile};
-pub use path::{MAX_DEPTH, RelPath, folded, is_dot_git};
+pub use path::{MAX_DEPTH, RelPath, is_dot_git};
 pub use sparse::SparseWriter;
 pub use stat::{FileKind, Shape, Stamp, Stat, UNKNOWN};

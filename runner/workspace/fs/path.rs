@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use unicode_normalization::UnicodeNormalization;
 
+use crate::base::spelling::folded;
 use crate::link::is_partial;
 
 pub const MAX_DEPTH: usize = 128;
@@ -131,27 +131,6 @@ fn is_usable(name: &[u8]) -> bool {
 pub fn is_dot_git(name: &[u8]) -> bool {
     matches!(name.first(), Some(b'.' | b'g' | b'G' | 0x80..))
         && matches!(folded(name).as_str(), ".git" | "git~1")
-}
-
-/// Returns a name as the file systems of macOS and Windows compare it.
-pub fn folded(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    if name.is_ascii() {
-        return name.trim_end_matches(['.', ' ']).to_ascii_lowercase();
-    }
-    let is_ignored = |character: &char| {
-        matches!(
-            character,
-            '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}'
-        )
-    };
-    let kept: String = name
-        .nfc()
-        .filter(|character| !is_ignored(character))
-        .collect();
-    kept.trim_end_matches(['.', ' '])
-        .to_uppercase()
-        .to_lowercase()
 }
 
 /// Bytes that are not UTF-8 are spelled out. Control characters are left to whoever shows it.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ref_files;
 use super::refs;
+use crate::base::spelling::real_path;
 use crate::config::trust::Trust;
 
 const MAX_POINTER: u64 = 1 << 20;
@@ -53,7 +54,7 @@ impl Repository {
 
         // Anyone who could write the folder wrote this pointer, so its far end must agree with it.
         let own = if dot_git.is_dir() {
-            dot_git.canonicalize().ok()
+            real_path(&dot_git).ok()
         } else {
             follow(&dot_git, "gitdir:")
         };
@@ -110,7 +111,7 @@ impl Repository {
             let lines = listed
                 .lines()
                 .filter(|line| !line.is_empty() && !line.starts_with('#'));
-            for objects in lines.filter_map(|line| borrower.join(line).canonicalize().ok()) {
+            for objects in lines.filter_map(|line| real_path(&borrower.join(line)).ok()) {
                 let lender = objects
                     .parent()
                     .filter(|it| objects.ends_with("objects") && it.join("HEAD").is_file());
@@ -165,10 +166,8 @@ fn read_small(file: &Path) -> Option<String> {
 
 /// The path that a one-line file names, relative to its own folder.
 fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
-    file.parent()?
-        .join(read_small(file)?.strip_prefix(prefix)?.trim())
-        .canonicalize()
-        .ok()
+    let text = read_small(file)?;
+    real_path(&file.parent()?.join(text.strip_prefix(prefix)?.trim())).ok()
 }
 
 /// A submodule's git directory names its work tree in `core.worktree`.
@@ -179,10 +178,7 @@ fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
         .ok()
         .and_then(|it| it.string("core.worktree"));
     named.is_some_and(|path| {
-        git_dir
-            .join(path.to_string())
-            .canonicalize()
-            .is_ok_and(|it| it == top)
+        real_path(&git_dir.join(path.to_string())).is_ok_and(|real| real == top)
     })
 }
 

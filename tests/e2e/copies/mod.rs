@@ -16,6 +16,7 @@ mod patches;
 mod prune;
 mod review;
 mod shapes;
+mod spelling;
 mod subfolder;
 mod submodules;
 mod sync;

@@ -89,10 +89,10 @@ fn nothing_comes_back_with_wider_permissions_than_it_had() {
 }
 
 /// An exFAT disk, which ignores case as those of macOS do.
-struct CaselessDisk(std::path::PathBuf);
+pub(super) struct CaselessDisk(pub std::path::PathBuf);
 
 impl CaselessDisk {
-    fn at(path: std::path::PathBuf) -> Self {
+    pub fn at(path: std::path::PathBuf) -> Self {
         let script = r#"truncate -s 32M "$0.img" && mkfs.exfat "$0.img" && mount -t exfat-fuse -o loop "$0.img" "$0""#;
         Command::new("sh")
             .args(["-c", script])
