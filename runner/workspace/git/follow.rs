@@ -216,7 +216,8 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
                 let is_kept = git.move_refs(vec![kept], REFLOG).await.is_empty();
                 notices.extend(is_kept.then(|| {
                     format!(
-                        "Your commit {} holds the agent's work, so its {} follows yours again. Its own commits are on its {}.",
+                        "Your commit {} holds the agent's work, so its {} follows yours again. \
+                         Its own commits are on its {}.",
                         &theirs[..8],
                         refs::describe(&name),
                         refs::describe(&aside)

@@ -77,7 +77,8 @@ impl Repository {
             }
             None => {
                 return Err(
-                    "its `.git` points at a repository that does not point back; `git worktree repair` or `acp-runner trust` on that git directory mends it",
+                    "its `.git` points at a repository that does not point back; `git worktree \
+                     repair` or `acp-runner trust` on that git directory mends it",
                 );
             }
         };
@@ -96,7 +97,8 @@ impl Repository {
             Err("its `.git` is not a git directory")
         } else if shared.iter().chain([&head]).any(|path| path.is_symlink()) {
             Err(
-                "its git directory is made of links, as the `repo` tool and `git-new-workdir` make them",
+                "its git directory is made of links, as the `repo` tool and `git-new-workdir` \
+                 make them",
             )
         } else {
             Ok(self)

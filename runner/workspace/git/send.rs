@@ -20,8 +20,8 @@ const MAX_PACKS: usize = 500;
 const READ_ONLY: u32 = 0o100_444;
 
 impl Git {
-    /// Lets the git directory borrow from the `shared` one, and sends it the rest. A pack is made in
-    /// the folder `cache`.
+    /// Lets the git directory borrow from the `shared` one, and sends it the rest. A pack is made
+    /// in the folder `cache`.
     pub async fn send_objects(
         &self,
         host: &Snapshot,

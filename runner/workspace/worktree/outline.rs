@@ -1,4 +1,4 @@
-//! What holds for a whole folder. It is read afresh each time, since the person may have changed it.
+//! What holds for a whole folder. It is read afresh each time, since the person may change it.
 
 use std::collections::BTreeSet;
 use std::io;
