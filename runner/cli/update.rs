@@ -34,7 +34,7 @@ impl Args {
         }
         output::notes(&copy.describe_all(&updated.notices));
         if updated.files.is_empty() && updated.left.is_empty() {
-            output::note(&format!("{} has your files as they are", copy.title()));
+            output::note(&format!("{} has all of your changes already", copy.title()));
         }
 
         let named = copy.arguments();

@@ -46,7 +46,7 @@ impl Handle {
         held.require_idle().await?;
         let cannot = || format!("cannot discard {}", self.title());
         upgrade::finish(&held.stored).context(cannot)?;
-        let work = held.work().await;
+        let work = held.describe_work(true).await;
         if work.is_some() {
             ops::discard_whole(&mut held.stored).context(cannot)?;
             held.remove_private_volumes().await?;

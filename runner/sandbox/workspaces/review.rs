@@ -132,6 +132,11 @@ impl Handle {
 
     /// Says what would be lost with the copy, by a new look at its volume. `None` if nothing would.
     pub async fn work(&self) -> Option<String> {
+        self.describe_work(false).await
+    }
+
+    /// Does as [`Handle::work`] does, and can count applied work that the person has rewritten.
+    pub(super) async fn describe_work(&self, counts_reworked: bool) -> Option<String> {
         if self.is_stray() {
             return Some(format!(
                 "what may be work, and has lost its folder ({})",
@@ -150,6 +155,12 @@ impl Handle {
                 .chain(changes.unread.keys().map(ToString::to_string));
             let count = counted(changes.count(), "unapplied change");
             work.push(format!("{count} ({})", some_of(names.collect())));
+        }
+        if counts_reworked && !changes.reworked.is_empty() {
+            let paths = some_of(changes.reworked.iter().map(ToString::to_string).collect());
+            work.push(format!(
+                "applied work that you have changed since ({paths})"
+            ));
         }
         work.extend(describe_ignored(&changes));
         work.extend((!changes.other_work.is_empty()).then(|| some_of(changes.other_work)));

@@ -29,7 +29,9 @@ use serde::{Deserialize, Serialize};
 
 pub use anchor::Anchor;
 pub use log::{Log, OpenTurn};
-pub use operation::{Activity, Cost, Effects, Operation, OperationKind, Side, Status, Tokens, now};
+pub use operation::{
+    Activity, Application, Cost, Effects, Operation, OperationKind, Side, Status, Tokens, now,
+};
 pub use presence::Presence;
 pub use state::{Bases, Findings, News, Pending, Stage, State, Step};
 pub use stored::{About, StoredWorkspace};

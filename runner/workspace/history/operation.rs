@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::base::document::Version1;
+use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
 use crate::workspace::merge::{self, Texts};
-use crate::workspace::store::{BlobId, Delta, Deltas, FolderModes};
+use crate::workspace::store::{BlobId, Delta, Deltas, Entry, FolderModes};
 
 /// An operation as `log --json` shows it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,6 +78,15 @@ pub struct Effects {
     pub status: Option<Delta<Status>>,
     /// What the person had checked out when it wrote into the folder.
     pub checkout: Option<Checkout>,
+}
+
+/// What an operation did to one path of the folder, as a part of the agent's work.
+#[derive(Debug, Clone, Copy)]
+pub struct Application {
+    /// The agent's change that it took.
+    pub change: Delta<Entry>,
+    /// What it made of that in the folder.
+    pub written: Delta<Entry>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -204,6 +214,14 @@ impl Effects {
         self.status = later.status.or(self.status);
         self.checkout = later.checkout.clone().or(self.checkout.take());
         Ok(())
+    }
+
+    /// Lists the paths at which it moved the agent's work into the folder, or out of it.
+    pub fn applications(&self) -> impl Iterator<Item = (&RelPath, Application)> {
+        self.common.iter().filter_map(|(path, &change)| {
+            let &written = self.folder.files.get(path)?;
+            Some((path, Application { change, written }))
+        })
     }
 
     pub fn blob_ids(&self) -> impl Iterator<Item = BlobId> {

@@ -4,17 +4,19 @@
 //! base with the work that has been applied. The agent's change is current against base, and what
 //! is left to apply is current against common.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use super::log::Log;
-use super::operation::Effects;
+use super::operation::{Application, Effects};
 use super::state::{Bases, State};
 use super::stored::StoredWorkspace;
 use crate::base::failure::Failure;
 use crate::config::toolchain::TABLE;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{self, Refs};
+use crate::workspace::merge;
 use crate::workspace::store::{Blobs, Delta, Entry, Seen, Snapshot, Version};
 
 /// Whoever has one holds the lock at [`StoredWorkspace::lock_path`].
@@ -25,6 +27,8 @@ pub struct Workspace {
     files: Snapshot,
     /// The state as it is on disk.
     saved: Vec<u8>,
+    /// What has been applied of each path, the oldest first, once the log has been read for it.
+    applications: Option<BTreeMap<RelPath, Vec<Application>>>,
 }
 
 impl Workspace {
@@ -50,6 +54,7 @@ impl Workspace {
             blobs: blobs.into(),
             files,
             saved,
+            applications: None,
         })
     }
 
@@ -86,6 +91,49 @@ impl Workspace {
             .get(path)
             .copied()
             .unwrap_or_else(|| Bases::both(self.current(path)))
+    }
+
+    /// Returns the version from which the agent's work on a path counts, now that the folder has
+    /// `in_folder`. Work that was applied counts again once the folder has lost it.
+    pub fn counts_from(&mut self, path: &RelPath, in_folder: Version) -> io::Result<Version> {
+        let Bases { base, common } = self.bases(path);
+        let blobs = self.blobs.clone();
+        let put_back = |from| merge::try_merge(from, in_folder, common, &*blobs);
+        if let Some(merged) = put_back(base)? {
+            return Ok(if merged == in_folder { common } else { base });
+        }
+        // The person has either rewritten the agent's lines, or gone back to before some apply.
+        let mut earlier = common;
+        for Application { change, written } in self.applications_of(path)?.into_iter().rev() {
+            let Some(before) = merge::try_merge(change.after, earlier, change.before, &*blobs)?
+            else {
+                break;
+            };
+            earlier = before;
+            if written.before == in_folder
+                || put_back(earlier)?.is_some_and(|merged| merged != in_folder)
+            {
+                return Ok(earlier);
+            }
+        }
+        Ok(common)
+    }
+
+    fn applications_of(&mut self, path: &RelPath) -> io::Result<Vec<Application>> {
+        if self.applications.is_none() {
+            let log = self.log();
+            let mut all = BTreeMap::<_, Vec<_>>::new();
+            for operation in log.operations()? {
+                if operation.workspace == self.stored.name {
+                    for (path, application) in log.effects(operation.number)?.applications() {
+                        all.entry(path.clone()).or_default().push(application);
+                    }
+                }
+            }
+            self.applications = Some(all);
+        }
+        let found = self.applications.as_ref().and_then(|all| all.get(path));
+        Ok(found.cloned().unwrap_or_default())
     }
 
     /// Lists in order the paths whose file differs from one of its bases.

@@ -264,8 +264,9 @@ fn plan(
     let current = workspace.current(path);
     // A task keeps applied work that the person has dropped. The default copy drops it too.
     if workspace.is_task() {
-        common = merge::effective_base(base, common, persons, &*blobs)?;
+        common = workspace.counts_from(path, persons)?;
     }
+    let is_only_dropped = common != current && workspace.bases(path).common == current;
     let (mut new, has_markers) =
         match merge::merge(common, current, persons, Target::Agent, &*blobs)? {
             Merged::Clean(version) => (version, false),
@@ -274,6 +275,10 @@ fn plan(
         };
     if let (Some(new), Some(persons)) = (&mut new, persons) {
         new.mode &= persons.mode | 0o700;
+    }
+
+    if is_only_dropped {
+        workspace.state.declined.insert(path.clone(), new);
     }
 
     // If the person has all of the agent's work, it counts as applied however it got there.

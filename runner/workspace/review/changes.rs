@@ -15,6 +15,8 @@ pub struct Changes {
     pub list: Vec<Change>,
     /// What may be work and cannot be compared.
     pub unread: BTreeMap<RelPath, Unread>,
+    /// The applied files in which the person has since changed the agent's lines.
+    pub reworked: Vec<RelPath>,
     /// A phrase for each piece of work that is no changed file, such as a stash.
     pub other_work: Vec<String>,
     /// The ignored files that the agent has made or changed.
@@ -132,6 +134,7 @@ impl Changes {
             top: outline.top.clone(),
             list: Vec::new(),
             unread: BTreeMap::new(),
+            reworked: Vec::new(),
             other_work: Vec::new(),
             ignored: BTreeMap::new(),
             other_branch: None,

@@ -47,7 +47,12 @@ pub fn compare(
         let change = merge_one(workspace, path, bases, in_folder, new, outline)?;
         if change.conflict.is_some() || change.result != in_folder {
             changes.list.push(change);
-        } else if bases.common != new && workspace.current(&change.path) == new {
+            continue;
+        }
+        if merge::try_merge(bases.base, in_folder, new, &*workspace.blobs)? != Some(in_folder) {
+            changes.reworked.push(change.path.clone());
+        }
+        if bases.common != new && workspace.current(&change.path) == new {
             workspace.set_bases(
                 &change.path,
                 Bases {
@@ -69,15 +74,15 @@ pub fn compare(
 }
 
 fn merge_one(
-    workspace: &Workspace,
+    workspace: &mut Workspace,
     path: RelPath,
     bases: Bases,
     in_folder: Version,
     new: Version,
     outline: &Outline,
 ) -> io::Result<Change> {
+    let old = workspace.counts_from(&path, in_folder)?;
     let blobs = &*workspace.blobs;
-    let old = merge::effective_base(bases.base, bases.common, in_folder, blobs)?;
     let mut change = Change {
         in_folder,
         common: bases.common,
@@ -95,7 +100,9 @@ fn merge_one(
         }
         Merged::Conflict => change.conflict = Some(Conflict::ChangedToo),
     }
-    change.is_declined = workspace.state.declined.get(&change.path) == Some(&new);
+    // With nothing new in it, the change is applied work that the person has dropped.
+    change.is_declined =
+        new == bases.common || workspace.state.declined.get(&change.path) == Some(&new);
     change.flag = flags::of_path(&change.path);
     if let Some(link) = new.filter(|entry| entry.kind == FileKind::Link)
         && flags::points_outside(&outline.top, &change.path, &blobs.read(&link.blob)?)

@@ -212,3 +212,41 @@ fn what_is_applied_is_what_was_shown_although_the_agent_has_gone_on() {
     assert_eq!(world.folder.text("a").unwrap(), "shown\n");
     assert_eq!(world.diff(COPY), ["modified a"]);
 }
+
+#[test]
+fn work_that_is_dropped_back_to_an_earlier_round_is_applied_again() {
+    let mut world = three_lines();
+    let second = spaced(&["second", "two", "also"]);
+    world.turn_and_apply(TASK, |task| {
+        task.save("a", &spaced(&["first", "two", "three"]))
+    });
+    world.commit();
+    world.turn_and_apply(TASK, |task| task.save("a", &second));
+    world.check_out("main");
+
+    assert_eq!(world.diff(TASK), ["modified a"]);
+    assert!(world.changes(TASK).unwrap().list[0].is_declined);
+    world.update(TASK).unwrap();
+    assert!(world.changes(TASK).unwrap().list[0].is_declined);
+    world.apply(TASK, Applying::WhatFits);
+    assert_eq!(world.folder.text("a").unwrap(), second);
+}
+
+#[test]
+fn a_conflict_that_the_person_backs_out_of_is_a_conflict_again() {
+    for how in [Applying::WithMarkers, Applying::Overwriting] {
+        let mut world = World::new(&[("a", "old\n")]);
+        world.turn(TASK, |task| task.save("a", "agent\n"));
+        world.folder.save("a", "person\n");
+        world.commit();
+        world.apply(TASK, how);
+        world.check_out("main");
+        assert_eq!(world.diff(TASK), ["a: you changed it too"]);
+
+        world.apply(TASK, how);
+        world.folder.save("a", "resolved\n");
+        let changes = world.changes(TASK).unwrap();
+        assert!(changes.is_empty());
+        assert_eq!(changes.reworked, [path("a")]);
+    }
+}

@@ -6,7 +6,7 @@ use std::io;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::RefDeltas;
 use crate::workspace::history::{
-    Bases, Effects, Operation, OperationKind, Pending, Side, Status, Step, Workspace,
+    Application, Bases, Effects, Operation, OperationKind, Pending, Side, Status, Step, Workspace,
 };
 use crate::workspace::merge;
 use crate::workspace::ops::writer::Left;
@@ -21,18 +21,9 @@ struct Planner<'a> {
     bases: BTreeMap<RelPath, Bases>,
     left: BTreeMap<(Side, RelPath), Left>,
     /// Each path's first later apply that stays, such as another session's.
-    later_applies: BTreeMap<RelPath, LaterApply>,
+    later_applies: BTreeMap<RelPath, Application>,
     /// Whether the workspace has a volume and bases.
     is_copy: bool,
-}
-
-/// What an apply did to one path.
-#[derive(Clone, Copy)]
-struct LaterApply {
-    /// The agent's change that it took.
-    change: Delta<Entry>,
-    /// What it made of that in the folder.
-    written: Delta<Entry>,
 }
 
 /// Fills in the plan that takes back `operations`, and returns the paths that must stay. `all` has
@@ -90,7 +81,7 @@ pub fn fill(
 fn later_applies(
     operations: &[Operation],
     workspace: &Workspace,
-) -> io::Result<BTreeMap<RelPath, LaterApply>> {
+) -> io::Result<BTreeMap<RelPath, Application>> {
     let log = workspace.log();
     let taken_back: BTreeSet<_> = operations
         .iter()
@@ -101,13 +92,8 @@ fn later_applies(
         if later.workspace != workspace.stored.name || taken_back.contains(&later.number) {
             continue;
         }
-        let effects = log.effects(later.number)?;
-        for (path, change) in effects.common {
-            if let Some(&written) = effects.folder.files.get(&path) {
-                applies
-                    .entry(path)
-                    .or_insert(LaterApply { change, written });
-            }
+        for (path, application) in log.effects(later.number)?.applications() {
+            applies.entry(path.clone()).or_insert(application);
         }
     }
     Ok(applies)
@@ -220,7 +206,7 @@ impl Planner<'_> {
 
     /// Takes a turn's change out of the folder too, if it has been applied.
     fn revert_applied(&mut self, path: &RelPath, delta: Delta<Entry>) -> io::Result<()> {
-        let Some(&LaterApply { change, written }) = self.later_applies.get(path) else {
+        let Some(&Application { change, written }) = self.later_applies.get(path) else {
             return Ok(());
         };
         let blobs = self.blobs;
