@@ -6,9 +6,9 @@ use super::connection::Connection;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::live::HostGit;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::git::refs::{RefDeltas, Refs};
 use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Module, Modules, Snapshot};
-use crate::workspace::history::Side;
+use crate::workspace::history::{Rebase, Side};
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::Blobs;
 use crate::workspace::worktree::Outline;
@@ -153,6 +153,27 @@ impl Repositories for RealRepositories<'_> {
         let mut given = self.modules()?;
         notices.extend(waiter.wait(given.follow(&git, &self.outline.top, &modules, cache))?);
         Ok(notices)
+    }
+
+    fn followed(&mut self) -> io::Result<Refs> {
+        Ok(self.connection.baseline()?.refs)
+    }
+
+    fn shift_followed(&mut self, rebase: &Rebase) -> io::Result<()> {
+        let mut base = self.connection.baseline()?;
+        for (name, delta) in &rebase.followed {
+            base.settle(name, delta.after.as_ref());
+        }
+        // With no stamp, the next update sends the person's index again.
+        base.index = 0;
+        let base_index = self.git()?.with_index(git::BASE_INDEX);
+        let commits = [rebase.from.commit(), rebase.to.commit()];
+        let waiter = &self.connection.waiter;
+        waiter.wait(base.save())?;
+        match waiter.wait(base_index.shift_index(commits)) {
+            Err(error) if is_gits_own(&error) => Ok(()),
+            shifted => shifted,
+        }
     }
 
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {

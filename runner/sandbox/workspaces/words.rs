@@ -47,6 +47,12 @@ impl Handle {
                 "Your folder has moved on since this task's base, in {}. {update} merges that in.",
                 counted(*files, "file")
             ),
+            Notice::Dropped { paths, operation } => format!(
+                "Your folder no longer has the work that was applied to {}, so the copy drops it \
+                 too. `acp-runner undo {} --to {operation}` brings it back.",
+                listed(paths),
+                self.arguments()
+            ),
             Notice::Git(sentence) => sentence.clone(),
         }
     }

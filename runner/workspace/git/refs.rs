@@ -71,6 +71,18 @@ pub fn deltas(before: &Refs, after: &Refs) -> RefDeltas {
     changed.map(|name| (name.clone(), delta(name))).collect()
 }
 
+/// Adds to `plan` the way back from the moves that were `made` before those that it takes back.
+pub fn take_back(plan: &mut RefDeltas, made: &RefDeltas) {
+    for (name, Delta { before, after }) in made {
+        let back = plan.entry(name.clone()).or_insert(Delta {
+            before: after.clone(),
+            after: None,
+        });
+        back.after.clone_from(before);
+    }
+    plan.retain(|_, delta| delta.before != delta.after);
+}
+
 /// One ref's change, to be made only if it still has the old value. `None` is no ref.
 #[derive(Clone)]
 pub struct Move {

@@ -200,15 +200,22 @@ impl Git {
         left.extend(refused.into_iter().map(|(step, _)| step.name));
 
         let moved = self.refs().await?;
-        let commits = [&now, &moved].map(|refs| refs::commit(refs).map_or("", String::as_str));
-        if commits[0] != commits[1] {
-            let listed = self.script(LIST_CHANGES, &commits).await?;
-            let lines = index::raw_changes(&listed)
-                .flat_map(|(mode, id, path)| [mode, b" ", id, b"\t", path, b"\0"]);
-            self.update_index("--index-info", &lines.collect::<Vec<_>>().concat())
-                .await?;
+        let commits = [&now, &moved].map(|refs| refs::commit(refs).map(String::as_str));
+        self.shift_index(commits).await.map(|()| left)
+    }
+
+    /// Makes in the index the changes that lead from one commit to another.
+    pub async fn shift_index(&self, commits: [Option<&str>; 2]) -> io::Result<()> {
+        if commits[0] == commits[1] {
+            return Ok(());
         }
-        Ok(left)
+        let commits = commits.map(Option::unwrap_or_default);
+        let listed = self.script(LIST_CHANGES, &commits).await?;
+        let lines = index::raw_changes(&listed)
+            .flat_map(|(mode, id, path)| [mode, b" ", id, b"\t", path, b"\0"]);
+        self.update_index("--index-info", &lines.collect::<Vec<_>>().concat())
+            .await?;
+        Ok(())
     }
 
     /// Does as [`Git::shift_refs`] does, in the copy of a folder of `carried`.

@@ -14,6 +14,7 @@
 mod anchor;
 mod log;
 mod operation;
+mod origin;
 mod presence;
 mod state;
 mod stored;
@@ -32,6 +33,7 @@ pub use log::{Log, OpenTurn};
 pub use operation::{
     Activity, Application, Cost, Effects, Operation, OperationKind, Side, Status, Tokens, now,
 };
+pub use origin::Rebase;
 pub use presence::Presence;
 pub use state::{Bases, Findings, News, Pending, Stage, State, Step};
 pub use stored::{About, StoredWorkspace};

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::origin::Rebase;
 use crate::base::document::Version1;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
@@ -76,6 +77,7 @@ pub struct Effects {
     pub base: Deltas,
     pub common: Deltas,
     pub status: Option<Delta<Status>>,
+    pub rebase: Option<Rebase>,
     /// What the person had checked out when it wrote into the folder.
     pub checkout: Option<Checkout>,
 }
@@ -189,6 +191,7 @@ impl Effects {
             && self.base.is_empty()
             && self.common.is_empty()
             && self.status.is_none()
+            && self.rebase.is_none()
     }
 
     /// Adds what followed. Adding the same twice changes nothing.
@@ -211,6 +214,7 @@ impl Effects {
         }
         extend_files(&mut self.base, &later.base, texts)?;
         extend_files(&mut self.common, &later.common, texts)?;
+        self.rebase = later.rebase.clone().or(self.rebase.take());
         self.status = later.status.or(self.status);
         self.checkout = later.checkout.clone().or(self.checkout.take());
         Ok(())

@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::operation::{Side, Status};
+use super::origin::{Origin, Rebase};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::GitState;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
 use crate::workspace::store::{BlobId, Delta, FolderModes, Overlay, StoredSnapshot, Tree, Version};
 use crate::workspace::worktree::{Edit, IgnoredOutput, Unread};
-
-/// A workspace remembers this many of the commits that it has had as its base.
-const MAX_BASE_COMMITS: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -62,17 +60,6 @@ pub struct Bases {
     pub common: Version,
 }
 
-/// Where in the person's history a workspace's base is.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Origin {
-    /// What the person had checked out at the last sync.
-    pub checkout: Option<Checkout>,
-    /// What they had at the syncs since the workspace last held no work, the oldest first.
-    pub commits: Vec<Option<String>>,
-    /// The paths that a sync has changed while the agent had commits or staging of its own.
-    pub synced: BTreeSet<RelPath>,
-}
-
 /// What the last snapshot found besides files.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Findings {
@@ -108,6 +95,7 @@ pub struct Pending {
     pub purges: Vec<RelPath>,
     pub refs: BTreeMap<Side, RefDeltas>,
     pub status: Option<Delta<Status>>,
+    pub rebase: Option<Rebase>,
     pub folder_modes: BTreeMap<Side, FolderModes>,
     /// Whether it puts back what was there, with the very same permissions.
     pub is_restore: bool,
@@ -131,24 +119,6 @@ impl Bases {
             base: version,
             common: version,
         }
-    }
-}
-
-impl Origin {
-    /// Notes what the person has checked out at a sync.
-    pub fn advance(&mut self, checkout: Option<Checkout>, holds_work: bool) {
-        if !holds_work {
-            self.commits.clear();
-        }
-        if let Some(Checkout { commit, .. }) = &checkout {
-            self.commits.retain(|known| known != commit);
-            self.commits.push(commit.clone());
-        }
-        if self.commits.len() > MAX_BASE_COMMITS {
-            // The oldest is the one that all the work surely fits.
-            self.commits.remove(1);
-        }
-        self.checkout = checkout;
     }
 }
 

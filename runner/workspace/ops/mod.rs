@@ -3,6 +3,7 @@
 //! They know no engine and no front: they reach both sides through [`Sides`], and return typed
 //! results that a front puts into words. The caller holds the workspace's lock.
 
+mod advance;
 mod apply;
 mod discard;
 mod observe;
@@ -26,9 +27,9 @@ pub use undo::{Selection, Undone, undo};
 pub use writer::{Left, recover};
 
 use super::fs::RelPath;
-use super::git::refs::RefDeltas;
+use super::git::refs::{RefDeltas, Refs};
 use super::git::{Committed, GitState};
-use super::history::Side;
+use super::history::{Rebase, Side};
 use super::review::OtherBranch;
 use super::store::Blobs;
 use super::worktree::{Outline, Volume, Worktree};
@@ -61,6 +62,12 @@ pub trait Repositories {
     /// Lets the copy's repository follow the person's. Returns sentences for the person.
     fn follow(&mut self) -> io::Result<Vec<String>>;
 
+    /// Returns the person's refs as the copy's repository last followed them.
+    fn followed(&mut self) -> io::Result<Refs>;
+
+    /// Makes the copy's repository remember another state as the one that it last followed.
+    fn shift_followed(&mut self, rebase: &Rebase) -> io::Result<()>;
+
     /// Moves refs on one side, and returns those that have moved on since and so stay.
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>>;
 }
@@ -76,6 +83,8 @@ pub enum Notice {
     StaysOnBranch(OtherBranch),
     /// The folder has changed since a task's base.
     MovedOn { files: usize },
+    /// The person has dropped applied work, and so has the copy, by this operation.
+    Dropped { paths: Vec<RelPath>, operation: u64 },
     /// A sentence of git's, as Markdown.
     Git(String),
 }

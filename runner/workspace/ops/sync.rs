@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::writer::{self, Left};
-use super::{Notice, Sides, observe, source};
+use super::{Notice, Sides, advance, observe, source};
 use crate::workspace::fs::{RelPath, UNKNOWN};
 use crate::workspace::history::{
     Bases, Operation, OperationKind, Pending, Side, Stage, Step, Workspace,
 };
 use crate::workspace::merge::{self, Merged, Target};
 use crate::workspace::review::OtherBranch;
+use crate::workspace::store::record::Durability;
 use crate::workspace::store::{Entry, Overlay, Seen, Snapshot, Version};
 use crate::workspace::worktree::{Edit, Found, Probe, Scan};
 
@@ -27,6 +28,8 @@ pub struct Updated {
     /// The person's changes that did not go in.
     pub left: Vec<(RelPath, Left)>,
     pub notices: Vec<Notice>,
+    /// Its number in the log, once it has changed anything.
+    operation: Option<u64>,
 }
 
 /// Makes the copy ready for a turn. `scan` is the folder's [`source::survey`].
@@ -44,7 +47,7 @@ pub fn sync(
             .findings
             .folder_modes
             .clone_from(&scan.folder_modes);
-        notices.extend(advance(workspace, sides, scan)?);
+        notices.extend(advance::advance(workspace, sides, scan)?);
         workspace.state.stage = Stage::Ready;
         return workspace.save().map(|()| notices);
     }
@@ -67,8 +70,9 @@ pub fn sync(
     } else if let Some(other) = held_back {
         notices.push(Notice::StaysOnBranch(other));
     } else {
+        notices.extend(drop_applied(workspace, sides, &scan, &mut edits)?);
         bring_in(workspace, sides, &scan, edits, None)?;
-        notices.extend(advance(workspace, sides, scan)?);
+        notices.extend(advance::advance(workspace, sides, scan)?);
     }
     workspace.save().map(|()| notices)
 }
@@ -89,17 +93,46 @@ pub fn update(
     let mut notices = withheld(&scan);
     let edits = persons_edits(workspace, sides, &mut scan, &mut notices)?;
     let operation = workspace.stored.operation(OperationKind::Update, session);
-    let updated = bring_in(workspace, sides, &scan, edits, Some(operation))?;
-    notices.extend(advance(workspace, sides, scan)?);
-
-    let state = &mut workspace.state;
-    state
-        .news
-        .updated
-        .extend(updated.files.iter().map(|edit| edit.path.clone()));
-    state.news.marked.extend(updated.marked.iter().cloned());
-    state.shown.clear();
+    let updated = bring_in(workspace, sides, &scan, edits, Some(operation.clone()))?;
+    let (sentences, effects) = advance::recorded(workspace, sides, scan)?;
+    notices.extend(sentences);
+    if !effects.is_empty() {
+        let log = workspace.log();
+        let number = if let Some(number) = updated.operation {
+            number
+        } else {
+            let mut logged = log.append(operation, Durability::Synced)?;
+            log.end(&mut logged).map(|()| logged.number)?
+        };
+        log.add_effects(number, &effects, &*workspace.blobs)?;
+    }
+    workspace.state.shown.clear();
     workspace.save().map(|()| Updated { notices, ..updated })
+}
+
+/// Brings in, as an operation that can be undone, those of the `edits` that drop applied work.
+fn drop_applied(
+    workspace: &mut Workspace,
+    sides: &mut Sides,
+    scan: &Scan,
+    edits: &mut Overlay,
+) -> io::Result<Option<Notice>> {
+    let mut dropping = Overlay::new();
+    for (path, &persons) in &*edits {
+        let common = workspace.bases(path).common;
+        let fits = || merge::try_merge(common, workspace.current(path), persons, &*workspace.blobs);
+        if fits()?.is_some() && workspace.counts_from(path, persons)? != common {
+            dropping.insert(path.clone(), persons);
+        }
+    }
+    edits.retain(|path, _| !dropping.contains_key(path));
+    let paths = dropping.keys().cloned().collect();
+    let operation = workspace.stored.operation(OperationKind::Update, None);
+    let logged = bring_in(workspace, sides, scan, dropping, Some(operation))?.operation;
+    // On another branch the work is not lost, only elsewhere.
+    let has_switched = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
+    let logged = logged.filter(|_| has_switched.is_none());
+    Ok(logged.map(|operation| Notice::Dropped { paths, operation }))
 }
 
 fn withheld(scan: &Scan) -> Vec<Notice> {
@@ -237,12 +270,14 @@ fn bring_in(
         return Ok(updated);
     }
     note_synced(workspace, &pending.steps);
-    let marked = updated.marked.iter().cloned();
-    workspace.state.marked.extend(marked);
+    if operation.is_some() {
+        note_news(workspace, &pending.steps, &updated.marked);
+    }
     let outcome = match operation {
         Some(operation) => writer::write_as(operation, workspace, sides, pending)?,
         None => writer::write(workspace, sides, pending)?,
     };
+    updated.operation = outcome.operation;
     let edits = outcome.done.into_iter().map(|step| step.edit);
     updated.files = edits.filter(|edit| edit.expected != edit.new).collect();
     updated
@@ -322,31 +357,16 @@ fn note_synced(workspace: &mut Workspace, steps: &[Step]) {
     }
 }
 
-/// Makes the folder's present commit the workspace's base, and lets its git follow.
-fn advance(workspace: &mut Workspace, sides: &mut Sides, scan: Scan) -> io::Result<Vec<Notice>> {
-    let checkout = sides.outline.checkout();
-    let holds_work = workspace.unapplied().next().is_some() || !workspace.state.git.own.is_empty();
+/// Notes what the agent is to be told. That is saved with the plan, and so outlives a kill.
+fn note_news(workspace: &mut Workspace, steps: &[Step], marked: &[RelPath]) {
     let state = &mut workspace.state;
-    if checkout != state.origin.checkout && !holds_work {
-        state.reworked.clear();
-    }
-    state.origin.advance(checkout, holds_work);
-    state.untracked_dependencies = scan.dependencies;
-    let is_listed = |path: &RelPath| {
-        scan.files
-            .binary_search_by(|(own, _)| own.cmp(path))
-            .is_ok()
-    };
-    state.included.retain(|path| !is_listed(path));
-    state.included.extend(scan.included);
-
-    if !sides.git.has_news()? {
-        return Ok(Vec::new());
-    }
-    if state.stage == Stage::Ready {
-        observe::note_git_state(workspace, sides)?;
-    }
-    let sentences = sides.git.follow()?;
-    observe::adopt_git_state(workspace, sides)?;
-    Ok(sentences.into_iter().map(Notice::Git).collect())
+    let writes = steps
+        .iter()
+        .filter(|step| step.edit.expected != step.edit.new);
+    state
+        .news
+        .updated
+        .extend(writes.map(|step| step.edit.path.clone()));
+    state.news.marked.extend(marked.iter().cloned());
+    state.marked.extend(marked.iter().cloned());
 }

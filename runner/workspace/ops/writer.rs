@@ -32,6 +32,8 @@ pub enum Left {
 
 #[derive(Default)]
 pub struct Outcome {
+    /// The operation that has its effects.
+    pub operation: Option<u64>,
     pub done: Vec<Step>,
     pub left: Vec<(RelPath, Left)>,
     /// The refs that have moved on, and so stay.
@@ -125,7 +127,10 @@ impl<'a, 'b> Writer<'a, 'b> {
         pending: Pending,
         is_recovery: bool,
     ) -> Self {
-        let outcome = Outcome::default();
+        let outcome = Outcome {
+            operation: pending.operation,
+            ..Outcome::default()
+        };
         Self {
             workspace,
             sides,
@@ -148,6 +153,12 @@ impl<'a, 'b> Writer<'a, 'b> {
         }
         for step in &self.outcome.done {
             settle(step, self.workspace, &mut self.effects);
+        }
+        if let Some(rebase) = self.pending.rebase.take() {
+            self.sides.git.shift_followed(&rebase)?;
+            self.workspace.state.origin = rebase.to.clone();
+            observe::adopt_git_state(self.workspace, self.sides)?;
+            self.effects.rebase = Some(rebase);
         }
         if let Some(status) = self.pending.status {
             let stored = &mut self.workspace.stored;

@@ -68,3 +68,32 @@ fn after_a_finished_turn_diff_tasks_and_apply_start_no_container() {
     it.run(&["shell", "mine", "--", "true"]).ok();
     assert_ne!(mounts(&now()), "", "the engine reports no mount at all");
 }
+
+#[test]
+fn the_undo_of_an_update_takes_back_the_commits_and_the_branch_too() {
+    let it = Stranger::new(&[("a", "old\n")]);
+    let of_task = |words: &[&str]| it.run(&[words, &TASK].concat()).ok();
+    let look = "git branch --show-current; git log --format=%s; git status -s";
+    it.turn(&TASK, "echo agent > a");
+    it.own("git switch -qc release; touch b; git add b; git commit -qm later");
+    for _ in 0..2 {
+        of_task(&["update", "mine"]);
+        assert_eq!(it.turn(&TASK, look), "release\nlater\nfirst\n M a\n");
+        of_task(&["undo", "mine"]);
+        assert_eq!(it.turn(&TASK, look), "main\nfirst\n M a\n");
+    }
+    of_task(&["apply", "mine", "--branch", "work"]);
+    assert_eq!(it.git(&["diff", "--name-only", "main", "work"]), "a\n");
+}
+
+#[test]
+fn a_second_round_is_on_a_branch_although_the_first_was_committed() {
+    let it = Stranger::new(&[("a", "old\n")]);
+    let of_task = |words: &[&str]| it.run(&[words, &TASK].concat()).ok();
+    it.turn(&["--task", "job", "--apply"], "echo first > a");
+    it.own("git commit -qam taken");
+    of_task(&["update", "mine"]);
+    it.turn(&["--task", "job", "--apply"], "echo second > a");
+    of_task(&["apply", "mine", "--branch", "work"]);
+    assert_eq!(it.git(&["show", "work~:a", "work:a"]), "first\nsecond\n");
+}

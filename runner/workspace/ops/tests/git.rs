@@ -6,7 +6,7 @@ use std::io;
 use crate::workspace::fs::{FileKind, RelPath};
 use crate::workspace::git::refs::{self, BRANCHES, HEAD, RefDeltas, Refs, SYMBOLIC};
 use crate::workspace::git::{Committed, GitState};
-use crate::workspace::history::Side;
+use crate::workspace::history::{Rebase, Side};
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::{Blobs, Entry};
 use crate::workspace::worktree::memory::Texts;
@@ -93,6 +93,15 @@ impl Repositories for Both<'_> {
         shift(&mut self.copy.refs, &news);
         self.copy.followed.clone_from(&self.host.refs);
         Ok(Vec::new())
+    }
+
+    fn followed(&mut self) -> io::Result<Refs> {
+        Ok(self.copy.followed.clone())
+    }
+
+    fn shift_followed(&mut self, rebase: &Rebase) -> io::Result<()> {
+        shift(&mut self.copy.followed, &rebase.followed);
+        Ok(())
     }
 
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {

@@ -6,7 +6,7 @@ use super::spaced;
 use super::world::{COPY, LIVE, World};
 use crate::workspace::fs::crash::WRITES_LEFT;
 use crate::workspace::history::{OperationKind, RETENTION, Status};
-use crate::workspace::ops::{self, Applying};
+use crate::workspace::ops::{self, Applying, Notice};
 use crate::workspace::worktree::memory::path;
 
 const TASK: &str = "task";
@@ -247,4 +247,36 @@ fn an_apply_that_is_killed_at_any_write_is_finished_or_never_began_and_can_be_un
             return;
         }
     }
+}
+
+#[test]
+fn the_default_copy_drops_what_the_person_has_dropped_and_that_can_be_undone() {
+    let mut world = World::new(&[("a", "old\n")]);
+    world.turn_and_apply(COPY, |copy| copy.save("a", "agent\n"));
+    world.check_out("main");
+    let notices = world.sync(COPY).unwrap();
+    assert!(
+        matches!(notices[..], [Notice::Dropped { .. }]),
+        "{notices:?}"
+    );
+    assert_eq!(world.files(COPY).text("a").unwrap(), "old\n");
+
+    world.undo();
+    world.apply(COPY, Applying::WhatFits);
+    assert_eq!(world.folder.text("a").unwrap(), "agent\n");
+}
+
+#[test]
+fn the_undo_of_an_update_takes_the_work_back_to_its_branch() {
+    let mut world = World::new(&[("a", "old\n")]);
+    world.turn("task", |task| task.save("a", "agent\n"));
+    let refs = world.copies["task"].git.refs.clone();
+    world.check_out("release");
+    world.commit();
+    world.update("task").unwrap();
+    world.undo();
+    assert_eq!(world.copies["task"].git.refs, refs);
+
+    world.check_out("main");
+    assert_eq!(world.apply("task", Applying::WhatFits).done.len(), 1);
 }

@@ -103,7 +103,8 @@ pub fn undo(
         left_refs: Vec::new(),
         status: pending.status.and_then(|delta| delta.after),
     };
-    if pending.steps.is_empty() && undone.moved_refs.is_empty() && undone.status.is_none() {
+    let moves_refs = !undone.moved_refs.is_empty() || pending.rebase.is_some();
+    if pending.steps.is_empty() && !moves_refs && undone.status.is_none() {
         return workspace.save().map(|()| undone);
     }
     // Whoever asks for an undo knows that an earlier diff is out of date.
@@ -139,7 +140,10 @@ fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
             workspace.state.declined.insert(path.clone(), current);
         }
     }
-    let is_agents = undone.first.kind != OperationKind::Branch;
+    let is_agents = !matches!(
+        undone.first.kind,
+        OperationKind::Branch | OperationKind::Update
+    );
     workspace.state.news.has_undone_commits |= is_agents && !undone.moved_refs.is_empty();
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::git::refs::{self, RefDeltas};
 use crate::workspace::history::{
-    Application, Bases, Effects, Operation, OperationKind, Pending, Side, Status, Step, Workspace,
+    Application, Bases, Effects, Operation, OperationKind, Pending, Rebase, Side, Status, Step,
+    Workspace,
 };
 use crate::workspace::merge;
 use crate::workspace::ops::writer::Left;
@@ -58,7 +59,7 @@ pub fn fill(
                     .entry(side)
                     .or_default()
                     .extend(own.folder_modes.clone());
-                take_back_refs(pending.refs.entry(side).or_default(), &own.refs);
+                refs::take_back(pending.refs.entry(side).or_default(), &own.refs);
             }
         }
         if let Some(delta) = effects.status.filter(|_| is_copy) {
@@ -68,6 +69,7 @@ pub fn fill(
             });
         }
     }
+    pending.rebase = rebase_back(workspace, all).filter(|_| is_copy);
     pending.status.take_if(|delta| delta.before == delta.after);
     pending.steps = planner.steps(workspace, &now);
     Ok(planner
@@ -75,6 +77,22 @@ pub fn fill(
         .into_iter()
         .map(|((_, path), why)| (path, why))
         .collect())
+}
+
+/// Returns the way back to the base before the updates among `all`, unless a sync has moved it on.
+fn rebase_back(workspace: &Workspace, all: &[(OperationKind, Effects)]) -> Option<Rebase> {
+    let origin = &workspace.state.origin;
+    let mut back = Rebase {
+        from: origin.clone(),
+        to: origin.clone(),
+        followed: RefDeltas::new(),
+    };
+    for made in all.iter().flat_map(|(_, effects)| &effects.rebase) {
+        if made.to.checkout == back.to.checkout {
+            back.take_back(made);
+        }
+    }
+    (back.from.checkout != back.to.checkout || !back.followed.is_empty()).then_some(back)
 }
 
 /// Finds what has been applied since the first of `operations`, by others than these.
@@ -97,17 +115,6 @@ fn later_applies(
         }
     }
     Ok(applies)
-}
-
-fn take_back_refs(plan: &mut RefDeltas, made: &RefDeltas) {
-    for (name, Delta { before, after }) in made {
-        let back = plan.entry(name.clone()).or_insert(Delta {
-            before: after.clone(),
-            after: None,
-        });
-        back.after.clone_from(before);
-    }
-    plan.retain(|_, delta| delta.before != delta.after);
 }
 
 impl Planner<'_> {
