@@ -55,7 +55,7 @@ impl Args {
             ));
         } else if undone.left.is_empty() && undone.left_refs.is_empty() {
             output::note(&format!(
-                "the files are already as they were before {first}"
+                "the files are already as they were before {first}; `--to` goes further back"
             ));
         }
 
@@ -73,10 +73,14 @@ impl Args {
         if left.is_empty() {
             return Ok(());
         }
-        Err(Failure::new(format!(
-            "these stay as they are:\n{}",
-            left.join("\n")
-        )))
+        Err(
+            Failure::new(format!("these stay as they are:\n{}", left.join("\n"))).with_hint(
+                format!(
+                    "once they fit, `acp-runner undo {named} --to {}` takes them back too",
+                    undone.first.number
+                ),
+            ),
+        )
     }
 }
 

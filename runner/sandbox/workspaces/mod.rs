@@ -260,7 +260,9 @@ impl Handle {
                 git: &mut git,
             };
 
-            ops::recover(&mut workspace, &mut sides)?;
+            if let Some(recovered) = ops::recover(&mut workspace, &mut sides)? {
+                tracing::warn!("{}", handle.describe_recovery(&recovered));
+            }
             operation(&mut workspace, &mut sides, &connection)
         });
         ended

@@ -22,7 +22,14 @@ pub async fn undo<'a>(
         upgrade::finish(&workspace.stored)
             .context(|| format!("cannot open {}", workspace.title()))?;
         workspace.refuse_in_live_turn()?;
+        let unfinished = workspace.unfinished_undo().filter(|_| to.is_none());
         workspace.catch_up().await?;
+        // Whoever asks again after a Ctrl-C wants that undo finished, and not taken back.
+        if let Some(undo) = unfinished {
+            let undone = Undone::as_logged(&undo, &workspace.log());
+            let undone = undone.context(|| format!("cannot undo in {}", workspace.title()))?;
+            return Ok(Some((workspace, undone)));
+        }
     }
     let mut turn = None;
     // The turn that is waited for is the latest operation once it has ended.
@@ -69,6 +76,12 @@ fn select(workspaces: &[Handle], to: Option<u64>, session: Option<&str>) -> Resu
 }
 
 impl Handle {
+    fn unfinished_undo(&self) -> Option<Operation> {
+        let number = self.stored.read_state().ok()?.pending?.operation?;
+        let operation = self.log().operation(number).ok()??;
+        (operation.kind == OperationKind::Undo).then_some(operation)
+    }
+
     /// A live folder has no lock for a turn, since the person writes there at any time.
     fn refuse_in_live_turn(&self) -> Result<()> {
         let running = self

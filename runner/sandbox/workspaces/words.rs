@@ -7,7 +7,7 @@ use crate::base::text::{self, counted, quoted, some_of};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs;
 use crate::workspace::history::{News, Side, Status};
-use crate::workspace::ops::{Applied, Notice, Undone};
+use crate::workspace::ops::{Applied, Notice, Recovered, Undone};
 use crate::workspace::review::{Changes, OtherBranch};
 use crate::workspace::worktree::IgnoredFiles;
 
@@ -55,6 +55,23 @@ impl Handle {
             ),
             Notice::Git(sentence) => sentence.clone(),
         }
+    }
+
+    /// Says, as plain text, that files have been written for an earlier command.
+    pub(super) fn describe_recovery(&self, Recovered { operation, left }: &Recovered) -> String {
+        let paths: Vec<_> = left.iter().map(|(path, _)| path.to_string()).collect();
+        let rest = if paths.is_empty() {
+            String::new()
+        } else {
+            format!(", but for {}", some_of(paths))
+        };
+        text::one_line(&format!(
+            "{} was cut short, and has now been finished{rest}; `acp-runner undo {} --to {}` takes \
+             it back",
+            operation.title(),
+            self.arguments(),
+            operation.number
+        ))
     }
 
     /// Returns the refusal to apply work on another branch than its own.

@@ -24,7 +24,7 @@ pub use source::survey;
 pub use sync::{Updated, sync, update};
 pub use turn::{Unapplied, begin_turn, end_turn};
 pub use undo::{Selection, Undone, undo};
-pub use writer::{Left, recover};
+pub use writer::{Left, Recovered, recover};
 
 use super::fs::RelPath;
 use super::git::refs::{RefDeltas, Refs};

@@ -40,6 +40,12 @@ pub struct Outcome {
     pub left_refs: Vec<String>,
 }
 
+/// An operation that was cut short, and has now been finished.
+pub struct Recovered {
+    pub operation: Operation,
+    pub left: Vec<(RelPath, Left)>,
+}
+
 struct Writer<'a, 'b> {
     workspace: &'a mut Workspace,
     sides: &'a mut Sides<'b>,
@@ -102,22 +108,22 @@ pub fn write(
     Writer::new(workspace, sides, pending, false).finish()
 }
 
-/// Finishes an operation that was cut short.
-pub fn recover(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<()> {
+/// Finishes an operation that was cut short, and returns it if it is one of the log's.
+pub fn recover(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<Option<Recovered>> {
     let Some(pending) = workspace.state.pending.clone() else {
-        return Ok(());
+        return Ok(None);
     };
-    let number = pending.operation;
-    Writer::new(workspace, sides, pending, true).finish()?;
+    let outcome = Writer::new(workspace, sides, pending, true).finish()?;
     let log = workspace.log();
-    match number
-        .map(|number| log.operation(number))
-        .transpose()?
-        .flatten()
-    {
-        Some(mut operation) => log.end(&mut operation),
-        None => Ok(()),
-    }
+    let logged = outcome.operation.map(|number| log.operation(number));
+    let Some(mut operation) = logged.transpose()?.flatten() else {
+        return Ok(None);
+    };
+    log.end(&mut operation)?;
+    Ok(Some(Recovered {
+        operation,
+        left: outcome.left,
+    }))
 }
 
 impl<'a, 'b> Writer<'a, 'b> {
@@ -182,8 +188,17 @@ impl<'a, 'b> Writer<'a, 'b> {
         Ok(self.outcome)
     }
 
-    /// Returns what the person has checked out once the refs have moved.
+    /// Says whether the person is on another branch than the plan was made for.
+    fn has_left_branch(&self) -> bool {
+        let checkout = self.pending.checkout.as_ref();
+        checkout.is_some_and(|checkout| checkout.is_left_by(&self.sides.outline.refs))
+    }
+
+    /// Returns what the files were written on, once the refs have moved.
     fn checkout_after(&self) -> Option<Checkout> {
+        if self.has_left_branch() {
+            return self.pending.checkout.clone();
+        }
         let mut refs = self.sides.outline.refs.clone();
         for (name, delta) in &self.effects.folder.refs {
             match &delta.after {
@@ -293,13 +308,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             expected,
             new,
         } = &step.edit;
-        let refs = &self.sides.outline.refs;
-        let has_left_branch = step.side == Side::Folder
-            && self
-                .pending
-                .checkout
-                .as_ref()
-                .is_some_and(|checkout| checkout.is_left_by(refs));
+        let has_left_branch = step.side == Side::Folder && self.has_left_branch();
         let is_kept = |entry: &Entry| self.workspace.blobs.has(&entry.blob);
         let found = probe.at(path);
         Ok(if matches!(found, Found::Unreadable) {
@@ -341,8 +350,9 @@ impl<'a, 'b> Writer<'a, 'b> {
         if is_another && step.side == Side::Volume {
             observe::note_files(self.workspace, vec![(path.clone(), found.seen())])?;
         }
-        if is_another && self.is_recovery {
-            // Someone has written since, over one version or the other.
+        let is_out_of_sight = step.side == Side::Folder && self.has_left_branch();
+        if (is_another || is_out_of_sight) && self.is_recovery {
+            // Nothing says whether it was written, and an undo of what was not changes nothing.
             record_edit(&step, &mut self.effects);
             if step.side == Side::Volume && step.bases.is_some() {
                 self.workspace

@@ -280,3 +280,20 @@ fn with_the_engine_gone_only_a_folder_that_has_no_copy_is_undone() {
     it.turn(&["--workspace", "copy"], "touch b");
     offline(&mut it).fails_with(&["absent"]);
 }
+
+#[test]
+fn an_undo_that_was_killed_is_finished_by_the_next_and_not_taken_back() {
+    let it = Stranger::new(&[]);
+    it.turn(&["--apply"], "seq 2000 | xargs touch");
+    let undo = it.start(&["undo", "mine"]);
+    while it.path("1").exists() {
+        std::thread::yield_now();
+    }
+    drop(undo);
+
+    let again = it.run(&["undo", "mine"]);
+    assert_holds(&again.stderr, &["undo 2 was cut short", "before turn 1"]);
+    again.ok();
+    assert_eq!(it.status(), "");
+    assert_eq!(it.changes(), [""; 0]);
+}

@@ -280,3 +280,33 @@ fn the_undo_of_an_update_takes_the_work_back_to_its_branch() {
     world.check_out("main");
     assert_eq!(world.apply("task", Applying::WhatFits).done.len(), 1);
 }
+
+#[test]
+fn an_apply_that_is_killed_and_finished_on_another_branch_is_undone_on_its_own() {
+    for writes in 0.. {
+        let mut world = World::new(&[("a", "old\n"), ("b", "old\n")]);
+        let before = world.folder.texts();
+        world.turn(COPY, |copy| {
+            copy.save("a", "agent\n");
+            copy.save("b", "agent\n");
+        });
+        let approved = world.changes(COPY).unwrap().list;
+        WRITES_LEFT.set(Some(writes));
+        let applied = world.apply_these(COPY, &approved, Applying::WhatFits, None);
+        WRITES_LEFT.set(None);
+
+        let stashed = world.folder.texts();
+        world.check_out("other");
+        world.commit();
+        world.changes(COPY).unwrap();
+        world.check_out("main");
+        for (name, text) in &stashed {
+            world.folder.save(name, text);
+        }
+        world.undo();
+        assert_eq!(world.folder.texts(), before, "after {writes} writes");
+        if applied.is_ok() {
+            return;
+        }
+    }
+}

@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::RefDeltas;
 use crate::workspace::history::{
-    Effects, History, Operation, OperationKind, Pending, Side, Status, Workspace,
+    Effects, History, Log, Operation, OperationKind, Pending, Side, Status, Workspace,
 };
 use crate::workspace::review::OtherBranch;
 use crate::workspace::worktree::Edit;
@@ -34,6 +34,40 @@ pub struct Undone {
     pub left_refs: Vec<String>,
     /// What the workspace has become, if it was discarded or brought back.
     pub status: Option<Status>,
+}
+
+impl Undone {
+    /// Returns what the log says that an undo has done.
+    pub fn as_logged(undo: &Operation, log: &Log) -> io::Result<Self> {
+        let first = undo
+            .undoes
+            .map(|number| log.operation(number))
+            .transpose()?;
+        let effects = log.effects(undo.number)?;
+        let mut undone = Self {
+            first: first.flatten().unwrap_or_else(|| undo.clone()),
+            done: Vec::new(),
+            left: Vec::new(),
+            moved_refs: RefDeltas::new(),
+            left_refs: Vec::new(),
+            status: effects.status.and_then(|delta| delta.after),
+        };
+        for side in [Side::Folder, Side::Volume] {
+            for (path, delta) in &effects.side(side).files {
+                let edit = Edit {
+                    path: path.clone(),
+                    expected: delta.before,
+                    new: delta.after,
+                };
+                undone.done.push((side, edit));
+            }
+            undone.moved_refs.extend(effects.side(side).refs.clone());
+        }
+        undone
+            .done
+            .sort_by(|(_, one), (_, other)| one.path.cmp(&other.path));
+        Ok(undone)
+    }
 }
 
 impl Selection<'_> {
