@@ -29,6 +29,8 @@ pub struct Outline {
     pub repository: Option<Carried>,
     /// That repository's refs.
     pub refs: Refs,
+    /// The branches that its other worktrees have checked out.
+    pub branches_elsewhere: Vec<String>,
     /// The folder's path in that repository.
     pub prefix: RelPath,
     /// Why git will not work in the copy of a folder that is under git.
@@ -115,6 +117,7 @@ impl Outline {
             self.rules = self.rules.with_file(folder)?;
         }
         self.prefix = RelPath::below(&root, &self.top).unwrap_or_default();
+        self.branches_elsewhere = repository.branches_in_use(config.is_on("core.bare"));
         self.folds_case = config.is_on("core.ignorecase");
         self.precomposes = config.is_on("core.precomposeunicode");
         self.refs = ref_files::read(&repository.common, &repository.own).unwrap_or_default();

@@ -297,3 +297,22 @@ fn an_undo_that_was_killed_is_finished_by_the_next_and_not_taken_back() {
     assert_eq!(it.status(), "");
     assert_eq!(it.changes(), [""; 0]);
 }
+
+#[test]
+fn no_undo_pulls_a_branch_from_under_the_person() {
+    let it = live(&[]);
+    let refused = |why| it.run(&["undo", "mine"]).fails_with(&[why]);
+    let work = "git switch -qc made; touch a; git add a; git commit -qm agent";
+    it.turn(&[], &format!("{work}; git switch -q main"));
+    it.own("git switch -q made");
+    refused("you have branch made checked out");
+    it.own("git switch -q main; git worktree add -q ../linked made");
+    refused("you have branch made checked out");
+    it.own("git worktree remove ../linked");
+    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed branch made\n");
+
+    it.turn(&[], work);
+    it.own("git commit -qm person --allow-empty");
+    refused("you have committed there since");
+    assert_eq!(it.own("git status -sb"), "## made");
+}

@@ -6,15 +6,15 @@ use std::io;
 
 use super::Sides;
 use super::writer::{self, Left};
-use crate::base::failure::Failure;
+use crate::base::failure::{Failure, Result};
 use crate::base::text;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::git::refs::{self, HEAD, RefDeltas};
 use crate::workspace::history::{
     Effects, History, Log, Operation, OperationKind, Pending, Side, Status, Workspace,
 };
 use crate::workspace::review::OtherBranch;
-use crate::workspace::worktree::Edit;
+use crate::workspace::worktree::{Edit, Outline};
 
 /// Which operations an undo is about.
 pub struct Selection<'a> {
@@ -127,7 +127,7 @@ pub fn undo(
         ..Pending::default()
     };
     let left = plan::fill(workspace, sides, operations, &all, &mut pending)?;
-    refuse_on_other_branch(workspace, sides, &all, &pending)?;
+    refuse_on_other_branch(workspace, sides.outline, &all, &pending)?;
 
     let mut undone = Undone {
         first: operations[0].clone(),
@@ -181,38 +181,60 @@ fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
     workspace.state.news.has_undone_commits |= is_agents && !undone.moved_refs.is_empty();
 }
 
+/// Fails if the undo would leave one of the person's checkouts with another's files or commit.
 fn refuse_on_other_branch(
     workspace: &Workspace,
-    sides: &Sides,
+    outline: &Outline,
     all: &[(OperationKind, Effects)],
     pending: &Pending,
-) -> io::Result<()> {
+) -> Result<()> {
+    let moves = pending.refs.get(&Side::Folder).cloned().unwrap_or_default();
+    let moves_head = moves.contains_key(HEAD);
+    let own_move = refs::branch(&outline.refs).and_then(|name| moves.get_key_value(name));
+    let deleted = own_move.filter(|(_, delta)| delta.after.is_none() && !moves_head);
+    let mut elsewhere = outline.branches_elsewhere.iter();
+    let in_use = elsewhere.find(|name| moves.contains_key(*name));
     let written_on = all
         .iter()
         .find_map(|(_, effects)| effects.checkout.as_ref());
-    let written_on = written_on.or(workspace.state.origin.checkout.as_ref());
-    let other = OtherBranch::find(written_on, sides.outline);
-    let writes_folder = pending.steps.iter().any(|step| step.side == Side::Folder);
-    let checked_out = sides
-        .outline
-        .checkout()
-        .and_then(|checkout| checkout.branch);
-    let folder_refs = pending.refs.get(&Side::Folder).cloned().unwrap_or_default();
-    let deletes_own_branch = !folder_refs.contains_key("HEAD")
-        && all.iter().any(|(kind, _)| *kind == OperationKind::Branch)
-        && checked_out.is_some_and(|name| folder_refs.contains_key(&name));
-    let failure = match other {
-        _ if deletes_own_branch => Failure::new("you have that branch checked out, so it stays")
-            .with_hint("switch to another branch first"),
-        Some(OtherBranch { work, folder }) if writes_folder => {
-            let message = format!(
-                "that was written on {}, and you are on {}, so nothing was undone",
-                work.title(),
-                folder.title()
-            );
-            Failure::new(text::one_line(&message)).with_hint("switch back first")
-        }
-        _ => return Ok(()),
+    // A repository goes back to having no commit when the agent's first is undone.
+    let is_unborn = |name: &String| {
+        let is_turns = written_on.is_some_and(|checkout| checkout.branch.as_ref() == Some(name));
+        is_turns && all.iter().all(|(kind, _)| *kind != OperationKind::Branch)
     };
-    Err(failure.into())
+    let refuse = |why: String, hint: &str| {
+        let message = text::one_line(&format!("{why}, so nothing was undone"));
+        Err(Failure::new(message).with_hint(hint))
+    };
+    if let Some(name) = in_use.or(deleted
+        .map(|(name, _)| name)
+        .filter(|name| !is_unborn(name)))
+    {
+        let name = refs::kind_and_name(name).1;
+        let why = format!("you have branch {name} checked out");
+        return refuse(why, "switch to another branch first");
+    }
+
+    let written_on = written_on.or(workspace.state.origin.checkout.as_ref());
+    let writes_folder = pending.steps.iter().any(|step| step.side == Side::Folder);
+    if let Some(OtherBranch { work, folder }) = OtherBranch::find(written_on, outline)
+        && (writes_folder || own_move.is_some() || moves_head)
+    {
+        let why = format!(
+            "that was written on {}, and you are on {}",
+            work.title(),
+            folder.title()
+        );
+        return refuse(why, "switch back first");
+    }
+    match written_on {
+        Some(work) if moves_head && work.commit.as_ref() != refs::commit(&outline.refs) => {
+            let why = format!(
+                "that switched to {}, and you have committed there since",
+                work.title()
+            );
+            refuse(why, "git can take you back to the earlier branch")
+        }
+        _ => Ok(()),
+    }
 }
