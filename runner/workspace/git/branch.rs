@@ -81,6 +81,8 @@ struct Builder<'a> {
     commits: &'a dyn Commits,
     base: Option<String>,
     base_tree: Tree,
+    /// The contents that the person had at the changed paths, under whatever name they turn up.
+    persons_versions: BTreeSet<BlobId>,
     /// The tree that the branch ends in.
     result: Tree,
 }
@@ -111,7 +113,9 @@ pub fn build(work: &Work, commits: &dyn Commits) -> io::Result<Result<Built, Ref
         match merge_onto(&base_tree, work, commits)? {
             Ok(result) => {
                 let is_moved = fork.is_some() && fork != base;
+                let persons = work.changed.values().filter_map(|changed| changed.base);
                 return Builder {
+                    persons_versions: persons.map(|entry| entry.blob).collect(),
                     work,
                     commits,
                     base,
@@ -154,6 +158,7 @@ fn merge_onto(tree: &Tree, work: &Work, texts: &dyn Texts) -> io::Result<Result<
             None => conflicts.push(path.clone()),
         }
     }
+    conflicts.extend(moved_untracked(tree, work));
     let clashes = |path: &&RelPath| {
         let start = path.with_slash();
         let from_start = (
@@ -171,6 +176,25 @@ fn merge_onto(tree: &Tree, work: &Work, texts: &dyn Texts) -> io::Result<Result<
     } else {
         Err(Refusal::RestsOnUncommitted(conflicts))
     })
+}
+
+/// Lists the person's untracked files that the agent has renamed, whose text no diff has shown.
+fn moved_untracked(tree: &Tree, work: &Work) -> Vec<RelPath> {
+    let added = work
+        .changed
+        .values()
+        .filter(|changed| changed.base.is_none());
+    let added: BTreeSet<_> = added
+        .filter_map(|changed| Some(changed.current?.blob))
+        .collect();
+    let is_moved = |(path, changed): &(&RelPath, &Changed)| {
+        let is_elsewhere = changed
+            .base
+            .is_some_and(|entry| added.contains(&entry.blob));
+        is_elsewhere && changed.current.is_none() && !tree.contains_key(*path)
+    };
+    let moved = work.changed.iter().filter(is_moved);
+    moved.map(|(path, _)| path.clone()).collect()
 }
 
 impl Builder<'_> {
@@ -276,7 +300,9 @@ impl Builder<'_> {
         let last = self.result.get(path).copied();
         let committed = self.base_tree.get(path).copied();
         let is_persons_content = version.is_some_and(|entry| {
-            entry.kind == FileKind::Submodule || self.commits.is_persons_content(&entry.blob)
+            entry.kind == FileKind::Submodule
+                || self.commits.is_persons_content(&entry.blob)
+                || self.persons_versions.contains(&entry.blob)
         });
         if version == last || is_persons_content || self.work.synced.contains(path) {
             return Ok(last);

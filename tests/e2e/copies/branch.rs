@@ -234,3 +234,16 @@ fn a_change_inside_a_submodule_makes_no_branch_and_is_applied() {
         .fails_with(&["inside a submodule: module/a"]);
     assert_eq!(it.run(&["apply", "mine"]).ok(), "modified module/a\n");
 }
+
+#[test]
+fn an_untracked_file_that_the_agent_renamed_is_on_no_branch_and_in_no_commit() {
+    let it = Stranger::new(&[]);
+    let branch = || it.run(&["apply", "mine", "--branch", "work"]);
+    write(it.path("token"), "canary\n");
+    it.turn(&[], "mv token moved; git add -A; git commit -qm move");
+    branch().fails_with(&["have not committed, in token"]);
+
+    it.turn(&[], "git rm -q moved; touch made; git commit -qm remove");
+    branch().ok();
+    assert!(!it.git(&["log", "--patch", "work"]).contains("canary"));
+}
