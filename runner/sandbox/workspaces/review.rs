@@ -37,8 +37,10 @@ impl Handle {
     }
 
     /// Returns the work, with these paths among the changes even if git ignores them.
-    pub async fn changes_with(&self, named: Vec<RelPath>) -> Result<Changes> {
+    pub async fn changes_with(&self, mut named: Vec<RelPath>) -> Result<Changes> {
         let found = self.run("read", Reach::Reading, move |workspace, sides| {
+            // To name a folder of source, such as `.`, is not to name the ignored files in it.
+            named.retain(|name| !workspace.has_source_below(name));
             ops::refresh_with(&named, workspace, sides)?;
             ops::changes(workspace, sides, &named)
         });

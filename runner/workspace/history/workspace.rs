@@ -155,6 +155,12 @@ impl Workspace {
         unapplied.map(|(path, _)| path)
     }
 
+    /// Says whether a folder is the top, or has a file that git does not ignore.
+    pub fn has_source_below(&self, folder: &RelPath) -> bool {
+        let mut below = self.files.below(folder);
+        folder.is_top() || below.any(|(path, _)| !self.state.included.contains(path))
+    }
+
     /// Says whether the last snapshot could tell what is at a path.
     pub fn is_in_sight(&self, path: &RelPath) -> bool {
         let findings = &self.state.findings;

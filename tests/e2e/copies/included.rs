@@ -26,6 +26,8 @@ fn what_worktreeinclude_names_goes_in_only_if_trusted_and_is_no_change() {
     of_task(&["apply", "mine", "--branch", "work"]);
     assert_eq!(it.git(&["diff", "--name-only", "main", "work"]), "made\n");
     assert_eq!(of_task(&["apply", "mine"]), "added made\n");
+    it.run(&["apply", "mine", "--task", "job", "."])
+        .fails_with(&["no change"]);
     assert_holds(of_task(&["apply", "mine", ".env"]), &["modified .env"]);
     assert_eq!(read(it.path(".env")), "secret\nmore\n");
 }
