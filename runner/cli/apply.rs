@@ -335,8 +335,15 @@ fn report(applied: &Applied, print: impl Fn(&str)) {
 }
 
 fn refusal(named: &str, outcome: &str, left: &[(RelPath, Left)], offers_markers: bool) -> Failure {
+    let failure = Failure::new(format!("{outcome}:\n{}", diff::list_left(left)));
+    let is_unwritable = |(_, why): &(RelPath, Left)| matches!(why, Left::Failed(_));
+    if left.iter().all(is_unwritable) {
+        return failure.with_hint(format!(
+            "mend that, and run `acp-runner apply {named}` again"
+        ));
+    }
     let markers = format!("`apply {named} --markers` writes both, ");
-    Failure::new(format!("{outcome}:\n{}", diff::list_left(left))).with_hint(format!(
+    failure.with_hint(format!(
         "`acp-runner diff {named}` shows the agent's change; {}`apply {named} --force PATH` takes \
          the agent's, and `discard {named} PATH` yours",
         if offers_markers { &markers } else { "" }

@@ -1,6 +1,6 @@
 //! Takes a workspace's snapshot, and credits what has changed to the turns that are open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::time::SystemTime;
 
@@ -9,7 +9,7 @@ use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs;
 use crate::workspace::history::{Effects, Findings, Side, Stage, Workspace};
 use crate::workspace::store::{Seen, record};
-use crate::workspace::worktree::{self, MAX_BYTES, Purpose, Scan, Unread};
+use crate::workspace::worktree::{self, MAX_BYTES, Purpose, Scan, Unread, Worktree};
 
 /// The most that one snapshot of a live folder keeps. The largest files are past it first.
 const MAX_LIVE_BYTES: u64 = 2 << 30;
@@ -85,7 +85,7 @@ pub fn refresh_with(
     if workspace.is_live() {
         findings.left_out = left_out(&scan);
         let mut files = updates.files;
-        for (path, seen) in take_uncovered(workspace, &scan, &findings.left_out, &mut files)? {
+        for (path, seen) in take_uncovered(workspace, tree, &scan, &mut files)? {
             workspace.observe(&path, seen);
         }
         note_files(workspace, files)?;
@@ -174,34 +174,63 @@ fn left_out(scan: &Scan) -> BTreeSet<RelPath> {
 /// would otherwise delete them.
 fn take_uncovered(
     workspace: &Workspace,
+    tree: &mut dyn Worktree,
     scan: &Scan,
-    left_out: &BTreeSet<RelPath>,
     files: &mut Vec<(RelPath, Option<Seen>)>,
 ) -> io::Result<Vec<(RelPath, Option<Seen>)>> {
     if workspace.state.stage != Stage::Ready {
         return Ok(std::mem::take(files));
     }
     let was_left_out = &workspace.state.findings.left_out;
-    let listed = |path: &RelPath| {
-        let position = scan.files.binary_search_by(|(own, _)| own.cmp(path)).ok()?;
-        Some(scan.files[position].1)
+    let began = start_of_turn(workspace)?;
+    let is_new = |path: &RelPath| workspace.current(path).is_none();
+    // A new file that is older than the turn has been moved or unpacked.
+    let is_old = |path: &RelPath| {
+        let position = scan.files.binary_search_by(|(own, _)| own.cmp(path));
+        position.is_ok_and(|position| scan.files[position].1.modified < began)
     };
-    let has_gone =
-        |path: &RelPath| listed(path).is_none() && !path.has_below(&scan.files, |(path, _)| path);
-    // A file that is older than the turn has been moved, perhaps from one that was left out.
-    let mut began = 0;
-    if was_left_out.difference(left_out).any(has_gone)
-        && let Some(turn) = workspace.log().open_turns(&workspace.stored.name)?.first()
-        && let Ok(time) = humantime::parse_rfc3339(&turn.started_at)
-    {
-        began = time
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos();
-    }
-    let is_uncovered = |(path, _): &mut (RelPath, Option<Seen>)| {
-        let is_moved = listed(path).is_some_and(|stat| u128::from(stat.modified) < began);
-        workspace.current(path).is_none() && (path.is_within_any(was_left_out) || is_moved)
+    let may_be_moved = files.iter().any(|(path, _)| is_new(path) && is_old(path))
+        && has_any_changed(tree, was_left_out, began)?;
+    let replaced = files.iter().filter_map(|(path, _)| workspace.current(path));
+    let known: HashSet<_> = replaced.map(|entry| entry.blob).collect();
+    let is_uncovered = |(path, seen): &mut (RelPath, Option<Seen>)| {
+        let is_known = seen.is_some_and(|seen| known.contains(&seen.entry.blob));
+        let is_moved_in = may_be_moved && is_old(path) && !is_known;
+        is_new(path) && (path.is_within_any(was_left_out) || is_moved_in)
     };
     Ok(files.extract_if(.., is_uncovered).collect())
+}
+
+/// Returns when the oldest open turn began, as a file's time. With none it is 0.
+fn start_of_turn(workspace: &Workspace) -> io::Result<u64> {
+    let open = workspace.log().open_turns(&workspace.stored.name)?;
+    let nanoseconds = open.first().and_then(|turn| {
+        let time = humantime::parse_rfc3339(&turn.started_at).ok()?;
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        since_epoch.as_nanos().try_into().ok()
+    });
+    Ok(nanoseconds.unwrap_or_default())
+}
+
+/// Says whether one of these paths is gone, or has been written since `time`.
+fn has_any_changed(
+    tree: &mut dyn Worktree,
+    paths: &BTreeSet<RelPath>,
+    time: u64,
+) -> io::Result<bool> {
+    let folders: BTreeSet<_> = paths
+        .iter()
+        .map(|path| path.parents().next().unwrap_or_default())
+        .collect();
+    let folders = Vec::from_iter(folders);
+    let mut unchanged = 0;
+    for (folder, listing) in folders.iter().zip(tree.list(&folders)?) {
+        for (name, stat) in listing.unwrap_or_default() {
+            let is_meant = folder
+                .child(&name)
+                .is_some_and(|path| paths.contains(&path));
+            unchanged += usize::from(is_meant && stat.modified < time);
+        }
+    }
+    Ok(unchanged < paths.len())
 }

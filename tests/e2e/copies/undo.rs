@@ -67,7 +67,7 @@ fn a_large_file_is_undone_and_an_ignored_one_is_neither_kept_nor_removed() {
     assert!(!it.path("big").exists());
 
     it.own("echo key >> .git/info/exclude; echo secret > key");
-    it.turn(&[], "mv key moved; touch made");
+    it.turn(&[], "mv key moved; echo other > key; touch made");
     assert_eq!(it.run(&["undo", "mine"]).ok(), "removed made\n");
     it.run(&["undo", "mine", "--to", "9"])
         .fails_with(&["no entry 9"]);
