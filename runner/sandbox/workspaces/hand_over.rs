@@ -29,7 +29,8 @@ pub async fn hand_over(
             && volume.label(label::ROLE) == Role::Copy.name()
             && engine.owner().resembles(volume.label(label::HOME))
     });
-    upgrade::adopt(home, &Vec::from_iter(named.iter().map(labels_of)), None).context(cannot)?;
+    let labels: Vec<_> = named.iter().map(labels_of).collect();
+    upgrade::adopt(home, &labels, None).context(cannot)?;
 
     let mut all = copies(engine, home, Some(Path::new(here))).await?;
     all.retain(|copy| copy.is_active() && copy.record() == agent && copy.task() == task);

@@ -192,13 +192,11 @@ impl Handle {
     }
 
     fn agent(&self) -> Result<Arc<Agent>> {
-        match &self.agent {
-            Some(agent) => Ok(agent.clone()),
-            None => {
-                let agent = Catalog::open(self.home())?.describe(self.record())?;
-                Ok(agent.in_folder(self.top()).clone().into())
-            }
+        if let Some(agent) = &self.agent {
+            return Ok(agent.clone());
         }
+        let agent = Catalog::open(self.home())?.describe(self.record())?;
+        Ok(agent.in_folder(self.top()).clone().into())
     }
 
     /// Reads the folder as this workspace's agent sees it. It blocks.

@@ -89,15 +89,14 @@ pub fn changes(
 fn compare(workspace: &mut Workspace, sides: &mut Sides, versions: Overlay) -> io::Result<Changes> {
     let blobs = workspace.blobs.clone();
     let git = &mut *sides.git;
-    let mut committed = |commit: Option<&str>, paths: &[RelPath]| match commit {
-        Some(commit) => git.committed(commit, paths, &blobs),
-        None => {
-            let files = paths.iter().map(|path| (path.clone(), None)).collect();
-            Ok(Committed {
-                files,
-                ..Committed::default()
-            })
+    let mut committed = |commit: Option<&str>, paths: &[RelPath]| {
+        if let Some(commit) = commit {
+            return git.committed(commit, paths, &blobs);
         }
+        Ok(Committed {
+            files: paths.iter().map(|path| (path.clone(), None)).collect(),
+            ..Committed::default()
+        })
     };
     review::compare(
         workspace,
@@ -176,19 +175,12 @@ pub fn apply(
     let withheld = changes_rules
         .then(|| source::withheld_in_whole_folder(workspace, sides))
         .transpose()?;
-    let outcome = match turn.filter(|number| is_latest(*number, workspace)) {
-        Some(number) => writer::write(
-            workspace,
-            sides,
-            Pending {
-                operation: Some(number),
-                ..pending
-            },
-        )?,
-        None => {
-            let operation = workspace.stored.operation(OperationKind::Apply, session);
-            writer::write_as(operation, workspace, sides, pending)?
-        }
+    pending.operation = turn.filter(|number| is_latest(*number, workspace));
+    let outcome = if pending.operation.is_some() {
+        writer::write(workspace, sides, pending)?
+    } else {
+        let operation = workspace.stored.operation(OperationKind::Apply, session);
+        writer::write_as(operation, workspace, sides, pending)?
     };
     if let Some(before) = withheld {
         let after = source::withheld_in_whole_folder(workspace, sides).unwrap_or_default();

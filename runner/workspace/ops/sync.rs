@@ -66,12 +66,12 @@ pub fn sync(
             notices.push(Notice::MovedOn { files: edits.len() });
         }
         workspace.state.included.extend(let_in.keys().cloned());
-        bring_in(workspace, sides, &scan, let_in, None)?;
+        bring_in(workspace, sides, &scan, &let_in, None)?;
     } else if let Some(other) = held_back {
         notices.push(Notice::StaysOnBranch(other));
     } else {
         notices.extend(drop_applied(workspace, sides, &scan, &mut edits)?);
-        bring_in(workspace, sides, &scan, edits, None)?;
+        bring_in(workspace, sides, &scan, &edits, None)?;
         notices.extend(advance::advance(workspace, sides, scan)?);
     }
     workspace.save().map(|()| notices)
@@ -93,7 +93,7 @@ pub fn update(
     let mut notices = withheld(&scan);
     let edits = persons_edits(workspace, sides, &mut scan, &mut notices)?;
     let operation = workspace.stored.operation(OperationKind::Update, session);
-    let updated = bring_in(workspace, sides, &scan, edits, Some(operation.clone()))?;
+    let updated = bring_in(workspace, sides, &scan, &edits, Some(operation.clone()))?;
     let (sentences, effects) = advance::recorded(workspace, sides, scan)?;
     notices.extend(sentences);
     if !effects.is_empty() {
@@ -128,7 +128,7 @@ fn drop_applied(
     edits.retain(|path, _| !dropping.contains_key(path));
     let paths = dropping.keys().cloned().collect();
     let operation = workspace.stored.operation(OperationKind::Update, None);
-    let logged = bring_in(workspace, sides, scan, dropping, Some(operation))?.operation;
+    let logged = bring_in(workspace, sides, scan, &dropping, Some(operation))?.operation;
     // On another branch the work is not lost, only elsewhere.
     let has_switched = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
     let logged = logged.filter(|_| has_switched.is_none());
@@ -227,7 +227,7 @@ fn bring_in(
     workspace: &mut Workspace,
     sides: &mut Sides,
     scan: &Scan,
-    edits: Overlay,
+    edits: &Overlay,
     operation: Option<Operation>,
 ) -> io::Result<Updated> {
     let mut updated = Updated::default();

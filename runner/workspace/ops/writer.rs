@@ -263,7 +263,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             if !matches!(found, Found::Unreadable) && found.version() == step.edit.new {
                 self.note_done(step, found.seen());
             } else if let Some(why) = self.obstacle(&step, &mut probe)? {
-                self.note_left(step, found, why)?;
+                self.note_left(&step, found, why)?;
             } else {
                 let over = if let Found::File(_, stamp) = found {
                     Some(stamp)
@@ -343,7 +343,7 @@ impl<'a, 'b> Writer<'a, 'b> {
         self.outcome.done.push(step);
     }
 
-    fn note_left(&mut self, step: Step, found: Found, why: Left) -> io::Result<()> {
+    fn note_left(&mut self, step: &Step, found: Found, why: Left) -> io::Result<()> {
         let path = step.edit.path.clone();
         let is_another =
             !matches!(found, Found::Unreadable) && found.version() != step.edit.expected;
@@ -353,7 +353,7 @@ impl<'a, 'b> Writer<'a, 'b> {
         let is_out_of_sight = step.side == Side::Folder && self.has_left_branch();
         if (is_another || is_out_of_sight) && self.is_recovery {
             // Nothing says whether it was written, and an undo of what was not changes nothing.
-            record_edit(&step, &mut self.effects);
+            record_edit(step, &mut self.effects);
             if step.side == Side::Volume && step.bases.is_some() {
                 self.workspace
                     .set_bases(&path, Bases::both(Some(Entry::UNKNOWN)));

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::changes::{Change, Changes, Conflict, OtherBranch};
-use super::{flags, reverts};
+use super::flags;
+use super::reverts::{self, ReadCommit};
 use crate::workspace::fs::{FileKind, RelPath};
-use crate::workspace::git::Committed;
 use crate::workspace::history::{Bases, Workspace};
 use crate::workspace::merge::{self, Merged, Target};
 use crate::workspace::store::{Overlay, Version};
@@ -14,18 +14,20 @@ use crate::workspace::worktree::{Found, Outline, Probe, Unread, Worktree};
 
 /// Returns the changes that would give the folder the agent's `versions`.
 ///
-/// Work that the folder turns out to have is noted as applied. `committed` reads a commit of the
-/// person's, or with `None` the state before the first.
+/// Work that the folder turns out to have is noted as applied.
 pub fn compare(
     workspace: &mut Workspace,
     versions: Overlay,
     folder: &mut dyn Worktree,
     outline: &Outline,
-    committed: &mut dyn FnMut(Option<&str>, &[RelPath]) -> io::Result<Committed>,
+    committed: ReadCommit,
 ) -> io::Result<Changes> {
     let mut changes = Changes::none(outline, workspace.blobs.clone());
     changes.other_branch = OtherBranch::find(workspace.state.origin.checkout.as_ref(), outline);
-    let paths = versions.keys().cloned().collect();
+    // On a disk that ignores case, a deleted name must not be taken for a new one's file.
+    let changed = workspace.work().map(|(path, _)| path);
+    let deleted = changed.filter(|path| workspace.current(path).is_none());
+    let paths = versions.keys().chain(deleted).cloned().collect();
     let mut probe = Probe::take(folder, &paths, workspace.files(), false, &workspace.blobs)?;
 
     for (path, new) in versions {

@@ -18,6 +18,9 @@ use crate::workspace::store::{Blobs, Version};
 const WHOLE: Range<usize> = 0..usize::MAX - 2;
 const MODE: Range<usize> = usize::MAX - 1..usize::MAX;
 
+/// Reads some paths of a commit of the person's, or with `None` of the state before the first.
+pub type ReadCommit<'a> = &'a mut dyn FnMut(Option<&str>, &[RelPath]) -> io::Result<Committed>;
+
 /// One version of a file.
 struct Text {
     version: Version,
@@ -40,7 +43,7 @@ struct Versions {
 pub fn hold_back(
     list: &mut [Change],
     workspace: &Workspace,
-    committed: &mut dyn FnMut(Option<&str>, &[RelPath]) -> io::Result<Committed>,
+    committed: ReadCommit,
 ) -> io::Result<()> {
     let state = &workspace.state;
     let Some(checkout) = &state.origin.checkout else {

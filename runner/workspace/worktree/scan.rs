@@ -10,7 +10,7 @@ use super::{Listing, MAX_FILES, Opened, Unread, Worktree};
 use crate::config::toolchain::TABLE;
 use crate::link;
 use crate::workspace::fs::ignore::{self, Rules};
-use crate::workspace::fs::{MAX_DEPTH, RelPath, Shape, Stat};
+use crate::workspace::fs::{FileKind, MAX_DEPTH, RelPath, Shape, Stat};
 use crate::workspace::store::{FolderModes, Snapshot};
 
 /// How many folders are listed in one round trip.
@@ -359,7 +359,7 @@ impl Scanner<'_> {
         listing: &Listing,
     ) -> io::Result<()> {
         let is_rule_file = |(name, stat): &&(Vec<u8>, Stat)| {
-            name == ignore::FILE.as_bytes() && stat.kind().is_some_and(|kind| kind.is_regular())
+            name == ignore::FILE.as_bytes() && stat.kind().is_some_and(FileKind::is_regular)
         };
         let Some((name, stat)) = listing.iter().find(is_rule_file) else {
             return Ok(());

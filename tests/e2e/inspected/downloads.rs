@@ -234,7 +234,8 @@ fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_def
     let (mut editor, session) = host.session(&[]);
     choose(&mut editor, "no");
     editor.sh(&session, &format!("{install} --fetch-retries=0"));
-    assert_eq!(options(editor.calls(ASKS)[0])[0], "packages");
+    let asked = editor.calls(ASKS)[0];
+    assert_eq!(options(asked)[0], "packages", "{asked}");
 
     let (mut editor, session) = host.session(&["--allow", "@packages", "--no-ask"]);
     assert_holds(editor.sh(&session, install), &["added 2 packages"]);

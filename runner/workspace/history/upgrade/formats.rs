@@ -229,6 +229,10 @@ fn read_cached<T>(
 }
 
 pub fn read_tree(path: &Path) -> io::Result<Option<Tree>> {
+    #[expect(
+        clippy::redundant_closure_for_method_calls,
+        reason = "it must take any lifetime"
+    )]
     read_cached(path, TREE, |reader| reader.tree())
 }
 

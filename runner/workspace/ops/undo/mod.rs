@@ -133,7 +133,7 @@ pub fn undo(
         first: operations[0].clone(),
         done: Vec::new(),
         left,
-        moved_refs: pending.refs.values().cloned().flatten().collect(),
+        moved_refs: pending.refs.values().flat_map(Clone::clone).collect(),
         left_refs: Vec::new(),
         status: pending.status.and_then(|delta| delta.after),
     };
