@@ -3,6 +3,7 @@
 use std::io;
 
 use super::connection::Connection;
+use crate::base::task::Task;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::live::HostGit;
 use crate::workspace::fs::RelPath;
@@ -18,6 +19,8 @@ pub struct RealRepositories<'a> {
     outline: &'a Outline,
     /// The person's repository and its submodules, once any has been found to have news.
     news: Option<(Snapshot, Vec<Module>)>,
+    /// The filling of the shared history, while that runs.
+    sharing: Option<Task<io::Result<()>>>,
 }
 
 impl Connection<'_> {
@@ -38,6 +41,7 @@ impl<'a> RealRepositories<'a> {
             connection,
             outline,
             news: None,
+            sharing: None,
         }
     }
 
@@ -137,14 +141,28 @@ impl Repositories for RealRepositories<'_> {
         Ok(has_news)
     }
 
+    fn send_ahead(&mut self) -> io::Result<()> {
+        if self.connection.is_filling()
+            && self.has_news()?
+            && let Some((host, _)) = self.news.take()
+        {
+            // The task must not keep the workspace locked once the operation has ended.
+            let handle = self.connection.handle.released();
+            let link = self.connection.link()?;
+            let fill = async move { handle.fill_shared_history(&link, &host).await };
+            self.sharing = Some(self.connection.waiter.spawn(fill));
+        }
+        Ok(())
+    }
+
     fn follow(&mut self) -> io::Result<Vec<String>> {
         let Some((host, modules)) = self.news.take() else {
             return Ok(Vec::new());
         };
         let Connection { handle, waiter, .. } = self.connection;
         let git = self.git()?;
-        if self.connection.is_filling() {
-            waiter.wait(handle.fill_shared_history(&git.link, &host))?;
+        if let Some(sharing) = self.sharing.take() {
+            waiter.wait(sharing)??;
         }
         let base = self.connection.baseline()?;
         let shared = handle.shared_directory();

@@ -59,6 +59,11 @@ pub trait Repositories {
     /// Says whether the person's repository has something that the copy's has not followed.
     fn has_news(&mut self) -> io::Result<bool>;
 
+    /// Begins to send a first copy's history, which then travels beside its files.
+    fn send_ahead(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Lets the copy's repository follow the person's. Returns sentences for the person.
     fn follow(&mut self) -> io::Result<Vec<String>>;
 

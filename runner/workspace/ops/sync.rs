@@ -40,6 +40,7 @@ pub fn sync(
 ) -> io::Result<Vec<Notice>> {
     let mut notices = withheld(&scan);
     if workspace.state.stage == Stage::Filling {
+        sides.git.send_ahead()?;
         let files = source::fill(sides, &scan, &workspace.stored.history, &workspace.blobs)?;
         workspace.start_from(files);
         workspace
