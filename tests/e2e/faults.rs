@@ -239,7 +239,7 @@ fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
     write(host.project.join(".gitignore"), "filler");
     write(host.project.join("theirs"), "old");
     let (mut editor, session) = host.session(&["--no-ask"]);
-    editor.sh(&session, "head -c 1000000 /dev/zero > theirs");
+    editor.sh(&session, "head -c 1000000 /dev/urandom > theirs");
 
     write(host.project.join("ours"), "x".repeat(1 << 20));
     for_volumes.while_full(|| {

@@ -232,8 +232,11 @@ impl DirHandle {
         let folder = self.made_folder(parent)?;
         let partial = Partial::create(folder, file)?;
         let rename = |flags| fs::renameat_with(folder, &partial.name, folder, name, flags);
+        let open = || fs::openat(folder, name, NO_LINK | OFlags::NONBLOCK, Mode::empty());
         let flags = match (stat_in(folder, name)?, over) {
             (None, None) => RenameFlags::NOREPLACE,
+            // A FUSE disk that ignores case still reports a file that has gone by another spelling.
+            (Some(_), None) if matches!(open(), Err(Errno::NOENT)) => RenameFlags::NOREPLACE,
             (Some(now), None) if now.is_folder() => {
                 fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?;
                 RenameFlags::NOREPLACE
