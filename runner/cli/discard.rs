@@ -15,6 +15,9 @@ use crate::workspace::review::Change;
 pub struct Args {
     #[command(flatten)]
     copy: CopyArgs,
+    /// Keep nothing for `undo`; if a discarded copy of this name is kept, free only that
+    #[arg(long, conflicts_with = "paths")]
+    purge: bool,
 }
 
 impl Args {
@@ -52,11 +55,15 @@ impl Args {
     async fn discard_whole(&self, home: &Home) -> Result<()> {
         self.copy.take_over(home).await?;
         let engine = Engine::connect(home).await?;
+        // Whoever follows an earlier discard's hint must not lose the copy that came after it.
+        if self.purge && self.purge_discarded(&engine, home).await? {
+            return Ok(());
+        }
         let copy = self.copy.place.find_copy(&engine, home).await?;
         let folder = copy.top().to_string_lossy();
         let run = Detached::of(home, copy.record(), &folder, copy.task());
         run.require_idle()?;
-        let work = copy.discard_whole().await?;
+        let work = copy.discard_whole(self.purge).await?;
         run.remove();
         if copy.task().is_some() {
             let id = Record::latest_in(&folder, copy.task());
@@ -70,13 +77,34 @@ impl Args {
                     "discarded {}, with {work}",
                     copy.title()
                 )));
-                output::note(&format!(
-                    "for 14 days, `acp-runner undo {}` brings it back",
-                    copy.arguments()
-                ));
+                let named = copy.arguments();
+                if !self.purge {
+                    output::note(&format!(
+                        "for 14 days, `acp-runner undo {named}` brings it back; `acp-runner discard \
+                         {named} --purge` frees its room now"
+                    ));
+                }
             }
             None => output::note(&format!("discarded {}, which held no work", copy.title())),
         }
         workspaces::remove_expired(&engine, home).await
+    }
+
+    /// Removes the copies of this name that were kept for an undo, and says whether there were any.
+    async fn purge_discarded(&self, engine: &Engine, home: &Home) -> Result<bool> {
+        let place = &self.copy.place;
+        let here = place.here()?;
+        let mut copies = workspaces::copies(engine, home, Some(&here)).await?;
+        copies.retain(|copy| {
+            let is_named = copy.record() == place.agent && copy.task() == place.task();
+            is_named && here.starts_with(copy.top())
+        });
+        let nearest = copies.iter().map(|copy| copy.top().to_owned()).max();
+        copies.retain(|copy| !copy.is_active() && Some(copy.top()) == nearest.as_deref());
+        for copy in &copies {
+            copy.remove().await?;
+            output::note(&format!("freed {}, which was discarded", copy.title()));
+        }
+        Ok(!copies.is_empty())
     }
 }

@@ -165,7 +165,7 @@ fn a_copy_a_live_folder_and_the_machines_own_layer_are_each_guarded() {
     editor.close();
     assert!((1..=256).contains(&free_mib(&data)));
     assert_eq!(host.run(&["apply", "mine"]).ok(), "added a\nadded b\n");
-    host.run(&["discard", "mine"]).ok();
+    host.run(&["discard", "mine", "--purge"]).ok();
     assert!(free_mib(&data) > 1000);
 
     host.run(&["trust"]).ok();

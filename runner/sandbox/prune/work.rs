@@ -139,7 +139,8 @@ async fn reason_to_keep(copy: &Handle, reach: Reach) -> Option<String> {
     if reach.work {
         None
     } else if !copy.is_active() {
-        is_recent.then(|| ", which was discarded, for undo: --work removes it".into())
+        let purge = format!("`acp-runner discard {} --purge`", copy.arguments());
+        is_recent.then(|| format!(", which was discarded, for undo: {purge} removes it"))
     } else if let Some(work) = copy.work().await {
         Some(format!(", which holds {work}: --work removes it"))
     } else if copy.task().is_some() {

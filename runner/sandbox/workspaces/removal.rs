@@ -39,15 +39,16 @@ impl Handle {
             .with_hint(format!("close its session, or run {down} in its folder"))
     }
 
-    /// Discards the whole copy, and says what work it held. One that held any is kept for an undo.
-    pub async fn discard_whole(&self) -> Result<Option<String>> {
+    /// Discards the whole copy, and says what work it held. One that held any is kept for an undo,
+    /// unless this `purges`.
+    pub async fn discard_whole(&self, purges: bool) -> Result<Option<String>> {
         // No machine starts under the lock, so a copy that is idle first cannot change.
         let mut held = self.hold().await?;
         held.require_idle().await?;
         let cannot = || format!("cannot discard {}", self.title());
         upgrade::finish(&held.stored).context(cannot)?;
         let work = held.describe_work(true).await;
-        if work.is_some() {
+        if work.is_some() && !purges {
             ops::discard_whole(&mut held.stored).context(cannot)?;
             held.remove_private_volumes().await?;
         } else {

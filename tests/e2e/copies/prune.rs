@@ -93,3 +93,19 @@ fn a_sparse_file_and_further_tasks_take_next_to_no_room_on_the_host() {
     let added = it.kilobytes_on_host() - alone;
     assert!(added < 1024, "{added} kB more than {alone}");
 }
+
+#[test]
+fn a_purge_frees_the_discarded_copy_and_spares_the_one_after_it() {
+    let it = Stranger::new(&[]);
+    it.turn(&[], "touch first");
+    it.run(&["discard", "mine"]).ok();
+    it.turn(&[], "touch second");
+    assert_eq!(it.copies().len(), 2);
+
+    it.run(&["discard", "mine", "--purge"]).ok();
+    assert_eq!(it.copies().len(), 1);
+    assert_eq!(it.changes(), ["added second"]);
+    let purged = it.run(&["discard", "mine", "--purge"]);
+    assert_holds(purged.stderr, &["(second)"]);
+    assert_eq!(it.copies(), [""; 0]);
+}
