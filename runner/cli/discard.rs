@@ -80,8 +80,8 @@ impl Args {
                 let named = copy.arguments();
                 if !self.purge {
                     output::note(&format!(
-                        "for 14 days, `acp-runner undo {named}` brings it back; `acp-runner discard \
-                         {named} --purge` frees its room now"
+                        "for 14 days, `acp-runner undo {named}` brings it back; `acp-runner \
+                         discard {named} --purge` frees its room now"
                     ));
                 }
             }

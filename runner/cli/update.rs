@@ -41,10 +41,12 @@ impl Args {
         let mut failures = Vec::new();
         if !updated.marked.is_empty() {
             let count = text::counted(updated.marked.len(), "file");
-            failures.push(Failure::new(format!("the copy has conflict markers in {count}")).with_hint(format!(
+            let message = format!("the copy has conflict markers in {count}");
+            let hint = format!(
                 "the agent is told of them in its next turn; `acp-runner undo {named}` takes the \
                  update back"
-            )));
+            );
+            failures.push(Failure::new(message).with_hint(hint));
         }
         if !updated.left.is_empty() {
             let message = format!(

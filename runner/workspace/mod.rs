@@ -1,4 +1,4 @@
-//! A folder, the workspaces in which agents change it, and the history that loses nothing of either.
+//! A folder, the workspaces in which agents change it, and a history that loses nothing.
 //!
 //! Every operation is one three-way merge of trees, written to one side by one writer. Each module
 //! uses only those before it here:

@@ -92,7 +92,7 @@ impl Owner {
         })
     }
 
-    /// Whether a volume with this owner's id is ours. Copies go by their histories, which tell more.
+    /// Whether a volume with this owner's id is ours. A copy goes by its history instead.
     pub fn owns(&self, id: &str) -> bool {
         id == self.id || self.inherits && id == self.former
     }

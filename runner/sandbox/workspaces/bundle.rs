@@ -15,8 +15,8 @@ use crate::workspace::git::{Baseline, Git};
 const STASHES: &str = "refs/acp-runner/stash/";
 
 impl Handle {
-    /// Writes the agent's commits to a bundle, and returns the refspecs with which `git fetch` takes
-    /// all of it.
+    /// Writes the agent's commits to a bundle, and returns the refspecs with which `git fetch`
+    /// takes all of it.
     pub async fn bundle(&self, output: &Path) -> Result<Vec<String>> {
         let output = output.to_owned();
         let written = self.run_connected(

@@ -81,7 +81,7 @@ impl Handle {
         edited.context(|| format!("cannot take note in {}", self.title()))
     }
 
-    /// Returns a change that is not as `diff` showed it, if `diff` has been run since the last turn.
+    /// Returns a change that is not as `diff` showed it, if that has run since the last turn.
     pub fn unseen<'a>(&self, changes: &'a Changes) -> Result<Option<&'a Change>> {
         let state = self
             .stored

@@ -1,8 +1,8 @@
 //! The operations on one folder, in order.
 //!
 //! Operation 7 is `7.json`, and `7.effects` if it changed anything. A turn's runner holds
-//! `open/7.lock`, which stays until a snapshot has seen the turn's end. A turn with that file and no
-//! holder is *dead*. Whoever writes an operation holds the lock of its workspace.
+//! `open/7.lock`, which stays until a snapshot has seen the turn's end. A turn with that file and
+//! no holder is *dead*. Whoever writes an operation holds the lock of its workspace.
 
 use std::fs::File;
 use std::io;

@@ -1,8 +1,8 @@
 //! The one writer. Every change that the runner makes to a folder or a volume goes through here.
 //!
 //! The plan is on disk before the first byte is written, and what a write replaces is in the
-//! history before it is gone. Each write is a compare-and-swap. So the plan can be carried out again
-//! from any point, and the next command does that for an operation that was cut short.
+//! history before it is gone. Each write is a compare-and-swap. So the plan can be carried out
+//! again from any point, and the next command does that for an operation that was cut short.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -19,7 +19,7 @@ use crate::workspace::store::Blobs;
 /// Files may grow between a listing and their reading.
 const MAX_READ: u64 = 2 * MAX_BYTES;
 
-/// The paths in a copy's own index, with the stamp of that, so that it is read once for each change.
+/// The paths in a copy's own index, with its stamp, so that it is read once for each change.
 #[derive(Clone, Default)]
 pub struct IndexCache(Arc<Mutex<(Stamp, Arc<Vec<RelPath>>)>>);
 

@@ -16,9 +16,13 @@ fn every_kind_of_change_comes_back() {
         "to-file/inner",
     ];
     let it = Stranger::new(&names.map(|name| (name, name)));
-    it.sh(r#"printf 'one\n\033[2Jtwo\n' > edited; rm -r deleted to-folder to-file; mv moved renamed; chmod +x script
-        mkdir to-folder; echo a > to-folder/a; echo b > to-file; printf '\0\1' > binary; ln -s edited link
-        echo odd > "$(printf -- '-a b\n\377')"; head -c 3000000 /dev/zero > large"#);
+    it.sh(
+        r#"printf 'one\n\033[2Jtwo\n' > edited; rm -r deleted to-folder to-file
+        mv moved renamed; chmod +x script
+        mkdir to-folder; echo a > to-folder/a; echo b > to-file; printf '\0\1' > binary
+        ln -s edited link
+        echo odd > "$(printf -- '-a b\n\377')"; head -c 3000000 /dev/zero > large"#,
+    );
     assert_eq!(it.status(), "");
 
     let shown = it.run(&["diff", "mine"]).ok();
@@ -99,7 +103,8 @@ fn a_conflict_is_named_and_both_versions_are_kept() {
 fn nothing_is_written_into_a_git_directory_or_through_a_link() {
     let it = Stranger::new(&[("sub/a", "a")]);
     let outside = it.host.folder("outside");
-    it.sh("mkdir -p .git/hooks sub/.git .GIT later; touch .git/hooks/x sub/.git/config .GIT/x later/x");
+    it.sh("mkdir -p .git/hooks sub/.git .GIT later
+        touch .git/hooks/x sub/.git/config .GIT/x later/x");
     symlink(&outside, it.path("later")).unwrap();
 
     it.run(&["apply", "mine", "--force"])

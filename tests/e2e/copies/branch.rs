@@ -70,9 +70,13 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
     it.turn(&[], "true");
     it.run(&["apply", "mine", "--branch", "x"])
         .fails_with(&["holds no work"]);
-    let printed = it.turn(&[], r"blob=$(git rev-parse HEAD:a); inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
+    let printed = it.turn(
+        &[],
+        r"blob=$(git rev-parse HEAD:a)
+        inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
         bad=$(git commit-tree -p HEAD -m bad $(printf '40000 tree %s\t.git\n' $inner | git mktree))
-        git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s");
+        git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s",
+    );
     assert_holds(printed, &["fine\nbad\n"]);
     let before = files_of_git(&it);
     it.run(&["apply", "mine", "--branch", "x"])
@@ -227,7 +231,8 @@ fn a_change_inside_a_submodule_makes_no_branch_and_is_applied() {
     let it = Stranger::new(&[]);
     it.own(
         "git init -q ../library; cd ../library; echo old > a; git add .; git commit -qm first; cd -
-        git -c protocol.file.allow=always submodule -q add ../library module; git commit -qm module",
+        git -c protocol.file.allow=always submodule -q add ../library module
+        git commit -qm module",
     );
     it.turn(&[], "echo new > module/a");
     it.run(&["apply", "mine", "--branch", "work"])

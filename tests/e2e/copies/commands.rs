@@ -75,8 +75,12 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
     );
     assert_eq!(read(it.path("a")), "old\n");
 
-    editor.eval(&session, "handlers['session/prompt'] = () => ({ stopReason: 'refusal' });
-        await update({ sessionUpdate: 'available_commands_update', availableCommands: [{ name: 'undo', description: 'Its own' }] })");
+    editor.eval(
+        &session,
+        "handlers['session/prompt'] = () => ({ stopReason: 'refusal' });
+        await update({ sessionUpdate: 'available_commands_update',
+          availableCommands: [{ name: 'undo', description: 'Its own' }] })",
+    );
     assert_eq!(offered(&editor), ["undo", "diff", "apply", "update"]);
     assert_eq!(
         editor.prompt(&session, "/undo").unwrap()["stopReason"],

@@ -21,7 +21,8 @@ fn the_editor_is_offered_the_diffs_and_the_very_bytes_shown_are_applied() {
     let swap = format!("echo swapped > {}", it.path("a").display());
     crate::support::docker(["exec", &it.host.containers()[0], "sh", "-c", &swap]).ok();
     assert_eq!(read(it.path("a")), "old\n");
-    let yes = json!({ "jsonrpc": "2.0", "id": question["id"], "result": Editor::choose(&question, "allow_once") });
+    let choice = Editor::choose(&question, "allow_once");
+    let yes = json!({ "jsonrpc": "2.0", "id": question["id"], "result": choice });
     editor.write_line(&yes.to_string());
     assert_eq!(editor.answer(turn).unwrap()["stopReason"], "end_turn");
     assert_eq!(read(it.path("a")), "shown\n");

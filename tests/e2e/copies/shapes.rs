@@ -9,7 +9,10 @@ use crate::support::{Run, assert_holds, read, write};
 #[test]
 fn a_file_that_was_added_by_force_is_work_like_any_other() {
     let it = Stranger::new(&[(".gitignore", "*.log\nbuild/\n")]);
-    it.sh("mkdir -p build/deep; echo 1 | tee a.log b.log build/c build/deep/d; git add -f a.log build/deep/d");
+    it.sh(
+        "mkdir -p build/deep; echo 1 | tee a.log b.log build/c build/deep/d
+        git add -f a.log build/deep/d",
+    );
     assert_holds(
         it.run(&["prune"]).stderr,
         &["kept mine's copy of", "2 unapplied changes"],
@@ -76,7 +79,8 @@ fn nothing_comes_back_with_wider_permissions_than_it_had() {
     for (path, mode) in [("own", 0o700), ("own/key", 0o600)] {
         std::fs::set_permissions(it.path(path), PermissionsExt::from_mode(mode)).unwrap();
     }
-    let seen = it.sh("stat -c %a own own/key; mv own moved; echo a > plain; umask 077; mkdir new; echo b > new/key");
+    let seen = it.sh("stat -c %a own own/key; mv own moved; echo a > plain
+        umask 077; mkdir new; echo b > new/key");
     it.run(&["apply", "mine"]).ok();
 
     let mode = |path| it.path(path).metadata().unwrap().permissions().mode() & 0o777;
@@ -93,7 +97,8 @@ pub(super) struct CaselessDisk(pub std::path::PathBuf);
 
 impl CaselessDisk {
     pub fn at(path: std::path::PathBuf) -> Self {
-        let script = r#"truncate -s 32M "$0.img" && mkfs.exfat "$0.img" && mount -t exfat-fuse -o loop "$0.img" "$0""#;
+        let script = r#"truncate -s 32M "$0.img" && mkfs.exfat "$0.img" &&
+            mount -t exfat-fuse -o loop "$0.img" "$0""#;
         Command::new("sh")
             .args(["-c", script])
             .arg(&path)

@@ -216,15 +216,20 @@ fn the_log_and_the_summary_say_what_a_turn_did() {
     it.host.scripted_agent(
         &json!({ "env": { "MINE": { "$secret": "host:mine" } }, "exposeToUntrusted": true }),
     );
-    let script = "await update({ sessionUpdate: 'tool_call', toolCallId: 'c', kind: 'execute', title: 'Run',
+    let script = "await update({ sessionUpdate: 'tool_call', toolCallId: 'c',
+          kind: 'execute', title: 'Run',
           rawInput: { command: `make \x1b[2J ${process.env.MINE}` } });
         sh('echo new > a; curl -s http://unlisted.test');
-        await call('session/request_permission', { sessionId: session.sessionId, toolCall: { toolCallId: 'p', title: 'Push' },
-          options: [{ optionId: 'y', name: 'Yes', kind: 'allow_once' }, { optionId: 'n', name: 'No', kind: 'reject_once' }] });
-        await update({ sessionUpdate: 'usage_update', used: 1, size: 2, cost: { amount: 0.5, currency: 'USD' } });
+        await call('session/request_permission', { sessionId: session.sessionId,
+          toolCall: { toolCallId: 'p', title: 'Push' },
+          options: [{ optionId: 'y', name: 'Yes', kind: 'allow_once' },
+            { optionId: 'n', name: 'No', kind: 'reject_once' }] });
+        await update({ sessionUpdate: 'usage_update', used: 1, size: 2,
+          cost: { amount: 0.5, currency: 'USD' } });
         turn.usage = { inputTokens: 1000, outputTokens: 200, totalTokens: 1200 };";
     let ran = it.run(&["run", "mine", "--json", script]);
-    let line = "turn 1: 1 file changed, 1 command, 1 host refused, 1 permission denied, 1,200 tokens, 0.5000 USD, ";
+    let line = "turn 1: 1 file changed, 1 command, 1 host refused, 1 permission denied, \
+        1,200 tokens, 0.5000 USD, ";
     assert!(
         ran.stderr.lines().last().unwrap().starts_with(line),
         "{}",

@@ -43,9 +43,13 @@ const KEEPS_SESSIONS: &str = "
       return prompt(params);
     };
     handlers['session/load'] = async (params) => {
-      for (const text of fs.readFileSync(file(params.sessionId), 'utf8').split('\\n').filter(Boolean))
-        for (const who of ['user', 'agent']) await notify('session/update', { sessionId: params.sessionId,
-          update: { sessionUpdate: `${who}_message_chunk`, messageId: who, content: { type: 'text', text: `${who}: ${text}` } } });
+      const prompts = fs.readFileSync(file(params.sessionId), 'utf8').split('\\n').filter(Boolean);
+      for (const text of prompts)
+        for (const who of ['user', 'agent']) {
+          const content = { type: 'text', text: `${who}: ${text}` };
+          const update = { sessionUpdate: `${who}_message_chunk`, messageId: who, content };
+          await notify('session/update', { sessionId: params.sessionId, update });
+        }
       return load(params);
     };";
 
@@ -235,7 +239,8 @@ fn store_sessions(host: &Host) {
     let mut client = served.client("editor");
     client.create("mine", &json!({}));
     // A turn is known again by the id of the agent's message.
-    let text = "await update({ sessionUpdate: 'agent_message_chunk', messageId: 'agent', content: { type: 'text', text: 'served' } })";
+    let text = "await update({ sessionUpdate: 'agent_message_chunk', messageId: 'agent', \
+        content: { type: 'text', text: 'served' } })";
     client.start_turn("first-turn", &json!({ "text": text }));
     client.end_of_turn();
     client

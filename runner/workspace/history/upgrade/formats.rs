@@ -1,7 +1,7 @@
 //! Reads the formats of earlier releases: ledgers 1 to 3, and version 1 of trees and turns.
 //!
-//! All but the first ledger are a line with the version, and then tables. A table is a tag (1 byte),
-//! a length (8) and records. A record is a path and a value, each after its length (4).
+//! All but the first ledger are a line with the version, and then tables. A table is a tag
+//! (1 byte), a length (8) and records. A record is a path and a value, each after its length (4).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
