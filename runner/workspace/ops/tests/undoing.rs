@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::spaced;
 use super::world::{COPY, LIVE, World};
 use crate::workspace::fs::crash::WRITES_LEFT;
-use crate::workspace::history::{OperationKind, RETENTION, Status};
+use crate::workspace::history::{Operation, OperationKind, RETENTION, Status};
 use crate::workspace::ops::{self, Applying, Notice};
 use crate::workspace::worktree::memory::path;
 
@@ -141,6 +141,22 @@ fn the_undo_of_a_turn_that_was_applied_by_force_brings_the_persons_line_back() {
     world.undo_in_session();
     assert_eq!(world.folder.text("a").unwrap(), "person\n");
     assert_eq!(world.diff(COPY), [""; 0]);
+}
+
+#[test]
+fn the_undo_of_a_turn_leaves_and_names_a_file_that_a_second_apply_has_forced() {
+    let mut world = World::new(&[("a", &spaced(&["one", "two"]))]);
+    let turn = world.turn(COPY, |copy| copy.save("a", &spaced(&["agent", "two"])));
+    world.apply(COPY, Applying::WhatFits);
+    let forced = spaced(&["agent", "later"]);
+    world.turn(COPY, |copy| copy.save("a", &forced));
+    world.folder.save("a", &spaced(&["person", "person"]));
+    world.apply(COPY, Applying::Overwriting);
+
+    let is_in_session = |operation: &Operation| operation.session.is_some();
+    let undone = world.undo_among(&is_in_session, Some(turn)).unwrap();
+    assert_eq!(undone.unwrap().left[0].0, path("a"));
+    assert_eq!(world.folder.text("a").unwrap(), forced);
 }
 
 #[test]

@@ -21,8 +21,8 @@ struct Planner<'a> {
     files: BTreeMap<Side, Overlay>,
     bases: BTreeMap<RelPath, Bases>,
     left: BTreeMap<(Side, RelPath), Left>,
-    /// Each path's first later apply that stays, such as another session's.
-    later_applies: BTreeMap<RelPath, Application>,
+    /// Each path's later applies that stay, such as another session's, the oldest first.
+    later_applies: BTreeMap<RelPath, Vec<Application>>,
     /// Whether the workspace has a volume and bases.
     is_copy: bool,
 }
@@ -99,19 +99,19 @@ fn rebase_back(workspace: &Workspace, all: &[(OperationKind, Effects)]) -> Optio
 fn later_applies(
     operations: &[Operation],
     workspace: &Workspace,
-) -> io::Result<BTreeMap<RelPath, Application>> {
+) -> io::Result<BTreeMap<RelPath, Vec<Application>>> {
     let log = workspace.log();
     let taken_back: BTreeSet<_> = operations
         .iter()
         .map(|operation| operation.number)
         .collect();
-    let mut applies = BTreeMap::new();
+    let mut applies = BTreeMap::<_, Vec<_>>::new();
     for later in log.operations_after(operations[0].number)? {
         if later.workspace != workspace.stored.name || taken_back.contains(&later.number) {
             continue;
         }
         for (path, application) in log.effects(later.number)?.applications() {
-            applies.entry(path.clone()).or_insert(application);
+            applies.entry(path.clone()).or_default().push(application);
         }
     }
     Ok(applies)
@@ -213,7 +213,8 @@ impl Planner<'_> {
 
     /// Takes a turn's change out of the folder too, if it has been applied.
     fn revert_applied(&mut self, path: &RelPath, delta: Delta<Entry>) -> io::Result<()> {
-        let Some(&Application { change, written }) = self.later_applies.get(path) else {
+        let applies = self.later_applies.get(path).map_or(&[][..], Vec::as_slice);
+        let [Application { change, written }, ref others @ ..] = *applies else {
             return Ok(());
         };
         let blobs = self.blobs;
@@ -226,9 +227,13 @@ impl Planner<'_> {
             return Ok(());
         }
         // An apply by force has replaced lines of the person's, and it is those that come back.
-        let in_folder = if change == delta {
+        let mut was_forced_later = false;
+        for later in others {
+            was_forced_later |= reverted(later.written.before, delta, blobs)?.is_none();
+        }
+        let in_folder = if change == delta && !was_forced_later {
             written
-        } else if lacks_turn(written.before)? {
+        } else if lacks_turn(written.before)? && !was_forced_later {
             delta
         } else {
             self.left
