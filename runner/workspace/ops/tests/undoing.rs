@@ -160,6 +160,22 @@ fn the_undo_of_a_turn_leaves_and_names_a_file_that_a_second_apply_has_forced() {
 }
 
 #[test]
+fn the_undo_of_a_deletion_leaves_the_persons_own_deletion() {
+    let mut world = World::new(&[("a", "old\n")]);
+    world.sync(COPY).unwrap();
+    let turn = world.begin_turn(COPY).unwrap();
+    world.files(COPY).save("a", "agent\n");
+    world.apply(COPY, Applying::WhatFits);
+    world.files(COPY).delete("a");
+    world.end_turn(COPY, turn).unwrap();
+    world.folder.delete("a");
+    world.sync(COPY).unwrap();
+
+    world.undo_in_session();
+    assert_eq!(world.folder.text("a"), None);
+}
+
+#[test]
 fn no_undo_puts_into_the_folder_what_was_never_applied() {
     for is_applied in [false, true] {
         let mut world = World::new(&[("a", &spaced(&["one", "two"]))]);

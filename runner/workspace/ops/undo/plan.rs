@@ -226,6 +226,15 @@ impl Planner<'_> {
         if common == bases.common || !lacks_turn(change.before)? {
             return Ok(());
         }
+        // The person may have made the very same change themselves, which is then theirs.
+        let mut was_applied = false;
+        for Application { change, .. } in applies {
+            let without = reverted(change.after, delta, blobs)?;
+            was_applied |= without.is_some_and(|version| version != change.after);
+        }
+        if !was_applied {
+            return Ok(());
+        }
         // An apply by force has replaced lines of the person's, and it is those that come back.
         let mut was_forced_later = false;
         for later in others {
