@@ -116,6 +116,11 @@ pub fn memory_of(pid: u32, figure: &str) -> usize {
             .run();
         return size.ok().trim().parse::<usize>().unwrap() << 10;
     }
+    // Linux lets `spawn` return a moment before the child stops sharing this process's memory.
+    let program_of = |process: &str| std::fs::read_link(format!("/proc/{process}/exe")).ok();
+    wait_until("the process runs its own program", || {
+        program_of(&pid.to_string()) != program_of("self")
+    });
     let status = read(format!("/proc/{pid}/status"));
     let line = status
         .lines()
