@@ -84,3 +84,15 @@ pub fn scratch_file(folder: &Path) -> io::Result<File> {
     make_folder(folder)?;
     tempfile::tempfile_in(folder)
 }
+
+/// Returns how many more bytes the disk that has `path` can take, and still have some to spare.
+pub fn room_on(path: &Path) -> u64 {
+    const SPARE: u64 = 256 << 20;
+    let space = rustix::fs::statvfs(path).ok();
+    let Some(space) = space.filter(|space| space.f_blocks > 0) else {
+        return u64::MAX;
+    };
+    let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+    let spare = SPARE.min(bytes(space.f_blocks) / 20);
+    bytes(space.f_bavail).saturating_sub(spare)
+}

@@ -59,7 +59,11 @@ impl Args {
         if self.purge && self.purge_discarded(&engine, home).await? {
             return Ok(());
         }
-        let copy = self.copy.place.find_copy(&engine, home).await?;
+        let place = &self.copy.place;
+        let copy = match place.find_copy(&engine, home).await {
+            Ok(copy) => copy,
+            Err(failure) => place.find_live(&engine, home).await?.ok_or(failure)?,
+        };
         let folder = copy.top().to_string_lossy();
         let run = Detached::of(home, copy.record(), &folder, copy.task());
         run.require_idle()?;
@@ -94,7 +98,7 @@ impl Args {
     async fn purge_discarded(&self, engine: &Engine, home: &Home) -> Result<bool> {
         let place = &self.copy.place;
         let here = place.here()?;
-        let mut copies = workspaces::copies(engine, home, Some(&here)).await?;
+        let mut copies = workspaces::all(engine, home, Some(&here)).await?;
         copies.retain(|copy| {
             let is_named = copy.record() == place.agent && copy.task() == place.task();
             is_named && here.starts_with(copy.top())

@@ -20,6 +20,7 @@ use crate::config::vault::Vault;
 use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, label};
+use crate::sandbox::prune::Usage;
 
 /// About what the state of the largest copy takes while it is being replaced.
 const LOW_SPACE: u64 = 128 << 20;
@@ -132,6 +133,7 @@ async fn examine_docker(store: Store) -> Vec<Finding> {
         ),
         finding("folders", try_folder(&store).await),
         finding("base image", base_image(&store).await),
+        finding("disk", disk_usage(&store).await),
     ]
 }
 
@@ -188,10 +190,37 @@ async fn try_machine(running: Running) -> Result<String> {
     Ok("one started, answered over its link and was removed".into())
 }
 
-/// Whether a machine can write in a folder of the person's.
+/// Says what takes the disk, by kind and for the folders that have the most.
+async fn disk_usage(store: &Store) -> Result<String> {
+    const FOLDERS_NAMED: usize = 3;
+    let Usage { kinds, folders } = Usage::measure(store).await?;
+    if kinds.is_empty() {
+        return Ok("no session has stored anything yet".into());
+    }
+    let describe = |(name, bytes): (&str, u64)| format!("{name} {}", size(bytes));
+    let kinds: Vec<_> = kinds.into_iter().map(describe).collect();
+    let mut largest: Vec<_> = folders
+        .iter()
+        .map(|(name, bytes)| (name.as_str(), *bytes))
+        .collect();
+    largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+    let largest: Vec<_> = largest
+        .into_iter()
+        .take(FOLDERS_NAMED)
+        .map(describe)
+        .collect();
+    let most = (!largest.is_empty()).then(|| format!("; most for {}", largest.join(", ")));
+    Ok(format!(
+        "{}{}; `acp-runner prune` frees what is spare",
+        kinds.join(", "),
+        most.unwrap_or_default()
+    ))
+}
+
+/// Says whether a path of the person's can be mounted. Folders are mirrored or copied without that.
 async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
     if engine.is_remote() {
-        return Ok("the engine is on another computer, so every folder is copied".into());
+        return Ok("the engine is on another computer, so no large data can be mounted".into());
     }
     let folder = disk::make_folder(&home.cache).and_then(|()| tempfile::tempdir_in(&home.cache));
     let folder = folder.context(|| format!("cannot write in {}", home.cache.display()))?;
@@ -201,28 +230,29 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
         target: "/folder".into(),
         read_only: false,
     });
-    let running = engine.start(&plan).await?;
     let written = async {
-        let mut files = running.link.files().await?;
-        files.write(Path::new("/folder/probe"), 0o644, b"").await?;
-        files.settle().await?;
-        folder.path().join("probe").metadata()
+        let running = engine.start(&plan).await?;
+        let written = async {
+            let mut files = running.link.files().await?;
+            files.write(Path::new("/folder/probe"), 0o644, b"").await?;
+            files.settle().await?;
+            folder.path().join("probe").metadata()
+        };
+        let written = written.await;
+        running.stop().await;
+        written.context(|| "cannot write there")
+    };
+    if written.await.is_ok() {
+        return Ok("large data and `machine.mount` can be mounted".into());
     }
-    .await;
-    running.stop().await;
-    match written.context(|| "a machine cannot write in a live folder") {
-        Ok(_) => Ok("a machine can write in a live folder".into()),
-        Err(failure) => Err(failure.with_hint(folder_hint(engine.has_option("selinux").await?))),
-    }
-}
-
-fn folder_hint(has_selinux: bool) -> &'static str {
-    if has_selinux {
-        "the engine enforces SELinux, and acp-runner never relabels a folder; \
-         use `--workspace copy`, or run `chcon -Rt container_file_t` on your project yourself"
+    let remedy = if engine.has_option("selinux").await? {
+        "run `chcon -Rt container_file_t` on such a path, as the engine enforces SELinux"
     } else {
-        "let the engine share your home folder and keep its user ids, or use `--workspace copy`"
-    }
+        "let the engine share your home folder and keep its user ids"
+    };
+    Ok(format!(
+        "live folders work, but for large data and `machine.mount` {remedy}"
+    ))
 }
 
 async fn base_image(store: &Store) -> Result<String> {

@@ -130,9 +130,6 @@ enum Command {
     /// Hold a spare machine for `--keep`
     #[command(hide = true)]
     Spare,
-    /// Finish in a live folder what a killed runner could not
-    #[command(hide = true)]
-    Tidy(tidy::Args),
 }
 
 impl Command {
@@ -154,7 +151,6 @@ impl Command {
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => args.run(home).await,
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,
-            Self::Tidy(args) => args.run(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
             Self::Update(args) => Box::pin(args.run(home)).await,
@@ -235,7 +231,6 @@ pub fn main() -> ExitCode {
         .or(cli.engine)
         .into_iter()
         .for_each(EngineKind::choose);
-    drop(std::env::current_exe().map(|path| crate::sandbox::live::COMMAND.set(path)));
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         crate::fronts::tty::restore_on_panic();

@@ -11,7 +11,7 @@ use crate::sandbox::engine::Engine;
 use crate::sandbox::folders::Task;
 use crate::sandbox::workspaces::{self, Handle};
 use crate::session::detached::{Detached, POLL};
-use crate::workspace::history::{History, Status, StoredWorkspace, upgrade};
+use crate::workspace::history::{History, StoredWorkspace, upgrade};
 
 #[derive(Clone, clap::Args)]
 pub struct PlaceArgs {
@@ -63,6 +63,25 @@ impl PlaceArgs {
             }
         }
         Ok(())
+    }
+
+    /// Returns the nearest live workspace at or above the folder, with all delivered that can be.
+    pub async fn find_live(&self, engine: &Engine, home: &Home) -> Result<Option<Handle>> {
+        let here = self.here()?;
+        let mut all = workspaces::all(engine, home, Some(&here)).await?;
+        all.retain(|workspace| {
+            let is_named = workspace.record() == self.agent && self.task().is_none();
+            let is_here = here.starts_with(workspace.top()) && !workspace.is_stray();
+            workspace.is_live() && workspace.is_active() && is_named && is_here
+        });
+        let nearest = all
+            .into_iter()
+            .rev()
+            .max_by_key(|live| live.top().to_owned());
+        if let Some(live) = &nearest {
+            Box::pin(live.catch_up()).await?;
+        }
+        Ok(nearest)
     }
 
     /// Returns the nearest copy at or above the folder. One whose folder is gone can still be
@@ -140,9 +159,25 @@ impl PlaceArgs {
             .with_hint(hints.join("\nhint: "))
     }
 
-    /// Returns the nearest copy at or above the folder, if its folder is there.
+    /// Returns the nearest copy at or above the folder, if its folder is there. A live workspace in
+    /// which changes wait comes first, unless the copy has changes too and was used since.
     pub async fn copy(&self, home: &Home) -> Result<Handle> {
-        let copy = self.find_copy(&Engine::connect(home).await?, home).await?;
+        let engine = Engine::connect(home).await?;
+        let copy = self.find_copy(&engine, home).await;
+        let has_changes = |workspace: &Handle| {
+            let state = workspace.stored.read_state();
+            state.is_ok_and(|state| state.unapplied > 0)
+        };
+        if let Some(live) = self.find_live(&engine, home).await?.filter(has_changes) {
+            let is_later = |copy: &Handle| copy.stored.idle_time() < live.stored.idle_time();
+            if !copy
+                .as_ref()
+                .is_ok_and(|copy| has_changes(copy) && is_later(copy))
+            {
+                return Ok(live);
+            }
+        }
+        let copy = copy?;
         if copy.is_stray() {
             return Err(
                 Failure::new(format!("{} is kept, but the folder is gone", copy.title()))
@@ -158,16 +193,15 @@ impl PlaceArgs {
         let here = self.here()?;
         Catalog::open(home)?.describe(&self.agent)?;
         let listed =
-            async { workspaces::copies(&Engine::connect(home).await?, home, Some(&here)).await };
+            async { workspaces::all(&Engine::connect(home).await?, home, Some(&here)).await };
         let copies = Box::pin(listed).await;
         workspaces::upgrade_live(home, Some(&here))?;
         let stored = self
             .nearest_stored(home, &here)
             .context(|| "cannot read the histories")?;
 
-        let has_volume = |stored: &StoredWorkspace| {
-            !stored.about.is_live && stored.about.status != Status::Removed
-        };
+        // What a live workspace wrote into the folder can be undone with no engine.
+        let has_volume = |stored: &StoredWorkspace| !stored.about.is_live && stored.has_volume();
         let copies = match copies {
             // An undo that was meant for a copy must not reach the folder itself.
             Err(failure)
@@ -190,7 +224,7 @@ impl PlaceArgs {
         }
         let own = copies
             .into_iter()
-            .filter(|copy| copy.is_active() && copy.record() == self.agent);
+            .filter(|copy| copy.is_active() && !copy.is_live() && copy.record() == self.agent);
         let mut own: Vec<_> = own.collect();
         // With no `--task`, any task around here is one of a repository further up.
         own.retain(|copy| self.task.is_some() || !here.starts_with(copy.top()) || copy.is_stray());

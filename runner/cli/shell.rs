@@ -15,6 +15,8 @@ use crate::sandbox::folders::Folder;
 use crate::sandbox::machine::{Launcher, Purpose};
 use crate::sandbox::plan::label;
 use crate::sandbox::{join, workspaces};
+use crate::session::{Notices, Snapshots, describe_held};
+use crate::workspace::history::{Activity, OperationKind};
 
 const SHELLS: [&str; 2] = ["bash", "sh"];
 
@@ -45,15 +47,17 @@ impl Args {
             .await
             .iter()
             .for_each(|notice| output::note(notice));
-        // In a live folder the shell is one long turn, so what is committed in it comes back.
-        let is_live = !machine.folders.is_copy;
-        if is_live {
-            machine
-                .before_turn()
-                .await?
-                .iter()
-                .for_each(|notice| output::note(notice));
+        // In a live folder the shell is one long turn, so that what it changes can be undone.
+        let mut notices = Vec::new();
+        let mut turn = None;
+        if !machine.folders.is_copy {
+            let words = text::for_display(&self.command.join(" "));
+            let begun =
+                Snapshots::begin(&machine, OperationKind::Shell, &words, None, &mut notices);
+            turn = Some(Box::pin(begun).await?);
         }
+        turn.iter_mut().for_each(Snapshots::commit);
+        output::notes(&notices);
         machine.enter_copies(true)?;
         let ended = tty::attach(machine.command(&self.command), async |command| match shell(
             machine.link(),
@@ -65,12 +69,14 @@ impl Args {
             None => machine.spawn(command).await,
         })
         .await;
-        if is_live {
-            machine
-                .after_turn()
-                .await
-                .iter()
-                .for_each(|notice| output::note(notice));
+        if let Some(turn) = turn.filter(|_| !machine.folders.is_read_only) {
+            let mut said = Notices::default();
+            let reason = Some("end_turn".into());
+            Box::pin(turn.end(&machine, reason, Activity::default(), &mut said)).await;
+            said.lasting.retain(|notice| !notices.contains(notice));
+            output::notes(&said.lasting);
+            let held = machine.live_folders().iter().filter_map(describe_held);
+            output::notes(&held.collect::<Vec<_>>());
         }
         machine.stop().await;
         Ok(ended?.code().into())

@@ -123,14 +123,16 @@ async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap
         let history = histories
             .iter()
             .find(|history| history.top() == folder && !history.is_stray());
-        if let Some(history) = history.filter(|_| order.task.is_none() && !tasks.contains_key(&key))
-        {
-            let live = history.live_workspace(&order.agent).context(cannot)?;
+        let history = history.filter(|_| order.task.is_none() && !tasks.contains_key(&key));
+        let stored = history.map(History::workspaces).transpose();
+        let stored = stored.context(cannot)?.into_iter().flatten();
+        let own = stored.filter(|stored| stored.about.is_live && stored.about.agent == order.agent);
+        if let Some(live) = own.min_by_key(StoredWorkspace::idle_time) {
             let mut found = Found::of(&live, &mut logs).context(cannot)?;
             let last = found
                 .last_turn()
                 .cloned()
-                .map(|turn| Summary::of(turn, &history.log()));
+                .map(|turn| Summary::of(turn, &live.history.log()));
             found.files = last.map_or(0, |summary| summary.files.len());
             tasks.insert(key.clone(), found);
         }

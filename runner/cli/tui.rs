@@ -13,8 +13,8 @@ use crate::fronts::tty;
 use crate::link::Status;
 use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Machine, Purpose};
-use crate::session::Snapshots;
-use crate::workspace::history::Activity;
+use crate::session::{Notices, Snapshots, describe_held};
+use crate::workspace::history::{Activity, OperationKind};
 
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |it| it.hide(true)))]
@@ -70,8 +70,9 @@ impl Args {
             .into_iter()
             .chain(self.arguments.iter().map(String::as_str));
         let prompt = text::for_display(&words.collect::<Vec<_>>().join(" "));
-        let mut snapshots = Snapshots::begin(machine, &prompt, None, &mut notices).await;
-        notices.extend(machine.before_turn().await?);
+        let begun = Snapshots::begin(machine, OperationKind::Turn, &prompt, None, &mut notices);
+        let mut snapshots = Box::pin(begun).await?;
+        let numbers = snapshots.numbers();
         snapshots.commit();
         output::notes(&notices);
 
@@ -87,16 +88,15 @@ impl Args {
         // Enter sends a prompt, which should find the person's latest edits.
         let told = Mutex::new(notices);
         let sync = async || {
-            if machine.folders.is_copy {
-                for notice in machine
-                    .before_turn()
-                    .await
-                    .unwrap_or_else(|it| vec![it.to_string()])
-                {
-                    if !task::lock(&told).contains(&notice) {
-                        output::note(&notice);
-                        task::lock(&told).push(notice);
-                    }
+            let synced = if machine.folders.is_copy {
+                machine.before_turn().await
+            } else {
+                machine.pass_boundary(&numbers).await
+            };
+            for notice in synced.unwrap_or_else(|failure| vec![failure.to_string()]) {
+                if !task::lock(&told).contains(&notice) {
+                    output::note(&notice);
+                    task::lock(&told).push(notice);
                 }
             }
         };
@@ -112,11 +112,13 @@ impl Args {
             .ok()
             .filter(|it| **it == Status::Code(0))
             .map(|_| "end_turn".into());
-        let mut notices = machine.after_turn().await;
+        let mut notices = Notices::default();
         let (summary, _) = snapshots
             .end(machine, reason, Activity::default(), &mut notices)
             .await;
-        output::notes(&notices);
+        let held = machine.live_folders().iter().filter_map(describe_held);
+        notices.of_turn.extend(held);
+        output::notes(&[notices.lasting, notices.of_turn].concat());
         let refused = &summary.operation.activity.hosts_refused;
         if !refused.is_empty() {
             output::note(&format!(

@@ -94,6 +94,7 @@ impl Channel {
                 waiter,
             },
             asked: None,
+            follow_up: None,
         })?;
         self.interject(Some(Message::call(
             Some(id.into()),

@@ -6,18 +6,30 @@
 use std::io;
 use std::path::PathBuf;
 
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::channel::Channel;
 use super::jsonrpc::{Call, code, error};
 use super::machine::Machine;
 use super::policy::Verdict;
+use crate::sandbox::workspaces::Access;
+
+const WRITE: &str = "fs/write_text_file";
+
+/// Returns what has to follow the editor's answer to this call, if it writes a file that was lent.
+pub fn follow_up(call: &Call, machine: &dyn Machine) -> Option<BoxFuture<'static, ()>> {
+    let path = call.params["path"]
+        .as_str()
+        .filter(|_| call.method == WRITE)?;
+    Some(machine.take_back_file(path.into()))
+}
 
 /// There is no verdict on any other call, or on one that the agent was not offered.
 pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) -> Option<Verdict> {
     let (capability, content) = match call.method.as_str() {
         "fs/read_text_file" => ("readTextFile", None),
-        "fs/write_text_file" => (
+        WRITE => (
             "writeTextFile",
             Some(call.params["content"].as_str()?.to_owned()),
         ),
@@ -36,7 +48,12 @@ pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) ->
             return Some(Verdict::Answer(Ok(json!({ "content": "" }))));
         }
     }
-    if machine.shares_with_editor(&path) {
+    let access = if content.is_some() {
+        Access::Write
+    } else {
+        Access::Read
+    };
+    if call.params["sessionId"].is_string() && machine.lend_file(path.clone(), access).await {
         // Only what has been checked goes on.
         let mut params = json!({ "sessionId": call.params["sessionId"].as_str()?, "path": path });
         let more = [

@@ -99,17 +99,16 @@ impl Reader<'_> {
             Verdict::Pass if gate.finished.is_cancelled() && id.is_some() => {
                 Verdict::Answer(unanswerable(&call.method))
             }
-            Verdict::Pass if rename(&mut gate.table(), peer, &mut call).is_none() => {
-                Verdict::Answer(Err(error(
-                    code::INVALID_PARAMS,
-                    "it names an unknown request, or there are too many sessions or open requests",
-                )))
-            }
+            Verdict::Pass if self.rename(&mut call).is_none() => Verdict::Answer(Err(error(
+                code::INVALID_PARAMS,
+                "it names an unknown request, or there are too many sessions or open requests",
+            ))),
             verdict => verdict,
         };
         self.watch(&mut call, &verdict);
         match (verdict, id) {
             (Verdict::Pass, _) => {
+                self.pass_barrier(&call).await;
                 self.channel
                     .forward(call, extra, gate.editor.reserve(size).await)
             }
@@ -118,6 +117,29 @@ impl Reader<'_> {
                 peer.stdin.send(Message::response(id, answer)).await;
             }
             (_, None) => tracing::debug!("dropped the notification {}", call.method),
+        }
+    }
+
+    fn rename(&self, call: &mut Call) -> Option<()> {
+        let Channel { gate, peer } = self.channel;
+        let follow_up = files::follow_up(call, self.machine);
+        rename(&mut gate.table(), peer, call, follow_up)
+    }
+
+    /// Delivers the agent's changes before the person looks for them: at a question, and at the end
+    /// of a tool call.
+    async fn pass_barrier(&self, call: &Call) {
+        let (session, update) = (call.params["sessionId"].as_str(), &call.params["update"]);
+        let tool_call = session.zip(update["toolCallId"].as_str());
+        let has_ended = matches!(update["status"].as_str(), Some("completed" | "failed"));
+        if let Some((session, id)) = tool_call {
+            self.machine.note_tool_call(session, id, true);
+        }
+        if has_ended || call.id.is_some() {
+            self.machine.barrier(session).await;
+        }
+        if let Some((session, id)) = tool_call.filter(|_| has_ended) {
+            self.machine.note_tool_call(session, id, false);
         }
     }
 
@@ -355,7 +377,12 @@ fn asked(call: &Call) -> Option<Asked> {
 }
 
 /// Gives a call the ids that the editor knows. `None` if it names something that is not its own.
-fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
+fn rename(
+    table: &mut Table,
+    peer: &Arc<Peer>,
+    call: &mut Call,
+    follow_up: Option<BoxFuture<'static, ()>>,
+) -> Option<()> {
     let mut rename_session = |holder: &mut Value| {
         if let Some(session) = holder
             .get_mut("sessionId")
@@ -407,6 +434,7 @@ fn rename(table: &mut Table, peer: &Arc<Peer>, call: &mut Call) -> Option<()> {
                     method: call.method.clone(),
                     asker: Questioner::Agent(id),
                     asked: asked(call),
+                    follow_up,
                 })?
                 .into(),
         );

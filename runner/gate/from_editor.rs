@@ -164,13 +164,18 @@ impl Router {
             lock(&question.peer.activities).answered(asked, answer.as_ref().ok());
         }
         match question.asker {
-            Questioner::Agent(id) => question.peer.stdin.push(
-                Message {
-                    body: Body::Response { id, answer },
-                    extra,
-                },
-                Some(share),
-            ),
+            Questioner::Agent(id) => {
+                let body = Body::Response { id, answer };
+                let peer = question.peer;
+                let send = move || peer.stdin.push(Message { body, extra }, Some(share));
+                match question.follow_up {
+                    Some(work) => drop(self.gate.tasks.spawn(async move {
+                        work.await;
+                        send();
+                    })),
+                    None => send(),
+                }
+            }
             Questioner::Gate { waiter, .. } => drop(waiter.send(answer)),
         }
     }
@@ -273,7 +278,7 @@ impl Router {
         let launcher = &self.gate.launcher;
         if launcher.makes_tasks() && !opens {
             // Every task of a folder has the same state, so a question about it needs no new one.
-            (folders.task, folders.is_copy) = (None, !folders.trusted || launcher.scope.is_remote);
+            (folders.task, folders.is_copy) = (None, !folders.trusted);
         } else if launcher.makes_tasks()
             && let Some(session) = params["sessionId"]
                 .as_str()

@@ -1,7 +1,7 @@
 //! What the gate needs of a machine. The session layer gives it real ones, and tests scripted ones.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::base::failure::{Failure, Result};
 use crate::link::Status;
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::machine::Launcher;
+use crate::sandbox::workspaces::Access;
 use crate::workspace::history::Activity;
 
 pub trait Machines: Send + Sync {
@@ -64,9 +65,22 @@ pub trait Machine: Send + Sync {
         Box::pin(async {})
     }
 
-    /// Whether the machine can itself see and write the host's file at `path`.
-    fn shares_with_editor(&self, _path: &Path) -> bool {
-        false
+    /// Hears that a tool call in a session has begun, or has ended.
+    fn note_tool_call(&self, _session: &str, _id: &str, _is_running: bool) {}
+
+    /// Waits until the person's folder has all that the agent has done so far.
+    fn barrier(&self, _session: Option<&str>) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
+    /// Says whether the editor may read or write the file at `path` for the agent.
+    fn lend_file(&self, _path: PathBuf, _access: Access) -> BoxFuture<'_, bool> {
+        Box::pin(async { false })
+    }
+
+    /// Waits until the machine has what the editor has written to a file that was lent.
+    fn take_back_file(&self, _path: PathBuf) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
     }
 
     /// Reads a text in the machine, or with `content` writes it.

@@ -95,12 +95,7 @@ impl Rig {
             folder: Folder::open(&self.trusted).ok(),
             ..<_>::default()
         };
-        let mut launcher = Launcher::new(catalog.home, catalog.vault, agent, options);
-        Arc::get_mut(&mut launcher)
-            .expect("it is new")
-            .scope
-            .is_remote = false;
-        launcher
+        Launcher::new(catalog.home, catalog.vault, agent, options)
     }
 
     /// The editor's end of a new gate, after `initialize`.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
@@ -81,6 +82,8 @@ pub struct Question {
     pub asker: Questioner,
     /// An agent's permission request has one.
     pub asked: Option<Asked>,
+    /// The agent gets the answer only once this has ended.
+    pub follow_up: Option<BoxFuture<'static, ()>>,
 }
 
 pub enum Questioner {

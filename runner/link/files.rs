@@ -27,6 +27,8 @@ pub struct Listed {
     pub stamp: u64,
     /// The stamp for [`Putter::swap`], which matches even if the file was written a moment ago.
     pub exact_stamp: u64,
+    /// When its content was last written, in nanoseconds since 1970.
+    pub modified: u64,
     /// Empty unless it is a link.
     pub target: Vec<u8>,
 }
@@ -120,12 +122,13 @@ impl Putter {
     }
 
     /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
-    pub fn discard_if(&mut self, path: &Path, stamp: u64) -> io::Result<()> {
+    pub fn discard_if(&mut self, path: &Path, stamp: u64, prunes: bool) -> io::Result<()> {
         self.count += 1;
         self.out.write_all(
             &FileOp::Discard {
                 path: bytes(path),
                 over: condition(stamp),
+                prunes,
             }
             .encode(),
         )
@@ -277,8 +280,23 @@ impl Files {
         self.send(FileOp::Discard {
             path: bytes(path),
             over: ANYTHING,
+            prunes: true,
         })
         .await
+    }
+
+    /// Removes a folder, if it is empty.
+    pub async fn remove_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.send(FileOp::RemoveFolder(bytes(path))).await
+    }
+
+    /// Says of each file whether a process has it open for writing.
+    pub async fn are_open(&mut self, paths: &[PathBuf]) -> io::Result<Vec<bool>> {
+        let mut answers = Vec::new();
+        let limit = paths.len() as u64;
+        self.ask_all(paths, |path| FileOp::IsOpen(path), limit, &mut answers)
+            .await?;
+        Ok(answers.into_iter().map(|answer| answer == 1).collect())
     }
 
     /// Removes the half-written files that a killed helper has left in these folders. Nobody else
@@ -451,8 +469,8 @@ impl Listed {
         let [name, numbers, target] = *fields else {
             return Err(Malformed);
         };
-        let numbers: [_; 4] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
-        let [mode, size, stamp, exact_stamp] = numbers.map(u64::from_be_bytes);
+        let numbers: [_; 5] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
+        let [mode, size, stamp, exact_stamp, modified] = numbers.map(u64::from_be_bytes);
         let (name, target, mode) = (name.to_vec(), target.to_vec(), mode.try_into());
         Ok(Self {
             name,
@@ -460,6 +478,7 @@ impl Listed {
             size,
             stamp,
             exact_stamp,
+            modified,
             target,
         })
     }

@@ -19,6 +19,10 @@ mod stream;
 mod switchboard;
 #[cfg(test)]
 mod tests;
+mod watcher;
+#[allow(dead_code, reason = "shared with the guest, which uses the other half")]
+#[path = "../sandbox/guest/watches.rs"]
+mod watches;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
 #[path = "../sandbox/guest/wire.rs"]
 mod wire;
@@ -37,6 +41,8 @@ use pump::Pumps;
 pub use pump::Transport;
 pub use stream::Stream;
 use switchboard::{Handle, Switchboard};
+pub use watcher::Watcher;
+pub use watches::{Report, Watches};
 use wire::Frame;
 pub use wire::{MCP_TICKET_VARIABLE, PROTOCOL, Spawn};
 
@@ -141,12 +147,20 @@ impl Link {
     }
 
     pub async fn files(&self) -> io::Result<Files> {
+        self.spawn_guest("files").await.map(Files::new)
+    }
+
+    pub async fn watcher(&self) -> io::Result<Watcher> {
+        self.spawn_guest("watch").await.map(Watcher::new)
+    }
+
+    async fn spawn_guest(&self, role: &str) -> io::Result<Process> {
         let spawn = Spawn {
-            argv: vec![GUEST.into(), "files".into()],
+            argv: vec![GUEST.into(), role.into()],
             cwd: "/".into(),
             ..Spawn::default()
         };
-        Ok(Files::new(self.spawn(&spawn).await?))
+        self.spawn(&spawn).await
     }
 
     /// Tells the guest to end its processes and exit.

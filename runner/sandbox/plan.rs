@@ -1,6 +1,7 @@
 //! What a machine is: image, mounts, user and limits. Plain values, made with no I/O.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 /// Threads count too. Agents use a few hundred, and a parallel build some more.
@@ -19,6 +20,8 @@ pub mod label {
     pub const TASK: &str = "acp-runner.task";
     /// The volume that has the history which a copy was made with.
     pub const HISTORY: &str = "acp-runner.history";
+    /// A live workspace has this if its folder is not trusted.
+    pub const UNTRUSTED: &str = "acp-runner.untrusted";
     /// The process that created a container.
     pub const OWNER: &str = "acp-runner.owner";
     /// The version of a volume's layout.
@@ -36,6 +39,7 @@ pub enum Role {
     Home,
     Private,
     Copy,
+    Live,
     History,
     Scratch,
     Tools,
@@ -52,6 +56,7 @@ impl Role {
             Self::Home => "home",
             Self::Private => "private",
             Self::Copy => "copy",
+            Self::Live => "live",
             Self::History => "history",
             Self::Scratch => "scratch",
             Self::Tools => "tools",
@@ -108,21 +113,20 @@ pub enum Mount {
         target: String,
         read_only: bool,
     },
-    EmptyFile {
-        target: String,
-    },
-    EmptyFolder {
-        target: String,
-    },
 }
 
 impl Mount {
+    pub fn bind(source: &Path, target: &Path, read_only: bool) -> Self {
+        Self::Bind {
+            source: source.to_string_lossy().into_owned(),
+            target: target.to_string_lossy().into_owned(),
+            read_only,
+        }
+    }
+
     pub fn target(&self) -> &str {
         match self {
-            Self::Volume { target, .. }
-            | Self::Bind { target, .. }
-            | Self::EmptyFile { target }
-            | Self::EmptyFolder { target } => target,
+            Self::Volume { target, .. } | Self::Bind { target, .. } => target,
         }
     }
 }

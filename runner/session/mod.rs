@@ -28,7 +28,7 @@ pub use client::{Client, Options};
 pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Heard, Listener, text_of};
 pub use inbox::Approver;
-pub use machine::{Sandboxes, Snapshots, Summary};
+pub use machine::{Notices, Sandboxes, Snapshots, Summary, describe_held};
 pub use pool::Pool;
 pub use question::{Permission, Question};
 pub use queue::Queue;

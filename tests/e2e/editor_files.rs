@@ -31,7 +31,7 @@ fn ask(editor: &mut Editor, session: &str, verb: &str, path: &str) -> Value {
 }
 
 #[test]
-fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
+fn the_editor_is_asked_only_about_files_that_cross_at_once() {
     let machine = json!({ "hide": ["hidden", "absent"], "private": ["private"] });
     let host = Host::with_agent(&json!({ "editorFiles": true, "machine": machine }));
     host.git(&host.project, &["init", "-q"]);
@@ -60,10 +60,10 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
         );
     }
     assert_eq!(ask(&mut editor, &session, "read", "link"), "saved");
-    assert_eq!(
-        ask(&mut editor, &session, "write", "hooks/pre-commit"),
-        -32603
-    );
+    editor.respond = Box::new(|request| Some(Editor::choose(request, "reject_once")));
+    ask(&mut editor, &session, "write", "hooks/pre-commit");
+    assert_eq!(read(host.project.join("hooks/pre-commit")), "saved");
+    editor.respond = Box::new(|_| Some(json!({ "content": "unsaved text" })));
     assert_eq!(ask(&mut editor, &session, "write", "private/b"), "done");
     assert_eq!(editor.sh(&session, "cat private/*"), "new");
     assert_eq!(
@@ -94,6 +94,24 @@ fn the_editor_is_asked_only_about_files_that_the_machine_can_see_and_write() {
         ["done", "new"]
     );
     assert_eq!(read(host.project.join("a")), "saved");
+}
+
+#[test]
+fn what_the_editor_writes_for_the_agent_is_in_the_machine_at_once_and_undone_with_its_turn() {
+    let host = Host::with_agent(&json!({ "editorFiles": true }));
+    write(host.project.join("a"), "old");
+    let (mut editor, session) = host.session(&[]);
+    editor.respond = Box::new(|request| {
+        let params = &request["params"];
+        write(params["path"].as_str()?, params["content"].as_str()?);
+        Some(json!({}))
+    });
+    let script = "await call('fs/write_text_file', \
+        { sessionId: session.sessionId, path: session.cwd + '/a', content: 'new' }); \
+        return fs.readFileSync(session.cwd + '/a', 'utf8')";
+    assert_eq!(editor.eval(&session, script), "new");
+    assert_eq!(editor.calls("fs/write_text_file").len(), 1);
+    assert_eq!(host.run(&["undo", "mine"]).ok(), "restored a\n");
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
             Step::Say("done".into()),
         ],
     );
-    let mut editor = host.up(&["goose", "--network", "none"]);
+    let mut editor = host.up(&["goose", "--network", "none", "--workspace", "copy"]);
     let session = editor.open(&host.project);
     editor.prompt(&session, "private-words").unwrap();
     assert_holds(
@@ -188,6 +188,12 @@ fn a_pod_has_the_namespaces_memory_limit_and_a_guarded_disk() {
     let printed = editor.sh(&session, "cat /proc/self/oom_score_adj; fallocate -l 2M a");
     assert_holds(printed, &["1000\n", "not supported"]);
     editor.close().ok();
+}
+
+#[test]
+#[ignore = "heavy: starts a cluster"]
+fn a_live_folder_is_mirrored_with_a_pod() {
+    crate::engines::mirrors_with_no_mount(&scripted(&json!({}), &json!({})));
 }
 
 #[test]

@@ -163,11 +163,10 @@ fn files_belong_to_the_caller_whoever_that_is() {
         let mut editor = Editor::launch(command.args(["up", "mine"]));
         editor.initialize().unwrap();
         let session = editor.open(&host.project);
-        let script = "touch made ~/x /ahpd/mine/x a/modules/x /opt/mine/agent.mjs \
+        let script = "touch made a/beside ~/x /ahpd/mine/x a/modules/x /opt/mine/agent.mjs \
             && whoami >/dev/null && id -u";
         assert_eq!(editor.sh(&session, script), uid.to_string());
-        // The mount points go when the machine does.
-        for path in ["made", "a", "a/modules"] {
+        for path in ["made", "a/beside"] {
             assert_eq!(
                 host.project.join(path).metadata().unwrap().uid(),
                 uid,

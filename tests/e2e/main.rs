@@ -28,6 +28,7 @@ mod join;
 mod keep;
 mod kubernetes;
 mod limits;
+mod live;
 mod login;
 mod machine;
 mod mcp;

@@ -97,6 +97,22 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
 }
 
 #[test]
+fn a_server_finds_what_the_agent_has_just_written_and_the_agent_what_the_server_wrote() {
+    let host = host_with(&json!({}));
+    let (mut editor, session) = open(&host, &[stdio_server("local")]);
+    let script = "const [local, files] = [await open('local'), require('node:fs')];
+        const found = [];
+        for (const word of ['one', 'two', 'three']) {
+            files.writeFileSync(`${session.cwd}/question`, word);
+            await local.call('copy', { from: 'question', to: 'answer' });
+            found.push(files.readFileSync(`${session.cwd}/answer`, 'utf8'));
+        }
+        return found";
+    let found = with_client(&mut editor, &session, script);
+    assert_eq!(found, json!(["one", "two", "three"]));
+}
+
+#[test]
 fn servers_with_no_handshake_work_and_an_older_one_is_asked_nothing_more() {
     const REVISION: &str = "2026-07-28";
     let host = host_with(&json!({}));
@@ -164,7 +180,8 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
         return [await host.names(), await host.call('few__die'), \
             value(await host.call('machine_info'))]";
     let seen = with_client(&mut editor, &session, script);
-    let names = "machine_info request_tool all__whoami all__rich all__grow all__die few__whoami";
+    let names = "machine_info request_tool all__whoami all__rich all__grow all__copy all__die \
+        few__whoami";
     assert_eq!(seen[0], json!(names.split(' ').collect::<Vec<_>>()));
     assert_holds(&seen[1]["error"], &["there is no tool few__die"]);
     assert_eq!(

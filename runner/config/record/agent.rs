@@ -102,6 +102,8 @@ pub struct MachineSettings {
     pub broker: BTreeMap<String, Broker>,
     pub hide: Vec<InnerPath>,
     pub private: Vec<InnerPath>,
+    /// The folders of a live folder that are mounted writable, and not mirrored.
+    pub mount: Vec<InnerPath>,
     /// The patterns of the ignored files that a trusted folder's copies get.
     pub include: Vec<String>,
     pub tools: Tools,

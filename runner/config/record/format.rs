@@ -86,6 +86,7 @@ pub struct MachineBlock {
     pub broker: Brokers,
     pub hide: Vec<InnerPath>,
     pub private: Option<Vec<InnerPath>>,
+    pub mount: Option<Vec<InnerPath>>,
     pub include: Vec<String>,
     pub tools: Option<Tools>,
 }
@@ -111,6 +112,7 @@ impl MachineBlock {
             hide: [under.hide, self.hide].concat(),
             include: [under.include, self.include].concat(),
             private: self.private.or(under.private),
+            mount: self.mount.or(under.mount),
             tools: Tools::over(self.tools, under.tools),
         }
     }

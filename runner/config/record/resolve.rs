@@ -161,6 +161,7 @@ impl MachineSettings {
             hide: machine.hide,
             include: machine.include,
             private: machine.private.unwrap_or_default(),
+            mount: machine.mount.unwrap_or_default(),
             tools: machine.tools.unwrap_or_default(),
         })
     }

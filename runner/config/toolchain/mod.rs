@@ -37,9 +37,15 @@ pub struct Generated {
     names: Vec<String>,
     /// A folder that has one of these files is such a folder, whatever its name.
     pub marks: Vec<String>,
+    /// The names of those that serve any Linux of the same architecture.
+    portable: Vec<String>,
 }
 
 impl Generated {
+    pub fn is_portable(&self, name: &[u8]) -> bool {
+        self.portable.iter().any(|own| own.as_bytes() == name)
+    }
+
     pub fn is_name(&self, name: &[u8]) -> bool {
         self.names.iter().any(|own| own.as_bytes() == name)
     }

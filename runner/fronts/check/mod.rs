@@ -105,7 +105,7 @@ impl Matrix {
         }
         let projects = resolve_existing(self.projects.path());
         let home = &self.catalog.home;
-        for copy in workspaces::copies(&self.engine, home, None).await? {
+        for copy in workspaces::all(&self.engine, home, None).await? {
             if copy.top().starts_with(&projects) {
                 copy.remove().await?;
             }

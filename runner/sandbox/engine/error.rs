@@ -67,7 +67,7 @@ impl Hinted for Error {
                 "check the name, or bring the image in with `docker pull` or `docker load`"
             }
             Self::Unshared(_) => {
-                "use `--workspace copy`, or share the folder with the engine: \
+                "list it in `machine.hide`, or share it with the engine: \
                  in Docker Desktop's File sharing, or with `colima start --mount FOLDER:w`"
             }
             Self::NoCluster(_) => "`kubectl config current-context` must name a cluster",

@@ -36,12 +36,6 @@ macro_rules! either {
     };
 }
 
-/// Whether the chosen engine is on another computer, and so cannot see the folders.
-pub fn is_remote(home: &Home) -> bool {
-    Settings::read(home).is_ok_and(|settings| settings.engine == EngineKind::Kubernetes)
-        || docker::is_remote(&home.user)
-}
-
 impl Engine {
     pub async fn connect(home: &Home) -> crate::base::failure::Result<Self> {
         let settings = Settings::read(home)?;
@@ -72,6 +66,13 @@ impl Engine {
 
     pub fn is_remote(&self) -> bool {
         self.builder().is_none_or(DockerEngine::is_remote)
+    }
+
+    /// Says whether a mount of this computer's files is sure to be there, readable and never stale.
+    pub fn mounts_reliably(&self) -> bool {
+        let shares_kernel = self.builder().is_some_and(|docker| !docker.is_apart);
+        let selinux = std::fs::read("/sys/fs/selinux/enforce").unwrap_or_default();
+        !self.is_remote() && shares_kernel && !selinux.starts_with(b"1")
     }
 
     /// Who agents run as.

@@ -44,8 +44,6 @@ pub enum Error {
     TooMany,
     #[error("folder {0} is not trusted, so it cannot be a live workspace")]
     Untrusted(String),
-    #[error("the engine is on another computer, which cannot mount a live workspace")]
-    Remote,
     #[error("a task is a copy, so it cannot be a live workspace")]
     LiveTask,
 }
@@ -56,7 +54,6 @@ impl Hinted for Error {
             Self::Home(_) => Some("open a project's folder, or name this one with --folder".into()),
             Self::Reserved(_) | Self::Ours(_) => Some("open a project's folder".into()),
             Self::LiveTask => Some("leave out --task or --workspace".into()),
-            Self::Remote => Some("use `--workspace copy`".into()),
             Self::Untrusted(folder) => Some(format!(
                 "if you trust what is in it, run `acp-runner trust {}`",
                 text::shell_word(folder)
@@ -126,7 +123,7 @@ impl Folder {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Workspace {
-    /// The folder itself
+    /// Changes cross in both directions as they happen
     Live,
     /// A private copy, whose changes come back by `apply`
     Copy,
@@ -215,8 +212,6 @@ pub struct Scope {
     pub workspace: Option<Workspace>,
     pub task: Option<Task>,
     pub is_dry_run: bool,
-    /// Whether the engine is on another computer, and so cannot see the folders.
-    pub is_remote: bool,
 }
 
 impl Scope {
@@ -228,7 +223,6 @@ impl Scope {
             workspace: None,
             task: None,
             is_dry_run: false,
-            is_remote: false,
         }
     }
 
@@ -253,13 +247,12 @@ impl Scope {
         folders.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
         folders.is_copy = match (self.workspace, self.first_untrusted(&folders)?) {
             (Some(Workspace::Live), _) if self.task.is_some() => return Err(Error::LiveTask.into()),
-            (Some(Workspace::Live), _) if self.is_remote => return Err(Error::Remote.into()),
             (Some(Workspace::Live), Some(folder)) if !self.honours_trust => {
                 return Err(Error::Untrusted(folder.path.clone()).into());
             }
             (Some(Workspace::Live), _) => false,
             (Some(Workspace::Copy), _) => true,
-            _ => !folders.trusted || self.is_remote || self.task.is_some(),
+            _ => !folders.trusted || self.task.is_some(),
         };
         folders.task = self
             .task

@@ -57,7 +57,10 @@ pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
                 .unwrap_or_default();
             lasting = stamp(&[exact, time.as_secs(), time.subsec_nanos().into()]);
         }
-        let numbers = [about.mode().into(), about.size(), lasting, exact].map(u64::to_be_bytes);
+        let written = about.modified()?.duration_since(SystemTime::UNIX_EPOCH);
+        let written = u64::try_from(written.unwrap_or_default().as_nanos()).unwrap_or(u64::MAX);
+        let numbers = [about.mode().into(), about.size(), lasting, exact, written];
+        let numbers = numbers.map(u64::to_be_bytes);
         push_field(&mut out, entry.file_name().as_bytes());
         push_field(&mut out, numbers.as_flattened());
         push_field(&mut out, target.unwrap_or_default().as_os_str().as_bytes());
@@ -178,6 +181,10 @@ fn is_still(path: &Path, before: &Metadata, idle: &Path) -> bool {
             .is_ok_and(|now| has_same_content(&now, before))
 }
 
+pub fn is_open_for_writing(path: &Path) -> bool {
+    sys::may_be_open_for_writing(path) && !sys::is_on_network_disk(path)
+}
+
 fn has_same_content(a: &Metadata, b: &Metadata) -> bool {
     let facts = |it: &Metadata| (it.size(), it.mode(), it.mtime(), it.mtime_nsec());
     facts(a) == facts(b)
@@ -207,13 +214,15 @@ pub fn is_out_of_reach(error: &io::Error) -> bool {
 }
 
 /// Says whether it removed the file, which it does if that is as `over` says.
-pub fn discard(path: &Path, over: u64) -> io::Result<bool> {
+pub fn discard(path: &Path, over: u64, prunes: bool) -> io::Result<bool> {
     let removed = match over {
         ANYTHING => fs::remove_file(path).map(|()| true),
         stamp => remove_untouched(path, stamp),
     };
     let is_removed = unless_in_the_way(removed)? == Some(true);
-    remove_empty_parents(path);
+    if prunes {
+        remove_empty_parents(path);
+    }
     Ok(is_removed)
 }
 

@@ -69,8 +69,9 @@ pub enum FileOp<'a> {
     Remove(&'a [u8]),
     /// Answered with 8 zero bytes, once all before it is done.
     Settle,
-    /// Answered with a size (8 bytes) and three fields for each entry of the folder: its name, four
-    /// numbers (mode, size, a [`stamp`] to keep and one for `over`) and, for a link, its target.
+    /// Answered with a size (8 bytes) and three fields for each entry of the folder: its name, five
+    /// numbers (mode, size, a [`stamp`] to keep, one for `over`, and the time of its last write)
+    /// and, for a link, its target.
     List(&'a [u8]),
     /// Followed by `size` bytes: a file's content, or a link's target if `mode` says so. If `over`
     /// is conditional one more byte follows, and unless that is 1 the content is dropped.
@@ -83,11 +84,16 @@ pub enum FileOp<'a> {
     /// Answered with a stamp for each [`FileOp::Put`] and conditional [`FileOp::Discard`] since the
     /// last time, or [`ABSENT`] where the path was left as it was.
     Stamps,
-    /// Removes a file or a link, and the folders that this leaves empty.
+    /// Removes a file or a link, and if it `prunes` the folders that this leaves empty.
     Discard {
         path: &'a [u8],
         over: u64,
+        prunes: bool,
     },
+    /// Removes a folder, if it is empty.
+    RemoveFolder(&'a [u8]),
+    /// Answered with a size of 1 and a byte that says whether a process has it open for writing.
+    IsOpen(&'a [u8]),
     /// As [`FileOp::Remove`], whatever the permissions, and with the folders that this leaves
     /// empty.
     Purge(&'a [u8]),
@@ -135,7 +141,11 @@ impl<'a> FileOp<'a> {
                 &over.to_be_bytes(),
             ],
             Self::Stamps => &[b"stamps"],
-            Self::Discard { path, over } => &[b"discard", path, &over.to_be_bytes()],
+            Self::Discard { path, over, prunes } => {
+                &[b"discard", path, &over.to_be_bytes(), &[prunes.into()]]
+            }
+            Self::RemoveFolder(path) => &[b"rmdir", path],
+            Self::IsOpen(path) => &[b"isopen", path],
             Self::Purge(path) => &[b"purge", path],
             Self::PutFolder { path, mode } => &[b"putfolder", path, &mode.to_be_bytes()],
         };
@@ -167,10 +177,13 @@ impl<'a> FileOp<'a> {
                 over: long(over)?,
             },
             [b"stamps"] => Self::Stamps,
-            [b"discard", path, over] => Self::Discard {
+            [b"discard", path, over, prunes] => Self::Discard {
                 path,
                 over: long(over)?,
+                prunes: prunes == [1],
             },
+            [b"rmdir", path] => Self::RemoveFolder(path),
+            [b"isopen", path] => Self::IsOpen(path),
             [b"purge", path] => Self::Purge(path),
             [b"putfolder", path, mode] => Self::PutFolder {
                 path,

@@ -53,12 +53,18 @@ pub fn serve() -> io::Result<()> {
                 stamps.extend(put.to_be_bytes());
             }
             FileOp::Stamps => output.write_all(&std::mem::take(&mut stamps))?,
-            FileOp::Discard { path, over } => {
+            FileOp::Discard { path, over, prunes } => {
                 finish_writes();
-                let is_removed = at(path, |path| copy::discard(path, over))?;
+                let is_removed = at(path, |path| copy::discard(path, over, prunes))?;
                 if is_conditional(over) {
                     stamps.extend(if is_removed { stamp(&[]) } else { ABSENT }.to_be_bytes());
                 }
+            }
+            FileOp::RemoveFolder(path) => drop(fs::remove_dir(as_path(path))),
+            FileOp::IsOpen(path) => {
+                finish_writes();
+                output.write_all(&1_u64.to_be_bytes())?;
+                output.write_all(&[copy::is_open_for_writing(as_path(path)).into()])?;
             }
             FileOp::Purge(path) => at(path, copy::purge)?,
             FileOp::PutFolder { path, mode } => at(path, |path| copy::make_folder(path, mode))?,

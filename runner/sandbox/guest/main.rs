@@ -24,6 +24,9 @@ mod stream;
 #[allow(unsafe_code, reason = "the standard library lacks these system calls")]
 mod sys;
 mod tool;
+mod watch;
+#[allow(dead_code, reason = "shared with the host, which uses the other half")]
+mod watches;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod wire;
 
@@ -80,6 +83,7 @@ fn run(args: &[&str]) -> io::Result<()> {
             None,
         ),
         ["files"] => files::serve(),
+        ["watch"] => watch::serve(),
         ["save-environment"] => environment::save(),
         ["exports"] => environment::print_exports(),
         ["ssh", ref args @ ..] => ssh::run(args),

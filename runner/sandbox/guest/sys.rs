@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_char, c_int, c_long, c_short, c_ulong, c_void};
 use std::fs::{File, OpenOptions};
 use std::io::{self, PipeReader};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
@@ -18,6 +18,7 @@ pub const WRITABLE: c_short = 0x4;
 pub const O_NONBLOCK: c_int = 0o4000;
 
 const O_NOCTTY: c_int = 0o400;
+const O_CLOEXEC: c_int = 0o2_000_000;
 const SIGKILL: c_int = 9;
 const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = 17;
@@ -68,7 +69,10 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [usize; 2]) -> c_int;
     safe fn setrlimit(resource: c_int, soft_and_hard: &[usize; 2]) -> c_int;
     fn statvfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
+    fn statfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
+    fn inotify_add_watch(fd: RawFd, path: *const c_char, mask: u32) -> c_int;
+    safe fn inotify_init1(flags: c_int) -> c_int;
     safe fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn shutdown(fd: RawFd, how: c_int) -> c_int;
@@ -161,6 +165,29 @@ pub fn may_be_open_for_writing(path: &Path) -> bool {
             let leased = check(unsafe { fcntl(file.as_raw_fd(), F_SETLEASE, F_RDLCK) });
             leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         })
+}
+
+/// Says whether the file is on NFS or SMB, which refuse every lease.
+pub fn is_on_network_disk(path: &Path) -> bool {
+    const KINDS: [u64; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+    let mut about = [0; 16];
+    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| {
+        // SAFETY: the string ends in a zero, and the array is larger than `struct statfs`.
+        unsafe { statfs(path.as_ptr(), &mut about) == 0 }
+    }) && KINDS.contains(&about[0])
+}
+
+/// Opens an inotify descriptor that does not block.
+pub fn open_inotify() -> io::Result<File> {
+    let descriptor = check(inotify_init1(O_NONBLOCK | O_CLOEXEC))?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
+}
+
+pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<i32> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the string ends in a zero, and outlives the call.
+    check(unsafe { inotify_add_watch(inotify.as_raw_fd(), path.as_ptr(), mask) })
 }
 
 /// Ignores the signal that stops a machine, and the one that says that a lease is wanted.

@@ -11,7 +11,7 @@ use crate::config::record::Agent;
 use crate::link::Link;
 use crate::sandbox::engine::Engine;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::live::Layout;
+use crate::sandbox::layout::Layout;
 use crate::sandbox::workspaces::{Handle, Opening};
 use crate::workspace::history::Presence;
 use crate::workspace::worktree::LeftOut;
@@ -49,7 +49,9 @@ impl Copies {
             for mount in held.mounts(folders.is_read_only) {
                 layout.add(mount);
             }
-            copies.all.push((held.released(), opening.left_out()));
+            copies
+                .all
+                .push((held.released().for_session(), opening.left_out()));
             if opening.is_unfilled || folders.is_read_only {
                 let notices = opening.finish(None).await?;
                 lock(&copies.notices).extend(notices);

@@ -5,7 +5,7 @@ use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::live::Layout;
+use crate::sandbox::layout::Layout;
 use crate::sandbox::part::Built;
 use crate::sandbox::plan::{Mount, Plan, Role, User, label};
 

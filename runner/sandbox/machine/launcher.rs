@@ -106,7 +106,6 @@ impl Launcher {
             workspace: options.workspace,
             task: options.task.clone(),
             is_dry_run: options.mode == Mode::DryRun,
-            is_remote: crate::sandbox::engine::is_remote(&home),
             home,
         };
         Arc::new(Self {

@@ -8,6 +8,7 @@ mod environment;
 mod groups;
 mod keys;
 mod launcher;
+mod live;
 mod locale;
 mod network;
 mod overlay;
@@ -33,6 +34,7 @@ use tokio::sync::OnceCell;
 pub use groups::Groups;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
+use live::LiveFolders;
 use network::PROXY_PORT;
 pub use seed::{left_out, undecided_text};
 pub use sign_in::is_in_state as holds_sign_in;
@@ -40,6 +42,7 @@ pub use spare::{hold as hold_spare, spares};
 pub use toolchains::{ToolApproval, Toolchains};
 
 use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
 use crate::base::machine_paths::IMAGE_CA_BUNDLE;
 use crate::base::task::{self, Task};
 use crate::base::{digest, disk, text};
@@ -50,10 +53,9 @@ use crate::sandbox::bridges::{HostLog, mcp};
 use crate::sandbox::engine::Running;
 use crate::sandbox::folders::Folders;
 use crate::sandbox::join;
-use crate::sandbox::live::{Layout, Live};
+use crate::sandbox::layout::Layout;
 use crate::sandbox::toolchain::Choice;
-use crate::sandbox::workspaces::Handle;
-use crate::workspace::git::refs::RefDeltas;
+use crate::sandbox::workspaces::{self, Handle};
 use crate::workspace::worktree::LeftOut;
 
 /// Another machine holds the state's lock for as long as its own seeding takes.
@@ -66,8 +68,8 @@ pub struct Machine {
     /// What every process of the agent's starts with.
     template: Spawn,
     copies: copies::Copies,
-    layout: Layout,
-    live: Option<Live>,
+    live: LiveFolders,
+    broken_hooks: OnceCell<Option<String>>,
     /// What the start had to say about the workspace, for the first turn.
     notices: Mutex<Vec<String>>,
     /// Where git here differs from the person's, for every session.
@@ -100,7 +102,7 @@ struct Provisions {
     /// `None` if tools are turned off.
     tools: Option<Choice>,
     layout: Layout,
-    live: Option<Live>,
+    live: LiveFolders,
     copies: copies::Copies,
     parts: Vec<crate::config::part::Part>,
     /// The parts as they were built. A spare that was claimed needs none.
@@ -153,20 +155,20 @@ impl Machine {
             Ok(has_tokens && agent.prefers_sign_in())
         });
         let workspace = Box::pin(async {
-            match &provisions.live {
-                Some(live) => live.start(&running).await,
-                None => Box::pin(provisions.copies.catch_up(link))
-                    .await
-                    .map(|()| Vec::new()),
+            if !folders.is_read_only {
+                let stays = provisions.purpose != Purpose::Spare;
+                provisions.live.start(&running, stays).await?;
             }
+            Box::pin(provisions.copies.catch_up(link)).await
         });
         let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
-        let ((mut bridges, mcp, toolchains), is_signed_in, mut notices, locale) =
+        let ((mut bridges, mcp, toolchains), is_signed_in, (), locale) =
             match tokio::try_join!(bridge, files, workspace, locale) {
                 Ok(provisioned) => provisioned,
                 Err(failure) => return Err((running, failure)),
             };
 
+        let mut notices = Vec::new();
         endpoints.is_signed_in = is_signed_in;
         if is_signed_in {
             agent.keys().for_each(|key| provisions.env.unset(key));
@@ -194,6 +196,7 @@ impl Machine {
         if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
             let template = environment::without_secrets(template.clone(), agent);
             bridges.push(join::admit(home, &running.id, link.clone(), template));
+            bridges.push(free_idle_workspaces(&running, home));
         }
         Ok(Self {
             folders,
@@ -201,8 +204,8 @@ impl Machine {
             running,
             template,
             copies: provisions.copies,
-            layout: provisions.layout,
             live: provisions.live,
+            broken_hooks: OnceCell::new(),
             notices: notices.into(),
             limits: OnceCell::new(),
             egress,
@@ -240,13 +243,11 @@ impl Machine {
         &self.copies.all
     }
 
-    /// Returns the workspace of each folder, in the order of [`Machine::copies`].
-    pub fn workspaces(&self) -> Result<Vec<Handle>> {
-        if self.folders.is_copy {
-            return Ok(self.copies().iter().map(|(copy, _)| copy.clone()).collect());
-        }
-        let live = |top| Handle::live(self.launcher.home(), &self.launcher.agent, top);
-        self.folders.outermost().into_iter().map(live).collect()
+    /// Returns the workspace of each folder.
+    pub fn workspaces(&self) -> Vec<Handle> {
+        let copies = self.copies().iter().map(|(copy, _)| copy);
+        let live = self.live_folders().iter().map(|live| &live.handle);
+        copies.chain(live).cloned().collect()
     }
 
     /// Returns its link, if that can write its copies.
@@ -262,25 +263,15 @@ impl Machine {
         self.copies.enter(&self.running.id, is_shell)
     }
 
-    /// Returns the person's refs that the agent's commits in a live folder have moved.
-    pub fn take_moved_refs(&self, folder: &Path) -> RefDeltas {
-        self.live
-            .as_ref()
-            .map(|live| live.take_moved_refs(folder))
-            .unwrap_or_default()
-    }
-
     pub fn hosts(&self) -> &HostLog {
         &self.egress.broker.log
     }
 
     /// Brings in what the person has changed. Returns notices for them, as Markdown.
     pub async fn before_turn(&self) -> Result<Vec<String>> {
+        let mut news = self.pass_boundary(&[]).await?;
+        news.extend(self.copies.sync(self.writing_link()).await?);
         let limits = self.limits.get_or_init(|| self.find_limits()).await.clone();
-        let news = match &self.live {
-            Some(live) => Box::pin(live.before_turn(&self.running)).await?,
-            None => self.copies.sync(self.writing_link()).await?,
-        };
         let left_out = Vec::from_iter(self.notice_of_left_out());
         Ok([
             limits,
@@ -305,19 +296,15 @@ impl Machine {
         })
     }
 
-    /// Follows every turn, however it ended. Returns notices for the person, as Markdown.
-    pub async fn after_turn(&self) -> Vec<String> {
-        match &self.live {
-            Some(live) => Box::pin(live.after_turn(&self.running)).await,
-            None => Vec::new(),
-        }
-    }
-
     async fn find_limits(&self) -> Vec<String> {
-        let (mut limits, mut has_lfs) = (Vec::new(), false);
-        if let Some(live) = &self.live {
-            (limits, has_lfs) = (live.notes.clone(), live.has_lfs());
-        }
+        let mut has_lfs = self.live_folders().iter().any(|live| live.limits().1);
+        let describe = |hooks| {
+            format!(
+                "These git hooks of yours cannot start in the machine: {hooks}. `--tool NAME` adds \
+                 a program."
+            )
+        };
+        let mut limits = Vec::from_iter(self.broken_hooks().await.map(describe));
         for copy in self.copies().iter().map(|(copy, _)| copy.clone()) {
             let (more, uses_lfs) = task::blocking(move || copy.git_limits()).await;
             limits.extend(more);
@@ -344,14 +331,6 @@ impl Machine {
     /// Waits until the link has ended, and says why.
     pub async fn ending(&self) -> String {
         self.running.ending().await
-    }
-
-    /// What the person can do once the link has ended.
-    pub fn hint_after_ending(&self) -> &'static str {
-        self.live
-            .as_ref()
-            .and_then(Live::hint)
-            .unwrap_or("`acp-runner doctor` checks the engine")
     }
 
     /// The agent, with its answer to `initialize` if it comes from a spare.
@@ -422,23 +401,36 @@ impl Machine {
         over_http: bool,
     ) -> Result<Vec<mcp::Ticket>> {
         let offers = tools::offers(self, requested).await?;
-        Ok(offers
-            .into_iter()
-            .map(|(name, offer)| self.mcp.offer(&name, offer, over_http))
-            .collect())
+        let barriers = self.barriers();
+        let barrier: mcp::Barrier = Arc::new(move || {
+            let barriers = barriers.clone();
+            Box::pin(async move { barriers.wait().await })
+        });
+        let ticket = |(name, offer): (String, mcp::Offer)| {
+            let offer = offer.with_barrier(barrier.clone());
+            self.mcp.offer(&name, offer, over_http)
+        };
+        Ok(offers.into_iter().map(ticket).collect())
     }
 
     /// Returns once the container is gone.
     pub async fn stop(&self) {
         Box::pin(self.copies.leave(self.link())).await;
+        self.leave_live_folders().await;
         self.running.stop().await;
         task::finish().await;
-        if let Some(live) = &self.live {
-            for notice in Box::pin(live.end(&self.running.engine)).await {
-                tracing::warn!("{notice}");
-            }
-        }
+        self.finish_live_folders().await;
     }
+}
+
+/// Frees, beside a session, the workspaces that nobody has wanted for a long time.
+fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
+    let (engine, home) = (running.engine.clone(), home.clone());
+    task::spawn(async move {
+        if let Err(failure) = Box::pin(workspaces::remove_expired_daily(&engine, &home)).await {
+            tracing::debug!("{failure}");
+        }
+    })
 }
 
 /// Returns whether the state has OAuth tokens of its own.

@@ -10,7 +10,7 @@ use crate::base::machine_paths;
 use crate::config::record::Agent;
 use crate::sandbox::archive::Archive;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::live::Layout;
+use crate::sandbox::layout::Layout;
 use crate::sandbox::plan::User;
 
 /// The limit on what `machine.copy` brings in, and on the seeds.
@@ -169,22 +169,9 @@ fn add_copy(
 }
 
 fn add_surroundings(archive: &mut Archive, layout: &Layout) -> io::Result<()> {
-    for (top, folder) in &layout.partial_checkouts {
-        let between: Vec<_> = Path::new(folder)
-            .ancestors()
-            .skip(1)
-            .take_while(|step| step.starts_with(top))
-            .collect();
-        between
-            .into_iter()
-            .rev()
-            .try_for_each(|step| archive.folder(step))?;
+    for path in layout.owned.iter().chain(&layout.private) {
+        archive.folder(path)?;
     }
-    // Gives each private volume to the caller.
-    layout
-        .private
-        .iter()
-        .try_for_each(|path| archive.folder(path))?;
     layout
         .links
         .iter()

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::Machine;
 use crate::link::Spawn;
-use crate::sandbox::folders::Workspace;
+use crate::sandbox::workspaces::{Access, Barrier};
 use crate::workspace::fs::RelPath;
 
 /// It has to fit in one message.
@@ -16,30 +16,45 @@ const MAX_TEXT: u64 = 32 << 20;
 const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 
 impl Machine {
-    /// Whether `path` is a plain file of a live folder, or would be one, that the machine can
-    /// itself see and write. Nothing on the way to it is a link.
-    pub fn shares(&self, path: &Path) -> bool {
-        let tops = self
-            .folders
-            .list
-            .iter()
-            .flat_map(|it| [(&it.spelled, &it.path), (&it.path, &it.path)]);
-        let mut inside = tops.filter_map(|(spelled, top)| {
-            let below = path.to_str()?.strip_prefix(spelled)?.strip_prefix('/')?;
-            Some((Path::new(top), RelPath::parse(below.as_bytes())?))
-        });
-        let Some((top, below)) = inside
-            .next()
-            .filter(|_| self.folders.workspace() == Workspace::Live)
-        else {
+    /// Says whether the editor may read or write this file for the agent. That is so for a plain
+    /// file of a live folder, or a new one, that crosses at once. A write has to be followed by
+    /// [`Machine::take_back_file`].
+    pub async fn lend_file(&self, path: &Path, access: Access) -> bool {
+        let Some((barrier, top, below)) = self.find_live(path) else {
             return false;
         };
-        let (real, mut parents) = (top.join(below.as_path()), below.parents());
-        self.layout.is_open(&real, self.hidden())
-            && !parents.any(|parent| top.join(parent.as_path()).is_symlink())
-            && real
-                .symlink_metadata()
-                .map_or_else(|it| it.kind() == io::ErrorKind::NotFound, |it| it.is_file())
+        // No link that leads out, or to a hidden path, crosses. So none can appear after this look.
+        let is_plain = || {
+            let found = top.join(below.as_path()).symlink_metadata();
+            let is_absent = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
+            let mut parents = below.parents();
+            !parents.any(|parent| top.join(parent.as_path()).is_symlink())
+                && found.map_or_else(is_absent, |stat| stat.is_file())
+        };
+        barrier.wait().await;
+        is_plain() && barrier.lend(below, access).await
+    }
+
+    /// Waits until the workspace has what the editor has written.
+    pub async fn take_back_file(&self, path: &Path) {
+        if let Some((barrier, _, below)) = self.find_live(path) {
+            barrier.take_back(below).await;
+        }
+    }
+
+    /// Returns the barrier of the live folder that has this path, its top, and the way from there.
+    fn find_live(&self, path: &Path) -> Option<(Barrier, &Path, RelPath)> {
+        let folders = self.folders.list.iter();
+        let mut tops =
+            folders.flat_map(|folder| [&folder.spelled, &folder.path].map(|top| (top, folder)));
+        let real = tops.find_map(|(top, folder)| {
+            let below = path.to_str()?.strip_prefix(top)?.strip_prefix('/')?;
+            Some(Path::new(&folder.path).join(RelPath::parse(below.as_bytes())?.as_path()))
+        })?;
+        self.live_folders().iter().find_map(|live| {
+            let top = live.handle.top();
+            Some((live.barrier()?, top, RelPath::below(top, &real)?))
+        })
     }
 
     /// Reads a text in the machine, or with `content` writes it.

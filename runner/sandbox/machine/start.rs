@@ -1,25 +1,27 @@
 //! Starts a machine: reads what it needs from the host, and claims a spare or makes a container.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::bridging::Reach;
 use super::copies::Copies;
 use super::design::Design;
 use super::launcher::{Launcher, Options, Purpose};
+use super::live::LiveFolders;
 use super::locale::Locale;
 use super::private::Ownership;
 use super::seed::Sources;
 use super::sign_in::Intent;
 use super::{Machine, Provisions, keys, overlay, spare};
-use crate::base::failure::Result;
+use crate::base::failure::{Failure, Result};
 use crate::base::{digest, task};
 use crate::config::record::Environment;
 use crate::config::sign_in::Tokens;
 use crate::sandbox::bridges::broker::SignIn;
-use crate::sandbox::engine::Running;
+use crate::sandbox::engine::{self, Running};
 use crate::sandbox::folders::Folders;
-use crate::sandbox::live::{self, Live};
-use crate::sandbox::toolchain;
+use crate::sandbox::layout::Layout;
+use crate::sandbox::{toolchain, workspaces};
 
 impl Launcher {
     pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
@@ -56,11 +58,11 @@ impl Launcher {
         };
         let running = if let Some((running, warm)) = claimed {
             provisions.warm = Some(warm);
-            self.open_copies(&folders, &mut provisions).await?;
+            self.open_workspaces(&folders, &mut provisions).await?;
             running
         } else {
             let (running, swept) = tokio::join!(
-                Box::pin(self.start_anew(&folders, &mut provisions)),
+                Box::pin(self.start_with_or_without_mounts(&folders, &mut provisions)),
                 engine.sweep()
             );
             if let Err(error) = swept {
@@ -75,6 +77,31 @@ impl Launcher {
                 Err(failure)
             }
         }
+    }
+
+    /// An engine may not see the folders, as when the runner is itself in a container. A live
+    /// folder then does without the mount of its git's objects.
+    async fn start_with_or_without_mounts(
+        self: &Arc<Self>,
+        folders: &Folders,
+        provisions: &mut Provisions,
+    ) -> Result<Running> {
+        let layout = provisions.layout.clone();
+        let started = Box::pin(self.start_anew(folders, provisions)).await;
+        let cause = started.as_ref().err().and_then(Failure::downcast);
+        if folders.is_copy || !matches!(cause, Some(engine::Error::Unshared(_))) {
+            return started;
+        }
+        let mut is_news = false;
+        for top in folders.outermost() {
+            is_news |= workspaces::note_unshared(self.home(), Path::new(top));
+        }
+        if !is_news {
+            return started;
+        }
+        provisions.layout = layout;
+        provisions.live = LiveFolders::default();
+        Box::pin(self.start_anew(folders, provisions)).await
     }
 
     async fn start_anew(
@@ -99,6 +126,7 @@ impl Launcher {
             existing: &existing,
             scratch: self.options.scratch.as_deref(),
         };
+        self.open_workspaces(folders, provisions).await?;
         let (launcher, at, mut layout, user) = (
             self.clone(),
             folders.clone(),
@@ -114,7 +142,6 @@ impl Launcher {
             overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
         })
         .await?;
-        self.open_copies(folders, provisions).await?;
         // A cluster's image has its tools in it.
         if provisions.tools.is_some() && engine.builder().is_some() {
             provisions
@@ -129,7 +156,7 @@ impl Launcher {
             .inspect(|_| ownership.remember())?)
     }
 
-    async fn open_copies(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
+    async fn open_workspaces(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
         let opened = Copies::open(
             self.engine().await?,
             self.home(),
@@ -138,6 +165,16 @@ impl Launcher {
             &mut provisions.layout,
         );
         provisions.copies = Box::pin(opened).await?;
+        let tools = provisions.tools.as_ref();
+        let opened = LiveFolders::open(
+            self.engine().await?,
+            self.home(),
+            &self.agent,
+            folders,
+            tools.map_or(&[], |choice| &choice.environments),
+            &mut provisions.layout,
+        );
+        provisions.live = Box::pin(opened).await?;
         Ok(())
     }
 
@@ -177,8 +214,7 @@ impl Launcher {
         .gather(&brokered)?;
         let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
         let tools = self.choose_tools(folders);
-        let environments = tools.as_ref().map_or(&[][..], |it| &it.environments);
-        let (mut layout, live) = live::lay_out(folders, agent, environments, home)?;
+        let mut layout = Layout::of(folders, agent, home);
         seeds
             .host_links(user)
             .iter()
@@ -191,7 +227,6 @@ impl Launcher {
                 values,
                 seeds.digest(),
                 reach.digest(),
-                live.iter().map(Live::digest).collect(),
                 format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}{tools:?}"),
             ])
         } else {
@@ -206,7 +241,7 @@ impl Launcher {
             locale,
             tools,
             layout,
-            live,
+            live: LiveFolders::default(),
             parts: self.parts()?,
             built: Vec::new(),
             digest,

@@ -3,17 +3,19 @@
 //! [`survey`] only looks, and [`Item::remove`] carries out what it found.
 
 mod size;
+mod usage;
 mod work;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
+pub use usage::Usage;
+
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Catalog;
 use crate::sandbox::engine::{Engine, Volume};
-use crate::sandbox::live::GitDir;
 use crate::sandbox::part::{Claim, Store, base};
 use crate::sandbox::plan::{Role, label};
 use crate::sandbox::toolchain::{self, Uses};
@@ -48,10 +50,6 @@ enum Target {
     Set(String),
     /// A history, with the names of its copies that have no volume.
     History(History, HashSet<String>),
-    GitDir {
-        git_dir: Box<GitDir>,
-        may_hold_work: bool,
-    },
     Copy {
         copy: Box<Handle>,
         volumes: Vec<String>,
@@ -71,11 +69,10 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     let mut survey = Survey::default();
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
-    let copies = workspaces::copies(engine, home, None).await?;
+    let copies = workspaces::all(engine, home, None).await?;
     survey.add_volumes(engine, home, reach, &volumes, &idle)?;
     survey.note_foreign_copies(engine, &volumes, &copies);
     let staying = survey.add_copies(copies, reach, &idle).await;
-    survey.add_git_dirs(home, reach)?;
     survey.add_histories(home, reach, &staying)?;
     let Some(store) = &Store::of(engine, home) else {
         return Ok(survey);
@@ -127,7 +124,7 @@ impl Survey {
                 || !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false));
             let is_spare = if role == Role::Scratch.name() {
                 idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
-            } else if role == Role::Copy.name() {
+            } else if [Role::Copy.name(), Role::Live.name()].contains(&role) {
                 false
             } else if !owner.owns(id) {
                 if owner.resembles(id) && role == Role::State.name() {
@@ -180,38 +177,6 @@ impl Survey {
         }
         self.items
             .sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
-        Ok(())
-    }
-
-    /// A live folder's git directory holds the settings and hooks that were made in the machine.
-    fn add_git_dirs(&mut self, home: &Home, reach: Reach) -> Result<()> {
-        let agents = Catalog::open(home)?.ids()?;
-        for git_dir in GitDir::all(home)
-            .into_iter()
-            .filter(|it| it.lock_if_idle().is_some())
-        {
-            let (agent, top) = (&git_dir.about.agent, git_dir.about.repository.top.display());
-            let name = format!("{agent} in {top}");
-            if git_dir.holds_work() && !reach.work {
-                let place = git_dir.files();
-                self.kept.push(format!(
-                    "the commits of {name} that have not come back, in {}: --work \
-                     removes them",
-                    place.display()
-                ));
-            } else if reach.all || git_dir.is_orphan() || !agents.contains(agent.as_str()) {
-                let target = Target::GitDir {
-                    git_dir: git_dir.into(),
-                    may_hold_work: reach.work,
-                };
-                self.items.push(Item {
-                    kind: "git".into(),
-                    name,
-                    bytes: None,
-                    target,
-                });
-            }
-        }
         Ok(())
     }
 
@@ -346,15 +311,6 @@ impl Item {
                     return Ok(false);
                 }
                 Ok(copy.remove().await.is_ok())
-            }
-            Target::GitDir {
-                git_dir,
-                may_hold_work,
-            } => {
-                let lock = git_dir
-                    .lock_if_idle()
-                    .filter(|_| *may_hold_work || !git_dir.holds_work());
-                Ok(lock.is_some() && git_dir.remove().is_ok())
             }
             Target::Set(key) => {
                 let Some(_idle) = Uses::lock_if_idle(home, key) else {

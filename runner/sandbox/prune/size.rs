@@ -9,11 +9,11 @@ use crate::link::Spawn;
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, User};
 
-const ITEMS_PER_MACHINE: usize = 100;
+pub const VOLUMES_PER_MACHINE: usize = 100;
 
 /// Sizes are a courtesy, so whatever fails here only leaves them unknown.
 pub async fn measure(store: &Store, items: &mut [Item]) {
-    for batch in items.chunks_mut(ITEMS_PER_MACHINE) {
+    for batch in items.chunks_mut(VOLUMES_PER_MACHINE) {
         let volumes: Vec<_> = batch.iter().flat_map(Item::volumes).cloned().collect();
         let sizes = match sizes(store, &volumes).await {
             Ok(sizes) => sizes,
@@ -29,7 +29,7 @@ pub async fn measure(store: &Store, items: &mut [Item]) {
     }
 }
 
-async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, u64>> {
+pub async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, u64>> {
     let engine = &store.engine;
     if volumes.is_empty() || engine.image_id(&base::tag()).await?.is_none() {
         return Ok(HashMap::new());

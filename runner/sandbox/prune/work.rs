@@ -10,7 +10,7 @@ use crate::base::home::Home;
 use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::plan::{Role, label};
 use crate::sandbox::workspaces::Handle;
-use crate::workspace::history::{History, RETENTION, Stage, Status, StoredWorkspace};
+use crate::workspace::history::{History, RETENTION, Stage, StoredWorkspace};
 
 const DAYS: u64 = RETENTION.as_secs() / (24 * 60 * 60);
 
@@ -62,13 +62,18 @@ impl Survey {
             }
             let name = format!("{} in {}", copy.arguments(), copy.top().display());
             let may_hold_work = reach.work || !copy.is_active();
+            let role = if copy.is_live() {
+                Role::Live
+            } else {
+                Role::Copy
+            };
             let target = Target::Copy {
                 copy: copy.into(),
                 volumes: vec![volume],
                 may_hold_work,
             };
             self.items.push(Item {
-                kind: Role::Copy.name().into(),
+                kind: role.name().into(),
                 name,
                 bytes: None,
                 target,
@@ -96,7 +101,7 @@ impl Survey {
             };
             // A copy whose volume is not here may be on another engine.
             let is_needed = |stored: &StoredWorkspace| {
-                let is_elsewhere = || has_volume(stored) && !reach.work && !is_unmade(stored);
+                let is_elsewhere = || stored.has_volume() && !reach.work && !is_unmade(stored);
                 staying
                     .get(&stored.name)
                     .copied()
@@ -118,7 +123,7 @@ impl Survey {
             let bytes = Some(history.bytes());
             let copies = workspaces
                 .into_iter()
-                .filter(has_volume)
+                .filter(StoredWorkspace::has_volume)
                 .map(|stored| stored.name);
             let lost = copies.filter(|name| !staying.contains_key(name)).collect();
             let target = Target::History(history, lost);
@@ -148,13 +153,12 @@ async fn reason_to_keep(copy: &Handle, reach: Reach) -> Option<String> {
             ": `acp-runner discard {}` removes it",
             copy.arguments()
         ))
+    } else if copy.is_live() && (reach.all || copy.is_stray()) {
+        // All of it can be made again, and its turns can be undone without it.
+        None
     } else {
         is_recent.then(|| format!(", which was used in the last {DAYS} days: --work removes it"))
     }
-}
-
-fn has_volume(stored: &StoredWorkspace) -> bool {
-    !stored.about.is_live && stored.about.status != Status::Removed
 }
 
 /// Says whether a copy's making was given up before it had a volume.

@@ -39,6 +39,7 @@ pub struct Branched {
 impl Handle {
     /// The caller has the turn, and has just found the changes.
     pub async fn branch(&self, name: &str) -> Result<Branched> {
+        self.require_copy("work to make a branch of")?;
         let name = format!("{BRANCHES}{name}");
         let made = self.run_connected(
             "make a branch of",
@@ -223,6 +224,7 @@ fn write(
                 kind: FileKind::File,
                 mode: 0o444,
                 obeys_umask: true,
+                is_synced: true,
                 content: &mut part,
             },
         )?;

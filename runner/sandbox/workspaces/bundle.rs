@@ -18,6 +18,7 @@ impl Handle {
     /// Writes the agent's commits to a bundle, and returns the refspecs with which `git fetch`
     /// takes all of it.
     pub async fn bundle(&self, output: &Path) -> Result<Vec<String>> {
+        self.require_copy("commits to bundle")?;
         let output = output.to_owned();
         let written = self.run_connected(
             "bundle",

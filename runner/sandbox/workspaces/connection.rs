@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::Handle;
 use crate::base::blocking::Waiter;
-use crate::base::failure::{Context, Failure, Result};
+use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::link::Link;
 use crate::sandbox::archive::Archive;
@@ -52,7 +52,9 @@ impl Reach {
     /// Widens it for a workspace whose last operation or first copy has to be finished.
     pub(super) fn needed_by(self, workspace: &Workspace) -> Self {
         match self {
-            Self::Writing | Self::Through(_) if workspace.state.stage == Stage::Filling => {
+            Self::Writing | Self::Through(_)
+                if workspace.state.stage == Stage::Filling && !workspace.is_live() =>
+            {
                 Self::Filling
             }
             Self::Reading if workspace.state.pending.is_some() => Self::Writing,
@@ -82,10 +84,7 @@ impl<'a> Connection<'a> {
     }
 
     pub fn engine(&self) -> Result<&Engine> {
-        let volume = self.handle.volume.as_ref();
-        volume
-            .map(|(engine, _)| engine)
-            .ok_or_else(|| Failure::new("the copy's volume is gone"))
+        self.handle.engine()
     }
 
     /// Returns a link to a machine that has the volume, and starts one if need be.
@@ -177,9 +176,10 @@ impl<'a> Connection<'a> {
         if !written.is_empty() {
             // The engine makes a new volume as root, and this gives it to the caller.
             let mut overlay = Archive::new(engine.user());
-            let packed = written
-                .iter()
-                .try_for_each(|mount| overlay.folder(Path::new(mount.target())));
+            let inner = self.handle.live.to_give.iter();
+            let inner = inner.map(|folder| self.handle.top().join(folder.as_path()));
+            let tops = written.iter().map(|mount| PathBuf::from(mount.target()));
+            let packed = tops.chain(inner).try_for_each(|path| overlay.folder(path));
             plan.overlay = packed
                 .and_then(|()| overlay.finish())
                 .context(|| "cannot plan a helper")?;

@@ -1,4 +1,4 @@
-//! Finds the copies that one runner home has on an engine, each in its folder's history.
+//! Finds the workspaces that one runner home has on an engine, each in its folder's history.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,8 +20,29 @@ const CANNOT_LIST: &str = "cannot read the histories";
 /// It finds a folder that has moved to `near` or above it. A volume that no history knows is given
 /// to its folder's.
 pub async fn copies(engine: &Engine, home: &Home, near: Option<&Path>) -> Result<Vec<Handle>> {
+    list(engine, home, near, Role::Copy).await
+}
+
+/// Lists the live workspaces, as [`copies`] does the copies.
+pub async fn live(engine: &Engine, home: &Home, near: Option<&Path>) -> Result<Vec<Handle>> {
+    list(engine, home, near, Role::Live).await
+}
+
+/// Lists the copies, and then the live workspaces.
+pub async fn all(engine: &Engine, home: &Home, near: Option<&Path>) -> Result<Vec<Handle>> {
+    let mut all = copies(engine, home, near).await?;
+    all.extend(live(engine, home, near).await?);
+    Ok(all)
+}
+
+async fn list(
+    engine: &Engine,
+    home: &Home,
+    near: Option<&Path>,
+    role: Role,
+) -> Result<Vec<Handle>> {
     let volumes = engine
-        .volumes(&format!("{}={}", label::ROLE, Role::Copy.name()))
+        .volumes(&format!("{}={}", label::ROLE, role.name()))
         .await?;
     let engine = engine.clone();
     let home = home.clone();
@@ -91,5 +112,7 @@ pub(super) fn labels_of(volume: &Volume) -> VolumeLabels {
         agent: volume.label(label::RECORD).to_owned(),
         task: volume.task().map(str::to_owned),
         folder: volume.label(label::FOLDER).to_owned(),
+        is_live: volume.label(label::ROLE) == Role::Live.name(),
+        is_untrusted: !volume.label(label::UNTRUSTED).is_empty(),
     }
 }

@@ -1,20 +1,24 @@
-//! Workspaces on an engine: the volume of a copy, and the machines through which it is reached.
+//! Workspaces on an engine: the volume of each, and the machines through which it is reached.
 //!
 //! A [`Handle`] takes a workspace's lock, gives an operation both of its sides, and runs it on a
 //! thread of its own. A machine is started only if the operation turns out to need one.
 
 mod branch;
 mod bundle;
+mod cache;
 mod connection;
 mod hand_over;
 mod listing;
+mod live;
 mod opening;
 mod removal;
 mod repositories;
 mod review;
 mod shared;
+mod stillness;
 mod turns;
 mod undo;
+mod watch;
 mod words;
 
 use std::fs::File;
@@ -23,13 +27,17 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use cache::Cache;
 use connection::Connection;
 pub use connection::Reach;
 pub use hand_over::hand_over;
-pub use listing::{copies, upgrade_live};
+pub use listing::{all, copies, upgrade_live};
+use live::LiveMounts;
+pub use live::{Access, Barrier, LiveFolder, note_unshared};
 pub use opening::{Opening, lacking_env};
-pub use removal::remove_expired;
+pub use removal::{remove_expired, remove_expired_daily};
 use repositories::RealRepositories;
+use stillness::Stillness;
 pub use undo::undo;
 pub use words::{describe_ignored, describe_undo};
 
@@ -42,7 +50,9 @@ use crate::base::home::Home;
 use crate::base::lock;
 use crate::base::text::{self, quoted};
 use crate::config::record::{Agent, Catalog};
-use crate::workspace::history::{History, Log, Status, StoredWorkspace, Workspace, upgrade};
+use crate::workspace::history::{
+    About, History, Log, Side, Status, StoredWorkspace, Workspace, upgrade,
+};
 use crate::workspace::ops::{self, Sides};
 use crate::workspace::worktree::{HostWorktree, IndexCache, Outline, VolumeWorktree};
 
@@ -53,13 +63,19 @@ const ENV_FILES: &[u8] = b".env\n.env.*\n";
 #[derive(Clone)]
 pub struct Handle {
     pub stored: StoredWorkspace,
-    /// A live workspace has none, and nor has a copy that has been removed.
+    /// One that has been removed has none.
     volume: Option<(Engine, Volume)>,
     /// With none, the record is read when it is needed.
     agent: Option<Arc<Agent>>,
     index: IndexCache,
     /// The workspace's lock, if the caller holds it across several operations.
     held: Option<Arc<File>>,
+    /// What a live workspace's machines mount beside its volume.
+    live: Arc<LiveMounts>,
+    /// Only a session has one, since it keeps the history from being removed.
+    cache: Option<Cache>,
+    /// Only a session's copy has these watches.
+    stillness: Option<Stillness>,
 }
 
 /// The right to change a copy's files, or to take them for finished. One has it at a time, and
@@ -78,18 +94,34 @@ impl Handle {
             agent: None,
             index: IndexCache::default(),
             held: None,
+            live: Arc::default(),
+            cache: None,
+            stillness: None,
         }
     }
 
-    /// Returns the workspace in which `agent` changes the folder `top` itself.
-    pub fn live(home: &Home, agent: &Agent, top: &str) -> Result<Self> {
-        let find = || {
-            Path::new(top).metadata()?;
-            upgrade::adopt(home, &[], Some(Path::new(top)))?;
-            History::of(home, top)?.live_workspace(&agent.id)
+    /// Returns the handle that a new workspace of `agent`'s would have, with no volume yet.
+    fn draft(home: &Home, agent: &Agent, folder: &str, about: About) -> Result<Self> {
+        let history = History::of(home, folder);
+        let stored = StoredWorkspace {
+            history: history.context(|| format!("cannot open the history of {folder}"))?,
+            name: String::new(),
+            about: About {
+                agent: agent.id.to_string(),
+                ..about
+            },
         };
-        let stored = find().context(|| format!("cannot open the history of {top}"))?;
         Ok(Self::without_volume(stored).for_agent(agent))
+    }
+
+    /// Returns a handle that remembers from one operation to the next what spares a session work.
+    #[must_use]
+    pub fn for_session(self) -> Self {
+        Self {
+            cache: Some(Cache::default()),
+            stillness: (!self.is_live()).then(Stillness::default),
+            ..self
+        }
     }
 
     fn for_agent(self, agent: &Agent) -> Self {
@@ -119,6 +151,30 @@ impl Handle {
         self.stored.history.log()
     }
 
+    pub fn is_live(&self) -> bool {
+        self.stored.about.is_live
+    }
+
+    /// Fails for a live workspace, which has no use for `what`.
+    pub fn require_copy(&self, what: &str) -> Result<()> {
+        if !self.is_live() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} is live, and only a copy has {what}",
+            self.top().display()
+        );
+        let hint = format!("`acp-runner apply {}` takes what waits", self.record());
+        Err(Failure::new(message).with_hint(hint))
+    }
+
+    fn engine(&self) -> Result<&Engine> {
+        let volume = self.volume.as_ref();
+        volume
+            .map(|(engine, _)| engine)
+            .ok_or_else(|| Failure::new("the workspace's volume is gone"))
+    }
+
     pub fn is_active(&self) -> bool {
         self.stored.about.status == Status::Active
     }
@@ -136,7 +192,7 @@ impl Handle {
     pub fn title(&self) -> String {
         let top = self.top().display();
         match self.task() {
-            _ if self.stored.about.is_live => top.to_string(),
+            _ if self.is_live() => format!("{}'s workspace for {top}", self.record()),
             Some(task) => format!("{}'s task {task} in {top}", self.record()),
             None => format!("{}'s copy of {top}", self.record()),
         }
@@ -162,7 +218,13 @@ impl Handle {
             read_only,
             labels: volume.labels.clone(),
         });
-        own.chain(self.history_mount(true)).collect()
+        let binds = self.live.binds.iter().cloned().map(|mut bind| {
+            if let Mount::Bind { read_only: own, .. } = &mut bind {
+                *own |= read_only;
+            }
+            bind
+        });
+        own.chain(self.history_mount(true)).chain(binds).collect()
     }
 
     /// Waits until no other turn is running.
@@ -178,11 +240,7 @@ impl Handle {
         if self.held.is_some() {
             return Ok(self.clone());
         }
-        let kind = if self.stored.about.is_live {
-            "history"
-        } else {
-            "copy"
-        };
+        let kind = if self.is_live() { "workspace" } else { "copy" };
         let what = format!("the {kind} of {}", quoted(self.top().display()));
         let lock = lock::wait(&self.stored.lock_path(), &what).await?;
         Ok(Self {
@@ -250,6 +308,11 @@ impl Handle {
             let index = handle.index.clone();
             let mut volume =
                 VolumeWorktree::new(handle.top(), waiter, &connect, index, outline.carried());
+            if let Some(stillness) = &handle.stillness {
+                let watch = |side| stillness.before_listing(side, handle.top(), &connection.waiter);
+                folder.before_listing = Some(watch(Side::Folder));
+                volume.before_listing = Some(watch(Side::Volume));
+            }
             let mut git = RealRepositories::new(&connection, &outline);
             let mut sides = Sides {
                 outline: &outline,
@@ -261,7 +324,12 @@ impl Handle {
             if let Some(recovered) = ops::recover(&mut workspace, &mut sides)? {
                 tracing::warn!("{}", handle.describe_recovery(&recovered));
             }
-            operation(&mut workspace, &mut sides, &connection)
+            let result = operation(&mut workspace, &mut sides, &connection)?;
+            if let Some(cache) = &handle.cache {
+                workspace.save()?;
+                cache.keep(workspace, &connection.waiter);
+            }
+            io::Result::Ok(result)
         });
         ended
             .await
@@ -272,7 +340,10 @@ impl Handle {
         upgrade::finish(&self.stored)?;
         let now = self.stored.history.workspace(&self.stored.name)?;
         match now.filter(|now| now.about.status == self.stored.about.status) {
-            Some(stored) => Workspace::open(stored),
+            Some(stored) => match self.cache.as_ref().and_then(Cache::take) {
+                Some(workspace) => workspace.reopen(stored),
+                None => Workspace::open(stored),
+            },
             None => Err(Failure::new(format!("{} has just been removed", self.title())).into()),
         }
     }

@@ -15,7 +15,7 @@ use crate::sandbox::engine::{Engine, Volume};
 use crate::sandbox::plan::{Role, label};
 use crate::workspace::fs::RelPath;
 use crate::workspace::fs::ignore::Rules;
-use crate::workspace::history::{About, History, Stage, State, StoredWorkspace, upgrade};
+use crate::workspace::history::{About, Stage, State, upgrade};
 use crate::workspace::ops;
 use crate::workspace::worktree::{HostWorktree, LeftOut, Scan};
 
@@ -29,19 +29,11 @@ pub struct Opening {
 
 /// Returns the handle that the copy of this name would have, with no volume yet.
 fn draft(home: &Home, agent: &Agent, folder: &str, task: Option<&str>) -> Result<Handle> {
-    let history =
-        History::of(home, folder).context(|| format!("cannot open the history of {folder}"))?;
     let about = About {
-        agent: agent.id.to_string(),
         task: task.map(str::to_owned),
         ..About::default()
     };
-    Ok(Handle::without_volume(StoredWorkspace {
-        history,
-        name: String::new(),
-        about,
-    })
-    .for_agent(agent))
+    Handle::draft(home, agent, folder, about)
 }
 
 impl Opening {
@@ -126,9 +118,13 @@ impl Opening {
 }
 
 impl Handle {
-    /// Says whether both are of one agent, path and task.
+    /// Says whether both are of one agent, path, kind and task.
     pub fn is_namesake_of(&self, other: &Self) -> bool {
-        self.record() == other.record() && self.top() == other.top() && self.task() == other.task()
+        let kind = |handle: &Self| (handle.is_live(), handle.stored.about.is_untrusted);
+        self.record() == other.record()
+            && self.top() == other.top()
+            && self.task() == other.task()
+            && kind(self) == kind(other)
     }
 
     /// Returns this handle without the lock that it holds.
@@ -147,8 +143,8 @@ impl Handle {
         ops::survey(&mut folder, &outline, self.home())
     }
 
-    /// Stores a new copy. The engine makes its volume when a machine first mounts it.
-    fn with_new_volume(mut self, engine: &Engine) -> io::Result<Self> {
+    /// Stores a new workspace. The engine makes its volume when a machine first mounts it.
+    pub(super) fn with_new_volume(mut self, engine: &Engine) -> io::Result<Self> {
         let owner = &engine.owner().id;
         let folder = self.top().to_string_lossy().into_owned();
         let place = digest::short(
@@ -156,13 +152,22 @@ impl Handle {
                 .into_iter()
                 .chain(self.task()),
         );
+        let role = if self.is_live() {
+            Role::Live
+        } else {
+            Role::Copy
+        };
         let name = format!(
-            "acp-runner-copy-{}-{place}-{}",
+            "acp-runner-{}-{}-{place}-{}",
+            role.name(),
             self.record(),
             secret::random_hex::<4>()
         );
         self.stored.name.clone_from(&name);
-        let mut labels = Role::Copy.labels_for(self.record(), owner, &folder);
+        let mut labels = role.labels_for(self.record(), owner, &folder);
+        if self.stored.about.is_untrusted {
+            labels.insert(label::UNTRUSTED.into(), "true".into());
+        }
         labels.extend(
             self.task()
                 .map(|task| (label::TASK.into(), task.to_owned())),
@@ -170,6 +175,7 @@ impl Handle {
 
         // A cluster's volume can be on one node only, and tasks that shared one would crowd there.
         if engine.builder().is_some()
+            && !self.is_live()
             && let Some(carried) = self.outline()?.carried()
             && let Ok(host) = carried.snapshot(&self.top().join(".git"))
         {

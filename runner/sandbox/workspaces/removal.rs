@@ -1,6 +1,9 @@
 //! Discards a copy, and removes its volume once no undo can want it.
 
+use std::time::Duration;
+
 use super::{Handle, listing};
+use crate::base::disk;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::sandbox::engine::{Engine, Volume};
@@ -9,12 +12,40 @@ use crate::sandbox::plan::{Role, label};
 use crate::workspace::history::{RETENTION, Status, upgrade};
 use crate::workspace::ops;
 
-/// Removes the discarded copies whose time is up.
+/// A session looks for expired workspaces this often.
+const INTERVAL: Duration = Duration::from_hours(24);
+
+/// Removes the workspaces that nobody has used for as long as an undo lasts: those that were
+/// discarded, and those that hold no work and are no task.
 pub async fn remove_expired(engine: &Engine, home: &Home) -> Result<()> {
-    for copy in listing::copies(engine, home, None).await? {
-        if !copy.is_active() && copy.stored.idle_time() > RETENTION {
-            copy.remove().await?;
+    for workspace in listing::all(engine, home, None).await? {
+        let is_kept = workspace.is_active() && workspace.task().is_some();
+        if is_kept || workspace.stored.idle_time() <= RETENTION {
+            continue;
         }
+        // No machine starts under the lock, so one that is idle first cannot change.
+        let held = workspace.hold().await?;
+        let is_spare = held.stored.idle_time() > RETENTION
+            && held.require_idle().await.is_ok()
+            && (!held.is_active() || held.work().await.is_none());
+        if is_spare {
+            held.remove().await?;
+        }
+    }
+    Ok(())
+}
+
+/// Does as [`remove_expired`] does, unless that was done in the last day.
+pub async fn remove_expired_daily(engine: &Engine, home: &Home) -> Result<()> {
+    let marker = home.cache.join("expired");
+    let done = marker.metadata().and_then(|stat| stat.modified());
+    let age = done.ok().map(|time| time.elapsed().unwrap_or_default());
+    if age.is_some_and(|age| age > INTERVAL) {
+        remove_expired(engine, home).await?;
+    }
+    if age.is_none_or(|age| age > INTERVAL) {
+        let written = disk::write_quickly(&marker, b"");
+        written.context(|| format!("cannot write {}", marker.display()))?;
     }
     Ok(())
 }

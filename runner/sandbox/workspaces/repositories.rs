@@ -5,7 +5,7 @@ use std::io;
 use super::connection::Connection;
 use crate::base::task::Task;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::live::HostGit;
+use crate::sandbox::live_git::HostGit;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{RefDeltas, Refs};
 use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Module, Modules, Snapshot};
@@ -63,10 +63,18 @@ impl<'a> RealRepositories<'a> {
             .as_ref()
             .ok_or(io::ErrorKind::NotFound)?;
         let handle = self.connection.handle;
-        let engine = Engine::connect(handle.home()).await?;
-        let settings = handle.stored.path("config");
-        let host =
-            HostGit::start_for(&engine, handle.home(), &carried.repository, &settings).await?;
+        let repository = &carried.repository;
+        let mut own = None;
+        if self.outline.is_trusted {
+            own = HostGit::persons(repository).await;
+        }
+        let host = if let Some(own) = own {
+            own
+        } else {
+            let engine = Engine::connect(handle.home()).await?;
+            let settings = handle.stored.path("config");
+            HostGit::start_for(&engine, handle.home(), repository, &settings).await?
+        };
         let left = host.git.shift_refs(deltas).await;
         host.stop().await;
         left

@@ -51,7 +51,7 @@ impl Handle {
     pub async fn changes_of(&self, number: u64) -> Result<Changes> {
         let found = self.run("read", Reach::Reading, move |workspace, sides| {
             let effects = workspace.log().effects(number)?;
-            let files = effects.side(workspace.stored.own_side()).files.clone();
+            let files = effects.side(workspace.stored.turn_side()).files.clone();
             Ok(Changes::of_deltas(
                 files,
                 sides.outline,
@@ -137,8 +137,37 @@ impl Handle {
         self.describe_work(false).await
     }
 
+    /// A live workspace's work is what is left once all that can cross has done so.
+    async fn describe_live_work(&self) -> Option<String> {
+        if self.can_deliver()
+            && let Err(failure) = self.deliver().await
+        {
+            return Some(format!("work that cannot be checked ({failure})"));
+        }
+        let (Ok(state), Ok(visitors)) = (self.stored.read_state(), self.stored.visitors()) else {
+            return Some("work that cannot be checked".into());
+        };
+        let count = counted(state.unapplied, "change");
+        let repositories = state.findings.repositories.iter();
+        let mut work: Vec<_> = repositories
+            .map(|folder| format!("a nested repository in {folder}"))
+            .collect();
+        work.extend((state.unapplied > 0).then(|| format!("{count} that your folder lacks")));
+        work.extend(
+            state
+                .live
+                .has_git_work
+                .then(|| "commits that have not come back".into()),
+        );
+        work.extend((!visitors.is_empty()).then(|| "what a killed session may have left".into()));
+        (!work.is_empty()).then(|| work.join(", "))
+    }
+
     /// Does as [`Handle::work`] does, and can count applied work that the person has rewritten.
     pub(super) async fn describe_work(&self, counts_reworked: bool) -> Option<String> {
+        if self.is_live() {
+            return Box::pin(self.describe_live_work()).await;
+        }
         if self.is_stray() {
             return Some(format!(
                 "what may be work, and has lost its folder ({})",

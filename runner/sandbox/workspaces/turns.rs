@@ -5,23 +5,30 @@ use super::connection::Reach;
 use crate::base::failure::{Context, Result};
 use crate::base::task;
 use crate::link::Link;
-use crate::workspace::git::refs::RefDeltas;
-use crate::workspace::history::{News, OpenTurn, Operation};
-use crate::workspace::ops::{self, Unapplied, Updated};
+use crate::workspace::history::{News, OpenTurn, Operation, Workspace};
+use crate::workspace::ops::{self, Sides, Unapplied, Updated};
 use crate::workspace::store::record::Durability;
 
 impl Handle {
     /// Brings in the person's edits and commits, unless this is a task. Returns notices for them.
     pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
-        let synced = self.run("update", Reach::through(link), |workspace, sides| {
-            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
-            ops::sync(workspace, sides, scan)
+        let handle = self.clone();
+        let synced = self.run("update", Reach::through(link), move |workspace, sides| {
+            let sync = |workspace: &mut Workspace, sides: &mut Sides| {
+                let scan = ops::survey(sides.folder, sides.outline, handle.home())?;
+                Ok(handle.describe_all(&ops::sync(workspace, sides, scan)?))
+            };
+            match &handle.stillness {
+                Some(stillness) => stillness.sync(workspace, sides, sync),
+                None => sync(workspace, sides),
+            }
         });
-        Ok(self.describe_all(&synced.await?))
+        synced.await
     }
 
     /// Merges the folder as it is now into the copy. The caller has the turn.
     pub async fn update(&self, link: Option<&Link>, session: Option<&str>) -> Result<Updated> {
+        self.require_copy("an update")?;
         let session = session.map(str::to_owned);
         let reach = link.cloned().map_or(Reach::WritingWithGit, Reach::Through);
         let updated = self.run("update", reach, move |workspace, sides| {
@@ -48,8 +55,11 @@ impl Handle {
             .stored
             .read_state()
             .is_ok_and(|state| state.pending.is_some());
-        let can_be_reached = self.stored.about.is_live || self.volume.is_some();
-        if has_dead_turn && can_be_reached {
+        let visitors = self.stored.visitors().unwrap_or_default();
+        let was_left = visitors.iter().any(|visitor| !visitor.is_running);
+        if self.is_live() && (has_dead_turn || was_left) && self.can_deliver() {
+            Box::pin(self.deliver()).await?;
+        } else if has_dead_turn && self.volume.is_some() {
             self.refresh(None).await?;
         } else if is_cut_short {
             self.run("mend", Reach::Writing, |_, _| Ok(())).await?;
@@ -57,31 +67,47 @@ impl Handle {
         Ok(())
     }
 
+    /// Says whether this live workspace has a volume, and a folder to mirror that with.
+    pub(super) fn can_deliver(&self) -> bool {
+        self.volume.is_some() && self.is_active() && !self.is_stray()
+    }
+
     /// Opens a turn, and returns what the agent has to be told.
     pub async fn begin_turn(&self, operation: Operation, link: &Link) -> Result<(OpenTurn, News)> {
-        let begin = |workspace: &mut _, sides: &mut ops::Sides| {
-            ops::begin_turn(workspace, sides, operation)
-        };
+        let begin =
+            |workspace: &mut _, sides: &mut Sides| ops::begin_turn(workspace, sides, operation);
         self.run("take a snapshot of", Reach::Through(link.clone()), begin)
             .await
     }
 
     /// Closes a turn. One whose files cannot be seen now gets them from the next snapshot.
-    pub async fn end_turn(
-        &self,
-        mut turn: OpenTurn,
-        moved: RefDeltas,
-        link: &Link,
-    ) -> Result<Unapplied> {
+    pub async fn end_turn(&self, mut turn: OpenTurn, link: &Link) -> Result<Unapplied> {
         let number = turn.operation.number;
         turn.has_begun = true;
         let reach = Reach::Through(link.clone());
-        let ended = self.run("take a snapshot of", reach, move |workspace, sides| {
-            ops::end_turn(workspace, sides, &mut turn, moved)
+        let stillness = self.stillness.clone();
+        let verb = "take a snapshot of";
+        let ended = self.run_connected(verb, reach, move |workspace, sides, connection| {
+            let mut end = |workspace: &mut Workspace, sides: &mut Sides, is_still| {
+                ops::end_turn(workspace, sides, &mut turn, is_still)
+            };
+            match stillness {
+                Some(stillness) => stillness.end_turn(workspace, sides, connection, end),
+                None => end(workspace, sides, false),
+            }
         });
         let unapplied = ended.await?;
         let history = self.stored.history.clone();
-        if let Err(error) = task::blocking(move || history.trim_if_due(number)).await {
+        let cache = self.cache.clone();
+        let trim = move || {
+            if history.is_trim_due(number)? {
+                // Nothing is trimmed while anyone has the contents open.
+                drop(cache.and_then(|cache| cache.take()));
+                history.trim()?;
+            }
+            std::io::Result::Ok(())
+        };
+        if let Err(error) = task::blocking(trim).await {
             tracing::debug!(
                 "the history of {} is not trimmed: {error}",
                 self.top().display()

@@ -87,12 +87,12 @@ impl Handle {
         let running = self
             .log()
             .running(&self.stored.name)
-            .filter(|_| self.stored.about.is_live);
+            .filter(|_| self.is_live());
         let Some(turn) = running else { return Ok(()) };
         let message = format!(
             "{} is in the middle of turn {turn} in {}",
             self.record(),
-            self.title()
+            self.top().display()
         );
         Err(Failure::new(message).with_hint("wait for its end, or cancel it"))
     }
@@ -109,7 +109,8 @@ impl Handle {
         let first = &operations[0];
         let effects = self.log().effects(first.number).context(cannot)?;
         let is_cut_short = first.kind == OperationKind::Turn && first.ended_at.is_none();
-        if self.stored.about.is_live && is_cut_short && !is_named {
+        // An earlier release could not tell whose an edit in a live folder was.
+        if self.is_live() && !self.stored.has_volume() && is_cut_short && !is_named {
             let paths = text::some_of(
                 effects
                     .folder

@@ -1,6 +1,7 @@
 //! `/diff`, `/apply`, `/update` and `/undo`, which the runner answers in the agent's place.
 
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::review::{Review, content_of, files};
 use crate::base::failure::{Context, Failure, Result};
@@ -9,7 +10,7 @@ use crate::base::text::{quoted, some_of};
 use crate::gate::{Command, OWN_META};
 use crate::sandbox::workspaces::{self, Handle, describe_ignored, describe_undo};
 use crate::workspace::fs::RelPath;
-use crate::workspace::history::Operation;
+use crate::workspace::history::{Operation, OperationKind};
 use crate::workspace::ops::Left;
 use crate::workspace::review::Changes;
 
@@ -51,10 +52,11 @@ impl Review<'_> {
     /// operation. With `session`, only its operations count.
     fn last_changed(&self, session: Option<&str>) -> Result<Vec<(Handle, Operation)>> {
         let mut changed = Vec::new();
-        for workspace in self.machine.workspaces()? {
+        for workspace in self.machine.workspaces() {
             let log = workspace.log();
             let latest = log.latest(|operation| {
                 operation.workspace == workspace.stored.name
+                    && operation.kind != OperationKind::Background
                     && log.has_effects(operation.number)
                     && session.is_none_or(|session| operation.session.as_deref() == Some(session))
             });
@@ -88,6 +90,14 @@ impl Review<'_> {
         }
         if self.machine.folders.is_copy {
             return Ok(());
+        }
+        self.machine.barriers().wait().await;
+        for live in self.machine.live_folders() {
+            let waiting = live.handle.changes_as_seen().await?;
+            if !waiting.is_empty() {
+                live.handle.note_shown(&waiting).await?;
+                self.show(&waiting, "Your folder lacks the workspace's");
+            }
         }
         let changed = self.last_changed(None)?;
         if changed.is_empty() {
@@ -126,8 +136,16 @@ impl Review<'_> {
     }
 
     async fn apply_all(&self) -> Result<()> {
-        if !self.machine.folders.is_copy {
-            self.tell("This folder is live, so the changes are in it already.");
+        self.machine.barriers().wait().await;
+        for live in self.machine.live_folders() {
+            let waiting = live.describe_waiting();
+            if waiting.is_empty() && live.held().is_empty() {
+                self.tell("This folder is live, so the changes are in it already.");
+            }
+            for notice in &waiting {
+                self.tell(notice);
+            }
+            self.offer_held(live, None, &CancellationToken::new()).await;
         }
         for (copy, _) in self.machine.copies() {
             let _turn = copy.take_turn().await?;
@@ -173,8 +191,9 @@ impl Review<'_> {
     }
 
     async fn undo(&self, to: Option<u64>) -> Result<()> {
+        self.machine.barriers().wait().await;
         let all = match to {
-            Some(_) => self.machine.workspaces()?,
+            Some(_) => self.machine.workspaces(),
             None => self
                 .last_changed(Some(self.session))?
                 .into_iter()

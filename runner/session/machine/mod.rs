@@ -1,6 +1,7 @@
 //! Real machines for the gate, and all that happens around a turn in one.
 
 mod commands;
+mod held;
 mod host_approval;
 mod model;
 mod own_question;
@@ -9,29 +10,34 @@ mod snapshots;
 mod tool_approval;
 mod voice;
 
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+pub use held::describe_held;
 use review::Review;
 use serde_json::Value;
-pub use snapshots::{Snapshots, Summary};
+pub use snapshots::{Notices, Snapshots, Summary};
 use tokio_util::sync::CancellationToken;
 use voice::Voice;
 
 use crate::base::failure::{Failure, Result};
-use crate::base::{lock, task};
+use crate::base::{digest, lock, task};
 use crate::gate::jsonrpc::Answer;
 use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command, Prompt};
 use crate::link::Process;
 use crate::sandbox::bridges::mcp::Ticket;
 use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
-use crate::sandbox::workspaces::TurnLock;
+use crate::sandbox::workspaces::{Access, TurnLock};
 use crate::session::store::{Front, Record, Store};
-use crate::workspace::history::Activity;
+use crate::workspace::history::{Activity, Log, OperationKind};
+
+/// An agent that never ends its tool calls costs no more memory than this many.
+const MAX_TOOL_CALLS: usize = 1000;
 
 /// Starts machines on the engine.
 #[derive(Default)]
@@ -47,8 +53,18 @@ pub struct Sandboxes {
 
 struct Sandbox {
     all: Arc<Sandboxes>,
-    machine: Machine,
+    machine: Arc<Machine>,
     voice: Arc<Voice>,
+    /// Each session's running turn in live folders.
+    turns: Mutex<HashMap<String, LiveTurn>>,
+}
+
+/// What tells whose a change is while several turns share a workspace.
+struct LiveTurn {
+    /// Its number in the log of each folder.
+    numbers: Vec<(Log, u64)>,
+    /// The ids of its tool calls that have not ended.
+    tool_calls: HashSet<String>,
 }
 
 impl Sandboxes {
@@ -113,8 +129,9 @@ impl gate::Machines for Sandboxes {
             }
             Ok(Arc::new(Sandbox {
                 all: self,
-                machine,
+                machine: machine.into(),
                 voice,
+                turns: Mutex::default(),
             }) as _)
         })
     }
@@ -211,8 +228,41 @@ impl gate::Machine for Sandbox {
         }))
     }
 
-    fn shares_with_editor(&self, path: &Path) -> bool {
-        self.machine.shares(path)
+    fn note_tool_call(&self, session: &str, id: &str, is_running: bool) {
+        let mut turns = task::lock(&self.turns);
+        let Some(turn) = turns.get_mut(session) else {
+            return;
+        };
+        let is_news = if is_running {
+            turn.tool_calls.len() < MAX_TOOL_CALLS && turn.tool_calls.insert(digest::short([id]))
+        } else {
+            turn.tool_calls.remove(&digest::short([id])) && turn.tool_calls.is_empty()
+        };
+        for (log, number) in turn.numbers.iter().filter(|_| is_news) {
+            if let Err(error) = log.set_busy(*number, is_running) {
+                tracing::debug!("cannot mark turn {number}: {error}");
+            }
+        }
+    }
+
+    fn barrier(&self, session: Option<&str>) -> BoxFuture<'_, ()> {
+        let session = session.map(str::to_owned);
+        Box::pin(async move {
+            self.machine.barriers().wait().await;
+            if let Some(session) = session {
+                let notices = self.machine.take_live_notices();
+                self.voice.tell_once(&session, notices);
+            }
+        })
+    }
+
+    fn lend_file(&self, path: PathBuf, access: Access) -> BoxFuture<'_, bool> {
+        Box::pin(async move { self.machine.lend_file(&path, access).await })
+    }
+
+    fn take_back_file(&self, path: PathBuf) -> BoxFuture<'static, ()> {
+        let machine = self.machine.clone();
+        Box::pin(async move { machine.take_back_file(&path).await })
     }
 
     fn own_file(
@@ -235,7 +285,7 @@ impl gate::Machine for Sandbox {
             );
             let failure = Failure::new(format!("{id} has ended: {cause}"));
             if !self.machine.link().was_filling_a_disk() {
-                return failure.with_hint(self.machine.hint_after_ending());
+                return failure.with_hint("`acp-runner doctor` checks the engine");
             }
             let task = self
                 .machine
@@ -275,24 +325,31 @@ impl Sandbox {
         for (copy, _) in self.machine.copies() {
             held.push(copy.take_turn().await?);
         }
-        let mut snapshots = Box::pin(Snapshots::begin(
+        let begun = Snapshots::begin(
             &self.machine,
+            OperationKind::Turn,
             &prompt,
             Some(session),
             &mut notices,
-        ))
-        .await;
-        // A copy has new files only after its sync, and in a live folder no wait may follow that.
-        if self.machine.folders.is_copy {
-            notices.extend(self.machine.before_turn().await?);
-        }
+        );
+        let mut snapshots = Box::pin(begun).await?;
         Box::pin(self.machine.attach(links))
             .await
             .iter()
-            .for_each(|it| self.voice.tell(session, it));
-        if !self.machine.folders.is_copy {
-            notices.extend(self.machine.before_turn().await?);
-        }
+            .for_each(|notice| self.voice.tell(session, notice));
+        let logs = self
+            .machine
+            .live_folders()
+            .iter()
+            .map(|live| live.handle.log());
+        let numbers = logs.zip(snapshots.numbers());
+        let turn = LiveTurn {
+            numbers: numbers
+                .filter_map(|(log, number)| Some((log, number?)))
+                .collect(),
+            tool_calls: HashSet::new(),
+        };
+        task::lock(&self.turns).insert(session.to_owned(), turn);
         snapshots.commit();
         self.voice.tell_once(session, notices);
         Ok((held, snapshots))
@@ -329,14 +386,13 @@ impl Sandbox {
             .as_ref()
             .and_then(Value::as_str)
             .map(|it| it.chars().take(64).collect());
-        let mut failures = Vec::new();
-        // The commits come back first, so that they count as this turn's.
-        let notices = self.machine.after_turn().await;
-        let ended = snapshots.end(&self.machine, name, activity, &mut failures);
+        task::lock(&self.turns).remove(session);
+        let mut notices = Notices::default();
+        let ended = snapshots.end(&self.machine, name, activity, &mut notices);
         let (summary, turns) = Box::pin(ended).await;
-        self.voice.tell_once(session, notices);
-        for failure in &failures {
-            self.voice.tell(session, failure);
+        self.voice.tell_once(session, notices.lasting);
+        for notice in &notices.of_turn {
+            self.voice.tell(session, notice);
         }
         let has_news = !summary.files.is_empty();
         let agent = &self.voice.channel.launcher().agent;
@@ -344,8 +400,15 @@ impl Sandbox {
             model::failure(agent, self.machine.hosts(), &summary);
         *task::lock(&self.all.last_turn) = Some(summary);
         let Some(reason) = reason.filter(|reason| reason != "cancelled") else {
-            return;
+            let held = self.machine.live_folders().iter().filter_map(describe_held);
+            return self.voice.tell_once(session, held);
         };
+        for (live, turn) in self.machine.live_folders().iter().zip(&turns) {
+            if let Some(turn) = turn {
+                let review = self.review(session);
+                review.offer_held(live, Some(turn.number), stop).await;
+            }
+        }
         if let Some(kept) = self
             .all
             .kept_turns

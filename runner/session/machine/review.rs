@@ -103,11 +103,6 @@ impl Review<'_> {
                 .into(),
             );
             said.extend(describe(left_out));
-            if launcher.scope.is_remote {
-                said.push(
-                    "The engine is on another computer, so it cannot mount the folder.".into(),
-                );
-            }
             if !machine.folders.trusted {
                 let command = quoted(format!("acp-runner trust {}", shell_word(&top)));
                 said.push(format!(

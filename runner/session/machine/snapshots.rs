@@ -4,11 +4,14 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::base::text::{counted, quoted};
+use crate::base::failure::Result;
+use crate::base::text::{counted, quoted, some_of};
 use crate::sandbox::machine::Machine;
 use crate::sandbox::workspaces::Handle;
+use crate::workspace::fs::RelPath;
 use crate::workspace::history::{self, Activity, Log, OpenTurn, Operation, OperationKind};
 use crate::workspace::ops::Unapplied;
+use crate::workspace::review::flags;
 
 /// One turn in each of a machine's folders. A snapshot that fails costs the undo, and not the turn.
 pub struct Snapshots {
@@ -31,24 +34,53 @@ pub struct Summary {
     pub files: Vec<(String, &'static str)>,
 }
 
+/// Sentences for the person, as Markdown.
+#[derive(Default)]
+pub struct Notices {
+    /// Those on how things stand, which a session needs only once.
+    pub lasting: Vec<String>,
+    pub of_turn: Vec<String>,
+}
+
 impl Snapshots {
-    /// Adds sentences for the person to `notices`.
+    /// Brings in what the person has changed, and opens the turn. Adds sentences for the person to
+    /// `notices`.
     pub async fn begin(
         machine: &Machine,
+        kind: OperationKind,
+        prompt: &str,
+        session: Option<&str>,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        // What crosses in a live folder until now is no part of the turn.
+        if !machine.folders.is_copy {
+            notices.extend(machine.before_turn().await?);
+        }
+        let mut snapshots = Self::open(machine, kind, prompt, session, notices).await;
+        if machine.folders.is_copy {
+            notices.extend(machine.before_turn().await?);
+        }
+        let news = snapshots.news.take().into_iter();
+        let news: Vec<_> = news.chain(machine.live_news().await).collect();
+        snapshots.news = (!news.is_empty()).then(|| news.join("\n"));
+        Ok(snapshots)
+    }
+
+    async fn open(
+        machine: &Machine,
+        kind: OperationKind,
         prompt: &str,
         session: Option<&str>,
         notices: &mut Vec<String>,
     ) -> Self {
         let mut report =
             |failure| notices.push(format!("Turns here cannot be undone: {}.", quoted(failure)));
-        let workspaces = machine
-            .enter_copies(false)
-            .and_then(|()| machine.workspaces());
+        let workspaces = machine.enter_copies(false).map(|()| machine.workspaces());
         let mut folders = Vec::new();
         let mut news = Vec::new();
         let started_at = history::now();
         for workspace in workspaces.map_err(&mut report).unwrap_or_default() {
-            let mut operation = workspace.stored.operation(OperationKind::Turn, session);
+            let mut operation = workspace.stored.operation(kind, session);
             prompt.clone_into(&mut operation.prompt);
             operation.started_at.clone_from(&started_at);
             let mut open = None;
@@ -70,6 +102,12 @@ impl Snapshots {
         }
     }
 
+    /// Returns the turn's number in each folder.
+    pub fn numbers(&self) -> Vec<Option<u64>> {
+        let turns = self.folders.iter().map(|(_, _, open)| open.as_ref());
+        turns.map(|turn| Some(turn?.operation.number)).collect()
+    }
+
     /// From now on the turn stays in the log, whatever happens to it.
     pub fn commit(&mut self) {
         for turn in self
@@ -87,8 +125,21 @@ impl Snapshots {
         machine: &Machine,
         stop_reason: Option<String>,
         mut activity: Activity,
-        notices: &mut Vec<String>,
+        notices: &mut Notices,
     ) -> (Summary, Vec<Option<EndedTurn>>) {
+        let mut is_delivered = true;
+        if machine.writing_link().is_some() {
+            match machine.pass_boundary(&self.numbers()).await {
+                Ok(said) => notices.lasting.extend(said),
+                Err(failure) => {
+                    is_delivered = false;
+                    let said = format!("{}. The agent's work is kept.", quoted(failure));
+                    notices
+                        .of_turn
+                        .extend(stop_reason.is_some().then_some(said));
+                }
+            }
+        }
         [activity.hosts_reached, activity.hosts_refused] = machine.hosts().since(self.began);
         let finish = |operation: Operation| Operation {
             stop_reason: stop_reason.clone(),
@@ -107,8 +158,17 @@ impl Snapshots {
                 let number = turn.operation.number;
                 summary.operation.number = number;
                 turn.operation = summary.operation.clone();
-                let moved = machine.take_moved_refs(workspace.top());
-                let ended = workspace.end_turn(turn, moved, machine.link()).await;
+                if !is_delivered {
+                    // It stays open, so that it gets what crosses later.
+                    let noted = workspace.log().end(&mut turn.operation);
+                    tracing::debug!("turn {number} waits for its changes: {noted:?}");
+                    turns.push(None);
+                    continue;
+                }
+                let ended = workspace.end_turn(turn, machine.link()).await;
+                if workspace.is_live() {
+                    notices.of_turn.extend(describe_flagged(&workspace, number));
+                }
                 summary
                     .files
                     .extend(Summary::of(summary.operation.clone(), &workspace.log()).files);
@@ -120,7 +180,7 @@ impl Snapshots {
                     .map(|()| None)
             };
             // A machine that is gone has said so already.
-            notices.extend(
+            notices.of_turn.extend(
                 ended
                     .as_ref()
                     .err()
@@ -133,15 +193,28 @@ impl Snapshots {
     }
 }
 
+/// Returns a sentence on the files that a turn has written, and that a later command will run.
+fn describe_flagged(live: &Handle, turn: u64) -> Option<String> {
+    let written = live.log().effects(turn).ok()?.folder.files;
+    let flagged = written.iter().filter(|(_, delta)| delta.after.is_some());
+    let describe = |(path, _)| Some(format!("{} ({})", quoted(path), flags::of_path(path)?));
+    let names: Vec<_> = flagged.filter_map(describe).collect();
+    (!names.is_empty()).then(|| {
+        let names = some_of(names);
+        format!("This turn changed files that your computer may run later: {names}.")
+    })
+}
+
 impl Summary {
     pub fn of(operation: Operation, log: &Log) -> Self {
         let effects = log.effects(operation.number).unwrap_or_default();
         // A turn in a copy may have been applied with the work of earlier turns.
-        let is_applied_turn = operation.kind == OperationKind::Turn && !effects.common.is_empty();
+        let is_applied = |path: &RelPath| {
+            operation.kind == OperationKind::Turn && effects.common.contains_key(path)
+        };
         let mut files = effects.volume.files;
-        if !is_applied_turn {
-            files.extend(effects.folder.files);
-        }
+        let written = effects.folder.files.into_iter();
+        files.extend(written.filter(|(path, _)| !is_applied(path)));
         let files = files
             .iter()
             .map(|(path, delta)| (path.to_string(), delta.status()));

@@ -45,6 +45,8 @@ pub struct NewFile<'a> {
     pub mode: u16,
     /// Whether the person's umask narrows the mode.
     pub obeys_umask: bool,
+    /// Whether it is on the disk before it has its name. If not, [`DirHandle::sync`] must follow.
+    pub is_synced: bool,
     pub content: &'a mut dyn Read,
 }
 
@@ -219,6 +221,7 @@ impl DirHandle {
                 kind: FileKind::File,
                 mode: 0o666,
                 obeys_umask: true,
+                is_synced: true,
                 content,
             },
         )
@@ -258,7 +261,8 @@ impl DirHandle {
     }
 
     /// Removes the file that has the stat `over`, and returns false if anything else is there.
-    pub fn remove_if(&mut self, path: &Path, over: &Stat) -> io::Result<bool> {
+    /// If it `prunes`, the folders that this leaves empty go too.
+    pub fn remove_if(&mut self, path: &Path, over: &Stat, prunes: bool) -> io::Result<bool> {
         let (parent, name) = split(path);
         let folder = self.folder(parent)?;
         let aside = Partial {
@@ -271,7 +275,30 @@ impl DirHandle {
             return Ok(false);
         }
         drop(aside);
-        self.remove(path).map(|()| true)
+        if prunes {
+            self.remove(path)?;
+        }
+        Ok(true)
+    }
+
+    /// Removes a folder, if it is empty.
+    pub fn remove_folder(&mut self, path: &Path) {
+        let (parent, name) = split(path);
+        if let Ok(folder) = self.folder(parent) {
+            let _ = fs::unlinkat(folder, name, AtFlags::REMOVEDIR);
+        }
+    }
+
+    /// Waits until all that has been written to its disk would outlast a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        fs::syncfs(&self.top)?;
+        #[cfg(not(target_os = "linux"))]
+        {
+            fs::sync();
+            crash::sync(&File::from(self.top.try_clone()?))?;
+        }
+        Ok(())
     }
 
     /// Takes the lock that git would take for a file, and gives the file what `content` returns
@@ -337,7 +364,9 @@ impl<'a> Partial<'a> {
         io::copy(&mut BufReader::with_capacity(BUFFER, new.content), &mut out)?;
         out.finish()?;
         // After a power cut, an empty file would flow back into the copy as the person's own edit.
-        crash::sync(&file)?;
+        if new.is_synced {
+            crash::sync(&file)?;
+        }
         Ok(partial)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -50,6 +50,12 @@ impl RelPath {
         memchr::memrchr_iter(b'/', &self.0).map(|slash| Self(self.0[..slash].to_vec()))
     }
 
+    /// Returns the folder that it is in, which may be the top one.
+    #[must_use]
+    pub fn parent(&self) -> Self {
+        self.parents().next().unwrap_or_default()
+    }
+
     /// Whether it is `other`, or below it.
     pub fn is_within(&self, other: &Self) -> bool {
         let rest = self.0.strip_prefix(other.bytes());
@@ -90,6 +96,23 @@ impl RelPath {
         [self.bytes(), b"/"].concat()
     }
 
+    /// Takes it and all that is below it out of `paths`.
+    pub fn remove_within(&self, paths: &mut BTreeSet<Self>) {
+        for path in self.within(paths) {
+            paths.remove(&path);
+        }
+    }
+
+    /// Lists those of `paths` that it is, or that are below it.
+    pub fn within(&self, paths: &BTreeSet<Self>) -> Vec<Self> {
+        if self.is_top() {
+            return paths.iter().cloned().collect();
+        }
+        let from_slash = paths.range(Self(self.with_slash())..);
+        let below = from_slash.take_while(|path| path.is_within(self));
+        paths.get(self).into_iter().chain(below).cloned().collect()
+    }
+
     /// Says whether a sorted list has a path below this one.
     pub fn has_below<T>(&self, sorted: &[T], path_of: impl Fn(&T) -> &Self) -> bool {
         let start = self.with_slash();
@@ -115,8 +138,15 @@ impl Serialize for RelPath {
 impl<'de> Deserialize<'de> for RelPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = <&[u8]>::deserialize(deserializer)?;
-        Self::parse(bytes).ok_or_else(|| serde::de::Error::custom("a path leaves its folder"))
+        let path = Self::parse(bytes).or_else(|| bytes.is_empty().then(Self::default));
+        path.ok_or_else(|| serde::de::Error::custom("a path leaves its folder"))
     }
+}
+
+/// Returns the path in the one spelling that stands for all that a disk may take for it.
+pub fn folded_path(path: &RelPath) -> PathBuf {
+    let names = path.bytes().split(|byte| *byte == b'/');
+    names.map(folded).collect()
 }
 
 fn is_usable(name: &[u8]) -> bool {
@@ -128,7 +158,7 @@ fn is_usable(name: &[u8]) -> bool {
 }
 
 /// Whether the name is `.git`, in any spelling that some file system takes for it.
-pub fn is_dot_git(name: &[u8]) -> bool {
+fn is_dot_git(name: &[u8]) -> bool {
     matches!(name.first(), Some(b'.' | b'g' | b'G' | 0x80..))
         && matches!(folded(name).as_str(), ".git" | "git~1")
 }

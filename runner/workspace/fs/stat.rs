@@ -77,7 +77,7 @@ pub struct Stat {
     pub stamp: Stamp,
     /// It matches even if the file was written a moment ago, and serves a compare-and-swap.
     pub exact_stamp: Stamp,
-    /// When its content was last written, in nanoseconds since 1970. A machine does not say.
+    /// When its content was last written, in nanoseconds since 1970.
     pub modified: u64,
 }
 
@@ -100,7 +100,7 @@ impl Stat {
             size: listed.size,
             stamp: listed.stamp,
             exact_stamp: listed.exact_stamp,
-            modified: 0,
+            modified: listed.modified,
         }
     }
 

@@ -34,6 +34,8 @@ pub struct Baseline {
     pub stashes: Vec<String>,
     /// The digest of a live folder's unfinished merge or rebase.
     pub operation: String,
+    /// The paths in the machine of the hooks that a live folder's git has been given.
+    pub hooks: Vec<PathBuf>,
 }
 
 impl Baseline {

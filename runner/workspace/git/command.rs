@@ -1,12 +1,16 @@
-//! Runs git in a machine, for the runner's own purposes. What it prints is not trusted.
+//! Runs git for the runner's own purposes: in a machine, where what it prints is not trusted, or as
+//! the person's own on a repository that no machine has written.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::link::{Link, Process, Spawn, Status};
+use crate::link::{Files, Link, Process, Spawn, Status};
 
 /// An index of two million files is listed in less.
 const MAX_OUTPUT: u64 = 512 << 20;
@@ -15,10 +19,8 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 /// The time limit of a command that packs or unpacks objects.
 const TRANSFER_TIMEOUT: Duration = Duration::from_mins(30);
 /// Hooks, helpers and downloads are for the agent's own commands, and would slow or fail ours.
-const VARIABLES: [&str; 12] = [
-    "HOME=/nonexistent",
+const VARIABLES: [&str; 10] = [
     "LC_ALL=C",
-    "GIT_CONFIG_NOSYSTEM=1",
     "GIT_NO_LAZY_FETCH=1",
     "GIT_NO_REPLACE_OBJECTS=1",
     "GIT_ALLOW_PROTOCOL=",
@@ -30,25 +32,59 @@ const VARIABLES: [&str; 12] = [
     "GIT_CONFIG_VALUE_1=",
 ];
 
-/// One repository in one machine. Where the machine has no git, an error's kind is `NotFound`;
-/// where git refuses, it is `InvalidData`.
+/// In a machine the agent has written the settings of its home and may have the system's.
+const IN_MACHINE: [&str; 2] = ["HOME=/nonexistent", "GIT_CONFIG_NOSYSTEM=1"];
+
+/// One repository in one place. Where there is no git, an error's kind is `NotFound`; where git
+/// refuses, it is `InvalidData`.
 #[derive(Clone)]
 pub struct Git {
-    pub link: Link,
+    /// With none, it is the person's own git.
+    link: Option<Link>,
     pub directory: PathBuf,
     pub top: PathBuf,
     index: PathBuf,
 }
 
+/// A git that is running.
+struct Running {
+    stdin: Pin<Box<dyn AsyncWrite + Send>>,
+    stdout: Pin<Box<dyn AsyncRead + Send>>,
+    stderr: Pin<Box<dyn AsyncRead + Send>>,
+    exit: BoxFuture<'static, io::Result<Status>>,
+}
+
 impl Git {
     pub fn new(link: &Link, directory: &Path, top: &Path) -> Self {
-        let (directory, top) = (directory.to_owned(), top.to_owned());
         Self {
-            link: link.clone(),
-            index: directory.join("index"),
-            directory,
-            top,
+            link: Some(link.clone()),
+            ..Self::on_host(directory, top)
         }
+    }
+
+    /// Returns the person's own git, which obeys the settings of the repository.
+    pub fn on_host(directory: &Path, top: &Path) -> Self {
+        Self {
+            link: None,
+            index: directory.join("index"),
+            directory: directory.to_owned(),
+            top: top.to_owned(),
+        }
+    }
+
+    /// Returns another repository in the same place.
+    #[must_use]
+    pub fn at(&self, directory: &Path, top: &Path) -> Self {
+        Self {
+            link: self.link.clone(),
+            ..Self::on_host(directory, top)
+        }
+    }
+
+    /// Returns the files of its machine.
+    pub async fn files(&self) -> io::Result<Files> {
+        let link = self.link.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        link.files().await
     }
 
     /// The same repository, with another index in its git directory.
@@ -121,13 +157,14 @@ impl Git {
         } else {
             "git".to_owned()
         };
-        let Process {
-            stdio,
+        let Running {
+            mut stdin,
+            stdout,
             mut stderr,
             exit,
         } = self.spawn(argv).await?;
-        let (mut stdin, mut stdout, mut said) = (stdio.clone(), stdio.take(limit + 1), Vec::new());
-        let feed = async {
+        let (mut stdout, mut said) = (stdout.take(limit + 1), Vec::new());
+        let feed = async move {
             // If git has gone already, its own words say why.
             let _ = tokio::io::copy(&mut input, &mut stdin).await;
             stdin.shutdown().await
@@ -143,7 +180,7 @@ impl Git {
             (&mut stderr).take(4096).read_to_end(&mut said).await?;
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await
         };
-        let all = async { tokio::try_join!(feed, drain, listen, exit.wait()) };
+        let all = async { tokio::try_join!(feed, drain, listen, exit) };
         let Ok(ended) = tokio::time::timeout(timeout, Box::pin(all)).await else {
             let message = format!("`{name}` did not finish in {} s", timeout.as_secs());
             return Err(io::Error::new(io::ErrorKind::TimedOut, message));
@@ -159,29 +196,86 @@ impl Git {
         Err(io::Error::new(kind, format!("`{name}` failed: {reason}")))
     }
 
-    async fn spawn(&self, argv: &[&str]) -> io::Result<Process> {
+    async fn spawn(&self, argv: &[&str]) -> io::Result<Running> {
         let places = [
             ("GIT_DIR", &self.directory),
             ("GIT_WORK_TREE", &self.top),
             ("GIT_INDEX_FILE", &self.index),
         ];
         let places = places.map(|(name, path)| format!("{name}={}", path.display()));
-        let spawn = Spawn {
-            argv: argv.iter().map(|word| (*word).to_owned()).collect(),
-            env: VARIABLES
-                .map(str::to_owned)
-                .into_iter()
-                .chain(places)
-                .collect(),
-            cwd: self.top.to_string_lossy().into_owned(),
-            ..Spawn::default()
+        let variables = VARIABLES.map(str::to_owned).into_iter().chain(places);
+        let running = match &self.link {
+            Some(link) => {
+                let spawn = Spawn {
+                    argv: argv.iter().map(|word| (*word).to_owned()).collect(),
+                    env: variables.chain(IN_MACHINE.map(str::to_owned)).collect(),
+                    cwd: self.top.to_string_lossy().into_owned(),
+                    ..Spawn::default()
+                };
+                link.spawn(&spawn).await.map(Running::in_machine)
+            }
+            None => Running::on_host(argv, variables, &self.top),
         };
-        self.link.spawn(&spawn).await.map_err(|error| {
+        running.map_err(|error| {
             if error.kind() == io::ErrorKind::NotFound {
                 io::Error::new(io::ErrorKind::NotFound, "the machine has no git")
             } else {
                 error
             }
+        })
+    }
+}
+
+impl Running {
+    fn in_machine(
+        Process {
+            stdio,
+            stderr,
+            exit,
+        }: Process,
+    ) -> Self {
+        Self {
+            stdin: Box::pin(stdio.clone()),
+            stdout: Box::pin(stdio),
+            stderr: Box::pin(stderr),
+            exit: Box::pin(async move { exit.wait().await }),
+        }
+    }
+
+    fn on_host(
+        argv: &[&str],
+        variables: impl Iterator<Item = String>,
+        folder: &Path,
+    ) -> io::Result<Self> {
+        let mut command = tokio::process::Command::new(argv[0]);
+        command.args(&argv[1..]).current_dir(folder);
+        // The runner may itself have been started by git, with its repository in these.
+        let inherited = std::env::vars_os().map(|(name, _)| name);
+        for name in inherited.filter(|name| name.as_encoded_bytes().starts_with(b"GIT_")) {
+            command.env_remove(name);
+        }
+        for variable in variables {
+            command.envs(variable.split_once('='));
+        }
+        // Editors kill our group, and a git that is killed leaves its locks behind.
+        command.process_group(0);
+        command.stdin(Stdio::piped());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let exit = async move {
+            let has_succeeded = child.wait().await?.success();
+            Ok(Status::Code((!has_succeeded).into()))
+        };
+        Ok(Self {
+            stdin: Box::pin(stdin),
+            stdout: Box::pin(stdout),
+            stderr: Box::pin(stderr),
+            exit: Box::pin(exit),
         })
     }
 }

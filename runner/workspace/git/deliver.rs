@@ -75,7 +75,7 @@ async fn make_submodule_folders(git: &Git, host: &Snapshot) -> io::Result<()> {
                 .iter()
                 .try_for_each(|folder| putter.put_folder(folder, 0o755))
         };
-        git.link.files().await?.put_all(make).await?;
+        git.files().await?.put_all(make).await?;
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ use super::snapshot::{SETTINGS, Snapshot};
 use super::{index_file, settings, subfolder};
 use crate::base::{digest, task};
 use crate::link::Files;
+use crate::workspace::fs::RelPath;
 
 /// These files in the git directory hold the person's index as it last went in, and the next one.
 pub const BASE_INDEX: &str = "acp-runner/index";
@@ -22,7 +23,7 @@ const REFLOG: &str = "acp-runner: follow your repository";
 
 /// Returns sentences for the person.
 pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<Vec<String>> {
-    let mut files = git.link.files().await?;
+    let mut files = git.files().await?;
     let is_new = files
         .read(&git.directory.join(HEAD), 1 << 20)
         .await?
@@ -92,8 +93,13 @@ async fn create(git: &Git, host: &Snapshot, files: &mut Files) -> io::Result<()>
     }
     let mut config = settings::format(&host.config);
     config.set("include", None, "path", SETTINGS);
-    if !host.prefix.is_top() {
-        let top = subfolder::way_to_top(&host.prefix);
+    // A subfolder's git directory is in that folder, since only that is on a volume.
+    let beside = git
+        .directory
+        .parent()
+        .filter(|_| git.directory.ends_with(".git"));
+    if let Some(prefix) = beside.and_then(|folder| RelPath::below(&git.top, folder)) {
+        let top = subfolder::way_to_top(&prefix);
         config.set("core", None, "worktree", &top);
     }
     files

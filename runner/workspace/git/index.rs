@@ -25,10 +25,6 @@ pub struct Entry {
 pub type Entries = BTreeMap<Vec<u8>, Entry>;
 
 impl Entry {
-    pub fn is_gitlink(&self) -> bool {
-        self.stages.iter().any(|stage| stage.starts_with("160000 "))
-    }
-
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.stages
             .iter()

@@ -46,6 +46,7 @@ pub fn store(directory: &mut DirHandle, id: &BlobId, blobs: &Blobs) -> io::Resul
             kind: FileKind::File,
             mode: 0o666,
             obeys_umask: true,
+            is_synced: true,
             content,
         },
     )

@@ -1,6 +1,6 @@
 //! Git for a machine: a git directory of its own, which follows the person's repository.
 //!
-//! The host runs no git. It reads the repository's files, and all else is done by git in a machine.
+//! The runner reads the repository's files itself. Nearly all else is done by git in a machine.
 
 mod baseline;
 pub mod branch;
@@ -17,6 +17,7 @@ mod modules;
 pub mod objects;
 mod pack;
 mod partial;
+pub mod programs;
 mod reach;
 pub mod ref_files;
 pub mod refs;
@@ -47,6 +48,6 @@ pub use reach::{Held, Roots};
 pub use repository::Repository;
 pub use scratch::Scratch;
 pub use send::send_lacking;
-pub use snapshot::{SETTINGS, Snapshot, View, index_stamp};
+pub use snapshot::{SETTINGS, Snapshot, View};
 pub use state::{GitState, can_be_undone};
 pub use submodules::Submodules;

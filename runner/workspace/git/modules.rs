@@ -139,7 +139,7 @@ impl Modules {
         if self.is_empty() && modules.is_empty() {
             return Ok(notices);
         }
-        let mut files = outer.link.files().await?;
+        let mut files = outer.files().await?;
         self.remove_old_pointers(&mut files, folder, modules)
             .await?;
 
@@ -216,7 +216,7 @@ impl Modules {
         folder: &Path,
         persons: &Submodules,
     ) -> io::Result<()> {
-        let mut files = outer.link.files().await?;
+        let mut files = outer.files().await?;
         for (directory, Place { path, .. }) in &self.given {
             let Some(below) = RelPath::parse(path.as_bytes()) else {
                 continue;
@@ -255,7 +255,7 @@ impl Modules {
 }
 
 fn inner(outer: &Git, directory: &str, work_tree: &Path) -> Git {
-    Git::new(&outer.link, &outer.directory.join(directory), work_tree)
+    outer.at(&outer.directory.join(directory), work_tree)
 }
 
 /// Returns the person's refs in the submodule that has this git directory, if they still have it.

@@ -71,6 +71,18 @@ pub fn deltas(before: &Refs, after: &Refs) -> RefDeltas {
     changed.map(|name| (name.clone(), delta(name))).collect()
 }
 
+/// Returns the refs as they are after these moves.
+pub fn after(refs: &Refs, moves: &RefDeltas) -> Refs {
+    let mut refs = refs.clone();
+    for (name, delta) in moves {
+        match &delta.after {
+            Some(value) => refs.insert(name.clone(), value.clone()),
+            None => refs.remove(name),
+        };
+    }
+    refs
+}
+
 /// Adds to `plan` the way back from the moves that were `made` before those that it takes back.
 pub fn take_back(plan: &mut RefDeltas, made: &RefDeltas) {
     for (name, Delta { before, after }) in made {

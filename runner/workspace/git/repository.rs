@@ -138,12 +138,6 @@ impl Repository {
             .map(|it| it.path())
     }
 
-    /// The tops of its linked worktrees.
-    pub fn worktrees(&self) -> impl Iterator<Item = PathBuf> {
-        self.linked()
-            .filter_map(|own| Some(follow(&own.join("gitdir"), "")?.parent()?.to_owned()))
-    }
-
     /// The branches that the repository's other worktrees have checked out.
     pub fn branches_in_use(&self, is_bare: bool) -> Vec<String> {
         let all = self.linked().chain((!is_bare).then(|| self.common.clone()));

@@ -128,7 +128,7 @@ impl Scratch {
             return Ok(Tree::new());
         }
         self.read_tree(commit)?;
-        let mut machine = self.waiter.wait(self.git.link.files())?;
+        let mut machine = self.waiter.wait(self.git.files())?;
         machine.put_each(&self.waiter, |putter| {
             files.iter().try_for_each(|(path, entry)| {
                 let mut content = blobs.reader(&entry.blob)?;
@@ -212,7 +212,7 @@ impl Scratch {
             .wait(self.git.transfer(&make, objects, &mut id, 1 << 20))?;
         let id = String::from_utf8_lossy(&id).trim().to_owned();
 
-        let mut machine = self.waiter.wait(self.git.link.files())?;
+        let mut machine = self.waiter.wait(self.git.files())?;
         let mut parts = Vec::new();
         // Git goes by the index, so that comes last.
         for name in ["pack", "idx"].map(|ending| format!("pack-{id}.{ending}")) {

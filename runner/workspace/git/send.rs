@@ -28,7 +28,7 @@ impl Git {
         shared: Option<&Path>,
         cache: &Path,
     ) -> io::Result<()> {
-        let mut files = self.link.files().await?;
+        let mut files = self.files().await?;
         let mut directories = vec![&*self.directory];
         // Git complains of a lender that has no objects folder.
         if let Some(shared) = shared

@@ -52,7 +52,7 @@ pub struct Snapshot {
     apart: Vec<String>,
 }
 
-pub fn index_stamp(directory: &Path) -> io::Result<u64> {
+fn index_stamp(directory: &Path) -> io::Result<u64> {
     Ok(DirHandle::open(directory)?
         .stat(Path::new("index"))?
         .map_or(NO_INDEX, |it| it.stamp))

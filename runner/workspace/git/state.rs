@@ -83,7 +83,7 @@ impl GitState {
 impl Git {
     /// Says whether the git directory is there. It needs no git.
     pub async fn exists(&self) -> io::Result<bool> {
-        let mut files = self.link.files().await?;
+        let mut files = self.files().await?;
         let path = self.directory.join(HEAD);
         Ok(!files.read_if_allowed(&path, MAX_HEAD).await?.is_empty())
     }

@@ -7,12 +7,15 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::operation::{Effects, Operation, now};
+use super::operation::{Effects, Operation, OperationKind, now};
 use crate::base::lock;
 use crate::workspace::merge::Texts;
 use crate::workspace::store::record::{self, Durability, Format};
 
+/// A turn has `open/7.busy` while it is in a tool call.
+const BUSY: &str = "busy";
 const EFFECTS: Format = Format {
     name: "effects",
     version: 1,
@@ -158,10 +161,27 @@ impl Log {
         lock::is_held(&self.open_lock(number))
     }
 
+    /// Notes whether a turn is in the middle of a tool call. Another call makes that time new.
+    pub fn set_busy(&self, number: u64, is_busy: bool) -> io::Result<()> {
+        let marker = self.open_path(number).with_extension(BUSY);
+        if is_busy {
+            File::create(marker)?.set_modified(SystemTime::now())
+        } else {
+            record::remove(&marker)
+        }
+    }
+
+    /// Returns when a turn that is in the middle of tool calls began the last of them.
+    pub fn busy_since(&self, number: u64) -> Option<SystemTime> {
+        let marker = self.open_path(number).with_extension(BUSY);
+        marker.metadata().and_then(|stat| stat.modified()).ok()
+    }
+
     /// Returns the number of a turn that is running in this workspace.
     pub fn running(&self, workspace: &str) -> Option<u64> {
         let open = self.open_turns(workspace).unwrap_or_default();
         open.iter()
+            .filter(|turn| turn.kind == OperationKind::Turn)
             .map(|turn| turn.number)
             .rfind(|number| self.is_running(*number))
     }
@@ -181,6 +201,7 @@ impl Log {
 
     /// Notes that a snapshot has seen the turn's end.
     pub fn close(&self, number: u64) -> io::Result<()> {
+        self.set_busy(number, false)?;
         record::remove(&self.open_lock(number))
     }
 }

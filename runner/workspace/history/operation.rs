@@ -43,6 +43,10 @@ pub struct Operation {
 pub enum OperationKind {
     #[default]
     Turn,
+    /// A shell in a live folder.
+    Shell,
+    /// What a live workspace's processes changed while no turn or shell was open.
+    Background,
     Apply,
     Branch,
     Update,
@@ -129,6 +133,16 @@ pub fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
 }
 
+impl Side {
+    #[must_use]
+    pub fn other(self) -> Self {
+        match self {
+            Self::Folder => Self::Volume,
+            Self::Volume => Self::Folder,
+        }
+    }
+}
+
 impl Operation {
     pub fn new(kind: OperationKind, session: Option<&str>) -> Self {
         Self {
@@ -160,6 +174,8 @@ impl Operation {
     pub fn title(&self) -> String {
         let kind = match self.kind {
             OperationKind::Turn => "turn",
+            OperationKind::Shell => "shell",
+            OperationKind::Background => "background",
             OperationKind::Apply => "apply",
             OperationKind::Branch => "branch",
             OperationKind::Update => "update",
@@ -194,12 +210,12 @@ impl Effects {
             && self.rebase.is_none()
     }
 
-    /// Adds what followed. Adding the same twice changes nothing.
+    /// Adds what followed. Adding the same twice changes nothing, but for the folder's files.
     pub fn extend(&mut self, later: &Self, texts: &dyn Texts) -> io::Result<()> {
         for side in [Side::Folder, Side::Volume] {
             let own = self.side_mut(side);
             let later = later.side(side);
-            extend_files(&mut own.files, &later.files, texts)?;
+            extend_files(&mut own.files, &later.files, side == Side::Folder, texts)?;
             for (name, delta) in &later.refs {
                 own.refs
                     .entry(name.clone())
@@ -212,8 +228,8 @@ impl Effects {
                 own.folder_modes.entry(folder.clone()).or_insert(*mode);
             }
         }
-        extend_files(&mut self.base, &later.base, texts)?;
-        extend_files(&mut self.common, &later.common, texts)?;
+        extend_files(&mut self.base, &later.base, false, texts)?;
+        extend_files(&mut self.common, &later.common, false, texts)?;
         self.rebase = later.rebase.clone().or(self.rebase.take());
         self.status = later.status.or(self.status);
         self.checkout = later.checkout.clone().or(self.checkout.take());
@@ -249,14 +265,25 @@ impl SideEffects {
     }
 }
 
-fn extend_files(own: &mut Deltas, later: &Deltas, texts: &dyn Texts) -> io::Result<()> {
+/// The person's edits may have come between two changes, and are no part of either. In the folder
+/// they are nowhere else, so there an undo goes back no further than to an edit that it cannot
+/// keep.
+fn extend_files(
+    own: &mut Deltas,
+    later: &Deltas,
+    is_folder: bool,
+    texts: &dyn Texts,
+) -> io::Result<()> {
     for (path, next) in later {
-        let delta = own.entry(path.clone()).or_insert(*next);
-        if delta.after != next.after {
-            // The person's edits may have come in between the two, and are no part of either.
+        let Some(delta) = own.get_mut(path) else {
+            own.insert(path.clone(), *next);
+            continue;
+        };
+        if delta.after != next.after || is_folder {
             let with_theirs = merge::try_merge(delta.after, delta.before, next.before, texts)?;
+            let otherwise = if is_folder { next.before } else { delta.before };
             *delta = Delta {
-                before: with_theirs.unwrap_or(delta.before),
+                before: with_theirs.unwrap_or(otherwise),
                 after: next.after,
             };
         }

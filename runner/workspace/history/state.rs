@@ -1,6 +1,7 @@
 //! What is known of one workspace: its files, its bases, and what has been said of its changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,9 @@ use super::origin::{Origin, Rebase};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::GitState;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
-use crate::workspace::store::{BlobId, Delta, FolderModes, Overlay, StoredSnapshot, Tree, Version};
+use crate::workspace::store::{
+    BlobId, Blobs, Delta, FolderModes, Overlay, StoredSnapshot, Tree, Version,
+};
 use crate::workspace::worktree::{Edit, IgnoredOutput, Unread};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -37,6 +40,7 @@ pub struct State {
     /// The changes that the person kept for later, or took back out of the folder.
     pub declined: Overlay,
     pub news: News,
+    pub live: LiveState,
     /// The journal of an operation that has not been finished.
     pub pending: Option<Pending>,
 }
@@ -65,12 +69,29 @@ pub struct Bases {
 pub struct Findings {
     pub unread: BTreeMap<RelPath, Unread>,
     pub dependencies: BTreeSet<RelPath>,
-    /// In a live folder, the paths that no snapshot has.
-    pub left_out: BTreeSet<RelPath>,
     pub ignored: IgnoredOutput,
     /// The folders below the top that have a `.git`.
     pub repositories: Vec<RelPath>,
     pub folder_modes: FolderModes,
+}
+
+/// What only a live workspace has.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LiveState {
+    /// The folder's files at the last look.
+    pub(super) folder: StoredSnapshot,
+    /// The folders that both sides have although they held no file.
+    pub empty_folders: BTreeSet<RelPath>,
+    /// The person's paths that are too large to mirror.
+    pub bulk: BTreeSet<RelPath>,
+    /// The person's folders that have a `.git`.
+    pub repositories: BTreeSet<RelPath>,
+    /// The dependency folders that the workspace has had, each with whether its copy was finished.
+    pub seeded: BTreeMap<RelPath, bool>,
+    /// The folders of the volume that have been given to the machine's user, to mount on.
+    pub given: BTreeSet<RelPath>,
+    /// Whether the agent's git holds commits that have not come back.
+    pub has_git_work: bool,
 }
 
 /// What the agent has to be told with its next prompt.
@@ -101,6 +122,8 @@ pub struct Pending {
     pub is_restore: bool,
     /// Whether the folder gets either all of its steps or none.
     pub is_all_or_nothing: bool,
+    /// Whether it is a live folder's own. It then leaves empty folders, and logs no bases.
+    pub is_mirror: bool,
     /// What the person had checked out. On another branch nothing more is written to the folder.
     pub checkout: Option<Checkout>,
 }
@@ -130,8 +153,22 @@ impl State {
         }
     }
 
-    /// Lists the contents that it needs, besides those of its snapshot.
-    pub(super) fn blob_ids(&self) -> impl Iterator<Item = BlobId> {
+    /// Says roughly whether the workspace has more than this many files.
+    pub fn is_larger_than(&self, files: usize) -> bool {
+        self.files.rough_count() > files
+    }
+
+    /// Lists all the contents that it needs.
+    pub(super) fn needs(self, blobs: &Blobs) -> io::Result<Vec<BlobId>> {
+        let mut needed: Vec<_> = self.blob_ids().collect();
+        for snapshot in [self.files, self.live.folder] {
+            needed.extend(snapshot.load(blobs)?.blob_ids());
+        }
+        Ok(needed)
+    }
+
+    /// Lists the contents that it needs, besides those of its snapshots.
+    fn blob_ids(&self) -> impl Iterator<Item = BlobId> {
         let steps = self.pending.iter().flat_map(|pending| &pending.steps);
         let bases = self
             .work

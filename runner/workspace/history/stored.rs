@@ -36,8 +36,11 @@ pub struct About {
     pub version: Version1,
     pub agent: String,
     pub task: Option<String>,
-    /// Whether the agent works in the folder itself.
+    /// Whether it is mirrored with the folder.
     pub is_live: bool,
+    /// Whether it is live in a folder that is not trusted. No trusted machine gets what it holds.
+    #[serde(default)]
+    pub is_untrusted: bool,
     pub status: Status,
 }
 
@@ -65,8 +68,9 @@ impl History {
         }))
     }
 
-    /// Returns the workspace in which `agent` changes the folder itself.
-    pub fn live_workspace(&self, agent: &str) -> io::Result<StoredWorkspace> {
+    /// Returns the workspace that has the turns which `agent` took in the folder under an earlier
+    /// release. It has no volume.
+    pub(super) fn former_live_workspace(&self, agent: &str) -> io::Result<StoredWorkspace> {
         let name = format!("live-{agent}");
         if let Some(stored) = self.workspace(&name)? {
             return Ok(stored);
@@ -74,6 +78,7 @@ impl History {
         let about = About {
             agent: agent.into(),
             is_live: true,
+            status: Status::Removed,
             ..About::default()
         };
         let stored = StoredWorkspace {
@@ -90,8 +95,12 @@ impl StoredWorkspace {
         self.history.workspace_directory(&self.name).join(file)
     }
 
-    /// Returns the side on which the agent works.
-    pub fn own_side(&self) -> Side {
+    pub fn has_volume(&self) -> bool {
+        self.about.status != Status::Removed
+    }
+
+    /// Returns the side on which a turn's changes are logged.
+    pub fn turn_side(&self) -> Side {
         if self.about.is_live {
             Side::Folder
         } else {
@@ -105,9 +114,14 @@ impl StoredWorkspace {
             agent,
             task,
             is_live,
+            is_untrusted,
             ..
         } = &self.about;
-        let kind = if *is_live { "live" } else { "copy" };
+        let kind = match (is_live, is_untrusted) {
+            (true, true) => "untrusted",
+            (true, false) => "live",
+            (false, _) => "copy",
+        };
         let name = digest::short([kind, agent].into_iter().chain(task.as_deref()));
         self.history.directory.join("locks").join(name)
     }
@@ -203,9 +217,7 @@ impl StoredWorkspace {
         let mut operations = log.operations()?;
         operations.retain(|operation| operation.workspace == self.name);
 
-        let state = self.read_state()?;
-        let mut needed: Vec<_> = state.blob_ids().collect();
-        needed.extend(state.files.load(&from)?.blob_ids());
+        let mut needed = self.read_state()?.needs(&from)?;
         for operation in &operations {
             needed.extend(log.effects(operation.number)?.blob_ids());
         }

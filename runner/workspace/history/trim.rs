@@ -22,8 +22,8 @@ const LARGE_TURN: u64 = 64 << 20;
 const TRIMMED: &str = "trimmed";
 
 impl History {
-    /// Trims the history if that is due. `last` is the operation that has just ended.
-    pub fn trim_if_due(&self, last: u64) -> io::Result<()> {
+    /// Says whether it is time to trim. `last` is the operation that has just ended.
+    pub fn is_trim_due(&self, last: u64) -> io::Result<bool> {
         let trimmed = [TRIMMED, ANCHOR].into_iter().find_map(|name| {
             self.directory
                 .join(name)
@@ -39,11 +39,8 @@ impl History {
             let ids: HashSet<_> = self.log().effects(last)?.blob_ids().collect();
             io::Result::Ok(size_of_all(&ids, &blobs) > LARGE_TURN)
         };
-        if trimmed.is_some_and(|age| age > INTERVAL) || self.log().has_effects(last) && is_large()?
-        {
-            self.trim()?;
-        }
-        Ok(())
+        let is_old = trimmed.is_some_and(|age| age > INTERVAL);
+        Ok(is_old || self.log().has_effects(last) && is_large()?)
     }
 
     /// Removes the operations that are past the limits, and the contents that nothing needs then.
@@ -66,8 +63,7 @@ impl History {
         for workspace in &workspaces {
             let state = workspace.read_state()?;
             unfinished.extend(state.pending.as_ref().and_then(|pending| pending.operation));
-            needed.extend(state.blob_ids());
-            needed.extend(state.files.load(&blobs)?.blob_ids());
+            needed.extend(state.needs(&blobs)?);
         }
 
         let log = self.log();
@@ -119,8 +115,7 @@ impl History {
             return Ok(false);
         };
         for workspace in self.workspaces()? {
-            let has_volume = !workspace.about.is_live && workspace.about.status != Status::Removed;
-            if has_volume || self.log().running(&workspace.name).is_some() {
+            if workspace.has_volume() || self.log().running(&workspace.name).is_some() {
                 return Ok(false);
             }
         }

@@ -5,11 +5,12 @@
 //! is left to apply is current against common.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::sync::Arc;
 
 use super::log::Log;
-use super::operation::{Application, Effects};
+use super::operation::{Application, Effects, Side};
 use super::state::{Bases, State};
 use super::stored::StoredWorkspace;
 use crate::base::failure::Failure;
@@ -17,7 +18,7 @@ use crate::config::toolchain::TABLE;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{self, Refs};
 use crate::workspace::merge;
-use crate::workspace::store::{Blobs, Delta, Entry, Seen, Snapshot, Version};
+use crate::workspace::store::{Blobs, Delta, Entry, Seen, Snapshot, Version, record};
 
 /// Whoever has one holds the lock at [`StoredWorkspace::lock_path`].
 pub struct Workspace {
@@ -25,8 +26,11 @@ pub struct Workspace {
     pub state: State,
     pub blobs: Arc<Blobs>,
     files: Snapshot,
+    /// A live folder's files.
+    folder: Snapshot,
     /// The state as it is on disk.
     saved: Vec<u8>,
+    revision: u64,
     /// What has been applied of each path, the oldest first, once the log has been read for it.
     applications: Option<BTreeMap<RelPath, Vec<Application>>>,
 }
@@ -37,9 +41,10 @@ impl Workspace {
         let read = || {
             let (mut state, saved) = stored.read_state_and_bytes()?;
             let files = std::mem::take(&mut state.files).load(&blobs)?;
-            io::Result::Ok((state, saved, files))
+            let folder = std::mem::take(&mut state.live.folder).load(&blobs)?;
+            io::Result::Ok((state, saved, files, folder))
         };
-        let (state, saved, files) = read().map_err(|error| {
+        let (state, saved, files, folder) = read().map_err(|error| {
             if Failure::carried_by(&error).is_some() {
                 return error;
             }
@@ -53,9 +58,27 @@ impl Workspace {
             state,
             blobs: blobs.into(),
             files,
+            folder,
+            revision: revision_of(&saved),
             saved,
             applications: None,
         })
+    }
+
+    /// Returns it for another operation, unless another process has saved it meanwhile.
+    pub fn reopen(mut self, stored: StoredWorkspace) -> io::Result<Self> {
+        if record::read_if_there(&stored.path("state"))?.as_ref() != Some(&self.saved) {
+            drop(self);
+            return Self::open(stored);
+        }
+        self.stored = stored;
+        self.applications = None;
+        Ok(self)
+    }
+
+    /// Returns a number that stays the same until anyone saves it with a change.
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     pub fn log(&self) -> Log {
@@ -73,6 +96,34 @@ impl Workspace {
 
     pub fn files(&self) -> &Snapshot {
         &self.files
+    }
+
+    /// Returns one side's files. Only a live workspace knows the folder's.
+    pub fn files_of(&self, side: Side) -> &Snapshot {
+        match side {
+            Side::Folder => &self.folder,
+            Side::Volume => &self.files,
+        }
+    }
+
+    pub fn in_folder(&self, path: &RelPath) -> Version {
+        self.folder.entry(path)
+    }
+
+    pub fn start_folder_from(&mut self, files: Snapshot) {
+        self.folder = files;
+    }
+
+    /// Notes what a live folder has at a path now.
+    pub fn observe_folder(&mut self, path: &RelPath, seen: Option<Seen>) {
+        self.folder.set(path, seen);
+    }
+
+    /// Lists the paths at which a live folder, its workspace and what they had in common are not
+    /// all the same.
+    pub fn differences(&self) -> Vec<RelPath> {
+        let differing = self.files.differences(&self.folder).into_iter();
+        differing.chain(self.state.work.keys()).cloned().collect()
     }
 
     /// Takes these files as both its own and its base.
@@ -208,8 +259,12 @@ impl Workspace {
         (delta.before != delta.after).then_some(delta)
     }
 
-    pub fn set_bases(&mut self, path: &RelPath, bases: Bases) {
-        if self.is_live() || bases == Bases::both(self.current(path)) {
+    pub fn set_bases(&mut self, path: &RelPath, mut bases: Bases) {
+        // All that comes out of a live workspace is the person's at once.
+        if self.is_live() {
+            bases.base = bases.common;
+        }
+        if bases == Bases::both(self.current(path)) {
             self.state.work.remove(path);
             self.state.declined.remove(path);
         } else {
@@ -217,9 +272,9 @@ impl Workspace {
         }
     }
 
-    /// Adds what the agent has changed to each of its turns that is open.
+    /// Adds what the agent has changed in a copy to each of its turns that is open.
     pub fn credit(&self, effects: &Effects) -> io::Result<()> {
-        if !effects.is_empty() {
+        if !effects.is_empty() && !self.is_live() {
             for turn in self.log().open_turns(&self.stored.name)? {
                 self.log().add_effects(turn.number, effects, &*self.blobs)?;
             }
@@ -229,8 +284,17 @@ impl Workspace {
 
     pub fn save(&mut self) -> io::Result<()> {
         self.state.files = self.files.store(&self.blobs)?.clone();
+        self.state.live.folder = self.folder.store(&self.blobs)?.clone();
         self.state.unapplied = self.unapplied().count() + self.state.findings.unread.len();
-        self.saved = self.stored.write_state(&self.state, &self.saved)?;
+        let saved = self.stored.write_state(&self.state, &self.saved)?;
+        if saved != self.saved {
+            self.revision = revision_of(&saved);
+            self.saved = saved;
+        }
         Ok(())
     }
+}
+
+fn revision_of(saved: &[u8]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(saved)
 }

@@ -6,6 +6,7 @@
 mod advance;
 mod apply;
 mod discard;
+pub mod mirror;
 mod observe;
 mod source;
 mod sync;
@@ -38,7 +39,6 @@ use super::worktree::{Outline, Volume, Worktree};
 pub struct Sides<'a> {
     pub outline: &'a Outline,
     pub folder: &'a mut dyn Worktree,
-    /// A live workspace has none, and never uses this.
     pub volume: &'a mut dyn Volume,
     pub git: &'a mut dyn Repositories,
 }

@@ -6,10 +6,10 @@ use std::io::{self, Read};
 use super::Sides;
 use crate::base::failure::Failure;
 use crate::base::home::Home;
-use crate::workspace::fs::RelPath;
+use crate::workspace::fs::{RelPath, Stat};
 use crate::workspace::git::objects;
 use crate::workspace::history::{History, Withheld, Workspace};
-use crate::workspace::store::{Blobs, Entry, Seen, Snapshot};
+use crate::workspace::store::{Blobs, Entry, FolderModes, Seen, Snapshot};
 use crate::workspace::worktree::{
     self, MAX_BYTES, Opened, Outline, Purpose, Scan, Unread, Worktree, is_private,
 };
@@ -108,19 +108,39 @@ pub fn fill(
     history: &History,
     blobs: &Blobs,
 ) -> io::Result<Snapshot> {
+    // Whatever an earlier try has left is the runner's own.
+    sides.volume.empty()?;
+    let mut folders = scan.folder_modes.clone();
+    folders.retain(|_, mode| is_private(*mode));
+    let sent = send(sides, &scan.files, &folders, blobs, &|| ())?;
+    history.save_seen(&mut Snapshot::new(sent.in_folder, blobs)?, blobs)?;
+    Snapshot::new(sent.in_volume, blobs)
+}
+
+/// The files of a first copy, in order, with the stamps that they have on each side.
+pub struct Sent {
+    pub in_folder: Vec<(RelPath, Seen)>,
+    pub in_volume: Vec<(RelPath, Seen)>,
+}
+
+/// Copies files and folders into a volume that nobody uses yet, and calls `advance` for each file.
+pub fn send(
+    sides: &mut Sides,
+    files: &[(RelPath, Stat)],
+    folders: &FolderModes,
+    blobs: &Blobs,
+    advance: &dyn Fn(),
+) -> io::Result<Sent> {
     let folder = &mut *sides.folder;
-    let mut writer = blobs.writer(scan.files.len());
-    let mut sent: Vec<(RelPath, Seen)> = Vec::with_capacity(scan.files.len());
+    let mut writer = blobs.writer(files.len());
+    let mut sent: Vec<(RelPath, Seen)> = Vec::with_capacity(files.len());
     let stamps = sides.volume.fill(&mut |filler| {
-        for (path, mode) in scan
-            .folder_modes
-            .iter()
-            .filter(|(_, mode)| is_private(**mode))
-        {
+        for (path, mode) in folders {
             filler.folder(path, *mode)?;
         }
-        folder.read(&scan.files, &mut |position, opened| {
-            let path = &scan.files[position].0;
+        folder.read(files, &mut |position, opened| {
+            advance();
+            let path = &files[position].0;
             let Opened::File(kind, stat, content) = opened else {
                 return Ok(());
             };
@@ -153,9 +173,14 @@ pub fn fill(
             },
         ))
     });
-    let in_volume = in_volume.collect();
-    history.save_seen(&mut Snapshot::new(sent, blobs)?, blobs)?;
-    Snapshot::new(in_volume, blobs)
+    let mut sent = Sent {
+        in_volume: in_volume.collect(),
+        in_folder: sent,
+    };
+    for files in [&mut sent.in_folder, &mut sent.in_volume] {
+        files.sort_by(|(one, _), (other, _)| one.cmp(other));
+    }
+    Ok(sent)
 }
 
 /// Remembers all that is ignored in the folder now, and returns what stays out although it is not.

@@ -193,18 +193,7 @@ fn persons_edits(
         &workspace.blobs,
     )?;
     let mut suspects: BTreeSet<_> = workspace.work().map(|(path, _)| path).collect();
-    // Both lists are in order.
-    let mut own = workspace.files().iter().peekable();
-    for (path, seen) in folder.iter() {
-        suspects.extend(
-            std::iter::from_fn(|| own.next_if(|(own, _)| *own < path)).map(|(path, _)| path),
-        );
-        let twin = own.next_if(|(own, _)| *own == path);
-        if twin.is_none_or(|(_, own)| own.entry != seen.entry) {
-            suspects.insert(path);
-        }
-    }
-    suspects.extend(own.map(|(path, _)| path));
+    suspects.extend(workspace.files().differences(&folder));
 
     let left_out = scan.left_out.ignored.iter().chain(&scan.left_out.withheld);
     let left_out: BTreeSet<_> = left_out.cloned().collect();

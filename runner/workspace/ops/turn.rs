@@ -6,8 +6,7 @@ use std::io;
 use super::{Sides, observe};
 use crate::base::digest;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::RefDeltas;
-use crate::workspace::history::{Effects, News, OpenTurn, Operation, Stage, Workspace};
+use crate::workspace::history::{News, OpenTurn, Operation, OperationKind, Stage, Workspace};
 use crate::workspace::worktree::Unread;
 
 /// What a copy holds at a turn's end that the folder lacks.
@@ -36,7 +35,7 @@ pub fn begin_turn(
         .dead_turns(&workspace.stored.name)?
         .is_empty();
     let is_known = workspace.state.stage == Stage::Ready;
-    if workspace.is_live() || is_known && (has_had_shell || has_dead_turn) {
+    if is_known && (has_had_shell || has_dead_turn) {
         observe::refresh(workspace, sides)?;
     }
     // Whoever sends the agent back to work knows that an earlier diff is out of date.
@@ -50,34 +49,34 @@ pub fn begin_turn(
 
 /// Closes a turn. One whose files cannot be seen now gets them from the next snapshot.
 ///
-/// `folder_refs` are the person's refs that the agent's commits in a live folder have moved.
+/// If the volume `is_still`, nothing has happened in it since its last snapshot.
 pub fn end_turn(
     workspace: &mut Workspace,
     sides: &mut Sides,
     turn: &mut OpenTurn,
-    folder_refs: RefDeltas,
+    is_still: bool,
 ) -> io::Result<Unapplied> {
     let log = workspace.log();
     let number = turn.operation.number;
     turn.has_begun = true;
     log.end(&mut turn.operation)?;
     // An agent takes a slash command by itself, with no word of what is added to it.
-    if !turn.operation.prompt.starts_with('/') {
+    if turn.operation.kind == OperationKind::Turn && !turn.operation.prompt.starts_with('/') {
         workspace.state.news = News::default();
     }
-    observe::refresh(workspace, sides)?;
-    if workspace.is_live() {
-        let mut effects = Effects {
-            checkout: sides.outline.checkout(),
-            ..Effects::default()
-        };
-        effects.folder.refs = folder_refs;
-        log.add_effects(number, &effects, &*workspace.blobs)?;
+    if is_still {
+        workspace.save()?;
+    } else {
+        observe::refresh(workspace, sides)?;
     }
     if log.has_effects(number) {
         log.end(&mut turn.operation)?;
     }
     log.close(number)?;
+    // A shell that has changed nothing is not worth a line.
+    if turn.operation.kind == OperationKind::Shell && !log.has_effects(number) {
+        log.remove(number)?;
+    }
     workspace.stored.note_use()?;
 
     let mut unread = workspace.state.findings.unread.clone();

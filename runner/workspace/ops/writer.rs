@@ -10,7 +10,7 @@ use std::io;
 
 use super::{Sides, observe};
 use crate::workspace::fs::{RelPath, Stamp};
-use crate::workspace::git::refs::Checkout;
+use crate::workspace::git::refs::{self, Checkout};
 use crate::workspace::history::{Bases, Effects, Operation, Pending, Side, Step, Workspace};
 use crate::workspace::store::record::Durability;
 use crate::workspace::store::{Delta, Entry, FolderModes, Seen};
@@ -113,7 +113,12 @@ pub fn recover(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<Optio
     let Some(pending) = workspace.state.pending.clone() else {
         return Ok(None);
     };
+    let is_mirror = pending.is_mirror;
     let outcome = Writer::new(workspace, sides, pending, true).finish()?;
+    // The mirror's writes are a part of a turn, which ends by itself.
+    if is_mirror {
+        return Ok(None);
+    }
     let log = workspace.log();
     let logged = outcome.operation.map(|number| log.operation(number));
     let Some(mut operation) = logged.transpose()?.flatten() else {
@@ -160,6 +165,11 @@ impl<'a, 'b> Writer<'a, 'b> {
         for step in &self.outcome.done {
             settle(step, self.workspace, &mut self.effects);
         }
+        if self.pending.is_mirror {
+            // An undo changes the folder alone, and the mirror carries that in.
+            self.effects.base.clear();
+            self.effects.common.clear();
+        }
         if let Some(rebase) = self.pending.rebase.take() {
             self.sides.git.shift_followed(&rebase)?;
             self.workspace.state.origin = rebase.to.clone();
@@ -176,6 +186,13 @@ impl<'a, 'b> Writer<'a, 'b> {
             self.effects.checkout = self.checkout_after();
         }
         if let Some(number) = self.pending.operation {
+            if self.is_recovery {
+                // The try that was cut short may have logged them already.
+                let logged = self.workspace.log().effects(number)?.folder.files;
+                self.effects.folder.files.retain(|path, delta| {
+                    logged.get(path).is_none_or(|old| old.after != delta.after)
+                });
+            }
             self.workspace
                 .log()
                 .add_effects(number, &self.effects, &*self.workspace.blobs)?;
@@ -199,14 +216,8 @@ impl<'a, 'b> Writer<'a, 'b> {
         if self.has_left_branch() {
             return self.pending.checkout.clone();
         }
-        let mut refs = self.sides.outline.refs.clone();
-        for (name, delta) in &self.effects.folder.refs {
-            match &delta.after {
-                Some(value) => refs.insert(name.clone(), value.clone()),
-                None => refs.remove(name),
-            };
-        }
-        Checkout::of(&refs)
+        let moves = &self.effects.folder.refs;
+        Checkout::of(&refs::after(&self.sides.outline.refs, moves))
     }
 
     fn write_side(&mut self, side: Side) -> io::Result<()> {
@@ -245,7 +256,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             return Ok(());
         }
         let blobs = self.workspace.blobs.clone();
-        let is_own = side == self.workspace.stored.own_side();
+        let is_own = side == Side::Volume;
         let paths = steps.iter().map(|step| step.edit.path.clone()).collect();
         let tree = self.sides.worktree(side);
         let mut probe = Probe::take(tree, &paths, self.workspace.files(), is_own, &blobs)?;
@@ -284,6 +295,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                 .collect(),
             folder_modes: modes,
             is_restore: self.pending.is_restore,
+            prunes: !self.pending.is_mirror,
         };
         let written = self.sides.worktree(side).write(&batch, &blobs)?;
         for ((step, _), written) in ready.into_iter().zip(written) {
@@ -328,7 +340,10 @@ impl<'a, 'b> Writer<'a, 'b> {
     }
 
     fn note_done(&mut self, step: Step, seen: Option<Seen>) {
-        if step.side == self.workspace.stored.own_side() {
+        if step.side == Side::Folder && self.workspace.is_live() {
+            self.workspace.observe_folder(&step.edit.path, seen);
+        }
+        if step.side == Side::Volume {
             let path = &step.edit.path;
             let declined = self.workspace.state.declined.get(path).copied();
             self.workspace.observe(path, seen);
@@ -379,6 +394,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             edits,
             folder_modes: modes,
             is_restore: true,
+            prunes: true,
         };
         let written = self
             .sides

@@ -109,7 +109,7 @@ fn merge_one(
     if let Some(link) = new.filter(|entry| entry.kind == FileKind::Link)
         && flags::points_outside(&outline.top, &change.path, &blobs.read(&link.blob)?)
     {
-        change.flag = Some("a link that points outside the folder");
+        change.flag = Some(flags::LINK_OUT);
     }
     Ok(change)
 }

@@ -5,33 +5,58 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use crate::base::home::resolve_existing;
-use crate::workspace::fs::{RelPath, folded, is_dot_git};
+use crate::workspace::fs::{RelPath, folded};
 
 const LISTS: &str = include_str!("flags.txt");
+/// This ends the title of a list whose files run with no command of the person's.
+const UNASKED: &str = " (unasked)";
+
+pub const LINK_OUT: &str = "a link that points outside the folder";
 
 /// What kind of file it is, if it is one that runs by itself.
 pub fn of_path(path: &RelPath) -> Option<&'static str> {
+    let title = titles(path).next()?;
+    Some(title.strip_suffix(UNASKED).unwrap_or(title))
+}
+
+/// What kind of file it is, if an editor, an agent, a shell or git runs it just by being there.
+pub fn runs_unasked(path: &RelPath) -> Option<&'static str> {
+    // With this file a folder is a bare repository, whose settings git obeys in there.
+    let is_head = folded(path.name()) == "head";
+    titles(path).find_map(|title| {
+        let of_repository = is_head.then_some(title);
+        title.strip_suffix(UNASKED).or(of_repository)
+    })
+}
+
+/// Lists the titles of the lists that have the path.
+fn titles(path: &RelPath) -> impl Iterator<Item = &'static str> {
     let names: Vec<_> = path
         .bytes()
         .split(|&byte| byte == b'/')
         .map(folded)
         .collect();
-    let matches = |pattern: &str| {
+    let matches = move |pattern: &str| {
         names.iter().any(|name| match pattern.split_once('*') {
             Some((start, end)) => name.starts_with(start) && name.ends_with(end),
             None => name == pattern,
         })
     };
-    let mut lists = LISTS
+    let lists = LISTS
         .split("\n\n")
         .filter_map(|list| list.split_once(":\n"));
     lists
-        .find(|(_, patterns)| patterns.split_whitespace().any(matches))
-        .map(|(kind, _)| kind)
+        .filter(move |(_, patterns)| patterns.split_whitespace().any(&matches))
+        .map(|(title, _)| title)
 }
 
 /// Whether a link at `path` could lead out of the folder `top`, or into a `.git`.
 pub fn points_outside(top: &Path, path: &RelPath, target: &[u8]) -> bool {
+    link_target(top, path, target).is_none()
+}
+
+/// Returns where a link at `path` leads, unless that could be out of `top` or in a `.git`.
+pub fn link_target(top: &Path, path: &RelPath, target: &[u8]) -> Option<RelPath> {
     let mut reached = top.join(path.as_path());
     reached.pop();
     let mut has_descended = false;
@@ -39,7 +64,7 @@ pub fn points_outside(top: &Path, path: &RelPath, target: &[u8]) -> bool {
         match step {
             Component::CurDir => {}
             // The step before may be a link, now or later, and then `..` could lead anywhere.
-            Component::ParentDir if has_descended || reached == top => return true,
+            Component::ParentDir if has_descended || reached == top => return None,
             Component::ParentDir => drop(reached.pop()),
             _ => {
                 has_descended = true;
@@ -47,12 +72,11 @@ pub fn points_outside(top: &Path, path: &RelPath, target: &[u8]) -> bool {
             }
         }
     }
-    [resolve_existing(&reached), reached].iter().any(|reached| {
-        let inside = reached.strip_prefix(top);
-        inside.map_or(true, |inside| {
-            inside.iter().any(|name| is_dot_git(name.as_bytes()))
-        })
-    })
+    let inside = |reached: &Path| {
+        let is_top = (reached == top).then(RelPath::default);
+        is_top.or_else(|| RelPath::below(top, reached))
+    };
+    inside(&reached).and(inside(&resolve_existing(&reached)))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 mod changes;
 mod compare;
-mod flags;
+pub mod flags;
 mod git_patch;
 mod patch;
 mod pick;

@@ -48,6 +48,10 @@ impl Seen {
 }
 
 impl StoredSnapshot {
+    pub fn rough_count(&self) -> usize {
+        self.chunks.len() * CHUNK_PATHS as usize
+    }
+
     pub fn load(self, blobs: &Blobs) -> io::Result<Snapshot> {
         let stamps = self
             .stamps
@@ -158,6 +162,50 @@ impl Snapshot {
         let start = folder.with_slash();
         self.from(&start)
             .take_while(move |(path, _)| path.bytes().starts_with(&start))
+    }
+
+    /// Lists the paths at which the two have different versions.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a RelPath> {
+        let mut differing = Vec::new();
+        // Both lists are in order.
+        let mut own = self.iter().peekable();
+        for (path, seen) in other.iter() {
+            let earlier = std::iter::from_fn(|| own.next_if(|(own, _)| *own < path));
+            differing.extend(earlier.map(|(path, _)| path));
+            let twin = own.next_if(|(own, _)| *own == path);
+            if twin.is_none_or(|(_, own)| own.entry != seen.entry) {
+                differing.push(path);
+            }
+        }
+        differing.extend(own.map(|(path, _)| path));
+        differing
+    }
+
+    pub fn has_below(&self, folder: &RelPath) -> bool {
+        self.below(folder).next().is_some()
+    }
+
+    /// Lists what is directly in a folder, each with whether it is a folder itself.
+    pub fn children(&self, folder: &RelPath) -> Vec<(RelPath, bool)> {
+        let prefix = if folder.is_top() {
+            Vec::new()
+        } else {
+            folder.with_slash()
+        };
+        let mut children = Vec::new();
+        let mut paths = self.from(&prefix);
+        while let Some((path, _)) = paths.next()
+            && let Some(rest) = path.bytes().strip_prefix(&prefix[..])
+        {
+            let name = rest.split(|byte| *byte == b'/').next().unwrap_or(rest);
+            let is_folder = name.len() < rest.len();
+            children.extend(folder.child(name).map(|child| (child, is_folder)));
+            if is_folder {
+                // The byte after the slash skips all that is below.
+                paths = self.from(&[&prefix, name, &[b'/' + 1]].concat());
+            }
+        }
+        children
     }
 
     fn from<'a>(&'a self, start: &[u8]) -> impl Iterator<Item = (&'a RelPath, Seen)> + use<'a> {

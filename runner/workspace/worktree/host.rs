@@ -6,14 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::outline::{Outline, work_tree_rules};
-use super::{Batch, Edit, Listing, Opened, Visit, Worktree, Written, is_private, spelling};
+use super::{
+    Batch, BeforeListing, Edit, Listing, Opened, Visit, Worktree, Written, is_private, spelling,
+};
 use crate::base::blocking::Waiter;
 use crate::base::home::Home;
 use crate::base::lock::FolderLock;
 use crate::workspace::fs::ignore::Rules;
-use crate::workspace::fs::{DirHandle, NewFile, RelPath, Stat, UNKNOWN};
+use crate::workspace::fs::{DirHandle, NewFile, RelPath, Stat, UNKNOWN, folded, lease};
 use crate::workspace::git::{Config, Repository, index_file};
-use crate::workspace::store::{Blobs, Entry, copy_hashed};
+use crate::workspace::store::{Blobs, Entry, FolderModes, copy_hashed};
+
+/// Past this many edits, new files are synced all at once.
+const LARGE_BATCH: usize = 100;
 
 pub struct HostWorktree {
     outline: Rc<Outline>,
@@ -27,6 +32,7 @@ pub struct HostWorktree {
     tracked: Option<Arc<Vec<RelPath>>>,
     /// The paths that are listed as the disk spells them, whatever git's index says.
     pub spelled_as_on_disk: BTreeSet<RelPath>,
+    pub before_listing: Option<BeforeListing>,
 }
 
 impl HostWorktree {
@@ -40,6 +46,7 @@ impl HostWorktree {
             nested: HashMap::new(),
             tracked: None,
             spelled_as_on_disk: BTreeSet::new(),
+            before_listing: None,
         })
     }
 
@@ -62,6 +69,14 @@ impl HostWorktree {
                     *name = path.name().to_vec();
                 }
             }
+            // An agent can stage any spelling, and none may pass for another path than a hidden
+            // one.
+            let hidden = self.outline.hidden_names_in(folder);
+            let is_disguised = |name: &[u8]| {
+                let is_plain = |path| self.outline.hidden.contains(&path);
+                hidden.contains(&folded(name)) && !folder.child(name).is_some_and(is_plain)
+            };
+            listing.retain(|(name, _)| hidden.is_empty() || !is_disguised(name));
         }
         Ok(Some(listing))
     }
@@ -96,7 +111,8 @@ impl HostWorktree {
             return Ok(false);
         }
         let Some(new) = edit.new else {
-            return over.map_or(Ok(true), |over| self.directory.remove_if(path, &over));
+            let remove = |over| self.directory.remove_if(path, &over, batch.prunes);
+            return over.map_or(Ok(true), remove);
         };
 
         for folder in edit.path.parents().collect::<Vec<_>>().iter().rev() {
@@ -115,6 +131,7 @@ impl HostWorktree {
             kind: new.kind,
             mode,
             obeys_umask,
+            is_synced: over.is_some() || batch.edits.len() <= LARGE_BATCH,
             content,
         };
         self.directory.swap(path, file, over.as_ref())
@@ -128,6 +145,9 @@ fn is_same_file(one: &Stat, other: &Stat) -> bool {
 
 impl Worktree for HostWorktree {
     fn list(&mut self, folders: &[RelPath]) -> io::Result<Vec<Option<Listing>>> {
+        if let Some(listener) = &mut self.before_listing {
+            listener(folders);
+        }
         folders.iter().map(|folder| self.list_one(folder)).collect()
     }
 
@@ -164,6 +184,13 @@ impl Worktree for HostWorktree {
         Ok(())
     }
 
+    fn unlock(&mut self) -> io::Result<()> {
+        if self.lock.take().is_some() {
+            self.directory = DirHandle::open(&self.outline.top)?;
+        }
+        Ok(())
+    }
+
     fn write(&mut self, batch: &Batch, blobs: &Blobs) -> io::Result<Vec<Written>> {
         self.lock()?;
         let write = |(edit, _): &(&Edit, _)| match self.write_one(edit, batch, blobs) {
@@ -171,7 +198,38 @@ impl Worktree for HostWorktree {
             Ok(false) => Written::Changed,
             Err(error) => Written::Failed(error),
         };
-        Ok(batch.edits.iter().map(write).collect())
+        let written = batch.edits.iter().map(write).collect();
+        if batch.edits.len() > LARGE_BATCH {
+            self.directory.sync()?;
+        }
+        Ok(written)
+    }
+
+    fn set_folders(&mut self, made: &FolderModes, removed: &BTreeSet<RelPath>) -> io::Result<()> {
+        self.lock()?;
+        for folder in removed.iter().rev() {
+            self.directory.remove_folder(folder.as_path());
+        }
+        for (folder, mode) in made {
+            let mode = if is_private(*mode) {
+                mode | 0o700
+            } else {
+                0o777
+            };
+            // A file of the person's may be in its way, and an empty folder is no work.
+            let _ = self.directory.make_folder(folder.as_path(), mode, true);
+        }
+        Ok(())
+    }
+
+    fn open_for_writing(&mut self, paths: &[RelPath]) -> io::Result<BTreeSet<RelPath>> {
+        let mut suspects = paths.to_vec();
+        // Elsewhere the answer takes too long to ask about every edit of source.
+        if !cfg!(target_os = "linux") {
+            let tracked = self.tracked(&RelPath::default())?;
+            suspects.retain(|path| tracked.binary_search(path).is_err());
+        }
+        Ok(lease::open_for_writing(&self.outline.top, &suspects))
     }
 
     fn remove_partials(&mut self, folders: &[RelPath]) -> io::Result<()> {

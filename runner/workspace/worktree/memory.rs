@@ -1,6 +1,6 @@
 //! A folder or a volume in memory, for tests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -21,6 +21,12 @@ pub struct MemoryWorktree {
     pub tracked: Vec<RelPath>,
     /// Words that another program appends to a file, just as the runner is about to write that.
     pub racing_words: Option<String>,
+    /// The files that a program has open for writing.
+    pub open: BTreeSet<RelPath>,
+    /// The folders that have been made for their own sake. Any other goes with its last file.
+    pub made_folders: BTreeSet<RelPath>,
+    /// The paths that have been written or removed, as a watcher would hear of them.
+    pub events: Vec<RelPath>,
 }
 
 struct File {
@@ -48,7 +54,7 @@ impl File {
             size: self.content.len() as u64,
             stamp: self.stamp,
             exact_stamp: self.stamp,
-            modified: u64::MAX,
+            modified: self.stamp,
         }
     }
 }
@@ -92,6 +98,7 @@ impl MemoryWorktree {
 
     fn put(&mut self, path: &RelPath, kind: FileKind, mode: u16, content: Vec<u8>) -> Stamp {
         self.clock += 1;
+        self.events.push(path.clone());
         let file = File {
             kind,
             mode,
@@ -103,7 +110,9 @@ impl MemoryWorktree {
     }
 
     fn delete_below(&mut self, top: &RelPath) {
+        self.events.push(top.clone());
         self.files.retain(|path, _| !path.is_within(top));
+        top.remove_within(&mut self.made_folders);
         let files = &self.files;
         self.folder_modes
             .retain(|folder, _| files.keys().any(|path| path.is_within(folder)));
@@ -119,17 +128,24 @@ impl MemoryWorktree {
 
     fn list_one(&self, folder: &RelPath) -> Listing {
         let mut entries = BTreeMap::new();
-        for (path, file) in &self.files {
+        let files = self.files.iter().map(|(path, file)| (path, Some(file)));
+        for (path, file) in files.chain(self.made_folders.iter().map(|path| (path, None))) {
             let mut lineage = path.parents().chain([path.clone()]);
             let is_child = |step: &RelPath| folder.child(step.name()).as_ref() == Some(step);
             let Some(child) = lineage.find(is_child) else {
                 continue;
             };
-            let mut stat = file.stat();
-            if child != *path {
-                stat.shape = Shape::Folder;
-                stat.mode = self.folder_modes.get(&child).copied().unwrap_or(0o755);
-            }
+            let stat = match file.filter(|_| child == *path) {
+                Some(file) => file.stat(),
+                None => Stat {
+                    shape: Shape::Folder,
+                    mode: self.folder_modes.get(&child).copied().unwrap_or(0o755),
+                    size: 0,
+                    stamp: UNKNOWN,
+                    exact_stamp: UNKNOWN,
+                    modified: 0,
+                },
+            };
             entries.insert(child.name().to_vec(), stat);
         }
         entries.into_iter().collect()
@@ -192,6 +208,22 @@ impl Worktree for MemoryWorktree {
         Ok(written)
     }
 
+    fn set_folders(&mut self, made: &FolderModes, removed: &BTreeSet<RelPath>) -> io::Result<()> {
+        for folder in removed.iter().rev() {
+            if self.list_one(folder).is_empty() && self.made_folders.remove(folder) {
+                self.events.push(folder.clone());
+            }
+        }
+        self.made_folders.extend(made.keys().cloned());
+        self.events.extend(made.keys().cloned());
+        Ok(())
+    }
+
+    fn open_for_writing(&mut self, paths: &[RelPath]) -> io::Result<BTreeSet<RelPath>> {
+        let open = paths.iter().filter(|path| self.open.contains(*path));
+        Ok(open.cloned().collect())
+    }
+
     fn remove_partials(&mut self, _folders: &[RelPath]) -> io::Result<()> {
         Ok(())
     }
@@ -210,8 +242,12 @@ impl Volume for MemoryWorktree {
         Ok(())
     }
 
+    fn empty(&mut self) -> io::Result<()> {
+        self.delete_below(&RelPath::default());
+        Ok(())
+    }
+
     fn fill(&mut self, produce: Produce) -> io::Result<Vec<Option<Stamp>>> {
-        self.files.clear();
         let mut filler = MemoryFiller {
             tree: self,
             stamps: Vec::new(),
@@ -224,6 +260,7 @@ impl Volume for MemoryWorktree {
 impl Filler for MemoryFiller<'_> {
     fn folder(&mut self, path: &RelPath, mode: u16) -> io::Result<()> {
         self.tree.folder_modes.insert(path.clone(), mode);
+        self.tree.made_folders.insert(path.clone());
         Ok(())
     }
 

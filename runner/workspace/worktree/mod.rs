@@ -1,5 +1,6 @@
 //! The files of one side: the person's folder, or the volume in which an agent works.
 
+mod bulk;
 mod fetch;
 mod host;
 mod ignored;
@@ -10,19 +11,23 @@ mod probe;
 mod scan;
 mod spelling;
 mod volume;
+mod walker;
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use fetch::updates;
+pub use bulk::is_bulk;
+pub use fetch::{Fetched, fetch, updates};
 pub use host::HostWorktree;
 pub use ignored::{IgnoredFiles, IgnoredOutput, sum_up_ignored};
 pub use outline::Outline;
 pub use probe::{Found, Probe};
 pub use scan::{LeftOut, Purpose, Scan, scan};
 pub use volume::{IndexCache, VolumeWorktree};
+pub use walker::{Bounds, Walk, Walker};
 
 use super::fs::ignore::Rules;
 use super::fs::{FileKind, RelPath, Stamp, Stat};
@@ -33,8 +38,13 @@ use super::store::{Blobs, FolderModes, Version};
 pub const MAX_FILES: usize = 500_000;
 pub const MAX_BYTES: u64 = 16 << 30;
 
+pub const USUAL_FOLDER_MODE: u16 = 0o755;
+
 /// The names in a folder, each with its stat.
 pub type Listing = Vec<(Vec<u8>, Stat)>;
+
+/// Hears of the folders that are about to be listed.
+pub type BeforeListing = Box<dyn FnMut(&[RelPath])>;
 
 /// Gets each file that is read, with its position among those that were asked for.
 pub type Visit<'a> = &'a mut dyn FnMut(usize, Opened) -> io::Result<()>;
@@ -53,8 +63,19 @@ pub trait Worktree {
     /// Waits until nobody else writes here, and keeps it so.
     fn lock(&mut self) -> io::Result<()>;
 
+    /// Lets others write here again, before this is dropped.
+    fn unlock(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Makes each edit whose path still has the expected version. Only the writer calls this.
     fn write(&mut self, batch: &Batch, blobs: &Blobs) -> io::Result<Vec<Written>>;
+
+    /// Makes some folders, and removes others if they are empty.
+    fn set_folders(&mut self, made: &FolderModes, removed: &BTreeSet<RelPath>) -> io::Result<()>;
+
+    /// Returns those of these files that a process has open for writing.
+    fn open_for_writing(&mut self, paths: &[RelPath]) -> io::Result<BTreeSet<RelPath>>;
 
     /// Removes the half-written files in these folders, unless their writer is still at work.
     fn remove_partials(&mut self, folders: &[RelPath]) -> io::Result<()>;
@@ -79,7 +100,10 @@ pub trait Volume: Worktree {
     /// Removes these files or whole folders, whatever their permissions.
     fn purge(&mut self, paths: &[RelPath]) -> io::Result<()>;
 
-    /// Empties the volume and fills it. Returns the stamp of each file that was made.
+    /// Removes all that it holds. No machine may have anything mounted in it.
+    fn empty(&mut self) -> io::Result<()>;
+
+    /// Writes files that nobody uses yet. Returns the stamp of each that was made.
     fn fill(&mut self, produce: Produce) -> io::Result<Vec<Option<Stamp>>>;
 }
 
@@ -117,6 +141,8 @@ pub struct Batch<'a> {
     pub folder_modes: &'a FolderModes,
     /// Whether it puts back what was there, so that permissions are exact and obey no umask.
     pub is_restore: bool,
+    /// Whether the folders that a removal leaves empty go too, as they do for git.
+    pub prunes: bool,
 }
 
 pub enum Written {

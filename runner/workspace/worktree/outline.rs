@@ -3,18 +3,21 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::base::data_file::DataFile;
 use crate::base::home::{Home, resolve_existing};
 use crate::config::record::Agent;
 use crate::config::trust::Trust;
 use crate::workspace::fs::ignore::{self, Rules};
-use crate::workspace::fs::{DirHandle, RelPath};
-use crate::workspace::git::refs::{Checkout, Refs};
-use crate::workspace::git::{Carried, Config, Repository, Submodules, View, ref_files};
+use crate::workspace::fs::{DirHandle, RelPath, folded, folded_path};
+use crate::workspace::git::refs::{self, Checkout, Refs};
+use crate::workspace::git::{Carried, Config, Repository, Submodules, View, programs, ref_files};
 
 /// This file of a trusted folder names the ignored files that its copies get.
 const INCLUDE_FILE: &str = ".worktreeinclude";
+/// Git names the new branch a moment after it has written the index, and within this time.
+const INDEX_TO_HEAD: Duration = Duration::from_millis(30);
 
 #[derive(Default)]
 pub struct Outline {
@@ -25,6 +28,10 @@ pub struct Outline {
     pub include: Rules,
     /// What is neither copied nor brought back: `hide`, `private` and the runner's own files.
     pub hidden: BTreeSet<RelPath>,
+    /// Those among them that the machine has a volume of its own for.
+    pub private: BTreeSet<RelPath>,
+    /// The folders whose `.git` is hidden.
+    pub(super) hidden_repositories: BTreeSet<PathBuf>,
     /// The repository that the folder is in, whether or not it begins there.
     pub repository: Option<Carried>,
     /// That repository's refs.
@@ -42,7 +49,7 @@ pub struct Outline {
     pub precomposes: bool,
     pub(super) trust: Trust,
     /// The person's home folder.
-    pub(super) user: PathBuf,
+    pub user: PathBuf,
 }
 
 impl Outline {
@@ -64,6 +71,15 @@ impl Outline {
                 .chain(home.folders());
             outline.hidden = paths
                 .filter_map(|path| RelPath::below(top, &path))
+                .collect();
+            let hidden = agent.machine.hide.iter().map(|path| top.join(&path.0));
+            outline.hidden_repositories = hidden
+                .filter(|path| path.ends_with(".git"))
+                .filter_map(|path| Some(path.parent()?.to_owned()))
+                .collect();
+            let private = agent.machine.private.iter();
+            outline.private = private
+                .filter_map(|path| RelPath::below(top, &top.join(&path.0)))
                 .collect();
             outline.also_include(agent.machine.include.join("\n").as_bytes())?;
             if outline.is_trusted {
@@ -192,6 +208,70 @@ impl Outline {
         let inner = submodules.carried.iter().map(|inner| &inner.carried);
         let has_lfs = inner.chain([carried]).any(|each| each.repository.has_lfs());
         (limits, has_lfs)
+    }
+
+    /// Says whether a path is hidden or below a hidden one, in any spelling that a disk may take.
+    pub fn hides(&self, path: &RelPath) -> bool {
+        let is_around = |hidden: &RelPath| folded_path(path).starts_with(folded_path(hidden));
+        self.hidden.iter().any(is_around)
+    }
+
+    /// Lists the hidden entries of a folder, in the spelling that stands for all.
+    pub(super) fn hidden_names_in(&self, folder: &RelPath) -> Vec<String> {
+        let is_in_folder = |path: &&RelPath| folded_path(&path.parent()) == folded_path(folder);
+        let hidden = self.hidden.iter().filter(is_in_folder);
+        hidden.map(|path| folded(path.name())).collect()
+    }
+
+    /// Says whether the agent is to have no git in this folder.
+    pub fn hides_git_of(&self, folder: &RelPath) -> bool {
+        let absolute = self.top.join(folder.as_path());
+        self.hidden_repositories.contains(&absolute)
+    }
+
+    /// Says whether something hidden is at, above or below a path, in any spelling.
+    pub fn leads_to_hidden(&self, path: &RelPath) -> bool {
+        let is_below = |hidden: &RelPath| folded_path(hidden).starts_with(folded_path(path));
+        self.hides(path) || self.hidden.iter().any(is_below)
+    }
+
+    /// Lists what the git of the repository at `folder` obeys in this folder. For the top, that may
+    /// be a repository that begins above it.
+    pub fn obeyed_in(&self, folder: &RelPath) -> BTreeSet<RelPath> {
+        let own = self.repository.as_ref().map(|carried| &carried.repository);
+        let repository = match own.filter(|_| folder.is_top()) {
+            Some(repository) => Ok(repository.clone()),
+            None => Repository::at(&self.top.join(folder.as_path()), &self.trust),
+        };
+        let Ok(repository) = repository else {
+            return BTreeSet::new();
+        };
+        let config = Config::read(&self.user, Some(&repository), true);
+        let paths = config.and_then(|config| programs::of(&repository, &config));
+        let paths = paths.unwrap_or_default().into_iter();
+        let spellings = paths.flat_map(|path| [resolve_existing(&path), path]);
+        spellings
+            .filter_map(|path| RelPath::below(&self.top, &path))
+            .collect()
+    }
+
+    /// Says whether the person's git has switched branch since this was read, or may be about to.
+    /// With `heeds_lock` that is so for as long as it has the index locked.
+    pub fn is_being_changed(&self, heeds_lock: bool) -> bool {
+        let Some(Carried { repository, .. }) = &self.repository else {
+            return false;
+        };
+        // Git takes these three steps in this order, so it cannot slip between the looks.
+        let is_locked = repository.own.join("index.lock").exists();
+        let index = repository.own.join("index").metadata();
+        let age = index
+            .and_then(|index| index.modified())
+            .map(|time| time.elapsed());
+        let is_young = matches!(age, Ok(Ok(age)) if age < INDEX_TO_HEAD);
+        let head = ref_files::head(&repository.own).ok().flatten();
+        let known = self.refs.get(refs::HEAD);
+        let has_switched = known.is_some_and(|known| head.as_ref() != Some(known));
+        heeds_lock && (is_locked || is_young) || has_switched
     }
 
     pub fn checkout(&self) -> Option<Checkout> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::outline::Outline;
-use super::{Listing, MAX_FILES, Opened, Unread, Worktree};
+use super::{Listing, MAX_FILES, Opened, USUAL_FOLDER_MODE, Unread, Worktree};
 use crate::config::toolchain::TABLE;
 use crate::link;
 use crate::workspace::fs::ignore::{self, Rules};
@@ -19,7 +19,6 @@ pub(super) const BATCH: usize = 512;
 const MAX_RULES: u64 = 64 << 20;
 /// Linux takes no longer path.
 const MAX_PATH: usize = 4095;
-const USUAL_FOLDER_MODE: u16 = 0o755;
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {

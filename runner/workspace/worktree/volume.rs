@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::{
-    Batch, Filler, Listing, MAX_BYTES, Opened, Produce, Visit, Volume, Worktree, Written,
-    is_private,
+    Batch, BeforeListing, Filler, Listing, MAX_BYTES, Opened, Produce, Visit, Volume, Worktree,
+    Written, is_private,
 };
 use crate::base::blocking::Waiter;
 use crate::base::task;
 use crate::link::{self, Answer, Files, Link, Putter};
 use crate::workspace::fs::{FileKind, RelPath, Stamp, Stat};
 use crate::workspace::git::{Carried, index_file};
-use crate::workspace::store::Blobs;
+use crate::workspace::store::{Blobs, FolderModes};
 
 /// Files may grow between a listing and their reading.
 const MAX_READ: u64 = 2 * MAX_BYTES;
@@ -35,6 +35,7 @@ pub struct VolumeWorktree<'a> {
     index: IndexCache,
     /// The repository whose index the copy has, unless the agent has made its own.
     carried: Option<&'a Carried>,
+    pub before_listing: Option<BeforeListing>,
 }
 
 struct VolumeFiller<'a> {
@@ -59,6 +60,7 @@ impl<'a> VolumeWorktree<'a> {
             targets: HashMap::new(),
             index,
             carried,
+            before_listing: None,
         }
     }
 
@@ -85,6 +87,9 @@ fn wire_mode(kind: FileKind, mode: u16) -> u32 {
 
 impl Worktree for VolumeWorktree<'_> {
     fn list(&mut self, folders: &[RelPath]) -> io::Result<Vec<Option<Listing>>> {
+        if let Some(listener) = &mut self.before_listing {
+            listener(folders);
+        }
         let paths = self.absolute(folders);
         let (files, waiter, _) = self.files()?;
         let listed = waiter.wait(files.list(&paths))?;
@@ -168,7 +173,7 @@ impl Worktree for VolumeWorktree<'_> {
             for (edit, over) in &batch.edits {
                 let to = top.join(edit.path.as_path());
                 let Some(new) = edit.new else {
-                    putter.discard_if(&to, over.unwrap_or_default())?;
+                    putter.discard_if(&to, over.unwrap_or_default(), batch.prunes)?;
                     continue;
                 };
                 let mut content = blobs.reader(&new.blob)?;
@@ -185,6 +190,31 @@ impl Worktree for VolumeWorktree<'_> {
             .into_iter()
             .map(|stamp| stamp.map_or(Written::Changed, Written::Done))
             .collect())
+    }
+
+    fn set_folders(&mut self, made: &FolderModes, removed: &BTreeSet<RelPath>) -> io::Result<()> {
+        let (files, waiter, top) = self.files()?;
+        for folder in removed.iter().rev() {
+            waiter.wait(files.remove_folder(&top.join(folder.as_path())))?;
+        }
+        let make = |putter: &mut Putter| {
+            let mut filler = VolumeFiller { top, putter };
+            made.iter()
+                .try_for_each(|(folder, mode)| filler.folder(folder, *mode))
+        };
+        files.put_each(waiter, make)?;
+        waiter.wait(files.settle())
+    }
+
+    fn open_for_writing(&mut self, paths: &[RelPath]) -> io::Result<BTreeSet<RelPath>> {
+        if paths.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let absolute = self.absolute(paths);
+        let (files, waiter, _) = self.files()?;
+        let answers = paths.iter().zip(waiter.wait(files.are_open(&absolute))?);
+        let open = answers.filter_map(|(path, is_open)| is_open.then_some(path));
+        Ok(open.cloned().collect())
     }
 
     fn remove_partials(&mut self, folders: &[RelPath]) -> io::Result<()> {
@@ -248,10 +278,9 @@ impl Volume for VolumeWorktree<'_> {
         waiter.wait(files.settle())
     }
 
-    fn fill(&mut self, produce: Produce) -> io::Result<Vec<Option<Stamp>>> {
+    fn empty(&mut self) -> io::Result<()> {
         self.lock()?;
         let (files, waiter, top) = self.files()?;
-        // Whatever an earlier try has left is the runner's own.
         let left = waiter
             .wait(files.list(&[top.to_owned()]))?
             .pop()
@@ -263,6 +292,12 @@ impl Volume for VolumeWorktree<'_> {
         {
             waiter.wait(files.remove(&top.join(path.as_path())))?;
         }
+        Ok(())
+    }
+
+    fn fill(&mut self, produce: Produce) -> io::Result<Vec<Option<Stamp>>> {
+        self.lock()?;
+        let (files, waiter, top) = self.files()?;
         files.put_each(waiter, |putter| produce(&mut VolumeFiller { top, putter }))
     }
 }

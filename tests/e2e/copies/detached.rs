@@ -77,7 +77,9 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
     );
     wait_until_begun(&host);
     host.run(&["down", "mine", "--task", "other"]).ok();
-    assert_eq!(listed(&host), ["default running 0"]);
+    wait_until("its file has crossed", || {
+        listed(&host) == ["default running 1"]
+    });
     host.run(&["down", "mine"]).ok();
     assert_eq!(
         (listed(&host), host.containers()),

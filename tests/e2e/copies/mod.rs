@@ -30,6 +30,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+pub use shapes::CaselessDisk;
+
 use crate::support::{Background, Editor, Host, Ran, Run, read, write};
 
 /// Lines that are far enough apart for an edit to each to be a hunk of its own.

@@ -93,7 +93,7 @@ fn nothing_comes_back_with_wider_permissions_than_it_had() {
 }
 
 /// An exFAT disk, which ignores case as those of macOS do.
-pub(super) struct CaselessDisk(pub std::path::PathBuf);
+pub struct CaselessDisk(pub std::path::PathBuf);
 
 impl CaselessDisk {
     pub fn at(path: std::path::PathBuf) -> Self {

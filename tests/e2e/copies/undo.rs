@@ -51,7 +51,7 @@ fn a_checkout_over_the_persons_uncommitted_edit_is_undone_and_so_is_the_undo() {
 }
 
 #[test]
-fn a_large_file_is_undone_and_an_ignored_one_is_neither_kept_nor_removed() {
+fn large_and_ignored_files_are_undone_whatever_happens_to_the_rules() {
     let it = live(&[(".gitignore", ".env\n"), ("a", "a")]);
     write(it.path(".env"), "canary-77c1");
     write(it.path("loose"), "mine");
@@ -68,7 +68,8 @@ fn a_large_file_is_undone_and_an_ignored_one_is_neither_kept_nor_removed() {
 
     it.own("echo key >> .git/info/exclude; echo secret > key");
     it.turn(&[], "mv key moved; echo other > key; touch made");
-    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed made\n");
+    let undone = it.run(&["undo", "mine"]).ok();
+    assert_eq!(undone, "restored key\nremoved made\nremoved moved\n");
     it.run(&["undo", "mine", "--to", "9"])
         .fails_with(&["no entry 9"]);
 }
@@ -181,11 +182,7 @@ fn a_turn_whose_runner_was_killed_can_be_undone() {
         editor.kill();
         wait_until("the machine is gone", || it.host.containers().is_empty());
         assert_holds(it.run(&["log", "mine"]).ok(), &["cut short", "modified a"]);
-        if read(it.path("a")) == "new\n" {
-            it.run(&["undo", "mine"])
-                .fails_with(&["your own later edits may count", "--to 1"]);
-        }
-        assert_eq!(it.run(&["undo", "mine", "--to", "1"]).ok(), "restored a\n");
+        assert_eq!(it.run(&["undo", "mine"]).ok(), "restored a\n");
         assert_eq!(it.turn(&[], "cat a"), "old\n");
     }
 }

@@ -88,13 +88,39 @@ fn all_the_code_compiles_for_macos_and_for_linux_on_arm64() {
     assert_eq!(x("cross"), "aarch64-apple-darwin aarch64-unknown-linux-gnu");
 }
 
-fn runs_remotely(host: &Host) {
-    assert_holds(
-        main_job(host, host.runner([""; 0])),
-        &["private copy", "The engine is on another computer"],
+/// Has the scripted agent edit and commit in a live folder whose objects cannot be mounted.
+pub fn mirrors_with_no_mount(host: &Host) {
+    let folder = host.trusted_folder("mirrored");
+    let person = |script: &str| {
+        let mut shell = host.program("sh");
+        shell.args(["-ec", script]).current_dir(&folder).run().ok()
+    };
+    person(
+        "git init -qb main; git config user.name Name; git config user.email name@example.test
+         echo one > a; git add a; git commit -qm first; echo KEY > .env",
     );
-    host.run(&["run", "goose", "a", "--workspace", "live"])
-        .fails_with(&["cannot mount a live workspace"]);
+    let mut editor = host.up(&["mine"]);
+    let session = editor.open(&folder);
+    let commit = "git log --format=%s; cat .env; echo two >> a; git commit -qam agent";
+    assert_eq!(editor.sh(&session, commit), "first\nKEY");
+    assert_eq!(
+        person("git show HEAD:a; git status --short"),
+        "one\ntwo\n?? .env\n"
+    );
+    person("echo three > a; git commit -qam person; echo four > a; git stash -q");
+    let look = "git log -1 --format=%s; git stash pop -q; cat a";
+    assert_eq!(editor.sh(&session, look), "person\nfour");
+    editor.close().ok();
+    assert_eq!(
+        person("cat a; git stash list; git fsck --no-dangling"),
+        "four\n"
+    );
+}
+
+fn runs_remotely(host: &Host) {
+    main_job(host, host.runner([""; 0]));
+    host.scripted_agent(&json!({}));
+    mirrors_with_no_mount(host);
     assert_eq!(host.run(&["ps", "--json"]).json(), json!([]));
     host.run(&["discard", "goose"]).ok();
     crate::copies::tasks::take_tasks(host, &[RealAgent::GOOSE; 3]);
@@ -215,7 +241,7 @@ fn rootless_podman_runs_the_main_job() {
 
 #[test]
 #[ignore = "heavy: starts an engine"]
-fn a_folder_that_the_engine_does_not_share_is_named_and_can_be_copied() {
+fn a_folder_that_the_engine_does_not_share_is_mirrored_or_copied() {
     let mut host = Host::with_agent(&json!({}));
     let folders = ["far", "far/below"].map(|name| host.trusted_folder(name));
     // To such an engine the first folder is empty, and the second is missing with the runner's own.
@@ -240,15 +266,16 @@ fn a_folder_that_the_engine_does_not_share_is_named_and_can_be_copied() {
             ]);
             run.args(flags).current_dir(&folder).run()
         };
-        run(&[]).fails_with(&["does not see this computer's", "--workspace copy"]);
+        assert_eq!(run(&[]).ok(), "text\n");
         assert_eq!(run(&["--workspace", "copy"]).ok(), "text\n");
     }
+    mirrors_with_no_mount(&host);
     host.env.clear();
 }
 
 #[test]
 #[ignore = "heavy: starts an ssh server"]
-fn docker_over_ssh_gets_a_copy() {
+fn docker_over_ssh_mirrors_a_live_folder() {
     let mut host = Host::new();
     let keys = host.folder("keys");
     for name in ["server", "client"] {
@@ -317,7 +344,7 @@ fn make_certificates(folder: &Path) {
 
 #[test]
 #[ignore = "heavy: starts an engine"]
-fn docker_over_tls_gets_a_copy_by_variables_and_by_context() {
+fn docker_over_tls_mirrors_a_live_folder_by_variables_and_by_context() {
     let (mut host, address) = (Host::new(), format!("tcp://127.0.0.1:{}", free_port()));
     let keys = host.folder("keys");
     make_certificates(&keys);

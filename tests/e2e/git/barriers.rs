@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::{own, plain_project, repository};
-use crate::support::{Host, assert_holds, read, wait_until, write};
+use crate::support::{Host, assert_holds, read, write};
 
 /// A setting that leaves a file behind if any git on the host obeys it.
 fn trap(host: &Host) -> String {
@@ -36,10 +36,7 @@ fn the_hosts_config_and_hooks_stay_its_own_after_it_renames_over_them() {
         trap(&host)
     );
     editor.sh(&session, &plant);
-    assert_holds(
-        editor.sh(&session, "mv .git old || echo refused"),
-        &["refused"],
-    );
+    editor.sh(&session, "mv .git old");
 
     assert_eq!(read(host.project.join(".git/config")), config);
     assert_not_sprung(&host);
@@ -78,7 +75,7 @@ fn a_commondir_of_the_agents_leads_the_hosts_git_nowhere() {
 }
 
 #[test]
-fn what_the_hosts_settings_name_in_the_folder_is_read_only() {
+fn what_the_hosts_settings_name_in_the_folder_waits_for_a_yes() {
     let host = plain_project();
     write(host.project.join(".husky/_/pre-commit"), "");
     write(host.project.join(".husky/pre-commit"), "");
@@ -89,42 +86,24 @@ fn what_the_hosts_settings_name_in_the_folder_is_read_only() {
         git config filter.tidy.clean 'sh tools/clean.sh'",
     );
     let (mut editor, session) = host.session(&[]);
-    for attempt in [
-        ".husky/pre-commit",
-        ".husky/post-commit",
-        "shared.gitconfig",
-        "tools/clean.sh",
-    ] {
-        assert_holds(
-            editor.sh(&session, &format!("echo x > {attempt}")),
-            &["Read-only"],
-        );
-    }
-    assert_holds(
-        editor.sh(&session, "mv tools old; mv .husky old"),
-        &["'tools'", "'.husky'"],
-    );
-    // A hook installer writes here.
-    assert_eq!(editor.sh(&session, "echo x > .husky/_/pre-commit"), "");
-    assert_holds(
-        editor.said(),
-        &["cannot change what your own git obeys", "`.husky`"],
-    );
-    editor.close().ok();
-    assert_eq!(read(host.project.join(".husky/_/pre-commit")), "");
-    assert!(!host.project.join("shared.gitconfig").exists());
-}
-
-#[test]
-fn a_hook_that_is_a_link_into_the_folder_is_read_only() {
-    let host = plain_project();
     write(host.project.join("scripts/check"), "");
     symlink(
         "../../scripts/check",
-        host.project.join(".git/hooks/pre-commit"),
+        host.project.join(".husky/_/pre-push"),
     )
     .unwrap();
-    assert_holds(host.sh("echo x > scripts/check"), &["Read-only"]);
+    let look = "find . -name .git -prune -o ! -type d -exec cksum {} + | sort";
+    let before = own(&host, look);
+    let obeyed = ".husky/pre-commit .husky/post-commit .husky/_/pre-commit shared.gitconfig \
+        tools/clean.sh scripts/check";
+    editor.sh(&session, &format!("echo x | tee {obeyed}"));
+    assert_holds(editor.said(), &["wait in the workspace", "`.husky/"]);
+    editor.sh(
+        &session,
+        "cp -r tools /tmp; rm -r tools .husky; ln -s sub tools",
+    );
+    editor.close().ok();
+    assert_eq!(own(&host, look), before);
 }
 
 #[test]
@@ -145,10 +124,7 @@ fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
         trap(&host)
     );
     editor.sh(&session, &plant);
-    assert_holds(
-        editor.said(),
-        &["Only you can check out the submodules at `empty`"],
-    );
+    assert_eq!(own(&host, "ls -A empty"), "");
     assert_not_sprung(&host);
 }
 
@@ -167,7 +143,7 @@ fn a_linked_worktree_beside_its_repository_opens_none_of_the_hosts_git_directori
 }
 
 #[test]
-fn a_new_nested_repository_is_named_and_never_staged_for_the_host() {
+fn a_new_nested_repository_is_named_and_stays_in_the_workspace() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
     let plant = format!(
@@ -176,14 +152,8 @@ fn a_new_nested_repository_is_named_and_never_staged_for_the_host() {
         trap(&host)
     );
     editor.sh(&session, &plant);
-    assert_holds(
-        editor.said(),
-        &[
-            "new git repository in",
-            "project/a/b`",
-            "staged `a/b` as a submodule",
-        ],
-    );
+    assert_holds(editor.said(), &["new git repository", "`a/b/.git`"]);
+    assert!(!host.project.join("a/b/.git").exists());
     assert_not_sprung(&host);
     assert_eq!(editor.sh(&session, "git ls-files a"), "a/b");
     assert_eq!(editor.said().matches("new git repository").count(), 1);
@@ -203,29 +173,14 @@ fn an_unfinished_rebase_that_would_run_a_program_stays_in_the_machine() {
 }
 
 #[test]
-fn the_machine_stops_when_the_host_gives_its_git_something_new_to_obey() {
-    let changes = [
-        ("mv .git ../old; git init -q", ".git was"),
-        ("git config core.hooksPath hooks", "has come to obey"),
-    ];
-    for (change, cause) in changes {
-        let host = plain_project();
-        let (mut editor, session) = host.session(&[]);
-        let turn = super::begin(&mut editor, &session, "true");
-        own(&host, change);
-        assert_holds(
-            editor.answer(turn).unwrap_err(),
-            &["was stopped because", cause],
-        );
-    }
-}
-
-#[test]
-fn a_repository_that_the_person_makes_between_turns_is_never_open_to_the_machine() {
-    let host = Host::with_agent(&json!({}));
+fn what_the_persons_git_comes_to_obey_in_mid_turn_is_held_from_then_on() {
+    let host = plain_project();
     let (mut editor, session) = host.session(&[]);
-    editor.sh(&session, "true");
-    let machine = host.containers();
-    own(&host, "git init -q");
-    wait_until("the machine is gone", || host.containers() != machine);
+    let script = "await say('begun'); sh('until test -e go; do sleep 0.05; done; \
+        mkdir hooks; echo x > hooks/pre-commit')";
+    let turn = editor.send_prompt(&session, script);
+    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "begun");
+    own(&host, "git config core.hooksPath hooks; touch go");
+    editor.answer(turn).unwrap();
+    assert!(!host.project.join("hooks/pre-commit").exists());
 }

@@ -2,10 +2,19 @@
 //! side's.
 
 use super::{begin, finish, own, plain_project};
-use crate::support::{assert_holds, wait_until};
+use crate::support::assert_holds;
 
 const STATE: &str =
     "git status -sb; git log --all --format=%s%d | sort; git stash list --format=%s";
+
+/// Runs a command while the agent's git seems to be at work, so that nothing of it comes back
+/// before the turn ends.
+fn while_locked(command: &str) -> String {
+    format!(
+        "touch .git/index.lock; cp .git/index /tmp/index; export GIT_INDEX_FILE=/tmp/index; \
+         {command}; cp /tmp/index .git/index"
+    )
+}
 
 #[test]
 fn each_side_sees_what_the_other_did_in_git() {
@@ -49,7 +58,7 @@ fn a_ref_that_the_person_has_moved_stays_and_the_agents_commits_get_a_branch() {
     let turn = begin(
         &mut editor,
         &session,
-        "touch agent; git add agent; git commit -qm agent",
+        &while_locked("touch agent; git add agent; git commit -qm agent"),
     );
     own(&host, "touch person; git add person; git commit -qm person");
     finish(&mut editor, &session, turn);
@@ -67,6 +76,7 @@ fn a_ref_that_the_person_has_moved_stays_and_the_agents_commits_get_a_branch() {
         "agent\nfirst"
     );
     assert_holds(editor.said(), &["You have moved", &aside]);
+    editor.sh(&session, "rm .git/index.lock");
     assert_eq!(editor.sh(&session, STATE), own(&host, STATE));
 }
 
@@ -77,7 +87,7 @@ fn what_both_sides_stage_in_one_turn_is_all_staged() {
     let turn = begin(
         &mut editor,
         &session,
-        "echo a | tee agent later; git add agent; git add -N later",
+        &while_locked("echo a | tee agent later; git add agent; git add -N later"),
     );
     own(&host, "touch person; git add person");
     finish(&mut editor, &session, turn);
@@ -175,6 +185,8 @@ fn what_the_agent_deletes_can_be_had_back_and_wrecking_its_git_directory_deletes
     editor.sh(&session, "rm -rf .git; git init -q");
     assert_eq!(own(&host, STATE), before);
     assert_eq!(editor.sh(&session, STATE), before);
+    editor.sh(&session, "git tag later");
+    assert_eq!(own(&host, "git tag"), "later");
 }
 
 #[test]
@@ -193,22 +205,6 @@ fn commits_wait_while_the_persons_git_holds_its_lock() {
         own(&host, "git log --format=%s; git status --short"),
         "agent\nfirst"
     );
-}
-
-#[test]
-fn commits_come_back_after_sigkill_in_mid_turn() {
-    let host = plain_project();
-    let (mut editor, session) = host.session(&[]);
-    begin(
-        &mut editor,
-        &session,
-        "touch a; git add a; git commit -qm agent",
-    );
-    editor.kill();
-    wait_until("the commit is back", || {
-        own(&host, "git log -1 --format=%s") == "agent"
-    });
-    assert_eq!(own(&host, "git status --short"), "");
 }
 
 #[test]

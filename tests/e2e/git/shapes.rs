@@ -203,7 +203,7 @@ fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
 }
 
 #[test]
-fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
+fn a_bare_repository_is_not_written_and_its_worktrees_take_commits() {
     let host = plain_project();
     own(
         &host,
@@ -212,12 +212,12 @@ fn a_bare_repository_is_read_only_and_its_worktrees_take_commits() {
     );
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.trusted_folder("all"));
-    let printed = editor.sh(
+    let config = own(&host, "cat ../all/.bare/config");
+    editor.sh(
         &session,
-        "echo x >> .bare/config; git -C main commit -qm agent --allow-empty",
+        "mkdir -p .bare; echo x >> .bare/config; git -C main commit -qm agent --allow-empty",
     );
-    assert_holds(printed, &["Read-only"]);
-    assert_holds(editor.said(), &["`.bare`"]);
+    assert_eq!(own(&host, "cat ../all/.bare/config"), config);
     assert_eq!(
         own(&host, "git -C ../all log -1 --format=%s main --"),
         "agent"
@@ -235,10 +235,6 @@ fn a_git_pointer_that_its_target_does_not_confirm_mounts_nothing() {
     );
     let (mut editor, session) = host.session(&[]);
     assert_eq!(editor.sh(&session, "ls .."), "project");
-    assert_holds(
-        editor.stderr(),
-        &["git will not work", "does not point back"],
-    );
     assert_holds(editor.said(), &["cannot use git", "does not point back"]);
 }
 

@@ -72,10 +72,10 @@ fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
     shell(&host, ".", "echo warm > ~/cache");
 
     let report = host.run(&["prune", "--json"]).json();
-    assert_eq!(
-        removed(&report),
-        [format!("home mine in {}/gone", host.root.display())]
-    );
+    let gone = host.root.join("gone");
+    let kinds = ["home mine in", "live mine in", "history"];
+    let expected = kinds.map(|kind| format!("{kind} {}", gone.display()));
+    assert_eq!(removed(&report), expected);
     assert!(
         (3_000_000..3_500_000).contains(&report["bytes"].as_u64().unwrap()),
         "{report}"
@@ -90,7 +90,7 @@ fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
         removed(&host.run(&["prune", "--state", "--json"]).json()),
         ["state mine"]
     );
-    assert_eq!((host.volumes().len(), other.volumes().len()), (1, 2));
+    assert_eq!((host.volumes().len(), other.volumes().len()), (2, 3));
 }
 
 /// An empty engine with no network, as on a host that is cut off.

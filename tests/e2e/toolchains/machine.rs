@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{fill, project, stored};
 use crate::mcp::{host_with, with_client};
-use crate::support::{Editor, Host, Run, assert_holds, read, wait_until, write};
+use crate::support::{Editor, Host, Run, assert_holds, read, write};
 
 #[test]
 fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
@@ -53,21 +53,18 @@ fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     let (mut editor, session) = host.session(&[]);
 
     let script = "python3 -m venv --without-pip .venv \
-        && .venv/bin/python -c 'import a; print(6 * 7)'; ls api/env";
+        && .venv/bin/python -c 'import a; print(6 * 7)'; test -e api/env || echo apart";
     assert_holds(
         editor.sh(&session, script),
-        &["Installing python 3.13", "42"],
+        &["Installing python 3.13", "42\napart"],
     );
     assert_eq!(read(host.project.join(".venv/pyvenv.cfg")), "the host's");
     assert!(!host.project.join("__pycache__").exists());
-    // The person makes theirs anew, which takes the machine's cover off.
+    // The person makes theirs anew.
     std::fs::remove_dir_all(host.project.join(".venv")).unwrap();
     fill(&host.project, &files);
-    wait_until("the idle machine has ended", || {
-        host.containers().is_empty()
-    });
     editor.close();
-    assert_eq!(host.sh(".venv/bin/python -c 'print(1)'; ls api/env"), "1");
+    assert_eq!(host.sh(".venv/bin/python -c 'print(1)'"), "1");
 }
 
 #[test]

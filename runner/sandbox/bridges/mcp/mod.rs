@@ -22,7 +22,7 @@ use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use client_tools::{ClientToolRegistry, ClientTools, ToolDefinition};
-pub use offer::{HostTools, Offer, RequestTool, ToolFilter};
+pub use offer::{Barrier, HostTools, Offer, RequestTool, ToolFilter};
 pub use upstream::{Transport, Upstream};
 
 use super::http;

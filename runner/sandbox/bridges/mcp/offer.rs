@@ -26,6 +26,9 @@ const MAX_PAGES: usize = 100;
 pub type RequestTool =
     Box<dyn Fn(String) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
+/// It waits until the person's folder and the agent's files are the same.
+pub type Barrier = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
 type Context = RequestContext<RoleServer>;
 type Answer<T> = Result<T, ErrorData>;
 
@@ -35,6 +38,7 @@ pub struct Offer {
     /// Whether the agent is told when a list changes.
     notifies: bool,
     filter: ToolFilter,
+    barrier: Option<Barrier>,
 }
 
 /// Which of a relayed server's tools are offered.
@@ -66,11 +70,27 @@ pub struct HostTools {
 }
 
 impl Offer {
+    /// Lets each tool see the agent's latest files, and the agent see those that the tool writes.
+    #[must_use]
+    pub fn with_barrier(self, barrier: Barrier) -> Self {
+        Self {
+            barrier: Some(barrier),
+            ..self
+        }
+    }
+
+    async fn pass_barrier(&self) {
+        if let Some(barrier) = &self.barrier {
+            barrier().await;
+        }
+    }
+
     pub fn host(tools: HostTools, notifies: bool) -> Self {
         Self {
             kind: Arc::new(Kind::Host(tools)),
             notifies,
             filter: ToolFilter::default(),
+            barrier: None,
         }
     }
 
@@ -79,6 +99,7 @@ impl Offer {
             kind: Arc::new(Kind::Relay(upstream)),
             notifies,
             filter: ToolFilter::default(),
+            barrier: None,
         }
     }
 
@@ -389,14 +410,17 @@ impl ServerHandler for Offer {
         call: CallToolRequestParams,
         context: Context,
     ) -> Answer<CallToolResponse> {
-        match &*self.kind {
+        self.pass_barrier().await;
+        let answer = match &*self.kind {
             Kind::Host(host) => host.call(call, &context).await,
             Kind::Relay(_) if !self.filter.admits(&call.name) => Err(ErrorData::invalid_params(
                 format!("the settings leave out {}", call.name),
                 None,
             )),
             Kind::Relay(upstream) => call_upstream(upstream, call, &context).await,
-        }
+        };
+        self.pass_barrier().await;
+        answer
     }
 
     relayed! {

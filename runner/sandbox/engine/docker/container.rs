@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use bollard::container::LogOutput;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as ApiMount,
-    MountTmpfsOptions, MountType, MountVolumeOptions,
+    MountBindOptions, MountType, MountVolumeOptions,
 };
 use bollard::query_parameters::{
     AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
@@ -369,8 +369,6 @@ pub(super) fn mount(mount: &Mount) -> ApiMount {
         Mount::Bind {
             source, read_only, ..
         } => (MountType::BIND, Some(source.clone()), *read_only),
-        Mount::EmptyFile { .. } => (MountType::BIND, Some("/dev/null".into()), true),
-        Mount::EmptyFolder { .. } => (MountType::TMPFS, None, true),
     };
     ApiMount {
         typ: Some(typ),
@@ -384,10 +382,11 @@ pub(super) fn mount(mount: &Mount) -> ApiMount {
                 no_copy: Some(read_only),
                 ..Default::default()
             }),
-            _ => None,
+            Mount::Bind { .. } => None,
         },
-        tmpfs_options: matches!(mount, Mount::EmptyFolder { .. }).then(|| MountTmpfsOptions {
-            mode: Some(0o555),
+        // A disk that is mounted below a read-only bind would be writable.
+        bind_options: (typ == MountType::BIND && read_only).then(|| MountBindOptions {
+            non_recursive: Some(true),
             ..Default::default()
         }),
         ..ApiMount::default()

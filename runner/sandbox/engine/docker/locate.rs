@@ -43,12 +43,6 @@ pub async fn connect(user_home: &Path) -> Result<Connected> {
     }))
 }
 
-/// Whether the chosen engine is reached over a network.
-pub fn is_remote(user_home: &Path) -> bool {
-    chosen_address(user_home)
-        .is_ok_and(|chosen| chosen.is_some_and(|(it, _)| !it.starts_with("unix://")))
-}
-
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
-pub use locate::is_remote;
 
 use super::error::found;
 use super::{Container, Error, Owner, Result, Running, Volume};
@@ -76,7 +75,7 @@ pub struct DockerEngine {
     cache: PathBuf,
     is_podman: bool,
     /// Whether it runs on another kernel than ours, as that of Docker Desktop or Colima.
-    is_apart: bool,
+    pub(super) is_apart: bool,
     pub address: String,
     pub version: String,
     pub arch: Arch,

@@ -33,7 +33,7 @@ use crate::link::{Link, Spawn};
 use crate::sandbox::bridges::egress::{Authority, Call, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask};
 use crate::sandbox::folders::Folders;
-use crate::sandbox::live::Layout;
+use crate::sandbox::layout::Layout;
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::{Plan, Role};
 use crate::sandbox::toolchain;

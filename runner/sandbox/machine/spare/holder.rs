@@ -75,10 +75,6 @@ pub async fn hold(home: &Home) -> Result<()> {
             init_response,
             endpoints: machine.endpoints.clone(),
         };
-        machine
-            .live
-            .iter()
-            .for_each(crate::sandbox::live::Live::hand_over);
         drop(machine);
         socket
             .write_all(format!("{}\n", json!(handover)).as_bytes())

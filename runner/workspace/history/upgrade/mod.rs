@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use formats::{Ledger, Turn};
 
@@ -16,12 +17,12 @@ use super::state::{Bases, Pending, Stage, State, Step};
 use super::{About, Anchor, Effects, History, Side, StoredWorkspace, Workspace};
 use crate::base::home::Home;
 use crate::base::lock;
-use crate::workspace::fs::UNKNOWN;
+use crate::workspace::fs::{RelPath, UNKNOWN};
 use crate::workspace::git::refs::Checkout;
 use crate::workspace::git::{Baseline, HOST_REF};
 use crate::workspace::store::record::{self, Durability};
-use crate::workspace::store::{BlobId, Blobs, Seen, Snapshot};
-use crate::workspace::worktree::Edit;
+use crate::workspace::store::{BlobId, Blobs, Delta, Deltas, Seen, Snapshot};
+use crate::workspace::worktree::{self, Edit, HostWorktree, MAX_BYTES, Outline, Purpose};
 
 /// What a copy's volume says of itself.
 pub struct VolumeLabels {
@@ -29,6 +30,8 @@ pub struct VolumeLabels {
     pub agent: String,
     pub task: Option<String>,
     pub folder: String,
+    pub is_live: bool,
+    pub is_untrusted: bool,
 }
 
 /// A workspace that has its place in a history, and whose files are still in an earlier format.
@@ -94,7 +97,7 @@ pub fn adopt(home: &Home, volumes: &[VolumeLabels], near: Option<&Path>) -> io::
 /// Upgrades what an earlier release has left of this workspace, or fails with the reason.
 pub fn finish(stored: &StoredWorkspace) -> io::Result<()> {
     let home = &stored.history.home;
-    let snapshots = if stored.about.is_live {
+    let snapshots = if stored.about.is_live && !stored.has_volume() {
         formats::live_folder(home, &stored.about.agent, stored.history.top())
     } else {
         beside(home, &stored.name, "snapshots")
@@ -127,6 +130,8 @@ fn place_copy(home: &Home, volume: &VolumeLabels, near: Option<&Path>) -> io::Re
     let about = About {
         agent: volume.agent.clone(),
         task: volume.task.clone(),
+        is_live: volume.is_live,
+        is_untrusted: volume.is_untrusted,
         ..About::default()
     };
     let stored = StoredWorkspace {
@@ -144,7 +149,7 @@ fn place_live(home: &Home, snapshots: PathBuf) -> io::Result<Option<Waiting>> {
     };
     let history = History::anchored(home, Anchor::guess(&folder, &snapshots.join("tree")))?;
     Ok(Some(Waiting {
-        stored: history.live_workspace(&agent)?,
+        stored: history.former_live_workspace(&agent)?,
         snapshots,
     }))
 }
@@ -156,7 +161,9 @@ impl Waiting {
 
     fn upgrade(&self) -> io::Result<()> {
         // The state is written last. With one, an earlier release may still have taken more turns.
-        if self.stored.path("state").exists() {
+        if self.stored.about.is_live {
+            self.convert_live()?;
+        } else if self.stored.path("state").exists() {
             let turns = formats::read_turns(&self.snapshots)?;
             self.take_history(turns, &self.stored.history.blobs()?)?;
             self.stored.suspect_changes()?;
@@ -189,7 +196,6 @@ impl Waiting {
         }
         if let Some(tree) = tree {
             workspace.start_from(Snapshot::new(tree.files, &workspace.blobs)?);
-            workspace.state.findings.left_out = tree.left_out;
             workspace.state.stage = Stage::Ready;
         }
         if let Some(ledger) = ledger {
@@ -202,6 +208,27 @@ impl Waiting {
         }
         self.stored.suspect_changes()?;
         workspace.save()
+    }
+
+    /// Takes the turns of a folder that was mounted. One that was killed gets what has changed
+    /// since.
+    fn convert_live(&self) -> io::Result<()> {
+        let tree = formats::read_tree(&self.snapshots.join("tree"))?;
+        let turns = formats::read_turns(&self.snapshots)?;
+        let history = &self.stored.history;
+        let blobs = history.blobs()?;
+        self.take_history(turns, &blobs)?;
+        let log = history.log();
+        let dead_turns = log.dead_turns(&self.stored.name)?;
+        let mut effects = Effects::default();
+        if let Some(tree) = tree.filter(|_| !dead_turns.is_empty() && !history.is_stray()) {
+            effects.folder.files = changes_since(tree, history, &blobs)?;
+        }
+        for number in dead_turns {
+            log.add_effects(number, &effects, &blobs)?;
+            log.close(number)?;
+        }
+        Ok(())
     }
 
     fn take_contents(&self, blobs: &Blobs) -> io::Result<()> {
@@ -249,7 +276,7 @@ impl Waiting {
             numbers.insert(old_number, number);
 
             let mut effects = Effects::default();
-            effects.side_mut(self.stored.own_side()).files = files;
+            effects.side_mut(self.stored.turn_side()).files = files;
             log.add_effects(number, &effects, blobs)?;
             if is_open {
                 log.leave_open(number)?;
@@ -257,6 +284,37 @@ impl Waiting {
         }
         Ok(())
     }
+}
+
+/// Compares a folder with its last snapshot, but for what that snapshot left out.
+fn changes_since(tree: formats::Tree, history: &History, blobs: &Blobs) -> io::Result<Deltas> {
+    let outline = Rc::new(Outline::read(history.top(), None, &history.home)?);
+    let mut folder = HostWorktree::open(outline.clone(), &history.home, None)?;
+    let known = Snapshot::new(tree.files, blobs)?;
+    let purpose = Purpose::Work {
+        known: &known,
+        named: &[],
+        untracked_dependencies: None,
+    };
+    let mut scan = worktree::scan(&mut folder, &outline, purpose)?;
+    let mut unseen = tree.left_out;
+    unseen.extend(scan.dependencies.into_iter().chain(scan.unread.into_keys()));
+    let is_unseen = |path: &RelPath| path.is_within_any(&unseen);
+    scan.files.retain(|(path, _)| !is_unseen(path));
+    let updates = worktree::updates(
+        &mut folder,
+        &scan.files,
+        &known,
+        is_unseen,
+        blobs,
+        MAX_BYTES,
+    )?;
+    let delta = |(path, seen): (RelPath, Option<Seen>)| {
+        let before = known.entry(&path);
+        let after = seen.map(|seen| seen.entry);
+        (before != after).then_some((path, Delta { before, after }))
+    };
+    Ok(updates.files.into_iter().filter_map(delta).collect())
 }
 
 fn take_ledger(workspace: &mut Workspace, ledger: Ledger) -> io::Result<()> {

@@ -36,6 +36,8 @@ impl Desk {
 
     fn open(&self) -> io::Result<Workspace> {
         let volume = VolumeLabels {
+            is_live: false,
+            is_untrusted: false,
             name: VOLUME.into(),
             agent: "mine".into(),
             task: None,

@@ -3,6 +3,7 @@
 mod applying;
 mod git;
 mod left_out;
+mod mirroring;
 mod model;
 mod undoing;
 mod withheld;

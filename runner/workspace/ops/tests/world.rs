@@ -1,20 +1,23 @@
 //! One folder with its workspaces, and the commands as a front strings them together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::git::{Both, CopyRepository, Repository};
 use crate::base::home::Home;
-use crate::workspace::git::refs::RefDeltas;
+use crate::workspace::fs::RelPath;
 use crate::workspace::history::{
-    About, History, OpenTurn, Operation, OperationKind, Stage, State, StoredWorkspace, Workspace,
+    About, History, OpenTurn, Operation, OperationKind, Side, Stage, State, StoredWorkspace,
+    Workspace,
 };
+use crate::workspace::ops::mirror::{Cycled, Mirror, Round};
 use crate::workspace::ops::{self, Applied, Applying, Notice, Selection, Sides, Undone, Updated};
 use crate::workspace::review::{Change, Changes};
 use crate::workspace::worktree::Outline;
 use crate::workspace::worktree::memory::{MemoryWorktree, Texts, path};
 
-/// The name of the default copy. Any name but these two is a task's.
+/// The name of the default copy. One that begins with `LIVE` is a live workspace's, and any other
+/// is a task's.
 pub const COPY: &str = "copy";
 pub const LIVE: &str = "live";
 /// Every turn is of this session. The command line has none.
@@ -24,6 +27,8 @@ pub struct World {
     pub folder: MemoryWorktree,
     pub repository: Repository,
     pub history: History,
+    /// What the record's `machine.hide` names.
+    pub hidden: BTreeSet<RelPath>,
     pub copies: BTreeMap<String, Copy>,
     _scratch: tempfile::TempDir,
 }
@@ -32,6 +37,21 @@ pub struct World {
 pub struct Copy {
     pub volume: MemoryWorktree,
     pub git: CopyRepository,
+    pub mirror: Mirror,
+    /// How many of the folder's events its mirror has heard.
+    heard: usize,
+}
+
+fn is_live(name: &str) -> bool {
+    name.starts_with(LIVE)
+}
+
+pub fn boundary(own_turn: Option<u64>) -> Round {
+    Round {
+        is_boundary: true,
+        own_turn,
+        ..Round::default()
+    }
 }
 
 impl World {
@@ -46,6 +66,7 @@ impl World {
             folder: MemoryWorktree::default(),
             repository: Repository::default(),
             history: History::of(&home, top.to_str().unwrap()).unwrap(),
+            hidden: BTreeSet::new(),
             copies: BTreeMap::new(),
             _scratch: scratch,
         };
@@ -82,9 +103,6 @@ impl World {
 
     /// Returns the files in which the agent of this workspace works.
     pub fn files(&mut self, name: &str) -> &mut MemoryWorktree {
-        if name == LIVE {
-            return &mut self.folder;
-        }
         &mut self.copies.entry(name.into()).or_default().volume
     }
 
@@ -94,8 +112,8 @@ impl World {
         }
         let about = About {
             agent: "agent".into(),
-            task: (name != COPY && name != LIVE).then(|| name.into()),
-            is_live: name == LIVE,
+            task: (name != COPY && !is_live(name)).then(|| name.into()),
+            is_live: is_live(name),
             ..About::default()
         };
         let stored = StoredWorkspace {
@@ -103,9 +121,7 @@ impl World {
             name: name.into(),
             about,
         };
-        if name != LIVE {
-            stored.write_state(&State::at(Stage::Filling), &[])?;
-        }
+        stored.write_state(&State::at(Stage::Filling), &[])?;
         stored.save_about().map(|()| stored)
     }
 
@@ -124,6 +140,7 @@ impl World {
         let mut workspace = Workspace::open(self.stored(name)?)?;
         let mut outline = Outline::default();
         outline.top = self.history.top().to_owned();
+        outline.hidden.clone_from(&self.hidden);
         outline.refs.clone_from(&self.repository.refs);
         let copy = self.copies.entry(name.into()).or_default();
         let mut git = Both {
@@ -140,11 +157,51 @@ impl World {
         operation(&mut workspace, &mut sides)
     }
 
-    pub fn sync(&mut self, name: &str) -> io::Result<Vec<Notice>> {
-        self.run(name, |workspace, sides| {
-            if workspace.is_live() {
-                return Ok(Vec::new());
+    /// Tells a live workspace's mirror of what has changed, as its watchers would.
+    pub fn hear(&mut self, name: &str) {
+        let copy = self.copies.entry(name.into()).or_default();
+        let in_folder = self.folder.events[copy.heard..].to_vec();
+        copy.heard = self.folder.events.len();
+        let in_volume = std::mem::take(&mut copy.volume.events);
+        for (side, events) in [(Side::Folder, in_folder), (Side::Volume, in_volume)] {
+            for path in events {
+                // A folder in memory comes and goes with its files, and with no event of its own.
+                let outermost = path.parents().last().unwrap_or(path);
+                copy.mirror.walker(side).touch_tree(&outermost);
             }
+        }
+    }
+
+    /// Runs one cycle of a live workspace's mirror.
+    pub fn cycle(&mut self, name: &str, round: Round) -> io::Result<Cycled> {
+        self.hear(name);
+        self.with_mirror(name, |mirror, workspace, sides| {
+            mirror.cycle(workspace, sides, round, &mut |_, _| Ok(()))
+        })
+    }
+
+    pub fn with_mirror<T>(
+        &mut self,
+        name: &str,
+        operation: impl FnOnce(&mut Mirror, &mut Workspace, &mut Sides) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut mirror = std::mem::take(self.mirror(name));
+        let result = self.run(name, |workspace, sides| {
+            operation(&mut mirror, workspace, sides)
+        });
+        *self.mirror(name) = mirror;
+        result
+    }
+
+    pub fn mirror(&mut self, name: &str) -> &mut Mirror {
+        &mut self.copies.entry(name.into()).or_default().mirror
+    }
+
+    pub fn sync(&mut self, name: &str) -> io::Result<Vec<Notice>> {
+        if is_live(name) {
+            return self.cycle(name, boundary(None)).map(|_| Vec::new());
+        }
+        self.run(name, |workspace, sides| {
             let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
             ops::sync(workspace, sides, scan)
         })
@@ -160,8 +217,11 @@ impl World {
     }
 
     pub fn end_turn(&mut self, name: &str, mut turn: OpenTurn) -> io::Result<u64> {
+        if is_live(name) {
+            self.cycle(name, boundary(Some(turn.operation.number)))?;
+        }
         self.run(name, |workspace, sides| {
-            ops::end_turn(workspace, sides, &mut turn, RefDeltas::new())?;
+            ops::end_turn(workspace, sides, &mut turn, false)?;
             Ok(turn.operation.number)
         })
     }

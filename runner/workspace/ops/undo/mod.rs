@@ -76,7 +76,10 @@ impl Selection<'_> {
         let log = history.log();
         let Some(number) = self.to else {
             let has_changed = |operation: &Operation| {
-                (self.is_meant)(operation) && is_still_felt(operation, history)
+                // A server's log must not stand between the person and the last turn.
+                operation.kind != OperationKind::Background
+                    && (self.is_meant)(operation)
+                    && is_still_felt(operation, history)
             };
             return Ok(Vec::from_iter(log.latest(has_changed)?));
         };
@@ -168,7 +171,7 @@ pub fn undo(
 fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
     for (side, Edit { path, .. }) in &undone.done {
         let current = workspace.current(path);
-        if *side == workspace.stored.own_side() {
+        if *side == workspace.stored.turn_side() {
             workspace.state.news.undone.insert(path.clone());
         } else if workspace.bases(path).common != current {
             workspace.state.declined.insert(path.clone(), current);

@@ -6,8 +6,7 @@ use std::io;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{self, RefDeltas};
 use crate::workspace::history::{
-    Application, Bases, Effects, Operation, OperationKind, Pending, Rebase, Side, Status, Step,
-    Workspace,
+    Application, Bases, Effects, Operation, OperationKind, Pending, Rebase, Side, Step, Workspace,
 };
 use crate::workspace::merge;
 use crate::workspace::ops::writer::Left;
@@ -24,7 +23,7 @@ struct Planner<'a> {
     /// Each path's later applies that stay, such as another session's, the oldest first.
     later_applies: BTreeMap<RelPath, Vec<Application>>,
     /// Whether the workspace has a volume and bases.
-    is_copy: bool,
+    has_volume: bool,
 }
 
 /// Fills in the plan that takes back `operations`, and returns the paths that must stay. `all` has
@@ -38,21 +37,21 @@ pub fn fill(
 ) -> io::Result<Vec<(RelPath, Left)>> {
     let blobs = workspace.blobs.clone();
     let status = workspace.stored.about.status;
-    let is_copy = !workspace.is_live() && status != Status::Removed;
+    let has_volume = workspace.stored.has_volume();
     let mut planner = Planner {
         blobs: &blobs,
         files: BTreeMap::new(),
         bases: BTreeMap::new(),
         left: BTreeMap::new(),
         later_applies: later_applies(operations, workspace)?,
-        is_copy,
+        has_volume,
     };
     planner.look(workspace, sides, all)?;
     let now = planner.files.clone();
     for (kind, effects) in all {
         planner.take_back(*kind, effects)?;
         for side in [Side::Folder, Side::Volume] {
-            if side == Side::Folder || is_copy {
+            if side == Side::Folder || has_volume {
                 let own = effects.side(side);
                 pending
                     .folder_modes
@@ -62,14 +61,14 @@ pub fn fill(
                 refs::take_back(pending.refs.entry(side).or_default(), &own.refs);
             }
         }
-        if let Some(delta) = effects.status.filter(|_| is_copy) {
+        if let Some(delta) = effects.status.filter(|_| has_volume) {
             pending.status = Some(Delta {
                 before: Some(status),
                 after: delta.before,
             });
         }
     }
-    pending.rebase = rebase_back(workspace, all).filter(|_| is_copy);
+    pending.rebase = rebase_back(workspace, all).filter(|_| has_volume);
     pending.status.take_if(|delta| delta.before == delta.after);
     pending.steps = planner.steps(workspace, &now);
     Ok(planner
@@ -130,7 +129,7 @@ impl Planner<'_> {
                 .flat_map(|(_, effects)| effects.side(side).files.keys().cloned())
                 .collect()
         };
-        let in_volume = if self.is_copy {
+        let in_volume = if self.has_volume {
             paths_on(Side::Volume)
         } else {
             BTreeSet::new()
@@ -138,7 +137,7 @@ impl Planner<'_> {
         let rebased = all
             .iter()
             .flat_map(|(_, effects)| effects.base.keys().chain(effects.common.keys()));
-        for path in rebased.chain(&in_volume).filter(|_| self.is_copy) {
+        for path in rebased.chain(&in_volume).filter(|_| self.has_volume) {
             self.bases.insert(path.clone(), workspace.bases(path));
         }
         // A turn's work may have reached the folder by an apply that is not taken back itself.
@@ -150,7 +149,7 @@ impl Planner<'_> {
         for (side, paths) in [(Side::Volume, in_volume), (Side::Folder, in_folder)] {
             let mut versions = Overlay::new();
             if !paths.is_empty() {
-                let is_own = side == workspace.stored.own_side();
+                let is_own = side == Side::Volume;
                 let tree = sides.worktree(side);
                 tree.lock()?;
                 let probe = Probe::take(tree, &paths, workspace.files(), is_own, self.blobs)?;
@@ -181,7 +180,7 @@ impl Planner<'_> {
         for (path, delta) in &effects.folder.files {
             self.revert_file(Side::Folder, path, *delta)?;
         }
-        if !self.is_copy {
+        if !self.has_volume {
             return Ok(());
         }
         for (path, bases) in &mut self.bases {

@@ -3,6 +3,7 @@
 //! Every line that anyone writes is unique, and names its file and its author. So the rules in
 //! [`witness`] can say of each line where it may be, with no merge of their own.
 
+mod live;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -14,9 +15,9 @@ use fastrand::Rng;
 use super::world::{COPY, LIVE, World};
 use crate::workspace::fs::crash::WRITES_LEFT;
 use crate::workspace::history::{OpenTurn, Operation};
+use crate::workspace::ops::mirror::Round;
 use crate::workspace::ops::{self, Applying};
 use crate::workspace::review::Change;
-use crate::workspace::worktree::memory::MemoryWorktree;
 use witness::{Command, PERSON, SECRET, Witness};
 
 const SEEDS: Range<u64> = 0..30;
@@ -127,7 +128,11 @@ impl Model {
             self.serial += 1;
             format!("{file} {author} {}", self.serial)
         };
-        let files: &mut MemoryWorktree = self.world.files(place);
+        let files = if author == PERSON {
+            &mut self.world.folder
+        } else {
+            self.world.files(place)
+        };
         let text = files.text(file).unwrap_or_default();
         let lines: Vec<_> = witness::lines_of(&text).collect();
         let event = if lines.is_empty() {
@@ -147,6 +152,9 @@ impl Model {
             format!("turns `{old}` into `{new}`")
         };
         self.tell(format!("{author} {event}"));
+        if author == LIVE {
+            self.world.cycle(LIVE, Round::default()).unwrap();
+        }
         self.witness.see_edit(&mut self.world, author);
     }
 
@@ -158,9 +166,7 @@ impl Model {
         };
         let rules = if self.random.bool() { SECRET } else { "" };
         self.tell(format!("{place} ignores `{rules}`"));
-        self.world
-            .files(place)
-            .save(".gitignore", &format!("{rules}\n"));
+        witness::files_of(&mut self.world, place).save(".gitignore", &format!("{rules}\n"));
     }
 
     fn commit(&mut self) {
@@ -246,7 +252,10 @@ impl Model {
     }
 
     fn live_turn(&mut self) {
-        let turn = self.command(LIVE, Command::Read, |world| world.begin_turn(LIVE));
+        let turn = self.command(LIVE, Command::Read, |world| {
+            world.sync(LIVE)?;
+            world.begin_turn(LIVE)
+        });
         self.edit(LIVE, LIVE);
         self.command(LIVE, Command::Read, |world| {
             world.end_turn(LIVE, turn.unwrap())

@@ -6,7 +6,7 @@ use super::super::world::{LIVE, World};
 use crate::workspace::ops::{Applied, Applying};
 use crate::workspace::review::{Change, Changes};
 use crate::workspace::store::{Blobs, Version};
-use crate::workspace::worktree::memory::Texts;
+use crate::workspace::worktree::memory::{MemoryWorktree, Texts};
 
 pub const PERSON: &str = "person";
 /// The file that is ignored at the start.
@@ -59,7 +59,7 @@ pub fn has_lines(change: &Change) -> bool {
 
 /// Returns the files of the folder, and those of the workspace.
 pub fn both_sides(world: &mut World, name: &str) -> [Texts; 2] {
-    [world.folder.texts(), world.files(name).texts()]
+    [world.folder.texts(), files_of(world, name).texts()]
 }
 
 fn file_of(line: &str) -> &str {
@@ -79,6 +79,15 @@ fn lines_in(version: Version, blobs: &Blobs) -> Lines {
     lines_of(&text).map(str::to_owned).collect()
 }
 
+/// Returns the files of a place. The live workspace's name stands for the folder.
+pub fn files_of<'a>(world: &'a mut World, name: &str) -> &'a mut MemoryWorktree {
+    if name == LIVE {
+        &mut world.folder
+    } else {
+        world.files(name)
+    }
+}
+
 impl Place {
     fn has_had(&self, line: &str) -> bool {
         self.now.contains(line) || self.dropped.contains(line)
@@ -95,7 +104,7 @@ impl Witness {
     /// Looks at one place again. No file may hold another's lines, and no volume the secret.
     fn look(&mut self, world: &mut World, name: &str) -> Difference {
         let mut now = Lines::new();
-        for (file, text) in world.files(name).texts() {
+        for (file, text) in files_of(world, name).texts() {
             assert!(name == LIVE || file != SECRET, "{name} has the secret");
             for line in lines_of(&text) {
                 assert!(file_of(line) == file, "{file} holds `{line}`");
@@ -103,7 +112,7 @@ impl Witness {
             }
         }
         // A first copy that was cut short is emptied and begun again.
-        if world.is_filling(name) {
+        if name != LIVE && world.is_filling(name) {
             now.clear();
         }
         let place = self.places.entry(name.into()).or_default();

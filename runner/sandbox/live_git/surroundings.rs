@@ -9,9 +9,48 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::git_dir::{CheckedOut, GitDir};
+use crate::link::Link;
 use crate::workspace::git::{Git, index};
 
-pub type Paths = BTreeSet<Vec<u8>>;
+type Paths = BTreeSet<Vec<u8>>;
+
+/// A machine that cannot write its git directory checks out with a copy of the index here.
+const INDEX_FOR_READING: &str = "/tmp/acp-runner-index";
+
+impl GitDir {
+    /// Checks out the rest of a repository that begins above the mirrored folder.
+    pub async fn check_out_surroundings(&mut self, link: &Link) -> io::Result<()> {
+        if self.repository.top.starts_with(&self.mirrored) {
+            return Ok(());
+        }
+        let index = self.baseline()?.index;
+        let before = &self.given.surroundings;
+        if index == 0 || index != before.index {
+            let paths = self.check_out(&self.git(link), &before.paths).await?.into();
+            self.given.surroundings = CheckedOut { index, paths };
+        }
+        Ok(())
+    }
+
+    /// Does the same in a machine that has its git directory read-only.
+    pub async fn check_out_for_reading(&self, link: &Link) -> io::Result<()> {
+        let git = self.git(link).with_index(INDEX_FOR_READING);
+        git.script(r#"cp "$GIT_DIR/index" "$GIT_INDEX_FILE" || true"#, &[])
+            .await?;
+        self.check_out(&git, &Paths::new()).await.map(drop)
+    }
+
+    async fn check_out(&self, git: &Git, before: &Paths) -> io::Result<Paths> {
+        let top = &self.repository.top;
+        let folders = self.neighbours.iter().chain([&self.mirrored]);
+        let folders = folders.filter_map(|folder| folder.strip_prefix(top).ok());
+        match check_out(git, &folders.collect::<Vec<_>>(), before).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Paths::new()),
+            paths => paths,
+        }
+    }
+}
 
 struct Surroundings<'a> {
     git: &'a Git,
@@ -21,7 +60,7 @@ struct Surroundings<'a> {
 
 /// Checks out all but `folders`, which are given from the top, and returns the tracked paths.
 /// `before` is what the last call for this machine returned.
-pub async fn check_out(git: &Git, folders: &[&Path], before: &Paths) -> io::Result<Paths> {
+async fn check_out(git: &Git, folders: &[&Path], before: &Paths) -> io::Result<Paths> {
     let outside = folders
         .iter()
         .map(|folder| format!(":(exclude,literal){}", folder.display()));
@@ -105,7 +144,7 @@ impl Surroundings<'_> {
         if before.is_empty() {
             return Ok(());
         }
-        let mut files = self.git.link.files().await?;
+        let mut files = self.git.files().await?;
         for path in self.list(&["ls-files", "-z", "--others"]).await? {
             if before.contains(&path) {
                 files

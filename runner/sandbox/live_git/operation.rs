@@ -5,12 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::base::digest;
+use crate::link::Files;
 use crate::workspace::fs::{DirHandle, Shape};
 use crate::workspace::git::refs::is_id;
 
 const FILES: &str = "MERGE_HEAD MERGE_MSG MERGE_MODE MERGE_AUTOSTASH SQUASH_MSG CHERRY_PICK_HEAD \
     REVERT_HEAD REBASE_HEAD";
-const FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
+pub const FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 /// The files in those folders that hold only ids, names, messages and patches.
 const INERT: &str = "abort-safety allow_rerere_autoupdate amend applying author-script autostash \
     cdate_is_adate current-fixups done drop_redundant_commits end final-commit head head-name info \
@@ -105,6 +106,17 @@ impl Operation {
         })
     }
 
+    /// Puts it in the place of the one that a machine's git directory has.
+    pub async fn send(&self, files: &mut Files, directory: &Path) -> io::Result<()> {
+        for name in FILES.split_whitespace().chain(FOLDERS) {
+            files.remove(&directory.join(name)).await?;
+        }
+        for (path, content) in &self.0 {
+            files.write(&directory.join(path), 0o644, content).await?;
+        }
+        files.settle().await
+    }
+
     /// Puts it in the place of the one that `directory` has.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
         let (old, mut directory) = (Self::read(directory)?, DirHandle::open(directory)?);
@@ -127,6 +139,11 @@ impl Operation {
             .chain(gone)
             .try_for_each(|path| directory.remove(path))
     }
+}
+
+/// Says whether an entry of a git directory belongs to an operation.
+pub fn is_part(name: &str) -> bool {
+    lists(FILES, name) || FOLDERS.contains(&name)
 }
 
 fn lists(words: &str, word: &str) -> bool {

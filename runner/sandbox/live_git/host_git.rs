@@ -1,9 +1,12 @@
-//! Git on the person's own repository, run in a helper that has nothing of an agent's.
+//! Git on the person's own repository, which no machine has written.
+//!
+//! It is their own git if they trust the repository, whose settings that obeys. Otherwise, and if
+//! they have none, it runs in a helper with settings of our own making.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::layout::bind;
+use super::git_dir::GitDir;
 use crate::base::data_file::DataFile;
 use crate::base::disk;
 use crate::base::failure::{Context, Failure, Result};
@@ -18,14 +21,47 @@ use crate::workspace::git::{Config, Git, Repository};
 /// Git removes its locks when it is asked to stop, which a kill would leave behind.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// A helper that has the person's git directory, with settings of our own making.
 pub struct HostGit {
     pub git: Git,
-    helper: Running,
+    helper: Option<Running>,
 }
 
 impl HostGit {
-    /// Starts one from the base image. Its settings are written to the file `settings`.
+    /// Returns the git that takes in the work of a machine's git directory.
+    pub async fn of(engine: &Engine, git_dir: &GitDir) -> Result<Self> {
+        let GitDir {
+            home,
+            repository,
+            image,
+            lenders,
+            ..
+        } = git_dir;
+        if git_dir.is_persons
+            && let Some(own) = Self::persons(repository).await
+        {
+            return Ok(own);
+        }
+        let settings = git_dir.state.join("config");
+        Self::start(engine, home, repository, &settings, image.clone(), lenders).await
+    }
+
+    /// Returns the person's own git, if they have one that can read the repository.
+    pub async fn persons(repository: &Repository) -> Option<Self> {
+        let git = Git::on_host(&repository.own, &repository.top);
+        let answer = git.text(&["rev-parse", "--git-dir"]).await;
+        answer.is_ok().then_some(Self { git, helper: None })
+    }
+
+    /// Makes a repository at `top` with the person's own git. Returns false if they have none.
+    pub async fn init(top: &Path) -> std::io::Result<bool> {
+        let git = Git::on_host(&top.join(".git"), top);
+        match git.text(&["init", "--quiet"]).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            made => made.map(|_| true),
+        }
+    }
+
+    /// Starts a helper from the base image. Its settings are written to the file `settings`.
     pub async fn start_for(
         engine: &Engine,
         home: &Home,
@@ -43,7 +79,7 @@ impl HostGit {
     }
 
     /// Starts one from `image`, with the object folders that the repository borrows from.
-    pub(super) async fn start(
+    async fn start(
         engine: &Engine,
         home: &Home,
         repository: &Repository,
@@ -67,21 +103,27 @@ impl HostGit {
         disk::write(settings, ours.0.as_bytes())?;
 
         let mut mounts = vec![
-            bind(top, top, true),
-            bind(common, common, false),
-            bind(settings, &common.join("config"), true),
+            Mount::bind(top, top, true),
+            Mount::bind(common, common, false),
+            Mount::bind(settings, &common.join("config"), true),
         ];
-        mounts.extend(lenders.iter().map(|objects| bind(objects, objects, true)));
+        mounts.extend(
+            lenders
+                .iter()
+                .map(|objects| Mount::bind(objects, objects, true)),
+        );
         // The git of an image of the person's may be too old for a reftable.
         let helper = start_helper(engine, home, image.filter(|_| !is_reftable), mounts).await?;
         Ok(Self {
             git: Git::new(&helper.link, own, top),
-            helper,
+            helper: Some(helper),
         })
     }
 
     pub async fn stop(self) {
-        self.helper.stop().await;
+        if let Some(helper) = self.helper {
+            helper.stop().await;
+        }
     }
 }
 

@@ -4,27 +4,32 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 
-use super::git_dir::{About, GitDir};
+use super::git_dir::GitDir;
 use super::host_git::HostGit;
 use super::lfs;
 use super::operation::Operation;
+use super::own::Own;
 use super::ref_moves::{self, Meeting};
 use super::stash::Stash;
 use crate::base::lock::FolderLock;
-use crate::base::task;
-use crate::base::text::quoted;
 use crate::sandbox::engine::Engine;
 use crate::workspace::fs::DirHandle;
-use crate::workspace::git::index::{Entries, Entry};
-use crate::workspace::git::refs::{self, Refs};
-use crate::workspace::git::{
-    BASE_INDEX, Baseline, Config, Git, can_be_undone, index_file, index_stamp, ref_files, transfer,
-};
+use crate::workspace::git::index::Entry;
+use crate::workspace::git::refs::{self, RefDeltas, Refs};
+use crate::workspace::git::{BASE_INDEX, Baseline, Config, Git, can_be_undone, transfer};
 
 /// The machine's index, held still while it comes back.
 const BACK_INDEX: &str = "acp-runner/index.back";
+
+/// What an exchange has done, even if it then failed.
+#[derive(Default)]
+pub struct Exchanged {
+    /// The person's refs that the agent's work has moved.
+    pub moved: RefDeltas,
+    /// Sentences for the person.
+    pub notices: Vec<String>,
+}
 
 /// What the agent has done in its git directory since the baseline.
 pub struct Work {
@@ -38,29 +43,27 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn find(git_dir: &GitDir, base: &Baseline) -> io::Result<Option<Self>> {
-        if base.files.is_empty() && !git_dir.files().join(refs::HEAD).exists() {
-            return Ok(None);
+    pub fn find(own: Own, base: &Baseline) -> Option<Self> {
+        if !own.has_head() {
+            return None;
         }
-        let files = git_dir.files();
-        let mut refs = ref_files::read(&files, &files)?;
-        let stash = Stash::read(&files, refs.remove(refs::STASH).as_ref())?;
-        let (operation, stamp) = (Operation::read(&files)?, index_stamp(&files)?);
-        let mut directory = DirHandle::open(&files)?;
-        let mut index = |name| directory.read_file(Path::new(name), index_file::MAX_SIZE);
+        let Own {
+            refs,
+            stash,
+            operation,
+            index_stamp,
+            ..
+        } = own;
         let work = Self {
             moved: ref_moves::moved(&refs, base),
             refs,
             stash: (stash.ids() != base.stashes).then_some(stash),
             operation: (operation.digest() != base.operation).then_some(operation),
-            index_stamp: stamp,
-            is_staged: (stamp != base.own_index || stamp == 0) && {
-                // With no index at all, every file would seem to be unstaged.
-                let own = index("index")?;
-                !own.is_empty() && own != index(BASE_INDEX)?
-            },
+            index_stamp: index_stamp.unwrap_or_default(),
+            // With no index at all, every file would seem to be unstaged.
+            is_staged: index_stamp.is_some_and(|stamp| stamp != base.own_index),
         };
-        Ok((work.is_staged || work.has_history()).then_some(work))
+        (work.is_staged || work.has_history()).then_some(work)
     }
 
     /// Whether there is more to it than staging.
@@ -69,48 +72,33 @@ impl Work {
     }
 }
 
-/// Adds sentences for the person to `notices`. Whatever fails stays as work for the next time.
+/// Whatever fails stays as work for the next time.
 pub async fn run(
     git_dir: &GitDir,
     engine: &Engine,
     git: &Git,
+    work: &Work,
     base: &mut Baseline,
-    notices: &mut Vec<String>,
+    exchanged: &mut Exchanged,
 ) -> io::Result<()> {
-    let (this, known) = (git_dir.clone(), base.clone());
-    let Some(work) = task::blocking(move || Work::find(&this, &known)).await? else {
-        return Ok(());
-    };
-    let config = Config::read(&git_dir.view.user, Some(&git_dir.about.repository), false)?;
+    let repository = &git_dir.repository;
+    let config = Config::read(&git_dir.view.user, Some(repository), false)?;
     let staged = if work.is_staged {
-        staged(git_dir, git, &config, notices).await?
+        staged(git).await?
     } else {
         BTreeMap::new()
     };
     if work.has_history() || !staged.is_empty() {
-        let About {
-            repository,
-            image,
-            lenders,
-            ..
-        } = &git_dir.about;
-        let settings = git_dir.folder().join("config");
-        let helper = HostGit::start(
-            engine,
-            &git_dir.home,
-            repository,
-            &settings,
-            image.clone(),
-            lenders,
+        let (helper, pack) = tokio::join!(
+            Box::pin(HostGit::of(engine, git_dir)),
+            pack(git_dir, git, work, &staged, base)
         );
-        let (helper, pack) =
-            tokio::join!(Box::pin(helper), pack(git_dir, git, &work, &staged, base));
         let helper = helper?;
         let host = &helper.git;
         let taken = async {
             let lock = FolderLock::wait(&git_dir.home, &repository.common).await?;
-            take_objects(git_dir, host, &config, pack?, &lock).await?;
-            take(git_dir, host, &config, &work, &staged, base, notices).await
+            take_objects(git_dir, git, host, &config, pack?, &lock).await?;
+            take(git_dir, host, &config, work, &staged, base, exchanged).await
         };
         let taken = Box::pin(taken).await;
         helper.stop().await;
@@ -130,41 +118,21 @@ pub async fn run(
 }
 
 /// The agent's changes to its index, each with the entry that it had before.
-async fn staged(
-    git_dir: &GitDir,
-    git: &Git,
-    config: &Config,
-    notices: &mut Vec<String>,
-) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
+async fn staged(git: &Git) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
+    const COPY_IF_CHANGED: &str = r#"cd "$GIT_DIR" && cmp -s index "$1" && exit
+        mkdir -p acp-runner && rm -f "$GIT_INDEX_FILE"* && cp index "$GIT_INDEX_FILE" && echo yes"#;
     let back = git.with_index(BACK_INDEX);
-    back.script(
-        r#"rm -f "$GIT_INDEX_FILE"* && cp "$GIT_DIR/index" "$GIT_INDEX_FILE""#,
-        &[],
-    )
-    .await?;
+    if back
+        .script(COPY_IF_CHANGED, &[BASE_INDEX])
+        .await?
+        .is_empty()
+    {
+        return Ok(BTreeMap::new());
+    }
     let mut changes = back.changes_since(&git.with_index(BASE_INDEX)).await?;
     // A flag alone stays in the machine: it could hide a changed file from the person's `git
     // status`.
     changes.retain(|_, [old, new]| old.stages != new.stages);
-
-    // The host's `git status` would enter a new submodule, and obey the settings that it has there.
-    let top = &git_dir.about.repository.top;
-    let is_unsafe = |path: &Vec<u8>, [old, new]: &mut [Entry; 2]| {
-        let folder = top.join(String::from_utf8_lossy(path).as_ref());
-        new.is_gitlink() && !old.is_gitlink() && !git_dir.submodules.contains(&folder)
-    };
-    let held: Entries = changes
-        .extract_if(.., is_unsafe)
-        .map(|(path, [old, _])| (path, old))
-        .collect();
-    back.set_entries(&held, config.hash_length()).await?;
-    notices.extend(held.keys().map(|path| {
-        let path = quoted(String::from_utf8_lossy(path));
-        format!(
-            "The agent staged {path} as a submodule. It is left out of your index, because \
-             your git would obey the settings in it."
-        )
-    }));
     Ok(changes)
 }
 
@@ -196,14 +164,15 @@ async fn pack(
 
 async fn take_objects(
     git_dir: &GitDir,
+    git: &Git,
     host: &Git,
     config: &Config,
     pack: Option<tokio::fs::File>,
     lock: &FolderLock,
 ) -> io::Result<()> {
-    let from = DirHandle::open(&git_dir.files())?;
-    let to = DirHandle::open_locked(&git_dir.about.repository.common, lock)?;
-    task::blocking(move || lfs::bring_back(from, to)).await?;
+    let to = DirHandle::open_locked(&git_dir.repository.common, lock)?;
+    let mut files = git.files().await?;
+    lfs::bring_back(&mut files, &git.directory, to, &git_dir.home.cache).await?;
     let Some(pack) = pack else { return Ok(()) };
     host.import(pack, config.is_partial()).await
 }
@@ -215,9 +184,9 @@ async fn take(
     work: &Work,
     staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
     base: &mut Baseline,
-    notices: &mut Vec<String>,
+    Exchanged { moved, notices }: &mut Exchanged,
 ) -> io::Result<()> {
-    let repository = &git_dir.about.repository;
+    let repository = &git_dir.repository;
     let in_use = repository.branches_in_use(config.is_on("core.bare"));
     let meeting = Meeting {
         own: &work.refs,
@@ -256,14 +225,13 @@ async fn take(
         .await?;
     }
     let before = meeting.host.clone();
-    let why = format!("acp-runner: {}", git_dir.about.agent);
+    let why = format!("acp-runner: {}", git_dir.agent);
     meeting
         .settle(host, &work.moved, base, &why, notices)
         .await?;
 
-    let mut moved = refs::deltas(&before, &host.refs().await?);
+    *moved = refs::deltas(&before, &host.refs().await?);
     moved.retain(|name, _| work.moved.contains(name) && can_be_undone(name));
-    task::lock(&git_dir.moved_refs).extend(moved);
 
     if let Some(stash) = &work.stash {
         for id in stash.carry(&base.stashes, host).await? {

@@ -1,0 +1,66 @@
+//! Brings back the files that git-lfs has stored in a machine's git directory.
+
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+use crate::base::{digest, disk, task};
+use crate::link::Files;
+use crate::workspace::fs::{DirHandle, Shape};
+use crate::workspace::git::lfs::OBJECTS;
+use crate::workspace::git::transfer::MAX_PACK;
+
+/// Copies from the git directory `from` what `to` lacks, by way of a file in the folder `cache`.
+///
+/// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
+pub async fn bring_back(
+    files: &mut Files,
+    from: &Path,
+    mut to: DirHandle,
+    cache: &Path,
+) -> io::Result<()> {
+    for (path, name) in list(files, from).await? {
+        if to.stat(&path)?.is_some() {
+            continue;
+        }
+        let mut scratch = disk::scratch_file(cache)?;
+        files
+            .read_into(&[from.join(&path)], MAX_PACK, &mut scratch)
+            .await?;
+        let written = task::blocking(move || {
+            scratch.rewind()?;
+            if digest::sha256_of(&mut scratch)? == name {
+                scratch.rewind()?;
+                to.write_file(&path, &mut scratch)?;
+            }
+            io::Result::Ok(to)
+        });
+        to = written.await?;
+    }
+    Ok(())
+}
+
+/// Lists the path of each object in the git directory, with its name.
+async fn list(files: &mut Files, directory: &Path) -> io::Result<Vec<(PathBuf, String)>> {
+    let mut objects = Vec::new();
+    let mut folders = vec![PathBuf::from(OBJECTS)];
+    // An object is at `ab/cd/abcd…`.
+    for _ in 0..3 {
+        let absolute: Vec<_> = folders.iter().map(|path| directory.join(path)).collect();
+        let listings = files.list(&absolute).await?;
+        for (folder, listing) in std::mem::take(&mut folders).into_iter().zip(listings) {
+            for entry in listing.unwrap_or_default() {
+                let name = String::from_utf8_lossy(&entry.name).into_owned();
+                if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                    continue;
+                }
+                let home = || Path::new(OBJECTS).join(&name[..2]).join(&name[2..4]);
+                if Shape::of_mode(entry.mode) == Shape::Folder && name.len() == 2 {
+                    folders.push(folder.join(name));
+                } else if name.len() == 64 && folder == home() {
+                    objects.push((folder.join(&name), name));
+                }
+            }
+        }
+    }
+    Ok(objects)
+}

@@ -1,0 +1,82 @@
+//! Asks about the changes in a live folder that wait for a yes.
+
+use tokio_util::sync::CancellationToken;
+
+use super::own_question::OwnQuestion;
+use super::review::{Review, content_of};
+use crate::base::failure::Result;
+use crate::base::text::{quoted, shell_word, some_of};
+use crate::sandbox::workspaces::LiveFolder;
+use crate::workspace::ops::Applying;
+use crate::workspace::review::Changes;
+
+/// Returns a sentence on the changes that wait for a yes.
+pub fn describe_held(live: &LiveFolder) -> Option<String> {
+    let names: Vec<_> = live.held().iter().map(quoted).collect();
+    let agent = live.handle.arguments();
+    let folder = shell_word(&live.handle.top().to_string_lossy());
+    let [diff, apply] = ["diff", "apply"]
+        .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
+    (!names.is_empty()).then(|| {
+        format!(
+            "Your computer would run these unasked, so they wait in the workspace: {}. Review with \
+             {diff}, then {apply}.",
+            some_of(names)
+        )
+    })
+}
+
+impl Review<'_> {
+    /// Asks whether the held changes may go into the folder, as a part of `turn`. With no turn the
+    /// person has asked for that, and so hears again of what they have declined.
+    pub async fn offer_held(&self, live: &LiveFolder, turn: Option<u64>, stop: &CancellationToken) {
+        if live.held().is_empty() {
+            return;
+        }
+        if self.asks {
+            let offered = stop.run_until_cancelled(self.ask_and_apply(live, turn));
+            if let Some(Err(failure)) = Box::pin(offered).await {
+                self.tell_failure(&failure);
+            }
+        }
+        self.voice.tell_once(self.session, describe_held(live));
+    }
+
+    async fn ask_and_apply(&self, live: &LiveFolder, turn: Option<u64>) -> Result<()> {
+        let handle = &live.handle;
+        let mut changes = handle.changes_as_seen().await?;
+        changes.select(&live.held());
+        changes
+            .list
+            .retain(|change| change.conflict.is_none() && !(change.is_declined && turn.is_some()));
+        let Some(content) = content_of(&changes).filter(|_| !changes.list.is_empty()) else {
+            return Ok(());
+        };
+        let question = OwnQuestion {
+            about: "apply",
+            title: title_for(&changes),
+            kind: "edit",
+            content,
+            yes: vec![("yes", "Write them")],
+            no: "Keep for later",
+        };
+        let answer = question.ask(&self.voice.channel, self.session).await;
+        match answer.as_deref() {
+            Some("yes") => {
+                let session = Some(self.session);
+                let applying = handle.apply(&changes, Applying::WhatFits, turn, session);
+                applying.await?;
+                live.pass_boundary(None, self.machine.link()).await
+            }
+            Some(_) => handle.note_declined(&changes).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Some editors draw only the title and the first diff, so the title names the files.
+fn title_for(changes: &Changes) -> String {
+    let names = changes.shown().map(|change| quoted(change.title()));
+    let names = some_of(names.collect());
+    format!("acp-runner: write files that your computer runs unasked? {names}")
+}
