@@ -46,9 +46,21 @@ impl CopyArgs {
         Err(self.place.no_copy(&old, &copies))
     }
 
+    /// Returns the copy, or for an agent that has none here its live workspace.
     pub async fn copy(&self, home: &Home) -> Result<Handle> {
         self.take_over(home).await?;
-        self.place.copy(home).await
+        let failure = match self.place.copy(home).await {
+            Ok(copy) => return Ok(copy),
+            Err(failure) => failure,
+        };
+        let engine = Engine::connect(home).await?;
+        let copies = workspaces::copies(&engine, home, Some(&self.place.here()?)).await?;
+        // The failure names the tasks and the lost copies that may be meant.
+        let may_be_meant = |copy: &Handle| copy.is_active() && copy.record() == self.place.agent;
+        if copies.iter().any(may_be_meant) {
+            return Err(failure);
+        }
+        self.place.find_live(&engine, home).await?.ok_or(failure)
     }
 
     /// Returns the changes that the paths name.

@@ -8,7 +8,6 @@ use std::io;
 use super::git_dir::GitDir;
 use super::host_git::HostGit;
 use super::lfs;
-use super::operation::Operation;
 use super::own::Own;
 use super::ref_moves::{self, Meeting};
 use super::stash::Stash;
@@ -16,8 +15,10 @@ use crate::base::lock::FolderLock;
 use crate::sandbox::engine::Engine;
 use crate::workspace::fs::DirHandle;
 use crate::workspace::git::index::Entry;
-use crate::workspace::git::refs::{self, RefDeltas, Refs};
-use crate::workspace::git::{BASE_INDEX, Baseline, Config, Git, can_be_undone, transfer};
+use crate::workspace::git::operation::Operation;
+use crate::workspace::git::refs::{self, Refs};
+use crate::workspace::git::{BASE_INDEX, Baseline, Config, Git, Staging, can_be_undone, transfer};
+use crate::workspace::history::SideEffects;
 
 /// The machine's index, held still while it comes back.
 const BACK_INDEX: &str = "acp-runner/index.back";
@@ -25,8 +26,8 @@ const BACK_INDEX: &str = "acp-runner/index.back";
 /// What an exchange has done, even if it then failed.
 #[derive(Default)]
 pub struct Exchanged {
-    /// The person's refs that the agent's work has moved.
-    pub moved: RefDeltas,
+    /// What the agent's work has made of the person's refs and index.
+    pub effects: SideEffects,
     /// Sentences for the person.
     pub notices: Vec<String>,
 }
@@ -184,7 +185,7 @@ async fn take(
     work: &Work,
     staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
     base: &mut Baseline,
-    Exchanged { moved, notices }: &mut Exchanged,
+    Exchanged { effects, notices }: &mut Exchanged,
 ) -> io::Result<()> {
     let repository = &git_dir.repository;
     let in_use = repository.branches_in_use(config.is_on("core.bare"));
@@ -195,34 +196,15 @@ async fn take(
     };
     // The staging and the unfinished merge belong to a checkout, which the person's may have left.
     let shares_checkout = !meeting.have_parted(base);
+    let commit = refs::commit(&meeting.host).cloned();
+    let staging = effects.staging.insert(Staging {
+        commit: [commit.clone(), commit],
+        ..Staging::default()
+    });
     // The index goes first: while the person's own `git commit` holds its lock, no ref must move.
     if shares_checkout && !staged.is_empty() {
-        let theirs = host.entries().await?;
-        let entry = |(path, [old, new]): (&Vec<u8>, &[Entry; 2])| {
-            let now = theirs.get(path).cloned().unwrap_or_default();
-            let skips_worktree = if now.stages.is_empty() {
-                new.skips_worktree && config.is_on("core.sparsecheckout")
-            } else {
-                now.skips_worktree
-            };
-            let is_merged = matches!(&new.stages[..], [one] if one.ends_with(" 0"));
-            (now.stages == old.stages).then(|| {
-                let is_assumed_unchanged = now.is_assumed_unchanged && is_merged;
-                (
-                    path.clone(),
-                    Entry {
-                        stages: new.stages.clone(),
-                        skips_worktree: skips_worktree && is_merged,
-                        is_assumed_unchanged,
-                    },
-                )
-            })
-        };
-        host.set_entries(
-            &staged.iter().filter_map(entry).collect(),
-            config.hash_length(),
-        )
-        .await?;
+        staging.entries = stage(host, config, staged).await?;
+        notices.extend(git_dir.describe_outside(staging));
     }
     let before = meeting.host.clone();
     let why = format!("acp-runner: {}", git_dir.agent);
@@ -230,8 +212,11 @@ async fn take(
         .settle(host, &work.moved, base, &why, notices)
         .await?;
 
-    *moved = refs::deltas(&before, &host.refs().await?);
-    moved.retain(|name, _| work.moved.contains(name) && can_be_undone(name));
+    let after = host.refs().await?;
+    staging.commit[1] = refs::commit(&after).cloned();
+    effects.refs = refs::deltas(&before, &after);
+    let is_logged = |name: &String| work.moved.contains(name) && can_be_undone(name);
+    effects.refs.retain(|name, _| is_logged(name));
 
     if let Some(stash) = &work.stash {
         for id in stash.carry(&base.stashes, host).await? {
@@ -251,8 +236,43 @@ async fn take(
         }
         if shares_checkout && theirs.digest() == base.operation {
             operation.write(&repository.own)?;
+            staging.operation = Some([theirs, operation.clone()]);
         }
         base.operation = operation.digest();
     }
     Ok(())
+}
+
+/// Stages for the person what the agent has staged, at the paths that they have left alone.
+/// Returns each such entry before and after.
+async fn stage(
+    host: &Git,
+    config: &Config,
+    staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
+) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
+    let mut theirs = host.entries().await?;
+    let mut changes = BTreeMap::new();
+    for (path, [old, new]) in staged {
+        let now = theirs.remove(path).unwrap_or_default();
+        if now.stages != old.stages {
+            continue;
+        }
+        let skips_worktree = if now.stages.is_empty() {
+            new.skips_worktree && config.is_on("core.sparsecheckout")
+        } else {
+            now.skips_worktree
+        };
+        let is_merged = matches!(&new.stages[..], [one] if one.ends_with(" 0"));
+        let entry = Entry {
+            stages: new.stages.clone(),
+            skips_worktree: skips_worktree && is_merged,
+            is_assumed_unchanged: now.is_assumed_unchanged && is_merged,
+        };
+        changes.insert(path.clone(), [now, entry]);
+    }
+    let pairs = changes.iter();
+    let entries = pairs.map(|(path, [_, entry])| (path.clone(), entry.clone()));
+    host.set_entries(&entries.collect(), config.hash_length())
+        .await?;
+    Ok(changes)
 }

@@ -6,12 +6,12 @@ use std::path::Path;
 use super::bring_back::{self, Exchanged, Work};
 use super::git_dir::{GitDir, borrowed};
 use super::hooks::Hooks;
-use super::operation::Operation;
 use super::own::Own;
 use super::stash::Stash;
 use crate::base::task;
 use crate::link::{Files, Link};
 use crate::sandbox::engine::Engine;
+use crate::workspace::git::operation::Operation;
 use crate::workspace::git::refs;
 use crate::workspace::git::{self, Baseline, Git, Repository, Snapshot};
 

@@ -9,7 +9,6 @@ mod git_dir;
 mod hooks;
 mod host_git;
 mod lfs;
-mod operation;
 mod own;
 mod ref_moves;
 mod stash;

@@ -6,11 +6,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::operation::{self, Operation};
 use super::stash::Stash;
 use crate::base::{disk, task};
 use crate::link::{Answer, Files};
 use crate::workspace::fs::{RelPath, Shape, Stamp};
+use crate::workspace::git::operation::{self, Operation};
 use crate::workspace::git::refs::{self, Refs};
 use crate::workspace::git::{SETTINGS, ref_files};
 

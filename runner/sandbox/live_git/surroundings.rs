@@ -10,8 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::git_dir::{CheckedOut, GitDir};
+use crate::base::text::{quoted, some_of};
 use crate::link::Link;
-use crate::workspace::git::{Git, index};
+use crate::workspace::git::{Git, Staging, index};
 
 type Paths = BTreeSet<Vec<u8>>;
 
@@ -39,6 +40,32 @@ impl GitDir {
         git.script(r#"cp "$GIT_DIR/index" "$GIT_INDEX_FILE" || true"#, &[])
             .await?;
         self.check_out(&git, &Paths::new()).await.map(drop)
+    }
+
+    /// Names the files beyond the session's folders that now lag behind the person's index.
+    pub(super) fn describe_outside(&self, staging: &Staging) -> Option<String> {
+        let top = &self.repository.top;
+        let is_outside = |path: &&Path| {
+            let mut folders = self.neighbours.iter().chain([&self.mirrored]);
+            !folders.any(|folder| top.join(path).starts_with(folder))
+        };
+        let paths = staging
+            .entries
+            .keys()
+            .map(|path| Path::new(OsStr::from_bytes(path)));
+        let names: Vec<_> = paths
+            .filter(is_outside)
+            .map(|path| quoted(path.display()))
+            .collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "The agent's git has changed files beyond this session's folder, where it \
+                 cannot write: {}. Yours are as they were, so a `git commit -a` would take those \
+                 changes back. In {}, `git restore PATH` brings one in.",
+                some_of(names),
+                quoted(top.display())
+            )
+        })
     }
 
     async fn check_out(&self, git: &Git, before: &Paths) -> io::Result<Paths> {

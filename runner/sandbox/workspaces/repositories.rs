@@ -8,7 +8,9 @@ use crate::sandbox::engine::Engine;
 use crate::sandbox::live_git::HostGit;
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::refs::{RefDeltas, Refs};
-use crate::workspace::git::{self, Baseline, Committed, Git, GitState, Module, Modules, Snapshot};
+use crate::workspace::git::{
+    self, Baseline, Carried, Committed, Git, GitState, Module, Modules, Snapshot, Staging,
+};
 use crate::workspace::history::{Rebase, Side};
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::Blobs;
@@ -56,7 +58,11 @@ impl<'a> RealRepositories<'a> {
         Modules::read(self.connection.handle.stored.path("submodules.json"))
     }
 
-    async fn shift_persons_refs(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
+    /// Runs `work` with git on the person's repository.
+    async fn in_persons<T>(
+        &self,
+        work: impl AsyncFnOnce(&Git, &Carried) -> io::Result<T>,
+    ) -> io::Result<T> {
         let carried = self
             .outline
             .repository
@@ -75,9 +81,9 @@ impl<'a> RealRepositories<'a> {
             let settings = handle.stored.path("config");
             HostGit::start_for(&engine, handle.home(), repository, &settings).await?
         };
-        let left = host.git.shift_refs(deltas).await;
+        let done = work(&host.git, carried).await;
         host.stop().await;
-        left
+        done
     }
 }
 
@@ -209,13 +215,27 @@ impl Repositories for RealRepositories<'_> {
                 Some(carried) => waiter.wait(self.git()?.shift_refs_in(carried, deltas)),
                 None => waiter.wait(self.git()?.shift_refs(deltas)),
             },
-            Side::Folder => waiter.wait(self.shift_persons_refs(deltas)),
+            Side::Folder => {
+                waiter.wait(self.in_persons(async |git, _| git.shift_refs_alone(deltas).await))
+            }
         };
         waiter.check()?;
         // Refs that cannot be moved must not hold up every later command.
         Ok(shifted.unwrap_or_else(|error| {
             tracing::warn!("{error}");
             deltas.keys().cloned().collect()
+        }))
+    }
+
+    fn restage(&mut self, staging: Staging) -> io::Result<Staging> {
+        let waiter = &self.connection.waiter;
+        let restage =
+            async |git: &Git, carried: &Carried| git.restage(staging, carried.hash_length).await;
+        let restaged = waiter.wait(self.in_persons(restage));
+        waiter.check()?;
+        Ok(restaged.unwrap_or_else(|error| {
+            tracing::warn!("what is staged stays as it is: {error}");
+            Staging::default()
         }))
     }
 }

@@ -170,6 +170,20 @@ pub fn describe_undo(undone: &Undone) -> Vec<String> {
         };
         lines.push(format!("{verb} {kind} {name}"));
     }
+    if let Some(staging) = &undone.staging {
+        // The index of a commit that is taken back needs no mention.
+        if !staging.entries.is_empty() && undone.moved_refs.is_empty() {
+            lines.push("restored what was staged".into());
+        }
+        lines.extend(staging.operation.iter().map(|[_, after]| {
+            let verb = if after.is_empty() {
+                "ended"
+            } else {
+                "restored"
+            };
+            format!("{verb} the unfinished merge or rebase")
+        }));
+    }
     lines.extend(undone.status.map(|status| {
         if status == Status::Active {
             "restored the copy"

@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use super::command::Git;
 
 /// The ids of the empty file, which also stands in for one that `git add -N` has announced.
@@ -14,7 +16,7 @@ const EMPTY: [&str; 2] = [
 ];
 
 /// What an index says of one path. The default says nothing.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// `mode id stage`, once for a merged path and up to three times for one in conflict.
     pub stages: Vec<String>,

@@ -171,10 +171,19 @@ impl Git {
         Ok(both.any(|path| agents.contains_key(path)))
     }
 
-    /// Moves each ref from its value before to its value after, and lets the index follow.
+    /// Does as [`Git::shift_refs_alone`] does, and lets the index follow.
+    pub async fn shift_refs(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
+        let before = self.refs().await?;
+        let left = self.shift_refs_alone(deltas).await?;
+        let after = self.refs().await?;
+        let commits = [&before, &after].map(|refs| refs::commit(refs).map(String::as_str));
+        self.shift_index(commits).await.map(|()| left)
+    }
+
+    /// Moves each ref from its value before to its value after.
     ///
     /// Returns the refs that have moved on since, and so stay. No commit is lost.
-    pub async fn shift_refs(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
+    pub async fn shift_refs_alone(&self, deltas: &RefDeltas) -> io::Result<Vec<String>> {
         let now = self.refs().await?;
         let mut left = Vec::new();
         let mut moves = Vec::new();
@@ -198,10 +207,7 @@ impl Git {
         }
         let refused = self.move_refs(moves, REFLOG).await;
         left.extend(refused.into_iter().map(|(step, _)| step.name));
-
-        let moved = self.refs().await?;
-        let commits = [&now, &moved].map(|refs| refs::commit(refs).map(String::as_str));
-        self.shift_index(commits).await.map(|()| left)
+        Ok(left)
     }
 
     /// Makes in the index the changes that lead from one commit to another.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::origin::Rebase;
 use crate::base::document::Version1;
 use crate::workspace::fs::RelPath;
+use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
 use crate::workspace::merge::{self, Texts};
 use crate::workspace::store::{BlobId, Delta, Deltas, Entry, FolderModes};
@@ -99,6 +100,8 @@ pub struct Application {
 pub struct SideEffects {
     pub files: Deltas,
     pub refs: RefDeltas,
+    /// Only a live folder has any. A copy's index follows its refs.
+    pub staging: Option<Staging>,
     /// The permissions that the folders around those files had.
     pub folder_modes: FolderModes,
 }
@@ -216,14 +219,10 @@ impl Effects {
             let own = self.side_mut(side);
             let later = later.side(side);
             extend_files(&mut own.files, &later.files, side == Side::Folder, texts)?;
-            for (name, delta) in &later.refs {
-                own.refs
-                    .entry(name.clone())
-                    .or_insert(delta.clone())
-                    .after
-                    .clone_from(&delta.after);
+            extend_refs(&mut own.refs, &later.refs, side == Side::Folder);
+            if let Some(staging) = &later.staging {
+                own.staging.get_or_insert_default().extend(staging);
             }
-            own.refs.retain(|_, delta| delta.before != delta.after);
             for (folder, mode) in &later.folder_modes {
                 own.folder_modes.entry(folder.clone()).or_insert(*mode);
             }
@@ -261,8 +260,20 @@ impl Effects {
 
 impl SideEffects {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.refs.is_empty()
+        self.files.is_empty() && self.refs.is_empty() && self.staging.iter().all(Staging::is_empty)
     }
+}
+
+/// The person may have committed between two moves of their ref. An undo stops at that commit.
+fn extend_refs(own: &mut RefDeltas, later: &RefDeltas, is_folder: bool) {
+    for (name, next) in later {
+        let delta = own.entry(name.clone()).or_insert_with(|| next.clone());
+        if is_folder && delta.after != next.before && delta.after != next.after {
+            delta.before.clone_from(&next.before);
+        }
+        delta.after.clone_from(&next.after);
+    }
+    own.retain(|_, delta| delta.before != delta.after);
 }
 
 /// The person's edits may have come between two changes, and are no part of either. In the folder

@@ -9,6 +9,7 @@ use super::operation::{Side, Status};
 use super::origin::{Origin, Rebase};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::GitState;
+use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
 use crate::workspace::store::{
     BlobId, Blobs, Delta, FolderModes, Overlay, StoredSnapshot, Tree, Version,
@@ -115,6 +116,8 @@ pub struct Pending {
     /// Paths of the volume that cannot be read, and are removed first.
     pub purges: Vec<RelPath>,
     pub refs: BTreeMap<Side, RefDeltas>,
+    /// It is for the person's checkout, once the refs have moved.
+    pub staging: Option<Staging>,
     pub status: Option<Delta<Status>>,
     pub rebase: Option<Rebase>,
     pub folder_modes: BTreeMap<Side, FolderModes>,

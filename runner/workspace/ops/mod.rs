@@ -29,7 +29,7 @@ pub use writer::{Left, Recovered, recover};
 
 use super::fs::RelPath;
 use super::git::refs::{RefDeltas, Refs};
-use super::git::{Committed, GitState};
+use super::git::{Committed, GitState, Staging};
 use super::history::{Rebase, Side};
 use super::review::OtherBranch;
 use super::store::Blobs;
@@ -75,6 +75,9 @@ pub trait Repositories {
 
     /// Moves refs on one side, and returns those that have moved on since and so stay.
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>>;
+
+    /// Changes the person's index and unfinished merge. Returns the part that could be made.
+    fn restage(&mut self, staging: Staging) -> io::Result<Staging>;
 }
 
 /// Something that the person should know.

@@ -10,6 +10,7 @@ use std::io;
 
 use super::{Sides, observe};
 use crate::workspace::fs::{RelPath, Stamp};
+use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{self, Checkout};
 use crate::workspace::history::{Bases, Effects, Operation, Pending, Side, Step, Workspace};
 use crate::workspace::store::record::Durability;
@@ -38,6 +39,7 @@ pub struct Outcome {
     pub left: Vec<(RelPath, Left)>,
     /// The refs that have moved on, and so stay.
     pub left_refs: Vec<String>,
+    pub staging: Option<Staging>,
 }
 
 /// An operation that was cut short, and has now been finished.
@@ -161,6 +163,11 @@ impl<'a, 'b> Writer<'a, 'b> {
         for side in [Side::Folder, Side::Volume] {
             self.write_side(side)?;
             self.shift_refs(side)?;
+        }
+        if let Some(staging) = self.pending.staging.take() {
+            self.sides.folder.lock()?;
+            self.outcome.staging = Some(self.sides.git.restage(staging)?);
+            self.effects.folder.staging = self.outcome.staging.clone();
         }
         for step in &self.outcome.done {
             settle(step, self.workspace, &mut self.effects);

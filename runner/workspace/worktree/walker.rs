@@ -399,6 +399,13 @@ impl Pass<'_> {
             }
             self.walker.forget(&gone);
         }
+        // An undo can remove a folder, and with it all that is known of its files.
+        let mut vanished = folder.within(&self.walker.entered);
+        vanished
+            .retain(|path| path != folder && path.parent() == *folder && !folders.contains(path));
+        for path in vanished {
+            self.walker.forget(&path);
+        }
         let is_gone = |path: &RelPath| {
             path.parent() == *folder && !files.contains(path) && !folders.contains(path)
         };

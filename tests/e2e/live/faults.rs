@@ -51,6 +51,7 @@ fn a_build_of_50_000_files_comes_out_whole_and_can_be_undone() {
     assert_eq!(desk.person("find dist -type f | wc -l"), "50000");
     desk.assert_converged();
     desk.undo();
+    assert_eq!(desk.person("ls"), "sub\ntop.txt");
     assert_eq!(desk.agent("ls"), "sub\ntop.txt");
 }
 
@@ -184,7 +185,7 @@ fn what_a_full_disk_cannot_take_is_named_and_crosses_once_there_is_room() {
     host.run(&["trust", "."]).ok();
     let mut desk = Desk::at(host);
     desk.person("head -c 1M /dev/zero > filler");
-    desk.agent("yes | head -c 1500K > top.txt; echo small > small");
+    desk.agent("yes | head -c 1500K > .git/large; mv .git/large top.txt; echo small > small");
     assert_holds(
         desk.said(),
         &["cannot cross", "`top.txt`", "would fill your disk"],

@@ -4,6 +4,7 @@ mod crossing;
 mod faults;
 mod history;
 mod real;
+mod staging;
 
 use serde_json::json;
 

@@ -13,8 +13,8 @@ use crate::sandbox::live_git::{Exchanged, GitDir, Given, HostGit, identity};
 use crate::sandbox::workspaces::Handle;
 use crate::sandbox::workspaces::connection::Connection;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::RefDeltas;
 use crate::workspace::git::{Baseline, Config, Repository, Snapshot, View, ref_files};
+use crate::workspace::history::SideEffects;
 use crate::workspace::worktree::Outline;
 
 /// Chromium has about 250 submodules. The agent has only the files of those past this.
@@ -225,7 +225,7 @@ impl Gits {
         due
     }
 
-    /// Brings back the work in the `due` git directories. Returns the refs that it has moved in
+    /// Brings back the work in the `due` git directories. Returns what it has changed in
     /// the top repository. A failure is only told at a boundary, since the next try may pass.
     pub fn bring_back(
         &mut self,
@@ -233,8 +233,8 @@ impl Gits {
         due: &BTreeSet<PathBuf>,
         is_boundary: bool,
         notices: &mut Vec<String>,
-    ) -> io::Result<RefDeltas> {
-        let mut moved = RefDeltas::new();
+    ) -> io::Result<SideEffects> {
+        let mut effects = SideEffects::default();
         for (folder, git_dir) in &self.all {
             if !due.contains(&git_dir.directory) {
                 continue;
@@ -258,10 +258,10 @@ impl Gits {
                 )
             }));
             if folder.is_top() {
-                moved = exchanged.moved;
+                effects = exchanged.effects;
             }
         }
-        Ok(moved)
+        Ok(effects)
     }
 
     /// Takes in what the person has done in each repository.

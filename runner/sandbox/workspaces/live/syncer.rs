@@ -157,8 +157,8 @@ impl Syncer {
             let follows = self.gits.has_news() || round.is_boundary;
             let due = self.find_due_gits(sides, connection, round, notices)?;
             let gits = &mut self.gits;
-            let moved = gits.bring_back(connection, &due, round.is_boundary, notices)?;
-            mirror::note_moved_refs(workspace, sides, round, moved)?;
+            let brought = gits.bring_back(connection, &due, round.is_boundary, notices)?;
+            mirror::note_git_work(workspace, sides, round, brought)?;
             if follows || gits.has_changed {
                 gits.follow(connection, round.is_boundary, notices)?;
             }
@@ -251,14 +251,15 @@ impl Syncer {
             ..round
         };
         let due = self.find_due_gits(sides, connection, round, notices)?;
-        let moved = self.gits.bring_back(connection, &due, true, notices)?;
-        mirror::note_moved_refs(workspace, sides, round, moved.clone())?;
+        let brought = self.gits.bring_back(connection, &due, true, notices)?;
+        let moved = brought.refs.clone();
+        mirror::note_git_work(workspace, sides, round, brought)?;
         self.gits.is_persons_touched = true;
         let handle = connection.handle;
         if let Some(shelf) = Shelf::of(workspace, sides, paths, &moved)? {
             let branch = shelf.checkout.title();
             let task = connection.waiter.wait(handle.make_task_of(shelf))?;
-            notices.push(task.describe_shelved(&branch, paths));
+            notices.push(task.describe_shelved(&branch));
         } else if let Some(checkout) = &workspace.state.origin.checkout {
             notices.push(words::committed_on(checkout));
         }

@@ -28,7 +28,8 @@ fn listed_if(waiting: &BTreeMap<RelPath, Wait>, is_meant: fn(&Wait) -> bool) -> 
 
 pub fn paused(OtherBranch { work, folder }: &OtherBranch) -> String {
     format!(
-        "You have switched to {}, so your folder and the agent's part until this turn ends on {}.",
+        "You have switched to {}, and the agent is on {}. Nothing crosses until its turn ends or \
+         you switch back.",
         quoted(folder.title()),
         quoted(work.title())
     )
@@ -135,14 +136,13 @@ impl Handle {
     }
 
     /// Says that this task has the work that was left on `branch`.
-    pub(super) fn describe_shelved(&self, branch: &str, paths: &[RelPath]) -> String {
+    pub(super) fn describe_shelved(&self, branch: &str) -> String {
         let named = self.arguments();
         format!(
-            "You left {} while the agent worked there, so its changes to {} are now a task. \
-             `acp-runner diff {named}` shows them, and back on that branch `acp-runner apply \
-             {named}` takes them.",
-            quoted(branch),
-            listed(paths).unwrap_or_default()
+            "You left {} while the agent worked there, so what it had not committed is now a \
+             task. `acp-runner diff {named}` shows that, and back on that branch `acp-runner \
+             apply {named}` takes it.",
+            quoted(branch)
         )
     }
 }

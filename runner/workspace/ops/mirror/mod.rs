@@ -19,8 +19,8 @@ pub use shelf::{Shelf, take_shelf};
 use super::Sides;
 use crate::config::toolchain::TABLE;
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::{self, Checkout, RefDeltas};
-use crate::workspace::history::{Effects, OperationKind, Side, Stage, Workspace};
+use crate::workspace::git::refs::{self, Checkout};
+use crate::workspace::history::{Effects, OperationKind, Side, SideEffects, Stage, Workspace};
 use crate::workspace::review::OtherBranch;
 use crate::workspace::store::record::Durability;
 use crate::workspace::store::{Delta, Deltas, Version};
@@ -317,26 +317,26 @@ pub fn note_editors_write(
     log.add_effects(number, &effects, &*workspace.blobs)
 }
 
-/// Logs the person's refs that the agent's git has moved, and notes where that leaves them.
-pub fn note_moved_refs(
+/// Logs what the agent's git has changed in the person's, and notes where that leaves them.
+pub fn note_git_work(
     workspace: &mut Workspace,
     sides: &Sides,
     round: Round,
-    moved: RefDeltas,
+    brought: SideEffects,
 ) -> io::Result<()> {
-    if moved.is_empty() {
+    if brought.is_empty() {
         return Ok(());
     }
     let origin = &mut workspace.state.origin;
     if OtherBranch::find(origin.checkout.as_ref(), sides.outline).is_none() {
-        let checkout = Checkout::of(&refs::after(&sides.outline.refs, &moved));
+        let checkout = Checkout::of(&refs::after(&sides.outline.refs, &brought.refs));
         origin.advance(checkout, false);
     }
-    let mut effects = Effects {
+    let effects = Effects {
+        folder: brought,
         checkout: origin.checkout.clone(),
         ..Effects::default()
     };
-    effects.folder.refs = moved;
     let number = author(workspace, round)?;
     let log = workspace.log();
     log.add_effects(number, &effects, &*workspace.blobs)?;

@@ -5,7 +5,7 @@ use std::io;
 
 use crate::workspace::fs::{FileKind, RelPath};
 use crate::workspace::git::refs::{self, BRANCHES, HEAD, RefDeltas, Refs, SYMBOLIC};
-use crate::workspace::git::{Committed, GitState};
+use crate::workspace::git::{Committed, GitState, Staging};
 use crate::workspace::history::{Rebase, Side};
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::{Blobs, Entry};
@@ -109,6 +109,10 @@ impl Repositories for Both<'_> {
             Side::Folder => shift(&mut self.host.refs, deltas),
             Side::Volume => shift(&mut self.copy.refs, deltas),
         })
+    }
+
+    fn restage(&mut self, _staging: Staging) -> io::Result<Staging> {
+        unreachable!("a repository in memory has no index")
     }
 }
 

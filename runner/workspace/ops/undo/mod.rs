@@ -9,6 +9,7 @@ use super::writer::{self, Left};
 use crate::base::failure::{Failure, Result};
 use crate::base::text;
 use crate::workspace::fs::RelPath;
+use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{self, HEAD, RefDeltas};
 use crate::workspace::history::{
     Effects, History, Log, Operation, OperationKind, Pending, Side, Status, Workspace,
@@ -32,6 +33,7 @@ pub struct Undone {
     pub left: Vec<(RelPath, Left)>,
     pub moved_refs: RefDeltas,
     pub left_refs: Vec<String>,
+    pub staging: Option<Staging>,
     /// What the workspace has become, if it was discarded or brought back.
     pub status: Option<Status>,
 }
@@ -50,6 +52,7 @@ impl Undone {
             left: Vec::new(),
             moved_refs: RefDeltas::new(),
             left_refs: Vec::new(),
+            staging: effects.folder.staging.clone(),
             status: effects.status.and_then(|delta| delta.after),
         };
         for side in [Side::Folder, Side::Volume] {
@@ -138,10 +141,12 @@ pub fn undo(
         left,
         moved_refs: pending.refs.values().flat_map(Clone::clone).collect(),
         left_refs: Vec::new(),
+        staging: None,
         status: pending.status.and_then(|delta| delta.after),
     };
-    let moves_refs = !undone.moved_refs.is_empty() || pending.rebase.is_some();
-    if pending.steps.is_empty() && !moves_refs && undone.status.is_none() {
+    let restages = !pending.staging.iter().all(Staging::is_empty);
+    let changes_git = !undone.moved_refs.is_empty() || restages || pending.rebase.is_some();
+    if pending.steps.is_empty() && !changes_git && undone.status.is_none() {
         return workspace.save().map(|()| undone);
     }
     // Whoever asks for an undo knows that an earlier diff is out of date.
@@ -158,6 +163,7 @@ pub fn undo(
         .moved_refs
         .retain(|name, _| !outcome.left_refs.contains(name));
     undone.left_refs = outcome.left_refs;
+    undone.staging = outcome.staging;
     let steps = outcome
         .done
         .into_iter()
@@ -202,7 +208,7 @@ fn refuse_on_other_branch(
         .find_map(|(_, effects)| effects.checkout.as_ref());
     // A repository goes back to having no commit when the agent's first is undone.
     let is_unborn = |name: &String| {
-        let is_turns = written_on.is_some_and(|checkout| checkout.branch.as_ref() == Some(name));
+        let is_turns = written_on.is_none_or(|checkout| checkout.branch.as_ref() == Some(name));
         is_turns && all.iter().all(|(kind, _)| *kind != OperationKind::Branch)
     };
     let refuse = |why: String, hint: &str| {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use crate::workspace::fs::RelPath;
+use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{self, RefDeltas};
 use crate::workspace::history::{
     Application, Bases, Effects, Operation, OperationKind, Pending, Rebase, Side, Step, Workspace,
@@ -58,7 +59,14 @@ pub fn fill(
                     .entry(side)
                     .or_default()
                     .extend(own.folder_modes.clone());
-                refs::take_back(pending.refs.entry(side).or_default(), &own.refs);
+                let plan = pending.refs.entry(side).or_default();
+                let mut made = own.refs.clone();
+                // The person's branch goes back no further than to a commit of their own.
+                made.retain(|name, delta| {
+                    side == Side::Volume
+                        || plan.get(name).is_none_or(|back| back.after == delta.after)
+                });
+                refs::take_back(plan, &made);
             }
         }
         if let Some(delta) = effects.status.filter(|_| has_volume) {
@@ -68,6 +76,7 @@ pub fn fill(
             });
         }
     }
+    pending.staging = staging_back(all);
     pending.rebase = rebase_back(workspace, all).filter(|_| has_volume);
     pending.status.take_if(|delta| delta.before == delta.after);
     pending.steps = planner.steps(workspace, &now);
@@ -76,6 +85,15 @@ pub fn fill(
         .into_iter()
         .map(|((_, path), why)| (path, why))
         .collect())
+}
+
+/// Returns the way back to what the person had staged before `all`.
+fn staging_back(all: &[(OperationKind, Effects)]) -> Option<Staging> {
+    let oldest_first = all.iter().rev();
+    let mut made = oldest_first.filter_map(|(_, effects)| effects.folder.staging.as_ref());
+    let mut whole = made.next()?.clone();
+    made.for_each(|later| whole.extend(later));
+    Some(whole.reversed())
 }
 
 /// Returns the way back to the base before the updates among `all`, unless a sync has moved it on.

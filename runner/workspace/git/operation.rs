@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
+use super::refs::is_id;
 use crate::base::digest;
 use crate::link::Files;
 use crate::workspace::fs::{DirHandle, Shape};
-use crate::workspace::git::refs::is_id;
 
 const FILES: &str = "MERGE_HEAD MERGE_MSG MERGE_MODE MERGE_AUTOSTASH SQUASH_MSG CHERRY_PICK_HEAD \
     REVERT_HEAD REBASE_HEAD";
@@ -28,7 +30,7 @@ const SIGNING: &str = "gpg_sign_opt";
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Its files, by their paths in a git directory.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operation(BTreeMap<PathBuf, Vec<u8>>);
 
 impl Operation {
@@ -53,6 +55,10 @@ impl Operation {
             }
         }
         Ok(Self(files))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Empty if there is no operation.
