@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
+use super::listing::Listing;
 use super::reader::{Reader, Said};
 use super::version::Range;
 use super::{Meaning, Source, TABLE, Tool, Version, Wanted};
@@ -11,8 +12,6 @@ use crate::base::text::quoted;
 /// Deep enough for `services/billing/api`.
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 2000;
-/// Of each folder.
-const MAX_NAMES: usize = 2000;
 /// Each takes up to a gigabyte, once it is called.
 const MAX_SETS: usize = 32;
 /// Each is a volume.
@@ -98,29 +97,35 @@ impl Survey {
         let (mut outside, mut inherited) = (Self::default(), Inherited::new());
         let between: Vec<_> = above().skip(1).filter(|it| it.starts_with(top)).collect();
         for parent in between.into_iter().rev() {
-            outside.look(parent, top, &list(parent).0, &mut inherited);
+            outside.look(parent, top, &Listing::of(parent).names, &mut inherited);
         }
         for above in inherited.values_mut() {
             (above.is_found, above.has_project) = (false, false);
         }
 
         let (mut survey, mut count) = (Self::default(), 0);
-        let mut queue = VecDeque::from([(folder.to_owned(), 0, inherited)]);
-        while let Some((path, depth, mut inherited)) = queue.pop_front() {
-            let (names, folders) = list(&path);
-            survey.look(&path, top, &names, &mut inherited);
-            for name in folders.iter().filter(|it| !PASSED_OVER.contains(&&***it)) {
-                let (inner, mut marks) = (
-                    path.join(name),
-                    TABLE.tools.values().flat_map(|it| &it.marks),
-                );
+        let mut queue = VecDeque::from([(folder.to_owned(), Listing::of(folder), 0, inherited)]);
+        while let Some((path, listing, depth, mut inherited)) = queue.pop_front() {
+            if !listing.names.is_empty() {
+                survey.look(&path, top, &listing.names, &mut inherited);
+            }
+            let is_entered = |name: &&String| !PASSED_OVER.contains(&name.as_str());
+            for name in listing.folders.iter().filter(is_entered) {
                 count += 1;
                 if count > MAX_FOLDERS {
                     break;
-                } else if marks.any(|mark| inner.join(mark).exists()) {
+                }
+                let inner = path.join(name);
+                let is_listed = depth < MAX_DEPTH && !name.starts_with('.');
+                let below = is_listed.then(|| Listing::of(&inner));
+                let has = |mark: &String| match &below {
+                    Some(below) => below.names.contains(mark),
+                    None => inner.join(mark).exists(),
+                };
+                if TABLE.tools.values().flat_map(|tool| &tool.marks).any(has) {
                     survey.environments.push(inner);
-                } else if depth < MAX_DEPTH && !name.starts_with('.') {
-                    queue.push_back((inner, depth + 1, inherited.clone()));
+                } else if let Some(below) = below {
+                    queue.push_back((inner, below, depth + 1, inherited.clone()));
                 }
             }
         }
@@ -286,27 +291,4 @@ fn understand(
                 .unwrap_or(written),
         ),
     })
-}
-
-/// The names of all that a folder holds, and of its folders. A link to a folder is none.
-fn list(folder: &Path) -> (BTreeSet<String>, BTreeSet<String>) {
-    let (mut names, mut folders) = (BTreeSet::new(), BTreeSet::new());
-    for entry in std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_NAMES)
-    {
-        let Ok(name) = entry.file_name().into_string() else {
-            continue;
-        };
-        folders.extend(
-            entry
-                .file_type()
-                .is_ok_and(|it| it.is_dir())
-                .then(|| name.clone()),
-        );
-        names.insert(name);
-    }
-    (names, folders)
 }

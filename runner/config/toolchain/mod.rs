@@ -1,6 +1,7 @@
 //! The tools that a project's files call for, and those that the person names.
 
 mod find;
+mod listing;
 mod reader;
 #[cfg(test)]
 mod tests;

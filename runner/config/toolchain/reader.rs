@@ -29,6 +29,11 @@ const MISE: [&str; 5] = [
 const ASDF: &str = ".tool-versions";
 const DEVCONTAINER: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
 
+/// Lists the files that can name a version of any tool.
+pub fn shared_files() -> impl Iterator<Item = &'static str> {
+    MISE.into_iter().chain([ASDF]).chain(DEVCONTAINER)
+}
+
 /// A version as it is written, and its file.
 pub type Said = (String, PathBuf);
 
@@ -36,7 +41,7 @@ pub struct Reader<'a> {
     folder: &'a Path,
     /// No link is followed out of this folder.
     top: &'a Path,
-    /// All that the folder holds.
+    /// What the folder holds that may speak of a tool.
     names: &'a BTreeSet<String>,
     texts: BTreeMap<String, Option<Rc<str>>>,
     documents: BTreeMap<String, Rc<Value>>,

@@ -328,3 +328,14 @@ fn the_table_is_whole_and_its_node_is_the_agents() {
     let node = format!("version = \"{}.", Wanted::usual("node").series());
     assert!(include_str!("../../../parts/node/part.toml").contains(&node));
 }
+
+#[test]
+fn a_folder_that_is_remembered_is_read_again_once_it_changes() {
+    let (_, top) = survey(&[("api/notes", "")], "");
+    let top = top.path().canonicalize().unwrap();
+    let tools = || Survey::of(&top, Path::new("/nobody")).found.len();
+    std::thread::sleep(listing::TICK);
+    assert_eq!(tools(), 0);
+    std::fs::write(top.join("api/.python-version"), "3.11").unwrap();
+    assert_eq!(tools(), 1);
+}

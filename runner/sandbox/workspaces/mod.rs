@@ -336,6 +336,20 @@ impl Handle {
             .context(|| format!("cannot {verb} {}", self.title()))
     }
 
+    /// Reads the workspace into the cache, for the next operation. That reports any failure.
+    async fn read_ahead(self) {
+        let Ok(handle) = self.hold().await else {
+            return;
+        };
+        let read = blocking::run(move |waiter| {
+            if let Some(cache) = &handle.cache {
+                cache.keep(handle.open()?, &waiter);
+            }
+            io::Result::Ok(())
+        });
+        drop(read.await);
+    }
+
     fn open(&self) -> io::Result<Workspace> {
         upgrade::finish(&self.stored)?;
         let now = self.stored.history.workspace(&self.stored.name)?;

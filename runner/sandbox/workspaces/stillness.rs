@@ -116,10 +116,11 @@ impl Stillness {
             && workspace.state.git.submodules.is_empty();
         drop(watched);
 
+        let revision = workspace.revision();
         let ended = end(workspace, sides, is_still)?;
         let mut watched = lock(&self.0);
         watched.still.insert(Side::Volume);
-        if !is_still {
+        if workspace.revision() != revision {
             // What the agent holds decides whether the copy follows the person.
             watched.still.remove(&Side::Folder);
         }

@@ -33,6 +33,8 @@ const MAX_GIT_WAIT: Duration = Duration::from_mins(1);
 const MAX_CYCLES: usize = 4;
 /// A folder of up to this many files is brought up to date whole before its agent starts.
 const SMALL_FOLDER: usize = 5000;
+/// The rest of a larger one leaves the processors to the agent's start for this long.
+const AGENT_START: Duration = Duration::from_secs(1);
 
 /// Waits until all that is pending in one live folder has crossed.
 #[derive(Clone)]
@@ -279,7 +281,7 @@ impl Driver {
         let syncer = self.syncer.lock().await;
         let soonest = [
             (!has_run).then(|| now + GIT_RETRY),
-            round.is_shallow.then_some(now),
+            round.is_shallow.then(|| now + AGENT_START),
             (!has_git && syncer.gits.has_news()).then(|| self.agents_git_changed + GIT_QUIET),
             (!self.unwatched.is_empty()).then(|| now + POLL),
         ];

@@ -34,6 +34,8 @@ pub struct LiveFolder {
     pub handle: Handle,
     /// A new workspace stays locked until it has been filled.
     held: Option<Handle>,
+    /// An older one is read while its machine starts.
+    reading: Option<Task>,
     standing: Arc<Mutex<Standing>>,
     /// There is none for a machine that cannot write the workspace, or that no session has yet.
     driver: Option<(Barrier, Task)>,
@@ -46,7 +48,7 @@ impl LiveFolder {
     /// Makes the workspace ready for an agent to start in. If this `stays`, it is mirrored from now
     /// on, through the machine with this id.
     pub async fn start(&mut self, link: &Link, machine: &str, stays: bool) -> Result<()> {
-        let first = self.held.take().unwrap_or_else(|| self.handle.clone());
+        let first = self.first_handle().await;
         if stays {
             let entered = self.handle.stored.enter(machine, false);
             let entered = entered.context(|| format!("cannot enter {}", self.handle.title()))?;
@@ -60,8 +62,15 @@ impl LiveFolder {
 
     /// Brings the workspace up to date through a helper, for a machine that only reads it.
     pub async fn refresh(&mut self) -> Result<()> {
-        let first = self.held.take().unwrap_or_else(|| self.handle.clone());
+        let first = self.first_handle().await;
         first.mirror_by_helper(self.syncer()).await
+    }
+
+    async fn first_handle(&mut self) -> Handle {
+        if let Some(reading) = self.reading.take() {
+            drop(reading.await);
+        }
+        self.held.take().unwrap_or_else(|| self.handle.clone())
     }
 
     fn syncer(&self) -> Syncer {

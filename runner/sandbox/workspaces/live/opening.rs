@@ -72,6 +72,7 @@ impl LiveFolder {
 
         let foreign = foreign.iter().filter_map(|path| RelPath::below(&top, path));
         let live = Self {
+            reading: (!is_new).then(|| task::spawn(handle.clone().read_ahead())),
             handle,
             held,
             standing: Arc::default(),
