@@ -2,7 +2,7 @@
 
 use super::{Desk, prepared};
 use crate::git::own;
-use crate::support::{Run, assert_holds};
+use crate::support::assert_holds;
 
 /// The branch `other` and the one that is checked out change the same line.
 const RIVALS: &str = "git switch -qc other; echo other > top.txt; git commit -qam other

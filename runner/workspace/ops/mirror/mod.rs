@@ -205,6 +205,16 @@ impl Mirror {
         cycled
     }
 
+    /// An undo removes the folders that it empties, and their events may not have been heard yet.
+    fn touch_around_removals(&mut self, workspace: &Workspace) {
+        let due = self.due.iter();
+        let removed = due.filter(|path| workspace.in_folder(path).is_none());
+        let folders: BTreeSet<_> = removed.flat_map(RelPath::parents).collect();
+        for folder in folders {
+            self.folder.walker.touch(&folder.parent());
+        }
+    }
+
     fn try_cycle(
         &mut self,
         workspace: &mut Workspace,
@@ -218,6 +228,7 @@ impl Mirror {
         if self.revision != Some(workspace.revision()) {
             self.waiting.clear();
             self.due.extend(workspace.differences());
+            self.touch_around_removals(workspace);
         }
         let other = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
         if let Some(other) = &other

@@ -28,6 +28,23 @@ fn ignored_files_that_the_agent_cleans_away_come_back_with_undo() {
 }
 
 #[test]
+fn a_folder_that_an_undo_removes_is_missed_before_any_event_tells_of_it() {
+    let mut world = World::new(&[("a", "")]);
+    world.turn(LIVE, |files| files.save("new/deep/file", ""));
+    cycle(&mut world);
+    let knows_folder = |world: &mut World| {
+        let walker = world.mirror(LIVE).walker(Side::Folder);
+        walker.has_entered(&path("new"))
+    };
+    assert!(knows_folder(&mut world));
+    let heard = world.folder.events.len();
+    world.undo();
+    world.folder.events.truncate(heard);
+    cycle(&mut world);
+    assert!(!knows_folder(&mut world));
+}
+
+#[test]
 fn what_the_person_saves_in_mid_turn_outlasts_its_undo_even_in_the_same_file() {
     let mut world = World::new(&[("a", &spaced(&["one", "two", "three"]))]);
     world.sync(LIVE).unwrap();
