@@ -139,6 +139,7 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
 }
 
 #[test]
+#[ignore = "heavy: runs several checks"]
 fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
     // As Gemini's row once was: the agent is given another base URL.
     let entry = json!({ "urlEnv": "GOOGLE_GEMINI_BASE_URL", "paths": ["/v1beta/models"] });

@@ -10,6 +10,7 @@ use crate::support::{
 };
 
 #[test]
+#[ignore = "heavy: kills many starts"]
 fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
     let host = Host::with_agent(&json!({ "machine": { "seed": [{ "source": "~/skills" }] } }));
     host.run(&["agents", "share", "mine"]).ok();

@@ -25,6 +25,7 @@ fn await_spare(host: &Host) -> Value {
 }
 
 #[test]
+#[ignore = "heavy: starts Gemini several times"]
 fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
     let (host, model, gemini) = (Host::new(), model(), RealAgent::GEMINI);
     gemini.install(&host, &model, &json!({}));

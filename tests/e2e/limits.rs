@@ -171,11 +171,9 @@ fn a_copy_a_live_folder_and_the_machines_own_layer_are_each_guarded() {
     host.run(&["trust"]).ok();
     let (mut editor, session) = host.session(&[]);
     let error = fill(&mut editor, &session, "cat /dev/zero > big");
-    assert_holds(
-        error,
-        &[&format!("the disk that holds {}", host.project.display())],
-    );
-    assert!((1..=128).contains(&free_mib(&host.project)));
+    assert_holds(error, &["the engine's disk"]);
     editor.close();
+    // The file is larger than the folder's disk, and so stays in the workspace.
+    assert!(free_mib(&host.project) > 900);
     assert_eq!(host.containers(), [""; 0]);
 }

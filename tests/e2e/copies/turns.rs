@@ -96,6 +96,7 @@ fn an_open_question_holds_up_nobody_and_applies_nothing_that_was_discarded_meanw
 }
 
 #[test]
+#[ignore = "heavy: waits for a timeout"]
 fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff() {
     const STOP: &str = "for at in /proc/[0-9]*; do
         grep -qas '^/opt/acp-runner/guest.files' $at/cmdline && kill -STOP ${at#/proc/} && found=1

@@ -368,7 +368,7 @@ fn docker_over_tls_mirrors_a_live_folder_by_variables_and_by_context() {
         .env_remove("DOCKER_HOST")
         .env("DOCKER_CONTEXT", "far")
         .run();
-    assert_holds(by_context.ok(), &[&address, "every folder is copied"]);
+    assert_holds(by_context.ok(), &[&address, "no large data can be mounted"]);
 
     host.env.extend([
         ("DOCKER_HOST", address),

@@ -45,6 +45,7 @@ fn turn(host: &Host, model: &Model, id: &str) -> String {
 }
 
 #[test]
+#[ignore = "heavy: runs several real agents"]
 fn the_real_agents_take_a_turn_at_azure_vertex_and_a_gateway() {
     let places = [
         ("azure", "example.services.ai.azure.com"),

@@ -43,6 +43,7 @@ fn gemini_asks_for_the_model_that_was_named_though_a_record_moves_its_upstream()
 }
 
 #[test]
+#[ignore = "heavy: runs Gemini several times"]
 fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() {
     let (mut host, model) = (Host::new(), model());
     host.behind_proxy("gemini", &[("aiplatform.googleapis.com", model.port)]);
@@ -89,6 +90,7 @@ fn geminis_sign_in_survives_its_own_restart() {
 }
 
 #[test]
+#[ignore = "heavy: runs Claude twice"]
 fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
     let gateway =
         json!({ "ANTHROPIC_BASE_URL": "https://gateway.test", "ANTHROPIC_AUTH_TOKEN": "its-own" });

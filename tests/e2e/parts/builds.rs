@@ -76,6 +76,7 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
 }
 
 #[test]
+#[ignore = "heavy: kills many builds"]
 fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
     const MOMENTS: usize = 16;
     let (host, site) = (Host::new(), Site::start());

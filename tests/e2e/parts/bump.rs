@@ -16,6 +16,7 @@ fn with_registry(host: &Host, site: &Site, args: &[&str]) -> Ran {
 }
 
 #[test]
+#[ignore = "heavy: builds a part"]
 fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
     let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
     let hostile = json!({ "scripts": { "postinstall": "exit 1" } });

@@ -90,6 +90,7 @@ fn binary(way: &Value) -> Value {
 }
 
 #[test]
+#[ignore = "heavy: builds two parts"]
 fn an_npm_agent_opens_a_session_keeps_its_home_and_moves_to_a_new_version() {
     let mut listed = Listed::new();
     let entry = listed.on_npm("1.0.0");

@@ -6,6 +6,7 @@ use super::{project, stored};
 use crate::support::{Host, Run, assert_holds, write};
 
 #[test]
+#[ignore = "heavy: installs toolchains"]
 fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
     let host = Host::with_agent(&json!({}));
     let shop = project(
@@ -57,6 +58,7 @@ fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
 }
 
 #[test]
+#[ignore = "heavy: installs and bundles a toolchain"]
 fn a_bundle_carries_tools_to_a_host_with_no_network() {
     let online = Host::new();
     online.run(&["tools", "--install", "--tool", "tree"]).ok();

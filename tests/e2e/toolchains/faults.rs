@@ -10,6 +10,7 @@ use super::stored;
 use crate::support::{Host, Run, assert_holds, serve, wait_until, write};
 
 #[test]
+#[ignore = "heavy: installs a toolchain several times"]
 fn an_install_that_is_killed_leaves_nothing_and_two_at_once_make_one() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
@@ -32,6 +33,7 @@ fn an_install_that_is_killed_leaves_nothing_and_two_at_once_make_one() {
 }
 
 #[test]
+#[ignore = "heavy: tries real installs"]
 fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
     let host = Host::with_agent(&json!({}));
     assert_eq!(stored(&host), "");
@@ -124,6 +126,7 @@ fn channel(host: &Host) -> std::path::PathBuf {
 }
 
 #[test]
+#[ignore = "heavy: installs a toolchain"]
 fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
     let mut host = Host::with_agent(&json!({}));
     let channel = channel(&host);

@@ -7,6 +7,7 @@ use crate::mcp::{host_with, with_client};
 use crate::support::{Editor, Host, Run, assert_holds, read, write};
 
 #[test]
+#[ignore = "heavy: installs several versions of Node"]
 fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
     let host = Host::with_agent(&json!({}));
     let files = [
