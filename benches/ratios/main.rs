@@ -9,6 +9,7 @@
 
 mod copy;
 mod launch;
+mod live;
 mod pipe;
 mod relay;
 mod scale;
@@ -22,12 +23,13 @@ mod tools;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("launch", launch::run),
     ("relay", relay::run),
     ("scale", scale::run),
     ("serve", serve::run),
     ("copy", copy::run),
+    ("live", live::run),
     ("tasks", tasks::run),
     ("tools", tools::run),
 ];
@@ -49,7 +51,7 @@ fn main() {
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
     assert!(
         names.iter().all(is_known),
-        "the names are launch, relay, scale, serve, copy, tasks, tools, or soak alone"
+        "the names are launch, relay, scale, serve, copy, live, tasks, tools, or soak alone"
     );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {

@@ -35,12 +35,6 @@ pub fn run() {
         );
 
         snapshot(&host, &folder, &mut first, &format!("in a copy, {count}"));
-        snapshot(
-            &host,
-            &folder,
-            &mut open(&[]),
-            &format!("in a live folder, {count}"),
-        );
 
         second.turn("sh('for n in $(seq 50); do head -c 10000000 /dev/urandom > big-$n; done')");
         drop((first, host.program("sync").run()));
