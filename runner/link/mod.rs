@@ -42,7 +42,9 @@ pub use pump::Transport;
 pub use stream::Stream;
 use switchboard::{Handle, Switchboard};
 pub use watcher::Watcher;
-pub use watches::{Report, Watches};
+pub use watches::Report;
+#[cfg(target_os = "linux")]
+pub use watches::Watches;
 use wire::Frame;
 pub use wire::{MCP_TICKET_VARIABLE, PROTOCOL, Spawn};
 
