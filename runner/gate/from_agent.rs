@@ -129,7 +129,8 @@ impl Reader<'_> {
     /// Delivers the agent's changes before the person looks for them: at a question, and at the end
     /// of a tool call.
     async fn pass_barrier(&self, call: &Call) {
-        let (session, update) = (call.params["sessionId"].as_str(), &call.params["update"]);
+        let session = call.params["sessionId"].as_str();
+        let update = &call.params["update"];
         let tool_call = session.zip(update["toolCallId"].as_str());
         let has_ended = matches!(update["status"].as_str(), Some("completed" | "failed"));
         if let Some((session, id)) = tool_call {

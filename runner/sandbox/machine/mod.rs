@@ -425,7 +425,8 @@ impl Machine {
 
 /// Frees, beside a session, the workspaces that nobody has wanted for a long time.
 fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
-    let (engine, home) = (running.engine.clone(), home.clone());
+    let engine = running.engine.clone();
+    let home = home.clone();
     task::spawn(async move {
         if let Err(failure) = Box::pin(workspaces::remove_expired_daily(&engine, &home)).await {
             tracing::debug!("{failure}");

@@ -44,7 +44,9 @@ struct Rules {
 impl Stillness {
     /// Returns what watches each folder of one side as it is about to be listed.
     pub fn before_listing(&self, side: Side, top: &Path, waiter: &Waiter) -> BeforeListing {
-        let (watched, top, waiter) = (self.0.clone(), top.to_owned(), waiter.clone());
+        let watched = self.0.clone();
+        let top = top.to_owned();
+        let waiter = waiter.clone();
         Box::new(move |folders| {
             let watched = &mut *lock(&watched);
             let paths: Vec<PathBuf> = folders

@@ -106,7 +106,8 @@ impl Recursive {
     pub fn new(top: &Path) -> Self {
         let report = Arc::<Mutex<Report>>::default();
         let bell = Arc::<Notify>::default();
-        let (heard, rung) = (report.clone(), bell.clone());
+        let heard = report.clone();
+        let rung = bell.clone();
         let listen = move |event: notify::Result<notify::Event>| {
             note(&mut lock(&heard), event);
             rung.notify_one();

@@ -163,7 +163,8 @@ impl Git {
             mut stderr,
             exit,
         } = self.spawn(argv).await?;
-        let (mut stdout, mut said) = (stdout.take(limit + 1), Vec::new());
+        let mut stdout = stdout.take(limit + 1);
+        let mut said = Vec::new();
         let feed = async move {
             // If git has gone already, its own words say why.
             let _ = tokio::io::copy(&mut input, &mut stdin).await;

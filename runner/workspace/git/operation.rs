@@ -129,7 +129,7 @@ impl Operation {
         for (path, content) in self
             .0
             .iter()
-            .filter(|(path, it)| old.0.get(*path) != Some(it))
+            .filter(|(path, content)| old.0.get(*path) != Some(content))
         {
             directory.write_file(path, &mut &content[..])?;
         }

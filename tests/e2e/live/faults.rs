@@ -202,7 +202,8 @@ fn what_a_full_disk_cannot_take_is_named_and_crosses_once_there_is_room() {
 #[test]
 fn a_folder_that_moves_or_is_unmounted_in_mid_turn_gets_the_work_when_it_is_opened_again() {
     let mut desk = Desk::at(prepared("true"));
-    let (old, new) = (desk.host.project.clone(), desk.host.root.join("moved"));
+    let old = desk.host.project.clone();
+    let new = desk.host.root.join("moved");
     desk.begin_turn();
     // An unmounted disk leaves an empty folder at its path too.
     std::fs::rename(&old, &new).unwrap();

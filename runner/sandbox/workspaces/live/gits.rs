@@ -239,7 +239,8 @@ impl Gits {
             if !due.contains(&git_dir.directory) {
                 continue;
             }
-            let (engine, link) = (connection.engine()?, connection.link()?);
+            let engine = connection.engine()?;
+            let link = connection.link()?;
             let mut exchanged = Exchanged::default();
             let brought = git_dir.bring_back(engine, &link, is_boundary, &mut exchanged);
             let brought = connection.waiter.wait(brought);

@@ -53,7 +53,8 @@ impl Mirror {
         }
         self.has_looked = true;
         let state = &mut workspace.state;
-        let (folder, volume) = (&self.folder.walker, &self.volume.walker);
+        let folder = &self.folder.walker;
+        let volume = &self.volume.walker;
         if !round.is_shallow {
             state.live.repositories.clone_from(&folder.repositories);
             state.findings.unread.clone_from(&volume.unread);
