@@ -28,6 +28,8 @@ pub enum Ecosystem {
     Conda,
     Gem,
     Nuget,
+    Apt,
+    Docker,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +41,7 @@ pub enum BadEntry {
 }
 
 impl Ecosystem {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Npm,
         Self::Pypi,
         Self::Cargo,
@@ -48,6 +50,8 @@ impl Ecosystem {
         Self::Conda,
         Self::Gem,
         Self::Nuget,
+        Self::Apt,
+        Self::Docker,
     ];
 
     pub fn name(self) -> String {

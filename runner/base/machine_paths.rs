@@ -11,8 +11,11 @@ pub const HISTORIES: &str = "/opt/acp-runner/histories";
 pub const HOME: &str = "/home/acp-runner";
 /// The working directory of a machine with no folder.
 pub const SCRATCH: &str = "/scratch";
+pub const TMP: &str = "/tmp";
 /// Files that the runner writes for one machine alone.
 pub const RUN: &str = "/run/acp-runner";
+/// The link to the set that has Docker's programs, once the machine may use them.
+pub const DOCKER_SET: &str = "/run/acp-runner/docker";
 /// The certificates that the machine trusts. The system's own store is a link to this file.
 pub const CA_BUNDLE: &str = "/run/acp-runner/ca.pem";
 /// The certificates that were in that store in the image.

@@ -63,7 +63,7 @@ impl Command {
                 } else {
                     parts
                 };
-                build(home, &names, output).await
+                Box::pin(build(home, &names, output)).await
             }
             Self::Bump(bump) => bump.run(home).await,
             Self::Import { file } => {
@@ -138,7 +138,10 @@ async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result
     }
     output::all_well(failures)?;
     match output {
-        Some(file) => bundle::export(&store, &done.into_values().collect::<Vec<_>>(), &file).await,
+        Some(file) => {
+            let built: Vec<_> = done.into_values().collect();
+            Box::pin(bundle::export(&store, &built, &file)).await
+        }
         None => Ok(()),
     }
 }

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use super::listing::Listing;
 use super::reader::{Reader, Said};
 use super::version::Range;
-use super::{Meaning, Source, TABLE, Tool, Version, Wanted};
-use crate::base::text::quoted;
+use super::{Meaning, Source, TABLE, Tool, Version, Wanted, is_package_name};
+use crate::base::text::{quoted, some_of};
 
 /// Deep enough for `services/billing/api`.
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 2000;
 /// Each takes up to a gigabyte, once it is called.
 const MAX_SETS: usize = 32;
+/// No project builds for more targets than this.
+const MAX_EXTRAS: usize = 16;
 /// Each is a volume.
 const MAX_ENVIRONMENTS: usize = 32;
 /// Other people's projects, and what a build has made.
@@ -75,6 +77,7 @@ pub struct Survey {
 struct Above {
     /// With the file that names it.
     version: Option<(Version, PathBuf)>,
+    extras: Vec<String>,
     is_found: bool,
     has_project: bool,
 }
@@ -167,11 +170,13 @@ impl Survey {
                 |it: &Option<(Version, _)>| it.as_ref().map(|(version, _)| version.clone());
             let [was, is] =
                 [&before.version, &version].map(|it| number(it).or(tool.default.clone()));
-            if !before.is_found || was != is {
+            let extras = extras_in(&mut reader, name, tool).unwrap_or(before.extras.clone());
+            if !before.is_found || was != is || extras != before.extras {
                 let file = version.as_ref().map_or(file, |(_, file)| file.clone());
                 let wanted = Wanted {
                     name: name.clone(),
                     version: is,
+                    extras: extras.clone(),
                 };
                 self.found.push(Found {
                     wanted,
@@ -194,13 +199,63 @@ impl Survey {
                 name,
                 Above {
                     version,
+                    extras,
                     is_found: true,
                     has_project,
                 },
             );
         }
+        self.problems.extend(describe_unknown_tools(&mut reader));
         self.problems.append(&mut reader.problems);
     }
+}
+
+/// Returns a sentence on the tools that a folder declares and the table lacks. A folder cannot have
+/// any package installed, since one may run code in the store that all folders share.
+fn describe_unknown_tools(reader: &mut Reader) -> Option<String> {
+    let is_known = |word: &str| {
+        TABLE
+            .tools
+            .iter()
+            .any(|(name, tool)| tool.is_called(name, word))
+    };
+    let mut unknown = reader.managed_tools();
+    unknown.retain(|(word, _)| !is_known(word));
+    let file = quoted(unknown.first()?.1.display());
+    let names = some_of(unknown.iter().map(|(word, _)| quoted(word)).collect());
+    Some(format!(
+        "{file} names {names}, which the machine lacks. `--tool NAME` adds a package of \
+         conda-forge, and the agent can install Debian's with sudo."
+    ))
+}
+
+/// Returns the packages that this folder wants in a tool's set, if it lists any parts of the tool.
+fn extras_in(reader: &mut Reader, name: &str, tool: &Tool) -> Option<Vec<String>> {
+    let mut packages = None;
+    for extras in &tool.extras {
+        for word in reader.of_extras(extras).into_iter().take(MAX_EXTRAS) {
+            let packages = packages.get_or_insert_with(BTreeSet::new);
+            let package = if extras.packages.contains(&word) {
+                Some(word.clone())
+            } else {
+                extras
+                    .prefix
+                    .as_ref()
+                    .map(|prefix| format!("{prefix}{word}"))
+            };
+            match package.filter(|package| is_package_name(package)) {
+                _ if extras.included.contains(&word) => {}
+                Some(package) => drop(packages.insert(package)),
+                None => reader.problems.push(format!(
+                    "{} names {}, which the machine's {name} lacks. {}",
+                    quoted(&extras.file),
+                    quoted(word.split('+').next().unwrap_or_default()),
+                    extras.advice
+                )),
+            }
+        }
+    }
+    packages.map(Vec::from_iter)
 }
 
 /// Moves `version` to what this folder says. Returns a file that speaks of the tool, if one does.

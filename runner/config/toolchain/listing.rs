@@ -42,6 +42,7 @@ impl TellingNames {
         let mut files: Vec<&str> = reader::shared_files().collect();
         for tool in TABLE.tools.values() {
             files.extend(tool.versions.iter().map(|source| source.file.as_str()));
+            files.extend(tool.extras.iter().map(|extras| extras.file.as_str()));
             let others = [
                 &tool.files,
                 &tool.marks,

@@ -1,6 +1,7 @@
 //! The tools that a project's files call for, and those that the person names.
 
 mod find;
+pub mod hints;
 mod listing;
 mod reader;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use serde_json::Value;
 pub use version::Version;
 
 use crate::base::document::{self, Format};
+use crate::base::host::HostPattern;
 
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
     document::parse(Format::Toml, include_str!("table.toml")).expect("table.toml is valid")
@@ -27,6 +29,10 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 pub struct Table {
     pub env: BTreeMap<String, String>,
+    /// The folders below the home folder in which package managers install commands.
+    pub path: Vec<String>,
+    /// Files to make below the home folder, unless they are there.
+    pub home_files: BTreeMap<String, String>,
     pub tools: BTreeMap<String, Tool>,
     pub generated: Generated,
 }
@@ -57,6 +63,11 @@ impl Generated {
 pub struct Tool {
     /// Of conda-forge. The version is that of the first, which is the tool's name if none is given.
     pub packages: Vec<String>,
+    /// Whether the packages are Debian's, unpacked with all that the base image lacks for them.
+    pub debian: bool,
+    /// The packages that they depend on whose headers and link names stay, or `*` for all. Those of
+    /// the others are removed, so that no build takes them for the system's.
+    pub shows: Vec<String>,
     /// Whether to leave out what the packages depend on, so that they use the project's own.
     pub alone: bool,
     /// Shell commands to run in the installed tree.
@@ -65,6 +76,10 @@ pub struct Tool {
     pub default: Option<Version>,
     /// `{series}` stands for the version, cut to the length of the default.
     pub commands: Vec<String>,
+    /// Those of its commands that write beside themselves, and so must be found as shims first.
+    pub writes_beside: Vec<String>,
+    /// Shell commands to run once in a machine whose folder calls for it, before it is installed.
+    pub prepare: String,
     /// For its commands. `{home}`, `{prefix}` and the series of a tool that it needs, as in
     /// `{python}`, are filled in.
     pub env: BTreeMap<String, String>,
@@ -74,6 +89,8 @@ pub struct Tool {
     /// version, are filled in.
     pub home_links: BTreeMap<String, String>,
     pub home_files: BTreeMap<String, String>,
+    /// The hosts that it calls by itself. They are refused with no question.
+    pub quiet_hosts: Vec<HostPattern>,
     /// The tools that come with it.
     pub needs: Vec<String>,
     /// A tool whose `env` it gets where the machine's user is root.
@@ -86,6 +103,8 @@ pub struct Tool {
     files: Vec<String>,
     /// Where a version may be written. The first that says one wins.
     versions: Vec<Source>,
+    /// Where a project may list parts of it that are packages of their own.
+    extras: Vec<Extras>,
     /// Words that stand for a version, or with an empty one for the default. The longest wins.
     names: BTreeMap<String, String>,
     /// Folders beside its files that hold only for one system.
@@ -114,6 +133,29 @@ struct Source {
     floor: Option<Version>,
 }
 
+/// A word or a list of words in a project's file, each of which asks for more of a tool.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Extras {
+    file: String,
+    /// A dotted path in the parsed file.
+    key: String,
+    /// Only the words that begin like this count.
+    #[serde(default)]
+    start: String,
+    /// The words that the tool serves by itself.
+    #[serde(default)]
+    included: Vec<String>,
+    /// The words that are the names of their packages.
+    #[serde(default)]
+    packages: Vec<String>,
+    /// Any other word's package has this before the word. With none, it is named to the person.
+    prefix: Option<String>,
+    /// What they are told to do about such a word.
+    #[serde(default)]
+    advice: String,
+}
+
 #[derive(Default, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Meaning {
@@ -133,6 +175,8 @@ enum Meaning {
 pub struct Wanted {
     pub name: String,
     pub version: Option<Version>,
+    /// More packages for the same set, each written after a `+`.
+    pub extras: Vec<String>,
 }
 
 /// `machine.tools`: `false`, `true`, or tools to add.
@@ -161,6 +205,7 @@ impl Wanted {
         Self {
             name: name.to_owned(),
             version,
+            extras: Vec::new(),
         }
     }
 
@@ -180,7 +225,8 @@ impl Wanted {
 
     /// As in a sentence.
     pub fn title(&self) -> String {
-        self.to_string().replace('=', " ")
+        let version = self.version.iter().map(|version| format!(" {version}"));
+        [self.name.clone()].into_iter().chain(version).collect()
     }
 }
 
@@ -189,18 +235,13 @@ impl FromStr for Wanted {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_lowercase();
-        let (name, version) = text
+        let mut pieces = text.split('+');
+        let tool = pieces.next().unwrap_or_default();
+        let extras: Vec<_> = pieces.map(str::to_owned).collect();
+        let (name, version) = tool
             .split_once('=')
-            .map_or((&*text, None), |(a, b)| (a, Some(b)));
-        // conda would take a name with one of these for a package's file.
-        let file_endings = [".conda", ".bz2", ".json", ".txt", ".yml", ".yaml"];
-        let is_name = name.len() <= 64
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            && !file_endings.iter().any(|ending| name.ends_with(ending));
-        if !is_name {
+            .map_or((tool, None), |(a, b)| (a, Some(b)));
+        if !is_package_name(name) || !extras.iter().all(|extra| is_package_name(extra)) {
             return Err("expected a package of conda-forge, as in postgresql or postgresql=17");
         }
         let known = TABLE
@@ -211,9 +252,21 @@ impl FromStr for Wanted {
         let version = version.map(|it| it.trim_start_matches('=').trim_end_matches(".*").parse());
         Ok(Self {
             version: version.transpose()?.or(usual.version),
+            extras,
             ..usual
         })
     }
+}
+
+fn is_package_name(name: &str) -> bool {
+    // conda would take a name with one of these for a package's file.
+    let file_endings = [".conda", ".bz2", ".json", ".txt", ".yml", ".yaml"];
+    name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && !file_endings.iter().any(|ending| name.ends_with(ending))
 }
 
 impl TryFrom<String> for Wanted {
@@ -235,7 +288,10 @@ impl fmt::Display for Wanted {
         out.write_str(&self.name)?;
         self.version
             .iter()
-            .try_for_each(|version| write!(out, "={version}"))
+            .try_for_each(|version| write!(out, "={version}"))?;
+        self.extras
+            .iter()
+            .try_for_each(|extra| write!(out, "+{extra}"))
     }
 }
 

@@ -9,9 +9,9 @@ use std::rc::Rc;
 use std::sync::Mutex;
 
 use regex::{Regex, RegexBuilder};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Source, Tool};
+use super::{Extras, Source, Tool};
 use crate::base::document::{self, Format, Problem};
 use crate::base::failure::with_causes;
 use crate::base::task::lock;
@@ -166,8 +166,7 @@ impl<'a> Reader<'a> {
         let of_mise = MISE.into_iter().find_map(|file| {
             let document = self.document(file, Format::Toml)?;
             let mut tools = document["tools"].as_object()?.iter();
-            let (_, entry) =
-                tools.find(|(key, _)| tool.is_called(name, key.trim_start_matches("core:")))?;
+            let (_, entry) = tools.find(|(key, _)| tool.is_called(name, without_backend(key)))?;
             let entry = entry.get(0).unwrap_or(entry);
             let said = scalar(entry.get("version").unwrap_or(entry))?;
             Some((
@@ -188,6 +187,40 @@ impl<'a> Reader<'a> {
                 self.folder.join(ASDF),
             ))
         })
+    }
+
+    /// Lists each tool that the files of mise and asdf name, with the file.
+    pub fn managed_tools(&mut self) -> Vec<Said> {
+        let mut named = Vec::new();
+        for file in MISE {
+            let document = self.document(file, Format::Toml).unwrap_or_default();
+            let keys = document["tools"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys);
+            named.extend(keys.map(|key| (without_backend(key).to_owned(), self.folder.join(file))));
+        }
+        let text = self.text(ASDF).unwrap_or_default();
+        let keys = lines(&text).filter_map(|line| line.split_whitespace().next());
+        named.extend(keys.map(|key| (key.to_owned(), self.folder.join(ASDF))));
+        named
+    }
+
+    pub fn of_extras(&mut self, extras: &Extras) -> Vec<String> {
+        let format = Format::of(Path::new(&extras.file));
+        let document = self.document(&extras.file, format).unwrap_or_default();
+        let value = extras
+            .key
+            .split('.')
+            .fold(&*document, |value, step| &value[step]);
+        let words = value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice);
+        words
+            .iter()
+            .filter_map(scalar)
+            .filter(|word| word.starts_with(&extras.start))
+            .collect()
     }
 
     /// The version in the name of a dev container's image or in its feature. Nothing else is read.
@@ -226,6 +259,16 @@ impl<'a> Reader<'a> {
             )
         };
         Some((of_feature.or_else(of_image)?, self.folder.join(file)))
+    }
+}
+
+/// Returns the tool's own name in a key of mise's, such as `core:node` or `aqua:casey/just`.
+fn without_backend(key: &str) -> &str {
+    match key.split_once(':') {
+        Some(("core" | "aqua" | "ubi" | "github" | "asdf", place)) => {
+            place.rsplit('/').next().unwrap_or(place)
+        }
+        _ => key,
     }
 }
 

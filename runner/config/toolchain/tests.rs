@@ -151,7 +151,7 @@ fn version_files_are_read_as_people_write_them() {
         (
             "CMakeLists.txt",
             "cmake_minimum_required(VERSION 3.10...3.20)",
-            "cc=14 cmake=3.31",
+            "cmake=3.31",
         ),
         (
             ".tool-versions",
@@ -338,4 +338,72 @@ fn a_folder_that_is_remembered_is_read_again_once_it_changes() {
     assert_eq!(tools(), 0);
     std::fs::write(top.join("api/.python-version"), "3.11").unwrap();
     assert_eq!(tools(), 1);
+}
+
+#[test]
+fn the_tools_that_a_project_declares_are_found_or_named() {
+    let mise = "[tools]\njust = '1.40'\n'aqua:koalaman/shellcheck' = 'latest'";
+    assert_eq!(found_in(&[("mise.toml", mise)], ""), "just=1.40 shellcheck");
+    let uv = "[tool.uv]\nrequired-version = '==0.8.4'";
+    assert_eq!(
+        found_in(&[("pyproject.toml", uv)], ""),
+        "python=3.13 uv=0.8.4"
+    );
+    let browser = r#"{"devDependencies": {"@playwright/test": "1"}}"#;
+    assert_eq!(
+        found_in(&[("package.json", browser)], ""),
+        "chromium node=24"
+    );
+
+    let (survey, _top) = survey(
+        &[
+            (".tool-versions", "elixir 1.18\njq 1.7\n"),
+            ("mise.toml", "[tools]\n'npm:prettier' = '3'"),
+            (
+                "package.json",
+                r#"{"packageManager": "npm@10.2.0+sha512.abc"}"#,
+            ),
+        ],
+        "",
+    );
+    let problems = survey.problems.join("\n");
+    for named in [
+        "`npm:prettier`, `elixir`, which",
+        "`npm@10.2.0`",
+        "corepack enable npm",
+    ] {
+        assert!(problems.contains(named), "{problems}");
+    }
+}
+
+#[test]
+fn rusts_targets_and_components_are_packages_of_its_set_and_name_no_other() {
+    let file = "[toolchain]\nchannel = '1.90'\ntargets = ['wasm32-wasip1', 'a --channel b']\n\
+        components = ['clippy', 'rust-src', 'miri', 'python']";
+    let (survey, _top) = survey(
+        &[("rust-toolchain.toml", file), ("inner/Cargo.toml", "")],
+        "",
+    );
+    let [Found { wanted, .. }] = &survey.found[..] else {
+        panic!("{:?}", survey.found);
+    };
+    assert_eq!(
+        wanted.to_string(),
+        "rust=1.90+rust-src+rust-std-wasm32-wasip1"
+    );
+    assert_eq!(wanted.to_string().parse().as_ref(), Ok(wanted));
+    assert_eq!(survey.problems.len(), 3, "{:?}", survey.problems);
+}
+
+#[test]
+fn a_missing_commands_hint_names_its_real_package() {
+    let hints = hints::by_command();
+    for (command, advice) in [
+        ("redis-cli", "install -y redis-tools`"),
+        ("wget", "install -y wget`"),
+        ("cargo", "`--tool rust`"),
+        ("systemctl", "sudo service"),
+    ] {
+        assert!(hints[command].contains(advice), "{command}");
+    }
 }

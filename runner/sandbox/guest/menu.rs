@@ -17,6 +17,9 @@ pub const AGENT_VARIABLE: &str = "ACP_RUNNER_AGENT";
 /// Its name has a word that agents' filters look for, so its absence shows that one was at work.
 pub const CANARY_VARIABLE: &str = "ACP_RUNNER_CANARY_KEY";
 
+/// Stands for every command that has no hint of its own. `{command}` is filled in.
+pub const ANY_COMMAND: &str = "*";
+
 #[derive(Default)]
 pub struct Menu {
     /// A shim sends a set's key here, and is told what to print until the set is ready or
@@ -24,7 +27,7 @@ pub struct Menu {
     pub port: u32,
     /// The folders whose programs are the agent's.
     pub agents_own: Vec<String>,
-    /// `COMMAND=TOOL`, for the tools that are not on offer.
+    /// `COMMAND=SENTENCE`, which says how to get a command that the machine lacks.
     pub hints: Vec<String>,
     pub offers: Vec<Offer>,
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::menu::{AGENT_VARIABLE, MENU, Menu, Offer, READY, SHIMS};
+use crate::menu::{AGENT_VARIABLE, ANY_COMMAND, MENU, Menu, Offer, READY, SHIMS};
 use crate::{environment, shim, sys, wire};
 
 const STORE: &str = "/opt/acp-runner/tools/";
@@ -134,20 +134,19 @@ fn ready(menu: &Menu, key: &str) -> io::Result<Option<Vec<String>>> {
         .transpose()?)
 }
 
-/// What bash says of a command that it cannot find.
-pub fn missing(name: &str) -> io::Error {
-    let menu = fs::read(MENU)
-        .ok()
-        .and_then(|bytes| Menu::decode(&bytes).ok())
-        .unwrap_or_default();
-    let known = menu
-        .hints
-        .iter()
-        .find_map(|hint| hint.strip_prefix(name)?.strip_prefix('='));
-    let tool = known.unwrap_or("PACKAGE");
-    io::Error::other(format!(
-        "bash: {name}: command not found\n\
-         acp-runner: any package of conda-forge can be added. The agent can ask for {tool} with \
-         `request_tool` of the MCP server `host`; the person can start with `--tool {tool}`."
-    ))
+/// Returns what `caller`, such as bash, says of a command that it cannot find.
+pub fn missing(caller: &str, name: &str) -> io::Error {
+    let menu = fs::read(MENU).unwrap_or_default();
+    let menu = Menu::decode(&menu).unwrap_or_default();
+    let hint_for = |command: &str| {
+        let mut hints = menu.hints.iter();
+        hints.find_map(|hint| hint.strip_prefix(command)?.strip_prefix('='))
+    };
+    let hint = hint_for(name).or_else(|| hint_for(ANY_COMMAND));
+    let hint = hint.map(|hint| format!("\nacp-runner: {}", hint.replace("{command}", name)));
+    let words = format!(
+        "{caller}: {name}: command not found{}",
+        hint.unwrap_or_default()
+    );
+    io::Error::new(io::ErrorKind::NotFound, words)
 }

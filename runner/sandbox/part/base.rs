@@ -162,6 +162,6 @@ async fn from_mirror(
     root.rewind().context(saving)?;
     Ok(store
         .engine
-        .import_root(tag, tokio::fs::File::from_std(root))
+        .import_root(tag, tokio::fs::File::from_std(root), Vec::new())
         .await?)
 }

@@ -63,7 +63,7 @@ impl Store {
     async fn build(&self, part: &Part, needs: &[Built]) -> Result<Built> {
         let mut reasons = Vec::new();
         for source in part.sources_for(self.engine.arch) {
-            match self.build_from(part, source, needs).await {
+            match Box::pin(self.build_from(part, source, needs)).await {
                 Ok(built) => return Ok(built),
                 Err(Miss::Failed(failure)) => return Err(failure),
                 Err(Miss::Unreachable(reason)) => {

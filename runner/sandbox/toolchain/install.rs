@@ -10,7 +10,9 @@ use crate::link::{Output, Status};
 use crate::sandbox::part::{Builder, Channel, Store, last_lines};
 use crate::sandbox::plan::User;
 
-const SCRIPT: &str = include_str!("install.sh");
+/// Each defines the steps that `install.sh` leaves open.
+const FROM_CONDA: &str = concat!(include_str!("conda.sh"), include_str!("install.sh"));
+const FROM_DEBIAN: &str = concat!(include_str!("debian.sh"), include_str!("install.sh"));
 /// What the system, curl and libarchive say of it.
 const FULL_DISK: [&str; 4] = [
     "No space left",
@@ -28,8 +30,12 @@ impl Installer {
     /// Returns at once if the set is there, and waits if another runner is installing it.
     pub async fn install(store: &Store, wanted: &Wanted) -> Result<()> {
         let installed = async {
-            let installer = Box::pin(Self::start(store)).await?;
-            let installed = installer.install_or_nearest(wanted).await;
+            let installer = Box::pin(Self::start(store, wanted)).await?;
+            let installed = if is_debian(wanted) {
+                installer.create(wanted, None, &[]).await
+            } else {
+                installer.install_with_extras(wanted).await
+            };
             installer.builder.stop().await;
             installed
         };
@@ -60,8 +66,12 @@ impl Installer {
         failures
     }
 
-    async fn start(store: &Store) -> Result<Self> {
-        let micromamba = store.require("micromamba").await?;
+    async fn start(store: &Store, wanted: &Wanted) -> Result<Self> {
+        let micromamba = if is_debian(wanted) {
+            Vec::new()
+        } else {
+            store.require("micromamba").await?
+        };
         let tools = mount(&store.engine.owner, false);
         let builder = Builder::start(store, Some(tools), &micromamba).await?;
         Ok(Self {
@@ -70,9 +80,30 @@ impl Installer {
         })
     }
 
-    async fn install_or_nearest(&self, wanted: &Wanted) -> Result<()> {
+    /// Installs the tool, with as many of its extras as can be had.
+    async fn install_with_extras(&self, wanted: &Wanted) -> Result<()> {
+        let mut extras = Vec::new();
+        for extra in &wanted.extras {
+            if self
+                .versions(extra)
+                .await
+                .is_none_or(|versions| !versions.is_empty())
+            {
+                extras.push(extra.as_str());
+            }
+        }
+        match self.install_or_nearest(wanted, &extras).await {
+            // The network is sound, so one of them does not exist at this version.
+            Err(failure) if !extras.is_empty() && failure.hint().is_none() => {
+                self.install_or_nearest(wanted, &[]).await
+            }
+            installed => installed,
+        }
+    }
+
+    async fn install_or_nearest(&self, wanted: &Wanted, extras: &[&str]) -> Result<()> {
         let asked = wanted.version.as_ref().map(ToString::to_string);
-        let Err(failure) = self.create(wanted, asked.as_deref()).await else {
+        let Err(failure) = self.create(wanted, asked.as_deref(), extras).await else {
             return Ok(());
         };
         let Some(existing) = self.versions(package(wanted)).await else {
@@ -92,39 +123,41 @@ impl Installer {
             format!("{it}.").starts_with(&format!("{}.", asked.as_deref().unwrap_or("")))
         };
         match nearest.filter(|it| !is_asked(it)) {
-            Some(nearest) => self.create(wanted, Some(nearest)).await,
+            Some(nearest) => self.create(wanted, Some(nearest), extras).await,
             None => Err(failure),
         }
     }
 
-    async fn create(&self, wanted: &Wanted, version: Option<&str>) -> Result<()> {
+    async fn create(&self, wanted: &Wanted, version: Option<&str>, extras: &[&str]) -> Result<()> {
         let (tool, package) = (wanted.tool(), package(wanted));
         let (prefix, name) = (prefix(&key(wanted)), wanted.to_string());
         let spec = version.map_or(package.to_owned(), |version| format!("{package}={version}"));
         let finish = tool.map_or("", |tool| &tool.finish);
+        let script = if is_debian(wanted) {
+            FROM_DEBIAN
+        } else {
+            FROM_CONDA
+        };
         let mut argv = vec![
-            "bash", "-c", SCRIPT, "install", &prefix, &name, package, finish,
+            "bash", "-c", script, "install", &prefix, &name, package, finish, &spec,
         ];
-        argv.extend([
-            "--override-channels",
-            "--channel",
-            &self.channel.address,
-            &spec,
-        ]);
         argv.extend(
             tool.iter()
                 .flat_map(|tool| tool.packages.iter().skip(1))
                 .map(String::as_str),
         );
+        argv.extend(extras);
         argv.extend(tool.filter(|tool| tool.alone).map(|_| "--no-deps"));
-        let output = async {
-            self.builder
-                .spawn(&argv, &self.channel.env)
-                .await?
-                .output()
-                .await
-        }
-        .await;
+        // A package that the person names may be a library, whose headers need its dependencies'.
+        let shown = tool.map_or("*".into(), |tool| {
+            [&tool.packages[..], &tool.shows].concat().join(" ")
+        });
+        let own = [
+            format!("CHANNEL={}", self.channel.address),
+            format!("SHOWN={package} {shown}"),
+        ];
+        let env = [&self.channel.env[..], &own].concat();
+        let output = async { self.builder.spawn(&argv, &env).await?.output().await }.await;
         let output = output.context(|| "its builder has ended")?;
         if output.status == Status::Code(0) {
             Ok(())
@@ -163,6 +196,10 @@ impl Installer {
         let versions = self.builder.run(&argv, &self.channel.env).await.ok();
         versions.filter(|_| self.channel.egress.last_fault().is_none())
     }
+}
+
+fn is_debian(wanted: &Wanted) -> bool {
+    wanted.tool().is_some_and(|tool| tool.debian)
 }
 
 fn package(wanted: &Wanted) -> &str {

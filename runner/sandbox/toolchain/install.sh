@@ -1,7 +1,10 @@
 # Installs one set, in a builder machine. However this ends, the set is whole or not there.
 #
 # Arguments: the set's folder, the tool as it was asked for, its first package, the commands that
-# finish it, and then micromamba's own.
+# finish it, and then the packages.
+#
+# A script before this one defines two functions. `fetch` unpacks the packages in the set's folder.
+# `describe` prints the first one's version and files, and the names of all, as JSON.
 set -euo pipefail
 prefix=$1 wanted=$2 package=$3 finish=$4
 shift 4
@@ -18,12 +21,11 @@ trap 'exit 143' TERM PIPE
 clean
 mkdir "$work"
 
-# The packages are unpacked beside the set, so that its files can be hard links.
-CONDA_PKGS_DIRS=$work/packages micromamba create --yes --quiet --prefix "$prefix" "$@" >&2 &
+fetch "$@" >&2 &
 wait $!
 cd "$prefix"
 bash -ec "$finish" >&2
-jq -s --arg name "$package" 'map(select(.name == $name))[0]' conda-meta/*.json >"$work/package"
+describe >"$work/package"
 env -i PATH=/usr/bin:/bin HOME=/tmp CONDA_PREFIX="$prefix" bash -c '
   for script in etc/conda/activate.d/*.sh; do . "./$script"; done >/dev/null 2>&1
   /usr/bin/jq -n env' >"$work/env"
@@ -35,7 +37,7 @@ jq --arg wanted "$wanted" --arg prefix "$prefix" --argjson bytes "$(du -sB1 . | 
   | ($all - [.files[] | ltrimstr("bin/")]) as $more
   | ($env[0].PATH | split(":") | map(select(startswith($prefix)))) as $path
   | {
-      version: 1, wanted: $wanted, release: .version, bytes: $bytes,
+      version: 1, wanted: $wanted, release: .version, bytes: $bytes, packages,
       commands: ($all - $more), moreCommands: $more,
       env: ($env[0]
         | with_entries(select(.key | test("^(_|PWD$|OLDPWD$|SHLVL$|HOME$)|CONDA") | not))

@@ -1,4 +1,4 @@
-//! Toolchains: packages of conda-forge, installed once into a store that machines mount read-only.
+//! Toolchains: packages of conda-forge or Debian, installed once into a store that machines read.
 //!
 //! Each runner home has one store, a volume. A *set* is a folder in it, with one tool at one
 //! version. It counts only once it has its description, which is written last.
@@ -23,6 +23,7 @@ use crate::base::machine_paths::TOOLS;
 use crate::config::toolchain::{Version, Wanted};
 use crate::link::Files;
 use crate::sandbox::engine::Owner;
+use crate::sandbox::part::base;
 use crate::sandbox::plan::{Mount, Role};
 
 const DESCRIPTION: &str = ".acp-runner.json";
@@ -41,17 +42,25 @@ pub struct Installed {
     /// Those of the tool's own package, and those of the packages that it needs.
     pub commands: Vec<String>,
     pub more_commands: Vec<String>,
+    /// Every package in it.
+    #[serde(default)]
+    pub packages: Vec<String>,
     /// What the packages' activation scripts set. `PATH` has the set's own folders alone.
     pub env: BTreeMap<String, String>,
 }
 
 /// The name of a set's folder. It changes with the way in which the set is made.
 pub fn key(wanted: &Wanted) -> String {
-    let recipe = wanted
-        .tool()
-        .map(|it| format!("{:?}{}{}", it.packages, it.alone, it.finish));
+    let recipe = wanted.tool().map(|tool| {
+        // Debian's packages come without what the base image has.
+        let base = tool.debian.then(base::tag).unwrap_or_default();
+        format!(
+            "{:?}{}{}{:?}{base}",
+            tool.packages, tool.alone, tool.finish, tool.shows
+        )
+    });
     let digest = digest::short([wanted.to_string(), recipe.unwrap_or_default()]);
-    format!("{}-{}", wanted.to_string().replace('=', "-"), &digest[..8])
+    format!("{}-{}", wanted.title().replace(' ', "-"), &digest[..8])
 }
 
 pub fn prefix(key: &str) -> String {
@@ -81,8 +90,21 @@ impl Installed {
             .transpose()
     }
 
-    /// A sentence that says so, if it is not the version that was asked for.
+    /// Returns sentences on how it differs from what was asked for, if it does.
     pub fn compromise(&self) -> Option<String> {
+        let lacking = self
+            .wanted
+            .extras
+            .iter()
+            .filter(|extra| !self.packages.contains(extra));
+        let title = self.wanted.title();
+        let lacks = lacking
+            .map(|extra| format!("conda-forge has no {extra} for {title}, so that is missing."));
+        let sentences: Vec<_> = self.other_version().into_iter().chain(lacks).collect();
+        (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
+
+    fn other_version(&self) -> Option<String> {
         let (asked, (release, _)) = (
             self.wanted.version.as_ref()?,
             Version::first_in(&self.release)?,

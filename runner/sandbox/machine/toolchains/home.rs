@@ -43,3 +43,17 @@ pub async fn furnish_for_parts(files: &mut Files, parts: &[Built]) -> io::Result
     }
     Ok(())
 }
+
+/// Writes the table's settings that the home folder lacks. What a client has put there stays.
+pub async fn write_missing_settings(files: &mut Files) -> io::Result<()> {
+    const MAX_SETTINGS: u64 = 1 << 20;
+    for (path, text) in &TABLE.home_files {
+        let path = Path::new(HOME).join(path);
+        if files.read_if_allowed(&path, MAX_SETTINGS).await?.is_empty() {
+            files
+                .write(&path, 0o644, text.replace("{home}", HOME).as_bytes())
+                .await?;
+        }
+    }
+    Ok(())
+}

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use crate::base::machine_paths::{HOME, PARTS};
 use crate::config::record::Agent;
-use crate::config::toolchain::{TABLE, Wanted};
-use crate::link::menu::{Menu, Offer, SHIMS};
+use crate::config::toolchain::{TABLE, Wanted, hints};
+use crate::link::menu::{ANY_COMMAND, Menu, Offer, SHIMS};
 use crate::link::{GUEST, Spawn};
 use crate::sandbox::toolchain::{Choice, Chosen, Installed, Origin, key, prefix};
 
@@ -31,6 +31,8 @@ pub struct Shims<'a> {
     pub agent: &'a Agent,
     /// Whether the image is the person's, whose tools then win.
     pub has_own_image: bool,
+    /// The names of the machine's parts. One that has a tool's name serves as that tool.
+    pub parts: &'a [String],
 }
 
 /// What it takes to run a tool in a machine that has the store and no shims.
@@ -73,7 +75,8 @@ impl Shims<'_> {
     /// Puts the shims on the `PATH` of a process, and adds the variables that every process has.
     pub fn equip(&self, command: &mut Spawn) {
         command.path.insert(0, SHIMS[0].into());
-        command.fallback_path = vec![format!("{HOME}/.local/bin"), SHIMS[1].into()];
+        let installed = TABLE.path.iter().map(|folder| format!("{HOME}/{folder}"));
+        command.fallback_path = installed.chain([SHIMS[1].into()]).collect();
         let mut env = vec![format!(
             "BASH_FUNC_command_not_found_handle%%={}",
             on_missing()
@@ -101,17 +104,26 @@ impl Shims<'_> {
         command.env.splice(..0, env);
     }
 
-    /// Whether it takes the place of a command that the machine has. A tool at its usual version
-    /// does not, so a project that names no Node is served by the agent's.
+    /// Says whether a tool takes the place of a command that the machine has.
+    ///
+    /// A project's own does, so that no package which apt brings along changes its Python. At its
+    /// usual version it gives way to the person's, and a project that names no Node has the
+    /// agent's.
     pub fn overrides(&self, name: &str) -> bool {
-        let is_particular =
-            |it: &Chosen| it.origin == Origin::Named || it.wanted != Wanted::usual(name);
-        !self.has_own_image
-            && self
-                .choice
-                .sets
+        let machine = &self.agent.machine;
+        let may_be_persons = self.parts.iter().any(|part| part == name)
+            || self.agent.env.keys().any(|variable| variable.0 == "PATH")
+            || machine
+                .copy
                 .iter()
-                .any(|it| it.wanted.name == name && is_particular(it))
+                .any(|copy| copy.target.0.starts_with("/usr"));
+        let wins = |chosen: &Chosen| match chosen.origin {
+            Origin::Named => true,
+            Origin::Everyday => false,
+            _ => !may_be_persons || chosen.wanted != Wanted::usual(name),
+        };
+        let mut sets = self.choice.sets.iter();
+        !self.has_own_image && sets.any(|chosen| chosen.wanted.name == name && wins(chosen))
     }
 
     /// The tool's own commands, and for one that is named, those of its other packages.
@@ -147,7 +159,21 @@ impl Shims<'_> {
                 names.into_iter().map(move |it| format!("{folder}/{it}"))
             })
         };
-        self.choice.sets.iter().flat_map(of_set).collect()
+        let tools = self
+            .choice
+            .sets
+            .iter()
+            .filter_map(|chosen| chosen.wanted.tool());
+        let first = tools
+            .flat_map(|tool| &tool.writes_beside)
+            .filter(|_| !self.has_own_image);
+        let first = first.map(|command| format!("{}/{command}", SHIMS[0]));
+        self.choice
+            .sets
+            .iter()
+            .flat_map(of_set)
+            .chain(first)
+            .collect()
     }
 
     pub fn menu(&self, port: u16) -> Menu {
@@ -165,12 +191,10 @@ impl Shims<'_> {
         let offers = [0, 1]
             .into_iter()
             .flat_map(|kind| sets.iter().map(move |it| offer(it, kind)));
-        let others = TABLE
-            .tools
-            .iter()
-            .filter(|(name, _)| sets.iter().all(|it| it.wanted.name != **name));
-        let hints = others
-            .flat_map(|(name, tool)| tool.commands.iter().map(move |it| format!("{it}={name}")));
+        let hints = hints::by_command()
+            .into_iter()
+            .chain([(ANY_COMMAND, hints::FOR_ANY_COMMAND.into())]);
+        let hints = hints.map(|(command, hint)| format!("{command}={hint}"));
         let copies = machine.copy.iter().map(|copy| copy.target.0.clone());
         Menu {
             port: port.into(),
