@@ -2,6 +2,7 @@
 
 mod agents;
 mod allow;
+mod answers;
 mod apply;
 mod attach;
 mod check;
@@ -117,6 +118,8 @@ enum Command {
     Trust(trust::Args),
     /// Let every machine reach a host
     Allow(allow::Args),
+    /// List or forget what you have agreed to "always in this folder"
+    Answers(answers::Args),
     /// List the running machines
     Ps(ps::Args),
     /// Stop machines and detached runs
@@ -149,7 +152,7 @@ impl Command {
             Self::Attach(args) => return args.run(home).await,
             Self::Tasks(args) => args.run(home).await,
             Self::Login(args) => args.run(home).await,
-            Self::Image(args) => args.run(home).await,
+            Self::Image(args) => Box::pin(args.run(home)).await,
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
@@ -169,6 +172,7 @@ impl Command {
             Self::Tools(args) => args.run(home).await,
             Self::Trust(args) => args.run(home),
             Self::Allow(args) => args.run(home),
+            Self::Answers(args) => args.run(home),
             Self::Prune(args) => args.run(home).await,
             Self::Ps(args) => args.run(home).await,
             Self::Down(args) => args.run(home).await,

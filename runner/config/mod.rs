@@ -2,6 +2,7 @@
 
 pub mod acp_registry;
 pub mod allow;
+pub mod answers;
 pub mod id;
 pub mod part;
 pub mod record;

@@ -41,7 +41,7 @@ impl TrustedFolder {
     }
 }
 
-fn birth_of(folder: &Path) -> Option<Duration> {
+pub(super) fn birth_of(folder: &Path) -> Option<Duration> {
     disk::since_1970(folder.metadata().ok()?.created())
 }
 
