@@ -18,6 +18,7 @@ use crate::config::record::{Catalog, Settings, State};
 use crate::config::trust::Trust;
 use crate::config::vault::Vault;
 use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
+use crate::sandbox::machine;
 use crate::sandbox::part::{Store, base};
 use crate::sandbox::plan::{Mount, Plan, Role, label};
 use crate::sandbox::prune::Usage;
@@ -125,6 +126,8 @@ async fn examine_docker(store: Store) -> Vec<Finding> {
         engine.arch.name(),
         engine.address
     );
+    let sudo = Box::pin(machine::try_sudo(engine));
+    let docker = Box::pin(machine::try_sidecar(engine));
     vec![
         finding("engine", Ok(about)),
         finding(
@@ -133,6 +136,8 @@ async fn examine_docker(store: Store) -> Vec<Finding> {
         ),
         finding("folders", try_folder(&store).await),
         finding("base image", base_image(&store).await),
+        finding("sudo", try_feature(&store, sudo).await),
+        finding("docker", try_feature(&store, docker).await),
         finding("disk", disk_usage(&store).await),
     ]
 }
@@ -171,6 +176,10 @@ async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) 
         }
     });
     findings.push(finding("network", isolated));
+    for feature in ["sudo", "docker"] {
+        let lack = "machines on Kubernetes lack it; put what they need into their image";
+        findings.push(finding(feature, Ok(lack.into())));
+    }
     findings
 }
 
@@ -253,6 +262,20 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
     Ok(format!(
         "live folders work, but for large data and `machine.mount` {remedy}"
     ))
+}
+
+/// Says whether machines can have a feature. They are of use without it, so its lack is no failure.
+async fn try_feature(store: &Store, trial: impl Future<Output = Result<()>>) -> Result<String> {
+    if store.engine.image_id(&base::tag()).await?.is_none() {
+        return Ok("not tried, since that needs the base image".into());
+    }
+    Ok(match Box::pin(trial).await {
+        Ok(()) => "machines can have it".into(),
+        Err(failure) => format!(
+            "machines lack it: {failure}; {}",
+            failure.hint().unwrap_or("`-v` says more")
+        ),
+    })
 }
 
 async fn base_image(store: &Store) -> Result<String> {

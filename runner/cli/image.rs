@@ -45,7 +45,7 @@ impl Args {
         let agent = described.in_folder(&folder);
         catalog.check_machine(agent)?;
         let store = Store::connect(home).await?;
-        let (prepared, parts) = Box::pin(machine::build(&store, agent, POD_USER)).await?;
+        let (prepared, parts) = Box::pin(machine::build(&store, agent, Some(POD_USER))).await?;
         let choice = tools::choose(home, &folder, &self.tool, Some(agent.machine.tools.clone()));
         output::all_well(Installer::install_ahead(&store, &choice, &folder, POD_USER).await)?;
         let progress = Progress::start(&format!("making image {}", self.tag));

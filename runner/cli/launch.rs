@@ -59,6 +59,9 @@ pub struct PolicyArgs {
     /// Install no toolchain and no tool
     #[arg(long, conflicts_with = "tool")]
     no_tools: bool,
+    /// Give the machine a Docker daemon of its own
+    #[arg(long, conflicts_with = "no_tools")]
+    docker: bool,
     /// Start from this glibc image; on Kubernetes, one that `image` made
     #[arg(long)]
     pub image: Option<String>,
@@ -136,6 +139,7 @@ impl PolicyArgs {
             } else {
                 named_tools(&self.tool)
             },
+            docker: self.docker,
             keep: self.keep,
             ..Options::default()
         }

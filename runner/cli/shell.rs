@@ -1,5 +1,6 @@
 //! `shell AGENT [--join] [-- COMMAND…]`
 
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -42,6 +43,13 @@ impl Args {
         }
         let folders = self.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
+        // On a raw terminal a line needs its own return.
+        let _ = machine.person.listener.set(Box::new(|notice| {
+            output::note(notice);
+            if tty::is_present() {
+                let _ = std::io::stderr().write_all(b"\r");
+            }
+        }));
         machine
             .prepare_tools(&output::note)
             .await

@@ -11,6 +11,7 @@ use crate::base::home::Home;
 use crate::config::record::Settings;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::sandbox::folders::Folder;
+use crate::sandbox::machine::SystemRecord;
 use crate::sandbox::part::Store;
 use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, key, store};
 
@@ -25,6 +26,9 @@ pub struct Args {
     /// This package of conda-forge too
     #[arg(long, value_name = "NAME[=VERSION]")]
     tool: Vec<Wanted>,
+    /// Forget all that was installed here with sudo, so that the next machine starts afresh
+    #[arg(long, conflicts_with_all = ["install", "tool", "json"])]
+    reset_system: bool,
     #[arg(long)]
     json: bool,
 }
@@ -48,6 +52,10 @@ pub fn choose(home: &Home, folder: &Path, flags: &[Wanted], configured: Option<T
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let folder = PathBuf::from(Folder::open(&self.dir)?.path);
+        let name = folder.to_string_lossy();
+        if self.reset_system {
+            return SystemRecord::forget(&Store::connect(home).await?.engine, home, &name).await;
+        }
         let choice = choose(
             home,
             &folder,
@@ -81,10 +89,11 @@ impl Args {
                 described.iter().map(row),
             );
         } else if !choice.sets.is_empty() {
-            output::print(
-                "no file here calls for a toolchain; \
-                 Python and a C compiler arrive at their first call",
-            );
+            output::print("no file here calls for a toolchain; Python arrives at its first call");
+        }
+        let packages = Vec::from_iter(SystemRecord::read(home, &name)?.packages);
+        if !self.json && !packages.is_empty() {
+            output::print(format!("from apt: {}", packages.join(" ")));
         }
         sets.filter_map(|it| installed(it)?.compromise())
             .for_each(|it| output::note(&it));

@@ -13,7 +13,7 @@ use crate::fronts::tty;
 use crate::link::Status;
 use crate::sandbox::folders::Workspace;
 use crate::sandbox::machine::{Machine, Purpose};
-use crate::session::{Notices, Snapshots, describe_held};
+use crate::session::{self, Notices, Snapshots, describe_held};
 use crate::workspace::history::{Activity, OperationKind};
 
 #[derive(clap::Args)]
@@ -39,7 +39,9 @@ impl Args {
         }
         let folders = self.session.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Agent)).await?;
-        let ended = Box::pin(self.take_turn(&machine)).await;
+        let (terminal, interjections) = tty::Terminal::new();
+        session::introduce(&machine, &launcher, terminal);
+        let ended = Box::pin(self.take_turn(&machine, interjections)).await;
         let copies: Vec<_> = machine
             .copies()
             .iter()
@@ -63,7 +65,11 @@ impl Args {
 
     /// The whole sitting is one turn. It holds up no other command, since it may last all day.
     /// Returns its number too.
-    async fn take_turn(&self, machine: &Machine) -> Result<(Status, u64)> {
+    async fn take_turn(
+        &self,
+        machine: &Machine,
+        interjections: tty::Interjections,
+    ) -> Result<(Status, u64)> {
         let (command, _servers) = machine.tui(&self.arguments).await?;
         let mut notices = machine.prepare_tools(&output::note).await;
         let words = ["(tui)"]
@@ -104,6 +110,7 @@ impl Args {
             command,
             |it| machine.spawn(it),
             sync,
+            interjections,
         )))
         .await;
 

@@ -10,11 +10,15 @@ mod files;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod limits;
+mod listeners;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
 #[path = "../sandbox/guest/menu.rs"]
 pub mod menu;
 mod process;
 mod pump;
+#[allow(dead_code, reason = "shared with the guest, which uses the other half")]
+#[path = "../sandbox/guest/services.rs"]
+pub mod services;
 mod stream;
 mod switchboard;
 #[cfg(test)]
@@ -36,6 +40,7 @@ use tokio::sync::mpsc;
 pub use file_op::{is_partial, partial_name, stamp};
 pub use files::{Answer, Files, Listed, Putter};
 pub use limits::MORE_MEMORY;
+pub use listeners::Listeners;
 pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;
@@ -46,7 +51,7 @@ pub use watches::Report;
 #[cfg(target_os = "linux")]
 pub use watches::Watches;
 use wire::Frame;
-pub use wire::{MCP_TICKET_VARIABLE, PROTOCOL, Spawn};
+pub use wire::{MCP_TICKET_VARIABLE, Namespaces, PROTOCOL, Spawn};
 
 use crate::base::task::{self, Task, lock};
 
@@ -72,6 +77,15 @@ pub fn guest_arguments(role: &str, grace: Duration, is_remote: bool) -> Vec<Stri
         grace.as_millis().to_string(),
         silence.as_millis().to_string(),
     ]
+}
+
+/// Makes a command that starts at the root, with the image's own variables.
+pub fn command<'a>(argv: impl IntoIterator<Item = &'a str>) -> Spawn {
+    Spawn {
+        argv: argv.into_iter().map(str::to_owned).collect(),
+        cwd: "/".into(),
+        ..Spawn::default()
+    }
 }
 
 impl Link {
@@ -141,6 +155,16 @@ impl Link {
         })
     }
 
+    /// Says whether this link itself listens at the port.
+    pub fn listens_at(&self, port: u16) -> bool {
+        let state = self.board.state();
+        let mut listeners = state
+            .lines
+            .values()
+            .filter(|line| line.connections.is_some());
+        listeners.any(|line| line.ready == Some(port.into()))
+    }
+
     /// Connects to a port on the machine's loopback.
     pub async fn dial(&self, port: u16) -> io::Result<Stream> {
         let [stream] = Stream::open(&self.board)?;
@@ -157,12 +181,12 @@ impl Link {
     }
 
     async fn spawn_guest(&self, role: &str) -> io::Result<Process> {
-        let spawn = Spawn {
-            argv: vec![GUEST.into(), role.into()],
-            cwd: "/".into(),
-            ..Spawn::default()
-        };
-        self.spawn(&spawn).await
+        self.spawn(&command([GUEST, role])).await
+    }
+
+    /// Runs a command to its end, and returns what it printed.
+    pub async fn run(&self, command: &Spawn) -> io::Result<String> {
+        self.spawn(command).await?.output().await?.checked()
     }
 
     /// Tells the guest to end its processes and exit.

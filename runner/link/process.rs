@@ -9,6 +9,8 @@ use super::wire::Frame;
 
 /// How much of each of a helper's outputs is kept.
 const OUTPUT_LIMIT: u64 = 1 << 20;
+/// A longer line is returned in pieces.
+const LINE_LIMIT: usize = 64 << 10;
 
 pub struct Process {
     /// Writes go to its stdin, and reads come from its stdout.
@@ -47,6 +49,20 @@ impl Process {
 
     pub fn resize(&self, size: u32) {
         self.stdio.send(Frame::Resize(size));
+    }
+
+    /// Waits for the next line that it prints. If it ends first, the error has its own words.
+    pub async fn next_line(&self) -> io::Result<String> {
+        let mut output = self.stdio.clone();
+        let mut line = Vec::new();
+        while line.len() < LINE_LIMIT {
+            match output.read_u8().await {
+                Ok(b'\n') => break,
+                Ok(byte) => line.push(byte),
+                Err(_) => return Err(io::Error::other(collect(self.stderr.clone()).await?.trim())),
+            }
+        }
+        Ok(String::from_utf8_lossy(&line).into())
     }
 
     /// Closes its stdin and waits for it to end.

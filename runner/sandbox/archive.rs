@@ -33,6 +33,19 @@ impl Archive {
             .append_data(&mut header, relative(path.as_ref()), io::empty())
     }
 
+    /// Adds the folders above `path` that the engine would make as root, unless root is the owner.
+    pub fn folders_above(&mut self, path: impl AsRef<Path>) -> io::Result<()> {
+        if self.owner == User::ROOT {
+            return Ok(());
+        }
+        let above: Vec<_> = relative(path.as_ref()).ancestors().skip(1).collect();
+        above
+            .iter()
+            .rev()
+            .skip(1)
+            .try_for_each(|folder| self.folder(folder))
+    }
+
     pub fn symlink(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> io::Result<()> {
         let mut header = self.header(EntryType::Symlink, 0o777, 0);
         self.builder

@@ -1,6 +1,6 @@
 //! What the folders add to a machine, as a plain value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::folders::{Folder, Folders};
@@ -19,6 +19,8 @@ pub struct Layout {
     pub links: Vec<(String, String)>,
     /// The folders that are given to the machine's user. The engine would make them as root.
     pub owned: Vec<String>,
+    /// The tops of the repositories whose rest the machine checks out, around a live subfolder.
+    pub checkouts: BTreeSet<String>,
 }
 
 fn text(path: &Path) -> String {
@@ -87,6 +89,7 @@ impl Layout {
             // The machine checks the rest of the repository out there.
             let above = folder.ancestors().skip(1);
             let between: Vec<_> = above.take_while(|step| step.starts_with(top)).collect();
+            self.checkouts.extend(between.last().copied().map(text));
             self.owned.extend(between.into_iter().rev().map(text));
         }
     }

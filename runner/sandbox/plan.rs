@@ -1,8 +1,10 @@
 //! What a machine is: image, mounts, user and limits. Plain values, made with no I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::time::Duration;
+
+use crate::link::services::OTHER_IDS;
 
 /// Threads count too. Agents use a few hundred, and a parallel build some more.
 const PROCESS_LIMIT: i64 = 4096;
@@ -24,6 +26,8 @@ pub mod label {
     pub const UNTRUSTED: &str = "acp-runner.untrusted";
     /// The process that created a container.
     pub const OWNER: &str = "acp-runner.owner";
+    /// The image that a kept system began as.
+    pub const SOURCE: &str = "acp-runner.source";
     /// The version of a volume's layout.
     pub const FORMAT: &str = "acp-runner.format";
 }
@@ -43,6 +47,12 @@ pub enum Role {
     History,
     Scratch,
     Tools,
+    /// A sidecar, and the volume of its images.
+    Docker,
+    /// The image that has what a folder's machines installed.
+    System,
+    /// A volume that ends with its machine.
+    Temporary,
 }
 
 impl Role {
@@ -60,6 +70,9 @@ impl Role {
             Self::History => "history",
             Self::Scratch => "scratch",
             Self::Tools => "tools",
+            Self::Docker => "docker",
+            Self::System => "system",
+            Self::Temporary => "temporary",
         }
     }
 
@@ -99,6 +112,56 @@ impl User {
     }
 }
 
+/// Who the users of a machine's user namespace are outside it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct IdMap {
+    pub root: User,
+    /// The id that stands for 1. The others follow.
+    pub first_other: u32,
+}
+
+impl IdMap {
+    /// No account has an id from here on.
+    pub const UNUSED: u32 = 2_000_000_000;
+
+    /// Returns the map whose root is `user`. Real root needs none, and a rootless engine has no
+    /// other ids to give.
+    pub fn with_root(user: User) -> Self {
+        let first_other = if user == User::ROOT { 1 } else { Self::UNUSED };
+        Self {
+            root: user,
+            first_other,
+        }
+    }
+
+    /// Returns who a user inside the namespace is outside it.
+    pub fn outside(self, inside: User) -> User {
+        let shift = |id, root| match id {
+            0 => root,
+            1..=OTHER_IDS => self.first_other + id - 1,
+            _ => id,
+        };
+        User {
+            uid: shift(inside.uid, self.root.uid),
+            gid: shift(inside.gid, self.root.gid),
+        }
+    }
+}
+
+/// Which of the engine's usual barriers a container does without.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Confinement {
+    #[default]
+    Usual,
+    /// Its guest may make a user namespace, for `sudo`.
+    WithSudo,
+    /// It shares the loopback of `machine`, and may make namespaces and mounts of every kind.
+    Sidecar {
+        machine: String,
+        app_armor: &'static str,
+    },
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Mount {
     /// Created with its labels if it does not exist.
@@ -122,6 +185,13 @@ impl Mount {
             target: target.to_string_lossy().into_owned(),
             read_only,
         }
+    }
+
+    #[must_use]
+    pub fn with_target(mut self, path: String) -> Self {
+        let (Self::Volume { target, .. } | Self::Bind { target, .. }) = &mut self;
+        *target = path;
+        self
     }
 
     pub fn target(&self) -> &str {
@@ -148,6 +218,11 @@ pub struct Plan {
     pub user: User,
     pub labels: HashMap<String, String>,
     pub mounts: Vec<Mount>,
+    /// Folders that end with the machine, and are no part of an image that is made of it.
+    pub temporary: BTreeSet<String>,
+    pub confinement: Confinement,
+    /// Whether a machine made the image, which then gets today's guest before it starts.
+    pub is_image_kept: bool,
     /// A tar archive to unpack over the root before the start, or nothing.
     pub overlay: Vec<u8>,
     pub limits: Limits,
@@ -166,6 +241,9 @@ impl Plan {
             user,
             labels: role.labels(),
             mounts: Vec::new(),
+            temporary: BTreeSet::new(),
+            confinement: Confinement::Usual,
+            is_image_kept: false,
             overlay: Vec::new(),
             limits: Limits {
                 processes: PROCESS_LIMIT,

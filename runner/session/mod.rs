@@ -28,7 +28,9 @@ pub use client::{Client, Options};
 pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Heard, Listener, text_of};
 pub use inbox::Approver;
-pub use machine::{Notices, Sandboxes, Snapshots, Summary, describe_held};
+pub use machine::{
+    Notices, OwnQuestion, Respondent, Sandboxes, Snapshots, Summary, describe_held, introduce,
+};
 pub use pool::Pool;
 pub use question::{Permission, Question};
 pub use queue::Queue;

@@ -107,6 +107,7 @@ pub struct MachineSettings {
     /// The patterns of the ignored files that a trusted folder's copies get.
     pub include: Vec<String>,
     pub tools: Tools,
+    pub docker: bool,
 }
 
 /// What an agent is in one folder that has settings of its own.

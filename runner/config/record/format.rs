@@ -89,6 +89,7 @@ pub struct MachineBlock {
     pub mount: Option<Vec<InnerPath>>,
     pub include: Vec<String>,
     pub tools: Option<Tools>,
+    pub docker: Option<bool>,
 }
 
 impl MachineBlock {
@@ -114,6 +115,7 @@ impl MachineBlock {
             private: self.private.or(under.private),
             mount: self.mount.or(under.mount),
             tools: Tools::over(self.tools, under.tools),
+            docker: self.docker.or(under.docker),
         }
     }
 }

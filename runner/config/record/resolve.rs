@@ -163,6 +163,7 @@ impl MachineSettings {
             private: machine.private.unwrap_or_default(),
             mount: machine.mount.unwrap_or_default(),
             tools: machine.tools.unwrap_or_default(),
+            docker: machine.docker.unwrap_or_default(),
         })
     }
 }

@@ -253,6 +253,8 @@ impl Settings {
             Ecosystem::Conda => conda::read(around, &mut settings)?,
             Ecosystem::Gem => gem::read(around, &mut settings)?,
             Ecosystem::Nuget => nuget::read(around, &mut settings)?,
+            // The image has apt's sources, and an image's name has its registry.
+            Ecosystem::Apt | Ecosystem::Docker => {}
         }
         let reads_netrc = matches!(
             ecosystem,

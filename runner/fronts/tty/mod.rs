@@ -2,6 +2,7 @@
 
 mod filter;
 mod keys;
+mod questions;
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use filter::Filter;
 pub use keys::Keys;
+pub use questions::{Interjections, Terminal};
 
 use crate::base::failure::{Context, Result};
 use crate::link::{Process, Spawn, Status, terminal_size};
@@ -19,6 +21,8 @@ use crate::link::{Process, Spawn, Status, terminal_size};
 const TERM: &str = "TERM=xterm-256color";
 /// A process left in the background can hold the terminal open for ever.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A program that sees two changes of size at once sees none.
+const RESIZE_PAUSE: Duration = Duration::from_millis(100);
 
 /// Whether input comes from a terminal and output goes to one.
 pub fn is_present() -> bool {
@@ -30,24 +34,32 @@ pub async fn attach<F: Future<Output = Result<Process>>>(
     command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
 ) -> Result<Status> {
-    attach_with(command, spawn, async || {}).await
+    attach_with(command, spawn, async || {}, Interjections::none()).await
 }
 
-/// As [`attach`]. On a terminal, each Enter waits for `before_enter`.
+/// As [`attach`]. On a terminal, each Enter waits for `before_enter`, and the runner can interject.
 pub async fn attach_with<F: Future<Output = Result<Process>>>(
     mut command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
     before_enter: impl AsyncFn(),
+    interjections: Interjections,
 ) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
         command.env.insert(0, TERM.into());
         let mut filter = Filter::default();
-        let ended = on_terminal(spawn(command).await?, &mut filter, before_enter).await;
+        let ended = on_terminal(
+            spawn(command).await?,
+            &mut filter,
+            before_enter,
+            interjections,
+        )
+        .await;
         let _ = io::Write::write_all(&mut io::stdout(), &filter.finish())
             .and_then(|()| io::Write::flush(&mut io::stdout()));
         ended
     } else {
+        drop(interjections);
         on_pipes(spawn(command).await?).await
     };
     attached.context(|| "lost the process in the machine")
@@ -62,10 +74,26 @@ async fn on_terminal(
     process: Process,
     filter: &mut Filter,
     before_enter: impl AsyncFn(),
+    mut interjections: Interjections,
 ) -> io::Result<Status> {
     let (mut keys, mut resizes) = (Keys::raw()?, signal(SignalKind::window_change())?);
+    // The process's output waits while a question has the screen.
+    let screen = tokio::sync::Mutex::new(());
     let type_keys = async {
-        while let Some(typed) = keys.next().await {
+        loop {
+            let typed = tokio::select! {
+                typed = keys.next() => typed,
+                interjection = interjections.next() => {
+                    let _screen = screen.lock().await;
+                    if interjection.show(&mut keys).await {
+                        redraw(&process).await;
+                    }
+                    continue;
+                }
+            };
+            let Some(typed) = typed else {
+                break;
+            };
             // The second is Enter as kitty's keyboard protocol spells it.
             if typed.ends_with(b"\r") || typed.ends_with(b"\x1b[13u") {
                 before_enter().await;
@@ -85,7 +113,8 @@ async fn on_terminal(
         let mut output = std::pin::pin!(pass(
             process.stdio.clone(),
             tokio::io::stdout(),
-            Some(filter)
+            Some(filter),
+            &screen
         ));
         tokio::select! {
             shown = &mut output => shown.and(process.exit.wait().await),
@@ -102,6 +131,13 @@ async fn on_terminal(
     }
 }
 
+/// Has a program draw its screen again, which it does when that changes its size.
+async fn redraw(process: &Process) {
+    process.resize(size() - 1);
+    tokio::time::sleep(RESIZE_PAUSE).await;
+    process.resize(size());
+}
+
 async fn on_pipes(process: Process) -> io::Result<Status> {
     let mut input = process.stdio.clone();
     let _feed = crate::base::task::spawn(async move {
@@ -110,9 +146,20 @@ async fn on_pipes(process: Process) -> io::Result<Status> {
     });
     let [mut out, mut errors] =
         [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(Filter::default));
+    let screens: [tokio::sync::Mutex<()>; 2] = Default::default();
     let ended = tokio::try_join!(
-        pass(process.stdio, tokio::io::stdout(), out.as_mut()),
-        pass(process.stderr, tokio::io::stderr(), errors.as_mut()),
+        pass(
+            process.stdio,
+            tokio::io::stdout(),
+            out.as_mut(),
+            &screens[0]
+        ),
+        pass(
+            process.stderr,
+            tokio::io::stderr(),
+            errors.as_mut(),
+            &screens[1]
+        ),
         process.exit.wait()
     );
     match ended {
@@ -126,9 +173,11 @@ async fn pass(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut filter: Option<&mut Filter>,
+    screen: &tokio::sync::Mutex<()>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let count @ 1.. = from.read(&mut buffer).await? {
+        let _screen = screen.lock().await;
         let filtered = filter.as_mut().map(|filter| filter.pass(&buffer[..count]));
         to.write_all(filtered.as_deref().unwrap_or(&buffer[..count]))
             .await?;

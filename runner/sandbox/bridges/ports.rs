@@ -12,6 +12,8 @@ use super::HostLog;
 use crate::base::task::{self, Task};
 use crate::link::Link;
 
+/// Below this a port is one of the host's own services, for which no machine may stand in.
+pub const FIRST_UNPRIVILEGED: u16 = 1024;
 const BUFFER: usize = 64 << 10;
 
 /// Carries bytes both ways until both sides have finished.
@@ -55,10 +57,26 @@ async fn connect(port: u16) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
-/// The host's `127.0.0.1:host_port` reaches the machine's `port`.
-pub async fn publish(link: Link, host_port: u16, port: u16) -> io::Result<Task> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host_port)).await?;
-    Ok(task::spawn(async move {
+/// Listens on the host's loopback at `port`, or at any free port if that one is taken.
+pub async fn listen_near(port: Option<u16>) -> io::Result<TcpListener> {
+    // A port can be bound although a server has it for IPv6, or on macOS for every address. That
+    // server's clients would then reach the machine.
+    if let Some(port) = port
+        && connect(port).await.is_err()
+        && let Ok(listener) = listen(port).await
+    {
+        return Ok(listener);
+    }
+    listen(0).await
+}
+
+pub async fn listen(port: u16) -> io::Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await
+}
+
+/// Carries the connections of a listener on the host to the machine's `port`.
+pub fn publish(link: Link, listener: TcpListener, port: u16) -> Task {
+    task::spawn(async move {
         let mut served = JoinSet::new();
         loop {
             let Ok((socket, _)) = listener.accept().await else {
@@ -75,5 +93,5 @@ pub async fn publish(link: Link, host_port: u16, port: u16) -> io::Result<Task> 
                 }
             });
         }
-    }))
+    })
 }

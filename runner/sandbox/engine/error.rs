@@ -25,6 +25,8 @@ pub enum Error {
     Pull { image: String, reason: String },
     #[error("cannot compile the guest for the engine's platform: {0}")]
     Guest(String),
+    #[error("the engine cannot give a user namespace its ids: {0}")]
+    Unmapped(String),
     #[error("the engine does not see this computer's {0}")]
     Unshared(String),
     #[error("cannot use the Kubernetes configuration")]
@@ -69,6 +71,10 @@ impl Hinted for Error {
             Self::Unshared(_) => {
                 "list it in `machine.hide`, or share it with the engine: \
                  in Docker Desktop's File sharing, or with `colima start --mount FOLDER:w`"
+            }
+            Self::Unmapped(_) => {
+                "use a Docker or Podman that runs as root with no `userns-remap`, or a rootless \
+                 one whose user has 65,536 ids in /etc/subuid"
             }
             Self::NoCluster(_) => "`kubectl config current-context` must name a cluster",
             Self::Cluster { status: 403, .. } => {

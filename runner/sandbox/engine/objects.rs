@@ -88,8 +88,9 @@ impl Container {
         self.labels.get(name).map_or("", String::as_str)
     }
 
+    /// A kept system hands its machines an empty label.
     pub fn task(&self) -> Option<&str> {
-        self.labels.get(label::TASK).map(String::as_str)
+        Some(self.label(label::TASK)).filter(|task| !task.is_empty())
     }
 
     /// The id of the process that made it, if that ran on this computer.
@@ -105,12 +106,14 @@ impl Container {
         if !self.labels.contains_key(label::OWNER) {
             return self.labels.contains_key(label::RECORD);
         }
+        self.age > ABANDONED_AFTER || self.has_lost_its_maker()
+    }
+
+    pub fn has_lost_its_maker(&self) -> bool {
         let has_died = |pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
-        self.age > ABANDONED_AFTER
-            || self
-                .local_maker()
-                .and_then(Pid::from_raw)
-                .is_some_and(has_died)
+        self.local_maker()
+            .and_then(Pid::from_raw)
+            .is_some_and(has_died)
     }
 }
 

@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::filter;
 use crate::sys::{self, Space};
 use crate::wire::{Malformed, texts};
 
@@ -108,7 +109,7 @@ impl Disks {
             }
         }
         // One such call could take a whole disk between two checks.
-        let _ = sys::refuse_large_reservations();
+        let _ = sys::add_filter(&filter::no_large_reservations());
         Ok(())
     }
 

@@ -6,21 +6,33 @@
 
 mod copy;
 mod disk;
+mod dns;
 mod environment;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod file_op;
 mod files;
+mod filter;
+mod forward;
 mod init;
+mod listeners;
 mod memory;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod menu;
+mod namespace;
 mod pace;
 mod paths;
 mod pod;
 mod process;
+mod publish;
+mod request;
+#[allow(dead_code, reason = "shared with the host, which uses the other half")]
+mod services;
 mod shim;
+mod sidecar;
+mod socket;
 mod ssh;
 mod stream;
+mod sudo;
 #[allow(unsafe_code, reason = "the standard library lacks these system calls")]
 mod sys;
 mod tool;
@@ -49,17 +61,25 @@ fn main() -> ExitCode {
         .map(|it| it.to_str().unwrap_or_default())
         .collect();
     let (error, code) = match (called.file_name().and_then(|it| it.to_str()), &words[..]) {
-        (Some("guest"), ["missing", name]) => (tool::missing(name), NOT_FOUND),
+        (Some("guest"), ["missing", name]) => (tool::missing("bash", name), NOT_FOUND),
         (Some("guest") | None, _) => match run(&words) {
             Ok(()) => return ExitCode::SUCCESS,
             Err(error) => (error, 1),
         },
+        (Some("sudo"), _) => {
+            let Err(error) = sudo::run(&args);
+            let is_missing = error.kind() == io::ErrorKind::NotFound;
+            (error, if is_missing { NOT_FOUND } else { 1 })
+        }
         (Some(name), _) => {
             let Err(error) = tool::run(name, &args);
             (error, NOT_FOUND)
         }
     };
-    let _ = writeln!(io::stderr(), "{error}");
+    // The host has given its own reason for a request that it refused.
+    if !error.to_string().is_empty() {
+        let _ = writeln!(io::stderr(), "{error}");
+    }
     code.into()
 }
 
@@ -87,6 +107,19 @@ fn run(args: &[&str]) -> io::Result<()> {
         ["save-environment"] => environment::save(),
         ["exports"] => environment::print_exports(),
         ["ssh", ref args @ ..] => ssh::run(args),
+        ["request", name] => request::make(name),
+        ["listeners", millis, ref agents_own @ ..] => {
+            listeners::report(Duration::from_millis(parse(millis)?), agents_own)
+        }
+        ["hold-namespace"] => namespace::hold(),
+        ["own-ids"] => namespace::print_own_ids(),
+        ["map-ids", pid, uid, gid, first, ref lent @ ..] => {
+            namespace::map_ids(parse(pid)?, parse(uid)?, parse(gid)?, parse(first)?)?;
+            namespace::lend_mounts(parse(pid)?, lent)
+        }
+        ["docker-socket"] => socket::serve(),
+        ["sidecar"] => sidecar::run(),
+        ["publish", ref args @ ..] => publish::request(args),
         ["mcp", port] => shim::run(parse(port)?),
         ["join", protocol] => pod::join(protocol),
         ["listen", port] => pod::listen(parse(port)?),

@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::sys;
-use crate::wire::{NO_SUCH_COMMAND, Spawn};
+use crate::wire::{NO_SUCH_COMMAND, Namespaces, Spawn};
+use crate::{filter, sys};
 
 /// The `PATH` for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -47,6 +47,10 @@ pub fn start(spawn: &Spawn) -> io::Result<Process> {
         .env("PWD", &spawn.cwd)
         .envs(["PATH", "ACP_RUNNER_PATH"].map(|name| (name, &path)));
     sys::in_new_session(&mut command, spawn.terminal != 0);
+    if spawn.namespaces != Namespaces::Allowed {
+        let new_user = spawn.namespaces == Namespaces::NewUser;
+        sys::confine(&mut command, new_user, filter::no_new_namespaces());
+    }
 
     let terminal = if spawn.terminal == 0 {
         command

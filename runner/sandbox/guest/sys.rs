@@ -4,6 +4,7 @@
 use std::ffi::{CString, c_char, c_int, c_long, c_short, c_ulong, c_void};
 use std::fs::{File, OpenOptions};
 use std::io::{self, PipeReader};
+use std::net::{SocketAddrV4, TcpStream};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -33,15 +34,11 @@ const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") {
 } else {
     276
 };
-const SYS_FALLOCATE: u32 = if cfg!(target_arch = "x86_64") {
-    285
-} else {
-    47
-};
 const F_GETFL: c_int = 3;
 const F_SETFL: c_int = 4;
 const WNOHANG: c_int = 1;
 const SHUT_WR: c_int = 1;
+const SHUT_RDWR: c_int = 2;
 const RLIMIT_NOFILE: c_int = 7;
 const PR_SET_DUMPABLE: c_int = 4;
 const PR_SET_SECCOMP: c_int = 22;
@@ -72,6 +69,21 @@ unsafe extern "C" {
     fn statfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn inotify_add_watch(fd: RawFd, path: *const c_char, mask: u32) -> c_int;
+    fn setgroups(count: usize, groups: *const u32) -> c_int;
+    fn getsockopt(
+        fd: RawFd,
+        level: c_int,
+        name: c_int,
+        out: &mut [u8; 16],
+        size: &mut u32,
+    ) -> c_int;
+    safe fn unshare(kinds: c_int) -> c_int;
+    safe fn setns(fd: RawFd, kind: c_int) -> c_int;
+    safe fn setuid(uid: u32) -> c_int;
+    safe fn seteuid(uid: u32) -> c_int;
+    safe fn setgid(gid: u32) -> c_int;
+    safe fn capget(header: &mut [u32; 2], sets: &mut [u32; 6]) -> c_int;
+    safe fn capset(header: &mut [u32; 2], sets: &[u32; 6]) -> c_int;
     safe fn inotify_init1(flags: c_int) -> c_int;
     safe fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
@@ -209,6 +221,11 @@ pub fn half_close(fd: &impl AsRawFd) {
     shutdown(fd.as_raw_fd(), SHUT_WR);
 }
 
+/// Ends a socket's connection in both directions, and so wakes whoever waits on it.
+pub fn hang_up(fd: &impl AsRawFd) {
+    shutdown(fd.as_raw_fd(), SHUT_RDWR);
+}
+
 /// Stops processes of the same user from tracing this one or opening its descriptors.
 pub fn forbid_tracing() -> io::Result<()> {
     // SAFETY: this option takes an integer only.
@@ -303,48 +320,153 @@ pub fn space(path: &Path) -> io::Result<Space> {
 /// One step of a seccomp filter: its code, how many steps to skip if a test holds and if it does
 /// not, and its operand.
 #[repr(C)]
-struct Instruction(u16, u8, u8, u32);
+#[derive(Clone, Copy)]
+pub struct Instruction(pub u16, pub u8, pub u8, pub u32);
 
 #[repr(C)]
 struct Filter(u16, *const Instruction);
 
-/// Makes `fallocate` of more than 1 MiB fail as on a file system that lacks it, for every process
-/// that starts from now on. The C library and most programs then write the blocks instead.
-pub fn refuse_large_reservations() -> io::Result<()> {
-    const LOAD: u16 = 0x20;
-    const IF_EQUAL: u16 = 0x15;
-    const IF_ABOVE: u16 = 0x25;
-    const IF_ANY_BIT: u16 = 0x45;
-    const RETURN: u16 = 0x06;
-    // These are offsets in `struct seccomp_data`.
-    const CALL: u32 = 0;
-    const MODE: u32 = 24;
-    const LENGTH_LOW: u32 = 40;
-    const LENGTH_HIGH: u32 = 44;
-    /// To punch a hole or to cut out a range only frees space.
-    const FREEING_MODES: u32 = 0x02 | 0x08;
-    const LARGEST: u32 = 1 << 20;
-    const FAIL_WITH: u32 = 0x0005_0000;
-    const EOPNOTSUPP: u32 = 95;
-    const ALLOW: u32 = 0x7fff_0000;
-    let steps = [
-        Instruction(LOAD, 0, 0, CALL),
-        Instruction(IF_EQUAL, 0, 7, SYS_FALLOCATE),
-        Instruction(LOAD, 0, 0, MODE),
-        Instruction(IF_ANY_BIT, 5, 0, FREEING_MODES),
-        Instruction(LOAD, 0, 0, LENGTH_HIGH),
-        Instruction(IF_ABOVE, 2, 0, 0),
-        Instruction(LOAD, 0, 0, LENGTH_LOW),
-        Instruction(IF_ABOVE, 0, 1, LARGEST),
-        Instruction(RETURN, 0, 0, FAIL_WITH | EOPNOTSUPP),
-        Instruction(RETURN, 0, 0, ALLOW),
-    ];
-    let filter = Filter(
-        steps.len().try_into().map_err(io::Error::other)?,
-        steps.as_ptr(),
-    );
+/// Puts this process, and all that it starts from now on, under a seccomp filter.
+pub fn add_filter(steps: &[Instruction]) -> io::Result<()> {
+    let count = u16::try_from(steps.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
+    let filter = Filter(count, steps.as_ptr());
     // SAFETY: the filter describes `steps`, and the kernel copies both.
     check(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter) }).map(drop)
+}
+
+/// Starts the command under a seccomp filter, and with `new_user` in a new user namespace.
+pub fn confine(command: &mut Command, new_user: bool, steps: Vec<Instruction>) {
+    // SAFETY: both calls may be made between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            if new_user {
+                leave_namespace(Namespace::User)?;
+            }
+            // An emulator has no seccomp. The engine's own rules then stand alone.
+            let _ = add_filter(&steps);
+            Ok(())
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Namespace {
+    Mount = 0x0002_0000,
+    User = 0x1000_0000,
+    Network = 0x4000_0000,
+}
+
+/// Moves the calling thread into a new namespace of this kind.
+pub fn leave_namespace(kind: Namespace) -> io::Result<()> {
+    check(unshare(kind as c_int)).map(drop)
+}
+
+pub fn enter_namespace(namespace: &File, kind: Namespace) -> io::Result<()> {
+    check(setns(namespace.as_raw_fd(), kind as c_int)).map(drop)
+}
+
+fn check_long(result: c_long) -> io::Result<c_int> {
+    check(result.try_into().unwrap_or(-1))
+}
+
+/// Makes a copy of the mount at `path` that is attached nowhere. With a user namespace, each
+/// file's owner in it is the one that this namespace knows by the id on the disk.
+pub fn clone_mount(path: &str, users: Option<&File>) -> io::Result<File> {
+    const SYS_OPEN_TREE: c_long = 428;
+    const SYS_MOUNT_SETATTR: c_long = 442;
+    const CLONE: c_long = 1;
+    const AT_EMPTY_PATH: c_long = 0x1000;
+    const MOUNT_ATTR_IDMAP: u64 = 0x0010_0000;
+    let path = CString::new(path)?;
+    // SAFETY: the string ends in a zero, and nothing else owns the new descriptor.
+    let tree = unsafe {
+        File::from_raw_fd(check_long(syscall(
+            SYS_OPEN_TREE,
+            AT_FDCWD,
+            path.as_ptr(),
+            CLONE,
+        ))?)
+    };
+    if let Some(users) = users {
+        let change = [
+            MOUNT_ATTR_IDMAP,
+            0,
+            0,
+            users.as_raw_fd().unsigned_abs().into(),
+        ];
+        let at = c_long::from(tree.as_raw_fd());
+        // SAFETY: the array has the layout of `struct mount_attr`, and its size goes with it.
+        check_long(unsafe {
+            syscall(
+                SYS_MOUNT_SETATTR,
+                at,
+                c"".as_ptr(),
+                AT_EMPTY_PATH,
+                change.as_ptr(),
+                size_of_val(&change),
+            )
+        })?;
+    }
+    Ok(tree)
+}
+
+pub fn attach_mount(tree: &File, target: &str) -> io::Result<()> {
+    const SYS_MOVE_MOUNT: c_long = 429;
+    const FROM_DESCRIPTOR: c_long = 4;
+    let target = CString::new(target)?;
+    let from = c_long::from(tree.as_raw_fd());
+    // SAFETY: both strings end in a zero, and outlive the call.
+    check_long(unsafe {
+        syscall(
+            SYS_MOVE_MOUNT,
+            from,
+            c"".as_ptr(),
+            AT_FDCWD,
+            target.as_ptr(),
+            FROM_DESCRIPTOR,
+        )
+    })
+    .map(drop)
+}
+
+/// Becomes this user for good.
+pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
+    // SAFETY: the count and the pointer describe one live slice.
+    check(unsafe { setgroups(groups.len(), groups.as_ptr()) })?;
+    check(setgid(gid))?;
+    check(setuid(uid)).map(drop)
+}
+
+/// Acts as this user, and keeps the capabilities that root would lose by that.
+pub fn act_as(uid: u32) -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut this_process = [VERSION_3, 0];
+    let mut capabilities = [0; 6];
+    check(capget(&mut this_process, &mut capabilities))?;
+    check(seteuid(uid))?;
+    check(capset(&mut this_process, &capabilities)).map(drop)
+}
+
+/// Returns where a connection was going before the firewall redirected it.
+pub fn original_destination(socket: &TcpStream) -> io::Result<SocketAddrV4> {
+    const SOL_IP: c_int = 0;
+    const SO_ORIGINAL_DST: c_int = 80;
+    let mut address = [0; 16];
+    let mut length = 16;
+    let descriptor = socket.as_raw_fd();
+    // SAFETY: the array is as large as `struct sockaddr_in`, and `length` says so.
+    check(unsafe {
+        getsockopt(
+            descriptor,
+            SOL_IP,
+            SO_ORIGINAL_DST,
+            &mut address,
+            &mut length,
+        )
+    })?;
+    let [_, _, high, low, a, b, c, d, ..] = address;
+    let port = u16::from_be_bytes([high, low]);
+    Ok(SocketAddrV4::new([a, b, c, d].into(), port))
 }
 
 pub enum Reaped {

@@ -5,7 +5,7 @@
 //! heartbeat, which the guest answers.
 
 /// Changes when a guest of an earlier runner would no longer do. An image may hold one.
-pub const PROTOCOL: &str = "5";
+pub const PROTOCOL: &str = "6";
 /// The largest payload. A spawn's arguments and environment travel in one frame.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 /// The most data that one frame is sent with, so that streams take turns.
@@ -153,6 +153,18 @@ pub struct Spawn {
     pub cwd: String,
     /// A terminal's size as in [`Frame::Resize`], or 0 for pipes.
     pub terminal: u32,
+    pub namespaces: Namespaces,
+}
+
+/// What a new process may do with Linux's namespaces, as far as its engine allows it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Namespaces {
+    /// Neither it nor its children can make one.
+    #[default]
+    Forbidden,
+    /// It starts in a new user namespace, and can make no other.
+    NewUser,
+    Allowed,
 }
 
 impl Spawn {
@@ -164,11 +176,13 @@ impl Spawn {
             &join_fields(&self.fallback_path),
             self.cwd.as_bytes(),
             &self.terminal.to_be_bytes(),
+            &[self.namespaces as u8],
         ])
     }
 
     pub fn decode(payload: &[u8]) -> Result<Self, Malformed> {
-        let [argv, env, path, fallback_path, cwd, terminal] = split_fields(payload)?[..] else {
+        let fields = split_fields(payload)?;
+        let [argv, env, path, fallback_path, cwd, terminal, namespaces] = fields[..] else {
             return Err(Malformed);
         };
         Ok(Self {
@@ -178,6 +192,12 @@ impl Spawn {
             fallback_path: texts(fallback_path)?,
             cwd: text(cwd)?,
             terminal: number(terminal)?,
+            namespaces: match namespaces {
+                [0] => Namespaces::Forbidden,
+                [1] => Namespaces::NewUser,
+                [2] => Namespaces::Allowed,
+                _ => return Err(Malformed),
+            },
         })
     }
 }

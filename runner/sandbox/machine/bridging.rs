@@ -1,5 +1,6 @@
 //! Decides what a machine may reach, and opens its bridges.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -14,9 +15,12 @@ use crate::base::failure::{Context, Result};
 use crate::base::net::Dialer;
 use crate::base::task::Task;
 use crate::config::allow::AllowedHosts;
+use crate::config::answers::Permit;
 use crate::config::record::{Environment, Ports, Published};
 use crate::config::registries::{Registries, Settings};
-use crate::link::Link;
+use crate::config::toolchain::TABLE;
+use crate::link::services::{PROXY_PORT, REQUEST_PORT};
+use crate::link::{Link, Listener};
 use crate::sandbox::bridges::egress::{Authority, Egress, Grant};
 use crate::sandbox::bridges::{Network, may_ask, mcp, ports};
 use crate::sandbox::folders::Folders;
@@ -27,6 +31,8 @@ pub struct Reach {
     allowed: Vec<AllowEntry>,
     pub registries: Arc<Registries>,
     is_trusted: bool,
+    /// The ports of the host's that the person has agreed to for good.
+    remembered_ports: Vec<u16>,
     /// Whether hosts may come to be inspected that are not known at the start.
     is_open_ended: bool,
 }
@@ -38,6 +44,7 @@ impl Reach {
         folders: &Folders,
         purpose: Purpose,
         brokered: Brokered,
+        remembered: &[Permit],
         env: &mut Environment,
     ) -> Result<Self> {
         let (agent, options) = (&launcher.agent, &launcher.options);
@@ -47,6 +54,14 @@ impl Reach {
         allowed.extend(options.allow.iter().cloned());
         if options.scripted_model.is_none() {
             allowed.extend(AllowedHosts::read(launcher.home())?.hosts);
+        }
+        let mut remembered_ports = Vec::new();
+        for permit in remembered {
+            match permit {
+                Permit::Host(entry) => allowed.push(entry.clone()),
+                Permit::Port(port) => remembered_ports.push(*port),
+                _ => {}
+            }
         }
         if purpose == Purpose::Login {
             allowed.extend(agent.row.login.hosts.iter().cloned().map(AllowEntry::Any));
@@ -101,6 +116,7 @@ impl Reach {
             allowed,
             registries: Arc::new(registries),
             is_trusted: folders.trusted,
+            remembered_ports,
             is_open_ended: may_grow && options.network != Network::None,
         })
     }
@@ -140,7 +156,9 @@ impl Reach {
             options.scripted_model,
         );
         let upstreams = self.brokered.hosts.iter().cloned().map(Into::into);
-        egress.quiet = row.quiet_hosts.iter().cloned().chain(upstreams).collect();
+        let of_tools = TABLE.tools.values().flat_map(|tool| &tool.quiet_hosts);
+        let quiet = row.quiet_hosts.iter().chain(of_tools).cloned();
+        egress.quiet = quiet.chain(upstreams).collect();
         egress.quiet_paths.clone_from(&row.quiet_paths);
         egress.broker.log = launcher.hosts.for_machine().into();
         egress.broker.routes = std::mem::take(&mut self.brokered.inspected);
@@ -172,37 +190,39 @@ impl Reach {
         Ok(egress)
     }
 
-    /// Opens the machine's bridges, and returns that of MCP apart.
+    /// Opens the machine's bridges. Returns that of MCP apart, and the port for its requests.
     pub async fn open(
-        self,
+        &mut self,
         launcher: &Launcher,
         link: &Link,
         egress: &Arc<Egress>,
         publishes: bool,
-    ) -> Result<(Vec<Task>, mcp::Bridge)> {
+    ) -> Result<(Vec<Task>, mcp::Bridge, Listener)> {
         // The fixed ports come first, before one is taken by chance.
         let mut bridges = self.open_ports(launcher, link, egress, publishes).await?;
-        let proxy = link.listen(network::PROXY_PORT);
-        let (proxy, mcp) = tokio::try_join!(biased; proxy, mcp::Bridge::open(link))
-            .context(|| "cannot open the machine's ports")?;
+        let proxy = link.listen(PROXY_PORT);
+        let requests = link.listen(REQUEST_PORT);
+        let (proxy, requests, mcp) =
+            tokio::try_join!(biased; proxy, requests, mcp::Bridge::open(link))
+                .context(|| "cannot open the machine's ports")?;
         bridges.push(egress.clone().serve(proxy));
-        Ok((bridges, mcp))
+        Ok((bridges, mcp, requests))
     }
 
     /// Opens every port whose number is fixed.
     async fn open_ports(
-        self,
+        &mut self,
         launcher: &Launcher,
         link: &Link,
         egress: &Arc<Egress>,
         publishes: bool,
     ) -> Result<Vec<Task>> {
-        let (agent, mut bridges) = (&launcher.agent, Vec::new());
-        let mut wanted = launcher.options.ports.clone();
-        if self.is_trusted || agent.expose_to_untrusted {
-            let (reached, published) = (agent.machine.ports.clone(), agent.machine.publish.clone());
-            wanted = wanted.over(Ports { reached, published });
-        }
+        let mut bridges = Vec::new();
+        let remembered = Ports {
+            reached: take(&mut self.remembered_ports),
+            published: Vec::new(),
+        };
+        let wanted = launcher.named_ports(self.is_trusted).over(remembered);
         for port in wanted.reached {
             let bridge = ports::reach_host(link, port, egress.broker.log.clone()).await;
             bridges.push(bridge.context(|| format!("cannot bridge port {port}"))?);
@@ -210,12 +230,12 @@ impl Reach {
         for Published { host, machine } in wanted.published.into_iter().filter(|_| publishes) {
             // Another session of the same record may have it, which must not keep this one from
             // opening.
-            match ports::publish(link.clone(), host, machine).await {
-                Ok(bridge) => bridges.push(bridge),
+            match ports::listen(host).await {
+                Ok(listener) => bridges.push(ports::publish(link.clone(), listener, machine)),
                 Err(error) => tracing::warn!("cannot publish port {host} on 127.0.0.1: {error}"),
             }
         }
-        for (port, routes) in self.brokered.ports {
+        for (port, routes) in take(&mut self.brokered.ports) {
             let listener = link.listen(port).await;
             let listener =
                 listener.context(|| format!("cannot open the key broker's port {port}"))?;

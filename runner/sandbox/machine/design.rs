@@ -1,13 +1,15 @@
 //! Agent + folders + trust → the plan of its machine. A pure function.
 
+use std::path::Path;
+
 use crate::base::digest;
-use crate::base::machine_paths::{HOME, SCRATCH};
+use crate::base::machine_paths::{HOME, SCRATCH, TMP};
 use crate::config::record::Agent;
 use crate::sandbox::engine::Owner;
 use crate::sandbox::folders::Folders;
 use crate::sandbox::layout::Layout;
 use crate::sandbox::part::Built;
-use crate::sandbox::plan::{Mount, Plan, Role, User, label};
+use crate::sandbox::plan::{Confinement, Mount, Plan, Role, User, label};
 
 pub struct Design<'a> {
     pub agent: &'a Agent,
@@ -19,7 +21,7 @@ pub struct Design<'a> {
     pub scratch: Option<&'a str>,
 }
 
-const ENGINES_DISK: &str = "the engine's disk";
+pub const ENGINES_DISK: &str = "the engine's disk";
 
 impl Design<'_> {
     pub fn plan(
@@ -49,7 +51,22 @@ impl Design<'_> {
         plan.labels = self.labels(Role::Agent, folder);
         plan.limits.memory = machine.memory.map(|memory| memory.0);
         plan.limits.nano_cpus = machine.cpus.map(crate::config::record::Cpus::billionths);
+        let temporary = [TMP, "/run"]
+            .into_iter()
+            .chain(layout.checkouts.iter().map(String::as_str));
+        let is_free = |folder: &&str| {
+            mounts
+                .iter()
+                .all(|mount| Path::new(mount.target()) != Path::new(folder))
+        };
+        let has_sudo = machine.runtime.is_none();
         Plan {
+            temporary: temporary.filter(is_free).map(str::to_owned).collect(),
+            confinement: if has_sudo {
+                Confinement::WithSudo
+            } else {
+                Confinement::Usual
+            },
             guarded_disks: writable_disks(&mounts),
             mounts,
             overlay,

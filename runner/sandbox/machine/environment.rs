@@ -7,7 +7,7 @@ use crate::config::record::{Agent, Environment};
 use crate::link::menu::CANARY_VARIABLE;
 use crate::link::{GUEST, Link, Spawn};
 
-const OF_EVERY_MACHINE: [(&str, &str); 5] = [
+const OF_EVERY_MACHINE: [(&str, &str); 6] = [
     ("HOME", HOME),
     // A repository's subfolder is a mount of its own.
     ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"),
@@ -15,6 +15,8 @@ const OF_EVERY_MACHINE: [(&str, &str); 5] = [
     ("BASH_ENV", BASH_ENV),
     // An outermost bash whose input is a socket, as under Node, would skip `BASH_ENV`.
     ("SHLVL", "1"),
+    // Testcontainers sees that it is in a container, and would look for ports at a gateway.
+    ("TESTCONTAINERS_HOST_OVERRIDE", "localhost"),
 ];
 
 /// Makes what each process starts with. The variables of the record win over those that were
@@ -63,7 +65,7 @@ pub async fn save(link: &Link, template: &Spawn, agent: &Agent) -> Result<()> {
     let mut command = without_secrets(template.clone(), agent);
     command.argv = vec![GUEST.into(), "save-environment".into()];
     command.cwd = "/".into();
-    let saved = async { link.spawn(&command).await?.output().await?.checked() }.await;
+    let saved = link.run(&command).await;
     saved
         .map(drop)
         .context(|| "cannot save the machine's variables")

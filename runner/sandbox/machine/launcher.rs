@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
+use super::system_record::wants_hand_over;
 use crate::base::allow_entry::AllowEntry;
 use crate::base::arch::Arch;
+use crate::base::data_file::DataFile;
 use crate::base::digest;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
+use crate::config::answers::{Answers, Permit};
 use crate::config::part::Part;
 use crate::config::record::{Agent, Ports};
 use crate::config::toolchain::Tools;
@@ -39,6 +42,7 @@ pub struct Options {
     pub ports: Ports,
     /// They lie over the record's.
     pub tools: Option<Tools>,
+    pub docker: bool,
     /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
     pub scratch: Option<String>,
     /// The loopback port of a server that answers for every brokered host, for a trial run.
@@ -173,7 +177,7 @@ impl Launcher {
             part::Store::of(engine, self.home()),
             &self.agent.machine.image,
         ) {
-            (Some(store), _) => build(&store, &self.agent, engine.user()).await,
+            (Some(store), _) => build(&store, &self.agent, None).await,
             (None, Some(image)) => Ok((image.clone(), Vec::new())),
             (None, None) => {
                 let failure = Failure::new(format!("on Kubernetes, {id} needs an image"));
@@ -183,6 +187,30 @@ impl Launcher {
                 )))
             }
         }
+    }
+
+    /// Says whether a flag or a setting has turned Docker on.
+    pub(super) fn has_docker(&self) -> bool {
+        self.options.docker || self.agent.machine.docker
+    }
+
+    /// Returns the ports that flags and settings name for a folder of this trust.
+    pub(super) fn named_ports(&self, is_trusted: bool) -> Ports {
+        let machine = &self.agent.machine;
+        let of_flags = self.options.ports.clone();
+        if !is_trusted && !self.agent.expose_to_untrusted {
+            return of_flags;
+        }
+        of_flags.over(Ports {
+            reached: machine.ports.clone(),
+            published: machine.publish.clone(),
+        })
+    }
+
+    /// Returns what the person has agreed to for good in the main folder.
+    pub(super) fn remembered(&self, folders: &Folders) -> Result<Vec<Permit>> {
+        let answers = Answers::read(self.home())?;
+        Ok(answers.in_folder(Path::new(folders.main())).to_vec())
     }
 
     /// Whether each session gets a task of its own.
@@ -231,17 +259,29 @@ impl Launcher {
     }
 }
 
-/// The image for `user` to start from, and the agent's parts, each built if it is missing.
-pub async fn build(store: &part::Store, agent: &Agent, user: User) -> Result<(String, Vec<Built>)> {
+/// Returns the image to start from, and the agent's parts, each built if it is missing. The image
+/// is for this engine's machines, or else for pods that run as `pod_user`.
+pub async fn build(
+    store: &part::Store,
+    agent: &Agent,
+    pod_user: Option<User>,
+) -> Result<(String, Vec<Built>)> {
     let machine = &agent.machine;
-    let image = match &machine.image {
+    let engine = &store.engine;
+    let source = match &machine.image {
         Some(image) => image.clone(),
         None => part::base::require(store).await?,
     };
+    let may_be_large = machine.image.is_some() && !wants_hand_over(&store.home, &source);
+    let source = if pod_user.is_some() || may_be_large {
+        source
+    } else {
+        engine.hand_over(&source).await?
+    };
     // The image first: one that cannot be used should not cost a part's build.
-    let image = store
-        .engine
-        .prepare(&image, user, &[HOME, SCRATCH, RUN, &machine.state])
+    let owned = ["/run", HOME, SCRATCH, RUN, &machine.state];
+    let image = engine
+        .prepare_for_agent(&source, pod_user.unwrap_or(engine.user), &owned)
         .await?;
     let parts = match &machine.part {
         Some(part) => store.require(part).await?,

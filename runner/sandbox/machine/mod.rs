@@ -13,19 +13,22 @@ mod locale;
 mod network;
 mod overlay;
 mod own_files;
+mod person;
 mod private;
+mod provision;
+mod requests;
 mod seed;
+mod services;
 mod shared_files;
 mod sign_in;
 mod spare;
 mod start;
+mod system_record;
 mod toolchains;
 mod tools;
 mod tui;
 
-use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use serde_json::Value;
@@ -35,31 +38,25 @@ pub use groups::Groups;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 use live::LiveFolders;
-use network::PROXY_PORT;
+pub use person::{Approval, Person};
 pub use seed::{left_out, undecided_text};
+use services::Services;
+pub use services::{try_sidecar, try_sudo};
 pub use sign_in::is_in_state as holds_sign_in;
 pub use spare::{hold as hold_spare, spares};
-pub use toolchains::{ToolApproval, Toolchains};
+pub use system_record::SystemRecord;
+pub use toolchains::Toolchains;
 
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::home::Home;
-use crate::base::machine_paths::IMAGE_CA_BUNDLE;
 use crate::base::task::{self, Task};
 use crate::base::{digest, disk, text};
-use crate::config::record::Agent;
 use crate::link::{Link, Output, Process, Spawn, menu};
 use crate::sandbox::bridges::egress::{Egress, HostApproval};
 use crate::sandbox::bridges::{HostLog, mcp};
 use crate::sandbox::engine::Running;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::join;
-use crate::sandbox::layout::Layout;
-use crate::sandbox::toolchain::Choice;
-use crate::sandbox::workspaces::{self, Handle};
+use crate::sandbox::workspaces::Handle;
 use crate::workspace::worktree::LeftOut;
-
-/// Another machine holds the state's lock for as long as its own seeding takes.
-const SEED_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Machine {
     pub folders: Folders,
@@ -84,6 +81,8 @@ pub struct Machine {
     /// What it lacks of the person's set-up.
     left_out: Vec<String>,
     toolchains: Option<toolchains::Served>,
+    pub person: Arc<Person>,
+    pub services: Services,
     _bridges: Vec<Task>,
     /// What a spare must hand over, and what one has.
     digest: String,
@@ -91,137 +90,7 @@ pub struct Machine {
     warm: Mutex<Option<spare::Warm>>,
 }
 
-/// What is read from the host before a container exists, so that bad input leaves nothing behind.
-struct Provisions {
-    purpose: Purpose,
-    env: crate::config::record::Environment,
-    reach: bridging::Reach,
-    intent: sign_in::Intent,
-    seeds: seed::Seeds,
-    locale: locale::Locale,
-    /// `None` if tools are turned off.
-    tools: Option<Choice>,
-    layout: Layout,
-    live: LiveFolders,
-    copies: copies::Copies,
-    parts: Vec<crate::config::part::Part>,
-    /// The parts as they were built. A spare that was claimed needs none.
-    built: Vec<crate::sandbox::part::Built>,
-    /// The digest of all these provisions, which tells whether a spare has the same.
-    digest: String,
-    /// A spare that was claimed has been given its files already.
-    warm: Option<spare::Warm>,
-}
-
 impl Machine {
-    async fn provision(
-        launcher: Arc<Launcher>,
-        folders: Folders,
-        running: Running,
-        mut provisions: Provisions,
-    ) -> Result<Self, (Running, Failure)> {
-        let (agent, link) = (&launcher.agent, &running.link);
-        let home = launcher.home();
-        let (mut reach, warm) = (provisions.reach, provisions.warm.as_ref());
-        let mut endpoints = warm.map(|warm| warm.endpoints.clone()).unwrap_or_default();
-        endpoints.stand_ins = reach.brokered.adopt_stand_ins(&endpoints.stand_ins);
-        let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
-        let egress = match reach.egress(&launcher, &groups, endpoints.authority.as_deref()) {
-            Ok(egress) => Arc::new(egress),
-            Err(failure) => return Err((running, failure)),
-        };
-        endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
-
-        let mut authorities = network::take_authorities(&egress, &mut provisions.env);
-        if agent.machine.image.is_some() {
-            authorities.push(IMAGE_CA_BUNDLE.to_owned());
-        }
-        let publishes = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
-        let bridge = Box::pin(async {
-            let (bridges, mcp) = reach.open(&launcher, link, &egress, publishes).await?;
-            let choice = provisions.tools.take();
-            let tools = choice.map(|choice| {
-                Toolchains::open(&launcher, &folders, link, choice, &provisions.built)
-            });
-            Ok((bridges, mcp, OptionFuture::from(tools).await.transpose()?))
-        });
-        let files = Box::pin(async {
-            if let Some(warm) = warm {
-                return Ok(warm.endpoints.is_signed_in);
-            }
-            let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
-            let own = own_files::write(link, home, &egress, &authorities, &provisions.seeds);
-            let (has_tokens, ()) = tokio::try_join!(state, own)?;
-            Ok(has_tokens && agent.prefers_sign_in())
-        });
-        let workspace = Box::pin(async {
-            if !folders.is_read_only {
-                let stays = provisions.purpose != Purpose::Spare;
-                provisions.live.start(&running, stays).await?;
-            }
-            Box::pin(provisions.copies.catch_up(link)).await
-        });
-        let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
-        let ((mut bridges, mcp, toolchains), is_signed_in, (), locale) =
-            match tokio::try_join!(bridge, files, workspace, locale) {
-                Ok(provisioned) => provisioned,
-                Err(failure) => return Err((running, failure)),
-            };
-
-        let mut notices = Vec::new();
-        endpoints.is_signed_in = is_signed_in;
-        if is_signed_in {
-            agent.keys().for_each(|key| provisions.env.unset(key));
-        } else {
-            notices.extend(keys::notices(agent, home));
-        }
-        notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
-        let made = locale
-            .into_iter()
-            .chain(network::variables(&egress, PROXY_PORT));
-        let mut template = environment::template(&provisions.parts, made, &provisions.env);
-        template.cwd = agent
-            .cwd
-            .clone()
-            .unwrap_or_else(|| folders.cwd().to_owned());
-        if let Some(toolchains::Served { tools, .. }) = &toolchains {
-            tools.equip(&mut template);
-            groups.learn_with(tools);
-        }
-        if warm.is_none()
-            && let Err(failure) = environment::save(link, &template, agent).await
-        {
-            return Err((running, failure));
-        }
-        if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
-            let template = environment::without_secrets(template.clone(), agent);
-            bridges.push(join::admit(home, &running.id, link.clone(), template));
-            bridges.push(free_idle_workspaces(&running, home));
-        }
-        Ok(Self {
-            folders,
-            launcher,
-            running,
-            template,
-            copies: provisions.copies,
-            live: provisions.live,
-            broken_hooks: OnceCell::new(),
-            notices: notices.into(),
-            limits: OnceCell::new(),
-            egress,
-            groups,
-            is_signed_in,
-            mcp,
-            own_servers: provisions.seeds.servers,
-            left_out: provisions.seeds.left_out,
-            toolchains,
-            _bridges: bridges,
-            digest: provisions.digest,
-            endpoints,
-            warm: provisions.warm.into(),
-        })
-    }
-
     pub fn link(&self) -> &Link {
         &self.running.link
     }
@@ -231,11 +100,14 @@ impl Machine {
         self.toolchains.as_ref().map(|it| &it.tools)
     }
 
-    /// Waits for the tools whose commands cannot wait by themselves. Returns notices, as Markdown.
+    /// Makes the machine ready for a turn. It waits for the packages that an earlier machine had,
+    /// and for the tools whose commands cannot wait by themselves. Returns notices, as Markdown.
     pub async fn prepare_tools(&self, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
-        OptionFuture::from(self.toolchains().map(|it| it.before_turn(tell)))
-            .await
-            .unwrap_or_default()
+        self.services.ports.watch();
+        let tools = OptionFuture::from(self.toolchains().map(|tools| tools.before_turn(tell)));
+        let (of_tools, of_system) =
+            tokio::join!(tools, Box::pin(self.services.system.restore(tell)));
+        of_tools.into_iter().flatten().chain(of_system).collect()
     }
 
     /// Each copy, with what was left out of it.
@@ -417,44 +289,9 @@ impl Machine {
     pub async fn stop(&self) {
         Box::pin(self.copies.leave(self.link())).await;
         self.leave_live_folders().await;
+        Box::pin(self.services.close()).await;
         self.running.stop().await;
         task::finish().await;
         self.finish_live_folders().await;
     }
-}
-
-/// Frees, beside a session, the workspaces that nobody has wanted for a long time.
-fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
-    let engine = running.engine.clone();
-    let home = home.clone();
-    task::spawn(async move {
-        if let Err(failure) = Box::pin(workspaces::remove_expired_daily(&engine, &home)).await {
-            tracing::debug!("{failure}");
-        }
-    })
-}
-
-/// Returns whether the state has OAuth tokens of its own.
-async fn write_state(
-    link: &Link,
-    agent: &Agent,
-    seeds: &seed::Seeds,
-    intent: &sign_in::Intent,
-) -> Result<bool> {
-    let write = async {
-        let mut files = link.files().await?;
-        // Held until all is written, so that no agent starts on half of it.
-        files.lock(Path::new(&agent.machine.state)).await?;
-        seeds.write(&mut files).await?;
-        let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
-        files.settle().await.map(|()| has_tokens)
-    };
-    let written = tokio::time::timeout(SEED_TIMEOUT, write)
-        .await
-        .unwrap_or_else(|_| {
-            Err(std::io::Error::other(
-                "another machine has held its lock for two minutes",
-            ))
-        });
-    written.context(|| format!("cannot seed {}", agent.machine.state))
 }

@@ -16,9 +16,6 @@ use crate::link::{Files, GUEST, Link};
 use crate::sandbox::bridges::Network;
 use crate::sandbox::bridges::egress::Egress;
 
-/// The proxy's port in a session's machine. It is fixed, as the broker's are, because it is written
-/// into the home folder, which several machines share.
-pub const PROXY_PORT: u16 = 61_099;
 /// No agent bypasses a proxy for loopback by itself, and the bridges are there.
 pub const NOT_BY_PROXY: &str = "127.0.0.1,localhost,::1";
 

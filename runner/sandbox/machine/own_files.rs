@@ -5,12 +5,13 @@
 use std::io;
 use std::path::Path;
 
-use super::network::{self, NOT_BY_PROXY, PROXY_PORT};
+use super::network::{self, NOT_BY_PROXY};
 use super::seed::Seeds;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::{CA_BUNDLE, HOME};
 use crate::base::task;
+use crate::link::services::PROXY_PORT;
 use crate::link::{Files, Link};
 use crate::sandbox::bridges::egress::Egress;
 use crate::workspace::git::Config;

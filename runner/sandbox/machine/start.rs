@@ -10,9 +10,11 @@ use super::launcher::{Launcher, Options, Purpose};
 use super::live::LiveFolders;
 use super::locale::Locale;
 use super::private::Ownership;
+use super::provision::Provisions;
 use super::seed::Sources;
 use super::sign_in::Intent;
-use super::{Machine, Provisions, keys, overlay, spare};
+use super::system_record::{Lineage, SystemRecord};
+use super::{Machine, keys, overlay, spare};
 use crate::base::failure::{Failure, Result};
 use crate::base::{digest, task};
 use crate::config::record::Environment;
@@ -44,6 +46,11 @@ impl Launcher {
             self.engine()
         );
         let (mut provisions, engine) = (provisions?, engine?);
+        let is_lasting = !folders.list.is_empty() && self.options.scratch.is_none();
+        if let Some(docker) = engine.builder().filter(|_| is_lasting) {
+            provisions.lineage =
+                Some(Lineage::of(docker, &self.agent, &folders, self.home()).await?);
+        }
         let claimed = match init_request.filter(|_| self.keeps(&folders)) {
             Some(init_request) => {
                 Box::pin(spare::claim(
@@ -148,7 +155,14 @@ impl Launcher {
                 .layout
                 .add(toolchain::mount(engine.owner(), true));
         }
-        let plan = design.plan(image, user, &parts, &provisions.layout, overlay);
+        let mut plan = design.plan(image, user, &parts, &provisions.layout, overlay);
+        if let Some((docker, lineage)) = engine.builder().zip(provisions.lineage.as_ref())
+            && provisions.has_kept_system
+            && let Some(kept) = docker.kept_system(&lineage.tag).await?
+        {
+            plan.image = kept;
+            plan.is_image_kept = true;
+        }
         provisions.built = parts;
         Ok(engine
             .start(&plan)
@@ -212,7 +226,9 @@ impl Launcher {
             folders,
         }
         .gather(&brokered)?;
-        let reach = Reach::gather(self, folders, purpose, brokered, &mut env)?;
+        let remembered = self.remembered(folders)?;
+        let system = SystemRecord::read(home, folders.main())?;
+        let reach = Reach::gather(self, folders, purpose, brokered, &remembered, &mut env)?;
         let tools = self.choose_tools(folders);
         let mut layout = Layout::of(folders, agent, home);
         seeds
@@ -228,6 +244,7 @@ impl Launcher {
                 seeds.digest(),
                 reach.digest(),
                 format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}{tools:?}"),
+                format!("{:?}", system.last_image),
             ])
         } else {
             String::new()
@@ -240,6 +257,9 @@ impl Launcher {
             seeds,
             locale,
             tools,
+            remembered,
+            has_kept_system: system.last_image.is_some(),
+            lineage: None,
             layout,
             live: LiveFolders::default(),
             parts: self.parts()?,

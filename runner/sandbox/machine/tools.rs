@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Machine;
+use super::{Machine, requests};
 use crate::base::failure::Result;
 use crate::base::secret::Secret;
 use crate::base::task;
 use crate::config::record::{Environment, McpServer, ToolsChanged};
 use crate::sandbox::bridges::Network;
-use crate::sandbox::bridges::mcp::{HostTools, Offer, RequestTool, Transport, Upstream};
+use crate::sandbox::bridges::mcp::{HostTools, Offer, Transport, Upstream};
 
 const HOST: &str = "host";
 
@@ -133,16 +132,9 @@ async fn host_tools(machine: &Machine, requested: &[Value], cwd: &Path) -> Resul
         .iter()
         .find_map(|entry| machine.launcher.client_tools.named_by(entry))
         .map(|client_tools| (client_tools, allowed));
-    let request_tool = machine.toolchains().map(|tools| {
-        let tools = Arc::downgrade(tools);
-        Box::new(move |asked: String| {
-            let tools = tools.upgrade();
-            async move { tools.ok_or("the machine has ended")?.request(&asked).await }.boxed()
-        }) as RequestTool
-    });
     Ok(HostTools {
         machine_info: describe(machine),
-        request_tool,
+        requests: requests::of(machine),
         servers,
         client_tools,
     })
@@ -243,9 +235,11 @@ fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
         "network": egress.broker.network,
         "allowedHosts": allowed_hosts,
     });
+    let docker = Arc::downgrade(&machine.services.docker);
     Box::new(move || {
         let mut all = fixed.clone();
         all["tools"] = tools.upgrade().map_or(json!([]), |tools| tools.describe());
+        all["docker"] = docker.upgrade().is_some_and(|docker| docker.is_on()).into();
         all
     })
 }

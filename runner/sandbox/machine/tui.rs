@@ -17,14 +17,14 @@ use crate::sandbox::plan::User;
 const KEY_TAIL: usize = 20;
 /// The file that lists the bridged MCP servers, and its place if root must own it.
 const SERVERS: &str = "/run/acp-runner/mcp-servers.json";
-const ROOTS_SERVERS: &str = "/opt/acp-runner/mcp-servers.json";
+const ROOTS_SERVERS: &str = "/ahpd/mcp-servers.json";
 
 impl Machine {
     /// The MCP servers are bridged for as long as the tickets live.
     pub async fn tui(&self, arguments: &[String]) -> Result<(Spawn, Vec<Ticket>)> {
         let agent = &self.launcher.agent;
         let tui = &agent.row.tui;
-        // Nothing in a machine can act as root, but an engine can. A cluster cannot.
+        // Nothing in a machine can act as real root, but an engine can. A cluster cannot.
         let docker = self.running.engine.builder();
         let as_root = docker.filter(|docker| tui.servers_by_root && docker.user != User::ROOT);
         let file = if as_root.is_some() {

@@ -80,6 +80,8 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     survey.add_parts(store.claims().await?, reach, &idle);
     size::measure(store, &mut survey.items).await;
     survey.add_tools(store, reach, &idle).await?;
+    survey.add_systems(store, reach).await?;
+    store.engine.sweep_temporary_volumes().await?;
 
     let is_foreign = |volume: &Volume| {
         !engine.owner().owns(volume.label(label::HOME))
@@ -117,11 +119,12 @@ impl Survey {
                     .map(|name| volume.label(name));
             let name = if folder.is_empty() {
                 agent.into()
+            } else if agent.is_empty() {
+                folder.into()
             } else {
                 format!("{agent} in {folder}")
             };
-            let is_orphan = !agents.contains(agent)
-                || !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false));
+            let is_orphan = !agents.contains(agent) || is_gone(folder);
             let is_spare = if role == Role::Scratch.name() {
                 idle.get(&volume.name).is_some_and(|age| *age > SCRATCH_AGE)
             } else if [Role::Copy.name(), Role::Live.name()].contains(&role) {
@@ -141,6 +144,14 @@ impl Survey {
                         .push(format!("the state of {name}: --state removes it"));
                 }
                 reach.state
+            } else if role == Role::Docker.name() {
+                // Beside images, it has the volumes in which containers keep their data.
+                if !reach.state && !is_gone(folder) {
+                    self.kept.push(format!(
+                        "Docker's images and volumes for {name}: --state removes them"
+                    ));
+                }
+                reach.state || is_gone(folder)
             } else if role == Role::History.name() {
                 // It goes with its last copy, unless that was removed by hand.
                 if !volumes
@@ -227,6 +238,23 @@ impl Survey {
         Ok(())
     }
 
+    async fn add_systems(&mut self, store: &Store, reach: Reach) -> Result<()> {
+        for system in store.engine.kept_systems().await? {
+            let [agent, folder, source] =
+                [label::RECORD, label::FOLDER, label::SOURCE].map(|name| system.label(name));
+            let is_outdated = source.starts_with("acp-runner/base:") && source != base::tag();
+            if reach.all || system.is_replaced || is_outdated || is_gone(folder) {
+                self.items.push(Item {
+                    kind: Role::System.name().into(),
+                    name: format!("{agent} in {folder}"),
+                    bytes: None,
+                    target: Target::Image(system.name),
+                });
+            }
+        }
+        Ok(())
+    }
+
     fn add_parts(&mut self, claims: Vec<Claim>, reach: Reach, idle: &HashMap<String, Duration>) {
         for claim in claims {
             let is_debris = claim.version.is_none() && !claim.trees.is_empty();
@@ -256,10 +284,14 @@ impl Survey {
     }
 }
 
-/// Those of older versions, and with them every prepared image, which takes a second to make again.
+fn is_gone(folder: &str) -> bool {
+    !folder.is_empty() && matches!(Path::new(folder).try_exists(), Ok(false))
+}
+
+/// Those of older versions, and with them every prepared image, which is soon made again.
 async fn spare_images(store: &Store, reach: Reach) -> Result<Vec<Item>> {
     let current = [base::tag(), store.engine.guest_tag()];
-    let (mut prepared, mut others) = (Vec::new(), Vec::new());
+    let [mut prepared, mut owned, mut others] = [(); 3].map(|()| Vec::new());
     for image in store.engine.images("acp-runner/*").await? {
         let item = |bytes| Item {
             kind: "image".into(),
@@ -270,6 +302,7 @@ async fn spare_images(store: &Store, reach: Reach) -> Result<Vec<Item>> {
         match image.tag.split_once(':') {
             // The engine's size for it counts the image that it was made from.
             Some(("acp-runner/machine", _)) => prepared.push(item(None)),
+            Some(("acp-runner/owned", _)) => owned.push(item(Some(image.size))),
             Some(("acp-runner/base" | "acp-runner/guest", _))
                 if reach.all || !current.contains(&image.tag) =>
             {
@@ -281,7 +314,7 @@ async fn spare_images(store: &Store, reach: Reach) -> Result<Vec<Item>> {
     if others.is_empty() && !reach.all {
         return Ok(Vec::new());
     }
-    Ok(prepared.into_iter().chain(others).collect())
+    Ok(prepared.into_iter().chain(owned).chain(others).collect())
 }
 
 impl Item {

@@ -59,6 +59,8 @@ fn kind_of(volume: &Volume) -> &'static str {
         "live workspaces"
     } else if is_any(&[Role::Copy, Role::History]) {
         "copies and tasks"
+    } else if is_any(&[Role::Docker]) {
+        "machines' Docker"
     } else if is_any(&[Role::Tools]) {
         "tools"
     } else {

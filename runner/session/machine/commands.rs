@@ -1,4 +1,6 @@
-//! `/diff`, `/apply`, `/update` and `/undo`, which the runner answers in the agent's place.
+//! `/diff`, `/apply`, `/update`, `/undo` and `/port`, which the runner answers itself.
+
+use std::num::NonZeroU16;
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +16,7 @@ use crate::workspace::history::{Operation, OperationKind};
 use crate::workspace::ops::Left;
 use crate::workspace::review::Changes;
 
-pub static COMMANDS: [Command; 4] = [
+pub static COMMANDS: [Command; 5] = [
     Command {
         name: "diff",
         description: "Show the copy's changes, or the last turn's in a live folder",
@@ -31,6 +33,10 @@ pub static COMMANDS: [Command; 4] = [
         name: "undo",
         description: "Take back this session's last turn or apply, or all since the one named",
     },
+    Command {
+        name: "port",
+        description: "Let the machine reach a port of your computer, as in /port 5432",
+    },
 ];
 
 impl Review<'_> {
@@ -38,6 +44,7 @@ impl Review<'_> {
         let obeyed = match (name, rest.parse().ok()) {
             ("undo", turn) if turn.is_some() || rest.is_empty() => self.undo(turn).await,
             ("undo", _) => Err(Failure::new("/undo takes the number of a turn, or nothing")),
+            ("port", _) => self.open_port(rest).await,
             _ if !rest.is_empty() => Err(Failure::new(format!("/{name} takes nothing after it"))),
             ("diff", _) => self.diff().await,
             ("update", _) => self.update().await,
@@ -46,6 +53,17 @@ impl Review<'_> {
         if let Err(failure) = obeyed {
             self.tell_failure(&failure);
         }
+    }
+
+    async fn open_port(&self, word: &str) -> Result<()> {
+        let port = word.parse::<NonZeroU16>();
+        let port = port
+            .map_err(|_| Failure::new("/port takes a number from 1 to 65535, as in /port 5432"))?;
+        self.machine.services.ports.reach_host(port.get()).await?;
+        self.tell(&format!(
+            "The machine's 127.0.0.1:{port} now reaches yours."
+        ));
+        Ok(())
     }
 
     /// Lists the workspaces that the latest operation to change anything changed, each with that

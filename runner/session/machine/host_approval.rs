@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 
-use super::own_question::{OwnQuestion, words};
-use super::voice::{HostAnswer, Told, Voice};
-use crate::base::allow_entry::Ecosystem;
+use super::consent::{Consent, HostAnswer};
+use super::own_question::{ALWAYS, OwnQuestion, words};
+use crate::base::allow_entry::{AllowEntry, Ecosystem};
 use crate::base::task::lock;
 use crate::base::text::quoted;
+use crate::config::answers::Permit;
 use crate::sandbox::bridges::egress::{Call, Grant, HostApproval};
 use crate::sandbox::machine::Groups;
 
@@ -29,23 +30,37 @@ const GRANTS: [(&str, &str, Grant); 3] = [
     ("yes", "Allow for this session", Grant::Any),
     ("downloads", "Downloads only", Grant::Downloads),
 ];
+/// The same, for the answers that are remembered. A package registry's question has the first.
+const FOR_GOOD: [(&str, &str, Grant); 3] = [
+    (
+        "always-packages",
+        "Package registries, always in this folder",
+        Grant::Packages,
+    ),
+    (ALWAYS, "Allow always in this folder", Grant::Any),
+    (
+        "always-downloads",
+        "Downloads only, always in this folder",
+        Grant::Downloads,
+    ),
+];
 
 struct Asker {
-    voice: Arc<Voice>,
+    consent: Arc<Consent>,
     groups: Arc<Groups>,
     recent: Mutex<VecDeque<Instant>>,
 }
 
-pub fn through(voice: Arc<Voice>, groups: Arc<Groups>) -> HostApproval {
+pub fn through(consent: Arc<Consent>, groups: Arc<Groups>) -> HostApproval {
     let asker = Arc::new(Asker {
-        voice,
+        consent,
         groups,
         recent: Mutex::default(),
     });
     Box::new(move |call| {
         let asker = asker.clone();
         async move {
-            let offer = asker.in_any_session(|told| told.packages.clone());
+            let offer = asker.consent.in_any_session(|given| given.packages.clone());
             if offer.is_some_and(|offer| offer.get() == Some(&Some(Grant::Packages)))
                 && asker.groups.hold(&call, &Ecosystem::ALL).await
             {
@@ -58,48 +73,42 @@ pub fn through(voice: Arc<Voice>, groups: Arc<Groups>) -> HostApproval {
 }
 
 impl Asker {
-    /// A machine cannot tell which of its sessions is calling, so an answer in any of them holds.
-    fn in_any_session(&self, find: impl Fn(&mut Told) -> Option<HostAnswer>) -> Option<HostAnswer> {
-        self.voice
-            .channel
-            .open_sessions()
-            .iter()
-            .find_map(|it| self.voice.with_told(it, &find))
-    }
-
     fn answer_about(self: &Arc<Self>, call: Call) -> Option<HostAnswer> {
         let destination = call.destination.clone();
         let mut recent = lock(&self.recent);
-        if let Some(known) = self.in_any_session(|told| told.hosts.get(&destination).cloned()) {
+        if let Some(known) = self
+            .consent
+            .in_any_session(|given| given.hosts.get(&destination).cloned())
+        {
             return Some(known);
         }
-        let session = self.voice.channel.prompted_session()?;
+        let session = self.consent.respondent.attentive_session()?;
         recent.retain(|asked| asked.elapsed() < PERIOD);
         if recent.len() >= MAX_QUESTIONS {
             return None;
         }
         recent.push_back(Instant::now());
         let answer = Arc::new(SetOnce::new());
-        self.voice.with_told(&session, |told| {
-            told.hosts.insert(destination.clone(), answer.clone())
+        self.consent.in_session(&session, |given| {
+            given.hosts.insert(destination.clone(), answer.clone())
         });
         let (asker, awaited) = (self.clone(), answer.clone());
-        self.voice.channel.spawn(async move {
-            let given = asker.ask(&session, &call, &awaited).await;
-            if given.is_err() {
-                asker.voice.with_told(&session, |told| {
-                    told.hosts.remove(&destination);
-                    told.packages.take_if(|offer| Arc::ptr_eq(offer, &awaited));
+        self.consent.respondent.spawn(Box::pin(async move {
+            let outcome = asker.ask(&session, &call, &awaited).await;
+            if outcome.is_err() {
+                asker.consent.in_session(&session, |given| {
+                    given.hosts.remove(&destination);
+                    given.packages.take_if(|offer| Arc::ptr_eq(offer, &awaited));
                 });
             }
-            if call.download.is_some() && matches!(given, Ok(Some(Grant::Packages))) {
+            if call.download.is_some() && matches!(outcome, Ok(Some(Grant::Packages))) {
                 // The group answers for this address from now on, and may not hold the whole host.
                 asker
-                    .voice
-                    .with_told(&session, |told| told.hosts.remove(&destination));
+                    .consent
+                    .in_session(&session, |given| given.hosts.remove(&destination));
             }
-            let _ = awaited.set(given.ok().flatten());
-        });
+            let _ = awaited.set(outcome.ok().flatten());
+        }));
         Some(answer)
     }
 
@@ -113,15 +122,15 @@ impl Asker {
         // The group is offered once. Other package hosts wait for that answer.
         let mut offers_group = false;
         if self.groups.may_offer(call).await {
-            let offer = self.voice.with_told(session, |told| {
-                told.packages.get_or_insert(answer.clone()).clone()
+            let offer = self.consent.in_session(session, |given| {
+                given.packages.get_or_insert(answer.clone()).clone()
             });
             offers_group = Arc::ptr_eq(&offer, answer);
             if !offers_group && *offer.wait().await == Some(Grant::Packages) {
                 return Ok(Some(Grant::Packages));
             }
         }
-        let agent = &self.voice.channel.launcher().agent.id;
+        let agent = &self.consent.agent;
         let entry = if offers_group {
             "@packages".into()
         } else {
@@ -129,11 +138,18 @@ impl Asker {
         };
         let detail = format!(
             "Something in {agent}'s machine is calling {}, \
-             which could be told anything that the machine can read. With downloads only, \
-             nothing can be published there. `acp-runner allow {entry}` permits that for good.",
+             which could be given anything that the machine can read. With downloads only, \
+             nothing can be published there. \
+             `acp-runner allow {entry}` permits that in every folder.",
             quoted(destination)
         );
-        let grants = &GRANTS[usize::from(!offers_group)..];
+        let (now, for_good) = if offers_group {
+            (&GRANTS[..], &FOR_GOOD[..1])
+        } else {
+            (&GRANTS[1..], &FOR_GOOD[1..])
+        };
+        let for_good = for_good.iter().filter(|_| self.consent.has_folder());
+        let grants: Vec<_> = now.iter().chain(for_good).collect();
         let question = OwnQuestion {
             about: "host",
             title: format!("acp-runner: let {agent} reach {destination}?"),
@@ -142,14 +158,25 @@ impl Asker {
             yes: grants.iter().map(|(id, words, _)| (*id, *words)).collect(),
             no: "No",
         };
-        let chosen = question
-            .ask(&self.voice.channel, session)
+        let chosen = self
+            .consent
+            .respondent
+            .ask(session, question)
             .await
             .ok_or(Withdrawn)?;
-        Ok(grants
+        let grant = grants
             .iter()
             .find(|(id, ..)| *id == chosen)
-            .map(|(.., grant)| *grant))
+            .map(|(.., grant)| *grant);
+        if let Some(grant) = grant.filter(|_| chosen.starts_with(ALWAYS)) {
+            let entry = match grant {
+                Grant::Packages => AllowEntry::Group(None),
+                Grant::Any => AllowEntry::Any(destination.clone().into()),
+                Grant::Downloads => AllowEntry::Downloads(destination.clone().into()),
+            };
+            self.consent.remember(Permit::Host(entry)).await;
+        }
+        Ok(grant)
     }
 }
 

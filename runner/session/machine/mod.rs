@@ -1,13 +1,14 @@
 //! Real machines for the gate, and all that happens around a turn in one.
 
 mod commands;
+mod consent;
 mod held;
 mod host_approval;
 mod model;
 mod own_question;
+mod permits;
 mod review;
 mod snapshots;
-mod tool_approval;
 mod voice;
 
 use std::collections::{HashMap, HashSet};
@@ -15,9 +16,12 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use consent::Consent;
+pub use consent::Respondent;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use held::describe_held;
+pub use own_question::OwnQuestion;
 use review::Review;
 use serde_json::Value;
 pub use snapshots::{Notices, Snapshots, Summary};
@@ -47,6 +51,8 @@ pub struct Sandboxes {
     kept_turns: Option<Mutex<Vec<TurnLock>>>,
     /// Whether a turn's changes are only named, since nobody is waiting to be asked about them.
     is_unattended: bool,
+    /// Whether each machine ends with its first turn.
+    is_for_one_turn: bool,
     last_turn: Mutex<Option<Summary>>,
     model_failure: Mutex<Option<Failure>>,
 }
@@ -77,6 +83,7 @@ impl Sandboxes {
         Arc::new(Self {
             kept_turns: will_apply.then(Mutex::default),
             is_unattended,
+            is_for_one_turn: true,
             ..Self::default()
         })
     }
@@ -91,6 +98,28 @@ impl Sandboxes {
     }
 }
 
+/// Makes `respondent` the one whom the machine tells its news, and asks if it may ask at all.
+pub fn introduce(machine: &Machine, launcher: &Launcher, respondent: Arc<dyn Respondent>) {
+    if launcher.asks() {
+        let consent = Consent::new(
+            respondent.clone(),
+            &launcher.agent.id,
+            launcher.home(),
+            machine.folders.main(),
+        );
+        let consent = Arc::new(consent);
+        machine.ask_about_hosts(host_approval::through(
+            consent.clone(),
+            machine.groups.clone(),
+        ));
+        let _ = machine.person.approval.set(permits::through(consent));
+    }
+    let _ = machine
+        .person
+        .listener
+        .set(Box::new(move |notice| respondent.tell(notice)));
+}
+
 impl gate::Machines for Sandboxes {
     fn start(
         self: Arc<Self>,
@@ -101,7 +130,7 @@ impl gate::Machines for Sandboxes {
             let machine = launcher
                 .start_or_claim(folders, Purpose::Agent, Some(channel.init_request()))
                 .await?;
-            let voice = Arc::new(Voice::new(channel));
+            let voice = Arc::new(Voice::new(channel, !self.is_unattended));
             let speaker = voice.clone();
             let warn = move |words: &str| {
                 if let Some(session) = speaker.channel.prompted_session() {
@@ -112,21 +141,7 @@ impl gate::Machines for Sandboxes {
             };
             machine.link().tell_of_kills(warn.clone());
             machine.tell_of_refusals(warn);
-            if launcher.asks() {
-                let groups = machine.groups.clone();
-                machine.ask_about_hosts(host_approval::through(voice.clone(), groups));
-            }
-            if let Some(toolchains) = machine.toolchains() {
-                if launcher.asks() {
-                    let _ = toolchains
-                        .approval
-                        .set(tool_approval::through(voice.clone()));
-                }
-                let voice = voice.clone();
-                let _ = toolchains
-                    .listener
-                    .set(Box::new(move |notice| voice.tell_prompted(notice)));
-            }
+            introduce(&machine, &launcher, voice.clone());
             Ok(Arc::new(Sandbox {
                 all: self,
                 machine: machine.into(),
@@ -387,6 +402,7 @@ impl Sandbox {
             .and_then(Value::as_str)
             .map(|it| it.chars().take(64).collect());
         task::lock(&self.turns).remove(session);
+        Box::pin(self.machine.services.system.keep_if_changed()).await;
         let mut notices = Notices::default();
         let ended = snapshots.end(&self.machine, name, activity, &mut notices);
         let (summary, turns) = Box::pin(ended).await;
@@ -403,6 +419,9 @@ impl Sandbox {
             let held = self.machine.live_folders().iter().filter_map(describe_held);
             return self.voice.tell_once(session, held);
         };
+        if !self.all.is_for_one_turn {
+            stop.run_until_cancelled(self.offer_ports(session)).await;
+        }
         for (live, turn) in self.machine.live_folders().iter().zip(&turns) {
             if let Some(turn) = turn {
                 let review = self.review(session);
@@ -422,6 +441,12 @@ impl Sandbox {
                 .offer_changes(held, turns, has_news, stop)
                 .await;
         }
+    }
+
+    /// A server is often the last thing that an agent starts, and its question needs a turn.
+    async fn offer_ports(&self, session: &str) {
+        let _closing = self.voice.keep_attention(session);
+        self.machine.services.ports.offer().await;
     }
 
     fn review<'a>(&'a self, session: &'a str) -> Review<'a> {

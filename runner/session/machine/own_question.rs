@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use crate::base::secret;
 use crate::gate::{Channel, OWN_META};
 
+/// The id of each option that is remembered for the folder begins with this.
+pub const ALWAYS: &str = "always";
+
 /// A yes or a no for the person, shown as a tool call.
 pub struct OwnQuestion {
     pub about: &'static str,
@@ -21,6 +24,13 @@ pub fn words(text: &str) -> Value {
 }
 
 impl OwnQuestion {
+    /// Lists the sentences of its content.
+    pub fn details(&self) -> impl Iterator<Item = &str> {
+        self.content
+            .iter()
+            .filter_map(|item| item["content"]["text"].as_str())
+    }
+
     /// The id of the option that was chosen. There is none if the question was withdrawn.
     pub async fn ask(self, channel: &Channel, session: &str) -> Option<String> {
         let Self {
@@ -44,7 +54,17 @@ impl OwnQuestion {
         channel.update(session, &begun);
         let options = yes
             .into_iter()
-            .map(|(id, name)| (id, name, "allow_once"))
+            .map(|(id, name)| {
+                (
+                    id,
+                    name,
+                    if id.starts_with(ALWAYS) {
+                        "allow_always"
+                    } else {
+                        "allow_once"
+                    },
+                )
+            })
             .chain([("no", no, "reject_once")]);
         let options: Value = options
             .map(|(id, name, kind)| json!({ "optionId": id, "name": name, "kind": kind }))

@@ -17,14 +17,18 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{ClientTools, ToolDefinition, Upstream};
 
 const MACHINE_INFO: &str = "machine_info";
-const REQUEST_TOOL: &str = "request_tool";
 /// Between a server's name and its tool's, in `host`.
 const SEPARATOR: &str = "__";
 const MAX_PAGES: usize = 100;
 
-/// It takes `NAME[=VERSION]`, and tells the agent what came of it.
-pub type RequestTool =
-    Box<dyn Fn(String) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
+/// A tool with which the agent asks the person for something.
+pub struct RequestTool {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub schema: Value,
+    /// It takes the call's arguments, and tells the agent what came of it.
+    pub make: Box<dyn Fn(Value) -> BoxFuture<'static, Result<String, String>> + Send + Sync>,
+}
 
 /// It waits until the person's folder and the agent's files are the same.
 pub type Barrier = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
@@ -61,8 +65,7 @@ enum Kind {
 
 pub struct HostTools {
     pub machine_info: Box<dyn Fn() -> Value + Send + Sync>,
-    /// `None` if tools are turned off.
-    pub request_tool: Option<RequestTool>,
+    pub requests: Vec<RequestTool>,
     /// Each with the only tools to offer of it, if it has such a list.
     pub servers: Vec<(Arc<Upstream>, Option<Vec<String>>)>,
     /// The tools of a session's clients, with the only ones to offer if there is such a list.
@@ -195,21 +198,12 @@ impl HostTools {
         let mut tools = vec![
             Tool::new(MACHINE_INFO, about, schema).annotate(ToolAnnotations::new().read_only(true)),
         ];
-        tools.extend(self.request_tool.as_ref().map(|_| {
-            let about = "Asks the user to add a package of conda-forge to the sandbox, \
-                such as postgresql, go or cmake. Use it when a command is missing; \
-                there is no apt and no sudo.";
-            let version = json!({
-                "type": "string",
-                "description": "Numbers only, as in 17 or 3.12",
-            });
-            let properties = json!({ "name": { "type": "string" }, "version": version });
-            let schema = json!({
-                "type": "object",
-                "properties": properties,
-                "required": ["name"],
-            });
-            Tool::new(REQUEST_TOOL, about, model::object(schema))
+        tools.extend(self.requests.iter().map(|request| {
+            Tool::new(
+                request.name,
+                request.about,
+                model::object(request.schema.clone()),
+            )
         }));
         let listed = join_all(
             self.servers
@@ -248,22 +242,11 @@ impl HostTools {
             .into());
         }
         if let Some(request) = self
-            .request_tool
-            .as_ref()
-            .filter(|_| call.name == REQUEST_TOOL)
+            .requests
+            .iter()
+            .find(|request| call.name == request.name)
         {
-            let arguments = Value::from(call.arguments.unwrap_or_default());
-            let given =
-                ["name", "version"]
-                    .into_iter()
-                    .filter_map(|field| match &arguments[field] {
-                        Value::Number(number) => Some(number.to_string()),
-                        other => other
-                            .as_str()
-                            .filter(|it| !it.is_empty())
-                            .map(str::to_owned),
-                    });
-            let result = match request(given.collect::<Vec<_>>().join("=")).await {
+            let result = match (request.make)(call.arguments.unwrap_or_default().into()).await {
                 Ok(said) => CallToolResult::success(vec![ContentBlock::text(said)]),
                 Err(said) => CallToolResult::error(vec![ContentBlock::text(said)]),
             };

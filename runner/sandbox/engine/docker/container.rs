@@ -21,7 +21,7 @@ use super::{Container, DockerEngine, Doing, Error, Result, Running, Volume, filt
 use crate::base::{disk, secret};
 use crate::link::{self, GUEST, Link, Transport};
 use crate::sandbox::engine::{Engine, this_process};
-use crate::sandbox::plan::{Mount, Plan, Role, SHARED_MEMORY, label};
+use crate::sandbox::plan::{Confinement, Mount, Plan, Role, SHARED_MEMORY, label};
 
 /// The name of each of our containers starts with this. Labels alone do not tell: an image
 /// committed from one of them hands its labels on to the user's own containers.
@@ -45,7 +45,26 @@ impl DockerEngine {
                 .await?;
             }
         }
-        if let Some(hosts) = self.own_hosts() {
+        match self.start_in_any_way(plan).await {
+            // A kernel with no seccomp takes no profile, and needs none for `sudo`.
+            Err(Error::Refused { reason, .. })
+                if plan.confinement == Confinement::WithSudo && reason.contains("seccomp") =>
+            {
+                tracing::debug!("{reason}");
+                let confinement = Confinement::Usual;
+                self.start_in_any_way(&Plan {
+                    confinement,
+                    ..plan.clone()
+                })
+                .await
+            }
+            started => started,
+        }
+    }
+
+    async fn start_in_any_way(&self, plan: &Plan) -> Result<Running> {
+        let has_own_network = !matches!(plan.confinement, Confinement::Sidecar { .. });
+        if let Some(hosts) = self.own_hosts().filter(|_| has_own_network) {
             match self.start_with(plan, Some(&hosts)).await {
                 // An engine outside our own container, or in a snap, does not see the file.
                 Err(error @ Error::Refused { .. }) => tracing::debug!("{error}"),
@@ -90,7 +109,8 @@ impl DockerEngine {
             Some(limit) => Some(limit),
             None => self.default_memory_limit().await,
         };
-        let body = body(plan, memory, hosts, self.is_remote());
+        let mut body = body(plan, memory, hosts, self.is_remote());
+        self.loosen(&mut body, &plan.confinement)?;
         let id = self.create(plan.name.as_deref(), body).await?;
         match self.attach_and_start(&id, plan).await {
             Ok(link) => Ok(Running {
@@ -135,6 +155,9 @@ impl DockerEngine {
     async fn attach_and_start(&self, id: &str, plan: &Plan) -> Result<Link> {
         if !plan.overlay.is_empty() {
             self.upload(id, plan.overlay.clone()).await?;
+        }
+        if plan.is_image_kept {
+            self.renew_guest(id).await?;
         }
         // Attached first: from here on, the runner's death closes the guest's stdin.
         let options = AttachContainerOptionsBuilder::new()
@@ -316,6 +339,16 @@ fn body(
     hosts: Option<&Mount>,
     is_remote: bool,
 ) -> ContainerCreateBody {
+    let lasting = plan.mounts.iter().chain(hosts).map(mount);
+    let temporary = plan.temporary.iter().map(|folder| ApiMount {
+        source: None,
+        ..mount(&Mount::Volume {
+            name: String::new(),
+            target: folder.clone(),
+            read_only: false,
+            labels: Role::Temporary.labels(),
+        })
+    });
     let host_config = HostConfig {
         auto_remove: Some(true),
         network_mode: Some("none".into()),
@@ -335,7 +368,7 @@ fn body(
         oom_score_adj: Some(OOM_SCORE),
         nano_cpus: plan.limits.nano_cpus,
         runtime: plan.runtime.clone(),
-        mounts: Some(plan.mounts.iter().chain(hosts).map(mount).collect()),
+        mounts: Some(lasting.chain(temporary).collect()),
         ..HostConfig::default()
     };
     ContainerCreateBody {

@@ -112,15 +112,17 @@ impl DockerEngine {
         Ok(())
     }
 
-    /// Makes `tag` from a tar archive of a root file system.
+    /// Makes `tag` from a tar archive of a root file system. `changes` are lines of a Dockerfile.
     pub async fn import_root(
         &self,
         tag: &str,
         root: impl AsyncRead + Send + 'static,
+        changes: Vec<String>,
     ) -> Result<()> {
         let options = CreateImageOptionsBuilder::new()
             .from_src("-")
             .repo(tag)
+            .changes(changes)
             .build();
         let steps = self.docker.create_image(
             Some(options),

@@ -56,14 +56,19 @@ impl DockerEngine {
                 }
                 other => return other,
             }
-            // The name is taken a moment before the container can be waited for.
-            let pause = tokio::time::sleep(Duration::from_millis(50));
-            let _ = tokio::join!(
-                pause,
-                tokio::time::timeout(SWEEP_INTERVAL, self.until_removed(&name))
-            );
-            self.sweep().await?;
+            self.wait_for_name(&name, SWEEP_INTERVAL).await?;
         }
+    }
+
+    /// Waits until the container that has this name is gone, for as long as `patience`.
+    pub async fn wait_for_name(&self, name: &str, patience: Duration) -> Result<()> {
+        // The name is taken a moment before the container can be waited for.
+        let pause = tokio::time::sleep(Duration::from_millis(50));
+        let _ = tokio::join!(
+            pause,
+            tokio::time::timeout(patience, self.until_removed(name))
+        );
+        self.sweep().await.map(drop)
     }
 
     /// An image of the guest alone. Its bytes are always the same, so loading it needs no lock.

@@ -1,16 +1,22 @@
 //! Docker, and Podman through the same API. Only this folder knows `bollard`.
 
+mod confinement;
 mod container;
 mod export;
 mod guest;
+mod hand_over;
 mod hosts;
 mod image;
+mod kept;
 mod locate;
 mod lock;
+mod mapper;
 mod prepare;
 mod registry;
+mod sharing;
 mod size;
 mod ssh;
+mod system_files;
 mod usage;
 mod volume;
 
@@ -137,6 +143,11 @@ impl DockerEngine {
             .into_iter()
             .flatten()
             .any(|option| option.starts_with(&format!("name={name}"))))
+    }
+
+    /// Says whether root in a container is root of the engine's computer.
+    pub fn has_real_root(&self) -> bool {
+        self.user == User::caller()
     }
 
     pub fn is_remote(&self) -> bool {

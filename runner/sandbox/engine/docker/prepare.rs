@@ -12,7 +12,7 @@ use bollard::query_parameters::{
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWrite;
 
-use super::{DockerEngine, Doing, Error, Result, container, found};
+use super::{DockerEngine, Doing, Error, Result, container, found, hand_over, system_files};
 use crate::base::arch::Arch;
 use crate::base::digest;
 use crate::base::machine_paths::{BASH_ENV, CA_BUNDLE, HOME, IMAGE_CA_BUNDLE, TOOLS_BASH_ENV};
@@ -34,12 +34,41 @@ const RESTORE_VARIABLES: &str = include_str!("../../guest/restore.sh");
 impl DockerEngine {
     /// The prepared form of `image`, in which `user` owns each folder of `owned`.
     pub async fn prepare(&self, image: &str, user: User, owned: &[&str]) -> Result<String> {
+        self.prepare_with(image, user, owned, None).await
+    }
+
+    /// The same for an agent's machine, which also gets `sudo` and the commands that go with it.
+    pub async fn prepare_for_agent(
+        &self,
+        image: &str,
+        user: User,
+        owned: &[&str],
+    ) -> Result<String> {
+        let system_owner = if hand_over::has_made(image) {
+            user
+        } else {
+            User::ROOT
+        };
+        self.prepare_with(image, user, owned, Some(system_owner))
+            .await
+    }
+
+    async fn prepare_with(
+        &self,
+        image: &str,
+        user: User,
+        owned: &[&str],
+        system_owner: Option<User>,
+    ) -> Result<String> {
         let id = self.require_image(image).await?;
         let key = digest::short(
             [
                 id.as_str(),
                 &self.guest_digest(),
                 &format!("{}:{}", user.uid, user.gid),
+                &system_owner
+                    .map(|_| system_files::digest())
+                    .unwrap_or_default(),
             ]
             .iter()
             .chain(owned),
@@ -55,7 +84,7 @@ impl DockerEngine {
             self.with_container(idle(&id, &[]), async |container| {
                 let container = container.as_str();
                 self.require_glibc(container, image).await?;
-                let additions = self.additions(container, user, owned).await?;
+                let additions = self.additions(container, user, owned, system_owner).await?;
                 self.upload(container, additions).await?;
                 let options = CommitContainerOptionsBuilder::new()
                     .container(container)
@@ -159,7 +188,13 @@ impl DockerEngine {
         .is_some())
     }
 
-    async fn additions(&self, container: &str, user: User, owned: &[&str]) -> Result<Vec<u8>> {
+    async fn additions(
+        &self,
+        container: &str,
+        user: User,
+        owned: &[&str],
+        system_owner: Option<User>,
+    ) -> Result<Vec<u8>> {
         let passwd = self
             .download_file(container, "/etc/passwd")
             .await?
@@ -177,15 +212,21 @@ impl DockerEngine {
         let (ca_store, image_roots) = self.ca_store(container).await?;
         let has_pip_settings = self.holds(container, PIP_SETTINGS).await?;
         let bash_env = bash_env(self.variable(container, "BASH_ENV").await?.as_deref());
+        let has_apt = self.holds(container, "/usr/bin/apt-get").await?;
         let pack = || -> io::Result<Vec<u8>> {
             let mut archive = Archive::new(User::ROOT);
             archive.file(GUEST, 0o755, &guest)?;
-            let profile = [RESTORE_VARIABLES, include_str!("../../guest/profile.sh")].concat();
-            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile.as_bytes())?;
             archive.file(BASH_ENV, 0o644, bash_env.as_bytes())?;
             archive.file(IMAGE_CA_BUNDLE, 0o644, &image_roots)?;
+            if let Some(owner) = system_owner {
+                archive.owner = owner;
+                system_files::add(&mut archive, has_apt)?;
+            }
+            let profile = [RESTORE_VARIABLES, include_str!("../../guest/profile.sh")].concat();
+            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile.as_bytes())?;
             archive.symlink(ca_store, CA_BUNDLE)?;
             if !has_pip_settings {
+                archive.folders_above(PIP_SETTINGS)?;
                 archive.file(PIP_SETTINGS, 0o644, include_bytes!("../../guest/pip.conf"))?;
             }
             archive.file(

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::Toolchains;
+use crate::base::failure::Failure;
 use crate::base::task::lock;
+use crate::config::answers::Permit;
 use crate::config::toolchain::Wanted;
 use crate::sandbox::toolchain::{Chosen, Origin, key, prefix};
-
-/// Whether the person agrees to a tool.
-pub type ToolApproval = Box<dyn Fn(Wanted) -> BoxFuture<'static, bool> + Send + Sync>;
 
 impl Toolchains {
     pub fn describe(&self) -> Value {
@@ -22,8 +20,7 @@ impl Toolchains {
                     Origin::Found(_, file) => file.to_str(),
                     _ => None,
                 };
-                let [mut commands, _] = shims.commands(chosen);
-                commands.retain(|it| !it.contains("-conda-"));
+                let [commands, _] = shims.commands(chosen);
                 json!({
                     "name": wanted.name,
                     "version": release.or(wanted.version.clone().map(String::from)),
@@ -33,6 +30,25 @@ impl Toolchains {
             };
             shims.choice.sets.iter().map(describe).collect()
         })
+    }
+
+    /// Adds a tool unless it is on offer, and waits until it is installed. Returns its folder.
+    pub async fn add(self: &Arc<Self>, wanted: &Wanted) -> Result<String, Failure> {
+        {
+            let choice = &mut lock(&self.state).choice;
+            if choice.sets.iter().all(|chosen| chosen.wanted != *wanted) {
+                choice.name(wanted);
+                choice.complete();
+            }
+        }
+        let attempt = self.attempt(wanted, true);
+        if attempt.takes_long().await {
+            self.person
+                .tell(&format!("Waiting for {} to be installed.", wanted.title()));
+        }
+        attempt.outcome.await.map_err(|(failure, _)| failure)?;
+        self.refresh_menu().await;
+        Ok(prefix(&key(wanted)))
     }
 
     /// Adds a tool if the person agrees. Either way the answer is for the agent to read.
@@ -47,29 +63,21 @@ impl Toolchains {
         let wanted = if let Some(offered) = offered {
             offered
         } else {
-            let is_approved = match self.approval.get() {
-                Some(approval) => approval(wanted.clone()).await,
-                None => false,
-            };
-            if !is_approved {
+            if self.person.agrees_to(Permit::Tool(wanted.clone())).await != Some(true) {
                 let title = wanted.title();
                 return Err(format!(
                     "The user has not agreed to {title}. They can add it by \
                      starting with `--tool {wanted}`."
                 ));
             }
-            let choice = &mut lock(&self.state).choice;
-            choice.name(&wanted);
-            choice.complete();
             wanted
         };
-        self.attempt(&wanted, true)
-            .outcome
+        let place = self
+            .add(&wanted)
             .await
-            .map_err(|(failure, _)| failure.report())?;
-        self.refresh_menu().await;
+            .map_err(|failure| failure.report())?;
         self.with_shims(|shims| {
-            let (installed, place) = (&shims.ready[&key(&wanted)], prefix(&key(&wanted)));
+            let installed = &shims.ready[&key(&wanted)];
             let chosen = Chosen {
                 wanted: wanted.clone(),
                 origin: Origin::Named,

@@ -8,10 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use for_agent::ToolApproval;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 pub use shims::Kit;
@@ -20,13 +19,15 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 
 use super::Launcher;
+use super::person::{Person, as_markdown};
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::machine_paths::TOOLS_BASH_ENV;
+use crate::base::machine_paths::{HOME, TOOLS_BASH_ENV};
 use crate::base::task::{self, Task, lock};
 use crate::base::text;
+use crate::config::answers::Permit;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::link::menu::{self, MENU, READY};
-use crate::link::{Files, GUEST, Link, Spawn, Stream};
+use crate::link::{self, Files, GUEST, Link, Spawn, Stream};
 use crate::sandbox::folders::Folders;
 use crate::sandbox::part::{Built, Store};
 use crate::sandbox::plan::User;
@@ -36,21 +37,17 @@ use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, Us
 const RETRY_AFTER: Duration = Duration::from_secs(20);
 const MAX_KEY: u64 = 256;
 
-/// It is told what the person should know, as Markdown.
-pub type Listener = Box<dyn Fn(&str) + Send + Sync>;
-
 pub struct Toolchains {
     launcher: Arc<Launcher>,
     folders: Folders,
     link: Link,
     port: u16,
+    /// The names of the machine's parts.
+    parts: Vec<String>,
     state: Mutex<State>,
     /// Held while the menu is written, so that an older one never replaces a newer.
     writing: tokio::sync::Mutex<BTreeSet<String>>,
-    /// A machine that has no sessions has none.
-    pub listener: OnceLock<Listener>,
-    /// Unset while there is nobody to ask.
-    pub approval: OnceLock<ToolApproval>,
+    person: Arc<Person>,
 }
 
 #[derive(Default)]
@@ -59,6 +56,8 @@ struct State {
     /// By their keys, as are the attempts.
     ready: BTreeMap<String, Installed>,
     attempts: HashMap<String, Attempt>,
+    /// The tools whose `prepare` has run.
+    prepared: BTreeSet<String>,
     /// They keep `prune` from the sets.
     locks: Vec<File>,
 }
@@ -87,9 +86,16 @@ impl Launcher {
     /// `None` if tools are turned off. It reads the folders.
     pub(super) fn choose_tools(&self, folders: &Folders) -> Option<Choice> {
         let own = Some(self.agent.machine.tools.clone());
-        let Some(Tools::On(named)) = Tools::over(self.options.tools.clone(), own) else {
+        let Some(Tools::On(mut named)) = Tools::over(self.options.tools.clone(), own) else {
             return None;
         };
+        // Where two name one tool, the first wins. A file that cannot be read has failed the start.
+        for permit in self.remembered(folders).unwrap_or_default() {
+            if let Permit::Tool(wanted) = permit {
+                named.push(wanted);
+            }
+        }
+        named.extend(self.has_docker().then(|| Wanted::usual("docker")));
         let paths = folders.outermost().into_iter().map(Path::new);
         (!folders.list.is_empty()).then(|| Choice::make(&named, paths, &self.home().user))
     }
@@ -102,7 +108,9 @@ impl Toolchains {
         link: &Link,
         choice: Choice,
         parts: &[Built],
+        person: &Arc<Person>,
     ) -> Result<Served> {
+        let parts_named = launcher.parts()?;
         let open = async {
             let (listener, mut files) = tokio::try_join!(link.listen(0), link.files())?;
             let tools = Arc::new(Self {
@@ -110,14 +118,17 @@ impl Toolchains {
                 folders: folders.clone(),
                 link: link.clone(),
                 port: listener.port,
+                parts: parts_named
+                    .iter()
+                    .map(|part| part.name.to_string())
+                    .collect(),
                 state: State {
                     choice,
                     ..State::default()
                 }
                 .into(),
                 writing: tokio::sync::Mutex::default(),
-                listener: OnceLock::new(),
-                approval: OnceLock::new(),
+                person: person.clone(),
             });
             // A spare's earlier runner may have left some, of which this one knows nothing.
             files.remove(Path::new(READY)).await?;
@@ -127,6 +138,7 @@ impl Toolchains {
                 .write(Path::new(TOOLS_BASH_ENV), 0o644, handler.as_bytes())
                 .await?;
             home::furnish_for_parts(&mut files, parts).await?;
+            home::write_missing_settings(&mut files).await?;
             tools.write_menu(&mut files).await?;
             let served = tools.clone();
             io::Result::Ok(Served {
@@ -146,6 +158,7 @@ impl Toolchains {
             ready: &state.ready,
             agent,
             has_own_image,
+            parts: &self.parts,
         })
     }
 
@@ -210,6 +223,7 @@ impl Toolchains {
         }
         let due = self.due().await;
         let attempts: Vec<_> = due.iter().map(|it| (it, self.attempt(it, false))).collect();
+        self.prepare().await;
         let awaited = attempts
             .into_iter()
             .filter(|(wanted, _)| wanted.tool().is_none());
@@ -231,6 +245,27 @@ impl Toolchains {
                 .filter_map(Installed::compromise),
         );
         notices
+    }
+
+    /// Runs what the table says must be done in the machine before a project's tool is first
+    /// called.
+    async fn prepare(&self) {
+        let mut sets = lock(&self.state).choice.sets.clone();
+        sets.retain(|chosen| {
+            chosen.origin != Origin::Everyday && self.launcher.agent.machine.image.is_none()
+        });
+        for Chosen { wanted, .. } in sets {
+            let script = wanted.tool().map_or("", |tool| &tool.prepare);
+            if !script.is_empty() && lock(&self.state).prepared.insert(wanted.name.clone()) {
+                let command = Spawn {
+                    env: vec![format!("HOME={HOME}")],
+                    ..link::command(["sh", "-ec", script])
+                };
+                if let Err(error) = self.link.run(&command).await {
+                    tracing::warn!("cannot prepare the machine for {}: {error}", wanted.title());
+                }
+            }
+        }
     }
 
     /// The sets to make ready ahead of their first call. A subfolder's is among them only if it is
@@ -268,12 +303,8 @@ impl Toolchains {
 
     /// Whether the machine may have the tool already, from its image or from a part of that name.
     fn is_provided(&self, shims: &Shims, name: &str) -> bool {
-        let is_part = || {
-            self.launcher
-                .parts()
-                .is_ok_and(|all| all.iter().any(|it| &*it.name == name))
-        };
-        !shims.overrides(name) && (shims.has_own_image || is_part())
+        !shims.overrides(name)
+            && (shims.has_own_image || self.parts.iter().any(|part| part == name))
     }
 
     /// Takes a new choice, and keeps in it what was added by request. Says whether it differs.
@@ -304,8 +335,8 @@ impl Toolchains {
         let work = task::spawn(Box::pin(async move {
             let made = tools.make_ready(&owned, &installing).await;
             // With no session to tell, whoever calls the tool is told.
-            if let (Err(failure), Some(listener)) = (&made, tools.listener.get()) {
-                listener(&as_markdown(failure));
+            if let Err(failure) = &made {
+                tools.person.tell_failure(failure);
             }
             made.map_err(|failure| (failure, Instant::now()))
         }));
@@ -342,8 +373,8 @@ impl Toolchains {
             self.installed(&helper, installing).await?;
             env.extend(self.with_shims(|shims| shims.env(&helper, None)));
         }
-        if let Some((compromise, listener)) = installed.compromise().zip(self.listener.get()) {
-            listener(&compromise);
+        if let Some(compromise) = installed.compromise() {
+            self.person.tell(&compromise);
         }
         let release = installed.release.clone();
         lock(&self.state).ready.insert(key(wanted), installed);
@@ -351,6 +382,8 @@ impl Toolchains {
             let mut files = self.link.files().await?;
             if let Some(tool) = wanted.tool() {
                 home::furnish(&mut files, tool, &prefix(&key(wanted)), &release).await?;
+            } else {
+                self.offer_libraries(&key(wanted)).await;
             }
             // The file is written under one passing name, so only one may be written at a time.
             let writing = self.writing.lock().await;
@@ -368,6 +401,20 @@ impl Toolchains {
         write
             .await
             .context(|| format!("cannot give the machine {}", wanted.title()))
+    }
+
+    /// Lets programs load a named package's libraries. The system's own come first.
+    async fn offer_libraries(&self, key: &str) {
+        let script = r#"ls "$1"/lib/*.so* >/dev/null || exit 0
+            echo "$1/lib" >"/etc/ld.so.conf.d/zz-$0.conf" && /sbin/ldconfig -X"#;
+        let _writing = self.writing.lock().await;
+        if let Err(error) = self
+            .link
+            .run(&link::command(["sh", "-c", script, key, &prefix(key)]))
+            .await
+        {
+            tracing::debug!("the libraries of {key} load only by their paths: {error}");
+        }
     }
 
     async fn installed(
@@ -441,7 +488,7 @@ impl Toolchains {
                 "Installing {}; its first call waits for that.",
                 wanted.title()
             );
-            self.listener.get().inspect(|listener| listener(&waiting));
+            self.person.tell(&waiting);
             say(waiting).await;
         }
         let outcome = attempt.outcome.await;
@@ -451,22 +498,13 @@ impl Toolchains {
             .and_then(Installed::compromise);
         match (outcome, compromise) {
             (Err((failure, _)), _) => say(failure.report()).await,
-            (Ok(()), Some(compromise)) if waits || self.listener.get().is_none() => {
+            (Ok(()), Some(compromise)) if waits || self.person.listener.get().is_none() => {
                 say(compromise).await
             }
             _ => {}
         }
         let _ = shim.shutdown().await;
     }
-}
-
-/// The installer's words may be a package's.
-fn as_markdown(failure: &Failure) -> String {
-    let hint = failure
-        .hint()
-        .map(|hint| format!(" Hint: {hint}."))
-        .unwrap_or_default();
-    format!("{}.{hint}", text::quoted(failure))
 }
 
 impl Attempt {

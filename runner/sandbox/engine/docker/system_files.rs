@@ -1,0 +1,74 @@
+//! The files of `images/machine`, which make a machine's system act as a laptop's does.
+
+use std::io;
+
+use include_dir::{Dir, DirEntry, File, include_dir};
+
+use crate::base::digest;
+use crate::base::machine_paths::DOCKER_SET;
+use crate::link::GUEST;
+use crate::sandbox::archive::Archive;
+use crate::sandbox::plan::User;
+
+static TREE: Dir = include_dir!("$CARGO_MANIFEST_DIR/images/machine");
+
+/// The second name of each command that has several, and its first.
+const LINKS: [(&str, &str); 6] = [
+    ("/usr/local/bin/sudo", GUEST),
+    ("/usr/local/bin/apt", "apt-get"),
+    ("/usr/local/sbin/su", "service"),
+    ("/usr/local/sbin/runuser", "service"),
+    ("/usr/local/bin/docker-compose", "docker"),
+    ("/opt/acp-runner/sudo/chgrp", "chown"),
+];
+const DOCKER_PLUGINS: &str = "/usr/local/lib/docker/cli-plugins";
+
+pub fn digest() -> String {
+    let contents = files(&TREE).into_iter().map(File::contents);
+    digest::short(contents.chain([format!("{LINKS:?}").as_bytes()]))
+}
+
+/// Adds the files. With no apt in the image, those for it are left out.
+pub fn add(archive: &mut Archive, has_apt: bool) -> io::Result<()> {
+    let system_owner = archive.owner;
+    let wanted = |archive: &mut Archive, path: &str| {
+        // The runner's own folder stays root's.
+        archive.owner = if path.starts_with("/opt") {
+            User::ROOT
+        } else {
+            system_owner
+        };
+        let is_wanted = has_apt || !path.contains("/apt");
+        is_wanted
+            .then(|| archive.folders_above(path))
+            .transpose()
+            .map(|_| is_wanted)
+    };
+    for file in files(&TREE) {
+        let path = format!("/{}", file.path().display());
+        if wanted(archive, &path)? {
+            let is_script = file.contents().starts_with(b"#!");
+            archive.file(
+                &path,
+                if is_script { 0o755 } else { 0o644 },
+                file.contents(),
+            )?;
+        }
+    }
+    let plugins = format!("{DOCKER_SET}/usr/libexec/docker/cli-plugins");
+    for (link, target) in LINKS.into_iter().chain([(DOCKER_PLUGINS, &*plugins)]) {
+        if wanted(archive, link)? {
+            archive.symlink(link, target)?;
+        }
+    }
+    archive.owner = system_owner;
+    Ok(())
+}
+
+fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
+    let of_entry = |entry: &'static DirEntry| match entry {
+        DirEntry::Dir(inner) => files(inner),
+        DirEntry::File(file) => vec![file],
+    };
+    folder.entries().iter().flat_map(of_entry).collect()
+}

@@ -1,0 +1,75 @@
+//! The one user namespace of a machine, whose root is the machine's own user.
+//!
+//! The host starts a process in it, the *holder*. A container that lasts a moment then maps its
+//! ids, since that takes capabilities which no machine has.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+
+use crate::services::{LENT, NAMESPACE, OTHER_IDS};
+use crate::sys::{self, Namespace};
+
+const OWN: &str = "/proc/self/ns/user";
+
+/// Says who it is, and keeps the namespace until its input ends.
+pub fn hold() -> io::Result<()> {
+    let name = fs::read_link(OWN)?;
+    writeln!(io::stdout(), "{} {}", std::process::id(), name.display())?;
+    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
+}
+
+/// Prints the ids that the engine has given this container, in the form of `uid_map`.
+pub fn print_own_ids() -> io::Result<()> {
+    io::stdout().write_all(&fs::read("/proc/self/uid_map")?)
+}
+
+/// Makes `uid` and `gid` the root of a process's namespace, and gives it other ids from `first` on.
+pub fn map_ids(pid: u32, uid: u32, gid: u32, first: u32) -> io::Result<()> {
+    // The files belong to the namespace's owner.
+    sys::act_as(uid)?;
+    for (file, root) in [("uid_map", uid), ("gid_map", gid)] {
+        let map = format!("0 {root} 1\n1 {first} {OTHER_IDS}\n");
+        fs::write(format!("/proc/{pid}/{file}"), map)?;
+    }
+    Ok(())
+}
+
+/// Gives a process our mounts in [`LENT`], each over the target of its own number. In those whose
+/// target begins with `+`, root's files appear as those of its namespace's root.
+pub fn lend_mounts(pid: u32, targets: &[&str]) -> io::Result<()> {
+    if targets.is_empty() {
+        return Ok(());
+    }
+    let users = File::open(format!("/proc/{pid}/ns/user"))?;
+    let mut trees = Vec::new();
+    for (number, target) in targets.iter().enumerate() {
+        let shifts = target.starts_with('+').then_some(&users);
+        // An older kernel cannot shift owners. The process then keeps the mounts that it has.
+        let Ok(tree) = sys::clone_mount(&format!("{LENT}/{number}"), shifts) else {
+            return Ok(());
+        };
+        trees.push((tree, target.trim_start_matches('+')));
+    }
+    sys::enter_namespace(
+        &File::open(format!("/proc/{pid}/ns/mnt"))?,
+        Namespace::Mount,
+    )?;
+    trees
+        .iter()
+        .try_for_each(|(tree, target)| sys::attach_mount(tree, target))
+}
+
+/// Enters the namespace, unless this process is in it. It fails if there is none yet.
+pub fn enter() -> io::Result<()> {
+    let described = fs::read_to_string(NAMESPACE)?;
+    let (pid, name) = described.trim().split_once(' ').unwrap_or_default();
+    if fs::read_link(OWN)?.as_os_str() == name {
+        return Ok(());
+    }
+    let holders = format!("/proc/{pid}/ns/user");
+    // The holder may have been killed, and its id given to another process.
+    if fs::read_link(&holders)?.as_os_str() != name {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    sys::enter_namespace(&File::open(holders)?, Namespace::User)
+}

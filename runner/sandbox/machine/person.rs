@@ -1,0 +1,53 @@
+//! A machine's way to the person at whose request it runs.
+
+use std::sync::OnceLock;
+
+use futures_util::future::BoxFuture;
+
+use crate::base::failure::Failure;
+use crate::base::text;
+use crate::config::answers::Permit;
+
+/// It is told what the person should know, as Markdown.
+pub type Listener = Box<dyn Fn(&str) + Send + Sync>;
+/// It asks the person. There is no answer if they cannot be asked now, or have not given one.
+pub type Approval = Box<dyn Fn(Permit) -> BoxFuture<'static, Option<bool>> + Send + Sync>;
+
+#[derive(Default)]
+pub struct Person {
+    /// Unset while nobody listens.
+    pub listener: OnceLock<Listener>,
+    /// Unset while there is nobody to ask.
+    pub approval: OnceLock<Approval>,
+    /// What they had agreed to for good when the machine started.
+    pub(super) remembered: Vec<Permit>,
+}
+
+impl Person {
+    pub fn tell(&self, markdown: &str) {
+        if let Some(listener) = self.listener.get() {
+            listener(markdown);
+        }
+    }
+
+    /// The failure's words may be a machine's, or a package's.
+    pub fn tell_failure(&self, failure: &Failure) {
+        self.tell(&as_markdown(failure));
+    }
+
+    pub fn has_agreed_to(&self, permit: &Permit) -> bool {
+        self.remembered.contains(permit)
+    }
+
+    pub async fn agrees_to(&self, permit: Permit) -> Option<bool> {
+        if self.has_agreed_to(&permit) {
+            return Some(true);
+        }
+        self.approval.get()?(permit).await
+    }
+}
+
+pub fn as_markdown(failure: &Failure) -> String {
+    let hint = failure.hint().map(|hint| format!(" Hint: {hint}."));
+    format!("{}.{}", text::quoted(failure), hint.unwrap_or_default())
+}

@@ -1,0 +1,98 @@
+//! Who answers a machine's questions, and what they have answered so far.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::SetOnce;
+
+use super::own_question::OwnQuestion;
+use crate::base::home::Home;
+use crate::base::host::Destination;
+use crate::base::task::{self, lock};
+use crate::base::text::quoted;
+use crate::config::answers::{Answers, Permit};
+use crate::sandbox::bridges::egress::Grant;
+
+pub type HostAnswer = Arc<SetOnce<Option<Grant>>>;
+
+/// An editor, or a terminal.
+pub trait Respondent: Send + Sync {
+    /// Lists the sessions whose answers hold.
+    fn sessions(&self) -> Vec<String>;
+    /// Returns the session in which a question can be put now.
+    fn attentive_session(&self) -> Option<String>;
+    /// Returns the id of the option that was chosen, or none if the question was withdrawn.
+    fn ask<'a>(&'a self, session: &'a str, question: OwnQuestion) -> BoxFuture<'a, Option<String>>;
+    /// Tells the person something, given as Markdown.
+    fn tell(&self, markdown: &str);
+    /// Runs a question, which outlives the call that caused it.
+    fn spawn(&self, work: BoxFuture<'static, ()>);
+    /// Says whether someone is there to use a port that is offered.
+    fn is_attended(&self) -> bool;
+}
+
+pub struct Consent {
+    pub respondent: Arc<dyn Respondent>,
+    pub agent: String,
+    home: Home,
+    folder: PathBuf,
+    given: Mutex<HashMap<String, Given>>,
+}
+
+/// The answers of one session, and those that are awaited.
+#[derive(Default)]
+pub struct Given {
+    pub hosts: HashMap<Destination, HostAnswer>,
+    /// The answer to the one question that offered every package registry.
+    pub packages: Option<HostAnswer>,
+    pub permits: Vec<(Permit, Arc<SetOnce<Option<bool>>>)>,
+}
+
+impl Consent {
+    pub fn new(respondent: Arc<dyn Respondent>, agent: &str, home: &Home, folder: &str) -> Self {
+        Self {
+            respondent,
+            agent: agent.into(),
+            home: home.clone(),
+            folder: folder.into(),
+            given: Mutex::default(),
+        }
+    }
+
+    pub fn in_session<T>(&self, session: &str, work: impl FnOnce(&mut Given) -> T) -> T {
+        let mut given = lock(&self.given);
+        if !given.contains_key(session) {
+            let open = self.respondent.sessions();
+            given.retain(|name, _| open.contains(name));
+        }
+        work(given.entry(session.to_owned()).or_default())
+    }
+
+    /// A machine cannot tell which of its sessions is calling, so an answer in any of them holds.
+    pub fn in_any_session<T>(&self, find: impl Fn(&mut Given) -> Option<T>) -> Option<T> {
+        let sessions = self.respondent.sessions();
+        sessions
+            .iter()
+            .find_map(|session| self.in_session(session, &find))
+    }
+
+    /// Says whether there is a folder for which an answer could be remembered.
+    pub fn has_folder(&self) -> bool {
+        self.folder.is_absolute()
+    }
+
+    pub async fn remember(&self, permit: Permit) {
+        let home = self.home.clone();
+        let folder = self.folder.clone();
+        if let Err(failure) =
+            task::blocking(move || Answers::remember(&home, &folder, permit)).await
+        {
+            self.respondent.tell(&format!(
+                "Your answer holds only for now: {}.",
+                quoted(failure)
+            ));
+        }
+    }
+}
