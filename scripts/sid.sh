@@ -3,7 +3,7 @@
 
 sid=/var/lib/acp-runner/sid
 sid_packages=docker.io,podman,runc,conmon,netavark,rootlesskit,uidmap,slirp4netns,iproute2,kmod,mount
-sid_packages+=,tiny-initramfs,linux-image-cloud-amd64
+sid_packages+=,apparmor,tiny-initramfs,linux-image-cloud-amd64
 
 make_sid() {
   local mirror

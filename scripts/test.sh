@@ -73,7 +73,8 @@ run_tests() {
     need gnome-keyring-daemon=gnome-keyring dbus-run-session=dbus secret-tool=libsecret-tools tmux=tmux
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
     sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap mkfs.exfat=exfatprogs \
-    mount.exfat-fuse=exfat-fuse qemu-system-x86_64=qemu-system-x86 debugfs=e2fsprogs
+    mount.exfat-fuse=exfat-fuse qemu-system-x86_64=qemu-system-x86 debugfs=e2fsprogs \
+    docker-registry=docker-registry
   need_rust
   ensure_engine
   export DOCKER_HOST=$engine

@@ -28,6 +28,7 @@ mod join;
 mod keep;
 mod kubernetes;
 mod limits;
+mod linux;
 mod live;
 mod login;
 mod machine;

@@ -4,6 +4,7 @@ mod newer;
 mod qemu;
 
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -15,7 +16,7 @@ use crate::support::{
     registry, wait_until, write,
 };
 
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
@@ -124,6 +125,30 @@ fn runs_remotely(host: &Host) {
     assert_eq!(host.run(&["ps", "--json"]).json(), json!([]));
     host.run(&["discard", "goose"]).ok();
     crate::copies::tasks::take_tasks(host, &[RealAgent::GOOSE; 3]);
+}
+
+/// Checks `sudo` and Docker in a machine on `engine`, for root or for another person.
+fn has_sudo_and_docker(engine: &OwnEngine, is_for_root: bool) {
+    let mut host = Host::with_agent(&json!({}));
+    if !is_for_root {
+        host.become_ordinary_user();
+        let _ = std::fs::set_permissions(
+            engine.folder.path().join("socket"),
+            PermissionsExt::from_mode(0o666),
+        );
+    }
+    host.run(&["tools", "--install", "--tool", "docker"]).ok();
+    engine.serve(&mut host, &["node"]);
+    assert_eq!(
+        host.run(&["doctor"])
+            .ok()
+            .matches("machines can have it")
+            .count(),
+        2
+    );
+    crate::linux::sudo::is_root_of_the_machine_alone(&host);
+    assert_eq!(host.sh("sudo -u tester ls /srv/own"), "a");
+    crate::linux::docker::runs_containers_that_reach_nothing_else(&host);
 }
 
 /// Serves Podman's API with its own storage. `wrapper` chooses who runs it.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{SID, main_job, main_job_as_nobody, podman, rootless};
+use super::{SID, has_sudo_and_docker, main_job, main_job_as_nobody, podman, rootless};
 use crate::faults::serves_thousands_of_connections;
 use crate::support::{Host, OwnEngine, assert_holds, read};
 
@@ -101,4 +101,18 @@ fn rootless_docker_runs_the_main_job() {
         &wrapper,
         &settings,
     ));
+}
+
+#[test]
+#[ignore = "heavy: starts an engine"]
+fn docker_28_gives_machines_sudo_and_docker() {
+    let settings = json!({ "features": { "containerd-snapshotter": true }, "ip6tables": false });
+    let engine = OwnEngine::docker_under(tempfile::tempdir().unwrap(), &in_sid(), &settings);
+    has_sudo_and_docker(&engine, false);
+}
+
+#[test]
+#[ignore = "heavy: starts an engine"]
+fn podman_5_gives_machines_sudo_and_docker() {
+    has_sudo_and_docker(&podman(tempfile::tempdir().unwrap(), &in_sid()), true);
 }

@@ -1,10 +1,10 @@
-//! The limits under cgroup v2, on a Docker in an emulated computer that has no way out.
+//! cgroup v2 and `AppArmor`, on a Docker in an emulated computer that has no way out.
 
 use std::process::Command;
 
 use serde_json::json;
 
-use super::{SID, free_port};
+use super::{SID, free_port, has_sudo_and_docker};
 use crate::faults::{holds_a_fork_bomb, names_the_memory_limit};
 use crate::support::{Host, OwnEngine, Run, wait_until, write};
 
@@ -12,7 +12,7 @@ use crate::support::{Host, OwnEngine, Run, wait_until, write};
 /// up on a containerd of its own after 15 seconds, which is too soon under emulation.
 const INIT: &str = "export PATH=/usr/sbin:/usr/bin
     mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t tmpfs run /run
-    mount -t cgroup2 cgroup /sys/fs/cgroup
+    mount -t cgroup2 cgroup /sys/fs/cgroup; mount -t securityfs security /sys/kernel/security
     modprobe -a virtio_pci virtio_net overlay
     ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
     containerd --log-level warn &
@@ -23,7 +23,7 @@ const INIT: &str = "export PATH=/usr/sbin:/usr/bin
 fn boot() -> OwnEngine {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     write(folder.path().join("init"), INIT);
-    let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 6G
+    let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 12G
         debugfs -w -R 'write init init' disk
         cp "$0"/boot/vmlinuz-* kernel"#;
     Command::new("sh")
@@ -64,4 +64,18 @@ fn the_memory_and_process_limits_hold_under_cgroup_v2() {
         host.containers().is_empty()
     });
     names_the_memory_limit(&host);
+}
+
+#[test]
+#[ignore = "heavy: emulates a computer"]
+fn sudo_and_docker_work_under_cgroup_v2_with_apparmor_enforcing() {
+    let engine = boot();
+    let format = "{{.CgroupVersion}} {{.SecurityOptions}}";
+    let about =
+        crate::support::docker(["--host", &engine.address(), "info", "--format", format]).ok();
+    assert!(
+        about.starts_with("2 ") && about.contains("apparmor"),
+        "{about}"
+    );
+    has_sudo_and_docker(&engine, true);
 }

@@ -201,6 +201,21 @@ impl Host {
             .find(|name| name.starts_with(TOOLS))
     }
 
+    /// Lists the images that keep what this runner home's machines have installed.
+    pub fn systems(&self) -> Vec<String> {
+        let listed = self.docker(&["images", "--quiet", "--filter=label=acp-runner.role=system"]);
+        let is_ours = |image: &&str| {
+            let format = r#"--format={{index .Config.Labels "acp-runner.home"}}"#;
+            self.is_ours(&self.docker(&["inspect", format, image]).stdout)
+        };
+        listed
+            .stdout
+            .lines()
+            .filter(is_ours)
+            .map(str::to_owned)
+            .collect()
+    }
+
     pub fn docker(&self, args: &[&str]) -> Ran {
         Command::new("docker").envs(&self.env).args(args).run()
     }
@@ -244,6 +259,11 @@ impl Drop for Host {
                         .chain(left.iter().map(String::as_str))
                         .collect::<Vec<_>>(),
                 );
+            }
+        }
+        if self.home.join("systems").exists() {
+            for image in self.systems() {
+                self.docker(&["rmi", "--force", &image]);
             }
         }
     }
