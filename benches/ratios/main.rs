@@ -9,6 +9,7 @@
 
 mod copy;
 mod launch;
+mod linux;
 mod live;
 mod pipe;
 mod relay;
@@ -23,7 +24,7 @@ mod tools;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("launch", launch::run),
     ("relay", relay::run),
     ("scale", scale::run),
@@ -32,6 +33,7 @@ const BENCHMARKS: [(&str, fn()); 8] = [
     ("live", live::run),
     ("tasks", tasks::run),
     ("tools", tools::run),
+    ("linux", linux::run),
 ];
 
 enum Target {
@@ -51,7 +53,7 @@ fn main() {
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
     assert!(
         names.iter().all(is_known),
-        "the names are launch, relay, scale, serve, copy, live, tasks, tools, or soak alone"
+        "the names are launch, relay, scale, serve, copy, live, tasks, tools, linux, or soak alone"
     );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {

@@ -93,7 +93,7 @@ fn build() {
         .ok();
     let script = "touch src/lib.rs && cargo test --quiet";
     let enter = r#"mount -t tmpfs none /opt && mkdir -p "$1" && mount --bind "$0" "$1" &&
-        PATH=$(echo "$1"/rust-*/bin):$(echo "$1"/cc-*/bin):$PATH \
+        PATH=$(echo "$1"/rust-*/bin):$PATH \
             CARGO_TARGET_DIR=target sh -c "$2""#;
     let (mut editor, session) = host.session(&["--network", "none"]);
     let medians = side_by_side(BUILDS, || {
