@@ -180,8 +180,8 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
         return [await host.names(), await host.call('few__die'), \
             value(await host.call('machine_info'))]";
     let seen = with_client(&mut editor, &session, script);
-    let names = "machine_info request_tool all__whoami all__rich all__grow all__copy all__die \
-        few__whoami";
+    let names = "machine_info request_tool request_port all__whoami all__rich all__grow \
+        all__copy all__die few__whoami";
     assert_eq!(seen[0], json!(names.split(' ').collect::<Vec<_>>()));
     assert_holds(&seen[1]["error"], &["there is no tool few__die"]);
     assert_eq!(
@@ -243,7 +243,7 @@ fn one_sessions_token_opens_no_others_tools() {
         return [await borrowed.names(), (await fetch(theirs.url, { method: 'POST' })).status]";
     assert_eq!(
         with_client(&mut editor, &second, script),
-        json!([["machine_info", "request_tool"], 401])
+        json!([["machine_info", "request_tool", "request_port"], 401])
     );
 
     editor
@@ -263,7 +263,10 @@ fn a_server_that_dies_fails_its_calls_and_not_the_session() {
     let seen = with_client(&mut editor, &session, script);
     assert_holds(&seen[0]["error"], &["MCP server local failed"]);
     assert_holds(&seen[1]["error"], &["MCP server local failed"]);
-    assert_eq!(seen[2], json!(["machine_info", "request_tool"]));
+    assert_eq!(
+        seen[2],
+        json!(["machine_info", "request_tool", "request_port"])
+    );
     editor.close().ok();
 }
 

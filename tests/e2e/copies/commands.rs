@@ -19,7 +19,10 @@ fn the_runner_answers_its_commands_in_a_copy() {
     let it = Stranger::new(&[("a", "old\n")]);
     let (mut editor, session) = it.session(&["--no-ask"]);
     editor.sh(&session, "echo new > a; echo x > .envrc");
-    assert_eq!(offered(&editor), ["diff", "apply", "update", "undo"]);
+    assert_eq!(
+        offered(&editor),
+        ["diff", "apply", "update", "undo", "port"]
+    );
     assert_eq!(
         editor.prompt(&session, "/diff").unwrap(),
         json!({ "stopReason": "end_turn" })
@@ -81,7 +84,10 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
         await update({ sessionUpdate: 'available_commands_update',
           availableCommands: [{ name: 'undo', description: 'Its own' }] })",
     );
-    assert_eq!(offered(&editor), ["undo", "diff", "apply", "update"]);
+    assert_eq!(
+        offered(&editor),
+        ["undo", "diff", "apply", "update", "port"]
+    );
     assert_eq!(
         editor.prompt(&session, "/undo").unwrap()["stopReason"],
         "refusal"

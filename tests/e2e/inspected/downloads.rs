@@ -197,8 +197,8 @@ fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() 
     assert_eq!(
         asked,
         [
-            &["yes", "downloads", "no"][..],
-            &["packages", "yes", "downloads", "no"]
+            &["yes", "downloads", "always", "always-downloads", "no"][..],
+            &["packages", "yes", "downloads", "always-packages", "no"]
         ]
     );
 }

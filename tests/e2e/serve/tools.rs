@@ -120,7 +120,7 @@ fn a_later_tool_is_announced_under_notify_and_listed_either_way() {
         assert_eq!(
             said(&it.client.end_of_turn()),
             format!(
-                "{} machine_info,request_tool,editor__later",
+                "{} machine_info,request_tool,request_port,editor__later",
                 tools_changed == "notify"
             )
         );
@@ -140,6 +140,6 @@ fn an_untrusted_folder_gets_only_the_tools_that_the_record_names() {
     ));
     assert_eq!(
         said(&turn),
-        "machine_info,request_tool,editor__named there is no tool editor__other"
+        "machine_info,request_tool,request_port,editor__named there is no tool editor__other"
     );
 }
