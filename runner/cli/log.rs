@@ -60,6 +60,7 @@ fn print_entry(summary: &Summary, log: &Log) {
             _ => format!("back to before entry {number}"),
         },
         _ if entry.kind != OperationKind::Turn && entry.ended_at.is_some() => "finished".into(),
+        (_, Some("end_turn")) if activity.error.is_some() => "failed".into(),
         (_, Some("end_turn")) => "finished".into(),
         (_, Some(reason)) => reason.replace('_', " "),
         _ if log.is_running(entry.number) => "running".into(),
@@ -100,6 +101,17 @@ fn print_entry(summary: &Summary, log: &Log) {
         marked("reached", &activity.hosts_reached),
         marked("refused", &activity.hosts_refused),
         marked("denied", &activity.permissions_denied),
+        activity
+            .answer
+            .lines()
+            .map(|line| format!("< {line}"))
+            .collect(),
+        activity
+            .error
+            .iter()
+            .flat_map(|error| error.lines())
+            .map(|line| format!("! {line}"))
+            .collect(),
     ];
     for lines in groups {
         for line in lines.iter().take(MAX_LINES) {

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::jsonrpc::Answer;
 use crate::base::secret;
 use crate::workspace::history::{Activity, Cost, Tokens};
 
 /// A turn lists this many commands and as many denials, each cut to this many characters.
 const MAX_LISTED: usize = 1000;
 const MAX_TEXT: usize = 2000;
+/// The log has this many characters of an answer.
+const MAX_ANSWER: usize = 20_000;
 
 /// One machine's sessions, by the ids that the editor knows.
 #[derive(Default)]
@@ -24,6 +27,8 @@ struct Watched {
     activity: Activity,
     /// The place of each tool call among the commands, and whether only its title is known.
     places: HashMap<String, (usize, bool)>,
+    /// Whether a tool has been called since the agent's last words.
+    has_acted: bool,
 }
 
 /// What has to be remembered of a permission request until its answer.
@@ -92,6 +97,21 @@ impl Activities {
         }
     }
 
+    /// Takes a chunk of the agent's message.
+    pub fn hear_words(&mut self, session: &str, words: &str) {
+        let Some(watched) = self.turns.get_mut(session) else {
+            return;
+        };
+        let answer = &mut watched.activity.answer;
+        if watched.has_acted && !words.trim().is_empty() {
+            watched.has_acted = false;
+            answer.clear();
+        }
+        if answer.len() <= MAX_ANSWER * char::MAX.len_utf8() {
+            answer.push_str(words);
+        }
+    }
+
     pub fn answered(&mut self, asked: Asked, result: Option<&Value>) {
         let is_allowed =
             result.is_some_and(|it| asked.allowing.contains(&it["outcome"]["optionId"]));
@@ -101,9 +121,16 @@ impl Activities {
         }
     }
 
-    /// `result` is the agent's answer to the prompt.
-    pub fn end(&mut self, session: &str, result: Option<&Value>) -> Activity {
+    /// `response` is the agent's result or error for the prompt, unless it ended first.
+    pub fn end(&mut self, session: &str, response: Option<&Answer>) -> Activity {
         let mut activity = self.turns.remove(session).unwrap_or_default().activity;
+        activity.answer = for_log(activity.answer.trim(), MAX_ANSWER);
+        let result = response.and_then(|response| response.as_ref().ok());
+        activity.error = match response {
+            Some(Ok(_)) => None,
+            Some(Err(error)) => Some(for_log(&describe_error(error), MAX_TEXT)),
+            None => Some("the agent ended before it had answered".into()),
+        };
         if let Some(cost) = &mut activity.cost {
             let before = self.spent.insert(session.to_owned(), cost.amount);
             cost.amount -= before
@@ -123,9 +150,20 @@ impl Activities {
     }
 }
 
+/// Agents often put the cause into an error's data, and leave its message general.
+fn describe_error(error: &Value) -> String {
+    let message = error["message"].as_str().unwrap_or("an error");
+    match &error["data"] {
+        Value::Null => message.to_owned(),
+        Value::String(details) => format!("{message}: {details}"),
+        data => format!("{message}: {data}"),
+    }
+}
+
 impl Watched {
     /// A call is often announced first, and its command follows in an update.
     fn note_call(&mut self, id: &str, call: &Value) {
+        self.has_acted |= call["sessionUpdate"] == "tool_call";
         let (commands, known) = (&mut self.activity.commands, self.places.get(id).copied());
         let is_other = known.is_none()
             && call["kind"]
@@ -165,6 +203,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_answer_is_what_follows_the_last_tool_call_and_an_error_keeps_its_cause() {
+        let mut all = Activities::default();
+        all.begin("s");
+        all.hear_words("s", "I will look.");
+        all.hear(
+            "s",
+            &json!({ "sessionUpdate": "tool_call", "toolCallId": "a" }),
+        );
+        for words in ["\n", "It is ", "mended."] {
+            all.hear_words("s", words);
+        }
+        let error = json!({ "message": "Internal error", "data": "401" });
+        let activity = all.end("s", Some(&Err(error)));
+        assert_eq!(activity.answer, "It is mended.");
+        assert_eq!(activity.error.unwrap(), "Internal error: 401");
+    }
+
+    #[test]
     fn a_command_is_listed_once_by_its_best_name_and_a_cost_is_the_turns_own() {
         let mut all = Activities::default();
         for (so_far, own) in [(0.25, 0.25), (1.0, 0.75)] {
@@ -180,7 +236,7 @@ mod tests {
                 all.hear("s", &update);
             }
             let result = json!({ "usage": { "inputTokens": 3, "outputTokens": 4 } });
-            let activity = all.end("s", Some(&result));
+            let activity = all.end("s", Some(&Ok(result)));
             assert_eq!(activity.commands, ["ls -l", "make"]);
             assert_eq!(
                 activity.spending(),

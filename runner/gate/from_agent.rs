@@ -150,11 +150,14 @@ impl Reader<'_> {
         if call.method == "session/update" && *verdict == Verdict::Pass {
             let (session, update) = (&call.params["sessionId"], &call.params["update"]);
             // Nearly all are chunks, which have to pass at the least cost.
-            if update["sessionUpdate"]
-                .as_str()
-                .is_none_or(|kind| kind.ends_with("_chunk"))
-            {
-                return;
+            match update["sessionUpdate"].as_str() {
+                Some("agent_message_chunk") => {
+                    let words = update["content"]["text"].as_str().unwrap_or_default();
+                    let session = session.as_str().unwrap_or_default();
+                    return lock(activities).hear_words(session, words);
+                }
+                Some(kind) if !kind.ends_with("_chunk") => {}
+                _ => return,
             }
             let session = session.as_str().unwrap_or_default().to_owned();
             lock(activities).hear(&session, update);

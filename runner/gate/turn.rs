@@ -251,13 +251,12 @@ impl Lane {
 
         lock(&turns.channel.peer.activities).begin(&session);
         let mut answer = self.converse(prompt).await;
-        let result = answer.as_ref().and_then(|answer| match &answer.body {
-            Body::Response {
-                answer: Ok(result), ..
-            } => Some(result),
+        let response = answer.as_ref().and_then(|answer| match &answer.body {
+            Body::Response { answer, .. } => Some(answer),
             _ => None,
         });
-        let activity = lock(&turns.channel.peer.activities).end(&session, result);
+        let activity = lock(&turns.channel.peer.activities).end(&session, response);
+        let result = response.and_then(|response| response.as_ref().ok());
         let reason = result.map(|result| result["stopReason"].clone());
         let stop = turns.closing.child_token();
         let after = task::caught(async { after(reason, activity, stop.clone()).await });

@@ -109,6 +109,11 @@ pub struct SideEffects {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Activity {
+    /// What the agent said after its last tool call.
+    #[serde(default)]
+    pub answer: String,
+    /// Why the turn failed.
+    pub error: Option<String>,
     pub commands: Vec<String>,
     pub hosts_reached: Vec<String>,
     pub hosts_refused: Vec<String>,
