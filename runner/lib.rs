@@ -8,6 +8,7 @@ mod base;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod forge;
 mod fronts;
 mod gate;
 mod link;

@@ -37,6 +37,23 @@ pub fn quoted(name: impl std::fmt::Display) -> String {
     format!("`{}`", one_line(&name.to_string()).replace('`', "\\x60"))
 }
 
+/// Puts text into a Markdown code block that it cannot end.
+pub fn fenced(text: &str) -> String {
+    let longest_run = text.split(|letter| letter != '`').map(str::len).max();
+    let fence = "`".repeat(longest_run.unwrap_or(0).max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", for_display(text))
+}
+
+/// Cuts text to at most `limit` characters, at the end of a word if there is one.
+pub fn shortened(text: &str, limit: usize) -> String {
+    if text.chars().nth(limit).is_none() {
+        return text.to_owned();
+    }
+    let start: String = text.chars().take(limit - 1).collect();
+    let words = start.rsplit_once(' ').map_or(&*start, |(words, _)| words);
+    format!("{words}…")
+}
+
 /// The first few names, and how many more there are.
 pub fn some_of(mut names: Vec<String>) -> String {
     const MAX_NAMED: usize = 8;

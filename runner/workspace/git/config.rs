@@ -25,7 +25,7 @@ const VARIABLES: [(&str, &str, &str); 4] = [
     ("GIT_COMMITTER_EMAIL", "committer", "email"),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Entry {
     /// The section and the name are in lower case.
     pub section: String,
@@ -46,6 +46,17 @@ pub struct Config {
 }
 
 impl Entry {
+    /// Returns its key, as `git config` spells it.
+    pub fn key(&self) -> String {
+        let parts = [
+            Some(&self.section),
+            self.subsection.as_ref(),
+            Some(&self.name),
+        ];
+        let parts: Vec<_> = parts.into_iter().flatten().map(String::as_str).collect();
+        parts.join(".")
+    }
+
     /// `pattern` is `section.name`, or `section.*.name` for any subsection.
     pub fn is(&self, pattern: &str) -> bool {
         let middle = if self.subsection.is_some() {
@@ -188,6 +199,25 @@ impl Config {
             .iter()
             .rfind(|entry| entry.is(pattern))
             .map(|entry| entry.value.as_str())
+    }
+
+    /// Returns the value of `section.subsection.name`.
+    pub fn get_in(&self, section: &str, subsection: &str, name: &str) -> Option<&str> {
+        let entry = self.entries.iter().rfind(|entry| {
+            entry.section == section
+                && entry.subsection.as_deref() == Some(subsection)
+                && entry.name == name
+        });
+        entry.map(|entry| entry.value.as_str())
+    }
+
+    /// Lists each address to which a push to one of the remotes would go.
+    pub fn push_urls(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| {
+            let remote = entry.subsection.as_deref().unwrap_or_default();
+            let has_no_other = || self.get_in("remote", remote, "pushurl").is_none();
+            entry.is("remote.*.pushurl") || entry.is("remote.*.url") && has_no_other()
+        })
     }
 
     pub fn is_on(&self, pattern: &str) -> bool {

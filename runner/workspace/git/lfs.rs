@@ -1,8 +1,10 @@
 //! Git LFS, whose commits hold a pointer with a content's SHA-256 in the place of the content.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::Git;
 use crate::workspace::fs::{DirHandle, FileKind, NewFile};
 use crate::workspace::store::{BlobId, Blobs};
 
@@ -50,4 +52,27 @@ pub fn store(directory: &mut DirHandle, id: &BlobId, blobs: &Blobs) -> io::Resul
             content,
         },
     )
+}
+
+impl Git {
+    /// Lists the contents in LFS that these objects point at.
+    pub async fn lfs_contents(&self, objects: &[u8]) -> io::Result<BTreeSet<BlobId>> {
+        let sizes = self.run(&["cat-file", "--batch-check"], objects).await?;
+        let sizes = String::from_utf8_lossy(&sizes);
+        let small = sizes.lines().filter_map(|line| line.split_once(" blob "));
+        let small =
+            small.filter(|(_, size)| size.parse().is_ok_and(|size: u64| size <= MAX_POINTER));
+        let ids: String = small.flat_map(|(id, _)| [id, "\n"]).collect();
+
+        let printed = self
+            .run(&["cat-file", "--batch=%(objectsize)"], ids.as_bytes())
+            .await?;
+        let mut rest = &printed[..];
+        let texts = std::iter::from_fn(|| {
+            let line = rest.split_off(..=memchr::memchr(b'\n', rest)?)?;
+            let size: usize = str::from_utf8(line).ok()?.trim().parse().ok()?;
+            rest.split_off(..=size)
+        });
+        Ok(texts.filter_map(pointed_at).collect())
+    }
 }

@@ -13,7 +13,7 @@ use gix_hash::ObjectId;
 use super::branch::{Commit, Commits};
 use super::objects::Objects;
 use super::transfer::{self, MAX_PACK};
-use super::{Carried, Git, SETTINGS, Snapshot, index, lfs, refs};
+use super::{Carried, Git, SETTINGS, Snapshot, index, refs};
 use crate::base::blocking::Waiter;
 use crate::base::disk;
 use crate::link::Link;
@@ -187,21 +187,7 @@ impl Scratch {
 
     /// Lists the contents in LFS that these objects point at.
     pub fn lfs_contents(&self, objects: &[u8]) -> io::Result<BTreeSet<BlobId>> {
-        let sizes = self.run(&["cat-file", "--batch-check"], objects)?;
-        let sizes = String::from_utf8_lossy(&sizes);
-        let small = sizes.lines().filter_map(|line| line.split_once(" blob "));
-        let small =
-            small.filter(|(_, size)| size.parse().is_ok_and(|size: u64| size <= lfs::MAX_POINTER));
-        let ids: String = small.flat_map(|(id, _)| [id, "\n"]).collect();
-
-        let printed = self.run(&["cat-file", "--batch=%(objectsize)"], ids.as_bytes())?;
-        let mut rest = &printed[..];
-        let texts = std::iter::from_fn(|| {
-            let line = rest.split_off(..=memchr::memchr(b'\n', rest)?)?;
-            let size: usize = str::from_utf8(line).ok()?.trim().parse().ok()?;
-            rest.split_off(..=size)
-        });
-        Ok(texts.filter_map(lfs::pointed_at).collect())
+        self.waiter.wait(self.git.lfs_contents(objects))
     }
 
     /// Packs these objects, and fetches the pack into the folder `cache`.

@@ -6,9 +6,12 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Entry};
+use crate::base::home::resolve_existing;
 
 const CARRIED: &str = include_str!("settings.txt");
 const LFS: &str = "lfs";
+/// With this before an address, git runs `git-remote-acp-runner`.
+const PUSH_ROUTE: &str = "acp-runner::";
 
 /// The text of a configuration file.
 #[derive(Default)]
@@ -57,6 +60,22 @@ impl Settings {
             "[{section}{subsection}]\n\t{name} = \"{}\"",
             quoted(value)
         );
+    }
+
+    /// Sends each push to a remote outside the work tree at `top` to the host, which asks.
+    pub fn route_pushes(&mut self, config: &Config, top: &Path) {
+        for entry in config.push_urls() {
+            let address = without_credentials(&absolute_address(&entry.value, top));
+            let is_inside = Path::new(&address).starts_with(top);
+            let route = if is_inside { "" } else { PUSH_ROUTE };
+            let remote = entry.subsection.as_deref().map(without_credentials);
+            self.set(
+                "remote",
+                remote.as_deref(),
+                "pushurl",
+                &format!("{route}{address}"),
+            );
+        }
     }
 
     /// Git then fails where it would otherwise store a file unfiltered.
@@ -152,8 +171,19 @@ pub(super) fn pattern_for(path: &str) -> String {
     format!("/{}", path.chars().map(escaped).collect::<String>())
 }
 
+/// Returns a remote's address, with a path resolved from the work tree's top.
+pub fn absolute_address(address: &str, top: &Path) -> String {
+    let first_step = address.split('/').next().unwrap_or_default();
+    if first_step.contains(':') {
+        return address.to_owned();
+    }
+    resolve_existing(&top.join(address))
+        .to_string_lossy()
+        .into_owned()
+}
+
 /// An address may carry a token as its user, its password or its query. An ssh user is no secret.
-fn without_credentials(value: &str) -> String {
+pub fn without_credentials(value: &str) -> String {
     let word = |word: &str| {
         let Some((scheme, rest)) = word.split_once("://") else {
             return word.to_owned();

@@ -19,6 +19,11 @@ pub fn of_path(path: &RelPath) -> Option<&'static str> {
     Some(title.strip_suffix(UNASKED).unwrap_or(title))
 }
 
+/// Says whether a forge's CI reads the file.
+pub fn is_ci(path: &RelPath) -> bool {
+    titles(path).any(|title| title == "CI")
+}
+
 /// What kind of file it is, if an editor, an agent, a shell or git runs it just by being there.
 pub fn runs_unasked(path: &RelPath) -> Option<&'static str> {
     // With this file a folder is a bare repository, whose settings git obeys in there.
