@@ -17,7 +17,8 @@ use crate::base::document::Version1;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 
-/// Something that a machine may have only if the person agrees. It is stored as its flag.
+/// Something that a machine may have only if the person agrees. It is stored as its flag, or
+/// as the command that it allows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Permit {
@@ -28,6 +29,11 @@ pub enum Permit {
     /// The person's computer reaches this port of the machine.
     Publish(u16),
     Docker,
+    /// Commits are added to this branch of a remote.
+    Push {
+        branch: String,
+        address: String,
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -101,6 +107,7 @@ impl Permit {
             Self::Port(port) => format!("--port {port}"),
             Self::Publish(port) => format!("--publish {port}"),
             Self::Docker => "--docker".into(),
+            Self::Push { branch, address } => format!("push {address} {branch}"),
         }
     }
 }
@@ -121,9 +128,15 @@ impl TryFrom<String> for Permit {
             ("--port", port) => port.parse().ok().map(Self::Port),
             ("--publish", port) => port.parse().ok().map(Self::Publish),
             ("--docker", "") => Some(Self::Docker),
+            ("push", rest) => rest.rsplit_once(' ').map(|(address, branch)| Self::Push {
+                branch: branch.into(),
+                address: address.into(),
+            }),
             _ => None,
         };
-        permit.ok_or("expected --allow, --tool, --port or --publish with its value, or --docker")
+        permit.ok_or(
+            "expected --allow, --tool, --port, --publish or push with its value, or --docker",
+        )
     }
 }
 
@@ -135,6 +148,7 @@ impl fmt::Display for Permit {
             Self::Tool(wanted) => wanted.fmt(out),
             Self::Port(port) | Self::Publish(port) => port.fmt(out),
             Self::Docker => out.write_str("docker"),
+            Self::Push { branch, .. } => write!(out, "push:{branch}"),
         }
     }
 }
@@ -155,6 +169,10 @@ mod tests {
             Permit::Port(5432),
             Permit::Publish(5432),
             Permit::Docker,
+            Permit::Push {
+                branch: "fix/a".into(),
+                address: "/srv/my git/a".into(),
+            },
         ];
         for permit in permits.iter().chain(&permits) {
             Answers::remember(&home, &folder, permit.clone()).unwrap();

@@ -51,7 +51,7 @@ pub use watches::Report;
 #[cfg(target_os = "linux")]
 pub use watches::Watches;
 use wire::Frame;
-pub use wire::{MCP_TICKET_VARIABLE, Namespaces, PROTOCOL, Spawn};
+pub use wire::{CHUNK, MCP_TICKET_VARIABLE, Namespaces, PROTOCOL, Spawn, join_fields, texts};
 
 use crate::base::task::{self, Task, lock};
 

@@ -101,7 +101,8 @@ impl Interjection {
             .chain([("no", question.no)])
             .collect();
         let mut lines = vec![question.title.clone()];
-        lines.extend(question.details().map(str::to_owned));
+        let room = usize::from(console::Term::stdout().size().0).saturating_sub(options.len() + 4);
+        lines.extend(fitted(question.details().flat_map(str::lines), room));
         lines.extend(
             (1..)
                 .zip(&options)
@@ -142,6 +143,25 @@ impl Interjection {
     }
 }
 
+/// Wraps lines into at most `room` rows, of which the last then says how many are left out.
+fn fitted<'a>(lines: impl Iterator<Item = &'a str>, room: usize) -> Vec<String> {
+    let mut rows: Vec<_> = lines.flat_map(wrap).collect();
+    if rows.len() > room {
+        let left_out = rows.split_off(room.saturating_sub(1)).len();
+        rows.push(format!(
+            "… and {left_out} more lines, for which this screen has no room"
+        ));
+    }
+    rows
+}
+
+/// Cuts a line into rows of the screen's width.
+fn wrap(line: &str) -> Vec<String> {
+    let width = usize::from(console::Term::stdout().size().1).max(1);
+    let letters: Vec<_> = text::one_line(line).chars().collect();
+    letters.chunks(width).map(String::from_iter).collect()
+}
+
 fn option_index(key: char) -> Option<usize> {
     usize::try_from(key.to_digit(10)?.checked_sub(1)?).ok()
 }
@@ -171,14 +191,7 @@ enum Edge {
 fn draw(lines: &[String], edge: Edge) -> usize {
     let (height, width) = console::Term::stdout().size();
     let width = usize::from(width).max(1);
-    let wrap = |line: &String| {
-        let letters: Vec<_> = text::one_line(line).chars().collect();
-        letters
-            .chunks(width)
-            .map(String::from_iter)
-            .collect::<Vec<_>>()
-    };
-    let rows: Vec<_> = lines.iter().flat_map(wrap).collect();
+    let rows: Vec<_> = lines.iter().flat_map(|line| wrap(line)).collect();
     let top = match edge {
         Edge::Top => 1,
         Edge::Foot => usize::from(height).saturating_sub(rows.len()) + 1,

@@ -12,6 +12,7 @@ mod environment;
 mod file_op;
 mod files;
 mod filter;
+mod forge;
 mod forward;
 mod init;
 mod listeners;
@@ -42,6 +43,7 @@ mod watches;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod wire;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -60,26 +62,32 @@ fn main() -> ExitCode {
         .iter()
         .map(|it| it.to_str().unwrap_or_default())
         .collect();
-    let (error, code) = match (called.file_name().and_then(|it| it.to_str()), &words[..]) {
-        (Some("guest"), ["missing", name]) => (tool::missing("bash", name), NOT_FOUND),
-        (Some("guest") | None, _) => match run(&words) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (error, 1),
-        },
+    let failed = |error| (error, 1);
+    let ended = match (called.file_name().and_then(OsStr::to_str), &words[..]) {
+        (Some("guest"), ["missing", name]) => Err((tool::missing("bash", name), NOT_FOUND)),
+        (Some("guest"), ["request", request @ ..]) if !request.is_empty() => {
+            request::call(request).map_err(failed)
+        }
+        (Some("guest") | None, _) => run(&words).map(|()| 0).map_err(failed),
+        (Some("git-remote-acp-runner"), _) => forge::push(&words).map_err(failed),
+        (Some("gh"), _) if !tool::is_offered("gh") => forge::gh(&args).map_err(failed),
         (Some("sudo"), _) => {
             let Err(error) = sudo::run(&args);
             let is_missing = error.kind() == io::ErrorKind::NotFound;
-            (error, if is_missing { NOT_FOUND } else { 1 })
+            Err((error, if is_missing { NOT_FOUND } else { 1 }))
         }
         (Some(name), _) => {
             let Err(error) = tool::run(name, &args);
-            (error, NOT_FOUND)
+            Err((error, NOT_FOUND))
         }
     };
-    // The host has given its own reason for a request that it refused.
-    if !error.to_string().is_empty() {
-        let _ = writeln!(io::stderr(), "{error}");
-    }
+    let code = ended.unwrap_or_else(|(error, code)| {
+        // The host has given its own reason for a request that it refused.
+        if !error.to_string().is_empty() {
+            let _ = writeln!(io::stderr(), "{error}");
+        }
+        code
+    });
     code.into()
 }
 
@@ -107,7 +115,6 @@ fn run(args: &[&str]) -> io::Result<()> {
         ["save-environment"] => environment::save(),
         ["exports"] => environment::print_exports(),
         ["ssh", ref args @ ..] => ssh::run(args),
-        ["request", name] => request::make(name),
         ["listeners", millis, ref agents_own @ ..] => {
             listeners::report(Duration::from_millis(parse(millis)?), agents_own)
         }

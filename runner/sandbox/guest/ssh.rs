@@ -1,11 +1,14 @@
-//! `guest ssh`: stands in for `ssh` under git, and fetches the same repository by HTTPS.
+//! `guest ssh`: stands in for `ssh` under git, since a machine has neither SSH nor a key.
 //!
-//! SSH can be neither inspected nor asked about, and a machine has no key for it. Version 2 of
-//! git's protocol is the same over both, so git's own HTTPS helper can carry it.
+//! The host fetches the folder's own remotes with the person's SSH. Any other repository is fetched
+//! by HTTPS: version 2 of git's protocol is the same over both, so git's own helper can carry it.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::process::{Command, Stdio};
 use std::{env, thread};
+
+use crate::services::{DECLINED, FOR_FETCH, FOR_FETCH_BY_QUESTION};
+use crate::{forge, request};
 
 /// A packet begins with its whole length, in this many hexadecimal digits.
 const LENGTH_DIGITS: usize = 4;
@@ -35,7 +38,7 @@ pub fn run(args: &[&str]) -> io::Result<()> {
             writeln!(io::stdout(), r#"{{"href":"{repository}.git/info/lfs"}}"#)
         }
         "git-receive-pack" => Err(refusal(
-            "a push is refused; the person can take your commits and push them from the host",
+            "a push is refused; `git push` reaches only the folder's own remotes, by their names",
         )),
         _ => Err(refusal(&format!("`{program}` is not a git fetch"))),
     }
@@ -70,6 +73,9 @@ fn fetch(address: &str) -> io::Result<()> {
             "this git is set to an old protocol; fetch {address}"
         )));
     }
+    if fetch_through_host(FOR_FETCH, address)? {
+        return Ok(());
+    }
     let mut helper = Command::new("git")
         .args(["remote-https", address, address])
         .stdin(Stdio::piped())
@@ -80,6 +86,9 @@ fn fetch(address: &str) -> io::Result<()> {
     requests.write_all(b"stateless-connect git-upload-pack\n")?;
     let mut answer = String::new();
     responses.read_line(&mut answer)?;
+    if answer != "\n" && fetch_through_host(FOR_FETCH_BY_QUESTION, address)? {
+        return Ok(());
+    }
     if answer == "fallback\n" {
         return Err(refusal(&format!(
             "the server has only an old protocol; fetch {address}"
@@ -93,6 +102,16 @@ fn fetch(address: &str) -> io::Result<()> {
         Err(refusal(&format!(
             "fetching {address} in its place has failed"
         )))
+    }
+}
+
+/// Returns false if the host has declined, in which case nothing of git's has been read.
+fn fetch_through_host(request: &str, address: &str) -> io::Result<bool> {
+    // A machine that only installs tools takes no requests.
+    match request::call(&[request, &forge::working_directory(), address]).unwrap_or(DECLINED) {
+        0 => Ok(true),
+        DECLINED => Ok(false),
+        _ => Err(io::Error::other("")),
     }
 }
 

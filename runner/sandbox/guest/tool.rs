@@ -72,6 +72,12 @@ pub fn run(name: &str, args: &[OsString]) -> io::Result<Infallible> {
     Err(exec(command.args(args).envs(variables)))
 }
 
+/// Says whether one of the machine's sets has the command.
+pub fn is_offered(name: &str) -> bool {
+    let menu = Menu::decode(&fs::read(MENU).unwrap_or_default()).unwrap_or_default();
+    choose(&menu, name, "").is_some()
+}
+
 /// Becomes the command, with the variables that the agent has dropped.
 fn exec(command: &mut Command) -> io::Error {
     command.envs(environment::dropped()).exec()

@@ -5,7 +5,7 @@
 //! heartbeat, which the guest answers.
 
 /// Changes when a guest of an earlier runner would no longer do. An image may hold one.
-pub const PROTOCOL: &str = "6";
+pub const PROTOCOL: &str = "7";
 /// The largest payload. A spawn's arguments and environment travel in one frame.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 /// The most data that one frame is sent with, so that streams take turns.

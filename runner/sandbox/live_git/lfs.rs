@@ -1,24 +1,48 @@
 //! Brings back the files that git-lfs has stored in a machine's git directory.
 
+use std::collections::BTreeSet;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use crate::base::{digest, disk, task};
 use crate::link::Files;
 use crate::workspace::fs::{DirHandle, Shape};
-use crate::workspace::git::lfs::OBJECTS;
+use crate::workspace::git::lfs::{OBJECTS, path_of};
 use crate::workspace::git::transfer::MAX_PACK;
+use crate::workspace::store::BlobId;
 
 /// Copies from the git directory `from` what `to` lacks, by way of a file in the folder `cache`.
-///
-/// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
 pub async fn bring_back(
     files: &mut Files,
     from: &Path,
+    to: DirHandle,
+    cache: &Path,
+) -> io::Result<()> {
+    let all = list(files, from).await?;
+    copy(files, from, all, to, cache).await
+}
+
+/// Does as [`bring_back`] does, for these contents alone.
+pub async fn fetch_lfs(
+    files: &mut Files,
+    from: &Path,
+    wanted: &BTreeSet<BlobId>,
+    to: DirHandle,
+    cache: &Path,
+) -> io::Result<()> {
+    let objects = wanted.iter().map(|id| (path_of(id), id.to_string()));
+    copy(files, from, objects.collect(), to, cache).await
+}
+
+/// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
+async fn copy(
+    files: &mut Files,
+    from: &Path,
+    objects: Vec<(PathBuf, String)>,
     mut to: DirHandle,
     cache: &Path,
 ) -> io::Result<()> {
-    for (path, name) in list(files, from).await? {
+    for (path, name) in objects {
         if to.stat(&path)?.is_some() {
             continue;
         }

@@ -19,3 +19,4 @@ pub use bring_back::Exchanged;
 pub use git_dir::{GitDir, Given, Identity, borrowed_mounts, identity};
 pub use hooks::Need;
 pub use host_git::HostGit;
+pub use lfs::fetch_lfs;

@@ -38,7 +38,7 @@ pub use groups::Groups;
 pub use keys::untrusted_hint;
 pub use launcher::{Launcher, Mode, Options, Purpose, build};
 use live::LiveFolders;
-pub use person::{Approval, Person};
+pub use person::{Approval, Confirmation, Confirmer, Person};
 pub use seed::{left_out, undecided_text};
 use services::Services;
 pub use services::{try_sidecar, try_sudo};

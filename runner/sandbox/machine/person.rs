@@ -12,6 +12,19 @@ use crate::config::answers::Permit;
 pub type Listener = Box<dyn Fn(&str) + Send + Sync>;
 /// It asks the person. There is no answer if they cannot be asked now, or have not given one.
 pub type Approval = Box<dyn Fn(Permit) -> BoxFuture<'static, Option<bool>> + Send + Sync>;
+/// The same, for something that is done once.
+pub type Confirmer = Box<dyn Fn(Confirmation) -> BoxFuture<'static, Option<bool>> + Send + Sync>;
+
+/// A question about something that is to be done in the person's name.
+pub struct Confirmation {
+    pub about: &'static str,
+    pub title: String,
+    /// What exactly would be done, as Markdown.
+    pub text: String,
+    pub yes: &'static str,
+    /// What a yes for good would remember, with that option's words.
+    pub for_good: Option<(Permit, &'static str)>,
+}
 
 #[derive(Default)]
 pub struct Person {
@@ -19,6 +32,7 @@ pub struct Person {
     pub listener: OnceLock<Listener>,
     /// Unset while there is nobody to ask.
     pub approval: OnceLock<Approval>,
+    pub confirmer: OnceLock<Confirmer>,
     /// What they had agreed to for good when the machine started.
     pub(super) remembered: Vec<Permit>,
 }
@@ -44,6 +58,14 @@ impl Person {
             return Some(true);
         }
         self.approval.get()?(permit).await
+    }
+
+    pub fn can_confirm(&self) -> bool {
+        self.confirmer.get().is_some()
+    }
+
+    pub async fn confirms(&self, confirmation: Confirmation) -> Option<bool> {
+        self.confirmer.get()?(confirmation).await
     }
 }
 

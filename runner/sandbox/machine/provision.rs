@@ -224,7 +224,13 @@ async fn open(
         template: without_secrets.clone(),
         person: person.clone(),
         toolchains: toolchains.as_ref().map(|served| served.tools.clone()),
-        log: egress.broker.log.clone(),
+        egress: egress.clone(),
+        copies: provisions
+            .copies
+            .all
+            .iter()
+            .map(|(copy, _)| copy.clone())
+            .collect(),
         links: take(&mut provisions.layout.links),
         lineage: provisions.lineage.take(),
         has_session,

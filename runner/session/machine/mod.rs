@@ -1,6 +1,7 @@
 //! Real machines for the gate, and all that happens around a turn in one.
 
 mod commands;
+mod confirmation;
 mod consent;
 mod held;
 mod host_approval;
@@ -112,7 +113,11 @@ pub fn introduce(machine: &Machine, launcher: &Launcher, respondent: Arc<dyn Res
             consent.clone(),
             machine.groups.clone(),
         ));
-        let _ = machine.person.approval.set(permits::through(consent));
+        let _ = machine
+            .person
+            .approval
+            .set(permits::through(consent.clone()));
+        let _ = machine.person.confirmer.set(confirmation::through(consent));
     }
     let _ = machine
         .person

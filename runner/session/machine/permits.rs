@@ -104,7 +104,7 @@ fn question(consent: &Consent, permit: &Permit) -> OwnQuestion {
                 .into(),
             "Start Docker",
         ),
-        Permit::Host(_) => unreachable!("the proxy has its own question"),
+        Permit::Host(_) | Permit::Push { .. } => unreachable!("these have their own questions"),
     };
     let always = consent
         .has_folder()

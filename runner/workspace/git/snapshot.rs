@@ -99,6 +99,7 @@ impl Snapshot {
             .entries
             .retain(|entry| !(is_partial_copy && partial::names_promisor(entry)));
         let mut settings = Settings::carried(&carried, view.is_copy);
+        settings.route_pushes(&config, top);
         if is_partial_copy || !prefix.is_top() {
             partial::never_fetch(&mut settings);
         }

@@ -166,6 +166,12 @@ impl Egress {
         })
     }
 
+    /// Says whether the machine may send anything to `destination` with no question.
+    pub fn is_open_in_full(&self, destination: &Destination) -> bool {
+        let mut listed = self.allowed.iter().filter_map(AllowEntry::for_anything);
+        self.broker.network == Network::Public || listed.any(|pattern| pattern.matches(destination))
+    }
+
     /// Why the latest request that failed did so. Clients often hide a proxy's own words.
     pub fn last_fault(&self) -> Option<String> {
         lock(&self.last_fault).clone()

@@ -212,7 +212,12 @@ impl DockerEngine {
         let (ca_store, image_roots) = self.ca_store(container).await?;
         let has_pip_settings = self.holds(container, PIP_SETTINGS).await?;
         let bash_env = bash_env(self.variable(container, "BASH_ENV").await?.as_deref());
-        let has_apt = self.holds(container, "/usr/bin/apt-get").await?;
+        let mut left_out = Vec::new();
+        for (word, program, is_needed) in system_files::CONDITIONS {
+            if self.holds(container, program).await? != is_needed {
+                left_out.push(word);
+            }
+        }
         let pack = || -> io::Result<Vec<u8>> {
             let mut archive = Archive::new(User::ROOT);
             archive.file(GUEST, 0o755, &guest)?;
@@ -220,7 +225,7 @@ impl DockerEngine {
             archive.file(IMAGE_CA_BUNDLE, 0o644, &image_roots)?;
             if let Some(owner) = system_owner {
                 archive.owner = owner;
-                system_files::add(&mut archive, has_apt)?;
+                system_files::add(&mut archive, &left_out)?;
             }
             let profile = [RESTORE_VARIABLES, include_str!("../../guest/profile.sh")].concat();
             archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile.as_bytes())?;

@@ -13,7 +13,9 @@ use crate::sandbox::plan::User;
 static TREE: Dir = include_dir!("$CARGO_MANIFEST_DIR/images/machine");
 
 /// The second name of each command that has several, and its first.
-const LINKS: [(&str, &str); 6] = [
+const LINKS: [(&str, &str); 8] = [
+    ("/usr/local/bin/gh", GUEST),
+    ("/usr/local/bin/git-remote-acp-runner", GUEST),
     ("/usr/local/bin/sudo", GUEST),
     ("/usr/local/bin/apt", "apt-get"),
     ("/usr/local/sbin/su", "service"),
@@ -23,13 +25,21 @@ const LINKS: [(&str, &str); 6] = [
 ];
 const DOCKER_PLUGINS: &str = "/usr/local/lib/docker/cli-plugins";
 
+/// A word in the paths of some of the files, a program, and whether an image must have that
+/// program or lack it in order to get them.
+pub const CONDITIONS: [(&str, &str, bool); 3] = [
+    ("/apt", "/usr/bin/apt-get", true),
+    ("/git-lfs", "/usr/bin/git-lfs", true),
+    ("/gh", "/usr/local/bin/gh", false),
+];
+
 pub fn digest() -> String {
     let contents = files(&TREE).into_iter().map(File::contents);
     digest::short(contents.chain([format!("{LINKS:?}").as_bytes()]))
 }
 
-/// Adds the files. With no apt in the image, those for it are left out.
-pub fn add(archive: &mut Archive, has_apt: bool) -> io::Result<()> {
+/// Adds the files, but for those whose paths hold one of the words `left_out`.
+pub fn add(archive: &mut Archive, left_out: &[&str]) -> io::Result<()> {
     let system_owner = archive.owner;
     let wanted = |archive: &mut Archive, path: &str| {
         // The runner's own folder stays root's.
@@ -38,7 +48,7 @@ pub fn add(archive: &mut Archive, has_apt: bool) -> io::Result<()> {
         } else {
             system_owner
         };
-        let is_wanted = has_apt || !path.contains("/apt");
+        let is_wanted = !left_out.iter().any(|word| path.contains(word));
         is_wanted
             .then(|| archive.folders_above(path))
             .transpose()

@@ -1,8 +1,10 @@
-//! What makes a machine ordinary Linux: `sudo`, a system that lasts, Docker and ports.
+//! What makes a machine ordinary Linux: `sudo`, a system that lasts, Docker, ports and pushes.
 //!
 //! Nothing here costs a machine anything until it is used.
 
+mod caller;
 mod docker;
+mod forge;
 mod namespace;
 mod ports;
 mod setting;
@@ -11,21 +13,22 @@ mod system;
 
 use std::sync::Arc;
 
+use caller::Caller;
 use docker::Docker;
+use forge::Forge;
 pub use namespace::try_sudo;
 pub use ports::Ports;
 pub(super) use setting::Setting;
 pub use sidecar::try_sidecar;
 use system::System;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::task::Task;
-use crate::link::services::{FOR_DOCKER, FOR_KEEPING, FOR_SUDO, GRANTED};
+use crate::link::services::{
+    FOR_DIRECT_PUSH, FOR_DOCKER, FOR_FETCH, FOR_FETCH_BY_QUESTION, FOR_GH, FOR_KEEPING, FOR_PUSH,
+    FOR_SUDO,
+};
 use crate::link::{Listener, Stream};
-
-/// No request's name is longer.
-const MAX_REQUEST: u64 = 64;
 
 pub struct Services {
     pub system: Arc<System>,
@@ -46,12 +49,16 @@ impl Services {
                 .await
                 .context(|| "cannot open Docker's socket in the machine")?;
         }
-        let served = (system.clone(), docker.clone());
+        let servers = Servers {
+            system: system.clone(),
+            docker: docker.clone(),
+            forge: Arc::new(Forge::new(setting.clone())),
+        };
         Ok(Self {
             system,
             docker,
             ports: Arc::new(Ports::new(setting)),
-            _requests: requests.serve(move |caller| Box::pin(answer(served.clone(), caller))),
+            _requests: requests.serve(move |stream| Box::pin(servers.clone().answer(stream))),
         })
     }
 
@@ -68,27 +75,55 @@ impl Drop for Services {
     }
 }
 
-async fn answer((system, docker): (Arc<System>, Arc<Docker>), mut caller: Stream) {
-    let mut name = String::new();
-    let _ = BufReader::new((&mut caller).take(MAX_REQUEST))
-        .read_line(&mut name)
-        .await;
-    let outcome = match name.trim() {
-        FOR_SUDO => system.open_namespace().await,
-        FOR_KEEPING => {
-            system.keep().await;
-            Ok(None)
+/// Those of the services that a machine's programs call.
+#[derive(Clone)]
+struct Servers {
+    system: Arc<System>,
+    docker: Arc<Docker>,
+    forge: Arc<Forge>,
+}
+
+impl Servers {
+    async fn answer(self, stream: Stream) {
+        if let Ok((mut caller, words)) = Caller::accept(stream).await {
+            let words: Vec<_> = words.iter().map(String::as_str).collect();
+            let outcome = self.serve(&words, &mut caller).await;
+            caller.exit(outcome).await;
         }
-        FOR_DOCKER => docker.start().await.map(|()| None),
-        _ => Err(Failure::new("there is no such request")),
-    };
-    let reply = match outcome {
-        Ok(remark) => {
-            let line = remark.map(|remark| format!("acp-runner: {remark}\n"));
-            [line.unwrap_or_default().as_bytes(), &[GRANTED]].concat()
+    }
+
+    /// Returns the caller's exit code.
+    async fn serve(&self, words: &[&str], caller: &mut Caller) -> Result<u8> {
+        let forge = &self.forge;
+        match *words {
+            [FOR_SUDO] => {
+                if let Some(remark) = self.system.open_namespace().await? {
+                    caller.remark(&remark).await;
+                }
+                Ok(0)
+            }
+            [FOR_KEEPING] => {
+                self.system.keep().await;
+                Ok(0)
+            }
+            [FOR_DOCKER] => self.docker.start().await.map(|()| 0),
+            [FOR_PUSH, directory, git_directory, remote, address] => {
+                let arguments = [directory, git_directory, remote, address];
+                Box::pin(forge::remote_helper(forge, caller, arguments)).await
+            }
+            [FOR_DIRECT_PUSH, address] => Ok((!forge::is_pushed_directly(forge, address)).into()),
+            [
+                name @ (FOR_FETCH | FOR_FETCH_BY_QUESTION),
+                directory,
+                address,
+            ] => {
+                let may_ask = name == FOR_FETCH_BY_QUESTION;
+                Box::pin(forge::fetch(forge, caller, [directory, address], may_ask)).await
+            }
+            [FOR_GH, directory, ref arguments @ ..] => {
+                Box::pin(forge::gh(forge, caller, directory, arguments)).await
+            }
+            _ => Err(Failure::new("there is no such request")),
         }
-        Err(failure) => format!("acp-runner: {}\n", failure.report()).into(),
-    };
-    let _ = caller.write_all(&reply).await;
-    let _ = caller.shutdown().await;
+    }
 }

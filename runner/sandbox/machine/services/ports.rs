@@ -58,11 +58,11 @@ impl Ports {
     /// Lets the machine reach a port of the person's computer, at the same port of its own
     /// loopback.
     pub async fn reach_host(&self, port: u16) -> Result<()> {
-        let Setting { link, log, .. } = &*self.setting;
+        let Setting { link, egress, .. } = &*self.setting;
         if link.listens_at(port) {
             return Ok(());
         }
-        let bridge = ports::reach_host(link, port, log.clone()).await;
+        let bridge = ports::reach_host(link, port, egress.broker.log.clone()).await;
         lock(&self.state)
             .reached
             .push(bridge.context(|| format!("cannot open port {port} in the machine"))?);

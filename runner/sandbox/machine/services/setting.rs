@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use crate::base::failure::{Failure, Result};
 use crate::link::{Link, Spawn};
-use crate::sandbox::bridges::HostLog;
+use crate::sandbox::bridges::egress::Egress;
 use crate::sandbox::engine::{DockerEngine, Engine};
 use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::launcher::Launcher;
 use crate::sandbox::machine::person::Person;
 use crate::sandbox::machine::system_record::Lineage;
 use crate::sandbox::machine::toolchains::Toolchains;
+use crate::sandbox::workspaces::Handle;
 
 pub struct Setting {
     pub launcher: Arc<Launcher>,
@@ -22,7 +23,8 @@ pub struct Setting {
     pub template: Spawn,
     pub person: Arc<Person>,
     pub toolchains: Option<Arc<Toolchains>>,
-    pub log: Arc<HostLog>,
+    pub egress: Arc<Egress>,
+    pub copies: Vec<Handle>,
     /// The links by which the folders' other spellings lead to them.
     pub links: Vec<(String, String)>,
     pub lineage: Option<Lineage>,
