@@ -1,7 +1,7 @@
 //! `apply AGENT [PATH…]`
 
 use super::copy::CopyArgs;
-use super::{diff, output};
+use super::{branch, diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -10,7 +10,7 @@ use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspaces::{self, Handle};
 use crate::workspace::fs::RelPath;
 use crate::workspace::ops::{Applied, Applying, Left};
-use crate::workspace::review::{Change, Changes, Conflict};
+use crate::workspace::review::{Change, Changes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,16 +45,14 @@ impl Args {
         if self.patch {
             refuse_on_other_branch(&copy, &changes)?;
             super::pick::hunks(&mut changes)?;
-        } else if let Some(change) = copy.unseen(&changes)? {
-            let message = format!(
-                "{} is not as `diff` last showed it, so nothing was applied",
-                change.path
-            );
-            let hint = format!("look again with `acp-runner diff {}`", copy.arguments());
-            return Err(Failure::new(message).with_hint(hint));
+        } else {
+            diff::require_seen(&copy, &changes, "applied")?;
         }
         if let Some(name) = &self.branch {
-            return Box::pin(make_branch(&copy, name, &changes)).await;
+            let made = Box::pin(branch::make(&copy, name, None, &changes)).await?;
+            let commits = text::counted(made.commits, "new commit");
+            output::print(text::one_line(&format!("branch {name} has {commits}")));
+            return Ok(());
         }
         if changes.is_empty() && !self.patch {
             let has_more = !changes.other_work.is_empty() || !changes.ignored.is_empty();
@@ -173,68 +171,6 @@ pub async fn review(copy: &Handle, turn: u64, asks: bool) -> Result<()> {
             text::counted(kept, "changed file")
         ));
     }
-    Ok(())
-}
-
-async fn make_branch(copy: &Handle, name: &str, changes: &Changes) -> Result<()> {
-    let named = copy.arguments();
-    if !changes.unread.is_empty() {
-        let unread = changes
-            .unread
-            .iter()
-            .map(|(path, why)| text::one_line(&format!("  {path}: {}", why.reason())));
-        let unread = unread.collect::<Vec<_>>().join("\n");
-        return Err(
-            Failure::new(format!("no branch was made, as it would lack:\n{unread}"))
-                .with_hint(format!("`acp-runner discard {named} PATH` gives one up")),
-        );
-    }
-    let is_unresolved = |change: &&Change| change.conflict == Some(Conflict::Unresolved);
-    if let Some(change) = changes.list.iter().find(is_unresolved) {
-        let path = text::one_line(&change.path.to_string());
-        let message = format!("no branch was made, as {path} still has conflict markers");
-        return Err(Failure::new(message).with_hint(format!(
-            "have the agent resolve them, or take the update back with `acp-runner undo {named}`"
-        )));
-    }
-    let made = copy.branch(name).await?;
-    let commits = text::counted(made.commits, "new commit");
-    output::print(text::one_line(&format!("branch {name} has {commits}")));
-
-    let mut notes = Vec::new();
-    let flagged = |change: &Change| {
-        Some(format!(
-            "it has {} (flagged: {})",
-            change.title(),
-            change.flag?
-        ))
-    };
-    notes.extend(changes.shown().filter_map(flagged));
-    notes.extend(
-        made.older_base
-            .map(|base| format!("it starts from commit {base:.8}, on which the work was done")),
-    );
-    if made.is_rewritten {
-        notes
-            .push("the agent's commits were made again, to hold just what `diff` shows".to_owned());
-    }
-    if !made.lacks.is_empty() {
-        let paths = text::some_of(made.lacks.iter().map(ToString::to_string).collect());
-        notes.push(format!(
-            "it lacks what was applied to {paths}, which you have edited and not committed"
-        ));
-    }
-    if !changes.other_work.is_empty() {
-        notes.push(format!(
-            "the copy holds {}; a branch takes only what is checked out there, and `acp-runner \
-             diff {named} --bundle FILE` exports all commits",
-            text::some_of(changes.other_work.clone())
-        ));
-    }
-    for note in notes {
-        output::note(&text::one_line(&note));
-    }
-    diff::note_ignored(copy, changes);
     Ok(())
 }
 

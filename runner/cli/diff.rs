@@ -139,6 +139,17 @@ impl Args {
     }
 }
 
+/// Fails if a change differs from what `diff` last showed. Nothing is then `done`.
+pub fn require_seen(copy: &Handle, changes: &Changes, done: &str) -> Result<()> {
+    let Some(change) = copy.unseen(changes)? else {
+        return Ok(());
+    };
+    let path = &change.path;
+    let message = format!("{path} is not as `diff` last showed it, so nothing was {done}");
+    let hint = format!("look again with `acp-runner diff {}`", copy.arguments());
+    Err(Failure::new(message).with_hint(hint))
+}
+
 /// Names the ignored files that the agent has made, which no way out takes unasked.
 pub fn note_ignored(copy: &Handle, changes: &Changes) {
     if let Some(ignored) = describe_ignored(changes) {

@@ -5,6 +5,7 @@ mod allow;
 mod answers;
 mod apply;
 mod attach;
+mod branch;
 mod check;
 mod completions;
 mod copy;
@@ -13,6 +14,7 @@ mod diff;
 mod discard;
 mod doctor;
 mod down;
+mod guess;
 mod image;
 mod include;
 mod launch;
@@ -23,10 +25,12 @@ mod output;
 mod parts;
 mod pick;
 mod place;
+mod pr;
 mod prune;
 mod ps;
 mod registry;
 mod run;
+mod run_record;
 mod serve;
 mod setup;
 mod shell;
@@ -83,6 +87,8 @@ enum Command {
     Diff(diff::Args),
     /// Write those changes into the folder
     Apply(apply::Args),
+    /// Push a task as a branch, and open or update its pull request
+    Pr(pr::Args),
     /// Merge the folder as it is now into a task
     Update(update::Args),
     /// Give up the copy, or some of its changes
@@ -156,6 +162,7 @@ impl Command {
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
+            Self::Pr(args) => Box::pin(args.run(home)).await,
             Self::Update(args) => Box::pin(args.run(home)).await,
             Self::Discard(args) => Box::pin(args.run(home)).await,
             Self::Include(args) => args.run(home),

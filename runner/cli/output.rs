@@ -93,6 +93,19 @@ pub fn yes_or_no(question: &str) -> Option<bool> {
     }
 }
 
+/// Lists numbered options, and returns the position of the one that is chosen.
+pub fn choose(question: &str, options: &[String]) -> Option<usize> {
+    for (number, option) in (1..).zip(options) {
+        note(&format!("  {number}. {}", text::one_line(option)));
+    }
+    let number: usize = ask(&format!("{question} [1-{}]", options.len()))?
+        .parse()
+        .ok()?;
+    number
+        .checked_sub(1)
+        .filter(|position| *position < options.len())
+}
+
 /// Anything but a yes is a no.
 pub fn confirm(question: &str) -> bool {
     yes_or_no(question) == Some(true)

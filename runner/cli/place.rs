@@ -18,7 +18,7 @@ pub struct PlaceArgs {
     pub agent: String,
     /// The folder that it worked in, or one inside it [default: the current one]
     #[arg(long, value_name = "DIR")]
-    folder: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
     /// One of its tasks there
     #[arg(long, value_name = "NAME")]
     pub task: Option<Task>,

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
-use super::output;
+use super::{output, run_record};
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
@@ -50,6 +50,9 @@ pub struct Args {
     /// Print the turn's events, one JSON object to a line
     #[arg(long)]
     json: bool,
+    /// Add the prompt, the answer, the files and any failure to this file, as Markdown
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
     /// Cancel after this long, as in 90s or 10m, counting the machine's start
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
@@ -91,6 +94,7 @@ impl Args {
         let prepared = self.prepare(home);
         let run = prepared.as_ref().ok().filter(|_| self.detached.is_some());
         let run = run.map(|(folders, _)| self.place(home, folders));
+        let place = prepared.as_ref().ok().map(|(folders, _)| folders.clone());
         let mut halted = std::pin::pin!(halt(self.timeout, run.clone())?.fuse());
         // With `--apply`, this keeps the turn in the copy until the work is applied.
         let machines = Sandboxes::for_run(self.apply, run.is_some());
@@ -100,8 +104,19 @@ impl Args {
                 .await
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
-        let summary = machines.last_turn();
+        let mut summary = machines.last_turn();
         drop(machines);
+        let cause = cause_of(&ending);
+        if let (Some(cause), Some(folders)) = (&cause, &place) {
+            let turn = summary.as_mut().map(|summary| &mut summary.operation);
+            if let Err(error) = run_record::log_failure(home, &self.agent, folders, turn, cause) {
+                tracing::debug!("the log lacks the cause: {error}");
+            }
+        }
+        if let Some(file) = &self.summary {
+            let written = run_record::add_summary(file, summary.as_ref(), cause.as_deref());
+            written.unwrap_or_else(|failure| output::print_failure(&failure));
+        }
         let code = outcome(&ending).1;
         let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
         // Nobody may be reading the output, and that must not outlast a signal or the deadline.
@@ -303,6 +318,15 @@ fn ask_about_env(launcher: &Launcher, folder: &str, task: &str) -> Result<()> {
     let question =
         format!("Git ignores {names}, so tasks lack it. Give it to this folder's tasks?");
     output::yes_or_no(&question).map_or(Ok(()), |includes| copy.answer_about_env(includes))
+}
+
+/// Says why the turn did not finish, if it did not.
+fn cause_of(ending: &Ending) -> Option<String> {
+    match ending {
+        Ending::Stopped(StopReason::EndTurn) => None,
+        Ending::Failed(failure) => Some(text::for_display(&failure.report())),
+        _ => Some(ending.words().to_owned()),
+    }
 }
 
 fn outcome(ending: &Ending) -> (&'static str, u8) {

@@ -11,13 +11,14 @@ use super::connection::{Connection, Reach};
 use crate::base::failure::{Failure, Result};
 use crate::base::lock::FolderLock;
 use crate::base::text::{self, some_of};
+use crate::forge::report;
 use crate::link::Answer;
 use crate::workspace::fs::{DirHandle, FileKind, NewFile, RelPath};
-use crate::workspace::git::branch::{self, Built, Changed, Refusal, Work};
+use crate::workspace::git::branch::{self, Changed, Refusal, Work};
 use crate::workspace::git::refs::{self, BRANCHES, HEAD, Refs};
 use crate::workspace::git::transfer::{self, MAX_PACK};
 use crate::workspace::git::{Scratch, lfs, ref_files};
-use crate::workspace::history::{Bases, Effects, OperationKind, Workspace};
+use crate::workspace::history::{Bases, Effects, Operation, OperationKind, Workspace};
 use crate::workspace::ops::Sides;
 use crate::workspace::store::record::Durability;
 use crate::workspace::store::{BlobId, Delta, Tree, Version};
@@ -27,6 +28,11 @@ use crate::workspace::worktree::Outline;
 const MAX_NAME: usize = 1000;
 
 pub struct Branched {
+    pub tip: String,
+    /// The commit that has the agent's work, and nothing that the person has added to the branch.
+    pub work: String,
+    /// The person's commit that the work rests on.
+    pub base: Option<String>,
     pub commits: usize,
     /// The commit that it starts from, if that is not the one that the person has checked out.
     pub older_base: Option<String>,
@@ -37,27 +43,79 @@ pub struct Branched {
 }
 
 impl Handle {
-    /// The caller has the turn, and has just found the changes.
-    pub async fn branch(&self, name: &str) -> Result<Branched> {
+    /// Makes the branch `name`. If it exists, and was `last` given that commit of this copy's, it
+    /// is advanced. The caller has the turn, and has just found the changes.
+    pub async fn branch(&self, name: &str, last: Option<String>) -> Result<Branched> {
         self.require_copy("work to make a branch of")?;
         let name = format!("{BRANCHES}{name}");
         let made = self.run_connected(
             "make a branch of",
             Reach::WritingWithGit,
-            move |workspace, sides, connection| make(&name, workspace, sides, connection),
+            move |workspace, sides, connection| {
+                make(&name, last.as_deref(), workspace, sides, connection)
+            },
         );
         made.await
+    }
+
+    /// Lists its turns that no undo has taken back, the oldest first.
+    pub fn turns(&self) -> io::Result<Vec<Operation>> {
+        let mut standing: Vec<Operation> = Vec::new();
+        let mut operations = self.log().operations()?;
+        operations.retain(|operation| operation.workspace == self.stored.name);
+        for operation in operations {
+            if let Some(undone) = operation.undoes {
+                standing.retain(|turn| turn.number < undone);
+            } else if operation.kind == OperationKind::Turn {
+                standing.push(operation);
+            }
+        }
+        Ok(standing)
+    }
+
+    /// Returns the message for a commit of its work. That of an addition tells of the latest turn.
+    fn commit_message(&self, is_addition: bool) -> io::Result<String> {
+        let origin = match self.task() {
+            Some(task) => format!("Work of {}, in task {task}", self.record()),
+            None => format!("Work of {}", self.record()),
+        };
+        let turns = self.turns()?;
+        let turn = if is_addition {
+            turns.last()
+        } else {
+            self.opening_turn(&turns)
+        };
+        Ok(match turn.and_then(|turn| report::subject(&turn.prompt)) {
+            Some(subject) => format!("{subject}\n\n{origin}."),
+            None => origin,
+        })
+    }
+
+    /// Returns the turn that says what the work is. A task has one purpose, and a default copy many.
+    pub fn opening_turn<'a>(&self, turns: &'a [Operation]) -> Option<&'a Operation> {
+        let log = self.log();
+        let has_changed = |turn: &&Operation| log.has_effects(turn.number);
+        match self.task() {
+            Some(_) => turns.first(),
+            None => turns.iter().rfind(has_changed),
+        }
     }
 }
 
 fn make(
     name: &str,
+    last: Option<&str>,
     workspace: &Workspace,
     sides: &mut Sides,
     connection: &Connection,
 ) -> io::Result<Branched> {
     let outline = sides.outline;
-    let scratch = start_scratch(name, outline, connection)?;
+    let old = outline
+        .refs
+        .get(name)
+        .filter(|_| last.is_some())
+        .map(String::as_str);
+    let scratch = start_scratch(name, old, outline, connection)?;
     let state = &workspace.state;
     let tip = refs::commit(&state.git.refs)
         .filter(|_| outline.carried().is_some())
@@ -86,6 +144,7 @@ fn make(
         )?,
         bases,
         may_be_root: state.origin.commits.contains(&None) || refs::commit(&outline.refs).is_none(),
+        may_be_known: old.is_some(),
         tip,
         synced: &state
             .origin
@@ -95,9 +154,15 @@ fn make(
             .collect(),
         is_not_agents: &is_not_agents,
     };
-    let built =
-        branch::build(&work, &scratch)?.map_err(|refusal| refuse(refusal, connection.handle))?;
-    write(name, &built, &scratch, workspace, connection)?;
+    let refused = |refusal| refuse(refusal, connection.handle);
+    let built = branch::build(&work, &scratch)?.map_err(refused)?;
+    let [work, tip] = match last.zip(old) {
+        Some((last, old)) => branch::advance(&built, last, old, &scratch)?.map_err(refused)?,
+        None => [built.tip.clone(), built.tip.clone()],
+    };
+    if old != Some(&tip) {
+        write(name, old, &tip, &scratch, workspace, connection)?;
+    }
 
     let reworked: Vec<_> = state.reworked.keys().cloned().collect();
     let committed = match built.base.as_deref().filter(|_| !reworked.is_empty()) {
@@ -111,7 +176,10 @@ fn make(
     };
     let is_lacking = |path: &RelPath| committed.get(path) != Some(&workspace.bases(path).base);
     Ok(Branched {
-        commits: scratch.count_new_commits(&built.tip)?,
+        commits: scratch.count_new_commits(&tip)?,
+        tip,
+        work,
+        base: built.base.clone(),
         older_base: built
             .base
             .filter(|base| Some(base) != refs::commit(&outline.refs)),
@@ -120,7 +188,12 @@ fn make(
     })
 }
 
-fn start_scratch(name: &str, outline: &Outline, connection: &Connection) -> io::Result<Scratch> {
+fn start_scratch(
+    name: &str,
+    old: Option<&str>,
+    outline: &Outline,
+    connection: &Connection,
+) -> io::Result<Scratch> {
     let handle = connection.handle;
     let carried = outline
         .repository
@@ -134,7 +207,10 @@ fn start_scratch(name: &str, outline: &Outline, connection: &Connection) -> io::
         ))
         .with_hint("`acp-runner diff --patch` prints the changes")
     })?;
-    admit(name, &outline.refs)?;
+    admit(name, old, &outline.refs)?;
+    if outline.branches_elsewhere.iter().any(|used| used == name) {
+        return Err(checked_out(name).into());
+    }
 
     let link = connection.start_helper(true, Vec::from_iter(handle.history_mount(true)))?;
     let shared = handle.shared_directory();
@@ -145,12 +221,8 @@ fn start_scratch(name: &str, outline: &Outline, connection: &Connection) -> io::
         shared.as_deref(),
         &handle.home().cache,
     )?;
-    let agent = handle.record();
-    agent.clone_into(&mut scratch.author);
-    scratch.message = match handle.task() {
-        Some(task) => format!("{task}: work of {agent}"),
-        None => format!("Work of {agent}"),
-    };
+    handle.record().clone_into(&mut scratch.author);
+    scratch.message = handle.commit_message(old.is_some())?;
     Ok(scratch)
 }
 
@@ -197,20 +269,26 @@ fn as_git_stores(
 /// Writes the branch's objects and then its ref, and logs that.
 fn write(
     name: &str,
-    built: &Built,
+    old: Option<&str>,
+    tip: &str,
     scratch: &Scratch,
     workspace: &Workspace,
     connection: &Connection,
 ) -> io::Result<()> {
     let home = connection.handle.home();
     let common = &scratch.host.repository.common;
-    let objects = scratch.new_objects(&built.tip)?;
+    let objects = scratch.new_objects(tip)?;
     let in_lfs = fetch_lfs(&scratch.lfs_contents(&objects)?, workspace, connection)?;
-    let pack = scratch.pack(&objects, &home.cache)?;
+    let pack = if objects.is_empty() {
+        Vec::new()
+    } else {
+        scratch.pack(&objects, &home.cache)?
+    };
 
     let lock = connection.waiter.wait(FolderLock::wait(home, common))?;
     admit(
         name,
+        old,
         &ref_files::read(common, &scratch.host.repository.own)?,
     )?;
     let mut directory = DirHandle::open_locked(common, &lock)?;
@@ -229,7 +307,7 @@ fn write(
             },
         )?;
     }
-    ref_files::create(common, name, &built.tip)?;
+    ref_files::set(common, name, old, tip)?;
 
     let log = workspace.log();
     let mut operation = log.append(
@@ -240,8 +318,8 @@ fn write(
     effects.folder.refs.insert(
         name.to_owned(),
         Delta {
-            before: None,
-            after: Some(built.tip.clone()),
+            before: old.map(str::to_owned),
+            after: Some(tip.to_owned()),
         },
     );
     log.add_effects(operation.number, &effects, &*workspace.blobs)?;
@@ -298,14 +376,34 @@ fn refuse(refusal: Refusal, handle: &Handle) -> Failure {
             listed(paths)
         ))
         .with_hint(format!("`acp-runner apply {named}` takes the files")),
+        Refusal::Rewritten => Failure::new("the branch has been rewritten since it was made")
+            .with_hint("name a new one with --branch"),
+        Refusal::Conflicts(paths) => Failure::new(format!(
+            "the branch has commits that change the same lines as the agent's new work, in {}",
+            listed(paths)
+        ))
+        .with_hint("name a new branch with --branch, and merge the two"),
         Refusal::NothingNew => {
             Failure::new("what is checked out in the copy holds no work that your repository lacks")
         }
     }
 }
 
-/// Fails unless the person's repository can have a new branch of this full name.
-fn admit(name: &str, host: &Refs) -> Result<()> {
+fn checked_out(name: &str) -> Failure {
+    Failure::new(format!("you have {} checked out", refs::describe(name)))
+        .with_hint("switch to another branch first")
+}
+
+/// Fails unless the branch of this full name can be moved from `old`, or with none be made.
+fn admit(name: &str, old: Option<&str>, host: &Refs) -> Result<()> {
+    if old.is_some() {
+        let is_checked_out = refs::branch(host) == Some(name);
+        return if is_checked_out {
+            Err(checked_out(name))
+        } else {
+            Ok(())
+        };
+    }
     let is_below = |one: &str, other: &str| {
         one.strip_prefix(other)
             .is_some_and(|rest| rest.starts_with('/'))

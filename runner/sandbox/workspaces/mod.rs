@@ -17,6 +17,7 @@ mod review;
 mod shared;
 mod stillness;
 mod turns;
+mod uncommitted;
 mod undo;
 mod watch;
 mod words;
@@ -27,6 +28,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use branch::Branched;
 use cache::Cache;
 use connection::Connection;
 pub use connection::Reach;

@@ -52,6 +52,8 @@ pub struct Work<'a> {
     pub bases: Vec<String>,
     /// Whether the workspace was made before the repository's first commit.
     pub may_be_root: bool,
+    /// Whether the result may be a commit that the person has already.
+    pub may_be_known: bool,
     /// The commit that the agent has checked out.
     pub tip: Option<String>,
     /// The paths at which the agent may have committed an earlier version of the person's.
@@ -74,6 +76,10 @@ pub enum Refusal {
     RestsOnUncommitted(Vec<RelPath>),
     InSubmodule(Vec<RelPath>),
     NothingNew,
+    /// The branch to be advanced has lost the commit that it was last given.
+    Rewritten,
+    /// The person's own commits on that branch have changed the same lines.
+    Conflicts(Vec<RelPath>),
 }
 
 struct Builder<'a> {
@@ -129,6 +135,55 @@ pub fn build(work: &Work, commits: &dyn Commits) -> io::Result<Result<Built, Ref
     }
     let all_paths = || Refusal::RestsOnUncommitted(work.changed.keys().cloned().collect());
     Ok(Err(refusal.unwrap_or_else(all_paths)))
+}
+
+/// Adds newly built work to a branch at `current`, which was last given the commit `last`. No
+/// commit of the branch is dropped. Returns the commit that has the work, and the new tip.
+pub fn advance(
+    built: &Built,
+    last: &str,
+    current: &str,
+    commits: &dyn Commits,
+) -> io::Result<Result<[String; 2], Refusal>> {
+    if !commits.is_ancestor(last, current)? {
+        return Ok(Err(Refusal::Rewritten));
+    }
+    let last_tree = commits.tree(Some(last))?;
+    let edits = differences(&last_tree, &commits.tree(Some(&built.tip))?);
+    let mut parents = vec![last.to_owned()];
+    if let Some(base) = &built.base
+        && !commits.is_ancestor(base, last)?
+    {
+        parents.push(base.clone());
+    }
+    let work = if commits.is_ancestor(last, &built.tip)? {
+        built.tip.clone()
+    } else if edits.is_empty() && parents.len() == 1 {
+        last.to_owned()
+    } else {
+        commits.commit(&parents, &edits, None)?
+    };
+    if commits.is_ancestor(&work, current)? {
+        return Ok(Ok([work, current.to_owned()]));
+    } else if commits.is_ancestor(current, &work)? {
+        return Ok(Ok([work.clone(), work]));
+    }
+
+    let current_tree = commits.tree(Some(current))?;
+    let mut merged = Overlay::new();
+    let mut conflicts = Vec::new();
+    for (path, version) in edits {
+        let [base, persons] = [&last_tree, &current_tree].map(|tree| tree.get(&path).copied());
+        match merge::try_merge(base, persons, version, commits)? {
+            Some(version) => drop(merged.insert(path, version)),
+            None => conflicts.push(path),
+        }
+    }
+    if !conflicts.is_empty() {
+        return Ok(Err(Refusal::Conflicts(conflicts)));
+    }
+    let tip = commits.commit(&[current.to_owned(), work.clone()], &merged, None)?;
+    Ok(Ok([work, tip]))
 }
 
 /// Returns a commit's tree with the agent's change.
@@ -233,11 +288,13 @@ impl Builder<'_> {
             tip = Some(self.commits.commit(tip.as_slice(), &rest, None)?);
         }
         match tip {
-            Some(tip) if !self.commits.is_persons_commit(&tip)? => Ok(Ok(Built {
-                tip,
-                base: self.base,
-                is_rewritten,
-            })),
+            Some(tip) if self.work.may_be_known || !self.commits.is_persons_commit(&tip)? => {
+                Ok(Ok(Built {
+                    tip,
+                    base: self.base,
+                    is_rewritten,
+                }))
+            }
             _ => Ok(Err(Refusal::NothingNew)),
         }
     }

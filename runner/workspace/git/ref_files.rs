@@ -1,4 +1,4 @@
-//! Reads a repository's refs from its files, and adds one, with no git.
+//! Reads a repository's refs from its files, and sets one, with no git.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -96,13 +96,13 @@ fn read_tables(directory: &mut DirHandle, refs: &mut Refs) -> io::Result<bool> {
     Err(io::Error::other("its reftable is damaged"))
 }
 
-/// Makes the ref `name`, which must not exist yet, under the lock that git would take for that.
-pub fn create(common: &Path, name: &str, id: &str) -> io::Result<()> {
-    let require_free = || {
+/// Moves the ref `name` from `old` to `id`, under the lock that git would take for that. With no
+/// `old` it must not exist yet.
+pub fn set(common: &Path, name: &str, old: Option<&str>, id: &str) -> io::Result<()> {
+    let require_old = || {
         // A disk that ignores case finds a loose ref under other names too.
-        let is_taken = read(common, common)?.contains_key(name)
-            || common.join(name).symlink_metadata().is_ok();
-        if is_taken {
+        let is_taken = old.is_none() && common.join(name).symlink_metadata().is_ok();
+        if is_taken || read(common, common)?.get(name).map(String::as_str) != old {
             Err(io::Error::from(io::ErrorKind::AlreadyExists))
         } else {
             Ok(())
@@ -110,12 +110,12 @@ pub fn create(common: &Path, name: &str, id: &str) -> io::Result<()> {
     };
     let mut directory = DirHandle::open(common)?;
     if directory.stat(Path::new(TABLES))?.is_none() {
-        let line = || require_free().map(|()| format!("{id}\n").into_bytes());
+        let line = || require_old().map(|()| format!("{id}\n").into_bytes());
         return directory.write_locked(Path::new(name), line);
     }
 
     DirHandle::open(common)?.write_locked(Path::new(TABLES), || {
-        require_free()?;
+        require_old()?;
         let listed = read_value(&mut directory, Path::new(TABLES))?;
         let mut tables: Vec<_> = listed.lines().map(str::to_owned).collect();
         let mut update = 1;

@@ -45,8 +45,12 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
     it.git(&["fsck", "--strict", "--full"]);
     assert_eq!(it.status(), " M mine\n");
     assert_eq!(
-        it.git(&["log", "--format=%s|%an", "main..agent/work"]),
-        "Work of mine|Host User\nfirst-of-the-agent|Host User\n"
+        it.git(&["log", "--format=%an|%b", "-1", "agent/work"]),
+        "Host User|Work of mine.\n\n"
+    );
+    assert_eq!(
+        it.git(&["log", "--format=%s|%an", "main..agent/work^"]),
+        "first-of-the-agent|Host User\n"
     );
     assert_eq!(
         it.git(&["diff", "--name-status", "main", "agent/work"]),

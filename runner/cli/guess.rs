@@ -1,0 +1,135 @@
+//! Finds the agent and the task that a command means, from as little as the person has typed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::output;
+use super::place::{PlaceArgs, resolve};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::text;
+use crate::config::record::Catalog;
+use crate::sandbox::folders::Task;
+use crate::session::detached::Detached;
+use crate::workspace::history::{History, Status};
+
+#[derive(Clone, clap::Args)]
+pub struct Which {
+    /// A task or an agent [default: the one that has worked here]
+    #[arg(value_name = "NAME")]
+    pub name: Option<String>,
+    /// The folder that it worked in, or one inside it [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// One of the agent's tasks there
+    #[arg(long, value_name = "TASK")]
+    task: Option<Task>,
+}
+
+/// What a command is about. Where only one workspace has that, it is the one that is meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Changes,
+    /// Any workspace's past, even if it has been discarded.
+    History,
+}
+
+/// An agent, and its task.
+type Name = (String, Option<String>);
+
+impl Which {
+    pub fn place(&self, home: &Home, wanted: Wanted) -> Result<PlaceArgs> {
+        let mut task = self
+            .task
+            .as_ref()
+            .map(|task| task.name().map(str::to_owned));
+        if let Some(name) = &self.name {
+            let described = Catalog::open(home)?.describe(name).map(drop);
+            if described.is_ok() || self.task.is_some() || !self.has_task(home, name)? {
+                return Ok(self.named(name.clone(), self.task.clone()));
+            }
+            task = Some(Some(name.clone()).filter(|name| name != Task::DEFAULT));
+        }
+        let mut found = self.candidates(home, wanted)?;
+        found.retain(|(_, own), _| task.as_ref().is_none_or(|task| task == own));
+        if found.values().any(|is_likely| *is_likely) {
+            found.retain(|_, is_likely| *is_likely);
+        }
+        let (agent, task) = choose(found.into_keys().collect(), &self.here()?)?;
+        let task = task
+            .as_deref()
+            .or((wanted != Wanted::History).then_some(Task::DEFAULT));
+        Ok(self.named(agent, task.and_then(|task| task.parse().ok())))
+    }
+
+    fn has_task(&self, home: &Home, name: &str) -> Result<bool> {
+        let mut names = self.candidates(home, Wanted::History)?.into_keys();
+        Ok(names.any(|(_, task)| task.as_deref().unwrap_or(Task::DEFAULT) == name))
+    }
+
+    pub fn here(&self) -> Result<PathBuf> {
+        resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
+    }
+
+    fn named(&self, agent: String, task: Option<Task>) -> PlaceArgs {
+        PlaceArgs {
+            agent,
+            folder: self.folder.clone(),
+            task,
+        }
+    }
+
+    /// Lists the workspaces and runs at or above the folder, each with whether it has what is wanted.
+    fn candidates(&self, home: &Home, wanted: Wanted) -> Result<BTreeMap<Name, bool>> {
+        let here = self.here()?;
+        let mut found = BTreeMap::new();
+        let mut read = || {
+            let mut histories = History::all(home, Some(&here))?;
+            histories.retain(|history| here.starts_with(history.top()) && !history.is_stray());
+            for history in histories {
+                for stored in history.workspaces()? {
+                    let is_active = stored.about.status == Status::Active;
+                    let is_likely = match wanted {
+                        Wanted::Changes => {
+                            stored.read_state().is_ok_and(|state| state.unapplied > 0)
+                        }
+                        Wanted::History => false,
+                    };
+                    if is_active || wanted == Wanted::History {
+                        let name = (stored.about.agent, stored.about.task);
+                        *found.entry(name).or_default() |= is_likely;
+                    }
+                }
+            }
+            io::Result::Ok(())
+        };
+        read().context(|| "cannot read the histories")?;
+        for (run, order) in Detached::all(home) {
+            if here.starts_with(&order.folder) {
+                let is_likely = wanted != Wanted::History && run.is_running();
+                *found.entry((order.agent, order.task)).or_default() |= is_likely;
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn choose(mut names: Vec<Name>, here: &Path) -> Result<Name> {
+    let spelled = |(agent, task): &Name| Task::arguments(agent, task.as_deref());
+    if names.is_empty() {
+        return Err(
+            Failure::new(format!("no such work has been done in {}", here.display()))
+                .with_hint("`acp-runner tasks --all` lists the tasks of every folder"),
+        );
+    } else if names.len() == 1 {
+        return Ok(names.remove(0));
+    }
+    let options: Vec<_> = names.iter().map(spelled).collect();
+    let chosen = output::is_interactive().then(|| output::choose("Which one?", &options));
+    match chosen.flatten() {
+        Some(position) => Ok(names.swap_remove(position)),
+        None => Err(Failure::new("several agents or tasks have worked here")
+            .with_hint(format!("name one: {}", text::some_of(options)))),
+    }
+}
