@@ -60,6 +60,16 @@ install_test_tools() {
   cp "$tools/package-lock.json" "$tools/installed.json"
 }
 
+# The heavy tests push to a real forge, and run the real gh against a mock.
+install_forge_tools() {
+  local tools=$target/tools/forge
+  [[ -x $tools/bin/gitea ]] && return
+  has micromamba || fail 'please install micromamba, which gets Gitea and gh from conda-forge'
+  announce "installing Gitea, gh and actionlint from conda-forge in $tools"
+  micromamba create --yes --quiet --override-channels --channel conda-forge \
+    --prefix "$tools" gitea gh actionlint shellcheck </dev/null >&2
+}
+
 run_tests() {
   local flags=()
   if [[ ${1:-} == --full ]]; then
@@ -74,11 +84,12 @@ run_tests() {
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
     sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap mkfs.exfat=exfatprogs \
     mount.exfat-fuse=exfat-fuse qemu-system-x86_64=qemu-system-x86 debugfs=e2fsprogs \
-    docker-registry=docker-registry
+    docker-registry=docker-registry jq=jq curl=curl
   need_rust
   ensure_engine
   export DOCKER_HOST=$engine
   install_test_tools
+  ((${#flags[@]} == 0)) || install_forge_tools
   # A cluster that was already running is not ours to remove.
   ((${#flags[@]} == 0)) || cluster_pid node >/dev/null || trap stop_cluster EXIT
   (cd "$root" && cargo test --locked --no-fail-fast -- --test-threads 4 ${flags[@]+"${flags[@]}"} "$@")
