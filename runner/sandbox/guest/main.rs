@@ -119,6 +119,8 @@ fn run(args: &[&str]) -> io::Result<()> {
             listeners::report(Duration::from_millis(parse(millis)?), agents_own)
         }
         ["hold-namespace"] => namespace::hold(),
+        ["hold-namespace", pid] => namespace::take_over(parse(pid)?),
+        ["make-namespace", profile] => namespace::make_for(profile),
         ["own-ids"] => namespace::print_own_ids(),
         ["map-ids", pid, uid, gid, first, ref lent @ ..] => {
             namespace::map_ids(parse(pid)?, parse(uid)?, parse(gid)?, parse(first)?)?;

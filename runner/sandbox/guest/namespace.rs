@@ -5,17 +5,42 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::time::Duration;
 
 use crate::services::{LENT, NAMESPACE, OTHER_IDS};
 use crate::sys::{self, Namespace};
 
 const OWN: &str = "/proc/self/ns/user";
+/// The host removes the maker's container long before this, unless it has been killed.
+const MAKERS_PATIENCE: Duration = Duration::from_mins(1);
 
 /// Says who it is, and keeps the namespace until its input ends.
 pub fn hold() -> io::Result<()> {
     let name = fs::read_link(OWN)?;
     writeln!(io::stdout(), "{} {}", std::process::id(), name.display())?;
     io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
+}
+
+/// Makes the namespace for a machine whose `AppArmor` profile lets it make none, takes on that
+/// profile so that the machine may enter, and waits to be ended.
+pub fn make_for(profile: &str) -> io::Result<()> {
+    sys::leave_namespace(Namespace::User)?;
+    fs::write(
+        "/proc/self/attr/apparmor/current",
+        format!("changeprofile {profile}"),
+    )?;
+    writeln!(io::stdout(), "{}", std::process::id())?;
+    std::thread::sleep(MAKERS_PATIENCE);
+    Ok(())
+}
+
+/// Holds the namespace that another process has made.
+pub fn take_over(pid: u32) -> io::Result<()> {
+    sys::enter_namespace(
+        &File::open(format!("/proc/{pid}/ns/user"))?,
+        Namespace::User,
+    )?;
+    hold()
 }
 
 /// Prints the ids that the engine has given this container, in the form of `uid_map`.

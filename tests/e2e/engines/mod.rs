@@ -139,12 +139,11 @@ fn has_sudo_and_docker(engine: &OwnEngine, is_for_root: bool) {
     }
     host.run(&["tools", "--install", "--tool", "docker"]).ok();
     engine.serve(&mut host, &["node"]);
+    let findings = host.run(&["doctor"]).ok();
     assert_eq!(
-        host.run(&["doctor"])
-            .ok()
-            .matches("machines can have it")
-            .count(),
-        2
+        findings.matches("machines can have it").count(),
+        2,
+        "{findings}"
     );
     crate::linux::sudo::is_root_of_the_machine_alone(&host);
     assert_eq!(host.sh("sudo -u tester ls /srv/own"), "a");

@@ -148,7 +148,8 @@ fn what_a_project_declares_is_there_and_no_cache_lands_in_it() {
             "just --version; shellcheck --version",
             "cd rust && rustc --target wasm32-unknown-unknown a.rs && file a.wasm \
             && ls $(rustc --print sysroot)/lib/rustlib/src/rust",
-            "corepack enable && pnpm install \
+            // A mirror of the registry may have no signatures.
+            "corepack enable && COREPACK_INTEGRITY_KEYS=0 pnpm install \
             && echo stores: $(ls -d .pnpm-store ~/.cache/pnpm-store/*)",
             "npm install -g semver >/dev/null && semver 1.2.3-by-npm",
             "pnpm add -g json5 >/dev/null && echo '{by:\"pnpm\"}' | json5",

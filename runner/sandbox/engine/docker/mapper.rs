@@ -1,15 +1,16 @@
-//! The container that maps the ids of a machine's user namespace.
+//! The containers that make a machine's user namespace, and map its ids.
 //!
-//! It has capabilities, so it holds the guest and nothing else, and ends at once.
+//! They may do more than a machine, so each holds the guest and nothing else, and ends at once.
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::AttachContainerOptionsBuilder;
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 
 use super::{DockerEngine, Doing, Error, Result, container};
 use crate::link::GUEST;
 use crate::link::services::LENT;
-use crate::sandbox::plan::{IdMap, Mount, Role, User};
+use crate::sandbox::plan::{Confinement, IdMap, Mount, Role, User};
 
 impl DockerEngine {
     /// Maps the namespace of process `pid` in `machine`.
@@ -49,6 +50,47 @@ impl DockerEngine {
         }
     }
 
+    /// Makes a user namespace for a machine whose `AppArmor` profile forbids that, as the engine's
+    /// own does under `AppArmor` 4. `enter` is given the id of a process in it, which then ends.
+    /// There is no result if the machine has no profile.
+    pub async fn lend_namespace<T>(
+        &self,
+        machine: &str,
+        enter: impl AsyncFnOnce(&str) -> T,
+    ) -> Result<Option<T>> {
+        let inspected = self.docker.inspect_container(machine, None).await;
+        let profile = inspected.doing("inspect a machine")?.app_armor_profile;
+        let Some(profile) = profile.filter(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
+        let host = HostConfig {
+            pid_mode: Some(format!("container:{machine}")),
+            security_opt: Some(vec![
+                "no-new-privileges".into(),
+                "apparmor=unconfined".into(),
+            ]),
+            ..HostConfig::default()
+        };
+        let mut body = self
+            .guest_alone(vec!["make-namespace".into(), profile], host)
+            .await?;
+        body.user = Some(format!("{}:{}", self.user.uid, self.user.gid));
+        self.loosen(&mut body, &Confinement::WithSudo)?;
+        self.with_container(body, async |id| {
+            let line = self
+                .start_attached(&id)
+                .await?
+                .next()
+                .await
+                .unwrap_or_default();
+            match line.trim() {
+                pid if pid.parse::<u32>().is_ok() => Ok(Some(enter(pid).await)),
+                complaint => Err(Error::Unmapped(complaint.to_owned())),
+            }
+        })
+        .await
+    }
+
     /// Says whether containers have every id, as they do unless the engine is in a user namespace.
     pub(super) async fn has_every_id(&self) -> Result<bool> {
         let map = self
@@ -59,7 +101,19 @@ impl DockerEngine {
 
     /// Runs the guest alone in a container, and returns all that it printed.
     async fn run_guest(&self, arguments: Vec<String>, host: HostConfig) -> Result<String> {
-        let body = ContainerCreateBody {
+        let body = self.guest_alone(arguments, host).await?;
+        self.with_container(body, async |id| {
+            Ok(self.start_attached(&id).await?.collect().await)
+        })
+        .await
+    }
+
+    async fn guest_alone(
+        &self,
+        arguments: Vec<String>,
+        host: HostConfig,
+    ) -> Result<ContainerCreateBody> {
+        Ok(ContainerCreateBody {
             image: Some(self.guest_image().await?),
             entrypoint: Some(vec![GUEST.into()]),
             cmd: Some(arguments),
@@ -77,24 +131,26 @@ impl DockerEngine {
                 ..host
             }),
             ..ContainerCreateBody::default()
-        };
-        self.with_container(body, async |id| {
-            let options = AttachContainerOptionsBuilder::new()
-                .stdout(true)
-                .stderr(true)
-                .stream(true);
-            let attached = self
-                .docker
-                .attach_container(&id, Some(options.build()))
-                .await;
-            let output = attached.doing("attach to a helper")?.output;
-            self.docker
-                .start_container(&id, None)
-                .await
-                .doing("start a helper")?;
-            let text = output.map(|piece| piece.map(|piece| piece.to_string()).unwrap_or_default());
-            Ok(text.collect().await)
         })
-        .await
+    }
+
+    /// Starts a container, and returns what it prints.
+    async fn start_attached(&self, id: &str) -> Result<BoxStream<'static, String>> {
+        let options = AttachContainerOptionsBuilder::new()
+            .stdout(true)
+            .stderr(true)
+            .stream(true);
+        let attached = self
+            .docker
+            .attach_container(id, Some(options.build()))
+            .await;
+        let output = attached.doing("attach to a helper")?.output;
+        self.docker
+            .start_container(id, None)
+            .await
+            .doing("start a helper")?;
+        Ok(output
+            .map(|piece| piece.map(|piece| piece.to_string()).unwrap_or_default())
+            .boxed())
     }
 }

@@ -1,5 +1,6 @@
 //! Gives a running container a user namespace, whose root is the container's own user.
 
+use std::io;
 use std::path::Path;
 
 use crate::base::failure::{Context, Failure, Result};
@@ -24,23 +25,7 @@ impl Namespace {
         ids: IdMap,
         lent: &[Mount],
     ) -> Result<Self> {
-        let command = Spawn {
-            namespaces: Namespaces::NewUser,
-            ..link::command([GUEST, "hold-namespace"])
-        };
-        let holder = link.spawn(&command).await.map_err(|error| {
-            Failure::new(format!(
-                "the engine's kernel gives a machine no user namespace: {error}"
-            ))
-            .with_hint(
-                "there, `sysctl user.max_user_namespaces` must be above 0, and \
-                 `kernel.unprivileged_userns_clone` must not be 0",
-            )
-        })?;
-        let described = holder
-            .next_line()
-            .await
-            .context(|| "the user namespace has ended")?;
+        let (holder, described) = Box::pin(start_holder(engine, container, link)).await?;
         let pid = described.split(' ').next().unwrap_or_default().parse();
         let pid = pid.context(|| "the machine has not named its user namespace")?;
         engine.map_ids(container, pid, ids, lent).await?;
@@ -60,6 +45,43 @@ impl Namespace {
     pub fn has_ended(&self) -> bool {
         futures_util::FutureExt::now_or_never(self.holder.exit.wait()).is_some()
     }
+}
+
+/// Returns a process in a new namespace, with the line in which it says who it is.
+async fn start_holder(
+    engine: &DockerEngine,
+    container: &str,
+    link: &Link,
+) -> Result<(Process, String)> {
+    let start = async |command: Spawn| {
+        let holder = link.spawn(&command).await?;
+        let described = holder.next_line().await?;
+        io::Result::Ok((holder, described))
+    };
+    let making = Spawn {
+        namespaces: Namespaces::NewUser,
+        ..link::command([GUEST, "hold-namespace"])
+    };
+    let started = match start(making).await {
+        Err(refusal) => {
+            let enter =
+                async |pid: &str| start(link::command([GUEST, "hold-namespace", pid])).await;
+            engine
+                .lend_namespace(container, enter)
+                .await?
+                .unwrap_or(Err(refusal))
+        }
+        started => started,
+    };
+    started.map_err(|error| {
+        Failure::new(format!(
+            "the engine's kernel gives a machine no user namespace: {error}"
+        ))
+        .with_hint(
+            "there, `sysctl user.max_user_namespaces` must be above 0, and \
+                 `kernel.unprivileged_userns_clone` must not be 0",
+        )
+    })
 }
 
 /// Checks that machines on this engine can have `sudo`. The base image must be there.
