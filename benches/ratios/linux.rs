@@ -13,20 +13,20 @@ const RUN: &str = "docker run --rm --network none small true";
 
 pub fn run() {
     if let Some(earlier) = std::env::var_os("ACP_RUNNER_EARLIER_BINARY") {
-        launch([Host::new(), Host::running(earlier.into())]);
+        launch(&[Host::new(), Host::running(earlier.into())]);
     }
     container();
 }
 
 /// goose, whose own start hides least, in a live folder.
-fn launch(hosts: [Host; 2]) {
+fn launch(hosts: &[Host; 2]) {
     let env = json!({
         "OPENAI_API_KEY": "dummy-key",
         "GOOSE_PROVIDER": "openai",
         "GOOSE_MODEL": "m",
         "OPENAI_HOST": crate::launch::URL,
     });
-    for host in &hosts {
+    for host in hosts {
         host.record("goose", &json!({ "env": env }));
     }
     let time = |host: &Host| {

@@ -8,6 +8,7 @@
 #![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
 
 mod copy;
+mod first;
 mod launch;
 mod linux;
 mod live;
@@ -24,7 +25,7 @@ mod tools;
 
 use std::time::Instant;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("launch", launch::run),
     ("relay", relay::run),
     ("scale", scale::run),
@@ -34,6 +35,7 @@ const BENCHMARKS: [(&str, fn()); 9] = [
     ("tasks", tasks::run),
     ("tools", tools::run),
     ("linux", linux::run),
+    ("first", first::run),
 ];
 
 enum Target {
@@ -53,7 +55,8 @@ fn main() {
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
     assert!(
         names.iter().all(is_known),
-        "the names are launch, relay, scale, serve, copy, live, tasks, tools, linux, or soak alone"
+        "the names are {:?}, or soak alone",
+        BENCHMARKS.map(|(name, _)| name)
     );
     println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, run) in BENCHMARKS {

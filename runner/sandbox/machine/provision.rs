@@ -56,6 +56,8 @@ pub(super) struct Provisions {
     pub parts: Vec<Part>,
     /// The parts as they were built. A spare that was claimed needs none.
     pub built: Vec<Built>,
+    /// The toolchains that are being installed ahead.
+    pub installs: Vec<Task>,
     /// The digest of all these provisions, which tells whether a spare has the same.
     pub digest: String,
     /// A spare that was claimed has been given its files already.
@@ -149,6 +151,23 @@ impl Machine {
     }
 }
 
+/// Takes the keys away from an agent that is signed in. Returns what the person should know.
+fn settle_keys(
+    launcher: &Launcher,
+    provisions: &mut Provisions,
+    is_signed_in: bool,
+) -> Vec<String> {
+    let agent = &launcher.agent;
+    let mut notices = Vec::new();
+    if is_signed_in {
+        agent.keys().for_each(|key| provisions.env.unset(key));
+    } else {
+        notices.extend(keys::notices(agent, launcher.home()));
+    }
+    notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
+    notices
+}
+
 async fn open(
     launcher: &Arc<Launcher>,
     folders: &Folders,
@@ -196,14 +215,8 @@ async fn open(
     let (((mut bridges, mcp, requests), toolchains), is_signed_in, (), locale) =
         tokio::try_join!(bridge, files, workspace, locale)?;
 
-    let mut notices = Vec::new();
     network.endpoints.is_signed_in = is_signed_in;
-    if is_signed_in {
-        agent.keys().for_each(|key| provisions.env.unset(key));
-    } else {
-        notices.extend(keys::notices(agent, home));
-    }
-    notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
+    let notices = settle_keys(launcher, provisions, is_signed_in);
 
     let made = locale
         .into_iter()
@@ -251,6 +264,7 @@ async fn open(
         ));
         bridges.push(free_idle_workspaces(running, home));
     }
+    bridges.append(&mut provisions.installs);
     Ok(Opened {
         template,
         notices,

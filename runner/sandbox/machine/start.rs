@@ -117,7 +117,9 @@ impl Launcher {
         provisions: &mut Provisions,
     ) -> Result<Running> {
         let engine = self.engine().await?;
-        let (image, parts) = self.build().await?;
+        let build = self.build_with_tools(provisions.tools.as_ref(), Path::new(folders.main()));
+        let (image, parts, installs) = build.await?;
+        provisions.installs = installs;
         // The list is taken after the build, which can be long, and only if something
         // depends on it.
         let existing = if engine.owner().inherits || !provisions.layout.private.is_empty() {
@@ -264,6 +266,7 @@ impl Launcher {
             live: LiveFolders::default(),
             parts: self.parts()?,
             built: Vec::new(),
+            installs: Vec::new(),
             digest,
             copies: Copies::default(),
             warm: None,

@@ -18,6 +18,9 @@ use crate::sandbox::plan::User;
 const DOCKERFILE: &str = include_str!("../../../images/base/Dockerfile");
 const PACKAGES: &str = include_str!("../../../images/base/packages");
 
+/// The engine's lock would announce a wait for another runner, where this one is building.
+static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 pub fn tag() -> String {
     format!("acp-runner/base:{}", digest::short([DOCKERFILE, PACKAGES]))
 }
@@ -26,6 +29,7 @@ pub async fn require(store: &Store) -> Result<String> {
     let tag = tag();
     let is_there = async || store.engine.image_id(&tag).await.map(|id| id.is_some());
     if !is_there().await? {
+        let _building = BUILDING.lock().await;
         let build = async {
             if is_there().await? {
                 Ok(())
