@@ -55,6 +55,8 @@ impl DataFile for Trust {
 pub struct Declined {
     version: Version1,
     pub folders: BTreeSet<String>,
+    /// The folders in which they did not want package downloads to be open from the start.
+    pub packages: BTreeSet<String>,
 }
 
 impl DataFile for Declined {

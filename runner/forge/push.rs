@@ -227,7 +227,7 @@ mod tests {
             |real| real.kind = Kind::Forced,
             |real| real.is_default = true,
             |real| real.commits.push(("c".repeat(40), "hidden".into())),
-            |real| drop(real.ci_files.insert(".github/a.yml".into())),
+            |real| real.ci_files.extend([".github/a.yml".into()]),
         ];
         for change in changes {
             let mut real = shown.clone();

@@ -161,9 +161,31 @@ fn describe_error(error: &Value) -> String {
 }
 
 impl Watched {
-    /// A call is often announced first, and its command follows in an update.
     fn note_call(&mut self, id: &str, call: &Value) {
         self.has_acted |= call["sessionUpdate"] == "tool_call";
+        self.note_command(id, call);
+        let reported = [
+            "/rawOutput/exit_code",
+            "/rawOutput/exitCode",
+            "/_meta/terminal_exit/exit_code",
+        ];
+        let code = reported
+            .iter()
+            .find_map(|pointer| call.pointer(pointer)?.as_i64());
+        if let Some((place, _)) = self.places.get(id)
+            && code.map_or(call["status"] == "failed", |code| code != 0)
+        {
+            let known = self
+                .activity
+                .failed_commands
+                .entry(place.to_string())
+                .or_default();
+            *known = code.or(*known);
+        }
+    }
+
+    /// A call is often announced first, and its command follows in an update.
+    fn note_command(&mut self, id: &str, call: &Value) {
         let (commands, known) = (&mut self.activity.commands, self.places.get(id).copied());
         let is_other = known.is_none()
             && call["kind"]
@@ -231,6 +253,7 @@ mod tests {
                 json!({ "toolCallId": "a", "rawInput": { "command": ["ls", "-l"] } }),
                 json!({ "toolCallId": "a", "title": "Listed" }),
                 json!({ "toolCallId": "c", "kind": "execute", "title": "make" }),
+                json!({ "toolCallId": "c", "rawOutput": { "exit_code": 2 } }),
                 json!({ "cost": { "amount": so_far, "currency": "USD" } }),
             ] {
                 all.hear("s", &update);
@@ -238,6 +261,7 @@ mod tests {
             let result = json!({ "usage": { "inputTokens": 3, "outputTokens": 4 } });
             let activity = all.end("s", Some(&Ok(result)));
             assert_eq!(activity.commands, ["ls -l", "make"]);
+            assert_eq!(json!(activity.failed_commands), json!({ "1": 2 }));
             assert_eq!(
                 activity.spending(),
                 ["7 tokens".to_owned(), format!("{own:.4} USD")]

@@ -29,6 +29,23 @@ impl Channel {
         &self.peer.folders
     }
 
+    /// Returns the name that the editor has given itself.
+    pub fn editor_name(&self) -> &str {
+        self.init_request()["clientInfo"]["name"]
+            .as_str()
+            .unwrap_or_default()
+    }
+
+    /// Says whether the editor is one of the runner's own fronts, which show all of a question.
+    pub fn is_own_front(&self) -> bool {
+        self.editor_name() == "acp-runner"
+    }
+
+    /// Says whether the person may be at another computer.
+    pub fn is_served(&self) -> bool {
+        self.gate.options.is_served
+    }
+
     pub fn init_request(&self) -> &Value {
         self.gate
             .init_request

@@ -50,6 +50,11 @@ impl Channel {
         }
     }
 
+    /// Says whether the person can type this command of ours in the session.
+    pub fn has_command(&self, session: &str, name: &str) -> bool {
+        !self.gate.options.has_no_menu && self.own_command(session, &format!("/{name}")).is_some()
+    }
+
     /// The command of ours that a prompt's text is, and the words after it.
     pub(super) fn own_command(&self, session: &str, text: &str) -> Option<(&'static str, String)> {
         let text = text.trim().strip_prefix('/')?;

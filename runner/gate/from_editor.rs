@@ -88,6 +88,9 @@ impl Router {
                         .map_err(|failure| error_of(code::INTERNAL, &failure));
                     self.answer(call.id, answer, Some(share));
                 }
+                Body::Call(call) if let Some(answer) = self.refuse_sign_in(&call) => {
+                    self.answer(call.id, answer, Some(share));
+                }
                 Body::Call(call) if let Some(result) = self.defer_sign_in(&call) => {
                     self.answer(call.id, Ok(result), Some(share));
                 }
@@ -242,6 +245,9 @@ impl Router {
     /// The folders that a request names, which it then spells as the machine has them.
     fn folders_named_by(&self, call: &mut Call) -> Result<Option<Folders>> {
         let opens = OPENS_SESSION.contains(&call.method.as_str());
+        if call.method == "session/list" && call.id.is_some() && !call.params["cwd"].is_string() {
+            return Ok(self.untrusted_project());
+        }
         if call.id.is_none()
             || !(opens
                 || matches!(call.method.as_str(), "session/list" | "session/options")
@@ -293,6 +299,11 @@ impl Router {
             let stored = || self.machines.task_of(launcher, folders.main(), session);
             folders.task = open.or_else(stored).or(folders.task);
         }
+        if let Some(session) = params["sessionId"].as_str().filter(|_| opens) {
+            folders = self
+                .machines
+                .as_begun(launcher, folders, table::own_id(session));
+        }
         params["cwd"] = folders.cwd().into();
         if let Some(additional) = additional {
             let spelled =
@@ -304,6 +315,34 @@ impl Router {
                 .into();
         }
         Ok(Some(folders))
+    }
+
+    /// Returns the folder that the editor started us in, if it has sessions that only its own
+    /// machine knows. Some editors list sessions without saying whose.
+    fn untrusted_project(&self) -> Option<Folders> {
+        let launcher = &self.gate.launcher;
+        let mut here = launcher.folders(None, &[]).ok()?;
+        if launcher.makes_tasks() {
+            here.task = None;
+        }
+        (!here.trusted && self.machines.has_past(launcher, &here)).then_some(here)
+    }
+
+    /// Answers a sign-in by a method that was not offered, as it would wait for ever in a machine.
+    fn refuse_sign_in(&self, call: &Call) -> Option<Answer> {
+        let agent = &self.gate.launcher.agent;
+        let is_named = |id: &String| call.params["methodId"] == **id;
+        if call.method != "authenticate" || !agent.row.login.replaces.iter().any(is_named) {
+            return None;
+        }
+        if !agent.lacks_key() {
+            return Some(Ok(json!({})));
+        }
+        let failure = Failure::new("that way to sign in needs a browser, which a machine lacks");
+        Some(Err(error_of(
+            code::INVALID_PARAMS,
+            &failure.with_hint(agent.sign_in_hint()),
+        )))
     }
 
     /// The machine that a call is for. `None` for a notification that is for no machine in

@@ -15,6 +15,7 @@ use super::jsonrpc::Answer;
 use crate::base::failure::{Failure, Result};
 use crate::link::Status;
 use crate::sandbox::bridges::mcp::Ticket;
+use crate::sandbox::folders::Folders;
 use crate::sandbox::machine::Launcher;
 use crate::sandbox::workspaces::Access;
 use crate::workspace::history::Activity;
@@ -22,6 +23,16 @@ use crate::workspace::history::Activity;
 pub trait Machines: Send + Sync {
     /// Starts a machine for the channel's folders.
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>>;
+
+    /// Returns the folders in which a stored session can go on, if the editor names these.
+    fn as_begun(&self, _launcher: &Launcher, folders: Folders, _session: &str) -> Folders {
+        folders
+    }
+
+    /// Says whether the agent has taken a turn in these folders.
+    fn has_past(&self, _launcher: &Launcher, _folders: &Folders) -> bool {
+        false
+    }
 
     /// The task in which a stored session of this folder's took its turns.
     fn task_of(&self, _launcher: &Launcher, _folder: &str, _session: &str) -> Option<String> {

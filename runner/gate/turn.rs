@@ -253,7 +253,7 @@ impl Lane {
         let mut answer = self.converse(prompt).await;
         let response = answer.as_ref().and_then(|answer| match &answer.body {
             Body::Response { answer, .. } => Some(answer),
-            _ => None,
+            Body::Call(_) => None,
         });
         let activity = lock(&turns.channel.peer.activities).end(&session, response);
         let result = response.and_then(|response| response.as_ref().ok());

@@ -148,6 +148,20 @@ impl Agent {
         self.model = Some(model);
     }
 
+    /// Points it at a model server, which gets none of the person's keys.
+    pub fn use_local_model(&mut self, address: &str) {
+        for folder in &mut self.folders {
+            folder.agent.use_local_model(address);
+        }
+        self.env
+            .retain(|Name(name), _| !self.key_variables.contains(name));
+        self.has_sign_in = false;
+        self.weak_keys.clear();
+        for (variable, value) in &self.row.local_model {
+            self.set(variable, value.replace("{url}", address));
+        }
+    }
+
     pub fn set(&mut self, variable: &str, value: String) {
         self.env
             .insert(Name(variable.to_owned()), Source::Literal(value));

@@ -58,6 +58,10 @@ pub struct Row {
     pub quiet_hosts: Vec<HostPattern>,
     /// The same for paths at a brokered host, each with all below it.
     pub quiet_paths: Vec<String>,
+    /// Whether it can do nothing with neither a key nor a sign-in.
+    pub needs_key: bool,
+    /// The variables that point it at a local model server, whose address `{url}` stands for.
+    pub local_model: BTreeMap<String, String>,
     pub login: Login,
     pub settings: Vec<Setting>,
     pub tui: Tui,

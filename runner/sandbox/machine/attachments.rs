@@ -43,6 +43,12 @@ impl Machine {
         notices
     }
 
+    /// Does so for one file, and returns its path there unless that is its own.
+    pub async fn attach_path(&self, path: &Path) -> Option<PathBuf> {
+        let mut room = MAX_BYTES;
+        self.put(path, &mut room).await.ok()?
+    }
+
     pub(super) fn hidden(&self) -> impl Iterator<Item = PathBuf> {
         let (hide, folders) = (&self.launcher.agent.machine.hide, self.folders.list.iter());
         folders.flat_map(move |folder| hide.iter().map(|it| Path::new(&folder.path).join(&it.0)))

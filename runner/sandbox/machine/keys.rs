@@ -280,11 +280,11 @@ pub fn untrusted_hint(agent: &Agent, folder: &str) -> String {
     if agent.row.login.oauth.is_some() {
         let id = &agent.id;
         format!(
-            "{trust}; or run `acp-runner login {id}`, or store a key with {store}, \
-             either of which stays on the host"
+            "run `acp-runner login {id}`, or store a key with {store}, either of which stays on \
+             the host; or {trust}"
         )
     } else if agent.brokers_key() {
-        format!("{trust}; or store a key with {store}, which stays on the host")
+        format!("store a key with {store}, which stays on the host; or {trust}")
     } else {
         format!(
             "{trust}; or store the key with {store} and name it in the record's `machine.broker`"

@@ -51,6 +51,10 @@ pub struct Options {
     pub seed_home: Option<PathBuf>,
     /// How long to hold a spare machine for the next launch.
     pub keep: Option<Duration>,
+    /// The address of a model server that takes the vendor's place.
+    pub local_model: Option<String>,
+    /// The flags that a task keeps, as they were typed.
+    pub flags: Vec<String>,
 }
 
 #[derive(
@@ -102,7 +106,10 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(home: Home, vault: Vault, agent: Agent, options: Options) -> Arc<Self> {
+    pub fn new(home: Home, vault: Vault, mut agent: Agent, options: Options) -> Arc<Self> {
+        if let Some(address) = &options.local_model {
+            agent.use_local_model(address);
+        }
         let hosts = Arc::new(HostLog::new(&home, &agent.id));
         let scope = Scope {
             named: options.folder.clone(),
@@ -268,24 +275,31 @@ pub async fn build(
 ) -> Result<(String, Vec<Built>)> {
     let machine = &agent.machine;
     let engine = &store.engine;
-    let source = match &machine.image {
-        Some(image) => image.clone(),
-        None => part::base::require(store).await?,
+    let prepare = async {
+        let source = match &machine.image {
+            Some(image) => image.clone(),
+            None => part::base::require(store).await?,
+        };
+        let may_be_large = machine.image.is_some() && !wants_hand_over(&store.home, &source);
+        let source = if pod_user.is_some() || may_be_large {
+            source
+        } else {
+            engine.hand_over(&source).await?
+        };
+        let owned = ["/run", HOME, SCRATCH, RUN, &machine.state];
+        let user = pod_user.unwrap_or(engine.user);
+        Result::<_>::Ok(engine.prepare_for_agent(&source, user, &owned).await?)
     };
-    let may_be_large = machine.image.is_some() && !wants_hand_over(&store.home, &source);
-    let source = if pod_user.is_some() || may_be_large {
-        source
-    } else {
-        engine.hand_over(&source).await?
+    let parts = async {
+        match &machine.part {
+            Some(part) => store.require(part).await,
+            None => Ok(Vec::new()),
+        }
     };
-    // The image first: one that cannot be used should not cost a part's build.
-    let owned = ["/run", HOME, SCRATCH, RUN, &machine.state];
-    let image = engine
-        .prepare_for_agent(&source, pod_user.unwrap_or(engine.user), &owned)
-        .await?;
-    let parts = match &machine.part {
-        Some(part) => store.require(part).await?,
-        None => Vec::new(),
-    };
-    Ok((image, parts))
+    if machine.image.is_some() {
+        // An image of the person's that cannot be used should not cost a part's build.
+        return Ok((Box::pin(prepare).await?, Box::pin(parts).await?));
+    }
+    // A part is downloaded while the image is built, and then waits for that.
+    tokio::try_join!(Box::pin(prepare), Box::pin(parts))
 }

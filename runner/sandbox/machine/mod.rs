@@ -5,6 +5,7 @@ mod bridging;
 mod copies;
 mod design;
 mod environment;
+mod first_start;
 mod groups;
 mod keys;
 mod launcher;
@@ -108,6 +109,19 @@ impl Machine {
         let (of_tools, of_system) =
             tokio::join!(tools, Box::pin(self.services.system.restore(tell)));
         of_tools.into_iter().flatten().chain(of_system).collect()
+    }
+
+    /// Lets each task keep the flags with which this machine was started.
+    pub fn keep_flags(&self) {
+        for (task, _) in self
+            .copies()
+            .iter()
+            .filter(|(copy, _)| copy.task().is_some())
+        {
+            if let Err(error) = task.stored.keep_flags(&self.launcher.options.flags) {
+                tracing::warn!("{} will not keep its flags: {error}", task.title());
+            }
+        }
     }
 
     /// Each copy, with what was left out of it.

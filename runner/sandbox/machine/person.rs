@@ -1,12 +1,16 @@
 //! A machine's way to the person at whose request it runs.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 
 use crate::base::failure::Failure;
+use crate::base::task::lock;
 use crate::base::text;
 use crate::config::answers::Permit;
+
+/// The log lists this many refused requests of a turn.
+const MAX_REFUSED: usize = 100;
 
 /// It is told what the person should know, as Markdown.
 pub type Listener = Box<dyn Fn(&str) + Send + Sync>;
@@ -35,6 +39,8 @@ pub struct Person {
     pub confirmer: OnceLock<Confirmer>,
     /// What they had agreed to for good when the machine started.
     pub(super) remembered: Vec<Permit>,
+    /// What they have not agreed to since the last turn ended.
+    pub(super) refused: Mutex<Vec<String>>,
 }
 
 impl Person {
@@ -57,7 +63,13 @@ impl Person {
         if self.has_agreed_to(&permit) {
             return Some(true);
         }
-        self.approval.get()?(permit).await
+        let answer = OptionFuture::from(self.approval.get().map(|ask| ask(permit.clone())));
+        let answer = answer.await.flatten();
+        // The machine does not ask for a port to be published. It merely listens.
+        if !matches!(permit, Permit::Publish(_)) {
+            self.note_answer(&format!("a request that needs {}", permit.flag()), answer);
+        }
+        answer
     }
 
     pub fn can_confirm(&self) -> bool {
@@ -65,7 +77,27 @@ impl Person {
     }
 
     pub async fn confirms(&self, confirmation: Confirmation) -> Option<bool> {
-        self.confirmer.get()?(confirmation).await
+        let request = confirmation.title.trim_end_matches('?').to_owned();
+        let answer = OptionFuture::from(self.confirmer.get().map(|ask| ask(confirmation)));
+        let answer = answer.await.flatten();
+        self.note_answer(&format!("a request to {request}"), answer);
+        answer
+    }
+
+    fn note_answer(&self, request: &str, answer: Option<bool>) {
+        let words = match answer {
+            Some(true) => return,
+            Some(false) => request.to_owned(),
+            None => format!("{request}, as nobody answered"),
+        };
+        let mut refused = lock(&self.refused);
+        if refused.len() < MAX_REFUSED && !refused.contains(&words) {
+            refused.push(words);
+        }
+    }
+
+    pub fn take_refused(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.refused))
     }
 }
 

@@ -91,7 +91,7 @@ impl Handle {
         })
     }
 
-    /// Returns the turn that says what the work is. A task has one purpose, and a default copy many.
+    /// Returns the turn that names the work. A task has one purpose, and a default copy many.
     pub fn opening_turn<'a>(&self, turns: &'a [Operation]) -> Option<&'a Operation> {
         let log = self.log();
         let has_changed = |turn: &&Operation| log.has_effects(turn.number);

@@ -13,6 +13,7 @@ use crate::workspace::fs::RelPath;
 use crate::workspace::history::State;
 use crate::workspace::ops::{self, Applied, Applying, Left};
 use crate::workspace::review::{Change, Changes};
+use crate::workspace::store::Overlay;
 
 impl Handle {
     /// Returns all of the agent's work. No machine is asked unless one may have changed the copy.
@@ -124,10 +125,11 @@ impl Handle {
         Ok(applied)
     }
 
-    /// Gives up these changes, and returns those that stay. The caller has the turn.
-    pub async fn discard(&self, changes: Changes) -> Result<Vec<(RelPath, Left)>> {
+    /// Gives up these changes, but for the versions that are `kept` of some. Returns those that
+    /// stay. The caller has the turn.
+    pub async fn discard(&self, changes: Changes, kept: Overlay) -> Result<Vec<(RelPath, Left)>> {
         let left = self.run("change", Reach::Writing, move |workspace, sides| {
-            ops::discard(workspace, sides, &changes)
+            ops::discard(workspace, sides, &changes, &kept)
         });
         left.await
     }

@@ -47,13 +47,15 @@ fn is_same_text(one: Version, other: Version, texts: &dyn Texts) -> io::Result<b
     let (Some(one), Some(other)) = (one, other) else {
         return Ok(one == other);
     };
-    let plain = |blob| {
-        let mut text = texts.text(blob)?;
-        text.iter_mut()
-            .for_each(|text| text.retain(|byte| *byte != b'\r'));
-        io::Result::Ok(text)
+    if one.blob == other.blob {
+        return Ok(true);
+    }
+    let (Some(one), Some(other)) = (texts.text(&one.blob)?, texts.text(&other.blob)?) else {
+        return Ok(false);
     };
-    Ok(one.blob == other.blob
-        || plain(&one.blob)?
-            .is_some_and(|text| plain(&other.blob).is_ok_and(|other| other == Some(text))))
+    let is_kept = |byte: &u8| *byte != b'\r';
+    Ok(one
+        .into_iter()
+        .filter(is_kept)
+        .eq(other.into_iter().filter(is_kept)))
 }

@@ -31,8 +31,8 @@ use serde::{Deserialize, Serialize};
 pub use anchor::Anchor;
 pub use log::{Log, OpenTurn};
 pub use operation::{
-    Activity, Application, Cost, Effects, Operation, OperationKind, Side, SideEffects, Status,
-    Tokens, now,
+    Activity, Application, Cost, EXITS_BY_SIGNAL, Effects, Operation, OperationKind, Side,
+    SideEffects, Status, Tokens, now,
 };
 pub use origin::Rebase;
 pub use presence::Presence;

@@ -1,5 +1,6 @@
 //! What is known of one operation: a turn, an apply, an update, a discard or an undo.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +13,9 @@ use crate::workspace::git::Staging;
 use crate::workspace::git::refs::{Checkout, RefDeltas};
 use crate::workspace::merge::{self, Texts};
 use crate::workspace::store::{BlobId, Delta, Deltas, Entry, FolderModes};
+
+/// The exit codes of a run that Ctrl-C or SIGTERM has ended.
+pub const EXITS_BY_SIGNAL: [u8; 2] = [130, 143];
 
 /// An operation as `log --json` shows it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +39,11 @@ pub struct Operation {
     pub undoes: Option<u64>,
     /// `None` if the agent gave none.
     pub stop_reason: Option<String>,
+    /// That of the `run` whose turn it was.
+    pub exit_code: Option<u8>,
+    /// Whether the folder was not trusted, so that the agent has the session in a state apart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untrusted: bool,
     #[serde(flatten)]
     pub activity: Activity,
 }
@@ -115,6 +124,12 @@ pub struct Activity {
     /// Why the turn failed.
     pub error: Option<String>,
     pub commands: Vec<String>,
+    /// The exit code of each command that has failed, by its position, where the agent gave one.
+    #[serde(default)]
+    pub failed_commands: BTreeMap<String, Option<i64>>,
+    /// What the machine asked the person for and did not get, such as a tool or a push.
+    #[serde(default)]
+    pub requests_refused: Vec<String>,
     pub hosts_reached: Vec<String>,
     pub hosts_refused: Vec<String>,
     /// The title of each call that was not allowed.
@@ -176,6 +191,18 @@ impl Operation {
         let start = humantime::parse_rfc3339(&self.started_at).ok()?;
         let end = humantime::parse_rfc3339(self.ended_at.as_ref()?).ok()?;
         Some(end.duration_since(start).ok()?.as_secs_f64())
+    }
+
+    /// Says whether the person stopped it.
+    pub fn is_cancelled(&self) -> bool {
+        match self.exit_code {
+            Some(code) => EXITS_BY_SIGNAL.contains(&code),
+            None => self.stop_reason.as_deref() == Some("cancelled"),
+        }
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.stop_reason.as_deref() == Some("end_turn") && self.activity.error.is_none()
     }
 
     /// Returns words such as "turn 3" or "apply 4".

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::History;
 use super::operation::{Operation, OperationKind, Side, Status};
 use super::state::State;
 use crate::base::document::Version1;
+use crate::base::home::Home;
 use crate::base::{digest, disk};
 use crate::workspace::store::record::{self, Durability, Format};
 
@@ -19,6 +20,7 @@ const STATE: Format = Format {
     version: 1,
 };
 const ABOUT: &str = "about.json";
+const FLAGS: &str = "flags.json";
 /// This file's time is that of the workspace's last use.
 const USED: &str = "used";
 
@@ -45,6 +47,12 @@ pub struct About {
 }
 
 impl History {
+    /// Returns the history of the folder `top`, and makes none.
+    pub fn existing(home: &Home, top: &Path) -> io::Result<Option<Self>> {
+        let mut around = Self::all(home, Some(top))?.into_iter();
+        Ok(around.find(|history| history.top() == top && !history.is_stray()))
+    }
+
     fn workspace_directory(&self, name: &str) -> PathBuf {
         self.directory.join("workspaces").join(name)
     }
@@ -90,7 +98,49 @@ impl History {
     }
 }
 
+/// The flags of the command line with which a task took its last turn.
+#[derive(Serialize, Deserialize)]
+struct Flags {
+    version: Version1,
+    flags: Vec<String>,
+}
+
 impl StoredWorkspace {
+    /// Returns the active workspace of this name in the folder `top`, if there is one.
+    pub fn find(
+        home: &Home,
+        top: &Path,
+        agent: &str,
+        task: Option<&str>,
+        is_live: bool,
+    ) -> io::Result<Option<Self>> {
+        let Some(history) = History::existing(home, top)? else {
+            return Ok(None);
+        };
+        let mut all = history.workspaces()?;
+        all.retain(|Self { about, .. }| {
+            let is_named = about.agent == agent && about.task.as_deref() == task;
+            is_named && about.is_live == is_live && about.status == Status::Active
+        });
+        Ok(all.into_iter().min_by_key(Self::idle_time))
+    }
+
+    pub fn flags(&self) -> io::Result<Vec<String>> {
+        let stored: Option<Flags> = record::unless_damaged(record::read_json(&self.path(FLAGS)))?;
+        Ok(stored.map(|stored| stored.flags).unwrap_or_default())
+    }
+
+    pub fn keep_flags(&self, flags: &[String]) -> io::Result<()> {
+        if self.flags()? == flags {
+            return Ok(());
+        }
+        let flags = Flags {
+            version: Version1,
+            flags: flags.to_vec(),
+        };
+        record::write_json(&self.path(FLAGS), &flags, Durability::Synced)
+    }
+
     pub fn path(&self, file: &str) -> PathBuf {
         self.history.workspace_directory(&self.name).join(file)
     }

@@ -11,14 +11,17 @@ use crate::workspace::history::{
 };
 use crate::workspace::review::Changes;
 use crate::workspace::store::record::Durability;
-use crate::workspace::store::{Delta, Version};
+use crate::workspace::store::{Delta, Overlay, Version};
 use crate::workspace::worktree::{Edit, Unread};
 
 /// Gives these changes' files the versions that the agent started from. Returns those that stay.
+///
+/// A path that is in `kept` gets that version, which has some of its hunks.
 pub fn discard(
     workspace: &mut Workspace,
     sides: &mut Sides,
     changes: &Changes,
+    kept: &Overlay,
 ) -> io::Result<Vec<(RelPath, Left)>> {
     let mut pending = Pending::default();
     let step = |path: &RelPath, expected: Version, old: Version| {
@@ -42,9 +45,12 @@ pub fn discard(
         }
     };
     for change in &changes.list {
-        pending
-            .steps
-            .push(step(&change.path, change.new, change.old));
+        let mut step = step(&change.path, change.new, change.old);
+        if let Some(&part) = kept.get(&change.path) {
+            step.edit.new = part;
+            step.bases = None;
+        }
+        pending.steps.push(step);
     }
     for (path, why) in &changes.unread {
         if *why == Unread::YoursIsForbidden {

@@ -13,6 +13,7 @@ use crate::workspace::history::{
 use crate::workspace::ops::mirror::{Cycled, Mirror, Round};
 use crate::workspace::ops::{self, Applied, Applying, Notice, Selection, Sides, Undone, Updated};
 use crate::workspace::review::{Change, Changes};
+use crate::workspace::store::Overlay;
 use crate::workspace::worktree::Outline;
 use crate::workspace::worktree::memory::{MemoryWorktree, Texts, path};
 
@@ -292,7 +293,7 @@ impl World {
         let mut changes = self.changes(name)?;
         changes.select(&[path(named)]);
         self.run(name, |workspace, sides| {
-            ops::discard(workspace, sides, &changes).map(drop)
+            ops::discard(workspace, sides, &changes, &Overlay::new()).map(drop)
         })
     }
 

@@ -28,7 +28,10 @@ impl Push {
     /// Says whether the remote may be asked what it has.
     pub fn may_list(&self) -> bool {
         let address = self.outgoing.resolved.address();
-        let is_for_address = |permit: &Permit| matches!(permit, Permit::Push { address: own, .. } if *own == address);
+        let is_for_address = |permit: &Permit| match permit {
+            Permit::Push { address: own, .. } => *own == address,
+            _ => false,
+        };
         self.forge.may_read(&address) || self.remembered().iter().any(is_for_address)
     }
 
