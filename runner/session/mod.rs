@@ -29,7 +29,8 @@ pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Heard, Listener, text_of};
 pub use inbox::Approver;
 pub use machine::{
-    Notices, OwnQuestion, Respondent, Sandboxes, Snapshots, Summary, describe_held, introduce,
+    Notices, OwnQuestion, Respondent, Sandboxes, Snapshots, Summary, as_begun, describe_held,
+    introduce,
 };
 pub use pool::Pool;
 pub use question::{Permission, Question};

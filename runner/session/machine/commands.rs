@@ -1,14 +1,18 @@
-//! `/diff`, `/apply`, `/update`, `/undo` and `/port`, which the runner answers itself.
+//! `/diff`, `/apply`, `/update`, `/undo`, `/port` and `/trust`, which the runner answers itself.
 
 use std::num::NonZeroU16;
+use std::path::Path;
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::review::{Review, content_of, files};
+use super::diffs::content_of;
+use super::own_question::{OwnQuestion, words};
+use super::review::{Review, files};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::secret;
 use crate::base::text::{quoted, some_of};
+use crate::config::trust::Trust;
 use crate::gate::{Command, OWN_META};
 use crate::sandbox::workspaces::{self, Handle, describe_ignored, describe_undo};
 use crate::workspace::fs::RelPath;
@@ -16,7 +20,7 @@ use crate::workspace::history::{Operation, OperationKind};
 use crate::workspace::ops::Left;
 use crate::workspace::review::Changes;
 
-pub static COMMANDS: [Command; 5] = [
+pub static COMMANDS: [Command; 6] = [
     Command {
         name: "diff",
         description: "Show the copy's changes, or the last turn's in a live folder",
@@ -37,6 +41,10 @@ pub static COMMANDS: [Command; 5] = [
         name: "port",
         description: "Let the machine reach a port of your computer, as in /port 5432",
     },
+    Command {
+        name: "trust",
+        description: "Trust this folder, so that new sessions work in it directly",
+    },
 ];
 
 impl Review<'_> {
@@ -46,6 +54,7 @@ impl Review<'_> {
             ("undo", _) => Err(Failure::new("/undo takes the number of a turn, or nothing")),
             ("port", _) => self.open_port(rest).await,
             _ if !rest.is_empty() => Err(Failure::new(format!("/{name} takes nothing after it"))),
+            ("trust", _) => self.trust().await,
             ("diff", _) => self.diff().await,
             ("update", _) => self.update().await,
             _ => self.apply_all().await,
@@ -53,6 +62,40 @@ impl Review<'_> {
         if let Err(failure) = obeyed {
             self.tell_failure(&failure);
         }
+    }
+
+    /// A prompt may have been written by a program, so the person is asked.
+    async fn trust(&self) -> Result<()> {
+        let launcher = self.voice.channel.launcher();
+        let Some(folder) = launcher.scope.first_untrusted(&self.machine.folders)? else {
+            self.tell("This folder is trusted already.");
+            return Ok(());
+        };
+        if !self.asks || self.voice.channel.is_served() {
+            return Err(Failure::new("a folder cannot be trusted from here")
+                .with_hint("run `acp-runner trust` in it"));
+        }
+        let question = OwnQuestion {
+            about: "trust",
+            title: format!("acp-runner: trust {}?", quoted(&folder.path)),
+            kind: "other",
+            content: vec![words(
+                "Agents run a folder's own hooks and scripts. In a trusted one those can use your \
+                 sign-in and your MCP servers, and edits arrive with no question.",
+            )],
+            yes: vec![("yes", "Trust it")],
+            no: "No",
+        };
+        if question
+            .ask(&self.voice.channel, self.session)
+            .await
+            .as_deref()
+            == Some("yes")
+        {
+            Trust::add(launcher.home(), Path::new(&folder.path), false)?;
+            self.tell("New sessions work in the folder itself. This one keeps its copy.");
+        }
+        Ok(())
     }
 
     async fn open_port(&self, word: &str) -> Result<()> {
@@ -137,7 +180,7 @@ impl Review<'_> {
             return self.tell(&format!("{whose} no changed file."));
         }
         let said = format!("{whose} {}: {names}.", files(changes.count()));
-        let Some(content) = content_of(changes) else {
+        let Some(content) = content_of(changes, &self.voice.channel) else {
             return self.tell(&format!("{said} That is too much to show here."));
         };
         let call = json!({

@@ -2,8 +2,9 @@
 
 use tokio_util::sync::CancellationToken;
 
+use super::diffs::content_of;
 use super::own_question::OwnQuestion;
-use super::review::{Review, content_of};
+use super::review::Review;
 use crate::base::failure::Result;
 use crate::base::text::{quoted, shell_word, some_of};
 use crate::sandbox::workspaces::LiveFolder;
@@ -49,7 +50,9 @@ impl Review<'_> {
         changes
             .list
             .retain(|change| change.conflict.is_none() && !(change.is_declined && turn.is_some()));
-        let Some(content) = content_of(&changes).filter(|_| !changes.list.is_empty()) else {
+        let Some(content) =
+            content_of(&changes, &self.voice.channel).filter(|_| !changes.list.is_empty())
+        else {
             return Ok(());
         };
         let question = OwnQuestion {

@@ -3,10 +3,12 @@
 mod commands;
 mod confirmation;
 mod consent;
+mod diffs;
 mod held;
 mod host_approval;
 mod model;
 mod own_question;
+mod past;
 mod permits;
 mod review;
 mod snapshots;
@@ -15,6 +17,7 @@ mod voice;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use consent::Consent;
@@ -23,6 +26,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use held::describe_held;
 pub use own_question::OwnQuestion;
+pub use past::as_begun;
 use review::Review;
 use serde_json::Value;
 pub use snapshots::{Notices, Snapshots, Summary};
@@ -35,7 +39,7 @@ use crate::gate::jsonrpc::Answer;
 use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command, Prompt};
 use crate::link::Process;
 use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::folders::Workspace;
+use crate::sandbox::folders::{Folders, Workspace};
 use crate::sandbox::machine::{Launcher, Machine, Purpose};
 use crate::sandbox::workspaces::{Access, TurnLock};
 use crate::session::store::{Front, Record, Store};
@@ -54,6 +58,7 @@ pub struct Sandboxes {
     is_unattended: bool,
     /// Whether each machine ends with its first turn.
     is_for_one_turn: bool,
+    has_tried: AtomicBool,
     last_turn: Mutex<Option<Summary>>,
     model_failure: Mutex<Option<Failure>>,
 }
@@ -87,6 +92,11 @@ impl Sandboxes {
             is_for_one_turn: true,
             ..Self::default()
         })
+    }
+
+    /// Says whether a machine has been asked for.
+    pub fn has_tried(&self) -> bool {
+        self.has_tried.load(Ordering::Relaxed)
     }
 
     pub fn last_turn(&self) -> Option<Summary> {
@@ -130,6 +140,7 @@ impl gate::Machines for Sandboxes {
         self: Arc<Self>,
         channel: Channel,
     ) -> BoxFuture<'static, Result<Arc<dyn gate::Machine>>> {
+        self.has_tried.store(true, Ordering::Relaxed);
         Box::pin(async move {
             let (launcher, folders) = (channel.launcher().clone(), channel.folders().clone());
             let machine = launcher
@@ -154,6 +165,14 @@ impl gate::Machines for Sandboxes {
                 turns: Mutex::default(),
             }) as _)
         })
+    }
+
+    fn as_begun(&self, launcher: &Launcher, folders: Folders, session: &str) -> Folders {
+        as_begun(launcher, folders, Some(session))
+    }
+
+    fn has_past(&self, launcher: &Launcher, folders: &Folders) -> bool {
+        past::last_turn(launcher, folders, None).is_some()
     }
 
     fn task_of(&self, launcher: &Launcher, folder: &str, session: &str) -> Option<String> {
@@ -337,6 +356,7 @@ impl Sandbox {
         self.review(session).introduce_copies();
         self.review(session).ask_about_env().await?;
         self.remember(session);
+        self.machine.keep_flags();
         let listener = self.voice.listener(session);
         self.voice
             .tell_once(session, self.machine.prepare_tools(&listener).await);

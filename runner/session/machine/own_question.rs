@@ -23,6 +23,15 @@ pub fn words(text: &str) -> Value {
     json!({ "type": "content", "content": { "type": "text", "text": text } })
 }
 
+fn option(id: &str, name: &str) -> Value {
+    let kind = match id {
+        "no" => "reject_once",
+        _ if id.starts_with(ALWAYS) => "allow_always",
+        _ => "allow_once",
+    };
+    json!({ "optionId": id, "name": name, "kind": kind })
+}
+
 impl OwnQuestion {
     /// Lists the sentences of its content.
     pub fn details(&self) -> impl Iterator<Item = &str> {
@@ -41,6 +50,13 @@ impl OwnQuestion {
             yes,
             no,
         } = self;
+        // CodeCompanion cuts a title at its first colon.
+        let is_cut = channel.editor_name().starts_with("CodeCompanion");
+        let title = if is_cut {
+            title.replace(": ", " · ").replace(':', "∶")
+        } else {
+            title
+        };
         // An agent that could guess the id could rewrite what the person is shown.
         let call = format!("acp-runner-{}", secret::random_hex::<16>());
         let meta = json!({ OWN_META: { "question": about } });
@@ -52,23 +68,13 @@ impl OwnQuestion {
             "_meta": meta,
         });
         channel.update(session, &begun);
-        let options = yes
-            .into_iter()
-            .map(|(id, name)| {
-                (
-                    id,
-                    name,
-                    if id.starts_with(ALWAYS) {
-                        "allow_always"
-                    } else {
-                        "allow_once"
-                    },
-                )
-            })
-            .chain([("no", no, "reject_once")]);
-        let options: Value = options
-            .map(|(id, name, kind)| json!({ "optionId": id, "name": name, "kind": kind }))
-            .collect();
+        let mut options: Vec<_> = yes.into_iter().map(|(id, name)| option(id, name)).collect();
+        // An editor draws this where the person has just allowed the agent's last step.
+        let is_no_first = about == "apply" && !channel.is_own_front();
+        options.insert(
+            if is_no_first { 0 } else { options.len() },
+            option("no", no),
+        );
         let params = json!({
             "sessionId": session,
             "toolCall": { "toolCallId": call, "title": title, "kind": kind, "content": content },

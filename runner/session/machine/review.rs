@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::diffs::{MAX_FILES, content_of};
 use super::own_question::{OwnQuestion, words};
 use super::snapshots::EndedTurn;
 use super::voice::Voice;
+use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
+use crate::base::home::resolve_existing;
 use crate::base::text::{counted, quoted, shell_word, some_of};
+use crate::config::trust::Trust;
 use crate::sandbox::machine::Machine;
 use crate::sandbox::workspaces::{Handle, TurnLock};
 use crate::workspace::fs::RelPath;
 use crate::workspace::ops::{Applied, Applying, Unapplied};
 use crate::workspace::review::{Change, Changes};
 use crate::workspace::worktree::{LeftOut, Unread};
-
-/// More than this is left to the command line: nobody reads it in a dialog.
-const MAX_FILES: usize = 200;
-const MAX_TEXT: usize = 4 << 20;
 
 pub struct Review<'a> {
     pub voice: &'a Voice,
@@ -103,14 +102,33 @@ impl Review<'_> {
                 .into(),
             );
             said.extend(describe(left_out));
-            if !machine.folders.trusted {
-                let command = quoted(format!("acp-runner trust {}", shell_word(&top)));
-                said.push(format!(
-                    "If you trust what is in the folder, run {command}."
-                ));
-            }
+            said.extend((!machine.folders.trusted).then(|| self.advice_on_trust(copy)));
             self.voice.tell_once(self.session, [said.join(" ")]);
         }
+    }
+
+    fn advice_on_trust(&self, copy: &Handle) -> String {
+        if Trust::read(copy.home()).is_ok_and(|trust| trust.covers(copy.top())) {
+            return "This conversation began before you trusted the folder, and a new one works in \
+                the folder itself."
+                .into();
+        }
+        let command = if self.has_command("trust") {
+            "/trust".to_owned()
+        } else {
+            format!(
+                "acp-runner trust {}",
+                shell_word(&copy.top().to_string_lossy())
+            )
+        };
+        format!(
+            "If you trust what is in the folder, run {}.",
+            quoted(command)
+        )
+    }
+
+    pub fn has_command(&self, name: &str) -> bool {
+        self.voice.channel.has_command(self.session, name)
     }
 
     /// Gives up the turns once it has their changes, so that an open question holds up nobody.
@@ -234,7 +252,10 @@ impl Review<'_> {
         stop: &CancellationToken,
     ) -> Result<bool> {
         let asks = self.asks && !stop.is_cancelled();
-        let Some(content) = asks.then(|| content_of(changes)).flatten() else {
+        let Some(content) = asks
+            .then(|| content_of(changes, &self.voice.channel))
+            .flatten()
+        else {
             return Ok(false);
         };
         let count = changes.count();
@@ -285,6 +306,7 @@ impl Review<'_> {
             .iter()
             .map(|(path, why)| format!("{} ({})", quoted(path), why.reason()))
             .collect();
+        let is_all_plain = held.is_empty();
         let mut said = vec![format!("The copy keeps {}.", files(count))];
         for (start, names) in [
             ("Only the command line applies", held),
@@ -292,12 +314,30 @@ impl Review<'_> {
         ] {
             said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
         }
-        let (agent, folder) = (copy.arguments(), shell_word(&copy.top().to_string_lossy()));
-        let [diff, apply] = ["diff", "apply"]
-            .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
+        let is_for_session = is_all_plain && count <= MAX_FILES;
+        let [diff, apply] = ["diff", "apply"].map(|verb| {
+            if is_for_session && self.has_command("diff") && self.has_command("apply") {
+                quoted(format!("/{verb}"))
+            } else {
+                quoted(command_for(verb, copy, self.voice.channel.is_own_front()))
+            }
+        });
         said.push(format!("Review with {diff}, then {apply}."));
         self.voice.tell(self.session, &said.join(" "));
     }
+}
+
+/// Returns a command about a copy. It names the folder unless the person's terminal is there.
+fn command_for(verb: &str, copy: &Handle, is_at_terminal: bool) -> String {
+    let command = format!("acp-runner {verb} {}", copy.arguments());
+    let here = std::env::current_dir().unwrap_or_default();
+    if is_at_terminal && resolve_existing(&here) == copy.top() {
+        return command;
+    }
+    format!(
+        "{command} --folder {}",
+        shell_word(&copy.top().to_string_lossy())
+    )
 }
 
 pub fn files(count: usize) -> String {
@@ -322,41 +362,4 @@ fn describe(left_out: &LeftOut) -> Vec<String> {
         .into_iter()
         .chain(history)
         .collect()
-}
-
-/// The diffs and a summary, unless they are too many to show.
-pub fn content_of(changes: &Changes) -> Option<Vec<Value>> {
-    let (mut summary, mut diffs, mut room) = (Vec::new(), Vec::new(), MAX_TEXT);
-    for change in changes.shown() {
-        let texts = changes.texts(change);
-        summary.push(line_for(
-            change,
-            changes.size(change).filter(|_| texts.is_none()),
-        ));
-        if let Some([old, new]) = texts.filter(|_| change.twin.is_none()) {
-            room = room.checked_sub(old.len() + new.len())?;
-            let path = format!("{}/{}", changes.top.display(), change.path);
-            let old = change.old.map(|_| old);
-            diffs.push(json!({ "type": "diff", "path": path, "oldText": old, "newText": new }));
-        }
-        (summary.len() <= MAX_FILES).then_some(())?;
-    }
-    Some(
-        diffs
-            .into_iter()
-            .chain([words(&summary.join("\n"))])
-            .collect(),
-    )
-}
-
-fn line_for(change: &Change, binary_size: Option<u64>) -> String {
-    let size = binary_size.map(|size| format!("binary, {size} bytes"));
-    let remarks = change.remark().map(str::to_owned).into_iter().chain(size);
-    let remarks: Vec<_> = remarks.map(|remark| format!(" ({remark})")).collect();
-    format!(
-        "- {} {}{}",
-        change.status(),
-        quoted(change.title()),
-        remarks.concat()
-    )
 }

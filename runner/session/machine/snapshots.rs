@@ -81,6 +81,7 @@ impl Snapshots {
         let started_at = history::now();
         for workspace in workspaces.map_err(&mut report).unwrap_or_default() {
             let mut operation = workspace.stored.operation(kind, session);
+            operation.is_untrusted = !machine.folders.trusted;
             prompt.clone_into(&mut operation.prompt);
             operation.started_at.clone_from(&started_at);
             let mut open = None;
@@ -141,6 +142,7 @@ impl Snapshots {
             }
         }
         [activity.hosts_reached, activity.hosts_refused] = machine.hosts().since(self.began);
+        activity.requests_refused = machine.person.take_refused();
         let finish = |operation: Operation| Operation {
             stop_reason: stop_reason.clone(),
             activity: activity.clone(),
@@ -232,6 +234,7 @@ impl Summary {
             some(activity.commands.len(), "command", ""),
             some(activity.hosts_reached.len(), "host", " reached"),
             some(activity.hosts_refused.len(), "host", " refused"),
+            some(activity.requests_refused.len(), "request", " refused"),
             some(activity.permissions_denied.len(), "permission", " denied"),
         ];
         let time = self
