@@ -2,14 +2,16 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use rustyline::history::DefaultHistory;
+use rustyline::{CompletionType, Config};
 use serde_json::json;
 
+use super::completion::Completion;
 use super::conversation::{Conversation, Resume};
 use super::follower::Audience;
 use super::prompt::Prompt;
-use super::turn::{Ending, Person};
+use super::turn::{Ending, Halt, Person};
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
@@ -19,8 +21,12 @@ use crate::session::{Client, Sandboxes};
 
 const HELP: &str = "\
 Enter sends, and a \\ at the end of a line goes on to the next.
-@PATH attaches a file. Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
+@PATH attaches a file, and Tab completes paths and commands.
+At a question, `n` and a reason stops the agent and tells it why.
+Ctrl-C cancels a turn. Ctrl-D or /exit leaves.
 These commands, and any other, go on to the session.";
+
+type Editor = rustyline::Editor<Completion, DefaultHistory>;
 
 struct Chat<'a> {
     client: &'a Arc<Client>,
@@ -83,9 +89,23 @@ impl Chat<'_> {
         };
         let mut conversation = Conversation::open(self.client, folders, resume, replay).await?;
         introduce(&mut self.view());
-        let mut editor = DefaultEditor::new().context(|| "cannot use the terminal")?;
+        let settings = Config::builder()
+            .completion_type(CompletionType::List)
+            .build();
+        let mut editor = Editor::with_config(settings).context(|| "cannot use the terminal")?;
         loop {
+            let reason = std::mem::take(&mut self.view().reason);
+            if let Some(reason) = reason.get() {
+                self.view().remark(&format!("> {reason}"));
+                self.send(&mut conversation, reason).await?;
+                continue;
+            }
             self.catch_up(&mut conversation);
+            let own_commands = ["help", "exit"].map(str::to_owned);
+            editor.set_helper(Some(Completion {
+                folder: folders.cwd().into(),
+                commands: self.view().command_names().chain(own_commands).collect(),
+            }));
             let draft = std::mem::take(&mut self.draft);
             let message;
             (editor, message) = task::blocking(move || {
@@ -148,13 +168,19 @@ impl Chat<'_> {
             conversation.remember();
         }
         self.view().wait();
-        let never = std::future::pending();
+        // ACP's no has no words, so the turn ends and the reason is the next prompt.
+        let reason = self.view().reason.clone();
+        let objected = async {
+            reason.wait().await;
+            Halt::Interrupted
+        };
         let turn = conversation
-            .take_turn(prompt, self.view.clone(), Person::AtTerminal, never)
+            .take_turn(prompt, self.view.clone(), Person::AtTerminal, objected)
             .await?;
         self.draft = turn.typed_ahead;
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}
+            Ending::Halted(_) if reason.initialized() => {}
             // A sign-in that has been seen to work can be tried again in the same session.
             Ending::Failed(failure) if failure.kind() == Kind::NeedsSignIn && self.has_begun => {
                 tracing::error!("{}", failure.report());
@@ -181,7 +207,7 @@ impl Chat<'_> {
 }
 
 /// There is no message when the person leaves.
-fn read_message(editor: &mut DefaultEditor, draft: &str) -> rustyline::Result<Option<String>> {
+fn read_message(editor: &mut Editor, draft: &str) -> rustyline::Result<Option<String>> {
     let mut message = String::new();
     let mut read = editor.readline_with_initial("> ", (&text::printable(draft), ""));
     loop {

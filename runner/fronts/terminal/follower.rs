@@ -22,6 +22,11 @@ pub trait Audience: Send {
     fn ask(&mut self, _permission: &Permission) {}
     /// Shows the answer so far to a question with this many options.
     fn echo(&mut self, _options: usize, _typed: &str) {}
+    /// Says whether a no may be followed by words for the agent.
+    fn takes_reasons(&self) -> bool {
+        false
+    }
+    fn hear_reason(&mut self, _reason: &str) {}
     fn cancelling(&mut self) {}
     fn end_turn(&mut self) {}
 }
@@ -157,9 +162,15 @@ impl Follower {
             };
             if !matches!(key, b'\r' | b'\n') {
                 edit(&mut self.answer, key);
-            } else if let Some(choice) = choice(&std::mem::take(&mut self.answer), permission) {
+            } else if let line = String::from_utf8_lossy(&std::mem::take(&mut self.answer))
+                && let (word, reason) = with_reason(&line, audience.takes_reasons())
+                && let Some(choice) = choice(word, permission)
+            {
                 audience.answered(permission, Some(choice));
                 permission.select(Some(choice));
+                if let Some(reason) = reason {
+                    audience.hear_reason(reason);
+                }
                 // What was typed with this answer cannot be meant for a question not yet seen.
                 self.question = None;
                 return;
@@ -182,8 +193,19 @@ fn edit(line: &mut Vec<u8>, key: u8) {
     }
 }
 
-fn choice(answer: &[u8], permission: &Permission) -> Option<usize> {
-    match String::from_utf8_lossy(answer).to_lowercase().as_str() {
+/// Parts a line such as "no, use the other file" into the answer and its reason.
+fn with_reason(line: &str, takes_reasons: bool) -> (&str, Option<&str>) {
+    match line.split_once([' ', ',']) {
+        Some((word, reason)) if takes_reasons && ["n", "no"].contains(&&*word.to_lowercase()) => (
+            word,
+            Some(reason.trim()).filter(|reason| !reason.is_empty()),
+        ),
+        _ => (line, None),
+    }
+}
+
+fn choice(answer: &str, permission: &Permission) -> Option<usize> {
+    match answer.to_lowercase().as_str() {
         "y" | "yes" => permission.once(true),
         "n" | "no" => permission.once(false),
         number => number

@@ -2,9 +2,11 @@
 
 mod attach;
 mod chat;
+mod completion;
 mod conversation;
 mod events;
 mod follower;
+mod markdown;
 mod prompt;
 mod recorder;
 mod turn;

@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use console::{Style, Term};
+use tokio::sync::SetOnce;
 
 use super::follower::Audience;
+use super::markdown::Markdown;
 use crate::base::progress::Progress;
 use crate::base::{digest, text};
 use crate::session::acp::{
@@ -45,6 +48,11 @@ pub struct View {
     last_call: Option<String>,
     commands: Vec<AvailableCommand>,
     spinner: Option<Progress>,
+    markdown: Markdown,
+    /// The line of the agent's that is on the screen as it came, and is drawn once it is whole.
+    raw_line: String,
+    /// What the person has said with a no in this turn of a chat.
+    pub reason: Arc<SetOnce<String>>,
 }
 
 /// What has been printed of a tool call, as digests.
@@ -78,6 +86,9 @@ impl View {
             last_call: None,
             commands: Vec::new(),
             spinner: None,
+            markdown: Markdown::default(),
+            raw_line: String::new(),
+            reason: Arc::default(),
         }
     }
 
@@ -111,13 +122,51 @@ impl View {
     pub fn pause(&mut self) {
         self.line(&Style::new(), "");
         self.calls.clear();
+        self.markdown = Markdown::default();
     }
 
     fn end_line(&mut self) {
         self.spinner = None;
-        if self.is_mid_line {
+        if !self.raw_line.is_empty() {
+            self.finish_raw_line("");
+        } else if self.is_mid_line {
             self.write(self.voice, "\n");
         }
+    }
+
+    /// Prints the agent's words at once, and draws each line again as Markdown when it ends.
+    fn stream_markdown(&mut self, safe: &str) {
+        for piece in safe.split_inclusive('\n') {
+            if let Some(end) = piece.strip_suffix('\n') {
+                self.finish_raw_line(end);
+            } else {
+                self.raw_line.push_str(piece);
+                self.write(Voice::Agent, piece);
+            }
+        }
+    }
+
+    fn finish_raw_line(&mut self, end: &str) {
+        let shown = std::mem::take(&mut self.raw_line);
+        let whole = format!("{shown}{end}");
+        let drawn = self.markdown.draw(&whole);
+        let terminal = Term::stdout();
+        let (height, width) = terminal.size();
+        let rows = console::measure_text_width(&shown).div_ceil(usize::from(width).max(1));
+        // What has left the screen cannot be erased, and a tab's width is not known.
+        if drawn == whole || rows >= usize::from(height) || shown.contains('\t') {
+            return self.write(Voice::Agent, &format!("{end}\n"));
+        }
+        if rows > 0 {
+            let _ = terminal
+                .clear_line()
+                .and_then(|()| terminal.clear_last_lines(rows - 1));
+        }
+        self.write(Voice::Agent, &format!("{drawn}\n"));
+    }
+
+    pub fn command_names(&self) -> impl Iterator<Item = String> {
+        self.commands.iter().map(|command| command.name.clone())
     }
 
     fn write(&mut self, voice: Voice, painted: &str) {
@@ -164,7 +213,11 @@ impl View {
         } else {
             Style::new()
         };
-        self.write(voice, &self.paint(&style, &safe));
+        if voice == Voice::Agent && self.is_chat {
+            self.stream_markdown(&safe);
+        } else {
+            self.write(voice, &self.paint(&style, &safe));
+        }
         self.is_mid_line = !safe.ends_with('\n');
         self.last_call = None;
     }
@@ -300,7 +353,7 @@ impl Audience for View {
             Event::Commands(commands) => self.commands = commands,
             _ => {}
         }
-        if self.voice == Voice::Runner {
+        if self.voice == Voice::Runner || self.is_chat && !self.is_mid_line {
             self.wait();
         }
     }
@@ -350,6 +403,14 @@ impl Audience for View {
         }
         self.last_call = Some(digest::short([&permission.call.id]));
         self.wait();
+    }
+
+    fn takes_reasons(&self) -> bool {
+        self.is_chat
+    }
+
+    fn hear_reason(&mut self, reason: &str) {
+        let _ = self.reason.set(reason.to_owned());
     }
 
     fn end_turn(&mut self) {
