@@ -5,7 +5,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::{Agent, Catalog};
 use crate::fronts::login;
-use crate::fronts::setup::{self, Editor, Written};
+use crate::fronts::setup::{self, Editor, Settings, Written};
 use crate::sandbox::machine::{Launcher, Options};
 
 #[derive(clap::Args)]
@@ -56,12 +56,14 @@ impl Args {
                 }
             });
         } else {
-            output::print_json(&settings);
+            match &settings {
+                Settings::Json(wanted) => output::print_json(wanted),
+                Settings::Script(script) => output::print(script.trim_end()),
+            }
             output::note(&format!("add this to {shown}, or run again with --write"));
         }
-        if self.editor == Editor::Vscode {
-            output::note("VS Code connects while `acp-runner serve --folder DIR` runs");
-        }
+        let first = ids.first().map_or("", String::as_str);
+        output::notes(&self.editor.next_step(home, first));
         for agent in agents {
             output::note(&self.prepare(home, agent).await?);
         }

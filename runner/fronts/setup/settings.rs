@@ -10,6 +10,13 @@ use crate::base::disk;
 use crate::base::document::{self, edit};
 use crate::base::failure::{Context, Result};
 
+pub enum Settings {
+    /// What a file of the person's must hold.
+    Json(Value),
+    /// The whole of a file that is the runner's own.
+    Script(String),
+}
+
 pub enum Written {
     Unchanged,
     Created,
@@ -18,13 +25,16 @@ pub enum Written {
 
 /// Lays `wanted` over the file. A list that is there already stays, with any flags that the person
 /// has added to it.
-pub fn write(path: &Path, wanted: &Value) -> Result<Written> {
+pub fn write(path: &Path, wanted: &Settings) -> Result<Written> {
     let before = match document::read_text(path) {
         Err(error) if error.is_missing() => None,
         text => Some(text?),
     };
     let text = before.as_deref().unwrap_or_default();
-    let after = edit::lay_over(path, text, wanted, edit::Lists::Keep)?;
+    let after = match wanted {
+        Settings::Json(wanted) => edit::lay_over(path, text, wanted, edit::Lists::Keep)?,
+        Settings::Script(script) => script.clone(),
+    };
     let written = match before {
         None => Written::Created,
         Some(before) if before == after => return Ok(Written::Unchanged),

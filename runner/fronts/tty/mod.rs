@@ -1,10 +1,12 @@
 //! Joins the person's terminal to a process in a machine, as `ssh` does.
 
+mod dropped;
 mod filter;
 mod keys;
 mod questions;
 
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -19,6 +21,14 @@ use crate::link::{Process, Spawn, Status, terminal_size};
 
 /// The person's own kind of terminal may have no description in the image. This one always has.
 const TERM: &str = "TERM=xterm-256color";
+/// Programs choose their colours and keys by these.
+const ABOUT_TERMINAL: [&str; 5] = [
+    "COLORTERM",
+    "COLORFGBG",
+    "NO_COLOR",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+];
 /// A process left in the background can hold the terminal open for ever.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A program that sees two changes of size at once sees none.
@@ -34,24 +44,37 @@ pub async fn attach<F: Future<Output = Result<Process>>>(
     command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
 ) -> Result<Status> {
-    attach_with(command, spawn, async || {}, Interjections::none()).await
+    attach_with(
+        command,
+        spawn,
+        async || {},
+        async |_: &Path| None,
+        Interjections::none(),
+    )
+    .await
 }
 
 /// As [`attach`]. On a terminal, each Enter waits for `before_enter`, and the runner can interject.
+/// `bring_in` returns the path that the machine has for a picture which is dropped on the terminal.
 pub async fn attach_with<F: Future<Output = Result<Process>>>(
     mut command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
     before_enter: impl AsyncFn(),
+    bring_in: impl AsyncFn(&Path) -> Option<PathBuf>,
     interjections: Interjections,
 ) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
-        command.env.insert(0, TERM.into());
+        let described = ABOUT_TERMINAL
+            .iter()
+            .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
+        command.env.splice(0..0, described.chain([TERM.into()]));
         let mut filter = Filter::default();
         let ended = on_terminal(
             spawn(command).await?,
             &mut filter,
             before_enter,
+            bring_in,
             interjections,
         )
         .await;
@@ -74,6 +97,7 @@ async fn on_terminal(
     process: Process,
     filter: &mut Filter,
     before_enter: impl AsyncFn(),
+    bring_in: impl AsyncFn(&Path) -> Option<PathBuf>,
     mut interjections: Interjections,
 ) -> io::Result<Status> {
     let (mut keys, mut resizes) = (Keys::raw()?, signal(SignalKind::window_change())?);
@@ -94,6 +118,7 @@ async fn on_terminal(
             let Some(typed) = typed else {
                 break;
             };
+            let typed = dropped::with_pictures(typed, &bring_in).await;
             // The second is Enter as kitty's keyboard protocol spells it.
             if typed.ends_with(b"\r") || typed.ends_with(b"\x1b[13u") {
                 before_enter().await;
