@@ -4,6 +4,7 @@ pub mod ahp;
 pub mod autohand;
 pub mod check;
 pub mod login;
+pub mod review;
 pub mod setup;
 pub mod terminal;
 pub mod tty;

@@ -1,0 +1,207 @@
+//! The tasks of some folders, and how each went.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fmt, io};
+
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::sandbox::engine::Engine;
+use crate::sandbox::folders::Task;
+use crate::sandbox::workspaces::{self, Handle};
+use crate::session::Summary;
+use crate::session::detached::{Detached, Order};
+use crate::workspace::history::{EXITS_BY_SIGNAL, Operation, OperationKind, StoredWorkspace};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Running,
+    /// A detached run has a question.
+    Waiting,
+    Done,
+    /// All of its work is in the person's folder.
+    Applied,
+    Cancelled,
+    Failed,
+}
+
+/// A copy, a detached run, or both.
+pub struct Listed {
+    pub folder: PathBuf,
+    pub agent: String,
+    pub name: String,
+    pub state: State,
+    /// How many changes have not been applied.
+    pub files: usize,
+    pub last_turn: Option<Operation>,
+    pub last_activity: Option<SystemTime>,
+    /// A run in a live folder has none.
+    pub copy: Option<Handle>,
+}
+
+/// The operations of each history that has been read, by its id.
+type Logs = HashMap<String, Vec<Operation>>;
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl State {
+    pub fn is_at_work(self) -> bool {
+        matches!(self, Self::Running | Self::Waiting)
+    }
+}
+
+pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<Listed>> {
+    let copies = workspaces::copies(&Engine::connect(home).await?, home, None).await?;
+    let list = || {
+        let mut tasks = BTreeMap::new();
+        let mut logs = Logs::new();
+        for copy in copies
+            .into_iter()
+            .filter(|copy| copy.is_active() && is_wanted(copy.top()))
+        {
+            let mut task = Listed::new(copy.top(), copy.record(), copy.task());
+            task.files = copy.stored.read_state().map_or(0, |state| state.unapplied);
+            task.read(&copy.stored, &mut logs)?;
+            task.copy = Some(copy);
+            tasks.entry(task.key()).or_insert(task);
+        }
+        for (run, order) in Detached::all(home) {
+            let folder = Path::new(&order.folder);
+            if !is_wanted(folder) {
+                continue;
+            }
+            let fresh = Listed::new(folder, &order.agent, order.task.as_deref());
+            let task = tasks.entry(fresh.key()).or_insert(fresh);
+            if task.copy.is_none()
+                && order.task.is_none()
+                && let Some(live) = StoredWorkspace::find(home, folder, &order.agent, None, true)?
+            {
+                task.read(&live, &mut logs)?;
+                let last = task
+                    .last_turn
+                    .clone()
+                    .map(|turn| Summary::of(turn, &live.history.log()));
+                task.files = last.map_or(0, |summary| summary.files.len());
+            }
+            task.follow(&run, &order);
+        }
+        io::Result::Ok(tasks.into_values().collect())
+    };
+    list().context(|| "cannot read the histories")
+}
+
+impl Listed {
+    fn new(folder: &Path, agent: &str, task: Option<&str>) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            agent: agent.to_owned(),
+            name: task.unwrap_or(Task::DEFAULT).to_owned(),
+            state: State::Done,
+            files: 0,
+            last_turn: None,
+            last_activity: None,
+            copy: None,
+        }
+    }
+
+    pub fn key(&self) -> (PathBuf, String, String) {
+        (self.folder.clone(), self.agent.clone(), self.name.clone())
+    }
+
+    /// Returns the words that name it in a command.
+    pub fn arguments(&self) -> String {
+        Task::arguments(
+            &self.agent,
+            Some(&*self.name).filter(|name| *name != Task::DEFAULT),
+        )
+    }
+
+    /// Takes its state from its workspace's operations.
+    fn read(&mut self, stored: &StoredWorkspace, logs: &mut Logs) -> io::Result<()> {
+        let log = stored.history.log();
+        let id = stored.history.id();
+        if !logs.contains_key(&id) {
+            logs.insert(id.clone(), log.operations()?);
+        }
+        let latest_first = || {
+            logs[&id]
+                .iter()
+                .rev()
+                .filter(|own| own.workspace == stored.name)
+        };
+        self.last_activity = latest_first().next().and_then(Operation::time);
+        self.last_turn = latest_first()
+            .find(|own| own.kind == OperationKind::Turn)
+            .cloned();
+        let has_applied = || {
+            let last_change = latest_first().find(|own| log.has_effects(own.number));
+            let last_change = last_change.filter(|own| own.kind != OperationKind::Undo);
+            let effects = last_change.and_then(|own| log.effects(own.number).ok());
+            effects.is_some_and(|effects| effects.applications().next().is_some())
+        };
+        self.state = match &self.last_turn {
+            _ if log.running(&stored.name).is_some() => State::Running,
+            _ if self.files == 0 && !stored.about.is_live && has_applied() => State::Applied,
+            Some(turn) if turn.is_cancelled() => State::Cancelled,
+            Some(turn) if !turn.has_finished() => State::Failed,
+            _ => State::Done,
+        };
+        Ok(())
+    }
+
+    /// Takes what its detached run knows better.
+    fn follow(&mut self, run: &Detached, order: &Order) {
+        self.last_activity = self.last_activity.max(run.last_output());
+        let has_no_turn = self
+            .last_turn
+            .as_ref()
+            .is_none_or(|turn| turn.started_at < order.started_at);
+        if run.is_running() {
+            self.state = run.question().map_or(State::Running, |_| State::Waiting);
+        } else if has_no_turn && self.state != State::Running {
+            self.state = match run.end().map(|end| end.exit_code) {
+                Some(0) => State::Done,
+                Some(code) if EXITS_BY_SIGNAL.contains(&code) => State::Cancelled,
+                _ => State::Failed,
+            };
+        }
+    }
+
+    pub fn prompt(&self) -> &str {
+        self.last_turn.as_ref().map_or("", |turn| &turn.prompt)
+    }
+
+    /// Returns the cause of its failure, or else its answer.
+    pub fn outcome(&self) -> &str {
+        let activity = self.last_turn.as_ref().map(|turn| &turn.activity);
+        activity.map_or("", |activity| {
+            let cause = activity
+                .error
+                .as_deref()
+                .filter(|_| self.state == State::Failed);
+            cause.unwrap_or(&activity.answer)
+        })
+    }
+
+    /// Counts the lines that its unapplied changes add and remove, as the runner last saw them.
+    pub async fn lines(&self) -> Option<[usize; 2]> {
+        let copy = self
+            .copy
+            .as_ref()
+            .filter(|copy| self.files > 0 && !copy.is_stray())?;
+        // A turn's sync may have the lock, and a list must not wait for that.
+        if self.state.is_at_work() {
+            return None;
+        }
+        let changes = Box::pin(copy.changes_as_seen()).await.ok()?;
+        let patches = changes.shown().map(|change| changes.patch(change));
+        Some(patches.fold([0, 0], |[added, removed], patch| {
+            [added + patch.additions, removed + patch.deletions]
+        }))
+    }
+}
