@@ -1,6 +1,7 @@
-//! `apply AGENT [PATH…]`
+//! `apply [NAME] [PATH…]`
 
-use super::copy::CopyArgs;
+use super::copy::{CopyArgs, Selection};
+use super::guess::Wanted;
 use super::{branch, diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -38,10 +39,11 @@ impl Args {
                     .with_hint("`acp-runner diff --patch` prints a patch"),
             );
         }
-        self.copy.place.wait_for_run(home).await?;
-        let copy = self.copy.copy(home).await?;
+        let selection = self.copy.selection(home, Wanted::Changes)?;
+        selection.place.wait_for_run(home).await?;
+        let copy = selection.copy(home).await?;
         let _turn = copy.take_turn().await?;
-        let mut changes = self.changes(&copy).await?;
+        let mut changes = Self::changes(&selection, &copy).await?;
         if self.patch {
             refuse_on_other_branch(&copy, &changes)?;
             super::pick::hunks(&mut changes)?;
@@ -49,6 +51,11 @@ impl Args {
             diff::require_seen(&copy, &changes, "applied")?;
         }
         if let Some(name) = &self.branch {
+            if !selection.paths.is_empty() {
+                return Err(Failure::new(
+                    "--branch takes all of the work, and so no path",
+                ));
+            }
             let made = Box::pin(branch::make(&copy, name, None, &changes)).await?;
             let commits = text::counted(made.commits, "new commit");
             output::print(text::one_line(&format!("branch {name} has {commits}")));
@@ -77,14 +84,14 @@ impl Args {
     }
 
     /// Returns the changes that the paths name. A path that git ignores is one by being named.
-    async fn changes(&self, copy: &Handle) -> Result<Changes> {
-        let paths = self.copy.paths_in(copy)?;
+    async fn changes(selection: &Selection, copy: &Handle) -> Result<Changes> {
+        let paths = selection.paths_in(copy)?;
         let mut changes = copy.changes(None).await?;
         if changes.lacks(&paths).is_some() {
             let unchanged = paths.chunks(1).filter_map(|path| changes.lacks(path));
             changes = copy.changes_with(unchanged.cloned().collect()).await?;
         }
-        self.copy.select(changes, &paths)
+        selection.select(changes, &paths)
     }
 
     fn conclude(&self, copy: &Handle, applied: &Applied) -> Result<()> {
@@ -251,7 +258,7 @@ impl Unreviewed {
     }
 }
 
-fn report(applied: &Applied, print: impl Fn(&str)) {
+pub fn report(applied: &Applied, print: impl Fn(&str)) {
     for change in applied.done.iter().filter(|change| !change.is_old_name()) {
         let flag = change
             .flag

@@ -1,15 +1,16 @@
-//! `attach AGENT [--task NAME]`
+//! `attach [NAME]`
 
 use std::process::ExitCode;
 
-use super::place::PlaceArgs;
+use super::guess::{Wanted, Which};
+use super::launch::SessionArgs;
 use super::{output, up};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::Catalog;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::tty;
-use crate::sandbox::folders::{Folder, Task, Workspace};
+use crate::sandbox::folders::{Task, Workspace};
 use crate::sandbox::machine::{Launcher, Options};
 use crate::sandbox::workspaces::Handle;
 use crate::session::detached::{Detached, POLL};
@@ -18,12 +19,14 @@ use crate::{gate, session};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: PlaceArgs,
+    which: Which,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
-        let (place, here, has_person) = (&self.place, self.place.here()?, tty::is_present());
+        let place = self.which.place(home, Wanted::RunningTurn)?;
+        let here = place.here()?;
+        let has_person = tty::is_present();
         let mut runs = Detached::all(home);
         runs.retain(|(_, it)| {
             it.agent == place.agent
@@ -42,13 +45,17 @@ impl Args {
                 );
             }
             wait_for_turn(&copy).await;
-            let options = Options {
-                folder: Some(Folder::open(copy.top())?),
-                task: place.task.clone(),
-                workspace: Some(Workspace::Copy),
-                ..Options::default()
-            };
-            return self.chat(home, options, [None, None], true).await;
+            let mut session = SessionArgs::kept_by(&copy.stored)?;
+            session.machine.folder = Some(copy.top().to_owned());
+            session.machine.task.clone_from(&place.task);
+            session
+                .machine
+                .policy
+                .workspace
+                .get_or_insert(Workspace::Copy);
+            let options = session.launcher(home, &place.agent)?.options.clone();
+            let named = [session.model, session.machine.policy.image];
+            return Self::chat(home, &place.agent, options, named, true).await;
         };
 
         if !terminal::attach(&run, &order.folder, has_person).await? {
@@ -70,13 +77,19 @@ impl Args {
                 wait_for_turn(&workspace).await;
             }
         }
-        self.chat(home, order.options, [order.model, order.image], false)
-            .await
+        Self::chat(
+            home,
+            &place.agent,
+            order.options,
+            [order.model, order.image],
+            false,
+        )
+        .await
     }
 
     async fn chat(
-        &self,
         home: &Home,
+        agent: &str,
         options: Options,
         [model, image]: [Option<String>; 2],
         shows_history: bool,
@@ -84,7 +97,7 @@ impl Args {
         let launcher = || {
             let mut catalog = Catalog::open(home)?;
             catalog.image.clone_from(&image);
-            let mut agent = catalog.agent(&self.place.agent)?;
+            let mut agent = catalog.agent(agent)?;
             if let Some(model) = &model {
                 agent.choose_model(model.clone());
             }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::guess::{Wanted, Which};
 use super::place::{PlaceArgs, resolve};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::{Home, resolve_existing};
@@ -13,16 +14,46 @@ use crate::workspace::review::Changes;
 #[derive(clap::Args)]
 pub struct CopyArgs {
     #[command(flatten)]
-    pub place: PlaceArgs,
+    which: Which,
     /// Only the changes at or below these
     #[arg(value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
+    paths: Vec<PathBuf>,
     /// First give the folder the copy that was made of OLD, where it was before a move
     #[arg(long, value_name = "OLD")]
     from: Option<PathBuf>,
 }
 
+/// The copy and the paths that those arguments mean.
+pub struct Selection {
+    pub place: PlaceArgs,
+    pub paths: Vec<PathBuf>,
+    from: Option<PathBuf>,
+}
+
 impl CopyArgs {
+    pub fn selection(&self, home: &Home, wanted: Wanted) -> Result<Selection> {
+        let mut which = self.which.clone();
+        let first = which.take_path(home)?;
+        let paths: Vec<_> = first
+            .into_iter()
+            .chain(self.paths.iter().cloned())
+            .collect();
+        Ok(Selection {
+            place: which.place(
+                home,
+                if paths.is_empty() {
+                    wanted
+                } else {
+                    Wanted::Changes
+                },
+            )?,
+            paths,
+            from: self.from.clone(),
+        })
+    }
+}
+
+impl Selection {
     /// Gives the folder the copy that `--from` names, if it names one.
     pub async fn take_over(&self, home: &Home) -> Result<()> {
         let Some(old) = &self.from else { return Ok(()) };

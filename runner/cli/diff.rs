@@ -1,4 +1,4 @@
-//! `diff AGENT [PATH…]`
+//! `diff [NAME] [PATH…]`
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -6,8 +6,10 @@ use std::process::ExitCode;
 
 use console::{Style, style};
 
-use super::copy::CopyArgs;
+use super::copy::{CopyArgs, Selection};
+use super::guess::Wanted;
 use super::output;
+use super::pager::Pager;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -30,6 +32,9 @@ pub struct Args {
     /// Print a patch for `git apply`
     #[arg(long, conflicts_with_all = ["stat", "json"])]
     patch: bool,
+    /// Do not use git's pager
+    #[arg(long)]
+    no_pager: bool,
     /// Exit with 1 if there are changes
     #[arg(long)]
     exit_code: bool,
@@ -53,12 +58,12 @@ fn other_task(given: &str) -> Result<(Option<String>, Task), &'static str> {
 }
 
 impl Args {
-    async fn changes(&self, copy: &Handle, home: &Home) -> Result<Changes> {
+    async fn changes(&self, selection: &Selection, copy: &Handle, home: &Home) -> Result<Changes> {
         let Some((agent, task)) = self.against.clone() else {
-            let changes = self.copy.changes(copy).await?;
+            let changes = selection.changes(copy).await?;
             return copy.note_shown(&changes).await.map(|()| changes);
         };
-        let (mut place, paths) = (self.copy.place.clone(), self.copy.paths_in(copy)?);
+        let (mut place, paths) = (selection.place.clone(), selection.paths_in(copy)?);
         (place.agent, place.task) = (agent.unwrap_or(place.agent), Some(task));
         let other = place.copy(home).await?;
         if other.top() != copy.top() {
@@ -70,11 +75,12 @@ impl Args {
         let (mut changes, theirs) =
             tokio::try_join!(Box::pin(copy.changes(None)), Box::pin(other.changes(None)))?;
         changes.set_against(theirs);
-        self.copy.select(changes, &paths)
+        selection.select(changes, &paths)
     }
 
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
-        let copy = self.copy.copy(home).await?;
+        let selection = self.copy.selection(home, Wanted::Changes)?;
+        let copy = selection.copy(home).await?;
         if let Some(file) = &self.bundle {
             let refspecs = Box::pin(copy.bundle(file)).await?;
             let words = [file.to_string_lossy().into_owned()]
@@ -87,7 +93,9 @@ impl Args {
             ));
             return Ok(ExitCode::SUCCESS);
         }
-        let changes = self.changes(&copy, home).await?;
+        let changes = self.changes(&selection, &copy, home).await?;
+        let is_paged = !self.no_pager && !self.json && !changes.list.is_empty();
+        let pager = is_paged.then(|| Pager::start(home, copy.top())).flatten();
         let patches = changes
             .shown()
             .map(|change| (change, changes.patch(change)));
@@ -103,12 +111,15 @@ impl Args {
                 "no changes"
             });
         } else if self.patch {
-            print_for_git(&changes)?;
+            print_for_git(&changes, pager.is_some() || io::stdout().is_terminal())?;
         } else if self.stat {
             print_stat(&changes);
         } else {
-            patches.for_each(|(change, patch)| print_patch(change, &patch));
+            for (change, patch) in patches.take_while(|_| output::has_reader()) {
+                print_patch(change, &patch);
+            }
         }
+        drop(pager);
         for (path, why) in &changes.unread {
             output::note(&text::one_line(&format!(
                 "cannot compare {path}: {}",
@@ -169,7 +180,7 @@ pub fn list_left(left: &[(RelPath, Left)]) -> String {
 }
 
 /// Only a terminal gets it with its control characters spelled out.
-fn print_for_git(changes: &Changes) -> Result<()> {
+fn print_for_git(changes: &Changes, is_for_terminal: bool) -> Result<()> {
     if let Some((path, why)) = changes.unread.first_key_value() {
         let message = format!(
             "no patch was made, as it would lack {path}: {}",
@@ -179,7 +190,7 @@ fn print_for_git(changes: &Changes) -> Result<()> {
             Failure::new(text::one_line(&message)).with_hint("name the paths that you want")
         );
     }
-    let written = if io::stdout().is_terminal() {
+    let written = if is_for_terminal {
         let mut patch = Vec::new();
         let written = changes.write_patch(&mut patch);
         written.map(|()| print_lines(&String::from_utf8_lossy(&patch)))

@@ -1,6 +1,8 @@
-//! `discard AGENT [PATH…]`
+//! `discard [NAME] [PATH…]`
 
-use super::copy::CopyArgs;
+use super::copy::{CopyArgs, Selection};
+use super::guess::Wanted;
+use super::place::PlaceArgs;
 use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -10,6 +12,7 @@ use crate::sandbox::workspaces;
 use crate::session::detached::Detached;
 use crate::session::store::{Front, Record, Store};
 use crate::workspace::review::Change;
+use crate::workspace::store::Overlay;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,17 +25,27 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        if self.copy.paths.is_empty() {
-            return self.discard_whole(home).await;
+        let wanted = if self.purge {
+            Wanted::History
+        } else {
+            Wanted::Workspace
+        };
+        let selection = self.copy.selection(home, wanted)?;
+        if selection.paths.is_empty() {
+            return self.discard_whole(&selection, home).await;
+        } else if self.purge {
+            return Err(Failure::new(
+                "--purge is for a whole copy, and takes no path",
+            ));
         }
-        self.copy.place.wait_for_run(home).await?;
-        let copy = self.copy.copy(home).await?;
+        selection.place.wait_for_run(home).await?;
+        let copy = selection.copy(home).await?;
         let _turn = copy.take_turn().await?;
-        let changes = self.copy.changes(&copy).await?;
+        let changes = selection.changes(&copy).await?;
         let unread = changes.unread.keys().map(ToString::to_string);
         let titles: Vec<_> = changes.shown().map(Change::title).chain(unread).collect();
         let can_be_undone = changes.unread.is_empty();
-        let left = copy.discard(changes).await?;
+        let left = copy.discard(changes, Overlay::new()).await?;
         if !left.is_empty() {
             return Err(Failure::new(format!(
                 "these stay as they are:\n{}",
@@ -52,14 +65,14 @@ impl Args {
         Ok(())
     }
 
-    async fn discard_whole(&self, home: &Home) -> Result<()> {
-        self.copy.take_over(home).await?;
+    async fn discard_whole(&self, selection: &Selection, home: &Home) -> Result<()> {
+        selection.take_over(home).await?;
         let engine = Engine::connect(home).await?;
         // Whoever follows an earlier discard's hint must not lose the copy that came after it.
-        if self.purge && self.purge_discarded(&engine, home).await? {
+        if self.purge && Self::purge_discarded(&selection.place, &engine, home).await? {
             return Ok(());
         }
-        let place = &self.copy.place;
+        let place = &selection.place;
         let copy = match place.find_copy(&engine, home).await {
             Ok(copy) => copy,
             Err(failure) => place.find_live(&engine, home).await?.ok_or(failure)?,
@@ -95,8 +108,7 @@ impl Args {
     }
 
     /// Removes the copies of this name that were kept for an undo, and says whether there were any.
-    async fn purge_discarded(&self, engine: &Engine, home: &Home) -> Result<bool> {
-        let place = &self.copy.place;
+    async fn purge_discarded(place: &PlaceArgs, engine: &Engine, home: &Home) -> Result<bool> {
         let here = place.here()?;
         let mut copies = workspaces::all(engine, home, Some(&here)).await?;
         copies.retain(|copy| {

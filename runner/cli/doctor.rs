@@ -7,13 +7,14 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::output;
+use super::{output, overview};
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::base::{disk, text};
 use crate::config::allow::AllowedHosts;
+use crate::config::part::Part;
 use crate::config::record::{Catalog, Settings, State};
 use crate::config::trust::Trust;
 use crate::config::vault::Vault;
@@ -136,6 +137,7 @@ async fn examine_docker(store: Store) -> Vec<Finding> {
         ),
         finding("folders", try_folder(&store).await),
         finding("base image", base_image(&store).await),
+        finding("downloads", downloaded(&store).await),
         finding("sudo", try_feature(&store, sudo).await),
         finding("docker", try_feature(&store, docker).await),
         finding("disk", disk_usage(&store).await),
@@ -351,6 +353,29 @@ fn vault(home: &Home) -> Result<String> {
     ))
 }
 
+/// Names the agents that can start with no download.
+async fn downloaded(store: &Store) -> Result<String> {
+    let catalog = Catalog::open(&store.home)?;
+    let mut ready = Vec::new();
+    for id in catalog.ids()? {
+        let name = catalog
+            .describe(&id)
+            .ok()
+            .and_then(|agent| agent.machine.part);
+        let parts = name.and_then(|name| Part::with_needs(&store.home, &name).ok());
+        if let Some(part) = parts.iter().flatten().next()
+            && store.find(part).await?.is_some()
+        {
+            ready.push(id);
+        }
+    }
+    Ok(if ready.is_empty() {
+        "no agent is downloaded yet".into()
+    } else {
+        text::some_of(ready)
+    })
+}
+
 fn grants(home: &Home) -> Result<String> {
     Ok(format!(
         "trusted folders: {}; allowed hosts: {}",
@@ -371,10 +396,17 @@ fn agents(home: &Home) -> Vec<Result<String>> {
         Ok(checked) => checked,
         Err(failure) => return vec![Err(failure)],
     };
-    let ready = format!(
-        "{} ready",
-        checked.iter().filter(|agent| agent.is_ok()).count()
-    );
+    let with_key = checked
+        .iter()
+        .flatten()
+        .filter(|agent| overview::has_key(agent));
+    let with_key: Vec<_> = with_key.map(|agent| agent.id.to_string()).collect();
+    let known = checked.iter().flatten().count();
+    let ready = if with_key.is_empty() {
+        format!("{known} known, none with a key; `acp-runner AGENT` asks for one, and downloads it")
+    } else {
+        format!("{known} known; with a key: {}", text::some_of(with_key))
+    };
     let invalid = checked
         .into_iter()
         .filter(|agent| State::of(agent) == State::Invalid)

@@ -1,6 +1,6 @@
 //! Finds the agent and the task that a command means, from as little as the person has typed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,9 @@ pub struct Which {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Changes,
+    RunningTurn,
+    /// Nothing makes one workspace likelier than another.
+    Workspace,
     /// Any workspace's past, even if it has been discarded.
     History,
 }
@@ -45,8 +48,8 @@ impl Which {
             .as_ref()
             .map(|task| task.name().map(str::to_owned));
         if let Some(name) = &self.name {
-            let described = Catalog::open(home)?.describe(name).map(drop);
-            if described.is_ok() || self.task.is_some() || !self.has_task(home, name)? {
+            let is_agent = Catalog::open(home)?.ids()?.contains(name);
+            if is_agent || self.task.is_some() || !self.has_task(home, name)? {
                 return Ok(self.named(name.clone(), self.task.clone()));
             }
             task = Some(Some(name.clone()).filter(|name| name != Task::DEFAULT));
@@ -56,11 +59,32 @@ impl Which {
         if found.values().any(|is_likely| *is_likely) {
             found.retain(|_, is_likely| *is_likely);
         }
-        let (agent, task) = choose(found.into_keys().collect(), &self.here()?)?;
+        // An agent's log has all of its tasks.
+        let is_whole_log = wanted == Wanted::History && task.is_none();
+        let names = found
+            .into_keys()
+            .map(|(agent, task)| (agent, task.filter(|_| !is_whole_log)));
+        let (agent, task) = choose(names.collect(), &self.here()?)?;
         let task = task
-            .as_deref()
-            .or((wanted != Wanted::History).then_some(Task::DEFAULT));
-        Ok(self.named(agent, task.and_then(|task| task.parse().ok())))
+            .and_then(|task| task.parse().ok())
+            .or(self.task.clone());
+        Ok(self.named(agent, task))
+    }
+
+    /// Takes the name away if it is a path, for a command that takes those after it.
+    pub fn take_path(&mut self, home: &Home) -> Result<Option<PathBuf>> {
+        let Some(name) = &self.name else {
+            return Ok(None);
+        };
+        let catalog = Catalog::open(home)?;
+        let agents = catalog.ids()?;
+        let is_name = agents.contains(name) || self.task.is_none() && self.has_task(home, name)?;
+        let is_slip = text::nearest(name, agents.iter().map(String::as_str)).is_some();
+        let is_path = name.contains(['/', '.']) || self.here()?.join(name).exists() || !is_slip;
+        Ok(self
+            .name
+            .take_if(|_| is_path && !is_name)
+            .map(PathBuf::from))
     }
 
     fn has_task(&self, home: &Home, name: &str) -> Result<bool> {
@@ -80,7 +104,7 @@ impl Which {
         }
     }
 
-    /// Lists the workspaces and runs at or above the folder, each with whether it has what is wanted.
+    /// Lists the workspaces and runs at or above the folder, and whether each has what is wanted.
     fn candidates(&self, home: &Home, wanted: Wanted) -> Result<BTreeMap<Name, bool>> {
         let here = self.here()?;
         let mut found = BTreeMap::new();
@@ -94,7 +118,7 @@ impl Which {
                         Wanted::Changes => {
                             stored.read_state().is_ok_and(|state| state.unapplied > 0)
                         }
-                        Wanted::History => false,
+                        _ => false,
                     };
                     if is_active || wanted == Wanted::History {
                         let name = (stored.about.agent, stored.about.task);
@@ -107,7 +131,8 @@ impl Which {
         read().context(|| "cannot read the histories")?;
         for (run, order) in Detached::all(home) {
             if here.starts_with(&order.folder) {
-                let is_likely = wanted != Wanted::History && run.is_running();
+                let is_likely =
+                    matches!(wanted, Wanted::Changes | Wanted::RunningTurn) && run.is_running();
                 *found.entry((order.agent, order.task)).or_default() |= is_likely;
             }
         }
@@ -115,7 +140,8 @@ impl Which {
     }
 }
 
-fn choose(mut names: Vec<Name>, here: &Path) -> Result<Name> {
+fn choose(names: BTreeSet<Name>, here: &Path) -> Result<Name> {
+    let mut names = Vec::from_iter(names);
     let spelled = |(agent, task): &Name| Task::arguments(agent, task.as_deref());
     if names.is_empty() {
         return Err(

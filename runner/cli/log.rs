@@ -1,9 +1,9 @@
-//! `log AGENT`
+//! `log [NAME]`
 
 use console::style;
 
+use super::guess::{Wanted, Which};
 use super::output;
-use super::place::PlaceArgs;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -16,14 +16,15 @@ const MAX_LINES: usize = 20;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: PlaceArgs,
+    which: Which,
     #[arg(long)]
     json: bool,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let workspaces = self.place.workspaces(home).await?;
+        let place = self.which.place(home, Wanted::History)?;
+        let workspaces = place.workspaces(home).await?;
         for workspace in &workspaces {
             workspace.catch_up().await?;
         }
@@ -60,6 +61,7 @@ fn print_entry(summary: &Summary, log: &Log) {
             _ => format!("back to before entry {number}"),
         },
         _ if entry.kind != OperationKind::Turn && entry.ended_at.is_some() => "finished".into(),
+        _ if entry.is_cancelled() => "cancelled".into(),
         (_, Some("end_turn")) if activity.error.is_some() => "failed".into(),
         (_, Some("end_turn")) => "finished".into(),
         (_, Some(reason)) => reason.replace('_', " "),
@@ -72,10 +74,14 @@ fn print_entry(summary: &Summary, log: &Log) {
         .as_ref()
         .map(|task| format!(", in task {task}"))
         .unwrap_or_default();
+    let code = entry.exit_code.filter(|code| *code != 0);
+    let code = code
+        .map(|code| format!(" with exit code {code}"))
+        .unwrap_or_default();
     output::print(style(text::one_line(&summary.line())).bold());
     output::print(
         style(text::one_line(&format!(
-            "  {}, {ending}{task}",
+            "  {}, {ending}{code}{task}",
             entry.started_at
         )))
         .dim(),
@@ -86,13 +92,26 @@ fn print_entry(summary: &Summary, log: &Log) {
             .map(|line| format!("{mark} {line}"))
             .collect::<Vec<_>>()
     };
+    let describe_command = |(position, command): (usize, &String)| match activity
+        .failed_commands
+        .get(&position.to_string())
+    {
+        Some(Some(code)) => format!("$ {command} (exit code {code})"),
+        Some(None) => format!("$ {command} (failed)"),
+        None => format!("$ {command}"),
+    };
     let groups = [
         entry
             .prompt
             .lines()
             .map(|line| format!("> {line}"))
             .collect(),
-        marked("$", &activity.commands),
+        activity
+            .commands
+            .iter()
+            .enumerate()
+            .map(describe_command)
+            .collect(),
         summary
             .files
             .iter()
@@ -100,6 +119,7 @@ fn print_entry(summary: &Summary, log: &Log) {
             .collect(),
         marked("reached", &activity.hosts_reached),
         marked("refused", &activity.hosts_refused),
+        marked("refused", &activity.requests_refused),
         marked("denied", &activity.permissions_denied),
         activity
             .answer

@@ -14,7 +14,9 @@ mod diff;
 mod discard;
 mod doctor;
 mod down;
+mod first_use;
 mod guess;
+mod help;
 mod image;
 mod include;
 mod launch;
@@ -22,6 +24,8 @@ mod log;
 mod logger;
 mod login;
 mod output;
+mod overview;
+mod pager;
 mod parts;
 mod pick;
 mod place;
@@ -29,12 +33,15 @@ mod pr;
 mod prune;
 mod ps;
 mod registry;
+mod review;
 mod run;
 mod run_record;
 mod serve;
 mod setup;
 mod shell;
+mod start;
 mod stdio;
+mod task_list;
 mod tasks;
 mod tidy;
 mod tools;
@@ -48,97 +55,103 @@ mod vault;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
-use crate::config::record::EngineKind;
+use crate::base::text;
+use crate::config::record::{Catalog, EngineKind};
 
-/// Run any ACP coding agent in a container that sees one folder and reaches only the
-/// hosts it was given
+/// Run a coding agent in a container that sees one folder, and reaches only the servers that you
+/// allow
 #[derive(Parser)]
 #[command(name = "acp-runner", version, max_term_width = 100)]
 struct Cli {
     /// Say more on stderr
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     verbose: u8,
-    /// Where machines run [default: docker, or what config.json says]
+    /// Where the containers run [default: docker, or what config.json says]
     #[arg(long, global = true, value_enum)]
     engine: Option<EngineKind>,
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Speak ACP on stdio for an editor, or chat on a terminal
+    /// Chat with an agent, or serve it to an editor over ACP
     Up(up::Args),
-    /// Run the agent's own terminal interface in its machine
+    /// Open an agent's own terminal interface
     Tui(tui::Args),
-    /// Run one turn and print the answer
+    /// Give an agent one prompt, and print its answer
     Run(run::Args),
-    /// List the tasks in this folder
+    /// List the tasks in this folder, and how each went
     Tasks(tasks::Args),
-    /// Follow a detached run, answer its questions, and go on as a chat
+    /// Follow a background task, and answer its questions
     Attach(attach::Args),
     /// Serve the agents to VS Code and other Agent Host Protocol clients
     Serve(serve::Args),
-    /// Show the changes that an agent's copy of a folder holds
+    /// Show what an agent has changed in its copy of your folder
     Diff(diff::Args),
-    /// Write those changes into the folder
+    /// Write those changes into your folder
     Apply(apply::Args),
+    /// Read the tasks' work full-screen, comment on it, and take what is good
+    Review(review::Args),
     /// Push a task as a branch, and open or update its pull request
     Pr(pr::Args),
-    /// Merge the folder as it is now into a task
+    /// Merge your own latest changes into a task
     Update(update::Args),
-    /// Give up the copy, or some of its changes
+    /// Throw away a task, or some of its changes
     Discard(discard::Args),
-    /// Let copies have a path that they leave out because it was once ignored
+    /// Let agents see a path that git once ignored
     Include(include::Args),
-    /// List an agent's turns and applies in a folder
+    /// List what was asked, run, changed and answered here
     Log(log::Args),
-    /// Take back a turn, an apply or a discard
+    /// Take back an agent's last step, an apply or a discard
     Undo(undo::Args),
-    /// Run the agent's own sign-in in its machine
+    /// Sign an agent in to your account
     Login(login::Args),
-    /// Open a shell in the agent's machine, with no secrets
+    /// Open a shell in an agent's container
     Shell(shell::Args),
-    /// Print the entries for an editor's settings, or add them
+    /// Add agents to Zed, JetBrains, VS Code, Neovim or Emacs
     Setup(setup::Args),
-    /// Take agents through a whole turn against a scripted model, with no key
+    /// Test that agents work here, with no key
     Check(check::Args),
-    /// List the agents, add one from the registry, or store a record
+    /// List the agents, or add one
     #[command(subcommand)]
     Agents(agents::Command),
     /// Keep keys and other secrets
     #[command(subcommand)]
     Vault(vault::Command),
-    /// List, build, import and bump the agents' programs
+    /// Download, export, import or update the agents' programs
     #[command(subcommand)]
     Parts(parts::Command),
-    /// Show the toolchains that a folder calls for, or install them
+    /// Show or install the compilers that a project needs
     Tools(tools::Args),
-    /// Make an agent's machine as one image, for Kubernetes
+    /// Make an agent's image for Kubernetes
     Image(image::Args),
     /// Trust a folder, so that agents work in it directly
     Trust(trust::Args),
-    /// Let every machine reach a host
+    /// Let every agent reach a server
     Allow(allow::Args),
     /// List or forget what you have agreed to "always in this folder"
     Answers(answers::Args),
-    /// List the running machines
+    /// List the running containers
     Ps(ps::Args),
-    /// Stop machines and detached runs
+    /// Stop containers and background tasks
     Down(down::Args),
     /// Free the space of what is no longer needed
     Prune(prune::Args),
-    /// Check that machines can run here
+    /// Check that this computer can run agents
     Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Hold a spare machine for `--keep`
     #[command(hide = true)]
     Spare,
+    /// An agent's name, with its flags.
+    #[command(external_subcommand)]
+    Start(Vec<OsString>),
 }
 
 impl Command {
@@ -156,7 +169,9 @@ impl Command {
             Self::Shell(args) => return Box::pin(args.run(home)).await,
             Self::Diff(args) => return args.run(home).await,
             Self::Attach(args) => return args.run(home).await,
-            Self::Tasks(args) => args.run(home).await,
+            Self::Start(words) => return Box::pin(start(words, home)).await,
+            Self::Review(args) => Box::pin(args.run(home)).await,
+            Self::Tasks(args) => Box::pin(args.run(home)).await,
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => Box::pin(args.run(home)).await,
             Self::Spare => crate::sandbox::machine::hold_spare(home).await,
@@ -196,7 +211,7 @@ fn parse(words: &[OsString]) -> Cli {
         if let Ok(Cli {
             verbose,
             engine,
-            command: Command::Up(up),
+            command: Some(Command::Up(up)),
         }) = Cli::try_parse_from(&words[..at])
         {
             let handle = words
@@ -205,11 +220,34 @@ fn parse(words: &[OsString]) -> Cli {
             return Cli {
                 verbose,
                 engine,
-                command: Command::Login(up.into_login(handle)),
+                command: Some(Command::Login(up.into_login(handle))),
             };
         }
     }
-    Cli::parse_from(words)
+    let matches = help::grouped(Cli::command()).get_matches_from(words);
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Starts the agent that the first word names, or else says what that word may have meant.
+async fn start(words: Vec<OsString>, home: &Home) -> Result<ExitCode> {
+    let name = words[0].to_string_lossy();
+    let agents = Catalog::open(home)?.ids()?;
+    if agents.contains(&*name) {
+        return start::Args::from_words(words).run(home).await;
+    }
+    let mut command = Cli::command();
+    let known = command.get_subcommands().map(clap::Command::get_name);
+    let nearest = text::nearest(&name, known.chain(agents.iter().map(String::as_str)));
+    let tip = nearest
+        .map(|word| format!("; did you mean `{word}`?"))
+        .unwrap_or_default();
+    let message = format!(
+        "{} is neither a command nor an agent{tip}",
+        text::quoted(&name)
+    );
+    command
+        .error(clap::error::ErrorKind::InvalidSubcommand, message)
+        .exit()
 }
 
 /// Each bridged connection takes a descriptor, and the usual soft limit is 256 or 1024.
@@ -237,7 +275,7 @@ pub fn main() -> ExitCode {
     logger::start(cli.verbose);
     raise_file_limit();
     // Docker builds every image, from the record's own and not from the one that a cluster is told.
-    let builder = matches!(cli.command, Command::Image(_)).then_some(EngineKind::Docker);
+    let builder = matches!(cli.command, Some(Command::Image(_))).then_some(EngineKind::Docker);
     builder
         .or(cli.engine)
         .into_iter()
@@ -245,7 +283,7 @@ pub fn main() -> ExitCode {
     let run = || {
         // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
         crate::fronts::tty::restore_on_panic();
-        let workers = if matches!(cli.command, Command::Serve(_) | Command::Check(_)) {
+        let workers = if matches!(cli.command, Some(Command::Serve(_) | Command::Check(_))) {
             2
         } else {
             1
@@ -255,7 +293,13 @@ pub fn main() -> ExitCode {
             .enable_all()
             .build()
             .context(|| "cannot start")?;
-        let code = runtime.block_on(Box::pin(cli.command.run(&Home::find()?)));
+        let home = Home::find()?;
+        let code = match cli.command {
+            Some(command) => runtime.block_on(Box::pin(command.run(&home))),
+            None => runtime
+                .block_on(Box::pin(overview::run(&home)))
+                .map(|()| ExitCode::SUCCESS),
+        };
         runtime.block_on(crate::base::task::finish());
         // A read of stdin cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_background();

@@ -1,15 +1,24 @@
 //! Results go to stdout, and all else to stderr.
 
 use std::io::{BufRead, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use console::style;
 
 use crate::base::failure::{Failure, Result};
 use crate::base::{progress, text};
 
+static HAS_READER: AtomicBool = AtomicBool::new(true);
+
 /// A reader that has gone, such as `head`, is no error.
 pub fn print(line: impl std::fmt::Display) {
-    drop(writeln!(std::io::stdout(), "{line}"));
+    if has_reader() && writeln!(std::io::stdout(), "{line}").is_err() {
+        HAS_READER.store(false, Ordering::Relaxed);
+    }
+}
+
+pub fn has_reader() -> bool {
+    HAS_READER.load(Ordering::Relaxed)
 }
 
 pub fn print_json(value: &impl serde::Serialize) {
@@ -38,6 +47,14 @@ pub fn all_well(mut failures: Vec<Failure>) -> Result<()> {
 }
 
 pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    table(header, rows).iter().for_each(print);
+}
+
+/// Returns a line for the header, and one for each row.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Vec<String> {
     let rows: Vec<_> = rows
         .into_iter()
         .map(|row| row.map(|cell| text::one_line(&cell)))
@@ -55,10 +72,13 @@ pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<It
             .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None));
         padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
-    print(style(line(header)).bold());
-    for row in &rows {
-        print(line(row.each_ref().map(String::as_str)));
-    }
+    let rows = rows
+        .iter()
+        .map(|row| line(row.each_ref().map(String::as_str)));
+    [style(line(header)).bold().to_string()]
+        .into_iter()
+        .chain(rows)
+        .collect()
 }
 
 /// Whether there is a person to ask.

@@ -13,14 +13,11 @@ use crate::sandbox::workspaces::{self, Handle};
 use crate::session::detached::{Detached, POLL};
 use crate::workspace::history::{History, StoredWorkspace, upgrade};
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone)]
 pub struct PlaceArgs {
     pub agent: String,
-    /// The folder that it worked in, or one inside it [default: the current one]
-    #[arg(long, value_name = "DIR")]
+    /// The folder that it worked in, or one inside it. With none it is the current one.
     pub folder: Option<PathBuf>,
-    /// One of its tasks there
-    #[arg(long, value_name = "NAME")]
     pub task: Option<Task>,
 }
 

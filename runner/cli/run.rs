@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
-use super::{output, run_record};
+use super::{first_use, output, run_record};
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
@@ -27,7 +27,7 @@ use crate::sandbox::machine::{Launcher, Mode, Options};
 use crate::sandbox::workspaces;
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, Order};
-use crate::session::{Client, Sandboxes, Summary};
+use crate::session::{self, Client, Sandboxes, Summary};
 use crate::workspace::history;
 
 const EXIT_CODES: &str = "\
@@ -105,11 +105,15 @@ impl Args {
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
         let mut summary = machines.last_turn();
+        let place = place.filter(|_| machines.has_tried());
         drop(machines);
+        let code = outcome(&ending).1;
         let cause = cause_of(&ending);
-        if let (Some(cause), Some(folders)) = (&cause, &place) {
+        if let Some(folders) = &place {
             let turn = summary.as_mut().map(|summary| &mut summary.operation);
-            if let Err(error) = run_record::log_failure(home, &self.agent, folders, turn, cause) {
+            if let Err(error) =
+                run_record::log_ending(home, &self.agent, folders, turn, (code, cause.as_deref()))
+            {
                 tracing::debug!("the log lacks the cause: {error}");
             }
         }
@@ -117,7 +121,6 @@ impl Args {
             let written = run_record::add_summary(file, summary.as_ref(), cause.as_deref());
             written.unwrap_or_else(|failure| output::print_failure(&failure));
         }
-        let code = outcome(&ending).1;
         let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
         // Nobody may be reading the output, and that must not outlast a signal or the deadline.
         tokio::select! {
@@ -135,9 +138,12 @@ impl Args {
     }
 
     fn prepare(&mut self, home: &Home) -> Result<(Folders, Arc<Launcher>)> {
-        self.session.machine.name_task();
+        self.session.inherit(home, &self.agent)?;
         let launcher = self.session.launcher(home, &self.agent)?;
-        let folders = self.session.machine.folders(&launcher)?;
+        let mut folders = self.session.machine.folders(&launcher)?;
+        if let Some(session) = &self.resume {
+            folders = session::as_begun(&launcher, folders, session.as_deref());
+        }
         // The session would be opened without the turn that is still running in it.
         if self.resume.is_some() && self.detached.is_none() {
             self.place(home, &folders).require_idle()?;
@@ -155,6 +161,7 @@ impl Args {
         let prompt = read_prompt(&self.prompt)?;
         Prompt::new(String::new(), &self.attach, &folders)?;
         launcher.engine().await?;
+        first_use::require_key(&launcher).await?;
         if let Some(task) = folders
             .task
             .as_deref()
@@ -199,6 +206,7 @@ impl Args {
             let words = self.prompt.clone();
             let text = task::blocking(move || read_prompt(&words)).await?;
             let prompt = Prompt::new(text, &self.attach, &folders)?;
+            first_use::require_key(&launcher).await?;
             let resume = self.resume.clone().map(|session| Resume {
                 session,
                 shows_history: false,
@@ -286,6 +294,9 @@ impl Args {
                 output::note(&note);
                 event["summary"]["note"] = note.into();
             }
+            for request in &summary.operation.activity.requests_refused {
+                output::note(&text::one_line(&format!("refused: {request}")));
+            }
             output::note(&summary.line());
         }
         if self.json {
@@ -294,7 +305,7 @@ impl Args {
     }
 
     fn note_on_denials(&self, summary: &Summary) -> Option<String> {
-        let (mode, way_out) = match self.session.machine.policy.mode {
+        let (mode, way_out) = match self.session.machine.policy.mode.unwrap_or_default() {
             Mode::DryRun => return None,
             Mode::Restricted => ("restricted", "`--mode unrestricted` allows without asking"),
             Mode::Unrestricted => ("unrestricted", "no mode answers \"always\""),

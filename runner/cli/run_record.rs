@@ -9,24 +9,30 @@ use crate::base::home::Home;
 use crate::forge::report;
 use crate::sandbox::folders::Folders;
 use crate::session::Summary;
-use crate::workspace::history::{self, History, Operation, OperationKind, Status, StoredWorkspace};
+use crate::workspace::history::{self, Operation, OperationKind, StoredWorkspace};
 use crate::workspace::store::record::Durability;
 
-/// Gives the run's turn its `cause`. A run that failed before any is logged as an empty turn, if
-/// it had come as far as a workspace.
-pub fn log_failure(
+/// Gives the run's turn its exit code, and the cause of a failure. A run that failed before any
+/// turn is logged as an empty one, if it had come as far as a workspace.
+pub fn log_ending(
     home: &Home,
     agent: &str,
     folders: &Folders,
     turn: Option<&mut Operation>,
-    cause: &str,
+    (exit_code, cause): (u8, Option<&str>),
 ) -> io::Result<()> {
-    let Some(stored) = workspace_of(home, agent, folders)? else {
+    let top = Path::new(folders.main());
+    let task = folders.task.as_deref();
+    let Some(stored) = StoredWorkspace::find(home, top, agent, task, !folders.is_copy)? else {
         return Ok(());
     };
     let log = stored.history.log();
+    let conclude = |turn: &mut Operation| {
+        turn.exit_code = Some(exit_code);
+        turn.activity.error = cause.map(str::to_owned);
+    };
     if let Some(turn) = turn {
-        turn.activity.error = Some(cause.to_owned());
+        conclude(turn);
         return if turn.number == 0 {
             Ok(())
         } else {
@@ -34,28 +40,9 @@ pub fn log_failure(
         };
     }
     let mut turn = stored.operation(OperationKind::Turn, None);
-    turn.activity.error = Some(cause.to_owned());
+    conclude(&mut turn);
     turn.ended_at = Some(history::now());
-    log.append(turn, Durability::Cached).map(drop)
-}
-
-fn workspace_of(
-    home: &Home,
-    agent: &str,
-    folders: &Folders,
-) -> io::Result<Option<StoredWorkspace>> {
-    let top = Path::new(folders.main());
-    let mut histories = History::all(home, Some(top))?.into_iter();
-    let history = histories.find(|history| history.top() == top && !history.is_stray());
-    let mut all = history
-        .map(|history| history.workspaces())
-        .transpose()?
-        .unwrap_or_default();
-    all.retain(|StoredWorkspace { about, .. }| {
-        let is_named = about.agent == agent && about.task == folders.task;
-        is_named && about.is_live != folders.is_copy && about.status == Status::Active
-    });
-    Ok(all.into_iter().min_by_key(StoredWorkspace::idle_time))
+    cause.map_or(Ok(()), |_| log.append(turn, Durability::Cached).map(drop))
 }
 
 pub fn add_summary(file: &Path, summary: Option<&Summary>, cause: Option<&str>) -> Result<()> {

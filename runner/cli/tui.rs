@@ -1,6 +1,7 @@
 //! `tui AGENT [-- ARGUMENTS…]`
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
@@ -19,17 +20,17 @@ use crate::workspace::history::{Activity, OperationKind};
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |it| it.hide(true)))]
 pub struct Args {
-    agent: String,
+    pub agent: String,
     /// Passed on to the agent's own command
     #[arg(last = true)]
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
     #[command(flatten)]
-    session: SessionArgs,
+    pub session: SessionArgs,
 }
 
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
-        self.session.machine.name_task();
+        self.session.inherit(home, &self.agent)?;
         let (launcher, id) = (self.session.launcher(home, &self.agent)?, &self.agent);
         if launcher.agent.row.tui.command.is_empty() {
             return Err(
@@ -80,6 +81,7 @@ impl Args {
         let mut snapshots = Box::pin(begun).await?;
         let numbers = snapshots.numbers();
         snapshots.commit();
+        machine.keep_flags();
         output::notes(&notices);
 
         // The agent may draw over the line, so it is said again at the end.
@@ -108,8 +110,9 @@ impl Args {
         };
         let ended = progress::holding_back(Box::pin(tty::attach_with(
             command,
-            |it| machine.spawn(it),
+            |spawn| machine.spawn(spawn),
             sync,
+            async |path: &Path| machine.attach_path(path).await,
             interjections,
         )))
         .await;

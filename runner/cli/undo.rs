@@ -1,6 +1,6 @@
-//! `undo AGENT [--to TURN]`
+//! `undo [NAME] [--to TURN]`
 
-use super::place::PlaceArgs;
+use super::guess::{Wanted, Which};
 use super::{diff, output};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -13,7 +13,7 @@ use crate::workspace::history::{OperationKind, Side, Status};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: PlaceArgs,
+    which: Which,
     /// Go back to before this entry of `log` [default: the last that changed anything]
     #[arg(long, value_name = "TURN")]
     to: Option<u64>,
@@ -21,9 +21,10 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        self.place.wait_for_run(home).await?;
-        let named = self.place.arguments();
-        let all = self.place.workspaces(home).await?;
+        let place = self.which.place(home, Wanted::History)?;
+        place.wait_for_run(home).await?;
+        let named = place.arguments();
+        let all = place.workspaces(home).await?;
         let undone = Box::pin(workspaces::undo(&all, self.to, None, None)).await?;
         let (workspace, undone) = undone.ok_or_else(|| match self.to {
             Some(turn) => Failure::new(format!("the log has no entry {turn} of {named}"))

@@ -43,6 +43,15 @@ enum Wire {
 }
 
 impl Args {
+    pub fn new(agent: String, session: SessionArgs) -> Self {
+        Self {
+            agent,
+            resume: None,
+            wire: Wire::Acp,
+            session,
+        }
+    }
+
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
         if self.wire == Wire::Autohand {
             return self.speak_autohand(home).await.map(|()| ExitCode::SUCCESS);
@@ -105,7 +114,7 @@ impl Args {
         let home = home.clone();
         let launchers = Box::new(move |mode, model: Option<&str>| {
             let mut flags = self.session.clone();
-            flags.machine.policy.mode = mode;
+            flags.machine.policy.mode = Some(mode);
             flags.model = model.map(str::to_owned).or(flags.model);
             flags.launcher(&home, &self.agent)
         });
@@ -123,7 +132,7 @@ impl Args {
     }
 
     async fn chat(mut self, home: &Home) -> Result<()> {
-        self.session.machine.name_task();
+        self.session.inherit(home, &self.agent)?;
         let resume = self.resume.map(|session| Resume {
             session,
             shows_history: true,
@@ -146,6 +155,12 @@ pub async fn chat(
     loop {
         let launcher = launchers()?;
         let (agent, task) = (&launcher.agent, folders.task.as_deref());
+        let folders = &match &resume {
+            Some(resume) => {
+                session::as_begun(&launcher, folders.clone(), resume.session.as_deref())
+            }
+            None => folders.clone(),
+        };
         if resume.is_some() {
             Detached::of(launcher.home(), &agent.id, folders.main(), task).require_idle()?;
         }

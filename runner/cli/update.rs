@@ -1,6 +1,6 @@
-//! `update AGENT`
+//! `update [NAME]`
 
-use super::place::PlaceArgs;
+use super::guess::{Wanted, Which};
 use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -10,13 +10,14 @@ use crate::workspace::store::Delta;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: PlaceArgs,
+    which: Which,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        self.place.wait_for_run(home).await?;
-        let copy = self.place.copy(home).await?;
+        let place = self.which.place(home, Wanted::Workspace)?;
+        place.wait_for_run(home).await?;
+        let copy = place.copy(home).await?;
         let _turn = copy.take_turn().await?;
         let updated = copy.update(None, None).await?;
         for edit in &updated.files {

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Read};
 use std::path::Path;
+use std::str::FromStr;
 
 use serde_json::json;
 
@@ -16,15 +17,31 @@ use crate::config::vault::{MAX_SECRET, SecretName, Vault};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Store a secret, read from standard input. `host:AGENT` is that agent's key
-    Set { name: SecretName },
+    /// Store an agent's key, or another secret, read from standard input
+    Set {
+        /// An agent, or `host:NAME` for any secret
+        #[arg(value_parser = secret_name)]
+        name: SecretName,
+    },
     /// List the secrets' names
     List {
         #[arg(long)]
         json: bool,
     },
     /// Remove a secret
-    Rm { name: SecretName },
+    Rm {
+        #[arg(value_parser = secret_name)]
+        name: SecretName,
+    },
+}
+
+/// An agent's name stands for its key.
+fn secret_name(given: &str) -> Result<SecretName, <SecretName as FromStr>::Err> {
+    if given.contains(':') {
+        given.parse()
+    } else {
+        format!("host:{given}").parse()
+    }
 }
 
 impl Command {
@@ -69,12 +86,16 @@ fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
     ))
 }
 
-/// On a terminal, what is typed is not shown.
 pub fn store_from_stdin(vault: &Vault, name: &SecretName) -> Result<()> {
+    store_typed(vault, name, &format!("value for {name}: "))
+}
+
+/// On a terminal, it prints `prompt`, and what is typed is not shown.
+pub fn store_typed(vault: &Vault, name: &SecretName, prompt: &str) -> Result<()> {
     let value = if std::io::stdin().is_terminal() {
         let terminal = console::Term::stderr();
         terminal
-            .write_str(&format!("value for {name}: "))
+            .write_str(prompt)
             .and_then(|()| terminal.read_secure_line())
             .context(|| "cannot read the terminal")?
     } else {
