@@ -60,14 +60,33 @@ install_test_tools() {
   cp "$tools/package-lock.json" "$tools/installed.json"
 }
 
-# The heavy tests push to a real forge, and run the real gh against a mock.
-install_forge_tools() {
-  local tools=$target/tools/forge
-  [[ -x $tools/bin/gitea ]] && return
-  has micromamba || fail 'please install micromamba, which gets Gitea and gh from conda-forge'
-  announce "installing Gitea, gh and actionlint from conda-forge in $tools"
+# Takes a folder's name among the tools, and the packages of conda-forge that belong there.
+install_from_conda_forge() {
+  local folder=$target/tools/$1
+  shift
+  [[ -d $folder/bin ]] && return
+  has micromamba || fail "please install micromamba, which gets $* from conda-forge"
+  announce "installing $* from conda-forge in $folder"
   micromamba create --yes --quiet --override-channels --channel conda-forge \
-    --prefix "$tools" gitea gh actionlint shellcheck </dev/null >&2
+    --prefix "$folder" "$@" </dev/null >&2
+}
+
+# Takes a plugin's repository on GitHub, and a commit.
+install_neovim_plugin() {
+  local folder=$target/tools/neovim-plugins/${1#*/}
+  [[ -d $folder/lua ]] && return
+  git init --quiet "$folder"
+  git -C "$folder" fetch --quiet --depth 1 "https://github.com/$1" "$2"
+  git -C "$folder" checkout --quiet FETCH_HEAD
+}
+
+# The heavy tests push to a real forge, run the real gh against a mock, and drive real editors.
+install_heavy_tools() {
+  install_from_conda_forge forge gitea gh actionlint shellcheck
+  install_from_conda_forge zed zed=0.226
+  install_from_conda_forge nvim nvim=0.12
+  install_neovim_plugin olimorris/codecompanion.nvim f1afd02537c68b3dd6e0d41d4adda5ef538e0473
+  install_neovim_plugin nvim-lua/plenary.nvim b9fd5226c2f76c951fc8ed5923d85e4de065e509
 }
 
 run_tests() {
@@ -84,12 +103,13 @@ run_tests() {
   ((${#flags[@]} == 0)) || need dockerd=docker.io runsc=runsc podman=podman newuidmap=uidmap \
     sshd=openssh-server ssh=openssh-client mmdebstrap=mmdebstrap mkfs.exfat=exfatprogs \
     mount.exfat-fuse=exfat-fuse qemu-system-x86_64=qemu-system-x86 debugfs=e2fsprogs \
-    docker-registry=docker-registry jq=jq curl=curl
+    docker-registry=docker-registry jq=jq curl=curl Xvfb=xvfb xdotool=xdotool openbox=openbox \
+    /usr/share/vulkan/icd.d=mesa-vulkan-drivers ip=iproute2
   need_rust
   ensure_engine
   export DOCKER_HOST=$engine
   install_test_tools
-  ((${#flags[@]} == 0)) || install_forge_tools
+  ((${#flags[@]} == 0)) || install_heavy_tools
   # A cluster that was already running is not ours to remove.
   ((${#flags[@]} == 0)) || cluster_pid node >/dev/null || trap stop_cluster EXIT
   (cd "$root" && cargo test --locked --no-fail-fast -- --test-threads 4 ${flags[@]+"${flags[@]}"} "$@")

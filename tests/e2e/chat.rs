@@ -240,6 +240,7 @@ fn with_no_key_gemini_is_offered_one_and_then_works() {
 }
 
 #[test]
+#[ignore = "heavy: starts Gemini several times"]
 fn an_untrusted_folder_is_offered_a_key_too_but_no_sign_in() {
     let mut host = Host::new();
     host.project = host.folder("strangers");

@@ -29,6 +29,7 @@ fn without_work(config: &Value) -> Value {
 }
 
 #[test]
+#[ignore = "heavy: runs four real agents"]
 fn gemini_goose_claude_and_codex_pass_every_step_for_an_ordinary_user_and_leave_nothing() {
     let agents = ["gemini", "goose", "claude", "codex"];
     let mut host = Host::new();

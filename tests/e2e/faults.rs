@@ -93,6 +93,7 @@ pub fn holds_a_fork_bomb(host: &Host) {
 }
 
 #[test]
+#[ignore = "heavy: opens thousands of connections"]
 fn thousands_of_bridged_connections_are_served_and_the_session_lives() {
     serves_thousands_of_connections(&Host::new());
 }

@@ -128,6 +128,7 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
 }
 
 #[test]
+#[ignore = "heavy: hands the image to another user"]
 fn files_belong_to_the_caller_whoever_that_is() {
     let me = rustix::process::getuid().as_raw();
     // Only root can be someone else.

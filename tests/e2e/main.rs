@@ -15,6 +15,7 @@ mod copies;
 mod editor_files;
 mod egress;
 mod engines;
+mod everyday;
 mod faults;
 mod folder_settings;
 mod folders;

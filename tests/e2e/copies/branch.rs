@@ -89,6 +89,7 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn other_shapes_of_repository_get_a_branch() {
     let mut it = Stranger::new(&[("a", "a")]);
     it.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);

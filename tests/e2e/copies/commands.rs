@@ -21,7 +21,7 @@ fn the_runner_answers_its_commands_in_a_copy() {
     editor.sh(&session, "echo new > a; echo x > .envrc");
     assert_eq!(
         offered(&editor),
-        ["diff", "apply", "update", "undo", "port"]
+        ["diff", "apply", "update", "undo", "port", "trust"]
     );
     assert_eq!(
         editor.prompt(&session, "/diff").unwrap(),
@@ -29,7 +29,10 @@ fn the_runner_answers_its_commands_in_a_copy() {
     );
     assert_holds(
         json!(editor.heard),
-        &[r#""oldText":"old\n","newText":"new\n""#],
+        &[
+            r"━━━ modified a ━━━\n@@ -1 +1 @@\nnew\n",
+            r"@@ -1 +1 @@\nold\n",
+        ],
     );
 
     editor.prompt(&session, "/apply only the tests").unwrap();
@@ -86,7 +89,7 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
     );
     assert_eq!(
         offered(&editor),
-        ["undo", "diff", "apply", "update", "port"]
+        ["undo", "diff", "apply", "update", "port", "trust"]
     );
     assert_eq!(
         editor.prompt(&session, "/undo").unwrap()["stopReason"],

@@ -49,7 +49,7 @@ fn a_copy_holds_what_git_tracks_and_its_history_and_no_hook_or_credential() {
     );
     assert_holds(
         editor.said(),
-        &["private copy", "`.env`", "`build`", "acp-runner trust "],
+        &["private copy", "`.env`", "`build`", "`/trust`"],
     );
     editor.sh(&session, "true");
     assert_eq!(editor.said().matches("private copy").count(), 1);

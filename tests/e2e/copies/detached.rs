@@ -65,7 +65,7 @@ fn a_question_outlives_the_terminal_and_waits_for_attach_which_goes_on_as_a_chat
     terminal.shows("by session/resume");
     terminal.say("/exit");
     assert_holds(terminal.shows("[exit 0]"), &["up mine --task job --resume"]);
-    assert_eq!(listed(&host), ["job done 0"]);
+    assert_eq!(listed(&host), ["job applied 0"]);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
     host.run(&["down", "mine"]).ok();
     assert_eq!(
         (listed(&host), host.containers()),
-        (vec!["default failed 1".into()], vec![])
+        (vec!["default cancelled 1".into()], vec![])
     );
     let followed = host.run(&["attach", "mine"]);
     assert_eq!(

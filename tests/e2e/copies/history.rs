@@ -17,6 +17,7 @@ impl Stranger {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn a_stash_a_ref_or_a_nested_repository_is_work_to_diff_down_and_prune_alike() {
     let kinds = [
         ("echo new > a; git stash -q", "a stash"),

@@ -81,6 +81,7 @@ fn what_an_apply_emptied_comes_back_after_its_copy_is_pruned() {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn a_sparse_file_and_further_tasks_take_next_to_no_room_on_the_host() {
     let it = Stranger::new(&[]);
     it.own("head -c 8M /dev/urandom > bulk");

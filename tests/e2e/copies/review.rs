@@ -37,10 +37,7 @@ fn what_is_kept_for_later_is_offered_again_only_with_more() {
         editor.sh(&session, command);
         assert_eq!(editor.calls(ASKS).len(), questions, "{command}");
     }
-    assert_holds(
-        editor.said(),
-        &["keeps 2 changed files", "acp-runner apply mine --folder"],
-    );
+    assert_holds(editor.said(), &["keeps 2 changed files", "then `/apply`"]);
     assert_eq!(it.status(), "");
 }
 

@@ -20,6 +20,7 @@ fn with_submodules() -> Stranger {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn git_in_a_submodule_follows_the_persons_and_has_none_of_their_secrets() {
     let stranger = with_submodules();
     let stashed = stranger.own(

@@ -70,6 +70,7 @@ fn after_a_finished_turn_diff_tasks_and_apply_start_no_container() {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn the_undo_of_an_update_takes_back_the_commits_and_the_branch_too() {
     let it = Stranger::new(&[("a", "old\n")]);
     let of_task = |words: &[&str]| it.run(&[words, &TASK].concat()).ok();

@@ -225,6 +225,7 @@ fn the_workflow_and_the_action_pass_actionlint_and_shellcheck() {
 }
 
 #[test]
+#[ignore = "heavy: runs Gemini"]
 fn gitlabs_recipe_leaves_a_patch_and_a_summary_and_the_checkout_as_it_was() {
     let mut project = Project::new();
     let model = model();

@@ -40,7 +40,7 @@ fn gh_reads_freely_in_a_trusted_folder_asks_before_it_writes_and_refuses_all_els
         ("gh pr view", "title:\tLogin"),
         (
             "gh pr view 7 --json title --jq '.title, env.GH_TOKEN'",
-            "Login\nnull\n",
+            "Login\nnull",
         ),
         ("gh pr diff 7", "diff --git"),
         ("gh pr checks; echo code $?", "code 1"),

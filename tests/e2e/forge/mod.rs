@@ -193,6 +193,7 @@ impl Outcome {
 /// A command that changes a file and commits it.
 fn commit(file: &str, subject: &str) -> String {
     format!(
-        "mkdir -p $(dirname {file}); echo {subject} >>{file}; git add {file}; git commit -qm {subject}"
+        "mkdir -p $(dirname {file}); echo {subject} >>{file}
+         git add {file}; git commit -qm {subject}"
     )
 }

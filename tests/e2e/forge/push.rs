@@ -172,10 +172,12 @@ fn a_question_outlives_its_command_and_with_nobody_to_ask_nothing_is_pushed() {
         commit("a", "second")
     );
     let turn = format!("await say(sh({}))", json!(work));
-    let unattended = project
-        .run(&["run", "mine", &turn, "--mode", "full-access"])
-        .ok();
-    assert_holds(unattended, &["nobody has answered"]);
+    let unattended = project.run(&["run", "mine", &turn, "--mode", "full-access"]);
+    assert_holds(
+        &unattended.stderr,
+        &["refused: a request to push", "1 request refused"],
+    );
+    assert_holds(unattended.ok(), &["nobody has answered"]);
 
     let mut session = project.session(&[]);
     let editor = &mut session.editor;

@@ -82,15 +82,21 @@ fn a_private_repository_gets_commits_and_lfs_files_by_https_and_pr_prints_its_li
     ));
     let in_fresh_clone = |branch: &str| {
         project.shell(&format!(
-            "cd $(mktemp -dp ..); git clone -qb {branch} https://forge.test/me/shop.git .; cat *.bin"
+            "cd $(mktemp -dp ..)
+             git clone -qb {branch} https://forge.test/me/shop.git .; cat *.bin"
         ))
     };
     let push = |branch: &str| {
         let work = commit("big.bin", branch);
-        let search = "grep -rlsa 'forge-[p]assword' /proc/[0-9]*/environ ~ .git | wc -l";
+        let search =
+            "echo found in $(grep -rlsa 'forge-[p]assword' /proc/*/environ ~ .git | wc -l)";
         let command =
             format!("git switch -qc {branch}; {work}; git push origin {branch}; {search}");
-        let printed = ["[new branch]", "remote: Create a new pull request", "\n0\n"];
+        let printed = [
+            "[new branch]",
+            "remote: Create a new pull request",
+            "found in 0",
+        ];
         project
             .session(&[])
             .sh("yes", &command)

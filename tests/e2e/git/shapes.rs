@@ -118,6 +118,7 @@ fn a_copys_commit_keeps_a_submodule_that_is_not_checked_out() {
 }
 
 #[test]
+#[ignore = "heavy: makes many refs"]
 fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
     let host = project(&json!({}), &["--ref-format=reftable"]);
     own(
@@ -130,6 +131,7 @@ fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn sha256_split_and_sparse_repositories_work() {
     let shapes: [(&[&str], &str); 4] = [
         (&["--object-format=sha256"], "true"),
@@ -148,6 +150,7 @@ fn sha256_split_and_sparse_repositories_work() {
 }
 
 #[test]
+#[ignore = "heavy: starts many machines"]
 fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
     let host = plain_project();
     own(

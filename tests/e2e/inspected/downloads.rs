@@ -204,6 +204,7 @@ fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() 
 }
 
 #[test]
+#[ignore = "heavy: installs a package"]
 fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_default() {
     let mut host = Host::with_agent(&json!({}));
     host.env.insert("COREPACK_NPM_REGISTRY", String::new());

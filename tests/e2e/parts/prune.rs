@@ -17,6 +17,7 @@ fn removed(report: &Value) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "heavy: builds parts"]
 fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
     let (host, other, site, part) = (Host::new(), Host::new(), Site::start(), OwnPart::new());
     let old = site.put("old.tar", &release("old"));

@@ -108,6 +108,7 @@ fn goose_serves_the_official_client() {
 }
 
 #[test]
+#[ignore = "heavy: runs Gemini"]
 fn gemini_serves_the_official_client() {
     serves_the_official_client(RealAgent::GEMINI);
 }

@@ -43,6 +43,7 @@ fn the_agents_own_sessions_are_listed_to_the_page_limit_and_loaded_when_read() {
 }
 
 #[test]
+#[ignore = "heavy: waits for listings to grow old"]
 fn finds_share_a_fresh_listing_and_listings_an_idle_machine() {
     for (fresh, idle, expected) in [(600_000, 0, "2 1"), (0, 0, "4 2"), (0, 600_000, "4 1")] {
         let host = with_history(&json!({ "findFreshMs": fresh, "listingIdleMs": idle }));

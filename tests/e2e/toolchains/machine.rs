@@ -43,6 +43,7 @@ fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
 }
 
 #[test]
+#[ignore = "heavy: installs toolchains"]
 fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     let host = Host::with_agent(&json!({}));
     let files = [
@@ -69,6 +70,7 @@ fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
 }
 
 #[test]
+#[ignore = "heavy: installs a package"]
 fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
     let host = Host::with_agent(&json!({ "machine": { "tools": ["tree"] } }));
     let (mut editor, session) = host.session(&["--tool", "no-such-package-at-all"]);
@@ -92,6 +94,7 @@ fn a_named_package_is_there_by_the_first_turn_and_tools_can_be_turned_off() {
 }
 
 #[test]
+#[ignore = "heavy: installs a package"]
 fn the_agent_gets_a_tool_only_if_the_person_agrees() {
     let host = host_with(&json!({}));
     write(host.project.join("api/go.mod"), "go 1.22");
@@ -126,6 +129,7 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
 }
 
 #[test]
+#[ignore = "heavy: makes an image"]
 fn the_tools_of_a_persons_own_image_win() {
     let host = Host::with_agent(&json!({}));
     write(host.project.join(".python-version"), "3.9");
