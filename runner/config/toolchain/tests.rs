@@ -66,7 +66,7 @@ fn version_files_are_read_as_people_write_them() {
         (
             "Pipfile",
             "[requires]\npython_version = \"3.9\"",
-            "python=3.9",
+            "pipenv python=3.9",
         ),
         ("requirements-dev.txt", "", "python=3.13"),
         (".nvmrc", "v20.11.0\n", "node=20.11.0"),

@@ -9,18 +9,13 @@ use bollard::query_parameters::TagImageOptionsBuilder;
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{DockerEngine, Doing, Result, prepare};
+use super::prepare::{self, HANDED_OVER};
+use super::{DockerEngine, Doing, Result};
 use crate::base::progress::Progress;
 use crate::base::{digest, task};
 use crate::sandbox::plan::{IdMap, User};
 
-const REPOSITORY: &str = "acp-runner/owned";
 const PIPE_SIZE: usize = 1 << 20;
-
-/// Says whether this is the name of an image that was handed over.
-pub(super) fn has_made(image: &str) -> bool {
-    image.starts_with(REPOSITORY)
-}
 
 impl DockerEngine {
     /// Returns `image` with what was root's as the caller's. It is made once for each user.
@@ -30,7 +25,7 @@ impl DockerEngine {
         }
         let id = self.require_image(image).await?;
         let key = digest::short([&id, &format!("{}:{}", self.user.uid, self.user.gid)]);
-        let tag = format!("{REPOSITORY}:{key}");
+        let tag = format!("{HANDED_OVER}:{key}");
         if self.image_id(&tag).await?.is_some() {
             return Ok(tag);
         }
@@ -43,7 +38,7 @@ impl DockerEngine {
             }
             // Such an engine can have no `sudo`, and the tag keeps us from asking again.
             let options = TagImageOptionsBuilder::new()
-                .repo(REPOSITORY)
+                .repo(HANDED_OVER)
                 .tag(&key)
                 .build();
             self.docker

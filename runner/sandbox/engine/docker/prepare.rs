@@ -12,7 +12,7 @@ use bollard::query_parameters::{
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWrite;
 
-use super::{DockerEngine, Doing, Error, Result, container, found, hand_over, system_files};
+use super::{DockerEngine, Doing, Error, Result, container, found, system_files};
 use crate::base::arch::Arch;
 use crate::base::digest;
 use crate::base::machine_paths::{BASH_ENV, CA_BUNDLE, HOME, IMAGE_CA_BUNDLE, TOOLS_BASH_ENV};
@@ -21,6 +21,8 @@ use crate::sandbox::archive::Archive;
 use crate::sandbox::plan::{Mount, Role, User};
 
 const REPOSITORY: &str = "acp-runner/machine";
+/// The repository of the images whose system has been handed over to the engine's user.
+pub(super) const HANDED_OVER: &str = "acp-runner/owned";
 /// Where Debian, Fedora and SUSE keep the certificates that programs trust.
 const CA_STORES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -44,7 +46,7 @@ impl DockerEngine {
         user: User,
         owned: &[&str],
     ) -> Result<String> {
-        let system_owner = if hand_over::has_made(image) {
+        let system_owner = if image.starts_with(HANDED_OVER) {
             user
         } else {
             User::ROOT
