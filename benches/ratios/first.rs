@@ -24,7 +24,9 @@ fn new_computer() -> (Host, OwnEngine) {
 pub fn run() {
     let steps = {
         let (host, engine) = new_computer();
-        host.record("bare", &json!({ "command": "true" }));
+        // Each record needs a part, and this is the smallest.
+        let machine = json!({ "part": "micromamba" });
+        host.record("bare", &json!({ "command": "true", "machine": machine }));
         let steps = [
             ("the image", "shell bare --no-tools -- true"),
             ("the parts", "parts build gemini"),
