@@ -13,7 +13,7 @@ fn variable(name: &str) -> String {
 }
 
 fn main() {
-    for folder in ["runner/sandbox/guest", "images", "parts", "seeds"] {
+    for folder in ["runner/guest", "images", "parts", "seeds"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     let can_link = variable("TARGET") == variable("HOST") || env::var("RUSTC_LINKER").is_ok();
@@ -46,11 +46,11 @@ fn main() {
 fn compile(output: &Path) {
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
-        .args(include_str!("runner/sandbox/guest/rustc-flags").split_whitespace())
+        .args(include_str!("runner/guest/rustc-flags").split_whitespace())
         .args([
             "--target",
             &variable("TARGET"),
-            "runner/sandbox/guest/main.rs",
+            "runner/guest/main.rs",
             "-o",
         ])
         .arg(output);

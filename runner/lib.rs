@@ -8,12 +8,19 @@ mod base;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod engine;
+mod folders;
 mod forge;
 mod fronts;
 mod gate;
 mod link;
-mod sandbox;
+mod machine;
+mod network;
+mod part;
 mod session;
+mod toolchain;
+mod upkeep;
+mod volumes;
 mod workspace;
 
 pub use fronts::ahp::{Agent, Builder, Error, Host};

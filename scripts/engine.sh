@@ -73,7 +73,7 @@ ensure_engine() {
   fi
 }
 
-# Whether the engine has this checkout's base image, whose tag is as runner/sandbox/part/base.rs makes it.
+# Whether the engine has this checkout's base image, whose tag is as runner/part/base.rs makes it.
 has_base_image() {
   local file tag
   tag=$(for file in "$root"/images/base/{Dockerfile,packages}; do

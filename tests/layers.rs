@@ -6,20 +6,28 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
 /// Each may use those before it.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 18] = [
+    "guest",
     "base",
     "config",
     "link",
     "workspace",
     "forge",
-    "sandbox",
+    "folders",
+    "network",
+    "engine",
+    "part",
+    "toolchain",
+    "volumes",
+    "machine",
+    "upkeep",
     "gate",
     "session",
     "fronts",
     "cli",
 ];
 /// The guest is a crate of its own, so `crate::` starts here in its files.
-const GUEST: [&str; 2] = ["sandbox", "guest"];
+const GUEST: [&str; 1] = ["guest"];
 /// Files with these names are the module of their folder.
 const FOLDER_FILES: [&str; 3] = ["mod", "lib", "main"];
 

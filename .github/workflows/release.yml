@@ -24,7 +24,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup update stable
-      - run: xargs rustc runner/sandbox/guest/main.rs -o "guest-$ARCH" <runner/sandbox/guest/rustc-flags
+      - run: xargs rustc runner/guest/main.rs -o "guest-$ARCH" <runner/guest/rustc-flags
       - uses: actions/upload-artifact@v4
         with:
           name: guest-${{ matrix.arch }}

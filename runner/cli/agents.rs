@@ -12,7 +12,7 @@ use crate::base::text;
 use crate::config::acp_registry;
 use crate::config::record::{self, Catalog, State};
 use crate::config::shared_setups::SharedSetups;
-use crate::sandbox::machine;
+use crate::machine;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -6,9 +6,9 @@ use super::{branch, diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspaces::{self, Handle};
+use crate::folders::Folders;
+use crate::machine::Launcher;
+use crate::volumes::{self, Handle};
 use crate::workspace::fs::RelPath;
 use crate::workspace::ops::{Applied, Applying, Left};
 use crate::workspace::review::{Change, Changes};
@@ -190,7 +190,7 @@ pub struct Unreviewed {
 impl Unreviewed {
     /// The caller has kept the turn. `run` has one folder, and so at most one copy.
     pub async fn find(launcher: &Launcher, folders: &Folders) -> Result<Option<Self>> {
-        let copies = workspaces::copies(launcher.engine().await?, launcher.home(), None).await?;
+        let copies = volumes::copies(launcher.engine().await?, launcher.home(), None).await?;
         let is_own = |copy: &Handle| {
             let is_named =
                 *copy.record() == *launcher.agent.id && copy.task() == folders.task.as_deref();

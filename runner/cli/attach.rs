@@ -8,12 +8,12 @@ use super::{output, up};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::Catalog;
+use crate::folders::{Task, Workspace};
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::tty;
-use crate::sandbox::folders::{Task, Workspace};
-use crate::sandbox::machine::{Launcher, Options};
-use crate::sandbox::workspaces::Handle;
+use crate::machine::{Launcher, Options};
 use crate::session::detached::{Detached, POLL};
+use crate::volumes::Handle;
 use crate::{gate, session};
 
 #[derive(clap::Args)]

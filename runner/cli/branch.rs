@@ -3,7 +3,7 @@
 use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::text;
-use crate::sandbox::workspaces::{Branched, Handle};
+use crate::volumes::{Branched, Handle};
 use crate::workspace::review::{Change, Changes, Conflict};
 
 /// See [`Handle::branch`] for `last`.

@@ -6,8 +6,8 @@ use super::guess::{Wanted, Which};
 use super::place::{PlaceArgs, resolve};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::{Home, resolve_existing};
-use crate::sandbox::engine::Engine;
-use crate::sandbox::workspaces::{self, Handle};
+use crate::engine::Engine;
+use crate::volumes::{self, Handle};
 use crate::workspace::fs::RelPath;
 use crate::workspace::review::Changes;
 
@@ -69,10 +69,10 @@ impl Selection {
         let engine = Engine::connect(home).await?;
         let old = resolve(old)?;
         let name = (&*self.place.agent, self.place.task());
-        if Box::pin(workspaces::hand_over(&engine, home, name, &old, folder)).await? {
+        if Box::pin(volumes::hand_over(&engine, home, name, &old, folder)).await? {
             return Ok(());
         }
-        let mut copies = workspaces::copies(&engine, home, None).await?;
+        let mut copies = volumes::copies(&engine, home, None).await?;
         copies.retain(|copy| copy.is_active() && copy.record() == self.place.agent);
         Err(self.place.no_copy(&old, &copies))
     }
@@ -85,7 +85,7 @@ impl Selection {
             Err(failure) => failure,
         };
         let engine = Engine::connect(home).await?;
-        let copies = workspaces::copies(&engine, home, Some(&self.place.here()?)).await?;
+        let copies = volumes::copies(&engine, home, Some(&self.place.here()?)).await?;
         // The failure names the tasks and the lost copies that may be meant.
         let may_be_meant = |copy: &Handle| copy.is_active() && copy.record() == self.place.agent;
         if copies.iter().any(may_be_meant) {

@@ -11,8 +11,8 @@ use super::output;
 use crate::base::disk;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::folders::Task;
 use crate::fronts::terminal::Events;
-use crate::sandbox::folders::Task;
 use crate::session::detached::{Detached, Order};
 
 pub fn start(

@@ -7,10 +7,10 @@ use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::workspaces;
+use crate::engine::Engine;
 use crate::session::detached::Detached;
 use crate::session::store::{Front, Record, Store};
+use crate::volumes;
 use crate::workspace::review::Change;
 use crate::workspace::store::Overlay;
 
@@ -104,13 +104,13 @@ impl Args {
             }
             None => output::note(&format!("discarded {}, which held no work", copy.title())),
         }
-        workspaces::remove_expired(&engine, home).await
+        volumes::remove_expired(&engine, home).await
     }
 
     /// Removes the copies of this name that were kept for an undo, and says whether there were any.
     async fn purge_discarded(place: &PlaceArgs, engine: &Engine, home: &Home) -> Result<bool> {
         let here = place.here()?;
-        let mut copies = workspaces::all(engine, home, Some(&here)).await?;
+        let mut copies = volumes::all(engine, home, Some(&here)).await?;
         copies.retain(|copy| {
             let is_named = copy.record() == place.agent && copy.task() == place.task();
             is_named && here.starts_with(copy.top())

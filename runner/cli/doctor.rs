@@ -18,11 +18,11 @@ use crate::config::part::Part;
 use crate::config::record::{Catalog, Settings, State};
 use crate::config::trust::Trust;
 use crate::config::vault::Vault;
-use crate::sandbox::engine::{Cluster, Engine, POD_USER, Running};
-use crate::sandbox::machine;
-use crate::sandbox::part::{Store, base};
-use crate::sandbox::plan::{Mount, Plan, Role, label};
-use crate::sandbox::prune::Usage;
+use crate::engine::plan::{Mount, Plan, Role, label};
+use crate::engine::{Cluster, Engine, POD_USER, Running};
+use crate::machine;
+use crate::part::{Store, base};
+use crate::upkeep::prune::Usage;
 
 /// About what the state of the largest copy takes while it is being replaced.
 const LOW_SPACE: u64 = 128 << 20;

@@ -10,11 +10,11 @@ use super::{output, ps};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::engine::{Container, Engine};
-use crate::sandbox::folders::Task;
-use crate::sandbox::plan::label;
-use crate::sandbox::workspaces;
+use crate::engine::plan::label;
+use crate::engine::{Container, Engine};
+use crate::folders::Task;
 use crate::session::detached::Detached;
+use crate::volumes;
 
 /// A little over the default `killGraceMs`.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -81,7 +81,7 @@ impl Args {
             output::print(&machine.name);
         }
         super::tidy::report(&engine, home).await;
-        for copy in workspaces::copies(&engine, home, None).await? {
+        for copy in volumes::copies(&engine, home, None).await? {
             let had_it = |machine: &Container| {
                 // A machine's label still has the old path of a folder that has moved.
                 let folder = Path::new(machine.label(label::FOLDER));

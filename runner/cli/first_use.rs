@@ -10,9 +10,9 @@ use crate::config::allow::AllowedHosts;
 use crate::config::answers::{Answers, Permit};
 use crate::config::record::Catalog;
 use crate::config::trust::Declined;
-use crate::sandbox::bridges::Network;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
+use crate::folders::Folders;
+use crate::machine::Launcher;
+use crate::network::Network;
 
 /// How the person wants the agent to reach its model.
 #[derive(Clone, Copy, PartialEq, Eq)]

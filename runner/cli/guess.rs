@@ -10,7 +10,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::Catalog;
-use crate::sandbox::folders::Task;
+use crate::folders::Task;
 use crate::session::detached::Detached;
 use crate::workspace::history::{History, Status};
 

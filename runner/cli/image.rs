@@ -10,11 +10,11 @@ use crate::base::home::Home;
 use crate::base::progress::Progress;
 use crate::config::record::Catalog;
 use crate::config::toolchain::Wanted;
-use crate::sandbox::engine::POD_USER;
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine;
-use crate::sandbox::part::Store;
-use crate::sandbox::toolchain::{self, Installer};
+use crate::engine::POD_USER;
+use crate::folders::Folder;
+use crate::machine;
+use crate::part::Store;
+use crate::toolchain::{self, Installer};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -17,9 +17,9 @@ use crate::config::record::{Agent, Catalog, Ports, Published};
 use crate::config::shared_setups::SharedSetups;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::{Declined, Trust};
-use crate::sandbox::bridges::Network;
-use crate::sandbox::folders::{Folder, Folders, Task, Workspace};
-use crate::sandbox::machine::{self, Launcher, Mode, Options};
+use crate::folders::{Folder, Folders, Task, Workspace};
+use crate::machine::{self, Launcher, Mode, Options};
+use crate::network::Network;
 use crate::workspace::history::StoredWorkspace;
 use crate::{gate, session};
 

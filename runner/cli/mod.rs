@@ -158,7 +158,7 @@ impl Command {
     async fn run(self, home: &Home) -> Result<ExitCode> {
         if !matches!(self, Self::Completions(_)) {
             // A command that needs the answer asks again, and reports the failure.
-            drop(crate::sandbox::engine::Owner::settle_origin(home));
+            drop(crate::engine::Owner::settle_origin(home));
         }
         let done = match self {
             Self::Up(args) => return args.run(home).await,
@@ -174,7 +174,7 @@ impl Command {
             Self::Tasks(args) => Box::pin(args.run(home)).await,
             Self::Login(args) => args.run(home).await,
             Self::Image(args) => Box::pin(args.run(home)).await,
-            Self::Spare => crate::sandbox::machine::hold_spare(home).await,
+            Self::Spare => crate::machine::hold_spare(home).await,
             Self::Serve(args) => args.run(home).await,
             Self::Apply(args) => args.run(home).await,
             Self::Pr(args) => Box::pin(args.run(home)).await,

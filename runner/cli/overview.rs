@@ -11,7 +11,7 @@ use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{Agent, Catalog};
 use crate::config::trust::Trust;
-use crate::sandbox::engine::Engine;
+use crate::engine::Engine;
 
 pub async fn run(home: &Home) -> Result<()> {
     let here = place::resolve(Path::new("."))?;

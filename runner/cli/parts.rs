@@ -9,9 +9,9 @@ use crate::base::arch::Arch;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::part::{Part, is_exact};
-use crate::sandbox::bundle;
-use crate::sandbox::part::bump::{Bumped, Draft};
-use crate::sandbox::part::{Store, base};
+use crate::part::bump::{Bumped, Draft};
+use crate::part::{Store, base};
+use crate::upkeep::bundle;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -7,10 +7,10 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
 use crate::config::record::Catalog;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::folders::Task;
-use crate::sandbox::workspaces::{self, Handle};
+use crate::engine::Engine;
+use crate::folders::Task;
 use crate::session::detached::{Detached, POLL};
+use crate::volumes::{self, Handle};
 use crate::workspace::history::{History, StoredWorkspace, upgrade};
 
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl PlaceArgs {
     /// Returns the nearest live workspace at or above the folder, with all delivered that can be.
     pub async fn find_live(&self, engine: &Engine, home: &Home) -> Result<Option<Handle>> {
         let here = self.here()?;
-        let mut all = workspaces::all(engine, home, Some(&here)).await?;
+        let mut all = volumes::all(engine, home, Some(&here)).await?;
         all.retain(|workspace| {
             let is_named = workspace.record() == self.agent && self.task().is_none();
             let is_here = here.starts_with(workspace.top()) && !workspace.is_stray();
@@ -85,7 +85,7 @@ impl PlaceArgs {
     /// discarded.
     pub async fn find_copy(&self, engine: &Engine, home: &Home) -> Result<Handle> {
         let here = self.here()?;
-        let mut copies = workspaces::copies(engine, home, Some(&here)).await?;
+        let mut copies = volumes::copies(engine, home, Some(&here)).await?;
         copies.retain(|copy| copy.is_active() && copy.record() == self.agent);
         let (set_aside, around): (Vec<_>, Vec<_>) = copies
             .iter()
@@ -189,10 +189,9 @@ impl PlaceArgs {
     pub async fn workspaces(&self, home: &Home) -> Result<Vec<Handle>> {
         let here = self.here()?;
         Catalog::open(home)?.describe(&self.agent)?;
-        let listed =
-            async { workspaces::all(&Engine::connect(home).await?, home, Some(&here)).await };
+        let listed = async { volumes::all(&Engine::connect(home).await?, home, Some(&here)).await };
         let copies = Box::pin(listed).await;
-        workspaces::upgrade_live(home, Some(&here))?;
+        volumes::upgrade_live(home, Some(&here))?;
         let stored = self
             .nearest_stored(home, &here)
             .context(|| "cannot read the histories")?;

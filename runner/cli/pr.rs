@@ -12,7 +12,7 @@ use crate::base::{digest, text};
 use crate::config::trust::Trust;
 use crate::forge::gh::{Body, Create, Project};
 use crate::forge::{Advertised, Force, Kind, Outgoing, Plan, Remotes, Update, report};
-use crate::sandbox::workspaces::{Branched, Handle};
+use crate::volumes::{Branched, Handle};
 use crate::workspace::git::refs::BRANCHES;
 use crate::workspace::store::record::{self, Durability};
 

@@ -6,9 +6,9 @@ use super::output;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::progress::size;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::prune::{self, Item, Reach};
+use crate::engine::Engine;
 use crate::session::detached::{Detached, Order};
+use crate::upkeep::prune::{self, Item, Reach};
 use crate::workspace::history::{History, Status, StoredWorkspace};
 
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::output;
 use crate::base::failure::Result;
 use crate::base::home::Home;
-use crate::sandbox::engine::{Container, Engine};
-use crate::sandbox::plan::label;
+use crate::engine::plan::label;
+use crate::engine::{Container, Engine};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub async fn machines(engine: &Engine) -> Result<Vec<Container>> {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let machines = machines(&Engine::connect(home).await?).await?;
-        let spares = crate::sandbox::machine::spares(home);
+        let spares = crate::machine::spares(home);
         if self.json {
             let described = machines.iter().map(|machine| {
                 let folder = Some(machine.label(label::FOLDER)).filter(|folder| !folder.is_empty());

@@ -8,7 +8,7 @@ use crate::base::text;
 use crate::config::acp_registry::{self, Entry, Index, Key, Offer};
 use crate::config::part::Part;
 use crate::config::record::{Catalog, Row};
-use crate::sandbox::part::{self, Store};
+use crate::part::{self, Store};
 
 #[derive(clap::Args)]
 pub struct Search {

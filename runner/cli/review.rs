@@ -10,11 +10,11 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::progress::{self, Progress};
 use crate::base::{task, text};
+use crate::folders::Task;
 use crate::fronts::review::{Action, Review, Screen, Work};
 use crate::fronts::tty;
-use crate::sandbox::folders::Task;
-use crate::sandbox::workspaces::Handle;
 use crate::session::store::{Front, Record, Store};
+use crate::volumes::Handle;
 use crate::workspace::ops::Applying;
 use crate::workspace::review::Changes;
 

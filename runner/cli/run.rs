@@ -18,16 +18,16 @@ use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::{document, task, text};
+use crate::folders::{Folders, Task};
 use crate::fronts::terminal::{
     Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
     Resume, View,
 };
-use crate::sandbox::folders::{Folders, Task};
-use crate::sandbox::machine::{Launcher, Mode, Options};
-use crate::sandbox::workspaces;
+use crate::machine::{Launcher, Mode, Options};
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, Order};
 use crate::session::{self, Client, Sandboxes, Summary};
+use crate::volumes;
 use crate::workspace::history;
 
 const EXIT_CODES: &str = "\
@@ -321,7 +321,7 @@ impl Args {
 
 /// Asks here what a detached run cannot: whether the folder's tasks get its `.env` files.
 fn ask_about_env(launcher: &Launcher, folder: &str, task: &str) -> Result<()> {
-    let (copy, lacking) = workspaces::lacking_env(launcher.home(), &launcher.agent, folder, task)?;
+    let (copy, lacking) = volumes::lacking_env(launcher.home(), &launcher.agent, folder, task)?;
     if lacking.is_empty() || launcher.options.no_ask {
         return Ok(());
     }

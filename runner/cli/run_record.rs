@@ -6,8 +6,8 @@ use std::path::Path;
 
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
+use crate::folders::Folders;
 use crate::forge::report;
-use crate::sandbox::folders::Folders;
 use crate::session::Summary;
 use crate::workspace::history::{self, Operation, OperationKind, StoredWorkspace};
 use crate::workspace::store::record::Durability;

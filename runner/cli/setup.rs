@@ -6,7 +6,7 @@ use crate::base::home::Home;
 use crate::config::record::{Agent, Catalog};
 use crate::fronts::login;
 use crate::fronts::setup::{self, Editor, Settings, Written};
-use crate::sandbox::machine::{Launcher, Options};
+use crate::machine::{Launcher, Options};
 
 #[derive(clap::Args)]
 pub struct Args {

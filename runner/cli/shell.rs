@@ -10,13 +10,14 @@ use super::output;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
+use crate::engine::join;
+use crate::engine::plan::label;
+use crate::folders::Folder;
 use crate::fronts::tty;
 use crate::link::{Link, Process, Spawn};
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::{Launcher, Purpose};
-use crate::sandbox::plan::label;
-use crate::sandbox::{join, workspaces};
+use crate::machine::{Launcher, Purpose};
 use crate::session::{Notices, Snapshots, describe_held};
+use crate::volumes;
 use crate::workspace::history::{Activity, OperationKind};
 
 const SHELLS: [&str; 2] = ["bash", "sh"];
@@ -97,7 +98,7 @@ impl Args {
         let task = launcher.options.task.as_ref();
         let machine = join::find(engine, home, &self.agent, Path::new(&cwd), task).await?;
         let mut presences = Vec::new();
-        for copy in workspaces::copies(engine, home, None).await? {
+        for copy in volumes::copies(engine, home, None).await? {
             let cannot = || format!("cannot enter {}", copy.title());
             let visitors = copy.stored.visitors().context(cannot)?;
             let is_own =

@@ -7,11 +7,11 @@ use std::{fmt, io};
 
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::folders::Task;
-use crate::sandbox::workspaces::{self, Handle};
+use crate::engine::Engine;
+use crate::folders::Task;
 use crate::session::Summary;
 use crate::session::detached::{Detached, Order};
+use crate::volumes::{self, Handle};
 use crate::workspace::history::{EXITS_BY_SIGNAL, Operation, OperationKind, StoredWorkspace};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl State {
 }
 
 pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<Listed>> {
-    let copies = workspaces::copies(&Engine::connect(home).await?, home, None).await?;
+    let copies = volumes::copies(&Engine::connect(home).await?, home, None).await?;
     let list = || {
         let mut tasks = BTreeMap::new();
         let mut logs = Logs::new();

@@ -2,12 +2,13 @@
 
 use super::output;
 use crate::base::home::Home;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::{live_git, workspaces};
+use crate::engine::Engine;
+use crate::volumes;
+use crate::volumes::live_git;
 
 pub async fn report(engine: &Engine, home: &Home) {
     output::notes(&Box::pin(live_git::upgrade::run(engine, home, None)).await);
-    let all = workspaces::all(engine, home, None).await;
+    let all = volumes::all(engine, home, None).await;
     for live in all.iter().flatten().filter(|workspace| workspace.is_live()) {
         if let Err(failure) = Box::pin(live.catch_up()).await {
             output::note(&failure.to_string());

@@ -10,10 +10,10 @@ use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::config::record::Settings;
 use crate::config::toolchain::{Tools, Wanted};
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::SystemRecord;
-use crate::sandbox::part::Store;
-use crate::sandbox::toolchain::{Choice, Chosen, Installed, Installer, Origin, key, store};
+use crate::folders::Folder;
+use crate::machine::SystemRecord;
+use crate::part::Store;
+use crate::toolchain::{Choice, Chosen, Installed, Installer, Origin, key, store};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,7 +10,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::base::text;
 use crate::config::trust::{Trust, TrustedFolder};
-use crate::sandbox::folders::Folder;
+use crate::folders::Folder;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,10 +10,10 @@ use super::{apply, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::{progress, task, text};
+use crate::folders::Workspace;
 use crate::fronts::tty;
 use crate::link::Status;
-use crate::sandbox::folders::Workspace;
-use crate::sandbox::machine::{Machine, Purpose};
+use crate::machine::{Machine, Purpose};
 use crate::session::{self, Notices, Snapshots, describe_held};
 use crate::workspace::history::{Activity, OperationKind};
 

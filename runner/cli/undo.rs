@@ -5,8 +5,8 @@ use super::{diff, output};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
-use crate::sandbox::workspaces::{self, Handle, describe_undo};
 use crate::session::store::{Front, Record, Store};
+use crate::volumes::{self, Handle, describe_undo};
 use crate::workspace::git::refs;
 use crate::workspace::history::{OperationKind, Side, Status};
 
@@ -25,7 +25,7 @@ impl Args {
         place.wait_for_run(home).await?;
         let named = place.arguments();
         let all = place.workspaces(home).await?;
-        let undone = Box::pin(workspaces::undo(&all, self.to, None, None)).await?;
+        let undone = Box::pin(volumes::undo(&all, self.to, None, None)).await?;
         let (workspace, undone) = undone.ok_or_else(|| match self.to {
             Some(turn) => Failure::new(format!("the log has no entry {turn} of {named}"))
                 .with_hint(format!(

@@ -10,11 +10,11 @@ use super::{login, output, stdio, vault};
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::task;
+use crate::folders::Folders;
 use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 use crate::session::detached::Detached;
 use crate::session::{self, Client, Sandboxes};
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::base::failure::Result;
 use crate::base::{digest, disk, lock, task};
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 
 pub struct Cache(Option<PathBuf>);
 

@@ -11,8 +11,8 @@ use super::policy::{ImageGuard, permission};
 use super::state::Gate;
 use super::table::{Asker, Pending, Question, Questioner};
 use crate::base::task::lock;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
+use crate::folders::Folders;
+use crate::machine::Launcher;
 
 #[derive(Clone)]
 pub struct Channel {

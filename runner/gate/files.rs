@@ -13,7 +13,7 @@ use super::channel::Channel;
 use super::jsonrpc::{Call, code, error};
 use super::machine::Machine;
 use super::policy::Verdict;
-use crate::sandbox::workspaces::Access;
+use crate::volumes::Access;
 
 const WRITE: &str = "fs/write_text_file";
 

@@ -18,8 +18,8 @@ use crate::base::failure::{Failure, Kind};
 use crate::base::secret;
 use crate::base::task::lock;
 use crate::link::Status;
-use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::machine::untrusted_hint;
+use crate::machine::untrusted_hint;
+use crate::network::mcp::Ticket;
 
 struct Reader<'a> {
     channel: &'a Channel,

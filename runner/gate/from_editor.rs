@@ -19,7 +19,7 @@ use super::supervisor;
 use super::table::{self, Asker, OPENS_SESSION, Pending, Questioner, Table};
 use crate::base::failure::{Failure, Kind, Result};
 use crate::base::task::{self, lock};
-use crate::sandbox::folders::{Folder, Folders};
+use crate::folders::{Folder, Folders};
 
 /// How much of the editor's may wait for agents that are slow to read.
 const BACKLOG: u32 = 128 << 20;

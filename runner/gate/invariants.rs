@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::scripted::{Pipe, Rig};
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 
 /// An untrusted folder's agent prints these bytes in mid-turn and exits, while a trusted folder's
 /// agent has a turn open under the same session id. Returns what the editor is sent meanwhile.

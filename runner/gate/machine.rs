@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 use super::channel::Channel;
 use super::jsonrpc::Answer;
 use crate::base::failure::{Failure, Result};
+use crate::folders::Folders;
 use crate::link::Status;
-use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
-use crate::sandbox::workspaces::Access;
+use crate::machine::Launcher;
+use crate::network::mcp::Ticket;
+use crate::volumes::Access;
 use crate::workspace::history::Activity;
 
 pub trait Machines: Send + Sync {

@@ -46,7 +46,7 @@ pub use state::Options;
 use crate::base::failure::Failure;
 use crate::base::task::{self, lock};
 use crate::link::Status;
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 
 /// How long a client that has closed our input is given to read the last of our output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);

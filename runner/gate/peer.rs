@@ -9,8 +9,8 @@ use super::activity::Activities;
 use super::jsonrpc::{Call, Outbox, Share};
 use super::policy::ImageGuard;
 use crate::base::task::lock;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
+use crate::folders::Folders;
+use crate::machine::Launcher;
 
 pub struct Peer {
     pub number: u64,

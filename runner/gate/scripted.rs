@@ -16,10 +16,10 @@ use crate::base::home::Home;
 use crate::base::task::lock;
 use crate::config::record::Catalog;
 use crate::config::trust::Trust;
+use crate::folders::Folder;
 use crate::link::Status;
-use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::{self, Launcher, Mode};
+use crate::machine::{self, Launcher, Mode};
+use crate::network::mcp::Ticket;
 
 const PIPE_SIZE: usize = 64 << 10;
 

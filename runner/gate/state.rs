@@ -12,7 +12,7 @@ use super::table::{Asker, Pending, Question, Questioner, Table};
 use crate::base::failure::Failure;
 use crate::base::task::lock;
 use crate::link::Status;
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 
 #[derive(Clone, Default)]
 pub struct Options {

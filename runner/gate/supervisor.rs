@@ -21,8 +21,8 @@ use super::turn::Turns;
 use crate::base::failure::{Failure, Kind, Result};
 use crate::base::task::{self, lock};
 use crate::config::record::StderrTail;
+use crate::folders::Folders;
 use crate::link::{MORE_MEMORY, Status};
-use crate::sandbox::folders::Folders;
 
 /// The slowest shipped agent answers in 12 s on a busy computer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_mins(2);

@@ -11,7 +11,7 @@ use super::activity::Asked;
 use super::jsonrpc::{Answer, Message};
 use super::peer::Peer;
 use crate::base::failure::Failure;
-use crate::sandbox::bridges::mcp::Ticket;
+use crate::network::mcp::Ticket;
 
 /// Makes a session's id unique when two machines chose the same. It can be taken off again in a
 /// later process, with nothing remembered.

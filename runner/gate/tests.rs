@@ -5,7 +5,7 @@ use tokio::io::AsyncWriteExt;
 use super::invariants::check;
 use super::scripted::{Pipe, Rig};
 use crate::base::task::lock;
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 
 const NAMES: &str = r"method Method m\u0065thod id params result error update toolCall
     locations path content text sessionId";

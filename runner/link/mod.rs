@@ -4,7 +4,7 @@
 
 mod blocking_files;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../sandbox/guest/file_op.rs"]
+#[path = "../guest/file_op.rs"]
 mod file_op;
 mod files;
 #[cfg(any(test, fuzzing))]
@@ -12,12 +12,12 @@ pub mod invariants;
 mod limits;
 mod listeners;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../sandbox/guest/menu.rs"]
+#[path = "../guest/menu.rs"]
 pub mod menu;
 mod process;
 mod pump;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../sandbox/guest/services.rs"]
+#[path = "../guest/services.rs"]
 pub mod services;
 mod stream;
 mod switchboard;
@@ -25,10 +25,10 @@ mod switchboard;
 mod tests;
 mod watcher;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../sandbox/guest/watches.rs"]
+#[path = "../guest/watches.rs"]
 mod watches;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
-#[path = "../sandbox/guest/wire.rs"]
+#[path = "../guest/wire.rs"]
 mod wire;
 
 use std::io;

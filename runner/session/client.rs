@@ -15,7 +15,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::task::{self, lock};
 use crate::gate::jsonrpc::{self, Answer, Body, Call, Lines, Message, Parsed};
 use crate::gate::{self, Machines, Outcome};
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 
 /// How much an agent may send about sessions whose ids it has yet to give.
 const MAX_EARLY: usize = 256;

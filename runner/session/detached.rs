@@ -17,8 +17,8 @@ use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{digest, disk, lock};
-use crate::sandbox::folders::Task;
-use crate::sandbox::machine::Options;
+use crate::folders::Task;
+use crate::machine::Options;
 use crate::workspace::history;
 
 /// How often each side looks for the other's files.

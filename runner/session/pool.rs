@@ -12,7 +12,7 @@ use super::client::{Client, Options};
 use crate::base::failure::Result;
 use crate::base::task::lock;
 use crate::gate::{self, Machines};
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
 
 /// A gate that is still building is not waited for. Its machine ends with this process.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);

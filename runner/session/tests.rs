@@ -9,7 +9,7 @@ use super::*;
 use crate::base::disk;
 use crate::base::failure::Kind;
 use crate::gate::scripted::{Pipe, Rig};
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 
 struct Open {
     session: Session,

@@ -16,9 +16,9 @@ use crate::base::document::Format;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
+use crate::folders::{Folder, Scope};
 use crate::gate::Machines;
-use crate::sandbox::folders::{Folder, Scope};
-use crate::sandbox::machine;
+use crate::machine;
 use crate::session::{Pool, Sandboxes};
 
 /// An Agent Host Protocol host, which runs every session in a container.
@@ -137,7 +137,7 @@ impl Host {
                 format!("{address} is not on loopback, and the token would travel in clear");
             return Err(Failure::new(words));
         }
-        crate::sandbox::engine::Owner::settle_origin(&settings.home)?;
+        crate::engine::Owner::settle_origin(&settings.home)?;
         let token = store::token(&settings.home)?;
         let core = Arc::new(Core {
             folders: open_folders(&settings)?,

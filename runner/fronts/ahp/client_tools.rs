@@ -14,8 +14,8 @@ use super::ongoing::PendingCall;
 use super::session::{Handle, Live};
 use super::translate::content;
 use crate::config::record::UnreportedClientCalls;
-use crate::sandbox::bridges::mcp::ClientTools;
-use crate::sandbox::machine::Launcher;
+use crate::machine::Launcher;
+use crate::network::mcp::ClientTools;
 
 /// An agent's report of a call and its MCP request travel apart, and either may come first.
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);

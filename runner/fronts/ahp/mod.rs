@@ -49,8 +49,8 @@ use crate::base::home::Home;
 use crate::base::spelling::real_path;
 use crate::base::task::{self, lock};
 use crate::config::record::Catalog;
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::{self, Launcher};
+use crate::folders::Folder;
+use crate::machine::{self, Launcher};
 use crate::session::Pool;
 
 pub const DEFAULT_PORT: u16 = 9187;

@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::translate::{ClientTool, Translator};
 use crate::base::digest;
-use crate::sandbox::bridges::mcp::{ClientTools, ToolDefinition};
+use crate::network::mcp::{ClientTools, ToolDefinition};
 use crate::session::{Permission, Question};
 
 /// Models take 64 characters, and agents put up to `mcp__host__` in front.

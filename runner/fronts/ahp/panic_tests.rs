@@ -14,7 +14,7 @@ use super::rpc::Reply;
 use super::{Host, Settings};
 use crate::base::task::{self, Task, lock};
 use crate::gate::scripted::{Pipe, Rig};
-use crate::sandbox::machine;
+use crate::machine;
 
 struct Served {
     rig: Rig,

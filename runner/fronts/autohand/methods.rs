@@ -9,7 +9,7 @@ use super::Wire;
 use super::fault::{Code, Fault};
 use super::session::WireSession;
 use crate::base::{digest, secret};
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 use crate::session::store::{self, Front, Record, Transcript};
 
 type Answer<T = Value> = Result<T, Fault>;

@@ -23,7 +23,7 @@ use crate::base::secret::Secret;
 use crate::base::task;
 use crate::gate::jsonrpc::{Line, Lines};
 use crate::gate::{self, Machines};
-use crate::sandbox::machine::{Launcher, Mode};
+use crate::machine::{Launcher, Mode};
 use crate::session::Pool;
 use crate::session::store::{Front, Store};
 

@@ -14,7 +14,7 @@ use super::{Common, context};
 use crate::base::failure::Result;
 use crate::base::secret;
 use crate::base::task::{self, Task, lock};
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 use crate::session::acp::{ContentBlock, ResourceLink, StopReason};
 use crate::session::store::{Message, Record, Store, Transcript};
 use crate::session::{self, Approver, Controls, Ending, Listener, Opening, Permission, Role};

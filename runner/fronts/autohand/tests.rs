@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{Settings, serve};
 use crate::gate::scripted::{Pipe, Rig};
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 
 /// The client's end of a new wire, after `initialize`.
 async fn wire(rig: &Rig) -> Pipe {

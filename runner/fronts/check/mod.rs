@@ -23,10 +23,10 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::resolve_existing;
 use crate::base::secret;
 use crate::config::record::{self, Catalog, Row, State};
+use crate::engine::Engine;
+use crate::engine::plan::label;
 use crate::gate::Trace;
-use crate::sandbox::engine::Engine;
-use crate::sandbox::plan::label;
-use crate::sandbox::workspaces;
+use crate::volumes;
 use crate::workspace::history::History;
 
 pub struct Options {
@@ -105,7 +105,7 @@ impl Matrix {
         }
         let projects = resolve_existing(self.projects.path());
         let home = &self.catalog.home;
-        for copy in workspaces::all(&self.engine, home, None).await? {
+        for copy in volumes::all(&self.engine, home, None).await? {
             if copy.top().starts_with(&projects) {
                 copy.remove().await?;
             }

@@ -14,7 +14,7 @@ use crate::base::machine_paths::{HOME, SCRATCH};
 use crate::base::task::lock;
 use crate::config::record::{Agent, ToolCall, fill};
 use crate::link::Status;
-use crate::sandbox::machine::Machine;
+use crate::machine::Machine;
 use crate::session::acp::{ContentBlock, StopReason};
 use crate::session::{Approver, Client, Ending, Event, Listener, Opening, Session, Turn, text_of};
 

@@ -13,12 +13,12 @@ use crate::base::progress::Progress;
 use crate::base::text;
 use crate::config::part::Part;
 use crate::config::toolchain::Tools;
+use crate::folders::{Folder, Folders};
 use crate::gate;
 use crate::link::Status;
-use crate::sandbox::bridges::Network;
-use crate::sandbox::folders::{Folder, Folders};
-use crate::sandbox::machine::{self, Launcher, Machine, Purpose};
-use crate::sandbox::part::{self};
+use crate::machine::{self, Launcher, Machine, Purpose};
+use crate::network::Network;
+use crate::part::{self};
 use crate::session::{self, Client, Opening, Sandboxes};
 
 struct Trial<'a> {

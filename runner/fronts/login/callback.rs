@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::base::failure::{Context, Result};
 use crate::base::task::{self, Task};
 use crate::link::{Link, Listeners};
-use crate::sandbox::bridges::ports;
+use crate::network::ports;
 
 /// Well under the time that a browser takes to come back.
 const INTERVAL: Duration = Duration::from_millis(50);

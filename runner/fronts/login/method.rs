@@ -12,7 +12,7 @@ use crate::base::task;
 use crate::config::record::Agent;
 use crate::gate::{method_handle, names_command};
 use crate::link::Spawn;
-use crate::sandbox::machine::Machine;
+use crate::machine::Machine;
 
 /// The method that the gate adds for a row's own login command.
 const ROW_METHOD: &str = "acp-runner-login";

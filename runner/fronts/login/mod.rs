@@ -12,10 +12,10 @@ use crate::base::task;
 use crate::config::record::OAuth;
 use crate::config::sign_in::Tokens;
 use crate::config::vault::MAX_SECRET;
+use crate::folders::Folders;
 use crate::fronts::tty;
 use crate::link::Status;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::{Launcher, Machine, Purpose, holds_sign_in};
+use crate::machine::{Launcher, Machine, Purpose, holds_sign_in};
 
 /// Runs the sign-in that `handle` stands for, or the agent's usual one.
 pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<()> {

@@ -15,7 +15,7 @@ use super::turn::{Ending, Halt, Person};
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
-use crate::sandbox::folders::{Folders, Task};
+use crate::folders::{Folders, Task};
 use crate::session::acp::StopReason;
 use crate::session::{Client, Sandboxes};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::failure::{Failure, Result};
-use crate::sandbox::folders::Folders;
+use crate::folders::Folders;
 use crate::session::store::{Front, Record, Store, Transcript};
 use crate::session::{Client, Event, Heard, Opening, Queue, Session};
 

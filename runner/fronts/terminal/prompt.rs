@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
 use crate::base::failure::{Context, Result};
-use crate::sandbox::folders::Folders;
-use crate::sandbox::folders::attachment::{Attachment, MAX_BYTES};
+use crate::folders::Folders;
+use crate::folders::attachment::{Attachment, MAX_BYTES};
 use crate::session::Client;
 use crate::session::acp::{ContentBlock, ImageContent, ResourceLink};
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::folders::Folders;
 use crate::gate::jsonrpc::{OWN_META, is_alias};
-use crate::sandbox::folders::Folders;
 
 /// Data that editors only show, and the agent's own forms.
 const FREE_FORM: [&str; 4] = ["rawInput", "rawOutput", "requestedSchema", "_meta"];

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::jsonrpc::{Answer, Call, OWN_META, code, error};
 use crate::config::record::Row;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Mode;
+use crate::folders::Folders;
+use crate::machine::Mode;
 
 /// Families of methods that act on the editor's computer. Some editors run a notification too.
 const HOST_POWERS: [&str; 3] = ["fs/", "terminal/", "mcp/"];

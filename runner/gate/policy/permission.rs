@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::machine::Mode;
+use crate::machine::Mode;
 
 pub const METHOD: &str = "session/request_permission";
 

@@ -14,7 +14,7 @@ use crate::base::secret;
 use crate::base::text::{quoted, some_of};
 use crate::config::trust::Trust;
 use crate::gate::{Command, OWN_META};
-use crate::sandbox::workspaces::{self, Handle, describe_ignored, describe_undo};
+use crate::volumes::{self, Handle, describe_ignored, describe_undo};
 use crate::workspace::fs::RelPath;
 use crate::workspace::history::{Operation, OperationKind};
 use crate::workspace::ops::Left;
@@ -268,7 +268,7 @@ impl Review<'_> {
         }
         let mut has_found = false;
         for workspace in all.chunks(1) {
-            let undoing = workspaces::undo(
+            let undoing = volumes::undo(
                 workspace,
                 to,
                 Some(self.session),

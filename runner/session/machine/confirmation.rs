@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use super::consent::Consent;
 use super::own_question::{ALWAYS, OwnQuestion, words};
-use crate::sandbox::machine::{Confirmation, Confirmer};
+use crate::machine::{Confirmation, Confirmer};
 
 pub fn through(consent: Arc<Consent>) -> Confirmer {
     Box::new(move |confirmation| ask(consent.clone(), confirmation).boxed())

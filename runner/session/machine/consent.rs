@@ -13,7 +13,7 @@ use crate::base::host::Destination;
 use crate::base::task::{self, lock};
 use crate::base::text::quoted;
 use crate::config::answers::{Answers, Permit};
-use crate::sandbox::bridges::egress::Grant;
+use crate::network::egress::Grant;
 
 pub type HostAnswer = Arc<SetOnce<Option<Grant>>>;
 

@@ -7,7 +7,7 @@ use super::own_question::OwnQuestion;
 use super::review::Review;
 use crate::base::failure::Result;
 use crate::base::text::{quoted, shell_word, some_of};
-use crate::sandbox::workspaces::LiveFolder;
+use crate::volumes::LiveFolder;
 use crate::workspace::ops::Applying;
 use crate::workspace::review::Changes;
 

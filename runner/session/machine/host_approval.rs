@@ -13,8 +13,8 @@ use crate::base::allow_entry::{AllowEntry, Ecosystem};
 use crate::base::task::lock;
 use crate::base::text::quoted;
 use crate::config::answers::Permit;
-use crate::sandbox::bridges::egress::{Call, Grant, HostApproval};
-use crate::sandbox::machine::Groups;
+use crate::machine::Groups;
+use crate::network::egress::{Call, Grant, HostApproval};
 
 /// One machine may cause this many questions in a period. Further hosts are refused unasked.
 const MAX_QUESTIONS: usize = 5;

@@ -35,14 +35,14 @@ use voice::Voice;
 
 use crate::base::failure::{Failure, Result};
 use crate::base::{digest, lock, task};
+use crate::folders::{Folders, Workspace};
 use crate::gate::jsonrpc::Answer;
 use crate::gate::{self, AfterTurn, AgentProcess, Begun, Channel, Command, Prompt};
 use crate::link::Process;
-use crate::sandbox::bridges::mcp::Ticket;
-use crate::sandbox::folders::{Folders, Workspace};
-use crate::sandbox::machine::{Launcher, Machine, Purpose};
-use crate::sandbox::workspaces::{Access, TurnLock};
+use crate::machine::{Launcher, Machine, Purpose};
+use crate::network::mcp::Ticket;
 use crate::session::store::{Front, Record, Store};
+use crate::volumes::{Access, TurnLock};
 use crate::workspace::history::{Activity, Log, OperationKind};
 
 /// An agent that never ends its tool calls costs no more memory than this many.

@@ -10,7 +10,7 @@ use crate::base::host::HostPattern;
 use crate::config::record::Agent;
 use crate::gate::Channel;
 use crate::gate::jsonrpc::Answer;
-use crate::sandbox::bridges::HostLog;
+use crate::network::HostLog;
 use crate::session::controls::{Controls, Role, items};
 
 /// Chooses it for an agent that has no variable for it. The work gives the answer

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Launcher;
+use crate::folders::Folders;
+use crate::machine::Launcher;
 use crate::session::store::{Front, Record, Store};
 use crate::workspace::history::{History, Operation, OperationKind};
 

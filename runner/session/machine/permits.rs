@@ -8,7 +8,7 @@ use tokio::sync::SetOnce;
 use super::consent::Consent;
 use super::own_question::{ALWAYS, OwnQuestion, words};
 use crate::config::answers::Permit;
-use crate::sandbox::machine::Approval;
+use crate::machine::Approval;
 
 /// One session may cause this many questions of each kind. Further ones are refused unasked.
 const MAX_QUESTIONS: usize = 16;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::base::failure::Result;
 use crate::base::text::{counted, quoted, some_of};
-use crate::sandbox::machine::Machine;
-use crate::sandbox::workspaces::Handle;
+use crate::machine::Machine;
+use crate::volumes::Handle;
 use crate::workspace::fs::RelPath;
 use crate::workspace::history::{self, Activity, Log, OpenTurn, Operation, OperationKind};
 use crate::workspace::ops::Unapplied;

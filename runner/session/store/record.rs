@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::base::document::Version1;
-use crate::sandbox::folders::Folders;
-use crate::sandbox::machine::Mode;
+use crate::folders::Folders;
+use crate::machine::Mode;
 use crate::session::controls::items;
 
 /// The front that a session belongs to.

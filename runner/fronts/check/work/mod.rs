@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use crate::base::allow_entry::AllowEntry;
 use crate::config::toolchain::Tools;
-use crate::sandbox::bridges::Network;
-use crate::sandbox::folders::Folder;
-use crate::sandbox::machine::{Launcher, Options};
+use crate::folders::Folder;
+use crate::machine::{Launcher, Options};
+use crate::network::Network;
 
 /// The scripted model's server answers at these names, which are never looked up.
 const REGISTRY: &str = "registry.check.test";

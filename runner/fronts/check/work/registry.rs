@@ -12,8 +12,8 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::REGISTRY;
-use crate::sandbox::archive::Archive;
-use crate::sandbox::plan::User;
+use crate::engine::archive::Archive;
+use crate::engine::plan::User;
 
 const TARBALL: &str = "/files/check-greeting-1.0.0.tgz";
 const WHEEL: &str = "/files/check_greeting-1.0.0-py3-none-any.whl";

@@ -1,0 +1,293 @@
+//! Decides which keys the broker holds and which the agent really gets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::base::failure::{Failure, Kind, Result};
+use crate::base::home::Home;
+use crate::base::host::{Destination, HostPattern};
+use crate::base::secret::Secret;
+use crate::base::text;
+use crate::config::record::{Address, Agent, Broker, Environment, OAuth, Setting};
+use crate::network::broker::{Key, Place, Route, SignIn};
+
+/// Above the range that Linux hands out by chance. The ports are fixed because they are written
+/// into settings files, which the record's machines share.
+const FIRST_PORT: u16 = 61_100;
+/// How the address of any such port begins.
+pub const BRIDGED: &str = "http://127.0.0.1:611";
+
+#[derive(Default)]
+pub struct Brokered {
+    /// The keys of agents that dial their vendor, through the proxy.
+    pub inspected: Vec<Route>,
+    /// The keys of agents that dial a bridged port.
+    pub ports: BTreeMap<u16, Vec<Route>>,
+    /// The upstreams, which the agent no longer reaches by itself.
+    pub hosts: Vec<Destination>,
+    pub settings: Vec<Setting>,
+    /// The settings that an earlier start may have written, with `{url}` not filled in.
+    pub stale_settings: Vec<Setting>,
+}
+
+impl Brokered {
+    fn routes(&mut self) -> impl Iterator<Item = &mut Route> {
+        self.inspected
+            .iter_mut()
+            .chain(self.ports.values_mut().flatten())
+    }
+
+    /// Takes over the stand-ins that a spare's agent was `given`, and returns that of each route.
+    pub fn adopt_stand_ins(&mut self, given: &[String]) -> Vec<String> {
+        for (route, given) in self.routes().zip(given) {
+            route.stand_in.clone_from(given);
+        }
+        self.routes().map(|route| route.stand_in.clone()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.inspected.is_empty() && self.ports.is_empty()
+    }
+
+    /// Whether the entry would let a request past the broker, with a key of the machine's own.
+    pub fn covers(&self, entry: &HostPattern) -> bool {
+        let mut inspected = self.inspected.iter().flat_map(Route::hosts);
+        self.hosts.iter().any(|host| entry.names(host)) || inspected.any(|host| host.covers(entry))
+    }
+
+    pub fn add_sign_in(&mut self, id: &str, sign_in: Arc<SignIn>, oauth: &OAuth) {
+        let places = place(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
+        let mut route = Route::new(Key::SignIn(sign_in), places.into_iter().collect());
+        route.origin = [
+            "your sign-in".into(),
+            format!("run `acp-runner login {id}`"),
+        ];
+        self.inspected.push(route);
+    }
+}
+
+/// Puts stand-ins into `env`, and addresses for an agent that has to be told.
+pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<Brokered> {
+    sort_by_prefix(agent, env);
+    let mut brokered = Brokered::default();
+    let written = env.clone();
+    let mut port_of_variable = BTreeMap::new();
+    for ((variable, usual), next_port) in agent.machine.broker.iter().zip(FIRST_PORT..) {
+        let port = match &usual.url_env {
+            Some(name) => *port_of_variable.entry(name).or_insert(next_port),
+            None => next_port,
+        };
+        brokered
+            .stale_settings
+            .extend(usual.settings.iter().cloned());
+        let Some(key) = written.get(variable).filter(|key| !key.is_empty()) else {
+            continue;
+        };
+        let broker = redirected(agent, usual, &written)?;
+        let upstream = &broker.upstream;
+        let is_public = upstream.0.scheme() == "https" && !upstream.is_loopback();
+        let seen = if broker.follows_upstream {
+            broker
+                .address
+                .as_ref()
+                .and(Some(upstream))
+                .filter(|_| is_public)
+        } else {
+            broker.address.as_ref()
+        };
+
+        let main = place(seen.unwrap_or(upstream), upstream, broker.paths.clone());
+        let mut places: Vec<_> = main
+            .map(|it| Place {
+                open: broker.open.clone(),
+                ..it
+            })
+            .into_iter()
+            .collect();
+        // A gateway's key is nothing to the vendor's other hosts.
+        let others = broker.also.iter().filter(|_| seen == Some(upstream));
+        let others = others
+            .filter(|other| is_trusted || !other.trusted)
+            .map(|other| Place {
+                host: other.host.or_at(443),
+                addresses: None,
+                paths: other.paths.clone(),
+                open: Vec::new(),
+            });
+        places.extend(others);
+        let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
+        route.origin = agent.key_origin(variable);
+        let kind = broker
+            .prefixes
+            .iter()
+            .find(|it| key.starts_with(*it))
+            .or(broker.prefixes.first());
+        route
+            .stand_in
+            .insert_str(0, kind.map_or("", String::as_str));
+        env.set(variable, route.stand_in.clone());
+
+        let told = match seen {
+            Some(_) if !broker.follows_upstream => None,
+            Some(address) => Some(address.0.to_string()),
+            None => Some(format!("http://127.0.0.1:{port}{}", upstream.0.path())),
+        };
+        match told {
+            Some(url) => brokered
+                .settings
+                .extend(tell(&broker, url.trim_end_matches('/'), env)),
+            None => broker.url_env.iter().for_each(|name| env.unset(name)),
+        }
+        let hosts = [&usual.upstream, upstream]
+            .into_iter()
+            .chain(&usual.address);
+        brokered
+            .hosts
+            .extend(hosts.filter_map(|address| Destination::of_url(&address.0)));
+        match seen {
+            Some(_) => brokered.inspected.push(route),
+            None => brokered.ports.entry(port).or_default().push(route),
+        }
+    }
+    Ok(brokered)
+}
+
+fn place(seen: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
+    let (host, addresses) = (
+        Destination::of_url(&seen.0)?.into(),
+        [seen.0.clone(), upstream.0.clone()],
+    );
+    Some(Place {
+        host,
+        addresses: Some(addresses),
+        paths,
+        open: Vec::new(),
+    })
+}
+
+/// Moves a key whose beginning shows that it belongs in another of the row's variables.
+fn sort_by_prefix(agent: &Agent, env: &mut Environment) {
+    let Some(first) = agent.key_variables.first() else {
+        return;
+    };
+    for (prefix, variable) in &agent.row.key_prefixes {
+        let fits = env
+            .get(first)
+            .is_some_and(|key| key.trim().starts_with(prefix));
+        if fits && env.get(variable).is_none() {
+            let key = env.secret.remove(first);
+            env.secret.extend(key.map(|key| (variable.clone(), key)));
+        }
+    }
+}
+
+/// Gives the agent the address to dial, and returns the settings that do so too.
+fn tell(broker: &Broker, url: &str, env: &mut Environment) -> Vec<Setting> {
+    if let Some(name) = &broker.url_env {
+        env.set(name, url.to_owned());
+    }
+    for (name, template) in &broker.env {
+        env.set(&name.0, template.replace("{url}", url));
+    }
+    let fill = |setting: &Setting| {
+        // A parsed address holds nothing that JSON escapes.
+        let values = setting.values.to_string().replace("{url}", url).parse();
+        Setting {
+            target: setting.target.clone(),
+            values: values.expect("the text was JSON"),
+        }
+    };
+    broker.settings.iter().map(fill).collect()
+}
+
+/// The broker at the address that the record itself gives, if it gives one.
+fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broker> {
+    let given = broker
+        .url_env
+        .as_ref()
+        .and_then(|name| Some((name, env.get(name)?)));
+    let Some((name, address)) = given.filter(|(_, address)| !address.is_empty()) else {
+        return Ok(broker.clone());
+    };
+    // An editor may have taken the runner's environment from the project.
+    if agent.takes_from_environment(name) {
+        tracing::warn!(
+            "{name} comes from acp-runner's environment, so no key is sent there; write the \
+             address in the record"
+        );
+        return Ok(broker.clone());
+    }
+    broker
+        .at(address)
+        .map_err(|problem| Failure::new(format!("record {}: {name}: {problem}", agent.id)))
+}
+
+/// What the person should know of the keys in their shell, as Markdown.
+pub fn notices(agent: &Agent, home: &Home) -> Vec<String> {
+    let strays = agent
+        .stray_keys
+        .iter()
+        .map(|stray| format!("{stray}; {}.", stray.hint()));
+    let is_signed_in_on_host = || {
+        agent
+            .row
+            .login
+            .files
+            .keys()
+            .any(|file| home.user.join(file).exists())
+    };
+    let billed = agent
+        .keys()
+        .next()
+        .filter(|_| agent.prefers_sign_in() && is_signed_in_on_host());
+    let billed = billed.map(|key| {
+        format!(
+            "{0} uses {key} from your shell, which is billed by use. \
+             `acp-runner login {0}` signs it in to your plan.",
+            agent.id
+        )
+    });
+    strays.chain(billed).chain(agent.hidden_key()).collect()
+}
+
+/// Leaves no real secret in `env`, for a folder that is not trusted.
+pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &str) -> Result<()> {
+    if has_key {
+        // Another vendor's key that merely happens to be in the person's shell is not missed.
+        env.secret.retain(|name, _| {
+            !(agent.key_variables.contains(name) && agent.takes_from_environment(name))
+        });
+    }
+    let Some(variable) = env.secret.keys().next() else {
+        return Ok(());
+    };
+    let message = format!(
+        "{variable} is a secret that no broker holds, and the folder that could read it is \
+         not trusted"
+    );
+    Err(Failure::new(message)
+        .with_hint(untrusted_hint(agent, folder))
+        .with_kind(Kind::NeedsBrokeredKey))
+}
+
+/// How to give a key to an agent in a folder that is not trusted.
+pub fn untrusted_hint(agent: &Agent, folder: &str) -> String {
+    let trust = format!(
+        "if you trust what is in the folder, run `acp-runner trust {}`",
+        text::shell_word(folder)
+    );
+    let store = format!("`acp-runner vault set {}`", agent.default_secret());
+    if agent.row.login.oauth.is_some() {
+        let id = &agent.id;
+        format!(
+            "run `acp-runner login {id}`, or store a key with {store}, either of which stays on \
+             the host; or {trust}"
+        )
+    } else if agent.brokers_key() {
+        format!("store a key with {store}, which stays on the host; or {trust}")
+    } else {
+        format!(
+            "{trust}; or store the key with {store} and name it in the record's `machine.broker`"
+        )
+    }
+}

@@ -1,0 +1,314 @@
+//! Turns a container that has just started into a machine: its bridges, files and workspace.
+
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::sync::OnceCell;
+
+use super::live::LiveFolders;
+use super::services::{Services, Setting};
+use super::{
+    Groups, Launcher, Machine, Person, Purpose, Toolchains, bridging, copies, environment, keys,
+    locale, network, own_files, seed, sign_in, spare, system_record, toolchains,
+};
+use crate::base::failure::{Context, Failure, Result};
+use crate::base::home::Home;
+use crate::base::machine_paths::IMAGE_CA_BUNDLE;
+use crate::base::task::{self, Task};
+use crate::config::answers::Permit;
+use crate::config::part::Part;
+use crate::config::record::{Agent, Environment};
+use crate::engine::Running;
+use crate::engine::join;
+use crate::folders::Folders;
+use crate::link::services::PROXY_PORT;
+use crate::link::{Link, Spawn};
+use crate::network::egress::Egress;
+use crate::network::mcp;
+use crate::part::Built;
+use crate::toolchain::Choice;
+use crate::volumes;
+use crate::volumes::layout::Layout;
+
+/// Another machine holds the state's lock for as long as its own seeding takes.
+const SEED_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// What is read from the host before a container exists, so that bad input leaves nothing behind.
+pub(super) struct Provisions {
+    pub purpose: Purpose,
+    pub env: Environment,
+    pub reach: bridging::Reach,
+    pub intent: sign_in::Intent,
+    pub seeds: seed::Seeds,
+    pub locale: locale::Locale,
+    /// `None` if tools are turned off.
+    pub tools: Option<Choice>,
+    /// What the person has agreed to for good in this folder.
+    pub remembered: Vec<Permit>,
+    /// Whether any machine has kept its system in this folder, and where this one would.
+    pub has_kept_system: bool,
+    pub lineage: Option<system_record::Lineage>,
+    pub layout: Layout,
+    pub live: LiveFolders,
+    pub copies: copies::Copies,
+    pub parts: Vec<Part>,
+    /// The parts as they were built. A spare that was claimed needs none.
+    pub built: Vec<Built>,
+    /// The toolchains that are being installed ahead.
+    pub installs: Vec<Task>,
+    /// The digest of all these provisions, which tells whether a spare has the same.
+    pub digest: String,
+    /// A spare that was claimed has been given its files already.
+    pub warm: Option<spare::Warm>,
+}
+
+/// The machine's side of the network, before any port is open.
+struct Network {
+    endpoints: spare::Endpoints,
+    groups: Arc<Groups>,
+    egress: Arc<Egress>,
+    /// The files of certificate authorities that the machine's own bundle is made of.
+    authorities: Vec<String>,
+}
+
+impl Network {
+    /// A spare that was claimed keeps the stand-ins and the authority that its agent knows.
+    fn new(launcher: &Arc<Launcher>, provisions: &mut Provisions) -> Result<Self> {
+        let reach = &mut provisions.reach;
+        let warm = provisions.warm.as_ref();
+        let mut endpoints = warm.map(|warm| warm.endpoints.clone()).unwrap_or_default();
+        endpoints.stand_ins = reach.brokered.adopt_stand_ins(&endpoints.stand_ins);
+        let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
+        let egress = Arc::new(reach.egress(launcher, &groups, endpoints.authority.as_deref())?);
+        endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
+        let mut authorities = network::take_authorities(&egress, &mut provisions.env);
+        if launcher.agent.machine.image.is_some() {
+            authorities.push(IMAGE_CA_BUNDLE.to_owned());
+        }
+        Ok(Self {
+            endpoints,
+            groups,
+            egress,
+            authorities,
+        })
+    }
+}
+
+/// What provisioning has opened in a container.
+struct Opened {
+    template: Spawn,
+    notices: Vec<String>,
+    mcp: mcp::Bridge,
+    toolchains: Option<toolchains::Served>,
+    person: Arc<Person>,
+    services: Services,
+    bridges: Vec<Task>,
+}
+
+impl Machine {
+    /// A failure gives the container back, which the caller must end.
+    pub(super) async fn provision(
+        launcher: Arc<Launcher>,
+        folders: Folders,
+        running: Running,
+        mut provisions: Provisions,
+    ) -> Result<Self, (Running, Failure)> {
+        let opened = async {
+            let mut network = Network::new(&launcher, &mut provisions)?;
+            let opened = open(&launcher, &folders, &running, &mut provisions, &mut network).await?;
+            Ok((network, opened))
+        };
+        let (network, opened) = match Box::pin(opened).await {
+            Ok(opened) => opened,
+            Err(failure) => return Err((running, failure)),
+        };
+        Ok(Self {
+            folders,
+            launcher,
+            running,
+            template: opened.template,
+            copies: provisions.copies,
+            live: provisions.live,
+            broken_hooks: OnceCell::new(),
+            notices: opened.notices.into(),
+            limits: OnceCell::new(),
+            egress: network.egress,
+            groups: network.groups,
+            is_signed_in: network.endpoints.is_signed_in,
+            mcp: opened.mcp,
+            own_servers: provisions.seeds.servers,
+            left_out: provisions.seeds.left_out,
+            toolchains: opened.toolchains,
+            person: opened.person,
+            services: opened.services,
+            _bridges: opened.bridges,
+            digest: provisions.digest,
+            endpoints: network.endpoints,
+            warm: provisions.warm.into(),
+        })
+    }
+}
+
+/// Takes the keys away from an agent that is signed in. Returns what the person should know.
+fn settle_keys(
+    launcher: &Launcher,
+    provisions: &mut Provisions,
+    is_signed_in: bool,
+) -> Vec<String> {
+    let agent = &launcher.agent;
+    let mut notices = Vec::new();
+    if is_signed_in {
+        agent.keys().for_each(|key| provisions.env.unset(key));
+    } else {
+        notices.extend(keys::notices(agent, launcher.home()));
+    }
+    notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
+    notices
+}
+
+async fn open(
+    launcher: &Arc<Launcher>,
+    folders: &Folders,
+    running: &Running,
+    provisions: &mut Provisions,
+    network: &mut Network,
+) -> Result<Opened> {
+    let agent = &launcher.agent;
+    let home = launcher.home();
+    let link = &running.link;
+    let egress = &network.egress;
+    let has_session = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
+    let person = Arc::new(Person {
+        remembered: take(&mut provisions.remembered),
+        ..Person::default()
+    });
+
+    let bridge = Box::pin(async {
+        let opened = provisions
+            .reach
+            .open(launcher, link, egress, has_session)
+            .await?;
+        let open_tools =
+            |choice| Toolchains::open(launcher, folders, link, choice, &provisions.built, &person);
+        let tools = OptionFuture::from(provisions.tools.take().map(open_tools));
+        Ok((opened, tools.await.transpose()?))
+    });
+    let files = Box::pin(async {
+        if let Some(warm) = &provisions.warm {
+            return Ok(warm.endpoints.is_signed_in);
+        }
+        let state = write_state(link, agent, &provisions.seeds, &provisions.intent);
+        let own = own_files::write(link, home, egress, &network.authorities, &provisions.seeds);
+        let (has_tokens, ()) = tokio::try_join!(state, own)?;
+        Ok(has_tokens && agent.prefers_sign_in())
+    });
+    let workspace = Box::pin(async {
+        if !folders.is_read_only {
+            let stays = provisions.purpose != Purpose::Spare;
+            provisions.live.start(running, stays).await?;
+        }
+        Box::pin(provisions.copies.catch_up(link)).await
+    });
+    let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
+    let (((mut bridges, mcp, requests), toolchains), is_signed_in, (), locale) =
+        tokio::try_join!(bridge, files, workspace, locale)?;
+
+    network.endpoints.is_signed_in = is_signed_in;
+    let notices = settle_keys(launcher, provisions, is_signed_in);
+
+    let made = locale
+        .into_iter()
+        .chain(network::variables(egress, PROXY_PORT));
+    let mut template = environment::template(&provisions.parts, made, &provisions.env);
+    template.cwd = agent.cwd.as_deref().unwrap_or(folders.cwd()).to_owned();
+    if let Some(toolchains::Served { tools, .. }) = &toolchains {
+        tools.equip(&mut template);
+        network.groups.learn_with(tools);
+    }
+    let without_secrets = environment::without_secrets(template.clone(), agent);
+    let setting = Setting {
+        launcher: launcher.clone(),
+        folders: folders.clone(),
+        engine: running.engine.clone(),
+        container: running.id.clone(),
+        link: link.clone(),
+        template: without_secrets.clone(),
+        person: person.clone(),
+        toolchains: toolchains.as_ref().map(|served| served.tools.clone()),
+        egress: egress.clone(),
+        copies: provisions
+            .copies
+            .all
+            .iter()
+            .map(|(copy, _)| copy.clone())
+            .collect(),
+        links: take(&mut provisions.layout.links),
+        lineage: provisions.lineage.take(),
+        has_session,
+    };
+    let saved = async {
+        match provisions.warm {
+            Some(_) => Ok(()),
+            None => environment::save(link, &template, agent).await,
+        }
+    };
+    let (services, ()) = tokio::try_join!(Services::open(setting, requests), saved)?;
+    if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
+        bridges.push(join::admit(
+            home,
+            &running.id,
+            link.clone(),
+            without_secrets,
+        ));
+        bridges.push(free_idle_workspaces(running, home));
+    }
+    bridges.append(&mut provisions.installs);
+    Ok(Opened {
+        template,
+        notices,
+        mcp,
+        toolchains,
+        person,
+        services,
+        bridges,
+    })
+}
+
+/// Frees, beside a session, the workspaces that nobody has wanted for a long time.
+fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
+    let engine = running.engine.clone();
+    let home = home.clone();
+    task::spawn(async move {
+        if let Err(failure) = Box::pin(volumes::remove_expired_daily(&engine, &home)).await {
+            tracing::debug!("{failure}");
+        }
+    })
+}
+
+/// Returns whether the state has OAuth tokens of its own.
+async fn write_state(
+    link: &Link,
+    agent: &Agent,
+    seeds: &seed::Seeds,
+    intent: &sign_in::Intent,
+) -> Result<bool> {
+    let write = async {
+        let mut files = link.files().await?;
+        // Held until all is written, so that no agent starts on half of it.
+        files.lock(Path::new(&agent.machine.state)).await?;
+        seeds.write(&mut files).await?;
+        let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
+        files.settle().await.map(|()| has_tokens)
+    };
+    let written = tokio::time::timeout(SEED_TIMEOUT, write)
+        .await
+        .unwrap_or_else(|_| {
+            Err(std::io::Error::other(
+                "another machine has held its lock for two minutes",
+            ))
+        });
+    written.context(|| format!("cannot seed {}", agent.machine.state))
+}

@@ -1,0 +1,151 @@
+//! Which requests are downloads. Pure: nothing here dials.
+
+use hyper::http::request::Parts;
+use hyper::{Method, header};
+
+use crate::network::http;
+
+/// Some servers let a GET stand for another method.
+const METHOD_HEADERS: [&str; 3] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+];
+
+/// Each of git's has the path of its repository.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Download<'a> {
+    Plain,
+    /// The GET with which a fetch begins.
+    GitRefs(&'a str),
+    /// The POST that says which objects are wanted.
+    GitObjects(&'a str),
+    /// The POST that asks where LFS files are. Its body says whether it is for a download.
+    LfsBatch(&'a str),
+}
+
+/// The error says what the request is instead.
+pub fn classify(head: &Parts) -> Result<Download<'_>, String> {
+    let (path, query) = (head.uri.path(), head.uri.query());
+    let parameters: Vec<_> =
+        url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect();
+    let is_disguised = METHOD_HEADERS
+        .iter()
+        .any(|name| head.headers.contains_key(*name))
+        || parameters.iter().any(|(name, _)| name == "_method");
+    if is_disguised {
+        return Err("a request that names another method".into());
+    }
+    if head.headers.contains_key(header::UPGRADE) && !http::offers_only_h2c(&head.headers) {
+        return Err("a WebSocket".into());
+    }
+    if path.ends_with("/git-receive-pack")
+        || parameters.iter().any(|(_, it)| it == "git-receive-pack")
+    {
+        return Err("a git push".into());
+    }
+    let is_of = |kind: &str| {
+        let given = head
+            .headers
+            .get(header::CONTENT_TYPE)
+            .and_then(|it| it.to_str().ok());
+        query.is_none() && given.is_some_and(|given| given.split(';').next() == Some(kind))
+    };
+    let found = match head.method {
+        Method::GET | Method::HEAD if http::has_body(head) => {
+            return Err(format!("a {} with a body", head.method));
+        }
+        Method::GET if query == Some("service=git-upload-pack") => Some(
+            path.strip_suffix("/info/refs")
+                .map_or(Download::Plain, Download::GitRefs),
+        ),
+        Method::GET | Method::HEAD => Some(Download::Plain),
+        Method::POST if is_of("application/x-git-upload-pack-request") => path
+            .strip_suffix("/git-upload-pack")
+            .map(Download::GitObjects),
+        Method::POST if is_of("application/vnd.git-lfs+json") => path
+            .strip_suffix("/info/lfs/objects/batch")
+            .map(Download::LfsBatch),
+        _ => None,
+    };
+    found.ok_or_else(|| format!("{} {path}", head.method))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bare_get_or_a_step_of_a_git_fetch_is_a_download() {
+        let methods = [
+            "GET", "GET", "HEAD", "POST", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "get",
+        ];
+        let ends = [
+            "",
+            "/info/refs",
+            "/git-upload-pack",
+            "/git-receive-pack",
+            "/info/lfs/objects/batch",
+            "/git-upload-pack/x",
+        ];
+        let queries = [
+            "",
+            "",
+            "",
+            "?service=git-upload-pack",
+            "?service=git-receive-pack",
+            "?%5fmethod=PUT",
+        ];
+        let headers = [
+            ("accept", "*/*"),
+            ("content-length", "0"),
+            ("content-length", "7"),
+            ("transfer-encoding", "chunked"),
+            ("upgrade", "websocket"),
+            ("x-http-method-override", "PUT"),
+            ("content-type", "application/x-git-upload-pack-request"),
+            (
+                "content-type",
+                "application/vnd.git-lfs+json; charset=utf-8",
+            ),
+        ];
+        let (mut random, mut kinds) = (
+            fastrand::Rng::with_seed(13),
+            std::collections::HashSet::new(),
+        );
+        for _ in 0..20_000 {
+            let [method, end, query] =
+                [&methods[..], &ends, &queries].map(|it| *random.choice(it).unwrap());
+            let given: Vec<_> = (0..random.usize(..3))
+                .map(|_| random.choice(headers).unwrap())
+                .collect();
+            let request = hyper::Request::builder()
+                .method(method)
+                .uri(format!("/a{end}{query}"));
+            let request = given.iter().fold(request, |request, (name, value)| {
+                request.header(*name, *value)
+            });
+            let (head, ()) = request.body(()).unwrap().into_parts();
+            let has = |value: &str| given.iter().any(|(_, given)| *given == value);
+            let is_marked = has("PUT")
+                || has("websocket")
+                || head.uri.to_string().contains("receive")
+                || query.contains("PUT");
+            let is_bare_get = ["GET", "HEAD"].contains(&method) && !has("7") && !has("chunked");
+            let Ok(download) = classify(&head) else {
+                assert!(is_marked || !is_bare_get, "{head:?}");
+                continue;
+            };
+            assert!(!is_marked, "{head:?}");
+            match download {
+                Download::Plain | Download::GitRefs("/a") => assert!(is_bare_get, "{head:?}"),
+                Download::GitObjects("/a") | Download::LfsBatch("/a") => {
+                    assert!(method == "POST" && query.is_empty(), "{head:?}");
+                }
+                _ => panic!("{head:?}"),
+            }
+            kinds.insert(format!("{download:?}"));
+        }
+        assert_eq!(kinds.len(), 4);
+    }
+}

@@ -1,0 +1,427 @@
+//! The addresses that a download-only host's redirects have opened. Pure: nothing here dials.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use hyper::header::{self, HeaderName};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Uri};
+use percent_encoding::percent_decode;
+use url::{Position, Url};
+
+use crate::base::host::{Destination, Host};
+use crate::base::task::lock;
+use crate::network::http::{self, Refusal};
+use crate::network::mask::Mask;
+use crate::network::upstream::RealRedirect;
+
+/// Go's client, the least patient, follows as many.
+const MAX_HOPS: usize = 10;
+/// Clients have a few dozen downloads under way, and follow each redirect at once.
+const MAX_OPENED: usize = 1024;
+/// It counts from the last use, since a client may ask for one file in many ranges.
+const LIFETIME: Duration = Duration::from_mins(10);
+/// Longer requests, or addresses, open nothing. A signed address has about 2 KiB.
+const MAX_TEXT: usize = 32 << 10;
+/// The headers that reach an opened address. Any other might be a credential.
+const PASSED_HEADERS: [HeaderName; 7] = [
+    header::ACCEPT,
+    header::ACCEPT_ENCODING,
+    header::IF_MODIFIED_SINCE,
+    header::IF_NONE_MATCH,
+    header::IF_RANGE,
+    header::RANGE,
+    header::USER_AGENT,
+];
+
+/// The latest is last.
+#[derive(Default)]
+pub struct Redirects(Mutex<VecDeque<Opened>>);
+
+/// One address that may be downloaded from.
+#[derive(Clone)]
+pub struct Opened {
+    pub address: Uri,
+    /// What hides the secrets in the address, if the machine was told another.
+    pub mask: Option<Mask>,
+    /// The host whose redirect it was.
+    pub from: Destination,
+    pub trail: Trail,
+    /// The one that the machine was told.
+    destination: Destination,
+    /// The address that the machine was told, in the form that [`spelling`] gives it.
+    spelling: Vec<u8>,
+    last_used: Instant,
+}
+
+/// Where a redirect leads.
+pub struct Target {
+    /// As the machine is told it.
+    pub seen: Url,
+    /// `None` unless the proxy hid some part of it.
+    pub real: Option<RealRedirect>,
+}
+
+/// The requests that have led to an address.
+#[derive(Clone, Default)]
+pub struct Trail {
+    hops: usize,
+    /// All that they said to their servers, but for those servers' own names.
+    text: Arc<Vec<u8>>,
+}
+
+impl Target {
+    /// `address` is the one that the machine asked for.
+    pub fn of(address: &Uri, reply: &Response) -> Option<Self> {
+        let seen = http::redirect_target(address, reply)?;
+        let real = reply
+            .extensions()
+            .get::<RealRedirect>()
+            .filter(|real| real.target != seen);
+        Some(Self {
+            real: real.cloned(),
+            seen,
+        })
+    }
+}
+
+impl Redirects {
+    /// Opens the address `target`, to which the host `from` has redirected the trail's last
+    /// request. It stays closed if the machine may have chosen its host.
+    pub fn open(&self, from: &Destination, trail: Trail, target: Target) -> Result<bool, Refusal> {
+        if trail.hops > MAX_HOPS {
+            let sentence = format!("{from} redirected a download more than {MAX_HOPS} times");
+            return Err(Refusal::forbidden("too-many-redirects", sentence));
+        }
+        let real = target
+            .real
+            .as_ref()
+            .map_or(&target.seen, |real| &real.target);
+        let (Some((destination, seen)), Some((real_destination, address))) =
+            (plain_address(&target.seen), plain_address(real))
+        else {
+            return Ok(false);
+        };
+        if trail.may_name(&real_destination.host, &from.host) {
+            return Ok(false);
+        }
+        let spelling = spelling(&seen);
+        let mask = target.real.map(|real| real.mask);
+        let mut opened = lock(&self.0);
+        opened.retain(|earlier| earlier.spelling != spelling);
+        if opened.len() >= MAX_OPENED {
+            opened.pop_front();
+        }
+        let from = from.clone();
+        let last_used = Instant::now();
+        opened.push_back(Opened {
+            address,
+            mask,
+            from,
+            trail,
+            destination,
+            spelling,
+            last_used,
+        });
+        Ok(true)
+    }
+
+    /// Whether any address at the destination is open.
+    pub fn lead_to(&self, destination: &Destination) -> bool {
+        lock(&self.0)
+            .iter()
+            .any(|opened| opened.destination == *destination && opened.is_fresh())
+    }
+
+    /// Whether the machine knows an address at the destination only with stand-ins in it.
+    pub fn hide_something_at(&self, destination: &Destination) -> bool {
+        let is_hidden = |opened: &Opened| opened.mask.is_some() && opened.is_fresh();
+        lock(&self.0)
+            .iter()
+            .any(|opened| opened.destination == *destination && is_hidden(opened))
+    }
+
+    pub fn find(&self, address: &Uri) -> Option<Opened> {
+        let spelling = spelling(address);
+        let mut all = lock(&self.0);
+        let opened = all
+            .iter_mut()
+            .find(|one| one.spelling == spelling && one.is_fresh())?;
+        opened.last_used = Instant::now();
+        Some(opened.clone())
+    }
+}
+
+impl Opened {
+    fn is_fresh(&self) -> bool {
+        self.last_used.elapsed() < LIFETIME
+    }
+
+    /// The request to send in place of the machine's.
+    pub fn request(&self, given: &Parts) -> Parts {
+        let passed = given
+            .headers
+            .iter()
+            .filter(|(name, _)| PASSED_HEADERS.contains(name));
+        let headers: HeaderMap = passed
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        let mut head = given.clone();
+        head.headers = headers;
+        head.uri = self.address.clone();
+        head
+    }
+}
+
+impl Trail {
+    /// The trail with one more request.
+    pub fn then(&self, head: &Parts) -> Self {
+        let mut text = Vec::clone(&self.text);
+        text.extend(
+            head.uri
+                .path_and_query()
+                .map_or("", |path| path.as_str())
+                .bytes(),
+        );
+        // Servers build redirects from headers too, such as `X-Forwarded-Host` and `Referer`.
+        for (_, value) in head
+            .headers
+            .iter()
+            .filter(|(name, _)| *name != header::HOST)
+        {
+            text.push(b',');
+            text.extend(value.as_bytes());
+        }
+        text.push(b',');
+        Self {
+            hops: self.hops + 1,
+            text: text.into(),
+        }
+    }
+
+    /// Whether the requests hold the host's name, in any spelling that a redirector would take.
+    fn may_name(&self, host: &Host, redirector: &Host) -> bool {
+        // An address can be written in too many ways.
+        let Host::Name(name) = host else { return true };
+        if self.text.len() > MAX_TEXT {
+            return true;
+        }
+        let text = fully_decoded(&self.text);
+        // Many letters of Unicode stand for one of ASCII in a host's name.
+        if !text.is_ascii() {
+            return true;
+        }
+        // Parsers of addresses skip tabs and line ends, and JSON may escape any character.
+        let text = text
+            .into_iter()
+            .filter(|byte| byte.is_ascii_graphic() && *byte != b'\\');
+        let text: String = text.map(char::from).collect();
+        // A server that appends the request's text to its own name is given only the end of one.
+        let is_sibling = domain(name) == domain(&redirector.to_string());
+        let telling = if is_sibling { name } else { domain(name) };
+        let lower = text.to_ascii_lowercase();
+        let base64 = text.replace('-', "+").replace('_', "/");
+        lower.contains(telling)
+            || lower.contains(&hex::encode(telling))
+            || in_base64(telling).any(|form| base64.contains(&form))
+    }
+}
+
+/// The last two labels of a name.
+fn domain(name: &str) -> &str {
+    name.rmatch_indices('.')
+        .nth(1)
+        .map_or(name, |(dot, _)| &name[dot + 1..])
+}
+
+/// The characters that `text` alone decides in base64, at each of its three possible offsets.
+fn in_base64(text: &str) -> impl Iterator<Item = String> {
+    (0..3_usize).map(move |offset| {
+        let encoded = STANDARD_NO_PAD.encode(" ".repeat(offset) + text);
+        encoded[(offset * 4).div_ceil(3)..(offset + text.len()) * 4 / 3].to_owned()
+    })
+}
+
+/// Undoes percent-encoding, however many layers of it there are.
+fn fully_decoded(text: &[u8]) -> Vec<u8> {
+    let mut decoded = Vec::with_capacity(text.len());
+    for byte in text {
+        decoded.push(*byte);
+        while let [.., b'%', high, low] = decoded[..]
+            && let Ok(meant) = hex::decode([high, low])
+        {
+            decoded.truncate(decoded.len() - 3);
+            decoded.extend(meant);
+        }
+    }
+    decoded
+}
+
+/// The address with no user, password or fragment, if it is one that a redirect can open.
+fn plain_address(target: &Url) -> Option<(Destination, Uri)> {
+    let destination = Destination::of_url(target)?;
+    let rest = &target[Position::BeforePath..Position::AfterQuery];
+    let can_open = matches!(target.scheme(), "http" | "https")
+        && !destination.host.is_loopback()
+        && rest.len() <= MAX_TEXT;
+    let address = format!("{}{rest}", destination.origin(target.scheme()))
+        .parse()
+        .ok()?;
+    can_open.then_some((destination, address))
+}
+
+/// Clients differ in which characters of an address they escape.
+fn spelling(address: &Uri) -> Vec<u8> {
+    percent_decode(address.to_string().as_bytes()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn get(address: &str, headers: &[(&str, &str)]) -> Parts {
+        let mut request = hyper::Request::get(address);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        request.body(()).unwrap().into_parts().0
+    }
+
+    fn plain(address: &str) -> Target {
+        Target {
+            seen: address.parse().unwrap(),
+            real: None,
+        }
+    }
+
+    fn files() -> Destination {
+        Destination {
+            host: "files.a.test".parse().unwrap(),
+            port: 443,
+        }
+    }
+
+    fn opens(path: &str, headers: &[(&str, &str)], target: &str) -> bool {
+        let trail = Trail::default().then(&get(&format!("https://files.a.test{path}"), headers));
+        Redirects::default()
+            .open(&files(), trail, plain(target))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_host_that_the_request_names_in_any_spelling_is_not_opened() {
+        let target = "https://out.elsewhere.test/x";
+        let mut paths: Vec<String> = [
+            "/go?to=https://out.elsewhere.test/x",
+            "//OUT.Elsewhere.TEST/x",
+            "/go?to=out%252eelse%25%37%37here%2Etest",
+            "/go?to=out.else%09where.test",
+            "/go?to=out%E3%80%82elsewhere%E3%80%82test",
+            "/go?to=.elsewhere.test",
+        ]
+        .map(str::to_owned)
+        .into();
+        paths.push(format!("/{}", hex::encode_upper(target)));
+        for lead in ["", "a", "ab"] {
+            let url_safe = base64::engine::general_purpose::URL_SAFE;
+            paths.push(format!(
+                "/go/{}",
+                url_safe.encode(format!("{lead}{target}"))
+            ));
+        }
+        for path in paths {
+            assert!(!opens(&path, &[], target), "{path}");
+        }
+        assert!(!opens(
+            "/x",
+            &[("x-forwarded-host", "out.elsewhere.test")],
+            target
+        ));
+        assert!(opens("/x", &[("user-agent", "npm/11")], target));
+    }
+
+    #[test]
+    fn a_name_that_only_shares_words_with_the_request_is_opened() {
+        let module = "/example.test/bucketapis/test-storage/@v/v1.zip";
+        assert!(opens(
+            module,
+            &[],
+            "https://storage.bucketapis.test/1.zip?Signature=a%2Fb"
+        ));
+        assert!(opens(
+            "/me/me.a.test/archive",
+            &[("host", "files.a.test")],
+            "https://b.a.test/"
+        ));
+    }
+
+    #[test]
+    fn no_literal_address_loopback_name_or_other_scheme_is_opened() {
+        for target in [
+            "https://203.0.113.7/",
+            "http://[::1]/",
+            "http://localhost/",
+            "ftp://b.test/",
+        ] {
+            assert!(!opens("/x", &[], target), "{target}");
+        }
+    }
+
+    #[test]
+    fn only_that_address_opens_and_it_gets_no_credential() {
+        let redirects = Redirects::default();
+        let target = plain("https://me:word@b.test/a%7Eb?c=d#e");
+        assert!(redirects.open(&files(), Trail::default(), target).unwrap());
+        for other in [
+            "https://b.test/a~b",
+            "https://b.test/a~b?c=d&e",
+            "http://b.test/a~b?c=d",
+        ] {
+            assert!(redirects.find(&other.parse().unwrap()).is_none(), "{other}");
+        }
+        let headers = [
+            ("authorization", "a"),
+            ("cookie", "b"),
+            ("x-key", "c"),
+            ("range", "d"),
+        ];
+        let given = get("https://b.test/a~b?c=d", &headers);
+        let sent = redirects.find(&given.uri).unwrap().request(&given);
+        assert_eq!(sent.uri, "https://b.test/a%7Eb?c=d");
+        assert_eq!(sent.headers.keys().collect::<Vec<_>>(), ["range"]);
+    }
+
+    #[test]
+    fn a_chain_remembers_its_first_request_and_has_an_end() {
+        let redirects = Redirects::default();
+        let open =
+            |trail: &Trail, target: &str| redirects.open(&files(), trail.clone(), plain(target));
+        let mut trail = Trail::default().then(&get("https://files.a.test/?then=out.test", &[]));
+        for _ in 0..MAX_HOPS {
+            assert!(open(&trail, "https://b.test/").unwrap());
+            assert!(!open(&trail, "https://out.test/").unwrap());
+            trail = trail.then(&get("https://b.test/", &[]));
+        }
+        assert_eq!(
+            open(&trail, "https://b.test/").unwrap_err().code,
+            "too-many-redirects"
+        );
+    }
+
+    #[test]
+    fn the_oldest_address_gives_way() {
+        let redirects = Redirects::default();
+        let address = |number: usize| format!("https://b.test/{number}");
+        for number in 0..=MAX_OPENED {
+            redirects
+                .open(&files(), Trail::default(), plain(&address(number)))
+                .unwrap();
+        }
+        let is_open = |number| redirects.find(&address(number).parse().unwrap()).is_some();
+        assert!(!is_open(0) && is_open(1) && is_open(MAX_OPENED));
+    }
+}

@@ -1,0 +1,186 @@
+//! Which copies and histories go. A plain prune takes only what can be made again.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::time::Duration;
+
+use super::{Item, Reach, Survey, Target};
+use crate::base::failure::{Context, Result};
+use crate::base::home::Home;
+use crate::engine::plan::{Role, label};
+use crate::engine::{Engine, Volume};
+use crate::volumes::Handle;
+use crate::workspace::history::{History, RETENTION, Stage, StoredWorkspace};
+
+const DAYS: u64 = RETENTION.as_secs() / (24 * 60 * 60);
+
+impl Survey {
+    /// Names the copies that have this home's path and uid, and that no history here knows.
+    pub(super) fn note_foreign_copies(
+        &mut self,
+        engine: &Engine,
+        volumes: &[Volume],
+        ours: &[Handle],
+    ) {
+        for volume in volumes
+            .iter()
+            .filter(|volume| volume.label(label::ROLE) == Role::Copy.name())
+        {
+            let is_known = ours.iter().any(|copy| copy.stored.name == volume.name);
+            if !is_known && engine.owner().resembles(volume.label(label::HOME)) {
+                let agent = volume.label(label::RECORD);
+                self.kept.push(format!(
+                    "the copy of {agent} in {}, which has no history here and may be another \
+                     computer's: if it is yours, run `acp-runner diff {agent} --from {}` in its \
+                     folder",
+                    volume.label(label::FOLDER),
+                    volume.name
+                ));
+            }
+        }
+    }
+
+    /// Returns the names of all the copies that this engine has, each with whether it stays.
+    pub(super) async fn add_copies(
+        &mut self,
+        copies: Vec<Handle>,
+        reach: Reach,
+        idle: &HashMap<String, Duration>,
+    ) -> HashMap<String, bool> {
+        let mut staying = HashMap::new();
+        for copy in copies {
+            let volume = copy.stored.name.clone();
+            let reason = if idle.contains_key(&volume) {
+                reason_to_keep(&copy, reach).await
+            } else {
+                Some(": a machine is using it".to_owned())
+            };
+            staying.insert(volume.clone(), reason.is_some());
+            if let Some(reason) = reason {
+                self.kept.push(format!("{}{reason}", copy.title()));
+                continue;
+            }
+            let name = format!("{} in {}", copy.arguments(), copy.top().display());
+            let may_hold_work = reach.work || !copy.is_active();
+            let role = if copy.is_live() {
+                Role::Live
+            } else {
+                Role::Copy
+            };
+            let target = Target::Copy {
+                copy: copy.into(),
+                volumes: vec![volume],
+                may_hold_work,
+            };
+            self.items.push(Item {
+                kind: role.name().into(),
+                name,
+                bytes: None,
+                target,
+            });
+        }
+        staying
+    }
+
+    /// A history may hold the only trace of an edit that an agent overwrote.
+    pub(super) fn add_histories(
+        &mut self,
+        home: &Home,
+        reach: Reach,
+        staying: &HashMap<String, bool>,
+    ) -> Result<()> {
+        for history in History::all(home, None).context(|| "cannot read the histories")? {
+            let name = history.top().display().to_string();
+            let read = || io::Result::Ok((history.workspaces()?, history.log().operations()?));
+            let (workspaces, operations) = match read() {
+                Ok(read) => read,
+                Err(error) => {
+                    self.kept.push(format!("the history of {name}: {error}"));
+                    continue;
+                }
+            };
+            // A copy whose volume is not here may be on another engine.
+            let is_needed = |stored: &StoredWorkspace| {
+                let is_elsewhere = || stored.has_volume() && !reach.work && !is_unmade(stored);
+                staying
+                    .get(&stored.name)
+                    .copied()
+                    .unwrap_or_else(is_elsewhere)
+            };
+            let is_recent = operations
+                .last()
+                .is_some_and(|last| last.age() <= RETENTION);
+            let is_empty = workspaces.is_empty() && operations.is_empty();
+            if workspaces.iter().any(is_needed) || is_empty && !history.is_stray() {
+                continue;
+            }
+            if is_recent && !reach.work {
+                self.kept.push(format!(
+                    "the history of {name}, for undo: --work removes it"
+                ));
+                continue;
+            }
+            let bytes = Some(history.bytes());
+            let copies = workspaces
+                .into_iter()
+                .filter(StoredWorkspace::has_volume)
+                .map(|stored| stored.name);
+            let lost = copies.filter(|name| !staying.contains_key(name)).collect();
+            let target = Target::History(history, lost);
+            self.items.push(Item {
+                kind: "history".into(),
+                name,
+                bytes,
+                target,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Returns the end of a sentence on why an idle copy stays, if it does.
+async fn reason_to_keep(copy: &Handle, reach: Reach) -> Option<String> {
+    let is_recent = copy.stored.idle_time() <= RETENTION;
+    if reach.work {
+        None
+    } else if !copy.is_active() {
+        let purge = format!("`acp-runner discard {} --purge`", copy.arguments());
+        is_recent.then(|| format!(", which was discarded, for undo: {purge} removes it"))
+    } else if let Some(work) = copy.work().await {
+        Some(format!(", which holds {work}: --work removes it"))
+    } else if copy.task().is_some() {
+        Some(format!(
+            ": `acp-runner discard {}` removes it",
+            copy.arguments()
+        ))
+    } else if copy.is_live() && (reach.all || copy.is_stray()) {
+        // All of it can be made again, and its turns can be undone without it.
+        None
+    } else {
+        is_recent.then(|| format!(", which was used in the last {DAYS} days: --work removes it"))
+    }
+}
+
+/// Says whether a copy's making was given up before it had a volume.
+fn is_unmade(stored: &StoredWorkspace) -> bool {
+    stored.idle_time() > RETENTION
+        && stored
+            .read_state()
+            .is_ok_and(|state| state.stage == Stage::Filling)
+}
+
+/// Removes a history, with the `lost` copies that the survey found no volume of. Returns false if
+/// it has come into use.
+pub(super) fn remove_history(history: &History, lost: &HashSet<String>) -> Result<bool> {
+    let remove = || {
+        for stored in history
+            .workspaces()?
+            .iter()
+            .filter(|stored| lost.contains(&stored.name))
+        {
+            stored.forget_volume()?;
+        }
+        history.remove()
+    };
+    remove().context(|| format!("cannot remove the history of {}", history.top().display()))
+}
