@@ -12,10 +12,8 @@ const LARGE: usize = 50_000;
 
 /// Files of about 2 kB, fifty to a folder, with the history packed as a clone has it.
 pub fn repository(host: &Host, files: usize) -> PathBuf {
-    let (folder, mut random) = (
-        host.folder(&format!("files-{files}")),
-        fastrand::Rng::with_seed(1),
-    );
+    let folder = host.folder(&format!("files-{files}"));
+    let mut random = fastrand::Rng::with_seed(1);
     for number in 0..files {
         let lines = (0..random.usize(10..90))
             .map(|line| format!("let value_{line} = compute({});", random.u64(..)));
@@ -74,8 +72,9 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         time
     };
     let [opened, started, copied] = side_by_side(5, || {
-        let (opened, started, target) =
-            (first_open(&folder), first_open(empty), host.root.join("cp"));
+        let opened = first_open(&folder);
+        let started = first_open(empty);
+        let target = host.root.join("cp");
         settle();
         let copied = millis(|| {
             drop(

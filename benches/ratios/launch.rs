@@ -47,7 +47,8 @@ pub fn run() {
 }
 
 fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
-    let (mut host, id) = (Host::new(), command[0].split('-').next().unwrap());
+    let mut host = Host::new();
+    let id = command[0].split('-').next().unwrap();
     host.record(id, &json!({ "env": env }));
     // With no network, Codex and a stock Claude would spend most of their start on retries.
     let settings = host.user.join(".codex/config.toml");

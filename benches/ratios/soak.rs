@@ -70,7 +70,8 @@ pub fn run() {
         counts.push(now);
         editor.heard.clear();
     }
-    let (first, last) = (counts[0], counts[counts.len() - 1]);
+    let first = counts[0];
+    let last = counts[counts.len() - 1];
     assert_eq!(last[..2], [0, first[1]]);
     // The engine's client keeps a few idle connections, each a descriptor and a task.
     assert!(

@@ -15,10 +15,8 @@ const EDIT: &str = "fs.writeFileSync(session.cwd + '/edited.rs', String(Math.ran
 pub fn run() {
     let host = Host::with_agent(&json!({}));
     for files in [50_000, 5_000] {
-        let (folder, count) = (
-            repository(&host, files),
-            format!("{},000 files", files / 1000),
-        );
+        let folder = repository(&host, files);
+        let count = format!("{},000 files", files / 1000);
         host.runner(["trust"]).arg(&folder).run().ok();
         let open = |flags: &[&str]| {
             Pipe::open(host.runner(["up", "mine", "--no-ask"]).args(flags), &folder)

@@ -69,7 +69,8 @@ fn launch() {
 /// The host runs the very files of the store, at the same path, in a mount namespace of its own.
 fn build() {
     let host = Host::with_agent(&json!({}));
-    let (theirs, ours) = (host.folder("on-host"), &host.project);
+    let theirs = host.folder("on-host");
+    let ours = &host.project;
     let test = |at| {
         format!("#[test] fn t{at}() {{ assert!(format!(\"{{:?}}\", vec![{at}]).len() > 2) }}\n")
     };

@@ -147,7 +147,8 @@ impl Args {
                     && !matches!(verdict, Verdict::Blocked(_))
                     && (matches!(verdict, Verdict::Fail(_)) || !told.contains(&verdict))
                 {
-                    let (step, reason) = (step.name(), reason.replace('\n', "\n    "));
+                    let step = step.name();
+                    let reason = reason.replace('\n', "\n    ");
                     notes.push(format!(
                         "{} {step}: {}: {reason}",
                         report.id,

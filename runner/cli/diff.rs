@@ -63,7 +63,8 @@ impl Args {
             let changes = selection.changes(copy).await?;
             return copy.note_shown(&changes).await.map(|()| changes);
         };
-        let (mut place, paths) = (selection.place.clone(), selection.paths_in(copy)?);
+        let mut place = selection.place.clone();
+        let paths = selection.paths_in(copy)?;
         (place.agent, place.task) = (agent.unwrap_or(place.agent), Some(task));
         let other = place.copy(home).await?;
         if other.top() != copy.top() {

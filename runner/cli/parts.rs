@@ -121,7 +121,8 @@ async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result
         .collect::<Result<Vec<_>>>()?;
     let store = Store::connect(home).await?;
     base::require(&store).await?;
-    let (mut done, mut failures) = (std::collections::BTreeMap::new(), Vec::new());
+    let mut done = std::collections::BTreeMap::new();
+    let mut failures = Vec::new();
     for parts in wanted {
         match store.require(&parts[0].name).await {
             Ok(built) => {
@@ -148,7 +149,8 @@ async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result
 
 impl Bump {
     async fn run(self, home: &Home) -> Result<()> {
-        let (own, dir) = (Part::own_folder(home), self.dir.as_deref());
+        let own = Part::own_folder(home);
+        let dir = self.dir.as_deref();
         let folder = dir.unwrap_or(&own);
         let names = if self.all {
             Part::names_in(folder).into_iter().collect()

@@ -12,7 +12,9 @@ d  leave this and the rest of the file
 q  leave this and all that follows";
 
 pub fn hunks(changes: &mut Changes) -> Result<()> {
-    let (mut file, mut for_the_file, mut has_quit) = (None, None, false);
+    let mut file = None;
+    let mut for_the_file = None;
+    let mut has_quit = false;
     let picked = changes.pick(|changes, change, hunk| {
         let is_first = file.replace(change.path.clone()).as_ref() != Some(&change.path);
         for_the_file.take_if(|_| is_first);

@@ -40,7 +40,8 @@ pub struct Add {
 impl Search {
     pub async fn run(self, catalog: &Catalog) -> Result<()> {
         let index = Index::read(self.from.as_deref()).await?;
-        let (word, known) = (self.word.unwrap_or_default().to_lowercase(), catalog.ids()?);
+        let word = self.word.unwrap_or_default().to_lowercase();
+        let known = catalog.ids()?;
         let mut found = Vec::new();
         for written in &index.entries {
             let [id, name, version, description] = ["id", "name", "version", "description"]
@@ -141,7 +142,8 @@ impl Add {
 
 /// Builds the first of the entry's offers that can be downloaded.
 async fn build<'a>(catalog: &Catalog, entry: &'a Entry) -> Result<&'a Offer> {
-    let (store, mut missed) = (Store::connect(&catalog.home).await?, Vec::new());
+    let store = Store::connect(&catalog.home).await?;
+    let mut missed = Vec::new();
     for offer in &entry.offers {
         let parts = offer.part.clone().and_needs(&catalog.home)?;
         let Err(failure) = Box::pin(store.require_all(&parts)).await else {

@@ -359,10 +359,8 @@ fn outcome(ending: &Ending) -> (&'static str, u8) {
 /// Catches the signals from now on.
 fn halt(timeout: Option<Duration>, run: Option<Detached>) -> Result<impl Future<Output = Halt>> {
     let catch = |kind| signal(kind).context(|| "cannot catch signals");
-    let (mut interrupt, mut terminate) = (
-        catch(SignalKind::interrupt())?,
-        catch(SignalKind::terminate())?,
-    );
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    let mut terminate = catch(SignalKind::terminate())?;
     let deadline = tokio::time::sleep(timeout.unwrap_or(Duration::MAX));
     Ok(async move {
         tokio::select! {

@@ -29,10 +29,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let catch = |kind| signal(kind).context(|| "cannot catch signals");
-        let (mut interrupt, mut terminate) = (
-            catch(SignalKind::interrupt())?,
-            catch(SignalKind::terminate())?,
-        );
+        let mut interrupt = catch(SignalKind::interrupt())?;
+        let mut terminate = catch(SignalKind::terminate())?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port))
             .await
             .context(|| format!("cannot listen on port {}", self.port))

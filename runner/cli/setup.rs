@@ -42,10 +42,8 @@ impl Args {
             .iter()
             .map(|id| catalog.agent(id))
             .collect::<Result<Vec<_>, _>>()?;
-        let (settings, file) = (
-            self.editor.settings(home, &ids, self.port)?,
-            self.editor.settings_file(home),
-        );
+        let settings = self.editor.settings(home, &ids, self.port)?;
+        let file = self.editor.settings_file(home);
         let shown = file.display();
         if self.write {
             output::note(&match setup::write(&file, &settings)? {
@@ -74,7 +72,8 @@ impl Args {
     async fn prepare(&self, home: &Home, agent: Agent) -> Result<String> {
         let vault = crate::config::vault::Vault::open(home)?;
         let launcher = Launcher::new(home.clone(), vault, agent, Options::default());
-        let (agent, id) = (&launcher.agent, &launcher.agent.id);
+        let agent = &launcher.agent;
+        let id = &launcher.agent.id;
         if !self.no_build {
             Box::pin(launcher.build()).await?;
         }

@@ -12,7 +12,8 @@ use tokio::net::unix::pipe;
 
 /// `None` if it is shared with stderr, whose writers expect it to block.
 fn own(stream: &impl AsFd) -> Option<(OwnedFd, FileType)> {
-    let (about, stderr) = (fstat(stream).ok()?, fstat(std::io::stderr()).ok()?);
+    let about = fstat(stream).ok()?;
+    let stderr = fstat(std::io::stderr()).ok()?;
     let fd = stream
         .as_fd()
         .try_clone_to_owned()

@@ -62,7 +62,8 @@ impl Args {
             &self.tool,
             Settings::read(home)?.tools_in(&folder, home),
         );
-        let (engine, mut failures) = (Store::connect(home).await, Vec::new());
+        let engine = Store::connect(home).await;
+        let mut failures = Vec::new();
         if self.install {
             let engine = engine.clone()?;
             failures =

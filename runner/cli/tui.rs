@@ -31,7 +31,8 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         self.session.inherit(home, &self.agent)?;
-        let (launcher, id) = (self.session.launcher(home, &self.agent)?, &self.agent);
+        let launcher = self.session.launcher(home, &self.agent)?;
+        let id = &self.agent;
         if launcher.agent.row.tui.command.is_empty() {
             return Err(
                 Failure::new(format!("no row names a terminal interface of {id}'s"))

@@ -107,10 +107,8 @@ impl Args {
     }
 
     async fn speak_autohand(self, home: &Home) -> Result<()> {
-        let (gate, usual) = (
-            self.session.gate_options()?,
-            self.session.launcher(home, &self.agent)?,
-        );
+        let gate = self.session.gate_options()?;
+        let usual = self.session.launcher(home, &self.agent)?;
         let home = home.clone();
         let launchers = Box::new(move |mode, model: Option<&str>| {
             let mut flags = self.session.clone();
@@ -137,9 +135,8 @@ impl Args {
             session,
             shows_history: true,
         });
-        let (options, launcher) = (self.session.terminal_options()?, || {
-            self.session.launcher(home, &self.agent)
-        });
+        let options = self.session.terminal_options()?;
+        let launcher = || self.session.launcher(home, &self.agent);
         let folders = self.session.machine.folders(&*launcher()?)?;
         chat(launcher, &folders, options, resume).await
     }
@@ -154,7 +151,8 @@ pub async fn chat(
 ) -> Result<()> {
     loop {
         let launcher = launchers()?;
-        let (agent, task) = (&launcher.agent, folders.task.as_deref());
+        let agent = &launcher.agent;
+        let task = folders.task.as_deref();
         let folders = &match &resume {
             Some(resume) => {
                 session::as_begun(&launcher, folders.clone(), resume.session.as_deref())

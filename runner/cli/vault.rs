@@ -74,8 +74,10 @@ impl Command {
 
 /// Why the secret may not be used as the person expects.
 fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
-    let (catalog, written) = (Catalog::open(home).ok()?, name.to_string());
-    let (ids, id) = (catalog.ids().ok()?, written.strip_prefix("host:")?);
+    let catalog = Catalog::open(home).ok()?;
+    let written = name.to_string();
+    let ids = catalog.ids().ok()?;
+    let id = written.strip_prefix("host:")?;
     if ids.contains(id) {
         return catalog.describe(id).ok()?.hidden_key();
     }

@@ -47,7 +47,8 @@ impl Tokens {
     pub fn take_from(mut file: Value, oauth: &OAuth) -> Option<Self> {
         let held = file.pointer_mut(&oauth.tokens)?;
         let mut take = |name| Some(held.get_mut(name)?.take().as_str()?.to_owned());
-        let (access_token, refresh_token) = (take("access_token")?, take("refresh_token")?);
+        let access_token = take("access_token")?;
+        let refresh_token = take("refresh_token")?;
         let id_token = take("id_token");
         for pointer in &oauth.drop {
             file.pointer_mut(pointer).map(Value::take);

@@ -46,7 +46,8 @@ fn socket(home: &Home, machine: &str) -> PathBuf {
 
 /// Lets callers in until the task is dropped. `template` is what their commands start with.
 pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> task::Task {
-    let (folder, path) = (folder(home), socket(home, machine));
+    let folder = folder(home);
+    let path = socket(home, machine);
     let guest = Spawn {
         argv: vec![GUEST.into(), "serve".into()],
         ..template

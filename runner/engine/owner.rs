@@ -61,7 +61,8 @@ impl DataFile for Origin {
 
 impl Owner {
     pub(super) fn on_docker(home: &Home) -> Result<Self> {
-        let (inherits, former) = (Self::settle_origin(home)?, home.id());
+        let inherits = Self::settle_origin(home)?;
+        let former = home.id();
         Ok(Self {
             id: format!("{former}-{}", identity(home)?),
             former,

@@ -39,10 +39,8 @@ impl Attachment {
             };
         }
         let real = resolve_existing(path);
-        let (top, below) = (
-            real.parent().unwrap_or(&real),
-            real.file_name().unwrap_or_default(),
-        );
+        let top = real.parent().unwrap_or(&real);
+        let below = real.file_name().unwrap_or_default();
         Self {
             top: top.to_owned(),
             below: below.into(),

@@ -186,7 +186,8 @@ impl Watched {
 
     /// A call is often announced first, and its command follows in an update.
     fn note_command(&mut self, id: &str, call: &Value) {
-        let (commands, known) = (&mut self.activity.commands, self.places.get(id).copied());
+        let commands = &mut self.activity.commands;
+        let known = self.places.get(id).copied();
         let is_other = known.is_none()
             && call["kind"]
                 .as_str()

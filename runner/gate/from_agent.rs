@@ -40,14 +40,12 @@ pub async fn listen(
         launcher.agent.row,
         launcher.options.mode,
     );
-    let (reader, agent) = (
-        Reader {
-            channel,
-            machine,
-            policy,
-        },
-        &launcher.agent,
-    );
+    let reader = Reader {
+        channel,
+        machine,
+        policy,
+    };
+    let agent = &launcher.agent;
     loop {
         // A child that it left behind may hold its output open.
         let has_left = async {
@@ -148,7 +146,8 @@ impl Reader<'_> {
     fn watch(&self, call: &mut Call, verdict: &Verdict) {
         let activities = &self.channel.peer.activities;
         if call.method == "session/update" && *verdict == Verdict::Pass {
-            let (session, update) = (&call.params["sessionId"], &call.params["update"]);
+            let session = &call.params["sessionId"];
+            let update = &call.params["update"];
             // Nearly all are chunks, which have to pass at the least cost.
             match update["sessionUpdate"].as_str() {
                 Some("agent_message_chunk") => {
@@ -179,7 +178,8 @@ impl Reader<'_> {
                 .table()
                 .known_as(&self.channel.peer, session)
                 .cloned();
-            let (session, mut activities) = (known.unwrap_or_default(), lock(activities));
+            let session = known.unwrap_or_default();
+            let mut activities = lock(activities);
             activities.hear(&session, &call.params["toolCall"]);
             activities.answered(Asked::of(&session, &call.params), answer.as_ref().ok());
         }
@@ -252,7 +252,8 @@ impl Reader<'_> {
             body: Body::Response { id, answer },
             extra,
         };
-        let (channel, commands) = (self.channel.clone(), self.machine.commands());
+        let channel = self.channel.clone();
+        let commands = self.machine.commands();
         let send = async move |response| {
             channel.gate.editor.send(response).await;
             if let Some(name) = &opened {

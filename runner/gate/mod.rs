@@ -103,7 +103,8 @@ pub async fn refuse(
 ) {
     let (editor, drain) = Outbox::new(Trace::default(), Hop::ToClient);
     let writer = task::spawn(drain.write_to(Box::pin(output)));
-    let (mut lines, mut patience) = (Lines::new(Box::pin(input)), Duration::from_secs(10));
+    let mut lines = Lines::new(Box::pin(input));
+    let mut patience = Duration::from_secs(10);
     while let Ok(Ok(Some(line))) = tokio::time::timeout(patience, lines.next()).await {
         if let Parsed::Message(Message {
             body: Body::Call(Call { id: Some(id), .. }),

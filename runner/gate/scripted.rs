@@ -101,7 +101,8 @@ impl Rig {
     /// The editor's end of a new gate, after `initialize`.
     pub async fn editor(&self, mode: Mode) -> Pipe {
         let (mut editor, input, output) = Pipe::new();
-        let (launcher, machines) = (self.launcher(mode), self.machines.clone());
+        let launcher = self.launcher(mode);
+        let machines = self.machines.clone();
         tokio::spawn(super::serve(
             launcher,
             machines,

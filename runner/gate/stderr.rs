@@ -21,9 +21,12 @@ pub struct Tail {
 impl Tail {
     pub fn follow(stderr: Pin<Box<dyn AsyncRead + Send>>, agent: &Agent, is_logged: bool) -> Self {
         let text = Arc::<Mutex<String>>::default();
-        let (kept, id, limit) = (text.clone(), agent.id.clone(), agent.stderr_bytes as usize);
+        let kept = text.clone();
+        let id = agent.id.clone();
+        let limit = agent.stderr_bytes as usize;
         let reader = task::spawn(async move {
-            let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+            let mut stderr = BufReader::new(stderr);
+            let mut line = Vec::new();
             while let Ok(1..) = (&mut stderr)
                 .take(MAX_LINE)
                 .read_until(b'\n', &mut line)

@@ -234,7 +234,8 @@ impl Supervisor {
         init_response: Option<Value>,
         is_signed_in: bool,
     ) -> Result<()> {
-        let (gate, init_request) = (&self.channel.gate, self.channel.init_request());
+        let gate = &self.channel.gate;
+        let init_request = self.channel.init_request();
         let agent = &self.channel.launcher().agent;
         let init_response = match init_response {
             Some(init_response) => init_response,

@@ -42,8 +42,10 @@ fn any_json(random: &mut Rng, depth: u8) -> String {
 }
 
 fn any_lines(random: &mut Rng) -> Vec<u8> {
-    let (method, name) = (pick(random, WORDS), pick(random, NAMES));
-    let (params, more) = (any_json(random, 4), any_json(random, 1));
+    let method = pick(random, WORDS);
+    let name = pick(random, NAMES);
+    let params = any_json(random, 4);
+    let more = any_json(random, 1);
     let line = format!(r#"{{"method":"{method}","params":{params},"{name}":{more}}}"#);
     let answer = format!(
         r#"{{"id":{},"result":{}}}"#,
@@ -216,7 +218,8 @@ async fn no_mode_answers_always() {
 
 #[tokio::test]
 async fn a_sign_in_before_the_session_starts_no_machine_of_its_own() {
-    let (mut rig, sign_in) = (Rig::new(), json!({ "methodId": "key" }));
+    let mut rig = Rig::new();
+    let sign_in = json!({ "methodId": "key" });
     let mut editor = rig.editor(Mode::Restricted).await;
     editor.call(1, "authenticate", sign_in.clone()).await;
     let mut agent = rig.agent().await;

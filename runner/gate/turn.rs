@@ -195,8 +195,10 @@ impl Lane {
     }
 
     async fn take_turn(&mut self, id: u64, mut prompt: Job) {
-        let (turns, session) = (self.turns.clone(), self.session.clone());
-        let (stop, machine) = (turns.closing.child_token(), turns.machine.clone());
+        let turns = self.turns.clone();
+        let session = self.session.clone();
+        let stop = turns.closing.child_token();
+        let machine = turns.machine.clone();
         if self.waiting.iter().any(Job::is_cancel) {
             stop.cancel();
         }
@@ -225,14 +227,12 @@ impl Lane {
             );
         }
         let text = activity::for_log(&words.join(" "), MAX_PROMPT);
-        let (is_command, links) = (
-            text.starts_with('/'),
-            prompt
-                .links()
-                .filter(|_| !turns.channel.gate.options.is_served)
-                .map(|it| it.clone())
-                .collect(),
-        );
+        let is_command = text.starts_with('/');
+        let links = prompt
+            .links()
+            .filter(|_| !turns.channel.gate.options.is_served)
+            .map(|it| it.clone())
+            .collect();
         let before =
             stop.run_until_cancelled(machine.before_turn(session.clone(), Prompt { text, links }));
         let Begun { links, news, after } = match self.during(before, &stop, |_| true).await {
@@ -305,7 +305,8 @@ impl Lane {
         stop: &CancellationToken,
         must_wait: impl Fn(&Job) -> bool,
     ) -> T {
-        let (mut work, gate) = (std::pin::pin!(work), &self.turns.channel.gate);
+        let mut work = std::pin::pin!(work);
+        let gate = &self.turns.channel.gate;
         loop {
             let job = tokio::select! {
                 biased;

@@ -34,7 +34,8 @@ impl Drop for Partial {
 }
 
 pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
-    let (mut out, now) = (Vec::new(), SystemTime::now());
+    let mut out = Vec::new();
+    let now = SystemTime::now();
     let entries = match fs::read_dir(folder) {
         Err(error) if is_absent(&error) => return Ok(out),
         entries => entries?,
@@ -49,7 +50,8 @@ pub fn list(folder: &Path) -> io::Result<Vec<u8>> {
             .is_symlink()
             .then(|| fs::read_link(entry.path()))
             .transpose()?;
-        let (exact, mut lasting) = (stamp_of(&about), stamp_of(&about));
+        let exact = stamp_of(&about);
+        let mut lasting = stamp_of(&about);
         if about.modified()? + TICK > now {
             // It could change again unseen, so this stamp must match no later one.
             let time = now

@@ -15,7 +15,8 @@ use crate::wire::CHUNK;
 pub fn serve() -> io::Result<()> {
     let mut input = BufReader::with_capacity(CHUNK, io::stdin());
     let mut output = BufWriter::with_capacity(CHUNK, crate::own(&io::stdout())?);
-    let (mut locks, mut stamps) = (Vec::new(), Vec::new());
+    let mut locks = Vec::new();
+    let mut stamps = Vec::new();
     while !input.fill_buf()?.is_empty() {
         let mut size = [0; 4];
         input.read_exact(&mut size)?;

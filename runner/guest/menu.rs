@@ -44,7 +44,8 @@ pub struct Offer {
 impl Menu {
     pub fn encode(&self) -> Vec<u8> {
         let offer = |it: &Offer| {
-            let (commands, env) = (join_fields(&it.commands), join_fields(&it.env));
+            let commands = join_fields(&it.commands);
+            let env = join_fields(&it.env);
             join_fields(&[it.key.as_bytes(), it.folder.as_bytes(), &commands, &env])
         };
         join_fields(&[
@@ -60,7 +61,8 @@ impl Menu {
             let [key, folder, commands, env] = split_fields(bytes)?[..] else {
                 return Err(Malformed);
             };
-            let (commands, env) = (texts(commands)?, texts(env)?);
+            let commands = texts(commands)?;
+            let env = texts(env)?;
             Ok(Offer {
                 key: text(key)?,
                 folder: text(folder)?,

@@ -48,7 +48,8 @@ mod tests {
 
     /// How many of 100 writes are followed by a pause.
     fn pauses(bytes: usize, every: Duration, is_answered: bool) -> usize {
-        let (mut pace, start) = (Pace::default(), Instant::now());
+        let mut pace = Pace::default();
+        let start = Instant::now();
         let paused = (0..100).filter(|&number| {
             if is_answered {
                 pace.heard_data();

@@ -141,7 +141,9 @@ pub enum Rename {
 /// False if the file system cannot rename that way, and so nothing was done.
 pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
     let [from, to] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
-    let (from, to, how) = (from?, to?, how as c_long);
+    let from = from?;
+    let to = to?;
+    let how = how as c_long;
     // SAFETY: both strings end in a zero, and outlive the call.
     if unsafe {
         syscall(

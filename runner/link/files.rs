@@ -198,7 +198,8 @@ impl Files {
             }
             Answer::Size(size) if size > limit => format!("is larger than {limit} bytes"),
             Answer::Size(size) => {
-                let (mut reader, mut content) = (self.stdio().take(size), Vec::new());
+                let mut reader = self.stdio().take(size);
+                let mut content = Vec::new();
                 if self.watch(reader.read_to_end(&mut content)).await? as u64 == size {
                     return Ok(Some(content));
                 }
@@ -360,9 +361,12 @@ impl Files {
             .iter()
             .flat_map(|path| op(bytes(path)).encode())
             .collect();
-        let (mut writer, mut reader) = (self.stdio(), self.stdio());
+        let mut writer = self.stdio();
+        let mut reader = self.stdio();
         let receive = async {
-            let (mut sizes, mut room, mut buffer) = (Vec::new(), limit, vec![0; CHUNK]);
+            let mut sizes = Vec::new();
+            let mut room = limit;
+            let mut buffer = vec![0; CHUNK];
             for _ in paths {
                 let answer = Answer::of(reader.read_u64().await?);
                 let size = if let Answer::Size(size) = answer {
@@ -426,7 +430,8 @@ impl Files {
     }
 
     async fn watch<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        let (stdio, work) = (&self.process.stdio, std::pin::pin!(work));
+        let stdio = &self.process.stdio;
+        let work = std::pin::pin!(work);
         match if self.has_deadline {
             stdio.unless_silent(work).await
         } else {
@@ -471,7 +476,9 @@ impl Listed {
         };
         let numbers: [_; 5] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
         let [mode, size, stamp, exact_stamp, modified] = numbers.map(u64::from_be_bytes);
-        let (name, target, mode) = (name.to_vec(), target.to_vec(), mode.try_into());
+        let name = name.to_vec();
+        let target = target.to_vec();
+        let mode = mode.try_into();
         Ok(Self {
             name,
             mode: mode.map_err(|_| Malformed)?,

@@ -11,7 +11,8 @@ pub fn check(bytes: &[u8], piece: usize) -> usize {
     let board = Arc::new(Switchboard::default());
     let [listener, _first, _second] = Stream::open(&board).expect("the link is new");
     let _connections = listener.expect_connections();
-    let (mut waiting, mut taken) = (Vec::new(), 0);
+    let mut waiting = Vec::new();
+    let mut taken = 0;
     for piece in bytes.chunks(piece) {
         waiting.extend_from_slice(piece);
         let Ok(used) = board.deliver(&waiting) else {

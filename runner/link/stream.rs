@@ -74,7 +74,8 @@ impl Stream {
         };
         let silence = async {
             // Counting seconds one by one leaves out the time for which we were suspended.
-            let (mut last, mut seconds) = (heard(), 0);
+            let mut last = heard();
+            let mut seconds = 0;
             while seconds < SILENT_SECONDS {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 let now = heard();

@@ -14,7 +14,8 @@ use crate::folders::attachment::{Attachment, MAX_BYTES};
 impl Machine {
     /// Changes each address to that of the file in the machine. Returns notices, as Markdown.
     pub async fn attach(&self, addresses: &mut [String]) -> Vec<String> {
-        let (mut notices, mut room) = (Vec::new(), MAX_BYTES);
+        let mut notices = Vec::new();
+        let mut room = MAX_BYTES;
         for address in addresses {
             let Some(mut url) = Url::parse(address)
                 .ok()
@@ -50,16 +51,15 @@ impl Machine {
     }
 
     pub(super) fn hidden(&self) -> impl Iterator<Item = PathBuf> {
-        let (hide, folders) = (&self.launcher.agent.machine.hide, self.folders.list.iter());
+        let hide = &self.launcher.agent.machine.hide;
+        let folders = self.folders.list.iter();
         folders.flat_map(move |folder| hide.iter().map(|it| Path::new(&folder.path).join(&it.0)))
     }
 
     /// `None` if the machine has the file at its own path.
     async fn put(&self, path: &Path, room: &mut u64) -> io::Result<Option<PathBuf>> {
-        let (file, mut files) = (
-            Attachment::at(path, &self.folders),
-            self.link().files().await?,
-        );
+        let file = Attachment::at(path, &self.folders);
+        let mut files = self.link().files().await?;
         let real = file.path();
         let name = real.file_name().unwrap_or_default();
         if self.hidden().any(|hidden| real.starts_with(hidden)) {

@@ -47,7 +47,8 @@ impl Reach {
         remembered: &[Permit],
         env: &mut Environment,
     ) -> Result<Self> {
-        let (agent, options) = (&launcher.agent, &launcher.options);
+        let agent = &launcher.agent;
+        let options = &launcher.options;
         // With a key of its own, a folder's code could post what it finds to a brokered host.
         let mut allowed = agent.machine.allow.clone();
         allowed.retain(|entry| !matches!(entry, AllowEntry::Any(host) if brokered.covers(host)));
@@ -147,7 +148,8 @@ impl Reach {
         groups: &Arc<Groups>,
         key: Option<&[u8]>,
     ) -> Result<Egress> {
-        let (row, options) = (launcher.agent.row, &launcher.options);
+        let row = launcher.agent.row;
+        let options = &launcher.options;
         let dialer = Dialer::from_environment().trusting(self.registries.authorities());
         let mut egress = Egress::new(
             options.network,
@@ -164,10 +166,12 @@ impl Reach {
         egress.broker.routes = std::mem::take(&mut self.brokered.inspected);
         (egress.registries, egress.is_trusted) = (self.registries.clone(), self.is_trusted);
 
-        let (groups, ecosystems) = (groups.clone(), Ecosystem::among(&self.allowed));
+        let groups = groups.clone();
+        let ecosystems = Ecosystem::among(&self.allowed);
         if !ecosystems.is_empty() {
             egress.groups = Some(Box::new(move |call| {
-                let (groups, ecosystems) = (groups.clone(), ecosystems.clone());
+                let groups = groups.clone();
+                let ecosystems = ecosystems.clone();
                 async move {
                     groups
                         .hold(&call, &ecosystems)

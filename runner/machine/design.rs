@@ -32,7 +32,8 @@ impl Design<'_> {
         layout: &Layout,
         overlay: Vec<u8>,
     ) -> Plan {
-        let (machine, folder) = (&self.agent.machine, self.folders.main());
+        let machine = &self.agent.machine;
+        let folder = self.folders.main();
         // Sharing the record's state would let a folder plant settings in it, or read a sign-in.
         let state_folder = if self.folders.trusted { "" } else { folder };
         let mut mounts = vec![self.volume(Role::State, state_folder, "", &machine.state)];
@@ -110,7 +111,8 @@ impl Design<'_> {
                 digest::short([owner, id, folder, detail])
             )
         };
-        let (own, former) = (name_for(self.owner_id()), name_for(&self.owner.former));
+        let own = name_for(self.owner_id());
+        let former = name_for(&self.owner.former);
         let is_inherited = self.owner.inherits
             && self.scratch.is_none()
             && self.existing.contains(&former)

@@ -153,10 +153,8 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
 }
 
 fn place(seen: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
-    let (host, addresses) = (
-        Destination::of_url(&seen.0)?.into(),
-        [seen.0.clone(), upstream.0.clone()],
-    );
+    let host = Destination::of_url(&seen.0)?.into();
+    let addresses = [seen.0.clone(), upstream.0.clone()];
     Some(Place {
         host,
         addresses: Some(addresses),

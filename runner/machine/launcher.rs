@@ -179,7 +179,8 @@ impl Launcher {
 
     /// Builds whatever is missing. Returns the image to start from, and the parts to mount.
     pub async fn build(&self) -> Result<(String, Vec<Built>)> {
-        let (engine, id) = (self.engine().await?, &self.agent.id);
+        let engine = self.engine().await?;
+        let id = &self.agent.id;
         match (
             part::Store::of(engine, self.home()),
             &self.agent.machine.image,
@@ -241,7 +242,8 @@ impl Launcher {
 
     /// Changes whenever the agent might introduce itself differently.
     pub fn fingerprint(&self) -> Result<String> {
-        let (agent, home) = (&self.agent, self.home());
+        let agent = &self.agent;
+        let home = self.home();
         let parts = self.parts()?;
         let copies = agent.machine.copy.iter().map(|copy| {
             format!(

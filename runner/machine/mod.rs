@@ -250,10 +250,8 @@ impl Machine {
             if error.kind() != std::io::ErrorKind::NotFound {
                 return Failure::new(format!("cannot start `{program}` in the machine: {error}"));
             }
-            let (agent, missing) = (
-                &self.launcher.agent,
-                Failure::new(format!("command `{program}` was not found in the machine")),
-            );
+            let agent = &self.launcher.agent;
+            let missing = Failure::new(format!("command `{program}` was not found in the machine"));
             if program != agent.command && self.toolchains.is_some() {
                 return missing.with_hint("`--tool NAME` adds any package of conda-forge");
             }

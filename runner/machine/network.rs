@@ -197,10 +197,14 @@ fn java_key_store(pem: &str) -> Vec<u8> {
     let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX).to_be_bytes();
     let text = |text: &str| [&number(text.len())[2..], text.as_bytes()].concat();
     let certificates: Vec<_> = net::certificates(pem).collect();
-    let (magic, version, trusted, date) = ([0xfe, 0xed, 0xfe, 0xed], number(2), number(2), [0; 8]);
+    let magic = [0xfe, 0xed, 0xfe, 0xed];
+    let version = number(2);
+    let trusted = number(2);
+    let date = [0; 8];
     let mut store = [magic, version, number(certificates.len())].concat();
     for (index, certificate) in certificates.iter().enumerate() {
-        let (alias, kind) = (text(&index.to_string()), text("X.509"));
+        let alias = text(&index.to_string());
+        let kind = text("X.509");
         store.extend(
             [
                 &trusted,

@@ -34,7 +34,8 @@ pub struct Budget {
 impl Budget {
     /// The files at or below `source`, through links. A link that leads nowhere is passed over.
     pub fn walk(&mut self, source: &Path, skips_git: bool) -> io::Result<Vec<HostFile>> {
-        let (mut found, entries) = (Vec::new(), walkdir::WalkDir::new(source).follow_links(true));
+        let mut found = Vec::new();
+        let entries = walkdir::WalkDir::new(source).follow_links(true);
         for entry in entries
             .into_iter()
             .filter_entry(|it| !skips_git || it.file_name() != ".git")
@@ -98,7 +99,8 @@ pub fn pack(
     let mut archive = Archive::new(user);
     let mut budget = Budget::default();
     for copy in &agent.machine.copy {
-        let (source, target) = (home.expand(&copy.source), copy.target.0.as_str());
+        let source = home.expand(&copy.source);
+        let target = copy.target.0.as_str();
         // The engine would write through the mount, into the person's own folder.
         let overlaps = |other: &str| {
             Path::new(target).starts_with(other) || Path::new(other).starts_with(target)

@@ -40,12 +40,14 @@ impl Launcher {
         purpose: Purpose,
         init_request: Option<&serde_json::Value>,
     ) -> Result<Machine> {
-        let (launcher, at) = (self.clone(), folders.clone());
+        let launcher = self.clone();
+        let at = folders.clone();
         let (provisions, engine) = tokio::join!(
             task::blocking(move || launcher.gather(&at, purpose)),
             self.engine()
         );
-        let (mut provisions, engine) = (provisions?, engine?);
+        let mut provisions = provisions?;
+        let engine = engine?;
         let is_lasting = !folders.list.is_empty() && self.options.scratch.is_none();
         if let Some(docker) = engine.builder().filter(|_| is_lasting) {
             provisions.lineage =
@@ -136,12 +138,10 @@ impl Launcher {
             scratch: self.options.scratch.as_deref(),
         };
         self.open_workspaces(folders, provisions).await?;
-        let (launcher, at, mut layout, user) = (
-            self.clone(),
-            folders.clone(),
-            provisions.layout.clone(),
-            engine.user(),
-        );
+        let launcher = self.clone();
+        let at = folders.clone();
+        let mut layout = provisions.layout.clone();
+        let user = engine.user();
         let ownership = Ownership::of(self.home(), &design.private(&layout), &existing);
         // A cluster always gets the upload.
         if ownership.is_settled() && engine.builder().is_some() {
@@ -195,7 +195,8 @@ impl Launcher {
     }
 
     fn gather(&self, folders: &Folders, purpose: Purpose) -> Result<Provisions> {
-        let (agent, home) = (&self.agent, self.home());
+        let agent = &self.agent;
+        let home = self.home();
         let is_exposed = folders.trusted || agent.expose_to_untrusted;
         let mut variables = agent.env.clone();
         if matches!(purpose, Purpose::Login | Purpose::Shell) {

@@ -174,10 +174,8 @@ impl Requested {
 }
 
 async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Result<Transport> {
-    let (vault, home) = (
-        machine.launcher.vault.clone(),
-        machine.launcher.home().clone(),
-    );
+    let vault = machine.launcher.vault.clone();
+    let home = machine.launcher.home().clone();
     task::blocking(move || {
         let fetch = |variables| {
             Environment::fetch(variables, &[], &vault).map(|values| {
@@ -212,7 +210,8 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
 
 /// The answer of the `machine_info` tool.
 fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
-    let (folders, egress) = (&machine.folders, &machine.egress);
+    let folders = &machine.folders;
+    let egress = &machine.egress;
     let tools = machine.toolchains().map(Arc::downgrade).unwrap_or_default();
     let additional_folders: Vec<_> = folders
         .list

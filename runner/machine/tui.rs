@@ -45,7 +45,8 @@ impl Machine {
                 agent.id
             );
         }
-        let (mut words, mut servers) = (json!(tui.command), json!({}));
+        let mut words = json!(tui.command);
+        let mut servers = json!({});
         fill(&mut words, &[("{servers}", file)]);
         for Ticket { entry, .. } in &tickets {
             let name = text_at(entry, "/name");

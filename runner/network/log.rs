@@ -61,7 +61,8 @@ impl HostLog {
 
     /// The same log, for one more machine.
     pub fn for_machine(&self) -> Self {
-        let (seen, surprises) = (self.seen.clone(), self.surprises.clone());
+        let seen = self.seen.clone();
+        let surprises = self.surprises.clone();
         Self {
             path: self.path.clone(),
             seen,

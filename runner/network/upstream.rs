@@ -132,7 +132,8 @@ impl Upstreams {
         })?;
         match upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
             Some(near) => {
-                let (far, mask) = (hyper::upgrade::on(&mut reply), mask.clone());
+                let far = hyper::upgrade::on(&mut reply);
+                let mask = mask.clone();
                 // It ends with either connection, and the machine's ends with the link.
                 tokio::spawn(async move {
                     if let Ok((near, far)) = tokio::try_join!(near, far) {

@@ -131,7 +131,9 @@ impl Store {
         beside: &[Built],
         progress: Progress,
     ) -> Result<Built, Miss> {
-        let (owned, home, version) = (part.clone(), self.home.clone(), source.version.clone());
+        let owned = part.clone();
+        let home = self.home.clone();
+        let version = source.version.clone();
         self.in_builder(part, &version, beside, move |builder| {
             Box::pin(async move {
                 let main = if let Some(archive) = archive {

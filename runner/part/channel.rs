@@ -26,7 +26,8 @@ pub struct Channel {
 impl Channel {
     /// `others` are the ecosystems whose settings the builder gets too.
     pub async fn open(builder: &Builder, home: &Home, others: &[Ecosystem]) -> Result<Self> {
-        let (home, others) = (home.clone(), others.to_vec());
+        let home = home.clone();
+        let others = others.to_vec();
         let (registries, dialer) =
             task::blocking(move || Registries::for_conda(&home, &others)).await;
         let address = registries.conda_mirror().unwrap_or(CONDA_FORGE).to_owned();

@@ -33,7 +33,8 @@ impl Store {
         let volumes = self.engine.volumes(NAME).await?;
         let mut is_stale = false;
         for part in parts {
-            let (home, digest) = (&self.engine.owner.id, part.digest(self.engine.arch));
+            let home = &self.engine.owner.id;
+            let digest = part.digest(self.engine.arch);
             let name = format!("acp-runner-claim-{}-{digest}-{home}", part.name);
             if volumes.iter().all(|volume| volume.name != name) {
                 let labels = [
@@ -60,7 +61,8 @@ impl Store {
         let volumes = self.engine.volumes(NAME).await?;
         let mut claims = Vec::<Claim>::new();
         for own in volumes.iter().filter(|volume| self.owns(volume)) {
-            let (part, digest) = (own.label(NAME), own.label(CLAIM));
+            let part = own.label(NAME);
+            let digest = own.label(CLAIM);
             // A part that the first release used is claimed under both ids.
             if claims
                 .iter()
@@ -89,7 +91,8 @@ impl Store {
     /// Gives up a claim, and says whether the part went with it. One that a machine is using stays
     /// claimed, and one whose build has finished meanwhile is left alone.
     pub async fn release(&self, claim: &Claim) -> Result<bool> {
-        let (engine, digest) = (&self.engine, claim.digest.as_str());
+        let engine = &self.engine;
+        let digest = claim.digest.as_str();
         let release = async {
             let volumes = engine.volumes(NAME).await?;
             let (seal, trees) = seal_and_trees(&volumes, digest);

@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn other_systems_get_the_newer_suite_unless_their_own_is_recent() {
-        let (debian, own) = (("trixie".to_owned(), None, false), Some(LIST.to_owned()));
+        let debian = ("trixie".to_owned(), None, false);
+        let own = Some(LIST.to_owned());
         assert_eq!(
             tried("ID=ubuntu\nVERSION_ID=\"24.04\"\nVERSION_CODENAME=noble\n"),
             [debian.clone(), ("noble".into(), own.clone(), true)]

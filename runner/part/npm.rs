@@ -57,7 +57,8 @@ pub async fn install(
     home: &Home,
     progress: &Progress,
 ) -> Result<(), Miss> {
-    let (npm, package) = (Npm::set_up(builder, home).await?, &part.files[PACKAGE]);
+    let npm = Npm::set_up(builder, home).await?;
+    let package = &part.files[PACKAGE];
     let lock = match part.files.get(LOCK) {
         Some(lock) => lock.clone(),
         None => {

@@ -258,7 +258,8 @@ impl Reader {
             None => {
                 let everyone: Vec<_> = lock(&self.routes).inboxes.values().cloned().collect();
                 for inbox in everyone {
-                    let (method, params) = (method.clone(), params.clone());
+                    let method = method.clone();
+                    let params = params.clone();
                     inbox
                         .hear(Incoming::Notification { method, params }, size)
                         .await;

@@ -56,7 +56,8 @@ impl Controls {
                 is_option: false,
             })
         };
-        let (modes, models) = (&opened["modes"], &opened["models"]);
+        let modes = &opened["modes"];
+        let models = &opened["models"];
         let both = [
             older(
                 Role::Mode,
@@ -139,7 +140,8 @@ impl ControlsUpdate {
 
 impl Control {
     fn of(option: &Value) -> Option<Self> {
-        let (id, current) = (option["id"].as_str()?, &option["currentValue"]);
+        let id = option["id"].as_str()?;
+        let current = &option["currentValue"];
         let role = match option["category"].as_str().unwrap_or(id) {
             _ if current.is_boolean() => Role::Other,
             _ if !current.is_string() => return None,

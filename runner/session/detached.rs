@@ -119,10 +119,8 @@ impl Detached {
         else {
             return Ok(());
         };
-        let (task, named) = (
-            order.task.as_deref().unwrap_or(Task::DEFAULT),
-            order.arguments(),
-        );
+        let task = order.task.as_deref().unwrap_or(Task::DEFAULT);
+        let named = order.arguments();
         Err(
             Failure::new(format!("{} is still running task {task}", order.agent)).with_hint(
                 format!(

@@ -152,10 +152,8 @@ impl State {
             _ => return None,
         }
         let report = ToolCallUpdate::deserialize(&question.params["toolCall"]).ok()?;
-        let (call, options) = (
-            self.calls.merge(report, size).call,
-            well_formed(&question.params["options"]),
-        );
+        let call = self.calls.merge(report, size).call;
+        let options = well_formed(&question.params["options"]);
         let permission = Permission {
             question,
             call,

@@ -26,7 +26,8 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(machines: Arc<dyn Machines>) -> Self {
-        let (gates, stopped) = (TaskTracker::new(), CancellationToken::new());
+        let gates = TaskTracker::new();
+        let stopped = CancellationToken::new();
         Self {
             machines,
             shared: Mutex::default(),
@@ -70,11 +71,9 @@ impl Pool {
                 has_forms: true,
             },
         );
-        let (stopped, hang_up, outcome) = (
-            self.stopped.clone(),
-            client.hang_up.clone(),
-            client.outcome.clone(),
-        );
+        let stopped = self.stopped.clone();
+        let hang_up = client.hang_up.clone();
+        let outcome = client.outcome.clone();
         self.gates.spawn(async move {
             stopped.run_until_cancelled(outcome.wait()).await;
             hang_up.cancel();

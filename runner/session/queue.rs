@@ -17,7 +17,8 @@ impl Queue {
     pub fn new() -> (Self, Listener) {
         let ((sender, receiver), budget) = (mpsc::unbounded_channel(), Budget::new(MAX_BYTES));
         let listener: Listener = Arc::new(move |heard| {
-            let (sender, budget) = (sender.clone(), budget.clone());
+            let sender = sender.clone();
+            let budget = budget.clone();
             Box::pin(async move {
                 let share = budget.take(heard.size).await;
                 drop(sender.send((heard, share)));

@@ -144,7 +144,8 @@ async fn a_cancel_answers_the_open_questions_first_and_gives_up_on_a_deaf_agent(
 #[tokio::test]
 async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
     let mut it = Open::new().await;
-    let (_turn, text) = (it.prompt().await, "x".repeat(10_000));
+    let _turn = it.prompt().await;
+    let text = "x".repeat(10_000);
     // The runtime has one thread, so after this many rounds nothing more can move.
     let settle = async || {
         for _ in 0..100 {

@@ -128,7 +128,8 @@ impl ToolContent {
 impl ToolCalls {
     /// `size` is that of the message that held the report.
     pub fn merge(&mut self, report: ToolCallUpdate, size: usize) -> ToolUpdate {
-        let (id, fields) = (report.tool_call_id.to_string(), report.fields);
+        let id = report.tool_call_id.to_string();
+        let fields = report.fields;
         let (mut call, size_before) = self.by_id.remove(&id).unwrap_or_else(|| {
             self.order.push_back(id.clone());
             (
@@ -139,7 +140,8 @@ impl ToolCalls {
                 0,
             )
         });
-        let (was_over, has_new_content) = (call.is_over(), fields.content.is_some());
+        let was_over = call.is_over();
+        let has_new_content = fields.content.is_some();
         let has_new_title_or_input = fields.title.is_some() || fields.raw_input.is_some();
         call.title = fields.title.or(call.title);
         call.name = fields.name.or(call.name);

@@ -75,7 +75,8 @@ impl Ending {
 
 impl Stop {
     fn of(answer: &Value) -> Self {
-        let (reason, usage) = (&answer["stopReason"], &answer["usage"]);
+        let reason = &answer["stopReason"];
+        let usage = &answer["usage"];
         Self {
             name: reason.as_str().unwrap_or_default().to_owned(),
             reason: StopReason::deserialize(reason).ok(),

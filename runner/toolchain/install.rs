@@ -52,10 +52,8 @@ impl Installer {
         folder: &Path,
         user: User,
     ) -> Vec<Failure> {
-        let (present, mut failures) = (
-            super::store::list(store).await.unwrap_or_default(),
-            Vec::new(),
-        );
+        let present = super::store::list(store).await.unwrap_or_default();
+        let mut failures = Vec::new();
         for wanted in choice.essential(user == User::ROOT) {
             let _in_use = Uses::note(&store.home, &key(&wanted), folder, choice.is_found(&wanted));
             if present.get(&key(&wanted)).is_none_or(Option::is_none) {
@@ -129,8 +127,10 @@ impl Installer {
     }
 
     async fn create(&self, wanted: &Wanted, version: Option<&str>, extras: &[&str]) -> Result<()> {
-        let (tool, package) = (wanted.tool(), package(wanted));
-        let (prefix, name) = (prefix(&key(wanted)), wanted.to_string());
+        let tool = wanted.tool();
+        let package = package(wanted);
+        let prefix = prefix(&key(wanted));
+        let name = wanted.to_string();
         let spec = version.map_or(package.to_owned(), |version| format!("{package}={version}"));
         let finish = tool.map_or("", |tool| &tool.finish);
         let script = if is_debian(wanted) {

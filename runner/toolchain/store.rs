@@ -25,7 +25,8 @@ const BUSY: Status = Status::Code(75);
 
 /// By their keys. A set has no description while it is being installed, or if its builder was lost.
 pub async fn list(store: &Store) -> Result<BTreeMap<String, Option<Installed>>> {
-    let (engine, mut sets) = (&store.engine, BTreeMap::new());
+    let engine = &store.engine;
+    let mut sets = BTreeMap::new();
     let stores = engine
         .volumes(&format!("{}={}", label::ROLE, Role::Tools.name()))
         .await?;

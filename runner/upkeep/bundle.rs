@@ -71,7 +71,8 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
         })
     };
 
-    let (image, mut file) = (base::require(store).await?, scratch()?);
+    let image = base::require(store).await?;
+    let mut file = scratch()?;
     tokio::io::copy(&mut store.engine.save_image(&image), &mut file)
         .await
         .context(writing)?;
@@ -110,7 +111,8 @@ pub async fn export(store: &Store, parts: &[(Part, Built)], output: &Path) -> Re
             continue;
         };
         progress.stage(&set.wanted.title());
-        let (mut file, mount) = (scratch()?, toolchain::mount(&store.engine.owner, true));
+        let mut file = scratch()?;
+        let mount = toolchain::mount(&store.engine.owner, true);
         store
             .engine
             .export(&image, &mount, &toolchain::prefix(&key), &mut file)
@@ -193,10 +195,8 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<String>> {
         .iter()
         .find(|it| it.pin == store.engine.guest_digest())
     {
-        let (mut file, mut guest) = (
-            extract(store, path, GUEST.into(), member).await?,
-            Vec::new(),
-        );
+        let mut file = extract(store, path, GUEST.into(), member).await?;
+        let mut guest = Vec::new();
         file.read_to_end(&mut guest).context(reading)?;
         disk::write(&store.engine.kept_guest(), &guest)?;
     }
@@ -249,7 +249,9 @@ fn read_index(file: &mut File, path: &Path) -> Result<Option<Index>> {
 }
 
 async fn extract(store: &Store, bundle: &Path, name: String, member: &Member) -> Result<File> {
-    let (path, cache, wanted) = (bundle.to_owned(), store.home.cache.clone(), name.clone());
+    let path = bundle.to_owned();
+    let cache = store.home.cache.clone();
+    let wanted = name.clone();
     let extracted = task::blocking(move || -> io::Result<_> {
         let mut file = disk::scratch_file(&cache)?;
         for entry in tar::Archive::new(File::open(path)?).entries_with_seek()? {

@@ -36,7 +36,8 @@ fn shown(editor: &mut Editor, session: &str, files: &[&Path]) -> Value {
 #[test]
 fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
     let host = Host::with_agent(&json!({ "machine": { "hide": ["hidden"] } }));
-    let (folder, outside) = (host.folder("stranger"), host.folder("outside"));
+    let folder = host.folder("stranger");
+    let outside = host.folder("outside");
     for (name, text) in [
         (".gitignore", "*.log\n"),
         ("a.log", "ignored\n"),

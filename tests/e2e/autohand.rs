@@ -94,7 +94,9 @@ fn scripted(setup: &str) -> Host {
 
 #[test]
 fn a_piped_script_is_handled_in_order_by_the_real_goose() {
-    let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
+    let host = Host::new();
+    let model = model();
+    let goose = RealAgent::GOOSE;
     goose.install(&host, &model, &json!({}));
     model.script(
         "do-it",
@@ -194,7 +196,8 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
 fn each_error_has_its_code() {
     let host = scripted(&read(fixture("options.js")));
     host.secret("host:autohand-wire", "ah_right");
-    let (mut wire, nothing) = (Wire::start(&host, "mine"), json!({}));
+    let mut wire = Wire::start(&host, "mine");
+    let nothing = json!({});
     assert_eq!(wire.ask("newSession", &nothing), "NOT_INITIALIZED");
     wire.ask("initialize", &nothing);
     assert_eq!(

@@ -217,7 +217,8 @@ fn resume_finds_a_chat_that_was_closed_in_its_first_turn_and_a_session_of_runs()
 
 #[test]
 fn with_no_key_gemini_is_offered_one_and_then_works() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     let env = json!({ "GOOGLE_GEMINI_BASE_URL": model.url(), "GEMINI_MODEL": "gemini-2.5-flash" });
     let machine = json!({ "ports": [model.port] });
     let write = RealAgent::GEMINI.write(&host.project.join("note.txt"), "from the chat\n");

@@ -117,7 +117,9 @@ fn what_the_editor_writes_for_the_agent_is_in_the_machine_at_once_and_undone_wit
 #[test]
 #[ignore = "heavy: starts Gemini several times"]
 fn the_real_gemini_edits_unsaved_text_and_in_a_copy_makes_a_new_file() {
-    let (host, model, gemini) = (Host::new(), model(), RealAgent::GEMINI);
+    let host = Host::new();
+    let model = model();
+    let gemini = RealAgent::GEMINI;
     gemini.install(&host, &model, &json!({ "editorFiles": true }));
     write(host.project.join("a.txt"), "saved");
     let file = host.project.join("a.txt");

@@ -53,7 +53,8 @@ fn only_listed_hosts_are_reached_and_each_run_logs_them() {
 
 #[test]
 fn no_network_refuses_listed_hosts_and_full_access_refuses_private_ones() {
-    let (host, address) = (Host::with_agent(&json!({})), server());
+    let host = Host::with_agent(&json!({}));
+    let address = server();
     let cases: [(&[&str], _); 2] = [
         (
             &["--network", "none", "--allow", &address],

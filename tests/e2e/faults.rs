@@ -25,7 +25,8 @@ fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
         (tap.runner(&host, &folder, &["run", "mine", "0"]), folder)
     };
     start("whole").0.run().ok();
-    let (whole, mut killed) = (tap.take_steps(), 0);
+    let whole = tap.take_steps();
+    let mut killed = 0;
 
     for tenth in 0..10 {
         let name = format!("killed-{tenth}");
@@ -140,7 +141,8 @@ pub fn serves_thousands_of_connections(host: &Host) {
 }
 
 pub fn on_own_engine() -> (Host, OwnEngine) {
-    let (mut host, engine) = (Host::with_agent(&json!({})), OwnEngine::docker(&json!({})));
+    let mut host = Host::with_agent(&json!({}));
+    let engine = OwnEngine::docker(&json!({}));
     engine.serve(&mut host, &["node"]);
     host.run(&["trust", "--remove"]).ok();
     (host, engine)
@@ -234,10 +236,8 @@ fn doctor_names_the_disk_of_a_data_folder_that_is_full_or_nearly_so() {
 fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
     let (host, engine) = on_own_engine();
     let volumes = engine.folder.path().join("data/volumes");
-    let (for_volumes, for_folder) = (
-        SmallDisk::over(&volumes, "400m"),
-        SmallDisk::over(&host.project, "8m"),
-    );
+    let for_volumes = SmallDisk::over(&volumes, "400m");
+    let for_folder = SmallDisk::over(&host.project, "8m");
     write(host.project.join(".gitignore"), "filler");
     write(host.project.join("theirs"), "old");
     let (mut editor, session) = host.session(&["--no-ask"]);

@@ -52,7 +52,8 @@ fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
 fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
     let [by_flag, by_entry, by_parent] =
         [(); 3].map(|()| serve(axum::Router::new().fallback(async || "reached")));
-    let (host, outside) = (Host::with_agent(&json!({})), free_port());
+    let host = Host::with_agent(&json!({}));
+    let outside = free_port();
     let stranger = host.folder("code/stranger");
     let folders = json!({
         host.root.join("code").to_str().unwrap(): { "machine": { "ports": [by_parent] } },
@@ -62,7 +63,8 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
         host.home.join("config.json"),
         json!({ "folders": folders }).to_string(),
     );
-    let (port, publish) = (by_flag.to_string(), format!("{outside}:3000"));
+    let port = by_flag.to_string();
+    let publish = format!("{outside}:3000");
     let mut editor = host.up(&["mine", "--port", &port, "--publish", &publish]);
 
     let call = |port| format!("curl -s 127.0.0.1:{port} || printf closed; echo");

@@ -98,7 +98,8 @@ fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
 #[test]
 fn trust_covers_folders_below_and_stops_at_another_repository() {
     let host = Host::with_agent(&json!({}));
-    let (below, cloned) = (host.folder("project/below"), host.folder("project/cloned"));
+    let below = host.folder("project/below");
+    let cloned = host.folder("project/cloned");
     host.git(&cloned, &["init", "--quiet"]);
     let mut editor = host.up(&["mine", "--workspace", "live"]);
     editor.open(&below);

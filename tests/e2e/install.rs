@@ -31,7 +31,8 @@ fn cargo(folder: &Path) -> Command {
 #[test]
 #[ignore = "heavy: builds the runner twice"]
 fn gemini_opens_a_session_when_installed_from_the_crate_and_from_git() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     RealAgent::GEMINI.install(&host, &model, &json!({}));
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
     cargo(checkout)

@@ -27,7 +27,9 @@ fn await_spare(host: &Host) -> Value {
 #[test]
 #[ignore = "heavy: starts Gemini several times"]
 fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
-    let (host, model, gemini) = (Host::new(), model(), RealAgent::GEMINI);
+    let host = Host::new();
+    let model = model();
+    let gemini = RealAgent::GEMINI;
     gemini.install(&host, &model, &json!({}));
     let flags = [
         "gemini",

@@ -78,7 +78,8 @@ fn pods(host: &Host) -> Vec<String> {
 fn a_pod_has_the_tools_of_its_image_and_says_how_to_add_others() {
     let mut host = Host::with_agent(&json!({}));
     write(host.project.join(".nvmrc"), "20");
-    let (tag, file) = ("acp-runner.test/with-tools", host.root.join("image.tar"));
+    let tag = "acp-runner.test/with-tools";
+    let file = host.root.join("image.tar");
     host.runner(["image", "mine", "--folder", ".", "--tag", tag, "--output"])
         .arg(&file)
         .run()
@@ -104,7 +105,9 @@ fn a_pod_has_the_tools_of_its_image_and_says_how_to_add_others() {
 #[test]
 #[ignore = "heavy: starts a cluster"]
 fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
-    let (mut host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
+    let mut host = Host::new();
+    let model = model();
+    let goose = RealAgent::GOOSE;
     configure(&mut host, &json!({}));
     goose.install(
         &host,
@@ -282,7 +285,8 @@ fn each_failure_gives_the_clusters_own_reason() {
     let (mut editor, session) = host.session(&[]);
     let turn = editor.send_prompt(&session, "await say('working'); await cancelled");
     editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "working");
-    let (name, file) = (pods(&host).remove(0), host.root.join("eviction.json"));
+    let name = pods(&host).remove(0);
+    let file = host.root.join("eviction.json");
     write(
         &file,
         json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } })

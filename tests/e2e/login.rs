@@ -93,7 +93,8 @@ fn a_method_runs_in_the_machine_and_nothing_appended_becomes_a_flag() {
         .fails_with(&["the sign-in of mine exited with code 1"]);
 
     // The first `login` is a flag's value.
-    let (configured, trace) = (["up", "mine", "--model", "login"], host.root.join("trace"));
+    let configured = ["up", "mine", "--model", "login"];
+    let trace = host.root.join("trace");
     let appended = [
         "--image",
         "absent",

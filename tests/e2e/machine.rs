@@ -139,7 +139,8 @@ fn files_belong_to_the_caller_whoever_that_is() {
     } {
         let host = Host::with_agent(&json!({ "machine": { "private": ["node_modules"] } }));
         host.sh("true");
-        let (runner, agent) = (host.root.join("acp-runner"), host.root.join("agent.mjs"));
+        let runner = host.root.join("acp-runner");
+        let agent = host.root.join("agent.mjs");
         std::fs::copy(env!("CARGO_BIN_EXE_acp-runner"), &runner).unwrap();
         std::fs::copy(crate::support::fixture("agent.mjs"), &agent).unwrap();
         let copy = json!([{ "source": agent, "target": "/opt/mine/agent.mjs" }]);
@@ -340,7 +341,8 @@ fn a_users_own_container_is_left_alone_though_its_image_was_made_from_a_machine(
         ];
         docker([verb, &rest].concat()).ok().trim().to_owned()
     };
-    let (waiting, running) = (own(&["create"]), own(&["run", "--detach"]));
+    let waiting = own(&["create"]);
+    let running = own(&["run", "--detach"]);
 
     let listed = host.run(&["ps", "--json"]).json();
     host.run(&["down"]).ok();

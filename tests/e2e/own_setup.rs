@@ -34,7 +34,9 @@ fn own_server() -> Value {
 #[test]
 #[ignore = "heavy: builds Claude"]
 fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_server() {
-    let (host, model, claude) = (Host::new(), model(), RealAgent::CLAUDE);
+    let host = Host::new();
+    let model = model();
+    let claude = RealAgent::CLAUDE;
     claude.install(&host, &model, &json!({}));
     host.run(&["agents", "share", "claude"]).ok();
     script(
@@ -93,7 +95,8 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
     let host = Host::new();
     with_claudes_row(&host);
     host.run(&["agents", "share", "mine"]).ok();
-    let (user, token) = (host.user.display(), format!("ghp_{}", "c4nary".repeat(6)));
+    let user = host.user.display();
+    let token = format!("ghp_{}", "c4nary".repeat(6));
     script(&host.user.join("dotfiles/guard.sh"), "echo linked");
     std::fs::create_dir(host.user.join(".claude")).unwrap();
     std::os::unix::fs::symlink(host.user.join("dotfiles"), host.user.join(".claude/hooks"))

@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::support::{Host, RealAgent, Run, Step, assert_holds, fixture, model, node, read, tool};
 
 fn finishes_a_turn_for_acpx(agent: RealAgent) {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     agent.install(&host, &model, &json!({}));
     let steps = vec![
         agent.shell("echo shell-ran-on-$(ls /sys/class/net)"),
@@ -52,7 +53,8 @@ fn goose_finishes_a_turn_for_acpx() {
 }
 
 fn calls_a_stdio_server_of_the_editors(agent: RealAgent) {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     agent.install(&host, &model, &json!({}));
     model.script(
         "who-is-there",
@@ -81,7 +83,9 @@ fn goose_calls_a_stdio_server_of_the_editors() {
 
 #[test]
 fn the_typescript_sdk_runs_two_folders_at_once_through_one_process() {
-    let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
+    let host = Host::new();
+    let model = model();
+    let goose = RealAgent::GOOSE;
     goose.install(&host, &model, &json!({}));
     let mut client = host.program(node());
     client.args([fixture("two-folders.mjs"), tool("node_modules")]);

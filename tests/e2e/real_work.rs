@@ -65,7 +65,9 @@ fn the_readmes_command_installs_and_tests_a_node_and_a_python_project() {
 
 #[test]
 fn geminis_shell_has_the_records_plain_variables_whatever_their_names_and_no_secret() {
-    let (host, model, gemini) = (Host::new(), model(), RealAgent::GEMINI);
+    let host = Host::new();
+    let model = model();
+    let gemini = RealAgent::GEMINI;
     let secret = json!({ "$secret": "host:scripted" });
     let env = json!({ "DATABASE_URL": "sqlite:it's.db", "AUTH_MODE": "none", "MY_TOKEN": secret });
     gemini.install(&host, &model, &json!({ "env": env }));
@@ -100,7 +102,9 @@ fn geminis_shell_has_the_records_plain_variables_whatever_their_names_and_no_sec
 
 #[test]
 fn run_fails_if_the_model_never_answers_though_the_agent_ends_its_turn() {
-    let (host, model, goose) = (Host::new(), model(), RealAgent::GOOSE);
+    let host = Host::new();
+    let model = model();
+    let goose = RealAgent::GOOSE;
     let run = |prompt| host.run(&["run", "goose", prompt, "--network", "none"]);
     goose.install(
         &host,

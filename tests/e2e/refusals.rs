@@ -6,7 +6,8 @@ use crate::support::{Host, RealAgent, Run, Step, assert_holds, model};
 
 #[test]
 fn a_vendors_refusal_is_told_while_the_real_agent_is_still_retrying() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     RealAgent::GOOSE.install(&host, &model, &json!({}));
     let mut editor = host.up(&["goose", "--network", "none"]);
     let session = editor.open(&host.folder("stranger"));

@@ -39,10 +39,8 @@ fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
 #[test]
 fn writing_keeps_comments_flags_links_and_every_backup() {
     let host = Host::new();
-    let (real, link) = (
-        host.root.join("dotfiles/zed.json"),
-        host.user.join(".config/zed/settings.json"),
-    );
+    let real = host.root.join("dotfiles/zed.json");
+    let link = host.user.join(".config/zed/settings.json");
     let before = "\u{feff}// mine\r\n{\r\n\t\"theme\": \"http://x\", /* dark */\r\n\
         \t\"agent_servers\": {\r\n\t\t\"goose (acp-runner)\": { \"command\": \"/old\", \
         \"args\": [\"up\", \"goose\", \"--no-ask\"] },\r\n\t},\r\n}\r\n";

@@ -13,7 +13,8 @@ fn finishes_a_turn(
     flags: &[&str],
     steps: impl Fn(&str) -> [Step; 2],
 ) {
-    let (mut host, model) = (Host::new(), model());
+    let mut host = Host::new();
+    let model = model();
     host.become_ordinary_user();
     host.project = host.folder("stranger");
     agent.install(&host, &model, &json!({}));

@@ -12,7 +12,9 @@ use crate::support::{
 fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
     const SECOND_KEY: &str = "second-key-77b0";
     static CALLS: AtomicUsize = AtomicUsize::new(0);
-    let (host, model, claude) = (Host::new(), model(), RealAgent::CLAUDE);
+    let host = Host::new();
+    let model = model();
+    let claude = RealAgent::CLAUDE;
     claude.install(&host, &model, &json!({}));
     write(
         host.user.join(".claude/settings.json"),
@@ -148,10 +150,8 @@ fn it_has_a_state_of_its_own_no_bridged_port_no_tool_of_the_editors_and_no_image
 #[test]
 fn only_a_record_that_honours_trust_may_have_it_live() {
     let host = Host::with_agent(&json!({ "honoursTrust": true }));
-    let (mut editor, folder) = (
-        host.up(&["mine", "--workspace", "live"]),
-        host.folder("stranger"),
-    );
+    let mut editor = host.up(&["mine", "--workspace", "live"]);
+    let folder = host.folder("stranger");
     let session = editor.open(&folder);
     editor.sh(&session, "touch a");
     assert!(folder.join("a").exists());

@@ -117,7 +117,8 @@ impl Entry {
 
 impl Written {
     fn binary(&self, is_local: bool) -> Result<Option<Offer>> {
-        let (mut sources, mut nearest) = (Vec::new(), None);
+        let mut sources = Vec::new();
+        let mut nearest = None;
         for (platform, arch) in PLATFORMS {
             let Some(way) = self.distribution.binary.get(platform) else {
                 continue;

@@ -99,7 +99,8 @@ async fn download(url: Url) -> std::io::Result<Vec<u8>> {
         .send()
         .await
         .and_then(reqwest::Response::error_for_status);
-    let (mut response, mut body) = (response.map_err(failed)?, Vec::new());
+    let mut response = response.map_err(failed)?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         body.extend(chunk);
         if body.len() > MAX_INDEX {

@@ -73,11 +73,10 @@ impl Entry {
 
 /// Returns a sentence for each thing of an earlier record's that was replaced.
 pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> Result<Vec<String>> {
-    let (id, part) = (&entry.id, &offer.part);
-    let (earlier, folder) = (
-        entry.earlier_record(catalog)?,
-        Part::own_folder(&catalog.home).join(&*part.name),
-    );
+    let id = &entry.id;
+    let part = &offer.part;
+    let earlier = entry.earlier_record(catalog)?;
+    let folder = Part::own_folder(&catalog.home).join(&*part.name);
     let before = Format::Json
         .parse(earlier.as_deref().unwrap_or("{}"))
         .unwrap_or_default();

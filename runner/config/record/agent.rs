@@ -218,7 +218,8 @@ impl Agent {
 
     /// How to give the agent a key, if it takes one.
     pub fn key_hint(&self) -> Option<String> {
-        let (key, secret) = (self.key_variables.first()?, self.default_secret());
+        let key = self.key_variables.first()?;
+        let secret = self.default_secret();
         Some(format!(
             "set {key}, or store it with `acp-runner vault set {secret}`"
         ))

@@ -20,7 +20,8 @@ impl Agent {
             id, owner, config, ..
         } = record;
         let (base, row) = find_row(&id, config.base.as_deref())?;
-        let (under, settings) = (row.config.clone(), around.settings);
+        let under = row.config.clone();
+        let settings = around.settings;
 
         let has_own_sign_in = config.authenticate.is_some();
         let own_machine = config.machine.unwrap_or_default();
@@ -120,7 +121,8 @@ impl Agent {
         self.weak_keys = weak_keys;
         self.stray_keys = shell_keys::leave_out_strays(self, around);
         self.adopt_default_key(around);
-        let (env, wanted) = (&self.env, &self.row.authenticate_when);
+        let env = &self.env;
+        let wanted = &self.row.authenticate_when;
         self.machine
             .broker
             .retain(|_, broker| !broker.unless.iter().any(|it| env.contains_key(it)));

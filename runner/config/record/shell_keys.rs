@@ -45,7 +45,8 @@ pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKe
         }
         if let Some((_, variable)) = given.into_iter().next() {
             let field = broker.url_env.clone().unwrap_or_else(|| variable.clone());
-            let (id, key) = (agent.id.clone(), key.clone());
+            let id = agent.id.clone();
+            let key = key.clone();
             strays.push(StrayKey {
                 id,
                 key,

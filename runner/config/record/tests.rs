@@ -69,7 +69,8 @@ fn a_record_wins_over_config_json_and_that_over_the_row() {
         [&agent["hostTools"], &agent["toolsChanged"]],
         [&json!(true), &json!("list")]
     );
-    let (env, machine) = (&agent["env"], &agent["machine"]);
+    let env = &agent["env"];
+    let machine = &agent["machine"];
     assert_eq!([&env["A"], &env["B"], &env["C"]], ["all", "inner", "c"]);
     assert_eq!(env["GEMINI_CLI_HOME"], "/ahpd/work");
     assert_eq!([&machine["part"], &machine["image"]], ["gemini", "own"]);

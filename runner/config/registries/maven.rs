@@ -70,10 +70,8 @@ fn copy(parent: Node, around: &Surroundings, settings: &mut Settings) -> String 
         .children()
         .filter(|child| KEPT.contains(&child.tag_name().name()))
     {
-        let (name, text) = (
-            child.tag_name().name(),
-            child.text().unwrap_or_default().trim(),
-        );
+        let name = child.tag_name().name();
+        let text = child.text().unwrap_or_default().trim();
         let text = if name == "url" {
             settings.take(&around.expand(text), credential())
         } else {

@@ -56,10 +56,8 @@ impl NpmSettings {
                     .unwrap_or_else(|| value.split([';', '#']).next().unwrap_or(value).trim())
                     .to_owned()
             });
-            let (key, value) = (
-                substitute(key.trim(), &variable),
-                substitute(&value, &variable),
-            );
+            let key = substitute(key.trim(), &variable);
+            let value = substitute(&value, &variable);
             match key.strip_suffix("[]") {
                 Some(list) => self
                     .0

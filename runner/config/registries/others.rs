@@ -22,9 +22,11 @@ pub fn cargo(around: &Surroundings, settings: &mut Settings) -> Result<()> {
         };
         read_document(&path, Format::Toml)
     };
-    let (own, tokens) = (read("config")?, read("credentials")?);
+    let own = read("config")?;
+    let tokens = read("credentials")?;
     let entries = |name: &str| own[name].as_object().cloned().unwrap_or_default();
-    let (mut kept, mut stand_ins) = (json!({}), json!({}));
+    let mut kept = json!({});
+    let mut stand_ins = json!({});
     for (name, registry) in entries("registries") {
         let given = |field: &str| {
             let variable = format!("CARGO_REGISTRIES_{name}_{field}")

@@ -74,13 +74,15 @@ fn pip(around: &Surroundings, settings: &mut Settings) -> Result<()> {
 
 /// Each value by `section.key`. An indented line goes on with the value above it.
 fn ini(text: &str) -> BTreeMap<String, String> {
-    let (mut values, mut section) = (Vec::<(String, String)>::new(), "");
+    let mut values = Vec::<(String, String)>::new();
+    let mut section = "";
     let mut depth = usize::MAX;
     for line in text
         .split(['\r', '\n'])
         .filter(|it| !it.trim().is_empty() && !it.trim().starts_with(['#', ';']))
     {
-        let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
+        let indent = line.len() - line.trim_start().len();
+        let line = line.trim();
         if let Some((_, value)) = values.last_mut().filter(|_| indent > depth) {
             value.extend([if value.is_empty() { "" } else { " " }, line]);
         } else if let Some(name) = line.strip_prefix('[') {

@@ -97,7 +97,8 @@ impl Survey {
         let top = above()
             .find(|it| it.join(".git").exists())
             .unwrap_or(folder);
-        let (mut outside, mut inherited) = (Self::default(), Inherited::new());
+        let mut outside = Self::default();
+        let mut inherited = Inherited::new();
         let between: Vec<_> = above().skip(1).filter(|it| it.starts_with(top)).collect();
         for parent in between.into_iter().rev() {
             outside.look(parent, top, &Listing::of(parent).names, &mut inherited);
@@ -106,7 +107,8 @@ impl Survey {
             (above.is_found, above.has_project) = (false, false);
         }
 
-        let (mut survey, mut count) = (Self::default(), 0);
+        let mut survey = Self::default();
+        let mut count = 0;
         let mut queue = VecDeque::from([(folder.to_owned(), Listing::of(folder), 0, inherited)]);
         while let Some((path, listing, depth, mut inherited)) = queue.pop_front() {
             if !listing.names.is_empty() {
@@ -140,7 +142,8 @@ impl Survey {
     }
 
     fn keep_within_limit(&mut self) {
-        let (mut sets, before) = (BTreeSet::new(), self.found.len());
+        let mut sets = BTreeSet::new();
+        let before = self.found.len();
         self.found.retain(|found| {
             sets.contains(&found.wanted)
                 || sets.len() < MAX_SETS && sets.insert(found.wanted.clone())
@@ -308,10 +311,8 @@ fn understand(
     tool: &Tool,
     inherited: Option<&Version>,
 ) -> Result<Option<Version>, &'static str> {
-    let (meaning, text) = (
-        source.map(|it| it.meaning).unwrap_or_default(),
-        text.trim().to_lowercase(),
-    );
+    let meaning = source.map(|it| it.meaning).unwrap_or_default();
+    let text = text.trim().to_lowercase();
     let words = tool
         .names
         .iter()
@@ -326,10 +327,8 @@ fn understand(
         return Err("a build that conda-forge does not have");
     }
     let (written, _) = Version::first_in(text).ok_or("no version")?;
-    let (preferred, floor) = (
-        inherited.or(tool.default.as_ref()),
-        source.and_then(|it| it.floor.clone()),
-    );
+    let preferred = inherited.or(tool.default.as_ref());
+    let floor = source.and_then(|it| it.floor.clone());
     let range = match meaning {
         Meaning::Series if inherited.is_none() => {
             return Ok(preferred.map(|like| written.series(like)).max(floor));

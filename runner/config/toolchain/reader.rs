@@ -118,10 +118,8 @@ impl<'a> Reader<'a> {
     }
 
     fn note<T: Default>(&mut self, name: &str, problem: &Problem) -> T {
-        let (path, cause) = (
-            quoted(self.folder.join(name).display()),
-            with_causes(problem),
-        );
+        let path = quoted(self.folder.join(name).display());
+        let cause = with_causes(problem);
         self.problems.push(format!(
             "No version is taken from {path}: {}.",
             quoted(cause)

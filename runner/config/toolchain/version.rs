@@ -202,7 +202,8 @@ impl Range {
 
 impl Span {
     fn parse(mut text: &str) -> Option<Self> {
-        let (mut span, mut is_empty) = (Self::default(), true);
+        let mut span = Self::default();
+        let mut is_empty = true;
         while let Some((Version(numbers), rest)) = Version::first_in(text) {
             let before = &text[..text.find(|c: char| c.is_ascii_digit())?];
             let operator: String = before.chars().filter(|c| "<>=^~!-".contains(*c)).collect();

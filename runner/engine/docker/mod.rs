@@ -93,7 +93,8 @@ pub struct DockerEngine {
 impl DockerEngine {
     pub async fn connect(home: &Home) -> crate::base::failure::Result<Self> {
         let (address, docker, about) = locate::connect(&home.user).await?;
-        let (os, arch) = (about.os.unwrap_or_default(), about.arch.unwrap_or_default());
+        let os = about.os.unwrap_or_default();
+        let arch = about.arch.unwrap_or_default();
         let arch = match (os.as_str(), arch.as_str()) {
             ("linux", "amd64") => Arch::X64,
             ("linux", "arm64") => Arch::Arm64,

@@ -334,7 +334,8 @@ fn bash_env(of_image: Option<&str>) -> String {
 
 /// A passwd or group file in which `id` has one entry, ours, under the name it had if any.
 fn with_entry(file: &[u8], id: u32, rest: &str) -> String {
-    let (file, id) = (String::from_utf8_lossy(file), id.to_string());
+    let file = String::from_utf8_lossy(file);
+    let id = id.to_string();
     let (same, others): (Vec<_>, Vec<_>) = file
         .lines()
         .partition(|line| line.split(':').nth(2) == Some(&id));

@@ -36,7 +36,8 @@ impl Dialer {
     fn dial(&self) -> io::Result<UnixStream> {
         // A socket and not two pipes, so that one direction can be closed.
         let (near, far) = std::os::unix::net::UnixStream::pair()?;
-        let (url, mut ssh) = (&self.0, Command::new("ssh"));
+        let url = &self.0;
+        let mut ssh = Command::new("ssh");
         ssh.args(["-T", "-o", "ConnectTimeout=10"]);
         ssh.args(
             Some(url.username())

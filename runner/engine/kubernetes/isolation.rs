@@ -107,10 +107,8 @@ impl Cluster {
     }
 
     async fn reaches(&self, pod: &str, address: &str) -> Result<bool> {
-        let (mut process, mut said) = (
-            self.exec(pod, &["dial", address, PORT]).await?,
-            String::new(),
-        );
+        let mut process = self.exec(pod, &["dial", address, PORT]).await?;
+        let mut said = String::new();
         if let Some(stdout) = process.stdout() {
             let _ = stdout.take(64).read_to_string(&mut said).await;
         }

@@ -77,7 +77,8 @@ impl Overlay {
 fn read(archive: &[u8]) -> io::Result<Vec<(PathBuf, Entry)>> {
     let mut entries = Vec::new();
     for entry in tar::Archive::new(archive).entries()? {
-        let (mut entry, mut content) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut content = Vec::new();
         entry.read_to_end(&mut content)?;
         let kind = match entry.link_name()? {
             Some(target) => Entry::Link(target.into_owned()),

@@ -128,7 +128,8 @@ impl Cluster {
 
     /// Returns its status.
     pub(super) async fn until_running(&self, id: &str) -> Result<Value> {
-        let (began, mut told) = (Instant::now(), None);
+        let began = Instant::now();
+        let mut told = None;
         loop {
             let status = json!(call("read a pod", self.pods.get(id)).await?.status);
             if status["phase"] == "Running" {

@@ -53,7 +53,8 @@ pub fn claim(
 
 /// `scratch` are folders to make writable, empty at first. `arguments` are the guest's.
 pub fn pod(name: &str, plan: &Plan, scratch: &[String], arguments: &[String]) -> Value {
-    let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
+    let mut volumes = Vec::new();
+    let mut mounts = Vec::new();
     for mount in &plan.mounts {
         if let Mount::Volume {
             name,

@@ -54,7 +54,8 @@ impl Handle {
 impl Live<'_> {
     /// The entry of `mcpServers` that adds the clients' tools to `host`.
     pub fn offer_tools(&mut self, launcher: &Launcher) -> Value {
-        let (handle, tools) = (self.handle.clone(), &mut self.session.tools);
+        let handle = self.handle.clone();
+        let tools = &mut self.session.tools;
         let client_tools = tools.bridged.insert(Arc::new(ClientTools {
             tools: tools.listed.subscribe(),
             call: Box::new(move |name, input, meta| {
@@ -119,7 +120,8 @@ impl Live<'_> {
 
     /// Follows a change of the session's clients.
     pub fn follow_clients(&mut self) {
-        let (clients, tools) = (&self.session.state.active_clients, &mut self.session.tools);
+        let clients = &self.session.state.active_clients;
+        let tools = &mut self.session.tools;
         tools.follow(clients);
         let has_left =
             |pending: &&PendingCall| clients.iter().all(|it| it.client_id != pending.client);
@@ -136,7 +138,8 @@ impl Live<'_> {
 
     /// Gives the agent the result of each call that the chat shows as over.
     pub fn settle_tools(&mut self) {
-        let (chat, tools) = (&self.session.chat, &mut self.session.tools);
+        let chat = &self.session.chat;
+        let tools = &mut self.session.tools;
         tools.moved.send_replace(());
         let is_open = |pending: &PendingCall| {
             matches!(

@@ -47,7 +47,8 @@ impl Caller {
                     .send(Err(Fault::new(rpc::PARSE_ERROR, error.to_string())));
             }
         };
-        let (id, mut params) = (message["id"].take(), message["params"].take());
+        let id = message["id"].take();
+        let mut params = message["params"].take();
         // This host asks nothing, so it expects no answers.
         let Some(method) = message["method"].as_str() else {
             return;
@@ -214,7 +215,8 @@ impl Caller {
 impl Core {
     /// The agent's slash commands that begin with what has been typed.
     fn completions(&self, params: &Value) -> Answer {
-        let (channel, typed) = (rpc::text(params, "channel")?, rpc::text(params, "text")?);
+        let channel = rpc::text(params, "channel")?;
+        let typed = rpc::text(params, "text")?;
         let state = self.state();
         let session = state.sessions.get(&session::uri_behind(channel));
         let commands = session.map_or(&[][..], |session| &session.commands);

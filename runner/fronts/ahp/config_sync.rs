@@ -158,7 +158,8 @@ impl Live<'_> {
     }
 
     fn teach(&mut self) {
-        let (session, store) = (&*self.session, &self.handle.core.store);
+        let session = &*self.session;
+        let store = &self.handle.core.store;
         self.agents
             .learn(&session.record.agent, &session.controls, store);
         self.agents.publish(self.hub);

@@ -191,7 +191,8 @@ impl Hub {
             }
         }
 
-        let (size, only) = (message.len(), rejection.and(sender).cloned());
+        let size = message.len();
+        let only = rejection.and(sender).cloned();
         self.past_size += size + OVERHEAD;
         self.past.push_back(Sent {
             seq: self.seq,

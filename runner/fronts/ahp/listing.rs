@@ -90,7 +90,8 @@ impl Core {
         {
             return listing.clone();
         }
-        let (core, id) = (self.clone(), provider.to_owned());
+        let core = self.clone();
+        let id = provider.to_owned();
         let listing = async move {
             let outcome = task::caught(core.list(&id)).await.flatten();
             if let Err(failure) = &outcome {
@@ -128,7 +129,8 @@ impl Core {
     }
 
     async fn read_pages(&self, client: &Client) -> Result<()> {
-        let (agent, mut params) = (&client.launcher.agent, json!({}));
+        let agent = &client.launcher.agent;
+        let mut params = json!({});
         for _ in 0..agent.session_list_max_pages {
             let page =
                 tokio::time::timeout(PAGE_TIMEOUT, client.request("session/list", params.clone()));

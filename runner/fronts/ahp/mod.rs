@@ -110,7 +110,9 @@ impl Core {
 
     /// Reads the record afresh, for a machine that works in `folder`.
     async fn launcher(self: &Arc<Self>, id: &str, folder: Option<&str>) -> Result<Arc<Launcher>> {
-        let (core, id, folder) = (self.clone(), id.to_owned(), folder.map(PathBuf::from));
+        let core = self.clone();
+        let id = id.to_owned();
+        let folder = folder.map(PathBuf::from);
         task::blocking(move || {
             let catalog = core.catalog()?;
             let agent = catalog.agent(&id)?;

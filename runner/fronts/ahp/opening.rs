@@ -163,7 +163,8 @@ impl Handle {
             .core
             .launcher(&record.agent, Some(&record.working_directory))
             .await?;
-        let (options, purpose) = (gate::Options::default(), json!(record.folders()));
+        let options = gate::Options::default();
+        let purpose = json!(record.folders());
         let client = self.core.pool.connect(launcher, options, &purpose).await?;
 
         let earlier = record
@@ -216,7 +217,8 @@ impl Handle {
             Box::pin(async {})
         });
 
-        let (folders, servers) = (record.folders(), [tools.ok_or_else(gone)?]);
+        let folders = record.folders();
+        let servers = [tools.ok_or_else(gone)?];
         let opened = AgentSession::open(client, how, &folders, &servers, listener).await;
         let adopted = self.with(|live| {
             let side = std::mem::replace(&mut live.session.side, AgentSide::Closed);
@@ -228,7 +230,8 @@ impl Handle {
                 return Err(gone());
             };
             let (acp, mut controls) = opened?;
-            let (acp, is_new) = (Arc::new(acp), matches!(how, Opening::New));
+            let acp = Arc::new(acp);
+            let is_new = matches!(how, Opening::New);
             // Those of a replay are older than the answer.
             for update in early_controls.into_iter().filter(|_| is_new) {
                 controls.learn(update);

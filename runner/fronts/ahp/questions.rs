@@ -23,7 +23,8 @@ use crate::session::{Permission, Question};
 
 impl Live<'_> {
     pub fn ask_permission(&mut self, permission: Permission) {
-        let (call, is_ours) = (&permission.call, permission.runners_own().is_some());
+        let call = &permission.call;
+        let is_ours = permission.runners_own().is_some();
         // A plain yes must never become "always".
         let has_buttons =
             is_ours || call.kind == Some(ToolKind::SwitchMode) || permission.once(true).is_none();
@@ -206,12 +207,11 @@ impl Live<'_> {
 
 /// What the chat's input request or tool call with this id waits for.
 fn needed(state: &Chat, id: &str, client: &str) -> Option<SessionInputRequest> {
-    let (chat, turn_id) = (
-        state.resource.clone(),
-        state.active_turn.as_ref()?.id.clone(),
-    );
+    let chat = state.resource.clone();
+    let turn_id = state.active_turn.as_ref()?.id.clone();
     if let Some(input) = state.input(id) {
-        let (id, request) = (format!("chatInput:{id}"), input.request.clone());
+        let id = format!("chatInput:{id}");
+        let request = input.request.clone();
         return Some(SessionInputRequest::ChatInput(SessionChatInputRequest {
             id,
             chat,
@@ -220,7 +220,8 @@ fn needed(state: &Chat, id: &str, client: &str) -> Option<SessionInputRequest> {
     }
     let tool_call = match state.tool_call(id)?.clone() {
         ToolCallState::Running(tool_call) => {
-            let (id, client_id) = (format!("toolClientExecution:{id}"), client.to_owned());
+            let id = format!("toolClientExecution:{id}");
+            let client_id = client.to_owned();
             let request = SessionToolClientExecutionRequest {
                 id,
                 chat,

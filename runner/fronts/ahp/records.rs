@@ -63,7 +63,8 @@ pub fn engines() -> Value {
 }
 
 fn template(id: &str) -> Option<Value> {
-    let (row, written) = (Row::named(id)?, Row::written(id)?["config"].take());
+    let row = Row::named(id)?;
+    let written = Row::written(id)?["config"].take();
     // A record's variables have no `{state}`, so the template names the folder.
     let state = written["machine"]["state"]
         .as_str()
@@ -95,7 +96,8 @@ impl Core {
     pub(super) async fn put_record(self: Arc<Self>, params: Value) -> Answer {
         self.check_writable()?;
         let id = rpc::text(&params, "id")?.to_owned();
-        let (mut record, name) = (fields_of(&params), id.clone());
+        let mut record = fields_of(&params);
+        let name = id.clone();
         let put = self.change_records(move |catalog| {
             restore_keys(&mut record, &written(catalog, &name).unwrap_or_default());
             catalog
@@ -153,7 +155,8 @@ impl Core {
         self: &Arc<Self>,
         change: impl FnOnce(&Catalog) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (_alone, core) = (self.records.lock().await, self.clone());
+        let _alone = self.records.lock().await;
+        let core = self.clone();
         let Agents {
             ready,
             problems,
@@ -192,7 +195,8 @@ impl Core {
     }
 
     fn read_agents(&self, catalog: &Catalog) -> Result<Agents> {
-        let (given, mut agents) = (&self.settings.agents, Agents::default());
+        let given = &self.settings.agents;
+        let mut agents = Agents::default();
         let ids = if given.is_empty() {
             catalog.ids()?
         } else {

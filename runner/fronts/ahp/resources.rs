@@ -112,7 +112,8 @@ impl Core {
     }
 
     fn read_file(&self, path: &Path) -> Answer<Vec<u8>> {
-        let (file, mut bytes) = (self.open(path)?, Vec::new());
+        let file = self.open(path)?;
+        let mut bytes = Vec::new();
         let refuse = |why| Fault::new(rpc::INVALID_PARAMS, format!("{} {why}", path.display()));
         match file.metadata().map_err(|error| unreadable(path, &error))? {
             about if !about.is_file() => return Err(refuse("is not a regular file")),

@@ -114,7 +114,8 @@ impl ServedSession {
     pub fn new(record: Record) -> Self {
         let resource = format!("{CHAT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(&record.id));
         let status = SessionStatus::Idle.bits() | record.flags & FLAGS;
-        let (title, modified_at) = (record.title.clone(), record.modified_at.clone());
+        let title = record.title.clone();
+        let modified_at = record.modified_at.clone();
         let listed = ChatSummary {
             resource: resource.clone(),
             title: title.clone(),
@@ -201,7 +202,8 @@ impl ServedSession {
     }
 
     pub fn summarise(&self) -> Value {
-        let (state, chat) = (&self.state, &self.chat);
+        let state = &self.state;
+        let chat = &self.chat;
         json!({
             "resource": self.record.id,
             "provider": state.provider,
@@ -252,7 +254,8 @@ impl Core {
             .iter()
             .filter(|(_, session)| test(session))
         {
-            let (uri, locks) = (uri.clone(), session.locks.clone());
+            let uri = uri.clone();
+            let locks = session.locks.clone();
             found.push(Handle {
                 core: self.clone(),
                 uri,

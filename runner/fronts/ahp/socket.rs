@@ -55,7 +55,8 @@ pub fn routes(core: Arc<Core>, token: &Secret) -> axum::Router {
 }
 
 async fn admit(State(entrance): State<Entrance>, request: Request) -> Response {
-    let (uri, headers) = (request.uri(), request.headers());
+    let uri = request.uri();
+    let headers = request.headers();
     if headers
         .get_all(header::ORIGIN)
         .iter()

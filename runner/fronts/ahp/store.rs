@@ -79,14 +79,16 @@ impl Store {
     }
 
     pub fn save_session(&self, record: &Record) {
-        let (sessions, transcript) = (self.sessions.clone(), record.clone().into());
+        let sessions = self.sessions.clone();
+        let transcript = record.clone().into();
         self.put(sessions.path_of(&record.agent, &record.id), move || {
             sessions.write(&transcript)
         });
     }
 
     pub fn remove_session(&self, record: &Record) {
-        let (sessions, record) = (self.sessions.clone(), record.clone());
+        let sessions = self.sessions.clone();
+        let record = record.clone();
         self.put(sessions.path_of(&record.agent, &record.id), move || {
             sessions.remove(&record)
         });

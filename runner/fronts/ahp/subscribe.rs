@@ -141,10 +141,8 @@ impl Core {
                 json!({ "type": "replay", "actions": actions, "missing": missing }),
             ));
         } else {
-            let (fields, snapshots) = (
-                json!({ "type": "snapshot" }),
-                state.watch(client, &channels),
-            );
+            let fields = json!({ "type": "snapshot" });
+            let snapshots = state.watch(client, &channels);
             reply.send_result(&WithSnapshots { fields, snapshots });
         }
         drop(state);

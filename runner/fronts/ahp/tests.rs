@@ -120,7 +120,8 @@ fn text_joins_until_something_comes_between_and_a_cut_turn_is_an_error() {
 #[test]
 fn the_indexed_chat_always_equals_the_protocols_own() {
     for seed in 0..100 {
-        let (mut random, mut it) = (Rng::with_seed(seed), Mirrored::new());
+        let mut random = Rng::with_seed(seed);
+        let mut it = Mirrored::new();
         let mut asking: Vec<String> = Vec::new();
         for step in 0..25 {
             let id = format!("call-{}", random.u8(..4));

@@ -76,7 +76,8 @@ impl Follower {
     }
 
     fn tool(&mut self, update: &ToolUpdate) -> Vec<Event> {
-        let (call, mut events) = (&update.call, Vec::new());
+        let call = &update.call;
+        let mut events = Vec::new();
         let about = self.describe(call);
         if !self.calls.contains_key(&call.id) {
             // An update to a call that is over starts no other.

@@ -111,10 +111,8 @@ impl Wire {
             Some((id, _)) => id.clone(),
             None => self.open(params, "sessionId")?,
         };
-        let (common, session) = (
-            &self.common,
-            self.sessions.get_mut(&id).expect("it was just opened"),
-        );
+        let common = &self.common;
+        let session = self.sessions.get_mut(&id).expect("it was just opened");
         match method {
             "prompt" => {
                 let mentions: Option<Vec<PathBuf>> = field(params, "mentions")?;
@@ -163,10 +161,8 @@ impl Wire {
     }
 
     fn transcript(&self, folder: String, mode: Mode, model: Option<String>) -> Transcript {
-        let (agent, id) = (
-            &self.common.settings.usual.agent.id,
-            format!("sess_{}", secret::random_hex::<8>()),
-        );
+        let agent = &self.common.settings.usual.agent.id;
+        let id = format!("sess_{}", secret::random_hex::<8>());
         Record {
             mode,
             model,

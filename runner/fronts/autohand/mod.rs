@@ -67,10 +67,8 @@ pub async fn serve(
     input: impl AsyncRead + Send + 'static,
     mut output: impl AsyncWrite + Unpin + Send + 'static,
 ) -> Result<()> {
-    let (vault, name) = (
-        &settings.usual.vault,
-        TOKEN.parse().expect("the name is valid"),
-    );
+    let vault = &settings.usual.vault;
+    let name = TOKEN.parse().expect("the name is valid");
     let token = vault
         .names()?
         .contains_key(&name)

@@ -283,7 +283,8 @@ impl WireSession {
         if std::mem::take(&mut lock(&self.shared.state).is_suspect) {
             self.relocate(common, |_| ()).await?;
         }
-        let (acp, transcript) = (self.attach(common, None).await?, self.transcript());
+        let acp = self.attach(common, None).await?;
+        let transcript = self.transcript();
         let folder = Path::new(&transcript.record.working_directory);
         let texts = context::of(&transcript)
             .into_iter()
@@ -307,7 +308,9 @@ impl WireSession {
             .send([("messageStart", json!({ "role": "assistant" }))])
             .await;
         self.set_approver();
-        let (turn, shared, id) = (acp.prompt(&prompt), self.shared.clone(), acp.id.clone());
+        let turn = acp.prompt(&prompt);
+        let shared = self.shared.clone();
+        let id = acp.id.clone();
         self.turn = Some(task::spawn(async move {
             shared.end_turn(turn.ending().await, id).await
         }));

@@ -14,7 +14,8 @@ pub fn to_junit(reports: &[Report], allows_unavailable: bool) -> String {
 
 fn suite(report: &Report, allows_unavailable: bool) -> String {
     let id = escape(&report.id);
-    let (mut cases, mut kinds) = (Vec::new(), Vec::new());
+    let mut cases = Vec::new();
+    let mut kinds = Vec::new();
     for (step, verdict) in &report.steps {
         let kind = match verdict {
             Verdict::Pass => None,
@@ -45,7 +46,8 @@ fn suite(report: &Report, allows_unavailable: bool) -> String {
     }
     let [failures, errors, skipped] = ["failure", "error", "skipped"]
         .map(|wanted| kinds.iter().filter(|kind| **kind == wanted).count());
-    let (tests, time) = (cases.len(), report.time().as_secs_f64());
+    let tests = cases.len();
+    let time = report.time().as_secs_f64();
     let counts =
         format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}""#);
     let cases = cases.concat();

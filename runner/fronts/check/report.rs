@@ -91,7 +91,8 @@ impl Report {
     }
 
     pub fn to_json(&self) -> Value {
-        let (mut steps, mut reasons) = (json!({}), json!({}));
+        let mut steps = json!({});
+        let mut reasons = json!({});
         for (step, verdict) in &self.steps {
             steps[step.name()] = verdict.name().into();
             if let Some(reason) = verdict.reason() {

@@ -82,7 +82,8 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
 
 /// A home folder with one instruction and one skill, where the row says that people keep them.
 pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
-    let (home, check) = (tempfile::tempdir()?, &agent.row.check);
+    let home = tempfile::tempdir()?;
+    let check = &agent.row.check;
     let skill = format!("---\nname: {SKILL}\ndescription: Says how to {SKILL}\n---\nDo nothing.\n");
     let skill = check
         .skills

@@ -121,10 +121,8 @@ impl Steps<'_> {
     }
 
     pub fn setup(&self) -> Result<()> {
-        let (check, sent) = (
-            &self.agent.row.check,
-            self.model.latest(TURN).unwrap_or_default().body,
-        );
+        let check = &self.agent.row.check;
+        let sent = self.model.latest(TURN).unwrap_or_default().body;
         let seeded = [
             (&check.instructions, stage::INSTRUCTION),
             (&check.skills, stage::SKILL),
@@ -366,7 +364,8 @@ fn lacking(field: &str) -> Failure {
 }
 
 fn expect_stop(ending: Ending, expected: StopReason) -> Result<()> {
-    let (stop, name) = (ending.into_result()?, serde_json::json!(expected));
+    let stop = ending.into_result()?;
+    let name = serde_json::json!(expected);
     (stop.reason == Some(expected))
         .then_some(())
         .ok_or_else(|| {

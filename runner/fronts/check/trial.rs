@@ -240,7 +240,8 @@ impl Trial<'_> {
             return None;
         }
         self.progress.stage(&step.name());
-        let (began, timeout) = (Instant::now(), self.matrix.options.timeout);
+        let began = Instant::now();
+        let timeout = self.matrix.options.timeout;
         let done = tokio::time::timeout(timeout, work)
             .await
             .unwrap_or_else(|_| {

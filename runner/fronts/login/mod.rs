@@ -43,7 +43,8 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
 
 /// Moves the tokens that the sign-in wrote to the vault. They were never in a volume.
 async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> Result<()> {
-    let (id, vault) = (launcher.agent.id.clone(), launcher.vault.clone());
+    let id = launcher.agent.id.clone();
+    let vault = launcher.vault.clone();
     let path = Path::new(SCRATCH).join(&oauth.file);
     let read = async {
         machine

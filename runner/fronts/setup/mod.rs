@@ -82,10 +82,8 @@ impl Editor {
     /// What its settings must hold to offer these agents.
     pub fn settings(self, home: &Home, agents: &[String], port: u16) -> Result<Settings> {
         if self == Self::Vscode {
-            let (address, token) = (
-                format!("ws://127.0.0.1:{port}"),
-                crate::fronts::ahp::token(home)?,
-            );
+            let address = format!("ws://127.0.0.1:{port}");
+            let token = crate::fronts::ahp::token(home)?;
             let host = json!({
                 "name": "acp-runner",
                 "address": address,

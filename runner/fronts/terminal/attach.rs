@@ -53,8 +53,10 @@ pub async fn attach(run: &Detached, folder: &str, has_person: bool) -> Result<bo
 }
 
 async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()> {
-    let (mut events, mut log) = (Tail::of(&run.events())?, Tail::of(&run.log())?);
-    let (mut replay, mut asked) = (Replay::new(listener.clone()), None::<Note>);
+    let mut events = Tail::of(&run.events())?;
+    let mut log = Tail::of(&run.log())?;
+    let mut replay = Replay::new(listener.clone());
+    let mut asked = None::<Note>;
     let remark = |words: String| {
         listener(Heard {
             size: words.len(),
@@ -64,7 +66,8 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
     };
     loop {
         // These come first, so that all that led up to them is read below.
-        let (is_running, question) = (run.is_running(), run.question());
+        let is_running = run.is_running();
+        let question = run.question();
         let question = question.filter(|_| is_running);
         if let Some(answer) = replay.answer() {
             run.answer(&answer)?;

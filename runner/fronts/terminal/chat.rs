@@ -141,7 +141,8 @@ impl Chat<'_> {
     }
 
     fn status(&self) -> String {
-        let (launcher, folders) = (&self.client.launcher, self.folders);
+        let launcher = &self.client.launcher;
+        let folders = self.folders;
         let word = |value| serde_json::Value::as_str(&value).map(str::to_owned);
         let parts = [
             Some(launcher.agent.id.to_string()),

@@ -30,10 +30,8 @@ impl Conversation {
         resume: Option<&Resume>,
         mut replay: impl FnMut(Heard),
     ) -> Result<Self> {
-        let (agent, afresh) = (
-            &*client.launcher.agent.id,
-            "leave out --resume to start a new chat",
-        );
+        let agent = &*client.launcher.agent.id;
+        let afresh = "leave out --resume to start a new chat";
         let store = Store::open(client.launcher.home(), Front::Terminal);
         let earlier = store.read(
             agent,

@@ -115,7 +115,8 @@ impl Conversation {
                 .prompt(&prompt.blocks(&self.session.client))
                 .ending(),
         );
-        let (mut halted, mut first_halt) = (std::pin::pin!(halted.fuse()), None);
+        let mut halted = std::pin::pin!(halted.fuse());
+        let mut first_halt = None;
         let mut ending = loop {
             let (halt, grace) = tokio::select! {
                 ending = &mut turn => break Ending::of(ending, first_halt),

@@ -100,7 +100,8 @@ async fn on_terminal(
     bring_in: impl AsyncFn(&Path) -> Option<PathBuf>,
     mut interjections: Interjections,
 ) -> io::Result<Status> {
-    let (mut keys, mut resizes) = (Keys::raw()?, signal(SignalKind::window_change())?);
+    let mut keys = Keys::raw()?;
+    let mut resizes = signal(SignalKind::window_change())?;
     // The process's output waits while a question has the screen.
     let screen = tokio::sync::Mutex::new(());
     let type_keys = async {

@@ -49,10 +49,8 @@ impl Lines {
                 Some(outline) => outline.feed(piece),
                 None => line.extend_from_slice(piece),
             }
-            let (taken, is_last) = (
-                piece.len() + usize::from(end.is_some()),
-                end.is_some() || available.is_empty(),
-            );
+            let taken = piece.len() + usize::from(end.is_some());
+            let is_last = end.is_some() || available.is_empty();
             self.0.consume(taken);
             if is_last {
                 let crowded = || {

@@ -224,7 +224,8 @@ fn is_id(id: &Value) -> bool {
 }
 
 fn classify(fields: Map<String, Value>) -> Option<Parsed> {
-    let (mut envelope, mut extra) = (<[Option<Value>; 6]>::default(), Map::new());
+    let mut envelope = <[Option<Value>; 6]>::default();
+    let mut extra = Map::new();
     for (name, value) in fields {
         match ENVELOPE.iter().position(|known| *known == name) {
             Some(place) => envelope[place] = Some(value),
@@ -305,10 +306,8 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 
 /// An error object in words. Agents often put the real cause in `data`.
 pub fn describe(error: &Value) -> String {
-    let (message, data) = (
-        error["message"].as_str().unwrap_or_default(),
-        &error["data"],
-    );
+    let message = error["message"].as_str().unwrap_or_default();
+    let data = &error["data"];
     let detail = [data, &data["details"], &data["message"]]
         .into_iter()
         .find_map(Value::as_str);

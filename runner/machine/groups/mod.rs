@@ -328,11 +328,10 @@ impl Lesson {
     }
 
     async fn run_in_machine(self: &Arc<Self>, clients: &[&'static str]) -> Result<()> {
-        let (launcher, engine) = (self.launcher.clone(), self.launcher.engine().await?);
-        let (programs, user) = (
-            self.programs.get().expect("they were recalled"),
-            engine.user(),
-        );
+        let launcher = self.launcher.clone();
+        let engine = self.launcher.engine().await?;
+        let programs = self.programs.get().expect("they were recalled");
+        let user = engine.user();
         let overlay = task::blocking(move || {
             overlay::pack(
                 &launcher.agent,
@@ -388,7 +387,8 @@ impl Lesson {
         authority: &Arc<Authority>,
         programs: &(String, Vec<Built>),
     ) {
-        let (egress, lesson) = (self.egress(authority), self.clone());
+        let egress = self.egress(authority);
+        let lesson = self.clone();
         let _ = egress.host_approval.set(Box::new(move |call| {
             lesson.change(name, |answer| answer.add(call.destination));
             async { Some(Grant::Packages) }.boxed()

@@ -10,7 +10,9 @@ const COMMANDS: [&str; 5] = ["command", "args", "bash", "notify", "recipe_path"]
 
 /// Where each `@path` is, without the `@`. One in a block of code is none.
 pub fn imports(text: &str) -> Vec<Range<usize>> {
-    let (mut found, mut start, mut is_code) = (Vec::new(), 0, false);
+    let mut found = Vec::new();
+    let mut start = 0;
+    let mut is_code = false;
     for line in text.split_inclusive('\n') {
         is_code ^= line.trim_start().starts_with("```");
         let bytes = line.as_bytes();
@@ -61,7 +63,9 @@ pub fn programs(settings: &Value, is_command: bool, user: &Path) -> Vec<(PathBuf
 
 /// Splits a command as a shell would, closely enough to find paths in it.
 fn words(line: &str) -> Vec<String> {
-    let (mut words, mut quote, mut letters) = (vec![String::new()], None, line.chars());
+    let mut words = vec![String::new()];
+    let mut quote = None;
+    let mut letters = line.chars();
     while let Some(letter) = letters.next() {
         match (letter, quote) {
             ('"' | '\'', None) => quote = Some(letter),

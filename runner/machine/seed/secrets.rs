@@ -141,7 +141,8 @@ mod tests {
             "note": "set api_key = your_api_key_goes_right_here", "env": {}, "headers": {},
             "guard": "grep -q -e '-----BEGIN RSA PRIVATE KEY-----' && exit 2",
         });
-        let (mut settings, mut found) = (kept.clone(), Vec::new());
+        let mut settings = kept.clone();
+        let mut found = Vec::new();
         settings["env"]["SOME_TOKEN"] = "plain-words".into();
         settings["env"]["PGPASSWORD"] = "pa$s".into();
         settings["headers"]["X-Api-Key"] = "abcdefgh".into();

@@ -38,7 +38,8 @@ impl Drop for Slot {
 
 /// Reads its order from stdin. Its time runs from when the launch closes that.
 pub async fn hold(home: &Home) -> Result<()> {
-    let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), String::new());
+    let mut input = BufReader::new(tokio::io::stdin());
+    let mut line = String::new();
     input
         .read_line(&mut line)
         .await

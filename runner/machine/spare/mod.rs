@@ -112,12 +112,11 @@ pub async fn claim(
     else {
         return Ok(None);
     };
-    let (engine, key) = (
-        launcher.engine().await?.clone(),
-        key(launcher, provisions, init_request).await?,
-    );
+    let engine = launcher.engine().await?.clone();
+    let key = key(launcher, provisions, init_request).await?;
     let (reader, mut writer) = socket.into_split();
-    let (mut reader, mut line) = (BufReader::new(reader), String::new());
+    let mut reader = BufReader::new(reader);
+    let mut line = String::new();
     let ask = async {
         writer
             .write_all(key.as_bytes())
@@ -163,7 +162,8 @@ impl Launcher {
     }
 
     async fn start_holder(&self, folders: &Folders, init_request: &Value) -> std::io::Result<()> {
-        let (agent, home) = (&self.agent, self.home());
+        let agent = &self.agent;
+        let home = self.home();
         // The holder has nobody to tell if the path is too long for a socket.
         std::os::unix::net::SocketAddr::from_pathname(slot(home, &agent.id, folders))?;
         let order = Order {

@@ -150,7 +150,8 @@ impl Toolchains {
     }
 
     fn with_shims<T>(&self, work: impl FnOnce(Shims) -> T) -> T {
-        let (state, agent) = (lock(&self.state), &self.launcher.agent);
+        let state = lock(&self.state);
+        let agent = &self.launcher.agent;
         // On Kubernetes every image is named, and `image` has made it of ours.
         let has_own_image = agent.machine.image.is_some() && self.store().is_some();
         work(Shims {
@@ -213,7 +214,8 @@ impl Toolchains {
     /// Follows the folders' files, and starts on the sets that their top calls for. It waits only
     /// for a package whose commands are not known before it is installed. Returns notices.
     pub async fn before_turn(self: &Arc<Self>, tell: &(dyn Fn(&str) + Sync)) -> Vec<String> {
-        let (launcher, folders) = (self.launcher.clone(), self.folders.clone());
+        let launcher = self.launcher.clone();
+        let folders = self.folders.clone();
         let fresh = task::blocking(move || launcher.choose_tools(&folders))
             .await
             .unwrap_or_default();
@@ -271,7 +273,8 @@ impl Toolchains {
     /// The sets to make ready ahead of their first call. A subfolder's is among them only if it is
     /// installed, since a virtual environment there calls it past the shims.
     async fn due(&self) -> Vec<Wanted> {
-        let (mut due, mut others) = (Vec::new(), Vec::new());
+        let mut due = Vec::new();
+        let mut others = Vec::new();
         self.with_shims(|shims| {
             for chosen @ Chosen { wanted, origin } in &shims.choice.sets {
                 let is_below = chosen
@@ -422,11 +425,9 @@ impl Toolchains {
         wanted: &Wanted,
         installing: &watch::Sender<bool>,
     ) -> Result<Installed> {
-        let (home, folder, name) = (
-            self.launcher.home().clone(),
-            PathBuf::from(self.folders.main()),
-            key(wanted),
-        );
+        let home = self.launcher.home().clone();
+        let folder = PathBuf::from(self.folders.main());
+        let name = key(wanted);
         let is_found = lock(&self.state).choice.is_found(wanted);
         match task::blocking(move || Uses::note(&home, &name, &folder, is_found)).await {
             Ok(in_use) => lock(&self.state).locks.push(in_use),
@@ -442,10 +443,8 @@ impl Toolchains {
             return Ok(installed);
         }
         let store = self.store().ok_or_else(|| {
-            let (id, folder) = (
-                &self.launcher.agent.id,
-                text::shell_word(self.folders.main()),
-            );
+            let id = &self.launcher.agent.id;
+            let folder = text::shell_word(self.folders.main());
             Failure::new(format!("the image has no {}", wanted.title())).with_hint(format!(
                 "make it with `acp-runner image {id} --folder {folder} --tool {wanted}`"
             ))

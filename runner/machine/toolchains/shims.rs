@@ -177,7 +177,8 @@ impl Shims<'_> {
     }
 
     pub fn menu(&self, port: u16) -> Menu {
-        let (sets, machine) = (&self.choice.sets, &self.agent.machine);
+        let sets = &self.choice.sets;
+        let machine = &self.agent.machine;
         let offer = |chosen: &Chosen, kind: usize| Offer {
             key: key(&chosen.wanted),
             folder: chosen

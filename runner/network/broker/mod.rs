@@ -179,7 +179,8 @@ impl Broker {
         }
         self.log.note(&upstream, Ok("brokered"));
         let size = body.size_hint().exact().filter(|_| !is_websocket);
-        let (method, request) = (head.method.clone(), Request::from_parts(head, body));
+        let method = head.method.clone();
+        let request = Request::from_parts(head, body);
         let reply = self
             .upstreams
             .send(request, Addresses::Any, Mask::of(&keys))

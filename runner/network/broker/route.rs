@@ -159,7 +159,8 @@ pub(super) fn judge<'a>(
             .iter()
             .flat_map(|route| route.places_at(dialled).map(move |it| (route, it)))
     };
-    let (mut carriers, mut has_other) = (Vec::new(), has_auth_parameter(head));
+    let mut carriers = Vec::new();
+    let mut has_other = has_auth_parameter(head);
     for (header, value) in auth_headers(&head.headers) {
         let ours = here().find_map(|(route, _)| Some((route, route.scheme_in(value)?)));
         match ours {
@@ -195,7 +196,8 @@ pub(super) fn judge<'a>(
                 .all(|it| it.route.address(dialled, head).as_ref() == Some(found))
     });
     let (address, is_moved) = found.ok_or_else(|| {
-        let (method, path) = (&head.method, head.uri.path());
+        let method = &head.method;
+        let path = head.uri.path();
         Refusal::forbidden(
             "path-not-allowed",
             format!("{method} {path} is not among `machine.broker`'s `paths`"),
@@ -316,7 +318,9 @@ mod tests {
             "v1", "v1", "models", "models", "open", "..", "%2e%2e", "", ".", "@a.test", "x", "%2f",
             "\\",
         ];
-        let (mut random, mut keyed, mut open) = (fastrand::Rng::with_seed(13), 0, 0);
+        let mut random = fastrand::Rng::with_seed(13);
+        let mut keyed = 0;
+        let mut open = 0;
         for _ in 0..60_000 {
             let mut pick = |choices: &[&str]| choices[random.usize(..choices.len())].to_owned();
             let host = pick(&["api.test", "other.test", "api.test.a.test"]);

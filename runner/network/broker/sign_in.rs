@@ -144,7 +144,8 @@ impl SignIn {
         let _everywhere = Tokens::lock(&self.home, &self.agent)
             .await
             .map_err(failed)?;
-        let (vault, agent) = (self.vault.clone(), self.agent.clone());
+        let vault = self.vault.clone();
+        let agent = self.agent.clone();
         let stored = task::blocking(move || Tokens::load(&vault, &agent))
             .await
             .map_err(failed)?;
@@ -164,7 +165,9 @@ impl SignIn {
                 }
                 Err(refusal) => return Err(refusal),
             }
-            let (vault, agent, new) = (self.vault.clone(), self.agent.clone(), tokens.clone());
+            let vault = self.vault.clone();
+            let agent = self.agent.clone();
+            let new = tokens.clone();
             if let Err(failure) = task::blocking(move || new.store(&vault, &agent)).await {
                 tracing::warn!(
                     "{}'s sign-in will end with this runner: {failure}",

@@ -26,7 +26,8 @@ pub enum Download<'a> {
 
 /// The error says what the request is instead.
 pub fn classify(head: &Parts) -> Result<Download<'_>, String> {
-    let (path, query) = (head.uri.path(), head.uri.query());
+    let path = head.uri.path();
+    let query = head.uri.query();
     let parameters: Vec<_> =
         url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect();
     let is_disguised = METHOD_HEADERS
@@ -109,10 +110,8 @@ mod tests {
                 "application/vnd.git-lfs+json; charset=utf-8",
             ),
         ];
-        let (mut random, mut kinds) = (
-            fastrand::Rng::with_seed(13),
-            std::collections::HashSet::new(),
-        );
+        let mut random = fastrand::Rng::with_seed(13);
+        let mut kinds = std::collections::HashSet::new();
         for _ in 0..20_000 {
             let [method, end, query] =
                 [&methods[..], &ends, &queries].map(|it| *random.choice(it).unwrap());

@@ -221,7 +221,8 @@ impl Visit {
     /// Refuses a request for another host than the connection's. Returns whether both name the host
     /// plainly, without which no secret is added.
     fn check_host(&self, request: &Request<Body>) -> Result<bool, Refusal> {
-        let (to, usual) = (&self.destination, if self.is_tls { 443 } else { 80 });
+        let to = &self.destination;
+        let usual = if self.is_tls { 443 } else { 80 };
         let headers = request.headers().get_all(header::HOST).iter();
         let named = headers.map(|value| value.to_str().unwrap_or_default());
         let mut is_exact = self.is_spelled_plainly;

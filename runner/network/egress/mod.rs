@@ -151,7 +151,8 @@ impl Egress {
     /// Stands for a server on the host's loopback, which no client asks a proxy for.
     pub fn serve_as(self: Arc<Self>, destination: Destination, listener: Listener) -> Task {
         listener.serve(move |connection| {
-            let (egress, destination) = (self.clone(), destination.clone());
+            let egress = self.clone();
+            let destination = destination.clone();
             async move {
                 let pass = Some(egress.admit(&destination, None).await);
                 let visit = Visit {

@@ -37,7 +37,8 @@ impl Trip<'_> {
         head: Parts,
         body: Body,
     ) -> Result<Response, Refusal> {
-        let (to, forges) = (&self.visit.destination, &self.visit.egress.forges);
+        let to = &self.visit.destination;
+        let forges = &self.visit.egress.forges;
         let address = |repository: &str| format!("{}{repository}", self.origin);
         let (repository, body) = match download {
             Download::Plain => {
@@ -70,7 +71,8 @@ impl Trip<'_> {
                 (repository, kept.to_string().into())
             }
         };
-        let (repository, mut head) = (address(repository), head);
+        let repository = address(repository);
+        let mut head = head;
         if matches!(download, Download::LfsBatch(_)) {
             head.headers.remove(header::CONTENT_LENGTH);
         }

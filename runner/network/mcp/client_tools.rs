@@ -32,7 +32,8 @@ pub struct ClientToolRegistry(Mutex<HashMap<String, Weak<ClientTools>>>);
 
 impl ClientToolRegistry {
     pub fn entry_for(&self, client_tools: &Arc<ClientTools>) -> Value {
-        let (mut registered, key) = (lock(&self.0), secret::random_hex::<16>());
+        let mut registered = lock(&self.0);
+        let key = secret::random_hex::<16>();
         registered.retain(|_, tools| tools.strong_count() > 0);
         registered.insert(key.clone(), Arc::downgrade(client_tools));
         json!({ "clientTools": key })

@@ -66,9 +66,11 @@ pub struct Ticket {
 impl Bridge {
     pub async fn open(link: &Link) -> std::io::Result<Self> {
         let (for_http, for_stdio) = tokio::try_join!(link.listen(0), link.listen(0))?;
-        let (http_port, stdio_port) = (for_http.port, for_stdio.port);
+        let http_port = for_http.port;
+        let stdio_port = for_stdio.port;
         let endpoints = Endpoints::default();
-        let (by_http, by_stdio) = (endpoints.clone(), endpoints.clone());
+        let by_http = endpoints.clone();
+        let by_stdio = endpoints.clone();
         let listeners = [
             for_http.serve(move |connection| {
                 let endpoints = by_http.clone();
@@ -88,7 +90,8 @@ impl Bridge {
 
     /// An agent that has no HTTP transport gets the guest's stdio shim.
     pub fn offer(&self, name: &str, offer: Offer, over_http: bool) -> Ticket {
-        let (token, closed) = (Secret::random(), CancellationToken::new());
+        let token = Secret::random();
+        let closed = CancellationToken::new();
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = None;
         let sessions = Arc::new(sessions);

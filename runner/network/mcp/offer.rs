@@ -279,7 +279,8 @@ fn is_offered(only: Option<&[String]>, tool: &str) -> bool {
 }
 
 async fn all_tools(upstream: &Upstream, context: &Context) -> Answer<Vec<Tool>> {
-    let (mut tools, mut cursor) = (Vec::new(), None);
+    let mut tools = Vec::new();
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
         let request = model::ListToolsRequest::with_param(
             PaginatedRequestParams::default().with_cursor(cursor),

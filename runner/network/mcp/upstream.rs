@@ -280,7 +280,8 @@ impl Upstream {
             .send_cancellable_request(request, PeerRequestOptions::no_options())
             .await
             .map_err(failed)?;
-        let (id, our_token) = (handle.id.clone(), handle.progress_token.clone());
+        let id = handle.id.clone();
+        let our_token = handle.progress_token.clone();
         let mut answer = std::pin::pin!(handle.await_response());
         loop {
             tokio::select! {

@@ -28,7 +28,8 @@ pub async fn bump(
             continue;
         }
         if source.version != from && !(is_named && source.kind == Kind::Archive) {
-            let (name, version) = (&part.name, &source.version);
+            let name = &part.name;
+            let version = &source.version;
             tracing::info!(
                 "part {name}: `source[{index}]` has a pin of its own, and stays at {version}"
             );

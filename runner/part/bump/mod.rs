@@ -57,7 +57,8 @@ impl Draft {
     }
 
     pub async fn bump(&self, home: &Home, wanted: Option<&str>) -> Result<Bumped> {
-        let (part, mut files) = (&self.part, self.part.files.clone());
+        let part = &self.part;
+        let mut files = self.part.files.clone();
         let npm = part.sources.iter().find(|source| source.kind == Kind::Npm);
         let from = npm
             .or(part.sources.first())

@@ -92,7 +92,8 @@ impl Asker {
         self.consent.in_session(&session, |given| {
             given.hosts.insert(destination.clone(), answer.clone())
         });
-        let (asker, awaited) = (self.clone(), answer.clone());
+        let asker = self.clone();
+        let awaited = answer.clone();
         self.consent.respondent.spawn(Box::pin(async move {
             let outcome = asker.ask(&session, &call, &awaited).await;
             if outcome.is_err() {

@@ -142,7 +142,8 @@ impl gate::Machines for Sandboxes {
     ) -> BoxFuture<'static, Result<Arc<dyn gate::Machine>>> {
         self.has_tried.store(true, Ordering::Relaxed);
         Box::pin(async move {
-            let (launcher, folders) = (channel.launcher().clone(), channel.folders().clone());
+            let launcher = channel.launcher().clone();
+            let folders = channel.folders().clone();
             let machine = launcher
                 .start_or_claim(folders, Purpose::Agent, Some(channel.init_request()))
                 .await?;
@@ -318,10 +319,8 @@ impl gate::Machine for Sandbox {
 
     fn why_lost(&self) -> BoxFuture<'_, Failure> {
         Box::pin(async {
-            let (id, cause) = (
-                &self.voice.channel.launcher().agent.id,
-                self.machine.ending().await,
-            );
+            let id = &self.voice.channel.launcher().agent.id;
+            let cause = self.machine.ending().await;
             let failure = Failure::new(format!("{id} has ended: {cause}"));
             if !self.machine.link().was_filling_a_disk() {
                 return failure.with_hint("`acp-runner doctor` checks the engine");
@@ -360,7 +359,8 @@ impl Sandbox {
         let listener = self.voice.listener(session);
         self.voice
             .tell_once(session, self.machine.prepare_tools(&listener).await);
-        let (mut held, mut notices) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut notices = Vec::new();
         // Every machine has its copies in the same order, so no two wait for each other.
         for (copy, _) in self.machine.copies() {
             held.push(copy.take_turn().await?);
@@ -397,14 +397,13 @@ impl Sandbox {
 
     /// A task's conversation is its latest session, in whichever front that was.
     fn remember(&self, session: &str) {
-        let (launcher, folders) = (self.voice.channel.launcher(), &self.machine.folders);
+        let launcher = self.voice.channel.launcher();
+        let folders = &self.machine.folders;
         if folders.task.is_none() {
             return;
         }
-        let (store, agent) = (
-            Store::open(launcher.home(), Front::Terminal),
-            &launcher.agent.id,
-        );
+        let store = Store::open(launcher.home(), Front::Terminal);
+        let agent = &launcher.agent.id;
         let record = Record::latest(agent, folders, session);
         let stored = store.read(agent, &record.id).unwrap_or_default();
         if stored.is_none_or(|stored| stored.record.agent_session != record.agent_session)

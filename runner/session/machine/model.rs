@@ -33,7 +33,8 @@ pub fn choose(
         );
         return None;
     };
-    let (model, mut opened) = (Value::from(model), opened.clone());
+    let model = Value::from(model);
+    let mut opened = opened.clone();
     let (method, mut params) = control.setter(&model);
     params["sessionId"] = own_id.into();
     let chosen = channel.request(method, params);

@@ -80,9 +80,11 @@ impl Review<'_> {
 
     /// Does so once in each session.
     pub fn introduce_copies(&self) {
-        let (machine, launcher) = (self.machine, self.voice.channel.launcher());
+        let machine = self.machine;
+        let launcher = self.voice.channel.launcher();
         for (copy, left_out) in machine.copies() {
-            let (agent, top) = (&launcher.agent.id, copy.top().to_string_lossy());
+            let agent = &launcher.agent.id;
+            let top = copy.top().to_string_lossy();
             let task = machine
                 .folders
                 .task

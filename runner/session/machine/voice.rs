@@ -76,7 +76,8 @@ impl Voice {
     }
 
     pub fn listener(self: &Arc<Self>, session: &str) -> impl Fn(&str) + Send + Sync + use<> {
-        let (voice, session) = (self.clone(), session.to_owned());
+        let voice = self.clone();
+        let session = session.to_owned();
         move |notice| voice.tell_once(&session, [notice.to_owned()])
     }
 }

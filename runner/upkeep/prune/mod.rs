@@ -112,7 +112,8 @@ impl Survey {
         volumes: &[Volume],
         idle: &HashMap<String, Duration>,
     ) -> Result<()> {
-        let (owner, agents) = (engine.owner(), Catalog::open(home)?.ids()?);
+        let owner = engine.owner();
+        let agents = Catalog::open(home)?.ids()?;
         for volume in volumes {
             let [role, agent, folder, id] =
                 [label::ROLE, label::RECORD, label::FOLDER, label::HOME]
@@ -197,13 +198,12 @@ impl Survey {
         reach: Reach,
         idle: &HashMap<String, Duration>,
     ) -> Result<()> {
-        let (sets, volume) = (
-            toolchain::store::list(store).await?,
-            toolchain::volume(&store.engine.owner),
-        );
+        let sets = toolchain::store::list(store).await?;
+        let volume = toolchain::volume(&store.engine.owner);
         if reach.all && idle.contains_key(&volume) {
             let bytes = Some(sets.values().flatten().map(|it| it.bytes).sum());
-            let (kind, name) = (Role::Tools.name().into(), "all".into());
+            let kind = Role::Tools.name().into();
+            let name = "all".into();
             self.items.push(Item {
                 kind,
                 name,

@@ -65,7 +65,9 @@ impl Meeting<'_> {
             self.in_use
                 .extend(refs::branch(&self.host).map(str::to_owned));
         }
-        let (mut moves, mut contested, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+        let mut moves = Vec::new();
+        let mut contested = Vec::new();
+        let mut deleted = Vec::new();
         for name in moved.iter().filter(|name| *name != HEAD) {
             let it = Move {
                 name: name.clone(),
@@ -167,7 +169,8 @@ impl Meeting<'_> {
         {
             return Err(error);
         }
-        let (name, aside) = (refs::describe(name), refs::describe(&aside));
+        let name = refs::describe(name);
+        let aside = refs::describe(&aside);
         Ok(Some(format!(
             "You have moved or checked out {name}, so it stays as you have it. The agent's \
              commits are on {aside}."

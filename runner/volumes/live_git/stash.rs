@@ -50,7 +50,8 @@ impl Stash {
             .ask(&["log", "--walk-reflogs", "--format=%H", STASH, "--"])
             .await?
             .unwrap_or_default();
-        let (listed, kept) = (listed.lines().collect::<Vec<_>>(), self.ids());
+        let listed = listed.lines().collect::<Vec<_>>();
+        let kept = self.ids();
         let mut dropped = Vec::new();
         // The oldest goes first, which leaves the others their numbers.
         for (number, id) in listed.iter().enumerate().rev() {

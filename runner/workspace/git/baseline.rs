@@ -59,7 +59,8 @@ impl Baseline {
     }
 
     pub async fn save(&self) -> io::Result<()> {
-        let (file, bytes) = (self.file.clone(), serde_json::to_vec(self)?);
+        let file = self.file.clone();
+        let bytes = serde_json::to_vec(self)?;
         let written = task::blocking(move || disk::write(&file, &bytes)).await;
         written.map_err(|failure| io::Error::other(failure.to_string()))
     }

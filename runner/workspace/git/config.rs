@@ -182,7 +182,8 @@ impl Config {
             }
         }
         for (source, section, name) in VARIABLES {
-            let (section, name) = (section.to_owned(), name.to_owned());
+            let section = section.to_owned();
+            let name = name.to_owned();
             let entry = |value| Entry {
                 section,
                 subsection: None,

@@ -197,9 +197,11 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
         .keys()
         .chain(base.refs.keys())
         .chain(base.pending.keys());
-    let (mut moves, mut notices) = (Vec::new(), Vec::new());
+    let mut moves = Vec::new();
+    let mut notices = Vec::new();
     for name in names.cloned().collect::<BTreeSet<_>>() {
-        let (ours, theirs) = (own.get(&name), host.refs.get(&name));
+        let ours = own.get(&name);
+        let theirs = host.refs.get(&name);
         let follows = match (ours, theirs) {
             _ if ours == theirs => {
                 base.settle(&name, theirs);

@@ -35,8 +35,9 @@ pub struct Operation(BTreeMap<PathBuf, Vec<u8>>);
 
 impl Operation {
     pub fn read(directory: &Path) -> io::Result<Self> {
-        let (mut directory, mut files, mut room) =
-            (DirHandle::open(directory)?, BTreeMap::new(), MAX_BYTES);
+        let mut directory = DirHandle::open(directory)?;
+        let mut files = BTreeMap::new();
+        let mut room = MAX_BYTES;
         for folder in [""].into_iter().chain(FOLDERS).map(Path::new) {
             for (name, about) in directory.list(folder)? {
                 let Ok(name) = String::from_utf8(name) else {
@@ -125,7 +126,8 @@ impl Operation {
 
     /// Puts it in the place of the one that `directory` has.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
-        let (old, mut directory) = (Self::read(directory)?, DirHandle::open(directory)?);
+        let old = Self::read(directory)?;
+        let mut directory = DirHandle::open(directory)?;
         for (path, content) in self
             .0
             .iter()

@@ -13,7 +13,8 @@ const TABLES: &str = "reftable/tables.list";
 
 /// The refs of the worktree whose git directory is `own`. No link in the directories is followed.
 pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
-    let (mut refs, mut directory) = (Refs::new(), DirHandle::open(common)?);
+    let mut refs = Refs::new();
+    let mut directory = DirHandle::open(common)?;
     if !read_tables(&mut directory, &mut refs)? {
         // Loose refs first: `git pack-refs` writes the packed file before it removes them.
         read_loose(&mut directory, &mut refs)?;
@@ -41,7 +42,8 @@ pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
 
 /// The value of `HEAD` in one git directory.
 pub fn head(own: &Path) -> io::Result<Option<String>> {
-    let (mut refs, mut directory) = (Refs::new(), DirHandle::open(own)?);
+    let mut refs = Refs::new();
+    let mut directory = DirHandle::open(own)?;
     let value = if read_tables(&mut directory, &mut refs)? {
         refs.remove(HEAD)
     } else {

@@ -22,7 +22,8 @@ pub fn read(table: &[u8], refs: &mut Refs) -> Option<()> {
         _ => return None,
     };
     // The first block counts the file's header as part of itself.
-    let (mut start, mut at) = (0, header);
+    let mut start = 0;
+    let mut at = header;
     while table.get(at) == Some(&REF_BLOCK) {
         let [_, a, b, c] = *table.get(at..)?.first_chunk()?;
         let end = start + u32::from_be_bytes([0, a, b, c]) as usize;

@@ -107,7 +107,8 @@ impl Repository {
 
     /// The object folders that it borrows from, each with whether its repository is trusted.
     pub fn lenders(&self, trust: &Trust) -> Vec<(PathBuf, bool)> {
-        let (mut lenders, mut borrowers) = (Vec::new(), vec![self.common.join("objects")]);
+        let mut lenders = Vec::new();
+        let mut borrowers = vec![self.common.join("objects")];
         while let Some(borrower) = borrowers.pop().filter(|_| lenders.len() < MAX_LENDERS) {
             let listed = read_small(&borrower.join("info/alternates")).unwrap_or_default();
             let lines = listed

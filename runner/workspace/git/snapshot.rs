@@ -73,7 +73,8 @@ impl Snapshot {
     ) -> io::Result<Self> {
         let Repository { top, common, own } = repository;
         let config = Config::read(&view.user, Some(repository), view.is_trusted)?;
-        let (mut refs, index) = (ref_files::read(common, own)?, index_stamp(own)?);
+        let mut refs = ref_files::read(common, own)?;
+        let index = index_stamp(own)?;
         let stash = refs.remove(refs::STASH);
         let apart = view
             .apart
@@ -183,7 +184,8 @@ impl Snapshot {
 
     /// Sentences on where git in the machine differs from the person's.
     pub fn limits(&self) -> io::Result<Vec<String>> {
-        let (mut limits, top) = (Vec::new(), &self.repository.top);
+        let mut limits = Vec::new();
+        let top = &self.repository.top;
         let is_below = |path: &[u8], apart: &str| {
             matches!(path.strip_prefix(apart.as_bytes()), Some([] | [b'/', ..]))
         };

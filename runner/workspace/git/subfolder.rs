@@ -161,7 +161,8 @@ impl Git {
         let entry = |line: &[u8]| {
             let tab = memchr::memchr(b'\t', line)?;
             let mut words = str::from_utf8(&line[..tab]).ok()?.split(' ');
-            let (mode, id) = (words.next()?, words.nth(1)?);
+            let mode = words.next()?;
+            let id = words.nth(1)?;
             let entry = Entry {
                 stages: vec![format!("{mode} {id} 0")],
                 ..Entry::default()

@@ -93,10 +93,8 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
 fn other_shapes_of_repository_get_a_branch() {
     let mut it = Stranger::new(&[("a", "a")]);
     it.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);
-    let (origin, root) = (
-        format!("file://{}", it.folder.display()),
-        it.host.root.clone(),
-    );
+    let origin = format!("file://{}", it.folder.display());
+    let root = it.host.root.clone();
     let shapes: [(_, &[_]); 4] = [
         ("shallow", &["clone", "--depth=1", &origin]),
         ("sha256", &["init", "--object-format=sha256"]),

@@ -21,7 +21,8 @@ pub fn listed(host: &Host) -> Vec<String> {
 /// Each agent takes a detached task in the host's project, all at once. The last becomes a branch,
 /// and the others are merged with an edit of the person's.
 pub fn take_tasks(host: &Host, agents: &[RealAgent]) {
-    let (model, folder) = (model(), &host.project);
+    let model = model();
+    let folder = &host.project;
     write(
         folder.join("shared"),
         spaced(&["line-0", "line-1", "line-2", "last"]),
@@ -74,7 +75,8 @@ pub fn take_tasks(host: &Host, agents: &[RealAgent]) {
         );
     }
 
-    let (last, name) = (agents[agents.len() - 1].id, &names[names.len() - 1]);
+    let last = agents[agents.len() - 1].id;
+    let name = &names[names.len() - 1];
     for _ in 0..2 {
         assert_holds(
             host.run(&["undo", last, "--task", name]).ok(),

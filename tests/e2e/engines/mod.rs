@@ -27,7 +27,8 @@ pub fn free_port() -> u16 {
 /// The real goose writes a file and calls a tool of the host's. Returns all that the editor was
 /// told.
 fn main_job(host: &Host, mut up: Command) -> String {
-    let (model, goose) = (model(), RealAgent::GOOSE);
+    let model = model();
+    let goose = RealAgent::GOOSE;
     goose.install(host, &model, &json!({}));
     let steps = vec![
         goose.shell("ls /sys/class/net > a"),
@@ -309,7 +310,8 @@ fn docker_over_ssh_mirrors_a_live_folder() {
             .run()
             .ok();
     }
-    let (keys, path) = (keys.display(), std::env::var("PATH").unwrap());
+    let keys = keys.display();
+    let path = std::env::var("PATH").unwrap();
     let server = format!(
         "HostKey {keys}/server\nAuthorizedKeysFile {keys}/client.pub\nStrictModes no\n\
          SetEnv DOCKER_HOST={}\n",
@@ -369,7 +371,8 @@ fn make_certificates(folder: &Path) {
 #[test]
 #[ignore = "heavy: starts an engine"]
 fn docker_over_tls_mirrors_a_live_folder_by_variables_and_by_context() {
-    let (mut host, address) = (Host::new(), format!("tcp://127.0.0.1:{}", free_port()));
+    let mut host = Host::new();
+    let address = format!("tcp://127.0.0.1:{}", free_port());
     let keys = host.folder("keys");
     make_certificates(&keys);
     let [authority, certificate, key] =
@@ -405,11 +408,10 @@ fn docker_over_tls_mirrors_a_live_folder_by_variables_and_by_context() {
 #[test]
 #[ignore = "heavy: pushes an image"]
 fn a_private_image_is_pushed_and_pulled_with_the_persons_credentials() {
-    let (host, address) = (Host::with_agent(&json!({})), registry::start());
-    let (image, config) = (
-        format!("{address}/mine:1"),
-        host.user.join(".docker/config.json"),
-    );
+    let host = Host::with_agent(&json!({}));
+    let address = registry::start();
+    let image = format!("{address}/mine:1");
+    let config = host.user.join(".docker/config.json");
     let logged_in = json!({ "auths": { address: { "auth": registry::CREDENTIALS } } }).to_string();
     write(&config, &logged_in);
     host.run(&["image", "mine", "--tag", &image, "--push"]).ok();
@@ -449,7 +451,8 @@ fn the_guest_is_compiled_in_a_container_where_it_cannot_be_embedded() {
     assert_eq!(ran.ok(), "ran\n");
 
     // A bundle takes it to a computer that has no compiler's image.
-    let (mut offline, engine) = (Host::with_agent(&json!({})), OwnEngine::docker(&json!({})));
+    let mut offline = Host::with_agent(&json!({}));
+    let engine = OwnEngine::docker(&json!({}));
     let bundle = host.root.join("parts.tar").display().to_string();
     host.run(&["parts", "build", "node", "--output", &bundle])
         .ok();

@@ -21,7 +21,8 @@ const INIT: &str = "export PATH=/usr/sbin:/usr/bin
         --bridge=none --iptables=false --ip6tables=false";
 
 fn boot() -> OwnEngine {
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let folder = tempfile::tempdir().unwrap();
+    let port = free_port();
     write(folder.path().join("init"), INIT);
     let script = r#"mkfs.ext4 -q -O ^has_journal -d "$0" disk 12G
         debugfs -w -R 'write init init' disk
@@ -51,7 +52,8 @@ fn boot() -> OwnEngine {
 #[test]
 #[ignore = "heavy: emulates a computer"]
 fn the_memory_and_process_limits_hold_under_cgroup_v2() {
-    let (engine, mut host) = (boot(), Host::with_agent(&json!({})));
+    let engine = boot();
+    let mut host = Host::with_agent(&json!({}));
     engine.serve(&mut host, &["node"]);
     assert_eq!(
         host.docker(&["info", "--format", "{{.CgroupVersion}}"])

@@ -9,7 +9,8 @@ const WORKSPACES: [&str; 2] = ["live", "copy"];
 
 fn sh_in(host: &Host, workspace: &str, command: &str) -> (String, String) {
     let (mut editor, session) = host.session(&["--workspace", workspace]);
-    let (printed, said) = (editor.sh(&session, command), editor.said());
+    let printed = editor.sh(&session, command);
+    let said = editor.said();
     editor.close().ok();
     (printed, said)
 }
@@ -39,7 +40,8 @@ fn what_the_person_ignores_everywhere_is_never_committed() {
 fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_programs_are_not() {
     for workspace in WORKSPACES {
         let host = plain_project();
-        let (project, user) = (host.project.display(), &host.user);
+        let project = host.project.display();
+        let user = &host.user;
         write(
             user.join("work.gitconfig"),
             "[user]\nemail = work@example.test\n",

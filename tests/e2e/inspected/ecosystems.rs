@@ -177,10 +177,8 @@ fn gem_and_bundler_install_by_way_of_their_registrys_index() {
 #[ignore = "heavy: installs Go"]
 fn go_downloads_from_the_persons_own_proxy() {
     let mut host = with_clients(&[("go-nocgo", GO)], &json!({}));
-    let (source, place) = (
-        host.folder("source"),
-        host.folder("mirror/example.test/a/@v"),
-    );
+    let source = host.folder("source");
+    let place = host.folder("mirror/example.test/a/@v");
     write(
         source.join("example.test/a@v1.0.0/go.mod"),
         "module example.test/a\n",

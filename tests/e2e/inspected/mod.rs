@@ -36,7 +36,8 @@ impl Witness {
                     .get(name)
                     .map_or("", |it| it.to_str().unwrap())
             };
-            let (method, uri) = (request.method(), request.uri());
+            let method = request.method();
+            let uri = request.uri();
             let line = format!(
                 "{method} {}{uri} {}",
                 header("host"),

@@ -53,7 +53,8 @@ fn the_real_agents_take_a_turn_at_azure_vertex_and_a_gateway() {
         ("gateway", "gateway.example"),
     ];
     for (id, name) in places {
-        let (mut host, model) = (Host::new(), model());
+        let mut host = Host::new();
+        let model = model();
         let record = load(&host, id, str::to_owned);
         host.behind_proxy(
             record["config"]["base"].as_str().unwrap(),
@@ -65,7 +66,8 @@ fn the_real_agents_take_a_turn_at_azure_vertex_and_a_gateway() {
 
 #[test]
 fn the_real_goose_takes_a_turn_at_a_local_server() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     load(&host, "local", |text| {
         text.replace("11434", &model.port.to_string())
     });
@@ -84,10 +86,8 @@ fn the_real_claude_brings_its_key_to_bedrock() {
             r#"{"message":"enough"}"#,
         )
     };
-    let (mut host, witness) = (
-        Host::new(),
-        super::Witness::serving(axum::Router::new().fallback(refuse)),
-    );
+    let mut host = Host::new();
+    let witness = super::Witness::serving(axum::Router::new().fallback(refuse));
     load(&host, "bedrock", str::to_owned);
     host.behind_proxy(
         "claude",

@@ -25,7 +25,8 @@ fn post(variable: &str, addresses: &str) -> String {
 
 #[test]
 fn gemini_asks_for_the_model_that_was_named_though_a_record_moves_its_upstream() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     RealAgent::GEMINI.install(&host, &model, &json!({}));
     let name = "gemini-3.1-pro-preview";
     model.script("which-model", vec![]);
@@ -45,7 +46,8 @@ fn gemini_asks_for_the_model_that_was_named_though_a_record_moves_its_upstream()
 #[test]
 #[ignore = "heavy: runs Gemini several times"]
 fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() {
-    let (mut host, model) = (Host::new(), model());
+    let mut host = Host::new();
+    let model = model();
     host.behind_proxy("gemini", &[("aiplatform.googleapis.com", model.port)]);
     let choose = concat!(
         r#"echo '{"security":{"auth":{"selectedType":"oauth-personal"}}}' "#,
@@ -95,7 +97,9 @@ fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
     let gateway =
         json!({ "ANTHROPIC_BASE_URL": "https://gateway.test", "ANTHROPIC_AUTH_TOKEN": "its-own" });
     for (env, token) in [(json!({}), "sk-ant-oat01-abcdef"), (gateway, "its-own")] {
-        let (mut host, vendor, gateway) = (Host::new(), model(), model());
+        let mut host = Host::new();
+        let vendor = model();
+        let gateway = model();
         vendor.answer_at("/api/web/domain_info", json!({ "can_fetch": true }));
         vendor.answer_at(
             "/api/claude_code/policy_limits",

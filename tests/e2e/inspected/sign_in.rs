@@ -105,7 +105,8 @@ fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mute
         "/backend-api/wham/accounts/check",
         json!({ "accounts": [account] }),
     );
-    let (shared, port) = (vendor.clone(), model.port);
+    let shared = vendor.clone();
+    let port = model.port;
     let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
         if uri.path() == "/oauth/token" {
             let caller = ["user-agent", "originator"].map(|name| headers.get(name));
@@ -145,7 +146,8 @@ fn file_of(vendor: &Mutex<Vendor>) -> String {
 /// The scripted agent on Codex's row, with a `codex` whose sign-in writes the file that
 /// it is given.
 fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
-    let (mut host, model) = (Host::new(), model());
+    let mut host = Host::new();
+    let model = model();
     let program = host.root.join("codex");
     write(&program, "#!/bin/sh\nhead -n 1 >$CODEX_HOME/auth.json\n");
     host.program("chmod").arg("+x").arg(&program).run().ok();
@@ -292,7 +294,8 @@ fn a_sign_in_in_the_state_or_the_vault_beats_a_key_in_the_shell() {
 #[test]
 #[ignore = "heavy: builds Codex"]
 fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an_expiry() {
-    let (mut host, model) = (Host::new(), model());
+    let mut host = Host::new();
+    let model = model();
     let vendor = vendor(&mut host, "codex", &model, 60);
     // The scripted model reads no compressed request.
     let env = json!({

@@ -10,7 +10,9 @@ use crate::support::{Host, Run, assert_holds, read, write};
 
 #[test]
 fn each_compression_unpacks_to_a_tree_that_runs_and_is_read_only() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     for program in ["gzip", "bzip2", "xz"] {
         write(host.root.join("plain"), release(program));
         let packed = Command::new(program)
@@ -32,8 +34,11 @@ fn each_compression_unpacks_to_a_tree_that_runs_and_is_read_only() {
 
 #[test]
 fn a_wrong_checksum_installs_nothing_and_no_other_source_is_tried() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
-    let (good, bad) = (release("good"), release("bad"));
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
+    let good = release("good");
+    let bad = release("bad");
     let next = format!(
         "[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{}'",
         site.put("next", &good)
@@ -54,7 +59,9 @@ fn a_wrong_checksum_installs_nothing_and_no_other_source_is_tried() {
 
 #[test]
 fn entries_that_climb_out_are_refused() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let cases: [&[_]; 6] = [
         &[(Regular, "top/../../escaped", "")],
         &[(Regular, "/etc/escaped", "")],
@@ -83,7 +90,9 @@ fn entries_that_climb_out_are_refused() {
 
 #[test]
 fn a_first_download_records_the_checksum_that_later_ones_must_have() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let url = site.put("tool.tgz", b"<html>Please sign in to the network</html>");
     part.pin(&host, &url, "");
     part.build(&host).fails_with(&["is not a tar"]);
@@ -103,7 +112,9 @@ fn a_first_download_records_the_checksum_that_later_ones_must_have() {
 
 #[test]
 fn an_archive_that_is_cut_short_or_stripped_bare_is_an_error() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let whole = tar(&[(Regular, "top/bin/tool", &"x".repeat(5000))]);
     part.pin(&host, &site.put("cut.tar", &whole[..2000]), "");
     part.build(&host)
@@ -120,8 +131,11 @@ fn an_archive_that_is_cut_short_or_stripped_bare_is_an_error() {
 
 #[test]
 fn the_pinned_archive_can_be_imported_where_its_site_is_out_of_reach() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
-    let (archive, file) = (gzip(&release("by hand")), host.project.join("tool.tgz"));
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
+    let archive = gzip(&release("by hand"));
+    let file = host.project.join("tool.tgz");
     part.pin(&host, &site.url("absent"), &pinned(&archive));
     part.build(&host).fails_with(&["404", "parts import"]);
 
@@ -138,7 +152,9 @@ fn the_pinned_archive_can_be_imported_where_its_site_is_out_of_reach() {
 
 #[test]
 fn the_example_in_the_docs_builds() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let page = include_str!("../../../docs/machines.md");
     let example = page
         .split("```toml")

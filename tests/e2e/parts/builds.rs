@@ -8,7 +8,9 @@ use crate::support::{Host, Run, Tap, docker, wait_until};
 
 #[test]
 fn many_runners_of_two_homes_cause_one_build() {
-    let (hosts, site, part) = ([Host::new(), Host::new()], Site::start(), OwnPart::new());
+    let hosts = [Host::new(), Host::new()];
+    let site = Site::start();
+    let part = OwnPart::new();
     let archive = release("once");
     for host in &hosts {
         part.pin(host, &site.put("tool.tar", &archive), &pinned(&archive));
@@ -24,7 +26,9 @@ fn many_runners_of_two_homes_cause_one_build() {
 
 #[test]
 fn a_build_that_fails_counts_for_nothing() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let url = site.put("tool.tar", &release("unfinished"));
     part.pin(
         &host,
@@ -43,7 +47,9 @@ fn a_build_that_fails_counts_for_nothing() {
 
 #[test]
 fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let manifest = format!(
         "[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{}'\nstrip = 1\nfinish = [['tool']]\n\
          [[source]]\nkind = 'archive'\nversion = '2'\nurl = '{}'\nstrip = 1",
@@ -79,7 +85,8 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
 #[ignore = "heavy: kills many builds"]
 fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
     const MOMENTS: usize = 16;
-    let (host, site) = (Host::new(), Site::start());
+    let host = Host::new();
+    let site = Site::start();
     host.run(&["parts", "build", "node"]).ok();
     let url = site.put("tool.tar", &release("whole"));
     let new_part = || {
@@ -87,10 +94,12 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
         part.pin(&host, &url, "finish = [['tool']]");
         part
     };
-    let (tap, counted) = (Tap::new(&host), new_part());
+    let tap = Tap::new(&host);
+    let counted = new_part();
     let build = |part: &OwnPart| tap.runner(&host, &host.project, &["parts", "build", &part.name]);
     build(&counted).run().ok();
-    let (whole, mut killed) = (tap.take_steps(), 0);
+    let whole = tap.take_steps();
+    let mut killed = 0;
 
     for moment in 0..MOMENTS {
         let part = new_part();
@@ -108,7 +117,8 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
 
 #[test]
 fn what_a_part_needs_is_built_before_it_in_any_order() {
-    let (host, site) = (Host::new(), Site::start());
+    let host = Host::new();
+    let site = Site::start();
     let [top, middle, bottom] = [(); 3].map(|()| OwnPart::new());
     let url = site.put("tool.tar", &release("here"));
     let source = format!("[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{url}'\nstrip = 1");
@@ -127,7 +137,8 @@ fn what_a_part_needs_is_built_before_it_in_any_order() {
 
 #[test]
 fn a_missing_micromamba_is_named() {
-    let (host, part) = (Host::new(), OwnPart::new());
+    let host = Host::new();
+    let part = OwnPart::new();
     host.run(&["parts", "build", "node"]).ok();
     part.describe(
         &host,

@@ -18,7 +18,9 @@ fn with_registry(host: &Host, site: &Site, args: &[&str]) -> Ran {
 #[test]
 #[ignore = "heavy: builds a part"]
 fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let hostile = json!({ "scripts": { "postinstall": "exit 1" } });
     site.publish("helper", "3.0.0", &hostile);
     site.publish("tool", "1.0.0", &json!({}));
@@ -73,7 +75,8 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
 
 #[test]
 fn an_archive_in_a_checkout_gets_each_architectures_checksum_and_keeps_its_comments() {
-    let (host, site) = (Host::new(), Site::start());
+    let host = Host::new();
+    let site = Site::start();
     let url = site.url("v{version}/{arch}.tar");
     let source = |arch: &str, version: &str, sum: &str| {
         format!(
@@ -111,7 +114,8 @@ fn an_archive_in_a_checkout_gets_each_architectures_checksum_and_keeps_its_comme
 
 #[test]
 fn a_shipped_part_becomes_ones_own() {
-    let (host, site) = (Host::new(), Site::start());
+    let host = Host::new();
+    let site = Site::start();
     let shipped = read(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/parts/gemini/package.json"

@@ -13,7 +13,8 @@ use crate::support::{Authority, Host, Run, assert_holds, listen, write};
 /// Puts TLS in front of the site. Returns the port, and the file of an authority that is not yet
 /// trusted.
 fn behind_tls(host: &Host, site: &Site, name: &'static str) -> (u16, String) {
-    let (authority, plain) = (Authority::new(host), site.port);
+    let authority = Authority::new(host);
+    let plain = site.port;
     (authority.serve(name, plain), authority.file.clone())
 }
 
@@ -38,9 +39,12 @@ fn proxy_to(port: u16, asked: Arc<Mutex<String>>) -> u16 {
 
 #[test]
 fn an_archive_comes_through_the_hosts_proxy_under_its_private_authority() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     host.run(&["parts", "build", "node"]).ok();
-    let (archive, asked) = (release("tunnelled"), Arc::default());
+    let archive = release("tunnelled");
+    let asked = Arc::default();
     site.put("tool.tar", &archive);
     let (port, authority) = behind_tls(&host, &site, "vendor.test");
     let proxy = format!(
@@ -74,7 +78,9 @@ fn an_archive_comes_through_the_hosts_proxy_under_its_private_authority() {
 
 #[test]
 fn npm_uses_the_registry_and_the_authority_of_the_persons_npmrc() {
-    let (host, site, part) = (Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     site.publish("tool", "1.0.0", &json!({}));
     let (port, authority) = behind_tls(&host, &site, "localhost");
     part.describe(&host, super::bump::NPM);

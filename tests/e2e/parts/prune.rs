@@ -19,7 +19,10 @@ fn removed(report: &Value) -> Vec<String> {
 #[test]
 #[ignore = "heavy: builds parts"]
 fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
-    let (host, other, site, part) = (Host::new(), Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let other = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let old = site.put("old.tar", &release("old"));
     for home in [&host, &other] {
         part.pin(home, &old, "");
@@ -57,7 +60,8 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
 
 #[test]
 fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
-    let (host, other) = (Host::with_agent(&json!({})), Host::with_agent(&json!({})));
+    let host = Host::with_agent(&json!({}));
+    let other = Host::with_agent(&json!({}));
     let shell = |home: &Host, folder: &str, script: &str| {
         home.run(&[
             "shell", "mine", "--folder", folder, "--", "sh", "-c", script,
@@ -115,7 +119,8 @@ impl PrivateEngine {
         let folder = tempfile::tempdir().unwrap();
         let at = folder.path().display();
         write(folder.path().join("daemon.json"), "{}");
-        let (address, name) = (format!("unix://{at}/docker.sock"), fastrand::u32(..));
+        let address = format!("unix://{at}/docker.sock");
+        let name = fastrand::u32(..);
         let flags = format!(
             "--net dockerd --config-file {at}/daemon.json --data-root {at}/data --exec-root {at}/x \
              --pidfile {at}/pid --host {address} --group {} --containerd-namespace test-{name} \
@@ -162,7 +167,10 @@ impl Drop for PrivateEngine {
 #[test]
 #[ignore = "heavy: starts a second engine, which needs root"]
 fn a_bundle_serves_an_engine_with_no_network_and_prune_empties_it_again() {
-    let (host, other, site, part) = (Host::new(), Host::new(), Site::start(), OwnPart::new());
+    let host = Host::new();
+    let other = Host::new();
+    let site = Site::start();
+    let part = OwnPart::new();
     let url = site.put("tool.tar", &release("carried"));
     part.pin(&host, &url, "");
     part.pin(&other, &url, "");

@@ -52,7 +52,8 @@ impl Watcher {
         RUNTIME
             .block_on(client.initialize(id.into(), vec!["1.0.0".into()], Vec::new()))
             .unwrap();
-        let (mirrors, heard) = (HashMap::new(), Vec::new());
+        let mirrors = HashMap::new();
+        let heard = Vec::new();
         let mut watcher = Self {
             id: id.into(),
             url: url.into(),
@@ -248,10 +249,8 @@ impl Watcher {
             reducer(&mut typed, action);
             *state = json!(typed);
         }
-        let (channel, seq) = (
-            envelope["channel"].as_str().unwrap(),
-            envelope["serverSeq"].as_u64().unwrap(),
-        );
+        let channel = envelope["channel"].as_str().unwrap();
+        let seq = envelope["serverSeq"].as_u64().unwrap();
         let action = from_value(envelope["action"].clone()).unwrap();
         if let Some((state, last)) = self
             .mirrors

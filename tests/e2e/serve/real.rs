@@ -5,7 +5,8 @@ use super::client::{SESSION, said};
 use crate::support::{Host, RealAgent, Step, assert_holds, model, read, wait_until, write};
 
 fn serves_the_official_client(agent: RealAgent) {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     agent.install(
         &host,
         &model,
@@ -115,7 +116,8 @@ fn gemini_serves_the_official_client() {
 
 #[test]
 fn the_example_embeds_a_host() {
-    let (host, model) = (Host::new(), model());
+    let host = Host::new();
+    let model = model();
     RealAgent::GOOSE.install(&host, &model, &json!({}));
     // The example cannot be told `--network none`, so it is only asked for its agents.
     let example =

@@ -142,7 +142,8 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
         -32601
     );
 
-    let (session, chat) = ("mine:/older-spelling", chat_of("mine:/older-spelling"));
+    let session = "mine:/older-spelling";
+    let chat = chat_of("mine:/older-spelling");
     raw.send(
         Some("create"),
         "createSession",

@@ -221,7 +221,8 @@ impl Editor {
     }
 
     pub fn stderr(&self) -> String {
-        let (mut file, mut bytes) = (&self.stderr, Vec::new());
+        let mut file = &self.stderr;
+        let mut bytes = Vec::new();
         file.rewind()
             .and_then(|()| file.read_to_end(&mut bytes))
             .unwrap();

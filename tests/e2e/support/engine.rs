@@ -82,7 +82,8 @@ impl OwnEngine {
     }
 
     pub fn start(&mut self) {
-        let (mut daemon, address) = (self.command.spawn().unwrap(), self.address());
+        let mut daemon = self.command.spawn().unwrap();
+        let address = self.address();
         wait_until("the engine answers", || {
             assert!(
                 daemon.try_wait().unwrap().is_none(),

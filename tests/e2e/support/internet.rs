@@ -33,7 +33,8 @@ pub fn listen<F: Future<Output = std::io::Result<()>> + Send + 'static>(
 
 impl Authority {
     pub fn new(host: &Host) -> Arc<Self> {
-        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::default();
         params
             .distinguished_name
             .push(DnType::CommonName, "the test's authority");
@@ -45,7 +46,8 @@ impl Authority {
             .chunks(64)
             .map(String::from_utf8_lossy)
             .collect();
-        let (path, lines) = (host.root.join("authority.pem"), lines.join("\n"));
+        let path = host.root.join("authority.pem");
+        let lines = lines.join("\n");
         write(
             &path,
             format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n"),
@@ -66,10 +68,8 @@ impl Authority {
     }
 
     async fn front(&self, socket: TcpStream, name: &str, port: u16) -> std::io::Result<()> {
-        let (key, params) = (
-            KeyPair::generate().unwrap(),
-            CertificateParams::new([name.into()]),
-        );
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([name.into()]);
         let chain = vec![
             params
                 .unwrap()
@@ -111,7 +111,8 @@ impl Host {
             .collect();
         let ports = Arc::new(ports);
         let proxy = listen(move |mut socket| {
-            let (authority, ports) = (authority.clone(), ports.clone());
+            let authority = authority.clone();
+            let ports = ports.clone();
             async move {
                 let mut head = String::new();
                 while !head.ends_with("\r\n\r\n") {

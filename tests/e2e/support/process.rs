@@ -27,7 +27,8 @@ impl Run for Command {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut child = piped.spawn().unwrap();
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+        let mut stdin = child.stdin.take().unwrap();
+        let input = input.as_ref().to_vec();
         std::thread::spawn(move || stdin.write_all(&input));
         let output = child.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -81,15 +82,13 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
 /// A command without the variables that cargo sets for a test. They would make build scripts run
 /// again, and another Rust load this one's libraries.
 pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let (mut command, told) = (
-        Command::new(program),
-        [
-            "CARGO_PKG_",
-            "CARGO_MANIFEST_",
-            "OUT_DIR",
-            "LD_LIBRARY_PATH",
-        ],
-    );
+    let mut command = Command::new(program);
+    let told = [
+        "CARGO_PKG_",
+        "CARGO_MANIFEST_",
+        "OUT_DIR",
+        "LD_LIBRARY_PATH",
+    ];
     for (name, _) in std::env::vars().filter(|(name, _)| told.iter().any(|it| name.starts_with(it)))
     {
         command.env_remove(name);

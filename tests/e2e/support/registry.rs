@@ -42,10 +42,8 @@ async fn answer(
         )
             .into_response();
     }
-    let (mut files, name) = (
-        files.lock().unwrap(),
-        uri.path().rsplit('/').next().unwrap().to_owned(),
-    );
+    let mut files = files.lock().unwrap();
+    let name = uri.path().rsplit('/').next().unwrap().to_owned();
     let digest_of = |bytes: &[u8]| format!("sha256:{}", super::digest::sha256(bytes));
     match method {
         Method::POST => (

@@ -22,10 +22,8 @@ pub fn released(commit: &str) -> PathBuf {
 /// Builds in today's target folder, so that the dependencies are compiled once.
 fn build(commit: &str, target: &Path) -> PathBuf {
     let source = tempfile::tempdir().unwrap();
-    let (tar, manifest) = (
-        source.path().join("source.tar"),
-        source.path().join("Cargo.toml"),
-    );
+    let tar = source.path().join("source.tar");
+    let manifest = source.path().join("Cargo.toml");
     let mut git = Command::new("git");
     let archived = git
         .args(["-C", env!("CARGO_MANIFEST_DIR"), "archive", commit, "-o"])
@@ -46,7 +44,8 @@ fn build(commit: &str, target: &Path) -> PathBuf {
         .ok();
 
     // The name keeps the program from replacing today's, and the profile does so for its library.
-    let (text, name) = (read(&manifest), "[[bin]]\nname = \"acp-runner");
+    let text = read(&manifest);
+    let name = "[[bin]]\nname = \"acp-runner";
     assert!(
         text.contains(name),
         "the manifest of {commit} names its program in another way"

@@ -32,7 +32,8 @@ impl Tap {
             .expect("the engine has a socket")
             .to_owned();
         let socket = host.root.join("tap");
-        let (listener, shared) = (UnixListener::bind(&socket).unwrap(), Arc::default());
+        let listener = UnixListener::bind(&socket).unwrap();
+        let shared = Arc::default();
         let tap = Self {
             address: format!("unix://{}", socket.display()),
             shared,
@@ -40,7 +41,8 @@ impl Tap {
         let shared = tap.shared.clone();
         std::thread::spawn(move || {
             for runner in listener.incoming().map_while(Result::ok) {
-                let (engine, shared) = (UnixStream::connect(&engine).unwrap(), shared.clone());
+                let engine = UnixStream::connect(&engine).unwrap();
+                let shared = shared.clone();
                 let ends = || [&runner, &engine].map(|end| end.try_clone().unwrap());
                 shared.0.lock().unwrap().streams.extend(ends());
                 let [mut to, mut from] = ends();

@@ -90,7 +90,8 @@ fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
 
 /// A conda package of one script, in a channel of its own.
 fn channel(host: &Host) -> std::path::PathBuf {
-    let (channel, tree) = (host.folder("channel"), host.folder("package"));
+    let channel = host.folder("channel");
+    let tree = host.folder("package");
     let about = json!({
         "name": "greet",
         "version": "1.0",
@@ -185,10 +186,8 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
         }),
     );
     host.behind_proxy("node", &[("mirror.test", port)]);
-    let (proxy, authority) = (
-        host.env["HTTPS_PROXY"].clone(),
-        host.env["SSL_CERT_FILE"].clone(),
-    );
+    let proxy = host.env["HTTPS_PROXY"].clone();
+    let authority = host.env["SSL_CERT_FILE"].clone();
     host.env.clear();
     host.env.insert("PATH", "/nowhere".into());
     let settings = json!({

@@ -37,7 +37,9 @@ fn project_passes(files: &[(&str, &str)], script: &str) -> String {
 #[test]
 #[ignore = "heavy: installs Python"]
 fn a_real_agent_passes_a_python_projects_tests() {
-    let (host, model, agent) = (Host::new(), model(), RealAgent::GOOSE);
+    let host = Host::new();
+    let model = model();
+    let agent = RealAgent::GOOSE;
     // With no row, it is allowed no vendor's host.
     let env = json!({
         "GOOSE_PROVIDER": "openai",

@@ -43,10 +43,8 @@ impl Blob {
     }
 
     fn reference(&self) -> ContentRef {
-        let (size_hint, content_type) = (
-            self.bytes.len().try_into().ok(),
-            Some(self.content_type.clone()),
-        );
+        let size_hint = self.bytes.len().try_into().ok();
+        let content_type = Some(self.content_type.clone());
         ContentRef {
             uri: self.uri.clone(),
             size_hint,
@@ -252,7 +250,8 @@ pub fn prompt_of(
     takes: impl Fn(&str) -> bool,
 ) -> (Vec<ContentBlock>, Vec<String>) {
     let text = |text: &str| ContentBlock::from(text);
-    let (mut blocks, mut left_out) = (vec![text(&message.text)], Vec::new());
+    let mut blocks = vec![text(&message.text)];
+    let mut left_out = Vec::new();
     for attachment in message.attachments.iter().flatten() {
         match attachment {
             MessageAttachment::Simple(it) => {

@@ -19,7 +19,8 @@ pub(super) fn ask(id: &str, params: &Value) -> ChatInputRequest {
             .map(|(name, field)| question(name, field, &schema["required"]))
             .collect()
     });
-    let (message, url) = (text(&params["message"]), text(&params["url"]));
+    let message = text(&params["message"]);
+    let url = text(&params["url"]);
     ChatInputRequest {
         id: id.to_owned(),
         message,
@@ -34,12 +35,15 @@ fn text(value: &Value) -> Option<String> {
 }
 
 fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
-    let (id, title, default) = (name.to_owned(), text(&field["title"]), &field["default"]);
+    let id = name.to_owned();
+    let title = text(&field["title"]);
+    let default = &field["default"];
     let message = text(&field["description"])
         .or(title.clone())
         .unwrap_or(id.clone());
     let required = Some(items(needed).any(|it| it == name));
-    let (choices, allow_freeform_input) = (options(field, default), None);
+    let choices = options(field, default);
+    let allow_freeform_input = None;
     match field["type"].as_str() {
         Some("boolean") => {
             let default_value = default.as_bool();

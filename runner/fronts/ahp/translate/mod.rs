@@ -76,7 +76,8 @@ impl Translator {
             self.blobs.push(blob);
             return vec![self.part(part)];
         }
-        let (content, message) = (text_of(&chunk.content), message_id(chunk));
+        let content = text_of(&chunk.content);
+        let message = message_id(chunk);
         if content.is_empty() {
             return Vec::new();
         }
@@ -84,10 +85,12 @@ impl Translator {
             *open_kind == kind && (message.is_none() || *open_message == message)
         });
         self.parts += usize::from(!joins);
-        let (turn_id, part_id) = (self.turn_id.clone(), format!("part-{}", self.parts));
+        let turn_id = self.turn_id.clone();
+        let part_id = format!("part-{}", self.parts);
         let mut actions = Vec::new();
         if !joins {
-            let (id, content) = (part_id.clone(), String::new());
+            let id = part_id.clone();
+            let content = String::new();
             actions.push(self.part(match kind {
                 Text::Markdown => ResponsePart::Markdown(MarkdownResponsePart { id, content }),
                 Text::Reasoning => ResponsePart::Reasoning(ReasoningResponsePart { id, content }),
@@ -191,13 +194,11 @@ impl Translator {
             stack: None,
             meta: None,
         };
-        let (turn_id, part) = (
-            self.turn_id.clone(),
-            ErrorResponsePart {
-                error,
-                resumable: None,
-            },
-        );
+        let turn_id = self.turn_id.clone();
+        let part = ErrorResponsePart {
+            error,
+            resumable: None,
+        };
         StateAction::ChatError(ChatErrorAction {
             turn_id,
             duration,

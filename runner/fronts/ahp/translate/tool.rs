@@ -55,7 +55,8 @@ impl Translator {
             call, stage, owner, ..
         } = &self.rows[index];
         // A client runs its tool on seeing it ready, which only the agent's MCP request may cause.
-        let (is_ours, is_over) = (owner.is_none(), call.is_over());
+        let is_ours = owner.is_none();
+        let is_over = call.is_over();
         let has_begun = call.status == ToolCallStatus::InProgress || call.input.is_object();
         let is_readied = match stage {
             Stage::Started => is_over || is_ours && has_begun,
@@ -221,10 +222,8 @@ impl Translator {
         let index = reported
             .and_then(|id| self.positions.get(id).copied())
             .unwrap_or_else(|| {
-                let (id, title) = (
-                    format!("unreported-{}", self.rows.len()),
-                    Some(tool.name.clone()),
-                );
+                let id = format!("unreported-{}", self.rows.len());
+                let title = Some(tool.name.clone());
                 self.add(
                     ToolCall {
                         id,

@@ -101,7 +101,8 @@ impl Model {
     /// Starts the model, on a server that has these other routes too.
     pub async fn start(others: axum::Router) -> std::io::Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (port, shared) = (listener.local_addr()?.port(), Shared::default());
+        let port = listener.local_addr()?.port();
+        let shared = Shared::default();
         let routes = axum::Router::new()
             .fallback(answer)
             .layer(DefaultBodyLimit::max(64 << 20))

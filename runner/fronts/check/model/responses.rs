@@ -60,7 +60,8 @@ fn whole(reply: &Reply) -> Value {
 }
 
 fn stream(reply: &Reply) -> String {
-    let (mut opening, mut begun) = (whole(reply), output(reply));
+    let mut opening = whole(reply);
+    let mut begun = output(reply);
     (opening["status"], opening["output"]) = ("in_progress".into(), json!([]));
     let delta = match reply {
         Reply::Text(text) => {

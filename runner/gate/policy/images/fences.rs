@@ -71,11 +71,9 @@ impl Fences {
 
     /// Returns whether every parser agrees on where the code is after this line.
     fn end_line_of_prose(&mut self, line: &str) -> bool {
-        let (indent, text, is_cut) = (
-            indent_of(line),
-            without_markers(line),
-            line.len() >= MAX_LINE,
-        );
+        let indent = indent_of(line);
+        let text = without_markers(line);
+        let is_cut = line.len() >= MAX_LINE;
         self.has_rule |= is_rule(line);
         let Some(mark) = ["```", "~~~"].iter().find(|it| text.starts_with(*it)) else {
             // HTML, mathematics and a link's definition can each swallow a fence.
@@ -96,7 +94,8 @@ impl Fences {
     }
 
     fn end_line_of_code(&mut self, line: &str, fence: Fence) -> bool {
-        let (indent, text) = (indent_of(line), line.trim_start());
+        let indent = indent_of(line);
+        let text = line.trim_start();
         let rest = text.trim_start_matches(fence.mark);
         let is_cut = line.len() >= MAX_LINE;
         if text.len() - rest.len() >= fence.length && !rest.contains(char::is_alphanumeric) {

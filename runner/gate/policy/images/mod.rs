@@ -55,15 +55,14 @@ struct Run {
 impl ImageGuard {
     /// Returns what the editor is to get now: first what was held back, and then the call.
     pub fn pass(&mut self, mut call: Call) -> (Option<Call>, Option<Call>) {
-        let (session, update) = (&call.params["sessionId"], &call.params["update"]);
+        let session = &call.params["sessionId"];
+        let update = &call.params["update"];
         let Some(words) = words_of(&update["content"]).filter(|_| call.id.is_none()) else {
             defuse(&mut call.params);
             return (self.interrupt(), Some(call));
         };
-        let (session, is_text) = (
-            session.as_str().unwrap_or_default().to_owned(),
-            update["content"]["type"] == "text",
-        );
+        let session = session.as_str().unwrap_or_default().to_owned();
+        let is_text = update["content"]["type"] == "text";
         let source = [update["sessionUpdate"].clone(), update["messageId"].clone()];
         let joins = |run: &Run| is_text && run.session == session && run.source == source;
         let released = if self.current.as_ref().is_some_and(joins) {

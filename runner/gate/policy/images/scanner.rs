@@ -140,7 +140,9 @@ impl Scanner {
 
 /// Whether an address follows the label that `text` begins with. A long one has no verdict.
 fn judge_label(text: &str) -> Option<Verdict> {
-    let (mut depth, mut brackets, mut is_plain) = (0_usize, 0, true);
+    let mut depth = 0_usize;
+    let mut brackets = 0;
+    let mut is_plain = true;
     for (at, pair) in text.as_bytes().windows(2).enumerate() {
         match pair {
             _ if at > MAX_LABEL || brackets > MAX_BRACKETS => return None,

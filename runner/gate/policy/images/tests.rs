@@ -18,7 +18,8 @@ fn chunk(text: &str, message: usize) -> Call {
 
 /// The message id and the text of each chunk that the editor gets.
 fn guarded(chunks: impl IntoIterator<Item = Call>) -> Vec<(u64, String)> {
-    let (mut guard, mut sent) = (ImageGuard::default(), Vec::new());
+    let mut guard = ImageGuard::default();
+    let mut sent = Vec::new();
     for call in chunks {
         sent.extend(<[_; 2]>::from(guard.pass(call)).into_iter().flatten());
     }
@@ -128,7 +129,8 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
     let mut dangerous = 0;
     for seed in 0..20_000 {
         let mut random = Rng::with_seed(seed);
-        let (mut message, count) = (0, random.usize(1..12));
+        let mut message = 0;
+        let count = random.usize(1..12);
         let mut piece = |_| {
             message = if random.u8(..6) == 0 {
                 random.usize(..2)
@@ -143,8 +145,9 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
         assert!(!draws_image(&Scanner::whole(&given)), "{given:?}");
 
         // An editor may join all, those of one message, or only those that follow each other.
-        let (mut all, mut by_message, mut run) =
-            (String::new(), HashMap::new(), (0, String::new()));
+        let mut all = String::new();
+        let mut by_message = HashMap::new();
+        let mut run = (0, String::new());
         for (message, text) in guarded(pieces.iter().map(|(text, message)| chunk(text, *message))) {
             run = (
                 message,

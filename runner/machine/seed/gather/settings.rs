@@ -56,7 +56,8 @@ impl Gatherer<'_> {
                 .context(cannot)?
                 .into_bytes()
         };
-        let (dropped, backups) = (seed.drop.clone(), seed.backups.clone());
+        let dropped = seed.drop.clone();
+        let backups = seed.backups.clone();
         self.seeds.files.insert(
             target.to_owned(),
             File {
@@ -141,7 +142,8 @@ impl Gatherer<'_> {
     }
 
     fn take_servers(&mut self, seed: &Seed, settings: &mut Value) {
-        let (agent, folders) = (self.from.agent, self.from.folders);
+        let agent = self.from.agent;
+        let folders = self.from.folders;
         let here = |key: &String| key.replace("{folder}", folders.main());
         let names = |key| {
             let list = find(settings, &here(key))?.as_array()?.iter();
