@@ -195,7 +195,7 @@ fn probe_image(home: &Home, named: Option<String>) -> Result<String> {
 }
 
 async fn try_machine(running: Running) -> Result<String> {
-    let answered = async { running.link.files().await?.settle().await }.await;
+    let answered = async { running.link.files().await?.flush().await }.await;
     running.stop().await;
     answered.context(|| "a machine started, and its guest did not answer")?;
     Ok("one started, answered over its link and was removed".into())
@@ -246,7 +246,7 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
         let written = async {
             let mut files = running.link.files().await?;
             files.write(Path::new("/folder/probe"), 0o644, b"").await?;
-            files.settle().await?;
+            files.flush().await?;
             folder.path().join("probe").metadata()
         };
         let written = written.await;

@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::workspace::fs::RelPath;
 use crate::workspace::history::Withheld;
 use crate::workspace::ops;
-use crate::workspace::worktree::{HostWorktree, Outline};
+use crate::workspace::worktree::{FolderInfo, HostWorktree};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,19 +57,19 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
         return Ok(());
     };
     // A folder that cannot be listed whole may still be copied, with its bulk hidden.
-    let survey = Outline::read(top, None, home)
+    let scan = FolderInfo::read(top, None, home)
         .map(Rc::new)
-        .and_then(|outline| {
-            ops::survey(
-                &mut HostWorktree::open(outline.clone(), home, None)?,
-                &outline,
+        .and_then(|folder_info| {
+            ops::scan_folder(
+                &mut HostWorktree::open(folder_info.clone(), home, None)?,
+                &folder_info,
                 home,
             )
         });
-    let Ok(survey) = survey else {
+    let Ok(scan) = scan else {
         return Ok(());
     };
-    if survey
+    if scan
         .left_out
         .ignored
         .iter()

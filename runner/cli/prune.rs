@@ -42,15 +42,14 @@ impl Args {
             state: self.state,
             work: self.work,
         };
-        let mut survey = Box::pin(prune::survey(&engine, home, reach)).await?;
+        let mut scan = Box::pin(prune::scan(&engine, home, reach)).await?;
         let mut freed = Vec::new();
-        for item in &survey.items {
+        for item in &scan.items {
             let is_gone = self.dry_run || item.remove(&engine, home).await?;
             if item.frees_space() && is_gone {
                 freed.push(item);
             } else if item.frees_space() {
-                survey
-                    .kept
+                scan.kept
                     .push(format!("{} {}: it has come into use", item.kind, item.name));
             }
         }
@@ -62,7 +61,7 @@ impl Args {
             let entry =
                 |item: &&Item| json!({ "kind": item.kind, "name": item.name, "bytes": item.bytes });
             let removed: Vec<_> = freed.iter().map(entry).collect();
-            output::print_json(&json!({ "removed": removed, "kept": survey.kept, "bytes": total }));
+            output::print_json(&json!({ "removed": removed, "kept": scan.kept, "bytes": total }));
             return Ok(());
         }
         if freed.is_empty() {
@@ -79,7 +78,7 @@ impl Args {
             let verb = if self.dry_run { "would free" } else { "freed" };
             output::print(format_args!("{verb} {}", size(total)));
         }
-        for kept in &survey.kept {
+        for kept in &scan.kept {
             output::note(&format!("kept {kept}"));
         }
         Ok(())

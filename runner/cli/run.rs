@@ -26,7 +26,7 @@ use crate::fronts::terminal::{
 use crate::machine::{Launcher, Mode, Options};
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, Order};
-use crate::session::{self, Client, Sandboxes, Summary};
+use crate::session::{self, Client, EngineMachines, Summary};
 use crate::volumes;
 use crate::workspace::history;
 
@@ -97,7 +97,7 @@ impl Args {
         let place = prepared.as_ref().ok().map(|(folders, _)| folders.clone());
         let mut halted = std::pin::pin!(halt(self.timeout, run.clone())?.fuse());
         // With `--apply`, this keeps the turn in the copy until the work is applied.
-        let machines = Sandboxes::for_run(self.apply, run.is_some());
+        let machines = EngineMachines::for_run(self.apply, run.is_some());
         let taken = async {
             let (folders, launcher) = prepared?;
             self.take_turn(launcher, folders, &machines, run.as_ref(), halted.as_mut())
@@ -195,7 +195,7 @@ impl Args {
         &self,
         launcher: Arc<Launcher>,
         folders: Folders,
-        machines: &Arc<Sandboxes>,
+        machines: &Arc<EngineMachines>,
         run: Option<&Detached>,
         mut halted: impl Future<Output = Halt> + Unpin,
     ) -> Result<Ending> {

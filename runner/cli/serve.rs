@@ -12,7 +12,7 @@ use super::output;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::fronts::ahp::{DEFAULT_PORT, Host, Settings};
-use crate::session::Sandboxes;
+use crate::session::EngineMachines;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ impl Args {
             image: self.policy.image,
             agents: BTreeMap::new(),
         };
-        let host = Host::start(settings, Sandboxes::new(), listener).await?;
+        let host = Host::start(settings, EngineMachines::new(), listener).await?;
         output::print(host.url());
         host.serve_until(futures_util::future::select(
             Box::pin(interrupt.recv()),

@@ -16,7 +16,7 @@ use crate::fronts::{autohand, tty};
 use crate::gate;
 use crate::machine::Launcher;
 use crate::session::detached::Detached;
-use crate::session::{self, Client, Sandboxes};
+use crate::session::{self, Client, EngineMachines};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,7 +84,7 @@ impl Args {
         };
         let relay = task::spawn(gate::serve(
             launcher,
-            Sandboxes::new(),
+            EngineMachines::new(),
             options,
             stdio::input(),
             stdio::output(),
@@ -120,7 +120,7 @@ impl Args {
             autohand::Settings {
                 usual,
                 launchers,
-                machines: Sandboxes::new(),
+                machines: EngineMachines::new(),
                 gate,
             },
             stdin(),
@@ -162,7 +162,7 @@ pub async fn chat(
         if resume.is_some() {
             Detached::of(launcher.home(), &agent.id, folders.main(), task).require_idle()?;
         }
-        let machines = Sandboxes::new();
+        let machines = EngineMachines::new();
         let client = Client::start(launcher.clone(), machines.clone(), options.clone());
         let talk = terminal::talk(&client, &machines, folders, resume.as_ref());
         let Err(failure) = Box::pin(talk).await else {

@@ -73,7 +73,7 @@ impl Engine {
 
     /// Says whether a mount of this computer's files is sure to be there, readable and never stale.
     pub fn mounts_reliably(&self) -> bool {
-        let shares_kernel = self.builder().is_some_and(|docker| !docker.is_apart);
+        let shares_kernel = self.builder().is_some_and(|docker| !docker.is_in_vm);
         let selinux = std::fs::read("/sys/fs/selinux/enforce").unwrap_or_default();
         !self.is_remote() && shares_kernel && !selinux.starts_with(b"1")
     }
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// An image that has the guest, for a machine that only keeps `volume`. `own` is the record's.
-    pub async fn keeper_image(&self, own: Option<&str>, volume: &str) -> Result<String> {
+    pub async fn helper_image(&self, own: Option<&str>, volume: &str) -> Result<String> {
         match (self, own) {
             (Self::Docker(docker), _) => docker.guest_image().await,
             (Self::Kubernetes(_), Some(own)) => Ok(own.to_owned()),

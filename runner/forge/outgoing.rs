@@ -90,7 +90,7 @@ impl Outgoing {
             for inner in ["objects/info", "objects/pack", "refs"] {
                 disk::make_folder(&directory.join(inner))?;
             }
-            let lender = repository.common.join("objects");
+            let alternate = repository.common.join("objects");
             let shallow = DirHandle::open(&repository.common)?
                 .read_file(Path::new("shallow"), MAX_SHALLOW)?;
             let config = settings::format(&remotes.config).0 + SCRATCH_SETTINGS;
@@ -99,7 +99,7 @@ impl Outgoing {
                 ("config", config.as_bytes()),
                 (
                     "objects/info/alternates",
-                    lender.as_os_str().as_encoded_bytes(),
+                    alternate.as_os_str().as_encoded_bytes(),
                 ),
                 ("shallow", &shallow),
             ] {

@@ -61,7 +61,7 @@ impl Remotes {
             .and_then(|found| found.ok_or("it is in no repository"))
             .map_err(|why| Failure::new(format!("{} has no remote: {why}", folder.display())))?;
         if repository
-            .lenders(&trust)
+            .alternates(&trust)
             .iter()
             .any(|(_, is_trusted)| !is_trusted)
         {

@@ -61,13 +61,13 @@ pub trait Machine: Send + Sync {
         prompt: Prompt,
     ) -> BoxFuture<'static, Result<Begun>>;
 
-    /// The slash commands that [`Machine::obey`] takes.
+    /// The slash commands that [`Machine::run_command`] takes.
     fn commands(&self) -> &'static [Command] {
         &[]
     }
 
     /// Answers a prompt in the agent's place. `rest` is what follows the command's name.
-    fn obey(
+    fn run_command(
         self: Arc<Self>,
         _session: String,
         _name: &str,

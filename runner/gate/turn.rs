@@ -219,7 +219,7 @@ impl Lane {
             .first()
             .and_then(|it| turns.channel.own_command(&session, it))
         {
-            let obeyed = stop.run_until_cancelled(machine.obey(session, name, rest));
+            let obeyed = stop.run_until_cancelled(machine.run_command(session, name, rest));
             return stopped(
                 self.during(obeyed, &stop, |_| true)
                     .await

@@ -68,7 +68,7 @@ pub enum FileOp<'a> {
     /// Removes a file, a link or a whole folder, if it is there.
     Remove(&'a [u8]),
     /// Answered with 8 zero bytes, once all before it is done.
-    Settle,
+    Flush,
     /// Answered with a size (8 bytes) and three fields for each entry of the folder: its name, five
     /// numbers (mode, size, a [`stamp`] to keep, one for `over`, and the time of its last write)
     /// and, for a link, its target.
@@ -126,7 +126,7 @@ impl<'a> FileOp<'a> {
             Self::Symlink { path, target } => &[b"symlink", path, target],
             Self::HardLink { path, target } => &[b"hardlink", path, target],
             Self::Remove(path) => &[b"remove", path],
-            Self::Settle => &[b"settle"],
+            Self::Flush => &[b"settle"],
             Self::List(path) => &[b"list", path],
             Self::Put {
                 path,
@@ -168,7 +168,7 @@ impl<'a> FileOp<'a> {
             [b"symlink", path, target] => Self::Symlink { path, target },
             [b"hardlink", path, target] => Self::HardLink { path, target },
             [b"remove", path] => Self::Remove(path),
-            [b"settle"] => Self::Settle,
+            [b"settle"] => Self::Flush,
             [b"list", path] => Self::List(path),
             [b"put", path, mode, size, over] => Self::Put {
                 path,

@@ -41,7 +41,7 @@ pub fn serve() -> io::Result<()> {
                 })?;
             }
             FileOp::Remove(path) => at(path, remove)?,
-            FileOp::Settle => output.write_all(&[0; 8])?,
+            FileOp::Flush => output.write_all(&[0; 8])?,
             FileOp::List(path) => at(path, |path| list(path, &mut output))?,
             FileOp::Put {
                 path,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::file_op::FileOp;
-use super::files::{Answer, Files, Putter, bytes, decode_stamps};
+use super::files::{Answer, Files, Uploader, bytes, decode_stamps};
 use super::stream::Stream;
 use super::wire::CHUNK;
 use crate::base::blocking::Waiter;
@@ -93,12 +93,12 @@ impl Files {
     pub fn put_each(
         &mut self,
         waiter: &Waiter,
-        send: impl FnOnce(&mut Putter) -> io::Result<()>,
+        send: impl FnOnce(&mut Uploader) -> io::Result<()>,
     ) -> io::Result<Vec<Option<u64>>> {
         let put = || {
-            let mut putter = Putter::new(self.blocking(waiter));
-            send(&mut putter)?;
-            let mut answer = putter.finish()?;
+            let mut uploader = Uploader::new(self.blocking(waiter));
+            send(&mut uploader)?;
+            let mut answer = uploader.finish()?;
             self.blocking(waiter).read_exact(&mut answer)?;
             Ok(decode_stamps(&answer))
         };

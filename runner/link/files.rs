@@ -25,7 +25,7 @@ pub struct Listed {
     pub size: u64,
     /// Matches a later stamp only if the file has not changed.
     pub stamp: u64,
-    /// The stamp for [`Putter::swap`], which matches even if the file was written a moment ago.
+    /// The stamp for [`Uploader::swap`], which matches even if the file was written a moment ago.
     pub exact_stamp: u64,
     /// When its content was last written, in nanoseconds since 1970.
     pub modified: u64,
@@ -42,12 +42,12 @@ pub enum Answer {
 }
 
 /// Sends files from a thread that may block.
-pub struct Putter {
+pub struct Uploader {
     out: BufWriter<Box<dyn Write + Send>>,
     count: usize,
 }
 
-impl Putter {
+impl Uploader {
     pub(super) fn new(stream: impl Write + Send + 'static) -> Self {
         Self {
             out: BufWriter::with_capacity(CHUNK, Box::new(stream)),
@@ -67,7 +67,7 @@ impl Putter {
         self.begin(path, mode, size, ANYTHING)
     }
 
-    /// As [`Putter::put`] but faster, since a file may be left half written.
+    /// As [`Uploader::put`] but faster, since a file may be left half written.
     pub fn put_in_place(
         &mut self,
         path: &Path,
@@ -140,7 +140,7 @@ fn condition(stamp: u64) -> u64 {
     stamp | 1
 }
 
-/// Changes are sent without waiting: only [`Files::settle`] shows that they were made.
+/// Changes are sent without waiting: only [`Files::flush`] shows that they were made.
 ///
 /// Every call fails if the helper stays silent, as it does when something in the machine stops it.
 pub struct Files {
@@ -311,7 +311,7 @@ impl Files {
                 }
             }
         }
-        self.settle().await
+        self.flush().await
     }
 
     /// Each folder's entries, in one round trip. One that is not there has none, and one that
@@ -396,14 +396,14 @@ impl Files {
     /// was.
     pub async fn put_all<T: Send + 'static>(
         &mut self,
-        send: impl FnOnce(&mut Putter) -> io::Result<T> + Send + 'static,
+        send: impl FnOnce(&mut Uploader) -> io::Result<T> + Send + 'static,
     ) -> io::Result<(T, Vec<Option<u64>>)> {
-        let mut putter = Putter::new(SyncIoBridge::new(self.stdio()));
+        let mut uploader = Uploader::new(SyncIoBridge::new(self.stdio()));
         let mut stdout = self.stdio();
         let put = async {
             let sending = task::blocking(move || {
-                let sent = send(&mut putter)?;
-                putter.finish().map(|answer| (sent, answer))
+                let sent = send(&mut uploader)?;
+                uploader.finish().map(|answer| (sent, answer))
             });
             let (sent, mut answer) = sending.await?;
             stdout.read_exact(&mut answer).await?;
@@ -412,8 +412,8 @@ impl Files {
         self.watch(put).await
     }
 
-    pub async fn settle(&mut self) -> io::Result<()> {
-        self.ask(FileOp::Settle).await.map(drop)
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.ask(FileOp::Flush).await.map(drop)
     }
 
     async fn send(&mut self, op: FileOp<'_>) -> io::Result<()> {

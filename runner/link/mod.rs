@@ -38,7 +38,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 pub use file_op::{is_partial, partial_name, stamp};
-pub use files::{Answer, Files, Listed, Putter};
+pub use files::{Answer, Files, Listed, Uploader};
 pub use limits::MORE_MEMORY;
 pub use listeners::Listeners;
 pub use process::{Output, Process, Status, terminal_size};

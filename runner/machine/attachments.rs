@@ -95,6 +95,6 @@ impl Machine {
             .join(secret::random_hex::<4>())
             .join(name);
         files.write(&placed, 0o444, &bytes).await?;
-        files.settle().await.map(|()| Some(placed))
+        files.flush().await.map(|()| Some(placed))
     }
 }

@@ -49,7 +49,7 @@ pub async fn write(
         seeds.link_home(&mut files).await?;
         network::write_authorities(egress, authorities, &mut files).await?;
         write_client_settings(egress, &mut files).await?;
-        files.settle().await
+        files.flush().await
     };
     write
         .await

@@ -301,7 +301,7 @@ async fn write_state(
         files.lock(Path::new(&agent.machine.state)).await?;
         seeds.write(&mut files).await?;
         let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
-        files.settle().await.map(|()| has_tokens)
+        files.flush().await.map(|()| has_tokens)
     };
     let written = tokio::time::timeout(SEED_TIMEOUT, write)
         .await

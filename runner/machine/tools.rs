@@ -229,7 +229,7 @@ fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
         "folder": folders.cwd(),
         "additionalFolders": additional_folders,
         "workspace": folders.workspace(),
-        "vouched": folders.trusted,
+        "trusted": folders.trusted,
         "mode": machine.launcher.options.mode,
         "network": egress.broker.network,
         "allowedHosts": allowed_hosts,

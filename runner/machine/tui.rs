@@ -77,7 +77,7 @@ impl Machine {
             Seeds::of_settings(&agent.machine.state, settings)
                 .apply_settings(&mut files)
                 .await?;
-            files.settle().await
+            files.flush().await
         };
         write
             .await

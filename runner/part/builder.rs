@@ -127,7 +127,7 @@ impl Builder {
             files
                 .write(&Path::new(&self.root).join(path), 0o644, text.as_bytes())
                 .await?;
-            files.settle().await
+            files.flush().await
         };
         write
             .await
@@ -167,7 +167,7 @@ impl Builder {
                     )
                     .await?;
             }
-            files.settle().await
+            files.flush().await
         };
         arrange
             .await

@@ -118,7 +118,7 @@ impl<'a> Npm<'a> {
             files
                 .write(Path::new(AUTHORITIES), 0o644, authorities.as_bytes())
                 .await?;
-            files.settle().await?;
+            files.flush().await?;
             builder.link().listen(0).await
         };
         let listener = write.await.context(|| "cannot set up npm in the builder")?;

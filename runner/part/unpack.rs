@@ -84,7 +84,7 @@ pub async fn into_machine(
         if tree.entries == 0 {
             return Err(io::Error::other("nothing is left of it after `strip`"));
         }
-        tree.files.settle().await
+        tree.files.flush().await
     };
     let runtime = tokio::runtime::Handle::current();
     task::blocking(move || runtime.block_on(send())).await

@@ -17,9 +17,9 @@ use crate::gate::OWN_META;
 
 /// Takes a session's events. Nothing more is read, answers included, until it is done with one. So
 /// a front that falls behind holds the agent up.
-pub type Listener = Arc<dyn Fn(Heard) -> BoxFuture<'static, ()> + Send + Sync>;
+pub type Listener = Arc<dyn Fn(SessionEvent) -> BoxFuture<'static, ()> + Send + Sync>;
 
-pub struct Heard {
+pub struct SessionEvent {
     pub event: Event,
     /// The `update` as the agent sent it, if the event came from one.
     pub update: Option<Value>,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::SetOnce;
 
-use super::event::{Event, Heard, Listener, well_formed};
+use super::event::{Event, Listener, SessionEvent, well_formed};
 use super::question::{ELICITATION, Permission, Question, Reply};
 use super::tool_call::ToolCalls;
 use crate::base::task::lock;
@@ -66,7 +66,7 @@ impl Inbox {
     pub async fn hear(&self, incoming: Incoming, size: usize) {
         let heard = lock(&self.state).read(incoming, size);
         if let Some((event, update)) = heard {
-            (self.listener)(Heard {
+            (self.listener)(SessionEvent {
                 event,
                 update,
                 size,

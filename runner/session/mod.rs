@@ -26,10 +26,10 @@ pub use agent_client_protocol_schema::v1 as acp;
 pub use agent_session::{Opening, Session};
 pub use client::{Client, Options};
 pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
-pub use event::{Event, Heard, Listener, text_of};
+pub use event::{Event, Listener, SessionEvent, text_of};
 pub use inbox::Approver;
 pub use machine::{
-    Notices, OwnQuestion, Respondent, Sandboxes, Snapshots, Summary, as_begun, describe_held,
+    EngineMachines, Notices, OwnQuestion, Respondent, Snapshots, Summary, as_begun, describe_held,
     introduce,
 };
 pub use pool::Pool;

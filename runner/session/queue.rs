@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::event::{Heard, Listener};
+use super::event::{Listener, SessionEvent};
 use crate::gate::jsonrpc::{Budget, Share};
 
 /// The agent is held up while this much is waiting.
 const MAX_BYTES: u32 = 1 << 20;
 
-pub struct Queue(mpsc::UnboundedReceiver<(Heard, Share)>);
+pub struct Queue(mpsc::UnboundedReceiver<(SessionEvent, Share)>);
 
 impl Queue {
     /// The listener feeds the queue.
@@ -28,7 +28,7 @@ impl Queue {
     }
 
     /// Is safe to cancel, and waits for ever once the session has gone.
-    pub async fn next(&mut self) -> Heard {
+    pub async fn next(&mut self) -> SessionEvent {
         match self.0.recv().await {
             Some((heard, _)) => heard,
             None => std::future::pending().await,
@@ -36,7 +36,7 @@ impl Queue {
     }
 
     /// The events that are waiting now.
-    pub fn waiting(&mut self) -> Vec<Heard> {
+    pub fn waiting(&mut self) -> Vec<SessionEvent> {
         (0..self.0.len())
             .map_while(|_| self.0.try_recv().ok())
             .map(|(heard, _)| heard)

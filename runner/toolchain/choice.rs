@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::toolchain::{Found, Survey, TABLE, Wanted};
+use crate::config::toolchain::{Found, Scan, TABLE, Wanted};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
@@ -39,11 +39,11 @@ impl Choice {
         user: &Path,
     ) -> Self {
         let mut choice = Self::default();
-        for Survey {
+        for Scan {
             found,
             environments,
             problems,
-        } in folders.into_iter().map(|it| Survey::of(it, user))
+        } in folders.into_iter().map(|it| Scan::of(it, user))
         {
             for Found {
                 wanted,

@@ -11,7 +11,7 @@ use crate::base::document::{self, Version1};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::{disk, lock};
-use crate::config::toolchain::{Survey, Wanted};
+use crate::config::toolchain::{Scan, Wanted};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -52,7 +52,7 @@ impl Uses {
             document::read_or_default(&Self::path(home, &key(wanted))).unwrap_or_default();
         let still_needs = |(folder, was_found): (&PathBuf, &bool)| {
             let is_found = || {
-                Survey::of(folder, &home.user)
+                Scan::of(folder, &home.user)
                     .found
                     .iter()
                     .any(|it| it.wanted == *wanted)

@@ -22,7 +22,7 @@ use crate::workspace::history::{Bases, Effects, Operation, OperationKind, Worksp
 use crate::workspace::ops::Sides;
 use crate::workspace::store::record::Durability;
 use crate::workspace::store::{BlobId, Delta, Tree, Version};
-use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::FolderInfo;
 
 /// A reftable's block must have room for the name.
 const MAX_NAME: usize = 1000;
@@ -109,16 +109,16 @@ fn make(
     sides: &mut Sides,
     connection: &Connection,
 ) -> io::Result<Branched> {
-    let outline = sides.outline;
-    let old = outline
+    let folder_info = sides.folder_info;
+    let old = folder_info
         .refs
         .get(name)
         .filter(|_| last.is_some())
         .map(String::as_str);
-    let scratch = start_scratch(name, old, outline, connection)?;
+    let scratch = start_scratch(name, old, folder_info, connection)?;
     let state = &workspace.state;
     let tip = refs::commit(&state.git.refs)
-        .filter(|_| outline.carried().is_some())
+        .filter(|_| folder_info.carried().is_some())
         .cloned();
     if let Some(tip) = tip.as_deref().filter(|_| !state.git.own.is_empty()) {
         let revisions = transfer::revisions([tip], scratch.host.refs.values().map(String::as_str));
@@ -129,8 +129,8 @@ fn make(
         pack.map_or(Ok(()), |pack| scratch.import(pack))?;
     }
 
-    let bases = workspace.base_commits(&outline.refs);
-    let prefix = &outline.prefix;
+    let bases = workspace.base_commits(&folder_info.refs);
+    let prefix = &folder_info.prefix;
     let is_not_agents = |path: &RelPath| {
         let own = RelPath::below(prefix.as_path(), path.as_path());
         own.is_none_or(|own| !workspace.may_be_agents(&own))
@@ -143,7 +143,8 @@ fn make(
             &scratch,
         )?,
         bases,
-        may_be_root: state.origin.commits.contains(&None) || refs::commit(&outline.refs).is_none(),
+        may_be_root: state.origin.commits.contains(&None)
+            || refs::commit(&folder_info.refs).is_none(),
         may_be_known: old.is_some(),
         tip,
         synced: &state
@@ -182,7 +183,7 @@ fn make(
         base: built.base.clone(),
         older_base: built
             .base
-            .filter(|base| Some(base) != refs::commit(&outline.refs)),
+            .filter(|base| Some(base) != refs::commit(&folder_info.refs)),
         is_rewritten: built.is_rewritten,
         lacks: reworked.into_iter().filter(is_lacking).collect(),
     })
@@ -191,24 +192,28 @@ fn make(
 fn start_scratch(
     name: &str,
     old: Option<&str>,
-    outline: &Outline,
+    folder_info: &FolderInfo,
     connection: &Connection,
 ) -> io::Result<Scratch> {
     let handle = connection.handle;
-    let carried = outline
+    let carried = folder_info
         .repository
         .as_ref()
         .filter(|carried| !carried.borrows_objects());
     let carried = carried.ok_or_else(|| {
-        let why = outline.no_history.unwrap_or("it is in no repository");
+        let why = folder_info.no_history.unwrap_or("it is in no repository");
         Failure::new(format!(
             "no branch can be made in {}: {why}",
-            outline.top.display()
+            folder_info.top.display()
         ))
         .with_hint("`acp-runner diff --patch` prints the changes")
     })?;
-    admit(name, old, &outline.refs)?;
-    if outline.branches_elsewhere.iter().any(|used| used == name) {
+    admit(name, old, &folder_info.refs)?;
+    if folder_info
+        .branches_elsewhere
+        .iter()
+        .any(|used| used == name)
+    {
         return Err(checked_out(name).into());
     }
 

@@ -27,7 +27,7 @@ impl Handle {
                 let git = connection.git()?;
                 let handle = connection.handle;
                 let host = sides
-                    .outline
+                    .folder_info
                     .carried()
                     .and_then(|carried| carried.snapshot(&git.directory).ok());
                 if let Some(host) = &host {

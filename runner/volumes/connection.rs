@@ -154,7 +154,7 @@ impl<'a> Connection<'a> {
             }
         }
         Ok(engine
-            .keeper_image(agent.machine.image.as_deref(), &self.handle.stored.name)
+            .helper_image(agent.machine.image.as_deref(), &self.handle.stored.name)
             .await?)
     }
 

@@ -7,7 +7,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::config::record::Agent;
 use crate::engine::plan::Mount;
 use crate::folders::{Folder, Folders};
-use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::FolderInfo;
 
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
@@ -76,11 +76,11 @@ impl Layout {
 
     /// Lets git find a subfolder's history from the repository's top too, where tools often run it.
     fn add_repository_top(&mut self, folder: &Path, folders: &Folders, home: &Home) {
-        let Ok(outline) = Outline::read(folder, None, home) else {
+        let Ok(folder_info) = FolderInfo::read(folder, None, home) else {
             return;
         };
-        let top = match &outline.repository {
-            _ if folders.is_copy => outline.work_tree(),
+        let top = match &folder_info.repository {
+            _ if folders.is_copy => folder_info.work_tree(),
             Some(carried) if folders.trusted => &carried.repository.top,
             _ => return,
         };

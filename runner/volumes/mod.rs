@@ -8,6 +8,7 @@ mod bundle;
 mod cache;
 mod connection;
 mod hand_over;
+mod idle_watch;
 pub mod layout;
 mod listing;
 mod live;
@@ -17,7 +18,6 @@ mod removal;
 mod repositories;
 mod review;
 mod shared;
-mod stillness;
 mod turns;
 mod uncommitted;
 mod undo;
@@ -35,13 +35,13 @@ use cache::Cache;
 use connection::Connection;
 pub use connection::Reach;
 pub use hand_over::hand_over;
+use idle_watch::IdleWatch;
 pub use listing::{all, copies, upgrade_live};
 use live::LiveMounts;
 pub use live::{Access, Barrier, LiveFolder, note_unshared};
 pub use opening::{Opening, lacking_env};
 pub use removal::{remove_expired, remove_expired_daily};
 use repositories::RealRepositories;
-use stillness::Stillness;
 pub use undo::undo;
 pub use words::{describe_ignored, describe_undo};
 
@@ -58,7 +58,7 @@ use crate::workspace::history::{
     About, History, Log, Side, Status, StoredWorkspace, Workspace, upgrade,
 };
 use crate::workspace::ops::{self, Sides};
-use crate::workspace::worktree::{HostWorktree, IndexCache, Outline, VolumeWorktree};
+use crate::workspace::worktree::{FolderInfo, HostWorktree, IndexCache, VolumeWorktree};
 
 /// The patterns that a yes to the question about `.env` stands for.
 const ENV_FILES: &[u8] = b".env\n.env.*\n";
@@ -79,7 +79,7 @@ pub struct Handle {
     /// Only a session has one, since it keeps the history from being removed.
     cache: Option<Cache>,
     /// Only a session's copy has these watches.
-    stillness: Option<Stillness>,
+    idle_watch: Option<IdleWatch>,
 }
 
 /// The right to change a copy's files, or to take them for finished. One has it at a time, and
@@ -100,7 +100,7 @@ impl Handle {
             held: None,
             live: Arc::default(),
             cache: None,
-            stillness: None,
+            idle_watch: None,
         }
     }
 
@@ -123,7 +123,7 @@ impl Handle {
     pub fn for_session(self) -> Self {
         Self {
             cache: Some(Cache::default()),
-            stillness: (!self.is_live()).then(Stillness::default),
+            idle_watch: (!self.is_live()).then(IdleWatch::default),
             ..self
         }
     }
@@ -262,17 +262,17 @@ impl Handle {
     }
 
     /// Reads the folder as this workspace's agent sees it. It blocks.
-    fn outline(&self) -> io::Result<Outline> {
+    fn folder_info(&self) -> io::Result<FolderInfo> {
         if self.is_stray() {
             let message = format!("{} has been moved or replaced", self.top().display());
             let hint = "its work is kept; open a session in the folder's new place";
             return Err(Failure::new(message).with_hint(hint).into());
         }
-        let mut outline = Outline::read(self.top(), Some(&*self.agent()?), self.home())?;
+        let mut folder_info = FolderInfo::read(self.top(), Some(&*self.agent()?), self.home())?;
         if self.task().is_some() && self.stored.history.answers()?.includes_env == Some(true) {
-            outline.also_include(ENV_FILES)?;
+            folder_info.also_include(ENV_FILES)?;
         }
-        Ok(outline)
+        Ok(folder_info)
     }
 
     /// Runs an operation, after finishing one that was cut short. `verb` says what it does to the
@@ -298,12 +298,12 @@ impl Handle {
         // The thread keeps the lock, since it goes on for a moment if the caller is cancelled.
         let handle = self.hold().await?;
         let ended = blocking::run(move |waiter| {
-            let outline = Rc::new(handle.outline()?);
+            let folder_info = Rc::new(handle.folder_info()?);
             let mut workspace = handle.open()?;
             let connection = Connection::new(&handle, reach.needed_by(&workspace), waiter.clone());
 
             let mut folder =
-                HostWorktree::open(outline.clone(), handle.home(), Some(waiter.clone()))?;
+                HostWorktree::open(folder_info.clone(), handle.home(), Some(waiter.clone()))?;
             // Git's index has the old spelling of an applied rename until the person stages that.
             let applied = workspace.work().filter(|(_, bases)| bases.base.is_none());
             let spelled = applied.flat_map(|(path, _)| path.parents().chain([path.clone()]));
@@ -311,15 +311,16 @@ impl Handle {
             let connect = || connection.link();
             let index = handle.index.clone();
             let mut volume =
-                VolumeWorktree::new(handle.top(), waiter, &connect, index, outline.carried());
-            if let Some(stillness) = &handle.stillness {
-                let watch = |side| stillness.before_listing(side, handle.top(), &connection.waiter);
+                VolumeWorktree::new(handle.top(), waiter, &connect, index, folder_info.carried());
+            if let Some(idle_watch) = &handle.idle_watch {
+                let watch =
+                    |side| idle_watch.before_listing(side, handle.top(), &connection.waiter);
                 folder.before_listing = Some(watch(Side::Folder));
                 volume.before_listing = Some(watch(Side::Volume));
             }
-            let mut git = RealRepositories::new(&connection, &outline);
+            let mut git = RealRepositories::new(&connection, &folder_info);
             let mut sides = Sides {
-                outline: &outline,
+                folder_info: &folder_info,
                 folder: &mut folder,
                 volume: &mut volume,
                 git: &mut git,

@@ -47,10 +47,10 @@ impl Opening {
     ) -> Result<Self> {
         let draft = draft(home, agent, folder, task)?.hold().await?;
         let reader = draft.clone();
-        let surveyed = task::blocking(move || reader.survey());
-        let (surveyed, all) =
-            tokio::join!(surveyed, listing::copies(engine, home, Some(draft.top())));
-        let scan = surveyed.context(|| format!("cannot copy {folder}"))?;
+        let scanned = task::blocking(move || reader.scan_folder());
+        let (scanned, all) =
+            tokio::join!(scanned, listing::copies(engine, home, Some(draft.top())));
+        let scan = scanned.context(|| format!("cannot copy {folder}"))?;
         let mut namesakes = all?;
         namesakes.retain(|copy| copy.is_active() && copy.is_namesake_of(&draft));
 
@@ -137,10 +137,10 @@ impl Handle {
     }
 
     /// Lists what a copy gets of the folder. It blocks.
-    fn survey(&self) -> io::Result<Scan> {
-        let outline = Rc::new(self.outline()?);
-        let mut folder = HostWorktree::open(outline.clone(), self.home(), None)?;
-        ops::survey(&mut folder, &outline, self.home())
+    fn scan_folder(&self) -> io::Result<Scan> {
+        let folder_info = Rc::new(self.folder_info()?);
+        let mut folder = HostWorktree::open(folder_info.clone(), self.home(), None)?;
+        ops::scan_folder(&mut folder, &folder_info, self.home())
     }
 
     /// Stores a new workspace. The engine makes its volume when a machine first mounts it.
@@ -176,7 +176,7 @@ impl Handle {
         // A cluster's volume can be on one node only, and tasks that shared one would crowd there.
         if engine.builder().is_some()
             && !self.is_live()
-            && let Some(carried) = self.outline()?.carried()
+            && let Some(carried) = self.folder_info()?.carried()
             && let Ok(host) = carried.snapshot(&self.top().join(".git"))
         {
             labels.insert(
@@ -205,7 +205,7 @@ impl Handle {
                     for path in &paths {
                         files.make_folder(Path::new(path)).await?;
                     }
-                    files.settle().await
+                    files.flush().await
                 })
             },
         );
@@ -215,8 +215,8 @@ impl Handle {
     /// Returns sentences on where git in the copy differs from the person's, and whether it needs
     /// git-lfs. It blocks.
     pub fn git_limits(&self) -> (Vec<String>, bool) {
-        self.outline()
-            .map(|outline| outline.git_limits())
+        self.folder_info()
+            .map(|folder_info| folder_info.git_limits())
             .unwrap_or_default()
     }
 
@@ -229,7 +229,7 @@ impl Handle {
         lacking.retain(|path| env.ignores(path.as_path(), false));
         let is_open = || {
             let is_unanswered = self.stored.history.answers()?.includes_env.is_none();
-            io::Result::Ok(is_unanswered && self.outline()?.is_trusted)
+            io::Result::Ok(is_unanswered && self.folder_info()?.is_trusted)
         };
         if self.task().is_none() || lacking.is_empty() || !is_open().unwrap_or(false) {
             lacking.clear();
@@ -253,7 +253,9 @@ pub fn lacking_env(
     task: &str,
 ) -> Result<(Handle, Vec<RelPath>)> {
     let held = draft(home, agent, folder, Some(task))?;
-    let scan = held.survey().context(|| format!("cannot copy {folder}"))?;
+    let scan = held
+        .scan_folder()
+        .context(|| format!("cannot copy {folder}"))?;
     let opening = Opening {
         held,
         is_unfilled: true,

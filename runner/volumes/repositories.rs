@@ -14,11 +14,11 @@ use crate::workspace::git::{
 use crate::workspace::history::{Rebase, Side};
 use crate::workspace::ops::Repositories;
 use crate::workspace::store::Blobs;
-use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::FolderInfo;
 
 pub struct RealRepositories<'a> {
     connection: &'a Connection<'a>,
-    outline: &'a Outline,
+    folder_info: &'a FolderInfo,
     /// The person's repository and its submodules, once any has been found to have news.
     news: Option<(Snapshot, Vec<Module>)>,
     /// The filling of the shared history, while that runs.
@@ -38,10 +38,10 @@ impl Connection<'_> {
 }
 
 impl<'a> RealRepositories<'a> {
-    pub fn new(connection: &'a Connection<'a>, outline: &'a Outline) -> Self {
+    pub fn new(connection: &'a Connection<'a>, folder_info: &'a FolderInfo) -> Self {
         Self {
             connection,
-            outline,
+            folder_info,
             news: None,
             sharing: None,
         }
@@ -50,7 +50,7 @@ impl<'a> RealRepositories<'a> {
     /// Returns the git of the copy, with a work tree that may begin above the folder.
     fn git(&self) -> io::Result<Git> {
         let mut git = self.connection.git()?;
-        self.outline.work_tree().clone_into(&mut git.top);
+        self.folder_info.work_tree().clone_into(&mut git.top);
         Ok(git)
     }
 
@@ -64,14 +64,14 @@ impl<'a> RealRepositories<'a> {
         work: impl AsyncFnOnce(&Git, &Carried) -> io::Result<T>,
     ) -> io::Result<T> {
         let carried = self
-            .outline
+            .folder_info
             .repository
             .as_ref()
             .ok_or(io::ErrorKind::NotFound)?;
         let handle = self.connection.handle;
         let repository = &carried.repository;
         let mut own = None;
-        if self.outline.is_trusted {
+        if self.folder_info.is_trusted {
             own = HostGit::persons(repository).await;
         }
         let host = if let Some(own) = own {
@@ -94,10 +94,10 @@ impl Repositories for RealRepositories<'_> {
         paths: &[RelPath],
         blobs: &Blobs,
     ) -> io::Result<Committed> {
-        let Some(carried) = &self.outline.repository else {
+        let Some(carried) = &self.folder_info.repository else {
             return Ok(Committed::default());
         };
-        let read = || git::committed(carried, commit, &self.outline.prefix, paths, blobs);
+        let read = || git::committed(carried, commit, &self.folder_info.prefix, paths, blobs);
         match read() {
             // The person's git has packed an object away meanwhile.
             Err(error) if error.kind() == io::ErrorKind::NotFound => read(),
@@ -110,14 +110,14 @@ impl Repositories for RealRepositories<'_> {
         let base = self.connection.baseline()?;
         let modules = self.modules()?;
         let found = self.connection.waiter.wait(async {
-            let mut state = git.state(&base, &self.outline.refs).await?;
-            if let Some(carried) = self.outline.carried() {
+            let mut state = git.state(&base, &self.folder_info.refs).await?;
+            if let Some(carried) = self.folder_info.carried() {
                 state.narrow_to(carried.prefix.as_path());
             }
             if !modules.is_empty() {
-                let persons = self.outline.submodules();
+                let persons = self.folder_info.submodules();
                 modules
-                    .add_state(&mut state, &git, &self.outline.top, &persons)
+                    .add_state(&mut state, &git, &self.folder_info.top, &persons)
                     .await?;
             }
             io::Result::Ok(state)
@@ -135,20 +135,20 @@ impl Repositories for RealRepositories<'_> {
     }
 
     fn has_news(&mut self) -> io::Result<bool> {
-        let Some(carried) = self.outline.carried() else {
+        let Some(carried) = self.folder_info.carried() else {
             return Ok(false);
         };
-        let directory = self.outline.top.join(".git");
+        let directory = self.folder_info.top.join(".git");
         let host = match carried.snapshot(&directory) {
             Ok(host) => host,
             Err(error) => {
-                let top = self.outline.top.display();
+                let top = self.folder_info.top.display();
                 tracing::warn!("cannot read the repository of {top}: {error}");
                 return Ok(false);
             }
         };
         let base = self.connection.baseline()?;
-        let modules = Module::read_all(self.outline.submodules(), &directory);
+        let modules = Module::read_all(self.folder_info.submodules(), &directory);
         let has_news =
             host.has_news(&base) || base.is_stale || self.modules()?.have_news(&modules)?;
         self.news = has_news.then_some((host, modules));
@@ -183,7 +183,7 @@ impl Repositories for RealRepositories<'_> {
         let cache = &handle.home().cache;
         let mut notices = waiter.wait(git::deliver(&git, &host, base, shared.as_deref(), cache))?;
         let mut given = self.modules()?;
-        notices.extend(waiter.wait(given.follow(&git, &self.outline.top, &modules, cache))?);
+        notices.extend(waiter.wait(given.follow(&git, &self.folder_info.top, &modules, cache))?);
         Ok(notices)
     }
 
@@ -194,7 +194,7 @@ impl Repositories for RealRepositories<'_> {
     fn shift_followed(&mut self, rebase: &Rebase) -> io::Result<()> {
         let mut base = self.connection.baseline()?;
         for (name, delta) in &rebase.followed {
-            base.settle(name, delta.after.as_ref());
+            base.mark_synced(name, delta.after.as_ref());
         }
         // With no stamp, the next update sends the person's index again.
         base.index = 0;
@@ -211,7 +211,7 @@ impl Repositories for RealRepositories<'_> {
     fn shift_refs(&mut self, side: Side, deltas: &RefDeltas) -> io::Result<Vec<String>> {
         let waiter = &self.connection.waiter;
         let shifted = match side {
-            Side::Volume => match self.outline.carried() {
+            Side::Volume => match self.folder_info.carried() {
                 Some(carried) => waiter.wait(self.git()?.shift_refs_in(carried, deltas)),
                 None => waiter.wait(self.git()?.shift_refs(deltas)),
             },

@@ -55,7 +55,7 @@ impl Handle {
             let files = effects.side(workspace.stored.turn_side()).files.clone();
             Ok(Changes::of_deltas(
                 files,
-                sides.outline,
+                sides.folder_info,
                 Arc::clone(&workspace.blobs),
             ))
         });

@@ -15,11 +15,11 @@ impl Handle {
         let handle = self.clone();
         let synced = self.run("update", Reach::through(link), move |workspace, sides| {
             let sync = |workspace: &mut Workspace, sides: &mut Sides| {
-                let scan = ops::survey(sides.folder, sides.outline, handle.home())?;
+                let scan = ops::scan_folder(sides.folder, sides.folder_info, handle.home())?;
                 Ok(handle.describe_all(&ops::sync(workspace, sides, scan)?))
             };
-            match &handle.stillness {
-                Some(stillness) => stillness.sync(workspace, sides, sync),
+            match &handle.idle_watch {
+                Some(idle_watch) => idle_watch.sync(workspace, sides, sync),
                 None => sync(workspace, sides),
             }
         });
@@ -33,7 +33,11 @@ impl Handle {
         let reach = link.cloned().map_or(Reach::WritingWithGit, Reach::Through);
         let updated = self.run("update", reach, move |workspace, sides| {
             ops::refresh_if_stale(workspace, sides)?;
-            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
+            let scan = ops::scan_folder(
+                sides.folder,
+                sides.folder_info,
+                &workspace.stored.history.home,
+            )?;
             ops::update(workspace, sides, scan, session.as_deref())
         });
         updated.await
@@ -85,14 +89,14 @@ impl Handle {
         let number = turn.operation.number;
         turn.has_begun = true;
         let reach = Reach::Through(link.clone());
-        let stillness = self.stillness.clone();
+        let idle_watch = self.idle_watch.clone();
         let verb = "take a snapshot of";
         let ended = self.run_connected(verb, reach, move |workspace, sides, connection| {
             let mut end = |workspace: &mut Workspace, sides: &mut Sides, is_still| {
                 ops::end_turn(workspace, sides, &mut turn, is_still)
             };
-            match stillness {
-                Some(stillness) => stillness.end_turn(workspace, sides, connection, end),
+            match idle_watch {
+                Some(idle_watch) => idle_watch.end_turn(workspace, sides, connection, end),
                 None => end(workspace, sides, false),
             }
         });

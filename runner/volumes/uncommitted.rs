@@ -23,7 +23,7 @@ impl Handle {
         let find = self.run("read", Reach::Reading, move |workspace, sides| {
             // With no version of theirs there is nothing to publish.
             left.retain(|path| workspace.bases(path).base.is_some());
-            for commit in workspace.base_commits(&sides.outline.refs) {
+            for commit in workspace.base_commits(&sides.folder_info.refs) {
                 let committed = sides.git.committed(&commit, &left, &workspace.blobs)?.files;
                 let mut differing = Vec::new();
                 for path in left {

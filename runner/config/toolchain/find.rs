@@ -63,7 +63,7 @@ pub struct Found {
 }
 
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct Scan {
     /// Outer folders come first.
     pub found: Vec<Found>,
     /// The folders that hold only for one system, such as `.venv`. They need not exist.
@@ -84,7 +84,7 @@ struct Above {
 
 type Inherited = BTreeMap<&'static str, Above>;
 
-impl Survey {
+impl Scan {
     /// `folder` has its links resolved. The folders above it, up to its repository's top, may name
     /// versions too.
     pub fn of(folder: &Path, user: &Path) -> Self {
@@ -107,12 +107,12 @@ impl Survey {
             (above.is_found, above.has_project) = (false, false);
         }
 
-        let mut survey = Self::default();
+        let mut scan = Self::default();
         let mut count = 0;
         let mut queue = VecDeque::from([(folder.to_owned(), Listing::of(folder), 0, inherited)]);
         while let Some((path, listing, depth, mut inherited)) = queue.pop_front() {
             if !listing.names.is_empty() {
-                survey.look(&path, top, &listing.names, &mut inherited);
+                scan.look(&path, top, &listing.names, &mut inherited);
             }
             let is_entered = |name: &&String| !PASSED_OVER.contains(&name.as_str());
             for name in listing.folders.iter().filter(is_entered) {
@@ -128,17 +128,17 @@ impl Survey {
                     None => inner.join(mark).exists(),
                 };
                 if TABLE.tools.values().flat_map(|tool| &tool.marks).any(has) {
-                    survey.environments.push(inner);
+                    scan.environments.push(inner);
                 } else if let Some(below) = below {
                     queue.push_back((inner, below, depth + 1, inherited.clone()));
                 }
             }
         }
         let mut seen = BTreeSet::new();
-        survey.environments.retain(|path| seen.insert(path.clone()));
-        survey.environments.truncate(MAX_ENVIRONMENTS);
-        survey.keep_within_limit();
-        survey
+        scan.environments.retain(|path| seen.insert(path.clone()));
+        scan.environments.truncate(MAX_ENVIRONMENTS);
+        scan.keep_within_limit();
+        scan
     }
 
     fn keep_within_limit(&mut self) {

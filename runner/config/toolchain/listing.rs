@@ -1,6 +1,6 @@
-//! Lists what matters to a survey in one folder.
+//! Lists what matters to a scan in one folder.
 //!
-//! A survey runs before each turn, so a folder that has not changed is not read again.
+//! A scan runs before each turn, so a folder that has not changed is not read again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;

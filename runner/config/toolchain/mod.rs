@@ -13,7 +13,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-pub use find::{Found, Survey};
+pub use find::{Found, Scan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use version::Version;

@@ -3,7 +3,7 @@ use std::path::Path;
 use super::version::Range;
 use super::*;
 
-fn survey(files: &[(&str, &str)], below: &str) -> (Survey, tempfile::TempDir) {
+fn scan_of(files: &[(&str, &str)], below: &str) -> (Scan, tempfile::TempDir) {
     let top = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = top.path().join(name);
@@ -11,7 +11,7 @@ fn survey(files: &[(&str, &str)], below: &str) -> (Survey, tempfile::TempDir) {
         std::fs::write(path, text).unwrap();
     }
     (
-        Survey::of(
+        Scan::of(
             &top.path().canonicalize().unwrap().join(below),
             Path::new("/nobody"),
         ),
@@ -21,10 +21,10 @@ fn survey(files: &[(&str, &str)], below: &str) -> (Survey, tempfile::TempDir) {
 
 /// Each as `FOLDER:TOOL=VERSION`.
 fn found_in(files: &[(&str, &str)], below: &str) -> String {
-    let (survey, top) = survey(files, below);
-    assert_eq!(survey.problems, [""; 0]);
+    let (scan, top) = scan_of(files, below);
+    assert_eq!(scan.problems, [""; 0]);
     let top = top.path().canonicalize().unwrap().join(below);
-    let each = survey.found.iter().map(|it| {
+    let each = scan.found.iter().map(|it| {
         let folder = it.folder.strip_prefix(&top).unwrap().display();
         format!("{folder}:{}", it.wanted)
             .trim_start_matches(':')
@@ -222,14 +222,10 @@ fn a_hostile_file_names_nothing_but_numbers() {
         ),
         ("package.json", "{"),
     ];
-    let (survey, _top) = survey(&files, "");
-    let found: Vec<_> = survey
-        .found
-        .iter()
-        .map(|it| it.wanted.to_string())
-        .collect();
+    let (scan, _top) = scan_of(&files, "");
+    let found: Vec<_> = scan.found.iter().map(|it| it.wanted.to_string()).collect();
     assert_eq!(found, ["node=24", "python=3.9", "ruby=3.4"]);
-    let problems = survey.problems.concat();
+    let problems = scan.problems.concat();
     assert!(problems.contains("package.json") && problems.contains("names no version of node"));
     assert!(!problems.contains("$(id)"));
     for text in [
@@ -245,7 +241,7 @@ fn a_hostile_file_names_nothing_but_numbers() {
 
 #[test]
 fn no_link_leads_out_of_the_folder_and_no_pipe_blocks() {
-    let (_, top) = survey(&[("secret", "3.8"), ("project/versions/node", "20")], "");
+    let (_, top) = scan_of(&[("secret", "3.8"), ("project/versions/node", "20")], "");
     let project = top.path().canonicalize().unwrap().join("project");
     std::os::unix::fs::symlink("../secret", project.join(".python-version")).unwrap();
     std::os::unix::fs::symlink("versions/node", project.join(".nvmrc")).unwrap();
@@ -253,16 +249,15 @@ fn no_link_leads_out_of_the_folder_and_no_pipe_blocks() {
         .arg(project.join(".ruby-version"))
         .status();
     assert!(made.unwrap().success());
-    let survey = Survey::of(&project, Path::new("/nobody"));
+    let scan = Scan::of(&project, Path::new("/nobody"));
     assert_eq!(
-        survey
-            .found
+        scan.found
             .iter()
             .map(|it| it.wanted.title())
             .collect::<Vec<_>>(),
         ["node 20"]
     );
-    assert!(survey.problems.concat().contains("leads out of the folder"));
+    assert!(scan.problems.concat().contains("leads out of the folder"));
 }
 
 #[test]
@@ -331,9 +326,9 @@ fn the_table_is_whole_and_its_node_is_the_agents() {
 
 #[test]
 fn a_folder_that_is_remembered_is_read_again_once_it_changes() {
-    let (_, top) = survey(&[("api/notes", "")], "");
+    let (_, top) = scan_of(&[("api/notes", "")], "");
     let top = top.path().canonicalize().unwrap();
-    let tools = || Survey::of(&top, Path::new("/nobody")).found.len();
+    let tools = || Scan::of(&top, Path::new("/nobody")).found.len();
     std::thread::sleep(listing::TICK);
     assert_eq!(tools(), 0);
     std::fs::write(top.join("api/.python-version"), "3.11").unwrap();
@@ -355,7 +350,7 @@ fn the_tools_that_a_project_declares_are_found_or_named() {
         "chromium node=24"
     );
 
-    let (survey, _top) = survey(
+    let (scan, _top) = scan_of(
         &[
             (".tool-versions", "elixir 1.18\njq 1.7\n"),
             ("mise.toml", "[tools]\n'npm:prettier' = '3'"),
@@ -366,7 +361,7 @@ fn the_tools_that_a_project_declares_are_found_or_named() {
         ],
         "",
     );
-    let problems = survey.problems.join("\n");
+    let problems = scan.problems.join("\n");
     for named in [
         "`npm:prettier`, `elixir`, which",
         "`npm@10.2.0`",
@@ -380,19 +375,19 @@ fn the_tools_that_a_project_declares_are_found_or_named() {
 fn rusts_targets_and_components_are_packages_of_its_set_and_name_no_other() {
     let file = "[toolchain]\nchannel = '1.90'\ntargets = ['wasm32-wasip1', 'a --channel b']\n\
         components = ['clippy', 'rust-src', 'miri', 'python']";
-    let (survey, _top) = survey(
+    let (scan, _top) = scan_of(
         &[("rust-toolchain.toml", file), ("inner/Cargo.toml", "")],
         "",
     );
-    let [Found { wanted, .. }] = &survey.found[..] else {
-        panic!("{:?}", survey.found);
+    let [Found { wanted, .. }] = &scan.found[..] else {
+        panic!("{:?}", scan.found);
     };
     assert_eq!(
         wanted.to_string(),
         "rust=1.90+rust-src+rust-std-wasm32-wasip1"
     );
     assert_eq!(wanted.to_string().parse().as_ref(), Ok(wanted));
-    assert_eq!(survey.problems.len(), 3, "{:?}", survey.problems);
+    assert_eq!(scan.problems.len(), 3, "{:?}", scan.problems);
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl DockerEngine {
     ///
     /// A virtual machine's disk is a file that grows, and it may claim more room than we have.
     fn guarding_our_disk(&self, plan: &Plan) -> Option<Plan> {
-        if !self.is_apart || self.is_remote() || plan.guarded_disks.is_empty() {
+        if !self.is_in_vm || self.is_remote() || plan.guarded_disks.is_empty() {
             return None;
         }
         let folder = self.cache.join("empty");

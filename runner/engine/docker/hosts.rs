@@ -17,7 +17,7 @@ impl DockerEngine {
     pub(super) fn own_hosts(&self) -> Option<Mount> {
         let is_slow = !self.is_podman && self.version.split('.').next()?.parse::<u32>().ok()? < 28;
         let has_labels = Path::new("/sys/fs/selinux/enforce").exists();
-        if !is_slow || self.is_remote() || self.is_apart || has_labels {
+        if !is_slow || self.is_remote() || self.is_in_vm || has_labels {
             return None;
         }
         let path = self.cache.join("hosts");

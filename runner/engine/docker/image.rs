@@ -84,7 +84,7 @@ impl DockerEngine {
 
     /// The proxy's address for a build, which has the network of the engine's own computer.
     pub fn proxy_for_build(&self, proxy: String) -> Option<String> {
-        proxy_from_afar(proxy, self.is_apart, self.is_remote())
+        proxy_from_afar(proxy, self.is_in_vm, self.is_remote())
     }
 
     /// Builds `tag` from a tar archive that holds a Dockerfile.
@@ -191,11 +191,11 @@ impl DockerEngine {
 }
 
 /// A virtual machine knows our loopback by a name, and another computer cannot reach it.
-fn proxy_from_afar(proxy: String, is_apart: bool, is_remote: bool) -> Option<String> {
+fn proxy_from_afar(proxy: String, is_in_vm: bool, is_remote: bool) -> Option<String> {
     let scheme = if proxy.contains("://") { "" } else { "http://" };
     let is_ours = |url: &url::Url| Destination::of_url(url).is_some_and(|it| it.host.is_loopback());
     match format!("{scheme}{proxy}").parse().ok().filter(is_ours) {
-        Some(mut url) if is_apart => {
+        Some(mut url) if is_in_vm => {
             url.set_host(Some("host.docker.internal"))
                 .ok()
                 .filter(|()| !is_remote)?;

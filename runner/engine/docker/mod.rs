@@ -81,7 +81,7 @@ pub struct DockerEngine {
     cache: PathBuf,
     is_podman: bool,
     /// Whether it runs on another kernel than ours, as that of Docker Desktop or Colima.
-    pub(super) is_apart: bool,
+    pub(super) is_in_vm: bool,
     pub address: String,
     pub version: String,
     pub arch: Arch,
@@ -108,7 +108,7 @@ impl DockerEngine {
                 .iter()
                 .flatten()
                 .any(|it| it.name.contains("Podman")),
-            is_apart: about
+            is_in_vm: about
                 .kernel_version
                 .is_some_and(|it| it.as_bytes() != rustix::system::uname().release().to_bytes()),
             address,

@@ -70,7 +70,7 @@ impl Overlay {
                 Entry::Link(target) => files.symlink(&path, &target).await?,
             }
         }
-        files.settle().await
+        files.flush().await
     }
 }
 

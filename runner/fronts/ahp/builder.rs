@@ -19,7 +19,7 @@ use crate::base::secret::Secret;
 use crate::folders::{Folder, Scope};
 use crate::gate::Machines;
 use crate::machine;
-use crate::session::{Pool, Sandboxes};
+use crate::session::{EngineMachines, Pool};
 
 /// An Agent Host Protocol host, which runs every session in a container.
 ///
@@ -112,7 +112,7 @@ impl Builder {
                 image: None,
                 agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
             };
-            Host::start(settings, Sandboxes::new(), listener).await
+            Host::start(settings, EngineMachines::new(), listener).await
         };
         start.await.map_err(Error)
     }

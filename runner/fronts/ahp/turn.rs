@@ -15,7 +15,7 @@ use super::translate::{self, ClientTool, Translator, content};
 use crate::base::failure::{Kind, Result};
 use crate::base::{secret, task, text};
 use crate::config::record::CutTurns;
-use crate::session::{self, Ending, Event, Heard, Session as AgentSession, Stop};
+use crate::session::{self, Ending, Event, Session as AgentSession, SessionEvent, Stop};
 
 /// How long a cancelled agent has to answer, before the next turn gets a session opened afresh.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
@@ -163,7 +163,7 @@ impl Live<'_> {
         self.begin_turn();
     }
 
-    pub fn hear(&mut self, Heard { event, size, .. }: Heard) {
+    pub fn hear(&mut self, SessionEvent { event, size, .. }: SessionEvent) {
         match event {
             Event::Controls(update) => self.hear_controls(update),
             Event::Commands(commands) => self.session.commands = commands,

@@ -19,7 +19,7 @@ use crate::link::Status;
 use crate::machine::{self, Launcher, Machine, Purpose};
 use crate::network::Network;
 use crate::part::{self};
-use crate::session::{self, Client, Opening, Sandboxes};
+use crate::session::{self, Client, EngineMachines, Opening};
 
 struct Trial<'a> {
     matrix: &'a Matrix,
@@ -205,7 +205,7 @@ impl Trial<'_> {
         };
         Client::start(
             launcher.clone(),
-            Sandboxes::new(),
+            EngineMachines::new(),
             session::Options {
                 gate,
                 has_forms: false,

@@ -14,7 +14,7 @@ use super::view::View;
 use crate::base::failure::{Context, Result};
 use crate::fronts::tty::Keys;
 use crate::session::detached::{Detached, Note, POLL};
-use crate::session::{Event, Heard, Listener, Queue, Replay};
+use crate::session::{Event, Listener, Queue, Replay, SessionEvent};
 
 /// The whole lines of a file that is still being written.
 struct Tail {
@@ -58,7 +58,7 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
     let mut replay = Replay::new(listener.clone());
     let mut asked = None::<Note>;
     let remark = |words: String| {
-        listener(Heard {
+        listener(SessionEvent {
             size: words.len(),
             event: Event::Notice(words),
             update: None,

@@ -17,7 +17,7 @@ use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
 use crate::folders::{Folders, Task};
 use crate::session::acp::StopReason;
-use crate::session::{Client, Sandboxes};
+use crate::session::{Client, EngineMachines};
 
 const HELP: &str = "\
 Enter sends, and a \\ at the end of a line goes on to the next.
@@ -30,7 +30,7 @@ type Editor = rustyline::Editor<Completion, DefaultHistory>;
 
 struct Chat<'a> {
     client: &'a Arc<Client>,
-    machines: &'a Sandboxes,
+    machines: &'a EngineMachines,
     folders: &'a Folders,
     view: Arc<Mutex<View>>,
     /// What was typed during the last turn, which the next prompt starts with.
@@ -42,7 +42,7 @@ struct Chat<'a> {
 /// Talks until the person leaves, and closes the client. An error means that the chat cannot go on.
 pub async fn talk(
     client: &Arc<Client>,
-    machines: &Sandboxes,
+    machines: &EngineMachines,
     folders: &Folders,
     resume: Option<&Resume>,
 ) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::failure::{Failure, Result};
 use crate::folders::Folders;
 use crate::session::store::{Front, Record, Store, Transcript};
-use crate::session::{Client, Event, Heard, Opening, Queue, Session};
+use crate::session::{Client, Event, Opening, Queue, Session, SessionEvent};
 
 pub struct Resume {
     /// With none, it is the latest.
@@ -28,7 +28,7 @@ impl Conversation {
         client: &Arc<Client>,
         folders: &Folders,
         resume: Option<&Resume>,
-        mut replay: impl FnMut(Heard),
+        mut replay: impl FnMut(SessionEvent),
     ) -> Result<Self> {
         let agent = &*client.launcher.agent.id;
         let afresh = "leave out --resume to start a new chat";
@@ -54,7 +54,7 @@ impl Conversation {
         };
         client.initialize().await?;
         let shows_history = resume.is_some_and(|resume| resume.shows_history);
-        let mut replay = |heard: Heard| {
+        let mut replay = |heard: SessionEvent| {
             if shows_history || matches!(heard.event, Event::Commands(_)) {
                 replay(heard);
             }

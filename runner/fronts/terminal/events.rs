@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::follower::Audience;
 use crate::base::secret;
-use crate::session::{Heard, Permission};
+use crate::session::{Permission, SessionEvent};
 
 pub struct Events;
 
@@ -45,7 +45,7 @@ pub(super) fn masked(value: &Value) -> Value {
 }
 
 impl Audience for Events {
-    fn hear(&mut self, heard: Heard) {
+    fn hear(&mut self, heard: SessionEvent) {
         if let Some(update) = heard.update {
             Self::print("update", &json!({ "update": update }));
         }

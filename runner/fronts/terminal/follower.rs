@@ -11,11 +11,11 @@ use tokio::sync::mpsc;
 
 use crate::base::task::{self, lock};
 use crate::session::detached::Note;
-use crate::session::{Event, Heard, Permission, Queue};
+use crate::session::{Event, Permission, Queue, SessionEvent};
 
 /// Who is told of a turn.
 pub trait Audience: Send {
-    fn hear(&mut self, heard: Heard);
+    fn hear(&mut self, heard: SessionEvent);
     /// `choice` is the index of an option, unless the question was withdrawn.
     fn answered(&mut self, permission: &Permission, choice: Option<usize>);
     /// Puts a question to the person.
@@ -43,7 +43,7 @@ struct Follower {
     /// The question on the screen. No event is shown meanwhile, so that none is printed over it.
     question: Option<Permission>,
     answer: Vec<u8>,
-    unshown: VecDeque<Heard>,
+    unshown: VecDeque<SessionEvent>,
     typed_ahead: Vec<u8>,
 }
 

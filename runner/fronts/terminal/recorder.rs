@@ -3,7 +3,7 @@
 use super::events::{Events, masked};
 use super::follower::Audience;
 use crate::session::detached::{Detached, Note};
-use crate::session::{Heard, Permission};
+use crate::session::{Permission, SessionEvent};
 
 /// A turn goes on past this many bytes of updates, and the rest are not kept.
 const MAX_BYTES: usize = 64 << 20;
@@ -38,7 +38,7 @@ impl Recorder {
 }
 
 impl Audience for Recorder {
-    fn hear(&mut self, heard: Heard) {
+    fn hear(&mut self, heard: SessionEvent) {
         if self.has_room_for(heard.size) {
             Events.hear(heard);
         }

@@ -16,7 +16,7 @@ use crate::session::acp::{
     AvailableCommand, ContentBlock, PermissionOptionKind as Kind, PlanEntry, PlanEntryStatus,
     ToolCallStatus,
 };
-use crate::session::{Event, Heard, Permission, ToolCall, ToolContent};
+use crate::session::{Event, Permission, SessionEvent, ToolCall, ToolContent};
 
 /// How much of a tool's output, and of a diff, is shown. A question shows all.
 const OUTPUT_LINES: usize = 8;
@@ -340,7 +340,7 @@ impl View {
 }
 
 impl Audience for View {
-    fn hear(&mut self, heard: Heard) {
+    fn hear(&mut self, heard: SessionEvent) {
         match heard.event {
             Event::Notice(words) => self.remark(&words),
             Event::Message(chunk) => self.stream(Voice::Agent, &chunk.content),

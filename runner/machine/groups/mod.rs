@@ -355,7 +355,7 @@ impl Lesson {
         let prepare = async {
             let mut files = machine.link.files().await?;
             network::write_files(&shared, &[], &mut files).await?;
-            files.settle().await
+            files.flush().await
         };
         let prepared = prepare
             .await

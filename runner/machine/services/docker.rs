@@ -126,7 +126,7 @@ impl Docker {
             files
                 .symlink(Path::new(DOCKER_SET), Path::new(&set))
                 .await?;
-            files.settle().await
+            files.flush().await
         };
         connect
             .await

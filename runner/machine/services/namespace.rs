@@ -34,7 +34,7 @@ impl Namespace {
             files
                 .write(Path::new(NAMESPACE), 0o644, described.as_bytes())
                 .await?;
-            files.settle().await
+            files.flush().await
         };
         announce
             .await

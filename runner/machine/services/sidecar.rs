@@ -265,7 +265,7 @@ async fn furnish(sidecar: &Link, machine: &Link, set: &str) -> io::Result<()> {
             .await?;
     }
     files.symlink(Path::new(DOCKER_SET), Path::new(set)).await?;
-    files.settle().await
+    files.flush().await
 }
 
 async fn start_daemon(sidecar: &Link, machines_user: User) -> Result<Process> {

@@ -201,7 +201,7 @@ impl Toolchains {
             files.remove(Path::new(path)).await?;
         }
         *made = paths;
-        files.settle().await
+        files.flush().await
     }
 
     /// It fails only with the link, which others report.
@@ -397,7 +397,7 @@ impl Toolchains {
                     &menu::encode_ready(&env),
                 )
                 .await?;
-            files.settle().await?;
+            files.flush().await?;
             drop(writing);
             self.write_menu(&mut files).await
         };

@@ -48,7 +48,7 @@ pub static COMMANDS: [Command; 6] = [
 ];
 
 impl Review<'_> {
-    pub async fn obey(&self, name: &str, rest: &str) {
+    pub async fn run_command(&self, name: &str, rest: &str) {
         let obeyed = match (name, rest.parse().ok()) {
             ("undo", turn) if turn.is_some() || rest.is_empty() => self.undo(turn).await,
             ("undo", _) => Err(Failure::new("/undo takes the number of a turn, or nothing")),

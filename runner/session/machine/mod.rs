@@ -50,7 +50,7 @@ const MAX_TOOL_CALLS: usize = 1000;
 
 /// Starts machines on the engine.
 #[derive(Default)]
-pub struct Sandboxes {
+pub struct EngineMachines {
     /// A front that applies a finished turn's work keeps its turn in the copy, until this is
     /// dropped.
     kept_turns: Option<Mutex<Vec<TurnLock>>>,
@@ -64,7 +64,7 @@ pub struct Sandboxes {
 }
 
 struct Sandbox {
-    all: Arc<Sandboxes>,
+    all: Arc<EngineMachines>,
     machine: Arc<Machine>,
     voice: Arc<Voice>,
     /// Each session's running turn in live folders.
@@ -79,7 +79,7 @@ struct LiveTurn {
     tool_calls: HashSet<String>,
 }
 
-impl Sandboxes {
+impl EngineMachines {
     pub fn new() -> Arc<Self> {
         Arc::default()
     }
@@ -135,7 +135,7 @@ pub fn introduce(machine: &Machine, launcher: &Launcher, respondent: Arc<dyn Res
         .set(Box::new(move |notice| respondent.tell(notice)));
 }
 
-impl gate::Machines for Sandboxes {
+impl gate::Machines for EngineMachines {
     fn start(
         self: Arc<Self>,
         channel: Channel,
@@ -261,10 +261,15 @@ impl gate::Machine for Sandbox {
         }
     }
 
-    fn obey(self: Arc<Self>, session: String, name: &str, rest: String) -> BoxFuture<'static, ()> {
+    fn run_command(
+        self: Arc<Self>,
+        session: String,
+        name: &str,
+        rest: String,
+    ) -> BoxFuture<'static, ()> {
         let name = name.to_owned();
         Box::pin(lock::telling(self.voice.listener(&session), async move {
-            self.review(&session).obey(&name, &rest).await;
+            self.review(&session).run_command(&name, &rest).await;
         }))
     }
 

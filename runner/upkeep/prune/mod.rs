@@ -1,6 +1,6 @@
 //! Frees the space that one runner home has taken in the engine and no longer needs.
 //!
-//! [`survey`] only looks, and [`Item::remove`] carries out what it found.
+//! [`scan`] only looks, and [`Item::remove`] carries out what it found.
 
 mod size;
 mod usage;
@@ -58,29 +58,29 @@ enum Target {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Scan {
     /// The items are in an order in which they can be removed.
     pub items: Vec<Item>,
     /// What stays although it might be expected to go, and why.
     pub kept: Vec<String>,
 }
 
-pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey> {
-    let mut survey = Survey::default();
+pub async fn scan(engine: &Engine, home: &Home, reach: Reach) -> Result<Scan> {
+    let mut scan = Scan::default();
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;
     let copies = volumes::all(engine, home, None).await?;
-    survey.add_volumes(engine, home, reach, &volumes, &idle)?;
-    survey.note_foreign_copies(engine, &volumes, &copies);
-    let staying = survey.add_copies(copies, reach, &idle).await;
-    survey.add_histories(home, reach, &staying)?;
+    scan.add_volumes(engine, home, reach, &volumes, &idle)?;
+    scan.note_foreign_copies(engine, &volumes, &copies);
+    let staying = scan.add_copies(copies, reach, &idle).await;
+    scan.add_histories(home, reach, &staying)?;
     let Some(store) = &Store::of(engine, home) else {
-        return Ok(survey);
+        return Ok(scan);
     };
-    survey.add_parts(store.claims().await?, reach, &idle);
-    size::measure(store, &mut survey.items).await;
-    survey.add_tools(store, reach, &idle).await?;
-    survey.add_systems(store, reach).await?;
+    scan.add_parts(store.claims().await?, reach, &idle);
+    size::measure(store, &mut scan.items).await;
+    scan.add_tools(store, reach, &idle).await?;
+    scan.add_systems(store, reach).await?;
     store.engine.sweep_temporary_volumes().await?;
 
     let is_foreign = |volume: &Volume| {
@@ -97,13 +97,13 @@ pub async fn survey(engine: &Engine, home: &Home, reach: Reach) -> Result<Survey
     };
     let images = spare_images(store, reach).await?;
     match obstacle {
-        Some(reason) if !images.is_empty() => survey.kept.push(format!("the images: {reason}")),
-        _ => survey.items.extend(images),
+        Some(reason) if !images.is_empty() => scan.kept.push(format!("the images: {reason}")),
+        _ => scan.items.extend(images),
     }
-    Ok(survey)
+    Ok(scan)
 }
 
-impl Survey {
+impl Scan {
     fn add_volumes(
         &mut self,
         engine: &Engine,
@@ -323,7 +323,7 @@ impl Item {
         !matches!(&self.target, Target::Part(claim) if claim.is_shared || claim.trees.is_empty())
     }
 
-    /// False if it has come into use since the survey, and stays.
+    /// False if it has come into use since the scan, and stays.
     pub async fn remove(&self, engine: &Engine, home: &Home) -> Result<bool> {
         let store =
             || Store::of(engine, home).expect("only an engine that builds has parts and images");

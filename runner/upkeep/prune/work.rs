@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
-use super::{Item, Reach, Survey, Target};
+use super::{Item, Reach, Scan, Target};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::engine::plan::{Role, label};
@@ -14,7 +14,7 @@ use crate::workspace::history::{History, RETENTION, Stage, StoredWorkspace};
 
 const DAYS: u64 = RETENTION.as_secs() / (24 * 60 * 60);
 
-impl Survey {
+impl Scan {
     /// Names the copies that have this home's path and uid, and that no history here knows.
     pub(super) fn note_foreign_copies(
         &mut self,
@@ -169,7 +169,7 @@ fn is_unmade(stored: &StoredWorkspace) -> bool {
             .is_ok_and(|state| state.stage == Stage::Filling)
 }
 
-/// Removes a history, with the `lost` copies that the survey found no volume of. Returns false if
+/// Removes a history, with the `lost` copies that the scan found no volume of. Returns false if
 /// it has come into use.
 pub(super) fn remove_history(history: &History, lost: &HashSet<String>) -> Result<bool> {
     let remove = || {

@@ -195,7 +195,9 @@ impl Driver {
         let reach = Reach::Through(self.link.clone());
         let asked = path.clone();
         let found = self.handle.run("mirror", reach, move |workspace, sides| {
-            let crosses = syncer.mirror.crosses(&asked, workspace, sides.outline)?;
+            let crosses = syncer
+                .mirror
+                .crosses(&asked, workspace, sides.folder_info)?;
             Ok(crosses.then(|| workspace.in_folder(&asked)))
         });
         let version = found.await?;

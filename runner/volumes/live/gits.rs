@@ -15,7 +15,7 @@ use crate::volumes::live_git::{Exchanged, GitDir, Given, HostGit, identity};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::{Baseline, Config, Repository, Snapshot, View, ref_files};
 use crate::workspace::history::SideEffects;
-use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::FolderInfo;
 
 /// Chromium has about 250 submodules. The agent has only the files of those past this.
 const MAX_REPOSITORIES: usize = 1000;
@@ -41,7 +41,7 @@ pub struct Gits {
 /// Returns the repository of each of these folders, or why it has none that can be used. If it
 /// `looks_above`, the top one may be in a repository that begins further up.
 pub fn repositories(
-    outline: &Outline,
+    folder_info: &FolderInfo,
     tops: &BTreeSet<RelPath>,
     trust: &Trust,
     looks_above: bool,
@@ -49,23 +49,27 @@ pub fn repositories(
     let mut found = BTreeMap::new();
     let top = RelPath::default();
     for folder in tops.iter().chain([&top]).take(MAX_REPOSITORIES) {
-        let absolute: PathBuf = outline.top.join(folder.as_path()).components().collect();
-        let is_hidden = outline.hides_git_of(folder);
+        let absolute: PathBuf = folder_info
+            .top
+            .join(folder.as_path())
+            .components()
+            .collect();
+        let is_hidden = folder_info.hides_git_of(folder);
         if absolute.join(".git").symlink_metadata().is_ok() && !is_hidden {
             found.insert(folder.clone(), Repository::at(&absolute, trust));
         }
     }
-    if let Some(carried) = outline.repository.as_ref().filter(|_| looks_above)
-        && !outline.prefix.is_top()
+    if let Some(carried) = folder_info.repository.as_ref().filter(|_| looks_above)
+        && !folder_info.prefix.is_top()
     {
         found.insert(top, Ok(carried.repository.clone()));
     }
     found
 }
 
-pub fn trusted_lenders(repository: &Repository, trust: &Trust) -> Vec<PathBuf> {
-    let lenders = repository.lenders(trust).into_iter();
-    let trusted = lenders.filter_map(|(objects, is_trusted)| is_trusted.then_some(objects));
+pub fn trusted_alternates(repository: &Repository, trust: &Trust) -> Vec<PathBuf> {
+    let alternates = repository.alternates(trust).into_iter();
+    let trusted = alternates.filter_map(|(objects, is_trusted)| is_trusted.then_some(objects));
     trusted.collect()
 }
 
@@ -99,14 +103,14 @@ impl Gits {
     pub fn update(
         &mut self,
         connection: &Connection,
-        outline: &Outline,
+        folder_info: &FolderInfo,
         persons: &BTreeSet<RelPath>,
         in_volume: &BTreeSet<RelPath>,
     ) -> io::Result<Vec<String>> {
         let handle = connection.handle;
         let is_trusted = !handle.stored.about.is_untrusted;
         let trust = Trust::read(handle.home())?;
-        let mut found = repositories(outline, persons, &trust, is_trusted);
+        let mut found = repositories(folder_info, persons, &trust, is_trusted);
         let mut notices = Vec::new();
         let mut own = BTreeSet::new();
         for folder in in_volume.iter().filter(|top| !found.contains_key(*top)) {
@@ -115,9 +119,13 @@ impl Gits {
             }
         }
         let top = RelPath::default();
-        if own.contains(&top) && is_trusted && outline.repository.is_none() && adopt(connection)? {
+        if own.contains(&top)
+            && is_trusted
+            && folder_info.repository.is_none()
+            && adopt(connection)?
+        {
             own.remove(&top);
-            found.insert(top, Repository::at(&outline.top, &trust));
+            found.insert(top, Repository::at(&folder_info.top, &trust));
         }
         let new: Vec<_> = own.difference(&self.own).collect();
         notices.extend((!new.is_empty()).then(|| describe_own(&new)));
@@ -131,7 +139,7 @@ impl Gits {
         self.limits.retain(|folder, _| found.contains_key(folder));
         for (folder, repository) in found {
             if !self.all.contains_key(&folder) {
-                self.add(handle, outline, &trust, folder, repository)?;
+                self.add(handle, folder_info, &trust, folder, repository)?;
             }
         }
         for git_dir in self.all.values_mut() {
@@ -146,7 +154,7 @@ impl Gits {
     fn add(
         &mut self,
         handle: &Handle,
-        outline: &Outline,
+        folder_info: &FolderInfo,
         trust: &Trust,
         folder: RelPath,
         repository: Result<Repository, &str>,
@@ -154,13 +162,13 @@ impl Gits {
         let agent = handle.agent()?;
         let directory = handle.directory_in_machine(&folder);
         let work_tree = quoted(directory.parent().unwrap_or(&directory).display());
-        let hidden = outline.hidden.iter();
+        let hidden = folder_info.hidden.iter();
         let view = |top: &Path| View {
-            user: outline.user.clone(),
+            user: folder_info.user.clone(),
             is_trusted: trust.covers(top),
             is_copy: false,
-            apart: hidden
-                .map(|path| outline.top.join(path.as_path()))
+            excluded: hidden
+                .map(|path| folder_info.top.join(path.as_path()))
                 .collect(),
         };
         let read = repository.map_err(io::Error::other).and_then(|repository| {
@@ -182,8 +190,8 @@ impl Gits {
         };
         let repository = snapshot.repository;
         let is_trusted = !handle.stored.about.is_untrusted;
-        for (objects, is_lender_trusted) in repository.lenders(trust) {
-            if !(is_lender_trusted && is_trusted && handle.engine()?.mounts_reliably()) {
+        for (objects, is_alternate_trusted) in repository.alternates(trust) {
+            if !(is_alternate_trusted && is_trusted && handle.engine()?.mounts_reliably()) {
                 let objects = quoted(objects.display());
                 limits.push(format!(
                     "Git may not work in {work_tree}: it borrows from {objects}, which is not \
@@ -197,11 +205,11 @@ impl Gits {
             home: handle.home().clone(),
             directory: directory.clone(),
             state: handle.git_state(&folder),
-            mirrored: outline.top.clone(),
+            mirrored: folder_info.top.clone(),
             neighbours: handle.live.neighbours.clone(),
             agent: agent.id.to_string(),
             image: agent.machine.image.clone(),
-            lenders: trusted_lenders(&repository, trust),
+            alternates: trusted_alternates(&repository, trust),
             borrows: false,
             is_persons: is_trusted && is_persons,
             takes_hooks: is_trusted,
@@ -329,7 +337,7 @@ fn remove_if_deleted(connection: &Connection, folder: &RelPath) -> io::Result<bo
         }
         let mut files = link.files().await?;
         files.purge(&directory).await?;
-        files.settle().await?;
+        files.flush().await?;
         fs::remove_dir_all(state).map(|()| true)
     })
 }

@@ -16,7 +16,7 @@ use crate::volumes::Handle;
 use crate::volumes::live_git::{Identity, borrowed_mounts, identity};
 use crate::workspace::fs::RelPath;
 use crate::workspace::history::{Stage, State};
-use crate::workspace::worktree::{self, HostWorktree, Outline};
+use crate::workspace::worktree::{self, FolderInfo, HostWorktree};
 
 /// Each mount slows a machine's start. Bulk past this is left out, and objects are sent.
 const MAX_MOUNTS: usize = 100;
@@ -79,28 +79,29 @@ impl Handle {
     }
 
     fn plan_mounts(&self) -> io::Result<LiveMounts> {
-        let outline = Rc::new(self.outline()?);
+        let folder_info = Rc::new(self.folder_info()?);
         let state = self.stored.read_state()?;
         let mut mounts = LiveMounts::default();
         for path in self.shared_paths()? {
-            mounts.add_shared(path, &outline, self.is_on_local_engine())?;
+            mounts.add_shared(path, &folder_info, self.is_on_local_engine())?;
         }
-        let mut folder = HostWorktree::open(outline.clone(), self.home(), None)?;
+        let mut folder = HostWorktree::open(folder_info.clone(), self.home(), None)?;
         for path in &state.live.bulk {
-            if path.is_within_any(&mounts.paths) || !worktree::is_bulk(&mut folder, &outline, path)?
+            if path.is_within_any(&mounts.paths)
+                || !worktree::is_bulk(&mut folder, &folder_info, path)?
             {
                 mounts.former_bulk.insert(path.clone());
             } else if self.is_on_local_engine() && mounts.binds.len() < MAX_MOUNTS {
-                mounts.add(path.clone(), &outline, true);
+                mounts.add(path.clone(), &folder_info, true);
             }
         }
         // Only reachable objects enter a machine that is not trusted.
         let can_borrow = self.engine()?.mounts_reliably() && !self.stored.about.is_untrusted;
         if can_borrow && !unshared_marker(self.home(), self.top()).exists() {
-            mounts.add_objects(&outline, &state, &Trust::read(self.home())?);
+            mounts.add_objects(&folder_info, &state, &Trust::read(self.home())?);
         }
 
-        let inner = mounts.paths.iter().chain(&outline.private);
+        let inner = mounts.paths.iter().chain(&folder_info.private);
         mounts.to_give = inner.flat_map(RelPath::parents).collect();
         mounts
             .to_give
@@ -113,18 +114,23 @@ impl Handle {
 }
 
 impl LiveMounts {
-    fn add(&mut self, path: RelPath, outline: &Outline, is_read_only: bool) {
-        let absolute = outline.top.join(path.as_path());
+    fn add(&mut self, path: RelPath, folder_info: &FolderInfo, is_read_only: bool) {
+        let absolute = folder_info.top.join(path.as_path());
         self.binds
             .push(Mount::bind(&absolute, &absolute, is_read_only));
         self.paths.insert(path);
     }
 
-    fn add_shared(&mut self, path: RelPath, outline: &Outline, is_local: bool) -> Result<()> {
-        let absolute = outline.top.join(path.as_path());
+    fn add_shared(
+        &mut self,
+        path: RelPath,
+        folder_info: &FolderInfo,
+        is_local: bool,
+    ) -> Result<()> {
+        let absolute = folder_info.top.join(path.as_path());
         let obstacle = if !is_local {
             Some("the engine is on another computer")
-        } else if outline.leads_to_hidden(&path) {
+        } else if folder_info.leads_to_hidden(&path) {
             Some("it overlaps a hidden or private path")
         } else if resolve_existing(&absolute) != absolute || absolute.is_symlink() {
             Some("a link leads to it")
@@ -142,21 +148,21 @@ impl LiveMounts {
             std::fs::create_dir_all(&absolute)
                 .context(|| format!("cannot create {}", absolute.display()))?;
         }
-        self.add(path, outline, false);
+        self.add(path, folder_info, false);
         Ok(())
     }
 
-    fn add_objects(&mut self, outline: &Outline, state: &State, trust: &Trust) {
-        let found = gits::repositories(outline, &state.live.repositories, trust, true);
+    fn add_objects(&mut self, folder_info: &FolderInfo, state: &State, trust: &Trust) {
+        let found = gits::repositories(folder_info, &state.live.repositories, trust, true);
         for repository in found.into_values().flatten().take(MAX_MOUNTS) {
             let objects = repository.common.join("objects");
             let Some(identity) = identity(&objects) else {
                 continue;
             };
-            let mut lenders = gits::trusted_lenders(&repository, trust);
+            let mut alternates = gits::trusted_alternates(&repository, trust);
             // A lender in the folder has a git directory in the machine too.
-            lenders.retain(|lender| !lender.starts_with(&outline.top));
-            for mount in borrowed_mounts(&repository, &lenders) {
+            alternates.retain(|alternate| !alternate.starts_with(&folder_info.top));
+            for mount in borrowed_mounts(&repository, &alternates) {
                 if !self.binds.contains(&mount) {
                     self.binds.push(mount);
                 }

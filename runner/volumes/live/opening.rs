@@ -140,10 +140,10 @@ impl Handle {
         let made = task::blocking(move || self.with_new_volume(&engine)).await;
         let held = made.context(|| cannot)?;
         let shared = held.shared_paths()?;
-        let surveyed = held.run("mirror", Reach::Writing, |workspace, sides| {
-            Mirror::new(shared).survey(workspace, sides)
+        let scanned = held.run("mirror", Reach::Writing, |workspace, sides| {
+            Mirror::new(shared).scan_folder(workspace, sides)
         });
-        match surveyed.await {
+        match scanned.await {
             Ok(()) => Ok(held),
             Err(failure) => {
                 let _: io::Result<()> = held.stored.delete();

@@ -212,7 +212,7 @@ impl Syncer {
         let persons = self.mirror.walker(Side::Folder).repositories.clone();
         let in_volume = &self.mirror.walker(Side::Volume).repositories;
         let gits = &mut self.gits;
-        notices.extend(gits.update(connection, sides.outline, &persons, in_volume)?);
+        notices.extend(gits.update(connection, sides.folder_info, &persons, in_volume)?);
         if let Some(watchers) = &mut self.watchers
             && (gits.is_persons_touched || gits.has_changed)
         {

@@ -36,7 +36,7 @@ impl GitDir {
             for name in [refs::HEAD, "refs", "logs"] {
                 files.remove(&self.directory.join(name)).await?;
             }
-            files.settle().await?;
+            files.flush().await?;
             base.clear();
             exchanged.notices.push(
                 "The agent wrecked its own git directory, and was given a new one. \
@@ -126,15 +126,15 @@ impl GitDir {
         let file = self.directory.join("objects/info/alternates");
         if !self.borrows {
             files.remove(&file).await?;
-            return files.settle().await;
+            return files.flush().await;
         }
         let own = borrowed(&self.repository, "objects");
-        let stores = [&own].into_iter().chain(&self.lenders);
+        let stores = [&own].into_iter().chain(&self.alternates);
         let lines = stores.flat_map(|store| [store.as_os_str().as_encoded_bytes(), b"\n"]);
         files
             .write(&file, 0o644, &lines.collect::<Vec<_>>().concat())
             .await?;
-        files.settle().await
+        files.flush().await
     }
 
     /// Sends the objects of the person's refs and index, of their stash and of an unfinished merge.

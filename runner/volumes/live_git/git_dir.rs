@@ -37,7 +37,7 @@ pub struct GitDir {
     /// The record's own image.
     pub image: Option<String>,
     /// The trusted object folders that the repository borrows from.
-    pub lenders: Vec<PathBuf>,
+    pub alternates: Vec<PathBuf>,
     /// Whether the machine has [`borrowed_mounts`] for it.
     pub borrows: bool,
     /// Whether the person trusts the repository, so that their own git may be run on it.
@@ -75,8 +75,8 @@ pub(super) fn borrowed(repository: &Repository, name: &str) -> PathBuf {
     Path::new(RUN).join("git").join(place).join(name)
 }
 
-/// Returns the read-only mounts of a repository's objects, and of those of its `lenders`.
-pub fn borrowed_mounts(repository: &Repository, lenders: &[PathBuf]) -> Vec<Mount> {
+/// Returns the read-only mounts of a repository's objects, and of those of its `alternates`.
+pub fn borrowed_mounts(repository: &Repository, alternates: &[PathBuf]) -> Vec<Mount> {
     let common = &repository.common;
     let is_plain = |name: &&str| {
         let real = common.join(name).canonicalize();
@@ -85,7 +85,7 @@ pub fn borrowed_mounts(repository: &Repository, lenders: &[PathBuf]) -> Vec<Moun
     // Git-lfs looks for its files beside a borrowed object folder.
     let stores = ["objects", lfs::OBJECTS].into_iter().filter(is_plain);
     let own = stores.map(|name| Mount::bind(&common.join(name), &borrowed(repository, name), true));
-    let lent = lenders.iter().map(|lent| Mount::bind(lent, lent, true));
+    let lent = alternates.iter().map(|lent| Mount::bind(lent, lent, true));
     own.chain(lent).collect()
 }
 

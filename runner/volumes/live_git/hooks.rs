@@ -106,7 +106,7 @@ impl Hooks {
             }
         }
         *sent = self.0.keys().cloned().collect();
-        files.settle().await
+        files.flush().await
     }
 }
 

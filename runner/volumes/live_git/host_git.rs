@@ -33,7 +33,7 @@ impl HostGit {
             home,
             repository,
             image,
-            lenders,
+            alternates,
             ..
         } = git_dir;
         if git_dir.is_persons
@@ -42,7 +42,15 @@ impl HostGit {
             return Ok(own);
         }
         let settings = git_dir.state.join("config");
-        Self::start(engine, home, repository, &settings, image.clone(), lenders).await
+        Self::start(
+            engine,
+            home,
+            repository,
+            &settings,
+            image.clone(),
+            alternates,
+        )
+        .await
     }
 
     /// Returns the person's own git, if they have one that can read the repository.
@@ -68,8 +76,8 @@ impl HostGit {
         repository: &Repository,
         settings: &Path,
     ) -> Result<Self> {
-        let lenders = repository.lenders(&Trust::read(home)?).into_iter();
-        let trusted: Vec<_> = lenders
+        let alternates = repository.alternates(&Trust::read(home)?).into_iter();
+        let trusted: Vec<_> = alternates
             .filter_map(|(path, is_trusted)| is_trusted.then_some(path))
             .collect();
         Box::pin(Self::start(
@@ -85,7 +93,7 @@ impl HostGit {
         repository: &Repository,
         settings: &Path,
         image: Option<String>,
-        lenders: &[PathBuf],
+        alternates: &[PathBuf],
     ) -> Result<Self> {
         let Repository { top, common, own } = repository;
         let config = Config::read(&resolve_existing(&home.user), Some(repository), false);
@@ -108,7 +116,7 @@ impl HostGit {
             Mount::bind(settings, &common.join("config"), true),
         ];
         mounts.extend(
-            lenders
+            alternates
                 .iter()
                 .map(|objects| Mount::bind(objects, objects, true)),
         );

@@ -135,7 +135,7 @@ impl Meeting<'_> {
             ));
         }
         for name in moved {
-            base.settle(name, self.own.get(name));
+            base.mark_synced(name, self.own.get(name));
         }
         Ok(())
     }

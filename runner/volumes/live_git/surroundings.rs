@@ -179,7 +179,7 @@ impl Surroundings<'_> {
                     .await?;
             }
         }
-        files.settle().await
+        files.flush().await
     }
 
     async fn write_differing(&self) -> io::Result<()> {

@@ -29,7 +29,8 @@ struct About {
     repository: Repository,
     /// The device, the inode and the birth time of the person's git directory.
     identity: Option<(u64, u64, Option<SystemTime>)>,
-    lenders: Vec<PathBuf>,
+    #[serde(rename = "lenders")]
+    alternates: Vec<PathBuf>,
     image: Option<String>,
     is_read_only: bool,
 }
@@ -82,14 +83,14 @@ async fn empty(
     }
 
     let directory = repository.top.join(".git");
-    let mut mounts = borrowed_mounts(&repository, &about.lenders);
+    let mut mounts = borrowed_mounts(&repository, &about.alternates);
     mounts.push(Mount::bind(&files, &directory, false));
     let git_dir = GitDir {
         view: View {
             user: home.user.clone(),
             is_trusted: false,
             is_copy: false,
-            apart: Vec::new(),
+            excluded: Vec::new(),
         },
         home: home.clone(),
         directory,
@@ -98,7 +99,7 @@ async fn empty(
         neighbours: Vec::new(),
         agent: about.agent,
         image: about.image.clone(),
-        lenders: about.lenders,
+        alternates: about.alternates,
         borrows: true,
         is_persons: false,
         takes_hooks: false,

@@ -72,7 +72,7 @@ impl Baseline {
     }
 
     /// Notes that the ref's `value` is not, or no longer, the agent's own work.
-    pub fn settle(&mut self, name: &str, value: Option<&String>) {
+    pub fn mark_synced(&mut self, name: &str, value: Option<&String>) {
         self.pending.remove(name);
         match value {
             Some(value) => self.refs.insert(name.to_owned(), value.clone()),

@@ -7,7 +7,7 @@ use super::refs::{self, Refs};
 use super::{Baseline, Git, HOST_REF, Snapshot, follow, index_file};
 use crate::base::task;
 use crate::base::text::quoted;
-use crate::link::Putter;
+use crate::link::Uploader;
 
 /// Follows the files of a sync, or of the first copy. Returns notices for the person, as Markdown.
 pub async fn deliver(
@@ -70,10 +70,10 @@ async fn make_submodule_folders(git: &Git, host: &Snapshot) -> io::Result<()> {
         .map(|path| git.top.join(path.as_path()))
         .collect();
     if !folders.is_empty() {
-        let make = move |putter: &mut Putter| {
+        let make = move |uploader: &mut Uploader| {
             folders
                 .iter()
-                .try_for_each(|folder| putter.put_folder(folder, 0o755))
+                .try_for_each(|folder| uploader.put_folder(folder, 0o755))
         };
         git.files().await?.put_all(make).await?;
     }

@@ -45,7 +45,7 @@ pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Resu
     if is_new {
         create(git, host, &mut files).await?;
     }
-    files.settle().await?;
+    files.flush().await?;
 
     let mut notices = Vec::new();
     let followed = async {
@@ -185,7 +185,7 @@ async fn adopt(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Result<()
         _ => false,
     };
     if is_theirs && !base.refs.contains_key(HEAD) {
-        base.settle(HEAD, own.get(HEAD));
+        base.mark_synced(HEAD, own.get(HEAD));
     }
     Ok(())
 }
@@ -204,12 +204,12 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
         let theirs = host.refs.get(&name);
         let follows = match (ours, theirs) {
             _ if ours == theirs => {
-                base.settle(&name, theirs);
+                base.mark_synced(&name, theirs);
                 false
             }
             _ if !base.is_moved(&name, ours) => true,
             _ if theirs == base.refs.get(&name) => {
-                base.settle(&name, theirs);
+                base.mark_synced(&name, theirs);
                 false
             }
             (None, _) => true,
@@ -251,7 +251,7 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
     let refused = git.move_refs(moves.clone(), REFLOG).await;
     for Move { name, new, .. } in &moves {
         match refused.iter().find(|(it, _)| it.name == *name) {
-            None => base.settle(name, new.as_ref()),
+            None => base.mark_synced(name, new.as_ref()),
             Some((_, why)) if name == HEAD || Some(name.as_str()) == refs::branch(&host.refs) => {
                 notices.push(format!(
                     "The agent's git cannot follow yours: {}.",
@@ -314,7 +314,7 @@ async fn follow_index(
     base.save().await?;
     take_next_index(git, host).await?;
     send_index(git, host, files, &[NEXT_INDEX]).await?;
-    files.settle().await?;
+    files.flush().await?;
     take_next_index(git, host).await
 }
 

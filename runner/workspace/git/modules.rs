@@ -165,7 +165,7 @@ impl Modules {
             files
                 .write(&git.top.join(".git"), 0o644, pointer.as_bytes())
                 .await?;
-            files.settle().await?;
+            files.flush().await?;
             self.note(directory, path, true)?;
         }
         Ok(notices)
@@ -191,7 +191,7 @@ impl Modules {
         for top in tops.iter().filter(|top| top.is_dir()) {
             files.make_folder(top).await?;
         }
-        files.settle().await?;
+        files.flush().await?;
         left.iter()
             .try_for_each(|(directory, path)| self.note(directory, path, false))
     }

@@ -121,7 +121,7 @@ impl Operation {
         for (path, content) in &self.0 {
             files.write(&directory.join(path), 0o644, content).await?;
         }
-        files.settle().await
+        files.flush().await
     }
 
     /// Puts it in the place of the one that `directory` has.

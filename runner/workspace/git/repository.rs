@@ -13,7 +13,7 @@ use crate::config::trust::Trust;
 
 const MAX_POINTER: u64 = 1 << 20;
 /// Git follows no longer a chain.
-const MAX_LENDERS: usize = 6;
+const MAX_ALTERNATES: usize = 6;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repository {
@@ -71,7 +71,7 @@ impl Repository {
             Some(common) => common.to_owned(),
             None if own.starts_with(top)
                 || names_work_tree(&own, top)
-                || is_trusted_apart(&own, trust) =>
+                || is_trusted_excluded(&own, trust) =>
             {
                 own.clone()
             }
@@ -106,24 +106,27 @@ impl Repository {
     }
 
     /// The object folders that it borrows from, each with whether its repository is trusted.
-    pub fn lenders(&self, trust: &Trust) -> Vec<(PathBuf, bool)> {
-        let mut lenders = Vec::new();
+    pub fn alternates(&self, trust: &Trust) -> Vec<(PathBuf, bool)> {
+        let mut alternates = Vec::new();
         let mut borrowers = vec![self.common.join("objects")];
-        while let Some(borrower) = borrowers.pop().filter(|_| lenders.len() < MAX_LENDERS) {
+        while let Some(borrower) = borrowers
+            .pop()
+            .filter(|_| alternates.len() < MAX_ALTERNATES)
+        {
             let listed = read_small(&borrower.join("info/alternates")).unwrap_or_default();
             let lines = listed
                 .lines()
                 .filter(|line| !line.is_empty() && !line.starts_with('#'));
             for objects in lines.filter_map(|line| real_path(&borrower.join(line)).ok()) {
-                let lender = objects
+                let alternate = objects
                     .parent()
                     .filter(|it| objects.ends_with("objects") && it.join("HEAD").is_file());
-                let is_trusted = lender.is_some_and(|lender| trust.covers(lender));
+                let is_trusted = alternate.is_some_and(|alternate| trust.covers(alternate));
                 borrowers.extend(is_trusted.then(|| objects.clone()));
-                lenders.push((objects, is_trusted));
+                alternates.push((objects, is_trusted));
             }
         }
-        lenders
+        alternates
     }
 
     /// Whether git-lfs has ever stored a file for it.
@@ -180,6 +183,6 @@ fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
 }
 
 /// A git directory made with `--separate-git-dir` has no way back, so the person must name it.
-fn is_trusted_apart(git_dir: &Path, trust: &Trust) -> bool {
+fn is_trusted_excluded(git_dir: &Path, trust: &Trust) -> bool {
     trust.folders.iter().any(|trusted| trusted.path == git_dir)
 }

@@ -62,7 +62,7 @@ impl Scratch {
         waiter.wait(async {
             let mut files = link.files().await?;
             files.make_folder(top).await?;
-            files.settle().await?;
+            files.flush().await?;
             let format = if is_sha256 {
                 "--object-format=sha256"
             } else {
@@ -77,7 +77,7 @@ impl Scratch {
                     .write(&git.directory.join(name), 0o644, content)
                     .await?;
             }
-            files.settle().await?;
+            files.flush().await?;
             git.send_objects(&host, shared, cache).await
         })?;
         let hash = if is_sha256 {
@@ -129,11 +129,11 @@ impl Scratch {
         }
         self.read_tree(commit)?;
         let mut machine = self.waiter.wait(self.git.files())?;
-        machine.put_each(&self.waiter, |putter| {
+        machine.put_each(&self.waiter, |uploader| {
             files.iter().try_for_each(|(path, entry)| {
                 let mut content = blobs.reader(&entry.blob)?;
                 let to = self.git.top.join(path.as_path());
-                let out = putter.put(&to, entry.kind.git_mode(), content.size)?;
+                let out = uploader.put(&to, entry.kind.git_mode(), content.size)?;
                 io::copy(&mut content, out).map(drop)
             })
         })?;

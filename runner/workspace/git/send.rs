@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Git, Held, Pack, Roots, Snapshot, objects};
 use crate::base::{disk, task};
-use crate::link::{Files, Putter};
+use crate::link::{Files, Uploader};
 use crate::workspace::fs::Shape;
 
 /// This file in a git directory has the horizon of the last pack that was sent there.
@@ -67,15 +67,15 @@ pub async fn send_lacking(
         let folder = directories[0].join("objects/pack");
         files.remove_partials(std::slice::from_ref(&folder)).await?;
         let is_partial = host.lacks_objects();
-        let send = move |putter: &mut Putter| {
+        let send = move |uploader: &mut Uploader| {
             let path = |ending| folder.join(&name).with_extension(ending);
-            io::copy(&mut scratch, putter.put(&path("pack"), READ_ONLY, size)?)?;
+            io::copy(&mut scratch, uploader.put(&path("pack"), READ_ONLY, size)?)?;
             if is_partial {
                 // With this file, git takes what the pack names and lacks for the remote's.
-                putter.put(&path("promisor"), READ_ONLY, 0)?;
+                uploader.put(&path("promisor"), READ_ONLY, 0)?;
             }
             // Git goes by the index, so that comes last.
-            putter
+            uploader
                 .put(&path("idx"), READ_ONLY, index.len() as u64)?
                 .write_all(&index)
         };
@@ -84,7 +84,7 @@ pub async fn send_lacking(
     files
         .write(&directories[0].join(HORIZON), 0o644, horizon.as_bytes())
         .await?;
-    files.settle().await
+    files.flush().await
 }
 
 /// Lists the files among a git directory's objects, each with its size.

@@ -31,7 +31,7 @@ pub struct View {
     pub is_trusted: bool,
     pub is_copy: bool,
     /// The paths that the machine does not see, or has its own of.
-    pub apart: Vec<PathBuf>,
+    pub excluded: Vec<PathBuf>,
 }
 
 pub struct Snapshot {
@@ -49,7 +49,7 @@ pub struct Snapshot {
     /// Pathspecs for the tracked files that a commit in the machine must leave alone.
     pub masks: Vec<String>,
     /// Those of the view's paths apart that are in this work tree, from its top.
-    apart: Vec<String>,
+    excluded: Vec<String>,
 }
 
 fn index_stamp(directory: &Path) -> io::Result<u64> {
@@ -76,20 +76,20 @@ impl Snapshot {
         let mut refs = ref_files::read(common, own)?;
         let index = index_stamp(own)?;
         let stash = refs.remove(refs::STASH);
-        let apart = view
-            .apart
+        let excluded = view
+            .excluded
             .iter()
             .filter_map(|path| path.strip_prefix(top).ok()?.to_str());
-        let mut apart: Vec<_> = apart
+        let mut excluded: Vec<_> = excluded
             .filter(|it| !it.is_empty())
             .map(str::to_owned)
             .collect();
-        apart.sort();
-        apart.dedup();
+        excluded.sort();
+        excluded.dedup();
         let filtered = settings::foreign_filters(&config)
             .into_iter()
             .filter(|it| is_word(it));
-        let masks = apart.iter().map(|path| format!(":(literal){path}"));
+        let masks = excluded.iter().map(|path| format!(":(literal){path}"));
         let masks: Vec<_> = masks
             .chain(filtered.map(|name| format!(":(attr:filter={name})")))
             .collect();
@@ -125,12 +125,12 @@ impl Snapshot {
             if !config.is_on("core.sparsecheckout") {
                 sparse.clear();
             }
-            sparse = subfolder::sparse_patterns(prefix, &sparse, &apart);
+            sparse = subfolder::sparse_patterns(prefix, &sparse, &excluded);
         }
         let ignore = [config.excludes(top), read(common, "info/exclude")?];
         let ignore = ignore
             .into_iter()
-            .chain(apart.iter().map(|path| pattern_for(path).into()));
+            .chain(excluded.iter().map(|path| pattern_for(path).into()));
         let mut files = vec![
             (IGNORE, join_rules(ignore)),
             (ATTRIBUTES, config.attributes(top)),
@@ -151,7 +151,7 @@ impl Snapshot {
             index,
             files,
             masks,
-            apart,
+            excluded,
         })
     }
 
@@ -186,26 +186,32 @@ impl Snapshot {
     pub fn limits(&self) -> io::Result<Vec<String>> {
         let mut limits = Vec::new();
         let top = &self.repository.top;
-        let is_below = |path: &[u8], apart: &str| {
-            matches!(path.strip_prefix(apart.as_bytes()), Some([] | [b'/', ..]))
+        let is_below = |path: &[u8], excluded: &str| {
+            matches!(
+                path.strip_prefix(excluded.as_bytes()),
+                Some([] | [b'/', ..])
+            )
         };
         let is_telling = |path: &[u8]| {
             path.ends_with(b".gitattributes")
-                || self.apart.iter().any(|apart| is_below(path, apart))
+                || self
+                    .excluded
+                    .iter()
+                    .any(|excluded| is_below(path, excluded))
         };
         let filters = settings::foreign_filters(&self.config);
-        let tracked = if self.apart.is_empty() && filters.is_empty() {
+        let tracked = if self.excluded.is_empty() && filters.is_empty() {
             Vec::new()
         } else {
             index_file::tracked(&self.repository, self.config.hash_length(), |it, _| {
                 is_telling(it.bytes())
             })?
         };
-        for apart in &self.apart {
-            if tracked.iter().any(|path| is_below(path.bytes(), apart)) {
+        for excluded in &self.excluded {
+            if tracked.iter().any(|path| is_below(path.bytes(), excluded)) {
                 limits.push(format!(
                     "Git tracks {}: the agent's commits leave it alone, but the history shows it.",
-                    quoted(apart)
+                    quoted(excluded)
                 ));
             }
         }

@@ -89,9 +89,9 @@ pub fn confine(settings: &mut Settings) {
     settings.set("merge", None, "stat", "false");
 }
 
-/// Returns the patterns of a sparse checkout of the folder at `prefix`, less the paths `apart`.
+/// Returns the patterns of a sparse checkout of the folder at `prefix`, less the paths `excluded`.
 /// Of the `persons` own patterns, those for paths in the folder hold too.
-pub fn sparse_patterns(prefix: &RelPath, persons: &[u8], apart: &[String]) -> Vec<u8> {
+pub fn sparse_patterns(prefix: &RelPath, persons: &[u8], excluded: &[String]) -> Vec<u8> {
     let mut patterns = pattern_for(&prefix.to_string()) + "/\n";
     let start = format!("/{prefix}/");
     for line in String::from_utf8_lossy(persons).lines() {
@@ -99,7 +99,7 @@ pub fn sparse_patterns(prefix: &RelPath, persons: &[u8], apart: &[String]) -> Ve
             patterns.extend([line, "\n"]);
         }
     }
-    for path in apart {
+    for path in excluded {
         patterns.extend(["!", &pattern_for(path), "\n"]);
     }
     patterns.into()

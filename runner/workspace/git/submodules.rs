@@ -129,7 +129,11 @@ fn checked_out(outer: &Carried) -> io::Result<Vec<RelPath>> {
     let is_in_sight = |top: &Path| {
         top.join(".git").symlink_metadata().is_ok()
             && top.canonicalize().is_ok_and(|real| real == top)
-            && !outer.view.apart.iter().any(|apart| top.starts_with(apart))
+            && !outer
+                .view
+                .excluded
+                .iter()
+                .any(|excluded| top.starts_with(excluded))
     };
     let mut paths = index_file::tracked(repository, outer.hash_length, |path, mode| {
         mode == index_file::GITLINK && is_in_sight(&repository.top.join(path.as_path()))
@@ -209,7 +213,7 @@ mod tests {
         let sandbox = Sandbox::new();
         sandbox.sh(NESTED);
         let mut carried = sandbox.carried();
-        carried.view.apart.push(sandbox.top().join("lib/deep"));
+        carried.view.excluded.push(sandbox.top().join("lib/deep"));
         assert_eq!(find(&sandbox, &carried).0, ["lib modules/named"]);
     }
 

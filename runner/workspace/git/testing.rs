@@ -54,7 +54,7 @@ impl Sandbox {
                 user: self.root.join("user"),
                 is_trusted: false,
                 is_copy: true,
-                apart: Vec::new(),
+                excluded: Vec::new(),
             },
             hash_length: 20,
             prefix: RelPath::default(),

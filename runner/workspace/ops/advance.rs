@@ -16,7 +16,7 @@ pub fn advance(
     sides: &mut Sides,
     scan: Scan,
 ) -> io::Result<Vec<Notice>> {
-    let checkout = sides.outline.checkout();
+    let checkout = sides.folder_info.checkout();
     let has_moved = checkout != workspace.state.origin.checkout;
     let holds_work = workspace.unapplied().next().is_some() || !workspace.state.git.own.is_empty();
     let state = &mut workspace.state;

@@ -42,7 +42,7 @@ pub fn changes(
     named: &[RelPath],
 ) -> io::Result<Changes> {
     match workspace.state.stage {
-        Stage::Filling => return Ok(Changes::none(sides.outline, workspace.blobs.clone())),
+        Stage::Filling => return Ok(Changes::none(sides.folder_info, workspace.blobs.clone())),
         Stage::Unknown => sync::compare_afresh(workspace, sides)?,
         Stage::Ready => {}
     }
@@ -51,7 +51,7 @@ pub fn changes(
     let mut versions = Overlay::new();
     for (path, bases) in workspace.work() {
         let current = workspace.current(path);
-        if !workspace.is_in_sight(path) || path.is_within_any(&sides.outline.hidden) {
+        if !workspace.is_in_sight(path) || path.is_within_any(&sides.folder_info.hidden) {
             continue;
         }
         if !state.included.contains(path) || named.iter().any(|name| path.is_within(name)) {
@@ -102,7 +102,7 @@ fn compare(workspace: &mut Workspace, sides: &mut Sides, versions: Overlay) -> i
         workspace,
         versions,
         sides.folder,
-        sides.outline,
+        sides.folder_info,
         &mut committed,
     )
 }
@@ -150,7 +150,7 @@ pub fn apply(
     );
     let mut pending = Pending {
         is_all_or_nothing: how == Applying::AllOrNothing,
-        checkout: sides.outline.checkout(),
+        checkout: sides.folder_info.checkout(),
         ..Pending::default()
     };
     pending

@@ -21,7 +21,7 @@ use std::io;
 pub use apply::{Applied, Applying, apply, changes};
 pub use discard::{discard, discard_whole};
 pub use observe::{refresh, refresh_if_stale, refresh_with};
-pub use source::survey;
+pub use source::scan_folder;
 pub use sync::{Updated, sync, update};
 pub use turn::{Unapplied, begin_turn, end_turn};
 pub use undo::{Selection, Undone, undo};
@@ -33,11 +33,11 @@ use super::git::{Committed, GitState, Staging};
 use super::history::{Rebase, Side};
 use super::review::OtherBranch;
 use super::store::Blobs;
-use super::worktree::{Outline, Volume, Worktree};
+use super::worktree::{FolderInfo, Volume, Worktree};
 
 /// All that an operation can reach.
 pub struct Sides<'a> {
-    pub outline: &'a Outline,
+    pub folder_info: &'a FolderInfo,
     pub folder: &'a mut dyn Worktree,
     pub volume: &'a mut dyn Volume,
     pub git: &'a mut dyn Repositories,

@@ -41,16 +41,16 @@ pub fn refresh_with(
     let mut gone_visitors = workspace.stored.visitors()?;
     gone_visitors.retain(|visitor| !visitor.is_running);
 
-    let outline = sides.outline;
+    let folder_info = sides.folder_info;
     let tree = &mut *sides.volume;
     let purpose = Purpose::Work {
         known: workspace.files(),
         named,
         untracked_dependencies: Some(&workspace.state.untracked_dependencies),
     };
-    let mut scan = worktree::scan(tree, outline, purpose)?;
+    let mut scan = worktree::scan(tree, folder_info, purpose)?;
     let is_unseen = |path: &RelPath| {
-        path.is_within_any(&outline.hidden)
+        path.is_within_any(&folder_info.hidden)
             || path.is_within_any(&scan.dependencies)
             || path.lineage().any(|step| scan.unread.contains_key(step))
     };
@@ -70,7 +70,7 @@ pub fn refresh_with(
     );
 
     note_files(workspace, updates.files)?;
-    let ignored = worktree::sum_up_ignored(tree, outline, &scan.ignored, workspace.files())?;
+    let ignored = worktree::sum_up_ignored(tree, folder_info, &scan.ignored, workspace.files())?;
     note_git_state(workspace, sides)?;
     workspace.state.included.extend(scan.included);
     workspace.state.findings = Findings {

@@ -11,21 +11,25 @@ use crate::workspace::git::objects;
 use crate::workspace::history::{History, Withheld, Workspace};
 use crate::workspace::store::{Blobs, Entry, FolderModes, Seen, Snapshot};
 use crate::workspace::worktree::{
-    self, MAX_BYTES, Opened, Outline, Purpose, Scan, Unread, Worktree, is_private,
+    self, FolderInfo, MAX_BYTES, Opened, Purpose, Scan, Unread, Worktree, is_private,
 };
 
 /// Lists what goes into a copy, and remembers what is ignored. It refuses a folder past the limits.
-pub fn survey(folder: &mut dyn Worktree, outline: &Outline, home: &Home) -> io::Result<Scan> {
-    let withheld = Withheld::read(home, &outline.top)?.paths();
+pub fn scan_folder(
+    folder: &mut dyn Worktree,
+    folder_info: &FolderInfo,
+    home: &Home,
+) -> io::Result<Scan> {
+    let withheld = Withheld::read(home, &folder_info.top)?.paths();
     let scan = match worktree::scan(
         folder,
-        outline,
+        folder_info,
         Purpose::Source {
             withheld: &withheld,
         },
     ) {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-            return Err(too_large(outline, &error.to_string()));
+            return Err(too_large(folder_info, &error.to_string()));
         }
         scan => scan?,
     };
@@ -34,14 +38,17 @@ pub fn survey(folder: &mut dyn Worktree, outline: &Outline, home: &Home) -> io::
         .iter()
         .find(|(_, why)| **why != Unread::Forbidden)
     {
-        return Err(too_large(outline, &format!("{path}: {}", why.reason())));
+        return Err(too_large(folder_info, &format!("{path}: {}", why.reason())));
     }
     let mut bytes = scan
         .files
         .iter()
         .fold(0_u64, |sum, (_, stat)| sum.saturating_add(stat.size));
     // A subfolder gets only a part of the objects, however large its repository is.
-    if let Some(carried) = outline.carried().filter(|_| outline.prefix.is_top()) {
+    if let Some(carried) = folder_info
+        .carried()
+        .filter(|_| folder_info.prefix.is_top())
+    {
         let objects = objects::files(&carried.repository.common).unwrap_or_default();
         bytes = objects
             .iter()
@@ -52,7 +59,7 @@ pub fn survey(folder: &mut dyn Worktree, outline: &Outline, home: &Home) -> io::
             "it holds more than {} GiB, the limit of a copy",
             MAX_BYTES >> 30
         );
-        return Err(too_large(outline, &excess));
+        return Err(too_large(folder_info, &excess));
     }
 
     folder.remove_partials(&scan.untidy)?;
@@ -63,21 +70,24 @@ pub fn survey(folder: &mut dyn Worktree, outline: &Outline, home: &Home) -> io::
         .filter(|path| !withheld.contains(*path));
     let new: BTreeSet<_> = ignored.cloned().collect();
     if !new.is_empty() {
-        Withheld::remember(home, &outline.top, new)?;
+        Withheld::remember(home, &folder_info.top, new)?;
     }
     Ok(scan)
 }
 
-fn too_large(outline: &Outline, excess: &str) -> io::Error {
-    Failure::new(format!("cannot copy {}: {excess}", outline.top.display()))
-        .with_hint(
-            "open a smaller folder, list the bulk in `.gitignore` or `machine.hide`, or trust the \
+fn too_large(folder_info: &FolderInfo, excess: &str) -> io::Error {
+    Failure::new(format!(
+        "cannot copy {}: {excess}",
+        folder_info.top.display()
+    ))
+    .with_hint(
+        "open a smaller folder, list the bulk in `.gitignore` or `machine.hide`, or trust the \
              folder with `acp-runner trust`",
-        )
-        .into()
+    )
+    .into()
 }
 
-/// Returns the files of a survey with their contents kept. What cannot be read goes into `unread`.
+/// Returns the files of a scan with their contents kept. What cannot be read goes into `unread`.
 pub fn snapshot(
     folder: &mut dyn Worktree,
     scan: &mut Scan,
@@ -190,8 +200,8 @@ pub fn withheld_in_whole_folder(
 ) -> io::Result<BTreeSet<RelPath>> {
     let home = &workspace.stored.history.home;
     // Another record may not hide what this one does, but that may be too much for any copy.
-    let unhidden = Outline::read(&sides.outline.top, None, home);
-    let scan = unhidden.and_then(|outline| survey(sides.folder, &outline, home));
-    let scan = scan.or_else(|_| survey(sides.folder, sides.outline, home))?;
+    let unhidden = FolderInfo::read(&sides.folder_info.top, None, home);
+    let scan = unhidden.and_then(|folder_info| scan_folder(sides.folder, &folder_info, home));
+    let scan = scan.or_else(|_| scan_folder(sides.folder, sides.folder_info, home))?;
     Ok(scan.left_out.withheld.into_iter().collect())
 }

@@ -32,7 +32,7 @@ pub struct Updated {
     operation: Option<u64>,
 }
 
-/// Makes the copy ready for a turn. `scan` is the folder's [`source::survey`].
+/// Makes the copy ready for a turn. `scan` is the folder's [`source::scan_folder`].
 pub fn sync(
     workspace: &mut Workspace,
     sides: &mut Sides,
@@ -54,7 +54,8 @@ pub fn sync(
     }
 
     let mut edits = persons_edits(workspace, sides, &mut scan, &mut notices)?;
-    let other_branch = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
+    let other_branch =
+        OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.folder_info);
     let is_lacking = |path: &RelPath| edits.get(path) != Some(&workspace.current(path));
     let held_back = other_branch.filter(|_| workspace.unapplied().any(is_lacking));
     if workspace.is_task() {
@@ -63,7 +64,7 @@ pub fn sync(
             scan.included.contains(path) && !workspace.state.included.contains(path)
         };
         let let_in: Overlay = edits.extract_if(.., |path, _| is_let_in(path)).collect();
-        if !edits.is_empty() || workspace.state.origin.checkout != sides.outline.checkout() {
+        if !edits.is_empty() || workspace.state.origin.checkout != sides.folder_info.checkout() {
             notices.push(Notice::MovedOn { files: edits.len() });
         }
         workspace.state.included.extend(let_in.keys().cloned());
@@ -131,7 +132,8 @@ fn drop_applied(
     let operation = workspace.stored.operation(OperationKind::Update, None);
     let logged = bring_in(workspace, sides, scan, &dropping, Some(operation))?.operation;
     // On another branch the work is not lost, only elsewhere.
-    let has_switched = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
+    let has_switched =
+        OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.folder_info);
     let logged = logged.filter(|_| has_switched.is_none());
     Ok(logged.map(|operation| Notice::Dropped { paths, operation }))
 }
@@ -145,7 +147,7 @@ fn withheld(scan: &Scan) -> Vec<Notice> {
 /// that differs is a conflict.
 pub(super) fn compare_afresh(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<()> {
     let history = workspace.stored.history.clone();
-    let mut scan = source::survey(sides.folder, sides.outline, &history.home)?;
+    let mut scan = source::scan_folder(sides.folder, sides.folder_info, &history.home)?;
     let folder = source::snapshot(sides.folder, &mut scan, &history, &workspace.blobs)?;
     workspace.state.untracked_dependencies = scan.dependencies;
     workspace.start_from(Snapshot::default());
@@ -170,7 +172,7 @@ pub(super) fn compare_afresh(workspace: &mut Workspace, sides: &mut Sides) -> io
     workspace
         .state
         .origin
-        .advance(sides.outline.checkout(), false);
+        .advance(sides.folder_info.checkout(), false);
     workspace.state.stage = Stage::Ready;
     workspace.save()
 }

@@ -215,7 +215,7 @@ impl<'a, 'b> Writer<'a, 'b> {
     /// Says whether the person is on another branch than the plan was made for.
     fn has_left_branch(&self) -> bool {
         let checkout = self.pending.checkout.as_ref();
-        checkout.is_some_and(|checkout| checkout.is_left_by(&self.sides.outline.refs))
+        checkout.is_some_and(|checkout| checkout.is_left_by(&self.sides.folder_info.refs))
     }
 
     /// Returns what the files were written on, once the refs have moved.
@@ -224,7 +224,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             return self.pending.checkout.clone();
         }
         let moves = &self.effects.folder.refs;
-        Checkout::of(&refs::after(&self.sides.outline.refs, moves))
+        Checkout::of(&refs::after(&self.sides.folder_info.refs, moves))
     }
 
     fn write_side(&mut self, side: Side) -> io::Result<()> {

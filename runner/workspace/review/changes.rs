@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::workspace::fs::{RelPath, folded};
 use crate::workspace::git::refs::Checkout;
 use crate::workspace::store::{BlobId, Blobs, Deltas, Entry, Overlay, Version};
-use crate::workspace::worktree::{IgnoredFiles, Outline, Unread};
+use crate::workspace::worktree::{FolderInfo, IgnoredFiles, Unread};
 
 pub struct Changes {
     /// The person's folder.
@@ -85,11 +85,11 @@ impl Conflict {
 
 impl OtherBranch {
     /// `None` unless the person has left the branch of `work`.
-    pub fn find(work: Option<&Checkout>, outline: &Outline) -> Option<Self> {
-        let work = work.filter(|work| work.is_left_by(&outline.refs))?;
+    pub fn find(work: Option<&Checkout>, folder_info: &FolderInfo) -> Option<Self> {
+        let work = work.filter(|work| work.is_left_by(&folder_info.refs))?;
         Some(Self {
             work: work.clone(),
-            folder: outline.checkout()?,
+            folder: folder_info.checkout()?,
         })
     }
 }
@@ -129,9 +129,9 @@ impl Change {
 }
 
 impl Changes {
-    pub fn none(outline: &Outline, blobs: Arc<Blobs>) -> Self {
+    pub fn none(folder_info: &FolderInfo, blobs: Arc<Blobs>) -> Self {
         Self {
-            top: outline.top.clone(),
+            top: folder_info.top.clone(),
             list: Vec::new(),
             unread: BTreeMap::new(),
             reworked: Vec::new(),
@@ -139,17 +139,17 @@ impl Changes {
             ignored: BTreeMap::new(),
             other_branch: None,
             blobs,
-            hash_length: outline
+            hash_length: folder_info
                 .repository
                 .as_ref()
                 .map_or(20, |carried| carried.hash_length),
-            prefix: outline.prefix.clone(),
+            prefix: folder_info.prefix.clone(),
         }
     }
 
     /// Returns what one operation changed.
-    pub fn of_deltas(deltas: Deltas, outline: &Outline, blobs: Arc<Blobs>) -> Self {
-        let mut changes = Self::none(outline, blobs);
+    pub fn of_deltas(deltas: Deltas, folder_info: &FolderInfo, blobs: Arc<Blobs>) -> Self {
+        let mut changes = Self::none(folder_info, blobs);
         for (path, delta) in deltas {
             let mut entries = delta.before.iter().chain(&delta.after);
             if entries.all(|entry| changes.blobs.has(&entry.blob)) {

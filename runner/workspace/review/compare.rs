@@ -10,7 +10,7 @@ use crate::workspace::fs::{FileKind, RelPath};
 use crate::workspace::history::{Bases, Workspace};
 use crate::workspace::merge::{self, Merged, Target};
 use crate::workspace::store::{Overlay, Version};
-use crate::workspace::worktree::{Found, Outline, Probe, Unread, Worktree};
+use crate::workspace::worktree::{FolderInfo, Found, Probe, Unread, Worktree};
 
 /// Returns the changes that would give the folder the agent's `versions`.
 ///
@@ -19,11 +19,11 @@ pub fn compare(
     workspace: &mut Workspace,
     versions: Overlay,
     folder: &mut dyn Worktree,
-    outline: &Outline,
+    folder_info: &FolderInfo,
     committed: ReadCommit,
 ) -> io::Result<Changes> {
-    let mut changes = Changes::none(outline, workspace.blobs.clone());
-    changes.other_branch = OtherBranch::find(workspace.state.origin.checkout.as_ref(), outline);
+    let mut changes = Changes::none(folder_info, workspace.blobs.clone());
+    changes.other_branch = OtherBranch::find(workspace.state.origin.checkout.as_ref(), folder_info);
     // On a disk that ignores case, a deleted name must not be taken for a new one's file.
     let changed = workspace.work().map(|(path, _)| path);
     let deleted = changed.filter(|path| workspace.current(path).is_none());
@@ -46,7 +46,7 @@ pub fn compare(
             changes.unread.insert(path, Unread::TooLarge);
             continue;
         }
-        let change = merge_one(workspace, path, bases, in_folder, new, outline)?;
+        let change = merge_one(workspace, path, bases, in_folder, new, folder_info)?;
         if change.conflict.is_some() || change.result != in_folder {
             changes.list.push(change);
             continue;
@@ -81,7 +81,7 @@ fn merge_one(
     bases: Bases,
     in_folder: Version,
     new: Version,
-    outline: &Outline,
+    folder_info: &FolderInfo,
 ) -> io::Result<Change> {
     let old = workspace.counts_from(&path, in_folder)?;
     let blobs = &*workspace.blobs;
@@ -107,7 +107,7 @@ fn merge_one(
         new == bases.common || workspace.state.declined.get(&change.path) == Some(&new);
     change.flag = flags::of_path(&change.path);
     if let Some(link) = new.filter(|entry| entry.kind == FileKind::Link)
-        && flags::points_outside(&outline.top, &change.path, &blobs.read(&link.blob)?)
+        && flags::points_outside(&folder_info.top, &change.path, &blobs.read(&link.blob)?)
     {
         change.flag = Some(flags::LINK_OUT);
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::outline::Outline;
+use super::folder_info::FolderInfo;
 use super::{Worktree, scan};
 use crate::workspace::fs::{RelPath, Stat};
 
@@ -24,13 +24,17 @@ struct Weight {
 
 pub(super) struct Scales<'a> {
     pub tree: &'a mut dyn Worktree,
-    pub outline: &'a Outline,
+    pub folder_info: &'a FolderInfo,
     /// The bulk that has been found. No path in it is below another.
     pub found: Vec<RelPath>,
 }
 
 /// Says whether a path that was bulk still is.
-pub fn is_bulk(tree: &mut dyn Worktree, outline: &Outline, path: &RelPath) -> io::Result<bool> {
+pub fn is_bulk(
+    tree: &mut dyn Worktree,
+    folder_info: &FolderInfo,
+    path: &RelPath,
+) -> io::Result<bool> {
     let beside = tree.list(&[path.parent()])?.pop().flatten();
     let mut entries = beside.into_iter().flatten();
     let Some((_, stat)) = entries.find(|(name, _)| name == path.name()) else {
@@ -38,10 +42,10 @@ pub fn is_bulk(tree: &mut dyn Worktree, outline: &Outline, path: &RelPath) -> io
     };
     let mut scales = Scales {
         tree,
-        outline,
+        folder_info,
         found: Vec::new(),
     };
-    if !outline.hides(path) && !path.has_below(&scales.tracked()?, |tracked| tracked) {
+    if !folder_info.hides(path) && !path.has_below(&scales.tracked()?, |tracked| tracked) {
         scales.weigh(path, stat)?;
     }
     Ok(scales.found.contains(path))
@@ -59,9 +63,13 @@ impl Scales<'_> {
 
     /// The deepest path that is past a limit is the bulk, so that source beside it stays writable.
     fn weight_of(&mut self, path: &RelPath, stat: Stat) -> io::Result<Weight> {
-        let top = &self.outline.top;
+        let top = &self.folder_info.top;
         let absolute = top.join(path.as_path());
-        if self.outline.include.ignores(&absolute, stat.is_folder()) {
+        if self
+            .folder_info
+            .include
+            .ignores(&absolute, stat.is_folder())
+        {
             return Ok(Weight::default());
         }
         if !stat.is_folder() {
@@ -82,13 +90,13 @@ impl Scales<'_> {
         }
 
         let mut weight = Weight {
-            is_sensitive: scan::has(&listing, ".git") || self.outline.leads_to_hidden(path),
+            is_sensitive: scan::has(&listing, ".git") || self.folder_info.leads_to_hidden(path),
             ..Weight::default()
         };
         let earlier = self.found.len();
         for (name, stat) in listing {
             let child = path.child(&name);
-            let Some(child) = child.filter(|child| !self.outline.hidden.contains(child)) else {
+            let Some(child) = child.filter(|child| !self.folder_info.hidden.contains(child)) else {
                 continue;
             };
             let part = self.weight_of(&child, stat)?;

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::outline::{Outline, work_tree_rules};
+use super::folder_info::{FolderInfo, work_tree_rules};
 use super::{
     Batch, BeforeListing, Edit, Listing, Opened, Visit, Worktree, Written, is_private, spelling,
 };
@@ -21,7 +21,7 @@ use crate::workspace::store::{Blobs, Entry, FolderModes, copy_hashed};
 const LARGE_BATCH: usize = 100;
 
 pub struct HostWorktree {
-    outline: Rc<Outline>,
+    folder_info: Rc<FolderInfo>,
     directory: DirHandle,
     home: Home,
     /// With none, it can only be read.
@@ -36,10 +36,14 @@ pub struct HostWorktree {
 }
 
 impl HostWorktree {
-    pub fn open(outline: Rc<Outline>, home: &Home, waiter: Option<Waiter>) -> io::Result<Self> {
+    pub fn open(
+        folder_info: Rc<FolderInfo>,
+        home: &Home,
+        waiter: Option<Waiter>,
+    ) -> io::Result<Self> {
         Ok(Self {
-            directory: DirHandle::open(&outline.top)?,
-            outline,
+            directory: DirHandle::open(&folder_info.top)?,
+            folder_info,
             home: home.clone(),
             waiter,
             lock: None,
@@ -56,9 +60,10 @@ impl HostWorktree {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(None),
             listing => listing?,
         };
-        if self.outline.folds_case || self.outline.precomposes {
+        if self.folder_info.folds_case || self.folder_info.precomposes {
             let tracked = self.tracked(&RelPath::default())?;
-            for (position, path) in spelling::of_git(folder, &listing, &tracked, &self.outline) {
+            for (position, path) in spelling::of_git(folder, &listing, &tracked, &self.folder_info)
+            {
                 let (name, stat) = &mut listing[position];
                 let is_kept = folder
                     .child(name)
@@ -71,9 +76,9 @@ impl HostWorktree {
             }
             // An agent can stage any spelling, and none may pass for another path than a hidden
             // one.
-            let hidden = self.outline.hidden_names_in(folder);
+            let hidden = self.folder_info.hidden_names_in(folder);
             let is_disguised = |name: &[u8]| {
-                let is_plain = |path| self.outline.hidden.contains(&path);
+                let is_plain = |path| self.folder_info.hidden.contains(&path);
                 hidden.contains(&folded(name)) && !folder.child(name).is_some_and(is_plain)
             };
             listing.retain(|(name, _)| hidden.is_empty() || !is_disguised(name));
@@ -83,9 +88,9 @@ impl HostWorktree {
 
     fn read_index(&self, repository: &Repository, hash_length: usize) -> io::Result<Vec<RelPath>> {
         let mut paths = index_file::tracked(repository, hash_length, |_, _| true)?;
-        if repository.top != self.outline.top {
+        if repository.top != self.folder_info.top {
             let seen_from_top = |path: &RelPath| {
-                RelPath::below(&self.outline.top, &repository.top.join(path.as_path()))
+                RelPath::below(&self.folder_info.top, &repository.top.join(path.as_path()))
             };
             paths = paths.iter().filter_map(seen_from_top).collect();
         }
@@ -177,8 +182,8 @@ impl Worktree for HostWorktree {
                 .waiter
                 .as_ref()
                 .ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
-            let lock = waiter.wait(FolderLock::wait(&self.home, &self.outline.top))?;
-            self.directory = DirHandle::open_locked(&self.outline.top, &lock)?;
+            let lock = waiter.wait(FolderLock::wait(&self.home, &self.folder_info.top))?;
+            self.directory = DirHandle::open_locked(&self.folder_info.top, &lock)?;
             self.lock = Some(lock);
         }
         Ok(())
@@ -186,7 +191,7 @@ impl Worktree for HostWorktree {
 
     fn unlock(&mut self) -> io::Result<()> {
         if self.lock.take().is_some() {
-            self.directory = DirHandle::open(&self.outline.top)?;
+            self.directory = DirHandle::open(&self.folder_info.top)?;
         }
         Ok(())
     }
@@ -229,7 +234,7 @@ impl Worktree for HostWorktree {
             let tracked = self.tracked(&RelPath::default())?;
             suspects.retain(|path| tracked.binary_search(path).is_err());
         }
-        Ok(lease::open_for_writing(&self.outline.top, &suspects))
+        Ok(lease::open_for_writing(&self.folder_info.top, &suspects))
     }
 
     fn remove_partials(&mut self, folders: &[RelPath]) -> io::Result<()> {
@@ -238,10 +243,10 @@ impl Worktree for HostWorktree {
         }
         let own = match &self.lock {
             Some(_) => None,
-            None => FolderLock::try_now(&self.home, &self.outline.top)?,
+            None => FolderLock::try_now(&self.home, &self.folder_info.top)?,
         };
         if let Some(lock) = self.lock.as_ref().or(own.as_ref()) {
-            let mut directory = DirHandle::open_locked(&self.outline.top, lock)?;
+            let mut directory = DirHandle::open_locked(&self.folder_info.top, lock)?;
             for folder in folders {
                 directory.tidy(folder.as_path());
             }
@@ -253,7 +258,12 @@ impl Worktree for HostWorktree {
         if let Some((repository, hash_length)) = self.nested.get(folder) {
             return self.read_index(repository, *hash_length).map(Arc::new);
         }
-        let Some(carried) = self.outline.repository.as_ref().filter(|_| folder.is_top()) else {
+        let Some(carried) = self
+            .folder_info
+            .repository
+            .as_ref()
+            .filter(|_| folder.is_top())
+        else {
             return Ok(Arc::default());
         };
         let paths = match &self.tracked {
@@ -267,8 +277,8 @@ impl Worktree for HostWorktree {
 
     /// The rules from above still hold, since they keep its files out of the outer repository.
     fn rules_in_repository(&mut self, folder: &RelPath, above: &Rules) -> io::Result<Rules> {
-        let Outline { trust, user, .. } = &*self.outline;
-        let top = self.outline.top.join(folder.as_path());
+        let FolderInfo { trust, user, .. } = &*self.folder_info;
+        let top = self.folder_info.top.join(folder.as_path());
         let repository = Repository::at(&top, trust).ok();
         let config = Config::read(user, repository.as_ref(), trust.covers(&top));
         let (Some(repository), Ok(config)) = (repository, config) else {

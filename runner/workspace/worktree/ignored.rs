@@ -6,7 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::Worktree;
-use super::outline::Outline;
+use super::folder_info::FolderInfo;
 use super::scan::{self, BATCH};
 use crate::config::toolchain::TABLE;
 use crate::workspace::fs::{RelPath, Stat};
@@ -34,7 +34,7 @@ pub struct IgnoredOutput {
 /// Counts what is at and below the `ignored` paths, but for `known` files and dependency folders.
 pub fn sum_up_ignored(
     tree: &mut dyn Worktree,
-    outline: &Outline,
+    folder_info: &FolderInfo,
     ignored: &[(RelPath, Stat)],
     known: &Snapshot,
 ) -> io::Result<IgnoredOutput> {
@@ -48,7 +48,7 @@ pub fn sum_up_ignored(
     while !entries.is_empty() {
         let mut folders = Vec::new();
         for (root, path, stat) in entries.split_off(entries.len().saturating_sub(BATCH)) {
-            if TABLE.generated.is_name(path.name()) || outline.hidden.contains(&path) {
+            if TABLE.generated.is_name(path.name()) || folder_info.hidden.contains(&path) {
                 continue;
             }
             if stat.is_folder() && room == 0 {
@@ -67,7 +67,7 @@ pub fn sum_up_ignored(
 
         let paths: Vec<_> = folders.iter().map(|(_, path)| path.clone()).collect();
         for ((root, folder), listing) in folders.into_iter().zip(tree.list(&paths)?) {
-            let Ok(listing) = scan::check(&outline.top, &folder, listing) else {
+            let Ok(listing) = scan::check(&folder_info.top, &folder, listing) else {
                 output.paths.entry(root.clone()).or_default().has_more = true;
                 continue;
             };

@@ -2,11 +2,11 @@
 
 mod bulk;
 mod fetch;
+mod folder_info;
 mod host;
 mod ignored;
 #[cfg(test)]
 pub mod memory;
-mod outline;
 mod probe;
 mod scan;
 mod spelling;
@@ -21,9 +21,9 @@ use serde::{Deserialize, Serialize};
 
 pub use bulk::is_bulk;
 pub use fetch::{Fetched, fetch, updates};
+pub use folder_info::FolderInfo;
 pub use host::HostWorktree;
 pub use ignored::{IgnoredFiles, IgnoredOutput, sum_up_ignored};
-pub use outline::Outline;
 pub use probe::{Found, Probe};
 pub use scan::{LeftOut, Purpose, Scan, scan};
 pub use volume::{IndexCache, VolumeWorktree};

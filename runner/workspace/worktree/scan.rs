@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::outline::Outline;
+use super::folder_info::FolderInfo;
 use super::{Listing, MAX_FILES, Opened, USUAL_FOLDER_MODE, Unread, Worktree};
 use crate::config::toolchain::TABLE;
 use crate::link;
@@ -89,7 +89,7 @@ enum Reason {
 
 struct Scanner<'a> {
     tree: &'a mut dyn Worktree,
-    outline: &'a Outline,
+    folder_info: &'a FolderInfo,
     purpose: Purpose<'a>,
     scan: Scan,
     queue: Vec<(RelPath, Admits)>,
@@ -99,14 +99,18 @@ struct Scanner<'a> {
     count: usize,
 }
 
-pub fn scan(tree: &mut dyn Worktree, outline: &Outline, purpose: Purpose) -> io::Result<Scan> {
+pub fn scan(
+    tree: &mut dyn Worktree,
+    folder_info: &FolderInfo,
+    purpose: Purpose,
+) -> io::Result<Scan> {
     let top = RelPath::default();
     let mut scanner = Scanner {
         tree,
-        outline,
+        folder_info,
         purpose,
         scan: Scan::default(),
-        queue: vec![(top.clone(), Admits::ByRules(outline.rules.clone()))],
+        queue: vec![(top.clone(), Admits::ByRules(folder_info.rules.clone()))],
         indexes: [(top, None)].into(),
         room_for_rules: MAX_RULES,
         count: 0,
@@ -118,7 +122,7 @@ pub fn scan(tree: &mut dyn Worktree, outline: &Outline, purpose: Purpose) -> io:
         let (folders, admits): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let listings = scanner.tree.list(&folders)?;
         for ((folder, admits), listing) in folders.into_iter().zip(admits).zip(listings) {
-            match check(&outline.top, &folder, listing) {
+            match check(&folder_info.top, &folder, listing) {
                 Ok(listing) => scanner.visit(&folder, admits, listing)?,
                 Err(why) if folder.is_top() => return Err(io::Error::other(why.reason())),
                 Err(why) => drop(scanner.scan.unread.insert(folder, why)),
@@ -136,7 +140,7 @@ pub fn scan(tree: &mut dyn Worktree, outline: &Outline, purpose: Purpose) -> io:
         special,
         no_history,
     } = &mut scan.left_out;
-    *no_history = outline.no_history;
+    *no_history = folder_info.no_history;
     for paths in [ignored, withheld, hidden, special] {
         paths.sort();
     }
@@ -199,7 +203,7 @@ impl Scanner<'_> {
             self.add_rules(rules, folder, &listing)?;
         }
 
-        let mut absolute = self.outline.top.join(folder.as_path());
+        let mut absolute = self.folder_info.top.join(folder.as_path());
         for (name, stat) in listing {
             if link::is_partial(&name) {
                 self.scan.untidy.push(folder.clone());
@@ -221,7 +225,7 @@ impl Scanner<'_> {
         stat: Stat,
         admits: &Admits,
     ) -> io::Result<()> {
-        if self.outline.hidden.contains(&path) {
+        if self.folder_info.hidden.contains(&path) {
             self.scan.left_out.hidden.push(path);
             return Ok(());
         }
@@ -287,7 +291,7 @@ impl Scanner<'_> {
 
     fn is_named(&self, path: &RelPath, absolute: &Path, is_folder: bool) -> bool {
         match self.purpose {
-            Purpose::Source { .. } => self.outline.include.ignores(absolute, is_folder),
+            Purpose::Source { .. } => self.folder_info.include.ignores(absolute, is_folder),
             Purpose::Work { named, .. } => named.contains(path),
         }
     }
@@ -301,7 +305,7 @@ impl Scanner<'_> {
 
     fn has_exception_below(&mut self, folder: &RelPath, absolute: &Path) -> io::Result<bool> {
         let is_wanted = match self.purpose {
-            Purpose::Source { .. } => self.outline.include.names_path_below(absolute),
+            Purpose::Source { .. } => self.folder_info.include.names_path_below(absolute),
             Purpose::Work { known, named, .. } => {
                 known.below(folder).next().is_some()
                     || named.iter().any(|path| path.is_within(folder))
@@ -387,7 +391,7 @@ impl Scanner<'_> {
 
         let added = match problem {
             Some(problem) => Err(io::Error::other(problem)),
-            None => rules.with(&self.outline.top.join(folder.as_path()), &text),
+            None => rules.with(&self.folder_info.top.join(folder.as_path()), &text),
         };
         match (added, self.purpose) {
             (Ok(more), _) => *rules = more,

@@ -86,10 +86,10 @@ fn git(folder: &Path, arguments: &[&str], input: &[u8]) -> Vec<u8> {
 }
 
 fn scan_afresh(top: &Path, home: &Home) -> Scan {
-    let outline = Rc::new(Outline::read(top, None, home).unwrap());
-    let mut folder = HostWorktree::open(outline.clone(), home, None).unwrap();
+    let folder_info = Rc::new(FolderInfo::read(top, None, home).unwrap());
+    let mut folder = HostWorktree::open(folder_info.clone(), home, None).unwrap();
     let withheld = &BTreeSet::new();
-    scan(&mut folder, &outline, Purpose::Source { withheld }).unwrap()
+    scan(&mut folder, &folder_info, Purpose::Source { withheld }).unwrap()
 }
 
 #[test]

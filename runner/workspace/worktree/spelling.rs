@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
 use super::Listing;
-use super::outline::Outline;
+use super::folder_info::FolderInfo;
 use crate::workspace::fs::{RelPath, folded};
 
 /// Returns the position of each name in a listing that git spells otherwise, with git's path.
@@ -16,10 +16,10 @@ pub fn of_git(
     folder: &RelPath,
     listing: &Listing,
     tracked: &[RelPath],
-    outline: &Outline,
+    folder_info: &FolderInfo,
 ) -> Vec<(usize, RelPath)> {
     let listed: HashSet<_> = listing.iter().map(|(name, _)| &name[..]).collect();
-    let in_index = if outline.folds_case {
+    let in_index = if folder_info.folds_case {
         names_in(folder, tracked)
     } else {
         HashSet::new()
@@ -33,7 +33,9 @@ pub fn of_git(
         if let Some(indexed) = missing.get(&folded(name)) {
             return Some(indexed.to_vec());
         }
-        let text = str::from_utf8(name).ok().filter(|_| outline.precomposes)?;
+        let text = str::from_utf8(name)
+            .ok()
+            .filter(|_| folder_info.precomposes)?;
         let composed = text.nfc().collect::<String>().into_bytes();
         (!listed.contains(&composed[..])).then_some(composed)
     };
@@ -86,13 +88,13 @@ mod tests {
         let listing: Listing = names.map(|name| (name.into(), stat)).into();
         let tracked = ["caf\u{e9}", "docs/guide", "readme", "same"];
         let tracked = tracked.map(|path| RelPath::parse(path.as_bytes()).unwrap());
-        let outline = Outline {
+        let folder_info = FolderInfo {
             folds_case: true,
             precomposes: true,
-            ..Outline::default()
+            ..FolderInfo::default()
         };
 
-        let spelled = of_git(&RelPath::default(), &listing, &tracked, &outline);
+        let spelled = of_git(&RelPath::default(), &listing, &tracked, &folder_info);
         let spelled: Vec<_> = spelled
             .iter()
             .map(|(at, path)| format!("{at} {path}"))

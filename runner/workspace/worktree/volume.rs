@@ -11,7 +11,7 @@ use super::{
 };
 use crate::base::blocking::Waiter;
 use crate::base::task;
-use crate::link::{self, Answer, Files, Link, Putter};
+use crate::link::{self, Answer, Files, Link, Uploader};
 use crate::workspace::fs::{FileKind, RelPath, Stamp, Stat};
 use crate::workspace::git::{Carried, index_file};
 use crate::workspace::store::{Blobs, FolderModes};
@@ -40,7 +40,7 @@ pub struct VolumeWorktree<'a> {
 
 struct VolumeFiller<'a> {
     top: &'a Path,
-    putter: &'a mut Putter,
+    uploader: &'a mut Uploader,
 }
 
 impl<'a> VolumeWorktree<'a> {
@@ -160,24 +160,24 @@ impl Worktree for VolumeWorktree<'_> {
         let written = batch.edits.iter().filter(|(edit, _)| edit.new.is_some());
         let folders: BTreeSet<_> = written.flat_map(|(edit, _)| edit.path.parents()).collect();
         let (files, waiter, top) = self.files()?;
-        let stamps = files.put_each(waiter, |putter| {
+        let stamps = files.put_each(waiter, |uploader| {
             for folder in &folders {
                 if let Some(mode) = batch
                     .folder_modes
                     .get(folder)
                     .filter(|mode| is_private(**mode))
                 {
-                    putter.put_folder(&top.join(folder.as_path()), u32::from(mode | 0o700))?;
+                    uploader.put_folder(&top.join(folder.as_path()), u32::from(mode | 0o700))?;
                 }
             }
             for (edit, over) in &batch.edits {
                 let to = top.join(edit.path.as_path());
                 let Some(new) = edit.new else {
-                    putter.discard_if(&to, over.unwrap_or_default(), batch.prunes)?;
+                    uploader.discard_if(&to, over.unwrap_or_default(), batch.prunes)?;
                     continue;
                 };
                 let mut content = blobs.reader(&new.blob)?;
-                putter.swap(
+                uploader.swap(
                     &to,
                     (wire_mode(new.kind, new.mode), content.size),
                     *over,
@@ -197,13 +197,13 @@ impl Worktree for VolumeWorktree<'_> {
         for folder in removed.iter().rev() {
             waiter.wait(files.remove_folder(&top.join(folder.as_path())))?;
         }
-        let make = |putter: &mut Putter| {
-            let mut filler = VolumeFiller { top, putter };
+        let make = |uploader: &mut Uploader| {
+            let mut filler = VolumeFiller { top, uploader };
             made.iter()
                 .try_for_each(|(folder, mode)| filler.folder(folder, *mode))
         };
         files.put_each(waiter, make)?;
-        waiter.wait(files.settle())
+        waiter.wait(files.flush())
     }
 
     fn open_for_writing(&mut self, paths: &[RelPath]) -> io::Result<BTreeSet<RelPath>> {
@@ -275,7 +275,7 @@ impl Volume for VolumeWorktree<'_> {
         for path in &paths {
             waiter.wait(files.purge(path))?;
         }
-        waiter.wait(files.settle())
+        waiter.wait(files.flush())
     }
 
     fn empty(&mut self) -> io::Result<()> {
@@ -298,13 +298,15 @@ impl Volume for VolumeWorktree<'_> {
     fn fill(&mut self, produce: Produce) -> io::Result<Vec<Option<Stamp>>> {
         self.lock()?;
         let (files, waiter, top) = self.files()?;
-        files.put_each(waiter, |putter| produce(&mut VolumeFiller { top, putter }))
+        files.put_each(waiter, |uploader| {
+            produce(&mut VolumeFiller { top, uploader })
+        })
     }
 }
 
 impl Filler for VolumeFiller<'_> {
     fn folder(&mut self, path: &RelPath, mode: u16) -> io::Result<()> {
-        self.putter
+        self.uploader
             .put_folder(&self.top.join(path.as_path()), u32::from(mode | 0o700))
     }
 
@@ -315,7 +317,7 @@ impl Filler for VolumeFiller<'_> {
         mode: u16,
         size: u64,
     ) -> io::Result<&mut dyn Write> {
-        self.putter
+        self.uploader
             .put_in_place(&self.top.join(path.as_path()), wire_mode(kind, mode), size)
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::bulk::{MAX_MIRRORED_BYTES, Scales};
-use super::outline::Outline;
+use super::folder_info::FolderInfo;
 use super::scan::{self, BATCH};
 use super::{Listing, MAX_FILES, USUAL_FOLDER_MODE, Unread, Worktree};
 use crate::config::toolchain::TABLE;
@@ -35,13 +35,13 @@ pub struct Walker {
 
 /// What one walk goes by.
 pub struct Bounds<'a> {
-    pub outline: &'a Outline,
+    pub folder_info: &'a FolderInfo,
     /// What this side had at the last look.
     pub known: &'a Snapshot,
     /// The empty folders that both sides had.
     pub empty_folders: &'a BTreeSet<RelPath>,
     /// Says whether a path is none of the mirror's business, besides the hidden ones.
-    pub is_apart: &'a dyn Fn(&RelPath, &Stat) -> bool,
+    pub is_excluded: &'a dyn Fn(&RelPath, &Stat) -> bool,
     /// The other side's dependency folders, which may have no mark on this one.
     pub others_dependencies: &'a BTreeSet<RelPath>,
     /// Says whether a folder has to wait for a later walk.
@@ -212,7 +212,7 @@ impl Pass<'_> {
     }
 
     fn visit(&mut self, folder: &RelPath, listing: Option<Listing>) -> io::Result<()> {
-        let listing = match scan::check(&self.bounds.outline.top, folder, listing) {
+        let listing = match scan::check(&self.bounds.folder_info.top, folder, listing) {
             Ok(listing) => listing,
             Err(why) if folder.is_top() => return Err(io::Error::other(why.reason())),
             Err(why) => {
@@ -240,7 +240,8 @@ impl Pass<'_> {
             let Some(path) = folder.child(&name) else {
                 continue;
             };
-            if !self.bounds.outline.hidden.contains(&path) && !(self.bounds.is_apart)(&path, &stat)
+            if !self.bounds.folder_info.hidden.contains(&path)
+                && !(self.bounds.is_excluded)(&path, &stat)
             {
                 self.consider(&path, stat)?;
             }
@@ -331,7 +332,7 @@ impl Pass<'_> {
         if !self.tracked.contains_key(&top) {
             if !top.is_top() {
                 // From here on the tree knows that repository.
-                let rules = &self.bounds.outline.rules;
+                let rules = &self.bounds.folder_info.rules;
                 self.tree.rules_in_repository(&top, rules)?;
             }
             self.tracked.insert(top.clone(), self.tree.tracked(&top)?);
@@ -346,7 +347,7 @@ impl Pass<'_> {
         if !path.is_within_any(&self.weighed) && !self.has_tracked_files(path)? {
             let mut scales = Scales {
                 tree: self.tree,
-                outline: self.bounds.outline,
+                folder_info: self.bounds.folder_info,
                 found: Vec::new(),
             };
             scales.weigh(path, stat)?;
@@ -364,7 +365,7 @@ impl Pass<'_> {
         folders: &HashSet<RelPath>,
     ) {
         let Bounds {
-            outline,
+            folder_info,
             known,
             empty_folders,
             ..
@@ -373,7 +374,7 @@ impl Pass<'_> {
         for (path, is_folder) in known.children(folder) {
             if is_folder {
                 had_folders.insert(path);
-            } else if !files.contains(&path) && !outline.hidden.contains(&path) {
+            } else if !files.contains(&path) && !folder_info.hidden.contains(&path) {
                 self.walk.gone_files.push(path);
             }
         }
@@ -384,7 +385,7 @@ impl Pass<'_> {
                 had_folders.extend(lineage.find(|step| !step.is_top() && step.parent() == *folder));
             }
         }
-        had_folders.retain(|path| !folders.contains(path) && !outline.hidden.contains(path));
+        had_folders.retain(|path| !folders.contains(path) && !folder_info.hidden.contains(path));
 
         for gone in had_folders {
             for (path, _) in known.below(&gone) {

@@ -22,7 +22,7 @@ use crate::workspace::git::refs::Checkout;
 use crate::workspace::git::{Baseline, HOST_REF};
 use crate::workspace::store::record::{self, Durability};
 use crate::workspace::store::{BlobId, Blobs, Delta, Deltas, Seen, Snapshot};
-use crate::workspace::worktree::{self, Edit, HostWorktree, MAX_BYTES, Outline, Purpose};
+use crate::workspace::worktree::{self, Edit, FolderInfo, HostWorktree, MAX_BYTES, Purpose};
 
 /// What a copy's volume says of itself.
 pub struct VolumeLabels {
@@ -288,15 +288,15 @@ impl Waiting {
 
 /// Compares a folder with its last snapshot, but for what that snapshot left out.
 fn changes_since(tree: formats::Tree, history: &History, blobs: &Blobs) -> io::Result<Deltas> {
-    let outline = Rc::new(Outline::read(history.top(), None, &history.home)?);
-    let mut folder = HostWorktree::open(outline.clone(), &history.home, None)?;
+    let folder_info = Rc::new(FolderInfo::read(history.top(), None, &history.home)?);
+    let mut folder = HostWorktree::open(folder_info.clone(), &history.home, None)?;
     let known = Snapshot::new(tree.files, blobs)?;
     let purpose = Purpose::Work {
         known: &known,
         named: &[],
         untracked_dependencies: None,
     };
-    let mut scan = worktree::scan(&mut folder, &outline, purpose)?;
+    let mut scan = worktree::scan(&mut folder, &folder_info, purpose)?;
     let mut unseen = tree.left_out;
     unseen.extend(scan.dependencies.into_iter().chain(scan.unread.into_keys()));
     let is_unseen = |path: &RelPath| path.is_within_any(&unseen);

@@ -47,7 +47,7 @@ impl Mirror {
             !is_torn
         });
 
-        let mut holder = Holder::new(sides.outline, &self.folder.walker, &self.mounted);
+        let mut holder = Holder::new(sides.folder_info, &self.folder.walker, &self.mounted);
         let mut steps = Vec::new();
         for path in &due {
             match plan_out(path, workspace, &mut holder)? {
@@ -119,7 +119,7 @@ impl Mirror {
             .into_iter()
             .map(mode_of)
             .collect();
-        made.retain(|folder, _| !sides.outline.hides(folder));
+        made.retain(|folder, _| !sides.folder_info.hides(folder));
         let (removals, mut others): (Vec<_>, Vec<_>) =
             steps.into_iter().partition(|step| step.edit.new.is_none());
         others.sort_by_key(|step| written_at.get(&step.edit.path).copied());
@@ -152,7 +152,7 @@ impl Mirror {
             operation: is_out.then(|| author(workspace, round)).transpose()?,
             steps,
             folder_modes: [(target, modes)].into(),
-            checkout: sides.outline.checkout(),
+            checkout: sides.folder_info.checkout(),
             is_mirror: true,
             ..Pending::default()
         };
@@ -216,7 +216,7 @@ fn plan_out(path: &RelPath, workspace: &mut Workspace, holder: &mut Holder) -> i
     if agents == common {
         return Ok(Plan::Nothing);
     }
-    if agents != persons && holder.outline.hides(path) {
+    if agents != persons && holder.folder_info.hides(path) {
         return Ok(Plan::Wait(Wait::Failed("its name is hidden".into())));
     }
     let plan = match merge::merge(common, persons, agents, Target::Person, &*workspace.blobs)? {

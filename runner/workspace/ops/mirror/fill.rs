@@ -10,7 +10,7 @@ use crate::workspace::fs::{RelPath, Stat};
 use crate::workspace::history::{Side, Stage, Workspace};
 use crate::workspace::ops::{Sides, source};
 use crate::workspace::store::{FolderModes, Snapshot};
-use crate::workspace::worktree::{Opened, Outline, USUAL_FOLDER_MODE, Worktree};
+use crate::workspace::worktree::{FolderInfo, Opened, USUAL_FOLDER_MODE, Worktree};
 
 /// A copy of more files or bytes than this shows its progress.
 const MANY_FILES: usize = 2000;
@@ -19,7 +19,7 @@ const MANY_BYTES: u64 = 100 << 20;
 impl Mirror {
     /// Notes the folder's bulk and its repositories, which a new machine has to have mounted. It
     /// refuses a folder past the limits.
-    pub fn survey(&mut self, workspace: &mut Workspace, sides: &mut Sides) -> io::Result<()> {
+    pub fn scan_folder(&mut self, workspace: &mut Workspace, sides: &mut Sides) -> io::Result<()> {
         let unwatched = &mut |_, _: &[RelPath]| Ok(());
         let walk = self.walk(Side::Folder, workspace, sides, Round::default(), unwatched)?;
         let live = &mut workspace.state.live;
@@ -45,7 +45,10 @@ impl Mirror {
         // The order in which they were written is what `make` goes by.
         walk.suspects.sort_by_key(|(_, stat)| stat.modified);
 
-        let title = format!("copying {} into its workspace", sides.outline.top.display());
+        let title = format!(
+            "copying {} into its workspace",
+            sides.folder_info.top.display()
+        );
         let (_progress, advance) = show_progress(&title, &walk.suspects);
         let blobs = workspace.blobs.clone();
         let sent = source::send(sides, &walk.suspects, &folders, &blobs, &advance)?;
@@ -55,7 +58,7 @@ impl Mirror {
         let state = &mut workspace.state;
         state.live.empty_folders = walk.empty_folders;
         state.live.bulk.extend(walk.bulk);
-        state.origin.advance(sides.outline.checkout(), false);
+        state.origin.advance(sides.folder_info.checkout(), false);
         state.stage = Stage::Ready;
         workspace.save()
     }
@@ -92,7 +95,7 @@ impl Mirror {
         );
 
         for folder in wanted {
-            let (files, folders) = self.list_all(sides.folder, sides.outline, &folder)?;
+            let (files, folders) = self.list_all(sides.folder, sides.folder_info, &folder)?;
             // A package manager that has only begun has made none of its files yet.
             if files.is_empty() {
                 continue;
@@ -109,7 +112,7 @@ impl Mirror {
     fn list_all(
         &self,
         tree: &mut dyn Worktree,
-        outline: &Outline,
+        folder_info: &FolderInfo,
         top: &RelPath,
     ) -> io::Result<(Vec<(RelPath, Stat)>, FolderModes)> {
         let mut files = Vec::new();
@@ -121,7 +124,7 @@ impl Mirror {
                 let Some(path) = folder.child(&name) else {
                     continue;
                 };
-                if outline.hidden.contains(&path) || self.mounted.contains(&path) {
+                if folder_info.hidden.contains(&path) || self.mounted.contains(&path) {
                     continue;
                 }
                 if stat.is_folder() {

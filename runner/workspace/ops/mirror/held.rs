@@ -7,12 +7,12 @@ use crate::base::home::resolve_existing;
 use crate::workspace::fs::{FileKind, RelPath, folded_path};
 use crate::workspace::review::flags;
 use crate::workspace::store::{Blobs, Version};
-use crate::workspace::worktree::{Outline, Walker};
+use crate::workspace::worktree::{FolderInfo, Walker};
 
 const OBEYED: &str = "your git obeys it";
 
 pub struct Holder<'a> {
-    pub outline: &'a Outline,
+    pub folder_info: &'a FolderInfo,
     folder: &'a Walker,
     mounted: &'a BTreeSet<RelPath>,
     /// What the git of each repository obeys, once that has been needed.
@@ -22,9 +22,13 @@ pub struct Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    pub fn new(outline: &'a Outline, folder: &'a Walker, mounted: &'a BTreeSet<RelPath>) -> Self {
+    pub fn new(
+        folder_info: &'a FolderInfo,
+        folder: &'a Walker,
+        mounted: &'a BTreeSet<RelPath>,
+    ) -> Self {
         Self {
-            outline,
+            folder_info,
             folder,
             mounted,
             obeyed: BTreeMap::new(),
@@ -44,27 +48,27 @@ impl<'a> Holder<'a> {
         }
         if let Some(link) = new.filter(|entry| entry.kind == FileKind::Link) {
             let target = blobs.read(&link.blob)?;
-            match flags::link_target(&self.outline.top, path, &target) {
+            match flags::link_target(&self.folder_info.top, path, &target) {
                 None => return Ok(Some(flags::LINK_OUT)),
                 // In a writable mount the agent can put a link of its own at any time.
                 Some(inside) if inside.is_within_any(self.mounted) => {
                     return Ok(Some("a link into a mount"));
                 }
                 // An editor that reads files for the agent would follow it.
-                Some(inside) if self.outline.leads_to_hidden(&inside) => {
+                Some(inside) if self.folder_info.leads_to_hidden(&inside) => {
                     return Ok(Some("a link that leads to a hidden path"));
                 }
                 Some(_) => {}
             }
         }
         // The folder itself may be a part of a git directory.
-        let is_in_git_directory = self.outline.top.iter().any(|name| name == ".git");
+        let is_in_git_directory = self.folder_info.top.iter().any(|name| name == ".git");
         Ok((is_in_git_directory || self.is_obeyed(path)).then_some(OBEYED))
     }
 
     /// Says what kind of file this is, if the person has a link to it such as `.envrc`.
     fn kind_of_link_to(&mut self, path: &RelPath) -> Option<&'static str> {
-        let top = &self.outline.top;
+        let top = &self.folder_info.top;
         let resolve = |link: &RelPath| {
             let kind = flags::runs_unasked(link)?;
             let absolute = top.join(link.as_path());
@@ -93,7 +97,7 @@ impl<'a> Holder<'a> {
         let mut around = nested.filter(|inner| is_around(inner)).chain([&top]);
         around.any(|repository| {
             let obeyed = self.obeyed.entry(repository.clone());
-            let obeyed = obeyed.or_insert_with(|| self.outline.obeyed_in(repository));
+            let obeyed = obeyed.or_insert_with(|| self.folder_info.obeyed_in(repository));
             // A new link above such a path would lead git elsewhere.
             let is_below = |other: &RelPath| folded_path(other).starts_with(&spelled);
             obeyed

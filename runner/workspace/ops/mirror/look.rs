@@ -81,7 +81,7 @@ impl Mirror {
         };
         let known = workspace.files_of(side);
         let live = &workspace.state.live;
-        let is_apart = |path: &RelPath, stat: &Stat| {
+        let is_excluded = |path: &RelPath, stat: &Stat| {
             // The engine leaves an empty file where it has once mounted one.
             let may_be_mount_point = !stat.is_folder() && stat.size == 0;
             self.mounted.contains(path)
@@ -89,10 +89,10 @@ impl Mirror {
         };
         let is_put_off = |path: &RelPath| round.is_shallow && !path.bytes().starts_with(b".");
         let bounds = Bounds {
-            outline: sides.outline,
+            folder_info: sides.folder_info,
             known,
             empty_folders: &live.empty_folders,
-            is_apart: &is_apart,
+            is_excluded: &is_excluded,
             others_dependencies: &other.dependencies,
             is_put_off: &is_put_off,
             is_persons: side == Side::Folder,
@@ -202,9 +202,9 @@ impl Mirror {
 
     /// Takes what has been hidden since it went in for deleted, so that it leaves the workspace.
     fn forget_hidden(&mut self, workspace: &mut Workspace, sides: &Sides) {
-        let outline = sides.outline;
+        let folder_info = sides.folder_info;
         let mut paths = BTreeSet::new();
-        for hidden in outline.hidden.difference(&outline.private) {
+        for hidden in folder_info.hidden.difference(&folder_info.private) {
             let known = workspace.files_of(Side::Folder);
             paths.extend(known.get(hidden).map(|_| hidden.clone()));
             paths.extend(known.below(hidden).map(|(path, _)| path.clone()));
@@ -227,7 +227,7 @@ impl Mirror {
     /// Lets the person's versions replace these changes of the agent's, which are kept elsewhere,
     /// and follows them to their branch.
     pub fn give_up(&mut self, workspace: &mut Workspace, sides: &Sides, paths: &[RelPath]) {
-        let checkout = sides.outline.checkout();
+        let checkout = sides.folder_info.checkout();
         workspace.state.origin.advance(checkout, false);
         for path in paths {
             workspace.set_bases(path, Bases::both(workspace.current(path)));

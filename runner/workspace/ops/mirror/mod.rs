@@ -24,7 +24,7 @@ use crate::workspace::history::{Effects, OperationKind, Side, SideEffects, Stage
 use crate::workspace::review::OtherBranch;
 use crate::workspace::store::record::Durability;
 use crate::workspace::store::{Delta, Deltas, Version};
-use crate::workspace::worktree::{Outline, Walker};
+use crate::workspace::worktree::{FolderInfo, Walker};
 
 /// What is written with no turn open goes into one entry of the log for this long.
 const BACKGROUND_ENTRY: Duration = Duration::from_hours(1);
@@ -166,25 +166,25 @@ impl Mirror {
         &self,
         path: &RelPath,
         workspace: &Workspace,
-        outline: &Outline,
+        folder_info: &FolderInfo,
     ) -> io::Result<bool> {
         let mut names = path.bytes().split(|byte| *byte == b'/');
         let is_generated = names.any(|name| TABLE.generated.is_name(name));
-        let apart = [
+        let excluded = [
             &self.mounted,
             &workspace.state.live.bulk,
             &self.folder.walker.dependencies,
             &self.volume.walker.dependencies,
         ];
-        let is_apart = apart.iter().any(|paths| path.is_within_any(paths))
+        let is_excluded = excluded.iter().any(|paths| path.is_within_any(paths))
             || is_generated && workspace.current(path).is_none()
-            || outline.hides(path);
+            || folder_info.hides(path);
         let origin = workspace.state.origin.checkout.as_ref();
-        let is_in_step = OtherBranch::find(origin, outline).is_none()
+        let is_in_step = OtherBranch::find(origin, folder_info).is_none()
             && !self.waiting().contains_key(path)
             && workspace.current(path) == workspace.in_folder(path);
-        let mut holder = held::Holder::new(outline, &self.folder.walker, &self.mounted);
-        Ok(!is_apart && is_in_step && holder.reason(path, None, &workspace.blobs)?.is_none())
+        let mut holder = held::Holder::new(folder_info, &self.folder.walker, &self.mounted);
+        Ok(!is_excluded && is_in_step && holder.reason(path, None, &workspace.blobs)?.is_none())
     }
 
     pub fn cycle(
@@ -230,7 +230,7 @@ impl Mirror {
             self.due.extend(workspace.differences());
             self.touch_around_removals(workspace);
         }
-        let other = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.outline);
+        let other = OtherBranch::find(workspace.state.origin.checkout.as_ref(), sides.folder_info);
         if let Some(other) = &other
             && is_held_by_turn(workspace, round)?
         {
@@ -242,7 +242,7 @@ impl Mirror {
         if !self.look(workspace, sides, round, watch)? {
             return Ok(Cycled::FolderIsEmpty);
         }
-        if !self.due.is_empty() && sides.outline.is_being_changed(!round.is_impatient) {
+        if !self.due.is_empty() && sides.folder_info.is_being_changed(!round.is_impatient) {
             return Ok(Cycled::GitIsBusy);
         }
         if other.is_some() {
@@ -252,7 +252,7 @@ impl Mirror {
             }
         }
 
-        let checkout = sides.outline.checkout();
+        let checkout = sides.folder_info.checkout();
         workspace.state.origin.advance(checkout, false);
         workspace.state.stage = Stage::Ready;
         self.carry(workspace, sides, round)?;
@@ -339,8 +339,8 @@ pub fn note_git_work(
         return Ok(());
     }
     let origin = &mut workspace.state.origin;
-    if OtherBranch::find(origin.checkout.as_ref(), sides.outline).is_none() {
-        let checkout = Checkout::of(&refs::after(&sides.outline.refs, &brought.refs));
+    if OtherBranch::find(origin.checkout.as_ref(), sides.folder_info).is_none() {
+        let checkout = Checkout::of(&refs::after(&sides.folder_info.refs, &brought.refs));
         origin.advance(checkout, false);
     }
     let effects = Effects {

@@ -11,7 +11,7 @@ use crate::workspace::history::{Bases, Pending, Rebase, Side, Step, Withheld, Wo
 use crate::workspace::ops::{Sides, writer};
 use crate::workspace::review::flags;
 use crate::workspace::store::{Delta, Overlay, Tree};
-use crate::workspace::worktree::{Edit, Outline};
+use crate::workspace::worktree::{Edit, FolderInfo};
 
 /// A live workspace as a task should have it.
 pub struct Shelf {
@@ -22,13 +22,13 @@ pub struct Shelf {
     /// What the agent's changes count from.
     bases: Overlay,
     /// The paths that the live workspace knows nothing of.
-    apart: BTreeSet<RelPath>,
+    excluded: BTreeSet<RelPath>,
 }
 
 /// Tells which files of a workspace git ignores, by the rules that the workspace itself has.
 struct Ignored<'a> {
     workspace: &'a Workspace,
-    outline: &'a Outline,
+    folder_info: &'a FolderInfo,
     tracked: &'a [RelPath],
     /// The rules in each folder. One that is ignored has none.
     rules: BTreeMap<RelPath, Option<Rules>>,
@@ -36,7 +36,7 @@ struct Ignored<'a> {
 
 impl Ignored<'_> {
     fn has(&mut self, path: &RelPath) -> bool {
-        let absolute = self.outline.top.join(path.as_path());
+        let absolute = self.folder_info.top.join(path.as_path());
         let rules = self.rules_in(&path.parent());
         rules.is_none_or(|rules| rules.ignores(&absolute, false))
             && self.tracked.binary_search(path).is_err()
@@ -46,9 +46,9 @@ impl Ignored<'_> {
         if let Some(known) = self.rules.get(folder) {
             return known.clone();
         }
-        let absolute = self.outline.top.join(folder.as_path());
+        let absolute = self.folder_info.top.join(folder.as_path());
         let above = if folder.is_top() {
-            Some(self.outline.rules.clone())
+            Some(self.folder_info.rules.clone())
         } else {
             let above = self.rules_in(&folder.parent());
             above.filter(|rules| !rules.ignores(&absolute, true))
@@ -72,7 +72,7 @@ fn with_ignored<T>(
     let tracked = sides.folder.tracked(&RelPath::default())?;
     let mut ignored = Ignored {
         workspace,
-        outline: sides.outline,
+        folder_info: sides.folder_info,
         tracked: &tracked,
         rules: BTreeMap::new(),
     };
@@ -85,7 +85,7 @@ pub(super) fn undelivered(workspace: &Workspace, sides: &mut Sides) -> io::Resul
     let mut paths: Vec<_> = workspace.unapplied().cloned().collect();
     paths.retain(|path| {
         flags::runs_unasked(path).is_none()
-            && !sides.outline.hides(path)
+            && !sides.folder_info.hides(path)
             && workspace.current(path) != workspace.in_folder(path)
     });
     if paths.is_empty() {
@@ -111,7 +111,7 @@ impl Shelf {
         };
         let common = |path: &RelPath| (path.clone(), workspace.bases(path).common);
         let mut bases: Overlay = paths.iter().map(common).collect();
-        let persons_refs = refs::after(&sides.outline.refs, moved);
+        let persons_refs = refs::after(&sides.folder_info.refs, moved);
         checkout
             .branch
             .take_if(|name| !persons_refs.contains_key(name));
@@ -134,14 +134,14 @@ impl Shelf {
         }
 
         let home = &workspace.stored.history.home;
-        let mut apart = Withheld::read(home, &sides.outline.top)?.paths();
-        apart.retain(|path| !bases.contains_key(path));
-        apart.extend(workspace.state.live.bulk.iter().cloned());
+        let mut excluded = Withheld::read(home, &sides.folder_info.top)?.paths();
+        excluded.retain(|path| !bases.contains_key(path));
+        excluded.extend(workspace.state.live.bulk.iter().cloned());
         let mut files = Tree::new();
         with_ignored(workspace, sides, |is_ignored| {
             for (path, seen) in workspace.files().iter() {
                 if is_ignored(path) {
-                    apart.insert(path.clone());
+                    excluded.insert(path.clone());
                 } else {
                     files.insert(path.clone(), seen.entry);
                 }
@@ -151,7 +151,7 @@ impl Shelf {
             checkout,
             files,
             bases,
-            apart,
+            excluded,
         }))
     }
 }
@@ -160,7 +160,7 @@ impl Shelf {
 pub fn take_shelf(task: &mut Workspace, sides: &mut Sides, shelf: &Shelf) -> io::Result<()> {
     let own = task.files().iter().map(|(path, _)| path);
     let mut paths: BTreeSet<_> = own.chain(shelf.files.keys()).collect();
-    paths.retain(|path| !path.is_within_any(&shelf.apart));
+    paths.retain(|path| !path.is_within_any(&shelf.excluded));
     paths.extend(shelf.bases.keys());
     let step = |path: &RelPath| {
         let new = shelf.files.get(path).copied();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::base::home::Home;
 use crate::workspace::history::Withheld;
 use crate::workspace::ops;
-use crate::workspace::worktree::{HostWorktree, Outline, Scan};
+use crate::workspace::worktree::{FolderInfo, HostWorktree, Scan};
 
 struct Desk {
     root: PathBuf,
@@ -46,16 +46,16 @@ impl Desk {
         );
     }
 
-    fn survey(&self, folder: &str) -> io::Result<Scan> {
-        let outline = Rc::new(Outline::read(&self.root.join(folder), None, &self.home)?);
-        let mut folder = HostWorktree::open(outline.clone(), &self.home, None)?;
-        ops::survey(&mut folder, &outline, &self.home)
+    fn scan_folder(&self, folder: &str) -> io::Result<Scan> {
+        let folder_info = Rc::new(FolderInfo::read(&self.root.join(folder), None, &self.home)?);
+        let mut folder = HostWorktree::open(folder_info.clone(), &self.home, None)?;
+        ops::scan_folder(&mut folder, &folder_info, &self.home)
     }
 
     /// Names the files that a copy of the folder gets, but for its ignore files.
     fn copied(&self, folder: &str) -> String {
-        let survey = self.survey(folder).unwrap();
-        let names = survey.files.iter().map(|(path, _)| path.to_string());
+        let scan = self.scan_folder(folder).unwrap();
+        let names = scan.files.iter().map(|(path, _)| path.to_string());
         names
             .filter(|name| !name.ends_with(".gitignore"))
             .collect::<Vec<_>>()
@@ -99,8 +99,8 @@ fn the_person_lets_a_path_in_by_name_or_by_tracking_it() {
     desk.sh("cd top; rm .gitignore sub/.gitignore; touch keys/b; git init -q; git add -f keys/a");
     assert!(Withheld::forget(&desk.home, &desk.root.join("top/sub")).unwrap());
     assert_eq!(desk.copied("top"), "keys/a plain sub/token");
-    let survey = desk.survey("top").unwrap();
-    let named: Vec<_> = survey
+    let scan = desk.scan_folder("top").unwrap();
+    let named: Vec<_> = scan
         .left_out
         .withheld
         .iter()
@@ -113,7 +113,7 @@ fn the_person_lets_a_path_in_by_name_or_by_tracking_it() {
 fn a_note_of_a_later_format_is_refused_and_left_alone() {
     let desk = Desk::new();
     desk.sh("echo 'acp-runner withheld 2' > home/withheld/later.paths");
-    let failure = desk.survey("top").err().unwrap();
+    let failure = desk.scan_folder("top").err().unwrap();
     assert!(
         failure.to_string().contains("needs a newer acp-runner"),
         "{failure}"

@@ -14,7 +14,7 @@ use crate::workspace::ops::mirror::{Cycled, Mirror, Round};
 use crate::workspace::ops::{self, Applied, Applying, Notice, Selection, Sides, Undone, Updated};
 use crate::workspace::review::{Change, Changes};
 use crate::workspace::store::Overlay;
-use crate::workspace::worktree::Outline;
+use crate::workspace::worktree::FolderInfo;
 use crate::workspace::worktree::memory::{MemoryWorktree, Texts, path};
 
 /// The name of the default copy. One that begins with `LIVE` is a live workspace's, and any other
@@ -139,17 +139,17 @@ impl World {
         operation: impl FnOnce(&mut Workspace, &mut Sides) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut workspace = Workspace::open(self.stored(name)?)?;
-        let mut outline = Outline::default();
-        outline.top = self.history.top().to_owned();
-        outline.hidden.clone_from(&self.hidden);
-        outline.refs.clone_from(&self.repository.refs);
+        let mut folder_info = FolderInfo::default();
+        folder_info.top = self.history.top().to_owned();
+        folder_info.hidden.clone_from(&self.hidden);
+        folder_info.refs.clone_from(&self.repository.refs);
         let copy = self.copies.entry(name.into()).or_default();
         let mut git = Both {
             host: &mut self.repository,
             copy: &mut copy.git,
         };
         let mut sides = Sides {
-            outline: &outline,
+            folder_info: &folder_info,
             folder: &mut self.folder,
             volume: &mut copy.volume,
             git: &mut git,
@@ -203,7 +203,11 @@ impl World {
             return self.cycle(name, boundary(None)).map(|_| Vec::new());
         }
         self.run(name, |workspace, sides| {
-            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
+            let scan = ops::scan_folder(
+                sides.folder,
+                sides.folder_info,
+                &workspace.stored.history.home,
+            )?;
             ops::sync(workspace, sides, scan)
         })
     }
@@ -283,7 +287,11 @@ impl World {
     pub fn update(&mut self, name: &str) -> io::Result<Updated> {
         self.run(name, |workspace, sides| {
             ops::refresh_if_stale(workspace, sides)?;
-            let scan = ops::survey(sides.folder, sides.outline, &workspace.stored.history.home)?;
+            let scan = ops::scan_folder(
+                sides.folder,
+                sides.folder_info,
+                &workspace.stored.history.home,
+            )?;
             ops::update(workspace, sides, scan, None)
         })
     }

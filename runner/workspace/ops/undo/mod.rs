@@ -15,7 +15,7 @@ use crate::workspace::history::{
     Effects, History, Log, Operation, OperationKind, Pending, Side, Status, Workspace,
 };
 use crate::workspace::review::OtherBranch;
-use crate::workspace::worktree::{Edit, Outline};
+use crate::workspace::worktree::{Edit, FolderInfo};
 
 /// Which operations an undo is about.
 pub struct Selection<'a> {
@@ -129,11 +129,11 @@ pub fn undo(
         .collect::<io::Result<_>>()?;
     let mut pending = Pending {
         is_restore: true,
-        checkout: sides.outline.checkout(),
+        checkout: sides.folder_info.checkout(),
         ..Pending::default()
     };
     let left = plan::fill(workspace, sides, operations, &all, &mut pending)?;
-    refuse_on_other_branch(workspace, sides.outline, &all, &pending)?;
+    refuse_on_other_branch(workspace, sides.folder_info, &all, &pending)?;
 
     let mut undone = Undone {
         first: operations[0].clone(),
@@ -193,15 +193,15 @@ fn note_consequences(workspace: &mut Workspace, undone: &Undone) {
 /// Fails if the undo would leave one of the person's checkouts with another's files or commit.
 fn refuse_on_other_branch(
     workspace: &Workspace,
-    outline: &Outline,
+    folder_info: &FolderInfo,
     all: &[(OperationKind, Effects)],
     pending: &Pending,
 ) -> Result<()> {
     let moves = pending.refs.get(&Side::Folder).cloned().unwrap_or_default();
     let moves_head = moves.contains_key(HEAD);
-    let own_move = refs::branch(&outline.refs).and_then(|name| moves.get_key_value(name));
+    let own_move = refs::branch(&folder_info.refs).and_then(|name| moves.get_key_value(name));
     let deleted = own_move.filter(|(_, delta)| delta.after.is_none() && !moves_head);
-    let mut elsewhere = outline.branches_elsewhere.iter();
+    let mut elsewhere = folder_info.branches_elsewhere.iter();
     let in_use = elsewhere.find(|name| moves.contains_key(*name));
     let written_on = all
         .iter()
@@ -226,7 +226,7 @@ fn refuse_on_other_branch(
 
     let written_on = written_on.or(workspace.state.origin.checkout.as_ref());
     let writes_folder = pending.steps.iter().any(|step| step.side == Side::Folder);
-    if let Some(OtherBranch { work, folder }) = OtherBranch::find(written_on, outline)
+    if let Some(OtherBranch { work, folder }) = OtherBranch::find(written_on, folder_info)
         && (writes_folder || own_move.is_some() || moves_head)
     {
         let why = format!(
@@ -237,7 +237,7 @@ fn refuse_on_other_branch(
         return refuse(why, "switch back first");
     }
     match written_on {
-        Some(work) if moves_head && work.commit.as_ref() != refs::commit(&outline.refs) => {
+        Some(work) if moves_head && work.commit.as_ref() != refs::commit(&folder_info.refs) => {
             let why = format!(
                 "that switched to {}, and you have committed there since",
                 work.title()

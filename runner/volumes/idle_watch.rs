@@ -18,7 +18,7 @@ use crate::workspace::worktree::BeforeListing;
 
 /// The watches of one session on one copy and its folder.
 #[derive(Clone, Default)]
-pub struct Stillness(Arc<Mutex<Watched>>);
+pub struct IdleWatch(Arc<Mutex<Watched>>);
 
 #[derive(Default)]
 struct Watched {
@@ -41,7 +41,7 @@ struct Rules {
     includes_env: Option<bool>,
 }
 
-impl Stillness {
+impl IdleWatch {
     /// Returns what watches each folder of one side as it is about to be listed.
     pub fn before_listing(&self, side: Side, top: &Path, waiter: &Waiter) -> BeforeListing {
         let watched = self.0.clone();
@@ -76,7 +76,7 @@ impl Stillness {
         let history = &workspace.stored.history;
         let rules = Some(Rules {
             withheld: Withheld::read(&history.home, history.top())?.paths(),
-            is_trusted: sides.outline.is_trusted,
+            is_trusted: sides.folder_info.is_trusted,
             includes_env: history.answers()?.includes_env,
         });
         let mut watched = lock(&self.0);
@@ -136,10 +136,10 @@ impl Watched {
         if self.revision != Some(workspace.revision()) {
             self.still.clear();
         }
-        let outline = sides.outline;
+        let folder_info = sides.folder_info;
         let watcher = self
             .folder
-            .get_or_insert_with(|| FolderWatcher::new(&outline.top));
+            .get_or_insert_with(|| FolderWatcher::new(&folder_info.top));
         let report = watcher.take_report();
         // What counts as the agent's own commit depends on the person's refs.
         if !report.git_directories.is_empty() {
@@ -150,7 +150,7 @@ impl Watched {
             self.still.remove(&Side::Folder);
         }
         if !self.still.contains(&Side::Folder) {
-            for directory in outline.repository.iter().flat_map(Carried::directories) {
+            for directory in folder_info.repository.iter().flat_map(Carried::directories) {
                 watcher.watch_git_directory(directory);
             }
         }

@@ -20,7 +20,7 @@ const INCLUDE_FILE: &str = ".worktreeinclude";
 const INDEX_TO_HEAD: Duration = Duration::from_millis(30);
 
 #[derive(Default)]
-pub struct Outline {
+pub struct FolderInfo {
     pub top: PathBuf,
     /// The ignore rules from outside the folder.
     pub rules: Rules,
@@ -52,11 +52,11 @@ pub struct Outline {
     pub user: PathBuf,
 }
 
-impl Outline {
+impl FolderInfo {
     /// Reads the folder as `agent` sees it. With no agent, nothing is hidden.
     pub fn read(top: &Path, agent: Option<&Agent>, home: &Home) -> io::Result<Self> {
         let trust = Trust::read(home)?;
-        let mut outline = Self {
+        let mut folder_info = Self {
             top: top.to_owned(),
             is_trusted: trust.covers(top),
             trust,
@@ -69,26 +69,27 @@ impl Outline {
             let paths = named
                 .flat_map(|path| [resolve_existing(&path), path])
                 .chain(home.folders());
-            outline.hidden = paths
+            folder_info.hidden = paths
                 .filter_map(|path| RelPath::below(top, &path))
                 .collect();
             let hidden = agent.machine.hide.iter().map(|path| top.join(&path.0));
-            outline.hidden_repositories = hidden
+            folder_info.hidden_repositories = hidden
                 .filter(|path| path.ends_with(".git"))
                 .filter_map(|path| Some(path.parent()?.to_owned()))
                 .collect();
             let private = agent.machine.private.iter();
-            outline.private = private
+            folder_info.private = private
                 .filter_map(|path| RelPath::below(top, &top.join(&path.0)))
                 .collect();
-            outline.also_include(agent.machine.include.join("\n").as_bytes())?;
-            if outline.is_trusted {
+            folder_info.also_include(agent.machine.include.join("\n").as_bytes())?;
+            if folder_info.is_trusted {
                 let file = Path::new(INCLUDE_FILE);
-                outline.also_include(&DirHandle::open(top)?.read_file(file, ignore::MAX_FILE)?)?;
+                folder_info
+                    .also_include(&DirHandle::open(top)?.read_file(file, ignore::MAX_FILE)?)?;
             }
         }
-        outline.read_repository()?;
-        Ok(outline)
+        folder_info.read_repository()?;
+        Ok(folder_info)
     }
 
     /// Lets the ignored files that these patterns match into a copy, if the folder is trusted.
@@ -141,7 +142,7 @@ impl Outline {
         let view = View {
             is_trusted: self.is_trusted,
             is_copy: true,
-            apart: self
+            excluded: self
                 .hidden
                 .iter()
                 .map(|path| self.top.join(path.as_path()))
