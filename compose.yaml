@@ -1,5 +1,5 @@
 # `docker compose run --rm matrix` checks every agent and writes results/junit.xml.
-# Further arguments replace `--all`. See docs/check.md.
+# Further arguments replace `--all`. See docs/reference/check.md.
 services:
   matrix:
     # `./x matrix` makes the same image from a local build, with no registry.

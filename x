@@ -9,7 +9,7 @@ usage() {
                     run the tests on a real engine; --full adds the heavy ones
 ./x matrix [ARGUMENTS…]
                     run `check --all`, or `check ARGUMENTS…`, through compose.yaml
-./x bench [NAME…]   measure the figures of docs/performance.md; `soak` looks for leaks
+./x bench [NAME…]   measure the figures of docs/reference/performance.md; `soak` looks for leaks
 ./x cluster [AGENT… | down]
                     start a one-node Kubernetes cluster that has the images of goose and
                     these agents, and print the path of its kubeconfig

@@ -107,4 +107,4 @@ jobs:
           git push --force origin bump-parts
           [[ -n $(gh pr list --head bump-parts --json number --jq '.[].number') ]] ||
             gh pr create --head bump-parts --title 'Bump parts' \
-              --body 'Each of these passed check at its new version. Update docs/agents.md to match.'
+              --body 'Each of these passed check at its new version. Update docs/reference/agents.md to match.'

@@ -1,4 +1,4 @@
-//! `./x bench [NAME…]`: each figure of docs/performance.md, beside its baseline in the same run.
+//! `./x bench [NAME…]`: each figure of docs/reference/performance.md, beside its baseline in the same run.
 
 #![allow(
     clippy::unwrap_used,

@@ -1,4 +1,4 @@
-//! The steps of action.yml and the recipes of docs/ci.md, as they are written there.
+//! The steps of action.yml and the recipes of docs/guides/ci.md, as they are written there.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::support::{RealAgent, Run, Step, assert_holds, model, read, serve, too
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const ACTION: &str = include_str!("../../../action.yml");
-const PAGE: &str = include_str!("../../../docs/ci.md");
+const PAGE: &str = include_str!("../../../docs/guides/ci.md");
 const VENDOR: &str = "generativelanguage.googleapis.com";
 
 fn recipe(position: usize) -> &'static str {

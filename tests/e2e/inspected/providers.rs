@@ -1,10 +1,10 @@
-//! The recipes of docs/providers.md, as they are written there.
+//! The recipes of docs/reference/providers.md, as they are written there.
 
 use serde_json::Value;
 
 use crate::support::{Host, Model, Run, model};
 
-const PAGE: &str = include_str!("../../../docs/providers.md");
+const PAGE: &str = include_str!("../../../docs/reference/providers.md");
 const KEY: &str = "provider-key-52";
 
 /// Stores the record and its secret.

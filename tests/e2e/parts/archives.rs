@@ -155,7 +155,7 @@ fn the_example_in_the_docs_builds() {
     let host = Host::new();
     let site = Site::start();
     let part = OwnPart::new();
-    let page = include_str!("../../../docs/machines.md");
+    let page = include_str!("../../../docs/reference/machines.md");
     let example = page
         .split("```toml")
         .nth(1)
