@@ -22,6 +22,7 @@ mod folders;
 mod forge;
 mod gate;
 mod git;
+mod guides;
 mod hidden;
 mod inspected;
 mod install;
