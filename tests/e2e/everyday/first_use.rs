@@ -113,7 +113,8 @@ fn one_command_leads_an_ordinary_user_with_an_empty_home_to_an_applied_change() 
     println!("{}", terminal.shows("Type your message"));
     terminal.command(&["set-buffer", &format!("'{}'", picture.display())]);
     terminal.command(&["paste-buffer", "-p"]);
-    terminal.shows("[Image my shot.png]");
+    // Gemini shows the path, or the name alone if it has finished starting.
+    terminal.shows("shot.png");
     terminal.press(&["C-c"]);
     // Gemini takes an Enter that comes with the words for part of a paste.
     let send = |words: &str| {
