@@ -98,13 +98,13 @@ impl IdleWatch {
         Ok(notices)
     }
 
-    /// Runs the end of a turn, and tells it whether the volume is as its last snapshot has it.
+    /// Runs the end of a turn, which gets the sides only if the volume has to be scanned again.
     pub fn end_turn<T>(
         &self,
         workspace: &mut Workspace,
         sides: &mut Sides,
         connection: &Connection,
-        end: impl FnOnce(&mut Workspace, &mut Sides, bool) -> io::Result<T>,
+        end: impl FnOnce(&mut Workspace, Option<&mut Sides>) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut watched = lock(&self.0);
         watched.hear_folder(workspace, sides);
@@ -119,7 +119,7 @@ impl IdleWatch {
         drop(watched);
 
         let revision = workspace.revision();
-        let ended = end(workspace, sides, is_still)?;
+        let ended = end(workspace, if is_still { None } else { Some(sides) })?;
         let mut watched = lock(&self.0);
         watched.still.insert(Side::Volume);
         if workspace.revision() != revision {

@@ -47,7 +47,7 @@ pub use words::{describe_ignored, describe_undo};
 
 use super::engine::{Engine, Volume};
 use super::folders::Task;
-use crate::base::blocking;
+use crate::base::blocking::{self, Waiter};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::lock;
@@ -261,13 +261,19 @@ impl Handle {
         Ok(agent.in_folder(self.top()).clone().into())
     }
 
+    /// Fails if the folder is no longer at its path. It blocks.
+    fn require_folder(&self) -> io::Result<()> {
+        if !self.is_stray() {
+            return Ok(());
+        }
+        let message = format!("{} has been moved or replaced", self.top().display());
+        let hint = "its work is kept; open a session in the folder's new place";
+        Err(Failure::new(message).with_hint(hint).into())
+    }
+
     /// Reads the folder as this workspace's agent sees it. It blocks.
     fn folder_info(&self) -> io::Result<FolderInfo> {
-        if self.is_stray() {
-            let message = format!("{} has been moved or replaced", self.top().display());
-            let hint = "its work is kept; open a session in the folder's new place";
-            return Err(Failure::new(message).with_hint(hint).into());
-        }
+        self.require_folder()?;
         let mut folder_info = FolderInfo::read(self.top(), Some(&*self.agent()?), self.home())?;
         if self.task().is_some() && self.stored.history.answers()?.includes_env == Some(true) {
             folder_info.also_include(ENV_FILES)?;
@@ -330,15 +336,41 @@ impl Handle {
                 tracing::warn!("{}", handle.describe_recovery(&recovered));
             }
             let result = operation(&mut workspace, &mut sides, &connection)?;
-            if let Some(cache) = &handle.cache {
-                workspace.save()?;
-                cache.keep(workspace, &connection.waiter);
-            }
+            handle.close(workspace, &connection.waiter)?;
             io::Result::Ok(result)
         });
         ended
             .await
             .context(|| format!("cannot {verb} {}", self.title()))
+    }
+
+    /// Does as [`Handle::run`] does, for an operation on the history alone. That spares it the
+    /// reading of the folder's rules and repository.
+    async fn run_without_sides<T: Send + 'static>(
+        &self,
+        verb: &str,
+        operation: impl FnOnce(&mut Workspace) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let handle = self.hold().await?;
+        let ended = blocking::run(move |waiter| {
+            handle.require_folder()?;
+            let mut workspace = handle.open()?;
+            let result = operation(&mut workspace)?;
+            handle.close(workspace, &waiter)?;
+            io::Result::Ok(result)
+        });
+        ended
+            .await
+            .context(|| format!("cannot {verb} {}", self.title()))
+    }
+
+    /// Keeps a session's workspace in memory for its next operation.
+    fn close(&self, mut workspace: Workspace, waiter: &Waiter) -> io::Result<()> {
+        if let Some(cache) = &self.cache {
+            workspace.save()?;
+            cache.keep(workspace, waiter);
+        }
+        Ok(())
     }
 
     /// Reads the workspace into the cache, for the next operation. That reports any failure.

@@ -9,6 +9,9 @@ use crate::workspace::history::{News, OpenTurn, Operation, Workspace};
 use crate::workspace::ops::{self, Sides, Unapplied, Updated};
 use crate::workspace::store::record::Durability;
 
+/// What an error says that the runner could not do around a turn.
+const SNAPSHOT: &str = "take a snapshot of";
+
 impl Handle {
     /// Brings in the person's edits and commits, unless this is a task. Returns notices for them.
     pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
@@ -78,9 +81,14 @@ impl Handle {
 
     /// Opens a turn, and returns what the agent has to be told.
     pub async fn begin_turn(&self, operation: Operation, link: &Link) -> Result<(OpenTurn, News)> {
-        let begin =
-            |workspace: &mut _, sides: &mut Sides| ops::begin_turn(workspace, sides, operation);
-        self.run("take a snapshot of", Reach::Through(link.clone()), begin)
+        if self.is_live() {
+            let begin = |workspace: &mut _| ops::begin_turn(workspace, None, operation);
+            return self.run_without_sides(SNAPSHOT, begin).await;
+        }
+        let begin = |workspace: &mut _, sides: &mut Sides| {
+            ops::begin_turn(workspace, Some(sides), operation)
+        };
+        self.run(SNAPSHOT, Reach::Through(link.clone()), begin)
             .await
     }
 
@@ -88,19 +96,33 @@ impl Handle {
     pub async fn end_turn(&self, mut turn: OpenTurn, link: &Link) -> Result<Unapplied> {
         let number = turn.operation.number;
         turn.has_begun = true;
+        let unapplied = if self.is_live() {
+            let end = move |workspace: &mut _| ops::end_turn(workspace, None, &mut turn);
+            self.run_without_sides(SNAPSHOT, end).await?
+        } else {
+            self.end_turn_in_copy(turn, link).await?
+        };
+        self.trim_if_due(number).await;
+        Ok(unapplied)
+    }
+
+    async fn end_turn_in_copy(&self, mut turn: OpenTurn, link: &Link) -> Result<Unapplied> {
         let reach = Reach::Through(link.clone());
         let idle_watch = self.idle_watch.clone();
-        let verb = "take a snapshot of";
-        let ended = self.run_connected(verb, reach, move |workspace, sides, connection| {
-            let mut end = |workspace: &mut Workspace, sides: &mut Sides, is_still| {
-                ops::end_turn(workspace, sides, &mut turn, is_still)
+        let ended = self.run_connected(SNAPSHOT, reach, move |workspace, sides, connection| {
+            let mut end = |workspace: &mut Workspace, sides: Option<&mut Sides>| {
+                ops::end_turn(workspace, sides, &mut turn)
             };
             match idle_watch {
                 Some(idle_watch) => idle_watch.end_turn(workspace, sides, connection, end),
-                None => end(workspace, sides, false),
+                None => end(workspace, Some(sides)),
             }
         });
-        let unapplied = ended.await?;
+        ended.await
+    }
+
+    /// Frees what undo no longer needs, if that is due after turn `number`.
+    async fn trim_if_due(&self, number: u64) {
         let history = self.stored.history.clone();
         let cache = self.cache.clone();
         let trim = move || {
@@ -117,7 +139,6 @@ impl Handle {
                 self.top().display()
             );
         }
-        Ok(unapplied)
     }
 
     /// Lists a turn that has no snapshots, and returns its number.

@@ -73,7 +73,8 @@ pub struct Driver {
 }
 
 impl Barrier {
-    /// A failure is told to the person with the next notices.
+    /// Waits until all that is pending has crossed. A failure is told to the person with the next
+    /// notices.
     pub async fn wait(&self) {
         let _ = self.pass(Round::default()).await;
     }
@@ -227,8 +228,10 @@ impl Driver {
             self.touch_unheard(round.is_boundary).await;
             let syncer = self.syncer.lock().await;
             let has_news = syncer.mirror.has_news() || syncer.gits.has_news();
+            // A turn in which nothing has happened ends as it began.
+            let ends_idle_turn = round.own_turn.is_some() && syncer.is_settled;
             drop(syncer);
-            if !has_news && !round.is_boundary {
+            if !has_news && (!round.is_boundary || ends_idle_turn) {
                 return Ok(());
             }
             let quiet_time = self.folder_changed.max(began).elapsed();

@@ -56,6 +56,8 @@ pub struct Syncer {
     /// The person's dependency folders that would not serve a machine. With none, none goes in.
     foreign: Option<BTreeSet<RelPath>>,
     is_new: bool,
+    /// Whether the last cycle was a whole one at a boundary, and left nothing to try again.
+    pub is_settled: bool,
 }
 
 /// The occasion of one cycle.
@@ -87,6 +89,7 @@ impl Syncer {
             standing,
             foreign,
             is_new: true,
+            is_settled: false,
         }
     }
 
@@ -99,6 +102,7 @@ impl Syncer {
         occasion: Occasion,
     ) -> io::Result<bool> {
         let handle = connection.handle;
+        self.is_settled = false;
         if std::mem::take(&mut self.is_new) {
             Mirror::forget_bulk(workspace, sides, &handle.live.former_bulk)?;
             let given = handle.live.to_give.iter().cloned();
@@ -125,6 +129,7 @@ impl Syncer {
             for visitor in gone_visitors {
                 record::remove(&visitor.path)?;
             }
+            self.is_settled = self.mirror.waiting().is_empty() && !self.gits.holds_work();
         }
         Ok(true)
     }

@@ -17,25 +17,29 @@ pub struct Unapplied {
     pub unread: BTreeMap<RelPath, Unread>,
 }
 
+/// Says whether a copy may have changed since its last snapshot, with no turn running.
+///
+/// Only turns and shells change a copy, and a snapshot follows each turn that is not killed.
+fn has_unseen_work(workspace: &Workspace) -> io::Result<bool> {
+    let visitors = workspace.stored.visitors()?;
+    let has_had_shell = visitors.iter().any(|visitor| visitor.is_shell);
+    let dead_turns = workspace.log().dead_turns(&workspace.stored.name)?;
+    let is_known = workspace.state.stage == Stage::Ready;
+    Ok(is_known && (has_had_shell || !dead_turns.is_empty()))
+}
+
 /// Opens a turn, and returns what the agent has to be told. What has changed until now is no part
 /// of it.
+///
+/// With no `sides`, the workspace's snapshot is up to date, as a mirror keeps it.
 pub fn begin_turn(
     workspace: &mut Workspace,
-    sides: &mut Sides,
+    sides: Option<&mut Sides>,
     operation: Operation,
 ) -> io::Result<(OpenTurn, News)> {
-    // Only turns and shells change a copy, and a snapshot follows each turn that is not killed.
-    let has_had_shell = workspace
-        .stored
-        .visitors()?
-        .iter()
-        .any(|visitor| visitor.is_shell);
-    let has_dead_turn = !workspace
-        .log()
-        .dead_turns(&workspace.stored.name)?
-        .is_empty();
-    let is_known = workspace.state.stage == Stage::Ready;
-    if is_known && (has_had_shell || has_dead_turn) {
+    if let Some(sides) = sides
+        && has_unseen_work(workspace)?
+    {
         observe::refresh(workspace, sides)?;
     }
     // Whoever sends the agent back to work knows that an earlier diff is out of date.
@@ -49,12 +53,11 @@ pub fn begin_turn(
 
 /// Closes a turn. One whose files cannot be seen now gets them from the next snapshot.
 ///
-/// If the volume `is_still`, nothing has happened in it since its last snapshot.
+/// With no `sides`, the workspace's snapshot is up to date.
 pub fn end_turn(
     workspace: &mut Workspace,
-    sides: &mut Sides,
+    sides: Option<&mut Sides>,
     turn: &mut OpenTurn,
-    is_still: bool,
 ) -> io::Result<Unapplied> {
     let log = workspace.log();
     let number = turn.operation.number;
@@ -64,10 +67,9 @@ pub fn end_turn(
     if turn.operation.kind == OperationKind::Turn && !turn.operation.prompt.starts_with('/') {
         workspace.state.news = News::default();
     }
-    if is_still {
-        workspace.save()?;
-    } else {
-        observe::refresh(workspace, sides)?;
+    match sides {
+        Some(sides) => observe::refresh(workspace, sides)?,
+        None => workspace.save()?,
     }
     if log.has_effects(number) {
         log.end(&mut turn.operation)?;
@@ -78,7 +80,10 @@ pub fn end_turn(
         log.remove(number)?;
     }
     workspace.stored.note_use()?;
+    Ok(unapplied(workspace))
+}
 
+fn unapplied(workspace: &Workspace) -> Unapplied {
     let mut unread = workspace.state.findings.unread.clone();
     let is_unkept = |path: &&RelPath| {
         let version = workspace.current(path);
@@ -93,9 +98,9 @@ pub fn end_turn(
         format!("{path}\0{version:?}")
     };
     let digest = digest::short(workspace.unapplied().chain(unread.keys()).map(describe));
-    Ok(Unapplied {
+    Unapplied {
         count: workspace.state.unapplied,
         digest,
         unread,
-    })
+    }
 }

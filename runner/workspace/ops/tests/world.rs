@@ -215,7 +215,7 @@ impl World {
     pub fn begin_turn(&mut self, name: &str) -> io::Result<OpenTurn> {
         self.run(name, |workspace, sides| {
             let operation = workspace.stored.operation(OperationKind::Turn, SESSION);
-            let (mut turn, _) = ops::begin_turn(workspace, sides, operation)?;
+            let (mut turn, _) = ops::begin_turn(workspace, Some(sides), operation)?;
             turn.has_begun = true;
             Ok(turn)
         })
@@ -226,7 +226,7 @@ impl World {
             self.cycle(name, boundary(Some(turn.operation.number)))?;
         }
         self.run(name, |workspace, sides| {
-            ops::end_turn(workspace, sides, &mut turn, false)?;
+            ops::end_turn(workspace, Some(sides), &mut turn)?;
             Ok(turn.operation.number)
         })
     }
