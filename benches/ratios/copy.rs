@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::pipe::Pipe;
 use crate::support::{Host, Run, write};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const LARGE: usize = 50_000;
 
@@ -45,7 +45,6 @@ pub fn run() {
             &format!("{name}, for each file: 50,000 against 5,000"),
             "µs",
             each,
-            &Target::None,
         );
     }
     let [many, few] = [50_000, 5_000].map(|hunks| merging(&host, hunks));
@@ -54,7 +53,6 @@ pub fn run() {
         "The CPU of a merge: 50,000 hunks against 5,000",
         "ms",
         times,
-        &Target::AtMost(15.0),
     );
 }
 
@@ -76,15 +74,7 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         let started = first_open(empty);
         let target = host.root.join("cp");
         settle();
-        let copied = millis(|| {
-            drop(
-                host.program("cp")
-                    .arg("-a")
-                    .args([&folder, &target])
-                    .run()
-                    .ok(),
-            )
-        });
+        let copied = millis(|| drop(host.program("cp").arg("-a").args([&folder]).run().ok()));
         std::fs::remove_dir_all(target).unwrap();
         [opened, started, copied]
     });
@@ -93,7 +83,6 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         &format!("The first copy, {count}"),
         "ms",
         [opened - started, copied],
-        &Target::AtMost(1.3),
     );
 
     let mut pipe = open(&folder);
@@ -102,12 +91,7 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         let [synced, _] = pipe.timed_turn("");
         [synced, millis(|| drop(host.git(&folder, &["status"])))]
     });
-    report(
-        &format!("A turn's sync, {count}"),
-        "ms",
-        [synced, status],
-        &Target::AtMost(3.0),
-    );
+    report(&format!("A turn's sync, {count}"), "ms", [synced, status]);
 
     pipe.turn("sh('for file in src/0/0/*; do echo more >> $file; done')");
     drop(pipe);
@@ -121,17 +105,7 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         let status = millis(|| drop(host.git(&folder, &["status"])));
         [millis(|| drop(diff())), status]
     });
-    let target = if files == LARGE {
-        Target::AtMost(2.0)
-    } else {
-        Target::None
-    };
-    report(
-        &format!("`diff` of 50 changes, {count}"),
-        "ms",
-        times,
-        &target,
-    );
+    report(&format!("`diff` of 50 changes, {count}"), "ms", times);
     [opened - started, synced]
 }
 

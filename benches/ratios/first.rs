@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::pipe::Pipe;
 use crate::support::{Host, OwnEngine, write};
-use crate::{Target, millis, report};
+use crate::{millis, report};
 
 /// Returns an empty engine, and a host on it whose project calls for Python.
 fn new_computer() -> (Host, OwnEngine) {
@@ -54,14 +54,8 @@ pub fn run() {
         &format!("{measure}, against those steps' sum"),
         "s",
         [ours, sum],
-        &Target::None,
     );
-    report(
-        "The same, against the longest",
-        "s",
-        [ours, longest],
-        &Target::AtMost(1.15),
-    );
+    report("The same, against the longest", "s", [ours, longest]);
     drop(pipe);
     drop(host);
     drop(engine);

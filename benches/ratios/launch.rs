@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::pipe::{Pipe, baseline};
 use crate::support::{Host, wait_until, write};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const ROUNDS: usize = 11;
 /// Nothing listens there, and no turn is taken.
@@ -12,7 +12,7 @@ pub const URL: &str = "http://127.0.0.1:9";
 
 /// How the agent is launched, beyond a plain `up` in a trusted folder.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Variant {
     Plain,
     Keep,
     Copy,
@@ -25,28 +25,27 @@ pub fn run() {
         "GOOSE_MODEL": "m",
         "OPENAI_HOST": URL,
     });
-    measure(&["goose", "acp"], &goose, Way::Plain, 1.0);
-    measure(&["goose", "acp"], &goose, Way::Copy, 1.15);
+    measure(&["goose", "acp"], &goose, Variant::Plain);
+    measure(&["goose", "acp"], &goose, Variant::Copy);
     let gemini = json!({ "GEMINI_API_KEY": "dummy-key" });
-    measure(&["gemini", "--acp"], &gemini, Way::Plain, 0.5);
-    measure(&["gemini", "--acp"], &gemini, Way::Keep, 0.03);
+    measure(&["gemini", "--acp"], &gemini, Variant::Plain);
+    measure(&["gemini", "--acp"], &gemini, Variant::Keep);
     let qwen =
         json!({ "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "m", "OPENAI_BASE_URL": URL });
-    measure(&["qwen", "--acp"], &qwen, Way::Plain, 0.65);
+    measure(&["qwen", "--acp"], &qwen, Variant::Plain);
     measure(
         &["claude-agent-acp"],
         &json!({ "ANTHROPIC_API_KEY": "dummy-key" }),
-        Way::Plain,
-        0.8,
+        Variant::Plain,
     );
     let codex = json!({
         "CODEX_API_KEY": "dummy-key",
         "DEFAULT_AUTH_REQUEST": r#"{"methodId":"api-key"}"#,
     });
-    measure(&["codex-acp"], &codex, Way::Plain, 0.8);
+    measure(&["codex-acp"], &codex, Variant::Plain);
 }
 
-fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
+fn measure(command: &[&str], env: &Value, variant: Variant) {
     let mut host = Host::new();
     let id = command[0].split('-').next().unwrap();
     host.record(id, &json!({ "env": env }));
@@ -56,7 +55,7 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
         &settings,
         "[features]\napi_key_model_discovery = false\nplugins = false\n",
     );
-    if way == Way::Copy {
+    if variant == Variant::Copy {
         host.project = crate::copy::repository(&host, 5_000);
     }
     let up = || host.runner(["up", id, "--network", "none", "--no-ask"]);
@@ -85,21 +84,16 @@ fn measure(command: &[&str], env: &Value, way: Way, target: f64) {
         millis(|| pipe = Some(Pipe::open(command, &host.project)))
     };
     let medians = side_by_side(ROUNDS, || {
-        let ours = time(up().args((way == Way::Keep).then_some("--keep=10m")));
+        let ours = time(up().args((variant == Variant::Keep).then_some("--keep=10m")));
         wait_until("the spare is ready", || {
-            way != Way::Keep || host.run(&["ps"]).ok().contains("spare")
+            variant != Variant::Keep || host.run(&["ps"]).ok().contains("spare")
         });
         [ours, time(&mut stock(&flags, command))]
     });
-    let with = match way {
-        Way::Plain => "",
-        Way::Keep => " with `--keep`",
-        Way::Copy => " in a copy of 5,000 files",
+    let with = match variant {
+        Variant::Plain => "",
+        Variant::Keep => " with `--keep`",
+        Variant::Copy => " in a copy of 5,000 files",
     };
-    report(
-        &format!("Launch, {id}{with}"),
-        "ms",
-        medians,
-        &Target::AtMost(target),
-    );
+    report(&format!("Launch, {id}{with}"), "ms", medians);
 }

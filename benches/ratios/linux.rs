@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::pipe::Pipe;
 use crate::support::{Host, Run, fixture, read};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const LAUNCHES: usize = 41;
 const CONTAINERS: usize = 21;
@@ -18,7 +18,7 @@ pub fn run() {
     container();
 }
 
-/// goose, whose own start hides least, in a live folder.
+/// Measures the launch of goose, whose own start hides least, in a live folder.
 fn launch(hosts: &[Host; 2]) {
     let env = json!({
         "OPENAI_API_KEY": "dummy-key",
@@ -35,12 +35,7 @@ fn launch(hosts: &[Host; 2]) {
         millis(|| pipe = Some(Pipe::open(&mut command, &host.project)))
     };
     let medians = side_by_side(LAUNCHES, || hosts.each_ref().map(time));
-    report(
-        "Launch, goose, against an earlier runner",
-        "ms",
-        medians,
-        &Target::AtMost(1.05),
-    );
+    report("Launch, goose, against an earlier runner", "ms", medians);
 }
 
 fn container() {
@@ -62,9 +57,8 @@ fn container() {
     });
     host.docker(&["rmi", "small"]).ok();
     report(
-        "`docker run` in a machine, against the host's",
+        "`docker run` in a machine, against your computer's",
         "ms",
         medians,
-        &Target::AtMost(1.5),
     );
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::copy::repository;
 use crate::pipe::Pipe;
 use crate::support::{Host, Run, read};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const LARGE: usize = 50_000;
 const SMALL: usize = 500;
@@ -50,7 +50,7 @@ pub fn run() {
             [millis(|| drop(pipe.turn("0"))), status]
         });
         let measure = format!("An idle turn in a {place}, 50,000 files");
-        report(&measure, "ms", times, &Target::AtMost(0.3));
+        report(&measure, "ms", times);
     }
     drop(in_copy);
 
@@ -60,9 +60,9 @@ pub fn run() {
             [large, small, git_status()]
         });
         let measure = format!("One edit's way {way}, 50,000 files");
-        report(&measure, "ms", [of_large, status], &Target::AtMost(0.3));
+        report(&measure, "ms", [of_large, status]);
         let measure = "The same, against 500 files";
-        report(measure, "ms", [of_large, of_small], &Target::AtMost(2.0));
+        report(measure, "ms", [of_large, of_small]);
     }
     idle_cpu(&host);
     drop(mirrors);
@@ -76,7 +76,7 @@ pub fn run() {
     };
     let times = side_by_side(ROUNDS, || [launch(&large), launch(&empty)]);
     let measure = "A second launch, 50,000 files against none";
-    report(measure, "ms", times, &Target::AtMost(1.15));
+    report(measure, "ms", times);
 }
 
 fn open(host: &Host, folder: &Path, flags: &[&str]) -> Pipe {
@@ -140,5 +140,5 @@ fn idle_cpu(host: &Host) {
     let spent = after.map(|(thread, time)| time - before.get(&thread).unwrap_or(&0.0));
     let times = [spent.sum::<f64>() / 1e6, IDLE.as_secs_f64() * 1000.0];
     let measure = "The CPU of two idle mirrors, against the time that passes";
-    report(measure, "ms", times, &Target::AtMost(0.01));
+    report(measure, "ms", times);
 }

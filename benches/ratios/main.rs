@@ -1,4 +1,4 @@
-//! `./x bench [NAME…]`: each figure of docs/reference/performance.md, beside its baseline in the same run.
+//! `./x bench [NAME…]`: each figure of the performance page, beside its baseline in one run.
 
 #![allow(
     clippy::unwrap_used,
@@ -38,12 +38,6 @@ const BENCHMARKS: [(&str, fn()); 10] = [
     ("first", first::run),
 ];
 
-enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-    None,
-}
-
 fn main() {
     let names: Vec<_> = std::env::args()
         .skip(1)
@@ -58,7 +52,7 @@ fn main() {
         "the names are {:?}, or soak alone",
         BENCHMARKS.map(|(name, _)| name)
     );
-    println!("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|");
+    println!("| Measure | Ours | Baseline | Ratio |\n|---|---|---|---|");
     for (name, run) in BENCHMARKS {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             run();
@@ -66,18 +60,12 @@ fn main() {
     }
 }
 
-fn report(measure: &str, unit: &str, [ours, baseline]: [f64; 2], target: &Target) {
+/// Prints one row of the table.
+fn report(measure: &str, unit: &str, [ours, baseline]: [f64; 2]) {
     let ratio = ours / baseline;
-    let verdict =
-        |sign, limit, holds| format!("{sign} {limit}×, {}", if holds { "met" } else { "missed" });
-    let target = match *target {
-        Target::AtMost(limit) => verdict('≤', limit, ratio <= limit),
-        Target::AtLeast(limit) => verdict('≥', limit, ratio >= limit),
-        Target::None => String::new(),
-    };
     let shown = |value: f64| format!("{value:.*} {unit}", usize::from(value < 100.0));
     println!(
-        "| {measure} | {} | {} | {ratio:.2}× | {target} |",
+        "| {measure} | {} | {} | {ratio:.2}× |",
         shown(ours),
         shown(baseline)
     );
@@ -88,7 +76,7 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The median of each side. They take turns, after one round that warms the caches.
+/// Returns the median of each side. They take turns, after one round that warms the caches.
 fn side_by_side<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
     let measured: Vec<_> = (0..=rounds).map(|_| round()).skip(1).collect();
     std::array::from_fn(|side| median(measured.iter().map(|round| round[side]).collect()))

@@ -82,7 +82,8 @@ impl Pipe {
         );
     }
 
-    /// The milliseconds until the agent has run `script`, and from then until the turn's end.
+    /// Returns the milliseconds until the agent has run `script`, and from then until the turn's
+    /// end.
     pub fn timed_turn(&mut self, script: &str) -> [f64; 2] {
         let before = crate::millis(|| {
             self.prompt(&format!("{script}; await say('it has run')"));
@@ -108,8 +109,8 @@ impl Drop for Pipe {
     }
 }
 
-/// `docker run` with the image and the parts of this host's running machine, up to the image's
-/// name.
+/// Returns `docker run` with the image and the parts of this host's running machine, up to the
+/// image's name.
 pub fn baseline(host: &Host) -> impl Fn(&[String], &[&str]) -> Command + use<> {
     let machine = docker([
         "ps",

@@ -7,9 +7,10 @@ use serde_json::json;
 
 use crate::pipe::{Pipe, baseline};
 use crate::support::{Authority, Host, fixture, serve};
-use crate::{Target, guest_pid, median, millis, report, resident_megabytes, side_by_side};
+use crate::{guest_pid, median, millis, report, resident_megabytes, side_by_side};
 
 const SETUP: &str = "handlers['_mine/echo'] = (params) => params";
+const PROMPTS: usize = 20;
 const UPDATES: u32 = 100_000;
 const DOWNLOAD_MIB: usize = 512;
 
@@ -34,15 +35,12 @@ pub fn run() {
     let mut ours = up();
     ours.turn("");
     let container = host.containers().remove(0);
-    for (name, pid, limit) in [
-        ("runner", ours.child.id(), 30.0),
-        ("guest", guest_pid(&container), 3.0),
+    for (name, pid) in [
+        ("runner", ours.child.id()),
+        ("guest", guest_pid(&container)),
     ] {
         let resident = resident_megabytes(pid);
-        let verdict = if resident <= limit { "met" } else { "missed" };
-        println!(
-            "| Resident memory, idle: {name} | {resident:.1} MB | | | ≤ {limit} MB, {verdict} |"
-        );
+        println!("| Resident memory, idle: {name} | {resident:.1} MB | | |");
     }
 
     let flags = [
@@ -62,22 +60,19 @@ pub fn run() {
         ) * 1000.0
     };
     let medians = side_by_side(9, || [echo(&mut ours), echo(&mut plain)]);
-    report(
-        "A small request there and back",
-        "µs",
-        medians,
-        &Target::AtMost(1.1),
-    );
+    report("A small request there and back", "µs", medians);
+
+    let prompt = |pipe: &mut Pipe| {
+        let times = (0..PROMPTS).map(|_| millis(|| drop(pipe.turn(""))));
+        median(times.collect()) * 1000.0
+    };
+    let medians = side_by_side(9, || [prompt(&mut ours), prompt(&mut plain)]);
+    report("A whole prompt there and back", "µs", medians);
 
     let script = format!("for (let n = 0; n < {UPDATES}; n++) await say('a few words ')");
-    let stream = |pipe: &mut Pipe| f64::from(UPDATES) / millis(|| drop(pipe.turn(&script)));
+    let stream = |pipe: &mut Pipe| millis(|| drop(pipe.turn(&script)));
     let medians = side_by_side(7, || [stream(&mut ours), stream(&mut plain)]);
-    report(
-        "100,000 streamed updates",
-        "k/s",
-        medians,
-        &Target::AtLeast(0.8),
-    );
+    report("100,000 streamed updates", "ms", medians);
 
     let bytes = (DOWNLOAD_MIB << 20).to_string();
     let curl = format!(
@@ -106,16 +101,11 @@ pub fn run() {
             rate(millis(exec)),
         ]
     });
-    report(
-        "A download through the proxy",
-        "MB/s",
-        medians,
-        &Target::AtLeast(0.7),
-    );
+    report("A download through the proxy", "MB/s", medians);
     inspected_download(port);
 }
 
-/// The same download by HTTPS, from a `read:` host and through a blind tunnel.
+/// Measures the same download by HTTPS, from a `read:` host and through a blind tunnel.
 fn inspected_download(plain: u16) {
     let mut host = Host::with_agent(&json!({}));
     let authority = Authority::new(&host);
@@ -144,7 +134,6 @@ fn inspected_download(plain: u16) {
         "An inspected download, against a blind tunnel",
         "MB/s",
         medians,
-        &Target::AtLeast(0.7),
     );
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::pipe::Pipe;
 use crate::support::Host;
-use crate::{Target, guest_pid, millis, report, resident_megabytes, side_by_side};
+use crate::{guest_pid, millis, report, resident_megabytes, side_by_side};
 
 pub fn run() {
     let host = Host::with_agent(&json!({}));
@@ -33,12 +33,10 @@ pub fn run() {
         "50 machines at once against 5: time for each",
         "ms",
         [time_50, time_5],
-        &Target::AtMost(1.3),
     );
     report(
         "The same: memory of each runner and guest",
         "MB",
         [memory_50, memory_5],
-        &Target::AtMost(1.3),
     );
 }

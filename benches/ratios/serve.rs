@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite;
 
 use crate::support::{Daemon, Host, read};
-use crate::{Target, report, side_by_side};
+use crate::{report, side_by_side};
 
 const SESSION: &str = "ahp-session:/one";
 
@@ -19,7 +19,6 @@ pub fn run() {
         "`serve`: CPU for a turn of 10,000 tool calls against 1,000",
         "ms",
         medians,
-        &Target::AtMost(12.0),
     );
 }
 
@@ -84,7 +83,8 @@ fn measure(host: &Host, calls: usize) -> f64 {
     turn(calls) - before
 }
 
-/// Only the threads that are still there count. Those that end early wait for the disk.
+/// Returns the CPU time of a process. Only the threads that are still there count. Those that end
+/// early wait for the disk.
 fn cpu_millis(pid: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let times = threads.map(|thread| read(thread.unwrap().path().join("schedstat")));

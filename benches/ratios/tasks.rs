@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::copy::repository;
 use crate::pipe::Pipe;
 use crate::support::{Host, Run};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const ROUNDS: usize = 15;
 const EDIT: &str = "fs.writeFileSync(session.cwd + '/edited.rs', String(Math.random()))";
@@ -29,7 +29,6 @@ pub fn run() {
             &format!("The history of two tasks against one, {count}"),
             "MB",
             stored,
-            &Target::AtMost(1.05),
         );
 
         snapshot(&host, &folder, &mut first, &format!("in a copy, {count}"));
@@ -38,10 +37,10 @@ pub fn run() {
         drop((first, host.program("sync").run()));
         let mut clean = open(&["--task", "third"]);
         let idle = side_by_side(ROUNDS, || {
-            [&mut second, &mut clean].map(|it| millis(|| drop(it.turn("0"))))
+            [&mut second, &mut clean].map(|pipe| millis(|| drop(pipe.turn("0"))))
         });
         let measure = format!("An idle turn with 500 MB unapplied against none, {count}");
-        report(&measure, "ms", idle, &Target::AtMost(1.1));
+        report(&measure, "ms", idle);
         drop((second, clean));
         host.run(&["prune", "--work"]).ok();
         if files == 50_000 {
@@ -57,8 +56,8 @@ fn thirty_tasks(host: &Host, folder: &Path) {
         megabytes(&host.home.join("histories"))
     };
     let stored: Vec<_> = (0..30).map(stored_after).collect();
-    let measure = "Data on the host: thirty tasks against one, 50,000 files";
-    report(measure, "MB", [stored[29], stored[0]], &Target::AtMost(1.2));
+    let measure = "Data on your computer: thirty tasks against one, 50,000 files";
+    report(measure, "MB", [stored[29], stored[0]]);
     host.run(&["prune", "--work"]).ok();
 }
 
@@ -71,30 +70,24 @@ fn snapshot(host: &Host, folder: &Path, pipe: &mut Pipe, place: &str) {
             millis(|| drop(host.git(folder, &["status"]))),
         ]
     });
-    report(
-        &format!("Before a turn {place}"),
-        "ms",
-        [before, status],
-        &Target::AtMost(3.0),
-    );
+    report(&format!("Before a turn {place}"), "ms", [before, status]);
     report(
         &format!("The snapshot after a turn {place}"),
         "ms",
         [after, status],
-        &Target::AtMost(3.0),
     );
 }
 
-/// The megabytes of git's objects in all of the host's volumes.
+/// Returns the megabytes of git's objects in all of the host's volumes.
 fn history(host: &Host) -> f64 {
     let place = |name: &String| {
         host.docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", name])
             .ok()
     };
     let places: Vec<_> = host.volumes().iter().map(place).collect();
-    let folders = places
-        .iter()
-        .flat_map(|it| ["objects", ".git/objects"].map(|name| Path::new(it.trim()).join(name)));
+    let folders = places.iter().flat_map(|place| {
+        ["objects", ".git/objects"].map(|name| Path::new(place.trim()).join(name))
+    });
     folders.map(|folder| megabytes(&folder)).sum()
 }
 

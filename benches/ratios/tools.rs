@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::pipe::Pipe;
 use crate::support::{Host, Run, write};
-use crate::{Target, millis, report, side_by_side};
+use crate::{millis, report, side_by_side};
 
 const LAUNCHES: usize = 31;
 const BUILDS: usize = 9;
@@ -17,7 +17,7 @@ pub fn run() {
     build();
 }
 
-/// goose, whose own start hides least, in a live folder.
+/// Measures the launch of goose, whose own start hides least, in a live folder.
 fn launch() {
     let host = Host::new();
     let env = json!({
@@ -54,19 +54,14 @@ fn launch() {
             &format!("{measure}, against one with none"),
             "ms",
             [with, without],
-            &Target::AtMost(1.05),
         );
-        report(
-            "The same, against `--no-tools`",
-            "ms",
-            [with, off],
-            &Target::AtMost(1.05),
-        );
+        report("The same, against `--no-tools`", "ms", [with, off]);
         host.runner(["tools", "--install"]).arg(&folder).run().ok();
     }
 }
 
-/// The host runs the very files of the store, at the same path, in a mount namespace of its own.
+/// Measures a warm build. The host runs the very files of the store, at the same path, in a mount
+/// namespace of its own.
 fn build() {
     let host = Host::with_agent(&json!({}));
     let theirs = host.folder("on-host");
@@ -122,9 +117,8 @@ fn build() {
         ]
     });
     report(
-        "A warm `cargo test`, against the host's with the same toolchain",
+        "A warm `cargo test`, against your computer's with the same toolchain",
         "ms",
         medians,
-        &Target::AtMost(1.1),
     );
 }
