@@ -112,7 +112,12 @@ run_tests() {
   ((${#flags[@]} == 0)) || install_heavy_tools
   # A cluster that was already running is not ours to remove.
   ((${#flags[@]} == 0)) || cluster_pid node >/dev/null || trap stop_cluster EXIT
-  (cd "$root" && cargo test --locked --no-fail-fast -- --test-threads 4 ${flags[@]+"${flags[@]}"} "$@")
+  # The test harness prints each test's time only where it takes itself for a nightly one. The
+  # variable is set for the tests' programs alone, so the compiler stays the stable one.
+  local with_times='target."cfg(all())".runner = ["env", "RUSTC_BOOTSTRAP=1"]'
+  flags+=(--test-threads 4 -Zunstable-options --report-time)
+  (cd "$root" && cargo test --locked --no-fail-fast --tests --config "$with_times" -- "${flags[@]}" "$@")
+  (($# > 0)) || cargo_here test --locked --doc
 }
 
 run_bench() {
