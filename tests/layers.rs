@@ -1,4 +1,4 @@
-//! The layers of docs/contributing/architecture.md: no import points back, and no modules import each other.
+//! The layers of the architecture page: no import points back, and no modules import each other.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 

@@ -118,37 +118,34 @@ async fn name_stashes(git: &Git, own: &Refs) -> io::Result<Vec<String>> {
             }
         });
     let named: Vec<_> = named.collect();
-    let names = named.iter().map(|it| it.name.clone()).collect();
+    let names = named.iter().map(|change| change.name.clone()).collect();
     git.move_refs(named, "acp-runner: bundle")
         .await
         .pop()
         .map_or(Ok(names), |(_, error)| Err(error))
 }
 
-/// How to fetch the refs in the bundle's header. One that the person has too goes to `FETCH_HEAD`.
+/// Returns the refspecs that fetch the refs in the bundle's header. One that the person has too
+/// goes to `FETCH_HEAD`.
 fn refspecs(bundle: &std::fs::File, own: &Refs, host: &Refs) -> Vec<String> {
     let lines = io::BufReader::new(bundle.take(refs::MAX_FILE))
         .lines()
         .map_while(io::Result::ok);
     let header = lines.take_while(|line| !line.is_empty());
     let name = |line: String| {
-        Some(
-            line.split_once(' ')
-                .filter(|(id, _)| refs::is_id(id))?
-                .1
-                .to_owned(),
-        )
+        let (id, name) = line.split_once(' ')?;
+        refs::is_id(id).then(|| name.to_owned())
     };
     let mut names: Vec<_> = header
         .filter_map(name)
-        .filter(|it| it == HEAD || it.starts_with("refs/"))
+        .filter(|name| name == HEAD || name.starts_with("refs/"))
         .collect();
     names.sort();
     let refspec = |name: &String| {
         // A branch's name could otherwise be read as an option, or as a forced update.
         let short = name
             .strip_prefix(BRANCHES)
-            .filter(|it| !it.starts_with(['-', '+']))
+            .filter(|short| !short.starts_with(['-', '+']))
             .unwrap_or(name);
         match host.contains_key(name) || name == HEAD {
             true if refs::branch(own) == Some(name) => None,

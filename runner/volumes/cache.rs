@@ -18,7 +18,7 @@ impl Cache {
         lock(&self.0).take().map(|(workspace, _)| workspace)
     }
 
-    /// All that has been done to the workspace must have been saved.
+    /// Keeps a workspace for a while. All that has been done to the workspace must have been saved.
     pub fn keep(&self, workspace: Workspace, waiter: &Waiter) {
         let slot = Arc::downgrade(&self.0);
         let expiry = waiter.spawn(async move {

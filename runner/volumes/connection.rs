@@ -189,7 +189,8 @@ impl<'a> Connection<'a> {
 }
 
 impl Drop for Connection<'_> {
-    /// If the caller was cancelled, a helper ends by itself with its link.
+    /// Ends the helper, if one was started. If the caller was cancelled, a helper ends by itself
+    /// with its link.
     fn drop(&mut self) {
         for helper in self.helpers.take() {
             let _ = self.waiter.wait(async {

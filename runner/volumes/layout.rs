@@ -95,7 +95,7 @@ impl Layout {
     }
 }
 
-/// The shortest link that makes a folder's spelling lead to the folder.
+/// Returns the shortest link that makes a folder's spelling lead to the folder.
 fn link_for(folder: &Folder) -> Option<(String, String)> {
     let spelled = Path::new(&folder.spelled);
     // A name in another case needs a link too, since a machine's disk tells the two apart.

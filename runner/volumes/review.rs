@@ -139,7 +139,8 @@ impl Handle {
         self.describe_work(false).await
     }
 
-    /// A live workspace's work is what is left once all that can cross has done so.
+    /// Describes the work that a live workspace holds. A live workspace's work is what is left once
+    /// all that can cross has done so.
     async fn describe_live_work(&self) -> Option<String> {
         if self.can_deliver()
             && let Err(failure) = self.deliver().await

@@ -42,7 +42,8 @@ impl Handle {
     }
 }
 
-/// Git may have converted the line endings of what it checked out.
+/// Says whether two texts differ at most in their line endings. Git may have converted the line
+/// endings of what it checked out.
 fn is_same_text(one: Version, other: Version, texts: &dyn Texts) -> io::Result<bool> {
     let (Some(one), Some(other)) = (one, other) else {
         return Ok(one == other);

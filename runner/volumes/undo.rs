@@ -82,7 +82,8 @@ impl Handle {
         (operation.kind == OperationKind::Undo).then_some(operation)
     }
 
-    /// A live folder has no lock for a turn, since the person writes there at any time.
+    /// Fails while the agent has a turn running in a live folder. A live folder has no lock for a
+    /// turn, since the person writes there at any time.
     fn refuse_in_live_turn(&self) -> Result<()> {
         let running = self
             .log()

@@ -311,12 +311,13 @@ impl Gits {
     }
 }
 
-/// Git's errors quote commands as Markdown does, which no quotation can hold.
+/// Quotes an error for a notice. Git's errors quote commands as Markdown does, which no quotation
+/// can hold.
 fn quoted_error(error: &io::Error) -> String {
     quoted(error.to_string().replace('`', "'"))
 }
 
-/// A `.git` that belongs to no checkout, as beside a set of linked worktrees.
+/// Says whether a `.git` belongs to no checkout, as beside a set of linked worktrees.
 fn is_bare(repository: &Repository, config: &Config) -> bool {
     repository.own == repository.common && config.is_on("core.bare")
 }

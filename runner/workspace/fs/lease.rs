@@ -25,7 +25,8 @@ pub fn is_on_local_disk(folder: &Path) -> bool {
     matches!(kind, Ok(Ok(kind)) if !SHARED.contains(&kind))
 }
 
-/// Linux refuses a lease on a file that any process has open for writing.
+/// Finds the files that a process is writing. Linux refuses a lease on a file that any process has
+/// open for writing.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "no crate offers leases")]
 pub fn open_for_writing(top: &Path, paths: &[RelPath]) -> BTreeSet<RelPath> {

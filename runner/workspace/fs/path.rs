@@ -45,7 +45,7 @@ impl RelPath {
         Path::new(OsStr::from_bytes(&self.0))
     }
 
-    /// The folders above it, nearest first, without the top one.
+    /// Returns the folders above it, nearest first, without the top one.
     pub fn parents(&self) -> impl Iterator<Item = Self> {
         memchr::memrchr_iter(b'/', &self.0).map(|slash| Self(self.0[..slash].to_vec()))
     }
@@ -56,7 +56,7 @@ impl RelPath {
         self.parents().next().unwrap_or_default()
     }
 
-    /// Whether it is `other`, or below it.
+    /// Says whether it is `other`, or below it.
     pub fn is_within(&self, other: &Self) -> bool {
         let rest = self.0.strip_prefix(other.bytes());
         other.0.is_empty() || rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
@@ -157,7 +157,7 @@ fn is_usable(name: &[u8]) -> bool {
         && !is_dot_git(name)
 }
 
-/// Whether the name is `.git`, in any spelling that some file system takes for it.
+/// Says whether the name is `.git`, in any spelling that some file system takes for it.
 fn is_dot_git(name: &[u8]) -> bool {
     matches!(name.first(), Some(b'.' | b'g' | b'G' | 0x80..))
         && matches!(folded(name).as_str(), ".git" | "git~1")

@@ -65,7 +65,7 @@ impl Baseline {
         written.map_err(|failure| io::Error::other(failure.to_string()))
     }
 
-    /// Whether `value`, which the ref has in the machine, is the agent's doing.
+    /// Says whether `value`, which the ref has in the machine, is the agent's doing.
     pub fn is_moved(&self, name: &str, value: Option<&String>) -> bool {
         let mut pending = self.pending.get(name).into_iter().flatten();
         self.refs.get(name) != value && pending.all(|written| written.as_ref() != value)

@@ -87,7 +87,7 @@ impl Git {
         link.files().await
     }
 
-    /// The same repository, with another index in its git directory.
+    /// Returns the same repository, with another index in its git directory.
     pub fn with_index(&self, name: &str) -> Self {
         Self {
             index: self.directory.join(name),
@@ -105,7 +105,7 @@ impl Git {
             .to_owned())
     }
 
-    /// As [`Git::text`], for a command whose refusal is an answer.
+    /// Does as [`Git::text`] does, for a command whose refusal is an answer.
     pub async fn ask(&self, arguments: &[&str]) -> io::Result<Option<String>> {
         match self.text(arguments).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),

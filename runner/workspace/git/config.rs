@@ -57,7 +57,8 @@ impl Entry {
         parts.join(".")
     }
 
-    /// `pattern` is `section.name`, or `section.*.name` for any subsection.
+    /// Says whether its key matches. `pattern` is `section.name`, or `section.*.name` for any
+    /// subsection.
     pub fn is(&self, pattern: &str) -> bool {
         let middle = if self.subsection.is_some() {
             ".*."
@@ -72,7 +73,8 @@ impl Entry {
 }
 
 impl Config {
-    /// `user` is the home folder. An untrusted repository's includes are not followed.
+    /// Reads the person's settings and the repository's. `user` is the home folder. An untrusted
+    /// repository's includes are not followed.
     pub fn read(
         user: &Path,
         repository: Option<&Repository>,
@@ -91,34 +93,37 @@ impl Config {
             }
             config.files.push(path);
         }
-        let places = repository
-            .iter()
-            .flat_map(|it| [(&it.common, "config"), (&it.own, "config.worktree")]);
+        let places = repository.iter().flat_map(|repository| {
+            [
+                (&repository.common, "config"),
+                (&repository.own, "config.worktree"),
+            ]
+        });
         for (directory, name) in places {
             let bytes = DirHandle::open(directory)?.read_file(Path::new(name), MAX_FILE)?;
             let mut local = parse(&bytes, &directory.join(name), Source::Local)?;
-            let includes = local
-                .sections_and_ids()
-                .filter(|(it, _)| is_include(it.header().name()));
-            for id in includes
-                .map(|(_, id)| id)
-                .filter(|_| !is_trusted)
-                .collect::<Vec<_>>()
-            {
-                local.remove_section_by_id(id);
+            if !is_trusted {
+                let includes: Vec<_> = local
+                    .sections_and_ids()
+                    .filter(|(section, _)| is_include(section.header().name()))
+                    .map(|(_, id)| id)
+                    .collect();
+                for id in includes {
+                    local.remove_section_by_id(id);
+                }
             }
             all.append(local).map_err(io::Error::other)?;
         }
 
         let head = repository
-            .map(|it| super::ref_files::head(&it.own))
+            .map(|repository| super::ref_files::head(&repository.own))
             .transpose()?
             .flatten();
         let branch = head
             .as_ref()
             .and_then(|head| head.strip_prefix(super::refs::SYMBOLIC));
         let conditions = includes::conditional::Context {
-            git_dir: repository.map(|it| it.own.as_path()),
+            git_dir: repository.map(|repository| repository.own.as_path()),
             branch_name: branch.and_then(|name| name.try_into().ok()),
         };
         let paths = gix_config::path::interpolate::Context {
@@ -233,12 +238,13 @@ impl Config {
         }
     }
 
-    /// Whether the repository may lack objects that its remote promises.
+    /// Says whether the repository may lack objects that its remote promises.
     pub fn is_partial(&self) -> bool {
         self.get("extensions.partialclone").is_some() || self.is_on("remote.*.promisor")
     }
 
-    /// A path as a setting spells it. Git resolves a relative one against the work tree's top.
+    /// Returns a path as a setting spells it. Git resolves a relative one against the work tree's
+    /// top.
     pub fn path(&self, top: &Path, value: &str) -> PathBuf {
         value
             .strip_prefix("~/")
@@ -251,7 +257,7 @@ impl Config {
         named.map_or_else(|| self.folder().join("ignore"), |path| self.path(top, path))
     }
 
-    /// The person's ignore rules for every repository, as a machine may have them.
+    /// Returns the person's ignore rules for every repository, as a machine may have them.
     pub fn excludes(&self, top: &Path) -> Vec<u8> {
         self.rules(top, "core.excludesfile", "ignore")
     }
@@ -260,8 +266,8 @@ impl Config {
         self.rules(top, "core.attributesfile", "attributes")
     }
 
-    /// The file goes into a machine, so a folder must not get to choose just any file of the
-    /// host's.
+    /// Reads the ignore or attribute file that a setting names. The file goes into a machine, so a
+    /// folder must not get to choose just any file of the host's.
     fn rules(&self, top: &Path, pattern: &str, usual: &str) -> Vec<u8> {
         let named = self.entries.iter().rev().filter(|entry| entry.is(pattern));
         let mut paths = named.map(|entry| (entry.is_local, self.path(top, &entry.value)));
@@ -279,11 +285,11 @@ impl Config {
             .map_or_else(|| self.folder().join(usual), |(_, path)| path);
         let is_fit = path
             .metadata()
-            .is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE);
-        is_fit
-            .then(|| std::fs::read(path).ok())
-            .flatten()
-            .unwrap_or_default()
+            .is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE);
+        if !is_fit {
+            return Vec::new();
+        }
+        std::fs::read(path).unwrap_or_default()
     }
 }
 
@@ -296,7 +302,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn is_true(value: &str) -> bool {
-    Boolean::try_from(value).is_ok_and(|it| it.0)
+    Boolean::try_from(value).is_ok_and(|flag| flag.0)
 }
 
 fn parse(bytes: &[u8], path: &Path, source: Source) -> io::Result<File> {

@@ -79,8 +79,9 @@ pub async fn follow(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Resu
     let digests = host
         .files
         .iter()
-        .map(|(name, it)| ((*name).to_owned(), digest::short([it])));
-    (base.files, base.index) = (digests.collect(), host.index);
+        .map(|(name, content)| ((*name).to_owned(), digest::short([content])));
+    base.files = digests.collect();
+    base.index = host.index;
     base.masks.clone_from(&host.masks);
     base.save().await.map(|()| notices)
 }
@@ -264,7 +265,7 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
     Ok(notices)
 }
 
-/// Whether the person has committed all that the agent's commits on the branch `name` changed.
+/// Says whether the person has committed all that the agent's commits on the branch `name` changed.
 async fn is_taken(git: &Git, name: &str, own: &Refs, host: &Refs) -> io::Result<bool> {
     let is_shared = [own, host]
         .iter()

@@ -77,7 +77,7 @@ impl Git {
         Ok(parse(&self.listing().await?))
     }
 
-    /// For each path that differs from the index of `older`: its entry there, and its entry here.
+    /// Lists each path that differs from the index of `older`, with its entries there and here.
     pub async fn changes_since(&self, older: &Self) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
         let (old, new) = tokio::try_join!(older.listing(), self.listing())?;
         let mut changes = BTreeMap::new();
@@ -113,7 +113,7 @@ impl Git {
         let removals = entries.keys().map(|path| (&absent, path));
         let stages = entries
             .iter()
-            .flat_map(|(path, it)| it.stages.iter().map(move |it| (it, path)));
+            .flat_map(|(path, entry)| entry.stages.iter().map(move |stage| (stage, path)));
         let line =
             |(stage, path): (&String, &Vec<u8>)| [stage.as_bytes(), b"\t", path, b"\0"].concat();
         let lines: Vec<_> = removals.chain(stages).flat_map(line).collect();
@@ -124,10 +124,13 @@ impl Git {
                 .flat_map(|(path, _)| [path, &b"\0"[..]].concat())
                 .collect()
         };
-        self.update_index("--skip-worktree", &with(|it| it.skips_worktree))
+        self.update_index("--skip-worktree", &with(|entry| entry.skips_worktree))
             .await?;
-        self.update_index("--assume-unchanged", &with(|it| it.is_assumed_unchanged))
-            .await
+        self.update_index(
+            "--assume-unchanged",
+            &with(|entry| entry.is_assumed_unchanged),
+        )
+        .await
     }
 
     /// Sets or clears a flag on the tracked paths that `pathspecs` match.

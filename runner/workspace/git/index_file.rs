@@ -32,12 +32,13 @@ const HEADER: &[u8] = b"DIRC\0\0\0\x03";
 const IS_SPARSE: &[u8] = b"sdir\0\0\0\0";
 const MAX_PATH: usize = 4096;
 
-/// A split index keeps most of its entries in a second file.
+/// Says whether a file is a part of the index. A split index keeps most of its entries in a second
+/// file.
 pub fn is_part(name: &[u8]) -> bool {
     name == b"index" || name.starts_with(b"sharedindex.")
 }
 
-/// The name and the content of each file that the repository's index is made of.
+/// Returns the name and the content of each file that the repository's index is made of.
 pub fn parts(repository: &Repository) -> io::Result<Vec<(String, Vec<u8>)>> {
     let mut own = DirHandle::open(&repository.own)?;
     let names = own
@@ -52,7 +53,7 @@ pub fn parts(repository: &Repository) -> io::Result<Vec<(String, Vec<u8>)>> {
     Ok(parts)
 }
 
-/// The tracked paths that `keep` accepts, given each with its mode.
+/// Returns the tracked paths that `keep` accepts, given each with its mode.
 pub fn tracked(
     repository: &Repository,
     hash_length: usize,
@@ -69,7 +70,7 @@ pub fn tracked(
         .collect())
 }
 
-/// Each path with its mode, in one file of an index. It ends early where that is damaged.
+/// Returns each path with its mode, in one file of an index. It ends early where that is damaged.
 pub fn entries(index: &[u8], hash_length: usize) -> impl Iterator<Item = (RelPath, u32)> {
     Reader::new(index, hash_length).filter_map(Entry::checked)
 }

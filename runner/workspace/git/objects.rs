@@ -174,7 +174,7 @@ impl Objects {
         Ok((object.kind, content))
     }
 
-    /// As [`Objects::read`], but a loose object may be of any size.
+    /// Does as [`Objects::read`] does, but a loose object may be of any size.
     pub fn stream(&mut self, id: &ObjectId, place: Place) -> io::Result<Opened> {
         if place == Place::Loose {
             return self.open_loose(id);

@@ -62,7 +62,7 @@ impl Operation {
         self.0.is_empty()
     }
 
-    /// Empty if there is no operation.
+    /// Returns a digest of its files, which is empty if there is no operation.
     pub fn digest(&self) -> String {
         let pieces = self
             .0
@@ -75,7 +75,7 @@ impl Operation {
         }
     }
 
-    /// The objects that it may need.
+    /// Returns the objects that it may need.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         let texts = self
             .0
@@ -86,7 +86,7 @@ impl Operation {
             .filter(|word| is_id(word))
     }
 
-    /// Whether going on with it would run nothing that going on with `trusted` would not.
+    /// Says whether going on with it would run nothing that going on with `trusted` would not.
     pub fn runs_no_more_than(&self, trusted: &Self) -> bool {
         self.0.iter().all(|(path, content)| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -260,7 +260,8 @@ mod tests {
         let hash = gix_hash::Kind::Sha1;
         let bytes = index(written.collect(), &[0; 20], hash).unwrap();
         let read = gix_pack::index::File::from_data(bytes, "".into(), hash).unwrap();
-        let found = [0, 1, 2, 3].map(|n| read.pack_offset_at_index(read.lookup(id(n)).unwrap()));
+        let found =
+            [0, 1, 2, 3].map(|number| read.pack_offset_at_index(read.lookup(id(number)).unwrap()));
         assert_eq!(found, offsets);
     }
 }

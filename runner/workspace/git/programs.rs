@@ -56,7 +56,8 @@ pub fn of(repository: &Repository, config: &Config) -> io::Result<Vec<PathBuf>> 
     Ok(paths.iter().map(|path| without_dots(path)).collect())
 }
 
-/// `.git/../file` is the usual way to include a file of the work tree.
+/// Resolves each `..` in a path. `.git/../file` is the usual way to include a file of the work
+/// tree.
 fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for step in path.components() {

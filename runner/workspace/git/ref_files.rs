@@ -11,7 +11,8 @@ use crate::workspace::fs::{DirHandle, Shape};
 const MAX_DEPTH: usize = 32;
 const TABLES: &str = "reftable/tables.list";
 
-/// The refs of the worktree whose git directory is `own`. No link in the directories is followed.
+/// Returns the refs of the worktree whose git directory is `own`. No link in the directories is
+/// followed.
 pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
     let mut refs = Refs::new();
     let mut directory = DirHandle::open(common)?;
@@ -21,7 +22,7 @@ pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
         let packed = directory.read_file(Path::new("packed-refs"), MAX_FILE)?;
         let lines = packed
             .split(|byte| *byte == b'\n')
-            .filter_map(|it| str::from_utf8(it).ok());
+            .filter_map(|line| str::from_utf8(line).ok());
         for (id, name) in lines
             .filter_map(|line| line.split_once(' '))
             .take(MAX_COUNT + 1)
@@ -40,7 +41,7 @@ pub fn read(common: &Path, own: &Path) -> io::Result<Refs> {
     Ok(refs)
 }
 
-/// The value of `HEAD` in one git directory.
+/// Returns the value of `HEAD` in one git directory.
 pub fn head(own: &Path) -> io::Result<Option<String>> {
     let mut refs = Refs::new();
     let mut directory = DirHandle::open(own)?;
@@ -79,7 +80,7 @@ fn read_loose(directory: &mut DirHandle, refs: &mut Refs) -> io::Result<()> {
     Ok(())
 }
 
-/// False if the directory keeps its refs in files.
+/// Adds a reftable's refs. Returns false if the directory keeps its refs in files.
 fn read_tables(directory: &mut DirHandle, refs: &mut Refs) -> io::Result<bool> {
     let folder = Path::new("reftable");
     // Git merges tables as it goes, so one that was just listed may be gone.

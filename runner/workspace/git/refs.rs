@@ -34,7 +34,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// `None` if these are no repository's refs.
+    /// Returns what is checked out, unless these are no repository's refs.
     pub fn of(refs: &Refs) -> Option<Self> {
         refs.contains_key(HEAD).then(|| Self {
             branch: branch(refs).map(str::to_owned),
@@ -107,18 +107,18 @@ pub fn is_id(word: &str) -> bool {
     matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The branch that `HEAD` names, unless it is detached.
+/// Returns the branch that `HEAD` names, unless it is detached.
 pub fn branch(refs: &Refs) -> Option<&str> {
     refs.get(HEAD)?.strip_prefix(SYMBOLIC)
 }
 
-/// The commit that is checked out, unless there is none yet.
+/// Returns the commit that is checked out, unless there is none yet.
 pub fn commit(refs: &Refs) -> Option<&String> {
     refs.get(branch(refs).unwrap_or(HEAD))
         .filter(|value| is_id(value))
 }
 
-/// A ref as a person would name it, such as "branch main".
+/// Returns a ref as a person would name it, such as "branch main".
 pub fn describe(name: &str) -> String {
     let (kind, name) = kind_and_name(name);
     format!("{kind} {}", crate::base::text::quoted(name))
@@ -132,7 +132,7 @@ pub fn kind_and_name(name: &str) -> (&str, &str) {
     known.unwrap_or(("ref", name))
 }
 
-/// The branch that keeps the agent's commit `id` when the ref `name` cannot have it.
+/// Returns the branch that keeps the agent's commit `id` when the ref `name` cannot have it.
 pub fn aside(name: &str, id: &str) -> String {
     let short = name
         .strip_prefix(BRANCHES)
@@ -157,7 +157,7 @@ pub(super) fn is_shared(name: &str) -> bool {
         && !PER_WORKTREE.iter().any(|start| name.starts_with(start))
 }
 
-/// Git checks the rest. This much keeps a name from leaving its line or its folder.
+/// Says whether a ref's name stays on its line and in its folder. Git checks the rest.
 pub fn is_name(name: &str) -> bool {
     !name.contains(|c: char| c.is_ascii_control() || c == ' ')
         && name
@@ -198,13 +198,14 @@ impl Git {
 
     /// Makes the moves that can be made, and returns the others, each with git's reason.
     pub async fn move_refs(&self, moves: Vec<Move>, why: &str) -> Vec<(Move, io::Error)> {
-        let is_symbolic = |value: &Option<String>| value.as_ref().is_some_and(|it| !is_id(it));
+        let is_symbolic =
+            |value: &Option<String>| value.as_ref().is_some_and(|value| !is_id(value));
         let (symbolic, plain): (Vec<_>, Vec<_>) = moves
             .into_iter()
-            .partition(|it| is_symbolic(&it.old) || is_symbolic(&it.new));
+            .partition(|change| is_symbolic(&change.old) || is_symbolic(&change.new));
         // Deletions go first, which makes room where `a` becomes `a/b`.
         let (deletions, updates): (Vec<_>, Vec<_>) =
-            plain.into_iter().partition(|it| it.new.is_none());
+            plain.into_iter().partition(|change| change.new.is_none());
         let mut batches: Vec<_> = symbolic.into_iter().map(|one| vec![one]).collect();
         batches.extend([updates, deletions]);
         let mut refused = Vec::new();
@@ -219,7 +220,7 @@ impl Git {
                     refused.extend(
                         batch
                             .into_iter()
-                            .map(|it| (it, io::Error::other(error.to_string()))),
+                            .map(|change| (change, io::Error::other(error.to_string()))),
                     );
                 }
             }
@@ -276,7 +277,7 @@ impl Git {
         .map(drop)
     }
 
-    /// False too where either commit is missing.
+    /// Says whether one commit is an ancestor of another. A missing commit is none.
     pub async fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         is_id(older)
             && is_id(newer)

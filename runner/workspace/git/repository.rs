@@ -26,7 +26,8 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// The repository that `folder` is in. A repository of the whole home folder does not count.
+    /// Returns the repository that `folder` is in. A repository of the whole home folder does not
+    /// count.
     pub fn around(folder: &Path, home: &Path, trust: &Trust) -> Result<Option<Self>, &'static str> {
         Self::top_of(folder, home)
             .map(|top| Self::at(top, trust))
@@ -40,7 +41,7 @@ impl Repository {
         candidates.find(|top| top.join(".git").symlink_metadata().is_ok())
     }
 
-    /// The repository of `top`, which holds a `.git`.
+    /// Returns the repository of `top`, which holds a `.git`.
     pub fn at(top: &Path, trust: &Trust) -> Result<Self, &'static str> {
         let dot_git = top.join(".git");
         if dot_git.is_dir() && !dot_git.is_symlink() {
@@ -71,7 +72,7 @@ impl Repository {
             Some(common) => common.to_owned(),
             None if own.starts_with(top)
                 || names_work_tree(&own, top)
-                || is_trusted_excluded(&own, trust) =>
+                || is_trusted_by_name(&own, trust) =>
             {
                 own.clone()
             }
@@ -91,11 +92,16 @@ impl Repository {
     }
 
     fn checked(self) -> Result<Self, &'static str> {
-        let shared = ["objects", "refs", "packed-refs"].map(|name| self.common.join(name));
+        let objects = self.common.join("objects");
+        let refs = self.common.join("refs");
+        let packed_refs = self.common.join("packed-refs");
         let head = self.own.join("HEAD");
-        if !shared[0].is_dir() || !shared[1].is_dir() || head.symlink_metadata().is_err() {
+        if !objects.is_dir() || !refs.is_dir() || head.symlink_metadata().is_err() {
             Err("its `.git` is not a git directory")
-        } else if shared.iter().chain([&head]).any(|path| path.is_symlink()) {
+        } else if [objects, refs, packed_refs, head]
+            .iter()
+            .any(|path| path.is_symlink())
+        {
             Err(
                 "its git directory is made of links, as the `repo` tool and `git-new-workdir` \
                  make them",
@@ -105,49 +111,57 @@ impl Repository {
         }
     }
 
-    /// The object folders that it borrows from, each with whether its repository is trusted.
+    /// Returns the object folders that it borrows from, each with whether its repository is
+    /// trusted.
     pub fn alternates(&self, trust: &Trust) -> Vec<(PathBuf, bool)> {
         let mut alternates = Vec::new();
         let mut borrowers = vec![self.common.join("objects")];
-        while let Some(borrower) = borrowers
-            .pop()
-            .filter(|_| alternates.len() < MAX_ALTERNATES)
+        while alternates.len() < MAX_ALTERNATES
+            && let Some(borrower) = borrowers.pop()
         {
             let listed = read_small(&borrower.join("info/alternates")).unwrap_or_default();
             let lines = listed
                 .lines()
                 .filter(|line| !line.is_empty() && !line.starts_with('#'));
             for objects in lines.filter_map(|line| real_path(&borrower.join(line)).ok()) {
-                let alternate = objects
-                    .parent()
-                    .filter(|it| objects.ends_with("objects") && it.join("HEAD").is_file());
-                let is_trusted = alternate.is_some_and(|alternate| trust.covers(alternate));
-                borrowers.extend(is_trusted.then(|| objects.clone()));
+                let is_trusted = objects.parent().is_some_and(|git_dir| {
+                    objects.ends_with("objects")
+                        && git_dir.join("HEAD").is_file()
+                        && trust.covers(git_dir)
+                });
+                if is_trusted {
+                    borrowers.push(objects.clone());
+                }
                 alternates.push((objects, is_trusted));
             }
         }
         alternates
     }
 
-    /// Whether git-lfs has ever stored a file for it.
+    /// Says whether git-lfs has ever stored a file for it.
     pub fn has_lfs(&self) -> bool {
         self.common.join("lfs/objects").is_dir()
     }
 
+    /// Lists the git directories of its linked worktrees.
     fn linked(&self) -> impl Iterator<Item = PathBuf> {
         fs::read_dir(self.common.join("worktrees"))
             .into_iter()
             .flatten()
             .flatten()
-            .map(|it| it.path())
+            .map(|entry| entry.path())
     }
 
-    /// The branches that the repository's other worktrees have checked out.
+    /// Returns the branches that the repository's other worktrees have checked out.
     pub fn branches_in_use(&self, is_bare: bool) -> Vec<String> {
-        let all = self.linked().chain((!is_bare).then(|| self.common.clone()));
-        let heads = all
-            .filter(|it| *it != self.own)
-            .filter_map(|it| ref_files::head(&it).ok()?);
+        let mut git_dirs: Vec<_> = self.linked().collect();
+        if !is_bare {
+            git_dirs.push(self.common.clone());
+        }
+        git_dirs.retain(|git_dir| *git_dir != self.own);
+        let heads = git_dirs
+            .iter()
+            .filter_map(|git_dir| ref_files::head(git_dir).ok()?);
         heads
             .filter_map(|head| Some(head.strip_prefix(refs::SYMBOLIC)?.to_owned()))
             .collect()
@@ -155,34 +169,35 @@ impl Repository {
 }
 
 fn read_small(file: &Path) -> Option<String> {
+    if !file.is_file() {
+        return None;
+    }
+    let mut start = fs::File::open(file).ok()?.take(MAX_POINTER);
     let mut text = String::new();
-    fs::File::open(file.is_file().then_some(file)?)
-        .ok()?
-        .take(MAX_POINTER)
-        .read_to_string(&mut text)
-        .ok()?;
+    start.read_to_string(&mut text).ok()?;
     Some(text)
 }
 
-/// The path that a one-line file names, relative to its own folder.
+/// Returns the path that a one-line file names, relative to its own folder.
 fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = read_small(file)?;
     real_path(&file.parent()?.join(text.strip_prefix(prefix)?.trim())).ok()
 }
 
-/// A submodule's git directory names its work tree in `core.worktree`.
+/// Says whether `core.worktree` names `top`, as it does in a submodule's git directory.
 fn names_work_tree(git_dir: &Path, top: &Path) -> bool {
     let config = read_small(&git_dir.join("config")).unwrap_or_default();
     let named = config
         .parse::<gix_config::File>()
         .ok()
-        .and_then(|it| it.string("core.worktree"));
+        .and_then(|config| config.string("core.worktree"));
     named.is_some_and(|path| {
         real_path(&git_dir.join(path.to_string())).is_ok_and(|real| real == top)
     })
 }
 
-/// A git directory made with `--separate-git-dir` has no way back, so the person must name it.
-fn is_trusted_excluded(git_dir: &Path, trust: &Trust) -> bool {
+/// Says whether the person trusts this very git directory. A git directory made with
+/// `--separate-git-dir` has no way back, so the person must name it.
+fn is_trusted_by_name(git_dir: &Path, trust: &Trust) -> bool {
     trust.folders.iter().any(|trusted| trusted.path == git_dir)
 }

@@ -48,18 +48,44 @@ pub struct Snapshot {
     pub files: Vec<(&'static str, Vec<u8>)>,
     /// Pathspecs for the tracked files that a commit in the machine must leave alone.
     pub masks: Vec<String>,
-    /// Those of the view's paths apart that are in this work tree, from its top.
+    /// Those of the view's excluded paths that are in this work tree, from its top.
     excluded: Vec<String>,
 }
 
 fn index_stamp(directory: &Path) -> io::Result<u64> {
     Ok(DirHandle::open(directory)?
         .stat(Path::new("index"))?
-        .map_or(NO_INDEX, |it| it.stamp))
+        .map_or(NO_INDEX, |stat| stat.stamp))
+}
+
+impl View {
+    /// Lists the excluded paths that are in the work tree at `top`, as paths from there.
+    fn excluded_below(&self, top: &Path) -> Vec<String> {
+        let mut paths: Vec<_> = self
+            .excluded
+            .iter()
+            .filter_map(|path| path.strip_prefix(top).ok()?.to_str())
+            .filter(|path| !path.is_empty())
+            .map(str::to_owned)
+            .collect();
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}
+
+/// Returns pathspecs for the excluded paths, and for the files whose filter the machine lacks.
+fn masks(excluded: &[String], config: &Config) -> Vec<String> {
+    let by_path = excluded.iter().map(|path| format!(":(literal){path}"));
+    let by_filter = settings::foreign_filters(config)
+        .into_iter()
+        .filter(|name| is_word(name))
+        .map(|name| format!(":(attr:filter={name})"));
+    by_path.chain(by_filter).collect()
 }
 
 impl Snapshot {
-    /// `directory` is where the machine has its git directory.
+    /// Reads the repository as it is now. `directory` is where the machine has its git directory.
     pub fn take(repository: &Repository, view: &View, directory: &Path) -> io::Result<Self> {
         Self::of_folder(repository, &RelPath::default(), view, directory)
     }
@@ -76,23 +102,8 @@ impl Snapshot {
         let mut refs = ref_files::read(common, own)?;
         let index = index_stamp(own)?;
         let stash = refs.remove(refs::STASH);
-        let excluded = view
-            .excluded
-            .iter()
-            .filter_map(|path| path.strip_prefix(top).ok()?.to_str());
-        let mut excluded: Vec<_> = excluded
-            .filter(|it| !it.is_empty())
-            .map(str::to_owned)
-            .collect();
-        excluded.sort();
-        excluded.dedup();
-        let filtered = settings::foreign_filters(&config)
-            .into_iter()
-            .filter(|it| is_word(it));
-        let masks = excluded.iter().map(|path| format!(":(literal){path}"));
-        let masks: Vec<_> = masks
-            .chain(filtered.map(|name| format!(":(attr:filter={name})")))
-            .collect();
+        let excluded = view.excluded_below(top);
+        let masks = masks(&excluded, &config);
 
         let is_partial_copy = view.is_copy && config.is_partial();
         let mut carried = config.clone();
@@ -173,7 +184,7 @@ impl Snapshot {
         self.index != base.index || self.index == 0
     }
 
-    /// Whether anything has changed since `base`, or was left undone then.
+    /// Says whether anything has changed since `base`, or was left undone then.
     pub fn has_news(&self, base: &Baseline) -> bool {
         self.refs != base.refs
             || !base.pending.is_empty()
@@ -203,8 +214,8 @@ impl Snapshot {
         let tracked = if self.excluded.is_empty() && filters.is_empty() {
             Vec::new()
         } else {
-            index_file::tracked(&self.repository, self.config.hash_length(), |it, _| {
-                is_telling(it.bytes())
+            index_file::tracked(&self.repository, self.config.hash_length(), |path, _| {
+                is_telling(path.bytes())
             })?
         };
         for excluded in &self.excluded {
@@ -219,7 +230,7 @@ impl Snapshot {
             .files
             .iter()
             .filter(|(name, _)| name.ends_with("attributes"))
-            .flat_map(|it| it.1.clone())
+            .flat_map(|(_, content)| content.clone())
             .collect();
         for path in tracked
             .iter()
@@ -231,7 +242,7 @@ impl Snapshot {
         let is_used = |name: &&str| {
             rules
                 .split_whitespace()
-                .any(|it| it.strip_prefix("filter=") == Some(name))
+                .any(|word| word.strip_prefix("filter=") == Some(name))
         };
         limits.extend(filters.into_iter().filter(is_used).map(|name| {
             format!(
@@ -255,7 +266,7 @@ fn is_word(name: &str) -> bool {
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-/// Git skips a byte order mark only at the start of a file.
+/// Joins files of ignore rules into one. Git skips a byte order mark only at the start of a file.
 fn join_rules(files: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     files
         .flat_map(|text| [text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text), b"\n"].concat())

@@ -33,13 +33,13 @@ impl Mark {
         })
     }
 
-    /// Whether the folder is still at its own path. A restart may renumber the device, so that is
-    /// left out.
+    /// Says whether the folder is still at its own path. A restart may renumber the device, so that
+    /// is left out.
     pub fn is_at(self, folder: &Path) -> bool {
         Self::of(folder).is_some_and(|now| (now.inode, now.birth) == (self.inode, self.birth))
     }
 
-    /// Whether the folder is now at another path, which takes more proof.
+    /// Says whether the folder is now at another path, which takes more proof.
     fn has_moved_to(self, folder: &Path) -> bool {
         self.birth.is_some()
             && self.is_at(folder)
@@ -65,7 +65,7 @@ impl Anchor {
         }
     }
 
-    /// One that holds no folder.
+    /// Returns an anchor that holds no folder.
     pub fn lost(path: &str) -> Self {
         Self {
             mark: None,
@@ -85,7 +85,7 @@ impl Anchor {
         anchor
     }
 
-    /// Whether the folder is where the note says, and not behind a link that was left there.
+    /// Says whether the folder is where the note says, and not behind a link that was left there.
     pub fn holds(&self) -> bool {
         let path = Path::new(&self.path);
         self.mark.is_some_and(|mark| mark.is_at(path)) && resolve_existing(path) == path

@@ -79,7 +79,8 @@ impl Log {
         Ok(None)
     }
 
-    /// A power cut can damage an operation only while it has changed nothing.
+    /// Reads one operation, unless it is missing or damaged. A power cut can damage an operation
+    /// only while it has changed nothing.
     pub fn operation(&self, number: u64) -> io::Result<Option<Operation>> {
         record::unless_damaged(record::read_json(&self.path(number, "json")))
     }

@@ -296,7 +296,8 @@ impl SideEffects {
     }
 }
 
-/// The person may have committed between two moves of their ref. An undo stops at that commit.
+/// Adds later moves of refs to the earlier ones. The person may have committed between two moves of
+/// their ref. An undo stops at that commit.
 fn extend_refs(own: &mut RefDeltas, later: &RefDeltas, is_folder: bool) {
     for (name, next) in later {
         let delta = own.entry(name.clone()).or_insert_with(|| next.clone());
@@ -308,9 +309,9 @@ fn extend_refs(own: &mut RefDeltas, later: &RefDeltas, is_folder: bool) {
     own.retain(|_, delta| delta.before != delta.after);
 }
 
-/// The person's edits may have come between two changes, and are no part of either. In the folder
-/// they are nowhere else, so there an undo goes back no further than to an edit that it cannot
-/// keep.
+/// Adds later changes of files to the earlier ones. The person's edits may have come between two
+/// changes, and are no part of either. In the folder they are nowhere else, so there an undo goes
+/// back no further than to an edit that it cannot keep.
 fn extend_files(
     own: &mut Deltas,
     later: &Deltas,
@@ -336,7 +337,7 @@ fn extend_files(
 }
 
 impl Activity {
-    /// The tokens and the cost, where the agent reported them.
+    /// Returns the tokens and the cost, where the agent reported them.
     pub fn spending(&self) -> Vec<String> {
         let tokens = self
             .tokens

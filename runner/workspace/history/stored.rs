@@ -65,7 +65,8 @@ impl History {
             .collect()
     }
 
-    /// A copy whose description is damaged is described again from its volume's labels.
+    /// Finds the workspace of this name. A copy whose description is damaged is described again
+    /// from its volume's labels.
     pub fn workspace(&self, name: &str) -> io::Result<Option<StoredWorkspace>> {
         let file = self.workspace_directory(name).join(ABOUT);
         let about = record::unless_damaged(record::read_json(&file))?;

@@ -42,7 +42,7 @@ fn folder_of_notes(home: &Home) -> PathBuf {
 }
 
 impl Withheld {
-    /// `top` has its links resolved.
+    /// Reads what a folder withholds from its copies. `top` has its links resolved.
     pub fn read(home: &Home, top: &Path) -> Result<Self> {
         let folder = folder_of_notes(home);
         let cannot = |path: &Path| format!("cannot read {}", path.display());

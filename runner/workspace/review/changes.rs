@@ -84,7 +84,7 @@ impl Conflict {
 }
 
 impl OtherBranch {
-    /// `None` unless the person has left the branch of `work`.
+    /// Returns both branches, if the person has left the branch of `work`.
     pub fn find(work: Option<&Checkout>, folder_info: &FolderInfo) -> Option<Self> {
         let work = work.filter(|work| work.is_left_by(&folder_info.refs))?;
         Some(Self {
@@ -112,7 +112,8 @@ impl Change {
         }
     }
 
-    /// A rename is shown once, under its new name.
+    /// Says whether this is the old name of a renamed file. A rename is shown once, under its new
+    /// name.
     pub fn is_old_name(&self) -> bool {
         self.new.is_none() && self.twin.is_some()
     }

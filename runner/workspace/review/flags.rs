@@ -13,7 +13,7 @@ const UNASKED: &str = " (unasked)";
 
 pub const LINK_OUT: &str = "a link that points outside the folder";
 
-/// What kind of file it is, if it is one that runs by itself.
+/// Says what kind of file it is, if it is one that runs by itself.
 pub fn of_path(path: &RelPath) -> Option<&'static str> {
     let title = titles(path).next()?;
     Some(title.strip_suffix(UNASKED).unwrap_or(title))
@@ -24,7 +24,8 @@ pub fn is_ci(path: &RelPath) -> bool {
     titles(path).any(|title| title == "CI")
 }
 
-/// What kind of file it is, if an editor, an agent, a shell or git runs it just by being there.
+/// Says what kind of file it is, if an editor, an agent, a shell or git runs it just by being
+/// there.
 pub fn runs_unasked(path: &RelPath) -> Option<&'static str> {
     // With this file a folder is a bare repository, whose settings git obeys in there.
     let is_head = folded(path.name()) == "head";
@@ -55,7 +56,7 @@ fn titles(path: &RelPath) -> impl Iterator<Item = &'static str> {
         .map(|(title, _)| title)
 }
 
-/// Whether a link at `path` could lead out of the folder `top`, or into a `.git`.
+/// Says whether a link at `path` could lead out of the folder `top`, or into a `.git`.
 pub fn points_outside(top: &Path, path: &RelPath, target: &[u8]) -> bool {
     link_target(top, path, target).is_none()
 }

@@ -101,7 +101,8 @@ impl Changes {
         out.write_all(&hunks.concat())
     }
 
-    /// Git takes a binary patch only with the whole ids of both sides.
+    /// Returns git's id for a content. Git takes a binary patch only with the whole ids of both
+    /// sides.
     fn object_id(&self, version: Version) -> io::Result<String> {
         fn hash<H: Digest>(size: u64, mut bytes: impl Read) -> io::Result<String> {
             let mut hasher = H::new_with_prefix(format!("blob {size}\0"));

@@ -8,8 +8,8 @@ use crate::base::diff::Hunks;
 use crate::workspace::store::Entry;
 
 impl Changes {
-    /// `is_wanted` is asked about each hunk of a modified text, and about any other change whole.
-    /// A conflict is left as it is.
+    /// Keeps the wanted parts of the changes. `is_wanted` is asked about each hunk of a modified
+    /// text, and about any other change whole. A conflict is left as it is.
     pub fn pick(
         &mut self,
         mut is_wanted: impl FnMut(&Self, &Change, Option<&str>) -> bool,

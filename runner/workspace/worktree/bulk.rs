@@ -61,7 +61,8 @@ impl Scales<'_> {
         self.weight_of(path, stat).map(drop)
     }
 
-    /// The deepest path that is past a limit is the bulk, so that source beside it stays writable.
+    /// Measures what is at a path, and notes the bulk in it. The deepest path that is past a limit
+    /// is the bulk, so that source beside it stays writable.
     fn weight_of(&mut self, path: &RelPath, stat: Stat) -> io::Result<Weight> {
         let top = &self.folder_info.top;
         let absolute = top.join(path.as_path());

@@ -143,7 +143,8 @@ impl HostWorktree {
     }
 }
 
-/// Some disks make up an inode for each spelling, so the stamp cannot tell.
+/// Says whether two spellings name one file. Some disks make up an inode for each spelling, so the
+/// stamp cannot tell.
 fn is_same_file(one: &Stat, other: &Stat) -> bool {
     (one.shape, one.size, one.modified) == (other.shape, other.size, other.modified)
 }
@@ -275,7 +276,8 @@ impl Worktree for HostWorktree {
         Ok(self.tracked.insert(paths).clone())
     }
 
-    /// The rules from above still hold, since they keep its files out of the outer repository.
+    /// Returns the ignore rules at the top of a nested repository. The rules from above still hold,
+    /// since they keep its files out of the outer repository.
     fn rules_in_repository(&mut self, folder: &RelPath, above: &Rules) -> io::Result<Rules> {
         let FolderInfo { trust, user, .. } = &*self.folder_info;
         let top = self.folder_info.top.join(folder.as_path());

@@ -145,7 +145,8 @@ impl Worktree for VolumeWorktree<'_> {
         })
     }
 
-    /// The helper of a runner that was killed may still be writing what it had been sent.
+    /// Takes the volume's lock. The helper of a runner that was killed may still be writing what it
+    /// had been sent.
     fn lock(&mut self) -> io::Result<()> {
         if !self.is_locked {
             let (files, waiter, top) = self.files()?;

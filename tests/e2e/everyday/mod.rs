@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::support::{Host, Ran, write};
 
-/// The scripted agent, in a repository that is not trusted.
+/// Returns the scripted agent, in a repository that is not trusted.
 fn stranger(files: &[(&str, &str)]) -> Host {
     let mut host = Host::with_agent(&json!({}));
     host.project = host.folder("shop");
@@ -28,7 +28,7 @@ fn stranger(files: &[(&str, &str)]) -> Host {
     host
 }
 
-/// One turn of a task, which runs a command and gives an answer.
+/// Runs one turn of a task, which runs a command and gives an answer.
 fn work(host: &Host, task: &str, command: &str, answer: &str) -> Ran {
     let prompt = format!("sh({}); await say({})", json!(command), json!(answer));
     host.run(&["run", "mine", &prompt, "--task", task])

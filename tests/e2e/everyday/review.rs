@@ -3,7 +3,7 @@
 use super::{stranger, work};
 use crate::support::{Host, Tmux, assert_holds, read, wait_until};
 
-/// Two lines that are far enough apart to be a hunk each.
+/// Returns two lines that are far enough apart to be a hunk each.
 fn spaced(first: &str, last: &str) -> String {
     format!("{first}\n{}{last}\n", ".\n".repeat(10))
 }

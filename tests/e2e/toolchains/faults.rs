@@ -23,10 +23,10 @@ fn an_install_that_is_killed_leaves_nothing_and_two_at_once_make_one() {
     let both = std::thread::scope(|scope| {
         [(); 2]
             .map(|()| scope.spawn(|| host.sh("python3 -V")))
-            .map(|it| it.join().unwrap())
+            .map(|thread| thread.join().unwrap())
     });
     assert!(
-        both.iter().all(|it| it.contains("Python 3.13.")),
+        both.iter().all(|printed| printed.contains("Python 3.13.")),
         "{both:?}"
     );
     assert_eq!(stored(&host).lines().count(), 1);
@@ -88,7 +88,7 @@ fn a_full_disk_or_a_dead_mirror_is_named_and_the_session_goes_on() {
     );
 }
 
-/// A conda package of one script, in a channel of its own.
+/// Makes a conda package of one script, in a channel of its own.
 fn channel(host: &Host) -> std::path::PathBuf {
     let channel = host.folder("channel");
     let tree = host.folder("package");
@@ -135,8 +135,8 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
     let shipped = include_str!("../../../parts/micromamba/part.toml");
     let sources = shipped
         .split("[[source]]")
-        .filter(|it| it.contains("{conda-forge}"));
-    let pin: String = sources.flat_map(|it| ["[[source]]", it]).collect();
+        .filter(|source| source.contains("{conda-forge}"));
+    let pin: String = sources.flat_map(|source| ["[[source]]", source]).collect();
     write(
         host.home.join("parts/micromamba/part.toml"),
         format!("# {}\n{pin}", host.root.display()),
@@ -172,11 +172,11 @@ fn a_host_with_no_conda_installs_through_its_mirror_proxy_and_authority() {
             let file = uri
                 .path()
                 .strip_prefix("/t/secret-1/ours/conda-forge/")
-                .map(|it| channel.join(it));
+                .map(|path| channel.join(path));
             match file.and_then(|file| std::fs::read(file).ok()) {
                 _ if headers
                     .get("authorization")
-                    .is_none_or(|it| it != "Basic bWU6c2VjcmV0") =>
+                    .is_none_or(|value| value != "Basic bWU6c2VjcmV0") =>
                 {
                     StatusCode::UNAUTHORIZED.into_response()
                 }

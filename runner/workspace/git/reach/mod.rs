@@ -161,7 +161,8 @@ impl Roots {
         Err(io::Error::other("its repository keeps changing"))
     }
 
-    /// With `is_whole` the walk ends at each object that is held, so it costs only what is new.
+    /// Finds the objects that are reached and not held. With `is_whole` the walk ends at each
+    /// object that is held, so it costs only what is new.
     fn lacking(
         &self,
         objects: &mut Objects,

@@ -205,7 +205,8 @@ impl Mirror {
         cycled
     }
 
-    /// An undo removes the folders that it empties, and their events may not have been heard yet.
+    /// Has the folders around each removed file listed again. An undo removes the folders that it
+    /// empties, and their events may not have been heard yet.
     fn touch_around_removals(&mut self, workspace: &Workspace) {
         let due = self.due.iter();
         let removed = due.filter(|path| workspace.in_folder(path).is_none());

@@ -42,7 +42,8 @@ struct Model {
     killed: BTreeMap<&'static str, Command>,
 }
 
-/// `ACP_RUNNER_MODEL_SEEDS` is a count of seeds, or a range such as `7..8`.
+/// Returns the seeds to run. `ACP_RUNNER_MODEL_SEEDS` is a count of seeds, or a range such as
+/// `7..8`.
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("ACP_RUNNER_MODEL_SEEDS") else {
         return SEEDS;
