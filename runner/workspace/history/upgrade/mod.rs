@@ -160,14 +160,10 @@ impl Waiting {
     }
 
     fn upgrade(&self) -> io::Result<()> {
-        // The state is written last. With one, an earlier release may still have taken more turns.
+        // The state is written last, so with one only the old files remain to be removed.
         if self.stored.about.is_live {
             self.convert_live()?;
-        } else if self.stored.path("state").exists() {
-            let turns = formats::read_turns(&self.snapshots)?;
-            self.take_history(turns, &self.stored.history.blobs()?)?;
-            self.stored.suspect_changes()?;
-        } else {
+        } else if !self.stored.path("state").exists() {
             self.convert()?;
         }
         if self.snapshots.exists() {

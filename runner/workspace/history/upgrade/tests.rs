@@ -165,29 +165,6 @@ fn a_later_format_is_refused_and_left_alone() {
 }
 
 #[test]
-fn a_turn_that_an_earlier_release_takes_after_the_upgrade_is_kept_too() {
-    let desk = Desk::new();
-    let ledger = [b"acp-runner copy 3\n".to_vec(), table(b'.', b"")].concat();
-    let mut prompts = Vec::new();
-    for prompt in ["first", "second"] {
-        let turn = Operation {
-            number: 1,
-            prompt: prompt.into(),
-            started_at: prompt.into(),
-            ..Operation::default()
-        };
-        desk.leave("ledger", &ledger);
-        desk.leave(
-            "snapshots/turns/1.json",
-            &serde_json::to_vec(&turn).unwrap(),
-        );
-        let logged = desk.open().unwrap().log().operations().unwrap();
-        prompts = logged.into_iter().map(|turn| turn.prompt).collect();
-    }
-    assert_eq!(prompts, ["first", "second"]);
-}
-
-#[test]
 fn a_later_state_of_a_workspace_is_refused_and_left_alone() {
     let desk = Desk::new();
     let stored = desk.open().unwrap().stored;
