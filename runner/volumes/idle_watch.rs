@@ -80,7 +80,7 @@ impl IdleWatch {
             includes_env: history.answers()?.includes_env,
         });
         let mut watched = lock(&self.0);
-        watched.hear_folder(workspace, sides);
+        watched.read_folder_events(workspace, sides);
         let is_still = watched.still.contains(&Side::Folder) && watched.rules == rules;
         // The person's own settings of git are in no folder that is watched.
         if is_still && (workspace.is_task() || !sides.git.has_news()?) {
@@ -107,8 +107,8 @@ impl IdleWatch {
         end: impl FnOnce(&mut Workspace, Option<&mut Sides>) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut watched = lock(&self.0);
-        watched.hear_folder(workspace, sides);
-        if let Err(error) = watched.hear_volume(connection) {
+        watched.read_folder_events(workspace, sides);
+        if let Err(error) = watched.read_volume_events(connection) {
             tracing::debug!("the copy is not watched: {error}");
             watched.volume = None;
         }
@@ -132,7 +132,7 @@ impl IdleWatch {
 }
 
 impl Watched {
-    fn hear_folder(&mut self, workspace: &Workspace, sides: &Sides) {
+    fn read_folder_events(&mut self, workspace: &Workspace, sides: &Sides) {
         if self.revision != Some(workspace.revision()) {
             self.still.clear();
         }
@@ -156,7 +156,7 @@ impl Watched {
         }
     }
 
-    fn hear_volume(&mut self, connection: &Connection) -> io::Result<()> {
+    fn read_volume_events(&mut self, connection: &Connection) -> io::Result<()> {
         let waiter = &connection.waiter;
         let volume = if let Some(volume) = &mut self.volume {
             volume

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::syncer::{GIT_PATIENCE, GIT_RETRY, Occasion, Syncer, Watchers};
+use super::syncer::{CycleOptions, GIT_PATIENCE, GIT_RETRY, Syncer, Watchers};
 use super::words;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::task::{self, Task, lock};
@@ -59,7 +59,7 @@ pub struct Driver {
     link: Link,
     syncer: Arc<Mutex<Syncer>>,
     /// When the oldest change that has not crossed was heard of.
-    first_heard: Option<Instant>,
+    first_event: Option<Instant>,
     /// When the next cycle runs by itself.
     due: Option<Instant>,
     /// No cycle runs by itself before this, so that a busy build keeps half of the time.
@@ -114,7 +114,7 @@ impl Driver {
             handle,
             link,
             syncer: Arc::new(syncer.into()),
-            first_heard: None,
+            first_event: None,
             due: None,
             rested: now,
             folder_changed: now,
@@ -152,8 +152,8 @@ impl Driver {
                 },
                 () = sleep_until(due) => self.run_by_itself().await,
                 () = changed(&syncer) => {
-                    let heard = self.hear().await;
-                    self.tell_failure(&heard);
+                    let read = self.read_events().await;
+                    self.tell_failure(&read);
                     self.schedule().await;
                 }
             }
@@ -224,10 +224,10 @@ impl Driver {
         let began = Instant::now();
         let mut cycles = 0;
         loop {
-            self.hear().await?;
-            self.touch_unheard(round.is_boundary).await;
+            self.read_events().await?;
+            self.touch_unwatched(round.is_boundary).await;
             let syncer = self.syncer.lock().await;
-            let has_news = syncer.mirror.has_news() || syncer.gits.has_news();
+            let has_news = syncer.mirror.has_news() || syncer.git_dirs.has_news();
             // A turn in which nothing has happened ends as it began.
             let ends_idle_turn = round.own_turn.is_some() && syncer.is_settled;
             drop(syncer);
@@ -253,8 +253,8 @@ impl Driver {
         let began = Instant::now();
         self.due = Some(began + POLL);
         let cycled = async {
-            self.hear().await?;
-            self.touch_unheard(false).await;
+            self.read_events().await?;
+            self.touch_unwatched(false).await;
             let round = Round {
                 is_impatient: self.folder_changed.elapsed() > GIT_PATIENCE,
                 ..Round::default()
@@ -273,13 +273,13 @@ impl Driver {
 
     /// Returns false if the person's git was at work.
     async fn cycle(&mut self, round: Round, has_git: bool) -> Result<bool> {
-        self.first_heard = None;
+        self.first_event = None;
         // This holds if the cycle fails.
         self.due = Some(Instant::now() + POLL);
-        let occasion = Occasion { round, has_git };
+        let options = CycleOptions { round, has_git };
         let cycled = self
             .handle
-            .run_cycle(&self.syncer, Some(&self.link), occasion);
+            .run_cycle(&self.syncer, Some(&self.link), options);
         let has_run = cycled.await?;
 
         let now = Instant::now();
@@ -287,7 +287,7 @@ impl Driver {
         let soonest = [
             (!has_run).then(|| now + GIT_RETRY),
             round.is_shallow.then(|| now + AGENT_START),
-            (!has_git && syncer.gits.has_news()).then(|| self.agents_git_changed + GIT_QUIET),
+            (!has_git && syncer.git_dirs.has_news()).then(|| self.agents_git_changed + GIT_QUIET),
             (!self.unwatched.is_empty()).then(|| now + POLL),
         ];
         self.due = soonest.into_iter().flatten().min();
@@ -297,18 +297,18 @@ impl Driver {
     async fn schedule(&mut self) {
         let now = Instant::now();
         let syncer = self.syncer.lock().await;
-        if syncer.mirror.has_news() || syncer.gits.is_persons_touched {
-            let first = *self.first_heard.get_or_insert(now);
+        if syncer.mirror.has_news() || syncer.git_dirs.is_persons_touched {
+            let first = *self.first_event.get_or_insert(now);
             // The first edit crosses at once. Only a flood has to pause.
             let pause = (now - first).min(MAX_DELAY / 10);
             self.due = Some((now + pause).min(first + MAX_DELAY));
-        } else if syncer.gits.has_news() {
+        } else if syncer.git_dirs.has_news() {
             self.due = Some(self.agents_git_changed + GIT_QUIET);
         }
     }
 
     /// Takes both sides' reports.
-    async fn hear(&mut self) -> Result<()> {
+    async fn read_events(&mut self) -> Result<()> {
         let syncer = self.syncer.clone();
         let syncer = &mut *syncer.lock().await;
         let Some(watchers) = &mut syncer.watchers else {
@@ -341,7 +341,7 @@ impl Driver {
         if report.lacks_watches && !self.unwatched.contains(&side) {
             self.unwatched.push(side);
             self.due.get_or_insert_with(Instant::now);
-            lock(&syncer.standing).tell(words::lacks_watches(side));
+            lock(&syncer.status).tell(words::lacks_watches(side));
         }
         let has_git = !report.git_directories.is_empty();
         if has_git {
@@ -349,9 +349,9 @@ impl Driver {
         }
         if side == Side::Volume && has_git {
             self.agents_git_changed = Instant::now();
-            syncer.gits.touched.extend(report.git_directories);
+            syncer.git_dirs.touched.extend(report.git_directories);
         } else if side == Side::Folder {
-            syncer.gits.is_persons_touched |= has_git;
+            syncer.git_dirs.is_persons_touched |= has_git;
             if report.has_gap || !report.folders.is_empty() {
                 self.folder_changed = Instant::now();
             }
@@ -359,7 +359,7 @@ impl Driver {
     }
 
     /// Takes a side for changed if its reports may lack something.
-    async fn touch_unheard(&mut self, is_boundary: bool) {
+    async fn touch_unwatched(&mut self, is_boundary: bool) {
         let syncer = &mut *self.syncer.lock().await;
         let is_exact = |watchers: &Watchers| watchers.folder.is_exact();
         if is_boundary && !syncer.watchers.as_ref().is_some_and(is_exact) {
@@ -372,19 +372,22 @@ impl Driver {
 
     fn tell_failure<T>(&self, outcome: &Result<T>) {
         if let (Err(failure), Ok(syncer)) = (outcome, self.syncer.try_lock()) {
-            lock(&syncer.standing).tell(words::failed(failure));
+            lock(&syncer.status).tell(words::failed(failure));
         }
     }
 }
 
 fn touch_all(syncer: &mut Syncer, side: Side) {
     syncer.mirror.walker(side).touch_tree(&RelPath::default());
-    let gits = &mut syncer.gits;
+    let git_dirs = &mut syncer.git_dirs;
     if side == Side::Folder {
-        gits.is_persons_touched = true;
+        git_dirs.is_persons_touched = true;
     } else {
-        let directories = gits.all.values().map(|git_dir| git_dir.directory.clone());
-        gits.touched.extend(directories);
+        let directories = git_dirs
+            .all
+            .values()
+            .map(|git_dir| git_dir.directory.clone());
+        git_dirs.touched.extend(directories);
     }
 }
 

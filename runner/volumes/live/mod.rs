@@ -2,10 +2,10 @@
 //! does.
 //!
 //! `driver` hears of changes and decides when a cycle runs. `syncer` runs one: the files by
-//! [`crate::workspace::ops::mirror`], and then each repository in `gits`.
+//! [`crate::workspace::ops::mirror`], and then each repository in `git_dirs`.
 
 mod driver;
-mod gits;
+mod git_dirs;
 mod mounts;
 mod opening;
 mod syncer;
@@ -18,7 +18,7 @@ use driver::Driver;
 pub use driver::{Access, Barrier};
 pub(super) use mounts::LiveMounts;
 pub use mounts::note_unshared;
-use syncer::{Standing, Syncer};
+use syncer::{MirrorStatus, Syncer};
 
 use super::Handle;
 use super::live_git::Need;
@@ -36,7 +36,7 @@ pub struct LiveFolder {
     held: Option<Handle>,
     /// An older one is read while its machine starts.
     reading: Option<Task>,
-    standing: Arc<Mutex<Standing>>,
+    status: Arc<Mutex<MirrorStatus>>,
     /// There is none for a machine that cannot write the workspace, or that no session has yet.
     driver: Option<(Barrier, Task)>,
     presence: Mutex<Option<Presence>>,
@@ -77,7 +77,7 @@ impl LiveFolder {
         // The packages of another system, or of another computer's, would not load.
         let is_same_platform = cfg!(target_os = "linux") && self.handle.is_on_local_engine();
         let foreign = is_same_platform.then(|| self.foreign.clone());
-        Syncer::new(&self.handle, self.standing.clone(), foreign)
+        Syncer::new(&self.handle, self.status.clone(), foreign)
     }
 
     /// Returns the way to wait until all that is pending has crossed.
@@ -96,7 +96,7 @@ impl LiveFolder {
             return barrier.pass(round).await;
         }
         self.handle.mirror_by_helper(self.syncer()).await?;
-        let outer = lock(&self.standing).outer_repository.clone();
+        let outer = lock(&self.status).outer_repository.clone();
         let Some(git_dir) = outer else { return Ok(()) };
         let checked_out = git_dir.check_out_for_reading(link).await;
         checked_out.context(|| format!("cannot check out what is around {}", self.handle.title()))
@@ -116,36 +116,36 @@ impl LiveFolder {
 
     /// Returns the sentences that the person has not been given yet.
     pub fn take_notices(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.standing).notices)
+        std::mem::take(&mut lock(&self.status).notices)
     }
 
     /// Returns sentences on how the workspace differs from the folder for as long as this machine
     /// runs, and whether it needs git-lfs.
     pub fn limits(&self) -> (Vec<String>, bool) {
-        let standing = lock(&self.standing);
-        let mut limits = standing.git_limits.clone();
-        limits.extend(self.handle.describe_bulk(&standing.bulk));
-        (limits, standing.has_lfs)
+        let status = lock(&self.status);
+        let mut limits = status.git_limits.clone();
+        limits.extend(self.handle.describe_bulk(&status.bulk));
+        (limits, status.has_lfs)
     }
 
     pub fn hook_needs(&self) -> BTreeSet<Need> {
-        lock(&self.standing).hook_needs.clone()
+        lock(&self.status).hook_needs.clone()
     }
 
     /// Returns sentences on what does not cross now.
     pub fn describe_waiting(&self) -> Vec<String> {
-        self.handle.describe_waiting(&lock(&self.standing).waiting)
+        self.handle.describe_waiting(&lock(&self.status).waiting)
     }
 
     /// Returns what the agent has to know of that.
     pub fn news_for_agent(&self) -> Option<String> {
-        words::for_agent(&lock(&self.standing).waiting)
+        words::for_agent(&lock(&self.status).waiting)
     }
 
     /// Lists the changes that wait for a yes.
     pub fn held(&self) -> Vec<RelPath> {
-        let standing = lock(&self.standing);
-        let waiting = standing.waiting.iter();
+        let status = lock(&self.status);
+        let waiting = status.waiting.iter();
         let held = waiting.filter(|(_, wait)| matches!(wait, Wait::Held(_)));
         held.map(|(path, _)| path.clone()).collect()
     }

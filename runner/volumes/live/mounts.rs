@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::gits;
+use super::git_dirs;
 use crate::base::data_file::DataFile;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::{Home, resolve_existing};
@@ -153,13 +153,13 @@ impl LiveMounts {
     }
 
     fn add_objects(&mut self, folder_info: &FolderInfo, state: &State, trust: &Trust) {
-        let found = gits::repositories(folder_info, &state.live.repositories, trust, true);
+        let found = git_dirs::repositories(folder_info, &state.live.repositories, trust, true);
         for repository in found.into_values().flatten().take(MAX_MOUNTS) {
             let objects = repository.common.join("objects");
             let Some(identity) = identity(&objects) else {
                 continue;
             };
-            let mut alternates = gits::trusted_alternates(&repository, trust);
+            let mut alternates = git_dirs::trusted_alternates(&repository, trust);
             // A lender in the folder has a git directory in the machine too.
             alternates.retain(|alternate| !alternate.starts_with(&folder_info.top));
             for mount in borrowed_mounts(&repository, &alternates) {

@@ -75,12 +75,12 @@ impl LiveFolder {
             reading: (!is_new).then(|| task::spawn(handle.clone().read_ahead())),
             handle,
             held,
-            standing: Arc::default(),
+            status: Arc::default(),
             driver: None,
             presence: Mutex::default(),
             foreign: foreign.collect(),
         };
-        task::lock(&live.standing).notices = notices;
+        task::lock(&live.status).notices = notices;
         Ok(live)
     }
 

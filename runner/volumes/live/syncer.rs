@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::gits::Gits;
+use super::git_dirs::GitDirs;
 use super::words;
 use crate::base::failure::Result;
 use crate::base::secret;
@@ -29,7 +29,7 @@ pub const GIT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How things stand after the last cycle, for whoever talks to the person or the agent.
 #[derive(Default)]
-pub struct Standing {
+pub struct MirrorStatus {
     /// Sentences that are said once.
     pub notices: Vec<String>,
     pub waiting: BTreeMap<RelPath, Wait>,
@@ -49,10 +49,10 @@ pub struct Watchers {
 
 pub struct Syncer {
     pub mirror: Mirror,
-    pub gits: Gits,
+    pub git_dirs: GitDirs,
     /// A helper's single cycle needs none.
     pub watchers: Option<Watchers>,
-    pub standing: Arc<Mutex<Standing>>,
+    pub status: Arc<Mutex<MirrorStatus>>,
     /// The person's dependency folders that would not serve a machine. With none, none goes in.
     foreign: Option<BTreeSet<RelPath>>,
     is_new: bool,
@@ -60,15 +60,15 @@ pub struct Syncer {
     pub is_settled: bool,
 }
 
-/// The occasion of one cycle.
+/// What one cycle is to do.
 #[derive(Clone, Copy)]
-pub struct Occasion {
+pub struct CycleOptions {
     pub round: Round,
     /// Whether the repositories are exchanged too.
     pub has_git: bool,
 }
 
-impl Standing {
+impl MirrorStatus {
     pub fn tell(&mut self, notice: String) {
         if !self.notices.contains(&notice) {
             self.notices.push(notice);
@@ -79,14 +79,14 @@ impl Standing {
 impl Syncer {
     pub fn new(
         handle: &Handle,
-        standing: Arc<Mutex<Standing>>,
+        status: Arc<Mutex<MirrorStatus>>,
         foreign: Option<BTreeSet<RelPath>>,
     ) -> Self {
         Self {
             mirror: Mirror::new(handle.live.paths.clone()),
-            gits: Gits::default(),
+            git_dirs: GitDirs::default(),
             watchers: None,
-            standing,
+            status,
             foreign,
             is_new: true,
             is_settled: false,
@@ -99,7 +99,7 @@ impl Syncer {
         workspace: &mut Workspace,
         sides: &mut Sides,
         connection: &Connection,
-        occasion: Occasion,
+        options: CycleOptions,
     ) -> io::Result<bool> {
         let handle = connection.handle;
         self.is_settled = false;
@@ -114,13 +114,13 @@ impl Syncer {
         gone_visitors.retain(|visitor| !visitor.is_running);
 
         let mut notices = Vec::new();
-        let cycled = self.cycle(workspace, sides, connection, occasion, &mut notices);
+        let cycled = self.cycle(workspace, sides, connection, options, &mut notices);
         self.publish(workspace, connection, notices);
         match cycled? {
             Cycled::Done => {}
             cycled => return Ok(!matches!(cycled, Cycled::GitIsBusy)),
         }
-        if occasion.round.is_boundary && !occasion.round.is_shallow {
+        if options.round.is_boundary && !options.round.is_shallow {
             for number in dead_turns {
                 workspace.log().close(number)?;
             }
@@ -129,7 +129,7 @@ impl Syncer {
             for visitor in gone_visitors {
                 record::remove(&visitor.path)?;
             }
-            self.is_settled = self.mirror.waiting().is_empty() && !self.gits.holds_work();
+            self.is_settled = self.mirror.waiting().is_empty() && !self.git_dirs.holds_work();
         }
         Ok(true)
     }
@@ -139,7 +139,7 @@ impl Syncer {
         workspace: &mut Workspace,
         sides: &mut Sides,
         connection: &Connection,
-        Occasion { round, has_git }: Occasion,
+        CycleOptions { round, has_git }: CycleOptions,
         notices: &mut Vec<String>,
     ) -> io::Result<Cycled> {
         let handle = connection.handle;
@@ -159,17 +159,17 @@ impl Syncer {
         }
 
         if has_git {
-            let follows = self.gits.has_news() || round.is_boundary;
-            let due = self.find_due_gits(sides, connection, round, notices)?;
-            let gits = &mut self.gits;
-            let brought = gits.bring_back(connection, &due, round.is_boundary, notices)?;
+            let follows = self.git_dirs.has_news() || round.is_boundary;
+            let due = self.find_due_git_dirs(sides, connection, round, notices)?;
+            let git_dirs = &mut self.git_dirs;
+            let brought = git_dirs.bring_back(connection, &due, round.is_boundary, notices)?;
             mirror::note_git_work(workspace, sides, round, brought)?;
-            if follows || gits.has_changed {
-                gits.follow(connection, round.is_boundary, notices)?;
+            if follows || git_dirs.has_changed {
+                git_dirs.follow(connection, round.is_boundary, notices)?;
             }
             // That may have made a git directory anew.
             self.watch_git(connection, &due)?;
-            workspace.state.live.has_git_work = self.gits.holds_work();
+            workspace.state.live.has_git_work = self.git_dirs.holds_work();
         }
         if let Some(foreign) = self.foreign.as_ref().filter(|_| round.is_boundary) {
             self.mirror.seed(workspace, sides, foreign)?;
@@ -207,7 +207,7 @@ impl Syncer {
     }
 
     /// Lists the machine's git directories whose work is due to come back, and watches them.
-    fn find_due_gits(
+    fn find_due_git_dirs(
         &mut self,
         sides: &Sides,
         connection: &Connection,
@@ -216,18 +216,18 @@ impl Syncer {
     ) -> io::Result<BTreeSet<PathBuf>> {
         let persons = self.mirror.walker(Side::Folder).repositories.clone();
         let in_volume = &self.mirror.walker(Side::Volume).repositories;
-        let gits = &mut self.gits;
-        notices.extend(gits.update(connection, sides.folder_info, &persons, in_volume)?);
+        let git_dirs = &mut self.git_dirs;
+        notices.extend(git_dirs.update(connection, sides.folder_info, &persons, in_volume)?);
         if let Some(watchers) = &mut self.watchers
-            && (gits.is_persons_touched || gits.has_changed)
+            && (git_dirs.is_persons_touched || git_dirs.has_changed)
         {
-            let repositories = gits.all.values().map(|git_dir| &git_dir.repository);
+            let repositories = git_dirs.all.values().map(|git_dir| &git_dir.repository);
             let directories = repositories.flat_map(|each| [&each.own, &each.common]);
             for directory in directories.collect::<BTreeSet<_>>() {
                 watchers.folder.watch_git_directory(directory);
             }
         }
-        let due = gits.take_due(round.is_boundary);
+        let due = git_dirs.take_due(round.is_boundary);
         self.watch_git(connection, &due).map(|()| due)
     }
 
@@ -255,11 +255,11 @@ impl Syncer {
             is_boundary: true,
             ..round
         };
-        let due = self.find_due_gits(sides, connection, round, notices)?;
-        let brought = self.gits.bring_back(connection, &due, true, notices)?;
+        let due = self.find_due_git_dirs(sides, connection, round, notices)?;
+        let brought = self.git_dirs.bring_back(connection, &due, true, notices)?;
         let moved = brought.refs.clone();
         mirror::note_git_work(workspace, sides, round, brought)?;
-        self.gits.is_persons_touched = true;
+        self.git_dirs.is_persons_touched = true;
         let handle = connection.handle;
         if let Some(shelf) = Shelf::of(workspace, sides, paths, &moved)? {
             let branch = shelf.checkout.title();
@@ -273,23 +273,23 @@ impl Syncer {
     }
 
     fn publish(&mut self, workspace: &Workspace, connection: &Connection, notices: Vec<String>) {
-        let mut standing = lock(&self.standing);
+        let mut status = lock(&self.status);
         let kept = words::kept(&self.mirror.take_kept());
         for notice in notices.into_iter().chain(kept) {
-            standing.tell(notice);
+            status.tell(notice);
         }
-        standing.waiting = self.mirror.waiting();
-        standing.bulk.clone_from(&workspace.state.live.bulk);
-        if !std::mem::take(&mut self.gits.has_changed) {
+        status.waiting = self.mirror.waiting();
+        status.bulk.clone_from(&workspace.state.live.bulk);
+        if !std::mem::take(&mut self.git_dirs.has_changed) {
             return;
         }
-        let all = || self.gits.all.values();
-        standing.git_limits = self.gits.limits.values().flatten().cloned().collect();
-        standing.has_lfs = all().any(|git_dir| git_dir.repository.has_lfs());
-        standing.hook_needs = all().flat_map(GitDir::hook_needs).collect();
+        let all = || self.git_dirs.all.values();
+        status.git_limits = self.git_dirs.limits.values().flatten().cloned().collect();
+        status.has_lfs = all().any(|git_dir| git_dir.repository.has_lfs());
+        status.hook_needs = all().flat_map(GitDir::hook_needs).collect();
         let top = connection.handle.top();
         let outer = all().find(|git_dir| !git_dir.repository.top.starts_with(top));
-        standing.outer_repository = outer.cloned();
+        status.outer_repository = outer.cloned();
     }
 }
 
@@ -299,12 +299,12 @@ impl Handle {
         &self,
         syncer: &Arc<tokio::sync::Mutex<Syncer>>,
         link: Option<&Link>,
-        occasion: Occasion,
+        options: CycleOptions,
     ) -> Result<bool> {
         let mut syncer = syncer.clone().lock_owned().await;
         let reach = Reach::through(link);
         let cycled = self.run_connected("mirror", reach, move |workspace, sides, connection| {
-            syncer.run(workspace, sides, connection, occasion)
+            syncer.run(workspace, sides, connection, options)
         });
         cycled.await
     }
@@ -319,11 +319,11 @@ impl Handle {
                 is_impatient: began.elapsed() > GIT_PATIENCE,
                 ..Round::default()
             };
-            let occasion = Occasion {
+            let options = CycleOptions {
                 round,
                 has_git: true,
             };
-            if self.run_cycle(&syncer, None, occasion).await? {
+            if self.run_cycle(&syncer, None, options).await? {
                 return Ok(());
             }
             tokio::time::sleep(GIT_RETRY).await;
@@ -335,10 +335,10 @@ impl Handle {
     /// Delivers what a live workspace holds, and warns of what the person has to know.
     pub(in crate::volumes) async fn deliver(&self) -> Result<()> {
         let handle = self.clone().with_mounts(Vec::new()).await?;
-        let standing = Arc::<Mutex<Standing>>::default();
-        let syncer = Syncer::new(&handle, standing.clone(), None);
+        let status = Arc::<Mutex<MirrorStatus>>::default();
+        let syncer = Syncer::new(&handle, status.clone(), None);
         let delivered = handle.mirror_by_helper(syncer).await;
-        for notice in &lock(&standing).notices {
+        for notice in &lock(&status).notices {
             tracing::warn!("{notice}");
         }
         delivered

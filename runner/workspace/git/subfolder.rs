@@ -23,7 +23,7 @@ ls -d MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply 2>/dev/n
 
 /// Where a path of the repository is, as seen from the folder that a copy has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Zone {
+pub enum Placement {
     /// A folder on the way there, this many names below the top.
     Above(usize),
     /// The folder, all that is in it, and the rule files above it.
@@ -31,7 +31,7 @@ pub enum Zone {
     Outside,
 }
 
-impl Zone {
+impl Placement {
     /// Returns the zone of the repository's top, for the folder at `prefix`.
     pub fn of_top(prefix: &RelPath) -> Self {
         if prefix.is_top() {
@@ -181,19 +181,19 @@ mod tests {
     fn only_the_folder_and_the_rule_files_above_it_are_inside() {
         let prefix = RelPath::parse(b"apps/web").unwrap();
         let paths = [
-            ("apps/", true, Zone::Above(1)),
-            ("apps/web/", true, Zone::Inside),
-            ("apps/web/src/a", false, Zone::Inside),
-            ("apps/.gitignore", false, Zone::Inside),
-            ("apps/web", false, Zone::Outside),
-            ("apps/website/a", false, Zone::Outside),
-            ("apps/.gitignore/a", false, Zone::Outside),
-            ("other/.gitignore", false, Zone::Outside),
-            ("other/apps/web/a", false, Zone::Outside),
-            ("README", false, Zone::Outside),
+            ("apps/", true, Placement::Above(1)),
+            ("apps/web/", true, Placement::Inside),
+            ("apps/web/src/a", false, Placement::Inside),
+            ("apps/.gitignore", false, Placement::Inside),
+            ("apps/web", false, Placement::Outside),
+            ("apps/website/a", false, Placement::Outside),
+            ("apps/.gitignore/a", false, Placement::Outside),
+            ("other/.gitignore", false, Placement::Outside),
+            ("other/apps/web/a", false, Placement::Outside),
+            ("README", false, Placement::Outside),
         ];
         for (path, is_folder, zone) in paths {
-            let found = Zone::of_path(path.as_bytes(), is_folder, &prefix);
+            let found = Placement::of_path(path.as_bytes(), is_folder, &prefix);
             assert_eq!(found, zone, "{path}");
         }
     }

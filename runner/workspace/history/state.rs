@@ -79,7 +79,7 @@ pub struct Findings {
 /// What only a live workspace has.
 #[derive(Default, Serialize, Deserialize)]
 pub struct LiveState {
-    /// The folder's files at the last look.
+    /// The folder's files at the last scan.
     pub(super) folder: StoredSnapshot,
     /// The folders that both sides have although they held no file.
     pub empty_folders: BTreeSet<RelPath>,

@@ -22,7 +22,7 @@ struct Weight {
     is_sensitive: bool,
 }
 
-pub(super) struct Scales<'a> {
+pub(super) struct BulkFinder<'a> {
     pub tree: &'a mut dyn Worktree,
     pub folder_info: &'a FolderInfo,
     /// The bulk that has been found. No path in it is below another.
@@ -40,18 +40,18 @@ pub fn is_bulk(
     let Some((_, stat)) = entries.find(|(name, _)| name == path.name()) else {
         return Ok(false);
     };
-    let mut scales = Scales {
+    let mut finder = BulkFinder {
         tree,
         folder_info,
         found: Vec::new(),
     };
-    if !folder_info.hides(path) && !path.has_below(&scales.tracked()?, |tracked| tracked) {
-        scales.weigh(path, stat)?;
+    if !folder_info.hides(path) && !path.has_below(&finder.tracked()?, |tracked| tracked) {
+        finder.weigh(path, stat)?;
     }
-    Ok(scales.found.contains(path))
+    Ok(finder.found.contains(path))
 }
 
-impl Scales<'_> {
+impl BulkFinder<'_> {
     fn tracked(&mut self) -> io::Result<std::sync::Arc<Vec<RelPath>>> {
         self.tree.tracked(&RelPath::default())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::folder_info::{FolderInfo, work_tree_rules};
 use super::{
-    Batch, BeforeListing, Edit, Listing, Opened, Visit, Worktree, Written, is_private, spelling,
+    Batch, BeforeListing, Edit, Listing, OnRead, Opened, Worktree, Written, is_private, spelling,
 };
 use crate::base::blocking::Waiter;
 use crate::base::home::Home;
@@ -157,7 +157,7 @@ impl Worktree for HostWorktree {
         folders.iter().map(|folder| self.list_one(folder)).collect()
     }
 
-    fn read(&mut self, files: &[(RelPath, Stat)], visit: Visit) -> io::Result<()> {
+    fn read(&mut self, files: &[(RelPath, Stat)], visit: OnRead) -> io::Result<()> {
         for (position, (path, _)) in files.iter().enumerate() {
             self.waiter.as_ref().map_or(Ok(()), Waiter::check)?;
             match self.directory.read(path.as_path()) {

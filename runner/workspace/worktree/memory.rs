@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::{Batch, Filler, Listing, Opened, Produce, Visit, Volume, Worktree, Written};
+use super::{Batch, Filler, Listing, OnRead, Opened, Produce, Volume, Worktree, Written};
 use crate::workspace::fs::{FileKind, RelPath, Shape, Stamp, Stat, UNKNOWN, crash};
 use crate::workspace::store::{BlobId, Blobs, Entry, FolderModes, Version};
 
@@ -166,7 +166,7 @@ impl Worktree for MemoryWorktree {
         Ok(listings.collect())
     }
 
-    fn read(&mut self, files: &[(RelPath, Stat)], visit: Visit) -> io::Result<()> {
+    fn read(&mut self, files: &[(RelPath, Stat)], visit: OnRead) -> io::Result<()> {
         for (position, (path, _)) in files.iter().enumerate() {
             match self.files.get(path) {
                 Some(file) => {

@@ -47,7 +47,7 @@ pub type Listing = Vec<(Vec<u8>, Stat)>;
 pub type BeforeListing = Box<dyn FnMut(&[RelPath])>;
 
 /// Gets each file that is read, with its position among those that were asked for.
-pub type Visit<'a> = &'a mut dyn FnMut(usize, Opened) -> io::Result<()>;
+pub type OnRead<'a> = &'a mut dyn FnMut(usize, Opened) -> io::Result<()>;
 
 /// Gives a [`Filler`] all the files of a first copy.
 pub type Produce<'a> = &'a mut dyn FnMut(&mut dyn Filler) -> io::Result<()>;
@@ -58,7 +58,7 @@ pub trait Worktree {
     fn list(&mut self, folders: &[RelPath]) -> io::Result<Vec<Option<Listing>>>;
 
     /// Reads files and links that a listing has shown.
-    fn read(&mut self, files: &[(RelPath, Stat)], visit: Visit) -> io::Result<()>;
+    fn read(&mut self, files: &[(RelPath, Stat)], visit: OnRead) -> io::Result<()>;
 
     /// Waits until nobody else writes here, and keeps it so.
     fn lock(&mut self) -> io::Result<()>;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::{
-    Batch, BeforeListing, Filler, Listing, MAX_BYTES, Opened, Produce, Visit, Volume, Worktree,
+    Batch, BeforeListing, Filler, Listing, MAX_BYTES, OnRead, Opened, Produce, Volume, Worktree,
     Written, is_private,
 };
 use crate::base::blocking::Waiter;
@@ -108,7 +108,7 @@ impl Worktree for VolumeWorktree<'_> {
         Ok(folders.iter().zip(listed).map(convert).collect())
     }
 
-    fn read(&mut self, wanted: &[(RelPath, Stat)], visit: Visit) -> io::Result<()> {
+    fn read(&mut self, wanted: &[(RelPath, Stat)], visit: OnRead) -> io::Result<()> {
         let mut regular = Vec::new();
         let mut paths = Vec::new();
         for (position, (path, stat)) in wanted.iter().enumerate() {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::sync::Arc;
 
-use super::bulk::{MAX_MIRRORED_BYTES, Scales};
+use super::bulk::{BulkFinder, MAX_MIRRORED_BYTES};
 use super::folder_info::FolderInfo;
 use super::scan::{self, BATCH};
 use super::{Listing, MAX_FILES, USUAL_FOLDER_MODE, Unread, Worktree};
@@ -36,7 +36,7 @@ pub struct Walker {
 /// What one walk goes by.
 pub struct Bounds<'a> {
     pub folder_info: &'a FolderInfo,
-    /// What this side had at the last look.
+    /// What this side had at the last scan.
     pub known: &'a Snapshot,
     /// The empty folders that both sides had.
     pub empty_folders: &'a BTreeSet<RelPath>,
@@ -345,13 +345,13 @@ impl Pass<'_> {
             return Ok(false);
         }
         if !path.is_within_any(&self.weighed) && !self.has_tracked_files(path)? {
-            let mut scales = Scales {
+            let mut finder = BulkFinder {
                 tree: self.tree,
                 folder_info: self.bounds.folder_info,
                 found: Vec::new(),
             };
-            scales.weigh(path, stat)?;
-            self.walk.bulk.extend(scales.found);
+            finder.weigh(path, stat)?;
+            self.walk.bulk.extend(finder.found);
             self.weighed.insert(path.clone());
         }
         Ok(self.walk.bulk.contains(path))

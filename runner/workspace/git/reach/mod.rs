@@ -13,7 +13,7 @@ use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 
 use super::objects::{Objects, Place, digest_of_packs, unless_damaged};
 use super::pack::Pack;
-use super::subfolder::Zone;
+use super::subfolder::Placement;
 use super::{Repository, Snapshot, index_file};
 use crate::base::digest;
 use crate::workspace::fs::RelPath;
@@ -49,7 +49,7 @@ struct Link {
     id: ObjectId,
     /// What it is named as. A ref, a tag or a commit's parent may name any kind.
     kind: Option<Kind>,
-    zone: Zone,
+    zone: Placement,
 }
 
 impl Held {
@@ -185,7 +185,7 @@ impl Roots {
             let Some(place) = objects.find(&id) else {
                 continue;
             };
-            let mut is_wanted = zone == Zone::Inside;
+            let mut is_wanted = zone == Placement::Inside;
             if link.kind != Some(Kind::Blob)
                 && let Some((kind, content)) = unless_damaged(&id, objects.read(&id, place))?
             {
@@ -202,20 +202,20 @@ impl Roots {
 
     /// Says whether a machine may have this tree without its contents, from when it was outside.
     fn may_be_hollow(&self, link: Link) -> bool {
-        !self.prefix.is_top() && link.kind == Some(Kind::Tree) && link.zone != Zone::Outside
+        !self.prefix.is_top() && link.kind == Some(Kind::Tree) && link.zone != Placement::Outside
     }
 
     /// Returns the link to an object that no path leads to.
     fn link(&self, id: ObjectId, kind: Option<Kind>) -> Link {
-        let zone = Zone::of_top(&self.prefix);
+        let zone = Placement::of_top(&self.prefix);
         Link { id, kind, zone }
     }
 
     fn link_of_index(&self, named: &index_file::Named) -> Option<Link> {
         Link::of_entry(named.id, named.mode, |is_folder| match &named.path {
-            _ if self.prefix.is_top() => Zone::Inside,
-            Some(path) => Zone::of_path(path, is_folder, &self.prefix),
-            None => Zone::Outside,
+            _ if self.prefix.is_top() => Placement::Inside,
+            Some(path) => Placement::of_path(path, is_folder, &self.prefix),
+            None => Placement::Outside,
         })
     }
 
@@ -257,7 +257,7 @@ impl Roots {
 impl Link {
     /// Returns the link of an entry in a tree or an index. `zone_of` is told whether that is a
     /// folder. `None` for a submodule, whose commit is another repository's.
-    fn of_entry(id: ObjectId, mode: u32, zone_of: impl Fn(bool) -> Zone) -> Option<Self> {
+    fn of_entry(id: ObjectId, mode: u32, zone_of: impl Fn(bool) -> Placement) -> Option<Self> {
         let kind = match mode & 0o170_000 {
             index_file::GITLINK => return None,
             index_file::TREE => Kind::Tree,

@@ -2,19 +2,18 @@
 
 use super::*;
 use crate::workspace::fs::FileKind;
-use crate::workspace::history::Operation;
 use crate::workspace::store::Entry;
 use crate::workspace::worktree::memory::path;
 
 const VOLUME: &str = "acp-runner-copy-mine-1";
 
-struct Desk {
+struct Fixture {
     home: Home,
     top: PathBuf,
     _scratch: tempfile::TempDir,
 }
 
-impl Desk {
+impl Fixture {
     fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
@@ -91,14 +90,14 @@ fn the_first_ledger_opens_whole_although_its_upgrade_is_killed_at_any_write() {
         [vec![table], base(kind, hash), field(name.as_bytes())].concat()
     });
     for writes in 0.. {
-        let desk = Desk::new();
+        let fixture = Fixture::new();
         let ledger = [&b"acp-runner copy 1\n"[..], &records.concat()].concat();
-        let ledger = desk.leave("ledger", &ledger);
+        let ledger = fixture.leave("ledger", &ledger);
         WRITES_LEFT.set(Some(writes));
-        let is_whole = desk.open().is_ok();
+        let is_whole = fixture.open().is_ok();
         WRITES_LEFT.set(None);
 
-        let workspace = desk.open().unwrap();
+        let workspace = fixture.open().unwrap();
         let seen = workspace.files().get(&path("a/run")).unwrap();
         assert_eq!(
             (seen.entry, seen.stamp),
@@ -122,9 +121,9 @@ fn a_journal_that_is_cut_at_any_byte_is_no_journal_and_a_ledger_that_is_cut_is_d
     let ledger = [b"acp-runner copy 3\n".to_vec(), files, table(b'.', b"")].concat();
     let journal = table(b'J', &[field(b"a"), field(&base(0, 2)[..33])].concat());
     let whole = [&ledger[..], &journal].concat();
-    let desk = Desk::new();
+    let fixture = Fixture::new();
     for cut in 0..whole.len() {
-        let read = formats::read_ledger(&desk.leave("ledger", &whole[..cut]));
+        let read = formats::read_ledger(&fixture.leave("ledger", &whole[..cut]));
         assert_eq!(read.is_ok(), cut >= ledger.len(), "{cut}");
         assert!(
             read.into_iter()
@@ -133,8 +132,8 @@ fn a_journal_that_is_cut_at_any_byte_is_no_journal_and_a_ledger_that_is_cut_is_d
         );
     }
 
-    desk.leave("ledger", &whole);
-    let edit = desk
+    fixture.leave("ledger", &whole);
+    let edit = fixture
         .open()
         .unwrap()
         .state
@@ -155,10 +154,10 @@ fn a_later_format_is_refused_and_left_alone() {
         ("snapshots/tree", "acp-runner tree 2\nlater"),
         ("snapshots/turns/1.json", r#"{"version": 2}"#),
     ] {
-        let desk = Desk::new();
-        desk.leave("ledger", &ledger);
-        let file = desk.leave(ending, text.as_bytes());
-        let refusal = desk.open().err().unwrap().to_string();
+        let fixture = Fixture::new();
+        fixture.leave("ledger", &ledger);
+        let file = fixture.leave(ending, text.as_bytes());
+        let refusal = fixture.open().err().unwrap().to_string();
         assert!(refusal.contains("needs a newer acp-runner"), "{refusal}");
         assert_eq!(fs::read_to_string(file).unwrap(), text);
     }
@@ -166,11 +165,11 @@ fn a_later_format_is_refused_and_left_alone() {
 
 #[test]
 fn a_later_state_of_a_workspace_is_refused_and_left_alone() {
-    let desk = Desk::new();
-    let stored = desk.open().unwrap().stored;
+    let fixture = Fixture::new();
+    let stored = fixture.open().unwrap().stored;
     let later = "acp-runner workspace 2\nlater";
     fs::write(stored.path("state"), later).unwrap();
-    let refusal = desk.open().err().unwrap().to_string();
+    let refusal = fixture.open().err().unwrap().to_string();
     assert!(refusal.contains("needs a newer acp-runner"), "{refusal}");
     assert!(stored.history.trim().is_err());
     assert_eq!(fs::read_to_string(stored.path("state")).unwrap(), later);

@@ -77,7 +77,7 @@ impl Mirror {
         let mut open = BTreeSet::new();
         for side in [Side::Folder, Side::Volume] {
             let watched = self.side(side);
-            // The look has just asked about the files that it read.
+            // The scan has just asked about the files that it read.
             let is_suspect = |path: &&RelPath| {
                 workspace.files_of(side).get(path).is_some()
                     && !watched.written_at.contains_key(*path)
@@ -107,7 +107,7 @@ impl Mirror {
         let source = self.side(target.other());
         let written_at = std::mem::take(&mut source.written_at);
         let mut gone = std::mem::take(&mut source.gone_folders);
-        // An undo removes files and their folders with no look seeing them go.
+        // An undo removes files and their folders with no scan seeing them go.
         let removed = steps.iter().filter(|step| step.edit.new.is_none());
         let around = removed.flat_map(|step| step.edit.path.parents());
         gone.extend(around.filter(|folder| !source.walker.has_entered(folder)));
@@ -159,7 +159,7 @@ impl Mirror {
         let outcome = writer::write(workspace, sides, pending)?;
         for (path, why) in outcome.left {
             if matches!(why, Left::Changed) {
-                // The next look finds what it has become.
+                // The next scan finds what it has become.
                 self.walker(target).touch(&path.parent());
                 self.has_lost_race = true;
             }

@@ -7,7 +7,7 @@
 mod carry;
 mod fill;
 mod held;
-mod look;
+mod scan;
 mod shelf;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,7 +81,7 @@ pub enum Wait {
 /// Begins to watch these folders of one side.
 pub type Watch<'a> = &'a mut dyn FnMut(Side, &[RelPath]) -> io::Result<()>;
 
-/// The occasion of one cycle.
+/// What one cycle is to do.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Round {
     /// Whether a turn begins or ends here, or a session does. What has failed is then tried again.
@@ -237,10 +237,10 @@ impl Mirror {
         {
             return Ok(Cycled::Paused(other.clone()));
         }
-        // Whoever has ended by now has written nothing that the look misses.
+        // Whoever has ended by now has written nothing that the scan misses.
         let dead_turns = workspace.log().dead_turns(&workspace.stored.name)?;
         round.is_shallow &= other.is_none() && dead_turns.is_empty();
-        if !self.look(workspace, sides, round, watch)? {
+        if !self.scan(workspace, sides, round, watch)? {
             return Ok(Cycled::FolderIsEmpty);
         }
         if !self.due.is_empty() && sides.folder_info.is_being_changed(!round.is_impatient) {
@@ -281,7 +281,7 @@ fn likely_turn(workspace: &Workspace, round: Round) -> io::Result<Option<u64>> {
     let open = log.open_turns(&workspace.stored.name)?;
     let rank = |number: &u64| {
         let is_own = round.own_turn == Some(*number);
-        // A killed turn's last changes are what the first look after it finds.
+        // A killed turn's last changes are what the first scan after it finds.
         let is_dead = !log.is_running(*number);
         let busy_since = log.busy_since(*number).filter(|_| !is_dead);
         (busy_since, is_own, !is_dead, *number)

@@ -9,29 +9,29 @@ use crate::workspace::history::Withheld;
 use crate::workspace::ops;
 use crate::workspace::worktree::{FolderInfo, HostWorktree, Scan};
 
-struct Desk {
+struct Fixture {
     root: PathBuf,
     home: Home,
     _scratch: tempfile::TempDir,
 }
 
-impl Desk {
+impl Fixture {
     /// Makes a folder `top` with three ignored files, and lets a copy leave them out.
     fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let home = Home::under(&root.join("home"), root.join("user"));
-        let desk = Self {
+        let fixture = Self {
             root,
             home,
             _scratch: scratch,
         };
-        desk.sh(
+        fixture.sh(
             "mkdir -p top/sub top/keys; cd top; touch plain .env keys/a sub/token
             printf '.env\nkeys/\n' > .gitignore; echo token > sub/.gitignore",
         );
-        assert_eq!(desk.copied("top"), "plain");
-        desk
+        assert_eq!(fixture.copied("top"), "plain");
+        fixture
     }
 
     fn sh(&self, script: &str) {
@@ -72,34 +72,40 @@ fn no_change_to_the_rules_lets_in_what_was_left_out() {
         "rm .gitignore; ln -s plain .gitignore",
         "rm .gitignore; touch keys/later new; mv new .env",
     ] {
-        let desk = Desk::new();
-        desk.sh(&format!("cd top; {change}"));
-        assert_eq!(desk.copied("top"), "plain", "{change}");
+        let fixture = Fixture::new();
+        fixture.sh(&format!("cd top; {change}"));
+        assert_eq!(fixture.copied("top"), "plain", "{change}");
     }
 }
 
 #[test]
 fn it_stays_out_of_a_folder_above_or_below_and_after_a_move() {
-    let desk = Desk::new();
-    desk.sh("rm top/.gitignore top/sub/.gitignore");
-    assert_eq!(desk.copied("top/sub"), "");
-    assert!(desk.copied("").ends_with("top/plain"));
-    assert!(!desk.copied("").contains(".env"));
-    desk.sh("cp -a top other; mv top renamed");
-    Withheld::carry_over(&desk.home, &desk.root.join("top"), &desk.root.join("other")).unwrap();
-    assert_eq!(desk.copied("other"), "plain");
-    if desk.root.metadata().unwrap().created().is_ok() {
-        assert_eq!(desk.copied("renamed"), "plain");
+    let fixture = Fixture::new();
+    fixture.sh("rm top/.gitignore top/sub/.gitignore");
+    assert_eq!(fixture.copied("top/sub"), "");
+    assert!(fixture.copied("").ends_with("top/plain"));
+    assert!(!fixture.copied("").contains(".env"));
+    fixture.sh("cp -a top other; mv top renamed");
+    Withheld::carry_over(
+        &fixture.home,
+        &fixture.root.join("top"),
+        &fixture.root.join("other"),
+    )
+    .unwrap();
+    assert_eq!(fixture.copied("other"), "plain");
+    if fixture.root.metadata().unwrap().created().is_ok() {
+        assert_eq!(fixture.copied("renamed"), "plain");
     }
 }
 
 #[test]
 fn the_person_lets_a_path_in_by_name_or_by_tracking_it() {
-    let desk = Desk::new();
-    desk.sh("cd top; rm .gitignore sub/.gitignore; touch keys/b; git init -q; git add -f keys/a");
-    assert!(Withheld::forget(&desk.home, &desk.root.join("top/sub")).unwrap());
-    assert_eq!(desk.copied("top"), "keys/a plain sub/token");
-    let scan = desk.scan_folder("top").unwrap();
+    let fixture = Fixture::new();
+    fixture
+        .sh("cd top; rm .gitignore sub/.gitignore; touch keys/b; git init -q; git add -f keys/a");
+    assert!(Withheld::forget(&fixture.home, &fixture.root.join("top/sub")).unwrap());
+    assert_eq!(fixture.copied("top"), "keys/a plain sub/token");
+    let scan = fixture.scan_folder("top").unwrap();
     let named: Vec<_> = scan
         .left_out
         .withheld
@@ -111,12 +117,12 @@ fn the_person_lets_a_path_in_by_name_or_by_tracking_it() {
 
 #[test]
 fn a_note_of_a_later_format_is_refused_and_left_alone() {
-    let desk = Desk::new();
-    desk.sh("echo 'acp-runner withheld 2' > home/withheld/later.paths");
-    let failure = desk.scan_folder("top").err().unwrap();
+    let fixture = Fixture::new();
+    fixture.sh("echo 'acp-runner withheld 2' > home/withheld/later.paths");
+    let failure = fixture.scan_folder("top").err().unwrap();
     assert!(
         failure.to_string().contains("needs a newer acp-runner"),
         "{failure}"
     );
-    desk.sh("grep -q 'withheld 2' home/withheld/later.paths");
+    fixture.sh("grep -q 'withheld 2' home/withheld/later.paths");
 }

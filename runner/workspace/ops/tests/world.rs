@@ -159,7 +159,7 @@ impl World {
     }
 
     /// Tells a live workspace's mirror of what has changed, as its watchers would.
-    pub fn hear(&mut self, name: &str) {
+    pub fn read_events(&mut self, name: &str) {
         let copy = self.copies.entry(name.into()).or_default();
         let in_folder = self.folder.events[copy.heard..].to_vec();
         copy.heard = self.folder.events.len();
@@ -175,7 +175,7 @@ impl World {
 
     /// Runs one cycle of a live workspace's mirror.
     pub fn cycle(&mut self, name: &str, round: Round) -> io::Result<Cycled> {
-        self.hear(name);
+        self.read_events(name);
         self.with_mirror(name, |mirror, workspace, sides| {
             mirror.cycle(workspace, sides, round, &mut |_, _| Ok(()))
         })

@@ -47,7 +47,7 @@ pub fn fill(
         later_applies: later_applies(operations, workspace)?,
         has_volume,
     };
-    planner.look(workspace, sides, all)?;
+    planner.read_sides(workspace, sides, all)?;
     let now = planner.files.clone();
     for (kind, effects) in all {
         planner.take_back(*kind, effects)?;
@@ -136,7 +136,7 @@ fn later_applies(
 
 impl Planner<'_> {
     /// Finds out what both sides have at the paths that the operations changed.
-    fn look(
+    fn read_sides(
         &mut self,
         workspace: &mut Workspace,
         sides: &mut Sides,

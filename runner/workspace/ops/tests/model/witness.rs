@@ -102,7 +102,7 @@ impl Difference {
 
 impl Witness {
     /// Looks at one place again. No file may hold another's lines, and no volume the secret.
-    fn look(&mut self, world: &mut World, name: &str) -> Difference {
+    fn scan(&mut self, world: &mut World, name: &str) -> Difference {
         let mut now = Lines::new();
         for (file, text) in files_of(world, name).texts() {
             assert!(name == LIVE || file != SECRET, "{name} has the secret");
@@ -138,7 +138,7 @@ impl Witness {
 
     pub fn see_edit(&mut self, world: &mut World, author: &str) {
         let place = if author == PERSON { LIVE } else { author };
-        let difference = self.look(world, place);
+        let difference = self.scan(world, place);
         if author == LIVE {
             self.note_moved(LIVE, difference);
         }
@@ -146,8 +146,8 @@ impl Witness {
 
     /// Fails if a command has taken or brought a line that was not its to move.
     pub fn see_command(&mut self, world: &mut World, name: &str, command: Command) {
-        let in_folder = self.look(world, LIVE);
-        let in_volume = self.look(world, name);
+        let in_folder = self.scan(world, LIVE);
+        let in_volume = self.scan(world, name);
         let folder = &self.places[LIVE];
         let volume = &self.places[name];
         let all = |lines: &Lines, rule: &str, holds: &dyn Fn(&str) -> bool| {

@@ -21,7 +21,7 @@ use crate::workspace::worktree::FolderInfo;
 const MAX_REPOSITORIES: usize = 1000;
 
 #[derive(Default)]
-pub struct Gits {
+pub struct GitDirs {
     /// Each is under the path of the folder that has its `.git` in the machine.
     pub all: BTreeMap<RelPath, GitDir>,
     /// Whether the person's git may have done anything since the last exchange.
@@ -87,7 +87,7 @@ impl Handle {
     }
 }
 
-impl Gits {
+impl GitDirs {
     /// Says whether an exchange would have anything to do.
     pub fn has_news(&self) -> bool {
         self.is_persons_touched || !self.touched.is_empty()

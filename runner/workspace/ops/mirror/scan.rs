@@ -16,7 +16,7 @@ const MANY_FILES: usize = 10;
 
 impl Mirror {
     /// Returns false, with nothing noted, if the folder has been emptied.
-    pub(super) fn look(
+    pub(super) fn scan(
         &mut self,
         workspace: &mut Workspace,
         sides: &mut Sides,
