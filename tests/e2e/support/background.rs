@@ -6,15 +6,18 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Daemon, assert_holds, read, wait_until};
 
+/// A running command. It is killed when this is dropped.
 pub struct Background {
     daemon: Daemon,
     output: tempfile::NamedTempFile,
 }
 
 impl Background {
+    /// Starts the command with no input. Its stdout and stderr go to one file.
     pub fn start(command: &mut Command) -> Self {
         let output = tempfile::NamedTempFile::new().unwrap();
-        let [stdout, stderr] = [(); 2].map(|()| output.as_file().try_clone().unwrap());
+        let stdout = output.as_file().try_clone().unwrap();
+        let stderr = output.as_file().try_clone().unwrap();
         let child = command
             .stdin(Stdio::null())
             .stdout(stdout)
@@ -39,24 +42,23 @@ impl Background {
         self.daemon.0.try_wait().unwrap().is_some()
     }
 
+    /// Returns all that it has printed so far, on stdout and stderr.
     pub fn printed(&self) -> String {
         read(self.output.path())
     }
 
+    /// Waits until it has printed `words`. Panics if it ends without them.
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) {
         wait_until(words, || self.has_ended() || self.printed().contains(words));
         assert_holds(self.printed(), &[words]);
     }
 
+    /// Waits for it to end, and asserts its exit code.
     #[track_caller]
     pub fn ends_with(&mut self, code: i32) {
         wait_until("the command has ended", || self.has_ended());
-        assert_eq!(
-            self.daemon.0.wait().unwrap().code(),
-            Some(code),
-            "{}",
-            self.printed()
-        );
+        let status = self.daemon.0.wait().unwrap();
+        assert_eq!(status.code(), Some(code), "{}", self.printed());
     }
 }

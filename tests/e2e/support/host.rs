@@ -8,21 +8,48 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Editor, Ran, Run, digest, fixture, merged, write};
+use super::{Editor, Ran, Run, digest, fixture, merged, read, write};
 
-const CONTAINERS: [&str; 3] = ["ps", "--all", "{{.ID}}"];
-const VOLUMES: [&str; 3] = ["volume", "ls", "{{.Name}}"];
-const TOOLS: &str = "acp-runner-tools-";
+/// How the names of the variables that hold a developer's own keys and models end.
+const PERSONAL_SUFFIXES: [&str; 4] = ["_KEY", "_TOKEN", "_MODEL", "_BASE_URL"];
+/// How the names of the variables that lead to a developer's own settings begin.
+const PERSONAL_PREFIXES: [&str; 2] = ["XDG_", "GIT_"];
+const TOOL_STORE_PREFIX: &str = "acp-runner-tools-";
+const CLAIM_PREFIX: &str = "acp-runner-claim-";
 
+/// A kind of object in the engine, as the Docker CLI lists and removes it.
+struct Resource {
+    list: [&'static str; 2],
+    /// The template that prints an object's id or name.
+    field: &'static str,
+    remove: [&'static str; 2],
+}
+
+const CONTAINERS: Resource = Resource {
+    list: ["ps", "--all"],
+    field: "{{.ID}}",
+    remove: ["rm", "--force"],
+};
+const VOLUMES: Resource = Resource {
+    list: ["volume", "ls"],
+    field: "{{.Name}}",
+    remove: ["volume", "rm"],
+};
+
+/// One test's own computer: a temporary folder with a home folder, a runner home and a project.
+///
+/// Dropping it removes that folder, and the containers, volumes and kept systems of its runner
+/// home.
 pub struct Host {
+    /// The temporary folder that holds all the others.
     pub root: PathBuf,
     /// The person's home folder.
     pub user: PathBuf,
-    /// `ACP_RUNNER_HOME`.
+    /// The runner home, which is `ACP_RUNNER_HOME`.
     pub home: PathBuf,
     /// A trusted folder, in which commands start.
     pub project: PathBuf,
-    /// For every program, such as another engine's address.
+    /// Variables for every later command, such as another engine's address.
     pub env: HashMap<&'static str, String>,
     /// The runner that later commands run: the one just built, or `ACP_RUNNER_TEST_BINARY`.
     pub binary: PathBuf,
@@ -30,22 +57,24 @@ pub struct Host {
 }
 
 impl Host {
+    /// Makes a host with an empty, trusted project and no records.
     pub fn new() -> Self {
         Self::running(super::binary())
     }
 
+    /// Makes a host whose commands run `binary`, such as a [released](super::released) one.
     pub fn running(binary: PathBuf) -> Self {
         Self::within(tempfile::tempdir().unwrap(), binary)
     }
 
+    /// Makes a host in `scratch`, for a test that needs a certain path.
     pub fn within(scratch: tempfile::TempDir, binary: PathBuf) -> Self {
         let root = scratch.path().canonicalize().unwrap();
-        let [user, home, project] = ["user", "runner", "project"].map(|name| root.join(name));
         let host = Self {
+            user: root.join("user"),
+            home: root.join("runner"),
+            project: root.join("project"),
             root,
-            user,
-            home,
-            project,
             env: HashMap::new(),
             binary,
             _scratch: scratch,
@@ -55,13 +84,14 @@ impl Host {
         host
     }
 
-    /// A host that has the scripted agent as `mine`, with `config` laid over its own.
+    /// Makes a host that has the scripted agent, as [`Host::scripted_agent`] writes it.
     pub fn with_agent(config: &Value) -> Self {
         let host = Self::new();
         host.scripted_agent(config);
         host
     }
 
+    /// Writes the record `mine` for the scripted agent, with `config` laid over its own.
     pub fn scripted_agent(&self, config: &Value) {
         let copy = json!({ "source": fixture("agent.mjs"), "target": "/opt/mine/agent.mjs" });
         let own = json!({
@@ -72,6 +102,7 @@ impl Host {
         self.record("mine", &merged(own, config));
     }
 
+    /// Writes an agent's record straight into the runner home, so nothing checks it yet.
     pub fn record(&self, id: &str, config: &Value) {
         let record = json!({ "id": id, "engine": "acp", "owner": "host", "config": config });
         write(
@@ -80,13 +111,25 @@ impl Host {
         );
     }
 
-    /// A new folder that is not trusted.
+    /// Replaces the runner's `config.json`.
+    pub fn write_config(&self, settings: &Value) {
+        write(self.home.join("config.json"), settings.to_string());
+    }
+
+    /// Returns the proxy's log of hosts, a line of JSON for each. The test must have made only one.
+    pub fn egress_log(&self) -> String {
+        let mut logs = self.home.join("logs").read_dir().unwrap();
+        read(logs.next().unwrap().unwrap().path())
+    }
+
+    /// Returns the folder `name` below the root, and makes it if need be. It does not trust it.
     pub fn folder(&self, name: &str) -> PathBuf {
         let path = self.root.join(name);
         std::fs::create_dir_all(&path).unwrap();
         path
     }
 
+    /// Returns a folder as [`Host::folder`] does, after `trust` has been run on it.
     pub fn trusted_folder(&self, name: &str) -> PathBuf {
         let path = self.folder(name);
         self.runner([OsStr::new("trust"), path.as_ref()]).run().ok();
@@ -103,28 +146,27 @@ impl Host {
         kept
     }
 
+    /// Exchanges the runner home with the one that is kept at `other`.
     pub fn swap_home(&self, other: &Path) {
         let aside = self.root.join("aside");
-        for (from, to) in [(&*self.home, &*aside), (other, &self.home), (&aside, other)] {
-            std::fs::rename(from, to).unwrap();
-        }
+        std::fs::rename(&self.home, &aside).unwrap();
+        std::fs::rename(other, &self.home).unwrap();
+        std::fs::rename(&aside, other).unwrap();
     }
 
+    /// Stores a secret in the vault.
     pub fn secret(&self, name: &str, value: &str) {
         self.runner(["vault", "set", name]).run_with(value).ok();
     }
 
-    /// Any program, in the project, with this host's files and none of the developer's keys.
+    /// Returns a command for any program. It starts in the project, with this host's files and none
+    /// of the developer's keys.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        let is_personal = |name: &str| {
-            ["_KEY", "_TOKEN", "_MODEL", "_BASE_URL"]
-                .iter()
-                .any(|end| name.ends_with(end))
-                || ["XDG_", "GIT_"].iter().any(|start| name.starts_with(start))
-        };
-        for (name, _) in std::env::vars().filter(|(name, _)| is_personal(name)) {
-            command.env_remove(name);
+        for (name, _) in std::env::vars() {
+            if is_personal(&name) {
+                command.env_remove(name);
+            }
         }
         command
             .current_dir(&self.project)
@@ -140,38 +182,58 @@ impl Host {
         command
     }
 
+    /// Returns a command for the runner, to which a test can add variables or input.
     pub fn runner<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Command {
         let mut command = self.program(&self.binary);
         command.args(args);
         command
     }
 
+    /// Runs the runner to its end in the project.
     pub fn run(&self, args: &[&str]) -> Ran {
         self.runner(args).run()
     }
 
-    /// `up` with these arguments, after `initialize`.
+    /// Runs the runner to its end in `folder`.
+    pub fn run_in(&self, folder: &Path, args: &[&str]) -> Ran {
+        self.runner(args).current_dir(folder).run()
+    }
+
+    /// Starts `up` with these arguments, and returns its editor once `initialize` is answered.
     pub fn up(&self, args: &[&str]) -> Editor {
         let mut editor = Editor::launch(self.runner(["up"]).args(args));
         editor.initialize().unwrap();
         editor
     }
 
-    /// The scripted agent, with a session in the project.
+    /// Opens a session of the scripted agent in the project, with `flags` for `up`. Returns the
+    /// editor and the session's id.
     pub fn session(&self, flags: &[&str]) -> (Editor, String) {
+        self.session_in(&self.project, flags)
+    }
+
+    /// Opens a session of the scripted agent in `folder`. Returns the editor and the session's id.
+    pub fn session_in(&self, folder: &Path, flags: &[&str]) -> (Editor, String) {
         let mut editor = self.up(&[&["mine"], flags].concat());
-        let session = editor.open(&self.project);
+        let session = editor.open(folder);
         (editor, session)
     }
 
-    /// What a shell command prints in a new machine of the scripted agent's.
+    /// Runs a shell command in a new machine of the scripted agent, and closes that. Returns what
+    /// [`Editor::sh`] does.
     pub fn sh(&self, command: &str) -> String {
-        let (mut editor, session) = self.session(&[]);
+        self.sh_in(&self.project, command)
+    }
+
+    /// Does as [`Host::sh`] does, in `folder`.
+    pub fn sh_in(&self, folder: &Path, command: &str) -> String {
+        let (mut editor, session) = self.session_in(folder, &[]);
         let printed = editor.sh(&session, command);
         editor.close().ok();
         printed
     }
 
+    /// Runs the host's git in `folder` as the user Test. Asserts success, and returns stdout.
     pub fn git(&self, folder: &Path, args: &[&str]) -> String {
         let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test"];
         self.program("git")
@@ -182,23 +244,32 @@ impl Host {
             .ok()
     }
 
-    /// The ids of this runner home's containers, running or not.
+    /// Lists the ids of this runner home's containers, running or not.
     pub fn containers(&self) -> Vec<String> {
-        self.listed(CONTAINERS).unwrap()
+        self.list(&CONTAINERS).unwrap()
     }
 
-    /// Without the empty ones that claim parts, and the store of tools.
+    /// Lists this runner home's volumes, except its store of tools and its claims on parts.
     pub fn volumes(&self) -> Vec<String> {
-        let mut names = self.listed(VOLUMES).unwrap();
-        names.retain(|name| !name.starts_with("acp-runner-claim-") && !name.starts_with(TOOLS));
+        let mut names = self.list(&VOLUMES).unwrap();
+        names
+            .retain(|name| !name.starts_with(CLAIM_PREFIX) && !name.starts_with(TOOL_STORE_PREFIX));
         names
     }
 
+    /// Returns the first of [`Host::volumes`] whose name holds `piece`, such as `-state-`.
+    #[track_caller]
+    pub fn volume_with(&self, piece: &str) -> String {
+        let mut names = self.volumes().into_iter();
+        names.find(|name| name.contains(piece)).unwrap()
+    }
+
+    /// Returns the volume that is this runner home's store of tools, if it has one.
     pub fn tool_store(&self) -> Option<String> {
-        self.listed(VOLUMES)
+        self.list(&VOLUMES)
             .unwrap()
             .into_iter()
-            .find(|name| name.starts_with(TOOLS))
+            .find(|name| name.starts_with(TOOL_STORE_PREFIX))
     }
 
     /// Lists the images that keep what this runner home's machines have installed.
@@ -216,51 +287,73 @@ impl Host {
             .collect()
     }
 
+    /// Lists the engine's base images, with a `repository:tag` on each line.
+    pub fn base_images(&self) -> String {
+        let format = "--format={{.Repository}}:{{.Tag}}";
+        self.docker(&["images", format, "acp-runner/base"]).ok()
+    }
+
+    /// Runs the Docker CLI on this host's engine.
     pub fn docker(&self, args: &[&str]) -> Ran {
         Command::new("docker").envs(&self.env).args(args).run()
     }
 
-    /// Whether `owner` is of any runner home that has been at this path. A test may have given the
-    /// home to another user halfway.
+    /// Returns whether `owner` is the id of any runner home that has been at this path. A test may
+    /// have given the home to another user halfway.
     fn is_ours(&self, owner: &str) -> bool {
-        let uids = [rustix::process::getuid().as_raw()].into_iter();
-        uids.chain(self.home.metadata().map(|it| it.uid()))
-            .any(|uid| {
-                let path = self.home.as_os_str().as_encoded_bytes();
-                owner.starts_with(&digest::short([path, &uid.to_be_bytes()]))
-            })
+        let mut uids = vec![rustix::process::getuid().as_raw()];
+        if let Ok(home) = self.home.metadata() {
+            uids.push(home.uid());
+        }
+        let path = self.home.as_os_str().as_encoded_bytes();
+        uids.iter()
+            .any(|uid| owner.starts_with(&digest::short([path, &uid.to_be_bytes()])))
     }
 
-    fn listed(&self, [command, option, field]: [&str; 3]) -> Result<Vec<String>, String> {
+    /// Lists this runner home's objects of one kind, or returns Docker's error.
+    fn list(&self, resource: &Resource) -> Result<Vec<String>, String> {
+        let Resource { list, field, .. } = resource;
         let format = format!(r#"--format={{{{.Label "acp-runner.home"}}}} {field}"#);
-        let listed = self.docker(&[command, option, "--filter=label=acp-runner.home", &format]);
-        let lines = listed
-            .stdout
-            .lines()
-            .filter_map(|line| line.split_once(' '));
-        let ours = lines.filter(|(owner, _)| self.is_ours(owner));
-        let names = ours.map(|(_, name)| name.to_owned()).collect();
-        if listed.code == Some(0) {
-            Ok(names)
-        } else {
-            Err(listed.stderr)
+        let mut args = list.to_vec();
+        args.extend(["--filter=label=acp-runner.home", &format]);
+        let listed = self.docker(&args);
+        if listed.code != Some(0) {
+            return Err(listed.stderr);
+        }
+
+        let mut names = Vec::new();
+        for line in listed.stdout.lines() {
+            if let Some((owner, name)) = line.split_once(' ')
+                && self.is_ours(owner)
+            {
+                names.push(name.to_owned());
+            }
+        }
+        Ok(names)
+    }
+
+    /// Removes this runner home's objects of one kind. An engine that has stopped is no error.
+    fn remove_all(&self, resource: &Resource) {
+        let left = self.list(resource).unwrap_or_default();
+        if !left.is_empty() {
+            let mut args = resource.remove.to_vec();
+            args.extend(left.iter().map(String::as_str));
+            self.docker(&args);
         }
     }
 }
 
+fn is_personal(variable: &str) -> bool {
+    PERSONAL_SUFFIXES.iter().any(|end| variable.ends_with(end))
+        || PERSONAL_PREFIXES
+            .iter()
+            .any(|start| variable.starts_with(start))
+}
+
 impl Drop for Host {
     fn drop(&mut self) {
-        for (kind, remove) in [(CONTAINERS, ["rm", "--force"]), (VOLUMES, ["volume", "rm"])] {
-            let left = self.listed(kind).unwrap_or_default();
-            if !left.is_empty() {
-                self.docker(
-                    &remove
-                        .into_iter()
-                        .chain(left.iter().map(String::as_str))
-                        .collect::<Vec<_>>(),
-                );
-            }
-        }
+        self.remove_all(&CONTAINERS);
+        self.remove_all(&VOLUMES);
         if self.home.join("systems").exists() {
             for image in self.systems() {
                 self.docker(&["rmi", "--force", &image]);

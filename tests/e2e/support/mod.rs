@@ -1,15 +1,45 @@
-//! What the tests share: a runner home of their own, a recording editor and the scripted model.
+//! What the end-to-end tests and the benchmarks share. Read this first to write a test.
+//!
+//! Most tests make a [`Host`], open a session of the *scripted agent*, and look at both sides:
+//!
+//! ```ignore
+//! let host = Host::with_agent(&json!({}));
+//! let (mut editor, session) = host.session(&[]);
+//! editor.sh(&session, "echo new > a");
+//! assert_eq!(read(host.project.join("a")), "new\n");
+//! editor.close().ok();
+//! ```
+//!
+//! The scripted agent is `tests/fixtures/agent.mjs`, under the id `mine`. It runs each prompt as
+//! JavaScript in its machine, and the record's variable `SETUP` once at its start.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run a command and check how it ended | [`Host::run`], [`Ran`] |
+//! | Run a command while the test goes on | [`Background`] |
+//! | Be an editor | [`Host::session`], [`Host::up`], [`Editor`] |
+//! | Be a person at a terminal | [`Tmux`] |
+//! | Run a real agent on a scripted model | [`RealAgent`], [`model()`], [`Step`] |
+//! | Stand in for a host on the internet | [`serve`], [`Host::behind_proxy`] |
+//! | Stall or kill a runner at an exact point | [`Tap`] |
+//! | Stop an engine, or give it other settings | [`OwnEngine`] |
+//! | Run an earlier release | [`released`] |
+//!
+//! Tests run side by side on one engine, and clean up in `Drop`. So declare a [`Host`] before the
+//! editors and terminals that use it. Wait for a condition with [`wait_until`], and not for a time.
 
 mod background;
 #[path = "../../../runner/base/digest.rs"]
 pub mod digest;
 mod editor;
 mod engine;
+mod files;
 mod host;
 mod internet;
 #[path = "../../../runner/fronts/check/model/mod.rs"]
 mod model;
 mod person;
+mod ports;
 mod process;
 mod real;
 pub mod registry;
@@ -17,126 +47,57 @@ mod release;
 mod tap;
 mod tmux;
 
-use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use background::Background;
 pub use editor::Editor;
-pub use engine::OwnEngine;
+pub use engine::{OwnEngine, engine_socket};
+pub use files::{binary, fixture, mode_of, node, read, tool, write, write_files, write_script};
 pub use host::Host;
-pub use internet::{Authority, LIAR, listen};
+pub use internet::{Authority, LIAR, read_request_head};
 pub use model::{Model, Step};
-pub use process::{Daemon, Ran, Run, docker, outside_cargo};
+pub use ports::{
+    free_low_port, free_port, listen, serve, serve_text, take_low_port, wait_for_port,
+};
+pub use process::{Daemon, Ran, Run, docker, first_line, memory_of, outside_cargo};
 pub use real::{RealAgent, call};
 pub use release::released;
 use serde_json::Value;
 pub use tap::Tap;
 pub use tmux::Tmux;
 
-/// Only ends a test that hangs. A part may have to be built first, on a busy computer.
+/// The longest that any wait lasts. It only ends a test that hangs, and it is long because a part
+/// may have to be built first, on a busy computer.
 pub const PATIENCE: Duration = Duration::from_mins(5);
+/// The pause between two checks of a condition.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// For the servers that tests start.
+/// The runtime of the tests' servers and clients. The tests themselves are not async.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
+/// Starts a scripted model on loopback, for a [`RealAgent`]. It stops when it is dropped.
 pub fn model() -> Model {
     RUNTIME.block_on(Model::start(axum::Router::new())).unwrap()
 }
 
-/// Serves `routes` on loopback until the tests end, and returns the port.
-pub fn serve(routes: axum::Router) -> u16 {
-    let listener = RUNTIME
-        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
-        .unwrap();
-    let port = listener.local_addr().unwrap().port();
-    RUNTIME.spawn(async { axum::serve(listener, routes).await });
-    port
-}
-
+/// Polls `condition` until it holds. After [`PATIENCE`] it panics, and names `what` it waited for.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-/// The runner under test.
-pub fn binary() -> PathBuf {
-    let chosen = std::env::var_os("ACP_RUNNER_TEST_BINARY").filter(|path| !path.is_empty());
-    chosen.map_or(env!("CARGO_BIN_EXE_acp-runner").into(), |path| {
-        std::path::absolute(path).unwrap()
-    })
-}
-
-pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/fixtures")
-        .join(name)
-}
-
-/// A path among the tools that `./x test` installs.
-pub fn tool(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .with_file_name("tools")
-        .join(name);
-    assert!(
-        path.exists(),
-        "{} is missing; run the tests with `./x test`",
-        path.display()
-    );
-    path
-}
-
-pub fn node() -> PathBuf {
-    tool("node/bin/node")
-}
-
-/// Writes a file, and the folders above it.
-pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
-    std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    std::fs::write(path, content).unwrap();
-}
-
-#[track_caller]
-pub fn read(path: impl AsRef<Path>) -> String {
-    let path = path.as_ref();
-    std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
-}
-
-/// A figure of a process's memory, such as `VmRSS`, in bytes. Off Linux, every figure is the
-/// resident size.
-pub fn memory_of(pid: u32, figure: &str) -> usize {
-    if !cfg!(target_os = "linux") {
-        let size = std::process::Command::new("ps")
-            .args(["-orss=", "-p", &pid.to_string()])
-            .run();
-        return size.ok().trim().parse::<usize>().unwrap() << 10;
-    }
-    // Linux lets `spawn` return a moment before the child stops sharing this process's memory.
-    let program_of = |process: &str| std::fs::read_link(format!("/proc/{process}/exe")).ok();
-    wait_until("the process runs its own program", || {
-        program_of(&pid.to_string()) != program_of("self")
-    });
-    let status = read(format!("/proc/{pid}/status"));
-    let line = status
-        .lines()
-        .find(|line| line.starts_with(figure))
-        .unwrap();
-    line.split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<usize>()
-        .unwrap()
-        << 10
-}
-
-/// Lays `over` on `under`, object by object.
+/// Returns `under` with `over` laid on it. Objects are merged, and any other value is replaced.
 pub fn merged(mut under: Value, over: &Value) -> Value {
-    let (Some(fields), Some(more)) = (under.as_object_mut(), over.as_object()) else {
+    let Some(fields) = under.as_object_mut() else {
+        return over.clone();
+    };
+    let Some(more) = over.as_object() else {
         return over.clone();
     };
     for (name, value) in more {
@@ -153,4 +114,19 @@ pub fn assert_holds(text: impl std::fmt::Display, pieces: &[&str]) {
     for piece in pieces {
         assert!(text.contains(piece), "expected `{piece}` in:\n{text}");
     }
+}
+
+/// Iterates over a JSON array. Panics if `list` is anything else.
+#[track_caller]
+pub fn elements(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().unwrap().iter()
+}
+
+/// Returns what follows the first `start` in `text`, up to the next `end` if there is one.
+#[track_caller]
+pub fn text_between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
+    let Some((_, rest)) = text.split_once(start) else {
+        panic!("expected `{start}` in:\n{text}");
+    };
+    rest.split(end).next().unwrap()
 }

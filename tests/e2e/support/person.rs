@@ -1,17 +1,19 @@
 //! A host whose person is not root, and one that reaches package registries but no vendor.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::{Host, listen, write};
+use super::internet::{ACCEPTED, REFUSED, read_connect_target};
+use super::{Host, engine_socket, listen, write, write_script};
 
-/// No image has a user of this id, and no part's cache is made for it.
+/// The ordinary user's id. No image has a user of this id, and no part's cache is made for it.
 const ORDINARY_UID: u32 = 1500;
 
 impl Host {
-    /// From now on the runner is not run by root, and its user owns all of the host's files.
+    /// Has later commands run the runner as a user who is not root, and who owns all of the host's
+    /// files. It does nothing unless the tests run as root.
     pub fn become_ordinary_user(&mut self) {
         if !rustix::process::getuid().is_root() {
             return;
@@ -28,22 +30,20 @@ impl Host {
         self.env
             .insert("CARGO_HOME", self.user.join(".cargo").display().to_string());
 
-        let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
-        let engine_group = std::fs::metadata(socket).unwrap().gid();
+        let engine_group = std::fs::metadata(engine_socket()).unwrap().gid();
         let script = format!(
-            "#!/bin/sh\n\
-             chown -R {ORDINARY_UID}:{ORDINARY_UID} '{}' 2>/dev/null\n\
+            "chown -R {ORDINARY_UID}:{ORDINARY_UID} '{}' 2>/dev/null\n\
              exec setpriv --reuid={ORDINARY_UID} --regid={ORDINARY_UID} --groups={engine_group} \
-             '{}' \"$@\"\n",
+             '{}' \"$@\"",
             self.root.display(),
             runner.display()
         );
         self.binary = self.root.join("as-ordinary-user");
-        write(&self.binary, script);
-        std::fs::set_permissions(&self.binary, PermissionsExt::from_mode(0o755)).unwrap();
+        write_script(&self.binary, &script);
     }
 
-    /// From now on the hosts that an agent's row allows lead nowhere, and are never looked up.
+    /// Puts this host behind a proxy that refuses the hosts which an agent's row allows, and never
+    /// looks them up.
     pub fn cut_off_vendor(&mut self, agent: &str) {
         let shown = self.run(&["agents", "show", agent, "--json"]).json();
         let vendors: Vec<String> =
@@ -55,21 +55,16 @@ impl Host {
     }
 }
 
-async fn tunnel_unless(refused: Vec<String>, mut near: TcpStream) -> std::io::Result<()> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        head.push(near.read_u8().await?.into());
+/// Serves one connection to a proxy that tunnels to any host but the `refused` ones.
+async fn tunnel_unless(refused: Vec<String>, mut client: TcpStream) -> std::io::Result<()> {
+    let target = read_connect_target(&mut client).await?;
+    let matches_target = |pattern: &String| target.contains(pattern.trim_start_matches('*'));
+    if refused.iter().any(matches_target) {
+        return client.write_all(REFUSED).await;
     }
-    let target = head.split(' ').nth(1).unwrap_or_default();
-    if refused
-        .iter()
-        .any(|host| target.contains(host.trim_start_matches('*')))
-    {
-        return near.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").await;
-    }
-    let mut far = TcpStream::connect(target).await?;
-    near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-    tokio::io::copy_bidirectional(&mut near, &mut far)
-        .await
-        .map(drop)
+
+    let mut server = TcpStream::connect(target).await?;
+    client.write_all(ACCEPTED).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+    Ok(())
 }

@@ -12,19 +12,20 @@ use axum::response::{IntoResponse, Response};
 pub const CREDENTIALS: &str = "dXNlcjpwYXNzd29yZA==";
 const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
+/// Uploads, blobs and manifests, each by the last part of its path.
 type Files = Arc<Mutex<HashMap<String, Bytes>>>;
 
-/// Returns its address.
+/// Starts an empty registry, and returns its `host:port`.
 pub fn start() -> String {
     let routes = axum::Router::new()
         .fallback(answer)
         .layer(DefaultBodyLimit::disable());
-    format!(
-        "127.0.0.1:{}",
-        super::serve(routes.with_state(Files::default()))
-    )
+    let port = super::serve(routes.with_state(Files::default()));
+    format!("127.0.0.1:{port}")
 }
 
+/// Answers a request of a push or a pull. POST begins an upload, PATCH has its bytes, and PUT
+/// finishes it or stores a manifest.
 async fn answer(
     State(files): State<Files>,
     method: Method,
@@ -32,25 +33,23 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    let expected = format!("Basic {CREDENTIALS}");
     if headers
         .get("authorization")
-        .is_none_or(|given| *given != format!("Basic {CREDENTIALS}"))
+        .is_none_or(|given| *given != expected)
     {
-        return (
-            StatusCode::UNAUTHORIZED,
-            [("www-authenticate", "Basic realm=\"test\"")],
-        )
-            .into_response();
+        let challenge = [("www-authenticate", "Basic realm=\"test\"")];
+        return (StatusCode::UNAUTHORIZED, challenge).into_response();
     }
+
     let mut files = files.lock().unwrap();
     let name = uri.path().rsplit('/').next().unwrap().to_owned();
-    let digest_of = |bytes: &[u8]| format!("sha256:{}", super::digest::sha256(bytes));
+
     match method {
-        Method::POST => (
-            StatusCode::ACCEPTED,
-            [("location", format!("{}{}", uri.path(), fastrand::u64(..)))],
-        )
-            .into_response(),
+        Method::POST => {
+            let upload = format!("{}{}", uri.path(), fastrand::u64(..));
+            (StatusCode::ACCEPTED, [("location", upload)]).into_response()
+        }
         Method::PATCH => {
             let progress = [
                 ("location", uri.path().to_owned()),
@@ -66,8 +65,9 @@ async fn answer(
             } else {
                 body
             };
-            let digest = digest_of(&whole);
-            files.extend([(digest.clone(), whole.clone()), (name, whole)]);
+            let digest = format!("sha256:{}", super::digest::sha256(&whole));
+            files.insert(digest.clone(), whole.clone());
+            files.insert(name, whole);
             (StatusCode::CREATED, [("docker-content-digest", digest)]).into_response()
         }
         _ if name.is_empty() => StatusCode::OK.into_response(),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::{Run, outside_cargo, read, write};
 
-/// The runner of `commit`, which is built once and kept in the target folder.
+/// Returns the runner of `commit`, which is built once and kept in the target folder.
 pub fn released(commit: &str) -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let kept = target.join("releases").join(commit);
@@ -19,11 +19,26 @@ pub fn released(commit: &str) -> PathBuf {
     binary
 }
 
-/// Builds in today's target folder, so that the dependencies are compiled once.
+/// Builds the runner of `commit` in today's target folder, so that the dependencies are compiled
+/// once.
 fn build(commit: &str, target: &Path) -> PathBuf {
     let source = tempfile::tempdir().unwrap();
-    let tar = source.path().join("source.tar");
-    let manifest = source.path().join("Cargo.toml");
+    export(commit, source.path());
+
+    // The name keeps the program from replacing today's, and the profile does so for its library.
+    rename_program(commit, &source.path().join("Cargo.toml"));
+    let mut cargo = outside_cargo(env!("CARGO"));
+    cargo.args(["build", "--locked", "--bin=acp-runner-released"]);
+    cargo.arg("--target-dir").arg(target);
+    cargo.arg("--config=profile.dev.package.acp-runner.codegen-units=255");
+    cargo.env("CARGO_INCREMENTAL", "0").current_dir(&source);
+    cargo.run().ok();
+    target.join("debug/acp-runner-released")
+}
+
+/// Unpacks the files of `commit` in `source`.
+fn export(commit: &str, source: &Path) {
+    let tar = source.join("source.tar");
     let mut git = Command::new("git");
     let archived = git
         .args(["-C", env!("CARGO_MANIFEST_DIR"), "archive", commit, "-o"])
@@ -39,32 +54,18 @@ fn build(commit: &str, target: &Path) -> PathBuf {
     Command::new("tar")
         .arg("-xmf")
         .arg(tar)
-        .current_dir(&source)
+        .current_dir(source)
         .run()
         .ok();
+}
 
-    // The name keeps the program from replacing today's, and the profile does so for its library.
-    let text = read(&manifest);
+/// Has the manifest call its program `acp-runner-released`.
+fn rename_program(commit: &str, manifest: &Path) {
+    let text = read(manifest);
     let name = "[[bin]]\nname = \"acp-runner";
     assert!(
         text.contains(name),
         "the manifest of {commit} names its program in another way"
     );
-    write(&manifest, text.replace(name, &format!("{name}-released")));
-    let mut cargo = outside_cargo(env!("CARGO"));
-    cargo
-        .args([
-            "build",
-            "--locked",
-            "--bin=acp-runner-released",
-            "--target-dir",
-        ])
-        .arg(target);
-    cargo.arg("--config=profile.dev.package.acp-runner.codegen-units=255");
-    cargo
-        .env("CARGO_INCREMENTAL", "0")
-        .current_dir(&source)
-        .run()
-        .ok();
-    target.join("debug/acp-runner-released")
+    write(manifest, text.replace(name, &format!("{name}-released")));
 }

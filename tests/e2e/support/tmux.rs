@@ -6,16 +6,27 @@ use std::time::{Duration, Instant};
 
 use super::{Host, PATIENCE, Run};
 
+const COLUMNS: &str = "100";
+const ROWS: &str = "50";
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How often [`Tmux::shows_soon`] checks the screen, and the pause before each check.
+const SHORT_WAIT_CHECKS: usize = 200;
+const SHORT_WAIT_INTERVAL: Duration = Duration::from_millis(50);
+
 /// Says how the runner ended and whether it left the terminal as it was, then holds the screen.
 const WRAPPER: &str = r#"trap : INT; before=$(stty -g); "$@"; code=$?
 [ "$(stty -g)" = "$before" ] && echo "[exit $code]" || echo "[exit $code, terminal changed]"
 exec cat"#;
 
+/// A terminal in which the runner runs. Dropping it closes the terminal.
+///
+/// When the runner ends, the screen shows `[exit CODE]`, or `[exit CODE, terminal changed]`.
 pub struct Tmux {
     socket: PathBuf,
 }
 
 impl Tmux {
+    /// Starts the runner with these arguments, in the host's project.
     pub fn start(host: &Host, args: &[&str]) -> Self {
         let socket = host.root.join(format!("tmux-{}", fastrand::u32(..)));
         let mut tmux = host.program("tmux");
@@ -23,22 +34,13 @@ impl Tmux {
             .env_remove("NO_COLOR")
             .env_remove("TMUX");
         tmux.arg("-S").arg(&socket).args(["-u", "-f", "/dev/null"]);
-        tmux.args([
-            "new-session",
-            "-d",
-            "-x",
-            "100",
-            "-y",
-            "50",
-            "sh",
-            "-c",
-            WRAPPER,
-            "sh",
-        ]);
+        tmux.args(["new-session", "-d", "-x", COLUMNS, "-y", ROWS]);
+        tmux.args(["sh", "-c", WRAPPER, "sh"]);
         tmux.arg(&host.binary).args(args).run().ok();
         Self { socket }
     }
 
+    /// Runs a command of tmux's own, such as `resize-window`, and returns what it printed.
     pub fn command(&self, args: &[&str]) -> String {
         Command::new("tmux")
             .arg("-S")
@@ -48,20 +50,22 @@ impl Tmux {
             .ok()
     }
 
-    /// With what has scrolled off, and wrapped lines joined.
+    /// Returns the text on the screen, with what has scrolled off, and with wrapped lines joined.
     pub fn screen(&self) -> String {
         self.command(&["capture-pane", "-p", "-J", "-S", "-"])
     }
 
+    /// Returns the screen with the escape sequences of its colours.
     pub fn coloured_screen(&self) -> String {
         self.command(&["capture-pane", "-p", "-e", "-J", "-S", "-"])
     }
 
-    /// Keys by tmux's names, such as `C-c` or `Up`.
+    /// Presses keys by tmux's names, such as `C-c` or `Up`.
     pub fn press(&self, keys: &[&str]) {
         self.command(&[&["send-keys"], keys].concat());
     }
 
+    /// Types a line, and presses Enter.
     pub fn enter(&self, line: &str) {
         self.command(&["send-keys", "-l", "--", line]);
         self.press(&["Enter"]);
@@ -75,25 +79,33 @@ impl Tmux {
         self.wait("the message", |screen| screen != before);
     }
 
+    /// Waits for the chat's empty prompt, and returns the screen.
     #[track_caller]
     pub fn at_prompt(&self) -> String {
         self.wait("the prompt", |screen| screen.trim_end().ends_with("\n>"))
     }
 
-    /// The first of these texts to show within ten seconds, for input that may need repeating.
+    /// Returns the first of these texts to show within about ten seconds. It is for input that may
+    /// need repeating.
     pub fn shows_soon<'a>(&self, texts: &[&'a str]) -> Option<&'a str> {
-        (0..200).find_map(|_| {
-            std::thread::sleep(Duration::from_millis(50));
+        for _ in 0..SHORT_WAIT_CHECKS {
+            std::thread::sleep(SHORT_WAIT_INTERVAL);
             let screen = self.screen();
-            texts.iter().copied().find(|text| screen.contains(text))
-        })
+            if let Some(text) = texts.iter().copied().find(|text| screen.contains(text)) {
+                return Some(text);
+            }
+        }
+        None
     }
 
+    /// Waits until `text` is on the screen, and returns the screen. Panics if the runner ends
+    /// first.
     #[track_caller]
     pub fn shows(&self, text: &str) -> String {
         self.wait(text, |screen| screen.contains(text))
     }
 
+    /// Waits for a screen that `matches`, and returns it.
     #[track_caller]
     fn wait(&self, what: &str, matches: impl Fn(&str) -> bool) -> String {
         let deadline = Instant::now() + PATIENCE;
@@ -104,7 +116,7 @@ impl Tmux {
             }
             let may_come = Instant::now() < deadline && !screen.contains("[exit ");
             assert!(may_come, "expected {what} on:\n{}", screen.trim_end());
-            std::thread::sleep(Duration::from_millis(100));
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }
