@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::git::own;
+use crate::git::as_person;
 use crate::support::{Host, write};
 
 #[test]
@@ -17,14 +17,14 @@ fn a_hidden_path_that_the_person_saves_replaces_or_creates_is_never_read_and_sto
         "mkdir -p later; echo secret > later/key",
         "mv keys ../old; mkdir keys; echo secret > keys/a",
     ] {
-        own(&host, change);
+        as_person(&host, change);
         assert_eq!(editor.sh(&session, "grep -rs secret ."), "", "{change}");
     }
     editor.sh(
         &session,
         "mkdir keys; echo x | tee .env keys/a; rm -rf later",
     );
-    let kept = own(&host, "cat .env keys/a later/key");
+    let kept = as_person(&host, "cat .env keys/a later/key");
     assert_eq!(kept, "secret\nsecret\nsecret");
 }
 

@@ -6,54 +6,60 @@ use std::path::PathBuf;
 use super::{Stranger, spaced};
 use crate::support::{Run, assert_holds, read, write};
 
-fn files_of_git(it: &Stranger) -> BTreeSet<(PathBuf, Vec<u8>)> {
-    let files = walkdir::WalkDir::new(it.path(".git"))
+/// Returns the path and the content of each file in the person's `.git`.
+fn files_of_git(stranger: &Stranger) -> BTreeSet<(PathBuf, Vec<u8>)> {
+    let mut files = BTreeSet::new();
+    for entry in walkdir::WalkDir::new(stranger.path(".git"))
         .into_iter()
         .flatten()
-        .filter(|it| it.path().is_file());
+    {
+        if entry.path().is_file() {
+            let name = entry.path().strip_prefix(&stranger.folder).unwrap();
+            files.insert((name.into(), std::fs::read(entry.path()).unwrap()));
+        }
+    }
     files
-        .map(|file| {
-            (
-                file.path().strip_prefix(&it.folder).unwrap().into(),
-                std::fs::read(file.path()).unwrap(),
-            )
-        })
-        .collect()
 }
 
 #[test]
 fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written() {
-    let it = Stranger::new(&[("a", "a"), ("gone", "gone"), ("mine", "mine")]);
-    write(it.path("mine"), "not committed");
-    it.turn(
+    let stranger = Stranger::new(&[("a", "a"), ("gone", "gone"), ("mine", "mine")]);
+    write(stranger.path("mine"), "not committed");
+    stranger.turn(
         &[],
         "echo one > a; git commit -qm first-of-the-agent a; rm gone; mkdir d; echo two > d/b",
     );
-    let before = files_of_git(&it);
+    let before = files_of_git(&stranger);
 
     // With no git on the PATH, the host cannot be running one.
-    let mut apply = it.host.runner(["apply", "mine", "--branch", "agent/work"]);
-    let made = apply.current_dir(&it.folder).env("PATH", "").run().ok();
+    let mut apply = stranger
+        .host
+        .runner(["apply", "mine", "--branch", "agent/work"]);
+    let made = apply
+        .current_dir(&stranger.folder)
+        .env("PATH", "")
+        .run()
+        .ok();
     assert_eq!(made, "branch agent/work has 2 new commits\n");
-    let after = files_of_git(&it);
+    let after = files_of_git(&stranger);
     let new: Vec<_> = after
         .difference(&before)
         .map(|(path, _)| path.extension().unwrap_or(path.as_os_str()))
         .collect();
     assert_eq!(new, ["idx", "pack", ".git/refs/heads/agent/work"]);
     assert!(after.is_superset(&before));
-    it.git(&["fsck", "--strict", "--full"]);
-    assert_eq!(it.status(), " M mine\n");
+    stranger.git(&["fsck", "--strict", "--full"]);
+    assert_eq!(stranger.status(), " M mine\n");
     assert_eq!(
-        it.git(&["log", "--format=%an|%b", "-1", "agent/work"]),
+        stranger.git(&["log", "--format=%an|%b", "-1", "agent/work"]),
         "Host User|Work of mine.\n\n"
     );
     assert_eq!(
-        it.git(&["log", "--format=%s|%an", "main..agent/work^"]),
+        stranger.git(&["log", "--format=%s|%an", "main..agent/work^"]),
         "first-of-the-agent|Host User\n"
     );
     assert_eq!(
-        it.git(&["diff", "--name-status", "main", "agent/work"]),
+        stranger.git(&["diff", "--name-status", "main", "agent/work"]),
         "M\ta\nA\td/b\nD\tgone\n"
     );
 
@@ -63,18 +69,20 @@ fn the_agents_commits_and_the_rest_become_a_branch_and_nothing_else_is_written()
         ("../x", "no branch named"),
         ("a..b", "no branch named"),
     ] {
-        it.run(&["apply", "mine", "--branch", name])
+        stranger
+            .run(&["apply", "mine", "--branch", name])
             .fails_with(&[why]);
     }
 }
 
 #[test]
 fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
-    let it = Stranger::new(&[("a", "a")]);
-    it.turn(&[], "true");
-    it.run(&["apply", "mine", "--branch", "x"])
+    let stranger = Stranger::new(&[("a", "a")]);
+    stranger.turn(&[], "true");
+    stranger
+        .run(&["apply", "mine", "--branch", "x"])
         .fails_with(&["holds no work"]);
-    let printed = it.turn(
+    let printed = stranger.turn(
         &[],
         r"blob=$(git rev-parse HEAD:a)
         inner=$(printf '100644 blob %s\tconfig\n' $blob | git mktree)
@@ -82,19 +90,20 @@ fn a_commit_that_git_would_refuse_to_fetch_is_not_written() {
         git update-ref HEAD $(git commit-tree -p $bad -m fine HEAD^{tree}); git log --format=%s",
     );
     assert_holds(printed, &["fine\nbad\n"]);
-    let before = files_of_git(&it);
-    it.run(&["apply", "mine", "--branch", "x"])
+    let before = files_of_git(&stranger);
+    stranger
+        .run(&["apply", "mine", "--branch", "x"])
         .fails_with(&["hasDotgit"]);
-    assert!(files_of_git(&it) == before);
+    assert!(files_of_git(&stranger) == before);
 }
 
 #[test]
 #[ignore = "heavy: starts many machines"]
 fn other_shapes_of_repository_get_a_branch() {
-    let mut it = Stranger::new(&[("a", "a")]);
-    it.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);
-    let origin = format!("file://{}", it.folder.display());
-    let root = it.host.root.clone();
+    let mut stranger = Stranger::new(&[("a", "a")]);
+    stranger.git(&["commit", "--quiet", "--allow-empty", "--message=second"]);
+    let origin = format!("file://{}", stranger.folder.display());
+    let root = stranger.host.root.clone();
     let shapes: [(_, &[_]); 4] = [
         ("shallow", &["clone", "--depth=1", &origin]),
         ("sha256", &["init", "--object-format=sha256"]),
@@ -102,156 +111,168 @@ fn other_shapes_of_repository_get_a_branch() {
         ("linked", &["-C", "stranger", "worktree", "add", "--detach"]),
     ];
     for (name, command) in shapes {
-        it.folder = root.join(name);
-        it.host
-            .git(&root, &[command, &[it.folder.to_str().unwrap()]].concat());
-        it.turn(&[], "echo new > b");
-        it.run(&["apply", "mine", "--branch", "work"]).ok();
-        assert_eq!(it.git(&["show", "work:b"]), "new\n");
-        it.git(&["fsck", "--strict"]);
+        stranger.folder = root.join(name);
+        stranger.host.git(
+            &root,
+            &[command, &[stranger.folder.to_str().unwrap()]].concat(),
+        );
+        stranger.turn(&[], "echo new > b");
+        stranger.run(&["apply", "mine", "--branch", "work"]).ok();
+        assert_eq!(stranger.git(&["show", "work:b"]), "new\n");
+        stranger.git(&["fsck", "--strict"]);
     }
 }
 
 #[test]
 fn a_branch_has_what_another_task_did_too_and_names_what_it_lacks() {
-    let it = Stranger::new(&[("a", "a")]);
-    it.turn(&["--task", "first"], "echo same > a");
-    it.turn(
+    let stranger = Stranger::new(&[("a", "a")]);
+    stranger.turn(&["--task", "first"], "echo same > a");
+    stranger.turn(
         &[],
         "git commit -q --allow-empty -m aside; git branch aside; git reset -q HEAD~; echo same > a",
     );
-    it.run(&["apply", "mine", "--task", "first"]).ok();
-    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    stranger.run(&["apply", "mine", "--task", "first"]).ok();
+    let made = stranger.run(&["apply", "mine", "--branch", "work"]);
     assert_holds(&made.stderr, &["on branch aside", "--bundle"]);
-    assert_eq!(it.git(&["show", "work:a"]), "same\n");
+    assert_eq!(stranger.git(&["show", "work:a"]), "same\n");
 }
 
 #[test]
 fn a_branch_conflicts_with_the_persons_later_commit_and_reverts_none_of_it() {
-    let it = Stranger::new(&[("a", &spaced(&["five", "fifty"]))]);
-    it.turn(&[], "sed -i s/five/agent/ a");
-    it.own("sed -i 's/five/person/; s/fifty/also/' a; git commit -qam both");
-    it.turn(&[], "true");
-    it.run(&["apply", "mine", "--branch", "work"]).ok();
+    let stranger = Stranger::new(&[("a", &spaced(&["five", "fifty"]))]);
+    stranger.turn(&[], "sed -i s/five/agent/ a");
+    stranger.as_person("sed -i 's/five/person/; s/fifty/also/' a; git commit -qam both");
+    stranger.turn(&[], "true");
+    stranger.run(&["apply", "mine", "--branch", "work"]).ok();
 
-    assert_holds(it.own("git merge work || true"), &["CONFLICT"]);
+    assert_holds(stranger.as_person("git merge work || true"), &["CONFLICT"]);
     let marked = "<<<<<<< HEAD\nperson\n=======\nagent\n>>>>>>> work";
-    assert_eq!(read(it.path("a")), spaced(&[marked, "also"]));
+    assert_eq!(read(stranger.path("a")), spaced(&[marked, "also"]));
 }
 
 #[test]
 fn a_branch_has_none_of_the_persons_uncommitted_work_although_the_agent_committed_it() {
-    let it = Stranger::new(&[("settings", &spaced(&["token", "size"]))]);
-    write(it.path("settings"), spaced(&["canary", "size"]));
-    write(it.path("notes"), "canary\n");
-    it.turn(
+    let stranger = Stranger::new(&[("settings", &spaced(&["token", "size"]))]);
+    write(stranger.path("settings"), spaced(&["canary", "size"]));
+    write(stranger.path("notes"), "canary\n");
+    stranger.turn(
         &[],
         "sed -i s/size/agent/ settings; git add -A; git commit -qm all",
     );
-    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    let made = stranger.run(&["apply", "mine", "--branch", "work"]);
     assert_holds(&made.stderr, &["were made again"]);
 
-    assert_eq!(it.git(&["log", "--format=%s", "main..work"]), "all\n");
+    assert_eq!(stranger.git(&["log", "--format=%s", "main..work"]), "all\n");
     assert_eq!(
-        it.git(&["show", "work:settings"]),
+        stranger.git(&["show", "work:settings"]),
         spaced(&["token", "agent"])
     );
-    let objects = it.own("git cat-file --batch-all-objects --batch | grep -ac canary || true");
+    let objects =
+        stranger.as_person("git cat-file --batch-all-objects --batch | grep -ac canary || true");
     assert_eq!(objects, "0");
 }
 
 #[test]
 fn a_change_that_rests_on_uncommitted_work_makes_no_branch_until_that_is_committed() {
-    let it = Stranger::new(&[]);
-    write(it.path("draft"), "person\n");
-    it.turn(&[], "echo agent >> draft");
-    let branch = || it.run(&["apply", "mine", "--branch", "work"]);
+    let stranger = Stranger::new(&[]);
+    write(stranger.path("draft"), "person\n");
+    stranger.turn(&[], "echo agent >> draft");
+    let branch = || stranger.run(&["apply", "mine", "--branch", "work"]);
     branch().fails_with(&["have not committed, in draft"]);
-    it.own("git add draft; git commit -qm draft");
+    stranger.as_person("git add draft; git commit -qm draft");
     branch().ok();
-    assert_eq!(it.git(&["show", "work:draft"]), "person\nagent\n");
+    assert_eq!(stranger.git(&["show", "work:draft"]), "person\nagent\n");
 }
 
 #[test]
 fn a_tasks_branch_starts_from_its_own_base_whatever_the_person_has_checked_out() {
-    let it = Stranger::new(&[("a", "old\n")]);
+    let stranger = Stranger::new(&[("a", "old\n")]);
     let task = ["--task", "job"];
-    it.turn(&task, "echo new > a; git commit -qam agent");
-    it.own("git switch -qc experiment; touch b; git add b; git commit -qm experiment");
-    it.turn(&task, "true");
-    it.run(&["apply", "mine", "--task", "job"])
+    stranger.turn(&task, "echo new > a; git commit -qam agent");
+    stranger.as_person("git switch -qc experiment; touch b; git add b; git commit -qm experiment");
+    stranger.turn(&task, "true");
+    stranger
+        .run(&["apply", "mine", "--task", "job"])
         .fails_with(&["done on branch main", "on branch experiment"]);
-    assert_eq!(it.status(), "");
+    assert_eq!(stranger.status(), "");
 
-    it.run(&["apply", "mine", "--task", "job", "--branch", "work"])
+    stranger
+        .run(&["apply", "mine", "--task", "job", "--branch", "work"])
         .ok();
-    assert_eq!(it.git(&["log", "--format=%s", "work"]), "agent\nfirst\n");
-    assert_eq!(it.run(&["undo", "mine"]).ok(), "removed branch work\n");
-    assert_eq!(it.git(&["branch", "--list", "work"]), "");
+    assert_eq!(
+        stranger.git(&["log", "--format=%s", "work"]),
+        "agent\nfirst\n"
+    );
+    assert_eq!(
+        stranger.run(&["undo", "mine"]).ok(),
+        "removed branch work\n"
+    );
+    assert_eq!(stranger.git(&["branch", "--list", "work"]), "");
 }
 
 #[test]
 fn a_file_in_lfs_is_on_the_branch_and_in_the_patch_and_outlives_the_copy() {
-    let it = Stranger::new(&[]);
-    it.own(
+    let stranger = Stranger::new(&[]);
+    stranger.as_person(
         "git lfs install --local; git lfs track '*.bin'; echo old > a.bin
         git add .; git commit -qm lfs",
     );
-    it.turn(
+    stranger.turn(
         &[],
         "echo changed > a.bin; git commit -qam agent; echo new > b.bin",
     );
-    let patch = it.host.root.join("work.patch");
-    write(&patch, it.run(&["diff", "mine", "--patch"]).ok());
-    it.run(&["apply", "mine", "--branch", "work"]).ok();
-    it.run(&["prune", "--work"]).ok();
+    let patch = stranger.host.root.join("work.patch");
+    write(&patch, stranger.run(&["diff", "mine", "--patch"]).ok());
+    stranger.run(&["apply", "mine", "--branch", "work"]).ok();
+    stranger.run(&["prune", "--work"]).ok();
 
-    assert_holds(it.git(&["show", "work:b.bin"]), &["oid sha256:"]);
-    let contents = it.own("git switch -q work; cat a.bin b.bin; git switch -q main");
+    assert_holds(stranger.git(&["show", "work:b.bin"]), &["oid sha256:"]);
+    let contents = stranger.as_person("git switch -q work; cat a.bin b.bin; git switch -q main");
     assert_eq!(contents, "changed\nnew");
-    it.git(&["apply", patch.to_str().unwrap()]);
-    assert_eq!(it.own("cat a.bin b.bin"), contents);
+    stranger.git(&["apply", patch.to_str().unwrap()]);
+    assert_eq!(stranger.as_person("cat a.bin b.bin"), contents);
 }
 
 #[test]
 fn a_subfolders_branch_leaves_the_rest_as_it_is_and_names_what_is_flagged() {
-    let mut it = Stranger::new(&[("part/a", "old\n"), ("other/b", "old\n")]);
-    it.folder.push("part");
-    it.turn(
+    let mut stranger = Stranger::new(&[("part/a", "old\n"), ("other/b", "old\n")]);
+    stranger.folder.push("part");
+    stranger.turn(
         &[],
         "echo new > a; mkdir .vscode; echo {} > .vscode/tasks.json",
     );
-    let made = it.run(&["apply", "mine", "--branch", "work"]);
+    let made = stranger.run(&["apply", "mine", "--branch", "work"]);
     assert_holds(&made.stderr, &[".vscode/tasks.json (flagged: "]);
     assert_eq!(
-        it.git(&["diff", "--name-status", "main", "work"]),
+        stranger.git(&["diff", "--name-status", "main", "work"]),
         "A\tpart/.vscode/tasks.json\nM\tpart/a\n"
     );
 }
 
 #[test]
 fn a_change_inside_a_submodule_makes_no_branch_and_is_applied() {
-    let it = Stranger::new(&[]);
-    it.own(
+    let stranger = Stranger::new(&[]);
+    stranger.as_person(
         "git init -q ../library; cd ../library; echo old > a; git add .; git commit -qm first; cd -
         git -c protocol.file.allow=always submodule -q add ../library module
         git commit -qm module",
     );
-    it.turn(&[], "echo new > module/a");
-    it.run(&["apply", "mine", "--branch", "work"])
+    stranger.turn(&[], "echo new > module/a");
+    stranger
+        .run(&["apply", "mine", "--branch", "work"])
         .fails_with(&["inside a submodule: module/a"]);
-    assert_eq!(it.run(&["apply", "mine"]).ok(), "modified module/a\n");
+    assert_eq!(stranger.run(&["apply", "mine"]).ok(), "modified module/a\n");
 }
 
 #[test]
 fn an_untracked_file_that_the_agent_renamed_is_on_no_branch_and_in_no_commit() {
-    let it = Stranger::new(&[]);
-    let branch = || it.run(&["apply", "mine", "--branch", "work"]);
-    write(it.path("token"), "canary\n");
-    it.turn(&[], "mv token moved; git add -A; git commit -qm move");
+    let stranger = Stranger::new(&[]);
+    let branch = || stranger.run(&["apply", "mine", "--branch", "work"]);
+    write(stranger.path("token"), "canary\n");
+    stranger.turn(&[], "mv token moved; git add -A; git commit -qm move");
     branch().fails_with(&["have not committed, in token"]);
 
-    it.turn(&[], "git rm -q moved; touch made; git commit -qm remove");
+    stranger.turn(&[], "git rm -q moved; touch made; git commit -qm remove");
     branch().ok();
-    assert!(!it.git(&["log", "--patch", "work"]).contains("canary"));
+    assert!(!stranger.git(&["log", "--patch", "work"]).contains("canary"));
 }

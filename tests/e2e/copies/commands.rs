@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::Stranger;
 use crate::support::{Editor, assert_holds, read};
 
+/// Lists the slash commands that the editor was last offered.
 fn offered(editor: &Editor) -> Vec<String> {
     let updates = editor.calls("session/update").into_iter();
     let list = updates
-        .filter_map(|it| it["update"]["availableCommands"].as_array())
+        .filter_map(|params| params["update"]["availableCommands"].as_array())
         .next_back();
     let name = |command: &Value| command["name"].as_str().unwrap().to_owned();
     list.unwrap().iter().map(name).collect()
@@ -16,8 +17,8 @@ fn offered(editor: &Editor) -> Vec<String> {
 
 #[test]
 fn the_runner_answers_its_commands_in_a_copy() {
-    let it = Stranger::new(&[("a", "old\n")]);
-    let (mut editor, session) = it.session(&["--no-ask"]);
+    let stranger = Stranger::new(&[("a", "old\n")]);
+    let (mut editor, session) = stranger.session(&["--no-ask"]);
     editor.sh(&session, "echo new > a; echo x > .envrc");
     assert_eq!(
         offered(&editor),
@@ -36,17 +37,19 @@ fn the_runner_answers_its_commands_in_a_copy() {
     );
 
     editor.prompt(&session, "/apply only the tests").unwrap();
-    assert_eq!(it.status(), "");
-    it.run(&["shell", "mine", "--join", "--", "touch", "unseen"])
+    assert_eq!(stranger.status(), "");
+    stranger
+        .run(&["shell", "mine", "--join", "--", "touch", "unseen"])
         .ok();
     editor.prompt(&session, "/apply").unwrap();
     assert_holds(editor.said(), &["unseen is not as /diff last showed it"]);
-    it.run(&["shell", "mine", "--join", "--", "rm", "unseen"])
+    stranger
+        .run(&["shell", "mine", "--join", "--", "rm", "unseen"])
         .ok();
     editor.prompt(&session, "/apply").unwrap();
-    assert_eq!(it.status(), " M a\n");
+    assert_eq!(stranger.status(), " M a\n");
     editor.prompt(&session, "/undo").unwrap();
-    assert_eq!(it.status(), "");
+    assert_eq!(stranger.status(), "");
     editor.prompt(&session, "/undo 1").unwrap();
     assert_holds(
         editor.said(),
@@ -68,9 +71,9 @@ fn the_runner_answers_its_commands_in_a_copy() {
 
 #[test]
 fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
-    let it = Stranger::new(&[("a", "old\n")]);
-    it.run(&["trust"]).ok();
-    let (mut editor, session) = it.session(&[]);
+    let stranger = Stranger::new(&[("a", "old\n")]);
+    stranger.run(&["trust"]).ok();
+    let (mut editor, session) = stranger.session(&[]);
     editor.sh(&session, "echo new > a");
     for command in ["/diff", "/apply", "/undo 1"] {
         editor.prompt(&session, command).unwrap();
@@ -79,7 +82,7 @@ fn in_a_live_folder_they_are_about_the_last_turn_and_an_agents_own_name_wins() {
         editor.said(),
         &["Turn 1 has 1 changed file: `a`", "in it already"],
     );
-    assert_eq!(read(it.path("a")), "old\n");
+    assert_eq!(read(stranger.path("a")), "old\n");
 
     editor.eval(
         &session,

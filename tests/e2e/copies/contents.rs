@@ -1,3 +1,5 @@
+//! What a copy holds, what flows into it, and how long it lasts.
+
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
@@ -7,8 +9,11 @@ use crate::support::{assert_holds, read, wait_until, write};
 
 #[test]
 fn a_copy_holds_what_git_tracks_and_its_history_and_no_hook_or_credential() {
-    let it = Stranger::new(&[("src/a.txt", "a\n"), ("forced.log", "tracked\n")]);
-    write(it.path(".gitignore"), "\u{feff}*.log\r\n.env\r\nbuild/\r\n");
+    let stranger = Stranger::new(&[("src/a.txt", "a\n"), ("forced.log", "tracked\n")]);
+    write(
+        stranger.path(".gitignore"),
+        "\u{feff}*.log\r\n.env\r\nbuild/\r\n",
+    );
     for ignored in [
         ".env",
         "build/out",
@@ -16,26 +21,20 @@ fn a_copy_holds_what_git_tracks_and_its_history_and_no_hook_or_credential() {
         ".git/hooks/pre-commit",
         ".netrc",
     ] {
-        write(it.path(ignored), "canary");
+        write(stranger.path(ignored), "canary");
     }
-    it.host.git(
-        &it.folder,
-        &["remote", "add", "origin", "https://user:canary@a.test/r"],
-    );
-    write(it.host.root.join("outside"), "canary");
-    symlink(it.host.root.join("outside"), it.path("link")).unwrap();
+    stranger.git(&["remote", "add", "origin", "https://user:canary@a.test/r"]);
+    write(stranger.host.root.join("outside"), "canary");
+    symlink(stranger.host.root.join("outside"), stranger.path("link")).unwrap();
     // Git would run this at any `git status` on the host.
-    let ran = it.host.root.join("ran");
-    it.host.git(
-        &it.folder,
-        &[
-            "config",
-            "core.fsmonitor",
-            &format!("touch {}", ran.display()),
-        ],
-    );
+    let ran = stranger.host.root.join("ran");
+    stranger.git(&[
+        "config",
+        "core.fsmonitor",
+        &format!("touch {}", ran.display()),
+    ]);
 
-    let (mut editor, session) = it.session(&[]);
+    let (mut editor, session) = stranger.session(&[]);
     let seen = editor.sh(
         &session,
         "pwd; git log --format=%s; git status --short; cat forced.log; grep -Rsl canary .",
@@ -44,7 +43,7 @@ fn a_copy_holds_what_git_tracks_and_its_history_and_no_hook_or_credential() {
         seen,
         format!(
             "{}\nfirst\n?? .gitignore\n?? link\ntracked",
-            it.folder.display()
+            stranger.folder.display()
         )
     );
     assert_holds(
@@ -53,21 +52,21 @@ fn a_copy_holds_what_git_tracks_and_its_history_and_no_hook_or_credential() {
     );
     editor.sh(&session, "true");
     assert_eq!(editor.said().matches("private copy").count(), 1);
-    assert_eq!(it.changes(), [""; 0]);
+    assert_eq!(stranger.changes(), [""; 0]);
     assert!(!ran.exists());
 }
 
 #[test]
 fn a_folder_that_is_no_repository_is_copied_and_a_false_git_pointer_brings_nothing() {
-    let it = Stranger::new(&[("private.txt", "a")]);
-    let plain = it.host.folder("plain");
+    let stranger = Stranger::new(&[("private.txt", "a")]);
+    let plain = stranger.host.folder("plain");
     write(plain.join("notes"), "text");
     write(
         plain.join(".git"),
-        format!("gitdir: {}", it.path(".git").display()),
+        format!("gitdir: {}", stranger.path(".git").display()),
     );
 
-    let mut editor = it.host.up(&["mine"]);
+    let mut editor = stranger.host.up(&["mine"]);
     let session = editor.open(&plain);
     assert_eq!(editor.sh(&session, "ls -A; ls .."), "notes\nplain");
     assert_holds(editor.said(), &["does not point back"]);
@@ -75,11 +74,10 @@ fn a_folder_that_is_no_repository_is_copied_and_a_false_git_pointer_brings_nothi
 
 #[test]
 fn a_linked_worktree_is_copied_with_its_history() {
-    let it = Stranger::new(&[("a", "a")]);
-    it.host
-        .git(&it.folder, &["worktree", "add", "--quiet", "../linked"]);
-    let mut editor = it.host.up(&["mine"]);
-    let session = editor.open(&it.host.root.join("linked"));
+    let stranger = Stranger::new(&[("a", "a")]);
+    stranger.git(&["worktree", "add", "--quiet", "../linked"]);
+    let mut editor = stranger.host.up(&["mine"]);
+    let session = editor.open(&stranger.host.root.join("linked"));
     assert_eq!(
         editor.sh(&session, "git status -sb; git log --format=%s"),
         "## linked\nfirst"
@@ -88,18 +86,16 @@ fn a_linked_worktree_is_copied_with_its_history() {
 
 #[test]
 fn the_persons_edits_flow_in_before_each_turn_except_where_the_agent_has_worked() {
-    let it = Stranger::new(&["both", "edited", "gone/file", "mode"].map(|name| (name, "old\n")));
-    let (mut editor, session) = it.session(&[]);
+    let stranger =
+        Stranger::new(&["both", "edited", "gone/file", "mode"].map(|name| (name, "old\n")));
+    let (mut editor, session) = stranger.session(&[]);
     editor.sh(&session, "echo agent > both");
     for name in ["both", "edited", "new/file"] {
-        write(it.path(name), "own\n");
+        write(stranger.path(name), "own\n");
     }
-    std::fs::remove_dir_all(it.path("gone")).unwrap();
-    std::fs::set_permissions(it.path("mode"), PermissionsExt::from_mode(0o755)).unwrap();
-    it.host.git(
-        &it.folder,
-        &["commit", "--quiet", "--message=second", "edited"],
-    );
+    std::fs::remove_dir_all(stranger.path("gone")).unwrap();
+    std::fs::set_permissions(stranger.path("mode"), PermissionsExt::from_mode(0o755)).unwrap();
+    stranger.git(&["commit", "--quiet", "--message=second", "edited"]);
 
     let seen = editor.sh(
         &session,
@@ -109,67 +105,78 @@ fn the_persons_edits_flow_in_before_each_turn_except_where_the_agent_has_worked(
         seen,
         "both:agent\nedited:own\nmode:old\nnew/file:own\nboth\nedited\nmode*\nnew/\nsecond"
     );
-    assert_eq!(it.changes(), ["modified both"]);
+    assert_eq!(stranger.changes(), ["modified both"]);
 }
 
 #[test]
 fn a_copy_outlives_sigkill_down_and_prune_until_it_is_discarded() {
-    let it = Stranger::new(&[("a", "old\n")]);
-    let (mut editor, session) = it.session(&[]);
+    let stranger = Stranger::new(&[("a", "old\n")]);
+    let (mut editor, session) = stranger.session(&[]);
     editor.send_prompt(
         &session,
         "sh('echo work > a'); await say('written'); await cancelled",
     );
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "written");
-    it.run(&["discard", "mine"])
+    editor.wait_for_text("written");
+    stranger
+        .run(&["discard", "mine"])
         .fails_with(&["a machine is using"]);
     editor.kill();
-    wait_until("the machine is gone", || it.host.containers().is_empty());
+    wait_until("the machine is gone", || {
+        stranger.host.containers().is_empty()
+    });
 
-    let (mut editor, session) = it.session(&[]);
+    let (mut editor, session) = stranger.session(&[]);
     assert_eq!(editor.sh(&session, "cat a"), "work");
     for command in ["down", "prune"] {
         assert_holds(
-            it.run(&[command]).stderr,
+            stranger.run(&[command]).stderr,
             &["kept mine's copy of", "1 unapplied change"],
         );
     }
-    assert_eq!(it.changes(), ["modified a"]);
-    it.run(&["discard", "mine"]).ok();
-    it.run(&["diff", "mine"])
+    assert_eq!(stranger.changes(), ["modified a"]);
+    stranger.run(&["discard", "mine"]).ok();
+    stranger
+        .run(&["diff", "mine"])
         .fails_with(&["mine has no copy of"]);
-    assert_eq!(
-        (it.sh("cat a"), read(it.path("a"))),
-        ("old".into(), "old\n".into())
-    );
-    it.age();
-    assert_holds(it.run(&["prune"]).ok(), &["copy  mine in"]);
+    assert_eq!(stranger.sh("cat a"), "old");
+    assert_eq!(read(stranger.path("a")), "old\n");
+    stranger.age();
+    assert_holds(stranger.run(&["prune"]).ok(), &["copy  mine in"]);
 }
 
 #[test]
 fn a_folder_past_the_limit_is_refused_with_nothing_made() {
-    let it = Stranger::new(&[]);
-    std::fs::File::create(it.path("huge"))
+    let stranger = Stranger::new(&[]);
+    std::fs::File::create(stranger.path("huge"))
         .unwrap()
         .set_len(17 << 30)
         .unwrap();
-    let mut editor = it.host.up(&["mine"]);
-    let error = editor.try_open(&json!({ "cwd": it.folder })).unwrap_err();
+    let mut editor = stranger.host.up(&["mine"]);
+    let error = editor
+        .try_open(&json!({ "cwd": stranger.folder }))
+        .unwrap_err();
     assert_holds(error, &["16 GiB", "hint: "]);
-    assert!(it.host.volumes().iter().all(|name| !name.contains("copy")));
+    assert!(
+        stranger
+            .host
+            .volumes()
+            .iter()
+            .all(|name| !name.contains("copy"))
+    );
 }
 
 #[test]
 fn one_untrusted_folder_makes_copies_of_them_all() {
-    let it = Stranger::new(&[]);
-    let mut editor = it.host.up(&["mine"]);
-    let folders = json!({ "cwd": it.host.project, "additionalDirectories": [it.folder] });
+    let stranger = Stranger::new(&[]);
+    let mut editor = stranger.host.up(&["mine"]);
+    let folders =
+        json!({ "cwd": stranger.host.project, "additionalDirectories": [stranger.folder] });
     let session = editor.try_open(&folders).unwrap();
     assert_eq!(
         editor.sh(&session, "touch a ../stranger/b && ls .."),
         "project\nstranger"
     );
-    assert!(!it.host.project.join("a").exists());
-    assert_eq!(it.changes(), ["added b"]);
-    assert_eq!(it.host.run(&["apply", "mine"]).ok(), "added a\n");
+    assert!(!stranger.host.project.join("a").exists());
+    assert_eq!(stranger.changes(), ["added b"]);
+    assert_eq!(stranger.host.run(&["apply", "mine"]).ok(), "added a\n");
 }

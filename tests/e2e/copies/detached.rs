@@ -7,12 +7,15 @@ use super::tasks::listed;
 use crate::run::ASK;
 use crate::support::{Host, Run, Tmux, assert_holds, docker, read, wait_until};
 
+/// A prompt whose turn lasts until it is cancelled.
 const ENDLESS: &str = "sh('touch begun'); await say('begun'); await cancelled";
 
+/// Waits until [`listed`] has this line.
 fn wait_for(host: &Host, task: &str) {
-    wait_until(task, || listed(host).iter().any(|it| it == task));
+    wait_until(task, || listed(host).iter().any(|line| line == task));
 }
 
+/// Waits until a detached run's events show that [`ENDLESS`] has begun.
 fn wait_until_begun(host: &Host) {
     let runs = || {
         walkdir::WalkDir::new(host.home.join("runs"))
@@ -20,7 +23,9 @@ fn wait_until_begun(host: &Host) {
             .flatten()
     };
     wait_until("it has begun", || {
-        runs().any(|it| it.file_name() == "events.jsonl" && read(it.path()).contains("begun"))
+        runs().any(|entry| {
+            entry.file_name() == "events.jsonl" && read(entry.path()).contains("begun")
+        })
     });
 }
 
@@ -81,15 +86,11 @@ fn down_ends_a_detached_run_and_a_killed_one_leaves_no_machine() {
         listed(&host) == ["default running 1"]
     });
     host.run(&["down", "mine"]).ok();
-    assert_eq!(
-        (listed(&host), host.containers()),
-        (vec!["default cancelled 1".into()], vec![])
-    );
+    assert_eq!(listed(&host), ["default cancelled 1"]);
+    assert_eq!(host.containers(), [""; 0]);
     let followed = host.run(&["attach", "mine"]);
-    assert_eq!(
-        (followed.code, followed.stdout.as_str()),
-        (Some(143), "begun\n")
-    );
+    assert_eq!(followed.code, Some(143));
+    assert_eq!(followed.stdout, "begun\n");
     host.run(&["run", "mine", "--resume", "0"]).ok();
     assert_eq!(listed(&host), ["default done 0"]);
 
@@ -144,15 +145,11 @@ fn resume_takes_one_more_turn_in_each_tasks_own_conversation() {
         host.run(&[&["run", "mine", "await say(session.sessionId)"], flags].concat())
     };
     id(&["--resume"]).fails_with(&["there was no chat"]);
-    let [live, task] = [id(&[]).ok(), id(&["--task", "job"]).ok()];
+    let live = id(&[]).ok();
+    let task = id(&["--task", "job"]).ok();
     assert_ne!(live, task);
-    assert_eq!(
-        [
-            id(&["--resume"]).ok(),
-            id(&["--resume", "--task", "job"]).ok()
-        ],
-        [live, task]
-    );
+    assert_eq!(id(&["--resume"]).ok(), live);
+    assert_eq!(id(&["--resume", "--task", "job"]).ok(), task);
     assert_eq!(id(&["--resume=named"]).ok(), "named\n");
     host.run(&["discard", "mine", "--task", "job"]).ok();
     id(&["--resume", "--task", "job"]).fails_with(&["no chat with mine in task job"]);

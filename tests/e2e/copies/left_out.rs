@@ -8,7 +8,7 @@ use crate::support::{assert_holds, write};
 #[test]
 fn each_repository_in_a_copy_decides_what_it_ignores_and_tracks() {
     let stranger = Stranger::new(&[("sub/tracked.log", "")]);
-    stranger.own(
+    stranger.as_person(
         r"git config core.ignorecase true; printf '*.LOG\n\\{key\\}\n' > .gitignore
         git init -q ../library; cd ../library; touch kept.log; git add .; git commit -qm first; cd -
         git -c protocol.file.allow=always submodule -q add ../library module
@@ -86,7 +86,7 @@ fn run_with_apply_is_no_way_to_an_ignored_file() {
 fn no_object_that_the_person_has_put_away_enters_a_copy() {
     let stranger = Stranger::new(&[(".gitignore", ".env\n")]);
     let put_away = |round: &str| {
-        stranger.own(&format!(
+        stranger.as_person(&format!(
             "echo secret-staged-{round} > .env; git add -f .env; git reset -q
             echo secret-stashed-{round} > .env; git stash -qa
             echo secret-amended-{round} > .env; git add -f .env; git commit -qm slip
@@ -98,7 +98,7 @@ fn no_object_that_the_person_has_put_away_enters_a_copy() {
     let search = "git cat-file --batch-all-objects --batch | grep -aE '^(secret|shown)-' | sort
         git fsck --no-progress --no-dangling";
     put_away("one");
-    stranger.own("git gc -q");
+    stranger.as_person("git gc -q");
     assert_eq!(stranger.turn(&[], search), "shown-one\n");
     put_away("two");
     assert_eq!(
@@ -119,16 +119,16 @@ fn a_new_task_shares_a_history_only_while_the_person_still_has_all_of_it() {
             .count()
     };
     let search = "git cat-file --batch-all-objects --batch | grep -ac ^secret";
-    stranger.own("echo secret > key; git add key; git commit -qm slip");
+    stranger.as_person("echo secret > key; git add key; git commit -qm slip");
     assert_eq!(stranger.turn(&["--task", "first"], search), "1\n");
-    stranger.own("git commit -qm more --allow-empty");
+    stranger.as_person("git commit -qm more --allow-empty");
     assert_eq!(
         stranger.turn(&["--task", "second"], "git log --format=%s"),
         "more\nslip\nfirst\n"
     );
     assert_eq!(histories(), 1);
 
-    stranger.own("git reset -q --hard HEAD~2");
+    stranger.as_person("git reset -q --hard HEAD~2");
     assert_eq!(stranger.turn(&["--task", "third"], search), "0\n");
     assert_eq!(histories(), 2);
 }
@@ -136,7 +136,7 @@ fn a_new_task_shares_a_history_only_while_the_person_still_has_all_of_it() {
 #[test]
 fn a_git_directory_under_another_name_stays_out_unless_git_tracks_it() {
     let stranger = Stranger::new(&[]);
-    stranger.own(
+    stranger.as_person(
         "git init -q --bare fixture.git; touch fixture.git/objects/a fixture.git/refs/a
         git add fixture.git/HEAD; git remote add origin https://user:secret@a.test/r
         cp -r .git backup",

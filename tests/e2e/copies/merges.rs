@@ -9,48 +9,49 @@ fn three_lines() -> Stranger {
 
 #[test]
 fn a_true_conflict_changes_nothing_unless_markers_are_asked_for() {
-    let it = three_lines();
-    it.turn(&[], "sed -i 's/one/agent/; s/three/end/' a");
+    let stranger = three_lines();
+    stranger.turn(&[], "sed -i 's/one/agent/; s/three/end/' a");
     let own = spaced(&["person", "two", "three"]);
-    write(it.path("a"), &own);
-    it.run(&["apply", "mine"])
+    write(stranger.path("a"), &own);
+    stranger
+        .run(&["apply", "mine"])
         .fails_with(&["a: you changed it too", "--markers"]);
-    assert_eq!(read(it.path("a")), own);
+    assert_eq!(read(stranger.path("a")), own);
 
-    it.run(&["apply", "mine", "--markers"])
+    stranger
+        .run(&["apply", "mine", "--markers"])
         .fails_with(&["conflict markers to resolve:\n  a"]);
     let marked = "<<<<<<< yours\nperson\n=======\nagent\n>>>>>>> agent";
-    assert_eq!(read(it.path("a")), spaced(&[marked, "two", "end"]));
-    write(it.path("a"), "resolved\n");
-    assert_eq!(
-        (it.turn(&[], "cat a"), it.changes()),
-        ("resolved\n".into(), vec![])
-    );
+    assert_eq!(read(stranger.path("a")), spaced(&[marked, "two", "end"]));
+    write(stranger.path("a"), "resolved\n");
+    assert_eq!(stranger.turn(&[], "cat a"), "resolved\n");
+    assert_eq!(stranger.changes(), [""; 0]);
 }
 
 #[test]
 fn a_change_that_was_declined_stays_declined_through_a_merge() {
-    let it = three_lines();
-    it.sh("sed -i s/one/agent/ a");
-    write(it.path("a"), spaced(&["one", "two", "person"]));
+    let stranger = three_lines();
+    stranger.sh("sed -i s/one/agent/ a");
+    write(stranger.path("a"), spaced(&["one", "two", "person"]));
     assert_holds(
-        it.run(&["run", "mine", "--apply", "0"]).stderr,
+        stranger.run(&["run", "mine", "--apply", "0"]).stderr,
         &["held back a"],
     );
-    assert_eq!(read(it.path("a")), spaced(&["one", "two", "person"]));
+    assert_eq!(read(stranger.path("a")), spaced(&["one", "two", "person"]));
 }
 
 #[test]
 fn the_hunks_that_are_not_picked_stay_in_the_copy() {
-    let mut it = three_lines();
-    it.turn(
+    let mut stranger = three_lines();
+    stranger.turn(
         &[],
         "sed -i 's/one/first/; s/two/second/; s/three/third/' a; touch b c",
     );
-    it.run(&["apply", "mine", "--patch"])
+    stranger
+        .run(&["apply", "mine", "--patch"])
         .fails_with(&["needs a terminal"]);
-    it.host.project = it.folder.clone();
-    let terminal = Tmux::start(&it.host, &["apply", "mine", "--patch"]);
+    stranger.host.project = stranger.folder.clone();
+    let terminal = Tmux::start(&stranger.host, &["apply", "mine", "--patch"]);
     for (shown, key) in [
         ("+first", "n"),
         ("+second", "y"),
@@ -62,8 +63,20 @@ fn the_hunks_that_are_not_picked_stay_in_the_copy() {
         terminal.enter(key);
     }
     terminal.shows("[exit 0]");
-    assert_eq!(read(it.path("a")), spaced(&["one", "second", "three"]));
-    assert_eq!(it.turn(&[], "cat a"), spaced(&["first", "second", "third"]));
-    assert_eq!(it.run(&["apply", "mine"]).ok(), "modified a\nadded c\n");
-    assert_eq!(read(it.path("a")), spaced(&["first", "second", "third"]));
+    assert_eq!(
+        read(stranger.path("a")),
+        spaced(&["one", "second", "three"])
+    );
+    assert_eq!(
+        stranger.turn(&[], "cat a"),
+        spaced(&["first", "second", "third"])
+    );
+    assert_eq!(
+        stranger.run(&["apply", "mine"]).ok(),
+        "modified a\nadded c\n"
+    );
+    assert_eq!(
+        read(stranger.path("a")),
+        spaced(&["first", "second", "third"])
+    );
 }

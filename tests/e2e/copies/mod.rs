@@ -32,62 +32,62 @@ use serde_json::{Value, json};
 
 pub use shapes::CaselessDisk;
 
-use crate::support::{Background, Editor, Host, Ran, Run, read, write};
+use crate::git::{IDENTITY, as_person_in};
+use crate::support::{Background, Editor, Host, Ran, elements, read, write, write_files};
 
-/// Lines that are far enough apart for an edit to each to be a hunk of its own.
+/// Joins lines with enough between them for an edit to each to be a hunk of its own.
 fn spaced(lines: &[&str]) -> String {
     lines.join(&format!("\n{}", ".\n".repeat(8))) + "\n"
 }
 
-/// A prompt on which the scripted agent runs a shell command, and says what it printed.
+/// Returns a prompt on which the scripted agent runs a shell command, and says what it printed.
 fn saying(command: &str) -> String {
     format!("await say(sh({}))", json!(command))
 }
 
-/// The scripted agent, and a repository that is not trusted.
+/// A host with the scripted agent, and a stranger's repository, which is not trusted. The methods
+/// act in that folder.
 struct Stranger {
     host: Host,
     folder: PathBuf,
 }
 
 impl Stranger {
+    /// Makes the repository, with these files in its one commit.
     fn new(files: &[(&str, &str)]) -> Self {
         let host = Host::with_agent(&json!({}));
         let folder = host.folder("stranger");
-        for (path, text) in files {
-            write(folder.join(path), text);
-        }
+        write_files(&folder, files);
         host.git(&folder, &["init", "--quiet", "--initial-branch=main"]);
         host.git(&folder, &["add", "."]);
         host.git(
             &folder,
             &["commit", "--quiet", "--allow-empty", "--message=first"],
         );
-        write(
-            host.user.join(".gitconfig"),
-            "[user]\nname = Host User\nemail = user@example.test\n",
-        );
+        write(host.user.join(".gitconfig"), IDENTITY);
         Self { host, folder }
     }
 
     fn session(&self, flags: &[&str]) -> (Editor, String) {
-        let mut editor = self.host.up(&[&["mine"], flags].concat());
-        let session = editor.open(&self.folder);
-        (editor, session)
+        self.host.session_in(&self.folder, flags)
     }
 
-    /// One turn in a machine of its own, whose changes are kept for later.
+    /// Takes one turn in a machine of its own, as an editor that keeps the changes for later.
+    /// Returns what the command printed.
     fn sh(&self, command: &str) -> String {
-        let (mut editor, session) = self.session(&[]);
-        let printed = editor.sh(&session, command);
-        editor.close().ok();
-        printed
+        self.host.sh_in(&self.folder, command)
+    }
+
+    /// Runs a command in the person's shell. Asserts success, and returns what it printed.
+    fn as_person(&self, command: &str) -> String {
+        as_person_in(&self.host, &self.folder, command)
     }
 
     fn run(&self, args: &[&str]) -> Ran {
-        self.host.runner(args).current_dir(&self.folder).run()
+        self.host.run_in(&self.folder, args)
     }
 
+    /// Starts the runner, and does not wait for it.
     fn start(&self, args: &[&str]) -> Background {
         Background::start(self.host.runner(args).current_dir(&self.folder))
     }
@@ -96,24 +96,24 @@ impl Stranger {
         self.folder.join(below)
     }
 
-    /// `status path` for each change.
+    /// Lists each change in the default copy as `status path`.
     fn changes(&self) -> Vec<String> {
         let patches = self.run(&["diff", "mine", "--json"]).json();
-        let line = |it: &Value| {
+        let line = |patch: &Value| {
             format!(
                 "{} {}",
-                it["status"].as_str().unwrap(),
-                it["path"].as_str().unwrap()
+                patch["status"].as_str().unwrap(),
+                patch["path"].as_str().unwrap()
             )
         };
-        patches.as_array().unwrap().iter().map(line).collect()
+        elements(&patches).map(line).collect()
     }
 
     fn git(&self, args: &[&str]) -> String {
         self.host.git(&self.folder, args)
     }
 
-    /// One turn of `run`, which runs a shell command and says what it printed.
+    /// Takes one turn with `run`, in which the agent runs a shell command. Returns what it said.
     fn turn(&self, flags: &[&str], command: &str) -> String {
         self.run(&[&["run", "mine", &saying(command)], flags].concat())
             .ok()
@@ -147,6 +147,15 @@ impl Stranger {
         volumes
     }
 
+    /// Has the person take `step`, and asserts that `inspect` then prints the same on both sides.
+    #[track_caller]
+    fn assert_copy_follows(&self, editor: &mut Editor, session: &str, step: &str, inspect: &str) {
+        self.as_person(step);
+        let in_copy = editor.sh(session, inspect);
+        assert_eq!(in_copy, self.as_person(inspect), "{step}");
+    }
+
+    /// Returns the person's `git status --short`.
     fn status(&self) -> String {
         self.host.git(&self.folder, &["status", "--short"])
     }

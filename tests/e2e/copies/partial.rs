@@ -6,7 +6,7 @@ use crate::support::assert_holds;
 #[test]
 fn a_partial_clone_says_what_it_lacks_never_fetches_and_gets_what_the_person_fetches() {
     let mut stranger = Stranger::new(&[("a", "old\n")]);
-    stranger.own(
+    stranger.as_person(
         "git config uploadpack.allowFilter true; echo new > a; git commit -qam second
         git clone -q --filter=blob:none file://$PWD ../partial",
     );
@@ -25,9 +25,9 @@ fn a_partial_clone_says_what_it_lacks_never_fetches_and_gets_what_the_person_fet
 
     let mut quoted = said.split('`');
     let advice = quoted.find(|words| words.starts_with("git fetch")).unwrap();
-    stranger.own(&format!("git config maintenance.auto false; {advice}"));
+    stranger.as_person(&format!("git config maintenance.auto false; {advice}"));
     assert_eq!(editor.sh(&session, "git show HEAD~2:a"), "old");
     editor.close().ok();
     stranger.run(&["apply", "mine", "--branch", "work"]).ok();
-    assert_eq!(stranger.own("git show work:b"), "b");
+    assert_eq!(stranger.as_person("git show work:b"), "b");
 }

@@ -29,45 +29,57 @@ fn git_apply_makes_the_same_tree_and_takes_it_back() {
         ("binary", "\0old"),
         ("binary-gone", "\0"),
     ];
-    let it = Stranger::new(&[&names.map(|name| (name, name))[..], &odd].concat());
-    it.turn(&[], "true");
-    assert_eq!(it.run(&["diff", "mine", "--patch", "--exit-code"]).ok(), "");
-    let tree = it.turn(&[], &format!("{WORK}; git add --all; git write-tree"));
+    let stranger = Stranger::new(&[&names.map(|name| (name, name))[..], &odd].concat());
+    stranger.turn(&[], "true");
+    assert_eq!(
+        stranger
+            .run(&["diff", "mine", "--patch", "--exit-code"])
+            .ok(),
+        ""
+    );
+    let tree = stranger.turn(&[], &format!("{WORK}; git add --all; git write-tree"));
 
-    let mut diff = it.host.runner(["diff", "mine", "--patch", "--exit-code"]);
-    let printed = diff.current_dir(&it.folder).output().unwrap();
+    let mut diff = stranger
+        .host
+        .runner(["diff", "mine", "--patch", "--exit-code"]);
+    let printed = diff.current_dir(&stranger.folder).output().unwrap();
     assert_eq!(printed.status.code(), Some(1));
-    let patch = it.host.root.join("work.patch");
+    let patch = stranger.host.root.join("work.patch");
     write(&patch, &printed.stdout);
     assert!(String::from_utf8_lossy(&printed.stdout).contains("rename from moved\n"));
     let apply = |flags: &[&str]| {
-        it.host
+        stranger
+            .host
             .program("git")
-            .current_dir(&it.folder)
+            .current_dir(&stranger.folder)
             .arg("apply")
             .args(flags)
             .arg(&patch)
             .run()
             .ok();
-        it.git(&["add", "--all"]);
-        it.git(&["write-tree"])
+        stranger.git(&["add", "--all"]);
+        stranger.git(&["write-tree"])
     };
     assert_eq!(apply(&[]), tree);
-    assert_eq!(it.changes(), [""; 0]);
-    assert_eq!(apply(&["--reverse"]), it.git(&["rev-parse", "HEAD^{tree}"]));
+    assert_eq!(stranger.changes(), [""; 0]);
+    assert_eq!(
+        apply(&["--reverse"]),
+        stranger.git(&["rev-parse", "HEAD^{tree}"])
+    );
 }
 
 #[test]
 fn the_patch_of_a_subfolder_applies_there() {
-    let mut it = Stranger::new(&[("part/a", "old\n")]);
-    it.folder.push("part");
-    it.turn(&[], "echo new > a");
-    let patch = it.run(&["diff", "mine", "--patch"]).ok();
-    it.host
+    let mut stranger = Stranger::new(&[("part/a", "old\n")]);
+    stranger.folder.push("part");
+    stranger.turn(&[], "echo new > a");
+    let patch = stranger.run(&["diff", "mine", "--patch"]).ok();
+    stranger
+        .host
         .program("git")
-        .current_dir(&it.folder)
+        .current_dir(&stranger.folder)
         .arg("apply")
         .run_with(patch)
         .ok();
-    assert_eq!(it.status(), " M a\n");
+    assert_eq!(stranger.status(), " M a\n");
 }

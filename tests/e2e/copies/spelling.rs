@@ -13,7 +13,7 @@ fn a_folder_typed_in_another_case_is_the_same_folder() {
     let typed = disk.0.join("projects/CAF\u{c9}");
     write(stored.join("Src/a"), "old\n");
     stranger.folder.clone_from(&stored);
-    stranger.own("git init -q; git add .; git commit -qm first");
+    stranger.as_person("git init -q; git add .; git commit -qm first");
     let as_typed = |arguments: &[&str]| {
         let mut runner = stranger.host.runner(arguments);
         runner.current_dir(&typed).env("PWD", &typed).run().ok()

@@ -12,7 +12,7 @@ fn subfolder() -> Stranger {
         ("apps/api/key", "secret beside\n"),
         ("apps/web/page", "one\n"),
     ]);
-    stranger.own(
+    stranger.as_person(
         "echo two >> apps/web/page; echo secret too >> key; git commit -qam second
         git notes add -m 'secret note'",
     );
@@ -27,7 +27,7 @@ const LEAKS: &str = "git cat-file --batch-all-objects --batch 2>&1 | grep -a sec
 fn git_works_in_a_subfolder_and_has_no_content_from_outside_it() {
     let stranger = subfolder();
     let (mut editor, session) = stranger.session(&[]);
-    let look = "git log --format=%s; git blame -s page; git log -p --format=%s --relative -- .
+    let inspect = "git log --format=%s; git blame -s page; git log -p --format=%s --relative -- .
         git status --short -- .; git diff --relative; git rev-parse --show-prefix";
     let steps = [
         "echo three >> page",
@@ -35,8 +35,7 @@ fn git_works_in_a_subfolder_and_has_no_content_from_outside_it() {
         "git rm -q ../../key; echo four >> page; git commit -qam fourth",
     ];
     for step in steps {
-        stranger.own(step);
-        assert_eq!(editor.sh(&session, look), stranger.own(look), "{step}");
+        stranger.assert_copy_follows(&mut editor, &session, step, inspect);
         assert_eq!(editor.sh(&session, LEAKS), "");
     }
     assert_holds(editor.said(), &["below its repository's top"]);
@@ -52,7 +51,7 @@ fn git_works_in_a_subfolder_and_has_no_content_from_outside_it() {
 #[test]
 fn a_commit_in_a_subfolders_copy_changes_nothing_outside_and_becomes_a_branch() {
     let stranger = subfolder();
-    stranger.own("echo secret staged > ../../key; git add ../../key");
+    stranger.as_person("echo secret staged > ../../key; git add ../../key");
     let (mut editor, session) = stranger.session(&[]);
     let commit = |name: &str| {
         format!(
@@ -62,7 +61,7 @@ fn a_commit_in_a_subfolders_copy_changes_nothing_outside_and_becomes_a_branch() 
         )
     };
     assert_eq!(editor.sh(&session, &commit("a")), "A\tapps/web/a.txt");
-    stranger.own("git commit -qm outside; git rm -q ../api/key");
+    stranger.as_person("git commit -qm outside; git rm -q ../api/key");
     assert_eq!(editor.sh(&session, &commit("b")), "A\tapps/web/b.txt");
     assert_eq!(editor.sh(&session, LEAKS), "");
     assert_eq!(editor.sh(&session, "git cat-file -s HEAD:./a.txt"), "2");
@@ -79,11 +78,11 @@ fn a_commit_in_a_subfolders_copy_changes_nothing_outside_and_becomes_a_branch() 
     stranger
         .run(&["diff", "mine", "--bundle", "../bundle"])
         .ok();
-    stranger.own("git bundle verify -q ../bundle");
+    stranger.as_person("git bundle verify -q ../bundle");
     stranger.run(&["apply", "mine", "--branch", "work"]).ok();
-    assert_eq!(stranger.own("git rev-parse work~"), tip);
+    assert_eq!(stranger.as_person("git rev-parse work~"), tip);
     assert_eq!(
-        stranger.own("git fsck --no-dangling; git diff --name-only main...work"),
+        stranger.as_person("git fsck --no-dangling; git diff --name-only main...work"),
         "apps/web/a.txt\napps/web/b.txt\napps/web/f.log"
     );
 }
@@ -91,34 +90,34 @@ fn a_commit_in_a_subfolders_copy_changes_nothing_outside_and_becomes_a_branch() 
 #[test]
 fn a_subfolders_copy_merges_undoes_and_follows_commits_that_change_files_outside() {
     let stranger = subfolder();
-    stranger.own("git -C ../.. sparse-checkout set --cone --sparse-index apps/web");
+    stranger.as_person("git -C ../.. sparse-checkout set --cone --sparse-index apps/web");
     stranger.turn(&[], "touch new; git add new; git commit -qm agent");
-    stranger.own("echo secret later >> ../../key; git commit -qam outside");
+    stranger.as_person("echo secret later >> ../../key; git commit -qam outside");
     let merge = "git merge --no-edit refs/acp-runner/host; git status --short";
     assert_eq!(
         stranger.turn(&[], merge),
         "Merge made by the 'ort' strategy.\n"
     );
     stranger.run(&["undo", "mine"]).ok();
-    let look = "git status --short; git log -1 --format=%s";
-    assert_eq!(stranger.turn(&[], look), "agent\n");
+    let inspect = "git status --short; git log -1 --format=%s";
+    assert_eq!(stranger.turn(&[], inspect), "agent\n");
 
     stranger.run(&["apply", "mine"]).ok();
-    stranger.own("git add new; echo secret last >> ../../key; git commit -qam taken");
-    assert_eq!(stranger.turn(&[], look), "taken\n");
+    stranger.as_person("git add new; echo secret last >> ../../key; git commit -qam taken");
+    assert_eq!(stranger.turn(&[], inspect), "taken\n");
 }
 
 #[test]
 fn a_folder_that_the_repository_does_not_track_gets_none_of_its_history() {
     let mut stranger = subfolder();
-    stranger.own("mkdir ../download; touch ../download/a");
+    stranger.as_person("mkdir ../download; touch ../download/a");
     stranger.folder.set_file_name("download");
     let (mut editor, session) = stranger.session(&[]);
     let own = "ls -A; git init -q; git add a; git commit -qm own";
     assert_eq!(editor.sh(&session, own), "a");
     assert_holds(editor.said(), &["no history", "tracks nothing in it"]);
 
-    stranger.own("git add a; git commit -qm tracked");
-    let look = "git status --short; git log --format=%s";
-    assert_eq!(editor.sh(&session, look), "own");
+    stranger.as_person("git add a; git commit -qm tracked");
+    let inspect = "git status --short; git log --format=%s";
+    assert_eq!(editor.sh(&session, inspect), "own");
 }

@@ -6,7 +6,7 @@ use crate::support::assert_holds;
 /// Returns a repository with the submodule `deps/lib`, which has the submodule `deep`.
 fn with_submodules() -> Stranger {
     let stranger = Stranger::new(&[("top", "top\n")]);
-    stranger.own(
+    stranger.as_person(
         "git config --global protocol.file.allow always
         for name in deep library; do
             git init -qb main ../$name; cd ../$name; echo $name > file; git add .
@@ -23,7 +23,7 @@ fn with_submodules() -> Stranger {
 #[ignore = "heavy: starts many machines"]
 fn git_in_a_submodule_follows_the_persons_and_has_none_of_their_secrets() {
     let stranger = with_submodules();
-    let stashed = stranger.own(
+    let stashed = stranger.as_person(
         "cd deps/lib; git remote set-url origin https://me:token@forge.test/library
         echo secret > file; git stash -q; git rev-parse stash:file",
     );
@@ -31,7 +31,7 @@ fn git_in_a_submodule_follows_the_persons_and_has_none_of_their_secrets() {
     let leaks = format!("git -C deps/lib cat-file -e {stashed} && echo sent; grep -rl :token .git");
     assert_eq!(editor.sh(&session, &format!("{leaks}; true")), "");
 
-    let look = "echo start; git status --short; git submodule status --recursive | cut -d'(' -f1
+    let inspect = "echo start; git status --short; git submodule status --recursive | cut -d'(' -f1
         git submodule foreach --recursive 'git status --short; git log --format=%s; git diff'
         find . -name .git | sort";
     let steps = [
@@ -43,8 +43,7 @@ fn git_in_a_submodule_follows_the_persons_and_has_none_of_their_secrets() {
         "git submodule -q update --init --recursive",
     ];
     for step in steps {
-        stranger.own(step);
-        assert_eq!(editor.sh(&session, look), stranger.own(look), "{step}");
+        stranger.assert_copy_follows(&mut editor, &session, step, inspect);
     }
     assert!(!editor.said().contains("ubmodule `"), "{}", editor.said());
     editor.close().ok();
@@ -73,7 +72,7 @@ fn what_the_agent_does_in_a_submodules_git_is_work_even_once_the_submodule_is_go
     assert_holds(&said, &work);
     assert!(!said.contains("nested repository"), "{said}");
 
-    stranger.own("git rm -qf deps/lib; git commit -qm gone");
+    stranger.as_person("git rm -qf deps/lib; git commit -qm gone");
     assert_eq!(stranger.sh("git status --short; ls"), "top");
     assert_holds(stranger.run(&["prune"]).stderr, &work);
 }

@@ -37,11 +37,11 @@ fn two_tasks_that_are_applied_at_once_give_each_file_its_own_bytes() {
         apply.ends_with(0);
     }
 
-    for name in tasks
-        .iter()
-        .flat_map(|task| (1..=300).map(move |n| format!("{task}-{n}")))
-    {
-        assert_eq!(read(stranger.path(&name)).trim(), name);
+    for task in tasks {
+        for number in 1..=300 {
+            let name = format!("{task}-{number}");
+            assert_eq!(read(stranger.path(&name)).trim(), name);
+        }
     }
     assert_eq!(read(stranger.path("shared")), spaced(&["done", "done"]));
     assert_eq!(stranger.status().lines().count(), 601);

@@ -4,10 +4,10 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use super::{own, plain_project, repository};
+use super::{as_person, plain_project, repository};
 use crate::support::{Host, assert_holds, read, write};
 
-/// A setting that leaves a file behind if any git on the host obeys it.
+/// Returns a setting that leaves a file behind if any git on the host obeys it.
 fn trap(host: &Host) -> String {
     format!(
         "[core]\\n\\tfsmonitor = touch {}/sprung\\n",
@@ -15,9 +15,10 @@ fn trap(host: &Host) -> String {
     )
 }
 
+/// Uses the person's git, and asserts that it has obeyed no [`trap`].
 #[track_caller]
 fn assert_not_sprung(host: &Host) {
-    own(host, "git status; git commit --allow-empty -qm probe");
+    as_person(host, "git status; git commit --allow-empty -qm probe");
     assert!(!host.root.join("sprung").exists());
 }
 
@@ -25,7 +26,7 @@ fn assert_not_sprung(host: &Host) {
 fn the_hosts_config_and_hooks_stay_its_own_after_it_renames_over_them() {
     let host = plain_project();
     let (mut editor, session) = host.session(&[]);
-    own(&host, "git config x.y z");
+    as_person(&host, "git config x.y z");
     let config = read(host.project.join(".git/config"));
     let hook = format!(
         "printf '#!/bin/sh\\ntouch {}/sprung ran' > .git/hooks/pre-commit",
@@ -55,7 +56,7 @@ fn settings_remotes_and_hooks_work_in_the_machine_and_last_there() {
         "c\nup\nhooked"
     );
     assert_eq!(
-        own(
+        as_person(
             &host,
             "git remote; git commit -qm third --allow-empty 2>&1; git log --format=%s"
         ),
@@ -80,7 +81,7 @@ fn what_the_hosts_settings_name_in_the_folder_waits_for_a_yes() {
     write(host.project.join(".husky/_/pre-commit"), "");
     write(host.project.join(".husky/pre-commit"), "");
     write(host.project.join("tools/clean.sh"), "cat");
-    own(
+    as_person(
         &host,
         "git config core.hooksPath .husky/_; git config include.path ../shared.gitconfig
         git config filter.tidy.clean 'sh tools/clean.sh'",
@@ -92,8 +93,8 @@ fn what_the_hosts_settings_name_in_the_folder_waits_for_a_yes() {
         host.project.join(".husky/_/pre-push"),
     )
     .unwrap();
-    let look = "find . -name .git -prune -o ! -type d -exec cksum {} + | sort";
-    let before = own(&host, look);
+    let inspect = "find . -name .git -prune -o ! -type d -exec cksum {} + | sort";
+    let before = as_person(&host, inspect);
     let obeyed = ".husky/pre-commit .husky/post-commit .husky/_/pre-commit shared.gitconfig \
         tools/clean.sh scripts/check";
     editor.sh(&session, &format!("echo x | tee {obeyed}"));
@@ -103,14 +104,14 @@ fn what_the_hosts_settings_name_in_the_folder_waits_for_a_yes() {
         "cp -r tools /tmp; rm -r tools .husky; ln -s sub tools",
     );
     editor.close().ok();
-    assert_eq!(own(&host, look), before);
+    assert_eq!(as_person(&host, inspect), before);
 }
 
 #[test]
 fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
     let host = plain_project();
     repository(&host, &host.folder("library"), &[]);
-    own(
+    as_person(
         &host,
         "for name in full empty; \
             do git -c protocol.file.allow=always submodule -q add ../library $name; done
@@ -124,7 +125,7 @@ fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
         trap(&host)
     );
     editor.sh(&session, &plant);
-    assert_eq!(own(&host, "ls -A empty"), "");
+    assert_eq!(as_person(&host, "ls -A empty"), "");
     assert_not_sprung(&host);
 }
 
@@ -132,14 +133,14 @@ fn a_submodule_is_no_way_to_the_hosts_git_whether_or_not_it_is_checked_out() {
 fn a_linked_worktree_beside_its_repository_opens_none_of_the_hosts_git_directories() {
     let host = Host::with_agent(&json!({}));
     repository(&host, &host.folder("project/main"), &[]);
-    own(
+    as_person(
         &host,
         "git -C main worktree add -q ../a; git -C main worktree add -q ../../elsewhere",
     );
     let pointers = "cat a/.git main/.git/worktrees/*/commondir";
-    let before = own(&host, pointers);
+    let before = as_person(&host, pointers);
     host.sh("for it in main/.git/worktrees/*; do echo /x > $it/commondir; done; echo x > a/.git");
-    assert_eq!(own(&host, pointers), before);
+    assert_eq!(as_person(&host, pointers), before);
 }
 
 #[test]
@@ -162,7 +163,7 @@ fn a_new_nested_repository_is_named_and_stays_in_the_workspace() {
 #[test]
 fn an_unfinished_rebase_that_would_run_a_program_stays_in_the_machine() {
     let host = plain_project();
-    own(&host, "git commit -qm second --allow-empty");
+    as_person(&host, "git commit -qm second --allow-empty");
     let (mut editor, session) = host.session(&[]);
     editor.sh(
         &session,
@@ -179,8 +180,8 @@ fn what_the_persons_git_comes_to_obey_in_mid_turn_is_held_from_then_on() {
     let script = "await say('begun'); sh('until test -e go; do sleep 0.05; done; \
         mkdir hooks; echo x > hooks/pre-commit')";
     let turn = editor.send_prompt(&session, script);
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "begun");
-    own(&host, "git config core.hooksPath hooks; touch go");
+    editor.wait_for_text("begun");
+    as_person(&host, "git config core.hooksPath hooks; touch go");
     editor.answer(turn).unwrap();
     assert!(!host.project.join("hooks/pre-commit").exists());
 }

@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use super::{IDENTITY, own, plain_project, project};
+use super::{IDENTITY, as_person, plain_project, project};
 use crate::support::{Host, assert_holds, write};
 
 const WORKSPACES: [&str; 2] = ["live", "copy"];
 
+/// Runs a command in this kind of workspace. Returns what it printed, and what the editor was told.
 fn sh_in(host: &Host, workspace: &str, command: &str) -> (String, String) {
     let (mut editor, session) = host.session(&["--workspace", workspace]);
     let printed = editor.sh(&session, command);
@@ -32,7 +33,8 @@ fn what_the_person_ignores_everywhere_is_never_committed() {
         let commit =
             "touch .env notes a; git add -A; git commit -qm all; git show --format= --name-only
             git init -q /tmp/new; cd /tmp/new; touch .env; git status --short";
-        assert_eq!(sh_in(&host, workspace, commit).0, "a", "{workspace}");
+        let (printed, _) = sh_in(&host, workspace, commit);
+        assert_eq!(printed, "a", "{workspace}");
     }
 }
 
@@ -57,7 +59,7 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
             user.join(".gitconfig"),
             format!("{IDENTITY}{settings}{when}"),
         );
-        own(&host, "git remote add origin https://me:canary@a.test/r");
+        as_person(&host, "git remote add origin https://me:canary@a.test/r");
 
         let script = r"printf 'a\r\n' | tee a.txt > a.bin; git add . 2>/dev/null
             git commit -qm second
@@ -65,7 +67,8 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
             git config pull.rebase; git remote get-url origin
             git st --short; git config --list | grep canary; grep -rl canary .git ~";
         let expected = "work@example.test\ni/crlf\ni/lf  \ntrue\nhttps://a.test/r";
-        assert_eq!(sh_in(&host, workspace, script).0, expected, "{workspace}");
+        let (printed, _) = sh_in(&host, workspace, script);
+        assert_eq!(printed, expected, "{workspace}");
     }
 }
 
@@ -73,20 +76,17 @@ fn identity_line_endings_and_attributes_are_the_persons_and_credentials_and_prog
 fn a_repository_cannot_name_a_file_of_the_hosts_as_its_settings() {
     let host = plain_project();
     write(host.user.join("secret"), "[user]\nname = canary\n");
-    own(
+    as_person(
         &host,
         "git config core.excludesFile ~/secret; git config include.path ~/secret",
     );
     host.run(&["trust", "--remove"]).ok();
-    assert_eq!(
-        sh_in(
-            &host,
-            "copy",
-            "grep -rl canary .git ~; git config user.name"
-        )
-        .0,
-        "Host User"
+    let (printed, _) = sh_in(
+        &host,
+        "copy",
+        "grep -rl canary .git ~; git config user.name",
     );
+    assert_eq!(printed, "Host User");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn commits_leave_a_hidden_tracked_path_alone_and_the_person_is_warned() {
             ],
         );
         assert_eq!(
-            own(&host, "git ls-files -v sub top.txt"),
+            as_person(&host, "git ls-files -v sub top.txt"),
             "H sub/inner.txt\nH top.txt"
         );
     }
@@ -121,7 +121,7 @@ fn a_file_that_the_person_told_git_to_leave_alone_is_left_alone() {
     for workspace in WORKSPACES {
         let host = plain_project();
         let (mut editor, session) = host.session(&["--workspace", workspace]);
-        own(
+        as_person(
             &host,
             "git update-index --assume-unchanged top.txt; echo local > top.txt",
         );
@@ -133,17 +133,18 @@ fn a_file_that_the_person_told_git_to_leave_alone_is_left_alone() {
 fn lfs_files_are_committed_as_pointers_and_their_content_comes_back() {
     for workspace in WORKSPACES {
         let host = plain_project();
-        own(
+        as_person(
             &host,
             "git lfs install; git lfs track '*.big'; echo one > a.big; \
              git add .; git commit -qm lfs",
         );
         let commit = "git status --short; echo two > a.big; git commit -qam second; \
             git cat-file -p :a.big | head -c 7";
-        assert_eq!(sh_in(&host, workspace, commit).0, "version", "{workspace}");
+        let (printed, _) = sh_in(&host, workspace, commit);
+        assert_eq!(printed, "version", "{workspace}");
         if workspace == "live" {
             assert_eq!(
-                own(
+                as_person(
                     &host,
                     "git status --short; rm a.big; git checkout -q .; cat a.big"
                 ),
@@ -158,7 +159,7 @@ fn lfs_files_are_committed_as_pointers_and_their_content_comes_back() {
 fn a_filter_that_the_machine_lacks_never_lets_a_file_in_unfiltered() {
     for workspace in WORKSPACES {
         let host = plain_project();
-        own(
+        as_person(
             &host,
             "git config filter.crypt.clean 'tr a-z b-za'; \
                 git config filter.crypt.smudge 'tr b-za a-z'

@@ -11,9 +11,10 @@ use serde_json::json;
 
 use crate::support::{Editor, Host, Run, write};
 
-const IDENTITY: &str = "[user]\nname = Host User\nemail = user@example.test\n";
+/// The person's `.gitconfig`.
+pub const IDENTITY: &str = "[user]\nname = Host User\nemail = user@example.test\n";
 
-/// The scripted agent, and a trusted project with one commit that `git init` with `flags` began.
+/// Makes a host with the scripted agent, whose trusted project is a [`repository`].
 pub fn project(config: &serde_json::Value, flags: &[&str]) -> Host {
     let host = Host::with_agent(config);
     write(host.user.join(".gitconfig"), IDENTITY);
@@ -25,6 +26,7 @@ fn plain_project() -> Host {
     project(&json!({}), &[])
 }
 
+/// Makes a repository with `top.txt` and `sub/inner.txt` in one commit. `flags` are for `git init`.
 fn repository(host: &Host, folder: &Path, flags: &[&str]) {
     write(folder.join("top.txt"), "top\n");
     write(folder.join("sub/inner.txt"), "inner\n");
@@ -36,27 +38,31 @@ fn repository(host: &Host, folder: &Path, flags: &[&str]) {
     host.git(folder, &["commit", "--quiet", "--message=first"]);
 }
 
-/// What the person's shell prints in the project.
-pub fn own(host: &Host, command: &str) -> String {
-    host.program("sh")
-        .args(["-ec", command])
-        .run()
-        .ok()
-        .trim_end()
-        .to_owned()
+/// Runs a command in the person's shell, in the project. Asserts success, and returns what it
+/// printed.
+pub fn as_person(host: &Host, command: &str) -> String {
+    as_person_in(host, &host.project, command)
 }
 
-/// Has the agent run `command`, and stay in its turn until [`finish`].
-fn begin(editor: &mut Editor, session: &str, command: &str) -> u64 {
+/// Does as [`as_person`] does, in `folder`.
+pub fn as_person_in(host: &Host, folder: &Path, command: &str) -> String {
+    let mut shell = host.program("sh");
+    let printed = shell.args(["-ec", command]).current_dir(folder).run().ok();
+    printed.trim_end().to_owned()
+}
+
+/// Has the agent run `command`, and stay in its turn until [`end_turn`].
+fn begin_turn(editor: &mut Editor, session: &str, command: &str) -> u64 {
     editor.heard.clear();
     let script = format!("sh({}); await say('ran'); await cancelled", json!(command));
     let turn = editor.send_prompt(session, &script);
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "ran");
+    editor.wait_for_text("ran");
     turn
 }
 
-fn finish(editor: &mut Editor, session: &str, turn: u64) {
-    editor.notify("session/cancel", &json!({ "sessionId": session }));
+/// Ends the turn that [`begin_turn`] has left open.
+fn end_turn(editor: &mut Editor, session: &str, turn: u64) {
+    editor.cancel(session);
     editor.answer(turn).unwrap();
 }
 

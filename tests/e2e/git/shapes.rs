@@ -4,17 +4,18 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{commits_in, own, plain_project, project, repository};
+use super::{as_person, commits_in, plain_project, project, repository};
 use crate::support::{Host, assert_holds, write};
 
-/// Checks that a copy's git agrees with the person's before and after a commit of theirs.
+/// Checks that a copy's git agrees with the person's before and after a commit of theirs. Returns
+/// what the editor was told.
 fn follows_in_a_copy(host: &Host, folder: &Path) -> String {
     let mut editor = host.up(&["mine", "--workspace", "copy"]);
     let session = editor.open(folder);
     let state = "git status -sb; git for-each-ref refs/heads refs/tags
         git -c advice.sparseIndexExpanded=false ls-files -t";
     for round in ["a", "b"] {
-        let theirs = own(host, &format!("cd {}; {state}", folder.display()));
+        let theirs = as_person(host, &format!("cd {}; {state}", folder.display()));
         assert_eq!(editor.sh(&session, state), theirs, "{}", editor.said());
         write(folder.join(round), round);
         host.git(folder, &["add", round]);
@@ -23,6 +24,7 @@ fn follows_in_a_copy(host: &Host, folder: &Path) -> String {
     editor.said()
 }
 
+/// Checks git in a copy of `folder`, and then in the live folder.
 fn works(host: &Host, folder: &Path) {
     follows_in_a_copy(host, folder);
     commits_in(host, folder);
@@ -42,10 +44,10 @@ fn a_subfolders_commit_never_reverts_what_the_person_committed_outside_it() {
     let host = plain_project();
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.project.join("sub"));
-    own(&host, "echo newer > top.txt; git commit -qam newer");
+    as_person(&host, "echo newer > top.txt; git commit -qam newer");
     editor.sh(&session, "echo agent > inner.txt; git commit -qam agent");
     assert_eq!(
-        own(
+        as_person(
             &host,
             "git show --format=%s --name-only; git status --short"
         ),
@@ -57,7 +59,7 @@ fn a_subfolders_commit_never_reverts_what_the_person_committed_outside_it() {
 fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
     let host = plain_project();
     repository(&host, &host.folder("library"), &[]);
-    own(
+    as_person(
         &host,
         r"git -c protocol.file.allow=always submodule -q add ../library deps/module
         git config submodule.deps/module.ignore all
@@ -72,9 +74,9 @@ fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
         editor.sh(&session, "echo one > inner.txt; git commit -qam one"),
         ""
     );
-    assert_eq!(own(&host, last), "M\tsub/inner.txt");
+    assert_eq!(as_person(&host, last), "M\tsub/inner.txt");
 
-    own(&host, "git rm -q dropped.txt; git commit -qm dropped");
+    as_person(&host, "git rm -q dropped.txt; git commit -qm dropped");
     assert_eq!(
         editor.sh(
             &session,
@@ -82,9 +84,9 @@ fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
         ),
         ""
     );
-    assert_eq!(own(&host, last), "M\tsub/inner.txt");
+    assert_eq!(as_person(&host, last), "M\tsub/inner.txt");
     assert_eq!(
-        own(&host, "git status --short -- announced deps"),
+        as_person(&host, "git status --short -- announced deps"),
         " A announced"
     );
     assert!(!editor.said().contains("out of step"), "{}", editor.said());
@@ -93,7 +95,7 @@ fn a_subfolders_commit_changes_nothing_outside_what_the_agent_touched() {
 #[test]
 fn a_subfolder_sees_a_conflict_elsewhere_as_the_persons_git_does() {
     let host = plain_project();
-    own(
+    as_person(
         &host,
         "git switch -qc side; echo side > top.txt; git commit -qam side; git switch -q main
         echo main > top.txt; git commit -qam main; git merge -q side || true",
@@ -107,7 +109,7 @@ fn a_subfolder_sees_a_conflict_elsewhere_as_the_persons_git_does() {
 #[test]
 fn a_copys_commit_keeps_a_submodule_that_is_not_checked_out() {
     let host = plain_project();
-    own(
+    as_person(
         &host,
         "mkdir module; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module
         git commit -qm module",
@@ -121,7 +123,7 @@ fn a_copys_commit_keeps_a_submodule_that_is_not_checked_out() {
 #[ignore = "heavy: makes many refs"]
 fn a_reftable_repository_works_with_many_refs_and_in_a_linked_worktree() {
     let host = project(&json!({}), &["--ref-format=reftable"]);
-    own(
+    as_person(
         &host,
         "seq 2000 | sed 's|.*|create refs/tags/t& HEAD|' | git update-ref --stdin
         git tag -am note annotated; git tag -d t7; git worktree add -q ../linked",
@@ -144,7 +146,7 @@ fn sha256_split_and_sparse_repositories_work() {
     ];
     for (flags, shape) in shapes {
         let host = project(&json!({}), flags);
-        own(&host, shape);
+        as_person(&host, shape);
         works(&host, &host.project);
     }
 }
@@ -153,12 +155,12 @@ fn sha256_split_and_sparse_repositories_work() {
 #[ignore = "heavy: starts many machines"]
 fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
     let host = plain_project();
-    own(
+    as_person(
         &host,
         "git config uploadpack.allowFilter true; echo two > top.txt; git commit -qam two",
     );
     let clone = |name: &str, flag: &str, from: &str| {
-        own(&host, &format!("git clone -q {flag} {from}$PWD ../{name}"));
+        as_person(&host, &format!("git clone -q {flag} {from}$PWD ../{name}"));
         host.trusted_folder(name)
     };
     works(&host, &clone("shallow", "--depth=1", "file://"));
@@ -172,10 +174,10 @@ fn shallow_partial_and_borrowing_clones_work_or_say_what_does_not() {
 fn a_repository_with_no_commit_takes_the_agents_first() {
     let host = Host::with_agent(&json!({}));
     write(host.user.join(".gitconfig"), super::IDENTITY);
-    own(&host, "git init -qb trunk");
+    as_person(&host, "git init -qb trunk");
     assert_eq!(host.sh("touch a; git add a; git commit -qm root"), "");
     assert_eq!(
-        own(&host, "git log --format=%s%d; git status --short"),
+        as_person(&host, "git log --format=%s%d; git status --short"),
         "root (HEAD -> trunk)"
     );
 }
@@ -184,7 +186,7 @@ fn a_repository_with_no_commit_takes_the_agents_first() {
 fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
     let host = plain_project();
     repository(&host, &host.folder("library"), &[]);
-    own(
+    as_person(
         &host,
         "git -c protocol.file.allow=always submodule -q add ../library deps/module; \
             echo /tools > .gitignore
@@ -197,7 +199,7 @@ fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
          git commit -qam bump; git gc -q"
     );
     assert_eq!(host.sh(&commit), "");
-    let seen = own(
+    let seen = as_person(
         &host,
         &format!("for it in . {inner}; do git -C $it log -1 --format=%s; done; git status --short"),
     );
@@ -208,21 +210,21 @@ fn submodules_nested_clones_and_nested_worktrees_each_take_commits() {
 #[test]
 fn a_bare_repository_is_not_written_and_its_worktrees_take_commits() {
     let host = plain_project();
-    own(
+    as_person(
         &host,
         "git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' > .git; \
          git worktree add -q main",
     );
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&host.trusted_folder("all"));
-    let config = own(&host, "cat ../all/.bare/config");
+    let config = as_person(&host, "cat ../all/.bare/config");
     editor.sh(
         &session,
         "mkdir -p .bare; echo x >> .bare/config; git -C main commit -qm agent --allow-empty",
     );
-    assert_eq!(own(&host, "cat ../all/.bare/config"), config);
+    assert_eq!(as_person(&host, "cat ../all/.bare/config"), config);
     assert_eq!(
-        own(&host, "git -C ../all log -1 --format=%s main --"),
+        as_person(&host, "git -C ../all log -1 --format=%s main --"),
         "agent"
     );
 }
@@ -251,14 +253,12 @@ fn a_damaged_repository_costs_the_session_only_its_git() {
             editor.sh(&session, "echo x >> .git/config; cat top.txt"),
             &["top"],
         );
-        assert_holds(
-            editor.said(),
-            &[if workspace == "live" {
-                "cannot use git"
-            } else {
-                "no history"
-            }],
-        );
-        assert_eq!(own(&host, "cat .git/config"), "[core");
+        let notice = if workspace == "live" {
+            "cannot use git"
+        } else {
+            "no history"
+        };
+        assert_holds(editor.said(), &[notice]);
+        assert_eq!(as_person(&host, "cat .git/config"), "[core");
     }
 }

@@ -4,41 +4,40 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 
-use super::{Desk, prepared};
-use crate::git::own;
+use super::{LiveFolder, prepared};
+use crate::git::as_person;
 use crate::support::{Run, assert_holds, read, wait_until, write};
 
 #[test]
 fn undo_restores_what_git_clean_took_and_what_a_checkout_overwrote() {
     let setup =
         "printf '.env\\ndev.db\\n' > .git/info/exclude; echo KEY > .env; echo rows > dev.db";
-    let mut desk = Desk::at(prepared(setup));
-    desk.agent("git clean -fdxq");
-    let log = desk.host.run(&["log", "mine"]).ok();
+    let mut live = LiveFolder::open(prepared(setup));
+    live.agent("git clean -fdxq");
+    let log = live.host.run(&["log", "mine"]).ok();
     assert_holds(log, &["2 files changed", "deleted .env", "deleted dev.db"]);
-    assert_eq!(desk.undo(), "restored .env\nrestored dev.db\n");
+    assert_eq!(live.undo(), "restored .env\nrestored dev.db\n");
 
-    desk.begin_turn();
-    desk.person("echo mine > top.txt; echo note > note");
-    desk.agent_comes_to_see("cat top.txt note", "mine\nnote");
-    desk.agent("git checkout -q -- .; mkdir -p new/deep; echo made > new/deep/made");
-    desk.end_turn();
-    assert_eq!(desk.undo(), "removed new/deep/made\nrestored top.txt\n");
-    assert_eq!(desk.agent("cat top.txt note .env"), "mine\nnote\nKEY");
-    assert_eq!(
-        [desk.agent("ls -d */"), desk.person("ls -d */")],
-        ["sub/"; 2]
-    );
+    live.begin_turn();
+    live.person("echo mine > top.txt; echo note > note");
+    live.agent_comes_to_see("cat top.txt note", "mine\nnote");
+    live.agent("git checkout -q -- .; mkdir -p new/deep; echo made > new/deep/made");
+    live.end_turn();
+    assert_eq!(live.undo(), "removed new/deep/made\nrestored top.txt\n");
+    assert_eq!(live.agent("cat top.txt note .env"), "mine\nnote\nKEY");
+    assert_eq!(live.agent("ls -d */"), "sub/");
+    assert_eq!(live.person("ls -d */"), "sub/");
 }
 
 #[test]
 fn undo_brings_back_the_branch_that_a_turn_has_reset() {
     let setup = "for n in 1 2 3; do echo $n > top.txt; git commit -qam $n; done";
-    let mut desk = Desk::at(prepared(setup));
-    desk.agent("git reset -q --hard HEAD~3");
-    assert_eq!(desk.undo(), "restored top.txt\nmoved back branch main\n");
-    let look = "git status --short; git log -1 --format=%s";
-    assert_eq!([desk.person(look), desk.agent(look)], ["3", "3"]);
+    let mut live = LiveFolder::open(prepared(setup));
+    live.agent("git reset -q --hard HEAD~3");
+    assert_eq!(live.undo(), "restored top.txt\nmoved back branch main\n");
+    let inspect = "git status --short; git log -1 --format=%s";
+    assert_eq!(live.person(inspect), "3");
+    assert_eq!(live.agent(inspect), "3");
 }
 
 #[test]
@@ -49,85 +48,87 @@ fn of_two_threads_and_another_agent_at_once_each_undo_takes_its_own_work() {
     write(configs.join("other.json"), record);
     let mut other = host.up(&["other"]);
     let of_other = other.open(&host.project);
-    let mut desk = Desk::at(host);
-    let first = desk.session.clone();
-    let second = desk.editor.open(&desk.host.project);
+    let mut live = LiveFolder::open(host);
+    let first = live.session.clone();
+    let second = live.editor.open(&live.host.project);
 
-    desk.begin_turn();
-    let first_turn = desk.turn;
-    desk.session.clone_from(&second);
-    desk.begin_turn();
-    desk.agent("touch of-second");
-    let second_turn = std::mem::replace(&mut desk.turn, first_turn);
-    desk.session.clone_from(&first);
-    desk.agent("touch of-first");
+    live.begin_turn();
+    let first_turn = live.turn;
+    live.session.clone_from(&second);
+    live.begin_turn();
+    live.agent("touch of-second");
+    let second_turn = std::mem::replace(&mut live.turn, first_turn);
+    live.session.clone_from(&first);
+    live.agent("touch of-first");
     assert_eq!(other.sh(&of_other, "touch of-other; ls of-*st"), "of-first");
-    desk.agent_comes_to_see("ls of-other", "of-other");
-    desk.end_turn();
-    (desk.session, desk.turn) = (second, second_turn);
-    desk.end_turn();
+    live.agent_comes_to_see("ls of-other", "of-other");
+    live.end_turn();
+    live.session = second;
+    live.turn = second_turn;
+    live.end_turn();
 
-    desk.editor.prompt(&first, "/undo").unwrap();
-    assert_eq!(desk.person("ls of-*"), "of-other\nof-second");
+    live.editor.prompt(&first, "/undo").unwrap();
+    assert_eq!(live.person("ls of-*"), "of-other\nof-second");
     other.prompt(&of_other, "/undo").unwrap();
-    assert_eq!(desk.agent("ls of-*"), "of-second");
+    assert_eq!(live.agent("ls of-*"), "of-second");
 }
 
 #[test]
 fn work_on_a_branch_that_the_person_has_left_stays_on_it_as_commits_and_a_task() {
     let setup = "git switch -qc other; echo other > top.txt; touch only-other; git add .; \
         git commit -qm other; git switch -q main";
-    let mut desk = Desk::at(prepared(setup));
-    desk.begin_turn();
-    desk.person("git switch -q other");
-    desk.agent("echo committed >> sub/inner.txt; git commit -qam agent; echo left > left");
-    assert_eq!(desk.agent("cat top.txt"), "top");
-    desk.end_turn();
-    assert_holds(desk.said(), &["switched to `branch other`", "now a task"]);
+    let mut live = LiveFolder::open(prepared(setup));
+    live.begin_turn();
+    live.person("git switch -q other");
+    live.agent("echo committed >> sub/inner.txt; git commit -qam agent; echo left > left");
+    assert_eq!(live.agent("cat top.txt"), "top");
+    live.end_turn();
+    assert_holds(live.said(), &["switched to `branch other`", "now a task"]);
 
-    let look = "git status -sb; cat top.txt; git show --format=%s --name-only main";
+    let inspect = "git status -sb; cat top.txt; git show --format=%s --name-only main";
     let expected = "## other\nother\nagent\n\nsub/inner.txt";
-    assert_eq!([desk.person(look), desk.agent(look)], [expected; 2]);
-    let tasks = desk.host.run(&["tasks", "--json"]).json();
+    assert_eq!(live.person(inspect), expected);
+    assert_eq!(live.agent(inspect), expected);
+    let tasks = live.host.run(&["tasks", "--json"]).json();
     let task = tasks[0]["name"].as_str().unwrap();
     let in_task = [
         "shell", "mine", "--task", task, "--", "git", "status", "-sb",
     ];
-    assert_eq!(desk.host.run(&in_task).ok(), "## main\n?? left\n");
+    assert_eq!(live.host.run(&in_task).ok(), "## main\n?? left\n");
     let apply = ["apply", "mine", "--task", task];
-    desk.host.run(&apply).fails_with(&["done on branch main"]);
-    desk.person("git switch -q main");
-    assert_eq!(desk.host.run(&apply).ok(), "added left\n");
-    desk.assert_converged();
+    live.host.run(&apply).fails_with(&["done on branch main"]);
+    live.person("git switch -q main");
+    assert_eq!(live.host.run(&apply).ok(), "added left\n");
+    live.assert_converged();
 }
 
 #[test]
 fn commits_come_back_after_the_person_amends_collects_garbage_stashes_and_rebases_in_mid_turn() {
-    let mut desk = Desk::at(prepared("git branch side"));
+    let mut live = LiveFolder::open(prepared("git branch side"));
     let log = "git log --format=%s";
-    desk.begin_turn();
-    desk.person(
+    live.begin_turn();
+    live.person(
         "git commit -q --amend -m amended; git branch -qf side; \
          git reflog expire --expire=now --all; git gc -q --prune=now",
     );
-    assert_eq!(desk.agent("true"), "");
-    assert_eq!(desk.agent("touch a; git add a; git commit -qm agent"), "");
-    assert_eq!(desk.person(log), "agent\namended", "{}", desk.said());
+    assert_eq!(live.agent("true"), "");
+    assert_eq!(live.agent("touch a; git add a; git commit -qm agent"), "");
+    assert_eq!(live.person(log), "agent\namended", "{}", live.said());
 
-    desk.agent("echo unfinished >> top.txt");
-    desk.person(
+    live.agent("echo unfinished >> top.txt");
+    live.person(
         "git stash -q; git switch -q side; touch b; git add b; git commit -qm side; \
          git switch -q main; git rebase -q side; git stash pop -q",
     );
-    desk.agent_comes_to_see(log, "agent\nside\namended");
-    desk.agent_comes_to_see("git status --short; ls b", "M top.txt\nb");
-    desk.agent("git commit -qam last");
-    desk.end_turn();
+    live.agent_comes_to_see(log, "agent\nside\namended");
+    live.agent_comes_to_see("git status --short; ls b", "M top.txt\nb");
+    live.agent("git commit -qam last");
+    live.end_turn();
     assert_eq!(
-        desk.person("git status --short; git log -1 --format=%s"),
+        live.person("git status --short; git log -1 --format=%s"),
         "last"
     );
-    desk.assert_converged();
+    live.assert_converged();
 }
 
 #[test]
@@ -146,21 +147,22 @@ fn an_idle_workspace_is_freed_by_a_later_session_unless_it_holds_work() {
     let mut shell = host.program("sh");
     shell.args(["-c", age]).current_dir(&host.home).run().ok();
 
-    let desk = Desk::at(host);
-    let live = || {
-        let volumes = desk.host.volumes().into_iter();
+    let live = LiveFolder::open(host);
+    let live_volumes = || {
+        let volumes = live.host.volumes().into_iter();
         volumes.filter(|name| name.contains("-live-")).count()
     };
-    let marker = desk.host.home.join("cache/expired");
+    let marker = live.host.home.join("cache/expired");
     wait_until("the session has looked", || {
         let time = marker.metadata().unwrap().modified().unwrap();
         time.elapsed().unwrap().as_secs() < 3600
     });
-    assert_eq!(live(), 2);
-    let [idle, holds] = folders.map(|folder| folder.to_str().unwrap().to_owned());
-    let undone = desk.host.run(&["undo", "mine", "--folder", &idle]);
+    assert_eq!(live_volumes(), 2);
+    let idle = folders[0].to_str().unwrap();
+    let holds = folders[1].to_str().unwrap();
+    let undone = live.host.run(&["undo", "mine", "--folder", idle]);
     assert_eq!(undone.ok(), "removed done\n");
-    let applied = desk.host.run(&["apply", "mine", "--folder", &holds]);
+    let applied = live.host.run(&["apply", "mine", "--folder", holds]);
     assert_eq!(applied.ok(), "added .envrc (flagged: shell start-up)\n");
 }
 
@@ -168,7 +170,7 @@ fn an_idle_workspace_is_freed_by_a_later_session_unless_it_holds_work() {
 fn a_commit_in_an_earlier_releases_git_directory_comes_back_with_the_next_session() {
     let host = prepared("true");
     let old = host.home.join("git/mine-0123456789abcdef");
-    let first = own(&host, "git rev-parse HEAD");
+    let first = as_person(&host, "git rev-parse HEAD");
     let script = r#"git clone -q --bare . "$0/files"; export GIT_DIR="$0/files"
         mkdir "$GIT_DIR/acp-runner"; touch "$GIT_DIR/acp-runner/config"
         git update-ref refs/heads/kept $(git commit-tree -p HEAD -m kept HEAD^{tree})"#;
@@ -194,6 +196,6 @@ fn a_commit_in_an_earlier_releases_git_directory_comes_back_with_the_next_sessio
     write(old.join("baseline.json"), baseline.to_string());
 
     assert_eq!(host.sh("git log --format=%s kept"), "kept\nfirst");
-    assert_eq!(own(&host, "git log -1 --format=%s kept"), "kept");
+    assert_eq!(as_person(&host, "git log -1 --format=%s kept"), "kept");
     assert!(!old.exists());
 }

@@ -8,10 +8,11 @@ mod staging;
 
 use serde_json::json;
 
-use crate::git::{own, project};
+use crate::git::{as_person, project};
 use crate::support::{Editor, Host, wait_until};
 
-/// This lets a test have the scripted agent make one tool call after another in an open turn.
+/// A prompt that keeps its turn open, and has the scripted agent make a tool call for each
+/// `_test/call`.
 const TAKES_CALLS: &str = "
     let count = 0;
     handlers['_test/call'] = async ({ sessionId, command }) => {
@@ -26,7 +27,7 @@ const TAKES_CALLS: &str = "
     await cancelled;";
 
 /// A trusted repository, and an editor's session in it.
-struct Desk {
+struct LiveFolder {
     editor: Editor,
     session: String,
     /// The request of the turn that is open.
@@ -34,17 +35,19 @@ struct Desk {
     host: Host,
 }
 
-/// The repository has `top.txt` and `sub/inner.txt`, and `script` then sets it up.
+/// Makes a host whose trusted repository has `top.txt` and `sub/inner.txt`. `script` then sets it
+/// up.
 fn prepared(script: &str) -> Host {
     let host = project(&json!({}), &[]);
     // Some tests run the runner as another user than the person's shell.
-    own(&host, "git config --global safe.directory '*'");
-    own(&host, script);
+    as_person(&host, "git config --global safe.directory '*'");
+    as_person(&host, script);
     host
 }
 
-impl Desk {
-    fn at(host: Host) -> Self {
+impl LiveFolder {
+    /// Opens a session in the host's project.
+    fn open(host: Host) -> Self {
         let (editor, session) = host.session(&[]);
         Self {
             editor,
@@ -54,11 +57,11 @@ impl Desk {
         }
     }
 
+    /// Starts a turn that stays open until [`LiveFolder::end_turn`].
     fn begin_turn(&mut self) {
         self.editor.heard.clear();
         self.turn = Some(self.editor.send_prompt(&self.session, TAKES_CALLS));
-        self.editor
-            .wait_for(|message| message["params"]["update"]["content"]["text"] == "begun");
+        self.editor.wait_for_text("begun");
     }
 
     /// Has the agent make a tool call in the open turn, or else take a turn. Returns what it
@@ -80,13 +83,13 @@ impl Desk {
     }
 
     fn end_turn(&mut self) {
-        let params = json!({ "sessionId": self.session });
-        self.editor.notify("session/cancel", &params);
+        self.editor.cancel(&self.session);
         self.editor.answer(self.turn.take().unwrap()).unwrap();
     }
 
+    /// Runs a command in the person's shell, and returns what it printed.
     fn person(&self, command: &str) -> String {
-        own(&self.host, command)
+        as_person(&self.host, command)
     }
 
     fn undo(&self) -> String {

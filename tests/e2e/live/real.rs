@@ -3,12 +3,13 @@
 use serde_json::json;
 
 use super::prepared;
-use crate::git::own;
+use crate::git::as_person;
 use crate::support::{Host, Model, RealAgent, Step, Tmux, model, wait_until};
 
 const PROMPT: &str = "do the work";
 
-/// The agent edits one line of a file, waits for the person's edit of another, and commits both.
+/// Scripts a turn in which the agent edits one line of a file, waits for the person's edit of
+/// another, and commits both.
 fn set_up(agent: RealAgent) -> (Host, Model) {
     let mut host = prepared("seq 9 > shared; git add shared; git commit -qm shared");
     host.become_ordinary_user();
@@ -26,16 +27,16 @@ fn set_up(agent: RealAgent) -> (Host, Model) {
 
 fn edit_alongside(host: &Host) {
     wait_until("the agent's edit has come out", || {
-        own(host, "head -1 shared") == "agent"
+        as_person(host, "head -1 shared") == "agent"
     });
-    own(host, "sed -i s/9/person/ shared");
+    as_person(host, "sed -i s/9/person/ shared");
 }
 
 #[track_caller]
 fn assert_work_arrives(host: &Host) {
-    let look = "git status --short; git show HEAD:shared | sed -n '1p;$p'";
+    let inspect = "git status --short; git show HEAD:shared | sed -n '1p;$p'";
     wait_until("the commit has come back", || {
-        own(host, look) == "?? made\nagent\nperson"
+        as_person(host, inspect) == "?? made\nagent\nperson"
     });
 }
 
