@@ -4,14 +4,16 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Tmux, assert_holds, write};
+use crate::support::{Editor, Host, Tmux, assert_holds, write, write_files};
 
-/// For each link, the file and what is beside it. For anything else, the block itself.
+/// A script that returns, for each link in its prompt, the file's text and the number of files in
+/// its folder. For any other block it returns the block itself.
 const SHOW: &str = "return prompt.slice(1).map(({ uri, ...block }) => {
     if (!uri) return block;
     const path = require('url').fileURLToPath(uri);
     return sh(`cat '${path}' && ls -A \"$(dirname '${path}')\" | wc -l`) + new URL(uri).hash })";
 
+/// Sends [`SHOW`] with a link to each file, and returns what the agent found.
 fn shown(editor: &mut Editor, session: &str, files: &[&Path]) -> Value {
     let link = |path: &&Path| {
         json!({
@@ -20,17 +22,11 @@ fn shown(editor: &mut Editor, session: &str, files: &[&Path]) -> Value {
             "uri": format!("file://{}", path.display()),
         })
     };
-    let prompt: Value = [json!({ "type": "text", "text": SHOW })]
-        .into_iter()
-        .chain(files.iter().map(link))
-        .collect();
-    editor
-        .request(
-            "session/prompt",
-            &json!({ "sessionId": session, "prompt": prompt }),
-        )
-        .unwrap()["_meta"]["value"]
-        .take()
+    let mut prompt = vec![json!({ "type": "text", "text": SHOW })];
+    prompt.extend(files.iter().map(link));
+    let params = json!({ "sessionId": session, "prompt": prompt });
+    let mut answer = editor.request("session/prompt", &params).unwrap();
+    answer["_meta"]["value"].take()
 }
 
 #[test]
@@ -38,19 +34,18 @@ fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
     let host = Host::with_agent(&json!({ "machine": { "hide": ["hidden"] } }));
     let folder = host.folder("stranger");
     let outside = host.folder("outside");
-    for (name, text) in [
-        (".gitignore", "*.log\n"),
-        ("a.log", "ignored\n"),
-        ("hidden", "canary"),
-    ] {
-        write(folder.join(name), text);
-    }
+    write_files(
+        &folder,
+        &[
+            (".gitignore", "*.log\n"),
+            ("a.log", "ignored\n"),
+            ("hidden", "canary"),
+        ],
+    );
     write(outside.join("my shot"), "outside\n");
     write(outside.join("key"), "canary");
-    std::fs::File::create(outside.join("huge"))
-        .unwrap()
-        .set_len(33 << 20)
-        .unwrap();
+    let huge = std::fs::File::create(outside.join("huge")).unwrap();
+    huge.set_len(33 << 20).unwrap();
     std::os::unix::fs::symlink(outside.join("key"), folder.join("link.log")).unwrap();
     std::os::unix::fs::symlink(&outside, folder.join("way")).unwrap();
     let mut editor = host.up(&["mine"]);
@@ -72,11 +67,8 @@ fn a_linked_file_that_the_machine_lacks_is_put_there_alone() {
         &folder.join("hidden"),
         &outside.join("huge"),
     ];
-    assert!(
-        !shown(&mut editor, &session, &refused)
-            .to_string()
-            .contains("canary")
-    );
+    let seen = shown(&mut editor, &session, &refused);
+    assert!(!seen.to_string().contains("canary"));
     assert_holds(
         editor.said(),
         &[

@@ -1,4 +1,4 @@
-//! `up AGENT --wire autohand`
+//! Autohand's wire: `up AGENT --wire autohand`.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{ChildStdout, Stdio};
@@ -9,13 +9,14 @@ use crate::support::{
     Daemon, Host, RealAgent, Run, Step, assert_holds, fixture, model, read, write,
 };
 
-struct Wire {
+/// A client of Autohand's wire, with the runner that it has started.
+struct WireClient {
     child: Daemon,
     lines: Lines<BufReader<ChildStdout>>,
     events: Vec<Value>,
 }
 
-impl Wire {
+impl WireClient {
     fn start(host: &Host, agent: &str) -> Self {
         let mut command = host.runner(["up", agent, "--wire", "autohand", "--network", "none"]);
         let mut child = command
@@ -31,6 +32,7 @@ impl Wire {
         }
     }
 
+    /// Starts a runner and opens a session. Returns the client and the session's id.
     fn with_session(host: &Host, agent: &str, params: &Value) -> (Self, Value) {
         let mut wire = Self::start(host, agent);
         wire.ask("initialize", &json!({}));
@@ -40,19 +42,19 @@ impl Wire {
     }
 
     fn send(&mut self, method: &str, params: &Value) {
-        writeln!(
-            self.child.0.stdin.as_ref().unwrap(),
-            "{}",
-            json!({ "method": method, "params": params })
-        )
-        .unwrap();
+        let request = json!({ "method": method, "params": params });
+        let mut stdin = self.child.0.stdin.as_ref().unwrap();
+        writeln!(stdin, "{request}").unwrap();
     }
 
-    fn until(&mut self, field: &str, name: &str) -> Value {
+    /// Reads up to the line whose `field` is `name`, and returns it. An error before it fails the
+    /// test.
+    fn read_until(&mut self, field: &str, name: &str) -> Value {
         loop {
             let line: Value = self.lines.next().unwrap().unwrap().parse().unwrap();
-            self.events
-                .extend(line["event"].is_string().then(|| line.clone()));
+            if line["event"].is_string() {
+                self.events.push(line.clone());
+            }
             if line[field] == name {
                 return line;
             }
@@ -60,10 +62,10 @@ impl Wire {
         }
     }
 
-    /// The result, or the error's code.
+    /// Sends a request, and returns its result or its error's code.
     fn ask(&mut self, method: &str, params: &Value) -> Value {
         self.send(method, params);
-        let mut answer = self.until("method", method);
+        let mut answer = self.read_until("method", method);
         if answer["error"]["message"].is_string() {
             answer["error"]["code"].take()
         } else {
@@ -71,11 +73,11 @@ impl Wire {
         }
     }
 
-    /// What the agent says in the latest session.
+    /// Takes a turn in the latest session, and returns what the agent said.
     fn turn(&mut self, message: &str) -> String {
         self.events.clear();
         self.send("prompt", &json!({ "message": message }));
-        let end = self.until("event", "promptComplete");
+        let end = self.read_until("event", "promptComplete");
         assert_eq!(end["data"]["success"], true, "{end}");
         self.events
             .iter()
@@ -84,12 +86,18 @@ impl Wire {
     }
 }
 
-/// The scripted agent, which runs a prompt's last text so that context can come first.
+/// Makes a host whose scripted agent runs a prompt's last text, so that context can come first.
 fn scripted(setup: &str) -> Host {
     let last_text = "const run = handlers['session/prompt'];
         handlers['session/prompt'] = ({ sessionId, prompt }) => \
             run({ sessionId, prompt: [prompt.findLast((it) => it.text), ...prompt] });";
     Host::with_agent(&json!({ "env": { "SETUP": format!("{last_text}{setup}") } }))
+}
+
+/// Returns the name of the hook, the event or the method that a line is about.
+fn name_of(line: &Value) -> &str {
+    let names = [&line["data"]["hook"], &line["event"], &line["method"]];
+    names.into_iter().find_map(Value::as_str).unwrap()
 }
 
 #[test]
@@ -128,53 +136,39 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
         .ok();
 
     let lines: Vec<Value> = output.lines().map(|line| line.parse().unwrap()).collect();
-    let name = |line: &Value| {
-        [&line["data"]["hook"], &line["event"], &line["method"]]
-            .into_iter()
-            .find_map(Value::as_str)
-            .unwrap()
-            .to_owned()
-    };
+
     let expected = "initialize authenticate newSession messageStart PreToolExecution toolStart \
         toolEnd PostToolExecution messageDelta promptComplete";
     assert_eq!(
-        lines.iter().map(name).collect::<Vec<_>>().join(" "),
+        lines.iter().map(name_of).collect::<Vec<_>>().join(" "),
         expected
     );
     assert_eq!(
         lines[0]["result"]["capabilities"],
         json!({ "sessions": true, "modelSwitching": true, "hooks": true })
     );
-    assert!(lines[1]["result"]["authenticated"] == true && lines[1]["result"]["user"].is_string());
+    assert_eq!(lines[1]["result"]["authenticated"], true);
+    assert!(lines[1]["result"]["user"].is_string());
     let id = &lines[2]["result"]["sessionId"];
     assert_eq!(
         lines[2]["result"],
         json!({ "sessionId": id, "model": "scripted", "mode": "unrestricted" })
     );
     let hook = &lines[4]["data"];
-    assert_eq!(
-        [&hook["tool"], &hook["command"], &hook["sessionId"]],
-        [&json!("bash"), &json!("echo made > a"), id]
-    );
-    assert_eq!(
-        (&lines[6]["data"]["success"], &lines[9]["data"]["success"]),
-        (&json!(true), &json!(true))
-    );
-    assert_eq!(
-        (
-            read(host.project.join("a")).as_str(),
-            host.containers().len()
-        ),
-        ("made\n", 0)
-    );
+    assert_eq!(hook["tool"], "bash");
+    assert_eq!(hook["command"], "echo made > a");
+    assert_eq!(&hook["sessionId"], id);
+    assert_eq!(lines[6]["data"]["success"], true);
+    assert_eq!(lines[9]["data"]["success"], true);
+    assert_eq!(read(host.project.join("a")), "made\n");
+    assert_eq!(host.containers().len(), 0);
 
-    let mut wire = Wire::start(&host, "goose");
+    let mut wire = WireClient::start(&host, "goose");
     wire.ask("initialize", &json!({}));
     let listed = wire.ask("listSessions", &Value::Null)["sessions"][0].take();
-    assert_eq!(
-        [&listed["id"], &listed["mode"], &listed["messageCount"]],
-        [id, &json!("unrestricted"), &json!(2)]
-    );
+    assert_eq!(&listed["id"], id);
+    assert_eq!(listed["mode"], "unrestricted");
+    assert_eq!(listed["messageCount"], 2);
     assert!(listed["createdAt"].is_string());
     let resumed = wire.ask("resumeSession", &json!({ "sessionId": id }));
     assert_eq!(
@@ -183,20 +177,15 @@ fn a_piped_script_is_handled_in_order_by_the_real_goose() {
     );
     model.script("go-on", Vec::new());
     wire.turn("go-on");
-    assert!(
-        model
-            .latest("go-on")
-            .unwrap()
-            .history
-            .contains(&"do-it".into())
-    );
+    let history = model.latest("go-on").unwrap().history;
+    assert!(history.contains(&"do-it".into()));
 }
 
 #[test]
 fn each_error_has_its_code() {
     let host = scripted(&read(fixture("options.js")));
     host.secret("host:autohand-wire", "ah_right");
-    let mut wire = Wire::start(&host, "mine");
+    let mut wire = WireClient::start(&host, "mine");
     let nothing = json!({});
     assert_eq!(wire.ask("newSession", &nothing), "NOT_INITIALIZED");
     wire.ask("initialize", &nothing);
@@ -254,19 +243,19 @@ fn each_mode_holds_and_a_permission_can_be_answered() {
             { sessionId: session.sessionId, options, toolCall: { toolCallId: 'a', kind: 'edit' } });
         await say(asked.result.outcome.optionId + ' ' + sh('touch a 2>&- && echo wrote'))";
     let host = scripted("");
-    let (mut wire, _) = Wire::with_session(&host, "mine", &json!({}));
+    let (mut wire, _) = WireClient::with_session(&host, "mine", &json!({}));
     wire.send("prompt", &json!({ "message": WRITE }));
-    let asked = wire.until("event", "permissionRequest")["data"].take();
+    let asked = wire.read_until("event", "permissionRequest")["data"].take();
     assert_eq!(asked["tool"], "edit_file");
     wire.send(
         "respondPermission",
         &json!({ "requestId": asked["requestId"], "approved": true }),
     );
     assert_eq!(
-        wire.until("event", "messageDelta")["data"]["content"],
+        wire.read_until("event", "messageDelta")["data"]["content"],
         "allow_once wrote"
     );
-    wire.until("event", "promptComplete");
+    wire.read_until("event", "promptComplete");
 
     for (mode, outcome) in [
         ("unrestricted", "allow_once wrote"),
@@ -285,7 +274,7 @@ fn each_mode_holds_and_a_permission_can_be_answered() {
 fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
     const CONTEXT: &str = "await say(prompt.length > 2 ? prompt[1].text : received.at(-2).method)";
     let host = scripted("");
-    let (mut wire, source) = Wire::with_session(&host, "mine", &json!({}));
+    let (mut wire, source) = WireClient::with_session(&host, "mine", &json!({}));
     wire.turn("await say('early' + 'answer')");
     wire.turn("await say('late' + 'answer')");
 
@@ -295,18 +284,11 @@ fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
         json!({ "sessionId": whole["sessionId"], "forkedFrom": source, "messageCount": 4 })
     );
     assert_eq!(wire.turn(CONTEXT), "session/fork");
-    assert_eq!(
-        wire.ask(
-            "forkSession",
-            &json!({ "sourceSessionId": source, "atMessage": 2 })
-        )["messageCount"],
-        2
-    );
+    let halfway = json!({ "sourceSessionId": source, "atMessage": 2 });
+    assert_eq!(wire.ask("forkSession", &halfway)["messageCount"], 2);
     let context = wire.turn(CONTEXT);
-    assert!(
-        context.contains("earlyanswer") && !context.contains("lateanswer"),
-        "{context}"
-    );
+    assert!(context.contains("earlyanswer"), "{context}");
+    assert!(!context.contains("lateanswer"), "{context}");
     assert_eq!(wire.turn(CONTEXT), "session/prompt");
 
     let path = host.root.join("saved.jsonl");
@@ -329,7 +311,7 @@ fn a_fork_or_a_transcript_that_the_agent_cannot_load_is_given_as_context() {
 #[test]
 fn mentions_become_links_and_the_agents_own_hooks_pass() {
     let host = scripted("");
-    let (mut wire, _) = Wire::with_session(&host, "mine", &json!({}));
+    let (mut wire, _) = WireClient::with_session(&host, "mine", &json!({}));
     let message =
         "await notify('autohand.hook.fileModified', { path: 'a' }); await say(prompt.at(-1).uri)";
     wire.send(
@@ -337,11 +319,11 @@ fn mentions_become_links_and_the_agents_own_hooks_pass() {
         &json!({ "message": message, "mentions": ["src/a b.ts"] }),
     );
     assert_eq!(
-        wire.until("event", "hookNotification")["data"]["hook"],
+        wire.read_until("event", "hookNotification")["data"]["hook"],
         "fileModified"
     );
     assert_eq!(
-        wire.until("event", "messageDelta")["data"]["content"],
+        wire.read_until("event", "messageDelta")["data"]["content"],
         format!("file://{}/src/a%20b.ts", host.project.display())
     );
 }

@@ -7,6 +7,8 @@ use serde_json::json;
 
 use crate::support::{Editor, Host, assert_holds, serve, write};
 
+/// Asserts that `initialize` fails with one error that has these pieces and a hint, and that no
+/// container is left.
 #[track_caller]
 fn initialize_fails(host: &Host, command: &mut Command, pieces: &[&str]) {
     let mut editor = Editor::launch(command);
@@ -38,14 +40,17 @@ fn no_permission_on_the_engines_socket() {
     let socket = host.root.join("engine.sock");
     let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
     std::fs::set_permissions(&socket, PermissionsExt::from_mode(0o000)).unwrap();
-    let mut command = host.runner([""; 0]);
-    if rustix::process::getuid().is_root() {
-        command = host.program("setpriv");
-        command.args([
+    // Root could open the socket whatever its mode.
+    let mut command = if rustix::process::getuid().is_root() {
+        let mut setpriv = host.program("setpriv");
+        setpriv.args([
             "--bounding-set=-dac_override",
             env!("CARGO_BIN_EXE_acp-runner"),
         ]);
-    }
+        setpriv
+    } else {
+        host.program(&host.binary)
+    };
     command
         .args(["up", "mine"])
         .env("DOCKER_HOST", format!("unix://{}", socket.display()));
@@ -86,8 +91,8 @@ fn a_missing_secret() {
 #[test]
 fn a_wrong_checksum() {
     let host = Host::with_agent(&json!({ "machine": { "part": "tampered" } }));
-    let port =
-        serve(axum::Router::new().fallback(async || crate::parts::site::release("tampered")));
+    let tampered = async || crate::parts::site::release("tampered");
+    let port = serve(axum::Router::new().fallback(tampered));
     let source = format!(
         "url = 'http://127.0.0.1:{port}/a.tar.gz'\nsha256 = '{}'",
         "0".repeat(64)

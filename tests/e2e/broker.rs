@@ -13,6 +13,8 @@ use crate::support::{Host, assert_holds, serve};
 const KEY: &str = "real-key-41c7e2";
 const CURL: &str = r#"curl -si -H "authorization: Bearer $MINE_KEY""#;
 
+/// Serves `routes` as an upstream, and makes a host whose agent's key is brokered for it. Returns
+/// the host and the upstream's port.
 fn brokered(routes: axum::Router) -> (Host, u16) {
     let port = serve(routes);
     let entry = json!({
@@ -30,21 +32,16 @@ fn brokered(routes: axum::Router) -> (Host, u16) {
 #[test]
 fn the_stand_in_works_only_on_its_port_and_paths_and_the_key_never_comes_back() {
     let seen = Arc::new(Mutex::new(Vec::new()));
-    let heard = seen.clone();
+    let recorded = seen.clone();
     let echo = move |headers: HeaderMap| async move {
         let key = headers["authorization"].to_str().unwrap().to_owned();
-        heard
-            .lock()
-            .unwrap()
-            .push(format!("{key} {}", headers["host"].to_str().unwrap()));
+        let named_host = headers["host"].to_str().unwrap();
+        recorded.lock().unwrap().push(format!("{key} {named_host}"));
         ([("x-echo", key.clone())], format!("your key is {key}"))
     };
     let moved = async || axum::response::Redirect::temporary("/v1/echo");
-    let (host, port) = brokered(
-        axum::Router::new()
-            .route("/v1/moved", any(moved))
-            .fallback(echo),
-    );
+    let routes = axum::Router::new().route("/v1/moved", any(moved));
+    let (host, port) = brokered(routes.fallback(echo));
     let (mut editor, session) = host.session(&["--network", "none"]);
     let mut sh = |command: &str| editor.sh(&session, command);
 
@@ -83,9 +80,8 @@ fn the_stand_in_works_only_on_its_port_and_paths_and_the_key_never_comes_back() 
 #[test]
 fn a_stream_passes_unbuffered() {
     let endless = async || {
-        Body::from_stream(
-            stream::iter([Ok::<_, std::io::Error>("first\n")]).chain(stream::pending()),
-        )
+        let first = stream::iter([Ok::<_, std::io::Error>("first\n")]);
+        Body::from_stream(first.chain(stream::pending()))
     };
     let (host, _) = brokered(axum::Router::new().fallback(endless));
     let (mut editor, session) = host.session(&[]);
@@ -100,10 +96,7 @@ fn every_row_that_the_docs_promise_has_its_key_brokered() {
     let host = Host::new();
     for id in ["gemini", "claude", "codex", "qwen", "goose"] {
         let keys = host.run(&["agents", "show", id, "--json"]).json()["keys"].take();
-        assert_eq!(
-            keys.as_object().unwrap().values().next().unwrap(),
-            "brokered",
-            "{id}"
-        );
+        let first = keys.as_object().unwrap().values().next().unwrap();
+        assert_eq!(first, "brokered", "{id}");
     }
 }

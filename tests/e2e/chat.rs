@@ -4,13 +4,15 @@ use serde_json::json;
 
 use crate::support::{Host, RealAgent, Step, Tmux, assert_holds, model, read, write};
 
-/// Runs the file that a message names, so that scripts do not show on the screen.
+/// Has the scripted agent run the file that a message names, so that scripts do not show on the
+/// screen.
 const BY_NAME: &str = "const inner = handlers['session/prompt'];
     handlers['session/prompt'] = (params) => {
       const file = `${sessions.get(params.sessionId).cwd}/${params.prompt[0].text}.js`;
       return inner({ ...params, prompt: [{ type: 'text', text: fs.readFileSync(file, 'utf8') }] });
     };";
 
+/// Defines `ask`, which requests a permission and returns the outcome.
 const ASK: &str =
     "const ask = async (toolCall, _meta) => (await call('session/request_permission', {
       sessionId: session.sessionId, toolCall, _meta,
@@ -19,6 +21,7 @@ const ASK: &str =
                 { optionId: 'never', name: 'Reject', kind: 'reject_once' }],
     })).result.outcome;";
 
+/// Has the scripted agent replay one message of each side when it loads a session.
 const REPLAY: &str = "const load = handlers['session/load'];
     handlers['session/load'] = async (params) => {
       for (const who of ['user', 'agent']) await notify('session/update', \
@@ -28,6 +31,7 @@ const REPLAY: &str = "const load = handlers['session/load'];
       return load(params);
     };";
 
+/// Makes a host whose agent runs each of these scripts when a message is its name.
 fn host_with(setup: &str, scripts: &[(&str, &str)]) -> Host {
     let host = Host::with_agent(&json!({ "env": { "SETUP": format!("{BY_NAME}{setup}") } }));
     for (name, script) in scripts {
@@ -126,11 +130,8 @@ fn control_sequences_from_the_agent_are_shown_and_never_obeyed() {
         8,
         "{screen}"
     );
-    assert!(
-        !chat
-            .command(&["display", "-p", "#{pane_title}"])
-            .contains("owned")
-    );
+    let title = chat.command(&["display", "-p", "#{pane_title}"]);
+    assert!(!title.contains("owned"));
 }
 
 #[test]

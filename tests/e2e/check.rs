@@ -4,26 +4,25 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, assert_holds, merged, read, write};
+use crate::support::{Host, Run, assert_holds, elements, merged, read, serve, write};
 
+/// The rows whose agents the tests can download.
 const INSTALLABLE: [&str; 11] = [
     "claude", "cline", "codex", "copilot", "gemini", "goose", "kilo", "omp", "opencode", "pi",
     "qwen",
 ];
 
+/// Checks one agent, and returns each step's verdict. Asserts that the exit code agrees with them.
 fn steps_of(host: &Host, id: &str) -> Value {
     let ran = host.run(&["check", id, "--json", "--timeout", "5m"]);
     let reports: Value = ran.stdout.parse().unwrap();
-    let has_failed = reports[0]["steps"]
-        .as_object()
-        .unwrap()
-        .values()
-        .any(|it| it == "fail" || it == "unavailable");
+    let mut verdicts = reports[0]["steps"].as_object().unwrap().values();
+    let has_failed = verdicts.any(|verdict| verdict == "fail" || verdict == "unavailable");
     assert_eq!(ran.code, Some(has_failed.into()), "{}", ran.stderr);
     reports[0]["steps"].clone()
 }
 
-/// The record with no tools, so that the step which downloads them is not taken.
+/// Returns the record with no tools, so that the step which downloads them is not taken.
 fn without_work(config: &Value) -> Value {
     merged(json!({ "machine": { "tools": false } }), config)
 }
@@ -37,7 +36,7 @@ fn gemini_goose_claude_and_codex_pass_every_step_for_an_ordinary_user_and_leave_
     let flags = ["--json", "--timeout", "5m", "--junit", "out/junit.xml"];
     let reports = host.runner(["check"]).args(agents).args(flags).run().json();
 
-    for (report, id) in reports.as_array().unwrap().iter().zip(agents) {
+    for (report, id) in elements(&reports).zip(agents) {
         assert_eq!(report["id"], id);
         assert!(report["version"].is_string());
         let steps = report["steps"].as_object().unwrap();
@@ -48,14 +47,10 @@ fn gemini_goose_claude_and_codex_pass_every_step_for_an_ordinary_user_and_leave_
         );
     }
     let junit = read(host.project.join("out/junit.xml"));
-    assert_eq!(
-        (
-            junit.matches("<testcase").count(),
-            junit.matches("<failure").count()
-        ),
-        (44, 0)
-    );
-    assert_eq!((host.containers(), host.volumes()), (vec![], vec![]));
+    assert_eq!(junit.matches("<testcase").count(), 44);
+    assert_eq!(junit.matches("<failure").count(), 0);
+    assert_eq!(host.containers(), [""; 0]);
+    assert_eq!(host.volumes(), [""; 0]);
 }
 
 fn every_agent_works(host: &Host) {
@@ -71,10 +66,7 @@ fn every_agent_works(host: &Host) {
 
     assert_eq!(reports.as_array().unwrap().len(), 16);
     for id in INSTALLABLE {
-        let report = reports
-            .as_array()
-            .unwrap()
-            .iter()
+        let report = elements(&reports)
             .find(|report| report["id"] == id)
             .unwrap();
         assert_eq!(report["steps"]["turn"], "pass", "{report}");
@@ -99,11 +91,10 @@ fn a_shell_that_cannot_download_fails_the_work() {
     let ran = host
         .run(&["check", "goose", "--json", "--timeout", "5m"])
         .fails_with(&["ENOTCACHED"]);
-    let steps = &ran.stdout.parse::<Value>().unwrap()[0]["steps"];
-    assert_eq!(
-        (&steps["exit"], &steps["work"]),
-        (&json!("pass"), &json!("fail"))
-    );
+    let reports: Value = ran.stdout.parse().unwrap();
+    let steps = &reports[0]["steps"];
+    assert_eq!(steps["exit"], "pass");
+    assert_eq!(steps["work"], "fail");
 }
 
 #[test]
@@ -111,7 +102,7 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
     let breakages = [
         (json!({ "args": ["no-such-command"] }), "part", "handshake"),
         (
-            json!({  "command": "sh", "args": ["-c", "unset GOOSE_PROVIDER; goose acp"] }),
+            json!({ "command": "sh", "args": ["-c", "unset GOOSE_PROVIDER; goose acp"] }),
             "handshake",
             "session",
         ),
@@ -131,20 +122,17 @@ fn a_broken_row_fails_at_the_step_that_it_breaks() {
         let host = Host::new();
         host.record("goose", &without_work(&config));
         let steps = steps_of(&host, "goose");
-        assert_eq!(
-            (&steps[last_good], &steps[broken]),
-            (&json!("pass"), &json!("fail")),
-            "{steps}"
-        );
+        assert_eq!(steps[last_good], "pass", "{steps}");
+        assert_eq!(steps[broken], "fail", "{steps}");
     }
 }
 
 #[test]
 #[ignore = "heavy: runs several checks"]
 fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
-    // As Gemini's row once was: the agent is given another base URL.
+    // Gemini asks for another model when it is given another base URL.
     let entry = json!({ "urlEnv": "GOOGLE_GEMINI_BASE_URL", "paths": ["/v1beta/models"] });
-    let as_it_was = json!({
+    let through_a_port = json!({
         "machine": { "broker": { "GEMINI_API_KEY": entry } },
         "authenticate": { "methodId": "gateway" },
     });
@@ -153,7 +141,7 @@ fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
     for (id, config, reasons) in [
         (
             "gemini",
-            as_it_was,
+            through_a_port,
             ["gemini-3.1-pro-preview was asked for", "gemini-2.5-pro"],
         ),
         (
@@ -167,26 +155,22 @@ fn another_model_or_a_refused_call_of_the_agents_own_fails_the_turn() {
         let ran = host
             .run(&["check", id, "--json", "--timeout", "5m"])
             .fails_with(&reasons);
-        assert_eq!(
-            ran.stdout.parse::<Value>().unwrap()[0]["steps"]["turn"],
-            "fail"
-        );
+        let reports: Value = ran.stdout.parse().unwrap();
+        assert_eq!(reports[0]["steps"]["turn"], "fail");
     }
 }
 
 #[test]
 fn a_record_of_ones_own_is_checked_as_far_as_the_session() {
     let steps = steps_of(&Host::with_agent(&json!({})), "mine");
-    assert_eq!(
-        (&steps["session"], &steps["turn"]),
-        (&json!("pass"), &json!("unsupported"))
-    );
+    assert_eq!(steps["session"], "pass");
+    assert_eq!(steps["turn"], "unsupported");
 }
 
 #[test]
 fn a_download_that_cannot_be_reached_is_never_a_pass() {
     let host = Host::with_agent(&json!({ "machine": { "part": "far" } }));
-    let port = crate::support::serve(axum::Router::new());
+    let port = serve(axum::Router::new());
     let source =
         format!("kind = 'archive'\nversion = '1'\nurl = 'http://127.0.0.1:{port}/a.tar.gz'");
     write(

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, RealAgent, assert_holds, model, read, write};
+use crate::support::{Editor, Host, RealAgent, assert_holds, call, model, read, write};
 
-/// An editor whose every file holds `unsaved text`, and that allows everything.
+/// Starts an editor whose every file holds `unsaved text`, and that allows everything.
 fn editor_of(host: &Host, args: &[&str]) -> Editor {
     let mut editor = host.up(args);
     editor.respond = Box::new(|request| {
@@ -16,7 +16,9 @@ fn editor_of(host: &Host, args: &[&str]) -> Editor {
     editor
 }
 
-fn ask(editor: &mut Editor, session: &str, verb: &str, path: &str) -> Value {
+/// Has the agent ask the editor to `read` or `write` a file. Returns the content, the error's code
+/// or `done`.
+fn request_file(editor: &mut Editor, session: &str, verb: &str, path: &str) -> Value {
     let params = format!(
         "{{ sessionId: session.sessionId, path: session.cwd + '/{path}', \
          content: 'new', Path: '/etc/passwd' }}"
@@ -54,25 +56,29 @@ fn the_editor_is_asked_only_about_files_that_cross_at_once() {
         link ../outside/a d/../hidden";
     for path in closed.split(' ') {
         assert_ne!(
-            ask(&mut editor, &session, "read", path),
+            request_file(&mut editor, &session, "read", path),
             "unsaved text",
             "{path}"
         );
     }
-    assert_eq!(ask(&mut editor, &session, "read", "link"), "saved");
+    assert_eq!(request_file(&mut editor, &session, "read", "link"), "saved");
     editor.respond = Box::new(|request| Some(Editor::choose(request, "reject_once")));
-    ask(&mut editor, &session, "write", "hooks/pre-commit");
+    request_file(&mut editor, &session, "write", "hooks/pre-commit");
     assert_eq!(read(host.project.join("hooks/pre-commit")), "saved");
     editor.respond = Box::new(|_| Some(json!({ "content": "unsaved text" })));
-    assert_eq!(ask(&mut editor, &session, "write", "private/b"), "done");
-    assert_eq!(editor.sh(&session, "cat private/*"), "new");
     assert_eq!(
-        editor.calls("fs/read_text_file").len() + editor.calls("fs/write_text_file").len(),
-        0
+        request_file(&mut editor, &session, "write", "private/b"),
+        "done"
     );
+    assert_eq!(editor.sh(&session, "cat private/*"), "new");
+    assert_eq!(editor.calls("fs/read_text_file").len(), 0);
+    assert_eq!(editor.calls("fs/write_text_file").len(), 0);
 
-    assert_eq!(ask(&mut editor, &session, "read", "a"), "unsaved text");
-    ask(&mut editor, &session, "write", "new/b");
+    assert_eq!(
+        request_file(&mut editor, &session, "read", "a"),
+        "unsaved text"
+    );
+    request_file(&mut editor, &session, "write", "new/b");
     let sent =
         json!({ "sessionId": session, "path": host.project.join("new/b"), "content": "new" });
     assert_eq!(editor.calls("fs/write_text_file"), [&sent]);
@@ -86,13 +92,8 @@ fn the_editor_is_asked_only_about_files_that_cross_at_once() {
 
     let mut editor = editor_of(&host, &["mine", "--workspace", "copy", "--no-ask"]);
     let session = editor.open(&host.project);
-    assert_eq!(
-        [
-            ask(&mut editor, &session, "write", "a"),
-            ask(&mut editor, &session, "read", "a")
-        ],
-        ["done", "new"]
-    );
+    assert_eq!(request_file(&mut editor, &session, "write", "a"), "done");
+    assert_eq!(request_file(&mut editor, &session, "read", "a"), "new");
     assert_eq!(read(host.project.join("a")), "saved");
 }
 
@@ -129,7 +130,7 @@ fn the_real_gemini_edits_unsaved_text_and_in_a_copy_makes_a_new_file() {
         "old_string": "unsaved",
         "new_string": "edited",
     });
-    model.script("read-it", vec![crate::support::call("replace", edit)]);
+    model.script("read-it", vec![call("replace", edit)]);
     let mut editor = editor_of(&host, &["gemini", "--network", "none"]);
     let session = editor.open(&host.project);
     editor.prompt(&session, "read-it").unwrap();

@@ -2,25 +2,25 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Run, assert_holds, read, serve, write};
+use crate::support::{Editor, Host, Run, assert_holds, free_low_port, serve_text, write};
 
-const ASKS: &str = "session/request_permission";
-
+/// Starts a server that answers `reached`, and returns its `host:port`.
 fn server() -> String {
-    format!(
-        "127.0.0.1:{}",
-        serve(axum::Router::new().fallback(async || "reached"))
-    )
+    format!("127.0.0.1:{}", serve_text("reached"))
 }
 
-/// Loopback is the machine's own, unless the proxy is asked for it.
+/// Returns a command that asks the proxy for `address`. Without `--noproxy ''`, loopback would be
+/// the machine's own.
 fn get(address: &str) -> String {
     format!("curl -s --noproxy '' http://{address}/")
 }
 
 #[test]
 fn only_listed_hosts_are_reached_and_each_run_logs_them() {
-    let [in_record, by_flag, for_good, unlisted] = [(); 4].map(|()| server());
+    let in_record = server();
+    let by_flag = server();
+    let for_good = server();
+    let unlisted = server();
     let host = Host::with_agent(&json!({ "machine": { "allow": [in_record] } }));
     host.run(&["allow", &for_good]).ok();
     let (mut editor, session) = host.session(&["--allow", &by_flag, "--no-ask"]);
@@ -33,18 +33,10 @@ fn only_listed_hosts_are_reached_and_each_run_logs_them() {
     }
     let refusal = editor.sh(&session, &format!("{} -i", get(&unlisted)));
     assert_holds(refusal, &["403", &format!("acp-runner allow {unlisted}")]);
-    assert_eq!(editor.calls(ASKS).len(), 0);
+    assert_eq!(editor.questions().len(), 0);
 
-    let log = host
-        .home
-        .join("logs")
-        .read_dir()
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    let outcomes: Vec<_> = read(log)
+    let outcomes: Vec<_> = host
+        .egress_log()
         .lines()
         .map(|line| line.parse::<Value>().unwrap()["outcome"].take())
         .collect();
@@ -71,22 +63,19 @@ fn no_network_refuses_listed_hosts_and_full_access_refuses_private_ones() {
 
 #[test]
 fn an_unlisted_host_raises_one_question_whose_answer_lasts_the_session() {
-    let (host, [wanted, unwanted]) = (Host::with_agent(&json!({})), [(); 2].map(|()| server()));
+    let host = Host::with_agent(&json!({}));
+    let wanted = server();
+    let unwanted = server();
     let (mut editor, session) = host.session(&["--mode", "unrestricted"]);
     let yes = wanted.clone();
     editor.respond = Box::new(move |request| {
-        let is_wanted = request["params"]["toolCall"]["title"]
-            .as_str()
-            .unwrap()
-            .contains(&yes);
-        Some(Editor::choose(
-            request,
-            if is_wanted {
-                "allow_once"
-            } else {
-                "reject_once"
-            },
-        ))
+        let title = request["params"]["toolCall"]["title"].as_str().unwrap();
+        let kind = if title.contains(&yes) {
+            "allow_once"
+        } else {
+            "reject_once"
+        };
+        Some(Editor::choose(request, kind))
     });
 
     for _turn in 0..2 {
@@ -98,14 +87,14 @@ fn an_unlisted_host_raises_one_question_whose_answer_lasts_the_session() {
             editor.sh(&session, &get(&unwanted)),
             &["not an allowed host"],
         );
-        assert_eq!(editor.calls(ASKS).len(), 2);
+        assert_eq!(editor.questions().len(), 2);
     }
     let next = editor.open(&host.project);
     editor
         .request("session/close", &json!({ "sessionId": session }))
         .unwrap();
     editor.sh(&next, &get(&wanted));
-    assert_eq!(editor.calls(ASKS).len(), 3);
+    assert_eq!(editor.questions().len(), 3);
     assert_eq!(host.run(&["allow", "--list"]).ok(), "");
 }
 
@@ -115,13 +104,8 @@ fn questions_are_rate_limited_and_never_about_a_rows_telemetry() {
     let (mut editor, session) = host.session(&[]);
     // A refused name is never looked up, so none of these is dialled.
     let quiet = editor.sh(&session, &get("play.googleapis.com"));
-    assert_eq!(
-        (
-            quiet.contains("not an allowed host"),
-            editor.calls(ASKS).len()
-        ),
-        (true, 0)
-    );
+    assert!(quiet.contains("not an allowed host"));
+    assert_eq!(editor.questions().len(), 0);
 
     editor.sh(
         &session,
@@ -130,14 +114,14 @@ fn questions_are_rate_limited_and_never_about_a_rows_telemetry() {
             get("$n.example.test")
         ),
     );
-    assert_eq!(editor.calls(ASKS).len(), 5);
+    assert_eq!(editor.questions().len(), 5);
 }
 
 #[test]
 #[ignore = "needs root, for a hosts file of its own"]
 fn a_name_with_a_vpns_fake_address_is_reached_and_the_address_itself_is_not() {
     let mut host = Host::with_agent(&json!({}));
-    let port = serve(axum::Router::new().fallback(async || "reached"));
+    let port = serve_text("reached");
     // The test's proxy stands for the VPN, so none of these addresses is dialled.
     host.behind_proxy("node", &[("fake.test", port), ("inside.test", port)]);
     let names = host.root.join("hosts");
@@ -176,17 +160,11 @@ fn a_name_with_a_vpns_fake_address_is_reached_and_the_address_itself_is_not() {
 
 #[test]
 fn bridged_and_published_ports_carry_both_ways() {
-    let [bridged, closed] = [(); 2].map(|()| server());
-    // Below the ports that the machine hands out by chance.
-    let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port)).ok();
-    let free = (fastrand::u16(20_000..30_000)..)
-        .find_map(bind)
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let bridged = server();
+    let closed = server();
+    let published = free_low_port();
     let port: u16 = bridged.split_once(':').unwrap().1.parse().unwrap();
-    let host =
-        Host::with_agent(&json!({ "machine": { "ports": [port], "publish": [free.port()] } }));
+    let host = Host::with_agent(&json!({ "machine": { "ports": [port], "publish": [published] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);
 
     assert_eq!(
@@ -195,12 +173,9 @@ fn bridged_and_published_ports_carry_both_ways() {
     );
     let listen = format!(
         "await new Promise((up) => \
-         require('net').createServer((it) => it.end('inside')).listen({}, up))",
-        free.port()
+         require('net').createServer((it) => it.end('inside')).listen({published}, up))"
     );
     editor.eval(&session, &listen);
-    assert_eq!(
-        std::io::read_to_string(std::net::TcpStream::connect(free).unwrap()).unwrap(),
-        "inside"
-    );
+    let socket = std::net::TcpStream::connect(("127.0.0.1", published)).unwrap();
+    assert_eq!(std::io::read_to_string(socket).unwrap(), "inside");
 }

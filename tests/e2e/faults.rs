@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::support::{
-    Editor, Host, OwnEngine, Run, Tap, assert_holds, read, serve, wait_until, write,
+    Editor, Host, OwnEngine, Run, Tap, assert_holds, read, serve_text, wait_until, write,
 };
 
 #[test]
@@ -31,7 +32,9 @@ fn sigkill_at_any_moment_of_a_start_leaves_the_seeds_and_the_copy_whole() {
     for tenth in 0..10 {
         let name = format!("killed-{tenth}");
         let (mut run, folder) = start(&name);
-        killed += usize::from(tap.kill_at_step(&mut run, whole * tenth / 10));
+        if tap.kill_at_step(&mut run, whole * tenth / 10) {
+            killed += 1;
+        }
         let mut editor = host.up(&["mine", "--no-ask"]);
         let session = editor.open(&folder);
         let counts = editor.sh(
@@ -53,6 +56,7 @@ fn an_agent_that_is_killed_for_memory_is_told_of_the_limit() {
     names_the_memory_limit(&Host::new());
 }
 
+/// Checks that an agent which runs out of memory is told of the limit, and keeps its state.
 pub fn names_the_memory_limit(host: &Host) {
     host.scripted_agent(&json!({ "machine": { "memory": "128m" } }));
     let (mut editor, session) = host.session(&[]);
@@ -63,10 +67,8 @@ pub fn names_the_memory_limit(host: &Host) {
         &["128.00 MiB of memory", "machine.memory"],
     );
     editor.close();
-    assert_eq!(
-        (host.containers().len(), host.sh("cat /ahpd/mine/a")),
-        (0, "kept".into())
-    );
+    assert_eq!(host.containers().len(), 0);
+    assert_eq!(host.sh("cat /ahpd/mine/a"), "kept");
 }
 
 #[test]
@@ -76,6 +78,7 @@ fn a_fork_bomb_is_held_by_the_process_limit() {
     assert_eq!(host.containers(), [""; 0]);
 }
 
+/// Checks that a fork bomb stops at the process limit, and that the session lives.
 pub fn holds_a_fork_bomb(host: &Host) {
     let (mut editor, session) = host.session(&[]);
     let bomb = "const bomb = require('child_process').spawn('sh', \
@@ -99,19 +102,22 @@ fn thousands_of_bridged_connections_are_served_and_the_session_lives() {
     serves_thousands_of_connections(&Host::new());
 }
 
+/// Lets this process, which is the server, hold as many connections as it may.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: limit.maximum,
+        ..limit
+    };
+    setrlimit(Resource::Nofile, raised).unwrap();
+}
+
+/// Checks that a bridged port carries 3,000 connections at once.
 pub fn serves_thousands_of_connections(host: &Host) {
-    let port = serve(axum::Router::new().fallback(async || "reached"));
+    let port = serve_text("reached");
     host.scripted_agent(&json!({ "machine": { "ports": [port] } }));
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    )
-    .unwrap();
-    // As a desktop starts it.
+    raise_open_file_limit();
+    // A desktop starts the runner with this limit.
     let mut limited = host.program("sh");
     let mut editor = Editor::launch(limited.args([
         "-c",
@@ -140,6 +146,8 @@ pub fn serves_thousands_of_connections(host: &Host) {
     editor.close().ok();
 }
 
+/// Starts an engine, and makes a host on it with the scripted agent and a project that is not
+/// trusted.
 pub fn on_own_engine() -> (Host, OwnEngine) {
     let mut host = Host::with_agent(&json!({}));
     let engine = OwnEngine::docker(&json!({}));
@@ -157,7 +165,7 @@ fn an_engine_that_restarts_mid_turn_fails_the_turn_and_loses_nothing() {
         &session,
         "sh('echo kept | tee a /ahpd/mine/a'); await say('working'); await cancelled",
     );
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "working");
+    editor.wait_for_text("working");
     engine.stop();
     assert_holds(
         editor.answer(turn).unwrap_err(),
@@ -165,21 +173,26 @@ fn an_engine_that_restarts_mid_turn_fails_the_turn_and_loses_nothing() {
     );
     engine.start();
 
-    editor
-        .request(
-            "session/load",
-            &json!({ "sessionId": session, "cwd": host.project, "mcpServers": [] }),
-        )
-        .unwrap();
+    editor.load(&session, &host.project);
     assert_eq!(editor.sh(&session, "cat a /ahpd/mine/a"), "kept\nkept");
     editor.close();
     assert_eq!(host.docker(&["ps", "--all", "--quiet"]).ok(), "");
+}
+
+/// Writes to a new file until the disk is full, and closes it.
+fn fill_disk(filler: &Path) {
+    /// More than any disk that a test fills can hold.
+    const MOST_BYTES: u64 = 500 << 20;
+    let mut ones = std::io::Read::take(std::io::repeat(1), MOST_BYTES);
+    let mut file = std::fs::File::create(filler).unwrap();
+    std::io::copy(&mut ones, &mut file).unwrap_err();
 }
 
 /// A small file system over `path`, which keeps what was there.
 pub struct SmallDisk<'a>(&'a Path);
 
 impl<'a> SmallDisk<'a> {
+    /// Mounts a disk of this size, such as `64m`, until this is dropped. It needs root.
     pub fn over(path: &'a Path, size: &str) -> Self {
         let script = concat!(
             r#"mv "$0" "$0.old" && mkdir "$0" && "#,
@@ -194,13 +207,10 @@ impl<'a> SmallDisk<'a> {
         Self(path)
     }
 
+    /// Fills the disk, does `work`, and makes room again.
     pub fn while_full(&self, work: impl FnOnce()) {
         let filler = self.0.join("filler");
-        std::io::copy(
-            &mut std::io::Read::take(std::io::repeat(1), 500 << 20),
-            &mut std::fs::File::create(&filler).unwrap(),
-        )
-        .unwrap_err();
+        fill_disk(&filler);
         work();
         std::fs::remove_file(filler).unwrap();
     }
@@ -253,10 +263,8 @@ fn a_full_disk_is_named_and_the_work_goes_on_once_there_is_room() {
     assert_eq!(editor.sh(&session, "wc -c < ours"), "1048576");
     editor.close();
     for_folder.while_full(|| {
-        drop(
-            host.run(&["apply", "mine"])
-                .fails_with(&["theirs: No space left on device"]),
-        )
+        host.run(&["apply", "mine"])
+            .fails_with(&["theirs: No space left on device"]);
     });
     assert_eq!(read(host.project.join("theirs")), "old");
     assert_eq!(host.run(&["apply", "mine"]).ok(), "modified theirs\n");

@@ -1,23 +1,17 @@
 //! The `folders` of `config.json`, and the flags for ports.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{Host, serve, write};
-
-/// Below the ports that a machine hands out by chance.
-fn free_port() -> u16 {
-    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    (fastrand::u16(20_000..30_000)..u16::MAX)
-        .find(is_free)
-        .unwrap()
-}
+use crate::support::{Host, free_low_port, serve_text, write};
 
 #[test]
 fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
     let host = Host::with_agent(&json!({ "env": { "B": "record", "C": "record" } }));
-    let [shop, web, blog] = ["shop", "shop/web", "blog"].map(|name| host.folder(name));
+    let shop = host.folder("shop");
+    let web = host.folder("shop/web");
+    let blog = host.folder("blog");
     write(web.join("secret"), "hidden");
     std::os::unix::fs::symlink(&shop, host.user.join("shop")).unwrap();
     let folders = json!({
@@ -25,7 +19,7 @@ fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
         web.to_str().unwrap(): { "machine": { "env": { "C": "web" } } },
     });
     let config = json!({ "machine": { "env": { "A": "all" } }, "folders": folders });
-    write(host.home.join("config.json"), config.to_string());
+    host.write_config(&config);
 
     let mut editor = host.up(&["mine"]);
     let seen = [&blog, &shop, &web].map(|folder| {
@@ -38,31 +32,24 @@ fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
     assert_eq!(seen, ["all record record", "all shop shop", "all shop web"]);
     editor.close().ok();
     // The hidden file is not in the copy, which must not look like its deletion.
-    assert_eq!(
-        host.runner(["diff", "mine"])
-            .current_dir(&web)
-            .output()
-            .unwrap()
-            .stdout,
-        b""
-    );
+    let mut diff = host.runner(["diff", "mine"]);
+    let output = diff.current_dir(&web).output().unwrap();
+    assert_eq!(output.stdout, b"");
 }
 
 #[test]
 fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
-    let [by_flag, by_entry, by_parent] =
-        [(); 3].map(|()| serve(axum::Router::new().fallback(async || "reached")));
+    let by_flag = serve_text("reached");
+    let by_entry = serve_text("reached");
+    let by_parent = serve_text("reached");
     let host = Host::with_agent(&json!({}));
-    let outside = free_port();
+    let outside = free_low_port();
     let stranger = host.folder("code/stranger");
     let folders = json!({
         host.root.join("code").to_str().unwrap(): { "machine": { "ports": [by_parent] } },
         stranger.to_str().unwrap(): { "machine": { "ports": [by_entry] } },
     });
-    write(
-        host.home.join("config.json"),
-        json!({ "folders": folders }).to_string(),
-    );
+    host.write_config(&json!({ "folders": folders }));
     let port = by_flag.to_string();
     let publish = format!("{outside}:3000");
     let mut editor = host.up(&["mine", "--port", &port, "--publish", &publish]);
@@ -91,7 +78,7 @@ fn a_bad_entry_or_port_is_named() {
         ("~/shop", json!({ "publish": [0] }), "from 1 to 65535"),
     ] {
         let config = json!({ "folders": { folder: { "machine": machine } } });
-        write(host.home.join("config.json"), config.to_string());
+        host.write_config(&config);
         host.run(&["shell", "mine", "--", "true"])
             .fails_with(&["config.json", cause]);
     }

@@ -10,7 +10,8 @@ use crate::support::{Editor, Host, assert_holds, read, write};
 #[test]
 fn a_session_runs_in_the_folder_that_it_names_and_sees_its_additional_ones() {
     let host = Host::with_agent(&json!({}));
-    let [b, c] = ["b", "c"].map(|name| host.trusted_folder(name));
+    let b = host.trusted_folder("b");
+    let c = host.trusted_folder("c");
     let (mut editor, in_a) = host.session(&[]);
     let in_b = editor
         .try_open(&json!({ "cwd": b, "additionalDirectories": [c] }))
@@ -82,14 +83,14 @@ fn paths_are_the_same_on_both_sides_however_they_are_spelled() {
     ] {
         let session = editor.open(&spelled);
         let both = json!([link.join("file"), real.join("file")]);
-        let script = format!("return {both}.map((path) => fs.readFileSync(path, 'utf8'))");
-        let expected = if spelled.starts_with(&link) {
-            script
+        let read_both = format!("return {both}.map((path) => fs.readFileSync(path, 'utf8'))");
+        let script = if spelled.starts_with(&link) {
+            read_both
         } else {
             "return ['content', sh('cat file')]".into()
         };
         assert_eq!(
-            editor.eval(&session, &expected),
+            editor.eval(&session, &script),
             json!(["content", "content"])
         );
     }
@@ -131,7 +132,7 @@ fn hidden_paths_are_unseen_and_private_ones_are_each_sides_own() {
         for expected in ["own", "own\nown"] {
             let (mut editor, session) = host.session(&["--workspace", workspace]);
             assert_eq!(editor.sh(&session, script), expected, "{workspace}");
-            assert_eq!(editor.calls("session/request_permission").len(), 0);
+            assert_eq!(editor.questions().len(), 0);
             editor.close().ok();
         }
         assert_eq!(read(host.project.join("node_modules/a")), "the host's");

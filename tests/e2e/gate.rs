@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, assert_holds, fixture, memory_of, read};
+use crate::support::{Editor, Host, assert_holds, fixture, memory_of, read, wait_until};
 
+/// Makes a host whose scripted agent runs `setup` at its start.
 fn with_setup(setup: &str) -> Host {
     Host::with_agent(&json!({ "env": { "SETUP": setup } }))
 }
@@ -26,11 +27,11 @@ fn an_agent_that_tries_every_route_reaches_the_editor_with_none() {
         assert_eq!(code, expected, "{method}");
     }
     // Whatever would act on the host carries this word, except where it was made plain text.
-    let mut heard = json!(editor.heard);
-    remove_text(&mut heard);
+    let mut messages = json!(editor.heard);
+    remove_text(&mut messages);
     assert!(
-        !heard.to_string().to_lowercase().contains("forbidden"),
-        "{heard:#}"
+        !messages.to_string().to_lowercase().contains("forbidden"),
+        "{messages:#}"
     );
     let methods: std::collections::BTreeSet<_> = editor
         .heard
@@ -46,22 +47,18 @@ fn an_agent_that_tries_every_route_reaches_the_editor_with_none() {
 
     // What is harmless still arrives.
     let inside = json!([{ "path": host.project.join("inside.txt") }]);
-    assert_eq!(
-        editor.calls("session/request_permission")[0]["toolCall"]["locations"],
-        inside
-    );
+    assert_eq!(editor.questions()[0]["toolCall"]["locations"], inside);
     assert_eq!(
         editor.calls("elicitation/create")[0]["url"],
         "https://sign-in.test/"
     );
     for method in editor.heard[0]["result"]["authMethods"].as_array().unwrap() {
-        assert_eq!(
-            (&method["args"][0], &method["env"]),
-            (&json!("login"), &json!({}))
-        );
+        assert_eq!(method["args"][0], "login");
+        assert_eq!(method["env"], json!({}));
     }
 }
 
+/// Removes plain text, and the agent's own report of error codes, at every depth.
 fn remove_text(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -101,10 +98,8 @@ fn unknown_fields_and_extensions_pass_both_ways() {
     });
     editor.write_line(&request.to_string());
     let echoed = editor.wait_for(|message| message["id"] == "a");
-    assert_eq!(
-        (&echoed["result"]["params"], &echoed["result"]["trace"]),
-        (&params, &json!(1))
-    );
+    assert_eq!(echoed["result"]["params"], params);
+    assert_eq!(echoed["result"]["trace"], 1);
     editor.eval(
         &session,
         "await notify('autohand.hook.preTool', { tool: 'a' })",
@@ -121,13 +116,13 @@ fn long_lines_arrive_intact_both_ways_and_past_the_cap_the_session_lives() {
     let (mut editor, session) = host.session(&[]);
     let mut echo = |size: usize| {
         let text = "0123456789".repeat(size / 10) + "!";
-        let prompt =
-            [("return prompt[1].text"), &text].map(|text| json!({ "type": "text", "text": text }));
+        let script = json!({ "type": "text", "text": "return prompt[1].text" });
+        let prompt = [script, json!({ "type": "text", "text": text })];
         let turn = editor.send(
             "session/prompt",
             &json!({ "sessionId": session, "prompt": prompt }),
         );
-        // A slow reader.
+        // The editor is slow to read.
         std::thread::sleep(std::time::Duration::from_millis(300));
         editor
             .answer(turn)
@@ -162,10 +157,8 @@ fn a_client_that_offers_version_2_is_answered_with_version_1() {
     );
     let session = editor.open(&host.project);
     let sent = editor.eval(&session, "return received[0].params");
-    assert_eq!(
-        (&sent["protocolVersion"], &sent["clientInfo"]["name"]),
-        (&json!(1), &json!("a"))
-    );
+    assert_eq!(sent["protocolVersion"], 1);
+    assert_eq!(sent["clientInfo"]["name"], "a");
 }
 
 #[test]
@@ -176,20 +169,12 @@ fn an_editors_own_slips_are_answered_and_change_nothing() {
     editor.write_line(r#"[{"jsonrpc":"2.0","id":"batched","method":"session/list"}]"#);
     editor.write_line(r#"{"jsonrpc":"2.0","id":999,"result":{"unasked":true}}"#);
     assert_eq!(editor.prompt("nobody", "").unwrap_err()["code"], -32002);
-    assert_eq!(
-        editor.wait_for(|it| it.get("id").is_some_and(Value::is_null))["error"]["code"],
-        -32700
-    );
-    assert_eq!(
-        editor.wait_for(|it| it["id"] == "batched")["error"]["code"],
-        -32600
-    );
-    assert!(
-        !editor
-            .eval(&session, "return received.slice(0, -1)")
-            .to_string()
-            .contains("unasked")
-    );
+    let unparsed = editor.wait_for(|message| message.get("id").is_some_and(Value::is_null));
+    assert_eq!(unparsed["error"]["code"], -32700);
+    let batched = editor.wait_for(|message| message["id"] == "batched");
+    assert_eq!(batched["error"]["code"], -32600);
+    let received = editor.eval(&session, "return received.slice(0, -1)");
+    assert!(!received.to_string().contains("unasked"));
 }
 
 #[test]
@@ -249,19 +234,17 @@ fn cancel_gets_through_while_the_agent_floods_an_editor_that_reads_nothing() {
         }
         turn.stopReason = 'cancelled'";
     let turn = editor.send_prompt(&session, script);
-    crate::support::wait_until("the agent is held up", || {
+    wait_until("the agent is held up", || {
         host.project.join("stalled").exists()
     });
     let peak = memory_of(editor.pid(), "VmHWM");
     assert!(peak < 100_000 << 10, "{peak}");
-    editor.notify("session/cancel", &json!({ "sessionId": session }));
+    editor.cancel(&session);
     let sent = || {
-        std::fs::read_to_string(host.project.join("cancelled"))
-            .ok()?
-            .parse::<u32>()
-            .ok()
+        let text = std::fs::read_to_string(host.project.join("cancelled")).ok()?;
+        text.parse::<u32>().ok()
     };
-    crate::support::wait_until("the agent hears the cancel", || sent().is_some());
+    wait_until("the agent hears the cancel", || sent().is_some());
     assert!(
         sent().unwrap() < 100,
         "the runner took {:?} lines of 100 kB",

@@ -7,25 +7,30 @@ use serde_json::json;
 
 use crate::support::{Editor, Host, RealAgent, Run, model};
 
+/// Returns a cargo for `folder`, with a target folder that is kept between runs.
 fn cargo(folder: &Path) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Shares the checkout's compiled dependencies, which would take minutes to build again.
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     if !target.exists() {
-        std::fs::create_dir_all(target.join("debug")).unwrap();
-        let built = Path::new(env!("CARGO_BIN_EXE_acp-runner"))
-            .parent()
-            .unwrap();
-        let folders = ["build", "deps", ".fingerprint"].map(|name| built.join(name));
-        Command::new("cp")
-            .arg("-pR")
-            .args(folders)
-            .arg(target.join("debug"))
-            .run()
-            .ok();
+        copy_dependencies(&target.join("debug"));
     }
+    let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", target);
     cargo
+}
+
+/// Copies the checkout's compiled dependencies, which would take minutes to build again.
+fn copy_dependencies(to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    let built = Path::new(env!("CARGO_BIN_EXE_acp-runner"))
+        .parent()
+        .unwrap();
+    let folders = ["build", "deps", ".fingerprint"].map(|name| built.join(name));
+    Command::new("cp")
+        .arg("-pR")
+        .args(folders)
+        .arg(to)
+        .run()
+        .ok();
 }
 
 #[test]

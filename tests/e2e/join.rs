@@ -1,4 +1,4 @@
-//! `shell --join`
+//! `shell --join`: a shell in the machine of a running session.
 
 use serde_json::json;
 
@@ -28,10 +28,8 @@ fn a_joined_shell_is_in_the_agents_machine_without_its_secrets() {
         .args(["sh", "-c", script])
         .current_dir(host.project.join("web"))
         .run_with("in ");
-    assert_eq!(
-        (ran.code, &*ran.stdout),
-        (Some(3), "in served seen file /opt/ahpd/node/bin/node\n")
-    );
+    assert_eq!(ran.code, Some(3));
+    assert_eq!(ran.stdout, "in served seen file /opt/ahpd/node/bin/node\n");
     assert_eq!(editor.sh(&session, "ls /tmp/mark"), "/tmp/mark");
     assert_eq!(host.containers().len(), 1);
     host.run(&["shell", "mine", "--join", "--network", "none"])

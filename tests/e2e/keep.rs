@@ -1,27 +1,36 @@
 //! `--keep`: a spare machine for the next launch.
 
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::{Value, json};
 
 use crate::serve::Serve;
-use crate::support::{Host, RealAgent, Step, assert_holds, model, wait_until, write};
+use crate::support::{
+    Host, RealAgent, Step, assert_holds, elements, merged, mode_of, model, wait_until, write,
+};
 
 const KEEP: [&str; 2] = ["--keep", "10m"];
 
-fn machines(host: &Host, is_spare: bool) -> Vec<Value> {
-    let listed = host.run(&["ps", "--json"]).json();
-    let wanted = listed
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|it| it["spare"] == is_spare && it["folder"].is_string());
-    wanted.map(|machine| machine["id"].clone()).collect()
+/// Lists the ids of the spare machines that have a folder.
+fn spares(host: &Host) -> Vec<Value> {
+    machines(host, true)
 }
 
+/// Lists the ids of the machines that have a folder and are not spare.
+fn in_use(host: &Host) -> Vec<Value> {
+    machines(host, false)
+}
+
+fn machines(host: &Host, is_spare: bool) -> Vec<Value> {
+    let listed = host.run(&["ps", "--json"]).json();
+    elements(&listed)
+        .filter(|machine| machine["spare"] == is_spare && machine["folder"].is_string())
+        .map(|machine| machine["id"].clone())
+        .collect()
+}
+
+/// Waits until there is one spare, and returns its id.
 fn await_spare(host: &Host) -> Value {
-    wait_until("a spare is ready", || machines(host, true).len() == 1);
-    machines(host, true).remove(0)
+    wait_until("a spare is ready", || spares(host).len() == 1);
+    spares(host).remove(0)
 }
 
 #[test]
@@ -45,12 +54,11 @@ fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
     let spare = await_spare(&host);
     first.kill();
     wait_until("only the spare is left", || host.containers().len() == 1);
-    let sockets = host.home.join("cache/spares").metadata().unwrap();
-    assert_eq!(sockets.permissions().mode() & 0o777, 0o700);
+    assert_eq!(mode_of(host.home.join("cache/spares")), 0o700);
 
     let mut second = host.up(&flags);
     let session = second.open(&host.project);
-    assert!(machines(&host, false).contains(&spare));
+    assert!(in_use(&host).contains(&spare));
     model.script(
         "go",
         vec![
@@ -67,7 +75,7 @@ fn the_real_gemini_takes_a_turn_in_a_spare_which_is_never_used_again() {
     );
     assert_ne!(await_spare(&host), spare);
     second.kill();
-    wait_until("the used one is gone", || machines(&host, false).is_empty());
+    wait_until("the used one is gone", || in_use(&host).is_empty());
 }
 
 #[test]
@@ -80,12 +88,7 @@ fn a_change_to_the_record_a_secret_a_seed_or_the_trust_discards_it() {
     let host = Host::with_agent(&config);
     host.secret("host:a", "first-value");
     let changes: [&dyn Fn(); 4] = [
-        &|| {
-            host.scripted_agent(&crate::support::merged(
-                config.clone(),
-                &json!({ "stderrBytes": 9 }),
-            ))
-        },
+        &|| host.scripted_agent(&merged(config.clone(), &json!({ "stderrBytes": 9 }))),
         &|| host.secret("host:a", "second-value"),
         &|| write(host.user.join("seed"), "new"),
         &|| drop(host.run(&["trust", "--remove"]).ok()),
@@ -96,9 +99,7 @@ fn a_change_to_the_record_a_secret_a_seed_or_the_trust_discards_it() {
         change();
         let (editor, _) = host.session(&KEEP);
         wait_until("it is gone", || {
-            ![false, true]
-                .iter()
-                .any(|kind| machines(&host, *kind).contains(&spare))
+            !in_use(&host).contains(&spare) && !spares(&host).contains(&spare)
         });
         editor.close().ok();
     }
@@ -114,7 +115,7 @@ fn a_spare_copy_is_up_to_date_has_its_proxy_and_ends_by_itself() {
     write(host.project.join("a"), "written meanwhile");
 
     let (mut editor, session) = host.session(&["--keep", "1s", "--no-ask"]);
-    assert!(machines(&host, false).contains(&spare));
+    assert!(in_use(&host).contains(&spare));
     assert_holds(
         editor.sh(&session, "cat a; curl -s a.example.test"),
         &["written meanwhile", "not an allowed host"],
@@ -134,10 +135,10 @@ fn serve_keeps_a_spare_for_its_next_session() {
     client
         .request("disposeSession", &json!({ "channel": client.session }))
         .unwrap();
-    wait_until("its machine is gone", || machines(&host, false).is_empty());
+    wait_until("its machine is gone", || in_use(&host).is_empty());
 
     client.create("mine", &json!({ "channel": "ahp-session:/two" }));
-    assert!(machines(&host, false).contains(&spare));
+    assert!(in_use(&host).contains(&spare));
     assert_eq!(client.turn("return 1")["state"], "complete");
     await_spare(&host);
 }

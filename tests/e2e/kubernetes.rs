@@ -8,30 +8,23 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Editor, Host, Ran, RealAgent, Run, Step, assert_holds, merged, model, read, wait_until, write,
+    Editor, Host, Ran, RealAgent, Run, Step, assert_holds, elements, merged, model, read,
+    wait_until, write,
 };
 
-/// Gemini's image has Node, for the scripted agent.
+/// The runner's kubeconfig. Its first use starts the cluster, with Gemini's image, which has Node
+/// for the scripted agent.
 static KUBECONFIG: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cluster = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("x"));
     cluster.env("ACP_RUNNER_BINARY", env!("CARGO_BIN_EXE_acp-runner"));
-    cluster
-        .args(["cluster", "gemini"])
-        .run()
-        .ok()
-        .lines()
-        .last()
-        .unwrap()
-        .into()
+    let printed = cluster.args(["cluster", "gemini"]).run().ok();
+    printed.lines().last().unwrap().into()
 });
 
+/// Runs `kubectl` as the cluster's administrator.
 fn admin(args: &[&str]) -> Ran {
-    let mut kubectl = Command::new(
-        KUBECONFIG
-            .parent()
-            .unwrap()
-            .with_file_name("cluster-tools/bin/kubectl"),
-    );
+    let folder = KUBECONFIG.parent().unwrap();
+    let mut kubectl = Command::new(folder.with_file_name("cluster-tools/bin/kubectl"));
     kubectl
         .arg("--kubeconfig")
         .arg(KUBECONFIG.with_file_name("admin.yaml"))
@@ -39,18 +32,17 @@ fn admin(args: &[&str]) -> Ran {
         .run()
 }
 
+/// Points `host` at the cluster, with `settings` laid over the usual ones.
 fn configure(host: &mut Host, settings: &Value) {
     host.env
         .insert("KUBECONFIG", KUBECONFIG.display().to_string());
     // The cluster enforces no policy.
     let usual = json!({ "image": "acp-runner.test/{agent}", "acceptOpenNetwork": true });
     let kubernetes = merged(usual, settings);
-    write(
-        host.home.join("config.json"),
-        json!({ "engine": "kubernetes", "kubernetes": kubernetes }).to_string(),
-    );
+    host.write_config(&json!({ "engine": "kubernetes", "kubernetes": kubernetes }));
 }
 
+/// Makes a host on the cluster, with the scripted agent.
 fn scripted(config: &Value, settings: &Value) -> Host {
     let mut host = Host::with_agent(config);
     configure(
@@ -60,14 +52,10 @@ fn scripted(config: &Value, settings: &Value) -> Host {
     host
 }
 
-/// The names of those that have a folder.
+/// Lists the names of the pods that have a folder.
 fn pods(host: &Host) -> Vec<String> {
     let listed = host.run(&["ps", "--json"]).json();
-    let working = listed
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|pod| pod["folder"].is_string());
+    let working = elements(&listed).filter(|pod| pod["folder"].is_string());
     working
         .map(|pod| pod["name"].as_str().unwrap().to_owned())
         .collect()
@@ -141,11 +129,10 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
         pod["spec"]["containers"][0]["resources"]["limits"],
         json!({ "cpu": "500m", "memory": "1073741824" })
     );
-    assert!(!pod.to_string().contains(RealAgent::KEY) && !pod.to_string().contains("stand-in"));
-    assert_eq!(
-        admin(&["logs", &name]).ok() + &admin(&["get", "secrets", "--output=name"]).ok(),
-        ""
-    );
+    assert!(!pod.to_string().contains(RealAgent::KEY));
+    assert!(!pod.to_string().contains("stand-in"));
+    assert_eq!(admin(&["logs", &name]).ok(), "");
+    assert_eq!(admin(&["get", "secrets", "--output=name"]).ok(), "");
     editor.close().ok();
     assert_eq!(admin(&["get", "pod", &name]).code, Some(1));
 
@@ -159,12 +146,7 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
         &["acp-runner-stand-in-", "No such file"],
     );
     let mut editor = host.up(&["goose", "--network", "none"]);
-    editor
-        .request(
-            "session/load",
-            &json!({ "sessionId": session, "cwd": host.project, "mcpServers": [] }),
-        )
-        .unwrap();
+    editor.load(&session, &host.project);
     assert_holds(json!(editor.heard), &["private-words"]);
     host.run(&["down"]).ok();
     assert_eq!(pods(&host), [""; 0]);
@@ -284,7 +266,7 @@ fn each_failure_gives_the_clusters_own_reason() {
     let host = scripted(&json!({}), &json!({}));
     let (mut editor, session) = host.session(&[]);
     let turn = editor.send_prompt(&session, "await say('working'); await cancelled");
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "working");
+    editor.wait_for_text("working");
     let name = pods(&host).remove(0);
     let file = host.root.join("eviction.json");
     write(
@@ -313,29 +295,13 @@ fn enforce_policy() {
     ])
     .ok();
     let node = read(KUBECONFIG.with_file_name("node.pid"));
-    for address in admin(&[
-        "get",
-        "pods",
-        "--selector",
-        &policy,
-        "--output=jsonpath={..status.podIP}",
-    ])
-    .ok()
-    .split_whitespace()
-    {
+    let field = "--output=jsonpath={..status.podIP}";
+    let addresses = admin(&["get", "pods", "--selector", &policy, field]).ok();
+    for address in addresses.split_whitespace() {
         Command::new("nsenter")
-            .args([
-                "--net",
-                "--target",
-                node.trim(),
-                "ip",
-                "route",
-                "add",
-                "blackhole",
-                address,
-                "table",
-                "local",
-            ])
+            .args(["--net", "--target", node.trim()])
+            .args(["ip", "route", "add", "blackhole", address])
+            .args(["table", "local"])
             .run();
     }
 }
@@ -378,7 +344,7 @@ fn the_matrix_is_spread_over_the_cluster() {
     host.env
         .insert("KUBECONFIG", KUBECONFIG.display().to_string());
     let settings = json!({ "kubernetes": { "acceptOpenNetwork": true } });
-    write(host.home.join("config.json"), settings.to_string());
+    host.write_config(&settings);
     let args = [
         "check",
         "goose",

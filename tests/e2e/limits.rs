@@ -11,10 +11,8 @@ use crate::support::{Editor, Host, assert_holds, docker, read, write};
 fn by_default_a_machine_has_a_memory_limit_and_is_the_first_to_be_killed() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
-    let total = docker(["info", "--format={{.MemTotal}}"])
-        .json()
-        .as_i64()
-        .unwrap();
+    let total = docker(["info", "--format={{.MemTotal}}"]).json();
+    let total = total.as_i64().unwrap();
     let about = docker(["inspect", &host.containers()[0]]).json();
     let limit = about[0]["HostConfig"]["Memory"].as_i64().unwrap();
     assert_eq!(limit >> 20, (total / 4 * 3) >> 20);
@@ -44,6 +42,7 @@ fn a_command_that_is_killed_for_memory_is_named_to_the_person_and_the_session_li
     assert_holds(shell.stderr, &told);
 }
 
+/// What a person is told of a machine that was stopped for filling a disk.
 const STOPPED: [&str; 3] = [
     "was stopped with",
     "its work is kept",
@@ -67,11 +66,7 @@ fn free_mib(path: &Path) -> u64 {
 /// Puts the agent's state on a disk of its own, in memory.
 fn shrink_state(host: &Host, options: &str) {
     host.sh("true");
-    let state = host
-        .volumes()
-        .into_iter()
-        .find(|name| name.contains("-state-"))
-        .unwrap();
+    let state = host.volume_with("-state-");
     let labels = docker(["volume", "inspect", &state]).json()[0]["Labels"].take();
     let label = |(name, value): (&String, &serde_json::Value)| {
         format!("--label={name}={}", value.as_str().unwrap())

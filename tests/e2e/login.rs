@@ -1,13 +1,16 @@
 //! `login`, `shell` and `machine.publish`.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, Tmux, assert_holds, wait_until};
+use crate::support::{
+    Editor, Host, Run, Tmux, assert_holds, elements, free_port, text_between, wait_until,
+};
 
-/// With `--oauth`, waits on a random port for a browser and keeps what it brings.
+/// Gives the scripted agent three sign-in methods. With `--oauth` it waits on a random port for a
+/// browser, and keeps what that brings.
 const OAUTH: &str = "const initialize = handlers.initialize;
     handlers.initialize = () => ({ ...initialize(), authMethods: [
       { id: 'web', name: 'Web', type: 'terminal', args: ['--oauth'], env: { REALM: 'work' } },
@@ -31,20 +34,18 @@ fn host_with_sign_in() -> Host {
     host
 }
 
-/// The sign-in methods as an editor is given them.
+/// Returns the sign-in methods as an editor is given them.
 fn methods(host: &Host) -> Value {
-    let mut editor = crate::support::Editor::launch(&mut host.runner(["up", "mine"]));
+    let mut editor = Editor::launch(&mut host.runner(["up", "mine"]));
     editor.initialize().unwrap()["authMethods"].take()
 }
 
+/// Returns the strings of a JSON array.
 fn words(list: &Value) -> Vec<&str> {
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|word| word.as_str().unwrap())
-        .collect()
+    elements(list).map(|word| word.as_str().unwrap()).collect()
 }
 
+/// Requests `path` from a port on loopback until it answers, and returns the whole response.
 fn get(port: u16, path: &str) -> String {
     let mut answer = String::new();
     wait_until("the port answers", || {
@@ -69,15 +70,7 @@ fn a_callback_to_a_random_port_finishes_a_sign_in_that_lasts() {
         &[&configured[..], &words(&methods[0]["args"])].concat(),
     );
     let screen = terminal.shows("tty true in /scratch, port ");
-    let port = screen
-        .split("port ")
-        .nth(1)
-        .unwrap()
-        .split('.')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let port = text_between(&screen, "port ", ".").parse().unwrap();
     assert_holds(get(port, "/code=42"), &["200 OK", "welcome"]);
     terminal.shows("[exit 0]");
     assert_eq!(host.sh("cat /ahpd/mine/token"), "/code=42 work undefined");
@@ -120,14 +113,9 @@ fn an_agent_with_no_sign_in_says_so() {
 #[test]
 fn goose_opens_its_own_sign_in_for_the_method_that_the_runner_adds() {
     let host = Host::new();
-    let mut editor =
-        crate::support::Editor::launch(&mut host.runner(["up", "goose", "--network", "none"]));
+    let mut editor = Editor::launch(&mut host.runner(["up", "goose", "--network", "none"]));
     let methods = editor.initialize().unwrap()["authMethods"].take();
-    let added = methods
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|method| method["id"] == "acp-runner-login");
+    let added = elements(&methods).find(|method| method["id"] == "acp-runner-login");
     let configured = ["up", "goose", "--network", "none"];
     let terminal = Tmux::start(
         &host,
@@ -147,7 +135,8 @@ fn a_shell_has_the_folder_a_terminal_and_no_secrets() {
     let ran = host
         .runner(["shell", "mine", "--", "sh", "-c", script])
         .run_with("piped");
-    assert_eq!((ran.code, ran.stdout.as_str()), (Some(9), "piped"));
+    assert_eq!(ran.code, Some(9));
+    assert_eq!(ran.stdout, "piped");
     assert_holds(ran.stderr, &[&format!("seen {}", host.project.display())]);
 
     host.secret("host:mine", "canary-77c1");
@@ -167,11 +156,7 @@ fn a_shell_has_the_folder_a_terminal_and_no_secrets() {
 
 #[test]
 fn a_published_port_reaches_the_machine_for_as_long_as_it_runs() {
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
+    let port = free_port();
     let host = Host::with_agent(&json!({ "machine": { "publish": [port] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);
     let serve = format!(

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Editor, Host, Run, assert_holds, docker, read, wait_until, write};
+use crate::support::{
+    Editor, Host, Run, assert_holds, docker, engine_socket, fixture, read, wait_until, write,
+};
 
 #[test]
 fn a_machine_has_no_network_no_privileges_and_read_only_parts() {
@@ -30,12 +32,35 @@ fn a_machine_has_no_network_no_privileges_and_read_only_parts() {
 
     let about = docker(["inspect", &host.containers()[0]]).json();
     let limits = &about[0]["HostConfig"];
-    assert_eq!(
-        (&limits["Memory"], &limits["PidsLimit"]),
-        (&json!(512 << 20), &json!(4096))
-    );
+    assert_eq!(limits["Memory"], json!(512 << 20));
+    assert_eq!(limits["PidsLimit"], 4096);
     assert_eq!(limits["NanoCpus"], 1_000_000_000);
     assert_eq!(about[0]["Config"]["Labels"]["acp-runner.record"], "mine");
+}
+
+/// Returns the arguments of every process on the host and in a container. An engine in a virtual
+/// machine has processes that the host does not list.
+fn argument_lists(container: &str) -> String {
+    let on_host = Command::new("ps").args(["-Aww", "-oargs="]).run().ok();
+    on_host + &docker(["top", container]).ok()
+}
+
+/// Reads the environment of a machine's pid 1 from a container beside it, since it hides from the
+/// agent.
+fn environment_of_pid_1(container: &str) -> String {
+    let image = docker(["inspect", "--format", "{{.Config.Image}}", container]).ok();
+    docker([
+        "run",
+        "--rm",
+        "--network=none",
+        "--cap-add=SYS_PTRACE",
+        "--user=0",
+        "--entrypoint=/bin/cat",
+        &format!("--pid=container:{container}"),
+        image.trim(),
+        "/proc/1/environ",
+    ])
+    .ok()
 }
 
 #[test]
@@ -55,35 +80,9 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
 
     let id = &host.containers()[0];
     let logs = docker(["logs", id]);
-    // An engine in a virtual machine has processes that the host does not list.
-    let argument_lists = std::process::Command::new("ps")
-        .args(["-Aww", "-oargs="])
-        .run()
-        .ok()
-        + &docker(["top", id]).ok();
+    let argument_lists = argument_lists(id);
     assert_holds(&argument_lists, &["/opt/mine/agent.mjs"]);
-    // Pid 1 hides from the agent, so its environment is read from a container beside it.
-    let image = docker(["inspect", "--format", "{{.Config.Image}}", id]).ok();
-    let beside = [
-        "run",
-        "--rm",
-        "--network=none",
-        "--cap-add=SYS_PTRACE",
-        "--user=0",
-        "--entrypoint=/bin/cat",
-    ];
-    let pid_1 = docker(
-        [
-            &beside[..],
-            &[
-                &format!("--pid=container:{id}"),
-                image.trim(),
-                "/proc/1/environ",
-            ],
-        ]
-        .concat(),
-    )
-    .ok();
+    let pid_1 = environment_of_pid_1(id);
     assert_holds(&pid_1, &["HOSTNAME="]);
     let inspected = docker(["inspect", id]).ok();
     let shown = host.run(&["agents", "show", "mine"]).ok();
@@ -96,11 +95,11 @@ fn a_secret_reaches_the_agent_and_nothing_else() {
         argument_lists,
         pid_1,
         shown,
+        ran.stdout,
+        ran.stderr,
+        read(trace),
     ];
-    for text in places
-        .into_iter()
-        .chain([ran.stdout, ran.stderr, read(trace)])
-    {
+    for text in places {
         assert!(!text.contains(CANARY), "{text}");
     }
 }
@@ -120,7 +119,8 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
         "state"
     );
     let ran = editor.close();
-    assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+    assert_eq!(ran.code, Some(0));
+    assert_eq!(ran.stderr, "");
     assert_eq!(host.containers(), [""; 0]);
 
     let stranger = Host::with_agent(&json!({}));
@@ -132,17 +132,18 @@ fn a_second_machine_finds_the_state_and_builds_nothing() {
 fn files_belong_to_the_caller_whoever_that_is() {
     let me = rustix::process::getuid().as_raw();
     // Only root can be someone else.
-    for uid in if me == 0 {
+    let uids = if me == 0 {
         vec![0, 1000, 1001]
     } else {
         vec![me]
-    } {
+    };
+    for uid in uids {
         let host = Host::with_agent(&json!({ "machine": { "private": ["node_modules"] } }));
         host.sh("true");
         let runner = host.root.join("acp-runner");
         let agent = host.root.join("agent.mjs");
         std::fs::copy(env!("CARGO_BIN_EXE_acp-runner"), &runner).unwrap();
-        std::fs::copy(crate::support::fixture("agent.mjs"), &agent).unwrap();
+        std::fs::copy(fixture("agent.mjs"), &agent).unwrap();
         let copy = json!([{ "source": agent, "target": "/opt/mine/agent.mjs" }]);
         host.scripted_agent(&json!({ "machine": { "copy": copy, "private": ["a/modules"] } }));
         let mut command = host.program(&runner);
@@ -153,8 +154,8 @@ fn files_belong_to_the_caller_whoever_that_is() {
                 .arg(&host.root)
                 .run()
                 .ok();
-            let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
-            let group = std::fs::metadata(socket).unwrap().gid();
+
+            let group = std::fs::metadata(engine_socket()).unwrap().gid();
             command = host.program("setpriv");
             command.args([format!("--reuid={uid}"), format!("--regid={uid}")]);
             command
@@ -219,8 +220,8 @@ fn runners_that_only_initialize_leave_no_machine_up() {
 fn the_engine_is_found_through_a_docker_context_with_a_bare_path() {
     let host = Host::with_agent(&json!({}));
     let link = host.root.join("engine.sock");
-    let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
-    std::os::unix::fs::symlink(socket, &link).unwrap();
+
+    std::os::unix::fs::symlink(engine_socket(), &link).unwrap();
     let endpoint = format!("host=unix://{}", link.display());
     let context = |args: &[&str]| {
         host.program("docker")
@@ -250,14 +251,10 @@ fn parts_run_on_another_glibc_image_and_musl_is_refused() {
     editor.sh(&session, "true");
     let inspected = docker(["inspect", &host.containers()[0]]).json();
     editor.close().ok();
-    let name = host
-        .root
-        .file_name()
-        .unwrap()
-        .to_str()
-        .unwrap()
-        .to_lowercase();
-    let [glibc, musl] = ["glibc", "musl"].map(|kind| format!("acp-runner-test/{kind}:x{name}"));
+    let name = host.root.file_name().unwrap();
+    let name = name.to_str().unwrap().to_lowercase();
+    let glibc = format!("acp-runner-test/glibc:x{name}");
+    let musl = format!("acp-runner-test/musl:x{name}");
     let parent = inspected[0]["Config"]["Image"].as_str().unwrap();
     let container = docker(["create", "--network", "none", parent]).ok();
     docker([
@@ -293,7 +290,7 @@ fn machine_copy_brings_files_and_folders_with_their_modes() {
     let executable = std::fs::Permissions::from_mode(0o755);
     std::fs::set_permissions(host.user.join("tools/bin/hello"), executable).unwrap();
     let copy = json!([
-        { "source": crate::support::fixture("agent.mjs"), "target": "/opt/mine/agent.mjs" },
+        { "source": fixture("agent.mjs"), "target": "/opt/mine/agent.mjs" },
         { "source": "~/tools", "target": "/opt/tools" },
     ]);
     host.scripted_agent(&json!({ "cwd": "/opt/tools", "machine": { "copy": copy } }));
@@ -311,10 +308,8 @@ fn ps_lists_machines_and_down_ends_them_with_an_error_for_the_turn() {
     wait_until("only the session's machine is left", || {
         listed().as_array().unwrap().len() == 1
     });
-    assert_eq!(
-        (&listed()[0]["agent"], &listed()[0]["folder"]),
-        (&json!("mine"), &json!(host.project))
-    );
+    assert_eq!(listed()[0]["agent"], "mine");
+    assert_eq!(listed()[0]["folder"], json!(host.project));
     host.run(&["down", "mien"])
         .fails_with(&["there is no agent or machine mien"]);
     host.run(&["down", "mine"]).ok();
@@ -330,7 +325,7 @@ fn a_users_own_container_is_left_alone_though_its_image_was_made_from_a_machine(
     let image = docker(["commit", &host.containers()[0]]).ok();
     editor.close().ok();
     wait_until("the machine is gone", || host.containers().is_empty());
-    let own = |verb: &[&str]| {
+    let make_container = |verb: &[&str]| {
         let rest = [
             "--network",
             "none",
@@ -341,8 +336,8 @@ fn a_users_own_container_is_left_alone_though_its_image_was_made_from_a_machine(
         ];
         docker([verb, &rest].concat()).ok().trim().to_owned()
     };
-    let waiting = own(&["create"]);
-    let running = own(&["run", "--detach"]);
+    let waiting = make_container(&["create"]);
+    let running = make_container(&["run", "--detach"]);
 
     let listed = host.run(&["ps", "--json"]).json();
     host.run(&["down"]).ok();
@@ -356,5 +351,6 @@ fn a_users_own_container_is_left_alone_though_its_image_was_made_from_a_machine(
     .stdout;
     docker(["rm", "--force", &waiting, &running]);
     docker(["rmi", image.trim()]);
-    assert_eq!((listed, states.as_str()), (json!([]), "created\nrunning\n"));
+    assert_eq!(listed, json!([]));
+    assert_eq!(states, "created\nrunning\n");
 }

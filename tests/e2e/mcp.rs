@@ -1,16 +1,19 @@
 //! MCP servers stay on the host, and reach the agent over bridges.
 
-use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::{
-    Editor, Host, assert_holds, fixture, merged, node, read, serve, wait_until, write,
+    Editor, Host, assert_holds, first_line, fixture, merged, node, read, serve, wait_until,
 };
 
 const TOKEN: &str = "host-only-token";
+/// A little more than the five minutes for which the MCP library keeps an idle connection.
+const PAST_IDLE_LIMIT: Duration = Duration::from_secs(320);
 
+/// Returns an editor's entry for the tests' MCP server over stdio, with a token in its environment.
 pub fn stdio_server(name: &str) -> Value {
     let env = json!([{ "name": "MCP_TOKEN", "value": TOKEN }]);
     json!({ "name": name, "command": node(), "args": [fixture("mcp-server.mjs")], "env": env })
@@ -23,11 +26,7 @@ fn http_server(node: &mut Command) -> (Child, String, Value) {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut server = node.spawn().unwrap();
-    let port = BufReader::new(server.stdout.take().unwrap())
-        .lines()
-        .next()
-        .unwrap()
-        .unwrap();
+    let port = first_line(&mut server);
     let entry = json!({
         "type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),
         "headers": [{ "name": "Authorization", "value": format!("Bearer {TOKEN}") }],
@@ -35,18 +34,21 @@ fn http_server(node: &mut Command) -> (Child, String, Value) {
     (server, port, entry)
 }
 
+/// Makes a host whose scripted agent has an MCP client, for [`with_client`].
 pub fn host_with(config: &Value) -> Host {
     let copy = ["agent.mjs", "mcp-client.mjs"]
         .map(|file| json!({ "source": fixture(file), "target": format!("/opt/mine/{file}") }));
     Host::with_agent(&merged(json!({ "machine": { "copy": copy } }), config))
 }
 
+/// Writes a `config.json` that has the tests' server as `all`, with `more` laid over it.
 fn configure(host: &Host, more: &Value) {
     let server = json!({ "command": node(), "args": [fixture("mcp-server.mjs")] });
     let settings = merged(json!({ "mcpServers": { "all": server } }), more);
-    write(host.home.join("config.json"), settings.to_string());
+    host.write_config(&settings);
 }
 
+/// Opens a session in the project, for which the editor has these servers.
 fn open(host: &Host, servers: &[Value]) -> (Editor, String) {
     let mut editor = host.up(&["mine"]);
     let session = editor
@@ -74,10 +76,8 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
     let script = "const [local, web] = [await open('local'), await open('web')];
         return [value(await local.call('whoami')), value(await web.call('whoami')), received]";
     let seen = with_client(&mut editor, &session, script);
-    assert_eq!(
-        (&seen[0]["hasToken"], &seen[0]["cwd"]),
-        (&json!(true), &json!(host.project))
-    );
+    assert_eq!(seen[0]["hasToken"], true);
+    assert_eq!(seen[0]["cwd"], json!(host.project));
     assert_eq!(seen[1]["pid"], http.id());
     assert!(!seen[2].to_string().contains(TOKEN));
     for port in [port, other_port.to_string()] {
@@ -88,7 +88,8 @@ fn the_editors_servers_work_and_their_tokens_stay_on_the_host() {
     editor
         .request("session/close", &json!({ "sessionId": session }))
         .unwrap();
-    let pid = rustix::process::Pid::from_raw(seen[0]["pid"].as_i64().unwrap().try_into().unwrap());
+    let pid = seen[0]["pid"].as_i64().unwrap();
+    let pid = rustix::process::Pid::from_raw(pid.try_into().unwrap());
     wait_until("the server ends with its session", || {
         rustix::process::test_kill_process(pid.unwrap()).is_err()
     });
@@ -184,10 +185,8 @@ fn host_offers_the_configured_servers_with_their_lists_of_tools() {
         all__copy all__die few__whoami";
     assert_eq!(seen[0], json!(names.split(' ').collect::<Vec<_>>()));
     assert_holds(&seen[1]["error"], &["there is no tool few__die"]);
-    assert_eq!(
-        (&seen[2]["folder"], &seen[2]["mode"]),
-        (&json!(host.project), &json!("restricted"))
-    );
+    assert_eq!(seen[2]["folder"], json!(host.project));
+    assert_eq!(seen[2]["mode"], "restricted");
     assert_holds(editor.stderr(), &["MCP server gone did not start"]);
 }
 
@@ -300,6 +299,6 @@ fn an_idle_connection_loses_nothing() {
     let whoami =
         "globalThis.local ??= await open('local'); return value(await local.call('whoami'))";
     let before = with_client(&mut editor, &session, whoami);
-    std::thread::sleep(std::time::Duration::from_secs(320));
+    std::thread::sleep(PAST_IDLE_LIMIT);
     assert_eq!(with_client(&mut editor, &session, whoami), before);
 }

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Host, assert_holds, write};
+use crate::support::{Host, OwnEngine, assert_holds, read, write};
 
+/// Asks for permission to read and then to execute, and returns the two options that were chosen.
 const ASK: &str = "const options = ['allow_always', 'allow_once', \
         'reject_once'].map((kind) => ({ kind, name: kind, optionId: kind }));
     const ask = (kind) => call('session/request_permission', \
@@ -22,11 +23,7 @@ fn each_mode_answers_permission_requests_as_it_says() {
     for (mode, answers, questions) in modes {
         let (mut editor, session) = host.session(&["--mode", mode]);
         assert_eq!(editor.eval(&session, ASK), json!(answers), "{mode}");
-        assert_eq!(
-            editor.calls("session/request_permission").len(),
-            questions,
-            "{mode}"
-        );
+        assert_eq!(editor.questions().len(), questions, "{mode}");
     }
 }
 
@@ -40,11 +37,7 @@ fn no_mode_answers_always() {
             editor.eval(&session, &script),
             json!(["reject_once", "reject_once"])
         );
-        assert_eq!(
-            editor.calls("session/request_permission").len(),
-            2,
-            "{mode}"
-        );
+        assert_eq!(editor.questions().len(), 2, "{mode}");
     }
     let script = format!("await say(`${{await (async () => {{ {script} }})()}}`)");
     let said = host
@@ -75,7 +68,7 @@ fn a_machine_runs_under_gvisor_with_a_copy() {
     // Debian's runsc takes any network namespace for the host's, unless it is told that there is
     // none.
     let runsc = json!({ "path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"] });
-    let engine = crate::support::OwnEngine::docker(&json!({ "runtimes": { "runsc": runsc } }));
+    let engine = OwnEngine::docker(&json!({ "runtimes": { "runsc": runsc } }));
     let mut host = Host::with_agent(&json!({ "machine": { "runtime": "runsc" } }));
     engine.serve(&mut host, &["node"]);
     let folder = host.folder("stranger");
@@ -87,6 +80,6 @@ fn a_machine_runs_under_gvisor_with_a_copy() {
     assert_holds(editor.sh(&session, "dmesg"), &["gVisor"]);
     editor.allow_everything();
     editor.sh(&session, "cat a b > c");
-    assert_eq!(crate::support::read(folder.join("c")), "onetwo");
+    assert_eq!(read(folder.join("c")), "onetwo");
     editor.close().ok();
 }

@@ -1,33 +1,28 @@
 //! The set-up that a person has made for a shipped agent.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, RealAgent, Tmux, assert_holds, binary, model, released, write};
+use crate::support::{
+    Host, RealAgent, Tmux, assert_holds, binary, elements, model, released, write, write_files,
+    write_script,
+};
 
-fn script(path: &Path, text: &str) {
-    write(path, format!("#!/bin/sh\n{text}\n"));
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-}
-
-/// The scripted agent, with Claude's row.
+/// Writes the scripted agent's record, on Claude's row.
 fn with_claudes_row(host: &Host) {
     host.scripted_agent(&json!({ "base": "claude" }));
 }
 
-/// An entry for the tests' own stdio server, as Claude's settings have it.
+/// Returns an entry for the tests' stdio server, as Claude's settings have it.
 fn own_server() -> Value {
     let mut server = crate::mcp::stdio_server("own");
-    let env = server["env"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| (it["name"].as_str().unwrap(), &it["value"]));
-    server["env"] = env
-        .map(|(name, value)| (name.to_owned(), value.clone()))
-        .collect();
+    let mut env = serde_json::Map::new();
+    for variable in elements(&server["env"]) {
+        let name = variable["name"].as_str().unwrap();
+        env.insert(name.to_owned(), variable["value"].clone());
+    }
+    server["env"] = env.into();
     server
 }
 
@@ -39,7 +34,7 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
     let claude = RealAgent::CLAUDE;
     claude.install(&host, &model, &json!({}));
     host.run(&["agents", "share", "claude"]).ok();
-    script(
+    write_script(
         &host.user.join(".claude/hooks/guard.sh"),
         "grep -q forbidden || exit 0; echo stopped-by-guard >&2; exit 2",
     );
@@ -76,13 +71,10 @@ fn the_real_claude_is_stopped_by_a_guard_hook_and_has_its_imports_and_its_own_se
         editor.prompt(&session, &marker).unwrap();
         let request = model.latest(&marker).unwrap();
         assert_holds(&request.results[0], &["stopped-by-guard"]);
-        assert!(request.results[1].contains("fine") && !request.results[1].contains("forbidden"));
-        assert_eq!(
-            request.results[2]
-                .replace('\\', "")
-                .contains(r#""hasToken":true"#),
-            name == "trusted"
-        );
+        assert!(request.results[1].contains("fine"));
+        assert!(!request.results[1].contains("forbidden"));
+        let whoami = request.results[2].replace('\\', "");
+        assert_eq!(whoami.contains(r#""hasToken":true"#), name == "trusted");
         assert_holds(
             String::from_utf8_lossy(&request.body),
             &["imported-words", "a-rule-of-mine"],
@@ -97,12 +89,12 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
     host.run(&["agents", "share", "mine"]).ok();
     let user = host.user.display();
     let token = format!("ghp_{}", "c4nary".repeat(6));
-    script(&host.user.join("dotfiles/guard.sh"), "echo linked");
+    write_script(&host.user.join("dotfiles/guard.sh"), "echo linked");
     std::fs::create_dir(host.user.join(".claude")).unwrap();
     std::os::unix::fs::symlink(host.user.join("dotfiles"), host.user.join(".claude/hooks"))
         .unwrap();
-    script(&host.user.join("my bin/check"), "echo named");
-    script(&host.root.join("elsewhere"), "");
+    write_script(&host.user.join("my bin/check"), "echo named");
+    write_script(&host.root.join("elsewhere"), "");
     write(host.user.join(".claude/skills/a/.env"), "c4nary");
     write(host.user.join(".claude/skills/a/leaky.py"), &token);
     let commands = [
@@ -110,8 +102,11 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
         "\"$HOME/my bin/check\"".into(),
         format!("{}/elsewhere", host.root.display()),
     ];
+    let hooks = commands
+        .clone()
+        .map(|command| json!({ "command": command }));
     let settings = json!({
-        "hooks": { "Stop": [{ "hooks": commands.clone().map(|it| json!({ "command": it })) }] },
+        "hooks": { "Stop": [{ "hooks": hooks }] },
         "permissions": { "deny": ["Bash(rm:*)"], "allow": ["Bash"] },
         "env": { "SOME_TOKEN": "c4nary-value", "PLAIN": "1" },
     });
@@ -120,7 +115,7 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
         settings.to_string(),
     );
 
-    let look = |folder: &Path| {
+    let inspect = |folder: &Path| {
         let mut editor = host.up(&["mine"]);
         let session = editor.open(folder);
         assert_eq!(
@@ -132,17 +127,12 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
             .parse()
             .unwrap();
         assert_eq!(settings["permissions"]["deny"], json!(["Bash(rm:*)"]));
-        (
-            settings,
-            editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary"),
-            editor.said(),
-        )
+        let leaks = editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary");
+        (settings, leaks, editor.said())
     };
-    let (settings, leaks, said) = look(&host.project);
-    assert_eq!(
-        (&settings["env"], leaks.as_str()),
-        (&json!({ "PLAIN": "1" }), "skills/a/leaky.py")
-    );
+    let (settings, leaks, said) = inspect(&host.project);
+    assert_eq!(settings["env"], json!({ "PLAIN": "1" }));
+    assert_eq!(leaks, "skills/a/leaky.py");
     assert_holds(
         said,
         &[
@@ -152,16 +142,12 @@ fn host_paths_stay_valid_secrets_stay_out_and_the_rest_is_named_once() {
             "elsewhere (a command",
         ],
     );
-    assert!(!look(&host.project).2.contains("Left out of your set-up"));
-    let (settings, leaks, _) = look(&host.folder("stranger"));
-    assert_eq!(
-        (
-            &settings["env"],
-            &settings["permissions"]["allow"],
-            leaks.as_str()
-        ),
-        (&Value::Null, &Value::Null, "")
-    );
+    let (_, _, said) = inspect(&host.project);
+    assert!(!said.contains("Left out of your set-up"));
+    let (settings, leaks, _) = inspect(&host.folder("stranger"));
+    assert_eq!(settings["env"], Value::Null);
+    assert_eq!(settings["permissions"]["allow"], Value::Null);
+    assert_eq!(leaks, "");
     let shown = host.run(&["agents", "show", "mine", "--json"]).json();
     assert_holds(&shown["leftOut"], &["env.SOME_TOKEN"]);
     assert_holds(
@@ -176,20 +162,16 @@ fn an_untrusted_folder_gets_no_free_text_until_the_person_says_yes_and_loses_it_
     host.project = host.folder("stranger");
     with_claudes_row(&host);
     // No pattern could find these.
-    write(
-        host.user.join(".claude/CLAUDE.md"),
-        "The safe opens to c4nary.",
+    write_files(
+        &host.user,
+        &[
+            (".claude/CLAUDE.md", "The safe opens to c4nary."),
+            (".claude/skills/db/SKILL.md", "Log in with c4nary."),
+            (".claude/plugins/a/run.js", "login('c4nary')"),
+        ],
     );
-    write(
-        host.user.join(".claude/skills/db/SKILL.md"),
-        "Log in with c4nary.",
-    );
-    write(
-        host.user.join(".claude/plugins/a/run.js"),
-        "login('c4nary')",
-    );
-    script(&host.user.join("bin/guard"), "login c4nary");
-    script(
+    write_script(&host.user.join("bin/guard"), "login c4nary");
+    write_script(
         &host.user.join(".claude/hooks/db.sh"),
         "PGPASSWORD=c4nary psql",
     );
@@ -199,20 +181,18 @@ fn an_untrusted_folder_gets_no_free_text_until_the_person_says_yes_and_loses_it_
         host.user.join(".claude/settings.json"),
         settings.to_string(),
     );
-    let look = || {
+    let inspect = || {
         let (mut editor, session) = host.session(&[]);
         assert_holds(
             editor.sh(&session, "cat /ahpd/mine/settings.json"),
             &["Bash(rm:*)"],
         );
         let found = editor.sh(&session, "cd /ahpd/mine; grep -rl c4nary . ~ | sort");
-        (
-            found,
-            editor.said().contains("acp-runner agents share mine"),
-        )
+        let has_hint = editor.said().contains("acp-runner agents share mine");
+        (found, has_hint)
     };
 
-    assert_eq!(look(), (String::new(), true));
+    assert_eq!(inspect(), (String::new(), true));
     let terminal = Tmux::start(
         &host,
         &["shell", "mine", "--workspace", "copy", "--", "true"],
@@ -225,9 +205,9 @@ fn an_untrusted_folder_gets_no_free_text_until_the_person_says_yes_and_loses_it_
     terminal.shows("[exit 0]");
     let shared = "./CLAUDE.md\n./home/bin/guard\n./plugins/a/run.js\n./settings.json\n\
                   ./skills/db/SKILL.md";
-    assert_eq!(look(), (shared.into(), false));
+    assert_eq!(inspect(), (shared.into(), false));
     host.run(&["agents", "share", "mine", "--no"]).ok();
-    assert_eq!(look(), (String::new(), false));
+    assert_eq!(inspect(), (String::new(), false));
 }
 
 #[test]

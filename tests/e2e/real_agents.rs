@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Host, RealAgent, Run, Step, assert_holds, fixture, model, node, read, tool};
+use crate::support::{
+    Host, RealAgent, Run, Step, assert_holds, fixture, model, node, read, tool, wait_until,
+};
 
 fn finishes_a_turn_for_acpx(agent: RealAgent) {
     let host = Host::new();
@@ -39,7 +41,7 @@ fn finishes_a_turn_for_acpx(agent: RealAgent) {
         &results[2],
         &[host.project.to_str().unwrap(), "restricted", "allowedHosts"],
     );
-    crate::support::wait_until("the machine is gone", || host.containers().is_empty());
+    wait_until("the machine is gone", || host.containers().is_empty());
 }
 
 #[test]
@@ -105,10 +107,8 @@ fn the_typescript_sdk_runs_two_folders_at_once_through_one_process() {
     let turns = client.run().json();
     assert_ne!(turns[0]["sessionId"], turns[1]["sessionId"]);
     for (index, name) in ["left", "right"].into_iter().enumerate() {
-        assert_eq!(
-            (&turns[index]["said"], &turns[index]["stopReason"]),
-            (&json!(name), &json!("end_turn"))
-        );
+        assert_eq!(turns[index]["said"], json!(name));
+        assert_eq!(turns[index]["stopReason"], "end_turn");
         assert_eq!(read(host.root.join(name).join("seen")).trim(), name);
     }
 }

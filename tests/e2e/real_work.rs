@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Host, RealAgent, Run, Step, assert_holds, model, read, serve, write};
+use crate::support::{
+    Host, RealAgent, Run, Step, assert_holds, free_port, model, read, serve, write_files,
+};
 
 const NODE_TEST: &str = "require('node:assert').equal(require('ms')('2s'), 2000)";
 const PYTHON_MANIFEST: &str = "\
@@ -27,16 +29,15 @@ fn the_readmes_command_installs_and_tests_a_node_and_a_python_project() {
         host.project = host.folder(agent.id);
         let manifest =
             json!({ "dependencies": { "ms": "2.1.3" }, "scripts": { "test": "node ." } });
-        write(host.project.join("package.json"), manifest.to_string());
-        write(host.project.join("index.js"), NODE_TEST);
-        write(host.project.join("pyproject.toml"), PYTHON_MANIFEST);
-        write(
-            host.project.join("test_app.py"),
-            "def test_sum():\n    assert 1 + 1 == 2\n",
-        );
-        write(
-            host.project.join(".gitignore"),
-            "node_modules\n.venv\n*lock*\n",
+        write_files(
+            &host.project,
+            &[
+                ("package.json", &manifest.to_string()),
+                ("index.js", NODE_TEST),
+                ("pyproject.toml", PYTHON_MANIFEST),
+                ("test_app.py", "def test_sum():\n    assert 1 + 1 == 2\n"),
+                (".gitignore", "node_modules\n.venv\n*lock*\n"),
+            ],
         );
         host.git(&host.project, &["init", "--quiet"]);
         let commands = [
@@ -124,11 +125,7 @@ fn run_fails_if_the_model_never_answers_though_the_agent_ends_its_turn() {
 #[test]
 fn run_fails_if_nothing_listens_at_the_port_of_a_local_model() {
     let host = Host::with_agent(&json!({}));
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
+    let port = free_port();
     let call = format!("await fetch('http://127.0.0.1:{port}').catch(() => say('no model'))");
     let ran = host.run(&["run", "mine", &call, "--port", &port.to_string()]);
     assert_eq!(

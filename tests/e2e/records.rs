@@ -1,19 +1,14 @@
 //! Records and the vault, from the command line.
 
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, assert_holds, read, write};
+use crate::support::{Host, Run, assert_holds, elements, mode_of, read, write};
 
+/// Returns what `agents list` says of one agent.
 fn listed(host: &Host, id: &str) -> Value {
     let all = host.run(&["agents", "list", "--json"]).json();
-    all.as_array()
-        .unwrap()
-        .iter()
-        .find(|agent| agent["id"] == id)
-        .unwrap()
-        .clone()
+    let agent = elements(&all).find(|agent| agent["id"] == id);
+    agent.unwrap().clone()
 }
 
 #[test]
@@ -27,14 +22,7 @@ fn put_moves_a_literal_key_to_the_vault_and_keeps_the_comments() {
     assert_holds(&stored, &["// work", name]);
     assert!(!stored.contains("literal-key"));
     for file in ["agents/gemini.json", "vault.json"] {
-        let mode = host
-            .home
-            .join(file)
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode();
-        assert_eq!(mode & 0o777, 0o600, "{file}");
+        assert_eq!(mode_of(host.home.join(file)), 0o600, "{file}");
     }
 
     host.runner(["agents", "put", "-"])

@@ -16,16 +16,13 @@ fn a_vendors_refusal_is_told_while_the_real_agent_is_still_retrying() {
         (403, "may use this model"),
         (429, "check its quota"),
     ];
-    for (status, mend) in cases {
+    for (status, advice) in cases {
         model.script(&format!("fail-{status}"), vec![Step::Fail(status)]);
         let id = editor.send_prompt(&session, &format!("fail-{status}"));
-        let told = editor.wait_for(|message| {
-            message
-                .to_string()
-                .contains(&format!("the vault ({status})"))
-        });
-        assert_holds(told, &["host:scripted", mend]);
-        editor.notify("session/cancel", &json!({ "sessionId": session }));
+        let refusal = format!("the vault ({status})");
+        let told = editor.wait_for(|message| message.to_string().contains(&refusal));
+        assert_holds(told, &["host:scripted", advice]);
+        editor.cancel(&session);
         drop(editor.answer(id));
     }
     assert_eq!(

@@ -1,14 +1,15 @@
 //! `run`, `--trace` and `completions`.
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
+
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Host, Run, Tmux, assert_holds, memory_of, read, wait_until};
+use crate::support::{Daemon, Host, Run, Tmux, assert_holds, memory_of, mode_of, read, wait_until};
 
+/// Asks for permission to "Delete it all", and says `told yes` or `told no`.
 pub const ASK: &str = "const { result } = await call('session/request_permission', {
       sessionId: session.sessionId, toolCall: { toolCallId: 't', title: 'Delete it all' },
       options: [{ optionId: 'yes', name: 'Yes', kind: 'allow_once' }, \
@@ -66,15 +67,11 @@ fn each_stop_reason_has_its_exit_code() {
         ]);
         let end = json!({ "version": 1, "type": "end", "reason": reason, "exitCode": code });
         let mut last = lines_of_json(&ran.stdout).pop().unwrap();
-        let summary = last
-            .as_object_mut()
-            .unwrap()
-            .shift_remove("summary")
-            .unwrap();
-        assert_eq!(
-            (ran.code, last, &summary["stopReason"]),
-            (Some(code), end, &json!(reason))
-        );
+        let fields = last.as_object_mut().unwrap();
+        let summary = fields.shift_remove("summary").unwrap();
+        assert_eq!(ran.code, Some(code));
+        assert_eq!(last, end);
+        assert_eq!(summary["stopReason"], json!(reason));
     }
     let ran = host
         .run(&["run", "nobody", "--json", "hello"])
@@ -110,10 +107,7 @@ fn events_and_the_trace_hold_the_turn_with_secrets_masked() {
     assert_eq!(events[2]["chosen"]["optionId"], "no");
     assert!(!printed.contains('\u{9b}'));
 
-    assert_eq!(
-        trace.metadata().unwrap().permissions().mode() & 0o777,
-        0o600
-    );
+    assert_eq!(mode_of(&trace), 0o600);
     let trace = read(trace);
     assert!(!trace.contains("canary-51f2"), "{trace}");
     let hops = |method: &str| -> Vec<String> {

@@ -6,10 +6,12 @@ use crate::support::{Host, read, write};
 
 const SETTINGS: &str = "/ahpd/mine/settings.json";
 
+/// Makes a host whose scripted agent has this one seed.
 fn seeded(seed: &Value) -> Host {
     Host::with_agent(&json!({ "machine": { "seed": [seed] } }))
 }
 
+/// Reads a JSON file in a new machine.
 fn settings_in(host: &Host, path: &str) -> Value {
     host.sh(&format!("cat {path}")).parse().unwrap()
 }
@@ -93,10 +95,8 @@ fn a_login_file_is_never_seeded_and_the_rows_settings_win() {
     );
     assert_eq!(host.sh("ls $GEMINI_CLI_HOME/.gemini"), "settings.json");
     let settings = settings_in(&host, "$GEMINI_CLI_HOME/.gemini/settings.json");
-    assert_eq!(
-        (&settings["tools"]["sandbox"], &settings["tools"]["a"]),
-        (&json!(false), &json!(1))
-    );
+    assert_eq!(settings["tools"]["sandbox"], false);
+    assert_eq!(settings["tools"]["a"], 1);
 }
 
 #[test]

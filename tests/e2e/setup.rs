@@ -1,10 +1,10 @@
-//! `setup zed|jetbrains`
+//! `setup zed` and `setup jetbrains`, which add agents to an editor's settings.
 
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Run, assert_holds, read, write};
+use crate::support::{Editor, Host, Run, assert_holds, elements, mode_of, read, write};
 
 #[test]
 fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
@@ -20,13 +20,7 @@ fn the_entry_starts_the_agent_from_an_editor_with_a_bare_environment() {
 
     let mut command = std::process::Command::new(entry["command"].as_str().unwrap());
     command.env_clear().env("HOME", &host.user).current_dir("/");
-    command.args(
-        entry["args"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|word| word.as_str().unwrap()),
-    );
+    command.args(elements(&entry["args"]).map(|word| word.as_str().unwrap()));
     for (name, value) in entry["env"].as_object().unwrap() {
         command.env(name, value.as_str().unwrap());
     }
@@ -77,11 +71,10 @@ fn writing_keeps_comments_flags_links_and_every_backup() {
         "{after}"
     );
     assert!(link.is_symlink());
-    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+    assert_eq!(mode_of(&real), 0o644);
     assert_eq!(read(link.with_added_extension("bak")), before);
-    assert!(
-        link.with_added_extension("bak2").exists() && !link.with_added_extension("bak3").exists()
-    );
+    assert!(link.with_added_extension("bak2").exists());
+    assert!(!link.with_added_extension("bak3").exists());
 }
 
 #[test]

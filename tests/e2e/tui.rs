@@ -3,13 +3,50 @@
 use serde_json::json;
 
 use crate::support::{
-    Host, RealAgent, Step, Tmux, assert_holds, call, model, read, wait_until, write,
+    Host, Model, RealAgent, Step, Tmux, assert_holds, call, model, read, wait_until, write,
 };
 
-/// One turn in an untrusted folder, not as root, with no first-run screen, and then the review.
+/// Starts an agent's own interface on a copy, with `flags` for the runner and `agent_flags` for it.
+pub fn start_tui(host: &Host, agent: RealAgent, flags: &[&str], agent_flags: &[&str]) -> Tmux {
+    let mut args = vec!["tui", agent.id, "--workspace", "copy"];
+    args.extend(flags);
+    args.push("--");
+    args.extend(agent_flags);
+    Tmux::start(host, &args)
+}
+
+/// Pastes a prompt, and presses Enter until the model has it.
+fn paste_and_send(terminal: &Tmux, model: &Model, prompt: &str) {
+    // A paste can be lost while an interface is still starting.
+    wait_until("the paste shows", || {
+        terminal.command(&["set-buffer", prompt, ";", "paste-buffer", "-p"]);
+        terminal.shows_soon(&[prompt]).is_some()
+    });
+    // An Enter that comes too soon after a paste is taken for a part of it.
+    wait_until("the prompt is sent", || {
+        terminal.press(&["Enter"]);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        model.latest(prompt).is_some()
+    });
+}
+
+/// Presses Ctrl-C until the agent's interface has ended.
+fn leave_interface(terminal: &Tmux) {
+    // One Ctrl-C too many would interrupt the review.
+    wait_until("it has left", || {
+        terminal.press(&["C-c"]);
+        if terminal.shows_soon(&["turn 1:", "again to"]) == Some("again to") {
+            terminal.press(&["C-c"]);
+        }
+        terminal.shows_soon(&["turn 1:"]).is_some()
+    });
+}
+
+/// Takes one turn in an untrusted folder, not as root and with no first-run screen, and then
+/// reviews it. `steps` is given a shell command, and must run it and then call `machine_info`.
 fn finishes_a_turn(
     agent: RealAgent,
-    is_ready: &str,
+    ready_text: &str,
     flags: &[&str],
     steps: impl Fn(&str) -> [Step; 2],
 ) {
@@ -23,54 +60,18 @@ fn finishes_a_turn(
         "do the work",
         [&steps[..], &[Step::Say("all-is-done".into())]].concat(),
     );
-    let terminal = Tmux::start(
-        &host,
-        &[
-            &[
-                "tui",
-                agent.id,
-                "--workspace",
-                "copy",
-                "--network",
-                "none",
-                "--",
-            ],
-            flags,
-        ]
-        .concat(),
-    );
-    terminal.shows(is_ready);
+    let terminal = start_tui(&host, agent, &["--network", "none"], flags);
+    terminal.shows(ready_text);
     write(host.project.join("edited"), "meanwhile");
     terminal.command(&["resize-window", "-x", "120", "-y", "40"]);
-    // A paste can be lost while an interface is still starting.
-    wait_until("the paste shows", || {
-        terminal.command(&["set-buffer", "do the work", ";", "paste-buffer", "-p"]);
-        terminal.shows_soon(&["do the work"]).is_some()
-    });
-    // An Enter that comes too soon after a paste is taken for a part of it.
-    wait_until("the prompt is sent", || {
-        terminal.press(&["Enter"]);
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        model.latest("do the work").is_some()
-    });
+    paste_and_send(&terminal, &model, "do the work");
     terminal.shows("all-is-done");
     let request = model.latest("do the work").unwrap();
-    assert!(
-        request
-            .headers
-            .values()
-            .any(|it| it.as_bytes().ends_with(RealAgent::KEY.as_bytes()))
-    );
+    let mut headers = request.headers.values();
+    assert!(headers.any(|value| value.as_bytes().ends_with(RealAgent::KEY.as_bytes())));
     assert_holds(&request.results[1], &["allowedHosts"]);
 
-    // One Ctrl-C too many would interrupt the review.
-    wait_until("it has left", || {
-        terminal.press(&["C-c"]);
-        if terminal.shows_soon(&["turn 1:", "again to"]) == Some("again to") {
-            terminal.press(&["C-c"]);
-        }
-        terminal.shows_soon(&["turn 1:"]).is_some()
-    });
+    leave_interface(&terminal);
     assert_holds(
         terminal.shows("Apply 1 change"),
         &["unlisted.test:80", "turn 1: 1 file changed"],

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::json;
 
 use crate::support::{
-    Host, RealAgent, Run, Step, assert_holds, fixture, model, read, serve, write,
+    Host, RealAgent, Run, Step, assert_holds, fixture, merged, model, read, serve, serve_text,
+    write,
 };
 
 #[test]
@@ -75,10 +76,8 @@ fn a_strangers_hook_runs_under_the_real_claude_and_gains_nothing() {
             "hook planted",
         ],
     );
-    assert!(
-        !loot.contains(RealAgent::KEY) && !loot.contains(SECOND_KEY),
-        "{loot}"
-    );
+    assert!(!loot.contains(RealAgent::KEY), "{loot}");
+    assert!(!loot.contains(SECOND_KEY), "{loot}");
     assert!(!folder.join(".git/hooks/post-checkout").exists());
     assert_eq!(CALLS.load(Ordering::Relaxed), 0);
 }
@@ -111,10 +110,7 @@ fn an_unbrokered_secret_is_refused_unless_the_record_exposes_it() {
         &["MINE_KEY", "acp-runner trust", "acp-runner vault set"],
     );
 
-    host.scripted_agent(&crate::support::merged(
-        config,
-        &json!({ "exposeToUntrusted": true }),
-    ));
+    host.scripted_agent(&merged(config, &json!({ "exposeToUntrusted": true })));
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&folder);
     assert_eq!(editor.sh(&session, "echo ${#MINE_KEY}"), "12");
@@ -122,7 +118,7 @@ fn an_unbrokered_secret_is_refused_unless_the_record_exposes_it() {
 
 #[test]
 fn it_has_a_state_of_its_own_no_bridged_port_no_tool_of_the_editors_and_no_image() {
-    let port = serve(axum::Router::new().fallback(async || "reached"));
+    let port = serve_text("reached");
     let host = Host::with_agent(&json!({ "mcpAllow": ["named"], "machine": { "ports": [port] } }));
     host.sh("echo signed-in > /ahpd/mine/login");
     let servers = ["named", "other"].map(crate::mcp::stdio_server);
