@@ -4,21 +4,17 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use super::Witness;
-use crate::support::{Editor, Host, Run, assert_holds, read, write};
+use super::{RecordingServer, npm_tarball};
+use crate::support::{Host, Run, assert_holds, elements, read, tool, write};
 
-const ASKS: &str = "session/request_permission";
 const TOKEN: &str = "npm_real-token-8817";
 
 #[test]
 fn a_read_host_can_be_downloaded_from_and_nothing_else() {
-    let witness = Witness::serving(axum::Router::new().fallback(async || "reached"));
-    let here = format!("localhost:{}", witness.port);
+    let server = RecordingServer::answering("reached");
+    let here = format!("localhost:{}", server.port);
     let mut host = Host::with_agent(&json!({ "machine": { "allow": ["read:a.test"] } }));
-    host.behind_proxy(
-        "node",
-        &[("a.test", witness.port), ("b.test", witness.port)],
-    );
+    host.behind_proxy("node", &[("a.test", server.port), ("b.test", server.port)]);
     host.run(&["allow", "read:b.test"]).ok();
     let (mut editor, session) = host.session(&["--allow", &format!("read:{here}")]);
 
@@ -48,31 +44,22 @@ fn a_read_host_can_be_downloaded_from_and_nothing_else() {
         );
     }
     assert_eq!(
-        witness.take(),
+        server.take(),
         ["a.test", "b.test", &here].map(|host| format!("GET {host}/a?b"))
     );
-    assert_eq!(editor.calls(ASKS).len(), 0);
+    assert_eq!(editor.questions().len(), 0);
     host.run(&["up", "mine", "--allow", "@pip"])
         .fails_with(&["@pypi"]);
 }
 
-/// An npm registry on loopback that has one package, for those who have the token.
-fn own_registry(host: &Host) -> Witness {
-    let folder = host.folder("package");
-    write(
-        folder.join("package/package.json"),
-        r#"{ "name": "ours", "version": "1.0.0" }"#,
-    );
-    host.program("tar")
-        .current_dir(&folder)
-        .args(["czf", "ours.tgz", "package"])
-        .run()
-        .ok();
-    let tarball = std::fs::read(folder.join("ours.tgz")).unwrap();
+/// Starts an npm registry that has one package, for those who have the token.
+fn own_registry(host: &Host) -> RecordingServer {
+    let tarball = npm_tarball(host);
     let answer = async move |uri: Uri, headers: HeaderMap| {
+        let expected = format!("Bearer {TOKEN}");
         let Some(given) = headers
             .get("authorization")
-            .filter(|it| **it == format!("Bearer {TOKEN}"))
+            .filter(|given| **given == expected)
         else {
             return StatusCode::UNAUTHORIZED.into_response();
         };
@@ -89,30 +76,32 @@ fn own_registry(host: &Host) -> Witness {
             _ => format!("you are {given:?}").into_response(),
         }
     };
-    Witness::serving(axum::Router::new().fallback(answer))
+    RecordingServer::serving(axum::Router::new().fallback(answer))
 }
 
-fn with_own_registry() -> (Host, Witness, String) {
+/// Makes a host whose `.npmrc` names [`own_registry`]. Returns it, the registry, and that
+/// registry's address with no scheme.
+fn with_own_registry() -> (Host, RecordingServer, String) {
     let mut host = Host::with_agent(&json!({}));
     host.run(&["parts", "build", "node"]).ok();
-    let witness = own_registry(&host);
-    let place = format!("//localhost:{}/", witness.port);
+    let server = own_registry(&host);
+    let place = format!("//localhost:{}/", server.port);
     write(
         host.user.join(".npmrc"),
         format!("registry=http:{place}\n{place}:_authToken={TOKEN}\n"),
     );
     host.env.insert("npm_config_userconfig", "~/.npmrc".into());
-    (host, witness, place)
+    (host, server, place)
 }
 
 #[test]
 fn the_persons_own_registry_gets_their_token_in_a_trusted_folder_and_no_publish() {
-    let (host, witness, place) = with_own_registry();
+    let (host, server, place) = with_own_registry();
     let mut editor = host.up(&["mine", "--allow", "@packages"]);
     let install = "npm init -y >/dev/null; npm install ours";
     let stranger = editor.open(&host.folder("stranger"));
     assert_holds(editor.sh(&stranger, install), &["E401"]);
-    assert!(!witness.take().concat().contains(TOKEN));
+    assert!(!server.take().concat().contains(TOKEN));
 
     let session = editor.open(&host.project);
     assert_holds(editor.sh(&session, install), &["added 1 package"]);
@@ -129,7 +118,7 @@ fn the_persons_own_registry_gets_their_token_in_a_trusted_folder_and_no_publish(
         &format!("npm publish --{place}:_authToken=theirs"),
     );
     assert_holds(publish, &["403"]);
-    assert!(witness.take().iter().all(|line| line.starts_with("GET ")));
+    assert!(server.take().iter().all(|line| line.starts_with("GET ")));
     editor.sh(&session, "env; cat ~/.npmrc; grep -rs npm_real ~ /run");
     let ran = editor.close();
     assert_holds(&ran.stderr, &["is open for downloads only, so PUT"]);
@@ -155,25 +144,18 @@ fn own_registries_enter_only_where_they_can_be_opened_and_never_over_the_machine
     );
 }
 
+/// Lists the ids of a question's options.
 fn options(question: &Value) -> Vec<&str> {
-    question["options"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["optionId"].as_str().unwrap())
+    elements(&question["options"])
+        .map(|option| option["optionId"].as_str().unwrap())
         .collect()
-}
-
-fn choose(editor: &mut Editor, id: &'static str) {
-    editor.respond =
-        Box::new(move |_| Some(json!({ "outcome": { "outcome": "selected", "optionId": id } })));
 }
 
 #[test]
 fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() {
     let (host, _registry, _) = with_own_registry();
-    let [other, scoped] =
-        [(); 2].map(|()| Witness::serving(axum::Router::new().fallback(async || "reached")));
+    let other = RecordingServer::answering("reached");
+    let scoped = RecordingServer::answering("reached");
     let settings = read(host.user.join(".npmrc"));
     write(
         host.user.join(".npmrc"),
@@ -181,19 +163,19 @@ fn a_question_offers_downloads_only_and_a_package_hosts_offers_the_group_once() 
     );
     let (mut editor, session) = host.session(&[]);
 
-    choose(&mut editor, "downloads");
+    editor.answer_with("downloads");
     let curl = format!("curl -s --noproxy '' http://127.0.0.1:{}", other.port);
     assert_holds(
         editor.sh(&session, &format!("{curl}; {curl} -d loot")),
         &["reached", "downloads only"],
     );
-    choose(&mut editor, "packages");
+    editor.answer_with("packages");
     let both = format!(
         "curl -s localhost:{} & npm view ours@1.0.0 version; wait",
         scoped.port
     );
     assert_holds(editor.sh(&session, &both), &["reached", "1.0.0"]);
-    let asked: Vec<_> = editor.calls(ASKS).into_iter().map(options).collect();
+    let asked: Vec<_> = editor.questions().into_iter().map(options).collect();
     assert_eq!(
         asked,
         [
@@ -215,7 +197,7 @@ fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_def
     }
     let path = format!(
         "{}:{}",
-        crate::support::tool("node/bin").display(),
+        tool("node/bin").display(),
         std::env::var("PATH").unwrap()
     );
     host.program("sh")
@@ -233,9 +215,9 @@ fn npm_installs_a_real_package_with_the_hosts_lock_file_and_nothing_opens_by_def
     assert_holds(editor.close().stderr, &["--allow @packages"]);
     // The default registry is known to be one without any setting of the person's.
     let (mut editor, session) = host.session(&[]);
-    choose(&mut editor, "no");
+    editor.answer_with("no");
     editor.sh(&session, &format!("{install} --fetch-retries=0"));
-    let asked = editor.calls(ASKS)[0];
+    let asked = editor.questions()[0];
     assert_eq!(options(asked)[0], "packages", "{asked}");
 
     let (mut editor, session) = host.session(&["--allow", "@packages", "--no-ask"]);

@@ -6,7 +6,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use serde_json::json;
 
-use super::Witness;
+use super::RecordingServer;
 use crate::support::{Host, Run, assert_holds, read, write};
 
 const PIP: &str = "26.2.1";
@@ -17,7 +17,7 @@ const GO: &str = "1.26.3";
 const MAVEN: &str = "3.9.16";
 const GRADLE: &str = "9.3.1";
 
-/// The scripted agent, with these packages of conda-forge beside it.
+/// Makes a host whose scripted agent has these packages of conda-forge beside it.
 fn with_clients(packages: &[(&str, &str)], env: &serde_json::Value) -> Host {
     let host = Host::new();
     let mut needs = vec!["node".to_owned()];
@@ -34,7 +34,8 @@ fn with_clients(packages: &[(&str, &str)], env: &serde_json::Value) -> Host {
     host
 }
 
-/// What the script prints in an untrusted folder.
+/// Runs a script in the machine of an untrusted folder, and returns what it printed. That must end
+/// in `fine`.
 fn in_machine(host: &Host, script: &str) -> String {
     let mut editor = host.up(&["mine", "--allow", "@packages", "--no-ask"]);
     let session = editor.open(&host.folder("stranger"));
@@ -44,17 +45,15 @@ fn in_machine(host: &Host, script: &str) -> String {
     printed
 }
 
+/// Runs a script on the host with `tools` first on its `PATH`, and returns what it printed.
 fn on_host(host: &Host, tools: &Path, script: &str) -> String {
     let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
     let mut sh = host.program("sh");
     sh.env("HOME", std::env::home_dir().unwrap())
         .env("PATH", path);
-    sh.current_dir(host.folder(&format!("on-host-{}", fastrand::u32(..))))
-        .args(["-ec", script])
-        .run()
-        .ok()
-        .trim()
-        .into()
+    let folder = host.folder(&format!("on-host-{}", fastrand::u32(..)));
+    let printed = sh.current_dir(folder).args(["-ec", script]).run().ok();
+    printed.trim().into()
 }
 
 #[test]
@@ -121,18 +120,18 @@ fn pnpm_yarn_and_conda_install_real_packages() {
 }
 
 /// Serves the files of a folder at `https://mirror.test`.
-fn mirror(host: &mut Host, part: &str) -> Witness {
-    let witness = serve_files(host.folder("mirror"));
-    host.behind_proxy(part, &[("mirror.test", witness.port)]);
-    witness
+fn mirror(host: &mut Host, part: &str) -> RecordingServer {
+    let server = serve_files(host.folder("mirror"));
+    host.behind_proxy(part, &[("mirror.test", server.port)]);
+    server
 }
 
-fn serve_files(folder: PathBuf) -> Witness {
+fn serve_files(folder: PathBuf) -> RecordingServer {
     let answer = async move |uri: Uri| match std::fs::read(folder.join(&uri.path()[1..])) {
         Ok(file) => file.into_response(),
         Err(_) => StatusCode::NOT_FOUND.into_response(),
     };
-    Witness::serving(axum::Router::new().fallback(answer))
+    RecordingServer::serving(axum::Router::new().fallback(answer))
 }
 
 /// Makes the files of a registry that has one gem, and prints the host of the usual registry.
@@ -157,20 +156,17 @@ fn gem_and_bundler_install_by_way_of_their_registrys_index() {
     write(host.folder("stranger").join("Gemfile"), "");
     write(host.project.join("make.rb"), GEM_REGISTRY);
     let printed = host.sh("ruby make.rb");
-    let own = printed.lines().last().unwrap();
-    let index = format!("index.{own}");
-    let witness = serve_files(host.project.clone());
-    host.behind_proxy("node", &[(own, witness.port), (&index, witness.port)]);
+    let usual_host = printed.lines().last().unwrap();
+    let index = format!("index.{usual_host}");
+    let server = serve_files(host.project.clone());
+    host.behind_proxy("node", &[(usual_host, server.port), (&index, server.port)]);
     let script = format!(
         "gem install --no-document rake --version 13.0.6
-        printf 'source \"https://{own}\"\ngem \"rake\", \"13.0.6\"\n' >Gemfile
+        printf 'source \"https://{usual_host}\"\ngem \"rake\", \"13.0.6\"\n' >Gemfile
         BUNDLE_PATH=here bundle install; echo fine"
     );
     in_machine(&host, &script);
-    assert_holds(
-        witness.take().concat(),
-        &[&format!("GET {index}/info/rake")],
-    );
+    assert_holds(server.take().concat(), &[&format!("GET {index}/info/rake")]);
 }
 
 #[test]
@@ -196,7 +192,7 @@ fn go_downloads_from_the_persons_own_proxy() {
         .arg(place.join("v1.0.0.zip"))
         .run()
         .ok();
-    let witness = mirror(&mut host, "test-go-nocgo");
+    let server = mirror(&mut host, "test-go-nocgo");
     host.env.extend([
         ("GOPROXY", "https://mirror.test".into()),
         ("GOSUMDB", "off".into()),
@@ -206,7 +202,7 @@ fn go_downloads_from_the_persons_own_proxy() {
         "mkdir b; cd b; go mod init b; go mod download example.test/a@v1.0.0; echo fine",
     );
     assert_holds(
-        witness.take().concat(),
+        server.take().concat(),
         &["GET mirror.test/example.test/a/@v/v1.0.0.zip"],
     );
 }
@@ -232,7 +228,7 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
         host.user.join(".m2/settings.xml"),
         format!("<settings><mirrors>{mirrors}</mirrors></settings>"),
     );
-    let witness = mirror(&mut host, "test-gradle");
+    let server = mirror(&mut host, "test-gradle");
     let child = pom(&format!(
         "<parent>{name}</parent><artifactId>child</artifactId>"
     ));
@@ -244,14 +240,11 @@ fn maven_and_gradle_download_through_the_proxy_and_trust_its_authority() {
             gradle --no-daemon --quiet help; echo fine"
     );
     in_machine(&host, &script);
-    assert_eq!(
-        witness
-            .take()
-            .iter()
-            .filter(|it| *it == "GET mirror.test/g/parent/1/parent-1.pom")
-            .count(),
-        2
-    );
+    let requests = server.take();
+    let downloads = requests
+        .iter()
+        .filter(|line| *line == "GET mirror.test/g/parent/1/parent-1.pom");
+    assert_eq!(downloads.count(), 2);
 }
 
 #[test]

@@ -1,67 +1,71 @@
 //! `git fetch` from a `read:` host.
 
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::Witness;
+use super::RecordingServer;
 use crate::support::{Host, Run, assert_holds, write};
 
 const PASSWORD: &str = "forge-password-0123456789";
+/// The `authorization` header for the user `me` and [`PASSWORD`].
 const BASIC: &str = "Basic bWU6Zm9yZ2UtcGFzc3dvcmQtMDEyMzQ1Njc4OQ==";
 
+/// Answers one request of a fetch. An empty one asks for the list of refs.
+fn upload_pack(repository: &Path, request: &[u8]) -> Response {
+    let mut git = Command::new("git");
+    git.env("GIT_PROTOCOL", "version=2")
+        .args(["upload-pack", "--stateless-rpc"]);
+    let kind = if request.is_empty() {
+        git.arg("--advertise-refs");
+        "advertisement"
+    } else {
+        "result"
+    };
+
+    let input = tempfile::tempfile().unwrap();
+    input.write_all_at(request, 0).unwrap();
+    let output = git.arg(repository).stdin(input).output().unwrap();
+    let content_type = format!("application/x-git-upload-pack-{kind}");
+    ([("content-type", content_type)], output.stdout).into_response()
+}
+
 /// Serves one repository at `/open.git` and, for a password, at `/private.git`.
-fn forge(repository: PathBuf) -> Witness {
+fn forge(repository: PathBuf) -> RecordingServer {
     let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-        if uri.path().starts_with("/private")
-            && headers.get("authorization").is_none_or(|it| it != BASIC)
-        {
-            return (
-                StatusCode::UNAUTHORIZED,
-                [("www-authenticate", "Basic realm=\"a\"")],
-            )
-                .into_response();
+        let has_password = headers
+            .get("authorization")
+            .is_some_and(|given| given == BASIC);
+        if uri.path().starts_with("/private") && !has_password {
+            let challenge = [("www-authenticate", "Basic realm=\"a\"")];
+            return (StatusCode::UNAUTHORIZED, challenge).into_response();
         }
         if !uri.path().contains(".git/") || uri.path().contains("/lfs/") {
             return "not git".into_response();
         }
-        let mut git = Command::new("git");
-        git.env("GIT_PROTOCOL", "version=2")
-            .args(["upload-pack", "--stateless-rpc"]);
-        git.args(body.is_empty().then_some("--advertise-refs"))
-            .arg(&repository);
-        let input = tempfile::tempfile().unwrap();
-        std::os::unix::fs::FileExt::write_all_at(&input, &body, 0).unwrap();
-        let kind = if body.is_empty() {
-            "advertisement"
-        } else {
-            "result"
-        };
-        let kind = [(
-            "content-type",
-            format!("application/x-git-upload-pack-{kind}"),
-        )];
-        (kind, git.stdin(input).output().unwrap().stdout).into_response()
+        upload_pack(&repository, &body)
     };
-    Witness::serving(axum::Router::new().fallback(answer))
+    RecordingServer::serving(axum::Router::new().fallback(answer))
 }
 
 /// Puts a forge at `forge.test`, whose repository has `a.txt`.
-fn start_forge(host: &mut Host) -> Witness {
+fn start_forge(host: &mut Host) -> RecordingServer {
     let origin = host.folder("origin");
     write(origin.join("a.txt"), "from the forge");
-    for args in ["init --quiet", "add .", "commit --quiet --message=first"] {
-        host.git(&origin, &args.split(' ').collect::<Vec<_>>());
-    }
-    let witness = forge(origin);
-    host.behind_proxy("node", &[("forge.test", witness.port)]);
-    witness
+    host.git(&origin, &["init", "--quiet"]);
+    host.git(&origin, &["add", "."]);
+    host.git(&origin, &["commit", "--quiet", "--message=first"]);
+    let server = forge(origin);
+    host.behind_proxy("node", &[("forge.test", server.port)]);
+    server
 }
 
+/// Returns a command that clones and fetches `address`, and prints its `a.txt`.
 fn clone(address: &str) -> String {
     format!("cd $(mktemp -d); git clone -q {address} . && git fetch && cat a.txt")
 }
@@ -79,10 +83,7 @@ fn an_ssh_remote_is_fetched_however_its_forge_is_allowed_and_with_no_variable() 
         let (mut editor, session) = host.session(flags);
         editor.allow_everything();
         assert_eq!(editor.sh(&session, &clone(remote)), "from the forge");
-        assert_eq!(
-            editor.calls("session/request_permission").len(),
-            usize::from(flags.is_empty())
-        );
+        assert_eq!(editor.questions().len(), usize::from(flags.is_empty()));
         let bare = format!("env -i PATH=$PATH HOME=$HOME sh -c '{}'", clone(remote));
         assert_eq!(editor.sh(&session, &bare), "from the forge");
     }
@@ -115,7 +116,7 @@ fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_p
         .args(["config", "--global", "credential.helper", "store"])
         .run()
         .ok();
-    let witness = start_forge(&mut host);
+    let server = start_forge(&mut host);
     let mut editor = host.up(&["mine", "--allow", "read:forge.test"]);
 
     let stranger = editor.open(&host.folder("stranger"));
@@ -127,7 +128,7 @@ fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_p
         editor.sh(&stranger, &clone("https://forge.test/private.git")),
         &["Username"],
     );
-    assert!(witness.take().iter().all(|line| !line.contains("Basic")));
+    assert!(server.take().iter().all(|line| !line.contains("Basic")));
 
     let trusted = editor.open(&host.project);
     for address in [
@@ -148,7 +149,7 @@ fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_p
         &["a git push was refused", "--allow forge.test:443"],
     );
 
-    witness.take();
+    server.take();
     let post = |kind: &str, body: &str, path: &str| {
         format!(
             "curl -s -H 'content-type: application/{kind}' -d '{body}' https://forge.test/{path}"
@@ -179,19 +180,14 @@ fn a_forge_is_fetched_from_with_the_hosts_helper_in_a_trusted_folder_and_never_p
         "GET forge.test/private.git/settings".into(),
         format!("POST forge.test/private.git/info/lfs/objects/batch {BASIC}"),
     ];
-    assert_eq!(witness.take(), seen);
+    assert_eq!(server.take(), seen);
     editor.sh(
         &trusted,
         "curl -s --path-as-is https://forge.test/private.git/info/lfs/objects/../../../../keys",
     );
-    assert_eq!(
-        witness
-            .take()
-            .iter()
-            .map(|line| line.contains(BASIC))
-            .collect::<Vec<_>>(),
-        [false]
-    );
+    let seen = server.take();
+    assert_eq!(seen.len(), 1);
+    assert!(!seen[0].contains(BASIC));
     editor.sh(&trusted, "env; cat ~/.gitconfig ~/.git-credentials");
     assert!(!editor.close().ok().contains(PASSWORD));
 }

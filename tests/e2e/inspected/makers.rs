@@ -4,12 +4,11 @@ use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 
-use super::Witness;
-use crate::support::{Host, assert_holds};
+use super::RecordingServer;
+use crate::support::{Host, assert_holds, text_between};
 
-const ASKS: &str = "session/request_permission";
 const GRADLE: &str = "https://services.gradle.org/distributions/gradle-9.3.1-bin.zip";
-/// As each package's own installer writes them.
+/// Addresses that npm packages download from, as each package's own installer writes them.
 const OF_NPM: [&str; 7] = [
     "https://nodejs.org/download/release/v22.1.0/node-v22.1.0-headers.tar.gz",
     "https://nodejs.org/dist/v20.1.0/SHASUMS256.txt",
@@ -20,6 +19,8 @@ const OF_NPM: [&str; 7] = [
     "https://binaries.prisma.sh/all_commits/0c8ef2ce/debian-openssl-3.0.x/schema-engine.gz",
 ];
 
+/// Makes a host at which the makers' names lead to one server. It redirects some downloads, and
+/// answers the rest with `reached`.
 fn with_makers() -> Host {
     let answer = async |uri: Uri| {
         let target = match uri.path().split('/').nth(1) {
@@ -29,7 +30,7 @@ fn with_makers() -> Host {
         };
         Redirect::temporary(target).into_response()
     };
-    let witness = Witness::serving(axum::Router::new().fallback(answer));
+    let server = RecordingServer::serving(axum::Router::new().fallback(answer));
     let names = OF_NPM
         .iter()
         .chain([&GRADLE])
@@ -38,7 +39,7 @@ fn with_makers() -> Host {
     let mut host = Host::with_agent(&json!({}));
     host.behind_proxy(
         "node",
-        &names.map(|name| (name, witness.port)).collect::<Vec<_>>(),
+        &names.map(|name| (name, server.port)).collect::<Vec<_>>(),
     );
     host
 }
@@ -91,7 +92,7 @@ fn a_question_about_a_packages_download_offers_the_group_which_opens_no_more_tha
         editor.sh(&session, "curl -sS https://nodejs.org/api/fs.html"),
         "reached"
     );
-    let asked = editor.calls(ASKS);
+    let asked = editor.questions();
     let chosen: Vec<_> = asked
         .iter()
         .map(|call| &call["options"][0]["optionId"])
@@ -105,17 +106,11 @@ fn corepack_gets_yarn_from_the_host_that_it_has_told() {
     host.env.insert("COREPACK_NPM_REGISTRY", String::new());
     let yarn = "corepack yarn@4.6.0 --version";
     let refusal = host.sh(&format!("COREPACK_ENABLE_NETWORK=0 {yarn}"));
-    let own = refusal
-        .split_once("https://")
-        .expect(&refusal)
-        .1
-        .split('/')
-        .next()
-        .unwrap();
-    let witness = Witness::serving(axum::Router::new().fallback(async || "console.log('a Yarn')"));
-    host.behind_proxy("node", &[(own, witness.port)]);
+    let usual_host = text_between(&refusal, "https://", "/");
+    let server = RecordingServer::answering("console.log('a Yarn')");
+    host.behind_proxy("node", &[(usual_host, server.port)]);
 
     let (mut editor, session) = host.session(&["--allow", "@npm", "--no-ask"]);
     assert_holds(editor.sh(&session, yarn), &["a Yarn"]);
-    assert_eq!(witness.take().len(), 1);
+    assert_eq!(server.take().len(), 1);
 }

@@ -7,7 +7,8 @@ use crate::support::{Host, Model, Run, model};
 const PAGE: &str = include_str!("../../../docs/reference/providers.md");
 const KEY: &str = "provider-key-52";
 
-/// Stores the record and its secret.
+/// Stores the page's record with this id, after `edit`, and its secret. Returns the record as the
+/// page has it.
 fn load(host: &Host, id: &str, edit: impl Fn(&str) -> String) -> Value {
     let records = PAGE
         .split("```json\n")
@@ -87,19 +88,19 @@ fn the_real_claude_brings_its_key_to_bedrock() {
         )
     };
     let mut host = Host::new();
-    let witness = super::Witness::serving(axum::Router::new().fallback(refuse));
+    let server = super::RecordingServer::serving(axum::Router::new().fallback(refuse));
     load(&host, "bedrock", str::to_owned);
     host.behind_proxy(
         "claude",
-        &[("bedrock-runtime.us-east-1.amazonaws.com", witness.port)],
+        &[("bedrock-runtime.us-east-1.amazonaws.com", server.port)],
     );
     host.runner(["run", "bedrock", "hello"])
         .current_dir(host.folder("stranger"))
         .run();
-    let seen = witness.take();
+    let seen = server.take();
     assert!(
         seen.iter()
-            .any(|it| it.contains("/model/") && it.ends_with(KEY)),
+            .any(|line| line.contains("/model/") && line.ends_with(KEY)),
         "{seen:?}"
     );
 }

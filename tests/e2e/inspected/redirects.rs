@@ -4,13 +4,12 @@ use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect};
 use serde_json::{Value, json};
 
-use super::Witness;
-use crate::support::{Editor, Host, assert_holds, read};
+use super::RecordingServer;
+use crate::support::{Host, assert_holds};
 
-const ASKS: &str = "session/request_permission";
-
-/// `files.test` is open for downloads, and sends them on by way of `forge.test` to `storage.test`.
-fn with_redirects() -> (Host, Witness) {
+/// Makes a host at which `files.test` is open for downloads, and sends them on by way of
+/// `forge.test` to `storage.test`.
+fn with_redirects() -> (Host, RecordingServer) {
     let answer = async |uri: Uri| {
         let target = match uri.path() {
             "/tool.zip" => "https://forge.test/latest",
@@ -23,16 +22,16 @@ fn with_redirects() -> (Host, Witness) {
         };
         Redirect::temporary(target).into_response()
     };
-    let witness = Witness::serving(axum::Router::new().fallback(answer));
+    let server = RecordingServer::serving(axum::Router::new().fallback(answer));
     let mut host = Host::with_agent(&json!({ "machine": { "allow": ["read:files.test"] } }));
     let names = ["files.test", "forge.test", "storage.test", "out.test"];
-    host.behind_proxy("node", &names.map(|name| (name, witness.port)));
-    (host, witness)
+    host.behind_proxy("node", &names.map(|name| (name, server.port)));
+    (host, server)
 }
 
 #[test]
 fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
-    let (host, witness) = with_redirects();
+    let (host, server) = with_redirects();
     let (mut editor, session) = host.session(&["--no-ask"]);
     let mut curl = |rest: &str| editor.sh(&session, &format!("curl -sS {rest}"));
     let blob = "https://storage.test/blob?signature=a%2Fb";
@@ -53,7 +52,7 @@ fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
         "GET storage.test/blob?signature=a%2Fb",
         "HEAD storage.test/blob?signature=a%2Fb",
     ];
-    assert_eq!(witness.take(), seen);
+    assert_eq!(server.take(), seen);
 
     for rest in [
         "https://storage.test/other",
@@ -70,27 +69,14 @@ fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
         curl("-L https://files.test/inside"),
         &["10.0.0.1:80 is not an allowed host"],
     );
-    assert!(
-        witness
-            .take()
-            .iter()
-            .all(|line| line.starts_with("GET files.test/"))
-    );
+    let seen = server.take();
+    assert!(seen.iter().all(|line| line.starts_with("GET files.test/")));
     assert_holds(
         curl("-L https://files.test/circle"),
         &["more than 10 times"],
     );
 
-    let log = read(
-        host.home
-            .join("logs")
-            .read_dir()
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .path(),
-    );
+    let log = host.egress_log();
     let lines = log.lines().map(|line| line.parse::<Value>().unwrap());
     let redirected = lines.filter(|line| line["reason"] == "redirected");
     let hops: Vec<_> = redirected
@@ -106,18 +92,18 @@ fn a_redirect_opens_one_public_address_that_the_request_did_not_name() {
 
 #[test]
 fn the_rest_of_a_host_that_was_redirected_to_leads_to_the_usual_question() {
-    let (host, _witness) = with_redirects();
+    let (host, _server) = with_redirects();
     let (mut editor, session) = host.session(&[]);
-    editor.respond = Box::new(|request| Some(Editor::choose(request, "allow_once")));
+    editor.allow_everything();
 
     assert_eq!(
         editor.sh(&session, "curl -sSL https://files.test/tool.zip"),
         "reached"
     );
-    assert_eq!(editor.calls(ASKS).len(), 0);
+    assert_eq!(editor.questions().len(), 0);
     assert_eq!(
         editor.sh(&session, "curl -sS -d words https://storage.test/other"),
         "reached"
     );
-    assert_holds(editor.calls(ASKS)[0], &["reach storage.test:443?"]);
+    assert_holds(editor.questions()[0], &["reach storage.test:443?"]);
 }

@@ -2,23 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::Witness;
-use crate::support::{Editor, Host, RealAgent, Run, Step, assert_holds, call, model};
+use super::RecordingServer;
+use crate::support::{Editor, Host, RealAgent, Run, Step, Tmux, assert_holds, call, model};
 
-/// The scripted agent on a row, with a witness for each of the vendor's hosts.
-fn on_row(row: &str, env: &Value, names: &[&str]) -> (Host, Witness) {
-    let witness = Witness::serving(axum::Router::new().fallback(async || "reached"));
+/// Makes a host whose scripted agent is on a shipped row, with one server for all of the vendor's
+/// `names`.
+fn on_row(row: &str, env: &Value, names: &[&str]) -> (Host, RecordingServer) {
+    let server = RecordingServer::answering("reached");
     let mut host = Host::with_agent(&json!({ "base": row, "env": env }));
-    host.behind_proxy(
-        "node",
-        &names
-            .iter()
-            .map(|name| (*name, witness.port))
-            .collect::<Vec<_>>(),
-    );
-    (host, witness)
+    let ports: Vec<_> = names.iter().map(|name| (*name, server.port)).collect();
+    host.behind_proxy("node", &ports);
+    (host, server)
 }
 
+/// Returns a command that posts to `addresses` with the key in `variable`.
 fn post(variable: &str, addresses: &str) -> String {
     format!("curl -s -d a -H \"authorization: Bearer ${variable}\" {addresses}")
 }
@@ -57,18 +54,12 @@ fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() 
         .ok();
     let mut editor = Editor::launch(&mut host.runner(["up", "gemini"]));
     let methods = editor.initialize().unwrap()["authMethods"].to_string();
-    assert!(
-        methods.contains("acp-runner-login") && !methods.contains("oauth-personal"),
-        "{methods}"
-    );
-    assert_eq!(
-        editor
-            .try_open(&json!({ "cwd": host.project }))
-            .unwrap_err()["code"],
-        -32000
-    );
+    assert!(methods.contains("acp-runner-login"), "{methods}");
+    assert!(!methods.contains("oauth-personal"), "{methods}");
+    let refused = editor.try_open(&json!({ "cwd": host.project }));
+    assert_eq!(refused.unwrap_err()["code"], -32000);
 
-    host.env.extend([("GOOGLE_CLOUD_PROJECT", "mine".into())]);
+    host.env.insert("GOOGLE_CLOUD_PROJECT", "mine".into());
     let project = host
         .run(&["shell", "gemini", "--", "printenv", "GOOGLE_CLOUD_PROJECT"])
         .ok();
@@ -85,7 +76,7 @@ fn gemini_takes_a_vertex_key_and_a_project_and_outlives_an_unfinished_sign_in() 
 #[test]
 fn geminis_sign_in_survives_its_own_restart() {
     let host = Host::new();
-    let terminal = crate::support::Tmux::start(&host, &["login", "gemini", "--network", "none"]);
+    let terminal = Tmux::start(&host, &["login", "gemini", "--network", "none"]);
     terminal.shows("How would you like to authenticate");
     terminal.press(&["Enter"]);
     terminal.shows("Enter the authorization code");
@@ -105,7 +96,7 @@ fn claude_fetches_a_page_with_a_setup_token_and_with_a_gateways() {
             "/api/claude_code/policy_limits",
             json!({ "restrictions": {} }),
         );
-        let page = Witness::serving(axum::Router::new().fallback(async || "a page"));
+        let page = RecordingServer::answering("a page");
         let names = [
             ("api.anthropic.com", vendor.port),
             ("gateway.test", gateway.port),
@@ -174,18 +165,18 @@ fn each_vendors_own_paths_and_hosts_get_its_key() {
     for (row, variable, places) in cases {
         let names: Vec<_> = places
             .split(' ')
-            .map(|it| it.split('/').next().unwrap())
+            .map(|place| place.split('/').next().unwrap())
             .collect();
-        let (host, witness) = on_row(row, &json!({ variable: "real-key-9" }), &names);
+        let (host, server) = on_row(row, &json!({ variable: "real-key-9" }), &names);
         host.sh(&post(
             variable,
             &format!("https://{}", places.replace(' ', " https://")),
         ));
         let expected: Vec<_> = places
             .split(' ')
-            .map(|it| format!("POST {it} Bearer real-key-9"))
+            .map(|place| format!("POST {place} Bearer real-key-9"))
             .collect();
-        assert_eq!(witness.take(), expected);
+        assert_eq!(server.take(), expected);
     }
 }
 
@@ -193,13 +184,13 @@ fn each_vendors_own_paths_and_hosts_get_its_key() {
 fn opencodes_own_key_follows_a_record_to_a_gateway() {
     let env =
         json!({ "OPENCODE_API_KEY": "real-key-9", "OPENCODE_BASE_URL": "https://gateway.test/v1" });
-    let (host, witness) = on_row("opencode", &env, &["gateway.test"]);
+    let (host, server) = on_row("opencode", &env, &["gateway.test"]);
     host.sh(&post(
         "OPENCODE_API_KEY",
         "https://opencode.ai/zen/v1/chat/completions",
     ));
     assert_eq!(
-        witness.take(),
+        server.take(),
         ["POST gateway.test/v1/chat/completions Bearer real-key-9"]
     );
 }
@@ -207,7 +198,7 @@ fn opencodes_own_key_follows_a_record_to_a_gateway() {
 #[test]
 fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
     let env = json!({ "COPILOT_GITHUB_TOKEN": "github_pat_real" });
-    let (host, witness) = on_row(
+    let (host, server) = on_row(
         "copilot",
         &env,
         &["api.github.com", "api.business.githubcopilot.com"],
@@ -221,9 +212,10 @@ fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
             &session,
             &format!("env; {}", post("COPILOT_GITHUB_TOKEN", calls)),
         );
-        let seen = witness.take();
+        let seen = server.take();
+        assert_eq!(seen.len(), reached, "{seen:?}");
         assert!(
-            seen.len() == reached && seen.iter().all(|it| it.ends_with("github_pat_real")),
+            seen.iter().all(|line| line.ends_with("github_pat_real")),
             "{seen:?}"
         );
     }
@@ -232,7 +224,7 @@ fn copilots_token_serves_an_untrusted_folder_for_the_model_alone() {
 
 #[test]
 fn a_key_from_beside_another_base_url_goes_only_there() {
-    let (mut host, witness) = on_row("claude", &json!({}), &["api.anthropic.com", "gateway.test"]);
+    let (mut host, server) = on_row("claude", &json!({}), &["api.anthropic.com", "gateway.test"]);
     let pair = [
         ("ANTHROPIC_API_KEY", "gateway-key"),
         ("ANTHROPIC_BASE_URL", "https://gateway.test/"),
@@ -257,7 +249,7 @@ fn a_key_from_beside_another_base_url_goes_only_there() {
     );
     run(&host).ok();
     assert_eq!(
-        witness.take(),
+        server.take(),
         ["POST gateway.test/v1/messages Bearer gateway-key"]
     );
 
@@ -273,8 +265,7 @@ fn a_key_from_beside_another_base_url_goes_only_there() {
 
     // With another key to go on with, the stray one is named and left out.
     host.scripted_agent(&json!({ "base": "opencode", "env": { "OPENAI_API_KEY": "its-own" } }));
-    host.env
-        .extend([("ANTHROPIC_BASE_URL", "gateway.test".into())]);
+    host.env.insert("ANTHROPIC_BASE_URL", "gateway.test".into());
     let ran = host
         .runner([
             "run",

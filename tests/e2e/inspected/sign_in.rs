@@ -9,22 +9,28 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Editor, Host, Model, Run, Tmux, assert_holds, call, model, serve, wait_until, write,
+    Editor, Host, Model, Run, Tmux, assert_holds, call, fixture, model, serve, text_between,
+    wait_until, write, write_script,
 };
 
-/// Every real token holds this, and so must nothing in a machine.
+/// Text that every real token holds, and so nothing in a machine may.
 const REAL: &str = "the-real-token";
 const ACCOUNT: &str = "account-7";
+const USUAL_LIFETIME_SECONDS: u64 = 3600;
 
 /// The vendor's side of a sign-in. Each refresh token works once.
 #[derive(Default)]
 struct Vendor {
+    /// How many times tokens have been issued.
     generation: u32,
+    /// When the current token ends, in seconds since the epoch.
     expiry: u64,
-    /// How long the next token lives.
+    /// How many seconds the next token lives.
     lifetime: u64,
     is_revoked: bool,
     reuses: u32,
@@ -40,6 +46,7 @@ fn now() -> u64 {
 }
 
 impl Vendor {
+    /// Returns the current token of this kind, as a JWT.
     fn token(&self, kind: &str) -> String {
         let account = json!({ "chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "pro" });
         let claims = json!({
@@ -47,14 +54,17 @@ impl Vendor {
             "email": "me@example.test",
             "https://api.openai.com/auth": account,
         });
-        let [header, claims] =
-            [json!({ "alg": "RS256" }), claims].map(|it| URL_SAFE_NO_PAD.encode(it.to_string()));
+        let header = URL_SAFE_NO_PAD.encode(json!({ "alg": "RS256" }).to_string());
+        let claims = URL_SAFE_NO_PAD.encode(claims.to_string());
         format!("{header}.{claims}.{REAL}-{kind}-{}", self.generation)
     }
 
+    /// Replaces the tokens, and returns the new ones.
     fn issue(&mut self) -> Value {
-        (self.generation, self.expiry) = (self.generation + 1, now() + self.lifetime);
-        (self.lifetime, self.is_revoked) = (3600, false);
+        self.generation += 1;
+        self.expiry = now() + self.lifetime;
+        self.lifetime = USUAL_LIFETIME_SECONDS;
+        self.is_revoked = false;
         let refresh = format!("{REAL}-refresh-{}", self.generation);
         json!({
             "access_token": self.token("access"),
@@ -63,6 +73,7 @@ impl Vendor {
         })
     }
 
+    /// Answers a request at `/oauth/token`.
     fn exchange(&mut self, request: &str) -> Response {
         if request.contains("authorization_code")
             || request.contains(&format!("{REAL}-refresh-{}", self.generation))
@@ -82,12 +93,33 @@ impl Vendor {
 
     fn admits(&self, headers: &HeaderMap) -> bool {
         let expected = format!("Bearer {}", self.token("access"));
-        headers
+        let is_current = headers
             .get("authorization")
-            .is_some_and(|it| *it == expected)
-            && now() < self.expiry
-            && !self.is_revoked
+            .is_some_and(|given| *given == expected);
+        is_current && now() < self.expiry && !self.is_revoked
     }
+}
+
+/// Sends a request on to the server at `port`, and returns its response.
+async fn forward(
+    port: u16,
+    method: Method,
+    uri: &Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let mut request = hyper::Request::new(axum::body::Body::from(body));
+    *request.uri_mut() = format!("http://127.0.0.1:{port}{uri}").parse().unwrap();
+    *request.method_mut() = method;
+    *request.headers_mut() = headers;
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    client.request(request).await.unwrap().into_response()
+}
+
+/// Returns how many tokens have been issued, and how many requests for one were refused.
+fn counts(vendor: &Mutex<Vendor>) -> (u32, u32) {
+    let vendor = vendor.lock().unwrap();
+    (vendor.generation, vendor.reuses)
 }
 
 /// Puts the vendor at its own names, in front of the model.
@@ -110,32 +142,21 @@ fn vendor(host: &mut Host, part: &str, model: &Model, lifetime: u64) -> Arc<Mute
     let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
         if uri.path() == "/oauth/token" {
             let caller = ["user-agent", "originator"].map(|name| headers.get(name));
-            shared.lock().unwrap().caller = format!("{caller:?}");
-            return shared
-                .lock()
-                .unwrap()
-                .exchange(&String::from_utf8_lossy(&body));
+            let mut vendor = shared.lock().unwrap();
+            vendor.caller = format!("{caller:?}");
+            return vendor.exchange(&String::from_utf8_lossy(&body));
         }
         if !shared.lock().unwrap().admits(&headers) {
             return StatusCode::UNAUTHORIZED.into_response();
         }
-        let mut request = hyper::Request::new(axum::body::Body::from(body));
-        *request.uri_mut() = format!("http://127.0.0.1:{port}{uri}").parse().unwrap();
-        (*request.method_mut(), *request.headers_mut()) = (method, headers);
-        let client =
-            hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new());
-        client
-            .build_http()
-            .request(request)
-            .await
-            .unwrap()
-            .into_response()
+        forward(port, method, &uri, headers, body).await
     };
     let port = serve(axum::Router::new().fallback(answer));
     host.behind_proxy(part, &[("auth.openai.com", port), ("chatgpt.com", port)]);
     vendor
 }
 
+/// Issues new tokens, and returns them as Codex's `auth.json`.
 fn file_of(vendor: &Mutex<Vendor>) -> String {
     let mut tokens = vendor.lock().unwrap().issue();
     tokens["account_id"] = ACCOUNT.into();
@@ -143,17 +164,16 @@ fn file_of(vendor: &Mutex<Vendor>) -> String {
         .to_string()
 }
 
-/// The scripted agent on Codex's row, with a `codex` whose sign-in writes the file that
-/// it is given.
+/// Makes a host whose scripted agent is on Codex's row, with a `codex` whose sign-in writes the
+/// file that it is given. The first token lives for `lifetime` seconds.
 fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
     let mut host = Host::new();
     let model = model();
     let program = host.root.join("codex");
-    write(&program, "#!/bin/sh\nhead -n 1 >$CODEX_HOME/auth.json\n");
-    host.program("chmod").arg("+x").arg(&program).run().ok();
+    write_script(&program, "head -n 1 >$CODEX_HOME/auth.json");
     let copy = [
         (program, "/usr/local/bin/codex"),
-        (crate::support::fixture("agent.mjs"), "/opt/mine/agent.mjs"),
+        (fixture("agent.mjs"), "/opt/mine/agent.mjs"),
     ];
     let copy = copy.map(|(source, target)| json!({ "source": source, "target": target }));
     host.scripted_agent(&json!({ "base": "codex", "machine": { "copy": copy } }));
@@ -161,12 +181,14 @@ fn scripted(lifetime: u64) -> (Host, Model, Arc<Mutex<Vendor>>) {
     (host, model, vendor)
 }
 
+/// Calls the vendor with the token in the machine's `auth.json`, and returns the status.
 const CHECK: &str = "const { tokens } = JSON.parse(fs.readFileSync('/ahpd/mine/auth.json'));
     const headers = { authorization: `Bearer ${tokens.access_token}`,
         'user-agent': 'mine/1', originator: 'mine' };
     return (await fetch('https://chatgpt.com/backend-api/wham/accounts/check', \
         { headers })).status";
 
+/// Asserts that no file or process of any machine has a real token.
 fn assert_no_token(host: &Host) {
     let search = format!(
         "grep -rsl {REAL} /ahpd /home /run /tmp /scratch; \
@@ -181,6 +203,7 @@ fn assert_no_token(host: &Host) {
     }
 }
 
+/// Opens a session in each of three untrusted folders, each with a runner of its own.
 fn three_runners(host: &Host, id: &str) -> [(Editor, String); 3] {
     ["a", "b", "c"].map(|name| {
         let mut editor = host.up(&[id, "--no-ask"]);
@@ -205,12 +228,8 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
     for ((editor, _), id) in runners.iter_mut().zip(sent) {
         assert_eq!(editor.answer(id).unwrap()["_meta"]["value"], 200);
     }
-    let counts = || {
-        Some(vendor.lock().unwrap())
-            .map(|it| (it.generation, it.reuses))
-            .unwrap()
-    };
-    assert_eq!(counts(), (2, 0));
+
+    assert_eq!(counts(&vendor), (2, 0));
     assert_eq!(
         vendor.lock().unwrap().caller,
         r#"[Some("mine/1"), Some("mine")]"#
@@ -219,7 +238,8 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
     // A token that is refused early is replaced, by whichever runner finds that first.
     vendor.lock().unwrap().is_revoked = true;
     for (editor, session) in &mut runners {
-        assert_eq!([(); 2].map(|()| editor.eval(session, CHECK)), [401, 200]);
+        assert_eq!(editor.eval(session, CHECK), 401);
+        assert_eq!(editor.eval(session, CHECK), 200);
     }
     let (editor, session) = &mut runners[0];
     let post = "curl -s https://auth.openai.com/oauth/token -d";
@@ -231,7 +251,7 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
         editor.sh(session, &format!("{post} grant_type=authorization_code")),
         &["cannot replace"],
     );
-    assert_eq!(counts(), (3, 0));
+    assert_eq!(counts(&vendor), (3, 0));
     assert_no_token(&host);
 
     vendor.lock().unwrap().issue();
@@ -251,7 +271,7 @@ fn three_runners_refresh_once_and_a_machine_cannot_replace_the_sign_in() {
 
 #[test]
 fn a_sign_in_in_the_state_or_the_vault_beats_a_key_in_the_shell() {
-    let (host, _model, vendor) = scripted(3600);
+    let (host, _model, vendor) = scripted(USUAL_LIFETIME_SECONDS);
     let run = |key: &str| {
         let script = "await say(`[${received.some((it) => it.method == 'authenticate')} \
             ${'OPENAI_API_KEY' in process.env}]`)";
@@ -304,13 +324,8 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
     host.record("codex", &json!({ "env": env }));
     let terminal = Tmux::start(&host, &["login", "codex"]);
     let screen = terminal.shows("state=");
-    let state = screen
-        .split("state=")
-        .nth(1)
-        .unwrap()
-        .split(['&', '\n'])
-        .next()
-        .unwrap();
+    let state = text_between(&screen, "state=", "&");
+    let state = state.split('\n').next().unwrap();
     let callback = format!("http://127.0.0.1:1455/auth/callback?code=a&state={state}");
     wait_until("the sign-in has ended", || {
         host.program("curl")
@@ -338,22 +353,22 @@ fn the_real_codex_signs_in_and_three_finish_turns_in_untrusted_folders_across_an
             assert_eq!(editor.answer(id).unwrap()["stopReason"], "end_turn");
         }
         let requests = model.requests();
-        let finished = requests.iter().filter(|it| {
-            it.marker.as_deref() == Some(round) && it.results.concat().contains("ran-42")
+        let finished = requests.iter().filter(|request| {
+            request.marker.as_deref() == Some(round) && request.results.concat().contains("ran-42")
         });
         assert_eq!(
             finished
-                .filter(|it| it.headers["chatgpt-account-id"] == ACCOUNT)
+                .filter(|request| request.headers["chatgpt-account-id"] == ACCOUNT)
                 .count(),
             3,
             "{}",
             runners[0].0.said()
         );
         wait_until("the first token has expired", || {
-            Some(vendor.lock().unwrap()).is_some_and(|it| it.generation > 1 || now() >= it.expiry)
+            let vendor = vendor.lock().unwrap();
+            vendor.generation > 1 || now() >= vendor.expiry
         });
     }
-    let counts = Some(vendor.lock().unwrap()).map(|it| (it.generation, it.reuses));
-    assert_eq!(counts, Some((2, 0)));
+    assert_eq!(counts(&vendor), (2, 0));
     assert_no_token(&host);
 }

@@ -4,26 +4,16 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 
-use super::Witness;
-use crate::support::{Host, Run, assert_holds, read, write};
+use super::{RecordingServer, npm_tarball};
+use crate::support::{Host, assert_holds, read, write};
 
 const TOKEN: &str = "Zk3v9QpX2mLw7RtY";
 
-/// An npm registry that wants the token in its path, and one for `@team` that wants it in its
-/// query. Both repeat it wherever they can.
-fn with_registries() -> (Host, Witness) {
+/// Makes a host with two npm registries. The usual one wants the token in its path, and the one for
+/// `@team` wants it in its query. Both repeat it wherever they can.
+fn with_registries() -> (Host, RecordingServer) {
     let mut host = Host::with_agent(&json!({}));
-    let folder = host.folder("package");
-    write(
-        folder.join("package/package.json"),
-        r#"{ "name": "ours", "version": "1.0.0" }"#,
-    );
-    host.program("tar")
-        .current_dir(&folder)
-        .args(["czf", "ours.tgz", "package"])
-        .run()
-        .ok();
-    let tarball = std::fs::read(folder.join("ours.tgz")).unwrap();
+    let tarball = npm_tarball(&host);
     let metadata = |name: &str, address: String| {
         let version = json!({ "name": name, "version": "1.0.0", "dist": { "tarball": address } });
         let latest = json!({ "latest": "1.0.0" });
@@ -43,10 +33,10 @@ fn with_registries() -> (Host, Witness) {
         "/blob?for=TOKEN" | "/files/ours.tgz?key=TOKEN" => tarball.into_response(),
         _ => (StatusCode::NOT_FOUND, format!("there is no {uri}")).into_response(),
     };
-    let witness = Witness::serving(axum::Router::new().fallback(answer));
+    let server = RecordingServer::serving(axum::Router::new().fallback(answer));
     host.behind_proxy(
         "node",
-        &[("own.test", witness.port), ("storage.test", witness.port)],
+        &[("own.test", server.port), ("storage.test", server.port)],
     );
     let settings = format!(
         "registry=https://own.test/{TOKEN}/npm/\n\
@@ -54,12 +44,12 @@ fn with_registries() -> (Host, Witness) {
     );
     write(host.user.join(".npmrc"), settings);
     host.env.insert("npm_config_userconfig", "~/.npmrc".into());
-    (host, witness)
+    (host, server)
 }
 
 #[test]
 fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_downloads_work() {
-    let (host, witness) = with_registries();
+    let (host, server) = with_registries();
     let mut editor = host.up(&["mine", "--allow", "@npm", "--no-ask"]);
     let session = editor.open(&host.folder("stranger"));
     let mut sh = |command: &str| editor.sh(&session, command);
@@ -69,14 +59,12 @@ fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_download
         &["added 2 packages"],
     );
     assert_holds(
-        witness.take().concat(),
+        server.take().concat(),
         &[&format!("GET storage.test/blob?for={TOKEN}")],
     );
     let lock = sh("cat package-lock.json");
-    assert!(
-        lock.contains("node_modules/ours") && !lock.contains("stand-in"),
-        "{lock}"
-    );
+    assert!(lock.contains("node_modules/ours"), "{lock}");
+    assert!(!lock.contains("stand-in"), "{lock}");
 
     let own = "$(npm config get registry)";
     let echoes = sh(&format!("curl -si {own}ours {own}ours.tgz {own}missing"));
@@ -102,22 +90,15 @@ fn a_token_in_a_registrys_address_stays_out_of_an_untrusted_machine_and_download
     editor.sh(&session, "npm init -y >/dev/null; npm install ours");
     let address = format!("https://own.test/{TOKEN}/npm/ours.tgz");
     assert_holds(read(host.project.join("package-lock.json")), &[&address]);
-    let log = read(
-        host.home
-            .join("logs")
-            .read_dir()
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .path(),
-    );
-    assert!(!format!("{log}{}", editor.close().stderr).contains(TOKEN));
+    let log = host.egress_log();
+    let stderr = editor.close().stderr;
+    assert!(!log.contains(TOKEN));
+    assert!(!stderr.contains(TOKEN));
 }
 
 #[test]
 fn a_token_in_a_records_variable_stays_out_too() {
-    let (host, _witness) = with_registries();
+    let (host, _server) = with_registries();
     write(host.user.join(".npmrc"), "");
     let env = json!({ "npm_config_registry": format!("https://own.test/{TOKEN}/npm/") });
     host.scripted_agent(&json!({ "env": env, "machine": { "allow": ["read:own.test"] } }));
@@ -125,8 +106,6 @@ fn a_token_in_a_records_variable_stays_out_too() {
     let session = editor.open(&host.folder("stranger"));
     let script = "npm init -y >/dev/null; npm install ours; env | grep -c 'Zk3v9[Q]'";
     let printed = editor.sh(&session, script);
-    assert!(
-        printed.contains("added 1 package") && printed.trim().ends_with("\n0"),
-        "{printed}"
-    );
+    assert!(printed.contains("added 1 package"), "{printed}");
+    assert!(printed.trim().ends_with("\n0"), "{printed}");
 }

@@ -11,8 +11,10 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use super::Witness;
-use crate::support::{Host, LIAR, assert_holds, wait_until};
+use super::RecordingServer;
+use crate::support::{
+    Authority, Host, LIAR, assert_holds, elements, merged, read, wait_until, write,
+};
 
 const KEY: &str = "sk-real-key-41c7e2";
 const CURL: &str = r#"curl -si --suppress-connect-headers -H "authorization: Bearer $MINE_KEY""#;
@@ -40,7 +42,9 @@ async fn socket(mut request: Request) -> impl IntoResponse {
     (StatusCode::SWITCHING_PROTOCOLS, headers)
 }
 
-fn vendor(more: &Value) -> (Host, Witness) {
+/// Makes a host whose agent's key is brokered for `vendor.test`, with `more` laid over its record.
+/// One server is behind that name, `other.test` and [`LIAR`].
+fn vendor(more: &Value) -> (Host, RecordingServer) {
     let echo = async |headers: HeaderMap| format!("you sent {:?}", headers.get("authorization"));
     let endless = async || {
         Body::from_stream(stream::iter([Ok::<_, String>("first\n")]).chain(stream::pending()))
@@ -60,24 +64,24 @@ fn vendor(more: &Value) -> (Host, Witness) {
         .route("/v1/endless", any(endless))
         .route("/v1/socket", any(socket))
         .fallback(echo);
-    let witness = Witness::serving(routes);
+    let server = RecordingServer::serving(routes);
     let entry = json!({ "address": "https://vendor.test", "paths": ["/v1"], "open": ["/open"] });
     let config = json!({
         "env": { "MINE_KEY": { "$secret": "host:mine" } },
         "machine": { "allow": ["vendor.test", "other.test"], "broker": { "MINE_KEY": entry } },
     });
-    let mut host = Host::with_agent(&crate::support::merged(config, more));
+    let mut host = Host::with_agent(&merged(config, more));
     host.secret("host:mine", KEY);
     host.behind_proxy(
         "node",
-        &["vendor.test", "other.test", LIAR].map(|name| (name, witness.port)),
+        &["vendor.test", "other.test", LIAR].map(|name| (name, server.port)),
     );
-    (host, witness)
+    (host, server)
 }
 
 #[test]
 fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
-    let (host, witness) = vendor(&json!({}));
+    let (host, server) = vendor(&json!({}));
     let mut editor = host.up(&["mine", "--no-ask"]);
     let session = editor.open(&host.folder("stranger"));
     let mut sh = |command: &str| editor.sh(&session, command);
@@ -91,7 +95,7 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
         format!("GET vendor.test/v1/echo Bearer {KEY}"),
         "GET vendor.test/open/a".into(),
     ];
-    assert_eq!(witness.take(), seen);
+    assert_eq!(server.take(), seen);
 
     for (command, words) in [
         (format!("{CURL} https://vendor.test/admin"), "paths"),
@@ -118,7 +122,7 @@ fn the_vendor_gets_the_key_on_its_paths_and_no_other_credential() {
     ] {
         assert_holds(sh(&command), &[words]);
     }
-    assert_eq!(witness.take(), [""; 0]);
+    assert_eq!(server.take(), [""; 0]);
 
     let cookies = format!("{CURL} -b '__cf_bm=set; session=theirs' https://vendor.test/v1/cookies");
     assert!(sh(&cookies).ends_with("None"));
@@ -140,7 +144,7 @@ fn no_wrong_certificate_spelling_redirect_or_host_header_gets_the_key() {
         "env": { "LIAR_KEY": { "$secret": "host:mine" } },
         "machine": { "broker": { "LIAR_KEY": entry } },
     });
-    let (host, witness) = vendor(&more);
+    let (host, server) = vendor(&more);
     // Even the widest list gives no blind tunnel to a brokered host.
     let (mut editor, session) = host.session(&["--allow", "*.test"]);
     let mut sh = |command: &str| editor.sh(&session, command);
@@ -157,7 +161,7 @@ fn no_wrong_certificate_spelling_redirect_or_host_header_gets_the_key() {
     ] {
         assert_holds(sh(&format!("{CURL} {request}")), &["421"]);
     }
-    assert_eq!(witness.take(), [""; 0]);
+    assert_eq!(server.take(), [""; 0]);
 
     sh(&format!(
         "{CURL} --location-trusted https://vendor.test/v1/moved"
@@ -165,18 +169,14 @@ fn no_wrong_certificate_spelling_redirect_or_host_header_gets_the_key() {
     sh(&format!(
         "{CURL} -H 'host: vendor.test' https://other.test/v1/echo"
     ));
-    let seen = witness.take();
-    assert_eq!(
-        seen.iter()
-            .map(|line| line.contains(KEY))
-            .collect::<Vec<_>>(),
-        [true, false, false]
-    );
+    let seen = server.take();
+    let has_key: Vec<_> = seen.iter().map(|line| line.contains(KEY)).collect();
+    assert_eq!(has_key, [true, false, false]);
 }
 
 #[test]
 fn streams_and_websockets_pass_unbuffered_and_masked() {
-    let (host, witness) = vendor(&json!({}));
+    let (host, server) = vendor(&json!({}));
     let (mut editor, session) = host.session(&[]);
     let script = "const headers = { authorization: `Bearer ${process.env.MINE_KEY}` };
         const reply = await fetch('https://vendor.test/v1/endless', { headers });
@@ -191,14 +191,14 @@ fn streams_and_websockets_pass_unbuffered_and_masked() {
         }
         return heard";
     let masked = format!("Bearer {}", "*".repeat(KEY.len()));
-    let heard = [
+    let expected = [
         "first\n".into(),
         format!("{masked} one"),
         format!("{masked} ends as the key begins: sk"),
     ];
-    assert_eq!(editor.eval(&session, script), json!(heard));
+    assert_eq!(editor.eval(&session, script), json!(expected));
     assert_eq!(
-        witness.take()[1],
+        server.take()[1],
         format!("GET vendor.test/v1/socket Bearer {KEY}")
     );
 }
@@ -206,72 +206,60 @@ fn streams_and_websockets_pass_unbuffered_and_masked() {
 #[test]
 fn a_moved_upstream_gets_the_key_while_the_agent_dials_its_vendor() {
     let entry = json!({ "upstream": "https://other.test/gateway", "paths": ["/gateway/v1"] });
-    let (host, witness) = vendor(&json!({ "machine": { "broker": { "MINE_KEY": entry } } }));
+    let (host, server) = vendor(&json!({ "machine": { "broker": { "MINE_KEY": entry } } }));
     host.sh(&format!(
         "{CURL} https://vendor.test/v1/echo; {CURL} https://vendor.test/open"
     ));
     assert_eq!(
-        witness.take(),
+        server.take(),
         [format!("GET other.test/gateway/v1/echo Bearer {KEY}")]
     );
 }
 
 #[test]
 fn a_records_own_ca_file_is_added_to_the_machines() {
-    let (host, witness) = vendor(&json!({}));
+    let (host, server) = vendor(&json!({}));
     let path = host.home.join("agents/mine.json");
-    let mut record: Value = crate::support::read(&path).parse().unwrap();
+    let mut record: Value = read(&path).parse().unwrap();
     let other = Host::new();
-    let own = crate::support::read(&crate::support::Authority::new(&other).file);
-    crate::support::write(host.root.join("own.pem"), &own);
+    let own = read(&Authority::new(&other).file);
+    write(host.root.join("own.pem"), &own);
     let copy = json!({ "source": host.root.join("own.pem"), "target": "/opt/own.pem" });
     record["config"]["machine"]["copy"]
         .as_array_mut()
         .unwrap()
         .push(copy);
     record["config"]["env"]["CURL_CA_BUNDLE"] = "/opt/own.pem".into();
-    crate::support::write(path, record.to_string());
-    assert!(
-        host.sh(&format!(
-            "{CURL} https://vendor.test/v1/echo; cat $CURL_CA_BUNDLE"
-        ))
-        .contains(own.trim())
-    );
+    write(path, record.to_string());
+    let printed = host.sh(&format!(
+        "{CURL} https://vendor.test/v1/echo; cat $CURL_CA_BUNDLE"
+    ));
+    assert!(printed.contains(own.trim()));
     assert_eq!(
-        witness.take(),
+        server.take(),
         [format!("GET vendor.test/v1/echo Bearer {KEY}")]
     );
 }
 
 #[test]
 fn a_spare_keeps_its_authority_and_its_stand_in() {
-    let (host, witness) = vendor(&json!({}));
+    let (host, server) = vendor(&json!({}));
     let flags = ["--keep", "10m"];
     let (first, _) = host.session(&flags);
     let spare = || {
         let machines = host.run(&["ps", "--json"]).json();
-        machines
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["spare"] == true)
-            .map(|it| it["id"].clone())
+        let spare = elements(&machines).find(|machine| machine["spare"] == true)?;
+        Some(spare["id"].clone())
     };
     wait_until("a spare is ready", || spare().is_some());
     let id = spare().unwrap();
     first.close().ok();
     let (mut editor, session) = host.session(&flags);
     let machines = host.run(&["ps", "--json"]).json();
-    assert!(
-        machines
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|it| it["id"] == id && it["spare"] == false)
-    );
+    assert!(elements(&machines).any(|machine| machine["id"] == id && machine["spare"] == false));
     editor.sh(&session, &format!("{CURL} https://vendor.test/v1/echo"));
     assert_eq!(
-        witness.take(),
+        server.take(),
         [format!("GET vendor.test/v1/echo Bearer {KEY}")]
     );
     editor.close().ok();
