@@ -6,7 +6,7 @@ use tar::EntryType::{Fifo, Link, Regular, Symlink};
 
 use super::site::{gzip, pinned, release, sha256, tar};
 use super::{OwnPart, Site, tool_says};
-use crate::support::{Host, Run, assert_holds, read, write};
+use crate::support::{Host, Run, assert_holds, read, text_between, write};
 
 #[test]
 fn each_compression_unpacks_to_a_tree_that_runs_and_is_read_only() {
@@ -54,7 +54,8 @@ fn a_wrong_checksum_installs_nothing_and_no_other_source_is_tried() {
         &sha256(&bad),
         "nothing was installed",
     ]);
-    assert_eq!((part.volumes().len(), site.requests()), (0, 1));
+    assert_eq!(part.volumes().len(), 0);
+    assert_eq!(site.requests(), 1);
 }
 
 #[test]
@@ -156,13 +157,7 @@ fn the_example_in_the_docs_builds() {
     let site = Site::start();
     let part = OwnPart::new();
     let page = include_str!("../../../docs/reference/machines.md");
-    let example = page
-        .split("```toml")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
+    let example = text_between(page, "```toml", "```");
     let archive = gzip(&tar(&[(
         Regular,
         "top/bin/tool",

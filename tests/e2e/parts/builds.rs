@@ -39,10 +39,8 @@ fn a_build_that_fails_counts_for_nothing() {
         .fails_with(&["exited with code 4", "no luck"]);
     part.pin(&host, &url, "bin = { other = 'not/there' }");
     part.build(&host).fails_with(&["not/there"]);
-    assert_eq!(
-        (part.state(&host).as_str(), part.volumes().len()),
-        ("missing", 0)
-    );
+    assert_eq!(part.state(&host), "missing");
+    assert_eq!(part.volumes().len(), 0);
 }
 
 #[test]
@@ -103,7 +101,9 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
 
     for moment in 0..MOMENTS {
         let part = new_part();
-        killed += usize::from(tap.kill_at_step(&mut build(&part), whole * moment / MOMENTS));
+        if tap.kill_at_step(&mut build(&part), whole * moment / MOMENTS) {
+            killed += 1;
+        }
         assert_eq!(tool_says(&host), "whole", "at moment {moment}");
         assert_eq!(
             part.volumes().len(),
@@ -119,7 +119,9 @@ fn sigkill_at_any_moment_of_a_build_leaves_nothing_behind_the_next() {
 fn what_a_part_needs_is_built_before_it_in_any_order() {
     let host = Host::new();
     let site = Site::start();
-    let [top, middle, bottom] = [(); 3].map(|()| OwnPart::new());
+    let top = OwnPart::new();
+    let middle = OwnPart::new();
+    let bottom = OwnPart::new();
     let url = site.put("tool.tar", &release("here"));
     let source = format!("[[source]]\nkind = 'archive'\nversion = '1'\nurl = '{url}'\nstrip = 1");
     let uses_bottom = format!("finish = [['/opt/ahpd/{}/bin/tool']]", bottom.name);

@@ -6,9 +6,11 @@ use super::site::{pinned, release, sha256};
 use super::{OwnPart, Site, tool_says};
 use crate::support::{Host, Ran, Run, assert_holds, read, write};
 
+/// The manifest of a part that is the npm package `tool`.
 pub const NPM: &str =
     "[[source]]\nkind = 'npm'\npackage = 'tool'\nbin = { tool = 'node_modules/.bin/tool' }\n";
 
+/// Runs the runner with `site` as its npm registry.
 fn with_registry(host: &Host, site: &Site, args: &[&str]) -> Ran {
     host.runner(args)
         .env("npm_config_registry", site.url(""))
@@ -28,8 +30,8 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
     let needs = json!({ "dependencies": { "helper": "^3" }, "optionalDependencies": optional });
     site.publish("tool", "1.2.0", &needs);
     part.describe(&host, NPM);
-    let [package, lock] =
-        ["package.json", "package-lock.json"].map(|file| part.folder(&host).join(file));
+    let package = part.folder(&host).join("package.json");
+    let lock = part.folder(&host).join("package-lock.json");
     write(
         &package,
         r#"{ "name": "mine", "dependencies": { "tool": "1.0.0" } }"#,
@@ -46,7 +48,8 @@ fn an_npm_part_gets_a_lock_that_names_no_registry_and_then_builds() {
         &locked["packages"]["node_modules/helper"],
         &["3.0.0", "sha512-"],
     );
-    assert!(!read(&lock).contains("resolved") && !read(&lock).contains("127.0.0.1"));
+    assert!(!read(&lock).contains("resolved"));
+    assert!(!read(&lock).contains("127.0.0.1"));
     with_registry(&host, &site, &["parts", "build", &part.name]).ok();
     assert_eq!(tool_says(&host), "1.2.0");
 

@@ -14,9 +14,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::support::{Host, Ran, docker, write};
+use crate::support::{Host, Ran, docker, elements, write};
 use site::Site;
 
+/// A part with a random name. Dropping it removes its volumes from the shared engine.
 struct OwnPart {
     name: String,
 }
@@ -41,7 +42,7 @@ impl OwnPart {
         );
     }
 
-    /// An archive at version 1.0, with `more` lines in its source.
+    /// Describes it as an archive at version 1.0, with `more` lines in its source.
     fn pin(&self, host: &Host, url: &str, more: &str) {
         let source = format!("kind = 'archive'\nversion = '1.0'\nurl = '{url}'\nstrip = 1\n{more}");
         self.describe(host, &format!("[[source]]\n{source}\n"));
@@ -51,17 +52,14 @@ impl OwnPart {
         host.run(&["parts", "build", &self.name])
     }
 
+    /// Returns its state as `parts list` gives it.
     fn state(&self, host: &Host) -> String {
         let parts = host.run(&["parts", "list", "--json"]).json();
-        let part = parts
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|part| part["name"] == self.name);
+        let part = elements(&parts).find(|part| part["name"] == self.name);
         part.unwrap()["state"].as_str().unwrap().to_owned()
     }
 
-    /// Its trees and seals, of every pin.
+    /// Lists its trees and seals, of every pin.
     fn volumes(&self) -> Vec<String> {
         let label = format!("label=acp-runner.part={}", self.name);
         let names = docker(["volume", "ls", "--quiet", "--filter", &label]).stdout;
@@ -73,7 +71,9 @@ impl OwnPart {
     }
 
     fn remove_volumes(&self) {
-        docker([vec!["volume".into(), "rm".into()], self.volumes()].concat());
+        let mut args = vec!["volume".to_owned(), "rm".to_owned()];
+        args.extend(self.volumes());
+        docker(args);
     }
 }
 
@@ -83,7 +83,7 @@ impl Drop for OwnPart {
     }
 }
 
-/// What the part's command prints in a machine.
+/// Runs the part's command in a machine, and returns what it printed.
 fn tool_says(host: &Host) -> String {
     host.run(&["shell", "tool", "--", "tool"])
         .ok()

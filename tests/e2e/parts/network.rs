@@ -3,19 +3,18 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::site::{pinned, release};
 use super::{OwnPart, Site, tool_says};
-use crate::support::{Authority, Host, Run, assert_holds, listen, write};
+use crate::support::{Authority, Host, Run, assert_holds, listen, read_request_head, write};
 
 /// Puts TLS in front of the site. Returns the port, and the file of an authority that is not yet
 /// trusted.
 fn behind_tls(host: &Host, site: &Site, name: &'static str) -> (u16, String) {
     let authority = Authority::new(host);
-    let plain = site.port;
-    (authority.serve(name, plain), authority.file.clone())
+    (authority.serve(name, site.port), authority.file.clone())
 }
 
 /// Tunnels every request to one port, and keeps what it was asked.
@@ -23,10 +22,7 @@ fn proxy_to(port: u16, asked: Arc<Mutex<String>>) -> u16 {
     listen(move |mut socket| {
         let asked = asked.clone();
         async move {
-            let mut head = String::new();
-            while !head.ends_with("\r\n\r\n") {
-                head.push(socket.read_u8().await?.into());
-            }
+            let head = read_request_head(&mut socket).await?;
             asked.lock().unwrap().push_str(&head);
             socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
             let mut site = TcpStream::connect(("127.0.0.1", port)).await?;

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::site::release;
 use super::{OwnPart, Site, tool_says};
-use crate::support::{Host, Run, assert_holds, docker, wait_until, write};
+use crate::support::{Host, Run, assert_holds, docker, elements, wait_until, write};
 
+/// Lists what a report of `prune` says was removed, each as `kind name`.
 fn removed(report: &Value) -> Vec<String> {
-    let items = report["removed"].as_array().unwrap().iter();
+    let items = elements(&report["removed"]);
     items
         .map(|item| format!("{} {}", item["kind"], item["name"]).replace('"', ""))
         .collect()
@@ -28,9 +29,9 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
         part.pin(home, &old, "");
         part.build(home).ok();
     }
-    let keeper = OwnPart::new();
-    keeper.pin(&host, &old, "");
-    keeper.build(&host).ok();
+    let still_needed = OwnPart::new();
+    still_needed.pin(&host, &old, "");
+    still_needed.build(&host).ok();
     let prune = |home: &Host| home.run(&["prune", "--json"]).json();
     assert_eq!(removed(&prune(&host)), [""; 0]);
 
@@ -52,9 +53,11 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
         other.run(&["prune", "--dry-run"]).ok(),
         &[&part.name, "would free", "KiB"],
     );
-    assert_eq!((part.volumes().len(), site.requests()), (2, 2));
+    assert_eq!(part.volumes().len(), 2);
+    assert_eq!(site.requests(), 2);
     assert_eq!(removed(&prune(&other)), [format!("part {} 1.0", part.name)]);
-    assert_eq!((part.volumes().len(), keeper.volumes().len()), (0, 2));
+    assert_eq!(part.volumes().len(), 0);
+    assert_eq!(still_needed.volumes().len(), 2);
     assert_eq!(tool_says(&other), "new");
 }
 
@@ -95,7 +98,8 @@ fn volumes_of_folders_that_are_gone_go_and_state_stays_unless_asked_for() {
         removed(&host.run(&["prune", "--state", "--json"]).json()),
         ["state mine"]
     );
-    assert_eq!((host.volumes().len(), other.volumes().len()), (2, 3));
+    assert_eq!(host.volumes().len(), 2);
+    assert_eq!(other.volumes().len(), 3);
 }
 
 /// An empty engine with no network, as on a host that is cut off.
@@ -105,6 +109,7 @@ struct PrivateEngine {
     address: String,
 }
 
+/// Returns a command that runs as root, by way of `sudo` if need be.
 fn as_root(program: &str) -> Command {
     if rustix::process::geteuid().is_root() {
         return Command::new(program);

@@ -5,17 +5,17 @@ use tar::EntryType::Regular;
 
 use super::site::{gzip, sha256, tar, zip};
 use super::{OwnPart, Site};
-use crate::support::{Host, Ran, Run, assert_holds, fixture, merged, read, serve, write};
+use crate::support::{Host, Ran, Run, assert_holds, elements, fixture, merged, read, serve, write};
 
 /// One agent of a registry. The part is held so that it is removed from the shared engine.
-struct Listed {
+struct RegistryAgent {
     id: String,
     part: OwnPart,
     host: Host,
     site: Site,
 }
 
-impl Listed {
+impl RegistryAgent {
     fn new() -> Self {
         let id = OwnPart::new().name.clone();
         let part = OwnPart {
@@ -29,6 +29,7 @@ impl Listed {
         }
     }
 
+    /// Returns the agent's entry in the index, with `more` laid over it.
     fn entry(&self, more: &Value) -> Value {
         merged(
             json!({ "id": self.id, "name": "Acme", "version": "1.0.0", "icon": "a.svg" }),
@@ -36,6 +37,7 @@ impl Listed {
         )
     }
 
+    /// Publishes an index that has this one entry, and runs `agents add` on it.
     fn add(&self, entry: &Value, flags: &[&str]) -> Ran {
         let index = json!({ "version": "1.0.0", "agents": [self.entry(entry)] }).to_string();
         let url = self.site.put("registry.json", index.as_bytes());
@@ -72,6 +74,7 @@ impl Listed {
         json!({ "version": version, "distribution": { "npx": npx } })
     }
 
+    /// Runs a shell command in the agent's machine, and returns what it printed.
     fn sh(&self, command: &str) -> String {
         self.host
             .run(&["shell", &self.id, "--", "sh", "-c", command])
@@ -80,11 +83,13 @@ impl Listed {
             .to_owned()
     }
 
+    /// Returns the path of the agent's record.
     fn record(&self) -> std::path::PathBuf {
         self.host.home.join(format!("agents/{}.json", self.id))
     }
 }
 
+/// Returns the part of an entry that offers this download for both architectures of Linux.
 fn binary(way: &Value) -> Value {
     json!({ "distribution": { "binary": { "linux-x86_64": way, "linux-aarch64": way } } })
 }
@@ -92,9 +97,9 @@ fn binary(way: &Value) -> Value {
 #[test]
 #[ignore = "heavy: builds two parts"]
 fn an_npm_agent_opens_a_session_keeps_its_home_and_moves_to_a_new_version() {
-    let mut listed = Listed::new();
-    let entry = listed.on_npm("1.0.0");
-    let added = listed.add(&entry, &[]);
+    let mut agent = RegistryAgent::new();
+    let entry = agent.on_npm("1.0.0");
+    let added = agent.add(&entry, &[]);
     assert_holds(
         &added.stderr,
         &[
@@ -102,54 +107,51 @@ fn an_npm_agent_opens_a_session_keeps_its_home_and_moves_to_a_new_version() {
             "--key VARIABLE=HOST",
         ],
     );
-    assert_eq!(added.ok(), format!("{} is ready\n", listed.id));
+    assert_eq!(added.ok(), format!("{} is ready\n", agent.id));
 
-    let run = |listed: &Listed, script: &str| listed.host.run(&["run", &listed.id, script]).ok();
+    let run =
+        |agent: &RegistryAgent, script: &str| agent.host.run(&["run", &agent.id, script]).ok();
     let report = "await say(`${process.argv.slice(2)} ${process.env.ACME_QUIET}`)";
-    assert_eq!(run(&listed, report), "--acp,1.0.0 1\n");
+    assert_eq!(run(&agent, report), "--acp,1.0.0 1\n");
 
     // A sign-in, wherever it is in the home, serves every trusted folder and no other.
-    listed.sh("echo token > ~/.acme");
+    agent.sh("echo token > ~/.acme");
     let seen_in = |folder| {
-        let look = [
+        let inspect = [
             "shell",
-            &listed.id,
+            &agent.id,
             "--",
             "sh",
             "-c",
             "cat ~/.acme 2>/dev/null || echo none",
         ];
-        listed.host.runner(look).current_dir(folder).run().ok()
+        agent.host.runner(inspect).current_dir(folder).run().ok()
     };
-    assert_eq!(seen_in(listed.host.trusted_folder("other")), "token\n");
-    assert_eq!(seen_in(listed.host.folder("stranger")), "none\n");
+    assert_eq!(seen_in(agent.host.trusted_folder("other")), "token\n");
+    assert_eq!(seen_in(agent.host.folder("stranger")), "none\n");
 
-    let edited = read(listed.record())
+    let edited = read(agent.record())
         .replacen('{', "{ // Mine.\n", 1)
         .replace("Acme", "Renamed");
-    write(listed.record(), edited);
-    let entry = listed.on_npm("1.1.0");
-    listed.add(&entry, &[]).ok();
-    assert_eq!(run(&listed, report), "--acp,1.1.0 1\n");
-    assert_holds(read(listed.record()), &["// Mine.", "Renamed"]);
-    assert_eq!(listed.sh("cat ~/.acme"), "token");
+    write(agent.record(), edited);
+    let entry = agent.on_npm("1.1.0");
+    agent.add(&entry, &[]).ok();
+    assert_eq!(run(&agent, report), "--acp,1.1.0 1\n");
+    assert_holds(read(agent.record()), &["// Mine.", "Renamed"]);
+    assert_eq!(agent.sh("cat ~/.acme"), "token");
 
-    listed.host.run(&["agents", "rm", &listed.id]).ok();
-    assert!(!listed.part.folder(&listed.host).exists());
+    agent.host.run(&["agents", "rm", &agent.id]).ok();
+    assert!(!agent.part.folder(&agent.host).exists());
 }
 
 #[test]
 fn a_key_goes_to_its_host_and_stays_out_of_the_machine() {
-    let mut listed = Listed::new();
-    let entry = listed.on_npm("1.0.0");
-    let mistaken = listed.add(&entry, &["--key", "ACME_KEY=sk-real-7f3a"]);
-    assert!(
-        !mistaken
-            .fails_with(&["VARIABLE=HOST"])
-            .stderr
-            .contains("7f3a")
-    );
-    let added = listed.add(&entry, &["--key", "ACME_KEY=vendor.test"]);
+    let mut agent = RegistryAgent::new();
+    let entry = agent.on_npm("1.0.0");
+    let mistaken = agent.add(&entry, &["--key", "ACME_KEY=sk-real-7f3a"]);
+    let mistaken = mistaken.fails_with(&["VARIABLE=HOST"]);
+    assert!(!mistaken.stderr.contains("7f3a"));
+    let added = agent.add(&entry, &["--key", "ACME_KEY=vendor.test"]);
     assert_holds(&added.stderr, &["set ACME_KEY", "vault set"]);
 
     let judge = async |headers: axum::http::HeaderMap| {
@@ -160,70 +162,62 @@ fn a_key_goes_to_its_host_and_stays_out_of_the_machine() {
         }
     };
     let vendor = serve(axum::Router::new().fallback(judge));
-    listed.host.behind_proxy("node", &[("vendor.test", vendor)]);
-    listed.host.env.insert("ACME_KEY", "sk-real-7f3a".into());
-    let mut editor = listed.host.up(&[&listed.id, "--no-ask"]);
-    let session = editor.open(&listed.host.folder("stranger"));
+    agent.host.behind_proxy("node", &[("vendor.test", vendor)]);
+    agent.host.env.insert("ACME_KEY", "sk-real-7f3a".into());
+    let mut editor = agent.host.up(&[&agent.id, "--no-ask"]);
+    let session = editor.open(&agent.host.folder("stranger"));
     let call = r#"curl -s -H "authorization: Bearer $ACME_KEY" https://vendor.test/v1/a; env"#;
     let printed = editor.sh(&session, call);
-    assert!(
-        printed.starts_with("welcome") && !printed.contains("7f3a"),
-        "{printed}"
-    );
+    assert!(printed.starts_with("welcome"), "{printed}");
+    assert!(!printed.contains("7f3a"), "{printed}");
     editor.close().ok();
 }
 
 #[test]
 fn each_shape_of_download_runs_and_is_pinned_at_the_first() {
-    let listed = Listed::new();
+    let agent = RegistryAgent::new();
     let program = |words: &str| format!("#!/bin/sh\necho {words}\n");
     for (shape, download) in [
         ("tar", gzip(&tar(&[(Regular, "bin/acme", &program("tar"))]))),
         ("zip", zip(&[("bin/acme", &program("zip"))])),
         ("bare", program("bare").into_bytes()),
     ] {
-        let way = json!({ "archive": listed.site.put(shape, &download), "cmd": "./bin/acme" });
-        assert_holds(
-            &listed.add(&binary(&way), &[]).stderr,
-            &[&sha256(&download)],
-        );
-        assert_eq!(listed.sh(&listed.id), shape);
+        let way = json!({ "archive": agent.site.put(shape, &download), "cmd": "./bin/acme" });
+        assert_holds(&agent.add(&binary(&way), &[]).stderr, &[&sha256(&download)]);
+        assert_eq!(agent.sh(&agent.id), shape);
     }
 
     // A newer entry that fails leaves the agent as it was.
-    let archive = listed.site.put("bare", program("replaced").as_bytes());
+    let archive = agent.site.put("bare", program("replaced").as_bytes());
     let changed = json!({ "archive": archive, "cmd": "./other" });
-    listed.add(&binary(&changed), &[]).fails_with(&["checksum"]);
-    let climbing = listed.site.put("climbing", &zip(&[("../escaped", "")]));
+    agent.add(&binary(&changed), &[]).fails_with(&["checksum"]);
+    let climbing = agent.site.put("climbing", &zip(&[("../escaped", "")]));
     let climbing = json!({ "archive": climbing, "cmd": "acme" });
-    listed
+    agent
         .add(&binary(&climbing), &[])
         .fails_with(&["escaped leads outside the part"]);
-    assert_eq!(listed.sh(&listed.id), "bare");
+    assert_eq!(agent.sh(&agent.id), "bare");
 }
 
 #[test]
 fn the_next_way_is_taken_when_a_download_cannot_be_reached() {
-    let mut listed = Listed::new();
-    let gone = binary(&json!({ "archive": listed.site.url("gone"), "cmd": "acme" }));
-    listed
+    let mut agent = RegistryAgent::new();
+    let gone = binary(&json!({ "archive": agent.site.url("gone"), "cmd": "acme" }));
+    agent
         .add(&gone, &[])
         .fails_with(&["404", "nothing was added"]);
-    assert!(!listed.record().exists());
-    let both = merged(listed.on_npm("1.0.0"), &gone);
-    listed.add(&both, &[]).ok();
+    assert!(!agent.record().exists());
+    let both = merged(agent.on_npm("1.0.0"), &gone);
+    agent.add(&both, &[]).ok();
     assert_eq!(
-        listed
-            .host
-            .run(&["run", &listed.id, "await say('ran')"])
-            .ok(),
+        agent.host.run(&["run", &agent.id, "await say('ran')"]).ok(),
         "ran\n"
     );
 }
 
 #[test]
 fn an_entry_gets_no_power_over_the_host() {
-    let listed = Listed::new();
+    let agent = RegistryAgent::new();
     let npx =
         |way: Value| json!({ "distribution": { "npx": merged(json!({ "package": "a" }), &way) } });
     let command = |cmd: &str| binary(&json!({ "archive": "https://acme.test/a.zip", "cmd": cmd }));
@@ -259,34 +253,34 @@ fn an_entry_gets_no_power_over_the_host() {
             "https://",
         ),
     ] {
-        listed.add(&entry, &["--no-build"]).fails_with(&[cause]);
+        agent.add(&entry, &["--no-build"]).fails_with(&[cause]);
     }
-    assert!(!listed.record().exists());
+    assert!(!agent.record().exists());
 
     let powers = json!({ "exposeToUntrusted": true, "machine": { "copy": [] }, "base": "claude" });
-    listed
+    agent
         .add(
             &merged(npx(powers.clone()), &json!({ "config": powers })),
             &["--no-build"],
         )
         .ok();
-    let machine = json!({ "part": listed.part.name, "state": "/home/acp-runner" });
+    let machine = json!({ "part": agent.part.name, "state": "/home/acp-runner" });
     assert_eq!(
-        read(listed.record()).parse::<Value>().unwrap()["config"],
-        json!({ "command": listed.id, "args": [], "machine": machine })
+        read(agent.record()).parse::<Value>().unwrap()["config"],
+        json!({ "command": agent.id, "args": [], "machine": machine })
     );
 
     // Its program would get the keys and the sign-in of the agent whose place it took.
-    listed.host.scripted_agent(&json!({}));
+    agent.host.scripted_agent(&json!({}));
     for (id, cause) in [("gemini", "ships with acp-runner"), ("mine", "of your own")] {
-        let file = listed.host.root.join("entry.json");
+        let file = agent.host.root.join("entry.json");
         write(
             &file,
-            listed
+            agent
                 .entry(&merged(npx(json!({})), &json!({ "id": id })))
                 .to_string(),
         );
-        listed
+        agent
             .host
             .runner(["agents", "add", id, "--from"])
             .arg(file)
@@ -322,27 +316,20 @@ fn a_search_lists_each_entry_as_text_with_its_state() {
 
     let listed = agents(&["search", "WRITES"]).ok();
     assert_holds(&listed, &["available", r"COBOL\nwell", "shipped as gemini"]);
-    assert!(
-        !listed.contains(['\u{1b}', '\u{7}']) && !listed.contains("broken"),
-        "{listed}"
-    );
+    assert!(!listed.contains(['\u{1b}', '\u{7}']), "{listed}");
+    assert!(!listed.contains("broken"), "{listed}");
     agents(&["add", "acmee"]).fails_with(&["did you mean acme?"]);
     agents(&["add", "acme", "--no-build"]).ok();
     let all = agents(&["search", "--json"]).json();
-    let states: Vec<_> = all
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| &it["state"])
-        .collect();
+    let states: Vec<_> = elements(&all).map(|agent| &agent["state"]).collect();
     assert_eq!(states, ["added", "shipped", "unusable"]);
 }
 
 #[test]
 #[ignore = "heavy: installs Python"]
 fn a_python_alias_runs_the_command_of_the_package_behind_it_and_stays_pinned() {
-    let listed = Listed::new();
-    let Listed { id, site, host, .. } = &listed;
+    let agent = RegistryAgent::new();
+    let RegistryAgent { id, site, host, .. } = &agent;
     write(
         host.user.join(".config/uv/uv.toml"),
         format!("index-url = '{}'", site.url("simple")),
@@ -359,12 +346,12 @@ fn a_python_alias_runs_the_command_of_the_package_behind_it_and_stays_pinned() {
     let filler: Vec<_> = names.iter().map(|name| (name.as_str(), "")).collect();
     site.publish_wheel("acme", "Requires-Dist: behind\n", &filler);
     let entry = json!({ "distribution": { "uvx": { "package": "acme[extra]==1" } } });
-    listed.add(&entry, &[]).ok();
-    assert_eq!(listed.sh(id), "behind");
+    agent.add(&entry, &[]).ok();
+    assert_eq!(agent.sh(id), "behind");
 
-    listed.part.remove_volumes();
+    agent.part.remove_volumes();
     site.publish_wheel("acme", "Requires-Dist: behind\n", &[]);
-    host.run(&["parts", "build", &listed.part.name])
+    host.run(&["parts", "build", &agent.part.name])
         .fails_with(&["Hash mismatch"]);
 }
 

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256, Sha512};
 use tar::EntryType;
 
-use crate::support::serve;
+use crate::support::{merged, serve};
 
+/// A web server whose files a test can replace at any time.
 #[derive(Clone)]
 pub struct Site {
     pub port: u16,
@@ -48,7 +49,7 @@ impl Site {
         format!("http://127.0.0.1:{}/{name}", self.port)
     }
 
-    /// Returns its address.
+    /// Serves `content` under `name`, and returns its address.
     pub fn put(&self, name: &str, content: &[u8]) -> String {
         self.files
             .lock()
@@ -57,6 +58,7 @@ impl Site {
         self.url(name)
     }
 
+    /// Returns how many requests there have been.
     pub fn requests(&self) -> usize {
         self.asked.lock().unwrap().len()
     }
@@ -72,9 +74,11 @@ impl Site {
         self.publish_script(name, version, more, &format!("#!/bin/sh\necho {version}\n"));
     }
 
+    /// Adds an npm package's latest version, whose command is `script`. `more` is laid over its
+    /// manifest.
     pub fn publish_script(&self, name: &str, version: &str, more: &Value, script: &str) {
         let own = json!({ "name": name, "version": version, "bin": { name: "cli" } });
-        let mut package = crate::support::merged(own, more);
+        let mut package = merged(own, more);
         let manifest = package.to_string();
         let tarball = gzip(&tar(&[
             (EntryType::Regular, "package/package.json", &manifest),
@@ -85,9 +89,10 @@ impl Site {
         package["dist"] = json!({ "tarball": url, "integrity": format!("sha512-{integrity}") });
 
         let known = self.files.lock().unwrap().get(name).cloned();
-        let mut index: Value = known.map_or(json!({ "name": name }), |known| {
-            serde_json::from_slice(&known).unwrap()
-        });
+        let mut index: Value = match known {
+            Some(known) => serde_json::from_slice(&known).unwrap(),
+            None => json!({ "name": name }),
+        };
         index["versions"][version] = package;
         index["dist-tags"]["latest"] = version.into();
         self.put(name, index.to_string().as_bytes());
@@ -126,7 +131,7 @@ impl Site {
     }
 }
 
-/// Each entry's text is a file's content or a link's target. Names go in unchecked.
+/// Returns a tar. Each entry's text is a file's content or a link's target. Names go in unchecked.
 pub fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (kind, name, text) in entries {
@@ -145,7 +150,7 @@ pub fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-/// Each entry is a name and a program's text.
+/// Returns a zip. Each entry is a name and a program's text.
 pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for (name, text) in entries {
@@ -156,7 +161,7 @@ pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-/// A release whose `bin/tool` prints `words`.
+/// Returns the tar of a release whose `bin/tool` prints `words`.
 pub fn release(words: &str) -> Vec<u8> {
     tar(&[
         (
@@ -179,7 +184,7 @@ pub fn sha256(content: &[u8]) -> String {
     hex::encode(Sha256::digest(content))
 }
 
-/// The line of a source that pins `content`.
+/// Returns the line of a source that pins `content`.
 pub fn pinned(content: &[u8]) -> String {
     format!("sha256 = '{}'", sha256(content))
 }
