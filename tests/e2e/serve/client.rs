@@ -8,11 +8,12 @@ use ahp_types::actions::StateAction;
 use base64::Engine;
 use serde_json::{Value, from_value, json};
 
-use crate::support::{PATIENCE, RUNTIME, merged};
+use crate::support::{PATIENCE, RUNTIME, elements, merged};
 
 pub const ROOT: &str = "ahp-root://";
 pub const SESSION: &str = "ahp-session:/one";
 
+/// Returns the channel of a session's chat.
 pub fn chat_of(session: &str) -> String {
     format!(
         "ahp-chat://default/{}",
@@ -20,17 +21,26 @@ pub fn chat_of(session: &str) -> String {
     )
 }
 
-pub struct Watcher {
+/// A client of `serve`. It reads actions only while a test waits in one of its methods.
+pub struct AhpClient {
     id: String,
     url: String,
     client: Client,
     events: ClientEventStream,
-    /// Each channel's state, and the last action in it.
-    mirrors: HashMap<String, (Value, u64)>,
-    pub heard: Vec<Value>,
-    /// How many of those [`Watcher::next`] has gone past.
+    mirrors: HashMap<String, Mirror>,
+    /// The envelope of every action so far.
+    pub received: Vec<Value>,
+    /// How many of those [`AhpClient::next`] has gone past.
     read: usize,
+    /// The channel of the session that the other methods are about.
     pub session: String,
+}
+
+/// The client's copy of one channel.
+struct Mirror {
+    state: Value,
+    /// The number of the last action that is in the state.
+    last_seq: u64,
 }
 
 fn dial(url: &str) -> (Client, ClientEventStream) {
@@ -46,21 +56,21 @@ fn dial(url: &str) -> (Client, ClientEventStream) {
     })
 }
 
-impl Watcher {
+impl AhpClient {
+    /// Connects with this client id, and subscribes to the root.
     pub fn connect(url: &str, id: &str) -> Self {
         let (client, events) = dial(url);
         RUNTIME
             .block_on(client.initialize(id.into(), vec!["1.0.0".into()], Vec::new()))
             .unwrap();
-        let mirrors = HashMap::new();
-        let heard = Vec::new();
+
         let mut watcher = Self {
             id: id.into(),
             url: url.into(),
             client,
             events,
-            mirrors,
-            heard,
+            mirrors: HashMap::new(),
+            received: Vec::new(),
             read: 0,
             session: SESSION.into(),
         };
@@ -68,13 +78,14 @@ impl Watcher {
         watcher
     }
 
+    /// Sends a request, and returns its result or the text of its error.
     pub fn request(&self, method: &str, params: &Value) -> Result<Value, String> {
         RUNTIME
             .block_on(self.client.request(method, params))
             .map_err(|error| format!("{error:?}"))
     }
 
-    /// Returns the state.
+    /// Starts to mirror a channel, and returns its state.
     #[track_caller]
     pub fn subscribe(&mut self, channel: &str) -> Value {
         let answer = self
@@ -85,14 +96,15 @@ impl Watcher {
     }
 
     fn take_snapshot(&mut self, snapshot: &Value) {
-        let mirror = (
-            snapshot["state"].clone(),
-            snapshot["fromSeq"].as_u64().unwrap(),
-        );
+        let mirror = Mirror {
+            state: snapshot["state"].clone(),
+            last_seq: snapshot["fromSeq"].as_u64().unwrap(),
+        };
         self.mirrors
             .insert(snapshot["resource"].as_str().unwrap().into(), mirror);
     }
 
+    /// Mirrors a session and its chat, and makes it the current one.
     #[track_caller]
     pub fn watch(&mut self, session: &str) {
         self.session = session.into();
@@ -100,6 +112,7 @@ impl Watcher {
         self.subscribe(&chat_of(session));
     }
 
+    /// Creates a session of the agent `provider`, and watches it. `more` is laid over the request.
     #[track_caller]
     pub fn create(&mut self, provider: &str, more: &Value) {
         let params = merged(json!({ "channel": SESSION, "provider": provider }), more);
@@ -108,29 +121,33 @@ impl Watcher {
     }
 
     pub fn state_of(&self, channel: &str) -> &Value {
-        &self.mirrors[channel].0
+        &self.mirrors[channel].state
     }
 
+    /// Returns the current session's state.
     pub fn state(&self) -> &Value {
         self.state_of(&self.session)
     }
 
+    /// Returns the state of the current session's chat.
     pub fn chat(&self) -> &Value {
         self.state_of(&chat_of(&self.session))
     }
 
+    /// Returns what the root says of an agent, or null if it does not list it.
     pub fn agent(&self, provider: &str) -> &Value {
-        let mut agents = self.state_of(ROOT)["agents"].as_array().unwrap().iter();
+        let mut agents = elements(&self.state_of(ROOT)["agents"]);
         agents
             .find(|agent| agent["provider"] == provider)
             .unwrap_or(&Value::Null)
     }
 
-    /// Returns the reason if the host rejects it.
+    /// Sends an action to the current session or its chat, and waits for its echo. Returns the
+    /// reason if the host rejects it.
     #[track_caller]
     pub fn dispatch(&mut self, action: &Value) -> Result<(), String> {
-        let is_chats = action["type"].as_str().unwrap().starts_with("chat/");
-        let channel = if is_chats {
+        let is_for_chat = action["type"].as_str().unwrap().starts_with("chat/");
+        let channel = if is_for_chat {
             chat_of(&self.session)
         } else {
             self.session.clone()
@@ -138,22 +155,16 @@ impl Watcher {
         let sent = self
             .client
             .dispatch(channel, from_value(action.clone()).unwrap());
-        let origin =
-            json!({ "clientId": self.id, "clientSeq": RUNTIME.block_on(sent).unwrap().client_seq });
-        let from = self.heard.len();
-        self.until(|it| {
-            it.heard[from..]
-                .iter()
-                .any(|envelope| envelope["origin"] == origin)
-        });
-        let echo = self
-            .heard
-            .iter()
-            .rfind(|envelope| envelope["origin"] == origin)
-            .unwrap();
-        echo["rejectionReason"]
-            .as_str()
-            .map_or(Ok(()), |reason| Err(reason.into()))
+        let seq = RUNTIME.block_on(sent).unwrap().client_seq;
+        let origin = json!({ "clientId": self.id, "clientSeq": seq });
+        let from = self.received.len();
+        let is_echo = |envelope: &Value| envelope["origin"] == origin;
+        self.until(|client| client.received[from..].iter().any(is_echo));
+        let echo = self.received.iter().rfind(|envelope| is_echo(envelope));
+        match echo.unwrap()["rejectionReason"].as_str() {
+            Some(reason) => Err(reason.into()),
+            None => Ok(()),
+        }
     }
 
     #[track_caller]
@@ -168,18 +179,15 @@ impl Watcher {
         self.dispatch(&started).unwrap();
     }
 
-    /// Returns the finished turn.
+    /// Waits until no turn is active, and returns the last one.
     #[track_caller]
     pub fn end_of_turn(&mut self) -> Value {
-        self.until(|it| it.chat()["activeTurn"].is_null());
-        self.chat()["turns"]
-            .as_array()
-            .unwrap()
-            .last()
-            .unwrap()
-            .clone()
+        self.until(|client| client.chat()["activeTurn"].is_null());
+        let turns = self.chat()["turns"].as_array().unwrap();
+        turns.last().unwrap().clone()
     }
 
+    /// Takes a turn, and returns it when it has ended.
     #[track_caller]
     pub fn turn(&mut self, text: &str) -> Value {
         self.start_turn(
@@ -189,26 +197,26 @@ impl Watcher {
         self.end_of_turn()
     }
 
-    /// The next action of this type, heard already or yet to come.
+    /// Returns the next action of this type, whether it has come already or not.
     #[track_caller]
     pub fn next(&mut self, kind: &str) -> Value {
-        let find = |it: &Self| {
-            it.heard[it.read..]
+        let find = |client: &Self| {
+            client.received[client.read..]
                 .iter()
                 .position(|sent| sent["action"]["type"] == kind)
         };
-        self.until(|it| find(it).is_some());
+        self.until(|client| find(client).is_some());
         self.read += find(self).unwrap() + 1;
-        self.heard[self.read - 1]["action"].clone()
+        self.received[self.read - 1]["action"].clone()
     }
 
-    /// What the session next waits for.
+    /// Returns the next question or tool call for which the session waits.
     #[track_caller]
     pub fn needed(&mut self) -> Value {
         self.next("session/inputNeededSet")["request"].take()
     }
 
-    /// Answers something that [`Watcher::needed`] returned about a tool call.
+    /// Answers something that [`AhpClient::needed`] returned about a tool call.
     #[track_caller]
     pub fn answer(&mut self, needed: &Value, kind: &str, more: &Value) -> Result<(), String> {
         let about = json!({
@@ -219,19 +227,21 @@ impl Watcher {
         self.dispatch(&merged(about, more))
     }
 
+    /// Confirms a tool call as a person does.
     #[track_caller]
     pub fn approve(&mut self, needed: &Value) {
         let yes = json!({ "approved": true, "confirmed": "user-action" });
         self.answer(needed, "chat/toolCallConfirmed", &yes).unwrap();
     }
 
+    /// Takes in actions until `holds` is true.
     #[track_caller]
     pub fn until(&mut self, holds: impl Fn(&Self) -> bool) {
         while !holds(self) {
             let event = RUNTIME
                 .block_on(async { tokio::time::timeout(PATIENCE, self.events.recv()).await });
             let Ok(Some(event)) = event else {
-                panic!("it never came; heard:\n{}", json!(self.heard))
+                panic!("it never came; heard:\n{}", json!(self.received))
             };
             if let SubscriptionEvent::Action(envelope) = event.event {
                 self.reduce(json!(envelope));
@@ -239,8 +249,9 @@ impl Watcher {
         }
     }
 
+    /// Records an action, and applies it to its channel's mirror unless that has it already.
     fn reduce(&mut self, envelope: Value) {
-        fn with<S: serde::Serialize + serde::de::DeserializeOwned, O>(
+        fn apply<S: serde::Serialize + serde::de::DeserializeOwned, O>(
             state: &mut Value,
             action: &StateAction,
             reducer: fn(&mut S, &StateAction) -> O,
@@ -252,22 +263,22 @@ impl Watcher {
         let channel = envelope["channel"].as_str().unwrap();
         let seq = envelope["serverSeq"].as_u64().unwrap();
         let action = from_value(envelope["action"].clone()).unwrap();
-        if let Some((state, last)) = self
-            .mirrors
-            .get_mut(channel)
-            .filter(|(_, last)| *last < seq)
-            && envelope["rejectionReason"].is_null()
-            && !channel.starts_with("x-")
+        let is_reducible = envelope["rejectionReason"].is_null() && !channel.starts_with("x-");
+        if is_reducible
+            && let Some(Mirror { state, last_seq }) = self.mirrors.get_mut(channel)
+            && *last_seq < seq
         {
             assert!(!matches!(action, StateAction::Unknown(_)), "{envelope}");
-            *last = seq;
+            *last_seq = seq;
             match channel {
-                ROOT => with(state, &action, apply_action_to_root),
-                _ if channel.starts_with("ahp-chat:") => with(state, &action, apply_action_to_chat),
-                _ => with(state, &action, apply_action_to_session),
+                ROOT => apply(state, &action, apply_action_to_root),
+                _ if channel.starts_with("ahp-chat:") => {
+                    apply(state, &action, apply_action_to_chat)
+                }
+                _ => apply(state, &action, apply_action_to_session),
             }
         }
-        self.heard.push(envelope);
+        self.received.push(envelope);
     }
 
     /// Drops the socket, waits for `meanwhile`, and comes back. Returns how it caught up.
@@ -275,7 +286,12 @@ impl Watcher {
         RUNTIME.block_on(self.client.shutdown());
         meanwhile();
         (self.client, self.events) = dial(&self.url);
-        let seen = self.mirrors.values().map(|(_, last)| *last).max().unwrap();
+        let seen = self
+            .mirrors
+            .values()
+            .map(|mirror| mirror.last_seq)
+            .max()
+            .unwrap();
         let back = self.client.reconnect(
             self.id.clone(),
             seen.cast_signed(),
@@ -312,14 +328,10 @@ impl Watcher {
     }
 }
 
-/// The agent's words in a turn.
+/// Returns the agent's words in a turn.
 pub fn said(turn: &Value) -> String {
-    let parts = turn["responseParts"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|part| part["kind"] == "markdown");
-    parts
+    elements(&turn["responseParts"])
+        .filter(|part| part["kind"] == "markdown")
         .map(|part| part["content"].as_str().unwrap())
         .collect()
 }

@@ -1,9 +1,12 @@
+//! Permissions, forms and pages that wait for a client.
+
 use serde_json::json;
 
 use super::client::said;
-use super::{Serve, Stage};
-use crate::support::{Host, assert_holds};
+use super::{Serve, ServedSession};
+use crate::support::{Host, assert_holds, elements};
 
+/// Defines `permit` and `elicit`, which ask, and `show`, which says an answer as JSON.
 const PRELUDE: &str = "const { sessionId } = session;
     const options = ['allow_always', 'allow_once', 'reject_once'].map((kind) => \
         ({ kind, name: kind, optionId: kind }));
@@ -13,68 +16,71 @@ const PRELUDE: &str = "const { sessionId } = session;
         call('elicitation/create', { sessionId, message: 'Tell me', ...params });
     const show = async (answer) => say(JSON.stringify((await answer).result));";
 
-fn asking(script: &str) -> Stage {
-    let mut it = Stage::new(&json!({}));
-    it.client
+/// Starts a turn that runs `script` after [`PRELUDE`].
+fn asking(script: &str) -> ServedSession {
+    let mut served = ServedSession::new(&json!({}));
+    served
+        .client
         .start_turn("turn", &json!({ "text": format!("{PRELUDE}{script}") }));
-    it
+    served
 }
 
 #[test]
 fn a_permission_says_what_is_asked_and_is_answered_once_never_always() {
-    let mut it = asking(
+    let mut served = asking(
         "const call_ = { kind: 'edit', \
             locations: [{ path: session.cwd + '/a' }], rawInput: { a: 1 } };
         await show(permit(call_)); await show(permit(call_)); \
             await show(permit({ kind: 'switch_mode' }))",
     );
-    let needed = it.client.needed();
+    let needed = served.client.needed();
     let call = &needed["toolCall"];
     assert_eq!(
         call["confirmationTitle"],
-        format!("Edit {}/a", it.host.project.display())
+        format!("Edit {}/a", served.host.project.display())
     );
-    assert_eq!(
-        (&call["toolInput"], call["options"].is_null()),
-        (&json!(r#"{"a":1}"#), true)
-    );
-    it.client.approve(&needed);
-    it.client
+    assert_eq!(call["toolInput"], r#"{"a":1}"#);
+    assert!(call["options"].is_null());
+    served.client.approve(&needed);
+    served
+        .client
         .answer(
             &needed,
             "chat/toolCallConfirmed",
             &json!({ "approved": false }),
         )
         .unwrap_err();
-    let needed = it.client.needed();
-    it.client
+    let needed = served.client.needed();
+    served
+        .client
         .answer(
             &needed,
             "chat/toolCallConfirmed",
             &json!({ "approved": false, "reason": "denied" }),
         )
         .unwrap();
-    let switch = it.client.needed();
+    let switch = served.client.needed();
     assert_eq!(switch["toolCall"]["options"].as_array().unwrap().len(), 3);
     let button =
         json!({ "approved": true, "confirmed": "user-action", "selectedOptionId": "allow_always" });
-    it.client
+    served
+        .client
         .answer(&switch, "chat/toolCallConfirmed", &button)
         .unwrap();
 
     let answer = |id| json!({ "outcome": { "outcome": "selected", "optionId": id } }).to_string();
     assert_eq!(
-        said(&it.client.end_of_turn()),
+        said(&served.client.end_of_turn()),
         ["allow_once", "reject_once", "allow_always"]
             .map(answer)
             .concat()
     );
-    it.client.verify();
+    served.client.verify();
 }
 
 #[test]
 fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itself() {
-    let mut it = asking(
+    let mut served = asking(
         "const properties = { name: { type: 'string' }, count: { type: 'integer' }, \
             colour: { type: 'string', enum: ['red'] } };
         for (const _ of [1, 2, 3]) await show(elicit({ mode: 'form', \
@@ -88,12 +94,9 @@ fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itsel
         "colour": given("selected", json!("red")),
     });
     for response in ["accept", "decline", "cancel"] {
-        let request = it.client.needed()["request"].take();
-        let kinds: Vec<_> = request["questions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| &it["kind"])
+        let request = served.client.needed()["request"].take();
+        let kinds: Vec<_> = elements(&request["questions"])
+            .map(|question| &question["kind"])
             .collect();
         assert_eq!(kinds, ["text", "integer", "single-select"]);
         let completed = json!({
@@ -102,45 +105,46 @@ fn a_form_has_a_question_for_each_field_and_each_kind_of_answer_arrives_as_itsel
             "response": response,
             "answers": answers,
         });
-        it.client.dispatch(&completed).unwrap();
+        served.client.dispatch(&completed).unwrap();
     }
     let expected = concat!(
         r#"{"action":"accept","content":{"name":"a","count":3,"colour":"red"}}"#,
         r#"{"action":"decline"}"#,
         r#"{"action":"cancel"}"#,
     );
-    assert_eq!(said(&it.client.end_of_turn()), expected);
-    it.client.verify();
+    assert_eq!(said(&served.client.end_of_turn()), expected);
+    served.client.verify();
 }
 
 #[test]
 fn a_page_carries_its_url_and_is_completed_by_the_agent() {
-    let mut it = asking(
+    let mut served = asking(
         "const answer = elicit({ mode: 'url', url: 'https://a.test/', elicitationId: 'e' });
         await notify('elicitation/complete', { elicitationId: 'e' }); await show(answer)",
     );
-    assert_eq!(it.client.needed()["request"]["url"], "https://a.test/");
-    assert_eq!(said(&it.client.end_of_turn()), r#"{"action":"accept"}"#);
-    it.client.verify();
+    assert_eq!(served.client.needed()["request"]["url"], "https://a.test/");
+    assert_eq!(said(&served.client.end_of_turn()), r#"{"action":"accept"}"#);
+    served.client.verify();
 }
 
 #[test]
 fn a_cancel_comes_after_the_answers_to_all_that_waits() {
-    let mut it =
+    let mut served =
         asking("permit({}); elicit({ mode: 'form', requestedSchema: {} }); await cancelled");
-    it.client.needed();
-    it.client.needed();
-    it.client
+    served.client.needed();
+    served.client.needed();
+    served
+        .client
         .dispatch(&json!({ "type": "chat/turnCancelled", "turnId": "turn", "duration": 1 }))
         .unwrap();
-    let order = it.client.turn(
+    let order = served.client.turn(
         "await say(JSON.stringify(received.slice(-4, -1).map((it) => it.result ?? it.method)))",
     );
     assert_eq!(
         said(&order),
         r#"[{"outcome":{"outcome":"cancelled"}},{"action":"cancel"},"session/cancel"]"#
     );
-    it.client.verify();
+    served.client.verify();
 }
 
 #[test]

@@ -1,9 +1,14 @@
+//! Real agents behind `serve`, and the example that embeds a host.
+
 use serde_json::json;
 
 use super::Serve;
-use super::client::{SESSION, said};
-use crate::support::{Host, RealAgent, Step, assert_holds, model, read, wait_until, write};
+use super::client::{ROOT, SESSION, said};
+use crate::support::{
+    Host, Model, RealAgent, Step, assert_holds, elements, model, read, wait_until, write,
+};
 
+/// Takes a turn with a confirmation, a reconnection and a call of the client's own tool.
 fn serves_the_official_client(agent: RealAgent) {
     let host = Host::new();
     let model = model();
@@ -38,25 +43,20 @@ fn serves_the_official_client(agent: RealAgent) {
     let caught_up = client.reconnect(|| {
         write(host.project.join("go-on"), "");
         wait_until("the turn goes on", || {
-            model.results("first-task").is_some_and(|it| it.len() == 1)
+            model
+                .results("first-task")
+                .is_some_and(|results| results.len() == 1)
         });
     });
-    assert_eq!(
-        (
-            caught_up.as_str(),
-            read(host.project.join("out.txt")).as_str()
-        ),
-        ("replay", "confirmed\n")
-    );
+    assert_eq!(caught_up, "replay");
+    assert_eq!(read(host.project.join("out.txt")), "confirmed\n");
     needed = client.needed();
     if needed["kind"] == "toolConfirmation" {
         client.approve(&needed);
         needed = client.needed();
     }
-    assert_eq!(
-        (&needed["clientId"], &needed["toolCall"]["toolName"]),
-        (&json!("editor"), &json!("openFile"))
-    );
+    assert_eq!(needed["clientId"], "editor");
+    assert_eq!(needed["toolCall"]["toolName"], "openFile");
     let result = json!({
         "success": true,
         "pastTenseMessage": "Opened",
@@ -70,10 +70,8 @@ fn serves_the_official_client(agent: RealAgent) {
         )
         .unwrap();
     let turn = client.end_of_turn();
-    assert_eq!(
-        (&turn["state"], said(&turn).as_str()),
-        (&json!("complete"), "all done")
-    );
+    assert_eq!(turn["state"], "complete");
+    assert_eq!(said(&turn), "all done");
     assert_holds(
         &model.results("first-task").unwrap()[1],
         &["opened-in-the-editor"],
@@ -83,7 +81,12 @@ fn serves_the_official_client(agent: RealAgent) {
 
     serve.stop();
     assert_eq!(host.containers(), [""; 0]);
-    let serve = Serve::start(&host, &["--network", "none"]);
+    goes_on_after_a_restart(&host, &model);
+}
+
+/// Checks that a new `serve` lists the session, shows its first turn, and takes a second.
+fn goes_on_after_a_restart(host: &Host, model: &Model) {
+    let serve = Serve::start(host, &["--network", "none"]);
     let mut client = serve.client("editor");
     assert_eq!(
         client.request("listSessions", &json!({})).unwrap()["items"][0]["resource"],
@@ -93,13 +96,8 @@ fn serves_the_official_client(agent: RealAgent) {
     assert_holds(&client.chat()["turns"], &["first-task", "all done"]);
     model.script("second-task", vec![Step::Say("again".into())]);
     assert_eq!(said(&client.turn("second-task")), "again");
-    assert!(
-        model
-            .latest("second-task")
-            .unwrap()
-            .history
-            .contains(&"first-task".into())
-    );
+    let history = model.latest("second-task").unwrap().history;
+    assert!(history.contains(&"first-task".into()));
     client.verify();
 }
 
@@ -124,13 +122,8 @@ fn the_example_embeds_a_host() {
         std::path::Path::new(env!("CARGO_BIN_EXE_acp-runner")).with_file_name("examples/host");
     let serve = Serve::launch(&mut host.program(example));
     let client = serve.client("editor");
-    assert_eq!(
-        client.state_of(super::client::ROOT)["agents"]
-            .as_array()
-            .unwrap()
-            .len(),
-        2
-    );
+    let agents = &client.state_of(ROOT)["agents"];
+    assert_eq!(elements(agents).len(), 2);
     assert_eq!(client.agent("careful")["displayName"], "goose");
     assert_holds(
         client

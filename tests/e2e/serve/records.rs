@@ -1,3 +1,5 @@
+//! Records that a client lists, stores and removes.
+
 use serde_json::json;
 
 use super::Serve;
@@ -51,7 +53,7 @@ fn a_template_becomes_a_record_whose_key_is_never_shown_again() {
         .unwrap();
     assert_eq!(client.next("x-ahpd-agents/removed")["id"], "work");
     client.until(|client| client.agent("work").is_null());
-    assert!(!json!(client.heard).to_string().contains("literal-key"));
+    assert!(!json!(client.received).to_string().contains("literal-key"));
 }
 
 #[test]

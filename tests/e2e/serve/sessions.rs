@@ -1,9 +1,12 @@
+//! Sessions that are listed, loaded and kept, and the folders that they may use.
+
 use serde_json::{Value, json};
 
 use super::client::{SESSION, said};
-use super::{Serve, Stage};
-use crate::support::{Host, assert_holds, fixture, merged, read, wait_until, write};
+use super::{Serve, ServedSession};
+use crate::support::{Host, assert_holds, elements, fixture, merged, read, wait_until, write};
 
+/// Makes a host whose scripted agent has the earlier sessions of `history.js`.
 fn with_history(config: &Value) -> Host {
     let host = Host::new();
     let env = json!({ "SETUP": read(fixture("history.js")), "FOLDER": host.project });
@@ -16,7 +19,7 @@ fn with_history(config: &Value) -> Host {
     host
 }
 
-/// How many pages were listed, and by how many processes.
+/// Returns how many pages were listed, and by how many processes.
 fn pages(host: &Host) -> String {
     host.sh("echo $(wc -l < /ahpd/mine/pages) $(sort -u /ahpd/mine/pages | wc -l)")
 }
@@ -30,7 +33,7 @@ fn the_agents_own_sessions_are_listed_to_the_page_limit_and_loaded_when_read() {
     let listed = client.request("listSessions", &json!({})).unwrap();
     assert_eq!(listed["items"].as_array().unwrap().len(), 2);
 
-    let turns = client.chat()["turns"].as_array().unwrap().iter();
+    let turns = elements(&client.chat()["turns"]);
     let turns: Vec<_> = turns
         .map(|turn| format!("{}: {}", turn["message"]["text"], said(turn)))
         .collect();
@@ -66,34 +69,36 @@ fn finds_share_a_fresh_listing_and_listings_an_idle_machine() {
 
 #[test]
 fn a_turn_keeps_its_id_across_a_restart_and_a_disposed_session_stays_gone() {
-    let mut it = Stage::on(
+    let mut served = ServedSession::on(
         with_history(&json!({ "sessionListMaxPages": 0 })),
         &json!({}),
     );
     let script = "for (const messageId of [' ', 'm1', 'm2']) await update({ sessionUpdate: \
         'agent_message_chunk', messageId, content: { type: 'text', text: 'a' } })";
-    it.client
+    served
+        .client
         .start_turn("chosen-by-the-client", &json!({ "text": script }));
-    it.client.end_of_turn();
-    it.client
+    served.client.end_of_turn();
+    served
+        .client
         .dispatch(&json!({ "type": "session/titleChanged", "title": "Kept" }))
         .unwrap();
 
-    let mut it = it.restart();
-    it.client.watch(SESSION);
+    let mut served = served.restart();
+    served.client.watch(SESSION);
     assert_eq!(
-        (
-            &it.client.chat()["turns"][1]["id"],
-            &it.client.state()["title"]
-        ),
-        (&json!("chosen-by-the-client"), &json!("Kept"))
+        served.client.chat()["turns"][1]["id"],
+        "chosen-by-the-client"
     );
-    assert_holds(&it.client.chat()["turns"][0]["id"], &["replay-"]);
-    it.client
+    assert_eq!(served.client.state()["title"], "Kept");
+    assert_holds(&served.client.chat()["turns"][0]["id"], &["replay-"]);
+    served
+        .client
         .request("disposeSession", &json!({ "channel": SESSION }))
         .unwrap();
     assert_eq!(
-        it.restart()
+        served
+            .restart()
             .client
             .request("listSessions", &json!({}))
             .unwrap()["items"],
@@ -103,11 +108,11 @@ fn a_turn_keeps_its_id_across_a_restart_and_a_disposed_session_stays_gone() {
 
 #[test]
 fn only_the_served_folders_can_be_read_or_given_a_session() {
-    let it = Stage::new(&json!({}));
-    crate::support::write(it.host.project.join("a"), "text");
-    std::os::unix::fs::symlink(&it.host.home, it.host.project.join("way-out")).unwrap();
-    let uri = |below: &str| format!("file://{}/{below}", it.host.root.display());
-    let ask = |method, below| it.client.request(method, &json!({ "uri": uri(below) }));
+    let served = ServedSession::new(&json!({}));
+    write(served.host.project.join("a"), "text");
+    std::os::unix::fs::symlink(&served.host.home, served.host.project.join("way-out")).unwrap();
+    let uri = |below: &str| format!("file://{}/{below}", served.host.root.display());
+    let ask = |method, below| served.client.request(method, &json!({ "uri": uri(below) }));
 
     assert_eq!(ask("resourceRead", "project/a").unwrap()["data"], "text");
     assert_eq!(
@@ -131,7 +136,10 @@ fn only_the_served_folders_can_be_read_or_given_a_session() {
         "workingDirectories": [uri("user")],
     });
     assert_holds(
-        it.client.request("createSession", &elsewhere).unwrap_err(),
+        served
+            .client
+            .request("createSession", &elsewhere)
+            .unwrap_err(),
         &["--folder"],
     );
 }

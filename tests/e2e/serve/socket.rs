@@ -8,19 +8,28 @@ use tokio_tungstenite::tungstenite::stream::MaybeTlsStream;
 use tokio_tungstenite::tungstenite::{self, WebSocket};
 
 use super::client::{ROOT, SESSION, chat_of, said};
-use super::{Serve, Stage};
+use super::{Serve, ServedSession};
 use crate::support::{Host, assert_holds, memory_of, read, write};
 
-struct Raw(WebSocket<MaybeTlsStream<TcpStream>>, Vec<Value>);
+/// A client that sends exactly the messages that a test writes.
+struct RawClient {
+    socket: WebSocket<MaybeTlsStream<TcpStream>>,
+    /// The messages that have come, and that no wait has taken yet.
+    unclaimed: Vec<Value>,
+}
 
-impl Raw {
+impl RawClient {
+    /// Connects with this `Origin`, or returns the HTTP status of the refusal.
     fn try_dial(url: &str, origin: &str) -> Result<Self, u16> {
         let mut request = url.into_client_request().unwrap();
         request
             .headers_mut()
             .insert("origin", origin.parse().unwrap());
         match tungstenite::connect(request) {
-            Ok((socket, _)) => Ok(Self(socket, Vec::new())),
+            Ok((socket, _)) => Ok(Self {
+                socket,
+                unclaimed: Vec::new(),
+            }),
             Err(tungstenite::Error::Http(response)) => Err(response.status().as_u16()),
             Err(other) => panic!("{other}"),
         }
@@ -35,24 +44,26 @@ impl Raw {
         if let Some(id) = id {
             message["id"] = id.into();
         }
-        self.0.send(message.to_string().into()).unwrap();
+        self.socket.send(message.to_string().into()).unwrap();
     }
 
     fn wait_for(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
         loop {
-            if let Some(at) = self.1.iter().position(&matches) {
-                return self.1.remove(at);
+            if let Some(at) = self.unclaimed.iter().position(&matches) {
+                return self.unclaimed.remove(at);
             }
-            self.1
-                .push(serde_json::from_slice(&self.0.read().unwrap().into_data()).unwrap());
+            let bytes = self.socket.read().unwrap().into_data();
+            self.unclaimed.push(serde_json::from_slice(&bytes).unwrap());
         }
     }
 
+    /// Sends a request whose id is its method, and returns the whole response.
     fn ask(&mut self, method: &str, params: &Value) -> Value {
         self.send(Some(method), method, params);
         self.wait_for(|message| message["id"] == method)
     }
 
+    /// Sends `initialize` with these versions, and returns the whole response.
     fn hello(&mut self, versions: &[&str]) -> Value {
         self.ask(
             "initialize",
@@ -80,7 +91,7 @@ fn a_token_is_always_required_and_a_web_page_is_refused() {
         (&serve.url, "null", 403),
     ] {
         assert_eq!(
-            Raw::try_dial(url, origin).err(),
+            RawClient::try_dial(url, origin).err(),
             Some(status),
             "{url} {origin}"
         );
@@ -107,15 +118,13 @@ fn each_version_is_spoken_and_another_is_refused() {
     let serve = Serve::start(&host, &[]);
     for version in ["0.9.0", "0.10.0", "1.0.0"] {
         assert_eq!(
-            Raw::dial(&serve).hello(&[version])["result"]["protocolVersion"],
+            RawClient::dial(&serve).hello(&[version])["result"]["protocolVersion"],
             version
         );
     }
-    let error = Raw::dial(&serve).hello(&["0.8.0"])["error"].take();
-    assert_eq!(
-        (&error["code"], &error["data"]["supportedVersions"][1]),
-        (&json!(-32005), &json!("0.10.0"))
-    );
+    let error = RawClient::dial(&serve).hello(&["0.8.0"])["error"].take();
+    assert_eq!(error["code"], -32005);
+    assert_eq!(error["data"]["supportedVersions"][1], "0.10.0");
 }
 
 #[test]
@@ -126,7 +135,7 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
         },
     }));
     let serve = Serve::start(&host, &[]);
-    let mut raw = Raw::dial(&serve);
+    let mut raw = RawClient::dial(&serve);
     let back = json!({ "clientId": "vscode", "lastSeenServerSeq": 0, "subscriptions": [ROOT] });
     assert!(raw.ask("ping", &json!({}))["error"].is_null());
     assert_eq!(raw.ask("reconnect", &back)["error"]["code"], -32008);
@@ -175,33 +184,31 @@ fn a_client_with_vs_codes_habits_runs_a_turn_and_is_answered_while_a_machine_sta
         "dispatchAction",
         &json!({ "channel": chat, "clientSeq": 3, "action": started }),
     );
-    assert!(
-        raw.wait_for(|it| it["params"]["origin"]["clientSeq"] == 2)["params"]["rejectionReason"]
-            .is_string()
-    );
-    raw.wait_for(|it| it["params"]["action"]["_meta"]["toolKind"] == "terminal");
-    raw.wait_for(|it| it["params"]["action"]["type"] == "chat/turnComplete");
+    let echo = raw.wait_for(|message| message["params"]["origin"]["clientSeq"] == 2);
+    assert!(echo["params"]["rejectionReason"].is_string());
+    raw.wait_for(|message| message["params"]["action"]["_meta"]["toolKind"] == "terminal");
+    raw.wait_for(|message| message["params"]["action"]["type"] == "chat/turnComplete");
     let items =
         raw.ask("completions", &json!({ "channel": chat, "text": "/f" }))["result"]["items"].take();
     assert_eq!(items[0]["attachment"]["_meta"]["command"], "fix");
     assert_eq!(
-        Raw::dial(&serve).ask("reconnect", &back)["result"]["type"],
+        RawClient::dial(&serve).ask("reconnect", &back)["result"]["type"],
         "replay"
     );
 }
 
 #[test]
 fn a_client_that_reads_nothing_is_cut_off_and_stalls_no_other() {
-    let mut it = Stage::new(&json!({}));
-    let mut slow = Raw::dial(&it.serve);
+    let mut served = ServedSession::new(&json!({}));
+    let mut slow = RawClient::dial(&served.serve);
     slow.hello(&["1.0.0"]);
     slow.ask("subscribe", &json!({ "channel": chat_of(SESSION) }));
 
-    let turn = it
+    let turn = served
         .client
         .turn("for (let n = 0; n < 24; n++) await say('x'.repeat(2 << 20))");
     assert_eq!(said(&turn).len(), 48 << 20);
-    let received: usize = std::iter::from_fn(|| slow.0.read().ok())
+    let received: usize = std::iter::from_fn(|| slow.socket.read().ok())
         .map(|message| message.len())
         .sum();
     assert!(received < 48 << 20, "{received}");
@@ -211,11 +218,11 @@ fn a_client_that_reads_nothing_is_cut_off_and_stalls_no_other() {
 fn a_message_that_is_too_large_is_refused_with_the_limit() {
     let host = Host::new();
     let serve = Serve::start(&host, &[]);
-    let mut raw = Raw::dial(&serve);
-    raw.0.send("x".repeat(65 << 20).into()).unwrap();
+    let mut raw = RawClient::dial(&serve);
+    raw.socket.send("x".repeat(65 << 20).into()).unwrap();
     assert_holds(raw.wait_for(|message| message["id"].is_null()), &["64 MiB"]);
-    assert_holds(raw.0.read().unwrap().to_text().unwrap(), &["64 MiB"]);
-    assert!(Raw::dial(&serve).ask("ping", &json!({}))["error"].is_null());
+    assert_holds(raw.socket.read().unwrap().to_text().unwrap(), &["64 MiB"]);
+    assert!(RawClient::dial(&serve).ask("ping", &json!({}))["error"].is_null());
 }
 
 #[test]
@@ -225,15 +232,16 @@ fn a_message_that_is_too_large_is_refused_with_the_limit() {
 )]
 fn a_subscriber_to_a_large_session_costs_one_more_copy_of_it() {
     const SIZE: usize = 40 << 20;
-    let mut it = Stage::new(&json!({}));
-    it.client
+    let mut served = ServedSession::new(&json!({}));
+    served
+        .client
         .turn("for (let n = 0; n < 10; n++) await say('x'.repeat(4 << 20))");
-    let pid = it.serve.child.0.id();
+    let pid = served.serve.child.0.id();
     // This sets the peak back to what the process has now.
     write(format!("/proc/{pid}/clear_refs"), "5");
     let before = memory_of(pid, "VmHWM");
 
-    let mut late = Raw::dial(&it.serve);
+    let mut late = RawClient::dial(&served.serve);
     late.hello(&["1.0.0"]);
     let answer = late.ask("subscribe", &json!({ "channel": chat_of(SESSION) }));
     assert_eq!(
