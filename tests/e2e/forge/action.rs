@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use super::Project;
 use super::github::{PULL_REQUEST, TOKEN};
-use super::{Project, write_script};
-use crate::support::{RealAgent, Run, Step, assert_holds, model, read, serve, tool, write};
+use crate::support::{
+    RealAgent, Run, Step, assert_holds, model, read, serve, tool, write, write_script,
+};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const ACTION: &str = include_str!("../../../action.yml");
 const PAGE: &str = include_str!("../../../docs/guides/ci.md");
 const VENDOR: &str = "generativelanguage.googleapis.com";
 
+/// Returns the page's YAML block at this position.
 fn recipe(position: usize) -> &'static str {
     let rest = PAGE.split("```yaml").nth(position + 1).unwrap();
     rest.split("```").next().unwrap()
@@ -27,6 +30,15 @@ fn use_gemini(project: &mut Project) {
         .host
         .env
         .insert("GEMINI_API_KEY", RealAgent::KEY.into());
+}
+
+/// Returns the value of a `${{ … }}` in a step's variables.
+fn evaluate<'a>(expression: &Value, inputs: &HashMap<&str, &'a str>) -> &'a str {
+    let expression = expression.as_str().unwrap();
+    match expression.trim_matches(['$', '{', '}', ' ']) {
+        "github.action_repository" => "acme/acp-runner",
+        input => inputs[input.strip_prefix("inputs.").unwrap()],
+    }
 }
 
 /// One run of the Action.
@@ -48,14 +60,7 @@ impl Job {
             .collect();
         values.extend([("agent", "gemini"), ("sha256", &checksum), ("token", TOKEN)]);
         values.extend(inputs.iter().copied());
-        let evaluate = |expression: &Value| match expression
-            .as_str()
-            .unwrap()
-            .trim_matches(['$', '{', '}', ' '])
-        {
-            "github.action_repository" => "acme/acp-runner",
-            input => values[input.strip_prefix("inputs.").unwrap()],
-        };
+
         let mut job = Self {
             temp,
             has_succeeded: true,
@@ -73,7 +78,7 @@ impl Job {
             }
             let mut bash = job.shell(project, &server);
             let variables = step["env"].as_object().unwrap().iter();
-            bash.envs(variables.map(|(name, expression)| (name, evaluate(expression))));
+            bash.envs(variables.map(|(name, expression)| (name, evaluate(expression, &values))));
             let ran = bash.args(["-eo", "pipefail", "-c", script]).run();
             job.log += &(ran.stdout + &ran.stderr);
             job.has_succeeded = ran.code == Some(0);
@@ -84,6 +89,7 @@ impl Job {
         job
     }
 
+    /// Returns a bash with the variables that GitHub's runner sets for a step.
     fn shell(&self, project: &Project, server: &str) -> std::process::Command {
         let added =
             std::fs::read_to_string(self.temp.join("path")).unwrap_or("/nonexistent".into());
@@ -134,6 +140,19 @@ fn serve_release(project: &Project, folder: &Path) -> (String, String) {
     (format!("http://127.0.0.1:{port}"), checksum.trim().into())
 }
 
+/// Asserts that the word `forged` is only in parts of the log in which GitHub obeys no command.
+fn assert_forgeries_are_inert(log: &str) {
+    let mut resume = None;
+    for line in log.lines() {
+        if let Some(word) = line.strip_prefix("::stop-commands::") {
+            resume = Some(format!("::{word}::"));
+        } else if resume.as_deref() == Some(line) {
+            resume = None;
+        }
+        assert!(resume.is_some() || !line.contains("forged"), "{line}");
+    }
+}
+
 #[test]
 #[ignore = "heavy: needs gh, and writes a bundle of parts"]
 fn the_action_makes_a_pull_request_of_an_issue_and_the_agents_text_stays_text() {
@@ -158,15 +177,7 @@ fn the_action_makes_a_pull_request_of_an_issue_and_the_agents_text_stays_text() 
         job.read("output"),
         &[&format!("pull-request={PULL_REQUEST}"), "cache-key="],
     );
-    let mut resume = None;
-    for line in job.log.lines() {
-        if let Some(word) = line.strip_prefix("::stop-commands::") {
-            resume = Some(format!("::{word}::"));
-        } else if resume.as_deref() == Some(line) {
-            resume = None;
-        }
-        assert!(resume.is_some() || !line.contains("forged"), "{line}");
-    }
+    assert_forgeries_are_inert(&job.log);
     let opened = github.lock().unwrap().pull_request.clone().unwrap();
     assert_eq!(opened["title"], "--mend $(it)");
     assert_holds(opened["body"].as_str().unwrap(), &[&fenced]);
@@ -193,7 +204,8 @@ fn the_cause_of_a_failure_is_in_the_summary_and_in_the_log() {
     project.add_github("gemini", &[(VENDOR, vendor)]);
 
     let forged = Job::run(&project, "forged", &[("prompt", "Go"), ("sha256", "00")]);
-    assert!(!forged.has_succeeded && !forged.temp.join("path").exists());
+    assert!(!forged.has_succeeded);
+    assert!(!forged.temp.join("path").exists());
     assert_holds(forged.read("summary"), &["does not have the checksum"]);
 
     let job = Job::run(&project, "job", &[("prompt", "Go")]);

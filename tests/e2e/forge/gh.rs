@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::github::{PULL_REQUEST, TOKEN};
-use super::{Project, answer_with, commit, forge_questions};
+use super::{Project, answer_forge_with, commit, forge_questions};
 use crate::support::{RealAgent, Step, Tmux, assert_holds, model, write};
 
 #[test]
@@ -100,7 +100,7 @@ fn gemini_commits_pushes_and_opens_a_pull_request_after_two_yeses_with_no_creden
         commands.map(|command| gemini.shell(command)).into(),
     );
     let mut editor = project.host.up(&["gemini"]);
-    answer_with(&mut editor, "yes");
+    answer_forge_with(&mut editor, "yes");
     let session = editor.open(&project.folder);
     editor.prompt(&session, "ship it").unwrap();
 
@@ -109,10 +109,8 @@ fn gemini_commits_pushes_and_opens_a_pull_request_after_two_yeses_with_no_creden
     assert_eq!(forge_questions(&editor).len(), 2);
     assert_eq!(project.subjects("login"), ["Mend the login", "first"]);
     let opened = github.lock().unwrap().pull_request.clone().unwrap();
-    assert_eq!(
-        [&opened["title"], &opened["headRefName"]],
-        ["Mend the login", "login"]
-    );
+    assert_eq!(opened["title"], "Mend the login");
+    assert_eq!(opened["headRefName"], "login");
 }
 
 #[test]
@@ -137,10 +135,8 @@ fn pr_opens_a_background_tasks_pull_request_and_updates_a_body_that_nobody_has_e
     };
     let opened = work("Mend the login", "echo two >a");
     assert_eq!(opened["title"], "Mend the login");
-    assert_eq!(
-        [&opened["headRefName"], &opened["baseRefName"]],
-        ["gemini/login", "main"]
-    );
+    assert_eq!(opened["headRefName"], "gemini/login");
+    assert_eq!(opened["baseRefName"], "main");
     assert_holds(
         opened["body"].as_str().unwrap(),
         &["```text\nDone, @all.\n```"],

@@ -13,8 +13,9 @@ use crate::support::{serve, tool};
 pub const TOKEN: &str = "gho_persons-token-0123456789";
 pub const PULL_REQUEST: &str = "https://github.com/acme/shop/pull/7";
 
+/// The one repository that the mock has, and what it has been asked.
 #[derive(Default)]
-pub struct State {
+pub struct MockGitHub {
     /// What each request was about: its path, and a query's variables.
     pub requests: Vec<String>,
     /// The fields with which the pull request was opened, as they have been edited since.
@@ -22,7 +23,7 @@ pub struct State {
     pub comments: Vec<String>,
 }
 
-pub type GitHub = Arc<Mutex<State>>;
+pub type GitHub = Arc<Mutex<MockGitHub>>;
 
 impl Project {
     /// Gives the person the real `gh`, signed in to a mock. `others` are further names and ports.
@@ -49,14 +50,10 @@ impl Project {
     }
 }
 
-impl State {
+impl MockGitHub {
     fn answer(&mut self, method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Response {
-        let header = |name| {
-            headers
-                .get(name)
-                .map_or("", |value| value.to_str().unwrap())
-        };
-        if !header("authorization").ends_with(TOKEN) {
+        let given = headers.get("authorization");
+        if !given.is_some_and(|value| value.to_str().unwrap().ends_with(TOKEN)) {
             return StatusCode::UNAUTHORIZED.into_response();
         }
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
@@ -89,6 +86,7 @@ impl State {
         axum::Json(answer).into_response()
     }
 
+    /// Answers a GraphQL request.
     fn query(&mut self, request: &Value) -> Value {
         let query = request["query"].as_str().unwrap();
         let input = &request["variables"]["input"];

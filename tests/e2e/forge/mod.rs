@@ -7,12 +7,11 @@ mod pr;
 mod push;
 mod servers;
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Ran, Run, write};
+use crate::support::{Editor, Host, Ran, Run, assert_holds, write, write_script};
 
 /// The address of a remote that [`Project::new`] serves with no network.
 const ADDRESS: &str = "git@github.com:acme/shop.git";
@@ -25,13 +24,9 @@ struct Project {
     remote: PathBuf,
 }
 
-fn write_script(path: &Path, lines: &str) {
-    write(path, format!("#!/bin/sh\n{lines}\n"));
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-}
-
 impl Project {
-    /// The person's `ssh` is a script that notes each call, and runs the command on this computer.
+    /// Makes the clone and its remote. The person's `ssh` is a script that notes each call, and
+    /// runs the command on this computer.
     fn new() -> Self {
         let host = Host::with_agent(&json!({}));
         let folder = host.folder("shop");
@@ -84,15 +79,15 @@ impl Project {
     }
 
     fn run(&self, args: &[&str]) -> Ran {
-        self.host.runner(args).current_dir(&self.folder).run()
+        self.host.run_in(&self.folder, args)
     }
 
     fn session(&self, flags: &[&str]) -> Session {
-        let mut editor = self.host.up(&[&["mine"], flags].concat());
-        let id = editor.open(&self.folder);
+        let (editor, id) = self.host.session_in(&self.folder, flags);
         Session { editor, id }
     }
 
+    /// Runs git in the remote, and returns what it printed.
     fn in_remote(&self, args: &[&str]) -> String {
         self.host
             .git(&self.remote, &[&["-c", "safe.directory=*"], args].concat())
@@ -104,6 +99,7 @@ impl Project {
         log.lines().map(str::to_owned).collect()
     }
 
+    /// Returns the names of the remote's refs, joined by spaces.
     fn branches(&self) -> String {
         self.in_remote(&["for-each-ref", "--format=%(refname:short)"])
             .trim()
@@ -115,6 +111,7 @@ impl Project {
     }
 }
 
+/// A session of the scripted agent in the clone.
 struct Session {
     editor: Editor,
     id: String,
@@ -131,17 +128,19 @@ fn forge_question(params: &Value) -> Option<String> {
     let about = params["_meta"]["acp-runner"]["question"].as_str()?;
     let call = &params["toolCall"];
     let text = call["content"][0]["content"]["text"].as_str()?;
-    let is_about_forge = ["push", "pull-request", "comment", "forge-read"].contains(&about);
-    is_about_forge.then(|| format!("{}\n{text}\n{}", call["title"], params["options"]))
+    if !["push", "pull-request", "comment", "forge-read"].contains(&about) {
+        return None;
+    }
+    Some(format!("{}\n{text}\n{}", call["title"], params["options"]))
 }
 
 /// Has the editor answer the questions about a forge with this option. It lets the agent's own
 /// tools run, and says no to all else.
-fn answer_with(editor: &mut Editor, option: &'static str) {
+fn answer_forge_with(editor: &mut Editor, option: &'static str) {
     editor.respond = Box::new(move |request| {
         let params = &request["params"];
         Some(if forge_question(params).is_some() {
-            json!({ "outcome": { "outcome": "selected", "optionId": option } })
+            Editor::selected(option)
         } else if params["_meta"]["acp-runner"].is_null() {
             Editor::choose(request, "allow_once")
         } else {
@@ -151,13 +150,15 @@ fn answer_with(editor: &mut Editor, option: &'static str) {
 }
 
 fn forge_questions(editor: &Editor) -> Vec<String> {
-    let all = editor.calls("session/request_permission").into_iter();
+    let all = editor.questions().into_iter();
     all.filter_map(forge_question).collect()
 }
 
 impl Session {
+    /// Has the agent run a command, and answers each question about a forge with the option
+    /// `answer`.
     fn sh(&mut self, answer: &'static str, command: &str) -> Outcome {
-        answer_with(&mut self.editor, answer);
+        answer_forge_with(&mut self.editor, answer);
         self.editor.heard.clear();
         let printed = self.editor.sh(&self.id, &format!("{{ {command}\n}} 2>&1"));
         Outcome {
@@ -168,7 +169,8 @@ impl Session {
 }
 
 impl Outcome {
-    /// Asserts that it was printed, and that one question had these pieces.
+    /// Asserts that there was one question, with these pieces, and that the command printed those.
+    /// Returns the question.
     #[track_caller]
     fn asked(&self, question: &[&str], printed: &[&str]) -> &str {
         assert_eq!(
@@ -178,19 +180,20 @@ impl Outcome {
             self.questions,
             self.printed
         );
-        crate::support::assert_holds(&self.questions[0], question);
-        crate::support::assert_holds(&self.printed, printed);
+        assert_holds(&self.questions[0], question);
+        assert_holds(&self.printed, printed);
         &self.questions[0]
     }
 
+    /// Asserts that there was no question, and that the command printed these pieces.
     #[track_caller]
     fn unasked(&self, printed: &[&str]) {
         assert!(self.questions.is_empty(), "{:?}", self.questions);
-        crate::support::assert_holds(&self.printed, printed);
+        assert_holds(&self.printed, printed);
     }
 }
 
-/// A command that changes a file and commits it.
+/// Returns a command that changes a file and commits it.
 fn commit(file: &str, subject: &str) -> String {
     format!(
         "mkdir -p $(dirname {file}); echo {subject} >>{file}

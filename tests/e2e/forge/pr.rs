@@ -1,12 +1,13 @@
-//! `acp-runner pr`
+//! `pr`, which pushes a task's branch.
 
 use serde_json::json;
 
-use super::{Project, write_script};
-use crate::support::{assert_holds, read};
+use super::Project;
+use crate::support::{assert_holds, read, write_script};
 
 impl Project {
-    /// One turn of a task, whose prompt begins with `subject`.
+    /// Takes one turn whose prompt begins with `subject`, and in which the agent runs a shell
+    /// command.
     pub(super) fn work(&self, flags: &[&str], subject: &str, command: &str) {
         let prompt = format!(
             "{subject}:\nsh({}); await say('Done, @all.')",

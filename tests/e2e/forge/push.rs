@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{ADDRESS, Project, answer_with, commit, forge_question, forge_questions, write_script};
-use crate::support::{assert_holds, read, wait_until, write};
+use super::{ADDRESS, Project, answer_forge_with, commit, forge_question, forge_questions};
+use crate::support::{Editor, assert_holds, read, wait_until, write, write_script};
 
 const ALWAYS: &str = "Always for this branch";
 
@@ -49,11 +49,8 @@ fn a_push_names_what_it_does_and_always_covers_only_additions_to_its_branch() {
         ("git tag v1; git push origin v1".into(), "New tag `v1`"),
     ] {
         let outcome = session.sh("no", &command);
-        assert!(
-            !outcome
-                .asked(&[words], &["the user said no"])
-                .contains(ALWAYS)
-        );
+        let question = outcome.asked(&[words], &["the user said no"]);
+        assert!(!question.contains(ALWAYS));
     }
     assert_eq!(project.subjects("login"), ["third", "second", "first"]);
 
@@ -187,11 +184,9 @@ fn a_question_outlives_its_command_and_with_nobody_to_ask_nothing_is_pushed() {
         return sh('git push origin login 2>&1')";
     let prompt = editor.send_prompt(&session.id, script);
     let question = editor.wait_for(|message| forge_question(&message["params"]).is_some());
-    editor.wait_for(|message| message["params"]["update"]["content"]["text"] == "ended");
-    answer_with(editor, "no");
-    let yes = json!({ "outcome": { "outcome": "selected", "optionId": "yes" } });
-    editor
-        .write_line(&json!({ "jsonrpc": "2.0", "id": question["id"], "result": yes }).to_string());
+    editor.wait_for_text("ended");
+    answer_forge_with(editor, "no");
+    editor.reply(&question, &Editor::selected("yes"));
     editor.answer(prompt).unwrap();
     wait_until("it has arrived", || project.branches() == "login main");
     assert_eq!(forge_questions(editor).len(), 1);

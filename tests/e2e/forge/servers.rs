@@ -3,16 +3,10 @@
 use std::process::{Command, Stdio};
 
 use super::{Project, commit};
-use crate::engines::free_port;
-use crate::support::{Daemon, Run, assert_holds, tool, wait_until, write};
+
+use crate::support::{Daemon, Run, assert_holds, free_port, tool, wait_for_port, write};
 
 const PASSWORD: &str = "forge-password-0123456789";
-
-fn wait_for_port(port: u16) {
-    wait_until("it listens", || {
-        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
-}
 
 /// Starts Gitea as `https://forge.test`, with the user `me`. It refuses to run as root.
 fn start_gitea(project: &mut Project) -> Daemon {

@@ -2,20 +2,17 @@
 
 use serde_json::json;
 
-use super::{answer_with, session_in, subjects};
+use super::{subjects, untrusted_session};
 use crate::mcp::{host_with, with_client};
-use crate::support::{Host, Run, assert_holds, serve};
+use crate::support::{Host, Run, assert_holds, serve_text};
 
 #[test]
 fn a_host_that_is_allowed_always_is_open_in_that_folder_alone_until_it_is_forgotten() {
     let mut host = Host::with_agent(&json!({}));
-    host.behind_proxy(
-        "node",
-        &[("files.test", serve(axum::Router::new().fallback("served")))],
-    );
+    host.behind_proxy("node", &[("files.test", serve_text("served"))]);
     let visit = |folder: &str, option: &'static str| {
-        let (mut editor, session) = session_in(&host, folder, &[]);
-        answer_with(&mut editor, option);
+        let (mut editor, session) = untrusted_session(&host, folder, &[]);
+        editor.answer_with(option);
         let printed = editor.sh(
             &session,
             "curl -s https://files.test; curl -sf -d sent https://files.test",
@@ -50,7 +47,7 @@ fn a_host_that_is_allowed_always_is_open_in_that_folder_alone_until_it_is_forgot
 fn a_tool_that_is_allowed_always_is_in_the_folders_next_machine() {
     let host = host_with(&json!({}));
     let (mut editor, session) = host.session(&[]);
-    answer_with(&mut editor, "always");
+    editor.answer_with("always");
     with_client(
         &mut editor,
         &session,

@@ -4,8 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{answer_with, session_in, subjects};
-use crate::support::{Daemon, Editor, Host, assert_holds, fixture, read, serve, wait_until, write};
+use super::{subjects, untrusted_session};
+use crate::support::{
+    Daemon, Editor, Host, assert_holds, fixture, free_port, read, serve_text, wait_until, write,
+};
 
 const COMPOSE: &str = r#"
 services:
@@ -24,6 +26,7 @@ services:
     depends_on: { api: { condition: service_healthy } }
 "#;
 
+/// Makes the image `small` in the machine's Docker.
 fn make_image(editor: &mut Editor, session: &str) {
     let printed = editor.sh(session, &read(fixture("small-image.sh")));
     assert_eq!(printed, "", "{}", editor.said());
@@ -37,6 +40,7 @@ fn write_compose_project(host: &Host) {
     );
 }
 
+/// Lists the ids of the project's sidecars, running or not.
 fn sidecars(host: &Host) -> Vec<String> {
     let folder = format!(
         "--filter=label=acp-runner.folder={}",
@@ -56,7 +60,7 @@ fn sidecars(host: &Host) -> Vec<String> {
 pub fn runs_containers_that_reach_nothing_else(host: &Host) {
     write_compose_project(host);
     write(host.user.join("private"), "the person's");
-    let hosts_own = serve(axum::Router::new().fallback("the host's"));
+    let hosts_own = serve_text("the host's");
     let (mut editor, session) = host.session(&["--docker", "--no-ask"]);
     assert_eq!(editor.sh(&session, "echo idle"), "idle");
     assert_eq!(sidecars(host), [""; 0], "it starts at first use");
@@ -111,7 +115,7 @@ fn containers_run_and_reach_nothing_else_and_their_images_last() {
 
     host.scripted_agent(&json!({ "machine": { "memory": "2g", "cpus": 2 } }));
     let (mut editor, session) = host.session(&[]);
-    answer_with(&mut editor, "always");
+    editor.answer_with("always");
     let script = "docker ps --quiet; docker run --rm small id -u";
     assert_eq!(
         editor.sh(&session, script),
@@ -126,12 +130,10 @@ fn containers_run_and_reach_nothing_else_and_their_images_last() {
             .json()
     };
     let both = [limits(&host.containers()[0]), limits(&sidecars(&host)[0])];
-    let sums = [0, 1, 2].map(|kind| {
-        both.iter()
-            .map(|limits| limits[kind].as_u64().unwrap())
-            .sum::<u64>()
-    });
-    assert_eq!(sums, [2 << 30, 4096, 2_000_000_000]);
+    let sum = |kind: usize| both[0][kind].as_u64().unwrap() + both[1][kind].as_u64().unwrap();
+    assert_eq!(sum(0), 2 << 30);
+    assert_eq!(sum(1), 4096);
+    assert_eq!(sum(2), 2_000_000_000);
 
     host.docker(&["kill", &sidecars(&host)[0]]).ok();
     assert_eq!(editor.sh(&session, script), "0");
@@ -145,7 +147,7 @@ fn containers_run_and_reach_nothing_else_and_their_images_last() {
 fn docker_is_off_until_asked_for_and_an_untrusted_folder_cannot_ask() {
     let host = Host::with_agent(&json!({}));
     let script = "docker ps; ls /run/docker.sock";
-    let (mut editor, session) = session_in(&host, "stranger", &["--mode", "unrestricted"]);
+    let (mut editor, session) = untrusted_session(&host, "stranger", &["--mode", "unrestricted"]);
     editor.allow_everything();
     assert_holds(
         editor.sh(&session, script),
@@ -191,7 +193,7 @@ fn two_tasks_of_a_person_who_is_not_root_run_one_compose_file_at_once() {
 fn a_registry_that_is_open_for_downloads_serves_pulls_and_takes_no_push() {
     let mut host = Host::with_agent(&json!({}));
     host.run(&["tools", "--install", "--tool", "docker"]).ok();
-    let port = crate::engines::free_port();
+    let port = free_port();
     let settings = json!({
         "version": "0.1",
         "log": { "level": "error", "accesslog": { "disabled": true } },
@@ -218,8 +220,8 @@ fn a_registry_that_is_open_for_downloads_serves_pulls_and_takes_no_push() {
     );
     assert_holds(pushed, &["latest: digest"]);
 
-    let (mut editor, session) = session_in(&host, "stranger", &["--docker"]);
-    answer_with(&mut editor, "downloads");
+    let (mut editor, session) = untrusted_session(&host, "stranger", &["--docker"]);
+    editor.answer_with("downloads");
     assert_eq!(
         editor.sh(&session, "docker images --quiet"),
         "",

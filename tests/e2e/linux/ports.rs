@@ -1,21 +1,14 @@
 //! Ports that open while a machine runs.
 
-use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
-use super::{answer_with, session_in, subjects};
+use super::{subjects, untrusted_session};
 use crate::mcp::{host_with, with_client};
-use crate::support::{Editor, Host, assert_holds, serve, wait_until};
-
-/// Takes a port of the host's that the kernel would not have chosen by itself.
-pub fn take_low_port() -> (TcpListener, u16) {
-    let ports = std::iter::repeat_with(|| fastrand::u16(10_000..30_000));
-    let mut taken =
-        ports.filter_map(|port| Some((TcpListener::bind(("127.0.0.1", port)).ok()?, port)));
-    taken.next().unwrap()
-}
+use crate::support::{
+    Editor, Host, assert_holds, free_low_port, serve_text, take_low_port, text_between, wait_until,
+};
 
 /// Returns a shell command that leaves a server behind, which says `hello` at `port`.
 pub fn server(port: u16) -> String {
@@ -32,23 +25,13 @@ fn published(editor: &mut Editor, port: u16) -> u16 {
     let told = editor
         .wait_for(|message| message.to_string().contains(&start))
         .to_string();
-    told.split(&start)
-        .nth(1)
-        .unwrap()
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
+    text_between(&told, &start, " ").parse().unwrap()
 }
 
+/// Connects to a port on the host, and returns all that the server says.
 pub fn greeting_at(port: u16) -> String {
-    let mut heard = String::new();
-    TcpStream::connect(("127.0.0.1", port))
-        .unwrap()
-        .read_to_string(&mut heard)
-        .unwrap();
-    heard
+    let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    std::io::read_to_string(socket).unwrap()
 }
 
 #[test]
@@ -56,7 +39,7 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
     let (_persons_own, taken) = take_low_port();
-    let agents_own = take_low_port().1;
+    let agents_own = free_low_port();
     editor.eval(
         &session,
         &format!("require('net').createServer().listen({agents_own})"),
@@ -66,7 +49,7 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
     assert_ne!(other, taken);
     assert_eq!(greeting_at(other), "hello");
 
-    let free = take_low_port().1;
+    let free = free_low_port();
     editor.sh(&session, &server(free));
     assert_eq!(published(&mut editor, free), free);
     assert_eq!(greeting_at(free), "hello");
@@ -85,10 +68,11 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
 #[test]
 fn elsewhere_a_server_is_opened_only_by_a_yes_which_can_be_remembered() {
     let host = Host::with_agent(&json!({}));
-    let port = take_low_port().1;
+    let port = free_low_port();
     let start = |option: &'static str| {
-        let (mut editor, session) = session_in(&host, "stranger", &["--mode", "unrestricted"]);
-        answer_with(&mut editor, option);
+        let (mut editor, session) =
+            untrusted_session(&host, "stranger", &["--mode", "unrestricted"]);
+        editor.answer_with(option);
         editor.sh(&session, &server(port));
         (editor, session)
     };
@@ -116,7 +100,8 @@ fn elsewhere_a_server_is_opened_only_by_a_yes_which_can_be_remembered() {
 #[test]
 fn the_person_or_the_agent_with_a_yes_reaches_a_service_on_the_host() {
     let host = host_with(&json!({}));
-    let [first, second] = ["first", "second"].map(|name| serve(axum::Router::new().fallback(name)));
+    let first = serve_text("first");
+    let second = serve_text("second");
     let (mut editor, session) = host.session(&["--mode", "unrestricted"]);
     let fetch =
         |editor: &mut Editor, port: u16| editor.sh(&session, &format!("curl -s 127.0.0.1:{port}"));
@@ -137,7 +122,7 @@ fn the_person_or_the_agent_with_a_yes_reaches_a_service_on_the_host() {
     editor.close().ok();
 
     let (mut editor, session) = host.session(&[]);
-    answer_with(&mut editor, "always");
+    editor.answer_with("always");
     assert_holds(request(&mut editor, &session), &["now reaches"]);
     assert_eq!(subjects(&editor), ["port"]);
     assert_eq!(

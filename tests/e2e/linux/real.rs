@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use super::ports::{greeting_at, server, take_low_port};
+use super::ports::{greeting_at, server};
 use crate::support::{
-    Host, RealAgent, Run, Step, Tmux, assert_holds, fixture, model, read, serve, wait_until, write,
+    Host, RealAgent, Run, Step, assert_holds, fixture, free_low_port, model, read, serve_text,
+    wait_until, write_files,
 };
+use crate::tui::start_tui;
 
 /// Runs the README's command on a new folder with these files, and returns what the commands
 /// printed.
@@ -17,9 +19,7 @@ fn run_in_project(files: &[(&str, &str)], flags: &[&str], commands: &[&str]) -> 
     gemini.install(&host, &model, &json!({}));
     host.cut_off_vendor(gemini.id);
     host.project = host.folder("stranger");
-    for (name, text) in files {
-        write(host.project.join(name), text);
-    }
+    write_files(&host.project, files);
     model.script(
         "make the tests pass",
         commands
@@ -174,13 +174,10 @@ fn tui_asks_about_a_host_and_a_port() {
     let model = model();
     let gemini = RealAgent::GEMINI;
     host.run(&["parts", "build", "gemini"]).ok();
-    host.behind_proxy(
-        "node",
-        &[("files.test", serve(axum::Router::new().fallback("served")))],
-    );
+    host.behind_proxy("node", &[("files.test", serve_text("served"))]);
     host.project = host.folder("stranger");
     gemini.install(&host, &model, &json!({}));
-    let port = take_low_port().1;
+    let port = free_low_port();
     let steps = [
         gemini.shell("curl -s https://files.test"),
         gemini.shell(&format!("setsid {}\nsleep 1", server(port))),
@@ -189,19 +186,7 @@ fn tui_asks_about_a_host_and_a_port() {
         "do the work",
         [&steps[..], &[Step::Say("all-is-done".into())]].concat(),
     );
-    let terminal = Tmux::start(
-        &host,
-        &[
-            "tui",
-            "gemini",
-            "--workspace",
-            "copy",
-            "--",
-            "--yolo",
-            "-i",
-            "do the work",
-        ],
-    );
+    let terminal = start_tui(&host, gemini, &[], &["--yolo", "-i", "do the work"]);
     let answer = |question: &str, number: &str| {
         terminal.shows(question);
         // Keys count only once the person has had time to see the question.

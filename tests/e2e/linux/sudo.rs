@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{answer_with, session_in, subjects};
+use super::{subjects, untrusted_session};
 use crate::support::{Host, Run, assert_holds, read, wait_until, write};
 
 /// Checks that `sudo` gives root over the machine's system, and nothing beyond it.
@@ -67,8 +67,8 @@ fn sudo_gives_a_person_who_is_not_root_the_machines_system_and_nothing_else() {
 #[test]
 fn what_apt_installed_is_in_that_folders_next_machine_and_in_no_other() {
     let host = Host::with_agent(&json!({}));
-    let (mut editor, session) = session_in(&host, "stranger", &["--task", "first"]);
-    answer_with(&mut editor, "packages");
+    let (mut editor, session) = untrusted_session(&host, "stranger", &["--task", "first"]);
+    editor.answer_with("packages");
     assert_holds(
         editor.sh(&session, "bash -c tree"),
         &["`sudo apt-get install -y tree` adds it"],
@@ -84,7 +84,7 @@ fn what_apt_installed_is_in_that_folders_next_machine_and_in_no_other() {
 
     let has_tree = |folder: &str, flags: &[&str]| {
         let (mut editor, session) =
-            session_in(&host, folder, &[flags, &["--network", "none"]].concat());
+            untrusted_session(&host, folder, &[flags, &["--network", "none"]].concat());
         let found = editor.sh(&session, "command -v tree") == "/usr/bin/tree";
         assert_eq!(host.run(&["ps", "--json"]).json()[0]["task"], json!(null));
         let said = editor.said();
@@ -157,13 +157,7 @@ fn a_service_runs_and_another_agent_gets_the_folders_packages_by_name() {
 fn an_image_of_ones_own_is_handed_over_once_sudo_has_been_called_in_it() {
     let mut host = Host::with_agent(&json!({}));
     host.become_ordinary_user();
-    let base = host
-        .docker(&[
-            "images",
-            "--format={{.Repository}}:{{.Tag}}",
-            "acp-runner/base",
-        ])
-        .ok();
+    let base = host.base_images();
     let context = host.folder("image");
     write(
         context.join("Dockerfile"),
