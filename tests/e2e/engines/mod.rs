@@ -3,8 +3,7 @@
 mod newer;
 mod qemu;
 
-use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -12,21 +11,13 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use crate::support::{
-    Editor, Host, OwnEngine, RealAgent, Run, Step, assert_holds, model, outside_cargo, read,
-    registry, wait_until, write,
+    Daemon, Editor, Host, OwnEngine, RealAgent, Run, Step, assert_holds, free_port, model,
+    outside_cargo, read, registry, wait_for_port, wait_until, write,
 };
 
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
-}
-
-/// The real goose writes a file and calls a tool of the host's. Returns all that the editor was
-/// told.
-fn main_job(host: &Host, mut up: Command) -> String {
+/// Checks the main job: the real goose writes a file and calls a tool of the host's. `runner`
+/// starts the runner, and has no arguments for it yet.
+fn main_job(host: &Host, mut runner: Command) {
     let model = model();
     let goose = RealAgent::GOOSE;
     goose.install(host, &model, &json!({}));
@@ -36,13 +27,13 @@ fn main_job(host: &Host, mut up: Command) -> String {
         Step::Say("done".into()),
     ];
     model.script("work", steps);
-    let owner = std::os::unix::fs::MetadataExt::uid(&host.project.metadata().unwrap());
+    let owner = host.project.metadata().unwrap().uid();
     Command::new("chown")
         .args(["-R", &owner.to_string()])
         .arg(&host.home)
         .run()
         .ok();
-    let mut editor = Editor::launch(up.args(["up", "goose", "--network", "none"]));
+    let mut editor = Editor::launch(runner.args(["up", "goose", "--network", "none"]));
     editor.allow_everything();
     editor.initialize().unwrap();
     let session = editor.open(&host.project);
@@ -55,39 +46,29 @@ fn main_job(host: &Host, mut up: Command) -> String {
         model.results("work"),
         editor.said()
     );
-    assert_eq!(
-        (
-            read(&made).as_str(),
-            std::os::unix::fs::MetadataExt::uid(&made.metadata().unwrap())
-        ),
-        ("lo\n", owner)
-    );
+    assert_eq!(read(&made), "lo\n");
+    assert_eq!(made.metadata().unwrap().uid(), owner);
     assert_holds(&model.results("work").unwrap()[1], &["allowedHosts"]);
-    let said = editor.said();
     editor.close().ok();
-    said
 }
 
 /// Runs a command of the checkout's `x`, and returns the last line that it printed.
-fn x(command: &str) -> String {
-    let x = Path::new(env!("CARGO_MANIFEST_DIR")).join("x");
-    outside_cargo(x)
-        .arg(command)
-        .run()
-        .ok()
-        .lines()
-        .last()
-        .unwrap_or_default()
-        .to_owned()
+fn run_x(command: &str) -> String {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("x");
+    let printed = outside_cargo(script).arg(command).run().ok();
+    printed.lines().last().unwrap_or_default().to_owned()
 }
 
 /// The root of a tree of Debian's unstable suite.
-static SID: LazyLock<String> = LazyLock::new(|| x("sid"));
+static SID: LazyLock<String> = LazyLock::new(|| run_x("sid"));
 
 #[test]
 #[ignore = "heavy: checks every library twice more"]
 fn all_the_code_compiles_for_macos_and_for_linux_on_arm64() {
-    assert_eq!(x("cross"), "aarch64-apple-darwin aarch64-unknown-linux-gnu");
+    assert_eq!(
+        run_x("cross"),
+        "aarch64-apple-darwin aarch64-unknown-linux-gnu"
+    );
 }
 
 /// Has the scripted agent edit and commit in a live folder whose objects cannot be mounted.
@@ -110,8 +91,8 @@ pub fn mirrors_with_no_mount(host: &Host) {
         "one\ntwo\n?? .env\n"
     );
     person("echo three > a; git commit -qam person; echo four > a; git stash -q");
-    let look = "git log -1 --format=%s; git stash pop -q; cat a";
-    assert_eq!(editor.sh(&session, look), "person\nfour");
+    let inspect = "git log -1 --format=%s; git stash pop -q; cat a";
+    assert_eq!(editor.sh(&session, inspect), "person\nfour");
     editor.close().ok();
     assert_eq!(
         person("cat a; git stash list; git fsck --no-dangling"),
@@ -119,8 +100,9 @@ pub fn mirrors_with_no_mount(host: &Host) {
     );
 }
 
+/// Checks the main job, a live folder and tasks on an engine that shares no files with the host.
 fn runs_remotely(host: &Host) {
-    main_job(host, host.runner([""; 0]));
+    main_job(host, host.program(&host.binary));
     host.scripted_agent(&json!({}));
     mirrors_with_no_mount(host);
     assert_eq!(host.run(&["ps", "--json"]).json(), json!([]));
@@ -184,7 +166,7 @@ fn podman_runs_the_main_job_builds_a_part_and_outlives_no_runner() {
     let engine = podman(tempfile::tempdir().unwrap(), &[]);
     let mut host = Host::with_agent(&json!({}));
     engine.serve(&mut host, &["node"]);
-    main_job(&host, host.runner([""; 0]));
+    main_job(&host, host.program(&host.binary));
     host.run(&["doctor"]).ok();
 
     let (mut editor, session) = host.session(&["--workspace", "copy"]);
@@ -194,6 +176,7 @@ fn podman_runs_the_main_job_builds_a_part_and_outlives_no_runner() {
     assert_eq!(host.run(&["apply", "mine"]).ok(), "added b\n");
 }
 
+/// A wrapper that runs a command as the user `nobody`.
 const AS_NOBODY: [&str; 6] = [
     "setpriv",
     "--reuid",
@@ -203,8 +186,8 @@ const AS_NOBODY: [&str; 6] = [
     "--clear-groups",
 ];
 
-/// The wrapper of a rootless engine. It has a mount namespace, so that the host's own list of
-/// subordinate ids is left alone.
+/// Returns the wrapper of a rootless engine. It has a mount namespace, so that the host's own list
+/// of subordinate ids is left alone.
 fn rootless() -> Vec<&'static str> {
     let script = r#"echo nobody:200000:65536 >"$HOME/subordinate"; chown nobody "$HOME"
         for list in /etc/subuid /etc/subgid; do mount --bind "$HOME/subordinate" $list; done
@@ -216,6 +199,7 @@ fn rootless() -> Vec<&'static str> {
     .concat()
 }
 
+/// Checks the main job and private volumes for the user `nobody`.
 fn main_job_as_nobody(engine: &OwnEngine) {
     let mut host = Host::new();
     engine.serve(&mut host, &["goose"]);
@@ -249,11 +233,7 @@ fn main_job_as_nobody(engine: &OwnEngine) {
     };
     fill();
     fill();
-    let private = host
-        .volumes()
-        .into_iter()
-        .find(|name| name.contains("-private-"))
-        .unwrap();
+    let private = host.volume_with("-private-");
     host.docker(&["volume", "rm", &private]).ok();
     fill();
 }
@@ -298,10 +278,8 @@ fn a_folder_that_the_engine_does_not_share_is_mirrored_or_copied() {
     host.env.clear();
 }
 
-#[test]
-#[ignore = "heavy: starts an ssh server"]
-fn docker_over_ssh_mirrors_a_live_folder() {
-    let mut host = Host::new();
+/// Starts an ssh server on loopback, and has `host` reach the shared engine through it.
+fn reach_engine_over_ssh(host: &mut Host) -> Daemon {
     let keys = host.folder("keys");
     for name in ["server", "client"] {
         Command::new("ssh-keygen")
@@ -321,17 +299,23 @@ fn docker_over_ssh_mirrors_a_live_folder() {
         format!("{keys}/sshd_config"),
         server + &format!("ListenAddress 127.0.0.1\nPidFile {keys}/pid\n"),
     );
+
     std::fs::create_dir_all("/run/sshd").unwrap();
-    let port = free_port().to_string();
+    let port = free_port();
     let mut sshd = Command::new("/usr/sbin/sshd");
-    let sshd = crate::support::Daemon(
-        sshd.args(["-D", "-p", &port, "-f", &format!("{keys}/sshd_config")])
-            .spawn()
-            .unwrap(),
+    let sshd = Daemon(
+        sshd.args([
+            "-D",
+            "-p",
+            &port.to_string(),
+            "-f",
+            &format!("{keys}/sshd_config"),
+        ])
+        .spawn()
+        .unwrap(),
     );
-    wait_until("it listens", || {
-        std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()
-    });
+    wait_for_port(port);
+
     // ssh reads its settings from the account's own home, whatever HOME says.
     let client = format!(
         "#!/bin/sh\nexec /usr/bin/ssh -F none -i {keys}/client -o StrictHostKeyChecking=no \
@@ -346,6 +330,14 @@ fn docker_over_ssh_mirrors_a_live_folder() {
         ("PATH", format!("{keys}:{path}")),
         ("DOCKER_HOST", format!("ssh://root@127.0.0.1:{port}")),
     ]);
+    sshd
+}
+
+#[test]
+#[ignore = "heavy: starts an ssh server"]
+fn docker_over_ssh_mirrors_a_live_folder() {
+    let mut host = Host::new();
+    let sshd = reach_engine_over_ssh(&mut host);
 
     runs_remotely(&host);
     drop(sshd);
@@ -356,6 +348,7 @@ fn docker_over_ssh_mirrors_a_live_folder() {
     host.env.clear();
 }
 
+/// Writes an authority, and one certificate that serves both the engine and its client.
 fn make_certificates(folder: &Path) {
     let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
         $new -subj /CN=ca -keyout ca.key -out ca.pem
@@ -375,8 +368,10 @@ fn docker_over_tls_mirrors_a_live_folder_by_variables_and_by_context() {
     let address = format!("tcp://127.0.0.1:{}", free_port());
     let keys = host.folder("keys");
     make_certificates(&keys);
-    let [authority, certificate, key] =
-        ["ca.pem", "cert.pem", "key.pem"].map(|name| keys.join(name).display().to_string());
+    let path_of = |name: &str| keys.join(name).display().to_string();
+    let authority = path_of("ca.pem");
+    let certificate = path_of("cert.pem");
+    let key = path_of("key.pem");
     let engine = OwnEngine::docker(&json!({
         "hosts": [address],
         "tlsverify": true,

@@ -6,14 +6,15 @@ use super::{SID, has_sudo_and_docker, main_job, main_job_as_nobody, podman, root
 use crate::faults::serves_thousands_of_connections;
 use crate::support::{Host, OwnEngine, assert_holds, read};
 
-/// Puts sid's programs in the place of the host's, for the engine alone. It still sees the folders.
+/// Returns a wrapper that puts sid's programs in the place of the host's, for the engine alone. It
+/// still sees the folders.
 fn in_sid() -> Vec<&'static str> {
     let script = r#"mount --bind "$0/etc" /etc; mount --bind "$0/usr" /usr
         PATH=/usr/sbin:/usr/bin exec "$@""#;
     vec!["unshare", "--mount", "sh", "-ec", script, &SID]
 }
 
-/// Returns the major version.
+/// Returns the engine's major version.
 fn version_of(host: &Host) -> u32 {
     let version = host
         .docker(&["version", "--format", "{{.Server.Version}}"])
@@ -21,7 +22,8 @@ fn version_of(host: &Host) -> u32 {
     version.split('.').next().unwrap().parse().unwrap()
 }
 
-/// Only the base image and Node are brought over, so goose's part is built on this engine.
+/// Checks a build, `check`, the main job and a task. Only the base image and Node are brought over,
+/// so goose's part is built on this engine.
 fn builds_checks_works_and_copies(engine: &OwnEngine) -> Host {
     let mut host = Host::with_agent(&json!({}));
     engine.serve(&mut host, &["node"]);
@@ -30,7 +32,7 @@ fn builds_checks_works_and_copies(engine: &OwnEngine) -> Host {
         &["building part goose"],
     );
     host.run(&["check", "goose", "--timeout", "5m"]).ok();
-    main_job(&host, host.runner([""; 0]));
+    main_job(&host, host.program(&host.binary));
     host.run(&["doctor"]).ok();
 
     host.run(&["run", "mine", "sh('echo new > b')", "--task", "one"])
@@ -57,13 +59,7 @@ fn docker_28_with_the_containerd_store_does_it_all_for_root_and_for_another_user
     assert!(version_of(&host) >= 28);
     assert_holds(host.docker(&["info"]).ok(), &["io.containerd.snapshotter"]);
 
-    let image = host
-        .docker(&[
-            "images",
-            "--format={{.Repository}}:{{.Tag}}",
-            "acp-runner/base",
-        ])
-        .ok();
+    let image = host.base_images();
     let limit = [
         "run",
         "--rm",
@@ -90,11 +86,11 @@ fn podman_5_does_it_all() {
 fn rootless_docker_runs_the_main_job() {
     // Some hosts keep their own node for root, and slirp4netns needs one.
     let tun = r#"mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; exec "$@""#;
-    let kit = r#"exec rootlesskit --net=slirp4netns --disable-host-loopback \
+    let rootlesskit = r#"exec rootlesskit --net=slirp4netns --disable-host-loopback \
         --copy-up=/etc --copy-up=/run \
         sh -ec 'rm -f /run/docker /run/containerd; exec "$@" --rootless' sh "$@""#;
     let shell = |script| vec!["sh", "-ec", script, "sh"];
-    let wrapper = [in_sid(), shell(tun), rootless(), shell(kit)].concat();
+    let wrapper = [in_sid(), shell(tun), rootless(), shell(rootlesskit)].concat();
     let settings = json!({ "ip6tables": false });
     main_job_as_nobody(&OwnEngine::docker_under(
         tempfile::tempdir().unwrap(),

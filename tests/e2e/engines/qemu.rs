@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{SID, free_port, has_sudo_and_docker};
+use super::{SID, has_sudo_and_docker};
 use crate::faults::{holds_a_fork_bomb, names_the_memory_limit};
-use crate::support::{Host, OwnEngine, Run, wait_until, write};
+use crate::support::{Host, OwnEngine, Run, docker, free_port, wait_until, write};
 
 /// The guest's pid 1. The tree's own root is all that it needs from the host. Docker would give
 /// up on a containerd of its own after 15 seconds, which is too soon under emulation.
@@ -20,6 +20,7 @@ const INIT: &str = "export PATH=/usr/sbin:/usr/bin
     dockerd --containerd /run/containerd/containerd.sock --host tcp://10.0.2.15:2375 --tls=false \
         --bridge=none --iptables=false --ip6tables=false";
 
+/// Boots Debian's unstable suite under QEMU, and waits for its Docker.
 fn boot() -> OwnEngine {
     let folder = tempfile::tempdir().unwrap();
     let port = free_port();
@@ -73,11 +74,8 @@ fn the_memory_and_process_limits_hold_under_cgroup_v2() {
 fn sudo_and_docker_work_under_cgroup_v2_with_apparmor_enforcing() {
     let engine = boot();
     let format = "{{.CgroupVersion}} {{.SecurityOptions}}";
-    let about =
-        crate::support::docker(["--host", &engine.address(), "info", "--format", format]).ok();
-    assert!(
-        about.starts_with("2 ") && about.contains("apparmor"),
-        "{about}"
-    );
+    let about = docker(["--host", &engine.address(), "info", "--format", format]).ok();
+    assert!(about.starts_with("2 "), "{about}");
+    assert!(about.contains("apparmor"), "{about}");
     has_sudo_and_docker(&engine, true);
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Host, Run, digest, docker, read, write};
 
-/// The home follows the folders, since the first release's copies are only for older folders.
+/// What an archive holds, in order. The home follows the folders, since the first release's copies
+/// are only for older folders.
 const MEMBERS: [&str; 6] = [
     "user",
     "project",
@@ -19,17 +20,19 @@ const MEMBERS: [&str; 6] = [
     "volumes",
     "volumes.json",
 ];
+/// The label that has a volume's owner.
 const OWNER: &str = "acp-runner.home";
-const LARGEST: u64 = 100 << 10;
+const MAX_ARCHIVE_BYTES: u64 = 100 << 10;
 
 /// A host at the one path that a release's archive is for. Names of volumes and files are
 /// digests of paths, so an archive opens nowhere else.
-pub struct Place {
+pub struct ReleaseHost {
     pub host: Host,
     _lock: File,
 }
 
-impl Place {
+impl ReleaseHost {
+    /// Waits until no other test uses this release's path, and makes an empty host there.
     pub fn take(commit: &str, binary: &Path) -> Self {
         let name = format!("acp-runner-release-{commit:.7}");
         let root = Path::new("/tmp").join(&name);
@@ -51,7 +54,7 @@ impl Place {
         }
     }
 
-    /// Returns the archive, which holds no secret and nothing of this computer's.
+    /// Makes the archive, which holds no secret and nothing of this computer's. Returns its path.
     pub fn pack(&self) -> PathBuf {
         let host = &self.host;
         let names = host.volumes();
@@ -63,14 +66,7 @@ impl Place {
         write(host.root.join("volumes.json"), format!("{labels:#}"));
         with_volumes(host, &names, r#"docker cp "$0:/volumes" ."#);
 
-        let token_file = host.home.join("serve/token.json");
-        let token = read(&token_file).parse::<Value>().unwrap()["token"].take();
-        let token = token.as_str().unwrap();
-        write(
-            &token_file,
-            read(&token_file).replace(token, &"0".repeat(token.len())),
-        );
-
+        let token = blank_token(host);
         let plain = host.root.join("stored.tar");
         let mut tar = Command::new("tar");
         tar.args([
@@ -84,27 +80,15 @@ impl Place {
             .arg(&plain)
             .args(MEMBERS);
         tar.current_dir(&host.root).run().ok();
-        let text = String::from_utf8_lossy(&std::fs::read(&plain).unwrap()).into_owned();
-        let own_home = format!("{}/", std::env::home_dir().unwrap().display());
-        for unwanted in [
-            env!("CARGO_MANIFEST_DIR"),
-            &own_home,
-            token,
-            "PRIVATE KEY",
-            "https://",
-        ] {
-            assert!(
-                !text.contains(unwanted),
-                "the archive would hold {unwanted}"
-            );
-        }
+        assert_nothing_private(&plain, &token);
+
         Command::new("gzip")
             .args(["--best", "--no-name"])
             .arg(&plain)
             .run()
             .ok();
         let archive = plain.with_added_extension("gz");
-        assert!(archive.metadata().unwrap().len() < LARGEST);
+        assert!(archive.metadata().unwrap().len() < MAX_ARCHIVE_BYTES);
         archive
     }
 
@@ -130,6 +114,35 @@ impl Place {
             host,
             &names,
             r#"tar --create --numeric-owner volumes | docker cp - "$0:/""#,
+        );
+    }
+}
+
+/// Replaces the token of `serve` with zeros, and returns what it was.
+fn blank_token(host: &Host) -> String {
+    let file = host.home.join("serve/token.json");
+    let text = read(&file);
+    let stored: Value = text.parse().unwrap();
+    let token = stored["token"].as_str().unwrap();
+    write(&file, text.replace(token, &"0".repeat(token.len())));
+    token.to_owned()
+}
+
+/// Asserts that a tar holds no secret, and nothing that tells of this computer.
+fn assert_nothing_private(tar: &Path, token: &str) {
+    let bytes = std::fs::read(tar).unwrap();
+    let text = String::from_utf8_lossy(&bytes);
+    let own_home = format!("{}/", std::env::home_dir().unwrap().display());
+    for unwanted in [
+        env!("CARGO_MANIFEST_DIR"),
+        &own_home,
+        token,
+        "PRIVATE KEY",
+        "https://",
+    ] {
+        assert!(
+            !text.contains(unwanted),
+            "the archive would hold {unwanted}"
         );
     }
 }
@@ -160,7 +173,8 @@ fn with_volumes(host: &Host, names: &[String], script: &str) {
     ran.ok();
 }
 
-/// An anchor knows its folder by numbers that no archive can bring back.
+/// Gives an anchor its folder's present device, inode and birth time, which no archive can bring
+/// back.
 fn renew_anchor(path: &Path) {
     let mut anchor: Value = read(path).parse().unwrap();
     let folder = Path::new(anchor["path"].as_str().unwrap())
@@ -178,28 +192,10 @@ fn renew_anchor(path: &Path) {
 fn create_volume(host: &Host, stored_name: &str, mut labels: Value) -> String {
     let uid = rustix::process::getuid().as_raw().to_be_bytes();
     let start = digest::short([host.home.as_os_str().as_encoded_bytes(), &uid]);
-    let label = |name: &str| labels[name].as_str().unwrap_or_default().to_owned();
-    let stored_owner = label(OWNER);
+    let stored_owner = labels[OWNER].as_str().unwrap_or_default();
     let owner = format!("{start}{}", &stored_owner[start.len()..]);
 
-    // A copy is found by its labels. The rest are found by a name that follows from the owner.
-    let folder = label("acp-runner.folder");
-    let private = format!("{folder}/deps");
-    let task = labels
-        .get("acp-runner.task")
-        .map(|_| format!("\0{}", label("acp-runner.task")));
-    let untrusted_private = format!("unvouched{private}{}", task.unwrap_or_default());
-    let renamed = ["", "unvouched", &private, &untrusted_private]
-        .into_iter()
-        .find_map(|detail| {
-            let ending = |owner: &str| digest::short([owner, "mine", &folder, detail]);
-            Some(format!(
-                "{}{}",
-                stored_name.strip_suffix(&ending(&stored_owner))?,
-                ending(&owner)
-            ))
-        });
-    let name = renamed.unwrap_or_else(|| stored_name.to_owned());
+    let name = name_for_owner(stored_name, &labels, &owner);
     let contents = host.root.join("volumes");
     std::fs::rename(contents.join(stored_name), contents.join(&name)).unwrap();
 
@@ -213,4 +209,24 @@ fn create_volume(host: &Host, stored_name: &str, mut labels: Value) -> String {
         .run()
         .ok();
     name
+}
+
+/// Returns the name that a stored volume has for another owner. A copy keeps its name, since it is
+/// found by its labels. The name of any other ends in a digest of its owner.
+fn name_for_owner(stored_name: &str, labels: &Value, owner: &str) -> String {
+    let label = |name: &str| labels[name].as_str().unwrap_or_default();
+    let folder = label("acp-runner.folder");
+    let private = format!("{folder}/deps");
+    let untrusted_private = match labels.get("acp-runner.task") {
+        Some(_) => format!("unvouched{private}\0{}", label("acp-runner.task")),
+        None => format!("unvouched{private}"),
+    };
+
+    for detail in ["", "unvouched", &private, &untrusted_private] {
+        let ending = |owner: &str| digest::short([owner, "mine", folder, detail]);
+        if let Some(start) = stored_name.strip_suffix(&ending(label(OWNER))) {
+            return format!("{start}{}", ending(owner));
+        }
+    }
+    stored_name.to_owned()
 }

@@ -4,14 +4,15 @@ mod archive;
 
 use std::path::{Path, PathBuf};
 
-use archive::Place;
+use archive::ReleaseHost;
 use serde_json::{Value, json};
 
+use crate::git::IDENTITY;
 use crate::parts::site;
 use crate::serve::{SESSION, Serve, said};
 use crate::support::{
-    Host, Ran, Run, Tmux, assert_holds, binary, digest, fixture, read, released, serve, wait_until,
-    write,
+    Host, Ran, Run, Tmux, assert_holds, binary, digest, elements, fixture, read, released, serve,
+    serve_text, wait_until, write,
 };
 
 /// The release whose volumes have an id that two computers may share.
@@ -22,7 +23,7 @@ const RELEASES: [&str; 3] = [
     "7e8d58e7f9cf33e8a12d18b71d6507bfe3d775be",
     "bf4cc04dfaa5125d3d2208ebc1540d6a6186f192",
 ];
-/// The releases from this one on have tasks, undo and toolchains.
+/// The number of the first release that has tasks, undo and toolchains.
 const WITH_TASKS: usize = 2;
 /// With this variable set, each release's archive among the fixtures is made again.
 const RENEW: &str = "ACP_RUNNER_RENEW_FIXTURES";
@@ -53,29 +54,13 @@ const KEEPS_SESSIONS: &str = "
       return load(params);
     };";
 
-/// One turn of the scripted agent's shell in `folder`.
-fn sh(host: &Host, folder: &Path, command: &str) -> String {
-    let mut editor = host.up(&["mine"]);
-    let session = editor.open(folder);
-    let printed = editor.sh(&session, command);
-    editor.close().ok();
-    printed
-}
-
-fn run_in(host: &Host, folder: &Path, args: &[&str]) -> Ran {
-    host.runner(args).current_dir(folder).run()
-}
-
-/// The answer to the last of these requests on Autohand's wire.
+/// Sends these requests on Autohand's wire, and returns the last line of output.
 fn autohand(host: &Host, requests: &[(&str, Value)]) -> Value {
     let line = |(method, params): &(&str, Value)| {
         json!({ "method": method, "params": params }).to_string() + "\n"
     };
-    let input: String = [("initialize", json!({}))]
-        .iter()
-        .chain(requests)
-        .map(line)
-        .collect();
+    let mut input = line(&("initialize", json!({})));
+    input.extend(requests.iter().map(line));
     let output = host
         .runner(["up", "mine", "--wire", "autohand"])
         .run_with(input)
@@ -92,16 +77,13 @@ fn commit_all(host: &Host, folder: &Path) {
     host.git(folder, &["commit", "--quiet", "--message=first"]);
 }
 
-/// A repository that is not trusted.
+/// Makes a repository that is not trusted.
 fn repository(host: &Host) -> PathBuf {
     let folder = host.folder("stranger");
     write(folder.join("a"), "one\n");
     write(folder.join("b"), "one\n");
     commit_all(host, &folder);
-    write(
-        host.user.join(".gitconfig"),
-        "[user]\nname = Host User\nemail = user@example.test\n",
-    );
+    write(host.user.join(".gitconfig"), IDENTITY);
     folder
 }
 
@@ -124,10 +106,11 @@ fn store_settings(host: &Host) {
     host.runner(["agents", "put"]).arg(file).run().ok();
     host.run(&["allow", ALLOWED]).ok();
     let settings = json!({ "machine": { "env": { "SETTING": "from config.json" } } });
-    write(host.home.join("config.json"), settings.to_string());
+    host.write_config(&settings);
 }
 
-/// Needs the base image to be there, since its proxy would get that download too.
+/// Has the runner record the checksum of a part's first download. The base image must be there
+/// already, since the proxy would get that download too.
 fn store_checksum(host: &Host) {
     let source = "kind = 'archive'\nversion = '1'\nurl = 'http://parts.example.test/own.tar'";
     write(
@@ -140,11 +123,12 @@ fn store_checksum(host: &Host) {
     );
 }
 
-/// An archive that cannot be unpacked, so that only its checksum stays.
+/// Returns an archive that cannot be unpacked, so that only its checksum stays.
 fn unusable_archive(name: &str) -> Vec<u8> {
     site::tar(&[(tar::EntryType::Fifo, name, "")])
 }
 
+/// Builds the part `own`, through a proxy that answers with the [`unusable_archive`] of `name`.
 fn download_own_part(host: &Host, name: &str) -> Ran {
     let content = unusable_archive(name);
     let port = serve(axum::Router::new().fallback(move || std::future::ready(content.clone())));
@@ -160,8 +144,9 @@ fn open_settings(host: &Host) {
         host.run(&["allow", "--list"]).ok().lines().next(),
         Some(ALLOWED)
     );
-    let look = "echo $WORD $SETTING; cat /ahpd/mine/token ~/cache deps/out; git log --format=%s -1";
-    let printed = host.sh(&format!("{look}; touch live"));
+    let inspect =
+        "echo $WORD $SETTING; cat /ahpd/mine/token ~/cache deps/out; git log --format=%s -1";
+    let printed = host.sh(&format!("{inspect}; touch live"));
     assert_eq!(
         printed,
         "open-sesame from config.json\nsigned-in\nwarm\nbuilt\nin the project"
@@ -183,25 +168,19 @@ fn store_tasks(host: &Host, folder: &Path) {
     chat.shows("[exit 0]");
 
     let work = "sh('echo task > result'); await say('finished')";
-    run_in(
-        host,
-        folder,
-        &["run", "mine", "--task", "job", "--detach", work],
-    )
-    .ok();
+    host.run_in(folder, &["run", "mine", "--task", "job", "--detach", work])
+        .ok();
     wait_until("the task is done", || state_of_job(host, folder) == "done");
     host.sh("echo spoiled > notes");
     host.run(&["tools", "--install", "--tool", "tree"]).ok();
 }
 
 fn state_of_job(host: &Host, folder: &Path) -> Value {
-    let tasks = run_in(host, folder, &["tasks", "--json"]).json();
-    let job = tasks
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|task| task["name"] == "job");
-    job.map_or(Value::Null, |job| job["state"].clone())
+    let tasks = host.run_in(folder, &["tasks", "--json"]).json();
+    match elements(&tasks).find(|task| task["name"] == "job") {
+        Some(job) => job["state"].clone(),
+        None => Value::Null,
+    }
 }
 
 fn open_tasks(host: &Host, folder: &Path) {
@@ -213,7 +192,10 @@ fn open_tasks(host: &Host, folder: &Path) {
     assert_eq!(read(host.project.join("notes")), "the person's\n");
 
     assert_eq!(state_of_job(host, folder), "done");
-    let of_job = |command| run_in(host, folder, &[command, "mine", "--task", "job"]).ok();
+    let of_job = |command| {
+        host.run_in(folder, &[command, "mine", "--task", "job"])
+            .ok()
+    };
     assert_holds(of_job("attach"), &["finished"]);
     of_job("undo");
     assert!(!of_job("diff").contains("result"));
@@ -266,24 +248,19 @@ fn open_sessions(host: &Host) {
     let mut client = served.client("editor");
     client.watch(SESSION);
     let turn = &client.chat()["turns"][0];
-    assert_eq!(
-        [&turn["id"], &client.state()["title"]],
-        ["first-turn", "Kept"]
-    );
+    assert_eq!(turn["id"], "first-turn");
+    assert_eq!(client.state()["title"], "Kept");
     assert_holds(said(turn), &["served"]);
     assert_eq!(said(&client.turn("await say('again')")), "again");
     served.stop();
 }
 
 fn open_copy(host: &Host, folder: &Path) {
-    let run = |args: &[&str]| run_in(host, folder, args);
+    let run = |args: &[&str]| host.run_in(folder, args);
     let changes = || {
         let patches = run(&["diff", "mine", "--json"]).json();
-        patches
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| it["path"].clone())
+        elements(&patches)
+            .map(|patch| patch["path"].clone())
             .collect::<Vec<_>>()
     };
     assert_eq!(changes(), ["a", "loose"]);
@@ -295,7 +272,7 @@ fn open_copy(host: &Host, folder: &Path) {
     write(folder.join("b"), "person\n");
     let turn = "git log --format=%s -2; cat b loose /ahpd/mine/token; echo more > further";
     assert_eq!(
-        sh(host, folder, turn),
+        host.sh_in(folder, turn),
         "by the agent\nfirst\nperson\nloose\nits own"
     );
     assert_eq!(changes(), ["a", "further", "loose"]);
@@ -323,11 +300,7 @@ fn store_all(host: &Host, release: usize) {
         "echo signed-in > /ahpd/mine/token; {work} -m 'in the project'"
     ));
     let work = "echo agent > a; git commit -qam 'by the agent'; echo loose > loose";
-    sh(
-        host,
-        &folder,
-        &format!("{work}; echo its own > /ahpd/mine/token"),
-    );
+    host.sh_in(&folder, &format!("{work}; echo its own > /ahpd/mine/token"));
     store_sessions(host);
     store_checksum(host);
     if release >= WITH_TASKS {
@@ -336,6 +309,7 @@ fn store_all(host: &Host, release: usize) {
     wait_until("the machines are gone", || host.containers().is_empty());
 }
 
+/// Checks that all which [`store_all`] stored for this release still works.
 fn open_all(host: &Host, release: usize) {
     let folder = host.root.join("stranger");
     if release >= WITH_TASKS {
@@ -354,9 +328,9 @@ fn archive_of(commit: &str) -> PathBuf {
 #[cfg_attr(not(target_os = "linux"), ignore = "the archives are for Linux's /tmp")]
 fn each_releases_archive_opens_whole() {
     for (release, commit) in RELEASES.into_iter().enumerate() {
-        let place = Place::take(commit, &binary());
-        place.unpack(&archive_of(commit));
-        open_all(&place.host, release);
+        let release_host = ReleaseHost::take(commit, &binary());
+        release_host.unpack(&archive_of(commit));
+        open_all(&release_host.host, release);
     }
 }
 
@@ -364,19 +338,16 @@ fn each_releases_archive_opens_whole() {
 #[ignore = "heavy: builds each released runner"]
 fn all_that_a_release_stored_opens_whole() {
     for (release, commit) in RELEASES.into_iter().enumerate() {
-        let mut place = Place::take(commit, &released(commit));
+        let mut release_host = ReleaseHost::take(commit, &released(commit));
         // Any other locale would be compiled into each home volume.
-        place.host.env.insert("LC_ALL", "C.UTF-8".into());
-        store_all(&place.host, release);
-        let archive = place.pack();
+        release_host.host.env.insert("LC_ALL", "C.UTF-8".into());
+        store_all(&release_host.host, release);
+        let archive = release_host.pack();
         if std::env::var_os(RENEW).is_some() {
             write(archive_of(commit), std::fs::read(archive).unwrap());
         }
-        let host = &mut place.host;
-        let allowed = format!(
-            "127.0.0.1:{}",
-            serve(axum::Router::new().fallback(async || "reached"))
-        );
+        let host = &mut release_host.host;
+        let allowed = format!("127.0.0.1:{}", serve_text("reached"));
         host.run(&["allow", &allowed]).ok();
 
         host.binary = binary();
@@ -392,20 +363,18 @@ fn all_that_a_release_stored_opens_whole() {
         wait_until("the machines are gone", || host.containers().is_empty());
         host.run(&["prune", "--state", "--work"]).ok();
         let left = host.volumes().concat();
-        assert!(
-            !left.contains("-state-") && !left.contains("-copy-"),
-            "{left}"
-        );
+        assert!(!left.contains("-state-"), "{left}");
+        assert!(!left.contains("-copy-"), "{left}");
     }
 }
 
-/// A home of the first release's, with a sign-in and a copy that holds work.
+/// Makes a host of the first release's, with a sign-in and a copy that holds work. Returns it and
+/// the copy's folder.
 fn first_release_with_work() -> (Host, PathBuf) {
     let host = Host::running(released(FIRST));
     host.scripted_agent(&json!({}));
     let folder = repository(&host);
-    sh(
-        &host,
+    host.sh_in(
         &folder,
         "echo agent > new; echo signed-in > /ahpd/mine/token",
     );
@@ -416,36 +385,33 @@ fn first_release_with_work() -> (Host, PathBuf) {
 #[ignore = "heavy: builds the first release"]
 fn the_first_releases_volumes_are_safe_from_another_computer() {
     let (mut host, folder) = first_release_with_work();
-    let look = "cat new /ahpd/mine/token 2>/dev/null";
+    let inspect = "cat new /ahpd/mine/token 2>/dev/null";
     host.binary = binary();
     let first = host.become_another_computer("first");
-    assert_eq!(sh(&host, &folder, look), "");
+    assert_eq!(host.sh_in(&folder, inspect), "");
     host.run(&["prune", "--state", "--work"]).ok();
 
     // A computer that ran that release too has always shared the state, but not the copy.
     host.binary = released(FIRST);
     host.become_another_computer("fresh");
     host.binary = binary();
-    assert_eq!(sh(&host, &folder, look), "signed-in");
+    assert_eq!(host.sh_in(&folder, inspect), "signed-in");
     let kept = host.run(&["prune", "--work", "--json"]).json()["kept"].take();
     assert_holds(&kept, &["may be another computer's"]);
 
     host.swap_home(&first);
-    assert_eq!(sh(&host, &folder, look), "agent\nsigned-in");
+    assert_eq!(host.sh_in(&folder, inspect), "agent\nsigned-in");
 
     // With its history lost the copy looks like another's, until it is named.
     std::fs::remove_dir_all(host.home.join("histories")).unwrap();
-    let volume = host
-        .volumes()
-        .into_iter()
-        .find(|name| name.contains("-copy-"))
-        .unwrap();
+    let volume = host.volume_with("-copy-");
     assert_holds(
         host.run(&["prune", "--work"]).stderr,
         &[&format!("--from {volume}")],
     );
     assert_holds(
-        run_in(&host, &folder, &["diff", "mine", "--from", &volume]).ok(),
+        host.run_in(&folder, &["diff", "mine", "--from", &volume])
+            .ok(),
         &["added new"],
     );
 }
@@ -459,7 +425,9 @@ fn the_first_releases_copy_is_handed_to_its_renamed_folder() {
     std::fs::rename(&old, &new).unwrap();
     write(old.join("unrelated"), "");
     let from = ["--from", old.to_str().unwrap()];
-    run_in(&host, &old, &["apply", "mine"]).fails_with(&[&from.join(" ")]);
-    run_in(&host, &new, &[&["apply", "mine"], &from[..]].concat()).ok();
+    host.run_in(&old, &["apply", "mine"])
+        .fails_with(&[&from.join(" ")]);
+    host.run_in(&new, &[&["apply", "mine"], &from[..]].concat())
+        .ok();
     assert_eq!(read(new.join("new")), "agent\n");
 }

@@ -1,9 +1,17 @@
 //! `tools`, and the tools of `prune`, of a bundle and of an image.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{project, stored};
-use crate::support::{Host, Run, assert_holds, write};
+use crate::support::{Host, Run, assert_holds, elements, write};
+
+/// Returns the names of the tools that a report of `prune` says were removed, joined.
+fn removed_tools(report: &Value) -> String {
+    elements(&report["removed"])
+        .filter(|item| item["kind"] == "tool")
+        .map(|tool| tool["name"].as_str().unwrap())
+        .collect()
+}
 
 #[test]
 #[ignore = "heavy: installs toolchains"]
@@ -26,35 +34,21 @@ fn tools_shows_what_was_found_installs_it_and_prune_frees_what_is_outlived() {
         "conda-forge has no jq 1.7.99, so 1.7.",
     ]);
     let jq = &tools(&["--json"]).json()[0];
-    assert_eq!(
-        (&jq["file"], &jq["installed"]),
-        (&json!(".tool-versions"), &json!(true))
-    );
+    assert_eq!(jq["file"], ".tool-versions");
+    assert_eq!(jq["installed"], true);
     assert_eq!(stored(&host).lines().count(), 2);
 
-    let pruned = || {
-        let ran = host.run(&["prune", "--json"]).json();
-        let removed = ran["removed"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["kind"] == "tool");
-        (
-            removed
-                .map(|it| it["name"].as_str().unwrap())
-                .collect::<String>(),
-            ran["kept"].to_string(),
-        )
-    };
-    assert_eq!(pruned().0, "");
+    let prune = || host.run(&["prune", "--json"]).json();
+    assert_eq!(removed_tools(&prune()), "");
     let mut editor = host.up(&["mine"]);
     let session = editor.open(&shop);
     assert_holds(editor.sh(&session, "jq --version"), &["jq-1.7"]);
     write(shop.join(".tool-versions"), "");
-    assert_holds(pruned().1, &["tool jq 1.7", "a machine is using it"]);
+    assert_holds(&prune()["kept"], &["tool jq 1.7", "a machine is using it"]);
     editor.close().ok();
-    assert!(pruned().0.starts_with("jq 1.7"));
-    assert!(stored(&host).starts_with("tree-") && stored(&host).lines().count() == 1);
+    assert!(removed_tools(&prune()).starts_with("jq 1.7"));
+    assert!(stored(&host).starts_with("tree-"));
+    assert_eq!(stored(&host).lines().count(), 1);
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{fill, project, stored};
+use super::{project, stored};
 use crate::mcp::{host_with, with_client};
-use crate::support::{Editor, Host, Run, assert_holds, read, write};
+use crate::support::{Editor, Host, Run, assert_holds, read, write, write_files};
 
 #[test]
 #[ignore = "heavy: installs several versions of Node"]
@@ -51,7 +51,7 @@ fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
         ("api/env/pyvenv.cfg", "the host's"),
         ("a.py", ""),
     ];
-    fill(&host.project, &files);
+    write_files(&host.project, &files);
     let (mut editor, session) = host.session(&[]);
 
     let script = "python3 -m venv --without-pip .venv \
@@ -64,7 +64,7 @@ fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     assert!(!host.project.join("__pycache__").exists());
     // The person makes theirs anew.
     std::fs::remove_dir_all(host.project.join(".venv")).unwrap();
-    fill(&host.project, &files);
+    write_files(&host.project, &files);
     editor.close();
     assert_eq!(host.sh(".venv/bin/python -c 'print(1)'"), "1");
 }
@@ -118,14 +118,15 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
         request(&mut editor, "evil::tree"),
         &["expected a package of conda-forge"],
     );
-    assert_eq!(editor.calls("session/request_permission").len(), 1);
+    assert_eq!(editor.questions().len(), 1);
     editor.allow_everything();
     assert_holds(
         request(&mut editor, "tree"),
         &["is installed", r#""commands":["tree"]"#],
     );
     assert_holds(editor.sh(&session, "tree --version"), &["tree v"]);
-    assert!(stored(&host).starts_with("tree-") && stored(&host).lines().count() == 1);
+    assert!(stored(&host).starts_with("tree-"));
+    assert_eq!(stored(&host).lines().count(), 1);
 }
 
 #[test]
@@ -133,18 +134,14 @@ fn the_agent_gets_a_tool_only_if_the_person_agrees() {
 fn the_tools_of_a_persons_own_image_win() {
     let host = Host::with_agent(&json!({}));
     write(host.project.join(".python-version"), "3.9");
-    let base = host.docker(&[
-        "images",
-        "--format={{.Repository}}:{{.Tag}}",
-        "acp-runner/base",
-    ]);
+    let base = host.base_images();
     let context = host.folder("image");
     write(context.join("python3"), "#!/bin/sh\necho theirs");
     let recipe =
         "COPY python3 /usr/local/bin/\nRUN chmod +x /usr/local/bin/python3 && rm -f /usr/bin/jq";
     write(
         context.join("Dockerfile"),
-        format!("FROM {}\n{recipe}", base.ok().lines().next().unwrap()),
+        format!("FROM {}\n{recipe}", base.lines().next().unwrap()),
     );
     let mut build = host.program("docker");
     build.env("DOCKER_BUILDKIT", "0").args([
@@ -161,7 +158,8 @@ fn the_tools_of_a_persons_own_image_win() {
         editor.sh(&session, "python3; jq -n 1+1 2>/dev/null"),
         "theirs\n2"
     );
-    assert!(stored(&host).starts_with("jq-") && stored(&host).lines().count() == 1);
+    assert!(stored(&host).starts_with("jq-"));
+    assert_eq!(stored(&host).lines().count(), 1);
 }
 
 #[test]
@@ -205,8 +203,8 @@ fn node_22_warns_of_nothing_and_an_addon_builds_with_no_network() {
         "stranger",
         &[("new/.nvmrc", "22"), ("old/.nvmrc", "18")],
     );
-    fill(&folder.join("new"), &files);
-    fill(&folder.join("agents"), &files);
+    write_files(&folder.join("new"), &files);
+    write_files(&folder.join("agents"), &files);
     let mut editor = host.up(&["mine", "--network", "none"]);
     let session = editor.open(&folder);
 

@@ -5,24 +5,18 @@ mod faults;
 mod machine;
 mod projects;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::support::{Host, Run, write};
+use crate::support::{Host, Run, write_files};
 
-/// A new folder with these files, which is not trusted.
+/// Makes a folder with these files, which is not trusted.
 fn project(host: &Host, name: &str, files: &[(&str, &str)]) -> PathBuf {
     let folder = host.folder(name);
-    fill(&folder, files);
+    write_files(&folder, files);
     folder
 }
 
-fn fill(folder: &Path, files: &[(&str, &str)]) {
-    for (name, text) in files {
-        write(folder.join(name), text);
-    }
-}
-
-/// All that the store holds but its locks, finished or not.
+/// Lists all that the store holds but its locks, finished or not, one to a line.
 fn stored(host: &Host) -> String {
     host.runner(["shell", "mine", "--", "ls", "/opt/acp-runner/tools"])
         .run()

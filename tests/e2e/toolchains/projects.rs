@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::project;
-use crate::support::{Host, RealAgent, Run, Step, assert_holds, model};
+use crate::support::{Host, RealAgent, Run, Step, assert_holds, merged, model, read};
 
 const PYTHON: [(&str, &str); 4] = [
     (".python-version", "3.12\n"),
@@ -17,7 +17,7 @@ const PYTHON: [(&str, &str); 4] = [
     ),
 ];
 
-/// Runs the script in the folder, and returns what it printed.
+/// Runs a script in `folder`, asserts that all of it succeeds, and returns what it printed.
 #[track_caller]
 fn passes(host: &Host, folder: &Path, script: &str) -> String {
     let mut editor = host.up(&["mine", "--allow", "@packages", "--no-ask"]);
@@ -28,6 +28,7 @@ fn passes(host: &Host, folder: &Path, script: &str) -> String {
     printed
 }
 
+/// Does as [`passes`] does, on a new host and in a new folder with these files.
 #[track_caller]
 fn project_passes(files: &[(&str, &str)], script: &str) -> String {
     let host = Host::with_agent(&json!({}));
@@ -66,7 +67,7 @@ fn a_real_agent_passes_a_python_projects_tests() {
         .current_dir(&folder)
         .run()
         .ok();
-    assert_holds(crate::support::read(folder.join("result")), &["1 passed"]);
+    assert_holds(read(folder.join("result")), &["1 passed"]);
     assert_eq!(folder.read_dir().unwrap().count(), PYTHON.len() + 1);
 }
 
@@ -110,7 +111,7 @@ fn node_projects_pass_with_npm_pnpm_yarn_and_bun() {
             "dependencies": { "is-number": "7.0.0" },
             "scripts": { "test": "node test.js" },
         });
-        let manifest = crate::support::merged(usual, &more).to_string();
+        let manifest = merged(usual, &more).to_string();
         let folder = project(
             &host,
             client,
