@@ -13,28 +13,45 @@ const MAX_LISTED: usize = 1000;
 const MAX_TEXT: usize = 2000;
 /// The log has this many characters of an answer.
 const MAX_ANSWER: usize = 20_000;
+const MAX_CURRENCY: usize = 8;
+/// The places in a tool call at which agents report a command's exit code.
+const EXIT_CODE_POINTERS: [&str; 3] = [
+    "/rawOutput/exit_code",
+    "/rawOutput/exitCode",
+    "/_meta/terminal_exit/exit_code",
+];
 
-/// One machine's sessions, by the ids that the editor knows.
+/// What one machine's agent does in each of its sessions, by the ids that the editor knows.
 #[derive(Default)]
 pub struct Activities {
-    turns: HashMap<String, Watched>,
-    /// An agent reports what a session has cost so far, and this is the figure after its last turn.
+    turns: HashMap<String, OpenTurn>,
+    /// What each session had cost after its last turn. An agent reports only the sum so far.
     spent: HashMap<String, f64>,
 }
 
+/// What is known so far of a turn that is running.
 #[derive(Default)]
-struct Watched {
+struct OpenTurn {
     activity: Activity,
-    /// The place of each tool call among the commands, and whether only its title is known.
-    places: HashMap<String, (usize, bool)>,
+    /// The tool calls that are listed as commands, by their ids.
+    listed: HashMap<String, ListedCommand>,
     /// Whether a tool has been called since the agent's last words.
     has_acted: bool,
 }
 
+#[derive(Clone, Copy)]
+struct ListedCommand {
+    /// Its place among the activity's commands.
+    index: usize,
+    /// Whether only the tool call's title is known, and not its command line.
+    is_title: bool,
+}
+
 /// What has to be remembered of a permission request until its answer.
-pub struct Asked {
+pub struct PermissionRequest {
     session: String,
     title: String,
+    /// The ids of the options that allow the call.
     allowing: Vec<Value>,
 }
 
@@ -47,20 +64,18 @@ pub fn for_log(text: &str, limit: usize) -> String {
     text
 }
 
-impl Asked {
+impl PermissionRequest {
     pub fn of(session: &str, request: &Value) -> Self {
         let options = request["options"].as_array().into_iter().flatten();
         let allows = |option: &&Value| {
             option["kind"]
                 .as_str()
-                .is_some_and(|it| it.starts_with("allow"))
+                .is_some_and(|kind| kind.starts_with("allow"))
         };
+        let title = request["toolCall"]["title"].as_str().unwrap_or("a tool");
         Self {
             session: session.to_owned(),
-            title: for_log(
-                request["toolCall"]["title"].as_str().unwrap_or("a tool"),
-                MAX_TEXT,
-            ),
+            title: for_log(title, MAX_TEXT),
             allowing: options
                 .filter(allows)
                 .map(|option| option["optionId"].clone())
@@ -70,12 +85,14 @@ impl Asked {
 }
 
 impl Activities {
+    /// Starts recording a turn.
     pub fn begin(&mut self, session: &str) {
-        self.turns.insert(session.to_owned(), Watched::default());
+        self.turns.insert(session.to_owned(), OpenTurn::default());
     }
 
-    /// A subagent has a session of its own, which belongs to the turn if there is only one.
-    fn of(&mut self, session: &str) -> Option<&mut Watched> {
+    /// Returns a session's turn. A subagent has a session of its own, which belongs to the turn if
+    /// there is only one.
+    fn turn_of(&mut self, session: &str) -> Option<&mut OpenTurn> {
         if self.turns.len() == 1 {
             self.turns.values_mut().next()
         } else {
@@ -84,27 +101,28 @@ impl Activities {
     }
 
     /// Takes a `session/update`, or the tool call of a permission request.
-    pub fn hear(&mut self, session: &str, update: &Value) {
+    pub fn on_update(&mut self, session: &str, update: &Value) {
         if let Some(id) = update["toolCallId"].as_str() {
-            self.of(session)
-                .into_iter()
-                .for_each(|watched| watched.note_call(id, update));
+            if let Some(turn) = self.turn_of(session) {
+                turn.note_call(id, update);
+            }
         } else if let Some(amount) = update["cost"]["amount"].as_f64()
-            && let Some(watched) = self.turns.get_mut(session)
+            && let Some(turn) = self.turns.get_mut(session)
         {
-            let currency = for_log(update["cost"]["currency"].as_str().unwrap_or_default(), 8);
-            watched.activity.cost = Some(Cost { amount, currency });
+            let currency = update["cost"]["currency"].as_str().unwrap_or_default();
+            let currency = for_log(currency, MAX_CURRENCY);
+            turn.activity.cost = Some(Cost { amount, currency });
         }
     }
 
-    /// Takes a chunk of the agent's message.
-    pub fn hear_words(&mut self, session: &str, words: &str) {
-        let Some(watched) = self.turns.get_mut(session) else {
+    /// Takes a chunk of the agent's message. Only what follows the last tool call is kept.
+    pub fn on_message_chunk(&mut self, session: &str, words: &str) {
+        let Some(turn) = self.turns.get_mut(session) else {
             return;
         };
-        let answer = &mut watched.activity.answer;
-        if watched.has_acted && !words.trim().is_empty() {
-            watched.has_acted = false;
+        let answer = &mut turn.activity.answer;
+        if turn.has_acted && !words.trim().is_empty() {
+            turn.has_acted = false;
             answer.clear();
         }
         if answer.len() <= MAX_ANSWER * char::MAX.len_utf8() {
@@ -112,45 +130,55 @@ impl Activities {
         }
     }
 
-    pub fn answered(&mut self, asked: Asked, result: Option<&Value>) {
-        let is_allowed =
-            result.is_some_and(|it| asked.allowing.contains(&it["outcome"]["optionId"]));
-        if let Some(watched) = self.of(&asked.session).filter(|_| !is_allowed) {
-            let denied = &mut watched.activity.permissions_denied;
-            denied.extend((denied.len() < MAX_LISTED).then_some(asked.title));
+    /// Lists a permission request as denied, unless `result` picks an option that allows it.
+    pub fn on_permission_answer(&mut self, request: PermissionRequest, result: Option<&Value>) {
+        let chosen = result.map(|result| &result["outcome"]["optionId"]);
+        if chosen.is_some_and(|option| request.allowing.contains(option)) {
+            return;
+        }
+        if let Some(turn) = self.turn_of(&request.session)
+            && turn.activity.permissions_denied.len() < MAX_LISTED
+        {
+            turn.activity.permissions_denied.push(request.title);
         }
     }
 
-    /// `response` is the agent's result or error for the prompt, unless it ended first.
+    /// Ends a turn, and returns what the agent did in it. `response` is the agent's result or error
+    /// for the prompt, unless it ended first.
     pub fn end(&mut self, session: &str, response: Option<&Answer>) -> Activity {
         let mut activity = self.turns.remove(session).unwrap_or_default().activity;
         activity.answer = for_log(activity.answer.trim(), MAX_ANSWER);
-        let result = response.and_then(|response| response.as_ref().ok());
-        activity.error = match response {
-            Some(Ok(_)) => None,
-            Some(Err(error)) => Some(for_log(&describe_error(error), MAX_TEXT)),
-            None => Some("the agent ended before it had answered".into()),
-        };
-        if let Some(cost) = &mut activity.cost {
-            let before = self.spent.insert(session.to_owned(), cost.amount);
-            cost.amount -= before
-                .filter(|before| *before <= cost.amount)
-                .unwrap_or_default();
+        match response {
+            Some(Ok(result)) => activity.tokens = tokens_of(&result["usage"]),
+            Some(Err(error)) => activity.error = Some(for_log(&describe_error(error), MAX_TEXT)),
+            None => activity.error = Some("the agent ended before it had answered".into()),
         }
-        activity.tokens = result.and_then(|result| {
-            let [input, output, total] = ["inputTokens", "outputTokens", "totalTokens"]
-                .map(|name| result["usage"][name].as_u64());
-            Some(Tokens {
-                input,
-                output,
-                total: total.or_else(|| input?.checked_add(output?))?,
-            })
-        });
+        if let Some(cost) = &mut activity.cost
+            && let Some(before) = self.spent.insert(session.to_owned(), cost.amount)
+            && before <= cost.amount
+        {
+            cost.amount -= before;
+        }
         activity
     }
 }
 
-/// Agents often put the cause into an error's data, and leave its message general.
+/// Returns the token counts in a prompt's `usage`, if it has a total or both of its parts.
+fn tokens_of(usage: &Value) -> Option<Tokens> {
+    let input = usage["inputTokens"].as_u64();
+    let output = usage["outputTokens"].as_u64();
+    let total = match usage["totalTokens"].as_u64() {
+        Some(total) => total,
+        None => input?.checked_add(output?)?,
+    };
+    Some(Tokens {
+        input,
+        output,
+        total,
+    })
+}
+
+/// Returns an error's message with all of its data. Agents often put the cause there.
 fn describe_error(error: &Value) -> String {
     let message = error["message"].as_str().unwrap_or("an error");
     match &error["data"] {
@@ -160,62 +188,75 @@ fn describe_error(error: &Value) -> String {
     }
 }
 
-impl Watched {
+impl OpenTurn {
     fn note_call(&mut self, id: &str, call: &Value) {
         self.has_acted |= call["sessionUpdate"] == "tool_call";
         self.note_command(id, call);
-        let reported = [
-            "/rawOutput/exit_code",
-            "/rawOutput/exitCode",
-            "/_meta/terminal_exit/exit_code",
-        ];
-        let code = reported
-            .iter()
-            .find_map(|pointer| call.pointer(pointer)?.as_i64());
-        if let Some((place, _)) = self.places.get(id)
-            && code.map_or(call["status"] == "failed", |code| code != 0)
-        {
-            let known = self
-                .activity
-                .failed_commands
-                .entry(place.to_string())
-                .or_default();
-            *known = code.or(*known);
-        }
+        self.note_failure(id, call);
     }
 
-    /// A call is often announced first, and its command follows in an update.
+    /// Lists a tool call as a command, or improves its entry. A call is often announced first, and
+    /// its command line follows in an update.
     fn note_command(&mut self, id: &str, call: &Value) {
-        let commands = &mut self.activity.commands;
-        let known = self.places.get(id).copied();
-        let is_other = known.is_none()
-            && call["kind"]
-                .as_str()
-                .is_some_and(|it| !matches!(it, "execute" | "other"));
-        let command = match &call["rawInput"]["command"] {
-            _ if is_other => return,
-            Value::String(line) => Some(line.clone()),
-            Value::Array(words) => Some(
-                words
-                    .iter()
-                    .filter_map(Value::as_str)
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            ),
-            _ => None,
-        };
-        let wants_title = known.map_or(call["kind"] == "execute", |(_, is_title)| is_title);
-        let title = call["title"].as_str().filter(|_| wants_title);
-        let Some(text) = command.as_deref().or(title).map(|it| for_log(it, MAX_TEXT)) else {
+        let listed = self.listed.get(id).copied();
+        let kind = call["kind"].as_str();
+        if listed.is_none() && !matches!(kind, None | Some("execute" | "other")) {
             return;
-        };
-        let place = known.map_or(commands.len(), |(place, _)| place);
-        if place < MAX_LISTED && id.len() <= MAX_TEXT {
-            commands.resize(commands.len().max(place + 1), String::new());
-            commands[place] = text;
-            self.places
-                .insert(id.to_owned(), (place, command.is_none()));
         }
+
+        let command = command_line(&call["rawInput"]["command"]);
+        let takes_title = match listed {
+            Some(listed) => listed.is_title,
+            None => kind == Some("execute"),
+        };
+        let text = match (&command, call["title"].as_str()) {
+            (Some(command), _) => for_log(command, MAX_TEXT),
+            (None, Some(title)) if takes_title => for_log(title, MAX_TEXT),
+            _ => return,
+        };
+
+        let commands = &mut self.activity.commands;
+        let index = listed.map_or(commands.len(), |listed| listed.index);
+        if index >= MAX_LISTED || id.len() > MAX_TEXT {
+            return;
+        }
+        match commands.get_mut(index) {
+            Some(earlier) => *earlier = text,
+            None => commands.push(text),
+        }
+        let is_title = command.is_none();
+        self.listed
+            .insert(id.to_owned(), ListedCommand { index, is_title });
+    }
+
+    /// Marks a listed command as failed, if its exit code or else its status says so.
+    fn note_failure(&mut self, id: &str, call: &Value) {
+        let exit_code = EXIT_CODE_POINTERS
+            .iter()
+            .find_map(|pointer| call.pointer(pointer)?.as_i64());
+        let has_failed = match exit_code {
+            Some(exit_code) => exit_code != 0,
+            None => call["status"] == "failed",
+        };
+        if has_failed && let Some(listed) = self.listed.get(id) {
+            let failed = &mut self.activity.failed_commands;
+            let known_code = failed.entry(listed.index.to_string()).or_default();
+            if exit_code.is_some() {
+                *known_code = exit_code;
+            }
+        }
+    }
+}
+
+/// Returns a command as one line, whether it is given as that or as a list of words.
+fn command_line(command: &Value) -> Option<String> {
+    match command {
+        Value::String(line) => Some(line.clone()),
+        Value::Array(words) => {
+            let words: Vec<_> = words.iter().filter_map(Value::as_str).collect();
+            Some(words.join(" "))
+        }
+        _ => None,
     }
 }
 
@@ -229,13 +270,13 @@ mod tests {
     fn the_answer_is_what_follows_the_last_tool_call_and_an_error_keeps_its_cause() {
         let mut all = Activities::default();
         all.begin("s");
-        all.hear_words("s", "I will look.");
-        all.hear(
+        all.on_message_chunk("s", "I will look.");
+        all.on_update(
             "s",
             &json!({ "sessionUpdate": "tool_call", "toolCallId": "a" }),
         );
         for words in ["\n", "It is ", "mended."] {
-            all.hear_words("s", words);
+            all.on_message_chunk("s", words);
         }
         let error = json!({ "message": "Internal error", "data": "401" });
         let activity = all.end("s", Some(&Err(error)));
@@ -257,7 +298,7 @@ mod tests {
                 json!({ "toolCallId": "c", "rawOutput": { "exit_code": 2 } }),
                 json!({ "cost": { "amount": so_far, "currency": "USD" } }),
             ] {
-                all.hear("s", &update);
+                all.on_update("s", &update);
             }
             let result = json!({ "usage": { "inputTokens": 3, "outputTokens": 4 } });
             let activity = all.end("s", Some(&Ok(result)));

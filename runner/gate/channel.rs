@@ -6,14 +6,15 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::jsonrpc::{Answer, Body, Call, Message, Share, code, error};
-use super::peer::{Life, Peer};
+use super::peer::{Peer, PeerState};
 use super::policy::{ImageGuard, permission};
 use super::state::Gate;
-use super::table::{Asker, Pending, Question, Questioner};
+use super::table::{PendingRequest, Question, QuestionSource, Requester};
 use crate::base::task::lock;
 use crate::folders::Folders;
 use crate::machine::Launcher;
 
+/// A handle with which the runner sends its own messages to the editor or to one machine's agent.
 #[derive(Clone)]
 pub struct Channel {
     pub(super) gate: Arc<Gate>,
@@ -36,16 +37,17 @@ impl Channel {
             .unwrap_or_default()
     }
 
-    /// Says whether the editor is one of the runner's own fronts, which show all of a question.
+    /// Returns whether the editor is one of the runner's own fronts, which show all of a question.
     pub fn is_own_front(&self) -> bool {
         self.editor_name() == "acp-runner"
     }
 
-    /// Says whether the person may be at another computer.
+    /// Returns whether the person may be at another computer.
     pub fn is_served(&self) -> bool {
         self.gate.options.is_served
     }
 
+    /// Returns the parameters of the `initialize` that the agent is sent.
     pub fn init_request(&self) -> &Value {
         self.gate
             .init_request
@@ -53,12 +55,12 @@ impl Channel {
             .expect("no machine starts before `initialize`")
     }
 
-    /// The gate does not return before `work` has.
+    /// Runs `work` in a task of its own. The gate does not return before that has.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.gate.tasks.spawn(work);
     }
 
-    /// The machine's open sessions, by the ids that the editor knows.
+    /// Returns the machine's open sessions, by the ids that the editor knows.
     pub fn open_sessions(&self) -> Vec<String> {
         self.gate
             .table()
@@ -67,24 +69,25 @@ impl Channel {
             .collect()
     }
 
-    /// The session whose prompt is the latest of those that the agent has yet to answer.
+    /// Returns the session whose prompt is the latest of those that the agent has yet to answer.
     pub fn prompted_session(&self) -> Option<String> {
         let table = self.gate.table();
-        let turns = table
+        let (_, latest) = table
             .pending_on(&self.peer)
-            .filter(|(_, it)| it.method == "session/prompt");
-        turns.max_by_key(|(id, _)| **id)?.1.session.clone()
+            .filter(|(_, request)| request.method == "session/prompt")
+            .max_by_key(|(id, _)| **id)?;
+        latest.session.clone()
     }
 
     /// Sends the agent a request of the runner's own, ahead of the editor's that are waiting.
     pub fn request(&self, method: &str, params: Value) -> impl Future<Output = Answer> + use<> {
         let (sender, receiver) = oneshot::channel();
         let mut table = self.gate.table();
-        if !matches!(*self.peer.life(), Life::Ended { .. }) {
-            let id = table.expect(Pending::new(&self.peer, method, Asker::Gate(sender)));
-            self.peer
-                .stdin
-                .push(Message::call(Some(id.into()), method, params), None);
+        if !matches!(*self.peer.state(), PeerState::Ended { .. }) {
+            let request = PendingRequest::new(&self.peer, method, Requester::Gate(sender));
+            let id = table.add_request(request);
+            let message = Message::call(Some(id.into()), method, params);
+            self.peer.stdin.push(message, None);
         }
         async {
             receiver
@@ -96,36 +99,32 @@ impl Channel {
     /// Sends the editor a `session/update` of the runner's own.
     pub fn update(&self, session: &str, update: &Value) {
         let params = json!({ "sessionId": session, "update": update });
-        self.interject(Some(Message::call(None, "session/update", params)));
+        self.send_own(Message::call(None, "session/update", params));
     }
 
     /// Sends the editor a permission request of the runner's own. There is no result if the
     /// question was withdrawn, or never answered.
     pub async fn ask(&self, session: &str, params: Value) -> Option<Value> {
         let (waiter, answer) = oneshot::channel();
-        let id = self.gate.table().ask(Question {
+        let id = self.gate.table().add_question(Question {
             peer: self.peer.clone(),
             method: permission::METHOD.into(),
-            asker: Questioner::Gate {
+            source: QuestionSource::Gate {
                 session: session.to_owned(),
                 waiter,
             },
-            asked: None,
+            permission: None,
             follow_up: None,
         })?;
-        self.interject(Some(Message::call(
-            Some(id.into()),
-            permission::METHOD,
-            params,
-        )));
-        self.gate
-            .finished
-            .run_until_cancelled(answer)
-            .await?
-            .ok()?
-            .ok()
+        self.send_own(Message::call(Some(id.into()), permission::METHOD, params));
+
+        match self.gate.finished.run_until_cancelled(answer).await {
+            Some(Ok(Ok(result))) => Some(result),
+            _ => None,
+        }
     }
 
+    /// Closes one of the agent's sessions, or cancels its turn if the agent cannot close any.
     pub(super) async fn close_session(&self, own_id: &str) {
         let params = json!({ "sessionId": own_id });
         if self.peer.can("/sessionCapabilities/close") {
@@ -147,36 +146,38 @@ impl Channel {
             Some(guard) => guard.pass(call),
             None => (None, Some(call)),
         };
-        self.release(released);
+        self.send_released(released);
         if let Some(call) = call {
-            self.gate.editor.push(
-                Message {
-                    body: Body::Call(call),
-                    extra,
-                },
-                Some(share),
-            );
+            let body = Body::Call(call);
+            self.gate.editor.push(Message { body, extra }, Some(share));
         }
     }
 
-    /// Sends the text that the image guard was holding back, and then `message`.
-    pub(super) fn interject(&self, message: Option<Message>) {
+    /// Sends the editor the text that the image guard was holding back, and then `message`.
+    fn send_own(&self, message: Message) {
         let mut guard = self.peer.images.as_ref().map(lock);
-        self.release(guard.as_deref_mut().and_then(ImageGuard::interrupt));
-        if let Some(message) = message {
-            self.gate.editor.push(message, None);
+        if let Some(guard) = &mut guard {
+            self.send_released(guard.interrupt());
         }
+        self.gate.editor.push(message, None);
     }
 
-    pub(super) fn with_guard(&self, work: impl FnOnce(&mut ImageGuard)) {
+    /// Sends the editor the text that the image guard was holding back.
+    pub(super) fn flush_held_text(&self) {
+        self.with_image_guard(|_| {});
+    }
+
+    /// Sends the text that the image guard was holding back, and then runs `work` on the guard.
+    /// Does nothing for a peer that has no guard.
+    pub(super) fn with_image_guard(&self, work: impl FnOnce(&mut ImageGuard)) {
         if let Some(mut guard) = self.peer.images.as_ref().map(lock) {
-            self.release(guard.interrupt());
+            self.send_released(guard.interrupt());
             work(&mut guard);
         }
     }
 
-    fn release(&self, held: Option<Call>) {
-        if let Some(call) = held {
+    fn send_released(&self, released: Option<Call>) {
+        if let Some(call) = released {
             self.gate.editor.push(Body::Call(call).into(), None);
         }
     }

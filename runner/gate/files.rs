@@ -4,93 +4,129 @@
 //! asked about is read or written in the machine, as the agent could have done itself.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::channel::Channel;
-use super::jsonrpc::{Call, code, error};
+use super::jsonrpc::{Answer, Call, code, error};
 use super::machine::Machine;
 use super::policy::Verdict;
 use crate::volumes::Access;
 
+const READ: &str = "fs/read_text_file";
 const WRITE: &str = "fs/write_text_file";
 
 /// Returns what has to follow the editor's answer to this call, if it writes a file that was lent.
 pub fn follow_up(call: &Call, machine: &dyn Machine) -> Option<BoxFuture<'static, ()>> {
-    let path = call.params["path"]
-        .as_str()
-        .filter(|_| call.method == WRITE)?;
+    if call.method != WRITE {
+        return None;
+    }
+    let path = call.params["path"].as_str()?;
     Some(machine.take_back_file(path.into()))
 }
 
-/// There is no verdict on any other call, or on one that the agent was not offered.
+/// Passes a request for a file on to the editor, or carries it out in the machine. Returns `None`
+/// for any other call, and for one that the agent was not offered.
 pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) -> Option<Verdict> {
-    let (capability, content) = match call.method.as_str() {
-        "fs/read_text_file" => ("readTextFile", None),
-        WRITE => (
-            "writeTextFile",
-            Some(call.params["content"].as_str()?.to_owned()),
-        ),
-        _ => return None,
+    let request = FileRequest::parse(call, channel.init_request())?;
+    let access = match request.content {
+        Some(_) => Access::Write,
+        None => Access::Read,
     };
-    let is_offered = channel.init_request()["clientCapabilities"]["fs"][capability] == true;
-    let path = PathBuf::from(
-        call.params["path"]
-            .as_str()
-            .filter(|_| is_offered && call.id.is_some())?,
-    );
-    let [line, limit] = ["line", "limit"].map(|name| call.params[name].as_u64());
-    if content.is_none() && channel.launcher().agent.row.reads_before_creating {
-        let found = machine.own_file(path.clone(), None).await;
+
+    if request.content.is_none() && channel.launcher().agent.row.reads_before_creating {
+        let found = machine.own_file(request.path.clone(), None).await;
         if found.is_err_and(|failure| failure.kind() == io::ErrorKind::NotFound) {
             return Some(Verdict::Answer(Ok(json!({ "content": "" }))));
         }
     }
-    let access = if content.is_some() {
-        Access::Write
-    } else {
-        Access::Read
-    };
-    if call.params["sessionId"].is_string() && machine.lend_file(path.clone(), access).await {
+
+    if let Some(session) = call.params["sessionId"].as_str()
+        && machine.lend_file(request.path.clone(), access).await
+    {
         // Only what has been checked goes on.
-        let mut params = json!({ "sessionId": call.params["sessionId"].as_str()?, "path": path });
-        let more = [
-            ("content", content.map(Value::from)),
-            ("line", line.map(Value::from)),
-            ("limit", limit.map(Value::from)),
-        ];
-        for (name, value) in more {
-            if let Some(value) = value {
-                params[name] = value;
-            }
-        }
-        call.params = params;
+        call.params = request.into_params(session);
         return Some(Verdict::Pass);
     }
+    Some(Verdict::Answer(request.run_in(machine).await))
+}
 
-    let count = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
-    let result = |text: Option<String>| {
-        let Some(text) = text else { return json!({}) };
-        let lines = text
-            .split_inclusive('\n')
-            .skip(count(line.unwrap_or(1).saturating_sub(1)));
-        json!({ "content": lines.take(limit.map_or(usize::MAX, count)).collect::<String>() })
-    };
-    let answer = machine
-        .own_file(path.clone(), content)
-        .await
-        .map(result)
-        .map_err(|failure| {
-            let path = path.display();
-            match failure.kind() {
-                io::ErrorKind::NotFound => error(
-                    code::NOT_FOUND,
-                    format!("Resource not found: ENOENT: {path}"),
-                ),
-                _ => error(code::INTERNAL, format!("{path}: {failure}")),
-            }
-        });
-    Some(Verdict::Answer(answer))
+/// An agent's request to read or write a file.
+struct FileRequest {
+    path: PathBuf,
+    /// The text to write. A read has none.
+    content: Option<String>,
+    /// The first line to read, counted from 1.
+    line: Option<u64>,
+    /// The most lines to read.
+    limit: Option<u64>,
+}
+
+impl FileRequest {
+    /// Returns the request that `call` makes, if it is one that `init_request` has offered.
+    fn parse(call: &Call, init_request: &Value) -> Option<Self> {
+        let params = &call.params;
+        let (capability, content) = match call.method.as_str() {
+            READ => ("readTextFile", None),
+            WRITE => ("writeTextFile", Some(params["content"].as_str()?)),
+            _ => return None,
+        };
+        let is_offered = init_request["clientCapabilities"]["fs"][capability] == true;
+        if !is_offered || call.id.is_none() {
+            return None;
+        }
+        Some(Self {
+            path: params["path"].as_str()?.into(),
+            content: content.map(str::to_owned),
+            line: params["line"].as_u64(),
+            limit: params["limit"].as_u64(),
+        })
+    }
+
+    fn into_params(self, session: &str) -> Value {
+        let mut params = json!({ "sessionId": session, "path": self.path });
+        if let Some(content) = self.content {
+            params["content"] = content.into();
+        }
+        if let Some(line) = self.line {
+            params["line"] = line.into();
+        }
+        if let Some(limit) = self.limit {
+            params["limit"] = limit.into();
+        }
+        params
+    }
+
+    /// Reads or writes the file in the machine, and returns the agent's answer.
+    async fn run_in(self, machine: &dyn Machine) -> Answer {
+        match machine.own_file(self.path.clone(), self.content).await {
+            Ok(Some(text)) => Ok(json!({ "content": select_lines(&text, self.line, self.limit) })),
+            Ok(None) => Ok(json!({})),
+            Err(failure) => Err(file_error(&self.path, &failure)),
+        }
+    }
+}
+
+fn select_lines(text: &str, first: Option<u64>, limit: Option<u64>) -> String {
+    let to_count = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
+    let skipped = to_count(first.unwrap_or(1).saturating_sub(1));
+    let taken = to_count(limit.unwrap_or(u64::MAX));
+    text.split_inclusive('\n')
+        .skip(skipped)
+        .take(taken)
+        .collect()
+}
+
+fn file_error(path: &Path, failure: &io::Error) -> Value {
+    let path = path.display();
+    if failure.kind() == io::ErrorKind::NotFound {
+        error(
+            code::NOT_FOUND,
+            format!("Resource not found: ENOENT: {path}"),
+        )
+    } else {
+        error(code::INTERNAL, format!("{path}: {failure}"))
+    }
 }

@@ -1,51 +1,42 @@
-//! Passes an agent's messages to the editor, under the ids that the editor knows.
-
-use std::sync::Arc;
+//! Passes an agent's messages to the editor, as far as the policy allows.
 
 use futures_util::future::{BoxFuture, Shared};
 use serde_json::{Map, Value, json};
 
-use super::activity::Asked;
-use super::cache::Cache;
+use super::activity::PermissionRequest;
 use super::channel::Channel;
-use super::jsonrpc::{self, Answer, Body, Call, Hop, Lines, Message, Parsed, code, error};
+use super::jsonrpc::{self, Answer, Body, Call, Hop, Line, Lines, Message, Parsed, code, error};
 use super::machine::Machine;
-use super::peer::{Job, Peer};
 use super::policy::{self, Policy, Verdict, permission};
-use super::table::{Asker, OPENS_SESSION, Pending, Question, Questioner, Table, own_id};
-use super::{files, stderr};
-use crate::base::failure::{Failure, Kind};
+use super::table::{OPENS_SESSION, PendingRequest, QuestionSource, Requester, own_id};
+use super::{files, ids, sign_in, stderr};
 use crate::base::secret;
 use crate::base::task::lock;
 use crate::link::Status;
-use crate::machine::untrusted_hint;
 use crate::network::mcp::Ticket;
 
-struct Reader<'a> {
+/// The reader of one agent's output.
+struct AgentReader<'a> {
     channel: &'a Channel,
     machine: &'a dyn Machine,
     policy: Policy,
 }
 
-/// Returns when the agent has closed its output, or has exited and gone quiet.
+/// Handles an agent's messages until it has closed its output, or has exited and gone quiet.
 pub async fn listen(
     channel: &Channel,
     machine: &dyn Machine,
     mut lines: Lines,
     exit: Shared<BoxFuture<'static, Option<Status>>>,
 ) {
-    let (Channel { gate, peer }, launcher) = (channel, channel.launcher());
-    let policy = Policy::new(
-        peer.folders.clone(),
-        launcher.agent.row,
-        launcher.options.mode,
-    );
-    let reader = Reader {
+    let launcher = channel.launcher();
+    let agent = &launcher.agent;
+    let policy = Policy::new(channel.folders().clone(), agent.row, launcher.options.mode);
+    let reader = AgentReader {
         channel,
         machine,
         policy,
     };
-    let agent = &launcher.agent;
     loop {
         // A child that it left behind may hold its output open.
         let has_left = async {
@@ -58,6 +49,15 @@ pub async fn listen(
             () = has_left => break,
         };
         let Ok(Some(line)) = line else { break };
+        reader.on_line(line).await;
+    }
+    channel.flush_held_text();
+}
+
+impl AgentReader<'_> {
+    async fn on_line(&self, line: Line) {
+        let Channel { gate, peer } = self.channel;
+        let agent = &peer.launcher.agent;
         let size = line.size();
         match jsonrpc::parse(line) {
             Parsed::Noise(text) if text.is_empty() => {}
@@ -65,63 +65,74 @@ pub async fn listen(
             Parsed::Refused { ids, error } => {
                 tracing::debug!("{}: refused: {}", agent.id, jsonrpc::describe(&error));
                 for id in ids {
-                    peer.stdin
-                        .send(Message::response(id, Err(error.clone())))
-                        .await;
+                    let response = Message::response(id, Err(error.clone()));
+                    peer.stdin.send(response).await;
                 }
             }
             Parsed::Message(message) => {
-                gate.options
-                    .trace
-                    .record(Hop::FromAgent, || message.to_value());
+                let trace = &gate.options.trace;
+                trace.record(Hop::FromAgent, || message.to_value());
                 match message.body {
-                    Body::Call(call) => reader.pass_call(call, message.extra, size).await,
+                    Body::Call(call) => self.pass_call(call, message.extra, size).await,
                     Body::Response { id, answer } => {
-                        reader.pass_response(&id, answer, message.extra).await;
+                        self.pass_response(&id, answer, message.extra).await;
                     }
                 }
             }
         }
     }
-    channel.interject(None);
-}
 
-impl Reader<'_> {
+    /// Passes a call to the editor, answers it in the editor's place, or drops it.
     async fn pass_call(&self, mut call: Call, extra: Map<String, Value>, size: usize) {
-        let (Channel { gate, peer }, id) = (self.channel, call.id.clone());
-        let mut verdict = None;
-        if peer.launcher.agent.editor_files {
-            verdict = Box::pin(files::judge(&mut call, self.channel, self.machine)).await;
+        let Channel { gate, peer } = self.channel;
+        let own_id = call.id.clone();
+        let verdict = self.judge(&mut call).await;
+        if call.method == "session/update" && verdict == Verdict::Pass {
+            self.on_update(&mut call.params);
+        } else if call.method == permission::METHOD {
+            self.on_permission_request(&call.params, &verdict);
         }
-        let verdict = match verdict.unwrap_or_else(|| self.policy.judge(&mut call)) {
-            Verdict::Pass if gate.finished.is_cancelled() && id.is_some() => {
-                Verdict::Answer(unanswerable(&call.method))
-            }
-            Verdict::Pass if self.rename(&mut call).is_none() => Verdict::Answer(Err(error(
-                code::INVALID_PARAMS,
-                "it names an unknown request, or there are too many sessions or open requests",
-            ))),
-            verdict => verdict,
-        };
-        self.watch(&mut call, &verdict);
-        match (verdict, id) {
+
+        match (verdict, own_id) {
             (Verdict::Pass, _) => {
                 self.pass_barrier(&call).await;
-                self.channel
-                    .forward(call, extra, gate.editor.reserve(size).await)
+                let share = gate.editor.reserve(size).await;
+                self.channel.forward(call, extra, share);
             }
             (Verdict::Answer(answer), Some(id)) => {
                 tracing::debug!("answered {} in the editor's place", call.method);
                 peer.stdin.send(Message::response(id, answer)).await;
             }
-            (_, None) => tracing::debug!("dropped the notification {}", call.method),
+            (Verdict::Answer(_), None) => {
+                tracing::debug!("dropped the notification {}", call.method);
+            }
         }
     }
 
-    fn rename(&self, call: &mut Call) -> Option<()> {
+    /// Decides whether a call goes to the editor. One that does is given the editor's ids.
+    async fn judge(&self, call: &mut Call) -> Verdict {
         let Channel { gate, peer } = self.channel;
+        let file_verdict = if peer.launcher.agent.editor_files {
+            Box::pin(files::judge(call, self.channel, self.machine)).await
+        } else {
+            None
+        };
+        let verdict = file_verdict.unwrap_or_else(|| self.policy.judge(call));
+        if verdict != Verdict::Pass {
+            return verdict;
+        }
+        if gate.finished.is_cancelled() && call.id.is_some() {
+            return Verdict::Answer(answer_without_editor(&call.method));
+        }
+
         let follow_up = files::follow_up(call, self.machine);
-        rename(&mut gate.table(), peer, call, follow_up)
+        if ids::translate_call(&mut gate.table(), peer, call, follow_up).is_none() {
+            return Verdict::Answer(Err(error(
+                code::INVALID_PARAMS,
+                "it names an unknown request, or there are too many sessions or open requests",
+            )));
+        }
+        Verdict::Pass
     }
 
     /// Delivers the agent's changes before the person looks for them: at a question, and at the end
@@ -137,117 +148,90 @@ impl Reader<'_> {
         if has_ended || call.id.is_some() {
             self.machine.barrier(session).await;
         }
-        if let Some((session, id)) = tool_call.filter(|_| has_ended) {
+        if has_ended && let Some((session, id)) = tool_call {
             self.machine.note_tool_call(session, id, false);
         }
     }
 
-    /// Notes what the call says of the turn, and adds our commands to a list of the agent's.
-    fn watch(&self, call: &mut Call, verdict: &Verdict) {
+    /// Notes what an update says of the turn, and adds our commands to a list of the agent's.
+    fn on_update(&self, params: &mut Value) {
         let activities = &self.channel.peer.activities;
-        if call.method == "session/update" && *verdict == Verdict::Pass {
-            let session = &call.params["sessionId"];
-            let update = &call.params["update"];
-            // Nearly all are chunks, which have to pass at the least cost.
-            match update["sessionUpdate"].as_str() {
-                Some("agent_message_chunk") => {
-                    let words = update["content"]["text"].as_str().unwrap_or_default();
-                    let session = session.as_str().unwrap_or_default();
-                    return lock(activities).hear_words(session, words);
-                }
-                Some(kind) if !kind.ends_with("_chunk") => {}
-                _ => return,
+        let session = params["sessionId"].as_str().unwrap_or_default();
+        let update = &params["update"];
+        // Nearly all are chunks, which have to pass at the least cost.
+        match update["sessionUpdate"].as_str() {
+            Some("agent_message_chunk") => {
+                let text = update["content"]["text"].as_str().unwrap_or_default();
+                lock(activities).on_message_chunk(session, text);
             }
-            let session = session.as_str().unwrap_or_default().to_owned();
-            lock(activities).hear(&session, update);
-            self.channel.add_commands(
-                self.machine.commands(),
-                &session,
-                &mut call.params["update"],
-            );
-        } else if call.method == permission::METHOD
-            && let Some(session) = call.params["sessionId"].as_str()
-        {
-            let Verdict::Answer(answer) = verdict else {
-                return lock(activities).hear(session, &call.params["toolCall"]);
-            };
-            // A call that the editor never hears of still has the agent's own id.
-            let known = self
-                .channel
-                .gate
-                .table()
-                .known_as(&self.channel.peer, session)
-                .cloned();
-            let session = known.unwrap_or_default();
-            let mut activities = lock(activities);
-            activities.hear(&session, &call.params["toolCall"]);
-            activities.answered(Asked::of(&session, &call.params), answer.as_ref().ok());
+            Some(kind) if !kind.ends_with("_chunk") => {
+                lock(activities).on_update(session, update);
+                let session = session.to_owned();
+                let ours = self.machine.commands();
+                self.channel
+                    .add_commands(ours, &session, &mut params["update"]);
+            }
+            _ => {}
         }
     }
 
+    /// Notes the tool call of a permission request, and the answer if the gate has given one.
+    fn on_permission_request(&self, params: &Value, verdict: &Verdict) {
+        let Channel { gate, peer } = self.channel;
+        let Some(session) = params["sessionId"].as_str() else {
+            return;
+        };
+        let Verdict::Answer(answer) = verdict else {
+            return lock(&peer.activities).on_update(session, &params["toolCall"]);
+        };
+
+        // A call that the editor is never sent still has the agent's own id.
+        let editor_id = gate.table().editor_id(peer, session).cloned();
+        let session = editor_id.unwrap_or_default();
+        let mut activities = lock(&peer.activities);
+        activities.on_update(&session, &params["toolCall"]);
+        let request = PermissionRequest::of(&session, params);
+        activities.on_permission_answer(request, answer.as_ref().ok());
+    }
+
+    /// Passes the agent's answer to whoever waits for it.
     async fn pass_response(&self, id: &Value, mut answer: Answer, extra: Map<String, Value>) {
         let Channel { gate, peer } = self.channel;
-        let taken = id.as_u64().and_then(|id| {
-            let mut table = gate.table();
-            table
-                .pending
-                .get(&id)
-                .filter(|pending| pending.peer == peer.number)?;
-            table.pending.remove(&id)
-        });
-        let Some(Pending {
+        let request = id
+            .as_u64()
+            .and_then(|id| gate.table().take_request(peer, id));
+        let Some(request) = request else {
+            return tracing::debug!("the agent answered a request that it was not sent");
+        };
+        self.clean(&request, &mut answer);
+
+        let PendingRequest {
             method,
-            asker,
+            requester,
             session,
             tickets,
             replay,
             turn,
             ..
-        }) = taken
-        else {
-            return tracing::debug!("the agent answered a request that it was not sent");
-        };
-        self.policy.clean(&method, &mut answer);
-        self.channel.with_guard(|guard| {
-            let (Ok(value) | Err(value)) = &mut answer;
-            policy::defuse(value);
-            session
-                .iter()
-                .filter(|_| turn.is_some())
-                .for_each(|name| guard.note_answer(name));
-        });
-        let id = match asker {
-            Asker::Editor(id) => id,
-            Asker::Gate(waiter) => {
+        } = request;
+        let id = match requester {
+            Requester::Editor(id) => id,
+            Requester::Gate(waiter) => {
                 drop(waiter.send(answer));
                 return peer.work_finished.notify_one();
             }
         };
-        let opens = OPENS_SESSION.contains(&method.as_str());
-        let opened = {
-            let mut table = gate.table();
-            if let Some(name) = session.as_ref().filter(|_| turn.is_some()) {
-                gate.withdraw_own_questions(&mut table, name);
-            }
-            if opens {
-                open_session(&mut table, peer, &method, session, &mut answer, tickets)
-            } else {
-                if let Ok(result) = &mut answer {
-                    note_result(&mut table, peer, &method, session.as_deref(), result);
-                }
-                None
-            }
-        };
-        match &mut answer {
-            Ok(result) => replay
-                .iter()
-                .for_each(|params| self.replay(&method, params, result)),
-            Err(error) => self.explain(error, opens || method == "session/prompt"),
+        let opened = self.update_table(&method, session, turn.is_some(), &mut answer, tickets);
+        match (&mut answer, replay) {
+            (Ok(result), Some(params)) => sign_in::replay(self.channel, &method, &params, result),
+            (Ok(_), None) => {}
+            (Err(error), _) => self.explain(&method, error),
         }
 
-        let amended = opened.as_ref().zip(answer.as_ref().ok());
-        let amended =
-            amended.and_then(|(name, result)| self.machine.session_opened(own_id(name), result));
+        let amended = match (&opened, &answer) {
+            (Some(name), Ok(result)) => self.machine.session_opened(own_id(name), result),
+            _ => None,
+        };
         let response = |answer| Message {
             body: Body::Response { id, answer },
             extra,
@@ -271,82 +255,61 @@ impl Reader<'_> {
         peer.work_finished.notify_one();
     }
 
-    /// Tells the other trusted machines of a sign-in, and remembers it for those to come.
-    fn replay(&self, method: &str, params: &Value, result: &Value) {
-        let Channel { gate, peer: origin } = self.channel;
-        if method == "authenticate"
-            && origin.folders.trusted
-            && let Ok(cache) = Cache::of(&gate.launcher, self.channel.init_request())
-        {
-            cache.of_sign_in(params).write(result);
-        }
-        let mut table = gate.table();
-        let is_superseded = |(earlier, with): &(String, Value)| match method {
-            "authenticate" | "logout" => earlier == "authenticate",
-            _ => earlier != "authenticate" && with["providerId"] == params["providerId"],
-        };
-        table.sign_ins.retain(|earlier| !is_superseded(earlier));
-        table
-            .sign_ins
-            .extend((method != "logout").then(|| (method.to_owned(), params.clone())));
-        let mut others = table.live.clone();
-        others.retain(|peer| peer.folders.trusted && peer.number != origin.number);
-        for peer in others {
-            let nobody = Asker::Gate(tokio::sync::oneshot::channel().0);
-            let id = table.expect(Pending::new(&peer, method, nobody));
-            let call = Call {
-                id: Some(id.into()),
-                method: method.to_owned(),
-                params: params.clone(),
-            };
-            peer.enqueue(Job {
-                call,
-                extra: Map::new(),
-                share: None,
-                session: None,
-            });
-        }
+    /// Takes out of an answer what the policy and the image guard do not let pass.
+    fn clean(&self, request: &PendingRequest, answer: &mut Answer) {
+        self.policy.clean(&request.method, answer);
+        self.channel.with_image_guard(|guard| {
+            let (Ok(value) | Err(value)) = answer;
+            policy::break_images(value);
+            if request.turn.is_some()
+                && let Some(session) = &request.session
+            {
+                guard.note_answer(session);
+            }
+        });
     }
 
-    /// Masks an agent's error, and says how to sign in where that may be the trouble.
-    fn explain(&self, error: &mut Value, is_main: bool) {
+    /// Records what an answer changes about sessions. Returns the editor's id of the session that
+    /// it opens, if it opens one.
+    fn update_table(
+        &self,
+        method: &str,
+        session: Option<String>,
+        ends_turn: bool,
+        answer: &mut Answer,
+        tickets: Vec<Ticket>,
+    ) -> Option<String> {
         let Channel { gate, peer } = self.channel;
-        let agent = &self.channel.launcher().agent;
+        let mut table = gate.table();
+        if ends_turn && let Some(name) = &session {
+            gate.withdraw_own_questions(&mut table, name);
+        }
+        if OPENS_SESSION.contains(&method) {
+            return ids::open_session(&mut table, peer, method, session, answer, tickets);
+        }
+        if let Ok(result) = answer {
+            ids::note_result(&mut table, peer, method, session.as_deref(), result);
+        }
+        None
+    }
+
+    /// Masks an agent's error. If it fails a prompt or the opening of a session, logs it, or says
+    /// how to sign in where that may be the trouble.
+    fn explain(&self, method: &str, error: &mut Value) {
         if let Ok(masked) = serde_json::from_str(&secret::mask(&error.to_string())) {
             *error = masked;
         }
         jsonrpc::unwrap_json(error);
-        let words = format!("{}: {}", agent.id, jsonrpc::describe(error));
-        if is_main && (error["code"] == code::AUTH_REQUIRED || agent.lacks_key()) {
-            // A sign-in stays out of an untrusted folder's machine.
-            let takes_sign_in = peer.folders.trusted || agent.expose_to_untrusted;
-            let kind = if takes_sign_in {
-                Kind::NeedsSignIn
-            } else {
-                Kind::NeedsBrokeredKey
-            };
-            let hint = match agent
-                .keys()
-                .next()
-                .map(|variable| agent.key_origin(variable))
-            {
-                Some([origin, mend]) => format!("its key is from {origin}; {mend}"),
-                None if takes_sign_in => agent.sign_in_hint(),
-                None => untrusted_hint(agent, peer.folders.main()),
-            };
-            // On this code an editor offers the sign-in, which works here only if the
-            // host holds it.
-            if !takes_sign_in
-                && agent.row.login.oauth.is_none()
-                && error["code"] == code::AUTH_REQUIRED
-            {
-                error["code"] = code::INTERNAL.into();
-            }
-            let failure = Failure::new(words).with_hint(hint).with_kind(kind);
-            jsonrpc::explain(error, &failure);
-            gate.report(&failure);
-        } else if is_main && gate.options.is_logged {
-            tracing::error!("{words}");
+        if method != "session/prompt" && !OPENS_SESSION.contains(&method) {
+            return;
+        }
+
+        let agent = &self.channel.launcher().agent;
+        let description = format!("{}: {}", agent.id, jsonrpc::describe(error));
+        if error["code"] == code::AUTH_REQUIRED || agent.lacks_key() {
+            sign_in::explain(self.channel, error, description);
+        } else if self.channel.gate.options.is_logged {
+            tracing::error!("{description}");
         }
     }
 }
@@ -354,165 +317,22 @@ impl Reader<'_> {
 /// Answers what an agent asked of an editor that will now never answer.
 pub fn withdraw_questions(Channel { gate, peer }: &Channel) {
     let mut table = gate.table();
-    for (_, question) in table
+    let questions = table
         .questions
-        .extract_if(|_, it| it.peer.number == peer.number)
-    {
-        if let Questioner::Agent(id) = question.asker {
-            peer.stdin
-                .push(Message::response(id, unanswerable(&question.method)), None);
+        .extract_if(|_, question| question.peer.number == peer.number);
+    for (_, question) in questions {
+        if let QuestionSource::Agent(id) = question.source {
+            let answer = answer_without_editor(&question.method);
+            peer.stdin.push(Message::response(id, answer), None);
         }
     }
 }
 
-/// The answer to an agent's request that nobody is there to answer.
-fn unanswerable(method: &str) -> Answer {
+/// Returns the answer to an agent's request that nobody is there to answer.
+fn answer_without_editor(method: &str) -> Answer {
     match method {
         permission::METHOD => Ok(permission::result(None)),
         "elicitation/create" => Ok(json!({ "action": "cancel" })),
         _ => Err(error(code::INTERNAL, "the editor has gone")),
-    }
-}
-
-fn asked(call: &Call) -> Option<Asked> {
-    let session = call.params["sessionId"]
-        .as_str()
-        .filter(|_| call.method == permission::METHOD)?;
-    Some(Asked::of(session, &call.params))
-}
-
-/// Gives a call the ids that the editor knows. `None` if it names something that is not its own.
-fn rename(
-    table: &mut Table,
-    peer: &Arc<Peer>,
-    call: &mut Call,
-    follow_up: Option<BoxFuture<'static, ()>>,
-) -> Option<()> {
-    let mut rename_session = |holder: &mut Value| {
-        if let Some(session) = holder
-            .get_mut("sessionId")
-            .filter(|session| !session.is_null())
-        {
-            *session = table.name(peer, session.as_str()?)?.into();
-        }
-        Some(())
-    };
-    rename_session(&mut call.params)?;
-    // This one is a subagent's.
-    call.params
-        .get_mut("update")
-        .map_or(Some(()), rename_session)?;
-    if let Some(id) = call.params.get_mut("elicitationId") {
-        *id = format!("{}-{}", peer.number, id.as_str()?).into();
-    }
-    match (call.method.as_str(), call.params.get_mut("requestId")) {
-        ("$/cancel_request", request) => {
-            let request = request?;
-            let is_meant = |question: &Question| {
-                question.peer.number == peer.number
-                    && matches!(&question.asker, Questioner::Agent(id) if id == request)
-            };
-            *request = (*table
-                .questions
-                .iter()
-                .find(|(_, question)| is_meant(question))?
-                .0)
-                .into();
-        }
-        ("elicitation/create", Some(request)) => {
-            let pending = table
-                .pending
-                .get(&request.as_u64()?)
-                .filter(|pending| pending.peer == peer.number)?;
-            let Asker::Editor(id) = &pending.asker else {
-                return None;
-            };
-            request.clone_from(id);
-        }
-        _ => {}
-    }
-    if let Some(id) = call.id.take() {
-        call.id = Some(
-            table
-                .ask(Question {
-                    peer: peer.clone(),
-                    method: call.method.clone(),
-                    asker: Questioner::Agent(id),
-                    asked: asked(call),
-                    follow_up,
-                })?
-                .into(),
-        );
-    }
-    Some(())
-}
-
-/// Returns the editor's id of the session, if it opened.
-fn open_session(
-    table: &mut Table,
-    peer: &Arc<Peer>,
-    method: &str,
-    asked: Option<String>,
-    answer: &mut Answer,
-    tickets: Vec<Ticket>,
-) -> Option<String> {
-    let is_new = matches!(method, "session/new" | "session/fork");
-    let is_here = |table: &Table, name: &String| {
-        table
-            .sessions
-            .get(name)
-            .is_some_and(|session| session.peer.number == peer.number)
-    };
-    let Ok(result) = answer else {
-        let unopened =
-            asked.filter(|name| !is_new && is_here(table, name) && !table.sessions[name].is_open);
-        drop(unopened.map(|name| table.detach(&name)));
-        return None;
-    };
-    let name = if is_new {
-        result["sessionId"]
-            .as_str()
-            .and_then(|own| table.name(peer, own))
-    } else {
-        asked
-    };
-    let Some(name) = name.filter(|name| is_here(table, name)) else {
-        *answer = Err(error(
-            code::INTERNAL,
-            "the agent gave no usable session id, or the session has moved to another folder",
-        ));
-        return None;
-    };
-    result
-        .get_mut("sessionId")
-        .into_iter()
-        .for_each(|id| *id = name.as_str().into());
-    let session = table.sessions.get_mut(&name)?;
-    (session.is_open, session.tickets) = (true, tickets);
-    Some(name)
-}
-
-fn note_result(
-    table: &mut Table,
-    peer: &Peer,
-    method: &str,
-    session: Option<&str>,
-    result: &mut Value,
-) {
-    match (method, session) {
-        ("session/close" | "session/delete", Some(name)) => drop(table.detach(name)),
-        ("session/list", _) => {
-            let listed = result
-                .get_mut("sessions")
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten();
-            for id in listed.filter_map(|session| session.get_mut("sessionId")) {
-                if let Some(known) = id.as_str().and_then(|own| table.known_as(peer, own)) {
-                    *id = known.as_str().into();
-                }
-            }
-        }
-        _ => {}
     }
 }

@@ -1,10 +1,8 @@
 //! Sorts the editor's messages among machines.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::cache::Cache;
 use super::channel::Channel;
@@ -12,26 +10,20 @@ use super::jsonrpc::{
     self, Answer, Body, Budget, Call, Hop, Lines, Message, Parsed, Share, code, error, error_of,
 };
 use super::machine::Machines;
-use super::peer::{Job, Life, Peer};
+use super::peer::{Job, Peer, PeerState};
 use super::policy::handshake;
 use super::state::Gate;
-use super::supervisor;
-use super::table::{self, Asker, OPENS_SESSION, Pending, Questioner, Table};
+use super::table::{self, PendingRequest, QuestionSource, Requester, Table};
+use super::{request_folders, sign_in, supervisor};
 use crate::base::failure::{Failure, Kind, Result};
 use crate::base::task::{self, lock};
-use crate::folders::{Folder, Folders};
+use crate::base::text;
+use crate::folders::Folders;
 
-/// How much of the editor's may wait for agents that are slow to read.
-const BACKLOG: u32 = 128 << 20;
+/// How many bytes of the editor's messages may wait for agents that are slow to read.
+const BACKLOG_BYTES: u32 = 128 << 20;
 
-/// These change the connection, so every trusted machine is told, now or when it starts.
-const SIGN_IN: [&str; 4] = [
-    "authenticate",
-    "logout",
-    "providers/set",
-    "providers/disable",
-];
-/// These may name a session that is stored and not open.
+/// The methods that may name a session that is stored and not open.
 const ABOUT_STORED: [&str; 4] = [
     "session/delete",
     "session/archive",
@@ -39,150 +31,133 @@ const ABOUT_STORED: [&str; 4] = [
     "session/set_title",
 ];
 
+/// The reader of the editor's messages, which starts machines as they are needed.
 pub struct Router {
     pub gate: Arc<Gate>,
     pub machines: Arc<dyn Machines>,
 }
 
 impl Router {
-    /// Returns when the editor has closed its output.
+    /// Handles the editor's messages until it has closed its output.
     pub async fn listen(&self, mut lines: Lines) {
-        let backlog = Budget::new(BACKLOG);
+        let backlog = Budget::new(BACKLOG_BYTES);
         while let Ok(Some(line)) = lines.next().await {
             let share = backlog.take(line.size()).await;
-            let Message { body, extra } = match jsonrpc::parse(line) {
-                Parsed::Message(message) => message,
-                Parsed::Noise(text) if text.is_empty() => continue,
+            match jsonrpc::parse(line) {
+                Parsed::Message(message) => self.on_message(message, share).await,
+                Parsed::Noise(text) if text.is_empty() => {}
                 Parsed::Noise(_) => {
-                    self.answer(
-                        Some(Value::Null),
-                        Err(error(
-                            code::PARSE,
-                            "the line is not a JSON-RPC message of at most 64 MiB",
-                        )),
-                        Some(share),
-                    );
-                    continue;
+                    let reason = "the line is not a JSON-RPC message of at most 64 MiB";
+                    let refusal = Err(error(code::PARSE, reason));
+                    self.answer(Some(Value::Null), refusal, Some(share));
                 }
                 Parsed::Refused { ids, error } => {
                     for id in ids {
                         self.answer(Some(id), Err(error.clone()), None);
-                    }
-                    continue;
-                }
-            };
-            self.gate.options.trace.record(Hop::FromClient, || {
-                Message {
-                    body: body.clone(),
-                    extra: extra.clone(),
-                }
-                .to_value()
-            });
-            match body {
-                Body::Response { id, answer } => self.pass_answer(&id, answer, extra, share),
-                // Awaited here, so that requests sent without waiting still come after it.
-                Body::Call(call) if call.method == "initialize" => {
-                    let answer = task::caught(self.initialize(&call.params))
-                        .await
-                        .flatten()
-                        .map_err(|failure| error_of(code::INTERNAL, &failure));
-                    self.answer(call.id, answer, Some(share));
-                }
-                Body::Call(call) if let Some(answer) = self.refuse_sign_in(&call) => {
-                    self.answer(call.id, answer, Some(share));
-                }
-                Body::Call(call) if let Some(result) = self.defer_sign_in(&call) => {
-                    self.answer(call.id, Ok(result), Some(share));
-                }
-                Body::Call(call) => {
-                    let id = call.id.clone();
-                    let dispatched = task::caught_now(|| self.dispatch(call, extra, share))
-                        .unwrap_or_else(|failure| Err(error_of(code::INTERNAL, &failure)));
-                    if let Err(error) = dispatched {
-                        self.answer(id, Err(error), None);
                     }
                 }
             }
         }
     }
 
+    async fn on_message(&self, message: Message, share: Share) {
+        let trace = &self.gate.options.trace;
+        trace.record(Hop::FromClient, || message.to_value());
+        let Message { body, extra } = message;
+        match body {
+            Body::Response { id, answer } => self.pass_answer(&id, answer, extra, share),
+            // It is awaited here, so that requests sent without waiting still come after it.
+            Body::Call(call) if call.method == "initialize" => {
+                let answer = task::caught(self.initialize(&call.params))
+                    .await
+                    .flatten()
+                    .map_err(|failure| error_of(code::INTERNAL, &failure));
+                self.answer(call.id, answer, Some(share));
+            }
+            Body::Call(call) => self.on_call(call, extra, share),
+        }
+    }
+
+    fn on_call(&self, call: Call, extra: Map<String, Value>, share: Share) {
+        if let Some(answer) = sign_in::answer_unoffered(&self.gate, &call) {
+            return self.answer(call.id, answer, Some(share));
+        }
+        if let Some(result) = sign_in::defer(&self.gate, &call) {
+            return self.answer(call.id, Ok(result), Some(share));
+        }
+        let id = call.id.clone();
+        let dispatched = task::caught_now(|| self.dispatch(call, extra, share))
+            .unwrap_or_else(|failure| Err(error_of(code::INTERNAL, &failure)));
+        if let Err(error) = dispatched {
+            self.answer(id, Err(error), None);
+        }
+    }
+
+    /// Answers a call of the editor's, unless it is a notification.
     fn answer(&self, id: Option<Value>, answer: Answer, share: Option<Share>) {
         if let Some(id) = id {
             self.gate.editor.push(Message::response(id, answer), share);
         }
     }
 
+    /// Returns the result of the editor's `initialize`.
     async fn initialize(&self, offered: &Value) -> Result<Value> {
+        let agent = &self.gate.launcher.agent;
         let init_request = self
             .gate
             .init_request
-            .get_or_init(|| handshake::for_agent(offered, self.gate.launcher.agent.editor_files));
+            .get_or_init(|| handshake::for_agent(offered, agent.editor_files));
+        let init_response = self.init_response(init_request).await?;
+        Ok(handshake::for_editor(&init_response, init_request, agent))
+    }
+
+    /// Returns the agent's answer to `initialize` from the cache, or else from a machine.
+    async fn init_response(&self, init_request: &Value) -> Result<Value> {
         let cache = Cache::of(&self.gate.launcher, init_request)
             .inspect_err(|failure| self.gate.report(failure))?;
-        let init_response = if let Some(init_response) = cache.read() {
-            init_response
-        } else {
-            let _lock = cache.lock().await;
-            match cache.read() {
-                Some(init_response) => init_response,
-                None => supervisor::introduce(&self.gate, &self.machines).await?,
-            }
-        };
-        Ok(handshake::for_editor(
-            &init_response,
-            init_request,
-            &self.gate.launcher.agent,
-        ))
+        if let Some(cached) = cache.read() {
+            return Ok(cached);
+        }
+        let _lock = cache.lock().await;
+        // Another runner may have filled the cache while it held the lock.
+        if let Some(cached) = cache.read() {
+            return Ok(cached);
+        }
+        supervisor::fetch_init_response(&self.gate, &self.machines).await
     }
 
-    /// Some editors begin every connection with `authenticate`. If the agent has taken the same one
-    /// before, it is answered now and sent when the session's own machine starts.
-    fn defer_sign_in(&self, call: &Call) -> Option<Value> {
-        let gate = &self.gate;
-        let is_first = call.id.is_some() && !std::mem::replace(&mut gate.table().has_begun, true);
-        let init_request = gate
-            .init_request
-            .get()
-            .filter(|_| is_first && call.method == "authenticate")?;
-        let result = Cache::of(&gate.launcher, init_request)
-            .ok()?
-            .of_sign_in(&call.params)
-            .read()?;
-        gate.table()
-            .sign_ins
-            .push((call.method.clone(), call.params.clone()));
-        Some(result)
-    }
-
-    /// The answer goes straight to the agent, which may be waiting for this before it takes
-    /// anything else.
+    /// Passes the editor's answer to whoever asked. It does not queue behind the editor's calls,
+    /// since an agent may be waiting for it before it takes anything else.
     fn pass_answer(&self, id: &Value, answer: Answer, extra: Map<String, Value>, share: Share) {
-        let Some(question) = id
+        let question = id
             .as_u64()
-            .and_then(|id| self.gate.table().questions.remove(&id))
-        else {
+            .and_then(|id| self.gate.table().questions.remove(&id));
+        let Some(question) = question else {
             return tracing::debug!("the editor answered {id}, which nobody is waiting for");
         };
-        if let Some(asked) = question.asked {
-            lock(&question.peer.activities).answered(asked, answer.as_ref().ok());
+        if let Some(request) = question.permission {
+            lock(&question.peer.activities).on_permission_answer(request, answer.as_ref().ok());
         }
-        match question.asker {
-            Questioner::Agent(id) => {
+        match question.source {
+            QuestionSource::Agent(id) => {
                 let body = Body::Response { id, answer };
                 let peer = question.peer;
                 let send = move || peer.stdin.push(Message { body, extra }, Some(share));
-                match question.follow_up {
-                    Some(work) => drop(self.gate.tasks.spawn(async move {
-                        work.await;
+                if let Some(follow_up) = question.follow_up {
+                    self.gate.tasks.spawn(async move {
+                        follow_up.await;
                         send();
-                    })),
-                    None => send(),
+                    });
+                } else {
+                    send();
                 }
             }
-            Questioner::Gate { waiter, .. } => drop(waiter.send(answer)),
+            QuestionSource::Gate { waiter, .. } => drop(waiter.send(answer)),
         }
     }
 
+    /// Queues a call for its machine, under the ids that its agent knows. The error is the object
+    /// to answer with.
     fn dispatch(
         &self,
         mut call: Call,
@@ -192,27 +167,19 @@ impl Router {
         if self.gate.init_request.get().is_none() {
             return Err(error(code::INVALID_REQUEST, "`initialize` must come first"));
         }
-        let folders = self.folders_named_by(&mut call).map_err(|failure| {
-            self.gate.report(&failure);
-            error_of(code::INVALID_PARAMS, &failure)
-        })?;
+        let folders = request_folders::resolve(&self.gate, &*self.machines, &mut call)
+            .inspect_err(|failure| self.gate.report(failure))
+            .map_err(|failure| error_of(code::INVALID_PARAMS, &failure))?;
         let session = call.params["sessionId"].as_str().map(str::to_owned);
+
         let mut table = self.gate.table();
         let Some(peer) = self.route(&mut table, &mut call, session.as_deref(), folders)? else {
-            for peer in table
-                .live
-                .iter()
-                .filter(|peer| peer.folders.trusted && call.method != "$/cancel_request")
-            {
-                peer.enqueue(Job {
-                    call: call.clone(),
-                    extra: extra.clone(),
-                    share: None,
-                    session: None,
-                });
+            if call.method != "$/cancel_request" {
+                notify_trusted(&table, &call, &extra);
             }
             return Ok(());
         };
+
         if let Some(name) = &session {
             if matches!(call.method.as_str(), "session/cancel" | "session/close") {
                 self.gate.withdraw_own_questions(&mut table, name);
@@ -220,18 +187,12 @@ impl Router {
             call.params["sessionId"] = table::own_id(name).into();
         }
         if let Some(id) = call.id.take() {
-            let replay = SIGN_IN
-                .contains(&call.method.as_str())
-                .then(|| call.params.clone());
-            call.id = Some(
-                table
-                    .expect(Pending {
-                        session: session.clone(),
-                        replay,
-                        ..Pending::new(&peer, &call.method, Asker::Editor(id))
-                    })
-                    .into(),
-            );
+            let mut request = PendingRequest::new(&peer, &call.method, Requester::Editor(id));
+            request.session.clone_from(&session);
+            if sign_in::METHODS.contains(&call.method.as_str()) {
+                request.replay = Some(call.params.clone());
+            }
+            call.id = Some(table.add_request(request).into());
         }
         peer.enqueue(Job {
             call,
@@ -242,111 +203,8 @@ impl Router {
         Ok(())
     }
 
-    /// The folders that a request names, which it then spells as the machine has them.
-    fn folders_named_by(&self, call: &mut Call) -> Result<Option<Folders>> {
-        let opens = OPENS_SESSION.contains(&call.method.as_str());
-        if call.method == "session/list" && call.id.is_some() && !call.params["cwd"].is_string() {
-            return Ok(self.untrusted_project());
-        }
-        if call.id.is_none()
-            || !(opens
-                || matches!(call.method.as_str(), "session/list" | "session/options")
-                    && call.params["cwd"].is_string())
-        {
-            return Ok(None);
-        }
-        if call.params.is_null() {
-            call.params = json!({});
-        }
-        let options = &self.gate.launcher.options;
-        if options.scratch.is_some() && options.folder.is_none() {
-            return Ok(Some(Folders::NONE));
-        }
-        let params = &mut call.params;
-        let (Ok(cwd), Ok(additional)) = (
-            Option::<PathBuf>::deserialize(&params["cwd"]),
-            Option::<Vec<PathBuf>>::deserialize(&params["additionalDirectories"]),
-        ) else {
-            return Err(Failure::new(
-                "`cwd` must be a path, and `additionalDirectories` a list of paths",
-            ));
-        };
-        let mut folders = match self
-            .gate
-            .launcher
-            .folders(cwd.as_deref(), additional.as_deref().unwrap_or_default())
-        {
-            // Editors list sessions unprompted, and a folder that cannot be opened has none to
-            // hide.
-            Err(_) if call.method == "session/list" => return Ok(Some(Folders::NONE)),
-            folders => folders?,
-        };
-        let launcher = &self.gate.launcher;
-        if launcher.makes_tasks() && !opens {
-            // Every task of a folder has the same state, so a question about it needs no new one.
-            (folders.task, folders.is_copy) = (None, !folders.trusted);
-        } else if launcher.makes_tasks()
-            && let Some(session) = params["sessionId"]
-                .as_str()
-                .filter(|_| call.method != "session/fork")
-        {
-            let open = self
-                .gate
-                .table()
-                .sessions
-                .get(session)
-                .and_then(|it| it.peer.folders.task.clone());
-            let stored = || self.machines.task_of(launcher, folders.main(), session);
-            folders.task = open.or_else(stored).or(folders.task);
-        }
-        if let Some(session) = params["sessionId"].as_str().filter(|_| opens) {
-            folders = self
-                .machines
-                .as_begun(launcher, folders, table::own_id(session));
-        }
-        params["cwd"] = folders.cwd().into();
-        if let Some(additional) = additional {
-            let spelled =
-                |path: &PathBuf| Folder::open(Path::new(path)).map(|folder| folder.spelled);
-            params["additionalDirectories"] = additional
-                .iter()
-                .map(spelled)
-                .collect::<Result<Vec<_>, _>>()?
-                .into();
-        }
-        Ok(Some(folders))
-    }
-
-    /// Returns the folder that the editor started us in, if it has sessions that only its own
-    /// machine knows. Some editors list sessions without saying whose.
-    fn untrusted_project(&self) -> Option<Folders> {
-        let launcher = &self.gate.launcher;
-        let mut here = launcher.folders(None, &[]).ok()?;
-        if launcher.makes_tasks() {
-            here.task = None;
-        }
-        (!here.trusted && self.machines.has_past(launcher, &here)).then_some(here)
-    }
-
-    /// Answers a sign-in by a method that was not offered, as it would wait for ever in a machine.
-    fn refuse_sign_in(&self, call: &Call) -> Option<Answer> {
-        let agent = &self.gate.launcher.agent;
-        let is_named = |id: &String| call.params["methodId"] == **id;
-        if call.method != "authenticate" || !agent.row.login.replaces.iter().any(is_named) {
-            return None;
-        }
-        if !agent.lacks_key() {
-            return Some(Ok(json!({})));
-        }
-        let failure = Failure::new("that way to sign in needs a browser, which a machine lacks");
-        Some(Err(error_of(
-            code::INVALID_PARAMS,
-            &failure.with_hint(agent.sign_in_hint()),
-        )))
-    }
-
-    /// The machine that a call is for. `None` for a notification that is for no machine in
-    /// particular.
+    /// Returns the machine that a call is for, and starts it if need be. Returns `None` for a
+    /// notification that is for no machine in particular, and for a cancel that finds no request.
     fn route(
         &self,
         table: &mut Table,
@@ -357,81 +215,78 @@ impl Router {
         let method = call.method.as_str();
         if let Some(folders) = folders {
             let peer = self.peer_at(table, folders);
-            if let Some(name) =
-                session.filter(|_| matches!(method, "session/load" | "session/resume"))
-                && let Some(moved) = table.attach(&peer, name.to_owned())
+            if matches!(method, "session/load" | "session/resume")
+                && let Some(name) = session
             {
-                let channel = Channel {
-                    gate: self.gate.clone(),
-                    peer: moved.peer,
-                };
-                self.gate
-                    .tasks
-                    .spawn(async move { channel.close_session(&moved.own_id).await });
+                self.move_session(table, name, &peer);
             }
             return Ok(Some(peer));
         }
         if method == "$/cancel_request" {
-            let cancelled = &call.params["requestId"];
-            let found = table.pending.iter().find(
-                |(_, pending)| matches!(&pending.asker, Asker::Editor(id) if id == cancelled),
-            );
-            return Ok(found.and_then(|(id, pending)| {
-                *call.params.get_mut("requestId")? = (*id).into();
-                table
-                    .live
-                    .iter()
-                    .find(|peer| peer.number == pending.peer)
-                    .cloned()
-            }));
+            return Ok(route_cancel(table, &mut call.params));
         }
         if let Some(name) = session {
-            let id = &self.gate.launcher.agent.id;
-            let peer = table.sessions.get(name).map(|session| &session.peer);
-            match peer.map(|peer| peer.life()).as_deref() {
-                Some(Life::Starting | Life::Ready { .. }) => return Ok(peer.cloned()),
-                _ if ABOUT_STORED.contains(&method) => {}
-                Some(Life::Ended { cause }) => {
-                    let failure =
-                        Failure::new(format!("this session's machine has ended: {cause}"))
-                            .with_hint("load the session again, or start a new one")
-                            .with_kind(Kind::SessionLost);
-                    return Err(error_of(code::INTERNAL, &failure));
-                }
-                None => {
-                    return Err(error(
-                        code::NOT_FOUND,
-                        format!(
-                            "{id} has no open session {}",
-                            crate::base::text::one_line(name)
-                        ),
-                    ));
-                }
+            match self.peer_of_session(table, name) {
+                Ok(peer) => return Ok(Some(peer)),
+                Err(_) if ABOUT_STORED.contains(&method) => {}
+                Err(error) => return Err(error),
             }
         }
         if call.id.is_none() {
             return Ok(None);
         }
-        // Only a trusted machine has the record's own state, and may be told a key.
-        let latest = table
-            .live
-            .iter()
-            .rev()
-            .find(|peer| peer.folders.trusted)
-            .map(|peer| peer.folders.clone());
-        // A session follows a sign-in, and most likely in the folder that the editor started us in.
-        let likely = || {
-            let here = (method == "authenticate").then(|| self.gate.launcher.folders(None, &[]));
-            here?
-                .ok()
-                .filter(|folders| folders.trusted && !folders.is_copy)
-        };
-        Ok(Some(self.peer_at(
-            table,
-            latest.or_else(likely).unwrap_or(Folders::NONE),
-        )))
+        let folders = self.default_folders(table, method);
+        Ok(Some(self.peer_at(table, folders)))
     }
 
+    /// Routes a session to `peer`, and closes it on the machine that had it, if another did.
+    fn move_session(&self, table: &mut Table, name: &str, peer: &Arc<Peer>) {
+        let Some(moved) = table.attach(peer, name.to_owned()) else {
+            return;
+        };
+        let channel = Channel {
+            gate: self.gate.clone(),
+            peer: moved.peer,
+        };
+        let close = async move { channel.close_session(&moved.own_id).await };
+        self.gate.tasks.spawn(close);
+    }
+
+    /// Returns the machine of a session, or an error object if there is none or it has ended.
+    fn peer_of_session(&self, table: &Table, name: &str) -> Result<Arc<Peer>, Value> {
+        let Some(session) = table.sessions.get(name) else {
+            let agent = &self.gate.launcher.agent.id;
+            let message = format!("{agent} has no open session {}", text::one_line(name));
+            return Err(error(code::NOT_FOUND, message));
+        };
+        if let PeerState::Ended { cause } = &*session.peer.state() {
+            let failure = Failure::new(format!("this session's machine has ended: {cause}"))
+                .with_hint("load the session again, or start a new one")
+                .with_kind(Kind::SessionLost);
+            return Err(error_of(code::INTERNAL, &failure));
+        }
+        Ok(session.peer.clone())
+    }
+
+    /// Returns the folders of the machine that takes a request with no folder or open session.
+    fn default_folders(&self, table: &Table, method: &str) -> Folders {
+        // Only a trusted machine has the record's own state, and may be told a key.
+        if let Some(latest) = table.live.iter().rev().find(|peer| peer.folders.trusted) {
+            return latest.folders.clone();
+        }
+        // A session follows a sign-in, and most likely in the folder that the editor started us in.
+        if method == "authenticate"
+            && let Ok(here) = self.gate.launcher.folders(None, &[])
+            && here.trusted
+            && !here.is_copy
+        {
+            return here;
+        }
+        Folders::NONE
+    }
+
+    /// Returns the machine for `folders`, which is started if there is none, and marks it as the
+    /// most recently used.
     fn peer_at(&self, table: &mut Table, folders: Folders) -> Arc<Peer> {
         let peer = match table.live.iter().position(|peer| peer.folders == folders) {
             Some(index) => table.live.remove(index),
@@ -439,5 +294,32 @@ impl Router {
         };
         table.live.push(peer.clone());
         peer
+    }
+}
+
+/// Returns the machine that has the request that a `$/cancel_request` names, and gives the cancel
+/// the id that the agent knows.
+fn route_cancel(table: &Table, params: &mut Value) -> Option<Arc<Peer>> {
+    let cancelled = params.get_mut("requestId")?;
+    let is_cancelled = |request: &PendingRequest| match &request.requester {
+        Requester::Editor(id) => id == cancelled,
+        Requester::Gate(_) => false,
+    };
+    let mut requests = table.pending.iter();
+    let (id, request) = requests.find(|(_, request)| is_cancelled(request))?;
+    *cancelled = (*id).into();
+    let peer = table.live.iter().find(|peer| peer.number == request.peer)?;
+    Some(peer.clone())
+}
+
+/// Queues a notification for every trusted machine.
+fn notify_trusted(table: &Table, call: &Call, extra: &Map<String, Value>) {
+    for peer in table.live.iter().filter(|peer| peer.folders.trusted) {
+        peer.enqueue(Job {
+            call: call.clone(),
+            extra: extra.clone(),
+            share: None,
+            session: None,
+        });
     }
 }

@@ -20,6 +20,7 @@ use crate::network::mcp::Ticket;
 use crate::volumes::Access;
 use crate::workspace::history::Activity;
 
+/// What starts machines, and knows where earlier sessions ran.
 pub trait Machines: Send + Sync {
     /// Starts a machine for the channel's folders.
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>>;
@@ -29,18 +30,20 @@ pub trait Machines: Send + Sync {
         folders
     }
 
-    /// Says whether the agent has taken a turn in these folders.
+    /// Returns whether the agent has taken a turn in these folders.
     fn has_past(&self, _launcher: &Launcher, _folders: &Folders) -> bool {
         false
     }
 
-    /// The task in which a stored session of this folder's took its turns.
+    /// Returns the task in which a stored session of this folder's took its turns.
     fn task_of(&self, _launcher: &Launcher, _folder: &str, _session: &str) -> Option<String> {
         None
     }
 }
 
+/// One running machine.
 pub trait Machine: Send + Sync {
+    /// Starts the agent, or takes over the one that a spare has started.
     fn spawn_agent(&self) -> BoxFuture<'_, Result<AgentProcess>>;
 
     /// Bridges the MCP servers of a session that is about to open.
@@ -54,14 +57,14 @@ pub trait Machine: Send + Sync {
     /// the editor gets that work's answer instead.
     fn session_opened(&self, own_id: &str, result: &Value) -> Option<BoxFuture<'static, Answer>>;
 
-    /// The prompt waits for this, and a cancel drops it.
+    /// Prepares the machine for a turn. The prompt waits for this, and a cancel drops it.
     fn before_turn(
         self: Arc<Self>,
         session: String,
         prompt: Prompt,
     ) -> BoxFuture<'static, Result<Begun>>;
 
-    /// The slash commands that [`Machine::run_command`] takes.
+    /// Returns the slash commands that [`Machine::run_command`] takes.
     fn commands(&self) -> &'static [Command] {
         &[]
     }
@@ -76,7 +79,7 @@ pub trait Machine: Send + Sync {
         Box::pin(async {})
     }
 
-    /// Hears that a tool call in a session has begun, or has ended.
+    /// Notes that a tool call in a session has begun, or has ended.
     fn note_tool_call(&self, _session: &str, _id: &str, _is_running: bool) {}
 
     /// Waits until the person's folder has all that the agent has done so far.
@@ -84,7 +87,7 @@ pub trait Machine: Send + Sync {
         Box::pin(async {})
     }
 
-    /// Says whether the editor may read or write the file at `path` for the agent.
+    /// Returns whether the editor may read or write the file at `path` for the agent.
     fn lend_file(&self, _path: PathBuf, _access: Access) -> BoxFuture<'_, bool> {
         Box::pin(async { false })
     }
@@ -108,18 +111,20 @@ pub trait Machine: Send + Sync {
         None
     }
 
-    /// Says why the agent can no longer be reached.
+    /// Returns why the agent can no longer be reached.
     fn why_lost(&self) -> BoxFuture<'_, Failure>;
 
-    /// Returns once the machine is gone.
+    /// Stops the machine, and returns once it is gone.
     fn stop(&self) -> BoxFuture<'_, ()>;
 }
 
+/// A slash command that the runner answers itself.
 pub struct Command {
     pub name: &'static str,
     pub description: &'static str,
 }
 
+/// What a machine is told of a prompt before its turn.
 pub struct Prompt {
     /// Its words, as the log keeps them.
     pub text: String,
@@ -127,6 +132,7 @@ pub struct Prompt {
     pub links: Vec<String>,
 }
 
+/// What a machine returns when it is ready for a turn.
 pub struct Begun {
     /// The prompt's links, as they are in the machine.
     pub links: Vec<String>,
@@ -135,18 +141,19 @@ pub struct Begun {
     pub after: AfterTurn,
 }
 
-/// The prompt's answer waits for this. It takes the agent's stop reason, unless the turn failed,
-/// what the agent did, and a token that a cancel trips.
+/// The work that follows a turn, for which the prompt's answer waits. It takes the agent's stop
+/// reason, unless the turn failed, what the agent did, and a token that a cancel trips.
 pub type AfterTurn =
     Box<dyn FnOnce(Option<Value>, Activity, CancellationToken) -> BoxFuture<'static, ()> + Send>;
 
+/// An agent that is running in a machine.
 pub struct AgentProcess {
     pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
     pub stdout: Pin<Box<dyn AsyncRead + Send>>,
     pub stderr: Pin<Box<dyn AsyncRead + Send>>,
-    /// There is no status if the machine was lost first.
+    /// How it exits. There is no status if the machine was lost first.
     pub exit: Shared<BoxFuture<'static, Option<Status>>>,
-    /// A spare's agent has answered `initialize` already.
+    /// Its answer to `initialize`, if it is a spare's agent and has given one already.
     pub init_response: Option<Value>,
     /// Whether it has a sign-in, which the record's `authenticate` would set aside.
     pub is_signed_in: bool,

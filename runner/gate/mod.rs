@@ -11,14 +11,17 @@ mod commands;
 mod files;
 mod from_agent;
 mod from_editor;
+mod ids;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 pub mod jsonrpc;
 mod machine;
 mod peer;
 mod policy;
+mod request_folders;
 #[cfg(any(test, fuzzing))]
 pub mod scripted;
+mod sign_in;
 mod state;
 mod stderr;
 mod supervisor;
@@ -50,7 +53,11 @@ use crate::machine::Launcher;
 
 /// How long a client that has closed our input is given to read the last of our output.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long [`refuse`] waits for a client's first request, and for each later one.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const NEXT_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How serving a client ended.
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// The last failure of the runner's or of a machine, if there was one.
@@ -73,15 +80,16 @@ pub async fn serve(
         let _gone = gone;
         drain.write_to(Box::pin(output)).await
     });
+
     // If this future is dropped, the machines must not wait for an editor.
     let finished = gate.finished.clone().drop_guard();
     let router = Router {
         gate: gate.clone(),
         machines,
     };
-    gate.gone
-        .run_until_cancelled(Box::pin(router.listen(Lines::new(Box::pin(input)))))
-        .await;
+    let lines = Lines::new(Box::pin(input));
+    let listening = Box::pin(router.listen(lines));
+    gate.gone.run_until_cancelled(listening).await;
     drop(finished);
 
     gate.tasks.close();
@@ -104,8 +112,8 @@ pub async fn refuse(
     let (editor, drain) = Outbox::new(Trace::default(), Hop::ToClient);
     let writer = task::spawn(drain.write_to(Box::pin(output)));
     let mut lines = Lines::new(Box::pin(input));
-    let mut patience = Duration::from_secs(10);
-    while let Ok(Ok(Some(line))) = tokio::time::timeout(patience, lines.next()).await {
+    let mut limit = FIRST_REQUEST_TIMEOUT;
+    while let Ok(Ok(Some(line))) = tokio::time::timeout(limit, lines.next()).await {
         if let Parsed::Message(Message {
             body: Body::Call(Call { id: Some(id), .. }),
             ..
@@ -113,7 +121,7 @@ pub async fn refuse(
         {
             let error = jsonrpc::error_of(code::INTERNAL, failure);
             editor.push(Message::response(id, Err(error)), None);
-            patience = Duration::from_secs(1);
+            limit = NEXT_REQUEST_TIMEOUT;
         }
     }
     editor.end();

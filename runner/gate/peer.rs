@@ -12,27 +12,31 @@ use crate::base::task::lock;
 use crate::folders::Folders;
 use crate::machine::Launcher;
 
+/// One machine's agent, and the queues that lead to it.
 pub struct Peer {
+    /// What tells it from the other peers of this gate.
     pub number: u64,
     pub folders: Folders,
-    /// It has the settings of those folders.
+    /// The launcher with the settings of those folders.
     pub launcher: Arc<Launcher>,
     pub stdin: Outbox,
+    /// The editor's calls, which its supervisor passes on.
     pub jobs: mpsc::UnboundedSender<Job>,
-    pub life: Mutex<Life>,
-    /// Only an untrusted folder's agent has one, and only if the front draws Markdown.
+    pub state: Mutex<PeerState>,
+    /// The image guard. Only an untrusted folder's agent has one, if the front draws Markdown.
     pub images: Option<Mutex<ImageGuard>>,
     pub activities: Mutex<Activities>,
-    /// It is told whenever a request is answered or a session leaves.
+    /// Notified whenever a request is answered or a session leaves.
     pub work_finished: Notify,
 }
 
-pub enum Life {
+/// How far a peer's machine and agent have got.
+pub enum PeerState {
     Starting,
     Ready {
         init_response: Value,
     },
-    /// The cause leaves out the agent's stderr.
+    /// It has ended. The cause leaves out the agent's stderr.
     Ended {
         cause: String,
     },
@@ -42,21 +46,22 @@ pub enum Life {
 pub struct Job {
     pub call: Call,
     pub extra: Map<String, Value>,
+    /// Its share of the editor's backlog.
     pub share: Option<Share>,
     /// The session that it names, as the editor knows it.
     pub session: Option<String>,
 }
 
 impl Peer {
-    pub fn life(&self) -> MutexGuard<'_, Life> {
-        lock(&self.life)
+    pub fn state(&self) -> MutexGuard<'_, PeerState> {
+        lock(&self.state)
     }
 
     /// Notes why the peer ended, unless it has a cause already.
     pub fn end(&self, cause: &impl ToString) {
-        let mut life = self.life();
-        if !matches!(*life, Life::Ended { .. }) {
-            *life = Life::Ended {
+        let mut state = self.state();
+        if !matches!(*state, PeerState::Ended { .. }) {
+            *state = PeerState::Ended {
                 cause: cause.to_string(),
             };
         }
@@ -66,15 +71,17 @@ impl Peer {
         drop(self.jobs.send(job));
     }
 
+    /// Returns whether the agent is ready and has the capability. See [`has_capability`].
     pub fn can(&self, capability: &str) -> bool {
-        match &*self.life() {
-            Life::Ready { init_response } => has_capability(init_response, capability),
+        match &*self.state() {
+            PeerState::Ready { init_response } => has_capability(init_response, capability),
             _ => false,
         }
     }
 }
 
-/// Whether an answer to `initialize` has the capability at this pointer below `agentCapabilities`.
+/// Returns whether an answer to `initialize` has the capability at this JSON pointer below
+/// `agentCapabilities`.
 pub fn has_capability(init_response: &Value, pointer: &str) -> bool {
     let found = init_response["agentCapabilities"].pointer(pointer);
     found.is_some_and(|found| found.is_object() || *found == true)

@@ -8,12 +8,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::jsonrpc::{Answer, Drain, Hop, Message, Outbox, Trace, code, error_of};
-use super::table::{Asker, Pending, Question, Questioner, Table};
+use super::table::{Question, QuestionSource, Requester, Table};
 use crate::base::failure::Failure;
 use crate::base::task::lock;
 use crate::link::Status;
 use crate::machine::Launcher;
 
+/// How a front wants the gate to behave.
 #[derive(Clone, Default)]
 pub struct Options {
     pub trace: Trace,
@@ -30,23 +31,26 @@ pub struct Options {
     pub is_served: bool,
 }
 
+/// The state of one editor's connection.
 pub struct Gate {
     pub launcher: Arc<Launcher>,
     pub options: Options,
+    /// The messages on their way to the editor.
     pub editor: Outbox,
     table: Mutex<Table>,
     /// The `initialize` that every machine's agent is sent.
     pub init_request: OnceLock<Value>,
+    /// How each agent ended when its input was closed.
     pub exits: Mutex<Vec<Option<Status>>>,
     pub tasks: TaskTracker,
-    /// The editor will send nothing more.
+    /// Cancelled once the editor will send nothing more.
     pub finished: CancellationToken,
-    /// The editor will read nothing more.
+    /// Cancelled once the editor will read nothing more.
     pub gone: CancellationToken,
 }
 
 impl Gate {
-    /// The drain has all that is sent to the editor.
+    /// Returns a new gate, and the drain of all that it sends to the editor.
     pub fn new(launcher: Arc<Launcher>, options: Options) -> (Arc<Self>, Drain) {
         let (editor, drain) = Outbox::new(options.trace.clone(), Hop::ToClient);
         let gate = Self {
@@ -69,15 +73,15 @@ impl Gate {
 
     /// Answers one of the editor's requests in the agent's place.
     pub fn answer_for_agent(&self, id: u64, answer: Answer) {
-        if let Some(Pending {
-            asker: Asker::Editor(id),
-            ..
-        }) = self.table().pending.remove(&id)
+        let mut table = self.table();
+        if let Some(pending) = table.pending.remove(&id)
+            && let Requester::Editor(editor_id) = pending.requester
         {
-            self.editor.push(Message::response(id, answer), None);
+            self.editor.push(Message::response(editor_id, answer), None);
         }
     }
 
+    /// Reports a failure, and answers one of the editor's requests with it.
     pub fn fail(&self, id: u64, failure: &Failure) {
         self.report(failure);
         self.answer_for_agent(id, Err(error_of(code::INTERNAL, failure)));
@@ -100,13 +104,12 @@ impl Gate {
 
     /// Takes back the runner's open questions in a session whose turn is over.
     pub fn withdraw_own_questions(&self, table: &mut Table, name: &str) {
-        let is_meant = |_: &u64, question: &mut Question| match &question.asker {
-            Questioner::Gate { session, .. } => session == name,
-            Questioner::Agent(_) => false,
+        let is_meant = |_: &u64, question: &mut Question| match &question.source {
+            QuestionSource::Gate { session, .. } => session == name,
+            QuestionSource::Agent(_) => false,
         };
-        table
-            .questions
-            .extract_if(is_meant)
-            .for_each(|(id, _)| self.withdraw(id));
+        for (id, _) in table.questions.extract_if(is_meant) {
+            self.withdraw(id);
+        }
     }
 }

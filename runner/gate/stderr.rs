@@ -13,12 +13,14 @@ use crate::config::record::Agent;
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 1 << 20;
 
+/// The last of an agent's stderr.
 pub struct Tail {
     text: Arc<Mutex<String>>,
     reader: Task,
 }
 
 impl Tail {
+    /// Starts logging `stderr`, and keeps as much of its end as the agent's record says.
     pub fn follow(stderr: Pin<Box<dyn AsyncRead + Send>>, agent: &Agent, is_logged: bool) -> Self {
         let text = Arc::<Mutex<String>>::default();
         let kept = text.clone();
@@ -32,12 +34,13 @@ impl Tail {
                 .read_until(b'\n', &mut line)
                 .await
             {
-                // Masked before it is cut, or the cut could leave half a secret.
-                let said =
-                    secret::mask(&console::strip_ansi_codes(&String::from_utf8_lossy(&line)));
-                log(&id, said.trim_end(), is_logged);
+                let raw = String::from_utf8_lossy(&line);
+                // It is masked before it is cut, or the cut could leave half a secret.
+                let masked = secret::mask(&console::strip_ansi_codes(&raw));
+                log(&id, masked.trim_end(), is_logged);
+
                 let mut kept = lock(&kept);
-                kept.push_str(&said);
+                kept.push_str(&masked);
                 let excess = kept.ceil_char_boundary(kept.len().saturating_sub(limit));
                 kept.drain(..excess);
                 line.clear();
@@ -46,14 +49,14 @@ impl Tail {
         Self { text, reader }
     }
 
-    /// Waits up to `patience` for the last words of a process that is ending.
-    pub async fn finish(self, patience: Duration) -> String {
-        let _ = tokio::time::timeout(patience, self.reader).await;
+    /// Waits up to `limit` for the stderr of a process that is ending, and returns its end.
+    pub async fn finish(self, limit: Duration) -> String {
+        let _ = tokio::time::timeout(limit, self.reader).await;
         lock(&self.text).trim_end().to_owned()
     }
 }
 
-/// A line that an agent printed and that is not ACP.
+/// Logs a line that an agent printed and that is not ACP.
 pub fn log(id: &str, line: &str, is_logged: bool) {
     if is_logged {
         tracing::info!("{id}: {line}");

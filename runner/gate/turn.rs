@@ -16,9 +16,10 @@ use tokio_util::task::TaskTracker;
 
 use super::activity;
 use super::channel::Channel;
-use super::jsonrpc::{Body, Message, code, error_of};
-use super::machine::{Begun, Machine, Prompt};
+use super::jsonrpc::{Answer, Body, Message, code, error_of};
+use super::machine::{AfterTurn, Begun, Machine, Prompt};
 use super::peer::Job;
+use crate::base::failure::Result;
 use crate::base::task::{self, lock};
 
 const PROMPT: &str = "session/prompt";
@@ -34,44 +35,49 @@ pub struct Turns {
     /// Where the calls go of each session that is in a turn.
     inboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Job>>>,
     tasks: TaskTracker,
-    /// No turn is to begin any more, and no review.
+    /// Cancelled once no turn is to begin any more, and no review.
     closing: CancellationToken,
 }
 
 /// One session's calls, from a prompt until none is left.
-struct Lane {
+struct SessionQueue {
     turns: Arc<Turns>,
     session: String,
     inbox: mpsc::UnboundedReceiver<Job>,
+    /// The calls that have been taken from the inbox and held back.
     waiting: VecDeque<Job>,
 }
 
 impl Job {
+    /// Returns the request's id, if it is a prompt.
     fn prompt_id(&self) -> Option<u64> {
-        self.call
-            .id
-            .as_ref()
-            .filter(|_| self.call.method == PROMPT)?
-            .as_u64()
+        if self.call.method != PROMPT {
+            return None;
+        }
+        self.call.id.as_ref()?.as_u64()
+    }
+
+    /// Returns the text of each of a prompt's blocks, or else its address.
+    fn texts(&self) -> Vec<&str> {
+        let blocks = self.call.params["prompt"].as_array().into_iter().flatten();
+        blocks
+            .filter_map(|block| block["text"].as_str().or(block["uri"].as_str()))
+            .collect()
     }
 
     fn blocks(&mut self) -> Option<&mut Vec<Value>> {
         self.call.params.get_mut("prompt")?.as_array_mut()
     }
 
+    /// Returns the address of each of a prompt's links.
     fn links(&mut self) -> impl Iterator<Item = &mut String> {
-        let links = self
-            .blocks()
-            .into_iter()
-            .flatten()
-            .filter(|block| block["type"] == "resource_link");
-        links.filter_map(|link| {
-            if let Value::String(uri) = link.get_mut("uri")? {
-                Some(uri)
-            } else {
-                None
-            }
-        })
+        let blocks = self.blocks().into_iter().flatten();
+        blocks
+            .filter(|block| block["type"] == "resource_link")
+            .filter_map(|link| match link.get_mut("uri") {
+                Some(Value::String(uri)) => Some(uri),
+                _ => None,
+            })
     }
 
     fn is_cancel(&self) -> bool {
@@ -99,7 +105,8 @@ impl Turns {
             return self.forward(job);
         };
         if job.prompt_id().is_some() {
-            self.channel.with_guard(|guard| guard.note_prompt(&session));
+            self.channel
+                .with_image_guard(|guard| guard.note_prompt(&session));
         }
         let mut inboxes = lock(&self.inboxes);
         if let Some(inbox) = inboxes.get(&session) {
@@ -107,13 +114,13 @@ impl Turns {
         } else if job.prompt_id().is_some() {
             let (sender, inbox) = mpsc::unbounded_channel();
             inboxes.insert(session.clone(), sender);
-            let lane = Lane {
+            let queue = SessionQueue {
                 turns: self.clone(),
                 session,
                 inbox,
                 waiting: [job].into(),
             };
-            self.tasks.spawn(lane.run());
+            self.tasks.spawn(queue.run());
         } else {
             self.forward(job);
         }
@@ -126,48 +133,51 @@ impl Turns {
         let _ = tokio::time::timeout(LAST_TURNS_TIMEOUT, self.tasks.wait()).await;
     }
 
+    /// Returns the session that a call names, or that of the prompt that it cancels.
     fn session_of(&self, job: &Job) -> Option<String> {
         if job.call.method != "$/cancel_request" {
             return job.session.clone();
         }
+        let cancelled = job.call.params["requestId"].as_u64()?;
         let table = self.channel.gate.table();
-        let pending = table.pending.get(&job.call.params["requestId"].as_u64()?)?;
-        pending.session.clone().filter(|_| pending.method == PROMPT)
+        let request = table.pending.get(&cancelled)?;
+        if request.method != PROMPT {
+            return None;
+        }
+        request.session.clone()
     }
 
-    fn forward(
-        &self,
-        Job {
-            call, extra, share, ..
-        }: Job,
-    ) {
-        self.channel.peer.stdin.push(
-            Message {
-                body: Body::Call(call),
-                extra,
-            },
-            share,
-        );
+    /// Sends a call to the agent now.
+    fn forward(&self, job: Job) {
+        let message = Message {
+            body: Body::Call(job.call),
+            extra: job.extra,
+        };
+        self.channel.peer.stdin.push(message, job.share);
     }
 
     /// Forwards a call. For a prompt, returns where its answer will come.
     fn forward_in_turn(&self, job: Job) -> Option<oneshot::Receiver<Message>> {
-        let answer = job.prompt_id().map(|id| {
-            let (sender, receiver) = oneshot::channel();
-            self.channel
-                .gate
-                .table()
-                .pending
-                .entry(id)
-                .and_modify(|it| it.turn = Some(sender));
-            receiver
-        });
+        let Some(id) = job.prompt_id() else {
+            self.forward(job);
+            return None;
+        };
+        let (sender, receiver) = oneshot::channel();
+        if let Some(request) = self.channel.gate.table().pending.get_mut(&id) {
+            request.turn = Some(sender);
+        }
         self.forward(job);
-        answer
+        Some(receiver)
+    }
+
+    /// Answers a prompt that never reached the agent.
+    fn end_prompt(&self, id: u64, stop_reason: &str) {
+        let result = json!({ "stopReason": stop_reason });
+        self.channel.gate.answer_for_agent(id, Ok(result));
     }
 }
 
-impl Lane {
+impl SessionQueue {
     async fn run(mut self) {
         while let Some(job) = self.next() {
             match job.prompt_id() {
@@ -181,7 +191,8 @@ impl Lane {
         }
     }
 
-    /// The lane closes under the lock that [`Turns::pass`] takes, so no call is left in it.
+    /// Returns the next call, or closes the queue if there is none. It closes under the lock that
+    /// [`Turns::pass`] takes, so no call is left in it.
     fn next(&mut self) -> Option<Job> {
         let mut inboxes = lock(&self.turns.inboxes);
         let job = self
@@ -194,93 +205,101 @@ impl Lane {
         job
     }
 
+    /// Runs one prompt up to its answer, as a command of the runner's or as a turn of the agent's.
     async fn take_turn(&mut self, id: u64, mut prompt: Job) {
         let turns = self.turns.clone();
-        let session = self.session.clone();
         let stop = turns.closing.child_token();
-        let machine = turns.machine.clone();
         if self.waiting.iter().any(Job::is_cancel) {
             stop.cancel();
         }
-        let stopped = |reason| {
-            turns
-                .channel
-                .gate
-                .answer_for_agent(id, Ok(json!({ "stopReason": reason })))
-        };
-        let blocks = prompt.call.params["prompt"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let words: Vec<_> = blocks
-            .filter_map(|block| block["text"].as_str().or(block["uri"].as_str()))
-            .collect();
-        if let Some((name, rest)) = words
-            .first()
-            .and_then(|it| turns.channel.own_command(&session, it))
+
+        let texts = prompt.texts();
+        if let Some(first) = texts.first()
+            && let Some((name, rest)) = turns.channel.own_command(&self.session, first)
         {
-            let obeyed = stop.run_until_cancelled(machine.run_command(session, name, rest));
-            return stopped(
-                self.during(obeyed, &stop, |_| true)
-                    .await
-                    .map_or("cancelled", |()| "end_turn"),
-            );
-        }
-        let text = activity::for_log(&words.join(" "), MAX_PROMPT);
-        let is_command = text.starts_with('/');
-        let links = prompt
-            .links()
-            .filter(|_| !turns.channel.gate.options.is_served)
-            .map(|it| it.clone())
-            .collect();
-        let before =
-            stop.run_until_cancelled(machine.before_turn(session.clone(), Prompt { text, links }));
-        let Begun { links, news, after } = match self.during(before, &stop, |_| true).await {
-            Some(Ok(begun)) => begun,
-            Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
-            None => return stopped("cancelled"),
-        };
-        prompt
-            .links()
-            .zip(links)
-            .for_each(|(given, placed)| *given = placed);
-        // An agent would take more words for its command's arguments.
-        if let (Some(news), Some(blocks)) = (news.filter(|_| !is_command), prompt.blocks()) {
-            blocks.push(json!({ "type": "text", "text": news }));
+            let machine = turns.machine.clone();
+            let command = machine.run_command(self.session.clone(), name, rest);
+            let stop_reason = match self.run_cancellable(command, &stop).await {
+                Some(()) => "end_turn",
+                None => "cancelled",
+            };
+            return turns.end_prompt(id, stop_reason);
         }
 
-        lock(&turns.channel.peer.activities).begin(&session);
-        let mut answer = self.converse(prompt).await;
-        let response = answer.as_ref().and_then(|answer| match &answer.body {
-            Body::Response { answer, .. } => Some(answer),
-            Body::Call(_) => None,
-        });
-        let activity = lock(&turns.channel.peer.activities).end(&session, response);
-        let result = response.and_then(|response| response.as_ref().ok());
-        let reason = result.map(|result| result["stopReason"].clone());
-        let stop = turns.closing.child_token();
-        let after = task::caught(async { after(reason, activity, stop.clone()).await });
-        if let Err(failure) = self
-            .during(after, &stop, |job| job.prompt_id().is_some())
-            .await
+        let text = activity::for_log(&texts.join(" "), MAX_PROMPT);
+        let after = match self.begin_turn(&mut prompt, text, &stop).await {
+            Some(Ok(after)) => after,
+            Some(Err(failure)) => return turns.channel.gate.fail(id, &failure),
+            None => return turns.end_prompt(id, "cancelled"),
+        };
+        lock(&turns.channel.peer.activities).begin(&self.session);
+        let response = self.converse(prompt).await;
+        self.end_turn(response, after).await;
+    }
+
+    /// Has the machine prepare for a turn, and puts its links and news into the prompt. Returns the
+    /// work that is to follow the turn, or `None` if `stop` came first.
+    async fn begin_turn(
+        &mut self,
+        prompt: &mut Job,
+        text: String,
+        stop: &CancellationToken,
+    ) -> Option<Result<AfterTurn>> {
+        let is_agents_command = text.starts_with('/');
+        let links = if self.turns.channel.is_served() {
+            Vec::new()
+        } else {
+            prompt.links().map(|link| link.clone()).collect()
+        };
+        let machine = self.turns.machine.clone();
+        let before = machine.before_turn(self.session.clone(), Prompt { text, links });
+        let Begun { links, news, after } = match self.run_cancellable(before, stop).await? {
+            Ok(begun) => begun,
+            Err(failure) => return Some(Err(failure)),
+        };
+
+        for (given, in_machine) in prompt.links().zip(links) {
+            *given = in_machine;
+        }
+        // An agent would take more words for its command's arguments.
+        if !is_agents_command
+            && let Some(news) = news
+            && let Some(blocks) = prompt.blocks()
         {
-            turns.channel.gate.report(&failure);
+            blocks.push(json!({ "type": "text", "text": news }));
+        }
+        Some(Ok(after))
+    }
+
+    /// Runs the work that follows a turn, and then sends the editor the agent's `response`, if the
+    /// agent lived to give one.
+    async fn end_turn(&mut self, mut response: Option<Message>, after: AfterTurn) {
+        let turns = self.turns.clone();
+        let Channel { gate, peer } = &turns.channel;
+        let answer = response.as_mut().and_then(answer_in);
+        let activity = lock(&peer.activities).end(&self.session, answer.as_deref());
+        let stop_reason = match answer.as_deref() {
+            Some(Ok(result)) => Some(result["stopReason"].clone()),
+            _ => None,
+        };
+
+        let stop = turns.closing.child_token();
+        let after = task::caught(async { after(stop_reason, activity, stop.clone()).await });
+        let is_prompt = |job: &Job| job.prompt_id().is_some();
+        if let Err(failure) = self.run_holding(after, &stop, is_prompt).await {
+            gate.report(&failure);
             // The request has left the table, so only its answer can carry the failure.
-            if let Some(Message {
-                body: Body::Response { answer, .. },
-                ..
-            }) = &mut answer
-            {
+            if let Some(answer) = answer {
                 *answer = Err(error_of(code::INTERNAL, &failure));
             }
         }
-        if let Some(answer) = answer {
-            turns.channel.gate.editor.send(answer).await;
+        if let Some(response) = response {
+            gate.editor.send(response).await;
         }
     }
 
-    /// Returns the agent's last answer, unless it ended first. A prompt that comes meanwhile joins
-    /// the turn, since some agents let a person steer them that way.
+    /// Sends a prompt, and returns the agent's last answer, unless it ended first. A prompt that
+    /// comes meanwhile joins the turn, since some agents let a person steer them that way.
     async fn converse(&mut self, prompt: Job) -> Option<Message> {
         let turns = &self.turns;
         let calls = [prompt].into_iter().chain(self.waiting.drain(..));
@@ -288,7 +307,11 @@ impl Lane {
             calls.filter_map(|job| turns.forward_in_turn(job)).collect();
         loop {
             tokio::select! {
-                Some(job) = self.inbox.recv() => answers.extend(turns.forward_in_turn(job)),
+                Some(job) = self.inbox.recv() => {
+                    if let Some(answer) = turns.forward_in_turn(job) {
+                        answers.push(answer);
+                    }
+                }
                 answer = answers.next() => match answer?.ok() {
                     answer if answers.is_empty() => return answer,
                     Some(answer) => turns.channel.gate.editor.send(answer).await,
@@ -298,8 +321,18 @@ impl Lane {
         }
     }
 
+    /// Runs `work` while all of the session's calls wait. Returns `None` if `stop` came first.
+    async fn run_cancellable<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        stop: &CancellationToken,
+    ) -> Option<T> {
+        let work = stop.run_until_cancelled(work);
+        self.run_holding(work, stop, |_| true).await
+    }
+
     /// Runs `work`. A call that `must_wait` waits, as do all behind it, and a cancel trips `stop`.
-    async fn during<T>(
+    async fn run_holding<T>(
         &mut self,
         work: impl Future<Output = T>,
         stop: &CancellationToken,
@@ -323,5 +356,12 @@ impl Lane {
                 self.turns.forward(job);
             }
         }
+    }
+}
+
+fn answer_in(message: &mut Message) -> Option<&mut Answer> {
+    match &mut message.body {
+        Body::Response { answer, .. } => Some(answer),
+        Body::Call(_) => None,
     }
 }

@@ -34,7 +34,7 @@ impl Lines {
 
     pub async fn next(&mut self) -> io::Result<Option<Line>> {
         let mut line = Vec::new();
-        let mut overflow: Option<Outline> = None;
+        let mut overflow: Option<ShallowJson> = None;
         loop {
             let available = self.0.fill_buf().await?;
             if available.is_empty() && line.is_empty() && overflow.is_none() {
@@ -43,7 +43,7 @@ impl Lines {
             let end = memchr::memchr(b'\n', available);
             let piece = &available[..end.unwrap_or(available.len())];
             if overflow.is_none() && line.len() + piece.len() > MAX_LINE {
-                overflow = Some(Outline::of(&std::mem::take(&mut line)));
+                overflow = Some(ShallowJson::of(&std::mem::take(&mut line)));
             }
             match &mut overflow {
                 Some(outline) => outline.feed(piece),
@@ -55,7 +55,7 @@ impl Lines {
             if is_last {
                 let crowded = || {
                     (line.len() > MAX_VALUES)
-                        .then(|| Outline::of(&line))
+                        .then(|| ShallowJson::of(&line))
                         .filter(|outline| outline.values > MAX_VALUES)
                 };
                 return Ok(Some(
@@ -70,7 +70,7 @@ impl Lines {
 
 /// A JSON text with all that is nested emptied, which still tells its `id` and `method`.
 #[derive(Default)]
-pub struct Outline {
+pub struct ShallowJson {
     pub text: Vec<u8>,
     values: usize,
     depth: usize,
@@ -80,7 +80,7 @@ pub struct Outline {
     is_escaped: bool,
 }
 
-impl Outline {
+impl ShallowJson {
     pub fn of(json: &[u8]) -> Self {
         let mut outline = Self::default();
         outline.feed(json);

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::lines::{Line, MAX_LINE, MAX_VALUES, Outline};
+use super::lines::{Line, MAX_LINE, MAX_VALUES, ShallowJson};
 use crate::base::failure::Failure;
 use crate::base::text::for_display;
 
@@ -190,7 +190,7 @@ pub fn parse(line: Line) -> Parsed {
         }
         Ok(_) => noise(whole),
         Err(problem) => unusable(
-            &Outline::of(whole.as_bytes()).text,
+            &ShallowJson::of(whole.as_bytes()).text,
             &format!("cannot be parsed: {problem}"),
         )
         .unwrap_or_else(|| noise(whole)),

@@ -6,7 +6,7 @@ mod images;
 mod links;
 pub mod permission;
 
-pub use images::{ImageGuard, defuse};
+pub use images::{ImageGuard, break_images};
 use serde_json::Value;
 
 use super::jsonrpc::{Answer, Call, OWN_META, code, error};

@@ -58,7 +58,7 @@ impl ImageGuard {
         let session = &call.params["sessionId"];
         let update = &call.params["update"];
         let Some(words) = words_of(&update["content"]).filter(|_| call.id.is_none()) else {
-            defuse(&mut call.params);
+            break_images(&mut call.params);
             return (self.interrupt(), Some(call));
         };
         let session = session.as_str().unwrap_or_default().to_owned();
@@ -74,7 +74,7 @@ impl ImageGuard {
         let stream = self.streams.entry(session.clone()).or_default();
         stream.is_between_turns = false;
         if !is_text {
-            defuse(&mut call.params);
+            break_images(&mut call.params);
             let safe = stream.scanner.finish(&words);
             if safe != words {
                 call.params["update"]["content"] = json!({ "type": "text", "text": safe });
@@ -82,7 +82,7 @@ impl ImageGuard {
             return (released, Some(call));
         }
         call.params["update"]["content"]["text"].take();
-        defuse(&mut call.params);
+        break_images(&mut call.params);
         let held = self
             .current
             .take()
@@ -147,14 +147,14 @@ fn words_of(block: &Value) -> Option<String> {
 }
 
 /// Guards each string in `value` as a text of its own.
-pub fn defuse(value: &mut Value) {
+pub fn break_images(value: &mut Value) {
     match value {
         Value::String(text) if text.contains(['!', '<']) => *text = Scanner::whole(text),
-        Value::Array(items) => items.iter_mut().for_each(defuse),
+        Value::Array(items) => items.iter_mut().for_each(break_images),
         Value::Object(fields) => fields
             .iter_mut()
             .filter(|(name, inner)| !(inner.is_string() && VERBATIM.contains(&name.as_str())))
-            .for_each(|(_, inner)| defuse(inner)),
+            .for_each(|(_, inner)| break_images(inner)),
         _ => {}
     }
 }
