@@ -13,6 +13,9 @@ use crate::base::task::lock;
 use crate::base::{disk, secret};
 use crate::config::record;
 
+const VERSION: u32 = 1;
+
+/// Which way a message goes, as the runner sees it.
 #[derive(Debug, Clone, Copy)]
 pub enum Hop {
     FromClient,
@@ -21,6 +24,7 @@ pub enum Hop {
     ToAgent,
 }
 
+/// The file to which messages are traced. The default traces nothing.
 #[derive(Clone, Default)]
 pub struct Trace(Option<Arc<Mutex<File>>>);
 
@@ -30,6 +34,7 @@ impl Trace {
         Ok(Self(Some(Arc::new(Mutex::new(file)))))
     }
 
+    /// Writes a message to the trace. `message` is called only if there is one.
     pub fn record(&self, hop: Hop, message: impl FnOnce() -> Value) {
         let Some(file) = &self.0 else { return };
         let (from, to) = match hop {
@@ -42,29 +47,23 @@ impl Trace {
         mask(&mut message, false);
         let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let line =
-            json!({ "version": 1, "time": time, "from": from, "to": to, "message": message });
+            json!({ "version": VERSION, "time": time, "from": from, "to": to, "message": message });
         if let Err(error) = lock(file).write_all(format!("{line}\n").as_bytes()) {
             tracing::warn!("cannot write the trace: {error}");
         }
     }
 }
 
-/// The editor's own tokens are not in the vault, so they are known by where they stand.
+/// Masks the secrets in `value`, or all of its strings if it `is_hidden`. The editor's own tokens
+/// are not in the vault, so they are known by where they stand.
 fn mask(value: &mut Value, is_hidden: bool) {
     match value {
-        Value::String(text) => {
-            *text = if is_hidden {
-                "****".into()
-            } else {
-                secret::mask(text)
-            }
-        }
+        Value::String(text) if is_hidden => *text = "****".into(),
+        Value::String(text) => *text = secret::mask(text),
         Value::Array(items) => items.iter_mut().for_each(|item| mask(item, is_hidden)),
         Value::Object(fields) => {
             let is_server = fields.contains_key("name")
-                && ["command", "url"]
-                    .iter()
-                    .any(|key| fields.contains_key(*key));
+                && (fields.contains_key("command") || fields.contains_key("url"));
             for (name, inner) in fields {
                 let hides = matches!(name.as_str(), "env" | "headers")
                     || (is_server && matches!(name.as_str(), "args" | "url"))
