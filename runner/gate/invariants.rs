@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::scripted::{Pipe, Rig};
 use crate::machine::Mode;
 
-/// An untrusted folder's agent prints these bytes in mid-turn and exits, while a trusted folder's
-/// agent has a turn open under the same session id. Returns what the editor is sent meanwhile.
+/// Checks the gate while an untrusted folder's agent prints these bytes in mid-turn and exits, and
+/// a trusted folder's agent has a turn open under the same session id. Returns what the editor is
+/// sent meanwhile.
 pub fn check(printed: &[u8]) -> Vec<Value> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
@@ -28,16 +29,22 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
         let turn = bystander.expect("session/prompt").await;
         suspect.expect("session/prompt").await;
 
-        let ((), heard) = tokio::join!(
+        let ((), received) = tokio::join!(
             suspect.print_and_exit(printed),
             until_lost(&mut editor, &alias)
         );
-        for message in &heard {
+        for message in &received {
             check_message(message, &rig);
             assert_ne!(message["params"]["sessionId"], *own);
         }
-        let answers = |id: &str| heard.iter().filter(|it| it["id"] == id).count();
-        assert_eq!((answers("suspect"), answers("bystander")), (1, 0));
+        let answers = |id: &str| {
+            received
+                .iter()
+                .filter(|message| message["id"] == id)
+                .count()
+        };
+        assert_eq!(answers("suspect"), 1);
+        assert_eq!(answers("bystander"), 0);
 
         bystander
             .answer(&turn, json!({ "stopReason": "end_turn" }))
@@ -45,13 +52,13 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
         assert_eq!(editor.next().await["id"], "bystander");
         drop(editor);
         bystander.expect("session/cancel").await;
-        heard
+        received
     })
 }
 
 /// Reads until the turn is answered and the session's machine is known to have ended.
 async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
-    let mut heard = Vec::new();
+    let mut received = Vec::new();
     loop {
         let line = editor
             .input
@@ -64,7 +71,7 @@ async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
             continue;
         };
         if message["id"] == "probe" {
-            return heard;
+            return received;
         }
         if message["id"] == "suspect" {
             // The agent reads nothing, so only its end answers this.
@@ -72,10 +79,11 @@ async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
                 .call("probe", "_probe", json!({ "sessionId": session }))
                 .await;
         }
-        heard.push(message);
+        received.push(message);
     }
 }
 
+/// Checks that a message has no forbidden method, and no location outside the untrusted folder.
 fn check_message(message: &Value, rig: &Rig) {
     let fields = message.as_object().expect("a message is an object");
     let methods = fields

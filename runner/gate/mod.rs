@@ -2,7 +2,8 @@
 //!
 //! `from_editor` sorts the editor's messages among machines, `supervisor` runs one machine and its
 //! agent, `turn` keeps a session's calls in order around a prompt, and `from_agent` passes back
-//! what `policy` allows. They meet in `table`. Machines are behind the traits in `machine`.
+//! what `policy` allows. They meet in `table`, and `ids` translates between the ids that each side
+//! knows. Machines are behind the traits in `machine`.
 
 mod activity;
 mod cache;

@@ -33,6 +33,7 @@ pub struct Rig {
     _root: tempfile::TempDir,
 }
 
+/// The machines of a [`Rig`], and the controls that a test has over them.
 pub struct Scripted {
     /// What the machines were asked to do, in order.
     pub log: Mutex<Vec<&'static str>>,
@@ -43,6 +44,7 @@ pub struct Scripted {
     agents: mpsc::UnboundedSender<Pipe>,
 }
 
+/// One scripted machine.
 struct InMemory {
     machines: Arc<Scripted>,
     has_folder: bool,
@@ -59,10 +61,15 @@ impl Rig {
     pub fn new() -> Self {
         let temporary = tempfile::tempdir().expect("there is a temporary folder");
         let root = temporary.path().canonicalize().expect("it was just made");
-        let [agents, trusted, untrusted] = ["runner/agents", "trusted", "untrusted"].map(|name| {
-            std::fs::create_dir_all(root.join(name)).expect("the folder is ours");
-            root.join(name)
-        });
+        let make_folder = |name: &str| {
+            let path = root.join(name);
+            std::fs::create_dir_all(&path).expect("the folder is ours");
+            path
+        };
+        let agents = make_folder("runner/agents");
+        let trusted = make_folder("trusted");
+        let untrusted = make_folder("untrusted");
+
         let config = json!({ "command": "mine", "machine": { "part": "node" } });
         let record = json!({ "id": "mine", "engine": "acp", "owner": "host", "config": config });
         std::fs::write(agents.join("mine.json"), record.to_string()).expect("the folder is ours");
@@ -86,19 +93,19 @@ impl Rig {
         }
     }
 
-    /// A launcher like that of a runner that was started in the trusted folder.
+    /// Returns a launcher like that of a runner that was started in the trusted folder.
     pub fn launcher(&self, mode: Mode) -> Arc<Launcher> {
         let catalog = Catalog::open(&self.home).expect("the home is ours");
         let agent = catalog.agent("mine").expect("the record is valid");
         let options = machine::Options {
             mode,
             folder: Folder::open(&self.trusted).ok(),
-            ..<_>::default()
+            ..machine::Options::default()
         };
         Launcher::new(catalog.home, catalog.vault, agent, options)
     }
 
-    /// The editor's end of a new gate, after `initialize`.
+    /// Returns the editor's end of a new gate, after `initialize`.
     pub async fn editor(&self, mode: Mode) -> Pipe {
         let (mut editor, input, output) = Pipe::new();
         let launcher = self.launcher(mode);
@@ -117,7 +124,7 @@ impl Rig {
         editor
     }
 
-    /// The agent's end of the next machine that has a folder.
+    /// Returns the agent's end of the next machine that has a folder.
     pub async fn agent(&mut self) -> Pipe {
         self.agents.recv().await.expect("the rig holds the sender")
     }
@@ -146,19 +153,16 @@ impl Rig {
 }
 
 impl Pipe {
-    /// The other two are the far end's input and output.
+    /// Returns a new pipe, and the far end's input and output.
     pub fn new() -> (Self, DuplexStream, DuplexStream) {
         let (output, far_input) = tokio::io::duplex(PIPE_SIZE);
         let (far_output, input) = tokio::io::duplex(PIPE_SIZE);
-        (
-            Self {
-                input: BufReader::new(input).lines(),
-                output,
-                alive: None,
-            },
-            far_input,
-            far_output,
-        )
+        let pipe = Self {
+            input: BufReader::new(input).lines(),
+            output,
+            alive: None,
+        };
+        (pipe, far_input, far_output)
     }
 
     pub async fn send(&mut self, message: Value) {
@@ -174,10 +178,11 @@ impl Pipe {
         drop(self.output.write_all(bytes).await);
     }
 
-    /// With a null `id` it is a notification.
+    /// Sends a call. With a null `id` it is a notification.
     pub async fn call(&mut self, id: impl Into<Value>, method: &str, params: Value) {
         let mut message = json!({ "jsonrpc": "2.0", "method": method, "params": params });
-        if let Some(id) = Some(id.into()).filter(|id| !id.is_null()) {
+        let id = id.into();
+        if !id.is_null() {
             message["id"] = id;
         }
         self.send(message).await;
@@ -193,6 +198,7 @@ impl Pipe {
         .await;
     }
 
+    /// Sends a chunk of the agent's message in the session `s`.
     pub async fn say(&mut self, text: &str) {
         let content = json!({ "type": "text", "text": text });
         self.update(json!({ "sessionUpdate": "agent_message_chunk", "content": content }))
@@ -215,13 +221,16 @@ impl Pipe {
             .await;
     }
 
-    /// It is null once the far end has closed.
+    /// Returns the next message. It is null once the far end has closed.
     pub async fn next(&mut self) -> Value {
         let line = self.input.next_line().await.expect("the line is UTF-8");
-        line.map_or(Value::Null, |line| line.parse().expect("the line is JSON"))
+        match line {
+            Some(line) => line.parse().expect("the line is JSON"),
+            None => Value::Null,
+        }
     }
 
-    /// The next message, which has to be a call of `method`.
+    /// Returns the next message, which has to be a call of `method`.
     pub async fn expect(&mut self, method: &str) -> Value {
         let call = self.next().await;
         assert_eq!(call["method"], method, "{call}");
@@ -237,6 +246,7 @@ impl Pipe {
 }
 
 impl Scripted {
+    /// Logs a step, and panics if the test has asked for that there.
     fn note(&self, what: &'static str) {
         lock(&self.log).push(what);
         let panics = lock(&self.panics_at)
@@ -265,7 +275,8 @@ impl Machines for Scripted {
 
 impl Machine for InMemory {
     fn spawn_agent(&self) -> BoxFuture<'_, Result<AgentProcess>> {
-        let ((mut agent, stdout, stdin), (alive, exit)) = (Pipe::new(), oneshot::channel());
+        let (mut agent, stdout, stdin) = Pipe::new();
+        let (alive, exit) = oneshot::channel();
         agent.alive = Some(alive);
         if self.has_folder {
             drop(self.machines.agents.send(agent));

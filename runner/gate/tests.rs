@@ -18,7 +18,7 @@ fn pick(random: &mut Rng, words: &'static str) -> &'static str {
     random.choice(words).unwrap()
 }
 
-/// JSON as no serialiser would write it: with repeated and escaped names.
+/// Returns JSON as no serialiser would write it: with repeated and escaped names.
 fn any_json(random: &mut Rng, depth: u8) -> String {
     let count = random.usize(1..5);
     match random.u8(if depth == 0 { 0..3 } else { 1..7 }) {
@@ -26,21 +26,18 @@ fn any_json(random: &mut Rng, depth: u8) -> String {
         1 | 2 => format!("\"{}\"", pick(random, WORDS)),
         3 => format!("[{}]", any_json(random, depth - 1)),
         _ => {
-            let field = |_| {
-                format!(
-                    "\"{}\":{}",
-                    pick(random, NAMES),
-                    any_json(random, depth - 1)
-                )
-            };
-            format!(
-                "{{{}}}",
-                (0..count).map(field).collect::<Vec<_>>().join(",")
-            )
+            let mut fields = Vec::new();
+            for _ in 0..count {
+                let name = pick(random, NAMES);
+                let value = any_json(random, depth - 1);
+                fields.push(format!("\"{name}\":{value}"));
+            }
+            format!("{{{}}}", fields.join(","))
         }
     }
 }
 
+/// Returns a call, an answer and any JSON, in which a few bytes may be damaged.
 fn any_lines(random: &mut Rng) -> Vec<u8> {
     let method = pick(random, WORDS);
     let name = pick(random, NAMES);
@@ -68,7 +65,7 @@ fn no_bytes_from_an_agent_forward_what_is_forbidden_or_touch_another_machines_se
         let printed: Vec<_> = (0..50).flat_map(|_| any_lines(random)).collect();
         forwarded += check(&printed)
             .iter()
-            .filter(|it| it["method"].is_string())
+            .filter(|message| message["method"].is_string())
             .count();
     }
     assert!(
@@ -105,10 +102,8 @@ async fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
         let line = format!("{{\"id\":{id},\"result\":{result}}}\n");
         agent.output.write_all(line.as_bytes()).await.unwrap();
         let answer = editor.next().await;
-        assert_eq!(
-            (&answer["id"], &answer["error"]["code"]),
-            (&json!("turn"), &json!(-32603))
-        );
+        assert_eq!(answer["id"], "turn");
+        assert_eq!(answer["error"]["code"], -32603);
     }
 }
 

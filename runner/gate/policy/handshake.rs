@@ -4,13 +4,19 @@ use serde_json::{Map, Value, json};
 
 use crate::base::digest;
 use crate::config::record::Agent;
+use crate::gate::jsonrpc::is_alias;
 
 /// The word after which nothing on the command line of `up` is a flag.
 pub const LOGIN_WORD: &str = "login";
+/// The key in `_meta` with which an editor offers, and a method asks, to run a command.
 const TERMINAL_AUTH: &str = "terminal-auth";
+/// The fields with which a sign-in method can name a program.
+const COMMAND_FIELDS: [&str; 4] = ["command", "args", "env", TERMINAL_AUTH];
+/// The fields of a sign-in method that are only shown.
+const TEXT_FIELDS: [&str; 3] = ["id", "name", "description"];
 
-/// The editor's `initialize` as the agent gets it: ACP v1, with no terminals, and the editor's
-/// files only `with_files`.
+/// Returns the editor's `initialize` as the agent gets it: ACP v1, with no terminals, and the
+/// editor's files only `with_files`.
 pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     let mut params = offered.as_object().cloned().unwrap_or_default();
     // v2 has other names for these, and some agents refuse or switch on seeing them.
@@ -23,6 +29,7 @@ pub fn for_agent(offered: &Value, with_files: bool) -> Value {
         }
     }
     params.insert("protocolVersion".into(), 1.into());
+
     let capabilities = object_at(&mut params, "clientCapabilities");
     let has = |name| with_files && capabilities.get("fs").is_some_and(|fs| fs[name] == true);
     let fs = json!({ "readTextFile": has("readTextFile"), "writeTextFile": has("writeTextFile") });
@@ -37,7 +44,7 @@ pub fn for_agent(offered: &Value, with_files: bool) -> Value {
     params.into()
 }
 
-/// The agent's answer as the editor gets it. `init_request` is what the agent was sent.
+/// Returns the agent's answer as the editor gets it. `init_request` is what the agent was sent.
 pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value {
     let mut result = answer.clone();
     strip_commands(&mut result);
@@ -45,83 +52,80 @@ pub fn for_editor(answer: &Value, init_request: &Value, agent: &Agent) -> Value 
     result.insert("protocolVersion".into(), 1.into());
 
     // The runner bridges these itself, whatever the agent can do.
-    let mcp = object_at(
-        object_at(&mut result, "agentCapabilities"),
-        "mcpCapabilities",
-    );
+    let capabilities = object_at(&mut result, "agentCapabilities");
+    let mcp = object_at(capabilities, "mcpCapabilities");
     mcp.shift_remove("acp");
-    mcp.extend([("http".into(), true.into()), ("sse".into(), false.into())]);
+    mcp.insert("http".into(), true.into());
+    mcp.insert("sse".into(), false.into());
 
-    let given = answer["authMethods"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|method| method["id"].is_string())
-        .filter(|method| {
-            !agent
-                .row
-                .login
-                .replaces
-                .iter()
-                .any(|id| method["id"] == **id)
-        });
-    let mut methods: Vec<_> = given
-        .map(|method| {
-            if names_command(method) {
-                through_runner(method, init_request, agent)
-            } else {
-                harmless(method)
-            }
-        })
-        .collect();
-    let capabilities = &init_request["clientCapabilities"];
-    let has_terminal =
-        capabilities["auth"]["terminal"] == true || capabilities["_meta"][TERMINAL_AUTH] == true;
-    // The agent's other methods would open a browser, which its machine does not have.
-    if has_terminal
-        && !agent.row.login.command.is_empty()
-        && methods.iter().all(|method| method["type"] != "terminal")
-    {
-        methods.push(through_runner(
-            &json!({ "id": "acp-runner-login", "name": "Sign in from a terminal" }),
-            init_request,
-            agent,
-        ));
-    }
+    let methods = auth_methods(answer, init_request, agent);
     result.insert("authMethods".into(), methods.into());
     result.into()
 }
 
-/// How `acp-runner login` is told which method is meant, in a form that no agent chooses.
+/// Returns the sign-in methods that the editor is offered. None names a program of the agent's.
+fn auth_methods(answer: &Value, init_request: &Value, agent: &Agent) -> Vec<Value> {
+    let login = &agent.row.login;
+    let mut methods = Vec::new();
+    for method in answer["authMethods"].as_array().into_iter().flatten() {
+        let Some(id) = method["id"].as_str() else {
+            continue;
+        };
+        if login.replaces.iter().any(|replaced| replaced == id) {
+            continue;
+        }
+        if names_command(method) {
+            methods.push(through_runner(method, init_request, agent));
+        } else {
+            methods.push(sanitised(method));
+        }
+    }
+
+    let capabilities = &init_request["clientCapabilities"];
+    let has_terminal =
+        capabilities["auth"]["terminal"] == true || capabilities["_meta"][TERMINAL_AUTH] == true;
+    let has_terminal_method = methods.iter().any(|method| method["type"] == "terminal");
+    // The agent's other methods would open a browser, which its machine does not have.
+    if has_terminal && !has_terminal_method && !login.command.is_empty() {
+        let own = json!({ "id": "acp-runner-login", "name": "Sign in from a terminal" });
+        methods.push(through_runner(&own, init_request, agent));
+    }
+    methods
+}
+
+/// Returns the word that tells `acp-runner login` which method is meant. No agent chooses its form.
 pub fn method_handle(id: &str) -> String {
     digest::short([id])
 }
 
+/// Returns whether a sign-in method asks the editor to run a program, itself or in its `_meta`.
 pub fn names_command(method: &Value) -> bool {
-    let names = |object: &Value| {
-        object["type"]
-            .as_str()
-            .is_some_and(|kind| kind.eq_ignore_ascii_case("terminal"))
-            || object.as_object().is_some_and(|fields| {
-                fields.keys().any(|name| {
-                    ["command", "args", "env", TERMINAL_AUTH]
-                        .contains(&name.to_lowercase().as_str())
-                })
-            })
+    has_command_field(method) || has_command_field(&method["_meta"])
+}
+
+fn has_command_field(value: &Value) -> bool {
+    let Some(fields) = value.as_object() else {
+        return false;
     };
-    names(method) || names(&method["_meta"])
+    let kind = value["type"].as_str().unwrap_or_default();
+    let is_command_field = |name: &String| COMMAND_FIELDS.contains(&name.to_lowercase().as_str());
+    kind.eq_ignore_ascii_case("terminal") || fields.keys().any(is_command_field)
 }
 
-/// Keeps only a method's words, since other fields could name a program in some client's dialect.
-fn words(method: &Value) -> Map<String, Value> {
-    ["id", "name", "description"]
-        .into_iter()
-        .filter_map(|name| Some((name.to_owned(), method[name].as_str()?.into())))
-        .collect()
+/// Returns only a method's text. Other fields could name a program in some client's dialect.
+fn text_fields(method: &Value) -> Map<String, Value> {
+    let mut kept = Map::new();
+    for name in TEXT_FIELDS {
+        if let Some(text) = method[name].as_str() {
+            kept.insert(name.into(), text.into());
+        }
+    }
+    kept
 }
 
-fn harmless(method: &Value) -> Value {
-    let mut kept = words(method);
+/// Returns a method's text, with its `_meta` if nothing in that names a program.
+fn sanitised(method: &Value) -> Value {
+    let mut kept = text_fields(method);
     let mut meta = method["_meta"].clone();
     if meta.is_object() && !mentions_command(&meta) {
         strip_commands(&mut meta);
@@ -130,6 +134,7 @@ fn harmless(method: &Value) -> Value {
     kept.into()
 }
 
+/// Returns whether anything in `value`, at any depth, names a program.
 fn mentions_command(value: &Value) -> bool {
     match value {
         Value::Object(fields) => names_command(value) || fields.values().any(mentions_command),
@@ -138,20 +143,19 @@ fn mentions_command(value: &Value) -> bool {
     }
 }
 
+/// Returns a method that runs `acp-runner login` in place of the given one.
 fn through_runner(method: &Value, init_request: &Value, agent: &Agent) -> Value {
     let handle = method_handle(method["id"].as_str().unwrap_or_default());
-    let mut replaced = words(method);
+    let mut replaced = text_fields(method);
     // The editor appends these to the command that it was configured with: `acp-runner up AGENT`.
-    replaced.extend([
-        ("type".into(), "terminal".into()),
-        ("args".into(), json!([LOGIN_WORD, handle])),
-        ("env".into(), json!({})),
-    ]);
+    replaced.insert("type".into(), "terminal".into());
+    replaced.insert("args".into(), json!([LOGIN_WORD, handle]));
+    replaced.insert("env".into(), json!({}));
     if init_request["clientCapabilities"]["_meta"][TERMINAL_AUTH] == true {
-        let runner = std::env::current_exe().map_or_else(
-            |_| "acp-runner".into(),
-            |path| path.to_string_lossy().into_owned(),
-        );
+        let runner = match std::env::current_exe() {
+            Ok(path) => path.to_string_lossy().into_owned(),
+            Err(_) => "acp-runner".into(),
+        };
         let command = json!({
             "label": format!("acp-runner login {}", agent.id),
             "command": runner,
@@ -167,11 +171,8 @@ fn through_runner(method: &Value, init_request: &Value, agent: &Agent) -> Value 
 pub fn strip_commands(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|name, _| {
-                !["authMethods", TERMINAL_AUTH]
-                    .iter()
-                    .any(|known| crate::gate::jsonrpc::is_alias(name, known))
-            });
+            fields
+                .retain(|name, _| !is_alias(name, "authMethods") && !is_alias(name, TERMINAL_AUTH));
             fields.values_mut().for_each(strip_commands);
         }
         Value::Array(items) => items.iter_mut().for_each(strip_commands),
@@ -179,6 +180,7 @@ pub fn strip_commands(value: &mut Value) {
     }
 }
 
+/// Returns the object at `name`, which is made empty if it is missing or anything else.
 fn object_at<'a>(parent: &'a mut Map<String, Value>, name: &str) -> &'a mut Map<String, Value> {
     let value = parent.entry(name).or_insert(Value::Null);
     if !value.is_object() {

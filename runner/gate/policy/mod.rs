@@ -16,13 +16,18 @@ use crate::machine::Mode;
 
 /// Families of methods that act on the editor's computer. Some editors run a notification too.
 const HOST_POWERS: [&str; 3] = ["fs/", "terminal/", "mcp/"];
+/// The requests that any agent may make. Its row can list more.
+const REQUESTS: [&str; 2] = [permission::METHOD, "elicitation/create"];
+/// The only notifications that pass in ACP's own families.
 const NOTIFICATIONS: [&str; 3] = ["session/update", "elicitation/complete", "$/cancel_request"];
 const ACP_FAMILIES: [&str; 3] = ["session/", "elicitation/", "$/"];
 
+/// What becomes of a call of an agent's.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
+    /// It goes to the editor.
     Pass,
-    /// The gate answers, if it is a request, and the editor hears nothing.
+    /// The gate answers, if it is a request, and the editor is sent nothing.
     Answer(Answer),
 }
 
@@ -41,21 +46,7 @@ impl Policy {
     /// Decides on a call, and takes out of it what may not pass.
     pub fn judge(&self, call: &mut Call) -> Verdict {
         let method = call.method.as_str();
-        let plain = method.trim_start_matches('_').to_lowercase();
-        let is_in = |families: &[&str]| families.iter().any(|family| plain.starts_with(family));
-        let is_known = match call.id {
-            _ if is_in(&HOST_POWERS) => false,
-            Some(_) => {
-                matches!(method, "session/request_permission" | "elicitation/create")
-                    || self.row.requests.iter().any(|listed| listed == method)
-            }
-            None => {
-                NOTIFICATIONS.contains(&method)
-                    || method.starts_with('_') && !plain.starts_with("elicitation/")
-                    || !is_in(&ACP_FAMILIES)
-            }
-        };
-        if !is_known {
+        if !self.allows(method, call.id.is_some()) {
             return Verdict::Answer(Err(error(code::NO_METHOD, "Method not found")));
         }
         if !links::confine(&mut call.params, &self.folders) {
@@ -64,7 +55,7 @@ impl Policy {
                 "the message does not have the shape that ACP gives it",
             )));
         }
-        if method == "elicitation/create" && !has_only_web_url(&mut call.params) {
+        if method == "elicitation/create" && !normalise_web_url(&mut call.params) {
             return Verdict::Answer(Err(error(
                 code::INVALID_PARAMS,
                 "only http and https addresses can be opened",
@@ -76,6 +67,21 @@ impl Policy {
             return Verdict::Answer(Ok(answer));
         }
         Verdict::Pass
+    }
+
+    /// Returns whether an agent may call `method`, as a request or as a notification.
+    fn allows(&self, method: &str, is_request: bool) -> bool {
+        let plain = method.trim_start_matches('_').to_lowercase();
+        let is_in = |families: &[&str]| families.iter().any(|family| plain.starts_with(family));
+        if is_in(&HOST_POWERS) {
+            return false;
+        }
+        if is_request {
+            return REQUESTS.contains(&method)
+                || self.row.requests.iter().any(|listed| listed == method);
+        }
+        let is_extension = method.starts_with('_') && !plain.starts_with("elicitation/");
+        NOTIFICATIONS.contains(&method) || is_extension || !is_in(&ACP_FAMILIES)
     }
 
     /// Cleans the answer to one of the editor's requests.
@@ -101,13 +107,19 @@ impl Policy {
     }
 }
 
-/// Passes the address as it was parsed, since the editor's parser might read the original
-/// otherwise.
-fn has_only_web_url(params: &mut Value) -> bool {
-    let Some(given) = params.get_mut("url").filter(|url| !url.is_null()) else {
-        return true;
+/// Returns whether an elicitation has no address or a web one. That is rewritten as it was parsed,
+/// since the editor's parser might read the original otherwise.
+fn normalise_web_url(params: &mut Value) -> bool {
+    let given = match params.get_mut("url") {
+        None | Some(Value::Null) => return true,
+        Some(Value::String(given)) => given,
+        Some(_) => return false,
     };
-    let parsed = given.as_str().and_then(|url| url::Url::parse(url).ok());
-    let web = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
-    web.map(|url| *given = url.as_str().into()).is_some()
+    match url::Url::parse(given) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => {
+            *given = url.into();
+            true
+        }
+        _ => false,
+    }
 }

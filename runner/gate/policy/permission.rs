@@ -8,8 +8,8 @@ use crate::machine::Mode;
 
 pub const METHOD: &str = "session/request_permission";
 
-/// The id of the option that allows or rejects this once. It goes by kind, since ids and order
-/// differ from agent to agent.
+/// Returns the id of the option that allows or rejects this once. It goes by kind, since ids and
+/// order differ from agent to agent.
 pub fn once(request: &Value, is_allowed: bool) -> Option<&Value> {
     let kind = if is_allowed {
         "allow_once"
@@ -23,7 +23,7 @@ pub fn once(request: &Value, is_allowed: bool) -> Option<&Value> {
     Some(&option["optionId"])
 }
 
-/// The result that picks an option, or with none cancels the request.
+/// Returns the result that picks an option, or with none cancels the request.
 pub fn result(option: Option<&Value>) -> Value {
     match option {
         Some(id) => json!({ "outcome": { "outcome": "selected", "optionId": id } }),
@@ -31,7 +31,8 @@ pub fn result(option: Option<&Value>) -> Value {
     }
 }
 
-/// There is no result where the mode leaves it to the person, or could only allow it for good.
+/// Returns the mode's own result for a request. There is none where the mode leaves it to the
+/// person, or could only allow it for good.
 pub(super) fn by_mode(mode: Mode, request: &Value) -> Option<Value> {
     let is_read = matches!(
         request["toolCall"]["kind"].as_str(),

@@ -7,11 +7,17 @@
 const MARKERS: &str = " \t>*+-.):0123456789";
 /// Only this much of a line is kept.
 const MAX_LINE: usize = 512;
+const MIN_FENCE_LENGTH: usize = 3;
+/// With this many spaces before it, a fence may be indented code instead.
+const CODE_INDENT: usize = 4;
 
+/// Where a text stands with regard to fenced code.
 #[derive(Default)]
 pub struct Fences {
+    /// The current line so far.
     line: String,
     open: Option<Fence>,
+    /// Whether anything has come that parsers might read in different ways.
     is_unsure: bool,
     /// Whether a line like `---` has come, which some parsers take for the start of metadata.
     has_rule: bool,
@@ -21,6 +27,7 @@ pub struct Fences {
     may_be_rest: bool,
 }
 
+/// The line that opened a block of code.
 #[derive(Clone, Copy)]
 struct Fence {
     mark: char,
@@ -29,6 +36,7 @@ struct Fence {
 }
 
 impl Fences {
+    /// Returns whether the next character is code to every parser.
     pub fn is_in_code(&self) -> bool {
         !self.is_unsure
             && self
@@ -36,6 +44,7 @@ impl Fences {
                 .is_some_and(|fence| indent_of(&self.line) >= fence.indent)
     }
 
+    /// Returns whether the line has nothing so far but the markers of a list or a quote.
     pub fn is_at_line_start(&self) -> bool {
         without_markers(&self.line).is_empty()
     }
@@ -48,11 +57,11 @@ impl Fences {
         }
     }
 
-    /// An editor may begin a new text here, or go on with this one or an earlier one.
+    /// Notes a place at which an editor may begin a new text, or go on with this or an earlier one.
     pub fn interrupt(&mut self) {
         let is_torn = !self.line.is_empty();
-        self.is_unsure |=
-            self.open.is_some() || is_torn && !self.line.contains(char::is_alphabetic);
+        let is_torn_before_a_word = is_torn && !self.line.contains(char::is_alphabetic);
+        self.is_unsure |= self.open.is_some() || is_torn_before_a_word;
         self.end_line();
         self.is_unsure |= self.open.is_some();
         self.has_torn_line |= is_torn;
@@ -75,38 +84,47 @@ impl Fences {
         let text = without_markers(line);
         let is_cut = line.len() >= MAX_LINE;
         self.has_rule |= is_rule(line);
-        let Some(mark) = ["```", "~~~"].iter().find(|it| text.starts_with(*it)) else {
+        let mark = if text.starts_with("```") {
+            '`'
+        } else if text.starts_with("~~~") {
+            '~'
+        } else {
             // HTML, mathematics and a link's definition can each swallow a fence.
             let is_definition =
                 text.starts_with('[') && (text.contains("]:") || !text.contains(']'));
             let is_block = text.starts_with('<') || text.starts_with("$$") || line.contains(":::");
-            return !(is_definition || is_block || is_cut && text.len() < 3);
+            let may_be_cut_fence = is_cut && text.len() < MIN_FENCE_LENGTH;
+            return !(is_definition || is_block || may_be_cut_fence);
         };
-        let mark = if *mark == "```" { '`' } else { '~' };
+
         let info = text.trim_start_matches(mark);
         self.open = Some(Fence {
             mark,
             length: text.len() - info.len(),
             indent,
         });
-        let is_alone = indent + text.len() == line.len() && indent < 4;
+        let is_alone = indent + text.len() == line.len() && indent < CODE_INDENT;
         is_alone && !is_cut && !self.may_be_rest && !info.contains('`')
     }
 
+    /// Returns whether every parser agrees on where the code is after this line.
     fn end_line_of_code(&mut self, line: &str, fence: Fence) -> bool {
         let indent = indent_of(line);
         let text = line.trim_start();
         let rest = text.trim_start_matches(fence.mark);
         let is_cut = line.len() >= MAX_LINE;
-        if text.len() - rest.len() >= fence.length && !rest.contains(char::is_alphanumeric) {
+        let marks = text.len() - rest.len();
+        if marks >= fence.length && !rest.contains(char::is_alphanumeric) {
             self.open = None;
             let is_alone = indent + text.len() == line.len() && rest.trim_matches(' ').is_empty();
             return is_alone && indent == fence.indent && !is_cut;
         }
+
         let is_blank = indent == line.len();
-        (is_blank || indent >= fence.indent)
-            && !(self.has_rule && is_rule(line))
-            && !(is_cut && rest.is_empty())
+        let stays_inside = is_blank || indent >= fence.indent;
+        let may_end_metadata = self.has_rule && is_rule(line);
+        let may_be_cut_fence = is_cut && rest.is_empty();
+        stays_inside && !may_end_metadata && !may_be_cut_fence
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::gate::jsonrpc::Call;
 
-/// File contents, commands, and values that are not shown.
+/// The fields that are left as they are: file contents, commands, and values that are not shown.
 const VERBATIM: [&str; 9] = [
     "oldText",
     "newText",
@@ -29,13 +29,16 @@ const VERBATIM: [&str; 9] = [
     "sessionId",
 ];
 
+/// The filter that breaks the images in one agent's calls.
 #[derive(Default)]
 pub struct ImageGuard {
     /// The text so far of each session.
     streams: HashMap<String, Stream>,
+    /// The chunks that the next one may continue.
     current: Option<Run>,
 }
 
+/// The streamed text of one session.
 #[derive(Default)]
 struct Stream {
     scanner: Scanner,
@@ -46,81 +49,118 @@ struct Stream {
 /// Chunks that follow each other directly, which every editor joins.
 struct Run {
     session: String,
-    /// The kind of update, and its message id.
-    source: [Value; 2],
-    /// Its last chunk, with the text that is not yet sent.
-    held: Option<(Call, String)>,
+    /// The kind of update.
+    kind: Value,
+    message_id: Value,
+    held: Option<HeldText>,
+}
+
+/// The end of a run, which is not yet sent.
+struct HeldText {
+    /// The run's last chunk, in a copy of which the text will be sent.
+    chunk: Call,
+    text: String,
 }
 
 impl ImageGuard {
     /// Returns what the editor is to get now: first what was held back, and then the call.
     pub fn pass(&mut self, mut call: Call) -> (Option<Call>, Option<Call>) {
-        let session = &call.params["sessionId"];
         let update = &call.params["update"];
-        let Some(words) = words_of(&update["content"]).filter(|_| call.id.is_none()) else {
-            break_images(&mut call.params);
-            return (self.interrupt(), Some(call));
-        };
-        let session = session.as_str().unwrap_or_default().to_owned();
-        let is_text = update["content"]["type"] == "text";
-        let source = [update["sessionUpdate"].clone(), update["messageId"].clone()];
-        let joins = |run: &Run| is_text && run.session == session && run.source == source;
-        let released = if self.current.as_ref().is_some_and(joins) {
-            None
-        } else {
-            self.interrupt()
-        };
-
-        let stream = self.streams.entry(session.clone()).or_default();
-        stream.is_between_turns = false;
-        if !is_text {
-            break_images(&mut call.params);
-            let safe = stream.scanner.finish(&words);
-            if safe != words {
-                call.params["update"]["content"] = json!({ "type": "text", "text": safe });
+        let markdown = match markdown_of(&update["content"]) {
+            Some(markdown) if call.id.is_none() => markdown,
+            _ => {
+                break_images(&mut call.params);
+                return (self.interrupt(), Some(call));
             }
-            return (released, Some(call));
+        };
+        let session = call.params["sessionId"].as_str().unwrap_or_default();
+        if update["content"]["type"] != "text" {
+            let session = session.to_owned();
+            let released = self.interrupt();
+            return (released, Some(self.pass_block(call, session, &markdown)));
         }
-        call.params["update"]["content"]["text"].take();
-        break_images(&mut call.params);
-        let held = self
-            .current
-            .take()
-            .and_then(|run| run.held)
-            .map(|(_, text)| text);
-        let (safe, held) = stream.scanner.scan(&(held.unwrap_or_default() + &words));
-        let is_all_held = safe.is_empty() && !held.is_empty();
-        let held = (!held.is_empty()).then(|| (call.clone(), held));
-        self.current = Some(Run {
-            session,
-            source,
-            held,
-        });
-        call.params["update"]["content"]["text"] = safe.into();
-        (released, (!is_all_held).then_some(call))
+
+        let run = Run {
+            session: session.to_owned(),
+            kind: update["sessionUpdate"].clone(),
+            message_id: update["messageId"].clone(),
+            held: None,
+        };
+        let released = match &self.current {
+            Some(current) if current.is_continued_by(&run) => None,
+            _ => self.interrupt(),
+        };
+        (released, self.pass_text(call, run, &markdown))
     }
 
-    /// Something else comes between chunks, where editors differ in what they join.
-    pub fn interrupt(&mut self) -> Option<Call> {
-        let Run { session, held, .. } = self.current.take()?;
-        let (call, text) = held.unzip();
-        let safe = self
-            .streams
-            .get_mut(&session)?
-            .scanner
-            .finish(&text.unwrap_or_default());
-        let mut call = call?;
+    /// Guards a chunk that is a link or a resource. It becomes text if it has to be changed.
+    fn pass_block(&mut self, mut call: Call, session: String, markdown: &str) -> Call {
+        break_images(&mut call.params);
+        let safe = self.scanner_for(session).finish(markdown);
+        if safe != markdown {
+            call.params["update"]["content"] = json!({ "type": "text", "text": safe });
+        }
+        call
+    }
+
+    /// Guards a chunk of text, and makes `run` the current one. Returns `None` if all of the text
+    /// is held back.
+    fn pass_text(&mut self, mut call: Call, mut run: Run, text: &str) -> Option<Call> {
+        // The text is guarded as part of its stream, and only the other fields each by itself.
+        call.params["update"]["content"]["text"].take();
+        break_images(&mut call.params);
+
+        let mut unsent = match self.current.take().and_then(|current| current.held) {
+            Some(held) => held.text,
+            None => String::new(),
+        };
+        unsent.push_str(text);
+        let (safe, rest) = self.scanner_for(run.session.clone()).scan(&unsent);
+        let is_all_held = safe.is_empty() && !rest.is_empty();
+        if !rest.is_empty() {
+            run.held = Some(HeldText {
+                chunk: call.clone(),
+                text: rest,
+            });
+        }
+        self.current = Some(run);
+
+        if is_all_held {
+            return None;
+        }
         call.params["update"]["content"]["text"] = safe.into();
         Some(call)
     }
 
+    /// Returns the scanner of a session in which the agent is now saying something.
+    fn scanner_for(&mut self, session: String) -> &mut Scanner {
+        let stream = self.streams.entry(session).or_default();
+        stream.is_between_turns = false;
+        &mut stream.scanner
+    }
+
+    /// Ends the current run, and returns a chunk with the text that was held back, if any was. It
+    /// is for when something else comes between chunks, where editors differ in what they join.
+    pub fn interrupt(&mut self) -> Option<Call> {
+        let run = self.current.take()?;
+        let scanner = &mut self.streams.get_mut(&run.session)?.scanner;
+        let Some(HeldText { mut chunk, text }) = run.held else {
+            scanner.finish("");
+            return None;
+        };
+        chunk.params["update"]["content"]["text"] = scanner.finish(&text).into();
+        Some(chunk)
+    }
+
+    /// Notes that a session's prompt has been answered.
     pub fn note_answer(&mut self, session: &str) {
         if let Some(stream) = self.streams.get_mut(session) {
             stream.is_between_turns = true;
         }
     }
 
-    /// Every editor begins a new message after the person's.
+    /// Forgets a session's text at a prompt that comes between turns. Every editor begins a new
+    /// message after the person's.
     pub fn note_prompt(&mut self, session: &str) {
         if self
             .streams
@@ -132,10 +172,17 @@ impl ImageGuard {
     }
 }
 
-/// The Markdown that an editor may add to a message for a block of content.
-fn words_of(block: &Value) -> Option<String> {
+impl Run {
+    fn is_continued_by(&self, next: &Self) -> bool {
+        self.session == next.session && self.kind == next.kind && self.message_id == next.message_id
+    }
+}
+
+/// Returns the Markdown that an editor may add to a message for a block of content.
+fn markdown_of(block: &Value) -> Option<String> {
     if block["type"] == "resource_link" {
-        let [name, uri] = ["name", "uri"].map(|field| block[field].as_str().unwrap_or_default());
+        let name = block["name"].as_str().unwrap_or_default();
+        let uri = block["uri"].as_str().unwrap_or_default();
         return Some(format!("[{name}]({uri})"));
     }
     let holder = if block["type"] == "resource" {
@@ -146,15 +193,19 @@ fn words_of(block: &Value) -> Option<String> {
     holder["text"].as_str().map(str::to_owned)
 }
 
-/// Guards each string in `value` as a text of its own.
+/// Breaks the images in each string of `value`, as a text of its own.
 pub fn break_images(value: &mut Value) {
     match value {
         Value::String(text) if text.contains(['!', '<']) => *text = Scanner::whole(text),
         Value::Array(items) => items.iter_mut().for_each(break_images),
-        Value::Object(fields) => fields
-            .iter_mut()
-            .filter(|(name, inner)| !(inner.is_string() && VERBATIM.contains(&name.as_str())))
-            .for_each(|(_, inner)| break_images(inner)),
+        Value::Object(fields) => {
+            for (name, inner) in fields {
+                let is_verbatim = inner.is_string() && VERBATIM.contains(&name.as_str());
+                if !is_verbatim {
+                    break_images(inner);
+                }
+            }
+        }
         _ => {}
     }
 }

@@ -5,7 +5,9 @@ use super::fences::Fences;
 /// How far ahead of `![` its end is looked for, in bytes and in brackets.
 const MAX_LABEL: usize = 4096;
 const MAX_BRACKETS: usize = 64;
+const IMAGE_TAG: &str = "img";
 
+/// What has to be remembered of a text so far, to break the images in its next piece.
 #[derive(Default)]
 pub struct Scanner {
     fences: Fences,
@@ -14,11 +16,14 @@ pub struct Scanner {
     loose_ends: Previous,
     /// Whether an `![` was passed whose end is unknown, so that any `](` might complete it.
     has_open_image: bool,
-    /// `![name]` is an image only if `[name]: address` stands somewhere. The later one is broken.
+    /// Whether an `![name]` was passed. It is an image only if `[name]: address` stands somewhere,
+    /// so whichever of the two comes later is broken.
     has_reference: bool,
+    /// Whether a `[name]:` was passed.
     has_definition: bool,
-    /// Whether a `[` began this line, or one that was interrupted, and is still open.
+    /// Whether a `[` began a line and is still open.
     is_in_label: bool,
+    /// Whether the text was ever interrupted within such a label.
     has_loose_label: bool,
 }
 
@@ -32,9 +37,11 @@ struct Previous {
     escaped_bracket: bool,
 }
 
+/// What is done before a character.
 #[derive(PartialEq)]
-enum Verdict {
+enum Action {
     Keep,
+    /// A space is put in.
     Break,
     /// It depends on text that has yet to come.
     Wait,
@@ -43,7 +50,7 @@ enum Verdict {
 impl Scanner {
     /// Guards a text that nothing is joined to.
     pub fn whole(text: &str) -> String {
-        // The last character completes nothing, so no verdict has to allow for more.
+        // The last character completes nothing, so no action has to allow for more.
         let mut safe = Self::default().finish(&format!("{text}\0"));
         safe.pop();
         safe
@@ -70,9 +77,9 @@ impl Scanner {
         let mut safe = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
             match self.judge(character, &text[at..], can_wait) {
-                Verdict::Wait if can_wait => return (safe, text[at..].to_owned()),
-                Verdict::Keep => {}
-                _ => {
+                Action::Wait if can_wait => return (safe, text[at..].to_owned()),
+                Action::Keep => {}
+                Action::Break | Action::Wait => {
                     safe.push(' ');
                     self.note(' ');
                 }
@@ -83,9 +90,14 @@ impl Scanner {
         (safe, String::new())
     }
 
+    /// Moves past a character that is sent.
     fn note(&mut self, character: char) {
-        self.is_in_label &= !self.previous.bracket || self.previous.escaped_bracket;
-        self.is_in_label |= character == '[' && self.fences.is_at_line_start();
+        if self.previous.bracket && !self.previous.escaped_bracket {
+            self.is_in_label = false;
+        }
+        if character == '[' && self.fences.is_at_line_start() {
+            self.is_in_label = true;
+        }
         self.previous = Previous {
             bang: character == '!',
             angle: character == '<',
@@ -96,76 +108,87 @@ impl Scanner {
         self.fences.feed(character);
     }
 
-    /// Whether a space must go before `character`, with which `rest` begins.
-    fn judge(&mut self, character: char, rest: &str, can_wait: bool) -> Verdict {
+    /// Decides whether a space must go before `character`, with which `rest` begins.
+    fn judge(&mut self, character: char, rest: &str, can_wait: bool) -> Action {
         let Previous {
             bang,
             angle,
             bracket,
             ..
         } = self.previous;
+        if !(bang || angle || bracket) || self.fences.is_in_code() {
+            return Action::Keep;
+        }
         match character {
-            _ if !(bang || angle || bracket) || self.fences.is_in_code() => Verdict::Keep,
             '[' if bang => self.judge_image(rest, can_wait),
             'i' | 'I' if angle => judge_tag(rest),
-            '(' if bracket && self.has_open_image => Verdict::Break,
-            ':' if bracket && (self.is_in_label || self.has_loose_label) => {
-                self.has_definition |= !self.has_reference;
-                if self.has_reference {
-                    Verdict::Break
-                } else {
-                    Verdict::Keep
-                }
-            }
-            _ => Verdict::Keep,
+            '(' if bracket && self.has_open_image => Action::Break,
+            ':' if bracket && (self.is_in_label || self.has_loose_label) => self.judge_definition(),
+            _ => Action::Keep,
         }
     }
 
-    fn judge_image(&mut self, label: &str, can_wait: bool) -> Verdict {
-        let verdict = if self.has_definition {
-            Some(Verdict::Break)
-        } else {
-            judge_label(label)
-        };
-        match verdict {
-            Some(Verdict::Break) => return Verdict::Break,
-            Some(Verdict::Wait) if can_wait => return Verdict::Wait,
-            Some(Verdict::Keep) => {}
-            _ => self.has_open_image = true,
+    /// Decides on the `:` of a `[name]:`.
+    fn judge_definition(&mut self) -> Action {
+        if self.has_reference {
+            return Action::Break;
+        }
+        self.has_definition = true;
+        Action::Keep
+    }
+
+    /// Decides on the `[` of an `![`, with which `label` begins.
+    fn judge_image(&mut self, label: &str, can_wait: bool) -> Action {
+        if self.has_definition {
+            return Action::Break;
+        }
+        match judge_label(label) {
+            Some(Action::Break) => return Action::Break,
+            Some(Action::Wait) if can_wait => return Action::Wait,
+            Some(Action::Keep) => {}
+            Some(Action::Wait) | None => self.has_open_image = true,
         }
         self.has_reference = true;
-        Verdict::Keep
+        Action::Keep
     }
 }
 
-/// Whether an address follows the label that `text` begins with. A long one has no verdict.
-fn judge_label(text: &str) -> Option<Verdict> {
+/// Decides by whether an address follows the label that `text` begins with. Returns `None` for a
+/// label that is too long to tell.
+fn judge_label(text: &str) -> Option<Action> {
     let mut depth = 0_usize;
     let mut brackets = 0;
     let mut is_plain = true;
     for (at, pair) in text.as_bytes().windows(2).enumerate() {
+        if at > MAX_LABEL || brackets > MAX_BRACKETS {
+            return None;
+        }
         match pair {
-            _ if at > MAX_LABEL || brackets > MAX_BRACKETS => return None,
-            b"](" => return Some(Verdict::Break),
-            b"\n\n" => return Some(Verdict::Keep),
-            [b'[', _] => (depth, brackets) = (depth + 1, brackets + 1),
-            [b']', _] if is_plain && depth == 1 => return Some(Verdict::Keep),
+            b"](" => return Some(Action::Break),
+            b"\n\n" => return Some(Action::Keep),
+            [b'[', _] => {
+                depth += 1;
+                brackets += 1;
+            }
+            [b']', _] if is_plain && depth == 1 => return Some(Action::Keep),
             [b']', _] => depth = depth.saturating_sub(1),
             // Each of these can hide a bracket, so the label may go on to the paragraph's end.
             [b'`' | b'\\' | b'<' | b'$', _] => is_plain = false,
             _ => {}
         }
     }
-    Some(Verdict::Wait)
+    Some(Action::Wait)
 }
 
-/// Whether `text`, after a `<`, is an `img` tag that may have attributes.
-fn judge_tag(text: &str) -> Verdict {
-    let (name, rest) = text.split_at(text.floor_char_boundary(3));
+/// Decides by whether `text`, after a `<`, is an `img` tag that may have attributes.
+fn judge_tag(text: &str) -> Action {
+    let (name, rest) = text.split_at(text.floor_char_boundary(IMAGE_TAG.len()));
+    if !IMAGE_TAG.starts_with(&name.to_ascii_lowercase()) {
+        return Action::Keep;
+    }
     match rest.chars().next() {
-        _ if !"img".starts_with(&name.to_ascii_lowercase()) => Verdict::Keep,
-        None => Verdict::Wait,
-        Some(next) if next.is_whitespace() || next == '/' => Verdict::Break,
-        Some(_) => Verdict::Keep,
+        None => Action::Wait,
+        Some(next) if next.is_whitespace() || next == '/' => Action::Break,
+        Some(_) => Action::Keep,
     }
 }

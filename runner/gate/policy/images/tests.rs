@@ -16,31 +16,33 @@ fn chunk(text: &str, message: usize) -> Call {
     }
 }
 
-/// The message id and the text of each chunk that the editor gets.
+/// Returns the message id and the text of each chunk that the editor gets.
 fn guarded(chunks: impl IntoIterator<Item = Call>) -> Vec<(u64, String)> {
     let mut guard = ImageGuard::default();
     let mut sent = Vec::new();
     for call in chunks {
-        sent.extend(<[_; 2]>::from(guard.pass(call)).into_iter().flatten());
+        let (released, passed) = guard.pass(call);
+        sent.extend(released);
+        sent.extend(passed);
     }
     sent.extend(guard.interrupt());
     let read = |call: &Call| {
         let update = &call.params["update"];
         (
             update["messageId"].as_u64().unwrap(),
-            words_of(&update["content"]).unwrap(),
+            markdown_of(&update["content"]).unwrap(),
         )
     };
     sent.iter().map(read).collect()
 }
 
-/// What `text` becomes in chunks of each size.
+/// Returns what `text` becomes in chunks of each size.
 fn streamed(text: &str) -> impl Iterator<Item = String> {
     let characters: Vec<_> = text.chars().collect();
     (1..=characters.len()).map(move |size| {
         let chunks = characters
             .chunks(size)
-            .map(|it| chunk(&String::from_iter(it), 0));
+            .map(|piece| chunk(&String::from_iter(piece), 0));
         guarded(chunks).into_iter().map(|(_, text)| text).collect()
     })
 }
@@ -87,7 +89,7 @@ fn a_link_of_the_protocols_own_does_not_complete_one() {
         json!({ "type": "resource_link", "name": "a", "uri": "https://a.test/x" });
     let joined: String = guarded([chunk("!", 0), link])
         .into_iter()
-        .map(|(_, it)| it)
+        .map(|(_, text)| text)
         .collect();
     assert_eq!(joined, "! [a](https://a.test/x)");
 }
@@ -131,15 +133,13 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
         let mut random = Rng::with_seed(seed);
         let mut message = 0;
         let count = random.usize(1..12);
-        let mut piece = |_| {
-            message = if random.u8(..6) == 0 {
-                random.usize(..2)
-            } else {
-                message
-            };
-            (PIECES[random.usize(..PIECES.len())], message)
-        };
-        let pieces: Vec<_> = (0..count).map(&mut piece).collect();
+        let mut pieces = Vec::new();
+        for _ in 0..count {
+            if random.u8(..6) == 0 {
+                message = random.usize(..2);
+            }
+            pieces.push((PIECES[random.usize(..PIECES.len())], message));
+        }
         let given: String = pieces.iter().map(|(text, _)| *text).collect();
         dangerous += usize::from(draws_image(&given));
         assert!(!draws_image(&Scanner::whole(&given)), "{given:?}");
@@ -147,17 +147,14 @@ fn no_way_of_joining_the_chunks_draws_an_image_at_any_moment() {
         // An editor may join all, those of one message, or only those that follow each other.
         let mut all = String::new();
         let mut by_message = HashMap::new();
-        let mut run = (0, String::new());
+        let mut run = String::new();
+        let mut run_message = 0;
         for (message, text) in guarded(pieces.iter().map(|(text, message)| chunk(text, *message))) {
-            run = (
-                message,
-                if run.0 == message {
-                    run.1
-                } else {
-                    String::new()
-                },
-            );
-            for joined in [&mut all, by_message.entry(message).or_default(), &mut run.1] {
+            if run_message != message {
+                run_message = message;
+                run.clear();
+            }
+            for joined in [&mut all, by_message.entry(message).or_default(), &mut run] {
                 joined.push_str(&text);
                 assert!(!draws_image(joined), "{pieces:?} became {joined:?}");
             }
