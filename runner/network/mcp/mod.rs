@@ -3,7 +3,9 @@
 //! Each server of each session has a token of its own, and the token alone says which is meant.
 
 mod client_tools;
+mod host_tools;
 mod offer;
+mod relay;
 mod upstream;
 
 use std::collections::HashMap;
@@ -22,22 +24,24 @@ use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use client_tools::{ClientToolRegistry, ClientTools, ToolDefinition};
-pub use offer::{Barrier, HostTools, Offer, RequestTool, ToolFilter};
+pub use host_tools::{HostTools, RequestTool};
+pub use offer::{Barrier, Offer, ToolFilter};
 pub use upstream::{Transport, Upstream};
 
-use super::http;
+use super::http::{self, Refusal};
 use crate::base::digest;
 use crate::base::secret::Secret;
 use crate::base::task::{Task, lock};
 use crate::link::{GUEST, Link, MCP_TICKET_VARIABLE, Stream};
 
 const MAX_MESSAGE: usize = 64 << 20;
-/// MCP sessions on one server. They never expire, so their number must be bounded.
-const MAX_CONNECTIONS: usize = 256;
+/// The most MCP sessions on one server. They never expire, so their number must be bounded.
+const MAX_SESSIONS: usize = 256;
 
-/// The keys are digests of the tokens, so that no comparison's timing gives one away.
+/// The servers by the digests of their tokens, so that no comparison's timing gives one away.
 type Endpoints = Arc<Mutex<HashMap<String, Endpoint>>>;
 
+/// One server of one session.
 #[derive(Clone)]
 struct Endpoint {
     offer: Offer,
@@ -46,6 +50,7 @@ struct Endpoint {
     closed: CancellationToken,
 }
 
+/// The two ports on which a machine reaches its MCP servers.
 pub struct Bridge {
     endpoints: Endpoints,
     http_port: u16,
@@ -57,13 +62,37 @@ pub struct Bridge {
 pub struct Ticket {
     /// The entry for `mcpServers`.
     pub entry: Value,
+    /// Its key among the endpoints.
     key: String,
     token: Secret,
     endpoints: Endpoints,
     _close: DropGuard,
 }
 
+impl Endpoint {
+    fn new(offer: Offer) -> Self {
+        let closed = CancellationToken::new();
+        let mut sessions = LocalSessionManager::default();
+        sessions.session_config.keep_alive = None;
+        let sessions = Arc::new(sessions);
+
+        let mut config =
+            StreamableHttpServerConfig::default().with_cancellation_token(closed.clone());
+        config.max_request_body_bytes = MAX_MESSAGE;
+        let handler = offer.clone();
+        let service =
+            StreamableHttpService::new(move || Ok(handler.clone()), sessions.clone(), config);
+        Self {
+            offer,
+            service,
+            sessions,
+            closed,
+        }
+    }
+}
+
 impl Bridge {
+    /// Listens on two free ports in the machine: one for HTTP, and one for the stdio shim.
     pub async fn open(link: &Link) -> std::io::Result<Self> {
         let (for_http, for_stdio) = tokio::try_join!(link.listen(0), link.listen(0))?;
         let http_port = for_http.port;
@@ -88,61 +117,49 @@ impl Bridge {
         })
     }
 
-    /// An agent that has no HTTP transport gets the guest's stdio shim.
+    /// Makes a server reachable under a new token. An agent that has no HTTP transport gets the
+    /// guest's stdio shim.
     pub fn offer(&self, name: &str, offer: Offer, over_http: bool) -> Ticket {
         let token = Secret::random();
-        let closed = CancellationToken::new();
-        let mut sessions = LocalSessionManager::default();
-        sessions.session_config.keep_alive = None;
-        let sessions = Arc::new(sessions);
-        let mut config =
-            StreamableHttpServerConfig::default().with_cancellation_token(closed.clone());
-        config.max_request_body_bytes = MAX_MESSAGE;
-        let handler = offer.clone();
-        let service =
-            StreamableHttpService::new(move || Ok(handler.clone()), sessions.clone(), config);
-
-        let key = digest::sha256(token.expose().as_bytes());
+        let key = key_of(token.expose());
         let entry = if over_http {
-            // Some agents tell servers apart by address.
-            let url = format!(
-                "http://127.0.0.1:{}/mcp/{}",
-                self.http_port,
-                digest::short([name])
-            );
-            json!({
-                "type": "http",
-                "name": name,
-                "url": url,
-                "headers": [{
-                    "name": "Authorization",
-                    "value": format!("Bearer {}", token.expose()),
-                }],
-            })
+            self.http_entry(name, &token)
         } else {
-            json!({
-                "name": name,
-                "command": GUEST,
-                "args": ["mcp", self.stdio_port.to_string()],
-                "env": [{ "name": MCP_TICKET_VARIABLE, "value": token.expose() }],
-            })
+            self.stdio_entry(name, &token)
         };
-        lock(&self.endpoints).insert(
-            key.clone(),
-            Endpoint {
-                offer,
-                service,
-                sessions,
-                closed: closed.clone(),
-            },
-        );
+        let endpoint = Endpoint::new(offer);
+        let close = endpoint.closed.clone().drop_guard();
+        lock(&self.endpoints).insert(key.clone(), endpoint);
         Ticket {
             entry,
             key,
             token,
             endpoints: self.endpoints.clone(),
-            _close: closed.drop_guard(),
+            _close: close,
         }
+    }
+
+    fn http_entry(&self, name: &str, token: &Secret) -> Value {
+        // Some agents tell servers apart by address.
+        let path = digest::short([name]);
+        json!({
+            "type": "http",
+            "name": name,
+            "url": format!("http://127.0.0.1:{}/mcp/{path}", self.http_port),
+            "headers": [{
+                "name": "Authorization",
+                "value": format!("Bearer {}", token.expose()),
+            }],
+        })
+    }
+
+    fn stdio_entry(&self, name: &str, token: &Secret) -> Value {
+        json!({
+            "name": name,
+            "command": GUEST,
+            "args": ["mcp", self.stdio_port.to_string()],
+            "env": [{ "name": MCP_TICKET_VARIABLE, "value": token.expose() }],
+        })
     }
 }
 
@@ -155,49 +172,46 @@ impl Drop for Ticket {
     }
 }
 
-fn find(endpoints: &Endpoints, token: &str) -> Option<Endpoint> {
-    lock(endpoints)
-        .get(&digest::sha256(token.as_bytes()))
-        .cloned()
+fn key_of(token: &str) -> String {
+    digest::sha256(token.as_bytes())
 }
 
+fn find(endpoints: &Endpoints, token: &str) -> Option<Endpoint> {
+    lock(endpoints).get(&key_of(token)).cloned()
+}
+
+/// Answers a request with the server that its bearer token names.
 async fn serve_http(endpoints: Endpoints, request: Request<Body>) -> Response {
     let token = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let Some(endpoint) = token.and_then(|token| find(&endpoints, token)) else {
-        return http::Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "bad-token",
-            "this MCP server needs its session's token".into(),
-        )
-        .response();
+        let sentence = "this MCP server needs its session's token".into();
+        return Refusal::new(StatusCode::UNAUTHORIZED, "bad-token", sentence).response();
     };
     if !request.headers().contains_key("mcp-session-id")
-        && endpoint.sessions.sessions.read().await.len() >= MAX_CONNECTIONS
+        && endpoint.sessions.sessions.read().await.len() >= MAX_SESSIONS
     {
-        return http::Refusal::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "too-many-sessions",
-            "this MCP server has 256 open sessions".into(),
-        )
-        .response();
+        let sentence = format!("this MCP server has {MAX_SESSIONS} open sessions");
+        let refusal = Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too-many-sessions", sentence);
+        return refusal.response();
     }
-    endpoint.offer.wake().await;
+    endpoint.offer.connect().await;
     endpoint.service.handle(request).await.into_response()
 }
 
-/// The first line is the token, and the rest is MCP's stdio transport.
+/// Serves a connection of the stdio shim. Its first line is the token, and the rest is MCP's stdio
+/// transport.
 async fn serve_stdio(endpoints: Endpoints, connection: Stream) {
     let mut lines = Framed::new(connection, LinesCodec::new_with_max_length(MAX_MESSAGE));
-    let Some(endpoint) = lines
-        .next()
-        .await
-        .and_then(|token| find(&endpoints, &token.ok()?))
-    else {
+    let Some(Ok(token)) = lines.next().await else {
         return;
     };
+    let Some(endpoint) = find(&endpoints, &token) else {
+        return;
+    };
+
     let (to_agent, from_agent) = lines.split();
     let to_agent = to_agent.sink_map_err(std::io::Error::other).with(
         |message: TxJsonRpcMessage<RoleServer>| {
@@ -205,12 +219,12 @@ async fn serve_stdio(endpoints: Endpoints, connection: Stream) {
         },
     );
     let from_agent = from_agent.filter_map(|line| {
-        future::ready(
-            line.ok()
-                .and_then(|line| serde_json::from_str::<RxJsonRpcMessage<RoleServer>>(&line).ok()),
-        )
+        let message: Option<RxJsonRpcMessage<RoleServer>> =
+            line.ok().and_then(|line| serde_json::from_str(&line).ok());
+        future::ready(message)
     });
-    endpoint.offer.wake().await;
+
+    endpoint.offer.connect().await;
     let start = endpoint
         .offer
         .serve_with_ct((to_agent, from_agent), endpoint.closed.child_token());

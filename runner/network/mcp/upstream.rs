@@ -1,13 +1,12 @@
 //! The runner's connection to an MCP server of the host's.
 
-use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::{
     CancelledNotificationParam, ClientConfig, ClientRequest, ClientResult, ErrorData,
     Implementation, ProtocolVersion, ServerNotification, ServerPeerInfo, ServerRequest,
@@ -15,7 +14,7 @@ use rmcp::model::{
 };
 use rmcp::service::{
     ClientInitializeError, NotificationContext, PeerRequestOptions, RequestContext, RunningService,
-    ServiceError, serve_client_with_lifecycle_and_ct,
+    ServiceError, Subscription, serve_client_with_lifecycle_and_ct as serve_client,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -25,18 +24,22 @@ use tokio::sync::{OnceCell, broadcast};
 use tokio_util::sync::CancellationToken;
 
 use crate::base::failure::{Context, Result};
-use crate::base::net;
+use crate::base::{net, secret};
 
-/// `npx` may have to download the server first.
+/// How long a server has to start. `npx` may have to download the server first.
 const START_TIMEOUT: Duration = Duration::from_mins(1);
-/// Between closing a server's stdin and killing it.
+/// The time between closing a server's stdin and killing it.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// How long a server has to accept a subscription, and the pause before one that ended is renewed.
-const SUBSCRIPTION_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a server has to accept a subscription.
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pause before a subscription that has ended is renewed.
+const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(2);
+/// How many of a server's notifications are kept for a reader that is behind.
+const NOTIFICATION_BACKLOG: usize = 256;
 
-type Connection = RunningService<RoleClient, Listener>;
+type Connection = RunningService<RoleClient, ClientService>;
 
-/// It has no `Debug`: variables and headers hold tokens.
+/// How a server is reached. It has no `Debug`: variables and headers hold tokens.
 pub enum Transport {
     Stdio {
         command: String,
@@ -50,10 +53,12 @@ pub enum Transport {
     },
 }
 
+/// One MCP server of the host's, to which the runner is the client.
 pub struct Upstream {
     pub name: String,
     transport: Transport,
-    /// A server that has died is not started again, since it would have forgotten its state.
+    /// The one connection. A server that has died is not started again, since it would have
+    /// forgotten its state.
     connection: OnceCell<Connection>,
     notifications: broadcast::Sender<ServerNotification>,
     stopped: CancellationToken,
@@ -66,16 +71,13 @@ impl Upstream {
             name: name.to_owned(),
             transport,
             connection: OnceCell::new(),
-            notifications: broadcast::Sender::new(256),
+            notifications: broadcast::Sender::new(NOTIFICATION_BACKLOG),
             stopped: CancellationToken::new(),
         });
         let starting = upstream.clone();
         tokio::spawn(async move {
-            if let Some(Err(failure)) = starting
-                .stopped
-                .run_until_cancelled(starting.connect())
-                .await
-            {
+            let connected = starting.stopped.run_until_cancelled(starting.connect());
+            if let Some(Err(failure)) = connected.await {
                 tracing::warn!("{failure}");
             }
         });
@@ -90,11 +92,12 @@ impl Upstream {
         self.notifications.subscribe()
     }
 
-    /// What the server said of itself, once it is connected.
+    /// Returns what the server said of itself, once it is connected.
     pub fn info(&self) -> Option<Arc<ServerPeerInfo>> {
         self.connection.get()?.peer_info()
     }
 
+    /// Returns the connection, and makes it if there is none yet.
     pub(super) async fn connect(&self) -> Result<&Connection> {
         let connect = async || {
             tokio::time::timeout(START_TIMEOUT, self.start_either_way())
@@ -117,11 +120,12 @@ impl Upstream {
             Err(error) if self.may_have_no_handshake(&error) => error.to_string(),
             Err(error) => return Err(failed(error.to_string())),
         };
+
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
-        let connection =
-            Box::pin(self.attempt(ClientLifecycleMode::Discover { preferred_versions }))
-                .await?
-                .map_err(|error| failed(format!("{refusal}; and with no handshake: {error}")))?;
+        let lifecycle = ClientLifecycleMode::Discover { preferred_versions };
+        let connection = Box::pin(self.attempt(lifecycle))
+            .await?
+            .map_err(|error| failed(format!("{refusal}; and with no handshake: {error}")))?;
         self.follow_changes(connection.peer().clone()).await;
         Ok(connection)
     }
@@ -137,7 +141,7 @@ impl Upstream {
         &self,
         lifecycle: ClientLifecycleMode,
     ) -> io::Result<Result<Connection, ClientInitializeError>> {
-        let listener = Listener(self.notifications.clone());
+        let service = ClientService(self.notifications.clone());
         let stopped = self.stopped.child_token();
         match &self.transport {
             Transport::Stdio {
@@ -146,29 +150,23 @@ impl Upstream {
                 env,
                 cwd,
             } => {
-                let mut command = tokio::process::Command::new(command);
-                command
+                let mut child = tokio::process::Command::new(command)
                     .args(args)
                     .envs(env.iter().cloned())
                     .current_dir(cwd)
-                    .kill_on_drop(true);
-                let mut child = command
+                    .kill_on_drop(true)
                     .stdin(Stdio::piped())
                     .stdout(Stdio::piped())
                     .stderr(Stdio::piped())
                     .spawn()?;
-                let pipes = child
-                    .stdout
-                    .take()
-                    .zip(child.stdin.take())
-                    .expect("both were piped");
+                let stdout = child.stdout.take().expect("it was piped");
+                let stdin = child.stdin.take().expect("it was piped");
                 let supervisor = tokio::spawn(supervise(self.name.clone(), child, stopped.clone()));
-                let connected =
-                    serve_client_with_lifecycle_and_ct(listener, pipes, lifecycle, stopped.clone());
-                let connected = connected.await;
-                if connected
-                    .as_ref()
-                    .is_err_and(|error| self.may_have_no_handshake(error))
+
+                let pipes = (stdout, stdin);
+                let connected = serve_client(service, pipes, lifecycle, stopped.clone()).await;
+                if let Err(error) = &connected
+                    && self.may_have_no_handshake(error)
                 {
                     // The next process may need a lock or a port that this one has.
                     stopped.cancel();
@@ -177,27 +175,8 @@ impl Upstream {
                 Ok(connected)
             }
             Transport::Http { url, headers } => {
-                let header = |(name, value): &(String, String)| {
-                    Some((
-                        HeaderName::try_from(name).ok()?,
-                        HeaderValue::try_from(value).ok()?,
-                    ))
-                };
-                let headers: Option<HashMap<_, _>> = headers.iter().map(header).collect();
-                let headers = headers
-                    .ok_or_else(|| io::Error::other("one of its headers is not valid in HTTP"))?;
-                let client = net::http_client().redirect(same_server_only());
-                let client = client
-                    .default_headers(headers.into_iter().collect())
-                    .build()
-                    .map_err(io::Error::other)?;
-                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                config.max_sse_event_size = super::MAX_MESSAGE;
-                let transport = StreamableHttpClientTransport::with_client(client, config);
-                Ok(
-                    serve_client_with_lifecycle_and_ct(listener, transport, lifecycle, stopped)
-                        .await,
-                )
+                let transport = http_transport(url, headers)?;
+                Ok(serve_client(service, transport, lifecycle, stopped).await)
             }
         }
     }
@@ -215,43 +194,44 @@ impl Upstream {
         if wanted == SubscriptionFilter::new() {
             return;
         }
-        let subscribe = move || {
-            let server = server.clone();
-            let wanted = wanted.clone();
-            async move {
-                tokio::time::timeout(SUBSCRIPTION_PATIENCE, server.listen(wanted))
-                    .await
-                    .ok()?
-                    .ok()
-            }
-        };
+
         // The first is awaited here, so that no call's change comes before it.
-        let mut next = subscribe().await;
+        let mut next = subscribe(&server, &wanted).await;
         let notifications = self.notifications.clone();
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(async move {
             while let Some(mut subscription) = next {
                 while let Ok(Some(change)) = subscription.next().await {
                     drop(notifications.send(change));
                 }
-                tokio::time::sleep(SUBSCRIPTION_PATIENCE).await;
-                next = subscribe().await;
+                tokio::time::sleep(RESUBSCRIBE_DELAY).await;
+                next = subscribe(&server, &wanted).await;
             }
         }));
     }
 
-    /// An address can hold a token, and errors go to the agent.
+    /// Returns a message without secrets or the server's address. An address can hold a token, and
+    /// errors go to the agent.
     fn without_address(&self, message: &str) -> String {
-        match &self.transport {
-            Transport::Http { url, .. } => {
-                let normalised = url::Url::parse(url).map_or_else(|_| url.clone(), String::from);
-                crate::base::secret::mask(
-                    &message
-                        .replace(&normalised, "its address")
-                        .replace(url, "its address"),
-                )
-            }
-            Transport::Stdio { .. } => crate::base::secret::mask(message),
+        let Transport::Http { url, .. } = &self.transport else {
+            return secret::mask(message);
+        };
+        let normalised = match url::Url::parse(url) {
+            Ok(parsed) => parsed.into(),
+            Err(_) => url.clone(),
+        };
+        let message = message
+            .replace(&normalised, "its address")
+            .replace(url, "its address");
+        secret::mask(&message)
+    }
+
+    /// Returns the error that the agent gets for a failed request.
+    fn error_for_agent(&self, error: ServiceError) -> ErrorData {
+        if let ServiceError::McpError(error) = error {
+            return error;
         }
+        let cause = self.without_address(&error.to_string());
+        ErrorData::internal_error(format!("MCP server {} failed: {cause}", self.name), None)
     }
 
     /// Passes on one of the agent's requests, with its progress and its cancellation.
@@ -260,17 +240,7 @@ impl Upstream {
         request: ClientRequest,
         asker: &RequestContext<RoleServer>,
     ) -> Result<ServerResult, ErrorData> {
-        let failed = |error| match error {
-            ServiceError::McpError(error) => error,
-            other => ErrorData::internal_error(
-                format!(
-                    "MCP server {} failed: {}",
-                    self.name,
-                    self.without_address(&other.to_string())
-                ),
-                None,
-            ),
-        };
+        let failed = |error| self.error_for_agent(error);
         let server = self
             .connect()
             .await
@@ -280,6 +250,7 @@ impl Upstream {
             .send_cancellable_request(request, PeerRequestOptions::no_options())
             .await
             .map_err(failed)?;
+
         let id = handle.id.clone();
         let our_token = handle.progress_token.clone();
         let mut answer = std::pin::pin!(handle.await_response());
@@ -306,6 +277,36 @@ impl Upstream {
     }
 }
 
+/// Returns the transport to a server at `url`, which sends `headers` with every request.
+fn http_transport(
+    url: &str,
+    headers: &[(String, String)],
+) -> io::Result<StreamableHttpClientTransport<reqwest::Client>> {
+    let invalid = || io::Error::other("one of its headers is not valid in HTTP");
+    let mut default_headers = HeaderMap::new();
+    for (name, value) in headers {
+        let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+        let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+        default_headers.insert(name, value);
+    }
+    let client = net::http_client()
+        .redirect(same_server_only())
+        .default_headers(default_headers)
+        .build()
+        .map_err(io::Error::other)?;
+
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url);
+    config.max_sse_event_size = super::MAX_MESSAGE;
+    Ok(StreamableHttpClientTransport::with_client(client, config))
+}
+
+/// Returns a subscription to the `wanted` changes, if the server accepts one in time.
+async fn subscribe(server: &Peer<RoleClient>, wanted: &SubscriptionFilter) -> Option<Subscription> {
+    let accepted = tokio::time::timeout(SUBSCRIBE_TIMEOUT, server.listen(wanted.clone())).await;
+    accepted.ok()?.ok()
+}
+
+/// Logs a server's stderr until it ends. Once it is `stopped`, it is killed after a grace period.
 async fn supervise(name: String, mut child: tokio::process::Child, stopped: CancellationToken) {
     let mut lines = BufReader::new(child.stderr.take().expect("it was piped")).split(b'\n');
     let log = async {
@@ -313,7 +314,7 @@ async fn supervise(name: String, mut child: tokio::process::Child, stopped: Canc
             tracing::debug!("MCP server {name}: {}", String::from_utf8_lossy(&line));
         }
     };
-    let patience = async {
+    let grace_over = async {
         stopped.cancelled().await;
         tokio::time::sleep(EXIT_GRACE).await;
     };
@@ -324,14 +325,15 @@ async fn supervise(name: String, mut child: tokio::process::Child, stopped: Canc
             }
             _ => {}
         },
-        () = patience => {}
+        () = grace_over => {}
     }
 }
 
-/// Offers the server nothing: sampling, roots and elicitation stop at the runner.
-pub(super) struct Listener(broadcast::Sender<ServerNotification>);
+/// The runner's side of a connection, which passes notifications on. It offers the server nothing:
+/// sampling, roots and elicitation stop here.
+pub(super) struct ClientService(broadcast::Sender<ServerNotification>);
 
-impl Service<RoleClient> for Listener {
+impl Service<RoleClient> for ClientService {
     async fn handle_request(
         &self,
         request: ServerRequest,
@@ -365,7 +367,8 @@ impl Service<RoleClient> for Listener {
     }
 }
 
-/// Many servers send `/mcp` on to `/mcp/`. Any other redirect would carry the headers elsewhere.
+/// Returns a policy that follows one redirect, within the same server. Many servers send `/mcp` on
+/// to `/mcp/`. Any other redirect would carry the headers elsewhere.
 fn same_server_only() -> reqwest::redirect::Policy {
     reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
         [first] if first.origin() == attempt.url().origin() => attempt.follow(),
