@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::model_calls::ModelCalls;
 use crate::base::disk;
@@ -16,29 +16,33 @@ use crate::base::task::lock;
 
 const MAX_LINES: usize = 10_000;
 const MAX_SURPRISES: usize = 100;
+/// The most runs whose logs are kept.
 const MAX_LOGS: usize = 200;
+const VERSION: u32 = 1;
 
 /// Why a host was allowed, or the code of its refusal.
 pub type Outcome = Result<&'static str, &'static str>;
 
 /// What one line says.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Line {
+struct LogLine {
     destination: Destination,
     outcome: Outcome,
     /// The host whose redirect led there.
     from: Option<Destination>,
 }
 
-/// The default keeps nothing. The file is made when there is a first line for it.
+/// The log of a run's hosts. Its file is made when there is a first line. The default has no file.
 #[derive(Default)]
 pub struct HostLog {
     path: Option<PathBuf>,
-    seen: Arc<Mutex<HashSet<Line>>>,
+    /// The lines that have been written.
+    seen: Arc<Mutex<HashSet<LogLine>>>,
+    /// See [`HostLog::note_surprise`].
     surprises: Arc<Mutex<BTreeSet<String>>>,
     /// When this machine last reached each destination, or was refused it.
     latest: Mutex<HashMap<(Destination, bool), Instant>>,
-    /// This machine's alone.
+    /// This machine's calls to its model.
     pub model_calls: ModelCalls,
 }
 
@@ -48,45 +52,42 @@ fn now() -> String {
 
 impl HostLog {
     pub fn new(home: &Home, agent: &str) -> Self {
-        let name = format!(
-            "{}-{agent}-{}.jsonl",
-            now().replace(':', ""),
-            std::process::id()
-        );
+        let time = now().replace(':', "");
+        let name = format!("{time}-{agent}-{}.jsonl", std::process::id());
         Self {
             path: Some(home.data.join("logs").join(name)),
             ..Self::default()
         }
     }
 
-    /// The same log, for one more machine.
+    /// Returns the same log, for one more machine.
     pub fn for_machine(&self) -> Self {
-        let seen = self.seen.clone();
-        let surprises = self.surprises.clone();
         Self {
             path: self.path.clone(),
-            seen,
-            surprises,
+            seen: self.seen.clone(),
+            surprises: self.surprises.clone(),
             ..Self::default()
         }
     }
 
-    /// The hosts that this machine has reached since then, and those that it was refused.
+    /// Returns the hosts that this machine has reached since `then`, and those that it was refused.
     pub fn since(&self, then: Instant) -> [Vec<String>; 2] {
-        let latest = lock(&self.latest);
-        [true, false].map(|was_reached| {
-            let meant = latest
-                .iter()
-                .filter(|((_, it), time)| *it == was_reached && **time >= then);
-            meant
-                .map(|((to, _), _)| to.to_string())
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect()
-        })
+        let mut reached = BTreeSet::new();
+        let mut refused = BTreeSet::new();
+        for ((destination, was_reached), time) in lock(&self.latest).iter() {
+            if *time < then {
+                continue;
+            }
+            if *was_reached {
+                reached.insert(destination.to_string());
+            } else {
+                refused.insert(destination.to_string());
+            }
+        }
+        [Vec::from_iter(reached), Vec::from_iter(refused)]
     }
 
-    /// A call that the agent's own list refuses, and that its row does not expect.
+    /// Notes a call that the agent's own list refuses, and that its row does not expect.
     pub fn note_surprise(&self, call: String) {
         let mut surprises = lock(&self.surprises);
         if surprises.len() < MAX_SURPRISES {
@@ -98,20 +99,19 @@ impl HostLog {
         lock(&self.surprises).clone()
     }
 
-    /// Each outcome of each destination is written once. False for a repeat.
+    /// Logs an outcome for a destination, and returns whether that was new. Each is written once.
     pub fn note(&self, destination: &Destination, outcome: Outcome) -> bool {
         self.note_time(destination, outcome.is_ok());
         self.note_quietly(destination, outcome)
     }
 
-    /// As [`HostLog::note`], for a download from an address to which `from` redirected.
+    /// Logs a download from an address to which `from` redirected.
     pub fn note_redirect(&self, destination: &Destination, from: &Destination) {
         self.note_time(destination, true);
-        let from = Some(from.clone());
-        self.write(&Line {
+        self.write(&LogLine {
             destination: destination.clone(),
             outcome: Ok("redirected"),
-            from,
+            from: Some(from.clone()),
         });
     }
 
@@ -123,49 +123,58 @@ impl HostLog {
         }
     }
 
-    /// As [`HostLog::note`], for an agent's telemetry, which no turn lists.
+    /// Logs as [`HostLog::note`] does, but so that no turn lists it. It is for agents' telemetry.
     pub fn note_quietly(&self, destination: &Destination, outcome: Outcome) -> bool {
-        self.write(&Line {
+        self.write(&LogLine {
             destination: destination.clone(),
             outcome,
             from: None,
         })
     }
 
-    fn write(&self, line: &Line) -> bool {
+    /// Writes a line and returns true, unless it is a repeat or the log is full.
+    fn write(&self, line: &LogLine) -> bool {
         let mut seen = lock(&self.seen);
         if seen.len() >= MAX_LINES || !seen.insert(line.clone()) {
             return false;
         }
-        let Some(path) = &self.path else { return true };
-        let Line {
-            destination,
-            outcome,
-            from,
-        } = line;
-        let (Ok(reason) | Err(reason)) = outcome;
-        let mut line = json!({
-            "version": 1,
-            "time": now(),
-            "host": destination.host.to_string(),
-            "port": destination.port,
-            "outcome": if outcome.is_ok() { "allowed" } else { "refused" },
-            "reason": reason,
-        });
-        if let Some(from) = from {
-            line["from"] = from.to_string().into();
-        }
-        if let Err(error) = append(path, &format!("{line}\n")) {
+        if let Some(path) = &self.path
+            && let Err(error) = append(path, &format!("{}\n", line.to_json()))
+        {
             tracing::warn!("cannot write {}: {error}", path.display());
         }
         true
     }
 }
 
+impl LogLine {
+    /// Returns the line as it is stored, with the present time.
+    fn to_json(&self) -> Value {
+        let (outcome, reason) = match self.outcome {
+            Ok(reason) => ("allowed", reason),
+            Err(code) => ("refused", code),
+        };
+        let mut line = json!({
+            "version": VERSION,
+            "time": now(),
+            "host": self.destination.host.to_string(),
+            "port": self.destination.port,
+            "outcome": outcome,
+            "reason": reason,
+        });
+        if let Some(from) = &self.from {
+            line["from"] = from.to_string().into();
+        }
+        line
+    }
+}
+
 fn append(path: &Path, line: &str) -> io::Result<()> {
     let mut file = match std::fs::File::options().append(true).open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            path.parent().map_or(Ok(()), make_room)?;
+            if let Some(folder) = path.parent() {
+                make_room(folder)?;
+            }
             disk::create(path)?
         }
         opened => opened?,
@@ -173,7 +182,7 @@ fn append(path: &Path, line: &str) -> io::Result<()> {
     file.write_all(line.as_bytes())
 }
 
-/// Names begin with the time, so the oldest sort first.
+/// Makes the folder, and removes the oldest logs so that one more fits.
 fn make_room(folder: &Path) -> io::Result<()> {
     disk::make_folder(folder)?;
     let mut logs: Vec<_> = folder
@@ -181,6 +190,7 @@ fn make_room(folder: &Path) -> io::Result<()> {
         .flatten()
         .map(|entry| entry.path())
         .collect();
+    // Names begin with the time, so the oldest sort first.
     logs.sort();
     for old in logs.iter().rev().skip(MAX_LOGS - 1) {
         // Another runner may be doing the same.

@@ -13,10 +13,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::base::secret::Secret;
 use crate::config::registries::{Swap, Swaps};
 
-/// Local servers take a word such as `ollama` for a key, and masking that would garble replies.
+/// The length of the shortest key that is masked. Local servers take a word such as `ollama` for a
+/// key, and masking that would garble replies.
 const SHORTEST_KEY: usize = 8;
-/// A WebSocket's message may end as a key begins, with nothing to follow it.
+/// How long a WebSocket's bytes are held back. A message may end as a key begins, with nothing to
+/// follow it.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
+const WEBSOCKET_BUFFER: usize = 64 << 10;
 
 /// The endings of files that a client checks against a checksum. They may name their registry, and
 /// are not where a server writes addresses.
@@ -25,18 +28,19 @@ const PACKAGE_FILES: [&str; 14] = [
     "pom", "whl", "zip",
 ];
 
-/// The default changes nothing.
+/// The secrets to take out of one reply. The default changes nothing.
 #[derive(Clone, Default)]
 pub struct Mask {
-    /// Each is replaced by a text of the same length, in this order.
+    /// The secrets. Each is replaced by a text of the same length, in this order.
     keys: Vec<Swap>,
     /// More of them, for a redirect or an error.
     keys_of_errors: Vec<Swap>,
-    /// Only an ending that could begin a key waits for the next chunk.
+    /// The end of the last chunk, if it could begin a key and so waits for the next.
     held: Vec<u8>,
 }
 
 impl Mask {
+    /// Returns a mask that replaces each of `secrets` with stars.
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
         let keys = secrets.into_iter().map(|secret| secret.expose().trim());
         let starred = |key: &str| Swap {
@@ -60,8 +64,9 @@ impl Mask {
             .rsplit_once('.')
             .is_some_and(|(_, end)| PACKAGE_FILES.contains(&end));
         self.keys.extend(swaps.unique);
-        self.keys
-            .extend(swaps.in_addresses.into_iter().filter(|_| !is_package));
+        if !is_package {
+            self.keys.extend(swaps.in_addresses);
+        }
         self.keys_of_errors = swaps.bare;
         self
     }
@@ -74,7 +79,7 @@ impl Mask {
         self
     }
 
-    /// A reply in pieces, or compressed, could not be masked.
+    /// Makes a request ask for a reply that can be masked: one that is whole and not compressed.
     pub fn prepare(&self, request: &mut HeaderMap) {
         if !self.keys.is_empty() || !self.keys_of_errors.is_empty() {
             request.remove(header::RANGE);
@@ -86,7 +91,7 @@ impl Mask {
         }
     }
 
-    /// `None` if it is compressed all the same.
+    /// Returns the reply with its headers and body masked, or `None` if it is compressed after all.
     pub fn reply(mut self, reply: Response) -> Option<Response> {
         if !reply.status().is_success() {
             self.keys.append(&mut self.keys_of_errors);
@@ -95,13 +100,11 @@ impl Mask {
             return Some(reply);
         }
         let (mut head, body) = reply.into_parts();
-        if head
-            .headers
-            .get(header::CONTENT_ENCODING)
-            .is_some_and(|coding| coding != "identity")
-        {
+        let encoding = head.headers.get(header::CONTENT_ENCODING);
+        if encoding.is_some_and(|encoding| encoding != "identity") {
             return None;
         }
+
         head.extensions.clear();
         head.headers.remove(header::ACCEPT_RANGES);
         for value in head.headers.values_mut() {
@@ -109,6 +112,8 @@ impl Mask {
             self.cover(&mut bytes);
             *value = HeaderValue::from_bytes(&bytes).expect("stand-ins are valid in a header");
         }
+
+        // A `None` marks the end, at which what is held goes out.
         let chunks = body
             .into_data_stream()
             .map(Some)
@@ -133,7 +138,7 @@ impl Mask {
             to_server.shutdown().await
         };
         let down = async {
-            let mut buffer = vec![0; 64 << 10];
+            let mut buffer = vec![0; WEBSOCKET_BUFFER];
             loop {
                 let bytes = tokio::select! {
                     biased;
@@ -154,7 +159,7 @@ impl Mask {
         let _ = tokio::try_join!(up, down);
     }
 
-    /// Keeps the length, so that `Content-Length` still holds.
+    /// Replaces each key in `bytes`. The length stays, so that `Content-Length` still holds.
     fn cover(&self, bytes: &mut [u8]) {
         for key in &self.keys {
             let starts: Vec<_> = memchr::memmem::find_iter(bytes, &key.real).collect();
@@ -164,25 +169,29 @@ impl Mask {
         }
     }
 
+    /// Returns a chunk masked, after what was held and without an ending that could begin a key.
     fn pass(&mut self, chunk: &[u8]) -> Bytes {
         let mut bytes = [&self.held, chunk].concat();
         self.cover(&mut bytes);
-        let cuts = self
+        let cut = self
             .keys
             .iter()
-            .map(|key| key.real.as_bytes())
-            .filter_map(|key| {
-                let mut starts = bytes.len().saturating_sub(key.len())..bytes.len();
-                starts.find(|&start| key.starts_with(&bytes[start..]))
-            });
-        let cut = cuts.min().unwrap_or(bytes.len());
-        self.held = bytes.split_off(cut);
+            .filter_map(|key| start_of_partial(&bytes, key.real.as_bytes()))
+            .min();
+        self.held = bytes.split_off(cut.unwrap_or(bytes.len()));
         bytes.into()
     }
 
+    /// Returns what is held, as it is.
     fn release(&mut self) -> Bytes {
         std::mem::take(&mut self.held).into()
     }
+}
+
+/// Returns where the longest ending of `bytes` starts with which `key` begins.
+fn start_of_partial(bytes: &[u8], key: &[u8]) -> Option<usize> {
+    let earliest = bytes.len().saturating_sub(key.len());
+    (earliest..bytes.len()).find(|&start| key.starts_with(&bytes[start..]))
 }
 
 #[cfg(test)]

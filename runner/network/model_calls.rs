@@ -9,11 +9,12 @@ use crate::base::task::lock;
 /// A call beside the conversation, such as one for a title, is at least this many times smaller.
 const SIDE_CALL_RATIO: u64 = 2;
 
+/// The outcomes of one machine's calls to its model.
 #[derive(Default)]
-pub struct ModelCalls(Mutex<Seen>);
+pub struct ModelCalls(Mutex<Tally>);
 
 #[derive(Default)]
-struct Seen {
+struct Tally {
     /// The size of the largest call that was answered, in bytes.
     answered: Option<u64>,
     /// The size of the largest call that got an error, and a sentence on that.
@@ -25,16 +26,18 @@ struct Seen {
 impl ModelCalls {
     /// Notes a call that succeeded. One of unknown size may have been the conversation.
     pub fn note_answer(&self, size: Option<u64>) {
-        let mut seen = lock(&self.0);
-        seen.answered = seen.answered.max(Some(size.unwrap_or(u64::MAX)));
-        seen.unreachable = None;
+        let mut tally = lock(&self.0);
+        let size = size.unwrap_or(u64::MAX);
+        tally.answered = tally.answered.max(Some(size));
+        tally.unreachable = None;
     }
 
     /// Notes a call that failed, and that may have been one beside the conversation.
     pub fn note_rejection(&self, size: Option<u64>, cause: String) {
-        let mut seen = lock(&self.0);
-        seen.rejected = seen.rejected.take().max(Some((size.unwrap_or(0), cause)));
-        seen.unreachable = None;
+        let mut tally = lock(&self.0);
+        let rejection = (size.unwrap_or(0), cause);
+        tally.rejected = tally.rejected.take().max(Some(rejection));
+        tally.unreachable = None;
     }
 
     /// Notes that the model's server could not be called.
@@ -42,20 +45,25 @@ impl ModelCalls {
         lock(&self.0).unreachable = Some(cause);
     }
 
+    /// Returns whether any call has succeeded.
     pub fn was_answered(&self) -> bool {
         lock(&self.0).answered.is_some()
     }
 
-    /// Says why the agent was left without its model, if it was. An agent that `has_acted` was told
-    /// to by some model.
+    /// Returns why the agent was left without its model, if it was. An agent that `has_acted` was
+    /// told to by some model.
     pub fn failure(&self, has_acted: bool) -> Option<String> {
-        let seen = lock(&self.0);
-        if seen.unreachable.is_some() || has_acted {
-            return seen.unreachable.clone();
+        let tally = lock(&self.0);
+        if tally.unreachable.is_some() || has_acted {
+            return tally.unreachable.clone();
         }
-        let (size, cause) = seen.rejected.clone()?;
+        let (size, cause) = tally.rejected.clone()?;
         let is_side_call = |answered: u64| answered < size / SIDE_CALL_RATIO;
-        seen.answered.is_none_or(is_side_call).then_some(cause)
+        if tally.answered.is_none_or(is_side_call) {
+            Some(cause)
+        } else {
+            None
+        }
     }
 }
 

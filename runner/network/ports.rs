@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -15,16 +16,18 @@ use crate::link::Link;
 /// Below this a port is one of the host's own services, for which no machine may stand in.
 pub const FIRST_UNPRIVILEGED: u16 = 1024;
 const BUFFER: usize = 64 << 10;
+/// The pause after a connection could not be accepted.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Carries bytes both ways until both sides have finished.
 pub async fn splice(
-    mut a: impl AsyncRead + AsyncWrite + Unpin,
-    mut b: impl AsyncRead + AsyncWrite + Unpin,
+    mut near: impl AsyncRead + AsyncWrite + Unpin,
+    mut far: impl AsyncRead + AsyncWrite + Unpin,
 ) {
-    let _ = tokio::io::copy_bidirectional_with_sizes(&mut a, &mut b, BUFFER, BUFFER).await;
+    let _ = tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, BUFFER, BUFFER).await;
 }
 
-/// The machine's `127.0.0.1:port` reaches the host's.
+/// Carries connections to the machine's `127.0.0.1:port` to the same port on the host.
 pub async fn reach_host(link: &Link, port: u16, log: Arc<HostLog>) -> io::Result<Task> {
     Ok(link.listen(port).await?.serve(move |connection| {
         let log = log.clone();
@@ -45,6 +48,7 @@ pub async fn reach_host(link: &Link, port: u16, log: Arc<HostLog>) -> io::Result
     }))
 }
 
+/// Connects to a port on the host's loopback.
 async fn connect(port: u16) -> io::Result<TcpStream> {
     let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
         // A server told to listen on `localhost` may have chosen either address.
@@ -70,6 +74,7 @@ pub async fn listen_near(port: Option<u16>) -> io::Result<TcpListener> {
     listen(0).await
 }
 
+/// Listens on the host's loopback at `port`, or with 0 at any free one.
 pub async fn listen(port: u16) -> io::Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await
 }
@@ -80,14 +85,16 @@ pub fn publish(link: Link, listener: TcpListener, port: u16) -> Task {
         let mut served = JoinSet::new();
         loop {
             let Ok((socket, _)) = listener.accept().await else {
-                // Out of descriptors, until some connection ends.
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                // The process may be out of descriptors, until some connection ends.
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
             while served.try_join_next().is_some() {}
             let link = link.clone();
             served.spawn(async move {
-                match async { socket.set_nodelay(true).and(link.dial(port).await) }.await {
+                let configured = socket.set_nodelay(true);
+                let dialled = link.dial(port).await;
+                match configured.and(dialled) {
                     Ok(stream) => splice(socket, stream).await,
                     Err(error) => tracing::debug!("the machine's port {port}: {error}"),
                 }

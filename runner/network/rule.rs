@@ -8,6 +8,7 @@ use super::http::Refusal;
 use crate::base::allow_entry::AllowEntry;
 use crate::base::host::{Destination, Host, HostPattern};
 
+/// How much of the network a machine may reach.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize, clap::ValueEnum,
 )]
@@ -22,28 +23,32 @@ pub enum Network {
     Public,
 }
 
+/// What a machine may send to a destination. The wider is the greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     Downloads,
     Any,
 }
 
+// These are the codes of the refusals that other code tells apart.
 pub const CLOSED: &str = "network-none";
 pub const UNLISTED: &str = "host-not-allowed";
 pub const PRIVATE: &str = "private-address";
 
+/// Returns the refusal for a machine that has no network.
 pub fn closed(to: &Destination) -> Refusal {
     let sentence = format!("{to} was refused, because the machine runs with `--network none`");
     Refusal::forbidden(CLOSED, sentence)
 }
 
+/// Returns the refusal for a host that is not on the list.
 pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
     let groups = if has_groups {
         "; no allowed group has it"
     } else {
         ", or `--allow @packages` if it is a package registry"
     };
-    let allow = how_to_allow(&to.to_string());
+    let allow = how_to_allow(to);
     Refusal::forbidden(
         UNLISTED,
         format!(
@@ -53,30 +58,31 @@ pub fn unlisted(to: &Destination, has_groups: bool) -> Refusal {
     )
 }
 
+/// Returns the refusal for a destination that leads to a private address.
 pub fn private(to: &Destination) -> Refusal {
-    let sentence = format!(
-        "{to} is a private address; {}",
-        how_to_allow(&to.to_string())
-    );
+    let allow = how_to_allow(to);
+    let sentence = format!("{to} is a private address; {allow}");
     Refusal::forbidden(PRIVATE, sentence)
 }
 
+/// Returns the refusal for `what`, at a host that is open for downloads only.
 pub fn not_a_download(to: &Destination, what: &str) -> Refusal {
-    let allow = how_to_allow(&to.to_string());
+    let allow = how_to_allow(to);
     let sentence = format!("{to} is open for downloads only, so {what} was refused; {allow}");
     Refusal::forbidden("downloads-only", sentence)
 }
 
-pub fn how_to_allow(entry: &str) -> String {
-    format!("to allow it, run `acp-runner allow {entry}`, or start with `--allow {entry}`")
+/// Returns the advice on how to open a destination in full.
+pub fn how_to_allow(to: &Destination) -> String {
+    format!("to allow it, run `acp-runner allow {to}`, or start with `--allow {to}`")
 }
 
-/// The most that any entry gives. Groups are not looked at.
+/// Returns the most that any entry gives. Groups are not looked at.
 pub fn access(network: Network, allowed: &[AllowEntry], to: &Destination) -> Option<Access> {
     let given = allowed.iter().filter_map(|entry| match entry {
-        AllowEntry::Any(pattern) => pattern.matches(to).then_some(Access::Any),
-        AllowEntry::Downloads(pattern) => pattern.matches(to).then_some(Access::Downloads),
-        AllowEntry::Group(_) => None,
+        AllowEntry::Any(pattern) if pattern.matches(to) => Some(Access::Any),
+        AllowEntry::Downloads(pattern) if pattern.matches(to) => Some(Access::Downloads),
+        _ => None,
     });
     match network {
         Network::None => None,
@@ -85,7 +91,7 @@ pub fn access(network: Network, allowed: &[AllowEntry], to: &Destination) -> Opt
     }
 }
 
-/// Whether `address`, which `destination` resolved to, may be dialled.
+/// Returns whether `address`, which `destination` resolved to, may be dialled.
 pub fn admits_address(allowed: &[HostPattern], destination: &Destination, address: IpAddr) -> bool {
     let resolved = Destination {
         host: Host::Address(address),
@@ -98,7 +104,8 @@ pub fn admits_address(allowed: &[HostPattern], destination: &Destination, addres
             .any(|pattern| pattern.names(destination) || pattern.names(&resolved))
 }
 
-/// Link-local addresses hold a cloud's credentials, which no click in an editor should open.
+/// Returns whether the person may be asked about a destination. Link-local addresses hold a cloud's
+/// credentials, which no click in an editor should open.
 pub fn may_ask(destination: &Destination) -> bool {
     match destination.host {
         Host::Address(IpAddr::V4(address)) => {
@@ -109,7 +116,8 @@ pub fn may_ask(destination: &Destination) -> bool {
     }
 }
 
-/// A host that is known by name may be a private one, but must not lead to a cloud's credentials.
+/// Returns whether `address` may be dialled for a host that is known by name. It may be a private
+/// one, but must not lead to a cloud's credentials.
 pub fn suits_a_name(destination: &Destination, address: IpAddr) -> bool {
     let is_link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
@@ -118,12 +126,13 @@ pub fn suits_a_name(destination: &Destination, address: IpAddr) -> bool {
     !is_link_local || destination.host == Host::Address(address)
 }
 
-/// A yes opens a private address only if the question showed it. Anyone can point a name at one.
+/// Returns whether a question about the destination shows where it leads. A yes opens a private
+/// address only then, since anyone can point a name at one.
 pub fn shows_its_address(destination: &Destination) -> bool {
     matches!(destination.host, Host::Address(_)) || destination.host.is_loopback()
 }
 
-/// Whether it is an address with which a VPN answers every name, to learn the name from the
+/// Returns whether it is an address with which a VPN answers every name, to learn the name from the
 /// connection.
 fn is_fake(address: IpAddr) -> bool {
     match address.to_canonical() {
@@ -138,9 +147,11 @@ fn is_fake(address: IpAddr) -> bool {
     }
 }
 
+/// Returns whether an address is on the public internet, and wraps no other that is not.
 fn is_public(address: IpAddr) -> bool {
-    let embedded = |high: u16, low: u16| {
-        is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+    let is_public_v4 = |high: u16, low: u16| {
+        let bits = u32::from(high) << u16::BITS | u32::from(low);
+        is_public(Ipv4Addr::from(bits).into())
     };
     match address.to_canonical() {
         IpAddr::V4(address) => !matches!(
@@ -157,9 +168,12 @@ fn is_public(address: IpAddr) -> bool {
         ),
         IpAddr::V6(address) => match address.segments() {
             // NAT64 and 6to4 lead to the IPv4 address inside them.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                is_public_v4(high, low)
+            }
             // A Teredo address may wrap a private one.
             [0x2001, 0, ..] => false,
+            // Only 2000::/3 is global unicast.
             [first, ..] => (0x2000..0x4000).contains(&first),
         },
     }

@@ -12,61 +12,95 @@ use super::Route;
 use crate::base::host::Destination;
 use crate::base::task::lock;
 
-/// The same words are not said again sooner.
-const QUIET: Duration = Duration::from_mins(1);
+/// The same warning is not given again sooner.
+const REPEAT_INTERVAL: Duration = Duration::from_mins(1);
 
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
+/// What warns the person of a vendor's refusals.
 #[derive(Default)]
 pub struct Alarm {
-    /// It takes Markdown. With none, the words go to the log.
+    /// What shows a warning, which is Markdown. With none, warnings go to the log.
     pub listener: OnceLock<Listener>,
-    /// When each key's run of one status began, and how long it is.
-    runs: Mutex<HashMap<(String, StatusCode), (Instant, usize)>>,
+    /// The recent refusals, by the key's origin and their status.
+    streaks: Mutex<HashMap<(String, StatusCode), Streak>>,
+}
+
+/// The refusals of one key with one status.
+struct Streak {
+    began: Instant,
+    count: usize,
 }
 
 impl Alarm {
-    pub(super) fn hear(
+    /// Warns of a reply that refuses the route's key, unless the same was just warned of.
+    pub(super) fn on_reply(
         &self,
         method: &Method,
         reply: &Response,
-        host: &Destination,
+        upstream: &Destination,
         route: &Route,
     ) {
-        let ([origin, mend], host) = (&route.origin, &host.host);
-        let words = match reply.status() {
-            StatusCode::UNAUTHORIZED => {
-                format!("{host} does not accept the key from {origin} (401): {mend}.")
-            }
-            // Agents read about features that an account may well lack.
-            StatusCode::FORBIDDEN if method != Method::GET => format!(
-                "{host} forbids this request with the key from {origin} (403): \
-                 check that its account may use this model, or {mend}."
-            ),
-            StatusCode::TOO_MANY_REQUESTS => {
-                let seconds = reply
-                    .headers()
-                    .get(RETRY_AFTER)
-                    .and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
-                let wait = seconds.map_or("wait".into(), |seconds| format!("wait {seconds} s"));
-                format!(
-                    "{host} is limiting the key from {origin} (429): {wait}, or check its quota."
-                )
-            }
-            _ => return,
+        let Some(warning) = warning_for(method, reply, upstream, route) else {
+            return;
         };
-        let mut runs = lock(&self.runs);
-        runs.retain(|_, (began, _)| began.elapsed() < QUIET);
-        let (_, count) = runs
+        let [origin, _] = &route.origin;
+        let mut streaks = lock(&self.streaks);
+        streaks.retain(|_, streak| streak.began.elapsed() < REPEAT_INTERVAL);
+        let streak = streaks
             .entry((origin.clone(), reply.status()))
-            .or_insert((Instant::now(), 0));
-        *count += 1;
+            .or_insert(Streak {
+                began: Instant::now(),
+                count: 0,
+            });
+        streak.count += 1;
+
         // A sign-in is refreshed after its first refusal, which mostly mends it.
-        let may_heal = route.sign_in().is_some() && reply.status() == StatusCode::UNAUTHORIZED;
-        if *count == 1 + usize::from(may_heal) {
-            self.listener
-                .get()
-                .map_or_else(|| tracing::warn!("{words}"), |listener| listener(&words));
+        let may_recover = route.sign_in().is_some() && reply.status() == StatusCode::UNAUTHORIZED;
+        let warns_at = if may_recover { 2 } else { 1 };
+        if streak.count != warns_at {
+            return;
+        }
+        if let Some(listener) = self.listener.get() {
+            listener(&warning);
+        } else {
+            tracing::warn!("{warning}");
         }
     }
+}
+
+/// Returns what to tell the person of a reply, if it refuses or limits the route's key.
+fn warning_for(
+    method: &Method,
+    reply: &Response,
+    upstream: &Destination,
+    route: &Route,
+) -> Option<String> {
+    let [origin, remedy] = &route.origin;
+    let host = &upstream.host;
+    match reply.status() {
+        StatusCode::UNAUTHORIZED => Some(format!(
+            "{host} does not accept the key from {origin} (401): {remedy}."
+        )),
+        // Agents read about features that an account may well lack.
+        StatusCode::FORBIDDEN if method != Method::GET => Some(format!(
+            "{host} forbids this request with the key from {origin} (403): \
+             check that its account may use this model, or {remedy}."
+        )),
+        StatusCode::TOO_MANY_REQUESTS => {
+            let wait = match seconds_to_wait(reply) {
+                Some(seconds) => format!("wait {seconds} s"),
+                None => "wait".into(),
+            };
+            Some(format!(
+                "{host} is limiting the key from {origin} (429): {wait}, or check its quota."
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn seconds_to_wait(reply: &Response) -> Option<u32> {
+    let value = reply.headers().get(RETRY_AFTER)?;
+    value.to_str().ok()?.parse().ok()
 }

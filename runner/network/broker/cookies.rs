@@ -13,7 +13,7 @@ use crate::base::digest;
 use crate::base::host::Destination;
 use crate::base::task::lock;
 
-/// A vendor has a handful, and renews some with each reply.
+/// The most cookies that are kept. A vendor has a handful, and renews some with each reply.
 const MAX_COOKIES: usize = 1024;
 
 /// The digest of each cookie's host, name and value. The one that was set or used last is last.
@@ -21,31 +21,39 @@ const MAX_COOKIES: usize = 1024;
 pub struct Cookies(Mutex<VecDeque<String>>);
 
 impl Cookies {
+    /// Notes the cookies that a reply sets.
     pub fn remember(&self, host: &Destination, reply: &HeaderMap) {
         let mut known = lock(&self.0);
         for line in reply.get_all(header::SET_COOKIE) {
-            let pair = line.to_str().ok().and_then(|line| line.split(';').next());
-            known.extend(pair.map(|pair| fingerprint(host, pair)));
+            if let Ok(line) = line.to_str()
+                && let Some(pair) = line.split(';').next()
+            {
+                known.push_back(fingerprint(host, pair));
+            }
         }
         let excess = known.len().saturating_sub(MAX_COOKIES);
         known.drain(..excess);
     }
 
     /// Takes out of a request each cookie that the host has not set.
-    pub fn sift(&self, host: &Destination, request: &mut HeaderMap) {
+    pub fn remove_unknown(&self, host: &Destination, request: &mut HeaderMap) {
         let mut known = lock(&self.0);
-        let mut is_known = |pair: &&str| {
-            let wanted = fingerprint(host, pair);
-            let found = known.iter().position(|cookie| *cookie == wanted);
-            let found = found.and_then(|place| known.remove(place));
-            found.map(|cookie| known.push_back(cookie)).is_some()
-        };
         let lines = request
             .get_all(header::COOKIE)
             .iter()
             .filter_map(|line| line.to_str().ok());
-        let pairs = lines.flat_map(|line| line.split(';')).map(str::trim);
-        let kept = pairs.filter(&mut is_known).collect::<Vec<_>>().join("; ");
+        let mut kept = Vec::new();
+        for pair in lines.flat_map(|line| line.split(';')).map(str::trim) {
+            let wanted = fingerprint(host, pair);
+            if let Some(index) = known.iter().position(|cookie| *cookie == wanted) {
+                // A cookie in use moves to the end, and so is forgotten last.
+                known.remove(index);
+                known.push_back(wanted);
+                kept.push(pair);
+            }
+        }
+        let kept = kept.join("; ");
+
         request.remove(header::COOKIE);
         if let Ok(value) = HeaderValue::try_from(kept)
             && !value.is_empty()
@@ -77,7 +85,7 @@ mod tests {
 
     fn sent(cookies: &Cookies, host: &str, line: &str) -> Option<HeaderValue> {
         let mut request = HeaderMap::from_iter([(header::COOKIE, line.parse().unwrap())]);
-        cookies.sift(&at(host), &mut request);
+        cookies.remove_unknown(&at(host), &mut request);
         request.remove(header::COOKIE)
     }
 

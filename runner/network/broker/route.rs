@@ -13,8 +13,10 @@ use crate::base::secret::{self, STAND_IN_PREFIX, Secret};
 use crate::config::record::moved_path;
 use crate::network::http::{self, Refusal};
 
-/// The key goes in no other header, since a server may quote those back in any form.
+/// The headers that can carry a key. It goes in no other, since a server may quote those back in
+/// any form.
 const AUTH_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
+const STAND_IN_BYTES: usize = 16;
 const SCHEMES: [&str; 2] = ["Bearer ", "token "];
 /// The other ways in which a request can say whose account it is for.
 const AUTH_PARAMETERS: [&str; 6] = [
@@ -26,6 +28,7 @@ const AUTH_PARAMETERS: [&str; 6] = [
     "oauth_token",
 ];
 
+/// A real credential, which stays on the host.
 #[derive(Clone)]
 pub enum Key {
     Fixed(Secret),
@@ -34,6 +37,7 @@ pub enum Key {
 
 /// One key, and the only places where it may go.
 pub struct Route {
+    /// What the machine has in the key's place.
     pub stand_in: String,
     /// Where the key comes from, and how to replace it.
     pub origin: [String; 2],
@@ -41,6 +45,7 @@ pub struct Route {
     pub(super) places: Vec<Place>,
 }
 
+/// A host at which a key may be used, and the paths for which it may.
 #[derive(Clone)]
 pub struct Place {
     /// What the agent dials.
@@ -48,25 +53,30 @@ pub struct Place {
     /// The address that the agent believes in, and the one that gets its requests. With none, they
     /// go by HTTPS to the host that it dialled.
     pub addresses: Option<[Url; 2]>,
-    /// As the upstream spells them. `None`: any.
+    /// The paths that get the key, as the upstream spells them. With no list, any does.
     pub paths: Option<Vec<String>>,
     /// Paths that can be read with no key. They go to the host that the agent dialled.
     pub open: Vec<String>,
 }
 
 /// A header that carries a stand-in.
-pub(super) struct Carrier<'a> {
-    pub header: &'static str,
+pub(super) struct StandInHeader<'a> {
+    pub name: &'static str,
+    /// What stands before the stand-in, such as `Bearer `. It may be empty.
     pub scheme: &'static str,
     pub route: &'a Route,
 }
 
-pub(super) enum Verdict<'a> {
+/// Where a request goes, and with which keys.
+pub(super) enum Routing<'a> {
+    /// It goes to the upstream with the keys that its stand-ins stand for.
     Keyed {
         address: Url,
+        /// Whether a record has given the key another upstream than the agent believes in.
         is_moved: bool,
-        carriers: Vec<Carrier<'a>>,
+        stand_ins: Vec<StandInHeader<'a>>,
     },
+    /// It reads a path that needs no key.
     Open(Url),
     /// It has none of this host's stand-ins.
     Foreign,
@@ -75,7 +85,10 @@ pub(super) enum Verdict<'a> {
 impl Route {
     pub fn new(key: Key, places: Vec<Place>) -> Self {
         let stand_in = match &key {
-            Key::Fixed(_) => format!("{STAND_IN_PREFIX}{}", secret::random_hex::<16>()),
+            Key::Fixed(_) => {
+                let random = secret::random_hex::<STAND_IN_BYTES>();
+                format!("{STAND_IN_PREFIX}{random}")
+            }
             Key::SignIn(sign_in) => sign_in.stand_in(),
         };
         Self {
@@ -86,31 +99,34 @@ impl Route {
         }
     }
 
-    /// A bridged port has one place, whatever host was dialled.
+    /// Returns the places at the host that was dialled. On a bridged port that is all of them.
     fn places_at(&self, dialled: Option<&Destination>) -> impl Iterator<Item = &Place> {
         self.places
             .iter()
-            .filter(move |place| dialled.is_none_or(|it| place.host.matches(it)))
+            .filter(move |place| dialled.is_none_or(|host| place.host.matches(host)))
     }
 
-    /// The upstream's address for a request, and whether a record has moved that.
+    /// Returns the upstream's address for a request, and whether a record has moved that.
     fn address(&self, dialled: Option<&Destination>, head: &Parts) -> Option<(Url, bool)> {
         self.places_at(dialled)
-            .find_map(|it| Some((it.address(dialled, head)?, it.is_moved())))
+            .find_map(|place| Some((place.address(dialled, head)?, place.is_moved())))
     }
 
-    /// The scheme before the stand-in, if the header's value is one.
+    /// Returns the scheme before the stand-in, if the header's value is one.
     fn scheme_in(&self, value: &[u8]) -> Option<&'static str> {
         let begins = |scheme: &&str| {
             value
                 .get(..scheme.len())
-                .is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
+                .is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
         };
         let scheme = SCHEMES.into_iter().find(begins).unwrap_or_default();
         // A sign-in's stand-in is the signature of a token.
         let token = value[scheme.len()..].rsplit(|byte| *byte == b'.').next()?;
         // Digests are compared, so that the timing gives nothing away.
-        (digest::short([token]) == digest::short([&self.stand_in])).then_some(scheme)
+        if digest::short([token]) != digest::short([&self.stand_in]) {
+            return None;
+        }
+        Some(scheme)
     }
 }
 
@@ -121,95 +137,145 @@ impl Place {
             .is_some_and(|[seen, upstream]| seen != upstream)
     }
 
-    /// The upstream's address for a request, if its path is allowed.
+    /// Returns the upstream's address for a request, if its path is allowed.
     fn address(&self, dialled: Option<&Destination>, head: &Parts) -> Option<Url> {
-        let (base, path) = match &self.addresses {
-            Some([seen, upstream]) if self.is_moved() => (
-                upstream.clone(),
-                moved_path(head.uri.path(), seen, upstream),
-            ),
-            Some([_, upstream]) => (upstream.clone(), head.uri.path().to_owned()),
-            None => (
-                format!("https://{}", dialled?).parse().ok()?,
-                head.uri.path().to_owned(),
-            ),
-        };
-        within(base, &path, head, self.paths.as_deref())
+        let path = head.uri.path();
+        let allowed = self.paths.as_deref();
+        match &self.addresses {
+            Some([seen, upstream]) if seen != upstream => {
+                let moved = moved_path(path, seen, upstream);
+                within(upstream.clone(), &moved, head, allowed)
+            }
+            Some([_, upstream]) => within(upstream.clone(), path, head, allowed),
+            None => within(https_origin(dialled?)?, path, head, allowed),
+        }
+    }
+
+    /// Returns the address for a request with no key, if its path is an open one.
+    fn open_address(&self, dialled: &Destination, head: &Parts) -> Option<Url> {
+        within(
+            https_origin(dialled)?,
+            head.uri.path(),
+            head,
+            Some(&self.open),
+        )
     }
 }
 
-fn within(mut address: Url, path: &str, head: &Parts, paths: Option<&[String]>) -> Option<Url> {
-    address.set_path(path);
-    address.set_query(head.uri.query());
-    let Some(paths) = paths else {
-        return Some(address);
-    };
-    let climbs = http::may_climb(address.path());
-    (paths.iter().any(|it| http::is_below(address.path(), it)) && !climbs).then_some(address)
+fn https_origin(destination: &Destination) -> Option<Url> {
+    format!("https://{destination}").parse().ok()
 }
 
-/// `dialled` is the inspected host. There is none on a bridged port.
+/// Returns `address` with `path` and the request's query, unless that leaves the `allowed` paths.
+/// With no list, any path is allowed.
+fn within(mut address: Url, path: &str, head: &Parts, allowed: Option<&[String]>) -> Option<Url> {
+    address.set_path(path);
+    address.set_query(head.uri.query());
+    let Some(allowed) = allowed else {
+        return Some(address);
+    };
+    // The path is judged as the parser has left it, which is how it will be sent.
+    let path = address.path();
+    let is_below = allowed.iter().any(|folder| http::is_below(path, folder));
+    if !is_below || http::may_climb(path) {
+        return None;
+    }
+    Some(address)
+}
+
+/// Decides where a request goes, and with which keys. `dialled` is the inspected host. There is
+/// none on a bridged port.
 pub(super) fn judge<'a>(
     routes: &'a [Route],
     dialled: Option<&Destination>,
     head: &Parts,
-) -> Result<Verdict<'a>, Refusal> {
-    let here = || {
-        routes
-            .iter()
-            .flat_map(|route| route.places_at(dialled).map(move |it| (route, it)))
-    };
-    let mut carriers = Vec::new();
-    let mut has_other = has_auth_parameter(head);
-    for (header, value) in auth_headers(&head.headers) {
-        let ours = here().find_map(|(route, _)| Some((route, route.scheme_in(value)?)));
-        match ours {
-            Some((route, scheme)) => carriers.push(Carrier {
-                header,
-                scheme,
-                route,
-            }),
-            None => has_other = true,
+) -> Result<Routing<'a>, Refusal> {
+    let mut stand_ins = Vec::new();
+    let mut has_other_credential = has_auth_parameter(head);
+    for (name, value) in auth_headers(&head.headers) {
+        match find_stand_in(routes, dialled, name, value) {
+            Some(stand_in) => stand_ins.push(stand_in),
+            None => has_other_credential = true,
         }
     }
-    let Some(first) = carriers.first() else {
-        let is_read = matches!(head.method, Method::GET | Method::HEAD) && !has_other;
-        let open = here()
-            .filter(|_| is_read && !http::has_body(head))
-            .find_map(|(_, place)| {
-                let base = format!("https://{}", dialled?).parse().ok()?;
-                within(base, head.uri.path(), head, Some(&place.open))
-            });
-        return Ok(open.map_or(Verdict::Foreign, Verdict::Open));
-    };
-    if has_other && dialled.is_some() {
+
+    if stand_ins.is_empty() {
+        if !has_other_credential && let Some(address) = open_address(routes, dialled, head) {
+            return Ok(Routing::Open(address));
+        }
+        return Ok(Routing::Foreign);
+    }
+    if has_other_credential && dialled.is_some() {
         let sentence = "the request has another credential beside the stand-in key".into();
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "bad-key", sentence));
     }
-    // TRACE asks the server to send the request's headers back.
-    let is_sound = head.uri.path().starts_with('/')
-        && !matches!(head.method.as_str(), "TRACE" | "TRACK" | "CONNECT");
-    let found = first.route.address(dialled, head).filter(|found| {
-        is_sound
-            && carriers
-                .iter()
-                .all(|it| it.route.address(dialled, head).as_ref() == Some(found))
-    });
-    let (address, is_moved) = found.ok_or_else(|| {
+
+    let Some((address, is_moved)) = keyed_address(&stand_ins, dialled, head) else {
         let method = &head.method;
         let path = head.uri.path();
-        Refusal::forbidden(
-            "path-not-allowed",
-            format!("{method} {path} is not among `machine.broker`'s `paths`"),
-        )
-    })?;
-    Ok(Verdict::Keyed {
+        let sentence = format!("{method} {path} is not among `machine.broker`'s `paths`");
+        return Err(Refusal::forbidden("path-not-allowed", sentence));
+    };
+    Ok(Routing::Keyed {
         address,
         is_moved,
-        carriers,
+        stand_ins,
     })
 }
 
+/// Returns the stand-in in a header, if it is that of a route with a place at the dialled host.
+fn find_stand_in<'a>(
+    routes: &'a [Route],
+    dialled: Option<&Destination>,
+    name: &'static str,
+    value: &[u8],
+) -> Option<StandInHeader<'a>> {
+    for route in routes {
+        let is_here = route.places_at(dialled).next().is_some();
+        if is_here && let Some(scheme) = route.scheme_in(value) {
+            return Some(StandInHeader {
+                name,
+                scheme,
+                route,
+            });
+        }
+    }
+    None
+}
+
+/// Returns the address for a request that only reads a path that is open with no key.
+fn open_address(routes: &[Route], dialled: Option<&Destination>, head: &Parts) -> Option<Url> {
+    if !matches!(head.method, Method::GET | Method::HEAD) || http::has_body(head) {
+        return None;
+    }
+    routes
+        .iter()
+        .flat_map(|route| route.places_at(dialled))
+        .find_map(|place| place.open_address(dialled?, head))
+}
+
+/// Returns what [`Route::address`] does, if the routes of all the stand-ins agree on it.
+fn keyed_address(
+    stand_ins: &[StandInHeader],
+    dialled: Option<&Destination>,
+    head: &Parts,
+) -> Option<(Url, bool)> {
+    // TRACE asks the server to send the request's headers back.
+    let is_unsafe_method = matches!(head.method.as_str(), "TRACE" | "TRACK" | "CONNECT");
+    if is_unsafe_method || !head.uri.path().starts_with('/') {
+        return None;
+    }
+    let (first, others) = stand_ins.split_first()?;
+    let found = first.route.address(dialled, head)?;
+    for other in others {
+        if other.route.address(dialled, head)? != found {
+            return None;
+        }
+    }
+    Some(found)
+}
+
+/// Returns the name and value of each header that can carry a key and is not empty.
 fn auth_headers(headers: &HeaderMap) -> impl Iterator<Item = (&'static str, &[u8])> {
     let values = |name| {
         headers
@@ -234,7 +300,7 @@ mod tests {
     use super::*;
 
     fn route(seen: &str, upstream: &str, path: &str) -> Route {
-        let addresses: [Url; 2] = [seen, upstream].map(|it| it.parse().unwrap());
+        let addresses: [Url; 2] = [seen.parse().unwrap(), upstream.parse().unwrap()];
         let place = Place {
             host: Destination::of_url(&addresses[0]).unwrap().into(),
             addresses: Some(addresses),
@@ -253,12 +319,9 @@ mod tests {
 
     fn sent_to(routes: &[Route], path: &str) -> Option<String> {
         let request = hyper::Request::post(path).header("x-api-key", &routes[0].stand_in);
-        match judge(
-            routes,
-            Some(&at("api.test")),
-            &request.body(()).ok()?.into_parts().0,
-        ) {
-            Ok(Verdict::Keyed { address, .. }) => Some(address.into()),
+        let (head, ()) = request.body(()).ok()?.into_parts();
+        match judge(routes, Some(&at("api.test")), &head) {
+            Ok(Routing::Keyed { address, .. }) => Some(address.into()),
             _ => None,
         }
     }
@@ -343,7 +406,7 @@ mod tests {
                 continue;
             };
             match judge(&routes, Some(&at(&host)), &head) {
-                Ok(Verdict::Keyed { address, .. }) => {
+                Ok(Routing::Keyed { address, .. }) => {
                     let own = homes
                         .iter()
                         .position(|(dialled, _)| *dialled == host)
@@ -360,7 +423,7 @@ mod tests {
                     assert!(method != "TRACE" && !query.contains("theirs"), "{head:?}");
                     keyed += 1;
                 }
-                Ok(Verdict::Open(address)) => {
+                Ok(Routing::Open(address)) => {
                     assert!(tokens.is_empty() && method == "GET" && !query.contains("theirs"));
                     assert!(
                         address
@@ -369,7 +432,7 @@ mod tests {
                     );
                     open += 1;
                 }
-                Ok(Verdict::Foreign) | Err(_) => {}
+                Ok(Routing::Foreign) | Err(_) => {}
             }
         }
         assert!(keyed > 100 && open > 10, "{keyed} {open}");

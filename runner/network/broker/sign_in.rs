@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use hyper::header::{HeaderName, USER_AGENT};
 use hyper::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
@@ -17,31 +18,40 @@ use crate::base::{net, text};
 use crate::config::record::OAuth;
 use crate::config::sign_in::Tokens;
 use crate::config::vault::Vault;
-use crate::network::http::Refusal;
+use crate::network::http::{self, Refusal};
 
 const MAX_REQUEST: usize = 64 << 10;
-const TIMEOUT: Duration = Duration::from_secs(30);
-/// Code in a machine can provoke a 401 at will, and must not provoke a refresh with each.
-const LEAST_GAP: Duration = Duration::from_secs(10);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
+/// The least time between two rejections that count. Code in a machine can provoke a 401 at will,
+/// and must not provoke a refresh with each.
+const MIN_REJECTION_INTERVAL: Duration = Duration::from_secs(10);
 /// The headers that say which program is calling. A refresh has those of the agent's request, as it
 /// would if the agent made it.
-const INTRODUCTIONS: [&str; 2] = ["user-agent", "originator"];
+static CALLER_HEADERS: [HeaderName; 2] = [USER_AGENT, HeaderName::from_static("originator")];
 
+/// An agent's OAuth sign-in, of which a machine gets only stand-ins.
 pub struct SignIn {
     agent: String,
     oauth: &'static OAuth,
     home: Home,
     vault: Vault,
-    state: Mutex<State>,
+    state: Mutex<HeldTokens>,
     /// Held for as long as a refresh is under way in this process.
     refreshing: tokio::sync::Mutex<()>,
 }
 
-struct State {
+/// The tokens that this process has, and what the vendor has said of them.
+struct HeldTokens {
     tokens: Tokens,
     /// Whether the vendor has refused the access token before its time.
     is_rejected: bool,
     last_rejection: Option<Instant>,
+}
+
+enum AccessToken {
+    Fresh(Secret),
+    /// It has been refused, or is due for a refresh.
+    Stale(Secret),
 }
 
 impl SignIn {
@@ -52,17 +62,17 @@ impl SignIn {
         vault: &Vault,
         tokens: Tokens,
     ) -> Self {
+        let held = HeldTokens {
+            tokens,
+            is_rejected: false,
+            last_rejection: None,
+        };
         Self {
             agent: agent.to_owned(),
             oauth,
             home: home.clone(),
             vault: vault.clone(),
-            state: State {
-                tokens,
-                is_rejected: false,
-                last_rejection: None,
-            }
-            .into(),
+            state: Mutex::new(held),
             refreshing: tokio::sync::Mutex::default(),
         }
     }
@@ -71,7 +81,7 @@ impl SignIn {
         lock(&self.state).tokens.stand_in.clone()
     }
 
-    /// The agent's file of tokens, as a machine gets it.
+    /// Returns the agent's file of tokens, as a machine gets it.
     pub fn file(&self) -> Value {
         lock(&self.state).tokens.file_of_stand_ins(self.oauth)
     }
@@ -80,11 +90,12 @@ impl SignIn {
         Destination::of_url(&self.oauth.token_url.0)
     }
 
+    /// Returns whether a request is for the vendor's token address.
     pub(super) fn is_refresh(&self, dialled: Option<&Destination>, path: &str) -> bool {
         dialled == self.token_host().as_ref() && path == self.oauth.token_url.0.path()
     }
 
-    /// The agent refreshes after a 401, and gets stand-ins again.
+    /// Answers the agent's own refresh, which follows a 401, with the stand-ins again.
     pub(super) async fn answer_refresh(&self, body: Body) -> Result<Response, Refusal> {
         let body = axum::body::to_bytes(body, MAX_REQUEST)
             .await
@@ -95,67 +106,53 @@ impl SignIn {
         Ok(axum::Json(lock(&self.state).tokens.stand_ins()).into_response())
     }
 
-    pub(super) fn was_rejected(&self, token: &Secret) {
+    /// Notes that the vendor has refused `token`, so that the next request refreshes it.
+    pub(super) fn note_rejection(&self, token: &Secret) {
         let mut state = lock(&self.state);
-        if state.tokens.access() == *token
-            && state
-                .last_rejection
-                .is_none_or(|last| last.elapsed() > LEAST_GAP)
-        {
-            (state.is_rejected, state.last_rejection) = (true, Some(Instant::now()));
+        let is_too_soon = state
+            .last_rejection
+            .is_some_and(|last| last.elapsed() <= MIN_REJECTION_INTERVAL);
+        if state.tokens.access() == *token && !is_too_soon {
+            state.is_rejected = true;
+            state.last_rejection = Some(Instant::now());
         }
     }
 
-    /// An access token that is not about to expire, for a request with these headers.
+    /// Returns an access token that is not about to expire, for a request with these headers.
     pub(super) async fn token(self: &Arc<Self>, request: &HeaderMap) -> Result<Secret, Refusal> {
-        if let Ok(token) = self.held() {
+        if let AccessToken::Fresh(token) = self.access_token() {
             return Ok(token);
         }
-        let introductions = request
-            .iter()
-            .filter(|(name, _)| INTRODUCTIONS.contains(&name.as_str()));
-        let headers = introductions
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
+        let headers = http::copy_headers(request, &CALLER_HEADERS);
         // To stop while the old token is being spent would lose the sign-in.
         let this = self.clone();
         let refreshed = task::spawn_to_finish(async move { this.refresh(headers).await }).await;
         refreshed.unwrap_or_else(|error| Err(Refusal::bad_gateway(error.to_string())))
     }
 
-    /// The token, as an error if it is due for a refresh.
-    fn held(&self) -> Result<Secret, Secret> {
+    fn access_token(&self) -> AccessToken {
         let state = lock(&self.state);
         let token = state.tokens.access();
         if state.is_rejected || state.tokens.is_due() {
-            Err(token)
+            AccessToken::Stale(token)
         } else {
-            Ok(token)
+            AccessToken::Fresh(token)
         }
     }
 
+    /// Returns a fresh access token: one that another task or runner has got, or else a new one.
     async fn refresh(&self, headers: HeaderMap) -> Result<Secret, Refusal> {
         let failed = |failure: Failure| self.refusal(&failure.to_string());
-        let _here = self.refreshing.lock().await;
-        let stale = match self.held() {
-            Ok(token) => return Ok(token),
-            Err(stale) => stale,
+        let _in_this_process = self.refreshing.lock().await;
+        let stale = match self.access_token() {
+            AccessToken::Fresh(token) => return Ok(token),
+            AccessToken::Stale(token) => token,
         };
-        let _everywhere = Tokens::lock(&self.home, &self.agent)
+        let _among_runners = Tokens::lock(&self.home, &self.agent)
             .await
             .map_err(failed)?;
-        let vault = self.vault.clone();
-        let agent = self.agent.clone();
-        let stored = task::blocking(move || Tokens::load(&vault, &agent))
-            .await
-            .map_err(failed)?;
-        let held = lock(&self.state).tokens.clone();
-        // Another runner's are newer, unless the vault could not take those that are held.
-        let mut tokens = if stored.obtained >= held.obtained {
-            stored
-        } else {
-            held
-        };
+
+        let mut tokens = self.newest_tokens().await.map_err(failed)?;
         if tokens.access() == stale || tokens.is_due() {
             match self.exchange(&tokens, headers).await {
                 Ok(answer) => tokens.take(&answer),
@@ -165,21 +162,40 @@ impl SignIn {
                 }
                 Err(refusal) => return Err(refusal),
             }
-            let vault = self.vault.clone();
-            let agent = self.agent.clone();
-            let new = tokens.clone();
-            if let Err(failure) = task::blocking(move || new.store(&vault, &agent)).await {
-                tracing::warn!(
-                    "{}'s sign-in will end with this runner: {failure}",
-                    self.agent
-                );
-            }
+            self.store(tokens.clone()).await;
         }
+
         let mut state = lock(&self.state);
-        (state.tokens, state.is_rejected) = (tokens, false);
+        state.tokens = tokens;
+        state.is_rejected = false;
         Ok(state.tokens.access())
     }
 
+    /// Returns the vault's tokens, which another runner may have renewed. Those that are held are
+    /// newer only if the vault could not take them.
+    async fn newest_tokens(&self) -> Result<Tokens, Failure> {
+        let vault = self.vault.clone();
+        let agent = self.agent.clone();
+        let stored = task::blocking(move || Tokens::load(&vault, &agent)).await?;
+        let held = lock(&self.state).tokens.clone();
+        if stored.obtained >= held.obtained {
+            Ok(stored)
+        } else {
+            Ok(held)
+        }
+    }
+
+    /// Puts new tokens into the vault, or warns that it could not.
+    async fn store(&self, tokens: Tokens) {
+        let vault = self.vault.clone();
+        let agent = self.agent.clone();
+        if let Err(failure) = task::blocking(move || tokens.store(&vault, &agent)).await {
+            let agent = &self.agent;
+            tracing::warn!("{agent}'s sign-in will end with this runner: {failure}");
+        }
+    }
+
+    /// Spends the refresh token, and returns the vendor's answer, which has an access token.
     async fn exchange(&self, tokens: &Tokens, headers: HeaderMap) -> Result<Value, Refusal> {
         let url = &self.oauth.token_url.0;
         let unreachable = |error: reqwest::Error| {
@@ -202,33 +218,26 @@ impl SignIn {
             .post(url.clone())
             .headers(headers)
             .json(&request)
-            .timeout(TIMEOUT);
+            .timeout(REFRESH_TIMEOUT);
         let reply = post.send().await.map_err(unreachable)?;
-        if !matches!(
-            reply.status(),
-            StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED
-        ) {
-            let answer: Value = reply
-                .error_for_status()
-                .map_err(unreachable)?
-                .json()
-                .await
-                .map_err(unreachable)?;
-            let lacking = || Refusal::bad_gateway(format!("{url} answered with no access token"));
-            return Some(answer)
-                .filter(|it| it["access_token"].is_string())
-                .ok_or_else(lacking);
+
+        if let StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED = reply.status() {
+            let answer: Value = reply.json().await.unwrap_or_default();
+            let error = &answer["error"];
+            let code = error["code"].as_str().or(error.as_str());
+            let code = text::one_line(code.unwrap_or("refused"));
+            return Err(self.refusal(&format!("it has ended ({code})")));
         }
-        let answer: Value = reply.json().await.unwrap_or_default();
-        let code = answer["error"]["code"]
-            .as_str()
-            .or(answer["error"].as_str());
-        Err(self.refusal(&format!(
-            "it has ended ({})",
-            text::one_line(code.unwrap_or("refused"))
-        )))
+        let reply = reply.error_for_status().map_err(unreachable)?;
+        let answer: Value = reply.json().await.map_err(unreachable)?;
+        if !answer["access_token"].is_string() {
+            let sentence = format!("{url} answered with no access token");
+            return Err(Refusal::bad_gateway(sentence));
+        }
+        Ok(answer)
     }
 
+    /// Returns a refusal that tells the person to sign in again.
     fn refusal(&self, cause: &str) -> Refusal {
         let agent = &self.agent;
         let sentence = format!("{agent}'s sign-in: {cause}; run `acp-runner login {agent}`");

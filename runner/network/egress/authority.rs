@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 use rcgen::{
@@ -16,34 +17,40 @@ use crate::base::host::{Host, HostPattern};
 use crate::base::task::lock;
 use crate::base::{digest, net};
 
-/// A wildcard entry lets a machine name hosts without end.
+/// The most certificates that are kept. A wildcard entry lets a machine name hosts without end.
 const MAX_CERTIFICATES: usize = 256;
+/// The prefix lengths of a subnet that has one address.
+const IPV4_BITS: u8 = 32;
+const IPV6_BITS: u8 = 128;
 
-/// Its key is never written to a disk, and never enters the machine.
+/// A certificate authority. Its key is never written to a disk, and never enters the machine.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    /// Its own certificate, as PEM.
     pub certificate: String,
     servers: Mutex<HashMap<Host, TlsAcceptor>>,
 }
 
 impl Authority {
-    /// With `only`, it can vouch for no other host. `key` is that of one that a machine has
-    /// already.
+    /// Makes an authority. With `only`, it can vouch for no other host. `key` is that of one that a
+    /// machine has already.
     pub fn new(only: Option<&[HostPattern]>, key: Option<&[u8]>) -> io::Result<Self> {
-        let key = key
-            .map_or_else(KeyPair::generate, KeyPair::try_from)
-            .map_err(io::Error::other)?;
-        let mut params = named(&format!(
-            "acp-runner {}",
-            digest::short([key.public_key_raw()])
-        ));
+        let key = match key {
+            Some(der) => KeyPair::try_from(der),
+            None => KeyPair::generate(),
+        };
+        let key = key.map_err(io::Error::other)?;
+        let fingerprint = digest::short([key.public_key_raw()]);
+
+        let mut params = params_named(&format!("acp-runner {fingerprint}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.name_constraints = only.map(|hosts| NameConstraints {
             permitted_subtrees: subtrees(hosts),
             excluded_subtrees: Vec::new(),
         });
-        let certificate = net::pem(params.self_signed(&key).map_err(io::Error::other)?.der());
+        let signed = params.self_signed(&key).map_err(io::Error::other)?;
+        let certificate = net::pem(signed.der());
         Ok(Self {
             issuer: Issuer::new(params, key),
             certificate,
@@ -51,10 +58,12 @@ impl Authority {
         })
     }
 
+    /// Returns the private key, in the form that [`Authority::new`] takes.
     pub fn key(&self) -> Vec<u8> {
         self.issuer.key().serialize_der()
     }
 
+    /// Returns what ends TLS for `host`, with a certificate that is issued at its first use.
     pub(super) fn server(&self, host: &Host) -> io::Result<TlsAcceptor> {
         let mut servers = lock(&self.servers);
         if !servers.contains_key(host) {
@@ -67,7 +76,7 @@ impl Authority {
     }
 
     fn issue(&self, host: &Host) -> Result<TlsAcceptor, Box<dyn std::error::Error + Send + Sync>> {
-        let mut params = named("inspected by acp-runner");
+        let mut params = params_named("inspected by acp-runner");
         params.subject_alt_names = vec![match host {
             Host::Name(name) => SanType::DnsName(name.as_str().try_into()?),
             Host::Address(address) => SanType::IpAddress(*address),
@@ -76,6 +85,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 and later insist on it.
         params.use_authority_key_identifier_extension = true;
+
         let key = KeyPair::generate()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         let mut config = ServerConfig::builder_with_provider(net::cryptography().into())
@@ -87,19 +97,26 @@ impl Authority {
     }
 }
 
-fn named(name: &str) -> CertificateParams {
+fn params_named(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, name);
     params
 }
 
-/// A kind of name that has no subtree is not limited, so each kind gets one that leads nowhere.
+/// Returns the name constraints that permit only `hosts`.
 fn subtrees(hosts: &[HostPattern]) -> Vec<GeneralSubtree> {
-    let nowhere = [Host::Name("invalid".into()), Host::Address([0; 4].into())];
+    // A kind of name that has no subtree is not limited, so each kind gets one that leads nowhere.
+    let nowhere = [
+        Host::Name("invalid".into()),
+        Host::Address(Ipv4Addr::UNSPECIFIED.into()),
+    ];
     let subtree = |host: &Host| match host {
         Host::Name(name) => GeneralSubtree::DnsName(name.clone()),
         Host::Address(address) => {
-            let bits = if address.is_ipv4() { 32 } else { 128 };
+            let bits = match address {
+                IpAddr::V4(_) => IPV4_BITS,
+                IpAddr::V6(_) => IPV6_BITS,
+            };
             GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(*address, bits))
         }
     };

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Egress, Pass};
+use super::{Admission, Egress};
 use crate::base::host::Destination;
 use crate::network::http::Refusal;
 
-/// One connection of a machine's.
+/// One connection of a machine's, on which each request is judged.
 #[derive(Clone)]
-pub struct Visit {
+pub struct InspectedConnection {
     pub egress: Arc<Egress>,
     pub destination: Destination,
     /// Whether the machine wrote the host in lower case, with no final dot.
     pub is_spelled_plainly: bool,
-    /// With none, only some addresses are open, and each request is admitted by itself.
-    pub pass: Option<Result<Pass, Refusal>>,
+    /// What the machine may do there. With none, only some addresses are open, and each request is
+    /// admitted by itself.
+    pub admission: Option<Result<Admission, Refusal>>,
     pub is_tls: bool,
 }

@@ -5,14 +5,14 @@ use hyper::{Method, header};
 
 use crate::network::http;
 
-/// Some servers let a GET stand for another method.
+/// The headers with which some servers let a GET stand for another method.
 const METHOD_HEADERS: [&str; 3] = [
     "x-http-method-override",
     "x-http-method",
     "x-method-override",
 ];
 
-/// Each of git's has the path of its repository.
+/// A kind of download. Each of git's has the path of its repository.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Download<'a> {
     Plain,
@@ -24,7 +24,7 @@ pub enum Download<'a> {
     LfsBatch(&'a str),
 }
 
-/// The error says what the request is instead.
+/// Returns the kind of download that a request is. The error says what the request is instead.
 pub fn classify(head: &Parts) -> Result<Download<'_>, String> {
     let path = head.uri.path();
     let query = head.uri.query();
@@ -41,35 +41,45 @@ pub fn classify(head: &Parts) -> Result<Download<'_>, String> {
         return Err("a WebSocket".into());
     }
     if path.ends_with("/git-receive-pack")
-        || parameters.iter().any(|(_, it)| it == "git-receive-pack")
+        || parameters
+            .iter()
+            .any(|(_, value)| value == "git-receive-pack")
     {
         return Err("a git push".into());
     }
-    let is_of = |kind: &str| {
-        let given = head
-            .headers
-            .get(header::CONTENT_TYPE)
-            .and_then(|it| it.to_str().ok());
-        query.is_none() && given.is_some_and(|given| given.split(';').next() == Some(kind))
-    };
-    let found = match head.method {
+
+    match head.method {
         Method::GET | Method::HEAD if http::has_body(head) => {
-            return Err(format!("a {} with a body", head.method));
+            Err(format!("a {} with a body", head.method))
         }
-        Method::GET if query == Some("service=git-upload-pack") => Some(
-            path.strip_suffix("/info/refs")
-                .map_or(Download::Plain, Download::GitRefs),
-        ),
-        Method::GET | Method::HEAD => Some(Download::Plain),
-        Method::POST if is_of("application/x-git-upload-pack-request") => path
+        Method::GET
+            if query == Some("service=git-upload-pack")
+                && let Some(repository) = path.strip_suffix("/info/refs") =>
+        {
+            Ok(Download::GitRefs(repository))
+        }
+        Method::GET | Method::HEAD => Ok(Download::Plain),
+        Method::POST if let Some(download) = classify_post(head) => Ok(download),
+        _ => Err(format!("{} {path}", head.method)),
+    }
+}
+
+/// Returns the step of a git fetch that a POST is, if it is one.
+fn classify_post(head: &Parts) -> Option<Download<'_>> {
+    if head.uri.query().is_some() {
+        return None;
+    }
+    let path = head.uri.path();
+    let content_type = head.headers.get(header::CONTENT_TYPE)?.to_str().ok()?;
+    match content_type.split(';').next()? {
+        "application/x-git-upload-pack-request" => path
             .strip_suffix("/git-upload-pack")
             .map(Download::GitObjects),
-        Method::POST if is_of("application/vnd.git-lfs+json") => path
+        "application/vnd.git-lfs+json" => path
             .strip_suffix("/info/lfs/objects/batch")
             .map(Download::LfsBatch),
         _ => None,
-    };
-    found.ok_or_else(|| format!("{} {path}", head.method))
+    }
 }
 
 #[cfg(test)]
@@ -113,17 +123,18 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(13);
         let mut kinds = std::collections::HashSet::new();
         for _ in 0..20_000 {
-            let [method, end, query] =
-                [&methods[..], &ends, &queries].map(|it| *random.choice(it).unwrap());
+            let method = random.choice(methods).unwrap();
+            let end = random.choice(ends).unwrap();
+            let query = random.choice(queries).unwrap();
             let given: Vec<_> = (0..random.usize(..3))
                 .map(|_| random.choice(headers).unwrap())
                 .collect();
-            let request = hyper::Request::builder()
+            let mut request = hyper::Request::builder()
                 .method(method)
                 .uri(format!("/a{end}{query}"));
-            let request = given.iter().fold(request, |request, (name, value)| {
-                request.header(*name, *value)
-            });
+            for (name, value) in &given {
+                request = request.header(*name, *value);
+            }
             let (head, ()) = request.body(()).unwrap().into_parts();
             let has = |value: &str| given.iter().any(|(_, given)| *given == value);
             let is_marked = has("PUT")

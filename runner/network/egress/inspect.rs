@@ -4,14 +4,15 @@ use axum::body::Body;
 use axum::response::Response;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
 use hyper::{Request, StatusCode};
 use tokio::io::{AsyncBufReadExt, BufReader, BufWriter};
 
-use super::Pass;
+use super::Admission;
+use super::connection::InspectedConnection;
 use super::download::{self, Download};
-use super::redirects::{Opened, Target, Trail};
-use super::trip::Trip;
-use super::visit::Visit;
+use super::redirects::{OpenedAddress, RedirectChain, RedirectTarget};
+use super::request::UpstreamRequest;
 use crate::base::host::Destination;
 use crate::base::net::{Socket, TLS_BUFFER};
 use crate::base::secret::STAND_IN_PREFIX;
@@ -23,7 +24,8 @@ use crate::network::upstream::Addresses;
 /// The first byte of a TLS handshake. Some clients tunnel plain HTTP too.
 const HANDSHAKE: u8 = 0x16;
 
-impl Visit {
+impl InspectedConnection {
+    /// Answers the requests on a connection, and ends its TLS if it begins with a handshake.
     pub async fn serve(mut self, connection: Socket) {
         let mut connection = BufReader::with_capacity(1, connection);
         self.is_tls = connection
@@ -51,6 +53,7 @@ impl Visit {
         http::serve(connection, move |request| self.clone().answer(request)).await;
     }
 
+    /// Logs a refusal if a handshake has failed other than by the client's hanging up.
     fn explain_handshake(&self, error: &std::io::Error) {
         let host = &self.destination;
         let sentence = format!(
@@ -64,16 +67,14 @@ impl Visit {
         }
     }
 
+    /// Answers one request, with the server's reply or with a refusal.
     pub async fn answer(self, request: Request<Body>) -> Response {
         let path = request.uri().path().to_owned();
         let relayed = Box::pin(self.relay(request)).await;
         relayed.unwrap_or_else(|refusal| {
-            let is_about_host = self.pass.is_none() && refusal.code == rule::UNLISTED;
-            self.egress.refuse(
-                &self.destination,
-                if is_about_host { "" } else { &path },
-                &refusal,
-            )
+            let is_about_host = self.admission.is_none() && refusal.code == rule::UNLISTED;
+            let path = if is_about_host { "" } else { &path };
+            self.egress.refuse(&self.destination, path, &refusal)
         })
     }
 
@@ -82,19 +83,27 @@ impl Visit {
             .origin(if self.is_tls { "https" } else { "http" })
     }
 
-    /// The request's head with its whole address, written from what was checked.
+    /// Returns the request's head with its whole address, written from what was checked.
     fn addressed(&self, mut head: Parts) -> Result<Parts, Refusal> {
-        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let address = format!("{}{path}", self.origin()).parse();
-        head.uri = address.map_err(|_| Refusal::bad_request("its path"))?;
+        head.uri = http::address_at(&self.origin(), http::path_and_query(&head.uri))?;
         Ok(head)
     }
 
     async fn relay(&self, request: Request<Body>) -> Result<Response, Refusal> {
         let is_exact = self.check_host(&request)?;
-        if let Some(pass) = &self.pass {
-            return self.relay_with(pass.clone()?, is_exact, request).await;
+        if let Some(admission) = &self.admission {
+            return self.relay_with(admission.clone()?, is_exact, request).await;
         }
+        self.relay_to_partly_open(is_exact, request).await
+    }
+
+    /// Relays a request to a host of which only some addresses are open: by a redirect, or else by
+    /// an admission for this request.
+    async fn relay_to_partly_open(
+        &self,
+        is_exact: bool,
+        request: Request<Body>,
+    ) -> Result<Response, Refusal> {
         let (given, body) = request.into_parts();
         let head = self.addressed(given.clone())?;
         let is_get = matches!(
@@ -108,15 +117,19 @@ impl Visit {
                 followed => return followed,
             }
         }
-        let stays_below = is_get && !http::may_climb(head.uri.path());
-        let download = stays_below.then(|| head.uri.to_string());
-        let pass = self.egress.admit(&self.destination, download).await?;
-        self.relay_with(pass, is_exact, Request::from_parts(given, body))
+
+        let download = if is_get && !http::may_climb(head.uri.path()) {
+            Some(head.uri.to_string())
+        } else {
+            None
+        };
+        let admission = self.egress.admit(&self.destination, download).await?;
+        self.relay_with(admission, is_exact, Request::from_parts(given, body))
             .await
     }
 
     /// Downloads from an address that a redirect has opened.
-    async fn follow(&self, opened: &Opened, given: &Parts) -> Result<Response, Refusal> {
+    async fn follow(&self, opened: &OpenedAddress, given: &Parts) -> Result<Response, Refusal> {
         let head = opened.request(given);
         let request = Request::from_parts(head.clone(), Body::empty());
         let upstreams = &self.egress.upstreams;
@@ -125,26 +138,29 @@ impl Visit {
         self.egress
             .log()
             .note_redirect(&self.destination, &opened.from);
-        if let Some(target) = Target::of(&given.uri, &reply) {
-            self.open(target, opened.trail.then(&head), &mut reply)?;
+        if let Some(target) = RedirectTarget::of(&given.uri, &reply) {
+            self.open(target, opened.chain.with_request(&head), &mut reply)?;
         }
         Ok(reply)
     }
 
-    /// Whether the machine could not follow a redirect of this host's unless it is opened.
-    fn should_open(&self, target: &Target, access: Access) -> bool {
+    /// Returns whether the machine could not follow a redirect of this host's unless it is opened.
+    fn should_open(&self, target: &RedirectTarget, access: Access) -> bool {
         let may_be_closed = self.egress.partly_in_groups.contains(&self.destination)
             || Destination::of_url(&target.seen).as_ref() != Some(&self.destination);
         target.real.is_some() || (access == Access::Downloads && may_be_closed)
     }
 
     /// Opens the address to which `reply` redirects.
-    fn open(&self, target: Target, trail: Trail, reply: &mut Response) -> Result<(), Refusal> {
-        if self
-            .egress
-            .redirects
-            .open(&self.destination, trail, target)?
-        {
+    fn open(
+        &self,
+        target: RedirectTarget,
+        chain: RedirectChain,
+        reply: &mut Response,
+    ) -> Result<(), Refusal> {
+        let redirects = &self.egress.redirects;
+        let is_opened = redirects.open(&self.destination, chain, target)?;
+        if is_opened {
             // A client that kept the redirect would skip the request that opens the address.
             reply
                 .headers_mut()
@@ -153,9 +169,11 @@ impl Visit {
         Ok(())
     }
 
+    /// Relays a request under an admission: through the broker if it is one of its own, or else as
+    /// far as the admission goes. See [`Self::check_host`] for `is_exact`.
     async fn relay_with(
         &self,
-        pass: Pass,
+        admission: Admission,
         is_exact: bool,
         mut request: Request<Body>,
     ) -> Result<Response, Refusal> {
@@ -163,96 +181,114 @@ impl Visit {
         if self.egress.broker.guards(to) {
             if !is_exact {
                 let sentence = format!("a key goes only to {}, written just so", to.host);
-                return Err(Refusal::new(
-                    StatusCode::MISDIRECTED_REQUEST,
-                    "other-host",
-                    sentence,
-                ));
+                return Err(other_host(sentence));
             }
             request = match self.egress.broker.relay(request, Some(to)).await? {
                 Relayed::Answered(response) => return Ok(response),
                 Relayed::Foreign(request) => *request,
             };
         }
-        let Some(access) = pass.access else {
+        let Some(access) = admission.access else {
             let sentence = format!(
                 "{} {} was refused, because {to} takes only the machine's stand-in key; {}",
                 request.method(),
                 request.uri().path(),
-                rule::how_to_allow(&to.to_string())
+                rule::how_to_allow(to)
             );
             return Err(Refusal::new(StatusCode::UNAUTHORIZED, "bad-key", sentence));
         };
+        let response = self.send(admission, access, is_exact, request).await?;
+        self.egress.note_allowed(to, admission.reason);
+        Ok(response)
+    }
+
+    /// Sends on a request that gets no key, if `access` covers it.
+    async fn send(
+        &self,
+        admission: Admission,
+        access: Access,
+        is_exact: bool,
+        request: Request<Body>,
+    ) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let head = self.addressed(head)?;
         let download = download::classify(&head);
-        let is_plain = is_exact && !http::may_climb(head.uri.path());
-        let trip = Trip {
-            visit: self,
-            addresses: if download.is_ok() {
-                pass.download_addresses
-            } else {
-                pass.addresses
-            },
-            origin: self.origin(),
-            reveals: is_plain && download.is_ok(),
-            lends: is_plain && !has_own_credential(&head),
+        let addresses = if download.is_ok() {
+            admission.download_addresses
+        } else {
+            admission.addresses
         };
-        let response = match (download, access) {
-            (Ok(Download::LfsBatch(_)), Access::Any) if trip.addresses == pass.addresses => {
-                trip.send(head, body, None).await?
+        let is_plain = is_exact && !http::may_climb(head.uri.path());
+        let upstream = UpstreamRequest {
+            connection: self,
+            addresses,
+            origin: self.origin(),
+            may_reveal: is_plain && download.is_ok(),
+            may_add_credential: is_plain && !has_own_credential(&head),
+        };
+
+        match (download, access) {
+            (Ok(Download::LfsBatch(_)), Access::Any) if addresses == admission.addresses => {
+                upstream.send(head, body, None).await
             }
             (Ok(download @ (Download::Plain | Download::GitRefs(_))), _) => {
-                let mut reply = trip.download(download, head.clone(), body).await?;
-                let target = Target::of(&head.uri, &reply);
-                if let Some(target) = target.filter(|target| self.should_open(target, access)) {
-                    self.open(target, Trail::default().then(&head), &mut reply)?;
+                let mut reply = upstream.download(download, head.clone(), body).await?;
+                if let Some(target) = RedirectTarget::of(&head.uri, &reply)
+                    && self.should_open(&target, access)
+                {
+                    let chain = RedirectChain::default().with_request(&head);
+                    self.open(target, chain, &mut reply)?;
                 }
-                reply
+                Ok(reply)
             }
-            (Ok(download), _) => trip.download(download, head.clone(), body).await?,
-            (Err(_), Access::Any) => trip.send(head, body, None).await?,
-            (Err(what), Access::Downloads) => return Err(rule::not_a_download(to, &what)),
-        };
-        self.egress.allowed(to, pass.reason);
-        Ok(response)
+            (Ok(download), _) => upstream.download(download, head.clone(), body).await,
+            (Err(_), Access::Any) => upstream.send(head, body, None).await,
+            (Err(what), Access::Downloads) => Err(rule::not_a_download(&self.destination, &what)),
+        }
     }
 
     /// Refuses a request for another host than the connection's. Returns whether both name the host
     /// plainly, without which no secret is added.
     fn check_host(&self, request: &Request<Body>) -> Result<bool, Refusal> {
         let to = &self.destination;
-        let usual = if self.is_tls { 443 } else { 80 };
         let headers = request.headers().get_all(header::HOST).iter();
-        let named = headers.map(|value| value.to_str().unwrap_or_default());
+        let in_headers = headers.map(|value| value.to_str().unwrap_or_default());
+        let in_address = request.uri().authority().map(Authority::as_str);
         let mut is_exact = self.is_spelled_plainly;
-        for text in named.chain(
-            request
-                .uri()
-                .authority()
-                .map(hyper::http::uri::Authority::as_str),
-        ) {
-            let authority = text
-                .parse::<hyper::http::uri::Authority>()
-                .ok()
-                .filter(|it| {
-                    it.host().parse().is_ok_and(|host| to.host == host)
-                        && it.port_u16().unwrap_or(usual) == to.port
-                });
-            let authority = authority.ok_or_else(|| {
-                let sentence =
-                    format!("the connection is to {to}, and the request is for another host");
-                Refusal::new(StatusCode::MISDIRECTED_REQUEST, "other-host", sentence)
-            })?;
-            is_exact &= authority.host() == to.host.to_string();
+        for text in in_headers.chain(in_address) {
+            match text.parse::<Authority>() {
+                Ok(named) if self.is_to(&named) => is_exact &= named.host() == to.host.to_string(),
+                _ => {
+                    let sentence =
+                        format!("the connection is to {to}, and the request is for another host");
+                    return Err(other_host(sentence));
+                }
+            }
         }
         if !request.uri().path().starts_with('/') {
             return Err(Refusal::bad_request("its path"));
         }
         Ok(is_exact)
     }
+
+    /// Returns whether `named` is the connection's destination, however it is spelled.
+    fn is_to(&self, named: &Authority) -> bool {
+        let to = &self.destination;
+        let default_port = if self.is_tls {
+            http::HTTPS_PORT
+        } else {
+            http::HTTP_PORT
+        };
+        named.host().parse().is_ok_and(|host| to.host == host)
+            && named.port_u16().unwrap_or(default_port) == to.port
+    }
 }
 
+fn other_host(sentence: String) -> Refusal {
+    Refusal::new(StatusCode::MISDIRECTED_REQUEST, "other-host", sentence)
+}
+
+/// Returns whether a request has an `Authorization` that does not begin as a stand-in does.
 fn has_own_credential(head: &Parts) -> bool {
     let given = head
         .headers

@@ -5,12 +5,12 @@
 //! some addresses are open.
 
 mod authority;
+mod connection;
 mod download;
 mod forge;
 mod inspect;
 mod redirects;
-mod trip;
-mod visit;
+mod request;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -18,12 +18,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub use authority::Authority;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use connection::InspectedConnection;
 use forge::Forges;
 use futures_util::future::BoxFuture;
+use hyper::upgrade::Upgraded;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use redirects::Redirects;
-use visit::Visit;
 
 use super::broker::Broker;
 use super::http::{self, Refusal};
@@ -58,21 +59,24 @@ pub struct Call {
     pub download: Option<String>,
 }
 
+/// What decides on a call to a destination that is not on the list. `None` is a refusal.
 pub type HostApproval = Box<dyn Fn(Call) -> BoxFuture<'static, Option<Grant>> + Send + Sync>;
 
+/// One machine's proxy.
 pub struct Egress {
+    /// The allow list.
     pub allowed: Vec<AllowEntry>,
-    /// Refused without a question or a warning.
+    /// The hosts that are refused without a question or a warning.
     pub quiet: Vec<HostPattern>,
-    /// The same for paths of inspected hosts.
+    /// The paths of inspected hosts whose refusal gives no warning.
     pub quiet_paths: Vec<String>,
-    /// Answers for the groups on the list.
+    /// What answers for the groups on the list.
     pub groups: Option<HostApproval>,
     /// The hosts at which a group opens only some addresses.
     pub partly_in_groups: Vec<Destination>,
-    /// Unset while there is nobody to ask.
+    /// What asks the person. It is unset while there is nobody to ask.
     pub host_approval: OnceLock<HostApproval>,
-    /// Without one, no host is to be inspected.
+    /// The CA for inspected hosts. Without one, no host is to be inspected.
     pub authority: Option<Arc<Authority>>,
     pub broker: Broker,
     pub registries: Arc<Registries>,
@@ -87,17 +91,19 @@ pub struct Egress {
 
 /// What a machine may do at one destination.
 #[derive(Clone, Copy)]
-struct Pass {
-    /// With none, only what the broker takes.
+struct Admission {
+    /// What it may send. With none, only what the broker takes.
     access: Option<Access>,
+    /// The addresses to which the name may lead.
     addresses: Addresses,
-    /// A `read:` entry opens a private address for downloads alone.
+    /// The same for a download. A `read:` entry opens a private address for downloads alone.
     download_addresses: Addresses,
+    /// Why it may, as the log says it.
     reason: &'static str,
 }
 
 impl Egress {
-    /// See [`Upstreams::new`] for `scripted`.
+    /// Makes a proxy with no keys, groups or CA. See [`Upstreams::new`] for `scripted`.
     pub fn new(
         network: Network,
         allowed: Vec<AllowEntry>,
@@ -130,7 +136,7 @@ impl Egress {
         }
     }
 
-    /// For a machine whose refusals are nothing to the person.
+    /// Turns off warnings, for a machine whose refusals are nothing to the person.
     #[must_use]
     pub fn without_warnings(self) -> Self {
         Self {
@@ -139,6 +145,7 @@ impl Egress {
         }
     }
 
+    /// Serves the proxy on a machine's port.
     pub fn serve(self: Arc<Self>, listener: Listener) -> Task {
         listener.serve(move |connection| {
             let egress = self.clone();
@@ -154,26 +161,26 @@ impl Egress {
             let egress = self.clone();
             let destination = destination.clone();
             async move {
-                let pass = Some(egress.admit(&destination, None).await);
-                let visit = Visit {
+                let admission = Some(egress.admit(&destination, None).await);
+                let inspected = InspectedConnection {
                     egress,
                     destination,
                     is_spelled_plainly: true,
-                    pass,
+                    admission,
                     is_tls: false,
                 };
-                visit.serve(Box::new(connection)).await;
+                inspected.serve(Box::new(connection)).await;
             }
         })
     }
 
-    /// Says whether the machine may send anything to `destination` with no question.
+    /// Returns whether the machine may send anything to `destination` with no question.
     pub fn is_open_in_full(&self, destination: &Destination) -> bool {
         let mut listed = self.allowed.iter().filter_map(AllowEntry::for_anything);
         self.broker.network == Network::Public || listed.any(|pattern| pattern.matches(destination))
     }
 
-    /// Why the latest request that failed did so. Clients often hide a proxy's own words.
+    /// Returns why the latest request that failed did so. Clients often hide a proxy's own words.
     pub fn last_fault(&self) -> Option<String> {
         lock(&self.last_fault).clone()
     }
@@ -191,147 +198,190 @@ impl Egress {
         passed.unwrap_or_else(|refusal| self.refuse(&destination, "", &refusal))
     }
 
+    /// Admits a request to the proxy, and passes it on blindly or has it inspected.
     async fn pass_on(
         self: &Arc<Self>,
-        mut request: Request<Body>,
+        request: Request<Body>,
         to: &Destination,
     ) -> Result<Response, Refusal> {
-        let upstreams = &self.upstreams;
-        let pass = if self.is_partly_open(to) {
+        let admission = if self.is_partly_open(to) {
             None
         } else {
             Some(self.admit(to, None).await?)
         };
-        let blind = pass.filter(|pass| {
-            pass.access == Some(Access::Any)
-                && pass.addresses == pass.download_addresses
-                && !self.broker.guards(to)
-                && !self.registries.has_secret_for(to)
-                && !self.redirects.hide_something_at(to)
-        });
-        let visit = Visit {
+        let is_connect = request.method() == Method::CONNECT;
+        if let Some(admission) = admission
+            && !self.must_inspect(to, admission)
+        {
+            let response = if is_connect {
+                self.open_tunnel(request, to, admission.addresses).await?
+            } else {
+                self.send_plain(request, to, admission.addresses).await?
+            };
+            self.note_allowed(to, admission.reason);
+            return Ok(response);
+        }
+
+        let inspected = InspectedConnection {
             egress: self.clone(),
             destination: to.clone(),
             is_spelled_plainly: request.uri().host() == Some(&to.host.to_string()),
-            pass: pass.map(Ok),
+            admission: admission.map(Ok),
             is_tls: false,
         };
-        if request.method() != Method::CONNECT {
-            let Some(pass) = blind else {
-                return Ok(visit.answer(request).await);
-            };
-            // Written from what was checked, however the request spells it.
-            let path = request
-                .uri()
-                .path_and_query()
-                .map_or("/", |path| path.as_str());
-            let address = format!("{}{path}", to.origin("http")).parse();
-            *request.uri_mut() = address.map_err(|_| Refusal::bad_request("its path"))?;
-            let reply = upstreams
-                .send(request, pass.addresses, Mask::default())
-                .await?;
-            self.allowed(to, pass.reason);
-            return Ok(reply);
-        }
-        let socket = if let Some(pass) = blind {
-            let socket = upstreams.tunnel(to, pass.addresses).await?;
-            self.allowed(to, pass.reason);
-            Some(socket)
+        if is_connect {
+            Ok(accept_connect(request, |machine| {
+                inspected.serve(Box::new(machine))
+            }))
         } else {
-            None
-        };
-        // It ends with either connection, and the machine's ends with the link.
-        tokio::spawn(async move {
-            match (hyper::upgrade::on(request).await.map(TokioIo::new), socket) {
-                (Ok(connection), Some(socket)) => ports::splice(connection, socket).await,
-                (Ok(connection), None) => visit.serve(Box::new(connection)).await,
-                (Err(_), _) => {}
-            }
-        });
-        Ok(StatusCode::OK.into_response())
+            Ok(inspected.answer(request).await)
+        }
     }
 
-    /// Whether a destination that is not on the list has addresses that are open by themselves. A
-    /// tunnel does not show the address, so the decision then waits for each request.
+    /// Returns whether the proxy has to see each request to a destination, to judge it or to add a
+    /// secret to it.
+    fn must_inspect(&self, to: &Destination, admission: Admission) -> bool {
+        admission.access != Some(Access::Any)
+            || admission.addresses != admission.download_addresses
+            || self.broker.guards(to)
+            || self.registries.has_secret_for(to)
+            || self.redirects.has_masked_address_at(to)
+    }
+
+    /// Answers a CONNECT with a blind tunnel.
+    async fn open_tunnel(
+        &self,
+        request: Request<Body>,
+        to: &Destination,
+        addresses: Addresses,
+    ) -> Result<Response, Refusal> {
+        let server = self.upstreams.tunnel(to, addresses).await?;
+        Ok(accept_connect(request, |machine| {
+            ports::splice(machine, server)
+        }))
+    }
+
+    /// Passes on a request in plain HTTP, without judging it.
+    async fn send_plain(
+        &self,
+        mut request: Request<Body>,
+        to: &Destination,
+        addresses: Addresses,
+    ) -> Result<Response, Refusal> {
+        // The address is written from what was checked, however the request spells it.
+        let path = http::path_and_query(request.uri());
+        *request.uri_mut() = http::address_at(&to.origin("http"), path)?;
+        self.upstreams
+            .send(request, addresses, Mask::default())
+            .await
+    }
+
+    /// Returns whether a destination that is not on the list has addresses that are open by
+    /// themselves. A tunnel does not show the address, so the decision then waits for each request.
     fn is_partly_open(&self, to: &Destination) -> bool {
         let network = self.broker.network;
         network == Network::Listed
             && rule::access(network, &self.allowed, to).is_none()
             && !self.broker.guards(to)
-            // One of the person's own registries needs its credential, and so a pass.
-            && !self.registries.hosts().any(|own| own == to)
-            && (self.partly_in_groups.contains(to) || self.redirects.lead_to(to))
+            // One of the person's own registries needs its credential, and so an admission.
+            && !self.is_own_registry(to)
+            && (self.partly_in_groups.contains(to) || self.redirects.has_address_at(to))
     }
 
-    /// Decides by name alone, so that a refused name is never even looked up. See [`Call`] for
-    /// `download`.
-    async fn admit(&self, to: &Destination, download: Option<String>) -> Result<Pass, Refusal> {
+    fn is_own_registry(&self, destination: &Destination) -> bool {
+        self.registries.hosts().any(|own| own == destination)
+    }
+
+    /// Decides what the machine may do at a destination. It goes by name alone, so that a refused
+    /// name is never even looked up. See [`Call`] for `download`.
+    async fn admit(
+        &self,
+        to: &Destination,
+        download: Option<String>,
+    ) -> Result<Admission, Refusal> {
         let network = self.broker.network;
         let access = rule::access(network, &self.allowed, to);
-        let names = |of: fn(&AllowEntry) -> Option<&HostPattern>| {
-            self.allowed
-                .iter()
-                .filter_map(of)
-                .any(|pattern| pattern.names(to))
-        };
-        let pass = |access, is_known: bool, reason| {
-            let [addresses, download_addresses] = [AllowEntry::for_anything, AllowEntry::pattern]
-                .map(|of| {
-                    if is_known || names(of) {
-                        Addresses::Any
-                    } else {
-                        Addresses::Checked
-                    }
-                });
-            Ok(Pass {
-                access,
-                addresses,
-                download_addresses,
-                reason,
-            })
-        };
-        match access {
-            Some(Access::Any) if network == Network::Public => {
-                return pass(access, false, "public");
-            }
-            Some(Access::Any) => return pass(access, false, "listed"),
-            Some(Access::Downloads) => return pass(access, false, "downloads"),
-            None if self.broker.guards(to) => return pass(None, false, "brokered"),
+        let reason = match access {
+            Some(Access::Any) if network == Network::Public => "public",
+            Some(Access::Any) => "listed",
+            Some(Access::Downloads) => "downloads",
+            None if self.broker.guards(to) => "brokered",
             None if network == Network::None => return Err(rule::closed(to)),
-            None => {}
-        }
+            None => return self.admit_unlisted(to, download).await,
+        };
+        Ok(self.admission(to, access, reason))
+    }
+
+    /// Admits a destination that is not on the list, if a group has it or the person agrees.
+    async fn admit_unlisted(
+        &self,
+        to: &Destination,
+        download: Option<String>,
+    ) -> Result<Admission, Refusal> {
         let unlisted = || rule::unlisted(to, self.groups.is_some());
         if !rule::may_ask(to) || self.is_quiet(to) {
             return Err(unlisted());
         }
-        let asked = [
-            (self.groups.as_ref(), "packages"),
-            (self.host_approval.get(), "asked"),
-        ];
         let call = Call {
             destination: to.clone(),
             download,
         };
-        for (ask, reason) in asked
-            .into_iter()
-            .filter_map(|(ask, reason)| Some((ask?, reason)))
-        {
-            if let Some(grant) = ask(call.clone()).await {
-                let access = if grant == Grant::Any {
-                    Access::Any
-                } else {
-                    Access::Downloads
-                };
-                let is_known =
-                    grant == Grant::Packages || self.registries.hosts().any(|it| it == to);
-                return pass(
-                    Some(access),
-                    is_known || rule::shows_its_address(to),
-                    reason,
-                );
+        let approvals = [
+            (self.groups.as_ref(), "packages"),
+            (self.host_approval.get(), "asked"),
+        ];
+        for (approval, reason) in approvals {
+            if let Some(ask) = approval
+                && let Some(grant) = ask(call.clone()).await
+            {
+                return Ok(self.admission_for_grant(to, grant, reason));
             }
         }
         Err(unlisted())
+    }
+
+    fn admission_for_grant(
+        &self,
+        to: &Destination,
+        grant: Grant,
+        reason: &'static str,
+    ) -> Admission {
+        let access = match grant {
+            Grant::Any => Access::Any,
+            Grant::Downloads | Grant::Packages => Access::Downloads,
+        };
+        let mut admission = self.admission(to, Some(access), reason);
+        let may_be_private =
+            grant == Grant::Packages || self.is_own_registry(to) || rule::shows_its_address(to);
+        if may_be_private {
+            admission.addresses = Addresses::Any;
+            admission.download_addresses = Addresses::Any;
+        }
+        admission
+    }
+
+    /// Returns an admission under which the name may lead to a private address only if the list
+    /// names this very host.
+    fn admission(
+        &self,
+        to: &Destination,
+        access: Option<Access>,
+        reason: &'static str,
+    ) -> Admission {
+        let addresses_by = |pattern_of: fn(&AllowEntry) -> Option<&HostPattern>| {
+            let mut patterns = self.allowed.iter().filter_map(pattern_of);
+            if patterns.any(|pattern| pattern.names(to)) {
+                Addresses::Any
+            } else {
+                Addresses::Checked
+            }
+        };
+        Admission {
+            access,
+            addresses: addresses_by(AllowEntry::for_anything),
+            download_addresses: addresses_by(AllowEntry::pattern),
+            reason,
+        }
     }
 
     fn is_quiet(&self, destination: &Destination) -> bool {
@@ -340,13 +390,14 @@ impl Egress {
             .any(|pattern| pattern.matches(destination))
     }
 
-    fn allowed(&self, destination: &Destination, reason: &'static str) {
+    fn note_allowed(&self, destination: &Destination, reason: &'static str) {
         if self.log().note(destination, Ok(reason)) {
             tracing::debug!("allowed {destination}");
         }
     }
 
-    /// `path` is empty unless the request was inspected.
+    /// Logs a refusal, and returns it as a response. `path` is empty unless the request was
+    /// inspected.
     fn refuse(&self, to: &Destination, path: &str, refusal: &Refusal) -> Response {
         let is_quiet = if path.is_empty() {
             self.is_quiet(to)
@@ -357,21 +408,18 @@ impl Egress {
         };
         let is_closed = refusal.code == rule::CLOSED;
         let is_listed = rule::access(Network::Listed, &self.allowed, to).is_some();
-        if !is_quiet
-            && refusal.status.is_client_error()
-            && !(is_closed && (is_listed || !path.is_empty()))
-        {
+        let lacks_only_network = is_closed && (is_listed || !path.is_empty());
+        if refusal.status.is_client_error() && !is_quiet && !lacks_only_network {
             self.log().note_surprise(format!("{to}{path}"));
         }
-        let note = if is_quiet {
-            HostLog::note_quietly
+
+        let is_new = if is_quiet {
+            self.log().note_quietly(to, Err(refusal.code))
         } else {
-            HostLog::note
+            self.log().note(to, Err(refusal.code))
         };
-        if note(self.log(), to, Err(refusal.code))
-            && !(is_quiet || is_closed || self.upstreams.is_scripted())
-            && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS
-        {
+        let is_expected = is_quiet || is_closed || self.upstreams.is_scripted();
+        if is_new && !is_expected && self.warnings.fetch_add(1, Ordering::Relaxed) < MAX_WARNINGS {
             tracing::warn!("{refusal}");
         } else {
             tracing::debug!("{refusal}");
@@ -381,11 +429,28 @@ impl Egress {
     }
 }
 
+/// Returns the response that accepts a CONNECT, and has `serve` take the connection in a task of
+/// its own. That ends with either connection, and the machine's ends with the link.
+fn accept_connect<F: Future<Output = ()> + Send>(
+    request: Request<Body>,
+    serve: impl FnOnce(TokioIo<Upgraded>) -> F + Send + 'static,
+) -> Response {
+    tokio::spawn(async move {
+        if let Ok(machine) = hyper::upgrade::on(request).await {
+            serve(TokioIo::new(machine)).await;
+        }
+    });
+    StatusCode::OK.into_response()
+}
+
+/// Returns the destination of a CONNECT, or of a request with a whole `http://` address.
 fn destination_of(request: &Request<Body>) -> Option<Destination> {
     let uri = request.uri();
     let port = match uri.scheme_str() {
         None if request.method() == Method::CONNECT => uri.port_u16()?,
-        Some("http") if request.method() != Method::CONNECT => uri.port_u16().unwrap_or(80),
+        Some("http") if request.method() != Method::CONNECT => {
+            uri.port_u16().unwrap_or(http::HTTP_PORT)
+        }
         _ => return None,
     };
     Some(Destination {

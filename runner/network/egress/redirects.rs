@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use hyper::Uri;
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Uri};
 use percent_encoding::percent_decode;
 use url::{Position, Url};
 
@@ -19,16 +19,17 @@ use crate::network::http::{self, Refusal};
 use crate::network::mask::Mask;
 use crate::network::upstream::RealRedirect;
 
-/// Go's client, the least patient, follows as many.
+/// The most redirects in a chain. Go's client, the least patient, follows as many.
 const MAX_HOPS: usize = 10;
-/// Clients have a few dozen downloads under way, and follow each redirect at once.
+/// The most addresses that are open. Clients have a few dozen downloads under way, and follow each
+/// redirect at once.
 const MAX_OPENED: usize = 1024;
-/// It counts from the last use, since a client may ask for one file in many ranges.
+/// How long an address stays open after its last use. A client may ask for one file in many ranges.
 const LIFETIME: Duration = Duration::from_mins(10);
 /// Longer requests, or addresses, open nothing. A signed address has about 2 KiB.
 const MAX_TEXT: usize = 32 << 10;
 /// The headers that reach an opened address. Any other might be a credential.
-const PASSED_HEADERS: [HeaderName; 7] = [
+static PASSED_HEADERS: [HeaderName; 7] = [
     header::ACCEPT,
     header::ACCEPT_ENCODING,
     header::IF_MODIFIED_SINCE,
@@ -38,20 +39,20 @@ const PASSED_HEADERS: [HeaderName; 7] = [
     header::USER_AGENT,
 ];
 
-/// The latest is last.
+/// The addresses that are open, the latest last.
 #[derive(Default)]
-pub struct Redirects(Mutex<VecDeque<Opened>>);
+pub struct Redirects(Mutex<VecDeque<OpenedAddress>>);
 
 /// One address that may be downloaded from.
 #[derive(Clone)]
-pub struct Opened {
+pub struct OpenedAddress {
     pub address: Uri,
     /// What hides the secrets in the address, if the machine was told another.
     pub mask: Option<Mask>,
     /// The host whose redirect it was.
     pub from: Destination,
-    pub trail: Trail,
-    /// The one that the machine was told.
+    pub chain: RedirectChain,
+    /// The destination that the machine was told.
     destination: Destination,
     /// The address that the machine was told, in the form that [`spelling`] gives it.
     spelling: Vec<u8>,
@@ -59,23 +60,23 @@ pub struct Opened {
 }
 
 /// Where a redirect leads.
-pub struct Target {
-    /// As the machine is told it.
+pub struct RedirectTarget {
+    /// The address as the machine is told it.
     pub seen: Url,
-    /// `None` unless the proxy hid some part of it.
+    /// The real address, if the proxy hid some part of it.
     pub real: Option<RealRedirect>,
 }
 
 /// The requests that have led to an address.
 #[derive(Clone, Default)]
-pub struct Trail {
+pub struct RedirectChain {
     hops: usize,
     /// All that they said to their servers, but for those servers' own names.
     text: Arc<Vec<u8>>,
 }
 
-impl Target {
-    /// `address` is the one that the machine asked for.
+impl RedirectTarget {
+    /// Returns where a reply leads, if it is a redirect. `address` is what the machine asked for.
     pub fn of(address: &Uri, reply: &Response) -> Option<Self> {
         let seen = http::redirect_target(address, reply)?;
         let real = reply
@@ -90,25 +91,32 @@ impl Target {
 }
 
 impl Redirects {
-    /// Opens the address `target`, to which the host `from` has redirected the trail's last
-    /// request. It stays closed if the machine may have chosen its host.
-    pub fn open(&self, from: &Destination, trail: Trail, target: Target) -> Result<bool, Refusal> {
-        if trail.hops > MAX_HOPS {
+    /// Opens the address `target`, to which the host `from` has redirected the chain's last
+    /// request. Returns whether it did: it stays closed if the machine may have chosen its host.
+    pub fn open(
+        &self,
+        from: &Destination,
+        chain: RedirectChain,
+        target: RedirectTarget,
+    ) -> Result<bool, Refusal> {
+        if chain.hops > MAX_HOPS {
             let sentence = format!("{from} redirected a download more than {MAX_HOPS} times");
             return Err(Refusal::forbidden("too-many-redirects", sentence));
         }
-        let real = target
-            .real
-            .as_ref()
-            .map_or(&target.seen, |real| &real.target);
-        let (Some((destination, seen)), Some((real_destination, address))) =
-            (plain_address(&target.seen), plain_address(real))
-        else {
+        let real = match &target.real {
+            Some(real) => &real.target,
+            None => &target.seen,
+        };
+        let Some((destination, seen)) = plain_address(&target.seen) else {
             return Ok(false);
         };
-        if trail.may_name(&real_destination.host, &from.host) {
+        let Some((real_destination, address)) = plain_address(real) else {
+            return Ok(false);
+        };
+        if chain.may_name(&real_destination.host, &from.host) {
             return Ok(false);
         }
+
         let spelling = spelling(&seen);
         let mask = target.real.map(|real| real.mask);
         let mut opened = lock(&self.0);
@@ -116,85 +124,72 @@ impl Redirects {
         if opened.len() >= MAX_OPENED {
             opened.pop_front();
         }
-        let from = from.clone();
-        let last_used = Instant::now();
-        opened.push_back(Opened {
+        opened.push_back(OpenedAddress {
             address,
             mask,
-            from,
-            trail,
+            from: from.clone(),
+            chain,
             destination,
             spelling,
-            last_used,
+            last_used: Instant::now(),
         });
         Ok(true)
     }
 
-    /// Whether any address at the destination is open.
-    pub fn lead_to(&self, destination: &Destination) -> bool {
+    /// Returns whether any address at the destination is open.
+    pub fn has_address_at(&self, destination: &Destination) -> bool {
         lock(&self.0)
             .iter()
             .any(|opened| opened.destination == *destination && opened.is_fresh())
     }
 
-    /// Whether the machine knows an address at the destination only with stand-ins in it.
-    pub fn hide_something_at(&self, destination: &Destination) -> bool {
-        let is_hidden = |opened: &Opened| opened.mask.is_some() && opened.is_fresh();
+    /// Returns whether the machine knows an address at the destination only with stand-ins in it.
+    pub fn has_masked_address_at(&self, destination: &Destination) -> bool {
+        let is_hidden = |opened: &OpenedAddress| opened.mask.is_some() && opened.is_fresh();
         lock(&self.0)
             .iter()
             .any(|opened| opened.destination == *destination && is_hidden(opened))
     }
 
-    pub fn find(&self, address: &Uri) -> Option<Opened> {
+    /// Returns the open address that the machine knows as `address`, and keeps it open for longer.
+    pub fn find(&self, address: &Uri) -> Option<OpenedAddress> {
         let spelling = spelling(address);
         let mut all = lock(&self.0);
         let opened = all
             .iter_mut()
-            .find(|one| one.spelling == spelling && one.is_fresh())?;
+            .find(|opened| opened.spelling == spelling && opened.is_fresh())?;
         opened.last_used = Instant::now();
         Some(opened.clone())
     }
 }
 
-impl Opened {
+impl OpenedAddress {
     fn is_fresh(&self) -> bool {
         self.last_used.elapsed() < LIFETIME
     }
 
-    /// The request to send in place of the machine's.
+    /// Returns the request to send in place of the machine's.
     pub fn request(&self, given: &Parts) -> Parts {
-        let passed = given
-            .headers
-            .iter()
-            .filter(|(name, _)| PASSED_HEADERS.contains(name));
-        let headers: HeaderMap = passed
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
         let mut head = given.clone();
-        head.headers = headers;
+        head.headers = http::copy_headers(&given.headers, &PASSED_HEADERS);
         head.uri = self.address.clone();
         head
     }
 }
 
-impl Trail {
-    /// The trail with one more request.
-    pub fn then(&self, head: &Parts) -> Self {
+impl RedirectChain {
+    /// Returns the chain with one more request.
+    pub fn with_request(&self, head: &Parts) -> Self {
         let mut text = Vec::clone(&self.text);
-        text.extend(
-            head.uri
-                .path_and_query()
-                .map_or("", |path| path.as_str())
-                .bytes(),
-        );
+        if let Some(path) = head.uri.path_and_query() {
+            text.extend(path.as_str().bytes());
+        }
         // Servers build redirects from headers too, such as `X-Forwarded-Host` and `Referer`.
-        for (_, value) in head
-            .headers
-            .iter()
-            .filter(|(name, _)| *name != header::HOST)
-        {
-            text.push(b',');
-            text.extend(value.as_bytes());
+        for (name, value) in &head.headers {
+            if name != header::HOST {
+                text.push(b',');
+                text.extend(value.as_bytes());
+            }
         }
         text.push(b',');
         Self {
@@ -203,7 +198,8 @@ impl Trail {
         }
     }
 
-    /// Whether the requests hold the host's name, in any spelling that a redirector would take.
+    /// Returns whether the requests may hold the host's name, in any spelling that a redirector
+    /// would take.
     fn may_name(&self, host: &Host, redirector: &Host) -> bool {
         // An address can be written in too many ways.
         let Host::Name(name) = host else { return true };
@@ -220,29 +216,34 @@ impl Trail {
             .into_iter()
             .filter(|byte| byte.is_ascii_graphic() && *byte != b'\\');
         let text: String = text.map(char::from).collect();
+
         // A server that appends the request's text to its own name is given only the end of one.
         let is_sibling = domain(name) == domain(&redirector.to_string());
-        let telling = if is_sibling { name } else { domain(name) };
+        let sought = if is_sibling { name } else { domain(name) };
         let lower = text.to_ascii_lowercase();
         let base64 = text.replace('-', "+").replace('_', "/");
-        lower.contains(telling)
-            || lower.contains(&hex::encode(telling))
-            || in_base64(telling).any(|form| base64.contains(&form))
+        lower.contains(sought)
+            || lower.contains(&hex::encode(sought))
+            || in_base64(sought).any(|form| base64.contains(&form))
     }
 }
 
-/// The last two labels of a name.
+/// Returns the last two labels of a name.
 fn domain(name: &str) -> &str {
-    name.rmatch_indices('.')
-        .nth(1)
-        .map_or(name, |(dot, _)| &name[dot + 1..])
+    match name.rmatch_indices('.').nth(1) {
+        Some((dot, _)) => &name[dot + 1..],
+        None => name,
+    }
 }
 
-/// The characters that `text` alone decides in base64, at each of its three possible offsets.
+/// Returns the characters that `text` alone decides in base64, at each of three offsets.
 fn in_base64(text: &str) -> impl Iterator<Item = String> {
     (0..3_usize).map(move |offset| {
         let encoded = STANDARD_NO_PAD.encode(" ".repeat(offset) + text);
-        encoded[(offset * 4).div_ceil(3)..(offset + text.len()) * 4 / 3].to_owned()
+        // Three bytes make four characters. Those at the ends depend on their neighbours too.
+        let start = (offset * 4).div_ceil(3);
+        let end = (offset + text.len()) * 4 / 3;
+        encoded[start..end].to_owned()
     })
 }
 
@@ -261,20 +262,21 @@ fn fully_decoded(text: &[u8]) -> Vec<u8> {
     decoded
 }
 
-/// The address with no user, password or fragment, if it is one that a redirect can open.
+/// Returns the address with no user, password or fragment, if it is one that a redirect can open.
 fn plain_address(target: &Url) -> Option<(Destination, Uri)> {
     let destination = Destination::of_url(target)?;
     let rest = &target[Position::BeforePath..Position::AfterQuery];
     let can_open = matches!(target.scheme(), "http" | "https")
         && !destination.host.is_loopback()
         && rest.len() <= MAX_TEXT;
-    let address = format!("{}{rest}", destination.origin(target.scheme()))
-        .parse()
-        .ok()?;
-    can_open.then_some((destination, address))
+    if !can_open {
+        return None;
+    }
+    let address = http::address_at(&destination.origin(target.scheme()), rest).ok()?;
+    Some((destination, address))
 }
 
-/// Clients differ in which characters of an address they escape.
+/// Returns an address with its escapes undone. Clients differ in which characters they escape.
 fn spelling(address: &Uri) -> Vec<u8> {
     percent_decode(address.to_string().as_bytes()).collect()
 }
@@ -291,8 +293,8 @@ mod tests {
         request.body(()).unwrap().into_parts().0
     }
 
-    fn plain(address: &str) -> Target {
-        Target {
+    fn plain(address: &str) -> RedirectTarget {
+        RedirectTarget {
             seen: address.parse().unwrap(),
             real: None,
         }
@@ -306,9 +308,10 @@ mod tests {
     }
 
     fn opens(path: &str, headers: &[(&str, &str)], target: &str) -> bool {
-        let trail = Trail::default().then(&get(&format!("https://files.a.test{path}"), headers));
+        let chain = RedirectChain::default()
+            .with_request(&get(&format!("https://files.a.test{path}"), headers));
         Redirects::default()
-            .open(&files(), trail, plain(target))
+            .open(&files(), chain, plain(target))
             .unwrap()
     }
 
@@ -375,7 +378,11 @@ mod tests {
     fn only_that_address_opens_and_it_gets_no_credential() {
         let redirects = Redirects::default();
         let target = plain("https://me:word@b.test/a%7Eb?c=d#e");
-        assert!(redirects.open(&files(), Trail::default(), target).unwrap());
+        assert!(
+            redirects
+                .open(&files(), RedirectChain::default(), target)
+                .unwrap()
+        );
         for other in [
             "https://b.test/a~b",
             "https://b.test/a~b?c=d&e",
@@ -398,16 +405,18 @@ mod tests {
     #[test]
     fn a_chain_remembers_its_first_request_and_has_an_end() {
         let redirects = Redirects::default();
-        let open =
-            |trail: &Trail, target: &str| redirects.open(&files(), trail.clone(), plain(target));
-        let mut trail = Trail::default().then(&get("https://files.a.test/?then=out.test", &[]));
+        let open = |chain: &RedirectChain, target: &str| {
+            redirects.open(&files(), chain.clone(), plain(target))
+        };
+        let mut chain =
+            RedirectChain::default().with_request(&get("https://files.a.test/?then=out.test", &[]));
         for _ in 0..MAX_HOPS {
-            assert!(open(&trail, "https://b.test/").unwrap());
-            assert!(!open(&trail, "https://out.test/").unwrap());
-            trail = trail.then(&get("https://b.test/", &[]));
+            assert!(open(&chain, "https://b.test/").unwrap());
+            assert!(!open(&chain, "https://out.test/").unwrap());
+            chain = chain.with_request(&get("https://b.test/", &[]));
         }
         assert_eq!(
-            open(&trail, "https://b.test/").unwrap_err().code,
+            open(&chain, "https://b.test/").unwrap_err().code,
             "too-many-redirects"
         );
     }
@@ -418,7 +427,7 @@ mod tests {
         let address = |number: usize| format!("https://b.test/{number}");
         for number in 0..=MAX_OPENED {
             redirects
-                .open(&files(), Trail::default(), plain(&address(number)))
+                .open(&files(), RedirectChain::default(), plain(&address(number)))
                 .unwrap();
         }
         let is_open = |number| redirects.find(&address(number).parse().unwrap()).is_some();

@@ -7,10 +7,10 @@ use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use serde_json::Value;
 
+use super::connection::InspectedConnection;
 use super::download::Download;
-use super::visit::Visit;
 use crate::config::registries::Credential;
-use crate::network::http::Refusal;
+use crate::network::http::{self, Refusal};
 use crate::network::mask::Mask;
 use crate::network::rule;
 use crate::network::upstream::Addresses;
@@ -19,160 +19,172 @@ use crate::network::upstream::Addresses;
 const MAX_WANTS: usize = 32 << 20;
 /// git-lfs asks about a hundred files at a time.
 const MAX_LFS_BATCH: usize = 1 << 20;
+/// The fields of an LFS batch that are passed on.
+const LFS_BATCH_FIELDS: [&str; 5] = ["operation", "objects", "transfers", "ref", "hash_algo"];
+/// The content type with which a git server lists its refs.
+const GIT_ADVERTISEMENT: &[u8] = b"application/x-git-upload-pack-advertisement";
 
-pub struct Trip<'a> {
-    pub visit: &'a Visit,
+/// How one of a machine's requests is sent on, and what may be added to it.
+pub struct UpstreamRequest<'a> {
+    pub connection: &'a InspectedConnection,
     pub addresses: Addresses,
+    /// The scheme, host and port of its address.
     pub origin: String,
     /// Whether the stand-ins in the address may be swapped for what they stand for.
-    pub reveals: bool,
+    pub may_reveal: bool,
     /// Whether a credential of the person's may be added.
-    pub lends: bool,
+    pub may_add_credential: bool,
 }
 
-impl Trip<'_> {
+impl UpstreamRequest<'_> {
+    /// Sends a download, with the person's credential for it if there is one.
     pub async fn download(
         &self,
         download: Download<'_>,
+        mut head: Parts,
+        body: Body,
+    ) -> Result<Response, Refusal> {
+        match download {
+            Download::Plain => {
+                let credential = self
+                    .lfs_credential(&head)
+                    .or_else(|| self.registry_credential(&head));
+                self.send(head, Body::empty(), credential).await
+            }
+            Download::GitRefs(path) => self.list_refs(&self.repository_at(path), head).await,
+            Download::GitObjects(path) => {
+                let body = Body::new(http_body_util::Limited::new(body, MAX_WANTS));
+                self.post_to_repository(path, head, body).await
+            }
+            Download::LfsBatch(path) => {
+                let body = self.checked_lfs_batch(body).await?;
+                head.headers.remove(header::CONTENT_LENGTH);
+                self.post_to_repository(path, head, body).await
+            }
+        }
+    }
+
+    /// Returns the whole address of the repository at `path`.
+    fn repository_at(&self, path: &str) -> String {
+        format!("{}{path}", self.origin)
+    }
+
+    /// Returns the body to send for an LFS batch, unless it asks for more than a download.
+    async fn checked_lfs_batch(&self, body: Body) -> Result<Body, Refusal> {
+        let bytes = axum::body::to_bytes(body, MAX_LFS_BATCH)
+            .await
+            .unwrap_or_default();
+        let batch: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if batch["operation"] != "download" {
+            let to = &self.connection.destination;
+            return Err(rule::not_a_download(to, "an LFS upload"));
+        }
+        // It is written afresh from these alone, so that the server cannot read it otherwise.
+        let kept: Value = LFS_BATCH_FIELDS
+            .into_iter()
+            .filter_map(|name| Some((name, batch.get(name)?.clone())))
+            .collect();
+        Ok(kept.to_string().into())
+    }
+
+    /// Sends a POST of a git fetch, if the server has a repository at `path`. An upload to some
+    /// other server could borrow git's path.
+    async fn post_to_repository(
+        &self,
+        path: &str,
         head: Parts,
         body: Body,
     ) -> Result<Response, Refusal> {
-        let to = &self.visit.destination;
-        let forges = &self.visit.egress.forges;
-        let address = |repository: &str| format!("{}{repository}", self.origin);
-        let (repository, body) = match download {
-            Download::Plain => {
-                let lfs = head.uri.path().split_once("/info/lfs/objects/");
-                let of_forge =
-                    lfs.and_then(|(repository, _)| forges.credential(&address(repository)));
-                let credential = of_forge.or_else(|| self.of_registry(&head));
-                return self.send(head, Body::empty(), credential).await;
-            }
-            Download::GitRefs(repository) => {
-                return self.list_refs(&address(repository), head).await;
-            }
-            Download::GitObjects(repository) => (
-                repository,
-                Body::new(http_body_util::Limited::new(body, MAX_WANTS)),
-            ),
-            Download::LfsBatch(repository) => {
-                let batch = axum::body::to_bytes(body, MAX_LFS_BATCH)
-                    .await
-                    .unwrap_or_default();
-                let batch: Value = serde_json::from_slice(&batch).unwrap_or_default();
-                if batch["operation"] != "download" {
-                    return Err(rule::not_a_download(to, "an LFS upload"));
-                }
-                // Written afresh from these alone, so that the server cannot read it otherwise.
-                let fields = ["operation", "objects", "transfers", "ref", "hash_algo"].into_iter();
-                let kept: Value = fields
-                    .filter_map(|it| Some((it, batch.get(it)?.clone())))
-                    .collect();
-                (repository, kept.to_string().into())
-            }
-        };
-        let repository = address(repository);
-        let mut head = head;
-        if matches!(download, Download::LfsBatch(_)) {
-            head.headers.remove(header::CONTENT_LENGTH);
-        }
-        // An upload to some other server could borrow git's path.
+        let forges = &self.connection.egress.forges;
+        let repository = self.repository_at(path);
         if !forges.is_confirmed(&repository) {
             self.list_refs(&repository, refs_request(&repository)?)
                 .await?;
         }
         if !forges.is_confirmed(&repository) {
-            return Err(rule::not_a_download(
-                to,
-                "a POST to what is not a git repository",
-            ));
+            let what = "a POST to what is not a git repository";
+            return Err(rule::not_a_download(&self.connection.destination, what));
         }
         self.send(head, body, forges.credential(&repository)).await
     }
 
-    /// Notes whether there is a repository, asking the person's helper if the server wants that.
+    /// Asks for a repository's refs, and confirms it if the server answers as git does. The
+    /// person's helper is asked if the server wants a credential.
     async fn list_refs(&self, repository: &str, head: Parts) -> Result<Response, Refusal> {
-        let Visit {
-            egress,
-            destination,
-            ..
-        } = self.visit;
+        let egress = &self.connection.egress;
+        let host = &self.connection.destination.host;
         let mut credential = egress
             .forges
             .credential(repository)
-            .or_else(|| self.of_registry(&head));
+            .or_else(|| self.registry_credential(&head));
         let mut reply = self
             .send(head.clone(), Body::empty(), credential.clone())
             .await?;
+
         if reply.status() == StatusCode::UNAUTHORIZED
-            && self.lends
+            && self.may_add_credential
             && egress.is_trusted
-            && let Some(given) = egress
-                .forges
-                .ask_helper(repository, &destination.host)
-                .await
+            && let Some(given) = egress.forges.ask_helper(repository, host).await
         {
             credential = Some(given);
             reply = self.send(head, Body::empty(), credential.clone()).await?;
         }
-        let kind = reply
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .map(HeaderValue::as_bytes);
+
         if reply.status() == StatusCode::OK
-            && kind.is_some_and(|kind| {
-                kind.starts_with(b"application/x-git-upload-pack-advertisement")
-            })
+            && let Some(content_type) = reply.headers().get(header::CONTENT_TYPE)
+            && content_type.as_bytes().starts_with(GIT_ADVERTISEMENT)
         {
             egress.forges.confirm(repository, credential);
         }
         Ok(reply)
     }
 
-    fn of_registry(&self, head: &Parts) -> Option<Credential> {
-        self.visit
-            .egress
-            .registries
+    /// Returns the credential of the repository whose LFS file a request is for, if it is for one.
+    fn lfs_credential(&self, head: &Parts) -> Option<Credential> {
+        let (path, _) = head.uri.path().split_once("/info/lfs/objects/")?;
+        let forges = &self.connection.egress.forges;
+        forges.credential(&self.repository_at(path))
+    }
+
+    fn registry_credential(&self, head: &Parts) -> Option<Credential> {
+        let registries = &self.connection.egress.registries;
+        registries
             .credential(&self.origin, head.uri.path())
             .cloned()
     }
 
+    /// Sends the request, with the credential and the real address as far as it may have them.
+    /// Neither shows in the reply.
     pub async fn send(
         &self,
         mut head: Parts,
         body: Body,
         credential: Option<Credential>,
     ) -> Result<Response, Refusal> {
-        let credential = credential.filter(|_| self.lends);
-        if let Some(Ok(mut value)) = credential
-            .as_ref()
-            .map(|it| HeaderValue::try_from(it.header()))
+        let mut mask = Mask::default();
+        if self.may_add_credential
+            && let Some(credential) = &credential
         {
-            value.set_sensitive(true);
-            head.headers.insert(header::AUTHORIZATION, value);
+            if let Ok(mut value) = HeaderValue::try_from(credential.header()) {
+                value.set_sensitive(true);
+                head.headers.insert(header::AUTHORIZATION, value);
+            }
+            mask = Mask::of(credential.secrets());
         }
-        let mask = Mask::of(credential.iter().flat_map(Credential::secrets));
-        let mask = if self.reveals {
-            self.reveal(&mut head, mask)?
-        } else {
-            mask
-        };
+        if self.may_reveal {
+            mask = self.reveal(&mut head, mask)?;
+        }
         let request = Request::from_parts(head, body);
-        self.visit
-            .egress
-            .upstreams
-            .send(request, self.addresses, mask)
-            .await
+        let upstreams = &self.connection.egress.upstreams;
+        upstreams.send(request, self.addresses, mask).await
     }
 
     /// Gives the request its real address. Returns the mask that keeps that out of the reply too.
     fn reveal(&self, head: &mut Parts, mask: Mask) -> Result<Mask, Refusal> {
-        let egress = &self.visit.egress;
-        let asked = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let mask = mask.swapping(
-            egress.registries.swaps(&self.origin, asked),
-            head.uri.path(),
-        );
+        let egress = &self.connection.egress;
+        let asked = http::path_and_query(&head.uri);
+        let swaps = egress.registries.swaps(&self.origin, asked);
+        let mask = mask.swapping(swaps, head.uri.path());
         if let Some(opened) = egress.redirects.find(&head.uri)
             && let Some(of_redirect) = opened.mask
         {
@@ -180,20 +192,18 @@ impl Trip<'_> {
             return Ok(mask.and(of_redirect));
         }
         let real = egress.registries.real_request(&self.origin, asked);
-        let address = format!("{}{real}", self.origin).parse();
-        head.uri = address.map_err(|_| Refusal::bad_request("its path"))?;
+        head.uri = http::address_at(&self.origin, &real)?;
         Ok(mask)
     }
 }
 
+/// Returns the request with which git begins a fetch.
 fn refs_request(repository: &str) -> Result<Parts, Refusal> {
-    let request = Request::get(format!("{repository}/info/refs?service=git-upload-pack"));
-    let request = request
+    let request = Request::get(format!("{repository}/info/refs?service=git-upload-pack"))
         .header("git-protocol", "version=2")
-        .header(header::USER_AGENT, "git/2");
-    Ok(request
+        .header(header::USER_AGENT, "git/2")
         .body(())
-        .map_err(|_| Refusal::bad_request("its path"))?
-        .into_parts()
-        .0)
+        .map_err(|_| Refusal::bad_request("its path"))?;
+    let (head, ()) = request.into_parts();
+    Ok(head)
 }
