@@ -7,54 +7,63 @@ use ahp_types::state::{AgentInfo, SessionModelInfo};
 use serde_json::{Map, Value, json};
 
 use super::hub::{Hub, ROOT};
-use super::rpc::{self, Answer, Fault};
-use super::store::{Memory, Store};
+use super::rpc::{self, RpcError, RpcResult};
+use super::store::{AgentProfile, Store};
 use super::translate::config::{self, MODE, THINKING_LEVEL};
 use crate::config::record::{Agent, Modes};
 use crate::session::{Choice, Controls, Role};
 
+/// How many disposed sessions are remembered for each agent.
 const MAX_DISPOSED: usize = 10_000;
 
+/// All that the host knows of its agents, by their ids.
 #[derive(Default)]
 pub struct Agents {
+    /// The agents that can be started.
     pub ready: BTreeMap<String, Agent>,
-    /// Why each of the others is not.
+    /// Why each of the others cannot be started.
     pub problems: BTreeMap<String, String>,
     /// The stored records, as their channel shows them.
     pub rows: BTreeMap<String, Value>,
-    pub memories: BTreeMap<String, Memory>,
+    pub profiles: BTreeMap<String, AgentProfile>,
     /// The root's list, as clients were last told it.
     pub shown: Vec<AgentInfo>,
 }
 
 impl Agents {
-    /// With no name, the only agent that there is.
-    pub fn named(&self, id: Option<&str>) -> Answer<&Agent> {
-        let only = self.ready.keys().next().filter(|_| self.ready.len() == 1);
-        let id = id.or(only.map(String::as_str));
-        let id = id.ok_or_else(|| Fault::new(rpc::INVALID_PARAMS, "`provider` is missing"))?;
-        self.ready.get(id).ok_or_else(|| {
-            let problem = self.problems.get(id).cloned();
-            let words = problem.unwrap_or_else(|| format!("there is no agent {id}"));
-            Fault::new(rpc::PROVIDER_NOT_FOUND, words)
-        })
+    /// Returns the agent with this id. With no id, returns the only agent that there is.
+    pub fn named(&self, id: Option<&str>) -> RpcResult<&Agent> {
+        let id = match (id, self.ready.keys().next()) {
+            (Some(id), _) => id,
+            (None, Some(only)) if self.ready.len() == 1 => only.as_str(),
+            (None, _) => return Err(RpcError::new(rpc::INVALID_PARAMS, "`provider` is missing")),
+        };
+        if let Some(agent) = self.ready.get(id) {
+            return Ok(agent);
+        }
+        let message = match self.problems.get(id) {
+            Some(problem) => problem.clone(),
+            None => format!("there is no agent {id}"),
+        };
+        Err(RpcError::new(rpc::PROVIDER_NOT_FOUND, message))
     }
 
+    /// Stores the models, modes and thinking levels that a session's controls offer.
     pub fn learn(&mut self, id: &str, controls: &Controls, store: &Store) {
-        self.remember(id, store, |memory| {
+        self.edit_profile(id, store, |profile| {
             let model = controls.with_role(Role::Model);
             if let Some(model) = model {
-                memory.models.clone_from(&model.choices);
+                profile.models.clone_from(&model.choices);
             }
             if let Some(mode) = controls.with_role(Role::Mode) {
-                memory.modes.clone_from(&mode.choices);
+                profile.modes.clone_from(&mode.choices);
             }
             if let Some(model) = model.and_then(|model| model.current.as_str()) {
                 match controls.with_role(Role::Thinking) {
-                    Some(level) => memory
+                    Some(level) => profile
                         .thinking_levels
                         .insert(model.into(), level.choices.clone()),
-                    None => memory.thinking_levels.remove(model),
+                    None => profile.thinking_levels.remove(model),
                 };
             }
         });
@@ -62,25 +71,26 @@ impl Agents {
 
     /// Keeps one of the agent's own sessions out of later listings.
     pub fn hide(&mut self, id: &str, session: String, store: &Store) {
-        self.remember(id, store, |memory| {
-            if memory.disposed.len() >= MAX_DISPOSED {
-                memory.disposed.pop_first();
+        self.edit_profile(id, store, |profile| {
+            if profile.disposed.len() >= MAX_DISPOSED {
+                profile.disposed.pop_first();
             }
-            memory.disposed.insert(session);
+            profile.disposed.insert(session);
         });
     }
 
-    fn remember(&mut self, id: &str, store: &Store, change: impl FnOnce(&mut Memory)) {
-        let memory = self.memories.entry(id.to_owned()).or_default();
-        let before = json!(memory);
-        id.clone_into(&mut memory.provider);
-        change(memory);
-        if json!(memory) != before {
-            store.save_memory(memory);
+    /// Changes an agent's profile, and saves it if that made a difference.
+    fn edit_profile(&mut self, id: &str, store: &Store, change: impl FnOnce(&mut AgentProfile)) {
+        let profile = self.profiles.entry(id.to_owned()).or_default();
+        let before = json!(profile);
+        id.clone_into(&mut profile.provider);
+        change(profile);
+        if json!(profile) != before {
+            store.save_profile(profile);
         }
     }
 
-    /// Tells clients the list, if it has moved.
+    /// Sends clients the list of agents, if it has changed.
     pub fn publish(&mut self, hub: &mut Hub) {
         let list: Vec<_> = self
             .ready
@@ -97,25 +107,10 @@ impl Agents {
     }
 
     fn describe(&self, agent: &Agent) -> AgentInfo {
-        let memory = self.memories.get(&*agent.id);
-        let mut models = memory
-            .map(|memory| memory.models.clone())
-            .unwrap_or_default();
-        // Clients take the first as the default.
-        if let Some(own) = &agent.model {
-            models.sort_by_key(|model| model.value != *own);
-            if models.first().is_none_or(|first| first.value != *own) {
-                models.insert(
-                    0,
-                    Choice {
-                        value: own.clone(),
-                        name: own.clone(),
-                    },
-                );
-            }
-        }
+        let profile = self.profiles.get(&*agent.id);
+        let models = offered_models(agent, profile);
         let describe = |model: &Choice| {
-            let levels = memory.and_then(|it| it.thinking_levels.get(&model.value));
+            let levels = profile.and_then(|profile| profile.thinking_levels.get(&model.value));
             let schema = levels.map(|levels| {
                 let properties =
                     json!({ THINKING_LEVEL: config::picker("Thinking level", levels) });
@@ -145,27 +140,56 @@ impl Agents {
         }
     }
 
-    /// The form for a session that does not exist yet.
-    pub fn new_session_config(&self, params: &Value) -> Answer {
+    /// Returns the form for a session that does not exist yet, and those of the client's values
+    /// that fit it.
+    pub fn new_session_config(&self, params: &Value) -> RpcResult {
         let agent = self.named(params["provider"].as_str())?;
-        let heard = self.memories.get(&*agent.id).map(|memory| &memory.modes);
-        let modes = match heard.filter(|heard| !heard.is_empty()) {
-            Some(heard) if agent.modes == Modes::Refreshed => heard.clone(),
-            _ => {
-                let declared = agent.row.modes.iter();
-                declared
-                    .map(|mode| Choice {
-                        value: mode.clone(),
-                        name: mode.clone(),
-                    })
-                    .collect()
-            }
-        };
-        let mut values: Map<_, _> = params["config"].as_object().cloned().unwrap_or_default();
+        let modes = offered_modes(agent, self.profiles.get(&*agent.id));
         let is_offered =
-            |value: &Value| modes.is_empty() || modes.iter().any(|it| *value == it.value);
+            |value: &Value| modes.is_empty() || modes.iter().any(|mode| *value == mode.value);
+
+        let mut values: Map<_, _> = params["config"].as_object().cloned().unwrap_or_default();
         values.retain(|name, value| name == MODE && is_offered(value));
         let schema = json!({ "type": "object", "properties": { MODE: config::approvals(&modes) } });
         Ok(json!({ "schema": schema, "values": values }))
+    }
+}
+
+/// Returns the agent's models. The record's own is first, which clients take as the default.
+fn offered_models(agent: &Agent, profile: Option<&AgentProfile>) -> Vec<Choice> {
+    let mut models = match profile {
+        Some(profile) => profile.models.clone(),
+        None => Vec::new(),
+    };
+    if let Some(own) = &agent.model {
+        models.sort_by_key(|model| model.value != *own);
+        if models.first().is_none_or(|first| first.value != *own) {
+            models.insert(0, plain_choice(own));
+        }
+    }
+    models
+}
+
+/// Returns the modes that the agent last reported, if its record asks for that, or else its row's.
+fn offered_modes(agent: &Agent, profile: Option<&AgentProfile>) -> Vec<Choice> {
+    if let Some(profile) = profile
+        && !profile.modes.is_empty()
+        && agent.modes == Modes::Refreshed
+    {
+        return profile.modes.clone();
+    }
+    agent
+        .row
+        .modes
+        .iter()
+        .map(|mode| plain_choice(mode))
+        .collect()
+}
+
+/// Returns a choice whose name is its value.
+fn plain_choice(value: &str) -> Choice {
+    Choice {
+        value: value.to_owned(),
+        name: value.to_owned(),
     }
 }

@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::session::ServedSession;
 use super::store::{self, Store};
-use super::{Core, Settings, State, socket};
+use super::{Core, HostState, Settings, socket};
 use crate::base::document::Format;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
+use crate::config::record::Catalog;
 use crate::folders::{Folder, Scope};
 use crate::gate::Machines;
 use crate::machine;
@@ -63,16 +64,17 @@ enum Source {
 pub struct Error(Failure);
 
 impl Agent {
-    /// A shipped row or a stored record, as `acp-runner agents list` names it.
+    /// Chooses a shipped row or a stored record, by its name in `acp-runner agents list`.
     pub fn named(id: impl Into<String>) -> Self {
         Self(Source::Named(id.into()))
     }
 
-    /// The JSON text of a record, which is not stored.
+    /// Describes an agent by the JSON text of a record, which is not stored.
     pub fn record(json: impl Into<String>) -> Self {
         Self(Source::Record(json.into()))
     }
 
+    /// Returns the agent's id, and its record if that was given as text.
     fn into_entry(self) -> Result<(String, Option<String>)> {
         match self.0 {
             Source::Named(id) => Ok((id, None)),
@@ -103,27 +105,31 @@ impl Builder {
 
     /// Checks the agents and the folders. `listener` has to be on loopback.
     pub async fn listen(self, listener: TcpListener) -> Result<Host, Error> {
-        let start = async {
-            let agents = self.agents.into_iter().map(Agent::into_entry);
-            let settings = Settings {
-                home: Home::find()?,
-                folders: self.folders,
-                machine: machine::Options::default(),
-                image: None,
-                agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
-            };
-            Host::start(settings, EngineMachines::new(), listener).await
-        };
-        start.await.map_err(Error)
+        let settings = self.into_settings().map_err(Error)?;
+        Host::start(settings, EngineMachines::new(), listener)
+            .await
+            .map_err(Error)
+    }
+
+    fn into_settings(self) -> Result<Settings> {
+        let agents = self.agents.into_iter().map(Agent::into_entry);
+        Ok(Settings {
+            home: Home::find()?,
+            folders: self.folders,
+            machine: machine::Options::default(),
+            image: None,
+            agents: agents.collect::<Result<BTreeMap<_, _>>>()?,
+        })
     }
 }
 
 impl Host {
-    /// A host with no agents or folders chosen yet.
+    /// Returns a builder with no agents or folders chosen yet.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
+    /// Checks the listener, the folders and the chosen agents, and loads the stored sessions.
     pub(crate) async fn start(
         settings: Settings,
         machines: Arc<dyn Machines>,
@@ -133,9 +139,9 @@ impl Host {
             .local_addr()
             .context(|| "cannot read the listener's address")?;
         if !address.ip().is_loopback() {
-            let words =
+            let message =
                 format!("{address} is not on loopback, and the token would travel in clear");
-            return Err(Failure::new(words));
+            return Err(Failure::new(message));
         }
         crate::engine::Owner::settle_origin(&settings.home)?;
         let token = store::token(&settings.home)?;
@@ -148,13 +154,15 @@ impl Host {
             stopped: CancellationToken::new(),
             settings,
         });
+
         let chosen: Vec<_> = core.settings.agents.keys().cloned().collect();
-        core.change_records(move |catalog| {
-            chosen
-                .iter()
-                .try_for_each(|id| catalog.agent(id).map(drop).map_err(Failure::from))
-        })
-        .await?;
+        let check_chosen = move |catalog: &Catalog| {
+            for id in &chosen {
+                catalog.agent(id)?;
+            }
+            Ok(())
+        };
+        core.change_records(check_chosen).await?;
         core.restore();
         Ok(Self {
             core,
@@ -164,7 +172,7 @@ impl Host {
         })
     }
 
-    /// The address that clients connect to. It holds the token, so it is a secret.
+    /// Returns the address that clients connect to. It holds the token, so it is a secret.
     pub fn url(&self) -> String {
         format!("ws://{}/?tkn={}", self.address, self.token.expose())
     }
@@ -190,12 +198,15 @@ impl Host {
             drop(stopper);
         };
         tokio::join!(serve, core.store.write_until(&core.stopped));
+
+        // The sessions are dropped with the state unlocked.
         let ended = std::mem::take(&mut *core.state());
-        drop::<State>(ended);
+        drop::<HostState>(ended);
         core.pool.stop().await;
     }
 }
 
+/// Opens the folders that the settings name, or else the default one.
 fn open_folders(settings: &Settings) -> Result<Vec<Folder>> {
     if !settings.folders.is_empty() {
         return settings
@@ -210,24 +221,24 @@ fn open_folders(settings: &Settings) -> Result<Vec<Folder>> {
 }
 
 impl Core {
-    /// Takes up what an earlier process stored. Sessions of other hosts stay on the disk.
+    /// Loads what an earlier process stored. Sessions of other hosts stay on the disk.
     fn restore(&self) {
         let state = &mut *self.state();
-        for memory in self.store.memories() {
+        for profile in self.store.profiles() {
             state
                 .agents
-                .memories
-                .insert(memory.provider.clone(), memory);
+                .profiles
+                .insert(profile.provider.clone(), profile);
         }
         state.agents.publish(&mut state.hub);
+
         let chosen = &self.settings.agents;
         for record in self.store.sessions() {
-            let is_served = !record.working_directory.is_empty()
-                && record
-                    .folders()
-                    .iter()
-                    .all(|folder| self.admit(Path::new(folder)).is_ok());
-            if is_served && (chosen.is_empty() || chosen.contains_key(&record.agent)) {
+            let is_admitted = |folder: &String| self.admit(Path::new(folder)).is_ok();
+            let serves_folders =
+                !record.working_directory.is_empty() && record.folders().iter().all(is_admitted);
+            let serves_agent = chosen.is_empty() || chosen.contains_key(&record.agent);
+            if serves_folders && serves_agent {
                 state
                     .sessions
                     .insert(record.id.clone(), ServedSession::stored(record));

@@ -11,48 +11,52 @@ use tokio::time::Instant;
 
 use super::Core;
 use super::ongoing::PendingCall;
-use super::session::{Handle, Live};
+use super::session::{LockedSession, SessionHandle};
 use super::translate::content;
 use crate::config::record::UnreportedClientCalls;
 use crate::machine::Launcher;
 use crate::network::mcp::ClientTools;
 
-/// An agent's report of a call and its MCP request travel apart, and either may come first.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long an MCP request waits for the agent's report of the same call. The two travel apart, and
+/// either may come first.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a client that lost its socket keeps its tools and its calls.
 const RECONNECT_GRACE: Duration = Duration::from_secs(30);
 const MAX_PENDING_CALLS: usize = 256;
 
-fn failed(words: &str) -> Value {
-    json!({ "content": [{ "type": "text", "text": words }], "isError": true })
+fn error_result(message: &str) -> Value {
+    json!({ "content": [{ "type": "text", "text": message }], "isError": true })
 }
 
-impl Handle {
+impl SessionHandle {
+    /// Has a client run one of its tools, and returns the result in MCP's form.
     async fn call_client(self, name: String, input: Value, meta: Value) -> Value {
-        let deadline = Instant::now() + REPORT_PATIENCE;
-        let started = loop {
-            let is_last = Instant::now() >= deadline;
-            let tried = self.with(|live| {
-                let started = live.start_call(&name, &input, &meta, is_last);
-                (started, live.session.tools.moved.subscribe())
+        let deadline = Instant::now() + REPORT_TIMEOUT;
+        let result = loop {
+            let is_last_try = Instant::now() >= deadline;
+            let tried = self.with(|locked| {
+                let started = locked.start_call(&name, &input, &meta, is_last_try);
+                (started, locked.session.tools.changed.subscribe())
             });
-            match tried {
-                Some((Ok(None), mut moved)) => {
-                    let _ = tokio::time::timeout_at(deadline, moved.changed()).await;
+            let Some((started, mut chat_changes)) = tried else {
+                return error_result("the session has ended");
+            };
+            match started {
+                Ok(Some(result)) => break result,
+                Ok(None) => {
+                    let _ = tokio::time::timeout_at(deadline, chat_changes.changed()).await;
                 }
-                Some((Ok(Some(result)), _)) => break result,
-                Some((Err(words), _)) => return failed(&words),
-                None => return failed("the session has ended"),
+                Err(reason) => return error_result(&reason),
             }
         };
-        started
+        result
             .await
-            .unwrap_or_else(|_| failed("the call was cancelled"))
+            .unwrap_or_else(|_| error_result("the call was cancelled"))
     }
 }
 
-impl Live<'_> {
-    /// The entry of `mcpServers` that adds the clients' tools to `host`.
+impl LockedSession<'_> {
+    /// Returns the entry of `mcpServers` that adds the clients' tools to `host`.
     pub fn offer_tools(&mut self, launcher: &Launcher) -> Value {
         let handle = self.handle.clone();
         let tools = &mut self.session.tools;
@@ -65,13 +69,14 @@ impl Live<'_> {
         launcher.client_tools.entry_for(client_tools)
     }
 
-    /// `None` while the agent's report of the call may still come.
+    /// Asks a client to run a tool, and returns where its result will arrive. Returns `None` while
+    /// the agent's report of the call may still come.
     fn start_call(
         &mut self,
         name: &str,
         input: &Value,
         meta: &Value,
-        is_last: bool,
+        is_last_try: bool,
     ) -> Result<Option<oneshot::Receiver<Value>>, String> {
         let no_turn = || "a client's tool can be called only during a turn".to_owned();
         let tools = &self.session.tools;
@@ -86,18 +91,20 @@ impl Live<'_> {
                 "{MAX_PENDING_CALLS} calls are waiting for clients already"
             ));
         }
+
         let reported =
             self.translate(|turn, _| (turn.reported_call(&tool, input, meta), Vec::new()));
         let reported = reported.ok_or_else(no_turn)?;
         let is_strict = self
             .session
             .agent()
-            .is_some_and(|it| it.unreported_client_calls == UnreportedClientCalls::Error);
+            .is_some_and(|agent| agent.unreported_client_calls == UnreportedClientCalls::Error);
         match reported {
-            None if !is_last => return Ok(None),
+            None if !is_last_try => return Ok(None),
             None if is_strict => return Err(format!("no reported tool call matches {name}")),
             _ => {}
         }
+
         let id = self.translate(|turn, _| turn.run_client_tool(reported.as_deref(), &tool, input));
         let (result, awaited) = oneshot::channel();
         let pending = PendingCall {
@@ -109,38 +116,41 @@ impl Live<'_> {
         Ok(Some(awaited))
     }
 
-    /// Whether `client` is the one to run the call in this row.
+    /// Fails unless `client` is the one that is to run the call with this id.
     pub fn check_runs_call(&self, id: &str, client: &str) -> Result<(), String> {
         let mut pending_calls = self.session.tools.pending_calls.iter();
-        let is_its = pending_calls.any(|pending| pending.id == id && pending.client == client);
-        is_its
-            .then_some(())
-            .ok_or_else(|| "that tool call is not this client's to run".to_owned())
+        if pending_calls.any(|pending| pending.id == id && pending.client == client) {
+            return Ok(());
+        }
+        Err("that tool call is not this client's to run".to_owned())
     }
 
-    /// Follows a change of the session's clients.
-    pub fn follow_clients(&mut self) {
+    /// Updates the offered tools after the session's clients have changed, and fails the calls of
+    /// those that have left.
+    pub fn on_clients_changed(&mut self) {
         let clients = &self.session.state.active_clients;
         let tools = &mut self.session.tools;
-        tools.follow(clients);
-        let has_left =
-            |pending: &&PendingCall| clients.iter().all(|it| it.client_id != pending.client);
-        let orphans: Vec<_> = tools
-            .pending_calls
-            .iter()
-            .filter(has_left)
-            .map(|it| it.id.clone())
-            .collect();
+        tools.offer_from(clients);
+
+        let mut orphans = Vec::new();
+        for pending in &tools.pending_calls {
+            let is_present = clients
+                .iter()
+                .any(|client| client.client_id == pending.client);
+            if !is_present {
+                orphans.push(pending.id.clone());
+            }
+        }
         for id in orphans {
-            self.translate(|turn, _| ((), turn.fail_call(&id, "the client of this tool has left")));
+            self.emit_in_turn(|turn| turn.fail_call(&id, "the client of this tool has left"));
         }
     }
 
     /// Gives the agent the result of each call that the chat shows as over.
-    pub fn settle_tools(&mut self) {
+    pub fn reconcile_tools(&mut self) {
         let chat = &self.session.chat;
         let tools = &mut self.session.tools;
-        tools.moved.send_replace(());
+        tools.changed.send_replace(());
         let is_open = |pending: &PendingCall| {
             matches!(
                 chat.tool_call(&pending.id),
@@ -160,31 +170,31 @@ impl Live<'_> {
 
 impl Core {
     /// Takes a client out of the sessions that it has left.
-    pub(super) fn dismiss(self: &Arc<Self>, client: &str, has_left: impl Fn(&str) -> bool) {
+    pub(super) fn remove_from_sessions(
+        self: &Arc<Self>,
+        client: &str,
+        has_left: impl Fn(&str) -> bool,
+    ) {
         let sessions = self.sessions_where(|session| {
-            has_left(&session.record.id)
-                && session
-                    .state
-                    .active_clients
-                    .iter()
-                    .any(|active| active.client_id == client)
+            let mut clients = session.state.active_clients.iter();
+            has_left(&session.record.id) && clients.any(|active| active.client_id == client)
         });
         for session in sessions {
-            session.with(|live| {
+            session.with(|locked| {
                 let removed = SessionActiveClientRemovedAction {
                     client_id: client.to_owned(),
                 };
-                live.emit(&StateAction::SessionActiveClientRemoved(removed));
-                live.follow_clients();
+                locked.emit(&StateAction::SessionActiveClientRemoved(removed));
+                locked.on_clients_changed();
             });
         }
     }
 
-    /// Waits for a client whose socket has closed.
-    pub(super) async fn miss(self: Arc<Self>, client: String) {
+    /// Takes a client whose socket has closed out of its sessions, unless it reconnects in time.
+    pub(super) async fn remove_unless_reconnected(self: Arc<Self>, client: String) {
         tokio::time::sleep(RECONNECT_GRACE).await;
         if !self.state().hub.is_connected(&client) {
-            self.dismiss(&client, |_| true);
+            self.remove_from_sessions(&client, |_| true);
         }
     }
 }

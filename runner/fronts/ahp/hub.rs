@@ -12,11 +12,14 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-/// A client that falls further behind is cut off, and catches up when it reconnects.
-const MAX_BACKLOG: usize = 16 << 20;
+/// How far a client may fall behind. Then it is cut off, and catches up when it reconnects.
+const MAX_BACKLOG_BYTES: usize = 16 << 20;
+/// The most that one message counts for, so that a few huge snapshots do not make a client slow.
+const MAX_MESSAGE_WEIGHT: usize = MAX_BACKLOG_BYTES / 4;
 /// What keeping any message costs, however short.
-const OVERHEAD: usize = 128;
-const MAX_PAST: usize = 4 << 20;
+const OVERHEAD_BYTES: usize = 128;
+/// How much of the latest actions is kept for clients that reconnect.
+const MAX_REPLAY_BYTES: usize = 4 << 20;
 const MAX_KNOWN_CLIENTS: usize = 1024;
 
 /// What is on its way to one socket. Adding to it never waits.
@@ -28,38 +31,38 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(closed: CancellationToken) -> (Arc<Self>, mpsc::UnboundedReceiver<Bytes>) {
-        let (queue, drain) = mpsc::unbounded_channel();
-        (
-            Arc::new(Self {
-                queue,
-                backlog: AtomicUsize::new(0),
-                closed,
-            }),
-            drain,
-        )
+        let (queue, receiver) = mpsc::unbounded_channel();
+        let outbox = Self {
+            queue,
+            backlog: AtomicUsize::new(0),
+            closed,
+        };
+        (Arc::new(outbox), receiver)
     }
 
-    /// A few huge messages in a row, such as snapshots, do not make a client slow.
+    /// Returns how much a message adds to the backlog.
     fn weight(message: &[u8]) -> usize {
-        (message.len() + OVERHEAD).min(MAX_BACKLOG / 4)
+        (message.len() + OVERHEAD_BYTES).min(MAX_MESSAGE_WEIGHT)
     }
 
+    /// Queues a message, or closes the socket if its client is too far behind.
     pub fn push(&self, message: Bytes) {
         if self.closed.is_cancelled() {
             return;
         }
-        if self
+        let backlog = self
             .backlog
-            .fetch_add(Self::weight(&message), Ordering::Relaxed)
-            > MAX_BACKLOG
-        {
-            tracing::warn!("a client fell more than 16 MiB behind, and was cut off");
+            .fetch_add(Self::weight(&message), Ordering::Relaxed);
+        if backlog > MAX_BACKLOG_BYTES {
+            let limit = MAX_BACKLOG_BYTES >> 20;
+            tracing::warn!("a client fell more than {limit} MiB behind, and was cut off");
             return self.closed.cancel();
         }
         drop(self.queue.send(message));
     }
 
-    pub fn note_taken(&self, message: &[u8]) {
+    /// Takes a message that has left the queue off the backlog.
+    pub fn note_dequeued(&self, message: &[u8]) {
         self.backlog
             .fetch_sub(Self::weight(message), Ordering::Relaxed);
     }
@@ -70,15 +73,17 @@ impl Outbox {
     }
 }
 
+/// The connected clients, their subscriptions, and the latest actions.
 #[derive(Default)]
 pub struct Hub {
+    /// The number of the latest action.
     pub seq: u64,
     /// The connected clients, by their ids.
     watchers: HashMap<String, Watcher>,
     /// The clients that have shaken hands with this process, the latest last.
     known: VecDeque<String>,
-    past: VecDeque<Sent>,
-    past_size: usize,
+    replay_log: VecDeque<SentAction>,
+    replay_bytes: usize,
 }
 
 struct Watcher {
@@ -86,16 +91,17 @@ struct Watcher {
     channels: HashSet<String>,
 }
 
-struct Sent {
+struct SentAction {
     seq: u64,
     channel: String,
-    /// The client whose action was rejected, and who alone hears of it.
+    /// The client whose action was rejected, to which alone the action goes.
     only: Option<String>,
     message: Bytes,
 }
 
 impl Hub {
-    /// A socket that the client had before is closed.
+    /// Registers a client's socket, with no subscriptions. A socket that the client had before is
+    /// closed.
     pub fn join(&mut self, client: &str, outbox: Arc<Outbox>) {
         let watcher = Watcher {
             outbox,
@@ -116,6 +122,7 @@ impl Hub {
             .retain(|_, watcher| !watcher.outbox.closed.is_cancelled());
     }
 
+    /// Returns whether the client is among those that have made a handshake with this process.
     pub fn knows(&self, client: &str) -> bool {
         self.known.iter().any(|known| known == client)
     }
@@ -142,13 +149,14 @@ impl Hub {
         }
     }
 
+    /// Unsubscribes every client from a channel.
     pub fn end_channel(&mut self, channel: &str) {
         for watcher in self.watchers.values_mut() {
             watcher.channels.remove(channel);
         }
     }
 
-    /// Returns the size of what was sent.
+    /// Sends an action to the channel's subscribers and to its sender. Returns the message's size.
     pub fn publish(
         &mut self,
         channel: &str,
@@ -158,6 +166,7 @@ impl Hub {
         self.send(channel, action, origin, None)
     }
 
+    /// Sends an action back to its sender, with the reason why it was not applied.
     pub fn reject(
         &mut self,
         channel: &str,
@@ -186,26 +195,36 @@ impl Hub {
         let message = notification("action", &envelope);
         let sender = origin.map(|origin| &origin.client_id);
         for (client, watcher) in &self.watchers {
-            if Some(client) == sender || rejection.is_none() && watcher.channels.contains(channel) {
+            let is_subscriber = rejection.is_none() && watcher.channels.contains(channel);
+            if Some(client) == sender || is_subscriber {
                 watcher.outbox.push(message.clone());
             }
         }
 
         let size = message.len();
-        let only = rejection.and(sender).cloned();
-        self.past_size += size + OVERHEAD;
-        self.past.push_back(Sent {
+        let only = if rejection.is_some() {
+            sender.cloned()
+        } else {
+            None
+        };
+        self.keep_for_replay(SentAction {
             seq: self.seq,
             channel: channel.to_owned(),
             only,
             message,
         });
-        while self.past_size > MAX_PAST
-            && let Some(oldest) = self.past.pop_front()
-        {
-            self.past_size -= oldest.message.len() + OVERHEAD;
-        }
         size
+    }
+
+    /// Adds an action to the replay log, and drops the oldest that no longer fit.
+    fn keep_for_replay(&mut self, sent: SentAction) {
+        self.replay_bytes += sent.message.len() + OVERHEAD_BYTES;
+        self.replay_log.push_back(sent);
+        while self.replay_bytes > MAX_REPLAY_BYTES
+            && let Some(oldest) = self.replay_log.pop_front()
+        {
+            self.replay_bytes -= oldest.message.len() + OVERHEAD_BYTES;
+        }
     }
 
     /// Tells every client of something that is no state, and is never replayed.
@@ -217,21 +236,26 @@ impl Hub {
         }
     }
 
-    /// What a client has missed on the channels that it watches, if all of that is still kept.
+    /// Returns what a client has missed on the channels that it watches, if all of that is still
+    /// kept.
     pub fn missed(&self, client: &str, last_seen: u64) -> Option<Vec<Value>> {
         let channels = &self.watchers.get(client)?.channels;
-        let first_kept = self.past.front().map_or(self.seq + 1, |sent| sent.seq);
+        let first_kept = self
+            .replay_log
+            .front()
+            .map_or(self.seq + 1, |sent| sent.seq);
         if last_seen > self.seq || last_seen + 1 < first_kept {
             return None;
         }
         let mut missed = Vec::new();
-        for sent in self.past.iter().filter(|sent| sent.seq > last_seen) {
-            if sent
-                .only
-                .as_ref()
-                .map_or(channels.contains(&sent.channel), |only| only == client)
-            {
-                missed.push(serde_json::from_slice::<Value>(&sent.message).ok()?["params"].take());
+        for sent in self.replay_log.iter().filter(|sent| sent.seq > last_seen) {
+            let is_for_client = match &sent.only {
+                Some(only) => only == client,
+                None => channels.contains(&sent.channel),
+            };
+            if is_for_client {
+                let mut notification: Value = serde_json::from_slice(&sent.message).ok()?;
+                missed.push(notification["params"].take());
             }
         }
         Some(missed)
@@ -250,15 +274,19 @@ struct Envelope<'a> {
     rejection_reason: Option<&'a str>,
 }
 
+/// Encodes a JSON-RPC notification.
 pub fn notification(method: &str, params: &impl Serialize) -> Bytes {
     message(("method", &method.into()), ("params", params))
 }
 
-/// A JSON-RPC message. Its `body` is written straight to its bytes, since it may be a whole chat.
+/// Encodes a JSON-RPC message of two fields, each given as a name and a value. The `body` is
+/// written straight to the bytes, since it may be a whole chat.
 pub fn message(head: (&str, &Value), body: (&str, &impl Serialize)) -> Bytes {
-    let mut bytes =
-        format!(r#"{{"jsonrpc":"2.0","{}":{},"{}":"#, head.0, head.1, body.0).into_bytes();
-    serde_json::to_writer(&mut bytes, body.1).expect("the protocol's types can be written");
+    let (head_name, head_value) = head;
+    let (body_name, body_value) = body;
+    let start = format!(r#"{{"jsonrpc":"2.0","{head_name}":{head_value},"{body_name}":"#);
+    let mut bytes = start.into_bytes();
+    serde_json::to_writer(&mut bytes, body_value).expect("the protocol's types can be written");
     bytes.push(b'}');
     bytes.into()
 }

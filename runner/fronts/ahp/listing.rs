@@ -1,5 +1,6 @@
 //! Sessions that an agent has kept and this host has not seen, such as those of another editor.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use serde_json::{Value, json};
 
-use super::rpc::{self, Answer, Fault};
+use super::rpc::{self, RpcError, RpcResult};
 use super::session::{ServedSession, UNTITLED};
 use super::{Core, now, resources};
 use crate::base::failure::{Failure, Result};
@@ -16,80 +17,89 @@ use crate::gate;
 use crate::session::store::{Front, Record};
 use crate::session::{Client, items};
 
-/// An agent that has to be built first must not hold up the list. Its sessions are announced later.
-const LIST_PATIENCE: Duration = Duration::from_secs(10);
+/// How long `listSessions` waits for the agents. An agent that has to be built first must not hold
+/// up the list. Its sessions are announced later.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_TIMEOUT: Duration = Duration::from_mins(5);
 const MAX_LISTED: usize = 10_000;
 
-/// Its outcome, and when it ended.
+/// A request for an agent's sessions, which gives its outcome and the time when it ended.
 pub type Listing = Shared<BoxFuture<'static, (Result<()>, Instant)>>;
 
 impl Core {
-    pub(super) async fn list_sessions(self: Arc<Self>, params: Value) -> Answer {
+    /// Answers `listSessions` with a page of summaries, the latest first.
+    pub(super) async fn list_sessions(self: Arc<Self>, params: Value) -> RpcResult {
         let start: usize = match params["cursor"].as_str().map(str::parse) {
             Some(Ok(start)) => start,
-            Some(Err(_)) => return Err(Fault::new(rpc::INVALID_PARAMS, "`cursor` is not ours")),
+            Some(Err(_)) => return Err(RpcError::new(rpc::INVALID_PARAMS, "`cursor` is not ours")),
             None => {
                 self.refresh_agents().await;
                 let listings = self
                     .agents_in_use()
                     .into_iter()
                     .map(|id| self.listing(&id, false));
-                let _ = tokio::time::timeout(LIST_PATIENCE, join_all(listings)).await;
+                let _ = tokio::time::timeout(LIST_TIMEOUT, join_all(listings)).await;
                 0
             }
         };
         let state = self.state();
         let summaries = state.sessions.values().map(|session| &session.summary);
         let mut all: Vec<_> = summaries.filter(|summary| !summary.is_null()).collect();
-        all.sort_by_key(|it| {
-            std::cmp::Reverse((it["modifiedAt"].as_str(), it["resource"].as_str()))
+        all.sort_by_key(|summary| {
+            Reverse((summary["modifiedAt"].as_str(), summary["resource"].as_str()))
         });
+
         let limit = params["limit"]
             .as_u64()
             .and_then(|limit| usize::try_from(limit).ok());
-        let page: Vec<_> = all
-            .iter()
-            .skip(start)
-            .take(limit.unwrap_or(usize::MAX).max(1))
-            .collect();
+        let page_size = limit.unwrap_or(usize::MAX).max(1);
+        let page: Vec<_> = all.iter().skip(start).take(page_size).collect();
+        let end = start + page.len();
         let mut answer = json!({ "items": page });
-        if start + page.len() < all.len() {
-            answer["nextCursor"] = (start + page.len()).to_string().into();
+        if end < all.len() {
+            answer["nextCursor"] = end.to_string().into();
         }
         Ok(answer)
     }
 
-    /// Asking every shipped row would build them all.
+    /// Returns the agents that have a record or a profile. Asking every shipped row would build
+    /// them all.
     fn agents_in_use(&self) -> Vec<String> {
         let agents = &self.state().agents;
         let is_used =
-            |id: &&String| agents.rows.contains_key(*id) || agents.memories.contains_key(*id);
+            |id: &&String| agents.rows.contains_key(*id) || agents.profiles.contains_key(*id);
         agents.ready.keys().filter(is_used).cloned().collect()
     }
 
-    /// Looks for `<provider>:/<the agent's id>`.
-    pub(super) async fn find(self: &Arc<Self>, uri: &str) -> Answer<()> {
-        let provider = uri.split_once(":/").map(|(provider, _)| provider);
-        let is_served = |id: &&str| self.state().agents.ready.contains_key(*id);
-        match provider.filter(is_served) {
-            Some(provider) => Ok(self.listing(provider, true).await.0?),
-            None => Ok(()),
+    /// Lists an agent's sessions, if `uri` has the form `<provider>:/<the agent's id>`.
+    pub(super) async fn find(self: &Arc<Self>, uri: &str) -> RpcResult<()> {
+        let Some((provider, _)) = uri.split_once(":/") else {
+            return Ok(());
+        };
+        let is_served = self.state().agents.ready.contains_key(provider);
+        if is_served {
+            let (outcome, _) = self.listing(provider, true).await;
+            outcome?;
         }
+        Ok(())
     }
 
-    /// Joins the listing in flight. A find also makes do with one that has just ended.
+    /// Starts a listing, or joins the one in flight. A find also takes one that has just ended.
     fn listing(self: &Arc<Self>, provider: &str, is_find: bool) -> Listing {
         let mut state = self.state();
-        let agent = state.agents.ready.get(provider).filter(|_| is_find);
-        let freshness = agent.map_or(Duration::ZERO, |agent| agent.find_fresh_ms.duration());
-        if let Some(listing) = state.listings.get(provider)
-            && listing
+        let freshness = match state.agents.ready.get(provider) {
+            Some(agent) if is_find => agent.find_fresh_ms.duration(),
+            _ => Duration::ZERO,
+        };
+        if let Some(listing) = state.listings.get(provider) {
+            let is_usable = listing
                 .peek()
-                .is_none_or(|(_, ended)| ended.elapsed() < freshness)
-        {
-            return listing.clone();
+                .is_none_or(|(_, ended)| ended.elapsed() < freshness);
+            if is_usable {
+                return listing.clone();
+            }
         }
+
         let core = self.clone();
         let id = provider.to_owned();
         let listing = async move {
@@ -105,6 +115,7 @@ impl Core {
         listing
     }
 
+    /// Starts a machine of the agent's, and adds the sessions that it lists.
     async fn list(self: &Arc<Self>, provider: &str) -> Result<()> {
         let launcher = self.launcher(provider, None).await?;
         let idle = launcher.agent.listing_idle_ms.duration();
@@ -132,12 +143,16 @@ impl Core {
         let agent = &client.launcher.agent;
         let mut params = json!({});
         for _ in 0..agent.session_list_max_pages {
-            let page =
-                tokio::time::timeout(PAGE_TIMEOUT, client.request("session/list", params.clone()));
-            let page = page
-                .await
-                .map_err(|_| Failure::new("it did not answer in 5 minutes"))??;
-            let records = items(&page["sessions"]).filter_map(|it| self.record_of(&agent.id, it));
+            let request = client.request("session/list", params.clone());
+            let Ok(page) = tokio::time::timeout(PAGE_TIMEOUT, request).await else {
+                let minutes = PAGE_TIMEOUT.as_secs() / 60;
+                return Err(Failure::new(format!(
+                    "it did not answer in {minutes} minutes"
+                )));
+            };
+            let page = page?;
+            let records =
+                items(&page["sessions"]).filter_map(|listed| self.record_of(&agent.id, listed));
             self.add_listed(&agent.id, records.take(MAX_LISTED).collect());
             match page["nextCursor"].as_str() {
                 Some(cursor) if params["cursor"] != cursor => params["cursor"] = cursor.into(),
@@ -147,12 +162,11 @@ impl Core {
         Ok(())
     }
 
-    /// `None` for a session outside the served folders.
+    /// Returns the record for a listed session, unless that is outside the served folders.
     fn record_of(&self, provider: &str, listed: &Value) -> Option<Record> {
         let id = listed["sessionId"].as_str()?;
-        let folder = self
-            .session_folder(&resources::uri_of(listed["cwd"].as_str()?))
-            .ok()?;
+        let folder_uri = resources::uri_of(listed["cwd"].as_str()?);
+        let folder = self.session_folder(&folder_uri).ok()?;
         let updated = listed["updatedAt"].as_str().map_or_else(now, str::to_owned);
         let escaped: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
         Some(Record {
@@ -170,28 +184,24 @@ impl Core {
         })
     }
 
+    /// Adds and announces the sessions that are neither known nor disposed of.
     fn add_listed(&self, provider: &str, records: Vec<Record>) {
         let state = &mut *self.state();
         let own = state
             .sessions
             .values()
-            .filter(|it| it.record.agent == provider);
+            .filter(|session| session.record.agent == provider);
         let mut known: HashSet<_> = own
-            .filter_map(|it| it.record.agent_session.clone())
+            .filter_map(|session| session.record.agent_session.clone())
             .collect();
         let room = MAX_LISTED.saturating_sub(known.len());
-        known.extend(
-            state
-                .agents
-                .memories
-                .get(provider)
-                .into_iter()
-                .flat_map(|it| it.disposed.clone()),
-        );
-        let is_new = |it: &Record| {
-            it.agent_session
-                .as_ref()
-                .is_some_and(|id| !known.contains(id))
+        if let Some(profile) = state.agents.profiles.get(provider) {
+            known.extend(profile.disposed.iter().cloned());
+        }
+
+        let is_new = |record: &Record| {
+            let id = record.agent_session.as_ref();
+            id.is_some_and(|id| !known.contains(id))
         };
         for record in records.into_iter().filter(is_new).take(room) {
             if !state.sessions.contains_key(&record.id) {

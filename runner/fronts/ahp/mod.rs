@@ -1,12 +1,12 @@
 //! An Agent Host Protocol host, whose every session runs in a machine.
 //!
-//! All that clients can see is one [`State`] behind one lock, which is never held across an
+//! All that clients can see is one [`HostState`] behind one lock, which is never held across an
 //! `await`. It changes only by actions, which go through the protocol's own reducers and then to
 //! the `hub`. What has to wait for a machine does so in a task, and takes the lock between steps.
 
 #![allow(
     clippy::redundant_closure_for_method_calls,
-    reason = "a path fixes the lifetime of `Live`"
+    reason = "a path fixes the lifetime of `LockedSession`"
 )]
 
 mod agents;
@@ -53,6 +53,7 @@ use crate::folders::Folder;
 use crate::machine::{self, Launcher};
 use crate::session::Pool;
 
+/// The port on which `serve` listens unless it is given another.
 pub const DEFAULT_PORT: u16 = 9187;
 
 /// What a host is given at its start.
@@ -67,10 +68,11 @@ pub struct Settings {
     pub agents: BTreeMap<String, Option<String>>,
 }
 
+/// What all of a host's tasks share.
 struct Core {
     settings: Settings,
     folders: Vec<Folder>,
-    state: Mutex<State>,
+    state: Mutex<HostState>,
     store: store::Store,
     pool: Pool,
     /// Lets one task at a time read or write the records, so that no older reading wins.
@@ -78,8 +80,9 @@ struct Core {
     stopped: CancellationToken,
 }
 
+/// All that clients can see, and what is under way for them.
 #[derive(Default)]
-struct State {
+struct HostState {
     hub: hub::Hub,
     agents: agents::Agents,
     listings: HashMap<String, listing::Listing>,
@@ -87,7 +90,7 @@ struct State {
 }
 
 impl Core {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, HostState> {
         lock(&self.state)
     }
 
@@ -96,14 +99,15 @@ impl Core {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
     }
 
-    /// Blocks on the disk.
+    /// Opens the catalog, with the host's own image and records laid over it. It blocks on the
+    /// disk.
     fn catalog(&self) -> Result<Catalog> {
         let mut catalog = Catalog::open(&self.settings.home)?;
         catalog.image.clone_from(&self.settings.image);
         for (id, record) in &self.settings.agents {
-            catalog
-                .given
-                .extend(record.clone().map(|record| (id.clone(), record)));
+            if let Some(record) = record {
+                catalog.given.insert(id.clone(), record.clone());
+            }
         }
         Ok(catalog)
     }
@@ -121,7 +125,7 @@ impl Core {
             let named = core
                 .folders
                 .iter()
-                .find(|it| real.as_deref() == Some(Path::new(&it.path)));
+                .find(|served| real.as_deref() == Some(Path::new(&served.path)));
             let options = machine::Options {
                 folder: named.cloned(),
                 ..core.settings.machine.clone()
@@ -132,6 +136,7 @@ impl Core {
     }
 }
 
+/// Returns the time as AHP writes it.
 fn now() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }

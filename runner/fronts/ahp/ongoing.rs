@@ -8,17 +8,23 @@ use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::translate::{ClientTool, Translator};
+use super::translate::{ClientTool, Translator, is_name_char};
 use crate::base::digest;
 use crate::network::mcp::{ClientTools, ToolDefinition};
 use crate::session::{Permission, Question};
 
-/// Models take 64 characters, and agents put up to `mcp__host__` in front.
+/// The longest name under which a tool is listed. Models take 64 characters, and agents put up to
+/// `mcp__host__` in front.
 const MAX_NAME: usize = 53;
+/// How much of a digest stands in for a client's id.
+const CLIENT_DIGEST_CHARS: usize = 8;
+/// How much of a tool's name fits behind a whole short digest and `__`.
+const MAX_NAME_AFTER_DIGEST: usize = MAX_NAME - 18;
 
+/// A session's running turn.
 pub struct Turn {
     pub translator: Translator,
-    /// Until its prompt is sent, what the agent says is about an earlier turn.
+    /// Whether its prompt has been sent. Until then, what the agent says is about an earlier turn.
     pub is_prompted: bool,
     started: Instant,
     _over: DropGuard,
@@ -35,6 +41,7 @@ impl Turn {
         }
     }
 
+    /// Returns the milliseconds since the turn started.
     pub fn duration(&self) -> i64 {
         self.started
             .elapsed()
@@ -44,13 +51,14 @@ impl Turn {
     }
 }
 
-pub struct Asked {
+/// A question that waits for a person's answer.
+pub struct OpenQuestion {
     /// The id of its row, or of its input request.
     pub id: String,
-    pub kind: Kind,
+    pub kind: QuestionKind,
 }
 
-pub enum Kind {
+pub enum QuestionKind {
     Permission {
         permission: Box<Permission>,
         /// Whether the person sees the asker's own options.
@@ -59,13 +67,15 @@ pub enum Kind {
     Input(Question),
 }
 
+/// The tools of a session's clients, and the calls to them.
 #[derive(Default)]
 pub struct Tools {
     pub offered: Vec<ClientTool>,
     pub pending_calls: Vec<PendingCall>,
+    /// The offered tools, as the `host` MCP server lists them.
     pub listed: watch::Sender<Vec<ToolDefinition>>,
-    /// Told whenever the chat has moved, as it does when the agent reports a call.
-    pub moved: watch::Sender<()>,
+    /// Signalled whenever the chat has changed, as it does when the agent reports a call.
+    pub changed: watch::Sender<()>,
     pub bridged: Option<Arc<ClientTools>>,
 }
 
@@ -77,17 +87,18 @@ pub struct PendingCall {
 }
 
 impl Tools {
-    pub fn follow(&mut self, clients: &[SessionActiveClient]) {
+    /// Replaces the offered tools with those that these clients have.
+    pub fn offer_from(&mut self, clients: &[SessionActiveClient]) {
         self.offered.clear();
         let mut listed = Vec::new();
         for client in clients {
             for tool in &client.tools {
                 let listed_as = listed_name(&client.client_id, &tool.name);
-                if self
+                let is_duplicate = self
                     .offered
                     .iter()
-                    .any(|earlier| earlier.listed_as == listed_as)
-                {
+                    .any(|earlier| earlier.listed_as == listed_as);
+                if is_duplicate {
                     continue;
                 }
                 let mut definition = json!(tool);
@@ -113,19 +124,21 @@ impl Tools {
     }
 }
 
-/// `<clientId>__<name>`. What a model would refuse in that is replaced by a digest.
+/// Returns `<clientId>__<name>`. What a model would refuse in that is replaced by a digest.
 fn listed_name(client: &str, tool: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    let short = &digest::short([client])[..8];
-    let mut spellings = [format!("{client}__{tool}"), format!("{short}__{tool}")].into_iter();
-    spellings
-        .find(|name| name.len() <= MAX_NAME && name.chars().all(is_plain))
-        .unwrap_or_else(|| {
-            let start: String = tool
-                .chars()
-                .filter(|c| is_plain(*c))
-                .take(MAX_NAME - 18)
-                .collect();
-            format!("{}__{start}", digest::short([client, tool]))
-        })
+    let is_acceptable = |name: &str| name.len() <= MAX_NAME && name.chars().all(is_name_char);
+    let full = format!("{client}__{tool}");
+    if is_acceptable(&full) {
+        return full;
+    }
+
+    let client_digest = &digest::short([client])[..CLIENT_DIGEST_CHARS];
+    let shortened = format!("{client_digest}__{tool}");
+    if is_acceptable(&shortened) {
+        return shortened;
+    }
+
+    let allowed = tool.chars().filter(|letter| is_name_char(*letter));
+    let start: String = allowed.take(MAX_NAME_AFTER_DIGEST).collect();
+    format!("{}__{start}", digest::short([client, tool]))
 }

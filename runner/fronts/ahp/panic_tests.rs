@@ -46,8 +46,8 @@ impl Served {
             last_id: 0,
             _host: host,
         };
-        let hello = json!({ "clientId": "editor", "protocolVersions": ["1.0.0"] });
-        served.send("initialize", hello).await;
+        let handshake = json!({ "clientId": "editor", "protocolVersions": ["1.0.0"] });
+        served.send("initialize", handshake).await;
         served.answer().await;
         served
     }
@@ -116,7 +116,7 @@ impl Served {
         .await;
     }
 
-    /// The action that ends the chat's turn.
+    /// Returns the action that ends the chat's turn.
     async fn ending(&mut self, chat: &Value) -> Value {
         let is_ending = |message: &Value| {
             let kind = &message["params"]["action"]["type"];

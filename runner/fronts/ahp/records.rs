@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::Core;
 use super::agents::Agents;
-use super::rpc::{self, Answer, Fault};
+use super::hub::Hub;
+use super::rpc::{self, RpcError, RpcResult};
 use crate::base::document::{self, Format};
 use crate::base::failure::{Failure, Result, with_causes};
 use crate::base::{task, text};
@@ -28,6 +29,7 @@ const FIELDS: [&str; 8] = [
     "config",
 ];
 
+/// Returns the state of a channel that has these records.
 pub fn state_of(rows: &BTreeMap<String, Value>) -> Value {
     let records: Vec<_> = rows
         .iter()
@@ -36,7 +38,7 @@ pub fn state_of(rows: &BTreeMap<String, Value>) -> Value {
     json!({ "records": records })
 }
 
-/// The one engine, with the form of its records and a template for each shipped row.
+/// Returns the one engine, with the form of its records and a template for each shipped row.
 pub fn engines() -> Value {
     let schema: Value =
         serde_json::from_str(include_str!("record.schema.json")).expect("the schema is JSON");
@@ -62,15 +64,17 @@ pub fn engines() -> Value {
     state_of(&BTreeMap::from([("acp".to_owned(), engine)]))
 }
 
+/// Returns a shipped row as the starting point for a record.
 fn template(id: &str) -> Option<Value> {
     let row = Row::named(id)?;
     let written = Row::written(id)?["config"].take();
     // A record's variables have no `{state}`, so the template names the folder.
-    let state = written["machine"]["state"]
-        .as_str()
-        .map_or(format!("/ahpd/{id}"), str::to_owned);
-    let mut config: Value =
-        serde_json::from_str(&written.to_string().replace("{state}", &state)).ok()?;
+    let state = match written["machine"]["state"].as_str() {
+        Some(state) => state.to_owned(),
+        None => format!("/ahpd/{id}"),
+    };
+    let filled = written.to_string().replace("{state}", &state);
+    let mut config: Value = serde_json::from_str(&filled).ok()?;
     config["base"] = id.into();
     if config["machine"].is_object() {
         config["machine"]["state"] = state.into();
@@ -93,30 +97,32 @@ impl Core {
         }
     }
 
-    pub(super) async fn put_record(self: Arc<Self>, params: Value) -> Answer {
+    /// Stores a client's record, and returns it as the channel shows it.
+    pub(super) async fn put_record(self: Arc<Self>, params: Value) -> RpcResult {
         self.check_writable()?;
         let id = rpc::text(&params, "id")?.to_owned();
         let mut record = fields_of(&params);
         let name = id.clone();
         let put = self.change_records(move |catalog| {
-            restore_keys(&mut record, &written(catalog, &name).unwrap_or_default());
-            catalog
-                .put(Path::new("the record"), &format!("{record:#}\n"))
-                .map(drop)
+            let before = written(catalog, &name).unwrap_or_default();
+            restore_keys(&mut record, &before);
+            catalog.put(Path::new("the record"), &format!("{record:#}\n"))?;
+            Ok(())
         });
         put.await
-            .map_err(|failure| Fault::new(rpc::INVALID_PARAMS, failure.report()))?;
+            .map_err(|failure| RpcError::new(rpc::INVALID_PARAMS, failure.report()))?;
         self.row(&id)
     }
 
-    pub(super) async fn remove_record(self: Arc<Self>, params: Value) -> Answer {
+    /// Removes a record, and the sessions that cannot go on without it.
+    pub(super) async fn remove_record(self: Arc<Self>, params: Value) -> RpcResult {
         self.check_writable()?;
         let id = rpc::text(&params, "id")?.to_owned();
         let name = id.clone();
         let removed = self
             .change_records(move |catalog| catalog.remove(&name))
             .await;
-        removed.map_err(|failure| Fault::new(rpc::NOT_FOUND, failure.report()))?;
+        removed.map_err(|failure| RpcError::new(rpc::NOT_FOUND, failure.report()))?;
         // A shipped row goes on without its record, and so do its sessions.
         if Row::named(&id).is_none() {
             for session in self.sessions_where(|session| session.record.agent == id) {
@@ -126,28 +132,22 @@ impl Core {
         Ok(json!({}))
     }
 
-    pub(super) async fn check_record(self: Arc<Self>, params: Value) -> Answer {
+    pub(super) async fn check_record(self: Arc<Self>, params: Value) -> RpcResult {
         self.refresh_agents().await;
         self.row(rpc::text(&params, "id")?)
     }
 
-    fn row(&self, id: &str) -> Answer {
+    fn row(&self, id: &str) -> RpcResult {
         let row = self.state().agents.rows.get(id).cloned();
-        row.ok_or_else(|| Fault::new(rpc::NOT_FOUND, format!("there is no record {id}")))
+        row.ok_or_else(|| RpcError::new(rpc::NOT_FOUND, format!("there is no record {id}")))
     }
 
-    fn check_writable(&self) -> Answer<()> {
-        let fixed = || {
-            Fault::new(
-                rpc::PERMISSION_DENIED,
-                "this host's program chooses its agents",
-            )
-        };
-        self.settings
-            .agents
-            .is_empty()
-            .then_some(())
-            .ok_or_else(fixed)
+    fn check_writable(&self) -> RpcResult<()> {
+        if self.settings.agents.is_empty() {
+            return Ok(());
+        }
+        let message = "this host's program chooses its agents";
+        Err(RpcError::new(rpc::PERMISSION_DENIED, message))
     }
 
     /// Makes a change on the disk, and tells clients what is there now.
@@ -155,14 +155,9 @@ impl Core {
         self: &Arc<Self>,
         change: impl FnOnce(&Catalog) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let _alone = self.records.lock().await;
+        let _records_lock = self.records.lock().await;
         let core = self.clone();
-        let Agents {
-            ready,
-            problems,
-            rows,
-            ..
-        } = task::blocking(move || {
+        let read = task::blocking(move || {
             let catalog = core.catalog()?;
             change(&catalog)?;
             core.read_agents(&catalog)
@@ -170,30 +165,15 @@ impl Core {
         .await?;
 
         let state = &mut *self.state();
-        let before = &state.agents.rows;
-        for id in before.keys().filter(|id| !rows.contains_key(*id)) {
-            let action = json!({ "type": "x-ahpd-agents/removed", "id": id });
-            state
-                .hub
-                .publish(AGENTS, &StateAction::Unknown(action), None);
-        }
-        for (id, row) in rows.iter().filter(|(id, row)| before.get(*id) != Some(row)) {
-            let verb = if before.contains_key(id) {
-                "changed"
-            } else {
-                "added"
-            };
-            let action =
-                json!({ "type": format!("x-ahpd-agents/{verb}"), "id": id, "record": row });
-            state
-                .hub
-                .publish(AGENTS, &StateAction::Unknown(action), None);
-        }
-        (state.agents.ready, state.agents.problems, state.agents.rows) = (ready, problems, rows);
+        publish_changes(&mut state.hub, &state.agents.rows, &read.rows);
+        state.agents.ready = read.ready;
+        state.agents.problems = read.problems;
+        state.agents.rows = read.rows;
         state.agents.publish(&mut state.hub);
         Ok(())
     }
 
+    /// Reads and checks each agent that the host serves. It blocks on the disk.
     fn read_agents(&self, catalog: &Catalog) -> Result<Agents> {
         let given = &self.settings.agents;
         let mut agents = Agents::default();
@@ -205,36 +185,67 @@ impl Core {
         for id in ids {
             let checked = catalog.agent(&id);
             if let Some(written) = written(catalog, &id) {
-                let mut row = fields_of(&written);
-                blank_keys(&mut row);
-                row["id"] = id.as_str().into();
-                if row["name"].is_null() {
-                    row["name"] = checked
-                        .as_ref()
-                        .map_or(&id, |agent| &agent.name)
-                        .as_str()
-                        .into();
-                }
-                row["state"] = json!(State::of(&checked));
-                let alert = |problem: &record::Error| {
-                    json!({
-                        "level": "error",
-                        "message": text::one_line(&with_causes(problem)),
-                    })
-                };
-                row["alerts"] = checked.as_ref().err().map(alert).into_iter().collect();
-                agents.rows.insert(id.clone(), row);
+                agents
+                    .rows
+                    .insert(id.clone(), row_of(&id, &written, &checked));
             }
             match checked {
-                Ok(agent) => drop(agents.ready.insert(id, agent)),
-                Err(problem) => drop(agents.problems.insert(id, Failure::from(problem).report())),
+                Ok(agent) => {
+                    agents.ready.insert(id, agent);
+                }
+                Err(problem) => {
+                    agents.problems.insert(id, Failure::from(problem).report());
+                }
             }
         }
         Ok(agents)
     }
 }
 
-/// `None` if there is no record, and null if it cannot be read.
+/// Tells clients of each record that was removed, changed or added.
+fn publish_changes(
+    hub: &mut Hub,
+    before: &BTreeMap<String, Value>,
+    after: &BTreeMap<String, Value>,
+) {
+    for id in before.keys().filter(|id| !after.contains_key(*id)) {
+        let action = json!({ "type": "x-ahpd-agents/removed", "id": id });
+        hub.publish(AGENTS, &StateAction::Unknown(action), None);
+    }
+    for (id, row) in after {
+        let kind = match before.get(id) {
+            Some(earlier) if earlier == row => continue,
+            Some(_) => "x-ahpd-agents/changed",
+            None => "x-ahpd-agents/added",
+        };
+        let action = json!({ "type": kind, "id": id, "record": row });
+        hub.publish(AGENTS, &StateAction::Unknown(action), None);
+    }
+}
+
+/// Returns a record as its channel shows it: with no keys, and with the result of checking it.
+fn row_of(id: &str, written: &Value, checked: &Result<record::Agent, record::Error>) -> Value {
+    let mut row = fields_of(written);
+    blank_keys(&mut row);
+    row["id"] = id.into();
+    if row["name"].is_null() {
+        row["name"] = match checked {
+            Ok(agent) => agent.name.as_str().into(),
+            Err(_) => id.into(),
+        };
+    }
+    row["state"] = json!(State::of(checked));
+    row["alerts"] = match checked {
+        Ok(_) => json!([]),
+        Err(problem) => {
+            let message = text::one_line(&with_causes(problem));
+            json!([{ "level": "error", "message": message }])
+        }
+    };
+    row
+}
+
+/// Returns a record as it was written: `None` if there is no record, and null if it cannot be read.
 fn written(catalog: &Catalog, id: &str) -> Option<Value> {
     let path = catalog.path_of(id)?;
     let text = match catalog.given.get(id) {
@@ -245,15 +256,18 @@ fn written(catalog: &Catalog, id: &str) -> Option<Value> {
     Some(Format::Json.parse(&text).unwrap_or_default())
 }
 
+/// Returns those fields of a record that clients may see and set.
 fn fields_of(record: &Value) -> Value {
-    let fields = FIELDS.into_iter().filter(|name| !record[name].is_null());
-    fields
-        .map(|name| (name.to_owned(), record[name].clone()))
-        .collect::<Map<_, _>>()
-        .into()
+    let mut fields = Map::new();
+    for name in FIELDS {
+        if !record[name].is_null() {
+            fields.insert(name.to_owned(), record[name].clone());
+        }
+    }
+    fields.into()
 }
 
-/// A record written by hand may hold a key itself.
+/// Empties each field that holds a secret. A record written by hand may hold a key itself.
 fn blank_keys(value: &mut Value) {
     for (name, field) in value.as_object_mut().into_iter().flatten() {
         match field {

@@ -17,16 +17,17 @@ use super::hub::{self, Outbox};
 use crate::base::failure::Failure;
 use crate::base::text;
 
-pub type Answer<T = Value> = Result<T, Fault>;
+pub type RpcResult<T = Value> = Result<T, RpcError>;
 
+/// A JSON-RPC error.
 #[derive(Debug)]
-pub struct Fault {
+pub struct RpcError {
     pub code: i32,
     pub message: String,
     pub data: Option<Value>,
 }
 
-impl Fault {
+impl RpcError {
     pub fn new(code: i32, message: impl AsRef<str>) -> Self {
         Self {
             code,
@@ -40,7 +41,7 @@ impl Fault {
     }
 }
 
-impl From<Failure> for Fault {
+impl From<Failure> for RpcError {
     fn from(failure: Failure) -> Self {
         Self::new(INTERNAL_ERROR, failure.report())
     }
@@ -48,7 +49,7 @@ impl From<Failure> for Fault {
 
 /// A request that is yet to be answered. One that a panic drops is answered with an error.
 pub struct Reply {
-    /// There is none once it is answered.
+    /// The request's id, until it is answered.
     id: Option<Value>,
     pub outbox: Arc<Outbox>,
 }
@@ -61,30 +62,29 @@ impl Reply {
         }
     }
 
-    pub fn send(mut self, answer: Answer) {
+    pub fn send(mut self, answer: RpcResult) {
         match answer {
             Ok(result) => self.send_result(&result),
-            Err(fault) => self.send_fault(fault),
+            Err(error) => self.send_error(error),
         }
     }
 
+    /// Answers with an error.
+    pub fn fail(self, code: i32, message: impl AsRef<str>) {
+        self.send(Err(RpcError::new(code, message)));
+    }
+
+    /// Answers with a result that need not be copied into a `Value` first.
     pub fn send_result(mut self, result: &impl Serialize) {
         self.push("result", result);
     }
 
-    fn send_fault(
-        &mut self,
-        Fault {
-            code,
-            message,
-            data,
-        }: Fault,
-    ) {
-        let mut error = json!({ "code": code, "message": message });
-        if let Some(data) = data {
-            error["data"] = data;
+    fn send_error(&mut self, error: RpcError) {
+        let mut body = json!({ "code": error.code, "message": error.message });
+        if let Some(data) = error.data {
+            body["data"] = data;
         }
-        self.push("error", &error);
+        self.push("error", &body);
     }
 
     fn push(&mut self, field: &str, body: &impl Serialize) {
@@ -98,19 +98,20 @@ impl Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         if self.id.is_some() {
-            let words = "acp-runner has a bug, which ended this request; its stderr says more";
-            self.send_fault(Fault::new(INTERNAL_ERROR, words));
+            let message = "acp-runner has a bug, which ended this request; its stderr says more";
+            self.send_error(RpcError::new(INTERNAL_ERROR, message));
         }
     }
 }
 
-pub fn parse<T: DeserializeOwned>(params: &Value) -> Answer<T> {
-    T::deserialize(params).map_err(|error| Fault::new(INVALID_PARAMS, error.to_string()))
+/// Reads a request's parameters as a type of the protocol's.
+pub fn parse<T: DeserializeOwned>(params: &Value) -> RpcResult<T> {
+    T::deserialize(params).map_err(|error| RpcError::new(INVALID_PARAMS, error.to_string()))
 }
 
-/// A parameter that has to be a string.
-pub fn text<'a>(params: &'a Value, name: &str) -> Answer<&'a str> {
+/// Returns a parameter that has to be a string.
+pub fn text<'a>(params: &'a Value, name: &str) -> RpcResult<&'a str> {
     params[name]
         .as_str()
-        .ok_or_else(|| Fault::new(INVALID_PARAMS, format!("`{name}` is missing")))
+        .ok_or_else(|| RpcError::new(INVALID_PARAMS, format!("`{name}` is missing")))
 }

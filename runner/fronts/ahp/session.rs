@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ahp::reducers::{ReduceOutcome, apply_action_to_session};
 use ahp_types::actions::{ActionOrigin, PartialChatSummary, SessionChatUpdatedAction, StateAction};
-use ahp_types::state::{ChatSummary, SessionLifecycle, SessionState, SessionStatus};
+use ahp_types::state::{SessionLifecycle, SessionState, SessionStatus};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Map, Value, json};
@@ -13,19 +13,22 @@ use serde_json::{Map, Value, json};
 use super::agents::Agents;
 use super::chat::Chat;
 use super::hub::Hub;
-use super::ongoing::{Asked, Tools, Turn};
+use super::ongoing::{OpenQuestion, Tools, Turn};
 use super::translate::{Blob, Replay};
-use super::{Core, State, resources};
+use super::{Core, HostState, resources};
 use crate::config::record::Agent;
 use crate::session::acp::AvailableCommand;
 use crate::session::store::Record;
 use crate::session::{Controls, ControlsUpdate, Session as AgentSession};
 
 pub const UNTITLED: &str = "New session";
-/// VS Code computes the address of a session's first chat, and shows nothing at any other.
+/// How the address of a session's chat begins. VS Code computes the address of a session's first
+/// chat, and shows nothing at any other.
 const CHAT_PREFIX: &str = "ahp-chat://default/";
-const FLAGS: u32 = SessionStatus::IsRead.bits() | SessionStatus::IsArchived.bits();
+/// The bits of a status that clients set, and that the record keeps.
+const CLIENT_FLAGS: u32 = SessionStatus::IsRead.bits() | SessionStatus::IsArchived.bits();
 
+/// A session of this host: what its clients see, and what is under way with its agent.
 pub struct ServedSession {
     pub record: Record,
     pub state: SessionState,
@@ -33,7 +36,7 @@ pub struct ServedSession {
     pub phase: Phase,
     /// The summary as clients were last told it.
     pub summary: Value,
-    /// Whether the summary or the record may have moved.
+    /// Whether the summary or the record may be out of date.
     pub is_stale: bool,
     /// The bytes that it has been sent, which its state cannot much exceed.
     pub size: usize,
@@ -44,9 +47,9 @@ pub struct ServedSession {
     /// The agent's slash commands.
     pub commands: Vec<AvailableCommand>,
     pub turn: Option<Turn>,
-    /// The person gets these as soon as there is a turn to show them in.
+    /// Notices that the person gets as soon as there is a turn to show them in.
     pub notes: Vec<String>,
-    pub asked: Vec<Asked>,
+    pub questions: Vec<OpenQuestion>,
     pub tools: Tools,
     pub locks: Arc<Locks>,
 }
@@ -54,7 +57,7 @@ pub struct ServedSession {
 /// How much of a session its clients can see.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// No client has heard of it, since the agent has yet to open it.
+    /// No client knows of it, since the agent has yet to open it.
     Creating,
     /// Clients have its summary. Its turns are still with the agent.
     Stored,
@@ -77,6 +80,7 @@ pub enum AgentSide {
     },
 }
 
+/// The locks that a session's tasks hold across an `await`.
 #[derive(Default)]
 pub struct Locks {
     /// It is held to open, configure or release the agent's side.
@@ -85,64 +89,54 @@ pub struct Locks {
     pub prompt: tokio::sync::Mutex<()>,
 }
 
-/// A task's way back to its session. It does not lead to a later one at the same address.
+/// A task's reference to its session. It does not lead to a later one at the same address.
 #[derive(Clone)]
-pub struct Handle {
+pub struct SessionHandle {
     pub core: Arc<Core>,
     pub uri: String,
     pub locks: Arc<Locks>,
 }
 
 /// A session, with the state locked.
-pub struct Live<'a> {
-    pub handle: &'a Handle,
+pub struct LockedSession<'a> {
+    pub handle: &'a SessionHandle,
     pub session: &'a mut ServedSession,
     pub hub: &'a mut Hub,
     pub agents: &'a mut Agents,
 }
 
-/// The session that a channel belongs to.
-pub fn uri_behind(channel: &str) -> String {
-    let encoded = channel.strip_prefix(CHAT_PREFIX);
-    let decoded = encoded.and_then(|encoded| BASE64_URL_SAFE_NO_PAD.decode(encoded).ok());
-    decoded
-        .and_then(|bytes| String::from_utf8(bytes).ok())
-        .unwrap_or_else(|| channel.to_owned())
+/// Returns the address of the session that a channel belongs to.
+pub fn uri_of_channel(channel: &str) -> String {
+    if let Some(encoded) = channel.strip_prefix(CHAT_PREFIX)
+        && let Ok(bytes) = BASE64_URL_SAFE_NO_PAD.decode(encoded)
+        && let Ok(uri) = String::from_utf8(bytes)
+    {
+        return uri;
+    }
+    channel.to_owned()
 }
 
 impl ServedSession {
     pub fn new(record: Record) -> Self {
         let resource = format!("{CHAT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(&record.id));
-        let status = SessionStatus::Idle.bits() | record.flags & FLAGS;
-        let title = record.title.clone();
-        let modified_at = record.modified_at.clone();
-        let listed = ChatSummary {
-            resource: resource.clone(),
-            title: title.clone(),
+        let status = SessionStatus::Idle.bits() | (record.flags & CLIENT_FLAGS);
+        let chat = Chat::new(
+            resource,
+            record.title.clone(),
             status,
-            modified_at: modified_at.clone(),
-            activity: None,
-            changes: None,
-            origin: None,
-            movable: None,
-            interactivity: None,
-            working_directories: None,
-        };
+            record.modified_at.clone(),
+        );
+        let folders = record.folders();
+        let folder_uris = folders.iter().map(|folder| resources::uri_of(folder));
         let state = SessionState {
             provider: record.agent.clone(),
-            title: title.clone(),
+            title: record.title.clone(),
             status,
-            working_directories: Some(
-                record
-                    .folders()
-                    .iter()
-                    .map(|it| resources::uri_of(it))
-                    .collect(),
-            ),
+            working_directories: Some(folder_uris.collect()),
             lifecycle: SessionLifecycle::Creating,
             active_clients: Vec::new(),
-            chats: vec![listed],
-            default_chat: Some(resource.clone()),
+            chats: vec![chat.summary()],
+            default_chat: Some(chat.resource.clone()),
             activity: None,
             origin: None,
             project: None,
@@ -158,7 +152,7 @@ impl ServedSession {
         Self {
             record,
             state,
-            chat: Chat::new(resource, title, status, modified_at),
+            chat,
             phase: Phase::Creating,
             summary: Value::Null,
             is_stale: false,
@@ -169,20 +163,21 @@ impl ServedSession {
             commands: Vec::new(),
             turn: None,
             notes: Vec::new(),
-            asked: Vec::new(),
+            questions: Vec::new(),
             tools: Tools::default(),
             locks: Arc::default(),
         }
     }
 
-    /// One that an earlier process or the agent itself has kept.
+    /// Returns a session that an earlier process or the agent itself has kept.
     pub fn stored(record: Record) -> Self {
         let mut session = Self::new(record);
-        (session.phase, session.summary) = (Phase::Stored, session.summarise());
+        session.phase = Phase::Stored;
+        session.summary = session.summarise();
         session
     }
 
-    /// The agent's own session, while a machine has it open.
+    /// Returns the agent's own session, while a machine has it open.
     pub fn acp(&self) -> Option<&Arc<AgentSession>> {
         match &self.side {
             AgentSide::Open { acp, .. } => Some(acp),
@@ -194,21 +189,23 @@ impl ServedSession {
         self.acp().map(|acp| &acp.client.launcher.agent)
     }
 
-    /// Returns the agent's session for the caller to close.
+    /// Marks the agent's side as closed, and returns the agent's session for the caller to close.
     pub fn release(&mut self) -> Option<Arc<AgentSession>> {
         let acp = self.acp().cloned();
         self.side = AgentSide::Closed;
         acp
     }
 
+    /// Returns the summary by which clients list the session.
     pub fn summarise(&self) -> Value {
         let state = &self.state;
         let chat = &self.chat;
+        let status = (chat.status & !CLIENT_FLAGS) | (state.status & CLIENT_FLAGS);
         json!({
             "resource": self.record.id,
             "provider": state.provider,
             "title": state.title,
-            "status": chat.status & !FLAGS | state.status & FLAGS,
+            "status": status,
             "createdAt": self.record.created_at,
             "modifiedAt": chat.modified_at,
             "workingDirectories": state.working_directories,
@@ -217,14 +214,15 @@ impl ServedSession {
         })
     }
 
-    /// The values that the session is to run at.
+    /// Returns the values that the session is to run at.
     pub fn config(&self) -> &Map<String, Value> {
-        self.state
-            .config
-            .as_ref()
-            .map_or(&self.record.config, |config| &config.values)
+        match &self.state.config {
+            Some(config) => &config.values,
+            None => &self.record.config,
+        }
     }
 
+    /// Keeps blobs for clients to read, and counts them in the session's size.
     pub fn keep(&mut self, blobs: Vec<Blob>) {
         for blob in blobs {
             self.size += blob.bytes.len();
@@ -234,9 +232,9 @@ impl ServedSession {
 }
 
 impl Core {
-    pub(super) fn session(self: &Arc<Self>, uri: &str) -> Option<Handle> {
+    pub(super) fn session(self: &Arc<Self>, uri: &str) -> Option<SessionHandle> {
         let locks = self.state().sessions.get(uri)?.locks.clone();
-        Some(Handle {
+        Some(SessionHandle {
             core: self.clone(),
             uri: uri.to_owned(),
             locks,
@@ -246,52 +244,51 @@ impl Core {
     pub(super) fn sessions_where(
         self: &Arc<Self>,
         test: impl Fn(&ServedSession) -> bool,
-    ) -> Vec<Handle> {
+    ) -> Vec<SessionHandle> {
         let mut found = Vec::new();
-        for (uri, session) in self
-            .state()
-            .sessions
-            .iter()
-            .filter(|(_, session)| test(session))
-        {
-            let uri = uri.clone();
-            let locks = session.locks.clone();
-            found.push(Handle {
-                core: self.clone(),
-                uri,
-                locks,
-            });
+        for (uri, session) in &self.state().sessions {
+            if test(session) {
+                found.push(SessionHandle {
+                    core: self.clone(),
+                    uri: uri.clone(),
+                    locks: session.locks.clone(),
+                });
+            }
         }
         found
     }
 }
 
-impl Handle {
-    /// `None` if the session is gone.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Live) -> T) -> Option<T> {
+impl SessionHandle {
+    /// Runs `work` with the state locked, and then reconciles the session. Returns `None` if the
+    /// session is gone.
+    pub fn with<T>(&self, work: impl FnOnce(&mut LockedSession) -> T) -> Option<T> {
         let mut state = self.core.state();
-        let State {
+        let HostState {
             hub,
             agents,
             sessions,
             ..
         } = &mut *state;
-        let session = sessions
-            .get_mut(&self.uri)
-            .filter(|it| Arc::ptr_eq(&it.locks, &self.locks))?;
-        let mut live = Live {
+        let session = sessions.get_mut(&self.uri)?;
+        // A later session at the same address has locks of its own.
+        if !Arc::ptr_eq(&session.locks, &self.locks) {
+            return None;
+        }
+        let mut locked = LockedSession {
             handle: self,
             session,
             hub,
             agents,
         };
-        let outcome = work(&mut live);
-        live.settle();
+        let outcome = work(&mut locked);
+        locked.reconcile();
         Some(outcome)
     }
 }
 
-impl Live<'_> {
+impl LockedSession<'_> {
+    /// Applies an action of the host's own.
     pub fn emit(&mut self, action: &StateAction) {
         self.apply(action, None);
     }
@@ -318,30 +315,14 @@ impl Live<'_> {
     }
 
     /// Brings all that follows from the chat and the state into line with them.
-    fn settle(&mut self) {
+    fn reconcile(&mut self) {
         if !self.session.is_stale {
             return;
         }
-        self.settle_questions();
-        self.settle_tools();
-        self.settle_input_needed();
-        let ServedSession { state, chat, .. } = &*self.session;
-        if state.chats.iter().any(|listed| {
-            (listed.status, &listed.title, &listed.modified_at)
-                != (chat.status, &state.title, &chat.modified_at)
-        }) {
-            let changes = PartialChatSummary {
-                status: Some(chat.status),
-                title: Some(state.title.clone()),
-                modified_at: Some(chat.modified_at.clone()),
-                ..PartialChatSummary::default()
-            };
-            let updated = SessionChatUpdatedAction {
-                chat: chat.resource.clone(),
-                changes,
-            };
-            self.emit(&StateAction::SessionChatUpdated(updated));
-        }
+        self.reconcile_questions();
+        self.reconcile_tools();
+        self.reconcile_input_needed();
+        self.update_chat_summary();
         self.session.is_stale = false;
         if self.session.phase != Phase::Creating {
             self.announce();
@@ -349,13 +330,38 @@ impl Live<'_> {
         }
     }
 
+    /// Updates the session's entry for its chat, if that is out of date.
+    fn update_chat_summary(&mut self) {
+        let ServedSession { state, chat, .. } = &*self.session;
+        let is_current = state.chats.iter().all(|listed| {
+            listed.status == chat.status
+                && listed.title == state.title
+                && listed.modified_at == chat.modified_at
+        });
+        if is_current {
+            return;
+        }
+        let changes = PartialChatSummary {
+            status: Some(chat.status),
+            title: Some(state.title.clone()),
+            modified_at: Some(chat.modified_at.clone()),
+            ..PartialChatSummary::default()
+        };
+        let updated = SessionChatUpdatedAction {
+            chat: chat.resource.clone(),
+            changes,
+        };
+        self.emit(&StateAction::SessionChatUpdated(updated));
+    }
+
+    /// Tells all clients of a new session, or of what has changed in its summary.
     fn announce(&mut self) {
         let summary = self.session.summarise();
         let before = std::mem::replace(&mut self.session.summary, summary.clone());
         if before.is_null() {
             self.hub
                 .announce("root/sessionAdded", json!({ "summary": summary }));
-            return self.handle.core.store.save_session(&self.session.record);
+            return self.save();
         }
         let mut changes = summary.as_object().cloned().unwrap_or_default();
         changes.retain(|name, value| before[name] != *value);
@@ -365,30 +371,28 @@ impl Live<'_> {
         }
     }
 
+    /// Copies what is stored of the state into the record, and saves that if it has changed.
     fn update_record(&mut self) {
-        let session = &mut *self.session;
-        let now = (
-            session.state.title.clone(),
-            session.chat.modified_at.clone(),
-            session.state.status & FLAGS,
-            session.config().clone(),
-        );
-        let record = &mut session.record;
-        if (
-            &record.title,
-            &record.modified_at,
-            record.flags,
-            &record.config,
-        ) != (&now.0, &now.1, now.2, &now.3)
-        {
-            (
-                record.title,
-                record.modified_at,
-                record.flags,
-                record.config,
-            ) = now;
-            self.save();
+        let config = self.session.config().clone();
+        let ServedSession {
+            record,
+            state,
+            chat,
+            ..
+        } = &mut *self.session;
+        let flags = state.status & CLIENT_FLAGS;
+        let is_current = record.title == state.title
+            && record.modified_at == chat.modified_at
+            && record.flags == flags
+            && record.config == config;
+        if is_current {
+            return;
         }
+        record.title.clone_from(&state.title);
+        record.modified_at.clone_from(&chat.modified_at);
+        record.flags = flags;
+        record.config = config;
+        self.save();
     }
 
     pub fn save(&self) {

@@ -19,12 +19,12 @@ use crate::base::{digest, disk, lock};
 use crate::session::Choice;
 use crate::session::store::{self, Front, Record};
 
-const SHORTEST_TOKEN: usize = 32;
+const MIN_TOKEN_CHARS: usize = 32;
 
 /// What an agent's sessions have shown of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Memory {
+pub struct AgentProfile {
     pub version: Version1,
     pub provider: String,
     pub models: Vec<Choice>,
@@ -35,14 +35,15 @@ pub struct Memory {
     pub disposed: BTreeSet<String>,
 }
 
-type Write = Box<dyn FnOnce() -> Result<()> + Send>;
+type PendingWrite = Box<dyn FnOnce() -> Result<()> + Send>;
 
-/// Writes in the background, so that nobody waits for the disk with the state locked.
+/// The host's files. They are written in the background, so that nobody waits for the disk with the
+/// state locked.
 pub struct Store {
     sessions: store::Store,
-    memories: PathBuf,
-    /// The latest for each file.
-    unwritten: Mutex<HashMap<PathBuf, Write>>,
+    profiles: PathBuf,
+    /// The latest write that waits for each file.
+    unwritten: Mutex<HashMap<PathBuf, PendingWrite>>,
     changed: Notify,
 }
 
@@ -50,7 +51,7 @@ impl Store {
     pub fn new(home: &Home) -> Self {
         Self {
             sessions: store::Store::open(home, Front::Ahp),
-            memories: folder_of(home).join("agents"),
+            profiles: folder_of(home).join("agents"),
             unwritten: Mutex::default(),
             changed: Notify::new(),
         }
@@ -60,22 +61,26 @@ impl Store {
         self.sessions
             .agents()
             .flat_map(|agent| self.sessions.list(&agent))
-            .map(|it| it.record)
+            .map(|transcript| transcript.record)
     }
 
-    /// A file that cannot be read is named and left as it is.
-    pub fn memories(&self) -> impl Iterator<Item = Memory> {
-        let files = std::fs::read_dir(&self.memories)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| it.path());
-        files
-            .filter(|path| path.extension().is_some_and(|it| it == "json"))
-            .filter_map(|path| {
-                let read = document::read_or_default(&path).map_err(Failure::from);
-                read.inspect_err(|failure| tracing::warn!("{failure}")).ok()
-            })
+    /// Reads the agents' profiles. A file that cannot be read is named and left as it is.
+    pub fn profiles(&self) -> Vec<AgentProfile> {
+        let Ok(entries) = std::fs::read_dir(&self.profiles) else {
+            return Vec::new();
+        };
+        let mut profiles = Vec::new();
+        for entry in entries.flatten() {
+            let path = entry.path();
+            if path.extension().is_none_or(|ending| ending != "json") {
+                continue;
+            }
+            match document::read_or_default(&path) {
+                Ok(profile) => profiles.push(profile),
+                Err(error) => tracing::warn!("{}", Failure::from(error).report()),
+            }
+        }
+        profiles
     }
 
     pub fn save_session(&self, record: &Record) {
@@ -94,20 +99,21 @@ impl Store {
         });
     }
 
-    pub fn save_memory(&self, memory: &Memory) {
+    pub fn save_profile(&self, profile: &AgentProfile) {
         let path = self
-            .memories
-            .join(format!("{}.json", digest::short([&memory.provider])));
-        let memory = memory.clone();
-        self.put(path.clone(), move || disk::write_json(&path, &memory));
+            .profiles
+            .join(format!("{}.json", digest::short([&profile.provider])));
+        let profile = profile.clone();
+        self.put(path.clone(), move || disk::write_json(&path, &profile));
     }
 
+    /// Queues a write, in place of any that still waits for the same file.
     fn put(&self, path: PathBuf, write: impl FnOnce() -> Result<()> + Send + 'static) {
         lock(&self.unwritten).insert(path, Box::new(write));
         self.changed.notify_one();
     }
 
-    /// Returns when `stopped` is cancelled and all is written.
+    /// Carries out the queued writes. Returns when `stopped` is cancelled and all is written.
     pub async fn write_until(&self, stopped: &CancellationToken) {
         loop {
             let is_last = stopped
@@ -118,7 +124,7 @@ impl Store {
             task::blocking(move || {
                 for write in batch.into_values() {
                     if let Err(failure) = task::caught_now(write).flatten() {
-                        tracing::warn!("{failure}");
+                        tracing::warn!("{}", failure.report());
                     }
                 }
             })
@@ -141,7 +147,8 @@ struct TokenFile {
     token: String,
 }
 
-/// This runner home's token, made at its first use. It lasts, since editors keep it in settings.
+/// Returns this runner home's token, made at its first use. It lasts, since editors keep it in
+/// settings.
 pub fn token(home: &Home) -> Result<Secret> {
     let path = folder_of(home).join("token.json");
     let _lock = lock::block(&path)?;
@@ -150,8 +157,12 @@ pub fn token(home: &Home) -> Result<Secret> {
         Secret::random().expose().clone_into(&mut file.token);
         disk::write_json(&path, &file)?;
     }
-    if file.token.len() < SHORTEST_TOKEN || !file.token.chars().all(|c| c.is_ascii_alphanumeric()) {
-        let problem = format!("`token` must be at least {SHORTEST_TOKEN} letters and digits");
+    let is_alphanumeric = file
+        .token
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric());
+    if file.token.len() < MIN_TOKEN_CHARS || !is_alphanumeric {
+        let problem = format!("`token` must be at least {MIN_TOKEN_CHARS} letters and digits");
         return Err(Failure::new(format!("{}: {problem}", path.display()))
             .with_hint("remove the file to get a new token"));
     }

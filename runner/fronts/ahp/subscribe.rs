@@ -14,9 +14,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::hub::ROOT;
-use super::rpc::{self, Answer, Fault, Reply};
+use super::rpc::{self, Reply, RpcError, RpcResult};
 use super::session::Phase;
-use super::{Core, State, records, resources, session};
+use super::{Core, HostState, records, resources, session};
 
 const VERSIONS: [&str; 3] = ["1.0.0", "0.10.0", "0.9.0"];
 const MAX_SUBSCRIPTIONS: usize = 4096;
@@ -46,55 +46,63 @@ struct WithSnapshots<'a> {
     snapshots: Vec<Snapshot<'a>>,
 }
 
-pub struct Hello {
+/// What an `initialize` request comes to: the agreed version, and the channels to subscribe to.
+pub struct Handshake {
     version: String,
     channels: Vec<String>,
 }
 
-pub fn negotiate(params: &Value) -> Answer<Hello> {
+/// Reads an `initialize` request, and chooses the protocol's version.
+pub fn negotiate(params: &Value) -> RpcResult<Handshake> {
     let params: InitializeParams = rpc::parse(params)?;
     let offered = &params.protocol_versions;
     let best = negotiate_protocol_version(offered)
-        .map_err(|reason| Fault::new(rpc::INVALID_PARAMS, reason))?;
+        .map_err(|reason| RpcError::new(rpc::INVALID_PARAMS, reason))?;
     // The crate does not know 0.10, which is VS Code's name for the wire of 1.0.
-    let between = offered
+    let vs_codes = offered
         .iter()
         .map(String::as_str)
-        .find(|it| it.starts_with("0.10."));
-    let Some(version) = best
-        .filter(|best| best.starts_with("1."))
-        .or(between)
-        .or(best)
-    else {
-        let words = format!("this host speaks versions {} of AHP", VERSIONS.join(", "));
+        .find(|version| version.starts_with("0.10."));
+    let version = match best {
+        Some(best) if best.starts_with("1.") => Some(best),
+        _ => vs_codes.or(best),
+    };
+    let Some(version) = version else {
+        let message = format!("this host speaks versions {} of AHP", VERSIONS.join(", "));
         let data = Some(json!({ "supportedVersions": VERSIONS }));
-        return Err(Fault {
+        return Err(RpcError {
             data,
-            ..Fault::new(rpc::UNSUPPORTED_PROTOCOL_VERSION, words)
+            ..RpcError::new(rpc::UNSUPPORTED_PROTOCOL_VERSION, message)
         });
     };
     let channels = params.initial_subscriptions.clone().unwrap_or_default();
     if channels.len() > MAX_SUBSCRIPTIONS {
-        let words = format!("a handshake may name {MAX_SUBSCRIPTIONS} channels at most");
-        return Err(Fault::new(rpc::INVALID_PARAMS, words));
+        let message = format!("a handshake may name {MAX_SUBSCRIPTIONS} channels at most");
+        return Err(RpcError::new(rpc::INVALID_PARAMS, message));
     }
-    Ok(Hello {
+    Ok(Handshake {
         version: version.to_owned(),
         channels,
     })
 }
 
 impl Core {
-    pub(super) async fn initialize(self: Arc<Self>, client: String, hello: Hello, reply: Reply) {
+    /// Answers `initialize`, with a snapshot of each channel that it names and that can be shown.
+    pub(super) async fn initialize(
+        self: Arc<Self>,
+        client: String,
+        handshake: Handshake,
+        reply: Reply,
+    ) {
         self.refresh_agents().await;
-        for read in join_all(hello.channels.iter().map(|channel| self.read(channel))).await {
-            if let Err(fault) = read {
-                tracing::warn!("{}", fault.message);
+        for read in join_all(handshake.channels.iter().map(|channel| self.read(channel))).await {
+            if let Err(error) = read {
+                tracing::warn!("{}", error.message);
             }
         }
         let mut state = self.state();
         let fields = json!({
-            "protocolVersion": hello.version,
+            "protocolVersion": handshake.version,
             "serverSeq": state.hub.seq,
             "serverInfo": { "name": "acp-runner", "version": env!("CARGO_PKG_VERSION") },
             "defaultDirectory": resources::uri_of(&self.folders[0].spelled),
@@ -102,29 +110,26 @@ impl Core {
         });
         reply.send_result(&WithSnapshots {
             fields,
-            snapshots: state.watch(&client, &hello.channels),
+            snapshots: state.watch(&client, &handshake.channels),
         });
     }
 
-    /// Returns whether the client is back.
+    /// Answers `reconnect` with the actions that the client missed, or else with snapshots. Returns
+    /// whether the client was accepted.
     pub(super) fn reconnect(self: &Arc<Self>, client: &str, params: &Value, reply: Reply) -> bool {
         let mut state = self.state();
-        let params = rpc::parse::<ReconnectParams>(params).and_then(|params| {
-            // On any other code, VS Code tries this again for ever and never starts afresh.
-            let stranger = || Fault::new(rpc::NOT_FOUND, "this host has not met that client");
-            state
-                .hub
-                .knows(client)
-                .then_some(params)
-                .ok_or_else(stranger)
-        });
-        let params = match params {
+        let params = match rpc::parse::<ReconnectParams>(params) {
             Ok(params) => params,
-            Err(fault) => {
-                reply.send(Err(fault));
+            Err(error) => {
+                reply.send(Err(error));
                 return false;
             }
         };
+        if !state.hub.knows(client) {
+            // On any other code, VS Code tries this again for ever and never starts afresh.
+            reply.fail(rpc::NOT_FOUND, "this host has not met that client");
+            return false;
+        }
 
         state.hub.join(client, reply.outbox.clone());
         let (channels, missing): (Vec<_>, Vec<_>) = params
@@ -146,13 +151,17 @@ impl Core {
             reply.send_result(&WithSnapshots { fields, snapshots });
         }
         drop(state);
-        self.dismiss(client, |session| {
-            !params.subscriptions.iter().any(|it| it == session)
+        self.remove_from_sessions(client, |session| {
+            !params
+                .subscriptions
+                .iter()
+                .any(|channel| channel == session)
         });
         true
     }
 
-    /// Gives the reply back if the channel has to be read first.
+    /// Answers `subscribe` with a snapshot. Gives the reply back if the channel has to be read
+    /// first.
     pub(super) fn subscribe_now(
         &self,
         client: &str,
@@ -168,44 +177,46 @@ impl Core {
         Ok(())
     }
 
+    /// Loads a channel's session, and then answers `subscribe`.
     pub(super) async fn subscribe(self: Arc<Self>, client: String, channel: String, reply: Reply) {
-        if let Err(fault) = self.read(&channel).await {
-            return reply.send(Err(fault));
+        if let Err(error) = self.read(&channel).await {
+            return reply.send(Err(error));
         }
         if let Err(reply) = self.subscribe_now(&client, &channel, reply) {
-            reply.send(Err(Fault::no_session(&channel)));
+            reply.send(Err(RpcError::no_session(&channel)));
         }
     }
 
     pub(super) fn unsubscribe(self: &Arc<Self>, client: &str, params: &Value) {
         let channel = params["channel"].as_str().unwrap_or_default();
         self.state().hub.unwatch(client, channel);
-        self.dismiss(client, |session| session == channel);
+        self.remove_from_sessions(client, |session| session == channel);
     }
 
     /// Finds and loads a session that this process has not yet watched.
-    async fn read(self: &Arc<Self>, channel: &str) -> Answer<()> {
+    async fn read(self: &Arc<Self>, channel: &str) -> RpcResult<()> {
         if self.state().can_show(channel) {
             return Ok(());
         }
-        let uri = session::uri_behind(channel);
+        let uri = session::uri_of_channel(channel);
         if self.session(&uri).is_none() {
             self.find(&uri).await?;
         }
-        self.session(&uri)
-            .ok_or_else(|| Fault::no_session(&uri))?
-            .read()
-            .await
+        let session = self
+            .session(&uri)
+            .ok_or_else(|| RpcError::no_session(&uri))?;
+        session.read().await
     }
 }
 
-impl State {
+impl HostState {
+    /// Returns whether a channel has a snapshot, with nothing to load first.
     fn can_show(&self, channel: &str) -> bool {
-        [ROOT, records::AGENTS, records::ENGINES].contains(&channel)
-            || self
-                .sessions
-                .get(&session::uri_behind(channel))
-                .is_some_and(|it| it.phase == Phase::Ready)
+        if [ROOT, records::AGENTS, records::ENGINES].contains(&channel) {
+            return true;
+        }
+        let session = self.sessions.get(&session::uri_of_channel(channel));
+        session.is_some_and(|session| session.phase == Phase::Ready)
     }
 
     /// Subscribes to those of the channels that can be shown, and returns their snapshots.
@@ -228,7 +239,7 @@ impl State {
             ROOT => ChannelState::Other(json!({ "agents": self.agents.shown })),
             records::AGENTS => ChannelState::Other(records::state_of(&self.agents.rows)),
             records::ENGINES => ChannelState::Other(records::engines()),
-            _ => match &self.sessions[&session::uri_behind(channel)] {
+            _ => match &self.sessions[&session::uri_of_channel(channel)] {
                 session if channel == session.chat.resource => ChannelState::Chat(&session.chat),
                 session => ChannelState::Session(&session.state),
             },

@@ -20,19 +20,19 @@ struct Mirrored {
 
 impl Mirrored {
     fn new() -> Self {
-        let mut it = Self {
+        let mut turn = Self {
             translator: Translator::new("turn".into()),
             calls: ToolCalls::default(),
             ours: Chat::blank(),
             theirs: Chat::blank().into_state(),
         };
         let message = json!({ "text": "go", "origin": { "kind": "user" } });
-        it.dispatch(json!({
+        turn.dispatch(json!({
             "type": "chat/turnStarted",
             "startedAt": "2026-01-01T00:00:00Z",
             "message": message,
         }));
-        it
+        turn
     }
 
     fn apply(&mut self, actions: impl IntoIterator<Item = StateAction>) {
@@ -49,9 +49,9 @@ impl Mirrored {
         self.apply([serde_json::from_value(action).unwrap()]);
     }
 
-    fn hear(&mut self, update: &Value) {
+    fn on_event(&mut self, update: &Value) {
         let event = Event::of_update(update, 0, &mut self.calls).unwrap();
-        let actions = self.translator.hear(event, &[]);
+        let actions = self.translator.on_event(event, &[]);
         self.apply(actions);
     }
 
@@ -80,6 +80,7 @@ fn report(id: &str, status: &str) -> Value {
     })
 }
 
+/// Returns the value at `pointer` in each item of a list.
 fn column(list: &Value, pointer: &str) -> Value {
     list.as_array()
         .unwrap()
@@ -90,7 +91,7 @@ fn column(list: &Value, pointer: &str) -> Value {
 
 #[test]
 fn text_joins_until_something_comes_between_and_a_cut_turn_is_an_error() {
-    let mut it = Mirrored::new();
+    let mut mirrored = Mirrored::new();
     for update in [
         chunk("agent_thought", "hm", None),
         chunk("agent_message", "a", None),
@@ -99,9 +100,9 @@ fn text_joins_until_something_comes_between_and_a_cut_turn_is_an_error() {
         chunk("agent_message", "c", None),
         report("call", "completed"),
     ] {
-        it.hear(&update);
+        mirrored.on_event(&update);
     }
-    let turn = it.end(StopReason::MaxTokens);
+    let turn = mirrored.end(StopReason::MaxTokens);
     let parts = &turn["responseParts"];
     assert_eq!(
         column(parts, "/kind"),
@@ -121,39 +122,39 @@ fn text_joins_until_something_comes_between_and_a_cut_turn_is_an_error() {
 fn the_indexed_chat_always_equals_the_protocols_own() {
     for seed in 0..100 {
         let mut random = Rng::with_seed(seed);
-        let mut it = Mirrored::new();
+        let mut mirrored = Mirrored::new();
         let mut asking: Vec<String> = Vec::new();
         for step in 0..25 {
             let id = format!("call-{}", random.u8(..4));
             match random.u8(..8) {
-                0 => it.hear(&chunk("agent_message", "a", random.choice(["m", "n"]))),
+                0 => mirrored.on_event(&chunk("agent_message", "a", random.choice(["m", "n"]))),
                 1 => {
                     let call = ToolCall {
                         id,
                         ..ToolCall::default()
                     };
-                    let (row, actions) = it.translator.ask_permission(&call, &[], false, &[]);
+                    let (row, actions) = mirrored.translator.ask_permission(&call, &[], false, &[]);
                     asking.push(row);
-                    it.apply(actions);
+                    mirrored.apply(actions);
                 }
                 2 if let Some(row) = asking.pop() => {
                     let approved = random.bool();
-                    it.dispatch(json!({
+                    mirrored.dispatch(json!({
                         "type": "chat/toolCallConfirmed",
                         "toolCallId": row,
                         "approved": approved,
                     }));
-                    let actions = it.translator.confirmed(&row, approved);
-                    it.apply(actions);
+                    let actions = mirrored.translator.confirmed(&row, approved);
+                    mirrored.apply(actions);
                 }
                 3 => {
                     let form = json!({ "mode": "form", "message": "Which?" });
-                    let action = it.translator.ask_input(&step.to_string(), &form);
-                    it.apply([action]);
+                    let action = mirrored.translator.ask_input(&step.to_string(), &form);
+                    mirrored.apply([action]);
                 }
                 4 => {
                     let request = random.usize(..=step).to_string();
-                    it.dispatch(json!({
+                    mirrored.dispatch(json!({
                         "type": "chat/inputCompleted",
                         "requestId": request,
                         "response": "cancel",
@@ -161,11 +162,11 @@ fn the_indexed_chat_always_equals_the_protocols_own() {
                 }
                 _ => {
                     let status = random.choice(["pending", "in_progress", "completed", "failed"]);
-                    it.hear(&report(&id, status.unwrap()));
+                    mirrored.on_event(&report(&id, status.unwrap()));
                 }
             }
         }
-        assert_eq!(it.end(StopReason::EndTurn)["state"], "complete");
+        assert_eq!(mirrored.end(StopReason::EndTurn)["state"], "complete");
     }
 }
 
@@ -179,7 +180,7 @@ fn a_replay_gives_turns_the_ids_that_their_clients_gave_them() {
         chunk("agent_message", "second", Some("m2")),
         chunk("user_message", "unanswered", Some("u3")),
     ] {
-        replay.hear(Event::of_update(&update, 0, &mut ToolCalls::default()).unwrap());
+        replay.on_event(Event::of_update(&update, 0, &mut ToolCalls::default()).unwrap());
     }
     let turns = json!(replay.finish().0);
     assert_eq!(column(&turns, "/id"), json!(["old-0", "mine", "old-2"]));

@@ -10,6 +10,7 @@ pub const AVAILABLE_MODES: &str = "availableApprovalModes";
 /// The key of the thinking level in a model's selection.
 pub const THINKING_LEVEL: &str = "thinkingLevel";
 
+/// Returns the name that a control has in the session's config.
 pub fn key(provider: &str, control: &Control) -> String {
     match control.role {
         Role::Model => MODEL.to_owned(),
@@ -18,7 +19,7 @@ pub fn key(provider: &str, control: &Control) -> String {
     }
 }
 
-/// A picker, or a text box if nothing is known to choose from.
+/// Returns the schema of a picker, or of a text box if nothing is known to choose from.
 pub fn picker(title: &str, choices: &[Choice]) -> Value {
     let mut property = json!({ "type": "string", "title": title });
     if !choices.is_empty() {
@@ -28,13 +29,15 @@ pub fn picker(title: &str, choices: &[Choice]) -> Value {
     property
 }
 
+/// Returns the schema of the picker for the agent's modes.
 pub fn approvals(modes: &[Choice]) -> Value {
     let mut property = picker("Approvals", modes);
     property["sessionMutable"] = true.into();
     property
 }
 
-/// The model has no property: clients choose it from their agent's list, turn by turn.
+/// Returns the schema of a session's config. The model has no property: clients choose it from
+/// their agent's list, turn by turn.
 pub fn schema(provider: &str, controls: &Controls) -> Value {
     let mut properties = Map::new();
     for control in controls.iter() {
@@ -58,6 +61,7 @@ pub fn schema(provider: &str, controls: &Controls) -> Value {
     json!({ "type": "object", "properties": properties })
 }
 
+/// Returns the controls' current values, by their keys.
 pub fn values(provider: &str, controls: &Controls) -> Map<String, Value> {
     let mut values: Map<_, _> = controls
         .iter()
@@ -69,7 +73,7 @@ pub fn values(provider: &str, controls: &Controls) -> Map<String, Value> {
     values
 }
 
-/// The control that takes this value under this key, or why there is none.
+/// Returns the control that takes this value under this key, or why there is none.
 pub fn control_for<'a>(
     provider: &str,
     controls: &'a Controls,

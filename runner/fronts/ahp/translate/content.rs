@@ -17,8 +17,8 @@ use crate::session::acp::{
 };
 use crate::session::{Edit, Event, Permission, ToolCall, ToolContent, ToolUpdate, text_of};
 
-/// Changed lines are not counted in a larger file, since that takes quadratic time.
-const MAX_COUNTED: usize = 256 << 10;
+/// The largest edit whose changed lines are counted, since that takes quadratic time.
+const MAX_COUNTED_BYTES: usize = 256 << 10;
 
 /// Bytes that a client fetches with `resourceRead`.
 pub struct Blob {
@@ -37,6 +37,7 @@ impl Blob {
         }
     }
 
+    /// Decodes a block that is not text.
     pub(super) fn of_block(block: &ContentBlock) -> Option<Self> {
         let (data, content_type) = binary(block)?;
         Some(Self::new(BASE64_STANDARD.decode(data).ok()?, content_type))
@@ -53,6 +54,7 @@ impl Blob {
         }
     }
 
+    /// Returns the part of a turn that points to this blob.
     pub(super) fn part(&self) -> ResourceResponsePart {
         let ContentRef {
             uri,
@@ -73,28 +75,31 @@ impl Blob {
 pub fn prepare(event: &Event) {
     if let Event::Tool(ToolUpdate { call, .. }) | Event::Permission(Permission { call, .. }) = event
     {
-        call.edits().for_each(|edit| _ = counted(edit));
+        for edit in call.edits() {
+            diff_if_small(edit);
+        }
     }
 }
 
-fn counted(edit: &Edit) -> Option<&Diff> {
-    (edit.old.as_ref().map_or(0, String::len) + edit.new.len() <= MAX_COUNTED).then(|| edit.diff())
+/// Returns an edit's diff, unless the file is too large. The edit keeps it for later calls.
+fn diff_if_small(edit: &Edit) -> Option<&Diff> {
+    let old_size = edit.old.as_ref().map_or(0, String::len);
+    if old_size + edit.new.len() > MAX_COUNTED_BYTES {
+        return None;
+    }
+    Some(edit.diff())
 }
 
-/// The base64 and the media type of a block that is not text.
+/// Returns the base64 and the media type of a block that is not text.
 fn binary(block: &ContentBlock) -> Option<(&str, &str)> {
     match block {
         ContentBlock::Image(image) => Some((&image.data, &image.mime_type)),
         ContentBlock::Audio(audio) => Some((&audio.data, &audio.mime_type)),
-        ContentBlock::Resource(it)
-            if let EmbeddedResourceResource::BlobResourceContents(file) = &it.resource =>
+        ContentBlock::Resource(embedded)
+            if let EmbeddedResourceResource::BlobResourceContents(file) = &embedded.resource =>
         {
-            Some((
-                &file.blob,
-                file.mime_type
-                    .as_deref()
-                    .unwrap_or("application/octet-stream"),
-            ))
+            let media_type = file.mime_type.as_deref();
+            Some((&file.blob, media_type.unwrap_or("application/octet-stream")))
         }
         _ => None,
     }
@@ -107,6 +112,7 @@ pub(super) fn title_of(call: &ToolCall) -> &str {
         .unwrap_or("Tool")
 }
 
+/// Converts an edit, and adds its two sides to `blobs`.
 pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
     let uri = url::Url::from_file_path(&edit.path).ok()?;
     let mut side = |text: &str| {
@@ -118,7 +124,7 @@ pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
         blobs.push(blob);
         side
     };
-    let diff = counted(edit).map(|diff| FileEditDiffStats {
+    let diff = diff_if_small(edit).map(|diff| FileEditDiffStats {
         added: diff.additions.try_into().ok(),
         removed: diff.deletions.try_into().ok(),
     });
@@ -129,22 +135,22 @@ pub(super) fn edit(edit: &Edit, blobs: &mut Vec<Blob>) -> Option<FileEdit> {
     })
 }
 
-/// A tool call's content as AHP has it.
-pub(super) fn shown(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultContent> {
+/// Returns a tool call's content as AHP has it.
+pub(super) fn tool_content(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultContent> {
     let convert = |item: &ToolContent| match item {
-        ToolContent::Edit(change) => edit(change, blobs).map(
-            |FileEdit {
-                 before,
-                 after,
-                 diff,
-             }| {
-                ToolResultContent::FileEdit(ToolResultFileEditContent {
-                    before,
-                    after,
-                    diff,
-                })
-            },
-        ),
+        ToolContent::Edit(change) => {
+            let FileEdit {
+                before,
+                after,
+                diff,
+            } = edit(change, blobs)?;
+            let content = ToolResultFileEditContent {
+                before,
+                after,
+                diff,
+            };
+            Some(ToolResultContent::FileEdit(content))
+        }
         ToolContent::Block(block) if let Some((data, kind)) = binary(block) => {
             let embedded = ToolResultEmbeddedResourceContent {
                 data: data.into(),
@@ -152,28 +158,35 @@ pub(super) fn shown(call: &ToolCall, blobs: &mut Vec<Blob>) -> Vec<ToolResultCon
             };
             Some(ToolResultContent::EmbeddedResource(embedded))
         }
-        ToolContent::Block(block) => Some(text_of(block))
-            .filter(|text| !text.is_empty())
-            .map(|text| ToolResultContent::Text(ToolResultTextContent { text })),
+        ToolContent::Block(block) => {
+            let text = text_of(block);
+            if text.is_empty() {
+                return None;
+            }
+            Some(ToolResultContent::Text(ToolResultTextContent { text }))
+        }
     };
     call.content.iter().filter_map(convert).collect()
 }
 
-/// The result of a call that the agent reported as over.
+/// Returns the result of a call that the agent reported as over.
 pub(super) fn result_of(call: &ToolCall, blobs: &mut Vec<Blob>) -> ToolCallResult {
-    let mut content = shown(call, blobs);
+    let mut content = tool_content(call, blobs);
     if content.is_empty() && !call.output.is_null() {
-        let text = call
-            .output
-            .as_str()
-            .map_or_else(|| call.output.to_string(), str::to_owned);
+        let text = match call.output.as_str() {
+            Some(text) => text.to_owned(),
+            None => call.output.to_string(),
+        };
         content.push(ToolResultContent::Text(ToolResultTextContent { text }));
     }
-    let said = content.iter().find_map(|item| match item {
-        ToolResultContent::Text(said) => Some(said.text.as_str()),
+    let first_text = content.iter().find_map(|item| match item {
+        ToolResultContent::Text(item) => Some(item.text.as_str()),
         _ => None,
     });
-    let error = (call.status == ToolCallStatus::Failed).then(|| said.unwrap_or("the tool failed"));
+    let error = match call.status {
+        ToolCallStatus::Failed => Some(first_text.unwrap_or("the tool failed")),
+        _ => None,
+    };
     let result = outcome(title_of(call), error);
     ToolCallResult {
         content: Some(content),
@@ -181,43 +194,42 @@ pub(super) fn result_of(call: &ToolCall, blobs: &mut Vec<Blob>) -> ToolCallResul
     }
 }
 
-/// A result with no content, which is a success unless it has an error.
-pub(super) fn outcome(words: &str, error: Option<&str>) -> ToolCallResult {
+/// Returns a result with no content, which is a success unless it has an error.
+pub(super) fn outcome(summary: &str, error: Option<&str>) -> ToolCallResult {
     ToolCallResult {
         success: error.is_none(),
-        past_tense_message: words.into(),
+        past_tense_message: summary.into(),
         error: error.map(|message| json!({ "message": message })),
         content: None,
         structured_content: None,
     }
 }
 
-/// A client's result as MCP's, with everything that it sent.
+/// Returns a client's result as MCP's, with everything that it sent.
 pub fn for_mcp(result: &ToolCallCompletedState) -> Value {
     let text = |text: &str| json!({ "type": "text", "text": text });
     let mut content = Vec::new();
     for (index, entry) in result.content.iter().flatten().enumerate() {
         content.push(match entry {
-            ToolResultContent::Text(said) => text(&said.text),
-            ToolResultContent::EmbeddedResource(it) => {
-                json!(embedded(
-                    &format!("client-result:/{index}"),
-                    &it.data,
-                    &it.content_type
-                ))
+            ToolResultContent::Text(item) => text(&item.text),
+            ToolResultContent::EmbeddedResource(item) => {
+                let uri = format!("client-result:/{index}");
+                json!(embedded(&uri, &item.data, &item.content_type))
             }
-            ToolResultContent::Resource(it) => json!({
-                "type": "resource_link", "uri": it.uri, "name": it.uri, "mimeType": it.content_type,
+            ToolResultContent::Resource(item) => json!({
+                "type": "resource_link",
+                "uri": item.uri,
+                "name": item.uri,
+                "mimeType": item.content_type,
             }),
             other => text(&json!(other).to_string()),
         });
     }
     if let Some(error) = &result.error {
-        content.push(
-            error["message"]
-                .as_str()
-                .map_or_else(|| text(&error.to_string()), text),
-        );
+        content.push(match error["message"].as_str() {
+            Some(message) => text(message),
+            None => text(&error.to_string()),
+        });
     }
     let mut answer = json!({ "content": content, "isError": !result.success });
     // Some agents refuse a null here.
@@ -227,7 +239,7 @@ pub fn for_mcp(result: &ToolCallCompletedState) -> Value {
     answer
 }
 
-/// Base64 as a block, which ACP and MCP spell alike.
+/// Returns base64 as a block, which ACP and MCP spell alike.
 fn embedded(uri: &str, data: &str, content_type: &str) -> ContentBlock {
     let text = || String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok();
     let resource = match content_type.split_once('/') {
@@ -243,8 +255,8 @@ fn embedded(uri: &str, data: &str, content_type: &str) -> ContentBlock {
     ContentBlock::Resource(EmbeddedResource::new(resource))
 }
 
-/// A message as an ACP prompt, and the labels of the attachments that the agent cannot take.
-/// `takes` says whether it has one of ACP's `promptCapabilities`.
+/// Returns a message as an ACP prompt, and the labels of the attachments that the agent cannot
+/// take. `takes` says whether it has one of ACP's `promptCapabilities`.
 pub fn prompt_of(
     message: &Message,
     takes: impl Fn(&str) -> bool,
@@ -254,25 +266,24 @@ pub fn prompt_of(
     let mut left_out = Vec::new();
     for attachment in message.attachments.iter().flatten() {
         match attachment {
-            MessageAttachment::Simple(it) => {
-                blocks.extend(it.model_representation.as_deref().map(text));
-            }
-            MessageAttachment::Resource(it) => {
-                blocks.push(ContentBlock::ResourceLink(ResourceLink::new(
-                    &it.label, &it.uri,
-                )));
-                if let Some(selection) = &it.selection {
-                    let [first, last] = [&selection.range.start, &selection.range.end]
-                        .map(|position| position.line.saturating_add(1));
-                    blocks.push(text(&format!(
-                        "Selected in {}: lines {first}-{last}",
-                        it.label
-                    )));
+            MessageAttachment::Simple(simple) => {
+                if let Some(representation) = &simple.model_representation {
+                    blocks.push(text(representation));
                 }
             }
-            MessageAttachment::EmbeddedResource(it) => {
+            MessageAttachment::Resource(resource) => {
+                let label = &resource.label;
+                let link = ResourceLink::new(label, &resource.uri);
+                blocks.push(ContentBlock::ResourceLink(link));
+                if let Some(selection) = &resource.selection {
+                    let first = selection.range.start.line.saturating_add(1);
+                    let last = selection.range.end.line.saturating_add(1);
+                    blocks.push(text(&format!("Selected in {label}: lines {first}-{last}")));
+                }
+            }
+            MessageAttachment::EmbeddedResource(resource) => {
                 let uri = format!("attachment:/{}", blocks.len());
-                let block = embedded(&uri, &it.data, &it.content_type);
+                let block = embedded(&uri, &resource.data, &resource.content_type);
                 let needs = match block {
                     ContentBlock::Image(_) => "image",
                     ContentBlock::Audio(_) => "audio",
@@ -281,18 +292,17 @@ pub fn prompt_of(
                 if takes(needs) {
                     blocks.push(block);
                 } else if binary(&block).is_none() {
-                    let words = text_of(&block);
-                    blocks.push(text(&format!("{}:\n{words}", it.label)));
+                    let content = text_of(&block);
+                    blocks.push(text(&format!("{}:\n{content}", resource.label)));
                 } else {
-                    left_out.push(it.label.clone());
+                    left_out.push(resource.label.clone());
                 }
             }
-            other => left_out.push(
-                json!(other)["label"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
-            ),
+            other => {
+                let other = json!(other);
+                let label = other["label"].as_str().unwrap_or_default();
+                left_out.push(label.to_owned());
+            }
         }
     }
     (blocks, left_out)

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::session::items;
 
+/// Returns the input request for an `elicitation/create` with these `params`.
 pub(super) fn ask(id: &str, params: &Value) -> ChatInputRequest {
     let schema = &params["requestedSchema"];
     let questions = schema["properties"].as_object().map(|fields| {
@@ -34,14 +35,15 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
+/// Returns the question for one field of a form's schema.
+fn question(name: &str, field: &Value, required_names: &Value) -> ChatInputQuestion {
     let id = name.to_owned();
     let title = text(&field["title"]);
     let default = &field["default"];
     let message = text(&field["description"])
         .or(title.clone())
         .unwrap_or(id.clone());
-    let required = Some(items(needed).any(|it| it == name));
+    let required = Some(items(required_names).any(|required| required == name));
     let choices = options(field, default);
     let allow_freeform_input = None;
     match field["type"].as_str() {
@@ -56,8 +58,9 @@ fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
             })
         }
         Some(kind @ ("number" | "integer")) => {
-            let [min, max, default_value] =
-                [&field["minimum"], &field["maximum"], default].map(Value::as_f64);
+            let min = field["minimum"].as_f64();
+            let max = field["maximum"].as_f64();
+            let default_value = default.as_f64();
             let number = ChatInputNumberQuestion {
                 id,
                 title,
@@ -106,6 +109,7 @@ fn question(name: &str, field: &Value, needed: &Value) -> ChatInputQuestion {
     }
 }
 
+/// Returns the choices that a schema lists. The defaults are marked as recommended.
 fn options(schema: &Value, default: &Value) -> Vec<ChatInputOption> {
     let option = |entry: &Value| {
         let id = entry.as_str().or(entry["const"].as_str())?;
@@ -123,7 +127,7 @@ fn options(schema: &Value, default: &Value) -> Vec<ChatInputOption> {
     entries.filter_map(option).collect()
 }
 
-/// The result of the `elicitation/create` that had these `params`.
+/// Returns the result of the `elicitation/create` that had these `params`.
 pub fn answer(
     params: &Value,
     response: ChatInputResponseKind,
@@ -155,10 +159,11 @@ pub fn answer(
     result
 }
 
-/// AHP has only floats, and an agent that asked for an integer may refuse `3.0`.
+/// Returns a whole number as an integer. AHP has only floats, and an agent that asked for an
+/// integer may refuse `3.0`.
 fn as_number(number: f64) -> Value {
-    number
-        .to_string()
-        .parse::<i64>()
-        .map_or_else(|_| number.into(), Value::from)
+    match number.to_string().parse::<i64>() {
+        Ok(integer) => integer.into(),
+        Err(_) => number.into(),
+    }
 }

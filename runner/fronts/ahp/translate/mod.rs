@@ -20,13 +20,13 @@ use ahp_types::state::{
 pub use content::Blob;
 pub use replay::Replay;
 use serde_json::{Value, json};
-pub use tool::ClientTool;
+pub use tool::{ClientTool, is_name_char};
 
 use crate::config::record::CutTurns;
 use crate::session::acp::{ContentChunk, PlanEntry, StopReason};
 use crate::session::{Event, Stop, text_of};
 
-/// Follows one turn.
+/// What turns the events of one turn into actions.
 #[derive(Default)]
 pub struct Translator {
     pub turn_id: String,
@@ -34,16 +34,17 @@ pub struct Translator {
     pub anchor: Option<String>,
     /// What the actions so far name by address.
     pub blobs: Vec<Blob>,
+    /// How many parts of text there are so far. Their ids count up.
     parts: usize,
     /// The kind and message id of the last part, while more text may join it.
-    open: Option<(Text, Option<String>)>,
-    rows: Vec<tool::Row>,
+    open: Option<(TextKind, Option<String>)>,
+    rows: Vec<tool::ToolRow>,
     /// The index of each row, by its id.
     positions: HashMap<String, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Text {
+enum TextKind {
     Markdown,
     Reasoning,
 }
@@ -56,21 +57,24 @@ impl Translator {
         }
     }
 
-    /// `tools` are those that the session's clients provide.
-    pub fn hear(&mut self, event: Event, tools: &[ClientTool]) -> Vec<StateAction> {
+    /// Returns the actions for an event. `tools` are those that the session's clients provide.
+    pub fn on_event(&mut self, event: Event, tools: &[ClientTool]) -> Vec<StateAction> {
         match event {
-            Event::Notice(words) => vec![self.note(&words)],
+            Event::Notice(message) => vec![self.note(&message)],
             Event::Message(chunk) => {
-                self.anchor = self.anchor.take().or_else(|| message_id(&chunk));
-                self.chunk(Text::Markdown, &chunk)
+                if self.anchor.is_none() {
+                    self.anchor = message_id(&chunk);
+                }
+                self.chunk(TextKind::Markdown, &chunk)
             }
-            Event::Thought(chunk) => self.chunk(Text::Reasoning, &chunk),
+            Event::Thought(chunk) => self.chunk(TextKind::Reasoning, &chunk),
             Event::Tool(update) => self.report(update, tools),
             _ => Vec::new(),
         }
     }
 
-    fn chunk(&mut self, kind: Text, chunk: &ContentChunk) -> Vec<StateAction> {
+    /// Returns the actions that add a chunk to the open part, or to a new one.
+    fn chunk(&mut self, kind: TextKind, chunk: &ContentChunk) -> Vec<StateAction> {
         if let Some(blob) = Blob::of_block(&chunk.content) {
             let part = ResponsePart::ContentRef(blob.part());
             self.blobs.push(blob);
@@ -84,7 +88,9 @@ impl Translator {
         let joins = self.open.as_ref().is_some_and(|(open_kind, open_message)| {
             *open_kind == kind && (message.is_none() || *open_message == message)
         });
-        self.parts += usize::from(!joins);
+        if !joins {
+            self.parts += 1;
+        }
         let turn_id = self.turn_id.clone();
         let part_id = format!("part-{}", self.parts);
         let mut actions = Vec::new();
@@ -92,19 +98,21 @@ impl Translator {
             let id = part_id.clone();
             let content = String::new();
             actions.push(self.part(match kind {
-                Text::Markdown => ResponsePart::Markdown(MarkdownResponsePart { id, content }),
-                Text::Reasoning => ResponsePart::Reasoning(ReasoningResponsePart { id, content }),
+                TextKind::Markdown => ResponsePart::Markdown(MarkdownResponsePart { id, content }),
+                TextKind::Reasoning => {
+                    ResponsePart::Reasoning(ReasoningResponsePart { id, content })
+                }
             }));
             self.open = Some((kind, message));
         }
         actions.push(match kind {
-            Text::Markdown => StateAction::ChatDelta(ChatDeltaAction {
+            TextKind::Markdown => StateAction::ChatDelta(ChatDeltaAction {
                 turn_id,
                 part_id,
                 content,
                 meta: None,
             }),
-            Text::Reasoning => StateAction::ChatReasoning(ChatReasoningAction {
+            TextKind::Reasoning => StateAction::ChatReasoning(ChatReasoningAction {
                 turn_id,
                 part_id,
                 content,
@@ -114,6 +122,7 @@ impl Translator {
         actions
     }
 
+    /// Returns the action that adds a part, after which no text joins an earlier one.
     fn part(&mut self, part: ResponsePart) -> StateAction {
         self.open = None;
         let turn_id = self.turn_id.clone();
@@ -124,15 +133,16 @@ impl Translator {
         })
     }
 
-    /// Words of the host's own.
-    pub fn note(&mut self, words: &str) -> StateAction {
+    /// Returns the action that shows a notice of the host's own.
+    pub fn note(&mut self, message: &str) -> StateAction {
         let note = SystemNotificationResponsePart {
-            content: words.into(),
+            content: message.into(),
             meta: None,
         };
         self.part(ResponsePart::SystemNotification(note))
     }
 
+    /// Returns the action that shows an elicitation.
     pub fn ask_input(&mut self, id: &str, params: &Value) -> StateAction {
         self.open = None;
         StateAction::ChatInputRequested(ChatInputRequestedAction {
@@ -140,22 +150,24 @@ impl Translator {
         })
     }
 
-    /// The actions for the agent's answer to the prompt.
+    /// Returns the actions for the agent's answer to the prompt.
     pub fn end(&self, stop: &Stop, cut_turns: CutTurns, duration: i64) -> Vec<StateAction> {
         let turn_id = self.turn_id.clone();
-        let usage = stop.usage.as_ref().map(|usage| {
+        let mut actions = Vec::new();
+        if let Some(usage) = &stop.usage {
             let usage = UsageInfo {
                 input_tokens: usage.input_tokens,
                 output_tokens: usage.output_tokens,
                 cache_read_tokens: usage.cached_read_tokens,
                 ..UsageInfo::default()
             };
-            StateAction::ChatUsage(ChatUsageAction {
+            actions.push(StateAction::ChatUsage(ChatUsageAction {
                 turn_id: turn_id.clone(),
                 usage,
                 meta: None,
-            })
-        });
+            }));
+        }
+
         let cut = match stop.reason {
             Some(StopReason::MaxTokens) => Some("the agent stopped at its limit of tokens"),
             Some(StopReason::MaxTurnRequests) => {
@@ -165,7 +177,9 @@ impl Translator {
             _ => None,
         };
         let end = match cut {
-            Some(words) if cut_turns == CutTurns::Error => self.fail(&stop.name, words, duration),
+            Some(message) if cut_turns == CutTurns::Error => {
+                self.fail(&stop.name, message, duration)
+            }
             _ if stop.reason == Some(StopReason::Cancelled) => {
                 StateAction::ChatTurnCancelled(ChatTurnCancelledAction {
                     turn_id,
@@ -175,7 +189,8 @@ impl Translator {
             }
             _ => self.complete_turn(duration),
         };
-        usage.into_iter().chain([end]).collect()
+        actions.push(end);
+        actions
     }
 
     pub fn complete_turn(&self, duration: i64) -> StateAction {
@@ -187,6 +202,7 @@ impl Translator {
         })
     }
 
+    /// Returns the action that ends the turn with an error.
     pub fn fail(&self, kind: &str, message: &str, duration: i64) -> StateAction {
         let error = ErrorInfo {
             error_type: kind.into(),
@@ -216,14 +232,14 @@ fn message_id(chunk: &ContentChunk) -> Option<String> {
         .filter(|id| !id.trim().is_empty())
 }
 
-/// The session's plan, as its `_meta` has it.
+/// Returns the session's plan, as its `_meta` has it.
 pub fn plan(entries: &[PlanEntry]) -> Value {
-    let entry = |it: &PlanEntry| {
+    let convert = |entry: &PlanEntry| {
         json!({
-            "text": it.content,
-            "status": it.status,
-            "priority": it.priority,
+            "text": entry.content,
+            "status": entry.status,
+            "priority": entry.priority,
         })
     };
-    entries.iter().map(entry).collect()
+    entries.iter().map(convert).collect()
 }

@@ -30,17 +30,20 @@ pub struct ClientTool {
     pub listed_as: String,
 }
 
-pub struct Row {
+/// A tool call, as a row of the chat.
+pub struct ToolRow {
     call: ToolCall,
     stage: Stage,
+    /// The client's tool that is called, unless the tool is the agent's own.
     owner: Option<ClientTool>,
     /// Whether the row is only a question, and so ends with its answer.
-    is_aside: bool,
+    is_only_question: bool,
 }
 
+/// A call's progress, as clients have been told it.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    Undrawn,
+    Unannounced,
     Started,
     Asking,
     Running,
@@ -48,55 +51,59 @@ enum Stage {
 }
 
 impl Translator {
+    /// Returns the actions that bring a call's row into line with the agent's report.
     pub(super) fn report(&mut self, update: ToolUpdate, tools: &[ClientTool]) -> Vec<StateAction> {
         let index = self.row_for(update.call, tools);
         let mut actions = self.start(index);
-        let Row {
+        let ToolRow {
             call, stage, owner, ..
         } = &self.rows[index];
         // A client runs its tool on seeing it ready, which only the agent's MCP request may cause.
-        let is_ours = owner.is_none();
+        let is_agents_tool = owner.is_none();
         let is_over = call.is_over();
         let has_begun = call.status == ToolCallStatus::InProgress || call.input.is_object();
-        let is_readied = match stage {
-            Stage::Started => is_over || is_ours && has_begun,
-            Stage::Running => is_ours && update.has_new_title_or_input,
+        let becomes_ready = match stage {
+            Stage::Started => is_over || (is_agents_tool && has_begun),
+            Stage::Running => is_agents_tool && update.has_new_title_or_input,
             _ => false,
         };
-        if is_readied {
-            let confirmed = is_ours.then_some(ToolCallConfirmationReason::NotNeeded);
-            actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
-                confirmed,
-                ..self.ready(index)
-            }));
+        if becomes_ready {
+            let mut ready = self.ready(index);
+            if is_agents_tool {
+                ready.confirmed = Some(ToolCallConfirmationReason::NotNeeded);
+            }
+            actions.push(StateAction::ChatToolCallReady(ready));
             self.rows[index].stage = Stage::Running;
         }
 
-        let Row { call, stage, .. } = &self.rows[index];
+        let ToolRow { call, stage, .. } = &self.rows[index];
         if is_over && *stage != Stage::Over {
             let result = content::result_of(call, &mut self.blobs);
             actions.push(self.complete(index, result));
         } else if *stage == Stage::Over {
             self.end_row(index);
-        } else if *stage == Stage::Running && is_ours && (is_readied || update.has_new_content) {
-            let content = content::shown(call, &mut self.blobs);
-            let (turn_id, tool_call_id) = self.ids(index);
-            let changed = ChatToolCallContentChangedAction {
-                turn_id,
-                tool_call_id,
-                meta: None,
-                content,
-            };
-            actions.extend(
-                (!changed.content.is_empty())
-                    .then_some(StateAction::ChatToolCallContentChanged(changed)),
-            );
+        } else if *stage == Stage::Running
+            && is_agents_tool
+            && (becomes_ready || update.has_new_content)
+        {
+            let content = content::tool_content(call, &mut self.blobs);
+            if !content.is_empty() {
+                let (turn_id, tool_call_id) = self.ids(index);
+                let changed = ChatToolCallContentChangedAction {
+                    turn_id,
+                    tool_call_id,
+                    meta: None,
+                    content,
+                };
+                actions.push(StateAction::ChatToolCallContentChanged(changed));
+            }
         }
         actions
     }
 
-    /// Returns the id of the row that asks. `buttons` are the agent's options to show as they are.
-    /// `is_final` marks a question that no report will follow.
+    /// Shows a permission request, and returns the id of the row that asks, with the actions.
+    /// `buttons` are the agent's options to show as they are. `is_final` marks a question that no
+    /// report will follow.
     pub fn ask_permission(
         &mut self,
         call: &ToolCall,
@@ -105,56 +112,42 @@ impl Translator {
         tools: &[ClientTool],
     ) -> (String, Vec<StateAction>) {
         let mut index = self.row_for(call.clone(), tools);
-        let Row { stage, owner, .. } = &self.rows[index];
+        let ToolRow { stage, owner, .. } = &self.rows[index];
         // Approving a client's own row would have it run the tool before the agent has called it.
         if owner.is_some()
             || matches!(stage, Stage::Asking | Stage::Over)
-            || is_final && *stage == Stage::Undrawn
+            || (is_final && *stage == Stage::Unannounced)
         {
             let id = format!("{}-question-{}", call.id, self.rows.len());
             index = self.add(ToolCall { id, ..call.clone() }, None);
-            self.rows[index].is_aside = true;
+            self.rows[index].is_only_question = true;
         }
         let mut actions = self.start(index);
         self.rows[index].stage = Stage::Asking;
 
-        let button = |option: &PermissionOption| ConfirmationOption {
-            id: option.option_id.to_string(),
-            label: option.name.clone(),
-            kind: if Permission::allows(option) {
-                ConfirmationOptionKind::Approve
-            } else {
-                ConfirmationOptionKind::Deny
-            },
-            group: None,
+        let mut ready = self.ready(index);
+        let title = if is_final {
+            title_of(call).to_owned()
+        } else {
+            heading(call)
         };
+        ready.confirmation_title = Some(title.into());
+        ready.invocation_message = question_text(call).into();
+        if !buttons.is_empty() {
+            ready.options = Some(buttons.iter().map(button_for).collect());
+        }
         let items: Vec<_> = call
             .edits()
-            .filter_map(|it| content::edit(it, &mut self.blobs))
+            .filter_map(|edit| content::edit(edit, &mut self.blobs))
             .collect();
-        let mut words = vec![title_of(call).to_owned()];
-        words.extend(call.content.iter().filter_map(|item| match item {
-            ToolContent::Block(block) => Some(text_of(block)).filter(|text| !text.is_empty()),
-            ToolContent::Edit(_) => None,
-        }));
-        actions.push(StateAction::ChatToolCallReady(ChatToolCallReadyAction {
-            confirmation_title: Some(
-                if is_final {
-                    words[0].clone()
-                } else {
-                    heading(call)
-                }
-                .into(),
-            ),
-            invocation_message: words.join("\n\n").into(),
-            options: (!buttons.is_empty()).then(|| buttons.iter().map(button).collect()),
-            edits: (!items.is_empty()).then_some(FileEditCollection { items }),
-            ..self.ready(index)
-        }));
+        if !items.is_empty() {
+            ready.edits = Some(FileEditCollection { items });
+        }
+        actions.push(StateAction::ChatToolCallReady(ready));
         (self.rows[index].call.id.clone(), actions)
     }
 
-    /// Follows a client's `chat/toolCallConfirmed`.
+    /// Notes a client's `chat/toolCallConfirmed`. An allowed row that is only a question ends here.
     pub fn confirmed(&mut self, id: &str, is_approved: bool) -> Vec<StateAction> {
         let Some(&index) = self.positions.get(id) else {
             return Vec::new();
@@ -165,7 +158,7 @@ impl Translator {
         } else {
             Stage::Over
         };
-        if !(is_approved && row.is_aside) {
+        if !(is_approved && row.is_only_question) {
             return Vec::new();
         }
         let result = content::outcome(&format!("Allowed: {}", title_of(&row.call)), None);
@@ -195,16 +188,16 @@ impl Translator {
         )]
     }
 
-    /// The reported call that an MCP request for a client's tool belongs to.
+    /// Returns the id of the reported call that an MCP request for a client's tool belongs to.
     pub fn reported_call(&self, tool: &ClientTool, input: &Value, meta: &Value) -> Option<String> {
         let open = self.rows.iter().filter(|row| {
-            matches!(row.stage, Stage::Undrawn | Stage::Started) && row.owner.as_ref() == Some(tool)
+            matches!(row.stage, Stage::Unannounced | Stage::Started)
+                && row.owner.as_ref() == Some(tool)
         });
-        let likeness = |row: &&Row| {
-            (
-                meta[TOOL_USE_ID] == row.call.id.as_str(),
-                *row.call.input == *input,
-            )
+        let likeness = |row: &&ToolRow| {
+            let has_same_id = meta[TOOL_USE_ID] == row.call.id.as_str();
+            let has_same_input = *row.call.input == *input;
+            (has_same_id, has_same_input)
         };
         // Among equally likely rows, this takes the earliest.
         open.rev()
@@ -219,20 +212,16 @@ impl Translator {
         tool: &ClientTool,
         input: &Value,
     ) -> (String, Vec<StateAction>) {
-        let index = reported
-            .and_then(|id| self.positions.get(id).copied())
-            .unwrap_or_else(|| {
-                let id = format!("unreported-{}", self.rows.len());
-                let title = Some(tool.name.clone());
-                self.add(
-                    ToolCall {
-                        id,
-                        title,
-                        ..ToolCall::default()
-                    },
-                    Some(tool.clone()),
-                )
-            });
+        let index = if let Some(&index) = reported.and_then(|id| self.positions.get(id)) {
+            index
+        } else {
+            let call = ToolCall {
+                id: format!("unreported-{}", self.rows.len()),
+                title: Some(tool.name.clone()),
+                ..ToolCall::default()
+            };
+            self.add(call, Some(tool.clone()))
+        };
         let mut actions = self.start(index);
         self.rows[index].call.input = input.clone().into();
         self.rows[index].stage = Stage::Running;
@@ -244,32 +233,33 @@ impl Translator {
         (self.rows[index].call.id.clone(), actions)
     }
 
-    /// Follows a client's `chat/toolCallComplete`, after which the agent's report adds nothing.
+    /// Notes a client's `chat/toolCallComplete`, after which the agent's report adds nothing.
     pub fn completed(&mut self, id: &str) {
         if let Some(&index) = self.positions.get(id) {
             self.end_row(index);
         }
     }
 
+    /// Returns the action that ends a call with an error, if there is such a call.
     pub fn fail_call(&mut self, id: &str, reason: &str) -> Vec<StateAction> {
-        let index = self.positions.get(id).copied();
-        index
-            .map(|index| self.complete(index, content::outcome(reason, Some(reason))))
-            .into_iter()
-            .collect()
+        let Some(&index) = self.positions.get(id) else {
+            return Vec::new();
+        };
+        vec![self.complete(index, content::outcome(reason, Some(reason)))]
     }
 
     fn add(&mut self, call: ToolCall, owner: Option<ClientTool>) -> usize {
         self.positions.insert(call.id.clone(), self.rows.len());
-        self.rows.push(Row {
+        self.rows.push(ToolRow {
             call,
-            stage: Stage::Undrawn,
+            stage: Stage::Unannounced,
             owner,
-            is_aside: false,
+            is_only_question: false,
         });
         self.rows.len() - 1
     }
 
+    /// Stores a call in its row, which is added if need be, and returns the row's index.
     fn row_for(&mut self, call: ToolCall, tools: &[ClientTool]) -> usize {
         if let Some(&index) = self.positions.get(&call.id) {
             self.rows[index].call = call;
@@ -279,29 +269,24 @@ impl Translator {
         self.add(call, owner)
     }
 
+    /// Returns the ids of the turn and of a row's call.
     fn ids(&self, index: usize) -> (String, String) {
         (self.turn_id.clone(), self.rows[index].call.id.clone())
     }
 
+    /// Returns the action that announces a row, unless it has been announced.
     fn start(&mut self, index: usize) -> Vec<StateAction> {
-        if self.rows[index].stage != Stage::Undrawn {
+        if self.rows[index].stage != Stage::Unannounced {
             return Vec::new();
         }
-        (self.rows[index].stage, self.open) = (Stage::Started, None);
-        let (Row { call, owner, .. }, (turn_id, tool_call_id)) =
-            (&self.rows[index], self.ids(index));
-        let kind = || {
-            json!(call.kind.unwrap_or_default())
-                .as_str()
-                .unwrap_or_default()
-                .to_owned()
-        };
+        self.rows[index].stage = Stage::Started;
+        self.open = None;
+
+        let ToolRow { call, owner, .. } = &self.rows[index];
+        let (turn_id, tool_call_id) = self.ids(index);
         let (tool_name, display_name) = match owner {
             Some(tool) => (tool.name.clone(), tool.name.clone()),
-            None => (
-                call.name.clone().unwrap_or_else(kind),
-                title_of(call).to_owned(),
-            ),
+            None => (name_of(call), title_of(call).to_owned()),
         };
         let contributor = owner.as_ref().map(|tool| {
             ToolCallContributor::Client(ToolCallClientContributor {
@@ -314,25 +299,25 @@ impl Translator {
             tool_name,
             display_name,
             contributor,
-            meta: owner.is_none().then(|| meta(call)),
+            meta: self.rows[index].meta(),
             intention: None,
         })]
     }
 
+    /// Returns the action that shows a row's input, with no question and no confirmation.
     fn ready(&self, index: usize) -> ChatToolCallReadyAction {
-        let (Row { call, owner, .. }, (turn_id, tool_call_id)) =
-            (&self.rows[index], self.ids(index));
+        let call = &self.rows[index].call;
+        let (turn_id, tool_call_id) = self.ids(index);
         let input = match &*call.input {
             // The title is then all that says which command it is.
-            Value::Null => {
-                (call.kind == Some(ToolKind::Execute)).then(|| title_of(call).to_owned())
-            }
+            Value::Null if call.kind == Some(ToolKind::Execute) => Some(title_of(call).to_owned()),
+            Value::Null => None,
             input => Some(input.to_string()),
         };
         ChatToolCallReadyAction {
             turn_id,
             tool_call_id,
-            meta: owner.is_none().then(|| meta(call)),
+            meta: self.rows[index].meta(),
             invocation_message: title_of(call).into(),
             tool_input: input.map(ToolInput::Inline),
             contributor: None,
@@ -346,9 +331,11 @@ impl Translator {
         }
     }
 
+    /// Marks a row as over, and keeps only a summary of its call.
     fn end_row(&mut self, index: usize) {
         let row = &mut self.rows[index];
-        (row.stage, row.call) = (Stage::Over, row.call.summary());
+        row.stage = Stage::Over;
+        row.call = row.call.summary();
     }
 
     fn complete(&mut self, index: usize, result: ToolCallResult) -> StateAction {
@@ -368,25 +355,65 @@ fn path_of(call: &ToolCall) -> Option<&str> {
     call.path.as_ref()?.to_str()
 }
 
-/// `toolKind` picks VS Code's way of drawing the row.
-fn meta(call: &ToolCall) -> JsonObject {
-    let drawn_as = match call.kind {
-        Some(ToolKind::Execute) => Some("terminal"),
-        Some(ToolKind::Read) => Some("read"),
-        Some(ToolKind::Search) => Some("search"),
-        _ => None,
-    };
-    let acp = (
-        "acp".to_owned(),
-        json!({ "kind": call.kind, "path": path_of(call) }),
-    );
-    [acp]
-        .into_iter()
-        .chain(drawn_as.map(|kind| ("toolKind".to_owned(), kind.into())))
-        .collect()
+/// Returns the call's own name, or else that of its kind.
+fn name_of(call: &ToolCall) -> String {
+    if let Some(name) = &call.name {
+        return name.clone();
+    }
+    let kind = json!(call.kind.unwrap_or_default());
+    kind.as_str().unwrap_or_default().to_owned()
 }
 
-/// What a call asks to do.
+impl ToolRow {
+    /// Returns the `_meta` of an agent's own tool. `toolKind` picks VS Code's way of drawing it.
+    fn meta(&self) -> Option<JsonObject> {
+        if self.owner.is_some() {
+            return None;
+        }
+        let call = &self.call;
+        let mut meta = JsonObject::new();
+        let acp = json!({ "kind": call.kind, "path": path_of(call) });
+        meta.insert("acp".to_owned(), acp);
+        let drawn_as = match call.kind {
+            Some(ToolKind::Execute) => "terminal",
+            Some(ToolKind::Read) => "read",
+            Some(ToolKind::Search) => "search",
+            _ => return Some(meta),
+        };
+        meta.insert("toolKind".to_owned(), drawn_as.into());
+        Some(meta)
+    }
+}
+
+fn button_for(option: &PermissionOption) -> ConfirmationOption {
+    let kind = if Permission::allows(option) {
+        ConfirmationOptionKind::Approve
+    } else {
+        ConfirmationOptionKind::Deny
+    };
+    ConfirmationOption {
+        id: option.option_id.to_string(),
+        label: option.name.clone(),
+        kind,
+        group: None,
+    }
+}
+
+/// Returns a call's title and each of its texts, as paragraphs.
+fn question_text(call: &ToolCall) -> String {
+    let mut paragraphs = vec![title_of(call).to_owned()];
+    for item in call.content.iter() {
+        if let ToolContent::Block(block) = item {
+            let text = text_of(block);
+            if !text.is_empty() {
+                paragraphs.push(text);
+            }
+        }
+    }
+    paragraphs.join("\n\n")
+}
+
+/// Returns what a call asks to do.
 fn heading(call: &ToolCall) -> String {
     let (verb, object) = match call.kind.unwrap_or_default() {
         ToolKind::Read => ("Read", "a file"),
@@ -405,7 +432,8 @@ fn heading(call: &ToolCall) -> String {
     }
 }
 
-/// The client's tool that a report names. Each agent spells it its own way, and in its own field.
+/// Returns the client's tool that a report names. Each agent spells it its own way, and in its own
+/// field.
 fn owner(call: &ToolCall, tools: &[ClientTool]) -> Option<ClientTool> {
     let mut texts = Vec::new();
     if let Some(name) = call.name.as_deref() {
@@ -414,27 +442,34 @@ fn owner(call: &ToolCall, tools: &[ClientTool]) -> Option<ClientTool> {
         gather_strings(&call.meta, &mut texts);
         texts.extend(call.title.as_deref());
     }
-    let is_break = |c: char| !(c.is_ascii_alphanumeric() || "_-".contains(c));
-    texts
+    let mut names = texts
         .into_iter()
-        .flat_map(|text| text.split(is_break))
-        .find_map(|word| {
-            let named = tools.iter().find(|tool| {
-                let front = word.strip_suffix(&tool.listed_as);
-                front.is_some_and(|it| {
-                    it.is_empty() || it.trim_end_matches(['_', '-']).ends_with("host")
-                })
-            });
-            named.cloned()
-        })
+        .flat_map(|text| text.split(|letter| !is_name_char(letter)));
+    let named = names.find_map(|name| tools.iter().find(|tool| is_name_of(name, tool)));
+    named.cloned()
+}
+
+/// Returns whether `name` is the tool's listed name, alone or after the server's (`mcp__host__`).
+fn is_name_of(name: &str, tool: &ClientTool) -> bool {
+    let Some(prefix) = name.strip_suffix(&tool.listed_as) else {
+        return false;
+    };
+    prefix.is_empty() || prefix.trim_end_matches(['_', '-']).ends_with("host")
+}
+
+/// Returns whether models accept this character in a tool's name.
+pub fn is_name_char(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "_-".contains(letter)
 }
 
 fn gather_strings<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     match value {
         Value::String(text) => found.push(text),
-        Value::Object(fields) => fields
-            .values()
-            .for_each(|field| gather_strings(field, found)),
+        Value::Object(fields) => {
+            for field in fields.values() {
+                gather_strings(field, found);
+            }
+        }
         _ => {}
     }
 }
