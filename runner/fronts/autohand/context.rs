@@ -1,25 +1,31 @@
-//! A transcript in words, for an agent that does not know it.
+//! A transcript as text, for an agent that does not know it.
 
 use crate::session::store::{Message, Transcript};
 
 /// The agent is given the latest messages that fit in this.
-const MAX_CONTEXT: usize = 1 << 20;
+const MAX_CONTEXT_BYTES: usize = 1 << 20;
 
+/// Returns the text that tells an agent of the earlier messages, unless it knows them already or
+/// there are none.
 pub fn of(transcript: &Transcript) -> Option<String> {
-    let mut room = MAX_CONTEXT;
-    let latest = transcript
-        .messages
-        .iter()
-        .rev()
-        .map_while(|Message { role, content }| {
-            let kept = &content[content.ceil_char_boundary(content.len().saturating_sub(room))..];
-            (room > 0).then(|| {
-                room = room.saturating_sub(content.len());
-                format!("<{role}>\n{kept}\n</{role}>\n")
-            })
-        });
-    let earlier: String = latest.collect::<Vec<_>>().into_iter().rev().collect();
-    (transcript.record.agent_session.is_none() && !earlier.is_empty()).then(|| {
-        format!("This conversation began earlier. It went:\n\n{earlier}\nThe user now says:\n")
-    })
+    if transcript.record.agent_session.is_some() || transcript.messages.is_empty() {
+        return None;
+    }
+
+    let mut room = MAX_CONTEXT_BYTES;
+    let mut latest = Vec::new();
+    for Message { role, content } in transcript.messages.iter().rev() {
+        if room == 0 {
+            break;
+        }
+        let start = content.ceil_char_boundary(content.len().saturating_sub(room));
+        latest.push(format!("<{role}>\n{}\n</{role}>\n", &content[start..]));
+        room = room.saturating_sub(content.len());
+    }
+    latest.reverse();
+
+    let earlier = latest.concat();
+    Some(format!(
+        "This conversation began earlier. It went:\n\n{earlier}\nThe user now says:\n"
+    ))
 }

@@ -9,37 +9,44 @@ use crate::session::acp::{ContentBlock, ToolCallStatus, ToolKind};
 use crate::session::{self, ToolCall, ToolUpdate};
 
 /// The transcript keeps this much of one answer. The client is sent all of it.
-const MAX_KEPT: usize = 4 << 20;
+const MAX_KEPT_BYTES: usize = 4 << 20;
 const MAX_OPEN_CALLS: usize = 1024;
 
+/// An event of the wire: its name and its data.
 pub type Event = (&'static str, Value);
 
+/// What turns the session's events of one turn into the wire's.
 #[derive(Default)]
-pub struct Follower {
+pub struct Translator {
     folder: PathBuf,
-    pub said: String,
+    /// The agent's answer so far.
+    pub answer: String,
     /// Each open tool call, as its events describe it.
     calls: HashMap<String, Value>,
 }
 
-impl Follower {
+impl Translator {
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
-            said: String::new(),
+            answer: String::new(),
             calls: HashMap::new(),
         }
     }
 
-    pub fn hear(&mut self, event: session::Event) -> Vec<Event> {
+    /// Returns the wire's events for one of the session's.
+    pub fn on_event(&mut self, event: session::Event) -> Vec<Event> {
         match event {
-            session::Event::Notice(words) => vec![("notice", json!({ "message": words }))],
-            session::Event::Message(ref chunk) if let ContentBlock::Text(said) = &chunk.content => {
-                self.said
-                    .extend((self.said.len() < MAX_KEPT).then_some(said.text.as_str()));
-                vec![("messageDelta", json!({ "content": said.text }))]
+            session::Event::Notice(message) => vec![("notice", json!({ "message": message }))],
+            session::Event::Message(ref chunk)
+                if let ContentBlock::Text(block) = &chunk.content =>
+            {
+                if self.answer.len() < MAX_KEPT_BYTES {
+                    self.answer.push_str(&block.text);
+                }
+                vec![("messageDelta", json!({ "content": block.text }))]
             }
-            session::Event::Tool(update) if !update.call.is_ours() => self.tool(&update),
+            session::Event::Tool(update) if !update.call.is_ours() => self.on_tool_update(&update),
             session::Event::Extension { method, params } => {
                 match method.strip_prefix("autohand.hook.") {
                     // The wire has its own of these two.
@@ -51,31 +58,36 @@ impl Follower {
         }
     }
 
+    /// Returns the fields by which the wire's events describe a tool call.
     pub fn describe(&self, call: &ToolCall) -> Value {
         // A call keeps the name that it started with.
-        let name = self
-            .calls
-            .get(&call.id)
-            .map_or_else(|| tool_name(call), |it| it["tool"].clone());
-        let named = ["path", "file_path"]
-            .into_iter()
-            .find_map(|name| call.input[name].as_str());
+        let name = match self.calls.get(&call.id) {
+            Some(about) => about["tool"].clone(),
+            None => tool_name(call),
+        };
+        let named = call.input["path"]
+            .as_str()
+            .or(call.input["file_path"].as_str());
         let edited = call.edits().next().map(|edit| edit.path.as_path());
         let path = call.path.as_deref().or(edited).or(named.map(Path::new));
         let path = path.map(|path| path.strip_prefix(&self.folder).unwrap_or(path));
+
         let mut about = json!({ "tool": name, "toolCallId": call.id });
         let facts = [
             ("title", call.title.as_deref()),
             ("command", call.input["command"].as_str()),
             ("path", path.and_then(Path::to_str)),
         ];
-        for (name, value) in facts.into_iter().filter(|(_, value)| value.is_some()) {
-            about[name] = value.into();
+        for (name, value) in facts {
+            if let Some(value) = value {
+                about[name] = value.into();
+            }
         }
         about
     }
 
-    fn tool(&mut self, update: &ToolUpdate) -> Vec<Event> {
+    /// Returns the events for a call that starts or ends with this update.
+    fn on_tool_update(&mut self, update: &ToolUpdate) -> Vec<Event> {
         let call = &update.call;
         let mut events = Vec::new();
         let about = self.describe(call);
@@ -85,14 +97,12 @@ impl Follower {
             if is_stale || call.title.is_none() || self.calls.len() >= MAX_OPEN_CALLS {
                 return events;
             }
-            events.extend([
-                hook("PreToolExecution", &about),
-                ("toolStart", about.clone()),
-            ]);
+            events.push(hook("PreToolExecution", &about));
+            events.push(("toolStart", about.clone()));
         }
         if call.is_over() {
             self.calls.remove(&call.id);
-            events.extend(ending(about, call.status == ToolCallStatus::Completed));
+            events.extend(end_events(about, call.status == ToolCallStatus::Completed));
         } else {
             self.calls.insert(call.id.clone(), about);
         }
@@ -103,12 +113,12 @@ impl Follower {
     pub fn finish(&mut self) -> Vec<Event> {
         self.calls
             .drain()
-            .flat_map(|(_, about)| ending(about, false))
+            .flat_map(|(_, about)| end_events(about, false))
             .collect()
     }
 }
 
-/// The page's names, where ACP's kind has one.
+/// Returns the name that Autohand's page has for a call's kind, or else ACP's.
 fn tool_name(call: &ToolCall) -> Value {
     match call.kind.unwrap_or_default() {
         ToolKind::Execute => "bash".into(),
@@ -125,7 +135,7 @@ fn tool_name(call: &ToolCall) -> Value {
     }
 }
 
-fn ending(mut about: Value, has_succeeded: bool) -> [Event; 2] {
+fn end_events(mut about: Value, has_succeeded: bool) -> [Event; 2] {
     about["success"] = has_succeeded.into();
     [
         ("toolEnd", about.clone()),
@@ -133,6 +143,7 @@ fn ending(mut about: Value, has_succeeded: bool) -> [Event; 2] {
     ]
 }
 
+/// Returns a hook's notification, with the fields of `about` if that is an object.
 fn hook(name: &str, about: &Value) -> Event {
     let mut data = if about.is_object() {
         about.clone()

@@ -6,31 +6,33 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Wire;
-use super::fault::{Code, Fault};
+use super::error::{ErrorCode, WireError};
 use super::session::WireSession;
 use crate::base::{digest, secret};
 use crate::machine::Mode;
 use crate::session::store::{self, Front, Record, Transcript};
 
-type Answer<T = Value> = Result<T, Fault>;
+type WireResult<T = Value> = Result<T, WireError>;
 
-/// Each holds a lock file open, and may hold a machine.
+/// How many sessions one process may open. Each holds a lock file open, and may hold a machine.
 const MAX_SESSIONS: usize = 128;
 
-fn field<T: DeserializeOwned>(params: &Value, name: &str) -> Answer<T> {
+/// Reads the parameter `name`.
+fn field<T: DeserializeOwned>(params: &Value, name: &str) -> WireResult<T> {
     T::deserialize(&params[name]).map_err(|error| match params[name] {
-        Value::Null => Fault::invalid(format!("`{name}` is missing")),
-        _ => Fault::invalid(format!("`{name}`: {error}")),
+        Value::Null => WireError::invalid(format!("`{name}` is missing")),
+        _ => WireError::invalid(format!("`{name}`: {error}")),
     })
 }
 
-fn mode_in(params: &Value) -> Answer<Mode> {
-    let words = "`mode` must be restricted, dry-run, unrestricted or full-access";
-    field(params, "mode").map_err(|_| Fault::new(Code::InvalidMode, words))
+fn mode_in(params: &Value) -> WireResult<Mode> {
+    let message = "`mode` must be restricted, dry-run, unrestricted or full-access";
+    field(params, "mode").map_err(|_| WireError::new(ErrorCode::InvalidMode, message))
 }
 
 impl Wire {
-    pub(super) async fn answer(&mut self, method: &str, params: &Value) -> Answer {
+    /// Returns a request's result, which is null for a prompt.
+    pub(super) async fn answer(&mut self, method: &str, params: &Value) -> WireResult {
         match method {
             "initialize" => {
                 self.is_initialized = true;
@@ -39,54 +41,58 @@ impl Wire {
                     "capabilities": { "sessions": true, "modelSwitching": true, "hooks": true },
                 }))
             }
-            _ if !self.is_initialized => Err(Fault::new(
-                Code::NotInitialized,
-                "`initialize` must come first",
-            )),
+            _ if !self.is_initialized => {
+                let message = "`initialize` must come first";
+                Err(WireError::new(ErrorCode::NotInitialized, message))
+            }
             "authenticate" => self.authenticate(params),
-            _ if !self.is_authenticated => Err(Fault::new(
-                Code::AuthFailed,
-                "`authenticate` must come first",
-            )),
-            "newSession" => {
-                let about = self.add(self.blank(params)?, None).await?.record;
-                Ok(json!({ "sessionId": about.id, "model": about.model, "mode": about.mode }))
+            _ if !self.is_authenticated => {
+                let message = "`authenticate` must come first";
+                Err(WireError::new(ErrorCode::AuthFailed, message))
             }
+            "newSession" => self.create(params).await,
             "listSessions" => Ok(json!({ "sessions": self.list() })),
-            "resumeSession" => {
-                let id = self.open(params, "sessionId")?;
-                let session = self.sessions.get_mut(&id).expect("it was just opened");
-                session.attach(&self.common, None).await?;
-                let count = session.transcript().messages.len();
-                self.latest = Some(id.clone());
-                Ok(json!({ "sessionId": id, "restored": true, "messageCount": count }))
-            }
+            "resumeSession" => self.resume(params).await,
             "forkSession" => self.fork(params).await,
-            "loadSession" => {
-                let messages = store::messages_in(&field::<PathBuf>(params, "path")?);
-                let messages = messages
-                    .map_err(|failure| Fault::new(Code::SessionNotFound, failure.report()))?;
-                let loaded = self
-                    .add(
-                        Transcript {
-                            messages,
-                            ..self.blank(params)?
-                        },
-                        None,
-                    )
-                    .await?;
-                Ok(json!({ "sessionId": loaded.record.id, "messageCount": loaded.messages.len() }))
-            }
+            "loadSession" => self.load(params).await,
             "prompt"
             | "cancel"
             | "setSessionMode"
             | "unstable_setSessionModel"
-            | "respondPermission" => self.in_session(method, params).await,
-            _ => Err(Fault::invalid(format!("there is no method `{method}`"))),
+            | "respondPermission" => self.answer_in_session(method, params).await,
+            _ => Err(WireError::invalid(format!("there is no method `{method}`"))),
         }
     }
 
-    fn authenticate(&mut self, params: &Value) -> Answer {
+    /// Answers `newSession`.
+    async fn create(&mut self, params: &Value) -> WireResult {
+        let transcript = self.new_transcript(params)?;
+        let record = self.add(transcript, None).await?.record;
+        Ok(json!({ "sessionId": record.id, "model": record.model, "mode": record.mode }))
+    }
+
+    /// Answers `resumeSession`.
+    async fn resume(&mut self, params: &Value) -> WireResult {
+        let id = self.open(params, "sessionId")?;
+        let session = self.sessions.get_mut(&id).expect("it was just opened");
+        session.attach(&self.services, None).await?;
+        let count = session.transcript().messages.len();
+        self.latest = Some(id.clone());
+        Ok(json!({ "sessionId": id, "restored": true, "messageCount": count }))
+    }
+
+    /// Answers `loadSession`, with a new session that has the messages of a file.
+    async fn load(&mut self, params: &Value) -> WireResult {
+        let path: PathBuf = field(params, "path")?;
+        let messages = store::messages_in(&path)
+            .map_err(|failure| WireError::new(ErrorCode::SessionNotFound, failure.report()))?;
+        let mut transcript = self.new_transcript(params)?;
+        transcript.messages = messages;
+        let loaded = self.add(transcript, None).await?;
+        Ok(json!({ "sessionId": loaded.record.id, "messageCount": loaded.messages.len() }))
+    }
+
+    fn authenticate(&mut self, params: &Value) -> WireResult {
         // Digests are compared, so that the timing gives nothing away.
         let given = digest::sha256(params["token"].as_str().unwrap_or_default().as_bytes());
         self.is_authenticated = self
@@ -94,7 +100,10 @@ impl Wire {
             .as_ref()
             .is_none_or(|token| digest::sha256(token.expose().as_bytes()) == given);
         if !self.is_authenticated {
-            return Err(Fault::new(Code::AuthFailed, "Invalid or expired token"));
+            return Err(WireError::new(
+                ErrorCode::AuthFailed,
+                "Invalid or expired token",
+            ));
         }
         Ok(json!({
             "authenticated": true,
@@ -102,7 +111,8 @@ impl Wire {
         }))
     }
 
-    async fn in_session(&mut self, method: &str, params: &Value) -> Answer {
+    /// Answers a request about one session: the one whose question it answers, or the one it names.
+    async fn answer_in_session(&mut self, method: &str, params: &Value) -> WireResult {
         let asker = self
             .sessions
             .iter()
@@ -111,24 +121,20 @@ impl Wire {
             Some((id, _)) => id.clone(),
             None => self.open(params, "sessionId")?,
         };
-        let common = &self.common;
+        let services = &self.services;
         let session = self.sessions.get_mut(&id).expect("it was just opened");
         match method {
             "prompt" => {
                 let mentions: Option<Vec<PathBuf>> = field(params, "mentions")?;
-                session
-                    .prompt(
-                        common,
-                        field(params, "message")?,
-                        &mentions.unwrap_or_default(),
-                    )
-                    .await?;
+                let mentions = mentions.unwrap_or_default();
+                let message = field(params, "message")?;
+                session.prompt(services, message, &mentions).await?;
                 Ok(Value::Null)
             }
             "cancel" => Ok(json!({ "sessionId": id, "cancelled": session.cancel().await })),
             "setSessionMode" => {
                 let mode = mode_in(params)?;
-                session.set_mode(common, mode).await?;
+                session.set_mode(services, mode).await?;
                 Ok(json!({ "sessionId": id, "mode": mode }))
             }
             "respondPermission" => {
@@ -137,43 +143,43 @@ impl Wire {
             }
             _ => {
                 let model: String = field(params, "model")?;
-                let previous = session.set_model(common, &model).await?;
+                let previous = session.set_model(services, &model).await?;
                 Ok(json!({ "previousModel": previous, "currentModel": model }))
             }
         }
     }
 
-    fn blank(&self, params: &Value) -> Answer<Transcript> {
-        let usual = &self.common.settings.usual;
-        let folder = usual
-            .scope
-            .default_folder()?
-            .join(field::<Option<PathBuf>>(params, "workingDirectory")?.unwrap_or_default());
+    /// Returns an empty transcript with the folder, mode and model that a request asks for.
+    fn new_transcript(&self, params: &Value) -> WireResult<Transcript> {
+        let usual = &self.services.settings.usual;
+        let default_folder = usual.scope.default_folder()?;
+        let named: Option<PathBuf> = field(params, "workingDirectory")?;
+        let folder = default_folder.join(named.unwrap_or_default());
         let folders = usual
             .folders(Some(&folder), &[])
-            .map_err(|failure| Fault::invalid(failure.report()))?;
+            .map_err(|failure| WireError::invalid(failure.report()))?;
         let mode = if params["mode"].is_null() {
             usual.options.mode
         } else {
             mode_in(params)?
         };
-        Ok(self.transcript(folders.cwd().into(), mode, field(params, "model")?))
+        Ok(self.empty_transcript(folders.cwd().into(), mode, field(params, "model")?))
     }
 
-    fn transcript(&self, folder: String, mode: Mode, model: Option<String>) -> Transcript {
-        let agent = &self.common.settings.usual.agent.id;
+    fn empty_transcript(&self, folder: String, mode: Mode, model: Option<String>) -> Transcript {
+        let agent = &self.services.settings.usual.agent.id;
         let id = format!("sess_{}", secret::random_hex::<8>());
-        Record {
+        let record = Record {
             mode,
             model,
             ..Record::new(Front::Autohand, agent, id, vec![folder])
-        }
-        .into()
+        };
+        record.into()
     }
 
-    /// The agent's stored sessions, the newest first.
+    /// Returns the agent's stored sessions, the newest first.
     fn list(&self) -> Vec<Value> {
-        let store = &self.common.store;
+        let store = &self.services.store;
         let describe = |Transcript { record, messages }| {
             json!({
                 "id": record.id,
@@ -186,54 +192,52 @@ impl Wire {
             })
         };
         let mut listed: Vec<_> = store
-            .list(&self.common.settings.usual.agent.id)
+            .list(&self.services.settings.usual.agent.id)
             .map(describe)
             .collect();
-        listed.sort_by(|a, b| b["createdAt"].as_str().cmp(&a["createdAt"].as_str()));
+        listed.sort_by(|left, right| right["createdAt"].as_str().cmp(&left["createdAt"].as_str()));
         listed
     }
 
     /// Opens a new session, which is stored only once the agent has it.
-    async fn add(&mut self, transcript: Transcript, forks: Option<&str>) -> Answer<Transcript> {
-        let mut session = self.hold(transcript)?;
-        session.attach(&self.common, forks).await?;
+    async fn add(&mut self, transcript: Transcript, forks: Option<&str>) -> WireResult<Transcript> {
+        let mut session = self.lock_session(transcript)?;
+        session.attach(&self.services, forks).await?;
         let transcript = session.transcript();
         self.latest = Some(transcript.record.id.clone());
         self.sessions.insert(transcript.record.id.clone(), session);
         Ok(transcript)
     }
 
-    fn hold(&self, transcript: Transcript) -> Answer<WireSession> {
+    /// Takes a session for this process, if there is room for it and no other process has it.
+    fn lock_session(&self, transcript: Transcript) -> WireResult<WireSession> {
         if self.sessions.len() >= MAX_SESSIONS {
-            return Err(Fault::invalid(format!(
+            return Err(WireError::invalid(format!(
                 "one process may open {MAX_SESSIONS} sessions at most"
             )));
         }
-        WireSession::new(&self.common, transcript)
+        WireSession::new(&self.services, transcript)
     }
 
-    /// The id of the session that a request means, which is read from the disk if need be.
-    fn open(&mut self, params: &Value, name: &str) -> Answer<String> {
+    /// Returns the id of the session that a request means, which is read from the disk if need be.
+    fn open(&mut self, params: &Value, name: &str) -> WireResult<String> {
         let id = field::<Option<String>>(params, name)?.or(self.latest.clone());
-        let id =
-            id.ok_or_else(|| Fault::new(Code::SessionNotFound, format!("`{name}` is missing")))?;
+        let id = id.ok_or_else(|| {
+            WireError::new(ErrorCode::SessionNotFound, format!("`{name}` is missing"))
+        })?;
         if !self.sessions.contains_key(&id) {
-            let stored = self
-                .common
-                .store
-                .read(&self.common.settings.usual.agent.id, &id)?;
-            let stored = stored.ok_or_else(|| {
-                Fault::new(
-                    Code::SessionNotFound,
-                    format!("Session {id} does not exist"),
-                )
-            })?;
-            self.sessions.insert(id.clone(), self.hold(stored)?);
+            let agent = &self.services.settings.usual.agent.id;
+            let Some(stored) = self.services.store.read(agent, &id)? else {
+                let message = format!("Session {id} does not exist");
+                return Err(WireError::new(ErrorCode::SessionNotFound, message));
+            };
+            self.sessions.insert(id.clone(), self.lock_session(stored)?);
         }
         Ok(id)
     }
 
-    async fn fork(&mut self, params: &Value) -> Answer {
+    /// Answers `forkSession`, with a new session that has the first messages of another.
+    async fn fork(&mut self, params: &Value) -> WireResult {
         let source = self.open(params, "sourceSessionId")?;
         self.sessions[&source].require_idle()?;
         let Transcript {
@@ -242,15 +246,20 @@ impl Wire {
         } = self.sessions[&source].transcript();
         let count = field::<Option<usize>>(params, "atMessage")?.unwrap_or(messages.len());
         if count > messages.len() {
-            return Err(Fault::invalid(format!(
+            return Err(WireError::invalid(format!(
                 "`atMessage` is past the session's {} messages",
                 messages.len()
             )));
         }
+
         // ACP forks only a whole session.
-        let forks = record.agent_session.filter(|_| count == messages.len());
+        let forks = if count == messages.len() {
+            record.agent_session
+        } else {
+            None
+        };
         messages.truncate(count);
-        let blank = self.transcript(record.working_directory, record.mode, record.model);
+        let blank = self.empty_transcript(record.working_directory, record.mode, record.model);
         let forked = self
             .add(Transcript { messages, ..blank }, forks.as_deref())
             .await?;

@@ -1,8 +1,8 @@
 //! The line protocol that Autohand's "ACP Mode" page documents, in front of any agent.
 
 mod context;
+mod error;
 mod events;
-mod fault;
 mod methods;
 mod session;
 #[cfg(test)]
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use fault::Fault;
+use error::WireError;
 use session::WireSession;
 
 use crate::base::failure::Result;
@@ -31,10 +31,12 @@ use crate::session::store::{Front, Store};
 const TOKEN: &str = "host:autohand-wire";
 /// A client that reads nothing holds the agent up once this many lines wait.
 const MAX_UNREAD: usize = 64;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Takes a mode, and a model to start the agent with.
+/// What makes a launcher for a mode, and for a model to start the agent with.
 type Launchers = Box<dyn Fn(Mode, Option<&str>) -> Result<Arc<Launcher>> + Send + Sync>;
 
+/// What the wire is given at its start.
 pub struct Settings {
     /// The launcher with the mode and model that the command line asks for.
     pub usual: Arc<Launcher>,
@@ -44,15 +46,16 @@ pub struct Settings {
 }
 
 /// What every session needs.
-struct Common {
+struct Services {
     settings: Settings,
     pool: Pool,
     store: Store,
     out: mpsc::Sender<Value>,
 }
 
+/// The connection to the client, with the sessions that it has opened.
 struct Wire {
-    common: Common,
+    services: Services,
     is_initialized: bool,
     token: Option<Secret>,
     is_authenticated: bool,
@@ -69,11 +72,12 @@ pub async fn serve(
 ) -> Result<()> {
     let vault = &settings.usual.vault;
     let name = TOKEN.parse().expect("the name is valid");
-    let token = vault
-        .names()?
-        .contains_key(&name)
-        .then(|| vault.get(&name))
-        .transpose()?;
+    let has_token = vault.names()?.contains_key(&name);
+    let token = if has_token {
+        Some(vault.get(&name)?)
+    } else {
+        None
+    };
     let (out, mut lines) = mpsc::channel::<Value>(MAX_UNREAD);
     let writer = task::spawn(async move {
         while let Some(line) = lines.recv().await {
@@ -82,8 +86,9 @@ pub async fn serve(
         }
         std::io::Result::Ok(())
     });
+
     let mut wire = Wire {
-        common: Common {
+        services: Services {
             pool: Pool::new(settings.machines.clone()),
             store: Store::open(settings.usual.home(), Front::Autohand),
             settings,
@@ -99,47 +104,49 @@ pub async fn serve(
         () = wire.listen(Lines::new(Box::pin(input))) => {}
         () = out.closed() => {}
     }
-    wire.common.pool.stop().await;
+    wire.services.pool.stop().await;
     drop((wire, out));
     let _ = writer.await;
     Ok(())
 }
 
 impl Wire {
+    /// Answers requests one by one until the input ends, and then lets the running turns end.
     async fn listen(&mut self, mut lines: Lines) {
         while let Ok(Some(line)) = lines.next().await {
             let request = match line {
                 Line::Whole(bytes) if bytes.trim_ascii().is_empty() => continue,
                 Line::Whole(bytes) => parse(&bytes),
-                Line::TooLarge(_) => Err(Fault::invalid("the line is larger than 64 MiB")),
+                Line::TooLarge(_) => Err(WireError::invalid("the line is larger than 64 MiB")),
             };
             let mut reply = json!({ "method": null });
             let answer = match request {
                 Ok(request) => {
-                    for name in ["method", "id"]
-                        .into_iter()
-                        .filter(|name| !request[name].is_null())
-                    {
-                        reply[name] = request[name].clone();
+                    for name in ["method", "id"] {
+                        if !request[name].is_null() {
+                            reply[name] = request[name].clone();
+                        }
                     }
                     let method = request["method"].as_str().unwrap_or_default();
                     Box::pin(self.answer(method, &request["params"])).await
                 }
-                Err(fault) => Err(fault),
+                Err(error) => Err(error),
             };
             match answer {
                 // A prompt's answer is its events.
                 Ok(Value::Null) => continue,
                 Ok(result) => reply["result"] = result,
-                Err(fault) => reply["error"] = json!(fault),
+                Err(error) => reply["error"] = json!(error),
             }
-            let _ = self.common.out.send(reply).await;
+            let _ = self.services.out.send(reply).await;
         }
         futures_util::future::join_all(self.sessions.values_mut().map(WireSession::finish)).await;
     }
 }
 
-fn parse(line: &[u8]) -> Result<Value, Fault> {
-    let parsed = serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line));
-    parsed.map_err(|error| Fault::invalid(format!("the line is not JSON: {error}")))
+/// Parses a request, which may begin with a byte order mark.
+fn parse(line: &[u8]) -> Result<Value, WireError> {
+    let json = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+    serde_json::from_slice(json)
+        .map_err(|error| WireError::invalid(format!("the line is not JSON: {error}")))
 }

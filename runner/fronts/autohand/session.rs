@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::events::{Event, Follower};
-use super::fault::{Code, Fault};
-use super::{Common, context};
+use super::error::{ErrorCode, WireError};
+use super::events::{Event, Translator};
+use super::{Services, context};
 use crate::base::failure::Result;
 use crate::base::secret;
 use crate::base::task::{self, Task, lock};
@@ -24,6 +24,7 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 /// How long a cancelled agent has to answer, before the next prompt gets a session opened afresh.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
 
+/// A session that this process holds the lock of.
 pub struct WireSession {
     shared: Arc<Shared>,
     acp: Option<Arc<session::Session>>,
@@ -37,21 +38,23 @@ struct Shared {
     id: String,
     store: Store,
     out: mpsc::Sender<Value>,
-    state: Mutex<State>,
+    state: Mutex<SessionState>,
 }
 
-struct State {
+struct SessionState {
     transcript: Transcript,
-    /// There is one while a turn runs.
-    follower: Option<Follower>,
+    /// The running turn's translator, if there is a turn.
+    translator: Option<Translator>,
+    /// The open permission requests, by the wire's ids.
     questions: HashMap<String, Permission>,
-    /// The client has closed its input, so nobody will answer.
-    is_alone: bool,
-    /// The last turn failed, perhaps because the machine has gone.
-    is_suspect: bool,
+    /// Whether the client has closed its input, so that nobody will answer.
+    is_input_closed: bool,
+    /// Whether the last turn failed, perhaps because the machine has gone.
+    has_last_turn_failed: bool,
 }
 
-/// The mode of its machine. Unrestricted is answered here, so that switching to it moves nothing.
+/// Returns the mode of a session's machine. Unrestricted is answered here, so that switching to it
+/// needs no other machine.
 fn machine_mode(mode: Mode) -> Mode {
     if mode == Mode::Unrestricted {
         Mode::Restricted
@@ -60,27 +63,45 @@ fn machine_mode(mode: Mode) -> Mode {
     }
 }
 
+/// Returns an ACP prompt of any context that the agent lacks, the message and its mentions.
+fn prompt_of(transcript: &Transcript, message: &str, mentions: &[PathBuf]) -> Vec<ContentBlock> {
+    let mut prompt = Vec::new();
+    if let Some(context) = context::of(transcript) {
+        prompt.push(ContentBlock::from(context));
+    }
+    prompt.push(ContentBlock::from(message));
+    let folder = Path::new(&transcript.record.working_directory);
+    for name in mentions {
+        if let Ok(uri) = url::Url::from_file_path(folder.join(name)) {
+            let link = ResourceLink::new(name.to_string_lossy(), uri);
+            prompt.push(ContentBlock::ResourceLink(link));
+        }
+    }
+    prompt
+}
+
 impl WireSession {
-    pub fn new(common: &Common, transcript: Transcript) -> Result<Self, Fault> {
+    /// Takes the session's lock, or fails if another process has it. The agent's side stays closed.
+    pub fn new(services: &Services, transcript: Transcript) -> Result<Self, WireError> {
         let id = transcript.record.id.clone();
         let busy = || {
-            Fault::new(
-                Code::SessionBusy,
+            WireError::new(
+                ErrorCode::SessionBusy,
                 format!("Session {id} is open in another process"),
             )
         };
-        let held = common.store.lock(&transcript.record)?.ok_or_else(busy)?;
-        let state = State {
+        let held = services.store.lock(&transcript.record)?.ok_or_else(busy)?;
+        let state = SessionState {
             transcript,
-            follower: None,
+            translator: None,
             questions: HashMap::new(),
-            is_alone: false,
-            is_suspect: false,
+            is_input_closed: false,
+            has_last_turn_failed: false,
         };
         let shared = Arc::new(Shared {
             id,
-            store: common.store.clone(),
-            out: common.out.clone(),
+            store: services.store.clone(),
+            out: services.out.clone(),
             state: state.into(),
         });
         Ok(Self {
@@ -96,87 +117,96 @@ impl WireSession {
         lock(&self.shared.state).transcript.clone()
     }
 
-    pub fn require_idle(&self) -> Result<(), Fault> {
-        let words = format!("Session {} is already processing a prompt", self.shared.id);
-        lock(&self.shared.state)
-            .follower
-            .is_none()
-            .then_some(())
-            .ok_or_else(|| Fault::new(Code::SessionBusy, words))
+    pub fn require_idle(&self) -> Result<(), WireError> {
+        if self.is_idle() {
+            return Ok(());
+        }
+        let message = format!("Session {} is already processing a prompt", self.shared.id);
+        Err(WireError::new(ErrorCode::SessionBusy, message))
+    }
+
+    fn is_idle(&self) -> bool {
+        lock(&self.shared.state).translator.is_none()
     }
 
     /// Opens the agent's side, if it is not open. `forks` is an agent's session with the same
     /// messages.
     pub async fn attach(
         &mut self,
-        common: &Common,
+        services: &Services,
         forks: Option<&str>,
-    ) -> Result<Arc<session::Session>, Fault> {
+    ) -> Result<Arc<session::Session>, WireError> {
         if let Some(acp) = &self.acp {
             return Ok(acp.clone());
         }
-        let mut record = self.transcript().record;
-        let mut acp = self.open(common, None, forks).await?;
-        let agent = &acp.client.launcher.agent;
-        if let Some(model) = record
-            .model
-            .as_ref()
-            .filter(|model| agent.model.as_ref() != Some(model))
+        let wanted = self.transcript().record.model;
+        let mut acp = self.open(services, None, forks).await?;
+        if let Some(model) = &wanted
+            && acp.client.launcher.agent.model.as_ref() != Some(model)
         {
-            if self.controls.with_role(Role::Model).is_some()
-                || agent.row.model_variables.is_empty()
-            {
-                self.choose(&acp, model).await?;
-            } else {
-                // It takes a model only as it starts.
+            if self.takes_model_only_at_start(&acp) {
                 acp.close().await;
-                acp = self.open(common, Some(model), forks).await?;
+                acp = self.open(services, Some(model), forks).await?;
+            } else {
+                self.choose_model(&acp, model).await?;
             }
         }
-        let current = self
-            .controls
-            .with_role(Role::Model)
-            .and_then(|it| it.current.as_str());
-        record.model =
-            record
-                .model
-                .or(current.map(str::to_owned))
-                .or(acp.client.launcher.agent.model.clone());
+
+        let model = wanted.or_else(|| self.current_model(&acp));
         self.shared
-            .edit(|transcript| transcript.record.model = record.model)?;
-        Ok(self.acp.insert(acp).clone())
+            .edit(|transcript| transcript.record.model = model)?;
+        self.acp = Some(acp.clone());
+        Ok(acp)
     }
 
+    /// Returns whether the agent has no control for its model, but reads that from a variable.
+    fn takes_model_only_at_start(&self, acp: &session::Session) -> bool {
+        let variables = &acp.client.launcher.agent.row.model_variables;
+        self.controls.with_role(Role::Model).is_none() && !variables.is_empty()
+    }
+
+    /// Returns the model that the agent reports, or else the one that it was started with.
+    fn current_model(&self, acp: &session::Session) -> Option<String> {
+        let control = self.controls.with_role(Role::Model);
+        match control.and_then(|control| control.current.as_str()) {
+            Some(current) => Some(current.to_owned()),
+            None => acp.client.launcher.agent.model.clone(),
+        }
+    }
+
+    /// Opens a session at the agent: the earlier one, else a fork of `forks`, else a new one.
     async fn open(
         &mut self,
-        common: &Common,
+        services: &Services,
         model: Option<&str>,
         forks: Option<&str>,
     ) -> Result<Arc<session::Session>> {
         let record = self.transcript().record;
-        let launcher = (common.settings.launchers)(machine_mode(record.mode), model)?;
+        let launcher = (services.settings.launchers)(machine_mode(record.mode), model)?;
         let folders = record.folders();
-        let client = common
+        let client = services
             .pool
-            .connect(launcher, common.settings.gate.clone(), &Value::Null)
+            .connect(launcher, services.settings.gate.clone(), &Value::Null)
             .await?;
         let shared = self.shared.clone();
-        let listener: Listener = Arc::new(move |heard| Box::pin(shared.clone().hear(heard.event)));
+        let listener: Listener =
+            Arc::new(move |received| Box::pin(shared.clone().on_event(received.event)));
+
         let can_fork =
             client.can("/sessionCapabilities/fork") && !client.launcher.agent.row.forks_empty;
-        let way_back = record
-            .agent_session
-            .as_deref()
-            .and_then(|id| Opening::again(&client, id, false));
-        let mut opened = None;
-        if let Some(how) = way_back.or(forks.filter(|_| can_fork).map(Opening::Fork)) {
-            let tried = session::Session::open(&client, how, &folders, &[], listener.clone()).await;
-            opened = tried
-                .inspect_err(|failure| {
-                    tracing::warn!("the earlier messages go as context: {failure}");
-                })
-                .ok();
+        let earlier = record.agent_session.as_deref();
+        let mut with_history = earlier.and_then(|id| Opening::again(&client, id, false));
+        if with_history.is_none() && can_fork {
+            with_history = forks.map(Opening::Fork);
         }
+        let mut opened = None;
+        if let Some(how) = with_history {
+            match session::Session::open(&client, how, &folders, &[], listener.clone()).await {
+                Ok(reopened) => opened = Some(reopened),
+                Err(failure) => tracing::warn!("the earlier messages go as context: {failure}"),
+            }
+        }
+
         let remembered = opened.as_ref().map(|(acp, _)| acp.id.clone());
         let (acp, controls) = match opened {
             Some(opened) => opened,
@@ -187,10 +217,11 @@ impl WireSession {
         Ok(Arc::new(acp))
     }
 
-    async fn choose(&mut self, acp: &session::Session, model: &str) -> Result<(), Fault> {
+    /// Sets the agent's control for its model.
+    async fn choose_model(&mut self, acp: &session::Session, model: &str) -> Result<(), WireError> {
         let invalid = |why: String| {
-            Fault::new(
-                Code::InvalidModel,
+            WireError::new(
+                ErrorCode::InvalidModel,
                 format!("Model {model} is not available: {why}"),
             )
         };
@@ -205,108 +236,102 @@ impl WireSession {
         if control.current != model {
             acp.set(&control, &model.into())
                 .await
-                .map_err(|failure| invalid(failure.to_string()))?;
+                .map_err(|failure| invalid(failure.report()))?;
             self.controls.assume(&control.id, &model.into());
         }
         Ok(())
     }
 
     /// Makes a change that needs another machine, and takes it back if that does not start.
-    async fn relocate(
+    async fn restart_with(
         &mut self,
-        common: &Common,
+        services: &Services,
         change: impl FnOnce(&mut Record),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         self.require_idle()?;
         if let Some(acp) = self.acp.take() {
             acp.close().await;
         }
         let before = self.transcript().record;
         change(&mut lock(&self.shared.state).transcript.record);
-        let attached = self.attach(common, None).await;
-        attached
-            .map(drop)
-            .inspect_err(|_| lock(&self.shared.state).transcript.record = before)
+        if let Err(error) = self.attach(services, None).await {
+            lock(&self.shared.state).transcript.record = before;
+            return Err(error);
+        }
+        Ok(())
     }
 
-    pub async fn set_mode(&mut self, common: &Common, mode: Mode) -> Result<(), Fault> {
+    /// Changes the mode, and restarts the agent if its machine must differ.
+    pub async fn set_mode(&mut self, services: &Services, mode: Mode) -> Result<(), WireError> {
         if machine_mode(mode) == machine_mode(self.transcript().record.mode) {
             self.shared
                 .edit(|transcript| transcript.record.mode = mode)?;
             self.set_approver();
             return Ok(());
         }
-        self.relocate(common, |record| record.mode = mode).await
+        self.restart_with(services, |record| record.mode = mode)
+            .await
     }
 
+    /// Tells the agent's session which questions to answer by itself.
     fn set_approver(&self) {
         let state = lock(&self.shared.state);
         let allows_all = state.transcript.record.mode == Mode::Unrestricted;
         if let Some(acp) = &self.acp {
             acp.set_approver(Approver {
                 allows_all,
-                has_person: !state.is_alone,
+                has_person: !state.is_input_closed,
             });
         }
     }
 
-    /// Returns the model that it had.
+    /// Changes the model, and returns the one that the session had.
     pub async fn set_model(
         &mut self,
-        common: &Common,
+        services: &Services,
         model: &str,
-    ) -> Result<Option<String>, Fault> {
-        let acp = self.attach(common, None).await?;
+    ) -> Result<Option<String>, WireError> {
+        let acp = self.attach(services, None).await?;
         let previous = self.transcript().record.model;
-        if self.controls.with_role(Role::Model).is_some()
-            || acp.client.launcher.agent.row.model_variables.is_empty()
-        {
-            self.choose(&acp, model).await?;
+        if self.takes_model_only_at_start(&acp) {
+            drop(acp);
+            self.restart_with(services, |record| record.model = Some(model.to_owned()))
+                .await?;
+        } else {
+            self.choose_model(&acp, model).await?;
             self.shared
                 .edit(|transcript| transcript.record.model = Some(model.to_owned()))?;
-        } else {
-            drop(acp);
-            self.relocate(common, |record| record.model = Some(model.to_owned()))
-                .await?;
         }
         Ok(previous)
     }
 
-    /// Returns once the turn has begun.
+    /// Sends a message to the agent, and returns once the turn has begun.
     pub async fn prompt(
         &mut self,
-        common: &Common,
+        services: &Services,
         message: String,
         mentions: &[PathBuf],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         self.require_idle()?;
-        if std::mem::take(&mut lock(&self.shared.state).is_suspect) {
-            self.relocate(common, |_| ()).await?;
+        if std::mem::take(&mut lock(&self.shared.state).has_last_turn_failed) {
+            self.restart_with(services, |_| ()).await?;
         }
-        let acp = self.attach(common, None).await?;
+        let acp = self.attach(services, None).await?;
+
         let transcript = self.transcript();
         let folder = Path::new(&transcript.record.working_directory);
-        let texts = context::of(&transcript)
-            .into_iter()
-            .chain([message.clone()]);
-        let links = mentions.iter().filter_map(|name| {
-            let uri = url::Url::from_file_path(folder.join(name)).ok()?;
-            Some(ContentBlock::ResourceLink(ResourceLink::new(
-                name.to_string_lossy(),
-                uri,
-            )))
-        });
-        let prompt: Vec<_> = texts.map(ContentBlock::from).chain(links).collect();
+        let prompt = prompt_of(&transcript, &message, mentions);
         self.shared.edit(|transcript| {
             transcript.messages.push(Message {
                 role: "user",
                 content: message,
             });
         })?;
-        lock(&self.shared.state).follower = Some(Follower::new(folder));
+        lock(&self.shared.state).translator = Some(Translator::new(folder));
         self.shared
             .send([("messageStart", json!({ "role": "assistant" }))])
             .await;
+
         self.set_approver();
         let turn = acp.prompt(&prompt);
         let shared = self.shared.clone();
@@ -317,10 +342,12 @@ impl WireSession {
         Ok(())
     }
 
-    /// Whether a turn was running.
+    /// Cancels the running turn, and returns whether there was one.
     pub async fn cancel(&mut self) -> bool {
-        let (Err(_), Some(acp), Some(turn)) = (self.require_idle(), &self.acp, &mut self.turn)
-        else {
+        if self.is_idle() {
+            return false;
+        }
+        let (Some(acp), Some(turn)) = (&self.acp, &mut self.turn) else {
             return false;
         };
         acp.cancel(CANCEL_GRACE);
@@ -331,18 +358,20 @@ impl WireSession {
         true
     }
 
+    /// Returns whether `request` is the id of one of this session's open questions.
     pub fn is_asking(&self, request: &Value) -> bool {
         request
             .as_str()
             .is_some_and(|id| lock(&self.shared.state).questions.contains_key(id))
     }
 
-    pub fn respond(&self, request: &Value, is_approved: bool) -> Result<(), Fault> {
+    /// Allows or rejects, this once, what an open question asks.
+    pub fn respond(&self, request: &Value, is_approved: bool) -> Result<(), WireError> {
         let question = request
             .as_str()
             .and_then(|id| lock(&self.shared.state).questions.remove(id));
         let permission =
-            question.ok_or_else(|| Fault::invalid("`requestId` names no open request"))?;
+            question.ok_or_else(|| WireError::invalid("`requestId` names no open request"))?;
         permission.select(permission.once(is_approved));
         Ok(())
     }
@@ -351,11 +380,10 @@ impl WireSession {
     pub async fn finish(&mut self) {
         {
             let mut state = lock(&self.shared.state);
-            state.is_alone = true;
-            state
-                .questions
-                .drain()
-                .for_each(|(_, it)| it.select(it.once(false)));
+            state.is_input_closed = true;
+            for (_, permission) in state.questions.drain() {
+                permission.select(permission.once(false));
+            }
         }
         self.set_approver();
         if let Some(turn) = self.turn.take() {
@@ -365,6 +393,7 @@ impl WireSession {
 }
 
 impl Shared {
+    /// Changes the transcript, and stores it.
     fn edit(&self, change: impl FnOnce(&mut Transcript)) -> Result<()> {
         let transcript = &mut lock(&self.state).transcript;
         change(transcript);
@@ -378,39 +407,42 @@ impl Shared {
         }
     }
 
-    async fn hear(self: Arc<Self>, event: session::Event) {
-        let events = lock(&self.state).hear(event);
+    async fn on_event(self: Arc<Self>, event: session::Event) {
+        let events = lock(&self.state).on_event(event);
         self.send(events).await;
     }
 
+    /// Stores the agent's answer, and sends `promptComplete`.
     async fn end_turn(&self, ending: Ending, agent_session: String) {
         let answer = ending.into_result();
-        let Some(mut follower) = lock(&self.state).follower.as_mut().map(std::mem::take) else {
+        let Some(mut translator) = lock(&self.state).translator.as_mut().map(std::mem::take) else {
             return;
         };
-        self.send(follower.finish()).await;
-        let kept = self.edit(|transcript| {
+        self.send(translator.finish()).await;
+        let stored = self.edit(|transcript| {
             transcript.messages.push(Message {
                 role: "assistant",
-                content: follower.said,
+                content: translator.answer,
             });
             if answer.is_ok() {
                 transcript.record.agent_session = Some(agent_session);
             }
         });
-        // Room first: the session must be idle when the client hears so, and not before.
+
+        // Room is reserved first, so that the session becomes idle just as the client is told so.
         let room = self.out.reserve().await;
         let mut state = lock(&self.state);
-        (state.follower, state.is_suspect) = (None, answer.is_err());
+        state.translator = None;
+        state.has_last_turn_failed = answer.is_err();
         state.questions.clear();
-        let mut data = match kept.and(answer) {
+        let mut data = match stored.and(answer) {
             Ok(stop) => {
                 json!({
                     "success": stop.reason == Some(StopReason::EndTurn),
                     "stopReason": stop.name,
                 })
             }
-            Err(failure) => json!({ "success": false, "error": Fault::from(failure) }),
+            Err(failure) => json!({ "success": false, "error": WireError::from(failure) }),
         };
         data["sessionId"] = self.id.as_str().into();
         if let Ok(room) = room {
@@ -419,19 +451,21 @@ impl Shared {
     }
 }
 
-impl State {
-    fn hear(&mut self, event: session::Event) -> Vec<Event> {
+impl SessionState {
+    /// Returns the wire's events for one of the session's, and keeps a question until it is
+    /// answered.
+    fn on_event(&mut self, event: session::Event) -> Vec<Event> {
         // Outside a turn, it is history being replayed.
-        let Some(follower) = &mut self.follower else {
+        let Some(translator) = &mut self.translator else {
             return Vec::new();
         };
         self.questions
             .retain(|_, permission| permission.question.is_open());
         let session::Event::Permission(permission) = event else {
-            return follower.hear(event);
+            return translator.on_event(event);
         };
         let id = format!("perm_{}", secret::random_hex::<8>());
-        let mut data = follower.describe(&permission.call);
+        let mut data = translator.describe(&permission.call);
         data["requestId"] = id.as_str().into();
         data["about"] = permission.runners_own().unwrap_or("tool").into();
         data["content"] = permission.question.params["toolCall"]["content"].clone();

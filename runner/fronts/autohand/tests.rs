@@ -4,7 +4,7 @@ use super::{Settings, serve};
 use crate::gate::scripted::{Pipe, Rig};
 use crate::machine::Mode;
 
-/// The client's end of a new wire, after `initialize`.
+/// Returns the client's end of a new wire, after `initialize`.
 async fn wire(rig: &Rig) -> Pipe {
     let (mut client, input, output) = Pipe::new();
     let usual = rig.launcher(Mode::Restricted);
@@ -27,13 +27,11 @@ async fn open(rig: &mut Rig, client: &mut Pipe, params: Value) -> (Pipe, Value) 
     agent
         .serve("session/new", json!({ "sessionId": "s" }))
         .await;
-    (
-        agent,
-        client.expect("newSession").await["result"]["sessionId"].take(),
-    )
+    let mut reply = client.expect("newSession").await;
+    (agent, reply["result"]["sessionId"].take())
 }
 
-/// The names of the events up to `last`, and its data.
+/// Returns the names of the events up to `last`, and its data.
 async fn until(client: &mut Pipe, last: &str) -> (Vec<Value>, Value) {
     let mut names = Vec::new();
     loop {

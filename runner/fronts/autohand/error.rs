@@ -5,9 +5,10 @@ use serde::Serialize;
 use crate::base::failure::Failure;
 use crate::session::Refusal;
 
+/// The kind of an error, as a client reads it.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Code {
+pub enum ErrorCode {
     AuthFailed,
     SessionNotFound,
     SessionBusy,
@@ -19,31 +20,33 @@ pub enum Code {
     InternalError,
 }
 
+/// The `error` of a reply, or of a turn's end.
 #[derive(Debug, Serialize)]
-pub struct Fault {
-    code: Code,
+pub struct WireError {
+    code: ErrorCode,
     message: String,
 }
 
-impl Fault {
-    pub fn new(code: Code, message: impl AsRef<str>) -> Self {
+impl WireError {
+    pub fn new(code: ErrorCode, message: impl AsRef<str>) -> Self {
         Self {
             code,
             message: crate::base::text::for_display(message.as_ref()),
         }
     }
 
+    /// Returns the error for a request that is malformed or cannot be met.
     pub fn invalid(message: impl AsRef<str>) -> Self {
-        Self::new(Code::InvalidRequest, message)
+        Self::new(ErrorCode::InvalidRequest, message)
     }
 }
 
-impl From<Failure> for Fault {
+impl From<Failure> for WireError {
     fn from(failure: Failure) -> Self {
         let code = if Refusal::wants_sign_in(&failure) {
-            Code::AuthFailed
+            ErrorCode::AuthFailed
         } else {
-            Code::InternalError
+            ErrorCode::InternalError
         };
         Self::new(code, failure.report())
     }
