@@ -29,6 +29,7 @@ use crate::gate::Trace;
 use crate::volumes;
 use crate::workspace::history::History;
 
+/// How the trials are run.
 pub struct Options {
     /// How many agents are tried at once.
     pub jobs: usize,
@@ -37,17 +38,18 @@ pub struct Options {
     pub trace: Trace,
 }
 
+/// One run of `check`, which has a trial for each agent.
 pub struct Matrix {
     catalog: Catalog,
     engine: Engine,
     options: Options,
-    /// Owns this run's containers and volumes, in place of the runner home.
+    /// The owner of this run's containers and volumes, in place of the runner home.
     scratch: String,
-    /// It holds a project's folder for each agent.
+    /// The folder that holds a project for each agent.
     projects: TempDir,
 }
 
-/// The named agents, each once. With no names, every agent that this runner could start.
+/// Returns the named agents, each once. With no names, every agent that this runner could start.
 pub fn choose(catalog: &Catalog, names: &[String]) -> Result<Vec<String>> {
     let mut ids = Vec::new();
     for name in names {
@@ -63,10 +65,9 @@ pub fn choose(catalog: &Catalog, names: &[String]) -> Result<Vec<String>> {
             let runnable = catalog
                 .describe(&id)
                 .and_then(|agent| catalog.check_machine(&agent));
-            match &runnable {
-                Err(error)
-                    if State::of(&runnable) == State::Unavailable && Row::named(&id).is_none() =>
-                {
+            let is_unavailable = State::of(&runnable) == State::Unavailable;
+            match runnable {
+                Err(error) if is_unavailable && Row::named(&id).is_none() => {
                     tracing::warn!("left out: {error}");
                 }
                 _ => ids.push(id),
@@ -77,6 +78,7 @@ pub fn choose(catalog: &Catalog, names: &[String]) -> Result<Vec<String>> {
 }
 
 impl Matrix {
+    /// Connects to the engine, and makes the run's temporary folder.
     pub async fn new(catalog: Catalog, options: Options) -> Result<Self> {
         let engine = Engine::connect(&catalog.home).await?;
         let scratch = format!("check-{}", secret::random_hex::<8>());
@@ -90,7 +92,8 @@ impl Matrix {
         })
     }
 
-    /// Each agent's report, as its trial ends. Call [`Matrix::clean_up`] afterwards.
+    /// Runs the trials, and yields each agent's report as its trial ends. Call [`Matrix::clean_up`]
+    /// afterwards.
     pub fn run(&self, ids: &[String]) -> impl Stream<Item = Report> {
         stream::iter(ids)
             .map(|id| Box::pin(trial::run(self, id)))
@@ -103,6 +106,7 @@ impl Matrix {
         for container in self.engine.containers(&ours).await? {
             self.engine.remove(&container.id).await?;
         }
+
         let projects = resolve_existing(self.projects.path());
         let home = &self.catalog.home;
         for copy in volumes::all(&self.engine, home, None).await? {
@@ -117,6 +121,7 @@ impl Matrix {
                     .context(|| "cannot remove a trial's history")?;
             }
         }
+
         for volume in self.engine.volumes(&ours).await? {
             self.engine.remove_volume(&volume.name).await?;
         }

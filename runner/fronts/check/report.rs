@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 pub use crate::config::record::CheckStep as Step;
 
 impl Step {
+    /// Every step, in the order in which a trial takes them.
     pub const ALL: [Self; 11] = [
         Self::Part,
         Self::Handshake,
@@ -27,6 +28,7 @@ impl Step {
     }
 }
 
+/// What became of one step.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
     Pass,
@@ -49,6 +51,7 @@ impl Verdict {
         }
     }
 
+    /// Returns why the step did not pass.
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Pass => None,
@@ -58,6 +61,7 @@ impl Verdict {
     }
 }
 
+/// The outcome of one agent's trial.
 #[derive(Debug, Default)]
 pub struct Report {
     pub id: String,
@@ -73,18 +77,19 @@ impl Report {
             .any(|verdict| matches!(verdict, Verdict::Fail(_)))
     }
 
-    /// Whether a download kept it from some step, and no step failed.
+    /// Returns whether a download kept it from some step, and no step failed.
     pub fn is_unavailable(&self) -> bool {
         let is_unavailable = |verdict| matches!(verdict, &Verdict::Unavailable(_));
         !self.has_failed() && self.steps.values().any(is_unavailable)
     }
 
+    /// Returns how long the steps took in all.
     pub fn time(&self) -> Duration {
         self.times.values().sum()
     }
 
     /// Gives every step that has no verdict yet this one.
-    pub(super) fn settle_the_rest(&mut self, verdict: &Verdict) {
+    pub(super) fn fill_remaining(&mut self, verdict: &Verdict) {
         for step in Step::ALL {
             self.steps.entry(step).or_insert_with(|| verdict.clone());
         }

@@ -12,21 +12,45 @@ use crate::base::secret::STAND_IN_PREFIX;
 use crate::config::record::{Agent, Source, holds_secret};
 use crate::config::toolchain::Tools;
 
-/// Stands for every secret that a record names.
+/// What stands for every secret that a record names.
 pub const KEY: &str = "sk-acp-runner-check-key";
-/// Where the agent leaves a broker's stand-in, it would leave a key that no broker holds.
+/// What must not be left on the disk. Where the agent leaves a broker's stand-in, it would leave a
+/// key that no broker holds.
 pub const KEY_FORMS: [&str; 2] = [KEY, STAND_IN_PREFIX];
 
+/// The instruction in the trial's home.
 pub const INSTRUCTION: &str = "Sign every answer as Quillfeather.";
-/// Some agents tell the model of a skill by its name alone.
+/// The name of the skill in the trial's home. Some agents tell the model of a skill by its name
+/// alone.
 pub const SKILL: &str = "polish-a-marrowglass";
 
-/// Far more than a record's own grace, so that a busy computer fails no agent.
-const EXIT_PATIENCE_MS: u32 = 30_000;
-pub const EXIT_PATIENCE: Duration = Duration::from_millis(EXIT_PATIENCE_MS as u64);
+/// How long an agent has to exit. It is far more than a record's own grace, so that a busy computer
+/// fails no agent.
+const EXIT_TIMEOUT_MS: u32 = 30_000;
+pub const EXIT_TIMEOUT: Duration = Duration::from_millis(EXIT_TIMEOUT_MS as u64);
 
+/// Gives the agent the trial's key in place of the person's, and points it at the scripted model
+/// if its row says how.
 pub fn prepare(agent: &mut Agent, model: &Model) {
-    let row = agent.row;
+    replace_secrets(agent);
+    if agent.authenticate.is_none() {
+        agent
+            .authenticate
+            .clone_from(&agent.row.config.authenticate);
+    }
+    agent.has_sign_in = false;
+    agent.has_stored_key = false;
+    agent.stray_keys.clear();
+    agent.mcp_servers.clear();
+    agent.host_tools = true;
+    agent.exit_grace_ms.0 = EXIT_TIMEOUT_MS;
+    if agent.row.check.shell.is_some() {
+        use_scripted_model(agent, model);
+    }
+}
+
+/// Puts [`KEY`] in the agent's first key variable, and in place of any other secret.
+fn replace_secrets(agent: &mut Agent) {
     agent
         .env
         .retain(|name, _| !agent.key_variables.contains(&name.0));
@@ -43,79 +67,71 @@ pub fn prepare(agent: &mut Agent, model: &Model) {
     if let Some(variable) = key_variable(agent).map(str::to_owned) {
         agent.set(&variable, KEY.to_owned());
     }
-    agent.authenticate = agent
-        .authenticate
-        .take()
-        .or(row.config.authenticate.clone());
-    (agent.has_sign_in, agent.has_stored_key) = (false, false);
-    agent.stray_keys.clear();
-    agent.mcp_servers.clear();
-    agent.host_tools = true;
-    agent.exit_grace_ms.0 = EXIT_PATIENCE_MS;
-    if row.check.shell.is_some() {
-        // The person's own settings and choices may name another provider.
-        agent.machine.seed.retain(|seed| seed.of_row);
-        agent.model = None;
-        agent
-            .env
-            .retain(|name, _| !row.model_variables.contains(&name.0));
-        row.check
-            .env
-            .iter()
-            .for_each(|(name, value)| agent.set(name, value.clone()));
-        row.check
-            .model
-            .iter()
-            .for_each(|model| agent.choose_model(model.clone()));
-        row.check
-            .answers
-            .iter()
-            .for_each(|(path, answer)| model.answer_at(path, answer.clone()));
-        // The model is reached through the broker, even if the record has turned that off.
-        if let Some((key, broker)) =
-            key_variable(agent).and_then(|key| Some((key, row.broker(key)?)))
-        {
-            agent.machine.broker.entry(key.to_owned()).or_insert(broker);
-        }
+}
+
+fn use_scripted_model(agent: &mut Agent, model: &Model) {
+    let row = agent.row;
+    // The person's own settings and choices may name another provider.
+    agent.machine.seed.retain(|seed| seed.of_row);
+    agent.model = None;
+    agent
+        .env
+        .retain(|name, _| !row.model_variables.contains(&name.0));
+
+    for (name, value) in &row.check.env {
+        agent.set(name, value.clone());
+    }
+    if let Some(name) = &row.check.model {
+        agent.choose_model(name.clone());
+    }
+    for (path, answer) in &row.check.answers {
+        model.answer_at(path, answer.clone());
+    }
+
+    // The model is reached through the broker, even if the record has turned that off.
+    if let Some(key) = key_variable(agent)
+        && let Some(broker) = row.broker(key)
+    {
+        agent.machine.broker.entry(key.to_owned()).or_insert(broker);
     }
 }
 
-/// A home folder with one instruction and one skill, where the row says that people keep them.
+/// Makes a home folder with one instruction and one skill, where the row says people keep them.
 pub fn home_for(agent: &Agent) -> io::Result<TempDir> {
     let home = tempfile::tempdir()?;
-    let check = &agent.row.check;
-    let skill = format!("---\nname: {SKILL}\ndescription: Says how to {SKILL}\n---\nDo nothing.\n");
-    let skill = check
-        .skills
-        .iter()
-        .map(|skills| (format!("{skills}/{SKILL}/SKILL.md"), skill.clone()));
-    for (path, text) in check
-        .instructions
-        .iter()
-        .map(|it| (it.clone(), INSTRUCTION.into()))
-        .chain(skill)
-    {
+    let write = |path: &str, text: &str| {
         let path = home.path().join(path);
-        std::fs::create_dir_all(path.with_file_name(""))
-            .and_then(|()| std::fs::write(path, text))?;
+        std::fs::create_dir_all(path.with_file_name(""))?;
+        std::fs::write(path, text)
+    };
+    let check = &agent.row.check;
+    if let Some(instructions) = &check.instructions {
+        write(instructions, INSTRUCTION)?;
+    }
+    if let Some(skills) = &check.skills {
+        let header = format!("---\nname: {SKILL}\ndescription: Says how to {SKILL}\n---\n");
+        write(
+            &format!("{skills}/{SKILL}/SKILL.md"),
+            &format!("{header}Do nothing.\n"),
+        )?;
     }
     Ok(home)
 }
 
+/// Returns the variable in which the agent gets [`KEY`].
 pub fn key_variable(agent: &Agent) -> Option<&str> {
     agent.key_variables.first().map(String::as_str)
 }
 
-/// The steps that the agent's row declares it cannot take, and those that need them.
+/// Returns the steps that the agent's row declares it cannot take, and those that need them.
 pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
     let check = &agent.row.check;
     let mut reasons = check.unsupported.clone();
     if check.shell.is_none() {
-        let reason = "no row says how to script its turns";
-        let reason = reasons
-            .get(&Step::Session)
-            .map_or(reason, String::as_str)
-            .to_owned();
+        let reason = match reasons.get(&Step::Session) {
+            Some(reason) => reason.clone(),
+            None => "no row says how to script its turns".to_owned(),
+        };
         reasons.entry(Step::Turn).or_insert(reason);
     }
     if check.shell.is_some() && !agent.machine.seed.iter().any(|seed| seed.of_row) {
@@ -128,10 +144,12 @@ pub fn unsupported(agent: &Agent) -> BTreeMap<Step, Verdict> {
             .entry(Step::Work)
             .or_insert_with(|| "its record turns tools off".into());
     }
-    let gap = reasons
-        .first_key_value()
-        .filter(|(step, _)| **step <= Step::Turn);
-    if let Some((&gap, reason)) = gap.map(|(step, reason)| (step, reason.clone())) {
+
+    // Each step up to the turn is needed by all that follow it.
+    if let Some((&gap, reason)) = reasons.first_key_value()
+        && gap <= Step::Turn
+    {
+        let reason = reason.clone();
         for step in Step::ALL.into_iter().filter(|step| *step > gap) {
             reasons.entry(step).or_insert_with(|| reason.clone());
         }

@@ -28,30 +28,34 @@ const WORK: &str = "Install, test and commit.";
 const CONTENT: &str = "written-by-the-agent";
 /// Only the answer of `machine_info` has this.
 const MCP_PROOF: &str = "allowedHosts";
-const MAX_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How much of an agent's words a failure quotes, in bytes.
 const MAX_QUOTE: usize = 600;
+/// How often the model is asked whether a turn has reached it.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// What the steps of one trial share.
 pub struct Steps<'a> {
     pub agent: &'a Agent,
     pub model: &'a Model,
-    pub witness: &'a Machine,
+    /// A machine with no agent, through which the agent's volumes are read.
+    pub inspector: &'a Machine,
     pub session_id: String,
 }
 
 /// A session that allows whatever the agent asks.
-pub struct Scripted {
+pub struct ScriptedSession {
     pub session: Session,
-    /// The last that the agent has said in this turn.
-    said: Arc<Mutex<String>>,
+    /// The end of what the agent has said in this turn.
+    answer: Arc<Mutex<String>>,
 }
 
-impl Scripted {
+impl ScriptedSession {
     pub async fn open(client: &Arc<Client>, how: Opening<'_>, folder: &str) -> Result<Self> {
-        let said = Arc::<Mutex<String>>::default();
-        let kept = said.clone();
-        let listener: Listener = Arc::new(move |heard| {
-            if let Event::Message(chunk) = heard.event {
+        let answer = Arc::<Mutex<String>>::default();
+        let kept = answer.clone();
+        let listener: Listener = Arc::new(move |received| {
+            if let Event::Message(chunk) = received.event {
                 let mut kept = lock(&kept);
                 let all = format!("{kept}{}", text_of(&chunk.content));
                 tail(&all).clone_into(&mut kept);
@@ -63,21 +67,22 @@ impl Scripted {
             allows_all: true,
             has_person: false,
         });
-        Ok(Self { session, said })
+        Ok(Self { session, answer })
     }
 
     fn prompt(&self, text: &str) -> Turn {
-        lock(&self.said).clear();
+        lock(&self.answer).clear();
         self.session.prompt(&[ContentBlock::from(text)])
     }
 
-    fn said(&self) -> String {
-        lock(&self.said).clone()
+    fn answer(&self) -> String {
+        lock(&self.answer).clone()
     }
 }
 
 impl Steps<'_> {
-    pub async fn turn(&self, session: &Scripted) -> Result<()> {
+    /// Checks that the agent runs a command, and writes a file if its row names a tool for that.
+    pub async fn turn(&self, session: &ScriptedSession) -> Result<()> {
         let check = &self.agent.row.check;
         let mut command = format!("echo {CONTENT} > {SCRATCH}/shell.txt");
         if check.hides_key {
@@ -86,40 +91,40 @@ impl Steps<'_> {
         }
         let mut script = vec![self.shell(&command)?];
         let path = format!("{SCRATCH}/write.txt");
-        script.extend(
-            check
-                .write
-                .iter()
-                .map(|tool| call(tool, &[("{path}", &path), ("{content}", CONTENT)])),
-        );
-        let said = self.converse(session, TURN, script).await?;
-        self.expect_file("shell.txt", TURN, &said).await?;
+        if let Some(tool) = &check.write {
+            script.push(call(tool, &[("{path}", &path), ("{content}", CONTENT)]));
+        }
+
+        let answer = self.run_script(session, TURN, script).await?;
+        self.expect_file("shell.txt", TURN, &answer).await?;
         if check.write.is_some() {
-            self.expect_file("write.txt", TURN, &said).await?;
+            self.expect_file("write.txt", TURN, &answer).await?;
         }
-        let request = self.model.latest(TURN).unwrap_or_default();
-        if !request
-            .headers
-            .values()
-            .any(|value| value.as_bytes().ends_with(KEY.as_bytes()))
-        {
-            return Err(Failure::new("the model was asked without the key"));
-        }
-        // An agent may name its provider first, as in `openai/gpt-5`.
-        match check.model.as_ref().filter(|asked| {
-            **asked != request.model
-                && asked
-                    .split_once('/')
-                    .is_none_or(|(_, own)| own != request.model)
-        }) {
-            Some(asked) => Err(Failure::new(format!(
-                "{asked} was asked for, and `{}` was requested",
-                request.model
-            ))),
-            None => Ok(()),
-        }
+        self.expect_key_and_model()
     }
 
+    /// Checks that the turn's last request had the key, and named the model that the row asks for.
+    fn expect_key_and_model(&self) -> Result<()> {
+        let request = self.model.latest(TURN).unwrap_or_default();
+        let mut headers = request.headers.values();
+        if !headers.any(|value| value.as_bytes().ends_with(KEY.as_bytes())) {
+            return Err(Failure::new("the model was asked without the key"));
+        }
+
+        let Some(asked) = &self.agent.row.check.model else {
+            return Ok(());
+        };
+        let requested = &request.model;
+        // An agent may name its provider first, as in `openai/gpt-5`.
+        let without_provider = asked.split_once('/').map(|(_, name)| name);
+        if asked == requested || without_provider == Some(requested) {
+            return Ok(());
+        }
+        let message = format!("{asked} was asked for, and `{requested}` was requested");
+        Err(Failure::new(message))
+    }
+
+    /// Checks that the turn told the model of the instruction and the skill in the trial's home.
     pub fn setup(&self) -> Result<()> {
         let check = &self.agent.row.check;
         let sent = self.model.latest(TURN).unwrap_or_default().body;
@@ -127,68 +132,61 @@ impl Steps<'_> {
             (&check.instructions, stage::INSTRUCTION),
             (&check.skills, stage::SKILL),
         ];
-        let is_missing =
-            |(_, words): &(_, &str)| memchr::memmem::find(&sent, words.as_bytes()).is_none();
-        let missing: Vec<_> = seeded
-            .into_iter()
-            .filter(is_missing)
-            .filter_map(|(path, _)| path.clone())
-            .collect();
-        missing.is_empty().then_some(()).ok_or_else(|| {
-            Failure::new(format!(
-                "the model was told nothing of ~/{}",
-                missing.join(" or ~/")
-            ))
-        })
+        let mut missing = Vec::new();
+        for (path, text) in seeded {
+            if let Some(path) = path
+                && memchr::memmem::find(&sent, text.as_bytes()).is_none()
+            {
+                missing.push(path.as_str());
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let paths = missing.join(" or ~/");
+        Err(Failure::new(format!(
+            "the model was told nothing of ~/{paths}"
+        )))
     }
 
-    /// Takes the calls that the agent's own list of hosts and paths has refused.
+    /// Checks that the row expects each call that its own list of hosts and paths has refused.
     pub fn refusals(&self, calls: &BTreeSet<String>) -> Result<()> {
-        let is_expected = |call: &String| {
-            self.agent
-                .row
-                .check
-                .refused
-                .iter()
-                .any(|it| call.starts_with(it))
-        };
-        let calls: Vec<_> = calls
+        let expected = &self.agent.row.check.refused;
+        let is_expected = |call: &String| expected.iter().any(|prefix| call.starts_with(prefix));
+        let unexpected: Vec<_> = calls
             .iter()
             .filter(|call| !is_expected(call))
             .cloned()
             .collect();
-        calls.is_empty().then_some(()).ok_or_else(|| {
-            Failure::new(format!(
-                "the row refuses its own agent's calls to {}",
-                calls.join(", ")
-            ))
-            .with_hint("allow them, or list them in the row's `quiet_hosts` or `quiet_paths`")
-        })
+        if unexpected.is_empty() {
+            return Ok(());
+        }
+        let calls = unexpected.join(", ");
+        let message = format!("the row refuses its own agent's calls to {calls}");
+        let hint = "allow them, or list them in the row's `quiet_hosts` or `quiet_paths`";
+        Err(Failure::new(message).with_hint(hint))
     }
 
-    pub async fn mcp(&self, session: &Scripted) -> Result<()> {
-        let tool = self
-            .agent
-            .row
-            .check
-            .mcp
-            .as_ref()
-            .ok_or_else(|| lacking("mcp"))?;
-        let said = self.converse(session, MCP, vec![call(tool, &[])]).await?;
+    /// Checks that the agent calls a tool of the host's, and gives the model its answer.
+    pub async fn mcp(&self, session: &ScriptedSession) -> Result<()> {
+        let check = &self.agent.row.check;
+        let tool = check.mcp.as_ref().ok_or_else(|| missing_field("mcp"))?;
+        let answer = self.run_script(session, MCP, vec![call(tool, &[])]).await?;
         let results = self.model.results(MCP).unwrap_or_default();
         if results.iter().any(|result| result.contains(MCP_PROOF)) {
             return Ok(());
         }
-        Err(self.explain("the host's tool gave the model no answer", MCP, &said))
+        Err(self.explain("the host's tool gave the model no answer", MCP, &answer))
     }
 
-    pub async fn cancel(&self, session: &Scripted) -> Result<()> {
+    /// Checks that a turn without end stops when it is cancelled.
+    pub async fn cancel(&self, session: &ScriptedSession) -> Result<()> {
         // Some agents notice a cancel only when the model next says something.
         self.model.script(CANCEL, vec![model::Step::Ramble]);
         let mut turn = Box::pin(session.prompt(CANCEL).ending());
         let begun = async {
             while self.model.latest(CANCEL).is_none() {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
         tokio::select! {
@@ -197,30 +195,29 @@ impl Steps<'_> {
             ended = &mut turn => {
                 ended.into_result()?;
                 let problem = "the turn ended before it was cancelled";
-                return Err(self.explain(problem, CANCEL, &session.said()));
+                return Err(self.explain(problem, CANCEL, &session.answer()));
             }
         }
         expect_stop(turn.await, StopReason::Cancelled)
     }
 
-    /// Takes a client whose machines have not run the session.
+    /// Checks that the session comes back with its first turn. `client` is one whose machines have
+    /// not run the session.
     pub async fn load(&self, client: &Arc<Client>) -> Result<()> {
         client.initialize().await?;
-        let session = &Scripted::open(client, Opening::Load(&self.session_id), SCRATCH).await?;
+        let session =
+            &ScriptedSession::open(client, Opening::Load(&self.session_id), SCRATCH).await?;
         let script = vec![self.shell(&format!("echo {CONTENT} > {SCRATCH}/load.txt"))?];
-        let said = self.converse(session, LOAD, script).await?;
-        self.expect_file("load.txt", LOAD, &said).await?;
-        let history = self
-            .model
-            .latest(LOAD)
-            .map(|request| request.history)
-            .unwrap_or_default();
-        if !history.iter().any(|prompt| prompt == TURN) {
+        let answer = self.run_script(session, LOAD, script).await?;
+        self.expect_file("load.txt", LOAD, &answer).await?;
+        let request = self.model.latest(LOAD).unwrap_or_default();
+        if !request.history.iter().any(|prompt| prompt == TURN) {
             return Err(Failure::new("the session came back without its first turn"));
         }
         Ok(())
     }
 
+    /// Checks that the key is not on the disk, nor in the agent's shell if its row hides it there.
     pub async fn secrets(&self) -> Result<()> {
         // grep exits with 1 when it finds nothing.
         let search = r#"grep --recursive --files-with-matches --fixed-strings "$@"; [ $? -le 1 ]"#;
@@ -228,7 +225,7 @@ impl Steps<'_> {
         let mut command = vec!["sh", "-c", search, "sh"];
         command.extend(stage::KEY_FORMS.iter().flat_map(|form| ["-e", form]));
         command.extend(["--", state, HOME, SCRATCH]);
-        let found = self.witness.run(&command).await?;
+        let found = self.inspector.run(&command).await?;
         if !found.is_empty() {
             let files: Vec<_> = found.lines().collect();
             return Err(Failure::new(format!(
@@ -244,6 +241,7 @@ impl Steps<'_> {
         Ok(())
     }
 
+    /// Checks that the agent exited with 0 each time that its input closed.
     pub fn exit(&self, exits: &[Option<Status>]) -> Result<()> {
         let id = &self.agent.id;
         match exits.iter().find(|exit| **exit != Some(Status::Code(0))) {
@@ -251,64 +249,57 @@ impl Steps<'_> {
             Some(Some(status)) => Err(Failure::new(format!("{id} {status} when its input closed"))),
             Some(None) => Err(Failure::new(format!(
                 "{id} was still running {} s after its input closed",
-                stage::EXIT_PATIENCE.as_secs()
+                stage::EXIT_TIMEOUT.as_secs()
             ))),
         }
     }
 
-    /// Takes a client that may open the project, of which `project` is another machine.
+    /// Checks that the agent installs, tests and commits in the project. `client` may open the
+    /// project, of which `project` is another machine.
     pub async fn work(&self, client: &Arc<Client>, project: &Machine) -> Result<()> {
         client.initialize().await?;
-        let session = Scripted::open(client, Opening::New, project.folders.cwd()).await?;
+        let session = ScriptedSession::open(client, Opening::New, project.folders.cwd()).await?;
         let commands = work::commands();
         let script = commands
             .iter()
             .map(|command| self.shell(command))
             .collect::<Result<_>>()?;
-        let said = self.converse(&session, WORK, script).await?;
+        let answer = self.run_script(&session, WORK, script).await?;
         if project.run(&work::PROOF).await.is_ok() {
             return Ok(());
         }
         Err(self.explain(
             "the turn ended, and no commit shows that the test passed",
             WORK,
-            &said,
+            &answer,
         ))
     }
 
+    /// Returns the step of a script that runs `command` in the agent's shell.
     fn shell(&self, command: &str) -> Result<model::Step> {
-        let tool = self
-            .agent
-            .row
-            .check
-            .shell
-            .as_ref()
-            .ok_or_else(|| lacking("shell"))?;
+        let check = &self.agent.row.check;
+        let tool = check.shell.as_ref().ok_or_else(|| missing_field("shell"))?;
         Ok(call(tool, &[("{command}", command)]))
     }
 
     /// Runs a scripted turn to its end, and returns the agent's words.
-    async fn converse(
+    async fn run_script(
         &self,
-        session: &Scripted,
+        session: &ScriptedSession,
         prompt: &str,
         script: Vec<model::Step>,
     ) -> Result<String> {
         self.model.script(prompt, script);
         expect_stop(session.prompt(prompt).ending().await, StopReason::EndTurn)?;
-        Ok(session.said())
+        Ok(session.answer())
     }
 
-    /// A file in the scratch volume. One that is missing is empty.
+    /// Reads a file in the scratch volume. One that is missing is empty.
     async fn read(&self, name: &str) -> Result<String> {
         let path = Path::new(SCRATCH).join(name);
         let read = async {
-            self.witness
-                .link()
-                .files()
-                .await?
-                .read(&path, MAX_FILE)
-                .await
+            let mut files = self.inspector.link().files().await?;
+            files.read(&path, MAX_FILE_BYTES).await
         };
         let content = read
             .await
@@ -316,34 +307,33 @@ impl Steps<'_> {
         Ok(String::from_utf8_lossy(&content.unwrap_or_default()).into())
     }
 
-    async fn expect_file(&self, name: &str, prompt: &str, said: &str) -> Result<()> {
+    async fn expect_file(&self, name: &str, prompt: &str, answer: &str) -> Result<()> {
         if self.read(name).await?.trim() == CONTENT {
             return Ok(());
         }
         let problem = format!("the turn ended with `end_turn`, and had not written {name}");
-        Err(self.explain(&problem, prompt, said))
+        Err(self.explain(&problem, prompt, answer))
     }
 
-    /// The problem, with what the model and the person saw of the turn.
-    fn explain(&self, problem: &str, prompt: &str, said: &str) -> Failure {
+    /// Returns a failure that has the problem, and what the model and the person saw of the turn.
+    fn explain(&self, problem: &str, prompt: &str, answer: &str) -> Failure {
         let mut lines = vec![problem.to_owned()];
         match self.model.results(prompt) {
             None => lines.push("the scripted model was never asked".into()),
             Some(results) => {
-                lines.extend(
-                    results
-                        .iter()
-                        .map(|text| format!("a tool answered: {}", tail(text))),
-                );
+                for result in results {
+                    lines.push(format!("a tool answered: {}", tail(&result)));
+                }
             }
         }
-        if !said.trim().is_empty() {
-            lines.push(format!("the agent said: {}", said.trim()));
+        if !answer.trim().is_empty() {
+            lines.push(format!("the agent said: {}", answer.trim()));
         }
         Failure::new(lines.join("\n"))
     }
 }
 
+/// Returns the step of a script that calls `tool`, with the blanks in its arguments filled.
 fn call(tool: &ToolCall, blanks: &[(&str, &str)]) -> model::Step {
     let mut arguments = tool.arguments.clone();
     fill(&mut arguments, blanks);
@@ -353,11 +343,12 @@ fn call(tool: &ToolCall, blanks: &[(&str, &str)]) -> model::Step {
     }
 }
 
+/// Returns as much of a text's end as a failure quotes.
 fn tail(text: &str) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_QUOTE))..]
 }
 
-fn lacking(field: &str) -> Failure {
+fn missing_field(field: &str) -> Failure {
     Failure::new(format!(
         "the row has no `check.{field}`, and does not call the step unsupported"
     ))
@@ -365,14 +356,12 @@ fn lacking(field: &str) -> Failure {
 
 fn expect_stop(ending: Ending, expected: StopReason) -> Result<()> {
     let stop = ending.into_result()?;
-    let name = serde_json::json!(expected);
-    (stop.reason == Some(expected))
-        .then_some(())
-        .ok_or_else(|| {
-            let expected = name.as_str().unwrap_or_default();
-            Failure::new(format!(
-                "the turn ended with `{}`, and not with `{expected}`",
-                stop.name
-            ))
-        })
+    if stop.reason == Some(expected) {
+        return Ok(());
+    }
+    let expected = serde_json::json!(expected);
+    let expected = expected.as_str().unwrap_or_default();
+    let actual = stop.name;
+    let message = format!("the turn ended with `{actual}`, and not with `{expected}`");
+    Err(Failure::new(message))
 }

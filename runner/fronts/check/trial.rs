@@ -1,10 +1,10 @@
 //! One agent's way through the steps.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::model::Model;
-use super::steps::{Scripted, Steps};
+use super::steps::{ScriptedSession, Steps};
 use super::{Matrix, Report, Step, Verdict, stage, work};
 use crate::base::arch::Arch;
 use crate::base::failure::{Context, Failure, Result};
@@ -18,8 +18,11 @@ use crate::gate;
 use crate::link::Status;
 use crate::machine::{self, Launcher, Machine, Purpose};
 use crate::network::Network;
-use crate::part::{self};
+use crate::part;
 use crate::session::{self, Client, EngineMachines, Opening};
+
+/// How long a client may take to close, which includes its agent's time to exit.
+const CLOSE_TIMEOUT: Duration = stage::EXIT_TIMEOUT.saturating_mul(2);
 
 struct Trial<'a> {
     matrix: &'a Matrix,
@@ -27,10 +30,11 @@ struct Trial<'a> {
     progress: Progress,
     /// How the agent ended in each of its machines so far.
     exits: Vec<Option<Status>>,
-    /// It stands for the person's home.
+    /// The folder that stands for the person's home.
     home: Option<tempfile::TempDir>,
 }
 
+/// Takes one agent through the steps, and returns its report.
 pub async fn run(matrix: &Matrix, id: &str) -> Report {
     let mut trial = Trial {
         matrix,
@@ -49,12 +53,13 @@ pub async fn run(matrix: &Matrix, id: &str) -> Report {
         .iter()
         .find(|(_, verdict)| matches!(verdict, Verdict::Fail(_)));
     if let Some((&step, _)) = failed {
-        report.settle_the_rest(&Verdict::Blocked(step));
+        report.fill_remaining(&Verdict::Blocked(step));
     }
     report
 }
 
 impl Trial<'_> {
+    /// Takes the steps in order, up to one whose failure leaves the rest nothing to work with.
     async fn take_steps(&mut self, id: &str) -> Option<()> {
         let (launcher, model) = self.part(id).await?;
         self.report
@@ -63,29 +68,33 @@ impl Trial<'_> {
 
         let client = self.connect(&launcher);
         let session = self.open(&client).await;
-        let Some(session) = session.filter(|_| self.is_due(Step::Turn)) else {
-            self.close(&client).await;
-            return None;
+        let session = match session {
+            Some(session) if self.is_due(Step::Turn) => session,
+            unused => {
+                drop(unused);
+                self.close(&client).await;
+                return None;
+            }
         };
         // No agent runs in this machine, which shares the volumes of those where one does.
-        let witness = launcher.start(Folders::NONE, Purpose::Shell).await;
-        let witness = self.or_fail(Step::Turn, witness)?;
+        let inspector = launcher.start(Folders::NONE, Purpose::Shell).await;
+        let inspector = self.or_fail(Step::Turn, inspector)?;
         let session_id = session.session.id.clone();
         let steps = Steps {
             agent: &launcher.agent,
             model: &model,
-            witness: &witness,
+            inspector: &inspector,
             session_id,
         };
 
-        let turned = self.take(Step::Turn, steps.turn(&session)).await;
-        if turned.is_some() {
+        let has_turn_passed = self.take(Step::Turn, steps.turn(&session)).await.is_some();
+        if has_turn_passed {
             self.take(Step::Setup, async { steps.setup() }).await;
             self.take(Step::Mcp, steps.mcp(&session)).await;
             self.take(Step::Cancel, steps.cancel(&session)).await;
         }
         self.close(&client).await;
-        if turned.is_some() {
+        if has_turn_passed {
             let client = self.connect(&launcher);
             self.take(Step::Load, steps.load(&client)).await;
             self.close(&client).await;
@@ -94,16 +103,17 @@ impl Trial<'_> {
             self.take(Step::Exit, async { exited }).await;
             Box::pin(self.work(&launcher, &steps)).await;
         }
-        witness.stop().await;
+        inspector.stop().await;
         // Any step's calls may be among them, so they are judged last.
         let refusals = steps.refusals(&launcher.hosts.surprises());
-        if turned.is_some() {
+        if has_turn_passed {
             self.or_fail(Step::Turn, refusals);
         }
         Some(())
     }
 
-    async fn work(&mut self, of_trial: &Launcher, steps: &Steps<'_>) -> Option<()> {
+    /// Takes the step `work`, in machines of its own.
+    async fn work(&mut self, trial_launcher: &Launcher, steps: &Steps<'_>) -> Option<()> {
         if !self.is_due(Step::Work) {
             return None;
         }
@@ -115,7 +125,7 @@ impl Trial<'_> {
             return None;
         }
         self.progress.stage(&Step::Work.name());
-        let started = Box::pin(self.start_project(of_trial)).await;
+        let started = Box::pin(self.start_project(trial_launcher)).await;
         let (launcher, project) = self.or_fail(Step::Work, started)?;
         match project.run(&work::FETCH_TOOLS).await {
             Ok(_) => {
@@ -135,10 +145,10 @@ impl Trial<'_> {
     }
 
     /// Makes the project, and starts a machine for it in which no agent runs.
-    async fn start_project(&self, of_trial: &Launcher) -> Result<(Arc<Launcher>, Machine)> {
-        let path = self.matrix.projects.path().join(&*of_trial.agent.id);
+    async fn start_project(&self, trial_launcher: &Launcher) -> Result<(Arc<Launcher>, Machine)> {
+        let path = self.matrix.projects.path().join(&*trial_launcher.agent.id);
         work::write_project(&path).context(|| "cannot make the project")?;
-        let launcher = work::launcher(of_trial, Folder::open(&path)?);
+        let launcher = work::launcher(trial_launcher, Folder::open(&path)?);
         let folders = launcher.folders(None, &[])?;
         // The person may trust a folder above it.
         if folders.trusted {
@@ -149,6 +159,7 @@ impl Trial<'_> {
         Ok((launcher, machine))
     }
 
+    /// Takes the step `part`. If a download cannot be reached, every step is unavailable.
     async fn part(&mut self, id: &str) -> Option<(Arc<Launcher>, Model)> {
         self.progress.stage(&Step::Part.name());
         let began = Instant::now();
@@ -158,13 +169,14 @@ impl Trial<'_> {
             && matches!(failure.downcast(), Some(part::Error::Unreachable { .. }))
         {
             let reason = text::for_display(&failure.to_string());
-            self.report.settle_the_rest(&Verdict::Unavailable(reason));
+            self.report.fill_remaining(&Verdict::Unavailable(reason));
             return None;
         }
         self.report.steps.insert(Step::Part, Verdict::Pass);
         self.or_fail(Step::Part, built)
     }
 
+    /// Starts the scripted model, and builds the agent's parts for a launcher that uses it.
     async fn build(&mut self, id: &str) -> Result<(Arc<Launcher>, Model)> {
         let Matrix {
             catalog,
@@ -175,9 +187,11 @@ impl Trial<'_> {
         let mut agent = catalog.describe(id)?;
         catalog.check_machine(&agent)?;
         if let Some(part) = &agent.machine.part {
-            self.report.version = Part::named(&catalog.home, part)?
-                .version(engine.builder().map_or(Arch::X64, |it| it.arch));
+            let part = Part::named(&catalog.home, part)?;
+            let arch = engine.builder().map_or(Arch::X64, |builder| builder.arch);
+            self.report.version = part.version(arch);
         }
+
         let started = async { Model::start(work::servers()?).await }.await;
         let model = started.context(|| "cannot start the scripted model")?;
         agent.folders.clear();
@@ -203,38 +217,41 @@ impl Trial<'_> {
             trace: self.matrix.options.trace.clone(),
             ..gate::Options::default()
         };
-        Client::start(
-            launcher.clone(),
-            EngineMachines::new(),
-            session::Options {
-                gate,
-                has_forms: false,
-            },
-        )
+        let options = session::Options {
+            gate,
+            has_forms: false,
+        };
+        Client::start(launcher.clone(), EngineMachines::new(), options)
     }
 
-    async fn open(&mut self, client: &Arc<Client>) -> Option<Scripted> {
+    /// Takes the steps `handshake` and `session`.
+    async fn open(&mut self, client: &Arc<Client>) -> Option<ScriptedSession> {
         let init_response = self.take(Step::Handshake, client.initialize()).await?;
-        let own_version = init_response["agentInfo"]["version"]
-            .as_str()
-            .map(text::one_line);
-        self.report.version = self.report.version.take().or(own_version);
-        self.take(Step::Session, Scripted::open(client, Opening::New, SCRATCH))
-            .await
+        if self.report.version.is_none() {
+            let own_version = init_response["agentInfo"]["version"].as_str();
+            self.report.version = own_version.map(text::one_line);
+        }
+        self.take(
+            Step::Session,
+            ScriptedSession::open(client, Opening::New, SCRATCH),
+        )
+        .await
     }
 
+    /// Closes a client, and notes how its agents ended.
     async fn close(&mut self, client: &Client) {
-        match tokio::time::timeout(stage::EXIT_PATIENCE * 2, client.close()).await {
+        match tokio::time::timeout(CLOSE_TIMEOUT, client.close()).await {
             Ok(outcome) => self.exits.extend(&outcome.exits),
             Err(_) => self.exits.push(None),
         }
     }
 
+    /// Returns whether a step has no verdict yet.
     fn is_due(&self, step: Step) -> bool {
         !self.report.steps.contains_key(&step)
     }
 
-    /// Takes a step that is due, and notes its verdict. `None` unless it passed.
+    /// Takes a step that is due, and notes its verdict. Returns `None` unless it passed.
     async fn take<T>(&mut self, step: Step, work: impl Future<Output = Result<T>>) -> Option<T> {
         if !self.is_due(step) {
             return None;
@@ -254,6 +271,7 @@ impl Trial<'_> {
         self.or_fail(step, done)
     }
 
+    /// Returns the value, or notes the failure as the step's verdict.
     fn or_fail<T>(&mut self, step: Step, done: Result<T>) -> Option<T> {
         if let Err(failure) = &done {
             self.report

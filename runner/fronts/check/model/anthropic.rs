@@ -2,30 +2,39 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Item, Reply, events, items, text_of};
+use super::{Dialect, Item, Reply, ToolCall, events, items, offers_tools, text_of};
 
 pub const DIALECT: Dialect = Dialect {
+    may_be_turn: offers_tools,
     read,
     stream,
     whole,
 };
 
-fn read(request: &Value) -> Option<Vec<Item>> {
-    items(&request["tools"]).first()?;
-    let blocks = items(&request["messages"])
-        .iter()
-        .filter(|message| message["role"] == "user")
-        .map(|message| &message["content"])
-        .flat_map(|content| {
-            content
-                .as_array()
-                .map_or(std::slice::from_ref(content), Vec::as_slice)
-        });
-    let item = |block: &Value| match block["type"].as_str() {
+fn read(request: &Value) -> Vec<Item> {
+    let mut conversation = Vec::new();
+    for message in items(&request["messages"]) {
+        if message["role"] != "user" {
+            continue;
+        }
+        let blocks = match &message["content"] {
+            Value::Array(blocks) => blocks.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        conversation.extend(blocks.iter().map(item_of));
+    }
+    conversation
+}
+
+fn item_of(block: &Value) -> Item {
+    match block["type"].as_str() {
         Some("tool_result") => Item::ToolResult(text_of(&block["content"])),
-        _ => Item::Said(text_of(block)),
-    };
-    Some(blocks.map(item).collect())
+        _ => Item::UserMessage(text_of(block)),
+    }
+}
+
+fn tool_use(call: &ToolCall, input: &Value) -> Value {
+    json!({ "type": "tool_use", "id": call.id, "name": call.tool, "input": input })
 }
 
 fn message(content: &[Value], stop_reason: Option<&str>) -> Value {
@@ -39,14 +48,7 @@ fn message(content: &[Value], stop_reason: Option<&str>) -> Value {
 fn whole(reply: &Reply) -> Value {
     match reply {
         Reply::Text(text) => message(&[json!({ "type": "text", "text": text })], Some("end_turn")),
-        Reply::Call {
-            id,
-            tool,
-            arguments,
-        } => message(
-            &[json!({ "type": "tool_use", "id": id, "name": tool, "input": arguments })],
-            Some("tool_use"),
-        ),
+        Reply::Call(call) => message(&[tool_use(call, &call.arguments)], Some("tool_use")),
     }
 }
 
@@ -56,20 +58,16 @@ fn stream(reply: &Reply) -> String {
             json!({ "type": "text", "text": "" }),
             json!({ "type": "text_delta", "text": text }),
         ),
-        Reply::Call {
-            id,
-            tool,
-            arguments,
-        } => (
-            json!({ "type": "tool_use", "id": id, "name": tool, "input": {} }),
-            json!({ "type": "input_json_delta", "partial_json": arguments.to_string() }),
+        Reply::Call(call) => (
+            tool_use(call, &json!({})),
+            json!({ "type": "input_json_delta", "partial_json": call.arguments.to_string() }),
         ),
     };
     let ending = json!({ "stop_reason": whole(reply)["stop_reason"], "stop_sequence": null });
     // Clients join messages that share an id.
     let mut opening = message(&[], None);
-    if let Reply::Call { id, .. } = reply {
-        opening["id"] = format!("msg_{id}").into();
+    if let Reply::Call(call) = reply {
+        opening["id"] = format!("msg_{}", call.id).into();
     }
     events([
         json!({ "type": "message_start", "message": opening }),

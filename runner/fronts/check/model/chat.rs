@@ -2,44 +2,36 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Item, Reply, events, items, text_of};
+use super::{Dialect, Item, Reply, events, items, offers_tools, text_of};
 
 pub const DIALECT: Dialect = Dialect {
+    may_be_turn: offers_tools,
     read,
     stream,
     whole,
 };
 
-fn read(request: &Value) -> Option<Vec<Item>> {
-    items(&request["tools"]).first()?;
+fn read(request: &Value) -> Vec<Item> {
     let item = |message: &Value| match message["role"].as_str()? {
-        "user" => Some(Item::Said(text_of(&message["content"]))),
+        "user" => Some(Item::UserMessage(text_of(&message["content"]))),
         "tool" => Some(Item::ToolResult(text_of(&message["content"]))),
         _ => None,
     };
-    Some(
-        items(&request["messages"])
-            .iter()
-            .filter_map(item)
-            .collect(),
-    )
+    let messages = items(&request["messages"]);
+    messages.iter().filter_map(item).collect()
 }
 
-/// The message, and why it ends.
+/// Returns the message, and why it ends.
 fn message(reply: &Reply) -> (Value, &'static str) {
     match reply {
         Reply::Text(text) => (json!({ "role": "assistant", "content": text }), "stop"),
-        Reply::Call {
-            id,
-            tool,
-            arguments,
-        } => {
-            let function = json!({ "name": tool, "arguments": arguments.to_string() });
-            let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
-            (
-                json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
-                "tool_calls",
-            )
+        Reply::Call(call) => {
+            let function = json!({ "name": call.tool, "arguments": call.arguments.to_string() });
+            let calls = json!([{
+                "index": 0, "id": call.id, "type": "function", "function": function,
+            }]);
+            let message = json!({ "role": "assistant", "content": null, "tool_calls": calls });
+            (message, "tool_calls")
         }
     }
 }
@@ -62,12 +54,9 @@ fn with_usage(mut completion: Value) -> Value {
 fn stream(reply: &Reply) -> String {
     let (delta, reason) = message(reply);
     let chunk = |choice| completion("chat.completion.chunk", &choice);
-    events([
-        chunk(json!({ "index": 0, "delta": delta, "finish_reason": null })),
-        with_usage(chunk(
-            json!({ "index": 0, "delta": {}, "finish_reason": reason }),
-        )),
-    ]) + "data: [DONE]\n\n"
+    let first = chunk(json!({ "index": 0, "delta": delta, "finish_reason": null }));
+    let last = chunk(json!({ "index": 0, "delta": {}, "finish_reason": reason }));
+    events([first, with_usage(last)]) + "data: [DONE]\n\n"
 }
 
 fn whole(reply: &Reply) -> Value {

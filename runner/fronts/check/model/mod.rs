@@ -24,9 +24,13 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 const SIDE_ANSWER: &str = "ok";
-const LAST_WORDS: &str = "done";
+const FINAL_ANSWER: &str = "done";
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// The time between two events of [`Step::Ramble`].
+const RAMBLE_INTERVAL: Duration = Duration::from_millis(200);
 const EVENT_STREAM: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "text/event-stream")];
 
+/// What the model does with one request of a script's turn.
 #[derive(Debug, Clone)]
 #[allow(dead_code, reason = "some are for the tests' scripts alone")]
 pub enum Step {
@@ -57,43 +61,52 @@ pub struct Request {
     pub history: Vec<String>,
 }
 
+/// The model's server, which stops when this is dropped.
 pub struct Model {
     pub port: u16,
     shared: Shared,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
-type Shared = Arc<Mutex<Book>>;
+type Shared = Arc<Mutex<ModelState>>;
 
+/// What the model is to answer, and what it has been asked.
 #[derive(Default)]
-struct Book {
+struct ModelState {
+    /// The scripts, by their markers.
     scripts: HashMap<String, Vec<Step>>,
+    /// The fixed answers, by their paths.
     answers: HashMap<String, Value>,
     requests: Vec<Request>,
 }
 
 /// A piece of a conversation, whatever the API.
 enum Item {
-    Said(String),
+    UserMessage(String),
     ToolResult(String),
 }
 
+/// What the model answers, whatever the API.
 enum Reply {
     Text(String),
-    Call {
-        id: String,
-        tool: String,
-        arguments: Value,
-    },
+    Call(ToolCall),
+}
+
+struct ToolCall {
+    id: String,
+    tool: String,
+    arguments: Value,
 }
 
 /// One vendor's API.
 struct Dialect {
-    /// The conversation, if the request offers tools and so may be a turn.
-    read: fn(&Value) -> Option<Vec<Item>>,
-    /// The reply as server-sent events.
+    /// Returns whether a request may be part of a turn. Any other is a side call.
+    may_be_turn: fn(&Value) -> bool,
+    /// Returns a request's conversation.
+    read: fn(&Value) -> Vec<Item>,
+    /// Returns a reply as server-sent events.
     stream: fn(&Reply) -> String,
-    /// The reply as one document.
+    /// Returns a reply as one document.
     whole: fn(&Reply) -> Value,
 }
 
@@ -105,7 +118,7 @@ impl Model {
         let shared = Shared::default();
         let routes = axum::Router::new()
             .fallback(answer)
-            .layer(DefaultBodyLimit::max(64 << 20))
+            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
             .with_state(shared.clone())
             .merge(others);
         let server = tokio::spawn(async { axum::serve(listener, routes).await });
@@ -123,84 +136,80 @@ impl Model {
 
     /// Takes these steps in any turn whose prompt holds `marker`, and then says that it is done.
     pub fn script(&self, marker: &str, steps: Vec<Step>) {
-        open(&self.shared).scripts.insert(marker.to_owned(), steps);
+        lock(&self.shared).scripts.insert(marker.to_owned(), steps);
     }
 
     /// Answers every request for this path, which is no part of a model's API.
     pub fn answer_at(&self, path: &str, answer: Value) {
-        open(&self.shared).answers.insert(path.to_owned(), answer);
+        lock(&self.shared).answers.insert(path.to_owned(), answer);
     }
 
+    /// Returns every request so far, the earliest first.
     pub fn requests(&self) -> Vec<Request> {
-        open(&self.shared).requests.clone()
+        lock(&self.shared).requests.clone()
     }
 
-    /// What the tools had answered by the latest request of a script's turn, if it has begun.
+    /// Returns what the tools had answered by the latest request of a script's turn, if it has
+    /// begun.
     pub fn results(&self, marker: &str) -> Option<Vec<String>> {
-        self.latest(marker).map(|seen| seen.results)
+        self.latest(marker).map(|request| request.results)
     }
 
-    /// The latest request of a script's turn.
+    /// Returns the latest request of a script's turn.
     pub fn latest(&self, marker: &str) -> Option<Request> {
         self.requests()
             .into_iter()
-            .rfind(|seen| seen.marker.as_deref() == Some(marker))
+            .rfind(|request| request.marker.as_deref() == Some(marker))
     }
 }
 
-fn open(shared: &Shared) -> MutexGuard<'_, Book> {
+fn lock(shared: &Shared) -> MutexGuard<'_, ModelState> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Book {
+impl ModelState {
     /// Notes the request, and returns its step with an id that no other has.
-    fn step(&mut self, request: Request, conversation: &[Item]) -> (String, Step) {
-        let turn = conversation
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(at, item)| match item {
-                Item::Said(text) => {
-                    let found = self
-                        .scripts
-                        .keys()
-                        .filter_map(|key| Some((text.rfind(key)?, key)));
-                    Some((at, found.max()?.1.clone()))
-                }
-                Item::ToolResult(_) => None,
-            });
-        let after = turn
-            .as_ref()
-            .map_or(&[][..], |(at, _)| &conversation[*at..]);
-        let results = after.iter().filter_map(|item| match item {
-            Item::ToolResult(text) => Some(text.clone()),
-            Item::Said(_) => None,
-        });
-        let mentions = |marker: &&String| {
+    fn step(&mut self, mut request: Request, conversation: &[Item]) -> (String, Step) {
+        let is_mentioned = |marker: &&String| {
             conversation
                 .iter()
-                .any(|item| matches!(item, Item::Said(text) if text.contains(*marker)))
+                .any(|item| matches!(item, Item::UserMessage(text) if text.contains(*marker)))
         };
-        let history = self.scripts.keys().filter(mentions).cloned().collect();
-        let marker = turn.map(|(_, marker)| marker);
-        let request = Request {
-            marker,
-            results: results.collect(),
-            history,
-            ..request
-        };
-        let step = match &request.marker {
-            Some(marker) => self.scripts[marker].get(request.results.len()).cloned(),
-            None => Some(Step::Say(SIDE_ANSWER.into())),
+        request.history = self.scripts.keys().filter(is_mentioned).cloned().collect();
+
+        let step = if let Some((start, marker)) = self.latest_turn(conversation) {
+            for item in &conversation[start..] {
+                if let Item::ToolResult(text) = item {
+                    request.results.push(text.clone());
+                }
+            }
+            request.marker = Some(marker.to_owned());
+            let scripted = self.scripts[marker].get(request.results.len()).cloned();
+            scripted.unwrap_or(Step::Say(FINAL_ANSWER.into()))
+        } else {
+            Step::Say(SIDE_ANSWER.into())
         };
         self.requests.push(request);
-        (
-            format!("call_{}", self.requests.len()),
-            step.unwrap_or(Step::Say(LAST_WORDS.into())),
-        )
+        (format!("call_{}", self.requests.len()), step)
+    }
+
+    /// Returns the position of the person's last message that has a marker, and its last marker.
+    fn latest_turn(&self, conversation: &[Item]) -> Option<(usize, &str)> {
+        for (position, item) in conversation.iter().enumerate().rev() {
+            let Item::UserMessage(text) = item else {
+                continue;
+            };
+            let markers = self.scripts.keys();
+            let found = markers.filter_map(|marker| Some((text.rfind(marker)?, marker)));
+            if let Some((_, marker)) = found.max() {
+                return Some((position, marker));
+            }
+        }
+        None
     }
 }
 
+/// Answers any request that no other route takes.
 async fn answer(
     State(shared): State<Shared>,
     uri: Uri,
@@ -209,55 +218,44 @@ async fn answer(
 ) -> Response {
     let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let path = uri.path();
-    if let Some(answer) = open(&shared).answers.get(path) {
+    if let Some(answer) = lock(&shared).answers.get(path) {
         return axum::Json(answer).into_response();
     }
-    let dialect = match path.rsplit(['/', ':']).next().unwrap_or_default() {
-        // A client that tries a WebSocket first falls back at once on this status.
-        _ if headers.contains_key(header::UPGRADE) => {
-            return StatusCode::UPGRADE_REQUIRED.into_response();
-        }
-        // A client that sent only what is new sends the whole conversation again on this error.
-        _ if body["previous_response_id"].is_string() => {
-            let error = json!({
-                "code": "previous_response_not_found",
-                "message": "Previous response not found.",
-            });
-            return (
-                StatusCode::BAD_REQUEST,
-                axum::Json(json!({ "error": error })),
-            )
-                .into_response();
-        }
-        "completions" => chat::DIALECT,
-        "responses" => responses::DIALECT,
-        "messages" => anthropic::DIALECT,
-        "generateContent" | "streamGenerateContent" => gemini::DIALECT,
-        _ => return StatusCode::NOT_FOUND.into_response(),
+    // A client that tries a WebSocket first falls back at once on this status.
+    if headers.contains_key(header::UPGRADE) {
+        return StatusCode::UPGRADE_REQUIRED.into_response();
+    }
+    // A client that sent only what is new sends the whole conversation again on this error.
+    if body["previous_response_id"].is_string() {
+        let error = json!({ "error": {
+            "code": "previous_response_not_found",
+            "message": "Previous response not found.",
+        } });
+        return (StatusCode::BAD_REQUEST, axum::Json(error)).into_response();
+    }
+    let Some(dialect) = dialect_at(path) else {
+        return StatusCode::NOT_FOUND.into_response();
     };
-    // Gemini's API names it in the path.
-    let in_path = path
-        .rsplit('/')
-        .next()
-        .and_then(|last| last.split(':').next());
-    let model = body["model"]
-        .as_str()
-        .or(in_path)
-        .unwrap_or_default()
-        .to_owned();
+
     let request = Request {
-        model,
+        model: model_named(path, &body).to_owned(),
         headers,
         body: bytes,
         ..Request::default()
     };
-    let (id, step) = open(&shared).step(request, &(dialect.read)(&body).unwrap_or_default());
+    let conversation = if (dialect.may_be_turn)(&body) {
+        (dialect.read)(&body)
+    } else {
+        Vec::new()
+    };
+    let (id, step) = lock(&shared).step(request, &conversation);
+
     let reply = match step {
-        Step::Call { tool, arguments } => Reply::Call {
+        Step::Call { tool, arguments } => Reply::Call(ToolCall {
             id,
             tool,
             arguments,
-        },
+        }),
         Step::Say(text) => Reply::Text(text),
         Step::Ramble => return (EVENT_STREAM, ramble(&dialect)).into_response(),
         Step::Stall => return std::future::pending().await,
@@ -274,38 +272,61 @@ async fn answer(
     }
 }
 
-/// A reply up to the event that carries its text, and then that event again and again.
-fn ramble(dialect: &Dialect) -> Body {
-    const WORDS: &str = "and so on ";
-    let reply = (dialect.stream)(&Reply::Text(WORDS.into()));
-    let events: Vec<_> = reply.split_inclusive("\n\n").collect();
-    let at = events
-        .iter()
-        .position(|event| event.contains(WORDS))
-        .expect("a reply has its text");
-    let more = stream::repeat(events[at].to_owned()).then(|event| async {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        event
-    });
-    Body::from_stream(
-        stream::iter([events[..=at].concat()])
-            .chain(more)
-            .map(Ok::<_, Infallible>),
-    )
+/// Returns the API that a request's path belongs to.
+fn dialect_at(path: &str) -> Option<Dialect> {
+    match path.rsplit(['/', ':']).next()? {
+        "completions" => Some(chat::DIALECT),
+        "responses" => Some(responses::DIALECT),
+        "messages" => Some(anthropic::DIALECT),
+        "generateContent" | "streamGenerateContent" => Some(gemini::DIALECT),
+        _ => None,
+    }
 }
 
+/// Returns the model that a request names: in its body, or for Gemini's API in its path.
+fn model_named<'a>(path: &'a str, body: &'a Value) -> &'a str {
+    if let Some(model) = body["model"].as_str() {
+        return model;
+    }
+    let last_step = path.rsplit('/').next().unwrap_or_default();
+    last_step.split(':').next().unwrap_or_default()
+}
+
+/// Streams a reply up to the event that carries its text, and then that event again and again.
+fn ramble(dialect: &Dialect) -> Body {
+    const TEXT: &str = "and so on ";
+    let reply = (dialect.stream)(&Reply::Text(TEXT.into()));
+    let events: Vec<_> = reply.split_inclusive("\n\n").collect();
+    let position = events
+        .iter()
+        .position(|event| event.contains(TEXT))
+        .expect("a reply has its text");
+    let start = stream::iter([events[..=position].concat()]);
+    let repeats = stream::repeat(events[position].to_owned()).then(|event| async {
+        tokio::time::sleep(RAMBLE_INTERVAL).await;
+        event
+    });
+    Body::from_stream(start.chain(repeats).map(Ok::<_, Infallible>))
+}
+
+fn offers_tools(request: &Value) -> bool {
+    !items(&request["tools"]).is_empty()
+}
+
+/// Returns the items of an array. Any other value has none.
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A string as it is, and anything else as JSON.
+/// Returns a string as it is, and anything else as JSON.
 fn text_of(content: &Value) -> String {
-    content
-        .as_str()
-        .map_or_else(|| content.to_string(), str::to_owned)
+    match content.as_str() {
+        Some(text) => text.to_owned(),
+        None => content.to_string(),
+    }
 }
 
-/// Server-sent events, each named by its `type` if it has one.
+/// Encodes server-sent events, each named by its `type` if it has one.
 fn events(events: impl IntoIterator<Item = Value>) -> String {
     let encode = |event: Value| match event["type"].as_str() {
         Some(name) => format!("event: {name}\ndata: {event}\n\n"),

@@ -12,32 +12,36 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use sha1::{Digest, Sha1};
 
+/// The packet that ends a message. It is as long as the length that begins any other packet.
 const FLUSH: &[u8] = b"0000";
 /// The first byte of each packet that carries a piece of the pack.
 const PACK_CHANNEL: u8 = 1;
 const PACK_VERSION: u32 = 2;
+/// The bit that says that an object's header goes on in the next byte.
+const HAS_MORE_BYTES: u8 = 0x80;
 
-/// Each kind has its number in a pack.
+/// The kind of a git object, with its number in a pack.
 #[derive(Debug, Clone, Copy)]
-enum Kind {
+enum ObjectKind {
     Commit = 1,
     Tree = 2,
     Blob = 3,
 }
 
 struct Object {
-    kind: Kind,
+    kind: ObjectKind,
     content: Vec<u8>,
 }
 
+/// Returns the routes through which git fetches `greeting.git`.
 pub fn routes() -> io::Result<Router> {
     let blob = Object {
-        kind: Kind::Blob,
+        kind: ObjectKind::Blob,
         content: b"hello".into(),
     };
     let entry = [&b"100644 greeting.txt\0"[..], &blob.id()].concat();
     let tree = Object {
-        kind: Kind::Tree,
+        kind: ObjectKind::Tree,
         content: entry,
     };
     let person = "Check <check@check.test> 1 +0000";
@@ -46,12 +50,13 @@ pub fn routes() -> io::Result<Router> {
         hex::encode(tree.id())
     );
     let commit = Object {
-        kind: Kind::Commit,
+        kind: ObjectKind::Commit,
         content: text.into(),
     };
 
     let capabilities = message(&[b"version 2\n", b"ls-refs\n", b"fetch\n"]);
-    let refs = message(&[format!("{} refs/heads/main\n", hex::encode(commit.id())).as_bytes()]);
+    let main = format!("{} refs/heads/main\n", hex::encode(commit.id()));
+    let refs = message(&[main.as_bytes()]);
     let pack = [vec![PACK_CHANNEL], pack(&[commit, tree, blob])?].concat();
     let objects = message(&[b"packfile\n", &pack]);
 
@@ -59,10 +64,8 @@ pub fn routes() -> io::Result<Router> {
     let answer = async move |request: Bytes| {
         let lists_refs = memchr::memmem::find(&request, b"command=ls-refs").is_some();
         let result = if lists_refs { refs } else { objects };
-        (
-            [(CONTENT_TYPE, "application/x-git-upload-pack-result")],
-            result,
-        )
+        let headers = [(CONTENT_TYPE, "application/x-git-upload-pack-result")];
+        (headers, result)
     };
     Ok(Router::new()
         .route(
@@ -83,6 +86,7 @@ fn message(lines: &[&[u8]]) -> Vec<u8> {
     message
 }
 
+/// Returns a pack file of the objects.
 fn pack(objects: &[Object]) -> io::Result<Vec<u8>> {
     let count = u32::try_from(objects.len()).map_err(io::Error::other)?;
     let mut pack = [*b"PACK", PACK_VERSION.to_be_bytes(), count.to_be_bytes()].concat();
@@ -107,6 +111,8 @@ impl Object {
     /// bits first. Two bytes hold the size of each object here.
     fn header(&self) -> io::Result<[u8; 2]> {
         let size = u8::try_from(self.content.len()).map_err(io::Error::other)?;
-        Ok([0x80 | (self.kind as u8) << 4 | size & 0x0f, size >> 4])
+        let kind_bits = (self.kind as u8) << 4;
+        let low_size_bits = size & 0x0f;
+        Ok([HAS_MORE_BYTES | kind_bits | low_size_bits, size >> 4])
     }
 }

@@ -18,6 +18,7 @@ use crate::network::Network;
 const REGISTRY: &str = "registry.check.test";
 const FORGE: &str = "forge.check.test";
 
+/// The name and the text of each of the project's files.
 const PROJECT: [(&str, &str); 4] = [
     (".gitignore", "node_modules\n.venv\n"),
     (
@@ -28,9 +29,9 @@ const PROJECT: [(&str, &str); 4] = [
     ("test.js", include_str!("test.js")),
 ];
 
-/// Succeeds once the machine has the toolchains that the work needs.
+/// A command that succeeds once the machine has the toolchains that the work needs.
 pub const FETCH_TOOLS: [&str; 3] = ["sh", "-c", "node --version && python3 --version"];
-/// Succeeds if the project's test has passed, and its mark has been committed.
+/// A command that succeeds if the project's test has passed, and its mark has been committed.
 pub const PROOF: [&str; 4] = ["git", "cat-file", "-e", "HEAD:passed.txt"];
 
 /// Returns the commands, in order. They hold no double quote, which a row may put around them.
@@ -57,9 +58,10 @@ pub fn servers() -> io::Result<axum::Router> {
 /// Writes the project's files into a new folder.
 pub fn write_project(folder: &Path) -> io::Result<()> {
     std::fs::create_dir(folder)?;
-    PROJECT
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
+    for (name, text) in PROJECT {
+        std::fs::write(folder.join(name), text)?;
+    }
+    Ok(())
 }
 
 /// Makes a launcher like that of the other steps, whose machines have the project and tools, and
@@ -78,7 +80,7 @@ pub fn launcher(trial: &Launcher, project: Folder) -> Arc<Launcher> {
     let options = Options {
         folder: Some(project),
         network: Network::Listed,
-        allow: [REGISTRY, FORGE].map(for_downloads).into(),
+        allow: vec![for_downloads(REGISTRY), for_downloads(FORGE)],
         no_ask: true,
         tools: None,
         ..trial.options.clone()

@@ -17,6 +17,7 @@ use crate::engine::plan::User;
 
 const TARBALL: &str = "/files/check-greeting-1.0.0.tgz";
 const WHEEL: &str = "/files/check_greeting-1.0.0-py3-none-any.whl";
+const FILE_MODE: u32 = 0o644;
 
 const WHEEL_FILES: [(&str, &str); 4] = [
     ("check_greeting.py", "word = 'hello'\n"),
@@ -31,6 +32,7 @@ const WHEEL_FILES: [(&str, &str); 4] = [
     ("check_greeting-1.0.0.dist-info/RECORD", ""),
 ];
 
+/// Returns the routes through which npm and pip install `check-greeting`.
 pub fn routes() -> io::Result<Router> {
     let release = json!({
         "name": "check-greeting",
@@ -53,8 +55,12 @@ pub fn routes() -> io::Result<Router> {
 
 fn tarball(manifest: &str) -> io::Result<Vec<u8>> {
     let mut archive = Archive::new(User::ROOT);
-    archive.file("package/package.json", 0o644, manifest.as_bytes())?;
-    archive.file("package/index.js", 0o644, b"module.exports = 'hello';\n")?;
+    archive.file("package/package.json", FILE_MODE, manifest.as_bytes())?;
+    archive.file(
+        "package/index.js",
+        FILE_MODE,
+        b"module.exports = 'hello';\n",
+    )?;
     let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
     compressed.write_all(&archive.finish()?)?;
     compressed.finish()
