@@ -10,34 +10,34 @@ use crate::base::task::{self, Task};
 use crate::link::{Link, Listeners};
 use crate::network::ports;
 
-/// Well under the time that a browser takes to come back.
-const INTERVAL: Duration = Duration::from_millis(50);
-/// A sign-in opens one port for each attempt.
+/// How often the machine's ports are listed. It is well under the time that a browser takes to come
+/// back.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How many ports are tried at most. A sign-in opens one port for each attempt.
 const MAX_PORTS: usize = 16;
 
 /// Publishes each port that opens from now on, until the task is dropped.
 pub async fn bridge(link: Link) -> Result<Task> {
-    let listeners = Listeners::start(&link, INTERVAL, &[]).await;
+    let listeners = Listeners::start(&link, POLL_INTERVAL, &[]).await;
     let listeners = listeners.context(|| "cannot watch the machine's ports")?;
     Ok(task::spawn(async move {
         let mut known = BTreeSet::new();
         let mut published = Vec::new();
         while let Ok(ports) = listeners.next().await {
             for port in ports {
-                if port >= ports::FIRST_UNPRIVILEGED
-                    && published.len() < MAX_PORTS
-                    && known.insert(port)
-                {
-                    let listener = ports::listen(port).await;
-                    let bridge =
-                        listener.map(|listener| ports::publish(link.clone(), listener, port));
-                    if let Err(error) = &bridge {
+                let is_allowed = port >= ports::FIRST_UNPRIVILEGED && known.len() < MAX_PORTS;
+                if !is_allowed || !known.insert(port) {
+                    continue;
+                }
+                match ports::listen(port).await {
+                    Ok(listener) => published.push(ports::publish(link.clone(), listener, port)),
+                    Err(error) => {
                         tracing::warn!("a browser cannot reach the sign-in's port {port}: {error}");
                     }
-                    published.push(bridge);
                 }
             }
         }
+        // The ports stay published for as long as the task lives.
         std::future::pending::<()>().await;
     }))
 }

@@ -18,8 +18,10 @@ use crate::machine::Machine;
 const ROW_METHOD: &str = "acp-runner-login";
 const TERMINAL_AUTH: &str = "terminal-auth";
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
-const MAX_LINE: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 16 << 20;
 
+/// Returns the command of the sign-in method that `handle` stands for, or of the first that the
+/// agent has.
 pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> Result<Spawn> {
     let login = &agent.row.login;
     let is_meant = |id: &str| handle.is_none_or(|handle| handle == method_handle(id));
@@ -30,20 +32,15 @@ pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> 
         let found = methods
             .iter()
             .find(|method| names_command(method) && method["id"].as_str().is_some_and(is_meant));
-        let own: Vec<_> = [&agent.command]
-            .into_iter()
-            .chain(&agent.args)
-            .cloned()
-            .collect();
-        invocation(found.ok_or_else(|| not_offered(agent, handle))?, own)
+        let found = found.ok_or_else(|| not_offered(agent, handle))?;
+        let mut own = vec![agent.command.clone()];
+        own.extend_from_slice(&agent.args);
+        invocation(found, own)
     };
     let mut command = machine.command(argv);
-    command.env.extend(
-        login
-            .env
-            .iter()
-            .map(|(name, value)| format!("{name}={value}")),
-    );
+    for (name, value) in &login.env {
+        command.env.push(format!("{name}={value}"));
+    }
     command.env.extend(env);
     Ok(command)
 }
@@ -51,9 +48,8 @@ pub async fn command(machine: &Machine, agent: &Agent, handle: Option<&str>) -> 
 fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
     let id = &agent.id;
     if handle.is_some() {
-        return Failure::new(format!("{id} does not offer this sign-in method")).with_hint(
-            format!("restart the editor's agent, or run `acp-runner login {id}`"),
-        );
+        let hint = format!("restart the editor's agent, or run `acp-runner login {id}`");
+        return Failure::new(format!("{id} does not offer this sign-in method")).with_hint(hint);
     }
     let hint = agent
         .key_hint()
@@ -61,7 +57,7 @@ fn not_offered(agent: &Agent, handle: Option<&str>) -> Failure {
     Failure::new(format!("{id} has no sign-in that runs on a terminal")).with_hint(hint)
 }
 
-/// The `authMethods` that the agent offers to a client that has a terminal.
+/// Starts the agent, and returns the `authMethods` that it offers to a client with a terminal.
 async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
     let (mut process, _) = machine.spawn_agent().await?;
     let _stderr =
@@ -72,46 +68,45 @@ async fn offered(machine: &Machine, agent: &Agent) -> Result<Vec<Value>> {
     let params = json!({ "protocolVersion": 1, "clientCapabilities": capabilities });
     let init_request =
         json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params });
+
     let ask = async {
         process
             .stdio
             .write_all(format!("{init_request}\n").as_bytes())
             .await?;
-        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
+        let codec =
+            AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
         let mut lines = FramedRead::new(process.stdio, codec);
         while let Some(line) = lines.next().await {
-            let message: Value =
-                serde_json::from_slice(&line.map_err(std::io::Error::other)?).unwrap_or_default();
-            if message["id"] == 1 && message.get("method").is_none() {
+            let line = line.map_err(std::io::Error::other)?;
+            let message: Value = serde_json::from_slice(&line).unwrap_or_default();
+            let is_answer = message["id"] == 1 && message.get("method").is_none();
+            if is_answer {
                 lines.get_mut().shutdown().await?;
-                return Ok(message["result"]["authMethods"]
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_default());
+                let methods = message["result"]["authMethods"].as_array();
+                return Ok(methods.cloned().unwrap_or_default());
             }
         }
-        Err(std::io::Error::other(format!(
-            "it {}",
-            process.exit.wait().await?
-        )))
+        let status = process.exit.wait().await?;
+        Err(std::io::Error::other(format!("it {status}")))
     };
-    async { tokio::time::timeout(ANSWER_TIMEOUT, ask).await? }
-        .await
-        .context(|| format!("{} did not say how to sign in", agent.id))
+    let methods = async { tokio::time::timeout(ANSWER_TIMEOUT, ask).await? }.await;
+    methods.context(|| format!("{} did not say how to sign in", agent.id))
 }
 
-/// The arguments and `NAME=value` entries of a method. ACP's own form adds to the agent's command
-/// line, `own`; the older ones may name a program instead.
+/// Returns the arguments and `NAME=value` entries of a method. ACP's own form adds to the agent's
+/// command line, `own`; the older ones may name a program instead.
 fn invocation(method: &Value, own: Vec<String>) -> (Vec<String>, Vec<String>) {
     let forms = [&method["_meta"][TERMINAL_AUTH], method, &method["_meta"]];
     let with = |field: &str| forms.into_iter().find(|form| !form[field].is_null());
     let form = with("command").or(with("args")).unwrap_or(method);
 
-    let mut argv = form["command"]
-        .as_str()
-        .map_or(own, |program| vec![program.to_owned()]);
-    let words = form["args"].as_array().into_iter().flatten();
-    argv.extend(words.filter_map(Value::as_str).map(str::to_owned));
+    let mut argv = match form["command"].as_str() {
+        Some(program) => vec![program.to_owned()],
+        None => own,
+    };
+    let args = form["args"].as_array().into_iter().flatten();
+    argv.extend(args.filter_map(Value::as_str).map(str::to_owned));
 
     let entry = |name: &str, value: &Value| Some(format!("{name}={}", value.as_str()?));
     let env = match &form["env"] {

@@ -23,16 +23,17 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
     let ended = async {
         let command = method::command(&machine, &launcher.agent, handle).await?;
         let bridges = callback::bridge(machine.link().clone()).await?;
-        let status = tty::attach(command, |it| machine.spawn(it)).await?;
+        let status = tty::attach(command, |command| machine.spawn(command)).await?;
         if let (Status::Code(0), Some(oauth)) = (status, &launcher.agent.row.login.oauth) {
-            keep(&machine, launcher, oauth).await?;
+            store_tokens(&machine, launcher, oauth).await?;
         }
         Result::<_>::Ok((status, bridges))
     }
     .await;
     // The bridges outlive the machine, so that the browser gets the whole of its last page.
     machine.stop().await;
-    match ended?.0 {
+    let (status, _bridges) = ended?;
+    match status {
         Status::Code(0) => Ok(()),
         status => Err(Failure::new(format!(
             "the sign-in of {} {status}",
@@ -42,17 +43,13 @@ pub async fn sign_in(launcher: &Arc<Launcher>, handle: Option<&str>) -> Result<(
 }
 
 /// Moves the tokens that the sign-in wrote to the vault. They were never in a volume.
-async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> Result<()> {
+async fn store_tokens(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> Result<()> {
     let id = launcher.agent.id.clone();
     let vault = launcher.vault.clone();
     let path = Path::new(SCRATCH).join(&oauth.file);
     let read = async {
-        machine
-            .link()
-            .files()
-            .await?
-            .read(&path, MAX_SECRET as u64)
-            .await
+        let mut files = machine.link().files().await?;
+        files.read(&path, MAX_SECRET as u64).await
     };
     let file = read
         .await
@@ -61,9 +58,10 @@ async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> 
     let tokens = file.and_then(|file| Tokens::take_from(file, oauth));
     let mut tokens =
         tokens.ok_or_else(|| Failure::new(format!("the sign-in of {id} left no tokens")))?;
+
     let _lock = Tokens::lock(launcher.home(), &id).await?;
     task::blocking(move || {
-        // The machines that are running know this one.
+        // The machines that are running know the earlier stand-in.
         if let Ok(earlier) = Tokens::load(&vault, &id) {
             tokens.stand_in = earlier.stand_in;
         }
@@ -72,14 +70,18 @@ async fn keep(machine: &Machine, launcher: &Launcher, oauth: &'static OAuth) -> 
     .await
 }
 
-/// Whether the vault or the record's state holds a sign-in.
+/// Returns whether the vault or the record's state holds a sign-in.
 pub async fn is_signed_in(launcher: &Arc<Launcher>) -> Result<bool> {
     let agent = &launcher.agent;
     if agent.has_sign_in || agent.row.login.files.is_empty() {
         return Ok(agent.has_sign_in);
     }
     let machine = Box::pin(launcher.start(Folders::NONE, Purpose::Shell)).await?;
-    let found = async { holds_sign_in(agent, &mut machine.link().files().await?).await }.await;
+    let found = async {
+        let mut files = machine.link().files().await?;
+        holds_sign_in(agent, &mut files).await
+    }
+    .await;
     machine.stop().await;
     found.context(|| format!("cannot read the state of {}", agent.id))
 }

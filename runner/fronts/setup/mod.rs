@@ -6,7 +6,7 @@ mod settings;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use scripts::Entry;
+use scripts::AgentCommand;
 use serde_json::{Map, Value, json};
 
 pub use settings::{Settings, Written, write};
@@ -15,9 +15,9 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::EngineKind;
 
-/// An editor started from the desktop lacks the shell's variables. These say where the runner's
-/// files, its engine, and the helpers for credentials are.
-const CARRIED: [&str; 11] = [
+/// The variables that say where the runner's files, its engine, and the helpers for credentials
+/// are. An editor that is started from the desktop lacks the shell's.
+const INHERITED_VARIABLES: [&str; 11] = [
     "ACP_RUNNER_VAULT",
     "DOCKER_CERT_PATH",
     "DOCKER_CONFIG",
@@ -31,6 +31,7 @@ const CARRIED: [&str; 11] = [
     "XDG_DATA_HOME",
 ];
 
+/// An editor whose settings the runner can write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Editor {
     Zed,
@@ -44,10 +45,12 @@ pub enum Editor {
 }
 
 impl Editor {
+    /// Returns the path of the file that `setup` writes for this editor.
     pub fn settings_file(self, home: &Home) -> PathBuf {
-        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
-        let config = config.filter(|path| cfg!(target_os = "linux") && path.is_absolute());
-        let config = config.unwrap_or_else(|| home.user.join(".config"));
+        let config = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
+            Some(path) if cfg!(target_os = "linux") && path.is_absolute() => path,
+            _ => home.user.join(".config"),
+        };
         match self {
             Self::Zed => config.join("zed/settings.json"),
             Self::Jetbrains => home.user.join(".jetbrains/acp.json"),
@@ -79,38 +82,19 @@ impl Editor {
         }
     }
 
-    /// What its settings must hold to offer these agents.
+    /// Returns what its settings must hold to offer these agents.
     pub fn settings(self, home: &Home, agents: &[String], port: u16) -> Result<Settings> {
         if self == Self::Vscode {
-            let address = format!("ws://127.0.0.1:{port}");
-            let token = crate::fronts::ahp::token(home)?;
-            let host = json!({
-                "name": "acp-runner",
-                "address": address,
-                "connectionToken": token.expose(),
-            });
-            let wanted =
-                json!({ "chat.remoteAgentHostsEnabled": true, "chat.remoteAgentHosts": [host] });
-            return Ok(Settings::Json(wanted));
+            return vscode_settings(home, port);
         }
         let runner = std::env::current_exe().context(|| "cannot find acp-runner's own path")?;
         let runner = runner
             .to_str()
             .ok_or_else(|| Failure::new("our own path is not UTF-8"))?;
-        let entry = |agent: &String| {
-            let engine = EngineKind::chosen().and_then(|engine| engine.to_possible_value());
-            let engine = engine
-                .iter()
-                .flat_map(|engine| ["--engine", engine.get_name()]);
-            Entry {
-                agent: agent.clone(),
-                command: [runner, "up", agent]
-                    .into_iter()
-                    .chain(engine)
-                    .map(str::to_owned)
-                    .collect(),
-                variables: carried(home),
-            }
+        let entry = |agent: &String| AgentCommand {
+            agent: agent.clone(),
+            command: up_command(runner, agent),
+            variables: variables_for_editor(home),
         };
         let entries: Vec<_> = agents.iter().map(entry).collect();
         Ok(match self {
@@ -120,8 +104,9 @@ impl Editor {
         })
     }
 
-    fn servers(self, entries: Vec<Entry>) -> Map<String, Value> {
-        let server = |entry: Entry| {
+    /// Returns the `agent_servers` of Zed or of JetBrains.
+    fn servers(self, entries: Vec<AgentCommand>) -> Map<String, Value> {
+        let server = |entry: AgentCommand| {
             let mut server = if self == Self::Zed {
                 json!({ "type": "custom" })
             } else {
@@ -137,14 +122,41 @@ impl Editor {
     }
 }
 
-fn carried(home: &Home) -> Vec<(String, String)> {
-    let own_home = home
-        .is_custom
-        .then(|| home.data.to_string_lossy().into_owned());
-    let inherited = CARRIED.map(|name| (name, std::env::var(name).ok()));
-    let all = [("ACP_RUNNER_HOME", own_home)].into_iter().chain(inherited);
-    all.filter_map(|(name, value)| {
-        Some((name.to_owned(), value.filter(|value| !value.is_empty())?))
-    })
-    .collect()
+/// Returns the settings by which VS Code connects to `serve` at this port.
+fn vscode_settings(home: &Home, port: u16) -> Result<Settings> {
+    let address = format!("ws://127.0.0.1:{port}");
+    let token = crate::fronts::ahp::token(home)?;
+    let host = json!({
+        "name": "acp-runner",
+        "address": address,
+        "connectionToken": token.expose(),
+    });
+    let wanted = json!({ "chat.remoteAgentHostsEnabled": true, "chat.remoteAgentHosts": [host] });
+    Ok(Settings::Json(wanted))
+}
+
+/// Returns the command line that starts an agent, on the engine that was chosen if one was.
+fn up_command(runner: &str, agent: &str) -> Vec<String> {
+    let mut command = vec![runner.to_owned(), "up".to_owned(), agent.to_owned()];
+    if let Some(engine) = EngineKind::chosen().and_then(|engine| engine.to_possible_value()) {
+        command.push("--engine".to_owned());
+        command.push(engine.get_name().to_owned());
+    }
+    command
+}
+
+/// Returns the variables that an editor has to give the runner. None of them is empty.
+fn variables_for_editor(home: &Home) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    if home.is_custom {
+        let path = home.data.to_string_lossy().into_owned();
+        variables.push(("ACP_RUNNER_HOME".to_owned(), path));
+    }
+    for name in INHERITED_VARIABLES {
+        if let Ok(value) = std::env::var(name) {
+            variables.push((name.to_owned(), value));
+        }
+    }
+    variables.retain(|(_, value)| !value.is_empty());
+    variables
 }

@@ -5,44 +5,44 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
+/// The comment that begins each file.
 const MARK: &str = "Written by `acp-runner setup`, which replaces it.";
 
 /// The way to start one agent.
-pub struct Entry {
+pub struct AgentCommand {
     pub agent: String,
     pub command: Vec<String>,
     pub variables: Vec<(String, String)>,
 }
 
-/// Lua and Emacs Lisp read the escapes of JSON that a path can need.
-fn string(text: &str) -> String {
+/// Returns a string literal. Lua and Emacs Lisp read the escapes of JSON that a path can need.
+fn quote(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-fn strings(words: &[String], separator: &str) -> String {
+fn quote_all(words: &[String], separator: &str) -> String {
     words
         .iter()
-        .map(|word| string(word))
+        .map(|word| quote(word))
         .collect::<Vec<_>>()
         .join(separator)
 }
 
-impl Entry {
-    /// CodeCompanion would take a variable's value for the name of another, so `env` sets them.
+impl AgentCommand {
+    /// Returns the command behind `env`, which sets the variables. CodeCompanion would take a
+    /// variable's value for the name of another.
     fn with_env(&self) -> Vec<String> {
-        let variables = self
-            .variables
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"));
-        ["env".to_owned()]
-            .into_iter()
-            .chain(variables)
-            .chain(self.command.clone())
-            .collect()
+        let mut command = vec!["env".to_owned()];
+        for (name, value) in &self.variables {
+            command.push(format!("{name}={value}"));
+        }
+        command.extend_from_slice(&self.command);
+        command
     }
 }
 
-pub fn for_neovim(entries: &[Entry]) -> String {
+/// Returns a Lua module that has a CodeCompanion adapter for each agent.
+pub fn for_neovim(entries: &[AgentCommand]) -> String {
     let mut lua = format!(
         "-- {MARK}
 local function adapter(name, command)
@@ -75,20 +75,21 @@ return {{
 "
     );
     for entry in entries {
-        let name = string(&format!("{}_acp_runner", entry.agent));
-        let command = strings(&entry.with_env(), ", ");
+        let name = quote(&format!("{}_acp_runner", entry.agent));
+        let command = quote_all(&entry.with_env(), ", ");
         let _ = writeln!(lua, "  [{name}] = adapter({name}, {{ {command} }}),");
     }
     lua + "}\n"
 }
 
-pub fn for_emacs(entries: &[Entry]) -> String {
+/// Returns an Emacs Lisp file that defines a command for each agent.
+pub fn for_emacs(entries: &[AgentCommand]) -> String {
     let mut lisp = format!(";; {MARK} -*- lexical-binding: t -*-\n(require 'agent-shell)\n");
     for entry in entries {
         let agent = &entry.agent;
-        let prompt = string(&format!("{agent}> "));
-        let title = string(&format!("{agent} (acp-runner)"));
-        let arguments = strings(&entry.with_env()[1..], " ");
+        let prompt = quote(&format!("{agent}> "));
+        let title = quote(&format!("{agent} (acp-runner)"));
+        let arguments = quote_all(&entry.with_env()[1..], " ");
         let _ = write!(
             lisp,
             "

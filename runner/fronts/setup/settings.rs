@@ -10,6 +10,9 @@ use crate::base::disk;
 use crate::base::document::{self, edit};
 use crate::base::failure::{Context, Result};
 
+const OWNER_ONLY: u32 = 0o600;
+
+/// What is to be written for an editor.
 pub enum Settings {
     /// What a file of the person's must hold.
     Json(Value),
@@ -17,6 +20,7 @@ pub enum Settings {
     Script(String),
 }
 
+/// What [`write()`] did to the file.
 pub enum Written {
     Unchanged,
     Created,
@@ -53,12 +57,12 @@ fn back_up(path: &Path) -> std::io::Result<PathBuf> {
     let content = std::fs::read(path)?;
     let mut backup = path.with_added_extension("bak");
     for number in 2_u32.. {
-        match std::fs::File::options()
+        let created = std::fs::File::options()
             .write(true)
             .create_new(true)
-            .mode(0o600)
-            .open(&backup)
-        {
+            .mode(OWNER_ONLY)
+            .open(&backup);
+        match created {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 backup = path.with_added_extension(format!("bak{number}"));
             }
