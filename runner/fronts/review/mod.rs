@@ -19,6 +19,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Screen(ratatui::DefaultTerminal);
 
 impl Screen {
+    /// Switches the terminal to raw mode and to its alternate screen.
     pub fn enter() -> io::Result<Self> {
         ratatui::try_init().map(Self)
     }

@@ -2,8 +2,9 @@
 
 use crate::workspace::review::Patch;
 
+/// What a row is, which decides its colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum RowKind {
     /// Words of the runner's own.
     Note,
     HunkHeader,
@@ -12,10 +13,11 @@ pub enum Kind {
     Removed,
 }
 
+/// One line of a diff or of a text, before it is wrapped.
 #[derive(Debug, Clone)]
 pub struct Row {
-    pub kind: Kind,
-    /// As the agent wrote it. It is made printable when it is drawn.
+    pub kind: RowKind,
+    /// The text as the agent wrote it. It is made printable when it is drawn.
     pub text: String,
     /// The position of its hunk among the file's.
     pub hunk: Option<usize>,
@@ -26,7 +28,7 @@ pub struct Row {
 impl Row {
     pub fn note(text: impl Into<String>) -> Self {
         Self {
-            kind: Kind::Note,
+            kind: RowKind::Note,
             text: text.into(),
             hunk: None,
             line: None,
@@ -34,45 +36,33 @@ impl Row {
     }
 }
 
+/// Returns the rows of a text under a heading, and an empty one after them.
 pub fn of_text(heading: &str, text: &str) -> Vec<Row> {
-    let lines = text.lines().map(|line| Row {
-        kind: Kind::Plain,
-        ..Row::note(line)
-    });
-    [Row::note(heading)]
-        .into_iter()
-        .chain(lines)
-        .chain([Row::note("")])
-        .collect()
+    let mut rows = vec![Row::note(heading)];
+    for line in text.lines() {
+        rows.push(Row {
+            kind: RowKind::Plain,
+            ..Row::note(line)
+        });
+    }
+    rows.push(Row::note(""));
+    rows
 }
 
+/// Returns the rows of a file's diff. There is at least one.
 pub fn of_patch(patch: &Patch, remark: Option<&str>) -> Vec<Row> {
-    let notes = [
-        patch
-            .old_path
-            .as_ref()
-            .map(|old| format!("renamed from {old}")),
-        remark.map(str::to_owned),
-        patch.flag.map(|flag| format!("flagged: {flag}")),
-        patch
-            .conflict
-            .map(|conflict| format!("conflict: {conflict}")),
-        patch
-            .binary
-            .then(|| format!("binary, {} bytes", patch.size.unwrap_or_default())),
-    ];
-    let mut rows: Vec<_> = notes.into_iter().flatten().map(Row::note).collect();
+    let mut rows = notes_on(patch, remark);
     let mut hunk = None;
     let mut next_line = 0;
     for text in patch.hunks.lines() {
         let kind = match text.bytes().next() {
-            Some(b'@') => Kind::HunkHeader,
-            Some(b'+') => Kind::Added,
-            Some(b'-') => Kind::Removed,
-            Some(b'\\') => Kind::Note,
-            _ => Kind::Plain,
+            Some(b'@') => RowKind::HunkHeader,
+            Some(b'+') => RowKind::Added,
+            Some(b'-') => RowKind::Removed,
+            Some(b'\\') => RowKind::Note,
+            _ => RowKind::Plain,
         };
-        if kind == Kind::HunkHeader {
+        if kind == RowKind::HunkHeader {
             hunk = Some(hunk.map_or(0, |last| last + 1));
             next_line = first_line(text).unwrap_or(1);
         }
@@ -82,7 +72,9 @@ pub fn of_patch(patch: &Patch, remark: Option<&str>) -> Vec<Row> {
             hunk,
             line: Some(next_line),
         });
-        next_line += usize::from(matches!(kind, Kind::Added | Kind::Plain));
+        if matches!(kind, RowKind::Added | RowKind::Plain) {
+            next_line += 1;
+        }
     }
     if rows.is_empty() {
         rows.push(Row::note(format!("{}, with no lines", patch.status)));
@@ -90,13 +82,31 @@ pub fn of_patch(patch: &Patch, remark: Option<&str>) -> Vec<Row> {
     rows
 }
 
+/// Returns the notes that come before a file's hunks.
+fn notes_on(patch: &Patch, remark: Option<&str>) -> Vec<Row> {
+    let mut notes = Vec::new();
+    if let Some(old) = &patch.old_path {
+        notes.push(Row::note(format!("renamed from {old}")));
+    }
+    if let Some(remark) = remark {
+        notes.push(Row::note(remark));
+    }
+    if let Some(flag) = patch.flag {
+        notes.push(Row::note(format!("flagged: {flag}")));
+    }
+    if let Some(conflict) = patch.conflict {
+        notes.push(Row::note(format!("conflict: {conflict}")));
+    }
+    if patch.binary {
+        let size = patch.size.unwrap_or_default();
+        notes.push(Row::note(format!("binary, {size} bytes")));
+    }
+    notes
+}
+
 /// Reads the 7 of `@@ -5,2 +7,3 @@`.
 fn first_line(header: &str) -> Option<usize> {
-    header
-        .split_once('+')?
-        .1
-        .split([',', ' '])
-        .next()?
-        .parse()
-        .ok()
+    let (_, new_range) = header.split_once('+')?;
+    let start = new_range.split([',', ' ']).next()?;
+    start.parse().ok()
 }

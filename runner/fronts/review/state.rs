@@ -2,7 +2,7 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::rows::{Kind, Row};
+use super::rows::{Row, RowKind};
 use super::work::{Comment, Work};
 use crate::workspace::fs::RelPath;
 
@@ -18,6 +18,7 @@ pub enum Action {
     Quit,
 }
 
+/// The pane in which the arrows move.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Focus {
     Files,
@@ -25,15 +26,17 @@ pub(super) enum Focus {
 }
 
 /// What the foot of the screen waits for.
-pub(super) enum Asked {
+pub(super) enum Question {
     Comment(String),
     BranchName(String),
     /// A yes, to this question.
-    Consent(String, Action),
+    Confirmation(String, Action),
 }
 
+/// The tasks under review, and where the person is among them.
 pub struct Review {
     pub works: Vec<Work>,
+    /// The position of the task that is shown.
     pub current: usize,
     /// A line for the foot of the screen, until the next key.
     pub message: Option<String>,
@@ -43,16 +46,18 @@ pub struct Review {
     pub(super) rows: Vec<Row>,
     pub(super) cursor: usize,
     /// The task that is shown beside the current one, with its rows for the same file.
-    pub(super) beside: Option<(usize, Vec<Row>)>,
-    pub(super) asked: Option<Asked>,
-    /// The first entry and the first row on the screen, and how many fit.
+    pub(super) compared: Option<(usize, Vec<Row>)>,
+    pub(super) question: Option<Question>,
+    /// The first entry on the screen.
     pub(super) first_entry: usize,
+    /// The first row on the screen.
     pub(super) first_row: usize,
+    /// How many lines a pane has.
     pub(super) page: usize,
 }
 
 impl Review {
-    /// There must be some work.
+    /// Starts a review at the task `current`. There must be some work.
     pub fn new(works: Vec<Work>, current: usize) -> Self {
         let mut review = Self {
             works,
@@ -62,8 +67,8 @@ impl Review {
             entry: 0,
             rows: Vec::new(),
             cursor: 0,
-            beside: None,
-            asked: None,
+            compared: None,
+            question: None,
             first_entry: 0,
             first_row: 0,
             page: 1,
@@ -72,17 +77,20 @@ impl Review {
         review
     }
 
+    /// Returns the task that is shown.
     pub fn work(&self) -> &Work {
         &self.works[self.current]
     }
 
-    /// Says whether the person is typing or being asked, so that nothing may change under them.
+    /// Returns whether the person is typing or being asked, so that nothing may change under them.
     pub fn is_asking(&self) -> bool {
-        self.asked.is_some()
+        self.question.is_some()
     }
 
+    /// Returns the path of the current entry, unless that is the answer.
     pub(super) fn path(&self) -> Option<RelPath> {
-        Some(self.work().file(self.entry.checked_sub(1)?)?.path.clone())
+        let change = self.work().file_at_entry(self.entry)?;
+        Some(change.path.clone())
     }
 
     /// Reads the rows again, as is needed after a work has been updated.
@@ -91,29 +99,29 @@ impl Review {
         let path = self.path();
         self.rows = self.work().rows(path.as_ref());
         self.cursor = self.cursor.min(self.rows.len() - 1);
-        let other = self
-            .beside
-            .take()
-            .map(|(other, _)| other)
-            .filter(|other| *other != self.current);
-        self.beside = other.map(|other| (other, self.works[other].rows(path.as_ref())));
+        if let Some((other, _)) = self.compared.take()
+            && other != self.current
+        {
+            self.compared = Some((other, self.works[other].rows(path.as_ref())));
+        }
     }
 
+    /// Handles a key, and returns what the caller is to do about it, if anything.
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Action> {
         self.message = None;
         let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
         let code = if is_interrupt { KeyCode::Esc } else { key.code };
-        if let Some(asked) = self.asked.take() {
-            return self.answer(asked, code);
+        if let Some(question) = self.question.take() {
+            return self.answer(question, code);
         }
         let page = self.page.cast_signed();
         match code {
-            KeyCode::Down | KeyCode::Char('j') => self.step(1),
-            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
-            KeyCode::PageDown => self.step(page),
-            KeyCode::PageUp => self.step(-page),
-            KeyCode::End | KeyCode::Char('G') => self.step(isize::MAX),
-            KeyCode::Home | KeyCode::Char('g') => self.step(isize::MIN),
+            KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
+            KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
+            KeyCode::PageDown => self.move_by(page),
+            KeyCode::PageUp => self.move_by(-page),
+            KeyCode::End | KeyCode::Char('G') => self.move_by(isize::MAX),
+            KeyCode::Home | KeyCode::Char('g') => self.move_by(isize::MIN),
             KeyCode::Char('n') => self.go_to_next_hunk(),
             KeyCode::Enter | KeyCode::Right | KeyCode::Char('l') => self.focus = Focus::Diff,
             KeyCode::Left | KeyCode::Char('h') => self.focus = Focus::Files,
@@ -125,14 +133,14 @@ impl Review {
             KeyCode::Char('c') => {
                 let earlier = self.work().comments.get(&(self.path(), self.cursor));
                 let text = earlier.map(|comment| comment.text.clone());
-                self.asked = Some(Asked::Comment(text.unwrap_or_default()));
+                self.question = Some(Question::Comment(text.unwrap_or_default()));
             }
             KeyCode::Char('s') if self.work().comments.is_empty() => {
                 self.message = Some("There is no comment to send; c writes one.".into());
             }
             KeyCode::Char('s') => return Some(Action::SendComments),
             KeyCode::Char('a') => self.ask("Apply what is taken to your folder?", Action::Apply),
-            KeyCode::Char('b') => self.asked = Some(Asked::BranchName(String::new())),
+            KeyCode::Char('b') => self.question = Some(Question::BranchName(String::new())),
             KeyCode::Char('p') => {
                 self.ask("Push what is taken as a pull request?", Action::PullRequest)
             }
@@ -151,34 +159,36 @@ impl Review {
     }
 
     fn ask(&mut self, question: &str, action: Action) {
-        self.asked = Some(Asked::Consent(question.to_owned(), action));
+        self.question = Some(Question::Confirmation(question.to_owned(), action));
     }
 
-    fn answer(&mut self, mut asked: Asked, code: KeyCode) -> Option<Action> {
-        match (code, &mut asked) {
-            (KeyCode::Char(letter), Asked::Comment(text) | Asked::BranchName(text)) => {
+    /// Handles a key while the footer waits for something.
+    fn answer(&mut self, mut question: Question, code: KeyCode) -> Option<Action> {
+        match (code, &mut question) {
+            (KeyCode::Char(letter), Question::Comment(text) | Question::BranchName(text)) => {
                 text.push(letter)
             }
-            (KeyCode::Backspace, Asked::Comment(text) | Asked::BranchName(text)) => {
+            (KeyCode::Backspace, Question::Comment(text) | Question::BranchName(text)) => {
                 text.pop();
             }
-            (KeyCode::Enter, Asked::Comment(text)) => {
+            (KeyCode::Enter, Question::Comment(text)) => {
                 self.keep_comment(text.trim());
                 return None;
             }
-            (KeyCode::Enter, Asked::BranchName(name)) if !name.is_empty() => {
+            (KeyCode::Enter, Question::BranchName(name)) if !name.is_empty() => {
                 return Some(Action::Branch(name.clone()));
             }
-            (KeyCode::Char('y'), Asked::Consent(_, action)) => {
+            (KeyCode::Char('y'), Question::Confirmation(_, action)) => {
                 return Some(std::mem::replace(action, Action::Refresh));
             }
-            (KeyCode::Esc, _) | (_, Asked::Consent(..)) => return None,
+            (KeyCode::Esc, _) | (_, Question::Confirmation(..)) => return None,
             _ => {}
         }
-        self.asked = Some(asked);
+        self.question = Some(question);
         None
     }
 
+    /// Stores the comment on the current row. An empty one removes it.
     fn keep_comment(&mut self, text: &str) {
         let place = (self.path(), self.cursor);
         let comment = Comment {
@@ -193,7 +203,7 @@ impl Review {
         }
     }
 
-    fn step(&mut self, by: isize) {
+    fn move_by(&mut self, by: isize) {
         match self.focus {
             Focus::Diff => {
                 self.cursor = self
@@ -211,10 +221,10 @@ impl Review {
         self.load_rows();
     }
 
-    /// After a file's last hunk comes the next file.
+    /// Moves to the next hunk. After a file's last hunk comes the next file.
     fn go_to_next_hunk(&mut self) {
         let mut later = self.cursor + 1..self.rows.len();
-        match later.find(|row| self.rows[*row].kind == Kind::HunkHeader) {
+        match later.find(|row| self.rows[*row].kind == RowKind::HunkHeader) {
             Some(row) => self.cursor = row,
             None if self.entry < self.work().file_count() => self.open_entry(self.entry + 1),
             None => {}
@@ -223,17 +233,15 @@ impl Review {
         self.first_row = self.cursor;
     }
 
-    /// Stays at the same file, if the other task has changed that too.
+    /// Moves `by` tasks on. It stays at the same file, if the other task has changed that too.
     fn switch_task(&mut self, by: usize) {
         let path = self.path();
-        let left = self.current;
-        self.current = (left + by) % self.works.len();
-        if let Some((other, _)) = self
-            .beside
-            .as_mut()
-            .filter(|(other, _)| *other == self.current)
+        let previous = self.current;
+        self.current = (previous + by) % self.works.len();
+        if let Some((other, _)) = &mut self.compared
+            && *other == self.current
         {
-            *other = left;
+            *other = previous;
         }
         let work = self.work();
         let is_same =
@@ -247,30 +255,25 @@ impl Review {
         if self.works.len() == 1 {
             self.message = Some("There is no other task to compare with.".into());
         }
-        let last = self
-            .beside
-            .as_ref()
-            .map_or(self.current, |(other, _)| *other);
-        self.beside = Some(((last + 1) % self.works.len(), Vec::new()));
+        let last = match &self.compared {
+            Some((other, _)) => *other,
+            None => self.current,
+        };
+        self.compared = Some(((last + 1) % self.works.len(), Vec::new()));
         self.load_rows();
     }
 
+    /// Takes or drops the hunk under the cursor, or else the whole file.
     fn toggle(&mut self) {
         let Some(path) = self.path() else {
             return;
         };
-        let count = self
-            .rows
-            .last()
-            .and_then(|row| row.hunk)
-            .map_or(0, |last| last + 1);
+        let last_hunk = self.rows.last().and_then(|row| row.hunk);
+        let count = last_hunk.map_or(0, |last| last + 1);
         let work = &mut self.works[self.current];
-        match self.rows[self.cursor]
-            .hunk
-            .filter(|_| self.focus == Focus::Diff)
-        {
-            Some(hunk) => work.toggle_hunk(&path, hunk, count),
-            None => work.toggle_file(&path),
+        match self.rows[self.cursor].hunk {
+            Some(hunk) if self.focus == Focus::Diff => work.toggle_hunk(&path, hunk, count),
+            _ => work.toggle_file(&path),
         }
     }
 }

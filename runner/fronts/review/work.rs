@@ -4,12 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::io;
 
-use super::rows::{self, Row};
+use super::rows::{self, Row, RowKind};
+use crate::base::text::shortened;
 use crate::workspace::fs::RelPath;
 use crate::workspace::review::{Change, Changes};
 
+/// How much of the line that a comment is about goes into the prompt.
+const MAX_QUOTE: usize = 200;
+
+/// One task's changes, and the person's marks and comments on them.
 pub struct Work {
-    /// Words such as "login (claude)".
+    /// The task's name on its tab, such as "login (claude)".
     pub title: String,
     pub state: String,
     pub prompt: String,
@@ -19,10 +24,11 @@ pub struct Work {
     shown: Vec<usize>,
     dropped_files: BTreeSet<RelPath>,
     dropped_hunks: BTreeSet<(RelPath, usize)>,
-    /// By file and row. One on the answer has no file.
+    /// The comments, by file and row. One on the answer has no file.
     pub(super) comments: BTreeMap<(Option<RelPath>, usize), Comment>,
 }
 
+/// What the person has written about a row.
 pub(super) struct Comment {
     pub about: Row,
     pub text: String,
@@ -67,11 +73,14 @@ impl Work {
         let now = versions(&changes);
         // Where the other hunks have been applied, the dropped ones are all that is left.
         let is_rest = |path: &&RelPath| match (before.get(*path), now.get(*path)) {
-            (Some(before), Some(now)) => before.0 != now.0 && before.1 == now.1,
+            (Some((old_before, new_before)), Some((old_now, new_now))) => {
+                old_before != old_now && new_before == new_now
+            }
             _ => false,
         };
-        let parted = self.dropped_hunks.iter().map(|(path, _)| path);
-        self.dropped_files.extend(parted.filter(is_rest).cloned());
+        let partly_dropped = self.dropped_hunks.iter().map(|(path, _)| path);
+        self.dropped_files
+            .extend(partly_dropped.filter(is_rest).cloned());
         self.dropped_files.retain(|path| now.contains_key(path));
         self.dropped_hunks
             .retain(|(path, _)| before.get(path) == now.get(path));
@@ -83,21 +92,26 @@ impl Work {
         self.shown.len()
     }
 
+    /// Returns the change at a position among those that are shown.
     pub(super) fn file(&self, position: usize) -> Option<&Change> {
         self.changes.list.get(*self.shown.get(position)?)
+    }
+
+    /// Returns the file at an entry of the list, whose first entry is the answer.
+    pub(super) fn file_at_entry(&self, entry: usize) -> Option<&Change> {
+        self.file(entry.checked_sub(1)?)
     }
 
     /// Returns the rows of a file, or with none those of the prompt and the answer.
     pub(super) fn rows(&self, path: Option<&RelPath>) -> Vec<Row> {
         let Some(path) = path else {
-            let unread = self.changes.unread.iter();
-            let unread = unread
-                .map(|(path, why)| Row::note(format!("cannot compare {path}: {}", why.reason())));
-            let texts = [
-                rows::of_text("Prompt", &self.prompt),
-                rows::of_text("Answer", &self.answer),
-            ];
-            return texts.into_iter().flatten().chain(unread).collect();
+            let mut all = rows::of_text("Prompt", &self.prompt);
+            all.extend(rows::of_text("Answer", &self.answer));
+            for (path, why) in &self.changes.unread {
+                let reason = why.reason();
+                all.push(Row::note(format!("cannot compare {path}: {reason}")));
+            }
+            return all;
         };
         match self.changes.list.iter().find(|change| change.path == *path) {
             Some(change) => rows::of_patch(&self.changes.patch(change), change.remark()),
@@ -116,11 +130,13 @@ impl Work {
         }
     }
 
+    /// Returns whether the whole file is dropped, or this hunk of it.
     pub(super) fn is_dropped(&self, path: &RelPath, hunk: Option<usize>) -> bool {
         self.dropped_files.contains(path)
             || hunk.is_some_and(|hunk| self.dropped_hunks.contains(&(path.clone(), hunk)))
     }
 
+    /// Drops a file of which all is taken, and otherwise takes all of it.
     pub(super) fn toggle_file(&mut self, path: &RelPath) {
         if self.taken(path) == Taken::All {
             self.dropped_files.insert(path.clone());
@@ -145,6 +161,7 @@ impl Work {
         }
     }
 
+    /// Returns whether the person has dropped any file or hunk.
     pub fn has_dropped(&self) -> bool {
         !self.dropped_files.is_empty() || !self.dropped_hunks.is_empty()
     }
@@ -154,8 +171,9 @@ impl Work {
         changes.list.retain(|change| {
             let mut names = change.twin.iter().chain([&change.path]);
             // A conflict cannot be taken in parts.
-            let is_parted = change.conflict.is_some() && self.taken(&change.path) == Taken::Some;
-            !names.any(|path| self.dropped_files.contains(path)) && !is_parted
+            let is_split_conflict =
+                change.conflict.is_some() && self.taken(&change.path) == Taken::Some;
+            !names.any(|path| self.dropped_files.contains(path)) && !is_split_conflict
         });
         if self.dropped_hunks.is_empty() {
             return Ok(());
@@ -163,10 +181,9 @@ impl Work {
         let mut counts = BTreeMap::<_, usize>::new();
         changes.pick(|_, change, _| {
             let count = counts.entry(change.path.clone()).or_default();
+            let hunk = (change.path.clone(), *count);
             *count += 1;
-            !self
-                .dropped_hunks
-                .contains(&(change.path.clone(), *count - 1))
+            !self.dropped_hunks.contains(&hunk)
         })
     }
 
@@ -186,13 +203,10 @@ impl Work {
             let _ = write!(prompt, "\n{place}\n");
             if matches!(
                 about.kind,
-                rows::Kind::Plain | rows::Kind::Added | rows::Kind::Removed
+                RowKind::Plain | RowKind::Added | RowKind::Removed
             ) {
-                let _ = writeln!(
-                    prompt,
-                    "> {}",
-                    crate::base::text::shortened(&about.text, 200)
-                );
+                let quoted = shortened(&about.text, MAX_QUOTE);
+                let _ = writeln!(prompt, "> {quoted}");
             }
             let _ = writeln!(prompt, "{text}");
         }
@@ -204,6 +218,7 @@ impl Work {
     }
 }
 
+/// Returns the positions of the changes to show, which leave out the old name of a renamed file.
 fn shown_in(changes: &Changes) -> Vec<usize> {
     let positions = 0..changes.list.len();
     positions
