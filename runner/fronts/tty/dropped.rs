@@ -5,9 +5,21 @@ use std::path::{Path, PathBuf};
 /// A terminal puts these around a paste, if the program has asked for that.
 const PASTE_START: &str = "\x1b[200~";
 const PASTE_END: &str = "\x1b[201~";
-const PICTURES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 
-/// If all that was typed at once is pictures' paths, puts those in the machine in their place.
+/// Returns the media type that a path's ending stands for, if it is a picture's that every vendor
+/// takes.
+pub fn picture_type(path: &Path) -> Option<&'static str> {
+    match path.extension()?.to_ascii_lowercase().to_str()? {
+        "png" => Some("image/png"),
+        "jpg" | "jpeg" => Some("image/jpeg"),
+        "gif" => Some("image/gif"),
+        "webp" => Some("image/webp"),
+        _ => None,
+    }
+}
+
+/// Returns what to send for what was typed at once. If that is only pictures' paths, each is
+/// replaced by the path that `bring_in` gives the picture in the machine.
 pub async fn with_pictures(
     typed: Vec<u8>,
     bring_in: &impl AsyncFn(&Path) -> Option<PathBuf>,
@@ -25,25 +37,26 @@ pub async fn with_pictures(
         .into()
 }
 
+/// Returns the pasted text and the paths in it, if they are all pictures' absolute paths.
 fn pictures_in(typed: &[u8]) -> Option<(&str, Vec<PathBuf>)> {
     let text = str::from_utf8(typed).ok()?;
     let pasted = text
         .trim_start_matches(PASTE_START)
         .trim_end_matches(PASTE_END)
         .trim();
-    let is_picture = |path: &PathBuf| {
-        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
-        path.is_absolute() && PICTURES.iter().any(|known| ending == *known)
-    };
+    let is_picture = |path: &PathBuf| path.is_absolute() && picture_type(path).is_some();
+
     // Most terminals quote a path as a shell would, and some do not.
-    let quoted: Vec<_> = shlex::split(pasted)
-        .into_iter()
-        .flatten()
-        .map(PathBuf::from)
-        .collect();
-    let mut spellings = [quoted, vec![pasted.into()]].into_iter();
-    let paths = spellings.find(|paths| !paths.is_empty() && paths.iter().all(is_picture))?;
-    Some((pasted, paths))
+    let words = shlex::split(pasted).unwrap_or_default();
+    let paths: Vec<_> = words.into_iter().map(PathBuf::from).collect();
+    if !paths.is_empty() && paths.iter().all(is_picture) {
+        return Some((pasted, paths));
+    }
+    let unquoted = PathBuf::from(pasted);
+    if is_picture(&unquoted) {
+        return Some((pasted, vec![unquoted]));
+    }
+    None
 }
 
 #[cfg(test)]

@@ -5,46 +5,89 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::ops::RangeInclusive;
 
 use vte::{Params, Parser, Perform};
 
-/// The alternate screen, the mouse, focus reports and bracketed paste.
+/// The modes that outlast a program: the alternate screen, the mouse, focus reports and bracketed
+/// paste.
 const LASTING_MODES: [u16; 10] = [47, 1000, 1002, 1003, 1004, 1005, 1006, 1047, 1049, 2004];
+/// The control characters from the bell to the shifts. Of the others, ENQ makes a terminal type,
+/// and those above 127 begin sequences.
+const HARMLESS_CONTROLS: RangeInclusive<u8> = 0x07..=0x0f;
+/// The operations on the window that only ask for its size.
+const SIZE_QUERIES: [u16; 3] = [14, 16, 18];
+const RESET_STYLE_AND_SHOW_CURSOR: &[u8] = b"\x1b[m\x1b[?25h";
 
+/// The filter for one stream of a program's output.
 #[derive(Default)]
 pub struct Filter {
     parser: Parser,
     writer: Writer,
 }
 
+/// What writes afresh each sequence that may pass.
 #[derive(Default)]
 struct Writer {
     out: Vec<u8>,
+    /// The lasting modes that the program has turned on.
     modes: BTreeSet<u16>,
-    /// How many keyboard modes it has pushed.
+    /// How many keyboard modes the program has pushed.
     keyboards: usize,
 }
 
 impl Filter {
+    /// Returns what may reach the terminal of the program's next bytes.
     pub fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.parser.advance(&mut self.writer, bytes);
         std::mem::take(&mut self.writer.out)
     }
 
-    /// Turns off what a program that was killed has left on.
+    /// Returns the sequences that turn off what a program has left on, as one that was killed does.
     pub fn finish(self) -> Vec<u8> {
         let Writer {
             modes, keyboards, ..
         } = self.writer;
-        let keyboards = (keyboards > 0).then(|| format!("\x1b[<{keyboards}u"));
-        let modes = modes.iter().map(|mode| format!("\x1b[?{mode}l"));
-        keyboards
-            .into_iter()
-            .chain(modes)
-            .chain(["\x1b[m\x1b[?25h".into()])
-            .collect::<String>()
-            .into()
+        let mut out = Vec::new();
+        if keyboards > 0 {
+            let _ = write!(out, "\x1b[<{keyboards}u");
+        }
+        for mode in modes {
+            let _ = write!(out, "\x1b[?{mode}l");
+        }
+        out.extend_from_slice(RESET_STYLE_AND_SHOW_CURSOR);
+        out
     }
+}
+
+impl Writer {
+    /// Notes what a control sequence turns on or off, so that it can be undone at the end.
+    fn track_modes(&mut self, marks: &[u8], numbers: &[u16], action: char) {
+        match (marks, action) {
+            (b"?", 'h') => {
+                let lasting = numbers.iter().filter(|mode| LASTING_MODES.contains(mode));
+                self.modes.extend(lasting);
+            }
+            (b"?", 'l') => self.modes.retain(|mode| !numbers.contains(mode)),
+            (b">", 'u') => self.keyboards += 1,
+            (b"<", 'u') => self.keyboards = self.keyboards.saturating_sub(1),
+            _ => {}
+        }
+    }
+}
+
+/// Returns the numbers of a control sequence as they are written.
+fn spell(params: &Params) -> String {
+    let mut spelled = Vec::new();
+    for param in params {
+        let parts: Vec<_> = param.iter().map(u16::to_string).collect();
+        spelled.push(parts.join(":"));
+    }
+    // The parser gives a zero where there was no number.
+    if spelled == ["0"] {
+        return String::new();
+    }
+    spelled.join(";")
 }
 
 impl Perform for Writer {
@@ -55,48 +98,42 @@ impl Perform for Writer {
         }
     }
 
-    /// From the bell to the shifts. Of the others, ENQ makes a terminal type, and those above 127
-    /// begin sequences.
     fn execute(&mut self, byte: u8) {
-        self.out
-            .extend((0x07..=0x0f).contains(&byte).then_some(byte));
+        if HARMLESS_CONTROLS.contains(&byte) {
+            self.out.push(byte);
+        }
     }
 
     fn esc_dispatch(&mut self, intermediates: &[u8], is_cut: bool, byte: u8) {
-        // The last two end a string, and begin a title in tmux.
-        if !(is_cut || intermediates.is_empty() && b"\\k".contains(&byte)) {
-            self.out.extend([&[0x1b], intermediates, &[byte]].concat());
+        // `ESC \` ends a string, and `ESC k` begins a title in tmux.
+        let is_string_mark = intermediates.is_empty() && matches!(byte, b'\\' | b'k');
+        if is_cut || is_string_mark {
+            return;
         }
+        self.out.extend_from_slice(b"\x1b");
+        self.out.extend_from_slice(intermediates);
+        self.out.push(byte);
     }
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], is_cut: bool, action: char) {
         let numbers: Vec<_> = params.iter().map(|param| param[0]).collect();
-        let (marks, rest) =
-            intermediates.split_at(intermediates.iter().take_while(|it| **it >= b'<').count());
-        match (marks, action) {
-            // Of what acts on the window, only questions about its size pass. `i` prints.
-            (_, 't') if !matches!(numbers[..], [14 | 16 | 18]) => return,
-            _ if is_cut || action == 'i' => return,
-            (b"?", 'h') => self
-                .modes
-                .extend(numbers.iter().filter(|it| LASTING_MODES.contains(it))),
-            (b"?", 'l') => self.modes.retain(|mode| !numbers.contains(mode)),
-            (b">", 'u') => self.keyboards += 1,
-            (b"<", 'u') => self.keyboards = self.keyboards.saturating_sub(1),
-            _ => {}
+        let is_size_query = matches!(numbers[..], [number] if SIZE_QUERIES.contains(&number));
+        let acts_on_window = action == 't' && !is_size_query;
+        let uses_printer = action == 'i';
+        if is_cut || acts_on_window || uses_printer {
+            return;
         }
-        let spell = |param: &[u16]| {
-            param
-                .iter()
-                .map(u16::to_string)
-                .collect::<Vec<_>>()
-                .join(":")
-        };
-        // The parser gives a zero where there was no number.
-        let params = params.iter().map(spell).collect::<Vec<_>>().join(";");
-        let params = if params == "0" { "" } else { &params };
-        self.out
-            .extend([b"\x1b[", marks, params.as_bytes(), rest].concat());
+
+        // Private marks, such as `?`, go before the numbers, and other intermediates after them.
+        let is_private_mark = |byte: &&u8| **byte >= b'<';
+        let mark_count = intermediates.iter().take_while(is_private_mark).count();
+        let (marks, rest) = intermediates.split_at(mark_count);
+        self.track_modes(marks, &numbers, action);
+
+        self.out.extend_from_slice(b"\x1b[");
+        self.out.extend_from_slice(marks);
+        self.out.extend_from_slice(spell(params).as_bytes());
+        self.out.extend_from_slice(rest);
         let _ = write!(self.out, "{action}");
     }
 
@@ -105,6 +142,7 @@ impl Perform for Writer {
         let is_harmless = match params {
             // A title, and questions about colours.
             [b"0" | b"1" | b"2", ..] | [b"4" | b"10" | b"11" | b"12", .., b"?"] => true,
+            // A link to the web, or the end of a link.
             [b"8", _, address, ..] => {
                 address.is_empty()
                     || address.starts_with(b"https://")
@@ -113,11 +151,8 @@ impl Perform for Writer {
             _ => false,
         };
         if is_harmless && !text.contains(char::is_control) {
-            let _ = write!(
-                self.out,
-                "\x1b]{text}{}",
-                if ends_with_bell { "\x07" } else { "\x1b\\" }
-            );
+            let end = if ends_with_bell { "\x07" } else { "\x1b\\" };
+            let _ = write!(self.out, "\x1b]{text}{end}");
         }
     }
 }
@@ -126,7 +161,7 @@ impl Perform for Writer {
 mod tests {
     use super::*;
 
-    /// The result is the same wherever the bytes are cut.
+    /// Filters the bytes, and checks that the result is the same wherever they are cut.
     fn passed(bytes: &[u8]) -> String {
         let whole = Filter::default().pass(bytes);
         for cut in 0..bytes.len() {

@@ -11,7 +11,12 @@ use rustix::termios::{
 };
 use tokio::sync::mpsc;
 
-/// While one exists nothing typed is echoed, and Ctrl-C is a key like any other.
+/// How long a read waits for a key, in tenths of a second.
+const READ_TIMEOUT_TENTHS: u8 = 1;
+const READ_BUFFER_BYTES: usize = 4096;
+
+/// The keys that the person presses. While one exists nothing typed is echoed, and Ctrl-C is a key
+/// like any other.
 pub struct Keys {
     typed: mpsc::UnboundedReceiver<Vec<u8>>,
     is_done: Arc<AtomicBool>,
@@ -20,33 +25,34 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Passes every key as it is, for a program that draws the screen itself.
+    /// Starts reading in raw mode, which passes every key as it is, for a program that draws the
+    /// screen itself.
     pub fn raw() -> io::Result<Self> {
         Self::start(Termios::make_raw)
     }
 
-    /// Leaves output as it is.
+    /// Starts reading, and leaves output as it is.
     pub fn quiet() -> io::Result<Self> {
         Self::start(|mode| {
             mode.local_modes -= LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG;
         })
     }
 
+    /// Changes the terminal's mode, and starts the thread that reads it.
     fn start(change: impl FnOnce(&mut Termios)) -> io::Result<Self> {
         let before = tcgetattr(io::stdin())?;
         let mut mode = before.clone();
         change(&mut mode);
-        // A read gives up after a tenth of a second. One that blocked would take a key that is
-        // meant for whoever reads the terminal next.
+        // A read that blocked would take a key that is meant for whoever reads the terminal next.
         mode.special_codes[SpecialCodeIndex::VMIN] = 0;
-        mode.special_codes[SpecialCodeIndex::VTIME] = 1;
+        mode.special_codes[SpecialCodeIndex::VTIME] = READ_TIMEOUT_TENTHS;
         tcsetattr(io::stdin(), OptionalActions::Now, &mode)?;
 
         let (sender, typed) = mpsc::unbounded_channel();
         let is_done = Arc::new(AtomicBool::new(false));
         let stop = is_done.clone();
         let reader = std::thread::spawn(move || {
-            let mut buffer = [0; 4096];
+            let mut buffer = [0; READ_BUFFER_BYTES];
             while !stop.load(Ordering::Relaxed) {
                 match rustix::io::read(io::stdin(), &mut buffer) {
                     Ok(count @ 1..) => drop(sender.send(buffer[..count].to_vec())),
@@ -63,7 +69,8 @@ impl Keys {
         })
     }
 
-    /// `None` once the terminal has gone. Safe to cancel.
+    /// Returns the next bytes that were typed, or `None` once the terminal has gone. It is safe to
+    /// cancel.
     pub async fn next(&mut self) -> Option<Vec<u8>> {
         self.typed.recv().await
     }

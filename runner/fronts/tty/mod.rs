@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(super) use dropped::picture_type;
 use filter::Filter;
 pub use keys::Keys;
 pub use questions::{Interjections, Terminal};
@@ -19,22 +20,27 @@ pub use questions::{Interjections, Terminal};
 use crate::base::failure::{Context, Result};
 use crate::link::{Process, Spawn, Status, terminal_size};
 
-/// The person's own kind of terminal may have no description in the image. This one always has.
+/// The kind of terminal that programs are told of. The person's own may have no description in the
+/// image, and this one always has.
 const TERM: &str = "TERM=xterm-256color";
-/// Programs choose their colours and keys by these.
-const ABOUT_TERMINAL: [&str; 5] = [
+/// The variables by which programs choose their colours and keys.
+const TERMINAL_VARIABLES: [&str; 5] = [
     "COLORTERM",
     "COLORFGBG",
     "NO_COLOR",
     "TERM_PROGRAM",
     "TERM_PROGRAM_VERSION",
 ];
-/// A process left in the background can hold the terminal open for ever.
+/// How long output is awaited after the process has ended. A process left in the background can
+/// hold the terminal open for ever.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A program that sees two changes of size at once sees none.
+/// The pause between two changes of size. A program that sees both at once sees none.
 const RESIZE_PAUSE: Duration = Duration::from_millis(100);
+/// Enter, as kitty's keyboard protocol spells it.
+const KITTY_ENTER: &[u8] = b"\x1b[13u";
+const COPY_BUFFER_BYTES: usize = 64 << 10;
 
-/// Whether input comes from a terminal and output goes to one.
+/// Returns whether input comes from a terminal and output goes to one.
 pub fn is_present() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
@@ -54,8 +60,9 @@ pub async fn attach<F: Future<Output = Result<Process>>>(
     .await
 }
 
-/// As [`attach`]. On a terminal, each Enter waits for `before_enter`, and the runner can interject.
-/// `bring_in` returns the path that the machine has for a picture which is dropped on the terminal.
+/// Runs `command` as [`attach`] does. On a terminal, each Enter waits for `before_enter`, and the
+/// runner can interject. `bring_in` returns the path that the machine has for a picture which is
+/// dropped on the terminal.
 pub async fn attach_with<F: Future<Output = Result<Process>>>(
     mut command: Spawn,
     spawn: impl FnOnce(Spawn) -> F,
@@ -65,21 +72,12 @@ pub async fn attach_with<F: Future<Output = Result<Process>>>(
 ) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
-        let described = ABOUT_TERMINAL
-            .iter()
-            .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-        command.env.splice(0..0, described.chain([TERM.into()]));
+        // The command's own variables stay last.
+        command.env.splice(0..0, terminal_variables());
+        let process = spawn(command).await?;
         let mut filter = Filter::default();
-        let ended = on_terminal(
-            spawn(command).await?,
-            &mut filter,
-            before_enter,
-            bring_in,
-            interjections,
-        )
-        .await;
-        let _ = io::Write::write_all(&mut io::stdout(), &filter.finish())
-            .and_then(|()| io::Write::flush(&mut io::stdout()));
+        let ended = on_terminal(process, &mut filter, before_enter, bring_in, interjections).await;
+        questions::write_now(&filter.finish());
         ended
     } else {
         drop(interjections);
@@ -88,11 +86,25 @@ pub async fn attach_with<F: Future<Output = Result<Process>>>(
     attached.context(|| "lost the process in the machine")
 }
 
+/// Returns the `NAME=value` entries that describe the person's terminal to a program.
+fn terminal_variables() -> Vec<String> {
+    let mut entries = Vec::new();
+    for name in TERMINAL_VARIABLES {
+        if let Ok(value) = std::env::var(name) {
+            entries.push(format!("{name}={value}"));
+        }
+    }
+    entries.push(TERM.to_owned());
+    entries
+}
+
+/// Returns the terminal's size, as the link encodes it.
 fn size() -> u32 {
     let (rows, columns) = console::Term::stdout().size();
     terminal_size(rows, columns)
 }
 
+/// Passes keys and changes of size to a process, and its output to the screen, until it ends.
 async fn on_terminal(
     process: Process,
     filter: &mut Filter,
@@ -120,8 +132,7 @@ async fn on_terminal(
                 break;
             };
             let typed = dropped::with_pictures(typed, &bring_in).await;
-            // The second is Enter as kitty's keyboard protocol spells it.
-            if typed.ends_with(b"\r") || typed.ends_with(b"\x1b[13u") {
+            if typed.ends_with(b"\r") || typed.ends_with(KITTY_ENTER) {
                 before_enter().await;
             }
             // The process may have ended, which the other branches report.
@@ -136,12 +147,9 @@ async fn on_terminal(
         }
     };
     let show = async {
-        let mut output = std::pin::pin!(pass(
-            process.stdio.clone(),
-            tokio::io::stdout(),
-            Some(filter),
-            &screen
-        ));
+        let stdout = tokio::io::stdout();
+        let output = copy_output(process.stdio.clone(), stdout, Some(filter), &screen);
+        let mut output = std::pin::pin!(output);
         tokio::select! {
             shown = &mut output => shown.and(process.exit.wait().await),
             status = process.exit.wait() => {
@@ -164,30 +172,32 @@ async fn redraw(process: &Process) {
     process.resize(size());
 }
 
+/// Joins a process to our input, output and errors, until it ends.
 async fn on_pipes(process: Process) -> io::Result<Status> {
     let mut input = process.stdio.clone();
     let _feed = crate::base::task::spawn(async move {
         let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut input).await;
         input.shutdown().await
     });
-    let [mut out, mut errors] =
-        [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(Filter::default));
-    let screens: [tokio::sync::Mutex<()>; 2] = Default::default();
-    let ended = tokio::try_join!(
-        pass(
-            process.stdio,
-            tokio::io::stdout(),
-            out.as_mut(),
-            &screens[0]
-        ),
-        pass(
-            process.stderr,
-            tokio::io::stderr(),
-            errors.as_mut(),
-            &screens[1]
-        ),
-        process.exit.wait()
+
+    let mut stdout_filter = filter_for(&io::stdout());
+    let mut stderr_filter = filter_for(&io::stderr());
+    // Nothing interjects here, and neither stream is to wait for the other.
+    let stdout_lock = tokio::sync::Mutex::new(());
+    let stderr_lock = tokio::sync::Mutex::new(());
+    let stdout = copy_output(
+        process.stdio,
+        tokio::io::stdout(),
+        stdout_filter.as_mut(),
+        &stdout_lock,
     );
+    let stderr = copy_output(
+        process.stderr,
+        tokio::io::stderr(),
+        stderr_filter.as_mut(),
+        &stderr_lock,
+    );
+    let ended = tokio::try_join!(stdout, stderr, process.exit.wait());
     match ended {
         // A reader that has gone, such as `head`, is no error.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Status::Code(0)),
@@ -195,18 +205,30 @@ async fn on_pipes(process: Process) -> io::Result<Status> {
     }
 }
 
-async fn pass(
+/// Returns a filter for an output that is a terminal. Any other gets the bytes as they are.
+fn filter_for(output: &impl IsTerminal) -> Option<Filter> {
+    if output.is_terminal() {
+        Some(Filter::default())
+    } else {
+        None
+    }
+}
+
+/// Copies a stream to its end, and holds `screen` for each write.
+async fn copy_output(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut filter: Option<&mut Filter>,
     screen: &tokio::sync::Mutex<()>,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 64 << 10];
+    let mut buffer = vec![0; COPY_BUFFER_BYTES];
     while let count @ 1.. = from.read(&mut buffer).await? {
         let _screen = screen.lock().await;
-        let filtered = filter.as_mut().map(|filter| filter.pass(&buffer[..count]));
-        to.write_all(filtered.as_deref().unwrap_or(&buffer[..count]))
-            .await?;
+        let bytes = &buffer[..count];
+        match &mut filter {
+            Some(filter) => to.write_all(&filter.pass(bytes)).await?,
+            None => to.write_all(bytes).await?,
+        }
         to.flush().await?;
     }
     Ok(())

@@ -12,11 +12,19 @@ use super::keys::Keys;
 use crate::base::{progress, text};
 use crate::session::{OwnQuestion, Respondent};
 
-/// A whole sitting is one session.
+/// The id of the terminal's only session.
 const SESSION: &str = "terminal";
-/// The person may be typing to the agent as a question appears. Keys count only after such a pause.
-const QUIET: Duration = Duration::from_millis(500);
+/// The pause after which keys count as an answer. The person may be typing to the agent as a
+/// question appears.
+const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
+/// The id of the option that refuses.
+const NO: &str = "no";
+/// The rows that neither a question's details nor its options may take.
+const RESERVED_ROWS: usize = 4;
+
+const ESCAPE: char = '\x1b';
+const CTRL_C: char = '\x03';
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
 const INVERSE: &str = "\x1b[0;7m";
@@ -28,12 +36,14 @@ pub struct Terminal(mpsc::UnboundedSender<Interjection>);
 /// What waits to be shown.
 pub struct Interjections(mpsc::UnboundedReceiver<Interjection>);
 
+/// Something that the runner draws over the program's screen.
 pub enum Interjection {
     Notice(String),
     Question(OwnQuestion, oneshot::Sender<String>),
 }
 
 impl Terminal {
+    /// Returns the end that a machine asks through, and the end that [`super::attach_with`] shows.
     pub fn new() -> (Arc<Self>, Interjections) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Arc::new(Self(sender)), Interjections(receiver))
@@ -46,7 +56,10 @@ impl Respondent for Terminal {
     }
 
     fn attentive_session(&self) -> Option<String> {
-        (!self.0.is_closed()).then(|| SESSION.into())
+        if self.0.is_closed() {
+            return None;
+        }
+        Some(SESSION.into())
     }
 
     fn ask<'a>(&'a self, _: &'a str, question: OwnQuestion) -> BoxFuture<'a, Option<String>> {
@@ -71,11 +84,12 @@ impl Respondent for Terminal {
 }
 
 impl Interjections {
+    /// Returns a queue that stays empty.
     pub fn none() -> Self {
         Terminal::new().1
     }
 
-    /// Waits for ever once there can be no more. Safe to cancel.
+    /// Returns the next one, and waits for ever once there can be no more. It is safe to cancel.
     pub(super) async fn next(&mut self) -> Interjection {
         match self.0.recv().await {
             Some(interjection) => interjection,
@@ -85,62 +99,79 @@ impl Interjections {
 }
 
 impl Interjection {
-    /// Shows it, and waits for a question's answer. Says whether the screen has to be drawn again.
+    /// Shows it, and waits for a question's answer. Returns whether the screen must be drawn again.
     pub(super) async fn show(self, keys: &mut Keys) -> bool {
-        let (question, answer) = match self {
-            Self::Question(question, answer) => (question, answer),
+        match self {
             Self::Notice(notice) => {
                 draw(&[format!("acp-runner: {notice}")], Edge::Top);
-                return false;
+                false
             }
-        };
-        let options: Vec<_> = question
-            .yes
-            .iter()
-            .copied()
-            .chain([("no", question.no)])
-            .collect();
-        let mut lines = vec![question.title.clone()];
-        let room = usize::from(console::Term::stdout().size().0).saturating_sub(options.len() + 4);
-        lines.extend(fitted(question.details().flat_map(str::lines), room));
-        lines.extend(
-            (1..)
-                .zip(&options)
-                .map(|(number, (_, words))| format!("  {number}. {words}")),
-        );
-        let prompt = |chosen: Option<usize>| {
-            let typed = chosen
-                .map(|index| (index + 1).to_string())
-                .unwrap_or_default();
-            [
-                &lines[..],
-                &[format!("Type a number and Enter, or Esc for no: {typed}")],
-            ]
-            .concat()
-        };
-        let top = draw(&prompt(None), Edge::Foot);
-        while let Ok(Some(_)) = tokio::time::timeout(QUIET, keys.next()).await {}
-
-        let mut chosen = None;
-        'typing: while let Some(typed) = keys.next().await {
-            for key in keys_in(&typed) {
-                match key {
-                    '\r' if chosen.is_some() => break 'typing,
-                    '\x1b' | '\x03' => {
-                        chosen = None;
-                        break 'typing;
-                    }
-                    _ => chosen = option_index(key).filter(|index| *index < options.len()),
-                }
+            Self::Question(question, answer) => {
+                let _ = answer.send(ask(&question, keys).await);
+                true
             }
-            draw(&prompt(chosen), Edge::Foot);
         }
-        write(&format!(
-            "{SAVE_CURSOR}\x1b[{top};1H{ERASE_BELOW}{RESTORE_CURSOR}"
-        ));
-        let _ = answer.send(chosen.map_or("no", |index| options[index].0).into());
-        true
     }
+}
+
+/// Asks a question at the foot of the screen, erases it, and returns the chosen option's id.
+async fn ask(question: &OwnQuestion, keys: &mut Keys) -> String {
+    let mut options = question.yes.clone();
+    options.push((NO, question.no));
+
+    let (height, _) = screen_size();
+    let room = height.saturating_sub(options.len() + RESERVED_ROWS);
+    let mut lines = vec![question.title.clone()];
+    lines.extend(fitted(question.details().flat_map(str::lines), room));
+    for (number, (_, label)) in (1..).zip(&options) {
+        lines.push(format!("  {number}. {label}"));
+    }
+
+    let top = draw_question(&lines, None);
+    while let Ok(Some(_)) = tokio::time::timeout(QUIET_PERIOD, keys.next()).await {}
+    let chosen = read_choice(keys, &lines, options.len()).await;
+    let erase = format!("{SAVE_CURSOR}\x1b[{top};1H{ERASE_BELOW}{RESTORE_CURSOR}");
+    write_now(erase.as_bytes());
+
+    let Some(index) = chosen else {
+        return NO.to_owned();
+    };
+    let (id, _) = options[index];
+    id.to_owned()
+}
+
+/// Reads keys until one of `count` options is entered, and returns its index. Esc and Ctrl-C
+/// choose none.
+async fn read_choice(keys: &mut Keys, lines: &[String], count: usize) -> Option<usize> {
+    let mut chosen = None;
+    while let Some(typed) = keys.next().await {
+        for key in keys_in(&typed) {
+            match key {
+                '\r' if chosen.is_some() => return chosen,
+                ESCAPE | CTRL_C => return None,
+                _ => chosen = option_index(key).filter(|index| *index < count),
+            }
+        }
+        draw_question(lines, chosen);
+    }
+    chosen
+}
+
+/// Draws a question's lines, and under them the number typed so far. Returns their first row.
+fn draw_question(lines: &[String], chosen: Option<usize>) -> usize {
+    let typed = match chosen {
+        Some(index) => (index + 1).to_string(),
+        None => String::new(),
+    };
+    let mut lines = lines.to_vec();
+    lines.push(format!("Type a number and Enter, or Esc for no: {typed}"));
+    draw(&lines, Edge::Foot)
+}
+
+/// Returns the screen's height, and its width, which is at least 1.
+fn screen_size() -> (usize, usize) {
+    let (height, width) = console::Term::stdout().size();
+    (usize::from(height), usize::from(width).max(1))
 }
 
 /// Wraps lines into at most `room` rows, of which the last then says how many are left out.
@@ -157,11 +188,12 @@ fn fitted<'a>(lines: impl Iterator<Item = &'a str>, room: usize) -> Vec<String> 
 
 /// Cuts a line into rows of the screen's width.
 fn wrap(line: &str) -> Vec<String> {
-    let width = usize::from(console::Term::stdout().size().1).max(1);
+    let (_, width) = screen_size();
     let letters: Vec<_> = text::one_line(line).chars().collect();
     letters.chunks(width).map(String::from_iter).collect()
 }
 
+/// Returns the index of the option that a digit stands for.
 fn option_index(key: char) -> Option<usize> {
     usize::try_from(key.to_digit(10)?.checked_sub(1)?).ok()
 }
@@ -177,10 +209,14 @@ fn keys_in(typed: &[u8]) -> Vec<char> {
     let code = typed
         .strip_prefix("\x1b[")
         .and_then(|rest| rest.strip_suffix('u'));
-    Vec::from_iter(code.and_then(|code| char::from_u32(code.parse().ok()?)))
+    match code.and_then(|code| char::from_u32(code.parse().ok()?)) {
+        Some(key) => vec![key],
+        None => Vec::new(),
+    }
 }
 
-/// A notice goes at the top, where it does not hide what the person is typing.
+/// Where lines are drawn. A notice goes at the top, where it does not hide what the person is
+/// typing.
 #[derive(Clone, Copy)]
 enum Edge {
     Top,
@@ -189,26 +225,25 @@ enum Edge {
 
 /// Draws lines at an edge of the screen. Returns their first row.
 fn draw(lines: &[String], edge: Edge) -> usize {
-    let (height, width) = console::Term::stdout().size();
-    let width = usize::from(width).max(1);
+    let (height, width) = screen_size();
     let rows: Vec<_> = lines.iter().flat_map(|line| wrap(line)).collect();
     let top = match edge {
         Edge::Top => 1,
-        Edge::Foot => usize::from(height).saturating_sub(rows.len()) + 1,
+        Edge::Foot => height.saturating_sub(rows.len()) + 1,
     };
     let mut drawn = SAVE_CURSOR.to_owned();
     for (number, row) in (top..).zip(rows) {
         let _ = write!(drawn, "\x1b[{number};1H{INVERSE}{row:width$}");
     }
-    write(&(drawn + RESTORE_CURSOR));
+    drawn.push_str(RESTORE_CURSOR);
+    write_now(drawn.as_bytes());
     top
 }
 
-fn write(sequences: &str) {
+/// Writes to the screen with no buffering. An error is ignored.
+pub(super) fn write_now(bytes: &[u8]) {
     let mut screen = std::io::stdout().lock();
-    let _ = screen
-        .write_all(sequences.as_bytes())
-        .and_then(|()| screen.flush());
+    let _ = screen.write_all(bytes).and_then(|()| screen.flush());
 }
 
 #[cfg(test)]
