@@ -22,64 +22,69 @@ struct Tail {
     line: Vec<u8>,
 }
 
-/// Returns once the run has ended, or false if the person left it first.
+/// Shows a run until it ends or the person leaves it. Returns whether it has ended.
 pub async fn attach(run: &Detached, folder: &str, has_person: bool) -> Result<bool> {
-    let mut keys = has_person
-        .then(Keys::quiet)
-        .transpose()
-        .context(|| "cannot use the terminal")?;
+    let mut keys = None;
+    if has_person {
+        keys = Some(Keys::quiet().context(|| "cannot use the terminal")?);
+    }
     let view = if has_person {
         View::for_chat(folder)
     } else {
         View::for_run(folder)
     };
-    let ((mut queue, listener), (inputs, receiver)) = (Queue::new(), mpsc::unbounded_channel());
+    let (mut queue, listener) = Queue::new();
+    let (inputs, receiver) = mpsc::unbounded_channel();
     let shown = follower::follow(Arc::new(Mutex::new(view)), &mut queue, receiver);
     let followed = async move {
         let typed = async {
             let Some(keys) = &mut keys else {
                 return std::future::pending().await;
             };
-            while let Some(typed) = keys.next().await.filter(|typed| !typed.contains(&CTRL_C)) {
+            while let Some(typed) = keys.next().await
+                && !typed.contains(&CTRL_C)
+            {
                 drop(inputs.send(Input::Keys(typed)));
             }
         };
         tokio::select! {
-            read = Box::pin(read(run, listener, has_person)) => read.map(|()| true),
+            read = Box::pin(replay_files(run, listener, has_person)) => read.map(|()| true),
             () = typed => Ok(false),
         }
     };
-    tokio::join!(followed, shown).0
+    let (has_ended, _typed_ahead) = tokio::join!(followed, shown);
+    has_ended
 }
 
-async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()> {
+/// Passes a run's events, log and questions to `listener`, and answers back, until the run ends.
+async fn replay_files(run: &Detached, listener: Listener, has_person: bool) -> Result<()> {
     let mut events = Tail::of(&run.events())?;
     let mut log = Tail::of(&run.log())?;
     let mut replay = Replay::new(listener.clone());
     let mut asked = None::<Note>;
-    let remark = |words: String| {
+    let remark = |notice: String| {
         listener(SessionEvent {
-            size: words.len(),
-            event: Event::Notice(words),
+            size: notice.len(),
+            event: Event::Notice(notice),
             update: None,
         })
     };
     loop {
         // These come first, so that all that led up to them is read below.
         let is_running = run.is_running();
-        let question = run.question();
-        let question = question.filter(|_| is_running);
+        let question = if is_running { run.question() } else { None };
         if let Some(answer) = replay.answer() {
             run.answer(&answer)?;
         }
         if let Some(over) = asked.take_if(|asked| Some(&*asked) != question.as_ref()) {
             replay.withdraw(over.id).await;
         }
+
         while let Some(line) = events.next() {
             let mut event: Value = serde_json::from_str(&line).unwrap_or_default();
             let is_allowed = event["chosen"]["kind"]
                 .as_str()
-                .is_some_and(|it| it.starts_with("allow"));
+                .is_some_and(|kind| kind.starts_with("allow"));
             if event["type"] == "update" {
                 replay.update(event["update"].take(), line.len()).await;
             } else if event["type"] == "permission" && !is_allowed {
@@ -92,7 +97,10 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
         if !is_running {
             return Ok(());
         }
-        if let Some(question) = question.filter(|_| asked.is_none()) {
+
+        if asked.is_none()
+            && let Some(question) = question
+        {
             asked = Some(question.clone());
             if has_person {
                 replay.ask(question).await;
@@ -108,6 +116,7 @@ async fn read(run: &Detached, listener: Listener, has_person: bool) -> Result<()
     }
 }
 
+/// Returns the title of the call that a permission request is about.
 fn title(request: &Value) -> &str {
     request["toolCall"]["title"].as_str().unwrap_or("a tool")
 }
@@ -121,6 +130,7 @@ impl Tail {
         })
     }
 
+    /// Returns the next line, if the whole of it has been written.
     fn next(&mut self) -> Option<String> {
         self.file.read_until(b'\n', &mut self.line).ok()?;
         self.line.pop_if(|last| *last == b'\n')?;

@@ -55,7 +55,7 @@ pub async fn talk(
         draft: String::new(),
         has_begun: false,
     };
-    let talked = chat.converse(folders, resume).await;
+    let talked = chat.run(resume).await;
     client.close().await;
     if chat.has_begun {
         let id = Task::arguments(&client.launcher.agent.id, folders.task.as_deref());
@@ -70,25 +70,9 @@ impl Chat<'_> {
         task::lock(&self.view)
     }
 
-    async fn converse(&mut self, folders: &Folders, resume: Option<&Resume>) -> Result<()> {
-        let mut title = Some(format!(
-            "{} in {}",
-            self.client.launcher.agent.name,
-            folders.cwd()
-        ));
-        let mut introduce = |view: &mut View| {
-            if let Some(title) = title.take() {
-                view.heading(&title, "/help for keys, Ctrl-D to leave");
-            }
-        };
-        self.view().is_replaying = true;
-        let replay = |heard| {
-            let mut view = self.view();
-            introduce(&mut view);
-            view.hear(heard);
-        };
-        let mut conversation = Conversation::open(self.client, folders, resume, replay).await?;
-        introduce(&mut self.view());
+    /// Opens the session, and then sends the person's messages until they leave.
+    async fn run(&mut self, resume: Option<&Resume>) -> Result<()> {
+        let mut conversation = self.open(resume).await?;
         let settings = Config::builder()
             .completion_type(CompletionType::List)
             .build();
@@ -100,12 +84,9 @@ impl Chat<'_> {
                 self.send(&mut conversation, reason).await?;
                 continue;
             }
+
             self.catch_up(&mut conversation);
-            let own_commands = ["help", "exit"].map(str::to_owned);
-            editor.set_helper(Some(Completion {
-                folder: folders.cwd().into(),
-                commands: self.view().command_names().chain(own_commands).collect(),
-            }));
+            editor.set_helper(Some(self.completion()));
             let draft = std::mem::take(&mut self.draft);
             let message;
             (editor, message) = task::blocking(move || {
@@ -113,11 +94,9 @@ impl Chat<'_> {
                 (editor, message)
             })
             .await;
-            match message
-                .context(|| "cannot read the terminal")?
-                .as_deref()
-                .map(str::trim)
-            {
+            let message = message.context(|| "cannot read the terminal")?;
+
+            match message.as_deref().map(str::trim) {
                 None | Some("/exit" | "/quit") => return Ok(()),
                 Some("") => {}
                 Some("/help") => self.view().help(HELP),
@@ -126,20 +105,49 @@ impl Chat<'_> {
         }
     }
 
+    /// Opens the session, and prints the chat's heading ahead of any history.
+    async fn open(&self, resume: Option<&Resume>) -> Result<Conversation> {
+        let name = &self.client.launcher.agent.name;
+        let mut title = Some(format!("{name} in {}", self.folders.cwd()));
+        let mut introduce = |view: &mut View| {
+            if let Some(title) = title.take() {
+                view.heading(&title, "/help for keys, Ctrl-D to leave");
+            }
+        };
+        self.view().is_replaying = true;
+        let replay = |event| {
+            let mut view = self.view();
+            introduce(&mut view);
+            view.on_event(event);
+        };
+        let conversation = Conversation::open(self.client, self.folders, resume, replay).await?;
+        introduce(&mut self.view());
+        Ok(conversation)
+    }
+
+    fn completion(&self) -> Completion {
+        let mut commands: Vec<_> = self.view().command_names().collect();
+        commands.push("help".to_owned());
+        commands.push("exit".to_owned());
+        Completion {
+            folder: self.folders.cwd().into(),
+            commands,
+        }
+    }
+
     /// Shows what came between turns.
     fn catch_up(&self, conversation: &mut Conversation) {
         let mut view = self.view();
         view.is_replaying = true;
-        conversation
-            .queue
-            .waiting()
-            .into_iter()
-            .for_each(|heard| view.hear(heard));
+        for event in conversation.queue.waiting() {
+            view.on_event(event);
+        }
         view.is_replaying = false;
         view.pause();
         view.remark(&self.status());
     }
 
+    /// Returns the line above the prompt, which says what the next message goes to.
     fn status(&self) -> String {
         let launcher = &self.client.launcher;
         let folders = self.folders;
@@ -155,19 +163,21 @@ impl Chat<'_> {
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     }
 
+    /// Takes a turn for a message. It fails only if the chat cannot go on.
     async fn send(&mut self, conversation: &mut Conversation, message: &str) -> Result<()> {
-        let prompt =
-            match Prompt::with_mentions(message, self.folders, &self.client.launcher.home().user) {
-                Ok(prompt) => prompt,
-                Err(failure) => {
-                    tracing::error!("{}", failure.report());
-                    message.clone_into(&mut self.draft);
-                    return Ok(());
-                }
-            };
+        let user_home = &self.client.launcher.home().user;
+        let prompt = match Prompt::with_mentions(message, self.folders, user_home) {
+            Ok(prompt) => prompt,
+            Err(failure) => {
+                tracing::error!("{}", failure.report());
+                message.clone_into(&mut self.draft);
+                return Ok(());
+            }
+        };
         if !self.has_begun {
             conversation.remember();
         }
+
         self.view().wait();
         // ACP's no has no words, so the turn ends and the reason is the next prompt.
         let reason = self.view().reason.clone();
@@ -179,6 +189,7 @@ impl Chat<'_> {
             .take_turn(prompt, self.view.clone(), Person::AtTerminal, objected)
             .await?;
         self.draft = turn.typed_ahead;
+
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}
             Ending::Halted(_) if reason.initialized() => {}
@@ -207,7 +218,8 @@ impl Chat<'_> {
     }
 }
 
-/// There is no message when the person leaves.
+/// Reads a message, which starts as `draft` and may span lines. There is no message when the person
+/// leaves.
 fn read_message(editor: &mut Editor, draft: &str) -> rustyline::Result<Option<String>> {
     let mut message = String::new();
     let mut read = editor.readline_with_initial("> ", (&text::printable(draft), ""));
@@ -222,7 +234,8 @@ fn read_message(editor: &mut Editor, draft: &str) -> rustyline::Result<Option<St
             editor.add_history_entry(&message)?;
             return Ok(Some(message));
         };
-        message.extend([unfinished, "\n"]);
+        message.push_str(unfinished);
+        message.push('\n');
         read = editor.readline("  ");
     }
 }

@@ -10,29 +10,25 @@ use rustyline::{Context, Helper};
 
 use crate::base::text;
 
+/// What the line editor completes from.
 pub struct Completion {
     pub folder: PathBuf,
-    /// Their names, with no slash.
+    /// The commands' names, with no slash.
     pub commands: Vec<String>,
 }
 
 impl Completion {
     /// Returns where the last word of `typed` begins, and what could take its place.
     fn candidates(&self, typed: &str) -> (usize, Vec<String>) {
-        let is_break = |(at, _): &(usize, &str)| !typed[..*at].ends_with('\\');
-        let start = typed
-            .rmatch_indices(' ')
-            .find(is_break)
-            .map_or(0, |(at, _)| at + 1);
+        let is_unescaped = |(position, _): &(usize, &str)| !typed[..*position].ends_with('\\');
+        let start = match typed.rmatch_indices(' ').find(is_unescaped) {
+            Some((space, _)) => space + 1,
+            None => 0,
+        };
         let word = &typed[start..];
-        let mut found: Vec<_> = if let Some(name) = word.strip_prefix('/').filter(|_| start == 0) {
-            let names = self
-                .commands
-                .iter()
-                .filter(|command| command.starts_with(name));
-            names.map(|command| format!("/{command}")).collect()
-        } else {
-            self.paths(word)
+        let mut found = match word.strip_prefix('/') {
+            Some(begun) if start == 0 => self.commands_from(begun),
+            _ => self.paths(word),
         };
         // An agent names its commands, and a stranger the files.
         found.retain(|candidate| text::one_line(candidate) == *candidate);
@@ -40,27 +36,38 @@ impl Completion {
         (start, found)
     }
 
+    /// Returns the commands whose names start with `begun`, each with its slash.
+    fn commands_from(&self, begun: &str) -> Vec<String> {
+        let names = self.commands.iter().filter(|name| name.starts_with(begun));
+        names.map(|name| format!("/{name}")).collect()
+    }
+
+    /// Returns the paths that `word` could be the start of. A hidden file needs its dot typed.
     fn paths(&self, word: &str) -> Vec<String> {
-        let name_start = word
-            .rfind('/')
-            .map_or(usize::from(word.starts_with('@')), |at| at + 1);
-        let (before, begun) = word.split_at(name_start);
-        let folder = self
-            .folder
-            .join(before.trim_start_matches('@').replace("\\ ", " "));
-        let candidate = |entry: std::fs::DirEntry| {
-            let name = entry.file_name().into_string().ok()?.replace(' ', "\\ ");
-            let is_meant = name.starts_with(begun) && (!name.starts_with('.') || !begun.is_empty());
-            let slash = if entry.path().is_dir() { "/" } else { "" };
-            is_meant.then(|| format!("{before}{name}{slash}"))
+        let name_start = match word.rfind('/') {
+            Some(slash) => slash + 1,
+            None if word.starts_with('@') => 1,
+            None => 0,
         };
-        folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(candidate)
-            .collect()
+        let (before, begun) = word.split_at(name_start);
+        let relative = before.trim_start_matches('@').replace("\\ ", " ");
+        let Ok(entries) = self.folder.join(relative).read_dir() else {
+            return Vec::new();
+        };
+
+        let mut paths = Vec::new();
+        for entry in entries.flatten() {
+            let Ok(name) = entry.file_name().into_string() else {
+                continue;
+            };
+            let name = name.replace(' ', "\\ ");
+            let is_hidden = name.starts_with('.') && begun.is_empty();
+            if name.starts_with(begun) && !is_hidden {
+                let slash = if entry.path().is_dir() { "/" } else { "" };
+                paths.push(format!("{before}{name}{slash}"));
+            }
+        }
+        paths
     }
 }
 

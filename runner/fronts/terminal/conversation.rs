@@ -7,12 +7,16 @@ use crate::folders::Folders;
 use crate::session::store::{Front, Record, Store, Transcript};
 use crate::session::{Client, Event, Opening, Queue, Session, SessionEvent};
 
+const START_AFRESH: &str = "leave out --resume to start a new chat";
+
+/// Which session to go on with.
 pub struct Resume {
-    /// With none, it is the latest.
+    /// The agent's id of the session. With none, it is the latest.
     pub session: Option<String>,
     pub shows_history: bool,
 }
 
+/// An open session, and the events of it that have yet to be shown.
 pub struct Conversation {
     pub session: Session,
     pub queue: Queue,
@@ -23,7 +27,8 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// `replay` takes what the agent sends meanwhile, which is the history of a resumed session.
+    /// Opens a new session, or the one to resume. `replay` takes what the agent sends meanwhile,
+    /// which is the history of a resumed session.
     pub async fn open(
         client: &Arc<Client>,
         folders: &Folders,
@@ -31,59 +36,52 @@ impl Conversation {
         mut replay: impl FnMut(SessionEvent),
     ) -> Result<Self> {
         let agent = &*client.launcher.agent.id;
-        let afresh = "leave out --resume to start a new chat";
         let store = Store::open(client.launcher.home(), Front::Terminal);
-        let earlier = store.read(
-            agent,
-            &Record::latest_in(folders.main(), folders.task.as_deref()),
-        );
-        let named = match resume {
+        let latest_id = Record::latest_in(folders.main(), folders.task.as_deref());
+        let earlier = store.read(agent, &latest_id);
+        let resumed = match resume.map(|resume| &resume.session) {
             None => None,
-            Some(Resume {
-                session: Some(id), ..
-            }) => Some(id.clone()),
-            Some(_) => {
-                let latest = earlier.clone()?.and_then(|it| it.record.agent_session);
-                let place = folders
-                    .task
-                    .as_ref()
-                    .map_or("this folder".into(), |it| format!("task {it}"));
-                let none = || Failure::new(format!("there was no chat with {agent} in {place}"));
-                Some(latest.ok_or_else(|| none().with_hint(afresh))?)
+            Some(Some(id)) => Some(id.clone()),
+            Some(None) => {
+                let latest = earlier
+                    .clone()?
+                    .and_then(|transcript| transcript.record.agent_session);
+                Some(latest.ok_or_else(|| no_earlier_chat(agent, folders))?)
             }
         };
+
         client.initialize().await?;
         let shows_history = resume.is_some_and(|resume| resume.shows_history);
-        let mut replay = |heard: SessionEvent| {
-            if shows_history || matches!(heard.event, Event::Commands(_)) {
-                replay(heard);
+        let how = match &resumed {
+            None => Opening::New,
+            Some(id) => Opening::again(client, id, shows_history).ok_or_else(|| {
+                Failure::new(format!("{agent} cannot resume a session")).with_hint(START_AFRESH)
+            })?,
+        };
+
+        let mut replay = |received: SessionEvent| {
+            if shows_history || matches!(received.event, Event::Commands(_)) {
+                replay(received);
             }
         };
-        let how = named.as_deref().map_or(Some(Opening::New), |id| {
-            Opening::again(client, id, shows_history)
-        });
-        let cannot = || Failure::new(format!("{agent} cannot resume a session")).with_hint(afresh);
-
-        let ((mut queue, listener), cwd) = (Queue::new(), vec![folders.cwd().to_owned()]);
+        let (mut queue, listener) = Queue::new();
+        let cwd = vec![folders.cwd().to_owned()];
         let (session, _) = {
-            let mut open = Box::pin(Session::open(
-                client,
-                how.ok_or_else(cannot)?,
-                &cwd,
-                &[],
-                listener,
-            ));
+            let mut open = Box::pin(Session::open(client, how, &cwd, &[], listener));
             loop {
                 tokio::select! {
                     biased;
                     opened = &mut open => break opened?,
-                    heard = queue.next(), if named.is_some() => replay(heard),
+                    received = queue.next(), if resumed.is_some() => replay(received),
                 }
             }
         };
-        if named.is_some() {
-            queue.waiting().into_iter().for_each(replay);
+        if resumed.is_some() {
+            for received in queue.waiting() {
+                replay(received);
+            }
         }
+
         let record = Record::latest(agent, folders, &session.id);
         Ok(Self {
             session,
@@ -94,17 +92,19 @@ impl Conversation {
         })
     }
 
-    /// Comes before the first prompt, so that a terminal that is closed in mid-turn loses nothing.
+    /// Stores the session as the folder's latest. Call it before the first prompt, so that a
+    /// terminal that is closed in mid-turn loses nothing.
     pub fn remember(&self) {
         self.warn_unless_stored(self.store.write(&self.record.clone().into()));
     }
 
-    /// Takes that back, for a session in which the agent could not begin.
+    /// Undoes [`Self::remember`], for a session in which the agent could not begin.
     pub fn forget(&self) {
-        self.warn_unless_stored(match &self.earlier {
+        let stored = match &self.earlier {
             Some(earlier) => self.store.write(earlier),
             None => self.store.remove(&self.record),
-        });
+        };
+        self.warn_unless_stored(stored);
     }
 
     fn warn_unless_stored(&self, stored: Result<()>) {
@@ -115,4 +115,12 @@ impl Conversation {
             );
         }
     }
+}
+
+fn no_earlier_chat(agent: &str, folders: &Folders) -> Failure {
+    let place = match &folders.task {
+        Some(task) => format!("task {task}"),
+        None => "this folder".to_owned(),
+    };
+    Failure::new(format!("there was no chat with {agent} in {place}")).with_hint(START_AFRESH)
 }

@@ -1,5 +1,6 @@
 //! A turn as lines of JSON, for `run --json`.
 
+use std::fmt::Write as _;
 use std::io::Write;
 
 use serde_json::{Value, json};
@@ -8,30 +9,37 @@ use super::follower::Audience;
 use crate::base::secret;
 use crate::session::{Permission, SessionEvent};
 
+const FORMAT_VERSION: u32 = 1;
+
+/// The audience that prints each update and each answered question as a line of JSON.
 pub struct Events;
 
 impl Events {
+    /// Prints an event of this kind on stdout, with its fields masked.
     pub fn print(kind: &str, fields: &Value) {
-        let mut event = json!({ "version": 1, "type": kind });
+        let mut event = json!({ "version": FORMAT_VERSION, "type": kind });
         for (name, value) in fields.as_object().into_iter().flatten() {
             event[name] = masked(value);
         }
-        // JSON lets these stand as they are, and a terminal would obey them.
-        let line = event
-            .to_string()
-            .chars()
-            .fold(String::new(), |mut line, character| {
-                if character.is_control() {
-                    line.extend([format!("\\u{:04x}", u32::from(character))]);
-                } else {
-                    line.push(character);
-                }
-                line
-            });
+        let line = escape_controls(&event.to_string());
         drop(writeln!(std::io::stdout(), "{line}"));
     }
 }
 
+/// Escapes the control characters that JSON lets stand, since a terminal would obey them.
+fn escape_controls(json: &str) -> String {
+    let mut escaped = String::new();
+    for character in json.chars() {
+        if character.is_control() {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Returns a value with the secrets in its strings and names masked.
 pub(super) fn masked(value: &Value) -> Value {
     match value {
         Value::String(text) => secret::mask(text).into(),
@@ -45,8 +53,8 @@ pub(super) fn masked(value: &Value) -> Value {
 }
 
 impl Audience for Events {
-    fn hear(&mut self, heard: SessionEvent) {
-        if let Some(update) = heard.update {
+    fn on_event(&mut self, received: SessionEvent) {
+        if let Some(update) = received.update {
             Self::print("update", &json!({ "update": update }));
         }
     }

@@ -1,10 +1,15 @@
 //! Draws an agent's Markdown for a terminal, a line at a time, since it comes as a stream.
 
+use std::fmt::Write;
+
 use console::Style;
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 use crate::base::text;
 
+const MIN_FENCE_MARKS: usize = 3;
+
+/// What has to be remembered from one line to the next.
 #[derive(Default)]
 pub struct Markdown {
     /// The fence of the code block that is open.
@@ -25,7 +30,7 @@ impl Markdown {
                 self.fence = None
             }
             Some(_) => return Style::new().cyan().apply_to(line).to_string(),
-            None if marks.len() >= 3 && !content[marks.len()..].contains('`') => {
+            None if marks.len() >= MIN_FENCE_MARKS && !content[marks.len()..].contains('`') => {
                 self.fence = Some(marks)
             }
             None => return format!("{indent}{}", draw_prose(content)),
@@ -34,6 +39,7 @@ impl Markdown {
     }
 }
 
+/// Returns a line from outside a code block, with styles in place of its marks.
 fn draw_prose(line: &str) -> String {
     let mut drawn = String::new();
     let mut styles = Vec::<Style>::new();
@@ -42,7 +48,8 @@ fn draw_prose(line: &str) -> String {
     for event in Parser::new(line) {
         let style = styles.last().cloned().unwrap_or_default();
         // An entity can spell a control character.
-        let paint = |style: Style, words: &str| style.apply_to(text::printable(words)).to_string();
+        let paint =
+            |style: Style, content: &str| style.apply_to(text::printable(content)).to_string();
         match event {
             Event::Start(tag) => styles.push(match tag {
                 Tag::Heading { .. } => style.bold().underlined(),
@@ -57,7 +64,12 @@ fn draw_prose(line: &str) -> String {
                     style
                 }
                 Tag::Item => {
-                    drawn += &number.map_or("• ".into(), |number| format!("{number}. "));
+                    match number {
+                        Some(number) => {
+                            let _ = write!(drawn, "{number}. ");
+                        }
+                        None => drawn += "• ",
+                    }
                     style
                 }
                 Tag::BlockQuote(_) => {
@@ -68,14 +80,15 @@ fn draw_prose(line: &str) -> String {
             }),
             Event::End(tag) => {
                 styles.pop();
-                if let Some(address) = links.pop_if(|_| matches!(tag, TagEnd::Link | TagEnd::Image))
+                if matches!(tag, TagEnd::Link | TagEnd::Image)
+                    && let Some(address) = links.pop()
                 {
                     drawn += &paint(Style::new().dim(), &format!(" ({address})"));
                 }
             }
             Event::Code(code) => drawn += &paint(style.cyan(), &code),
-            Event::Text(words) | Event::Html(words) | Event::InlineHtml(words) => {
-                drawn += &paint(style, &words);
+            Event::Text(content) | Event::Html(content) | Event::InlineHtml(content) => {
+                drawn += &paint(style, &content);
             }
             _ => drawn += &paint(style.dim(), line),
         }

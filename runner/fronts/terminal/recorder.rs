@@ -8,6 +8,7 @@ use crate::session::{Permission, SessionEvent};
 /// A turn goes on past this many bytes of updates, and the rest are not kept.
 const MAX_BYTES: usize = 64 << 20;
 
+/// The audience that prints a detached run's events up to a limit, and stores its open question.
 pub struct Recorder {
     run: Detached,
     bytes: usize,
@@ -18,6 +19,7 @@ impl Recorder {
         Self { run, bytes: 0 }
     }
 
+    /// Counts `size` more bytes, and returns whether they are within the limit. It warns once.
     fn has_room_for(&mut self, size: usize) -> bool {
         let before = self.bytes;
         self.bytes = before.saturating_add(size);
@@ -30,30 +32,30 @@ impl Recorder {
         self.bytes <= MAX_BYTES
     }
 
-    fn show(&self, question: Option<&Note>) {
+    fn store_question(&self, question: Option<&Note>) {
         if let Err(failure) = self.run.set_question(question) {
-            tracing::error!("{failure}");
+            tracing::error!("{}", failure.report());
         }
     }
 }
 
 impl Audience for Recorder {
-    fn hear(&mut self, heard: SessionEvent) {
-        if self.has_room_for(heard.size) {
-            Events.hear(heard);
+    fn on_event(&mut self, received: SessionEvent) {
+        if self.has_room_for(received.size) {
+            Events.on_event(received);
         }
     }
 
     fn ask(&mut self, permission: &Permission) {
         let question = &permission.question;
-        self.show(Some(&Note {
+        self.store_question(Some(&Note {
             id: question.id().clone(),
             body: masked(&question.params),
         }));
     }
 
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
-        self.show(None);
+        self.store_question(None);
         if self.has_room_for(permission.question.params.to_string().len()) {
             Events.answered(permission, choice);
         }

@@ -40,6 +40,7 @@ pub enum Halt {
     TimedOut,
 }
 
+/// How a turn on a terminal ended.
 pub enum Ending {
     Stopped(StopReason),
     Failed(Failure),
@@ -48,13 +49,15 @@ pub enum Ending {
     Abandoned(Halt),
 }
 
-pub struct Taken {
+/// What a turn leaves for its caller.
+pub struct TurnOutcome {
     pub ending: Ending,
     /// What the person typed meanwhile, other than answers.
     pub typed_ahead: String,
 }
 
 impl Ending {
+    /// Combines how the session's turn ended with why it was cancelled, if it was.
     fn of(ending: session::Ending, halt: Option<Halt>) -> Self {
         match (ending, halt) {
             (session::Ending::Abandoned, Some(halt)) => Self::Abandoned(halt),
@@ -72,6 +75,7 @@ impl Ending {
         }
     }
 
+    /// Returns the ending as a phrase for the person.
     pub fn words(&self) -> &'static str {
         match self {
             Self::Stopped(StopReason::EndTurn) => "the turn is over",
@@ -87,36 +91,36 @@ impl Ending {
 }
 
 impl Conversation {
+    /// Sends a prompt, and shows its turn to `audience`. Ctrl-C or `halted` cancels the turn, and a
+    /// second of those abandons it.
     pub async fn take_turn(
         &mut self,
         prompt: Prompt,
         audience: Arc<Mutex<dyn Audience>>,
         person: Person<'_>,
         halted: impl Future<Output = Halt>,
-    ) -> Result<Taken> {
-        let keys = matches!(person, Person::AtTerminal)
-            .then(Keys::quiet)
-            .transpose();
-        let mut keys = keys.context(|| "cannot use the terminal")?;
+    ) -> Result<TurnOutcome> {
+        let mut keys = None;
+        if matches!(person, Person::AtTerminal) {
+            keys = Some(Keys::quiet().context(|| "cannot use the terminal")?);
+        }
         let has_person = !matches!(person, Person::Nobody);
-        let detached = if let Person::Attaching(run) = person {
-            Some(run)
-        } else {
-            None
+        let detached = match person {
+            Person::Attaching(run) => Some(run),
+            _ => None,
         };
         self.session.set_approver(Approver {
             allows_all: false,
             has_person,
         });
+
         let (inputs, receiver) = mpsc::unbounded_channel();
         let mut shown = Box::pin(follower::follow(audience, &mut self.queue, receiver));
-        let mut turn = Box::pin(
-            self.session
-                .prompt(&prompt.blocks(&self.session.client))
-                .ending(),
-        );
+        let turn = self.session.prompt(&prompt.blocks(&self.session.client));
+        let mut turn = Box::pin(turn.ending());
         let mut halted = std::pin::pin!(halted.fuse());
         let mut first_halt = None;
+
         let mut ending = loop {
             let (halt, grace) = tokio::select! {
                 ending = &mut turn => break Ending::of(ending, first_halt),
@@ -142,7 +146,10 @@ impl Conversation {
             drop(inputs.send(Input::Cancelling));
         };
         drop(turn);
-        drop(inputs.send(Input::Keys(keys.map(Keys::finish).unwrap_or_default())));
+
+        // The follower ends when its inputs do, after it has shown the last events.
+        let last_keys = keys.map(Keys::finish).unwrap_or_default();
+        drop(inputs.send(Input::Keys(last_keys)));
         drop(inputs);
         let typed_ahead = tokio::select! {
             biased;
@@ -153,7 +160,7 @@ impl Conversation {
             }
             () = tokio::time::sleep(LAST_OUTPUT_TIMEOUT), if first_halt.is_some() => String::new(),
         };
-        Ok(Taken {
+        Ok(TurnOutcome {
             ending,
             typed_ahead,
         })

@@ -18,14 +18,16 @@ use crate::session::acp::{
 };
 use crate::session::{Event, Permission, SessionEvent, ToolCall, ToolContent};
 
-/// How much of a tool's output, and of a diff, is shown. A question shows all.
+/// How much of a tool's output is shown. A question shows all.
 const OUTPUT_LINES: usize = 8;
+/// How much of a diff is shown. A question shows all.
 const DIFF_LINES: usize = 80;
 /// Past this many calls in a turn, something may be shown twice.
 const MAX_REMEMBERED: usize = 4096;
 
+/// Whose text is being printed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Voice {
+enum Speaker {
     Agent,
     Thought,
     Person,
@@ -33,17 +35,20 @@ enum Voice {
     Runner,
 }
 
+/// The audience that prints a session for a person to read.
 pub struct View {
     /// Whether the person's own messages are shown, as they are in a session's history.
     pub is_replaying: bool,
     is_chat: bool,
     /// Where all but the agent's answer goes.
-    aside: Term,
+    side_output: Term,
     folder: PathBuf,
-    voice: Voice,
+    /// Whose text was printed last.
+    speaker: Speaker,
     is_mid_line: bool,
     is_asking: bool,
-    calls: HashMap<String, Shown>,
+    /// What has been printed of each call, by the digest of its id.
+    calls: HashMap<String, PrintedCall>,
     /// The call whose title is the last that was printed.
     last_call: Option<String>,
     commands: Vec<AvailableCommand>,
@@ -57,29 +62,50 @@ pub struct View {
 
 /// What has been printed of a tool call, as digests.
 #[derive(Default)]
-struct Shown {
+struct PrintedCall {
     title: String,
     content: Vec<String>,
     has_failed: bool,
 }
 
+impl PrintedCall {
+    /// Returns the content of a call that is to be printed now, each item with its digest.
+    fn new_content<'a>(
+        &self,
+        call: &'a ToolCall,
+        is_question: bool,
+    ) -> Vec<(String, &'a ToolContent)> {
+        // Output grows with every update, so it waits for the end.
+        if !is_question && !call.is_over() {
+            return Vec::new();
+        }
+        let with_digest = |item| (digest_of(item), item);
+        let mut items: Vec<_> = call.content.iter().map(with_digest).collect();
+        if !is_question {
+            items.retain(|(digest, _)| !self.content.contains(digest));
+        }
+        items
+    }
+}
+
 impl View {
+    /// Returns a view that prints everything on stdout.
     pub fn for_chat(folder: &str) -> Self {
         Self {
             is_chat: true,
-            aside: Term::stdout(),
+            side_output: Term::stdout(),
             ..Self::for_run(folder)
         }
     }
 
-    /// Keeps stdout for the agent's answer.
+    /// Returns a view that keeps stdout for the agent's answer.
     pub fn for_run(folder: &str) -> Self {
         Self {
             is_replaying: false,
             is_chat: false,
-            aside: Term::stderr(),
+            side_output: Term::stderr(),
             folder: folder.into(),
-            voice: Voice::Runner,
+            speaker: Speaker::Runner,
             is_mid_line: false,
             is_asking: false,
             calls: HashMap::new(),
@@ -97,12 +123,16 @@ impl View {
         self.remark(subtitle);
     }
 
-    pub fn remark(&mut self, words: &str) {
-        self.line(&Style::new().dim(), words);
+    /// Prints a dim line of the runner's own.
+    pub fn remark(&mut self, message: &str) {
+        self.line(&Style::new().dim(), message);
     }
 
+    /// Prints the text about the keys, and then the session's commands.
     pub fn help(&mut self, keys: &str) {
-        keys.lines().for_each(|line| self.remark(line));
+        for line in keys.lines() {
+            self.remark(line);
+        }
         for command in self.commands.clone() {
             self.line(
                 &Style::new(),
@@ -125,27 +155,29 @@ impl View {
         self.markdown = Markdown::default();
     }
 
+    /// Stops the spinner, and ends the line if one has been begun.
     fn end_line(&mut self) {
         self.spinner = None;
         if !self.raw_line.is_empty() {
             self.finish_raw_line("");
         } else if self.is_mid_line {
-            self.write(self.voice, "\n");
+            self.write(self.speaker, "\n");
         }
     }
 
-    /// Prints the agent's words at once, and draws each line again as Markdown when it ends.
+    /// Prints the agent's message at once, and draws each line again as Markdown when it ends.
     fn stream_markdown(&mut self, safe: &str) {
         for piece in safe.split_inclusive('\n') {
             if let Some(end) = piece.strip_suffix('\n') {
                 self.finish_raw_line(end);
             } else {
                 self.raw_line.push_str(piece);
-                self.write(Voice::Agent, piece);
+                self.write(Speaker::Agent, piece);
             }
         }
     }
 
+    /// Ends the agent's line with `end`, and draws it again as Markdown if it can be erased.
     fn finish_raw_line(&mut self, end: &str) {
         let shown = std::mem::take(&mut self.raw_line);
         let whole = format!("{shown}{end}");
@@ -155,32 +187,34 @@ impl View {
         let rows = console::measure_text_width(&shown).div_ceil(usize::from(width).max(1));
         // What has left the screen cannot be erased, and a tab's width is not known.
         if drawn == whole || rows >= usize::from(height) || shown.contains('\t') {
-            return self.write(Voice::Agent, &format!("{end}\n"));
+            return self.write(Speaker::Agent, &format!("{end}\n"));
         }
         if rows > 0 {
             let _ = terminal
                 .clear_line()
                 .and_then(|()| terminal.clear_last_lines(rows - 1));
         }
-        self.write(Voice::Agent, &format!("{drawn}\n"));
+        self.write(Speaker::Agent, &format!("{drawn}\n"));
     }
 
     pub fn command_names(&self) -> impl Iterator<Item = String> {
         self.commands.iter().map(|command| command.name.clone())
     }
 
-    fn write(&mut self, voice: Voice, painted: &str) {
+    /// Writes text that is already safe and styled to its speaker's output.
+    fn write(&mut self, speaker: Speaker, painted: &str) {
         self.spinner = None;
         self.is_mid_line = !painted.ends_with('\n');
-        self.voice = voice;
-        let mut out = if voice == Voice::Agent {
+        self.speaker = speaker;
+        let mut out = if speaker == Speaker::Agent {
             Term::stdout()
         } else {
-            self.aside.clone()
+            self.side_output.clone()
         };
         drop(out.write_all(painted.as_bytes()));
     }
 
+    /// Styles text that is already safe, if the side output takes colours.
     fn paint(&self, style: &Style, safe: &str) -> String {
         let style = if self.is_chat {
             style.clone()
@@ -190,80 +224,65 @@ impl View {
         style.apply_to(safe).to_string()
     }
 
-    fn line(&mut self, style: &Style, words: &str) {
+    /// Prints a text as one whole line of the runner's.
+    fn line(&mut self, style: &Style, message: &str) {
         self.end_line();
         self.last_call = None;
-        let safe = text::for_display(words).replace('\n', "\\n");
-        self.write(Voice::Runner, &format!("{}\n", self.paint(style, &safe)));
+        let safe = text::for_display(message).replace('\n', "\\n");
+        self.write(Speaker::Runner, &format!("{}\n", self.paint(style, &safe)));
     }
 
-    fn stream(&mut self, voice: Voice, block: &ContentBlock) {
-        let safe = text::for_display(&words_of(block));
+    /// Prints a chunk of a message, on a new line if the speaker has changed.
+    fn stream(&mut self, speaker: Speaker, block: &ContentBlock) {
+        let safe = text::for_display(&display_text(block));
         if safe.is_empty() {
             return;
         }
-        if voice != self.voice {
+        if speaker != self.speaker {
             self.end_line();
-            if voice == Voice::Person {
-                self.write(voice, "\n> ");
+            if speaker == Speaker::Person {
+                self.write(speaker, "\n> ");
             }
         }
-        let style = if voice == Voice::Thought {
+        let style = if speaker == Speaker::Thought {
             Style::new().dim().italic()
         } else {
             Style::new()
         };
-        if voice == Voice::Agent && self.is_chat {
+        if speaker == Speaker::Agent && self.is_chat {
             self.stream_markdown(&safe);
         } else {
-            self.write(voice, &self.paint(&style, &safe));
+            self.write(speaker, &self.paint(&style, &safe));
         }
         self.is_mid_line = !safe.ends_with('\n');
         self.last_call = None;
     }
 
+    /// Prints what is new about a tool call. For a question, it prints all of the call.
     fn tool(&mut self, call: &ToolCall, is_question: bool) {
         if self.calls.len() >= MAX_REMEMBERED {
             self.calls.clear();
         }
         let key = digest::short([&call.id]);
-        let mut shown = self.calls.remove(&key).unwrap_or_default();
-        let title = call.title.as_deref().unwrap_or("a tool");
-        let has_failed = call.status == ToolCallStatus::Failed
-            && !std::mem::replace(&mut shown.has_failed, true);
-        // Output grows with every update, so it waits for the end.
-        let ready = call
-            .content
-            .iter()
-            .filter(|_| is_question || call.is_over());
-        let mut news: Vec<_> = ready.map(|item| (digest_of(item), item)).collect();
-        news.retain(|(digest, _)| is_question || !shown.content.contains(digest));
+        let mut printed = self.calls.remove(&key).unwrap_or_default();
 
-        let is_renamed = std::mem::replace(&mut shown.title, digest::short([title])) != shown.title;
-        let has_more = is_question || has_failed || !news.is_empty();
-        if is_renamed || has_more && self.last_call.as_ref() != Some(&key) {
-            let mut lines = title.lines();
-            self.line(
-                &Style::new().bold(),
-                &format!("● {}", lines.next().unwrap_or_default()),
-            );
-            let rest = lines
-                .map(|line| (Style::new().bold(), line.to_owned()))
-                .collect();
-            self.block(
-                rest,
-                if is_question {
-                    usize::MAX
-                } else {
-                    OUTPUT_LINES
-                },
-            );
+        let title = call.title.as_deref().unwrap_or("a tool");
+        let title_digest = digest::short([title]);
+        let is_renamed = printed.title != title_digest;
+        let has_just_failed = call.status == ToolCallStatus::Failed && !printed.has_failed;
+        let new_content = printed.new_content(call, is_question);
+        let has_more = is_question || has_just_failed || !new_content.is_empty();
+
+        let is_under_title = self.last_call.as_ref() == Some(&key);
+        if is_renamed || (has_more && !is_under_title) {
+            self.tool_title(title, is_question);
         }
-        for (_, item) in &news {
+        for (_, item) in &new_content {
             self.content(item, is_question);
         }
         // A title may only describe the command that is to be allowed.
-        if let Some(command) = call.input["command"].as_str().filter(|_| is_question)
+        if is_question
+            && let Some(command) = call.input["command"].as_str()
             && !title.contains(command)
         {
             let lines = command
@@ -271,19 +290,33 @@ impl View {
                 .map(|line| (Style::new(), format!("$ {line}")));
             self.block(lines.collect(), usize::MAX);
         }
-        if has_failed {
+        if has_just_failed {
             self.line(&Style::new().red(), "  ✗ failed");
         }
         if is_renamed || has_more {
             self.last_call = Some(key.clone());
         }
-        shown
-            .content
-            .extend(news.into_iter().map(|(digest, _)| digest));
-        shown.content.truncate(MAX_REMEMBERED);
-        self.calls.insert(key, shown);
+
+        printed.title = title_digest;
+        printed.has_failed |= has_just_failed;
+        let digests = new_content.into_iter().map(|(digest, _)| digest);
+        printed.content.extend(digests);
+        printed.content.truncate(MAX_REMEMBERED);
+        self.calls.insert(key, printed);
     }
 
+    /// Prints a title's first line after a bullet, and the others as a block.
+    fn tool_title(&mut self, title: &str, is_whole: bool) {
+        let bold = Style::new().bold();
+        let mut lines = title.lines();
+        let first = lines.next().unwrap_or_default();
+        self.line(&bold, &format!("● {first}"));
+        let rest = lines.map(|line| (bold.clone(), line.to_owned())).collect();
+        let limit = if is_whole { usize::MAX } else { OUTPUT_LINES };
+        self.block(rest, limit);
+    }
+
+    /// Prints a tool's output or a diff, cut short unless `is_whole`.
     fn content(&mut self, item: &ToolContent, is_whole: bool) {
         let (lines, limit) = match item {
             ToolContent::Block(block) => {
@@ -292,8 +325,8 @@ impl View {
                 } else {
                     Style::new().dim()
                 };
-                let words = words_of(block);
-                let lines = words
+                let message = display_text(block);
+                let lines = message
                     .trim_end()
                     .lines()
                     .map(|line| (style.clone(), line.to_owned()));
@@ -314,11 +347,12 @@ impl View {
         self.block(lines, if is_whole { usize::MAX } else { limit });
     }
 
+    /// Prints up to `limit` lines indented, and says how many more there are.
     fn block(&mut self, lines: Vec<(Style, String)>, limit: usize) {
         let hidden = lines.len().saturating_sub(limit);
         for (style, line) in lines.into_iter().take(limit) {
             self.end_line();
-            self.write(Voice::Runner, "  ");
+            self.write(Speaker::Runner, "  ");
             self.is_mid_line = false;
             self.line(&style, &line);
         }
@@ -340,20 +374,20 @@ impl View {
 }
 
 impl Audience for View {
-    fn hear(&mut self, heard: SessionEvent) {
-        match heard.event {
-            Event::Notice(words) => self.remark(&words),
-            Event::Message(chunk) => self.stream(Voice::Agent, &chunk.content),
-            Event::Thought(chunk) if self.is_chat => self.stream(Voice::Thought, &chunk.content),
+    fn on_event(&mut self, received: SessionEvent) {
+        match received.event {
+            Event::Notice(message) => self.remark(&message),
+            Event::Message(chunk) => self.stream(Speaker::Agent, &chunk.content),
+            Event::Thought(chunk) if self.is_chat => self.stream(Speaker::Thought, &chunk.content),
             Event::UserMessage(chunk) if self.is_replaying => {
-                self.stream(Voice::Person, &chunk.content);
+                self.stream(Speaker::Person, &chunk.content);
             }
             Event::Tool(update) => self.tool(&update.call, false),
             Event::Plan(entries) => self.plan(&entries),
             Event::Commands(commands) => self.commands = commands,
             _ => {}
         }
-        if self.voice == Voice::Runner || self.is_chat && !self.is_mid_line {
+        if self.speaker == Speaker::Runner || (self.is_chat && !self.is_mid_line) {
             self.wait();
         }
     }
@@ -377,13 +411,13 @@ impl Audience for View {
     }
 
     fn echo(&mut self, options: usize, typed: &str) {
-        drop(self.aside.clear_line());
+        drop(self.side_output.clear_line());
         let prompt = self.paint(
             &Style::new().yellow().bold(),
             &format!("Allow? [1-{options}/y/n]"),
         );
         self.write(
-            Voice::Runner,
+            Speaker::Runner,
             &format!("{prompt} {}", text::one_line(typed)),
         );
     }
@@ -391,12 +425,13 @@ impl Audience for View {
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
         let chosen = choice.and_then(|index| permission.options.get(index));
         if std::mem::take(&mut self.is_asking) {
-            drop(self.aside.clear_line());
+            drop(self.side_output.clear_line());
             self.is_mid_line = false;
-            self.remark(&format!(
-                "  → {}",
-                chosen.map_or("not answered", |option| &option.name)
-            ));
+            let answer = match chosen {
+                Some(option) => option.name.as_str(),
+                None => "not answered",
+            };
+            self.remark(&format!("  → {answer}"));
         } else {
             self.tool(&permission.call, false);
             self.remark("  → not allowed");
@@ -409,7 +444,7 @@ impl Audience for View {
         self.is_chat
     }
 
-    fn hear_reason(&mut self, reason: &str) {
+    fn on_reason(&mut self, reason: &str) {
         let _ = self.reason.set(reason.to_owned());
     }
 
@@ -427,9 +462,9 @@ impl Audience for View {
     }
 }
 
-fn words_of(block: &ContentBlock) -> String {
+fn display_text(block: &ContentBlock) -> String {
     match block {
-        ContentBlock::Text(said) => said.text.clone(),
+        ContentBlock::Text(block) => block.text.clone(),
         ContentBlock::ResourceLink(link) => format!("[{}]({})", link.name, link.uri),
         ContentBlock::Image(_) => "[an image]".into(),
         _ => "[an attachment]".into(),
@@ -438,7 +473,7 @@ fn words_of(block: &ContentBlock) -> String {
 
 fn digest_of(item: &ToolContent) -> String {
     match item {
-        ToolContent::Block(block) => digest::short([words_of(block)]),
+        ToolContent::Block(block) => digest::short([display_text(block)]),
         ToolContent::Edit(edit) => digest::short([
             &*edit.path.to_string_lossy(),
             edit.old.as_deref().unwrap_or_default(),
@@ -447,7 +482,7 @@ fn digest_of(item: &ToolContent) -> String {
     }
 }
 
-/// The colour of a line of a unified diff.
+/// Returns the colour of a line of a unified diff.
 fn style_of(line: &str) -> Style {
     match line.bytes().next() {
         Some(b'@') => Style::new().cyan(),
