@@ -1,5 +1,6 @@
 //! Paths, errors, secrets, host names and files. Nothing here knows of agents or machines.
 
+pub mod address;
 pub mod allow_entry;
 pub mod arch;
 pub mod blocking;

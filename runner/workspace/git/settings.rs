@@ -6,10 +6,12 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Entry};
+use crate::base::address::{self, Strip};
 use crate::base::home::resolve_existing;
 
 const CARRIED: &str = include_str!("settings.txt");
 const LFS: &str = "lfs";
+const SHA256_BYTES: usize = 32;
 /// With this before an address, git runs `git-remote-acp-runner`.
 const PUSH_ROUTE: &str = "acp-runner::";
 
@@ -18,7 +20,8 @@ const PUSH_ROUTE: &str = "acp-runner::";
 pub struct Settings(pub String);
 
 impl Settings {
-    /// With `is_on_own_disk`, what only describes the host's disk is left out.
+    /// Returns the settings of `config` that a machine gets. With `is_on_own_disk`, what only
+    /// describes the host's disk is left out.
     pub fn carried(config: &Config, is_on_own_disk: bool) -> Self {
         let mut settings = Self::default();
         for entry in &config.entries {
@@ -31,7 +34,8 @@ impl Settings {
             } = entry;
             let is_plain_alias = section == "alias" && !value.trim_start().starts_with(['!', '-']);
             let is_carried = is_plain_alias || CARRIED.split_whitespace().any(|key| entry.is(key));
-            if !is_carried || is_on_own_disk && entry.is("core.ignorecase") {
+            let describes_other_disk = is_on_own_disk && entry.is("core.ignorecase");
+            if !is_carried || describes_other_disk {
                 continue;
             }
             // A remote can be named by its address, in a value and in a heading alike.
@@ -46,20 +50,13 @@ impl Settings {
         settings
     }
 
+    /// Appends one setting, under a heading of its own.
     pub fn set(&mut self, section: &str, subsection: Option<&str>, name: &str, value: &str) {
-        let quoted = |text: &str| {
-            text.replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n")
+        let heading = match subsection {
+            Some(subsection) => format!("{section} {}", quoted(subsection)),
+            None => section.to_owned(),
         };
-        let subsection = subsection
-            .map(|it| format!(" \"{}\"", quoted(it)))
-            .unwrap_or_default();
-        let _ = writeln!(
-            self.0,
-            "[{section}{subsection}]\n\t{name} = \"{}\"",
-            quoted(value)
-        );
+        let _ = writeln!(self.0, "[{heading}]\n\t{name} = {}", quoted(value));
     }
 
     /// Sends each push to a remote outside the work tree at `top` to the host, which asks.
@@ -78,7 +75,8 @@ impl Settings {
         }
     }
 
-    /// Git then fails where it would otherwise store a file unfiltered.
+    /// Marks the person's filters as required, and sets up LFS if `has_lfs`. Git then fails where
+    /// it would otherwise store a file unfiltered.
     pub fn require_filters(&mut self, config: &Config, has_lfs: bool) {
         for name in foreign_filters(config) {
             self.set("filter", Some(name), "required", "true");
@@ -100,16 +98,12 @@ impl Settings {
     }
 }
 
-/// What a repository's own `config` must say: git takes its format from no included file.
+/// Returns what a repository's own `config` must say: git takes its format from no included file.
 pub fn format(config: &Config) -> Settings {
     let mut settings = Settings::default();
-    let is_sha256 = config.hash_length() == 32;
-    settings.set(
-        "core",
-        None,
-        "repositoryformatversion",
-        if is_sha256 { "1" } else { "0" },
-    );
+    let is_sha256 = config.hash_length() == SHA256_BYTES;
+    let version = if is_sha256 { "1" } else { "0" };
+    settings.set("core", None, "repositoryformatversion", version);
     settings.set("core", None, "logallrefupdates", "true");
     if is_sha256 {
         settings.set("extensions", None, "objectformat", "sha256");
@@ -117,12 +111,21 @@ pub fn format(config: &Config) -> Settings {
     settings
 }
 
-/// The person's filters whose programs a machine lacks, such as git-crypt's.
+/// Quotes a value or a subsection as git's configuration does.
+fn quoted(text: &str) -> String {
+    let escaped = text
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n");
+    format!("\"{escaped}\"")
+}
+
+/// Returns the person's filters whose programs a machine lacks, such as git-crypt's.
 pub fn foreign_filters(config: &Config) -> BTreeSet<&str> {
     let cleaning = config
         .entries
         .iter()
-        .filter(|it| it.is("filter.*.clean") || it.is("filter.*.process"));
+        .filter(|entry| entry.is("filter.*.clean") || entry.is("filter.*.process"));
     cleaning
         .filter_map(|entry| entry.subsection.as_deref())
         .filter(|name| *name != LFS)
@@ -133,15 +136,16 @@ pub fn has_lfs_filter(config: &Config) -> bool {
     config
         .entries
         .iter()
-        .any(|it| it.section == "filter" && it.subsection.as_deref() == Some(LFS))
+        .any(|entry| entry.section == "filter" && entry.subsection.as_deref() == Some(LFS))
 }
 
-/// The files, each with its content, that set up git for any repository made under `home`.
+/// Returns the files, each with its content, that set up git for any repository made under `home`.
 /// The machine's own settings, `more`, come last.
 pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec<u8>); 3] {
     let mut settings = Settings::carried(config, true);
     settings.set("safe", None, "directory", "*");
-    let [ignore, attributes] = ["ignore", "attributes"].map(|it| home.join(".config/git").join(it));
+    let ignore = home.join(".config/git/ignore");
+    let attributes = home.join(".config/git/attributes");
     settings.set("core", None, "excludesfile", &ignore.to_string_lossy());
     settings.set(
         "core",
@@ -157,18 +161,20 @@ pub fn for_home(config: &Config, home: &Path, more: &Settings) -> [(PathBuf, Vec
     ]
 }
 
-/// An ignore rule for just this path.
+/// Returns an ignore rule for just this path.
 pub(super) fn pattern_for(path: &str) -> String {
-    let escaped = |c: char| {
-        if c == '\n' {
-            "?".into()
-        } else if c.is_alphanumeric() || c == '/' {
-            c.to_string()
+    let mut pattern = String::from("/");
+    for letter in path.chars() {
+        if letter == '\n' {
+            pattern.push('?');
+        } else if letter.is_alphanumeric() || letter == '/' {
+            pattern.push(letter);
         } else {
-            format!("\\{c}")
+            pattern.push('\\');
+            pattern.push(letter);
         }
-    };
-    format!("/{}", path.chars().map(escaped).collect::<String>())
+    }
+    pattern
 }
 
 /// Returns a remote's address, with a path resolved from the work tree's top.
@@ -182,21 +188,13 @@ pub fn absolute_address(address: &str, top: &Path) -> String {
         .into_owned()
 }
 
-/// An address may carry a token as its user, its password or its query. An ssh user is no secret.
+/// Returns `value` with all that could be a token taken out of each address in it.
 pub fn without_credentials(value: &str) -> String {
-    let word = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else {
-            return word.to_owned();
-        };
-        let (user, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let is_kept = scheme.ends_with("ssh") && !user.is_empty() && !user.contains(':');
-        let place = if is_kept { rest } else { place };
-        format!(
-            "{scheme}://{}",
-            place.split(['?', '#']).next().unwrap_or_default()
-        )
-    };
-    value.split(' ').map(word).collect::<Vec<_>>().join(" ")
+    let words: Vec<_> = value
+        .split(' ')
+        .map(|word| address::without_credentials(word, Strip::AnyToken))
+        .collect();
+    words.join(" ")
 }
 
 #[cfg(test)]
