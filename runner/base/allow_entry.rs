@@ -3,12 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::host::{BadHost, HostPattern};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// One entry of an allow list.
+#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum AllowEntry {
     /// `HOST`: any traffic.
     Any(HostPattern),
@@ -18,6 +18,7 @@ pub enum AllowEntry {
     Group(Option<Ecosystem>),
 }
 
+/// A family of package managers that share their registries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ecosystem {
     Npm,
@@ -32,6 +33,7 @@ pub enum Ecosystem {
     Docker,
 }
 
+/// Why a text is not an entry of an allow list.
 #[derive(Debug, thiserror::Error)]
 pub enum BadEntry {
     #[error(transparent)]
@@ -58,18 +60,18 @@ impl Ecosystem {
         format!("{self:?}").to_lowercase()
     }
 
-    /// Those whose group is on the list.
+    /// Returns the ecosystems whose group is on the list.
     pub fn among(list: &[AllowEntry]) -> Vec<Self> {
-        let is_listed = |ecosystem: &Self| {
-            [None, Some(*ecosystem)]
-                .into_iter()
-                .any(|it| list.contains(&AllowEntry::Group(it)))
-        };
-        Self::ALL.into_iter().filter(is_listed).collect()
+        let has_all = list.contains(&AllowEntry::Group(None));
+        Self::ALL
+            .into_iter()
+            .filter(|ecosystem| has_all || list.contains(&AllowEntry::Group(Some(*ecosystem))))
+            .collect()
     }
 }
 
 impl AllowEntry {
+    /// Returns the hosts that the entry names, unless it is a group.
     pub fn pattern(&self) -> Option<&HostPattern> {
         match self {
             Self::Any(pattern) | Self::Downloads(pattern) => Some(pattern),
@@ -77,13 +79,20 @@ impl AllowEntry {
         }
     }
 
+    /// Returns the hosts to which the entry allows any traffic.
     pub fn for_anything(&self) -> Option<&HostPattern> {
-        self.pattern().filter(|_| matches!(self, Self::Any(_)))
+        match self {
+            Self::Any(pattern) => Some(pattern),
+            Self::Downloads(_) | Self::Group(_) => None,
+        }
     }
 
+    /// Returns the hosts from which the entry allows only downloads.
     pub fn for_downloads(&self) -> Option<&HostPattern> {
-        self.pattern()
-            .filter(|_| matches!(self, Self::Downloads(_)))
+        match self {
+            Self::Downloads(pattern) => Some(pattern),
+            Self::Any(_) | Self::Group(_) => None,
+        }
     }
 }
 
@@ -92,37 +101,23 @@ impl FromStr for AllowEntry {
 
     fn from_str(text: &str) -> Result<Self, BadEntry> {
         let text = text.trim().to_lowercase();
+        if text == "@packages" {
+            return Ok(Self::Group(None));
+        }
         if let Some(group) = text.strip_prefix('@') {
-            let one = Ecosystem::ALL
+            let ecosystem = Ecosystem::ALL
                 .into_iter()
-                .find(|ecosystem| ecosystem.name() == group);
-            let is_known = one.is_some() || group == "packages";
-            return is_known.then_some(Self::Group(one)).ok_or(BadEntry::Group);
+                .find(|ecosystem| ecosystem.name() == group)
+                .ok_or(BadEntry::Group)?;
+            return Ok(Self::Group(Some(ecosystem)));
         }
         // `read:443` is a host and its port.
-        Ok(
-            match text
-                .strip_prefix("read:")
-                .filter(|rest| rest.parse::<u16>().is_err())
-            {
-                Some(host) => Self::Downloads(host.parse()?),
-                None => Self::Any(text.parse()?),
-            },
-        )
-    }
-}
-
-impl TryFrom<String> for AllowEntry {
-    type Error = BadEntry;
-
-    fn try_from(text: String) -> Result<Self, BadEntry> {
-        text.parse()
-    }
-}
-
-impl From<AllowEntry> for String {
-    fn from(entry: AllowEntry) -> Self {
-        entry.to_string()
+        if let Some(host) = text.strip_prefix("read:")
+            && host.parse::<u16>().is_err()
+        {
+            return Ok(Self::Downloads(host.parse()?));
+        }
+        Ok(Self::Any(text.parse()?))
     }
 }
 

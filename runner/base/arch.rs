@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A processor architecture.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {

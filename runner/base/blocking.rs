@@ -36,13 +36,14 @@ impl Waiter {
     {
         self.check()?;
         let future = self.cancel.run_until_cancelled(Box::pin(future));
-        let ended = match self.listener.clone() {
-            Some(listener) => self
-                .runtime
-                .block_on(lock::telling(move |words| listener(words), future)),
+        let outcome = match self.listener.clone() {
+            Some(listener) => {
+                let future = lock::telling(move |message| listener(message), future);
+                self.runtime.block_on(future)
+            }
             None => self.runtime.block_on(future),
         };
-        Ok(ended.ok_or_else(cancelled)??)
+        Ok(outcome.ok_or_else(cancelled)??)
     }
 
     /// Fails if the caller has been cancelled.

@@ -8,6 +8,7 @@ use gix_imara_diff::{Algorithm, InternedInput};
 /// How many unchanged lines a unified diff shows on each side of an edit.
 const CONTEXT: usize = 3;
 
+/// A unified diff, with its counts of added and deleted lines.
 #[derive(Debug, Default)]
 pub struct Diff {
     pub additions: usize,
@@ -86,6 +87,7 @@ impl<'a> Hunks<'a> {
         self.groups().map(|edits| self.print(edits)).collect()
     }
 
+    /// Writes one hunk: its header, and its edits with their context.
     fn print(&self, edits: &[LineEdit]) -> Vec<u8> {
         let first = &edits[0];
         let last = &edits[edits.len() - 1];
@@ -94,7 +96,8 @@ impl<'a> Hunks<'a> {
         let old = first.old.start - before..last.old.end + after;
         let new = first.new.start - before..last.new.end + after;
 
-        let mut out = format!("@@ -{} +{} @@\n", place(&old), place(&new)).into_bytes();
+        let mut out =
+            format!("@@ -{} +{} @@\n", header_range(&old), header_range(&new)).into_bytes();
         let mut next = old.start;
         for edit in edits {
             push_lines(&mut out, b' ', &self.old[next..edit.old.start]);
@@ -125,7 +128,7 @@ impl<'a> Hunks<'a> {
 }
 
 /// Spells a range of lines as a hunk's header does.
-fn place(lines: &Range<usize>) -> String {
+fn header_range(lines: &Range<usize>) -> String {
     match lines.len() {
         0 => format!("{},0", lines.start),
         1 => format!("{}", lines.start + 1),

@@ -1,30 +1,45 @@
-//! Names made from content.
+//! Hashes of content, and names that are made from them.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use sha2::{Digest, Sha256};
 
-/// Sixteen hex digits that change when any piece does.
+/// How many bytes of a hash [`short`] keeps.
+const SHORT_BYTES: usize = 8;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Returns sixteen hex digits that change when any piece does.
 pub fn short(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hasher = Sha256::new();
     for piece in pieces {
-        hasher.update((piece.as_ref().len() as u64).to_be_bytes());
+        let length = piece.as_ref().len() as u64;
+        hasher.update(length.to_be_bytes());
         hasher.update(piece);
     }
-    hex::encode(&hasher.finalize()[..8])
+    hex::encode(&hasher.finalize()[..SHORT_BYTES])
 }
 
+/// Returns the SHA-256 of `bytes`, in hex.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-pub fn sha256_of(mut reader: impl Read) -> io::Result<String> {
+/// Returns the SHA-256 of all that `reader` has, in hex.
+pub fn sha256_of(reader: impl Read) -> io::Result<String> {
+    let hash = copy_hashed(reader, io::sink())?;
+    Ok(hex::encode(hash))
+}
+
+/// Copies all that `reader` has to `out`, and returns its SHA-256.
+pub fn copy_hashed(mut reader: impl Read, mut out: impl Write) -> io::Result<[u8; 32]> {
     let mut hasher = Sha256::new();
-    let mut buffer = vec![0; 1 << 16];
+    let mut buffer = vec![0; BUFFER_BYTES];
     loop {
-        match reader.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hasher.finalize())),
-            count => hasher.update(&buffer[..count]),
+        let count = reader.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(hasher.finalize().into());
         }
+        hasher.update(&buffer[..count]);
+        out.write_all(&buffer[..count])?;
     }
 }

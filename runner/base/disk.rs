@@ -11,8 +11,18 @@ use tempfile::NamedTempFile;
 use crate::base::failure::{Context, Result};
 use crate::base::home::resolve_existing;
 
+const FOLDER_MODE: u32 = 0o700;
+pub(super) const FILE_MODE: u32 = 0o600;
+/// [`room_on`] spares this many bytes, or a twentieth of the disk if that is less.
+const MAX_SPARE_BYTES: u64 = 256 << 20;
+const SPARE_DIVISOR: u64 = 20;
+
+/// Creates an owner-only folder, and any that are missing above it.
 pub fn make_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
+    DirBuilder::new()
+        .recursive(true)
+        .mode(FOLDER_MODE)
+        .create(path)
 }
 
 /// Replaces the file in one step. A link keeps pointing where it did, as dotfile managers expect.
@@ -29,9 +39,10 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     write().context(|| format!("cannot write {}", path.display()))
 }
 
-/// As [`write`] without the wait for the disk, for a file that may be lost in a power cut.
+/// Replaces a file without waiting for the disk, so a power cut may lose it.
 pub fn write_quickly(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = partial_file(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = partial_file(folder)?;
     file.write_all(content)?;
     file.persist(path)?;
     Ok(())
@@ -52,16 +63,18 @@ pub fn partial_file(folder: &Path) -> io::Result<NamedTempFile> {
     NamedTempFile::new_in(folder)
 }
 
-/// As [`write`], for a file that is not the runner's own, which keeps its permissions.
+/// Replaces a file that is not the runner's own, and keeps its permissions.
 pub fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
     let before = path.metadata();
     write(path, content)?;
-    let restored = before.map_or(Ok(()), |before| {
+    if let Ok(before) = before {
         std::fs::set_permissions(path, before.permissions())
-    });
-    restored.context(|| format!("cannot write {}", path.display()))
+            .context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
+/// Replaces a file with `value` as indented JSON.
 pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     let mut json =
         serde_json::to_vec_pretty(value).context(|| format!("cannot write {}", path.display()))?;
@@ -75,11 +88,13 @@ pub fn create(path: &Path) -> io::Result<File> {
         .write(true)
         .create(true)
         .truncate(true)
-        .mode(0o600)
+        .mode(FILE_MODE)
         .open(path)
 }
 
-/// A file with no name, gone even if the runner is killed. Not in `/tmp`, which may be memory.
+/// Creates a file with no name, which is gone even if the runner is killed.
+///
+/// It takes a folder because `/tmp` may be memory.
 pub fn scratch_file(folder: &Path) -> io::Result<File> {
     make_folder(folder)?;
     tempfile::tempfile_in(folder)
@@ -87,12 +102,12 @@ pub fn scratch_file(folder: &Path) -> io::Result<File> {
 
 /// Returns how many more bytes the disk that has `path` can take, and still have some to spare.
 pub fn room_on(path: &Path) -> u64 {
-    const SPARE: u64 = 256 << 20;
-    let space = rustix::fs::statvfs(path).ok();
-    let Some(space) = space.filter(|space| space.f_blocks > 0) else {
-        return u64::MAX;
+    let space = match rustix::fs::statvfs(path) {
+        Ok(space) if space.f_blocks > 0 => space,
+        _ => return u64::MAX,
     };
-    let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
-    let spare = SPARE.min(bytes(space.f_blocks) / 20);
-    bytes(space.f_bavail).saturating_sub(spare)
+    let total = space.f_blocks.saturating_mul(space.f_frsize);
+    let available = space.f_bavail.saturating_mul(space.f_frsize);
+    let spare = MAX_SPARE_BYTES.min(total / SPARE_DIVISOR);
+    available.saturating_sub(spare)
 }

@@ -13,12 +13,15 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// A module's error, which may know the way out.
 pub trait Hinted: Error + Send + Sync + 'static {
+    /// Returns what the person can do about it.
     fn hint(&self) -> Option<String> {
         None
     }
 }
 
-/// Cheap to clone, since one failed start answers every request that waited for it.
+/// An error with its causes, a hint and a kind.
+///
+/// It is cheap to clone, since one failed start answers every request that waited for it.
 #[derive(Debug, Clone)]
 pub struct Failure {
     error: Arc<dyn Error + Send + Sync>,
@@ -40,6 +43,7 @@ pub enum Kind {
     NeedsBrokeredKey,
 }
 
+/// A message, with the error that caused it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct Described {
@@ -81,16 +85,18 @@ impl Failure {
         self.hint.as_deref()
     }
 
+    /// Returns the error that this was made from, if it is an `E`.
     pub fn downcast<E: Error + 'static>(&self) -> Option<&E> {
         self.error.downcast_ref()
     }
 
-    /// The message and its hint, safe to show: no control sequence and no secret.
+    /// Returns the message and its hint, safe to show: no control sequence and no secret.
     pub fn report(&self) -> String {
-        text::for_display(&match &self.hint {
+        let report = match &self.hint {
             Some(hint) => format!("{self}\nhint: {hint}"),
             None => self.to_string(),
-        })
+        };
+        text::for_display(&report)
     }
 }
 
@@ -100,7 +106,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// `error: cause: cause`, without the causes that a library's message already quotes.
+/// Returns `error: cause: cause`, without the causes that a library's message already quotes.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {

@@ -9,6 +9,7 @@ use crate::base::digest;
 use crate::base::failure::{Context, Result};
 use crate::base::spelling::real_path;
 
+/// The folders in which the runner keeps its files.
 #[derive(Debug, Clone)]
 pub struct Home {
     /// What a person writes: records, `config.json` and their own parts.
@@ -24,6 +25,7 @@ pub struct Home {
 }
 
 impl Home {
+    /// Finds the folders: under `ACP_RUNNER_HOME` if that is set, or else in the usual places.
     pub fn find() -> Result<Self> {
         let base = etcetera::choose_base_strategy().context(|| "cannot find your home folder")?;
         let user = base.home_dir().to_owned();
@@ -41,6 +43,7 @@ impl Home {
         })
     }
 
+    /// Returns a home that keeps everything under `root`.
     pub fn under(root: &Path, user: PathBuf) -> Self {
         // The id must not change with a trailing slash, or when the folder is first made.
         let root = resolve_with(Path::canonicalize, root);
@@ -53,30 +56,33 @@ impl Home {
         }
     }
 
-    /// Tells this home from the others on this computer. Secrets and volumes are named after it,
-    /// so it must never change.
+    /// Returns what tells this home from the others on this computer. Secrets and volumes are named
+    /// after it, so it must never change.
     pub fn id(&self) -> String {
         let uid = rustix::process::getuid().as_raw().to_be_bytes();
         digest::short([self.data.as_os_str().as_encoded_bytes(), &uid])
     }
 
-    /// The runner's own folders, with their links resolved.
+    /// Returns the runner's own folders, with their links resolved.
     pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
         [&self.config, &self.data, &self.cache]
             .into_iter()
             .map(|folder| resolve_existing(folder))
     }
 
+    /// Makes a path from the person's settings absolute.
+    ///
+    /// A relative path starts at the home folder, since nothing in a project configures the runner.
     pub fn expand(&self, path: &str) -> PathBuf {
-        // A relative path starts at the home folder, since nothing in a project configures the
-        // runner.
         self.user.join(expand_tilde(Path::new(path), &self.user))
     }
 }
 
 fn expand_tilde(path: &Path, home: &Path) -> PathBuf {
-    path.strip_prefix("~")
-        .map_or_else(|_| path.to_owned(), |rest| home.join(rest))
+    match path.strip_prefix("~") {
+        Ok(rest) => home.join(rest),
+        Err(_) => path.to_owned(),
+    }
 }
 
 /// Follows the links in as much of `path` as exists, and spells that as the disk does.
@@ -84,6 +90,7 @@ pub fn resolve_existing(path: &Path) -> PathBuf {
     resolve_with(real_path, path)
 }
 
+/// Resolves the longest start of `path` that can be resolved, and appends the rest.
 fn resolve_with(resolve: fn(&Path) -> io::Result<PathBuf>, path: &Path) -> PathBuf {
     path.ancestors()
         .find_map(|known| {

@@ -2,9 +2,14 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::num::NonZeroU16;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+/// The limits of DNS, in bytes.
+const MAX_NAME: usize = 253;
+const MAX_LABEL: usize = 63;
 
 /// A lower-case ASCII name with no trailing dot, or an address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -13,21 +18,22 @@ pub enum Host {
     Address(IpAddr),
 }
 
+/// A host and a port.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub host: Host,
     pub port: u16,
 }
 
-/// `host`, `*.host` or either with `:port`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// A set of destinations, written as `host`, `*.host` or either with `:port`.
+#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct HostPattern {
     host: Host,
     subdomains: bool,
     port: Option<u16>,
 }
 
+/// The error for a text that is no host or pattern of hosts.
 #[derive(Debug, thiserror::Error)]
 #[error("expected `host`, `*.host` or `host:port`, with no scheme or path")]
 pub struct BadHost;
@@ -36,21 +42,21 @@ impl FromStr for Host {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
-                && label
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
-        };
-        match url::Host::parse(text.strip_suffix('.').unwrap_or(text)).map_err(|_| BadHost)? {
-            url::Host::Domain(name) if name.len() <= 253 && name.split('.').all(is_label) => {
-                Ok(Self::Name(name))
-            }
+        let text = text.strip_suffix('.').unwrap_or(text);
+        match url::Host::parse(text).map_err(|_| BadHost)? {
+            url::Host::Domain(name) if is_dns_name(&name) => Ok(Self::Name(name)),
             url::Host::Domain(_) => Err(BadHost),
             url::Host::Ipv4(address) => Ok(Self::Address(address.into())),
             url::Host::Ipv6(address) => Ok(Self::Address(address.to_canonical())),
         }
     }
+}
+
+fn is_dns_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    let is_label =
+        |label: &str| (1..=MAX_LABEL).contains(&label.len()) && label.bytes().all(is_allowed);
+    name.len() <= MAX_NAME && name.split('.').all(is_label)
 }
 
 impl Host {
@@ -70,7 +76,7 @@ impl Destination {
         })
     }
 
-    /// The start of an address, which leaves out the scheme's usual port.
+    /// Returns the start of an address, which leaves out the scheme's usual port.
     pub fn origin(&self, scheme: &str) -> String {
         match (scheme, self.port) {
             ("https", 443) | ("http", 80) => format!("{scheme}://{}", self.host),
@@ -85,14 +91,10 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, BadHost> {
         let text = text.trim();
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => (
-                host,
-                Some(
-                    port.parse::<std::num::NonZeroU16>()
-                        .map_err(|_| BadHost)?
-                        .get(),
-                ),
-            ),
+            Some((host, port)) if !text.ends_with(']') => {
+                let port: NonZeroU16 = port.parse().map_err(|_| BadHost)?;
+                (host, Some(port.get()))
+            }
             _ => (text, None),
         };
         let parent = host.strip_prefix("*.");
@@ -108,6 +110,7 @@ impl FromStr for HostPattern {
 }
 
 impl HostPattern {
+    /// Returns whether the destination is one of these.
     pub fn matches(&self, destination: &Destination) -> bool {
         let is_below = match (&self.host, &destination.host) {
             (Host::Name(parent), Host::Name(name)) if self.subdomains => name
@@ -118,12 +121,12 @@ impl HostPattern {
         self.names(destination) || (is_below && self.covers_port(destination))
     }
 
-    /// Whether the entry names this very host, and not a family of them.
+    /// Returns whether the entry names this very host, and not a family of them.
     pub fn names(&self, destination: &Destination) -> bool {
         !self.subdomains && self.host == destination.host && self.covers_port(destination)
     }
 
-    /// Whether every host of `other` is one of these, at some port that both have.
+    /// Returns whether every host of `other` is one of these, at some port that both have.
     pub fn covers(&self, other: &Self) -> bool {
         let port = other.port.or(self.port).unwrap_or_default();
         let sample = Destination {
@@ -134,12 +137,12 @@ impl HostPattern {
         (is_same && self.covers_port(&sample)) || (self.subdomains && self.matches(&sample))
     }
 
-    /// The host, or the one whose subdomains are meant.
+    /// Returns the host, or the one whose subdomains are meant.
     pub fn host(&self) -> &Host {
         &self.host
     }
 
-    /// The same hosts, at `usual` if it names no port.
+    /// Returns the same hosts, at `usual` if it names no port.
     #[must_use]
     pub fn or_at(&self, usual: u16) -> Self {
         Self {
@@ -148,11 +151,14 @@ impl HostPattern {
         }
     }
 
-    /// `None` unless it names one host and one port.
+    /// Returns the one host and port that it names, if it names no more.
     pub fn destination(&self) -> Option<Destination> {
+        if self.subdomains {
+            return None;
+        }
         Some(Destination {
             host: self.host.clone(),
-            port: self.port.filter(|_| !self.subdomains)?,
+            port: self.port?,
         })
     }
 
@@ -168,20 +174,6 @@ impl From<Destination> for HostPattern {
             subdomains: false,
             port: Some(destination.port),
         }
-    }
-}
-
-impl TryFrom<String> for HostPattern {
-    type Error = BadHost;
-
-    fn try_from(text: String) -> Result<Self, BadHost> {
-        text.parse()
-    }
-}
-
-impl From<HostPattern> for String {
-    fn from(pattern: HostPattern) -> Self {
-        pattern.to_string()
     }
 }
 
@@ -203,13 +195,14 @@ impl fmt::Display for Destination {
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            out,
-            "{}{}",
-            if self.subdomains { "*." } else { "" },
-            self.host
-        )?;
-        self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
+        if self.subdomains {
+            out.write_str("*.")?;
+        }
+        write!(out, "{}", self.host)?;
+        if let Some(port) = self.port {
+            write!(out, ":{port}")?;
+        }
+        Ok(())
     }
 }
 

@@ -12,14 +12,18 @@ use crate::base::home::Home;
 use crate::base::{disk, text};
 
 /// A wait that is shorter than this is not worth a word.
-const QUIET: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(20);
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// How much of a lock's file is read to name its holder.
+const MAX_HOLDER_BYTES: usize = 512;
+/// How many arguments name a holder. A prompt may follow them.
+const NAMING_ARGUMENTS: usize = 2;
 
 tokio::task_local! {
     static LISTENER: Listener;
 }
 
-/// Hears of waits, as Markdown.
+/// A callback that is told of each long wait, in Markdown.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Returns the listener of this task, so that a thread that works for it can have the same.
@@ -44,13 +48,14 @@ pub async fn wait(path: &Path, what: &str) -> Result<File> {
 pub fn block(path: &Path) -> Result<File> {
     let what = text::quoted(path.display());
     let mut attempt = Attempt::new(path, &what)?;
-    while !attempt.succeeds()? {
-        std::thread::sleep(RETRY);
+    while !attempt.try_lock()? {
+        std::thread::sleep(RETRY_INTERVAL);
     }
     Ok(attempt.file)
 }
 
-/// As [`block`], but any number can hold it, and together they keep the other kinds out.
+/// Blocks until it has a shared lock on `path`. Any number can hold one, and together they keep an
+/// exclusive lock out.
 pub fn share(path: &Path) -> Result<File> {
     let Attempt { file, .. } = Attempt::new(path, "")?;
     file.lock_shared()
@@ -58,15 +63,22 @@ pub fn share(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// `None` if another has the lock.
+/// Takes the lock that guards `path`, or returns `None` if another has it.
 pub fn try_now(path: &Path) -> Result<Option<File>> {
     let mut attempt = Attempt::new(path, "")?;
-    Ok(attempt.succeeds()?.then_some(attempt.file))
+    if attempt.try_lock()? {
+        Ok(Some(attempt.file))
+    } else {
+        Ok(None)
+    }
 }
 
-/// Whether someone has locked this very file. It makes none.
+/// Returns whether someone has locked this very file. It creates none.
 pub fn is_held(file: &Path) -> bool {
-    File::open(file).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    let Ok(file) = File::open(file) else {
+        return false;
+    };
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
 /// The right to write into a folder of the person's, and into all below it.
@@ -84,15 +96,12 @@ impl FolderLock {
     pub async fn wait(home: &Home, folder: &Path) -> Result<Self> {
         let what = format!("the folder {}", text::quoted(folder.display()));
         let mut files = Vec::new();
-        for (path, is_shared) in Self::steps(home, folder)? {
-            files.push(
-                Attempt {
-                    is_shared,
-                    ..Attempt::new(&path, &what)?
-                }
-                .wait()
-                .await?,
-            );
+        for (path, is_shared) in Self::locks(home, folder)? {
+            let attempt = Attempt {
+                is_shared,
+                ..Attempt::new(&path, &what)?
+            };
+            files.push(attempt.wait().await?);
         }
         Ok(Self { _files: files })
     }
@@ -100,12 +109,12 @@ impl FolderLock {
     /// Takes the lock unless someone writes into `folder`.
     pub fn try_now(home: &Home, folder: &Path) -> Result<Option<Self>> {
         let mut files = Vec::new();
-        for (path, is_shared) in Self::steps(home, folder)? {
+        for (path, is_shared) in Self::locks(home, folder)? {
             let mut attempt = Attempt {
                 is_shared,
                 ..Attempt::new(&path, "")?
             };
-            if !attempt.succeeds()? {
+            if !attempt.try_lock()? {
                 return Ok(None);
             }
             files.push(attempt.file);
@@ -115,26 +124,25 @@ impl FolderLock {
 
     /// Lists the locks to take, each with whether it is shared. All writers take them from the
     /// root down, so no two wait for each other.
-    fn steps(home: &Home, folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
+    fn locks(home: &Home, folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
         let cannot = || format!("cannot lock {}", folder.display());
-        let mut steps = Vec::new();
-        for step in folder.canonicalize().context(cannot)?.ancestors() {
-            let about = step.metadata().context(cannot)?;
-            let path = home
-                .data
-                .join("locks")
-                .join(format!("{}-{}", about.dev(), about.ino()));
+        let mut locks = Vec::new();
+        for ancestor in folder.canonicalize().context(cannot)?.ancestors() {
+            let metadata = ancestor.metadata().context(cannot)?;
+            let name = format!("{}-{}", metadata.dev(), metadata.ino());
+            let path = home.data.join("locks").join(name);
             // A folder can be mounted below itself.
-            if steps.iter().all(|(known, _)| *known != path) {
-                let is_above = !steps.is_empty();
-                steps.push((path, is_above));
+            if locks.iter().all(|(known, _)| *known != path) {
+                let is_above = !locks.is_empty();
+                locks.push((path, is_above));
             }
         }
-        steps.reverse();
-        Ok(steps)
+        locks.reverse();
+        Ok(locks)
     }
 }
 
+/// A lock's open file, and the state of the wait for it.
 struct Attempt<'a> {
     path: &'a Path,
     what: &'a str,
@@ -142,20 +150,22 @@ struct Attempt<'a> {
     is_shared: bool,
     began: Instant,
     /// The holder who was last named.
-    told: String,
+    reported_holder: String,
 }
 
 impl<'a> Attempt<'a> {
     fn new(path: &'a Path, what: &'a str) -> Result<Self> {
         let open = || -> io::Result<File> {
-            path.parent().map_or(Ok(()), disk::make_folder)?;
+            if let Some(folder) = path.parent() {
+                disk::make_folder(folder)?;
+            }
             let mut options = OpenOptions::new();
             options
                 .read(true)
                 .write(true)
                 .create(true)
                 .truncate(false)
-                .mode(0o600);
+                .mode(disk::FILE_MODE);
             options.open(path.with_added_extension("lock"))
         };
         let file = open().context(|| format!("cannot lock {}", path.display()))?;
@@ -165,31 +175,33 @@ impl<'a> Attempt<'a> {
             file,
             is_shared: false,
             began: Instant::now(),
-            told: String::new(),
+            reported_holder: String::new(),
         })
     }
 
     async fn wait(mut self) -> Result<File> {
-        while !self.succeeds()? {
-            tokio::time::sleep(RETRY).await;
+        while !self.try_lock()? {
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
         Ok(self.file)
     }
 
-    fn succeeds(&mut self) -> Result<bool> {
-        match if self.is_shared {
+    /// Tries once, and returns whether it now has the lock.
+    fn try_lock(&mut self) -> Result<bool> {
+        let outcome = if self.is_shared {
             self.file.try_lock_shared()
         } else {
             self.file.try_lock()
-        } {
+        };
+        match outcome {
             Ok(()) => {
                 // A full disk costs the name, and not the lock.
                 let _ = self.file.write_all_at(this_process().as_bytes(), 0);
                 Ok(true)
             }
             Err(TryLockError::WouldBlock) => {
-                if self.began.elapsed() > QUIET {
-                    self.tell();
+                if self.began.elapsed() > REPORT_AFTER {
+                    self.report_wait();
                 }
                 Ok(false)
             }
@@ -197,32 +209,33 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn tell(&mut self) {
-        let mut bytes = [0; 512];
-        let count = self.file.read_at(&mut bytes, 0).unwrap_or_default();
-        let written = String::from_utf8_lossy(&bytes[..count]);
-        let holder = written.lines().next().and_then(|line| {
-            let (pid, command) = line.split_once(' ')?;
-            Some(format!(
-                "{} (pid {})",
-                text::quoted(command),
-                pid.parse::<u32>().ok()?
-            ))
-        });
-        let holder = holder.unwrap_or_else(|| "another process".into());
-        if holder != self.told {
-            let words = format!("waiting for {}, which is in use by {holder}", self.what);
-            if LISTENER.try_with(|listener| listener(&words)).is_err() {
-                tracing::info!("{words}");
-            }
-            self.told = holder;
+    /// Says who has the lock, unless that has been said already.
+    fn report_wait(&mut self) {
+        let holder = self.holder().unwrap_or_else(|| "another process".into());
+        if holder == self.reported_holder {
+            return;
         }
+        let message = format!("waiting for {}, which is in use by {holder}", self.what);
+        if LISTENER.try_with(|listener| listener(&message)).is_err() {
+            tracing::info!("{message}");
+        }
+        self.reported_holder = holder;
+    }
+
+    /// Returns the command and the pid that the holder has written into the lock's file.
+    fn holder(&self) -> Option<String> {
+        let mut bytes = [0; MAX_HOLDER_BYTES];
+        let count = self.file.read_at(&mut bytes, 0).ok()?;
+        let written = String::from_utf8_lossy(&bytes[..count]);
+        let (pid, command) = written.lines().next()?.split_once(' ')?;
+        let pid: u32 = pid.parse().ok()?;
+        Some(format!("{} (pid {pid})", text::quoted(command)))
     }
 }
 
-/// Only the first two arguments, since a prompt may follow them.
+/// Returns the line that names this process in a lock's file.
 fn this_process() -> String {
-    let words = std::env::args_os().skip(1).take(2);
+    let words = std::env::args_os().skip(1).take(NAMING_ARGUMENTS);
     let words: Vec<_> = words
         .map(|word| text::one_line(&word.to_string_lossy()))
         .collect();

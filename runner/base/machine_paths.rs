@@ -25,7 +25,7 @@ pub const BASH_ENV: &str = "/opt/acp-runner/bash-env";
 /// What that file reads in turn, in a machine that has tools.
 pub const TOOLS_BASH_ENV: &str = "/run/acp-runner/tools/bash-env";
 
-/// Whether a mount at `path` would cover something that a machine cannot do without.
+/// Returns whether a mount at `path` would cover something that a machine cannot do without.
 pub fn is_reserved(path: &Path) -> bool {
     let needed = [
         "/bin",
@@ -40,10 +40,10 @@ pub fn is_reserved(path: &Path) -> bool {
         SCRATCH,
     ];
     let owned = ["/proc", "/sys", "/opt/acp-runner", PARTS, RUN];
+    let would_cover = |reserved: &&str| Path::new(reserved).starts_with(path);
+    let is_inside_owned = owned.iter().any(|folder| path.starts_with(folder));
     path == Path::new("/dev")
-        || needed
-            .iter()
-            .chain(&owned)
-            .any(|folder| Path::new(folder).starts_with(path))
-        || owned.iter().any(|folder| path.starts_with(folder))
+        || needed.iter().any(would_cover)
+        || owned.iter().any(would_cover)
+        || is_inside_owned
 }

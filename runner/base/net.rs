@@ -1,12 +1,15 @@
 //! How the host reaches the network: its own proxy and its own certificate authorities.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -18,12 +21,18 @@ use crate::base::host::{Destination, Host};
 use crate::base::task;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// By itself, rustls reads 4 KiB and writes one record at a time.
+/// How long to wait for a TLS handshake, or for each byte of a proxy's answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long after one address of a host the next is tried.
+const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
+/// The size of the buffer below a TLS connection. By itself, rustls reads 4 KiB and writes one
+/// record at a time.
 pub const TLS_BUFFER: usize = 128 << 10;
 const MAX_PROXY_ANSWER: usize = 16 << 10;
-/// Bot filters refuse a request that has none.
+/// The `User-Agent` of the host's own requests. Bot filters refuse a request that has none.
 const USER_AGENT: &str = concat!("acp-runner/", env!("CARGO_PKG_VERSION"));
 
+/// Anything that can be both read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -31,41 +40,35 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 /// A connection of any kind.
 pub type Socket = Box<dyn Duplex>;
 
-/// The certificates that the host trusts, as PEM.
+/// Returns the certificates that the host trusts, as PEM.
 pub fn authorities() -> &'static str {
     static PEM: LazyLock<String> = LazyLock::new(|| {
         let for_node = std::env::var_os("NODE_EXTRA_CA_CERTS")
             .and_then(|path| std::fs::read_to_string(path).ok())
             .unwrap_or_default();
-        let native = rustls_native_certs::load_native_certs().certs.into_iter();
-        let all = native
-            .chain(certificates(&for_node))
-            .map(|certificate| pem(&certificate));
-        all.collect::<std::collections::BTreeSet<_>>()
+        let native = rustls_native_certs::load_native_certs().certs;
+        let distinct: BTreeSet<String> = native
             .into_iter()
-            .collect()
+            .chain(certificates(&for_node))
+            .map(|certificate| pem(&certificate))
+            .collect();
+        distinct.into_iter().collect()
     });
     &PEM
 }
 
-/// Certificates only: a PEM file can hold a private key too.
+/// Returns the certificates in a PEM text. It passes over the rest, which may be a private key.
 pub fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()
 }
 
+/// Encodes a certificate as PEM.
 pub fn pem(certificate: &[u8]) -> String {
-    let encoded = base64::engine::general_purpose::STANDARD.encode(certificate);
-    let lines: Vec<_> = encoded
-        .as_bytes()
-        .chunks(64)
-        .map(String::from_utf8_lossy)
-        .collect();
-    format!(
-        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-        lines.join("\n")
-    )
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new("CERTIFICATE", certificate), config)
 }
 
+/// Returns the provider of TLS's algorithms.
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     #[expect(
         deprecated,
@@ -74,42 +77,24 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// For the libraries that take the process's own.
+/// Makes [`cryptography`] the process's default, for the libraries that take that.
 pub fn choose_cryptography() {
     // Fails only if it has been done before.
     let _ = cryptography().install_default();
 }
 
-/// Follows the host's proxy variables, except for loopback.
+/// Starts an HTTP client that follows the host's proxy variables, except for loopback.
 pub fn http_client() -> reqwest::ClientBuilder {
     http_client_by(Dialer::from_environment())
 }
 
+/// Starts an HTTP client with the proxies and the authorities of `dialer`.
 pub fn http_client_by(dialer: Dialer) -> reqwest::ClientBuilder {
     choose_cryptography();
     let pem = format!("{}{}", authorities(), dialer.more_authorities);
     let proxy = reqwest::Proxy::custom(move |url| {
         let proxy = dialer.proxy_for(&Destination::of_url(url)?, url.scheme())?;
-        let mut address = url::Url::parse(&proxy.uri().to_string()).ok()?;
-        let encoded = proxy
-            .basic_auth()
-            .and_then(|header| header.to_str().ok()?.strip_prefix("Basic "));
-        let credentials = encoded.and_then(|text| {
-            String::from_utf8(
-                base64::engine::general_purpose::STANDARD
-                    .decode(text)
-                    .ok()?,
-            )
-            .ok()
-        });
-        if let Some((user, password)) = credentials.as_deref().and_then(|pair| pair.split_once(':'))
-        {
-            address
-                .set_username(user)
-                .and(address.set_password(Some(password)))
-                .ok()?;
-        }
-        Some(address)
+        url_with_credentials(&proxy)
     });
     let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     let builder = reqwest::Client::builder().user_agent(USER_AGENT);
@@ -119,11 +104,32 @@ pub fn http_client_by(dialer: Dialer) -> reqwest::ClientBuilder {
         .connect_timeout(CONNECT_TIMEOUT)
 }
 
+/// Returns a proxy's address with its user and password in it, as reqwest takes them.
+fn url_with_credentials(proxy: &Intercept) -> Option<url::Url> {
+    let mut url = url::Url::parse(&proxy.uri().to_string()).ok()?;
+    if let Some((user, password)) = basic_credentials(proxy) {
+        url.set_username(&user).ok()?;
+        url.set_password(Some(&password)).ok()?;
+    }
+    Some(url)
+}
+
+/// Returns the user and the password in a proxy's `Basic` header.
+fn basic_credentials(proxy: &Intercept) -> Option<(String, String)> {
+    let header = proxy.basic_auth()?.to_str().ok()?;
+    let decoded = STANDARD.decode(header.strip_prefix("Basic ")?).ok()?;
+    let pair = String::from_utf8(decoded).ok()?;
+    let (user, password) = pair.split_once(':')?;
+    Some((user.to_owned(), password.to_owned()))
+}
+
+/// Opens the host's connections, with its proxies and its certificate authorities.
 pub struct Dialer {
     proxies: Matcher,
-    /// PEM, trusted beside the host's own.
+    /// The certificates that are trusted beside the host's own, as PEM.
     more_authorities: String,
-    /// Made at its first use: reading the host's certificates would slow every start.
+    /// The TLS client. It is made at its first use, since reading the host's certificates would
+    /// slow every start.
     tls: OnceCell<TlsConnector>,
 }
 
@@ -132,6 +138,7 @@ impl Dialer {
         Self::with(Matcher::from_env())
     }
 
+    /// Returns a dialer that uses `proxy` for all hosts but those in the `NO_PROXY` list `except`.
     pub fn through(proxy: &str, except: &str) -> Self {
         Self::with(Matcher::builder().all(proxy).no(except).build())
     }
@@ -144,6 +151,7 @@ impl Dialer {
         }
     }
 
+    /// Trusts these PEM certificates beside the host's own.
     #[must_use]
     pub fn trusting(self, more_authorities: String) -> Self {
         Self {
@@ -152,42 +160,32 @@ impl Dialer {
         }
     }
 
-    /// The host's own proxy for this destination, if it has one.
+    /// Returns the host's own proxy for this destination, if it has one.
     pub fn proxy_for(&self, destination: &Destination, scheme: &str) -> Option<Intercept> {
-        self.proxies
-            .intercept(&format!("{scheme}://{destination}").parse().ok()?)
-            .filter(|_| !destination.host.is_loopback())
+        if destination.host.is_loopback() {
+            return None;
+        }
+        let uri = format!("{scheme}://{destination}").parse().ok()?;
+        self.proxies.intercept(&uri)
     }
 
     /// Speaks TLS on `socket`, to a server whose certificate must be good for `host`.
     pub async fn secure(&self, socket: Socket, host: &Host) -> io::Result<Socket> {
         let tls = self.tls.get_or_init(|| {
             let more = self.more_authorities.clone();
-            task::blocking(move || {
-                let mut roots = rustls::RootCertStore::empty();
-                roots.add_parsable_certificates(
-                    certificates(authorities()).chain(certificates(&more)),
-                );
-                let config = rustls::ClientConfig::builder_with_provider(cryptography().into())
-                    .with_safe_default_protocol_versions()
-                    .expect("ring has them")
-                    .with_root_certificates(roots);
-                Arc::new(config.with_no_client_auth()).into()
-            })
+            task::blocking(move || tls_connector(&more))
         });
         let name = match host {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Address(address) => (*address).into(),
         };
-        let handshake = tls.await.connect(
-            name,
-            tokio::io::BufReader::with_capacity(TLS_BUFFER, socket),
-        );
-        Ok(Box::new(
-            tokio::time::timeout(3 * CONNECT_TIMEOUT, handshake).await??,
-        ))
+        let buffered = tokio::io::BufReader::with_capacity(TLS_BUFFER, socket);
+        let handshake = tls.await.connect(name, buffered);
+        let secured = tokio::time::timeout(ANSWER_TIMEOUT, handshake).await??;
+        Ok(Box::new(secured))
     }
 
+    /// Connects to the host's proxy itself, with TLS if its address asks for that.
     pub async fn connect_to_proxy(&self, proxy: &Intercept) -> io::Result<Socket> {
         let url = url::Url::parse(&proxy.uri().to_string()).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -213,15 +211,26 @@ impl Dialer {
     }
 }
 
+/// Builds a TLS client that trusts the host's authorities and `more_authorities`.
+fn tls_connector(more_authorities: &str) -> TlsConnector {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(authorities()));
+    roots.add_parsable_certificates(certificates(more_authorities));
+    let config = rustls::ClientConfig::builder_with_provider(cryptography().into())
+        .with_safe_default_protocol_versions()
+        .expect("ring has them")
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Arc::new(config).into()
+}
+
+/// Looks up the addresses of a destination's host.
 pub async fn resolve(destination: &Destination) -> io::Result<Vec<IpAddr>> {
     match &destination.host {
         Host::Address(address) => Ok(vec![*address]),
         Host::Name(name) => {
-            let found = tokio::time::timeout(
-                CONNECT_TIMEOUT,
-                tokio::net::lookup_host((name.as_str(), destination.port)),
-            )
-            .await??;
+            let lookup = tokio::net::lookup_host((name.as_str(), destination.port));
+            let found = tokio::time::timeout(CONNECT_TIMEOUT, lookup).await??;
             Ok(found.map(|address| address.ip().to_canonical()).collect())
         }
     }
@@ -233,7 +242,7 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<Socket> {
         .zip(addresses)
         .map(|(turn, address)| {
             Box::pin(async move {
-                tokio::time::sleep(Duration::from_millis(250) * turn).await;
+                tokio::time::sleep(NEXT_ADDRESS_DELAY * turn).await;
                 TcpStream::connect(SocketAddr::new(*address, port)).await
             })
         })
@@ -247,6 +256,10 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<Socket> {
     Ok(Box::new(socket))
 }
 
+/// Sends `CONNECT` on a connection to a proxy, and reads the head of its answer.
+///
+/// hyper-util's `Tunnel` does not serve here. It drops the bytes that arrive with the head, such as
+/// an SSH server's greeting, and does not give a refusal's status.
 async fn ask_for_tunnel(
     mut socket: Socket,
     proxy: &Intercept,
@@ -265,7 +278,7 @@ async fn ask_for_tunnel(
     // Byte by byte, so that none of the tunnel's own bytes are taken.
     let mut answer = Vec::new();
     while !answer.ends_with(b"\r\n\r\n") && answer.len() < MAX_PROXY_ANSWER {
-        answer.push(tokio::time::timeout(3 * CONNECT_TIMEOUT, socket.read_u8()).await??);
+        answer.push(tokio::time::timeout(ANSWER_TIMEOUT, socket.read_u8()).await??);
     }
     let answer = String::from_utf8_lossy(&answer);
     let status = answer

@@ -10,8 +10,10 @@ use crate::base::task::{self, Task};
 use crate::base::text;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(15);
+const SPINNER_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Everything that draws on stderr goes through this, so that lines and bars do not collide.
+/// The bars that are on the screen. Everything that draws on stderr goes through this, so that
+/// lines and bars do not collide.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// The lines that wait while another program has the screen.
@@ -25,19 +27,24 @@ pub async fn holding_back<T>(work: impl Future<Output = T>) -> T {
     let done = work.await;
     BARS.set_draw_target(ProgressDrawTarget::stderr());
     let held = task::lock(&HELD).take();
-    held.into_iter()
-        .flatten()
-        .for_each(|line| print_above(&line));
+    for line in held.unwrap_or_default() {
+        print_above(&line);
+    }
     done
 }
 
+/// Prints a line on stderr above the bars, or holds it while another program has the screen.
 pub fn print_above(line: &str) {
     if let Some(held) = &mut *task::lock(&HELD) {
-        return held.extend((held.len() < MAX_HELD).then(|| line.to_owned()));
+        if held.len() < MAX_HELD {
+            held.push(line.to_owned());
+        }
+        return;
     }
     BARS.suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
 }
 
+/// The progress of one piece of work, which is shown until this is dropped.
 pub struct Progress {
     bar: ProgressBar,
     _lines: Option<Task>,
@@ -48,7 +55,7 @@ impl Progress {
         let title = text::one_line(title);
         let bar = BARS.add(ProgressBar::no_length().with_prefix(title.clone()));
         let lines = if std::io::stderr().is_terminal() {
-            bar.enable_steady_tick(Duration::from_millis(100));
+            bar.enable_steady_tick(SPINNER_INTERVAL);
             None
         } else {
             print_above(&title);
@@ -98,6 +105,7 @@ impl Drop for Progress {
     }
 }
 
+/// Prints the bar's state now and then, for a stderr that is no terminal.
 async fn report_in_lines(bar: ProgressBar) {
     loop {
         tokio::time::sleep(LINE_INTERVAL).await;
@@ -111,6 +119,7 @@ async fn report_in_lines(bar: ProgressBar) {
     }
 }
 
+/// Returns a number of bytes in a unit that suits it.
 pub fn size(bytes: u64) -> String {
     HumanBytes(bytes).to_string()
 }

@@ -1,9 +1,9 @@
 //! Values that must never be printed.
 
 use std::fmt;
-use std::sync::RwLock;
+use std::sync::{PoisonError, RwLock};
 
-/// Begins what a machine holds in place of a key.
+/// The start of what a machine holds in place of a key.
 pub const STAND_IN_PREFIX: &str = "acp-runner-stand-in-";
 const MASK: &str = "****";
 /// Masking anything shorter would garble ordinary words.
@@ -12,6 +12,7 @@ const SHORTEST_MASKED: usize = 6;
 /// Every secret that this process has held, longest first, so that any output can be masked.
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
+/// A text that is masked in all output from the moment that it is made.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
@@ -19,11 +20,10 @@ impl Secret {
     pub fn new(value: impl Into<String>) -> Self {
         let value = value.into();
         // Logs go line by line, and traces hold JSON.
-        let escaped = serde_json::Value::from(value.as_str()).to_string();
-        let forms = value.lines().chain([&escaped[1..escaped.len() - 1]]);
-        let mut known = KNOWN
-            .write()
-            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        let in_json = serde_json::Value::from(value.as_str()).to_string();
+        let escaped = &in_json[1..in_json.len() - 1];
+        let forms = value.lines().chain([escaped]);
+        let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
         for form in forms.filter(|form| form.len() >= SHORTEST_MASKED) {
             if !known.iter().any(|held| held == form) {
                 known.push(form.to_owned());
@@ -33,7 +33,7 @@ impl Secret {
         Self(value)
     }
 
-    /// A fresh token of 256 random bits.
+    /// Returns a fresh token of 256 random bits.
     pub fn random() -> Self {
         Self::new(random_hex::<32>())
     }
@@ -42,8 +42,8 @@ impl Secret {
     pub fn retire(&self) {
         KNOWN
             .write()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
-            .retain(|it| *it != self.0);
+            .unwrap_or_else(PoisonError::into_inner)
+            .retain(|known| *known != self.0);
     }
 
     pub fn expose(&self) -> &str {
@@ -57,19 +57,19 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Replaces each known secret in `text` with asterisks.
 pub fn mask(text: &str) -> String {
-    let known = KNOWN
-        .read()
-        .unwrap_or_else(std::sync::PoisonError::into_inner);
-    known.iter().fold(text.to_owned(), |text, secret| {
-        if text.contains(secret) {
-            text.replace(secret, MASK)
-        } else {
-            text
+    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
+    let mut masked = text.to_owned();
+    for secret in known.iter() {
+        if masked.contains(secret) {
+            masked = masked.replace(secret, MASK);
         }
-    })
+    }
+    masked
 }
 
+/// Returns `BYTES` random bytes, in hex.
 pub fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");

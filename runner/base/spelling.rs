@@ -45,8 +45,10 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
 /// Returns the name under which `folder` lists what it finds by `name`, if that is another.
 fn stored_name(folder: &Path, name: &OsStr) -> Option<OsString> {
     // Few disks find a second spelling, and only on those is the folder listed.
-    let is_found = |other: &String| folder.join(other).symlink_metadata().is_ok();
-    other_spellings(name.to_str()?).find(is_found)?;
+    let is_found = |other: String| folder.join(other).symlink_metadata().is_ok();
+    if !other_spellings(name.to_str()?).any(is_found) {
+        return None;
+    }
     let entries = folder.read_dir().ok()?.flatten();
     namesake(name, entries.map(|entry| entry.file_name()))
 }
@@ -66,11 +68,13 @@ fn other_spellings(name: &str) -> impl Iterator<Item = String> {
 /// Picks the one listed name that `name` stands for. `None` if it is listed itself.
 fn namesake(name: &OsStr, listed: impl Iterator<Item = OsString>) -> Option<OsString> {
     let wanted = folded(name.as_encoded_bytes());
-    let mut alike: Vec<_> = listed
-        .filter(|other| folded(other.as_encoded_bytes()) == wanted)
-        .collect();
+    let mut alike = listed.filter(|other| folded(other.as_encoded_bytes()) == wanted);
+    let first = alike.next()?;
     // Of several, the disk tells some apart, and a guess could give one folder another's trust.
-    alike.pop().filter(|only| alike.is_empty() && only != name)
+    if alike.next().is_some() || first == name {
+        return None;
+    }
+    Some(first)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use super::failure::{Failure, Result};
 /// A background task that ends when its owner is dropped.
 pub type Task<T = ()> = AbortOnDropHandle<T>;
 
+/// Starts a task that ends when the returned handle is dropped.
 pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> Task<T> {
     AbortOnDropHandle::new(tokio::spawn(future))
 }
@@ -29,20 +30,21 @@ pub fn spawn_to_finish<T: Send + 'static>(
     })
 }
 
+/// Waits for the tasks that [`spawn_to_finish`] has started.
 pub async fn finish() {
     drop(UNFINISHED.write().await);
 }
 
 /// Runs `work` where it may block. Its panic becomes the caller's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work)
-        .await
-        .map_err(tokio::task::JoinError::try_into_panic)
-    {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+    let error = match tokio::task::spawn_blocking(work).await {
+        Ok(value) => return value,
+        Err(error) => error,
+    };
+    match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and this task with it.
-        Err(Err(_)) => std::future::pending().await,
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -53,7 +55,7 @@ pub fn caught<F: Future>(work: F) -> impl Future<Output = Result<F::Output>> {
         .map(|ended| ended.map_err(|panic| failure_of(&*panic)))
 }
 
-/// The same as [`caught`], for work that does not wait.
+/// Turns a panic of `work`, which does not wait, into a failure.
 pub fn caught_now<T>(work: impl FnOnce() -> T) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| failure_of(&*panic))
 }
@@ -68,7 +70,8 @@ fn failure_of(panic: &(dyn Any + Send)) -> Failure {
     .with_hint("try again, and please report it with what acp-runner printed on its stderr")
 }
 
-/// A panic in one session must not take the others' shared tables with it.
+/// Locks a mutex, even a poisoned one. A panic in one session must not take the others' shared
+/// tables with it.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

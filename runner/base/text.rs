@@ -4,6 +4,11 @@ use std::fmt::Write;
 
 use crate::base::secret;
 
+/// How many names [`some_of`] spells out.
+const MAX_NAMED: usize = 8;
+/// How alike two words must be, from 0 to 1, for one to pass for a slip for the other.
+const MIN_LIKENESS: f64 = 0.5;
+
 /// Spells out the characters that a terminal would obey, or that reorder what is around them.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
@@ -32,7 +37,7 @@ pub fn one_line(text: &str) -> String {
     for_display(text).replace('\n', "\\n").replace('\t', " ")
 }
 
-/// A name of someone else's choosing, as Markdown that is only text.
+/// Returns a name of someone else's choosing, as Markdown that is only text.
 pub fn quoted(name: impl std::fmt::Display) -> String {
     format!("`{}`", one_line(&name.to_string()).replace('`', "\\x60"))
 }
@@ -54,23 +59,25 @@ pub fn shortened(text: &str, limit: usize) -> String {
     format!("{words}…")
 }
 
-/// The first few names, and how many more there are.
+/// Returns the first few names, and how many more there are.
 pub fn some_of(mut names: Vec<String>) -> String {
-    const MAX_NAMED: usize = 8;
-    let more = names.len().saturating_sub(MAX_NAMED);
-    names.truncate(MAX_NAMED);
-    names.extend((more > 0).then(|| format!("and {more} more")));
+    if names.len() > MAX_NAMED {
+        let more = names.len() - MAX_NAMED;
+        names.truncate(MAX_NAMED);
+        names.push(format!("and {more} more"));
+    }
     names.join(", ")
 }
 
-/// A number with its noun, such as "1 file" or "2 files".
+/// Returns a number with its noun, such as "1 file" or "2 files".
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
-/// One word of a command that a hint invites the reader to paste.
+/// Quotes one word of a command that a hint invites the reader to paste.
 pub fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-:+=@,".contains(c);
+    let is_plain = |letter: char| letter.is_alphanumeric() || "/._-:+=@,".contains(letter);
     if !word.is_empty() && word.chars().all(is_plain) {
         word.to_owned()
     } else {
@@ -78,20 +85,21 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// Returns the candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    candidates
+    let mut likely = Vec::new();
+    for name in candidates {
+        let lower = name.to_lowercase();
+        let likeness = strsim::normalized_damerau_levenshtein(&word, &lower);
+        if likeness >= MIN_LIKENESS || word.starts_with(&lower) {
+            likely.push((likeness, name));
+        }
+    }
+    let (_, name) = likely
         .into_iter()
-        .map(|name| {
-            (
-                strsim::normalized_damerau_levenshtein(&word, &name.to_lowercase()),
-                name,
-            )
-        })
-        .filter(|(likeness, name)| *likeness >= 0.5 || word.starts_with(&name.to_lowercase()))
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+        .max_by(|(left, _), (right, _)| left.total_cmp(right))?;
+    Some(name)
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ const MAX_YAML_BRACKETS: usize = 1000;
 /// How much YAML's aliases may add to a file.
 const MAX_GROWTH: usize = 1 << 20;
 
+/// The limit that a file has passed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Excess {
     #[error("it is nested more than {MAX_DEPTH} levels deep")]
@@ -76,6 +77,7 @@ pub fn check_toml(text: &str) -> Result<(), Excess> {
     }
 }
 
+/// Follows the events of TOML's parser, to find how deep the tree would be.
 #[derive(Default)]
 struct TomlNesting {
     /// The depth of the table or list that is being read.
@@ -83,7 +85,7 @@ struct TomlNesting {
     /// The parts of its latest key.
     key_parts: usize,
     follows_dot: bool,
-    /// Those two numbers, as they were at each bracket that is still open.
+    /// `depth` and `key_parts`, as they were at each bracket that is still open.
     outer: Vec<(usize, usize)>,
     deepest: usize,
 }
@@ -126,10 +128,10 @@ impl<'de> Deserialize<'de> for Bounded {
     }
 }
 
-/// What is left for one file's values.
+/// How many more values and bytes one file may make.
 pub struct Budget {
     values: Cell<usize>,
-    /// A value costs one, and a text its length more.
+    /// The bytes that are left. A value costs one, and a text its length more.
     bytes: Cell<usize>,
     excess: Cell<Option<Excess>>,
 }
@@ -157,7 +159,7 @@ impl Budget {
         .deserialize(parser)
     }
 
-    /// The limit that stopped the parser, if one did.
+    /// Returns the limit that stopped the parser, if one did.
     pub fn excess(&self) -> Option<Excess> {
         self.excess.get()
     }
@@ -168,16 +170,20 @@ impl Budget {
     }
 
     fn spend<E: de::Error>(&self, values: usize, bytes: usize) -> Result<(), E> {
-        let values_left = self.values.get().checked_sub(values);
-        self.values
-            .set(values_left.ok_or_else(|| self.refuse(Excess::Values))?);
-        let bytes_left = self.bytes.get().checked_sub(values + bytes);
-        self.bytes
-            .set(bytes_left.ok_or_else(|| self.refuse(Excess::Aliases))?);
+        let Some(values_left) = self.values.get().checked_sub(values) else {
+            return Err(self.refuse(Excess::Values));
+        };
+        self.values.set(values_left);
+
+        let Some(bytes_left) = self.bytes.get().checked_sub(values + bytes) else {
+            return Err(self.refuse(Excess::Aliases));
+        };
+        self.bytes.set(bytes_left);
         Ok(())
     }
 }
 
+/// Builds one value at a known depth, and charges it to the budget.
 #[derive(Clone, Copy)]
 struct Builder<'a> {
     budget: &'a Budget,
@@ -185,6 +191,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
+    /// Returns the builder for the items of a list or an object, unless they would be too deep.
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(self.budget.refuse(Excess::Depth));

@@ -24,6 +24,7 @@ pub use strict::{FieldError, from_value};
 /// The largest file read. Claude's `.claude.json` grows to tens of megabytes.
 const MAX_SIZE: u64 = 128 << 20;
 
+/// A problem in a file, with the file's path.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", path.display())]
 pub struct Error {
@@ -32,7 +33,7 @@ pub struct Error {
     problem: Problem,
 }
 
-/// No message quotes the file, which may hold a key.
+/// Why a file cannot be used. No message quotes the file, which may hold a key.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
     #[error(transparent)]
@@ -69,6 +70,7 @@ impl Error {
     }
 }
 
+/// The syntax of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     /// JSON that may have comments and trailing commas.
@@ -78,6 +80,7 @@ pub enum Format {
 }
 
 impl Format {
+    /// Returns the format that a file's extension names, or else JSON.
     pub fn of(path: &Path) -> Self {
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("toml") => Self::Toml,
@@ -86,7 +89,7 @@ impl Format {
         }
     }
 
-    /// An empty file is `null`.
+    /// Parses `text` within the limits on size and depth. Empty JSON or YAML is `null`.
     pub fn parse(self, text: &str) -> Result<Value, Problem> {
         match self {
             Self::Json => parse_json(text),
@@ -139,7 +142,8 @@ fn parse_yaml(text: &str) -> Result<Value, Problem> {
         })
 }
 
-/// Comments and trailing commas, and none of the looser forms that hide a slip.
+/// Returns the options that allow comments and trailing commas, and none of the looser forms that
+/// hide a slip.
 pub fn json_options() -> ParseOptions {
     ParseOptions {
         allow_comments: true,
@@ -155,9 +159,11 @@ pub fn json_options() -> ParseOptions {
     }
 }
 
+/// Reads UTF-8 text of a bounded size, and drops its byte order mark.
 pub fn text_from(reader: impl Read) -> Result<String, Problem> {
     let mut bytes = Vec::new();
-    if reader.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+    let size = reader.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
+    if size as u64 > MAX_SIZE {
         return Err(Problem::TooLarge);
     }
     let text = String::from_utf8(bytes).map_err(|error| {
@@ -191,12 +197,14 @@ pub fn parse<T: DeserializeOwned>(format: Format, text: &str) -> Result<T, Probl
 
 /// Reads one of the runner's own files, where an absent or empty one holds the defaults.
 pub fn read_or_default<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Error> {
-    match read_text(path) {
-        Err(error) if error.is_missing() => Ok(T::default()),
-        text => parse::<Option<T>>(Format::of(path), &text?)
-            .map(Option::unwrap_or_default)
-            .map_err(|problem| problem.in_file(path)),
-    }
+    let text = match read_text(path) {
+        Ok(text) => text,
+        Err(error) if error.is_missing() => return Ok(T::default()),
+        Err(error) => return Err(error),
+    };
+    let content: Option<T> =
+        parse(Format::of(path), &text).map_err(|problem| problem.in_file(path))?;
+    Ok(content.unwrap_or_default())
 }
 
 fn first_repeated_field<'a>(value: &'a ast::Value<'a>) -> Option<&'a ast::ObjectProp<'a>> {
@@ -216,6 +224,7 @@ fn first_repeated_field<'a>(value: &'a ast::Value<'a>) -> Option<&'a ast::Object
     }
 }
 
+/// Returns the number of the line that holds `offset`, counted from 1.
 fn line_at(bytes: &[u8], offset: usize) -> usize {
     bytes[..offset.min(bytes.len())]
         .split(|&byte| byte == b'\n')

@@ -8,10 +8,12 @@ use serde_json::Value;
 
 use crate::base::text;
 
+/// Converts parsed data into a type. A field that is `null` counts as left out.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     T::deserialize(Strict(value))
 }
 
+/// What is wrong with a field, and the field's path.
 #[derive(Debug)]
 pub struct FieldError {
     path: String,
@@ -19,6 +21,7 @@ pub struct FieldError {
 }
 
 impl FieldError {
+    /// Puts `step` at the start of the field's path.
     fn under(mut self, step: &str) -> Self {
         let dot = if self.path.is_empty() || self.path.starts_with('[') {
             ""
@@ -89,6 +92,7 @@ impl de::Error for FieldError {
     }
 }
 
+/// Rewords what serde expects for someone who does not know Rust's types.
 fn in_plain_words(expected: &dyn Expected) -> String {
     let expected = expected.to_string();
     match expected.as_str() {
@@ -103,6 +107,7 @@ fn in_plain_words(expected: &dyn Expected) -> String {
     .to_owned()
 }
 
+/// A deserializer over a value, whose errors are [`FieldError`]s.
 struct Strict<'a>(&'a Value);
 
 impl<'de> de::Deserializer<'de> for Strict<'_> {
@@ -212,9 +217,7 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
             return Ok(None);
         };
         // `KEY=value` written as a name would otherwise be quoted whole.
-        let shown = name
-            .split_once('=')
-            .map_or(name.as_str(), |(before, _)| before);
+        let (shown, _) = name.split_once('=').unwrap_or((name, ""));
         seed.deserialize(StrDeserializer::<FieldError>::new(name))
             .map(Some)
             .map_err(|error| error.under(shown))
