@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::file_op::FileOp;
-use super::files::{Answer, Files, Uploader, bytes, decode_stamps};
+use super::files::{Allowance, Answer, Files, Uploader, decode_stamps, encode_requests};
 use super::stream::Stream;
 use super::wire::CHUNK;
 use crate::base::blocking::Waiter;
@@ -61,27 +61,18 @@ impl Files {
         limit: u64,
         mut visit: impl FnMut(usize, Answer, &mut dyn Read) -> io::Result<()>,
     ) -> io::Result<()> {
-        let requests: Vec<_> = paths
-            .iter()
-            .flat_map(|path| FileOp::Read(bytes(path)).encode())
-            .collect();
+        let requests = encode_requests(paths, |path| FileOp::Read(path));
         let mut stdin = self.stdio();
         // The answers must be read meanwhile, or both sides would wait for room.
         let _asking = waiter.spawn(async move { stdin.write_all(&requests).await });
 
         let mut answers = BufReader::with_capacity(CHUNK, self.blocking(waiter));
-        let mut room = limit;
+        let mut allowance = Allowance::new(limit);
         let read = (0..paths.len()).try_for_each(|position| {
-            let mut head = [0; 8];
+            let mut head = [0; size_of::<u64>()];
             answers.read_exact(&mut head)?;
             let answer = Answer::of(u64::from_be_bytes(head));
-            let size = if let Answer::Size(size) = answer {
-                size
-            } else {
-                0
-            };
-            let too_much = || io::Error::other(format!("that is more than {} MiB", limit >> 20));
-            room = room.checked_sub(size).ok_or_else(too_much)?;
+            let size = allowance.spend(answer)?;
             let mut content = Exact((&mut answers).take(size));
             visit(position, answer, &mut content)?;
             io::copy(&mut content, &mut io::sink()).map(drop)
@@ -112,6 +103,7 @@ impl Files {
         }
     }
 
+    /// Replaces the error of a helper that has gone with the reason that it gave.
     fn explained<T>(&self, waiter: &Waiter, result: io::Result<T>) -> io::Result<T> {
         result.or_else(|error| waiter.wait(async { Err(self.explain(error).await) }))
     }

@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-
 use tokio_util::io::SyncIoBridge;
 
 use super::Stream;
@@ -17,19 +16,21 @@ use crate::base::task;
 
 /// The most that one call of [`Files::list`] takes in.
 const MAX_LISTING: u64 = 256 << 20;
+/// A listing has three fields for each entry: its name, its numbers and its target.
+const FIELDS_PER_ENTRY: usize = 3;
 
 /// An entry of a folder.
 pub struct Listed {
     pub name: Vec<u8>,
     pub mode: u32,
     pub size: u64,
-    /// Matches a later stamp only if the file has not changed.
+    /// A value that matches a later stamp only if the file has not changed.
     pub stamp: u64,
     /// The stamp for [`Uploader::swap`], which matches even if the file was written a moment ago.
     pub exact_stamp: u64,
     /// When its content was last written, in nanoseconds since 1970.
     pub modified: u64,
-    /// Empty unless it is a link.
+    /// Where it leads, if it is a link. Otherwise this is empty.
     pub target: Vec<u8>,
 }
 
@@ -41,9 +42,37 @@ pub enum Answer {
     Unreadable,
 }
 
+/// How many more bytes the answers to one batch of requests may bring.
+pub(super) struct Allowance {
+    limit: u64,
+    left: u64,
+}
+
+impl Allowance {
+    pub(super) fn new(limit: u64) -> Self {
+        Self { limit, left: limit }
+    }
+
+    /// Returns the size of the content that follows `answer`, or fails if that is too much.
+    pub(super) fn spend(&mut self, answer: Answer) -> io::Result<u64> {
+        let Answer::Size(size) = answer else {
+            return Ok(0);
+        };
+        if size > self.left {
+            return Err(io::Error::other(format!(
+                "that is more than {} MiB",
+                self.limit >> 20
+            )));
+        }
+        self.left -= size;
+        Ok(size)
+    }
+}
+
 /// Sends files from a thread that may block.
 pub struct Uploader {
     out: BufWriter<Box<dyn Write + Send>>,
+    /// How many stamps the answer will have.
     count: usize,
 }
 
@@ -62,12 +91,13 @@ impl Uploader {
         Ok(vec![0; self.count * size_of::<u64>()])
     }
 
-    /// Exactly `size` bytes must then be written to what it returns.
+    /// Starts to send a file. Exactly `size` bytes must then be written to what it returns.
     pub fn put(&mut self, path: &Path, mode: u32, size: u64) -> io::Result<&mut dyn Write> {
         self.begin(path, mode, size, ANYTHING)
     }
 
-    /// As [`Uploader::put`] but faster, since a file may be left half written.
+    /// Starts to send a file as [`Uploader::put`] does. It is faster, since the file may be left
+    /// half written.
     pub fn put_in_place(
         &mut self,
         path: &Path,
@@ -86,7 +116,11 @@ impl Uploader {
         over: Option<u64>,
         write: impl FnOnce(&mut dyn Write) -> io::Result<bool>,
     ) -> io::Result<()> {
-        let out = self.begin(path, mode, size, over.map_or(ABSENT, condition))?;
+        let over = match over {
+            Some(stamp) => condition(stamp),
+            None => ABSENT,
+        };
+        let out = self.begin(path, mode, size, over)?;
         let is_wanted = write(out)?;
         out.write_all(&[is_wanted.into()])
     }
@@ -98,48 +132,45 @@ impl Uploader {
         size: u64,
         over: u64,
     ) -> io::Result<&mut dyn Write> {
-        self.out.write_all(
-            &FileOp::Put {
-                path: bytes(path),
-                mode,
-                size,
-                over,
-            }
-            .encode(),
-        )?;
+        let op = FileOp::Put {
+            path: bytes(path),
+            mode,
+            size,
+            over,
+        };
+        self.out.write_all(&op.encode())?;
         self.count += 1;
         Ok(&mut self.out)
     }
 
     pub fn put_folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
-        self.out.write_all(
-            &FileOp::PutFolder {
-                path: bytes(path),
-                mode,
-            }
-            .encode(),
-        )
+        let op = FileOp::PutFolder {
+            path: bytes(path),
+            mode,
+        };
+        self.out.write_all(&op.encode())
     }
 
     /// Removes a file only if it still has this stamp. It is answered as a file that was put is.
     pub fn discard_if(&mut self, path: &Path, stamp: u64, prunes: bool) -> io::Result<()> {
         self.count += 1;
-        self.out.write_all(
-            &FileOp::Discard {
-                path: bytes(path),
-                over: condition(stamp),
-                prunes,
-            }
-            .encode(),
-        )
+        let op = FileOp::Discard {
+            path: bytes(path),
+            over: condition(stamp),
+            prunes,
+        };
+        self.out.write_all(&op.encode())
     }
 }
 
-/// A stamp comes from the machine, and must not pass for one of the values that are no condition.
+/// Returns a stamp as the condition of a write. A stamp comes from the machine, and must not pass
+/// for one of the values that are no condition.
 fn condition(stamp: u64) -> u64 {
     stamp | 1
 }
 
+/// A connection to the helper that reads and writes a machine's files.
+///
 /// Changes are sent without waiting: only [`Files::flush`] shows that they were made.
 ///
 /// Every call fails if the helper stays silent, as it does when something in the machine stops it.
@@ -154,18 +185,27 @@ impl Drop for Files {
     }
 }
 
+/// Decodes the answer to [`FileOp::Stamps`]. `None` is for a path that stays as it was.
 pub(super) fn decode_stamps(answer: &[u8]) -> Vec<Option<u64>> {
-    let stamps = answer
-        .as_chunks()
-        .0
-        .iter()
-        .map(|stamp| u64::from_be_bytes(*stamp));
+    let (stamps, _) = answer.as_chunks();
     stamps
-        .map(|stamp| (stamp != ABSENT).then_some(stamp))
+        .iter()
+        .map(|stamp| match u64::from_be_bytes(*stamp) {
+            ABSENT => None,
+            stamp => Some(stamp),
+        })
         .collect()
 }
 
-pub(super) fn bytes(path: &Path) -> &[u8] {
+/// Encodes the request `op` for each path.
+pub(super) fn encode_requests(paths: &[PathBuf], op: fn(&[u8]) -> FileOp) -> Vec<u8> {
+    paths
+        .iter()
+        .flat_map(|path| op(bytes(path)).encode())
+        .collect()
+}
+
+fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
@@ -189,6 +229,8 @@ impl Files {
         self.send(FileOp::Lock(bytes(path))).await
     }
 
+    /// Returns a file's content, or `None` if it is absent. It fails for one of more than `limit`
+    /// bytes.
     pub async fn read(&mut self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
         let problem = match Answer::of(self.ask(FileOp::Read(bytes(path))).await?) {
             Answer::Absent => return Ok(None),
@@ -200,7 +242,8 @@ impl Files {
             Answer::Size(size) => {
                 let mut reader = self.stdio().take(size);
                 let mut content = Vec::new();
-                if self.watch(reader.read_to_end(&mut content)).await? as u64 == size {
+                let count = self.supervise(reader.read_to_end(&mut content)).await?;
+                if count as u64 == size {
                     return Ok(Some(content));
                 }
                 "was cut short".to_owned()
@@ -222,6 +265,7 @@ impl Files {
             .await
     }
 
+    /// Writes a file from the first `size` bytes of `content`.
     pub async fn write_from(
         &mut self,
         path: &Path,
@@ -271,7 +315,7 @@ impl Files {
         self.send(FileOp::Remove(bytes(path))).await
     }
 
-    /// As [`Files::remove`], whatever the permissions, and with the folders that this leaves empty.
+    /// Removes a path whatever its permissions, and the folders that this leaves empty.
     pub async fn purge(&mut self, path: &Path) -> io::Result<()> {
         self.send(FileOp::Purge(bytes(path))).await
     }
@@ -291,7 +335,7 @@ impl Files {
         self.send(FileOp::RemoveFolder(bytes(path))).await
     }
 
-    /// Says of each file whether a process has it open for writing.
+    /// Returns for each file whether a process has it open for writing.
     pub async fn are_open(&mut self, paths: &[PathBuf]) -> io::Result<Vec<bool>> {
         let mut answers = Vec::new();
         let limit = paths.len() as u64;
@@ -314,27 +358,17 @@ impl Files {
         self.flush().await
     }
 
-    /// Each folder's entries, in one round trip. One that is not there has none, and one that
-    /// cannot be read is `None`.
+    /// Returns each folder's entries, in one round trip. One that is not there has none, and one
+    /// that cannot be read is `None`.
     pub async fn list(&mut self, folders: &[PathBuf]) -> io::Result<Vec<Option<Vec<Listed>>>> {
         let mut all = Vec::new();
         let sizes = self
             .ask_all(folders, |path| FileOp::List(path), MAX_LISTING, &mut all)
             .await?;
         let mut rest = &all[..];
-        let listings = sizes.into_iter().map(|answer| {
-            let Answer::Size(size) = answer else {
-                return Ok(None);
-            };
-            let size = usize::try_from(size).map_err(|_| Malformed)?;
-            let fields = split_fields(rest.split_off(..size).ok_or(Malformed)?)?;
-            fields
-                .chunks(3)
-                .map(Listed::decode)
-                .collect::<Result<_, _>>()
-                .map(Some)
-        });
-        listings
+        sizes
+            .into_iter()
+            .map(|answer| take_listing(answer, &mut rest))
             .collect::<Result<_, _>>()
             .map_err(|Malformed| io::Error::other("its listing is malformed"))
     }
@@ -350,6 +384,8 @@ impl Files {
             .await
     }
 
+    /// Sends `op` for each path, and writes the answers' contents to `out`. All together may have
+    /// `limit` bytes.
     async fn ask_all(
         &mut self,
         paths: &[PathBuf],
@@ -357,26 +393,16 @@ impl Files {
         limit: u64,
         out: &mut (dyn Write + Send),
     ) -> io::Result<Vec<Answer>> {
-        let requests: Vec<_> = paths
-            .iter()
-            .flat_map(|path| op(bytes(path)).encode())
-            .collect();
+        let requests = encode_requests(paths, op);
         let mut writer = self.stdio();
         let mut reader = self.stdio();
         let receive = async {
             let mut sizes = Vec::new();
-            let mut room = limit;
+            let mut allowance = Allowance::new(limit);
             let mut buffer = vec![0; CHUNK];
             for _ in paths {
                 let answer = Answer::of(reader.read_u64().await?);
-                let size = if let Answer::Size(size) = answer {
-                    size
-                } else {
-                    0
-                };
-                let too_much =
-                    || io::Error::other(format!("that is more than {} MiB", limit >> 20));
-                room = room.checked_sub(size).ok_or_else(too_much)?;
+                let size = allowance.spend(answer)?;
                 let mut content = (&mut reader).take(size);
                 while content.limit() > 0 {
                     match content.read(&mut buffer).await? {
@@ -389,7 +415,7 @@ impl Files {
             Ok(sizes)
         };
         let both = async { tokio::try_join!(writer.write_all(&requests), receive) };
-        self.watch(both).await.map(|((), sizes)| sizes)
+        self.supervise(both).await.map(|((), sizes)| sizes)
     }
 
     /// Runs `send`, and returns the stamp of each file that it put. `None`: the path stays as it
@@ -409,40 +435,43 @@ impl Files {
             stdout.read_exact(&mut answer).await?;
             Ok((sent, decode_stamps(&answer)))
         };
-        self.watch(put).await
+        self.supervise(put).await
     }
 
+    /// Waits until all the changes that were sent have been made.
     pub async fn flush(&mut self) -> io::Result<()> {
         self.ask(FileOp::Flush).await.map(drop)
     }
 
     async fn send(&mut self, op: FileOp<'_>) -> io::Result<()> {
-        self.watch(self.stdio().write_all(&op.encode())).await
+        self.supervise(self.stdio().write_all(&op.encode())).await
     }
 
     async fn ask(&mut self, op: FileOp<'_>) -> io::Result<u64> {
         self.send(op).await?;
-        self.watch(self.stdio().read_u64()).await
+        self.supervise(self.stdio().read_u64()).await
     }
 
     pub(super) fn stdio(&self) -> Stream {
         self.process.stdio.clone()
     }
 
-    async fn watch<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    /// Runs `work` under the deadline, if there is one, and explains its error.
+    async fn supervise<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let stdio = &self.process.stdio;
         let work = std::pin::pin!(work);
-        match if self.has_deadline {
+        let outcome = if self.has_deadline {
             stdio.unless_silent(work).await
         } else {
             work.await
-        } {
+        };
+        match outcome {
             Err(error) => Err(self.explain(error).await),
             done => done,
         }
     }
 
-    /// A helper that has gone said why on its stderr.
+    /// Returns the reason that a helper which has gone gave on its stderr, or else `error`.
     pub(super) async fn explain(&self, error: io::Error) -> io::Error {
         if !matches!(
             error.kind(),
@@ -457,6 +486,20 @@ impl Files {
             _ => error,
         }
     }
+}
+
+/// Decodes the listing that `answer` announces, and takes its bytes off the start of `rest`.
+fn take_listing(answer: Answer, rest: &mut &[u8]) -> Result<Option<Vec<Listed>>, Malformed> {
+    let Answer::Size(size) = answer else {
+        return Ok(None);
+    };
+    let size = usize::try_from(size).map_err(|_| Malformed)?;
+    let listing = rest.split_off(..size).ok_or(Malformed)?;
+    let entries = split_fields(listing)?
+        .chunks(FIELDS_PER_ENTRY)
+        .map(Listed::decode)
+        .collect::<Result<_, _>>()?;
+    Ok(Some(entries))
 }
 
 impl Answer {
@@ -476,17 +519,14 @@ impl Listed {
         };
         let numbers: [_; 5] = numbers.as_chunks().0.try_into().map_err(|_| Malformed)?;
         let [mode, size, stamp, exact_stamp, modified] = numbers.map(u64::from_be_bytes);
-        let name = name.to_vec();
-        let target = target.to_vec();
-        let mode = mode.try_into();
         Ok(Self {
-            name,
-            mode: mode.map_err(|_| Malformed)?,
+            name: name.to_vec(),
+            mode: mode.try_into().map_err(|_| Malformed)?,
             size,
             stamp,
             exact_stamp,
             modified,
-            target,
+            target: target.to_vec(),
         })
     }
 }

@@ -6,6 +6,9 @@ use super::stream::Stream;
 use super::switchboard::Switchboard;
 use super::wire::{MAX_PAYLOAD, MAX_STREAMS, WINDOW};
 
+/// The size of a frame's kind, stream and length.
+const HEADER_BYTES: usize = 9;
+
 /// Delivers `bytes` in pieces of `piece`, and returns how many were taken.
 pub fn check(bytes: &[u8], piece: usize) -> usize {
     let board = Arc::new(Switchboard::default());
@@ -20,10 +23,15 @@ pub fn check(bytes: &[u8], piece: usize) -> usize {
         };
         waiting.drain(..used);
         taken += used;
-        assert!(waiting.len() < MAX_PAYLOAD + 9);
+        assert!(waiting.len() < MAX_PAYLOAD + HEADER_BYTES);
         let state = board.state();
-        assert!(state.lines.len() <= MAX_STREAMS + 1);
-        assert!(state.lines.values().all(|line| line.inbox.len() <= WINDOW));
+        assert!(state.streams.len() <= MAX_STREAMS + 1);
+        assert!(
+            state
+                .streams
+                .values()
+                .all(|stream| stream.inbox.len() <= WINDOW)
+        );
     }
     taken
 }

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use super::{GUEST, Link, Process, command};
 
+/// A helper in the machine that reports each change to its listening ports.
 pub struct Listeners {
     link: Link,
     reporter: Process,
 }
 
 impl Listeners {
-    /// Looks at each `interval`, and passes over the programs that are in the folders `ignored`.
+    /// Starts the helper. It looks once in each `interval`, and passes over the programs that are
+    /// in the folders `ignored`.
     pub async fn start(link: &Link, interval: Duration, ignored: &[String]) -> io::Result<Self> {
         let millis = interval.as_millis().to_string();
         let argv = [GUEST, "listeners", &millis]

@@ -45,7 +45,7 @@ pub use process::{Output, Process, Status, terminal_size};
 use pump::Pumps;
 pub use pump::Transport;
 pub use stream::Stream;
-use switchboard::{Handle, Switchboard};
+use switchboard::{StreamHandle, Switchboard};
 pub use watcher::Watcher;
 pub use watches::Report;
 #[cfg(target_os = "linux")]
@@ -57,15 +57,18 @@ use crate::base::task::{self, Task, lock};
 
 /// Where every machine has the guest.
 pub const GUEST: &str = "/opt/acp-runner/guest";
+/// The stream for heartbeats, and for frames about the whole machine.
+const CONTROL_STREAM: u32 = 0;
 
-/// The link ends when its last clone is dropped, and the machine with it.
+/// The host's end of the streams to one machine. The link ends when its last clone is dropped, and
+/// the machine with it.
 #[derive(Clone)]
 pub struct Link {
     board: Arc<Switchboard>,
     pumps: Arc<Mutex<Option<Pumps>>>,
 }
 
-/// The arguments of pid 1. Over a network, a link can die with neither end being told.
+/// Returns the arguments of pid 1. Over a network, a link can die with neither end being told.
 pub fn guest_arguments(role: &str, grace: Duration, is_remote: bool) -> Vec<String> {
     let silence = if is_remote {
         pump::SILENCE
@@ -89,6 +92,7 @@ pub fn command<'a>(argv: impl IntoIterator<Item = &'a str>) -> Spawn {
 }
 
 impl Link {
+    /// Starts a link over `transport`. A remote one has a heartbeat, and ends after a long silence.
     pub fn new(transport: Transport, is_remote: bool) -> Self {
         Self::over(Arc::default(), transport, is_remote)
     }
@@ -110,15 +114,17 @@ impl Link {
         Ok((pumps.transport().await?, process.stdio.id()))
     }
 
+    /// Starts a link to a machine that was parked, and returns it with the parked process.
     pub fn adopt(transport: Transport, stream: u32, is_remote: bool) -> (Self, Process) {
         let board = Arc::<Switchboard>::default();
-        let [stdio, stderr] = board.adopt(stream).map(|id| Stream::new(id, board.clone()));
-        (
-            Self::over(board, transport, is_remote),
-            Process::new(stdio, stderr),
-        )
+        let [stdio, stderr] = board.adopt(stream);
+        let stdio = Stream::new(stdio, board.clone());
+        let stderr = Stream::new(stderr, board.clone());
+        let link = Self::over(board, transport, is_remote);
+        (link, Process::new(stdio, stderr))
     }
 
+    /// Starts a process in the machine. The error for a missing program is of the kind `NotFound`.
     pub async fn spawn(&self, spawn: &Spawn) -> io::Result<Process> {
         let request = spawn.encode();
         if request.len() > wire::MAX_PAYLOAD {
@@ -128,19 +134,14 @@ impl Link {
         }
         // The guest expects the two ids to be neighbours.
         let [stdio, stderr] = Stream::open(&self.board)?;
-        stdio
-            .request(Frame::Spawn(&request))
-            .await
-            .map_err(|error| {
-                // The wire carries only a reason, and this is the one that callers act on.
-                let is_missing = error.to_string() == wire::NO_SUCH_COMMAND;
-                if is_missing {
-                    io::Error::new(io::ErrorKind::NotFound, error)
-                } else {
-                    error
-                }
-            })?;
-        Ok(Process::new(stdio, stderr))
+        match stdio.request(Frame::Spawn(&request)).await {
+            Ok(_) => Ok(Process::new(stdio, stderr)),
+            // The wire carries only a reason, and this is the one that callers act on.
+            Err(error) if error.to_string() == wire::NO_SUCH_COMMAND => {
+                Err(io::Error::new(io::ErrorKind::NotFound, error))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Listens on the machine's loopback, on any free port if `port` is 0.
@@ -155,14 +156,14 @@ impl Link {
         })
     }
 
-    /// Says whether this link itself listens at the port.
+    /// Returns whether this link itself listens at the port.
     pub fn listens_at(&self, port: u16) -> bool {
         let state = self.board.state();
         let mut listeners = state
-            .lines
+            .streams
             .values()
-            .filter(|line| line.connections.is_some());
-        listeners.any(|line| line.ready == Some(port.into()))
+            .filter(|stream| stream.connections.is_some());
+        listeners.any(|stream| stream.ready == Some(port.into()))
     }
 
     /// Connects to a port on the machine's loopback.
@@ -172,10 +173,12 @@ impl Link {
         Ok(stream)
     }
 
+    /// Starts the helper that reads and writes the machine's files.
     pub async fn files(&self) -> io::Result<Files> {
         self.spawn_guest("files").await.map(Files::new)
     }
 
+    /// Starts the helper that reports changes to the machine's files.
     pub async fn watcher(&self) -> io::Result<Watcher> {
         self.spawn_guest("watch").await.map(Watcher::new)
     }
@@ -194,6 +197,7 @@ impl Link {
         self.close_because("the machine was stopped");
     }
 
+    /// Ends the link. Whoever still waits on it fails with `reason`.
     pub fn close_because(&self, reason: &str) {
         self.board.end(reason);
     }
@@ -204,9 +208,10 @@ impl Link {
     }
 }
 
+/// A port on the machine's loopback, whose connections come to the host.
 pub struct Listener {
     pub port: u16,
-    connections: mpsc::UnboundedReceiver<Handle>,
+    connections: mpsc::UnboundedReceiver<StreamHandle>,
     _handle: Stream,
 }
 
@@ -222,10 +227,12 @@ impl Listener {
             loop {
                 tokio::select! {
                     Some(_) = served.join_next() => {}
-                    connection = listener.connections.recv() => match connection.map(Stream::of) {
-                        Some(connection) => drop(served.spawn(handle(connection))),
-                        None => return,
-                    },
+                                        connection = listener.connections.recv() => {
+                        let Some(connection) = connection else {
+                            return;
+                        };
+                        served.spawn(handle(Stream::of(connection)));
+                    }
                 }
             }
         })

@@ -11,7 +11,12 @@ use super::wire::Frame;
 const OUTPUT_LIMIT: u64 = 1 << 20;
 /// A longer line is returned in pieces.
 const LINE_LIMIT: usize = 64 << 10;
+/// The bits of a wait status that hold the signal.
+const SIGNAL_MASK: u8 = 0x7f;
+/// A shell adds this to the number of a signal to make an exit code.
+const SIGNAL_EXIT_BASE: u8 = 128;
 
+/// A process that runs in a machine.
 pub struct Process {
     /// Writes go to its stdin, and reads come from its stdout.
     pub stdio: Stream,
@@ -19,21 +24,24 @@ pub struct Process {
     pub exit: Exit,
 }
 
+/// A handle with which to wait for a process's end.
 pub struct Exit(Stream);
 
+/// How a process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
     Code(u8),
     Signal(u8),
 }
 
+/// How a process ended, and the start of what it printed.
 pub struct Output {
     pub status: Status,
     pub stdout: String,
     pub stderr: String,
 }
 
-/// The `terminal` of a [`super::Spawn`].
+/// Packs a size into one number, for the `terminal` of a [`super::Spawn`].
 pub fn terminal_size(rows: u16, columns: u16) -> u32 {
     u32::from(rows.max(1)) << 16 | u32::from(columns.max(1))
 }
@@ -47,6 +55,7 @@ impl Process {
         }
     }
 
+    /// Sets the size of its terminal to one from [`terminal_size`].
     pub fn resize(&self, size: u32) {
         self.stdio.send(Frame::Resize(size));
     }
@@ -59,7 +68,10 @@ impl Process {
             match output.read_u8().await {
                 Ok(b'\n') => break,
                 Ok(byte) => line.push(byte),
-                Err(_) => return Err(io::Error::other(collect(self.stderr.clone()).await?.trim())),
+                Err(_) => {
+                    let stderr = collect(self.stderr.clone()).await?;
+                    return Err(io::Error::other(stderr.trim()));
+                }
             }
         }
         Ok(String::from_utf8_lossy(&line).into())
@@ -78,6 +90,7 @@ impl Process {
     }
 }
 
+/// Reads a stream to its end, and returns the first [`OUTPUT_LIMIT`] bytes as text.
 pub(super) async fn collect(mut stream: Stream) -> io::Result<String> {
     let mut kept = Vec::new();
     (&mut stream)
@@ -89,7 +102,7 @@ pub(super) async fn collect(mut stream: Stream) -> io::Result<String> {
 }
 
 impl Output {
-    /// Its stdout, or an error in its own words.
+    /// Returns its stdout if it succeeded, or else an error with its stderr.
     pub fn checked(self) -> io::Result<String> {
         if self.status == Status::Code(0) {
             return Ok(self.stdout);
@@ -105,7 +118,7 @@ impl Output {
 impl Exit {
     pub async fn wait(&self) -> io::Result<Status> {
         let [_, _, code, signal] = self.0.exit().await?.to_be_bytes();
-        Ok(match signal & 0x7f {
+        Ok(match signal & SIGNAL_MASK {
             0 => Status::Code(code),
             signal => Status::Signal(signal),
         })
@@ -113,11 +126,11 @@ impl Exit {
 }
 
 impl Status {
-    /// The exit code that a shell would report.
+    /// Returns the exit code that a shell would report.
     pub fn code(self) -> u8 {
         match self {
             Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal,
+            Self::Signal(signal) => SIGNAL_EXIT_BASE + signal,
         }
     }
 }

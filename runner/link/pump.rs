@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::CONTROL_STREAM;
 use super::switchboard::Switchboard;
 use super::wire::{CHUNK, Frame, Malformed};
 use crate::base::task::{self, Task};
@@ -18,6 +19,7 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
 type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 
+/// The two pipes to a guest, over which a link runs.
 pub struct Transport {
     pub from_guest: Reader,
     pub to_guest: Writer,
@@ -35,24 +37,30 @@ impl Transport {
     }
 }
 
+/// The tasks that read and write a transport.
 pub struct Pumps {
-    /// Gives its half back only if the link was parked.
+    /// The task that reads. It gives its half back only if the link was parked.
     receiver: Task<Option<Reader>>,
     sender: Task<Writer>,
-    _heart: Option<Task>,
+    _heartbeat: Option<Task>,
 }
 
 impl Pumps {
     pub fn start(board: &Arc<Switchboard>, transport: Transport, is_remote: bool) -> Self {
         // The guest gives up on a host that says nothing.
-        board.send(0, Frame::Eof);
+        board.send(CONTROL_STREAM, Frame::Eof);
         Self {
             receiver: task::spawn(receive(transport.from_guest, board.clone(), is_remote)),
             sender: task::spawn(send(transport.to_guest, board.clone())),
-            _heart: is_remote.then(|| task::spawn(beat(board.clone()))),
+            _heartbeat: if is_remote {
+                Some(task::spawn(send_heartbeats(board.clone())))
+            } else {
+                None
+            },
         }
     }
 
+    /// Waits until both tasks have ended, and returns the transport of a link that was parked.
     pub async fn transport(self) -> io::Result<Transport> {
         let from_guest = self.receiver.await?.ok_or(io::ErrorKind::NotConnected)?;
         Ok(Transport {
@@ -62,13 +70,15 @@ impl Pumps {
     }
 }
 
-async fn beat(board: Arc<Switchboard>) {
+async fn send_heartbeats(board: Arc<Switchboard>) {
     loop {
         tokio::time::sleep(HEARTBEAT).await;
-        board.send(0, Frame::Eof);
+        board.send(CONTROL_STREAM, Frame::Eof);
     }
 }
 
+/// Delivers the guest's frames until the link ends. If it was parked, this returns the reader, with
+/// the bytes that were not delivered put back.
 async fn receive(
     mut from_guest: Reader,
     board: Arc<Switchboard>,
@@ -76,7 +86,7 @@ async fn receive(
 ) -> Option<Reader> {
     let mut buffer = Vec::new();
     let reason = loop {
-        board.has_room().await;
+        board.wait_for_room().await;
         buffer.reserve(2 * CHUNK);
         let read = from_guest.read_buf(&mut buffer);
         let read = if is_remote {
@@ -103,11 +113,12 @@ async fn receive(
     None
 }
 
+/// Writes what the switchboard has queued until the link ends, and returns the writer.
 async fn send(mut to_guest: Writer, board: Arc<Switchboard>) -> Writer {
     while let Some(bytes) = board.take_unsent().await {
-        if let Err(error) =
-            async { to_guest.write_all(&bytes).await.and(to_guest.flush().await) }.await
-        {
+        let written = to_guest.write_all(&bytes).await;
+        let flushed = to_guest.flush().await;
+        if let Err(error) = written.and(flushed) {
             board.end(&format!("the connection to the machine was lost: {error}"));
         }
     }

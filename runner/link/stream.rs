@@ -11,17 +11,22 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 
-use super::switchboard::{Handle, Line, Switchboard};
+use super::switchboard::{StreamHandle, StreamState, Switchboard};
 use super::wire::{CHUNK, Frame, WINDOW, length};
 
 /// How long a helper of the runner's may neither read nor write.
 const SILENT_SECONDS: u32 = 30;
+/// The guest is given credit once the reader has taken this many bytes.
+const CREDIT_THRESHOLD: usize = WINDOW / 4;
 
+/// One flow-controlled stream of a link.
+///
 /// Clones share the stream, which closes with the last of them. One task may read, one write and
 /// one wait for the exit.
 #[derive(Clone)]
-pub struct Stream(Arc<Handle>);
+pub struct Stream(Arc<StreamHandle>);
 
+/// What a task waits for, which is also the index of its waker.
 #[derive(Clone, Copy)]
 enum Wait {
     Read,
@@ -31,10 +36,10 @@ enum Wait {
 
 impl Stream {
     pub(super) fn new(id: u32, board: Arc<Switchboard>) -> Self {
-        Self::of(Handle { id, board })
+        Self::of(StreamHandle { id, board })
     }
 
-    pub(super) fn of(handle: Handle) -> Self {
+    pub(super) fn of(handle: StreamHandle) -> Self {
         Self(Arc::new(handle))
     }
 
@@ -50,13 +55,15 @@ impl Stream {
         self.0.board.send(self.0.id, frame);
     }
 
+    /// Sends a request, and waits for the value of the guest's `Ready`.
     pub(super) async fn request(&self, frame: Frame<'_>) -> io::Result<u32> {
         self.send(frame);
-        poll_fn(|context| self.poll(context, Wait::Event, |line| line.ready)).await
+        poll_fn(|context| self.poll(context, Wait::Event, |stream| stream.ready)).await
     }
 
+    /// Waits for the wait status of the stream's process.
     pub(super) async fn exit(&self) -> io::Result<u32> {
-        poll_fn(|context| self.poll(context, Wait::Event, |line| line.exit)).await
+        poll_fn(|context| self.poll(context, Wait::Event, |stream| stream.exit)).await
     }
 
     /// Runs `work`, and fails if the far end stays silent meanwhile. A long transfer is no silence.
@@ -64,69 +71,75 @@ impl Stream {
         &self,
         work: impl Future<Output = io::Result<T>>,
     ) -> io::Result<T> {
-        let heard = || {
-            self.0
-                .board
-                .state()
-                .lines
-                .get(&self.0.id)
-                .map(|line| line.heard)
-        };
-        let silence = async {
-            // Counting seconds one by one leaves out the time for which we were suspended.
-            let mut last = heard();
-            let mut seconds = 0;
-            while seconds < SILENT_SECONDS {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                let now = heard();
-                (last, seconds) = (now, if now == last { seconds + 1 } else { 0 });
-            }
-        };
         tokio::select! {
             biased;
             done = work => done,
-            () = silence => Err(io::Error::new(
+            () = self.silence() => Err(io::Error::new(
                 ErrorKind::TimedOut,
                 format!("the machine has not answered for {SILENT_SECONDS} s"),
             )),
         }
     }
 
-    /// Fails every write from now on, so that no clone on another thread goes on sending.
-    pub(super) fn abandon(&self) {
-        if let Some(line) = self.0.board.state().lines.get_mut(&self.0.id) {
-            line.broken = true;
-            line.wake();
+    /// Returns once no frame has come for [`SILENT_SECONDS`].
+    async fn silence(&self) {
+        // Counting seconds one by one leaves out the time for which we were suspended.
+        let mut seconds = 0;
+        let mut last_count = self.frames_received();
+        while seconds < SILENT_SECONDS {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let count = self.frames_received();
+            if count == last_count {
+                seconds += 1;
+            } else {
+                seconds = 0;
+            }
+            last_count = count;
         }
     }
 
-    pub(super) fn expect_connections(&self) -> mpsc::UnboundedReceiver<Handle> {
+    fn frames_received(&self) -> Option<u64> {
+        let state = self.0.board.state();
+        Some(state.streams.get(&self.0.id)?.frames_received)
+    }
+
+    /// Fails every write from now on, so that no clone on another thread goes on sending.
+    pub(super) fn abandon(&self) {
+        if let Some(stream) = self.0.board.state().streams.get_mut(&self.0.id) {
+            stream.broken = true;
+            stream.wake();
+        }
+    }
+
+    /// Marks the stream as a listener, and returns the queue of its connections.
+    pub(super) fn expect_connections(&self) -> mpsc::UnboundedReceiver<StreamHandle> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        if let Some(line) = self.0.board.state().lines.get_mut(&self.0.id) {
-            line.connections = Some(sender);
+        if let Some(stream) = self.0.board.state().streams.get_mut(&self.0.id) {
+            stream.connections = Some(sender);
         }
         receiver
     }
 
-    /// Ready when `attempt` succeeds, or with an error when it never can.
+    /// Polls `attempt` on the stream's state. It is ready with an error once the guest has closed
+    /// the stream or the link has ended.
     fn poll<T>(
         &self,
         context: &Context,
         wait: Wait,
-        attempt: impl FnOnce(&mut Line) -> Option<T>,
+        attempt: impl FnOnce(&mut StreamState) -> Option<T>,
     ) -> Poll<io::Result<T>> {
         let state = &mut *self.0.board.state();
-        let line = state
-            .lines
+        let stream = state
+            .streams
             .get_mut(&self.0.id)
-            .expect("a line lasts as long as its handle");
-        if let Some(value) = attempt(line) {
+            .expect("a stream lasts as long as its handle");
+        if let Some(value) = attempt(stream) {
             return Poll::Ready(Ok(value));
         }
-        if let Some(reason) = line.refusal.as_ref().or(state.ended.as_ref()) {
+        if let Some(reason) = stream.refusal.as_ref().or(state.ended.as_ref()) {
             return Poll::Ready(Err(io::Error::other(reason.clone())));
         }
-        line.wakers[wait as usize] = Some(context.waker().clone());
+        stream.wakers[wait as usize] = Some(context.waker().clone());
         Poll::Pending
     }
 }
@@ -137,20 +150,20 @@ impl AsyncRead for Stream {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let credit = ready!(self.poll(context, Wait::Read, |line| {
-            if line.inbox.is_empty() {
-                return line.finished.then_some(0);
+        let credit = ready!(self.poll(context, Wait::Read, |stream| {
+            if stream.inbox.is_empty() {
+                return if stream.finished { Some(0) } else { None };
             }
-            let count = line.inbox.len().min(buffer.remaining());
-            buffer.put_slice(&line.inbox[..count]);
-            line.inbox.advance(count);
-            if line.inbox.is_empty() {
+            let count = stream.inbox.len().min(buffer.remaining());
+            buffer.put_slice(&stream.inbox[..count]);
+            stream.inbox.advance(count);
+            if stream.inbox.is_empty() {
                 // An idle stream holds no memory.
-                line.inbox = BytesMut::new();
+                stream.inbox = BytesMut::new();
             }
-            let taken = line.received - line.inbox.len();
-            let credit = if taken >= WINDOW / 4 { taken } else { 0 };
-            line.received -= credit;
+            let taken = stream.received - stream.inbox.len();
+            let credit = if taken >= CREDIT_THRESHOLD { taken } else { 0 };
+            stream.received -= credit;
             Some(credit)
         }))?;
         if credit > 0 {
@@ -166,13 +179,14 @@ impl AsyncWrite for Stream {
         context: &mut Context,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let count = ready!(self.poll(context, Wait::Write, |line| {
-            if line.broken {
+        let count = ready!(self.poll(context, Wait::Write, |stream| {
+            if stream.broken {
                 return Some(Err(io::Error::from(ErrorKind::BrokenPipe)));
             }
-            let count = data.len().min(CHUNK).min(WINDOW - line.sent);
-            line.sent += count;
-            (count > 0 || data.is_empty()).then_some(Ok(count))
+            let count = data.len().min(CHUNK).min(WINDOW - stream.sent);
+            stream.sent += count;
+            let must_wait = count == 0 && !data.is_empty();
+            if must_wait { None } else { Some(Ok(count)) }
         }))??;
         self.send(Frame::Data(&data[..count]));
         Poll::Ready(Ok(count))

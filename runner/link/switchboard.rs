@@ -8,68 +8,79 @@ use std::task::Waker;
 use bytes::BytesMut;
 use tokio::sync::{Notify, mpsc};
 
-use super::limits::{REASON_LIMIT, Reports};
+use super::limits::{Reports, bounded_reason};
 use super::wire::{Frame, MAX_STREAMS, Malformed, WINDOW, length, stderr_of};
 use crate::base::task::lock;
 
 /// While this much waits to be sent, the guest is not listened to, so it cannot ask for more.
 const UNSENT_LIMIT: usize = 16 << 20;
 
+/// Multiplexes streams over one link: it queues their frames, and hands each the guest's.
 #[derive(Default)]
 pub struct Switchboard {
-    state: Mutex<State>,
+    state: Mutex<LinkState>,
     pub reports: Reports,
     has_unsent: Notify,
     /// Wakes those who wait for room, or for the end.
     changed: Notify,
 }
 
+/// All that the switchboard's lock guards.
 #[derive(Default)]
-pub struct State {
-    pub lines: HashMap<u32, Line>,
+pub struct LinkState {
+    pub streams: HashMap<u32, StreamState>,
+    /// Why the link has ended, if it has.
     pub ended: Option<String>,
-    /// Whether the guest has been asked to park, and whether it has.
+    /// Whether the guest has been asked to park.
     pub is_parking: bool,
+    /// Whether the guest has answered that it is parked.
     pub is_parked: bool,
     unsent: Vec<u8>,
+    /// Counts the streams that the host has opened, to give each its id.
     opened: u32,
 }
 
-/// One stream's side of the conversation.
+/// The host's state of one stream.
 #[derive(Default)]
-pub struct Line {
+pub struct StreamState {
     pub inbox: BytesMut,
     /// Bytes received and not yet credited back to the guest.
     pub received: usize,
     /// Bytes sent and not yet credited back by the guest.
     pub sent: usize,
     /// How many frames have come.
-    pub heard: u64,
+    pub frames_received: u64,
+    /// The value with which the guest has granted the stream's request.
     pub ready: Option<u32>,
+    /// The wait status of the stream's process.
     pub exit: Option<u32>,
+    /// Whether the guest has sent the end of its data.
     pub finished: bool,
+    /// Whether writes fail.
     pub broken: bool,
+    /// The reason with which the guest has closed the stream.
     pub refusal: Option<String>,
-    pub connections: Option<mpsc::UnboundedSender<Handle>>,
+    /// Where a listener's connections go.
+    pub connections: Option<mpsc::UnboundedSender<StreamHandle>>,
     /// One for each way of waiting on a stream: see `stream::Wait`.
     pub wakers: [Option<Waker>; 3],
 }
 
-/// Keeps a line open until it is dropped.
-pub struct Handle {
+/// Keeps a stream open until it is dropped.
+pub struct StreamHandle {
     pub id: u32,
     pub board: Arc<Switchboard>,
 }
 
-impl Drop for Handle {
+impl Drop for StreamHandle {
     fn drop(&mut self) {
-        let line = self.board.state().lines.remove(&self.id);
-        drop(line);
+        let stream = self.board.state().streams.remove(&self.id);
+        drop(stream);
         self.board.send(self.id, Frame::Close(&[]));
     }
 }
 
-impl Line {
+impl StreamState {
     fn receive(&mut self, frame: Frame) -> Result<(), Malformed> {
         match frame {
             Frame::Data(data) if self.received + data.len() <= WINDOW => {
@@ -83,13 +94,10 @@ impl Line {
             Frame::Exit(status) => self.exit = Some(status),
             Frame::Eof => self.finished = true,
             Frame::Broken => self.broken = true,
-            Frame::Close(reason) => {
-                self.refusal =
-                    Some(String::from_utf8_lossy(&reason[..reason.len().min(REASON_LIMIT)]).into());
-            }
+            Frame::Close(reason) => self.refusal = Some(bounded_reason(reason)),
             _ => return Err(Malformed),
         }
-        self.heard += 1;
+        self.frames_received += 1;
         self.wake();
         Ok(())
     }
@@ -103,10 +111,11 @@ impl Line {
 }
 
 impl Switchboard {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, LinkState> {
         lock(&self.state)
     }
 
+    /// Queues a frame, unless the link has ended.
     pub fn send(&self, id: u32, frame: Frame) {
         let mut state = self.state();
         if state.ended.is_none() {
@@ -118,7 +127,7 @@ impl Switchboard {
     /// Opens `N` streams with neighbouring odd ids.
     pub fn open<const N: usize>(&self) -> io::Result<[u32; N]> {
         let mut state = self.state();
-        if state.lines.len() + N > 2 * MAX_STREAMS {
+        if state.streams.len() + N > 2 * MAX_STREAMS {
             return Err(io::Error::other(
                 "the machine has too many open connections",
             ));
@@ -126,12 +135,12 @@ impl Switchboard {
         Ok(std::array::from_fn(|_| {
             state.opened = state.opened.wrapping_add(1);
             let id = state.opened.wrapping_mul(2) | 1;
-            state.lines.insert(id, Line::default());
+            state.streams.insert(id, StreamState::default());
             id
         }))
     }
 
-    /// Nothing is sent after it.
+    /// Asks the guest to park the process of stream `id`. Nothing is sent after it.
     pub fn park(&self, id: u32) {
         let mut state = self.state();
         Frame::Park.encode(id, &mut state.unsent);
@@ -142,13 +151,14 @@ impl Switchboard {
 
     /// Opens the two streams of a parked process.
     pub fn adopt(&self, id: u32) -> [u32; 2] {
-        [id, stderr_of(id)].map(|id| {
+        let ids = [id, stderr_of(id)];
+        for id in ids {
             self.send(id, Frame::Credit(length(WINDOW)));
             let mut state = self.state();
             state.opened = id / 2;
-            state.lines.insert(id, Line::default());
-            id
-        })
+            state.streams.insert(id, StreamState::default());
+        }
+        ids
     }
 
     /// Acts on the whole frames at the start of `bytes`, and says how many bytes they took.
@@ -161,49 +171,52 @@ impl Switchboard {
             } else if let Frame::Accepted(listener) = frame {
                 self.accept(id, listener)?;
             } else if let Frame::Killed(limit) = frame {
-                self.reports.hear_of_kill(limit);
+                self.reports.on_kill(limit);
             } else if let Frame::Filling(report) = frame {
-                self.end(&self.reports.hear_of_filling(report)?);
-            } else if let Some(line) = self.state().lines.get_mut(&id) {
+                self.end(&self.reports.on_disk_filling(report)?);
+            } else if let Some(stream) = self.state().streams.get_mut(&id) {
                 // A frame for a stream that is gone crossed our `Close`.
-                line.receive(frame)?;
+                stream.receive(frame)?;
             }
         }
         Ok(bytes.len() - rest.len())
     }
 
+    /// Opens the stream of a connection that the guest has accepted, and queues it for its
+    /// listener.
     fn accept(self: &Arc<Self>, id: u32, listener: u32) -> Result<(), Malformed> {
         let mut state = self.state();
-        if id % 2 == 1 || state.lines.contains_key(&id) {
+        if id % 2 == 1 || state.streams.contains_key(&id) {
             return Err(Malformed);
         }
         let connections = state
-            .lines
+            .streams
             .get(&listener)
-            .and_then(|line| line.connections.clone());
-        let connections = connections.filter(|_| state.lines.len() <= MAX_STREAMS);
-        state.lines.insert(id, Line::default());
+            .and_then(|stream| stream.connections.clone());
+        let has_room = state.streams.len() <= MAX_STREAMS;
+        state.streams.insert(id, StreamState::default());
         drop(state);
         // A connection that nobody takes is closed by being dropped.
-        let handle = Handle {
+        let handle = StreamHandle {
             id,
             board: self.clone(),
         };
-        if let Some(connections) = connections {
+        if has_room && let Some(connections) = connections {
             drop(connections.send(handle));
         }
         Ok(())
     }
 
+    /// Ends the link, and wakes all who wait on it. The first reason is the one that stays.
     pub fn end(&self, reason: &str) {
         let mut state = self.state();
         state.ended.get_or_insert_with(|| reason.to_owned());
-        state.lines.values_mut().for_each(Line::wake);
+        state.streams.values_mut().for_each(StreamState::wake);
         // Closing a channel may drop the streams in it, which take this lock.
         let listeners: Vec<_> = state
-            .lines
+            .streams
             .values_mut()
-            .filter_map(|line| line.connections.take())
+            .filter_map(|stream| stream.connections.take())
             .collect();
         drop(state);
         drop(listeners);
@@ -211,7 +224,8 @@ impl Switchboard {
         self.changed.notify_waiters();
     }
 
-    /// The next bytes to write, or `None` once the link has ended and all is written.
+    /// Waits for the next bytes to write. It returns `None` once the link has ended and all is
+    /// written.
     pub async fn take_unsent(&self) -> Option<Vec<u8>> {
         loop {
             {
@@ -228,16 +242,18 @@ impl Switchboard {
         }
     }
 
-    pub async fn has_room(&self) {
+    /// Waits until less than [`UNSENT_LIMIT`] is queued.
+    pub async fn wait_for_room(&self) {
         self.until(|state| (state.unsent.len() < UNSENT_LIMIT).then_some(()))
             .await;
     }
 
+    /// Waits until the link has ended, and returns the reason.
     pub async fn ended(&self) -> String {
         self.until(|state| state.ended.clone()).await
     }
 
-    async fn until<T>(&self, condition: impl Fn(&State) -> Option<T>) -> T {
+    async fn until<T>(&self, condition: impl Fn(&LinkState) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
             if let Some(value) = condition(&self.state()) {
