@@ -12,24 +12,29 @@ use crate::base::digest;
 use crate::base::host::{Destination, Host};
 use crate::base::secret::Secret;
 
-/// How a slash may be written in JSON, and in a query.
+/// The ways to write a slash: plain, in JSON, and in a query.
 const SLASHES: [&str; 4] = ["/", "\\/", "%2F", "%2f"];
-/// It is hidden with the token that follows it. After it, micromamba would ask for asterisks.
+/// What comes before a token in a conda channel's path. It is hidden with the token, since after it
+/// micromamba would ask for asterisks.
 const CONDA_MARK: &str = "t/";
-/// A shorter text occurs by chance, in a date or a length.
+/// The length from which a part is looked for by itself. A shorter text occurs by chance, in a date
+/// or a length.
 const SHORTEST_BARE: usize = 6;
+/// How many hex digits tell one stand-in from another.
+const MARK_LENGTH: usize = 4;
 
+/// An address as a machine gets it, with the parts that were hidden from it.
 pub struct Disguise {
     origin: String,
-    /// As the machine knows it.
+    /// The path as the machine knows it.
     path: String,
     query: Option<String>,
-    /// In the order of the address.
-    parts: Vec<Part>,
+    /// The hidden parts, in the order of the address.
+    parts: Vec<HiddenPart>,
 }
 
 /// A segment of the path, or a value in the query, that stays on the host.
-struct Part {
+struct HiddenPart {
     place: Place,
     /// The ways in which a server may write it, the longest first.
     spellings: Vec<Swap>,
@@ -38,6 +43,7 @@ struct Part {
     is_unique: bool,
 }
 
+/// Where in an address a hidden part is.
 enum Place {
     /// What is before it, up to its slash, in the machine's address and in the real one.
     Path { seen: String, real: String },
@@ -45,7 +51,7 @@ enum Place {
     Query(String),
 }
 
-/// Two texts of the same length.
+/// A real text, and the one of the same length that a machine sees in its place.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Swap {
     pub real: String,
@@ -81,20 +87,18 @@ impl StandIns {
 
     /// Returns the text whose start stands for `real`.
     fn pattern(&mut self, real: &str) -> String {
-        let number = self
-            .hidden
-            .iter()
-            .position(|known| known == real)
-            .unwrap_or_else(|| {
-                self.hidden.push(real.to_owned());
-                self.hidden.len() - 1
-            });
+        let number = if let Some(position) = self.hidden.iter().position(|known| known == real) {
+            position
+        } else {
+            self.hidden.push(real.to_owned());
+            self.hidden.len() - 1
+        };
         let mark = digest::short([&self.salt, &number.to_string()]);
-        format!("{}-stand-in-", &mark[..4])
+        format!("{}-stand-in-", &mark[..MARK_LENGTH])
     }
 }
 
-impl Part {
+impl HiddenPart {
     fn new(real: &str, place: Place, host: &Host, stand_ins: &mut StandIns) -> Self {
         let pattern = stand_ins.pattern(real);
         let decoded = percent_decode_str(real).decode_utf8_lossy().into_owned();
@@ -125,6 +129,7 @@ impl Part {
         }
     }
 
+    /// Returns the stand-in for the part as the person wrote it.
     fn seen(&self) -> &str {
         let own = self
             .spellings
@@ -133,7 +138,7 @@ impl Part {
         &own.expect("its own spelling is among them").seen
     }
 
-    /// Whether the request has the real part, as it has if the folder's own files name the
+    /// Returns whether the request has the real part, as it has if the folder's own files name the
     /// registry.
     fn is_known_to(&self, request: &str) -> bool {
         match &self.place {
@@ -142,8 +147,8 @@ impl Part {
         }
     }
 
-    /// What is before and after it where an address at `origin` is written out.
-    fn surroundings(&self, origin: &str) -> Vec<(String, String)> {
+    /// Returns what is before and after it where an address at `origin` is written out.
+    fn contexts(&self, origin: &str) -> Vec<(String, String)> {
         let authority = origin.rsplit('/').next().unwrap_or(origin);
         let around = match &self.place {
             Place::Query(name) => return vec![(name.clone(), String::new())],
@@ -159,8 +164,29 @@ impl Part {
     }
 }
 
+/// Returns a hidden part for each value in `query` that could be a token.
+fn hide_in_query(query: &str, host: &Host, stand_ins: &mut StandIns) -> Vec<HiddenPart> {
+    let mut parts = Vec::new();
+    for parameter in query.split('&') {
+        let (name, value) = match parameter.find('=') {
+            Some(at) => parameter.split_at(at + 1),
+            None => ("", parameter),
+        };
+        let is_long = unknown(value, host).len() >= SHORTEST_BARE;
+        if is_long || !is_ordinary(value, name.trim_end_matches('='), host) {
+            let place = Place::Query(name.to_owned());
+            parts.push(HiddenPart::new(value, place, host, stand_ins));
+        }
+    }
+    parts
+}
+
+fn parameter_name(parameter: &str) -> &str {
+    parameter.split('=').next().unwrap_or(parameter)
+}
+
 impl Disguise {
-    /// `None` if the address is an ordinary one.
+    /// Hides the parts of `url` that could be tokens. It returns `None` for an ordinary address.
     pub fn of(url: &Url, destination: &Destination, stand_ins: &mut StandIns) -> Option<Self> {
         let host = &destination.host;
         let mut parts = Vec::new();
@@ -181,7 +207,7 @@ impl Disguise {
                     seen: seen.clone(),
                     real: real.clone(),
                 };
-                let part = Part::new(text, place, host, stand_ins);
+                let part = HiddenPart::new(text, place, host, stand_ins);
                 seen += part.seen();
                 parts.push(part);
             }
@@ -189,29 +215,20 @@ impl Disguise {
             before = token.unwrap_or(segment);
         }
         let query = url.query().filter(|query| !query.is_empty());
-        for parameter in query.into_iter().flat_map(|query| query.split('&')) {
-            let (name, value) = parameter.split_at(parameter.find('=').map_or(0, |at| at + 1));
-            let is_long = unknown(value, host).len() >= SHORTEST_BARE;
-            if is_long || !is_ordinary(value, name.trim_end_matches('='), host) {
-                parts.push(Part::new(
-                    value,
-                    Place::Query(name.to_owned()),
-                    host,
-                    stand_ins,
-                ));
-            }
+        if let Some(query) = query {
+            parts.extend(hide_in_query(query, host, stand_ins));
+        } else if parts.is_empty() {
+            return None;
         }
-        let origin = destination.origin(url.scheme());
-        let is_needed = !parts.is_empty() || query.is_some();
-        is_needed.then(|| Self {
-            origin,
+        Some(Self {
+            origin: destination.origin(url.scheme()),
             path: seen,
             query: query.map(str::to_owned),
             parts,
         })
     }
 
-    /// The address that a machine gets.
+    /// Returns the address that a machine gets.
     pub fn address(&self) -> String {
         format!("{}{}", self.origin, self.path)
     }
@@ -220,31 +237,29 @@ impl Disguise {
         self.origin == origin
     }
 
-    /// The real path for one of the machine's, and the number of parts that were put back. A part
-    /// goes only to its own place: elsewhere the server might pass it on, or echo it in another
-    /// form.
+    /// Returns the number of parts that were put back, and the real path for one of the machine's.
+    ///
+    /// A part goes only to its own place: elsewhere the server might pass it on, or echo it in
+    /// another form.
     pub fn real_path(&self, path: &str) -> (usize, String) {
-        let found = self
-            .parts
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(index, part)| {
-                let Place::Path { seen, real } = &part.place else {
-                    return None;
-                };
-                let rest = path.strip_prefix(seen)?;
-                let rest = part
-                    .spellings
-                    .iter()
-                    .find_map(|one| rest.strip_prefix(&one.seen))?;
-                Some((index + 1, format!("{real}{}{rest}", part.real)))
-            });
-        found.unwrap_or_else(|| (0, path.to_owned()))
+        for (index, part) in self.parts.iter().enumerate().rev() {
+            let Place::Path { seen, real } = &part.place else {
+                continue;
+            };
+            let Some(below) = path.strip_prefix(seen) else {
+                continue;
+            };
+            for spelling in &part.spellings {
+                if let Some(rest) = below.strip_prefix(&spelling.seen) {
+                    return (index + 1, format!("{real}{}{rest}", part.real));
+                }
+            }
+        }
+        (0, path.to_owned())
     }
 
-    /// The request's query with the address's own, if the request is below the address or has a
-    /// stand-in from that query. It comes with the length of the address's path.
+    /// Returns the request's query with the address's own, if the request is below the address or
+    /// has a stand-in from that query. It comes with the length of the address's path.
     pub fn real_query(&self, path: &str, given: &str) -> Option<(usize, String)> {
         let own = self.query.as_deref()?;
         let has_stand_in = |parameter: &str| {
@@ -254,7 +269,7 @@ impl Disguise {
                 .filter(|part| matches!(part.place, Place::Query(_)));
             in_query
                 .flat_map(|part| &part.spellings)
-                .any(|one| parameter.ends_with(&one.seen))
+                .any(|spelling| parameter.ends_with(&spelling.seen))
         };
         let rest = path.strip_prefix(self.path.trim_end_matches('/'));
         let is_below = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -263,15 +278,16 @@ impl Disguise {
         }
         let is_own = |parameter: &str| {
             own.split('&')
-                .any(|one| one.split('=').next() == parameter.split('=').next())
+                .map(parameter_name)
+                .any(|name| name == parameter_name(parameter))
         };
-        let others = given
+        let mut all: Vec<_> = given
             .split('&')
-            .filter(|one| !one.is_empty() && !is_own(one));
-        let all: Vec<_> = others
-            .filter(|one| !has_stand_in(one))
-            .chain([own])
+            .filter(|parameter| {
+                !parameter.is_empty() && !is_own(parameter) && !has_stand_in(parameter)
+            })
             .collect();
+        all.push(own);
         Some((self.path.len(), all.join("&")))
     }
 
@@ -282,18 +298,18 @@ impl Disguise {
                 swaps.unique.extend(part.spellings.clone());
                 continue;
             }
-            for (before, after) in part.surroundings(&self.origin) {
+            for (before, after) in part.contexts(&self.origin) {
                 swaps
                     .in_addresses
-                    .extend(part.spellings.iter().map(|one| Swap {
-                        real: format!("{before}{}{after}", one.real),
-                        seen: format!("{before}{}{after}", one.seen),
+                    .extend(part.spellings.iter().map(|spelling| Swap {
+                        real: format!("{before}{}{after}", spelling.real),
+                        seen: format!("{before}{}{after}", spelling.seen),
                     }));
             }
             let long = part
                 .spellings
                 .iter()
-                .filter(|one| one.real.len() >= SHORTEST_BARE);
+                .filter(|spelling| spelling.real.len() >= SHORTEST_BARE);
             swaps.bare.extend(long.cloned());
         }
     }

@@ -1,77 +1,85 @@
 //! The sources of `gem`, and Bundler's mirrors and passwords.
 
-use serde_json::{Value, json};
+use std::fmt::Write;
 
-use super::{Credential, Settings, Surroundings, read_document};
+use serde_json::{Map, Value, json};
+
+use super::{Credential, Settings, UserEnv, read_document};
 use crate::base::document::Format;
 use crate::base::failure::Result;
+use crate::base::host::Host;
 
 const MIRROR: &str = "BUNDLE_MIRROR__";
 const MIRROR_OF_ALL: &str = "BUNDLE_MIRROR__ALL";
+const BUNDLER_FILE: &str = ".bundle/config";
 
-pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
-    sources(around, settings)?;
-    let own = read_document(
-        &around.path("BUNDLE_USER_CONFIG", ".bundle/config"),
-        Format::Yaml,
-    )?;
-    let given = |key: &str| (around.variable)(key).or(own[key].as_str().map(str::to_owned));
+pub fn read(user_env: &UserEnv, settings: &mut Settings) -> Result<()> {
+    sources(user_env, settings)?;
+    bundler(user_env, settings)
+}
+
+/// Carries Bundler's mirrors, and finds its password for each registry that has none.
+fn bundler(user_env: &UserEnv, settings: &mut Settings) -> Result<()> {
+    let path = user_env.path("BUNDLE_USER_CONFIG", BUNDLER_FILE);
+    let own = read_document(&path, Format::Yaml)?;
+    let given = |key: &str| (user_env.variable)(key).or(own[key].as_str().map(str::to_owned));
+
     let keys = own
         .as_object()
         .into_iter()
-        .flat_map(|fields| fields.keys())
+        .flat_map(Map::keys)
         .map(String::as_str);
     let mirrors = keys.filter(|key| *key != MIRROR_OF_ALL && names_a_mirror(key));
     for key in mirrors.chain([MIRROR_OF_ALL]) {
         let Some(address) = given(key) else { continue };
-        let line = format!("{key}: {}\n", json!(settings.take(&address, None)));
-        settings
+        let address = json!(settings.register(&address, None));
+        let file = settings
             .files
-            .entry(".bundle/config")
-            .or_insert_with(|| "---\n".into())
-            .push_str(&line);
+            .entry(BUNDLER_FILE)
+            .or_insert_with(|| "---\n".into());
+        let _ = writeln!(file, "{key}: {address}");
     }
-    for registry in settings
-        .registries
-        .iter_mut()
-        .filter(|one| one.credential.is_none())
-    {
-        let host = registry
-            .destination
-            .host
-            .to_string()
-            .replace('-', "___")
-            .replace('.', "__");
-        registry.credential = given(&format!("BUNDLE_{}", host.to_uppercase())).map(|both| {
-            let (user, password) = both.split_once(':').unwrap_or((&both, ""));
-            Credential::basic(user, password)
-        });
+
+    for registry in &mut settings.registries {
+        if registry.credential.is_none()
+            && let Some(pair) = given(&credential_key(&registry.destination.host))
+        {
+            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+            registry.credential = Some(Credential::basic(user, password));
+        }
     }
     Ok(())
 }
 
-/// Whether the key gives the mirror of a whole host. One with a user or a path could hold a token.
-fn names_a_mirror(key: &str) -> bool {
-    key.strip_prefix(MIRROR).is_some_and(|source| {
-        let host = source
-            .split_once("://")
-            .map_or(source, |(_, rest)| rest)
-            .trim_end_matches('/');
-        !host.contains(['/', '@', '?']) && !host.ends_with("__FALLBACK_TIMEOUT")
-    })
+/// Returns the key under which Bundler keeps `user:password` for a host.
+fn credential_key(host: &Host) -> String {
+    let host = host.to_string().replace('-', "___").replace('.', "__");
+    format!("BUNDLE_{}", host.to_uppercase())
 }
 
-fn sources(around: &Surroundings, settings: &mut Settings) -> Result<()> {
+/// Returns whether the key gives the mirror of a whole host. One with a user or a path could hold a
+/// token.
+fn names_a_mirror(key: &str) -> bool {
+    let Some(source) = key.strip_prefix(MIRROR) else {
+        return false;
+    };
+    let (_, host) = source.split_once("://").unwrap_or(("", source));
+    let host = host.trim_end_matches('/');
+    !host.contains(['/', '@', '?']) && !host.ends_with("__FALLBACK_TIMEOUT")
+}
+
+/// Carries the sources of the last `gemrc` that has any.
+fn sources(user_env: &UserEnv, settings: &mut Settings) -> Result<()> {
     let files = [
-        around.path("XDG_CONFIG_HOME", ".config").join("gem/gemrc"),
-        around.home.user.join(".gemrc"),
+        user_env.config_home().join("gem/gemrc"),
+        user_env.home.user.join(".gemrc"),
     ];
     let mut sources = None;
     for path in files {
-        sources = read_document(&path, Format::Yaml)?[":sources"]
-            .as_array()
-            .cloned()
-            .or(sources);
+        let gemrc = read_document(&path, Format::Yaml)?;
+        if let Some(listed) = gemrc[":sources"].as_array() {
+            sources = Some(listed.clone());
+        }
     }
     let Some(sources) = sources else {
         return Ok(());
@@ -79,11 +87,8 @@ fn sources(around: &Surroundings, settings: &mut Settings) -> Result<()> {
     // RubyGems reads only some of YAML, so the file is written as `gem sources` writes it.
     let mut text = String::from("---\n:sources:\n");
     for address in sources.iter().filter_map(Value::as_str) {
-        text.extend([
-            "- ",
-            &settings.take(address, None).replace(['\r', '\n'], ""),
-            "\n",
-        ]);
+        let address = settings.register(address, None).replace(['\r', '\n'], "");
+        let _ = writeln!(text, "- {address}");
     }
     settings.files.insert(".gemrc", text);
     Ok(())

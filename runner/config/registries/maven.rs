@@ -2,7 +2,7 @@
 
 use roxmltree::Node;
 
-use super::{Credential, Settings, Surroundings, parse_xml, read_or_empty};
+use super::{Credential, Settings, UserEnv, xml};
 use crate::base::failure::Result;
 
 const FILE: &str = ".m2/settings.xml";
@@ -30,60 +30,52 @@ const KEPT: [&str; 20] = [
     "activeProfile",
 ];
 
-pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
-    let path = around.home.user.join(FILE);
-    let text = read_or_empty(&path)?;
-    if text.trim().is_empty() {
-        return Ok(());
-    }
-    let document = parse_xml(&text, &path)?;
-    let kept = copy(document.root_element(), around, settings);
-    if !settings.registries.is_empty() {
-        settings
-            .files
-            .insert(FILE, format!("<settings>{kept}</settings>\n"));
-    }
-    Ok(())
+pub fn read(user_env: &UserEnv, settings: &mut Settings) -> Result<()> {
+    xml::carry(FILE, "settings", user_env, settings, copy_children)
 }
 
-/// The children of `parent` that are kept, as XML.
-fn copy(parent: Node, around: &Surroundings, settings: &mut Settings) -> String {
-    let field = |of: Node, name: &str| {
-        let child = of
-            .children()
-            .find(|child| child.tag_name().name() == name)?;
-        Some(around.expand(child.text()?.trim()))
-    };
-    let credential = || {
-        let id = field(parent, "id")?;
-        let mut servers = parent
-            .document()
-            .descendants()
-            .filter(|it| it.tag_name().name() == "server");
-        let server = servers.find(|server| field(*server, "id").as_ref() == Some(&id))?;
-        // An encrypted password would be refused even where none is needed.
-        let password = field(server, "password").filter(|word| !is_encrypted(word))?;
-        Some(Credential::basic(&field(server, "username")?, &password))
-    };
-    let mut out = Vec::new();
-    for child in parent
-        .children()
-        .filter(|child| KEPT.contains(&child.tag_name().name()))
-    {
+/// Returns the children of `parent` that are kept, as XML.
+fn copy_children(parent: Node, user_env: &UserEnv, settings: &mut Settings) -> String {
+    let mut copied = Vec::new();
+    for child in parent.children() {
         let name = child.tag_name().name();
-        let text = child.text().unwrap_or_default().trim();
-        let text = if name == "url" {
-            settings.take(&around.expand(text), credential())
-        } else {
-            text.into()
-        };
-        let text = text.replace('&', "&amp;").replace('<', "&lt;");
-        out.push(format!(
-            "<{name}>{text}{}</{name}>",
-            copy(child, around, settings)
-        ));
+        if !KEPT.contains(&name) {
+            continue;
+        }
+        let mut text = child.text().unwrap_or_default().trim().to_owned();
+        if name == "url" {
+            text = settings.register(&user_env.expand(&text), credential(parent, user_env));
+        }
+        let text = xml::escape_text(&text);
+        let children = copy_children(child, user_env, settings);
+        copied.push(format!("<{name}>{text}{children}</{name}>"));
     }
-    out.concat()
+    copied.concat()
+}
+
+/// Returns the credential of the `server` that has the id of this mirror or repository.
+fn credential(repository: Node, user_env: &UserEnv) -> Option<Credential> {
+    let id = field(repository, "id", user_env)?;
+    let server = repository
+        .document()
+        .descendants()
+        .filter(|node| node.tag_name().name() == "server")
+        .find(|server| field(*server, "id", user_env).as_ref() == Some(&id))?;
+    let password = field(server, "password", user_env)?;
+    // An encrypted password would be refused even where none is needed.
+    if is_encrypted(&password) {
+        return None;
+    }
+    let user = field(server, "username", user_env)?;
+    Some(Credential::basic(&user, &password))
+}
+
+/// Returns the text of the child `name`, with its variables filled in.
+fn field(parent: Node, name: &str, user_env: &UserEnv) -> Option<String> {
+    let child = parent
+        .children()
+        .find(|child| child.tag_name().name() == name)?;
+    Some(user_env.expand(child.text()?.trim()))
 }
 
 fn is_encrypted(password: &str) -> bool {

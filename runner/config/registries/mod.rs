@@ -3,41 +3,47 @@
 //! A machine gets those settings with no credential in them. The proxy adds the credentials. An
 //! untrusted machine gets no part of an address that could be a token either: see `disguise`.
 
+mod cargo;
 mod conda;
 mod disguise;
 mod gem;
+mod go;
 mod maven;
 mod netrc;
 mod npm;
 mod npmrc;
 mod nuget;
 mod ordinary;
-mod others;
 mod python;
 mod record;
+mod xml;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 pub use conda::CONDA_FORGE;
 use disguise::{Disguise, StandIns};
 pub use disguise::{Swap, Swaps};
 pub use npmrc::NpmSettings;
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
+use crate::base::address::{Strip, without_credentials};
 use crate::base::allow_entry::Ecosystem;
 use crate::base::document::{self, Format};
-use crate::base::failure::{Context, Result};
+use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::host::{Destination, Host};
 use crate::base::net::Dialer;
 use crate::base::secret::Secret;
 
-/// A shorter password may be a word that packages hold too, and masking it would damage them.
+/// The length from which a password is masked. A shorter one may be a word that packages hold too,
+/// and masking it would damage them.
 const SHORTEST_MASKED_PASSWORD: usize = 16;
 
+/// The person's settings for each of a machine's ecosystems.
 #[derive(Default)]
 pub struct Registries(pub BTreeMap<Ecosystem, Settings>);
 
@@ -45,21 +51,23 @@ pub struct Registries(pub BTreeMap<Ecosystem, Settings>);
 #[derive(Default)]
 pub struct Settings {
     registries: Vec<Registry>,
-    /// By their paths below the home folder.
+    /// The files to write, by their paths below the home folder.
     pub files: BTreeMap<&'static str, String>,
     pub variables: BTreeMap<String, String>,
-    /// PEM, for registries whose certificates the host's own roots do not cover.
+    /// The certificates, as PEM, for registries that the host's own roots do not cover.
     pub authorities: String,
-    /// For conda, which the runner uses itself: where conda-forge is, and the proxy to reach it by.
+    /// Where conda-forge is, if conda's settings move it. The runner uses conda itself.
     pub mirror: Option<String>,
+    /// The proxy that conda's settings name.
     pub proxy: Option<String>,
     /// Whether the parts of addresses that could be tokens stay on the host.
     hides: bool,
     stand_ins: StandIns,
 }
 
+/// One registry that the settings name.
 struct Registry {
-    /// As the machine knows it.
+    /// Its address, as the machine knows it.
     url: Url,
     disguise: Option<Disguise>,
     destination: Destination,
@@ -74,14 +82,14 @@ pub struct Credential {
     password: Option<Secret>,
 }
 
-/// Where settings are read from.
-pub struct Surroundings<'a> {
+/// The person's home and variables, from which settings are read.
+pub struct UserEnv<'a> {
     pub home: &'a Home,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
 impl Credential {
-    /// `scheme` ends with a space, unless it is empty.
+    /// Makes a credential of a token. `scheme` ends with a space, unless it is empty.
     fn new(scheme: &'static str, token: &str) -> Self {
         Self {
             scheme,
@@ -92,18 +100,18 @@ impl Credential {
 
     pub fn basic(user: &str, password: &str) -> Self {
         let token = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
-        let password = (password.len() >= SHORTEST_MASKED_PASSWORD).then(|| Secret::new(password));
-        Self {
-            password,
-            ..Self::new("Basic ", &token)
+        let mut credential = Self::new("Basic ", &token);
+        if password.len() >= SHORTEST_MASKED_PASSWORD {
+            credential.password = Some(Secret::new(password));
         }
+        credential
     }
 
     pub fn header(&self) -> String {
         format!("{}{}", self.scheme, self.token.expose())
     }
 
-    /// What a reply must not give away.
+    /// Returns what a reply must not give away.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         self.password.iter().chain([&self.token])
     }
@@ -113,25 +121,26 @@ impl Registries {
     /// Reads the settings for a folder's machine. Those that cannot be read cost a warning, and
     /// that ecosystem its own registries.
     pub fn read(home: &Home, ecosystems: &[Ecosystem], is_trusted: bool) -> Self {
-        let mut registries = Self::with_credentials(home, ecosystems, !is_trusted);
-        let all = registries
-            .0
-            .values_mut()
-            .flat_map(|settings| &mut settings.registries);
-        for registry in all.filter(|_| !is_trusted) {
-            registry.credential = None;
+        let hides = !is_trusted;
+        let mut registries = Self::with_credentials(home, ecosystems, hides);
+        if !is_trusted {
+            for settings in registries.0.values_mut() {
+                for registry in &mut settings.registries {
+                    registry.credential = None;
+                }
+            }
         }
         registries
     }
 
     fn with_credentials(home: &Home, ecosystems: &[Ecosystem], hides: bool) -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let around = Surroundings {
+        let user_env = UserEnv {
             home,
             variable: &variable,
         };
         let read = |ecosystem: &Ecosystem| {
-            let settings = Settings::read(*ecosystem, &around, hides).unwrap_or_else(|failure| {
+            let settings = Settings::read(*ecosystem, &user_env, hides).unwrap_or_else(|failure| {
                 tracing::warn!(
                     "machines lack your @{} registries: {failure}",
                     ecosystem.name()
@@ -143,16 +152,21 @@ impl Registries {
         Self(ecosystems.iter().map(read).collect())
     }
 
-    /// Those of conda and of `others`, with their credentials, and the dialer that they call for.
+    /// Reads the settings of conda and of `others` with their credentials, and returns them with
+    /// the dialer that they call for.
     pub fn for_conda(home: &Home, others: &[Ecosystem]) -> (Self, Dialer) {
         // A package's record keeps its address, and every machine can read what a builder installs.
-        let registries =
-            Self::with_credentials(home, &[&[Ecosystem::Conda], others].concat(), true);
+        let hides = true;
+        let ecosystems = [&[Ecosystem::Conda], others].concat();
+        let registries = Self::with_credentials(home, &ecosystems, hides);
+
         let except = std::env::var("no_proxy")
             .or(std::env::var("NO_PROXY"))
             .unwrap_or_default();
-        let proxy = registries.0[&Ecosystem::Conda].proxy.as_ref();
-        let dialer = proxy.map_or_else(Dialer::from_environment, |it| Dialer::through(it, &except));
+        let dialer = match &registries.0[&Ecosystem::Conda].proxy {
+            Some(proxy) => Dialer::through(proxy, &except),
+            None => Dialer::from_environment(),
+        };
         let dialer = dialer.trusting(registries.authorities());
         (registries, dialer)
     }
@@ -169,7 +183,7 @@ impl Registries {
         self.all().map(|registry| &registry.destination)
     }
 
-    /// Whether the proxy has anything to add to downloads from the host.
+    /// Returns whether the proxy has anything to add to downloads from the host.
     pub fn has_secret_for(&self, host: &Destination) -> bool {
         let mut here = self.all().filter(|registry| registry.destination == *host);
         here.any(|registry| registry.credential.is_some() || registry.disguise.is_some())
@@ -180,7 +194,8 @@ impl Registries {
         all.filter(move |disguise| disguise.is_at(origin))
     }
 
-    /// The path and query that the server at `origin` gets for those that a machine asks for.
+    /// Returns the path and query that the server at `origin` gets for those that a machine asks
+    /// for.
     pub fn real_request(&self, origin: &str, request: &str) -> String {
         let (path, query) = request.split_once('?').unwrap_or((request, ""));
         let paths = self
@@ -188,43 +203,43 @@ impl Registries {
             .map(|disguise| disguise.real_path(path));
         let queries = self
             .disguises_at(origin)
-            .filter_map(|one| one.real_query(path, query));
-        let real_path = paths.max().map_or(path.to_owned(), |(_, real)| real);
+            .filter_map(|disguise| disguise.real_query(path, query));
+        // Of several addresses at one origin, the one that matches furthest wins.
+        let real_path = match paths.max() {
+            Some((_, real)) => real,
+            None => path.to_owned(),
+        };
         match queries.max() {
             Some((_, query)) => format!("{real_path}?{query}"),
             None => real_path + &request[path.len()..],
         }
     }
 
-    /// What the reply to such a request must not show.
+    /// Returns what the reply to such a request must not show.
     pub fn swaps(&self, origin: &str, request: &str) -> Swaps {
         let mut swaps = Swaps::default();
-        self.disguises_at(origin)
-            .for_each(|disguise| disguise.add_swaps(request, &mut swaps));
+        for disguise in self.disguises_at(origin) {
+            disguise.add_swaps(request, &mut swaps);
+        }
         swaps
     }
 
-    /// The credential of the registry at this origin whose path shares most with `path`. A
+    /// Returns the credential of the registry at this origin whose path shares most with `path`. A
     /// registry's files are often beside its index, and not below it.
     pub fn credential(&self, origin: &str, path: &str) -> Option<&Credential> {
-        let shared = |registry: &&Registry| {
-            registry
-                .url
-                .path()
-                .split('/')
-                .zip(path.split('/'))
-                .take_while(|(a, b)| a == b)
-                .count()
+        let shared_segments = |registry: &&Registry| {
+            let pairs = registry.url.path().split('/').zip(path.split('/'));
+            pairs.take_while(|(own, asked)| own == asked).count()
         };
-        let here = self
+        let nearest = self
             .all()
-            .filter(|it| it.destination.origin(it.url.scheme()) == origin);
-        here.filter(|it| it.credential.is_some())
-            .max_by_key(shared)?
-            .credential
-            .as_ref()
+            .filter(|registry| registry.destination.origin(registry.url.scheme()) == origin)
+            .filter(|registry| registry.credential.is_some())
+            .max_by_key(shared_segments)?;
+        nearest.credential.as_ref()
     }
 
+    /// Returns the certificates that all the settings name, as PEM.
     pub fn authorities(&self) -> String {
         self.0
             .values()
@@ -242,17 +257,17 @@ impl Settings {
         }
     }
 
-    fn read(ecosystem: Ecosystem, around: &Surroundings, hides: bool) -> Result<Self> {
+    fn read(ecosystem: Ecosystem, user_env: &UserEnv, hides: bool) -> Result<Self> {
         let mut settings = Self::new(ecosystem, hides);
         match ecosystem {
-            Ecosystem::Npm => npm::read(around, &mut settings)?,
-            Ecosystem::Pypi => python::read(around, &mut settings)?,
-            Ecosystem::Cargo => others::cargo(around, &mut settings)?,
-            Ecosystem::Go => others::go(around, &mut settings)?,
-            Ecosystem::Maven => maven::read(around, &mut settings)?,
-            Ecosystem::Conda => conda::read(around, &mut settings)?,
-            Ecosystem::Gem => gem::read(around, &mut settings)?,
-            Ecosystem::Nuget => nuget::read(around, &mut settings)?,
+            Ecosystem::Npm => npm::read(user_env, &mut settings)?,
+            Ecosystem::Pypi => python::read(user_env, &mut settings)?,
+            Ecosystem::Cargo => cargo::read(user_env, &mut settings)?,
+            Ecosystem::Go => go::read(user_env, &mut settings)?,
+            Ecosystem::Maven => maven::read(user_env, &mut settings)?,
+            Ecosystem::Conda => conda::read(user_env, &mut settings)?,
+            Ecosystem::Gem => gem::read(user_env, &mut settings)?,
+            Ecosystem::Nuget => nuget::read(user_env, &mut settings)?,
             // The image has apt's sources, and an image's name has its registry.
             Ecosystem::Apt | Ecosystem::Docker => {}
         }
@@ -261,11 +276,11 @@ impl Settings {
             Ecosystem::Pypi | Ecosystem::Go | Ecosystem::Conda
         );
         if reads_netrc && !settings.registries.is_empty() {
-            let text = read_or_empty(&around.path("NETRC", ".netrc"))?;
+            let text = read_or_empty(&user_env.path("NETRC", ".netrc"))?;
             for registry in settings
                 .registries
                 .iter_mut()
-                .filter(|it| it.credential.is_none())
+                .filter(|registry| registry.credential.is_none())
             {
                 registry.credential = netrc::find(&text, &registry.destination.host.to_string());
             }
@@ -279,86 +294,86 @@ impl Settings {
 
     /// Notes the registry at `address`, and returns that as a machine gets it. Text before its
     /// scheme stays, as in `sparse+https://`, and so does text that is no address.
-    fn take(&mut self, address: &str, credential: Option<Credential>) -> String {
-        let lower = address.to_ascii_lowercase();
-        let start = ["https://", "http://"]
-            .iter()
-            .filter_map(|scheme| lower.find(scheme))
-            .min();
-        let Some((prefix, written)) = start.map(|start| address.split_at(start)) else {
+    fn register(&mut self, address: &str, credential: Option<Credential>) -> String {
+        let Some((prefix, written)) = split_at_web_scheme(address) else {
             // The proxy could not put back what was hidden in another kind of address.
-            let stays_out = self.hides && may_hold_token(address);
-            return if stays_out {
-                String::new()
-            } else {
-                without_user(address)
-            };
+            if self.hides && may_hold_token(address) {
+                return String::new();
+            }
+            return without_credentials(address, Strip::UserInfo);
         };
-        let parsed = Url::parse(written).ok();
-        let Some((destination, url)) =
-            parsed.and_then(|url| Some((Destination::of_url(&url)?, url)))
-        else {
-            // What cannot be parsed cannot be cleaned either.
+        // What cannot be parsed cannot be cleaned either.
+        let Ok(url) = Url::parse(written) else {
             return String::new();
         };
-        let [user, password] = [url.username(), url.password().unwrap_or_default()]
-            .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
-        let own = (!password.is_empty() || (!user.is_empty() && credential.is_none()))
-            .then(|| Credential::basic(&user, &password));
-        let disguise = self
-            .hides
-            .then(|| Disguise::of(&url, &destination, &mut self.stand_ins));
-        let disguise = disguise.flatten();
+        let Some(destination) = Destination::of_url(&url) else {
+            return String::new();
+        };
+
+        let credential = choose_credential(&url, credential);
+        let disguise = if self.hides {
+            Disguise::of(&url, &destination, &mut self.stand_ins)
+        } else {
+            None
+        };
         let seen = match &disguise {
             Some(disguise) => disguise.address(),
             // What the parser has dropped was not judged.
             None if self.hides && (written.contains(['#', '\\']) || written.contains("..")) => {
                 format!("{}{}", destination.origin(url.scheme()), url.path())
             }
-            None => without_user(written),
+            // The rest stays as it was written, since lock files repeat it.
+            None => without_credentials(written, Strip::UserInfo),
         };
-        let url = Url::parse(&seen).unwrap_or(url);
+
         self.registries.push(Registry {
-            url,
+            url: Url::parse(&seen).unwrap_or(url),
             disguise,
             destination,
-            credential: own.or(credential),
+            credential,
         });
         format!("{prefix}{seen}")
     }
 
-    /// As [`Self::take`], for each address in a list.
-    fn take_all(&mut self, list: &str, separators: &[char]) -> String {
-        let take = |piece: &str| {
+    /// Does as [`Self::register`] does, for each address in a list.
+    fn register_all(&mut self, list: &str, separators: &[char]) -> String {
+        let register = |piece: &str| {
             let address = piece.trim_end_matches(separators);
-            self.take(address, None) + &piece[address.len()..]
+            self.register(address, None) + &piece[address.len()..]
         };
-        list.split_inclusive(separators).map(take).collect()
+        list.split_inclusive(separators).map(register).collect()
     }
 
-    /// As [`Self::take`], for each string in a document.
-    fn take_within(&mut self, value: &mut Value) {
+    /// Does as [`Self::register`] does, for each string in a document.
+    fn register_within(&mut self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.take(text, None),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.take_within(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| self.take_within(it)),
+            Value::String(text) => *text = self.register(text, None),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.register_within(item)),
+            Value::Object(fields) => fields
+                .values_mut()
+                .for_each(|field| self.register_within(field)),
             _ => {}
         }
     }
 
-    /// Nothing is written if there is nothing to say.
+    /// Gives the machine a file that holds `value`, unless that has no fields.
     fn put(&mut self, path: &'static str, format: Format, value: &Value) {
-        if value.as_object().is_some_and(|fields| !fields.is_empty()) {
-            self.files
-                .extend(format.print(value).ok().map(|text| (path, text)));
+        let has_fields = value.as_object().is_some_and(|fields| !fields.is_empty());
+        if has_fields && let Ok(text) = format.print(value) {
+            self.files.insert(path, text);
         }
+    }
+
+    /// Adds text to the end of one of the machine's files.
+    fn append(&mut self, path: &'static str, text: &str) {
+        self.files.entry(path).or_default().push_str(text);
     }
 }
 
-/// Whether text that is no address of the web is one of another kind, and not an ordinary one. A
-/// path on a disk, or behind SSH, holds no token.
+/// Returns whether a text that is no web address is a remote address of another kind, with a part
+/// that could be a token. A path on a disk, or behind SSH, holds none.
 fn may_hold_token(text: &str) -> bool {
-    let text = without_user(text);
+    let text = without_credentials(text, Strip::UserInfo);
     let (scheme, rest) = text.split_once("://").unwrap_or(("", &text));
     let segments: Vec<_> = rest.split(['/', '?', '#']).collect();
     let host = Host::Name(segments[0].to_owned());
@@ -372,19 +387,29 @@ fn may_hold_token(text: &str) -> bool {
             .any(|pair| !ordinary::is_ordinary(pair[1], pair[0], &host))
 }
 
-/// The rest stays as it was written, since lock files repeat it.
-fn without_user(address: &str) -> String {
-    let Some((scheme, rest)) = address.split_once("://") else {
-        return address.to_owned();
-    };
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    format!(
-        "{scheme}://{}",
-        &rest[authority.rfind('@').map_or(0, |at| at + 1)..]
-    )
+/// Splits `address` where its first `http://` or `https://` begins.
+fn split_at_web_scheme(address: &str) -> Option<(&str, &str)> {
+    let lower = address.to_ascii_lowercase();
+    let start = ["https://", "http://"]
+        .iter()
+        .filter_map(|scheme| lower.find(scheme))
+        .min()?;
+    Some(address.split_at(start))
 }
 
-/// A file that is missing is empty.
+/// Returns the credential that is written in `url`, or else `given`. A user with no password does
+/// not win over `given`.
+fn choose_credential(url: &Url, given: Option<Credential>) -> Option<Credential> {
+    let user = percent_decode_str(url.username()).decode_utf8_lossy();
+    let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
+    if !password.is_empty() || (!user.is_empty() && given.is_none()) {
+        Some(Credential::basic(&user, &password))
+    } else {
+        given
+    }
+}
+
+/// Returns a file's text, which is empty if the file is missing.
 fn read_or_empty(path: &Path) -> Result<String> {
     match document::read_text(path) {
         Err(error) if error.is_missing() => Ok(String::new()),
@@ -393,19 +418,14 @@ fn read_or_empty(path: &Path) -> Result<String> {
 }
 
 fn read_document(path: &Path, format: Format) -> Result<Value> {
-    Ok(format
-        .parse(&read_or_empty(path)?)
-        .map_err(|problem| problem.in_file(path))?)
+    let text = read_or_empty(path)?;
+    let value = format
+        .parse(&text)
+        .map_err(|problem| problem.in_file(path))?;
+    Ok(value)
 }
 
-fn parse_xml<'a>(text: &'a str, path: &Path) -> Result<roxmltree::Document<'a>> {
-    let parsed = roxmltree::Document::parse(text.trim_start());
-    let parsed = parsed.context(|| path.display().to_string())?;
-    document::check_xml(&parsed).context(|| path.display().to_string())?;
-    Ok(parsed)
-}
-
-/// These fields of an object, where it has them.
+/// Returns an object with those of the named fields that `value` has.
 fn pick(value: &Value, names: &[&str]) -> Value {
     names
         .iter()
@@ -413,11 +433,16 @@ fn pick(value: &Value, names: &[&str]) -> Value {
         .collect()
 }
 
-impl Surroundings<'_> {
-    /// The path that a variable gives, or else one below the home folder.
-    fn path(&self, variable: &str, usual: &str) -> std::path::PathBuf {
-        self.home
-            .expand(&(self.variable)(variable).unwrap_or_else(|| usual.to_owned()))
+impl UserEnv<'_> {
+    /// Returns the path that a variable gives, or else one below the home folder.
+    fn path(&self, variable: &str, usual: &str) -> PathBuf {
+        let path = (self.variable)(variable).unwrap_or_else(|| usual.to_owned());
+        self.home.expand(&path)
+    }
+
+    /// Returns the folder in which most programs keep the person's settings.
+    fn config_home(&self) -> PathBuf {
+        self.path("XDG_CONFIG_HOME", ".config")
     }
 
     /// Fills in `${NAME}`, `${NAME:-default}` and Maven's `${env.NAME}`.

@@ -2,21 +2,22 @@
 
 use super::Credential;
 
-/// The `default` entry is not used, since it would go to every host.
+/// Returns the credential that the file has for `host`. The `default` entry is not used, since it
+/// would go to every host.
 pub fn find(text: &str, host: &str) -> Option<Credential> {
     let lines = text
         .lines()
         .filter(|line| !line.trim_start().starts_with('#'));
     let words: Vec<_> = lines
         .flat_map(str::split_whitespace)
-        .map(|it| it.trim_matches('"'))
+        .map(|word| word.trim_matches('"'))
         .collect();
     let start = words
         .windows(2)
-        .position(|it| it[0] == "machine" && it[1].eq_ignore_ascii_case(host))?;
-    let pairs = words[start + 2..].chunks_exact(2);
-    let pairs: Vec<_> = pairs
-        .take_while(|it| ["login", "password", "account"].contains(&it[0]))
+        .position(|pair| pair[0] == "machine" && pair[1].eq_ignore_ascii_case(host))?;
+    let pairs: Vec<_> = words[start + 2..]
+        .chunks_exact(2)
+        .take_while(|pair| ["login", "password", "account"].contains(&pair[0]))
         .collect();
     let field = |name| {
         pairs
@@ -24,8 +25,7 @@ pub fn find(text: &str, host: &str) -> Option<Credential> {
             .find(|pair| pair[0] == name)
             .map(|pair| pair[1])
     };
-    Some(Credential::basic(
-        field("login").unwrap_or_default(),
-        field("password")?,
-    ))
+    let user = field("login").unwrap_or_default();
+    let password = field("password")?;
+    Some(Credential::basic(user, password))
 }

@@ -8,26 +8,19 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
 
+/// The start of the variables that set npm's settings, in either case.
+const VARIABLE_PREFIX: &str = "npm_config_";
+const CREDENTIAL_ENDINGS: [&str; 4] = [":_authToken", ":_auth", ":_password", ":username"];
+
+/// npm's settings, by key.
 #[derive(Default)]
 pub struct NpmSettings(BTreeMap<String, String>);
 
 impl NpmSettings {
-    /// Global, then user, then the environment, as npm has it. Never a project's.
+    /// Reads the global settings, then the user's, then the environment's, as npm does. It never
+    /// reads a project's.
     pub fn read(home: &Home) -> Result<Self> {
-        let from_environment: BTreeMap<_, _> = std::env::vars_os()
-            .filter_map(|(name, value)| {
-                let (prefix, key) = name.to_str()?.split_at_checked("npm_config_".len())?;
-                let key = if key.starts_with("//") {
-                    key.to_owned()
-                } else {
-                    key.to_lowercase().replace('_', "-")
-                };
-                prefix
-                    .eq_ignore_ascii_case("npm_config_")
-                    .then_some((key, value.into_string().ok()?))
-            })
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
+        let from_environment = from_environment();
         let path = |key| from_environment.get(key).map(|path| home.expand(path));
         let global = path("globalconfig")
             .or_else(|| Some(path("prefix").or_else(node_prefix)?.join("etc/npmrc")));
@@ -41,34 +34,26 @@ impl NpmSettings {
         Ok(settings)
     }
 
+    /// Adds the settings of one npmrc, with the `${NAME}`s in them filled in.
     fn add(&mut self, text: &str, variable: impl Fn(&str) -> Option<String>) {
         let lines = text
             .split(['\r', '\n'])
             .map(str::trim)
             .filter(|line| !line.starts_with([';', '#']));
         for (key, value) in lines.filter_map(|line| line.split_once('=')) {
-            let value = value.trim();
-            let value = serde_json::from_str(value).unwrap_or_else(|_| {
-                let quoted = value
-                    .strip_prefix('\'')
-                    .and_then(|rest| rest.strip_suffix('\''));
-                quoted
-                    .unwrap_or_else(|| value.split([';', '#']).next().unwrap_or(value).trim())
-                    .to_owned()
-            });
             let key = substitute(key.trim(), &variable);
-            let value = substitute(&value, &variable);
-            match key.strip_suffix("[]") {
-                Some(list) => self
-                    .0
-                    .entry(list.to_owned())
-                    .or_default()
-                    .extend([&value, "\n"]),
-                None => drop(self.0.insert(key, value)),
+            let value = substitute(&unquoted(value.trim()), &variable);
+            if let Some(list) = key.strip_suffix("[]") {
+                let items = self.0.entry(list.to_owned()).or_default();
+                items.push_str(&value);
+                items.push('\n');
+            } else {
+                self.0.insert(key, value);
             }
         }
     }
 
+    /// Returns a setting, unless it is empty, `null` or `false`.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0
             .get(key)
@@ -82,7 +67,7 @@ impl NpmSettings {
             .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    /// The registries of scopes. The main one is asked of npm, which knows its own default.
+    /// Returns the registries of scopes. The main one is asked of npm, which knows its own default.
     pub fn scoped_registries(&self) -> impl Iterator<Item = &str> {
         self.0
             .iter()
@@ -90,47 +75,43 @@ impl NpmSettings {
             .map(|(_, url)| url.as_str())
     }
 
-    /// An npmrc for the builder: registries and their credentials, and nothing that runs code.
+    /// Returns an npmrc for the builder: registries and their credentials, and nothing that runs
+    /// code.
     pub fn for_builder(&self) -> String {
-        let is_credential = |key: &str| {
-            [":_authToken", ":_auth", ":_password", ":username"]
-                .iter()
-                .any(|end| key.ends_with(end))
-        };
-        let kept = self.0.iter().filter(|(key, _)| {
-            is_credential(key)
-                || key.ends_with(":registry")
-                || ["registry", "strict-ssl"].contains(&key.as_str())
-        });
-        let lines = kept.map(|(key, value)| {
-            let password = url::Url::parse(value)
-                .ok()
-                .and_then(|url| url.password().map(str::to_owned));
+        let mut lines = Vec::new();
+        for (key, value) in self.iter() {
+            let is_credential = CREDENTIAL_ENDINGS.iter().any(|end| key.ends_with(end));
+            let is_about_registry =
+                key.ends_with(":registry") || matches!(key, "registry" | "strict-ssl");
+            if !is_credential && !is_about_registry {
+                continue;
+            }
             // Known as secrets, they are masked wherever npm repeats them.
-            drop(
-                password
-                    .or_else(|| is_credential(key).then(|| value.clone()))
-                    .map(Secret::new),
-            );
-            format!("{key}={}\n", serde_json::Value::from(value.as_str()))
-        });
-        lines.collect::<Vec<_>>().concat()
+            if let Ok(url) = url::Url::parse(value)
+                && let Some(password) = url.password()
+            {
+                Secret::new(password);
+            } else if is_credential {
+                Secret::new(value);
+            }
+            lines.push(format!("{key}={}\n", serde_json::Value::from(value)));
+        }
+        lines.concat()
     }
 
-    /// Certificates from `ca` and `cafile`.
+    /// Returns the certificates from `ca` and `cafile`.
     pub fn authorities(&self, home: &Home) -> Result<String> {
-        let file = self.get("cafile").map(|path| {
-            std::fs::read_to_string(home.expand(path))
-                .context(|| format!("cannot read npm's cafile {path}"))
-        });
-        Ok(format!(
-            "{}\n{}\n",
-            self.get("ca").unwrap_or_default(),
-            file.transpose()?.unwrap_or_default()
-        ))
+        let inline = self.get("ca").unwrap_or_default();
+        let from_file = match self.get("cafile") {
+            Some(path) => std::fs::read_to_string(home.expand(path))
+                .context(|| format!("cannot read npm's cafile {path}"))?,
+            None => String::new(),
+        };
+        Ok(format!("{inline}\n{from_file}\n"))
     }
 }
 
+/// Replaces each `${NAME}` or `${NAME?}` in `text` with its value, or with nothing.
 pub(super) fn substitute(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split("${");
     let mut out = pieces.next().unwrap_or_default().to_owned();
@@ -142,7 +123,48 @@ pub(super) fn substitute(text: &str, variable: impl Fn(&str) -> Option<String>) 
     out
 }
 
-/// npm's global settings are below the folder that holds `bin/node`.
+/// Returns the settings that the runner's own variables give.
+fn from_environment() -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        if let Some(key) = name.to_str().and_then(key_of_variable)
+            && let Ok(value) = value.into_string()
+            && !value.is_empty()
+        {
+            settings.insert(key, value);
+        }
+    }
+    settings
+}
+
+/// Returns the key of the setting that a variable sets, if it sets one.
+fn key_of_variable(name: &str) -> Option<String> {
+    let (prefix, key) = name.split_at_checked(VARIABLE_PREFIX.len())?;
+    if !prefix.eq_ignore_ascii_case(VARIABLE_PREFIX) {
+        return None;
+    }
+    if key.starts_with("//") {
+        Some(key.to_owned())
+    } else {
+        Some(key.to_lowercase().replace('_', "-"))
+    }
+}
+
+/// Returns a value without its quotes, or else without the comment that follows it.
+fn unquoted(value: &str) -> String {
+    if let Ok(text) = serde_json::from_str(value) {
+        return text;
+    }
+    if let Some(rest) = value.strip_prefix('\'')
+        && let Some(text) = rest.strip_suffix('\'')
+    {
+        return text.to_owned();
+    }
+    let before_comment = value.split([';', '#']).next().unwrap_or(value);
+    before_comment.trim().to_owned()
+}
+
+/// Returns the folder that holds `bin/node`, below which npm's global settings are.
 fn node_prefix() -> Option<PathBuf> {
     let node = std::env::split_paths(&std::env::var_os("PATH")?)
         .filter(|folder| folder.is_absolute())

@@ -2,12 +2,12 @@
 
 use roxmltree::Node;
 
-use super::{Credential, Settings, Surroundings, parse_xml, read_or_empty};
+use super::{Credential, Settings, UserEnv, xml};
 use crate::base::failure::Result;
 
 const FILE: &str = ".nuget/NuGet/NuGet.Config";
 const SOURCES: &str = "packageSources";
-/// Other sections hold passwords and keys.
+/// The sections that are kept. Other sections hold passwords and keys.
 const SECTIONS: [&str; 3] = [SOURCES, "disabledPackageSources", "packageSourceMapping"];
 const ATTRIBUTES: [&str; 5] = [
     "key",
@@ -17,28 +17,20 @@ const ATTRIBUTES: [&str; 5] = [
     "allowInsecureConnections",
 ];
 
-pub fn read(around: &Surroundings, settings: &mut Settings) -> Result<()> {
-    let path = around.home.user.join(FILE);
-    let text = read_or_empty(&path)?;
-    if text.trim().is_empty() {
-        return Ok(());
-    }
-    let document = parse_xml(&text, &path)?;
-    let is_kept = |section: &Node| SECTIONS.contains(&section.tag_name().name());
-    let sections = document.root_element().children().filter(is_kept);
-    let kept: String = sections
-        .map(|section| copy(section, around, settings))
-        .collect();
-    if !settings.registries.is_empty() {
-        settings
-            .files
-            .insert(FILE, format!("<configuration>{kept}</configuration>\n"));
-    }
-    Ok(())
+pub fn read(user_env: &UserEnv, settings: &mut Settings) -> Result<()> {
+    xml::carry(FILE, "configuration", user_env, settings, copy_sections)
 }
 
-/// The element as XML. A source that is a folder of the host's is left out.
-fn copy(element: Node, around: &Surroundings, settings: &mut Settings) -> String {
+/// Returns the sections that are kept, as XML.
+fn copy_sections(root: Node, user_env: &UserEnv, settings: &mut Settings) -> String {
+    root.children()
+        .filter(|section| SECTIONS.contains(&section.tag_name().name()))
+        .map(|section| copy(section, user_env, settings))
+        .collect()
+}
+
+/// Returns the element as XML. A source that is a folder of the host's is left out.
+fn copy(element: Node, user_env: &UserEnv, settings: &mut Settings) -> String {
     let is_source = element
         .parent()
         .is_some_and(|parent| parent.has_tag_name(SOURCES));
@@ -48,60 +40,55 @@ fn copy(element: Node, around: &Surroundings, settings: &mut Settings) -> String
             continue;
         };
         if is_source && name == "value" {
-            value = settings.take(&expand(&value, around), credential(element, around));
+            value = settings.register(&expand(&value, user_env), credential(element, user_env));
             if !value.contains("://") {
                 return String::new();
             }
         }
-        let value = value
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('"', "&quot;");
+        let value = xml::escape_attribute(&value);
         attributes.push(format!(" {name}=\"{value}\""));
     }
     let children = element.children().filter(Node::is_element);
     let children: String = children
-        .map(|child| copy(child, around, settings))
+        .map(|child| copy(child, user_env, settings))
         .collect();
     let name = element.tag_name().name();
     format!("<{name}{}>{children}</{name}>", attributes.concat())
 }
 
-fn credential(source: Node, around: &Surroundings) -> Option<Credential> {
+/// Returns the user and the clear-text password that the file has for a source.
+fn credential(source: Node, user_env: &UserEnv) -> Option<Credential> {
     let name = source.attribute("key")?.replace(' ', "_x0020_");
     let sections = source.document().root_element().children();
-    let all = sections.filter(|section| section.has_tag_name("packageSourceCredentials"));
-    let own = all
+    let entry = sections
+        .filter(|section| section.has_tag_name("packageSourceCredentials"))
         .flat_map(|section| section.children())
-        .find(|one| one.has_tag_name(&*name))?;
-    let field = |key: &str| {
-        let is_it = |one: &Node| {
-            one.attribute("key")
-                .is_some_and(|k| k.eq_ignore_ascii_case(key))
+        .find(|entry| entry.has_tag_name(&*name))?;
+    let field = |wanted: &str| {
+        let has_key = |child: &Node| {
+            child
+                .attribute("key")
+                .is_some_and(|key| key.eq_ignore_ascii_case(wanted))
         };
-        Some(expand(
-            own.children().find(is_it)?.attribute("value")?,
-            around,
-        ))
+        let value = entry.children().find(has_key)?.attribute("value")?;
+        Some(expand(value, user_env))
     };
-    Some(Credential::basic(
-        &field("Username")?,
-        &field("ClearTextPassword")?,
-    ))
+    let user = field("Username")?;
+    let password = field("ClearTextPassword")?;
+    Some(Credential::basic(&user, &password))
 }
 
 /// Fills in `%NAME%`. A name that is not set stays as it is written.
-fn expand(text: &str, around: &Surroundings) -> String {
-    let is_name = |name: &&str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-    let names = text
-        .split('%')
-        .skip(1)
-        .filter(|name| !name.is_empty())
-        .filter(is_name);
-    names.fold(text.to_owned(), |text, name| {
-        match (around.variable)(name) {
-            Some(value) => text.replace(&format!("%{name}%"), &value),
-            None => text,
+fn expand(text: &str, user_env: &UserEnv) -> String {
+    let mut expanded = text.to_owned();
+    for name in text.split('%').skip(1) {
+        let is_name = !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if is_name && let Some(value) = (user_env.variable)(name) {
+            expanded = expanded.replace(&format!("%{name}%"), &value);
         }
-    })
+    }
+    expanded
 }

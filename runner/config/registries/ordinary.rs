@@ -15,19 +15,21 @@ const WORDS: &str = "all anaconda api archive artifactory artifacts bioconda cac
     python pytorch registry release releases remote repo repos repositories repository root ruby \
     rubygems rust service shared simple snapshot snapshots stable staging sumdb test testing \
     thirdparty upstream v1 v2 v3 v4 virtual web wheels whl yarn";
-/// What follows one of these is a token, however short it is.
+/// The words after which comes a token, however short it is.
 const MARKERS: [&str; 7] = ["t", "token", "auth", "key", "priv", "secret", "basic"];
-/// A number that follows one of these is an id.
+/// The words after which a number is an id.
 const COUNTED: [&str; 2] = ["projects", "groups"];
 const LONGEST_ID: usize = 10;
-/// As in `el9` or `cu128`.
+/// The length up to which anything passes for a tag, such as `el9` or `cu128`.
 const LONGEST_TAG: usize = 5;
-/// As in `acme`. Services that let people choose a token ask for eight characters.
+/// The length up to which lower-case letters pass for a name, such as `acme`. Services that let
+/// people choose a token ask for eight characters.
 const LONGEST_NAME: usize = 7;
 /// From this length, letters mixed with digits occur nowhere by chance.
 const SHORTEST_UNIQUE: usize = 12;
 
-/// Whether `part` of an address at `host` cannot be a token. `before` is the part before it.
+/// Returns whether `part` of an address at `host` cannot be a token. `before` is the part before
+/// it.
 pub fn is_ordinary(part: &str, before: &str, host: &Host) -> bool {
     let rest = unknown(part, host);
     let follows = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(before));
@@ -39,7 +41,8 @@ pub fn is_ordinary(part: &str, before: &str, host: &Host) -> bool {
     rest.len() <= LONGEST_TAG || is_name || (is_id && follows(&COUNTED))
 }
 
-/// What is left of a part without its separators, the usual words and those of the host's name.
+/// Returns what is left of a part without its separators, the usual words and those of the host's
+/// name.
 pub fn unknown(part: &str, host: &Host) -> String {
     let host = host.to_string();
     let is_known = |piece: &str| {
@@ -51,8 +54,8 @@ pub fn unknown(part: &str, host: &Host) -> String {
         .collect()
 }
 
-/// Whether a part that is not ordinary can be told wherever it occurs. One that is made of words
-/// may be a company's name, and so be in its packages too.
+/// Returns whether a part that is not ordinary can be told wherever it occurs. One that is made of
+/// words may be a company's name, and so be in its packages too.
 pub fn is_unique(part: &str, host: &Host) -> bool {
     let rest = unknown(part, host);
     let has = |is_of_kind: fn(&u8) -> bool| rest.as_bytes().iter().any(is_of_kind);

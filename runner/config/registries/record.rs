@@ -4,7 +4,7 @@ use super::{Registries, Settings};
 use crate::base::allow_entry::Ecosystem;
 
 /// How the names of each ecosystem's variables begin.
-const STARTS: [(&str, Ecosystem); 11] = [
+const PREFIXES: [(&str, Ecosystem); 11] = [
     ("NPM_", Ecosystem::Npm),
     ("YARN_", Ecosystem::Npm),
     ("COREPACK_", Ecosystem::Npm),
@@ -23,14 +23,17 @@ impl Registries {
     /// Takes out of a variable's value what an untrusted machine must not hold. The proxy adds that
     /// to downloads, a password too, since the record has given it to this agent.
     pub fn hide_in(&mut self, name: &str, value: &mut String) {
+        if !value.contains("://") {
+            return;
+        }
         let name = name.to_uppercase();
-        let found = STARTS
+        let found = PREFIXES
             .into_iter()
-            .find(|(start, _)| name.starts_with(start));
-        let Some((_, ecosystem)) = found.filter(|_| value.contains("://")) else {
+            .find(|(prefix, _)| name.starts_with(prefix));
+        let Some((_, ecosystem)) = found else {
             return;
         };
-        let is_ordinary = Settings::new(ecosystem, true).take_all(value, &SEPARATORS) == *value;
+        let is_ordinary = Settings::new(ecosystem, true).register_all(value, &SEPARATORS) == *value;
         if is_ordinary {
             return;
         }
@@ -38,7 +41,7 @@ impl Registries {
             .0
             .entry(ecosystem)
             .or_insert_with(|| Settings::new(ecosystem, true));
-        *value = settings.take_all(value, &SEPARATORS);
+        *value = settings.register_all(value, &SEPARATORS);
         if ecosystem == Ecosystem::Npm {
             let omit = "npm_config_omit_lockfile_registry_resolved";
             settings.variables.insert(omit.into(), "true".into());

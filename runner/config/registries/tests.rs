@@ -26,7 +26,7 @@ fn read(
     let home = Home::under(scratch.path(), scratch.path().to_owned());
     let settings = Settings::read(
         ecosystem,
-        &Surroundings {
+        &UserEnv {
             home: &home,
             variable: &variable,
         },
