@@ -12,7 +12,7 @@ static HINTS: LazyLock<Hints> = LazyLock::new(|| {
     document::parse(Format::Toml, include_str!("hints.toml")).expect("hints.toml is valid")
 });
 
-/// For a command that nothing here knows. The machine fills in `{command}`.
+/// The hint for a command that nothing here knows. The machine fills in `{command}`.
 pub const FOR_ANY_COMMAND: &str = "`apt-cache search {command}` looks for it among Debian's \
     packages, and `sudo apt-get install` adds one. The agent can ask for a package of conda-forge \
     with `request_tool` of the MCP server `host`.";
@@ -36,29 +36,23 @@ pub fn by_command() -> BTreeMap<&'static str, String> {
             "The agent can ask for {name} with `request_tool` of the MCP server `host`; the person \
              can start with `--tool {name}`."
         );
-        hints.extend(
-            tool.commands
-                .iter()
-                .map(|command| (command.as_str(), hint.clone())),
-        );
+        for command in &tool.commands {
+            hints.insert(command.as_str(), hint.clone());
+        }
     }
-    let namesakes = HINTS.namesakes.split_whitespace().map(|name| (name, name));
-    let others = HINTS.packages.iter().flat_map(|(package, commands)| {
-        commands
-            .split_whitespace()
-            .map(move |command| (command, package.as_str()))
-    });
-    for (command, package) in namesakes.chain(others) {
-        hints.insert(
-            command,
-            format!("`sudo apt-get install -y {package}` adds it."),
-        );
+
+    let install = |package: &str| format!("`sudo apt-get install -y {package}` adds it.");
+    for command in HINTS.namesakes.split_whitespace() {
+        hints.insert(command, install(command));
     }
-    hints.extend(
-        HINTS
-            .advice
-            .iter()
-            .map(|(command, advice)| (command.as_str(), advice.clone())),
-    );
+    for (package, commands) in &HINTS.packages {
+        for command in commands.split_whitespace() {
+            hints.insert(command, install(package));
+        }
+    }
+
+    for (command, advice) in &HINTS.advice {
+        hints.insert(command.as_str(), advice.clone());
+    }
     hints
 }

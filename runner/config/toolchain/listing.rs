@@ -11,33 +11,36 @@ use std::time::{Duration, SystemTime};
 use super::{TABLE, reader};
 use crate::base::task::lock;
 
-/// Of each folder.
+/// How many entries of each folder are read.
 const MAX_NAMES: usize = 2000;
-const MAX_REMEMBERED: usize = 20_000;
-/// A folder can change twice within one tick of its disk's clock, which is shorter than this.
+const MAX_CACHED: usize = 20_000;
+/// How long a folder must be unchanged before its listing is cached. A folder can change twice
+/// within one tick of its disk's clock, which is shorter than this.
 pub const TICK: Duration = Duration::from_secs(3);
 
 /// A folder's inode, and the seconds and nanoseconds of its last change.
 type Stamp = (u64, i64, i64);
 
-static REMEMBERED: Mutex<BTreeMap<PathBuf, (Stamp, Arc<Listing>)>> = Mutex::new(BTreeMap::new());
-static TELLING: LazyLock<TellingNames> = LazyLock::new(TellingNames::of_table);
+static CACHE: Mutex<BTreeMap<PathBuf, (Stamp, Arc<Listing>)>> = Mutex::new(BTreeMap::new());
+static RELEVANT: LazyLock<RelevantNames> = LazyLock::new(RelevantNames::of_table);
 
+/// The entries of one folder that matter to a scan.
 #[derive(Default)]
 pub struct Listing {
     /// The names that may say something about a tool.
     pub names: BTreeSet<String>,
-    /// A link to a folder is none.
+    /// The folders in it. A link to a folder is none.
     pub folders: BTreeSet<String>,
 }
 
-struct TellingNames {
+/// The names that may say something about a tool.
+struct RelevantNames {
     whole: BTreeSet<&'static str>,
     /// What comes before and after the `*` of each pattern.
     patterns: Vec<(&'static str, &'static str)>,
 }
 
-impl TellingNames {
+impl RelevantNames {
     fn of_table() -> Self {
         let mut files: Vec<&str> = reader::shared_files().collect();
         for tool in TABLE.tools.values() {
@@ -70,13 +73,13 @@ impl TellingNames {
 }
 
 impl Listing {
-    /// Returns an empty one for a folder that cannot be read.
+    /// Returns a folder's listing, which is empty if the folder cannot be read.
     pub fn of(folder: &Path) -> Arc<Self> {
         let Ok(stat) = folder.metadata() else {
             return Arc::default();
         };
         let stamp = (stat.ino(), stat.ctime(), stat.ctime_nsec());
-        if let Some((then, listing)) = lock(&REMEMBERED).get(folder)
+        if let Some((then, listing)) = lock(&CACHE).get(folder)
             && *then == stamp
         {
             return listing.clone();
@@ -84,12 +87,12 @@ impl Listing {
         let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(stat.ctime().unsigned_abs());
         let has_settled = changed.elapsed().is_ok_and(|age| age > TICK);
         let listing = Arc::new(Self::read(folder));
-        let mut remembered = lock(&REMEMBERED);
-        if remembered.len() >= MAX_REMEMBERED {
-            remembered.clear();
+        let mut cache = lock(&CACHE);
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
         }
         if has_settled {
-            remembered.insert(folder.to_owned(), (stamp, listing.clone()));
+            cache.insert(folder.to_owned(), (stamp, listing.clone()));
         }
         listing
     }
@@ -104,7 +107,7 @@ impl Listing {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 listing.folders.insert(name.clone());
             }
-            if TELLING.has(&name) {
+            if RELEVANT.has(&name) {
                 listing.names.insert(name);
             }
         }

@@ -1,5 +1,6 @@
 //! The tools that a project's files call for, and those that the person names.
 
+mod choose;
 mod find;
 pub mod hints;
 mod listing;
@@ -16,15 +17,20 @@ use std::sync::LazyLock;
 pub use find::{Found, Scan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 pub use version::Version;
 
 use crate::base::document::{self, Format};
 use crate::base::host::HostPattern;
 
+const MAX_PACKAGE_NAME: usize = 64;
+
+/// The tools that the runner knows.
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
     document::parse(Format::Toml, include_str!("table.toml")).expect("table.toml is valid")
 });
 
+/// The content of `table.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
@@ -49,19 +55,23 @@ pub struct Generated {
 }
 
 impl Generated {
+    /// Returns whether a folder of this name serves any Linux of the same architecture.
     pub fn is_portable(&self, name: &[u8]) -> bool {
         self.portable.iter().any(|own| own.as_bytes() == name)
     }
 
+    /// Returns whether this is the name of a dependency or build folder.
     pub fn is_name(&self, name: &[u8]) -> bool {
         self.names.iter().any(|own| own.as_bytes() == name)
     }
 }
 
+/// One tool of the table: how it is installed, and which files call for it.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tool {
-    /// Of conda-forge. The version is that of the first, which is the tool's name if none is given.
+    /// Its packages of conda-forge. The version is that of the first, which is the tool's name if
+    /// none is given.
     pub packages: Vec<String>,
     /// Whether the packages are Debian's, unpacked with all that the base image lacks for them.
     pub debian: bool,
@@ -72,18 +82,19 @@ pub struct Tool {
     pub alone: bool,
     /// Shell commands to run in the installed tree.
     pub finish: String,
-    /// With none, the newest is installed.
+    /// The version to install if nothing names one. With none, the newest is installed.
     pub default: Option<Version>,
-    /// `{series}` stands for the version, cut to the length of the default.
+    /// The commands that it has. `{series}` stands for the version, cut to the length of the
+    /// default.
     pub commands: Vec<String>,
     /// Those of its commands that write beside themselves, and so must be found as shims first.
     pub writes_beside: Vec<String>,
     /// Shell commands to run once in a machine whose folder calls for it, before it is installed.
     pub prepare: String,
-    /// For its commands. `{home}`, `{prefix}` and the series of a tool that it needs, as in
-    /// `{python}`, are filled in.
+    /// The variables for its commands. `{home}`, `{prefix}` and the series of a tool that it needs,
+    /// as in `{python}`, are filled in.
     pub env: BTreeMap<String, String>,
-    /// More of the same, for some of its series alone.
+    /// More variables, for some of its series alone.
     pub env_by_series: BTreeMap<String, BTreeMap<String, String>>,
     /// Links and small files to make below the home folder. `{prefix}` and `{release}`, its whole
     /// version, are filled in.
@@ -114,7 +125,8 @@ pub struct Tool {
     marks: Vec<String>,
 }
 
-/// With neither `key` nor `pattern`, the file holds only the version.
+/// A place in a project's file where a version may be written. With neither `key` nor `pattern`,
+/// the file holds only the version.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Source {
@@ -123,7 +135,7 @@ struct Source {
     format: Option<String>,
     /// A dotted path in the parsed file.
     key: Option<String>,
-    /// Its first group is the version. `^` matches at each line.
+    /// A regular expression whose first group is the version. `^` matches at each line.
     pattern: Option<String>,
     /// The version that a match stands for.
     means: Option<String>,
@@ -140,7 +152,7 @@ struct Extras {
     file: String,
     /// A dotted path in the parsed file.
     key: String,
-    /// Only the words that begin like this count.
+    /// How a word must begin to count.
     #[serde(default)]
     start: String,
     /// The words that the tool serves by itself.
@@ -149,19 +161,22 @@ struct Extras {
     /// The words that are the names of their packages.
     #[serde(default)]
     packages: Vec<String>,
-    /// Any other word's package has this before the word. With none, it is named to the person.
+    /// What comes before any other word in its package's name. With none, such a word is named to
+    /// the person.
     prefix: Option<String>,
     /// What they are told to do about such a word.
     #[serde(default)]
     advice: String,
 }
 
+/// What a version that a file gives asks for.
 #[derive(Default, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Meaning {
     /// That version, or a range.
     #[default]
     Written,
+    /// That version or a later one.
     Minimum,
     /// Its series, unless a folder above has chosen a later one.
     Series,
@@ -170,8 +185,9 @@ enum Meaning {
 }
 
 /// A tool of the table or any package of conda-forge, written as `NAME[=VERSION]`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct Wanted {
     pub name: String,
     pub version: Option<Version>,
@@ -188,18 +204,16 @@ pub enum Tools {
 }
 
 impl Tool {
+    /// Returns whether `word` means this tool, whose name in the table is `name`.
     fn is_called(&self, name: &str, word: &str) -> bool {
-        name == word
-            || self
-                .aliases
-                .iter()
-                .chain(self.packages.first())
-                .any(|it| it == word)
+        let is_alias = self.aliases.iter().any(|alias| alias == word);
+        let is_package = self.packages.first().is_some_and(|package| package == word);
+        name == word || is_alias || is_package
     }
 }
 
 impl Wanted {
-    /// The tool at its default version.
+    /// Returns the tool at its default version.
     pub fn usual(name: &str) -> Self {
         let version = TABLE.tools.get(name).and_then(|tool| tool.default.clone());
         Self {
@@ -209,24 +223,26 @@ impl Wanted {
         }
     }
 
+    /// Returns the table's entry for it, if there is one.
     pub fn tool(&self) -> Option<&'static Tool> {
         TABLE.tools.get(&self.name)
     }
 
-    /// The version, cut to the length of the default.
+    /// Returns the version, cut to the length of the default.
     pub fn series(&self) -> String {
-        let both = self
-            .version
-            .as_ref()
-            .zip(self.tool().and_then(|tool| tool.default.as_ref()));
-        both.map(|(version, default)| version.series(default).to_string())
-            .unwrap_or_default()
+        let default = self.tool().and_then(|tool| tool.default.as_ref());
+        match (&self.version, default) {
+            (Some(version), Some(default)) => version.series(default).to_string(),
+            _ => String::new(),
+        }
     }
 
-    /// As in a sentence.
+    /// Returns its name and version as a sentence has them, such as `node 20`.
     pub fn title(&self) -> String {
-        let version = self.version.iter().map(|version| format!(" {version}"));
-        [self.name.clone()].into_iter().chain(version).collect()
+        match &self.version {
+            Some(version) => format!("{} {version}", self.name),
+            None => self.name.clone(),
+        }
     }
 }
 
@@ -238,69 +254,61 @@ impl FromStr for Wanted {
         let mut pieces = text.split('+');
         let tool = pieces.next().unwrap_or_default();
         let extras: Vec<_> = pieces.map(str::to_owned).collect();
-        let (name, version) = tool
-            .split_once('=')
-            .map_or((tool, None), |(a, b)| (a, Some(b)));
+        let (name, version) = match tool.split_once('=') {
+            Some((name, version)) => (name, Some(version)),
+            None => (tool, None),
+        };
         if !is_package_name(name) || !extras.iter().all(|extra| is_package_name(extra)) {
             return Err("expected a package of conda-forge, as in postgresql or postgresql=17");
         }
+
         let known = TABLE
             .tools
             .iter()
             .find(|(own, tool)| tool.is_called(own, name));
-        let usual = Self::usual(known.map_or(name, |(own, _)| own));
-        let version = version.map(|it| it.trim_start_matches('=').trim_end_matches(".*").parse());
-        Ok(Self {
-            version: version.transpose()?.or(usual.version),
-            extras,
-            ..usual
-        })
+        let mut wanted = match known {
+            Some((own, _)) => Self::usual(own),
+            None => Self::usual(name),
+        };
+        if let Some(version) = version {
+            let numbers = version.trim_start_matches('=').trim_end_matches(".*");
+            wanted.version = Some(numbers.parse()?);
+        }
+        wanted.extras = extras;
+        Ok(wanted)
     }
 }
 
 fn is_package_name(name: &str) -> bool {
     // conda would take a name with one of these for a package's file.
     let file_endings = [".conda", ".bz2", ".json", ".txt", ".yml", ".yaml"];
-    name.len() <= 64
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+    name.len() <= MAX_PACKAGE_NAME
+        && name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
         && name
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
         && !file_endings.iter().any(|ending| name.ends_with(ending))
-}
-
-impl TryFrom<String> for Wanted {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Wanted> for String {
-    fn from(wanted: Wanted) -> Self {
-        wanted.to_string()
-    }
 }
 
 impl fmt::Display for Wanted {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.name)?;
-        self.version
-            .iter()
-            .try_for_each(|version| write!(out, "={version}"))?;
-        self.extras
-            .iter()
-            .try_for_each(|extra| write!(out, "+{extra}"))
+        if let Some(version) = &self.version {
+            write!(out, "={version}")?;
+        }
+        for extra in &self.extras {
+            write!(out, "+{extra}")?;
+        }
+        Ok(())
     }
 }
 
 impl Tools {
-    /// Lists add up, and a tool's version is the upper one's.
+    /// Lays one setting over another. Lists add up, and a tool's version is the upper one's.
     pub fn over(upper: Option<Self>, under: Option<Self>) -> Option<Self> {
         match (upper, under) {
             (Some(Self::On(upper)), Some(Self::On(mut under))) => {
-                under.retain(|tool| upper.iter().all(|it| it.name != tool.name));
+                under.retain(|tool| upper.iter().all(|own| own.name != tool.name));
                 Some(Self::On([under, upper].concat()))
             }
             (upper, under) => upper.or(under),
@@ -320,9 +328,12 @@ impl TryFrom<Value> for Tools {
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         const EXPECTED: &str = r#"expected false, or a list such as ["postgresql=17"]"#;
         match value {
-            Value::Bool(is_on) => Ok(if is_on { Self::default() } else { Self::Off }),
+            Value::Bool(true) => Ok(Self::default()),
+            Value::Bool(false) => Ok(Self::Off),
             Value::Array(list) => {
-                let each = list.iter().map(|it| it.as_str().ok_or(EXPECTED)?.parse());
+                let each = list
+                    .iter()
+                    .map(|item| item.as_str().ok_or(EXPECTED)?.parse());
                 each.collect::<Result<_, _>>().map(Self::On)
             }
             _ => Err(EXPECTED),
@@ -334,7 +345,7 @@ impl From<Tools> for Value {
     fn from(tools: Tools) -> Self {
         match tools {
             Tools::Off => false.into(),
-            Tools::On(list) => list.into_iter().map(String::from).collect(),
+            Tools::On(list) => list.iter().map(Wanted::to_string).collect(),
         }
     }
 }

@@ -24,9 +24,9 @@ fn found_in(files: &[(&str, &str)], below: &str) -> String {
     let (scan, top) = scan_of(files, below);
     assert_eq!(scan.problems, [""; 0]);
     let top = top.path().canonicalize().unwrap().join(below);
-    let each = scan.found.iter().map(|it| {
-        let folder = it.folder.strip_prefix(&top).unwrap().display();
-        format!("{folder}:{}", it.wanted)
+    let each = scan.found.iter().map(|found| {
+        let folder = found.folder.strip_prefix(&top).unwrap().display();
+        format!("{folder}:{}", found.wanted)
             .trim_start_matches(':')
             .to_owned()
     });
@@ -223,7 +223,11 @@ fn a_hostile_file_names_nothing_but_numbers() {
         ("package.json", "{"),
     ];
     let (scan, _top) = scan_of(&files, "");
-    let found: Vec<_> = scan.found.iter().map(|it| it.wanted.to_string()).collect();
+    let found: Vec<_> = scan
+        .found
+        .iter()
+        .map(|found| found.wanted.to_string())
+        .collect();
     assert_eq!(found, ["node=24", "python=3.9", "ruby=3.4"]);
     let problems = scan.problems.concat();
     assert!(problems.contains("package.json") && problems.contains("names no version of node"));
@@ -253,7 +257,7 @@ fn no_link_leads_out_of_the_folder_and_no_pipe_blocks() {
     assert_eq!(
         scan.found
             .iter()
-            .map(|it| it.wanted.title())
+            .map(|found| found.wanted.title())
             .collect::<Vec<_>>(),
         ["node 20"]
     );
@@ -314,9 +318,13 @@ fn the_table_is_whole_and_its_node_is_the_agents() {
             tool.needs
                 .iter()
                 .chain(&tool.for_root)
-                .all(|it| TABLE.tools.contains_key(it))
+                .all(|name| TABLE.tools.contains_key(name))
         );
-        for pattern in tool.versions.iter().filter_map(|it| it.pattern.as_deref()) {
+        for pattern in tool
+            .versions
+            .iter()
+            .filter_map(|source| source.pattern.as_deref())
+        {
             assert_eq!(reader::compiled(pattern).captures_len(), 2, "{pattern}");
         }
     }
