@@ -6,6 +6,7 @@ use crate::base::allow_entry::AllowEntry;
 use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 
+/// The content of `allow.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AllowedHosts {

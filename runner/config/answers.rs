@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::toolchain::Wanted;
 use super::trust::birth_of;
@@ -19,8 +21,8 @@ use crate::base::home::Home;
 
 /// Something that a machine may have only if the person agrees. It is stored as its flag, or
 /// as the command that it allows.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, DeserializeFromStr)]
+#[serde(into = "String")]
 pub enum Permit {
     Host(AllowEntry),
     Tool(Wanted),
@@ -36,17 +38,18 @@ pub enum Permit {
     },
 }
 
+/// The content of `answers.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Answers {
     version: Version1,
-    /// By each folder's path, with its links resolved.
-    folders: BTreeMap<PathBuf, InFolder>,
+    /// The answers by each folder's path, with its links resolved.
+    folders: BTreeMap<PathBuf, FolderAnswers>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct InFolder {
+struct FolderAnswers {
     /// When the folder was made. Another that takes its path has no answers.
     birth: Option<Duration>,
     permits: Vec<Permit>,
@@ -57,20 +60,21 @@ impl DataFile for Answers {
 }
 
 impl Answers {
+    /// Returns what the person has agreed to in this very folder.
     pub fn in_folder(&self, folder: &Path) -> &[Permit] {
-        let own = self
-            .folders
-            .get(folder)
-            .filter(|own| own.birth == birth_of(folder));
-        own.map_or(&[], |own| &own.permits)
+        match self.folders.get(folder) {
+            Some(answers) if answers.birth == birth_of(folder) => &answers.permits,
+            _ => &[],
+        }
     }
 
-    /// Lists each folder that has any.
+    /// Lists the folders that have answers.
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         let paths = self.folders.keys().map(PathBuf::as_path);
         paths.filter(|folder| !self.in_folder(folder).is_empty())
     }
 
+    /// Stores a permit for a folder.
     pub fn remember(home: &Home, folder: &Path, permit: Permit) -> Result<()> {
         Self::change(home, folder, |permits| {
             if !permits.contains(&permit) {
@@ -80,6 +84,7 @@ impl Answers {
         })
     }
 
+    /// Edits a folder's permits, under the file's lock.
     pub fn change(
         home: &Home,
         folder: &Path,
@@ -91,7 +96,7 @@ impl Answers {
             let birth = birth_of(folder);
             answers
                 .folders
-                .insert(folder.to_owned(), InFolder { birth, permits });
+                .insert(folder.to_owned(), FolderAnswers { birth, permits });
             answers.folders.retain(|_, own| !own.permits.is_empty());
             Ok(())
         })
@@ -118,11 +123,12 @@ impl From<Permit> for String {
     }
 }
 
-impl TryFrom<String> for Permit {
-    type Error = &'static str;
+/// Reads what [`Permit::flag`] writes.
+impl FromStr for Permit {
+    type Err = &'static str;
 
-    fn try_from(flag: String) -> Result<Self, Self::Error> {
-        let permit = match flag.split_once(' ').unwrap_or((&flag, "")) {
+    fn from_str(flag: &str) -> Result<Self, Self::Err> {
+        let permit = match flag.split_once(' ').unwrap_or((flag, "")) {
             ("--allow", entry) => entry.parse().ok().map(Self::Host),
             ("--tool", wanted) => wanted.parse().ok().map(Self::Tool),
             ("--port", port) => port.parse().ok().map(Self::Port),

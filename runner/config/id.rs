@@ -1,26 +1,38 @@
 //! The names of records and parts.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
+
+const MAX_LENGTH: usize = 64;
 
 /// A name that is safe in a file's, a container's and a volume's.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, DeserializeFromStr)]
 pub struct Id(String);
+
+impl FromStr for Id {
+    type Err = &'static str;
+
+    fn from_str(id: &str) -> Result<Self, Self::Err> {
+        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+        let is_valid = id.len() <= MAX_LENGTH
+            && id.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && id.chars().all(is_allowed);
+        if !is_valid {
+            return Err("expected up to 64 letters, digits, `.`, `_` or `-`, \
+                 starting with a letter or digit");
+        }
+        Ok(Self(id.to_owned()))
+    }
+}
 
 impl TryFrom<String> for Id {
     type Error = &'static str;
 
     fn try_from(id: String) -> Result<Self, Self::Error> {
-        let is_valid = id.len() <= 64
-            && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        is_valid.then_some(Self(id)).ok_or(
-            "expected up to 64 letters, digits, `.`, `_` or `-`, starting with a letter or digit",
-        )
+        id.parse()
     }
 }
 

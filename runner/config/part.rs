@@ -19,7 +19,9 @@ static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/parts");
 pub const MANIFEST: &str = "part.toml";
 pub const PACKAGE: &str = "package.json";
 pub const LOCK: &str = "package-lock.json";
+const FILES: [&str; 3] = [MANIFEST, PACKAGE, LOCK];
 
+/// The description of a pinned download that machines mount.
 #[derive(Debug, Clone)]
 pub struct Part {
     pub name: Id,
@@ -27,12 +29,13 @@ pub struct Part {
     pub needs: Vec<Id>,
     /// Variables for its machines, under all others. The host never reads them.
     pub env: BTreeMap<String, String>,
-    /// Tried in order, until one can be reached.
+    /// Where it can come from. They are tried in order, until one can be reached.
     pub sources: Vec<Source>,
     /// The text of each file in the part's folder.
     pub files: BTreeMap<&'static str, String>,
 }
 
+/// The content of `part.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
@@ -45,6 +48,7 @@ struct Manifest {
     source: Vec<Source>,
 }
 
+/// One place from which a part can be built.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
@@ -54,12 +58,12 @@ pub struct Source {
     /// npm: the package whose version is the part's. conda and pypi: the package to install.
     #[serde(default)]
     pub package: String,
-    /// An npm part's is in its `package.json`.
+    /// The version to install. An npm part's is in its `package.json`.
     #[serde(default)]
     pub version: String,
     #[serde(default)]
     pub url: String,
-    /// Where none is known, the first download records one.
+    /// The download's checksum. Where none is known, the first download records one.
     pub sha256: Option<String>,
     /// How many leading folders to take off an archive's paths.
     #[serde(default)]
@@ -77,6 +81,7 @@ pub struct Source {
     pub finish: Vec<Vec<String>>,
 }
 
+/// How a source is fetched and installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -86,64 +91,83 @@ pub enum Kind {
     Pypi,
 }
 
-/// Whether it is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
+/// Returns whether a version is like `1.2.3` or `1.2.3-beta.4`, and no range, tag or address.
 pub fn is_exact(version: &str) -> bool {
-    version.starts_with(|c: char| c.is_ascii_digit())
+    version.starts_with(|letter: char| letter.is_ascii_digit())
         && version
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ".-+_".contains(c))
+            .all(|letter| letter.is_ascii_alphanumeric() || ".-+_".contains(letter))
+}
+
+impl Source {
+    /// Names the fields that a source of its kind must have, if it lacks one.
+    fn missing_fields(&self) -> Option<&'static str> {
+        let lacks_version = self.version.is_empty();
+        match self.kind {
+            Kind::Npm if lacks_version => Some("a `package` that package.json pins"),
+            Kind::Archive if lacks_version || self.url.is_empty() => {
+                Some("a `version` and a `url`")
+            }
+            Kind::Conda | Kind::Pypi if lacks_version || self.package.is_empty() => {
+                Some("a `package` and a `version`")
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Part {
+    /// Returns the person's own part of this name, or else the shipped one.
     pub fn named(home: &Home, name: &str) -> Result<Self> {
-        let unknown = || {
-            let nearest = text::nearest(name, Self::names(home).iter().map(String::as_str))
-                .map(str::to_owned);
-            Failure::new(format!("there is no part {name}")).with_hint(nearest.map_or_else(
-                || "`acp-runner parts list` shows the parts".into(),
-                |nearest| format!("did you mean {nearest}?"),
-            ))
-        };
-        let name = Id::try_from(name.to_owned()).map_err(|_| unknown())?;
-        let own = Self::own_folder(home).join(&*name);
+        let id: Id = name.parse().map_err(|_| Self::unknown(home, name))?;
+        let own = Self::own_folder(home).join(name);
         if own.join(MANIFEST).exists() {
-            return Self::in_folder(name, &own);
+            return Self::in_folder(id, &own);
         }
-        let shipped = |file| {
-            Some((
-                file,
-                SHIPPED
-                    .get_file(Path::new(&*name).join(file))?
-                    .contents_utf8()?
-                    .to_owned(),
-            ))
-        };
-        let files: BTreeMap<_, _> = [MANIFEST, PACKAGE, LOCK]
-            .into_iter()
-            .filter_map(shipped)
-            .collect();
+
+        let mut files = BTreeMap::new();
+        for file in FILES {
+            if let Some(shipped) = SHIPPED.get_file(Path::new(name).join(file))
+                && let Some(text) = shipped.contents_utf8()
+            {
+                files.insert(file, text.to_owned());
+            }
+        }
         if files.is_empty() {
-            return Err(unknown());
+            return Err(Self::unknown(home, name));
         }
-        let origin = Path::new("parts").join(&*name);
-        Self::parse(name, files, &origin)
+        Self::parse(id, files, &Path::new("parts").join(name))
     }
 
+    fn unknown(home: &Home, name: &str) -> Failure {
+        let names = Self::names(home);
+        let hint = match text::nearest(name, names.iter().map(String::as_str)) {
+            Some(nearest) => format!("did you mean {nearest}?"),
+            None => "`acp-runner parts list` shows the parts".into(),
+        };
+        Failure::new(format!("there is no part {name}")).with_hint(hint)
+    }
+
+    /// Reads the part whose files are in `folder`.
     pub fn in_folder(name: Id, folder: &Path) -> Result<Self> {
         Self::parse(name, Self::files_in(folder)?, folder)
     }
 
+    /// Reads a part's files. Only the manifest has to be there.
     pub fn files_in(folder: &Path) -> Result<BTreeMap<&'static str, String>> {
         let mut files = BTreeMap::new();
-        for file in [MANIFEST, PACKAGE, LOCK] {
+        for file in FILES {
             match document::read_text(&folder.join(file)) {
                 Err(error) if error.is_missing() && file != MANIFEST => {}
-                text => drop(files.insert(file, text?)),
+                text => {
+                    files.insert(file, text?);
+                }
             }
         }
         Ok(files)
     }
 
+    /// Makes a part of its files' texts. `folder` is only for messages.
     pub fn parse(name: Id, files: BTreeMap<&'static str, String>, folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
         let mut manifest: Manifest = document::parse(Format::Toml, &files[MANIFEST])
@@ -160,22 +184,12 @@ impl Part {
                     .find_map(|list| package[list][&source.package].as_str());
                 pinned.unwrap_or_default().clone_into(&mut source.version);
             }
-            let needs = match source.kind {
-                Kind::Npm if source.version.is_empty() => "a `package` that package.json pins",
-                Kind::Archive if source.version.is_empty() || source.url.is_empty() => {
-                    "a `version` and a `url`"
-                }
-                Kind::Conda | Kind::Pypi
-                    if source.version.is_empty() || source.package.is_empty() =>
-                {
-                    "a `package` and a `version`"
-                }
-                _ => continue,
-            };
-            return Err(Failure::new(format!(
-                "{}: `source[{index}]` needs {needs}",
-                path.display()
-            )));
+            if let Some(needs) = source.missing_fields() {
+                return Err(Failure::new(format!(
+                    "{}: `source[{index}]` needs {needs}",
+                    path.display()
+                )));
+            }
         }
         Ok(Self {
             name,
@@ -186,11 +200,12 @@ impl Part {
         })
     }
 
-    /// Where a person's own parts are, which win over the shipped ones.
+    /// Returns where a person's own parts are, which win over the shipped ones.
     pub fn own_folder(home: &Home) -> PathBuf {
         home.config.join("parts")
     }
 
+    /// Lists the shipped parts and the person's own.
     pub fn names(home: &Home) -> BTreeSet<String> {
         let shipped = SHIPPED
             .dirs()
@@ -200,6 +215,7 @@ impl Part {
             .collect()
     }
 
+    /// Lists the folders in `folder` that have a manifest.
     pub fn names_in(folder: &Path) -> BTreeSet<String> {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
         let parts = entries.filter(|entry| entry.path().join(MANIFEST).exists());
@@ -208,12 +224,12 @@ impl Part {
             .collect()
     }
 
-    /// The part and all that it needs, each before what it needs in its turn.
+    /// Returns the part and all that it needs, each before what it needs in its turn.
     pub fn with_needs(home: &Home, name: &str) -> Result<Vec<Self>> {
         Self::named(home, name)?.and_needs(home)
     }
 
-    /// As [`Self::with_needs`], for a part that may not be stored yet.
+    /// Returns what [`Self::with_needs`] does, for a part that may not be stored yet.
     pub fn and_needs(self, home: &Home) -> Result<Vec<Self>> {
         let mut parts = Vec::new();
         self.gather(home, &mut BTreeSet::new(), &mut parts)?;
@@ -221,6 +237,7 @@ impl Part {
         Ok(parts)
     }
 
+    /// Adds the part to `parts` after all that it needs, unless it has been `seen`.
     fn gather(self, home: &Home, seen: &mut BTreeSet<Id>, parts: &mut Vec<Self>) -> Result<()> {
         if seen.insert(self.name.clone()) {
             for need in self.needs.iter().rev() {
@@ -231,6 +248,7 @@ impl Part {
         Ok(())
     }
 
+    /// Returns a name that changes with the part's files, its name and `arch`.
     pub fn digest(&self, arch: Arch) -> String {
         digest::short(
             self.files
@@ -240,11 +258,12 @@ impl Part {
         )
     }
 
+    /// Returns where machines mount the part.
     pub fn root(&self) -> String {
         format!("{PARTS}/{}", self.name)
     }
 
-    /// The sources that serve `arch`, filled in.
+    /// Returns the sources that serve `arch`, filled in.
     pub fn sources_for(&self, arch: Arch) -> impl Iterator<Item = Source> {
         self.sources
             .iter()
@@ -268,7 +287,7 @@ impl Part {
         source
     }
 
-    /// The version that a build would try first.
+    /// Returns the version that a build would try first.
     pub fn version(&self, arch: Arch) -> Option<String> {
         self.sources_for(arch).next().map(|source| source.version)
     }

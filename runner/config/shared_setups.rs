@@ -11,6 +11,7 @@ use crate::base::document::Version1;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 
+/// The content of `shared-setups.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SharedSetups {

@@ -17,15 +17,19 @@ use crate::base::lock;
 use crate::base::secret::{self, STAND_IN_PREFIX, Secret};
 
 /// A token is refreshed this long before it expires, or halfway if it lives less than twice that.
-const MARGIN: Duration = Duration::from_mins(5);
-/// A stand-in expires in 2100, so the agent never asks for a refresh ahead of time.
+const REFRESH_MARGIN: Duration = Duration::from_mins(5);
+/// When a stand-in expires, in seconds since 1970. That is in 2100, so the agent never asks for a
+/// refresh ahead of time.
 const STAND_IN_EXPIRY: u64 = 4_102_444_800;
+const STAND_IN_RANDOM_BYTES: usize = 16;
 
+/// An agent's OAuth tokens, as the vault holds them.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
     version: Version1,
-    /// The same for every machine, since those of trusted folders share the agent's file.
+    /// What machines hold in place of a token. It is the same for every machine, since those of
+    /// trusted folders share the agent's file.
     pub stand_in: String,
     /// When the tokens came, since 1970.
     pub obtained: Duration,
@@ -43,7 +47,8 @@ fn now() -> Duration {
 }
 
 impl Tokens {
-    /// `None` if the file that the agent's sign-in wrote has no tokens.
+    /// Takes the tokens out of the file that the agent's sign-in wrote. It returns `None` if that
+    /// has none.
     pub fn take_from(mut file: Value, oauth: &OAuth) -> Option<Self> {
         let held = file.pointer_mut(&oauth.tokens)?;
         let mut take = |name| Some(held.get_mut(name)?.take().as_str()?.to_owned());
@@ -51,9 +56,14 @@ impl Tokens {
         let refresh_token = take("refresh_token")?;
         let id_token = take("id_token");
         for pointer in &oauth.drop {
-            file.pointer_mut(pointer).map(Value::take);
+            if let Some(secret) = file.pointer_mut(pointer) {
+                *secret = Value::Null;
+            }
         }
-        let stand_in = format!("{STAND_IN_PREFIX}{}", secret::random_hex::<16>());
+        let stand_in = format!(
+            "{STAND_IN_PREFIX}{}",
+            secret::random_hex::<STAND_IN_RANDOM_BYTES>()
+        );
         Some(Self {
             version: Version1,
             stand_in,
@@ -65,7 +75,7 @@ impl Tokens {
         })
     }
 
-    /// Whoever replaces the stored tokens holds this.
+    /// Waits for the lock that whoever replaces the stored tokens holds.
     pub async fn lock(home: &Home, agent: &str) -> Result<File> {
         lock::wait(&home.data.join("sign-ins").join(agent), "the sign-in").await
     }
@@ -81,12 +91,9 @@ impl Tokens {
     }
 
     pub fn store(&self, vault: &Vault, agent: &str) -> Result<()> {
-        vault
-            .set(
-                &SecretName::of_sign_in(agent),
-                &Secret::new(json!(self).to_string()),
-            )
-            .map(drop)
+        let secret = Secret::new(json!(self).to_string());
+        vault.set(&SecretName::of_sign_in(agent), &secret)?;
+        Ok(())
     }
 
     pub fn access(&self) -> Secret {
@@ -101,29 +108,39 @@ impl Tokens {
     pub fn take(&mut self, answer: &Value) {
         let given = |name: &str| answer[name].as_str().map(str::to_owned);
         self.access_token = given("access_token").unwrap_or_default();
-        self.refresh_token = given("refresh_token").unwrap_or(self.refresh_token.clone());
-        self.id_token = given("id_token").or(self.id_token.take());
+        if let Some(token) = given("refresh_token") {
+            self.refresh_token = token;
+        }
+        if let Some(token) = given("id_token") {
+            self.id_token = Some(token);
+        }
         // A clock that is set back must not make these look older than the last.
         self.obtained = now().max(self.obtained + Duration::from_millis(1));
     }
 
-    /// A token that does not say when it expires serves until it is refused.
+    /// Returns when the access token expires, since 1970. One that does not say serves until it is
+    /// refused.
     fn expiry(&self) -> Option<Duration> {
         claims(&self.access_token)?["exp"]
             .as_u64()
             .map(Duration::from_secs)
     }
 
+    /// Returns whether it is time to refresh the tokens.
     pub fn is_due(&self) -> bool {
-        self.expiry().is_some_and(|expiry| {
-            now() + MARGIN.min(expiry.saturating_sub(self.obtained) / 2) >= expiry
-        })
+        let Some(expiry) = self.expiry() else {
+            return false;
+        };
+        let lifetime = expiry.saturating_sub(self.obtained);
+        now() + REFRESH_MARGIN.min(lifetime / 2) >= expiry
     }
 
     pub fn has_expired(&self) -> bool {
         self.expiry().is_some_and(|expiry| now() >= expiry)
     }
 
+    /// Returns a stand-in for each token, under OAuth's names. That for a JWT keeps its claims.
+    ///
     /// The agent reads the account and the plan from a token's claims, and checks no signature.
     pub fn stand_ins(&self) -> Value {
         let like = |token: &str| {
@@ -131,8 +148,9 @@ impl Tokens {
                 return self.stand_in.clone();
             };
             claims["exp"] = STAND_IN_EXPIRY.into();
-            let [header, claims] = [json!({ "alg": "none", "typ": "JWT" }), claims]
-                .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+            let header = json!({ "alg": "none", "typ": "JWT" });
+            let header = URL_SAFE_NO_PAD.encode(header.to_string());
+            let claims = URL_SAFE_NO_PAD.encode(claims.to_string());
             format!("{header}.{claims}.{}", self.stand_in)
         };
         json!({
@@ -142,10 +160,11 @@ impl Tokens {
         })
     }
 
+    /// Returns the agent's own file, with stand-ins where its tokens were.
     pub fn file_of_stand_ins(&self, oauth: &OAuth) -> Value {
         let mut file = self.file.clone();
-        if let (Some(Value::Object(held)), Value::Object(stand_ins)) =
-            (file.pointer_mut(&oauth.tokens), self.stand_ins())
+        if let Some(Value::Object(held)) = file.pointer_mut(&oauth.tokens)
+            && let Value::Object(stand_ins) = self.stand_ins()
         {
             held.extend(stand_ins);
         }
@@ -153,6 +172,7 @@ impl Tokens {
     }
 }
 
+/// Returns the claims of a token, if it is a JWT.
 fn claims(token: &str) -> Option<Value> {
     let encoded = token.split('.').nth(1)?.trim_end_matches('=');
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(encoded).ok()?)

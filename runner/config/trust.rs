@@ -12,6 +12,7 @@ use crate::base::document::Version1;
 use crate::base::failure::Result;
 use crate::base::home::Home;
 
+/// The content of `trust.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trust {
@@ -19,6 +20,7 @@ pub struct Trust {
     pub folders: Vec<TrustedFolder>,
 }
 
+/// One folder that the person trusts.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrustedFolder {
@@ -33,14 +35,26 @@ pub struct TrustedFolder {
 }
 
 impl TrustedFolder {
-    /// Whether another folder has taken its path, as a stranger's clone may.
+    /// Returns whether another folder has taken its path, as a stranger's clone may.
     pub fn is_replaced(&self) -> bool {
-        self.birth
-            .zip(birth_of(&self.path))
-            .is_some_and(|(then, now)| then != now)
+        match (self.birth, birth_of(&self.path)) {
+            (Some(then), Some(now)) => then != now,
+            _ => false,
+        }
+    }
+
+    /// Returns whether its trust extends to `folder`.
+    fn covers(&self, folder: &Path) -> bool {
+        if !folder.starts_with(&self.path) || self.is_replaced() {
+            return false;
+        }
+        let is_repository = |step: &Path| step.join(".git").symlink_metadata().is_ok();
+        let mut between = folder.ancestors().take_while(|step| *step != self.path);
+        self.recursive || !between.any(is_repository)
     }
 }
 
+/// Returns when a folder was made, if its disk knows.
 pub(super) fn birth_of(folder: &Path) -> Option<Duration> {
     disk::since_1970(folder.metadata().ok()?.created())
 }
@@ -64,7 +78,7 @@ impl DataFile for Declined {
 }
 
 impl Trust {
-    /// `path` must have its links resolved.
+    /// Trusts a folder. `path` must have its links resolved.
     pub fn add(home: &Home, path: &Path, recursive: bool) -> Result<()> {
         Self::edit(home, |trust| {
             trust.folders.retain(|trusted| trusted.path != path);
@@ -78,18 +92,9 @@ impl Trust {
         })
     }
 
-    /// `folder` must have its links resolved.
+    /// Returns whether a folder is trusted, itself or through one above it. `folder` must have its
+    /// links resolved.
     pub fn covers(&self, folder: &Path) -> bool {
-        let above = self
-            .folders
-            .iter()
-            .filter(|trusted| folder.starts_with(&trusted.path));
-        above
-            .filter(|trusted| !trusted.is_replaced())
-            .any(|trusted| {
-                let mut between = folder.ancestors().take_while(|step| *step != trusted.path);
-                trusted.recursive
-                    || !between.any(|step| step.join(".git").symlink_metadata().is_ok())
-            })
+        self.folders.iter().any(|trusted| trusted.covers(folder))
     }
 }

@@ -20,67 +20,70 @@ use crate::base::host::Destination;
 use crate::base::{net, text};
 
 const PUBLIC: &str = "https://cdn.agentclientprotocol.com/registry/v1/latest/registry.json";
-/// The public index is under a hundredth of this.
+/// The largest index that is downloaded. The public index is under a hundredth of this.
 const MAX_INDEX: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A list of agents, from the public registry or from a place that the person names.
 pub struct Index {
     origin: String,
     /// Whether it is from this computer, and so may name a download with no TLS.
     is_local: bool,
-    /// As they are written, so that a bad one stops no other.
+    /// The entries as they are written, so that a bad one stops no other.
     pub entries: Vec<Value>,
 }
 
 impl Index {
-    /// `from` is a file or an address, of an index or of one entry.
+    /// Reads the public index, or `from`: a file or an address, of an index or of one entry.
     pub async fn read(from: Option<&str>) -> Result<Self> {
         let origin = from.unwrap_or(PUBLIC);
-        let url = Url::parse(origin)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let shown = url.as_ref().map_or(origin.to_owned(), |it| {
-            format!("{}{}", it.origin().ascii_serialization(), it.path())
-        });
-        let text = match &url {
-            None => document::read_text(Path::new(origin))?,
-            Some(url) => {
-                let body = download(url.clone())
-                    .await
-                    .context(|| format!("cannot read {shown}"));
-                let body = body.map_err(|it| it.with_hint("`--from FILE` takes a saved copy"))?;
-                document::text_from(&body[..]).map_err(|it| it.in_file(Path::new(&shown)))?
-            }
-        };
-        let entries = match Format::Json
-            .parse(&text)
-            .map_err(|it| it.in_file(Path::new(&shown)))?
-        {
-            Value::Object(index) if index.contains_key("agents") => {
-                index["agents"].as_array().cloned().unwrap_or_default()
-            }
-            entry if entry.get("distribution").is_some() => vec![entry],
+        let url = match Url::parse(origin) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
             _ => {
-                return Err(Failure::new(format!(
-                    "{shown} has no `agents`, and is no entry"
-                )));
+                let text = document::read_text(Path::new(origin))?;
+                return Self::parse(&text, origin.to_owned(), true);
             }
         };
-        let host = url.as_ref().and_then(Destination::of_url);
+
+        let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
+        let is_local = Destination::of_url(&url).is_none_or(|server| server.host.is_loopback());
+        let body = download(url)
+            .await
+            .context(|| format!("cannot read {shown}"))
+            .map_err(|failure| failure.with_hint("`--from FILE` takes a saved copy"))?;
+        let text =
+            document::text_from(&body[..]).map_err(|problem| problem.in_file(Path::new(&shown)))?;
+        Self::parse(&text, shown, is_local)
+    }
+
+    fn parse(text: &str, origin: String, is_local: bool) -> Result<Self> {
+        let value = Format::Json
+            .parse(text)
+            .map_err(|problem| problem.in_file(Path::new(&origin)))?;
+        let entries = if let Some(agents) = value.get("agents") {
+            agents.as_array().cloned().unwrap_or_default()
+        } else if value.get("distribution").is_some() {
+            vec![value]
+        } else {
+            return Err(Failure::new(format!(
+                "{origin} has no `agents`, and is no entry"
+            )));
+        };
         Ok(Self {
-            origin: shown,
-            is_local: host.is_none_or(|it| it.host.is_loopback()),
+            origin,
+            is_local,
             entries,
         })
     }
 
+    /// Finds the entry of this id, and checks it.
     pub fn entry(&self, id: &str) -> Result<Entry> {
         let Some(found) = self.entries.iter().find(|entry| entry["id"] == id) else {
             let ids = self.entries.iter().filter_map(|entry| entry["id"].as_str());
-            let hint = text::nearest(id, ids).map_or_else(
-                || "`acp-runner agents search` lists the agents".into(),
-                |nearest| format!("did you mean {}?", text::shell_word(nearest)),
-            );
+            let hint = match text::nearest(id, ids) {
+                Some(nearest) => format!("did you mean {}?", text::shell_word(nearest)),
+                None => "`acp-runner agents search` lists the agents".into(),
+            };
             return Err(Failure::new(format!("{} has no agent {id}", self.origin)).with_hint(hint));
         };
         Entry::read(found, self.is_local)

@@ -1,10 +1,11 @@
 //! Stores an entry's part and record, and keeps what the person has changed in an earlier one.
 
+use std::path::Path;
 use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Offer, part_name};
+use super::entry::{Entry, Offer, is_variable_name, part_name};
 use crate::base::document::{self, Format, edit};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::HOME;
@@ -25,15 +26,13 @@ impl FromStr for Key {
     fn from_str(given: &str) -> Result<Self, Self::Err> {
         let expected = "expected VARIABLE=HOST, as in ACME_API_KEY=api.acme.example";
         let (variable, host) = given.split_once('=').ok_or(expected)?;
-        let is_name = variable
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '_');
+
         // What has no dot is more likely to be the key itself.
-        if variable.is_empty() || !is_name || !host.contains('.') || host.contains('*') {
+        if !is_variable_name(variable) || !host.contains('.') || host.contains('*') {
             return Err(expected);
         }
         let scheme = if host.contains("://") { "" } else { "https://" };
-        let address = Address::try_from(format!("{scheme}{host}")).map_err(|_| expected)?;
+        let address: Address = format!("{scheme}{host}").parse().map_err(|_| expected)?;
         if address.is_loopback() {
             return Err(
                 "a host on this computer needs a `urlEnv` in the record's `machine.broker`",
@@ -47,8 +46,8 @@ impl FromStr for Key {
 }
 
 impl Entry {
-    /// The text of the record that an earlier `agents add` wrote. Any other agent of that id is an
-    /// error, since the entry's program would get its keys and its sign-in.
+    /// Returns the text of the record that an earlier `agents add` wrote. Any other agent of that
+    /// id is an error, since the entry's program would get its keys and its sign-in.
     pub fn earlier_record(&self, catalog: &Catalog) -> Result<Option<String>> {
         let id = &self.id;
         if let Some(row) = Row::ids().find(|row| row.eq_ignore_ascii_case(id)) {
@@ -71,7 +70,8 @@ impl Entry {
     }
 }
 
-/// Returns a sentence for each thing of an earlier record's that was replaced.
+/// Writes an entry's part and its record. Returns a sentence for each thing of an earlier record's
+/// that was replaced.
 pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> Result<Vec<String>> {
     let id = &entry.id;
     let part = &offer.part;
@@ -80,52 +80,77 @@ pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> R
     let before = Format::Json
         .parse(earlier.as_deref().unwrap_or("{}"))
         .unwrap_or_default();
-    let has_moved = Part::files_in(&folder).ok().as_ref() != Some(&part.files);
+    let has_part_changed = Part::files_in(&folder).ok().as_ref() != Some(&part.files);
 
-    // Nobody knows where such an agent keeps its sign-in, so its whole home is its state.
-    let machine = json!({ "part": part.name, "state": HOME });
     let mut record = match earlier {
         Some(_) => json!({}),
-        None => json!({
-            "id": id, "engine": "acp", "owner": "host", "name": entry.name,
-            "description": entry.description,
-            "config": { "command": id, "args": offer.args, "machine": machine },
-        }),
+        None => new_record(entry, offer),
     };
     let mut notes = Vec::new();
     let args = &before["config"]["args"];
-    if earlier.is_some() && has_moved && *args != json!(offer.args) {
+    if earlier.is_some() && has_part_changed && *args != json!(offer.args) {
         notes.push(text::one_line(&format!(
             "its arguments were {args}, and are now the entry's"
         )));
         record["config"]["args"] = json!(offer.args);
     }
-    let mut variables = before["config"]["keys"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default();
-    for Key { variable, address } in keys {
-        if !variables.contains(&Value::from(&**variable)) {
-            variables.push(variable.as_str().into());
-        }
-        record["config"]["keys"] = variables.clone().into();
-        record["config"]["machine"]["broker"][variable]["address"] = json!(address);
-    }
+    add_keys(&mut record, &before, keys);
     let path = catalog.path_of(id).expect("an id is a valid file name");
     let text = match &earlier {
         Some(text) => edit::lay_over(&path, text, &record, edit::Lists::Replace)?,
         None => format!("{record:#}\n"),
     };
 
-    // A lock that `parts bump` left is for another version. With its manifest last, a part counts
-    // only when whole.
-    for file in [LOCK, PACKAGE, MANIFEST].into_iter().filter(|_| has_moved) {
-        match part.files.get(file) {
-            Some(text) => disk::write(&folder.join(file), text.as_bytes())?,
-            None => drop(std::fs::remove_file(folder.join(file))),
+    if has_part_changed {
+        write_part(part, &folder)?;
+    }
+    catalog.put(&path, &text)?;
+    Ok(notes)
+}
+
+/// Returns the record for an entry that has none yet.
+fn new_record(entry: &Entry, offer: &Offer) -> Value {
+    // Nobody knows where such an agent keeps its sign-in, so its whole home is its state.
+    let machine = json!({ "part": offer.part.name, "state": HOME });
+    json!({
+        "id": entry.id,
+        "engine": "acp",
+        "owner": "host",
+        "name": entry.name,
+        "description": entry.description,
+        "config": { "command": entry.id, "args": offer.args, "machine": machine },
+    })
+}
+
+/// Adds each key and its broker to `record`, after the keys that the record had `before`.
+fn add_keys(record: &mut Value, before: &Value, keys: &[Key]) {
+    let mut variables = before["config"]["keys"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    for Key { variable, address } in keys {
+        let name = Value::from(variable.as_str());
+        if !variables.contains(&name) {
+            variables.push(name);
+        }
+        record["config"]["keys"] = variables.clone().into();
+        record["config"]["machine"]["broker"][variable]["address"] = json!(address);
+    }
+}
+
+/// Makes the files in `folder` those of `part`.
+fn write_part(part: &Part, folder: &Path) -> Result<()> {
+    // With its manifest last, a part counts only when whole.
+    for file in [LOCK, PACKAGE, MANIFEST] {
+        let path = folder.join(file);
+        if let Some(text) = part.files.get(file) {
+            disk::write(&path, text.as_bytes())?;
+        } else {
+            // A lock that `parts bump` left is for another version.
+            let _ = std::fs::remove_file(path);
         }
     }
-    catalog.put(&path, &text).map(|_| notes)
+    Ok(())
 }
 
 /// Removes the part that was added with a record which is now gone, unless another record has it.

@@ -22,7 +22,7 @@ use crate::base::allow_entry::AllowEntry;
 use crate::config::toolchain::Tools;
 use crate::config::vault::SecretName;
 
-/// Serialised, it is what `agents show` prints.
+/// The description of an agent. Serialised, it is what `agents show` prints.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Agent {
@@ -85,6 +85,7 @@ pub struct Agent {
     pub folders: Vec<InFolder>,
 }
 
+/// The settings of an agent's machine, with every default filled in.
 #[derive(Debug, Clone, Serialize)]
 pub struct MachineSettings {
     pub part: Option<Id>,
@@ -113,13 +114,14 @@ pub struct MachineSettings {
 /// What an agent is in one folder that has settings of its own.
 #[derive(Debug, Clone)]
 pub struct InFolder {
-    /// It has its links resolved.
+    /// The folder's path, with its links resolved.
     pub(super) path: PathBuf,
-    /// Those that the folder's own entry names.
+    /// The ports that the folder's own entry names.
     pub(super) ports: Ports,
     pub(super) agent: Agent,
 }
 
+/// A time in milliseconds.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Millis(pub u32);
 
@@ -130,7 +132,7 @@ impl Millis {
 }
 
 /// What an agent's description depends on, beyond the files.
-pub struct Surroundings<'a> {
+pub struct ResolveContext<'a> {
     pub settings: &'a Settings,
     /// A variable of the runner's own environment, unless it is empty.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
@@ -138,10 +140,11 @@ pub struct Surroundings<'a> {
 }
 
 impl Agent {
+    /// Sets the model, here and in each folder that has settings of its own.
     pub fn choose_model(&mut self, model: String) {
-        self.folders
-            .iter_mut()
-            .for_each(|it| it.agent.choose_model(model.clone()));
+        for folder in &mut self.folders {
+            folder.agent.choose_model(model.clone());
+        }
         if let Some(variable) = self.row.model_variables.first() {
             self.set(variable, model.clone());
         }
@@ -162,61 +165,70 @@ impl Agent {
         }
     }
 
+    /// Gives a variable a literal value.
     pub fn set(&mut self, variable: &str, value: String) {
         self.env
             .insert(Name(variable.to_owned()), Source::Literal(value));
     }
 
+    /// Returns whether the agent is given this variable.
     pub fn sets(&self, variable: &str) -> bool {
-        self.env.contains_key(&Name(variable.to_owned()))
+        self.source_of(variable).is_some()
     }
 
+    /// Returns where a variable's value comes from.
+    pub(super) fn source_of(&self, variable: &str) -> Option<&Source> {
+        self.env.get(&Name(variable.to_owned()))
+    }
+
+    /// Returns whether a variable's value comes from the runner's own environment.
     pub fn takes_from_environment(&self, variable: &str) -> bool {
-        matches!(
-            self.env.get(&Name(variable.to_owned())),
-            Some(Source::FromEnv(_))
-        )
+        matches!(self.source_of(variable), Some(Source::FromEnv(_)))
     }
 
-    /// Each secret variable that has a value, and whether the broker keeps that on the host.
+    /// Lists each secret variable that has a value, and whether the broker keeps that on the host.
     pub fn secrets(&self) -> impl Iterator<Item = (&str, bool)> {
         self.env.iter().filter_map(|(Name(name), source)| {
             let is_brokered = self.machine.broker.contains_key(name);
-            (is_brokered || source.is_secret(name, &self.row.model_variables))
-                .then_some((name.as_str(), is_brokered))
+            let is_secret = is_brokered || source.is_secret(name, &self.row.model_variables);
+            if is_secret {
+                Some((name.as_str(), is_brokered))
+            } else {
+                None
+            }
         })
     }
 
-    /// Whether it takes a key, and there is neither one nor a sign-in that the host holds.
+    /// Returns whether it takes a key, and there is neither one nor a sign-in that the host holds.
     pub fn lacks_key(&self) -> bool {
         !self.key_variables.is_empty() && self.keys().next().is_none() && !self.has_sign_in
     }
 
-    /// The key variables that are set.
+    /// Lists the key variables that are set.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.key_variables.iter().filter(|name| self.sets(name))
     }
 
-    /// Whether it has keys, but only such as give way to a sign-in.
+    /// Returns whether it has keys, but only such as give way to a sign-in.
     pub fn prefers_sign_in(&self) -> bool {
         self.keys().next().is_some() && self.keys().all(|key| self.weak_keys.contains(key))
     }
 
-    /// Whether a stored key stays on the host, and so serves in an untrusted folder too.
+    /// Returns whether a stored key stays on the host, and so serves in an untrusted folder too.
     pub fn brokers_key(&self) -> bool {
         self.key_variables
             .first()
             .is_some_and(|key| self.machine.broker.contains_key(key))
     }
 
-    /// The secret that serves as the key with no record to name it.
+    /// Returns the secret that serves as the key with no record to name it.
     pub fn default_secret(&self) -> SecretName {
         format!("host:{}", self.id)
             .parse()
             .expect("an id is a valid name for a secret")
     }
 
-    /// How to give the agent a key, if it takes one.
+    /// Returns how to give the agent a key, if it takes one.
     pub fn key_hint(&self) -> Option<String> {
         let key = self.key_variables.first()?;
         let secret = self.default_secret();
@@ -225,7 +237,7 @@ impl Agent {
         ))
     }
 
-    /// How to give the agent a key or a sign-in.
+    /// Returns how to give the agent a key or a sign-in.
     pub fn sign_in_hint(&self) -> String {
         let login = format!("sign in with `acp-runner login {}`", self.id);
         let Some(key) = self.key_hint() else {
@@ -239,6 +251,8 @@ impl Agent {
     }
 }
 
+/// Refuses what only a record that the host owns may set.
+///
 /// A command is where a program would come from, and a free environment can run one too.
 pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
     if owner == "host" {
@@ -256,20 +270,20 @@ pub(super) fn check_owner(owner: &str, config: &Config) -> Result<(), Problem> {
         ("mcpAllow", config.mcp_allow.is_some()),
         ("exposeToUntrusted", config.expose_to_untrusted.is_some()),
     ];
-    let field = fields
-        .into_iter()
-        .find(|(_, is_set)| *is_set)
-        .map(|(field, _)| field.to_owned());
-    let variable = config
-        .env
-        .iter()
-        .find_map(|(Name(name), source)| match source {
-            Source::FromEnv(_) => Some(format!("env.{name}.fromEnv")),
-            _ => (!is_key_variable(name)).then(|| format!("env.{name}")),
-        });
-    field
-        .or(variable)
-        .map_or(Ok(()), |field| Err(Problem::HostOnly(field)))
+    for (field, is_set) in fields {
+        if is_set {
+            return Err(Problem::HostOnly(field.to_owned()));
+        }
+    }
+    for (Name(name), source) in &config.env {
+        if matches!(source, Source::FromEnv(_)) {
+            return Err(Problem::HostOnly(format!("env.{name}.fromEnv")));
+        }
+        if !is_key_variable(name) {
+            return Err(Problem::HostOnly(format!("env.{name}")));
+        }
+    }
+    Ok(())
 }
 
 fn show_variables<S: serde::Serializer>(variables: &Variables, out: S) -> Result<S::Ok, S::Error> {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::agent::{self, Agent, Surroundings};
+use super::agent::{self, Agent, ResolveContext};
 use super::env::{self, Name, Source};
-use super::format::{Record, Settings};
+use super::format::{EngineKind, Record, Settings};
 use super::{Error, Id, Problem, Row, folders};
 use crate::base::document::{self, Format};
 use crate::base::failure::{Context, Failure, Result};
@@ -17,6 +17,7 @@ use crate::base::text;
 use crate::config::part::Part;
 use crate::config::vault::{self, Vault};
 
+/// Whether an agent can run, as lists show it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -26,6 +27,7 @@ pub enum State {
 }
 
 impl State {
+    /// Returns the state that the outcome of describing an agent means.
     pub fn of<T>(outcome: &Result<T, Error>) -> Self {
         match outcome {
             Ok(_) => Self::Ready,
@@ -46,17 +48,19 @@ impl State {
     }
 }
 
+/// The agents of one runner home, with the settings and the vault that describe them.
 pub struct Catalog {
     pub home: Home,
     pub vault: Vault,
     settings: Settings,
-    /// Stands in for the `image` of every record, with `{agent}` for its id.
+    /// An image that replaces that of every record, with `{agent}` for its id.
     pub image: Option<String>,
     /// The texts of records that a program gave, by id. They win over stored ones.
     pub given: BTreeMap<String, String>,
 }
 
 impl Catalog {
+    /// Reads and checks `config.json`, and opens the vault.
     pub fn open(home: &Home) -> Result<Self> {
         let path = home.config.join("config.json");
         let settings = Settings::read(home)?;
@@ -82,6 +86,7 @@ impl Catalog {
         })
     }
 
+    /// Lists the ids of the person's records and of the shipped rows.
     pub fn ids(&self) -> Result<BTreeSet<String>> {
         let folder = self.home.config.join("agents");
         let files = match std::fs::read_dir(&folder) {
@@ -100,23 +105,26 @@ impl Catalog {
         Ok(records.chain(Row::ids().map(str::to_owned)).collect())
     }
 
+    /// Returns where the record of this id is stored, unless the id can be no file's name.
     pub fn path_of(&self, id: &str) -> Option<PathBuf> {
-        (!id.is_empty() && !id.contains(['/', '\0']))
-            .then(|| self.home.config.join("agents").join(format!("{id}.json")))
+        if id.is_empty() || id.contains(['/', '\0']) {
+            return None;
+        }
+        Some(self.home.config.join("agents").join(format!("{id}.json")))
     }
 
-    /// The agent, if it is ready to run.
+    /// Returns the agent, if it is ready to run.
     pub fn agent(&self, id: &str) -> Result<Agent, Error> {
         let agent = self.describe(id)?;
         self.check(&agent)?;
         Ok(agent)
     }
 
-    /// The agent as written, whether or not what it needs is there.
+    /// Returns the agent as written, whether or not what it needs is there.
     pub fn describe(&self, id: &str) -> Result<Agent, Error> {
         let record = self.read(id)?;
         let id = record.id.clone();
-        let around = Surroundings {
+        let context = ResolveContext {
             settings: &self.settings,
             variable: &|name| std::env::var(name).ok().filter(|value| !value.is_empty()),
             in_vault: &|name| {
@@ -125,71 +133,72 @@ impl Catalog {
                     .is_ok_and(|names| names.contains_key(name))
             },
         };
-        let resolve = || {
-            let in_folders = folders::resolve(&record, &around, &self.home)?;
-            Ok((Agent::resolve(record, &around)?, in_folders))
+        let bad = |problem| Error::Bad {
+            id: id.clone(),
+            problem,
         };
-        let (mut agent, mut in_folders) =
-            resolve().map_err(|problem| Error::Bad { id, problem })?;
-        let of_cluster = self
-            .settings
-            .kubernetes
-            .image
-            .as_ref()
-            .filter(|_| self.settings.engine == super::EngineKind::Kubernetes);
-        let named = self
-            .image
-            .as_ref()
-            .or(of_cluster)
-            .map(|image| image.replace("{agent}", &agent.id));
+        let mut in_folders = folders::resolve(&record, &context, &self.home).map_err(bad)?;
+        let mut agent = Agent::resolve(record, &context).map_err(bad)?;
+
+        let image = self.image_for(&id);
         let hidden = folders::hidden(&self.settings, &self.home);
-        for each in in_folders
-            .iter_mut()
-            .map(|it| &mut it.agent)
-            .chain([&mut agent])
-        {
-            each.machine.image = named.clone().or(each.machine.image.take());
-            each.machine.hide.extend(hidden.clone());
+        let variants = in_folders.iter_mut().map(|folder| &mut folder.agent);
+        for variant in variants.chain([&mut agent]) {
+            if image.is_some() {
+                variant.machine.image.clone_from(&image);
+            }
+            variant.machine.hide.extend(hidden.clone());
         }
         agent.folders = in_folders;
         Ok(agent)
     }
 
-    /// Whether the agent has a machine, and a value for every variable. The keyring is left alone,
-    /// since it may put up a dialog.
+    /// Checks that the agent has a machine, and a value for every variable. The keyring is left
+    /// alone, since it may put up a dialog.
     pub fn check(&self, agent: &Agent) -> Result<(), Error> {
         self.check_machine(agent)?;
-        if let Some(stray) = agent.stray_keys.first().filter(|_| agent.lacks_key()) {
-            let problem = Problem::StrayKey(stray.clone().into());
-            return Err(Error::Bad {
-                id: agent.id.clone(),
-                problem,
-            });
-        }
-        let check = |(Name(variable), source): (&Name, &Source)| match source {
-            Source::Literal(_) => Ok(()),
-            Source::FromEnv(name) => env::from_env(variable, name).map(drop),
-            Source::Vault(name)
-                if self
-                    .vault
-                    .names()
-                    .map_err(Problem::Secret)?
-                    .contains_key(name) =>
-            {
-                Ok(())
-            }
-            Source::Vault(name) => Err(Problem::Secret(vault::Error::Missing(name.clone()).into())),
+        let bad = |problem| Error::Bad {
+            id: agent.id.clone(),
+            problem,
         };
-        agent
-            .env
-            .iter()
-            .try_for_each(check)
-            .map_err(|problem| Error::Bad {
-                id: agent.id.clone(),
-                problem,
-            })
+        if agent.lacks_key()
+            && let Some(stray) = agent.stray_keys.first()
+        {
+            return Err(bad(Problem::StrayKey(stray.clone().into())));
+        }
+        for (Name(variable), source) in &agent.env {
+            self.check_variable(variable, source).map_err(bad)?;
+        }
+        Ok(())
     }
 
+    /// Checks that a variable's value can be had.
+    fn check_variable(&self, variable: &str, source: &Source) -> Result<(), Problem> {
+        match source {
+            Source::Literal(_) => Ok(()),
+            Source::FromEnv(name) => env::from_env(variable, name).map(drop),
+            Source::Vault(name) => {
+                let stored = self.vault.names().map_err(Problem::Secret)?;
+                if stored.contains_key(name) {
+                    Ok(())
+                } else {
+                    Err(Problem::Secret(vault::Error::Missing(name.clone()).into()))
+                }
+            }
+        }
+    }
+
+    /// Returns the image that replaces an agent's own: this catalog's, or else the cluster's.
+    fn image_for(&self, id: &str) -> Option<String> {
+        let of_cluster = match self.settings.engine {
+            EngineKind::Kubernetes => self.settings.kubernetes.image.as_ref(),
+            EngineKind::Docker => None,
+        };
+        let image = self.image.as_ref().or(of_cluster)?;
+        Some(image.replace("{agent}", id))
+    }
+
+    /// Checks that the agent names a part that exists, or else an image.
     pub fn check_machine(&self, agent: &Agent) -> Result<(), Error> {
         let checked = match (&agent.machine.part, &agent.machine.image) {
             (None, None) => Err(Problem::NoMachine),
@@ -204,14 +213,14 @@ impl Catalog {
         })
     }
 
+    /// Reads the record of this id. A shipped row that has none gets an empty one.
     fn read(&self, id: &str) -> Result<Record, Error> {
         let path = self.path_of(id).ok_or_else(|| self.unknown(id))?;
-        let text = match self
-            .given
-            .get(id)
-            .cloned()
-            .map_or_else(|| document::read_text(&path), Ok)
-        {
+        let text = match self.given.get(id) {
+            Some(text) => Ok(text.clone()),
+            None => document::read_text(&path),
+        };
+        let text = match text {
             Err(error) if error.is_missing() && Row::named(id).is_some() => {
                 json!({ "id": id, "engine": "acp", "owner": "host" }).to_string()
             }
@@ -219,7 +228,7 @@ impl Catalog {
             text => text?,
         };
         let record = parse(&path, &text)?;
-        match Id::try_from(id.to_owned()) {
+        match id.parse::<Id>() {
             Ok(id) if id == record.id => Ok(record),
             Ok(id) => Err(Error::Bad {
                 id,
@@ -232,6 +241,7 @@ impl Catalog {
         }
     }
 
+    /// Returns the error for an id that names no agent, with the nearest one that does.
     pub(super) fn unknown(&self, id: &str) -> Error {
         let ids = self.ids().unwrap_or_default();
         Error::Unknown {

@@ -1,16 +1,19 @@
 //! An agent's variables: as written, and once their values are fetched.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::DeserializeFromStr;
 
 use super::Problem;
 use crate::base::document;
-use crate::base::failure::{Failure, Result};
+use crate::base::failure::Result;
 use crate::base::secret::Secret;
 use crate::config::vault::{SecretName, Vault};
 
+/// The last words of the names that hold a secret.
 const SECRET_WORDS: [&str; 7] = [
     "KEY",
     "APIKEY",
@@ -21,7 +24,7 @@ const SECRET_WORDS: [&str; 7] = [
     "AUTHORIZATION",
 ];
 
-/// Whether a value written under this name is to be treated as a secret.
+/// Returns whether a value written under this name is to be treated as a secret.
 pub fn holds_secret(name: &str, value: &str) -> bool {
     let last_word = name
         .rsplit(['_', '-'])
@@ -33,21 +36,23 @@ pub fn holds_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && SECRET_WORDS.contains(&last_word.as_str()) && !is_path
 }
 
+/// Variables as a record writes them.
 pub type Variables = BTreeMap<Name, Source>;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+/// The name of a variable.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, DeserializeFromStr)]
 pub struct Name(pub String);
 
-impl TryFrom<String> for Name {
-    type Error = &'static str;
+impl FromStr for Name {
+    type Err = &'static str;
 
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        let is_valid = !name.is_empty()
-            && !name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace());
-        is_valid
-            .then_some(Self(name))
-            .ok_or("a variable's name cannot be empty, or hold `=` or a space")
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let is_forbidden =
+            |letter: char| letter == '=' || letter.is_control() || letter.is_whitespace();
+        if name.is_empty() || name.contains(is_forbidden) {
+            return Err("a variable's name cannot be empty, or hold `=` or a space");
+        }
+        Ok(Self(name.to_owned()))
     }
 }
 
@@ -66,6 +71,7 @@ impl std::fmt::Debug for Source {
     }
 }
 
+/// A [`Source`] that is written as an object.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Reference {
@@ -86,15 +92,11 @@ impl TryFrom<Value> for Source {
             }
             Value::String(text) => Ok(Self::Literal(text)),
             Value::Object(_) => {
-                match document::from_value(&value).map_err(|error| error.to_string())? {
-                    Reference {
-                        from_env: Some(Name(name)),
-                        secret: None,
-                    } => Ok(Self::FromEnv(name)),
-                    Reference {
-                        from_env: None,
-                        secret: Some(name),
-                    } => Ok(Self::Vault(name)),
+                let reference: Reference =
+                    document::from_value(&value).map_err(|error| error.to_string())?;
+                match (reference.from_env, reference.secret) {
+                    (Some(Name(name)), None) => Ok(Self::FromEnv(name)),
+                    (None, Some(name)) => Ok(Self::Vault(name)),
                     _ => Err(expected()),
                 }
             }
@@ -104,7 +106,8 @@ impl TryFrom<Value> for Source {
 }
 
 impl Source {
-    /// `public` names the variables that the runner's environment fills with no secret.
+    /// Returns whether the variable `name` holds a secret. `public` names the variables that the
+    /// runner's environment fills with no secret.
     pub fn is_secret(&self, name: &str, public: &[String]) -> bool {
         match self {
             Self::Literal(value) => holds_secret(name, value),
@@ -113,7 +116,7 @@ impl Source {
         }
     }
 
-    /// The value as a record writes it, with a literal key masked.
+    /// Returns the value as a record writes it, with a literal key masked.
     pub fn shown(&self, name: &str) -> Value {
         match self {
             Self::Literal(value) if holds_secret(name, value) => json!("****"),
@@ -132,15 +135,13 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Blocks while the vault does.
+    /// Fetches each variable's value. It blocks while the vault does.
     pub fn fetch(variables: &Variables, public: &[String], vault: &Vault) -> Result<Self> {
         let mut environment = Self::default();
         for (Name(name), source) in variables {
             let value = match source {
                 Source::Literal(value) => value.clone(),
-                Source::FromEnv(from) => {
-                    from_env(name, from).map_err(|problem| Failure::new(problem.to_string()))?
-                }
+                Source::FromEnv(from) => from_env(name, from)?,
                 Source::Vault(secret) => vault.get(secret)?.expose().to_owned(),
             };
             if source.is_secret(name, public) {
@@ -174,14 +175,15 @@ impl Environment {
             .plain
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()));
-        plain.chain(
-            self.secret
-                .iter()
-                .map(|(name, secret)| (name.as_str(), secret.expose())),
-        )
+        let secret = self
+            .secret
+            .iter()
+            .map(|(name, secret)| (name.as_str(), secret.expose()));
+        plain.chain(secret)
     }
 }
 
+/// Returns the runner's own variable `source`, which is to be the agent's `variable`.
 pub fn from_env(variable: &str, source: &str) -> Result<String, Problem> {
     std::env::var(source).map_err(|_| Problem::Unset {
         variable: variable.to_owned(),

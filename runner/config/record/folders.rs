@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::Problem;
-use super::agent::{Agent, InFolder, Surroundings};
+use super::agent::{Agent, InFolder, ResolveContext};
 use super::format::{MachineBlock, Record, Settings};
 use super::ports::Ports;
 use super::values::InnerPath;
 use crate::base::home::{Home, resolve_existing};
 use crate::config::toolchain::Tools;
 
-/// What is wrong with an entry, as the rest of a sentence that names it.
+/// Checks an entry. The error is the rest of a sentence that names it.
 pub(super) fn check(written: &str, block: &MachineBlock) -> Result<(), &'static str> {
-    if !(written.starts_with(['/', '~'])) {
+    if !written.starts_with(['/', '~']) {
         Err("must be an absolute path, or start with ~")
     } else if written.contains('*') {
         Err("must be a folder; patterns with `*` are not supported")
@@ -23,20 +23,20 @@ pub(super) fn check(written: &str, block: &MachineBlock) -> Result<(), &'static 
     }
 }
 
-/// The agent in each folder that has settings, outer folders first.
+/// Returns the agent in each folder that has settings, outer folders first.
 pub(super) fn resolve(
     record: &Record,
-    around: &Surroundings,
+    context: &ResolveContext,
     home: &Home,
 ) -> Result<Vec<InFolder>, Problem> {
-    let entries = entries(around.settings, home);
+    let entries = entries(context.settings, home);
     let in_folder = |(path, own): &(PathBuf, &MachineBlock)| {
         let mut record = record.clone();
         for (_, block) in entries.iter().filter(|(above, _)| path.starts_with(above)) {
             let under = record.config.machine.take().unwrap_or_default();
             record.config.machine = Some((*block).clone().over(under));
         }
-        let agent = Agent::resolve(record, around)?;
+        let agent = Agent::resolve(record, context)?;
         Ok(InFolder {
             path: path.clone(),
             ports: Ports::of(own),
@@ -46,49 +46,57 @@ pub(super) fn resolve(
     entries.iter().map(in_folder).collect()
 }
 
-/// What the entries hide, as whole paths. So it is hidden in a session above or below them too.
+/// Returns what the entries hide, as whole paths. So it is hidden in a session above or below them
+/// too.
 pub(super) fn hidden(settings: &Settings, home: &Home) -> Vec<InnerPath> {
-    let of_entry = |(folder, block): (PathBuf, &MachineBlock)| {
-        let whole = |it: &InnerPath| InnerPath(folder.join(&it.0).to_string_lossy().into_owned());
-        block.hide.iter().map(whole).collect::<Vec<_>>()
-    };
-    entries(settings, home)
-        .into_iter()
-        .flat_map(of_entry)
-        .collect()
+    let mut hidden = Vec::new();
+    for (folder, block) in entries(settings, home) {
+        for InnerPath(path) in &block.hide {
+            hidden.push(InnerPath(folder.join(path).to_string_lossy().into_owned()));
+        }
+    }
+    hidden
 }
 
+/// Lists each entry with its resolved path, outer folders first.
 fn entries<'a>(settings: &'a Settings, home: &Home) -> Vec<(PathBuf, &'a MachineBlock)> {
     let entries = settings.folders.iter();
     let mut entries: Vec<_> = entries
-        .map(|(path, it)| (resolve_existing(&home.expand(path)), &it.machine))
+        .map(|(path, folder)| (resolve_existing(&home.expand(path)), &folder.machine))
         .collect();
-    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    entries.sort_by(|(left, _), (right, _)| left.cmp(right));
     entries
 }
 
 impl Settings {
-    /// The tools that the settings for every agent name in `folder`.
+    /// Returns the tools that the settings for every agent name in `folder`.
     pub fn tools_in(&self, folder: &Path, home: &Home) -> Option<Tools> {
-        let own = entries(self, home)
-            .into_iter()
-            .filter(|(above, _)| folder.starts_with(above));
-        own.fold(self.machine.tools.clone(), |under, (_, it)| {
-            Tools::over(it.tools.clone(), under)
-        })
+        let mut tools = self.machine.tools.clone();
+        for (above, block) in entries(self, home) {
+            if folder.starts_with(above) {
+                tools = Tools::over(block.tools.clone(), tools);
+            }
+        }
+        tools
     }
 }
 
 impl Agent {
-    /// The agent with the settings of `folder`, which has its links resolved.
+    /// Returns the agent with the settings of `folder`, which has its links resolved.
     pub fn in_folder(&self, folder: &Path) -> &Self {
-        let nearest = self.folders.iter().rfind(|it| folder.starts_with(&it.path));
-        nearest.map_or(self, |it| &it.agent)
+        let nearest = self
+            .folders
+            .iter()
+            .rfind(|entry| folder.starts_with(&entry.path));
+        match nearest {
+            Some(entry) => &entry.agent,
+            None => self,
+        }
     }
 
-    /// The ports that the person has named for this very folder, and so whatever its trust.
+    /// Returns the ports that the person has named for this very folder, and so whatever its trust.
     pub fn ports_named_for(&self, folder: &Path) -> Ports {
-        let own = self.folders.iter().rfind(|it| folder == it.path);
-        own.map(|it| it.ports.clone()).unwrap_or_default()
+        let own = self.folders.iter().rfind(|entry| folder == entry.path);
+        own.map(|entry| entry.ports.clone()).unwrap_or_default()
     }
 }

@@ -17,7 +17,7 @@ use crate::base::document::{self, Version1};
 use crate::base::home::Home;
 use crate::config::toolchain::Tools;
 
-/// `C` is `Value` until the record's engine is known to be ours.
+/// A record as it is written. `C` is `Value` until the record's engine is known to be ours.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record<C = Config> {
@@ -36,6 +36,7 @@ pub struct Record<C = Config> {
     pub config: C,
 }
 
+/// The `config` of a record or a row.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
@@ -68,6 +69,7 @@ pub struct Config {
     pub editor_files: Option<bool>,
 }
 
+/// A `machine` as it is written: in a record, a row, `config.json` or one of its `folders`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MachineBlock {
@@ -120,12 +122,14 @@ impl MachineBlock {
     }
 }
 
+/// The ACP method with which the agent is signed in.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Authenticate {
     pub method_id: String,
 }
 
+/// A path of the host's to copy into the machine.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Copy {
@@ -133,6 +137,7 @@ pub struct Copy {
     pub target: MachinePath,
 }
 
+/// A file or a folder of the person's to copy into the agent's state folder.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Seed {
@@ -149,7 +154,7 @@ pub struct Seed {
     /// Whether it is one of a row's. The fields below count only then.
     #[serde(skip)]
     pub of_row: bool,
-    /// It is a file of settings, and an untrusted folder gets these keys of it.
+    /// The keys that an untrusted folder gets, if it is a file of settings.
     #[serde(default, skip_serializing)]
     pub restricts: Option<Vec<String>>,
     /// The keys that hold free text, such as hooks' commands. An untrusted folder gets them too,
@@ -202,12 +207,13 @@ pub struct Settings {
     pub tools_changed: Option<ToolsChanged>,
     pub mcp_servers: BTreeMap<Id, McpServer>,
     pub machine: MachineBlock,
-    /// By the folder's path, as it is written.
+    /// The settings of single folders, by each one's path as it is written.
     pub folders: BTreeMap<String, FolderSettings>,
     pub engine: EngineKind,
     pub kubernetes: KubernetesSettings,
 }
 
+/// One entry of `folders`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct FolderSettings {
@@ -225,6 +231,7 @@ impl Settings {
     }
 }
 
+/// What runs the machines.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum EngineKind {
@@ -243,17 +250,19 @@ impl EngineKind {
         let _ = CHOSEN_ENGINE.set(self);
     }
 
+    /// Returns the engine that [`Self::choose`] has set.
     pub fn chosen() -> Option<Self> {
         CHOSEN_ENGINE.get().copied()
     }
 }
 
+/// The `kubernetes` of `config.json`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct KubernetesSettings {
     pub context: Option<String>,
     pub namespace: Option<String>,
-    /// `{agent}` in it stands for the record's id.
+    /// The image of every agent. `{agent}` in it stands for the record's id.
     pub image: Option<String>,
     pub storage_class: Option<String>,
     pub volume_size: String,
@@ -261,6 +270,8 @@ pub struct KubernetesSettings {
     pub start_timeout_seconds: u64,
     pub accept_open_network: bool,
 }
+
+const DEFAULT_START_TIMEOUT_SECONDS: u64 = 300;
 
 impl Default for KubernetesSettings {
     fn default() -> Self {
@@ -271,7 +282,7 @@ impl Default for KubernetesSettings {
             storage_class: None,
             volume_size: "5Gi".into(),
             access_mode: "ReadWriteOnce".into(),
-            start_timeout_seconds: 300,
+            start_timeout_seconds: DEFAULT_START_TIMEOUT_SECONDS,
             accept_open_network: false,
         }
     }

@@ -1,32 +1,26 @@
 //! Where an agent's key comes from, in words for the person.
 
 use super::Agent;
-use super::env::{Name, Source};
+use super::env::Source;
 
 impl Agent {
-    /// One word for a table: `shell`, `vault`, `record`, `sign-in` or `none`. An agent that takes
-    /// no key has none of them.
+    /// Returns one word for a table: `shell`, `vault`, `record`, `sign-in` or `none`. An agent that
+    /// takes no key has none of them.
     pub fn key_kind(&self) -> Option<&'static str> {
-        let variable = self
-            .keys()
-            .next()
-            .map(String::as_str)
-            .or(self.secrets().next().map(|it| it.0));
-        Some(match variable.and_then(|it| self.source_of(it)) {
-            Some(Source::FromEnv(_)) => "shell",
-            Some(Source::Vault(_)) => "vault",
-            Some(Source::Literal(_)) => "record",
-            None if self.has_sign_in => "sign-in",
-            None if self.key_variables.is_empty() => return None,
-            None => "none",
-        })
+        let first_key = self.keys().next().map(String::as_str);
+        let first_secret = self.secrets().next().map(|(name, _)| name);
+        let variable = first_key.or(first_secret);
+        match variable.and_then(|variable| self.source_of(variable)) {
+            Some(Source::FromEnv(_)) => Some("shell"),
+            Some(Source::Vault(_)) => Some("vault"),
+            Some(Source::Literal(_)) => Some("record"),
+            None if self.has_sign_in => Some("sign-in"),
+            None if self.key_variables.is_empty() => None,
+            None => Some("none"),
+        }
     }
 
-    fn source_of(&self, variable: &str) -> Option<&Source> {
-        self.env.get(&Name(variable.to_owned()))
-    }
-
-    /// Where the key in `variable` comes from, and how to replace it.
+    /// Returns where the key in `variable` comes from, and how to replace it.
     pub fn key_origin(&self, variable: &str) -> [String; 2] {
         // A key may have been moved to another variable for the way that it begins.
         let source = self
@@ -48,15 +42,17 @@ impl Agent {
         }
     }
 
-    /// A sentence, if the vault has a key for it that another key hides.
+    /// Returns a sentence, if the vault has a key for it that another key hides.
     pub fn hidden_key(&self) -> Option<String> {
         let secret = self.default_secret();
-        let is_used =
-            |key: &String| matches!(self.source_of(key), Some(Source::Vault(it)) if *it == secret);
-        let variable = self
-            .keys()
-            .next()
-            .filter(|_| self.has_stored_key && !self.keys().any(is_used))?;
+        let is_stored_key = |key: &String| match self.source_of(key) {
+            Some(Source::Vault(name)) => *name == secret,
+            _ => false,
+        };
+        if !self.has_stored_key || self.keys().any(is_stored_key) {
+            return None;
+        }
+        let variable = self.keys().next()?;
         let [origin, _] = self.key_origin(variable);
         Some(format!(
             "{} uses the key from {origin}, and not {secret} in the vault.",

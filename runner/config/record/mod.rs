@@ -1,4 +1,4 @@
-//! Row + `config.json` + record → one validated description of an agent.
+//! Joins a row, `config.json` and a record into one validated description of an agent.
 
 mod agent;
 mod broker;
@@ -33,11 +33,12 @@ pub use vendor_keys::key_variables;
 pub use super::id::Id;
 
 use crate::base::document::{self, FieldError};
-use crate::base::failure::Hinted;
+use crate::base::failure::{Failure, Hinted};
 use crate::base::host::Destination;
 use crate::base::text;
 
-/// Each message is one line that names the cause and no value.
+/// Why an agent cannot be described or run. Each message is one line that names the cause and no
+/// value.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no agent {id}")]
@@ -48,6 +49,7 @@ pub enum Error {
     Bad { id: Id, problem: Problem },
 }
 
+/// A key in the runner's environment that is meant for another address than the agent's.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{key} is not sent to {upstream}, since {variable} beside it names another address")]
 pub struct StrayKey {
@@ -60,6 +62,7 @@ pub struct StrayKey {
 }
 
 impl StrayKey {
+    /// Returns how to have the key used.
     pub fn hint(&self) -> String {
         let Self {
             id,
@@ -77,6 +80,7 @@ impl StrayKey {
     }
 }
 
+/// What is wrong with a record.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
     #[error("its `id` is {0}, which is not its file's name")]
@@ -94,7 +98,7 @@ pub enum Problem {
     #[error("it has neither a part nor an image, and no agent runs on the host")]
     NoMachine,
     #[error("{0}")]
-    Part(crate::base::failure::Failure),
+    Part(Failure),
     #[error("`config.machine.seed[{index}]` {problem}")]
     Seed { index: usize, problem: &'static str },
     #[error("`config.machine.broker.{key}` needs {needs}")]
@@ -107,7 +111,30 @@ pub enum Problem {
     #[error("{0}")]
     StrayKey(Box<StrayKey>),
     #[error("{0}")]
-    Secret(crate::base::failure::Failure),
+    Secret(Failure),
+}
+
+impl Hinted for Problem {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::UnknownBase { nearest } => nearest.as_deref().map(did_you_mean),
+            Self::NoMachine | Self::NoCommand => Some(
+                "set `config.command`, \
+                 and `config.machine.part` (such as \"node\") or `config.machine.image`"
+                    .into(),
+            ),
+            Self::Secret(failure) | Self::Part(failure) => failure.hint().map(str::to_owned),
+            Self::Unset { source_name, .. } => Some(format!(
+                "set {source_name} where acp-runner is started, or use a `$secret`"
+            )),
+            Self::StrayKey(stray) => Some(stray.hint()),
+            _ => None,
+        }
+    }
+}
+
+fn did_you_mean(nearest: &str) -> String {
+    format!("did you mean {}?", text::shell_word(nearest))
 }
 
 impl Hinted for Error {
@@ -116,38 +143,10 @@ impl Hinted for Error {
             Self::Unknown {
                 nearest: Some(nearest),
                 ..
-            }
-            | Self::Bad {
-                problem:
-                    Problem::UnknownBase {
-                        nearest: Some(nearest),
-                    },
-                ..
-            } => Some(format!("did you mean {}?", text::shell_word(nearest))),
+            } => Some(did_you_mean(nearest)),
             Self::Unknown { .. } => Some("`acp-runner agents list` shows the agents".into()),
-            Self::Bad {
-                problem: Problem::NoMachine | Problem::NoCommand,
-                ..
-            } => Some(
-                "set `config.command`, \
-                 and `config.machine.part` (such as \"node\") or `config.machine.image`"
-                    .into(),
-            ),
-            Self::Bad {
-                problem: Problem::Secret(failure) | Problem::Part(failure),
-                ..
-            } => failure.hint().map(str::to_owned),
-            Self::Bad {
-                problem: Problem::Unset { source_name, .. },
-                ..
-            } => Some(format!(
-                "set {source_name} where acp-runner is started, or use a `$secret`"
-            )),
-            Self::Bad {
-                problem: Problem::StrayKey(stray),
-                ..
-            } => Some(stray.hint()),
-            _ => None,
+            Self::Unreadable(_) => None,
+            Self::Bad { problem, .. } => problem.hint(),
         }
     }
 }

@@ -25,7 +25,7 @@ impl Ports {
         }
     }
 
-    /// Where both publish on one port of the host's, `self` wins.
+    /// Joins two sets of ports. Where both publish on one port of the host's, `self` wins.
     #[must_use]
     pub fn over(mut self, under: Self) -> Self {
         self.reached.extend(under.reached);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::catalog::{self, Catalog};
@@ -16,6 +16,7 @@ use crate::config::vault::SecretName;
 /// Where a record's variables are, below `config`.
 const VARIABLE_BLOCKS: [&[&str]; 2] = [&["env"], &["machine", "env"]];
 
+/// What [`Catalog::put`] has stored.
 pub struct Stored {
     pub id: Id,
     /// The secrets that the record's literal keys became.
@@ -47,48 +48,50 @@ impl Catalog {
 
         let mut moved = Vec::new();
         for block in VARIABLE_BLOCKS {
-            let pointer = format!("/config/{}", block.join("/"));
-            let config = root
-                .object_value()
-                .and_then(|record| record.object_value("config"));
-            let Some(node) = block
-                .iter()
-                .fold(config, |node, step| node?.object_value(step))
-            else {
-                continue;
-            };
-            let literals = written
-                .pointer(&pointer)
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten();
-            for (variable, value) in
-                literals.filter_map(|(name, value)| Some((name, value.as_str()?)))
-            {
-                let name = if env::holds_secret(variable, value) {
-                    let name = format!("{}{}.{variable}", prefix(&id), block.join("."));
-                    let name: SecretName = name.parse().map_err(Failure::new)?;
-                    self.vault.set(&name, &Secret::new(value))?;
-                    moved.push(name.clone());
-                    name.to_string()
-                } else if let (true, Some(kept)) = (
-                    value.is_empty(),
-                    before
-                        .pointer(&pointer)
-                        .and_then(|block| block[variable]["$secret"].as_str()),
-                ) {
-                    // A form that was never shown the key sends it back empty.
-                    kept.to_owned()
-                } else {
-                    continue;
-                };
-                if let Some(field) = node.get(variable) {
-                    field.set_value(CstInputValue::Object(vec![("$secret".into(), name.into())]));
-                }
-            }
+            moved.extend(self.move_secrets(&id, block, &root, &written, &before)?);
         }
         disk::write(&path, root.to_string().as_bytes())?;
         Ok(Stored { id, moved })
+    }
+
+    /// Moves the literal keys of one block of variables to the vault, and returns their names.
+    ///
+    /// `root` is the record's text, in which references take their place. `written` is the same
+    /// record as a value, and `before` the one that it replaces.
+    fn move_secrets(
+        &self,
+        id: &str,
+        block: &[&str],
+        root: &CstRootNode,
+        written: &Value,
+        before: &Value,
+    ) -> Result<Vec<SecretName>> {
+        let Some(node) = find_block(root, block) else {
+            return Ok(Vec::new());
+        };
+        let pointer = format!("/config/{}", block.join("/"));
+        let variables = written.pointer(&pointer).and_then(Value::as_object);
+        let earlier = before.pointer(&pointer).unwrap_or(&Value::Null);
+
+        let mut moved = Vec::new();
+        for (variable, value) in variables.into_iter().flatten() {
+            let Some(value) = value.as_str() else {
+                continue;
+            };
+            if env::holds_secret(variable, value) {
+                let name = format!("{}{}.{variable}", secret_prefix(id), block.join("."));
+                let name: SecretName = name.parse().map_err(Failure::new)?;
+                self.vault.set(&name, &Secret::new(value))?;
+                refer_to_secret(&node, variable, name.as_str());
+                moved.push(name);
+            } else if value.is_empty()
+                && let Some(kept) = earlier[variable]["$secret"].as_str()
+            {
+                // A form that was never shown the key sends it back empty.
+                refer_to_secret(&node, variable, kept);
+            }
+        }
+        Ok(moved)
     }
 
     /// Removes a record, and the secrets moved out of it that no other record names.
@@ -116,10 +119,13 @@ impl Catalog {
             .filter_map(|path| document::read_text(&path).ok())
             .collect();
         let names = self.vault.names()?;
-        let mut orphans = names.keys().filter(|name| {
-            name.as_str().starts_with(&prefix(id)) && !others.contains(name.as_str())
-        });
-        orphans.try_for_each(|name| self.vault.remove(name))
+        for name in names.keys() {
+            let was_moved_out = name.as_str().starts_with(&secret_prefix(id));
+            if was_moved_out && !others.contains(name.as_str()) {
+                self.vault.remove(name)?;
+            }
+        }
+        Ok(())
     }
 
     fn lock_records(&self) -> Result<std::fs::File> {
@@ -127,6 +133,24 @@ impl Catalog {
     }
 }
 
-fn prefix(id: &str) -> String {
+/// Returns how the names of the secrets begin that were moved out of a record.
+fn secret_prefix(id: &str) -> String {
     format!("host:agent/{id}/")
+}
+
+/// Returns the object at the path `block` below a record's `config`.
+fn find_block(root: &CstRootNode, block: &[&str]) -> Option<CstObject> {
+    let mut node = root.object_value()?.object_value("config")?;
+    for step in block {
+        node = node.object_value(step)?;
+    }
+    Some(node)
+}
+
+/// Replaces a variable's value with a reference to a secret.
+fn refer_to_secret(variables: &CstObject, variable: &str, secret: &str) {
+    if let Some(field) = variables.get(variable) {
+        let reference = vec![("$secret".into(), CstInputValue::String(secret.to_owned()))];
+        field.set_value(CstInputValue::Object(reference));
+    }
 }

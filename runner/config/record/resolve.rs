@@ -3,25 +3,34 @@
 use std::path::Path;
 
 use super::Id;
-use super::agent::{Agent, MachineSettings, Millis, Surroundings};
+use super::agent::{Agent, MachineSettings, Millis, ResolveContext};
 use super::env::{Name, Source, Variables};
 use super::format::{MachineBlock, Record, Seed};
 use super::ports::Ports;
 use super::row::{NO_ROW, Row};
-use super::values::tidy;
+use super::values::{StatePath, tidy};
 use super::vendor_keys::is_key_variable;
 use super::{Problem, shell_keys};
 use crate::base::text;
 use crate::config::vault::SecretName;
 
+const DEFAULT_FIND_FRESH_MS: u32 = 2000;
+const DEFAULT_LISTING_IDLE_MS: u32 = 0;
+const DEFAULT_SESSION_LIST_MAX_PAGES: u32 = 50;
+const DEFAULT_EXIT_GRACE_MS: u32 = 1000;
+const DEFAULT_STDERR_BYTES: u32 = 8192;
+const DEFAULT_KILL_GRACE_MS: u32 = 5000;
+const DEFAULT_CLOSE_GRACE_MS: u32 = 1000;
+
 impl Agent {
-    pub(super) fn resolve(record: Record, around: &Surroundings) -> Result<Self, Problem> {
+    /// Describes the agent of a record.
+    pub(super) fn resolve(record: Record, context: &ResolveContext) -> Result<Self, Problem> {
         let Record {
             id, owner, config, ..
         } = record;
         let (base, row) = find_row(&id, config.base.as_deref())?;
         let under = row.config.clone();
-        let settings = around.settings;
+        let settings = context.settings;
 
         let has_own_sign_in = config.authenticate.is_some();
         let own_machine = config.machine.unwrap_or_default();
@@ -29,27 +38,15 @@ impl Agent {
         let (mut machine, state) = over_row(own_machine, under.machine.unwrap_or_default(), &id);
 
         let key_variables = key_variables(config.keys, row);
-        let inherited = key_variables
-            .iter()
-            .chain(&row.model_variables)
-            .filter(|name| (around.variable)(name).is_some());
+
         let mut written = Vec::from_iter(config.env);
         written.extend(std::mem::take(&mut machine.env));
         let weak_keys = weak_keys(row, &written);
         let mut env = with_state(under.env, &state);
-        env.extend(inherited.map(|name| (Name(name.clone()), Source::FromEnv(name.clone()))));
-        env.extend(written.into_iter().filter(|entry| !says_nothing(entry)));
-
-        let millis =
-            |own: Option<u32>, rows: Option<u32>, default| Millis(own.or(rows).unwrap_or(default));
+        env.extend(inherited(&key_variables, row, context));
+        env.extend(written.into_iter().filter(|entry| !is_empty_key(entry)));
         let mut agent = Self {
-            name: record.name.unwrap_or_else(|| {
-                if row.name.is_empty() {
-                    id.to_string()
-                } else {
-                    row.name.clone()
-                }
-            }),
+            name: record.name.unwrap_or_else(|| default_name(&id, row)),
             description: record
                 .description
                 .unwrap_or_else(|| row.description.clone()),
@@ -81,13 +78,35 @@ impl Agent {
             cut_turns: config.cut_turns.unwrap_or_default(),
             modes: config.modes.unwrap_or_default(),
             unreported_client_calls: config.unreported_client_calls.unwrap_or_default(),
-            find_fresh_ms: millis(config.find_fresh_ms, under.find_fresh_ms, 2000),
-            listing_idle_ms: millis(config.listing_idle_ms, under.listing_idle_ms, 0),
-            session_list_max_pages: config.session_list_max_pages.unwrap_or(50),
-            exit_grace_ms: millis(config.exit_grace_ms, under.exit_grace_ms, 1000),
-            stderr_bytes: config.stderr_bytes.unwrap_or(8192),
-            kill_grace_ms: millis(config.kill_grace_ms, under.kill_grace_ms, 5000),
-            close_grace_ms: millis(config.close_grace_ms, under.close_grace_ms, 1000),
+            find_fresh_ms: millis(
+                config.find_fresh_ms,
+                under.find_fresh_ms,
+                DEFAULT_FIND_FRESH_MS,
+            ),
+            listing_idle_ms: millis(
+                config.listing_idle_ms,
+                under.listing_idle_ms,
+                DEFAULT_LISTING_IDLE_MS,
+            ),
+            session_list_max_pages: config
+                .session_list_max_pages
+                .unwrap_or(DEFAULT_SESSION_LIST_MAX_PAGES),
+            exit_grace_ms: millis(
+                config.exit_grace_ms,
+                under.exit_grace_ms,
+                DEFAULT_EXIT_GRACE_MS,
+            ),
+            stderr_bytes: config.stderr_bytes.unwrap_or(DEFAULT_STDERR_BYTES),
+            kill_grace_ms: millis(
+                config.kill_grace_ms,
+                under.kill_grace_ms,
+                DEFAULT_KILL_GRACE_MS,
+            ),
+            close_grace_ms: millis(
+                config.close_grace_ms,
+                under.close_grace_ms,
+                DEFAULT_CLOSE_GRACE_MS,
+            ),
             stderr_tail: config.stderr_tail.unwrap_or_default(),
             install: config.install.or(under.install),
             page: config.page.or(under.page),
@@ -97,7 +116,7 @@ impl Agent {
             settings: row.settings.clone(),
             mcp_servers: settings.mcp_servers.clone(),
             has_sign_in: row.login.oauth.is_some()
-                && (around.in_vault)(&SecretName::of_sign_in(&id)),
+                && (context.in_vault)(&SecretName::of_sign_in(&id)),
             has_stored_key: false,
             weak_keys,
             stray_keys: Vec::new(),
@@ -107,33 +126,37 @@ impl Agent {
         if let Some(model) = record.model {
             agent.choose_model(model.0);
         }
-        agent.settle_keys(around, has_own_sign_in);
+        agent.choose_keys(context, has_own_sign_in);
         Ok(agent)
     }
 
     /// Decides which keys it has, and what follows from that.
-    fn settle_keys(&mut self, around: &Surroundings, has_own_sign_in: bool) {
+    fn choose_keys(&mut self, context: &ResolveContext, has_own_sign_in: bool) {
         let mut weak_keys = std::mem::take(&mut self.weak_keys);
         // A record that names a gateway means the key to go there.
         weak_keys.retain(|key| !shell_keys::is_moved(self, key));
         self.env
             .retain(|Name(name), _| !(self.has_sign_in && weak_keys.contains(name)));
         self.weak_keys = weak_keys;
-        self.stray_keys = shell_keys::leave_out_strays(self, around);
-        self.adopt_default_key(around);
+        self.stray_keys = shell_keys::leave_out_strays(self, context);
+        self.adopt_default_key(context);
+
         let env = &self.env;
-        let wanted = &self.row.authenticate_when;
         self.machine
             .broker
-            .retain(|_, broker| !broker.unless.iter().any(|it| env.contains_key(it)));
-        if !wanted.is_empty() && !wanted.iter().any(|name| self.sets(name)) && !has_own_sign_in {
+            .retain(|_, broker| !broker.unless.iter().any(|name| env.contains_key(name)));
+
+        let wanted = &self.row.authenticate_when;
+        let lacks_wanted = !wanted.is_empty() && !wanted.iter().any(|name| self.sets(name));
+        if lacks_wanted && !has_own_sign_in {
             self.authenticate = None;
         }
     }
 
-    fn adopt_default_key(&mut self, around: &Surroundings) {
+    /// Gives it the vault's default secret as its key, if it has no other.
+    fn adopt_default_key(&mut self, context: &ResolveContext) {
         self.has_stored_key =
-            !self.key_variables.is_empty() && (around.in_vault)(&self.default_secret());
+            !self.key_variables.is_empty() && (context.in_vault)(&self.default_secret());
         if self.has_stored_key && self.keys().next().is_none() {
             self.env.insert(
                 Name(self.key_variables[0].clone()),
@@ -173,12 +196,38 @@ impl MachineSettings {
 /// Lays the person's machine settings over the row's. Returns them with the state folder.
 fn over_row(mut own: MachineBlock, mut of_row: MachineBlock, id: &Id) -> (MachineBlock, String) {
     let state = own.state.take().or(of_row.state.take());
-    let state = state.map_or_else(|| format!("/ahpd/{id}"), |state| state.0);
+    let state = match state {
+        Some(StatePath(path)) => path,
+        None => format!("/ahpd/{id}"),
+    };
     of_row.env = with_state(of_row.env, &state);
     for seed in of_row.seed.iter_mut().flatten() {
         seed.of_row = true;
     }
     (own.over(of_row), state)
+}
+
+/// Returns a time that the record gives, or else the row, or else `default`.
+fn millis(own: Option<u32>, of_row: Option<u32>, default: u32) -> Millis {
+    Millis(own.or(of_row).unwrap_or(default))
+}
+
+fn default_name(id: &Id, row: &Row) -> String {
+    if row.name.is_empty() {
+        id.to_string()
+    } else {
+        row.name.clone()
+    }
+}
+
+/// Returns the key and model variables that are set in the runner's own environment.
+fn inherited(key_variables: &[String], row: &Row, context: &ResolveContext) -> Variables {
+    key_variables
+        .iter()
+        .chain(&row.model_variables)
+        .filter(|name| (context.variable)(name).is_some())
+        .map(|name| (Name(name.clone()), Source::FromEnv(name.clone())))
+        .collect()
 }
 
 /// Lists the keys that give way to a sign-in, which those that are `written` out do not.
@@ -188,11 +237,12 @@ fn weak_keys(row: &Row, written: &[(Name, Source)]) -> Vec<String> {
     beaten.filter(|key| !is_written(key)).cloned().collect()
 }
 
-/// A template's key variables are empty, and say nothing.
-fn says_nothing((Name(name), source): &(Name, Source)) -> bool {
+/// Returns whether it is a key variable that is empty, as a template's are. Those say nothing.
+fn is_empty_key((Name(name), source): &(Name, Source)) -> bool {
     matches!(source, Source::Literal(value) if value.is_empty()) && is_key_variable(name)
 }
 
+/// Returns the id and the row that `base` names, or else those of the record's own id.
 fn find_row(id: &str, base: Option<&str>) -> Result<(Option<String>, &'static Row), Problem> {
     let name = base.unwrap_or(id);
     match Row::named(name) {
@@ -204,6 +254,7 @@ fn find_row(id: &str, base: Option<&str>) -> Result<(Option<String>, &'static Ro
     }
 }
 
+/// Fills in `{state}` in each literal value.
 fn with_state(mut variables: Variables, state: &str) -> Variables {
     for source in variables.values_mut() {
         if let Source::Literal(value) = source {
@@ -213,30 +264,39 @@ fn with_state(mut variables: Variables, state: &str) -> Variables {
     variables
 }
 
-fn resolve_seeds(seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
-    let resolve = |(index, mut seed): (usize, Seed)| {
-        let target = match Path::new(&seed.target) {
-            _ if seed.target.is_empty() => Path::new(&seed.source).file_name().map(Path::new),
-            target if target.is_absolute() => target.strip_prefix(state).ok(),
-            target => Some(target),
-        };
-        let target = target.and_then(|target| match target.to_str()? {
-            "" | "." | "./" => Some(".".to_owned()),
-            below => tidy(below),
-        });
-        seed.target = target.ok_or(Problem::Seed {
+/// Makes each seed's target a path below the state folder.
+fn resolve_seeds(mut seeds: Vec<Seed>, state: &str) -> Result<Vec<Seed>, Problem> {
+    for (index, seed) in seeds.iter_mut().enumerate() {
+        seed.target = target_below(seed, state).ok_or(Problem::Seed {
             index,
             problem: "needs a `target` inside the state folder",
         })?;
-        Ok(seed)
-    };
-    seeds.into_iter().enumerate().map(resolve).collect()
+    }
+    Ok(seeds)
 }
 
+/// Returns a seed's target relative to `state`, unless it is outside. It defaults to the name of
+/// the source.
+fn target_below(seed: &Seed, state: &str) -> Option<String> {
+    let written = Path::new(&seed.target);
+    let target = if seed.target.is_empty() {
+        Path::new(Path::new(&seed.source).file_name()?)
+    } else if written.is_absolute() {
+        written.strip_prefix(state).ok()?
+    } else {
+        written
+    };
+    match target.to_str()? {
+        "" | "." | "./" => Some(".".to_owned()),
+        below => tidy(below),
+    }
+}
+
+/// Lists the key variables that only the record names, and then the row's.
 fn key_variables(named: Vec<Name>, row: &Row) -> Vec<String> {
     let named = named.into_iter().map(|Name(name)| name);
     named
-        .filter(|it| !row.keys.contains(it))
+        .filter(|name| !row.keys.contains(name))
         .chain(row.keys.iter().cloned())
         .collect()
 }

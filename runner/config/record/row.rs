@@ -15,13 +15,12 @@ use crate::base::host::HostPattern;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/seeds");
 
-/// Each row is parsed when it is first asked for.
+/// The text of each row by its id, and the row itself once it has been asked for.
 static ROWS: LazyLock<BTreeMap<&str, (&str, OnceLock<Row>)>> = LazyLock::new(|| {
     let rows = FILES.files().filter_map(|file| {
-        Some((
-            file.path().to_str()?.strip_suffix(".toml")?,
-            (file.contents_utf8()?, OnceLock::new()),
-        ))
+        let id = file.path().to_str()?.strip_suffix(".toml")?;
+        let text = file.contents_utf8()?;
+        Some((id, (text, OnceLock::new())))
     });
     rows.collect()
 });
@@ -29,6 +28,7 @@ static ROWS: LazyLock<BTreeMap<&str, (&str, OnceLock<Row>)>> = LazyLock::new(|| 
 /// What stands in for the row of a record that names none.
 pub static NO_ROW: LazyLock<Row> = LazyLock::new(Row::default);
 
+/// A shipped description of an agent, on which a record can build.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Row {
@@ -42,7 +42,8 @@ pub struct Row {
     /// Variables that choose a model, taken from the runner's environment. A record's `model` sets
     /// the first.
     pub model_variables: Vec<String>,
-    /// `config.authenticate` is sent only if one of these variables is set. Empty: always.
+    /// The variables of which one must be set for `config.authenticate` to be sent. If there are
+    /// none, it always is.
     pub authenticate_when: Vec<String>,
     /// The agent's own modes.
     pub modes: Vec<String>,
@@ -56,7 +57,7 @@ pub struct Row {
     pub requests: Vec<String>,
     /// Hosts that the agent tries and does well without. Refusing them is not worth a warning.
     pub quiet_hosts: Vec<HostPattern>,
-    /// The same for paths at a brokered host, each with all below it.
+    /// Paths at a brokered host whose refusal is not worth a warning, each with all below it.
     pub quiet_paths: Vec<String>,
     /// Whether it can do nothing with neither a key nor a sign-in.
     pub needs_key: bool,
@@ -70,6 +71,7 @@ pub struct Row {
     pub check: Check,
 }
 
+/// How the agent signs in.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {
@@ -101,11 +103,12 @@ pub struct Tui {
     pub settings: Vec<Setting>,
     /// The key in that file under which the servers are, by name.
     pub servers_key: String,
-    /// One of them, with `{url}` and `{authorization}`.
+    /// How one server is written in that file, with `{url}` and `{authorization}`.
     pub server: Value,
     /// Whether the agent reads that file only if root owns it and each folder above it.
     pub servers_by_root: bool,
-    /// Or else the words to add for each, with `{name}` too, and `{shim}` for a stdio command.
+    /// The words to add for each server in place of that file. They have `{name}` too, and `{shim}`
+    /// for a stdio command.
     pub server_args: Vec<String>,
 }
 
@@ -114,7 +117,7 @@ pub struct Tui {
 #[serde(deny_unknown_fields)]
 pub struct Choice {
     pub target: String,
-    /// A dotted path.
+    /// The setting's dotted path in `target`.
     pub field: String,
     pub signed_in: String,
     /// The value for each key variable.
@@ -145,17 +148,17 @@ pub struct Check {
     /// The model to ask for, as `--model` takes it.
     /// The vendor must be asked for it, less any provider before a slash.
     pub model: Option<String>,
-    /// Laid over the agent's.
+    /// Variables that are laid over the agent's.
     pub env: BTreeMap<String, String>,
     /// What the vendor answers at these paths, beside its model's API.
     pub answers: BTreeMap<String, Value>,
     /// How the names of hosts begin that the agent tries, and that no row may write out.
     pub refused: Vec<String>,
-    /// Runs `{command}`. Without it, the agent is taken as far as the session.
+    /// The call that runs `{command}`. Without it, the agent is taken as far as the session.
     pub shell: Option<ToolCall>,
-    /// Writes `{content}` to `{path}`.
+    /// The call that writes `{content}` to `{path}`.
     pub write: Option<ToolCall>,
-    /// Calls `machine_info` of the MCP server `host`.
+    /// The call of `machine_info` of the MCP server `host`.
     pub mcp: Option<ToolCall>,
     /// A file of the person's instructions and a folder of their skills, below their home.
     pub instructions: Option<String>,
@@ -194,9 +197,11 @@ pub enum CheckStep {
 /// Fills in the blanks of every string and every name in one of a row's values.
 pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
     let filled = |text: &str| {
-        blanks
-            .iter()
-            .fold(text.to_owned(), |text, (blank, it)| text.replace(blank, it))
+        let mut text = text.to_owned();
+        for (blank, filling) in blanks {
+            text = text.replace(blank, filling);
+        }
+        text
     };
     match value {
         Value::String(text) => *text = filled(text),
@@ -204,7 +209,7 @@ pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
         Value::Object(fields) => {
             *fields = std::mem::take(fields)
                 .into_iter()
-                .map(|(name, it)| (filled(&name), it))
+                .map(|(name, field)| (filled(&name), field))
                 .collect();
             fields.values_mut().for_each(|field| fill(field, blanks));
         }
@@ -213,6 +218,7 @@ pub fn fill(value: &mut Value, blanks: &[(&str, &str)]) {
 }
 
 impl Row {
+    /// Returns the shipped row of this id.
     pub fn named(id: &str) -> Option<&'static Self> {
         let (text, row) = ROWS.get(id)?;
         Some(row.get_or_init(|| {
@@ -221,21 +227,17 @@ impl Row {
         }))
     }
 
-    /// The row as it is written.
+    /// Returns the row as it is written.
     pub fn written(id: &str) -> Option<Value> {
-        Format::Toml.parse(ROWS.get(id)?.0).ok()
+        let (text, _) = ROWS.get(id)?;
+        Format::Toml.parse(text).ok()
     }
 
-    /// The row's own broker for a key, which a record may have turned off.
+    /// Returns the row's own broker for a key, which a record may have turned off.
     pub fn broker(&self, key: &str) -> Option<Broker> {
-        self.config
-            .machine
-            .as_ref()?
-            .broker
-            .clone()
-            .resolve()
-            .ok()?
-            .remove(key)
+        let machine = self.config.machine.as_ref()?;
+        let mut brokers = machine.broker.clone().resolve().ok()?;
+        brokers.remove(key)
     }
 
     pub fn ids() -> impl Iterator<Item = &'static str> {

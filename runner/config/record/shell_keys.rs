@@ -3,7 +3,7 @@
 //! A key and a base URL come as a pair, and the address is never taken from the environment, which
 //! an editor may have from the project. So a key whose address is not the agent's stays behind.
 
-use super::agent::{Agent, Surroundings};
+use super::agent::{Agent, ResolveContext};
 use super::env::{Name, Source};
 use super::{Broker, StrayKey};
 use crate::base::host::Destination;
@@ -12,57 +12,65 @@ use crate::base::host::Destination;
 const ENDINGS: [&str; 3] = ["BASE_URL", "API_BASE", "HOST"];
 
 /// Takes out of the agent's variables each key that is meant for another company, and says why.
-pub fn leave_out_strays(agent: &mut Agent, around: &Surroundings) -> Vec<StrayKey> {
+pub fn leave_out_strays(agent: &mut Agent, context: &ResolveContext) -> Vec<StrayKey> {
     let mut strays = Vec::new();
     for key in &agent.key_variables.clone() {
-        let is_inherited =
-            matches!(agent.env.get(&Name(key.clone())), Some(Source::FromEnv(from)) if from == key);
-        let broker = || {
-            agent
-                .machine
-                .broker
-                .get(key)
-                .cloned()
-                .or_else(|| agent.row.broker(key))
-        };
-        let Some(broker) = is_inherited.then(broker).flatten() else {
+        if !is_inherited(agent, key) {
+            continue;
+        }
+        let own_broker = agent.machine.broker.get(key).cloned();
+        let Some(broker) = own_broker.or_else(|| agent.row.broker(key)) else {
             continue;
         };
         let Some(upstream) = upstream_of(agent, &broker) else {
             continue;
         };
-        let vendor = key.split('_').next().unwrap_or(key);
-        let variables = broker
-            .url_env
-            .iter()
-            .cloned()
-            .chain(ENDINGS.map(|end| format!("{vendor}_{end}")));
-        let given: Vec<_> = variables
-            .filter_map(|name| Some((destination(&(around.variable)(&name)?)?, name)))
-            .collect();
-        if given.iter().any(|(host, _)| *host == upstream) {
+        let addresses = addresses_beside(key, &broker, context);
+        if addresses.iter().any(|(_, address)| *address == upstream) {
             continue;
         }
-        if let Some((_, variable)) = given.into_iter().next() {
-            let field = broker.url_env.clone().unwrap_or_else(|| variable.clone());
-            let id = agent.id.clone();
-            let key = key.clone();
+
+        if let Some((variable, _)) = addresses.into_iter().next() {
             strays.push(StrayKey {
-                id,
-                key,
+                id: agent.id.clone(),
+                key: key.clone(),
+                field: broker.url_env.unwrap_or_else(|| variable.clone()),
                 variable,
-                field,
                 upstream,
             });
-        } else if !has_own_key_for_moved(agent, &broker) {
-            continue;
+            agent.env.remove(&Name(key.clone()));
+        } else if has_own_key_for_moved(agent, &broker) {
+            agent.env.remove(&Name(key.clone()));
         }
-        agent.env.remove(&Name(key.clone()));
     }
     strays
 }
 
-/// Whether the record sends the key elsewhere than its row does.
+/// Returns whether a variable comes from the one of the same name in the runner's environment.
+fn is_inherited(agent: &Agent, variable: &str) -> bool {
+    matches!(agent.source_of(variable), Some(Source::FromEnv(from)) if from == variable)
+}
+
+/// Lists the variables of the runner's environment that give an address for `key`, each with it.
+fn addresses_beside(
+    key: &str,
+    broker: &Broker,
+    context: &ResolveContext,
+) -> Vec<(String, Destination)> {
+    let vendor = key.split('_').next().unwrap_or(key);
+    let usual = ENDINGS.iter().map(|end| format!("{vendor}_{end}"));
+    let mut addresses = Vec::new();
+    for variable in broker.url_env.iter().cloned().chain(usual) {
+        if let Some(value) = (context.variable)(&variable)
+            && let Some(address) = destination(&value)
+        {
+            addresses.push((variable, address));
+        }
+    }
+    addresses
+}
+
+/// Returns whether the record sends the key elsewhere than its row does.
 pub fn is_moved(agent: &Agent, key: &str) -> bool {
     agent.row.broker(key).is_some_and(|usual| {
         let own = agent.machine.broker.get(key).unwrap_or(&usual);
@@ -70,12 +78,10 @@ pub fn is_moved(agent: &Agent, key: &str) -> bool {
     })
 }
 
+/// Returns where a broker's requests go, if that can be told without the vault.
 fn upstream_of(agent: &Agent, broker: &Broker) -> Option<Destination> {
-    match broker
-        .url_env
-        .as_ref()
-        .and_then(|name| agent.env.get(&Name(name.clone())))
-    {
+    let variable = broker.url_env.as_ref();
+    match variable.and_then(|name| agent.source_of(name)) {
         Some(Source::Literal(address)) if !address.is_empty() => destination(address),
         // Only the vault knows where that leads.
         Some(Source::Vault(_)) => None,
@@ -83,12 +89,10 @@ fn upstream_of(agent: &Agent, broker: &Broker) -> Option<Destination> {
     }
 }
 
-/// A record that names a gateway and its key does not mean the vendor's key to go there too.
+/// Returns whether the record names both a gateway and a key for it. Such a record does not mean
+/// the vendor's key to go there too.
 fn has_own_key_for_moved(agent: &Agent, broker: &Broker) -> bool {
-    let is_own = |name: &String| {
-        let source = agent.env.get(&Name(name.clone()));
-        source.is_some_and(|it| !matches!(it, Source::FromEnv(from) if from == name))
-    };
+    let is_own = |name: &String| agent.sets(name) && !is_inherited(agent, name);
     let mut siblings = agent
         .machine
         .broker
@@ -97,6 +101,7 @@ fn has_own_key_for_moved(agent: &Agent, broker: &Broker) -> bool {
     broker.url_env.as_ref().is_some_and(is_own) && siblings.any(|(key, _)| is_own(key))
 }
 
+/// Parses an address, which is taken for HTTPS if it has no scheme.
 fn destination(address: &str) -> Option<Destination> {
     let scheme = if address.contains("://") {
         ""

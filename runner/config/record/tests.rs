@@ -2,26 +2,26 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Surroundings};
+use super::agent::{Agent, ResolveContext};
 use super::{Row, catalog};
 use crate::base::document;
 
 /// The agent as `agents show` prints it, or the refusal.
 fn resolve(record: &Value, settings: &Value, set: &[&str]) -> Result<Value, String> {
     let record = catalog::parse(Path::new("a.json"), &record.to_string());
-    let around = Surroundings {
+    let context = ResolveContext {
         settings: &document::from_value(settings).unwrap(),
         variable: &|name| {
             let mut pairs = set
                 .iter()
-                .map(|it| it.split_once('=').unwrap_or((it, "set")));
+                .map(|pair| pair.split_once('=').unwrap_or((pair, "set")));
             pairs
                 .find(|(given, _)| *given == name)
                 .map(|(_, value)| value.to_owned())
         },
         in_vault: &|name| set.contains(&name.as_str()),
     };
-    let agent = Agent::resolve(record.map_err(|error| error.to_string())?, &around);
+    let agent = Agent::resolve(record.map_err(|error| error.to_string())?, &context);
     agent
         .map(|agent| json!(agent))
         .map_err(|problem| problem.to_string())

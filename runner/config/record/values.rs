@@ -1,27 +1,33 @@
 //! The values of a record that are checked as they are read.
 
 use std::num::NonZeroU16;
+use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::DeserializeFromStr;
 
 use crate::base::machine_paths;
 
+const MIN_MEMORY_BYTES: i64 = 6 << 20;
+/// The letters that a size may end in, each with its power of 1024.
+const SIZE_UNITS: [(char, i32); 4] = [('k', 1), ('m', 2), ('g', 3), ('t', 4)];
+const CPU_RANGE: RangeInclusive<f64> = 0.01..=4096.0;
+
 /// An absolute path in the machine, with no `..`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Serialize, DeserializeFromStr)]
 pub struct MachinePath(pub String);
 
-impl TryFrom<String> for MachinePath {
-    type Error = &'static str;
+impl FromStr for MachinePath {
+    type Err = &'static str;
 
-    fn try_from(path: String) -> Result<Self, Self::Error> {
-        tidy(&path)
-            .filter(|path| path.starts_with('/'))
-            .map(Self)
-            .ok_or("expected an absolute path with no `..`")
+    fn from_str(path: &str) -> Result<Self, Self::Err> {
+        match tidy(path) {
+            Some(path) if path.starts_with('/') => Ok(Self(path)),
+            _ => Err("expected an absolute path with no `..`"),
+        }
     }
 }
 
@@ -34,43 +40,46 @@ impl TryFrom<MachinePath> for StatePath {
     type Error = &'static str;
 
     fn try_from(MachinePath(path): MachinePath) -> Result<Self, Self::Error> {
-        (path == machine_paths::HOME || !machine_paths::is_reserved(Path::new(&path)))
-            .then_some(Self(path))
-            .ok_or("the machine needs that folder for itself")
+        if path != machine_paths::HOME && machine_paths::is_reserved(Path::new(&path)) {
+            return Err("the machine needs that folder for itself");
+        }
+        Ok(Self(path))
     }
 }
 
 /// A path below the workspace's folder.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, DeserializeFromStr)]
 pub struct InnerPath(pub String);
 
-impl TryFrom<String> for InnerPath {
-    type Error = &'static str;
+impl FromStr for InnerPath {
+    type Err = &'static str;
 
-    fn try_from(path: String) -> Result<Self, Self::Error> {
+    fn from_str(path: &str) -> Result<Self, Self::Err> {
         if path.contains('*') {
             return Err("expected a path; patterns with `*` are not supported");
         }
-        tidy(&path)
-            .filter(|path| !path.starts_with('/'))
-            .map(Self)
-            .ok_or("expected a path relative to the folder, with no `..`")
+        match tidy(path) {
+            Some(path) if !path.starts_with('/') => Ok(Self(path)),
+            _ => Err("expected a path relative to the folder, with no `..`"),
+        }
     }
 }
 
 /// Takes out `.` and stray slashes. There is no path if it climbs, or if nothing is left.
 pub fn tidy(path: &str) -> Option<String> {
-    let steps = Path::new(path)
-        .components()
-        .filter(|step| *step != Component::CurDir);
-    let tidied: PathBuf = steps
-        .map(|step| (step != Component::ParentDir).then_some(step))
-        .collect::<Option<_>>()?;
-    tidied
-        .to_str()
-        .filter(|path| !path.is_empty() && !path.contains('\0'))
-        .map(str::to_owned)
+    let mut tidied = PathBuf::new();
+    for step in Path::new(path).components() {
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir => return None,
+            step => tidied.push(step),
+        }
+    }
+    let tidied = tidied.to_str()?;
+    if tidied.is_empty() || tidied.contains('\0') {
+        return None;
+    }
+    Some(tidied.to_owned())
 }
 
 /// A port of the machine's and the host's port that reaches it, written as `[HOST_PORT:]PORT`.
@@ -101,9 +110,10 @@ impl TryFrom<Value> for Published {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string().parse(), str::parse)
+        match value {
+            Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
     }
 }
 
@@ -130,25 +140,25 @@ impl TryFrom<Value> for Memory {
         reason = "a fraction of a byte is nothing"
     )]
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let text = value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_lowercase);
+        let text = match value {
+            Value::String(text) => text.to_lowercase(),
+            other => other.to_string(),
+        };
         let text = text.trim().trim_end_matches('b').trim_end_matches('i');
-        let units = [('k', 1), ('m', 2), ('g', 3), ('t', 4)];
-        let (number, power) = units
+        let (number, power) = SIZE_UNITS
             .iter()
             .find_map(|&(unit, power)| Some((text.strip_suffix(unit)?, power)))
             .unwrap_or((text, 0));
-        let bytes = number
-            .trim()
-            .parse::<f64>()
-            .map_or(0, |number| (number * 1024_f64.powi(power)) as i64);
-        (bytes >= 6 << 20)
-            .then_some(Self(bytes))
-            .ok_or("expected a size of at least 6 MiB, such as \"4g\"")
+        let number: f64 = number.trim().parse().unwrap_or_default();
+        let bytes = (number * 1024_f64.powi(power)) as i64;
+        if bytes < MIN_MEMORY_BYTES {
+            return Err("expected a size of at least 6 MiB, such as \"4g\"");
+        }
+        Ok(Self(bytes))
     }
 }
 
+/// A number of CPUs, which may be a fraction.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Cpus(f64);
@@ -157,15 +167,15 @@ impl TryFrom<Value> for Cpus {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let count = value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        count
-            .filter(|count| (0.01..=4096.0).contains(count))
-            .map(Self)
-            .ok_or("expected a number of CPUs, such as 2 or 0.5")
+        match value.as_f64().or_else(|| value.as_str()?.parse().ok()) {
+            Some(count) if CPU_RANGE.contains(&count) => Ok(Self(count)),
+            _ => Err("expected a number of CPUs, such as 2 or 0.5"),
+        }
     }
 }
 
 impl Cpus {
+    /// Returns the number in billionths of a CPU.
     #[expect(
         clippy::cast_possible_truncation,
         reason = "the range was checked when it was read"
@@ -184,12 +194,10 @@ impl TryFrom<Value> for Model {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        value
-            .get("id")
-            .unwrap_or(&value)
-            .as_str()
-            .map(|id| Self(id.to_owned()))
-            .ok_or("expected a model's id")
+        match value.get("id").unwrap_or(&value) {
+            Value::String(id) => Ok(Self(id.clone())),
+            _ => Err("expected a model's id"),
+        }
     }
 }
 

@@ -21,10 +21,12 @@ const VENDOR_KEYS: [&str; 13] = [
     "WINDSURF_API_KEY",
 ];
 
+/// Returns whether a vendor or a shipped row takes its key in this variable.
 pub fn is_key_variable(name: &str) -> bool {
     VENDOR_KEYS.contains(&name) || Row::all().any(|row| row.keys.iter().any(|key| key == name))
 }
 
+/// Lists the variables in which a vendor or a shipped row takes its key.
 pub fn key_variables() -> BTreeSet<&'static str> {
     Row::all()
         .flat_map(|row| row.keys.iter().map(String::as_str))

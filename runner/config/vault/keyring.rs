@@ -13,9 +13,10 @@ const SERVICE: &str = "acp-runner";
 /// Long enough to type a password into the keyring's own dialog.
 const UNLOCK_TIMEOUT: Duration = Duration::from_mins(1);
 
+/// The secrets of one runner home in the operating system's store.
 #[derive(Clone)]
 pub struct Keyring {
-    /// Keeps the secrets of other runner homes apart.
+    /// The end of each account's name, which keeps the secrets of other runner homes apart.
     suffix: String,
 }
 
@@ -30,7 +31,8 @@ impl Keyring {
         }
     }
 
-    pub fn answers() -> bool {
+    /// Returns whether the system has a store that answers in time.
+    pub fn is_available() -> bool {
         on_own_thread(|| Entry::store_status().is_ok()).unwrap_or(false)
     }
 
@@ -48,6 +50,7 @@ impl Keyring {
         self.call(name, Entry::delete_credential).map(drop)
     }
 
+    /// Runs `action` on a secret's entry. It returns `None` if the store has no such entry.
     fn call<T: Send + 'static>(
         &self,
         name: &SecretName,
@@ -69,6 +72,8 @@ impl Keyring {
     }
 }
 
+/// Runs `work` on a new thread, and gives up on it after [`UNLOCK_TIMEOUT`].
+///
 /// The store runs an event loop of its own, and waits without end for a dialog nobody may see.
 fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (sender, receiver) = mpsc::channel();

@@ -11,17 +11,20 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use self::keyring::Keyring;
 use crate::base::document::{self, Version1};
-use crate::base::failure::{Hinted, Result};
+use crate::base::failure::{Failure, Hinted, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
 use crate::base::{disk, lock, text};
 
-/// Linux allows one environment variable 128 KiB.
+/// The size of the largest secret, in bytes. Linux allows one environment variable 128 KiB.
 pub const MAX_SECRET: usize = 64 << 10;
+const MAX_NAME: usize = 256;
 
+/// Why a secret cannot be read or stored.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("secret {0} is not in the vault")]
@@ -56,9 +59,8 @@ impl Hinted for Error {
     }
 }
 
-/// `<scope>:<name>`, such as `host:gemini`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+/// A secret's name: `<scope>:<name>`, such as `host:gemini`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, DeserializeFromStr)]
 pub struct SecretName(String);
 
 impl FromStr for SecretName {
@@ -66,10 +68,11 @@ impl FromStr for SecretName {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_word = |word: &str| {
-            !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || c.is_control())
+            !word.is_empty()
+                && !word.contains(|letter: char| letter.is_whitespace() || letter.is_control())
         };
         match text.split_once(':') {
-            Some((scope, name)) if is_word(scope) && is_word(name) && text.len() <= 256 => {
+            Some((scope, name)) if is_word(scope) && is_word(name) && text.len() <= MAX_NAME => {
                 Ok(Self(text.to_owned()))
             }
             _ => Err(
@@ -79,16 +82,8 @@ impl FromStr for SecretName {
     }
 }
 
-impl TryFrom<String> for SecretName {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
 impl SecretName {
-    /// Where the host keeps an agent's sign-in.
+    /// Returns the name under which the host keeps an agent's sign-in.
     pub fn of_sign_in(agent: &str) -> Self {
         Self(format!("login:{agent}"))
     }
@@ -104,6 +99,7 @@ impl fmt::Display for SecretName {
     }
 }
 
+/// Where a secret's value is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Store {
@@ -122,33 +118,46 @@ impl Store {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Contents {
+struct VaultFile {
     version: Version1,
-    secrets: BTreeMap<SecretName, Entry>,
+    secrets: BTreeMap<SecretName, StoredSecret>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct StoredSecret {
     store: Store,
+    /// The value, if it is kept in the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     value: Option<String>,
 }
 
-/// Its calls block, for as long as the keyring takes.
+/// The store of secrets. Its calls block, for as long as the keyring takes.
 #[derive(Clone)]
 pub struct Vault {
     path: PathBuf,
     keyring: Keyring,
+    /// The store that `ACP_RUNNER_VAULT` names.
     chosen: Option<Store>,
+}
+
+/// Returns why a value cannot be a secret, as the rest of a sentence.
+fn problem_with(value: &str) -> Option<&'static str> {
+    if value.is_empty() {
+        Some("is empty")
+    } else if value.len() > MAX_SECRET {
+        Some("is larger than 64 KiB")
+    } else if value.contains('\0') {
+        Some("holds a NUL byte, which no environment can")
+    } else {
+        None
+    }
 }
 
 impl Vault {
     pub fn open(home: &Home) -> Result<Self> {
-        let chosen = match std::env::var_os("ACP_RUNNER_VAULT")
-            .unwrap_or_default()
-            .to_str()
-        {
+        let variable = std::env::var_os("ACP_RUNNER_VAULT").unwrap_or_default();
+        let chosen = match variable.to_str() {
             Some("") => None,
             Some("file") => Some(Store::File),
             Some("keyring") => Some(Store::Keyring),
@@ -161,17 +170,16 @@ impl Vault {
         })
     }
 
-    /// Where a new secret would go.
+    /// Returns where a new secret would go.
     pub fn store(&self) -> Store {
-        self.chosen.unwrap_or_else(|| {
-            if Keyring::answers() {
-                Store::Keyring
-            } else {
-                Store::File
-            }
-        })
+        match self.chosen {
+            Some(store) => store,
+            None if Keyring::is_available() => Store::Keyring,
+            None => Store::File,
+        }
     }
 
+    /// Lists each secret with its store. It does not ask the keyring.
     pub fn names(&self) -> Result<BTreeMap<SecretName, Store>> {
         Ok(self
             .read()?
@@ -182,35 +190,22 @@ impl Vault {
     }
 
     pub fn get(&self, name: &SecretName) -> Result<Secret> {
-        let value = match self.read()?.secrets.remove(name) {
-            Some(Entry {
-                store: Store::Keyring,
-                ..
-            }) if self.chosen == Some(Store::File) => {
+        let missing = || Error::Missing(name.clone());
+        let stored = self.read()?.secrets.remove(name).ok_or_else(missing)?;
+        let value = match stored.store {
+            Store::File => stored.value,
+            Store::Keyring if self.chosen == Some(Store::File) => {
                 return Err(Error::KeyringIsOff(name.clone()).into());
             }
-            Some(Entry {
-                store: Store::Keyring,
-                ..
-            }) => self.keyring.get(name)?,
-            entry => entry.and_then(|entry| entry.value),
+            Store::Keyring => self.keyring.get(name)?,
         };
-        Ok(Secret::new(
-            value.ok_or_else(|| Error::Missing(name.clone()))?,
-        ))
+        Ok(Secret::new(value.ok_or_else(missing)?))
     }
 
+    /// Stores a secret, and returns where it went.
     pub fn set(&self, name: &SecretName, secret: &Secret) -> Result<Store> {
         let value = secret.expose();
-        let problem = [
-            (value.is_empty(), "is empty"),
-            (value.len() > MAX_SECRET, "is larger than 64 KiB"),
-            (
-                value.contains('\0'),
-                "holds a NUL byte, which no environment can",
-            ),
-        ];
-        if let Some((_, problem)) = problem.into_iter().find(|(found, _)| *found) {
+        if let Some(problem) = problem_with(value) {
             return Err(Error::BadValue {
                 name: name.clone(),
                 problem,
@@ -221,14 +216,16 @@ impl Vault {
         let store = self.store();
         let _lock = lock::block(&self.path)?;
         let mut contents = self.read()?;
-        if store == Store::Keyring {
-            self.keyring.set(name, value)?;
-        }
-        let entry = Entry {
-            store,
-            value: (store == Store::File).then(|| value.to_owned()),
+        let value = match store {
+            Store::File => Some(value.to_owned()),
+            Store::Keyring => {
+                self.keyring.set(name, value)?;
+                None
+            }
         };
-        contents.secrets.insert(name.clone(), entry);
+        contents
+            .secrets
+            .insert(name.clone(), StoredSecret { store, value });
         disk::write_json(&self.path, &contents)?;
         Ok(store)
     }
@@ -237,9 +234,8 @@ impl Vault {
         let _lock = lock::block(&self.path)?;
         let mut contents = self.read()?;
         let Some(entry) = contents.secrets.remove(name) else {
-            return Err(crate::base::failure::Failure::new(
-                Error::Missing(name.clone()).to_string(),
-            ));
+            // The error's own hint, to set the secret, is of no use here.
+            return Err(Failure::new(Error::Missing(name.clone()).to_string()));
         };
         if entry.store == Store::Keyring {
             self.keyring.remove(name)?;
@@ -247,7 +243,7 @@ impl Vault {
         disk::write_json(&self.path, &contents)
     }
 
-    fn read(&self) -> Result<Contents> {
+    fn read(&self) -> Result<VaultFile> {
         Ok(document::read_or_default(&self.path)?)
     }
 }
