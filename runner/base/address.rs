@@ -6,8 +6,8 @@ pub enum Strip {
     /// The user and the password. This is for an address that must still work, whose path may have
     /// an `@` and whose query the server may need.
     UserInfo,
-    /// All that could be a token: the query, the fragment, and everything up to the last `@`, since
-    /// a password may hold a slash. An SSH user with no password is no secret, and stays.
+    /// All that could be a token: the query, the fragment, and everything up to the `@` before the
+    /// host, even past a slash in a password. An SSH user with no password is no secret, and stays.
     AnyToken,
 }
 
@@ -21,14 +21,37 @@ pub fn without_credentials(address: &str, strip: Strip) -> String {
             Some(at) => &rest[at + 1..],
             None => rest,
         },
-        Strip::AnyToken => {
-            let (user, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-            let is_ssh_user = scheme.ends_with("ssh") && !user.is_empty() && !user.contains(':');
-            let kept = if is_ssh_user { rest } else { place };
-            up_to(kept, &['?', '#'])
-        }
+        Strip::AnyToken => without_any_token(scheme, rest),
     };
     format!("{scheme}://{kept}")
+}
+
+/// Returns what is safe of `rest`, which follows the scheme in an address.
+fn without_any_token<'a>(scheme: &str, rest: &'a str) -> &'a str {
+    let end_of_user = if has_unescaped_password(rest) {
+        rest.rfind('@')
+    } else {
+        // An `@` in the query, or at the start of a folder's name, ends no user.
+        let before_query = up_to(rest, &['?', '#']);
+        let mut signs = before_query.rmatch_indices('@').map(|(at, _)| at);
+        signs.find(|at| !rest[..*at].ends_with('/'))
+    };
+    let kept = match end_of_user {
+        Some(at) if scheme.ends_with("ssh") && !rest[..at].contains(':') => rest,
+        Some(at) => &rest[at + 1..],
+        None => rest,
+    };
+    up_to(kept, &['?', '#'])
+}
+
+/// Says whether what looks like a host and a port is a user and the start of a password.
+fn has_unescaped_password(rest: &str) -> bool {
+    let authority = up_to(rest, &['/', '?', '#']);
+    if authority.contains(['@', '[']) {
+        return false;
+    }
+    let port = authority.split_once(':').map(|(_, port)| port);
+    port.is_some_and(|port| port.parse::<u16>().is_err())
 }
 
 /// Returns the text before the first of `ends`, or all of it.

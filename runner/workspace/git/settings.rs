@@ -206,6 +206,13 @@ mod tests {
         for (given, kept) in [
             ("https://user:to/k@en@a.test/r.git", "https://a.test/r.git"),
             ("https://token@a.test/r?key=secret", "https://a.test/r"),
+            ("https://user:to?k/@a.test/r", "https://a.test/r"),
+            ("https://a.test/r?key=sec@ret", "https://a.test/r"),
+            (
+                "https://me:word@a.test:8443/r?key=sec@ret",
+                "https://a.test:8443/r",
+            ),
+            ("https://a.test/@team/r", "https://a.test/@team/r"),
             ("ssh://git@a.test:22/r", "ssh://git@a.test:22/r"),
             ("git@a.test:r.git", "git@a.test:r.git"),
             (
