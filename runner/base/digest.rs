@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+use sha2::digest::Output;
 use sha2::{Digest, Sha256};
 
 /// How many bytes of a hash [`short`] keeps.
@@ -26,20 +27,17 @@ pub fn sha256(bytes: &[u8]) -> String {
 
 /// Returns the SHA-256 of all that `reader` has, in hex.
 pub fn sha256_of(reader: impl Read) -> io::Result<String> {
-    let hash = copy_hashed(reader, io::sink())?;
+    let hash = copy_hashed::<Sha256>(reader, io::sink())?;
     Ok(hex::encode(hash))
 }
 
-/// Copies all that `reader` has to `out`, and returns its SHA-256.
-pub fn copy_hashed(mut reader: impl Read, mut out: impl Write) -> io::Result<[u8; 32]> {
-    let mut hasher = Sha256::new();
+/// Copies all that `reader` has to `out`, and returns its hash.
+pub fn copy_hashed<D: Digest>(mut reader: impl Read, mut out: impl Write) -> io::Result<Output<D>> {
+    let mut hasher = D::new();
     let mut buffer = vec![0; BUFFER_BYTES];
-    loop {
-        let count = reader.read(&mut buffer)?;
-        if count == 0 {
-            return Ok(hasher.finalize().into());
-        }
+    while let count @ 1.. = reader.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
         out.write_all(&buffer[..count])?;
     }
+    Ok(hasher.finalize())
 }

@@ -12,9 +12,9 @@ use flate2::{Compression, Crc};
 use gix_hash::ObjectId;
 use gix_object::Kind;
 use gix_pack::data::entry::Header;
-use sha2::Digest;
 
 use super::objects::{Objects, Place, damaged, unless_damaged};
+use crate::base::digest::copy_hashed;
 
 const PACK_HEADER: &[u8] = b"PACK\0\0\0\x02";
 const INDEX_HEADER: &[u8] = b"\xfftOc\0\0\0\x02";
@@ -216,18 +216,10 @@ fn count(number: usize) -> io::Result<u32> {
 }
 
 pub(super) fn checksum(hash: gix_hash::Kind, content: impl Read) -> io::Result<Vec<u8>> {
-    fn sum<D: Digest>(mut content: impl Read) -> io::Result<Vec<u8>> {
-        let mut hasher = D::new();
-        let mut buffer = vec![0; BUFFER];
-        while let count @ 1.. = content.read(&mut buffer)? {
-            hasher.update(&buffer[..count]);
-        }
-        Ok(hasher.finalize().to_vec())
-    }
     if hash == gix_hash::Kind::Sha1 {
-        sum::<sha1::Sha1>(content)
+        Ok(copy_hashed::<sha1::Sha1>(content, io::sink())?.to_vec())
     } else {
-        sum::<sha2::Sha256>(content)
+        Ok(copy_hashed::<sha2::Sha256>(content, io::sink())?.to_vec())
     }
 }
 

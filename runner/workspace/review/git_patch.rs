@@ -8,6 +8,7 @@ use sha2::Digest;
 
 use super::changes::Changes;
 use crate::base::diff::Hunks;
+use crate::base::digest::copy_hashed;
 use crate::workspace::fs::{FileKind, RelPath};
 use crate::workspace::git::lfs;
 use crate::workspace::store::{Entry, Version};
@@ -104,13 +105,10 @@ impl Changes {
     /// Returns git's id for a content. Git takes a binary patch only with the whole ids of both
     /// sides.
     fn object_id(&self, version: Version) -> io::Result<String> {
-        fn hash<H: Digest>(size: u64, mut bytes: impl Read) -> io::Result<String> {
-            let mut hasher = H::new_with_prefix(format!("blob {size}\0"));
-            let mut buffer = [0; 16 << 10];
-            while let count @ 1.. = bytes.read(&mut buffer)? {
-                hasher.update(&buffer[..count]);
-            }
-            Ok(hex::encode(hasher.finalize()))
+        fn hash<H: Digest>(size: u64, bytes: impl Read) -> io::Result<String> {
+            let header = format!("blob {size}\0");
+            let object = header.as_bytes().chain(bytes);
+            Ok(hex::encode(copy_hashed::<H>(object, io::sink())?))
         }
         let Some(entry) = version else {
             return Ok("00".repeat(self.hash_length));

@@ -7,9 +7,9 @@ use std::io::{self, Read, Write};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::base::digest;
 use crate::workspace::fs::{FileKind, RelPath, Stamp};
 
-const BUFFER: usize = 64 << 10;
 /// An id that begins with this many zeros is no content's hash.
 const UNKEPT_PREFIX: usize = 24;
 
@@ -122,11 +122,6 @@ impl<T> Delta<T> {
 
 /// Copies `content` to `out`, and returns its hash.
 pub fn copy_hashed(content: &mut dyn Read, out: &mut dyn Write) -> io::Result<BlobId> {
-    let mut hasher = Sha256::new();
-    let mut buffer = vec![0; BUFFER];
-    while let count @ 1.. = content.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-        out.write_all(&buffer[..count])?;
-    }
-    Ok(BlobId(hasher.finalize().into()))
+    let hash = digest::copy_hashed::<Sha256>(content, out)?;
+    Ok(BlobId(hash.into()))
 }
