@@ -13,34 +13,32 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::folders::Task;
 use crate::fronts::terminal::Events;
-use crate::session::detached::{Detached, Order};
+use crate::session::detached::{Detached, RunInfo};
 
+/// Starts the run in the background with `prompt` as its input, and says how to follow it.
 pub fn start(
     home: &Home,
     run: &Detached,
-    order: &Order,
+    info: &RunInfo,
     prompt: &str,
     as_json: bool,
 ) -> Result<()> {
-    let name = order.task.as_deref().unwrap_or(Task::DEFAULT);
-    let flag = if order.options.task.is_some() {
+    let name = info.task.as_deref().unwrap_or(Task::DEFAULT);
+    let flag = if info.launch.options.task.is_some() {
         format!("--detached={name}")
     } else {
         "--detached".into()
     };
     let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    words
-        .iter_mut()
-        .find(|word| *word == "--detach")
-        .into_iter()
-        .for_each(|word| *word = flag.clone().into());
+    if let Some(word) = words.iter_mut().find(|word| *word == "--detach") {
+        *word = flag.into();
+    }
 
-    let [stdout, stderr] = run.claim(order)?;
+    let (stdout, stderr) = run.claim(info)?;
     let spawn = || {
         let mut stdin = disk::scratch_file(&home.cache)?;
-        stdin
-            .write_all(prompt.as_bytes())
-            .and_then(|()| stdin.rewind())?;
+        stdin.write_all(prompt.as_bytes())?;
+        stdin.rewind()?;
         in_own_session(&mut Command::new(std::env::current_exe()?))
             .args(words)
             .stdin(stdin)
@@ -53,14 +51,14 @@ pub fn start(
     if as_json {
         Events::print(
             "detached",
-            &json!({ "agent": order.agent, "task": name, "folder": order.folder }),
+            &json!({ "agent": info.launch.agent, "task": name, "folder": info.folder }),
         );
     } else {
         output::print(name);
     }
     output::note(&format!(
         "`acp-runner attach {}` follows it, and `acp-runner tasks` lists it",
-        order.arguments()
+        info.arguments()
     ));
     Ok(())
 }

@@ -60,9 +60,9 @@ impl Args {
                 && is_in_reach(machine.label(label::FOLDER), machine.task())
         });
         let mut runs = Detached::all(home);
-        runs.retain(|(run, order)| {
-            (self.targets.is_empty() || self.targets.contains(&order.agent))
-                && is_in_reach(&order.folder, order.task.as_deref())
+        runs.retain(|(run, info)| {
+            (self.targets.is_empty() || self.targets.contains(&info.launch.agent))
+                && is_in_reach(&info.folder, info.task.as_deref())
                 && run.is_running()
         });
         if self.task.is_some() && machines.is_empty() && runs.is_empty() {

@@ -129,11 +129,11 @@ impl Which {
             io::Result::Ok(())
         };
         read().context(|| "cannot read the histories")?;
-        for (run, order) in Detached::all(home) {
-            if here.starts_with(&order.folder) {
+        for (run, info) in Detached::all(home) {
+            if here.starts_with(&info.folder) {
                 let is_likely =
                     matches!(wanted, Wanted::Changes | Wanted::RunningTurn) && run.is_running();
-                *found.entry((order.agent, order.task)).or_default() |= is_likely;
+                *found.entry((info.launch.agent, info.task)).or_default() |= is_likely;
             }
         }
         Ok(found)

@@ -1,5 +1,6 @@
 //! The flags of every command that starts a machine.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,7 +19,7 @@ use crate::config::shared_setups::SharedSetups;
 use crate::config::toolchain::{Tools, Wanted};
 use crate::config::trust::{Declined, Trust};
 use crate::folders::{Folder, Folders, Task, Workspace};
-use crate::machine::{self, Launcher, Mode, Options};
+use crate::machine::{self, LaunchSpec, Launcher, Mode, Options};
 use crate::network::Network;
 use crate::workspace::history::StoredWorkspace;
 use crate::{gate, session};
@@ -93,68 +94,72 @@ pub struct SessionArgs {
 }
 
 impl SessionArgs {
-    pub fn launcher(&self, home: &Home, id: &str) -> Result<Arc<Launcher>> {
-        let catalog = self.machine.catalog(home)?;
-        let mut agent = catalog.agent(id)?;
-        self.model
-            .iter()
-            .for_each(|model| agent.choose_model(model.clone()));
-        if self.local_model.is_some() && agent.row.local_model.is_empty() {
-            return Err(Failure::new(format!("{id} cannot use a local model"))
-                .with_hint("goose, qwen, codex and claude can"));
-        }
+    /// Returns the launch of the agent `id` that these flags describe.
+    pub fn spec(&self, id: &str) -> Result<LaunchSpec> {
         let options = Options {
             local_model: self.local_model.clone(),
             flags: self.lasting_flags(),
             ..self.machine.options()?
         };
-        Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
+        Ok(LaunchSpec {
+            agent: id.to_owned(),
+            model: self.model.clone(),
+            image: self.machine.policy.image.clone(),
+            options,
+        })
+    }
+
+    /// Makes the launcher of the agent `id`, and fails if these flags do not suit that agent.
+    pub fn launcher(&self, home: &Home, id: &str) -> Result<Arc<Launcher>> {
+        let launcher = self.spec(id)?.launcher(home)?;
+        if self.local_model.is_some() && launcher.agent.row.local_model.is_empty() {
+            return Err(Failure::new(format!("{id} cannot use a local model"))
+                .with_hint("goose, qwen, codex and claude can"));
+        }
+        Ok(launcher)
     }
 
     /// Returns those of the flags that a task keeps, each as one word.
     fn lasting_flags(&self) -> Vec<String> {
-        let MachineArgs {
-            publish,
-            port,
-            policy,
-            ..
-        } = &self.machine;
-        let values = [
-            ("mode", Vec::from_iter(policy.mode.as_ref().map(word_for))),
-            (
-                "network",
-                Vec::from_iter(policy.network.as_ref().map(word_for)),
-            ),
-            (
-                "allow",
-                policy.allow.iter().map(ToString::to_string).collect(),
-            ),
-            (
-                "tool",
-                policy.tool.iter().map(ToString::to_string).collect(),
-            ),
-            ("port", port.iter().map(ToString::to_string).collect()),
-            (
-                "publish",
-                publish
-                    .iter()
-                    .map(|own| format!("{}:{}", own.host, own.machine))
-                    .collect(),
-            ),
-            ("image", Vec::from_iter(policy.image.clone())),
-            ("model", Vec::from_iter(self.model.clone())),
-            ("local-model", Vec::from_iter(self.local_model.clone())),
-        ];
-        let with_values = values.into_iter().flat_map(|(name, values)| {
-            values
-                .into_iter()
-                .map(move |value| format!("--{name}={value}"))
-        });
-        let switches = [("--docker", policy.docker), ("--no-tools", policy.no_tools)];
-        let switches = switches.into_iter().filter(|(_, is_on)| *is_on);
-        with_values
-            .chain(switches.map(|(flag, _)| flag.to_owned()))
-            .collect()
+        let machine = &self.machine;
+        let policy = &machine.policy;
+        let mut flags = Vec::new();
+        let mut add = |name: &str, value: &dyn Display| flags.push(format!("--{name}={value}"));
+        if let Some(mode) = &policy.mode {
+            add("mode", &word_for(mode));
+        }
+        if let Some(network) = &policy.network {
+            add("network", &word_for(network));
+        }
+        for host in &policy.allow {
+            add("allow", host);
+        }
+        for tool in &policy.tool {
+            add("tool", tool);
+        }
+        for port in &machine.port {
+            add("port", port);
+        }
+        for ports in &machine.publish {
+            add("publish", &format!("{}:{}", ports.host, ports.machine));
+        }
+        if let Some(image) = &policy.image {
+            add("image", image);
+        }
+        if let Some(model) = &self.model {
+            add("model", model);
+        }
+        if let Some(address) = &self.local_model {
+            add("local-model", address);
+        }
+
+        if policy.docker {
+            flags.push("--docker".into());
+        }
+        if policy.no_tools {
+            flags.push("--no-tools".into());
+        }
+        flags
     }
 
     fn parse(flags: &[String]) -> Result<Self> {
@@ -174,16 +179,15 @@ impl SessionArgs {
     pub fn inherit(&mut self, home: &Home, agent: &str) -> Result<()> {
         self.machine.name_task();
         let task = self.machine.task.as_ref().and_then(Task::name);
-        let folder = place::resolve(self.machine.folder.as_deref().unwrap_or(Path::new(".")))?;
-        let stored =
-            task.map(|task| StoredWorkspace::find(home, &folder, agent, Some(task), false));
-        let Some(stored) = stored
-            .transpose()
-            .context(|| "cannot read the task")?
-            .flatten()
-        else {
+        let folder = place::resolve_or_current(self.machine.folder.as_deref())?;
+        if task.is_none() {
+            return Ok(());
+        }
+        let stored = StoredWorkspace::find(home, &folder, agent, task, false);
+        let Some(stored) = stored.context(|| "cannot read the task")? else {
             return Ok(());
         };
+
         let given = self.lasting_flags();
         let name_of = |flag: &String| match flag.split('=').next().unwrap_or_default() {
             // These exclude each other.
@@ -195,6 +199,7 @@ impl SessionArgs {
         if kept.is_empty() {
             return Ok(());
         }
+
         output::note(&format!("the task keeps {}", kept.join(" ")));
         let mut all = Self::parse(&[kept, given].concat())?;
         all.trace = self.trace.take();
@@ -208,34 +213,22 @@ impl SessionArgs {
     }
 
     pub fn gate_options(&self) -> Result<gate::Options> {
-        let trace = self
-            .trace
-            .as_deref()
-            .map(gate::Trace::to_file)
-            .transpose()?
-            .unwrap_or_default();
+        let trace = open_trace(self.trace.as_deref())?;
         Ok(gate::Options {
             trace,
             ..gate::Options::default()
         })
     }
 
-    /// The options for a front that prints to a terminal, which draws no Markdown and no form.
+    /// Returns the options of a front that prints to a terminal, with the trace that a flag names.
     pub fn terminal_options(&self) -> Result<session::Options> {
-        let gate = gate::Options {
-            is_plain_text: true,
-            ..self.gate_options()?
-        };
-        Ok(session::Options {
-            gate,
-            has_forms: false,
-        })
+        Ok(for_terminal(self.gate_options()?))
     }
 }
 
 impl PolicyArgs {
     pub fn options(&self) -> Options {
-        let usual = if self.mode == Some(Mode::FullAccess) {
+        let default_network = if self.mode == Some(Mode::FullAccess) {
             Network::Public
         } else {
             Network::Listed
@@ -244,7 +237,7 @@ impl PolicyArgs {
             workspace: self.workspace,
             mode: self.mode.unwrap_or_default(),
             no_ask: self.no_ask,
-            network: self.network.unwrap_or(usual),
+            network: self.network.unwrap_or(default_network),
             allow: self.allow.clone(),
             tools: if self.no_tools {
                 Some(Tools::Off)
@@ -270,19 +263,15 @@ impl MachineArgs {
         }
     }
 
-    pub fn catalog(&self, home: &Home) -> Result<Catalog> {
+    /// Makes the launcher of a machine that is given no secrets, and so does not mind one that is
+    /// missing.
+    pub fn launcher_without_secrets(&self, home: &Home, id: &str) -> Result<Arc<Launcher>> {
         let mut catalog = Catalog::open(home)?;
         catalog.image.clone_from(&self.policy.image);
-        Ok(catalog)
-    }
-
-    pub fn launcher(&self, catalog: Catalog, agent: Agent) -> Result<Arc<Launcher>> {
-        Ok(Launcher::new(
-            catalog.home,
-            catalog.vault,
-            agent,
-            self.options()?,
-        ))
+        let agent = catalog.describe(id)?;
+        catalog.check_machine(&agent)?;
+        let options = self.options()?;
+        Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
     }
 
     fn options(&self) -> Result<Options> {
@@ -299,13 +288,14 @@ impl MachineArgs {
         })
     }
 
-    /// The folder to work in. On a terminal, the person is asked whether they trust it, and if
-    /// not, whether it may have their set-up.
+    /// Returns the folders to work in. On a terminal, the person is first asked whether they trust
+    /// the folder, and if not, whether it may have their set-up.
     pub fn folders(&self, launcher: &Launcher) -> Result<Folders> {
         // A question that got no clear answer is not put again by the next step of one command.
         static HAS_ASKED: AtomicBool = AtomicBool::new(false);
         let is_first = !HAS_ASKED.swap(true, Ordering::Relaxed);
         let asks = is_first && !self.policy.no_ask && output::is_interactive();
+
         let found = launcher
             .scope
             .inspect(&launcher.scope.default_folder()?, &[])?;
@@ -323,6 +313,24 @@ impl MachineArgs {
     }
 }
 
+/// Returns the options of a front that prints to a terminal, which draws no Markdown and no form.
+pub fn for_terminal(mut gate: gate::Options) -> session::Options {
+    gate.is_plain_text = true;
+    session::Options {
+        gate,
+        has_forms: false,
+    }
+}
+
+/// Opens the trace that `--trace` names. With no file, nothing is recorded.
+pub fn open_trace(file: Option<&Path>) -> Result<gate::Trace> {
+    match file {
+        Some(file) => gate::Trace::to_file(file),
+        None => Ok(gate::Trace::default()),
+    }
+}
+
+/// Asks whether the person trusts the folder, unless they have said no before.
 fn ask_about_trust(home: &Home, folder: &str) -> Result<()> {
     if Declined::read(home)?.folders.contains(folder) {
         return Ok(());
@@ -343,6 +351,7 @@ fn ask_about_trust(home: &Home, folder: &str) -> Result<()> {
     Ok(())
 }
 
+/// Asks whether the person's set-up of the agent may enter folders that they do not trust.
 fn ask_about_setup(home: &Home, agent: &Agent) -> Result<()> {
     let texts = machine::undecided_text(agent, home)?;
     if texts.is_empty() {
@@ -364,10 +373,15 @@ fn ask_about_setup(home: &Home, agent: &Agent) -> Result<()> {
     Ok(())
 }
 
+/// Returns the tools that `--tool` names, or `None` if that flag is not given.
 pub fn named_tools(flags: &[Wanted]) -> Option<Tools> {
-    (!flags.is_empty()).then(|| Tools::On(flags.to_vec()))
+    if flags.is_empty() {
+        return None;
+    }
+    Some(Tools::On(flags.to_vec()))
 }
 
+/// Returns a flag's value as it is typed.
 fn word_for(value: &impl ValueEnum) -> String {
     value
         .to_possible_value()
@@ -391,7 +405,7 @@ fn model_server(given: &str) -> Result<String, &'static str> {
         .to_owned())
 }
 
-/// A bare number is seconds.
+/// Parses a duration such as `90s` or `10m`. A bare number is seconds.
 pub fn duration(given: &str) -> Result<Duration, humantime::DurationError> {
     given
         .parse()

@@ -18,7 +18,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let launcher = super::shell::launcher(&self.machine, home, &self.agent)?;
+        let launcher = self.machine.launcher_without_secrets(home, &self.agent)?;
         login::sign_in(&launcher, self.method.as_deref()).await?;
         let id = &self.agent;
         output::note(&if launcher.agent.row.login.oauth.is_some() {

@@ -21,16 +21,21 @@ pub struct PlaceArgs {
     pub task: Option<Task>,
 }
 
+/// Makes a path absolute, and follows the links in as much of it as exists.
 pub fn resolve(given: &Path) -> Result<PathBuf> {
-    let absolute = std::path::absolute(given);
-    Ok(resolve_existing(&absolute.context(|| {
-        format!("cannot resolve {}", given.display())
-    })?))
+    let absolute =
+        std::path::absolute(given).context(|| format!("cannot resolve {}", given.display()))?;
+    Ok(resolve_existing(&absolute))
+}
+
+/// Resolves the folder that a flag names, or else the current one.
+pub fn resolve_or_current(given: Option<&Path>) -> Result<PathBuf> {
+    resolve(given.unwrap_or(Path::new(".")))
 }
 
 impl PlaceArgs {
     pub fn here(&self) -> Result<PathBuf> {
-        resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
+        resolve_or_current(self.folder.as_deref())
     }
 
     pub fn task(&self) -> Option<&str> {
@@ -45,11 +50,8 @@ impl PlaceArgs {
     /// Waits for the end of a detached run of this task's, which may not even have its copy yet.
     pub async fn wait_for_run(&self, home: &Home) -> Result<()> {
         let here = self.here()?;
-        for (run, order) in Detached::all(home) {
-            let is_meant = order.agent == self.agent
-                && order.task.as_deref() == self.task()
-                && here.starts_with(&order.folder);
-            if is_meant && run.is_running() {
+        for (run, info) in Detached::all(home) {
+            if info.matches(&self.agent, self.task(), &here) && run.is_running() {
                 let named = self.arguments();
                 output::note(&format!(
                     "waiting for the detached run; `acp-runner attach {named}` follows it"

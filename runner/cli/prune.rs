@@ -7,7 +7,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::engine::Engine;
-use crate::session::detached::{Detached, Order};
+use crate::session::detached::Detached;
 use crate::upkeep::prune::{self, Item, Reach};
 use crate::workspace::history::{History, Status, StoredWorkspace};
 
@@ -97,22 +97,14 @@ fn forget_old(home: &Home) -> std::io::Result<()> {
         }
         workspaces.extend(history.workspaces()?);
     }
-    for (
-        run,
-        Order {
-            agent,
-            folder,
-            task,
-            ..
-        },
-    ) in Detached::all(home)
-    {
+
+    for (run, info) in Detached::all(home) {
         let is_own = |stored: &StoredWorkspace| {
             let about = &stored.about;
-            about.agent == agent
-                && about.task == task
+            about.agent == info.launch.agent
+                && about.task == info.task
                 && about.status == Status::Active
-                && *stored.history.top() == *folder
+                && *stored.history.top() == *info.folder
         };
         if !workspaces.iter().any(is_own) {
             run.remove();

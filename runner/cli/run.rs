@@ -23,9 +23,9 @@ use crate::fronts::terminal::{
     Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
     Resume, View,
 };
-use crate::machine::{Launcher, Mode, Options};
+use crate::machine::{Launcher, Mode};
 use crate::session::acp::StopReason;
-use crate::session::detached::{Detached, Order};
+use crate::session::detached::{Detached, RunInfo};
 use crate::session::{self, Client, EngineMachines, Summary};
 use crate::volumes;
 use crate::workspace::history;
@@ -162,33 +162,24 @@ impl Args {
         Prompt::new(String::new(), &self.attach, &folders)?;
         launcher.engine().await?;
         first_use::require_key(&launcher).await?;
-        if let Some(task) = folders
-            .task
-            .as_deref()
-            .filter(|_| folders.trusted && output::is_interactive())
+        if let Some(task) = &folders.task
+            && folders.trusted
+            && output::is_interactive()
         {
             ask_about_env(&launcher, folders.main(), task)?;
         }
-        let order = Order {
+
+        let mut launch = self.session.spec(&self.agent)?;
+        launch.options.folder = folders.list.first().cloned();
+        let info = RunInfo {
             version: Version1,
-            agent: self.agent.clone(),
             folder: folders.main().to_owned(),
             task: folders.task.clone(),
             started_at: history::now(),
-            options: Options {
-                folder: folders.list.first().cloned(),
-                ..launcher.options.clone()
-            },
-            model: self.session.model.clone(),
-            image: self.session.machine.policy.image.clone(),
+            launch,
         };
-        super::detach::start(
-            home,
-            &self.place(home, &folders),
-            &order,
-            &prompt,
-            self.json,
-        )
+        let run = Detached::in_folders(home, &self.agent, &folders);
+        super::detach::start(home, &run, &info, &prompt, self.json)
     }
 
     async fn take_turn(

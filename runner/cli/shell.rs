@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use super::launch::MachineArgs;
 use super::output;
@@ -38,7 +37,7 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         self.machine.name_task();
-        let launcher = launcher(&self.machine, home, &self.agent)?;
+        let launcher = self.machine.launcher_without_secrets(home, &self.agent)?;
         if self.join {
             return Box::pin(self.join(&launcher)).await;
         }
@@ -145,12 +144,4 @@ async fn shell(link: &Link, command: &Spawn) -> Option<Result<Process>> {
         }
     }
     Some(started?.context(|| "cannot start a shell in the machine"))
-}
-
-/// The launcher of a machine that is given no secrets, and so does not mind one that is missing.
-pub fn launcher(flags: &MachineArgs, home: &Home, id: &str) -> Result<Arc<Launcher>> {
-    let catalog = flags.catalog(home)?;
-    let agent = catalog.describe(id)?;
-    catalog.check_machine(&agent)?;
-    flags.launcher(catalog, agent)
 }

@@ -10,7 +10,7 @@ use crate::base::home::Home;
 use crate::engine::Engine;
 use crate::folders::Task;
 use crate::session::Summary;
-use crate::session::detached::{Detached, Order};
+use crate::session::detached::{Detached, RunInfo};
 use crate::volumes::{self, Handle};
 use crate::workspace::history::{EXITS_BY_SIGNAL, Operation, OperationKind, StoredWorkspace};
 
@@ -70,16 +70,17 @@ pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<
             task.copy = Some(copy);
             tasks.entry(task.key()).or_insert(task);
         }
-        for (run, order) in Detached::all(home) {
-            let folder = Path::new(&order.folder);
+        for (run, info) in Detached::all(home) {
+            let folder = Path::new(&info.folder);
             if !is_wanted(folder) {
                 continue;
             }
-            let fresh = Listed::new(folder, &order.agent, order.task.as_deref());
+            let fresh = Listed::new(folder, &info.launch.agent, info.task.as_deref());
             let task = tasks.entry(fresh.key()).or_insert(fresh);
             if task.copy.is_none()
-                && order.task.is_none()
-                && let Some(live) = StoredWorkspace::find(home, folder, &order.agent, None, true)?
+                && info.task.is_none()
+                && let Some(live) =
+                    StoredWorkspace::find(home, folder, &info.launch.agent, None, true)?
             {
                 task.read(&live, &mut logs)?;
                 let last = task
@@ -88,7 +89,7 @@ pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<
                     .map(|turn| Summary::of(turn, &live.history.log()));
                 task.files = last.map_or(0, |summary| summary.files.len());
             }
-            task.follow(&run, &order);
+            task.follow(&run, &info);
         }
         io::Result::Ok(tasks.into_values().collect())
     };
@@ -155,12 +156,12 @@ impl Listed {
     }
 
     /// Takes what its detached run knows better.
-    fn follow(&mut self, run: &Detached, order: &Order) {
+    fn follow(&mut self, run: &Detached, info: &RunInfo) {
         self.last_activity = self.last_activity.max(run.last_output());
         let has_no_turn = self
             .last_turn
             .as_ref()
-            .is_none_or(|turn| turn.started_at < order.started_at);
+            .is_none_or(|turn| turn.started_at < info.started_at);
         if run.is_running() {
             self.state = run.question().map_or(State::Running, |_| State::Waiting);
         } else if has_no_turn && self.state != State::Running {

@@ -16,7 +16,7 @@ use crate::base::home::Home;
 use crate::base::machine_paths::{HOME, RUN, SCRATCH};
 use crate::config::answers::{Answers, Permit};
 use crate::config::part::Part;
-use crate::config::record::{Agent, Ports};
+use crate::config::record::{Agent, Catalog, Ports};
 use crate::config::toolchain::Tools;
 use crate::config::vault::Vault;
 use crate::engine::Engine;
@@ -34,13 +34,13 @@ pub struct Options {
     pub workspace: Option<Workspace>,
     pub task: Option<Task>,
     pub mode: Mode,
-    /// The runner's own questions are not put, and the answer is no.
+    /// Whether the runner's own questions are left unasked, and so answered with no.
     pub no_ask: bool,
     pub network: Network,
     pub allow: Vec<AllowEntry>,
-    /// They are bridged whatever the folder's trust.
+    /// The ports that flags name. They are bridged whatever the folder's trust.
     pub ports: Ports,
-    /// They lie over the record's.
+    /// The tools that flags name, which are laid over the record's.
     pub tools: Option<Tools>,
     pub docker: bool,
     /// Keeps every volume apart under this name, with one more at `/scratch`, for a trial run.
@@ -81,17 +81,31 @@ pub enum Mode {
     FullAccess,
 }
 
+/// A description of a launch, from which any process can make the same [`Launcher`].
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct LaunchSpec {
+    /// The agent's id.
+    pub agent: String,
+    /// The model to use instead of the record's.
+    pub model: Option<String>,
+    /// The image to use instead of the record's.
+    pub image: Option<String>,
+    pub options: Options,
+}
+
+/// What a machine is started for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Agent,
     /// An agent that no session has yet, so no port is published.
     Spare,
-    /// It gets no secrets, and reaches the hosts of the row's sign-in.
+    /// A sign-in. The machine gets no secrets, and reaches the hosts of the row's sign-in.
     Login,
-    /// It gets no secrets.
+    /// A shell. The machine gets no secrets.
     Shell,
 }
 
+/// Starts the machines of one agent, and holds what they share.
 #[derive(Clone)]
 pub struct Launcher {
     pub agent: Agent,
@@ -101,8 +115,22 @@ pub struct Launcher {
     pub client_tools: Arc<ClientToolRegistry>,
     pub hosts: Arc<HostLog>,
     engine: Arc<OnceCell<Engine>>,
-    /// The input of each spare's holder, whose time starts when this closes.
+    /// The processes that hold spares. Each one's time starts when its input closes.
     pub(super) holders: Arc<Mutex<Vec<tokio::process::Child>>>,
+}
+
+impl LaunchSpec {
+    /// Makes a launcher from the agent's record and the vault as they are now.
+    pub fn launcher(&self, home: &Home) -> Result<Arc<Launcher>> {
+        let mut catalog = Catalog::open(home)?;
+        catalog.image.clone_from(&self.image);
+        let mut agent = catalog.agent(&self.agent)?;
+        if let Some(model) = &self.model {
+            agent.choose_model(model.clone());
+        }
+        let options = self.options.clone();
+        Ok(Launcher::new(catalog.home, catalog.vault, agent, options))
+    }
 }
 
 impl Launcher {
@@ -131,7 +159,7 @@ impl Launcher {
         })
     }
 
-    /// The launcher with the settings that the person has made for these folders' main one.
+    /// Returns the launcher with the person's settings for the main one of `folders`.
     pub fn in_folders(self: &Arc<Self>, folders: &Folders) -> Arc<Self> {
         let folder = Path::new(folders.main());
         let agent = self.agent.in_folder(folder);
@@ -157,7 +185,7 @@ impl Launcher {
         &self.scope.home
     }
 
-    /// The folders of a session in `cwd`, or in the folder that the command line gave.
+    /// Returns the folders of a session in `cwd`, or in the folder that the command line gave.
     pub fn folders(&self, cwd: Option<&Path>, additional: &[PathBuf]) -> Result<Folders> {
         match cwd {
             Some(cwd) => self.scope.folders(cwd, additional),
@@ -167,12 +195,14 @@ impl Launcher {
         }
     }
 
+    /// Returns the engine, and connects to it at the first call.
     pub async fn engine(&self) -> Result<&Engine> {
         self.engine
             .get_or_try_init(|| Engine::connect(self.home()))
             .await
     }
 
+    /// Returns the engine if it is connected already.
     pub(super) fn connected(&self) -> Option<&Engine> {
         self.engine.get()
     }
@@ -181,10 +211,8 @@ impl Launcher {
     pub async fn build(&self) -> Result<(String, Vec<Built>)> {
         let engine = self.engine().await?;
         let id = &self.agent.id;
-        match (
-            part::Store::of(engine, self.home()),
-            &self.agent.machine.image,
-        ) {
+        let store = part::Store::of(engine, self.home());
+        match (store, &self.agent.machine.image) {
             (Some(store), _) => build(&store, &self.agent, None).await,
             (None, Some(image)) => Ok((image.clone(), Vec::new())),
             (None, None) => {
@@ -197,7 +225,7 @@ impl Launcher {
         }
     }
 
-    /// Says whether a flag or a setting has turned Docker on.
+    /// Returns whether a flag or a setting has turned Docker on.
     pub(super) fn has_docker(&self) -> bool {
         self.options.docker || self.agent.machine.docker
     }
@@ -221,50 +249,38 @@ impl Launcher {
         Ok(answers.in_folder(Path::new(folders.main())).to_vec())
     }
 
-    /// Whether each session gets a task of its own.
+    /// Returns whether each session gets a task of its own.
     pub fn makes_tasks(&self) -> bool {
         self.options.task.as_ref().is_some_and(Task::is_new)
     }
 
+    /// Returns whether a spare machine is to be kept for these folders.
     pub(super) fn keeps(&self, folders: &Folders) -> bool {
         self.options.keep.is_some_and(|keep| !keep.is_zero())
             && !folders.list.is_empty()
             && !self.makes_tasks()
     }
 
+    /// Returns the agent's part, with the parts that it needs.
     pub(super) fn parts(&self) -> Result<Vec<Part>> {
-        self.agent
-            .machine
-            .part
-            .as_ref()
-            .map_or(Ok(Vec::new()), |part| Part::with_needs(self.home(), part))
+        match &self.agent.machine.part {
+            Some(part) => Part::with_needs(self.home(), part),
+            None => Ok(Vec::new()),
+        }
     }
 
-    /// Changes whenever the agent might introduce itself differently.
+    /// Returns a digest that changes whenever the agent might introduce itself differently.
     pub fn fingerprint(&self) -> Result<String> {
-        let agent = &self.agent;
-        let home = self.home();
         let parts = self.parts()?;
-        let copies = agent.machine.copy.iter().map(|copy| {
-            format!(
-                "{:?}",
-                home.expand(&copy.source)
-                    .metadata()
-                    .ok()
-                    .map(|found| (found.len(), found.modified().ok()))
-            )
-        });
-        let described = [
-            env!("CARGO_PKG_VERSION").to_owned(),
-            serde_json::json!(agent).to_string(),
-        ];
-        Ok(digest::short(
-            parts
-                .iter()
-                .map(|part| part.digest(Arch::X64))
-                .chain(copies)
-                .chain(described),
-        ))
+        let mut inputs: Vec<_> = parts.iter().map(|part| part.digest(Arch::X64)).collect();
+        for copy in &self.agent.machine.copy {
+            let metadata = self.home().expand(&copy.source).metadata().ok();
+            let stamp = metadata.map(|metadata| (metadata.len(), metadata.modified().ok()));
+            inputs.push(format!("{stamp:?}"));
+        }
+        inputs.push(env!("CARGO_PKG_VERSION").to_owned());
+        inputs.push(serde_json::json!(self.agent).to_string());
+        Ok(digest::short(inputs))
     }
 }
 
@@ -298,6 +314,7 @@ pub async fn build(
             None => Ok(Vec::new()),
         }
     };
+
     if machine.image.is_some() {
         // An image of the person's that cannot be used should not cost a part's build.
         return Ok((Box::pin(prepare).await?, Box::pin(parts).await?));

@@ -37,7 +37,7 @@ use tokio::sync::OnceCell;
 
 pub use groups::Groups;
 pub use keys::untrusted_hint;
-pub use launcher::{Launcher, Mode, Options, Purpose, build};
+pub use launcher::{LaunchSpec, Launcher, Mode, Options, Purpose, build};
 use live::LiveFolders;
 pub use person::{Approval, Confirmation, Confirmer, Person};
 pub use seed::{left_out, undecided_text};

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::{Launcher, Options};
+use super::{LaunchSpec, Launcher};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::{digest, task};
@@ -24,17 +24,18 @@ use crate::engine::Running;
 use crate::folders::Folders;
 use crate::link::{Link, Process, Transport};
 
-/// A spare that is still starting is nearer to ready than a new machine, but not if it is stuck.
+/// The extension of the file, beside a spare's socket, that holds its machine's id.
+const ID_EXTENSION: &str = "id";
+
+/// How long a launch waits for a spare. A spare that is still starting is nearer to ready than a
+/// new machine, but not if it is stuck.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a launch tells the holder that it starts.
 #[derive(Serialize, Deserialize)]
-struct Order {
-    agent: String,
-    model: Option<String>,
-    image: Option<String>,
+struct SpareSpec {
+    launch: LaunchSpec,
     engine: Option<EngineKind>,
-    options: Options,
     folders: Folders,
     init_request: Value,
 }
@@ -57,6 +58,7 @@ pub struct Endpoints {
     pub authority: Option<Vec<u8>>,
 }
 
+/// The agent of a claimed spare, which has answered `initialize` already.
 pub struct Warm {
     pub process: Process,
     pub init_response: Value,
@@ -67,25 +69,26 @@ fn folder(home: &Home) -> PathBuf {
     home.cache.join("spares")
 }
 
-/// The socket of the one spare for this record and folder.
-fn slot(home: &Home, agent: &str, folders: &Folders) -> PathBuf {
+/// Returns the path of the socket of the one spare for this agent and folder.
+fn socket_path(home: &Home, agent: &str, folders: &Folders) -> PathBuf {
     folder(home).join(digest::short([agent, folders.main()]))
 }
 
-/// The ids of the machines that are spare now.
+/// Returns the ids of the machines that are spare now.
 pub fn spares(home: &Home) -> Vec<String> {
-    let files = std::fs::read_dir(folder(home))
-        .into_iter()
+    let Ok(entries) = std::fs::read_dir(folder(home)) else {
+        return Vec::new();
+    };
+    entries
         .flatten()
-        .flatten()
-        .map(|it| it.path());
-    let notes = files.filter(|path| path.extension().is_some_and(|extension| extension == "id"));
-    notes
+        .map(|entry| entry.path())
+        .filter(|path| path.extension() == Some(ID_EXTENSION.as_ref()))
         .filter_map(|path| std::fs::read_to_string(path).ok())
         .collect()
 }
 
-/// Equal only if a spare is what a new machine would be. `provisions` is their digest.
+/// Returns the line with which a launch claims a spare. Two keys are equal only if the spare is
+/// what a new machine would be. `provisions` is the digest of what the machine is given.
 async fn key(launcher: &Launcher, provisions: &str, init_request: &Value) -> Result<String> {
     let engine = launcher.engine().await?;
     let image = match engine.builder().zip(launcher.agent.machine.image.as_ref()) {
@@ -101,19 +104,21 @@ async fn key(launcher: &Launcher, provisions: &str, init_request: &Value) -> Res
     ]) + "\n")
 }
 
-/// `None` if there is no spare, or it is out of date, in which case it ends.
+/// Takes over the spare for these folders. Returns `None` if there is none, or if it is out of
+/// date, in which case it ends.
 pub async fn claim(
     launcher: &Launcher,
     folders: &Folders,
     provisions: &str,
     init_request: &Value,
 ) -> Result<Option<(Running, Warm)>> {
-    let Ok(socket) = UnixStream::connect(slot(launcher.home(), &launcher.agent.id, folders)).await
-    else {
+    let path = socket_path(launcher.home(), &launcher.agent.id, folders);
+    let Ok(socket) = UnixStream::connect(path).await else {
         return Ok(None);
     };
     let engine = launcher.engine().await?.clone();
     let key = key(launcher, provisions, init_request).await?;
+
     let (reader, mut writer) = socket.into_split();
     let mut reader = BufReader::new(reader);
     let mut line = String::new();
@@ -124,31 +129,25 @@ pub async fn claim(
             .and(reader.read_line(&mut line).await)
     };
     let _ = tokio::time::timeout(CLAIM_TIMEOUT, ask).await;
-    let Ok(Handover {
-        id,
-        stream,
-        init_response,
-        endpoints,
-    }) = serde_json::from_str(&line)
-    else {
+    let Ok(handover) = serde_json::from_str::<Handover>(&line) else {
         tracing::debug!("the spare machine is out of date");
         return Ok(None);
     };
-    let (link, process) = Link::adopt(Transport::new(reader, writer), stream, engine.is_remote());
+
+    let transport = Transport::new(reader, writer);
+    let (link, process) = Link::adopt(transport, handover.stream, engine.is_remote());
     let running = Running {
         link,
-        id,
+        id: handover.id,
         engine,
         grace: launcher.agent.kill_grace_ms.duration(),
     };
-    Ok(Some((
-        running,
-        Warm {
-            process,
-            init_response,
-            endpoints,
-        },
-    )))
+    let warm = Warm {
+        process,
+        init_response: handover.init_response,
+        endpoints: handover.endpoints,
+    };
+    Ok(Some((running, warm)))
 }
 
 impl Launcher {
@@ -165,18 +164,24 @@ impl Launcher {
         let agent = &self.agent;
         let home = self.home();
         // The holder has nobody to tell if the path is too long for a socket.
-        std::os::unix::net::SocketAddr::from_pathname(slot(home, &agent.id, folders))?;
-        let order = Order {
+        std::os::unix::net::SocketAddr::from_pathname(socket_path(home, &agent.id, folders))?;
+        let launch = LaunchSpec {
             agent: agent.id.to_string(),
             model: agent.model.clone(),
             image: agent.machine.image.clone(),
-            engine: EngineKind::chosen(),
             options: self.options.clone(),
+        };
+        let spec = SpareSpec {
+            launch,
+            engine: EngineKind::chosen(),
             folders: folders.clone(),
             init_request: init_request.clone(),
         };
+
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
-        command.envs(home.is_custom.then_some(("ACP_RUNNER_HOME", &home.data)));
+        if home.is_custom {
+            command.env("ACP_RUNNER_HOME", &home.data);
+        }
         // The holder gets a process group of its own, since editors kill ours.
         command.arg("spare").current_dir("/").process_group(0);
         let mut holder = command
@@ -185,10 +190,10 @@ impl Launcher {
             .stderr(Stdio::null())
             .spawn()?;
         if let Some(input) = &mut holder.stdin {
-            input
-                .write_all(format!("{}\n", serde_json::to_string(&order)?).as_bytes())
-                .await?;
+            let line = serde_json::to_string(&spec)? + "\n";
+            input.write_all(line.as_bytes()).await?;
         }
+
         let mut holders = task::lock(&self.holders);
         holders.retain_mut(|earlier| matches!(earlier.try_wait(), Ok(None)));
         holders.push(holder);
