@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{output, registry};
+use super::{input, output, registry};
 use crate::base::document;
-use crate::base::failure::{Hinted, Result, with_causes};
+use crate::base::failure::{Failure, Hinted, Result, with_causes};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::acp_registry;
@@ -53,25 +53,7 @@ impl Command {
     pub async fn run(self, home: &Home) -> Result<()> {
         let catalog = Catalog::open(home)?;
         match self {
-            Self::List { json } => {
-                let agents: Vec<_> = catalog
-                    .ids()?
-                    .iter()
-                    .map(|id| summary(&catalog, id))
-                    .collect();
-                if json {
-                    output::print_json(&agents);
-                } else {
-                    let row = |agent: &Value| {
-                        ["id", "name", "state", "key", "reason"]
-                            .map(|field| agent[field].as_str().unwrap_or_default().to_owned())
-                    };
-                    output::print_table(
-                        ["ID", "NAME", "STATE", "KEY", "REASON"],
-                        agents.iter().map(row),
-                    );
-                }
-            }
+            Self::List { json } => list(&catalog, json)?,
             Self::Show { id, json: true } => output::print_json(&details(&catalog, &id)?),
             Self::Show { id, json: false } => print_fields("", &details(&catalog, &id)?),
             Self::Put { file, json } => put(&catalog, &file, json)?,
@@ -97,6 +79,23 @@ impl Command {
     }
 }
 
+fn list(catalog: &Catalog, as_json: bool) -> Result<()> {
+    let ids = catalog.ids()?;
+    let agents: Vec<_> = ids.iter().map(|id| summary(catalog, id)).collect();
+    if as_json {
+        output::print_json(&agents);
+        return Ok(());
+    }
+    let row = |agent: &Value| {
+        ["id", "name", "state", "key", "reason"]
+            .map(|field| agent[field].as_str().unwrap_or_default().to_owned())
+    };
+    let header = ["ID", "NAME", "STATE", "KEY", "REASON"];
+    output::print_table(header, agents.iter().map(row));
+    Ok(())
+}
+
+/// Returns an agent's entry in `agents list`.
 fn summary(catalog: &Catalog, id: &str) -> Value {
     let described = catalog.describe(id);
     let name = described.as_ref().ok().map(|agent| agent.name.clone());
@@ -113,6 +112,7 @@ fn summary(catalog: &Catalog, id: &str) -> Value {
     })
 }
 
+/// Returns what `agents show` prints. An agent that cannot be described has only its summary.
 fn details(catalog: &Catalog, id: &str) -> Result<Value> {
     let mut shown = summary(catalog, id);
     let agent = match catalog.describe(id) {
@@ -120,23 +120,20 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
         Err(_) => return Ok(shown),
         Ok(agent) => agent,
     };
+
+    let mut keys = serde_json::Map::new();
     let unset = agent
         .key_variables
         .iter()
         .map(|key| (&**key, agent.machine.broker.contains_key(key)));
-    let keys: Value = unset
-        .chain(agent.secrets())
-        .map(|(name, is_brokered)| {
-            (
-                name,
-                if is_brokered {
-                    "brokered"
-                } else {
-                    "held by the agent"
-                },
-            )
-        })
-        .collect();
+    for (name, is_brokered) in unset.chain(agent.secrets()) {
+        let place = if is_brokered {
+            "brokered"
+        } else {
+            "held by the agent"
+        };
+        keys.insert(name.to_owned(), place.into());
+    }
     let [left_out, of_untrusted] = machine::left_out(&agent, &catalog.home);
     let more = [
         json!(agent),
@@ -155,6 +152,7 @@ fn details(catalog: &Catalog, id: &str) -> Result<Value> {
     Ok(shown)
 }
 
+/// Prints a line for each field that has a value, with the names of nested ones joined by dots.
 fn print_fields(prefix: &str, value: &Value) {
     for (name, value) in value.as_object().into_iter().flatten() {
         let shown = match value {
@@ -173,11 +171,7 @@ fn print_fields(prefix: &str, value: &Value) {
 
 fn put(catalog: &Catalog, file: &Path, json: bool) -> Result<()> {
     let (origin, record) = if file == Path::new("-") {
-        let origin = Path::new("standard input");
-        (
-            origin,
-            document::text_from(std::io::stdin()).map_err(|problem| problem.in_file(origin))?,
-        )
+        (Path::new(input::NAME), input::read_text(std::io::stdin())?)
     } else {
         (file, document::read_text(file)?)
     };
@@ -189,6 +183,7 @@ fn put(catalog: &Catalog, file: &Path, json: bool) -> Result<()> {
     Ok(())
 }
 
+/// Prints whether an agent can start, and warns of the reason if it cannot.
 fn print_state(catalog: &Catalog, id: &str, json: bool) {
     let checked = catalog.agent(id);
     if json {
@@ -197,6 +192,6 @@ fn print_state(catalog: &Catalog, id: &str, json: bool) {
         output::print(format_args!("{id} is {}", State::of(&checked).name()));
     }
     if let Err(problem) = checked {
-        tracing::warn!("{}", crate::base::failure::Failure::from(problem).report());
+        tracing::warn!("{}", Failure::from(problem).report());
     }
 }

@@ -1,5 +1,7 @@
 //! `allow HOST`
 
+use serde_json::json;
+
 use super::output;
 use crate::base::allow_entry::AllowEntry;
 use crate::base::data_file::DataFile;
@@ -26,26 +28,35 @@ impl Args {
     pub fn run(self, home: &Home) -> Result<()> {
         if self.list {
             let hosts = AllowedHosts::read(home)?.hosts;
-            if self.json {
-                output::print_json(&hosts);
-            } else {
-                hosts.iter().for_each(output::print);
-            }
-            return Ok(());
-        }
-        AllowedHosts::edit(home, |allowed| {
-            for host in self.hosts {
-                match (allowed.hosts.contains(&host), self.remove) {
-                    (false, false) => allowed.hosts.push(host),
-                    (true, true) => allowed.hosts.retain(|listed| *listed != host),
-                    (false, true) => {
-                        return Err(Failure::new(format!("{host} is not on the list"))
-                            .with_hint("`acp-runner allow --list` shows it"));
-                    }
-                    (true, false) => {}
-                }
-            }
+            output::print_list(&hosts, self.json, |host| json!(host), ToString::to_string);
             Ok(())
-        })
+        } else if self.remove {
+            AllowedHosts::edit(home, |allowed| remove(allowed, &self.hosts))
+        } else {
+            AllowedHosts::edit(home, |allowed| {
+                add(allowed, self.hosts);
+                Ok(())
+            })
+        }
     }
+}
+
+fn add(allowed: &mut AllowedHosts, hosts: Vec<AllowEntry>) {
+    for host in hosts {
+        if !allowed.hosts.contains(&host) {
+            allowed.hosts.push(host);
+        }
+    }
+}
+
+/// Takes the hosts off the list, and fails if one is not on it.
+fn remove(allowed: &mut AllowedHosts, hosts: &[AllowEntry]) -> Result<()> {
+    for host in hosts {
+        if !allowed.hosts.contains(host) {
+            return Err(Failure::new(format!("{host} is not on the list"))
+                .with_hint("`acp-runner allow --list` shows it"));
+        }
+        allowed.hosts.retain(|listed| listed != host);
+    }
+    Ok(())
 }

@@ -35,17 +35,19 @@ impl Args {
         if self.forget_all || !self.forget.is_empty() {
             return Answers::change(home, &folder, |permits| self.forget(permits));
         }
+
         let answers = Answers::read(home)?;
-        let folders = answers
-            .folders()
-            .filter(|other| self.all || *other == folder);
-        let with_folder = |folder| {
-            answers
-                .in_folder(folder)
-                .iter()
-                .map(move |permit| (permit, folder))
-        };
-        let listed: Vec<(&Permit, &Path)> = folders.flat_map(with_folder).collect();
+        let mut listed: Vec<(&Permit, &Path)> = Vec::new();
+        for other in answers.folders() {
+            if self.all || other == folder {
+                listed.extend(
+                    answers
+                        .in_folder(other)
+                        .iter()
+                        .map(|permit| (permit, other)),
+                );
+            }
+        }
         if self.json {
             let described = listed.iter().map(|(permit, folder)| {
                 json!({ "answer": permit.to_string(), "flag": permit.flag(), "folder": folder })
@@ -66,6 +68,7 @@ impl Args {
         Ok(())
     }
 
+    /// Removes the answers that the flags name, and fails if one of those is not there.
     fn forget(&self, permits: &mut Vec<Permit>) -> Result<()> {
         let is_known = |name: &&String| permits.iter().any(|permit| permit.to_string() == **name);
         if let Some(unknown) = self.forget.iter().find(|name| !is_known(name)) {

@@ -8,10 +8,11 @@ use crate::base::home::Home;
 use crate::base::text;
 use crate::folders::Folders;
 use crate::machine::Launcher;
+use crate::session::offer::{self, Offer};
 use crate::volumes::{self, Handle};
 use crate::workspace::fs::RelPath;
 use crate::workspace::ops::{Applied, Applying, Left};
-use crate::workspace::review::{Change, Changes};
+use crate::workspace::review::Changes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,17 +40,19 @@ impl Args {
                     .with_hint("`acp-runner diff --patch` prints a patch"),
             );
         }
+
         let selection = self.copy.selection(home, Wanted::Changes)?;
         selection.place.wait_for_run(home).await?;
         let copy = selection.copy(home).await?;
         let _turn = copy.take_turn().await?;
         let mut changes = Self::changes(&selection, &copy).await?;
         if self.patch {
-            refuse_on_other_branch(&copy, &changes)?;
+            offer::require_same_branch(&copy, &changes)?;
             super::pick::hunks(&mut changes)?;
         } else {
             diff::require_seen(&copy, &changes, "applied")?;
         }
+
         if let Some(name) = &self.branch {
             if !selection.paths.is_empty() {
                 return Err(Failure::new(
@@ -57,8 +60,7 @@ impl Args {
                 ));
             }
             let made = Box::pin(branch::make(&copy, name, None, &changes)).await?;
-            let commits = text::counted(made.commits, "new commit");
-            output::print(text::one_line(&format!("branch {name} has {commits}")));
+            output::print(branch::describe(name, &made));
             return Ok(());
         }
         if changes.is_empty() && !self.patch {
@@ -94,6 +96,7 @@ impl Args {
         selection.select(changes, &paths)
     }
 
+    /// Says how to go on, and fails if a change was left or has conflict markers.
     fn conclude(&self, copy: &Handle, applied: &Applied) -> Result<()> {
         let named = copy.arguments();
         let in_conflict = applied
@@ -122,54 +125,25 @@ impl Args {
     }
 }
 
-fn refuse_on_other_branch(copy: &Handle, changes: &Changes) -> Result<()> {
-    match changes
-        .other_branch
-        .as_ref()
-        .filter(|_| !changes.list.is_empty())
-    {
-        Some(other) => Err(copy.refuse_on(other)),
-        None => Ok(()),
-    }
-}
-
-/// Names a copy's changes, and if it `asks`, offers those that are neither flagged nor in conflict.
+/// Says how many changes a copy keeps after `turn`. If it `asks`, it first offers those that are
+/// neither flagged nor in conflict.
 pub async fn review(copy: &Handle, turn: u64, asks: bool) -> Result<()> {
-    let mut changes = copy.changes(None).await?;
+    let changes = copy.changes(None).await?;
     let mut kept = changes.count();
     if asks && !changes.list.is_empty() && changes.other_branch.is_none() {
         diff::print_stat(&changes);
-        changes.list.retain(|change| change.obstacle().is_none());
-        changes.unread.clear();
-        let count = text::counted(changes.count(), "change");
-        let question = format!("Apply {count} to your folder? [y/N/d for the diff]");
-        while !changes.is_empty() {
-            match output::ask(&question).as_deref() {
-                Some("d") => {
-                    for change in changes.shown() {
-                        diff::print_patch(change, &changes.patch(change));
-                    }
-                }
-                Some("y" | "yes") => {
-                    let applied = copy
-                        .apply(&changes, Applying::WhatFits, Some(turn), None)
-                        .await?;
-                    report(&applied, |line| output::print(line));
-                    kept -= applied
-                        .done
-                        .iter()
-                        .filter(|change| !change.is_old_name())
-                        .count();
-                    break;
-                }
-                Some(_) => {
-                    copy.note_declined(&changes).await?;
-                    break;
-                }
-                None => break,
+        let offer = Offer::new(changes);
+        match ask_to_apply(&offer.changes) {
+            Some(true) => {
+                let applied = offer.apply(copy, Some(turn), None).await?;
+                report(&applied, |line| output::print(line));
+                kept -= offer::applied_changes(&applied).count();
             }
+            Some(false) => copy.note_declined(&offer.changes).await?,
+            None => {}
         }
     }
+
     if kept > 0 {
         let named = copy.arguments();
         output::note(&format!(
@@ -181,6 +155,27 @@ pub async fn review(copy: &Handle, turn: u64, asks: bool) -> Result<()> {
     Ok(())
 }
 
+/// Asks whether to apply the changes, and shows them on request. Returns `None` if there are
+/// none, or if the input ends.
+fn ask_to_apply(changes: &Changes) -> Option<bool> {
+    if changes.is_empty() {
+        return None;
+    }
+    let count = text::counted(changes.count(), "change");
+    let question = format!("Apply {count} to your folder? [y/N/d for the diff]");
+    loop {
+        match output::ask(&question)?.as_str() {
+            "d" => {
+                for change in changes.shown() {
+                    diff::print_patch(change, &changes.patch(change));
+                }
+            }
+            "y" | "yes" => return Some(true),
+            _ => return Some(false),
+        }
+    }
+}
+
 /// The work of a turn of `run --apply`, whose stdout is the agent's.
 pub struct Unreviewed {
     copy: Handle,
@@ -188,7 +183,8 @@ pub struct Unreviewed {
 }
 
 impl Unreviewed {
-    /// The caller has kept the turn. `run` has one folder, and so at most one copy.
+    /// Reads the changes of the run's copy, if it has one. The caller has kept the turn. `run` has
+    /// one folder, and so at most one copy.
     pub async fn find(launcher: &Launcher, folders: &Folders) -> Result<Option<Self>> {
         let copies = volumes::copies(launcher.engine().await?, launcher.home(), None).await?;
         let is_own = |copy: &Handle| {
@@ -211,7 +207,7 @@ impl Unreviewed {
         let Self { copy, mut changes } = self;
         let named = copy.arguments();
         let count = changes.count();
-        refuse_on_other_branch(&copy, &changes)?;
+        offer::require_same_branch(&copy, &changes)?;
         let declined = changes.list.extract_if(.., |change| change.is_declined);
         for change in declined.filter(|change| !change.is_old_name()) {
             let title = text::one_line(&change.title());
@@ -219,21 +215,8 @@ impl Unreviewed {
                 "held back {title}, which you declined; `acp-runner apply {named}` takes it"
             ));
         }
-        // Nobody has read the changes, so a flagged one is in the way as a conflict is.
-        let obstacle = |change: &Change| {
-            let conflict = change
-                .conflict
-                .map(|conflict| Left::Held(conflict.reason()));
-            Some((
-                change.path.clone(),
-                conflict.or(change.flag.map(Left::Flagged))?,
-            ))
-        };
-        let unread = changes
-            .unread
-            .iter()
-            .map(|(path, why)| (path.clone(), Left::Unread(*why)));
-        let left: Vec<_> = changes.shown().filter_map(obstacle).chain(unread).collect();
+
+        let left = obstacles(&changes);
         let applied = if left.is_empty() {
             copy.apply(&changes, Applying::AllOrNothing, turn, None)
                 .await?
@@ -247,6 +230,7 @@ impl Unreviewed {
         if applied.left.is_empty() {
             return Ok(());
         }
+
         let outcome = if applied.done.is_empty() {
             let kept = text::counted(count, "changed file");
             format!("nothing was applied and the copy keeps {kept}, because of")
@@ -258,25 +242,42 @@ impl Unreviewed {
     }
 }
 
+/// Lists what keeps changes that nobody has read from being applied. A flag does, as a conflict
+/// does.
+fn obstacles(changes: &Changes) -> Vec<(RelPath, Left)> {
+    let mut left = Vec::new();
+    for change in changes.shown() {
+        if let Some(conflict) = change.conflict {
+            left.push((change.path.clone(), Left::Held(conflict.reason())));
+        } else if let Some(flag) = change.flag {
+            left.push((change.path.clone(), Left::Flagged(flag)));
+        }
+    }
+    for (path, why) in &changes.unread {
+        left.push((path.clone(), Left::Unread(*why)));
+    }
+    left
+}
+
+/// Gives `print` a line for each change that was applied, and notes any warning.
 pub fn report(applied: &Applied, print: impl Fn(&str)) {
-    for change in applied.done.iter().filter(|change| !change.is_old_name()) {
-        let flag = change
-            .flag
-            .map(|flag| format!(" (flagged: {flag})"))
-            .unwrap_or_default();
+    for change in offer::applied_changes(applied) {
+        let flag = match change.flag {
+            Some(flag) => format!(" (flagged: {flag})"),
+            None => String::new(),
+        };
         let status = if change.is_merged() {
             "merged"
         } else {
             change.status()
         };
-        print(&text::one_line(&format!(
-            "{status} {}{flag}",
-            change.title()
-        )));
+        let title = change.title();
+        print(&text::one_line(&format!("{status} {title}{flag}")));
     }
     output::notes(&applied.warning());
 }
 
+/// Returns the failure that lists what was `left`, with the commands that get past it.
 fn refusal(named: &str, outcome: &str, left: &[(RelPath, Left)], offers_markers: bool) -> Failure {
     let failure = Failure::new(format!("{outcome}:\n{}", diff::list_left(left)));
     let is_unwritable = |(_, why): &(RelPath, Left)| matches!(why, Left::Failed(_));

@@ -6,13 +6,31 @@ use crate::base::text;
 use crate::volumes::{Branched, Handle};
 use crate::workspace::review::{Change, Changes, Conflict};
 
-/// See [`Handle::branch`] for `last`.
+/// Makes or moves the branch `name`, and notes what it holds and lacks. See [`Handle::branch`] for
+/// `last`.
 pub async fn make(
     copy: &Handle,
     name: &str,
     last: Option<String>,
     changes: &Changes,
 ) -> Result<Branched> {
+    require_complete(copy, changes)?;
+    let made = copy.branch(name, last).await?;
+    for note in notes_on(copy, changes, &made) {
+        output::note(&text::one_line(&note));
+    }
+    diff::note_ignored(copy, changes);
+    Ok(made)
+}
+
+/// Returns a line that says how many commits the branch `name` got.
+pub fn describe(name: &str, made: &Branched) -> String {
+    let commits = text::counted(made.commits, "new commit");
+    text::one_line(&format!("branch {name} has {commits}"))
+}
+
+/// Fails if a file cannot be read, or still has conflict markers.
+fn require_complete(copy: &Handle, changes: &Changes) -> Result<()> {
     let named = copy.arguments();
     if !changes.unread.is_empty() {
         let unread = changes
@@ -33,22 +51,23 @@ pub async fn make(
             "have the agent resolve them, or take the update back with `acp-runner undo {named}`"
         )));
     }
-    let made = copy.branch(name, last).await?;
+    Ok(())
+}
 
+/// Lists what the person may not expect of the branch.
+fn notes_on(copy: &Handle, changes: &Changes, made: &Branched) -> Vec<String> {
+    let named = copy.arguments();
     let mut notes = Vec::new();
-    let flagged = |change: &Change| {
-        Some(format!(
-            "it has {} (flagged: {})",
-            change.title(),
-            change.flag?
-        ))
-    };
-    notes.extend(changes.shown().filter_map(flagged));
-    notes.extend(
-        made.older_base
-            .as_ref()
-            .map(|base| format!("it starts from commit {base:.8}, on which the work was done")),
-    );
+    for change in changes.shown() {
+        if let Some(flag) = change.flag {
+            notes.push(format!("it has {} (flagged: {flag})", change.title()));
+        }
+    }
+    if let Some(base) = &made.older_base {
+        notes.push(format!(
+            "it starts from commit {base:.8}, on which the work was done"
+        ));
+    }
     if made.is_rewritten {
         notes
             .push("the agent's commits were made again, to hold just what `diff` shows".to_owned());
@@ -66,9 +85,5 @@ pub async fn make(
             text::some_of(changes.other_work.clone())
         ));
     }
-    for note in notes {
-        output::note(&text::one_line(&note));
-    }
-    diff::note_ignored(copy, changes);
-    Ok(made)
+    notes
 }

@@ -7,15 +7,13 @@ use std::process::ExitCode;
 
 use console::{Alignment, pad_str, style};
 use futures_util::StreamExt;
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::output;
+use super::{launch, output, signals};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{progress, text};
 use crate::config::record::Catalog;
 use crate::fronts::check::{self, Matrix, Report, Step, Verdict};
-use crate::gate::Trace;
 
 /// An agent can take a gigabyte of memory.
 const MAX_DEFAULT_JOBS: usize = 4;
@@ -58,18 +56,14 @@ impl Args {
         let mut catalog = Catalog::open(home)?;
         catalog.image.clone_from(&self.image);
         let ids = check::choose(&catalog, &self.agents)?;
-        // Now, so that a bad path costs no run, and a run that fails leaves no older results.
+        // This comes first, so that a bad path costs no run and a failed run leaves no old results.
         self.write_junit("")?;
+
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let options = check::Options {
             jobs: self.jobs.map_or(cores.min(MAX_DEFAULT_JOBS), usize::from),
             timeout: self.timeout.into(),
-            trace: self
-                .trace
-                .as_deref()
-                .map(Trace::to_file)
-                .transpose()?
-                .unwrap_or_default(),
+            trace: launch::open_trace(self.trace.as_deref())?,
         };
         let matrix = Matrix::new(catalog, options).await?;
         let reports = self.watch(&matrix, &ids).await;
@@ -96,10 +90,7 @@ impl Args {
 
     /// Shows a line of the table as each trial ends.
     async fn watch(&self, matrix: &Matrix, ids: &[String]) -> Result<Vec<Report>> {
-        let listen = |kind| signal(kind).context(|| "cannot listen for signals");
-        let mut interrupt = listen(SignalKind::interrupt())?;
-        let mut terminate = listen(SignalKind::terminate())?;
-
+        let signalled = signals::catch().context(|| "cannot listen for signals")?;
         let width = ids.iter().map(String::len).fold("AGENT".len(), usize::max);
         let names = Step::ALL.map(|step| step.name().to_uppercase());
         self.show(&line(width, "AGENT", &cells(&names), "TIME", "VERSION"));
@@ -107,13 +98,12 @@ impl Args {
             .run(ids)
             .inspect(|report| self.show(&self.row(width, report)));
         tokio::select! {
-            reports = trials.collect() => return Ok(reports),
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            reports = trials.collect() => Ok(reports),
+            _ = signalled => Err(Failure::new("the check was interrupted")),
         }
-        Err(Failure::new("the check was interrupted"))
     }
 
+    /// Returns an agent's line of the table, whose first column is `width` wide.
     fn row(&self, width: usize, report: &Report) -> String {
         let words = report.steps.values().map(|verdict| {
             let word = match verdict {
@@ -138,14 +128,15 @@ impl Args {
         )
     }
 
+    /// Shows why steps did not pass, and how many agents did.
     fn sum_up(&self, reports: &[Report]) {
         let mut notes = Vec::new();
         for report in reports {
-            let mut told = Vec::new();
+            let mut shown = Vec::new();
             for (step, verdict) in &report.steps {
                 if let Some(reason) = verdict.reason()
                     && !matches!(verdict, Verdict::Blocked(_))
-                    && (matches!(verdict, Verdict::Fail(_)) || !told.contains(&verdict))
+                    && (matches!(verdict, Verdict::Fail(_)) || !shown.contains(&verdict))
                 {
                     let step = step.name();
                     let reason = reason.replace('\n', "\n    ");
@@ -154,13 +145,14 @@ impl Args {
                         report.id,
                         verdict.name()
                     ));
-                    told.push(verdict);
+                    shown.push(verdict);
                 }
             }
         }
         if !notes.is_empty() {
             self.show(&text::for_display(&format!("\n{}", notes.join("\n"))));
         }
+
         let failed = reports.iter().filter(|report| report.has_failed()).count();
         let unavailable = reports
             .iter()
@@ -175,6 +167,7 @@ impl Args {
         }
     }
 
+    /// Prints a line of the table, which with `--json` goes to stderr.
     fn show(&self, line: &str) {
         progress::BARS.suspend(|| {
             if self.json {
@@ -189,13 +182,15 @@ impl Args {
         let Some(path) = &self.junit else {
             return Ok(());
         };
-        let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-        let written = folder.and_then(|()| std::fs::write(path, xml));
-        written.context(|| format!("cannot write {}", path.display()))
+        let cannot = || format!("cannot write {}", path.display());
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder).context(cannot)?;
+        }
+        std::fs::write(path, xml).context(cannot)
     }
 }
 
-/// A word for each step, as wide as the step's column.
+/// Joins a word for each step, each padded to its column's width.
 fn cells(words: &[String]) -> String {
     let padded = Step::ALL.iter().zip(words).map(|(step, word)| {
         pad_str(

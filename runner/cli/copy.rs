@@ -31,6 +31,8 @@ pub struct Selection {
 }
 
 impl CopyArgs {
+    /// Finds the agent, the task and the paths that these arguments mean. The name may be a path
+    /// too.
     pub fn selection(&self, home: &Home, wanted: Wanted) -> Result<Selection> {
         let mut which = self.which.clone();
         let first = which.take_path(home)?;
@@ -38,15 +40,13 @@ impl CopyArgs {
             .into_iter()
             .chain(self.paths.iter().cloned())
             .collect();
+        let wanted = if paths.is_empty() {
+            wanted
+        } else {
+            Wanted::Changes
+        };
         Ok(Selection {
-            place: which.place(
-                home,
-                if paths.is_empty() {
-                    wanted
-                } else {
-                    Wanted::Changes
-                },
-            )?,
+            place: which.place(home, wanted)?,
             paths,
             from: self.from.clone(),
         })
@@ -66,6 +66,7 @@ impl Selection {
         }
         let not_text = || Failure::new(format!("the name {} is not UTF-8", here.display()));
         let folder = here.to_str().ok_or_else(not_text)?;
+
         let engine = Engine::connect(home).await?;
         let old = resolve(old)?;
         let name = (&*self.place.agent, self.place.task());
@@ -84,6 +85,7 @@ impl Selection {
             Ok(copy) => return Ok(copy),
             Err(failure) => failure,
         };
+
         let engine = Engine::connect(home).await?;
         let copies = volumes::copies(&engine, home, Some(&self.place.here()?)).await?;
         // The failure names the tasks and the lost copies that may be meant.
@@ -100,6 +102,7 @@ impl Selection {
         self.select(copy.changes(None).await?, &paths)
     }
 
+    /// Returns the paths relative to the copy's folder, and fails if one is outside it.
     pub fn paths_in(&self, copy: &Handle) -> Result<Vec<RelPath>> {
         let here = self.place.here()?;
         let below = |given: &PathBuf| {

@@ -1,7 +1,7 @@
 //! `diff [NAME] [PATH…]`
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use console::{Style, style};
@@ -14,9 +14,10 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::folders::Task;
+use crate::session::offer;
 use crate::volumes::{Handle, describe_ignored};
 use crate::workspace::fs::RelPath;
-use crate::workspace::git::refs::Checkout;
+
 use crate::workspace::ops::Left;
 use crate::workspace::review::{Change, Changes, Patch};
 
@@ -40,7 +41,7 @@ pub struct Args {
     exit_code: bool,
     /// Show what leads from that task's result to this one's
     #[arg(long, value_name = "[AGENT:]TASK", value_parser = other_task)]
-    against: Option<(Option<String>, Task)>,
+    against: Option<OtherTask>,
     /// Write the agent's commits to this git bundle instead
     #[arg(
         long,
@@ -50,25 +51,42 @@ pub struct Args {
     bundle: Option<PathBuf>,
 }
 
-fn other_task(given: &str) -> Result<(Option<String>, Task), &'static str> {
-    let (agent, task) = given
-        .split_once(':')
-        .map_or((None, given), |(a, task)| (Some(a.to_owned()), task));
-    Ok((agent, task.parse()?))
+/// The task that `--against` names.
+#[derive(Clone)]
+struct OtherTask {
+    /// Its agent, if that is named.
+    agent: Option<String>,
+    task: Task,
+}
+
+fn other_task(given: &str) -> Result<OtherTask, &'static str> {
+    let (agent, task) = match given.split_once(':') {
+        Some((agent, task)) => (Some(agent.to_owned()), task),
+        None => (None, given),
+    };
+    let task = task.parse()?;
+    Ok(OtherTask { agent, task })
 }
 
 impl Args {
+    /// Returns the changes to show. The copy's own are recorded as shown.
     async fn changes(&self, selection: &Selection, copy: &Handle, home: &Home) -> Result<Changes> {
-        let Some((agent, task)) = self.against.clone() else {
+        let Some(against) = self.against.clone() else {
             let changes = selection.changes(copy).await?;
-            return copy.note_shown(&changes).await.map(|()| changes);
+            copy.note_shown(&changes).await?;
+            return Ok(changes);
         };
-        let mut place = selection.place.clone();
+
         let paths = selection.paths_in(copy)?;
-        (place.agent, place.task) = (agent.unwrap_or(place.agent), Some(task));
+        let mut place = selection.place.clone();
+        if let Some(agent) = against.agent {
+            place.agent = agent;
+        }
+        place.task = Some(against.task);
         let other = place.copy(home).await?;
         if other.top() != copy.top() {
-            let [own, other] = [copy, &other].map(Handle::title);
+            let own = copy.title();
+            let other = other.title();
             return Err(Failure::new(format!(
                 "{own} and {other} are not of one folder"
             )));
@@ -83,20 +101,27 @@ impl Args {
         let selection = self.copy.selection(home, Wanted::Changes)?;
         let copy = selection.copy(home).await?;
         if let Some(file) = &self.bundle {
-            let refspecs = Box::pin(copy.bundle(file)).await?;
-            let words = [file.to_string_lossy().into_owned()]
-                .into_iter()
-                .chain(refspecs);
-            let words: Vec<_> = words.map(|word| text::shell_word(&word)).collect();
-            output::note(&format!(
-                "`git fetch {}` brings the commits in",
-                words.join(" ")
-            ));
+            Box::pin(write_bundle(&copy, file)).await?;
             return Ok(ExitCode::SUCCESS);
         }
+
         let changes = self.changes(&selection, &copy, home).await?;
+        self.print(home, &copy, &changes)?;
+        note_what_is_not_shown(&copy, &changes);
+        if self.exit_code && !changes.is_empty() {
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Prints the changes in the form that the flags ask for, and waits for the pager to end.
+    fn print(&self, home: &Home, copy: &Handle, changes: &Changes) -> Result<()> {
         let is_paged = !self.no_pager && !self.json && !changes.list.is_empty();
-        let pager = is_paged.then(|| Pager::start(home, copy.top())).flatten();
+        let pager = if is_paged {
+            Pager::start(home, copy.top())
+        } else {
+            None
+        };
         let patches = changes
             .shown()
             .map(|change| (change, changes.patch(change)));
@@ -112,42 +137,52 @@ impl Args {
                 "no changes"
             });
         } else if self.patch {
-            print_for_git(&changes, pager.is_some() || io::stdout().is_terminal())?;
+            print_for_git(changes, pager.is_some() || io::stdout().is_terminal())?;
         } else if self.stat {
-            print_stat(&changes);
+            print_stat(changes);
         } else {
             for (change, patch) in patches.take_while(|_| output::has_reader()) {
                 print_patch(change, &patch);
             }
         }
         drop(pager);
-        for (path, why) in &changes.unread {
-            output::note(&text::one_line(&format!(
-                "cannot compare {path}: {}",
-                why.reason()
-            )));
-        }
-        if !changes.other_work.is_empty() {
-            output::note(&format!(
-                "the copy also holds {}; `acp-runner diff {} --bundle FILE` exports commits",
-                text::one_line(&text::some_of(changes.other_work.clone())),
-                copy.arguments()
-            ));
-        }
-        note_ignored(&copy, &changes);
-        if let Some(other) = changes
-            .other_branch
-            .as_ref()
-            .filter(|_| !changes.list.is_empty())
-        {
-            let [work, folder] = [&other.work, &other.folder].map(Checkout::title);
-            output::note(&text::one_line(&format!(
-                "this work is for {work}, and you are on {folder}"
-            )));
-        }
-        Ok(ExitCode::from(u8::from(
-            self.exit_code && !changes.is_empty(),
-        )))
+        Ok(())
+    }
+}
+
+/// Writes the agent's commits to a git bundle, and says how to fetch them from it.
+async fn write_bundle(copy: &Handle, file: &Path) -> Result<()> {
+    let refspecs = copy.bundle(file).await?;
+    let mut words = vec![text::shell_word(&file.to_string_lossy())];
+    for refspec in refspecs {
+        words.push(text::shell_word(&refspec));
+    }
+    let words = words.join(" ");
+    output::note(&format!("`git fetch {words}` brings the commits in"));
+    Ok(())
+}
+
+/// Notes what the copy holds besides its changed files, and if its work is for another branch.
+fn note_what_is_not_shown(copy: &Handle, changes: &Changes) {
+    for (path, why) in &changes.unread {
+        output::note(&text::one_line(&format!(
+            "cannot compare {path}: {}",
+            why.reason()
+        )));
+    }
+    if !changes.other_work.is_empty() {
+        output::note(&format!(
+            "the copy also holds {}; `acp-runner diff {} --bundle FILE` exports commits",
+            text::one_line(&text::some_of(changes.other_work.clone())),
+            copy.arguments()
+        ));
+    }
+    note_ignored(copy, changes);
+    if let Some(other) = offer::other_branch(changes) {
+        let work = other.work.title();
+        let folder = other.folder.title();
+        let note = format!("this work is for {work}, and you are on {folder}");
+        output::note(&text::one_line(&note));
     }
 }
 
@@ -180,7 +215,7 @@ pub fn list_left(left: &[(RelPath, Left)]) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// Only a terminal gets it with its control characters spelled out.
+/// Prints a patch for `git apply`. Only a terminal gets it with its control characters spelled out.
 fn print_for_git(changes: &Changes, is_for_terminal: bool) -> Result<()> {
     if let Some((path, why)) = changes.unread.first_key_value() {
         let message = format!(
@@ -213,26 +248,25 @@ fn print_for_git(changes: &Changes, is_for_terminal: bool) -> Result<()> {
     }
 }
 
+/// Lists what is to be said of a change besides its lines.
 fn notes(change: &Change) -> Vec<String> {
-    let notes = [
-        change.remark().map(str::to_owned),
-        change.flag.map(|flag| format!("flagged: {flag}")),
-        change
-            .conflict
-            .map(|conflict| format!("conflict: {}", conflict.reason())),
-    ];
-    notes.into_iter().flatten().collect()
+    let mut notes = Vec::new();
+    if let Some(remark) = change.remark() {
+        notes.push(remark.to_owned());
+    }
+    if let Some(flag) = change.flag {
+        notes.push(format!("flagged: {flag}"));
+    }
+    if let Some(conflict) = change.conflict {
+        notes.push(format!("conflict: {}", conflict.reason()));
+    }
+    notes
 }
 
+/// Prints a change's status and name, with its notes below.
 pub fn print_title(change: &Change) {
-    output::print(
-        style(format!(
-            "{} {}",
-            change.status(),
-            text::one_line(&change.title())
-        ))
-        .bold(),
-    );
+    let title = text::one_line(&change.title());
+    output::print(style(format!("{} {title}", change.status())).bold());
     for note in notes(change) {
         output::print(style(note).yellow());
     }
@@ -259,6 +293,7 @@ pub fn print_patch(change: &Change, patch: &Patch) {
     print_lines(&patch.hunks);
 }
 
+/// Prints the lines of hunks, in a diff's colours.
 pub fn print_lines(hunks: &str) {
     for line in hunks.lines() {
         let colour = match line.bytes().next() {
@@ -271,8 +306,10 @@ pub fn print_lines(hunks: &str) {
     }
 }
 
+/// Prints a table with a row for each change.
 pub fn print_stat(changes: &Changes) {
-    let row = |(change, patch): (&Change, Patch)| {
+    let row = |change: &Change| {
+        let patch = changes.patch(change);
         let lines = if patch.binary {
             "binary".into()
         } else {
@@ -285,11 +322,6 @@ pub fn print_stat(changes: &Changes) {
             notes(change).join("; "),
         ]
     };
-    output::print_table(
-        ["STATUS", "LINES", "PATH", "NOTE"],
-        changes
-            .shown()
-            .map(|change| (change, changes.patch(change)))
-            .map(row),
-    );
+    let header = ["STATUS", "LINES", "PATH", "NOTE"];
+    output::print_table(header, changes.shown().map(row));
 }

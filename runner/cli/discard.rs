@@ -10,7 +10,7 @@ use crate::base::text;
 use crate::engine::Engine;
 use crate::session::detached::Detached;
 use crate::session::store::{Front, Record, Store};
-use crate::volumes;
+use crate::volumes::{self, Handle};
 use crate::workspace::review::Change;
 use crate::workspace::store::Overlay;
 
@@ -38,6 +38,7 @@ impl Args {
                 "--purge is for a whole copy, and takes no path",
             ));
         }
+
         selection.place.wait_for_run(home).await?;
         let copy = selection.copy(home).await?;
         let _turn = copy.take_turn().await?;
@@ -65,6 +66,8 @@ impl Args {
         Ok(())
     }
 
+    /// Discards the whole copy or live workspace, with its detached run and its task's
+    /// conversation.
     async fn discard_whole(&self, selection: &Selection, home: &Home) -> Result<()> {
         selection.take_over(home).await?;
         let engine = Engine::connect(home).await?;
@@ -72,11 +75,13 @@ impl Args {
         if self.purge && Self::purge_discarded(&selection.place, &engine, home).await? {
             return Ok(());
         }
+
         let place = &selection.place;
         let copy = match place.find_copy(&engine, home).await {
             Ok(copy) => copy,
             Err(failure) => place.find_live(&engine, home).await?.ok_or(failure)?,
         };
+
         let folder = copy.top().to_string_lossy();
         let run = Detached::of(home, copy.record(), &folder, copy.task());
         run.require_idle()?;
@@ -87,24 +92,29 @@ impl Args {
             let record = Record::new(Front::Terminal, copy.record(), id, Vec::new());
             Store::open(home, Front::Terminal).remove(&record)?;
         }
-        match work {
-            Some(_) if copy.is_stray() => output::note(&format!("discarded {}", copy.title())),
-            Some(work) => {
-                output::note(&text::one_line(&format!(
-                    "discarded {}, with {work}",
-                    copy.title()
-                )));
-                let named = copy.arguments();
-                if !self.purge {
-                    output::note(&format!(
-                        "for 14 days, `acp-runner undo {named}` brings it back; `acp-runner \
-                         discard {named} --purge` frees its room now"
-                    ));
-                }
-            }
-            None => output::note(&format!("discarded {}, which held no work", copy.title())),
-        }
+        self.report_discarded(&copy, work.as_deref());
         volumes::remove_expired(&engine, home).await
+    }
+
+    /// Says that a copy is gone. `work` is a phrase on what it held.
+    fn report_discarded(&self, copy: &Handle, work: Option<&str>) {
+        let title = copy.title();
+        let Some(work) = work else {
+            output::note(&format!("discarded {title}, which held no work"));
+            return;
+        };
+        if copy.is_stray() {
+            output::note(&format!("discarded {title}"));
+            return;
+        }
+        output::note(&text::one_line(&format!("discarded {title}, with {work}")));
+        if !self.purge {
+            let named = copy.arguments();
+            output::note(&format!(
+                "for 14 days, `acp-runner undo {named}` brings it back; `acp-runner \
+                 discard {named} --purge` frees its room now"
+            ));
+        }
     }
 
     /// Removes the copies of this name that were kept for an undo, and says whether there were any.

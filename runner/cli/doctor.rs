@@ -24,8 +24,11 @@ use crate::machine;
 use crate::part::{Store, base};
 use crate::upkeep::prune::Usage;
 
-/// About what the state of the largest copy takes while it is being replaced.
+/// The free bytes below which a disk counts as too full. About what the state of the largest copy
+/// takes while it is being replaced.
 const LOW_SPACE: u64 = 128 << 20;
+const DISK_PROBE_BYTES: usize = 64 << 10;
+const PROBE_MODE: u32 = 0o644;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +39,7 @@ pub struct Args {
     image: Option<String>,
 }
 
+/// The outcome of one check.
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
@@ -90,32 +94,27 @@ impl Args {
         if self.json {
             output::print_json(&findings);
         } else {
-            for Finding {
-                check,
-                ok,
-                detail,
-                hint,
-            } in &findings
-            {
-                let mark = if *ok {
-                    console::style("ok  ").green()
-                } else {
-                    console::style("FAIL").red()
-                };
-                output::print(format_args!(
-                    "{mark}  {check:10}  {}",
-                    text::one_line(detail)
-                ));
-                if let Some(hint) = hint {
-                    output::print(format_args!("{:18}hint: {}", "", text::one_line(hint)));
-                }
-            }
+            findings.iter().for_each(print_finding);
         }
         Ok(if findings.iter().all(|finding| finding.ok) {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
         })
+    }
+}
+
+fn print_finding(finding: &Finding) {
+    let mark = if finding.ok {
+        console::style("ok  ").green()
+    } else {
+        console::style("FAIL").red()
+    };
+    let check = finding.check;
+    let detail = text::one_line(&finding.detail);
+    output::print(format_args!("{mark}  {check:10}  {detail}"));
+    if let Some(hint) = &finding.hint {
+        output::print(format_args!("{:18}hint: {}", "", text::one_line(hint)));
     }
 }
 
@@ -154,17 +153,17 @@ async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) 
         Ok(image) if findings[0].ok => image,
         Ok(_) => return findings,
         Err(failure) => {
-            return findings
-                .into_iter()
-                .chain([finding("machines", Err(failure))])
-                .collect();
+            findings.push(finding("machines", Err(failure)));
+            return findings;
         }
     };
+
     let plan = Plan::new(Role::Builder, image.clone(), POD_USER);
     findings.push(finding(
         "machines",
         async { try_machine(cluster.start(&plan).await?).await }.await,
     ));
+
     let isolated = cluster.gap(&image).await.and_then(|gap| match gap {
         None => Ok(
             "the policy is enforced: a machine cannot reach a listener that another pod can".into(),
@@ -185,15 +184,17 @@ async fn examine_cluster(cluster: &Cluster, home: &Home, image: Option<String>) 
     findings
 }
 
+/// Returns the image to try on a cluster. One whose name depends on the agent will not do.
 fn probe_image(home: &Home, named: Option<String>) -> Result<String> {
     let image = named
         .or(Settings::read(home)?.kubernetes.image)
-        .filter(|it| !it.contains("{agent}"));
+        .filter(|image| !image.contains("{agent}"));
     image.ok_or_else(|| {
         Failure::new("there is no one image to try").with_hint("name one with --image")
     })
 }
 
+/// Checks that a machine's guest answers, and removes the machine.
 async fn try_machine(running: Running) -> Result<String> {
     let answered = async { running.link.files().await?.flush().await }.await;
     running.stop().await;
@@ -220,15 +221,19 @@ async fn disk_usage(store: &Store) -> Result<String> {
         .take(FOLDERS_NAMED)
         .map(describe)
         .collect();
-    let most = (!largest.is_empty()).then(|| format!("; most for {}", largest.join(", ")));
+    let most = if largest.is_empty() {
+        String::new()
+    } else {
+        format!("; most for {}", largest.join(", "))
+    };
+    let kinds = kinds.join(", ");
     Ok(format!(
-        "{}{}; `acp-runner prune` frees what is spare",
-        kinds.join(", "),
-        most.unwrap_or_default()
+        "{kinds}{most}; `acp-runner prune` frees what is spare"
     ))
 }
 
-/// Says whether a path of the person's can be mounted. Folders are mirrored or copied without that.
+/// Says in a phrase whether a path of the person's can be mounted. Folders are mirrored or copied
+/// without that.
 async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
     if engine.is_remote() {
         return Ok("the engine is on another computer, so no large data can be mounted".into());
@@ -241,11 +246,14 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
         target: "/folder".into(),
         read_only: false,
     });
+
     let written = async {
         let running = engine.start(&plan).await?;
         let written = async {
             let mut files = running.link.files().await?;
-            files.write(Path::new("/folder/probe"), 0o644, b"").await?;
+            files
+                .write(Path::new("/folder/probe"), PROBE_MODE, b"")
+                .await?;
             files.flush().await?;
             folder.path().join("probe").metadata()
         };
@@ -253,6 +261,7 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
         running.stop().await;
         written.context(|| "cannot write there")
     };
+
     if written.await.is_ok() {
         return Ok("large data and `machine.mount` can be mounted".into());
     }
@@ -266,7 +275,8 @@ async fn try_folder(Store { engine, home }: &Store) -> Result<String> {
     ))
 }
 
-/// Says whether machines can have a feature. They are of use without it, so its lack is no failure.
+/// Says in a phrase whether machines can have a feature. They are of use without it, so its lack is
+/// no failure.
 async fn try_feature(store: &Store, trial: impl Future<Output = Result<()>>) -> Result<String> {
     if store.engine.image_id(&base::tag()).await?.is_none() {
         return Ok("not tried, since that needs the base image".into());
@@ -289,6 +299,7 @@ async fn base_image(store: &Store) -> Result<String> {
     })
 }
 
+/// Checks that each of the runner's folders can be written.
 fn files(home: &Home) -> Result<String> {
     home.folders().try_for_each(|folder| try_disk(&folder))?;
     Ok(format!(
@@ -298,48 +309,58 @@ fn files(home: &Home) -> Result<String> {
     ))
 }
 
-/// A full disk still lets an empty file be made, so this one is written and flushed.
+/// Fails if `folder` cannot be written, or if its disk is nearly full.
 fn try_disk(folder: &Path) -> Result<()> {
-    let written = disk::scratch_file(folder).and_then(|mut file| {
-        file.write_all(&vec![1; 1 << 16])
-            .and_then(|()| file.sync_all())
-    });
-    let existing = folder
-        .ancestors()
-        .find(|step| step.exists())
-        .unwrap_or(folder);
-    let space = rustix::fs::statvfs(existing)
-        .ok()
-        .filter(|space| space.f_blocks > 0);
-    let free = space.map(|space| space.f_bavail.saturating_mul(space.f_frsize));
-    let device = |path: &Path| path.metadata().map(|about| about.dev()).ok();
-    let mount = existing
-        .ancestors()
-        .take_while(|step| device(step) == device(existing))
-        .last();
-    let mount = mount.unwrap_or(existing).display();
+    let written = write_probe(folder);
+    let existing = folder.ancestors().find(|step| step.exists());
+    let existing = existing.unwrap_or(folder);
+    let free = free_space(existing);
+    let mount = mount_point(existing).display();
     let disk = match free {
         Some(free) => format!("the disk at {mount}, which has {} free", size(free)),
         None => format!("the disk at {mount}"),
     };
-    let hint = format!(
-        "free some space on {mount}; the runner wants at least {}",
-        size(LOW_SPACE)
-    );
-    let is_low = free.is_some_and(|free| free < LOW_SPACE);
-    match written.context(|| format!("cannot write in {} on {disk}", folder.display())) {
-        Ok(()) if is_low => Err(Failure::new(format!("{} is on {disk}", folder.display()))),
-        written => written,
+    let written = written.context(|| format!("cannot write in {} on {disk}", folder.display()));
+    if free.is_none_or(|free| free >= LOW_SPACE) {
+        return written;
     }
-    .map_err(|failure| {
-        if is_low {
-            failure.with_hint(hint)
-        } else {
-            failure
-        }
-    })
+
+    let failure = match written {
+        Ok(()) => Failure::new(format!("{} is on {disk}", folder.display())),
+        Err(failure) => failure,
+    };
+    let wanted = size(LOW_SPACE);
+    Err(failure.with_hint(format!(
+        "free some space on {mount}; the runner wants at least {wanted}"
+    )))
 }
 
+/// Writes and flushes a scratch file, since a full disk still lets an empty one be made.
+fn write_probe(folder: &Path) -> std::io::Result<()> {
+    let mut file = disk::scratch_file(folder)?;
+    file.write_all(&vec![1; DISK_PROBE_BYTES])?;
+    file.sync_all()
+}
+
+/// Returns the free bytes on the disk of `path`, if that disk reports a size.
+fn free_space(path: &Path) -> Option<u64> {
+    let space = rustix::fs::statvfs(path).ok()?;
+    if space.f_blocks == 0 {
+        return None;
+    }
+    Some(space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+/// Returns the highest folder above `path` that is still on its device.
+fn mount_point(path: &Path) -> &Path {
+    let device = |path: &Path| path.metadata().map(|metadata| metadata.dev()).ok();
+    let on_device = path
+        .ancestors()
+        .take_while(|step| device(step) == device(path));
+    on_device.last().unwrap_or(path)
+}
+
+/// Checks that every secret can be read.
 fn vault(home: &Home) -> Result<String> {
     let vault = Vault::open(home)?;
     let names = vault.names()?;
@@ -384,6 +405,7 @@ fn grants(home: &Home) -> Result<String> {
     ))
 }
 
+/// Returns a line on the agents that are known, and a failure for each invalid one.
 fn agents(home: &Home) -> Vec<Result<String>> {
     let checked = Catalog::open(home).and_then(|catalog| {
         Ok(catalog
@@ -396,6 +418,7 @@ fn agents(home: &Home) -> Vec<Result<String>> {
         Ok(checked) => checked,
         Err(failure) => return vec![Err(failure)],
     };
+
     let with_key = checked
         .iter()
         .flatten()
@@ -407,6 +430,7 @@ fn agents(home: &Home) -> Vec<Result<String>> {
     } else {
         format!("{known} known; with a key: {}", text::some_of(with_key))
     };
+
     let invalid = checked
         .into_iter()
         .filter(|agent| State::of(agent) == State::Invalid)

@@ -8,7 +8,7 @@ use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Kind, Result};
 use crate::config::allow::AllowedHosts;
 use crate::config::answers::{Answers, Permit};
-use crate::config::record::Catalog;
+use crate::config::record::{Agent, Catalog};
 use crate::config::trust::Declined;
 use crate::folders::Folders;
 use crate::machine::Launcher;
@@ -16,13 +16,13 @@ use crate::network::Network;
 
 /// How the person wants the agent to reach its model.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum ModelAccess {
     Key,
     SignIn,
-    AsItIs,
+    OwnSettings,
 }
 
-/// Says whether nothing that the host holds gives the agent a model.
+/// Returns whether nothing that the host holds gives the agent a model.
 fn has_no_credential(launcher: &Launcher) -> Result<bool> {
     let agent = &launcher.agent;
     let record = Catalog::open(launcher.home())?.path_of(&agent.id);
@@ -31,7 +31,7 @@ fn has_no_credential(launcher: &Launcher) -> Result<bool> {
     Ok(takes_one && !has_record && agent.secrets().next().is_none())
 }
 
-/// One that has had a machine may have a sign-in there.
+/// Returns whether the agent has had a machine, where it may have a sign-in.
 async fn has_been_used(launcher: &Launcher) -> Result<bool> {
     let volumes = launcher
         .engine()
@@ -41,59 +41,67 @@ async fn has_been_used(launcher: &Launcher) -> Result<bool> {
     Ok(!volumes.is_empty())
 }
 
+/// Returns the failure of an agent that has no way to its model.
+pub fn needs_credential(agent: &Agent) -> Failure {
+    Failure::new(format!("{} needs a key or a sign-in", agent.id))
+}
+
 /// Fails if the agent surely has no model, which is better known before its download.
 pub async fn require_key(launcher: &Launcher) -> Result<()> {
     let agent = &launcher.agent;
     if !agent.row.needs_key || !has_no_credential(launcher)? || has_been_used(launcher).await? {
         return Ok(());
     }
-    let failure = Failure::new(format!("{} needs a key or a sign-in", agent.id));
-    Err(failure
+    Err(needs_credential(agent)
         .with_hint(agent.sign_in_hint())
         .with_kind(Kind::NeedsSignIn))
 }
 
 /// Asks how the agent is to reach its model, and stores a key. A sign-in is left to the caller.
-pub async fn settle_key(launcher: &Launcher, folders: &Folders) -> Result<Way> {
+pub async fn ask_about_key(launcher: &Launcher, folders: &Folders) -> Result<ModelAccess> {
     let agent = &launcher.agent;
     let may_do_without = folders.trusted || !agent.row.needs_key;
     if !has_no_credential(launcher)? || may_do_without && has_been_used(launcher).await? {
-        return Ok(Way::AsItIs);
+        return Ok(ModelAccess::OwnSettings);
     }
+
     let login = &agent.row.login;
-    let mut ways = Vec::new();
+    let mut choices = Vec::new();
     if !agent.key_variables.is_empty() && (folders.trusted || agent.brokers_key()) {
         let variable = &agent.key_variables[0];
-        ways.push((Way::Key, format!("Paste an API key ({variable})")));
+        choices.push((ModelAccess::Key, format!("Paste an API key ({variable})")));
     }
     if !login.command.is_empty() && (folders.trusted || login.oauth.is_some()) {
-        ways.push((Way::SignIn, "Sign in with your account".into()));
+        choices.push((ModelAccess::SignIn, "Sign in with your account".into()));
     } else if !login.command.is_empty() {
         output::note("A sign-in serves only in folders that you trust.");
     }
     if !agent.row.needs_key {
-        ways.push((Way::AsItIs, "Go on with its own settings".into()));
+        choices.push((
+            ModelAccess::OwnSettings,
+            "Go on with its own settings".into(),
+        ));
     }
-    let (ways, words): (Vec<_>, Vec<_>) = ways.into_iter().unzip();
-    let chosen = if ways.len() > 1 {
+
+    let (choices, words): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
+    let chosen = if choices.len() > 1 {
         output::note(&format!("How should {} reach its model?", agent.name));
         output::choose("Which?", &words)
     } else {
         Some(0)
     };
-    let Some(&way) = chosen.and_then(|position| ways.get(position)) else {
-        let message = format!("{} needs a key or a sign-in", agent.id);
-        return Err(Failure::new(message).with_hint(agent.sign_in_hint()));
+    let Some(&access) = chosen.and_then(|position| choices.get(position)) else {
+        return Err(needs_credential(agent).with_hint(agent.sign_in_hint()));
     };
-    if way == Way::Key {
+    if access == ModelAccess::Key {
         let prompt = format!("Paste your {} (it is not shown): ", agent.key_variables[0]);
         vault::store_typed(&launcher.vault, &agent.default_secret(), &prompt)?;
     }
-    Ok(way)
+    Ok(access)
 }
 
 /// Asks once for the folder whether its machines may download packages.
-pub fn settle_packages(launcher: &Launcher, folders: &Folders) -> Result<()> {
+pub fn ask_about_packages(launcher: &Launcher, folders: &Folders) -> Result<()> {
     let home = launcher.home();
     let folder = folders.main();
     let packages: AllowEntry = "@packages".parse().expect("it is a group");
@@ -111,11 +119,13 @@ pub fn settle_packages(launcher: &Launcher, folders: &Folders) -> Result<()> {
     if is_settled {
         return Ok(());
     }
+
     let question = "May agents here download packages, as with npm, pip, cargo and apt?";
     match output::yes_or_no(question) {
         Some(true) => Answers::remember(home, Path::new(folder), permit),
         Some(false) => {
-            Declined::edit(home, |declined| Ok(declined.packages.insert(folder.into()))).map(drop)
+            Declined::edit(home, |declined| Ok(declined.packages.insert(folder.into())))?;
+            Ok(())
         }
         None => Ok(()),
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::output;
-use super::place::{PlaceArgs, resolve};
+use super::place::{PlaceArgs, resolve_or_current};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -39,10 +39,12 @@ pub enum Wanted {
 }
 
 /// An agent, and its task.
-type Name = (String, Option<String>);
+type AgentAndTask = (String, Option<String>);
 
 impl Which {
+    /// Returns the agent and task that are meant. If several could be, the person is asked.
     pub fn place(&self, home: &Home, wanted: Wanted) -> Result<PlaceArgs> {
+        // The outer `None` means any task, and the inner one the default copy.
         let mut task = self
             .task
             .as_ref()
@@ -54,16 +56,22 @@ impl Which {
             }
             task = Some(Some(name.clone()).filter(|name| name != Task::DEFAULT));
         }
+
         let mut found = self.candidates(home, wanted)?;
         found.retain(|(_, own), _| task.as_ref().is_none_or(|task| task == own));
         if found.values().any(|is_likely| *is_likely) {
             found.retain(|_, is_likely| *is_likely);
         }
+
         // An agent's log has all of its tasks.
         let is_whole_log = wanted == Wanted::History && task.is_none();
-        let names = found
-            .into_keys()
-            .map(|(agent, task)| (agent, task.filter(|_| !is_whole_log)));
+        let names = found.into_keys().map(|(agent, task)| {
+            if is_whole_log {
+                (agent, None)
+            } else {
+                (agent, task)
+            }
+        });
         let (agent, task) = choose(names.collect(), &self.here()?)?;
         let task = task
             .and_then(|task| task.parse().ok())
@@ -79,12 +87,13 @@ impl Which {
         let catalog = Catalog::open(home)?;
         let agents = catalog.ids()?;
         let is_name = agents.contains(name) || self.task.is_none() && self.has_task(home, name)?;
-        let is_slip = text::nearest(name, agents.iter().map(String::as_str)).is_some();
-        let is_path = name.contains(['/', '.']) || self.here()?.join(name).exists() || !is_slip;
-        Ok(self
-            .name
-            .take_if(|_| is_path && !is_name)
-            .map(PathBuf::from))
+        let is_typo = text::nearest(name, agents.iter().map(String::as_str)).is_some();
+        let is_path = name.contains(['/', '.']) || self.here()?.join(name).exists() || !is_typo;
+        if is_path && !is_name {
+            Ok(self.name.take().map(PathBuf::from))
+        } else {
+            Ok(None)
+        }
     }
 
     fn has_task(&self, home: &Home, name: &str) -> Result<bool> {
@@ -93,7 +102,7 @@ impl Which {
     }
 
     pub fn here(&self) -> Result<PathBuf> {
-        resolve(self.folder.as_deref().unwrap_or(Path::new(".")))
+        resolve_or_current(self.folder.as_deref())
     }
 
     fn named(&self, agent: String, task: Option<Task>) -> PlaceArgs {
@@ -105,7 +114,7 @@ impl Which {
     }
 
     /// Lists the workspaces and runs at or above the folder, and whether each has what is wanted.
-    fn candidates(&self, home: &Home, wanted: Wanted) -> Result<BTreeMap<Name, bool>> {
+    fn candidates(&self, home: &Home, wanted: Wanted) -> Result<BTreeMap<AgentAndTask, bool>> {
         let here = self.here()?;
         let mut found = BTreeMap::new();
         let mut read = || {
@@ -114,12 +123,8 @@ impl Which {
             for history in histories {
                 for stored in history.workspaces()? {
                     let is_active = stored.about.status == Status::Active;
-                    let is_likely = match wanted {
-                        Wanted::Changes => {
-                            stored.read_state().is_ok_and(|state| state.unapplied > 0)
-                        }
-                        _ => false,
-                    };
+                    let is_likely = wanted == Wanted::Changes
+                        && stored.read_state().is_ok_and(|state| state.unapplied > 0);
                     if is_active || wanted == Wanted::History {
                         let name = (stored.about.agent, stored.about.task);
                         *found.entry(name).or_default() |= is_likely;
@@ -129,6 +134,7 @@ impl Which {
             io::Result::Ok(())
         };
         read().context(|| "cannot read the histories")?;
+
         for (run, info) in Detached::all(home) {
             if here.starts_with(&info.folder) {
                 let is_likely =
@@ -140,9 +146,10 @@ impl Which {
     }
 }
 
-fn choose(names: BTreeSet<Name>, here: &Path) -> Result<Name> {
+/// Returns the only one of `names`, or asks which one is meant.
+fn choose(names: BTreeSet<AgentAndTask>, here: &Path) -> Result<AgentAndTask> {
     let mut names = Vec::from_iter(names);
-    let spelled = |(agent, task): &Name| Task::arguments(agent, task.as_deref());
+    let spelled = |(agent, task): &AgentAndTask| Task::arguments(agent, task.as_deref());
     if names.is_empty() {
         return Err(
             Failure::new(format!("no such work has been done in {}", here.display()))
@@ -152,8 +159,12 @@ fn choose(names: BTreeSet<Name>, here: &Path) -> Result<Name> {
         return Ok(names.remove(0));
     }
     let options: Vec<_> = names.iter().map(spelled).collect();
-    let chosen = output::is_interactive().then(|| output::choose("Which one?", &options));
-    match chosen.flatten() {
+    let chosen = if output::is_interactive() {
+        output::choose("Which one?", &options)
+    } else {
+        None
+    };
+    match chosen {
         Some(position) => Ok(names.swap_remove(position)),
         None => Err(Failure::new("several agents or tasks have worked here")
             .with_hint(format!("name one: {}", text::some_of(options)))),

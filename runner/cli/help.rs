@@ -37,6 +37,7 @@ const EXAMPLES: &str = r#"  acp-runner claude                         Start Clau
   acp-runner goose --local-model 11434 --model qwen3-coder
                                             Use a model on this computer"#;
 
+/// Gives the command a help page that lists its subcommands in [`GROUPS`].
 pub fn grouped(command: Command) -> Command {
     let heading = Style::new().bold().underline();
     let bold = Style::new().bold();

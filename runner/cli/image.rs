@@ -1,6 +1,6 @@
 //! `image AGENT --tag NAME`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::io::AsyncWriteExt;
 
@@ -40,41 +40,43 @@ impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let catalog = Catalog::open(home)?;
         let folder = self.folder.as_deref().map(Folder::open).transpose()?;
-        let folder = PathBuf::from(folder.map(|it| it.path).unwrap_or_default());
+        let folder = PathBuf::from(folder.map(|folder| folder.path).unwrap_or_default());
         let described = catalog.describe(&self.agent)?;
         let agent = described.in_folder(&folder);
         catalog.check_machine(agent)?;
+
         let store = Store::connect(home).await?;
         let (prepared, parts) = Box::pin(machine::build(&store, agent, Some(POD_USER))).await?;
         let choice = tools::choose(home, &folder, &self.tool, Some(agent.machine.tools.clone()));
         output::all_well(Installer::install_ahead(&store, &choice, &folder, POD_USER).await)?;
+
         let progress = Progress::start(&format!("making image {}", self.tag));
-        let sets = choice.essential(false).into_iter().map(|wanted| {
-            (
-                toolchain::mount(&store.engine.owner, true),
-                toolchain::prefix(&toolchain::key(&wanted)),
-            )
-        });
-        let parts: Vec<_> = parts
-            .iter()
-            .map(|it| (it.mount(), it.root.clone()))
-            .chain(sets)
-            .collect();
-        Box::pin(store.engine.bake(&prepared, &parts, POD_USER, &self.tag)).await?;
+        let mut trees = Vec::new();
+        for part in &parts {
+            trees.push((part.mount(), part.root.clone()));
+        }
+        for wanted in choice.essential(false) {
+            let mount = toolchain::mount(&store.engine.owner, true);
+            trees.push((mount, toolchain::prefix(&toolchain::key(&wanted))));
+        }
+        Box::pin(store.engine.bake(&prepared, &trees, POD_USER, &self.tag)).await?;
         if let Some(path) = &self.output {
-            let save = async {
-                let mut file = tokio::fs::File::create(path).await?;
-                tokio::io::copy(&mut store.engine.save_image(&self.tag), &mut file).await?;
-                file.flush().await
-            };
-            save.await
-                .context(|| format!("cannot write {}", path.display()))?;
+            let saved = save(&store, &self.tag, path).await;
+            saved.context(|| format!("cannot write {}", path.display()))?;
         }
         drop(progress);
+
         if self.push {
             store.engine.push(&self.tag).await?;
         }
         output::print(&self.tag);
         Ok(())
     }
+}
+
+/// Writes an image to `path` as a tar archive.
+async fn save(store: &Store, tag: &str, path: &Path) -> std::io::Result<()> {
+    let mut file = tokio::fs::File::create(path).await?;
+    tokio::io::copy(&mut store.engine.save_image(tag), &mut file).await?;
+    file.flush().await
 }

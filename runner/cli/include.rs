@@ -31,6 +31,7 @@ impl Args {
     }
 }
 
+/// Forgets that git once ignored `path`, and says what follows from that.
 fn include(home: &Home, path: &Path) -> Result<()> {
     let path = resolve_parents(path);
     refuse_if_covered(home, &path)?;
@@ -56,25 +57,19 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
     let Some(below) = RelPath::below(top, path) else {
         return Ok(());
     };
+
     // A folder that cannot be listed whole may still be copied, with its bulk hidden.
-    let scan = FolderInfo::read(top, None, home)
-        .map(Rc::new)
-        .and_then(|folder_info| {
-            ops::scan_folder(
-                &mut HostWorktree::open(folder_info.clone(), home, None)?,
-                &folder_info,
-                home,
-            )
-        });
+    let scan = FolderInfo::read(top, None, home).and_then(|folder_info| {
+        let folder_info = Rc::new(folder_info);
+        let mut worktree = HostWorktree::open(folder_info.clone(), home, None)?;
+        ops::scan_folder(&mut worktree, &folder_info, home)
+    });
     let Ok(scan) = scan else {
         return Ok(());
     };
-    if scan
-        .left_out
-        .ignored
-        .iter()
-        .any(|ignored| below.is_within(ignored))
-    {
+
+    let ignored = &scan.left_out.ignored;
+    if ignored.iter().any(|ignored| below.is_within(ignored)) {
         return Err(
             Failure::new(text::one_line(&format!("git ignores {below}"))).with_hint(
                 "take it out of the ignore rules first, or track it with `git add --force`; in a \
@@ -82,6 +77,7 @@ fn refuse_if_covered(home: &Home, path: &Path) -> Result<()> {
             ),
         );
     }
+
     let remembered = Withheld::read(home, top)?.paths();
     match below.parents().find(|folder| remembered.contains(folder)) {
         Some(folder) => Err(

@@ -8,7 +8,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::session::Summary;
-use crate::workspace::history::{Log, OperationKind};
+use crate::workspace::history::{Log, Operation, OperationKind};
 
 /// Past this many lines of one kind in a turn, only `--json` has the rest.
 const MAX_LINES: usize = 20;
@@ -28,6 +28,7 @@ impl Args {
         for workspace in &workspaces {
             workspace.catch_up().await?;
         }
+
         let log = workspaces[0].log();
         let mut operations = log.operations().context(|| "cannot read the log")?;
         operations.retain(|operation| {
@@ -39,6 +40,7 @@ impl Args {
             .into_iter()
             .map(|operation| Summary::of(operation, &log))
             .collect();
+
         if self.json {
             output::print_json(&turns.iter().map(Summary::to_json).collect::<Vec<_>>());
         } else if turns.is_empty() {
@@ -54,91 +56,69 @@ impl Args {
 
 fn print_entry(summary: &Summary, log: &Log) {
     let entry = &summary.operation;
+    let ending = describe_ending(entry, log);
+    let code = match entry.exit_code {
+        None | Some(0) => String::new(),
+        Some(code) => format!(" with exit code {code}"),
+    };
+    let task = match &entry.task {
+        Some(task) => format!(", in task {task}"),
+        None => String::new(),
+    };
+    let subtitle = format!("  {}, {ending}{code}{task}", entry.started_at);
+    output::print(style(text::one_line(&summary.line())).bold());
+    output::print(style(text::one_line(&subtitle)).dim());
+
     let activity = &entry.activity;
-    let ending = match (entry.undoes, entry.stop_reason.as_deref()) {
-        (Some(number), _) => match log.operation(number) {
+    let commands = activity.commands.iter().enumerate();
+    let commands = commands.map(|(position, command)| {
+        match activity.failed_commands.get(&position.to_string()) {
+            Some(Some(code)) => format!("{command} (exit code {code})"),
+            Some(None) => format!("{command} (failed)"),
+            None => command.clone(),
+        }
+    });
+    let files = summary.files.iter();
+    print_group("> ", entry.prompt.lines());
+    print_group("$ ", commands);
+    print_group("", files.map(|(path, status)| format!("{status} {path}")));
+    print_group("reached ", &activity.hosts_reached);
+    print_group("refused ", &activity.hosts_refused);
+    print_group("refused ", &activity.requests_refused);
+    print_group("denied ", &activity.permissions_denied);
+    print_group("< ", activity.answer.lines());
+    print_group("! ", activity.error.as_deref().unwrap_or_default().lines());
+}
+
+/// Says in a few words how an operation ended, or what an undo went back to.
+fn describe_ending(entry: &Operation, log: &Log) -> String {
+    if let Some(number) = entry.undoes {
+        return match log.operation(number) {
             Ok(Some(undone)) => format!("back to before {}", undone.title()),
             _ => format!("back to before entry {number}"),
-        },
+        };
+    }
+    match entry.stop_reason.as_deref() {
         _ if entry.kind != OperationKind::Turn && entry.ended_at.is_some() => "finished".into(),
         _ if entry.is_cancelled() => "cancelled".into(),
-        (_, Some("end_turn")) if activity.error.is_some() => "failed".into(),
-        (_, Some("end_turn")) => "finished".into(),
-        (_, Some(reason)) => reason.replace('_', " "),
-        _ if log.is_running(entry.number) => "running".into(),
-        _ if entry.ended_at.is_some() => "failed".into(),
-        _ => "cut short".into(),
-    };
-    let task = entry
-        .task
-        .as_ref()
-        .map(|task| format!(", in task {task}"))
-        .unwrap_or_default();
-    let code = entry.exit_code.filter(|code| *code != 0);
-    let code = code
-        .map(|code| format!(" with exit code {code}"))
-        .unwrap_or_default();
-    output::print(style(text::one_line(&summary.line())).bold());
-    output::print(
-        style(text::one_line(&format!(
-            "  {}, {ending}{code}{task}",
-            entry.started_at
-        )))
-        .dim(),
-    );
-    let marked = |mark: &str, lines: &[String]| {
-        lines
-            .iter()
-            .map(|line| format!("{mark} {line}"))
-            .collect::<Vec<_>>()
-    };
-    let describe_command = |(position, command): (usize, &String)| match activity
-        .failed_commands
-        .get(&position.to_string())
-    {
-        Some(Some(code)) => format!("$ {command} (exit code {code})"),
-        Some(None) => format!("$ {command} (failed)"),
-        None => format!("$ {command}"),
-    };
-    let groups = [
-        entry
-            .prompt
-            .lines()
-            .map(|line| format!("> {line}"))
-            .collect(),
-        activity
-            .commands
-            .iter()
-            .enumerate()
-            .map(describe_command)
-            .collect(),
-        summary
-            .files
-            .iter()
-            .map(|(path, status)| format!("{status} {path}"))
-            .collect(),
-        marked("reached", &activity.hosts_reached),
-        marked("refused", &activity.hosts_refused),
-        marked("refused", &activity.requests_refused),
-        marked("denied", &activity.permissions_denied),
-        activity
-            .answer
-            .lines()
-            .map(|line| format!("< {line}"))
-            .collect(),
-        activity
-            .error
-            .iter()
-            .flat_map(|error| error.lines())
-            .map(|line| format!("! {line}"))
-            .collect(),
-    ];
-    for lines in groups {
-        for line in lines.iter().take(MAX_LINES) {
-            output::print(format_args!("  {}", text::one_line(line)));
-        }
-        if let Some(more @ 1..) = lines.len().checked_sub(MAX_LINES) {
-            output::print(style(format!("  … and {more} more")).dim());
-        }
+        Some("end_turn") if entry.activity.error.is_some() => "failed".into(),
+        Some("end_turn") => "finished".into(),
+        Some(reason) => reason.replace('_', " "),
+        None if log.is_running(entry.number) => "running".into(),
+        None if entry.ended_at.is_some() => "failed".into(),
+        None => "cut short".into(),
+    }
+}
+
+/// Prints up to [`MAX_LINES`] lines, each after `prefix`, and then how many more there are.
+fn print_group(prefix: &str, lines: impl IntoIterator<Item = impl std::fmt::Display>) {
+    let mut lines = lines.into_iter();
+    for line in lines.by_ref().take(MAX_LINES) {
+        let line = text::one_line(&format!("{prefix}{line}"));
+        output::print(format_args!("  {line}"));
+    }
+    let more = lines.count();
+    if more > 0 {
+        output::print(style(format!("  … and {more} more")).dim());
     }
 }

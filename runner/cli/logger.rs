@@ -9,19 +9,24 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::base::{progress, text};
 
-struct Log(Level);
+/// Prints each event up to this level.
+struct StderrLayer(Level);
 
+/// Starts the log. `verbosity` is the number of `-v` flags.
 pub fn start(verbosity: u8) {
-    let level = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbosity.min(2))];
-    drop(tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(Log(level)),
-    ));
+    let level = match verbosity {
+        0 => Level::INFO,
+        1 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    let subscriber = tracing_subscriber::registry().with(StderrLayer(level));
+    drop(tracing::subscriber::set_global_default(subscriber));
 }
 
-impl<S: Subscriber> Layer<S> for Log {
+impl<S: Subscriber> Layer<S> for StderrLayer {
     /// Only our own events are logged, since libraries log whole requests with their headers.
-    fn enabled(&self, about: &Metadata, _: Context<S>) -> bool {
-        *about.level() <= self.0 && about.target().starts_with(env!("CARGO_CRATE_NAME"))
+    fn enabled(&self, metadata: &Metadata, _: Context<S>) -> bool {
+        *metadata.level() <= self.0 && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
     }
 
     fn on_event(&self, event: &Event, _: Context<S>) {

@@ -19,6 +19,7 @@ mod guess;
 mod help;
 mod image;
 mod include;
+mod input;
 mod launch;
 mod log;
 mod logger;
@@ -33,12 +34,14 @@ mod pr;
 mod prune;
 mod ps;
 mod registry;
+mod resume;
 mod review;
 mod run;
 mod run_record;
 mod serve;
 mod setup;
 mod shell;
+mod signals;
 mod start;
 mod stdio;
 mod task_list;
@@ -61,6 +64,9 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::text;
 use crate::config::record::{Catalog, EngineKind};
+
+/// The most open files that are asked for, since macOS refuses more.
+const MAX_OPEN_FILES: u64 = 10_240;
 
 /// Run a coding agent in a container that sees one folder, and reaches only the servers that you
 /// allow
@@ -203,8 +209,8 @@ impl Command {
     }
 }
 
-/// An editor signs in by appending `login HANDLE` to its `up AGENT [FLAGS]`. What is appended is
-/// never parsed, so nothing in it can become a flag.
+/// Parses the command line. An editor signs in by appending `login HANDLE` to its `up AGENT
+/// [FLAGS]`. What is appended is never parsed, so nothing in it can become a flag.
 fn parse(words: &[OsString]) -> Cli {
     for at in (0..words.len()).filter(|at| words[*at] == crate::gate::LOGIN_WORD) {
         // Where the word is a flag's value or an agent's name, what comes before it is incomplete.
@@ -238,9 +244,10 @@ async fn start(words: Vec<OsString>, home: &Home) -> Result<ExitCode> {
     let mut command = Cli::command();
     let known = command.get_subcommands().map(clap::Command::get_name);
     let nearest = text::nearest(&name, known.chain(agents.iter().map(String::as_str)));
-    let tip = nearest
-        .map(|word| format!("; did you mean `{word}`?"))
-        .unwrap_or_default();
+    let tip = match nearest {
+        Some(word) => format!("; did you mean `{word}`?"),
+        None => String::new(),
+    };
     let message = format!(
         "{} is neither a command nor an agent{tip}",
         text::quoted(&name)
@@ -250,23 +257,18 @@ async fn start(words: Vec<OsString>, home: &Home) -> Result<ExitCode> {
         .exit()
 }
 
-/// Each bridged connection takes a descriptor, and the usual soft limit is 256 or 1024.
+/// Raises the limit on open files. Each bridged connection takes a descriptor, and the usual soft
+/// limit is 256 or 1024.
 fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
-    // macOS refuses more than this.
-    let wanted = limit
-        .maximum
-        .unwrap_or(u64::MAX)
-        .min(10_240)
-        .max(limit.current.unwrap_or(u64::MAX));
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: Some(wanted),
-            ..limit
-        },
-    );
+    let allowed = limit.maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
+    let wanted = allowed.max(limit.current.unwrap_or(u64::MAX));
+    let raised = Rlimit {
+        current: Some(wanted),
+        ..limit
+    };
+    let _ = setrlimit(Resource::Nofile, raised);
 }
 
 /// Runs the command that the process's arguments name.
@@ -275,40 +277,41 @@ pub fn main() -> ExitCode {
     logger::start(cli.verbose);
     raise_file_limit();
     // Docker builds every image, from the record's own and not from the one that a cluster is told.
-    let builder = matches!(cli.command, Some(Command::Image(_))).then_some(EngineKind::Docker);
-    builder
-        .or(cli.engine)
-        .into_iter()
-        .for_each(EngineKind::choose);
-    let run = || {
-        // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
-        crate::fronts::tty::restore_on_panic();
-        let workers = if matches!(cli.command, Some(Command::Serve(_) | Command::Check(_))) {
-            2
-        } else {
-            1
-        };
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(workers)
-            .enable_all()
-            .build()
-            .context(|| "cannot start")?;
-        let home = Home::find()?;
-        let code = match cli.command {
-            Some(command) => runtime.block_on(Box::pin(command.run(&home))),
-            None => runtime
-                .block_on(Box::pin(overview::run(&home)))
-                .map(|()| ExitCode::SUCCESS),
-        };
-        runtime.block_on(crate::base::task::finish());
-        // A read of stdin cannot be cancelled, and must not hold up the exit.
-        runtime.shutdown_background();
-        code
-    };
-    run().unwrap_or_else(|failure| {
+    if matches!(cli.command, Some(Command::Image(_))) {
+        EngineKind::choose(EngineKind::Docker);
+    } else if let Some(engine) = cli.engine {
+        EngineKind::choose(engine);
+    }
+    crate::fronts::tty::restore_on_panic();
+
+    run_to_end(cli.command).unwrap_or_else(|failure| {
         output::print_failure(&failure);
         ExitCode::FAILURE
     })
+}
+
+/// Runs a command, or with none the overview, on a runtime of its own.
+fn run_to_end(command: Option<Command>) -> Result<ExitCode> {
+    // An IDE starts twenty of us, and a message that stays on one thread wakes no other.
+    let has_many_agents = matches!(command, Some(Command::Serve(_) | Command::Check(_)));
+    let workers = if has_many_agents { 2 } else { 1 };
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .build()
+        .context(|| "cannot start")?;
+    let home = Home::find()?;
+
+    let code = match command {
+        Some(command) => runtime.block_on(Box::pin(command.run(&home))),
+        None => runtime
+            .block_on(Box::pin(overview::run(&home)))
+            .map(|()| ExitCode::SUCCESS),
+    };
+    runtime.block_on(crate::base::task::finish());
+    // A read of stdin cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    code
 }
 
 #[cfg(test)]

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use console::style;
 
-use super::{output, place, task_list};
+use super::task_list::{self, TaskInfo, TaskState};
+use super::{output, place};
 use crate::base::data_file::DataFile;
 use crate::base::failure::Result;
 use crate::base::home::Home;
@@ -20,8 +21,8 @@ pub async fn run(home: &Home) -> Result<()> {
     let agents: Vec<_> = ids.iter().filter_map(|id| catalog.agent(id).ok()).collect();
     let with_key: Vec<_> = agents.iter().filter(|agent| has_key(agent)).collect();
     let is_installed = |agent: &&Agent| {
-        let mut sources = agent.machine.seed.iter().take(1);
-        sources.any(|seed| home.expand(&seed.source).exists())
+        let first_seed = agent.machine.seed.first();
+        first_seed.is_some_and(|seed| home.expand(&seed.source).exists())
     };
     let installed: Vec<_> = agents.iter().filter(is_installed).collect();
     let engine = Engine::connect(home).await;
@@ -42,14 +43,13 @@ pub async fn run(home: &Home) -> Result<()> {
     let described = tasks
         .iter()
         .map(|task| format!("{} ({})", task.name, task.state));
+    let engine_state = match &engine {
+        Ok(_) => "running".to_owned(),
+        Err(failure) => failure.to_string(),
+    };
     output::print("acp-runner runs a coding agent in a container that sees one folder.\n");
     for (subject, finding) in [
-        (
-            "Docker or Podman",
-            engine
-                .as_ref()
-                .map_or_else(ToString::to_string, |_| "running".into()),
-        ),
+        ("Docker or Podman", engine_state),
         ("Agents with a key", names(&with_key)),
         ("Agents that you have set up", names(&installed)),
         ("This folder", trust.into()),
@@ -64,21 +64,7 @@ pub async fn run(home: &Home) -> Result<()> {
         .first()
         .or(installed.first())
         .map_or("claude", |agent| &agent.id);
-    let (next, why) = if engine.is_err() {
-        ("doctor".to_owned(), "says how to get an engine running")
-    } else if let Some(waiting) = tasks
-        .iter()
-        .find(|task| task.state == task_list::State::Waiting)
-    {
-        (
-            format!("attach {}", waiting.arguments()),
-            "answers its question",
-        )
-    } else if tasks.iter().any(|task| task.files > 0) {
-        ("review".to_owned(), "shows the work that waits for you")
-    } else {
-        (agent.to_owned(), "starts that agent here")
-    };
+    let (next, why) = next_step(engine.is_ok(), &tasks, agent);
     output::print(format_args!(
         "\nNext: {} {why}.",
         style(format!("acp-runner {next}")).bold()
@@ -88,6 +74,23 @@ pub async fn run(home: &Home) -> Result<()> {
         ids.len()
     ));
     Ok(())
+}
+
+/// Returns the arguments of the command to suggest, and a phrase on what it does.
+fn next_step(has_engine: bool, tasks: &[TaskInfo], agent: &str) -> (String, &'static str) {
+    let waiting = tasks.iter().find(|task| task.state == TaskState::Waiting);
+    if !has_engine {
+        ("doctor".to_owned(), "says how to get an engine running")
+    } else if let Some(waiting) = waiting {
+        (
+            format!("attach {}", waiting.arguments()),
+            "answers its question",
+        )
+    } else if tasks.iter().any(|task| task.files > 0) {
+        ("review".to_owned(), "shows the work that waits for you")
+    } else {
+        (agent.to_owned(), "starts that agent here")
+    }
 }
 
 pub fn has_key(agent: &Agent) -> bool {

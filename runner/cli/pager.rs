@@ -15,7 +15,7 @@ use crate::workspace::git::{Config, Repository};
 /// Git's own default: `less` keeps colours, and leaves at once if all fits on the screen.
 const LESS_OPTIONS: &str = "FRX";
 
-/// Until it is dropped, standard output is the pager's input.
+/// A running pager. Until it is dropped, standard output is the pager's input.
 pub struct Pager {
     child: Child,
     terminal: OwnedFd,
@@ -24,13 +24,17 @@ pub struct Pager {
 }
 
 impl Pager {
-    /// There is none unless the output is a terminal. An untrusted `folder` does not choose it.
+    /// Starts the pager, if the output is a terminal. An untrusted `folder` does not choose it.
     pub fn start(home: &Home, folder: &Path) -> Option<Self> {
         let stdout = std::io::stdout();
-        let command = stdout.is_terminal().then(|| command(home, folder))??;
+        if !stdout.is_terminal() {
+            return None;
+        }
+        let command = command(home, folder)?;
         // The library decides on colours once, and must do so while it sees the terminal.
         console::set_colors_enabled(console::colors_enabled());
         let terminal = stdout.as_fd().try_clone_to_owned().ok()?;
+
         let mut pager = Command::new("sh");
         pager.args(["-c", &command]).stdin(Stdio::piped());
         if std::env::var_os("LESS").is_none() {
@@ -54,6 +58,7 @@ impl Drop for Pager {
     }
 }
 
+/// Returns the pager's shell command, or `None` if the person wants no pager.
 fn command(home: &Home, folder: &Path) -> Option<String> {
     let trust = Trust::read(home).ok()?;
     let repository = Repository::around(folder, &home.user, &trust)
@@ -66,5 +71,8 @@ fn command(home: &Home, folder: &Path) -> Option<String> {
         .or(config.get("core.pager").map(str::to_owned))
         .or(std::env::var("PAGER").ok())
         .unwrap_or_else(|| "if command -v less >/dev/null; then exec less; else cat; fi".into());
-    (!named.is_empty() && named != "cat").then_some(named)
+    if named.is_empty() || named == "cat" {
+        return None;
+    }
+    Some(named)
 }

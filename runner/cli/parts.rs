@@ -87,6 +87,7 @@ async fn list(home: &Home, as_json: bool) -> Result<()> {
         .map(|store| store.engine.arch)
         .or(Arch::HOST)
         .unwrap_or(Arch::X64);
+
     let mut parts = Vec::new();
     for name in Part::names(home) {
         let (version, state) = match (Part::named(home, &name), &store) {
@@ -102,6 +103,7 @@ async fn list(home: &Home, as_json: bool) -> Result<()> {
         };
         parts.push(json!({ "name": name, "version": version, "state": state }));
     }
+
     if as_json {
         output::print_json(&parts);
     } else {
@@ -113,31 +115,31 @@ async fn list(home: &Home, as_json: bool) -> Result<()> {
     Ok(())
 }
 
+/// Builds the base image and these parts, and with `output` writes them to a bundle.
 async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result<()> {
-    // A slip in the last name should not come to light after the first build.
+    // A typo in the last name should not come to light after the first build.
     let wanted = names
         .iter()
         .map(|name| Part::with_needs(home, name))
         .collect::<Result<Vec<_>>>()?;
     let store = Store::connect(home).await?;
     base::require(&store).await?;
+
     let mut done = std::collections::BTreeMap::new();
     let mut failures = Vec::new();
     for parts in wanted {
         match store.require(&parts[0].name).await {
             Ok(built) => {
                 output::print(format_args!("{} {}", parts[0].name, built[0].version));
-                done.extend(
-                    parts
-                        .into_iter()
-                        .zip(built)
-                        .map(|(part, built)| (part.name.clone(), (part, built))),
-                );
+                for (part, built) in parts.into_iter().zip(built) {
+                    done.insert(part.name.clone(), (part, built));
+                }
             }
             Err(failure) => failures.push(failure),
         }
     }
     output::all_well(failures)?;
+
     match output {
         Some(file) => {
             let built: Vec<_> = done.into_values().collect();
@@ -163,6 +165,7 @@ impl Bump {
                 folder.display()
             )));
         }
+
         let drafts = names.iter().map(|name| Draft::open(home, dir, name));
         let mut failures = Vec::new();
         for draft in drafts.collect::<Result<Vec<_>>>()? {
@@ -194,7 +197,9 @@ impl Bump {
 }
 
 fn exact_version(given: &str) -> Result<String, &'static str> {
-    is_exact(given)
-        .then(|| given.to_owned())
-        .ok_or("expected one version, as in 1.2.3")
+    if is_exact(given) {
+        Ok(given.to_owned())
+    } else {
+        Err("expected one version, as in 1.2.3")
+    }
 }

@@ -11,15 +11,22 @@ a  apply this and the rest of the file
 d  leave this and the rest of the file
 q  leave this and all that follows";
 
+/// Asks about each hunk, and keeps in `changes` only those that the person takes.
 pub fn hunks(changes: &mut Changes) -> Result<()> {
     let mut file = None;
-    let mut for_the_file = None;
+    let mut answer_for_file = None;
     let mut has_quit = false;
     let picked = changes.pick(|changes, change, hunk| {
-        let is_first = file.replace(change.path.clone()).as_ref() != Some(&change.path);
-        for_the_file.take_if(|_| is_first);
-        if let Some(answer) = for_the_file.or(has_quit.then_some(false)) {
+        let is_first = file.as_ref() != Some(&change.path);
+        if is_first {
+            file = Some(change.path.clone());
+            answer_for_file = None;
+        }
+        if let Some(answer) = answer_for_file {
             return answer;
+        }
+        if has_quit {
+            return false;
         }
         match hunk {
             Some(hunk) if is_first => {
@@ -33,7 +40,11 @@ pub fn hunks(changes: &mut Changes) -> Result<()> {
             match output::ask("Apply this? [y,n,a,d,q,?]").as_deref() {
                 Some("y") => return true,
                 Some("n") => return false,
-                Some(key @ ("a" | "d")) => return *for_the_file.insert(key == "a"),
+                Some(key @ ("a" | "d")) => {
+                    let answer = key == "a";
+                    answer_for_file = Some(answer);
+                    return answer;
+                }
                 Some("q") | None => {
                     has_quit = true;
                     return false;

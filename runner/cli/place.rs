@@ -13,6 +13,7 @@ use crate::session::detached::{Detached, POLL};
 use crate::volumes::{self, Handle};
 use crate::workspace::history::{History, StoredWorkspace, upgrade};
 
+/// The agent, folder and task that a command is about.
 #[derive(Clone)]
 pub struct PlaceArgs {
     pub agent: String,
@@ -34,6 +35,7 @@ pub fn resolve_or_current(given: Option<&Path>) -> Result<PathBuf> {
 }
 
 impl PlaceArgs {
+    /// Returns the folder as a resolved path.
     pub fn here(&self) -> Result<PathBuf> {
         resolve_or_current(self.folder.as_deref())
     }
@@ -112,24 +114,21 @@ impl PlaceArgs {
         let (same, tasks): (Vec<_>, Vec<_>) =
             copies.iter().partition(|copy| copy.task() == self.task());
         let (strays, others): (Vec<_>, Vec<_>) = same.into_iter().partition(|copy| copy.is_stray());
-        let tasks = tasks
-            .iter()
-            .filter(|copy| folder.starts_with(copy.top()) && !copy.is_stray());
         let tasks: Vec<_> = tasks
+            .iter()
+            .filter(|copy| folder.starts_with(copy.top()) && !copy.is_stray())
             .map(|copy| copy.task().unwrap_or(Task::DEFAULT).to_owned())
             .collect();
         let others: Vec<_> = others
             .iter()
             .map(|copy| copy.top().to_string_lossy())
             .collect();
-        let lost = |stray: &&Handle| {
-            format!(
-                "{} has lost its folder: {}",
-                stray.title(),
-                stray.way_back()
-            )
-        };
-        let mut hints: Vec<_> = strays.iter().map(lost).collect();
+
+        let mut hints = Vec::new();
+        for stray in strays {
+            let title = stray.title();
+            hints.push(format!("{title} has lost its folder: {}", stray.way_back()));
+        }
         if !others.is_empty() {
             hints.push(format!(
                 "name one of its copies with --folder: {}",
@@ -151,9 +150,11 @@ impl PlaceArgs {
                 self.agent
             ));
         }
-        let what = self
-            .task()
-            .map_or("copy of".into(), |task| format!("task {task} in"));
+
+        let what = match self.task() {
+            Some(task) => format!("task {task} in"),
+            None => "copy of".into(),
+        };
         Failure::new(format!("{} has no {what} {}", self.agent, folder.display()))
             .with_hint(hints.join("\nhint: "))
     }
@@ -176,6 +177,7 @@ impl PlaceArgs {
                 return Ok(live);
             }
         }
+
         let copy = copy?;
         if copy.is_stray() {
             return Err(
@@ -209,33 +211,34 @@ impl PlaceArgs {
             }
             copies => copies.unwrap_or_default(),
         };
-        let handle = |stored: StoredWorkspace| match copies
-            .iter()
-            .find(|copy| copy.stored.name == stored.name)
-        {
-            Some(copy) => Some(copy.clone()),
-            None => (!has_volume(&stored)).then(|| Handle::without_volume(stored)),
-        };
-        let handles: Vec<_> = stored.into_iter().filter_map(handle).collect();
+
+        let mut handles = Vec::new();
+        for stored in stored {
+            if let Some(copy) = copies.iter().find(|copy| copy.stored.name == stored.name) {
+                handles.push(copy.clone());
+            } else if !has_volume(&stored) {
+                handles.push(Handle::without_volume(stored));
+            }
+        }
         if !handles.is_empty() {
             return Ok(handles);
         }
-        let own = copies
-            .into_iter()
-            .filter(|copy| copy.is_active() && !copy.is_live() && copy.record() == self.agent);
-        let mut own: Vec<_> = own.collect();
+        Err(self.no_workspace(&here, copies))
+    }
+
+    /// Returns the failure for a folder in which the agent has no such workspace.
+    fn no_workspace(&self, here: &Path, mut own: Vec<Handle>) -> Failure {
+        own.retain(|copy| copy.is_active() && !copy.is_live() && copy.record() == self.agent);
         // With no `--task`, any task around here is one of a repository further up.
         own.retain(|copy| self.task.is_some() || !here.starts_with(copy.top()) || copy.is_stray());
         if own.is_empty() && self.task.is_none() {
-            return Err(Failure::new(format!(
-                "{} has taken no turn in {}",
-                self.agent,
-                here.display()
-            )));
+            let agent = &self.agent;
+            return Failure::new(format!("{agent} has taken no turn in {}", here.display()));
         }
-        Err(self.no_copy(&here, &own))
+        self.no_copy(here, &own)
     }
 
+    /// Lists the agent's stored workspaces in the nearest folder at or above `here` that has any.
     fn nearest_stored(&self, home: &Home, here: &Path) -> std::io::Result<Vec<StoredWorkspace>> {
         // A nested repository is a folder of its own, whose history never passes to its parent.
         let repository = here

@@ -18,7 +18,7 @@ use crate::workspace::store::record::{self, Durability};
 
 const FILE: &str = "pull-request.json";
 /// A default copy's branch is named after this many words of its subject.
-const NAME_WORDS: usize = 6;
+const BRANCH_NAME_WORDS: usize = 6;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -72,6 +72,7 @@ impl Args {
 }
 
 impl Options {
+    /// Makes a branch of the copy's work, pushes it, and opens or updates its pull request.
     pub async fn publish(&self, copy: &Handle) -> Result<()> {
         copy.require_copy("work to make a pull request of")?;
         let _turn = copy.take_turn().await?;
@@ -104,12 +105,14 @@ impl Options {
             .opening_turn(&turns)
             .and_then(|turn| report::subject(&turn.prompt));
         let subject = subject.unwrap_or_else(|| format!("Work of {}", copy.record()));
-        let last = Some(published.commit.clone()).filter(|commit| !commit.is_empty());
-        if last.is_none() {
+        let mut last = None;
+        if published.commit.is_empty() {
             published.branch = self
                 .branch
                 .clone()
                 .unwrap_or_else(|| branch_name(copy, &subject));
+        } else {
+            last = Some(published.commit.clone());
         }
         let made = Box::pin(branch::make(copy, &published.branch, last, &changes)).await?;
         published.commit.clone_from(&made.work);
@@ -128,6 +131,7 @@ impl Options {
                 return Ok(());
             }
         };
+
         // A default copy's earlier turns may be about anything.
         let first = copy.opening_turn(&turns).map_or(0, |turn| turn.number);
         let body =
@@ -148,7 +152,7 @@ impl Options {
         save(&published)
     }
 
-    /// Returns what the remote said.
+    /// Pushes the branch, and returns what the remote said.
     async fn push(
         &self,
         outgoing: &Outgoing,
@@ -171,6 +175,7 @@ impl Options {
                  this again; or name a new branch with --branch"
             )));
         }
+
         let has_own_commits = match &made.base {
             Some(base) => !outgoing
                 .is_published(base, listed)
@@ -187,6 +192,7 @@ impl Options {
             let message = format!("the push was refused: {reason}\n{}", pushed.remarks);
             return Err(Failure::new(message.trim_end()).with_hint("your branch has the work"));
         }
+
         let state = if plan.changes().next().is_some() {
             "pushed to"
         } else {
@@ -201,9 +207,12 @@ impl Options {
 
     /// Asks before a push that does more than the person may think.
     fn require_consent(&self, plan: &Plan, has_own_commits: bool) -> Result<()> {
-        let Some(planned) = plan.changes().next().filter(|_| !self.yes) else {
+        let Some(planned) = plan.changes().next() else {
             return Ok(());
         };
+        if self.yes {
+            return Ok(());
+        }
         let surprise = if !planned.ci_files.is_empty() {
             "changes CI"
         } else if has_own_commits {
@@ -223,7 +232,7 @@ impl Options {
         )
     }
 
-    /// Returns the pull request's address.
+    /// Opens the pull request, or updates the one that is open. Returns its address.
     async fn open_or_edit(
         &self,
         project: &Project,
@@ -237,23 +246,30 @@ impl Options {
             published.body = digest_of(&body);
             return Ok(printed.checked("the pull request was not opened")?.text());
         };
+
         let now = digest_of(open.body.as_deref().unwrap_or_default());
-        let new_body = Some(&*body).filter(|body| now == published.body && now != digest_of(body));
-        if new_body.is_some() || self.title.is_some() {
+        let is_unedited = now == published.body;
+        let replaces_body = is_unedited && now != digest_of(&body);
+        if replaces_body {
             project
-                .edit(open.number, self.title.as_deref(), new_body)
+                .edit(open.number, self.title.as_deref(), Some(&body))
                 .await?;
-            published.body = new_body.and_then(digest_of).or(published.body.take());
+            published.body = digest_of(&body);
+        } else if self.title.is_some() {
+            project
+                .edit(open.number, self.title.as_deref(), None)
+                .await?;
         }
         Ok(open.html_url)
     }
 }
 
+/// Returns `AGENT/TASK`, or for a default copy the agent and the first words of `subject`.
 fn branch_name(copy: &Handle, subject: &str) -> String {
     let words = subject.split(|letter: char| !letter.is_ascii_alphanumeric());
     let words: Vec<_> = words
         .filter(|word| !word.is_empty())
-        .take(NAME_WORDS)
+        .take(BRANCH_NAME_WORDS)
         .collect();
     let of_subject = if words.is_empty() {
         "work".into()
@@ -270,7 +286,8 @@ fn first_branch(copy: &Handle, listed: &Advertised) -> Option<String> {
     listed.refs.contains_key(&name).then(|| short.to_owned())
 }
 
-/// Forges answer a push with the address at which its pull request is opened.
+/// Prints the link with which the forge answered the push, at which its pull request is opened. If
+/// there is none, it says why the runner could not open that.
 fn print_link(remarks: &str, why_not: &Failure) {
     let mut words = remarks.split_whitespace();
     match words.find(|word| word.starts_with("https://") || word.starts_with("http://")) {

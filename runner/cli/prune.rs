@@ -37,6 +37,7 @@ impl Args {
             engine.sweep().await?;
             super::tidy::report(&engine, home).await;
         }
+
         let reach = Reach {
             all: self.all,
             state: self.state,
@@ -56,32 +57,37 @@ impl Args {
         if !self.dry_run {
             forget_old(home).context(|| "cannot trim the histories")?;
         }
-        let total: u64 = freed.iter().filter_map(|item| item.bytes).sum();
-        if self.json {
-            let entry =
-                |item: &&Item| json!({ "kind": item.kind, "name": item.name, "bytes": item.bytes });
-            let removed: Vec<_> = freed.iter().map(entry).collect();
-            output::print_json(&json!({ "removed": removed, "kept": scan.kept, "bytes": total }));
-            return Ok(());
-        }
-        if freed.is_empty() {
-            output::print("nothing to free");
-        } else {
-            let row = |item: &&Item| {
-                [
-                    item.kind.clone(),
-                    item.name.clone(),
-                    item.bytes.map_or("-".into(), size),
-                ]
-            };
-            output::print_table(["KIND", "WHAT", "SIZE"], freed.iter().map(row));
-            let verb = if self.dry_run { "would free" } else { "freed" };
-            output::print(format_args!("{verb} {}", size(total)));
-        }
-        for kept in &scan.kept {
-            output::note(&format!("kept {kept}"));
-        }
+        report(&freed, &scan.kept, self.json, self.dry_run);
         Ok(())
+    }
+}
+
+/// Prints what was freed, or in a dry run would be, and what was kept.
+fn report(freed: &[&Item], kept: &[String], as_json: bool, is_dry_run: bool) {
+    let total: u64 = freed.iter().filter_map(|item| item.bytes).sum();
+    if as_json {
+        let entry =
+            |item: &&Item| json!({ "kind": item.kind, "name": item.name, "bytes": item.bytes });
+        let removed: Vec<_> = freed.iter().map(entry).collect();
+        output::print_json(&json!({ "removed": removed, "kept": kept, "bytes": total }));
+        return;
+    }
+    if freed.is_empty() {
+        output::print("nothing to free");
+    } else {
+        let row = |item: &&Item| {
+            [
+                item.kind.clone(),
+                item.name.clone(),
+                item.bytes.map_or("-".into(), size),
+            ]
+        };
+        output::print_table(["KIND", "WHAT", "SIZE"], freed.iter().map(row));
+        let verb = if is_dry_run { "would free" } else { "freed" };
+        output::print(format_args!("{verb} {}", size(total)));
+    }
+    for item in kept {
+        output::note(&format!("kept {item}"));
     }
 }
 

@@ -14,11 +14,10 @@ pub struct Args {
     json: bool,
 }
 
-/// The running machines of this runner home.
+/// Lists the running machines of this runner home.
 pub async fn machines(engine: &Engine) -> Result<Vec<Container>> {
-    Ok(engine
-        .containers(&format!("{}={}", label::HOME, engine.owner().id))
-        .await?)
+    let filter = format!("{}={}", label::HOME, engine.owner().id);
+    Ok(engine.containers(&filter).await?)
 }
 
 impl Args {
@@ -41,23 +40,23 @@ impl Args {
             output::print_json(&described.collect::<Vec<_>>());
             return Ok(());
         }
+
         let rows = machines.iter().map(|machine| {
+            let record = machine.label(label::RECORD);
+            let agent = match machine.task() {
+                Some(task) => format!("{record}:{task}"),
+                None => record.to_owned(),
+            };
+            let is_spare = spares.contains(&machine.id);
+            let state = if is_spare { "spare" } else { "in use" };
             let age = format!("{:#}", indicatif::HumanDuration(machine.age));
+            let folder = machine.label(label::FOLDER);
             [
                 machine.name.clone(),
-                [machine.label(label::RECORD)]
-                    .into_iter()
-                    .chain(machine.task())
-                    .collect::<Vec<_>>()
-                    .join(":"),
-                if spares.contains(&machine.id) {
-                    "spare"
-                } else {
-                    "in use"
-                }
-                .into(),
+                agent,
+                state.into(),
                 age,
-                machine.label(label::FOLDER).into(),
+                folder.into(),
             ]
         });
         output::print_table(["MACHINE", "AGENT", "STATE", "AGE", "FOLDER"], rows);

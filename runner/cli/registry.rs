@@ -10,6 +10,9 @@ use crate::config::part::Part;
 use crate::config::record::{Catalog, Row};
 use crate::part::{self, Store};
 
+/// The table cuts a description to this many columns.
+const MAX_DESCRIPTION_WIDTH: usize = 80;
+
 #[derive(clap::Args)]
 pub struct Search {
     /// List only those with this in their id, name or description
@@ -44,14 +47,17 @@ impl Search {
         let known = catalog.ids()?;
         let mut found = Vec::new();
         for written in &index.entries {
-            let [id, name, version, description] = ["id", "name", "version", "description"]
-                .map(|field| written[field].as_str().unwrap_or_default());
+            let field = |name: &str| written[name].as_str().unwrap_or_default();
+            let id = field("id");
+            let name = field("name");
+            let description = field("description");
             if ![id, name, description]
                 .iter()
-                .any(|it| it.to_lowercase().contains(&word))
+                .any(|text| text.to_lowercase().contains(&word))
             {
                 continue;
             }
+
             let entry = index.entry(id);
             let row = Row::named(id)
                 .map(|_| id)
@@ -62,52 +68,58 @@ impl Search {
                 (_, Ok(_)) => "available",
                 (_, Err(_)) => "unusable",
             };
-            let reason = entry.err().map(|it| it.to_string());
+            let reason = entry.err().map(|failure| failure.to_string());
             found.push(json!({
                 "id": id,
                 "name": name,
-                "version": version,
+                "version": field("version"),
                 "description": description,
                 "state": state,
                 "row": row,
                 "reason": reason,
             }));
         }
+
         if self.json {
             output::print_json(&found);
             return Ok(());
         }
-        let line = |agent: &Value| {
-            let mut cells = ["id", "version", "state", "description"]
-                .map(|field| text::one_line(agent[field].as_str().unwrap_or_default()));
-            if let Some(row) = agent["row"].as_str().filter(|row| *row != cells[0]) {
-                cells[2] = format!("shipped as {row}");
-            }
-            cells[3] = console::truncate_str(&cells[3], 80, "…").into_owned();
-            cells
-        };
-        output::print_table(
-            ["ID", "VERSION", "STATE", "DESCRIPTION"],
-            found.iter().map(line),
-        );
+        let header = ["ID", "VERSION", "STATE", "DESCRIPTION"];
+        output::print_table(header, found.iter().map(table_row));
         Ok(())
     }
 }
 
-/// The shipped row whose part has the same package.
+fn table_row(agent: &Value) -> [String; 4] {
+    let cell = |field: &str| text::one_line(agent[field].as_str().unwrap_or_default());
+    let id = cell("id");
+    let state = match agent["row"].as_str() {
+        Some(row) if row != id => format!("shipped as {row}"),
+        _ => cell("state"),
+    };
+    let description = cell("description");
+    let description = console::truncate_str(&description, MAX_DESCRIPTION_WIDTH, "…");
+    [id, cell("version"), state, description.into_owned()]
+}
+
+/// Returns the shipped row whose part has the same package.
 fn row_for(catalog: &Catalog, entry: &Entry) -> Option<&'static str> {
     let sources = || entry.offers.iter().flat_map(|offer| &offer.part.sources);
     let is_offered =
-        |package: &str| !package.is_empty() && sources().any(|it| it.package == package);
+        |package: &str| !package.is_empty() && sources().any(|source| source.package == package);
     Row::ids().find(|row| {
         let part = Part::named(&catalog.home, row);
-        part.is_ok_and(|part| part.sources.iter().any(|it| is_offered(&it.package)))
+        part.is_ok_and(|part| {
+            part.sources
+                .iter()
+                .any(|source| is_offered(&source.package))
+        })
     })
 }
 
 impl Add {
     pub async fn run(&self, catalog: &Catalog) -> Result<()> {
-        // Parsed here, since clap would quote a key that was given by mistake.
+        // The keys are parsed here, since clap would quote a key that was given by mistake.
         let keys = self
             .key
             .iter()

@@ -1,10 +1,10 @@
 //! `review [NAME]`
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::task_list::{self, Listed, State};
+use super::task_list::{self, TaskInfo, TaskState};
 use super::{apply, branch, diff, output, place, pr};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -13,6 +13,7 @@ use crate::base::{task, text};
 use crate::folders::Task;
 use crate::fronts::review::{Action, Review, Screen, Work};
 use crate::fronts::tty;
+use crate::session::offer;
 use crate::session::store::{Front, Record, Store};
 use crate::volumes::Handle;
 use crate::workspace::ops::Applying;
@@ -27,11 +28,12 @@ pub struct Args {
     folder: Option<PathBuf>,
 }
 
-/// A review, with the task and the copy of each of its works.
-struct Sitting<'a> {
+/// Feeds the review screen, and carries out its actions.
+struct Reviewer<'a> {
     home: &'a Home,
     here: PathBuf,
-    tasks: Vec<(Listed, Handle)>,
+    /// The task and the copy behind each of the screen's works, in the same order.
+    tasks: Vec<(TaskInfo, Handle)>,
 }
 
 impl Args {
@@ -40,35 +42,37 @@ impl Args {
             return Err(Failure::new("a review needs a terminal")
                 .with_hint("`acp-runner tasks` and `acp-runner diff` print the same"));
         }
-        let mut sitting = Sitting {
+        let mut reviewer = Reviewer {
             home,
-            here: place::resolve(self.folder.as_deref().unwrap_or(Path::new(".")))?,
+            here: place::resolve_or_current(self.folder.as_deref())?,
             tasks: Vec::new(),
         };
         let mut works = Vec::new();
         let reading = Progress::start("reading the tasks");
-        sitting.refresh(&mut works, false).await?;
+        reviewer.refresh(&mut works, false).await?;
         drop(reading);
-        let is_first = |(task, _): &(Listed, Handle)| match &self.name {
+
+        let is_first = |(task, _): &(TaskInfo, Handle)| match &self.name {
             Some(name) => task.name == *name || task.agent == *name,
             None => task.files > 0,
         };
-        let first = sitting.tasks.iter().position(is_first);
+        let first = reviewer.tasks.iter().position(is_first);
         if works.is_empty() || self.name.is_some() && first.is_none() {
             return Err(
-                Failure::new(format!("{} has no such task", sitting.here.display()))
+                Failure::new(format!("{} has no such task", reviewer.here.display()))
                     .with_hint("`acp-runner run AGENT PROMPT --task NAME` makes one"),
             );
         }
-        Box::pin(sitting.go_through(Review::new(works, first.unwrap_or(0)))).await
+        Box::pin(reviewer.run_until_quit(Review::new(works, first.unwrap_or(0)))).await
     }
 }
 
-impl Sitting<'_> {
-    async fn go_through(&mut self, mut review: Review) -> Result<()> {
+impl Reviewer<'_> {
+    /// Shows the screen and carries out each action, until the person quits.
+    async fn run_until_quit(&mut self, mut review: Review) -> Result<()> {
         loop {
             let action;
-            (review, action) = Box::pin(progress::holding_back(self.on_screen(review))).await?;
+            (review, action) = Box::pin(progress::holding_back(self.next_action(review))).await?;
             if action == Action::Quit {
                 return Ok(());
             }
@@ -79,7 +83,10 @@ impl Sitting<'_> {
                     review.message = Some(message)
                 }
                 (_, outcome) => {
-                    outcome.map_or_else(|failure| output::print_failure(&failure), output::print);
+                    match outcome {
+                        Ok(message) => output::print(message),
+                        Err(failure) => output::print_failure(&failure),
+                    }
                     output::ask("Press Enter to go back.");
                 }
             }
@@ -88,8 +95,8 @@ impl Sitting<'_> {
         }
     }
 
-    /// Has the screen until the person asks for something to be done.
-    async fn on_screen(&mut self, mut review: Review) -> Result<(Review, Action)> {
+    /// Shows the screen until the person asks for something to be done.
+    async fn next_action(&mut self, mut review: Review) -> Result<(Review, Action)> {
         let mut screen = Screen::enter().context(|| "cannot use the terminal")?;
         loop {
             let action;
@@ -129,6 +136,7 @@ impl Sitting<'_> {
             if known.is_some_and(is_current) && !all {
                 continue;
             }
+
             has_news = true;
             let changes = Box::pin(copy.changes(None)).await?;
             let position = known.unwrap_or(works.len());
@@ -143,7 +151,7 @@ impl Sitting<'_> {
             work.state = task.state.to_string();
             task.prompt().clone_into(&mut work.prompt);
             work.answer = match task.state {
-                State::Waiting => {
+                TaskState::Waiting => {
                     format!("`acp-runner attach {}` has a question.", task.arguments())
                 }
                 _ => task.outcome().to_owned(),
@@ -156,7 +164,7 @@ impl Sitting<'_> {
         Ok(has_news)
     }
 
-    /// Returns a line on what was done.
+    /// Carries out an action on the current task, and returns a line on what was done.
     async fn act(&self, action: &Action, review: &mut Review) -> Result<String> {
         let (task, copy) = &self.tasks[review.current];
         let work = &mut review.works[review.current];
@@ -168,6 +176,7 @@ impl Sitting<'_> {
             work.forget_comments();
             return Ok(format!("Sent {count}. {} is at work again.", task.agent));
         }
+
         let turn = copy.take_turn().await?;
         let mut changes = copy.changes(None).await?;
         if changes.versions() != work.changes().versions() {
@@ -181,22 +190,22 @@ impl Sitting<'_> {
         if *action == Action::Apply {
             return apply_taken(copy, &changes).await;
         }
+
         if work.has_dropped() {
             let all = copy.changes(None).await?;
             discard_dropped(copy, all, &changes).await?;
         }
         if let Action::Branch(name) = action {
             let made = branch::make(copy, name, None, &copy.changes(None).await?).await?;
-            let commits = text::counted(made.commits, "new commit");
-            return Ok(text::one_line(&format!("branch {name} has {commits}")));
+            return Ok(branch::describe(name, &made));
         }
         drop(turn);
-        Box::pin(pr::Options::default().publish(copy))
-            .await
-            .map(|()| String::new())
+        Box::pin(pr::Options::default().publish(copy)).await?;
+        Ok(String::new())
     }
 }
 
+/// Applies the changes that the person has not dropped, and returns a line on that.
 async fn apply_taken(copy: &Handle, taken: &Changes) -> Result<String> {
     let applied = copy.apply(taken, Applying::WhatFits, None, None).await?;
     apply::report(&applied, |line| output::print(line));
@@ -210,11 +219,7 @@ async fn apply_taken(copy: &Handle, taken: &Changes) -> Result<String> {
             copy.arguments()
         )));
     }
-    let count = applied
-        .done
-        .iter()
-        .filter(|change| !change.is_old_name())
-        .count();
+    let count = offer::applied_changes(&applied).count();
     let count = text::counted(count, "file");
     Ok(format!(
         "Applied {count}. `acp-runner undo {}` takes that back.",
@@ -222,7 +227,8 @@ async fn apply_taken(copy: &Handle, taken: &Changes) -> Result<String> {
     ))
 }
 
-/// A branch has all of a copy's work, so what is dropped has to leave the copy first.
+/// Discards those of `all` changes that are not `taken`. A branch has all of a copy's work, so what
+/// is dropped has to leave the copy first.
 async fn discard_dropped(copy: &Handle, mut all: Changes, taken: &Changes) -> Result<()> {
     let kept = taken.versions();
     all.list
@@ -249,17 +255,18 @@ fn send(copy: &Handle, prompt: &str) -> std::io::Result<()> {
     let mut run = Command::new(std::env::current_exe()?);
     run.args(["run", copy.record(), "--detach", "--workspace=copy"]);
     run.args(["--task", copy.task().unwrap_or(Task::DEFAULT)]);
-    run.args(conversation.map(|_| "--resume"))
-        .arg("--folder")
-        .arg(copy.top());
+    if conversation.is_some() {
+        run.arg("--resume");
+    }
+    run.arg("--folder").arg(copy.top());
     run.stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
+
     let mut child = run.spawn()?;
-    child
-        .stdin
-        .take()
-        .map_or(Ok(()), |mut stdin| stdin.write_all(prompt.as_bytes()))?;
+    if let Some(mut stdin) = child.stdin.take() {
+        stdin.write_all(prompt.as_bytes())?;
+    }
     let ended = child.wait_with_output()?;
     if ended.status.success() {
         return Ok(());

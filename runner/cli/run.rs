@@ -1,7 +1,7 @@
 //! `run AGENT [PROMPT]`
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,15 +9,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::apply::Unreviewed;
 use super::launch::{SessionArgs, duration};
-use super::{first_use, output, run_record};
+use super::{first_use, input, output, resume, run_record, signals};
 use crate::base::document::Version1;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
-use crate::base::{document, task, text};
+use crate::base::{task, text};
 use crate::folders::{Folders, Task};
 use crate::fronts::terminal::{
     Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
@@ -26,7 +25,7 @@ use crate::fronts::terminal::{
 use crate::machine::{Launcher, Mode};
 use crate::session::acp::StopReason;
 use crate::session::detached::{Detached, RunInfo};
-use crate::session::{self, Client, EngineMachines, Summary};
+use crate::session::{Client, EngineMachines, Summary};
 use crate::volumes;
 use crate::workspace::history;
 
@@ -83,19 +82,28 @@ pub struct Args {
 impl Args {
     pub async fn run(mut self, home: &Home) -> Result<ExitCode> {
         if let Some(task) = self.detached.clone() {
-            (self.session.machine.task, self.prompt, self.json) = (task, Vec::new(), true);
+            // The prompt comes on standard input, and the events go to the run's file.
+            self.session.machine.task = task;
+            self.prompt.clear();
+            self.json = true;
         } else if self.detach {
-            return self.leave(home).await.map(|()| ExitCode::SUCCESS);
-        } else {
-            self.session.machine.policy.no_ask |=
-                self.json || self.apply || !output::is_interactive();
+            self.start_detached(home).await?;
+            return Ok(ExitCode::SUCCESS);
+        } else if self.json || self.apply || !output::is_interactive() {
+            self.session.machine.policy.no_ask = true;
         }
+
         // This may ask about trust, so it comes before signals are caught and the clock starts.
         let prepared = self.prepare(home);
-        let run = prepared.as_ref().ok().filter(|_| self.detached.is_some());
-        let run = run.map(|(folders, _)| self.place(home, folders));
-        let place = prepared.as_ref().ok().map(|(folders, _)| folders.clone());
+        let folders = prepared.as_ref().ok().map(|(folders, _)| folders.clone());
+        let run = match &folders {
+            Some(folders) if self.detached.is_some() => {
+                Some(Detached::in_folders(home, &self.agent, folders))
+            }
+            _ => None,
+        };
         let mut halted = std::pin::pin!(halt(self.timeout, run.clone())?.fuse());
+
         // With `--apply`, this keeps the turn in the copy until the work is applied.
         let machines = EngineMachines::for_run(self.apply, run.is_some());
         let taken = async {
@@ -105,58 +113,76 @@ impl Args {
         };
         let ending = taken.await.unwrap_or_else(Ending::Failed);
         let mut summary = machines.last_turn();
-        let place = place.filter(|_| machines.has_tried());
+        let has_tried = machines.has_tried();
         drop(machines);
-        let code = outcome(&ending).1;
+
+        let (_, code) = outcome(&ending);
         let cause = cause_of(&ending);
-        if let Some(folders) = &place {
+        if has_tried && let Some(folders) = &folders {
             let turn = summary.as_mut().map(|summary| &mut summary.operation);
-            if let Err(error) =
-                run_record::log_ending(home, &self.agent, folders, turn, (code, cause.as_deref()))
-            {
+            let logged =
+                run_record::log_ending(home, &self.agent, folders, turn, code, cause.as_deref());
+            if let Err(error) = logged {
                 tracing::debug!("the log lacks the cause: {error}");
             }
         }
-        if let Some(file) = &self.summary {
-            let written = run_record::add_summary(file, summary.as_ref(), cause.as_deref());
-            written.unwrap_or_else(|failure| output::print_failure(&failure));
+        if let Some(file) = &self.summary
+            && let Err(failure) = run_record::add_summary(file, summary.as_ref(), cause.as_deref())
+        {
+            output::print_failure(&failure);
         }
-        let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
-        // Nobody may be reading the output, and that must not outlast a signal or the deadline.
-        tokio::select! {
-            biased;
-            () = task::blocking(move || self.report(&ending, summary)) => {}
-            () = async {
-                if !was_halted {
-                    halted.await;
-                }
-                tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
-            } => {}
+
+        self.report_unless_halted(ending, summary, halted).await;
+        if let Some(run) = run {
+            run.set_end(code)?;
         }
-        run.map_or(Ok(()), |run| run.set_end(code))?;
         Ok(code.into())
     }
 
+    /// Prints how the turn ended. Nobody may be reading the output, so this gives up soon after a
+    /// signal or the deadline.
+    async fn report_unless_halted(
+        self,
+        ending: Ending,
+        summary: Option<Summary>,
+        halted: impl Future<Output = Halt>,
+    ) {
+        let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
+        let gave_up = async {
+            if !was_halted {
+                halted.await;
+            }
+            tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
+        };
+        tokio::select! {
+            biased;
+            () = task::blocking(move || self.report(&ending, summary)) => {}
+            () = gave_up => {}
+        }
+    }
+
+    /// Settles the flags, the folders and their trust, and makes the launcher.
     fn prepare(&mut self, home: &Home) -> Result<(Folders, Arc<Launcher>)> {
         self.session.inherit(home, &self.agent)?;
         let launcher = self.session.launcher(home, &self.agent)?;
-        let mut folders = self.session.machine.folders(&launcher)?;
-        if let Some(session) = &self.resume {
-            folders = session::as_begun(&launcher, folders, session.as_deref());
-        }
-        // The session would be opened without the turn that is still running in it.
+        let folders = self.session.machine.folders(&launcher)?;
+        let folders = resume::folders(&launcher, folders, self.resume().as_ref());
         if self.resume.is_some() && self.detached.is_none() {
-            self.place(home, &folders).require_idle()?;
+            resume::require_idle(&launcher, &folders)?;
         }
         Ok((folders, launcher))
     }
 
-    fn place(&self, home: &Home, folders: &Folders) -> Detached {
-        Detached::of(home, &self.agent, folders.main(), folders.task.as_deref())
+    fn resume(&self) -> Option<Resume> {
+        Some(Resume {
+            session: self.resume.clone()?,
+            shows_history: false,
+        })
     }
 
-    /// All that can fail quickly does so here, where the person still sees it.
-    async fn leave(mut self, home: &Home) -> Result<()> {
+    /// Starts the run in the background. All that can fail quickly does so here, where the person
+    /// still sees it.
+    async fn start_detached(mut self, home: &Home) -> Result<()> {
         let (folders, launcher) = self.prepare(home)?;
         let prompt = read_prompt(&self.prompt)?;
         Prompt::new(String::new(), &self.attach, &folders)?;
@@ -182,6 +208,7 @@ impl Args {
         super::detach::start(home, &run, &info, &prompt, self.json)
     }
 
+    /// Opens the session, takes the one turn, and with `--apply` applies its work.
     async fn take_turn(
         &self,
         launcher: Arc<Launcher>,
@@ -193,47 +220,31 @@ impl Args {
         let mut options = self.session.terminal_options()?;
         options.gate.has_no_menu = true;
         let client = Client::start(launcher.clone(), machines.clone(), options);
+
         let open = async {
             let words = self.prompt.clone();
             let text = task::blocking(move || read_prompt(&words)).await?;
             let prompt = Prompt::new(text, &self.attach, &folders)?;
             first_use::require_key(&launcher).await?;
-            let resume = self.resume.clone().map(|session| Resume {
-                session,
-                shows_history: false,
-            });
-            Result::<_>::Ok((
-                prompt,
-                Conversation::open(&client, &folders, resume.as_ref(), drop).await?,
-            ))
+            let resume = self.resume();
+            let conversation = Conversation::open(&client, &folders, resume.as_ref(), drop).await?;
+            Result::<_>::Ok((prompt, conversation))
         };
         let opened = tokio::select! {
             opened = open => opened,
             // Closing would wait for a build. Whatever has started ends with our links.
             halt = &mut halted => return Ok(Ending::Halted(halt)),
         };
+
         let taken = async {
             let (prompt, mut conversation) = opened?;
             conversation.remember();
-            let audience: Arc<Mutex<dyn Audience>> = if self.json {
-                let id = &conversation.session.id;
-                let about = json!({ "agent": self.agent, "sessionId": id, "cwd": folders.cwd() });
-                Events::print("session", &about);
-                match run {
-                    Some(run) => Arc::new(Mutex::new(Recorder::new(run.clone()))),
-                    None => Arc::new(Mutex::new(Events)),
-                }
-            } else {
-                let mut view = View::for_run(folders.cwd());
-                view.wait();
-                Arc::new(Mutex::new(view))
+            let audience = self.audience(&conversation.session.id, &folders, run);
+            let person = match run {
+                Some(run) => Person::Attaching(run),
+                None if self.has_person() => Person::AtTerminal,
+                None => Person::Nobody,
             };
-            let here = if self.has_person() {
-                Person::AtTerminal
-            } else {
-                Person::Nobody
-            };
-            let person = run.map_or(here, Person::Attaching);
             let ending = conversation
                 .take_turn(prompt, audience, person, &mut halted)
                 .await?
@@ -245,13 +256,15 @@ impl Args {
         }
         .await;
         client.close().await;
+
         let ending = taken?;
-        if let (Ending::Stopped(StopReason::EndTurn), Some(failure)) =
-            (&ending, machines.model_failure())
-        {
+        if !matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
+            return Ok(ending);
+        }
+        if let Some(failure) = machines.model_failure() {
             return Err(failure);
         }
-        if self.apply && folders.is_copy && matches!(ending, Ending::Stopped(StopReason::EndTurn)) {
+        if self.apply && folders.is_copy {
             let found = tokio::select! {
                 found = Box::pin(Unreviewed::find(&launcher, &folders)) => found?,
                 halt = halted => return Ok(Ending::Halted(halt)),
@@ -266,10 +279,32 @@ impl Args {
         Ok(ending)
     }
 
+    /// Returns what shows the turn's events. With `--json`, it first prints the `session` event.
+    fn audience(
+        &self,
+        session: &str,
+        folders: &Folders,
+        run: Option<&Detached>,
+    ) -> Arc<Mutex<dyn Audience>> {
+        if !self.json {
+            let mut view = View::for_run(folders.cwd());
+            view.wait();
+            return Arc::new(Mutex::new(view));
+        }
+        let event = json!({ "agent": self.agent, "sessionId": session, "cwd": folders.cwd() });
+        Events::print("session", &event);
+        match run {
+            Some(run) => Arc::new(Mutex::new(Recorder::new(run.clone()))),
+            None => Arc::new(Mutex::new(Events)),
+        }
+    }
+
+    /// Returns whether somebody can answer a question, now or through `attach`.
     fn has_person(&self) -> bool {
         self.detached.is_some() || !self.json && output::is_interactive()
     }
 
+    /// Prints how the turn ended, and its summary.
     fn report(&self, ending: &Ending, summary: Option<Summary>) {
         let (reason, code) = outcome(ending);
         let mut event = json!({ "reason": reason, "exitCode": code });
@@ -295,6 +330,7 @@ impl Args {
         }
     }
 
+    /// Returns a note if permissions were denied because nobody could be asked.
     fn note_on_denials(&self, summary: &Summary) -> Option<String> {
         let (mode, way_out) = match self.session.machine.policy.mode.unwrap_or_default() {
             Mode::DryRun => return None,
@@ -303,10 +339,13 @@ impl Args {
             Mode::FullAccess => ("full-access", "no mode answers \"always\""),
         };
         let count = summary.operation.activity.permissions_denied.len();
-        (count > 0 && !self.has_person()).then(|| {
-            let denied = text::counted(count, "permission");
-            format!("denied {denied}, as nobody was there to ask in mode {mode}; {way_out}")
-        })
+        if count == 0 || self.has_person() {
+            return None;
+        }
+        let denied = text::counted(count, "permission");
+        Some(format!(
+            "denied {denied}, as nobody was there to ask in mode {mode}; {way_out}"
+        ))
     }
 }
 
@@ -319,7 +358,10 @@ fn ask_about_env(launcher: &Launcher, folder: &str, task: &str) -> Result<()> {
     let names = text::some_of(lacking.iter().map(text::quoted).collect());
     let question =
         format!("Git ignores {names}, so tasks lack it. Give it to this folder's tasks?");
-    output::yes_or_no(&question).map_or(Ok(()), |includes| copy.answer_about_env(includes))
+    match output::yes_or_no(&question) {
+        Some(includes) => copy.answer_about_env(includes),
+        None => Ok(()),
+    }
 }
 
 /// Says why the turn did not finish, if it did not.
@@ -331,6 +373,7 @@ fn cause_of(ending: &Ending) -> Option<String> {
     }
 }
 
+/// Returns an ending's name in the `end` event, and its exit code as [`EXIT_CODES`] lists it.
 fn outcome(ending: &Ending) -> (&'static str, u8) {
     match ending {
         Ending::Stopped(StopReason::EndTurn) => ("end_turn", 0),
@@ -347,38 +390,36 @@ fn outcome(ending: &Ending) -> (&'static str, u8) {
     }
 }
 
-/// Catches the signals from now on.
+/// Catches the signals from now on. The returned future waits for one of them, for the timeout, or
+/// until the detached run is asked to end.
 fn halt(timeout: Option<Duration>, run: Option<Detached>) -> Result<impl Future<Output = Halt>> {
-    let catch = |kind| signal(kind).context(|| "cannot catch signals");
-    let mut interrupt = catch(SignalKind::interrupt())?;
-    let mut terminate = catch(SignalKind::terminate())?;
+    let signalled = signals::catch().context(|| "cannot catch signals")?;
     let deadline = tokio::time::sleep(timeout.unwrap_or(Duration::MAX));
     Ok(async move {
+        let stopped = OptionFuture::from(run.as_ref().map(Detached::stopped));
         tokio::select! {
-            _ = interrupt.recv() => Halt::Interrupted,
-            _ = terminate.recv() => Halt::Terminated,
-            Some(()) = OptionFuture::from(run.as_ref().map(Detached::stopped)) => Halt::Terminated,
+            halt = signalled => halt,
+            Some(()) = stopped => Halt::Terminated,
             () = deadline => Halt::TimedOut,
         }
     })
 }
 
-/// Standard input is read only when asked for: CI often leaves it open with nothing to come.
+/// Joins the prompt's words, with standard input in the place of a `-`. Standard input is read only
+/// when asked for: CI often leaves it open with nothing to come.
 fn read_prompt(words: &[String]) -> Result<String> {
-    let input = || {
-        document::text_from(std::io::stdin())
-            .map_err(|problem| problem.in_file(Path::new("standard input")))
-    };
+    let read_input = || input::read_text(std::io::stdin());
     let prompt = match words.iter().position(|word| word == "-") {
         Some(at) => {
-            let pieces = [words[..at].join(" "), input()?, words[at + 1..].join(" ")];
-            pieces
-                .into_iter()
-                .filter(|piece| !piece.is_empty())
-                .collect::<Vec<_>>()
-                .join("\n\n")
+            let mut pieces = vec![
+                words[..at].join(" "),
+                read_input()?,
+                words[at + 1..].join(" "),
+            ];
+            pieces.retain(|piece| !piece.is_empty());
+            pieces.join("\n\n")
         }
-        None if words.is_empty() && !std::io::stdin().is_terminal() => input()?,
+        None if words.is_empty() && !std::io::stdin().is_terminal() => read_input()?,
         None => words.join(" "),
     };
     if prompt.trim().is_empty() {

@@ -19,7 +19,8 @@ pub fn log_ending(
     agent: &str,
     folders: &Folders,
     turn: Option<&mut Operation>,
-    (exit_code, cause): (u8, Option<&str>),
+    exit_code: u8,
+    cause: Option<&str>,
 ) -> io::Result<()> {
     let top = Path::new(folders.main());
     let task = folders.task.as_deref();
@@ -39,12 +40,18 @@ pub fn log_ending(
             log.end(turn)
         };
     }
+    if cause.is_none() {
+        return Ok(());
+    }
+
     let mut turn = stored.operation(OperationKind::Turn, None);
     conclude(&mut turn);
     turn.ended_at = Some(history::now());
-    cause.map_or(Ok(()), |_| log.append(turn, Durability::Cached).map(drop))
+    log.append(turn, Durability::Cached)?;
+    Ok(())
 }
 
+/// Appends the turn's summary to `file`, as Markdown.
 pub fn add_summary(file: &Path, summary: Option<&Summary>, cause: Option<&str>) -> Result<()> {
     let turn = summary.map(|summary| &summary.operation);
     let files = summary

@@ -5,10 +5,9 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::launch::PolicyArgs;
-use super::output;
+use super::{output, signals};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::fronts::ahp::{DEFAULT_PORT, Host, Settings};
@@ -28,9 +27,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let catch = |kind| signal(kind).context(|| "cannot catch signals");
-        let mut interrupt = catch(SignalKind::interrupt())?;
-        let mut terminate = catch(SignalKind::terminate())?;
+        let signalled = signals::catch().context(|| "cannot catch signals")?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port))
             .await
             .context(|| format!("cannot listen on port {}", self.port))
@@ -44,11 +41,7 @@ impl Args {
         };
         let host = Host::start(settings, EngineMachines::new(), listener).await?;
         output::print(host.url());
-        host.serve_until(futures_util::future::select(
-            Box::pin(interrupt.recv()),
-            Box::pin(terminate.recv()),
-        ))
-        .await;
+        host.serve_until(signalled).await;
         Ok(())
     }
 }

@@ -42,6 +42,7 @@ impl Args {
             .iter()
             .map(|id| catalog.agent(id))
             .collect::<Result<Vec<_>, _>>()?;
+
         let settings = self.editor.settings(home, &ids, self.port)?;
         let file = self.editor.settings_file(home);
         let shown = file.display();
@@ -60,6 +61,7 @@ impl Args {
             }
             output::note(&format!("add this to {shown}, or run again with --write"));
         }
+
         let first = ids.first().map_or("", String::as_str);
         output::notes(&self.editor.next_step(home, first));
         for agent in agents {
@@ -68,7 +70,7 @@ impl Args {
         Ok(())
     }
 
-    /// Builds what the agent needs, and says how it stands for a key.
+    /// Builds what the agent needs, and returns a line on whether it has a key or a sign-in.
     async fn prepare(&self, home: &Home, agent: Agent) -> Result<String> {
         let vault = crate::config::vault::Vault::open(home)?;
         let launcher = Launcher::new(home.clone(), vault, agent, Options::default());
@@ -77,6 +79,7 @@ impl Args {
         if !self.no_build {
             Box::pin(launcher.build()).await?;
         }
+
         let inherited = agent.key_variables.iter().find(|name| {
             let mut variables = agent.env.iter();
             variables
@@ -102,6 +105,7 @@ impl Args {
     }
 }
 
+/// Lists the agents that have a record of the person's, or a key.
 fn in_use(catalog: &Catalog) -> Result<Vec<String>> {
     let mut ids: Vec<_> = catalog.ids()?.into_iter().collect();
     ids.retain(|id| {

@@ -14,12 +14,10 @@ use crate::engine::plan::label;
 use crate::folders::Folder;
 use crate::fronts::tty;
 use crate::link::{Link, Process, Spawn};
-use crate::machine::{Launcher, Purpose};
+use crate::machine::{Launcher, Machine, Purpose};
 use crate::session::{Notices, Snapshots, describe_held};
 use crate::volumes;
 use crate::workspace::history::{Activity, OperationKind};
-
-const SHELLS: [&str; 2] = ["bash", "sh"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +39,7 @@ impl Args {
         if self.join {
             return Box::pin(self.join(&launcher)).await;
         }
+
         let folders = self.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Shell)).await?;
         // On a raw terminal a line needs its own return.
@@ -50,11 +49,8 @@ impl Args {
                 let _ = std::io::stderr().write_all(b"\r");
             }
         }));
-        machine
-            .prepare_tools(&output::note)
-            .await
-            .iter()
-            .for_each(|notice| output::note(notice));
+        output::notes(&machine.prepare_tools(&output::note).await);
+
         // In a live folder the shell is one long turn, so that what it changes can be undone.
         let mut notices = Vec::new();
         let mut turn = None;
@@ -62,40 +58,39 @@ impl Args {
             let words = text::for_display(&self.command.join(" "));
             let begun =
                 Snapshots::begin(&machine, OperationKind::Shell, &words, None, &mut notices);
-            turn = Some(Box::pin(begun).await?);
+            let mut snapshots = Box::pin(begun).await?;
+            snapshots.commit();
+            turn = Some(snapshots);
         }
-        turn.iter_mut().for_each(Snapshots::commit);
         output::notes(&notices);
         machine.enter_copies(true)?;
-        let ended = tty::attach(machine.command(&self.command), async |command| match shell(
-            machine.link(),
-            &command,
-        )
-        .await
+
+        let spawn = async |command: Spawn| {
+            if command.argv.is_empty() {
+                start_shell(machine.link(), &command).await
+            } else {
+                machine.spawn(command).await
+            }
+        };
+        let ended = tty::attach(machine.command(&self.command), spawn).await;
+
+        if let Some(turn) = turn
+            && !machine.folders.is_read_only
         {
-            Some(shell) => shell,
-            None => machine.spawn(command).await,
-        })
-        .await;
-        if let Some(turn) = turn.filter(|_| !machine.folders.is_read_only) {
-            let mut said = Notices::default();
-            let reason = Some("end_turn".into());
-            Box::pin(turn.end(&machine, reason, Activity::default(), &mut said)).await;
-            said.lasting.retain(|notice| !notices.contains(notice));
-            output::notes(&said.lasting);
-            let held = machine.live_folders().iter().filter_map(describe_held);
-            output::notes(&held.collect::<Vec<_>>());
+            Box::pin(end_turn(&machine, turn, &notices)).await;
         }
         machine.stop().await;
         Ok(ended?.code().into())
     }
 
+    /// Runs the command in the machine in which the agent is working now.
     async fn join(self, launcher: &Launcher) -> Result<ExitCode> {
         let cwd = Folder::open(&launcher.scope.default_folder()?)?.path;
         let engine = launcher.engine().await?;
         let home = launcher.home();
         let task = launcher.options.task.as_ref();
         let machine = join::find(engine, home, &self.agent, Path::new(&cwd), task).await?;
+
         let mut presences = Vec::new();
         for copy in volumes::copies(engine, home, None).await? {
             let cannot = || format!("cannot enter {}", copy.title());
@@ -107,6 +102,7 @@ impl Args {
                 presences.push(copy.stored.enter(&machine.id, true).context(cannot)?);
             }
         }
+
         let link = join::connect(home, &machine.id).await;
         let link = link.context(|| format!("the runner of {} does not answer", machine.name))?;
         let command = Spawn {
@@ -115,33 +111,39 @@ impl Args {
             ..Spawn::default()
         };
         let ended = tty::attach(command, async |command| {
-            match shell(&link, &command).await {
-                Some(shell) => shell,
-                None => link.spawn(&command).await.context(|| {
-                    format!(
-                        "cannot start {} in the machine",
-                        text::quoted(&command.argv[0])
-                    )
-                }),
+            if command.argv.is_empty() {
+                return start_shell(&link, &command).await;
             }
+            let name = text::quoted(&command.argv[0]);
+            let started = link.spawn(&command).await;
+            started.context(|| format!("cannot start {name} in the machine"))
         });
         Ok(ended.await?.code().into())
     }
 }
 
-/// Starts the best shell that the image has, unless there is a command to run.
-async fn shell(link: &Link, command: &Spawn) -> Option<Result<Process>> {
-    let mut started = None;
-    for shell in SHELLS.into_iter().filter(|_| command.argv.is_empty()) {
-        let tried = link
-            .spawn(&Spawn {
-                argv: vec![shell.into()],
-                ..command.clone()
-            })
-            .await;
-        if started.insert(tried).is_ok() {
-            break;
-        }
+/// Ends the shell's turn, and prints its notices except those that were `shown` at its start.
+async fn end_turn(machine: &Machine, turn: Snapshots, shown: &[String]) {
+    let mut notices = Notices::default();
+    let reason = Some("end_turn".into());
+    turn.end(machine, reason, Activity::default(), &mut notices)
+        .await;
+    notices.lasting.retain(|notice| !shown.contains(notice));
+    output::notes(&notices.lasting);
+    for notice in machine.live_folders().iter().filter_map(describe_held) {
+        output::note(&notice);
     }
-    Some(started?.context(|| "cannot start a shell in the machine"))
+}
+
+/// Starts bash, or else sh, with the settings of `command`.
+async fn start_shell(link: &Link, command: &Spawn) -> Result<Process> {
+    let as_shell = |shell: &str| Spawn {
+        argv: vec![shell.into()],
+        ..command.clone()
+    };
+    if let Ok(process) = link.spawn(&as_shell("bash")).await {
+        return Ok(process);
+    }
+    let started = link.spawn(&as_shell("sh")).await;
+    started.context(|| "cannot start a shell in the machine")
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use super::first_use::{self, Way};
+use super::first_use::{self, ModelAccess};
 use super::{output, tui, up};
 use crate::base::failure::Result;
 use crate::base::home::Home;
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// `words` begin with the agent's name.
+    /// Parses `words`, which begin with the agent's name.
     pub fn from_words(words: Vec<OsString>) -> Self {
         Self::parse_from(["acp-runner".into()].into_iter().chain(words))
     }
@@ -32,13 +32,14 @@ impl Args {
         if !tty::is_present() {
             return Box::pin(as_chat.run(home)).await;
         }
+
         let launcher = session.launcher(home, agent)?;
         launcher.engine().await?;
         let folders = session.machine.folders(&launcher)?;
         if !launcher.options.no_ask && output::is_interactive() {
-            let way = first_use::settle_key(&launcher, &folders).await?;
-            first_use::settle_packages(&launcher, &folders)?;
-            if way == Way::SignIn {
+            let access = first_use::ask_about_key(&launcher, &folders).await?;
+            first_use::ask_about_packages(&launcher, &folders)?;
+            if access == ModelAccess::SignIn {
                 Box::pin(login::sign_in(&launcher, None)).await?;
             }
         }

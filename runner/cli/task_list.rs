@@ -14,8 +14,9 @@ use crate::session::detached::{Detached, RunInfo};
 use crate::volumes::{self, Handle};
 use crate::workspace::history::{EXITS_BY_SIGNAL, Operation, OperationKind, StoredWorkspace};
 
+/// How a task stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum TaskState {
     Running,
     /// A detached run has a question.
     Waiting,
@@ -26,83 +27,99 @@ pub enum State {
     Failed,
 }
 
-/// A copy, a detached run, or both.
-pub struct Listed {
+/// What is known of one task, from its copy, its detached run, or both.
+pub struct TaskInfo {
     pub folder: PathBuf,
     pub agent: String,
     pub name: String,
-    pub state: State,
+    pub state: TaskState,
     /// How many changes have not been applied.
     pub files: usize,
     pub last_turn: Option<Operation>,
     pub last_activity: Option<SystemTime>,
-    /// A run in a live folder has none.
+    /// Its copy. A run in a live folder has none.
     pub copy: Option<Handle>,
+}
+
+/// A task's folder, agent and name.
+pub type TaskKey = (PathBuf, String, String);
+
+/// How many lines some changes add and remove.
+#[derive(Clone, Copy, Default)]
+pub struct LineCounts {
+    pub added: usize,
+    pub removed: usize,
 }
 
 /// The operations of each history that has been read, by its id.
 type Logs = HashMap<String, Vec<Operation>>;
 
-impl fmt::Display for State {
+impl fmt::Display for TaskState {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
-impl State {
+impl TaskState {
     pub fn is_at_work(self) -> bool {
         matches!(self, Self::Running | Self::Waiting)
     }
 }
 
-pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<Listed>> {
+/// Lists the tasks in each folder that `is_wanted`, in the order of their keys.
+pub async fn find(home: &Home, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<TaskInfo>> {
     let copies = volumes::copies(&Engine::connect(home).await?, home, None).await?;
-    let list = || {
-        let mut tasks = BTreeMap::new();
-        let mut logs = Logs::new();
-        for copy in copies
-            .into_iter()
-            .filter(|copy| copy.is_active() && is_wanted(copy.top()))
-        {
-            let mut task = Listed::new(copy.top(), copy.record(), copy.task());
-            task.files = copy.stored.read_state().map_or(0, |state| state.unapplied);
-            task.read(&copy.stored, &mut logs)?;
-            task.copy = Some(copy);
-            tasks.entry(task.key()).or_insert(task);
-        }
-        for (run, info) in Detached::all(home) {
-            let folder = Path::new(&info.folder);
-            if !is_wanted(folder) {
-                continue;
-            }
-            let fresh = Listed::new(folder, &info.launch.agent, info.task.as_deref());
-            let task = tasks.entry(fresh.key()).or_insert(fresh);
-            if task.copy.is_none()
-                && info.task.is_none()
-                && let Some(live) =
-                    StoredWorkspace::find(home, folder, &info.launch.agent, None, true)?
-            {
-                task.read(&live, &mut logs)?;
-                let last = task
-                    .last_turn
-                    .clone()
-                    .map(|turn| Summary::of(turn, &live.history.log()));
-                task.files = last.map_or(0, |summary| summary.files.len());
-            }
-            task.follow(&run, &info);
-        }
-        io::Result::Ok(tasks.into_values().collect())
-    };
-    list().context(|| "cannot read the histories")
+    list(home, copies, is_wanted).context(|| "cannot read the histories")
 }
 
-impl Listed {
+fn list(
+    home: &Home,
+    copies: Vec<Handle>,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> io::Result<Vec<TaskInfo>> {
+    let mut tasks = BTreeMap::new();
+    let mut logs = Logs::new();
+    for copy in copies
+        .into_iter()
+        .filter(|copy| copy.is_active() && is_wanted(copy.top()))
+    {
+        let mut task = TaskInfo::new(copy.top(), copy.record(), copy.task());
+        task.files = copy.stored.read_state().map_or(0, |state| state.unapplied);
+        task.read_log(&copy.stored, &mut logs)?;
+        task.copy = Some(copy);
+        tasks.entry(task.key()).or_insert(task);
+    }
+
+    for (run, info) in Detached::all(home) {
+        let folder = Path::new(&info.folder);
+        if !is_wanted(folder) {
+            continue;
+        }
+        let fresh = TaskInfo::new(folder, &info.launch.agent, info.task.as_deref());
+        let task = tasks.entry(fresh.key()).or_insert(fresh);
+        if task.copy.is_none()
+            && info.task.is_none()
+            && let Some(live) = StoredWorkspace::find(home, folder, &info.launch.agent, None, true)?
+        {
+            task.read_log(&live, &mut logs)?;
+            let last = task
+                .last_turn
+                .clone()
+                .map(|turn| Summary::of(turn, &live.history.log()));
+            task.files = last.map_or(0, |summary| summary.files.len());
+        }
+        task.read_run(&run, &info);
+    }
+    Ok(tasks.into_values().collect())
+}
+
+impl TaskInfo {
     fn new(folder: &Path, agent: &str, task: Option<&str>) -> Self {
         Self {
             folder: folder.to_owned(),
             agent: agent.to_owned(),
             name: task.unwrap_or(Task::DEFAULT).to_owned(),
-            state: State::Done,
+            state: TaskState::Done,
             files: 0,
             last_turn: None,
             last_activity: None,
@@ -110,7 +127,7 @@ impl Listed {
         }
     }
 
-    pub fn key(&self) -> (PathBuf, String, String) {
+    pub fn key(&self) -> TaskKey {
         (self.folder.clone(), self.agent.clone(), self.name.clone())
     }
 
@@ -123,7 +140,7 @@ impl Listed {
     }
 
     /// Takes its state from its workspace's operations.
-    fn read(&mut self, stored: &StoredWorkspace, logs: &mut Logs) -> io::Result<()> {
+    fn read_log(&mut self, stored: &StoredWorkspace, logs: &mut Logs) -> io::Result<()> {
         let log = stored.history.log();
         let id = stored.history.id();
         if !logs.contains_key(&id) {
@@ -139,6 +156,7 @@ impl Listed {
         self.last_turn = latest_first()
             .find(|own| own.kind == OperationKind::Turn)
             .cloned();
+
         let has_applied = || {
             let last_change = latest_first().find(|own| log.has_effects(own.number));
             let last_change = last_change.filter(|own| own.kind != OperationKind::Undo);
@@ -146,29 +164,33 @@ impl Listed {
             effects.is_some_and(|effects| effects.applications().next().is_some())
         };
         self.state = match &self.last_turn {
-            _ if log.running(&stored.name).is_some() => State::Running,
-            _ if self.files == 0 && !stored.about.is_live && has_applied() => State::Applied,
-            Some(turn) if turn.is_cancelled() => State::Cancelled,
-            Some(turn) if !turn.has_finished() => State::Failed,
-            _ => State::Done,
+            _ if log.running(&stored.name).is_some() => TaskState::Running,
+            _ if self.files == 0 && !stored.about.is_live && has_applied() => TaskState::Applied,
+            Some(turn) if turn.is_cancelled() => TaskState::Cancelled,
+            Some(turn) if !turn.has_finished() => TaskState::Failed,
+            _ => TaskState::Done,
         };
         Ok(())
     }
 
     /// Takes what its detached run knows better.
-    fn follow(&mut self, run: &Detached, info: &RunInfo) {
+    fn read_run(&mut self, run: &Detached, info: &RunInfo) {
         self.last_activity = self.last_activity.max(run.last_output());
         let has_no_turn = self
             .last_turn
             .as_ref()
             .is_none_or(|turn| turn.started_at < info.started_at);
         if run.is_running() {
-            self.state = run.question().map_or(State::Running, |_| State::Waiting);
-        } else if has_no_turn && self.state != State::Running {
+            self.state = if run.question().is_some() {
+                TaskState::Waiting
+            } else {
+                TaskState::Running
+            };
+        } else if has_no_turn && self.state != TaskState::Running {
             self.state = match run.end().map(|end| end.exit_code) {
-                Some(0) => State::Done,
-                Some(code) if EXITS_BY_SIGNAL.contains(&code) => State::Cancelled,
-                _ => State::Failed,
+                Some(0) => TaskState::Done,
+                Some(code) if EXITS_BY_SIGNAL.contains(&code) => TaskState::Cancelled,
+                _ => TaskState::Failed,
             };
         }
     }
@@ -179,30 +201,33 @@ impl Listed {
 
     /// Returns the cause of its failure, or else its answer.
     pub fn outcome(&self) -> &str {
-        let activity = self.last_turn.as_ref().map(|turn| &turn.activity);
-        activity.map_or("", |activity| {
-            let cause = activity
-                .error
-                .as_deref()
-                .filter(|_| self.state == State::Failed);
-            cause.unwrap_or(&activity.answer)
-        })
+        let Some(turn) = &self.last_turn else {
+            return "";
+        };
+        match &turn.activity.error {
+            Some(cause) if self.state == TaskState::Failed => cause,
+            _ => &turn.activity.answer,
+        }
     }
 
     /// Counts the lines that its unapplied changes add and remove, as the runner last saw them.
-    pub async fn lines(&self) -> Option<[usize; 2]> {
-        let copy = self
-            .copy
-            .as_ref()
-            .filter(|copy| self.files > 0 && !copy.is_stray())?;
+    pub async fn lines(&self) -> Option<LineCounts> {
+        let copy = self.copy.as_ref()?;
+        if self.files == 0 || copy.is_stray() {
+            return None;
+        }
         // A turn's sync may have the lock, and a list must not wait for that.
         if self.state.is_at_work() {
             return None;
         }
+
         let changes = Box::pin(copy.changes_as_seen()).await.ok()?;
-        let patches = changes.shown().map(|change| changes.patch(change));
-        Some(patches.fold([0, 0], |[added, removed], patch| {
-            [added + patch.additions, removed + patch.deletions]
-        }))
+        let mut counts = LineCounts::default();
+        for change in changes.shown() {
+            let patch = changes.patch(change);
+            counts.added += patch.additions;
+            counts.removed += patch.deletions;
+        }
+        Some(counts)
     }
 }

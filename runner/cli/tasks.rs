@@ -1,7 +1,7 @@
 //! `tasks`
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use console::{Term, style};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::output;
 use super::place::resolve;
-use super::task_list::{self, Listed, State};
+use super::task_list::{self, LineCounts, TaskInfo, TaskKey, TaskState};
 use crate::base::failure::Result;
 use crate::base::home::Home;
 use crate::base::text;
@@ -17,7 +17,7 @@ use crate::base::text;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const BELL: &str = "\x07";
 /// The width of a prompt's or an answer's line where there is no terminal.
-const USUAL_WIDTH: usize = 100;
+const DEFAULT_WIDTH: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,28 +31,28 @@ pub struct Args {
     json: bool,
 }
 
-/// What is known of a task from the last look.
-struct Seen {
-    state: State,
+/// What is known of a task from the last listing.
+struct CachedTask {
+    state: TaskState,
     last_activity: Option<SystemTime>,
-    lines: Option<[usize; 2]>,
+    lines: Option<LineCounts>,
 }
 
-type Known = HashMap<(PathBuf, String, String), Seen>;
+type Cache = HashMap<TaskKey, CachedTask>;
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
         let here = resolve(Path::new("."))?;
-        let mut known = Known::new();
+        let mut cache = Cache::new();
         let mut shown = Vec::new();
         loop {
             let tasks =
                 task_list::find(home, |folder| self.all || here.starts_with(folder)).await?;
-            let needs_person = take_note(&tasks, &mut known).await;
+            let needs_person = update_cache(&tasks, &mut cache).await;
             if self.json {
                 let all = tasks
                     .iter()
-                    .map(|task| to_json(task, known[&task.key()].lines));
+                    .map(|task| to_json(task, cache[&task.key()].lines));
                 output::print_json(&all.collect::<Vec<_>>());
                 return Ok(());
             } else if tasks.is_empty() && !self.watch {
@@ -64,7 +64,8 @@ impl Args {
                 output::note(&format!("no tasks{elsewhere}"));
                 return Ok(());
             }
-            let lines = self.describe(&tasks, &known);
+
+            let lines = self.describe(&tasks, &cache);
             let terminal = Term::stdout();
             if lines != shown {
                 if self.watch && terminal.is_term() {
@@ -83,16 +84,17 @@ impl Args {
         }
     }
 
-    fn describe(&self, tasks: &[Listed], known: &Known) -> Vec<String> {
-        let row = |task: &Listed| {
+    /// Returns the table's lines, with each task's prompt and outcome below its row.
+    fn describe(&self, tasks: &[TaskInfo], cache: &Cache) -> Vec<String> {
+        let row = |task: &TaskInfo| {
             let age = task.last_activity.and_then(|time| time.elapsed().ok());
-            let lines = known[&task.key()].lines;
+            let lines = cache[&task.key()].lines;
             [
                 task.name.clone(),
                 task.agent.clone(),
                 task.state.to_string(),
                 task.files.to_string(),
-                lines.map_or("-".into(), |[added, removed]| {
+                lines.map_or("-".into(), |LineCounts { added, removed }| {
                     format!("+{added} -{removed}")
                 }),
                 age.map_or("-".into(), describe_age),
@@ -103,17 +105,19 @@ impl Args {
                 },
             ]
         };
+
         let last = if self.all { "FOLDER" } else { "" };
         let header = ["NAME", "AGENT", "STATE", "FILES", "LINES", "ACTIVE", last];
         let mut table = output::table(header, tasks.iter().map(row)).into_iter();
         let mut lines = Vec::from_iter(table.next());
         let width = Term::stdout()
             .size_checked()
-            .map_or(USUAL_WIDTH, |(_, width)| width.into());
+            .map_or(DEFAULT_WIDTH, |(_, width)| width.into());
+
         for (task, row) in tasks.iter().zip(table) {
             lines.push(row);
             let outcome = match task.state {
-                State::Waiting => {
+                TaskState::Waiting => {
                     &format!("`acp-runner attach {}` has its question", task.arguments())
                 }
                 _ => task.outcome(),
@@ -122,35 +126,39 @@ impl Args {
                 let words: Vec<_> = words.split_whitespace().take(width).collect();
                 let line = text::one_line(&format!("  {mark} {}", words.join(" ")));
                 let line = console::truncate_str(&line, width, "…");
-                lines.extend((!words.is_empty()).then(|| style(line).dim().to_string()));
+                if !words.is_empty() {
+                    lines.push(style(line).dim().to_string());
+                }
             }
         }
         lines
     }
 }
 
-/// Brings `known` up to date, and says whether a task has come to need the person.
-async fn take_note(tasks: &[Listed], known: &mut Known) -> bool {
+/// Brings `cache` up to date, and says whether a task has come to need the person.
+async fn update_cache(tasks: &[TaskInfo], cache: &mut Cache) -> bool {
     let mut needs_person = false;
     for task in tasks {
-        let before = known.get(&task.key());
-        let was_running = before.is_some_and(|seen| seen.state == State::Running);
-        needs_person |= was_running && task.state != State::Running;
-        let is_current =
-            |seen: &Seen| seen.state == task.state && seen.last_activity == task.last_activity;
+        let before = cache.get(&task.key());
+        let was_running = before.is_some_and(|cached| cached.state == TaskState::Running);
+        needs_person |= was_running && task.state != TaskState::Running;
+        let is_current = |cached: &CachedTask| {
+            cached.state == task.state && cached.last_activity == task.last_activity
+        };
         if !before.is_some_and(is_current) {
-            let seen = Seen {
+            let cached = CachedTask {
                 state: task.state,
                 last_activity: task.last_activity,
                 lines: task.lines().await,
             };
-            known.insert(task.key(), seen);
+            cache.insert(task.key(), cached);
         }
     }
     needs_person
 }
 
-/// It changes once a minute at most, so that a list which is watched stays still.
+/// Says how long ago something was. It changes once a minute at most, so that a list which is
+/// watched stays still.
 fn describe_age(age: Duration) -> String {
     if age < Duration::from_mins(1) {
         return "just now".into();
@@ -159,7 +167,7 @@ fn describe_age(age: Duration) -> String {
     format!("{:#} ago", indicatif::HumanDuration(whole_minutes))
 }
 
-fn to_json(task: &Listed, lines: Option<[usize; 2]>) -> Value {
+fn to_json(task: &TaskInfo, lines: Option<LineCounts>) -> Value {
     let time = task
         .last_activity
         .map(|time| humantime::format_rfc3339_seconds(time).to_string());
@@ -170,8 +178,8 @@ fn to_json(task: &Listed, lines: Option<[usize; 2]>) -> Value {
         "folder": task.folder,
         "state": task.state.to_string(),
         "files": task.files,
-        "additions": lines.map(|[added, _]| added),
-        "deletions": lines.map(|[_, removed]| removed),
+        "additions": lines.map(|lines| lines.added),
+        "deletions": lines.map(|lines| lines.removed),
         "lastActivity": time,
         "prompt": turn.map(|turn| &turn.prompt),
         "answer": turn.map(|turn| &turn.activity.answer),

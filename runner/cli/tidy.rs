@@ -6,6 +6,8 @@ use crate::engine::Engine;
 use crate::volumes;
 use crate::volumes::live_git;
 
+/// Upgrades what earlier releases left of live repositories, and lets each live workspace catch up.
+/// A failure is only noted.
 pub async fn report(engine: &Engine, home: &Home) {
     output::notes(&Box::pin(live_git::upgrade::run(engine, home, None)).await);
     let all = volumes::all(engine, home, None).await;

@@ -33,19 +33,18 @@ pub struct Args {
     json: bool,
 }
 
-/// What a session in `folder` is offered, with the flags laid over `configured`. The folder may
-/// be empty.
+/// Returns the tools that a session in `folder` is offered, with the flags laid over `configured`.
+/// The folder's path may be empty.
 pub fn choose(home: &Home, folder: &Path, flags: &[Wanted], configured: Option<Tools>) -> Choice {
     let Tools::On(named) = Tools::over(named_tools(flags), configured).unwrap_or_default() else {
         output::note("tools are turned off for this folder");
         return Choice::default();
     };
-    let folders = Some(folder).filter(|it| it.is_absolute());
+    let folders = Some(folder).filter(|folder| folder.is_absolute());
     let choice = Choice::make(&named, folders, &home.user);
-    choice
-        .problems
-        .iter()
-        .for_each(|problem| tracing::warn!("{problem}"));
+    for problem in &choice.problems {
+        tracing::warn!("{problem}");
+    }
     choice
 }
 
@@ -62,26 +61,27 @@ impl Args {
             &self.tool,
             Settings::read(home)?.tools_in(&folder, home),
         );
-        let engine = Store::connect(home).await;
+        let connected = Store::connect(home).await;
         let mut failures = Vec::new();
         if self.install {
-            let engine = engine.clone()?;
-            failures =
-                Installer::install_ahead(&engine, &choice, &folder, engine.engine.user).await;
+            let store = connected.clone()?;
+            failures = Installer::install_ahead(&store, &choice, &folder, store.engine.user).await;
         }
-        let present = async { store::list(&engine?).await }.await;
+
+        let present = async { store::list(&connected?).await }.await;
         let present = present
             .inspect_err(|failure| tracing::warn!("{failure}"))
             .ok();
-        let installed = |it: &Chosen| present.as_ref()?.get(&key(&it.wanted))?.as_ref();
+        let installed = |set: &Chosen| present.as_ref()?.get(&key(&set.wanted))?.as_ref();
         let sets = choice
             .sets
             .iter()
-            .filter(|it| it.origin != Origin::Everyday);
+            .filter(|set| set.origin != Origin::Everyday);
         let described: Vec<_> = sets
             .clone()
-            .map(|it| describe(it, &folder, present.is_some(), installed(it)))
+            .map(|set| describe(set, &folder, present.is_some(), installed(set)))
             .collect();
+
         if self.json {
             output::print_json(&described);
         } else if !described.is_empty() {
@@ -92,16 +92,19 @@ impl Args {
         } else if !choice.sets.is_empty() {
             output::print("no file here calls for a toolchain; Python arrives at its first call");
         }
+
         let packages = Vec::from_iter(SystemRecord::read(home, &name)?.packages);
         if !self.json && !packages.is_empty() {
             output::print(format!("from apt: {}", packages.join(" ")));
         }
-        sets.filter_map(|it| installed(it)?.compromise())
-            .for_each(|it| output::note(&it));
+        for note in sets.filter_map(|set| installed(set)?.compromise()) {
+            output::note(&note);
+        }
         output::all_well(failures)
     }
 }
 
+/// Returns a tool as `--json` prints it. `is_known` says whether the store could be read.
 fn describe(chosen: &Chosen, top: &Path, is_known: bool, installed: Option<&Installed>) -> Value {
     let within = |path: &Path| {
         path.strip_prefix(top)
@@ -121,7 +124,7 @@ fn describe(chosen: &Chosen, top: &Path, is_known: bool, installed: Option<&Inst
         "folder": folder,
         "file": file,
         "installed": is_known.then_some(installed.is_some()),
-        "installedVersion": installed.map(|it| &it.release),
+        "installedVersion": installed.map(|installed| &installed.release),
     })
 }
 
@@ -136,11 +139,11 @@ fn row(tool: &Value) -> [String; 4] {
     } else {
         "no"
     };
+    let cell = |field: &str, otherwise: &str| tool[field].as_str().unwrap_or(otherwise).to_owned();
     [
-        ("name", ""),
-        ("version", "newest"),
-        ("file", from),
-        ("installedVersion", absent),
+        cell("name", ""),
+        cell("version", "newest"),
+        cell("file", from),
+        cell("installedVersion", absent),
     ]
-    .map(|(field, otherwise)| tool[field].as_str().unwrap_or(otherwise).to_owned())
 }

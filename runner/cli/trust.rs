@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::output;
+use super::{output, place};
 use crate::base::data_file::DataFile;
-use crate::base::failure::{Context, Failure, Result};
-use crate::base::home::{Home, resolve_existing};
+use crate::base::failure::{Failure, Result};
+use crate::base::home::Home;
 use crate::base::text;
 use crate::config::trust::{Trust, TrustedFolder};
 use crate::folders::Folder;
@@ -36,28 +36,11 @@ impl Args {
         if self.list {
             let mut folders = Trust::read(home)?.folders;
             folders.retain(|trusted| !trusted.is_replaced());
-            if self.json {
-                output::print_json(&folders.iter().map(to_json).collect::<Vec<_>>());
-                return Ok(());
-            }
-            for trusted in folders {
-                let path = text::one_line(&trusted.path.to_string_lossy());
-                output::print(format_args!(
-                    "{path}{}",
-                    if trusted.recursive {
-                        " (recursive)"
-                    } else {
-                        ""
-                    }
-                ));
-            }
+            output::print_list(&folders, self.json, to_json, to_line);
             Ok(())
         } else if self.remove {
-            // It may be gone by now.
-            let path = resolve_existing(
-                &std::path::absolute(given)
-                    .context(|| format!("cannot resolve {}", given.display()))?,
-            );
+            // The folder may be gone by now, so it is not opened.
+            let path = place::resolve(given)?;
             Trust::edit(home, |trust| remove(trust, &path))
         } else {
             let folder = Folder::open(given)?;
@@ -72,12 +55,19 @@ fn to_json(trusted: &TrustedFolder) -> Value {
     json!({ "path": trusted.path, "recursive": trusted.recursive })
 }
 
+fn to_line(trusted: &TrustedFolder) -> String {
+    let path = text::one_line(&trusted.path.to_string_lossy());
+    if trusted.recursive {
+        format!("{path} (recursive)")
+    } else {
+        path
+    }
+}
+
+/// Takes a folder off the list. Fails if it is not on it, and warns if it stays trusted.
 fn remove(trust: &mut Trust, path: &Path) -> Result<()> {
-    let was_listed = trust
-        .folders
-        .extract_if(.., |trusted| trusted.path == path)
-        .count()
-        > 0;
+    let was_listed = trust.folders.iter().any(|trusted| trusted.path == path);
+    trust.folders.retain(|trusted| trusted.path != path);
     let still = format!("{} is covered by a trusted folder above it", path.display());
     match (was_listed, trust.covers(path)) {
         (true, false) => {}

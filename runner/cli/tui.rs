@@ -18,7 +18,7 @@ use crate::session::{self, Notices, Snapshots, describe_held};
 use crate::workspace::history::{Activity, OperationKind};
 
 #[derive(clap::Args)]
-#[command(mut_arg("trace", |it| it.hide(true)))]
+#[command(mut_arg("trace", |flag| flag.hide(true)))]
 pub struct Args {
     pub agent: String,
     /// Passed on to the agent's own command
@@ -39,6 +39,7 @@ impl Args {
                     .with_hint(format!("`acp-runner up {id}` is a chat with it")),
             );
         }
+
         let folders = self.session.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Agent)).await?;
         let (terminal, interjections) = tty::Terminal::new();
@@ -50,23 +51,19 @@ impl Args {
             .map(|(copy, _)| copy.clone())
             .collect();
         machine.stop().await;
+
         let (status, turn) = ended?;
-        for copy in copies
-            .iter()
-            .filter(|_| machine.folders.workspace() == Workspace::Copy)
-        {
-            Box::pin(apply::review(
-                copy,
-                turn,
-                !launcher.options.no_ask && output::is_interactive(),
-            ))
-            .await?;
+        if machine.folders.workspace() == Workspace::Copy {
+            let asks = !launcher.options.no_ask && output::is_interactive();
+            for copy in &copies {
+                Box::pin(apply::review(copy, turn, asks)).await?;
+            }
         }
         Ok(status.code().into())
     }
 
-    /// The whole sitting is one turn. It holds up no other command, since it may last all day.
-    /// Returns its number too.
+    /// Runs the agent's interface as one turn, and returns its exit status and the turn's number.
+    /// That turn holds up no other command, since it may last all day.
     async fn take_turn(
         &self,
         machine: &Machine,
@@ -95,7 +92,7 @@ impl Args {
             output::note(words);
         });
         // Enter sends a prompt, which should find the person's latest edits.
-        let told = Mutex::new(notices);
+        let shown = Mutex::new(notices);
         let sync = async || {
             let synced = if machine.folders.is_copy {
                 machine.before_turn().await
@@ -103,9 +100,9 @@ impl Args {
                 machine.pass_boundary(&numbers).await
             };
             for notice in synced.unwrap_or_else(|failure| vec![failure.to_string()]) {
-                if !task::lock(&told).contains(&notice) {
+                if !task::lock(&shown).contains(&notice) {
                     output::note(&notice);
-                    task::lock(&told).push(notice);
+                    task::lock(&shown).push(notice);
                 }
             }
         };
@@ -118,11 +115,10 @@ impl Args {
         )))
         .await;
 
-        let reason = ended
-            .as_ref()
-            .ok()
-            .filter(|it| **it == Status::Code(0))
-            .map(|_| "end_turn".into());
+        let reason = match ended {
+            Ok(Status::Code(0)) => Some("end_turn".into()),
+            _ => None,
+        };
         let mut notices = Notices::default();
         let (summary, _) = snapshots
             .end(machine, reason, Activity::default(), &mut notices)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::io::{stdin, stdout};
 
 use super::launch::SessionArgs;
-use super::{login, output, stdio, vault};
+use super::{first_use, login, output, resume, stdio, vault};
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::home::Home;
 use crate::base::task;
@@ -15,7 +15,7 @@ use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
 use crate::machine::Launcher;
-use crate::session::detached::Detached;
+
 use crate::session::{self, Client, EngineMachines};
 
 #[derive(clap::Args)]
@@ -59,28 +59,18 @@ impl Args {
         if tty::is_present() {
             return self.chat(home).await.map(|()| ExitCode::SUCCESS);
         }
-        let prepared = self
-            .session
-            .launcher(home, &self.agent)
-            .and_then(|launcher| {
-                if self.resume.is_some() {
-                    return Err(Failure::new(
-                        "--resume is for the chat, which needs a terminal",
-                    ));
-                }
-                Ok((launcher, self.session.gate_options()?))
-            });
-        let (launcher, options) = match prepared {
+        self.relay(home).await
+    }
+
+    /// Serves the agent to an editor over ACP on stdio.
+    async fn relay(self, home: &Home) -> Result<ExitCode> {
+        let (launcher, options) = match self.prepare_relay(home) {
             Ok(prepared) => prepared,
             Err(failure) => {
                 output::print_failure(&failure);
                 gate::refuse(&failure, stdin(), stdout()).await;
                 return Ok(ExitCode::FAILURE);
             }
-        };
-        let options = gate::Options {
-            is_logged: true,
-            ..options
         };
         let relay = task::spawn(gate::serve(
             launcher,
@@ -97,7 +87,19 @@ impl Args {
         })
     }
 
-    /// The sign-in that an editor asks for by appending to the command that it was given.
+    fn prepare_relay(&self, home: &Home) -> Result<(Arc<Launcher>, gate::Options)> {
+        let launcher = self.session.launcher(home, &self.agent)?;
+        if self.resume.is_some() {
+            return Err(Failure::new(
+                "--resume is for the chat, which needs a terminal",
+            ));
+        }
+        let mut options = self.session.gate_options()?;
+        options.is_logged = true;
+        Ok((launcher, options))
+    }
+
+    /// Returns the sign-in that an editor asks for by appending to the command that it was given.
     pub fn into_login(self, method: Option<String>) -> login::Args {
         login::Args {
             agent: self.agent,
@@ -116,17 +118,13 @@ impl Args {
             flags.model = model.map(str::to_owned).or(flags.model);
             flags.launcher(&home, &self.agent)
         });
-        autohand::serve(
-            autohand::Settings {
-                usual,
-                launchers,
-                machines: EngineMachines::new(),
-                gate,
-            },
-            stdin(),
-            stdout(),
-        )
-        .await
+        let settings = autohand::Settings {
+            usual,
+            launchers,
+            machines: EngineMachines::new(),
+            gate,
+        };
+        autohand::serve(settings, stdin(), stdout()).await
     }
 
     async fn chat(mut self, home: &Home) -> Result<()> {
@@ -142,25 +140,20 @@ impl Args {
     }
 }
 
-/// `launchers` is called again after a sign-in.
+/// Chats with the agent, and starts over if the person gives it a key or a sign-in that it lacked.
+/// `make_launcher` is called for each start.
 pub async fn chat(
-    launchers: impl Fn() -> Result<Arc<Launcher>>,
+    make_launcher: impl Fn() -> Result<Arc<Launcher>>,
     folders: &Folders,
     options: session::Options,
     resume: Option<Resume>,
 ) -> Result<()> {
     loop {
-        let launcher = launchers()?;
+        let launcher = make_launcher()?;
         let agent = &launcher.agent;
-        let task = folders.task.as_deref();
-        let folders = &match &resume {
-            Some(resume) => {
-                session::as_begun(&launcher, folders.clone(), resume.session.as_deref())
-            }
-            None => folders.clone(),
-        };
+        let folders = &resume::folders(&launcher, folders.clone(), resume.as_ref());
         if resume.is_some() {
-            Detached::of(launcher.home(), &agent.id, folders.main(), task).require_idle()?;
+            resume::require_idle(&launcher, folders)?;
         }
         let machines = EngineMachines::new();
         let client = Client::start(launcher.clone(), machines.clone(), options.clone());
@@ -168,29 +161,32 @@ pub async fn chat(
         let Err(failure) = Box::pin(talk).await else {
             return Ok(());
         };
+
         let takes_sign_in = failure.kind() == Kind::NeedsSignIn;
         // A sign-in stays out of an untrusted folder's machine, but a brokered key serves.
         let takes_key =
             failure.kind() == Kind::NeedsBrokeredKey && agent.lacks_key() && agent.brokers_key();
-        let Some(hint) = failure.hint().filter(|_| takes_sign_in || takes_key) else {
+        if !takes_sign_in && !takes_key {
+            return Err(failure);
+        }
+        let Some(hint) = failure.hint() else {
             return Err(failure);
         };
         output::note(&failure.to_string());
         if !offer_sign_in(&launcher, takes_sign_in).await? {
-            return Err(
-                Failure::new(format!("{} needs a key or a sign-in", agent.id)).with_hint(hint),
-            );
+            return Err(first_use::needs_credential(agent).with_hint(hint));
         }
     }
 }
 
-/// Whether the person took either way.
+/// Offers to store a key, and then to sign in. Returns whether the person did either.
 async fn offer_sign_in(launcher: &Arc<Launcher>, takes_sign_in: bool) -> Result<bool> {
     let agent = &launcher.agent;
     if !output::is_interactive() {
         return Ok(false);
     }
-    if let Some(variable) = agent.key_variables.first().filter(|_| agent.lacks_key())
+    if let Some(variable) = agent.key_variables.first()
+        && agent.lacks_key()
         && output::confirm(&format!("Store a key for {variable}?"))
     {
         vault::store_from_stdin(&launcher.vault, &agent.default_secret())?;

@@ -20,16 +20,16 @@ impl Args {
         let copy = place.copy(home).await?;
         let _turn = copy.take_turn().await?;
         let updated = copy.update(None, None).await?;
+
         for edit in &updated.files {
-            let status = Delta {
+            let delta = Delta {
                 before: edit.expected,
                 after: edit.new,
-            }
-            .status();
+            };
             let status = if updated.marked.contains(&edit.path) {
                 "conflict"
             } else {
-                status
+                delta.status()
             };
             output::print(text::one_line(&format!("{status} {}", edit.path)));
         }

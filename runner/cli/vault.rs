@@ -1,19 +1,21 @@
 //! `vault set | list | rm`
 
 use std::io::{IsTerminal, Read};
-use std::path::Path;
 use std::str::FromStr;
 
 use serde_json::json;
 
-use super::output;
-use crate::base::document;
+use super::{input, output};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::secret::Secret;
 use crate::base::text;
 use crate::config::record::Catalog;
 use crate::config::vault::{MAX_SECRET, SecretName, Vault};
+
+/// The most bytes that are read. It is a little past the vault's limit, so that the vault can name
+/// that limit.
+const MAX_INPUT: u64 = MAX_SECRET as u64 + 8;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,7 +37,7 @@ pub enum Command {
     },
 }
 
-/// An agent's name stands for its key.
+/// Parses a secret's name. An agent's name stands for its key.
 fn secret_name(given: &str) -> Result<SecretName, <SecretName as FromStr>::Err> {
     if given.contains(':') {
         given.parse()
@@ -72,7 +74,7 @@ impl Command {
     }
 }
 
-/// Why the secret may not be used as the person expects.
+/// Returns why the secret may not be used as the person expects.
 fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
     let catalog = Catalog::open(home).ok()?;
     let written = name.to_string();
@@ -88,11 +90,13 @@ fn remark_on(name: &SecretName, home: &Home) -> Option<String> {
     ))
 }
 
+/// Stores a secret from standard input, with a prompt that names it.
 pub fn store_from_stdin(vault: &Vault, name: &SecretName) -> Result<()> {
     store_typed(vault, name, &format!("value for {name}: "))
 }
 
-/// On a terminal, it prints `prompt`, and what is typed is not shown.
+/// Stores a secret from standard input. On a terminal, it prints `prompt`, and what is typed is not
+/// shown.
 pub fn store_typed(vault: &Vault, name: &SecretName, prompt: &str) -> Result<()> {
     let value = if std::io::stdin().is_terminal() {
         let terminal = console::Term::stderr();
@@ -101,10 +105,7 @@ pub fn store_typed(vault: &Vault, name: &SecretName, prompt: &str) -> Result<()>
             .and_then(|()| terminal.read_secure_line())
             .context(|| "cannot read the terminal")?
     } else {
-        // A little past the limit, so that the vault can name it.
-        let input = std::io::stdin().take(MAX_SECRET as u64 + 8);
-        document::text_from(input)
-            .map_err(|problem| problem.in_file(Path::new("standard input")))?
+        input::read_text(std::io::stdin().take(MAX_INPUT))?
     };
     let store = vault.set(name, &Secret::new(value.trim()))?;
     output::note(&format!("stored {name} in the {}", store.name()));

@@ -13,10 +13,13 @@ use super::inbox::{Approver, Inbox};
 use super::turn::Turn;
 use crate::base::failure::{Failure, Result};
 
-/// Some agents answer `session/load` first and replay afterwards. They are done after this silence.
+/// The silence after which a replay counts as over. Some agents answer `session/load` first and
+/// replay afterwards.
 const REPLAY_SILENCE: Duration = Duration::from_millis(300);
-const MAX_SILENCES: u32 = 100;
+/// How many times that silence is waited for at most.
+const MAX_REPLAY_WAITS: u32 = 100;
 
+/// How a session is opened. All but `New` have the agent's id of an earlier session.
 #[derive(Clone, Copy)]
 pub enum Opening<'a> {
     New,
@@ -26,6 +29,7 @@ pub enum Opening<'a> {
     Resume(&'a str),
 }
 
+/// An open session, through which a front sends prompts and sets controls.
 pub struct Session {
     pub id: String,
     pub client: Arc<Client>,
@@ -33,23 +37,23 @@ pub struct Session {
 }
 
 impl<'a> Opening<'a> {
-    /// The agent's way back into a session. If it has both, `wants_history` chooses.
+    /// Returns the agent's way back into a session. If it has both, `wants_history` chooses.
     pub fn again(client: &Client, id: &'a str, wants_history: bool) -> Option<Self> {
-        let load = client.can("/loadSession").then_some(Self::Load(id));
-        let resume = client
-            .can("/sessionCapabilities/resume")
-            .then_some(Self::Resume(id));
-        if wants_history {
-            load.or(resume)
+        let can_load = client.can("/loadSession");
+        let can_resume = client.can("/sessionCapabilities/resume");
+        if can_load && (wants_history || !can_resume) {
+            Some(Self::Load(id))
+        } else if can_resume {
+            Some(Self::Resume(id))
         } else {
-            resume.or(load)
+            None
         }
     }
 }
 
 impl Session {
-    /// The first of `folders` is the working directory. Returns the controls as the agent opened
-    /// it.
+    /// Opens a session, and returns it with the controls that the agent gave it. The first of
+    /// `folders` is the working directory.
     pub async fn open(
         client: &Arc<Client>,
         how: Opening<'_>,
@@ -66,13 +70,13 @@ impl Session {
         if folders.len() > 1 {
             params["additionalDirectories"] = folders[1..].into();
         }
-        let (method, named) = match how {
+        let (method, earlier) = match how {
             Opening::New => ("session/new", None),
             Opening::Fork(id) => ("session/fork", Some(id)),
             Opening::Load(id) => ("session/load", Some(id)),
             Opening::Resume(id) => ("session/resume", Some(id)),
         };
-        if let Some(id) = named {
+        if let Some(id) = earlier {
             params["sessionId"] = id.into();
         }
 
@@ -82,26 +86,32 @@ impl Session {
             client.request(method, params).await?
         } else {
             let opened = client
-                .ask(method, params, Some(session.inbox.clone()))
+                .request_with_inbox(method, params, Some(session.inbox.clone()))
                 .await?;
             let id = opened["sessionId"].as_str();
-            id.ok_or_else(|| Failure::new("the agent gave no session id"))?
-                .clone_into(&mut session.id);
+            let id = id.ok_or_else(|| Failure::new("the agent gave no session id"))?;
+            id.clone_into(&mut session.id);
             opened
         };
         if matches!(how, Opening::Load(_)) {
-            session.inbox.has_heard();
-            for _ in 0..MAX_SILENCES {
-                tokio::time::sleep(REPLAY_SILENCE).await;
-                if !session.inbox.has_heard() {
-                    break;
-                }
-            }
+            session.wait_for_replay().await;
         }
         Ok((session, Controls::of(&opened)))
     }
 
-    /// Until this is called, a person answers every permission request.
+    /// Waits until the agent has stopped replaying the session's history.
+    async fn wait_for_replay(&self) {
+        self.inbox.take_activity();
+        for _ in 0..MAX_REPLAY_WAITS {
+            tokio::time::sleep(REPLAY_SILENCE).await;
+            if !self.inbox.take_activity() {
+                break;
+            }
+        }
+    }
+
+    /// Sets who answers the agent's permission requests. Until this is called, a person answers
+    /// every permission request.
     pub fn set_approver(&self, approver: Approver) {
         self.inbox.set_approver(approver);
     }
@@ -125,13 +135,13 @@ impl Session {
         }
     }
 
-    /// Returns what the agent says of its controls afterwards.
+    /// Sets a control, and returns what the agent says of its controls afterwards.
     pub async fn set(&self, control: &Control, value: &Value) -> Result<ControlsUpdate> {
         let (method, params) = control.setter(value);
         Ok(ControlsUpdate::of(&self.request(method, params).await?))
     }
 
-    /// If nothing else uses its machine, returns once that is gone.
+    /// Closes the session. If nothing else uses its machine, returns once that is gone.
     pub async fn close(self: Arc<Self>) {
         let client = self.client.clone();
         client.stop_listening(&self.inbox);

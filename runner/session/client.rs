@@ -22,6 +22,7 @@ const MAX_EARLY: usize = 256;
 const MAX_EARLY_BYTES: usize = 16 << 20;
 const PIPE_SIZE: usize = 64 << 10;
 
+/// How a client's gate behaves, and what its front can show.
 #[derive(Clone, Default)]
 pub struct Options {
     pub gate: gate::Options,
@@ -29,29 +30,40 @@ pub struct Options {
     pub has_forms: bool,
 }
 
-/// Its machines end when it is dropped.
+/// The ACP client of one gate. Its machines end when it is dropped.
 pub struct Client {
     pub launcher: Arc<Launcher>,
-    /// This holds only the front's own requests, and answers to the few questions that the gate
-    /// lets an agent have open.
+    /// The messages on their way to the gate. It needs no bound, as it holds only the front's own
+    /// requests, and answers to the few questions that the gate lets an agent have open.
     outbox: mpsc::UnboundedSender<Message>,
     routes: Arc<Mutex<Routes>>,
     has_forms: bool,
     init_response: OnceCell<Value>,
+    /// Closes the gate's input when it is cancelled.
     pub(super) hang_up: CancellationToken,
+    /// How the gate ended, once it has.
     pub(super) outcome: Arc<SetOnce<Outcome>>,
 }
 
+/// Where each message from the gate has to go.
 #[derive(Default)]
 struct Routes {
     last_id: u64,
-    waiting: HashMap<u64, Waiting>,
+    waiting: HashMap<u64, PendingRequest>,
     inboxes: HashMap<String, Arc<Inbox>>,
-    early: Vec<(String, Incoming, usize)>,
+    /// The messages about sessions whose ids the agent has yet to give.
+    early: Vec<EarlyMessage>,
     is_closed: bool,
 }
 
-struct Waiting {
+struct EarlyMessage {
+    session: String,
+    incoming: Incoming,
+    size: usize,
+}
+
+/// A request that has not been answered.
+struct PendingRequest {
     answer: oneshot::Sender<Result<Value>>,
     /// The session that the request names.
     session: Option<String>,
@@ -60,15 +72,16 @@ struct Waiting {
 }
 
 impl Client {
+    /// Starts a gate over `machines`, and the tasks that write to it and read from it.
     pub fn start(
         launcher: Arc<Launcher>,
         machines: Arc<dyn Machines>,
         options: Options,
     ) -> Arc<Self> {
         // There are two pipes, so that closing one direction leaves the other open.
-        let (mut to_gate, gate_input) = tokio::io::duplex(PIPE_SIZE);
+        let (to_gate, gate_input) = tokio::io::duplex(PIPE_SIZE);
         let (gate_output, from_gate) = tokio::io::duplex(PIPE_SIZE);
-        let (outbox, mut queue) = mpsc::unbounded_channel::<Message>();
+        let (outbox, queue) = mpsc::unbounded_channel::<Message>();
         let client = Self {
             launcher: launcher.clone(),
             outbox,
@@ -78,24 +91,16 @@ impl Client {
             hang_up: CancellationToken::new(),
             outcome: Arc::default(),
         };
+
         let serve = gate::serve(launcher, machines, options.gate, gate_input, gate_output);
         let outcome = client.outcome.clone();
-        tokio::spawn(
-            async move { drop(outcome.set(tokio::spawn(serve).await.unwrap_or_default())) },
-        );
-        tokio::spawn(
-            client
-                .hang_up
-                .clone()
-                .run_until_cancelled_owned(async move {
-                    while let Some(message) = queue.recv().await
-                        && to_gate
-                            .write_all(format!("{}\n", message.to_value()).as_bytes())
-                            .await
-                            .is_ok()
-                    {}
-                }),
-        );
+        tokio::spawn(async move {
+            // The gate has a task of its own, so that there is an outcome even if it panics.
+            let ended = tokio::spawn(serve).await.unwrap_or_default();
+            drop(outcome.set(ended));
+        });
+        let writer = write_to_gate(queue, to_gate);
+        tokio::spawn(client.hang_up.clone().run_until_cancelled_owned(writer));
         let reader = Reader {
             routes: client.routes.clone(),
             outbox: client.outbox.downgrade(),
@@ -105,7 +110,7 @@ impl Client {
         client.into()
     }
 
-    /// Returns the agent's answer. Only the first call asks for it.
+    /// Returns the agent's answer to `initialize`. Only the first call sends that request.
     pub async fn initialize(&self) -> Result<&Value> {
         let forms = json!({
             "elicitation": { "form": {}, "url": {} },
@@ -121,20 +126,20 @@ impl Client {
             .await
     }
 
-    /// Whether the agent has the capability at this pointer below `agentCapabilities`.
+    /// Returns whether the agent has the capability at this pointer below `agentCapabilities`.
     pub fn can(&self, capability: &str) -> bool {
         self.init_response
             .get()
-            .is_some_and(|it| gate::has_capability(it, capability))
+            .is_some_and(|response| gate::has_capability(response, capability))
     }
 
-    /// Sends at once, whether or not the answer is awaited.
+    /// Sends a request at once, whether or not its answer is awaited.
     pub fn request(
         &self,
         method: &str,
         params: Value,
     ) -> impl Future<Output = Result<Value>> + use<> {
-        self.ask(method, params, None)
+        self.request_with_inbox(method, params, None)
     }
 
     /// Ends every session, and returns when the machines are gone.
@@ -143,7 +148,8 @@ impl Client {
         self.outcome.wait().await
     }
 
-    pub(super) fn ask(
+    /// Sends a request. If its answer names a session, that session's messages go to `inbox`.
+    pub(super) fn request_with_inbox(
         &self,
         method: &str,
         params: Value,
@@ -154,20 +160,14 @@ impl Client {
         routes.last_id += 1;
         let id = routes.last_id;
         let session = params["sessionId"].as_str().map(str::to_owned);
-        if !routes.is_closed
-            && self
-                .outbox
-                .send(Message::call(Some(id.into()), method, params))
-                .is_ok()
-        {
-            routes.waiting.insert(
-                id,
-                Waiting {
-                    answer,
-                    session,
-                    inbox,
-                },
-            );
+        let request = Message::call(Some(id.into()), method, params);
+        if !routes.is_closed && self.outbox.send(request).is_ok() {
+            let pending = PendingRequest {
+                answer,
+                session,
+                inbox,
+            };
+            routes.waiting.insert(id, pending);
         }
         async {
             answered
@@ -180,11 +180,12 @@ impl Client {
         drop(self.outbox.send(Message::call(None, method, params)));
     }
 
+    /// Sends a session's messages to `inbox` from now on.
     pub(super) fn listen(&self, session: &str, inbox: Arc<Inbox>) {
         lock(&self.routes).inboxes.insert(session.to_owned(), inbox);
     }
 
-    /// Leaves alone a later inbox for the same session.
+    /// Stops sending messages to `inbox`. A later inbox for the same session is left alone.
     pub(super) fn stop_listening(&self, inbox: &Arc<Inbox>) {
         lock(&self.routes)
             .inboxes
@@ -192,6 +193,17 @@ impl Client {
     }
 }
 
+/// Writes each message as a line, until the queue or the pipe closes.
+async fn write_to_gate(mut queue: mpsc::UnboundedReceiver<Message>, mut to_gate: DuplexStream) {
+    while let Some(message) = queue.recv().await {
+        let line = format!("{}\n", message.to_value());
+        if to_gate.write_all(line.as_bytes()).await.is_err() {
+            break;
+        }
+    }
+}
+
+/// Reads the gate's output, and gives each message to its session or its request.
 struct Reader {
     routes: Arc<Mutex<Routes>>,
     outbox: mpsc::WeakUnboundedSender<Message>,
@@ -203,44 +215,43 @@ impl Reader {
         let mut lines = Lines::new(Box::pin(from_gate));
         while let Ok(Some(line)) = lines.next().await {
             let size = line.size();
-            let pass = async {
-                match jsonrpc::parse(line) {
-                    Parsed::Message(Message {
-                        body: Body::Call(call),
-                        ..
-                    }) => {
-                        let session = call.params["sessionId"].as_str().map(str::to_owned);
-                        let passed = task::caught(self.pass_call(call, size)).await;
-                        if let (Err(failure), Some(session)) = (passed, session) {
-                            self.fail_session(&session, &failure);
-                        }
-                    }
-                    Parsed::Message(Message {
-                        body: Body::Response { id, answer },
-                        ..
-                    }) => {
-                        self.pass_answer(&id, answer).await;
-                    }
-                    Parsed::Refused { ids, error } => {
-                        for (id, outbox) in ids.into_iter().zip(self.outbox.upgrade()) {
-                            drop(outbox.send(Message::response(id, Err(error.clone()))));
-                        }
-                    }
-                    Parsed::Noise(text) => tracing::warn!("dropped {text}"),
-                }
-            };
+            let routed = async { self.route(jsonrpc::parse(line), size).await };
             // A front that has stopped listening must not keep the machines from ending.
             // This reader serves other sessions too, so it outlives a panic.
-            self.hang_up.run_until_cancelled(task::caught(pass)).await;
+            self.hang_up.run_until_cancelled(task::caught(routed)).await;
         }
         let mut routes = lock(&self.routes);
         routes.is_closed = true;
         routes.waiting.clear();
     }
 
+    async fn route(&self, parsed: Parsed, size: usize) {
+        match parsed {
+            Parsed::Message(message) => match message.body {
+                Body::Call(call) => {
+                    let session = call.params["sessionId"].as_str().map(str::to_owned);
+                    let routed = task::caught(self.route_call(call, size)).await;
+                    if let Err(failure) = routed
+                        && let Some(session) = session
+                    {
+                        self.fail_session(&session, &failure);
+                    }
+                }
+                Body::Response { id, answer } => self.route_answer(&id, answer).await,
+            },
+            Parsed::Refused { ids, error } => {
+                for (id, outbox) in ids.into_iter().zip(self.outbox.upgrade()) {
+                    drop(outbox.send(Message::response(id, Err(error.clone()))));
+                }
+            }
+            Parsed::Noise(text) => tracing::warn!("dropped {text}"),
+        }
+    }
+
     /// Fails one session's open requests, and tells the agent to stop working on them.
     fn fail_session(&self, session: &str, failure: &Failure) {
-        let is_meant = |_: &u64, waiting: &mut Waiting| waiting.session.as_deref() == Some(session);
+        let is_meant =
+            |_: &u64, waiting: &mut PendingRequest| waiting.session.as_deref() == Some(session);
         if let Some(outbox) = self.outbox.upgrade() {
             let params = json!({ "sessionId": session });
             drop(outbox.send(Message::call(None, "session/cancel", params)));
@@ -250,7 +261,9 @@ impl Reader {
         }
     }
 
-    async fn pass_call(&self, Call { id, method, params }: Call, size: usize) {
+    /// Gives a request or a notification to its session. A notification that names none goes to
+    /// all.
+    async fn route_call(&self, Call { id, method, params }: Call, size: usize) {
         let session = params["sessionId"].as_str().map(str::to_owned);
         let incoming = match id {
             Some(id) => Incoming::Question(Question::new(id, method, params, self.outbox.clone())),
@@ -261,7 +274,7 @@ impl Reader {
                     let method = method.clone();
                     let params = params.clone();
                     inbox
-                        .hear(Incoming::Notification { method, params }, size)
+                        .handle(Incoming::Notification { method, params }, size)
                         .await;
                 }
                 return;
@@ -269,15 +282,16 @@ impl Reader {
         };
         let routed = session.and_then(|session| lock(&self.routes).route(session, incoming, size));
         if let Some((inbox, incoming)) = routed {
-            inbox.hear(incoming, size).await;
+            inbox.handle(incoming, size).await;
         }
     }
 
-    async fn pass_answer(&self, id: &Value, result: Answer) {
+    /// Completes a request. If that opened a session, the session first gets its early messages.
+    async fn route_answer(&self, id: &Value, result: Answer) {
         let waiting = id
             .as_u64()
             .and_then(|id| lock(&self.routes).waiting.remove(&id));
-        let Some(Waiting { answer, inbox, .. }) = waiting else {
+        let Some(PendingRequest { answer, inbox, .. }) = waiting else {
             return;
         };
         let opened = result
@@ -290,11 +304,11 @@ impl Reader {
                 routes.inboxes.insert(session.to_owned(), inbox.clone());
                 routes
                     .early
-                    .extract_if(.., |(named, ..)| named == session)
+                    .extract_if(.., |message| message.session == session)
                     .collect()
             };
-            for (_, incoming, size) in early {
-                inbox.hear(incoming, size).await;
+            for EarlyMessage { incoming, size, .. } in early {
+                inbox.handle(incoming, size).await;
             }
         }
         let mut routes = lock(&self.routes);
@@ -306,10 +320,13 @@ impl Reader {
 }
 
 impl Routes {
+    /// Returns whether an answer is awaited that will name a new session.
     fn is_opening(&self) -> bool {
         self.waiting.values().any(|waiting| waiting.inbox.is_some())
     }
 
+    /// Returns the message with its session's inbox. If there is none yet, the message is kept for
+    /// later or dropped.
     fn route(
         &mut self,
         session: String,
@@ -321,9 +338,13 @@ impl Routes {
         }
         // A question cannot wait, since the agent may not open the session until it is answered.
         let can_wait = !matches!(incoming, Incoming::Question(_)) && self.is_opening();
-        let bytes = size + self.early.iter().map(|(.., size)| size).sum::<usize>();
+        let bytes = size + self.early.iter().map(|message| message.size).sum::<usize>();
         if can_wait && self.early.len() < MAX_EARLY && bytes <= MAX_EARLY_BYTES {
-            self.early.push((session, incoming, size));
+            self.early.push(EarlyMessage {
+                session,
+                incoming,
+                size,
+            });
         }
         None
     }

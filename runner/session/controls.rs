@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// The settings that an agent offers for a session.
 #[derive(Debug, Clone, Default)]
 pub struct Controls(Vec<Control>);
 
@@ -13,19 +14,22 @@ pub struct ControlsUpdate {
     mode: Option<String>,
 }
 
+/// One setting of a session: a choice among values, or a switch.
 #[derive(Debug, Clone)]
 pub struct Control {
     pub id: String,
     pub role: Role,
     pub name: String,
     pub description: Option<String>,
-    /// A switch has none.
+    /// The values that it can take. A switch has none.
     pub choices: Vec<Choice>,
     pub current: Value,
-    /// False for one made from `modes` or `models`, which have methods of their own.
+    /// Whether it is a config option. One made from `modes` or `models` is not, and is set by a
+    /// method of its own.
     is_option: bool,
 }
 
+/// What a control sets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Model,
@@ -34,6 +38,7 @@ pub enum Role {
     Other,
 }
 
+/// One value that a control can take.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Choice {
     pub value: String,
@@ -43,41 +48,27 @@ pub struct Choice {
 impl Controls {
     /// Reads the controls from the answer that opened a session.
     pub fn of(opened: &Value) -> Self {
-        let older = |role, current: &Value, list: &Value, field| {
-            Some(Control {
-                id: format!("{role:?}"),
-                role,
-                name: format!("{role:?}"),
-                description: None,
-                choices: items(list)
-                    .filter_map(|entry| Choice::of(entry, field))
-                    .collect(),
-                current: current.as_str()?.into(),
-                is_option: false,
-            })
-        };
         let modes = &opened["modes"];
+        let mode = Control::of_older_form(
+            Role::Mode,
+            &modes["currentModeId"],
+            &modes["availableModes"],
+            "id",
+        );
         let models = &opened["models"];
-        let both = [
-            older(
-                Role::Mode,
-                &modes["currentModeId"],
-                &modes["availableModes"],
-                "id",
-            ),
-            older(
-                Role::Model,
-                &models["currentModelId"],
-                &models["availableModels"],
-                "modelId",
-            ),
-        ];
-        let mut controls = Self(both.into_iter().flatten().collect());
+        let model = Control::of_older_form(
+            Role::Model,
+            &models["currentModelId"],
+            &models["availableModels"],
+            "modelId",
+        );
+
+        let mut controls = Self(mode.into_iter().chain(model).collect());
         controls.learn(ControlsUpdate::of(opened));
         controls
     }
 
-    /// Returns the controls whose value the update moved.
+    /// Takes in an update, and returns the controls whose value it changed.
     pub fn learn(&mut self, update: ControlsUpdate) -> Vec<Control> {
         let before = self.clone();
         if let Some(now) = update.options {
@@ -95,6 +86,7 @@ impl Controls {
                 control.current = mode.as_str().into();
             }
         }
+
         let is_as_before = |now: &Control| {
             before
                 .iter()
@@ -123,17 +115,17 @@ impl Controls {
 }
 
 impl ControlsUpdate {
-    pub(super) fn of(said: &Value) -> Self {
+    pub(super) fn of(message: &Value) -> Self {
         let mut options: Vec<Control> = Vec::new();
-        for mut option in items(&said["configOptions"]).filter_map(Control::of) {
+        for mut option in items(&message["configOptions"]).filter_map(Control::of) {
             if options.iter().any(|earlier| earlier.role == option.role) {
                 option.role = Role::Other;
             }
             options.push(option);
         }
         Self {
-            options: said["configOptions"].is_array().then_some(options),
-            mode: said["currentModeId"].as_str().map(str::to_owned),
+            options: message["configOptions"].is_array().then_some(options),
+            mode: message["currentModeId"].as_str().map(str::to_owned),
         }
     }
 }
@@ -167,6 +159,21 @@ impl Control {
         })
     }
 
+    /// Makes a control of `modes` or `models`. Each entry of `list` has its value in `field`.
+    fn of_older_form(role: Role, current: &Value, list: &Value, field: &str) -> Option<Self> {
+        let choices = items(list).filter_map(|entry| Choice::of(entry, field));
+        Some(Self {
+            id: format!("{role:?}"),
+            role,
+            name: format!("{role:?}"),
+            description: None,
+            choices: choices.collect(),
+            current: current.as_str()?.into(),
+            is_option: false,
+        })
+    }
+
+    /// Returns whether it can be set to `value`.
     pub fn offers(&self, value: &Value) -> bool {
         *value == self.current
             || value.is_boolean() && self.current.is_boolean()
@@ -180,7 +187,7 @@ impl Control {
             .collect()
     }
 
-    /// The method and the parameters that set it.
+    /// Returns the method and the parameters that set it to `value`.
     pub(super) fn setter(&self, value: &Value) -> (&'static str, Value) {
         match (self.is_option, self.role) {
             (false, Role::Mode) => ("session/set_mode", json!({ "modeId": value })),
@@ -207,7 +214,7 @@ impl Choice {
     }
 }
 
-/// The items of a list that an agent may have left out.
+/// Returns the items of a list that an agent may have left out.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

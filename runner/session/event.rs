@@ -19,6 +19,7 @@ use crate::gate::OWN_META;
 /// a front that falls behind holds the agent up.
 pub type Listener = Arc<dyn Fn(SessionEvent) -> BoxFuture<'static, ()> + Send + Sync>;
 
+/// An event, with the message that it came from.
 pub struct SessionEvent {
     pub event: Event,
     /// The `update` as the agent sent it, if the event came from one.
@@ -27,6 +28,7 @@ pub struct SessionEvent {
     pub size: usize,
 }
 
+/// Something that has happened in a session.
 pub enum Event {
     Message(Box<ContentChunk>),
     Thought(Box<ContentChunk>),
@@ -57,6 +59,8 @@ pub enum Event {
 }
 
 impl Event {
+    /// Reads a `session/update`, and merges a tool call's report into `calls`. Returns `None` if
+    /// the update is malformed or of another kind.
     pub fn of_update(update: &Value, size: usize, calls: &mut ToolCalls) -> Option<Self> {
         let chunk = || ContentChunk::deserialize(update).ok().map(Box::new);
         Some(match update["sessionUpdate"].as_str()? {
@@ -82,17 +86,17 @@ impl Event {
     }
 }
 
-/// The items of a list that have the shape that ACP gives them.
+/// Returns the items of a list that have the shape that ACP gives them.
 pub(super) fn well_formed<'a, T: Deserialize<'a>>(list: &'a Value) -> Vec<T> {
     items(list)
         .filter_map(|item| T::deserialize(item).ok())
         .collect()
 }
 
-/// A block as Markdown. One that is binary has none.
+/// Returns a block as Markdown, which is empty for a binary one.
 pub fn text_of(block: &ContentBlock) -> String {
     match block {
-        ContentBlock::Text(said) => said.text.clone(),
+        ContentBlock::Text(block) => block.text.clone(),
         ContentBlock::ResourceLink(link) => format!("[{}]({})", link.name, link.uri),
         ContentBlock::Resource(embedded) => match &embedded.resource {
             EmbeddedResourceResource::TextResourceContents(file) => file.text.clone(),

@@ -19,35 +19,37 @@ use crate::gate::permission;
 pub struct Approver {
     /// Whether each is allowed once, unasked. The runner's own questions never are.
     pub allows_all: bool,
-    /// With no person, the rest are rejected.
+    /// Whether there is a person to ask. With none, the rest are rejected.
     pub has_person: bool,
 }
 
+/// A message from the gate to a session.
 pub enum Incoming {
     Question(Question),
     Notification { method: String, params: Value },
 }
 
-/// It is set by a cancel, to the time that the agent has to end the turn.
+/// A turn's cancel signal. A cancel sets it to the time that the agent has to end the turn.
 pub type Cancel = Arc<SetOnce<Duration>>;
 
+/// The receiving end of one session.
 pub struct Inbox {
     listener: Listener,
-    state: Mutex<State>,
+    state: Mutex<InboxState>,
 }
 
-struct State {
+struct InboxState {
     approver: Approver,
-    /// There is one while a turn runs.
+    /// The cancel signal of the running turn, if there is one.
     turn: Option<Cancel>,
     calls: ToolCalls,
     questions: Vec<Arc<Reply>>,
-    has_heard: bool,
+    has_activity: bool,
 }
 
 impl Inbox {
     pub fn new(listener: Listener) -> Arc<Self> {
-        let state = State {
+        let state = InboxState {
             approver: Approver {
                 allows_all: false,
                 has_person: true,
@@ -55,7 +57,7 @@ impl Inbox {
             turn: None,
             calls: ToolCalls::default(),
             questions: Vec::new(),
-            has_heard: false,
+            has_activity: false,
         };
         Arc::new(Self {
             listener,
@@ -63,9 +65,10 @@ impl Inbox {
         })
     }
 
-    pub async fn hear(&self, incoming: Incoming, size: usize) {
-        let heard = lock(&self.state).read(incoming, size);
-        if let Some((event, update)) = heard {
+    /// Turns a message of `size` bytes into an event, and waits until the listener has taken it.
+    pub async fn handle(&self, incoming: Incoming, size: usize) {
+        let received = lock(&self.state).read(incoming, size);
+        if let Some((event, update)) = received {
             (self.listener)(SessionEvent {
                 event,
                 update,
@@ -75,48 +78,54 @@ impl Inbox {
         }
     }
 
-    /// Whether anything has come since this was last asked.
-    pub fn has_heard(&self) -> bool {
-        std::mem::take(&mut lock(&self.state).has_heard)
+    /// Returns whether anything has come since the last call.
+    pub fn take_activity(&self) -> bool {
+        std::mem::take(&mut lock(&self.state).has_activity)
     }
 
     pub fn set_approver(&self, approver: Approver) {
         lock(&self.state).approver = approver;
     }
 
+    /// Starts a turn with no tool calls, and returns its cancel signal.
     pub fn begin_turn(&self) -> Cancel {
         let mut state = lock(&self.state);
         state.calls = ToolCalls::default();
         state.turn.insert(Cancel::default()).clone()
     }
 
-    /// Returns whether a turn was running.
+    /// Cancels the open questions and the turn. Returns whether a turn was running.
     pub fn cancel_turn(&self, grace: Duration) -> bool {
         let mut state = lock(&self.state);
-        state.questions.drain(..).for_each(|reply| reply.cancel());
-        state
-            .turn
-            .as_ref()
-            .map(|cancel| cancel.set(grace))
-            .is_some()
+        state.cancel_questions();
+        let Some(cancel) = &state.turn else {
+            return false;
+        };
+        // After an earlier cancel, that one's time holds.
+        let _ = cancel.set(grace);
+        true
     }
 
-    /// Leaves a later turn alone.
+    /// Ends `turn` and cancels its open questions. A later turn is left alone.
     pub fn end_turn(&self, turn: &Cancel) {
         let mut state = lock(&self.state);
-        if state
-            .turn
-            .take_if(|running| Arc::ptr_eq(running, turn))
-            .is_some()
-        {
-            state.questions.drain(..).for_each(|reply| reply.cancel());
+        let ended = state.turn.take_if(|running| Arc::ptr_eq(running, turn));
+        if ended.is_some() {
+            state.cancel_questions();
         }
     }
 }
 
-impl State {
+impl InboxState {
+    fn cancel_questions(&mut self) {
+        for reply in self.questions.drain(..) {
+            reply.cancel();
+        }
+    }
+
+    /// Returns a message's event, and its `update` if it has one.
     fn read(&mut self, incoming: Incoming, size: usize) -> Option<(Event, Option<Value>)> {
-        self.has_heard = true;
+        self.has_activity = true;
         let (method, mut params) = match incoming {
             Incoming::Question(question) => return Some((self.ask(question, size)?, None)),
             Incoming::Notification { method, params } => (method, params),
@@ -131,7 +140,7 @@ impl State {
                 let reply = self
                     .questions
                     .iter()
-                    .find(|it| it.id == params["requestId"])?;
+                    .find(|reply| reply.id == params["requestId"])?;
                 reply.cancel();
                 Event::Withdrawn(reply.id.clone())
             }
@@ -141,7 +150,8 @@ impl State {
         Some((event, None))
     }
 
-    /// Outside a turn no front has anywhere to ask, so the question is dropped.
+    /// Returns a question's event, and answers the question if it needs no person. Outside a turn
+    /// no front has anywhere to ask, so the question is dropped.
     fn ask(&mut self, question: Question, size: usize) -> Option<Event> {
         let is_cancelled = self.turn.as_ref()?.initialized();
         self.questions.retain(|reply| reply.is_open());
@@ -151,6 +161,7 @@ impl State {
             ELICITATION if !is_cancelled => return Some(Event::Elicitation(question)),
             _ => return None,
         }
+
         let report = ToolCallUpdate::deserialize(&question.params["toolCall"]).ok()?;
         let call = self.calls.merge(report, size).call;
         let options = well_formed(&question.params["options"]);

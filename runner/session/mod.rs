@@ -11,6 +11,7 @@ pub mod detached;
 mod event;
 mod inbox;
 mod machine;
+pub mod offer;
 mod pool;
 mod question;
 mod queue;

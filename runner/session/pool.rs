@@ -14,9 +14,11 @@ use crate::base::task::lock;
 use crate::gate::{self, Machines};
 use crate::machine::Launcher;
 
-/// A gate that is still building is not waited for. Its machine ends with this process.
+/// How long `stop` waits for the gates. A gate that is still building is not waited for. Its
+/// machine ends with this process.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The clients of a front that serves many sessions.
 pub struct Pool {
     machines: Arc<dyn Machines>,
     shared: Mutex<HashMap<String, Weak<Client>>>,
@@ -36,7 +38,8 @@ impl Pool {
         }
     }
 
-    /// `purpose` tells apart the clients that must not share a machine.
+    /// Returns an initialized client, which is shared if a like one is running. `purpose` tells
+    /// apart the clients that must not share a machine.
     pub async fn connect(
         &self,
         launcher: Arc<Launcher>,
@@ -58,6 +61,7 @@ impl Pool {
         Ok(client)
     }
 
+    /// Starts a client that is closed when the pool stops.
     fn start(&self, launcher: Arc<Launcher>, gate: gate::Options) -> Arc<Client> {
         let gate = gate::Options {
             is_served: true,
@@ -71,6 +75,7 @@ impl Pool {
                 has_forms: true,
             },
         );
+
         let stopped = self.stopped.clone();
         let hang_up = client.hang_up.clone();
         let outcome = client.outcome.clone();

@@ -14,7 +14,8 @@ use crate::gate::{OWN_META, permission};
 
 pub const ELICITATION: &str = "elicitation/create";
 
-/// One that is dropped is cancelled, since nobody said no to it.
+/// A request of the agent's or the runner's. One that is dropped is cancelled, since nobody said no
+/// to it.
 pub struct Question {
     pub params: Value,
     pub(super) reply: Arc<Reply>,
@@ -28,6 +29,7 @@ pub struct Reply {
     sent: CancellationToken,
 }
 
+/// A permission request, with its tool call and its options.
 pub struct Permission {
     pub question: Question,
     /// The call that is to be allowed, with all that was reported of it before.
@@ -46,6 +48,7 @@ impl Reply {
         self.sent.cancel();
     }
 
+    /// Answers as ACP does when nobody has chosen.
     pub fn cancel(&self) {
         self.send(match self.method.as_str() {
             permission::METHOD => Ok(permission::result(None)),
@@ -54,6 +57,7 @@ impl Reply {
         });
     }
 
+    /// Returns whether no answer has been sent.
     pub fn is_open(&self) -> bool {
         !self.sent.is_cancelled()
     }
@@ -91,7 +95,7 @@ impl Question {
         self.reply.sent.clone().cancelled_owned()
     }
 
-    /// Only the first answer counts.
+    /// Sends the answer. Only the first answer counts.
     pub fn answer(&self, result: Value) {
         self.reply.send(Ok(result));
     }
@@ -104,12 +108,13 @@ impl Drop for Question {
 }
 
 impl Permission {
-    /// The subject of a question that the runner asks itself, which only a person may allow.
+    /// Returns the subject of the question if the runner itself asks it. Only a person may allow
+    /// such a one.
     pub fn runners_own(&self) -> Option<&str> {
         self.question.params["_meta"][OWN_META]["question"].as_str()
     }
 
-    /// The index of the option that allows or rejects this once.
+    /// Returns the index of the option that allows or rejects this once.
     pub fn once(&self, is_allowed: bool) -> Option<usize> {
         let id = permission::once(&self.question.params, is_allowed)?.as_str()?;
         self.options
@@ -121,10 +126,11 @@ impl Permission {
     pub fn select(&self, index: Option<usize>) {
         let id = index
             .and_then(|index| self.options.get(index))
-            .map(|it| json!(it.option_id));
+            .map(|option| json!(option.option_id));
         self.question.answer(permission::result(id.as_ref()));
     }
 
+    /// Returns whether an option allows the call, once or always.
     pub fn allows(option: &PermissionOption) -> bool {
         matches!(
             option.kind,

@@ -10,36 +10,38 @@ use crate::gate::jsonrpc::{Budget, Share};
 /// The agent is held up while this much is waiting.
 const MAX_BYTES: u32 = 1 << 20;
 
+/// The events that a front has yet to take.
 pub struct Queue(mpsc::UnboundedReceiver<(SessionEvent, Share)>);
 
 impl Queue {
-    /// The listener feeds the queue.
+    /// Returns an empty queue, and the listener that feeds it.
     pub fn new() -> (Self, Listener) {
-        let ((sender, receiver), budget) = (mpsc::unbounded_channel(), Budget::new(MAX_BYTES));
-        let listener: Listener = Arc::new(move |heard| {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let budget = Budget::new(MAX_BYTES);
+        let listener: Listener = Arc::new(move |event| {
             let sender = sender.clone();
             let budget = budget.clone();
             Box::pin(async move {
-                let share = budget.take(heard.size).await;
-                drop(sender.send((heard, share)));
+                let share = budget.take(event.size).await;
+                drop(sender.send((event, share)));
             })
         });
         (Self(receiver), listener)
     }
 
-    /// Is safe to cancel, and waits for ever once the session has gone.
+    /// Waits for the next event, and for ever once the session has gone. It is safe to cancel.
     pub async fn next(&mut self) -> SessionEvent {
         match self.0.recv().await {
-            Some((heard, _)) => heard,
+            Some((event, _)) => event,
             None => std::future::pending().await,
         }
     }
 
-    /// The events that are waiting now.
+    /// Takes the events that are waiting now.
     pub fn waiting(&mut self) -> Vec<SessionEvent> {
         (0..self.0.len())
             .map_while(|_| self.0.try_recv().ok())
-            .map(|(heard, _)| heard)
+            .map(|(event, _)| event)
             .collect()
     }
 }

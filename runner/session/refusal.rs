@@ -7,6 +7,7 @@ use crate::base::failure::{Failure, Hinted, Kind};
 use crate::gate::OWN_META;
 use crate::gate::jsonrpc::{code, describe};
 
+/// A JSON-RPC error, as the cause of a [`Failure`].
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
@@ -22,21 +23,23 @@ impl Hinted for Refusal {
 }
 
 impl Refusal {
-    /// Only the gate can give a failure a kind or a hint.
+    /// Turns a JSON-RPC error into a failure. Only the gate can give a failure a kind or a hint.
     pub(super) fn failure_of(error: &Value) -> Failure {
         let ours = &error["_meta"][OWN_META];
-        let [message, hint] =
-            ["message", "hint"].map(|name| ours[name].as_str().map(str::to_owned));
-        let message = message.unwrap_or_else(|| describe(error));
-        Failure::from(Self {
+        let message = match ours["message"].as_str() {
+            Some(message) => message.to_owned(),
+            None => describe(error),
+        };
+        let refusal = Self {
             code: error["code"].as_i64(),
             message,
-            hint,
-        })
-        .with_kind(Kind::deserialize(&ours["kind"]).unwrap_or_default())
+            hint: ours["hint"].as_str().map(str::to_owned),
+        };
+        let kind = Kind::deserialize(&ours["kind"]).unwrap_or_default();
+        Failure::from(refusal).with_kind(kind)
     }
 
-    /// Whether the agent itself said that it needs a sign-in.
+    /// Returns whether the agent itself said that it needs a sign-in.
     pub fn wants_sign_in(failure: &Failure) -> bool {
         failure
             .downcast::<Self>()

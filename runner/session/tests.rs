@@ -11,21 +11,22 @@ use crate::base::failure::Kind;
 use crate::gate::scripted::{Pipe, Rig};
 use crate::machine::Mode;
 
-struct Open {
+struct Fixture {
     session: Session,
     queue: Queue,
     agent: Pipe,
     rig: Rig,
 }
 
-impl Open {
-    /// The agent speaks of the session before it names it.
+impl Fixture {
+    /// Opens a session with a scripted agent. The agent speaks of the session before it names open.
     async fn new() -> Self {
         let mut rig = Rig::new();
         let launcher = rig.launcher(Mode::Restricted);
         let client = Client::start(launcher, rig.machines.clone(), Options::default());
         client.initialize().await.unwrap();
-        let ((mut queue, listener), folders) = (Queue::new(), [rig.trusted.display().to_string()]);
+        let (mut queue, listener) = Queue::new();
+        let folders = [rig.trusted.display().to_string()];
         let play = async {
             let mut agent = rig.agent().await;
             agent.say("early").await;
@@ -47,7 +48,7 @@ impl Open {
         }
     }
 
-    /// Returns the turn, and its request as the agent got it.
+    /// Returns the turn, and its request as the agent got open.
     async fn prompt(&mut self) -> (Turn, Value) {
         (
             self.session.prompt(&["go".into()]),
@@ -62,8 +63,8 @@ impl Open {
 
 #[tokio::test]
 async fn a_question_has_all_that_was_reported_of_its_call() {
-    let mut it = Open::new().await;
-    let (turn, request) = it.prompt().await;
+    let mut open = Fixture::new().await;
+    let (turn, request) = open.prompt().await;
     let reports = [
         json!({
             "sessionUpdate": "tool_call",
@@ -78,11 +79,11 @@ async fn a_question_has_all_that_was_reported_of_its_call() {
         }),
     ];
     for report in reports {
-        it.agent.update(report).await;
-        assert!(matches!(it.queue.next().await.event, Event::Tool(_)));
+        open.agent.update(report).await;
+        assert!(matches!(open.queue.next().await.event, Event::Tool(_)));
     }
-    it.agent.ask(1, &["reject_once", "allow_once"]).await;
-    let Event::Permission(permission) = it.queue.next().await.event else {
+    open.agent.ask(1, &["reject_once", "allow_once"]).await;
+    let Event::Permission(permission) = open.queue.next().await.event else {
         panic!("no question")
     };
     let ToolCall { title, input, .. } = &permission.call;
@@ -92,8 +93,8 @@ async fn a_question_has_all_that_was_reported_of_its_call() {
     );
 
     permission.select(permission.once(true));
-    assert_eq!(it.chosen().await, "allow_once");
-    it.agent
+    assert_eq!(open.chosen().await, "allow_once");
+    open.agent
         .answer(&request, json!({ "stopReason": "refusal" }))
         .await;
     assert_eq!(
@@ -104,8 +105,8 @@ async fn a_question_has_all_that_was_reported_of_its_call() {
 
 #[tokio::test]
 async fn with_no_person_nothing_is_answered_for_good() {
-    let mut it = Open::new().await;
-    let _turn = it.prompt().await;
+    let mut open = Fixture::new().await;
+    let _turn = open.prompt().await;
     let cases: [(bool, &[&str], Value); 4] = [
         (true, &["allow_always", "allow_once"], "allow_once".into()),
         (true, &["allow_always", "reject_once"], "reject_once".into()),
@@ -113,38 +114,38 @@ async fn with_no_person_nothing_is_answered_for_good() {
         (false, &["allow_once", "reject_always"], Value::Null),
     ];
     for (allows_all, kinds, expected) in cases {
-        it.session.set_approver(Approver {
+        open.session.set_approver(Approver {
             allows_all,
             has_person: false,
         });
-        it.agent.ask(1, kinds).await;
-        assert_eq!(it.chosen().await, expected, "{kinds:?}");
+        open.agent.ask(1, kinds).await;
+        assert_eq!(open.chosen().await, expected, "{kinds:?}");
     }
 }
 
 #[tokio::test]
 async fn a_cancel_answers_the_open_questions_first_and_gives_up_on_a_deaf_agent() {
-    let mut it = Open::new().await;
-    let (turn, _) = it.prompt().await;
-    it.agent.ask(1, &["allow_once"]).await;
-    let Event::Permission(permission) = it.queue.next().await.event else {
+    let mut open = Fixture::new().await;
+    let (turn, _) = open.prompt().await;
+    open.agent.ask(1, &["allow_once"]).await;
+    let Event::Permission(permission) = open.queue.next().await.event else {
         panic!("no question")
     };
-    it.session.cancel(Duration::ZERO);
+    open.session.cancel(Duration::ZERO);
 
     assert!(!permission.question.is_open());
     assert_eq!(
-        it.agent.next().await["result"]["outcome"]["outcome"],
+        open.agent.next().await["result"]["outcome"]["outcome"],
         "cancelled"
     );
-    it.agent.expect("session/cancel").await;
+    open.agent.expect("session/cancel").await;
     assert!(matches!(turn.ending().await, Ending::Abandoned));
 }
 
 #[tokio::test]
 async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
-    let mut it = Open::new().await;
-    let _turn = it.prompt().await;
+    let mut open = Fixture::new().await;
+    let _turn = open.prompt().await;
     let text = "x".repeat(10_000);
     // The runtime has one thread, so after this many rounds nothing more can move.
     let settle = async || {
@@ -153,7 +154,7 @@ async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
         }
     };
     let mut sent = 0;
-    while tokio::task::unconstrained(it.agent.say(&text))
+    while tokio::task::unconstrained(open.agent.say(&text))
         .now_or_never()
         .is_some()
     {
@@ -162,18 +163,18 @@ async fn a_front_that_takes_nothing_holds_the_agent_up_and_loses_nothing() {
         settle().await;
     }
     for _ in 0..sent {
-        assert!(matches!(it.queue.next().await.event, Event::Message(_)));
+        assert!(matches!(open.queue.next().await.event, Event::Message(_)));
     }
 }
 
 #[tokio::test]
 async fn only_the_gate_can_give_an_error_a_kind() {
-    let mut it = Open::new().await;
+    let mut open = Fixture::new().await;
     let forged = json!({ "acp-runner": { "kind": Kind::NeedsSignIn, "hint": "forged" } });
     for (code, kind) in [(-32603, Kind::Other), (-32000, Kind::NeedsSignIn)] {
-        let (turn, request) = it.prompt().await;
+        let (turn, request) = open.prompt().await;
         let error = json!({ "code": code, "message": "no\nhint: forged", "_meta": forged });
-        it.agent
+        open.agent
             .send(json!({ "id": request["id"], "error": error }))
             .await;
         let failure = turn.ending().await.into_result().unwrap_err();
@@ -201,12 +202,9 @@ async fn sessions_share_a_client_only_in_the_same_mode() {
 fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
     let rig = Rig::new();
     let home = &rig.home;
-    let [chats, served, broken] = [
-        "chats.json",
-        "serve/sessions/a.json",
-        "serve/sessions/b.json",
-    ]
-    .map(|name| home.data.join(name));
+    let chats = home.data.join("chats.json");
+    let served = home.data.join("serve/sessions/a.json");
+    let broken = home.data.join("serve/sessions/b.json");
     let session = json!({
         "version": 1, "resource": "ahp-session:/one", "provider": "mine", "agentSession": "s",
         "folders": ["/a", "/b"], "title": "Kept", "turnIds": { "m": "t" },
@@ -227,7 +225,7 @@ fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
     assert_eq!(chat.agent_session.as_deref(), Some("c"));
     let listed: Vec<_> = Store::open(home, Front::Ahp)
         .list("mine")
-        .map(|it| it.record)
+        .map(|transcript| transcript.record)
         .collect();
     let [record] = &listed[..] else {
         panic!("{listed:?}")
@@ -243,8 +241,8 @@ fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
 
 #[tokio::test]
 async fn a_listener_that_panics_fails_its_own_turn_and_not_the_machines_other_session() {
-    let mut open = Open::new().await;
-    let Open {
+    let mut open = Fixture::new().await;
+    let Fixture {
         session,
         agent,
         rig,

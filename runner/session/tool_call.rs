@@ -1,4 +1,4 @@
-//! Lays an agent's reports of a tool call together.
+//! Merges an agent's reports of each tool call.
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
@@ -34,16 +34,18 @@ pub struct ToolCall {
     pub meta: Arc<Value>,
 }
 
+/// One item of a call's content.
 #[derive(Debug)]
 pub enum ToolContent {
     Block(Box<ContentBlock>),
     Edit(Edit),
 }
 
+/// A call's change to one file.
 #[derive(Debug)]
 pub struct Edit {
     pub path: PathBuf,
-    /// A new file has none.
+    /// The text before it. A new file has none.
     pub old: Option<String>,
     pub new: String,
     diff: OnceLock<Diff>,
@@ -62,7 +64,7 @@ pub struct ToolUpdate {
 /// The calls of one turn.
 #[derive(Default)]
 pub struct ToolCalls {
-    /// Each has the size of its largest report.
+    /// Each call by its id, with the size of its largest report.
     by_id: HashMap<String, (ToolCall, usize)>,
     order: VecDeque<String>,
     bytes: usize,
@@ -76,7 +78,7 @@ impl ToolCall {
         )
     }
 
-    /// Whether it stands for a question of the runner's own.
+    /// Returns whether it stands for a question of the runner's own.
     pub fn is_ours(&self) -> bool {
         self.meta[OWN_META].is_object()
     }
@@ -88,7 +90,7 @@ impl ToolCall {
         })
     }
 
-    /// What is worth keeping of a call that is over.
+    /// Returns what is worth keeping of a call that is over.
     pub fn summary(&self) -> Self {
         let short = |text: &String| text[..text.floor_char_boundary(MAX_KEPT_NAME)].to_owned();
         Self {
@@ -103,7 +105,8 @@ impl ToolCall {
 }
 
 impl Edit {
-    /// The first call works it out, which may take a second.
+    /// Returns the difference between the two texts. The first call works it out, which may take a
+    /// second.
     pub fn diff(&self) -> &Diff {
         self.diff
             .get_or_init(|| Diff::between(self.old.as_deref().unwrap_or_default(), &self.new))
@@ -113,11 +116,11 @@ impl Edit {
 impl ToolContent {
     fn of(item: ToolCallContent) -> Option<Self> {
         match item {
-            ToolCallContent::Content(it) => Some(Self::Block(it.content.into())),
-            ToolCallContent::Diff(it) => Some(Self::Edit(Edit {
-                path: it.path,
-                old: it.old_text,
-                new: it.new_text,
+            ToolCallContent::Content(block) => Some(Self::Block(block.content.into())),
+            ToolCallContent::Diff(diff) => Some(Self::Edit(Edit {
+                path: diff.path,
+                old: diff.old_text,
+                new: diff.new_text,
                 diff: OnceLock::new(),
             })),
             _ => None,
@@ -126,7 +129,19 @@ impl ToolContent {
 }
 
 impl ToolCalls {
-    /// `size` is that of the message that held the report.
+    /// Forgets the oldest calls until the rest are within both limits.
+    fn evict(&mut self) {
+        while (self.order.len() > MAX_CALLS || self.bytes > MAX_BYTES)
+            && let Some(oldest) = self.order.pop_front()
+        {
+            if let Some((_, size)) = self.by_id.remove(&oldest) {
+                self.bytes -= size;
+            }
+        }
+    }
+
+    /// Adds a report to its call, and returns the call as it now is. `size` is that of the message
+    /// that held the report.
     pub fn merge(&mut self, report: ToolCallUpdate, size: usize) -> ToolUpdate {
         let id = report.tool_call_id.to_string();
         let fields = report.fields;
@@ -143,13 +158,20 @@ impl ToolCalls {
         let was_over = call.is_over();
         let has_new_content = fields.content.is_some();
         let has_new_title_or_input = fields.title.is_some() || fields.raw_input.is_some();
+
         call.title = fields.title.or(call.title);
         call.name = fields.name.or(call.name);
         call.kind = fields.kind.or(call.kind);
         call.status = fields.status.unwrap_or(call.status);
-        call.input = fields.raw_input.map_or(call.input, Arc::new);
-        call.output = fields.raw_output.map_or(call.output, Arc::new);
-        call.meta = report.meta.map_or(call.meta, |meta| Arc::new(meta.into()));
+        if let Some(input) = fields.raw_input {
+            call.input = Arc::new(input);
+        }
+        if let Some(output) = fields.raw_output {
+            call.output = Arc::new(output);
+        }
+        if let Some(meta) = report.meta {
+            call.meta = Arc::new(meta.into());
+        }
         if let Some(locations) = fields.locations {
             call.path = locations.into_iter().next().map(|location| location.path);
         }
@@ -157,18 +179,14 @@ impl ToolCalls {
             call.content = content.into_iter().filter_map(ToolContent::of).collect();
         }
 
-        let kept = if call.is_over() {
+        let (kept, kept_size) = if call.is_over() {
             (call.summary(), id.len())
         } else {
             (call.clone(), size.max(size_before))
         };
-        self.bytes = self.bytes + kept.1 - size_before;
-        self.by_id.insert(id, kept);
-        while (self.order.len() > MAX_CALLS || self.bytes > MAX_BYTES)
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.bytes -= self.by_id.remove(&oldest).map_or(0, |(_, size)| size);
-        }
+        self.bytes = self.bytes + kept_size - size_before;
+        self.by_id.insert(id, (kept, kept_size));
+        self.evict();
         ToolUpdate {
             call,
             was_over,

@@ -10,13 +10,14 @@ use serde_json::Value;
 use super::inbox::{Cancel, Inbox};
 use crate::base::failure::{Failure, Result};
 
-/// Dropping it cancels the questions that are still open.
+/// A running turn. Dropping it cancels the questions that are still open.
 pub struct Turn {
     pub(super) answer: BoxFuture<'static, Result<Value>>,
     pub(super) inbox: Arc<Inbox>,
     pub(super) cancel: Cancel,
 }
 
+/// How a turn ended.
 #[derive(Debug)]
 pub enum Ending {
     Stopped(Stop),
@@ -25,15 +26,17 @@ pub enum Ending {
     Abandoned,
 }
 
+/// The agent's answer to a prompt.
 #[derive(Debug, Default)]
 pub struct Stop {
     /// The reason as the agent spelled it.
     pub name: String,
-    /// There is none if ACP has no reason of that name.
+    /// The reason as ACP knows it, if ACP has one of that name.
     pub reason: Option<StopReason>,
     pub usage: Option<Usage>,
 }
 
+/// The tokens that the agent says a turn used.
 #[derive(Debug)]
 #[expect(clippy::struct_field_names, reason = "they are ACP's own")]
 pub struct Usage {
@@ -43,16 +46,16 @@ pub struct Usage {
 }
 
 impl Turn {
-    /// Returns after the listener has had all of the turn's events.
+    /// Waits for the turn's end, by which time the listener has had all of its events.
     pub async fn ending(mut self) -> Ending {
-        let is_ignored = async { tokio::time::sleep(*self.cancel.wait().await).await };
+        let grace_is_over = async { tokio::time::sleep(*self.cancel.wait().await).await };
         tokio::select! {
             biased;
             answer = &mut self.answer => match answer {
                 Ok(response) => Ending::Stopped(Stop::of(&response)),
                 Err(error) => Ending::Failed(error),
             },
-            () = is_ignored => Ending::Abandoned,
+            () = grace_is_over => Ending::Abandoned,
         }
     }
 }

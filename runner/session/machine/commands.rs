@@ -7,10 +7,9 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::diffs::content_of;
-use super::own_question::{OwnQuestion, words};
-use super::review::{Review, files};
+use super::questions::{OwnQuestion, YES, new_tool_call_id, text_block};
+use super::review::{Review, files, list_left};
 use crate::base::failure::{Context, Failure, Result};
-use crate::base::secret;
 use crate::base::text::{quoted, some_of};
 use crate::config::trust::Trust;
 use crate::gate::{Command, OWN_META};
@@ -20,6 +19,7 @@ use crate::workspace::history::{Operation, OperationKind};
 use crate::workspace::ops::Left;
 use crate::workspace::review::Changes;
 
+/// The slash commands that the runner adds to a session that has a folder.
 pub static COMMANDS: [Command; 6] = [
     Command {
         name: "diff",
@@ -48,8 +48,9 @@ pub static COMMANDS: [Command; 6] = [
 ];
 
 impl Review<'_> {
+    /// Runs one of [`COMMANDS`], and tells the person if it fails. `rest` is what follows its name.
     pub async fn run_command(&self, name: &str, rest: &str) {
-        let obeyed = match (name, rest.parse().ok()) {
+        let outcome = match (name, rest.parse().ok()) {
             ("undo", turn) if turn.is_some() || rest.is_empty() => self.undo(turn).await,
             ("undo", _) => Err(Failure::new("/undo takes the number of a turn, or nothing")),
             ("port", _) => self.open_port(rest).await,
@@ -59,41 +60,37 @@ impl Review<'_> {
             ("update", _) => self.update().await,
             _ => self.apply_all().await,
         };
-        if let Err(failure) = obeyed {
-            self.tell_failure(&failure);
+        if let Err(failure) = outcome {
+            self.notify_failure(&failure);
         }
     }
 
-    /// A prompt may have been written by a program, so the person is asked.
+    /// Runs `/trust`. A prompt may have been written by a program, so the person is asked.
     async fn trust(&self) -> Result<()> {
-        let launcher = self.voice.channel.launcher();
+        let launcher = self.notifier.channel.launcher();
         let Some(folder) = launcher.scope.first_untrusted(&self.machine.folders)? else {
-            self.tell("This folder is trusted already.");
+            self.notify("This folder is trusted already.");
             return Ok(());
         };
-        if !self.asks || self.voice.channel.is_served() {
+        if !self.asks || self.notifier.channel.is_served() {
             return Err(Failure::new("a folder cannot be trusted from here")
                 .with_hint("run `acp-runner trust` in it"));
         }
+
         let question = OwnQuestion {
             about: "trust",
             title: format!("acp-runner: trust {}?", quoted(&folder.path)),
             kind: "other",
-            content: vec![words(
+            content: vec![text_block(
                 "Agents run a folder's own hooks and scripts. In a trusted one those can use your \
                  sign-in and your MCP servers, and edits arrive with no question.",
             )],
-            yes: vec![("yes", "Trust it")],
+            yes: vec![(YES, "Trust it")],
             no: "No",
         };
-        if question
-            .ask(&self.voice.channel, self.session)
-            .await
-            .as_deref()
-            == Some("yes")
-        {
+        if self.confirm(question).await == Some(true) {
             Trust::add(launcher.home(), Path::new(&folder.path), false)?;
-            self.tell("New sessions work in the folder itself. This one keeps its copy.");
+            self.notify("New sessions work in the folder itself. This one keeps its copy.");
         }
         Ok(())
     }
@@ -103,7 +100,7 @@ impl Review<'_> {
         let port = port
             .map_err(|_| Failure::new("/port takes a number from 1 to 65535, as in /port 5432"))?;
         self.machine.services.ports.reach_host(port.get()).await?;
-        self.tell(&format!(
+        self.notify(&format!(
             "The machine's 127.0.0.1:{port} now reaches yours."
         ));
         Ok(())
@@ -121,12 +118,11 @@ impl Review<'_> {
                     && log.has_effects(operation.number)
                     && session.is_none_or(|session| operation.session.as_deref() == Some(session))
             });
-            changed.extend(
-                latest
-                    .context(|| "cannot read the log")?
-                    .map(|operation| (workspace, operation)),
-            );
+            if let Some(operation) = latest.context(|| "cannot read the log")? {
+                changed.push((workspace, operation));
+            }
         }
+
         // One turn begins at the same moment in every folder.
         let latest = changed
             .iter()
@@ -136,22 +132,31 @@ impl Review<'_> {
         Ok(changed)
     }
 
+    /// Runs `/diff`.
     async fn diff(&self) -> Result<()> {
+        self.show_copies().await?;
+        if !self.machine.folders.is_copy {
+            self.show_live_folders().await?;
+        }
+        Ok(())
+    }
+
+    async fn show_copies(&self) -> Result<()> {
         for (copy, _) in self.machine.copies() {
             let changes = copy.changes(self.machine.writing_link()).await?;
             copy.note_shown(&changes).await?;
             self.show(&changes, "The copy has");
             if let Some(ignored) = describe_ignored(&changes) {
+                let ignored = quoted(ignored);
                 let command = quoted(format!("acp-runner apply {} PATH", copy.arguments()));
-                self.tell(&format!(
-                    "It also holds {}. {command} takes one.",
-                    quoted(ignored)
-                ));
+                self.notify(&format!("It also holds {ignored}. {command} takes one."));
             }
         }
-        if self.machine.folders.is_copy {
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    /// Shows what waits in each live workspace, and then the changes of the latest turn.
+    async fn show_live_folders(&self) -> Result<()> {
         self.machine.barriers().wait().await;
         for live in self.machine.live_folders() {
             let waiting = live.handle.changes_as_seen().await?;
@@ -160,51 +165,53 @@ impl Review<'_> {
                 self.show(&waiting, "Your folder lacks the workspace's");
             }
         }
+
         let changed = self.last_changed(None)?;
         if changed.is_empty() {
-            self.tell("No turn has changed a file.");
+            self.notify("No turn has changed a file.");
         }
         for (workspace, Operation { number, .. }) in changed {
-            self.show(
-                &workspace.changes_of(number).await?,
-                &format!("Turn {number} has"),
-            );
+            let changes = workspace.changes_of(number).await?;
+            self.show(&changes, &format!("Turn {number} has"));
         }
         Ok(())
     }
 
-    fn show(&self, changes: &Changes, whose: &str) {
+    /// Shows changes as a tool call, with a sentence that begins with `subject`.
+    fn show(&self, changes: &Changes, subject: &str) {
         let names = changes.shown().map(|change| quoted(change.title()));
         let names = some_of(names.chain(changes.unread.keys().map(quoted)).collect());
         if changes.is_empty() {
-            return self.tell(&format!("{whose} no changed file."));
+            return self.notify(&format!("{subject} no changed file."));
         }
-        let said = format!("{whose} {}: {names}.", files(changes.count()));
-        let Some(content) = content_of(changes, &self.voice.channel) else {
-            return self.tell(&format!("{said} That is too much to show here."));
+        let summary = format!("{subject} {}: {names}.", files(changes.count()));
+        let Some(content) = content_of(changes, &self.notifier.channel) else {
+            return self.notify(&format!("{summary} That is too much to show here."));
         };
+
         let call = json!({
             "sessionUpdate": "tool_call",
-            "toolCallId": format!("acp-runner-{}", secret::random_hex::<16>()),
+            "toolCallId": new_tool_call_id(),
             "title": format!("acp-runner: {}", files(changes.count())),
             "kind": "edit",
             "status": "completed",
             "content": content,
             "_meta": { OWN_META: { "command": "diff" } },
         });
-        self.voice.channel.update(self.session, &call);
-        self.tell(&said);
+        self.notifier.channel.update(self.session, &call);
+        self.notify(&summary);
     }
 
+    /// Runs `/apply`.
     async fn apply_all(&self) -> Result<()> {
         self.machine.barriers().wait().await;
         for live in self.machine.live_folders() {
             let waiting = live.describe_waiting();
             if waiting.is_empty() && live.held().is_empty() {
-                self.tell("This folder is live, so the changes are in it already.");
+                self.notify("This folder is live, so the changes are in it already.");
             }
             for notice in &waiting {
-                self.tell(notice);
+                self.notify(notice);
             }
             self.offer_held(live, None, &CancellationToken::new()).await;
         }
@@ -218,39 +225,44 @@ impl Review<'_> {
                 )));
             }
             if changes.is_empty() {
-                self.tell("The copy has no changed file.");
+                self.notify("The copy has no changed file.");
             }
             self.offer(copy, changes, None).await?;
         }
         Ok(())
     }
 
+    /// Runs `/update`.
     async fn update(&self) -> Result<()> {
         if !self.machine.folders.is_copy {
-            self.tell("This folder is live, so the agent has your changes already.");
+            self.notify("This folder is live, so the agent has your changes already.");
         }
         for (copy, _) in self.machine.copies() {
             let _turn = copy.take_turn().await?;
             let updated = copy
                 .update(self.machine.writing_link(), Some(self.session))
                 .await?;
-            let mut said = vec![match updated.files.len() {
+
+            let mut sentences = vec![match updated.files.len() {
                 0 => "The copy has your files as they are.".to_owned(),
                 count => format!("The copy has your {}.", files(count)),
             }];
             if !updated.marked.is_empty() {
                 let paths = some_of(updated.marked.iter().map(quoted).collect());
-                said.push(format!(
+                sentences.push(format!(
                     "The agent will be told of the conflict markers in {paths}."
                 ));
             }
-            said.extend(describe_left(&updated.left));
-            said.extend(copy.describe_all(&updated.notices));
-            self.tell(&said.join(" "));
+            if !updated.left.is_empty() {
+                sentences.push(describe_left(&updated.left));
+            }
+            sentences.extend(copy.describe_all(&updated.notices));
+            self.notify(&sentences.join(" "));
         }
         Ok(())
     }
 
+    /// Runs `/undo`, back to before the turn `to` or else this session's latest change.
     async fn undo(&self, to: Option<u64>) -> Result<()> {
         self.machine.barriers().wait().await;
         let all = match to {
@@ -266,6 +278,7 @@ impl Review<'_> {
                 "each folder counts its own turns, so use `acp-runner undo --to` in one",
             ));
         }
+
         let mut has_found = false;
         for workspace in all.chunks(1) {
             let undoing = volumes::undo(
@@ -278,24 +291,28 @@ impl Review<'_> {
                 continue;
             };
             has_found = true;
+
             let done = some_of(describe_undo(&undone).iter().map(quoted).collect());
-            let mut said = vec![if done.is_empty() {
+            let mut sentences = vec![if done.is_empty() {
                 "No file was put back.".to_owned()
             } else {
                 let first = undone.first.title();
                 format!("Back to before {first}: {done}. Another `/undo` brings that work back.")
             }];
-            said.extend(describe_left(&undone.left));
+            if !undone.left.is_empty() {
+                sentences.push(describe_left(&undone.left));
+            }
             if !undone.left_refs.is_empty() {
                 let names = some_of(undone.left_refs.iter().map(quoted).collect());
-                said.push(format!("These have moved on, and stay: {names}."));
+                sentences.push(format!("These have moved on, and stay: {names}."));
             }
-            self.tell(&said.join(" "));
+            self.notify(&sentences.join(" "));
         }
+
         if has_found {
             return Ok(());
         }
-        let agent = &self.voice.channel.launcher().agent.id;
+        let agent = &self.notifier.channel.launcher().agent.id;
         Err(
             Failure::new("this session has nothing of that kind to undo").with_hint(format!(
                 "`acp-runner undo {agent}` takes back the work of any session"
@@ -304,9 +321,6 @@ impl Review<'_> {
     }
 }
 
-fn describe_left(left: &[(RelPath, Left)]) -> Option<String> {
-    let names = left
-        .iter()
-        .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why)));
-    (!left.is_empty()).then(|| format!("Left as it is: {}.", some_of(names.collect())))
+fn describe_left(left: &[(RelPath, Left)]) -> String {
+    format!("Left as it is: {}.", some_of(list_left(left)))
 }

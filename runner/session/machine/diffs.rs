@@ -5,20 +5,20 @@
 
 use serde_json::{Value, json};
 
-use super::own_question::words;
+use super::questions::text_block;
 use crate::base::text::{self, counted, quoted};
 use crate::gate::Channel;
 use crate::workspace::review::{Change, Changes};
 
-/// More than this is left to the command line: nobody reads it in a dialog.
+/// The most files that are shown. More are left to the command line: nobody reads them in a dialog.
 pub const MAX_FILES: usize = 200;
-const MAX_TEXT: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// Returns the diffs and a summary, unless they are too many to show.
 pub fn content_of(changes: &Changes, channel: &Channel) -> Option<Vec<Value>> {
     let mut summary = Vec::new();
     let mut diffs = Vec::new();
-    let mut room = MAX_TEXT;
+    let mut room = MAX_TEXT_BYTES;
     let mut is_plain = true;
     for change in changes.shown() {
         let texts = changes.texts(change);
@@ -29,22 +29,32 @@ pub fn content_of(changes: &Changes, channel: &Channel) -> Option<Vec<Value>> {
             change.status(),
             quoted(change.title())
         ));
-        if let Some([old, new]) = texts.filter(|_| change.twin.is_none()) {
+        if let Some([old, new]) = texts
+            && change.twin.is_none()
+        {
             room = room.checked_sub(old.len() + new.len())?;
             let path = format!("{}/{}", changes.top.display(), change.path);
-            let old = change.old.map(|_| old);
+            let old = if change.old.is_some() {
+                Some(old)
+            } else {
+                None
+            };
             diffs.push(json!({ "type": "diff", "path": path, "oldText": old, "newText": new }));
         }
-        (summary.len() <= MAX_FILES).then_some(())?;
+        if summary.len() > MAX_FILES {
+            return None;
+        }
     }
+
     let is_one_plain_diff = is_plain && summary.len() == 1 && diffs.len() == 1;
     if !is_one_plain_diff && !channel.is_own_front() {
         diffs = vec![as_one_diff(changes)];
     }
-    diffs.push(words(&summary.join("\n")));
+    diffs.push(text_block(&summary.join("\n")));
     Some(diffs)
 }
 
+/// Joins the hunks of all files into one diff, with an added line that names each file.
 fn as_one_diff(changes: &Changes) -> Value {
     let mut old = String::new();
     let mut new = String::new();
@@ -66,6 +76,7 @@ fn as_one_diff(changes: &Changes) -> Value {
             }
         }
     }
+
     let name = counted(changes.shown().count(), "changed file");
     let path = format!("{}/({name})", changes.top.display());
     json!({ "type": "diff", "path": path, "oldText": old, "newText": new })
@@ -73,10 +84,12 @@ fn as_one_diff(changes: &Changes) -> Value {
 
 /// Says what is changed that no line shows.
 fn remarks_on(changes: &Changes, change: &Change, is_binary: bool) -> String {
-    let size = changes.size(change).filter(|_| is_binary);
-    let size = size.map(|size| format!("binary, {size} bytes"));
-    let remarks = change.remark().map(str::to_owned).into_iter().chain(size);
-    remarks
-        .flat_map(|remark| [" (".to_owned(), remark, ")".to_owned()])
-        .collect()
+    let mut remarks = Vec::new();
+    if let Some(remark) = change.remark() {
+        remarks.push(format!(" ({remark})"));
+    }
+    if is_binary && let Some(size) = changes.size(change) {
+        remarks.push(format!(" (binary, {size} bytes)"));
+    }
+    remarks.concat()
 }

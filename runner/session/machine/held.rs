@@ -3,28 +3,28 @@
 use tokio_util::sync::CancellationToken;
 
 use super::diffs::content_of;
-use super::own_question::OwnQuestion;
-use super::review::Review;
+use super::questions::{ABOUT_APPLY, OwnQuestion, YES};
+use super::review::{Review, titles};
 use crate::base::failure::Result;
 use crate::base::text::{quoted, shell_word, some_of};
 use crate::volumes::LiveFolder;
 use crate::workspace::ops::Applying;
-use crate::workspace::review::Changes;
 
 /// Returns a sentence on the changes that wait for a yes.
 pub fn describe_held(live: &LiveFolder) -> Option<String> {
     let names: Vec<_> = live.held().iter().map(quoted).collect();
+    if names.is_empty() {
+        return None;
+    }
     let agent = live.handle.arguments();
     let folder = shell_word(&live.handle.top().to_string_lossy());
-    let [diff, apply] = ["diff", "apply"]
-        .map(|verb| quoted(format!("acp-runner {verb} {agent} --folder {folder}")));
-    (!names.is_empty()).then(|| {
-        format!(
-            "Your computer would run these unasked, so they wait in the workspace: {}. Review with \
-             {diff}, then {apply}.",
-            some_of(names)
-        )
-    })
+    let diff = quoted(format!("acp-runner diff {agent} --folder {folder}"));
+    let apply = quoted(format!("acp-runner apply {agent} --folder {folder}"));
+    Some(format!(
+        "Your computer would run these unasked, so they wait in the workspace: {}. Review with \
+         {diff}, then {apply}.",
+        some_of(names)
+    ))
 }
 
 impl Review<'_> {
@@ -37,10 +37,10 @@ impl Review<'_> {
         if self.asks {
             let offered = stop.run_until_cancelled(self.ask_and_apply(live, turn));
             if let Some(Err(failure)) = Box::pin(offered).await {
-                self.tell_failure(&failure);
+                self.notify_failure(&failure);
             }
         }
-        self.voice.tell_once(self.session, describe_held(live));
+        self.notifier.notify_once(self.session, describe_held(live));
     }
 
     async fn ask_and_apply(&self, live: &LiveFolder, turn: Option<u64>) -> Result<()> {
@@ -50,36 +50,32 @@ impl Review<'_> {
         changes
             .list
             .retain(|change| change.conflict.is_none() && !(change.is_declined && turn.is_some()));
-        let Some(content) =
-            content_of(&changes, &self.voice.channel).filter(|_| !changes.list.is_empty())
-        else {
+        if changes.list.is_empty() {
+            return Ok(());
+        }
+        let Some(content) = content_of(&changes, &self.notifier.channel) else {
             return Ok(());
         };
+
+        // Some editors draw only the title and the first diff, so the title names the files.
+        let names = titles(changes.shown());
         let question = OwnQuestion {
-            about: "apply",
-            title: title_for(&changes),
+            about: ABOUT_APPLY,
+            title: format!("acp-runner: write files that your computer runs unasked? {names}"),
             kind: "edit",
             content,
-            yes: vec![("yes", "Write them")],
+            yes: vec![(YES, "Write them")],
             no: "Keep for later",
         };
-        let answer = question.ask(&self.voice.channel, self.session).await;
-        match answer.as_deref() {
-            Some("yes") => {
+        match self.confirm(question).await {
+            Some(true) => {
                 let session = Some(self.session);
                 let applying = handle.apply(&changes, Applying::WhatFits, turn, session);
                 applying.await?;
                 live.pass_boundary(None, self.machine.link()).await
             }
-            Some(_) => handle.note_declined(&changes).await,
+            Some(false) => handle.note_declined(&changes).await,
             None => Ok(()),
         }
     }
-}
-
-/// Some editors draw only the title and the first diff, so the title names the files.
-fn title_for(changes: &Changes) -> String {
-    let names = changes.shown().map(|change| quoted(change.title()));
-    let names = some_of(names.collect());
-    format!("acp-runner: write files that your computer runs unasked? {names}")
 }

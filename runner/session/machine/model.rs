@@ -13,18 +13,18 @@ use crate::gate::jsonrpc::Answer;
 use crate::network::HostLog;
 use crate::session::controls::{Controls, Role, items};
 
-/// Chooses it for an agent that has no variable for it. The work gives the answer
-/// that opened the session, as it is with that model.
+/// Sets the record's model in a new session, if the agent has no variable for it. The returned work
+/// gives the answer that opened the session, as it is with that model.
 pub fn choose(
     channel: &Channel,
     own_id: &str,
     opened: &Value,
 ) -> Option<BoxFuture<'static, Answer>> {
     let agent = &channel.launcher().agent;
-    let model = agent
-        .model
-        .as_deref()
-        .filter(|_| agent.row.model_variables.is_empty())?;
+    let model = agent.model.as_deref()?;
+    if !agent.row.model_variables.is_empty() {
+        return None;
+    }
     let controls = Controls::of(opened);
     let Some(control) = controls.with_role(Role::Model) else {
         tracing::warn!(
@@ -33,6 +33,7 @@ pub fn choose(
         );
         return None;
     };
+
     let model = Value::from(model);
     let mut opened = opened.clone();
     let (method, mut params) = control.setter(&model);
@@ -40,20 +41,7 @@ pub fn choose(
     let chosen = channel.request(method, params);
     Some(Box::pin(async move {
         let chosen = chosen.await?;
-        let options = opened
-            .get_mut("configOptions")
-            .and_then(Value::as_array_mut);
-        for option in options
-            .into_iter()
-            .flatten()
-            .filter(|option| option.is_object())
-        {
-            let now = items(&chosen["configOptions"]).find(|now| now["id"] == option["id"]);
-            let value = now.map(|now| &now["currentValue"]);
-            if let Some(value) = value.filter(|value| value.is_string() || value.is_boolean()) {
-                option["currentValue"] = value.clone();
-            }
-        }
+        copy_current_values(&chosen, &mut opened);
         if let Some(current) = opened.pointer_mut("/models/currentModelId") {
             *current = model;
         }
@@ -61,34 +49,58 @@ pub fn choose(
     }))
 }
 
+/// Gives each config option in `opened` the value that the agent's later answer has for it.
+fn copy_current_values(answer: &Value, opened: &mut Value) {
+    let Some(Value::Array(options)) = opened.get_mut("configOptions") else {
+        return;
+    };
+    for option in options.iter_mut().filter(|option| option.is_object()) {
+        let Some(now) = items(&answer["configOptions"]).find(|now| now["id"] == option["id"])
+        else {
+            continue;
+        };
+        let value = &now["currentValue"];
+        if value.is_string() || value.is_boolean() {
+            option["currentValue"] = value.clone();
+        }
+    }
+}
+
 /// Returns a failure if the machine's bridges show that the agent was left without its model.
 pub fn failure(agent: &Agent, hosts: &HostLog, turn: &Summary) -> Option<Failure> {
     let activity = &turn.operation.activity;
     let has_acted = !turn.files.is_empty() || !activity.commands.is_empty();
-    // An agent with a sign-in calls its model through a tunnel, which only opens or does not.
-    let is_own = |host: &&String| {
-        let destination = host
-            .parse::<HostPattern>()
-            .ok()
-            .and_then(|host| host.destination());
-        let mut own = agent
-            .machine
-            .allow
+    let cause = if let Some(cause) = hosts.model_calls.failure(has_acted) {
+        cause
+    } else {
+        // An agent with a sign-in calls its model through a tunnel, which only opens or does not.
+        let is_cut_off =
+            !has_acted && !hosts.model_calls.was_answered() && activity.hosts_reached.is_empty();
+        if !is_cut_off {
+            return None;
+        }
+        let host = activity
+            .hosts_refused
             .iter()
-            .filter_map(AllowEntry::for_anything);
-        destination.is_some_and(|destination| own.any(|pattern| pattern.matches(&destination)))
+            .find(|host| is_own_host(agent, host))?;
+        format!("cannot reach {host}")
     };
-    let is_cut_off =
-        !has_acted && !hosts.model_calls.was_answered() && activity.hosts_reached.is_empty();
-    let of_tunnel = activity
-        .hosts_refused
-        .iter()
-        .find(is_own)
-        .filter(|_| is_cut_off);
-    let of_tunnel = of_tunnel.map(|host| format!("cannot reach {host}"));
-    let cause = hosts.model_calls.failure(has_acted).or(of_tunnel)?;
+    let id = &agent.id;
     Some(Failure::new(format!(
-        "{} got no answer from its model: {cause}",
-        agent.id
+        "{id} got no answer from its model: {cause}"
     )))
+}
+
+/// Returns whether the agent's own allow list lets it send anything to `host`.
+fn is_own_host(agent: &Agent, host: &str) -> bool {
+    let pattern = host.parse::<HostPattern>().ok();
+    let Some(destination) = pattern.and_then(|pattern| pattern.destination()) else {
+        return false;
+    };
+    let mut allowed = agent
+        .machine
+        .allow
+        .iter()
+        .filter_map(AllowEntry::for_anything);
+    allowed.any(|pattern| pattern.matches(&destination))
 }

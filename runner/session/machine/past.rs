@@ -29,11 +29,8 @@ pub fn as_begun(launcher: &Launcher, mut folders: Folders, session: Option<&str>
     let latest = || {
         let id = Record::latest_in(folders.main(), folders.task.as_deref());
         let store = Store::open(launcher.home(), Front::Terminal);
-        store
-            .read(&launcher.agent.id, &id)
-            .ok()??
-            .record
-            .agent_session
+        let transcript = store.read(&launcher.agent.id, &id).ok().flatten()?;
+        transcript.record.agent_session
     };
     if folders.trusted
         && let Some(session) = session.map(str::to_owned).or_else(latest)

@@ -1,27 +1,28 @@
-//! Tells the person that a folder is a copy, and offers them its changes when a turn ends.
+//! Offers the person a copy's changes when a turn ends, and applies them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use tokio_util::sync::CancellationToken;
 
 use super::diffs::{MAX_FILES, content_of};
-use super::own_question::{OwnQuestion, words};
+use super::notifier::Notifier;
+use super::questions::{ABOUT_APPLY, OwnQuestion, YES};
 use super::snapshots::EndedTurn;
-use super::voice::Voice;
-use crate::base::data_file::DataFile;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::resolve_existing;
 use crate::base::text::{counted, quoted, shell_word, some_of};
-use crate::config::trust::Trust;
 use crate::machine::Machine;
+use crate::session::offer::{self, Offer};
 use crate::volumes::{Handle, TurnLock};
 use crate::workspace::fs::RelPath;
-use crate::workspace::ops::{Applied, Applying, Unapplied};
+use crate::workspace::ops::{Left, Unapplied};
 use crate::workspace::review::{Change, Changes};
-use crate::workspace::worktree::{LeftOut, Unread};
+use crate::workspace::worktree::Unread;
 
+/// The runner's dealings with the person in one session, about its machine's folders.
 pub struct Review<'a> {
-    pub voice: &'a Voice,
+    pub notifier: &'a Notifier,
     pub machine: &'a Machine,
     pub session: &'a str,
     /// Whether a turn's changes are put to the person as a question.
@@ -36,104 +37,32 @@ pub struct AtTurnEnd<'a> {
 }
 
 impl Review<'_> {
-    pub fn tell(&self, markdown: &str) {
-        self.voice.tell(self.session, markdown);
+    pub fn notify(&self, markdown: &str) {
+        self.notifier.notify(self.session, markdown);
     }
 
-    pub fn tell_failure(&self, failure: &Failure) {
-        let hint = failure
-            .hint()
-            .map(|hint| format!(" ({})", quoted(hint.replace('`', "'"))));
-        self.tell(&format!("{}{}", quoted(failure), hint.unwrap_or_default()));
-    }
-
-    /// Asks, once for a folder, whether its tasks get the `.env` files that git ignores.
-    pub async fn ask_about_env(&self) -> Result<()> {
-        for (copy, left_out) in self.machine.copies() {
-            let lacking = copy.env_to_ask_about(left_out);
-            if lacking.is_empty() {
-                continue;
-            }
-            let names = some_of(lacking.iter().map(quoted).collect());
-            let advice = "A `.worktreeinclude` can name the ignored files that tasks get.";
-            if !self.asks {
-                self.voice
-                    .tell_once(self.session, [format!("This task lacks {names}. {advice}")]);
-                continue;
-            }
-            let question = OwnQuestion {
-                about: "include",
-                title: format!("acp-runner: give this folder's tasks {names}?"),
-                kind: "read",
-                content: vec![words(&format!(
-                    "Git ignores that, so tasks lack it. {advice}"
-                ))],
-                yes: vec![("yes", "Yes, always in this folder")],
-                no: "No, never",
-            };
-            if let Some(answer) = question.ask(&self.voice.channel, self.session).await {
-                copy.answer_about_env(answer == "yes")?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Does so once in each session.
-    pub fn introduce_copies(&self) {
-        let machine = self.machine;
-        let launcher = self.voice.channel.launcher();
-        for (copy, left_out) in machine.copies() {
-            let agent = &launcher.agent.id;
-            let top = copy.top().to_string_lossy();
-            let task = machine
-                .folders
-                .task
-                .iter()
-                .map(|task| format!(", as task {}", quoted(task)));
-            let task: String = task.collect();
-            let mut said = vec![format!(
-                "{agent} has a private copy of {}{task}.",
-                quoted(&top)
-            )];
-            said.push(
-                if machine.folders.is_read_only {
-                    "It is read-only."
-                } else {
-                    "Your folder changes only when you apply its work."
-                }
-                .into(),
-            );
-            said.extend(describe(left_out));
-            said.extend((!machine.folders.trusted).then(|| self.advice_on_trust(copy)));
-            self.voice.tell_once(self.session, [said.join(" ")]);
+    pub fn notify_failure(&self, failure: &Failure) {
+        let message = quoted(failure);
+        match failure.hint() {
+            Some(hint) => self.notify(&format!("{message} ({})", quoted(hint.replace('`', "'")))),
+            None => self.notify(&message),
         }
     }
 
-    fn advice_on_trust(&self, copy: &Handle) -> String {
-        if Trust::read(copy.home()).is_ok_and(|trust| trust.covers(copy.top())) {
-            return "This conversation began before you trusted the folder, and a new one works in \
-                the folder itself."
-                .into();
-        }
-        let command = if self.has_command("trust") {
-            "/trust".to_owned()
-        } else {
-            format!(
-                "acp-runner trust {}",
-                shell_word(&copy.top().to_string_lossy())
-            )
-        };
-        format!(
-            "If you trust what is in the folder, run {}.",
-            quoted(command)
-        )
+    /// Asks a question whose one way to agree is [`YES`]. Returns whether the person agreed, or
+    /// `None` if the question was withdrawn.
+    pub async fn confirm(&self, question: OwnQuestion) -> Option<bool> {
+        let chosen = question.ask(&self.notifier.channel, self.session).await?;
+        Some(chosen == YES)
     }
 
+    /// Returns whether the session has the runner's slash command of this name.
     pub fn has_command(&self, name: &str) -> bool {
-        self.voice.channel.has_command(self.session, name)
+        self.notifier.channel.has_command(self.session, name)
     }
 
-    /// Gives up the turns once it has their changes, so that an open question holds up nobody.
+    /// Offers each copy's changes at the end of a turn. It gives up the `locks` once it has the
+    /// changes, so that an open question holds up nobody.
     pub async fn offer_changes(
         &self,
         locks: Vec<TurnLock>,
@@ -147,22 +76,23 @@ impl Review<'_> {
                 continue;
             };
             let changes = Box::pin(self.new_changes(copy, unapplied, has_news));
-            let changes = stop
-                .run_until_cancelled(changes)
-                .await
-                .and_then(Result::transpose);
-            found.extend(changes.map(|changes| (copy, changes, AtTurnEnd { number, stop })));
+            let outcome = stop.run_until_cancelled(changes).await;
+            if let Some(changes) = outcome.and_then(Result::transpose) {
+                found.push((copy, changes, AtTurnEnd { number, stop }));
+            }
         }
         drop(locks);
+
         for (copy, changes, turn) in found {
             let offered = async { self.offer(copy, changes?, Some(turn)).await };
             if let Err(failure) = offered.await {
-                self.tell_failure(&failure);
+                self.notify_failure(&failure);
             }
         }
     }
 
-    /// What was kept for later is not offered again until there is more.
+    /// Returns the copy's changes if they are to be offered. What was kept for later is not offered
+    /// again until there is more.
     async fn new_changes(
         &self,
         copy: &Handle,
@@ -171,17 +101,17 @@ impl Review<'_> {
     ) -> Result<Option<Changes>> {
         let top = copy.top().to_owned();
         let known = self
-            .voice
-            .with_told(self.session, |told| told.changes.get(&top).cloned());
+            .notifier
+            .with_notified(self.session, |notified| notified.changes.get(&top).cloned());
         let is_new = unapplied.count > 0 && known.as_ref() != Some(&unapplied.digest);
         let mut changes = None;
         if is_new && (has_news || self.asks) {
             changes = Some(copy.changes_as_seen().await?);
         } else if is_new {
-            self.tell_what_is_kept(copy, unapplied.count, Vec::new(), &unapplied.unread);
+            self.notify_kept(copy, unapplied.count, Vec::new(), &unapplied.unread);
         }
-        self.voice.with_told(self.session, |told| {
-            told.changes.insert(top, unapplied.digest)
+        self.notifier.with_notified(self.session, |notified| {
+            notified.changes.insert(top, unapplied.digest)
         });
         Ok(changes.filter(|changes| !changes.is_empty()))
     }
@@ -191,141 +121,127 @@ impl Review<'_> {
     pub async fn offer(
         &self,
         copy: &Handle,
-        mut changes: Changes,
+        changes: Changes,
         turn: Option<AtTurnEnd<'_>>,
     ) -> Result<()> {
-        if let Some(other) = changes
-            .other_branch
-            .as_ref()
-            .filter(|_| !changes.list.is_empty())
-        {
-            return Err(copy.refuse_on(other));
-        }
-        let mut kept = changes.count();
-        let describe = |change: &Change| {
-            Some(format!(
-                "{} ({})",
-                quoted(change.title()),
-                change.obstacle()?
-            ))
-        };
-        let mut held: Vec<_> = changes.shown().filter_map(describe).collect();
-        let unread = std::mem::take(&mut changes.unread);
-        changes.list.retain(|change| change.obstacle().is_none());
-        let count = changes.count();
+        offer::require_same_branch(copy, &changes)?;
+        let offer = Offer::new(changes);
+        let offered = offer.changes.count();
         let is_wanted = match turn {
-            _ if count == 0 => false,
-            Some(turn) => self.ask(copy, &changes, kept, turn.stop).await?,
+            _ if offered == 0 => false,
+            Some(turn) => self.ask_to_apply(copy, &offer, turn.stop).await?,
             None => true,
         };
+
+        let mut kept = offer.total;
+        let mut blocked: Vec<_> = offer
+            .blocked
+            .iter()
+            .map(|(title, reason)| with_reason(title, reason))
+            .collect();
         if is_wanted {
             let number = turn.map(|turn| turn.number);
-            let applying = copy.apply(&changes, Applying::WhatFits, number, Some(self.session));
-            let never = CancellationToken::new();
-            let stop = turn.map_or(&never, |turn| turn.stop);
-            let Some(applied) = stop.run_until_cancelled(applying).await.transpose()? else {
+            let applying = offer.apply(copy, number, Some(self.session));
+            let outcome = match turn {
+                Some(turn) => turn.stop.run_until_cancelled(applying).await,
+                None => Some(applying.await),
+            };
+            let Some(applied) = outcome.transpose()? else {
                 return Ok(());
             };
-            self.voice.tell_once(self.session, applied.warning());
-            let Applied { done, left, .. } = applied;
-            kept = kept - count + left.len();
-            held.extend(
-                left.iter()
-                    .map(|(path, why)| format!("{} ({})", quoted(path), quoted(why))),
-            );
-            if turn.is_none() && !done.is_empty() {
-                let shown = done.iter().filter(|change| !change.is_old_name());
-                let names = shown.map(|change| quoted(change.title())).collect();
-                self.tell(&format!("Applied {}.", some_of(names)));
+
+            self.notifier.notify_once(self.session, applied.warning());
+            kept = kept - offered + applied.left.len();
+            blocked.extend(list_left(&applied.left));
+            if turn.is_none() && !applied.done.is_empty() {
+                let names = titles(offer::applied_changes(&applied));
+                self.notify(&format!("Applied {names}."));
             }
         }
         if kept > 0 {
-            self.tell_what_is_kept(copy, kept, held, &unread);
+            self.notify_kept(copy, kept, blocked, &offer.unread);
         }
         Ok(())
     }
 
-    /// Says whether the person wants these of `all` the copy's changes.
-    async fn ask(
+    /// Asks whether to apply the offered changes, if they can be shown. A no is recorded.
+    async fn ask_to_apply(
         &self,
         copy: &Handle,
-        changes: &Changes,
-        all: usize,
+        offer: &Offer,
         stop: &CancellationToken,
     ) -> Result<bool> {
-        let asks = self.asks && !stop.is_cancelled();
-        let Some(content) = asks
-            .then(|| content_of(changes, &self.voice.channel))
-            .flatten()
-        else {
+        if !self.asks || stop.is_cancelled() {
+            return Ok(false);
+        }
+        let changes = &offer.changes;
+        let Some(content) = content_of(changes, &self.notifier.channel) else {
             return Ok(false);
         };
+
         let count = changes.count();
-        let of_all = if count < all {
-            format!("{count} of {}", files(all))
+        let of_all = if count < offer.total {
+            format!("{count} of {}", files(offer.total))
         } else {
-            files(all)
+            files(offer.total)
         };
         // Some editors draw only the title and the first block, and that only if it is a diff.
-        let names = some_of(
-            changes
-                .shown()
-                .map(|change| quoted(change.title()))
-                .collect(),
-        );
+        let names = titles(changes.shown());
         let question = OwnQuestion {
-            about: "apply",
+            about: ABOUT_APPLY,
             title: format!("acp-runner: apply {of_all} to your folder? {names}"),
             kind: "edit",
             content,
-            yes: vec![("yes", "Apply")],
+            yes: vec![(YES, "Apply")],
             no: "Keep for later",
         };
-        match question
-            .ask(&self.voice.channel, self.session)
-            .await
-            .as_deref()
-        {
-            Some("yes") => Ok(true),
-            Some(_) => {
-                stop.run_until_cancelled(copy.note_declined(changes))
-                    .await
-                    .transpose()?;
-                Ok(false)
-            }
-            None => Ok(false),
+
+        let answer = self.confirm(question).await;
+        if answer == Some(false) {
+            let noted = stop.run_until_cancelled(copy.note_declined(changes)).await;
+            noted.transpose()?;
         }
+        Ok(answer == Some(true))
     }
 
-    fn tell_what_is_kept(
+    /// Says how many changes stay in the copy, which of them cannot be applied here, and what next.
+    fn notify_kept(
         &self,
         copy: &Handle,
         count: usize,
-        held: Vec<String>,
+        blocked: Vec<String>,
         unread: &BTreeMap<RelPath, Unread>,
     ) {
-        let unread = unread
-            .iter()
-            .map(|(path, why)| format!("{} ({})", quoted(path), why.reason()))
-            .collect();
-        let is_all_plain = held.is_empty();
-        let mut said = vec![format!("The copy keeps {}.", files(count))];
-        for (start, names) in [
-            ("Only the command line applies", held),
-            ("Nothing can apply", unread),
-        ] {
-            said.extend((!names.is_empty()).then(|| format!("{start} {}.", some_of(names))));
+        let fits_session = blocked.is_empty() && count <= MAX_FILES;
+        let mut sentences = vec![format!("The copy keeps {}.", files(count))];
+        if !blocked.is_empty() {
+            sentences.push(format!(
+                "Only the command line applies {}.",
+                some_of(blocked)
+            ));
         }
-        let is_for_session = is_all_plain && count <= MAX_FILES;
-        let [diff, apply] = ["diff", "apply"].map(|verb| {
-            if is_for_session && self.has_command("diff") && self.has_command("apply") {
+        if !unread.is_empty() {
+            let names = unread
+                .iter()
+                .map(|(path, why)| with_reason(path, why.reason()));
+            sentences.push(format!("Nothing can apply {}.", some_of(names.collect())));
+        }
+
+        let command = |verb: &str| {
+            if fits_session && self.has_command("diff") && self.has_command("apply") {
                 quoted(format!("/{verb}"))
             } else {
-                quoted(command_for(verb, copy, self.voice.channel.is_own_front()))
+                quoted(command_for(
+                    verb,
+                    copy,
+                    self.notifier.channel.is_own_front(),
+                ))
             }
-        });
-        said.push(format!("Review with {diff}, then {apply}."));
-        self.voice.tell(self.session, &said.join(" "));
+        };
+        let diff = command("diff");
+        let apply = command("apply");
+        sentences.push(format!("Review with {diff}, then {apply}."));
+        self.notify(&sentences.join(" "));
     }
 }
 
@@ -342,26 +258,23 @@ fn command_for(verb: &str, copy: &Handle, is_at_terminal: bool) -> String {
     )
 }
 
+/// Returns a phrase such as "2 changed files".
 pub fn files(count: usize) -> String {
     counted(count, "changed file")
 }
 
-fn describe(left_out: &LeftOut) -> Vec<String> {
-    let list = |what: &str, paths: &[RelPath]| {
-        (!paths.is_empty())
-            .then(|| format!("; {what} ({})", some_of(paths.iter().map(quoted).collect())))
-    };
-    let lists = [
-        list("ignored files", &left_out.ignored),
-        list("hidden and private paths", &left_out.hidden),
-        list("what cannot be read", &left_out.special),
-    ];
-    let lists: String = lists.into_iter().flatten().collect();
-    let history = left_out
-        .no_history
-        .map(|why| format!("Git has no history there: {why}."));
-    [format!("Left out: git's hooks and credentials{lists}.")]
-        .into_iter()
-        .chain(history)
+/// Names the first few changes, as Markdown.
+pub fn titles<'a>(changes: impl Iterator<Item = &'a Change>) -> String {
+    some_of(changes.map(|change| quoted(change.title())).collect())
+}
+
+/// Names each path that was left as it is, with the reason, as Markdown.
+pub fn list_left(left: &[(RelPath, Left)]) -> Vec<String> {
+    left.iter()
+        .map(|(path, why)| with_reason(path, &quoted(why)))
         .collect()
+}
+
+fn with_reason(name: impl Display, reason: &str) -> String {
+    format!("{} ({reason})", quoted(name))
 }

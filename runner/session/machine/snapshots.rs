@@ -16,9 +16,17 @@ use crate::workspace::review::flags;
 /// One turn in each of a machine's folders. A snapshot that fails costs the undo, and not the turn.
 pub struct Snapshots {
     began: Instant,
-    folders: Vec<(Handle, Operation, Option<OpenTurn>)>,
-    /// What the agent has to be told.
+    folders: Vec<FolderTurn>,
+    /// What the agent has to be notified.
     pub news: Option<String>,
+}
+
+/// The turn in one folder.
+struct FolderTurn {
+    workspace: Handle,
+    operation: Operation,
+    /// The turn as it is open in the log, if it could be opened.
+    open: Option<OpenTurn>,
 }
 
 /// A turn that has ended in one folder.
@@ -27,6 +35,7 @@ pub struct EndedTurn {
     pub unapplied: Unapplied,
 }
 
+/// An operation of the log, with the files that it changed.
 #[derive(Clone, Default)]
 pub struct Summary {
     pub operation: Operation,
@@ -37,8 +46,9 @@ pub struct Summary {
 /// Sentences for the person, as Markdown.
 #[derive(Default)]
 pub struct Notices {
-    /// Those on how things stand, which a session needs only once.
+    /// The notices on how things stand, which a session needs only once.
     pub lasting: Vec<String>,
+    /// The notices on this turn alone.
     pub of_turn: Vec<String>,
 }
 
@@ -60,12 +70,14 @@ impl Snapshots {
         if machine.folders.is_copy {
             notices.extend(machine.before_turn().await?);
         }
-        let news = snapshots.news.take().into_iter();
-        let news: Vec<_> = news.chain(machine.live_news().await).collect();
-        snapshots.news = (!news.is_empty()).then(|| news.join("\n"));
+
+        let mut news = Vec::from_iter(snapshots.news.take());
+        news.extend(machine.live_news().await);
+        snapshots.news = join_lines(&news);
         Ok(snapshots)
     }
 
+    /// Opens the turn in each workspace. A failure becomes a notice.
     async fn open(
         machine: &Machine,
         kind: OperationKind,
@@ -75,11 +87,18 @@ impl Snapshots {
     ) -> Self {
         let mut report =
             |failure| notices.push(format!("Turns here cannot be undone: {}.", quoted(failure)));
-        let workspaces = machine.enter_copies(false).map(|()| machine.workspaces());
+        let workspaces = match machine.enter_copies(false) {
+            Ok(()) => machine.workspaces(),
+            Err(failure) => {
+                report(failure);
+                Vec::new()
+            }
+        };
+
         let mut folders = Vec::new();
         let mut news = Vec::new();
         let started_at = history::now();
-        for workspace in workspaces.map_err(&mut report).unwrap_or_default() {
+        for workspace in workspaces {
             let mut operation = workspace.stored.operation(kind, session);
             operation.is_untrusted = !machine.folders.trusted;
             prompt.clone_into(&mut operation.prompt);
@@ -94,33 +113,59 @@ impl Snapshots {
                     Err(failure) => report(failure),
                 }
             }
-            folders.push((workspace, operation, open));
+            folders.push(FolderTurn {
+                workspace,
+                operation,
+                open,
+            });
         }
         Self {
             began: Instant::now(),
             folders,
-            news: (!news.is_empty()).then(|| news.join("\n")),
+            news: join_lines(&news),
         }
     }
 
     /// Returns the turn's number in each folder.
     pub fn numbers(&self) -> Vec<Option<u64>> {
-        let turns = self.folders.iter().map(|(_, _, open)| open.as_ref());
+        let turns = self.folders.iter().map(|folder| folder.open.as_ref());
         turns.map(|turn| Some(turn?.operation.number)).collect()
     }
 
-    /// From now on the turn stays in the log, whatever happens to it.
+    /// Keeps the turn in the log from now on, whatever happens to it.
     pub fn commit(&mut self) {
         for turn in self
             .folders
             .iter_mut()
-            .filter_map(|(_, _, open)| open.as_mut())
+            .filter_map(|folder| folder.open.as_mut())
         {
             turn.has_begun = true;
         }
     }
 
-    /// Returns how the turn ended in each folder too, in the order of [`Machine::workspaces`].
+    /// Lets the turn's last changes cross in each live folder. Returns false if that fails, which
+    /// is a notice only if the agent `has_answered`.
+    async fn deliver(&self, machine: &Machine, has_answered: bool, notices: &mut Notices) -> bool {
+        if machine.writing_link().is_none() {
+            return true;
+        }
+        match machine.pass_boundary(&self.numbers()).await {
+            Ok(lasting) => {
+                notices.lasting.extend(lasting);
+                true
+            }
+            Err(failure) => {
+                if has_answered {
+                    let notice = format!("{}. The agent's work is kept.", quoted(failure));
+                    notices.of_turn.push(notice);
+                }
+                false
+            }
+        }
+    }
+
+    /// Ends the turn in each folder, and sums it up. Returns how the turn ended in each folder too,
+    /// in the order of [`Machine::workspaces`].
     pub async fn end(
         self,
         machine: &Machine,
@@ -128,19 +173,7 @@ impl Snapshots {
         mut activity: Activity,
         notices: &mut Notices,
     ) -> (Summary, Vec<Option<EndedTurn>>) {
-        let mut is_delivered = true;
-        if machine.writing_link().is_some() {
-            match machine.pass_boundary(&self.numbers()).await {
-                Ok(said) => notices.lasting.extend(said),
-                Err(failure) => {
-                    is_delivered = false;
-                    let said = format!("{}. The agent's work is kept.", quoted(failure));
-                    notices
-                        .of_turn
-                        .extend(stop_reason.is_some().then_some(said));
-                }
-            }
-        }
+        let is_delivered = self.deliver(machine, stop_reason.is_some(), notices).await;
         [activity.hosts_reached, activity.hosts_refused] = machine.hosts().since(self.began);
         activity.requests_refused = machine.person.take_refused();
         let finish = |operation: Operation| Operation {
@@ -149,12 +182,18 @@ impl Snapshots {
             ended_at: Some(history::now()),
             ..operation
         };
+
         let mut summary = Summary {
             operation: finish(Operation::default()),
             files: Vec::new(),
         };
         let mut turns = Vec::new();
-        for (workspace, operation, open) in self.folders {
+        for FolderTurn {
+            workspace,
+            operation,
+            open,
+        } in self.folders
+        {
             summary.operation = finish(operation);
             let ended = if let Some(mut turn) = open {
                 let number = turn.operation.number;
@@ -167,32 +206,42 @@ impl Snapshots {
                     turns.push(None);
                     continue;
                 }
+
                 let ended = workspace.end_turn(turn, machine.link()).await;
-                if workspace.is_live() {
-                    notices.of_turn.extend(describe_flagged(&workspace, number));
+                if workspace.is_live()
+                    && let Some(notice) = describe_flagged(&workspace, number)
+                {
+                    notices.of_turn.push(notice);
                 }
-                summary
-                    .files
-                    .extend(Summary::of(summary.operation.clone(), &workspace.log()).files);
+                let files = Summary::of(summary.operation.clone(), &workspace.log()).files;
+                summary.files.extend(files);
                 ended.map(|unapplied| Some(EndedTurn { number, unapplied }))
             } else {
-                let noted = workspace.note_turn(summary.operation.clone());
-                noted
-                    .map(|number| summary.operation.number = number)
-                    .map(|()| None)
+                match workspace.note_turn(summary.operation.clone()) {
+                    Ok(number) => {
+                        summary.operation.number = number;
+                        Ok(None)
+                    }
+                    Err(failure) => Err(failure),
+                }
             };
             // A machine that is gone has said so already.
-            notices.of_turn.extend(
-                ended
-                    .as_ref()
-                    .err()
-                    .filter(|_| stop_reason.is_some())
-                    .map(quoted),
-            );
+            if let Err(failure) = &ended
+                && stop_reason.is_some()
+            {
+                notices.of_turn.push(quoted(failure));
+            }
             turns.push(ended.unwrap_or_default());
         }
         (summary, turns)
     }
+}
+
+fn join_lines(lines: &[String]) -> Option<String> {
+    if lines.is_empty() {
+        return None;
+    }
+    Some(lines.join("\n"))
 }
 
 /// Returns a sentence on the files that a turn has written, and that a later command will run.
@@ -201,13 +250,17 @@ fn describe_flagged(live: &Handle, turn: u64) -> Option<String> {
     let flagged = written.iter().filter(|(_, delta)| delta.after.is_some());
     let describe = |(path, _)| Some(format!("{} ({})", quoted(path), flags::of_path(path)?));
     let names: Vec<_> = flagged.filter_map(describe).collect();
-    (!names.is_empty()).then(|| {
-        let names = some_of(names);
-        format!("This turn changed files that your computer may run later: {names}.")
-    })
+    if names.is_empty() {
+        return None;
+    }
+    let names = some_of(names);
+    Some(format!(
+        "This turn changed files that your computer may run later: {names}."
+    ))
 }
 
 impl Summary {
+    /// Sums up an operation from the effects that the log has of it.
     pub fn of(operation: Operation, log: &Log) -> Self {
         let effects = log.effects(operation.number).unwrap_or_default();
         // A turn in a copy may have been applied with the work of earlier turns.
@@ -226,33 +279,29 @@ impl Summary {
         }
     }
 
+    /// Returns the operation's title and its counts, as one line.
     pub fn line(&self) -> String {
         let activity = &self.operation.activity;
-        let some = |count, noun, verb| (count > 0).then(|| counted(count, noun) + verb);
-        let parts = [
-            Some(counted(self.files.len(), "file") + " changed"),
-            some(activity.commands.len(), "command", ""),
-            some(activity.hosts_reached.len(), "host", " reached"),
-            some(activity.hosts_refused.len(), "host", " refused"),
-            some(activity.requests_refused.len(), "request", " refused"),
-            some(activity.permissions_denied.len(), "permission", " denied"),
-        ];
-        let time = self
-            .operation
-            .seconds()
-            .map(|seconds| format!("{seconds:.1} s"));
-        let parts = parts
-            .into_iter()
-            .flatten()
-            .chain(activity.spending())
-            .chain(time);
-        format!(
-            "{}: {}",
-            self.operation.title(),
-            parts.collect::<Vec<_>>().join(", ")
-        )
+        let mut parts = vec![counted(self.files.len(), "file") + " changed"];
+        for (count, noun, verb) in [
+            (activity.commands.len(), "command", ""),
+            (activity.hosts_reached.len(), "host", " reached"),
+            (activity.hosts_refused.len(), "host", " refused"),
+            (activity.requests_refused.len(), "request", " refused"),
+            (activity.permissions_denied.len(), "permission", " denied"),
+        ] {
+            if count > 0 {
+                parts.push(counted(count, noun) + verb);
+            }
+        }
+        parts.extend(activity.spending());
+        if let Some(seconds) = self.operation.seconds() {
+            parts.push(format!("{seconds:.1} s"));
+        }
+        format!("{}: {}", self.operation.title(), parts.join(", "))
     }
 
+    /// Returns it in the form that `--json` prints.
     pub fn to_json(&self) -> Value {
         let mut all = json!(self.operation);
         if let Some(fields) = all.as_object_mut() {

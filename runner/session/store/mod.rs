@@ -16,6 +16,7 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::{digest, disk, document, lock};
 
+/// The stored sessions of one front.
 #[derive(Clone)]
 pub struct Store {
     folder: PathBuf,
@@ -23,22 +24,27 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store of one front's sessions, with those that earlier releases kept elsewhere.
+    /// Opens a front's store, and moves into it the sessions that earlier releases kept elsewhere.
     pub fn open(home: &Home, front: Front) -> Self {
         let store = Self {
             folder: home.data.join("transcripts"),
             front,
         };
         for (path, records) in upgrade::earlier_files(home, front) {
-            let moved = records.and_then(|records| {
-                records
-                    .into_iter()
-                    .try_for_each(|record| store.write(&record.into()))?;
-                remove(&path)
-            });
-            drop(moved.inspect_err(|failure| tracing::warn!("{failure}")));
+            let moved = records.and_then(|records| store.adopt(records, &path));
+            if let Err(failure) = moved {
+                tracing::warn!("{failure}");
+            }
         }
         store
+    }
+
+    /// Stores the records of an earlier release's file, and then removes that file.
+    fn adopt(&self, records: Vec<Record>, file: &Path) -> Result<()> {
+        for record in records {
+            self.write(&record.into())?;
+        }
+        remove(file)
     }
 
     fn folder_of(&self, agent: &str) -> PathBuf {
@@ -49,7 +55,8 @@ impl Store {
         })
     }
 
-    /// Only the ids of Autohand's wire are made here, and so are safe in a file's name.
+    /// Returns the path of a session's file. Only the ids of Autohand's wire are made here, and so
+    /// are safe in a file's name.
     pub fn path_of(&self, agent: &str, id: &str) -> PathBuf {
         let is_plain = self.front == Front::Autohand && !id.contains(['/', '\0']);
         let name = if is_plain {
@@ -62,14 +69,16 @@ impl Store {
 
     pub fn read(&self, agent: &str, id: &str) -> Result<Option<Transcript>> {
         let path = self.path_of(agent, id);
-        path.exists().then(|| read(agent, &path)).transpose()
+        if !path.exists() {
+            return Ok(None);
+        }
+        read(agent, &path).map(Some)
     }
 
     pub fn write(&self, Transcript { record, messages }: &Transcript) -> Result<()> {
-        let lines = [json!(record)]
-            .into_iter()
-            .chain(messages.iter().map(|it| json!(it)));
-        let text: String = lines.map(|line| line.to_string() + "\n").collect();
+        let mut lines = vec![json!(record).to_string()];
+        lines.extend(messages.iter().map(|message| json!(message).to_string()));
+        let text = lines.join("\n") + "\n";
         disk::write(&self.path_of(&record.agent, &record.id), text.as_bytes())
     }
 
@@ -82,17 +91,20 @@ impl Store {
         lock::try_now(&self.path_of(&record.agent, &record.id))
     }
 
-    /// The agents that may have sessions here.
+    /// Lists the agents that may have sessions here.
     pub fn agents(&self) -> impl Iterator<Item = String> {
         files_in(&self.folder).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
     }
 
-    /// A file that cannot be read is named and left as it is.
+    /// Lists an agent's sessions. A file that cannot be read is named and left as it is.
     pub fn list(&self, agent: &str) -> impl Iterator<Item = Transcript> + use<> {
         let agent = agent.to_owned();
         let files = files_in(&self.folder_of(&agent));
         files
-            .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|extension| extension == "jsonl")
+            })
             .filter_map(move |path| {
                 read(&agent, &path)
                     .inspect_err(|failure| tracing::warn!("{failure}"))
@@ -138,7 +150,7 @@ fn lines_in(path: &Path) -> Result<Vec<Value>> {
     lines.context(|| format!("{} is not JSON lines", path.display()))
 }
 
-/// The user's and the assistant's messages in any file of `{"role", "content"}` lines.
+/// Reads the user's and the assistant's messages from any file of `{"role", "content"}` lines.
 pub fn messages_in(path: &Path) -> Result<Vec<Message>> {
     let lines = lines_in(path)?;
     let messages: Vec<_> = lines.iter().filter_map(Message::of).collect();

@@ -20,6 +20,7 @@ pub enum Front {
     Autohand,
 }
 
+/// What is needed to list a session and to open it again.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -28,7 +29,7 @@ pub struct Record {
     pub front: Front,
     /// The front's own name for it.
     pub id: String,
-    /// The store knows it by the folder that the file is in.
+    /// The agent's id. It is not stored, since the file is in that agent's folder.
     #[serde(skip)]
     pub agent: String,
     pub created_at: String,
@@ -61,6 +62,7 @@ pub struct Record {
     pub turn_ids: BTreeMap<String, String>,
 }
 
+/// One message of the user's or the assistant's, as text.
 #[derive(Debug, Clone, Serialize)]
 pub struct Message {
     pub role: &'static str,
@@ -79,7 +81,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Record {
-    /// The first of `folders` is the working directory.
+    /// Returns the record of a session that begins now. The first of `folders` is the working
+    /// directory.
     pub fn new(front: Front, agent: &str, id: String, folders: Vec<String>) -> Self {
         let mut folders = folders.into_iter();
         Self {
@@ -93,12 +96,17 @@ impl Record {
         }
     }
 
-    /// What the latest session in a folder or in one of its tasks is stored as.
+    /// Returns the id under which the latest session of a folder, or of one of its tasks, is
+    /// stored.
     pub fn latest_in(folder: &str, task: Option<&str>) -> String {
         // No folder's path has two slashes in a row.
-        task.map_or_else(|| folder.to_owned(), |task| format!("{folder}//{task}"))
+        match task {
+            Some(task) => format!("{folder}//{task}"),
+            None => folder.to_owned(),
+        }
     }
 
+    /// Returns the record that makes `session` the latest in these folders.
     pub fn latest(agent: &str, folders: &Folders, session: &str) -> Self {
         let id = Self::latest_in(folders.main(), folders.task.as_deref());
         Self {
@@ -108,12 +116,11 @@ impl Record {
         }
     }
 
+    /// Lists its folders, with the working directory first.
     pub fn folders(&self) -> Vec<String> {
-        [&self.working_directory]
-            .into_iter()
-            .chain(&self.additional_directories)
-            .cloned()
-            .collect()
+        let mut folders = vec![self.working_directory.clone()];
+        folders.extend_from_slice(&self.additional_directories);
+        folders
     }
 }
 
@@ -127,6 +134,7 @@ impl From<Record> for Transcript {
 }
 
 impl Message {
+    /// Reads a line whose `role` is user or assistant. Its content is text, or a list of blocks.
     pub(super) fn of(line: &Value) -> Option<Self> {
         let role = ["user", "assistant"]
             .into_iter()

@@ -12,6 +12,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::config::record::Id;
 
+/// The content of `chats.json`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Chats {
@@ -21,6 +22,7 @@ struct Chats {
     sessions: BTreeMap<Id, BTreeMap<String, String>>,
 }
 
+/// The content of a file in `serve/sessions/`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Served {
@@ -38,28 +40,39 @@ struct Served {
     turn_ids: BTreeMap<String, String>,
 }
 
-/// Each file that is still there, with its records.
+/// Lists each of a front's earlier files that is still there, with its records.
 pub fn earlier_files(home: &Home, front: Front) -> Vec<(PathBuf, Result<Vec<Record>>)> {
-    let (paths, read): (Vec<_>, fn(&Path) -> _) = match front {
-        Front::Terminal => (vec![home.data.join("chats.json")], chats),
+    match front {
+        Front::Terminal => read_each([home.data.join("chats.json")], read_chats),
         Front::Ahp => {
-            let files = std::fs::read_dir(home.data.join("serve/sessions"))
-                .into_iter()
-                .flatten();
-            (files.flatten().map(|file| file.path()).collect(), served)
+            let Ok(entries) = std::fs::read_dir(home.data.join("serve/sessions")) else {
+                return Vec::new();
+            };
+            read_each(entries.flatten().map(|entry| entry.path()), read_served)
         }
-        Front::Autohand => return Vec::new(),
-    };
-    let is_there =
-        |path: &PathBuf| path.extension().is_some_and(|it| it == "json") && path.exists();
-    paths
-        .into_iter()
-        .filter(is_there)
-        .map(|path| (path.clone(), read(&path)))
-        .collect()
+        Front::Autohand => Vec::new(),
+    }
 }
 
-fn chats(path: &Path) -> Result<Vec<Record>> {
+/// Reads those of `paths` that are JSON files.
+fn read_each(
+    paths: impl IntoIterator<Item = PathBuf>,
+    read: fn(&Path) -> Result<Vec<Record>>,
+) -> Vec<(PathBuf, Result<Vec<Record>>)> {
+    let mut files = Vec::new();
+    for path in paths {
+        let is_json = path
+            .extension()
+            .is_some_and(|extension| extension == "json");
+        if is_json && path.exists() {
+            let records = read(&path);
+            files.push((path, records));
+        }
+    }
+    files
+}
+
+fn read_chats(path: &Path) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for (agent, by_folder) in document::read_or_default::<Chats>(path)?.sessions {
         records.extend(by_folder.into_iter().map(|(folder, session)| Record {
@@ -70,7 +83,7 @@ fn chats(path: &Path) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-fn served(path: &Path) -> Result<Vec<Record>> {
+fn read_served(path: &Path) -> Result<Vec<Record>> {
     let old: Served = document::read_or_default(path)?;
     let agent = old
         .provider

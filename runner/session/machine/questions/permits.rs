@@ -1,52 +1,54 @@
-//! Asks the person about a tool, a port or Docker.
-
+//! Asks the person about a permit: a tool, a port or Docker.
+//!
+//! A new kind of [`Permit`] gets its words in [`question`].
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::sync::SetOnce;
 
-use super::consent::Consent;
-use super::own_question::{ALWAYS, OwnQuestion, words};
+use super::consent::{Consent, PermitAnswer};
+use super::own_question::{ALWAYS, OwnQuestion, YES, text_block};
 use crate::config::answers::Permit;
 use crate::machine::Approval;
 
 /// One session may cause this many questions of each kind. Further ones are refused unasked.
 const MAX_QUESTIONS: usize = 16;
 
-type Answer = Arc<SetOnce<Option<bool>>>;
-
-pub fn through(consent: Arc<Consent>) -> Approval {
+/// Returns the function through which a machine asks for a permit.
+pub fn handler(consent: Arc<Consent>) -> Approval {
     Box::new(move |permit| {
         let answer = answer_about(&consent, permit);
         async move { *answer?.wait().await }.boxed()
     })
 }
 
-/// The question outlives the machine's call, which may time out and be made again.
-fn answer_about(consent: &Arc<Consent>, permit: Permit) -> Option<Answer> {
-    let find = |permits: &[(Permit, Answer)]| {
+/// Returns the answer that is known or awaited, or else starts a question. Returns `None` if none
+/// can be asked. The question outlives the machine's call, which may time out and be made again.
+fn answer_about(consent: &Arc<Consent>, permit: Permit) -> Option<PermitAnswer> {
+    let find = |permits: &[(Permit, PermitAnswer)]| {
         let (_, answer) = permits.iter().find(|(asked, _)| *asked == permit)?;
         Some(answer.clone())
     };
-    if let Some(known) = consent.in_any_session(|given| find(&given.permits)) {
+    if let Some(known) = consent.in_any_session(|answers| find(&answers.permits)) {
         return Some(known);
     }
+
     let respondent = &consent.respondent;
     if matches!(permit, Permit::Publish(_)) && !respondent.is_attended() {
         return None;
     }
     let session = respondent.attentive_session()?;
-    let fresh = Answer::default();
-    let answer = consent.in_session(&session, |given| {
+
+    let fresh = PermitAnswer::default();
+    let answer = consent.in_session(&session, |answers| {
         let kind = std::mem::discriminant(&permit);
-        let asked = given
+        let asked = answers
             .permits
             .iter()
             .filter(|(other, _)| std::mem::discriminant(other) == kind);
-        if find(&given.permits).is_none() && asked.count() < MAX_QUESTIONS {
-            given.permits.push((permit.clone(), fresh.clone()));
+        if find(&answers.permits).is_none() && asked.count() < MAX_QUESTIONS {
+            answers.permits.push((permit.clone(), fresh.clone()));
         }
-        find(&given.permits)
+        find(&answers.permits)
     })?;
     if Arc::ptr_eq(&answer, &fresh) {
         respondent.spawn(ask(consent.clone(), session, permit, fresh).boxed());
@@ -54,24 +56,26 @@ fn answer_about(consent: &Arc<Consent>, permit: Permit) -> Option<Answer> {
     Some(answer)
 }
 
-async fn ask(consent: Arc<Consent>, session: String, permit: Permit, answer: Answer) {
+/// Asks the question, and sets `answer`. A withdrawn question is forgotten, so it can come again.
+async fn ask(consent: Arc<Consent>, session: String, permit: Permit, answer: PermitAnswer) {
     let chosen = consent
         .respondent
         .ask(&session, question(&consent, &permit))
         .await;
     match chosen.as_deref() {
-        None => consent.in_session(&session, |given| {
-            given.permits.retain(|(asked, _)| *asked != permit)
+        None => consent.in_session(&session, |answers| {
+            answers.permits.retain(|(asked, _)| *asked != permit)
         }),
         Some(ALWAYS) => consent.remember(permit).await,
         Some(_) => {}
     }
-    let _ = answer.set(chosen.map(|chosen| chosen == "yes" || chosen == ALWAYS));
+    let _ = answer.set(chosen.map(|chosen| chosen == YES || chosen == ALWAYS));
 }
 
+/// Returns the words in which a permit is asked for.
 fn question(consent: &Consent, permit: &Permit) -> OwnQuestion {
     let agent = &consent.agent;
-    let (about, title, detail, yes) = match permit {
+    let (about, title, detail, yes_words) = match permit {
         Permit::Tool(wanted) => (
             "toolchain",
             format!("install {} for {agent}?", wanted.title()),
@@ -106,18 +110,20 @@ fn question(consent: &Consent, permit: &Permit) -> OwnQuestion {
         ),
         Permit::Host(_) | Permit::Push { .. } => unreachable!("these have their own questions"),
     };
-    let always = consent
-        .has_folder()
-        .then_some((ALWAYS, "Always in this folder"));
+
+    let mut yes = vec![(YES, yes_words)];
+    if consent.has_folder() {
+        yes.push((ALWAYS, "Always in this folder"));
+    }
     OwnQuestion {
         about,
         title: format!("acp-runner: {title}"),
         kind: "fetch",
-        content: vec![words(&format!(
+        content: vec![text_block(&format!(
             "{detail} `{}` does the same.",
             permit.flag()
         ))],
-        yes: [("yes", yes)].into_iter().chain(always).collect(),
+        yes,
         no: "No",
     }
 }

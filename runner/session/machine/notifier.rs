@@ -1,4 +1,4 @@
-//! The runner's own words in a machine's sessions, and what each has been told so far.
+//! Sends the runner's own notices to a machine's sessions, and remembers what each has had.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -7,48 +7,52 @@ use std::sync::{Arc, Mutex, Weak};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use super::consent::Respondent;
-use super::own_question::OwnQuestion;
+use super::questions::OwnQuestion;
+use super::questions::Respondent;
 use crate::base::task::lock;
 use crate::gate::{Channel, OWN_META};
 
-pub struct Voice {
+/// The runner's way to the person, through the sessions of one machine.
+pub struct Notifier {
     pub channel: Channel,
-    told: Mutex<HashMap<String, Told>>,
+    notified: Mutex<HashMap<String, Notified>>,
     is_attended: bool,
     /// The sessions whose agent has answered, and whose turn the runner has not ended yet.
     closing: Mutex<Vec<Weak<str>>>,
 }
 
-/// What has passed between the runner and the person in one session.
+/// What one session has been notified of.
 #[derive(Default)]
-pub struct Told {
+pub struct Notified {
     notices: HashSet<String>,
-    /// The digest of each copy's changes, as they last heard of them.
+    /// The digest of each copy's changes when the session was last notified of them, by its folder.
     pub changes: HashMap<PathBuf, String>,
 }
 
-impl Voice {
+impl Notifier {
     pub fn new(channel: Channel, is_attended: bool) -> Self {
         Self {
             channel,
-            told: Mutex::default(),
+            notified: Mutex::default(),
             is_attended,
             closing: Mutex::default(),
         }
     }
 
-    pub fn with_told<T>(&self, session: &str, work: impl FnOnce(&mut Told) -> T) -> T {
-        let mut told = lock(&self.told);
-        if !told.contains_key(session) {
+    /// Runs `work` on what a session has been notified of. A new session's first call drops the
+    /// records of closed ones.
+    pub fn with_notified<T>(&self, session: &str, work: impl FnOnce(&mut Notified) -> T) -> T {
+        let mut notified = lock(&self.notified);
+        if !notified.contains_key(session) {
             let open: HashSet<_> = self.channel.open_sessions().into_iter().collect();
-            told.retain(|name, _| open.contains(name));
+            notified.retain(|name, _| open.contains(name));
         }
-        work(told.entry(session.to_owned()).or_default())
+        work(notified.entry(session.to_owned()).or_default())
     }
 
-    /// It is an ordinary chunk of the agent's message, so that every editor shows it.
-    pub fn tell(&self, session: &str, markdown: &str) {
+    /// Sends a notice. It is an ordinary chunk of the agent's message, so that every editor shows
+    /// it.
+    pub fn notify(&self, session: &str, markdown: &str) {
         let update = json!({
             "sessionUpdate": "agent_message_chunk",
             "content": { "type": "text", "text": format!("\n\nacp-runner: {markdown}\n\n") },
@@ -57,11 +61,11 @@ impl Voice {
         self.channel.update(session, &update);
     }
 
-    /// Leaves out those that the session has had.
-    pub fn tell_once(&self, session: &str, notices: impl IntoIterator<Item = String>) {
+    /// Sends each of the notices that the session has not had yet.
+    pub fn notify_once(&self, session: &str, notices: impl IntoIterator<Item = String>) {
         for notice in notices {
-            if self.with_told(session, |told| told.notices.insert(notice.clone())) {
-                self.tell(session, &notice);
+            if self.with_notified(session, |notified| notified.notices.insert(notice.clone())) {
+                self.notify(session, &notice);
             }
         }
     }
@@ -75,19 +79,20 @@ impl Voice {
         kept
     }
 
+    /// Returns a function that sends each notice to `session` once.
     pub fn listener(self: &Arc<Self>, session: &str) -> impl Fn(&str) + Send + Sync + use<> {
-        let voice = self.clone();
+        let notifier = self.clone();
         let session = session.to_owned();
-        move |notice| voice.tell_once(&session, [notice.to_owned()])
+        move |notice| notifier.notify_once(&session, [notice.to_owned()])
     }
 }
 
-impl Respondent for Voice {
+impl Respondent for Notifier {
     fn sessions(&self) -> Vec<String> {
         self.channel.open_sessions()
     }
 
-    /// Editors show a question only during a turn.
+    /// Returns a session that is in a turn. Editors show a question only during a turn.
     fn attentive_session(&self) -> Option<String> {
         let closing = || {
             lock(&self.closing)
@@ -104,14 +109,15 @@ impl Respondent for Voice {
 
     /// Tells the session that is in a turn, or else each of them.
     fn tell(&self, markdown: &str) {
-        let sessions = self
-            .attentive_session()
-            .map_or_else(|| self.sessions(), |session| vec![session]);
+        let sessions = match self.attentive_session() {
+            Some(session) => vec![session],
+            None => self.sessions(),
+        };
         if sessions.is_empty() {
             tracing::info!("{markdown}");
         }
         for session in sessions {
-            self.tell_once(&session, [markdown.to_owned()]);
+            self.notify_once(&session, [markdown.to_owned()]);
         }
     }
 
