@@ -121,7 +121,7 @@ impl Args {
             let outcome = "these were not applied, and both versions are kept";
             failures.push(refusal(&named, outcome, &applied.left, !self.markers));
         }
-        output::all_well(failures)
+        output::fail_on_any(failures)
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::guess::{Wanted, Which};
+use super::guess::{TargetArgs, Wanted};
 use super::launch::{self, SessionArgs};
-use super::place::PlaceArgs;
+use super::place::Place;
 use super::{output, up};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -19,12 +19,12 @@ use crate::volumes::Handle;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<ExitCode> {
-        let place = self.which.place(home, Wanted::RunningTurn)?;
+        let place = self.target.place(home, Wanted::RunningTurn)?;
         let here = place.here()?;
         let mut runs = Detached::all(home);
         runs.retain(|(_, info)| info.matches(&place.agent, place.task(), &here));
@@ -62,7 +62,7 @@ impl Args {
 }
 
 /// Goes on with the conversation of a task that an editor or a plain `run` has made.
-async fn chat_in_task(home: &Home, place: &PlaceArgs) -> Result<ExitCode> {
+async fn chat_in_task(home: &Home, place: &Place) -> Result<ExitCode> {
     let copy = Box::pin(place.copy(home)).await?;
     if !tty::is_present() {
         let hint = format!("`acp-runner log {}` lists its turns", place.arguments());

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::guess::{Wanted, Which};
-use super::place::{PlaceArgs, resolve};
+use super::guess::{TargetArgs, Wanted};
+use super::place::{Place, resolve};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::{Home, resolve_existing};
 use crate::engine::Engine;
@@ -14,7 +14,7 @@ use crate::workspace::review::Changes;
 #[derive(clap::Args)]
 pub struct CopyArgs {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
     /// Only the changes at or below these
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct CopyArgs {
 
 /// The copy and the paths that those arguments mean.
 pub struct Selection {
-    pub place: PlaceArgs,
+    pub place: Place,
     pub paths: Vec<PathBuf>,
     from: Option<PathBuf>,
 }
@@ -34,8 +34,8 @@ impl CopyArgs {
     /// Finds the agent, the task and the paths that these arguments mean. The name may be a path
     /// too.
     pub fn selection(&self, home: &Home, wanted: Wanted) -> Result<Selection> {
-        let mut which = self.which.clone();
-        let first = which.take_path(home)?;
+        let mut target = self.target.clone();
+        let first = target.take_path(home)?;
         let paths: Vec<_> = first
             .into_iter()
             .chain(self.paths.iter().cloned())
@@ -46,7 +46,7 @@ impl CopyArgs {
             Wanted::Changes
         };
         Ok(Selection {
-            place: which.place(home, wanted)?,
+            place: target.place(home, wanted)?,
             paths,
             from: self.from.clone(),
         })

@@ -17,7 +17,6 @@ use crate::folders::Task;
 use crate::session::offer;
 use crate::volumes::{Handle, describe_ignored};
 use crate::workspace::fs::RelPath;
-
 use crate::workspace::ops::Left;
 use crate::workspace::review::{Change, Changes, Patch};
 

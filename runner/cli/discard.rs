@@ -2,7 +2,7 @@
 
 use super::copy::{CopyArgs, Selection};
 use super::guess::Wanted;
-use super::place::PlaceArgs;
+use super::place::Place;
 use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -118,7 +118,7 @@ impl Args {
     }
 
     /// Removes the copies of this name that were kept for an undo, and says whether there were any.
-    async fn purge_discarded(place: &PlaceArgs, engine: &Engine, home: &Home) -> Result<bool> {
+    async fn purge_discarded(place: &Place, engine: &Engine, home: &Home) -> Result<bool> {
         let here = place.here()?;
         let mut copies = volumes::all(engine, home, Some(&here)).await?;
         copies.retain(|copy| {

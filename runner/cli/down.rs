@@ -68,7 +68,7 @@ impl Args {
             output::print(&machine.name);
         }
 
-        super::tidy::report(&engine, home).await;
+        super::tidy::catch_up(&engine, home).await;
         note_kept_copies(&engine, home, &machines).await
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::output;
-use super::place::{PlaceArgs, resolve_or_current};
+use super::place::{Place, resolve_or_current};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::text;
@@ -15,7 +15,7 @@ use crate::session::detached::Detached;
 use crate::workspace::history::{History, Status};
 
 #[derive(Clone, clap::Args)]
-pub struct Which {
+pub struct TargetArgs {
     /// A task or an agent [default: the one that has worked here]
     #[arg(value_name = "NAME")]
     pub name: Option<String>,
@@ -41,9 +41,9 @@ pub enum Wanted {
 /// An agent, and its task.
 type AgentAndTask = (String, Option<String>);
 
-impl Which {
+impl TargetArgs {
     /// Returns the agent and task that are meant. If several could be, the person is asked.
-    pub fn place(&self, home: &Home, wanted: Wanted) -> Result<PlaceArgs> {
+    pub fn place(&self, home: &Home, wanted: Wanted) -> Result<Place> {
         // The outer `None` means any task, and the inner one the default copy.
         let mut task = self
             .task
@@ -105,8 +105,8 @@ impl Which {
         resolve_or_current(self.folder.as_deref())
     }
 
-    fn named(&self, agent: String, task: Option<Task>) -> PlaceArgs {
-        PlaceArgs {
+    fn named(&self, agent: String, task: Option<Task>) -> Place {
+        Place {
             agent,
             folder: self.folder.clone(),
             task,

@@ -48,7 +48,7 @@ impl Args {
         let store = Store::connect(home).await?;
         let (prepared, parts) = Box::pin(machine::build(&store, agent, Some(POD_USER))).await?;
         let choice = tools::choose(home, &folder, &self.tool, Some(agent.machine.tools.clone()));
-        output::all_well(Installer::install_ahead(&store, &choice, &folder, POD_USER).await)?;
+        output::fail_on_any(Installer::install_ahead(&store, &choice, &folder, POD_USER).await)?;
 
         let progress = Progress::start(&format!("making image {}", self.tag));
         let mut trees = Vec::new();

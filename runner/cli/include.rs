@@ -27,7 +27,7 @@ impl Args {
             .paths
             .iter()
             .map(|path| include(home, &here.join(path)));
-        output::all_well(outcomes.filter_map(Result::err).collect())
+        output::fail_on_any(outcomes.filter_map(Result::err).collect())
     }
 }
 

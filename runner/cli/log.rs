@@ -2,7 +2,7 @@
 
 use console::style;
 
-use super::guess::{Wanted, Which};
+use super::guess::{TargetArgs, Wanted};
 use super::output;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
@@ -16,14 +16,14 @@ const MAX_LINES: usize = 20;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
     #[arg(long)]
     json: bool,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let place = self.which.place(home, Wanted::History)?;
+        let place = self.target.place(home, Wanted::History)?;
         let workspaces = place.workspaces(home).await?;
         for workspace in &workspaces {
             workspace.catch_up().await?;

@@ -56,7 +56,7 @@ pub fn print_failure(failure: &Failure) {
 }
 
 /// Fails with the last of `failures`, if there are any, and prints the others.
-pub fn all_well(mut failures: Vec<Failure>) -> Result<()> {
+pub fn fail_on_any(mut failures: Vec<Failure>) -> Result<()> {
     let last = failures.pop();
     failures.iter().for_each(print_failure);
     match last {

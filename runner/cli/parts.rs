@@ -138,7 +138,7 @@ async fn build(home: &Home, names: &[String], output: Option<PathBuf>) -> Result
             Err(failure) => failures.push(failure),
         }
     }
-    output::all_well(failures)?;
+    output::fail_on_any(failures)?;
 
     match output {
         Some(file) => {
@@ -192,7 +192,7 @@ impl Bump {
             };
             output::print(crate::base::text::one_line(&line));
         }
-        output::all_well(failures)
+        output::fail_on_any(failures)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::workspace::history::{History, StoredWorkspace, upgrade};
 
 /// The agent, folder and task that a command is about.
 #[derive(Clone)]
-pub struct PlaceArgs {
+pub struct Place {
     pub agent: String,
     /// The folder that it worked in, or one inside it. With none it is the current one.
     pub folder: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub fn resolve_or_current(given: Option<&Path>) -> Result<PathBuf> {
     resolve(given.unwrap_or(Path::new(".")))
 }
 
-impl PlaceArgs {
+impl Place {
     /// Returns the folder as a resolved path.
     pub fn here(&self) -> Result<PathBuf> {
         resolve_or_current(self.folder.as_deref())

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::guess::{Wanted, Which};
+use super::guess::{TargetArgs, Wanted};
 use super::{branch, diff, output};
 use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
@@ -24,7 +24,7 @@ const BRANCH_NAME_WORDS: usize = 6;
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
     #[command(flatten)]
     options: Options,
 }
@@ -65,7 +65,7 @@ struct Published {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let place = self.which.place(home, Wanted::Changes)?;
+        let place = self.target.place(home, Wanted::Changes)?;
         place.wait_for_run(home).await?;
         Box::pin(self.options.publish(&place.copy(home).await?)).await
     }
@@ -283,7 +283,10 @@ fn branch_name(copy: &Handle, subject: &str) -> String {
 fn first_branch(copy: &Handle, listed: &Advertised) -> Option<String> {
     let name = copy.stored.read_state().ok()?.origin.checkout?.branch?;
     let short = name.strip_prefix(BRANCHES)?;
-    listed.refs.contains_key(&name).then(|| short.to_owned())
+    if !listed.refs.contains_key(&name) {
+        return None;
+    }
+    Some(short.to_owned())
 }
 
 /// Prints the link with which the forge answered the push, at which its pull request is opened. If

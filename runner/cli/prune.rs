@@ -35,7 +35,7 @@ impl Args {
         let engine = Engine::connect(home).await?;
         if !self.dry_run {
             engine.sweep().await?;
-            super::tidy::report(&engine, home).await;
+            super::tidy::catch_up(&engine, home).await;
         }
 
         let reach = Reach {

@@ -100,7 +100,7 @@ impl Args {
         for note in sets.filter_map(|set| installed(set)?.compromise()) {
             output::note(&note);
         }
-        output::all_well(failures)
+        output::fail_on_any(failures)
     }
 }
 

@@ -99,7 +99,7 @@ impl Args {
             } else {
                 machine.pass_boundary(&numbers).await
             };
-            for notice in synced.unwrap_or_else(|failure| vec![failure.to_string()]) {
+            for notice in synced.unwrap_or_else(|failure| vec![failure.report()]) {
                 if !task::lock(&shown).contains(&notice) {
                     output::note(&notice);
                     task::lock(&shown).push(notice);

@@ -1,6 +1,6 @@
 //! `undo [NAME] [--to TURN]`
 
-use super::guess::{Wanted, Which};
+use super::guess::{TargetArgs, Wanted};
 use super::{diff, output};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -14,7 +14,7 @@ use crate::workspace::ops::Undone;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
     /// Go back to before this entry of `log` [default: the last that changed anything]
     #[arg(long, value_name = "TURN")]
     to: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let place = self.which.place(home, Wanted::History)?;
+        let place = self.target.place(home, Wanted::History)?;
         place.wait_for_run(home).await?;
         let named = place.arguments();
         let all = place.workspaces(home).await?;

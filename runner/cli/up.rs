@@ -15,7 +15,6 @@ use crate::fronts::terminal::{self, Resume};
 use crate::fronts::{autohand, tty};
 use crate::gate;
 use crate::machine::Launcher;
-
 use crate::session::{self, Client, EngineMachines};
 
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! `update [NAME]`
 
-use super::guess::{Wanted, Which};
+use super::guess::{TargetArgs, Wanted};
 use super::{diff, output};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
@@ -10,12 +10,12 @@ use crate::workspace::store::Delta;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    target: TargetArgs,
 }
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let place = self.which.place(home, Wanted::Workspace)?;
+        let place = self.target.place(home, Wanted::Workspace)?;
         place.wait_for_run(home).await?;
         let copy = place.copy(home).await?;
         let _turn = copy.take_turn().await?;
@@ -57,6 +57,6 @@ impl Args {
             let hint = format!("`acp-runner discard {named} PATH` and another update take yours");
             failures.push(Failure::new(message).with_hint(hint));
         }
-        output::all_well(failures)
+        output::fail_on_any(failures)
     }
 }

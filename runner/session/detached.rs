@@ -4,6 +4,7 @@
 //! `run --json` prints it) and its stderr (`log`). The run holds a lock on its output. The other
 //! files come and go: a `question.json` while it waits, an `answer.json` or a `stop` for it to
 //! find, and at last `end.json`.
+
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};

@@ -79,15 +79,24 @@ impl Ending {
 impl Stop {
     fn of(answer: &Value) -> Self {
         let reason = &answer["stopReason"];
-        let usage = &answer["usage"];
+
         Self {
             name: reason.as_str().unwrap_or_default().to_owned(),
             reason: StopReason::deserialize(reason).ok(),
-            usage: usage.is_object().then(|| Usage {
-                input_tokens: usage["inputTokens"].as_i64(),
-                output_tokens: usage["outputTokens"].as_i64(),
-                cached_read_tokens: usage["cachedReadTokens"].as_i64(),
-            }),
+            usage: Usage::of(&answer["usage"]),
         }
+    }
+}
+
+impl Usage {
+    fn of(usage: &Value) -> Option<Self> {
+        if !usage.is_object() {
+            return None;
+        }
+        Some(Self {
+            input_tokens: usage["inputTokens"].as_i64(),
+            output_tokens: usage["outputTokens"].as_i64(),
+            cached_read_tokens: usage["cachedReadTokens"].as_i64(),
+        })
     }
 }

@@ -57,8 +57,13 @@ impl EngineMachines {
     /// Returns the machines of `run`, each of which has one turn. With `will_apply`, a turn that
     /// finishes in a copy is not followed by a review.
     pub fn for_run(will_apply: bool, is_unattended: bool) -> Arc<Self> {
+        let kept_turns = if will_apply {
+            Some(Mutex::default())
+        } else {
+            None
+        };
         Arc::new(Self {
-            kept_turns: will_apply.then(Mutex::default),
+            kept_turns,
             is_unattended,
             is_for_one_turn: true,
             ..Self::default()

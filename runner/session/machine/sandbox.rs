@@ -92,24 +92,20 @@ impl gate::Machine for Sandbox {
         session: String,
         prompt: Prompt,
     ) -> BoxFuture<'static, Result<Begun>> {
-        Box::pin(lock::telling(
-            self.notifier.listener(&session),
-            async move {
-                let Prompt { text, mut links } = prompt;
-                let (locks, mut snapshots) = self.begin_turn(&session, text, &mut links).await?;
-                let news = snapshots.news.take();
-                let after: AfterTurn = Box::new(move |reason, activity, stop| {
-                    Box::pin(lock::telling(
-                        self.notifier.listener(&session),
-                        async move {
-                            self.end_turn(&session, reason, activity, locks, snapshots, &stop)
-                                .await;
-                        },
-                    ))
-                });
-                Ok(Begun { links, news, after })
-            },
-        ))
+        let listener = self.notifier.listener(&session);
+        Box::pin(lock::telling(listener, async move {
+            let Prompt { text, mut links } = prompt;
+            let (locks, mut snapshots) = self.begin_turn(&session, text, &mut links).await?;
+            let news = snapshots.news.take();
+            let after: AfterTurn = Box::new(move |reason, activity, stop| {
+                let listener = self.notifier.listener(&session);
+                Box::pin(lock::telling(listener, async move {
+                    self.end_turn(&session, reason, activity, locks, snapshots, &stop)
+                        .await;
+                }))
+            });
+            Ok(Begun { links, news, after })
+        }))
     }
 
     fn commands(&self) -> &'static [Command] {
@@ -127,12 +123,10 @@ impl gate::Machine for Sandbox {
         rest: String,
     ) -> BoxFuture<'static, ()> {
         let name = name.to_owned();
-        Box::pin(lock::telling(
-            self.notifier.listener(&session),
-            async move {
-                self.review(&session).run_command(&name, &rest).await;
-            },
-        ))
+        let listener = self.notifier.listener(&session);
+        Box::pin(lock::telling(listener, async move {
+            self.review(&session).run_command(&name, &rest).await;
+        }))
     }
 
     fn note_tool_call(&self, session: &str, id: &str, is_running: bool) {

@@ -1,6 +1,7 @@
 //! The form of every question of the runner's own, and how one is put to a front.
 //!
 //! It is an ordinary permission request, so every editor shows it.
+
 use serde_json::{Value, json};
 
 use crate::base::secret;

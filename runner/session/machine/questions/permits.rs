@@ -1,6 +1,7 @@
 //! Asks the person about a permit: a tool, a port or Docker.
 //!
 //! A new kind of [`Permit`] gets its words in [`question`].
+
 use std::sync::Arc;
 
 use futures_util::FutureExt;
