@@ -6,6 +6,7 @@ use crate::base::failure::Hinted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A failure to reach or to use an engine.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no container engine answers at {address}")]
@@ -29,6 +30,8 @@ pub enum Error {
     Unmapped(String),
     #[error("the engine does not see this computer's {0}")]
     Unshared(String),
+    #[error("volume {volume} has format {format}, which needs a newer acp-runner")]
+    LaterFormat { volume: String, format: String },
     #[error("cannot use the Kubernetes configuration")]
     NoCluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the cluster could not {action}: {reason}")]
@@ -76,6 +79,9 @@ impl Hinted for Error {
                 "use a Docker or Podman that runs as root with no `userns-remap`, or a rootless \
                  one whose user has 65,536 ids in /etc/subuid"
             }
+            Self::LaterFormat { .. } => {
+                "a later release has used this runner home; install it again"
+            }
             Self::NoCluster(_) => "`kubectl config current-context` must name a cluster",
             Self::Cluster { status: 403, .. } => {
                 "images/kubernetes/role.yaml has the permissions that are needed"
@@ -100,7 +106,7 @@ impl Error {
         self.has_status(404)
     }
 
-    /// The name is taken, or the object is in use.
+    /// Returns whether the name is taken, or the object is in use.
     pub fn is_conflict(&self) -> bool {
         self.has_status(409)
     }

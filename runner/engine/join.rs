@@ -12,7 +12,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::plan::label;
-use super::{Container, Engine};
+use super::{Container, Engine, file_age};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::task;
@@ -21,13 +21,14 @@ use crate::folders::Task;
 use crate::link::{GUEST, Link, Spawn, Transport};
 use crate::network::ports::splice;
 
-/// Tells a caller from a runner that only looks for dead sockets.
+/// The byte that tells a caller from a runner that only looks for dead sockets.
 const KNOCK: u8 = 1;
 /// A runner that is suspended accepts connections, and never answers.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A socket that has only just been made may not be listening yet.
-const SETTLED: Duration = Duration::from_secs(10);
+const MIN_DEAD_SOCKET_AGE: Duration = Duration::from_secs(10);
 
+/// The path of a socket, which is removed when this is dropped.
 struct Socket(PathBuf);
 
 impl Drop for Socket {
@@ -64,12 +65,13 @@ pub fn admit(home: &Home, machine: &str, link: Link, template: Spawn) -> task::T
         let mut callers = JoinSet::new();
         while let Ok((caller, _)) = listener.accept().await {
             while callers.try_join_next().is_some() {}
-            callers.spawn(carry(caller, link.clone(), guest.clone()));
+            callers.spawn(serve_caller(caller, link.clone(), guest.clone()));
         }
     })
 }
 
-async fn carry(mut caller: UnixStream, link: Link, guest: Spawn) -> io::Result<()> {
+/// Starts a guest for one caller, and relays the bytes between the two.
+async fn serve_caller(mut caller: UnixStream, link: Link, guest: Spawn) -> io::Result<()> {
     caller.read_u8().await?;
     let guest = link.spawn(&guest).await?;
     caller.write_u8(KNOCK).await?;
@@ -79,19 +81,22 @@ async fn carry(mut caller: UnixStream, link: Link, guest: Spawn) -> io::Result<(
 
 /// Removes the sockets of runners that were killed.
 fn sweep(folder: &Path) {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let age = entry
-            .metadata()
-            .and_then(|it| it.modified())
-            .ok()
-            .and_then(|it| it.elapsed().ok());
-        if age.is_some_and(|age| age > SETTLED)
-            && std::os::unix::net::UnixStream::connect(entry.path())
-                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        {
+    let Ok(entries) = std::fs::read_dir(folder) else {
+        return;
+    };
+    for entry in entries.flatten() {
+        if is_dead(&entry.path()) {
             let _ = std::fs::remove_file(entry.path());
         }
     }
+}
+
+fn is_dead(socket: &Path) -> bool {
+    if file_age(socket).is_none_or(|age| age <= MIN_DEAD_SOCKET_AGE) {
+        return false;
+    }
+    let connected = std::os::unix::net::UnixStream::connect(socket);
+    connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// Finds the agent's newest machine for `folder`, or else for the nearest folder above it.
@@ -106,18 +111,18 @@ pub async fn find(
         .containers(&format!("{}={agent}", label::RECORD))
         .await?;
     machines.retain(|machine| {
-        let its = machine.label(label::FOLDER);
-        !its.is_empty()
-            && folder.starts_with(its)
+        let its_folder = machine.label(label::FOLDER);
+        !its_folder.is_empty()
+            && folder.starts_with(its_folder)
             && socket(home, &machine.id).exists()
             && task.is_none_or(|task| task.name() == machine.task())
     });
-    let depth = |folder: &str| std::cmp::Reverse(folder.len());
     let count = machines.len();
-    let Some(machine) = machines
-        .into_iter()
-        .min_by_key(|machine| (depth(machine.label(label::FOLDER)), machine.age))
-    else {
+    let nearest_and_newest = machines.into_iter().min_by_key(|machine| {
+        let depth = machine.label(label::FOLDER).len();
+        (std::cmp::Reverse(depth), machine.age)
+    });
+    let Some(machine) = nearest_and_newest else {
         return Err(
             Failure::new(format!("{agent} has no session in {}", folder.display()))
                 .with_hint("`acp-runner ps` lists the machines; without --join, a new one starts"),
@@ -134,7 +139,8 @@ pub async fn connect(home: &Home, machine: &str) -> io::Result<Link> {
     let knock = async {
         let mut socket = UnixStream::connect(socket(home, machine)).await?;
         socket.write_u8(KNOCK).await?;
-        socket.read_u8().await.map(|_| socket)
+        socket.read_u8().await?;
+        io::Result::Ok(socket)
     };
     let (reader, writer) = tokio::time::timeout(ANSWER_TIMEOUT, knock)
         .await??

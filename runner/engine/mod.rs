@@ -8,14 +8,16 @@ mod kubernetes;
 mod objects;
 mod owner;
 pub mod plan;
+mod upgrade;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 pub use docker::DockerEngine;
 pub use error::{Error, Result};
 pub use kubernetes::{Cluster, POD_USER};
-use objects::this_process;
+
 pub use objects::{Container, Running, Volume};
 pub use owner::Owner;
 
@@ -23,6 +25,7 @@ use crate::base::home::Home;
 use crate::config::record::{EngineKind, Settings};
 use crate::engine::plan::{Plan, User, label};
 
+/// The engine that runs machines: Docker, Podman or Kubernetes.
 #[derive(Clone)]
 pub enum Engine {
     Docker(DockerEngine),
@@ -40,19 +43,22 @@ macro_rules! either {
 }
 
 impl Engine {
+    /// Connects to the engine that `config.json` chooses.
     pub async fn connect(home: &Home) -> crate::base::failure::Result<Self> {
         let settings = Settings::read(home)?;
-        Ok(match settings.engine {
-            EngineKind::Docker => Self::Docker(Box::pin(DockerEngine::connect(home)).await?),
-            EngineKind::Kubernetes => Self::Kubernetes(
-                Box::pin(Cluster::connect(home, settings.kubernetes))
-                    .await?
-                    .into(),
-            ),
-        })
+        match settings.engine {
+            EngineKind::Docker => {
+                let docker = Box::pin(DockerEngine::connect(home)).await?;
+                Ok(Self::Docker(docker))
+            }
+            EngineKind::Kubernetes => {
+                let cluster = Box::pin(Cluster::connect(home, settings.kubernetes)).await?;
+                Ok(Self::Kubernetes(Box::new(cluster)))
+            }
+        }
     }
 
-    /// The engine, if it is one that builds images and parts.
+    /// Returns the engine, if it is one that builds images and parts.
     pub fn builder(&self) -> Option<&DockerEngine> {
         match self {
             Self::Docker(docker) => Some(docker),
@@ -67,23 +73,25 @@ impl Engine {
         }
     }
 
+    /// Returns whether the engine is reached over a network.
     pub fn is_remote(&self) -> bool {
         self.builder().is_none_or(DockerEngine::is_remote)
     }
 
-    /// Says whether a mount of this computer's files is sure to be there, readable and never stale.
+    /// Returns whether a mount of this computer's files is sure to be there, readable and never
+    /// stale.
     pub fn mounts_reliably(&self) -> bool {
         let shares_kernel = self.builder().is_some_and(|docker| !docker.is_in_vm);
         let selinux = std::fs::read("/sys/fs/selinux/enforce").unwrap_or_default();
         !self.is_remote() && shares_kernel && !selinux.starts_with(b"1")
     }
 
-    /// Who agents run as.
+    /// Returns who agents run as.
     pub fn user(&self) -> User {
         self.builder().map_or(POD_USER, |docker| docker.user)
     }
 
-    /// What tells this home's machines and volumes from others'.
+    /// Returns what tells this home's machines and volumes from others'.
     pub fn owner(&self) -> &Owner {
         match self {
             Self::Docker(docker) => &docker.owner,
@@ -91,12 +99,14 @@ impl Engine {
         }
     }
 
+    /// Lists the names of a record's volumes, whichever home they belong to.
     pub async fn volume_names(&self, record: &str) -> crate::base::failure::Result<Vec<String>> {
         let volumes = self.volumes(&format!("{}={record}", label::RECORD)).await?;
         Ok(volumes.into_iter().map(|volume| volume.name).collect())
     }
 
-    /// An image that has the guest, for a machine that only keeps `volume`. `own` is the record's.
+    /// Returns an image that has the guest, for a helper that mounts `volume`. `own` is the
+    /// record's image.
     pub async fn helper_image(&self, own: Option<&str>, volume: &str) -> Result<String> {
         match (self, own) {
             (Self::Docker(docker), _) => docker.guest_image().await,
@@ -127,7 +137,7 @@ impl Engine {
         either!(self.stop(id, patience))
     }
 
-    /// The running machines that carry `label`, given as `name` or `name=value`.
+    /// Lists the running machines that carry `label`, given as `name` or `name=value`.
     pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
         either!(self.containers(label))
     }
@@ -137,17 +147,24 @@ impl Engine {
         either!(self.sweep())
     }
 
+    /// Lists the volumes that carry `label`. Fails if one of this home's has a later format.
     pub async fn volumes(&self, label: &str) -> Result<Vec<Volume>> {
         either!(self.volumes(label))
     }
 
-    /// Those that no machine mounts, each with its age.
+    /// Lists the volumes that carry `label` and that no machine mounts, each with its age.
     pub async fn idle_volumes(&self, label: &str) -> Result<HashMap<String, Duration>> {
         either!(self.idle_volumes(label))
     }
 
-    /// False if a machine is using the volume, which then stays.
+    /// Removes a volume. Returns false if a machine is using it, in which case it stays.
     pub async fn remove_volume(&self, name: &str) -> Result<bool> {
         either!(self.remove_volume(name))
     }
+}
+
+/// Returns how long ago a file was last written, if that can be told.
+fn file_age(path: &Path) -> Option<Duration> {
+    let modified = path.metadata().ok()?.modified().ok()?;
+    modified.elapsed().ok()
 }

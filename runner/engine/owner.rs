@@ -1,41 +1,26 @@
 //! Whose machines and volumes are whose, on an engine that several computers share.
-//!
-//! The first release told runner homes apart on Docker by their path and uid alone, which two
-//! computers may have in common. That id now starts a longer one, whose rest is random.
 
 use serde::{Deserialize, Serialize};
 
+use super::upgrade::{self, FirstRelease};
 use crate::base::data_file::DataFile;
 use crate::base::document::Version1;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::{digest, secret};
 
-/// What the first release wrote in the data folder.
-const TRACES: [&str; 11] = [
-    "allow.json",
-    "chats.json",
-    "checksums.json",
-    "copies",
-    "identity.json",
-    "locks",
-    "logs",
-    "serve",
-    "transcripts",
-    "trust.json",
-    "vault.json",
-];
+const MAX_IDENTITY_LENGTH: usize = 64;
+const RANDOM_IDENTITY_BYTES: usize = 16;
 
+/// The identity of a runner home, with which its machines and volumes are labelled.
 #[derive(Debug, Clone)]
 pub struct Owner {
     /// The value of [`crate::engine::plan::label::HOME`] on all that this home makes.
     pub id: String,
-    /// The value that the first release gave that label.
-    pub former: String,
-    /// Whether the first release used this home, so that volumes with the former id are its own.
-    pub inherits: bool,
+    pub first_release: FirstRelease,
 }
 
+/// The random part of an owner's id, as it is stored.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Identity {
@@ -47,83 +32,54 @@ impl DataFile for Identity {
     const FILE: &str = "identity.json";
 }
 
-/// A file of its own, because the first release refuses an identity with a further field.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Origin {
-    version: Version1,
-    inherits: Option<bool>,
-}
-
-impl DataFile for Origin {
-    const FILE: &str = "origin.json";
-}
-
 impl Owner {
     pub(super) fn on_docker(home: &Home) -> Result<Self> {
-        let inherits = Self::settle_origin(home)?;
-        let former = home.id();
-        Ok(Self {
-            id: format!("{former}-{}", identity(home)?),
-            former,
-            inherits,
-        })
+        // This comes first, since a new identity's file would pass for the first release's.
+        let first_release = FirstRelease::on_docker(home)?;
+        let id = format!("{}-{}", home.id(), identity(home)?);
+        Ok(Self { id, first_release })
     }
 
-    /// The id on a cluster was random from the start.
     pub(super) fn on_cluster(home: &Home) -> Result<Self> {
         let id = digest::short([identity(home)?]);
-        Ok(Self {
-            former: id.clone(),
-            id,
-            inherits: false,
-        })
+        let first_release = FirstRelease::on_cluster(id.clone());
+        Ok(Self { id, first_release })
     }
 
-    /// Whether the first release used this home. The answer is kept, and must be taken before the
-    /// runner writes anything else, which would look like that release's work.
+    /// Records whether the first release has used this home, and returns that.
+    ///
+    /// It must be called before the runner writes anything else there.
     pub fn settle_origin(home: &Home) -> Result<bool> {
-        if let Some(inherits) = Origin::read(home)?.inherits {
-            return Ok(inherits);
-        }
-        let was_used =
-            || home.cache.exists() || TRACES.iter().any(|name| home.data.join(name).exists());
-        Origin::edit(home, |origin| {
-            Ok(*origin.inherits.get_or_insert_with(was_used))
-        })
+        upgrade::has_used(home)
     }
 
-    /// Whether a volume with this owner's id is ours. A copy goes by its history instead.
+    /// Returns whether a volume that is labelled with `id` is ours. A copy goes by its history
+    /// instead.
     pub fn owns(&self, id: &str) -> bool {
-        id == self.id || self.inherits && id == self.former
-    }
-
-    /// Whether `id` has this home's path and uid, on this computer or another.
-    pub fn resembles(&self, id: &str) -> bool {
-        id.starts_with(&self.former)
+        id == self.id || self.first_release.made_for_this_home(id)
     }
 }
 
+/// Returns the home's random identity, which is made at the first call.
 fn identity(home: &Home) -> Result<String> {
     let mut id = Identity::read(home)?.id;
     if id.is_empty() {
         id = Identity::edit(home, |identity| {
-            identity
-                .id
-                .extend(identity.id.is_empty().then(secret::random_hex::<16>));
+            // Another runner may have made it meanwhile.
+            if identity.id.is_empty() {
+                identity.id = secret::random_hex::<RANDOM_IDENTITY_BYTES>();
+            }
             Ok(identity.id.clone())
         })?;
     }
+
     // It becomes a part of volumes' names.
-    if id.len() > 64
-        || !id
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-    {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if id.len() > MAX_IDENTITY_LENGTH || !id.bytes().all(is_allowed) {
         let file = home.data.join(Identity::FILE);
-        let rule = "at most 64 letters, digits, dots, dashes and underscores";
         return Err(Failure::new(format!(
-            "the id in {} must be {rule}",
+            "the id in {} must be at most {MAX_IDENTITY_LENGTH} letters, digits, dots, dashes and \
+             underscores",
             file.display()
         )));
     }

@@ -1,6 +1,7 @@
 //! What a machine is: image, mounts, user and limits. Plain values, made with no I/O.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,17 +13,24 @@ const PROCESS_LIMIT: i64 = 4096;
 /// Browsers crash in Docker's 64 MiB.
 pub const SHARED_MEMORY: i64 = 2 << 30;
 
+/// The value of [`label::FORMAT`] on what this release makes, and the latest that it can read.
+pub const VOLUME_FORMAT: &str = "1";
+
+/// The names of the labels on machines, volumes and images.
 pub mod label {
+    /// The id of the agent's record.
     pub const RECORD: &str = "acp-runner.record";
+    /// The name of a [`super::Role`].
     pub const ROLE: &str = "acp-runner.role";
     /// The id of the runner home.
     pub const HOME: &str = "acp-runner.home";
+    /// The path of the folder on the host.
     pub const FOLDER: &str = "acp-runner.folder";
-    /// The default task has none.
+    /// The name of the task. The default copy has none.
     pub const TASK: &str = "acp-runner.task";
     /// The volume that has the history which a copy was made with.
     pub const HISTORY: &str = "acp-runner.history";
-    /// A live workspace has this if its folder is not trusted.
+    /// The mark of a live workspace whose folder is not trusted.
     pub const UNTRUSTED: &str = "acp-runner.untrusted";
     /// The process that created a container.
     pub const OWNER: &str = "acp-runner.owner";
@@ -76,25 +84,30 @@ impl Role {
         }
     }
 
-    /// The labels of what belongs to one record and folder of one runner home.
+    /// Returns the labels of what belongs to one record and folder of one runner home.
     pub fn labels_for(self, record: &str, home: &str, folder: &str) -> HashMap<String, String> {
-        let own = [
-            (label::RECORD, record),
-            (label::HOME, home),
-            (label::FOLDER, folder),
-        ];
-        let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        self.labels().into_iter().chain(own).collect()
+        let mut labels = self.labels();
+        labels.insert(label::RECORD.into(), record.into());
+        labels.insert(label::HOME.into(), home.into());
+        labels.insert(label::FOLDER.into(), folder.into());
+        labels
     }
 
+    /// Returns the filter that lists what has this role.
+    pub fn filter(self) -> String {
+        format!("{}={}", label::ROLE, self.name())
+    }
+
+    /// Returns the labels that everything with this role has.
     pub fn labels(self) -> HashMap<String, String> {
         HashMap::from([
             (label::ROLE.into(), self.name().into()),
-            (label::FORMAT.into(), "1".into()),
+            (label::FORMAT.into(), VOLUME_FORMAT.into()),
         ])
     }
 }
 
+/// A numeric user and group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
@@ -104,11 +117,19 @@ pub struct User {
 impl User {
     pub const ROOT: Self = Self { uid: 0, gid: 0 };
 
+    /// Returns who runs this process.
     pub fn caller() -> Self {
         Self {
             uid: rustix::process::getuid().as_raw(),
             gid: rustix::process::getgid().as_raw(),
         }
+    }
+}
+
+/// Writes `uid:gid`. Images' names are digests of that.
+impl fmt::Display for User {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.uid, self.gid)
     }
 }
 
@@ -121,7 +142,7 @@ pub struct IdMap {
 }
 
 impl IdMap {
-    /// No account has an id from here on.
+    /// The first of the ids that no account has.
     pub const UNUSED: u32 = 2_000_000_000;
 
     /// Returns the map whose root is `user`. Real root needs none, and a rootless engine has no
@@ -162,9 +183,10 @@ pub enum Confinement {
     },
 }
 
+/// A volume or a path of the host's that a container mounts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Mount {
-    /// Created with its labels if it does not exist.
+    /// A named volume, which is created with its labels if it does not exist.
     Volume {
         name: String,
         target: String,
@@ -201,14 +223,17 @@ impl Mount {
     }
 }
 
+/// The most that a container may use.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub processes: i64,
-    /// With none, the engine's size or the cluster's own default decides.
+    /// The limit in bytes. With none, the engine's size or the cluster's own default decides.
     pub memory: Option<i64>,
     pub nano_cpus: Option<i64>,
 }
 
+/// All that an engine needs to start a container.
+///
 /// Every machine also has no network, no capabilities and no way to gain privileges.
 #[derive(Clone)]
 pub struct Plan {
@@ -234,6 +259,7 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Returns the plan of a container with no mounts and the usual limits.
     pub fn new(role: Role, image: String, user: User) -> Self {
         Self {
             name: None,

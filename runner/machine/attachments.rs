@@ -10,6 +10,10 @@ use crate::base::machine_paths::RUN;
 use crate::base::text::quoted;
 use crate::base::{secret, task};
 use crate::folders::attachment::{Attachment, MAX_BYTES};
+use crate::link::Files;
+
+const ATTACHMENT_MODE: u32 = 0o444;
+const RANDOM_FOLDER_BYTES: usize = 4;
 
 impl Machine {
     /// Changes each address to that of the file in the machine. Returns notices, as Markdown.
@@ -17,18 +21,19 @@ impl Machine {
         let mut notices = Vec::new();
         let mut room = MAX_BYTES;
         for address in addresses {
-            let Some(mut url) = Url::parse(address)
-                .ok()
-                .filter(|url| url.scheme() == "file")
-            else {
+            let Ok(mut url) = Url::parse(address) else {
                 continue;
             };
+            if url.scheme() != "file" {
+                continue;
+            }
             let Ok(path) = url.to_file_path() else {
                 continue;
             };
             match self.put(&path, &mut room).await {
-                Ok(placed) => {
-                    if let Some(placed) = placed.and_then(|path| Url::from_file_path(path).ok()) {
+                Ok(None) => {}
+                Ok(Some(placed)) => {
+                    if let Ok(placed) = Url::from_file_path(placed) {
                         // A fragment may name some of its lines.
                         url.set_path(placed.path());
                         *address = url.into();
@@ -44,19 +49,25 @@ impl Machine {
         notices
     }
 
-    /// Does so for one file, and returns its path there unless that is its own.
+    /// Puts one file into the machine, and returns its path there unless that is its own.
     pub async fn attach_path(&self, path: &Path) -> Option<PathBuf> {
         let mut room = MAX_BYTES;
         self.put(path, &mut room).await.ok()?
     }
 
+    /// Lists the paths that `machine.hide` hides, in every folder.
     pub(super) fn hidden(&self) -> impl Iterator<Item = PathBuf> {
         let hide = &self.launcher.agent.machine.hide;
         let folders = self.folders.list.iter();
-        folders.flat_map(move |folder| hide.iter().map(|it| Path::new(&folder.path).join(&it.0)))
+        folders.flat_map(move |folder| {
+            hide.iter()
+                .map(|below| Path::new(&folder.path).join(&below.0))
+        })
     }
 
-    /// `None` if the machine has the file at its own path.
+    /// Copies a file into the machine, and takes its size from `room`.
+    ///
+    /// Returns its path there, or `None` if the machine has the file at its own path.
     async fn put(&self, path: &Path, room: &mut u64) -> io::Result<Option<PathBuf>> {
         let file = Attachment::at(path, &self.folders);
         let mut files = self.link().files().await?;
@@ -65,36 +76,35 @@ impl Machine {
         if self.hidden().any(|hidden| real.starts_with(hidden)) {
             return Err(io::Error::other("`machine.hide` hides it"));
         }
-        if self
-            .folders
-            .list
-            .iter()
-            .any(|folder| real == Path::new(&folder.path))
-        {
+        let mut folders = self.folders.list.iter();
+        let is_top = folders.any(|folder| real == Path::new(&folder.path));
+        if is_top || (file.is_inside && is_in_machine(&mut files, &real).await?) {
             return Ok(None);
-        } else if file.is_inside {
-            let beside = files
-                .list(&[real.parent().unwrap_or(&real).to_owned()])
-                .await?
-                .pop()
-                .flatten();
-            if beside
-                .into_iter()
-                .flatten()
-                .any(|it| it.name == name.as_encoded_bytes())
-            {
-                return Ok(None);
-            }
         }
+
         let mut left = *room;
-        let (bytes, left) =
-            task::blocking(move || file.read(&mut left).map(|it| (it, left))).await?;
+        let read = task::blocking(move || {
+            let bytes = file.read(&mut left)?;
+            io::Result::Ok((bytes, left))
+        });
+        let (bytes, left) = read.await?;
         *room = left;
         let placed = Path::new(RUN)
             .join("attachments")
-            .join(secret::random_hex::<4>())
+            .join(secret::random_hex::<RANDOM_FOLDER_BYTES>())
             .join(name);
-        files.write(&placed, 0o444, &bytes).await?;
-        files.flush().await.map(|()| Some(placed))
+        files.write(&placed, ATTACHMENT_MODE, &bytes).await?;
+        files.flush().await?;
+        Ok(Some(placed))
     }
+}
+
+async fn is_in_machine(files: &mut Files, path: &Path) -> io::Result<bool> {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let parent = path.parent().unwrap_or(path).to_owned();
+    let siblings = files.list(&[parent]).await?.pop().flatten();
+    Ok(siblings
+        .into_iter()
+        .flatten()
+        .any(|entry| entry.name == name))
 }

@@ -26,7 +26,8 @@ use crate::network::egress::{Authority, Egress, Grant};
 use crate::network::{Network, may_ask, mcp, ports};
 
 /// What a machine may reach.
-pub struct Reach {
+pub struct NetworkPolicy {
+    /// The keys that the broker holds for it.
     pub brokered: Brokered,
     allowed: Vec<AllowEntry>,
     pub registries: Arc<Registries>,
@@ -37,7 +38,9 @@ pub struct Reach {
     is_open_ended: bool,
 }
 
-impl Reach {
+impl NetworkPolicy {
+    /// Works out what a machine in these folders may reach.
+    ///
     /// For an untrusted folder, it takes the tokens out of the registries' addresses in `env`.
     pub fn gather(
         launcher: &Launcher,
@@ -67,36 +70,13 @@ impl Reach {
         if purpose == Purpose::Login {
             allowed.extend(agent.row.login.hosts.iter().cloned().map(AllowEntry::Any));
         }
+
         let groups = Ecosystem::among(&allowed);
-        let known = match options.network {
-            Network::None => &[][..],
-            Network::Listed if folders.trusted => &Ecosystem::ALL,
-            Network::Listed | Network::Public => &groups,
-        };
-        let mut registries = Registries::read(launcher.home(), known, folders.trusted);
-        // A client is sent to the person's own registry only if that is open, or a
-        // question can open it.
-        let is_listed = |host| {
-            allowed
-                .iter()
-                .filter_map(AllowEntry::pattern)
-                .any(|it| it.matches(host))
-        };
-        let opened = registries
-            .0
-            .iter()
-            .filter(|(_, own)| launcher.asks() || own.hosts().any(is_listed));
-        let opened: Vec<_> = opened
-            .map(|(ecosystem, _)| *ecosystem)
-            .chain(groups.clone())
-            .collect();
-        registries
-            .0
-            .retain(|ecosystem, _| opened.contains(ecosystem));
+        let mut registries = open_registries(launcher, folders, &allowed, &groups);
         if !folders.trusted && !agent.expose_to_untrusted {
-            env.plain
-                .iter_mut()
-                .for_each(|(name, value)| registries.hide_in(name, value));
+            for (name, value) in &mut env.plain {
+                registries.hide_in(name, value);
+            }
         }
         let own = groups
             .iter()
@@ -122,13 +102,13 @@ impl Reach {
         })
     }
 
-    /// Changes with all that a machine's programs are told before they start.
+    /// Returns a digest of all that a machine's programs are told before they start.
     pub fn digest(&self) -> String {
         let settings = self
             .registries
             .0
             .values()
-            .map(|it| format!("{:?}{:?}", it.files, it.variables));
+            .map(|settings| format!("{:?}{:?}", settings.files, settings.variables));
         let forges = self
             .allowed
             .iter()
@@ -141,7 +121,7 @@ impl Reach {
         )
     }
 
-    /// The proxy. `key` is that of the CA which a spare's programs trust already.
+    /// Makes the machine's proxy. `key` is that of the CA which a spare's programs trust already.
     pub fn egress(
         &mut self,
         launcher: &Arc<Launcher>,
@@ -163,12 +143,14 @@ impl Reach {
         egress.quiet = quiet.chain(upstreams).collect();
         egress.quiet_paths.clone_from(&row.quiet_paths);
         egress.broker.log = launcher.hosts.for_machine().into();
-        egress.broker.routes = std::mem::take(&mut self.brokered.inspected);
-        (egress.registries, egress.is_trusted) = (self.registries.clone(), self.is_trusted);
+        egress.broker.routes = take(&mut self.brokered.inspected);
+        egress.registries = self.registries.clone();
+        egress.is_trusted = self.is_trusted;
 
         let groups = groups.clone();
         let ecosystems = Ecosystem::among(&self.allowed);
-        if !ecosystems.is_empty() {
+        let has_groups = !ecosystems.is_empty();
+        if has_groups {
             egress.groups = Some(Box::new(move |call| {
                 let groups = groups.clone();
                 let ecosystems = ecosystems.clone();
@@ -181,12 +163,18 @@ impl Reach {
                 .boxed()
             }));
         }
-        if !Ecosystem::among(&self.allowed).is_empty() || (launcher.asks() && self.is_open_ended) {
+        if has_groups || (launcher.asks() && self.is_open_ended) {
             egress.partly_in_groups = downloads::hosts();
         }
+
         if options.network != Network::None || !egress.broker.routes.is_empty() {
             let hosts = network::inspected_hosts(&egress);
-            let authority = Authority::new((!self.is_open_ended).then_some(&hosts), key);
+            let only_for = if self.is_open_ended {
+                None
+            } else {
+                Some(hosts.as_slice())
+            };
+            let authority = Authority::new(only_for, key);
             egress.authority = Some(Arc::new(
                 authority.context(|| "cannot make the machine's CA")?,
             ));
@@ -231,13 +219,8 @@ impl Reach {
             let bridge = ports::reach_host(link, port, egress.broker.log.clone()).await;
             bridges.push(bridge.context(|| format!("cannot bridge port {port}"))?);
         }
-        for Published { host, machine } in wanted.published.into_iter().filter(|_| publishes) {
-            // Another session of the same record may have it, which must not keep this one from
-            // opening.
-            match ports::listen(host).await {
-                Ok(listener) => bridges.push(ports::publish(link.clone(), listener, machine)),
-                Err(error) => tracing::warn!("cannot publish port {host} on 127.0.0.1: {error}"),
-            }
+        if publishes {
+            bridges.extend(publish(link, wanted.published).await);
         }
         for (port, routes) in take(&mut self.brokered.ports) {
             let listener = link.listen(port).await;
@@ -250,8 +233,47 @@ impl Reach {
     }
 }
 
+/// Reads the person's own registries, and keeps those to which a client may be sent.
+///
+/// Such a registry is open already, or a question can open it.
+fn open_registries(
+    launcher: &Launcher,
+    folders: &Folders,
+    allowed: &[AllowEntry],
+    groups: &[Ecosystem],
+) -> Registries {
+    let known = match launcher.options.network {
+        Network::None => &[][..],
+        Network::Listed if folders.trusted => &Ecosystem::ALL,
+        Network::Listed | Network::Public => groups,
+    };
+    let mut registries = Registries::read(launcher.home(), known, folders.trusted);
+    registries.0.retain(|ecosystem, settings| {
+        let is_listed = settings.hosts().any(|host| {
+            let mut patterns = allowed.iter().filter_map(AllowEntry::pattern);
+            patterns.any(|pattern| pattern.matches(host))
+        });
+        is_listed || launcher.asks() || groups.contains(ecosystem)
+    });
+    registries
+}
+
+/// Publishes these ports of the machine's on the host, and returns their bridges.
+async fn publish(link: &Link, published: Vec<Published>) -> Vec<Task> {
+    let mut bridges = Vec::new();
+    for Published { host, machine } in published {
+        // Another session of the same record may have it, which must not keep this one from
+        // opening.
+        match ports::listen(host).await {
+            Ok(listener) => bridges.push(ports::publish(link.clone(), listener, machine)),
+            Err(error) => tracing::warn!("cannot publish port {host} on 127.0.0.1: {error}"),
+        }
+    }
+    bridges
+}
+
 impl Launcher {
-    /// Whether the runner may put its own questions.
+    /// Returns whether the runner may put its own questions.
     pub fn asks(&self) -> bool {
         !self.options.no_ask && self.options.mode != Mode::DryRun
     }

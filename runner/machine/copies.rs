@@ -17,14 +17,16 @@ use crate::workspace::history::Presence;
 use crate::workspace::worktree::LeftOut;
 
 /// A machine's end waits this long for its last snapshot. Without one, the next command takes it.
-const LAST_SNAPSHOT: Duration = Duration::from_secs(3);
+const LAST_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The private copies that one machine has.
 #[derive(Default)]
 pub struct Copies {
+    /// Each copy, with what was left out of it.
     pub all: Vec<(Handle, LeftOut)>,
     /// Those to bring up to date once the machine runs.
     behind: Vec<Opening>,
-    /// A lock keeps a copy from being discarded until a machine has it.
+    /// Their locks, which keep them from being discarded until a machine has them.
     held: Vec<Handle>,
     /// One for each copy, once the machine may change them.
     presences: Mutex<Vec<Presence>>,
@@ -33,7 +35,9 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Adds their mounts to `layout`. They stay locked until [`Copies::catch_up`].
+    /// Opens the copies, and adds their mounts to `layout`.
+    ///
+    /// They stay locked until [`Copies::catch_up`].
     pub async fn open(
         engine: &Engine,
         home: &Home,
@@ -42,7 +46,10 @@ impl Copies {
         layout: &mut Layout,
     ) -> Result<Self> {
         let mut copies = Self::default();
-        for folder in folders.outermost().into_iter().filter(|_| folders.is_copy) {
+        if !folders.is_copy {
+            return Ok(copies);
+        }
+        for folder in folders.outermost() {
             let opening =
                 Opening::begin(engine, home, agent, folder, folders.task.as_deref()).await?;
             let held = opening.held.clone();
@@ -66,6 +73,11 @@ impl Copies {
         Ok(copies)
     }
 
+    pub fn handles(&self) -> impl Iterator<Item = &Handle> {
+        self.all.iter().map(|(copy, _)| copy)
+    }
+
+    /// Brings the copies up to date through the running machine, and releases their locks.
     pub async fn catch_up(&mut self, link: &Link) -> Result<()> {
         for opening in self.behind.drain(..) {
             let notices = opening.finish(Some(link)).await?;
@@ -75,9 +87,11 @@ impl Copies {
         Ok(())
     }
 
-    /// Returns the notices that no session has had yet. `link` must be able to write the copies.
+    /// Syncs the copies, and returns the notices that no session has had yet.
+    ///
+    /// `link` must be able to write the copies.
     pub async fn sync(&self, link: Option<&Link>) -> Result<Vec<String>> {
-        for (copy, _) in &self.all {
+        for copy in self.handles() {
             for notice in copy.sync(link).await? {
                 let mut notices = lock(&self.notices);
                 if !notices.contains(&notice) {
@@ -91,7 +105,7 @@ impl Copies {
     /// Notes that the machine with this id may change the copies from now on.
     pub fn enter(&self, machine: &str, is_shell: bool) -> Result<()> {
         let mut presences = lock(&self.presences);
-        for (copy, _) in self.all.iter().skip(presences.len()) {
+        for copy in self.handles().skip(presences.len()) {
             let entered = copy.stored.enter(machine, is_shell);
             presences.push(entered.context(|| format!("cannot enter {}", copy.title()))?);
         }
@@ -103,10 +117,9 @@ impl Copies {
         if std::mem::take(&mut *lock(&self.presences)).is_empty() {
             return;
         }
-        for (copy, _) in &self.all {
-            if let Ok(Err(failure)) =
-                tokio::time::timeout(LAST_SNAPSHOT, copy.refresh(Some(link))).await
-            {
+        for copy in self.handles() {
+            let snapshot = copy.refresh(Some(link));
+            if let Ok(Err(failure)) = tokio::time::timeout(LAST_SNAPSHOT_TIMEOUT, snapshot).await {
                 tracing::debug!("{failure}");
             }
         }

@@ -50,6 +50,7 @@ fn name_of(entry: &str) -> &str {
     entry.split_once('=').map_or(entry, |(name, _)| name)
 }
 
+/// Returns the template less each variable that may hold a secret.
 pub fn without_secrets(mut template: Spawn, agent: &Agent) -> Spawn {
     // A key may have been moved to another of the row's variables, by the way that it begins.
     let is_secret = |name: &str| {

@@ -15,32 +15,35 @@ use crate::toolchain::{Choice, Chosen, Installer, Origin};
 const LONG_BUILD: Duration = Duration::from_secs(3);
 
 impl Launcher {
-    /// Does as [`Launcher::build`] does. If that takes long, it also begins to install what the
-    /// folder `top` calls for. Those installs go on for as long as their tasks are kept.
+    /// Builds the image and the parts, as [`Launcher::build`] does.
+    ///
+    /// If that takes long, it also begins to install what the folder `top` calls for. Those
+    /// installs go on for as long as their tasks are kept.
     pub(super) async fn build_with_tools(
         &self,
         choice: Option<&Choice>,
         top: &Path,
     ) -> Result<(String, Vec<Built>, Vec<Task>)> {
         let mut build = Box::pin(self.build());
+        if let Ok(built) = tokio::time::timeout(LONG_BUILD, &mut build).await {
+            let (image, parts) = built?;
+            return Ok((image, parts, Vec::new()));
+        }
+
         let mut installs = Vec::new();
-        let (image, parts) = if let Ok(built) = tokio::time::timeout(LONG_BUILD, &mut build).await {
-            built?
-        } else {
-            // An image of the person's may have the tools already.
-            let store = Store::of(self.engine().await?, self.home());
-            let mut bars = Vec::new();
-            if let Some(store) = store.filter(|_| self.agent.machine.image.is_none()) {
-                let chosen = choice.iter().flat_map(|choice| &choice.sets);
-                for Chosen { wanted, .. } in chosen.filter(|chosen| is_due(chosen, top)) {
-                    bars.push(Progress::start(&format!("installing {}", wanted.title())));
-                    installs.push(task::spawn(install(store.clone(), wanted.clone())));
-                }
+        let mut bars = Vec::new();
+        // An image of the person's may have the tools already.
+        if let Some(store) = Store::of(self.engine().await?, self.home())
+            && self.agent.machine.image.is_none()
+            && let Some(choice) = choice
+        {
+            for Chosen { wanted, .. } in choice.sets.iter().filter(|chosen| is_due(chosen, top)) {
+                bars.push(Progress::start(&format!("installing {}", wanted.title())));
+                installs.push(task::spawn(install(store.clone(), wanted.clone())));
             }
-            let built = build.await;
-            drop(bars);
-            built?
-        };
+        }
+        let (image, parts) = build.await?;
+        drop(bars);
         Ok((image, parts, installs))
     }
 }
@@ -49,7 +52,7 @@ fn is_due(chosen: &Chosen, top: &Path) -> bool {
     chosen.origin == Origin::Named || chosen.folder() == Some(top)
 }
 
-/// The machine asks for the same set before its first turn, and reports any failure then.
+/// Installs a set. A failure is only logged, since the machine asks again and reports it then.
 async fn install(store: Store, wanted: Wanted) {
     if let Err(failure) = Box::pin(Installer::install(&store, &wanted)).await {
         tracing::debug!("{failure}");

@@ -11,12 +11,16 @@ use crate::base::text;
 use crate::config::record::{Address, Agent, Broker, Environment, OAuth, Setting};
 use crate::network::broker::{Key, Place, Route, SignIn};
 
-/// Above the range that Linux hands out by chance. The ports are fixed because they are written
-/// into settings files, which the record's machines share.
+/// The first of the broker's ports, above the range that Linux hands out by chance.
+///
+/// The ports are fixed because they are written into settings files, which the record's machines
+/// share.
 const FIRST_PORT: u16 = 61_100;
-/// How the address of any such port begins.
+const HTTPS_PORT: u16 = 443;
+/// How the address of each of the broker's ports begins.
 pub const BRIDGED: &str = "http://127.0.0.1:611";
 
+/// The keys that the broker holds for one machine, and what the agent is told instead.
 #[derive(Default)]
 pub struct Brokered {
     /// The keys of agents that dial their vendor, through the proxy.
@@ -25,6 +29,7 @@ pub struct Brokered {
     pub ports: BTreeMap<u16, Vec<Route>>,
     /// The upstreams, which the agent no longer reaches by itself.
     pub hosts: Vec<Destination>,
+    /// The settings that send the agent to the broker.
     pub settings: Vec<Setting>,
     /// The settings that an earlier start may have written, with `{url}` not filled in.
     pub stale_settings: Vec<Setting>,
@@ -49,12 +54,13 @@ impl Brokered {
         self.inspected.is_empty() && self.ports.is_empty()
     }
 
-    /// Whether the entry would let a request past the broker, with a key of the machine's own.
+    /// Returns whether the entry would let a request with the machine's own key past the broker.
     pub fn covers(&self, entry: &HostPattern) -> bool {
         let mut inspected = self.inspected.iter().flat_map(Route::hosts);
         self.hosts.iter().any(|host| entry.names(host)) || inspected.any(|host| host.covers(entry))
     }
 
+    /// Has the broker hold the sign-in of the agent `id`.
     pub fn add_sign_in(&mut self, id: &str, sign_in: Arc<SignIn>, oauth: &OAuth) {
         let places = place(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
         let mut route = Route::new(Key::SignIn(sign_in), places.into_iter().collect());
@@ -63,6 +69,30 @@ impl Brokered {
             format!("run `acp-runner login {id}`"),
         ];
         self.inspected.push(route);
+    }
+
+    /// Adds a key's route, and tells the agent where to dial. `port` is the one to bridge, if any
+    /// is.
+    fn add_key(&mut self, route: Route, broker: &Broker, port: u16, env: &mut Environment) {
+        let url = if let Some(address) = dialled_address(broker) {
+            self.inspected.push(route);
+            // An agent that dials its vendor's usual address need not be told any.
+            if broker.follows_upstream {
+                Some(address.0.to_string())
+            } else {
+                None
+            }
+        } else {
+            self.ports.entry(port).or_default().push(route);
+            let path = broker.upstream.0.path();
+            Some(format!("http://127.0.0.1:{port}{path}"))
+        };
+        if let Some(url) = url {
+            let settings = point_agent_at(broker, url.trim_end_matches('/'), env);
+            self.settings.extend(settings);
+        } else if let Some(name) = &broker.url_env {
+            env.unset(name);
+        }
     }
 }
 
@@ -80,81 +110,74 @@ pub fn broker(agent: &Agent, env: &mut Environment, is_trusted: bool) -> Result<
         brokered
             .stale_settings
             .extend(usual.settings.iter().cloned());
-        let Some(key) = written.get(variable).filter(|key| !key.is_empty()) else {
-            continue;
-        };
-        let broker = redirected(agent, usual, &written)?;
-        let upstream = &broker.upstream;
-        let is_public = upstream.0.scheme() == "https" && !upstream.is_loopback();
-        let seen = if broker.follows_upstream {
-            broker
-                .address
-                .as_ref()
-                .and(Some(upstream))
-                .filter(|_| is_public)
-        } else {
-            broker.address.as_ref()
-        };
+        if let Some(key) = written.get(variable).filter(|key| !key.is_empty()) {
+            let broker = redirected(agent, usual, &written)?;
+            let mut route = route_for(&broker, key, is_trusted);
+            route.origin = agent.key_origin(variable);
+            env.set(variable, route.stand_in.clone());
+            brokered.add_key(route, &broker, port, env);
 
-        let main = place(seen.unwrap_or(upstream), upstream, broker.paths.clone());
-        let mut places: Vec<_> = main
-            .map(|it| Place {
-                open: broker.open.clone(),
-                ..it
-            })
-            .into_iter()
-            .collect();
-        // A gateway's key is nothing to the vendor's other hosts.
-        let others = broker.also.iter().filter(|_| seen == Some(upstream));
-        let others = others
-            .filter(|other| is_trusted || !other.trusted)
-            .map(|other| Place {
-                host: other.host.or_at(443),
-                addresses: None,
-                paths: other.paths.clone(),
-                open: Vec::new(),
-            });
-        places.extend(others);
-        let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
-        route.origin = agent.key_origin(variable);
-        let kind = broker
-            .prefixes
-            .iter()
-            .find(|it| key.starts_with(*it))
-            .or(broker.prefixes.first());
-        route
-            .stand_in
-            .insert_str(0, kind.map_or("", String::as_str));
-        env.set(variable, route.stand_in.clone());
-
-        let told = match seen {
-            Some(_) if !broker.follows_upstream => None,
-            Some(address) => Some(address.0.to_string()),
-            None => Some(format!("http://127.0.0.1:{port}{}", upstream.0.path())),
-        };
-        match told {
-            Some(url) => brokered
-                .settings
-                .extend(tell(&broker, url.trim_end_matches('/'), env)),
-            None => broker.url_env.iter().for_each(|name| env.unset(name)),
-        }
-        let hosts = [&usual.upstream, upstream]
-            .into_iter()
-            .chain(&usual.address);
-        brokered
-            .hosts
-            .extend(hosts.filter_map(|address| Destination::of_url(&address.0)));
-        match seen {
-            Some(_) => brokered.inspected.push(route),
-            None => brokered.ports.entry(port).or_default().push(route),
+            let addresses = [&usual.upstream, &broker.upstream]
+                .into_iter()
+                .chain(&usual.address);
+            let hosts = addresses.filter_map(|address| Destination::of_url(&address.0));
+            brokered.hosts.extend(hosts);
         }
     }
     Ok(brokered)
 }
 
-fn place(seen: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
-    let host = Destination::of_url(&seen.0)?.into();
-    let addresses = [seen.0.clone(), upstream.0.clone()];
+/// Returns the address that the agent dials through the proxy, unless it dials a bridged port.
+fn dialled_address(broker: &Broker) -> Option<&Address> {
+    let own = broker.address.as_ref()?;
+    if !broker.follows_upstream {
+        return Some(own);
+    }
+    let upstream = &broker.upstream;
+    let is_public = upstream.0.scheme() == "https" && !upstream.is_loopback();
+    is_public.then_some(upstream)
+}
+
+/// Makes the route of one key: where it may be sent, and a stand-in that begins as it does.
+fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
+    let upstream = &broker.upstream;
+    let dialled = dialled_address(broker);
+    let mut places = Vec::new();
+    if let Some(mut main) = place(dialled.unwrap_or(upstream), upstream, broker.paths.clone()) {
+        main.open.clone_from(&broker.open);
+        places.push(main);
+    }
+    // A gateway's key is nothing to the vendor's other hosts.
+    if dialled == Some(upstream) {
+        for other in broker
+            .also
+            .iter()
+            .filter(|other| is_trusted || !other.trusted)
+        {
+            places.push(Place {
+                host: other.host.or_at(HTTPS_PORT),
+                addresses: None,
+                paths: other.paths.clone(),
+                open: Vec::new(),
+            });
+        }
+    }
+
+    let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
+    let matching = broker
+        .prefixes
+        .iter()
+        .find(|prefix| key.starts_with(*prefix));
+    if let Some(prefix) = matching.or(broker.prefixes.first()) {
+        route.stand_in.insert_str(0, prefix);
+    }
+    route
+}
+
+/// Returns the place that the agent dials as `dialled`, and that the broker sends to `upstream`.
+fn place(dialled: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
+    let host = Destination::of_url(&dialled.0)?.into();
+    let addresses = [dialled.0.clone(), upstream.0.clone()];
     Some(Place {
         host,
         addresses: Some(addresses),
@@ -172,15 +195,17 @@ fn sort_by_prefix(agent: &Agent, env: &mut Environment) {
         let fits = env
             .get(first)
             .is_some_and(|key| key.trim().starts_with(prefix));
-        if fits && env.get(variable).is_none() {
-            let key = env.secret.remove(first);
-            env.secret.extend(key.map(|key| (variable.clone(), key)));
+        if fits
+            && env.get(variable).is_none()
+            && let Some(key) = env.secret.remove(first)
+        {
+            env.secret.insert(variable.clone(), key);
         }
     }
 }
 
 /// Gives the agent the address to dial, and returns the settings that do so too.
-fn tell(broker: &Broker, url: &str, env: &mut Environment) -> Vec<Setting> {
+fn point_agent_at(broker: &Broker, url: &str, env: &mut Environment) -> Vec<Setting> {
     if let Some(name) = &broker.url_env {
         env.set(name, url.to_owned());
     }
@@ -198,15 +223,15 @@ fn tell(broker: &Broker, url: &str, env: &mut Environment) -> Vec<Setting> {
     broker.settings.iter().map(fill).collect()
 }
 
-/// The broker at the address that the record itself gives, if it gives one.
+/// Returns the broker at the address that the record itself gives, if it gives one.
 fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broker> {
-    let given = broker
-        .url_env
-        .as_ref()
-        .and_then(|name| Some((name, env.get(name)?)));
-    let Some((name, address)) = given.filter(|(_, address)| !address.is_empty()) else {
+    let Some(name) = &broker.url_env else {
         return Ok(broker.clone());
     };
+    let address = env.get(name).unwrap_or_default();
+    if address.is_empty() {
+        return Ok(broker.clone());
+    }
     // An editor may have taken the runner's environment from the project.
     if agent.takes_from_environment(name) {
         tracing::warn!(
@@ -220,32 +245,27 @@ fn redirected(agent: &Agent, broker: &Broker, env: &Environment) -> Result<Broke
         .map_err(|problem| Failure::new(format!("record {}: {name}: {problem}", agent.id)))
 }
 
-/// What the person should know of the keys in their shell, as Markdown.
+/// Returns what the person should know of the keys in their shell, as Markdown.
 pub fn notices(agent: &Agent, home: &Home) -> Vec<String> {
-    let strays = agent
-        .stray_keys
-        .iter()
-        .map(|stray| format!("{stray}; {}.", stray.hint()));
-    let is_signed_in_on_host = || {
-        agent
-            .row
-            .login
-            .files
-            .keys()
-            .any(|file| home.user.join(file).exists())
-    };
-    let billed = agent
-        .keys()
-        .next()
-        .filter(|_| agent.prefers_sign_in() && is_signed_in_on_host());
-    let billed = billed.map(|key| {
-        format!(
+    let mut notices = Vec::new();
+    for stray in &agent.stray_keys {
+        notices.push(format!("{stray}; {}.", stray.hint()));
+    }
+    let mut login_files = agent.row.login.files.keys();
+    if let Some(key) = agent.keys().next()
+        && agent.prefers_sign_in()
+        && login_files.any(|file| home.user.join(file).exists())
+    {
+        notices.push(format!(
             "{0} uses {key} from your shell, which is billed by use. \
              `acp-runner login {0}` signs it in to your plan.",
             agent.id
-        )
-    });
-    strays.chain(billed).chain(agent.hidden_key()).collect()
+        ));
+    }
+    if let Some(notice) = agent.hidden_key() {
+        notices.push(notice);
+    }
+    notices
 }
 
 /// Leaves no real secret in `env`, for a folder that is not trusted.
@@ -268,7 +288,7 @@ pub fn withhold(agent: &Agent, env: &mut Environment, has_key: bool, folder: &st
         .with_kind(Kind::NeedsBrokeredKey))
 }
 
-/// How to give a key to an agent in a folder that is not trusted.
+/// Says how to give a key to an agent in a folder that is not trusted.
 pub fn untrusted_hint(agent: &Agent, folder: &str) -> String {
     let trust = format!(
         "if you trust what is in the folder, run `acp-runner trust {}`",

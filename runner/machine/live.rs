@@ -17,6 +17,7 @@ use crate::volumes::{Barrier, LiveFolder};
 /// Prints those of its arguments that name no program.
 const FIND_MISSING: &str = r#"for name; do command -v -- "$name" >/dev/null || echo "$name"; done"#;
 
+/// The live folders that one machine has.
 #[derive(Default)]
 pub struct LiveFolders(pub Vec<LiveFolder>);
 
@@ -31,7 +32,9 @@ impl Barriers {
 }
 
 impl LiveFolders {
-    /// Adds their mounts to `layout`. `foreign` are the dependency folders that no machine gets.
+    /// Opens the live folders, and adds their mounts to `layout`.
+    ///
+    /// `foreign` are the dependency folders that no machine gets.
     pub async fn open(
         engine: &Engine,
         home: &Home,
@@ -40,8 +43,11 @@ impl LiveFolders {
         foreign: &[PathBuf],
         layout: &mut Layout,
     ) -> Result<Self> {
+        if folders.is_copy {
+            return Ok(Self::default());
+        }
         let mut all = Vec::new();
-        for folder in folders.outermost().into_iter().filter(|_| !folders.is_copy) {
+        for folder in folders.outermost() {
             let opened = LiveFolder::open(engine, home, agent, folder, folders, foreign);
             let mut live = Box::pin(opened).await?;
             live.lay_out(layout, folders.is_read_only);
@@ -70,6 +76,7 @@ impl Machine {
         &self.live.0
     }
 
+    /// Returns the barriers of the folders that are being mirrored.
     pub fn barriers(&self) -> Barriers {
         let all = self.live_folders().iter();
         Barriers(all.filter_map(LiveFolder::barrier).collect())
@@ -113,25 +120,28 @@ impl Machine {
 
     /// Names the person's hooks that cannot start here, each with the program that it lacks.
     pub(super) async fn broken_hooks(&self) -> Option<&str> {
-        let find = async || {
-            let all = self.live_folders().iter();
-            let mut needs: Vec<_> = all.flat_map(LiveFolder::hook_needs).collect();
-            let programs = needs.iter().map(|need| need.program.as_str());
-            let argv: Vec<_> = ["sh", "-c", FIND_MISSING, "sh"]
-                .into_iter()
-                .chain(programs)
-                .collect();
-            if needs.is_empty() {
-                return None;
-            }
-            let missing = self.run(&argv).await.ok()?;
-            needs.retain(|need| missing.lines().any(|line| line == need.program));
-            let names = needs
-                .iter()
-                .map(|need| format!("{} (needs {})", quoted(&need.hook), quoted(&need.program)));
-            (!needs.is_empty()).then(|| some_of(names.collect()))
-        };
-        self.broken_hooks.get_or_init(find).await.as_deref()
+        let found = self.broken_hooks.get_or_init(|| self.find_broken_hooks());
+        found.await.as_deref()
+    }
+
+    async fn find_broken_hooks(&self) -> Option<String> {
+        let all = self.live_folders().iter();
+        let mut needs: Vec<_> = all.flat_map(LiveFolder::hook_needs).collect();
+        if needs.is_empty() {
+            return None;
+        }
+        let mut argv = vec!["sh", "-c", FIND_MISSING, "sh"];
+        argv.extend(needs.iter().map(|need| need.program.as_str()));
+        let missing = self.run(&argv).await.ok()?;
+
+        needs.retain(|need| missing.lines().any(|line| line == need.program));
+        if needs.is_empty() {
+            return None;
+        }
+        let names = needs
+            .iter()
+            .map(|need| format!("{} (needs {})", quoted(&need.hook), quoted(&need.program)));
+        Some(some_of(names.collect()))
     }
 
     /// Delivers what is left in each live folder, while the machine still runs.
@@ -146,7 +156,7 @@ impl Machine {
         let mirrored = self.live_folders().iter();
         for live in mirrored.filter(|live| live.barrier().is_some()) {
             if let Err(failure) = Box::pin(live.handle.catch_up()).await {
-                tracing::warn!("{failure}");
+                tracing::warn!("{}", failure.report());
             }
         }
     }

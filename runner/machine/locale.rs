@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::base::machine_paths::HOME;
-use crate::link::{Link, Output, Spawn};
+use crate::link::{self, Link};
 
-const PLAIN: &str = "C.UTF-8";
+const DEFAULT_LOCALE: &str = "C.UTF-8";
 const VARIABLES: [&str; 9] = [
     "LANG",
     "LC_ALL",
@@ -39,79 +39,87 @@ for name; do
 done
 "#;
 
+/// The person's time zone and locales.
 #[derive(Debug)]
 pub struct Locale {
     zone: Option<String>,
-    /// By variable. Each is in UTF-8, as ACP's text is.
+    /// The locale that each variable names. Each is in UTF-8, as ACP's text is.
     names: BTreeMap<&'static str, String>,
 }
 
 impl Locale {
+    /// Reads them from this process's environment and from the system.
     pub fn of_host() -> Self {
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let named = |name| Some((name, in_utf8(&variable(name)?)?));
-        let zone = variable("TZ").unwrap_or_else(|| "/etc/localtime".into());
+        let mut names = BTreeMap::new();
+        for variable in VARIABLES {
+            if let Some(name) = std::env::var(variable)
+                .ok()
+                .and_then(|value| in_utf8(&value))
+            {
+                names.insert(variable, name);
+            }
+        }
         Self {
-            zone: zone_name(&zone),
-            names: VARIABLES.into_iter().filter_map(named).collect(),
+            zone: time_zone(),
+            names,
         }
     }
 
+    /// Makes the locales available in the machine, and returns the variables that choose them.
+    ///
     /// An image that has no sources for a locale keeps the plain one.
     pub async fn variables(&self, link: &Link) -> BTreeMap<String, String> {
-        let folder = format!("{HOME}/.cache/locales");
-        let mut variables = BTreeMap::from([("LANG".to_owned(), PLAIN.to_owned())]);
-        variables.extend(self.zone.clone().map(|zone| ("TZ".into(), zone)));
+        let mut variables = BTreeMap::from([("LANG".to_owned(), DEFAULT_LOCALE.to_owned())]);
+        if let Some(zone) = &self.zone {
+            variables.insert("TZ".into(), zone.clone());
+        }
         if self.names.is_empty() {
             return variables;
         }
-        let names: BTreeSet<_> = self.names.values().cloned().collect();
-        let argv = ["sh", "-c", PROVIDE, &folder]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(names);
-        let command = Spawn {
-            argv: argv.collect(),
-            cwd: "/".into(),
-            ..Spawn::default()
-        };
-        let output = async { link.spawn(&command).await?.output().await }.await;
-        let provided = output.and_then(Output::checked).unwrap_or_default();
-        let names = self
-            .names
-            .iter()
-            .filter(|(_, name)| provided.lines().any(|it| it == *name));
-        variables.extend(names.map(|(variable, name)| ((*variable).into(), name.clone())));
-        variables.extend((!provided.is_empty()).then_some(("LOCPATH".into(), folder)));
+
+        let folder = format!("{HOME}/.cache/locales");
+        let names: BTreeSet<_> = self.names.values().map(String::as_str).collect();
+        let command = link::command(["sh", "-c", PROVIDE, &folder].into_iter().chain(names));
+        let provided = link.run(&command).await.unwrap_or_default();
+
+        for (variable, name) in &self.names {
+            if provided.lines().any(|line| line == name) {
+                variables.insert((*variable).to_owned(), name.clone());
+            }
+        }
+        if !provided.is_empty() {
+            variables.insert("LOCPATH".into(), folder);
+        }
         variables
     }
 }
 
-/// `de_DE.ISO-8859-15@euro` is `de_DE.UTF-8`. `C` and `POSIX` are nothing.
+/// Returns a locale's UTF-8 form: `de_DE.UTF-8` for `de_DE.ISO-8859-15@euro`. `C` has none.
 fn in_utf8(locale: &str) -> Option<String> {
     let name = locale.split(['.', '@']).next()?;
-    let is_name = name.contains('_') && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    let is_name = name.contains('_')
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphabetic() || letter == '_');
     is_name.then(|| format!("{name}.UTF-8"))
 }
 
+/// Returns the person's time zone in a form that a machine understands.
+///
 /// `TZ` holds a zone's name, a rule, or the path of a file that a machine does not have.
-fn zone_name(zone: &str) -> Option<String> {
-    let path = Path::new(zone.trim_start_matches(':'));
-    if path.is_relative() {
-        return Some(zone.to_owned());
+fn time_zone() -> Option<String> {
+    let chosen = std::env::var("TZ").unwrap_or_default();
+    let path = Path::new(chosen.trim_start_matches(':'));
+    if !chosen.is_empty() && path.is_relative() {
+        return Some(chosen);
     }
+    zone_of_file(path).or_else(|| iana_time_zone::get_timezone().ok())
+}
+
+/// Returns the name of the zone whose file is at `path`, or is the target of a link there.
+fn zone_of_file(path: &Path) -> Option<String> {
     // Following every link would turn some names into those of another city.
     let target = path.read_link().unwrap_or_else(|_| path.to_owned());
-    let linked = target
-        .to_str()?
-        .split_once("zoneinfo/")
-        .map(|(_, name)| name.to_owned());
-    linked.or_else(|| {
-        Some(
-            std::fs::read_to_string("/etc/timezone")
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
-    })
+    let (_, name) = target.to_str()?.split_once("zoneinfo/")?;
+    Some(name.to_owned())
 }

@@ -3,7 +3,6 @@
 mod attachments;
 mod bridging;
 mod copies;
-mod design;
 mod environment;
 mod first_start;
 mod groups;
@@ -15,6 +14,7 @@ mod network;
 mod overlay;
 mod own_files;
 mod person;
+mod planner;
 mod private;
 mod provision;
 mod requests;
@@ -39,7 +39,7 @@ pub use groups::Groups;
 pub use keys::untrusted_hint;
 pub use launcher::{LaunchSpec, Launcher, Mode, Options, Purpose, build};
 use live::LiveFolders;
-pub use person::{Approval, Confirmation, Confirmer, Person};
+pub use person::{Approval, Confirmation, Confirmer, PersonChannel};
 pub use seed::{left_out, undecided_text};
 use services::Services;
 pub use services::{try_sidecar, try_sudo};
@@ -59,6 +59,7 @@ use crate::network::{HostLog, mcp};
 use crate::volumes::Handle;
 use crate::workspace::worktree::LeftOut;
 
+/// The container in which an agent runs, with all that the runner keeps open for it.
 pub struct Machine {
     pub folders: Folders,
     launcher: Arc<Launcher>,
@@ -67,6 +68,7 @@ pub struct Machine {
     template: Spawn,
     copies: copies::Copies,
     live: LiveFolders,
+    /// The person's git hooks that cannot start here, once they have been looked for.
     broken_hooks: OnceCell<Option<String>>,
     /// What the start had to say about the workspace, for the first turn.
     notices: Mutex<Vec<String>>,
@@ -81,13 +83,15 @@ pub struct Machine {
     own_servers: Vec<seed::Server>,
     /// What it lacks of the person's set-up.
     left_out: Vec<String>,
-    toolchains: Option<toolchains::Served>,
-    pub person: Arc<Person>,
+    toolchains: Option<toolchains::ToolServer>,
+    pub person: Arc<PersonChannel>,
     pub services: Services,
     _bridges: Vec<Task>,
-    /// What a spare must hand over, and what one has.
+    /// The digest of all that it was given, by which a spare is matched with a launch.
     digest: String,
+    /// What it must hand over if it is a spare.
     endpoints: spare::Endpoints,
+    /// The running agent of the spare that it was, until that is taken.
     warm: Mutex<Option<spare::Warm>>,
 }
 
@@ -96,9 +100,9 @@ impl Machine {
         &self.running.link
     }
 
-    /// `None` if tools are turned off.
+    /// Returns the machine's tools, unless tools are turned off.
     pub fn toolchains(&self) -> Option<&Arc<Toolchains>> {
-        self.toolchains.as_ref().map(|it| &it.tools)
+        self.toolchains.as_ref().map(|server| &server.tools)
     }
 
     /// Makes the machine ready for a turn. It waits for the packages that an earlier machine had,
@@ -113,32 +117,34 @@ impl Machine {
 
     /// Lets each task keep the flags with which this machine was started.
     pub fn keep_flags(&self) {
-        for (task, _) in self
-            .copies()
-            .iter()
-            .filter(|(copy, _)| copy.task().is_some())
-        {
-            if let Err(error) = task.stored.keep_flags(&self.launcher.options.flags) {
+        for task in self.copies.handles() {
+            if task.task().is_some()
+                && let Err(error) = task.stored.keep_flags(&self.launcher.options.flags)
+            {
                 tracing::warn!("{} will not keep its flags: {error}", task.title());
             }
         }
     }
 
-    /// Each copy, with what was left out of it.
+    /// Returns each copy, with what was left out of it.
     pub fn copies(&self) -> &[(Handle, LeftOut)] {
         &self.copies.all
     }
 
     /// Returns the workspace of each folder.
     pub fn workspaces(&self) -> Vec<Handle> {
-        let copies = self.copies().iter().map(|(copy, _)| copy);
+        let copies = self.copies.handles();
         let live = self.live_folders().iter().map(|live| &live.handle);
         copies.chain(live).cloned().collect()
     }
 
     /// Returns its link, if that can write its copies.
     pub fn writing_link(&self) -> Option<&Link> {
-        Some(self.link()).filter(|_| !self.folders.is_read_only)
+        if self.folders.is_read_only {
+            None
+        } else {
+            Some(self.link())
+        }
     }
 
     /// Notes that from now on its copies may change, until it stops.
@@ -149,6 +155,7 @@ impl Machine {
         self.copies.enter(&self.running.id, is_shell)
     }
 
+    /// Returns the log of the hosts that the machine has tried to reach.
     pub fn hosts(&self) -> &HostLog {
         &self.egress.broker.log
     }
@@ -157,41 +164,43 @@ impl Machine {
     pub async fn before_turn(&self) -> Result<Vec<String>> {
         let mut news = self.pass_boundary(&[]).await?;
         news.extend(self.copies.sync(self.writing_link()).await?);
-        let limits = self.limits.get_or_init(|| self.find_limits()).await.clone();
-        let left_out = Vec::from_iter(self.notice_of_left_out());
-        Ok([
-            limits,
-            std::mem::take(&mut task::lock(&self.notices)),
-            left_out,
-            news,
-        ]
-        .concat())
+
+        let mut notices = self.limits.get_or_init(|| self.find_limits()).await.clone();
+        notices.append(&mut task::lock(&self.notices));
+        if let Some(left_out) = self.notice_of_left_out() {
+            notices.push(left_out);
+        }
+        notices.append(&mut news);
+        Ok(notices)
     }
 
-    /// The same list is named once, whichever runner does it.
+    /// Names what the machine lacks of the person's set-up, unless any runner has named that list.
     fn notice_of_left_out(&self) -> Option<String> {
         let id = &self.launcher.agent.id;
         let digest = digest::short(self.left_out.iter().map(String::as_str).chain([&**id]));
         let told = self.launcher.home().cache.join("told").join(digest);
-        (!self.left_out.is_empty() && !told.exists()).then(|| {
-            let _ = disk::write_quickly(&told, b"");
-            let list = text::some_of(self.left_out.iter().map(text::quoted).collect());
-            format!(
-                "Left out of your set-up: {list}. `acp-runner agents show {id}` lists this again."
-            )
-        })
+        if self.left_out.is_empty() || told.exists() {
+            return None;
+        }
+        let _ = disk::write_quickly(&told, b"");
+        let list = text::some_of(self.left_out.iter().map(text::quoted).collect());
+        Some(format!(
+            "Left out of your set-up: {list}. `acp-runner agents show {id}` lists this again."
+        ))
     }
 
+    /// Finds where git in the machine differs from the person's.
     async fn find_limits(&self) -> Vec<String> {
         let mut has_lfs = self.live_folders().iter().any(|live| live.limits().1);
-        let describe = |hooks| {
-            format!(
+        let mut limits = Vec::new();
+        if let Some(hooks) = self.broken_hooks().await {
+            limits.push(format!(
                 "These git hooks of yours cannot start in the machine: {hooks}. `--tool NAME` adds \
                  a program."
-            )
-        };
-        let mut limits = Vec::from_iter(self.broken_hooks().await.map(describe));
-        for copy in self.copies().iter().map(|(copy, _)| copy.clone()) {
+            ));
+        }
+        for copy in self.copies.handles() {
+            let copy = copy.clone();
             let (more, uses_lfs) = task::blocking(move || copy.git_limits()).await;
             limits.extend(more);
             has_lfs |= uses_lfs;
@@ -204,12 +213,12 @@ impl Machine {
         limits
     }
 
-    /// From now on an unlisted host is put to `host_approval` before it is refused.
+    /// Has each unlisted host put to `host_approval`, from now on, before it is refused.
     pub fn ask_about_hosts(&self, host_approval: HostApproval) {
         let _ = self.egress.host_approval.set(host_approval);
     }
 
-    /// From now on `listener` hears of a vendor's refusals, as Markdown.
+    /// Has `listener` told of a vendor's refusals from now on, as Markdown.
     pub fn tell_of_refusals(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         let _ = self.egress.broker.alarm.listener.set(Box::new(listener));
     }
@@ -219,7 +228,7 @@ impl Machine {
         self.running.ending().await
     }
 
-    /// The agent, with its answer to `initialize` if it comes from a spare.
+    /// Starts the agent, or takes a spare's. That one comes with its answer to `initialize`.
     pub async fn spawn_agent(&self) -> Result<(Process, Option<Value>)> {
         let warm = task::lock(&self.warm).take();
         if let Some(warm) = warm {
@@ -233,7 +242,7 @@ impl Machine {
         Ok((self.spawn(command).await?, None))
     }
 
-    /// A command with the agent's environment and working directory, to adjust and then spawn.
+    /// Returns a command with the agent's environment and working directory, to adjust and spawn.
     pub fn command(&self, argv: impl IntoIterator<Item = impl AsRef<str>>) -> Spawn {
         Spawn {
             argv: argv
@@ -244,30 +253,38 @@ impl Machine {
         }
     }
 
+    /// Starts a process in the machine.
     pub async fn spawn(&self, command: Spawn) -> Result<Process> {
         let program = command.argv.first().map_or("", String::as_str);
-        self.link().spawn(&command).await.map_err(|error| {
-            if error.kind() != std::io::ErrorKind::NotFound {
-                return Failure::new(format!("cannot start `{program}` in the machine: {error}"));
+        match self.link().spawn(&command).await {
+            Ok(process) => Ok(process),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                let message = format!("command `{program}` was not found in the machine");
+                Err(Failure::new(message).with_hint(self.hint_for_missing(program)))
             }
-            let agent = &self.launcher.agent;
-            let missing = Failure::new(format!("command `{program}` was not found in the machine"));
-            if program != agent.command && self.toolchains.is_some() {
-                return missing.with_hint("`--tool NAME` adds any package of conda-forge");
-            }
-            let install = agent
-                .install
-                .as_ref()
-                .and_then(|install| install.get("linux").unwrap_or(install).as_str());
-            let install = install
-                .map(|line| format!("; in an image, install it with `{line}`"))
-                .or_else(|| Some(format!("; see {}", agent.page.as_ref()?)));
-            missing.with_hint(format!(
-                "it must come from the record's `machine.part`, \
-                 `machine.image` or `machine.copy`{}",
-                install.unwrap_or_default()
-            ))
-        })
+            Err(error) => Err(Failure::new(format!(
+                "cannot start `{program}` in the machine: {error}"
+            ))),
+        }
+    }
+
+    /// Says how the machine can get a program that it lacks.
+    fn hint_for_missing(&self, program: &str) -> String {
+        let agent = &self.launcher.agent;
+        if program != agent.command && self.toolchains.is_some() {
+            return "`--tool NAME` adds any package of conda-forge".to_owned();
+        }
+        let hint =
+            "it must come from the record's `machine.part`, `machine.image` or `machine.copy`";
+        if let Some(install) = &agent.install
+            && let Some(line) = install.get("linux").unwrap_or(install).as_str()
+        {
+            format!("{hint}; in an image, install it with `{line}`")
+        } else if let Some(page) = &agent.page {
+            format!("{hint}; see {page}")
+        } else {
+            hint.to_owned()
+        }
     }
 
     /// Runs a command to its end, and returns what it printed.
@@ -297,7 +314,7 @@ impl Machine {
         Ok(offers.into_iter().map(ticket).collect())
     }
 
-    /// Returns once the container is gone.
+    /// Brings back the machine's last changes, stops it, and returns once the container is gone.
     pub async fn stop(&self) {
         Box::pin(self.copies.leave(self.link())).await;
         self.leave_live_folders().await;

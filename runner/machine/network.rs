@@ -12,13 +12,17 @@ use crate::base::machine_paths::{CA_BUNDLE, HOME, RUN};
 use crate::base::net;
 use crate::base::task::{self, Task};
 use crate::config::record::Environment;
+use crate::engine::archive::READABLE;
 use crate::link::{Files, GUEST, Link};
 use crate::network::Network;
+use crate::network::broker::Route;
 use crate::network::egress::Egress;
 
-/// No agent bypasses a proxy for loopback by itself, and the bridges are there.
+/// The hosts that are reached without the proxy. No agent bypasses a proxy for loopback by itself,
+/// and the bridges are there.
 pub const NOT_BY_PROXY: &str = "127.0.0.1,localhost,::1";
 
+/// The variables that name the proxy.
 const PROXY_READERS: [&str; 6] = [
     "HTTP_PROXY",
     "HTTPS_PROXY",
@@ -27,6 +31,7 @@ const PROXY_READERS: [&str; 6] = [
     "YARN_HTTP_PROXY",
     "YARN_HTTPS_PROXY",
 ];
+/// The variables that name a file of trusted certificates.
 const CA_READERS: [&str; 11] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -41,20 +46,23 @@ const CA_READERS: [&str; 11] = [
     "DENO_CERT",
 ];
 
-/// A system's whole bundle is a twentieth of this.
+/// The most bytes that are read of a file of certificates. A system's whole bundle is a twentieth
+/// of this.
 const MAX_AUTHORITIES: u64 = 4 << 20;
 
+const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+const JKS_VERSION: u32 = 2;
+/// The tag of an entry that holds a trusted certificate.
+const JKS_TRUSTED_TAG: u32 = 2;
+
+/// Returns the path of Java's store of trusted certificates.
 fn java_path() -> String {
     format!("{RUN}/ca.jks")
 }
 
-/// Every host that the proxy may inspect without a question or a group.
+/// Lists every host that the proxy may inspect without a question or a group.
 pub fn inspected_hosts(egress: &Egress) -> Vec<HostPattern> {
-    let brokered = egress
-        .broker
-        .routes
-        .iter()
-        .flat_map(crate::network::broker::Route::hosts);
+    let brokered = egress.broker.routes.iter().flat_map(Route::hosts);
     let for_downloads = egress
         .allowed
         .iter()
@@ -75,6 +83,7 @@ pub fn ssh_command() -> String {
     format!("{GUEST} ssh")
 }
 
+/// Returns the variables that send a machine's programs to the proxy and to the registries.
 pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
     let proxy = proxy_address(proxy_port);
     let mut variables = vec![
@@ -101,19 +110,20 @@ pub fn variables(egress: &Egress, proxy_port: u16) -> BTreeMap<String, String> {
         .registries
         .0
         .values()
-        .flat_map(|it| it.variables.clone());
+        .flat_map(|settings| settings.variables.clone());
     own.chain(of_registries).collect()
 }
 
+/// Returns the value of `JAVA_TOOL_OPTIONS`.
+///
 /// Java reads none of the usual variables, and Maven must be told to read even these.
 fn java_options(port: u16) -> String {
-    let proxies =
-        ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}"));
     format!(
-        "{} -Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=JKS \
+        "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} \
+         -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port} \
+         -Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=JKS \
          -Daether.connector.http.useSystemProperties=true \
          -Daether.transport.apache.useSystemProperties=true",
-        proxies.join(" "),
         java_path()
     )
 }
@@ -121,10 +131,13 @@ fn java_options(port: u16) -> String {
 /// Takes out of the record's variables those that name a CA file, since the machine's own has to
 /// win, and returns the files.
 pub fn take_authorities(egress: &Egress, env: &mut Environment) -> Vec<String> {
-    let readers = CA_READERS
+    if egress.authority.is_none() {
+        return Vec::new();
+    }
+    CA_READERS
         .into_iter()
-        .filter(|_| egress.authority.is_some());
-    readers.filter_map(|name| env.plain.remove(name)).collect()
+        .filter_map(|name| env.plain.remove(name))
+        .collect()
 }
 
 /// Writes the CA roots, with those of the machine's files `own`, and the person's
@@ -162,9 +175,9 @@ pub async fn write_authorities(
     })
     .await;
     files
-        .write(Path::new(CA_BUNDLE), 0o644, pem.as_bytes())
+        .write(Path::new(CA_BUNDLE), READABLE, pem.as_bytes())
         .await?;
-    files.write(Path::new(&java_path()), 0o644, &java).await
+    files.write(Path::new(&java_path()), READABLE, &java).await
 }
 
 /// Returns the person's settings for package clients, by their paths below the home folder.
@@ -192,43 +205,42 @@ pub async fn write_settings(
         .await
 }
 
-/// Java's JKS format. Its closing digest is read only by who gives a password, and is left out.
+/// Returns the certificates in Java's JKS format.
+///
+/// Java reads the closing digest only if it is given a password, so that is left out.
 fn java_key_store(pem: &str) -> Vec<u8> {
-    let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX).to_be_bytes();
-    let text = |text: &str| [&number(text.len())[2..], text.as_bytes()].concat();
+    let length = |count: usize| u32::try_from(count).unwrap_or(u32::MAX).to_be_bytes();
+    // A text's length has two bytes.
+    let text = |text: &str| [&length(text.len())[2..], text.as_bytes()].concat();
     let certificates: Vec<_> = net::certificates(pem).collect();
-    let magic = [0xfe, 0xed, 0xfe, 0xed];
-    let version = number(2);
-    let trusted = number(2);
-    let date = [0; 8];
-    let mut store = [magic, version, number(certificates.len())].concat();
-    for (index, certificate) in certificates.iter().enumerate() {
-        let alias = text(&index.to_string());
-        let kind = text("X.509");
-        store.extend(
-            [
-                &trusted,
-                &alias[..],
-                &date,
-                &kind,
-                &number(certificate.len()),
-                certificate,
-            ]
-            .concat(),
-        );
+    let date = 0_u64;
+
+    let mut store = JKS_MAGIC.to_vec();
+    store.extend(JKS_VERSION.to_be_bytes());
+    store.extend(length(certificates.len()));
+    for (alias, certificate) in certificates.iter().enumerate() {
+        store.extend(JKS_TRUSTED_TAG.to_be_bytes());
+        store.extend(text(&alias.to_string()));
+        store.extend(date.to_be_bytes());
+        store.extend(text("X.509"));
+        store.extend(length(certificate.len()));
+        store.extend_from_slice(certificate);
     }
     store
 }
 
 /// Opens, in the machine, the port of each registry or `read:` host on the host's loopback.
 pub async fn serve_loopback(egress: &Arc<Egress>, link: &Link) -> Vec<Task> {
+    if egress.broker.network == Network::None {
+        return Vec::new();
+    }
     let hosts = inspected_hosts(egress);
-    let here = hosts
+    let on_loopback = hosts
         .iter()
         .filter_map(HostPattern::destination)
-        .filter(|it| it.host.is_loopback());
+        .filter(|destination| destination.host.is_loopback());
     let mut bridges = Vec::new();
-    for destination in here.filter(|_| egress.broker.network != Network::None) {
+    for destination in on_loopback {
         // The port may be named twice, or be one that the record bridges whole.
         if let Ok(listener) = link.listen(destination.port).await {
             bridges.push(egress.clone().serve_as(destination, listener));

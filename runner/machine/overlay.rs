@@ -8,14 +8,16 @@ use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths;
 use crate::config::record::Agent;
-use crate::engine::archive::Archive;
+use crate::engine::archive::{Archive, OWNER_ONLY};
 use crate::engine::plan::User;
 use crate::folders::Folders;
 use crate::volumes::layout::Layout;
 
 /// The limit on what `machine.copy` brings in, and on the seeds.
-const MAX_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 * MIB;
 const MAX_FILES: usize = 50_000;
+const MIB: u64 = 1 << 20;
+const PERMISSION_BITS: u32 = 0o777;
 
 /// A host file's path, its path below what was walked, and its mode.
 pub struct HostFile {
@@ -32,53 +34,58 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The files at or below `source`, through links. A link that leads nowhere is passed over.
+    /// Lists the files at or below `source`, following links but for those that lead nowhere.
     pub fn walk(&mut self, source: &Path, skips_git: bool) -> io::Result<Vec<HostFile>> {
-        let mut found = Vec::new();
+        let is_wanted = |entry: &walkdir::DirEntry| !skips_git || entry.file_name() != ".git";
         let entries = walkdir::WalkDir::new(source).follow_links(true);
-        for entry in entries
-            .into_iter()
-            .filter_entry(|it| !skips_git || it.file_name() != ".git")
-        {
+        let mut found = Vec::new();
+        for entry in entries.into_iter().filter_entry(is_wanted) {
             let entry = match entry {
-                Err(error) if error.loop_ancestor().is_some() => continue,
-                Err(error)
-                    if error.depth() > 0
-                        && error
-                            .io_error()
-                            .is_some_and(|error| error.kind() == io::ErrorKind::NotFound) =>
-                {
-                    continue;
-                }
+                Err(error) if is_bad_link(&error) => continue,
                 entry => entry?,
             };
             let about = entry.metadata()?;
-            self.files += 1;
-            self.bytes += about.len();
-            if self.bytes > MAX_BYTES || self.files > MAX_FILES {
-                return Err(io::Error::other(format!(
-                    "that makes more than {} MiB or {MAX_FILES} files",
-                    MAX_BYTES >> 20
-                )));
-            }
+            self.spend(about.len())?;
             if about.is_file() {
                 let below = entry
                     .path()
                     .strip_prefix(source)
-                    .map_err(io::Error::other)?
-                    .to_owned();
+                    .map_err(io::Error::other)?;
+                let permissions = about.permissions().mode() & PERMISSION_BITS;
                 found.push(HostFile {
+                    below: below.to_owned(),
                     path: entry.into_path(),
-                    below,
-                    mode: about.permissions().mode() & 0o777 | 0o600,
+                    mode: permissions | OWNER_ONLY,
                 });
             }
         }
         Ok(found)
     }
+
+    /// Counts one more file, and fails if that is beyond a limit.
+    fn spend(&mut self, bytes: u64) -> io::Result<()> {
+        self.files += 1;
+        self.bytes += bytes;
+        if self.bytes > MAX_BYTES || self.files > MAX_FILES {
+            return Err(io::Error::other(format!(
+                "that makes more than {} MiB or {MAX_FILES} files",
+                MAX_BYTES / MIB
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether the error is that of a link which leads in a circle, or to nothing.
+fn is_bad_link(error: &walkdir::Error) -> bool {
+    let is_missing = error
+        .io_error()
+        .is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+    error.loop_ancestor().is_some() || (is_missing && error.depth() > 0)
 }
 
 impl HostFile {
+    /// Returns the file's path once what was walked has been put at `target`.
     pub fn under(&self, target: &str) -> PathBuf {
         Path::new(target)
             .components()
@@ -88,7 +95,7 @@ impl HostFile {
     }
 }
 
-/// A tar archive, or no bytes if there is nothing to add.
+/// Packs the overlay as a tar archive, which has no bytes if there is nothing to add.
 pub fn pack(
     agent: &Agent,
     folders: &Folders,
@@ -101,41 +108,36 @@ pub fn pack(
     for copy in &agent.machine.copy {
         let source = home.expand(&copy.source);
         let target = copy.target.0.as_str();
-        // The engine would write through the mount, into the person's own folder.
-        let overlaps = |other: &str| {
-            Path::new(target).starts_with(other) || Path::new(other).starts_with(target)
-        };
-        let mut taken = layout
-            .mounts
-            .keys()
-            .map(String::as_str)
-            .chain(
-                folders
-                    .list
-                    .iter()
-                    .flat_map(|folder| [&*folder.spelled, &folder.path]),
-            )
-            .chain([machine_paths::PARTS]);
-        if let Some(other) = taken.find(|other| overlaps(other)) {
-            return Err(Failure::new(format!(
-                "`machine.copy` cannot write {target}, which overlaps {other}"
-            ))
-            .with_hint("choose a target outside the folder and the parts"));
-        }
-        add_copy(
-            &mut archive,
-            &mut budget,
-            &source,
-            target,
-            &[machine_paths::HOME, &agent.machine.state],
-        )
-        .context(|| format!("`machine.copy` cannot read {}", source.display()))?;
+        require_free(target, folders, layout)?;
+        let volumes = [machine_paths::HOME, &agent.machine.state];
+        add_copy(&mut archive, &mut budget, &source, target, &volumes)
+            .context(|| format!("`machine.copy` cannot read {}", source.display()))?;
     }
     add_surroundings(&mut archive, layout)
         .and_then(|()| archive.finish())
         .context(|| "cannot pack the machine's files")
 }
 
+/// Fails if `target` overlaps a mount, a folder or the parts.
+///
+/// The engine would write through a mount, into the person's own folder.
+fn require_free(target: &str, folders: &Folders, layout: &Layout) -> Result<()> {
+    let overlaps =
+        |other: &str| Path::new(target).starts_with(other) || Path::new(other).starts_with(target);
+    let mounts = layout.mounts.keys().map(String::as_str);
+    let spellings = folders
+        .list
+        .iter()
+        .flat_map(|folder| [&*folder.spelled, &folder.path]);
+    let mut taken = mounts.chain(spellings).chain([machine_paths::PARTS]);
+    let Some(other) = taken.find(|other| overlaps(other)) else {
+        return Ok(());
+    };
+    let message = format!("`machine.copy` cannot write {target}, which overlaps {other}");
+    Err(Failure::new(message).with_hint("choose a target outside the folder and the parts"))
+}
+
+/// Adds `source` at `target`, with the folders above each file that are in it or in `volumes`.
 fn add_copy(
     archive: &mut Archive,
     budget: &mut Budget,
@@ -153,14 +155,8 @@ fn add_copy(
         let is_ours = |folder: &&Path| {
             folder.starts_with(target) || volumes.iter().any(|volume| folder.starts_with(volume))
         };
-        for folder in path
-            .ancestors()
-            .skip(1)
-            .filter(is_ours)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
+        let parents: Vec<_> = path.ancestors().skip(1).filter(is_ours).collect();
+        for folder in parents.into_iter().rev() {
             if folders.insert(folder.to_owned()) {
                 archive.folder(folder)?;
             }
@@ -170,12 +166,13 @@ fn add_copy(
     Ok(())
 }
 
+/// Adds the folders that the machine's user must own, and the layout's links.
 fn add_surroundings(archive: &mut Archive, layout: &Layout) -> io::Result<()> {
     for path in layout.owned.iter().chain(&layout.private) {
         archive.folder(path)?;
     }
-    layout
-        .links
-        .iter()
-        .try_for_each(|(link, target)| archive.symlink(link, target))
+    for (link, target) in &layout.links {
+        archive.symlink(link, target)?;
+    }
+    Ok(())
 }

@@ -11,13 +11,14 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::machine_paths::{CA_BUNDLE, HOME};
 use crate::base::task;
+use crate::engine::archive::{OWNER_ONLY, READABLE};
 use crate::link::services::PROXY_PORT;
 use crate::link::{Files, Link};
 use crate::network::egress::Egress;
 use crate::workspace::git::Config;
 use crate::workspace::git::settings::{self, Settings};
 
-/// pnpm, Yarn 1 and Bun read it too.
+/// npm's settings, which pnpm, Yarn 1 and Bun read too.
 const NPMRC: &str = ".npmrc";
 const MAX_NPMRC: u64 = 64 << 20;
 
@@ -44,7 +45,7 @@ pub async fn write(
         // Other machines share this home.
         files.lock(Path::new(HOME)).await?;
         for (path, content) in &git {
-            files.write(path, 0o644, content).await?;
+            files.write(path, READABLE, content).await?;
         }
         seeds.link_home(&mut files).await?;
         network::write_authorities(egress, authorities, &mut files).await?;
@@ -78,17 +79,14 @@ async fn write_client_settings(egress: &Egress, files: &mut Files) -> io::Result
     let mut settings = network::registry_settings(egress);
     if let Some(registries) = settings.get_mut(NPMRC) {
         registries.insert_str(0, &plain);
-        if files
-            .read(&npmrc, MAX_NPMRC)
-            .await?
-            .is_some_and(|held| held == plain.as_bytes())
-        {
+        let held = files.read(&npmrc, MAX_NPMRC).await?;
+        if held.is_some_and(|held| held == plain.as_bytes()) {
             files.remove(&npmrc).await?;
         }
     }
     network::write_settings(egress, &settings, files).await?;
     if !has_npmrc(files).await? {
-        files.write(&npmrc, 0o600, plain.as_bytes()).await?;
+        files.write(&npmrc, OWNER_ONLY, plain.as_bytes()).await?;
     }
     Ok(())
 }

@@ -12,7 +12,10 @@ use crate::engine::plan::Mount;
 pub struct Ownership(Vec<PathBuf>);
 
 impl Ownership {
-    /// Forgets each volume that is not among the `existing` ones, since it will be root's again.
+    /// Returns the marks of these mounts' volumes.
+    ///
+    /// It forgets each volume that is not among the `existing` ones, since that will be root's
+    /// again.
     pub fn of(home: &Home, mounts: &[Mount], existing: &[String]) -> Self {
         let mut marks = Vec::new();
         for mount in mounts {
@@ -28,10 +31,12 @@ impl Ownership {
         Self(marks)
     }
 
+    /// Returns whether the machine's user owns every volume already.
     pub fn is_settled(&self) -> bool {
         self.0.iter().all(|mark| mark.exists())
     }
 
+    /// Notes that a machine has started with the volumes.
     pub fn remember(&self) {
         for mark in self.0.iter().filter(|mark| !mark.exists()) {
             drop(disk::write_quickly(mark, b""));

@@ -1,5 +1,6 @@
 //! Turns a container that has just started into a machine: its bridges, files and workspace.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +10,10 @@ use futures_util::future::OptionFuture;
 use tokio::sync::OnceCell;
 
 use super::live::LiveFolders;
-use super::services::{Services, Setting};
+use super::services::{MachineContext, Services};
 use super::{
-    Groups, Launcher, Machine, Person, Purpose, Toolchains, bridging, copies, environment, keys,
-    locale, network, own_files, seed, sign_in, spare, system_record, toolchains,
+    Groups, Launcher, Machine, PersonChannel, Purpose, Toolchains, bridging, copies, environment,
+    keys, locale, network, own_files, seed, sign_in, spare, system_record, toolchains,
 };
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
@@ -40,16 +41,17 @@ const SEED_TIMEOUT: Duration = Duration::from_mins(2);
 pub(super) struct Provisions {
     pub purpose: Purpose,
     pub env: Environment,
-    pub reach: bridging::Reach,
+    pub policy: bridging::NetworkPolicy,
     pub intent: sign_in::Intent,
     pub seeds: seed::Seeds,
     pub locale: locale::Locale,
-    /// `None` if tools are turned off.
+    /// The tools that the folders call for, unless tools are turned off.
     pub tools: Option<Choice>,
     /// What the person has agreed to for good in this folder.
     pub remembered: Vec<Permit>,
-    /// Whether any machine has kept its system in this folder, and where this one would.
+    /// Whether any machine has kept its system in this folder.
     pub has_kept_system: bool,
+    /// Where this machine would keep its system.
     pub lineage: Option<system_record::Lineage>,
     pub layout: Layout,
     pub live: LiveFolders,
@@ -61,12 +63,12 @@ pub(super) struct Provisions {
     pub installs: Vec<Task>,
     /// The digest of all these provisions, which tells whether a spare has the same.
     pub digest: String,
-    /// A spare that was claimed has been given its files already.
+    /// The agent of the spare that was claimed, whose machine has been given its files already.
     pub warm: Option<spare::Warm>,
 }
 
 /// The machine's side of the network, before any port is open.
-struct Network {
+struct NetworkSetup {
     endpoints: spare::Endpoints,
     groups: Arc<Groups>,
     egress: Arc<Egress>,
@@ -74,15 +76,17 @@ struct Network {
     authorities: Vec<String>,
 }
 
-impl Network {
+impl NetworkSetup {
+    /// Sets up the proxy and its CA.
+    ///
     /// A spare that was claimed keeps the stand-ins and the authority that its agent knows.
     fn new(launcher: &Arc<Launcher>, provisions: &mut Provisions) -> Result<Self> {
-        let reach = &mut provisions.reach;
+        let policy = &mut provisions.policy;
         let warm = provisions.warm.as_ref();
         let mut endpoints = warm.map(|warm| warm.endpoints.clone()).unwrap_or_default();
-        endpoints.stand_ins = reach.brokered.adopt_stand_ins(&endpoints.stand_ins);
-        let groups = Arc::new(Groups::new(launcher.clone(), reach.registries.clone()));
-        let egress = Arc::new(reach.egress(launcher, &groups, endpoints.authority.as_deref())?);
+        endpoints.stand_ins = policy.brokered.adopt_stand_ins(&endpoints.stand_ins);
+        let groups = Arc::new(Groups::new(launcher.clone(), policy.registries.clone()));
+        let egress = Arc::new(policy.egress(launcher, &groups, endpoints.authority.as_deref())?);
         endpoints.authority = egress.authority.as_ref().map(|authority| authority.key());
         let mut authorities = network::take_authorities(&egress, &mut provisions.env);
         if launcher.agent.machine.image.is_some() {
@@ -102,14 +106,14 @@ struct Opened {
     template: Spawn,
     notices: Vec<String>,
     mcp: mcp::Bridge,
-    toolchains: Option<toolchains::Served>,
-    person: Arc<Person>,
+    toolchains: Option<toolchains::ToolServer>,
+    person: Arc<PersonChannel>,
     services: Services,
     bridges: Vec<Task>,
 }
 
 impl Machine {
-    /// A failure gives the container back, which the caller must end.
+    /// Makes a machine of a started container. A failure gives that back, for the caller to end.
     pub(super) async fn provision(
         launcher: Arc<Launcher>,
         folders: Folders,
@@ -117,7 +121,7 @@ impl Machine {
         mut provisions: Provisions,
     ) -> Result<Self, (Running, Failure)> {
         let opened = async {
-            let mut network = Network::new(&launcher, &mut provisions)?;
+            let mut network = NetworkSetup::new(&launcher, &mut provisions)?;
             let opened = open(&launcher, &folders, &running, &mut provisions, &mut network).await?;
             Ok((network, opened))
         };
@@ -161,34 +165,40 @@ fn settle_keys(
     let agent = &launcher.agent;
     let mut notices = Vec::new();
     if is_signed_in {
-        agent.keys().for_each(|key| provisions.env.unset(key));
+        for key in agent.keys() {
+            provisions.env.unset(key);
+        }
     } else {
         notices.extend(keys::notices(agent, launcher.home()));
     }
-    notices.extend(provisions.seeds.notice_of_withheld(&agent.id));
+    if let Some(notice) = provisions.seeds.notice_of_withheld(&agent.id) {
+        notices.push(notice);
+    }
     notices
 }
 
+/// Opens the bridges, writes the files and readies the workspaces at once, then starts the
+/// services.
 async fn open(
     launcher: &Arc<Launcher>,
     folders: &Folders,
     running: &Running,
     provisions: &mut Provisions,
-    network: &mut Network,
+    network: &mut NetworkSetup,
 ) -> Result<Opened> {
     let agent = &launcher.agent;
     let home = launcher.home();
     let link = &running.link;
     let egress = &network.egress;
     let has_session = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
-    let person = Arc::new(Person {
+    let person = Arc::new(PersonChannel {
         remembered: take(&mut provisions.remembered),
-        ..Person::default()
+        ..PersonChannel::default()
     });
 
     let bridge = Box::pin(async {
         let opened = provisions
-            .reach
+            .policy
             .open(launcher, link, egress, has_session)
             .await?;
         let open_tools =
@@ -213,23 +223,21 @@ async fn open(
         Box::pin(provisions.copies.catch_up(link)).await
     });
     let locale = Box::pin(async { Ok(provisions.locale.variables(link).await) });
-    let (((mut bridges, mcp, requests), toolchains), is_signed_in, (), locale) =
-        tokio::try_join!(bridge, files, workspace, locale)?;
+    let (bridged, is_signed_in, (), locale) = tokio::try_join!(bridge, files, workspace, locale)?;
+    let (ports, toolchains) = bridged;
+    let (mut bridges, mcp, requests) = ports;
 
     network.endpoints.is_signed_in = is_signed_in;
     let notices = settle_keys(launcher, provisions, is_signed_in);
 
-    let made = locale
-        .into_iter()
-        .chain(network::variables(egress, PROXY_PORT));
-    let mut template = environment::template(&provisions.parts, made, &provisions.env);
-    template.cwd = agent.cwd.as_deref().unwrap_or(folders.cwd()).to_owned();
-    if let Some(toolchains::Served { tools, .. }) = &toolchains {
+    let mut template = make_template(agent, folders, provisions, egress, locale);
+    if let Some(toolchains::ToolServer { tools, .. }) = &toolchains {
         tools.equip(&mut template);
         network.groups.learn_with(tools);
     }
+
     let without_secrets = environment::without_secrets(template.clone(), agent);
-    let setting = Setting {
+    let context = MachineContext {
         launcher: launcher.clone(),
         folders: folders.clone(),
         engine: running.engine.clone(),
@@ -237,14 +245,9 @@ async fn open(
         link: link.clone(),
         template: without_secrets.clone(),
         person: person.clone(),
-        toolchains: toolchains.as_ref().map(|served| served.tools.clone()),
+        toolchains: toolchains.as_ref().map(|server| server.tools.clone()),
         egress: egress.clone(),
-        copies: provisions
-            .copies
-            .all
-            .iter()
-            .map(|(copy, _)| copy.clone())
-            .collect(),
+        copies: provisions.copies.handles().cloned().collect(),
         links: take(&mut provisions.layout.links),
         lineage: provisions.lineage.take(),
         has_session,
@@ -255,7 +258,8 @@ async fn open(
             None => environment::save(link, &template, agent).await,
         }
     };
-    let (services, ()) = tokio::try_join!(Services::open(setting, requests), saved)?;
+    let (services, ()) = tokio::try_join!(Services::open(context, requests), saved)?;
+
     if provisions.purpose == Purpose::Agent && !folders.list.is_empty() {
         bridges.push(join::admit(
             home,
@@ -277,6 +281,22 @@ async fn open(
     })
 }
 
+/// Makes what each of the agent's processes starts with, but for its tools.
+fn make_template(
+    agent: &Agent,
+    folders: &Folders,
+    provisions: &Provisions,
+    egress: &Egress,
+    locale: BTreeMap<String, String>,
+) -> Spawn {
+    let for_network = network::variables(egress, PROXY_PORT);
+    let made = locale.into_iter().chain(for_network);
+    let mut template = environment::template(&provisions.parts, made, &provisions.env);
+    let cwd = agent.cwd.as_deref().unwrap_or(folders.cwd());
+    cwd.clone_into(&mut template.cwd);
+    template
+}
+
 /// Frees, beside a session, the workspaces that nobody has wanted for a long time.
 fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
     let engine = running.engine.clone();
@@ -288,7 +308,7 @@ fn free_idle_workspaces(running: &Running, home: &Home) -> Task {
     })
 }
 
-/// Returns whether the state has OAuth tokens of its own.
+/// Seeds the state volume, and sets its sign-in right. Returns whether it has OAuth tokens.
 async fn write_state(
     link: &Link,
     agent: &Agent,
@@ -301,7 +321,8 @@ async fn write_state(
         files.lock(Path::new(&agent.machine.state)).await?;
         seeds.write(&mut files).await?;
         let has_tokens = sign_in::settle(agent, intent, &mut files).await?;
-        files.flush().await.map(|()| has_tokens)
+        files.flush().await?;
+        std::io::Result::Ok(has_tokens)
     };
     let written = tokio::time::timeout(SEED_TIMEOUT, write)
         .await

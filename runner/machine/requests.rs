@@ -13,12 +13,14 @@ use crate::network::mcp::RequestTool;
 
 const ENDED: &str = "the machine has ended";
 
+/// Lists the tools with which this machine's agent can ask for more.
 pub fn of(machine: &Machine) -> Vec<RequestTool> {
-    let for_tool = machine.toolchains().map(for_tool);
-    for_tool
-        .into_iter()
-        .chain([for_port(&machine.services.ports)])
-        .collect()
+    let mut tools = Vec::new();
+    if let Some(toolchains) = machine.toolchains() {
+        tools.push(for_tool(toolchains));
+    }
+    tools.push(for_port(&machine.services.ports));
+    tools
 }
 
 fn for_tool(toolchains: &Arc<Toolchains>) -> RequestTool {
@@ -35,8 +37,10 @@ fn for_tool(toolchains: &Arc<Toolchains>) -> RequestTool {
         }),
         make: Box::new(move |arguments| {
             let toolchains = toolchains.upgrade();
-            let given = ["name", "version"].map(|field| text_of(&arguments[field]));
-            let asked = given.into_iter().flatten().collect::<Vec<_>>().join("=");
+            let name = text_of(&arguments["name"]);
+            let version = text_of(&arguments["version"]);
+            let given: Vec<_> = name.into_iter().chain(version).collect();
+            let asked = given.join("=");
             async move { toolchains.ok_or(ENDED)?.request(&asked).await }.boxed()
         }),
     }
@@ -71,13 +75,13 @@ fn for_port(ports: &Arc<Ports>) -> RequestTool {
     }
 }
 
+/// Returns an argument as text, unless it is empty.
+///
 /// Models give a number as text, and a version as a number.
 fn text_of(argument: &Value) -> Option<String> {
     match argument {
         Value::Number(number) => Some(number.to_string()),
-        other => other
-            .as_str()
-            .filter(|text| !text.is_empty())
-            .map(str::to_owned),
+        Value::String(text) if !text.is_empty() => Some(text.clone()),
+        _ => None,
     }
 }

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::seed::{merge, read_back, remove};
-use crate::base::document::Format;
+use super::seed::{merge, read_back, remove, write_back};
+
 use crate::base::secret::STAND_IN_PREFIX;
 use crate::config::record::{Agent, Choice};
 use crate::config::sign_in::Tokens;
+use crate::engine::archive::OWNER_ONLY;
 use crate::link::Files;
 
-/// Far above any file of tokens.
+/// The most bytes that are read of a sign-in's file, far above any file of tokens.
 const MAX_LOGIN_FILE: u64 = 16 << 20;
 
 /// What one start does about sign-ins.
@@ -25,7 +26,7 @@ pub enum Intent {
     Run(Option<Value>),
 }
 
-/// Whether the state holds one of the files in which the row says a sign-in is kept.
+/// Returns whether the state holds one of the files in which the row says a sign-in is kept.
 pub async fn is_in_state(agent: &Agent, files: &mut Files) -> io::Result<bool> {
     for file in agent.row.login.files.values() {
         let path = Path::new(&agent.machine.state).join(file);
@@ -38,6 +39,8 @@ pub async fn is_in_state(agent: &Agent, files: &mut Files) -> io::Result<bool> {
     Ok(false)
 }
 
+/// Writes or removes the stand-ins of a sign-in.
+///
 /// Returns whether the state has OAuth tokens of its own. `files` holds the state's lock.
 pub async fn settle(agent: &Agent, intent: &Intent, files: &mut Files) -> io::Result<bool> {
     if let Some(choice) = &agent.row.login.choice {
@@ -52,7 +55,7 @@ pub async fn settle(agent: &Agent, intent: &Intent, files: &mut Files) -> io::Re
     match stand_ins {
         Some(file) if *file != held => {
             files
-                .write(&path, 0o600, file.to_string().as_bytes())
+                .write(&path, OWNER_ONLY, file.to_string().as_bytes())
                 .await?
         }
         None if has_stand_ins && !agent.has_sign_in => files.remove(&path).await?,
@@ -62,6 +65,8 @@ pub async fn settle(agent: &Agent, intent: &Intent, files: &mut Files) -> io::Re
     Ok(false)
 }
 
+/// Sets the field by which the agent chooses between a key and its sign-in.
+///
 /// A sign-in that was finished stays chosen. One that was not would make the agent wait for a code.
 async fn choose(
     agent: &Agent,
@@ -81,21 +86,19 @@ async fn choose(
     }
     let wanted = agent.keys().find_map(|key| choice.keys.get(key));
     let mut after = before.clone();
-    if let Some(wanted) = wanted.filter(|_| matches!(intent, Intent::Run(_))) {
-        merge(
-            &mut after,
-            &choice
-                .field
-                .rsplit('.')
-                .fold(json!(wanted), |value, name| json!({ name: value })),
-        );
+    if let Some(wanted) = wanted
+        && matches!(intent, Intent::Run(_))
+    {
+        let mut setting = json!(wanted);
+        for name in choice.field.rsplit('.') {
+            setting = json!({ name: setting });
+        }
+        merge(&mut after, &setting);
     } else if is_sign_in || matches!(intent, Intent::Login) {
         remove(&mut after, &choice.field);
     }
     if after != before {
-        files
-            .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
-            .await?;
+        write_back(files, &path, &after).await?;
     }
     Ok(())
 }

@@ -3,20 +3,22 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::bridging::Reach;
+use super::bridging::NetworkPolicy;
 use super::copies::Copies;
-use super::design::Design;
+use super::keys::Brokered;
 use super::launcher::{Launcher, Options, Purpose};
 use super::live::LiveFolders;
 use super::locale::Locale;
+use super::planner::Planner;
 use super::private::Ownership;
 use super::provision::Provisions;
-use super::seed::Sources;
+use super::seed::{Seeds, Sources};
 use super::sign_in::Intent;
 use super::system_record::{Lineage, SystemRecord};
 use super::{Machine, keys, overlay, spare};
 use crate::base::failure::{Failure, Result};
 use crate::base::{digest, task};
+
 use crate::config::record::Environment;
 use crate::config::sign_in::Tokens;
 use crate::engine::{self, Running};
@@ -26,12 +28,15 @@ use crate::volumes::layout::Layout;
 use crate::{toolchain, volumes};
 
 impl Launcher {
+    /// Starts a new machine in these folders.
     pub async fn start(self: &Arc<Self>, folders: Folders, purpose: Purpose) -> Result<Machine> {
         self.in_folders(&folders)
             .start_or_claim(folders, purpose, None)
             .await
     }
 
+    /// Starts a machine, or claims a spare.
+    ///
     /// With `init_request`, a spare whose agent has been sent that `initialize` will do. The
     /// launcher is that of [`Launcher::in_folders`].
     pub async fn start_or_claim(
@@ -41,29 +46,24 @@ impl Launcher {
         init_request: Option<&serde_json::Value>,
     ) -> Result<Machine> {
         let launcher = self.clone();
-        let at = folders.clone();
-        let (provisions, engine) = tokio::join!(
-            task::blocking(move || launcher.gather(&at, purpose)),
-            self.engine()
-        );
+        let own_folders = folders.clone();
+        let gathered = task::blocking(move || launcher.gather(&own_folders, purpose));
+        let (provisions, engine) = tokio::join!(gathered, self.engine());
         let mut provisions = provisions?;
         let engine = engine?;
+
         let is_lasting = !folders.list.is_empty() && self.options.scratch.is_none();
-        if let Some(docker) = engine.builder().filter(|_| is_lasting) {
-            provisions.lineage =
-                Some(Lineage::of(docker, &self.agent, &folders, self.home()).await?);
+        if is_lasting && let Some(docker) = engine.builder() {
+            let lineage = Lineage::of(docker, &self.agent, &folders, self.home()).await?;
+            provisions.lineage = Some(lineage);
         }
-        let claimed = match init_request.filter(|_| self.keeps(&folders)) {
-            Some(init_request) => {
-                Box::pin(spare::claim(
-                    self,
-                    &folders,
-                    &provisions.digest,
-                    init_request,
-                ))
-                .await?
+
+        let claimed = match init_request {
+            Some(init_request) if self.keeps(&folders) => {
+                let claim = spare::claim(self, &folders, &provisions.digest, init_request);
+                Box::pin(claim).await?
             }
-            None => None,
+            _ => None,
         };
         let running = if let Some((running, warm)) = claimed {
             provisions.warm = Some(warm);
@@ -79,6 +79,7 @@ impl Launcher {
             }
             running?
         };
+
         match Machine::provision(self.clone(), folders, running, provisions).await {
             Ok(machine) => Ok(machine),
             Err((running, failure)) => {
@@ -88,6 +89,8 @@ impl Launcher {
         }
     }
 
+    /// Starts a container, and tries once more if the engine does not see a folder.
+    ///
     /// An engine may not see the folders, as when the runner is itself in a container. A live
     /// folder then does without the mount of its git's objects.
     async fn start_with_or_without_mounts(
@@ -113,6 +116,7 @@ impl Launcher {
         Box::pin(self.start_anew(folders, provisions)).await
     }
 
+    /// Builds what the machine needs, opens its workspaces and starts its container.
     async fn start_anew(
         self: &Arc<Self>,
         folders: &Folders,
@@ -122,15 +126,17 @@ impl Launcher {
         let build = self.build_with_tools(provisions.tools.as_ref(), Path::new(folders.main()));
         let (image, parts, installs) = build.await?;
         provisions.installs = installs;
-        // The list is taken after the build, which can be long, and only if something
-        // depends on it.
-        let existing = if engine.owner().inherits || !provisions.layout.private.is_empty() {
+
+        // The list is taken after the build, which can be long, and only if it is needed.
+        let needs_list = engine.owner().first_release.may_have_left_volumes()
+            || !provisions.layout.private.is_empty();
+        let existing = if needs_list {
             engine.volume_names(&self.agent.id).await?
         } else {
             Vec::new()
         };
         engine.require_isolation(&image).await?;
-        let design = Design {
+        let planner = Planner {
             agent: &self.agent,
             folders,
             owner: engine.owner(),
@@ -138,27 +144,36 @@ impl Launcher {
             scratch: self.options.scratch.as_deref(),
         };
         self.open_workspaces(folders, provisions).await?;
+
         let launcher = self.clone();
-        let at = folders.clone();
+        let own_folders = folders.clone();
         let mut layout = provisions.layout.clone();
         let user = engine.user();
-        let ownership = Ownership::of(self.home(), &design.private(&layout), &existing);
+        let ownership = Ownership::of(self.home(), &planner.private(&layout), &existing);
         // A cluster always gets the upload.
         if ownership.is_settled() && engine.builder().is_some() {
             layout.private.clear();
         }
         let overlay = task::blocking(move || {
-            overlay::pack(&launcher.agent, &at, &layout, launcher.home(), user)
+            overlay::pack(
+                &launcher.agent,
+                &own_folders,
+                &layout,
+                launcher.home(),
+                user,
+            )
         })
         .await?;
+
         // A cluster's image has its tools in it.
         if provisions.tools.is_some() && engine.builder().is_some() {
             provisions
                 .layout
                 .add(toolchain::mount(engine.owner(), true));
         }
-        let mut plan = design.plan(image, user, &parts, &provisions.layout, overlay);
-        if let Some((docker, lineage)) = engine.builder().zip(provisions.lineage.as_ref())
+        let mut plan = planner.plan(image, user, &parts, &provisions.layout, overlay);
+        if let Some(docker) = engine.builder()
+            && let Some(lineage) = &provisions.lineage
             && provisions.has_kept_system
             && let Some(kept) = docker.kept_system(&lineage.tag).await?
         {
@@ -166,12 +181,13 @@ impl Launcher {
             plan.is_image_kept = true;
         }
         provisions.built = parts;
-        Ok(engine
-            .start(&plan)
-            .await
-            .inspect(|_| ownership.remember())?)
+
+        let running = engine.start(&plan).await?;
+        ownership.remember();
+        Ok(running)
     }
 
+    /// Opens the copies or the live folders, and adds their mounts to the layout.
     async fn open_workspaces(&self, folders: &Folders, provisions: &mut Provisions) -> Result<()> {
         let opened = Copies::open(
             self.engine().await?,
@@ -194,58 +210,37 @@ impl Launcher {
         Ok(())
     }
 
+    /// Reads from the host all that the machine will be given.
     fn gather(&self, folders: &Folders, purpose: Purpose) -> Result<Provisions> {
         let agent = &self.agent;
         let home = self.home();
-        let is_exposed = folders.trusted || agent.expose_to_untrusted;
-        let mut variables = agent.env.clone();
-        if matches!(purpose, Purpose::Login | Purpose::Shell) {
-            variables.retain(|name, _| agent.secrets().all(|(secret, _)| secret != name.0));
-        }
-        let mut env = Environment::fetch(&variables, &agent.row.model_variables, &self.vault)?;
-        let values = digest::short(env.iter().flat_map(<[_; 2]>::from));
-        let mut brokered = keys::broker(agent, &mut env, folders.trusted)?;
-        let sign_in = self.held_sign_in(purpose)?;
-        if let (Some(sign_in), Some(oauth)) = (&sign_in, &agent.row.login.oauth) {
-            brokered.add_sign_in(&agent.id, sign_in.clone(), oauth);
-        }
-        if !is_exposed {
-            keys::withhold(agent, &mut env, !brokered.is_empty(), folders.main())?;
-        }
-        let intent = match purpose {
-            Purpose::Shell => Intent::Leave,
-            Purpose::Login => Intent::Login,
-            Purpose::Agent | Purpose::Spare => Intent::Run(sign_in.as_ref().map(|it| it.file())),
-        };
-        if purpose == Purpose::Shell {
-            // An agent may be running on the same state.
-            brokered.stale_settings.clear();
-        }
+        let mut env = self.fetch_environment(purpose)?;
+        let env_digest = digest::short(env.iter().flat_map(<[_; 2]>::from));
+        let (brokered, intent) = self.broker_keys(folders, purpose, &mut env)?;
+
         let user = self.options.seed_home.as_ref().unwrap_or(&home.user);
-        let seeds = Sources {
+        let sources = Sources {
             agent,
             home,
             user,
             folders,
-        }
-        .gather(&brokered)?;
+        };
+        let seeds = sources.gather(&brokered)?;
         let remembered = self.remembered(folders)?;
         let system = SystemRecord::read(home, folders.main())?;
-        let reach = Reach::gather(self, folders, purpose, brokered, &remembered, &mut env)?;
+        let policy =
+            NetworkPolicy::gather(self, folders, purpose, brokered, &remembered, &mut env)?;
         let tools = self.choose_tools(folders);
-        let mut layout = Layout::of(folders, agent, home);
-        seeds
-            .host_links(user)
-            .iter()
-            .for_each(|(link, target)| layout.link_unless_taken(folders, link, target));
+        let layout = self.lay_out(folders, &seeds, user);
         let locale = Locale::of_host();
+
         let digest = if self.keeps(folders) {
             let Options { mode, network, .. } = &self.options;
             digest::short([
                 self.fingerprint()?,
-                values,
+                env_digest,
                 seeds.digest(),
-                reach.digest(),
+                policy.digest(),
                 format!("{folders:?}{layout:?}{mode:?}{network:?}{locale:?}{tools:?}"),
                 format!("{:?}", system.last_image),
             ])
@@ -255,7 +250,7 @@ impl Launcher {
         Ok(Provisions {
             purpose,
             env,
-            reach,
+            policy,
             intent,
             seeds,
             locale,
@@ -274,23 +269,68 @@ impl Launcher {
         })
     }
 
-    /// The sign-in in the vault, unless the agent is given a key.
+    /// Returns the record's variables with their values. A login or a shell gets no secret.
+    fn fetch_environment(&self, purpose: Purpose) -> Result<Environment> {
+        let agent = &self.agent;
+        let mut variables = agent.env.clone();
+        if matches!(purpose, Purpose::Login | Purpose::Shell) {
+            variables.retain(|name, _| agent.secrets().all(|(secret, _)| secret != name.0));
+        }
+        Environment::fetch(&variables, &agent.row.model_variables, &self.vault)
+    }
+
+    /// Gives the keys in `env` and the vault's sign-in to the broker, and leaves stand-ins.
+    fn broker_keys(
+        &self,
+        folders: &Folders,
+        purpose: Purpose,
+        env: &mut Environment,
+    ) -> Result<(Brokered, Intent)> {
+        let agent = &self.agent;
+        let mut brokered = keys::broker(agent, env, folders.trusted)?;
+        let sign_in = self.held_sign_in(purpose)?;
+        if let Some(sign_in) = &sign_in
+            && let Some(oauth) = &agent.row.login.oauth
+        {
+            brokered.add_sign_in(&agent.id, sign_in.clone(), oauth);
+        }
+        let is_exposed = folders.trusted || agent.expose_to_untrusted;
+        if !is_exposed {
+            keys::withhold(agent, env, !brokered.is_empty(), folders.main())?;
+        }
+        if purpose == Purpose::Shell {
+            // An agent may be running on the same state.
+            brokered.stale_settings.clear();
+        }
+        let intent = match purpose {
+            Purpose::Shell => Intent::Leave,
+            Purpose::Login => Intent::Login,
+            Purpose::Agent | Purpose::Spare => Intent::Run(sign_in.map(|sign_in| sign_in.file())),
+        };
+        Ok((brokered, intent))
+    }
+
+    /// Returns the folders' layout, with links from the paths in `user` that the seeds spell out.
+    fn lay_out(&self, folders: &Folders, seeds: &Seeds, user: &Path) -> Layout {
+        let mut layout = Layout::of(folders, &self.agent, self.home());
+        for (link, target) in seeds.host_links(user) {
+            layout.link_unless_taken(folders, &link, &target);
+        }
+        layout
+    }
+
+    /// Returns the sign-in in the vault, if the agent is to run and is given no key.
     fn held_sign_in(&self, purpose: Purpose) -> Result<Option<Arc<SignIn>>> {
         let agent = &self.agent;
-        let is_used = agent.has_sign_in && agent.keys().next().is_none();
-        let oauth = agent.row.login.oauth.as_ref();
-        let Some(oauth) =
-            oauth.filter(|_| is_used && matches!(purpose, Purpose::Agent | Purpose::Spare))
-        else {
+        let Some(oauth) = &agent.row.login.oauth else {
             return Ok(None);
         };
+        let is_used = agent.has_sign_in && agent.keys().next().is_none();
+        if !is_used || !matches!(purpose, Purpose::Agent | Purpose::Spare) {
+            return Ok(None);
+        }
         let tokens = Tokens::load(&self.vault, &agent.id)?;
-        Ok(Some(Arc::new(SignIn::new(
-            &agent.id,
-            oauth,
-            self.home(),
-            &self.vault,
-            tokens,
-        ))))
+        let sign_in = SignIn::new(&agent.id, oauth, self.home(), &self.vault, tokens);
+        Ok(Some(Arc::new(sign_in)))
     }
 }

@@ -15,6 +15,7 @@ use crate::engine::plan::label;
 use crate::folders::Folders;
 use crate::part::base;
 
+/// What the host remembers of the system of one folder's machines.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct SystemRecord {
@@ -43,6 +44,7 @@ impl SystemRecord {
         Ok(document::read_or_default(&Self::path(home, folder))?)
     }
 
+    /// Changes the folder's record under its lock.
     pub fn edit(home: &Home, folder: &str, change: impl FnOnce(&mut Self)) -> Result<()> {
         let path = Self::path(home, folder);
         let _lock = lock::block(&path)?;
@@ -64,6 +66,8 @@ impl SystemRecord {
 }
 
 impl Lineage {
+    /// Returns the lineage of an agent's machines in these folders.
+    ///
     /// What an untrusted machine has installed must not run once the folder is trusted, nor with
     /// another agent's secrets. So each has a line of its own.
     pub async fn of(
@@ -75,10 +79,8 @@ impl Lineage {
         let (source, own_id) = match &agent.machine.image {
             Some(image) => {
                 let id = engine.require_image(image).await?;
-                (
-                    image.clone(),
-                    format!("{id}{}", wants_hand_over(home, image)),
-                )
+                let is_handed_over = wants_hand_over(home, image);
+                (image.clone(), format!("{id}{is_handed_over}"))
             }
             None => (base::tag(), String::new()),
         };
@@ -103,11 +105,12 @@ fn hand_over_mark(home: &Home, image: &str) -> PathBuf {
         .join(Path::new("sudo").join(digest::short([image])))
 }
 
-/// Says whether `sudo` has been called in an image of the person's. Only then is it worth a copy.
+/// Returns whether `sudo` has been called in an image of the person's, which is then worth a copy.
 pub fn wants_hand_over(home: &Home, image: &str) -> bool {
     hand_over_mark(home, image).exists()
 }
 
+/// Notes that `sudo` has been called in an image of the person's.
 pub fn ask_for_hand_over(home: &Home, image: &str) -> Result<()> {
     let mark = hand_over_mark(home, image);
     disk::write_quickly(&mark, b"").context(|| format!("cannot write {}", mark.display()))

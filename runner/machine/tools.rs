@@ -10,16 +10,17 @@ use super::{Machine, requests};
 use crate::base::failure::Result;
 use crate::base::secret::Secret;
 use crate::base::task;
-use crate::config::record::{Environment, McpServer, ToolsChanged};
+use crate::config::record::{Environment, McpServer, ToolsChanged, holds_secret};
 use crate::network::Network;
 use crate::network::mcp::{HostTools, Offer, Transport, Upstream};
 
+/// The name of the runner's own MCP server.
 const HOST: &str = "host";
 
 /// An entry of ACP's `mcpServers`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Requested {
+struct RequestedServer {
     name: String,
     #[serde(rename = "type")]
     kind: Option<String>,
@@ -30,74 +31,63 @@ struct Requested {
     headers: Option<Vec<Pair>>,
 }
 
+/// A variable or a header of a requested server.
 #[derive(Deserialize)]
 struct Pair {
     name: String,
     value: String,
 }
 
+/// Starts a session's servers, and returns each with the name that the agent sees.
 pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(String, Offer)>> {
     let agent = &machine.launcher.agent;
     let notifies = agent.tools_changed == ToolsChanged::Notify;
-    // Started in an untrusted folder, `npx` or `python -m` would run that folder's code on the
-    // host.
-    let cwd = PathBuf::from(
-        machine
-            .folders
-            .list
-            .first()
-            .filter(|_| machine.folders.trusted)
-            .map_or("/", |folder| &folder.spelled),
-    );
+    // In an untrusted folder, `npx` or `python -m` would run that folder's code on the host.
+    let cwd = match machine.folders.list.first() {
+        Some(folder) if machine.folders.trusted => PathBuf::from(&folder.spelled),
+        _ => PathBuf::from("/"),
+    };
 
     let mut offers = Vec::new();
     if agent.host_tools {
         let tools = host_tools(machine, requested, &cwd).await?;
         offers.push((HOST.to_owned(), Offer::host(tools, notifies)));
     }
-    for entry in requested
-        .iter()
-        .filter(|entry| entry["clientTools"].is_null())
-    {
+
+    for entry in requested {
+        if !entry["clientTools"].is_null() {
+            continue;
+        }
         let name = entry["name"].as_str().unwrap_or_default();
-        match Requested::deserialize(entry)
-            .ok()
-            .and_then(|entry| entry.transport(cwd.clone()))
-        {
-            _ if !is_admitted(machine, name) => {
-                tracing::info!("MCP server {name} is left out, since the folder is not trusted")
+        let transport = transport_of(entry, cwd.clone());
+        if !is_admitted(machine, name) {
+            tracing::info!("MCP server {name} is left out, since the folder is not trusted");
+        } else if let Some(transport) = transport {
+            let mut shown = name.to_owned();
+            while is_taken(&offers, &shown) {
+                shown += "-editor";
             }
-            None => tracing::warn!(
+            let offer = Offer::relay(Upstream::start(name, transport), notifies);
+            offers.push((shown, offer));
+        } else {
+            tracing::warn!(
                 "MCP server {name} is left out: only stdio and streamable HTTP servers are bridged"
-            ),
-            Some(transport) => {
-                let mut shown = name.to_owned();
-                while offers.iter().any(|(taken, _)| *taken == shown) {
-                    shown += "-editor";
-                }
-                offers.push((
-                    shown,
-                    Offer::relay(Upstream::start(name, transport), notifies),
-                ));
-            }
+            );
         }
     }
-    // The editor's own server of the same name takes its place.
+
     for server in &machine.own_servers {
         let name = server.entry["name"].as_str().unwrap_or_default();
-        let cwd = match server
-            .cwd
-            .as_deref()
-            .map(|it| it.strip_prefix("~").map_err(|_| it))
-        {
-            Some(Ok(below)) => machine.launcher.home().user.join(below),
-            Some(Err(given)) => cwd.join(given),
+        let cwd = match &server.cwd {
+            Some(given) => match given.strip_prefix("~") {
+                Ok(below) => machine.launcher.home().user.join(below),
+                Err(_) => cwd.join(given),
+            },
             None => cwd.clone(),
         };
-        let transport = Requested::deserialize(&server.entry)
-            .ok()
-            .and_then(|it| it.transport(cwd));
-        if let Some(transport) = transport.filter(|_| offers.iter().all(|(taken, _)| taken != name))
+        // The editor's own server of the same name takes its place.
+        if let Some(transport) = transport_of(&server.entry, cwd)
+            && !is_taken(&offers, name)
         {
             let offer = Offer::relay(Upstream::start(name, transport), notifies);
             offers.push((name.to_owned(), offer.with_only(server.tools.clone())));
@@ -106,7 +96,11 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
     Ok(offers)
 }
 
-/// Says whether the server of this name may serve the machine's folder.
+fn is_taken(offers: &[(String, Offer)], name: &str) -> bool {
+    offers.iter().any(|(taken, _)| taken == name)
+}
+
+/// Returns whether the server of this name may serve the machine's folder.
 fn is_admitted(machine: &Machine, name: &str) -> bool {
     let allowed = &machine.launcher.agent.mcp_allow;
     machine.folders.trusted || allowed.iter().any(|allowed| allowed == name)
@@ -127,7 +121,11 @@ async fn host_tools(machine: &Machine, requested: &[Value], cwd: &Path) -> Resul
         .into_iter()
         .map(|(name, transport, only)| (Upstream::start(name, transport), only))
         .collect();
-    let allowed = (!machine.folders.trusted).then(|| agent.mcp_allow.clone());
+    let allowed = if machine.folders.trusted {
+        None
+    } else {
+        Some(agent.mcp_allow.clone())
+    };
     let client_tools = requested
         .iter()
         .find_map(|entry| machine.launcher.client_tools.named_by(entry))
@@ -140,39 +138,39 @@ async fn host_tools(machine: &Machine, requested: &[Value], cwd: &Path) -> Resul
     })
 }
 
-impl Requested {
-    fn transport(self, cwd: PathBuf) -> Option<Transport> {
-        let pairs = |pairs: Option<Vec<Pair>>| {
-            let pairs = pairs
-                .into_iter()
-                .flatten()
-                .map(|pair| (pair.name, pair.value));
-            pairs
-                .inspect(|(name, value)| {
-                    drop(
-                        crate::config::record::holds_secret(name, value)
-                            .then(|| Secret::new(value)),
-                    );
-                })
-                .collect()
-        };
-        match self.kind.as_deref() {
-            _ if self.name.is_empty() => None,
-            None | Some("stdio") => Some(Transport::Stdio {
-                command: self.command?,
-                args: self.args.unwrap_or_default(),
-                env: pairs(self.env),
-                cwd,
-            }),
-            Some("http") => Some(Transport::Http {
-                url: self.url?,
-                headers: pairs(self.headers),
-            }),
-            Some(_) => None,
-        }
+/// Returns the way to the server of an entry of `mcpServers`, if it is one that can be bridged.
+fn transport_of(entry: &Value, cwd: PathBuf) -> Option<Transport> {
+    let server = RequestedServer::deserialize(entry).ok()?;
+    if server.name.is_empty() {
+        return None;
+    }
+    match server.kind.as_deref() {
+        None | Some("stdio") => Some(Transport::Stdio {
+            command: server.command?,
+            args: server.args.unwrap_or_default(),
+            env: note_secrets(server.env).collect(),
+            cwd,
+        }),
+        Some("http") => Some(Transport::Http {
+            url: server.url?,
+            headers: note_secrets(server.headers).collect(),
+        }),
+        Some(_) => None,
     }
 }
 
+/// Returns the pairs as they are, and makes each secret among them known as one.
+fn note_secrets(pairs: Option<Vec<Pair>>) -> impl Iterator<Item = (String, String)> {
+    pairs.into_iter().flatten().map(|Pair { name, value }| {
+        if holds_secret(&name, &value) {
+            // Making a secret is what has its text masked from now on.
+            drop(Secret::new(&value));
+        }
+        (name, value)
+    })
+}
+
+/// Returns the way to a server of `config.json`, with its secrets fetched from the vault.
 async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Result<Transport> {
     let vault = machine.launcher.vault.clone();
     let home = machine.launcher.home().clone();
@@ -208,7 +206,7 @@ async fn configured(machine: &Machine, server: McpServer, cwd: PathBuf) -> Resul
     .await
 }
 
-/// The answer of the `machine_info` tool.
+/// Returns the function that answers the `machine_info` tool.
 fn describe(machine: &Machine) -> Box<dyn Fn() -> Value + Send + Sync> {
     let folders = &machine.folders;
     let egress = &machine.egress;

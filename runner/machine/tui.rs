@@ -9,6 +9,8 @@ use super::seed::Seeds;
 use crate::base::failure::{Context, Result};
 use crate::base::text::shell_word;
 use crate::config::record::{Setting, fill};
+use crate::engine::DockerEngine;
+use crate::engine::archive::OWNER_ONLY;
 use crate::engine::plan::User;
 use crate::link::Spawn;
 use crate::network::mcp::Ticket;
@@ -20,6 +22,8 @@ const SERVERS: &str = "/run/acp-runner/mcp-servers.json";
 const ROOTS_SERVERS: &str = "/ahpd/mcp-servers.json";
 
 impl Machine {
+    /// Prepares the agent's own terminal interface, and returns its command.
+    ///
     /// The MCP servers are bridged for as long as the tickets live.
     pub async fn tui(&self, arguments: &[String]) -> Result<(Spawn, Vec<Ticket>)> {
         let agent = &self.launcher.agent;
@@ -27,11 +31,7 @@ impl Machine {
         // Nothing in a machine can act as real root, but an engine can. A cluster cannot.
         let docker = self.running.engine.builder();
         let as_root = docker.filter(|docker| tui.servers_by_root && docker.user != User::ROOT);
-        let file = if as_root.is_some() {
-            ROOTS_SERVERS
-        } else {
-            SERVERS
-        };
+        let file = servers_file(as_root);
         let over_http = !tui.server_args.iter().any(|word| word.contains("{shim}"));
         let takes_servers = !tui.server.is_null() || !tui.server_args.is_empty();
         let tickets = if takes_servers {
@@ -45,22 +45,37 @@ impl Machine {
                 agent.id
             );
         }
-        let mut words = json!(tui.command);
-        let mut servers = json!({});
-        fill(&mut words, &[("{servers}", file)]);
-        for Ticket { entry, .. } in &tickets {
-            let name = text_at(entry, "/name");
-            servers[name] = filled_for(entry, tui.server.clone());
-            let more = filled_for(entry, json!(tui.server_args));
-            words
-                .as_array_mut()
-                .into_iter()
-                .zip(more.as_array())
-                .for_each(|(words, more)| words.extend_from_slice(more));
-        }
 
-        let settings = self.tui_settings();
+        let mut words = json!(tui.command);
+        fill(&mut words, &[("{servers}", file)]);
+        let mut lists_of_words = vec![words];
+        let mut servers = json!({});
+        for Ticket { entry, .. } in &tickets {
+            servers[text_at(entry, "/name")] = filled_for(entry, tui.server.clone());
+            lists_of_words.push(filled_for(entry, json!(tui.server_args)));
+        }
         let listing = json!({ &tui.servers_key: servers }).to_string();
+        self.write_tui_files(&listing, as_root).await?;
+
+        let words = lists_of_words
+            .iter()
+            .filter_map(Value::as_array)
+            .flatten()
+            .filter_map(Value::as_str);
+        let mut command = self.command(words.chain(arguments.iter().map(String::as_str)));
+        for (name, value) in &tui.env {
+            let value = value.replace("{servers}", file);
+            command.env.push(format!("{name}={value}"));
+        }
+        Ok((command, tickets))
+    }
+
+    /// Writes the `listing` of the MCP servers, through the engine `as_root` if given, and the
+    /// settings.
+    async fn write_tui_files(&self, listing: &str, as_root: Option<&DockerEngine>) -> Result<()> {
+        let agent = &self.launcher.agent;
+        let file = servers_file(as_root);
+        let seeds = Seeds::of_settings(&agent.machine.state, self.tui_settings());
         if let Some(docker) = as_root {
             docker
                 .write_as_root(&self.running.id, file, listing.as_bytes())
@@ -70,31 +85,16 @@ impl Machine {
             let mut files = self.link().files().await?;
             if as_root.is_none() {
                 files
-                    .write(Path::new(file), 0o600, listing.as_bytes())
+                    .write(Path::new(file), OWNER_ONLY, listing.as_bytes())
                     .await?;
             }
             files.lock(Path::new(&agent.machine.state)).await?;
-            Seeds::of_settings(&agent.machine.state, settings)
-                .apply_settings(&mut files)
-                .await?;
+            seeds.apply_settings(&mut files).await?;
             files.flush().await
         };
         write
             .await
-            .context(|| format!("cannot prepare {}'s terminal interface", agent.id))?;
-
-        let words = words
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
-        let mut command = self.command(words.chain(arguments.iter().map(String::as_str)));
-        command.env.extend(
-            tui.env
-                .iter()
-                .map(|(name, value)| format!("{name}={}", value.replace("{servers}", file))),
-        );
-        Ok((command, tickets))
+            .context(|| format!("cannot prepare {}'s terminal interface", agent.id))
     }
 
     /// Returns the settings that skip the first-run screens, with their blanks filled in.
@@ -116,6 +116,14 @@ impl Machine {
             fill(&mut setting.values, &blanks);
         }
         settings
+    }
+}
+
+fn servers_file(as_root: Option<&DockerEngine>) -> &'static str {
+    if as_root.is_some() {
+        ROOTS_SERVERS
+    } else {
+        SERVERS
     }
 }
 

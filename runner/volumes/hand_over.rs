@@ -1,13 +1,14 @@
 //! Gives a copy to another folder, after a move that could not be followed.
 
+use std::io;
 use std::path::Path;
 
 use super::Handle;
 use super::listing::{copies, labels_of};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
-use crate::engine::Engine;
 use crate::engine::plan::{Role, label};
+use crate::engine::{Engine, Volume};
 use crate::workspace::history::{History, Withheld, upgrade};
 
 /// Gives the folder `here` the agent's copy of `old`, which may also be the name of a volume.
@@ -21,20 +22,14 @@ pub async fn hand_over(
     here: &str,
 ) -> Result<bool> {
     let cannot = || format!("cannot give {here} the copy of {}", old.display());
-    let mut named = engine
-        .volumes(&format!("{}={agent}", label::RECORD))
-        .await?;
-    named.retain(|volume| {
-        old.file_name().is_some_and(|name| *name == *volume.name)
-            && volume.label(label::ROLE) == Role::Copy.name()
-            && engine.owner().resembles(volume.label(label::HOME))
-    });
+    let named = copies_named(engine, agent, old).await?;
     let labels: Vec<_> = named.iter().map(labels_of).collect();
     upgrade::adopt(home, &labels, None).context(cannot)?;
 
     let mut all = copies(engine, home, Some(Path::new(here))).await?;
     all.retain(|copy| copy.is_active() && copy.record() == agent && copy.task() == task);
     let is_named = |copy: &&Handle| named.iter().any(|volume| volume.name == copy.stored.name);
+    // A copy that is kept apart wins, and among equals the one that was used last.
     let of_old = all
         .iter()
         .filter(|copy| copy.top() == old)
@@ -50,6 +45,7 @@ pub async fn hand_over(
     if current.is_some_and(|current| current.stored.name == source.stored.name) {
         return Ok(true);
     }
+
     if current.is_some() && !source.is_stray() && !is_named(&source) {
         let message = format!("{} and this folder each have their own copy", old.display());
         return Err(Failure::new(message)
@@ -62,15 +58,30 @@ pub async fn hand_over(
 
     let source = source.hold().await?;
     Withheld::carry_over(home, source.top(), Path::new(here))?;
-    let give = || {
-        upgrade::finish(&source.stored)?;
-        let history = History::of(home, here)?;
-        if history.id() == source.stored.history.id() {
-            return source.stored.note_use();
-        }
-        source.stored.move_to(&history)?.note_use()
-    };
-    give().context(cannot)?;
+    move_history(&source, home, here).context(cannot)?;
     tracing::info!("the copy of {} is now that of {here}", old.display());
     Ok(true)
+}
+
+/// Lists the agent's copies that may be this home's, and whose volume has the last name of `path`.
+async fn copies_named(engine: &Engine, agent: &str, path: &Path) -> Result<Vec<Volume>> {
+    let first_release = &engine.owner().first_release;
+    let of_agent = format!("{}={agent}", label::RECORD);
+    let mut volumes = engine.volumes(&of_agent).await?;
+    volumes.retain(|volume| {
+        path.file_name().is_some_and(|name| *name == *volume.name)
+            && volume.label(label::ROLE) == Role::Copy.name()
+            && first_release.would_take_for_ours(volume.label(label::HOME))
+    });
+    Ok(volumes)
+}
+
+/// Moves what is stored of a copy into the history of `folder`, and marks it as just used.
+fn move_history(copy: &Handle, home: &Home, folder: &str) -> io::Result<()> {
+    upgrade::finish(&copy.stored)?;
+    let history = History::of(home, folder)?;
+    if history.id() == copy.stored.history.id() {
+        return copy.stored.note_use();
+    }
+    copy.stored.move_to(&history)?.note_use()
 }

@@ -9,7 +9,7 @@ use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::base::task;
 use crate::engine::plan::{Role, label};
-use crate::engine::{Engine, Volume};
+use crate::engine::{Engine, Owner, Volume};
 use crate::workspace::history::upgrade::{self, VolumeLabels};
 use crate::workspace::history::{History, StoredWorkspace};
 
@@ -41,48 +41,67 @@ async fn list(
     near: Option<&Path>,
     role: Role,
 ) -> Result<Vec<Handle>> {
-    let volumes = engine
-        .volumes(&format!("{}={}", label::ROLE, role.name()))
-        .await?;
+    // The engine checks the format of each volume that it lists. With every role asked for, this
+    // one request of a launch's covers the agent's state and home too.
+    let mut volumes = engine.volumes(label::ROLE).await?;
+    volumes.retain(|volume| volume.label(label::ROLE) == role.name());
+
     let engine = engine.clone();
     let home = home.clone();
     let near = near.map(Path::to_owned);
-    let list = move || {
-        let mut known = stored_by_name(&home, near.as_deref())?;
-        let owner = engine.owner();
-        // A copy with another id may be another computer's, unless its files are in this home.
-        let is_unknown = |volume: &&Volume| {
-            let id = volume.label(label::HOME);
-            let is_ours =
-                id == owner.id || owner.resembles(id) && upgrade::has_files_of(&home, &volume.name);
-            is_ours && !known.contains_key(&volume.name)
-        };
-        let unknown: Vec<_> = volumes.iter().filter(is_unknown).map(labels_of).collect();
-        upgrade::adopt(&home, &unknown, near.as_deref())?;
-        if !unknown.is_empty() {
-            known = stored_by_name(&home, near.as_deref())?;
-        }
+    let listed = task::blocking(move || handles_of(volumes, &engine, &home, near.as_deref()));
+    listed.await.context(|| CANNOT_LIST)
+}
 
-        let handle = |volume: Volume| {
-            let handle = Handle::without_volume(known.remove(&volume.name)?);
-            Some(Handle {
+/// Pairs this home's volumes with what their histories store of them, and sorts them.
+fn handles_of(
+    volumes: Vec<Volume>,
+    engine: &Engine,
+    home: &Home,
+    near: Option<&Path>,
+) -> io::Result<Vec<Handle>> {
+    let mut known = stored_by_name(home, near)?;
+    let mut unknown = Vec::new();
+    for volume in &volumes {
+        if is_ours(volume, engine.owner(), home) && !known.contains_key(&volume.name) {
+            unknown.push(labels_of(volume));
+        }
+    }
+    upgrade::adopt(home, &unknown, near)?;
+    if !unknown.is_empty() {
+        known = stored_by_name(home, near)?;
+    }
+
+    let mut handles = Vec::new();
+    for volume in volumes {
+        if let Some(stored) = known.remove(&volume.name) {
+            handles.push(Handle {
                 volume: Some((engine.clone(), volume)),
-                ..handle
-            })
-        };
-        let mut handles: Vec<_> = volumes.into_iter().filter_map(handle).collect();
-        handles.sort_by_cached_key(|handle| {
-            let about = handle.stored.about.clone();
-            (
-                about.agent,
-                handle.top().to_owned(),
-                about.task,
-                handle.stored.idle_time(),
-            )
-        });
-        io::Result::Ok(handles)
-    };
-    task::blocking(list).await.context(|| CANNOT_LIST)
+                ..Handle::without_volume(stored)
+            });
+        }
+    }
+    handles.sort_by_cached_key(|handle| {
+        let about = handle.stored.about.clone();
+        (
+            about.agent,
+            handle.top().to_owned(),
+            about.task,
+            handle.stored.idle_time(),
+        )
+    });
+    Ok(handles)
+}
+
+/// Returns whether a workspace's volume is this home's.
+///
+/// One with another id may be another computer's, unless its files are in this home.
+fn is_ours(volume: &Volume, owner: &Owner, home: &Home) -> bool {
+    let id = volume.label(label::HOME);
+    if id == owner.id {
+        return true;
+    }
+    owner.first_release.would_take_for_ours(id) && upgrade::has_files_of(home, &volume.name)
 }
 
 /// Gives the histories what earlier releases kept of live folders. It needs no engine.
@@ -90,22 +109,21 @@ pub fn upgrade_live(home: &Home, near: Option<&Path>) -> Result<()> {
     upgrade::adopt(home, &[], near).context(|| CANNOT_LIST)
 }
 
+/// Reads the workspaces of every history, by the names of their volumes.
 fn stored_by_name(
     home: &Home,
     near: Option<&Path>,
 ) -> io::Result<HashMap<String, StoredWorkspace>> {
     let mut known = HashMap::new();
     for history in History::all(home, near)? {
-        known.extend(
-            history
-                .workspaces()?
-                .into_iter()
-                .map(|stored| (stored.name.clone(), stored)),
-        );
+        for stored in history.workspaces()? {
+            known.insert(stored.name.clone(), stored);
+        }
     }
     Ok(known)
 }
 
+/// Returns what a volume's labels say of its workspace.
 pub(super) fn labels_of(volume: &Volume) -> VolumeLabels {
     VolumeLabels {
         name: volume.name.clone(),

@@ -3,7 +3,7 @@
 use bollard::models::ContainerCreateBody;
 use serde_json::{Value, json};
 
-use super::{DockerEngine, Doing, Result};
+use super::{DockerEngine, Result, WithAction};
 use crate::base::arch::Arch;
 use crate::base::disk;
 use crate::engine::plan::Confinement;
@@ -12,11 +12,11 @@ const ALWAYS_ALLOWED: &str = include_str!("syscalls.txt");
 const CLONE_NEWUSER: u32 = 0x1000_0000;
 /// Every `CLONE_NEW…` flag of `clone`.
 const NEW_NAMESPACES: u32 = 0x7e02_0000;
-/// Unix, IPv4, IPv6, netlink and packet. The last needs a capability.
+/// The allowed sockets: Unix, IPv4, IPv6, netlink and packet. The last needs a capability.
 const SOCKET_FAMILIES: [u32; 5] = [1, 2, 10, 16, 17];
 /// Plain Linux, with 32-bit names, with no random addresses, and the question which it is.
 const PERSONALITIES: [u32; 4] = [0, 0x8, 0x4_0000, 0xffff_ffff];
-/// What dockerd and runc need.
+/// The calls that dockerd and runc need.
 const FOR_SIDECAR: [&str; 6] = [
     "unshare",
     "setns",
@@ -25,7 +25,7 @@ const FOR_SIDECAR: [&str; 6] = [
     "pivot_root",
     "sethostname",
 ];
-/// Programs fall back from these only if they seem to be missing.
+/// The calls that answer `ENOSYS`. Programs fall back from them only if they seem to be missing.
 const MISSING: [&str; 7] = [
     "clone3",
     "keyctl",
@@ -75,6 +75,7 @@ impl DockerEngine {
         Ok(())
     }
 
+    /// Returns the security option that gives a container our seccomp profile.
     fn seccomp_option(&self, is_sidecar: bool) -> Result<String> {
         let profile = profile(self.arch, is_sidecar).to_string();
         if !self.is_podman {
@@ -82,11 +83,12 @@ impl DockerEngine {
         }
         // Podman takes only a file.
         let path = self.cache.join("seccomp.json");
-        disk::write_quickly(&path, profile.as_bytes()).doing("be given a seccomp profile")?;
+        disk::write_quickly(&path, profile.as_bytes()).with_action("be given a seccomp profile")?;
         Ok(format!("seccomp={}", path.display()))
     }
 }
 
+/// Returns the seccomp profile of a machine with `sudo`, or of a sidecar.
 fn profile(arch: Arch, is_sidecar: bool) -> Value {
     let lines = ALWAYS_ALLOWED.lines().filter(|line| !line.starts_with('#'));
     let mut names: Vec<_> = lines.flat_map(str::split_whitespace).collect();

@@ -6,65 +6,76 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use bollard::container::LogOutput;
-use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as ApiMount,
-    MountBindOptions, MountType, MountVolumeOptions,
-};
+use bollard::models::{ContainerCreateBody, ContainerSummary};
 use bollard::query_parameters::{
-    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
-    RemoveContainerOptionsBuilder, UploadToContainerOptionsBuilder, WaitContainerOptionsBuilder,
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, KillContainerOptionsBuilder,
+    ListContainersOptionsBuilder, RemoveContainerOptionsBuilder, WaitContainerOptionsBuilder,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::StreamReader;
 
-use super::{Container, DockerEngine, Doing, Error, Result, Running, Volume, filter, found};
-use crate::base::{disk, secret};
-use crate::engine::plan::{Confinement, Mount, Plan, Role, SHARED_MEMORY, label};
-use crate::engine::{Engine, this_process};
-use crate::link::{self, GUEST, Link, Transport};
+use super::{
+    Container, DockerEngine, Error, Result, Running, Volume, WithAction, body, filter, found,
+};
+use crate::base::disk;
+use crate::engine::Engine;
+use crate::engine::objects::{NAME_PREFIX, label_with_maker, purpose_of, random_name};
+use crate::engine::plan::{Confinement, Mount, Plan, Role, label};
+use crate::link::{Link, Transport};
 
-/// The name of each of our containers starts with this. Labels alone do not tell: an image
-/// committed from one of them hands its labels on to the user's own containers.
-pub(super) const NAME_PREFIX: &str = "acp-runner-";
-/// With this score the kernel kills a machine's guest before nearly any process of the host's.
-/// The guest gives its own processes a higher one.
-const OOM_SCORE: i64 = 500;
+/// How Docker, Docker Desktop and Podman say that they do not see a mount's source.
+const UNSHARED_PHRASES: [&str; 3] = [
+    "bind source path does not exist",
+    "is not shared from the host",
+    "statfs",
+];
+/// Where a machine mounts the empty folder through which it sees this computer's disk.
 const OUR_DISK: &str = "/opt/acp-runner/disk";
 
 impl DockerEngine {
+    /// Creates a container, attaches to it and starts it.
     pub async fn start(&self, plan: &Plan) -> Result<Running> {
         // Podman drops the labels of a volume that it makes for a mount.
-        for mount in plan.mounts.iter().filter(|_| self.is_podman) {
-            if let Mount::Volume { name, labels, .. } = mount
-                && !labels.is_empty()
-            {
-                self.create_volume(Volume {
-                    name: name.clone(),
-                    labels: labels.clone(),
-                })
-                .await?;
-            }
+        if self.is_podman {
+            self.create_labelled_volumes(plan).await?;
         }
-        match self.start_in_any_way(plan).await {
+        match self.start_with_optional_mounts(plan).await {
             // A kernel with no seccomp takes no profile, and needs none for `sudo`.
             Err(Error::Refused { reason, .. })
                 if plan.confinement == Confinement::WithSudo && reason.contains("seccomp") =>
             {
                 tracing::debug!("{reason}");
-                let confinement = Confinement::Usual;
-                self.start_in_any_way(&Plan {
-                    confinement,
+                let without_profile = Plan {
+                    confinement: Confinement::Usual,
                     ..plan.clone()
-                })
-                .await
+                };
+                self.start_with_optional_mounts(&without_profile).await
             }
             started => started,
         }
     }
 
-    async fn start_in_any_way(&self, plan: &Plan) -> Result<Running> {
+    async fn create_labelled_volumes(&self, plan: &Plan) -> Result<()> {
+        for mount in &plan.mounts {
+            if let Mount::Volume { name, labels, .. } = mount
+                && !labels.is_empty()
+            {
+                let volume = Volume {
+                    name: name.clone(),
+                    labels: labels.clone(),
+                };
+                self.create_volume(volume).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts with the mount of ours that helps on this engine, or without it if that is refused.
+    async fn start_with_optional_mounts(&self, plan: &Plan) -> Result<Running> {
         let has_own_network = !matches!(plan.confinement, Confinement::Sidecar { .. });
-        if let Some(hosts) = self.own_hosts().filter(|_| has_own_network) {
+        if let Some(hosts) = self.own_hosts()
+            && has_own_network
+        {
             match self.start_with(plan, Some(&hosts)).await {
                 // An engine outside our own container, or in a snap, does not see the file.
                 Err(error @ Error::Refused { .. }) => tracing::debug!("{error}"),
@@ -83,7 +94,7 @@ impl DockerEngine {
             .map_err(|error| explain_mounts(error, plan))
     }
 
-    /// The plan with an empty folder of ours mounted, by which the guest sees this computer's disk.
+    /// Adds to the plan a mount by which the guest sees this computer's disk, if it needs one.
     ///
     /// A virtual machine's disk is a file that grows, and it may claim more room than we have.
     fn guarding_our_disk(&self, plan: &Plan) -> Option<Plan> {
@@ -109,47 +120,28 @@ impl DockerEngine {
             Some(limit) => Some(limit),
             None => self.default_memory_limit().await,
         };
-        let mut body = body(plan, memory, hosts, self.is_remote());
+        let mut body = body::machine(plan, memory, hosts, self.is_remote());
         self.loosen(&mut body, &plan.confinement)?;
         let id = self.create(plan.name.as_deref(), body).await?;
-        match self.attach_and_start(&id, plan).await {
-            Ok(link) => Ok(Running {
-                link,
-                id,
-                engine: Engine::Docker(self.clone()),
-                grace: plan.grace,
-            }),
-            Err(error) => {
-                let _ = self.remove(&id).await;
-                Err(error)
-            }
-        }
+        let linked = self.attach_and_start(&id, plan).await;
+        Running::finish_start(Engine::Docker(self.clone()), id, plan, linked).await
     }
 
+    /// Creates a container, and returns its id. A name is made up if none is given.
     pub(super) async fn create(
         &self,
         name: Option<&str>,
         mut body: ContainerCreateBody,
     ) -> Result<String> {
         let labels = body.labels.get_or_insert_default();
-        labels.insert(label::OWNER.into(), this_process());
-        let name = name.map_or_else(
-            || {
-                let purpose = labels
-                    .get(label::RECORD)
-                    .or(labels.get(label::ROLE))
-                    .map_or("scratch", String::as_str);
-                format!("{NAME_PREFIX}{purpose}-{}", secret::random_hex::<4>())
-            },
-            str::to_owned,
-        );
+        label_with_maker(labels);
+        let name = match name {
+            Some(name) => name.to_owned(),
+            None => random_name(purpose_of(labels).unwrap_or("scratch")),
+        };
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        Ok(self
-            .docker
-            .create_container(Some(options), body)
-            .await
-            .doing("create a machine")?
-            .id)
+        let created = self.docker.create_container(Some(options), body).await;
+        Ok(created.with_action("create a machine")?.id)
     }
 
     async fn attach_and_start(&self, id: &str, plan: &Plan) -> Result<Link> {
@@ -170,7 +162,7 @@ impl DockerEngine {
             .docker
             .attach_container(id, Some(options))
             .await
-            .doing("attach to the machine")?;
+            .with_action("attach to the machine")?;
         let output = attached
             .output
             .map_err(io::Error::other)
@@ -189,18 +181,23 @@ impl DockerEngine {
         self.docker
             .start_container(id, None)
             .await
-            .doing("start the machine")?;
+            .with_action("start the machine")?;
         Ok(link)
     }
 
-    /// Unpacks a tar archive over the container's root.
-    pub(super) async fn upload(&self, id: &str, archive: Vec<u8>) -> Result<()> {
-        let options = UploadToContainerOptionsBuilder::new().path("/").build();
-        let archive = bollard::body_full(archive.into());
-        self.docker
-            .upload_to_container(id, Some(options), archive)
-            .await
-            .doing("copy files into the machine")
+    /// Creates a container, gives its id to `work`, and removes it afterwards.
+    pub(super) async fn with_container<T, F>(
+        &self,
+        body: ContainerCreateBody,
+        work: impl FnOnce(String) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let id = self.create(None, body).await?;
+        let result = work(id.clone()).await;
+        self.remove(&id).await?;
+        result
     }
 
     /// Kills and removes a container, and returns once it is gone.
@@ -209,12 +206,8 @@ impl DockerEngine {
             .force(true)
             .v(true)
             .build();
-        match found(
-            self.docker
-                .remove_container(id, Some(options))
-                .await
-                .doing("remove a machine"),
-        ) {
+        let removed = self.docker.remove_container(id, Some(options)).await;
+        match found(removed.with_action("remove a machine")) {
             // The engine is already removing it.
             Err(error) if error.is_conflict() => {
                 self.until_removed(id).await;
@@ -226,31 +219,28 @@ impl DockerEngine {
 
     /// Asks a machine's guest to end its processes, and removes it by force after `patience`.
     pub async fn stop(&self, id: &str, patience: Duration) -> Result<()> {
-        let options = bollard::query_parameters::KillContainerOptionsBuilder::new()
-            .signal("SIGTERM")
-            .build();
+        let options = KillContainerOptionsBuilder::new().signal("SIGTERM").build();
         if self.docker.kill_container(id, Some(options)).await.is_ok() {
             let _ = tokio::time::timeout(patience, self.until_removed(id)).await;
         }
         self.remove(id).await
     }
 
-    /// False if the engine did not say that it is gone.
+    /// Waits until a container is gone. Returns false if the engine did not say so.
     pub async fn until_removed(&self, id: &str) -> bool {
         let options = WaitContainerOptionsBuilder::new()
             .condition("removed")
             .build();
-        matches!(
-            self.docker.wait_container(id, Some(options)).next().await,
-            Some(Ok(_))
-        )
+        let answer = self.docker.wait_container(id, Some(options)).next().await;
+        matches!(answer, Some(Ok(_)))
     }
 
-    /// The running containers that carry `label`, given as `name` or `name=value`.
+    /// Lists the running containers that carry `label`, given as `name` or `name=value`.
     pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
         self.list(false, &filter("label", label)).await
     }
 
+    /// Lists our containers that pass the filters. With `all`, they need not be running.
     async fn list(
         &self,
         all: bool,
@@ -264,24 +254,10 @@ impl DockerEngine {
             .docker
             .list_containers(Some(options))
             .await
-            .doing("list machines")?;
-        let containers = listed.into_iter().map(|container| {
-            let created = Duration::from_secs(container.created.unwrap_or_default().unsigned_abs());
-            Container {
-                id: container.id.unwrap_or_default(),
-                name: container
-                    .names
-                    .unwrap_or_default()
-                    .concat()
-                    .trim_start_matches('/')
-                    .to_owned(),
-                labels: container.labels.unwrap_or_default(),
-                age: (SystemTime::UNIX_EPOCH + created)
-                    .elapsed()
-                    .unwrap_or_default(),
-            }
-        });
-        Ok(containers
+            .with_action("list machines")?;
+        Ok(listed
+            .into_iter()
+            .map(describe)
             .filter(|container| container.name.starts_with(NAME_PREFIX))
             .collect())
     }
@@ -308,120 +284,37 @@ impl DockerEngine {
     }
 }
 
+/// Turns a refusal into [`Error::Unshared`] if the engine does not see a path that is there.
+///
 /// An engine in a virtual machine, or outside our own container, has only some of our folders.
 fn explain_mounts(error: Error, plan: &Plan) -> Error {
-    // As Docker, Docker Desktop and Podman say it.
-    let words = [
-        "bind source path does not exist",
-        "is not shared from the host",
-        "statfs",
-    ];
     let Error::Refused { reason, .. } = &error else {
         return error;
     };
+    if !UNSHARED_PHRASES
+        .iter()
+        .any(|phrase| reason.contains(phrase))
+    {
+        return error;
+    }
     let named = plan.mounts.iter().filter_map(|mount| match mount {
         Mount::Bind { source, .. } if reason.contains(source) => Some(source),
         _ => None,
     });
     match named.max_by_key(|source| source.len()) {
-        Some(source)
-            if words.iter().any(|it| reason.contains(it)) && Path::new(source).exists() =>
-        {
-            Error::Unshared(source.clone())
-        }
+        Some(source) if Path::new(source).exists() => Error::Unshared(source.clone()),
         _ => error,
     }
 }
 
-fn body(
-    plan: &Plan,
-    memory: Option<i64>,
-    hosts: Option<&Mount>,
-    is_remote: bool,
-) -> ContainerCreateBody {
-    let lasting = plan.mounts.iter().chain(hosts).map(mount);
-    let temporary = plan.temporary.iter().map(|folder| ApiMount {
-        source: None,
-        ..mount(&Mount::Volume {
-            name: String::new(),
-            target: folder.clone(),
-            read_only: false,
-            labels: Role::Temporary.labels(),
-        })
-    });
-    let host_config = HostConfig {
-        auto_remove: Some(true),
-        network_mode: Some("none".into()),
-        cap_drop: Some(vec!["ALL".into()]),
-        security_opt: Some(vec!["no-new-privileges".into()]),
-        // The default driver would keep a copy of everything that crosses the link.
-        log_config: Some(HostConfigLogConfig {
-            typ: Some("none".into()),
-            config: None,
-        }),
-        // The guest must be pid 1, whatever the engine's default.
-        init: Some(false),
-        pids_limit: Some(plan.limits.processes),
-        shm_size: Some(SHARED_MEMORY),
-        memory,
-        memory_swap: memory,
-        oom_score_adj: Some(OOM_SCORE),
-        nano_cpus: plan.limits.nano_cpus,
-        runtime: plan.runtime.clone(),
-        mounts: Some(lasting.chain(temporary).collect()),
-        ..HostConfig::default()
-    };
-    ContainerCreateBody {
-        image: Some(plan.image.clone()),
-        entrypoint: Some(vec![GUEST.into()]),
-        cmd: Some(link::guest_arguments("init", plan.grace, is_remote)),
-        user: Some(format!("{}:{}", plan.user.uid, plan.user.gid)),
-        working_dir: Some("/".into()),
-        hostname: Some("localhost".into()),
-        network_disabled: hosts.map(|_| true),
-        labels: Some(plan.labels.clone()),
-        open_stdin: Some(true),
-        stdin_once: Some(true),
-        attach_stdin: Some(true),
-        tty: Some(false),
-        stop_signal: Some("SIGTERM".into()),
-        healthcheck: Some(HealthConfig {
-            test: Some(vec!["NONE".into()]),
-            ..HealthConfig::default()
-        }),
-        host_config: Some(host_config),
-        ..ContainerCreateBody::default()
-    }
-}
-
-pub(super) fn mount(mount: &Mount) -> ApiMount {
-    let (typ, source, read_only) = match mount {
-        Mount::Volume {
-            name, read_only, ..
-        } => (MountType::VOLUME, Some(name.clone()), *read_only),
-        Mount::Bind {
-            source, read_only, ..
-        } => (MountType::BIND, Some(source.clone()), *read_only),
-    };
-    ApiMount {
-        typ: Some(typ),
-        source,
-        target: Some(mount.target().to_owned()),
-        read_only: Some(read_only),
-        volume_options: match mount {
-            // A new volume takes its owner from the image's folder, unless `no_copy` is set.
-            Mount::Volume { labels, .. } => Some(MountVolumeOptions {
-                labels: Some(labels.clone()),
-                no_copy: Some(read_only),
-                ..Default::default()
-            }),
-            Mount::Bind { .. } => None,
-        },
-        // A disk that is mounted below a read-only bind would be writable.
-        bind_options: (typ == MountType::BIND && read_only).then(|| MountBindOptions {
-            non_recursive: Some(true),
-            ..Default::default()
-        }),
-        ..ApiMount::default()
+fn describe(summary: ContainerSummary) -> Container {
+    let names = summary.names.unwrap_or_default().concat();
+    let seconds = summary.created.unwrap_or_default().unsigned_abs();
+    let created = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    Container {
+        id: summary.id.unwrap_or_default(),
+        name: names.trim_start_matches('/').to_owned(),
+        labels: summary.labels.unwrap_or_default(),
+        age: created.elapsed().unwrap_or_default(),
     }
 }

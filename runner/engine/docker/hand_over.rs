@@ -9,13 +9,14 @@ use bollard::query_parameters::TagImageOptionsBuilder;
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::prepare::{self, HANDED_OVER};
-use super::{DockerEngine, Doing, Result};
+use super::prepare::HANDED_OVER;
+use super::{DockerEngine, Result, WithAction, body};
 use crate::base::progress::Progress;
 use crate::base::{digest, task};
 use crate::engine::plan::{IdMap, User};
 
 const PIPE_SIZE: usize = 1 << 20;
+const WRITE_BUFFER_SIZE: usize = PIPE_SIZE / 4;
 
 impl DockerEngine {
     /// Returns `image` with what was root's as the caller's. It is made once for each user.
@@ -24,7 +25,7 @@ impl DockerEngine {
             return Ok(image.to_owned());
         }
         let id = self.require_image(image).await?;
-        let key = digest::short([&id, &format!("{}:{}", self.user.uid, self.user.gid)]);
+        let key = digest::short([&id, &self.user.to_string()]);
         let tag = format!("{HANDED_OVER}:{key}");
         if self.image_id(&tag).await?.is_some() {
             return Ok(tag);
@@ -44,7 +45,7 @@ impl DockerEngine {
             self.docker
                 .tag_image(&id, Some(options))
                 .await
-                .doing("tag an image")
+                .with_action("tag an image")
         };
         self.with_lock(&key, Box::pin(make)).await?;
         Ok(tag)
@@ -56,7 +57,7 @@ impl DockerEngine {
             .docker
             .inspect_image(image)
             .await
-            .doing("inspect the image")?;
+            .with_action("inspect the image")?;
         let variables = inspected
             .config
             .and_then(|config| config.env)
@@ -66,14 +67,14 @@ impl DockerEngine {
             .filter_map(|entry| env_instruction(entry))
             .collect();
         let ids = IdMap::with_root(self.user);
-        self.with_container(prepare::idle(image, &[]), async |container| {
+        self.with_container(body::idle(image, &[]), async |container| {
             let exported = self
                 .docker
                 .export_container(&container)
                 .map_err(io::Error::other);
             let exported = SyncIoBridge::new(StreamReader::new(Box::pin(exported)));
             let (reader, writer) = tokio::io::duplex(PIPE_SIZE);
-            let writer = io::BufWriter::with_capacity(PIPE_SIZE / 4, SyncIoBridge::new(writer));
+            let writer = io::BufWriter::with_capacity(WRITE_BUFFER_SIZE, SyncIoBridge::new(writer));
             let rewrite = task::blocking(move || change_owners(exported, writer, ids));
             let (rewritten, imported) =
                 tokio::join!(rewrite, self.import_root(tag, reader, changes));
@@ -82,7 +83,7 @@ impl DockerEngine {
                 // An archive that was cut between two files looks whole.
                 self.remove_image(tag).await?;
             }
-            rewritten.doing("copy the image")
+            rewritten.with_action("copy the image")
         })
         .await
     }
@@ -90,7 +91,10 @@ impl DockerEngine {
 
 /// Returns the line of a Dockerfile that sets a variable, given as `NAME=value`.
 fn env_instruction(entry: &str) -> Option<String> {
-    let (name, value) = entry.split_once('=').filter(|_| !entry.contains('\n'))?;
+    if entry.contains('\n') {
+        return None;
+    }
+    let (name, value) = entry.split_once('=')?;
     let escaped = value
         .replace('\\', r"\\")
         .replace('"', r#"\""#)
@@ -98,6 +102,7 @@ fn env_instruction(entry: &str) -> Option<String> {
     Some(format!(r#"ENV {name}="{escaped}""#))
 }
 
+/// Copies a tar archive, with each entry's owner as it is outside the user namespace.
 fn change_owners(from: impl Read, to: impl Write, ids: IdMap) -> io::Result<()> {
     let mut archive = tar::Archive::new(from);
     let mut builder = tar::Builder::new(to);
@@ -105,11 +110,8 @@ fn change_owners(from: impl Read, to: impl Write, ids: IdMap) -> io::Result<()> 
     for entry in archive.entries()?.raw(true) {
         let entry = entry?;
         let mut header = entry.header().clone();
-        if let (Ok(Ok(uid)), Ok(Ok(gid))) = (
-            header.uid().map(u32::try_from),
-            header.gid().map(u32::try_from),
-        ) {
-            let owner = ids.outside(User { uid, gid });
+        if let Some(inside) = owner_of(&header) {
+            let owner = ids.outside(inside);
             header.set_uid(owner.uid.into());
             header.set_gid(owner.gid.into());
             header.set_cksum();
@@ -117,6 +119,13 @@ fn change_owners(from: impl Read, to: impl Write, ids: IdMap) -> io::Result<()> 
         builder.append(&header, entry)?;
     }
     builder.into_inner()?.flush()
+}
+
+fn owner_of(header: &tar::Header) -> Option<User> {
+    Some(User {
+        uid: header.uid().ok()?.try_into().ok()?,
+        gid: header.gid().ok()?.try_into().ok()?,
+    })
 }
 
 #[cfg(test)]

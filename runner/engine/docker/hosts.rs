@@ -8,26 +8,28 @@ use std::path::Path;
 
 use super::DockerEngine;
 use crate::base::disk;
+use crate::engine::archive::READABLE;
 use crate::engine::plan::Mount;
 
+/// The first version of Docker that sets up an empty network quickly.
+const FIRST_QUICK_VERSION: u32 = 28;
 const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
 impl DockerEngine {
-    /// `None` where there is nothing to gain, or a machine could not read our file.
+    /// Returns the mount of our `/etc/hosts`, unless it gains nothing or could not be read there.
     pub(super) fn own_hosts(&self) -> Option<Mount> {
-        let is_slow = !self.is_podman && self.version.split('.').next()?.parse::<u32>().ok()? < 28;
-        let has_labels = Path::new("/sys/fs/selinux/enforce").exists();
-        if !is_slow || self.is_remote() || self.is_in_vm || has_labels {
+        let major_version: u32 = self.version.split('.').next()?.parse().ok()?;
+        let is_slow = !self.is_podman && major_version < FIRST_QUICK_VERSION;
+        let has_selinux = Path::new("/sys/fs/selinux/enforce").exists();
+        if !is_slow || self.is_remote() || self.is_in_vm || has_selinux {
             return None;
         }
         let path = self.cache.join("hosts");
-        if std::fs::read(&path)
-            .ok()
-            .is_none_or(|text| text != HOSTS.as_bytes())
-        {
+        let is_written = std::fs::read(&path).is_ok_and(|text| text == HOSTS.as_bytes());
+        if !is_written {
             disk::write(&path, HOSTS.as_bytes()).ok()?;
         }
-        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).ok()?;
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(READABLE)).ok()?;
         let source = path.into_os_string().into_string().ok()?;
         Some(Mount::Bind {
             source,

@@ -13,30 +13,31 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::{DockerEngine, Doing, Error, Result, filter, found};
+use super::{DockerEngine, Error, Result, UPLOAD_CHUNK_BYTES, WithAction, filter, found, registry};
 use crate::base::host::Destination;
 use crate::base::progress::Progress;
 
 /// A registry that has said nothing by now is out of reach.
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(10);
-const CHUNK: usize = 256 << 10;
 
+/// One tag of an image, with the image's size in bytes.
 pub struct Image {
     pub tag: String,
     pub size: u64,
 }
 
 impl DockerEngine {
+    /// Returns the id of an image, or `None` if the engine lacks it.
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
         let inspected = self
             .docker
             .inspect_image(image)
             .await
-            .doing(format!("look up image {image}"));
+            .with_action(format!("look up image {image}"));
         Ok(found(inspected)?.and_then(|image| image.id))
     }
 
-    /// The image's id, after pulling it if the engine lacks it.
+    /// Returns the image's id, after pulling it if the engine lacks it.
     pub async fn require_image(&self, image: &str) -> Result<String> {
         if let Some(id) = self.image_id(image).await? {
             return Ok(id);
@@ -50,29 +51,28 @@ impl DockerEngine {
         self.image_id(image).await?.ok_or_else(vanished)
     }
 
+    /// Pulls an image, with the person's credentials for its registry.
     pub async fn pull(&self, image: &str, progress: &Progress) -> Result<()> {
         let failed = |reason| Error::Pull {
             image: image.to_owned(),
             reason,
         };
         // With no tag, the engine would pull every one.
-        let (name, tag) = super::registry::split_tag(image);
+        let (name, tag) = registry::split_tag(image);
         let options = CreateImageOptionsBuilder::new().from_image(name).tag(tag);
-        let mut steps = std::pin::pin!(self.docker.create_image(
-            Some(options.build()),
-            None,
-            super::registry::credentials(image).await
-        ));
-        let mut step = tokio::time::timeout(REGISTRY_TIMEOUT, steps.next())
-            .await
-            .map_err(|_| {
-                failed(format!(
-                    "its registry did not answer in {} s",
-                    REGISTRY_TIMEOUT.as_secs()
-                ))
-            })?;
+        let credentials = registry::credentials(image).await;
+        let steps = self
+            .docker
+            .create_image(Some(options.build()), None, credentials);
+        let mut steps = std::pin::pin!(steps);
+        let Ok(mut step) = tokio::time::timeout(REGISTRY_TIMEOUT, steps.next()).await else {
+            let seconds = REGISTRY_TIMEOUT.as_secs();
+            return Err(failed(format!(
+                "its registry did not answer in {seconds} s"
+            )));
+        };
         while let Some(result) = step {
-            match result.doing("pull an image") {
+            match result.with_action("pull an image") {
                 Ok(info) => progress.stage(&info.status.unwrap_or_default()),
                 Err(Error::Refused { reason, .. }) => return Err(failed(reason)),
                 Err(other) => return Err(other),
@@ -82,9 +82,9 @@ impl DockerEngine {
         Ok(())
     }
 
-    /// The proxy's address for a build, which has the network of the engine's own computer.
+    /// Returns the proxy's address for a build, which has the network of the engine's computer.
     pub fn proxy_for_build(&self, proxy: String) -> Option<String> {
-        proxy_from_afar(proxy, self.is_in_vm, self.is_remote())
+        proxy_as_engine_sees_it(proxy, self.is_in_vm, self.is_remote())
     }
 
     /// Builds `tag` from a tar archive that holds a Dockerfile.
@@ -106,7 +106,11 @@ impl DockerEngine {
             None,
             Some(bollard::body_full(context.into())),
         );
-        while let Some(step) = steps.try_next().await.doing(format!("build image {tag}"))? {
+        while let Some(step) = steps
+            .try_next()
+            .await
+            .with_action(format!("build image {tag}"))?
+        {
             progress.stage(step.stream.unwrap_or_default().trim());
         }
         Ok(())
@@ -126,13 +130,16 @@ impl DockerEngine {
             .build();
         let steps = self.docker.create_image(
             Some(options),
-            Some(body_try_stream(ReaderStream::with_capacity(root, CHUNK))),
+            Some(body_try_stream(ReaderStream::with_capacity(
+                root,
+                UPLOAD_CHUNK_BYTES,
+            ))),
             None,
         );
         steps
             .try_collect::<Vec<_>>()
             .await
-            .doing(format!("import image {tag}"))
+            .with_action(format!("import image {tag}"))
             .map(drop)
     }
 
@@ -140,23 +147,24 @@ impl DockerEngine {
     pub async fn load_image(&self, archive: impl AsyncRead + Send + 'static) -> Result<()> {
         let steps = self.docker.import_image(
             ImportImageOptions::default(),
-            body_try_stream(ReaderStream::with_capacity(archive, CHUNK)),
+            body_try_stream(ReaderStream::with_capacity(archive, UPLOAD_CHUNK_BYTES)),
             None,
         );
         steps
             .try_collect::<Vec<_>>()
             .await
-            .doing("load an image")
+            .with_action("load an image")
             .map(drop)
     }
 
+    /// Returns a reader of the image as a tar archive.
     pub fn save_image(&self, tag: &str) -> impl AsyncRead + Unpin {
         StreamReader::new(Box::pin(
             self.docker.export_image(tag).map_err(io::Error::other),
         ))
     }
 
-    /// The images whose name matches a pattern such as `acp-runner/*`.
+    /// Lists the images whose name matches a pattern such as `acp-runner/*`.
     pub async fn images(&self, pattern: &str) -> Result<Vec<Image>> {
         let options = ListImagesOptionsBuilder::new()
             .filters(&filter("reference", pattern))
@@ -166,7 +174,7 @@ impl DockerEngine {
             .docker
             .list_images(Some(options))
             .await
-            .doing("list images")?;
+            .with_action("list images")?;
         let images = listed.into_iter().flat_map(|image| {
             let size = image.size.unsigned_abs();
             image
@@ -177,39 +185,46 @@ impl DockerEngine {
         Ok(images.collect())
     }
 
-    /// False if a container is using the image, which then stays.
+    /// Removes an image. Returns false if a container is using it, in which case it stays.
     pub async fn remove_image(&self, tag: &str) -> Result<bool> {
         let removed = self
             .docker
             .remove_image(tag, None::<RemoveImageOptions>, None)
             .await;
-        match found(removed.doing(format!("remove image {tag}"))) {
+        match found(removed.with_action(format!("remove image {tag}"))) {
             Err(error) if error.is_conflict() => Ok(false),
             other => other.map(|_| true),
         }
     }
 }
 
+/// Returns the address at which the engine reaches a proxy, if it can.
+///
 /// A virtual machine knows our loopback by a name, and another computer cannot reach it.
-fn proxy_from_afar(proxy: String, is_in_vm: bool, is_remote: bool) -> Option<String> {
+fn proxy_as_engine_sees_it(proxy: String, is_in_vm: bool, is_remote: bool) -> Option<String> {
     let scheme = if proxy.contains("://") { "" } else { "http://" };
-    let is_ours = |url: &url::Url| Destination::of_url(url).is_some_and(|it| it.host.is_loopback());
-    match format!("{scheme}{proxy}").parse().ok().filter(is_ours) {
-        Some(mut url) if is_in_vm => {
-            url.set_host(Some("host.docker.internal"))
-                .ok()
-                .filter(|()| !is_remote)?;
-            Some(url.into())
-        }
-        _ => Some(proxy),
+    let Ok(mut url) = url::Url::parse(&format!("{scheme}{proxy}")) else {
+        return Some(proxy);
+    };
+    let is_on_loopback =
+        Destination::of_url(&url).is_some_and(|destination| destination.host.is_loopback());
+    if !is_on_loopback || !is_in_vm {
+        return Some(proxy);
     }
+    if is_remote {
+        return None;
+    }
+    url.set_host(Some("host.docker.internal")).ok()?;
+    Some(url.into())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_proxy_on_loopback_is_named_as_the_engine_sees_it() {
-        let seen = |proxy: &str, apart, remote| super::proxy_from_afar(proxy.into(), apart, remote);
+        let seen = |proxy: &str, apart, remote| {
+            super::proxy_as_engine_sees_it(proxy.into(), apart, remote)
+        };
         let named = "http://me:pw@host.docker.internal:3128/";
         assert_eq!(
             seen("http://me:pw@127.0.0.1:3128", true, false).unwrap(),

@@ -9,35 +9,34 @@ use bollard::query_parameters::{
     CommitContainerOptionsBuilder, ListImagesOptionsBuilder, RemoveImageOptionsBuilder,
 };
 
-use super::{DockerEngine, Doing, Result, filter, found, registry, system_files};
-use crate::engine::archive::Archive;
-use crate::engine::plan::{Role, User, label};
+use super::{DockerEngine, Result, WithAction, filter, found, registry, system_files};
+use crate::engine::archive::{Archive, EXECUTABLE};
+use crate::engine::plan::{Role, label};
 use crate::link::GUEST;
 
 /// Each machine that installs something adds a layer, and an engine takes 125.
 const MAX_LAYERS: usize = 100;
 
+/// An image of what a folder's machines have installed with `sudo`.
 pub struct KeptSystem {
     /// Its tag, or its id if a later one has taken that.
     pub name: String,
+    /// Whether a later image has taken its tag.
     pub is_replaced: bool,
     pub labels: HashMap<String, String>,
 }
 
 impl DockerEngine {
-    /// Returns the id of the kept system with this tag, if a machine can start from it and add to
-    /// it.
+    /// Returns the id of the kept system with this tag, if it has room for one more layer.
     pub async fn kept_system(&self, tag: &str) -> Result<Option<String>> {
-        let inspected = found(
-            self.docker
-                .inspect_image(tag)
-                .await
-                .doing(format!("look up image {tag}")),
-        )?;
-        Ok(inspected.and_then(|image| {
-            let layers = image.root_fs?.layers?.len();
-            image.id.filter(|_| layers < MAX_LAYERS)
-        }))
+        let inspected = self.docker.inspect_image(tag).await;
+        let Some(image) = found(inspected.with_action(format!("look up image {tag}")))? else {
+            return Ok(None);
+        };
+        match image.root_fs.and_then(|root| root.layers) {
+            Some(layers) if layers.len() < MAX_LAYERS => Ok(image.id),
+            _ => Ok(None),
+        }
     }
 
     /// Makes `tag` of a running machine, without its mounts. Returns the image's id.
@@ -62,37 +61,33 @@ impl DockerEngine {
             .docker
             .commit_container(options, ContainerConfig::default())
             .await;
-        Ok(committed.doing("keep the machine's system")?.id)
+        Ok(committed.with_action("keep the machine's system")?.id)
     }
 
-    /// Removes one. If a machine is using it, it only loses its tag.
+    /// Removes a kept system. If a machine is using it, it only loses its tag.
     pub async fn forget_system(&self, name: &str) -> Result<()> {
         let options = RemoveImageOptionsBuilder::new().force(true).build();
-        match found(
-            self.docker
-                .remove_image(name, Some(options), None)
-                .await
-                .doing(format!("remove image {name}")),
-        ) {
+        let removed = self.docker.remove_image(name, Some(options), None).await;
+        match found(removed.with_action(format!("remove image {name}"))) {
             Err(error) if error.is_conflict() => Ok(()),
             removed => removed.map(drop),
         }
     }
 
-    /// Changes with the files that the runner adds to a machine's system.
+    /// Returns a text that changes with the user and the files that the runner adds to a system.
     pub fn system_digest(&self) -> String {
         format!("{}{:?}", system_files::digest(), self.user)
     }
 
-    /// Lists those of this runner home.
+    /// Lists the kept systems of this runner home.
     pub async fn kept_systems(&self) -> Result<Vec<KeptSystem>> {
-        let filters = filter("label", &format!("{}={}", label::ROLE, Role::System.name()));
+        let filters = filter("label", &Role::System.filter());
         let options = ListImagesOptionsBuilder::new().filters(&filters).build();
         let images = self
             .docker
             .list_images(Some(options))
             .await
-            .doing("list images")?;
+            .with_action("list images")?;
         let systems = images.into_iter().map(|image| {
             let tag = image
                 .repo_tags
@@ -111,16 +106,15 @@ impl DockerEngine {
 
     /// Replaces the guest of a container that has not started.
     pub(super) async fn renew_guest(&self, container: &str) -> Result<()> {
-        let mut archive = Archive::new(User::ROOT);
-        let packed = archive
-            .file(GUEST, 0o755, &self.guest().await?)
-            .and_then(|()| archive.finish());
-        self.upload(container, packed.doing("pack the guest")?)
-            .await
+        let guest = self.guest().await?;
+        let archive =
+            Archive::of_root_file(GUEST, EXECUTABLE, &guest).with_action("pack the guest")?;
+        self.upload(container, archive).await
     }
 }
 
 impl KeptSystem {
+    /// Returns a label's value, which is empty if there is no such label.
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }

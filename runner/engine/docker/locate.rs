@@ -16,20 +16,31 @@ use crate::base::digest;
 const PRIVATE_SOCKET: &str = "/run/acp-runner/docker.sock";
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// ssh may be asking for a passphrase.
+const SSH_ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
 /// Loading an image answers only when it is done.
 const CALL_TIMEOUT: Duration = Duration::from_mins(30);
 
+/// An engine's address, its client, and what it says of itself.
 type Connected = (String, Docker, SystemVersion);
 
+/// Where an engine is.
+struct Endpoint {
+    address: String,
+    /// The folder of its TLS files, if it has any.
+    keys: Option<PathBuf>,
+}
+
+/// Connects to the engine that the person chose, or else to the first that answers.
 pub async fn connect(user_home: &Path) -> Result<Connected> {
-    if let Some((address, keys)) = chosen_address(user_home)? {
+    if let Some(Endpoint { address, keys }) = chosen_endpoint(user_home)? {
         return try_address(address, keys).await;
     }
     let mut forbidden = None;
-    for socket in usual_sockets(user_home)
-        .iter()
-        .filter(|socket| !matches!(socket.try_exists(), Ok(false)))
-    {
+    for socket in usual_sockets(user_home) {
+        if matches!(socket.try_exists(), Ok(false)) {
+            continue;
+        }
         match try_address(format!("unix://{}", socket.display()), None).await {
             Ok(connected) => return Ok(connected),
             Err(error @ Error::Forbidden(_)) => forbidden = forbidden.or(Some(error)),
@@ -43,38 +54,45 @@ pub async fn connect(user_home: &Path) -> Result<Connected> {
     }))
 }
 
+/// Returns a variable of the environment, unless it is empty.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Returns the folder of the Docker CLI's settings.
 pub fn config_folder(user_home: &Path) -> PathBuf {
     variable("DOCKER_CONFIG").map_or_else(|| user_home.join(".docker"), PathBuf::from)
 }
 
-/// The address that the person chose, and the folder of its TLS files if it has any.
-fn chosen_address(user_home: &Path) -> Result<Option<(String, Option<PathBuf>)>> {
+/// Returns the engine that the person chose with `DOCKER_HOST` or with a context.
+fn chosen_endpoint(user_home: &Path) -> Result<Option<Endpoint>> {
     let folder = config_folder(user_home);
     if let Some(address) = variable("DOCKER_HOST") {
+        let uses_tls = variable("DOCKER_TLS_VERIFY").is_some();
         let keys = variable("DOCKER_CERT_PATH").map_or(folder, PathBuf::from);
-        return Ok(Some((address, variable("DOCKER_TLS_VERIFY").map(|_| keys))));
+        let keys = uses_tls.then_some(keys);
+        return Ok(Some(Endpoint { address, keys }));
     }
-    let field = |file: &str, pointer: &str| {
-        let document: Value =
-            serde_json::from_slice(&std::fs::read(folder.join(file)).ok()?).ok()?;
-        document.pointer(pointer)?.as_str().map(str::to_owned)
-    };
-    let context = variable("DOCKER_CONTEXT").or_else(|| field("config.json", "/currentContext"));
-    let Some(context) = context.filter(|name| !name.is_empty() && name != "default") else {
+
+    let context = variable("DOCKER_CONTEXT")
+        .or_else(|| json_field(&folder.join("config.json"), "/currentContext"))
+        .unwrap_or_default();
+    if context.is_empty() || context == "default" {
         return Ok(None);
-    };
+    }
     let name = digest::sha256(context.as_bytes());
-    let address = field(
-        &format!("contexts/meta/{name}/meta.json"),
-        "/Endpoints/docker/Host",
-    );
-    let keys =
-        Some(folder.join(format!("contexts/tls/{name}/docker"))).filter(|keys| keys.exists());
-    Ok(Some((address.ok_or(Error::NoContext(context))?, keys)))
+    let meta = folder.join(format!("contexts/meta/{name}/meta.json"));
+    let address = json_field(&meta, "/Endpoints/docker/Host").ok_or(Error::NoContext(context))?;
+    let keys = folder.join(format!("contexts/tls/{name}/docker"));
+    let keys = keys.exists().then_some(keys);
+    Ok(Some(Endpoint { address, keys }))
+}
+
+/// Returns the string at `pointer` in a JSON file.
+fn json_field(file: &Path, pointer: &str) -> Option<String> {
+    let bytes = std::fs::read(file).ok()?;
+    let document: Value = serde_json::from_slice(&bytes).ok()?;
+    document.pointer(pointer)?.as_str().map(str::to_owned)
 }
 
 fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
@@ -100,7 +118,7 @@ fn usual_sockets(user_home: &Path) -> Vec<PathBuf> {
     sockets
 }
 
-/// The sockets of the person's Podman machines in `folder`, with the default machine's first.
+/// Lists the sockets of the person's Podman machines in `folder`, the default machine's first.
 fn podman_machines(folder: &Path) -> Vec<PathBuf> {
     // Anybody can make this folder in `/tmp`, and an engine is given the folders and the secrets.
     let is_own = |path: &Path| {
@@ -136,36 +154,38 @@ async fn try_address(address: String, keys: Option<PathBuf>) -> Result<Connected
             _ => absent(error.into()),
         });
     }
-    let docker = match keys.filter(|_| address.starts_with("tcp://")) {
-        Some(keys) => {
-            let [key, certificate, authority] =
-                ["key.pem", "cert.pem", "ca.pem"].map(|name| keys.join(name));
-            crate::base::net::choose_cryptography();
-            Docker::connect_with_ssl(
-                &address,
-                &key,
-                &certificate,
-                &authority,
-                0,
-                bollard::API_DEFAULT_VERSION,
-            )
-        }
-        None if address.starts_with("ssh://") => super::ssh::connect(&address),
-        None => Docker::connect_with_host(&address),
+    let is_ssh = address.starts_with("ssh://");
+    let docker = match keys {
+        Some(keys) if address.starts_with("tcp://") => connect_with_tls(&address, &keys),
+        _ if is_ssh => super::ssh::connect(&address),
+        _ => Docker::connect_with_host(&address),
     };
     let docker = docker.map_err(|error| absent(error.into()))?;
+
+    let timeout = if is_ssh {
+        SSH_ANSWER_TIMEOUT
+    } else {
+        ANSWER_TIMEOUT
+    };
     let about = docker
         .clone()
-        // ssh may be asking for a passphrase.
-        .with_timeout(if address.starts_with("ssh://") {
-            ANSWER_TIMEOUT * 6
-        } else {
-            ANSWER_TIMEOUT
-        })
+        .with_timeout(timeout)
         .version()
         .await
         .map_err(|error| absent(error.into()))?;
     Ok((address, docker.with_timeout(CALL_TIMEOUT), about))
+}
+
+fn connect_with_tls(address: &str, keys: &Path) -> Result<Docker, super::ApiError> {
+    crate::base::net::choose_cryptography();
+    Docker::connect_with_ssl(
+        address,
+        &keys.join("key.pem"),
+        &keys.join("cert.pem"),
+        &keys.join("ca.pem"),
+        0,
+        bollard::API_DEFAULT_VERSION,
+    )
 }
 
 #[cfg(test)]

@@ -8,16 +8,18 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::container::NAME_PREFIX;
-use super::{DockerEngine, Doing, Result, Running};
+use super::{DockerEngine, Result, Running, WithAction};
 use crate::base::arch::Arch;
 use crate::base::digest;
-use crate::engine::archive::Archive;
+use crate::engine::archive::{Archive, EXECUTABLE, READABLE};
+use crate::engine::objects::NAME_PREFIX;
 use crate::engine::plan::{Plan, Role, User};
 use crate::link::GUEST;
 
 /// How often a waiter checks for a lock whose holder died before starting it.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// A container's name is taken a moment before the container can be waited for.
+const MIN_NAME_WAIT: Duration = Duration::from_millis(50);
 
 impl DockerEngine {
     /// Waits for the lock named `key`, and holds it while `work` runs. It is boxed, or every
@@ -33,14 +35,10 @@ impl DockerEngine {
         result
     }
 
-    /// A machine that holds the guest and nothing else.
+    /// Starts a machine that holds the guest and nothing else.
     pub async fn start_bare(&self) -> Result<Running> {
-        self.start(&Plan::new(
-            Role::Builder,
-            self.guest_image().await?,
-            User::ROOT,
-        ))
-        .await
+        let plan = Plan::new(Role::Builder, self.guest_image().await?, User::ROOT);
+        self.start(&plan).await
     }
 
     async fn lock(&self, key: &str) -> Result<Running> {
@@ -62,8 +60,7 @@ impl DockerEngine {
 
     /// Waits until the container that has this name is gone, for as long as `patience`.
     pub async fn wait_for_name(&self, name: &str, patience: Duration) -> Result<()> {
-        // The name is taken a moment before the container can be waited for.
-        let pause = tokio::time::sleep(Duration::from_millis(50));
+        let pause = tokio::time::sleep(MIN_NAME_WAIT);
         let _ = tokio::join!(
             pause,
             tokio::time::timeout(patience, self.until_removed(name))
@@ -71,22 +68,21 @@ impl DockerEngine {
         self.sweep().await.map(drop)
     }
 
-    /// An image of the guest alone. Its bytes are always the same, so loading it needs no lock.
+    /// Returns an image of the guest alone. It is always the same, so loading it needs no lock.
     pub async fn guest_image(&self) -> Result<String> {
         let tag = self.guest_tag();
         if self.image_id(&tag).await?.is_none() {
-            let archive =
-                image_archive(&tag, self.arch, &self.guest().await?).doing("pack the guest")?;
+            let archive = image_archive(&tag, self.arch, &self.guest().await?)
+                .with_action("pack the guest")?;
             self.load_image(std::io::Cursor::new(archive)).await?;
         }
         Ok(tag)
     }
 }
 
+/// Packs an image whose one file is the guest, in the form that `docker load` takes.
 fn image_archive(tag: &str, arch: Arch, guest: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut layer = Archive::new(User::ROOT);
-    layer.file(GUEST, 0o755, guest)?;
-    let layer = layer.finish()?;
+    let layer = Archive::of_root_file(GUEST, EXECUTABLE, guest)?;
     let config = json!({
         "os": "linux",
         "architecture": if arch == Arch::X64 { "amd64" } else { "arm64" },
@@ -96,8 +92,8 @@ fn image_archive(tag: &str, arch: Arch, guest: &[u8]) -> std::io::Result<Vec<u8>
     let manifest = json!([{ "Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"] }]);
 
     let mut image = Archive::new(User::ROOT);
-    image.file("layer.tar", 0o644, &layer)?;
-    image.file("config.json", 0o644, config.to_string().as_bytes())?;
-    image.file("manifest.json", 0o644, manifest.to_string().as_bytes())?;
+    image.file("layer.tar", READABLE, &layer)?;
+    image.file("config.json", READABLE, config.to_string().as_bytes())?;
+    image.file("manifest.json", READABLE, manifest.to_string().as_bytes())?;
     image.finish()
 }

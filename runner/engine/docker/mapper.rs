@@ -2,12 +2,12 @@
 //!
 //! They may do more than a machine, so each holds the guest and nothing else, and ends at once.
 
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
+use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::AttachContainerOptionsBuilder;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
-use super::{DockerEngine, Doing, Error, Result, container};
+use super::{DockerEngine, Error, Result, WithAction, body};
 use crate::engine::plan::{Confinement, IdMap, Mount, Role, User};
 use crate::link::GUEST;
 use crate::link::services::LENT;
@@ -41,7 +41,7 @@ impl DockerEngine {
             pid_mode: Some(format!("container:{machine}")),
             cap_add: Some(capabilities.into_iter().map(Into::into).collect()),
             security_opt: Some(options.into_iter().map(Into::into).collect()),
-            mounts: Some(mounts.map(|mount| container::mount(&mount)).collect()),
+            mounts: Some(mounts.map(|mount| body::mount(&mount)).collect()),
             ..HostConfig::default()
         };
         match self.run_guest(arguments, host).await?.trim() {
@@ -59,7 +59,9 @@ impl DockerEngine {
         enter: impl AsyncFnOnce(&str) -> T,
     ) -> Result<Option<T>> {
         let inspected = self.docker.inspect_container(machine, None).await;
-        let profile = inspected.doing("inspect a machine")?.app_armor_profile;
+        let profile = inspected
+            .with_action("inspect a machine")?
+            .app_armor_profile;
         let Some(profile) = profile.filter(|name| !name.is_empty()) else {
             return Ok(None);
         };
@@ -74,7 +76,7 @@ impl DockerEngine {
         let mut body = self
             .guest_alone(vec!["make-namespace".into(), profile], host)
             .await?;
-        body.user = Some(format!("{}:{}", self.user.uid, self.user.gid));
+        body.user = Some(self.user.to_string());
         self.loosen(&mut body, &Confinement::WithSudo)?;
         self.with_container(body, async |id| {
             let line = self
@@ -91,7 +93,7 @@ impl DockerEngine {
         .await
     }
 
-    /// Says whether containers have every id, as they do unless the engine is in a user namespace.
+    /// Returns whether containers have every id. They do unless the engine is in a user namespace.
     pub(super) async fn has_every_id(&self) -> Result<bool> {
         let map = self
             .run_guest(vec!["own-ids".into()], HostConfig::default())
@@ -108,6 +110,7 @@ impl DockerEngine {
         .await
     }
 
+    /// Describes a container that runs the guest with these arguments, and has nothing else.
     async fn guest_alone(
         &self,
         arguments: Vec<String>,
@@ -119,17 +122,7 @@ impl DockerEngine {
             cmd: Some(arguments),
             labels: Some(Role::Builder.labels()),
             network_disabled: Some(self.own_hosts().is_some()),
-            host_config: Some(HostConfig {
-                auto_remove: Some(true),
-                network_mode: Some("none".into()),
-                cap_drop: Some(vec!["ALL".into()]),
-                init: Some(false),
-                log_config: Some(HostConfigLogConfig {
-                    typ: Some("none".into()),
-                    config: None,
-                }),
-                ..host
-            }),
+            host_config: Some(body::isolated(host)),
             ..ContainerCreateBody::default()
         })
     }
@@ -144,11 +137,11 @@ impl DockerEngine {
             .docker
             .attach_container(id, Some(options.build()))
             .await;
-        let output = attached.doing("attach to a helper")?.output;
+        let output = attached.with_action("attach to a helper")?.output;
         self.docker
             .start_container(id, None)
             .await
-            .doing("start a helper")?;
+            .with_action("start a helper")?;
         Ok(output
             .map(|piece| piece.map(|piece| piece.to_string()).unwrap_or_default())
             .boxed())

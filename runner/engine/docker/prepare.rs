@@ -2,22 +2,18 @@
 //! folders whose owner new volumes inherit, and the system's files that lead to a machine's own
 //! settings. Done once, so a start costs nothing extra.
 
-use std::io::{self, Read};
+use std::borrow::Cow;
+use std::io;
 
-use bollard::models::{ContainerConfig, ContainerCreateBody, HostConfig};
-use bollard::query_parameters::{
-    CommitContainerOptionsBuilder, ContainerArchiveInfoOptionsBuilder,
-    DownloadFromContainerOptionsBuilder,
-};
-use futures_util::TryStreamExt;
-use tokio::io::AsyncWrite;
+use bollard::models::ContainerConfig;
+use bollard::query_parameters::CommitContainerOptionsBuilder;
 
-use super::{DockerEngine, Doing, Error, Result, container, found, system_files};
+use super::{DockerEngine, Error, Result, WithAction, body, system_files};
 use crate::base::arch::Arch;
 use crate::base::digest;
 use crate::base::machine_paths::{BASH_ENV, CA_BUNDLE, HOME, IMAGE_CA_BUNDLE, TOOLS_BASH_ENV};
-use crate::engine::archive::Archive;
-use crate::engine::plan::{Mount, Role, User};
+use crate::engine::archive::{Archive, EXECUTABLE, READABLE};
+use crate::engine::plan::User;
 use crate::link::GUEST;
 
 const REPOSITORY: &str = "acp-runner/machine";
@@ -29,17 +25,37 @@ const CA_STORES: [&str; 3] = [
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/var/lib/ca-certificates/ca-bundle.pem",
 ];
-/// pip reads this file beside `/etc/pip.conf`, which may be the image's own.
+/// A file that pip reads beside `/etc/pip.conf`, which may be the image's own.
 const PIP_SETTINGS: &str = "/etc/xdg/pip/pip.conf";
 const RESTORE_VARIABLES: &str = include_str!("../../guest/restore.sh");
 
+const PROFILE: &str = include_str!("../../guest/profile.sh");
+const PIP_CONF: &[u8] = include_bytes!("../../guest/pip.conf");
+
+/// What has been read from an image, on which the additions to it depend.
+struct ImageFacts {
+    passwd: Vec<u8>,
+    group: Vec<u8>,
+    shell: &'static str,
+    guest: Cow<'static, [u8]>,
+    /// The path of the image's store of certificates.
+    ca_store: &'static str,
+    /// What that store holds.
+    ca_roots: Vec<u8>,
+    has_pip_settings: bool,
+    /// The image's own `BASH_ENV`.
+    bash_env: Option<String>,
+    /// The words in the paths of the system's files that this image does not get.
+    left_out: Vec<&'static str>,
+}
+
 impl DockerEngine {
-    /// The prepared form of `image`, in which `user` owns each folder of `owned`.
+    /// Returns the prepared form of `image`, in which `user` owns each folder of `owned`.
     pub async fn prepare(&self, image: &str, user: User, owned: &[&str]) -> Result<String> {
         self.prepare_with(image, user, owned, None).await
     }
 
-    /// The same for an agent's machine, which also gets `sudo` and the commands that go with it.
+    /// Prepares an image for an agent's machine, which also gets `sudo` and its commands.
     pub async fn prepare_for_agent(
         &self,
         image: &str,
@@ -55,6 +71,7 @@ impl DockerEngine {
             .await
     }
 
+    /// Makes the prepared image unless it exists. With a `system_owner` it gets the system's files.
     async fn prepare_with(
         &self,
         image: &str,
@@ -63,30 +80,31 @@ impl DockerEngine {
         system_owner: Option<User>,
     ) -> Result<String> {
         let id = self.require_image(image).await?;
-        let key = digest::short(
-            [
-                id.as_str(),
-                &self.guest_digest(),
-                &format!("{}:{}", user.uid, user.gid),
-                &system_owner
-                    .map(|_| system_files::digest())
-                    .unwrap_or_default(),
-            ]
-            .iter()
-            .chain(owned),
-        );
+        let system_digest = match system_owner {
+            Some(_) => system_files::digest(),
+            None => String::new(),
+        };
+        let guest_digest = self.guest_digest();
+        let user_ids = user.to_string();
+        let inputs = [id.as_str(), &guest_digest, &user_ids, &system_digest];
+        let key = digest::short(inputs.iter().chain(owned));
         let tag = format!("{REPOSITORY}:{key}");
         if self.image_id(&tag).await?.is_some() {
             return Ok(tag);
         }
+
         let prepare = async {
+            // Another runner may have made it while this one waited for the lock.
             if self.image_id(&tag).await?.is_some() {
                 return Ok(());
             }
-            self.with_container(idle(&id, &[]), async |container| {
+            self.with_container(body::idle(&id, &[]), async |container| {
                 let container = container.as_str();
                 self.require_glibc(container, image).await?;
-                let additions = self.additions(container, user, owned, system_owner).await?;
+                let facts = self.read_facts(container).await?;
+                let additions = facts
+                    .pack_additions(user, owned, system_owner)
+                    .with_action("prepare an image")?;
                 self.upload(container, additions).await?;
                 let options = CommitContainerOptionsBuilder::new()
                     .container(container)
@@ -96,7 +114,9 @@ impl DockerEngine {
                     .docker
                     .commit_container(options.build(), ContainerConfig::default())
                     .await;
-                committed.doing(format!("prepare image {image}")).map(drop)
+                committed
+                    .with_action(format!("prepare image {image}"))
+                    .map(drop)
             })
             .await
         };
@@ -104,71 +124,18 @@ impl DockerEngine {
         Ok(tag)
     }
 
-    /// Writes a tar archive of the folder `path` of `mount`, with that folder at its top.
-    pub async fn export(
-        &self,
-        image: &str,
-        mount: &Mount,
-        path: &str,
-        out: &mut (impl AsyncWrite + Unpin + Send),
-    ) -> Result<()> {
-        self.with_container(
-            idle(image, std::slice::from_ref(mount)),
-            async |container| {
-                let container = container.as_str();
-                let options = DownloadFromContainerOptionsBuilder::new()
-                    .path(path)
-                    .build();
-                let archive = self
-                    .docker
-                    .download_from_container(container, Some(options))
-                    .map_err(io::Error::other);
-                let mut archive = tokio_util::io::StreamReader::new(Box::pin(archive));
-                tokio::io::copy_buf(&mut archive, out)
-                    .await
-                    .doing(format!("export {path}"))
-                    .map(drop)
-            },
-        )
-        .await
-    }
-
-    /// Writes a file that root owns and all can read, in a container that may be running.
-    pub async fn write_as_root(&self, container: &str, path: &str, content: &[u8]) -> Result<()> {
-        let mut archive = Archive::new(User::ROOT);
-        let packed = archive
-            .file(path, 0o644, content)
-            .and_then(|()| archive.finish());
-        self.upload(container, packed.doing(format!("pack {path}"))?)
-            .await
-    }
-
-    pub(super) async fn with_container<T, F>(
-        &self,
-        body: ContainerCreateBody,
-        work: impl FnOnce(String) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let id = self.create(None, body).await?;
-        let result = work(id.clone()).await;
-        self.remove(&id).await?;
-        result
-    }
-
     async fn require_glibc(&self, container: &str, image: &str) -> Result<()> {
         let (glibc, musl) = match self.arch {
             Arch::X64 => ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"),
             Arch::Arm64 => ("/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1"),
         };
-        // Alpine's gcompat supplies glibc's loader and Debian can hold musl's, so neither settles
-        // it.
-        let found = if self.holds(container, musl).await?
-            && !self.holds(container, "/etc/ld.so.conf").await?
-        {
+        // Alpine's gcompat supplies glibc's loader and Debian can hold musl's, so neither alone
+        // settles it.
+        let is_musl = self.has_path(container, musl).await?
+            && !self.has_path(container, "/etc/ld.so.conf").await?;
+        let found = if is_musl {
             "built on musl"
-        } else if !self.holds(container, glibc).await? {
+        } else if !self.has_path(container, glibc).await? {
             "without glibc's loader for this architecture"
         } else {
             return Ok(());
@@ -179,80 +146,31 @@ impl DockerEngine {
         })
     }
 
-    async fn holds(&self, container: &str, path: &str) -> Result<bool> {
-        let options = ContainerArchiveInfoOptionsBuilder::new().path(path).build();
-        Ok(found(
-            self.docker
-                .get_container_archive_info(container, Some(options))
-                .await
-                .doing("inspect the image"),
-        )?
-        .is_some())
-    }
-
-    async fn additions(
-        &self,
-        container: &str,
-        user: User,
-        owned: &[&str],
-        system_owner: Option<User>,
-    ) -> Result<Vec<u8>> {
-        let passwd = self
-            .download_file(container, "/etc/passwd")
-            .await?
-            .unwrap_or_default();
-        let group = self
-            .download_file(container, "/etc/group")
-            .await?
-            .unwrap_or_default();
-        let shell = if self.holds(container, "/bin/bash").await? {
-            "/bin/bash"
-        } else {
-            "/bin/sh"
-        };
+    async fn read_facts(&self, container: &str) -> Result<ImageFacts> {
+        let passwd = self.download_file(container, "/etc/passwd").await?;
+        let group = self.download_file(container, "/etc/group").await?;
+        let has_bash = self.has_path(container, "/bin/bash").await?;
         let guest = self.guest().await?;
-        let (ca_store, image_roots) = self.ca_store(container).await?;
-        let has_pip_settings = self.holds(container, PIP_SETTINGS).await?;
-        let bash_env = bash_env(self.variable(container, "BASH_ENV").await?.as_deref());
+        let (ca_store, ca_roots) = self.ca_store(container).await?;
+        let has_pip_settings = self.has_path(container, PIP_SETTINGS).await?;
+        let bash_env = self.variable(container, "BASH_ENV").await?;
         let mut left_out = Vec::new();
-        for (word, program, is_needed) in system_files::CONDITIONS {
-            if self.holds(container, program).await? != is_needed {
-                left_out.push(word);
+        for condition in system_files::CONDITIONS {
+            if self.has_path(container, condition.program).await? != condition.must_exist {
+                left_out.push(condition.word);
             }
         }
-        let pack = || -> io::Result<Vec<u8>> {
-            let mut archive = Archive::new(User::ROOT);
-            archive.file(GUEST, 0o755, &guest)?;
-            archive.file(BASH_ENV, 0o644, bash_env.as_bytes())?;
-            archive.file(IMAGE_CA_BUNDLE, 0o644, &image_roots)?;
-            if let Some(owner) = system_owner {
-                archive.owner = owner;
-                system_files::add(&mut archive, &left_out)?;
-            }
-            let profile = [RESTORE_VARIABLES, include_str!("../../guest/profile.sh")].concat();
-            archive.file("/etc/profile.d/00-acp-runner.sh", 0o644, profile.as_bytes())?;
-            archive.symlink(ca_store, CA_BUNDLE)?;
-            if !has_pip_settings {
-                archive.folders_above(PIP_SETTINGS)?;
-                archive.file(PIP_SETTINGS, 0o644, include_bytes!("../../guest/pip.conf"))?;
-            }
-            archive.file(
-                "/etc/passwd",
-                0o644,
-                with_entry(&passwd, user.uid, &format!("{}::{HOME}:{shell}", user.gid)).as_bytes(),
-            )?;
-            archive.file(
-                "/etc/group",
-                0o644,
-                with_entry(&group, user.gid, "").as_bytes(),
-            )?;
-            archive.owner = user;
-            owned.iter().try_for_each(|folder| archive.folder(folder))?;
-            // A machine that has a CA of its own replaces this.
-            archive.file(CA_BUNDLE, 0o644, &image_roots)?;
-            archive.finish()
-        };
-        pack().doing("prepare an image")
+        Ok(ImageFacts {
+            passwd: passwd.unwrap_or_default(),
+            group: group.unwrap_or_default(),
+            shell: if has_bash { "/bin/bash" } else { "/bin/sh" },
+            guest,
+            ca_store,
+            ca_roots,
+            has_pip_settings,
+            bash_env,
+            left_out,
+        })
     }
 
     /// Returns the path of the image's store of certificates, and what it holds.
@@ -273,51 +191,57 @@ impl DockerEngine {
     async fn variable(&self, container: &str, name: &str) -> Result<Option<String>> {
         let inspected = self.docker.inspect_container(container, None).await;
         let config = inspected
-            .doing("inspect the image")?
+            .with_action("inspect the image")?
             .config
             .unwrap_or_default();
         let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
         Ok(config.env.unwrap_or_default().iter().find_map(value))
     }
-
-    pub(super) async fn download_file(
-        &self,
-        container: &str,
-        path: &str,
-    ) -> Result<Option<Vec<u8>>> {
-        let options = DownloadFromContainerOptionsBuilder::new()
-            .path(path)
-            .build();
-        let chunks = self
-            .docker
-            .download_from_container(container, Some(options))
-            .try_collect::<Vec<_>>();
-        let Some(chunks) = found(chunks.await.doing(format!("read {path}")))? else {
-            return Ok(None);
-        };
-        let unpack = || -> io::Result<Vec<u8>> {
-            let mut content = Vec::new();
-            if let Some(entry) = tar::Archive::new(&chunks.concat()[..]).entries()?.next() {
-                entry?.read_to_end(&mut content)?;
-            }
-            Ok(content)
-        };
-        unpack().doing(format!("read {path}")).map(Some)
-    }
 }
 
-/// A container that is never started, to read and write an image's files.
-pub(super) fn idle(image: &str, mounts: &[Mount]) -> ContainerCreateBody {
-    ContainerCreateBody {
-        image: Some(image.to_owned()),
-        entrypoint: Some(vec![GUEST.into()]),
-        labels: Some(Role::Builder.labels()),
-        host_config: Some(HostConfig {
-            network_mode: Some("none".into()),
-            mounts: Some(mounts.iter().map(container::mount).collect()),
-            ..HostConfig::default()
-        }),
-        ..ContainerCreateBody::default()
+impl ImageFacts {
+    /// Packs the files that make the image a prepared one.
+    fn pack_additions(
+        &self,
+        user: User,
+        owned: &[&str],
+        system_owner: Option<User>,
+    ) -> io::Result<Vec<u8>> {
+        let mut archive = Archive::new(User::ROOT);
+        let bash_env = bash_env(self.bash_env.as_deref());
+        archive.file(GUEST, EXECUTABLE, &self.guest)?;
+        archive.file(BASH_ENV, READABLE, bash_env.as_bytes())?;
+        archive.file(IMAGE_CA_BUNDLE, READABLE, &self.ca_roots)?;
+
+        if let Some(owner) = system_owner {
+            archive.owner = owner;
+            system_files::add(&mut archive, &self.left_out)?;
+        }
+        let profile = [RESTORE_VARIABLES, PROFILE].concat();
+        archive.file(
+            "/etc/profile.d/00-acp-runner.sh",
+            READABLE,
+            profile.as_bytes(),
+        )?;
+        archive.symlink(self.ca_store, CA_BUNDLE)?;
+        if !self.has_pip_settings {
+            archive.folders_above(PIP_SETTINGS)?;
+            archive.file(PIP_SETTINGS, READABLE, PIP_CONF)?;
+        }
+
+        let account = format!("{}::{HOME}:{}", user.gid, self.shell);
+        let passwd = with_entry(&self.passwd, user.uid, &account);
+        let group = with_entry(&self.group, user.gid, "");
+        archive.file("/etc/passwd", READABLE, passwd.as_bytes())?;
+        archive.file("/etc/group", READABLE, group.as_bytes())?;
+
+        archive.owner = user;
+        for folder in owned {
+            archive.folder(folder)?;
+        }
+        // A machine that has a CA of its own replaces this.
+        archive.file(CA_BUNDLE, READABLE, &self.ca_roots)?;
+        archive.finish()
     }
 }
 
@@ -332,7 +256,7 @@ fn bash_env(of_image: Option<&str>) -> String {
     own + &of_image.map(read).unwrap_or_default()
 }
 
-/// A passwd or group file in which `id` has one entry, ours, under the name it had if any.
+/// Returns a passwd or group file in which `id` has one entry, ours, under any name that it had.
 fn with_entry(file: &[u8], id: u32, rest: &str) -> String {
     let file = String::from_utf8_lossy(file);
     let id = id.to_string();
@@ -343,9 +267,10 @@ fn with_entry(file: &[u8], id: u32, rest: &str) -> String {
         .first()
         .and_then(|line| line.split(':').next())
         .unwrap_or("acp-runner");
-    [format!("{name}:x:{id}:{rest}").as_str()]
-        .into_iter()
-        .chain(others)
-        .flat_map(|line| [line, "\n"])
-        .collect()
+    let mut text = format!("{name}:x:{id}:{rest}\n");
+    for line in others {
+        text.push_str(line);
+        text.push('\n');
+    }
+    text
 }

@@ -5,14 +5,14 @@ use bollard::query_parameters::PushImageOptionsBuilder;
 use docker_credential::{DockerCredential, get_credential, get_podman_credential};
 use futures_util::TryStreamExt;
 
-use super::{DockerEngine, Doing, Result};
+use super::{DockerEngine, Result, WithAction};
 use crate::base::progress::Progress;
 use crate::base::task;
 
 /// Docker keeps the credentials of its default registry under a name that ends so.
 const DEFAULT_REGISTRY: &str = "/v1/";
 
-/// The name, and the tag or digest.
+/// Splits an image into its name, and its tag or digest.
 pub fn split_tag(image: &str) -> (&str, &str) {
     let tagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
     image
@@ -21,34 +21,43 @@ pub fn split_tag(image: &str) -> (&str, &str) {
         .unwrap_or((image, "latest"))
 }
 
-/// The credentials that `docker login` or `podman login` left, credential helpers included.
+/// Returns the credentials that `docker login` or `podman login` left for an image's registry.
+///
+/// Credential helpers are asked too.
 pub async fn credentials(image: &str) -> Option<DockerCredentials> {
-    let first = image.split_once('/').map(|(first, _)| first.to_owned());
-    let named = first.filter(|first| first.contains(['.', ':']) || first == "localhost");
-    task::blocking(move || {
-        let server = named.or_else(default_registry)?;
-        let found = get_credential(&server)
-            .or_else(|_| get_podman_credential(&server))
-            .ok()?;
-        let mut credentials = DockerCredentials {
-            serveraddress: Some(server),
-            ..Default::default()
-        };
-        match found {
-            DockerCredential::IdentityToken(token) => credentials.identitytoken = Some(token),
-            DockerCredential::UsernamePassword(name, password) => {
-                (credentials.username, credentials.password) = (Some(name), Some(password));
-            }
-        }
-        Some(credentials)
-    })
-    .await
+    let named = named_registry(image).map(str::to_owned);
+    task::blocking(move || credentials_for(named.or_else(default_registry)?)).await
 }
 
+/// Returns the registry with which an image's name starts, if it starts with one.
+fn named_registry(image: &str) -> Option<&str> {
+    let (first, _) = image.split_once('/')?;
+    let is_host = first.contains(['.', ':']) || first == "localhost";
+    is_host.then_some(first)
+}
+
+fn credentials_for(server: String) -> Option<DockerCredentials> {
+    let found = get_credential(&server)
+        .or_else(|_| get_podman_credential(&server))
+        .ok()?;
+    let mut credentials = DockerCredentials {
+        serveraddress: Some(server),
+        ..Default::default()
+    };
+    match found {
+        DockerCredential::IdentityToken(token) => credentials.identitytoken = Some(token),
+        DockerCredential::UsernamePassword(name, password) => {
+            credentials.username = Some(name);
+            credentials.password = Some(password);
+        }
+    }
+    Some(credentials)
+}
+
+/// Returns the name under which the Docker CLI keeps its default registry's credentials.
 fn default_registry() -> Option<String> {
-    let config =
-        std::fs::read(super::locate::config_folder(&std::env::home_dir()?).join("config.json"))
-            .ok()?;
+    let folder = super::locate::config_folder(&std::env::home_dir()?);
+    let config = std::fs::read(folder.join("config.json")).ok()?;
     let config: serde_json::Value = serde_json::from_slice(&config).ok()?;
     let is_default = |name: &&String| name.contains(".docker.") && name.ends_with(DEFAULT_REGISTRY);
     config["auths"]
@@ -59,22 +68,20 @@ fn default_registry() -> Option<String> {
 }
 
 impl DockerEngine {
+    /// Pushes an image, with the person's credentials for its registry.
     pub async fn push(&self, image: &str) -> Result<()> {
-        let (progress, (name, tag)) = (
-            Progress::start(&format!("pushing {image}")),
-            split_tag(image),
-        );
+        let progress = Progress::start(&format!("pushing {image}"));
+        let (name, tag) = split_tag(image);
         let options = PushImageOptionsBuilder::new().tag(tag).build();
         // The engine wants the header, even empty.
-        let mut steps = self.docker.push_image(
-            name,
-            Some(options),
-            Some(credentials(image).await.unwrap_or_default()),
-        );
+        let credentials = credentials(image).await.unwrap_or_default();
+        let mut steps = self
+            .docker
+            .push_image(name, Some(options), Some(credentials));
         while let Some(step) = steps
             .try_next()
             .await
-            .doing(format!("push image {image}"))?
+            .with_action(format!("push image {image}"))?
         {
             progress.stage(&step.status.unwrap_or_default());
         }

@@ -7,18 +7,20 @@ use bollard::models::{ContainerUpdateBody, MountPoint};
 use bollard::query_parameters::StatsOptionsBuilder;
 use futures_util::StreamExt;
 
-use super::{DockerEngine, Doing, Result};
-use crate::engine::plan::{Limits, Mount, Role, label};
+use super::{DockerEngine, Result, WithAction};
+use crate::engine::plan::{Limits, Mount, Role};
 
 /// A volume may be made a moment before its container.
-const SETTLED: Duration = Duration::from_mins(1);
+const MIN_ABANDONED_VOLUME_AGE: Duration = Duration::from_mins(1);
+/// The kinds of memory that the kernel cannot take back, under cgroup v2 and then under v1.
+const HELD_MEMORY: [&str; 4] = ["anon", "shmem", "total_rss", "total_shmem"];
 
 impl DockerEngine {
     /// Lists a container's mounts, outer ones first.
     pub async fn mounts_of(&self, container: &str) -> Result<Vec<Mount>> {
         let inspected = self.docker.inspect_container(container, None).await;
         let points = inspected
-            .doing("inspect the machine")?
+            .with_action("inspect the machine")?
             .mounts
             .unwrap_or_default();
         let of_point = |point: MountPoint| {
@@ -48,7 +50,7 @@ impl DockerEngine {
     pub async fn halve_limits(&self, machine: &str) -> Result<Limits> {
         let inspected = self.docker.inspect_container(machine, None).await;
         let whole = inspected
-            .doing("inspect the machine")?
+            .with_action("inspect the machine")?
             .host_config
             .unwrap_or_default();
         let limited = |limit: Option<i64>| limit.filter(|limit| *limit > 0);
@@ -62,17 +64,18 @@ impl DockerEngine {
             .memory
             .zip(half.memory)
             .map(|(whole, given)| whole - given);
+        let limits_swap = limited(whole.memory_swap).is_some();
         let update = ContainerUpdateBody {
             pids_limit: limited(Some(half.processes)),
             memory,
-            memory_swap: memory.filter(|_| limited(whole.memory_swap).is_some()),
+            memory_swap: if limits_swap { memory } else { None },
             nano_cpus: half.nano_cpus,
             ..ContainerUpdateBody::default()
         };
         self.docker
             .update_container(machine, update)
             .await
-            .doing("share the machine's limits")?;
+            .with_action("share the machine's limits")?;
         Ok(half)
     }
 
@@ -86,20 +89,15 @@ impl DockerEngine {
         let kinds = stats
             .and_then(|stats| stats.ok()?.memory_stats?.stats)
             .unwrap_or_default();
-        // These are the names under cgroup v2, and then under v1.
-        let held = ["anon", "shmem", "total_rss", "total_shmem"].map(|kind| kinds.get(kind));
-        held.into_iter()
-            .flatten()
-            .sum::<u64>()
-            .try_into()
-            .unwrap_or_default()
+        let held: u64 = HELD_MEMORY.iter().filter_map(|kind| kinds.get(*kind)).sum();
+        held.try_into().unwrap_or_default()
     }
 
     /// Removes the temporary volumes that a killed machine's sidecar has outlasted.
     pub async fn sweep_temporary_volumes(&self) -> Result<()> {
-        let temporary = format!("{}={}", label::ROLE, Role::Temporary.name());
+        let temporary = Role::Temporary.filter();
         for (name, age) in self.idle_volumes(&temporary).await? {
-            if age > SETTLED {
+            if age > MIN_ABANDONED_VOLUME_AGE {
                 self.remove_volume(&name).await?;
             }
         }

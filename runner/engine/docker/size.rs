@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DockerEngine;
 use crate::base::document::Version1;
 use crate::base::{digest, disk};
+use crate::engine::file_age;
 
 const MIB: i64 = 1 << 20;
 /// An older answer still serves, and is renewed for the next start.
@@ -19,24 +20,25 @@ const RENEWAL_DELAY: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 struct Size {
     version: Version1,
-    /// There is none if the engine cannot limit memory.
+    /// Its memory in bytes. There is none if the engine cannot limit memory.
     memory: Option<i64>,
 }
 
 impl DockerEngine {
-    /// Three quarters of the engine's memory, so that one machine cannot take all of it.
+    /// Returns three quarters of the engine's memory, so that one machine cannot take all of it.
     pub(super) async fn default_memory_limit(&self) -> Option<i64> {
-        let size = match self.kept_size() {
+        let size = match self.cached_size() {
             Some(size) => size,
             None => self.ask_size().await?,
         };
         size.memory.map(|bytes| bytes / 4 * 3 / MIB * MIB)
     }
 
-    fn kept_size(&self) -> Option<Size> {
+    /// Returns the engine's last answer, and renews it in the background if it is old.
+    fn cached_size(&self) -> Option<Size> {
         let path = self.size_file();
         let size = serde_json::from_slice(&std::fs::read(&path).ok()?).ok()?;
-        let age = path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        let age = file_age(&path)?;
         if age > FRESH_FOR {
             let engine = self.clone();
             tokio::spawn(async move {
@@ -47,6 +49,7 @@ impl DockerEngine {
         Some(size)
     }
 
+    /// Asks the engine for its size, and caches the answer.
     async fn ask_size(&self) -> Option<Size> {
         let warn = |error: &_| {
             tracing::warn!(
@@ -57,7 +60,7 @@ impl DockerEngine {
         let can_limit = about.memory_limit == Some(true);
         let size = Size {
             version: Version1,
-            memory: about.mem_total.filter(|_| can_limit),
+            memory: if can_limit { about.mem_total } else { None },
         };
         let _ = disk::write_quickly(&self.size_file(), &serde_json::to_vec(&size).ok()?);
         Some(size)

@@ -17,12 +17,15 @@ use url::Url;
 
 use super::ApiError;
 
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long ssh's standard error is still read after it has ended.
+const STDERR_GRACE: Duration = Duration::from_millis(200);
 
-/// Each connection is one `ssh`, which the client keeps for later requests.
+/// Opens connections to the engine at this address. Each connection is one `ssh`, which the client
+/// keeps for later requests.
 #[derive(Clone)]
 struct Dialer(Url);
 
+/// Returns a client that reaches the engine through `ssh`.
 pub fn connect(address: &str) -> Result<Docker, ApiError> {
     let client = Client::builder(TokioExecutor::new()).build(Dialer(address.parse()?));
     let transport = move |request: BollardRequest| {
@@ -36,33 +39,8 @@ impl Dialer {
     fn dial(&self) -> io::Result<UnixStream> {
         // A socket and not two pipes, so that one direction can be closed.
         let (near, far) = std::os::unix::net::UnixStream::pair()?;
-        let url = &self.0;
-        let mut ssh = Command::new("ssh");
-        ssh.args(["-T", "-o", "ConnectTimeout=10"]);
-        ssh.args(
-            Some(url.username())
-                .filter(|name| !name.is_empty())
-                .iter()
-                .flat_map(|name| ["-l", name]),
-        );
-        ssh.args(
-            url.port()
-                .iter()
-                .flat_map(|port| ["-p".into(), port.to_string()]),
-        );
-        ssh.args([
-            "--",
-            url.host_str().unwrap_or_default().trim_matches(['[', ']']),
-            "docker",
-        ]);
-        if url.path().len() > 1 {
-            ssh.args([
-                "--host",
-                &crate::base::text::shell_word(&format!("unix://{}", url.path())),
-            ]);
-        }
-        ssh.args(["system", "dial-stdio"])
-            .stdin(OwnedFd::from(far.try_clone()?))
+        let mut ssh = self.command();
+        ssh.stdin(OwnedFd::from(far.try_clone()?))
             .stdout(OwnedFd::from(far.try_clone()?));
         let child = ssh
             .stderr(Stdio::piped())
@@ -76,20 +54,42 @@ impl Dialer {
         near.set_nonblocking(true)?;
         UnixStream::from_std(near)
     }
+
+    /// Returns the `ssh` command whose standard streams lead to the engine.
+    fn command(&self) -> Command {
+        let url = &self.0;
+        let mut ssh = Command::new("ssh");
+        ssh.args(["-T", "-o", "ConnectTimeout=10"]);
+        if !url.username().is_empty() {
+            ssh.args(["-l", url.username()]);
+        }
+        if let Some(port) = url.port() {
+            ssh.args(["-p", &port.to_string()]);
+        }
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        ssh.args(["--", host, "docker"]);
+        if url.path().len() > 1 {
+            let socket = format!("unix://{}", url.path());
+            ssh.args(["--host", &crate::base::text::shell_word(&socket)]);
+        }
+        ssh.args(["system", "dial-stdio"]);
+        ssh
+    }
 }
 
+/// Waits for ssh to end, and shows what it printed if it has failed.
 async fn report_failure(mut ssh: Child) {
     let Some(mut stderr) = ssh.stderr.take() else {
         return;
     };
-    let mut said = Vec::new();
+    let mut complaints = Vec::new();
     tokio::select! {
-        _ = stderr.read_to_end(&mut said) => {}
+        _ = stderr.read_to_end(&mut complaints) => {}
         // A proxy command or a connection master can hold stderr open after ssh has gone.
-        () = ssh.wait().then(|_| tokio::time::sleep(LAST_WORDS)) => {}
+        () = ssh.wait().then(|_| tokio::time::sleep(STDERR_GRACE)) => {}
     }
     if ssh.wait().await.is_ok_and(|status| !status.success()) {
-        tracing::warn!("{}", String::from_utf8_lossy(&said).trim());
+        tracing::warn!("{}", String::from_utf8_lossy(&complaints).trim());
     }
 }
 

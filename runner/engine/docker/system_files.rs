@@ -6,7 +6,7 @@ use include_dir::{Dir, DirEntry, File, include_dir};
 
 use crate::base::digest;
 use crate::base::machine_paths::DOCKER_SET;
-use crate::engine::archive::Archive;
+use crate::engine::archive::{Archive, EXECUTABLE, READABLE};
 use crate::engine::plan::User;
 use crate::link::GUEST;
 
@@ -25,14 +25,34 @@ const LINKS: [(&str, &str); 8] = [
 ];
 const DOCKER_PLUGINS: &str = "/usr/local/lib/docker/cli-plugins";
 
-/// A word in the paths of some of the files, a program, and whether an image must have that
-/// program or lack it in order to get them.
-pub const CONDITIONS: [(&str, &str, bool); 3] = [
-    ("/apt", "/usr/bin/apt-get", true),
-    ("/git-lfs", "/usr/bin/git-lfs", true),
-    ("/gh", "/usr/local/bin/gh", false),
+/// What an image must have, or lack, in order to get some of the files.
+pub struct Condition {
+    /// A word in the paths of those files.
+    pub word: &'static str,
+    pub program: &'static str,
+    /// Whether the image must have the program, or else lack it.
+    pub must_exist: bool,
+}
+
+pub const CONDITIONS: [Condition; 3] = [
+    Condition {
+        word: "/apt",
+        program: "/usr/bin/apt-get",
+        must_exist: true,
+    },
+    Condition {
+        word: "/git-lfs",
+        program: "/usr/bin/git-lfs",
+        must_exist: true,
+    },
+    Condition {
+        word: "/gh",
+        program: "/usr/local/bin/gh",
+        must_exist: false,
+    },
 ];
 
+/// Returns a digest of the files' contents and of the links.
 pub fn digest() -> String {
     let contents = files(&TREE).into_iter().map(File::contents);
     digest::short(contents.chain([format!("{LINKS:?}").as_bytes()]))
@@ -41,33 +61,32 @@ pub fn digest() -> String {
 /// Adds the files, but for those whose paths hold one of the words `left_out`.
 pub fn add(archive: &mut Archive, left_out: &[&str]) -> io::Result<()> {
     let system_owner = archive.owner;
-    let wanted = |archive: &mut Archive, path: &str| {
-        // The runner's own folder stays root's.
-        archive.owner = if path.starts_with("/opt") {
+    let is_wanted = |path: &str| !left_out.iter().any(|word| path.contains(word));
+    // The runner's own folder stays root's.
+    let owner_of = |path: &str| {
+        if path.starts_with("/opt") {
             User::ROOT
         } else {
             system_owner
-        };
-        let is_wanted = !left_out.iter().any(|word| path.contains(word));
-        is_wanted
-            .then(|| archive.folders_above(path))
-            .transpose()
-            .map(|_| is_wanted)
+        }
     };
+
     for file in files(&TREE) {
         let path = format!("/{}", file.path().display());
-        if wanted(archive, &path)? {
+        if is_wanted(&path) {
             let is_script = file.contents().starts_with(b"#!");
-            archive.file(
-                &path,
-                if is_script { 0o755 } else { 0o644 },
-                file.contents(),
-            )?;
+            let mode = if is_script { EXECUTABLE } else { READABLE };
+            archive.owner = owner_of(&path);
+            archive.folders_above(&path)?;
+            archive.file(&path, mode, file.contents())?;
         }
     }
+
     let plugins = format!("{DOCKER_SET}/usr/libexec/docker/cli-plugins");
     for (link, target) in LINKS.into_iter().chain([(DOCKER_PLUGINS, &*plugins)]) {
-        if wanted(archive, link)? {
+        if is_wanted(link) {
+            archive.owner = owner_of(link);
+            archive.folders_above(link)?;
             archive.symlink(link, target)?;
         }
     }
@@ -75,6 +94,7 @@ pub fn add(archive: &mut Archive, left_out: &[&str]) -> io::Result<()> {
     Ok(())
 }
 
+/// Lists the files below a folder, at any depth.
 fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
     let of_entry = |entry: &'static DirEntry| match entry {
         DirEntry::Dir(inner) => files(inner),

@@ -26,14 +26,18 @@ use crate::base::home::Home;
 use crate::base::net;
 use crate::config::record::KubernetesSettings;
 
-/// The `restricted` standard has no root, and a pod's files never meet the caller's.
+/// Who agents run as in a pod. The `restricted` standard has no root, and a pod's files never meet
+/// the caller's.
 pub const POD_USER: User = User {
     uid: 1000,
     gid: 1000,
 };
-const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "acp-runner");
+/// The label that all our pods and claims have, and its value.
+const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+const MANAGER: &str = "acp-runner";
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A connection to one namespace of a Kubernetes cluster.
 #[derive(Clone)]
 pub struct Cluster {
     pods: Api<Pod>,
@@ -113,16 +117,17 @@ async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -
     }
 }
 
+/// Returns the parameters that list only what runners have made.
 fn ours() -> ListParams {
-    ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1))
+    ListParams::default().labels(&format!("{MANAGED_BY_LABEL}={MANAGER}"))
 }
 
-/// Our labels are kept whole as annotations, since a label cannot hold a path.
+/// Returns our labels, which are kept as annotations since a label cannot hold a path.
 fn labels_of(meta: &ObjectMeta) -> HashMap<String, String> {
     meta.annotations.clone().into_iter().flatten().collect()
 }
 
-/// `label` is `name` or `name=value`.
+/// Returns whether `labels` has `label`, which is given as `name` or `name=value`.
 fn carries(labels: &HashMap<String, String>, label: &str) -> bool {
     match label.split_once('=') {
         Some((name, value)) => labels.get(name).is_some_and(|found| found == value),

@@ -9,14 +9,14 @@ use tokio::io::AsyncReadExt;
 
 use super::overlay::Overlay;
 use super::{Cluster, Error, Result, age_of, call, carries, found, labels_of, ours, spec};
-use crate::base::secret;
-use crate::engine::plan::{Plan, label};
-use crate::engine::{Container, Engine, Running, this_process};
+use crate::engine::objects::{label_with_maker, purpose_of, random_name};
+use crate::engine::plan::Plan;
+use crate::engine::{Container, Engine, Running};
 use crate::link::{self, GUEST, Link, Transport};
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A pod waits in these states for ever, unless someone mends the cause.
-const HOPELESS: [&str; 6] = [
+const FATAL_WAIT_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "InvalidImageName",
@@ -26,7 +26,18 @@ const HOPELESS: [&str; 6] = [
 ];
 /// How long a pod's removal is waited for. The pods of a node that does not answer stay listed.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
-const BUFFER: usize = 256 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
+/// A new claim is unbound for a moment, so a wait is reported only once it has lasted this long.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
+/// How much of a failed guest's standard error is read, and how long it is waited for.
+const MAX_COMPLAINT_BYTES: u64 = 1024;
+const COMPLAINT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many times the status of a pod whose guest has gone is read for a reason.
+const ENDING_POLLS: u32 = 15;
+/// With no grace at all, the cluster would forget a pod that still runs.
+const MIN_GRACE: Duration = Duration::from_secs(1);
+/// How much of a record's id is put into a pod's name.
+const MAX_PURPOSE_LENGTH: usize = 40;
 
 pub fn has_ended(pod: &Pod) -> bool {
     matches!(
@@ -35,30 +46,36 @@ pub fn has_ended(pod: &Pod) -> bool {
     )
 }
 
-/// What the cluster says is wrong with a pod, if anything.
+/// Returns what the cluster says is wrong with a pod, if anything.
 fn trouble(status: &Value) -> Option<String> {
-    let conditions = status["conditions"].as_array().into_iter().flatten();
-    let mut conditions = conditions.filter(|it| {
-        it["type"] == "DisruptionTarget" || it["type"] == "PodScheduled" && it["status"] == "False"
-    });
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let bad_condition = conditions.find(|condition| is_bad_condition(condition));
     let state = &status["containerStatuses"][0]["state"];
     let places = [
         status,
-        conditions.next().unwrap_or(&Value::Null),
+        bad_condition.unwrap_or(&Value::Null),
         &state["waiting"],
         &state["terminated"],
     ];
-    places.into_iter().find_map(|place| {
-        match (place["reason"].as_str()?, place["message"].as_str()) {
-            ("ContainerCreating" | "Completed", _) => None,
-            (reason @ "OOMKilled", _) => Some(format!(
-                "{reason}: it ran out of memory; {}",
-                link::MORE_MEMORY
-            )),
-            (reason, Some(message)) => Some(format!("{reason}: {message}")),
-            (reason, None) => Some(reason.to_owned()),
-        }
-    })
+    places.into_iter().find_map(reason_in)
+}
+
+fn is_bad_condition(condition: &Value) -> bool {
+    let is_unscheduled = condition["type"] == "PodScheduled" && condition["status"] == "False";
+    is_unscheduled || condition["type"] == "DisruptionTarget"
+}
+
+/// Returns the reason and the message in a part of a pod's status, unless they are routine.
+fn reason_in(place: &Value) -> Option<String> {
+    match (place["reason"].as_str()?, place["message"].as_str()) {
+        ("ContainerCreating" | "Completed", _) => None,
+        (reason @ "OOMKilled", _) => Some(format!(
+            "{reason}: it ran out of memory; {}",
+            link::MORE_MEMORY
+        )),
+        (reason, Some(message)) => Some(format!("{reason}: {message}")),
+        (reason, None) => Some(reason.to_owned()),
+    }
 }
 
 fn describe(pod: &Pod) -> Container {
@@ -72,34 +89,22 @@ fn describe(pod: &Pod) -> Container {
 }
 
 impl Cluster {
+    /// Creates a pod and its claims, and links to its guest.
     pub async fn start(&self, plan: &Plan) -> Result<Running> {
         let overlay = Overlay::of(plan)?;
         self.create_claims(plan).await?;
-        let id = self
-            .create(
-                plan,
-                &overlay.scratch,
-                &link::guest_arguments("hold", plan.grace, true),
-            )
-            .await?;
-        match self.join(&id, overlay).await {
-            Ok(link) => {
-                link.guard_disks(&plan.guarded_disks);
-                let engine = Engine::Kubernetes(self.clone().into());
-                Ok(Running {
-                    link,
-                    id,
-                    engine,
-                    grace: plan.grace,
-                })
-            }
-            Err(error) => {
-                let _ = self.remove(&id).await;
-                Err(error)
-            }
+        let arguments = link::guest_arguments("hold", plan.grace, true);
+        let id = self.create(plan, &overlay.scratch, &arguments).await?;
+
+        let linked = self.join(&id, overlay).await;
+        if let Ok(link) = &linked {
+            link.guard_disks(&plan.guarded_disks);
         }
+        let engine = Engine::Kubernetes(Box::new(self.clone()));
+        Running::finish_start(engine, id, plan, linked).await
     }
 
+    /// Creates a pod, and returns its name. `scratch` and `arguments` are as for [`spec::pod`].
     pub(super) async fn create(
         &self,
         plan: &Plan,
@@ -107,15 +112,10 @@ impl Cluster {
         arguments: &[String],
     ) -> Result<String> {
         let mut plan = plan.clone();
-        plan.labels.insert(label::OWNER.into(), this_process());
-        let purpose = [label::RECORD, label::ROLE]
-            .iter()
-            .find_map(|name| plan.labels.get(*name));
-        let name = spec::name_for(&format!(
-            "acp-runner-{:.40}-{}",
-            purpose.map_or("probe", String::as_str),
-            secret::random_hex::<4>()
-        ));
+        label_with_maker(&mut plan.labels);
+        let purpose = purpose_of(&plan.labels).unwrap_or("probe");
+        let purpose: String = purpose.chars().take(MAX_PURPOSE_LENGTH).collect();
+        let name = spec::name_for(&random_name(&purpose));
         let pod = serde_json::from_value(spec::pod(&name, &plan, scratch, arguments))
             .expect("it has the shape of a pod");
         call(
@@ -126,7 +126,7 @@ impl Cluster {
         Ok(name)
     }
 
-    /// Returns its status.
+    /// Waits until a pod runs, and returns its status.
     pub(super) async fn until_running(&self, id: &str) -> Result<Value> {
         let began = Instant::now();
         let mut told = None;
@@ -136,53 +136,50 @@ impl Cluster {
                 return Ok(status);
             }
             let waiting = status["containerStatuses"][0]["state"]["waiting"]["reason"].as_str();
-            let is_hopeless =
-                status["phase"] != "Pending" || waiting.is_some_and(|it| HOPELESS.contains(&it));
-            let said = trouble(&status);
-            if is_hopeless || began.elapsed().as_secs() >= self.settings.start_timeout_seconds {
-                let reason = match said {
-                    Some(said) => said,
-                    None => self
-                        .last_event(id)
-                        .await
-                        .unwrap_or_else(|| "it is still pending".into()),
-                };
+            let is_stuck = waiting.is_some_and(|reason| FATAL_WAIT_REASONS.contains(&reason));
+            let is_late = began.elapsed().as_secs() >= self.settings.start_timeout_seconds;
+            let mut problem = trouble(&status);
+            if status["phase"] != "Pending" || is_stuck || is_late {
+                if problem.is_none() {
+                    problem = self.last_event(id).await;
+                }
+                let reason = problem.unwrap_or_else(|| "it is still pending".into());
                 return Err(Error::Cluster {
                     action: format!("start pod {id}"),
                     status: 0,
                     reason,
                 });
             }
-            // A new claim is unbound for a moment, which is no news.
-            if let Some(said) =
-                said.filter(|said| began.elapsed() > POLL * 25 && told.as_ref() != Some(said))
+            if let Some(problem) = problem
+                && began.elapsed() > QUIET_WAIT
+                && told.as_ref() != Some(&problem)
             {
-                tracing::info!("waiting for pod {id}: {said}");
-                told = Some(said);
+                tracing::info!("waiting for pod {id}: {problem}");
+                told = Some(problem);
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
+    /// Describes a pod's latest warning, or its latest event if it has no warning.
     async fn last_event(&self, id: &str) -> Option<String> {
         let about_it = ListParams::default().fields(&format!("involvedObject.name={id}"));
         let events = call("list events", self.events.list(&about_it))
             .await
             .ok()?;
-        let last = events.into_iter().max_by_key(|it| {
-            (
-                it.type_.as_deref() == Some("Warning"),
-                it.last_timestamp.clone(),
-            )
+        let last = events.into_iter().max_by_key(|event| {
+            let is_warning = event.type_.as_deref() == Some("Warning");
+            (is_warning, event.last_timestamp.clone())
         })?;
         Some(format!("{}: {}", last.reason?, last.message?))
     }
 
+    /// Runs the guest in a pod with these arguments.
     pub(super) async fn exec(&self, id: &str, arguments: &[&str]) -> Result<AttachedProcess> {
         let params = AttachParams::default()
             .stdin(true)
-            .max_stdin_buf_size(BUFFER)
-            .max_stdout_buf_size(BUFFER);
+            .max_stdin_buf_size(BUFFER_BYTES)
+            .max_stdout_buf_size(BUFFER_BYTES);
         let action = "run the guest in a pod (`pods/exec`)";
         call(
             action,
@@ -191,50 +188,51 @@ impl Cluster {
         .await
     }
 
+    /// Waits until a pod runs, links to its guest, and sends the overlay.
     async fn join(&self, id: &str, overlay: Overlay) -> Result<Link> {
         self.until_running(id).await?;
         let mut process = self.exec(id, &["join", link::PROTOCOL]).await?;
         let pipes = process.stdout().zip(process.stdin()).zip(process.stderr());
         let ((stdout, stdin), stderr) = pipes.expect("all three were asked for");
         let link = Link::new(Transport::new(stdout, stdin), true);
-        let said = tokio::spawn(async move {
-            let mut said = String::new();
-            let _ = stderr.take(1024).read_to_string(&mut said).await;
+        let complaint = tokio::spawn(async move {
+            let mut complaint = String::new();
+            let _ = stderr
+                .take(MAX_COMPLAINT_BYTES)
+                .read_to_string(&mut complaint)
+                .await;
             drop(process);
-            said
+            complaint
         });
-        match overlay.send(&link).await {
-            Ok(()) => Ok(link),
-            Err(error) => {
-                let said = tokio::time::timeout(POLL * 5, said)
-                    .await
-                    .ok()
-                    .and_then(Result::ok);
-                let reason = said
-                    .filter(|said| !said.is_empty())
-                    .unwrap_or_else(|| error.to_string());
-                Err(Error::Cluster {
-                    action: format!("set up pod {id}"),
-                    status: 0,
-                    reason: reason.trim().into(),
-                })
-            }
-        }
+
+        let Err(error) = overlay.send(&link).await else {
+            return Ok(link);
+        };
+        let reason = match tokio::time::timeout(COMPLAINT_TIMEOUT, complaint).await {
+            Ok(Ok(complaint)) if !complaint.is_empty() => complaint,
+            _ => error.to_string(),
+        };
+        Err(Error::Cluster {
+            action: format!("set up pod {id}"),
+            status: 0,
+            reason: reason.trim().into(),
+        })
     }
 
-    /// The cluster's reason, if it ended the pod itself. Its status lags the exit a little.
+    /// Returns the cluster's reason, if it ended the pod itself. Its status lags the exit a little.
     pub async fn why_ended(&self, id: &str) -> Option<String> {
-        for _ in 0..15 {
+        for _ in 0..ENDING_POLLS {
             let pod = call("read a pod", self.pods.get(id)).await.ok()?;
-            let said = trouble(&json!(pod.status));
-            if said.is_some() || has_ended(&pod) {
-                return said.map(|said| format!("the cluster ended its pod: {said}"));
+            let problem = trouble(&json!(pod.status));
+            if problem.is_some() || has_ended(&pod) {
+                return problem.map(|problem| format!("the cluster ended its pod: {problem}"));
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         None
     }
 
+    /// Deletes a pod with `patience` as its grace, and waits until it is gone.
     pub async fn stop(&self, id: &str, patience: Duration) -> Result<()> {
         let params =
             DeleteParams::default().grace_period(patience.as_secs().try_into().unwrap_or(u32::MAX));
@@ -243,20 +241,21 @@ impl Cluster {
         while found(call("read a pod", self.pods.get(id)).await)?.is_some()
             && Instant::now() < deadline
         {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
 
-    /// With no grace at all, the cluster would forget a pod that still runs.
+    /// Deletes a pod with the least grace, and waits until it is gone.
     pub async fn remove(&self, id: &str) -> Result<()> {
-        self.stop(id, Duration::from_secs(1)).await
+        self.stop(id, MIN_GRACE).await
     }
 
     pub(super) async fn listed_pods(&self) -> Result<Vec<Pod>> {
         Ok(call("list pods", self.pods.list(&ours())).await?.items)
     }
 
+    /// Lists the pods that carry `label` and have not ended.
     pub async fn containers(&self, label: &str) -> Result<Vec<Container>> {
         let pods = self.listed_pods().await?;
         let live = pods.iter().filter(|pod| !has_ended(pod)).map(describe);
@@ -269,15 +268,10 @@ impl Cluster {
     pub async fn sweep(&self) -> Result<usize> {
         let mut pods = self.listed_pods().await?;
         pods.retain(|pod| json!(pod.status)["phase"] != "Running" && describe(pod).is_abandoned());
+        let params = DeleteParams::default();
         for pod in &pods {
-            found(
-                call(
-                    "remove a pod",
-                    self.pods
-                        .delete(&describe(pod).id, &DeleteParams::default()),
-                )
-                .await,
-            )?;
+            let id = describe(pod).id;
+            found(call("remove a pod", self.pods.delete(&id, &params)).await)?;
         }
         Ok(pods.len())
     }

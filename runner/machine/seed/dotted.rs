@@ -2,50 +2,58 @@
 
 use serde_json::{Value, json};
 
-/// Each way to read `key` as a name in an object and the rest of a path. Names may have dots.
+/// Lists each way to read `key` as a name in an object and the rest of a path. Names may have dots.
 fn readings(key: &str) -> impl Iterator<Item = (&str, &str)> {
     key.match_indices('.')
         .map(|(dot, _)| (&key[..dot], &key[dot + 1..]))
 }
 
+/// Removes the setting at `key`, under every reading of it.
 pub fn remove(value: &mut Value, key: &str) {
     let Some(object) = value.as_object_mut() else {
         return;
     };
     object.shift_remove(key);
     for (name, rest) in readings(key) {
-        object
-            .get_mut(name)
-            .into_iter()
-            .for_each(|inner| remove(inner, rest));
+        if let Some(inner) = object.get_mut(name) {
+            remove(inner, rest);
+        }
     }
 }
 
+/// Returns an object with only the settings at these keys.
 pub fn pick(value: &Value, keys: &[impl AsRef<str>]) -> Value {
     let mut picked = json!({});
     for key in keys.iter().map(AsRef::as_ref) {
-        let whole = value.get(key).map(|found| (key, found.clone()));
-        let nested = readings(key)
-            .filter_map(|(name, rest)| Some((name, pick(value.get(name)?, &[rest]))))
-            .filter(|(_, inner)| *inner != json!({}));
-        whole
-            .into_iter()
-            .chain(nested)
-            .for_each(|(name, found)| merge(&mut picked, &json!({ name: found })));
+        if let Some(found) = value.get(key) {
+            merge(&mut picked, &json!({ key: found }));
+        }
+        for (name, rest) in readings(key) {
+            let Some(inner) = value.get(name) else {
+                continue;
+            };
+            let found = pick(inner, &[rest]);
+            if found != json!({}) {
+                merge(&mut picked, &json!({ name: found }));
+            }
+        }
     }
     picked
 }
 
+/// Lays `over` on `under`. Objects are merged, and any other value is replaced.
 pub fn merge(under: &mut Value, over: &Value) {
     match (under, over) {
-        (Value::Object(under), Value::Object(over)) => over
-            .iter()
-            .for_each(|(name, value)| merge(under.entry(name).or_insert(Value::Null), value)),
+        (Value::Object(under), Value::Object(over)) => {
+            for (name, value) in over {
+                merge(under.entry(name).or_insert(Value::Null), value);
+            }
+        }
         (under, over) => *under = over.clone(),
     }
 }
 
-/// The value at `key`, if there is one.
+/// Returns the value at `key`, if there is one.
 pub fn find<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
     value
         .get(key)
@@ -56,8 +64,11 @@ pub fn find_mut<'a>(value: &'a mut Value, key: &str) -> Option<&'a mut Value> {
     if value.get(key).is_some() {
         return value.get_mut(key);
     }
-    let (name, rest) = readings(key)
-        .find(|(name, rest)| value.get(name).is_some_and(|it| find(it, rest).is_some()))?;
+    let (name, rest) = readings(key).find(|(name, rest)| {
+        value
+            .get(name)
+            .is_some_and(|inner| find(inner, rest).is_some())
+    })?;
     find_mut(value.get_mut(name)?, rest)
 }
 

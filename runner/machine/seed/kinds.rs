@@ -9,7 +9,7 @@ pub fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
 }
 
-/// Whether it holds the settings of a plugin, a hook or a sub-agent.
+/// Returns whether a file holds the settings of a plugin, a hook or a sub-agent.
 pub fn is_manifest(target: &str) -> bool {
     let path = Path::new(target);
     let is_in = |folder, ending| {
@@ -25,26 +25,26 @@ pub fn is_manifest(target: &str) -> bool {
         || is_in("agents", "toml")
 }
 
-/// Whether a link leads to the file from outside what the person meant to bring.
+/// Returns whether a link leads to the file from outside what the person meant to bring.
 ///
 /// The person links a seed or its entries. A link further down may have come with a stranger's
 /// plugin, so it has to stay in its entry, or mirror its path as a dotfile manager's does.
 pub fn leads_astray(found: &HostFile, seed: &Path) -> bool {
-    let entry = found
-        .below
-        .iter()
-        .next()
-        .map_or_else(|| seed.to_owned(), |name| seed.join(name));
-    let [real, seed_real, entry] =
-        [&found.path, seed, &entry].map(|path| path.canonicalize().unwrap_or_default());
+    let resolve = |path: &Path| path.canonicalize().unwrap_or_default();
+    let entry = match found.below.iter().next() {
+        Some(name) => seed.join(name),
+        None => seed.to_owned(),
+    };
+    let real = resolve(&found.path);
     let mirrored = Path::new(seed.file_name().unwrap_or_default()).join(&found.below);
-    !(real.starts_with(seed_real)
-        || real.starts_with(entry)
+    let is_meant = real.starts_with(resolve(seed))
+        || real.starts_with(resolve(&entry))
         || real.ends_with(mirrored)
-        || real.starts_with("/nix/store"))
+        || real.starts_with("/nix/store");
+    !is_meant
 }
 
-/// Whether it holds a sign-in. Refreshing a copied token would sign the host out.
+/// Returns whether a file holds a sign-in. Refreshing a copied token would sign the host out.
 pub fn is_login_file(source: &Path, target: &Path, row: &Row) -> bool {
     let real = source.canonicalize().unwrap_or_else(|_| source.to_owned());
     let mut on_hosts = Row::all().flat_map(|row| row.login.files.keys());

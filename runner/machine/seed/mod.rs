@@ -3,6 +3,7 @@
 mod dotted;
 mod gather;
 mod kinds;
+mod ledger;
 mod references;
 mod secrets;
 mod servers;
@@ -11,51 +12,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use dotted::pick;
 pub(super) use dotted::{merge, remove};
 pub use gather::{Sources, left_out, undecided_text};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use servers::Server;
 
 use super::keys::BRIDGED;
 use crate::base::digest;
-use crate::base::document::{self, Format, Version1};
+use crate::base::document::{self, Format};
 use crate::base::machine_paths::HOME;
 use crate::config::record::Setting;
-use crate::link::{Answer, Files};
+use crate::engine::archive::OWNER_ONLY;
+use crate::link::Files;
 
-/// This file in the state folder has the digest of each file as it was last seeded.
-const LEDGER: &str = ".acp-runner-seeds.json";
-/// The name that it has in the home folder, whose registry settings have the first.
-const SECOND_LEDGER: &str = ".acp-runner-state-seeds.json";
 const MAX_READ_BACK: u64 = 64 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
-struct Ledger {
-    version: Version1,
-    files: BTreeMap<String, String>,
-}
-
+/// One file that is to be seeded.
 #[derive(Default)]
-struct File {
+struct SeedFile {
     content: Vec<u8>,
     mode: u32,
     /// Keys that were left out, whose values in the machine are its own.
     dropped: Vec<String>,
+    /// The only keys that were taken, if not all were.
     keep: Option<Vec<String>>,
     /// Where the agent keeps copies of it, which would outlast a secret's removal.
     backups: Vec<String>,
 }
 
+/// The files and settings that a machine's state is given, and what was left out of them.
 #[derive(Default)]
 pub struct Seeds {
     state: PathBuf,
-    files: BTreeMap<String, File>,
+    files: BTreeMap<String, SeedFile>,
     settings: Vec<Setting>,
     stale_settings: Vec<Setting>,
     /// Whether a file that is there, and was never seeded, is left as it is.
-    spares_own: bool,
+    keeps_own: bool,
     /// Where each seed is below the person's home, and below the state folder.
     links: BTreeMap<PathBuf, String>,
     /// The MCP servers that were taken out of the settings.
@@ -69,6 +62,7 @@ pub struct Seeds {
 }
 
 impl Seeds {
+    /// Returns a digest of the files' paths and contents.
     pub fn digest(&self) -> String {
         digest::short(
             self.files
@@ -79,24 +73,25 @@ impl Seeds {
 
     /// Tells the person, as Markdown, that their free text waits for a yes, if it does.
     pub fn notice_of_withheld(&self, agent: &str) -> Option<String> {
-        self.awaits_answer.then(|| {
-            format!(
-                "Your instructions, skills, hooks and plugins may hold secrets, so they stay out \
-                 of folders that you have not trusted. `acp-runner agents share {agent}` lets them \
-                 into later sessions; with `--no`, it ends this notice."
-            )
-        })
+        if !self.awaits_answer {
+            return None;
+        }
+        Some(format!(
+            "Your instructions, skills, hooks and plugins may hold secrets, so they stay out of \
+             folders that you have not trusted. `acp-runner agents share {agent}` lets them into \
+             later sessions; with `--no`, it ends this notice."
+        ))
     }
 
-    /// Texts to keep in `folder`, by their paths below it. The machine's own files stay.
+    /// Makes seeds of texts, by their paths below `folder`. The machine's own files stay.
     pub fn of_texts<'a>(
         folder: &str,
         texts: impl Iterator<Item = (&'a &'a str, &'a String)>,
     ) -> Self {
-        let file = |text: &String| File {
+        let file = |text: &String| SeedFile {
             content: text.clone().into(),
-            mode: 0o600,
-            ..File::default()
+            mode: OWNER_ONLY,
+            ..SeedFile::default()
         };
         let files = texts
             .map(|(path, text)| ((*path).to_owned(), file(text)))
@@ -104,11 +99,12 @@ impl Seeds {
         Self {
             state: folder.into(),
             files,
-            spares_own: true,
+            keeps_own: true,
             ..Self::default()
         }
     }
 
+    /// Makes seeds that only lay these settings over the files in `state`.
     pub fn of_settings(state: &str, settings: Vec<Setting>) -> Self {
         Self {
             state: state.into(),
@@ -117,16 +113,15 @@ impl Seeds {
         }
     }
 
-    /// Links from the host's own paths, if a seed spells out the person's home.
+    /// Returns a link from each seed's path on the host, if any spells out the person's home.
     pub fn host_links(&self, user: &Path) -> Vec<(PathBuf, PathBuf)> {
         let finder = memchr::memmem::Finder::new(user.as_os_str().as_encoded_bytes());
-        let is_named = user != Path::new(HOME)
-            && self
-                .files
-                .values()
-                .any(|it| finder.find(&it.content).is_some());
-        let links = self.links.iter().filter(|_| is_named);
-        links
+        let names_home = |file: &SeedFile| finder.find(&file.content).is_some();
+        if user == Path::new(HOME) || !self.files.values().any(names_home) {
+            return Vec::new();
+        }
+        self.links
+            .iter()
             .map(|(below, target)| (user.join(below), self.state.join(target)))
             .collect()
     }
@@ -137,7 +132,7 @@ impl Seeds {
         let links: Vec<_> = self
             .links
             .iter()
-            .map(|(below, it)| (Path::new(HOME).join(below), it))
+            .map(|(below, target)| (Path::new(HOME).join(below), target))
             .collect();
         let folders: Vec<_> = links
             .iter()
@@ -145,20 +140,22 @@ impl Seeds {
             .collect();
         for ((link, target), beside) in links.iter().zip(files.list(&folders).await?) {
             let name = link.file_name().unwrap_or_default().as_encoded_bytes();
-            if beside.is_some_and(|beside| beside.iter().all(|it| it.name != name)) {
+            if beside.is_some_and(|beside| beside.iter().all(|entry| entry.name != name)) {
                 files.symlink(link, &self.state.join(target)).await?;
             }
         }
         Ok(())
     }
 
-    /// `files` holds the state's lock.
+    /// Seeds the state, and lays the settings over it. `files` holds the state's lock.
     pub async fn write(&self, files: &mut Files) -> io::Result<()> {
         let undone = self.undo_stale_settings(files).await?;
         self.write_changed(files, &undone).await?;
         self.apply_settings(files).await
     }
 
+    /// Takes out the broker's settings that an earlier start wrote, and that no longer apply.
+    ///
     /// Returns the files that held any, whose seeds have values to put back.
     async fn undo_stale_settings(&self, files: &mut Files) -> io::Result<Vec<&str>> {
         let mut undone = Vec::new();
@@ -166,145 +163,31 @@ impl Seeds {
             !self
                 .settings
                 .iter()
-                .any(|now| now.target == stale.target && was_laid(&now.values, &stale.values))
+                .any(|now| now.target == stale.target && has_setting(&now.values, &stale.values))
         };
         let stale: Vec<_> = self.stale_settings.iter().filter(is_stale).collect();
-        for target in stale
+        let targets: BTreeSet<_> = stale
             .iter()
-            .map(|it| it.target.as_str())
-            .collect::<BTreeSet<_>>()
-        {
+            .map(|setting| setting.target.as_str())
+            .collect();
+        for target in targets {
             let path = self.state.join(target);
             let before = read_back(files, &path).await?;
             let mut after = before.clone();
-            for stale in stale
-                .iter()
-                .filter(|it| it.target == target && was_laid(&before, &it.values))
-            {
-                unmerge(&mut after, &stale.values);
+            for setting in &stale {
+                if setting.target == target && has_setting(&before, &setting.values) {
+                    unmerge(&mut after, &setting.values);
+                }
             }
             if after != before {
-                files
-                    .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
-                    .await?;
+                write_back(files, &path, &after).await?;
                 undone.push(target);
             }
         }
         Ok(undone)
     }
 
-    /// Writes the files that have changed on the host, and removes those that are gone from it.
-    pub async fn write_changed(&self, files: &mut Files, undone: &[&str]) -> io::Result<()> {
-        let is_state_at_home = self.state == Path::new(HOME) && !self.spares_own;
-        let path = self.state.join(if is_state_at_home {
-            SECOND_LEDGER
-        } else {
-            LEDGER
-        });
-        // The agent can write the ledger. At worst its own state is seeded again, or is not.
-        let before = files
-            .read(&path, MAX_READ_BACK)
-            .await?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let mut before: Ledger = before.unwrap_or_default();
-        before
-            .files
-            .retain(|target, _| !undone.contains(&target.as_str()));
-        let digests = self
-            .files
-            .iter()
-            .map(|(target, file)| (target.clone(), digest::short([&file.content])));
-        let mut now = Ledger {
-            version: Version1,
-            files: digests.collect(),
-        };
-        for target in self
-            .files
-            .keys()
-            .filter(|it| self.spares_own && !before.files.contains_key(*it))
-        {
-            if files
-                .read(&self.state.join(target), MAX_READ_BACK)
-                .await?
-                .is_some()
-            {
-                now.files.remove(target);
-            }
-        }
-        if now.files == before.files {
-            return Ok(());
-        }
-        let is_new =
-            |it: &&String| !before.files.contains_key(*it) && !undone.contains(&it.as_str());
-        self.keep_replaced(files, now.files.keys().filter(is_new).collect())
-            .await?;
-        for (target, digest) in before
-            .files
-            .iter()
-            .filter(|(target, _)| !now.files.contains_key(*target))
-        {
-            // A file that the agent has changed since is its own.
-            let held = files
-                .read(&self.state.join(target), MAX_READ_BACK)
-                .await?
-                .unwrap_or_default();
-            if digest::short([held]) == *digest {
-                files.remove(&self.state.join(target)).await?;
-            }
-        }
-        for (target, file) in self
-            .files
-            .iter()
-            .filter(|(target, _)| before.files.get(*target) != now.files.get(*target))
-        {
-            let path = self.state.join(target);
-            let merged = file.with_own_keys(files, &path).await?;
-            for backup in &file.backups {
-                files.remove(&self.state.join(backup)).await?;
-            }
-            files
-                .write(
-                    &path,
-                    file.mode,
-                    merged.as_ref().map_or(&file.content, String::as_bytes),
-                )
-                .await?;
-        }
-        files.write(&path, 0o600, &serde_json::to_vec(&now)?).await
-    }
-
-    /// Keeps what was made in the machine, at targets that are about to be seeded for the
-    /// first time.
-    async fn keep_replaced(&self, files: &mut Files, targets: Vec<&String>) -> io::Result<()> {
-        let paths: Vec<_> = targets
-            .iter()
-            .map(|target| self.state.join(target))
-            .collect();
-        let answers = files.read_into(&paths, u64::MAX, &mut io::sink()).await?;
-        for ((target, path), answer) in targets.into_iter().zip(paths).zip(answers) {
-            let file = &self.files[target];
-            if matches!(answer, Answer::Size(..=MAX_READ_BACK))
-                && file.keep.is_none()
-                && self
-                    .settings
-                    .iter()
-                    .all(|setting| setting.target != *target)
-                && let Some(own) = files
-                    .read(&path, MAX_READ_BACK)
-                    .await?
-                    .filter(|it| *it != file.content)
-            {
-                let kept = path.with_added_extension("replaced");
-                files.write(&kept, 0o600, &own).await?;
-                tracing::info!(
-                    "your {target} replaces the machine's own, which is kept as {}",
-                    kept.display()
-                );
-            }
-        }
-        Ok(())
-    }
-
+    /// Lays each setting over its file in the state.
     pub async fn apply_settings(&self, files: &mut Files) -> io::Result<()> {
         for setting in &self.settings {
             let path = self.state.join(&setting.target);
@@ -312,40 +195,14 @@ impl Seeds {
             let mut after = before.clone();
             merge(&mut after, &setting.values);
             if after != before {
-                files
-                    .write(&path, 0o600, Format::of(&path).print(&after)?.as_bytes())
-                    .await?;
+                write_back(files, &path, &after).await?;
             }
         }
         Ok(())
     }
 }
 
-impl File {
-    /// The content, with what the machine holds under the keys that seeding leaves out. A sign-in
-    /// made in the machine lives there, and must outlast a change to the host's file.
-    async fn with_own_keys(&self, files: &mut Files, path: &Path) -> io::Result<Option<String>> {
-        if self.dropped.is_empty() && self.keep.is_none() {
-            return Ok(None);
-        }
-        let format = Format::of(path);
-        let mut held = read_back(files, path).await?;
-        let mut own = pick(&held, &self.dropped);
-        if let Some(keep) = &self.keep {
-            for key in keep {
-                remove(&mut held, key);
-            }
-            merge(&mut own, &held);
-        }
-        let mut merged = format
-            .parse(&String::from_utf8_lossy(&self.content))
-            .map_err(io::Error::other)?;
-        merge(&mut merged, &own);
-        format.print(&merged).map(Some)
-    }
-}
-
-/// What the agent has made unreadable is replaced.
+/// Reads a file of settings in the machine. One that is missing or unreadable counts as empty.
 pub(super) async fn read_back(files: &mut Files, path: &Path) -> io::Result<Value> {
     let bytes = files.read(path, MAX_READ_BACK).await?.unwrap_or_default();
     let parsed = document::text_from(&bytes[..]).and_then(|text| Format::of(path).parse(&text));
@@ -355,17 +212,24 @@ pub(super) async fn read_back(files: &mut Files, path: &Path) -> io::Result<Valu
         .unwrap_or_else(|| json!({})))
 }
 
-/// Whether `held` has every value of a broker's setting, with any bridged port for its `{url}`.
-fn was_laid(held: &Value, template: &Value) -> bool {
+/// Writes a file of settings in the machine, in the format that its name calls for.
+pub(super) async fn write_back(files: &mut Files, path: &Path, settings: &Value) -> io::Result<()> {
+    let text = Format::of(path).print(settings)?;
+    files.write(path, OWNER_ONLY, text.as_bytes()).await
+}
+
+/// Returns whether `held` has every value of a broker's setting, with any bridged port as `{url}`.
+fn has_setting(held: &Value, template: &Value) -> bool {
     match template {
         Value::Object(fields) => fields
             .iter()
-            .all(|(name, value)| was_laid(&held[name], value)),
+            .all(|(name, value)| has_setting(&held[name], value)),
         _ if template.to_string().contains("{url}") => held.to_string().contains(BRIDGED),
         _ => held == template,
     }
 }
 
+/// Removes from `under` each value that `over` has a place for, and the objects that this empties.
 fn unmerge(under: &mut Value, over: &Value) {
     let Some(fields) = under.as_object_mut() else {
         return;

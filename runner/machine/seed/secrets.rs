@@ -10,7 +10,15 @@ use crate::config::record::holds_secret;
 
 const REMOVED: &str = "left-out-by-acp-runner";
 
-/// Vendors' own forms. The last is any long word after a name such as `token`.
+/// A shorter value is not taken for a key, whatever its name.
+const MIN_KEY_LENGTH: usize = 8;
+/// A shorter text in the settings is not searched for tokens.
+const MIN_SEARCHED_LENGTH: usize = 16;
+const PASSWORD_ENDINGS: [&str; 4] = ["PASSWORD", "PASSWD", "_PASS", "_PAT"];
+
+/// Matches a token in one of the vendors' own forms.
+///
+/// The last form is any long word after a name such as `token`.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|npm_|hf_|AIza)[\w-]{20,}",
@@ -27,19 +35,20 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?-u){}", forms.join("|"))).expect("the forms are valid")
 });
 
-/// A placeholder such as `your_api_key_goes_here` has no digit.
+/// Returns whether a match is no placeholder. One such as `your_api_key_goes_here` has no digit.
 fn is_real(found: &[u8]) -> bool {
     found.iter().any(u8::is_ascii_digit) || found.starts_with(b"---") || found.starts_with(b"://")
 }
 
+/// Returns whether the content holds something that looks like a secret.
 pub fn is_in(content: &[u8]) -> bool {
     TOKEN
         .find_iter(content)
         .any(|found| is_real(found.as_bytes()))
 }
 
-/// Whether a file of this name is there to hold secrets.
-pub fn is_their_file(path: &Path) -> bool {
+/// Returns whether a file of this name is there to hold secrets.
+pub fn is_secrets_file(path: &Path) -> bool {
     let name = path
         .file_name()
         .unwrap_or_default()
@@ -52,7 +61,8 @@ pub fn is_their_file(path: &Path) -> bool {
         || [".netrc", ".npmrc", "credentials.json", ".credentials.json"].contains(&&*name)
 }
 
-/// A value that only says where the secret is: `$KEY`, `{env:KEY}`, `!command` or `OPENAI_API_KEY`.
+/// Returns whether a value only says where the secret is, as `$KEY`, `{env:KEY}`, `!command` and
+/// `OPENAI_API_KEY` do.
 fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)^(?:Bearer )?(?:\$\w+|\$?\{.*\}|[A-Z0-9]+_[A-Z0-9_]+)$|^(?:!|/|~/)")
@@ -61,19 +71,29 @@ fn is_reference(value: &str) -> bool {
     REFERENCE.is_match(value.as_bytes())
 }
 
-fn is_named(name: &str, value: &str) -> bool {
+/// Returns whether a setting's name says that its value is a secret.
+fn is_secret_setting(name: &str, value: &str) -> bool {
+    // A `key` alone is a keyboard's or a table's.
+    if name == "key" {
+        return false;
+    }
+    let words = split_camel_case(name);
+    let capitals = words.to_uppercase();
+    let is_password = PASSWORD_ENDINGS.iter().any(|end| capitals.ends_with(end));
+    let is_key = value.len() >= MIN_KEY_LENGTH && holds_secret(&words, value);
+    (is_password || is_key) && !is_reference(value)
+}
+
+/// Turns `apiKey` into `api_Key`.
+fn split_camel_case(name: &str) -> String {
     let mut words = String::new();
-    for (before, letter) in " ".chars().chain(name.chars()).zip(name.chars()) {
-        words.extend((letter.is_uppercase() && before.is_lowercase()).then_some('_'));
+    for letter in name.chars() {
+        if letter.is_uppercase() && words.ends_with(char::is_lowercase) {
+            words.push('_');
+        }
         words.push(letter);
     }
-    // A `key` alone is a keyboard's or a table's.
-    let is_password = ["PASSWORD", "PASSWD", "_PASS", "_PAT"]
-        .iter()
-        .any(|end| words.to_uppercase().ends_with(end));
-    name != "key"
-        && (is_password || value.len() >= 8 && holds_secret(&words, value))
-        && !is_reference(value)
+    words
 }
 
 /// Takes the secrets out of settings, and adds the dotted path of each to `found`.
@@ -87,7 +107,9 @@ pub fn take_out(value: &mut Value, path: &str, found: &mut Vec<String>) {
     };
     match value {
         Value::Object(fields) => fields.retain(|name, inner| {
-            let is_secret = inner.as_str().is_some_and(|it| is_named(name, it));
+            let is_secret = inner
+                .as_str()
+                .is_some_and(|text| is_secret_setting(name, text));
             if is_secret {
                 found.push(below(name));
             } else {
@@ -95,11 +117,13 @@ pub fn take_out(value: &mut Value, path: &str, found: &mut Vec<String>) {
             }
             !is_secret
         }),
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| take_out(item, path, found)),
+        Value::Array(items) => {
+            for item in items {
+                take_out(item, path, found);
+            }
+        }
         // The rest of a command or an address stays, so that the settings keep their shape.
-        Value::String(text) if text.len() >= 16 && is_in(text.as_bytes()) => {
+        Value::String(text) if text.len() >= MIN_SEARCHED_LENGTH && is_in(text.as_bytes()) => {
             *text =
                 String::from_utf8_lossy(&TOKEN.replace_all(text.as_bytes(), REMOVED.as_bytes()))
                     .into();

@@ -11,9 +11,10 @@ use crate::forge::Printed;
 use crate::link::services::reply;
 use crate::link::{self, CHUNK, Stream};
 
-/// Linux passes a program no longer a command line by default.
+/// The most bytes of one field of a request. Linux passes no longer a command line by default.
 const MAX_FIELD: usize = 2 << 20;
 
+/// A program in the machine that has made a request.
 pub struct Caller {
     stream: Stream,
     has_ended: CancellationToken,
@@ -82,6 +83,7 @@ impl Caller {
         let _ = self.send(reply::STDERR, line.as_bytes()).await;
     }
 
+    /// Ends the program with this exit code, or with 1 after printing the failure.
     pub async fn exit(mut self, outcome: Result<u8, Failure>) {
         if let Err(failure) = &outcome {
             self.remark(&failure.report()).await;
@@ -96,6 +98,7 @@ impl Caller {
     }
 }
 
+/// Reads bytes that follow their length.
 async fn read_field(stream: &mut Stream) -> io::Result<Vec<u8>> {
     let length = stream.read_u32().await? as usize;
     if length > MAX_FIELD {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OnceCell};
 
-use super::setting::Setting;
+use super::context::MachineContext;
 use super::sidecar::Sidecar;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::DOCKER_SET;
@@ -16,8 +16,9 @@ use crate::config::toolchain::Wanted;
 use crate::engine::plan::Limits;
 use crate::link::{self, GUEST};
 
+/// Docker in one machine. Its sidecar starts at the first use.
 pub struct Docker {
-    setting: Arc<Setting>,
+    machine: Arc<MachineContext>,
     socket: OnceCell<Task>,
     /// The part of the machine's limits that the sidecar has.
     limits: OnceCell<Limits>,
@@ -26,38 +27,36 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub(super) fn new(setting: Arc<Setting>) -> Self {
+    pub(super) fn new(machine: Arc<MachineContext>) -> Self {
         Self {
-            setting,
+            machine,
             socket: OnceCell::new(),
             limits: OnceCell::new(),
             sidecar: Mutex::default(),
         }
     }
 
+    /// Returns whether Docker was turned on by a flag, the record or the person's answer.
     pub fn is_on(&self) -> bool {
-        let Setting {
+        let MachineContext {
             launcher,
             folders,
             person,
             ..
-        } = &*self.setting;
+        } = &*self.machine;
         launcher.has_docker()
-            || folders.trusted && person.has_agreed_to(&Permit::Docker)
+            || (folders.trusted && person.has_agreed_to(&Permit::Docker))
             || self.socket.initialized()
     }
 
     /// Opens Docker's socket in the machine, for the clients that run no `docker` command.
     pub(super) async fn open_socket(&self) -> io::Result<()> {
         let open = async || {
-            let mut relay = self
-                .setting
-                .link
-                .spawn(&link::command([GUEST, "docker-socket"]))
-                .await?;
+            let command = link::command([GUEST, "docker-socket"]);
+            let mut relay = self.machine.link.spawn(&command).await?;
             relay.next_line().await?;
             io::Result::Ok(task::spawn(async move {
-                // Its complaints are the host's own, which the person has heard.
+                // Its complaints are the host's own, which the person has been told.
                 let _ = tokio::io::copy(&mut relay.stderr, &mut tokio::io::sink()).await;
                 drop(relay);
             }))
@@ -65,14 +64,14 @@ impl Docker {
         self.socket.get_or_try_init(open).await.map(drop)
     }
 
-    /// Returns once a daemon answers at the socket.
+    /// Starts Docker if the person allows it, and returns once a daemon answers at the socket.
     pub(super) async fn start(&self) -> Result<()> {
-        let Setting {
+        let MachineContext {
             folders, person, ..
-        } = &*self.setting;
-        self.setting.engine_for("Docker")?;
-        let is_allowed =
-            self.is_on() || folders.trusted && person.agrees_to(Permit::Docker).await == Some(true);
+        } = &*self.machine;
+        self.machine.engine_for("Docker")?;
+        let is_allowed = self.is_on()
+            || (folders.trusted && person.agrees_to(Permit::Docker).await == Some(true));
         if !is_allowed {
             person.tell("The machine has called for Docker, which is off. `--docker` turns it on.");
             return Err(Failure::new("Docker is off in this machine")
@@ -82,12 +81,13 @@ impl Docker {
         started.inspect_err(|failure| person.tell_failure(failure))
     }
 
+    /// Starts the sidecar unless one is running.
     async fn start_sidecar(&self) -> Result<()> {
-        let setting = &self.setting;
-        let engine = setting.engine_for("Docker")?;
+        let machine = &self.machine;
+        let engine = machine.engine_for("Docker")?;
         let mut current = self.sidecar.lock().await;
         if let Some((ended, _)) = current.take_if(|(sidecar, _)| sidecar.has_ended()) {
-            setting
+            machine
                 .person
                 .tell("Docker's daemon had ended, with its containers, and starts again.");
             ended.running.stop().await;
@@ -95,42 +95,48 @@ impl Docker {
         if current.is_some() {
             return Ok(());
         }
-        let toolchains = setting.toolchains.as_ref().ok_or_else(|| {
+
+        let toolchains = machine.toolchains.as_ref().ok_or_else(|| {
             Failure::new("Docker is one of the tools, and those are turned off")
                 .with_hint("leave out `--no-tools`")
         })?;
         let set = toolchains.add(&Wanted::usual("docker")).await?;
         let limits = *self
             .limits
-            .get_or_try_init(|| engine.halve_limits(&setting.container))
+            .get_or_try_init(|| engine.halve_limits(&machine.container))
             .await?;
         let (sidecar, _) = tokio::join!(
-            Sidecar::start(setting, &set, limits),
+            Sidecar::start(machine, &set, limits),
             engine.sweep_temporary_volumes()
         );
         let sidecar = sidecar?;
-        let machine = setting.link.clone();
-        let own = sidecar.running.link.clone();
-        let person = setting.person.clone();
-        own.tell_of_kills(move |words| {
+        let tie = self.tie_to_machine(&sidecar);
+        *current = Some((sidecar, tie));
+
+        let connected = self.connect_clients(&set).await;
+        connected.context(|| "cannot give the machine Docker's socket")
+    }
+
+    /// Reports the sidecar's kills to the person, and returns a task that ends it with the machine.
+    fn tie_to_machine(&self, sidecar: &Sidecar) -> Task {
+        let machines_link = self.machine.link.clone();
+        let sidecars_link = sidecar.running.link.clone();
+        let person = self.machine.person.clone();
+        sidecars_link.tell_of_kills(move |words| {
             person.tell(&format!("In Docker's half of the machine: {words}"))
         });
-        let tie = task::spawn(async move {
-            machine.closed().await;
-            own.close();
-        });
-        *current = Some((sidecar, tie));
-        let connect = async {
-            self.open_socket().await?;
-            let mut files = setting.link.files().await?;
-            files
-                .symlink(Path::new(DOCKER_SET), Path::new(&set))
-                .await?;
-            files.flush().await
-        };
-        connect
-            .await
-            .context(|| "cannot give the machine Docker's socket")
+        task::spawn(async move {
+            machines_link.closed().await;
+            sidecars_link.close();
+        })
+    }
+
+    /// Gives the machine Docker's socket, and the clients of the set at `set`.
+    async fn connect_clients(&self, set: &str) -> io::Result<()> {
+        self.open_socket().await?;
+        let mut files = self.machine.link.files().await?;
+        files.symlink(Path::new(DOCKER_SET), Path::new(set)).await?;
+        files.flush().await
     }
 
     pub(super) async fn stop(&self) {

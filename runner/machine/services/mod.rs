@@ -3,22 +3,22 @@
 //! Nothing here costs a machine anything until it is used.
 
 mod caller;
+mod context;
 mod docker;
 mod forge;
 mod namespace;
 mod ports;
-mod setting;
 mod sidecar;
 mod system;
 
 use std::sync::Arc;
 
 use caller::Caller;
+pub(super) use context::MachineContext;
 use docker::Docker;
 use forge::Forge;
 pub use namespace::try_sudo;
 pub use ports::Ports;
-pub(super) use setting::Setting;
 pub use sidecar::try_sidecar;
 use system::System;
 
@@ -30,6 +30,7 @@ use crate::link::services::{
 };
 use crate::link::{Listener, Stream};
 
+/// The services of one machine.
 pub struct Services {
     pub system: Arc<System>,
     pub docker: Arc<Docker>,
@@ -39,26 +40,26 @@ pub struct Services {
 
 impl Services {
     /// Serves the `requests` of the machine's programs until this is dropped.
-    pub(super) async fn open(setting: Setting, requests: Listener) -> Result<Self> {
-        let setting = Arc::new(setting);
-        let system = Arc::new(System::new(setting.clone()));
-        let docker = Arc::new(Docker::new(setting.clone()));
-        if docker.is_on() && setting.has_session {
+    pub(super) async fn open(machine: MachineContext, requests: Listener) -> Result<Self> {
+        let machine = Arc::new(machine);
+        let system = Arc::new(System::new(machine.clone()));
+        let docker = Arc::new(Docker::new(machine.clone()));
+        if docker.is_on() && machine.has_session {
             docker
                 .open_socket()
                 .await
                 .context(|| "cannot open Docker's socket in the machine")?;
         }
-        let servers = Servers {
+        let router = Router {
             system: system.clone(),
             docker: docker.clone(),
-            forge: Arc::new(Forge::new(setting.clone())),
+            forge: Arc::new(Forge::new(machine.clone())),
         };
         Ok(Self {
             system,
             docker,
-            ports: Arc::new(Ports::new(setting)),
-            _requests: requests.serve(move |stream| Box::pin(servers.clone().answer(stream))),
+            ports: Arc::new(Ports::new(machine)),
+            _requests: requests.serve(move |stream| Box::pin(router.clone().answer(stream))),
         })
     }
 
@@ -75,15 +76,15 @@ impl Drop for Services {
     }
 }
 
-/// Those of the services that a machine's programs call.
+/// Passes each request of a machine's programs to its service.
 #[derive(Clone)]
-struct Servers {
+struct Router {
     system: Arc<System>,
     docker: Arc<Docker>,
     forge: Arc<Forge>,
 }
 
-impl Servers {
+impl Router {
     async fn answer(self, stream: Stream) {
         if let Ok((mut caller, words)) = Caller::accept(stream).await {
             let words: Vec<_> = words.iter().map(String::as_str).collect();
@@ -92,7 +93,7 @@ impl Servers {
         }
     }
 
-    /// Returns the caller's exit code.
+    /// Carries out one request, and returns the caller's exit code.
     async fn serve(&self, words: &[&str], caller: &mut Caller) -> Result<u8> {
         let forge = &self.forge;
         match *words {
@@ -106,19 +107,27 @@ impl Servers {
                 self.system.keep().await;
                 Ok(0)
             }
-            [FOR_DOCKER] => self.docker.start().await.map(|()| 0),
-            [FOR_PUSH, directory, git_directory, remote, address] => {
-                let arguments = [directory, git_directory, remote, address];
-                Box::pin(forge::remote_helper(forge, caller, arguments)).await
+            [FOR_DOCKER] => {
+                self.docker.start().await?;
+                Ok(0)
             }
-            [FOR_DIRECT_PUSH, address] => Ok((!forge::is_pushed_directly(forge, address)).into()),
+            [FOR_PUSH, directory, git_directory, remote, address] => {
+                let helper =
+                    forge::remote_helper(forge, caller, directory, git_directory, remote, address);
+                Box::pin(helper).await
+            }
+            [FOR_DIRECT_PUSH, address] => {
+                let is_direct = forge::is_pushed_directly(forge, address);
+                // As for `test`, 0 means yes.
+                Ok(u8::from(!is_direct))
+            }
             [
                 name @ (FOR_FETCH | FOR_FETCH_BY_QUESTION),
                 directory,
                 address,
             ] => {
                 let may_ask = name == FOR_FETCH_BY_QUESTION;
-                Box::pin(forge::fetch(forge, caller, [directory, address], may_ask)).await
+                Box::pin(forge::fetch(forge, caller, directory, address, may_ask)).await
             }
             [FOR_GH, directory, ref arguments @ ..] => {
                 Box::pin(forge::gh(forge, caller, directory, arguments)).await

@@ -6,17 +6,20 @@ use std::path::Path;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::RUN;
 use crate::engine::DockerEngine;
+use crate::engine::archive::READABLE;
 use crate::engine::plan::{Confinement, IdMap, Mount, Plan, Role};
 use crate::link::services::NAMESPACE;
 use crate::link::{self, GUEST, Link, Namespaces, Process, Spawn};
 use crate::part::base;
 
-/// It lasts until this is dropped, or its last process has ended.
+/// A user namespace in a container. It lasts until this is dropped, or its last process ends.
 pub struct Namespace {
     holder: Process,
 }
 
 impl Namespace {
+    /// Makes a namespace, maps its ids, and writes the file by which programs find it.
+    ///
     /// See [`DockerEngine::map_ids`] for `lent`.
     pub async fn open(
         engine: &DockerEngine,
@@ -32,7 +35,7 @@ impl Namespace {
         let announce = async {
             let mut files = link.files().await?;
             files
-                .write(Path::new(NAMESPACE), 0o644, described.as_bytes())
+                .write(Path::new(NAMESPACE), READABLE, described.as_bytes())
                 .await?;
             files.flush().await
         };
@@ -86,13 +89,10 @@ async fn start_holder(
 
 /// Checks that machines on this engine can have `sudo`. The base image must be there.
 pub async fn try_sudo(engine: &DockerEngine) -> Result<()> {
+    let image = engine.prepare(&base::tag(), engine.user, &[RUN]).await?;
     let plan = Plan {
         confinement: Confinement::WithSudo,
-        ..Plan::new(
-            Role::Builder,
-            engine.prepare(&base::tag(), engine.user, &[RUN]).await?,
-            engine.user,
-        )
+        ..Plan::new(Role::Builder, image, engine.user)
     };
     let machine = engine.start(&plan).await?;
     let ids = IdMap::with_root(engine.user);

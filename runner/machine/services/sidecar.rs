@@ -8,33 +8,41 @@ use std::time::Duration;
 
 use include_dir::{Dir, include_dir};
 
+use super::context::MachineContext;
 use super::namespace::Namespace;
-use super::setting::Setting;
 use crate::base::digest;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::{CA_BUNDLE, DOCKER_SET, RUN, TMP, TOOLS};
-use crate::engine::archive::Archive;
+use crate::engine::archive::{Archive, EXECUTABLE, READABLE};
 use crate::engine::plan::{Confinement, IdMap, Limits, Mount, Plan, Role, User, label};
 use crate::engine::{DockerEngine, Running};
+use crate::folders::Folders;
 use crate::link::services::SIDECAR;
 use crate::link::{self, GUEST, Link, Namespaces, Process, Spawn};
-use crate::machine::design::ENGINES_DISK;
+use crate::machine::planner::ENGINES_DISK;
 use crate::part::base;
 
 static SCRIPTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/images/sidecar");
 
+/// Where the daemon keeps its images and volumes.
 const STORE: &str = "/var/lib/docker";
 const MAX_AUTHORITIES: u64 = 8 << 20;
+/// Whether Ubuntu's kernel lets only named profiles use a namespace's capabilities.
+const USERNS_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+const MAX_RESTRICTION_BYTES: u64 = 16;
 /// How long to wait for a store's last sidecar to be removed, before looking again.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Under emulation dockerd takes a minute.
+/// How long the daemon may take to start. Under emulation it takes a minute.
 const START_TIMEOUT: Duration = Duration::from_mins(3);
+/// Who the sidecar runs as if the person is root.
+///
 /// With no part of `/proc` covered, real root could change the kernel's settings.
 const IN_PLACE_OF_ROOT: User = User {
     uid: IdMap::UNUSED - 1,
     gid: IdMap::UNUSED - 1,
 };
 
+/// A running sidecar, with its daemon.
 pub struct Sidecar {
     pub running: Running,
     daemon: Process,
@@ -43,36 +51,24 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Starts one that has the programs of the set at `set`, and returns once its daemon answers.
-    pub async fn start(setting: &Setting, set: &str, limits: Limits) -> Result<Self> {
-        let engine = setting.engine_for("Docker")?;
-        let mut shared = engine.mounts_of(&setting.container).await?;
-        let tools = shared
+    pub async fn start(machine: &MachineContext, set: &str, limits: Limits) -> Result<Self> {
+        let engine = machine.engine_for("Docker")?;
+        let mut mounts = engine.mounts_of(&machine.container).await?;
+        let tools = mounts
             .extract_if(.., |mount| mount.target() == TOOLS)
             .next();
-        let is_in_folders = |target: &str| {
-            setting
-                .folders
-                .outermost()
-                .iter()
-                .any(|top| Path::new(target).starts_with(top))
-        };
-        shared.retain(|mount| mount.target() == TMP || is_in_folders(mount.target()));
-        for mount in &mut shared {
-            // A container could leave files there that the person cannot delete.
-            if let Mount::Bind { read_only, .. } = mount {
-                *read_only = true;
-            }
-        }
+        let shared = shared_mounts(mounts, &machine.folders);
         let mut plan = Plan {
             mounts: shared.iter().cloned().chain(tools).collect(),
-            overlay: pack_links(&setting.links, user_of(engine))
+            overlay: pack_links(&machine.links, user_of(engine))
                 .context(|| "cannot pack the folders' links")?,
             limits,
-            ..bare_plan(engine, &setting.container, &setting.link).await?
+            ..bare_plan(engine, &machine.container, &machine.link).await?
         };
         plan.labels
-            .insert(label::FOLDER.into(), setting.folders.main().into());
-        let running = start_with_free_store(engine, setting, plan).await?;
+            .insert(label::FOLDER.into(), machine.folders.main().into());
+        let running = start_with_free_store(engine, machine, plan).await?;
+
         let lent = if user_of(engine) == engine.user {
             &[][..]
         } else {
@@ -80,7 +76,7 @@ impl Sidecar {
         };
         let started = async {
             let namespace = open_namespace(engine, &running, lent).await?;
-            furnish(&running.link, &setting.link, set)
+            write_files(&running.link, &machine.link, set)
                 .await
                 .context(|| "cannot write Docker's files")?;
             Ok((namespace, start_daemon(&running.link, engine.user).await?))
@@ -124,6 +120,21 @@ pub async fn try_sidecar(engine: &DockerEngine) -> Result<()> {
     tried
 }
 
+/// Returns those of a machine's mounts that its sidecar gets: `/tmp`, and what is in the folders.
+fn shared_mounts(mut mounts: Vec<Mount>, folders: &Folders) -> Vec<Mount> {
+    let tops = folders.outermost();
+    let is_in_folders = |target: &str| tops.iter().any(|top| Path::new(target).starts_with(top));
+    mounts.retain(|mount| mount.target() == TMP || is_in_folders(mount.target()));
+    for mount in &mut mounts {
+        // A container could leave files there that the person cannot delete.
+        if let Mount::Bind { read_only, .. } = mount {
+            *read_only = true;
+        }
+    }
+    mounts
+}
+
+/// Returns who a sidecar on this engine runs as.
 fn user_of(engine: &DockerEngine) -> User {
     if engine.user == User::ROOT && engine.has_real_root() {
         IN_PLACE_OF_ROOT
@@ -132,28 +143,37 @@ fn user_of(engine: &DockerEngine) -> User {
     }
 }
 
+/// Returns the plan of a sidecar for `machine`, with no mounts yet.
 async fn bare_plan(engine: &DockerEngine, machine: &str, link: &Link) -> Result<Plan> {
     let user = user_of(engine);
     let image = engine
         .prepare(&base::tag(), user, &["/run", RUN, STORE])
         .await?;
-    // Ubuntu lets only named profiles use a namespace's capabilities, and has one for this job.
-    let restriction = Path::new("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
-    let restriction = async { link.files().await?.read_if_allowed(restriction, 16).await }.await;
-    let is_restricted = restriction.is_ok_and(|value| value.starts_with(b"1"));
+    // Ubuntu has a profile for this job.
+    let app_armor = if restricts_namespaces(link).await {
+        "rootlesskit"
+    } else {
+        "unconfined"
+    };
     Ok(Plan {
         confinement: Confinement::Sidecar {
             machine: machine.into(),
-            app_armor: if is_restricted {
-                "rootlesskit"
-            } else {
-                "unconfined"
-            },
+            app_armor,
         },
         ..Plan::new(Role::Docker, image, user)
     })
 }
 
+async fn restricts_namespaces(link: &Link) -> bool {
+    let Ok(mut files) = link.files().await else {
+        return false;
+    };
+    let path = Path::new(USERNS_RESTRICTION);
+    let value = files.read_if_allowed(path, MAX_RESTRICTION_BYTES).await;
+    value.is_ok_and(|value| value.starts_with(b"1"))
+}
+
+/// Packs the links by which the folders' other spellings lead to them.
 fn pack_links(links: &[(String, String)], user: User) -> io::Result<Vec<u8>> {
     let mut archive = Archive::new(user);
     // The machine has made those in the folder that both have.
@@ -170,10 +190,10 @@ fn pack_links(links: &[(String, String)], user: User) -> io::Result<Vec<u8>> {
 /// daemon at a time, and the container's name is its lock.
 async fn start_with_free_store(
     engine: &DockerEngine,
-    setting: &Setting,
+    machine: &MachineContext,
     plan: Plan,
 ) -> Result<Running> {
-    let folders = &setting.folders;
+    let folders = &machine.folders;
     let name_of = |number: usize| {
         let whose = [
             &*engine.owner.id,
@@ -184,9 +204,7 @@ async fn start_with_free_store(
         format!("acp-runner-docker-{}", digest::short(whose))
     };
     loop {
-        let mut others = engine
-            .containers(&format!("{}={}", label::ROLE, Role::Docker.name()))
-            .await?;
+        let mut others = engine.containers(&Role::Docker.filter()).await?;
         others.retain(|other| !other.has_lost_its_maker());
         let is_free = |name: &String| others.iter().all(|other| other.name != *name);
         let name = (0..=others.len())
@@ -241,28 +259,20 @@ async fn open_namespace(
 }
 
 /// Gives the sidecar its scripts and programs, and the certificates that its machine trusts.
-async fn furnish(sidecar: &Link, machine: &Link, set: &str) -> io::Result<()> {
+async fn write_files(sidecar: &Link, machine: &Link, set: &str) -> io::Result<()> {
     let authorities = machine
         .files()
         .await?
         .read(Path::new(CA_BUNDLE), MAX_AUTHORITIES)
         .await?;
+    let authorities = authorities.unwrap_or_default();
     let mut files = sidecar.files().await?;
     files
-        .write(
-            Path::new(CA_BUNDLE),
-            0o644,
-            &authorities.unwrap_or_default(),
-        )
+        .write(Path::new(CA_BUNDLE), READABLE, &authorities)
         .await?;
     for script in SCRIPTS.files() {
-        files
-            .write(
-                &Path::new(SIDECAR).join(script.path()),
-                0o755,
-                script.contents(),
-            )
-            .await?;
+        let path = Path::new(SIDECAR).join(script.path());
+        files.write(&path, EXECUTABLE, script.contents()).await?;
     }
     files.symlink(Path::new(DOCKER_SET), Path::new(set)).await?;
     files.flush().await
@@ -270,10 +280,7 @@ async fn furnish(sidecar: &Link, machine: &Link, set: &str) -> io::Result<()> {
 
 async fn start_daemon(sidecar: &Link, machines_user: User) -> Result<Process> {
     let command = Spawn {
-        env: vec![format!(
-            "MACHINE_USER={}:{}",
-            machines_user.uid, machines_user.gid
-        )],
+        env: vec![format!("MACHINE_USER={machines_user}")],
         namespaces: Namespaces::Allowed,
         ..link::command([GUEST, "sidecar"])
     };

@@ -7,36 +7,39 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::Mutex;
 
+use super::context::MachineContext;
 use super::namespace::Namespace;
-use super::setting::Setting;
 use crate::base::failure::{Context, Result};
 use crate::base::task;
 use crate::base::text::{quoted, some_of};
 use crate::engine::plan::{IdMap, User};
+use crate::machine::person::as_markdown;
 use crate::machine::system_record::{SystemRecord, ask_for_hand_over};
 
-/// A system has a few hundred that were asked for by name.
+/// The most packages that are remembered. A system has a few hundred that were asked for by name.
 const MAX_PACKAGES: usize = 2000;
 /// Notes the time from which changes count, and lists the packages that apt was asked for.
-const TAKE_STOCK: &str = "touch /run/acp-runner/kept; apt-mark showmanual 2>/dev/null || true";
+const LIST_REQUESTED: &str = "touch /run/acp-runner/kept; apt-mark showmanual 2>/dev/null || true";
 /// Prints a path if a program or a setting has changed since then, unless dpkg is half done.
 const FIND_CHANGE: &str = r#"[ -z "$(ls /var/lib/dpkg/updates 2>/dev/null)" ] || exit 0
     find /usr /etc /opt /srv -xdev -cnewer /run/acp-runner/kept -print -quit 2>/dev/null || true"#;
 const LIST_INSTALLED: &str = r"dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' |
     sed -n 's/^installed //p'";
-/// A package from a source that this system lacks is passed over.
+/// Installs packages. One from a source that this system lacks is passed over.
 const INSTALL_AGAIN: &str = r#"apt-get update -qq --error-on=any || exit
     set -- $(for name; do apt-cache show "$name" >/dev/null 2>&1 && echo "$name"; done)
     apt-get install --yes --no-install-recommends "$@" >/dev/null"#;
 
+/// `sudo` in one machine, and the keeping of what it installs.
 pub struct System {
-    setting: Arc<Setting>,
-    /// Empty until the first `sudo`.
-    state: Mutex<Option<State>>,
+    machine: Arc<MachineContext>,
+    /// What `sudo` has made, which is nothing until its first use.
+    state: Mutex<Option<SudoState>>,
     is_restored: AtomicBool,
 }
 
-struct State {
+/// What a machine has once `sudo` has been used in it.
+struct SudoState {
     namespace: Namespace,
     /// The packages that apt had been asked for when the system was last kept.
     packages: BTreeSet<String>,
@@ -45,9 +48,9 @@ struct State {
 }
 
 impl System {
-    pub(super) fn new(setting: Arc<Setting>) -> Self {
+    pub(super) fn new(machine: Arc<MachineContext>) -> Self {
         Self {
-            setting,
+            machine,
             state: Mutex::default(),
             is_restored: false.into(),
         }
@@ -55,8 +58,8 @@ impl System {
 
     /// Makes the namespace that `sudo` enters. Returns a remark for its caller, if there is one.
     pub(super) async fn open_namespace(&self) -> Result<Option<String>> {
-        let setting = &self.setting;
-        let engine = setting.engine_for("sudo")?;
+        let machine = &self.machine;
+        let engine = machine.engine_for("sudo")?;
         let mut state = self.state.lock().await;
         if state
             .as_ref()
@@ -65,33 +68,42 @@ impl System {
             return Ok(None);
         }
         let ids = IdMap::with_root(engine.user);
-        let opened = Namespace::open(engine, &setting.container, &setting.link, ids, &[]);
+        let opened = Namespace::open(engine, &machine.container, &machine.link, ids, &[]);
         if let Some(state) = &mut *state {
             state.namespace = opened.await?;
             return Ok(None);
         }
-        let (namespace, packages) = tokio::join!(opened, self.take_stock());
-        *state = Some(State {
+        let (namespace, packages) = tokio::join!(opened, self.list_requested());
+        *state = Some(SudoState {
             namespace: namespace?,
             packages: packages.unwrap_or_default(),
             own_image: None,
         });
-        let own_image = setting.launcher.agent.machine.image.as_ref();
-        match own_image.filter(|_| engine.user != User::ROOT) {
-            Some(image) if setting.run("test -O /etc", &[]).await.is_err() => {
-                ask_for_hand_over(setting.launcher.home(), image)?;
-                let remark = "This machine has started from an image of your own, whose files sudo \
-                    cannot change. From its next start on, it can.";
-                setting.person.tell(remark);
-                Ok(Some(remark.into()))
-            }
-            _ => Ok(None),
-        }
+        self.check_hand_over(engine.user).await
     }
 
-    async fn take_stock(&self) -> io::Result<BTreeSet<String>> {
-        self.setting
-            .run(TAKE_STOCK, &[])
+    /// Has the person's own image handed over at the next start, if `sudo` cannot change its files.
+    ///
+    /// Returns the remark that says so.
+    async fn check_hand_over(&self, user: User) -> Result<Option<String>> {
+        let machine = &self.machine;
+        let Some(image) = &machine.launcher.agent.machine.image else {
+            return Ok(None);
+        };
+        if user == User::ROOT || machine.run("test -O /etc", &[]).await.is_ok() {
+            return Ok(None);
+        }
+        ask_for_hand_over(machine.launcher.home(), image)?;
+        let remark = "This machine has started from an image of your own, whose files sudo cannot \
+                      change. From its next start on, it can.";
+        machine.person.tell(remark);
+        Ok(Some(remark.into()))
+    }
+
+    /// Lists the packages that apt was asked for, and notes the time from which changes count.
+    async fn list_requested(&self) -> io::Result<BTreeSet<String>> {
+        self.machine
+            .run(LIST_REQUESTED, &[])
             .await
             .map(|listed| package_names(&listed))
     }
@@ -101,7 +113,7 @@ impl System {
         if self.state.lock().await.is_none() {
             return;
         }
-        let change = self.setting.run(FIND_CHANGE, &[]).await;
+        let change = self.machine.run(FIND_CHANGE, &[]).await;
         if change.is_ok_and(|path| !path.is_empty()) {
             self.keep().await;
         }
@@ -114,21 +126,22 @@ impl System {
             return;
         };
         if let Err(failure) = Box::pin(self.keep_in(state)).await {
-            let cause = quoted(failure);
-            self.setting.person.tell(&format!(
-                "The next machine will lack what this one has installed: {cause}."
+            let cause = as_markdown(&failure);
+            self.machine.person.tell(&format!(
+                "The next machine will lack what this one has installed: {cause}"
             ));
         }
     }
 
-    async fn keep_in(&self, state: &mut State) -> Result<()> {
-        let setting = &self.setting;
-        let Some(lineage) = &setting.lineage else {
+    /// Stores the names of the packages, and then makes an image of the machine.
+    async fn keep_in(&self, state: &mut SudoState) -> Result<()> {
+        let machine = &self.machine;
+        let Some(lineage) = &machine.lineage else {
             return Ok(());
         };
-        let engine = setting.engine_for("sudo")?;
+        let engine = machine.engine_for("sudo")?;
         let now = self
-            .take_stock()
+            .list_requested()
             .await
             .context(|| "cannot list its packages")?;
         let before = std::mem::replace(&mut state.packages, now.clone());
@@ -144,7 +157,7 @@ impl System {
         })
         .await?;
         let image = engine
-            .keep_system(&setting.container, &lineage.tag, &lineage.source)
+            .keep_system(&machine.container, &lineage.tag, &lineage.source)
             .await?;
         let replaced = state.own_image.replace(image.clone());
         self.edit_record(|record| record.last_image = Some(image))
@@ -159,9 +172,9 @@ impl System {
         &self,
         change: impl FnOnce(&mut SystemRecord) + Send + 'static,
     ) -> Result<()> {
-        let setting = self.setting.clone();
+        let machine = self.machine.clone();
         task::blocking(move || {
-            SystemRecord::edit(setting.launcher.home(), setting.folders.main(), change)
+            SystemRecord::edit(machine.launcher.home(), machine.folders.main(), change)
         })
         .await
     }
@@ -169,18 +182,18 @@ impl System {
     /// Installs, once, the folder's packages that this machine lacks. Another agent's machine may
     /// have installed them, or one that had an older base image. Returns a notice if that fails.
     pub async fn restore(&self, tell: &(dyn Fn(&str) + Sync)) -> Option<String> {
-        let setting = &self.setting;
-        if self.is_restored.swap(true, Ordering::Relaxed) || setting.lineage.is_none() {
+        let machine = &self.machine;
+        if self.is_restored.swap(true, Ordering::Relaxed) || machine.lineage.is_none() {
             return None;
         }
-        let record = SystemRecord::read(setting.launcher.home(), setting.folders.main()).ok()?;
+        let record = SystemRecord::read(machine.launcher.home(), machine.folders.main()).ok()?;
         let lacking = self.lacking(&record.packages).await?;
         let names = some_of(lacking.iter().map(quoted).collect());
         tell(&format!(
             "Installing {names}, which an earlier machine here had."
         ));
         let arguments: Vec<_> = lacking.iter().map(String::as_str).collect();
-        if let Err(error) = setting.run(INSTALL_AGAIN, &arguments).await {
+        if let Err(error) = machine.run(INSTALL_AGAIN, &arguments).await {
             tracing::debug!("{error}");
             return Some(format!(
                 "{names} could not be installed. That needs `--allow @packages`. \
@@ -197,9 +210,16 @@ impl System {
 
     /// Returns those of the packages that are not installed, if there are any.
     async fn lacking(&self, packages: &BTreeSet<String>) -> Option<BTreeSet<String>> {
-        packages.first()?;
-        let installed = self.setting.run(LIST_INSTALLED, &[]).await.ok()?;
-        Some(packages - &package_names(&installed)).filter(|lacking| !lacking.is_empty())
+        if packages.is_empty() {
+            return None;
+        }
+        let installed = self.machine.run(LIST_INSTALLED, &[]).await.ok()?;
+        let lacking = packages - &package_names(&installed);
+        if lacking.is_empty() {
+            None
+        } else {
+            Some(lacking)
+        }
     }
 }
 

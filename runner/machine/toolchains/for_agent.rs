@@ -12,15 +12,16 @@ use crate::config::toolchain::Wanted;
 use crate::toolchain::{Chosen, Origin, key, prefix};
 
 impl Toolchains {
+    /// Lists the tools on offer, for `machine_info`.
     pub fn describe(&self) -> Value {
         self.with_shims(|shims| {
             let describe = |chosen @ Chosen { wanted, origin }: &Chosen| {
-                let release = shims.ready.get(&key(wanted)).map(|it| it.release.clone());
+                let release = shims.ready.get(&key(wanted)).map(|set| set.release.clone());
                 let file = match origin {
                     Origin::Found(_, file) => file.to_str(),
                     _ => None,
                 };
-                let [commands, _] = shims.commands(chosen);
+                let commands = shims.own_commands(chosen);
                 json!({
                     "name": wanted.name,
                     "version": release.or(wanted.version.clone().map(String::from)),
@@ -41,12 +42,12 @@ impl Toolchains {
                 choice.complete();
             }
         }
-        let attempt = self.attempt(wanted, true);
-        if attempt.takes_long().await {
+        let install = self.start_install(wanted, true);
+        if install.takes_long().await {
             self.person
                 .tell(&format!("Waiting for {} to be installed.", wanted.title()));
         }
-        attempt.outcome.await.map_err(|(failure, _)| failure)?;
+        install.outcome.await.map_err(|failed| failed.failure)?;
         self.refresh_menu().await;
         Ok(prefix(&key(wanted)))
     }
@@ -54,13 +55,8 @@ impl Toolchains {
     /// Adds a tool if the person agrees. Either way the answer is for the agent to read.
     pub async fn request(self: Arc<Self>, asked: &str) -> Result<String, String> {
         let wanted: Wanted = asked.parse()?;
-        let offered = lock(&self.state)
-            .choice
-            .sets
-            .iter()
-            .map(|it| it.wanted.clone())
-            .find(|it| *it == wanted || it.name == wanted.name && !asked.contains('='));
-        let wanted = if let Some(offered) = offered {
+        let names_version = asked.contains('=');
+        let wanted = if let Some(offered) = self.offered(&wanted, names_version) {
             offered
         } else {
             if self.person.agrees_to(Permit::Tool(wanted.clone())).await != Some(true) {
@@ -82,11 +78,20 @@ impl Toolchains {
                 wanted: wanted.clone(),
                 origin: Origin::Named,
             };
-            let commands = shims.commands(&chosen)[0].join(", ");
+            let commands = shims.own_commands(&chosen).join(", ");
             Ok(format!(
                 "{} {} is installed in {place}. Commands: {commands}",
                 wanted.name, installed.release
             ))
         })
+    }
+
+    /// Returns the tool on offer that will do for `wanted`. With no version named, any will.
+    fn offered(&self, wanted: &Wanted, names_version: bool) -> Option<Wanted> {
+        let state = lock(&self.state);
+        let mut offered = state.choice.sets.iter().map(|chosen| &chosen.wanted);
+        let will_do =
+            |tool: &&Wanted| *tool == wanted || (tool.name == wanted.name && !names_version);
+        offered.find(will_do).cloned()
     }
 }

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use crate::base::machine_paths::HOME;
 use crate::config::toolchain::{TABLE, Tool};
+use crate::engine::archive::READABLE;
 use crate::link::Files;
 use crate::part::Built;
 
-/// Makes those of the tool that is installed at `prefix`.
-pub async fn furnish(
+/// Makes the links and files of the tool that is installed at `prefix`.
+pub async fn write_for_tool(
     files: &mut Files,
     tool: &Tool,
     prefix: &str,
@@ -27,18 +28,18 @@ pub async fn furnish(
     }
     for (path, text) in &tool.home_files {
         files
-            .write(&in_home(path), 0o644, fill(text).as_bytes())
+            .write(&in_home(path), READABLE, fill(text).as_bytes())
             .await?;
     }
     Ok(())
 }
 
-/// Makes those of each part that has a tool's name, since it serves as that tool.
-pub async fn furnish_for_parts(files: &mut Files, parts: &[Built]) -> io::Result<()> {
+/// Makes the links and files of each part that has a tool's name, since it serves as that tool.
+pub async fn write_for_parts(files: &mut Files, parts: &[Built]) -> io::Result<()> {
     for part in parts {
         let name = part.root.rsplit('/').next().unwrap_or_default();
         if let Some(tool) = TABLE.tools.get(name) {
-            furnish(files, tool, &part.root, &part.version).await?;
+            write_for_tool(files, tool, &part.root, &part.version).await?;
         }
     }
     Ok(())
@@ -51,7 +52,7 @@ pub async fn write_missing_settings(files: &mut Files) -> io::Result<()> {
         let path = Path::new(HOME).join(path);
         if files.read_if_allowed(&path, MAX_SETTINGS).await?.is_empty() {
             files
-                .write(&path, 0o644, text.replace("{home}", HOME).as_bytes())
+                .write(&path, READABLE, text.replace("{home}", HOME).as_bytes())
                 .await?;
         }
     }

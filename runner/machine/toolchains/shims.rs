@@ -11,6 +11,8 @@ use crate::link::{GUEST, Spawn};
 use crate::toolchain::{Choice, Chosen, Installed, Origin, key, prefix};
 
 /// What the variables of compilers and build systems need, for a library that the person names.
+///
+/// Each has its name, the form of one library's entry, and what separates the entries.
 const LIBRARY_VARIABLES: [(&str, &str, &str); 5] = [
     ("CPATH", "{}/include", ":"),
     ("LIBRARY_PATH", "{}/lib", ":"),
@@ -18,15 +20,19 @@ const LIBRARY_VARIABLES: [(&str, &str, &str); 5] = [
     ("CMAKE_PREFIX_PATH", "{}", ":"),
     ("LDFLAGS", "-Wl,-rpath,{}/lib", " "),
 ];
+/// The folder of the shims that come first on the `PATH`, and that of those which come last.
+const OVERRIDING_SHIMS: &str = SHIMS[0];
+const FALLBACK_SHIMS: &str = SHIMS[1];
 
-/// What follows the name in a bash function that says how to add a missing command.
+/// Returns what follows the name in a bash function that says how to add a missing command.
 pub fn on_missing() -> String {
     format!(r#"() {{ {GUEST} missing "$1"; }}"#)
 }
 
+/// A machine's tools at one moment, from which its menu, shims and variables follow.
 pub struct Shims<'a> {
     pub choice: &'a Choice,
-    /// By their keys.
+    /// The sets that can be used, by their keys.
     pub ready: &'a BTreeMap<String, Installed>,
     pub agent: &'a Agent,
     /// Whether the image is the person's, whose tools then win.
@@ -43,68 +49,73 @@ pub struct Kit {
 }
 
 impl Shims<'_> {
-    /// It is empty until the machine has used the tool. It is made of the host's own words, since
-    /// the machine could have forged a description.
+    /// Returns what it takes to run a tool, which is nothing until the machine has used it.
+    ///
+    /// It is made of the host's own words, since the machine could have forged a description.
     pub fn kit(&self, tool: &str) -> Kit {
-        let used = |name: &str| {
-            let mut sets = self.choice.sets.iter().map(|it| &it.wanted);
-            sets.find(|it| it.name == name && self.ready.contains_key(&key(it)))
-        };
-        let Some(own) = used(tool) else {
+        let Some(own) = self.used(tool) else {
             return Kit::default();
         };
-        let needed = own
-            .tool()
-            .into_iter()
-            .flat_map(|it| &it.needs)
-            .filter_map(|it| used(it));
-        let env = self.env(own, None);
-        let env = env.iter().filter_map(|it| it.split_once('='));
-        Kit {
-            path: [own]
-                .into_iter()
-                .chain(needed)
-                .map(|it| prefix(&key(it)) + "/bin")
-                .collect(),
-            env: env
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .collect(),
+        let bin_of = |wanted: &Wanted| prefix(&key(wanted)) + "/bin";
+        let mut kit = Kit::default();
+        kit.path.push(bin_of(own));
+        if let Some(tool) = own.tool() {
+            let needed = tool.needs.iter().filter_map(|need| self.used(need));
+            kit.path.extend(needed.map(bin_of));
         }
+        for entry in self.env(own, None) {
+            if let Some((name, value)) = entry.split_once('=') {
+                kit.env.insert(name.to_owned(), value.to_owned());
+            }
+        }
+        kit
+    }
+
+    /// Returns the first set of the tool with this name that is ready.
+    fn used(&self, name: &str) -> Option<&Wanted> {
+        let mut sets = self.choice.sets.iter().map(|chosen| &chosen.wanted);
+        sets.find(|wanted| wanted.name == name && self.ready.contains_key(&key(wanted)))
     }
 
     /// Puts the shims on the `PATH` of a process, and adds the variables that every process has.
     pub fn equip(&self, command: &mut Spawn) {
-        command.path.insert(0, SHIMS[0].into());
+        command.path.insert(0, OVERRIDING_SHIMS.into());
         let installed = TABLE.path.iter().map(|folder| format!("{HOME}/{folder}"));
-        command.fallback_path = installed.chain([SHIMS[1].into()]).collect();
+        command.fallback_path = installed.chain([FALLBACK_SHIMS.into()]).collect();
         let mut env = vec![format!(
             "BASH_FUNC_command_not_found_handle%%={}",
             on_missing()
         )];
         // These would override the settings of a person's own image.
         if !self.has_own_image {
-            env.extend(
-                TABLE
-                    .env
-                    .iter()
-                    .map(|(name, it)| format!("{name}={}", it.replace("{home}", HOME))),
-            );
-            let named = self
-                .choice
-                .sets
-                .iter()
-                .filter(|it| it.wanted.tool().is_none());
-            let prefixes: Vec<_> = named.map(|it| prefix(&key(&it.wanted))).collect();
-            for (name, each, separator) in LIBRARY_VARIABLES.iter().filter(|_| !prefixes.is_empty())
-            {
-                let values: Vec<_> = prefixes.iter().map(|it| each.replace("{}", it)).collect();
-                env.push(format!("{name}={}", values.join(separator)));
+            for (name, value) in &TABLE.env {
+                env.push(format!("{name}={}", value.replace("{home}", HOME)));
             }
+            env.extend(self.library_variables());
         }
         command.env.splice(..0, env);
     }
 
-    /// Says whether a tool takes the place of a command that the machine has.
+    /// Returns the variables that lead compilers to the packages which are not in the table.
+    fn library_variables(&self) -> Vec<String> {
+        let wanted = self.choice.sets.iter().map(|chosen| &chosen.wanted);
+        let libraries = wanted.filter(|wanted| wanted.tool().is_none());
+        let prefixes: Vec<_> = libraries.map(|library| prefix(&key(library))).collect();
+        if prefixes.is_empty() {
+            return Vec::new();
+        }
+        let mut variables = Vec::new();
+        for (name, form, separator) in LIBRARY_VARIABLES {
+            let entries: Vec<_> = prefixes
+                .iter()
+                .map(|prefix| form.replace("{}", prefix))
+                .collect();
+            variables.push(format!("{name}={}", entries.join(separator)));
+        }
+        variables
+    }
+
+    /// Returns whether a tool takes the place of a command that the machine has.
     ///
     /// A project's own does, so that no package which apt brings along changes its Python. At its
     /// usual version it gives way to the person's, and a project that names no Node has the
@@ -126,72 +137,85 @@ impl Shims<'_> {
         !self.has_own_image && sets.any(|chosen| chosen.wanted.name == name && wins(chosen))
     }
 
-    /// The tool's own commands, and for one that is named, those of its other packages.
-    pub fn commands(&self, chosen: &Chosen) -> [Vec<String>; 2] {
-        let known = chosen
-            .wanted
-            .tool()
-            .into_iter()
-            .flat_map(|tool| &tool.commands);
-        let mut own: Vec<_> = known
-            .map(|it| it.replace("{series}", &chosen.wanted.series()))
-            .collect();
-        let installed = self
-            .ready
-            .get(&key(&chosen.wanted))
-            .filter(|_| chosen.origin == Origin::Named);
-        own.extend(installed.iter().flat_map(|it| it.commands.clone()));
-        let more = installed
-            .map(|it| it.more_commands.clone())
-            .unwrap_or_default();
-        [own, more].map(|names| names.into_iter().filter(|it| is_file_name(it)).collect())
+    /// Lists a tool's own commands: those of the table, and for a named one those that it has.
+    pub fn own_commands(&self, chosen: &Chosen) -> Vec<String> {
+        let mut commands = Vec::new();
+        if let Some(tool) = chosen.wanted.tool() {
+            let series = chosen.wanted.series();
+            commands.extend(
+                tool.commands
+                    .iter()
+                    .map(|command| command.replace("{series}", &series)),
+            );
+        }
+        if let Some(installed) = self.installed_if_named(chosen) {
+            commands.extend(installed.commands.clone());
+        }
+        commands.retain(|command| is_file_name(command));
+        commands
     }
 
-    /// The path of each shim.
-    pub fn paths(&self) -> BTreeSet<String> {
-        let of_set = |chosen: &Chosen| {
-            let folders = [
-                SHIMS[usize::from(!self.overrides(&chosen.wanted.name))],
-                SHIMS[1],
-            ];
-            let each = folders.into_iter().zip(self.commands(chosen));
-            each.flat_map(|(folder, names)| {
-                names.into_iter().map(move |it| format!("{folder}/{it}"))
-            })
+    /// Lists the commands of the other packages that came with a named tool.
+    fn other_commands(&self, chosen: &Chosen) -> Vec<String> {
+        let Some(installed) = self.installed_if_named(chosen) else {
+            return Vec::new();
         };
-        let tools = self
-            .choice
-            .sets
-            .iter()
-            .filter_map(|chosen| chosen.wanted.tool());
-        let first = tools
-            .flat_map(|tool| &tool.writes_beside)
-            .filter(|_| !self.has_own_image);
-        let first = first.map(|command| format!("{}/{command}", SHIMS[0]));
-        self.choice
-            .sets
-            .iter()
-            .flat_map(of_set)
-            .chain(first)
-            .collect()
+        let mut commands = installed.more_commands.clone();
+        commands.retain(|command| is_file_name(command));
+        commands
     }
 
+    fn installed_if_named(&self, chosen: &Chosen) -> Option<&Installed> {
+        if chosen.origin != Origin::Named {
+            return None;
+        }
+        self.ready.get(&key(&chosen.wanted))
+    }
+
+    /// Returns the path of each shim.
+    pub fn paths(&self) -> BTreeSet<String> {
+        let mut paths = BTreeSet::new();
+        let mut add = |folder: &str, commands: &[String]| {
+            paths.extend(commands.iter().map(|command| format!("{folder}/{command}")));
+        };
+        for chosen in &self.choice.sets {
+            let folder = if self.overrides(&chosen.wanted.name) {
+                OVERRIDING_SHIMS
+            } else {
+                FALLBACK_SHIMS
+            };
+            add(folder, &self.own_commands(chosen));
+            add(FALLBACK_SHIMS, &self.other_commands(chosen));
+            if let Some(tool) = chosen.wanted.tool()
+                && !self.has_own_image
+            {
+                add(OVERRIDING_SHIMS, &tool.writes_beside);
+            }
+        }
+        paths
+    }
+
+    /// Returns the menu that the shims read. They ask for a set at `port`.
     pub fn menu(&self, port: u16) -> Menu {
         let sets = &self.choice.sets;
         let machine = &self.agent.machine;
-        let offer = |chosen: &Chosen, kind: usize| Offer {
+        let offer = |chosen: &Chosen, commands| Offer {
             key: key(&chosen.wanted),
             folder: chosen
                 .folder()
-                .map(|it| it.to_string_lossy().into())
+                .map(|folder| folder.to_string_lossy().into())
                 .unwrap_or_default(),
-            commands: self.commands(chosen)[kind].clone(),
+            commands,
             env: self.env(&chosen.wanted, chosen.folder()),
         };
         // A package that a tool merely needs, such as its Python, comes after every tool.
-        let offers = [0, 1]
-            .into_iter()
-            .flat_map(|kind| sets.iter().map(move |it| offer(it, kind)));
+        let own = sets
+            .iter()
+            .map(|chosen| offer(chosen, self.own_commands(chosen)));
+        let others = sets
+            .iter()
+            .map(|chosen| offer(chosen, self.other_commands(chosen)));
+        let offers = own.chain(others);
         let hints = hints::by_command()
             .into_iter()
             .chain([(ANY_COMMAND, hints::FOR_ANY_COMMAND.into())]);
@@ -205,7 +229,7 @@ impl Shims<'_> {
         }
     }
 
-    /// The table's variables for a tool that serves in `folder`.
+    /// Returns the table's variables for a tool that serves in `folder`.
     pub fn env(&self, wanted: &Wanted, folder: Option<&Path>) -> Vec<String> {
         let Some(tool) = wanted.tool() else {
             return Vec::new();
@@ -215,11 +239,18 @@ impl Shims<'_> {
                 .replace("{home}", HOME)
                 .replace("{prefix}", &prefix(&key(wanted)));
             // In a person's own image, the tool that it needs may well be theirs.
-            for need in tool.needs.iter().filter(|_| !self.has_own_image) {
-                let serving = self.choice.serving(need, folder.unwrap_or(Path::new("")))?;
-                value = value.replace(&format!("{{{need}}}"), &serving.wanted.series());
+            if !self.has_own_image {
+                for need in &tool.needs {
+                    let serving = self.choice.serving(need, folder.unwrap_or(Path::new("")))?;
+                    value = value.replace(&format!("{{{need}}}"), &serving.wanted.series());
+                }
             }
-            (!value.contains('{')).then(|| format!("{name}={value}"))
+            let has_blank = value.contains('{');
+            if has_blank {
+                None
+            } else {
+                Some(format!("{name}={value}"))
+            }
         };
         let of_series = tool
             .env_by_series
@@ -230,7 +261,9 @@ impl Shims<'_> {
     }
 }
 
+/// Returns whether a command's name is safe as that of a shim.
+///
 /// A set's description is read from a machine, which is not trusted.
 fn is_file_name(name: &str) -> bool {
-    Path::new(name).file_name().is_some_and(|it| it == name) && name != "guest"
+    Path::new(name).file_name().is_some_and(|last| last == name) && name != "guest"
 }

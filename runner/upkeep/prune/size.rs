@@ -10,8 +10,9 @@ use crate::link::Spawn;
 use crate::part::{Store, base};
 
 pub const VOLUMES_PER_MACHINE: usize = 100;
+const KIB: u64 = 1024;
 
-/// Sizes are a courtesy, so whatever fails here only leaves them unknown.
+/// Fills in the items' sizes. They are a courtesy, so a failure only leaves them unknown.
 pub async fn measure(store: &Store, items: &mut [Item]) {
     for batch in items.chunks_mut(VOLUMES_PER_MACHINE) {
         let volumes: Vec<_> = batch.iter().flat_map(Item::volumes).cloned().collect();
@@ -29,6 +30,7 @@ pub async fn measure(store: &Store, items: &mut [Item]) {
     }
 }
 
+/// Returns the bytes in each volume, by its name. Without the base image it measures none.
 pub async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, u64>> {
     let engine = &store.engine;
     if volumes.is_empty() || engine.image_id(&base::tag()).await?.is_none() {
@@ -43,16 +45,14 @@ pub async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, 
     let image = engine.prepare(&base::tag(), User::ROOT, &[]).await?;
     let mounts = volumes.iter().map(mount).collect();
     // It runs as the files' owner, since root has no capabilities here.
-    let running = engine
-        .start(&Plan {
-            mounts,
-            ..Plan::new(Role::Builder, image, engine.user)
-        })
-        .await?;
-    let argv = ["du".to_owned(), "-sk".to_owned()]
-        .into_iter()
-        .chain(volumes.to_vec())
-        .collect();
+    let plan = Plan {
+        mounts,
+        ..Plan::new(Role::Builder, image, engine.user)
+    };
+    let running = engine.start(&plan).await?;
+
+    let mut argv = vec!["du".to_owned(), "-sk".to_owned()];
+    argv.extend_from_slice(volumes);
     let du = Spawn {
         argv,
         cwd: "/mnt".into(),
@@ -60,17 +60,13 @@ pub async fn sizes(store: &Store, volumes: &[String]) -> Result<HashMap<String, 
     };
     let output = async { running.link.spawn(&du).await?.output().await }.await;
     running.stop().await;
-    let size = |line: &str| {
-        let (kibibytes, name) = line.split_once('\t')?;
-        Some((
-            name.to_owned(),
-            kibibytes.parse::<u64>().ok()?.checked_mul(1024)?,
-        ))
-    };
-    Ok(output
-        .context(|| "cannot measure the volumes")?
-        .stdout
-        .lines()
-        .filter_map(size)
-        .collect())
+    let output = output.context(|| "cannot measure the volumes")?;
+    Ok(output.stdout.lines().filter_map(parse_size).collect())
+}
+
+/// Reads one line of `du -sk` as a name and its bytes.
+fn parse_size(line: &str) -> Option<(String, u64)> {
+    let (kibibytes, name) = line.split_once('\t')?;
+    let bytes = kibibytes.parse::<u64>().ok()?.checked_mul(KIB)?;
+    Some((name.to_owned(), bytes))
 }

@@ -10,6 +10,7 @@ use crate::engine::plan::{Role, label};
 use crate::part::Store;
 use crate::workspace::history::History;
 
+/// The space that one runner home takes, added up in two ways.
 #[derive(Default)]
 pub struct Usage {
     /// The bytes of each kind of thing.
@@ -19,6 +20,7 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Measures the home's volumes and its histories.
     pub async fn measure(store: &Store) -> Result<Self> {
         let mut usage = Self::default();
         let mut volumes = store.engine.volumes(label::HOME).await?;
@@ -50,6 +52,7 @@ impl Usage {
     }
 }
 
+/// Returns the heading under which a volume is counted.
 fn kind_of(volume: &Volume) -> &'static str {
     let is_any = |roles: &[Role]| {
         let own = volume.label(label::ROLE);

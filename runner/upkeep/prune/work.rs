@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::time::Duration;
 
-use super::{Item, Reach, Scan, Target};
+use super::{IdleVolumes, Reach, Scan, Target};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::engine::plan::{Role, label};
@@ -12,7 +11,8 @@ use crate::engine::{Engine, Volume};
 use crate::volumes::Handle;
 use crate::workspace::history::{History, RETENTION, Stage, StoredWorkspace};
 
-const DAYS: u64 = RETENTION.as_secs() / (24 * 60 * 60);
+const SECONDS_PER_DAY: u64 = 24 * 60 * 60;
+const RETENTION_DAYS: u64 = RETENTION.as_secs() / SECONDS_PER_DAY;
 
 impl Scan {
     /// Names the copies that have this home's path and uid, and that no history here knows.
@@ -22,12 +22,12 @@ impl Scan {
         volumes: &[Volume],
         ours: &[Handle],
     ) {
-        for volume in volumes
-            .iter()
-            .filter(|volume| volume.label(label::ROLE) == Role::Copy.name())
-        {
+        let first_release = &engine.owner().first_release;
+        for volume in volumes {
+            let is_copy = volume.label(label::ROLE) == Role::Copy.name();
             let is_known = ours.iter().any(|copy| copy.stored.name == volume.name);
-            if !is_known && engine.owner().resembles(volume.label(label::HOME)) {
+            let may_be_ours = first_release.would_take_for_ours(volume.label(label::HOME));
+            if is_copy && !is_known && may_be_ours {
                 let agent = volume.label(label::RECORD);
                 self.kept.push(format!(
                     "the copy of {agent} in {}, which has no history here and may be another \
@@ -40,12 +40,12 @@ impl Scan {
         }
     }
 
-    /// Returns the names of all the copies that this engine has, each with whether it stays.
+    /// Adds the workspaces that can go. Returns whether each one stays, by the name of its volume.
     pub(super) async fn add_copies(
         &mut self,
         copies: Vec<Handle>,
         reach: Reach,
-        idle: &HashMap<String, Duration>,
+        idle: &IdleVolumes,
     ) -> HashMap<String, bool> {
         let mut staying = HashMap::new();
         for copy in copies {
@@ -72,16 +72,13 @@ impl Scan {
                 volumes: vec![volume],
                 may_hold_work,
             };
-            self.items.push(Item {
-                kind: role.name().into(),
-                name,
-                bytes: None,
-                target,
-            });
+            self.add(role.name(), name, None, target);
         }
         staying
     }
 
+    /// Adds the histories that no workspace needs.
+    ///
     /// A history may hold the only trace of an edit that an agent overwrote.
     pub(super) fn add_histories(
         &mut self,
@@ -100,18 +97,15 @@ impl Scan {
                 }
             };
             // A copy whose volume is not here may be on another engine.
-            let is_needed = |stored: &StoredWorkspace| {
-                let is_elsewhere = || stored.has_volume() && !reach.work && !is_unmade(stored);
-                staying
-                    .get(&stored.name)
-                    .copied()
-                    .unwrap_or_else(is_elsewhere)
+            let is_needed = |stored: &StoredWorkspace| match staying.get(&stored.name) {
+                Some(stays) => *stays,
+                None => stored.has_volume() && !reach.work && !is_unmade(stored),
             };
             let is_recent = operations
                 .last()
                 .is_some_and(|last| last.age() <= RETENTION);
             let is_empty = workspaces.is_empty() && operations.is_empty();
-            if workspaces.iter().any(is_needed) || is_empty && !history.is_stray() {
+            if workspaces.iter().any(is_needed) || (is_empty && !history.is_stray()) {
                 continue;
             }
             if is_recent && !reach.work {
@@ -127,12 +121,7 @@ impl Scan {
                 .map(|stored| stored.name);
             let lost = copies.filter(|name| !staying.contains_key(name)).collect();
             let target = Target::History(history, lost);
-            self.items.push(Item {
-                kind: "history".into(),
-                name,
-                bytes,
-                target,
-            });
+            self.add("history", name, bytes, target);
         }
         Ok(())
     }
@@ -140,28 +129,32 @@ impl Scan {
 
 /// Returns the end of a sentence on why an idle copy stays, if it does.
 async fn reason_to_keep(copy: &Handle, reach: Reach) -> Option<String> {
-    let is_recent = copy.stored.idle_time() <= RETENTION;
     if reach.work {
-        None
-    } else if !copy.is_active() {
-        let purge = format!("`acp-runner discard {} --purge`", copy.arguments());
-        is_recent.then(|| format!(", which was discarded, for undo: {purge} removes it"))
-    } else if let Some(work) = copy.work().await {
-        Some(format!(", which holds {work}: --work removes it"))
-    } else if copy.task().is_some() {
-        Some(format!(
-            ": `acp-runner discard {}` removes it",
-            copy.arguments()
-        ))
-    } else if copy.is_live() && (reach.all || copy.is_stray()) {
-        // All of it can be made again, and its turns can be undone without it.
-        None
-    } else {
-        is_recent.then(|| format!(", which was used in the last {DAYS} days: --work removes it"))
+        return None;
     }
+    let is_recent = copy.stored.idle_time() <= RETENTION;
+    let discard = format!("acp-runner discard {}", copy.arguments());
+    if !copy.is_active() {
+        let reason = format!(", which was discarded, for undo: `{discard} --purge` removes it");
+        return is_recent.then_some(reason);
+    }
+    if let Some(work) = copy.work().await {
+        return Some(format!(", which holds {work}: --work removes it"));
+    }
+    if copy.task().is_some() {
+        return Some(format!(": `{discard}` removes it"));
+    }
+    // All of a live workspace can be made again, and its turns can be undone without it.
+    let is_dispensable = copy.is_live() && (reach.all || copy.is_stray());
+    if is_dispensable || !is_recent {
+        return None;
+    }
+    Some(format!(
+        ", which was used in the last {RETENTION_DAYS} days: --work removes it"
+    ))
 }
 
-/// Says whether a copy's making was given up before it had a volume.
+/// Returns whether a copy's making was given up before it had a volume.
 fn is_unmade(stored: &StoredWorkspace) -> bool {
     stored.idle_time() > RETENTION
         && stored
@@ -169,16 +162,28 @@ fn is_unmade(stored: &StoredWorkspace) -> bool {
             .is_ok_and(|state| state.stage == Stage::Filling)
 }
 
+/// Removes a copy. Returns false if it has come into use, or has gained work that is to be kept.
+pub(super) async fn remove_copy(copy: &Handle, may_hold_work: bool) -> Result<bool> {
+    // Measuring takes long enough for a turn to have run. No machine starts under the lock, so a
+    // copy that is idle first cannot change between the check and its end.
+    let copy = copy.hold().await?;
+    if copy.require_idle().await.is_err() {
+        return Ok(false);
+    }
+    if !may_hold_work && copy.work().await.is_some() {
+        return Ok(false);
+    }
+    Ok(copy.remove().await.is_ok())
+}
+
 /// Removes a history, with the `lost` copies that the scan found no volume of. Returns false if
 /// it has come into use.
 pub(super) fn remove_history(history: &History, lost: &HashSet<String>) -> Result<bool> {
     let remove = || {
-        for stored in history
-            .workspaces()?
-            .iter()
-            .filter(|stored| lost.contains(&stored.name))
-        {
-            stored.forget_volume()?;
+        for stored in history.workspaces()? {
+            if lost.contains(&stored.name) {
+                stored.forget_volume()?;
+            }
         }
         history.remove()
     };

@@ -13,19 +13,21 @@ use serde_json::{Value, json};
 
 use super::dotted::{pick, remove};
 use super::kinds::{is_login_file, is_manifest, is_markdown, leads_astray};
-use super::{File, Seeds, secrets};
+use super::references::CommandPath;
+use super::{SeedFile, Seeds, secrets};
 use crate::base::document::{self, Format};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
-use crate::config::record::{Agent, Seed, Setting};
+use crate::config::record::{Agent, Seed};
 use crate::config::shared_setups::SharedSetups;
 use crate::folders::Folders;
 use crate::machine::keys::Brokered;
 use crate::machine::overlay::{Budget, HostFile};
 
-/// Agents follow imports no deeper.
+/// How many levels of imports are followed. Agents go no deeper.
 const MAX_DEPTH: usize = 5;
 
+/// Where an agent's seeds are read from, and for which folders.
 pub struct Sources<'a> {
     pub agent: &'a Agent,
     pub home: &'a Home,
@@ -34,6 +36,7 @@ pub struct Sources<'a> {
     pub folders: &'a Folders,
 }
 
+/// The seeds that have been read so far, and what is still to be done about them.
 struct Gatherer<'a> {
     from: &'a Sources<'a>,
     seeds: Seeds,
@@ -46,21 +49,26 @@ struct Gatherer<'a> {
     disabled: Vec<Value>,
     /// The only servers that some settings allow, if any do.
     allowed: Option<Vec<Value>>,
-    programs: Vec<(PathBuf, bool)>,
+    /// The paths that commands in the settings name.
+    programs: Vec<CommandPath>,
 }
 
-/// What a trusted and an untrusted folder do not get.
+/// Lists what a trusted folder does not get of the set-up, and then what an untrusted one does not.
 pub fn left_out(agent: &Agent, home: &Home) -> [Vec<String>; 2] {
-    [true, false].map(|trusted| match gather_for_any(agent, home, trusted) {
-        Ok(Seeds {
-            left_out, withheld, ..
-        }) => {
-            let hint = format!("until `acp-runner agents share {}`", agent.id);
-            let withheld = withheld.into_iter().map(|text| format!("{text} ({hint})"));
-            withheld.chain(left_out).collect()
-        }
-        Err(failure) => vec![failure.to_string()],
-    })
+    [
+        left_out_of(agent, home, true),
+        left_out_of(agent, home, false),
+    ]
+}
+
+fn left_out_of(agent: &Agent, home: &Home, trusted: bool) -> Vec<String> {
+    let seeds = match gather_for_any(agent, home, trusted) {
+        Ok(seeds) => seeds,
+        Err(failure) => return vec![failure.to_string()],
+    };
+    let hint = format!("until `acp-runner agents share {}`", agent.id);
+    let withheld = seeds.withheld.iter().map(|text| format!("{text} ({hint})"));
+    withheld.chain(seeds.left_out).collect()
 }
 
 /// Lists the free text that an untrusted folder lacks, unless the person has decided about it.
@@ -73,6 +81,7 @@ pub fn undecided_text(agent: &Agent, home: &Home) -> Result<Vec<String>> {
     })
 }
 
+/// Gathers the seeds as for any folder of this trust, with no key brokered.
 fn gather_for_any(agent: &Agent, home: &Home, trusted: bool) -> Result<Seeds> {
     let folders = Folders {
         trusted,
@@ -88,6 +97,7 @@ fn gather_for_any(agent: &Agent, home: &Home, trusted: bool) -> Result<Seeds> {
 }
 
 impl Sources<'_> {
+    /// Reads every seed of the agent's.
     pub fn gather(&self, keys: &Brokered) -> Result<Seeds> {
         let agent = self.agent;
         let seeds = Seeds {
@@ -120,29 +130,36 @@ impl Sources<'_> {
         Ok(seeds)
     }
 
+    /// Returns a seed's path on the host.
     fn source(&self, seed: &Seed) -> PathBuf {
-        let below = seed.source.strip_prefix("~/").filter(|_| seed.of_row);
-        below.map_or_else(
-            || self.home.expand(&seed.source),
-            |below| self.user.join(below),
-        )
+        match seed.source.strip_prefix("~/") {
+            Some(below) if seed.of_row => self.user.join(below),
+            _ => self.home.expand(&seed.source),
+        }
     }
 
+    /// Writes a path for the person, with `~` for their home.
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(self.user).map_or_else(
-            |_| path.display().to_string(),
-            |it| format!("~/{}", it.display()),
-        )
+        match path.strip_prefix(self.user) {
+            Ok(below) => format!("~/{}", below.display()),
+            Err(_) => path.display().to_string(),
+        }
+    }
+
+    fn is_in_folders(&self, path: &Path) -> bool {
+        self.folders.list.iter().any(|folder| folder.holds(path))
     }
 }
 
 impl Gatherer<'_> {
-    fn leave(&mut self, path: &Path, why: impl std::fmt::Display) {
+    /// Notes that the machine does not get a file, and why.
+    fn leave_out(&mut self, path: &Path, why: impl std::fmt::Display) {
         self.seeds
             .left_out
             .push(format!("{} ({why})", self.from.shown(path)));
     }
 
+    /// Takes the files of one seed, as far as the machine may have them.
     fn take(&mut self, seed: &Seed) -> Result<()> {
         let source = self.from.source(seed);
         if matches!(source.try_exists(), Ok(false)) {
@@ -151,11 +168,12 @@ impl Gatherer<'_> {
         let mut budget = self.budget;
         let found = match budget.walk(&source, seed.of_row) {
             Err(error) if seed.of_row => {
-                self.leave(&source, error);
+                self.leave_out(&source, error);
                 return Ok(());
             }
             found => found.context(|| format!("cannot seed from {}", source.display()))?,
         };
+
         let is_settings = seed.of_row && seed.restricts.is_some();
         if !self.has_free_text && !is_settings {
             if found
@@ -166,110 +184,122 @@ impl Gatherer<'_> {
             }
             return Ok(());
         }
-        let count = self.seeds.files.len();
+
+        let count_before = self.seeds.files.len();
         self.budget = budget;
-        for found in found {
-            let target = found.under(&seed.target);
-            let target = if target.as_os_str().is_empty() {
-                source.file_name().unwrap_or_default().into()
-            } else {
-                target
-            };
-            let name = target.to_string_lossy().into_owned();
-            let is_laid_over = self
-                .seeds
-                .settings
-                .iter()
-                .any(|it: &Setting| it.target == name);
-            if is_login_file(&found.path, &target, self.from.agent.row) {
-                tracing::debug!("{} is a sign-in, and is not seeded", found.path.display());
-            } else if seed.of_row {
-                match self.take_of_row(seed, &found, &name) {
-                    // A file that cannot take the row's settings is reported under its
-                    // name on the host.
-                    Err(failure) if is_laid_over && self.is_exposed => return Err(failure),
-                    Err(failure) => self.seeds.left_out.push(failure.to_string()),
-                    Ok(()) => {}
-                }
-            } else if self.is_exposed || is_markdown(&target) {
-                is_laid_over.then(|| parse(&found.path)).transpose()?;
-                self.seeds.files.insert(name, read(&found, seed)?);
-            }
+        for file in &found {
+            self.take_file(seed, &source, file)?;
         }
-        if let Some(below) = seed
-            .source
-            .strip_prefix("~/")
-            .filter(|_| seed.of_row && self.seeds.files.len() > count)
+        let has_taken_any = self.seeds.files.len() > count_before;
+        if seed.of_row
+            && has_taken_any
+            && let Some(below) = seed.source.strip_prefix("~/")
         {
             self.seeds.links.insert(below.into(), seed.target.clone());
         }
         Ok(())
     }
 
+    /// Takes one of the files that were found at a seed's `source`.
+    fn take_file(&mut self, seed: &Seed, source: &Path, found: &HostFile) -> Result<()> {
+        let mut target = found.under(&seed.target);
+        if target.as_os_str().is_empty() {
+            target = source.file_name().unwrap_or_default().into();
+        }
+        let name = target.to_string_lossy().into_owned();
+        let gets_settings = self
+            .seeds
+            .settings
+            .iter()
+            .any(|setting| setting.target == name);
+
+        if is_login_file(&found.path, &target, self.from.agent.row) {
+            tracing::debug!("{} is a sign-in, and is not seeded", found.path.display());
+        } else if seed.of_row {
+            match self.take_of_row(seed, found, &name) {
+                // A file that cannot take the row's settings is reported under its name on the
+                // host.
+                Err(failure) if gets_settings && self.is_exposed => return Err(failure),
+                Err(failure) => self.seeds.left_out.push(failure.to_string()),
+                Ok(()) => {}
+            }
+        } else if self.is_exposed || is_markdown(&target) {
+            if gets_settings {
+                parse(&found.path)?;
+            }
+            self.seeds.files.insert(name, read(found, seed)?);
+        }
+        Ok(())
+    }
+
+    /// Takes a file that the row names, less its secrets and with the files that it imports.
     fn take_of_row(&mut self, seed: &Seed, found: &HostFile, target: &str) -> Result<()> {
         if seed.restricts.is_some() {
             return self.take_settings(seed, found, target);
         }
         if leads_astray(found, &self.from.source(seed)) {
-            self.leave(
-                &found.path,
-                "a link inside your set-up leads to it from elsewhere",
-            );
-        } else if let Some(mut file) = self.plain(found, self.is_exposed || is_manifest(target))? {
-            if is_manifest(target) {
-                self.take_manifest(&found.path, &mut file)?;
-            }
-            self.take_with_imports(
-                &found.path,
-                target,
-                file,
-                if seed.imports { MAX_DEPTH } else { 0 },
-            );
+            let why = "a link inside your set-up leads to it from elsewhere";
+            self.leave_out(&found.path, why);
+            return Ok(());
         }
+        let may_hold_secret = self.is_exposed || is_manifest(target);
+        let Some(mut file) = self.read_unless_secret(found, may_hold_secret)? else {
+            return Ok(());
+        };
+        if is_manifest(target) {
+            self.take_manifest(&found.path, &mut file)?;
+        }
+        let depth = if seed.imports { MAX_DEPTH } else { 0 };
+        self.take_with_imports(&found.path, target, file, depth);
         Ok(())
     }
 
-    /// A file as it is, unless it has or may have a secret.
-    fn plain(&mut self, found: &HostFile, may_hold_secret: bool) -> Result<Option<File>> {
+    /// Reads a file as it is, unless its name, or without `may_hold_secret` its text, shows a
+    /// secret.
+    fn read_unless_secret(
+        &mut self,
+        found: &HostFile,
+        may_hold_secret: bool,
+    ) -> Result<Option<SeedFile>> {
         let content = std::fs::read(&found.path).context(|| self.from.shown(&found.path))?;
         let real = found.path.canonicalize().unwrap_or_default();
-        if [&found.path, &real]
-            .into_iter()
-            .any(|it| secrets::is_their_file(it))
-            || !may_hold_secret && secrets::is_in(&content)
-        {
-            self.leave(
+        let has_secret_name =
+            secrets::is_secrets_file(&found.path) || secrets::is_secrets_file(&real);
+        if has_secret_name || (!may_hold_secret && secrets::is_in(&content)) {
+            self.leave_out(
                 &found.path,
                 "it may hold a secret; a hook that needs it will not run",
             );
             return Ok(None);
         }
-        Ok(Some(File {
+        Ok(Some(SeedFile {
             content,
             mode: found.mode,
-            ..File::default()
+            ..SeedFile::default()
         }))
     }
 
-    /// A file that no seed names, and that is taken because another names it.
-    fn named(&mut self, path: &Path) -> Option<File> {
-        let found = self
-            .budget
-            .walk(path, false)
-            .map_err(|it| Failure::new(format!("{}: {it}", self.from.shown(path))));
-        let found =
-            found.and_then(|found| found.first().map_or(Ok(None), |it| self.plain(it, false)));
-        found.unwrap_or_else(|failure| {
+    /// Reads a file that no seed names, and that is taken because another file names it.
+    fn read_referenced(&mut self, path: &Path) -> Option<SeedFile> {
+        let read = match self.budget.walk(path, false) {
+            Ok(found) => self.read_unless_secret(found.first()?, false),
+            Err(error) => Err(Failure::new(format!("{}: {error}", self.from.shown(path)))),
+        };
+        read.unwrap_or_else(|failure| {
             self.seeds.left_out.push(failure.to_string());
             None
         })
     }
 
+    /// Takes the scripts that the settings name, and drops the servers that they turn off.
     fn finish(mut self) -> Seeds {
         self.take_programs();
         let is_off = |name: &Value| {
             self.disabled.contains(name)
-                || self.allowed.as_ref().is_some_and(|it| !it.contains(name))
+                || self
+                    .allowed
+                    .as_ref()
+                    .is_some_and(|allowed| !allowed.contains(name))
         };
         self.seeds
             .servers
@@ -279,16 +309,17 @@ impl Gatherer<'_> {
     }
 }
 
-fn read(found: &HostFile, seed: &Seed) -> Result<File> {
+/// Reads a file of a record's own seed, with its `keep` and `drop` applied.
+fn read(found: &HostFile, seed: &Seed) -> Result<SeedFile> {
     let reading = || format!("cannot seed from {}", found.path.display());
-    let file = File {
+    let file = SeedFile {
         mode: found.mode,
         dropped: seed.drop.clone(),
         keep: seed.keep.clone(),
-        ..File::default()
+        ..SeedFile::default()
     };
     if seed.keep.is_none() && seed.drop.is_empty() {
-        return Ok(File {
+        return Ok(SeedFile {
             content: std::fs::read(&found.path).context(reading)?,
             ..file
         });
@@ -303,19 +334,21 @@ fn read(found: &HostFile, seed: &Seed) -> Result<File> {
     if let Some(keep) = &seed.keep {
         value = pick(&value, keep);
     }
-    seed.drop.iter().for_each(|key| remove(&mut value, key));
+    for key in &seed.drop {
+        remove(&mut value, key);
+    }
     let content = Format::of(&found.under(&seed.target))
         .print(&value)
         .context(reading)?
         .into_bytes();
-    Ok(File { content, ..file })
+    Ok(SeedFile { content, ..file })
 }
 
+/// Reads a file of settings, which must hold an object or nothing.
 fn parse(path: &Path) -> Result<Value> {
-    match Format::of(path)
-        .parse(&document::read_text(path)?)
-        .map_err(|problem| problem.in_file(path))?
-    {
+    let text = document::read_text(path)?;
+    let parsed = Format::of(path).parse(&text);
+    match parsed.map_err(|problem| problem.in_file(path))? {
         Value::Null => Ok(json!({})),
         settings @ Value::Object(_) => Ok(settings),
         _ => Err(Failure::new(format!(

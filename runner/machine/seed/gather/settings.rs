@@ -13,11 +13,12 @@ use crate::config::record::{CheckStep, Seed};
 use crate::machine::overlay::HostFile;
 use crate::machine::seed::dotted::{find, find_mut, pick, remove};
 use crate::machine::seed::servers::{self, Found};
-use crate::machine::seed::{File, references, secrets};
+use crate::machine::seed::{SeedFile, references, secrets};
 
 const UNTRUSTED: &str = "the folder is not trusted";
 
 impl Gatherer<'_> {
+    /// Takes a file of settings that the row names.
     pub(super) fn take_settings(
         &mut self,
         seed: &Seed,
@@ -27,11 +28,12 @@ impl Gatherer<'_> {
         let written = parse(&found.path)?;
         let mut settings = written.clone();
         self.take_servers(seed, &mut settings);
-        settings = seed
-            .keep
-            .as_ref()
-            .map_or(settings.clone(), |keep| pick(&settings, keep));
-        seed.drop.iter().for_each(|key| remove(&mut settings, key));
+        if let Some(keep) = &seed.keep {
+            settings = pick(&settings, keep);
+        }
+        for key in &seed.drop {
+            remove(&mut settings, key);
+        }
         let mut keep = seed.keep.clone();
         if !self.is_exposed {
             // Free text is among these, so that what was once seeded of it is removed again.
@@ -56,23 +58,19 @@ impl Gatherer<'_> {
                 .context(cannot)?
                 .into_bytes()
         };
-        let dropped = seed.drop.clone();
-        let backups = seed.backups.clone();
-        self.seeds.files.insert(
-            target.to_owned(),
-            File {
-                content,
-                mode: found.mode,
-                dropped,
-                keep,
-                backups,
-            },
-        );
+        let file = SeedFile {
+            content,
+            mode: found.mode,
+            dropped: seed.drop.clone(),
+            keep,
+            backups: seed.backups.clone(),
+        };
+        self.seeds.files.insert(target.to_owned(), file);
         Ok(())
     }
 
-    /// A plugin's or a hook's own settings lose their secrets too.
-    pub(super) fn take_manifest(&mut self, path: &Path, file: &mut File) -> Result<()> {
+    /// Takes the secrets out of a plugin's or a hook's own settings.
+    pub(super) fn take_manifest(&mut self, path: &Path, file: &mut SeedFile) -> Result<()> {
         let mut settings = parse(path)?;
         if self.take_secrets(path, &mut settings) {
             file.content = Format::of(path)
@@ -83,7 +81,8 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    /// Says whether there were any, and notes the programs that the rest name.
+    /// Takes the secrets out, and notes the programs that the rest name. Returns whether it had
+    /// any.
     fn take_secrets(&mut self, path: &Path, settings: &mut Value) -> bool {
         let mut keys = Vec::new();
         secrets::take_out(settings, "", &mut keys);
@@ -93,7 +92,7 @@ impl Gatherer<'_> {
         }
         let has_any = !keys.is_empty();
         if has_any {
-            self.leave(
+            self.leave_out(
                 path,
                 format_args!(
                     "the secret in {}; a record's `env` can name one in the vault",
@@ -125,12 +124,15 @@ impl Gatherer<'_> {
         let lost: Vec<_> = others.map(|(name, _)| name.clone()).collect();
         if !lost.is_empty() {
             let lost = some_of(lost);
-            self.leave(
+            self.leave_out(
                 path,
                 format_args!("{lost}, unless it only restricts: {UNTRUSTED}"),
             );
         }
-        for key in seed.free_text.iter().filter(|_| !self.has_free_text) {
+        if self.has_free_text {
+            return given;
+        }
+        for key in &seed.free_text {
             if find(&given, key).is_some_and(is_set) {
                 self.seeds
                     .withheld
@@ -141,82 +143,82 @@ impl Gatherer<'_> {
         given
     }
 
+    /// Moves the MCP servers out of the settings, and notes which the settings turn off or allow.
     fn take_servers(&mut self, seed: &Seed, settings: &mut Value) {
-        let agent = self.from.agent;
         let folders = self.from.folders;
-        let here = |key: &String| key.replace("{folder}", folders.main());
-        let names = |key| {
-            let list = find(settings, &here(key))?.as_array()?.iter();
-            Some(
-                list.map(|it| it.get("serverName").unwrap_or(it).clone())
-                    .collect::<Vec<_>>(),
-            )
-        };
-        self.disabled
-            .extend(seed.disabled_servers.iter().filter_map(names).flatten());
-        self.allowed = seed
-            .allowed_servers
-            .as_ref()
-            .and_then(names)
-            .or(self.allowed.take());
-        for key in seed.servers.iter().map(here) {
-            let Some(entries) = find_mut(settings, &key).and_then(Value::as_object_mut) else {
-                continue;
-            };
-            entries.retain(|name, given| {
-                let is_admitted = folders.trusted || agent.mcp_allow.contains(name);
-                let why = match servers::read(name, given) {
-                    Found::BuiltIn => return true,
-                    Found::Disabled => return false,
-                    Found::Unusable(why) => why,
-                    Found::Server(_) if !is_admitted => UNTRUSTED,
-                    Found::Server(_)
-                        if agent.row.check.unsupported.contains_key(&CheckStep::Mcp) =>
-                    {
-                        "the agent takes no bridged server"
-                    }
-                    Found::Server(server) => {
-                        self.seeds
-                            .servers
-                            .retain(|other| other.entry["name"] != **name);
-                        self.seeds.servers.push(*server);
-                        return false;
-                    }
-                };
-                self.seeds
-                    .left_out
-                    .push(format!("MCP server {name} ({why})"));
-                false
-            });
+        let for_folder = |key: &str| key.replace("{folder}", folders.main());
+        for key in &seed.disabled_servers {
+            let names = server_names(settings, &for_folder(key));
+            self.disabled.extend(names.unwrap_or_default());
+        }
+        if let Some(key) = &seed.allowed_servers
+            && let Some(names) = server_names(settings, &for_folder(key))
+        {
+            self.allowed = Some(names);
+        }
+        for key in &seed.servers {
+            if let Some(Value::Object(entries)) = find_mut(settings, &for_folder(key)) {
+                entries.retain(|name, given| !self.take_server(name, given));
+            }
         }
     }
 
+    /// Takes one server for bridging, or leaves it out. Returns false if it stays in the settings.
+    fn take_server(&mut self, name: &str, given: &Value) -> bool {
+        let agent = self.from.agent;
+        let is_allowed = agent.mcp_allow.iter().any(|allowed| allowed == name);
+        let takes_none = agent.row.check.unsupported.contains_key(&CheckStep::Mcp);
+        let why = match servers::read(name, given) {
+            Found::BuiltIn => return false,
+            Found::Disabled => return true,
+            Found::Unusable(why) => why,
+            Found::Server(_) if !self.from.folders.trusted && !is_allowed => UNTRUSTED,
+            Found::Server(_) if takes_none => "the agent takes no bridged server",
+            Found::Server(server) => {
+                self.seeds
+                    .servers
+                    .retain(|other| other.entry["name"] != name);
+                self.seeds.servers.push(*server);
+                return true;
+            }
+        };
+        self.seeds
+            .left_out
+            .push(format!("MCP server {name} ({why})"));
+        true
+    }
+
+    /// Renames each field that is named after a seed's path on the host to its path in the machine.
+    ///
     /// An agent may know a file by its path, as Codex does the hooks that the person has approved.
     fn move_names(&self, settings: &mut Value) {
         let Some(fields) = settings.as_object_mut() else {
             return;
         };
-        let moved = |name: String| {
-            let of_seed = |seed: &Seed| {
-                let rest = name.strip_prefix(self.from.source(seed).to_str()?)?;
-                Some(format!(
-                    "{}{rest}",
-                    self.seeds.state.join(&seed.target).display()
-                ))
-            };
-            let mut seeds = self
-                .from
-                .agent
-                .machine
-                .seed
-                .iter()
-                .filter(|_| name.starts_with('/'));
-            seeds.find_map(of_seed).unwrap_or(name)
-        };
-        *fields = std::mem::take(fields)
-            .into_iter()
-            .map(|(name, value)| (moved(name), value))
-            .collect();
-        fields.values_mut().for_each(|inner| self.move_names(inner));
+        for (name, mut value) in std::mem::take(fields) {
+            self.move_names(&mut value);
+            fields.insert(self.path_in_machine(&name).unwrap_or(name), value);
+        }
     }
+
+    /// Returns where the machine has a path of the host's, if that is in a seed.
+    fn path_in_machine(&self, path: &str) -> Option<String> {
+        if !path.starts_with('/') {
+            return None;
+        }
+        self.from.agent.machine.seed.iter().find_map(|seed| {
+            let rest = path.strip_prefix(self.from.source(seed).to_str()?)?;
+            let target = self.seeds.state.join(&seed.target);
+            Some(format!("{}{rest}", target.display()))
+        })
+    }
+}
+
+/// Returns the names in the list at `key`. An item is a name, or has one as its `serverName`.
+fn server_names(settings: &Value, key: &str) -> Option<Vec<Value>> {
+    let items = find(settings, key)?.as_array()?;
+    let names = items
+        .iter()
+        .map(|item| item.get("serverName").unwrap_or(item));
+    Some(names.cloned().collect())
 }

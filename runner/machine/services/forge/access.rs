@@ -14,24 +14,26 @@ use crate::forge::{Printed, Remote, Remotes};
 use crate::machine::launcher::Mode;
 use crate::machine::person::Confirmation;
 use crate::machine::services::caller::Caller;
-use crate::machine::services::setting::Setting;
+use crate::machine::services::context::MachineContext;
 use crate::network::Network;
 
 /// After this many noes in a row, a machine's requests are refused unasked.
 const MAX_REFUSALS: usize = 16;
 
+/// One machine's access to the person's remotes.
 pub struct Forge {
-    pub(super) setting: Arc<Setting>,
+    pub(super) machine: Arc<MachineContext>,
     pub(super) jobs: Jobs,
     /// What the person has let an untrusted folder's machine read with their credentials.
     readable: Mutex<HashSet<String>>,
+    /// How many times in a row the person has said no.
     refusals: AtomicUsize,
 }
 
 impl Forge {
-    pub fn new(setting: Arc<Setting>) -> Self {
+    pub fn new(machine: Arc<MachineContext>) -> Self {
         Self {
-            setting,
+            machine,
             jobs: Jobs::default(),
             readable: Mutex::default(),
             refusals: AtomicUsize::new(0),
@@ -39,17 +41,17 @@ impl Forge {
     }
 
     pub(super) fn agent(&self) -> &str {
-        &self.setting.launcher.agent.id
+        &self.machine.launcher.agent.id
     }
 
     /// Lists the person's repositories that a command in `directory` may mean, the nearest first.
     pub(super) async fn repositories(&self, directory: &str) -> Result<Vec<Remotes>> {
-        let Setting {
+        let MachineContext {
             launcher,
             folders,
             egress,
             ..
-        } = &*self.setting;
+        } = &*self.machine;
         let hidden = &launcher.agent.machine.hide;
         if egress.broker.network == Network::None {
             return Err(Failure::new("this machine has no network"));
@@ -59,22 +61,26 @@ impl Forge {
         {
             return Err(Failure::new("the repository is hidden from this machine"));
         }
-        let is_inside = Path::new(directory).is_absolute() && folders.holds(directory);
-        let nearest = is_inside.then(|| resolve_existing(Path::new(directory)));
-        let all = folders
-            .list
-            .iter()
-            .map(|folder| PathBuf::from(&folder.path));
-        let places: Vec<_> = nearest.into_iter().chain(all).collect();
+
+        let mut places = Vec::new();
+        if Path::new(directory).is_absolute() && folders.holds(directory) {
+            places.push(resolve_existing(Path::new(directory)));
+        }
+        places.extend(
+            folders
+                .list
+                .iter()
+                .map(|folder| PathBuf::from(&folder.path)),
+        );
         let home = launcher.home().clone();
         let is_trusted = folders.trusted;
         task::blocking(move || {
             let read = |place: &PathBuf| Remotes::around(place, &home, is_trusted);
             let (found, failed): (Vec<_>, Vec<_>) =
                 places.iter().map(read).partition(Result::is_ok);
-            if found.is_empty() { failed } else { found }
-                .into_iter()
-                .collect()
+            // A failure counts only if there is no repository at all.
+            let results = if found.is_empty() { failed } else { found };
+            results.into_iter().collect()
         })
         .await
     }
@@ -92,8 +98,9 @@ impl Forge {
             .ok_or_else(|| Failure::new("that is none of this folder's own remotes"))
     }
 
+    /// Returns whether the machine may read `what` with the person's credentials, unasked.
     pub(super) fn may_read(&self, what: &str) -> bool {
-        self.setting.folders.trusted || lock(&self.readable).contains(what)
+        self.machine.folders.trusted || lock(&self.readable).contains(what)
     }
 
     pub(super) fn allow_reading(&self, what: &str) {
@@ -135,7 +142,7 @@ impl Forge {
 
     /// Fails if the machine is to change nothing, whatever the person has agreed to before.
     pub(super) fn require_writing(&self) -> Result<()> {
-        match self.setting.launcher.options.mode {
+        match self.machine.launcher.options.mode {
             Mode::DryRun => Err(Failure::new("this is a dry run")),
             _ => Ok(()),
         }
@@ -148,7 +155,7 @@ impl Forge {
                 "the user has said no {MAX_REFUSALS} times"
             )));
         }
-        match self.setting.person.confirms(confirmation).await {
+        match self.machine.person.confirms(confirmation).await {
             Some(true) => {
                 self.refusals.store(0, Ordering::Relaxed);
                 Ok(())

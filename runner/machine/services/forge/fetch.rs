@@ -17,11 +17,14 @@ use crate::link::CHUNK;
 use crate::link::services::DECLINED;
 use crate::machine::services::caller::Caller;
 
+/// Carries out a fetch over SSH, and returns the caller's exit code.
+///
 /// `address` is the repository's as the guest would try it by HTTPS.
 pub async fn fetch(
     forge: &Arc<Forge>,
     caller: &mut Caller,
-    [directory, address]: [&str; 2],
+    directory: &str,
+    address: &str,
     may_ask: bool,
 ) -> Result<u8> {
     let is_meant = |remote: &Remote| {
@@ -36,7 +39,10 @@ pub async fn fetch(
     let resolved = remotes.resolve(&remote, false)?.address();
     // One that needs no question has been tried before HTTPS.
     let needs_question = !forge.may_read(&resolved);
-    let Some(ssh) = SshAddress::parse(&resolved).filter(|_| needs_question == may_ask) else {
+    if needs_question != may_ask {
+        return Ok(DECLINED);
+    }
+    let Some(ssh) = SshAddress::parse(&resolved) else {
         return Ok(DECLINED);
     };
     forge.require_reading(&resolved, "ssh", caller).await?;
@@ -47,16 +53,17 @@ pub async fn fetch(
     relay(child, caller).await.context(|| "the fetch broke off")
 }
 
+/// Passes bytes between the caller and `ssh` until that ends, and returns the exit code.
 async fn relay(mut ssh: Child, caller: &mut Caller) -> io::Result<u8> {
     let mut requests = ssh.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut responses = ssh.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut buffer = vec![0; CHUNK];
     let mut count = responses.read(&mut buffer).await?;
     if count == 0 {
-        let said = ssh.wait_with_output().await?.stderr;
-        let said = text::for_display(String::from_utf8_lossy(&said).trim());
+        let complaint = ssh.wait_with_output().await?.stderr;
+        let complaint = text::for_display(String::from_utf8_lossy(&complaint).trim());
         caller
-            .remark(&format!("the user's `ssh` failed: {said}"))
+            .remark(&format!("the user's `ssh` failed: {complaint}"))
             .await;
         return Ok(DECLINED);
     }

@@ -18,8 +18,9 @@ use crate::link::{Process, Spawn};
 use crate::machine::person::Confirmation;
 use crate::machine::services::caller::Caller;
 
-/// GitHub takes 65,536 characters, and each may have four bytes.
+/// The most bytes of a body. GitHub takes 65,536 characters, and each may have four bytes.
 const MAX_BODY: u64 = 256 << 10;
+/// The most bytes that are read of what `jq` prints.
 const MAX_FILTERED: u64 = 256 << 20;
 
 /// One command, in the machine's folder `directory`.
@@ -28,6 +29,7 @@ struct Call<'a> {
     directory: &'a str,
 }
 
+/// Runs one `gh` command for the machine, and returns its exit code.
 pub async fn gh(
     forge: &Arc<Forge>,
     caller: &mut Caller,
@@ -77,57 +79,53 @@ impl Call<'_> {
         };
         let arguments = request.arguments(&project)?;
 
-        let Some(confirmation) = confirmation else {
-            self.forge
-                .require_reading(&project.base.to_string(), "gh", caller)
-                .await?;
-            let printed = tokio::select! {
-                printed = project.carry_out(&request) => printed?,
-                () = caller.ended() => return Err(Failure::new("the command has ended")),
-            };
-            return match request.jq.filter(|_| !printed.stdout.is_empty()) {
-                Some(filter) => self
-                    .filter(printed, &filter)
+        match confirmation {
+            Some(confirmation) => {
+                self.forge.require_writing()?;
+                let key = format!("gh {arguments:?} {}", confirmation.text);
+                let work = post(self.forge.clone(), project, request, confirmation);
+                self.forge
+                    .jobs
+                    .join(key, Retry::Collects, caller, work)
                     .await
-                    .context(|| "cannot run `jq`"),
-                None => Ok(printed),
-            };
-        };
-        self.forge.require_writing()?;
-        let key = format!("gh {arguments:?} {}", confirmation.text);
-        let forge = self.forge.clone();
-        let work = async move {
-            forge.confirm(confirmation).await?;
-            forge.allow_reading(&project.base.to_string());
-            let posted = task::spawn_to_finish(async move { project.carry_out(&request).await });
-            let printed = posted.await.context(|| "`gh` broke off")??;
-            if printed.code == 0 {
-                forge
-                    .setting
-                    .person
-                    .tell(&format!("Posted {}.", quoted(printed.text())));
             }
-            Ok(printed)
-        };
+            None => self.read(&project, request, caller).await,
+        }
+    }
+
+    /// Carries out a request that only reads, and applies its filter.
+    async fn read(&self, project: &Project, request: Request, caller: &Caller) -> Result<Printed> {
+        let repository = project.base.to_string();
         self.forge
-            .jobs
-            .join(key, Retry::Collects, caller, work)
-            .await
+            .require_reading(&repository, "gh", caller)
+            .await?;
+        let printed = tokio::select! {
+            printed = project.carry_out(&request) => printed?,
+            () = caller.ended() => return Err(Failure::new("the command has ended")),
+        };
+        match request.jq {
+            Some(filter) if !printed.stdout.is_empty() => {
+                let filtered = self.filter(printed, &filter).await;
+                filtered.context(|| "cannot run `jq`")
+            }
+            _ => Ok(printed),
+        }
     }
 
     fn command(&self, argv: &[&str]) -> Spawn {
         Spawn {
             argv: argv.iter().map(|word| (*word).to_owned()).collect(),
             cwd: self.directory.to_owned(),
-            ..self.forge.setting.template.clone()
+            ..self.forge.machine.template.clone()
         }
     }
 
     async fn git(&self, arguments: &[&str]) -> io::Result<String> {
         let git = self.command(&[&["git"], arguments].concat());
-        Ok(self.forge.setting.link.run(&git).await?.trim().to_owned())
+        Ok(self.forge.machine.link.run(&git).await?.trim().to_owned())
     }
 
+    /// Fills in a pull request's title and body, from the last commit or from a file.
     async fn complete(&self, create: &mut Create, caller: &mut Caller) -> Result<()> {
         if create.fill {
             let message = self.git(&["log", "-1", "--format=%s%n%b"]).await;
@@ -139,31 +137,11 @@ impl Call<'_> {
         self.read_body(&mut create.body, caller).await
     }
 
+    /// Reads a body's file into its text. Fails if there is no text, or too much.
     async fn read_body(&self, body: &mut Body, caller: &mut Caller) -> Result<()> {
-        let read = async |file: &str, caller: &mut Caller| {
-            if matches!(file, "-" | "/dev/stdin") {
-                let mut bytes = Vec::new();
-                caller
-                    .take_input()
-                    .await?
-                    .take(MAX_BODY + 1)
-                    .read_to_end(&mut bytes)
-                    .await?;
-                return Ok(bytes);
-            }
-            let path = Path::new(self.directory).join(file);
-            let bytes = self
-                .forge
-                .setting
-                .link
-                .files()
-                .await?
-                .read(&path, MAX_BODY)
-                .await?;
-            bytes.ok_or_else(|| io::Error::from(io::ErrorKind::NotFound))
-        };
         if let Some(file) = body.file.take() {
-            let bytes = read(&file, caller)
+            let bytes = self
+                .read_file(&file, caller)
                 .await
                 .context(|| format!("cannot read {file}"))?;
             body.text = Some(String::from_utf8_lossy(&bytes).into_owned());
@@ -175,6 +153,20 @@ impl Call<'_> {
             ))),
             Some(_) => Ok(()),
         }
+    }
+
+    /// Reads a file in the machine, or the caller's standard input.
+    async fn read_file(&self, file: &str, caller: &mut Caller) -> io::Result<Vec<u8>> {
+        if matches!(file, "-" | "/dev/stdin") {
+            let input = caller.take_input().await?;
+            let mut bytes = Vec::new();
+            input.take(MAX_BODY + 1).read_to_end(&mut bytes).await?;
+            return Ok(bytes);
+        }
+        let path = Path::new(self.directory).join(file);
+        let mut files = self.forge.machine.link.files().await?;
+        let bytes = files.read(&path, MAX_BODY).await?;
+        bytes.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     fn question_to_create(&self, create: &Create, project: &Project) -> Confirmation {
@@ -193,9 +185,9 @@ impl Call<'_> {
             ("Reviewers", &create.reviewer),
             ("Assignees", &create.assignee),
         ] {
-            parts.extend(
-                (!names.is_empty()).then(|| format!("{role}: {}.", quoted(names.join(", ")))),
-            );
+            if !names.is_empty() {
+                parts.push(format!("{role}: {}.", quoted(names.join(", "))));
+            }
         }
         let title = text::one_line(create.title.as_deref().unwrap_or_default());
         let body = create.body.text.as_deref().unwrap_or_default();
@@ -231,7 +223,7 @@ impl Call<'_> {
             stdio,
             stderr,
             exit,
-        } = self.forge.setting.link.spawn(&jq).await?;
+        } = self.forge.machine.link.spawn(&jq).await?;
         let mut stdin = stdio.clone();
         let feed = async {
             let _ = stdin.write_all(&printed.stdout).await;
@@ -250,4 +242,22 @@ impl Call<'_> {
         filtered.code = printed.code.max(status.code());
         Ok(filtered)
     }
+}
+
+/// Asks the person, and then carries out a request that posts something in their name.
+async fn post(
+    forge: Arc<Forge>,
+    project: Project,
+    request: Request,
+    confirmation: Confirmation,
+) -> Result<Printed> {
+    forge.confirm(confirmation).await?;
+    forge.allow_reading(&project.base.to_string());
+    let posted = task::spawn_to_finish(async move { project.carry_out(&request).await });
+    let printed = posted.await.context(|| "`gh` broke off")??;
+    if printed.code == 0 {
+        let notice = format!("Posted {}.", quoted(printed.text()));
+        forge.machine.person.tell(&notice);
+    }
+    Ok(printed)
 }

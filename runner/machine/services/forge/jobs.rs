@@ -18,6 +18,7 @@ const MAX_JOBS: usize = 16;
 
 type Outcome = Arc<SetOnce<Result<Printed>>>;
 
+/// One machine's jobs, by their keys.
 #[derive(Default)]
 pub struct Jobs(Mutex<HashMap<String, (Outcome, Task)>>);
 
@@ -49,6 +50,8 @@ impl Jobs {
         }
     }
 
+    /// Returns the outcome of the job with this key, after starting `work` if there is no usable
+    /// one.
     fn start(
         &self,
         key: &str,
@@ -74,7 +77,10 @@ impl Jobs {
         }
         let outcome = Outcome::default();
         let shared = outcome.clone();
-        let task = task::spawn(async move { drop(shared.set(task::caught(work).await.flatten())) });
+        let task = task::spawn(async move {
+            let result = task::caught(work).await.flatten();
+            drop(shared.set(result));
+        });
         jobs.insert(key.to_owned(), (outcome.clone(), task));
         Ok(outcome)
     }

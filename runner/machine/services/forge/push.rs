@@ -17,6 +17,7 @@ use crate::workspace::fs::DirHandle;
 use crate::workspace::git::{Git, transfer};
 use crate::workspace::store::BlobId;
 
+/// One push from a machine to one of the person's remotes.
 pub struct Push {
     pub forge: Arc<Forge>,
     pub outgoing: Outgoing,
@@ -25,7 +26,7 @@ pub struct Push {
 }
 
 impl Push {
-    /// Says whether the remote may be asked what it has.
+    /// Returns whether the remote may be asked what it has.
     pub fn may_list(&self) -> bool {
         let address = self.outgoing.resolved.address();
         let is_for_address = |permit: &Permit| match permit {
@@ -35,13 +36,17 @@ impl Push {
         self.forge.may_read(&address) || self.remembered().iter().any(is_for_address)
     }
 
+    /// Returns the permits that the person has given for good in this folder.
+    ///
     /// They are read each time, so that one which the person has forgotten holds no longer.
     fn remembered(&self) -> Vec<Permit> {
-        let setting = &self.forge.setting;
-        let answers = Answers::read(setting.launcher.home()).unwrap_or_default();
-        answers.in_folder(setting.folders.main().as_ref()).to_vec()
+        let machine = &self.forge.machine;
+        let answers = Answers::read(machine.launcher.home()).unwrap_or_default();
+        answers.in_folder(machine.folders.main().as_ref()).to_vec()
     }
 
+    /// Takes the commits, asks the person and pushes. Returns the report for git.
+    ///
     /// `listed` is what the remote has, or unless `is_listed_by_remote` what it is thought to have.
     pub async fn carry_out(
         self,
@@ -57,7 +62,8 @@ impl Push {
         if !is_listed_by_remote && plan.changes().next().is_some() {
             self.forge.allow_reading(&plan.address);
             listed = self.outgoing.list().await?;
-            let agreed = std::mem::replace(&mut plan, self.plan(&updates, &listed).await?);
+            let agreed = plan;
+            plan = self.plan(&updates, &listed).await?;
             if !plan.is_covered_by(&agreed) {
                 self.require_consent(&plan).await?;
             }
@@ -77,20 +83,19 @@ impl Push {
         pushed.await.context(|| "the push broke off")?
     }
 
+    /// Brings the commits that the person lacks from the machine into the scratch repository.
     async fn take_commits(&self, updates: &[Update]) -> io::Result<()> {
         let tips = updates.iter().filter_map(|update| update.new.as_deref());
         let known = self.outgoing.persons_refs.values().map(String::as_str);
-        let cache = &self.forge.setting.launcher.home().cache;
-        match self
-            .git
-            .export(&transfer::revisions(tips, known), cache)
-            .await?
-        {
+        let cache = &self.forge.machine.launcher.home().cache;
+        let revisions = transfer::revisions(tips, known);
+        match self.git.export(&revisions, cache).await? {
             Some(pack) => self.outgoing.import(pack).await,
             None => Ok(()),
         }
     }
 
+    /// Brings these LFS files from the machine into the scratch repository.
     async fn take_lfs(&self, contents: &BTreeSet<BlobId>) -> io::Result<()> {
         if contents.is_empty() {
             return Ok(());
@@ -98,7 +103,7 @@ impl Push {
         let common = self.git.text(&["rev-parse", "--git-common-dir"]).await?;
         let from = self.git.top.join(common);
         let to = DirHandle::open(self.outgoing.git_directory())?;
-        let cache = &self.forge.setting.launcher.home().cache;
+        let cache = &self.forge.machine.launcher.home().cache;
         live_git::fetch_lfs(&mut self.git.files().await?, &from, contents, to, cache).await
     }
 
@@ -106,7 +111,7 @@ impl Push {
     async fn plan(&self, updates: &[Update], listed: &Advertised) -> Result<Plan> {
         let plan = self.outgoing.plan(updates, listed).await?;
         let top = &self.outgoing.remotes.repository.top;
-        for copy in &self.forge.setting.copies {
+        for copy in &self.forge.machine.copies {
             let paths = self.outgoing.paths_of_new_commits(&plan).await;
             let paths = paths.context(|| "cannot read the commits")?;
             let uncommitted = Box::pin(copy.uncommitted_among(top, paths)).await?;
@@ -122,6 +127,7 @@ impl Push {
         Ok(plan)
     }
 
+    /// Asks the person, unless they have agreed for good to every change of the plan.
     async fn require_consent(&self, plan: &Plan) -> Result<()> {
         let permit_for = |planned: &Planned| {
             Some(Permit::Push {
@@ -158,6 +164,7 @@ impl Push {
         self.forge.confirm(confirmation).await
     }
 
+    /// Tells the person which refs have been pushed.
     fn tell(&self, plan: &Plan, pushed: &Pushed) {
         let has_arrived = |planned: &&Planned| !pushed.failures.contains_key(&planned.update.name);
         let name = |planned: &Planned| match &planned.update.new {
@@ -171,7 +178,7 @@ impl Push {
                 text::some_of(names),
                 quoted(&plan.address)
             );
-            self.forge.setting.person.tell(&notice);
+            self.forge.machine.person.tell(&notice);
         }
     }
 

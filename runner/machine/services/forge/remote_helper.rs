@@ -22,8 +22,9 @@ use crate::workspace::git::{Git, refs};
 
 /// One push may move this many refs.
 const MAX_REFS: usize = 1000;
-/// Their commands are far shorter.
+/// The most bytes that are read from git. The commands of that many refs are far shorter.
 const MAX_INPUT: u64 = 4 << 20;
+const SHA256_BYTES: usize = 32;
 
 /// What git has said so far.
 #[derive(Default)]
@@ -38,21 +39,25 @@ struct Conversation {
     refspecs: Vec<String>,
 }
 
-/// Says whether the machine pushes by itself, with a credential that it was given. It does where
+/// Returns whether the machine pushes by itself, with a credential that it was given. It does where
 /// nobody can be asked and its forge is allowed in full.
 pub fn is_pushed_directly(forge: &Forge, address: &str) -> bool {
     let url = Url::parse(address)
         .ok()
         .filter(|url| url.scheme().starts_with("http"));
     let destination = url.as_ref().and_then(Destination::of_url);
-    let is_open = destination.is_some_and(|to| forge.setting.egress.is_open_in_full(&to));
-    is_open && !forge.setting.person.can_confirm()
+    let is_open = destination.is_some_and(|to| forge.machine.egress.is_open_in_full(&to));
+    is_open && !forge.machine.person.can_confirm()
 }
 
+/// Answers git's commands for one push, and returns the helper's exit code.
 pub async fn remote_helper(
     forge: &Arc<Forge>,
     caller: &mut Caller,
-    [directory, git_directory, remote_name, address]: [&str; 4],
+    directory: &str,
+    git_directory: &str,
+    remote_name: &str,
+    address: &str,
 ) -> Result<u8> {
     if is_pushed_directly(forge, address) {
         return Ok(DECLINED);
@@ -61,7 +66,7 @@ pub async fn remote_helper(
         forge: forge.clone(),
         outgoing: prepare(forge, directory, remote_name, address).await?,
         git: Git::new(
-            &forge.setting.link,
+            &forge.machine.link,
             Path::new(git_directory),
             Path::new(directory),
         ),
@@ -97,6 +102,7 @@ pub async fn remote_helper(
     Ok(0)
 }
 
+/// Finds the person's remote with this address, and makes the scratch repository for the push.
 async fn prepare(forge: &Forge, directory: &str, name: &str, address: &str) -> Result<Outgoing> {
     forge.require_writing()?;
     let find = |remotes: &Remotes| {
@@ -106,12 +112,12 @@ async fn prepare(forge: &Forge, directory: &str, name: &str, address: &str) -> R
         same_address.max_by_key(|remote| remote.name == name)
     };
     let (remotes, remote) = forge.own_remote(directory, find).await?;
-    let cache = forge.setting.launcher.home().cache.clone();
+    let cache = forge.machine.launcher.home().cache.clone();
     let outgoing = task::blocking(move || Outgoing::create(remotes, remote, &cache)).await?;
     // The person's git would run the hooks there, which the agent may have written.
     let resolved = outgoing.resolved.address();
     let path = resolved.strip_prefix("file://").unwrap_or(&resolved);
-    if path.starts_with('/') && forge.setting.folders.holds(path) {
+    if path.starts_with('/') && forge.machine.folders.holds(path) {
         return Err(Failure::new(
             "that remote is inside the machine's own folders",
         ));
@@ -120,6 +126,7 @@ async fn prepare(forge: &Forge, directory: &str, name: &str, address: &str) -> R
 }
 
 impl Conversation {
+    /// Takes one of git's options, and returns the answer.
     fn set_option(&mut self, option: &str) -> Result<&'static str> {
         match option.split_once(' ').unwrap_or((option, "")) {
             ("push-option", _) => {
@@ -138,6 +145,8 @@ impl Conversation {
         Ok("ok\n")
     }
 
+    /// Returns the remote's refs, as git reads them.
+    ///
     /// An untrusted folder's address is not called before the person has seen it. Until then, what
     /// the machine has last fetched stands in.
     async fn list(&mut self, push: &Push, remote_name: &str) -> Result<String> {
@@ -152,15 +161,16 @@ impl Conversation {
                 .context(|| "cannot read the machine's refs")?;
             Advertised::as_fetched(&own, remote_name)
         };
-        let is_sha256 = push.outgoing.remotes.config.hash_length() == 32;
-        let mut listing = format!(":object-format sha{}\n", if is_sha256 { 256 } else { 1 });
+        let is_sha256 = push.outgoing.remotes.config.hash_length() == SHA256_BYTES;
+        let algorithm = if is_sha256 { "sha256" } else { "sha1" };
+        let mut listing = format!(":object-format {algorithm}\n");
         for (name, id) in &self.listed.refs {
             let _ = writeln!(listing, "{id} {name}");
         }
         Ok(listing + "\n")
     }
 
-    /// Returns the status of each ref, as git reads it.
+    /// Carries out the push, and returns the status of each ref as git reads it.
     async fn push(self, push: Push, caller: &Caller) -> Result<Printed> {
         if self.refspecs.len() > MAX_REFS {
             return Err(Failure::new(format!(
@@ -189,6 +199,7 @@ impl Conversation {
         Ok(outcome.unwrap_or_else(|failure| rejection(&names, &failure)))
     }
 
+    /// Reads a refspec as the update that it asks for.
     async fn update(&self, git: &Git, refspec: &str) -> io::Result<Update> {
         let (source, name) = refspec.rsplit_once(':').ok_or(io::ErrorKind::InvalidData)?;
         let new = match source.trim_start_matches('+') {
@@ -215,6 +226,8 @@ impl Conversation {
     }
 }
 
+/// Reports that each of these refs was refused.
+///
 /// Git prints a reason of one line beside each ref, so a longer one comes before those.
 fn rejection(names: &[String], failure: &Failure) -> Printed {
     let report = failure.report();

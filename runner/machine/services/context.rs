@@ -7,32 +7,35 @@ use crate::engine::{DockerEngine, Engine};
 use crate::folders::Folders;
 use crate::link::{Link, Spawn};
 use crate::machine::launcher::Launcher;
-use crate::machine::person::Person;
+use crate::machine::person::PersonChannel;
 use crate::machine::system_record::Lineage;
 use crate::machine::toolchains::Toolchains;
 use crate::network::egress::Egress;
 use crate::volumes::Handle;
 
-pub struct Setting {
+/// What each service knows of its machine.
+pub struct MachineContext {
     pub launcher: Arc<Launcher>,
     pub folders: Folders,
     pub engine: Engine,
+    /// The id of the machine's container.
     pub container: String,
     pub link: Link,
     /// What a command starts with. It has no secret.
     pub template: Spawn,
-    pub person: Arc<Person>,
+    pub person: Arc<PersonChannel>,
     pub toolchains: Option<Arc<Toolchains>>,
     pub egress: Arc<Egress>,
     pub copies: Vec<Handle>,
     /// The links by which the folders' other spellings lead to them.
     pub links: Vec<(String, String)>,
+    /// Where the machine's system is kept, if it is.
     pub lineage: Option<Lineage>,
-    /// False for a spare, and for a machine with no folder.
+    /// Whether a session runs in it. None does in a spare, or in a machine with no folder.
     pub has_session: bool,
 }
 
-impl Setting {
+impl MachineContext {
     /// Returns the engine, if it can start a container beside the machine. `what` needs that.
     pub fn engine_for(&self, what: &str) -> Result<&DockerEngine> {
         let Some(engine) = self.engine.builder() else {
