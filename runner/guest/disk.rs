@@ -13,22 +13,25 @@ use crate::sys::{self, Space};
 use crate::wire::{Malformed, texts};
 
 /// A disk is low with less than this free, or less than half if it is small.
-const LOW: u64 = 2 << 30;
+const LOW_BYTES: u64 = 2 << 30;
 /// A machine is judged each time that a low disk's free space has been divided by this.
-const STEP: u64 = 4;
-/// It is to blame if it wrote one part in this many of what was lost. Several may be writing.
-const SHARE: u64 = 16;
-/// That must also hold of the last while, which is no longer than this.
+const STEP_DIVISOR: u64 = 4;
+/// A machine is to blame if it wrote one part in this many of what was lost. Several may be
+/// writing.
+const SHARE_DIVISOR: u64 = 16;
+/// The same share must also hold of the last while, which is no longer than this.
 const RECENT: Duration = Duration::from_secs(10);
 /// Some ways to use space are not counted as writes. So when a low disk has been divided by this,
 /// a machine that is busy is to blame.
-const LAST_STEP: u64 = 16;
+const LAST_STEP_DIVISOR: u64 = 16;
 /// A busy machine computes for one part in this many of the time, even on a crowded computer.
-const BUSY: u32 = 50;
+const BUSY_DIVISOR: u32 = 50;
 /// An idle agent computes this long now and then, as when it collects garbage.
-const STIR: Duration = Duration::from_millis(50);
+const IDLE_CPU_TIME: Duration = Duration::from_millis(50);
 /// The unit of `/proc/PID/stat`.
 const TICK: Duration = Duration::from_millis(10);
+/// The text of `/proc/PID/io` is shorter than this.
+const MAX_IO_BYTES: usize = 512;
 
 /// A disk is checked before a writer this fast could have used half of what is free.
 const BYTES_PER_MILLISECOND: u64 = 4 << 20;
@@ -59,7 +62,7 @@ struct Disk {
 struct Usage {
     at: Instant,
     written: u64,
-    computed: Duration,
+    cpu_time: Duration,
 }
 
 /// A disk's free space and the machine's usage, at one moment.
@@ -78,7 +81,7 @@ struct Step {
     follows_another: bool,
 }
 
-/// There is a step while the disk is low.
+/// Decides whether the machine is to blame for one disk. It has a step while that disk is low.
 #[derive(Default)]
 struct Gauge(Option<Step>);
 
@@ -91,10 +94,11 @@ impl Disks {
         }
     }
 
-    /// Takes paths and names in turn. A disk keeps the first name that it is given.
+    /// Starts to guard the disks that `fields` name, with a path and a name for each in turn. A
+    /// disk keeps the first name that it is given.
     pub fn guard(&mut self, fields: &[u8]) -> Result<(), Malformed> {
         for [path, name] in texts(fields)?.as_chunks().0 {
-            let Ok(device) = fs::metadata(path).map(|about| about.dev()) else {
+            let Ok(device) = fs::metadata(path).map(|metadata| metadata.dev()) else {
                 continue;
             };
             if self.all.iter().all(|disk| disk.device != device) {
@@ -113,59 +117,70 @@ impl Disks {
         Ok(())
     }
 
-    /// The time until [`Disks::check`] has something to do.
-    pub fn wait(&self) -> Option<Duration> {
+    /// Returns the time until [`Disks::check`] has something to do, if any disk is guarded.
+    pub fn time_until_due(&self) -> Option<Duration> {
         let due = self.all.iter().map(|disk| disk.due).min()?;
-        Some(
-            due.saturating_duration_since(Instant::now())
-                .max(SHORTEST_WAIT),
-        )
+        let left = due.saturating_duration_since(Instant::now());
+        Some(left.max(SHORTEST_WAIT))
     }
 
     /// Returns the name and the free bytes of a disk that the machine is filling.
     pub fn check(&mut self) -> Option<(&str, u64)> {
         let now = Instant::now();
-        // Disks that are nearly due are checked too, so that they share their wake-ups.
-        for disk in self
-            .all
-            .iter_mut()
-            .filter(|disk| disk.due <= now + SHORTEST_WAIT)
-        {
-            disk.due = now + LONGEST_WAIT;
-            let Ok(space) = sys::space(&disk.path) else {
-                continue;
-            };
-            let free = free_bytes(&space);
-            if space.size == 0 {
-                continue;
-            }
-            let usage = || Usage::read(self.own_io.as_ref());
-            if disk.gauge.is_filling(space.size, free, now, usage) {
+        for disk in &mut self.all {
+            // Disks that are nearly due are checked too, so that they share their wake-ups.
+            if disk.due <= now + SHORTEST_WAIT
+                && let Some(free) = disk.check(now, self.own_io.as_ref())
+            {
                 return Some((&disk.name, free));
             }
-            let shortest = if free < disk.free {
-                SHORTEST_WAIT
-            } else {
-                IDLE_WAIT
-            };
-            let safe = Duration::from_millis(free / 2 / BYTES_PER_MILLISECOND);
-            disk.due = now + safe.clamp(shortest, LONGEST_WAIT);
-            disk.free = free;
         }
         None
     }
 }
 
-/// A disk with no inodes left is full too, so each counts as its share of the size.
+impl Disk {
+    /// Measures the disk, and sets when it is next due. Returns its free bytes if the machine is
+    /// filling it.
+    fn check(&mut self, now: Instant, own_io: Option<&File>) -> Option<u64> {
+        self.due = now + LONGEST_WAIT;
+        let space = sys::space(&self.path).ok()?;
+        if space.size == 0 {
+            return None;
+        }
+        let free = free_bytes(&space);
+        if self
+            .gauge
+            .is_filling(space.size, free, now, || Usage::read(own_io))
+        {
+            return Some(free);
+        }
+
+        let shortest = if free < self.free {
+            SHORTEST_WAIT
+        } else {
+            IDLE_WAIT
+        };
+        let safe = Duration::from_millis(free / 2 / BYTES_PER_MILLISECOND);
+        self.due = now + safe.clamp(shortest, LONGEST_WAIT);
+        self.free = free;
+        None
+    }
+}
+
+/// Returns how much of a disk is free. A disk with no inodes left is full too, so each counts as
+/// its share of the size.
 fn free_bytes(space: &Space) -> u64 {
-    let share = (u128::from(space.size) * u128::from(space.free_inodes))
-        .checked_div(space.inodes.into())
-        .and_then(|share| u64::try_from(share).ok());
-    share.map_or(space.free, |share| share.min(space.free))
+    if space.inodes == 0 {
+        return space.free;
+    }
+    let share = u128::from(space.size) * u128::from(space.free_inodes) / u128::from(space.inodes);
+    space.free.min(u64::try_from(share).unwrap_or(u64::MAX))
 }
 
 impl Gauge {
-    /// Whether the machine must stop. `usage` is slow, and is seldom called.
+    /// Takes a new reading, and returns whether the machine must stop. `usage` is slow, and is
+    /// seldom called.
     fn is_filling(
         &mut self,
         size: u64,
@@ -173,19 +188,19 @@ impl Gauge {
         now: Instant,
         usage: impl FnOnce() -> Usage,
     ) -> bool {
-        let low = LOW.min(size / 2);
+        let low = LOW_BYTES.min(size / 2);
         let read = || Reading {
             free,
             usage: usage(),
         };
         match &mut self.0 {
             _ if free >= low => self.0 = None,
-            Some(step) if free < step.start.free / STEP => {
+            Some(step) if free < step.start.free / STEP_DIVISOR => {
                 let end = read();
                 let has_written =
                     end.has_written_since(step.start) && end.has_written_since(step.recent);
-                let is_last = step.follows_another && free < low / LAST_STEP;
-                let is_to_blame = has_written || is_last && end.was_busy_since(step.start);
+                let is_last = step.follows_another && free < low / LAST_STEP_DIVISOR;
+                let is_to_blame = has_written || (is_last && end.was_busy_since(step.start));
                 *step = Step {
                     start: end,
                     recent: end,
@@ -193,7 +208,7 @@ impl Gauge {
                 };
                 return is_to_blame;
             }
-            Some(step) if free <= step.start.free + step.start.free / STEP => {
+            Some(step) if free <= step.start.free + step.start.free / STEP_DIVISOR => {
                 if now - step.recent.usage.at > RECENT {
                     step.recent = read();
                 }
@@ -213,37 +228,40 @@ impl Gauge {
 }
 
 impl Reading {
+    /// Returns whether the machine has written its share of what the disk has lost since `earlier`.
     fn has_written_since(self, earlier: Self) -> bool {
         let written = self.usage.written.saturating_sub(earlier.usage.written);
-        written > earlier.free.saturating_sub(self.free) / SHARE
+        written > earlier.free.saturating_sub(self.free) / SHARE_DIVISOR
     }
 
+    /// Returns whether the machine has computed more than an idle one does since `earlier`.
     fn was_busy_since(self, earlier: Self) -> bool {
-        let computed = self
+        let cpu_time = self
             .usage
-            .computed
-            .saturating_sub(earlier.usage.computed + STIR);
-        computed > (self.usage.at - earlier.usage.at) / BUSY
+            .cpu_time
+            .saturating_sub(earlier.usage.cpu_time + IDLE_CPU_TIME);
+        cpu_time > (self.usage.at - earlier.usage.at) / BUSY_DIVISOR
     }
 }
 
 impl Usage {
+    /// Adds up the counters of every process in the machine.
     fn read(own_io: Option<&File>) -> Self {
-        let mut buffer = [0; 512];
+        let mut buffer = [0; MAX_IO_BYTES];
         let length = own_io
             .and_then(|file| file.read_at(&mut buffer, 0).ok())
             .unwrap_or_default();
         let mut usage = Self {
             at: Instant::now(),
             written: written(&String::from_utf8_lossy(&buffer[..length])),
-            computed: Duration::ZERO,
+            cpu_time: Duration::ZERO,
         };
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Ok(pid) = entry.file_name().to_string_lossy().parse::<u32>() else {
                 continue;
             };
             let read = |name| fs::read(entry.path().join(name)).unwrap_or_default();
-            usage.computed += computed(&String::from_utf8_lossy(&read("stat")));
+            usage.cpu_time += cpu_time(&String::from_utf8_lossy(&read("stat")));
             if pid != std::process::id() {
                 usage.written += written(&String::from_utf8_lossy(&read("io")));
             }
@@ -252,6 +270,8 @@ impl Usage {
     }
 }
 
+/// Returns the bytes that a process has written, from its `io` file.
+///
 /// The first counter misses mapped files, and the second the disks that are shared or in memory.
 fn written(io: &str) -> u64 {
     let counter = |name| {
@@ -263,14 +283,15 @@ fn written(io: &str) -> u64 {
         .unwrap_or_default()
 }
 
-/// The time in user and kernel mode, of a process and of the children that it has reaped.
-fn computed(stat: &str) -> Duration {
+/// Returns the time in user and kernel mode, of a process and of the children that it has reaped.
+fn cpu_time(stat: &str) -> Duration {
     const FIELDS_BEFORE_TIMES: usize = 11;
+    const TIME_FIELDS: usize = 4;
     let after_name = stat.rsplit(')').next().unwrap_or_default();
     let times = after_name
         .split_whitespace()
         .skip(FIELDS_BEFORE_TIMES)
-        .take(4);
+        .take(TIME_FIELDS);
     times
         .map(|ticks| TICK * ticks.parse().unwrap_or_default())
         .sum()
@@ -294,7 +315,7 @@ mod tests {
                 at: start + elapsed,
                 // What it wrote long ago is not held against it.
                 written: 50_000 * MIB + lost * MIB * own_percent / 100,
-                computed: if is_busy { elapsed } else { Duration::ZERO },
+                cpu_time: if is_busy { elapsed } else { Duration::ZERO },
             };
             gauge.is_filling(SIZE, free * MIB, usage.at, || usage)
         })
@@ -325,7 +346,7 @@ mod tests {
             let usage = Usage {
                 at: start + Duration::from_secs(second),
                 written: has_worked * 200 * MIB,
-                computed: Duration::from_secs(has_worked),
+                cpu_time: Duration::from_secs(has_worked),
             };
             gauge.is_filling(SIZE, free * MIB, usage.at, || usage)
         })
@@ -370,6 +391,6 @@ mod tests {
     #[test]
     fn no_name_of_a_process_hides_its_time() {
         let stat = "7 (a) R 1 (b) S 1 7 7 0 -1 4194304 100 0 0 0 1 2 3 4 20 0 1 0";
-        assert_eq!(computed(stat), Duration::from_millis(100));
+        assert_eq!(cpu_time(stat), Duration::from_millis(100));
     }
 }

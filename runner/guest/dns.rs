@@ -18,13 +18,22 @@ const HEADER: usize = 12;
 /// A question's type and class, for an IPv4 address.
 const IPV4: [u8; 4] = [0, 1, 0, 1];
 const NO_SUCH_NAME: u8 = 3;
+/// The largest message that plain DNS sends over UDP.
+const MAX_MESSAGE: usize = 512;
+/// The flags of a response from a server that resolves recursively. The outcome is added to them.
+const RESPONSE_FLAGS: u16 = 0x8180;
+/// A pointer to the name in the question, which follows the header.
+const NAME_OF_QUESTION: [u8; 2] = [0xc0, 12];
+const SECONDS_TO_LIVE: u32 = 600;
 
+/// The address that each name has been given.
 #[derive(Default)]
 pub struct Names(Mutex<HashMap<String, Ipv4Addr>>);
 
 impl Names {
+    /// Answers queries until the socket fails.
     pub fn serve(&self, socket: &UdpSocket) {
-        let mut query = [0; 512];
+        let mut query = [0; MAX_MESSAGE];
         while let Ok((length, client)) = socket.recv_from(&mut query) {
             if let Some(reply) = self.reply(&query[..length]) {
                 let _ = socket.send_to(&reply, client);
@@ -32,6 +41,7 @@ impl Names {
         }
     }
 
+    /// Returns the name that was given this address.
     pub fn name_at(&self, address: Ipv4Addr) -> Option<String> {
         let known = self.known();
         let (name, _) = known.iter().find(|(_, own)| **own == address)?;
@@ -42,6 +52,8 @@ impl Names {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns the name's address, which it is given at its first query.
+    ///
     /// A name with no dot is that of a service which is not running, and has no address.
     fn address_of(&self, name: &str) -> Option<Ipv4Addr> {
         if name == NAME_OF_MACHINE {
@@ -56,13 +68,11 @@ impl Names {
         if count >= MAX_NAMES {
             return known.get(name).copied();
         }
-        Some(
-            *known
-                .entry(name.to_owned())
-                .or_insert((FIRST + count).into()),
-        )
+        let next_free = Ipv4Addr::from(FIRST + count);
+        Some(*known.entry(name.to_owned()).or_insert(next_free))
     }
 
+    /// Returns the reply to a query, or `None` if the query is cut short.
     fn reply(&self, query: &[u8]) -> Option<Vec<u8>> {
         let mut labels = Vec::new();
         let mut at = HEADER;
@@ -72,18 +82,24 @@ impl Names {
         }
         let question = query.get(HEADER..=at + IPV4.len())?;
         let address = self.address_of(&labels.join(".").to_lowercase());
-        let answer = address.filter(|_| question.ends_with(&IPV4));
+        let answer = if question.ends_with(&IPV4) {
+            address
+        } else {
+            None
+        };
 
         let outcome = if address.is_some() { 0 } else { NO_SUCH_NAME };
         let id = &query[..2];
-        let flags = [0x81, 0x80 | outcome];
+        let flags = (RESPONSE_FLAGS | u16::from(outcome)).to_be_bytes();
+        // These count the questions, the answers and two other kinds of record.
         let counts = [0, 1, 0, answer.is_some().into(), 0, 0, 0, 0];
         let mut reply = [id, &flags, &counts, question].concat();
         if let Some(address) = answer {
-            let name_of_question = [0xc0, 12];
-            let seconds_to_live = 600_u32.to_be_bytes();
-            let length = [0, 4];
-            reply.extend([&name_of_question[..], &IPV4, &seconds_to_live, &length].concat());
+            let address_length = [0, 4];
+            reply.extend(NAME_OF_QUESTION);
+            reply.extend(IPV4);
+            reply.extend(SECONDS_TO_LIVE.to_be_bytes());
+            reply.extend(address_length);
             reply.extend(address.octets());
         }
         Some(reply)

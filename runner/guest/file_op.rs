@@ -28,7 +28,7 @@ pub fn partial_name() -> String {
     format!("{PARTIAL}-{random:0PARTIAL_DIGITS$x}")
 }
 
-/// Whether the name is one of [`partial_name`]'s, or their bare beginning.
+/// Returns whether the name is one of [`partial_name`]'s, or their bare beginning.
 pub fn is_partial(name: &[u8]) -> bool {
     match name.strip_prefix(PARTIAL.as_bytes()) {
         Some([]) => true,
@@ -39,11 +39,12 @@ pub fn is_partial(name: &[u8]) -> bool {
     }
 }
 
-/// Whether `over` is the stamp that the path must still have, or [`ABSENT`].
+/// Returns whether `over` is the stamp that the path must still have, or [`ABSENT`].
 pub fn is_conditional(over: u64) -> bool {
     ![ANYTHING, UNUSED].contains(&over)
 }
 
+/// One operation on a machine's files.
 #[derive(Debug, Clone, Copy)]
 pub enum FileOp<'a> {
     /// Waits for an exclusive lock on a path, held until the process ends.
@@ -56,6 +57,7 @@ pub enum FileOp<'a> {
         mode: u32,
         size: u64,
     },
+    /// Makes a folder, and those that lead to it.
     Folder(&'a [u8]),
     Symlink {
         path: &'a [u8],
@@ -104,17 +106,20 @@ pub enum FileOp<'a> {
     },
 }
 
-/// A number that changes when any of a file's times or sizes does. It is odd, and never [`ABSENT`].
+/// Returns a number that changes when any of a file's times or sizes does. It is odd, and never
+/// [`ABSENT`].
 pub fn stamp(facts: &[u64]) -> u64 {
-    let mix = |hash: u64, fact: &u64| {
-        (hash ^ fact)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .rotate_left(29)
-    };
-    facts.iter().fold(1, mix) >> 1 | 1
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    const ROTATION: u32 = 29;
+    let mut hash: u64 = 1;
+    for fact in facts {
+        hash = (hash ^ fact).wrapping_mul(MULTIPLIER).rotate_left(ROTATION);
+    }
+    (hash >> 1) | 1
 }
 
 impl<'a> FileOp<'a> {
+    /// Encodes the operation, with its length in front.
     pub fn encode(self) -> Vec<u8> {
         let fields: &[&[u8]] = match self {
             Self::Lock(path) => &[b"lock", path],
@@ -194,6 +199,7 @@ impl<'a> FileOp<'a> {
     }
 }
 
+/// Decodes a field of exactly eight bytes as a number.
 fn long(bytes: &[u8]) -> Result<u64, Malformed> {
     bytes
         .try_into()

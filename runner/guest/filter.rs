@@ -32,7 +32,7 @@ struct Calls {
     unshare: u32,
 }
 
-/// The processor's own, and then those of its 32-bit programs.
+/// The numbers for the processor's own programs, and then for its 32-bit ones.
 const CALLS: [Calls; 2] = if IS_X64 {
     [
         Calls::new(0xc000_003e, 56, 272),
@@ -60,7 +60,7 @@ impl Calls {
     }
 }
 
-/// Refuses to make a namespace of any kind.
+/// Returns a filter that refuses to make a namespace of any kind.
 ///
 /// A filter cannot read the flags of `clone3`. Told that it is missing, programs use `clone`.
 pub fn no_new_namespaces() -> Vec<Instruction> {
@@ -88,8 +88,8 @@ pub fn no_new_namespaces() -> Vec<Instruction> {
         .collect()
 }
 
-/// Makes `fallocate` of more than 1 MiB fail as on a file system that lacks it. The C library and
-/// most programs then write the blocks instead.
+/// Returns a filter that makes `fallocate` of more than 1 MiB fail as on a file system that lacks
+/// it. The C library and most programs then write the blocks instead.
 pub fn no_large_reservations() -> [Instruction; 10] {
     const FALLOCATE: u32 = if IS_X64 { 285 } else { 47 };
     /// To punch a hole or to cut out a range only frees space.

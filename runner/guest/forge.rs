@@ -9,7 +9,7 @@ use std::{env, io};
 use crate::request;
 use crate::services::{DECLINED, FOR_GH, FOR_PUSH};
 
-/// A machine that is given one of these is meant to use it.
+/// The variables that give `gh` a token. A machine that has one of them is meant to use it.
 const TOKENS: [&str; 4] = [
     "GH_TOKEN",
     "GITHUB_TOKEN",
@@ -39,6 +39,7 @@ pub fn push(args: &[&str]) -> io::Result<u8> {
     }
 }
 
+/// Acts as `gh`. A machine that has a token and the real `gh` runs that instead.
 pub fn gh(args: &[OsString]) -> io::Result<u8> {
     let has_token = TOKENS.iter().any(|name| env::var_os(name).is_some());
     if has_token && let Some(real) = real_gh() {
@@ -46,12 +47,12 @@ pub fn gh(args: &[OsString]) -> io::Result<u8> {
     }
     let directory = working_directory();
     let args: Vec<_> = args.iter().map(|word| word.to_string_lossy()).collect();
-    let words = [FOR_GH, &directory]
-        .into_iter()
-        .chain(args.iter().map(AsRef::as_ref));
-    request::call(&words.collect::<Vec<_>>())
+    let mut words = vec![FOR_GH, &directory];
+    words.extend(args.iter().map(|word| &**word));
+    request::call(&words)
 }
 
+/// Finds a `gh` on the `PATH` that is not the guest.
 fn real_gh() -> Option<PathBuf> {
     let own = env::current_exe().ok()?;
     let path = env::var_os("PATH")?;

@@ -17,24 +17,34 @@ use crate::stream::{Stream, would_block};
 use crate::sys::{self, PollFd, READABLE, Reaped, WRITABLE};
 use crate::wire::{CHUNK, Frame, MAX_STREAMS, Spawn, in_mib, join_fields, stderr_of};
 
-/// A runner killed just as the engine started us may never close the link.
+/// How long the host has to send its first bytes. A runner that was killed just as the engine
+/// started us may never close the link.
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-/// A listener whose queue is full must not hold up the other streams.
+/// How long a connection may take. A listener whose queue is full must not hold up the other
+/// streams.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long the guest's last words wait for a host that is not reading.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Past this much unsent output, nothing more is read.
 const OUTPUT_LIMIT: usize = 4 * CHUNK;
-/// Newer engines start a container with 1,024. The agent's builds and servers inherit this.
+/// The limit on open files that the agent's builds and servers inherit. Newer engines start a
+/// container with 1,024.
 const OPEN_FILES: usize = 65_536;
 /// The descriptors that connections leave for listeners and new processes.
 const RESERVED_FILES: usize = 128;
+/// A stream has up to this many descriptors.
+const FILES_PER_STREAM: usize = 2;
+/// The stream of heartbeats, and of the frames that are about the whole machine.
+const CONTROL_STREAM: u32 = 0;
 
+/// The guest's end of the link, with all its streams.
 struct Init {
     input: File,
     output: File,
     signals: PipeReader,
+    /// The bytes from the host that are not yet a whole frame.
     received: Vec<u8>,
+    /// The frames that the host has not taken yet.
     unsent: Vec<u8>,
     scratch: Vec<u8>,
     streams: HashMap<u32, Stream>,
@@ -49,6 +59,7 @@ struct Init {
     disks: Disks,
 }
 
+/// What it means that a descriptor is ready. A number is the id of a stream or a listener.
 #[derive(Clone, Copy)]
 enum Event {
     Input,
@@ -59,6 +70,8 @@ enum Event {
     Write(u32),
 }
 
+/// Serves the link, and then gives the machine's processes `grace` to end.
+///
 /// With a `silence`, a link that says nothing for that long counts as lost.
 pub fn run(
     input: File,
@@ -78,8 +91,8 @@ pub fn run(
 impl Init {
     fn new(input: File, output: File) -> io::Result<Self> {
         sys::set_nonblocking(&output)?;
-        // A stream has up to two descriptors.
-        let room = sys::raise_file_limit(OPEN_FILES)?.saturating_sub(RESERVED_FILES) / 2;
+        let file_limit = sys::raise_file_limit(OPEN_FILES)?;
+        let room = file_limit.saturating_sub(RESERVED_FILES) / FILES_PER_STREAM;
         Ok(Self {
             input,
             output,
@@ -99,47 +112,42 @@ impl Init {
         })
     }
 
+    /// Runs the `poll` loop until the link is lost or the machine has to stop.
     fn serve(&mut self, silence: Option<Duration>) -> io::Result<()> {
-        let mut greeting = [PollFd::new(&self.input, READABLE)];
-        sys::wait(&mut greeting, Some(GREETING_TIMEOUT))?;
-        if !greeting[0].is_ready() {
+        if !sys::wait_for(&self.input, READABLE, GREETING_TIMEOUT)? {
             return Ok(());
         }
-        let mut last_heard = Instant::now();
-        while !sys::was_told_to_stop() && silence.is_none_or(|limit| last_heard.elapsed() < limit) {
+        let mut last_input = Instant::now();
+        while !sys::was_told_to_stop() && silence.is_none_or(|limit| last_input.elapsed() < limit) {
             if let Some((name, free)) = self.disks.check() {
                 let report = join_fields(&[name.as_bytes(), &in_mib(free).to_be_bytes()]);
                 return self.stop_filling(&report);
             }
-            let (events, mut fds): (Vec<_>, Vec<_>) = self.interests().into_iter().unzip();
-            let patience = silence.map(|limit| limit.saturating_sub(last_heard.elapsed()));
-            sys::wait(
-                &mut fds,
-                patience.into_iter().chain(self.disks.wait()).min(),
-            )?;
-            // Checked first, so that the host hears of a kill before all that follows from it.
+
+            let until_lost = silence.map(|limit| limit.saturating_sub(last_input.elapsed()));
+            let timeouts = [until_lost, self.disks.time_until_due()];
+            let events = self.wait_for_events(timeouts.into_iter().flatten().min())?;
+            // This comes first, so that the host learns of a kill before all that follows from it.
             if let Some(limit) = self.kills.as_mut().and_then(Kills::check) {
-                Frame::Killed(limit).encode(0, &mut self.unsent);
+                Frame::Killed(limit).encode(CONTROL_STREAM, &mut self.unsent);
             }
-            for (event, _) in events.into_iter().zip(&fds).filter(|(_, fd)| fd.is_ready()) {
+            for event in events {
                 match event {
-                    Event::Input if !self.receive()? => return Ok(()),
-                    Event::Input => last_heard = Instant::now(),
+                    Event::Input => {
+                        if !self.receive()? {
+                            return Ok(());
+                        }
+                        last_input = Instant::now();
+                    }
+                    // What is unsent is written below, after every event.
                     Event::Output => {}
                     Event::Signal => drop(self.reap()),
                     Event::Accept(listener) => self.accept(listener),
-                    Event::Read(id) => {
-                        if let Some(stream) = self.streams.get_mut(&id) {
-                            stream.read(&mut self.scratch, &mut self.unsent);
-                        }
-                    }
-                    Event::Write(id) => {
-                        if let Some(stream) = self.streams.get_mut(&id) {
-                            stream.write(&mut self.unsent);
-                        }
-                    }
+                    Event::Read(id) => self.read_stream(id),
+                    Event::Write(id) => self.write_stream(id),
                 }
             }
+
             self.streams.retain(|_, stream| !stream.is_finished());
             let should_pause = self.pace.should_pause(self.unsent.len(), Instant::now());
             self.send()?;
@@ -150,28 +158,48 @@ impl Init {
         Ok(())
     }
 
+    /// Waits until some descriptors are ready or the time is up, and returns their events.
+    fn wait_for_events(&self, timeout: Option<Duration>) -> io::Result<Vec<Event>> {
+        let (events, mut fds): (Vec<_>, Vec<_>) = self.interests().into_iter().unzip();
+        sys::wait(&mut fds, timeout)?;
+        let ready = events.into_iter().zip(fds).filter(|(_, fd)| fd.is_ready());
+        Ok(ready.map(|(event, _)| event).collect())
+    }
+
+    fn read_stream(&mut self, id: u32) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.read(&mut self.scratch, &mut self.unsent);
+        }
+    }
+
+    fn write_stream(&mut self, id: u32) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.write(&mut self.unsent);
+        }
+    }
+
     /// Ends every process with no grace, in which a writer would fill the disk, and says why.
     fn stop_filling(&mut self, report: &[u8]) -> io::Result<()> {
         sys::kill_all();
-        Frame::Filling(report).encode(0, &mut self.unsent);
+        Frame::Filling(report).encode(CONTROL_STREAM, &mut self.unsent);
         let deadline = Instant::now() + FAREWELL_TIMEOUT;
         while !self.unsent.is_empty()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            sys::wait(&mut [PollFd::new(&self.output, WRITABLE)], Some(left))?;
+            sys::wait_for(&self.output, WRITABLE, left)?;
             self.send()?;
         }
         // A host that wrote to a link that had gone would report that, and not the reason.
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            let mut input = [PollFd::new(&self.input, READABLE)];
-            sys::wait(&mut input, Some(left))?;
-            if input[0].is_ready() && self.input.read(&mut self.scratch)? == 0 {
+            let is_readable = sys::wait_for(&self.input, READABLE, left)?;
+            if is_readable && self.input.read(&mut self.scratch)? == 0 {
                 break;
             }
         }
         Ok(())
     }
 
+    /// Lists the descriptors to wait for, each with its event.
     fn interests(&self) -> Vec<(Event, PollFd)> {
         let mut all = vec![
             (Event::Input, PollFd::new(&self.input, READABLE)),
@@ -182,13 +210,12 @@ impl Init {
         }
         let has_room = self.unsent.len() < OUTPUT_LIMIT;
         for (&id, stream) in &self.streams {
-            let readable = stream.readable().filter(|_| has_room);
-            all.extend(readable.map(|fd| (Event::Read(id), PollFd::new(fd, READABLE))));
-            all.extend(
-                stream
-                    .writable()
-                    .map(|fd| (Event::Write(id), PollFd::new(fd, WRITABLE))),
-            );
+            if has_room && let Some(source) = stream.readable() {
+                all.push((Event::Read(id), PollFd::new(source, READABLE)));
+            }
+            if let Some(sink) = stream.writable() {
+                all.push((Event::Write(id), PollFd::new(sink, WRITABLE)));
+            }
         }
         // Past the limit, connections wait in the kernel's queue.
         if has_room && self.streams.len() < self.max_streams {
@@ -199,7 +226,7 @@ impl Init {
         all
     }
 
-    /// Handles what the host has sent. False once the link has closed.
+    /// Handles what the host has sent, and returns whether the link is still open.
     fn receive(&mut self) -> io::Result<bool> {
         let count = match self.input.read(&mut self.scratch) {
             Err(error) if would_block(&error) => return Ok(true),
@@ -209,68 +236,84 @@ impl Init {
         received.extend_from_slice(&self.scratch[..count]);
         let mut rest = &received[..];
         while let Some((id, frame)) = Frame::decode(&mut rest)? {
-            if matches!(frame, Frame::Data(_)) {
-                self.pace.heard_data();
-            }
-            match frame {
-                Frame::Guard(disks) => self.disks.guard(disks)?,
-                _ => self.handle(id, frame),
-            }
+            self.handle(id, frame)?;
         }
         received.drain(..received.len() - rest.len());
         self.received = received;
         Ok(count > 0)
     }
 
-    fn handle(&mut self, id: u32, frame: Frame) {
-        let opened = match frame {
-            Frame::Spawn(spawn) => self.spawn(id, spawn),
-            Frame::Listen(port) => self.listen(id, port),
-            Frame::Dial(port) => self.dial(id, port),
-            Frame::Eof if id == 0 => return frame.encode(0, &mut self.unsent),
-            Frame::Park => return self.park(id),
-            _ => {
-                if matches!(frame, Frame::Close(_)) {
-                    // A process that was stopped would never see its input end, and keep its locks.
-                    let pids = self
-                        .stream_of_pid
-                        .iter()
-                        .filter(|(_, stream)| **stream == id);
-                    pids.for_each(|(pid, _)| sys::resume(*pid));
-                }
-                match self.streams.get_mut(&id) {
-                    Some(stream) => stream.receive(frame, &mut self.unsent),
-                    None if matches!(frame, Frame::Close(_)) => drop(self.listeners.remove(&id)),
-                    None => {}
-                }
-                return;
+    fn handle(&mut self, id: u32, frame: Frame) -> io::Result<()> {
+        match frame {
+            Frame::Spawn(spawn) => self.open(id, |init| init.spawn(id, spawn)),
+            Frame::Listen(port) => self.open(id, |init| init.listen(id, port)),
+            Frame::Dial(port) => self.open(id, |init| init.dial(id, port)),
+            Frame::Guard(disks) => self.disks.guard(disks)?,
+            Frame::Park => self.park(id),
+            // This is a heartbeat, which is answered with the same.
+            Frame::Eof if id == CONTROL_STREAM => frame.encode(id, &mut self.unsent),
+            Frame::Data(_) => {
+                self.pace.on_host_data();
+                self.pass_to_stream(id, frame);
             }
-        };
-        match opened {
+            Frame::Close(_) => {
+                self.resume_process_of(id);
+                if self.streams.contains_key(&id) {
+                    self.pass_to_stream(id, frame);
+                } else {
+                    self.listeners.remove(&id);
+                }
+            }
+            _ => self.pass_to_stream(id, frame),
+        }
+        Ok(())
+    }
+
+    /// Carries out a request that opens stream `id`, and answers it with its value or its error.
+    fn open(&mut self, id: u32, request: impl FnOnce(&mut Self) -> io::Result<u32>) {
+        match request(self) {
             Ok(value) => Frame::Ready(value).encode(id, &mut self.unsent),
             Err(error) => Frame::Close(error.to_string().as_bytes()).encode(id, &mut self.unsent),
         }
     }
 
+    fn pass_to_stream(&mut self, id: u32, frame: Frame) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.receive(frame, &mut self.unsent);
+        }
+    }
+
+    /// Lets the process on stream `id` go on. If it stayed stopped, it would never see its input
+    /// end, and would keep its locks.
+    fn resume_process_of(&self, id: u32) {
+        for (pid, stream) in &self.stream_of_pid {
+            if *stream == id {
+                sys::resume(*pid);
+            }
+        }
+    }
+
+    /// Starts a process whose stdio is stream `id`, and returns its pid.
     fn spawn(&mut self, id: u32, spawn: &[u8]) -> io::Result<u32> {
         let spawn = Spawn::decode(spawn)?;
-        let start = || process::start(&spawn);
-        let process = self
-            .score
-            .as_ref()
-            .map_or_else(start, |score| score.raised_for(start))?;
+        let process = match &self.score {
+            Some(score) => score.raised_for(|| process::start(&spawn))?,
+            None => process::start(&spawn)?,
+        };
         self.stream_of_pid.insert(process.pid, id);
-        self.streams
-            .insert(id, Stream::new(id, process.stdout, process.stdin)?);
-        let errors = stderr_of(id);
+        let stdio = Stream::new(id, process.stdout, process.stdin)?;
+        self.streams.insert(id, stdio);
+
+        let stderr_id = stderr_of(id);
         if process.stderr.is_none() {
-            Frame::Eof.encode(errors, &mut self.unsent);
+            Frame::Eof.encode(stderr_id, &mut self.unsent);
         }
-        self.streams
-            .insert(errors, Stream::new(errors, process.stderr, None)?);
+        let stderr = Stream::new(stderr_id, process.stderr, None)?;
+        self.streams.insert(stderr_id, stderr);
         Ok(process.pid)
     }
 
+    /// Forgets all but the process on stream `id`, for another host to take over.
     fn park(&mut self, id: u32) {
         self.listeners.clear();
         self.streams
@@ -280,6 +323,7 @@ impl Init {
         Frame::Park.encode(id, &mut self.unsent);
     }
 
+    /// Listens at a loopback port, and returns its number.
     fn listen(&mut self, id: u32, port: u32) -> io::Result<u32> {
         let port = u16::try_from(port).map_err(io::Error::other)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
@@ -289,6 +333,7 @@ impl Init {
         Ok(port.into())
     }
 
+    /// Joins stream `id` to a new connection to a loopback port.
     fn dial(&mut self, id: u32, port: u32) -> io::Result<u32> {
         let port = u16::try_from(port).map_err(io::Error::other)?;
         let connect = |address: SocketAddr| TcpStream::connect_timeout(&address, DIAL_TIMEOUT);
@@ -299,10 +344,12 @@ impl Init {
         Ok(0)
     }
 
+    /// Takes a listener's next connection, and opens a stream for it.
     fn accept(&mut self, listener: u32) {
         let Some(Ok((socket, _))) = self.listeners.get(&listener).map(TcpListener::accept) else {
             return;
         };
+        // The streams that the guest opens have even ids.
         self.last_accepted = self.last_accepted.wrapping_add(2);
         let id = self.last_accepted;
         if let Ok(stream) = Stream::over_socket(id, socket) {
@@ -311,6 +358,7 @@ impl Init {
         }
     }
 
+    /// Writes as much of the unsent frames as the link takes.
     fn send(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
             match self.output.write(&self.unsent) {
@@ -337,7 +385,8 @@ impl Init {
         }
     }
 
-    /// The kernel kills whatever is left when pid 1 exits.
+    /// Asks every process to end, and waits for up to `grace`. The kernel kills whatever is left
+    /// when pid 1 exits.
     fn end_processes(&mut self, grace: Duration) -> io::Result<()> {
         self.streams.clear();
         sys::terminate_all();
@@ -345,7 +394,7 @@ impl Init {
         while self.reap()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            sys::wait(&mut [PollFd::new(&self.signals, READABLE)], Some(left))?;
+            sys::wait_for(&self.signals, READABLE, left)?;
         }
         Ok(())
     }

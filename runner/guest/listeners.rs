@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-/// These are of the calling thread's network namespace.
+/// The kernel's tables of TCP sockets, for the calling thread's network namespace.
 const TABLES: [&str; 2] = ["/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"];
+/// Its counts of sockets, for the same.
 const COUNTS: [&str; 2] = [
     "/proc/thread-self/net/sockstat",
     "/proc/thread-self/net/sockstat6",
 ];
 /// A table's code for a socket that listens.
 const LISTENING: &str = "0A";
-/// One socket may close as another opens, which the counts do not show.
+/// The tables are read at least this often. One socket may close as another opens, which the counts
+/// do not show.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
 /// The ports of one network namespace.
@@ -25,21 +27,17 @@ const STALE_AFTER: Duration = Duration::from_secs(5);
 pub struct Listeners {
     /// The inode of each port's socket.
     ports: BTreeMap<u16, String>,
-    counts: String,
+    counts: Vec<String>,
     read_at: Option<Instant>,
 }
 
 impl Listeners {
-    pub fn look(&mut self) -> BTreeSet<u16> {
-        let counts = COUNTS.map(read).concat();
-        let in_use = counts.lines().filter(|line| line.starts_with("TCP"));
-        let counts: String = in_use
-            .filter_map(|line| line.split(' ').nth(2))
-            .collect::<Vec<_>>()
-            .join(" ");
+    /// Returns the ports at which programs listen.
+    pub fn scan(&mut self) -> BTreeSet<u16> {
+        let counts = sockets_in_use();
         let is_stale = self.read_at.is_none_or(|then| then.elapsed() > STALE_AFTER);
         if is_stale || counts != self.counts {
-            self.ports = parse(&TABLES.map(read).concat());
+            self.ports = parse(&read_all(&TABLES));
             self.counts = counts;
             self.read_at = Some(Instant::now());
         }
@@ -51,6 +49,21 @@ fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
 
+fn read_all(paths: &[&str]) -> String {
+    paths.iter().map(read).collect()
+}
+
+/// Returns the number in each line such as `TCP: inuse 4`.
+fn sockets_in_use() -> Vec<String> {
+    read_all(&COUNTS)
+        .lines()
+        .filter(|line| line.starts_with("TCP"))
+        .filter_map(|line| line.split(' ').nth(2))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Returns the port and the inode of each socket in the table that listens.
 fn parse(table: &str) -> BTreeMap<u16, String> {
     let listener = |line: &str| {
         let fields: Vec<_> = line.split_whitespace().collect();
@@ -66,13 +79,13 @@ fn parse(table: &str) -> BTreeMap<u16, String> {
 /// `guest listeners`: prints a line of the ports whenever they change. It leaves out those of the
 /// programs in the folders `agents_own`, since an agent's own server takes orders from anyone.
 ///
-/// A port is reported at its second sighting, since a test's server is often gone by then.
+/// A port is reported at its second scan, since a test's server is often gone by then.
 pub fn report(interval: Duration, agents_own: &[&str]) -> io::Result<()> {
     let mut listeners = Listeners::default();
     let mut last_seen = BTreeSet::new();
     let mut reported = BTreeSet::new();
     loop {
-        let seen = listeners.look();
+        let seen = listeners.scan();
         let steady: BTreeSet<_> = seen.intersection(&last_seen).copied().collect();
         if steady != reported {
             let own = sockets_of(agents_own);
@@ -90,32 +103,45 @@ pub fn report(interval: Duration, agents_own: &[&str]) -> io::Result<()> {
 
 /// Lists the inodes of the sockets that processes hold whose program or script is in `folders`.
 fn sockets_of(folders: &[&str]) -> BTreeSet<String> {
-    let is_theirs = |process: &Path| {
-        let line = read(process.join("cmdline"));
-        let words = line.split('\0').filter(|word| !word.starts_with('-'));
-        let mut paths = words
-            .take(2)
-            .map(Into::into)
-            .chain(process.join("exe").read_link());
-        paths.any(|path| folders.iter().any(|folder| path.starts_with(folder)))
-    };
-    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let inode = |descriptor: fs::DirEntry| {
-        let target = descriptor.path().read_link().ok()?;
-        Some(
-            target
-                .to_str()?
-                .strip_prefix("socket:[")?
-                .strip_suffix(']')?
-                .to_owned(),
-        )
-    };
-    entries(Path::new("/proc"))
-        .map(|entry| entry.path())
-        .filter(|process| is_theirs(process))
-        .flat_map(|process| entries(&process.join("fd")))
-        .filter_map(inode)
+    entries_of(Path::new("/proc"))
+        .iter()
+        .filter(|process| runs_from(process, folders))
+        .flat_map(|process| entries_of(&process.join("fd")))
+        .filter_map(|descriptor| socket_inode(&descriptor))
         .collect()
+}
+
+/// Returns whether the process with this folder in `/proc` has its program or script in `folders`.
+fn runs_from(process: &Path, folders: &[&str]) -> bool {
+    let command_line = read(process.join("cmdline"));
+    let operands = command_line
+        .split('\0')
+        .filter(|word| !word.starts_with('-'));
+    // The first two are the program and, if that is an interpreter, its script.
+    let mut paths: Vec<_> = operands.take(2).map(PathBuf::from).collect();
+    if let Ok(program) = process.join("exe").read_link() {
+        paths.push(program);
+    }
+    paths
+        .iter()
+        .any(|path| folders.iter().any(|folder| path.starts_with(folder)))
+}
+
+fn entries_of(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// Returns the inode of the socket that a link in `/proc/PID/fd` stands for, if it is one.
+fn socket_inode(descriptor: &Path) -> Option<String> {
+    let target = descriptor.read_link().ok()?;
+    let inode = target
+        .to_str()?
+        .strip_prefix("socket:[")?
+        .strip_suffix(']')?;
+    Some(inode.to_owned())
 }
 
 #[cfg(test)]
@@ -127,7 +153,7 @@ mod tests {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").expect("loopback is there");
         let address = socket.local_addr().expect("it is bound");
         let client = std::net::TcpStream::connect(address).expect("it listens");
-        let seen = Listeners::default().look();
+        let seen = Listeners::default().scan();
         assert!(seen.contains(&address.port()));
         assert!(!seen.contains(&client.local_addr().expect("it is bound").port()));
     }

@@ -4,6 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod accounts;
 mod copy;
 mod disk;
 mod dns;
@@ -16,6 +17,7 @@ mod forge;
 mod forward;
 mod init;
 mod listeners;
+mod mcp;
 mod memory;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod menu;
@@ -25,10 +27,10 @@ mod paths;
 mod pod;
 mod process;
 mod publish;
+mod relay;
 mod request;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod services;
-mod shim;
 mod sidecar;
 mod socket;
 mod ssh;
@@ -43,7 +45,7 @@ mod watches;
 #[allow(dead_code, reason = "shared with the host, which uses the other half")]
 mod wire;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -53,70 +55,96 @@ use std::time::Duration;
 
 /// A shell's code for a command that it cannot find.
 const NOT_FOUND: u8 = 127;
+/// The exit code of any other failure.
+const FAILED: u8 = 1;
+
+/// An error, and the code with which it ends the process.
+struct Fatal {
+    error: io::Error,
+    code: u8,
+}
+
+impl Fatal {
+    fn not_found(error: io::Error) -> Self {
+        Self {
+            error,
+            code: NOT_FOUND,
+        }
+    }
+}
+
+impl From<io::Error> for Fatal {
+    fn from(error: io::Error) -> Self {
+        Self {
+            error,
+            code: FAILED,
+        }
+    }
+}
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os();
-    let called = PathBuf::from(args.next().unwrap_or_default());
+    let program = PathBuf::from(args.next().unwrap_or_default());
+    let name = program.file_name().and_then(OsStr::to_str);
     let args: Vec<_> = args.collect();
-    let words: Vec<_> = args
-        .iter()
-        .map(|it| it.to_str().unwrap_or_default())
-        .collect();
-    let failed = |error| (error, 1);
-    let ended = match (called.file_name().and_then(OsStr::to_str), &words[..]) {
-        (Some("guest"), ["missing", name]) => Err((tool::missing("bash", name), NOT_FOUND)),
-        (Some("guest"), ["request", request @ ..]) if !request.is_empty() => {
-            request::call(request).map_err(failed)
+    match run_as(name.unwrap_or("guest"), &args) {
+        Ok(code) => code.into(),
+        Err(Fatal { error, code }) => {
+            // The host has given its own reason for a request that it refused.
+            if !error.to_string().is_empty() {
+                let _ = writeln!(io::stderr(), "{error}");
+            }
+            code.into()
         }
-        (Some("guest") | None, _) => run(&words).map(|()| 0).map_err(failed),
-        (Some("git-remote-acp-runner"), _) => forge::push(&words).map_err(failed),
-        (Some("gh"), _) if !tool::is_offered("gh") => forge::gh(&args).map_err(failed),
-        (Some("sudo"), _) => {
-            let Err(error) = sudo::run(&args);
-            let is_missing = error.kind() == io::ErrorKind::NotFound;
-            Err((error, if is_missing { NOT_FOUND } else { 1 }))
-        }
-        (Some(name), _) => {
-            let Err(error) = tool::run(name, &args);
-            Err((error, NOT_FOUND))
-        }
-    };
-    let code = ended.unwrap_or_else(|(error, code)| {
-        // The host has given its own reason for a request that it refused.
-        if !error.to_string().is_empty() {
-            let _ = writeln!(io::stderr(), "{error}");
-        }
-        code
-    });
-    code.into()
+    }
 }
 
+/// Acts as the program by whose `name` the guest was called, and returns the exit code.
+fn run_as(name: &str, args: &[OsString]) -> Result<u8, Fatal> {
+    let words: Vec<_> = args
+        .iter()
+        .map(|arg| arg.to_str().unwrap_or_default())
+        .collect();
+    match (name, &words[..]) {
+        ("guest", ["missing", command]) => Err(Fatal::not_found(tool::missing("bash", command))),
+        ("guest", ["request", request @ ..]) if !request.is_empty() => Ok(request::call(request)?),
+        ("guest", _) => {
+            run(&words)?;
+            Ok(0)
+        }
+        ("git-remote-acp-runner", _) => Ok(forge::push(&words)?),
+        ("gh", _) if !tool::is_offered("gh") => Ok(forge::gh(args)?),
+        ("sudo", _) => {
+            let Err(error) = sudo::run(args);
+            if error.kind() == io::ErrorKind::NotFound {
+                return Err(Fatal::not_found(error));
+            }
+            Err(error.into())
+        }
+        _ => {
+            let Err(error) = tool::run(name, args);
+            Err(Fatal::not_found(error))
+        }
+    }
+}
+
+/// Runs one of the guest's own subcommands.
 fn run(args: &[&str]) -> io::Result<()> {
     match *args {
-        [role @ ("init" | "hold"), grace, silence] => {
-            let (input, output) = if role == "hold" {
-                let link = pod::await_link()?;
-                (link.try_clone()?, link)
-            } else {
-                (own(&io::stdin())?, own(&io::stdout())?)
-            };
-            let silence = Some(Duration::from_millis(parse(silence)?)).filter(|it| !it.is_zero());
-            init::run(input, output, Duration::from_millis(parse(grace)?), silence)
+        ["init", grace, silence] => run_init(stdin()?, stdout()?, grace, silence),
+        ["hold", grace, silence] => {
+            let link = pod::await_link()?;
+            run_init(link.try_clone()?, link, grace, silence)
         }
         // A second link, inside a stream of the first. It is not pid 1, so it ends no machine.
-        ["serve"] => init::run(
-            own(&io::stdin())?,
-            own(&io::stdout())?,
-            Duration::ZERO,
-            None,
-        ),
+        ["serve"] => init::run(stdin()?, stdout()?, Duration::ZERO, None),
         ["files"] => files::serve(),
         ["watch"] => watch::serve(),
         ["save-environment"] => environment::save(),
         ["exports"] => environment::print_exports(),
         ["ssh", ref args @ ..] => ssh::run(args),
         ["listeners", millis, ref agents_own @ ..] => {
-            listeners::report(Duration::from_millis(parse(millis)?), agents_own)
+            listeners::report(parse_millis(millis)?, agents_own)
         }
         ["hold-namespace"] => namespace::hold(),
         ["hold-namespace", pid] => namespace::take_over(parse(pid)?),
@@ -129,7 +157,7 @@ fn run(args: &[&str]) -> io::Result<()> {
         ["docker-socket"] => socket::serve(),
         ["sidecar"] => sidecar::run(),
         ["publish", ref args @ ..] => publish::request(args),
-        ["mcp", port] => shim::run(parse(port)?),
+        ["mcp", port] => mcp::run(parse(port)?),
         ["join", protocol] => pod::join(protocol),
         ["listen", port] => pod::listen(parse(port)?),
         ["dial", address, port] => pod::dial(parse(address)?, parse(port)?),
@@ -137,14 +165,35 @@ fn run(args: &[&str]) -> io::Result<()> {
     }
 }
 
+/// Serves the link as pid 1. The last two arguments are milliseconds, and a `silence` of zero is no
+/// limit.
+fn run_init(input: File, output: File, grace: &str, silence: &str) -> io::Result<()> {
+    let silence = parse_millis(silence)?;
+    let silence = if silence.is_zero() {
+        None
+    } else {
+        Some(silence)
+    };
+    init::run(input, output, parse_millis(grace)?, silence)
+}
+
+fn parse_millis(word: &str) -> io::Result<Duration> {
+    parse(word).map(Duration::from_millis)
+}
+
 fn parse<T: std::str::FromStr>(word: &str) -> io::Result<T> {
     word.parse()
         .map_err(|_| io::Error::other(format!("bad argument {word}")))
 }
 
-/// The stream as a file, which bypasses the standard library's buffer.
-fn own(stream: &impl AsFd) -> io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
+/// Returns the standard input as a file, which bypasses the standard library's buffer.
+fn stdin() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Returns the standard output as a file, which bypasses the standard library's buffer.
+fn stdout() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
 impl From<wire::Malformed> for io::Error {

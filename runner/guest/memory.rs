@@ -19,6 +19,8 @@ const CGROUP_FILES: [(&str, &str); 2] = [
 ];
 /// Under cgroup v1, a number above this stands for no limit.
 const UNLIMITED: u64 = 1 << 60;
+/// A file of a cgroup's events is shorter than this.
+const MAX_EVENTS_BYTES: usize = 512;
 
 /// The guest's own standing with the kernel's killer, which a new process inherits.
 pub struct Score {
@@ -55,7 +57,8 @@ pub struct Kills {
 }
 
 impl Kills {
-    /// `None` for a machine with no limit, whose cgroup may be the whole computer's.
+    /// Opens the count. Returns `None` for a machine with no limit, whose cgroup may be the whole
+    /// computer's.
     pub fn open() -> Option<Self> {
         let (limit_file, events) = CGROUP_FILES
             .into_iter()
@@ -76,21 +79,17 @@ impl Kills {
     }
 }
 
+/// Returns the limit in bytes that a cgroup's file has, if it has one.
 fn read_limit(path: &str) -> Option<u64> {
-    fs::read_to_string(path)
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
-        .filter(|limit| *limit < UNLIMITED)
+    let text = fs::read_to_string(path).ok()?;
+    let limit = text.trim().parse().ok()?;
+    if limit < UNLIMITED { Some(limit) } else { None }
 }
 
 fn count_kills(events: &File) -> Option<u64> {
-    let mut buffer = [0; 512];
+    let mut buffer = [0; MAX_EVENTS_BYTES];
     let length = events.read_at(&mut buffer, 0).ok()?;
     let mut lines = str::from_utf8(&buffer[..length]).ok()?.lines();
-    lines
-        .find_map(|line| line.strip_prefix("oom_kill "))?
-        .parse()
-        .ok()
+    let count = lines.find_map(|line| line.strip_prefix("oom_kill "))?;
+    count.parse().ok()
 }

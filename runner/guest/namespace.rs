@@ -7,18 +7,19 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::time::Duration;
 
+use crate::relay::drain;
 use crate::services::{LENT, NAMESPACE, OTHER_IDS};
 use crate::sys::{self, Namespace};
 
 const OWN: &str = "/proc/self/ns/user";
-/// The host removes the maker's container long before this, unless it has been killed.
-const MAKERS_PATIENCE: Duration = Duration::from_mins(1);
+/// How long [`make_for`] waits. The host removes its container long before, unless it is killed.
+const MAKER_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Says who it is, and keeps the namespace until its input ends.
+/// Prints its process id and its namespace's name, and keeps the namespace until its input ends.
 pub fn hold() -> io::Result<()> {
     let name = fs::read_link(OWN)?;
     writeln!(io::stdout(), "{} {}", std::process::id(), name.display())?;
-    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
+    drain(io::stdin())
 }
 
 /// Makes the namespace for a machine whose `AppArmor` profile lets it make none, takes on that
@@ -30,16 +31,14 @@ pub fn make_for(profile: &str) -> io::Result<()> {
         format!("changeprofile {profile}"),
     )?;
     writeln!(io::stdout(), "{}", std::process::id())?;
-    std::thread::sleep(MAKERS_PATIENCE);
+    std::thread::sleep(MAKER_TIMEOUT);
     Ok(())
 }
 
 /// Holds the namespace that another process has made.
 pub fn take_over(pid: u32) -> io::Result<()> {
-    sys::enter_namespace(
-        &File::open(format!("/proc/{pid}/ns/user"))?,
-        Namespace::User,
-    )?;
+    let users = File::open(format!("/proc/{pid}/ns/user"))?;
+    sys::enter_namespace(&users, Namespace::User)?;
     hold()
 }
 
@@ -68,20 +67,24 @@ pub fn lend_mounts(pid: u32, targets: &[&str]) -> io::Result<()> {
     let users = File::open(format!("/proc/{pid}/ns/user"))?;
     let mut trees = Vec::new();
     for (number, target) in targets.iter().enumerate() {
-        let shifts = target.starts_with('+').then_some(&users);
+        let owners = if target.starts_with('+') {
+            Some(&users)
+        } else {
+            None
+        };
         // An older kernel cannot shift owners. The process then keeps the mounts that it has.
-        let Ok(tree) = sys::clone_mount(&format!("{LENT}/{number}"), shifts) else {
+        let Ok(tree) = sys::clone_mount(&format!("{LENT}/{number}"), owners) else {
             return Ok(());
         };
         trees.push((tree, target.trim_start_matches('+')));
     }
-    sys::enter_namespace(
-        &File::open(format!("/proc/{pid}/ns/mnt"))?,
-        Namespace::Mount,
-    )?;
-    trees
-        .iter()
-        .try_for_each(|(tree, target)| sys::attach_mount(tree, target))
+
+    let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
+    sys::enter_namespace(&mounts, Namespace::Mount)?;
+    for (tree, target) in &trees {
+        sys::attach_mount(tree, target)?;
+    }
+    Ok(())
 }
 
 /// Enters the namespace, unless this process is in it. It fails if there is none yet.

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 /// A flood is this many writes in a row, each within `GAP` of the last, with no data from the host.
 const FLOOD: u32 = 16;
 const GAP: Duration = Duration::from_millis(1);
-/// A larger write is worth its cost.
+/// The size from which a write is worth its cost.
 const SMALL: usize = 8 << 10;
-/// Short enough that small writes do not fill a pipe meanwhile.
+/// How long output is left to gather. It is short enough that small writes do not fill a pipe.
 pub const PAUSE: Duration = Duration::from_micros(250);
 
+/// Counts the writes that follow each other closely.
 #[derive(Default)]
 pub struct Pace {
     streak: u32,
@@ -20,19 +21,18 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn heard_data(&mut self) {
+    /// Ends the count, since the host may be waiting for an answer.
+    pub fn on_host_data(&mut self) {
         self.streak = 0;
     }
 
-    /// Whether to let output gather, after a write of this many bytes.
+    /// Returns whether to let output gather, after a write of this many bytes.
     pub fn should_pause(&mut self, bytes: usize, now: Instant) -> bool {
         if bytes == 0 {
             return false;
         }
-        let follows = self
-            .last_write
-            .replace(now)
-            .is_some_and(|last| now - last < GAP);
+        let follows = self.last_write.is_some_and(|last| now - last < GAP);
+        self.last_write = Some(now);
         self.streak = if follows {
             self.streak.saturating_add(1)
         } else {
@@ -46,13 +46,13 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// How many of 100 writes are followed by a pause.
+    /// Returns how many of 100 writes are followed by a pause.
     fn pauses(bytes: usize, every: Duration, is_answered: bool) -> usize {
         let mut pace = Pace::default();
         let start = Instant::now();
         let paused = (0..100).filter(|&number| {
             if is_answered {
-                pace.heard_data();
+                pace.on_host_data();
             }
             pace.should_pause(bytes, start + every * number)
         });

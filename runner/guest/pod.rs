@@ -2,21 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::thread;
 use std::time::Duration;
 
 use crate::init::GREETING_TIMEOUT;
-use crate::shim::relay;
-use crate::sys::{self, PollFd, READABLE};
+use crate::relay::join_stdio;
+use crate::sys::{self, READABLE};
 use crate::wire::PROTOCOL;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
-/// A probe whose runner was killed ends by itself.
-const PROBE_LIFE: Duration = Duration::from_mins(5);
+/// How long a probe listens, so that one whose runner was killed ends by itself.
+const PROBE_TIMEOUT: Duration = Duration::from_mins(5);
 
 fn address() -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name("acp-runner-link")
@@ -25,12 +24,11 @@ fn address() -> io::Result<SocketAddr> {
 /// Takes one connection, before any agent runs, and then no other.
 pub fn await_link() -> io::Result<File> {
     let listener = UnixListener::bind_addr(&address()?)?;
-    let mut waiting = [PollFd::new(&listener, READABLE)];
-    sys::wait(&mut waiting, Some(GREETING_TIMEOUT))?;
-    if !waiting[0].is_ready() {
+    if !sys::wait_for(&listener, READABLE, GREETING_TIMEOUT)? {
         return Err(io::Error::other("no runner came"));
     }
-    Ok(OwnedFd::from(listener.accept()?.0).into())
+    let (link, _) = listener.accept()?;
+    Ok(OwnedFd::from(link).into())
 }
 
 /// Passes this process's stdio to pid 1.
@@ -41,29 +39,21 @@ pub fn join(protocol: &str) -> io::Result<()> {
         ));
     }
     sys::forbid_tracing()?;
-    let socket = UnixStream::connect_addr(&address()?)?;
-    let upstream = socket.try_clone()?;
-    thread::spawn(move || {
-        let _ = relay(io::stdin(), &upstream);
-        upstream.shutdown(Shutdown::Write)
-    });
-    relay(socket, io::stdout())
+    join_stdio(UnixStream::connect_addr(&address()?)?)
 }
 
-/// The kernel completes connections, so none needs accepting.
+/// Listens at `port` until the pod is stopped. The kernel completes connections, so none needs
+/// accepting.
 pub fn listen(port: u16) -> io::Result<()> {
     let _listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
         .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?;
-    sys::wait(
-        &mut [PollFd::new(&sys::watch_signals()?, READABLE)],
-        Some(PROBE_LIFE),
-    )
+    let signals = sys::watch_signals()?;
+    sys::wait_for(&signals, READABLE, PROBE_TIMEOUT)?;
+    Ok(())
 }
 
+/// Prints whether a connection to the address can be made.
 pub fn dial(address: IpAddr, port: u16) -> io::Result<()> {
-    writeln!(
-        io::stdout(),
-        "{}",
-        TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT).is_ok()
-    )
+    let connection = TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT);
+    writeln!(io::stdout(), "{}", connection.is_ok())
 }

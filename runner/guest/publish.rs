@@ -10,9 +10,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use crate::forward::{Forward, Network, start_thread};
 use crate::parse;
+use crate::relay::drain;
 use crate::services::SIDECAR;
 
-/// dockerd reads here whether the port is open: a line of `0`, or of `1` and then the reason.
+/// Where dockerd reads whether the port is open: a line of `0`, or of `1` and then the reason.
 const STATUS: &str = "/proc/self/fd/3";
 
 fn control_socket() -> String {
@@ -31,28 +32,30 @@ pub fn request(args: &[&str]) -> io::Result<()> {
         return write!(status, "1\n{}", reason.trim());
     }
     status.write_all(b"0\n")?;
-    io::copy(&mut answers, &mut io::sink()).map(drop)
+    drain(answers)
 }
 
-/// Starts to serve such requests.
+/// Starts a thread that serves the requests of `guest publish`.
 pub fn serve(machine: Network, docker: Network) -> io::Result<()> {
     let listener = UnixListener::bind(control_socket())?;
     start_thread(move || {
         for caller in listener.incoming().flatten() {
-            let networks = [machine.clone(), docker.clone()];
-            start_thread(move || drop(answer(&caller, &networks)));
+            let machine = machine.clone();
+            let docker = docker.clone();
+            start_thread(move || drop(answer(&caller, &machine, &docker)));
         }
     });
     Ok(())
 }
 
-fn answer(mut caller: &UnixStream, [machine, docker]: &[Network; 2]) -> io::Result<()> {
+/// Opens the port that the caller describes, and keeps it until the caller has gone.
+fn answer(mut caller: &UnixStream, machine: &Network, docker: &Network) -> io::Result<()> {
     let mut line = String::new();
     BufReader::new(caller).read_line(&mut line)?;
     match open(&line, machine, docker) {
         Ok(_forward) => {
             writeln!(caller)?;
-            io::copy(&mut caller, &mut io::sink()).map(drop)
+            drain(caller)
         }
         Err(error) => writeln!(caller, "{error}"),
     }

@@ -7,11 +7,19 @@ use std::thread;
 use crate::services::{REQUEST_PORT, reply};
 use crate::wire::{CHUNK, join_fields};
 
+/// The size of a reply's kind and of its payload's length.
+const HEADER: usize = 5;
+
+/// Returns an error with no words, which ends the process and prints nothing.
+pub fn silent_error() -> io::Error {
+    io::Error::other("")
+}
+
 /// Makes a request with no arguments. The host says why it refuses, so that error has no words.
 pub fn make(name: &str) -> io::Result<()> {
     match call(&[name])? {
         0 => Ok(()),
-        _ => Err(io::Error::other("")),
+        _ => Err(silent_error()),
     }
 }
 
@@ -22,7 +30,7 @@ pub fn call(words: &[&str]) -> io::Result<u8> {
     host.set_nodelay(true)?;
     host.write_all(&join_fields(&[join_fields(words)]))?;
     loop {
-        let mut header = [0; 5];
+        let mut header = [0; HEADER];
         host.read_exact(&mut header)
             .map_err(|_| io::Error::other("acp-runner: the runner has gone"))?;
         let [kind, length @ ..] = header;
@@ -33,18 +41,19 @@ pub fn call(words: &[&str]) -> io::Result<u8> {
                 let mut stdout = io::stdout();
                 // A reader that has gone, such as `head`, is worth no words.
                 let written = stdout.write_all(&payload).and_then(|()| stdout.flush());
-                written.map_err(|_| io::Error::other(""))?;
+                written.map_err(|_| silent_error())?;
             }
             reply::STDERR => drop(io::stderr().write_all(&payload)),
             reply::SEND_INPUT => {
                 let host = host.try_clone()?;
                 thread::spawn(move || send_input(host));
             }
-            _ => return Ok(payload.first().copied().unwrap_or(1)),
+            _ => return Ok(payload.first().copied().unwrap_or(crate::FAILED)),
         }
     }
 }
 
+/// Sends the standard input as fields, and an empty one at its end.
 fn send_input(mut host: TcpStream) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     loop {

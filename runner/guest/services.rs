@@ -4,8 +4,8 @@
 /// which several machines share.
 pub const PROXY_PORT: u16 = 61_099;
 
-/// A program sends a request here: one field that holds the request's name and arguments as
-/// fields. The host answers with messages, each a byte from [`reply`] and a field.
+/// The port to which a program sends a request: one field that holds the request's name and
+/// arguments as fields. The host answers with messages, each a byte from [`reply`] and a field.
 pub const REQUEST_PORT: u16 = 61_098;
 
 /// The kinds of the host's messages.
@@ -34,13 +34,13 @@ pub const FOR_DIRECT_PUSH: &str = "direct-push";
 /// The request for `git-upload-pack` over the person's SSH, if that needs no question. Its
 /// arguments are the working directory and the repository's address.
 pub const FOR_FETCH: &str = "fetch";
-/// The same, with a question if need be.
+/// The same request as [`FOR_FETCH`], with a question if need be.
 pub const FOR_FETCH_BY_QUESTION: &str = "ask-fetch";
 /// The request for a command of `gh`. Its arguments are the working directory and the command's.
 pub const FOR_GH: &str = "gh";
 
-/// Once the namespace's ids are mapped, this file has what its holder has printed: a process id, a
-/// space, and the namespace's name.
+/// The file that describes the user namespace, once its ids are mapped. It has what the holder has
+/// printed: a process id, a space, and the namespace's name.
 pub const NAMESPACE: &str = "/run/acp-runner/namespace";
 /// How many ids such a namespace has besides root's.
 pub const OTHER_IDS: u32 = 65_535;

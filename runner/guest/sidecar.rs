@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -25,9 +25,13 @@ const DNS_PORT: u16 = 53;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(100);
 const START_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The ports of each network that are only mirrors of the other's. The machine's come first.
+/// The ports of each network that are only mirrors of the other's, by [`MACHINE_SIDE`] and
+/// [`DOCKER_SIDE`].
 type Mirrored = Arc<Mutex<[BTreeSet<u16>; 2]>>;
+const MACHINE_SIDE: usize = 0;
+const DOCKER_SIDE: usize = 1;
 
+/// Sets up dockerd's network, starts dockerd, and serves until that ends.
 pub fn run() -> io::Result<()> {
     // Both steps need a process that has only one thread.
     namespace::enter()?;
@@ -36,36 +40,26 @@ pub fn run() -> io::Result<()> {
     let api = UnixListener::bind_addr(&socket::of_sidecar()?)?;
     sys::leave_namespace(Namespace::Network)?;
     let docker = Network::current();
-    if !script("network")
-        .arg(REDIRECT_PORT.to_string())
-        .status()?
-        .success()
-    {
+    let status = script("network").arg(REDIRECT_PORT.to_string()).status()?;
+    if !status.success() {
         return Err(io::Error::other("its network could not be set up"));
     }
 
     let _egress = serve_names(&machine)?;
     publish::serve(machine.clone(), docker.clone())?;
     let mirrored = Mirrored::default();
-    for (side, networks) in [[&machine, &docker], [&docker, &machine]]
-        .into_iter()
-        .enumerate()
-    {
-        let [source, target] = networks.map(Network::clone);
-        let mirrored = mirrored.clone();
-        source
-            .clone()
-            .spawn(move || mirror_ports(side, &source, &target, &mirrored));
-    }
+    start_mirror(MACHINE_SIDE, &machine, docker.clone(), mirrored.clone());
+    start_mirror(DOCKER_SIDE, &docker, machine.clone(), mirrored);
 
     let mut daemon = script("daemon").spawn()?;
     wait_until_serving(&mut daemon)?;
     start_thread(move || socket::pass_on(&api, || UnixStream::connect(socket::PATH)));
     writeln!(io::stdout(), "{SERVING}")?;
-    Err(io::Error::other(format!(
-        "dockerd has ended ({})",
-        daemon.wait()?
-    )))
+    Err(daemon_ended(daemon.wait()?))
+}
+
+fn daemon_ended(status: ExitStatus) -> io::Error {
+    io::Error::other(format!("dockerd has ended ({status})"))
 }
 
 fn script(name: &str) -> Command {
@@ -81,7 +75,7 @@ fn wait_until_serving(daemon: &mut Child) -> io::Result<()> {
     };
     while ping().is_err() {
         if let Some(status) = daemon.try_wait()? {
-            return Err(io::Error::other(format!("dockerd has ended ({status})")));
+            return Err(daemon_ended(status));
         }
         thread::sleep(START_INTERVAL);
     }
@@ -98,6 +92,7 @@ fn serve_names(machine: &Network) -> io::Result<Forward> {
     Forward::start(listener, machine, move |client| tunnel(client, &names))
 }
 
+/// Opens a connection through the machine's proxy to the name that the client was dialling.
 fn tunnel(mut client: &TcpStream, names: &Names) -> io::Result<TcpStream> {
     let destination = sys::original_destination(client)?;
     let name = names
@@ -119,6 +114,12 @@ fn tunnel(mut client: &TcpStream, names: &Names) -> io::Result<TcpStream> {
     Ok(proxy)
 }
 
+/// Runs [`mirror_ports`] in a new thread of the network `source`, which is that of `side`.
+fn start_mirror(side: usize, source: &Network, target: Network, mirrored: Mirrored) {
+    let own = source.clone();
+    source.spawn(move || mirror_ports(side, &own, &target, &mirrored));
+}
+
 /// Opens in `target` each port at which `source` listens, which is this thread's network. So
 /// dockerd and a container with `--network host` have the machine's `localhost`, and it has theirs.
 fn mirror_ports(side: usize, source: &Network, target: &Network, mirrored: &Mirrored) {
@@ -126,7 +127,7 @@ fn mirror_ports(side: usize, source: &Network, target: &Network, mirrored: &Mirr
     let mut forwards = BTreeMap::new();
     loop {
         let mut mirrored = mirrored.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut ports = &listeners.look() - &mirrored[side];
+        let mut ports = &listeners.scan() - &mirrored[side];
         ports.remove(&REDIRECT_PORT);
         forwards.retain(|port, _| ports.contains(port));
         for port in ports {
@@ -137,7 +138,8 @@ fn mirror_ports(side: usize, source: &Network, target: &Network, mirrored: &Mirr
                 forwards.insert(port, forward);
             }
         }
-        mirrored[1 - side] = forwards.keys().copied().collect();
+        let other_side = 1 - side;
+        mirrored[other_side] = forwards.keys().copied().collect();
         drop(mirrored);
         thread::sleep(MIRROR_INTERVAL);
     }

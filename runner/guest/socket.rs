@@ -12,29 +12,41 @@ use crate::services::{FOR_DOCKER, SERVING};
 
 /// Where clients look for a daemon, in the machine and in the sidecar alike.
 pub const PATH: &str = "/run/docker.sock";
+/// Every user of the machine may connect.
+const MODE: u32 = 0o666;
 
 /// Returns where the sidecar listens, in the network namespace that it shares with its machine.
 pub fn of_sidecar() -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name("acp-runner-docker")
 }
 
+/// Listens at [`PATH`], and passes each connection to the sidecar.
 pub fn serve() -> io::Result<()> {
     let _ = fs::remove_file(PATH);
     let listener = UnixListener::bind(PATH)?;
-    fs::set_permissions(PATH, Permissions::from_mode(0o666))?;
+    fs::set_permissions(PATH, Permissions::from_mode(MODE))?;
     writeln!(io::stdout(), "{SERVING}")?;
-    pass_on(&listener, || {
-        UnixStream::connect_addr(&of_sidecar()?).or_else(|_| {
-            request::make(FOR_DOCKER)?;
-            UnixStream::connect_addr(&of_sidecar()?)
-        })
-    });
+    pass_on(&listener, dial_sidecar);
     Ok(())
+}
+
+/// Connects to the sidecar. If it is not running, the host is first asked to start it.
+fn dial_sidecar() -> io::Result<UnixStream> {
+    let address = of_sidecar()?;
+    if let Ok(sidecar) = UnixStream::connect_addr(&address) {
+        return Ok(sidecar);
+    }
+    request::make(FOR_DOCKER)?;
+    UnixStream::connect_addr(&address)
 }
 
 /// Joins each connection to one that `dial` makes.
 pub fn pass_on(listener: &UnixListener, dial: fn() -> io::Result<UnixStream>) {
     for client in listener.incoming().flatten() {
-        start_thread(move || drop(dial().map(|daemon| splice(client, daemon))));
+        start_thread(move || {
+            if let Ok(daemon) = dial() {
+                splice(client, daemon);
+            }
+        });
     }
 }

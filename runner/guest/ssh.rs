@@ -24,6 +24,7 @@ struct Call<'a> {
     address: String,
 }
 
+/// Does what git has asked of `ssh`, if that is a fetch.
 pub fn run(args: &[&str]) -> io::Result<()> {
     // Git asks in this way whether the program takes OpenSSH's options.
     if args.contains(&"-G") {
@@ -60,13 +61,14 @@ impl<'a> Call<'a> {
         let path = words.next()?.trim_matches('\'').trim_matches('/');
         let address = format!("https://{host}/{path}");
         let is_plain = |letter: char| letter.is_alphanumeric() || "/:.-_~+%@".contains(letter);
-        address
-            .chars()
-            .all(is_plain)
-            .then_some(Self { program, address })
+        if !address.chars().all(is_plain) {
+            return None;
+        }
+        Some(Self { program, address })
     }
 }
 
+/// Serves a fetch on stdio: through the host if it agrees, or else by HTTPS.
 fn fetch(address: &str) -> io::Result<()> {
     if !env::var("GIT_PROTOCOL").is_ok_and(|protocol| protocol.contains("version=2")) {
         return Err(refusal(&format!(
@@ -76,6 +78,7 @@ fn fetch(address: &str) -> io::Result<()> {
     if fetch_through_host(FOR_FETCH, address)? {
         return Ok(());
     }
+
     let mut helper = Command::new("git")
         .args(["remote-https", address, address])
         .stdin(Stdio::piped())
@@ -94,8 +97,9 @@ fn fetch(address: &str) -> io::Result<()> {
             "the server has only an old protocol; fetch {address}"
         )));
     }
+
     thread::spawn(move || relay_requests(io::stdin().lock(), requests));
-    relay_responses(responses, crate::own(&io::stdout())?)?;
+    relay_responses(responses, crate::stdout()?)?;
     if helper.wait()?.success() {
         Ok(())
     } else {
@@ -105,13 +109,15 @@ fn fetch(address: &str) -> io::Result<()> {
     }
 }
 
-/// Returns false if the host has declined, in which case nothing of git's has been read.
+/// Asks the host to serve the fetch, and returns whether it has. If it declines, nothing of git's
+/// has been read.
 fn fetch_through_host(request: &str, address: &str) -> io::Result<bool> {
     // A machine that only installs tools takes no requests.
-    match request::call(&[request, &forge::working_directory(), address]).unwrap_or(DECLINED) {
+    let code = request::call(&[request, &forge::working_directory(), address]);
+    match code.unwrap_or(DECLINED) {
         0 => Ok(true),
         DECLINED => Ok(false),
-        _ => Err(io::Error::other("")),
+        _ => Err(request::silent_error()),
     }
 }
 
@@ -128,6 +134,7 @@ fn relay_requests(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     Ok(())
 }
 
+/// Copies responses, without the packets that git does not expect over SSH.
 fn relay_responses(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     while let Some(packet) = read_packet(&mut from)? {
         if packet != RESPONSE_END {

@@ -9,12 +9,15 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, fs};
 
+use crate::accounts::{Account, Database};
 use crate::services::FOR_SUDO;
 use crate::{environment, namespace, request, sys, tool};
 
 /// The folder of the commands that have to act differently under `sudo`.
 const OWN_COMMANDS: &str = "/opt/acp-runner/sudo";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Root, as `sudo` names an account by its id.
+const ROOT: &str = "#0";
 
 /// The options that take a value, by their letters and their names.
 const WITH_VALUE: [(char, &str); 4] = [
@@ -39,6 +42,7 @@ const SWITCHES: [(char, &str); 11] = [
     ('v', "validate"),
 ];
 
+/// A command line of `sudo`.
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Call<'a> {
     /// Each option's letter, with its value if it takes one.
@@ -47,25 +51,15 @@ struct Call<'a> {
     command: &'a [OsString],
 }
 
-/// A line of `/etc/passwd` or `/etc/group`.
-struct Entry(Vec<String>);
-
+/// Enters the machine's user namespace, and becomes the command as the user that `args` name.
 pub fn run(args: &[OsString]) -> io::Result<Infallible> {
     let call = Call::parse(args)?;
     if namespace::enter().is_err() {
         request::make(FOR_SUDO)?;
         namespace::enter().map_err(|error| refusal(&format!("cannot become root: {error}")))?;
     }
-    let user = Entry::find("/etc/passwd", call.option('u').unwrap_or("#0"))?;
-    let gid = match call.option('g') {
-        Some(group) => Entry::find("/etc/group", group)?.id(),
-        None => user.field(3).parse().unwrap_or_default(),
-    };
-    let groups = Entry::all("/etc/group")?;
-    let groups = groups.iter().filter(|group| group.has_member(user.name()));
-    let groups: Vec<_> = groups.map(Entry::id).chain([gid]).collect();
-    sys::become_user(user.id(), gid, &groups)
-        .map_err(|error| refusal(&format!("cannot become {}: {error}", user.name())))?;
+    let user = find_account(Database::Users, call.option('u').unwrap_or(ROOT))?;
+    become_user(&user, call.option('g'))?;
 
     let mut command = call.to_command(&user)?;
     set_variables(&mut command, &user);
@@ -77,11 +71,41 @@ pub fn run(args: &[OsString]) -> io::Result<Infallible> {
     })
 }
 
+/// Finds the account for a name, or for `#ID`. That of the machine's own user is root's.
+fn find_account(database: Database, wanted: &str) -> io::Result<Account> {
+    let Some(account) = database.find(wanted)? else {
+        return Err(refusal(&format!("{} has no {wanted}", database.file())));
+    };
+    if database.is_mapped_to_root(&account)? && account.id() != 0 {
+        return find_account(database, ROOT);
+    }
+    Ok(account)
+}
+
+/// Takes on the user's id and groups, with `group` as the main one if it is given.
+fn become_user(user: &Account, group: Option<&str>) -> io::Result<()> {
+    let gid = match group {
+        Some(group) => find_account(Database::Groups, group)?.id(),
+        None => user.main_group(),
+    };
+    let mut groups = Vec::new();
+    for group in Database::Groups.all()? {
+        if group.has_member(user.name()) {
+            groups.push(group.id());
+        }
+    }
+    groups.push(gid);
+    sys::become_user(user.id(), gid, &groups)
+        .map_err(|error| refusal(&format!("cannot become {}: {error}", user.name())))
+}
+
+/// Returns an error as `sudo` would word it.
 fn refusal(reason: &str) -> io::Error {
     io::Error::other(format!("sudo: {reason}"))
 }
 
-fn set_variables(command: &mut Command, user: &Entry) {
+/// Gives the command the variables that tell it who it runs as, and root's `PATH`.
+fn set_variables(command: &mut Command, user: &Account) {
     let path = env::var("PATH").unwrap_or_default();
     command
         .envs(environment::dropped())
@@ -100,6 +124,7 @@ fn set_variables(command: &mut Command, user: &Entry) {
 }
 
 impl<'a> Call<'a> {
+    /// Splits the arguments into options, `NAME=value` words and the command.
     fn parse(args: &'a [OsString]) -> io::Result<Self> {
         let mut call = Self {
             command: args,
@@ -116,12 +141,15 @@ impl<'a> Call<'a> {
             word.split_once('=')
                 .is_some_and(|(name, _)| !name.contains('/'))
         };
-        while let Some(word) = call.take_if(is_variable) {
-            call.variables.extend(word.split_once('='));
+        while let Some(word) = call.take_if(is_variable)
+            && let Some(variable) = word.split_once('=')
+        {
+            call.variables.push(variable);
         }
         Ok(call)
     }
 
+    /// Takes the next word off the command, if it is wanted.
     fn take_if(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<&'a str> {
         let (first, rest) = self.command.split_first()?;
         let word = first.to_str().filter(|word| is_wanted(word))?;
@@ -129,6 +157,7 @@ impl<'a> Call<'a> {
         Some(word)
     }
 
+    /// Adds an option that is given as `--NAME` or `--NAME=VALUE`, without its dashes.
     fn add_long(&mut self, long: &'a str) -> io::Result<()> {
         let (name, value) = long.split_once('=').unwrap_or((long, ""));
         let mut known = WITH_VALUE.iter().chain(&SWITCHES);
@@ -138,6 +167,7 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Adds the options of a word such as `-EHu`, without its dash.
     fn add_letters(&mut self, letters: &'a str) -> io::Result<()> {
         for (at, letter) in letters.char_indices() {
             if self.add(letter, &letters[at + letter.len_utf8()..])? {
@@ -168,19 +198,22 @@ impl<'a> Call<'a> {
         Ok(true)
     }
 
+    /// Returns the last value that the option was given. That of a switch is empty.
     fn option(&self, letter: char) -> Option<&'a str> {
         let given = self.options.iter().rfind(|(own, _)| *own == letter);
         given.map(|(_, value)| *value)
     }
 
-    fn to_command(&self, user: &Entry) -> io::Result<Command> {
+    fn to_command(&self, user: &Account) -> io::Result<Command> {
         let is_login = self.option('i').is_some();
         let mut command = if self.option('l').is_some() {
             writeln!(io::stdout(), "    (ALL : ALL) NOPASSWD: ALL")?;
             Command::new("true")
         } else if is_login || self.option('s').is_some() {
             let mut shell = Command::new("bash");
-            shell.args(is_login.then_some("--login"));
+            if is_login {
+                shell.arg("--login");
+            }
             if !self.command.is_empty() {
                 shell.args(["-c", r#""$@""#, "bash"]).args(self.command);
             }
@@ -194,60 +227,13 @@ impl<'a> Call<'a> {
         } else {
             Command::new("true")
         };
-        let home = is_login
-            .then(|| user.home())
-            .filter(|home| fs::exists(home).unwrap_or(false));
-        if let Some(folder) = self.option('D').or(home) {
+
+        if let Some(folder) = self.option('D') {
             command.current_dir(folder);
+        } else if is_login && fs::exists(user.home()).unwrap_or(false) {
+            command.current_dir(user.home());
         }
         Ok(command)
-    }
-}
-
-impl Entry {
-    fn all(file: &str) -> io::Result<Vec<Self>> {
-        let text = fs::read_to_string(file)?;
-        let of_line = |line: &str| Self(line.split(':').map(str::to_owned).collect());
-        Ok(text.lines().map(of_line).collect())
-    }
-
-    /// Finds the entry for a name, or for `#ID`. That of the machine's own user is root's.
-    fn find(file: &str, wanted: &str) -> io::Result<Self> {
-        let is_wanted = |entry: &Self| {
-            entry.name() == wanted || Some(entry.field(2)) == wanted.strip_prefix('#')
-        };
-        let entry = Self::all(file)?.into_iter().find(is_wanted);
-        let entry = entry.ok_or_else(|| refusal(&format!("{file} has no {wanted}")))?;
-        let map = if file == "/etc/passwd" {
-            "uid_map"
-        } else {
-            "gid_map"
-        };
-        let map = fs::read_to_string(format!("/proc/self/{map}"))?;
-        if entry.id() != 0 && map.split_whitespace().nth(1) == Some(entry.field(2)) {
-            return Self::find(file, "#0");
-        }
-        Ok(entry)
-    }
-
-    fn field(&self, index: usize) -> &str {
-        self.0.get(index).map_or("", String::as_str)
-    }
-
-    fn name(&self) -> &str {
-        self.field(0)
-    }
-
-    fn id(&self) -> u32 {
-        self.field(2).parse().unwrap_or(u32::MAX)
-    }
-
-    fn home(&self) -> &str {
-        self.field(5)
-    }
-
-    fn has_member(&self, user: &str) -> bool {
-        self.field(3).split(',').any(|member| member == user)
     }
 }
 

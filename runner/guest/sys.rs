@@ -16,8 +16,8 @@ use std::time::Duration;
 
 pub const READABLE: c_short = 0x1;
 pub const WRITABLE: c_short = 0x4;
-pub const O_NONBLOCK: c_int = 0o4000;
 
+const O_NONBLOCK: c_int = 0o4000;
 const O_NOCTTY: c_int = 0o400;
 const O_CLOEXEC: c_int = 0o2_000_000;
 const SIGKILL: c_int = 9;
@@ -28,7 +28,7 @@ const SIGIO: c_int = 29;
 const F_SETLEASE: c_int = 1024;
 const F_RDLCK: c_int = 0;
 const AT_FDCWD: c_long = -100;
-/// The two differ in their system calls' numbers.
+/// The call's number, in which x86-64 and arm64 differ.
 const SYS_RENAMEAT2: c_long = if cfg!(target_arch = "x86_64") {
     316
 } else {
@@ -48,6 +48,7 @@ const TIOCSWINSZ: c_ulong = 0x5414;
 const TIOCGPTN: c_ulong = 0x8004_5430;
 const TIOCSPTLCK: c_ulong = 0x4004_5431;
 
+/// A descriptor and the events to wait for, as `struct pollfd`.
 #[repr(C)]
 pub struct PollFd {
     fd: RawFd,
@@ -65,8 +66,8 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [usize; 2]) -> c_int;
     safe fn setrlimit(resource: c_int, soft_and_hard: &[usize; 2]) -> c_int;
-    fn statvfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
-    fn statfs(path: *const c_char, about: &mut [u64; 16]) -> c_int;
+    fn statvfs(path: *const c_char, fields: &mut [u64; 16]) -> c_int;
+    fn statfs(path: *const c_char, fields: &mut [u64; 16]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn inotify_add_watch(fd: RawFd, path: *const c_char, mask: u32) -> c_int;
     fn setgroups(count: usize, groups: *const u32) -> c_int;
@@ -92,6 +93,7 @@ unsafe extern "C" {
     safe fn getsid(pid: c_int) -> c_int;
 }
 
+/// Turns a system call's negative result into the error in `errno`.
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 {
         Err(io::Error::last_os_error())
@@ -114,14 +116,29 @@ impl PollFd {
     }
 }
 
-/// Returns when one of `fds` is ready, the time is up, or a signal arrives.
+/// Waits until one of `fds` is ready, the time is up, or a signal arrives.
 pub fn wait(fds: &mut [PollFd], timeout: Option<Duration>) -> io::Result<()> {
-    let millis = timeout.map_or(-1, |time| time.as_millis().try_into().unwrap_or(c_int::MAX));
+    const FOR_EVER: c_int = -1;
+    let millis = match timeout {
+        Some(timeout) => timeout.as_millis().try_into().unwrap_or(c_int::MAX),
+        None => FOR_EVER,
+    };
     // SAFETY: the pointer and the count describe one live slice.
     match check(unsafe { poll(fds.as_mut_ptr(), fds.len() as c_ulong, millis) }) {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
         _ => Ok(()),
     }
+}
+
+/// Waits as [`wait`] does for one descriptor, and returns whether it is ready.
+pub fn wait_for(fd: &impl AsRawFd, events: c_short, timeout: Duration) -> io::Result<bool> {
+    let mut fds = [PollFd::new(fd, events)];
+    wait(&mut fds, Some(timeout))?;
+    Ok(fds[0].is_ready())
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
 pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
@@ -132,30 +149,30 @@ pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
     }
 }
 
+/// The flags of `renameat2`.
 #[derive(Clone, Copy)]
 pub enum Rename {
     NoReplace = 1,
     Exchange = 2,
 }
 
-/// False if the file system cannot rename that way, and so nothing was done.
+/// Renames a file in this way. Returns false, and does nothing, if the file system cannot.
 pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
-    let [from, to] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
-    let from = from?;
-    let to = to?;
-    let how = how as c_long;
+    let from = c_path(from)?;
+    let to = c_path(to)?;
+    let flags = how as c_long;
     // SAFETY: both strings end in a zero, and outlive the call.
-    if unsafe {
+    let result = unsafe {
         syscall(
             SYS_RENAMEAT2,
             AT_FDCWD,
             from.as_ptr(),
             AT_FDCWD,
             to.as_ptr(),
-            how,
+            flags,
         )
-    } == 0
-    {
+    };
+    if result == 0 {
         return Ok(true);
     }
     let error = io::Error::last_os_error();
@@ -165,30 +182,44 @@ pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<bool> {
     }
 }
 
-/// The kernel refuses a lease on a file that any process has open for writing.
+/// Returns whether the kernel refuses a lease on the file, as it does while any process has it open
+/// for writing.
 pub fn may_be_open_for_writing(path: &Path) -> bool {
-    let open = || {
-        OpenOptions::new()
-            .read(true)
-            .custom_flags(O_NONBLOCK)
-            .open(path)
+    if !path
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_file())
+    {
+        return false;
+    }
+    let Ok(file) = open_without_blocking(path) else {
+        return false;
     };
-    path.symlink_metadata().is_ok_and(|about| about.is_file())
-        && open().is_ok_and(|file| {
-            // SAFETY: the command takes an integer only. The lease ends as the file closes.
-            let leased = check(unsafe { fcntl(file.as_raw_fd(), F_SETLEASE, F_RDLCK) });
-            leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        })
+    // SAFETY: the command takes an integer only. The lease ends as the file closes.
+    let leased = check(unsafe { fcntl(file.as_raw_fd(), F_SETLEASE, F_RDLCK) });
+    leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
-/// Says whether the file is on NFS or SMB, which refuse every lease.
+/// Opens a file for reading. A plain open of a named pipe would wait for a writer.
+pub fn open_without_blocking(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open(path)
+}
+
+/// Returns whether the file is on NFS or SMB, which refuse every lease.
 pub fn is_on_network_disk(path: &Path) -> bool {
-    const KINDS: [u64; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
-    let mut about = [0; 16];
-    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| {
-        // SAFETY: the string ends in a zero, and the array is larger than `struct statfs`.
-        unsafe { statfs(path.as_ptr(), &mut about) == 0 }
-    }) && KINDS.contains(&about[0])
+    const NFS: u64 = 0x6969;
+    const CIFS: u64 = 0xFF53_4D42;
+    const SMB2: u64 = 0xFE53_4D42;
+    let Ok(path) = c_path(path) else {
+        return false;
+    };
+    let mut fields = [0; 16];
+    // SAFETY: the string ends in a zero, and the array is larger than `struct statfs`.
+    let result = unsafe { statfs(path.as_ptr(), &mut fields) };
+    let [kind, ..] = fields;
+    result == 0 && [NFS, CIFS, SMB2].contains(&kind)
 }
 
 /// Opens an inotify descriptor that does not block.
@@ -198,8 +229,9 @@ pub fn open_inotify() -> io::Result<File> {
     Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
+/// Adds an inotify watch, and returns its number.
 pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<i32> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
+    let path = c_path(path)?;
     // SAFETY: the string ends in a zero, and outlives the call.
     check(unsafe { inotify_add_watch(inotify.as_raw_fd(), path.as_ptr(), mask) })
 }
@@ -240,11 +272,11 @@ pub fn raise_file_limit(wanted: usize) -> io::Result<usize> {
     check(getrlimit(RLIMIT_NOFILE, &mut limits))?;
     let [soft, hard] = limits;
     let raised = wanted.clamp(soft, hard);
-    Ok(if setrlimit(RLIMIT_NOFILE, &[raised, hard]) == 0 {
-        raised
+    if setrlimit(RLIMIT_NOFILE, &[raised, hard]) == 0 {
+        Ok(raised)
     } else {
-        soft
-    })
+        Ok(soft)
+    }
 }
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -266,7 +298,7 @@ extern "C" fn on_signal(number: c_int) {
     }
 }
 
-/// A pipe that becomes readable when a child ends or the engine asks the machine to stop.
+/// Returns a pipe that becomes readable when a child ends or the engine asks the machine to stop.
 pub fn watch_signals() -> io::Result<PipeReader> {
     let (reader, writer) = io::pipe()?;
     set_nonblocking(&reader)?;
@@ -279,10 +311,12 @@ pub fn watch_signals() -> io::Result<PipeReader> {
     Ok(reader)
 }
 
+/// Returns whether SIGTERM has arrived since [`watch_signals`].
 pub fn was_told_to_stop() -> bool {
     TERMINATED.load(Ordering::Relaxed)
 }
 
+/// Asks every other process of the machine to end, those that are stopped too. Only pid 1 does so.
 pub fn terminate_all() {
     // Outside a machine of its own, -1 would mean every process of the user.
     if std::process::id() == 1 {
@@ -291,6 +325,7 @@ pub fn terminate_all() {
     }
 }
 
+/// Kills every other process of the machine. Only pid 1 does so.
 pub fn kill_all() {
     if std::process::id() == 1 {
         kill(-1, SIGKILL);
@@ -305,12 +340,13 @@ pub struct Space {
     pub free_inodes: u64,
 }
 
+/// Measures the file system that has `path`.
 pub fn space(path: &Path) -> io::Result<Space> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    let mut about = [0; 16];
+    let path = c_path(path)?;
+    let mut fields = [0; 16];
     // SAFETY: the string ends in a zero, and the array is larger than `struct statvfs`.
-    check(unsafe { statvfs(path.as_ptr(), &mut about) })?;
-    let [_, block, blocks, _, free_blocks, inodes, _, free_inodes, ..] = about;
+    check(unsafe { statvfs(path.as_ptr(), &mut fields) })?;
+    let [_, block, blocks, _, free_blocks, inodes, _, free_inodes, ..] = fields;
     Ok(Space {
         size: block.saturating_mul(blocks),
         free: block.saturating_mul(free_blocks),
@@ -351,6 +387,7 @@ pub fn confine(command: &mut Command, new_user: bool, steps: Vec<Instruction>) {
     }
 }
 
+/// The kinds of namespace, as their `CLONE_NEW…` flags.
 #[derive(Clone, Copy)]
 pub enum Namespace {
     Mount = 0x0002_0000,
@@ -363,6 +400,7 @@ pub fn leave_namespace(kind: Namespace) -> io::Result<()> {
     check(unshare(kind as c_int)).map(drop)
 }
 
+/// Moves the calling thread into the namespace that a file of `/proc/PID/ns` stands for.
 pub fn enter_namespace(namespace: &File, kind: Namespace) -> io::Result<()> {
     check(setns(namespace.as_raw_fd(), kind as c_int)).map(drop)
 }
@@ -382,20 +420,12 @@ pub fn clone_mount(path: &str, users: Option<&File>) -> io::Result<File> {
     let path = CString::new(path)?;
     // SAFETY: the string ends in a zero, and nothing else owns the new descriptor.
     let tree = unsafe {
-        File::from_raw_fd(check_long(syscall(
-            SYS_OPEN_TREE,
-            AT_FDCWD,
-            path.as_ptr(),
-            CLONE,
-        ))?)
+        let result = syscall(SYS_OPEN_TREE, AT_FDCWD, path.as_ptr(), CLONE);
+        File::from_raw_fd(check_long(result)?)
     };
     if let Some(users) = users {
-        let change = [
-            MOUNT_ATTR_IDMAP,
-            0,
-            0,
-            users.as_raw_fd().unsigned_abs().into(),
-        ];
+        let users_fd = u64::from(users.as_raw_fd().unsigned_abs());
+        let change = [MOUNT_ATTR_IDMAP, 0, 0, users_fd];
         let at = c_long::from(tree.as_raw_fd());
         // SAFETY: the array has the layout of `struct mount_attr`, and its size goes with it.
         check_long(unsafe {
@@ -412,6 +442,7 @@ pub fn clone_mount(path: &str, users: Option<&File>) -> io::Result<File> {
     Ok(tree)
 }
 
+/// Mounts at `target` what [`clone_mount`] has made.
 pub fn attach_mount(tree: &File, target: &str) -> io::Result<()> {
     const SYS_MOVE_MOUNT: c_long = 429;
     const FROM_DESCRIPTOR: c_long = 4;
@@ -471,12 +502,14 @@ pub fn original_destination(socket: &TcpStream) -> io::Result<SocketAddrV4> {
     Ok(SocketAddrV4::new([a, b, c, d].into(), port))
 }
 
+/// What [`reap`] has found.
 pub enum Reaped {
     Child { pid: u32, status: u32 },
     StillRunning,
     NoChildren,
 }
 
+/// Collects one child that has ended, without waiting.
 pub fn reap() -> Reaped {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
@@ -500,7 +533,8 @@ pub fn open_terminal() -> io::Result<(File, File)> {
             .open(path)
     };
     let near = open("/dev/ptmx")?;
-    let (unlock, mut number): (c_int, c_int) = (0, 0);
+    let unlock: c_int = 0;
+    let mut number: c_int = 0;
     // SAFETY: each request takes a pointer to one integer, which outlives the call.
     unsafe {
         check(ioctl(near.as_raw_fd(), TIOCSPTLCK, &raw const unlock))?;
@@ -509,13 +543,17 @@ pub fn open_terminal() -> io::Result<(File, File)> {
     Ok((near, open(&format!("/dev/pts/{number}"))?))
 }
 
+/// Sets a terminal's size. The high half of `size` is its rows, and the low half its columns.
 pub fn resize(terminal: &File, size: u32) {
-    let [a, b, c, d] = size.to_be_bytes();
-    let winsize = [u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]), 0, 0];
+    let [rows_high, rows_low, columns_high, columns_low] = size.to_be_bytes();
+    let rows = u16::from_be_bytes([rows_high, rows_low]);
+    let columns = u16::from_be_bytes([columns_high, columns_low]);
+    let winsize = [rows, columns, 0, 0];
     // SAFETY: `struct winsize` is four 16-bit numbers.
     unsafe { ioctl(terminal.as_raw_fd(), TIOCSWINSZ, winsize.as_ptr()) };
 }
 
+/// Returns whether this process is the leader of its session.
 pub fn leads_session() -> bool {
     getsid(0) == std::process::id().cast_signed()
 }

@@ -10,14 +10,17 @@ use crate::sys::{self, PollFd, READABLE};
 use crate::watches::{ANSWER, BELL, Watches, split_paths};
 use crate::wire::{Malformed, push_field, split_fields};
 
+/// Answers requests on stdio, until the host has gone.
 pub fn serve() -> io::Result<()> {
-    let mut input = crate::own(&io::stdin())?;
-    let mut output = crate::own(&io::stdout())?;
+    let mut input = crate::stdin()?;
+    let mut output = crate::stdout()?;
     let mut watches = Watches::new(sys::open_inotify().ok(), sys::add_watch);
     let mut has_rung = false;
     loop {
-        let files = [&input].into_iter().chain(watches.inotify());
-        let mut waits: Vec<_> = files.map(|file| PollFd::new(file, READABLE)).collect();
+        let mut waits = vec![PollFd::new(&input, READABLE)];
+        if let Some(inotify) = watches.inotify() {
+            waits.push(PollFd::new(inotify, READABLE));
+        }
         sys::wait(&mut waits, None)?;
         if watches.read_events() && !has_rung {
             output.write_all(&[BELL])?;
@@ -54,12 +57,13 @@ pub fn serve() -> io::Result<()> {
     }
 }
 
-/// Returns `None` once the host has gone.
+/// Reads the next request, or returns `None` once the host has gone.
 fn read_request(input: &mut File) -> io::Result<Option<Vec<u8>>> {
     let mut size = [0; 4];
     if input.read_exact(&mut size).is_err() {
         return Ok(None);
     }
     let mut request = vec![0; u32::from_be_bytes(size) as usize];
-    input.read_exact(&mut request).map(|()| Some(request))
+    input.read_exact(&mut request)?;
+    Ok(Some(request))
 }

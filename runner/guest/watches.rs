@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 
 use super::wire::{Malformed, join_fields, split_fields};
 
-/// `guest watch` sends this byte, once between two reports, when something has changed.
+/// The byte that `guest watch` sends, once between two reports, when something has changed.
 pub const BELL: u8 = 0;
-/// It sends this byte before the answer to each request.
+/// The byte that it sends before the answer to each request.
 pub const ANSWER: u8 = 1;
 
 const IN_MODIFY: u32 = 0x2;
@@ -59,15 +59,18 @@ pub struct Report {
     pub lacks_watches: bool,
 }
 
+/// An inotify descriptor, what it watches, and the changes that it has seen.
 pub struct Watches {
-    /// There is none if the system has refused one.
+    /// The descriptor, unless the system has refused one.
     inotify: Option<File>,
     add_watch: AddWatch,
     watched: HashMap<i32, Watched>,
+    /// Whether the system has refused the descriptor or a watch.
     is_exhausted: bool,
     report: Report,
 }
 
+/// What a watch is for.
 enum Watched {
     Folder(PathBuf),
     /// A folder of this git directory.
@@ -75,7 +78,7 @@ enum Watched {
 }
 
 impl Watches {
-    /// `inotify` must not block.
+    /// Starts with no watches. `inotify` must not block.
     pub fn new(inotify: Option<File>, add_watch: AddWatch) -> Self {
         Self {
             is_exhausted: inotify.is_none(),
@@ -125,17 +128,21 @@ impl Watches {
         {
             let mut rest = &buffer[..count];
             while let Some((header, tail)) = rest.split_first_chunk::<EVENT_HEADER>() {
-                let field = |position: usize| u32::from_ne_bytes(header.as_chunks().0[position]);
-                let (padded, tail) = tail.split_at(field(3) as usize);
+                let fields = header.as_chunks().0;
+                let number = i32::from_ne_bytes(fields[0]);
+                let mask = u32::from_ne_bytes(fields[1]);
+                let name_length = u32::from_ne_bytes(fields[3]);
+                let (padded, tail) = tail.split_at(name_length as usize);
                 let name = padded.split(|byte| *byte == 0).next().unwrap_or_default();
-                self.note(field(0).cast_signed(), field(1), OsStr::from_bytes(name));
+                self.on_event(number, mask, OsStr::from_bytes(name));
                 rest = tail;
             }
         }
         self.report != Report::default()
     }
 
-    fn note(&mut self, number: i32, mask: u32, name: &OsStr) {
+    /// Adds to the report one event of the watch `number`, about its entry `name`.
+    fn on_event(&mut self, number: i32, mask: u32, name: &OsStr) {
         let report = &mut self.report;
         report.has_gap |= mask & IN_Q_OVERFLOW != 0 || report.trees.len() >= MAX_REPORTED;
         match self.watched.get(&number) {
@@ -158,6 +165,7 @@ impl Watches {
         }
     }
 
+    /// Returns all that has changed since the last call.
     pub fn take_report(&mut self) -> Report {
         self.read_events();
         Report {
@@ -167,6 +175,7 @@ impl Watches {
     }
 }
 
+/// Returns whether a watch failed because of its path, and not for want of resources.
 fn is_about_path(error: &io::Error) -> bool {
     use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
     [NotFound, NotADirectory, PermissionDenied, InvalidFilename].contains(&error.kind())
@@ -197,11 +206,13 @@ impl Report {
     }
 }
 
+/// Encodes paths as a list of fields.
 pub fn join_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
     let names = paths.into_iter().map(|path| path.as_os_str().as_bytes());
     join_fields(&names.collect::<Vec<_>>())
 }
 
+/// Decodes what [`join_paths`] has made.
 pub fn split_paths(bytes: &[u8]) -> Result<BTreeSet<PathBuf>, Malformed> {
     let names = split_fields(bytes)?.into_iter();
     Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())

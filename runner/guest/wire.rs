@@ -4,7 +4,8 @@
 //! big-endian. The host opens odd streams and the guest even ones. An `Eof` on stream 0 is a
 //! heartbeat, which the guest answers.
 
-/// Changes when a guest of an earlier runner would no longer do. An image may hold one.
+/// The protocol's version. It changes when an earlier guest, which an image may hold, would no
+/// longer do.
 pub const PROTOCOL: &str = "7";
 /// The largest payload. A spawn's arguments and environment travel in one frame.
 pub const MAX_PAYLOAD: usize = 1 << 20;
@@ -20,8 +21,12 @@ pub const NO_SUCH_COMMAND: &str = "no such command";
 /// The variable in which `guest mcp` finds what to open its connection with.
 pub const MCP_TICKET_VARIABLE: &str = "ACP_RUNNER_MCP";
 
-const HEADER: usize = 9;
+/// The size of a stream's id, and of a length.
+const NUMBER: usize = size_of::<u32>();
+/// The size of a frame without its payload.
+const HEADER: usize = 1 + 2 * NUMBER;
 
+/// One message on a stream. A comment that names a side says who sends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Frame<'a> {
     /// Host: run this encoded [`Spawn`]. The stream is its stdio; see [`stderr_of`].
@@ -60,25 +65,27 @@ pub enum Frame<'a> {
     Filling(&'a [u8]),
 }
 
+/// The error for bytes that do not follow the protocol.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// The stream that carries the standard error of the process on `stream`.
+/// Returns the stream that carries the standard error of the process on `stream`.
 pub fn stderr_of(stream: u32) -> u32 {
     stream.wrapping_add(2)
 }
 
-/// A length as the wire holds it. Every length here is bounded far below the maximum.
+/// Returns a length as the wire holds it. Every length here is bounded far below the maximum.
 pub fn length(bytes: usize) -> u32 {
     u32::try_from(bytes).unwrap_or(u32::MAX)
 }
 
-/// A size of memory or of a disk, as the wire holds it.
+/// Returns a size of memory or of a disk as the wire holds it.
 pub fn in_mib(bytes: u64) -> u32 {
     u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
 }
 
 impl<'a> Frame<'a> {
+    /// Appends the frame to `out`.
     pub fn encode(self, stream: u32, out: &mut Vec<u8>) {
         let (kind, payload): (u8, &[u8]) = match self {
             Self::Spawn(spawn) => (1, spawn),
@@ -108,15 +115,17 @@ impl<'a> Frame<'a> {
         let Some((header, rest)) = buffer.split_first_chunk::<HEADER>() else {
             return Ok(None);
         };
-        let stream = number(&header[1..5])?;
-        let size = number(&header[5..])? as usize;
+        let [kind, numbers @ ..] = header;
+        let (stream, size) = numbers.split_at(NUMBER);
+        let stream = number(stream)?;
+        let size = number(size)? as usize;
         if size > MAX_PAYLOAD {
             return Err(Malformed);
         }
         let Some((payload, rest)) = rest.split_at_checked(size) else {
             return Ok(None);
         };
-        let frame = match header[0] {
+        let frame = match kind {
             1 => Self::Spawn(payload),
             2 => Self::Listen(number(payload)?),
             3 => Self::Dial(number(payload)?),
@@ -202,14 +211,17 @@ impl Spawn {
     }
 }
 
+/// Decodes a field as UTF-8.
 pub fn text(field: &[u8]) -> Result<String, Malformed> {
     String::from_utf8(field.to_vec()).map_err(|_| Malformed)
 }
 
+/// Decodes a list of fields, each as UTF-8.
 pub fn texts(fields: &[u8]) -> Result<Vec<String>, Malformed> {
     split_fields(fields)?.into_iter().map(text).collect()
 }
 
+/// Decodes a field of exactly four bytes as a number.
 pub fn number(bytes: &[u8]) -> Result<u32, Malformed> {
     bytes
         .try_into()
@@ -217,11 +229,13 @@ pub fn number(bytes: &[u8]) -> Result<u32, Malformed> {
         .map_err(|_| Malformed)
 }
 
+/// Appends a field: its length in four bytes, and then its bytes.
 pub fn push_field(out: &mut Vec<u8>, field: &[u8]) {
     out.extend(length(field.len()).to_be_bytes());
     out.extend_from_slice(field);
 }
 
+/// Encodes a list of fields.
 pub fn join_fields(fields: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut out = Vec::new();
     for field in fields {
@@ -230,13 +244,13 @@ pub fn join_fields(fields: &[impl AsRef<[u8]>]) -> Vec<u8> {
     out
 }
 
+/// Decodes what [`join_fields`] has made.
 pub fn split_fields(mut bytes: &[u8]) -> Result<Vec<&[u8]>, Malformed> {
     let mut fields = Vec::new();
     while !bytes.is_empty() {
-        let (size, rest) = bytes.split_at_checked(4).ok_or(Malformed)?;
-        let (field, rest) = rest
-            .split_at_checked(number(size)? as usize)
-            .ok_or(Malformed)?;
+        let (size, rest) = bytes.split_at_checked(NUMBER).ok_or(Malformed)?;
+        let size = number(size)? as usize;
+        let (field, rest) = rest.split_at_checked(size).ok_or(Malformed)?;
         fields.push(field);
         bytes = rest;
     }
