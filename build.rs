@@ -5,8 +5,30 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Our name for each, Rust's, and its number in an ELF header.
-const ARCHITECTURES: [(&str, &str, u8); 2] = [("x64", "x86_64", 62), ("arm64", "aarch64", 183)];
+/// A processor that machines run on.
+struct Architecture {
+    /// Our name for it.
+    name: &'static str,
+    /// Rust's name for it.
+    target_arch: &'static str,
+    /// Its number in an ELF header.
+    elf_machine: u8,
+}
+
+const ARCHITECTURES: [Architecture; 2] = [
+    Architecture {
+        name: "x64",
+        target_arch: "x86_64",
+        elf_machine: 62,
+    },
+    Architecture {
+        name: "arm64",
+        target_arch: "aarch64",
+        elf_machine: 183,
+    },
+];
+/// Where an ELF header has its processor's number.
+const ELF_MACHINE_OFFSET: usize = 18;
 
 fn variable(name: &str) -> String {
     env::var(name).expect("cargo sets this for build scripts")
@@ -16,43 +38,53 @@ fn main() {
     for folder in ["runner/guest", "images", "parts", "seeds"] {
         println!("cargo::rerun-if-changed={folder}");
     }
-    let can_link = variable("TARGET") == variable("HOST") || env::var("RUSTC_LINKER").is_ok();
-    let can_compile = can_link && variable("CARGO_CFG_TARGET_OS") == "linux";
-    for (name, target_arch, machine) in ARCHITECTURES {
-        let output = PathBuf::from(variable("OUT_DIR")).join(format!("guest-{name}"));
-        let given = format!("ACP_RUNNER_GUEST_{}", name.to_uppercase());
-        println!("cargo::rerun-if-env-changed={given}");
-        let guest = match env::var(&given) {
-            Ok(path) => {
-                println!("cargo::rerun-if-changed={path}");
-                let guest = fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
-                let fits = guest.starts_with(b"\x7fELF") && guest.get(18) == Some(&machine);
-                assert!(
-                    fits,
-                    "{given} names {path}, which is no Linux program for {name}"
-                );
-                guest
-            }
-            Err(_) if can_compile && variable("CARGO_CFG_TARGET_ARCH") == target_arch => {
-                compile(&output);
-                continue;
-            }
-            Err(_) => Vec::new(),
-        };
-        fs::write(output, guest).expect("OUT_DIR is writable");
+    for architecture in &ARCHITECTURES {
+        provide_guest(architecture);
     }
+}
+
+/// Puts the guest for one architecture into `OUT_DIR`. The file is empty if none can be had.
+fn provide_guest(architecture: &Architecture) {
+    let name = architecture.name;
+    let output = PathBuf::from(variable("OUT_DIR")).join(format!("guest-{name}"));
+    let setting = format!("ACP_RUNNER_GUEST_{}", name.to_uppercase());
+    println!("cargo::rerun-if-env-changed={setting}");
+
+    if let Ok(path) = env::var(&setting) {
+        println!("cargo::rerun-if-changed={path}");
+        let guest = fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
+        assert!(
+            is_program_for(architecture, &guest),
+            "{setting} names {path}, which is no Linux program for {name}"
+        );
+        fs::write(output, guest).expect("OUT_DIR is writable");
+    } else if can_compile_for(architecture) {
+        compile(&output);
+    } else {
+        fs::write(output, b"").expect("OUT_DIR is writable");
+    }
+}
+
+fn is_program_for(architecture: &Architecture, program: &[u8]) -> bool {
+    program.starts_with(b"\x7fELF")
+        && program.get(ELF_MACHINE_OFFSET) == Some(&architecture.elf_machine)
+}
+
+/// Returns whether this build's own target is Linux on that architecture, and has a linker.
+fn can_compile_for(architecture: &Architecture) -> bool {
+    let can_link = variable("TARGET") == variable("HOST") || env::var("RUSTC_LINKER").is_ok();
+    can_link
+        && variable("CARGO_CFG_TARGET_OS") == "linux"
+        && variable("CARGO_CFG_TARGET_ARCH") == architecture.target_arch
 }
 
 fn compile(output: &Path) {
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
         .args(include_str!("runner/guest/rustc-flags").split_whitespace())
-        .args([
-            "--target",
-            &variable("TARGET"),
-            "runner/guest/main.rs",
-            "-o",
-        ])
+        .args(["--target", &variable("TARGET")])
+        .arg("runner/guest/main.rs")
+        .arg("-o")
         .arg(output);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
