@@ -18,6 +18,7 @@ pub use task::Task;
 
 const MAX_FOLDERS: usize = 64;
 
+/// Why a session cannot have the folders that it names.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot open folder {}", path.display())]
@@ -63,6 +64,7 @@ impl Hinted for Error {
     }
 }
 
+/// A folder that exists, under its real path and under the person's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folder {
     /// The folder's path, with its links resolved and its names as the disk spells them.
@@ -72,6 +74,7 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// Resolves a folder that the person has named.
     pub fn open(given: &Path) -> Result<Self, Error> {
         let unreadable = |source| Error::Unreadable {
             path: given.to_owned(),
@@ -81,23 +84,16 @@ impl Folder {
         if !real.is_dir() {
             return Err(Error::NotAFolder(given.to_owned()));
         }
-        let spelled: PathBuf = std::path::absolute(given)
-            .map_err(unreadable)?
-            .components()
-            .collect();
+
+        let absolute = std::path::absolute(given).map_err(unreadable)?;
+        let mut spelled: PathBuf = absolute.components().collect();
         // `..` passes through folders that the machine does not have.
-        let is_usable = !spelled
-            .components()
-            .any(|step| step == Component::ParentDir)
-            && !machine_paths::is_reserved(&spelled);
-        let text = |path: &Path| {
-            path.to_str()
-                .map(str::to_owned)
-                .ok_or_else(|| Error::NotText(path.to_owned()))
-        };
+        if climbs(&spelled) || machine_paths::is_reserved(&spelled) {
+            spelled.clone_from(&real);
+        }
         Ok(Self {
-            path: text(&real)?,
-            spelled: text(if is_usable { &spelled } else { &real })?,
+            path: to_text(&real)?,
+            spelled: to_text(&spelled)?,
         })
     }
 
@@ -115,8 +111,21 @@ impl Folder {
         }
     }
 
+    /// Returns whether a path, whose links are resolved, is this folder or in it.
     pub fn holds(&self, real: &Path) -> bool {
         real.starts_with(&self.path)
+    }
+}
+
+/// Returns whether the path has a `..`.
+fn climbs(path: &Path) -> bool {
+    path.components().any(|step| step == Component::ParentDir)
+}
+
+fn to_text(path: &Path) -> Result<String, Error> {
+    match path.to_str() {
+        Some(text) => Ok(text.to_owned()),
+        None => Err(Error::NotText(path.to_owned())),
     }
 }
 
@@ -134,7 +143,8 @@ pub enum Workspace {
 /// What a machine sees. Sessions with equal folders share a machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folders {
-    /// The working directory comes first. None for a machine that only signs in or lists.
+    /// The folders, with the working directory first. A machine that only signs in or lists has
+    /// none.
     pub list: Vec<Folder>,
     /// The trust of the least trusted folder.
     pub trusted: bool,
@@ -146,6 +156,7 @@ pub struct Folders {
 }
 
 impl Folders {
+    /// The folders of a machine that has none.
     pub const NONE: Self = Self {
         list: Vec::new(),
         trusted: true,
@@ -155,14 +166,16 @@ impl Folders {
     };
 
     pub fn workspace(&self) -> Workspace {
-        match (self.is_read_only, self.is_copy) {
-            (true, _) => Workspace::Readonly,
-            (_, true) => Workspace::Copy,
-            _ => Workspace::Live,
+        if self.is_read_only {
+            Workspace::Readonly
+        } else if self.is_copy {
+            Workspace::Copy
+        } else {
+            Workspace::Live
         }
     }
 
-    /// The folders that are in no other, in the order in which their copies are locked.
+    /// Returns the folders that are in no other, in the order in which their copies are locked.
     pub fn outermost(&self) -> Vec<&str> {
         let mut paths: Vec<_> = self
             .list
@@ -174,30 +187,26 @@ impl Folders {
         paths.into_iter().filter_map(Path::to_str).collect()
     }
 
+    /// Returns the machine's working directory.
     pub fn cwd(&self) -> &str {
         self.list
             .first()
             .map_or(machine_paths::SCRATCH, |folder| &folder.spelled)
     }
 
-    /// The folder that volumes are kept for.
+    /// Returns the folder that volumes are kept for, or an empty path if there is none.
     pub fn main(&self) -> &str {
         self.list.first().map_or("", |folder| &folder.path)
     }
 
-    /// Whether opening `path` on the host would open something in these folders.
+    /// Returns whether opening `path` on the host would open something in these folders.
     pub fn holds(&self, path: &str) -> bool {
-        let path = Path::new(path);
-        let path = if path.is_absolute() {
-            path.to_owned()
-        } else {
-            Path::new(self.cwd()).join(path)
-        };
+        // An absolute path replaces the working directory.
+        let path = Path::new(self.cwd()).join(path);
         let real = resolve_existing(&path);
         // What is left unresolved does not exist yet, or is a link that leads nowhere yet.
-        let is_settled = !path.components().any(|step| step == Component::ParentDir)
-            && !real.ancestors().any(Path::is_symlink);
-        is_settled && self.list.iter().any(|folder| folder.holds(&real))
+        let is_resolved = !climbs(&path) && !real.ancestors().any(Path::is_symlink);
+        is_resolved && self.list.iter().any(|folder| folder.holds(&real))
     }
 }
 
@@ -226,7 +235,7 @@ impl Scope {
         }
     }
 
-    /// The folder that `--folder` names, or the current one as the shell spells it.
+    /// Returns the folder that `--folder` names, or the current one as the shell spells it.
     pub fn default_folder(&self) -> Result<PathBuf> {
         if let Some(named) = &self.named {
             return Ok(named.spelled.clone().into());
@@ -236,32 +245,48 @@ impl Scope {
             source,
         })?;
         let current = resolve_existing(&current);
-        let spelled = std::env::var_os("PWD").map(PathBuf::from);
-        Ok(spelled
-            .filter(|spelled| spelled.is_absolute() && resolve_existing(spelled) == current)
-            .unwrap_or(current))
+        if let Some(spelled) = std::env::var_os("PWD").map(PathBuf::from)
+            && spelled.is_absolute()
+            && resolve_existing(&spelled) == current
+        {
+            return Ok(spelled);
+        }
+        Ok(current)
     }
 
+    /// Checks a session's folders, and chooses their workspace.
     pub fn folders(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Folders> {
         let mut folders = self.inspect(cwd, additional)?;
         folders.is_read_only = self.is_dry_run || self.workspace == Some(Workspace::Readonly);
-        folders.is_copy = match (self.workspace, self.first_untrusted(&folders)?) {
-            (Some(Workspace::Live), _) if self.task.is_some() => return Err(Error::LiveTask.into()),
-            (Some(Workspace::Live), Some(folder)) if !self.honours_trust => {
-                return Err(Error::Untrusted(folder.path.clone()).into());
-            }
-            (Some(Workspace::Live), _) => false,
-            (Some(Workspace::Copy), _) => true,
-            _ => !folders.trusted || self.task.is_some(),
-        };
-        folders.task = self
-            .task
-            .as_ref()
-            .and_then(|task| task.named().name().map(str::to_owned));
+        folders.is_copy = self.needs_copy(&folders)?;
+        if let Some(task) = &self.task {
+            folders.task = task.named().name().map(str::to_owned);
+        }
         Ok(folders)
     }
 
-    /// The folders and their trust, with no workspace chosen.
+    /// Returns whether the machine gets copies. It fails if a live workspace is asked for and
+    /// cannot be had.
+    fn needs_copy(&self, folders: &Folders) -> Result<bool> {
+        let untrusted = self.first_untrusted(folders)?;
+        match self.workspace {
+            Some(Workspace::Live) => {
+                if self.task.is_some() {
+                    return Err(Error::LiveTask.into());
+                }
+                if let Some(folder) = untrusted
+                    && !self.honours_trust
+                {
+                    return Err(Error::Untrusted(folder.path.clone()).into());
+                }
+                Ok(false)
+            }
+            Some(Workspace::Copy) => Ok(true),
+            Some(Workspace::Readonly) | None => Ok(!folders.trusted || self.task.is_some()),
+        }
+    }
+
+    /// Checks the folders and finds their trust, with no workspace chosen.
     pub fn inspect(&self, cwd: &Path, additional: &[PathBuf]) -> Result<Folders> {
         if additional.len() >= MAX_FOLDERS {
             return Err(Error::TooMany.into());
@@ -273,23 +298,20 @@ impl Scope {
             }
             list.push(Folder::open(given)?);
         }
-        list.extend(
-            self.named
-                .iter()
-                .filter(|named| named.holds(Path::new(&list[0].path)))
-                .cloned()
-                .collect::<Vec<_>>(),
-        );
+        if let Some(named) = &self.named
+            && named.holds(Path::new(&list[0].path))
+        {
+            list.push(named.clone());
+        }
+
         let outer = list.clone();
         for folder in &mut list {
             folder.respell_within(&outer);
         }
-        list[1..].sort_by(|a, b| a.spelled.cmp(&b.spelled));
-        let first = list.remove(0);
-        list.dedup();
-        list.retain(|folder| *folder != first);
-        list.insert(0, first);
-        list.iter().try_for_each(|folder| self.admit(folder))?;
+        sort_after_first(&mut list);
+        for folder in &list {
+            self.admit(folder)?;
+        }
 
         let mut folders = Folders {
             list,
@@ -299,6 +321,7 @@ impl Scope {
         Ok(folders)
     }
 
+    /// Returns the first of the folders that the person does not trust.
     pub fn first_untrusted<'a>(&self, folders: &'a Folders) -> Result<Option<&'a Folder>> {
         let trust = Trust::read(&self.home)?;
         Ok(folders
@@ -307,6 +330,7 @@ impl Scope {
             .find(|folder| !trust.covers(Path::new(&folder.path))))
     }
 
+    /// Refuses a folder that no machine may have.
     fn admit(&self, folder: &Folder) -> Result<(), Error> {
         let path = Path::new(&folder.path);
         let is_named = self
@@ -323,4 +347,13 @@ impl Scope {
             Ok(())
         }
     }
+}
+
+/// Sorts the folders that follow the working directory, and drops those that are repeated.
+fn sort_after_first(list: &mut Vec<Folder>) {
+    let first = list.remove(0);
+    list.sort_by(|left, right| left.spelled.cmp(&right.spelled));
+    list.dedup();
+    list.retain(|folder| *folder != first);
+    list.insert(0, first);
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::secret;
 use crate::config::id::Id;
 
-/// What `--task` says.
+/// A task's name, as `--task` gives it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task(Id);
 
@@ -15,28 +15,30 @@ impl Task {
     /// The copy that a folder has with no `--task`.
     pub const DEFAULT: &str = "default";
 
-    /// Whether it stands for a task of its own for each session.
+    /// Returns whether the name stands for a task of its own for each session.
     pub fn is_new(&self) -> bool {
         &*self.0 == "new"
     }
 
-    /// This task, or for `new` one with a name that is made up.
+    /// Returns this task, or for `new` one with a name that is made up.
     #[must_use]
     pub fn named(&self) -> Self {
-        let fresh = || {
-            format!("task-{}", secret::random_hex::<3>())
-                .parse()
-                .expect("it is a name")
-        };
-        if self.is_new() { fresh() } else { self.clone() }
+        if !self.is_new() {
+            return self.clone();
+        }
+        let name = format!("task-{}", secret::random_hex::<3>());
+        name.parse().expect("it is a name")
     }
 
-    /// The default task has none.
+    /// Returns the task's name. The default task has none.
     pub fn name(&self) -> Option<&str> {
-        Some(&*self.0).filter(|name| *name != Self::DEFAULT)
+        match &*self.0 {
+            Self::DEFAULT => None,
+            name => Some(name),
+        }
     }
 
-    /// The command that ends this task and no other.
+    /// Returns the command that ends this task and no other.
     pub fn down(agent: &str, task: Option<&str>) -> String {
         format!(
             "`acp-runner down {agent} --task {}`",
@@ -44,9 +46,12 @@ impl Task {
         )
     }
 
-    /// The words that name an agent's task in a command.
+    /// Returns the words that name an agent's task in a command.
     pub fn arguments(agent: &str, task: Option<&str>) -> String {
-        task.map_or_else(|| agent.to_owned(), |task| format!("{agent} --task {task}"))
+        match task {
+            Some(task) => format!("{agent} --task {task}"),
+            None => agent.to_owned(),
+        }
     }
 }
 
