@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use super::agent_state::AgentState;
 use super::git_dir::GitDir;
 use super::host_git::HostGit;
 use super::lfs;
-use super::own::Own;
-use super::ref_moves::{self, Meeting};
+use super::ref_moves::{self, RefMerge};
 use super::stash::Stash;
 use crate::base::lock::FolderLock;
 use crate::engine::Engine;
@@ -22,6 +22,14 @@ use crate::workspace::history::SideEffects;
 
 /// The machine's index, held still while it comes back.
 const BACK_INDEX: &str = "acp-runner/index.back";
+/// Copies the index to `$GIT_INDEX_FILE` and prints a word, unless it is the same as `$1`.
+const COPY_IF_CHANGED: &str = r#"cd "$GIT_DIR" && cmp -s index "$1" && exit
+    mkdir -p acp-runner && rm -f "$GIT_INDEX_FILE"* && cp index "$GIT_INDEX_FILE" && echo yes"#;
+/// Renames a file of the git directory.
+const RENAME: &str = r#"cd "$GIT_DIR" && mv -f "$1" "$2""#;
+
+/// The entry of each changed path in an index, before and after.
+type IndexChanges = BTreeMap<Vec<u8>, [Entry; 2]>;
 
 /// What an exchange has done, even if it then failed.
 #[derive(Default)]
@@ -36,7 +44,9 @@ pub struct Exchanged {
 pub struct Work {
     refs: Refs,
     moved: Vec<String>,
+    /// The agent's stash, if it has changed.
     stash: Option<Stash>,
+    /// The agent's unfinished merge or rebase, if that has changed.
     operation: Option<Operation>,
     index_stamp: u64,
     /// Whether its index may hold something new. Only git can tell.
@@ -44,36 +54,42 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn find(own: Own, base: &Baseline) -> Option<Self> {
-        if !own.has_head() {
+    /// Returns how `state` differs from the baseline, or `None` if it has nothing new.
+    pub fn find(state: AgentState, base: &Baseline) -> Option<Self> {
+        if !state.has_head() {
             return None;
         }
-        let Own {
-            refs,
-            stash,
-            operation,
-            index_stamp,
-            ..
-        } = own;
-        let work = Self {
-            moved: ref_moves::moved(&refs, base),
-            refs,
-            stash: (stash.ids() != base.stashes).then_some(stash),
-            operation: (operation.digest() != base.operation).then_some(operation),
-            index_stamp: index_stamp.unwrap_or_default(),
+        let mut work = Self {
+            moved: ref_moves::moved(&state.refs, base),
+            refs: state.refs,
+            stash: None,
+            operation: None,
+            index_stamp: state.index_stamp.unwrap_or_default(),
             // With no index at all, every file would seem to be unstaged.
-            is_staged: index_stamp.is_some_and(|stamp| stamp != base.own_index),
+            is_staged: state
+                .index_stamp
+                .is_some_and(|stamp| stamp != base.own_index),
         };
-        (work.is_staged || work.has_history()).then_some(work)
+        if state.stash.ids() != base.stashes {
+            work.stash = Some(state.stash);
+        }
+        if state.operation.digest() != base.operation {
+            work.operation = Some(state.operation);
+        }
+        if work.is_staged || work.has_history() {
+            Some(work)
+        } else {
+            None
+        }
     }
 
-    /// Whether there is more to it than staging.
+    /// Returns whether there is more to the work than staging.
     pub fn has_history(&self) -> bool {
         !self.moved.is_empty() || self.stash.is_some() || self.operation.is_some()
     }
 }
 
-/// Whatever fails stays as work for the next time.
+/// Brings `work` into the person's repository. Whatever fails stays as work for the next time.
 pub async fn run(
     git_dir: &GitDir,
     engine: &Engine,
@@ -85,7 +101,7 @@ pub async fn run(
     let repository = &git_dir.repository;
     let config = Config::read(&git_dir.view.user, Some(repository), false)?;
     let staged = if work.is_staged {
-        staged(git).await?
+        staged_changes(git).await?
     } else {
         BTreeMap::new()
     };
@@ -99,18 +115,15 @@ pub async fn run(
         let taken = async {
             let lock = FolderLock::wait(&git_dir.home, &repository.common).await?;
             take_objects(git_dir, git, host, &config, pack?, &lock).await?;
-            take(git_dir, host, &config, work, &staged, base, exchanged).await
+            take_work(git_dir, host, &config, work, &staged, base, exchanged).await
         };
         let taken = Box::pin(taken).await;
         helper.stop().await;
-        base.save().await.and(taken)?;
+        base.save().await?;
+        taken?;
     }
     if !staged.is_empty() {
-        git.script(
-            r#"cd "$GIT_DIR" && mv -f "$1" "$2""#,
-            &[BACK_INDEX, BASE_INDEX],
-        )
-        .await?;
+        git.script(RENAME, &[BACK_INDEX, BASE_INDEX]).await?;
         // Whatever the person's index did not take now differs, and goes in again.
         base.index = 0;
     }
@@ -118,51 +131,46 @@ pub async fn run(
     base.save().await
 }
 
-/// The agent's changes to its index, each with the entry that it had before.
-async fn staged(git: &Git) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
-    const COPY_IF_CHANGED: &str = r#"cd "$GIT_DIR" && cmp -s index "$1" && exit
-        mkdir -p acp-runner && rm -f "$GIT_INDEX_FILE"* && cp index "$GIT_INDEX_FILE" && echo yes"#;
+/// Returns the agent's changes to its index since they last came back.
+async fn staged_changes(git: &Git) -> io::Result<IndexChanges> {
     let back = git.with_index(BACK_INDEX);
-    if back
-        .script(COPY_IF_CHANGED, &[BASE_INDEX])
-        .await?
-        .is_empty()
-    {
+    let printed = back.script(COPY_IF_CHANGED, &[BASE_INDEX]).await?;
+    if printed.is_empty() {
         return Ok(BTreeMap::new());
     }
     let mut changes = back.changes_since(&git.with_index(BASE_INDEX)).await?;
-    // A flag alone stays in the machine: it could hide a changed file from the person's `git
-    // status`.
+    // A flag alone stays in the machine: it could hide a change from the person's `git status`.
     changes.retain(|_, [old, new]| old.stages != new.stages);
     Ok(changes)
 }
 
-/// The objects that the work needs and the person lacks. `None` if there are none.
+/// Returns a pack of the objects that the work needs and the person lacks, if there are any.
 async fn pack(
     git_dir: &GitDir,
     git: &Git,
     work: &Work,
-    staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
+    staged: &IndexChanges,
     base: &Baseline,
 ) -> io::Result<Option<tokio::fs::File>> {
-    let stashes = work.stash.iter().flat_map(Stash::ids).collect::<Vec<_>>();
-    let wanted = (work
-        .moved
-        .iter()
-        .filter_map(|name| work.refs.get(name))
-        .chain(&stashes)
-        .map(String::as_str))
-    .chain(staged.values().flat_map(|[_, new]| new.ids()))
-    .chain(work.operation.iter().flat_map(Operation::ids));
+    let stashes = work.stash.as_ref().map(Stash::ids).unwrap_or_default();
+    let tips = work.moved.iter().filter_map(|name| work.refs.get(name));
+    let mut wanted: Vec<&str> = tips.map(String::as_str).collect();
+    wanted.extend(stashes.iter().map(String::as_str));
+    wanted.extend(staged.values().flat_map(|[_, new]| new.ids()));
+    if let Some(operation) = &work.operation {
+        wanted.extend(operation.ids());
+    }
+
     let known = base
         .refs
         .iter()
         .filter(|(name, _)| !name.starts_with("refs/tags/"))
         .map(|(_, id)| id.as_str());
-    git.export(&transfer::revisions(wanted, known), &git_dir.home.cache)
-        .await
+    let revisions = transfer::revisions(wanted, known);
+    git.export(&revisions, &git_dir.home.cache).await
 }
 
+/// Stores the agent's LFS files and its pack in the person's repository.
 async fn take_objects(
     git_dir: &GitDir,
     git: &Git,
@@ -178,25 +186,26 @@ async fn take_objects(
     host.import(pack, config.is_partial()).await
 }
 
-async fn take(
+/// Changes the person's index, refs, stash and unfinished operation as the agent's have changed.
+async fn take_work(
     git_dir: &GitDir,
     host: &Git,
     config: &Config,
     work: &Work,
-    staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
+    staged: &IndexChanges,
     base: &mut Baseline,
     Exchanged { effects, notices }: &mut Exchanged,
 ) -> io::Result<()> {
     let repository = &git_dir.repository;
     let in_use = repository.branches_in_use(config.is_on("core.bare"));
-    let meeting = Meeting {
-        own: &work.refs,
+    let merge = RefMerge {
+        agent: &work.refs,
         host: host.refs().await?,
         in_use,
     };
     // The staging and the unfinished merge belong to a checkout, which the person's may have left.
-    let shares_checkout = !meeting.have_parted(base);
-    let commit = refs::commit(&meeting.host).cloned();
+    let shares_checkout = !merge.checkouts_diverge(base);
+    let commit = refs::commit(&merge.host).cloned();
     let staging = effects.staging.insert(Staging {
         commit: [commit.clone(), commit],
         ..Staging::default()
@@ -206,10 +215,11 @@ async fn take(
         staging.entries = stage(host, config, staged).await?;
         notices.extend(git_dir.describe_outside(staging));
     }
-    let before = meeting.host.clone();
-    let why = format!("acp-runner: {}", git_dir.agent);
-    meeting
-        .settle(host, &work.moved, base, &why, notices)
+
+    let before = merge.host.clone();
+    let reason = format!("acp-runner: {}", git_dir.agent);
+    merge
+        .apply(host, &work.moved, base, &reason, notices)
         .await?;
 
     let after = host.refs().await?;
@@ -219,14 +229,14 @@ async fn take(
     effects.refs.retain(|name, _| is_logged(name));
 
     if let Some(stash) = &work.stash {
-        for id in stash.carry(&base.stashes, host).await? {
+        for id in stash.replay(&base.stashes, host).await? {
             host.remember("a stash", &id).await?;
         }
         base.stashes = stash.ids();
     }
     if let Some(operation) = &work.operation {
-        let theirs = Operation::read(&repository.own)?;
-        if !operation.runs_no_more_than(&theirs) {
+        let host_operation = Operation::read(&repository.own)?;
+        if !operation.runs_no_more_than(&host_operation) {
             notices.push(
                 "The agent's unfinished rebase names programs to run, so only the agent can \
                  go on with it."
@@ -234,9 +244,9 @@ async fn take(
             );
             return Ok(());
         }
-        if shares_checkout && theirs.digest() == base.operation {
+        if shares_checkout && host_operation.digest() == base.operation {
             operation.write(&repository.own)?;
-            staging.operation = Some([theirs, operation.clone()]);
+            staging.operation = Some([host_operation, operation.clone()]);
         }
         base.operation = operation.digest();
     }
@@ -245,15 +255,11 @@ async fn take(
 
 /// Stages for the person what the agent has staged, at the paths that they have left alone.
 /// Returns each such entry before and after.
-async fn stage(
-    host: &Git,
-    config: &Config,
-    staged: &BTreeMap<Vec<u8>, [Entry; 2]>,
-) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
-    let mut theirs = host.entries().await?;
+async fn stage(host: &Git, config: &Config, staged: &IndexChanges) -> io::Result<IndexChanges> {
+    let mut host_entries = host.entries().await?;
     let mut changes = BTreeMap::new();
     for (path, [old, new]) in staged {
-        let now = theirs.remove(path).unwrap_or_default();
+        let now = host_entries.remove(path).unwrap_or_default();
         if now.stages != old.stages {
             continue;
         }

@@ -17,9 +17,13 @@ use crate::engine::plan::Mount;
 use crate::link::Link;
 use crate::workspace::git::{Baseline, Git, Repository, View, lfs};
 
+/// The file in a git directory's folder on the host that has its [`Baseline`].
+pub(super) const BASELINE: &str = "baseline.json";
+
 /// A folder's inode and birth time, which tell it from a later one at the same path.
 pub type Identity = (u64, Option<SystemTime>);
 
+/// A git directory in a machine, and the person's repository that it follows.
 #[derive(Clone)]
 pub struct GitDir {
     pub repository: Repository,
@@ -33,6 +37,7 @@ pub struct GitDir {
     pub mirrored: PathBuf,
     /// The machine's other folders, into which no checkout may write.
     pub neighbours: Vec<PathBuf>,
+    /// The agent's name, for the person's reflog.
     pub agent: String,
     /// The record's own image.
     pub image: Option<String>,
@@ -44,16 +49,16 @@ pub struct GitDir {
     pub is_persons: bool,
     /// Whether the machine gets the person's hooks.
     pub takes_hooks: bool,
-    pub given: Given,
+    pub given: Delivered,
 }
 
-/// What one machine has been given already.
+/// What has been written into one machine already, and need not be sent again.
 #[derive(Clone, Default)]
-pub struct Given {
+pub struct Delivered {
     /// The digest of the hooks.
     pub(super) hooks: Option<String>,
     pub(super) has_alternates: bool,
-    pub(super) surroundings: CheckedOut,
+    pub(super) outer_checkout: CheckedOut,
 }
 
 /// The rest of a repository, as it was last checked out in the machine.
@@ -64,6 +69,7 @@ pub struct CheckedOut {
     pub paths: Arc<BTreeSet<Vec<u8>>>,
 }
 
+/// Returns the identity of the folder at `path`, if there is one.
 pub fn identity(path: &Path) -> Option<Identity> {
     let stat = path.metadata().ok()?;
     Some((stat.ino(), stat.created().ok()))
@@ -77,23 +83,28 @@ pub(super) fn borrowed(repository: &Repository, name: &str) -> PathBuf {
 
 /// Returns the read-only mounts of a repository's objects, and of those of its `alternates`.
 pub fn borrowed_mounts(repository: &Repository, alternates: &[PathBuf]) -> Vec<Mount> {
-    let common = &repository.common;
-    let is_plain = |name: &&str| {
-        let real = common.join(name).canonicalize();
-        real.is_ok_and(|real| real == common.join(name))
-    };
+    let mut mounts = Vec::new();
     // Git-lfs looks for its files beside a borrowed object folder.
-    let stores = ["objects", lfs::OBJECTS].into_iter().filter(is_plain);
-    let own = stores.map(|name| Mount::bind(&common.join(name), &borrowed(repository, name), true));
-    let lent = alternates.iter().map(|lent| Mount::bind(lent, lent, true));
-    own.chain(lent).collect()
+    for name in ["objects", lfs::OBJECTS] {
+        let folder = repository.common.join(name);
+        let is_plain = folder.canonicalize().is_ok_and(|real| real == folder);
+        if is_plain {
+            mounts.push(Mount::bind(&folder, &borrowed(repository, name), true));
+        }
+    }
+    for alternate in alternates {
+        mounts.push(Mount::bind(alternate, alternate, true));
+    }
+    mounts
 }
 
 impl GitDir {
+    /// Reads what the two sides had in common at the last exchange.
     pub fn baseline(&self) -> io::Result<Baseline> {
-        Baseline::read(&self.state.join("baseline.json"))
+        Baseline::read(&self.state.join(BASELINE))
     }
 
+    /// Returns the machine's git, for this directory.
     pub(super) fn git(&self, link: &Link) -> Git {
         Git::new(link, &self.directory, &self.repository.top)
     }

@@ -18,9 +18,11 @@ use crate::part::{Store, base};
 use crate::workspace::git::settings::{self, Settings};
 use crate::workspace::git::{Config, Git, Repository};
 
-/// Git removes its locks when it is asked to stop, which a kill would leave behind.
+/// The time that a helper's git has to stop. It then removes its locks, which a kill would leave
+/// behind.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// A git that may run on the person's repository, with its helper if it has one.
 pub struct HostGit {
     pub git: Git,
     helper: Option<Running>,
@@ -29,35 +31,24 @@ pub struct HostGit {
 impl HostGit {
     /// Returns the git that takes in the work of a machine's git directory.
     pub async fn of(engine: &Engine, git_dir: &GitDir) -> Result<Self> {
-        let GitDir {
-            home,
-            repository,
-            image,
-            alternates,
-            ..
-        } = git_dir;
+        let repository = &git_dir.repository;
         if git_dir.is_persons
             && let Some(own) = Self::persons(repository).await
         {
             return Ok(own);
         }
+        let home = &git_dir.home;
         let settings = git_dir.state.join("config");
-        Self::start(
-            engine,
-            home,
-            repository,
-            &settings,
-            image.clone(),
-            alternates,
-        )
-        .await
+        let image = git_dir.image.clone();
+        let alternates = &git_dir.alternates;
+        Self::start(engine, home, repository, &settings, image, alternates).await
     }
 
     /// Returns the person's own git, if they have one that can read the repository.
     pub async fn persons(repository: &Repository) -> Option<Self> {
         let git = Git::on_host(&repository.own, &repository.top);
-        let answer = git.text(&["rev-parse", "--git-dir"]).await;
-        answer.is_ok().then_some(Self { git, helper: None })
+        git.text(&["rev-parse", "--git-dir"]).await.ok()?;
+        Some(Self { git, helper: None })
     }
 
     /// Makes a repository at `top` with the person's own git. Returns false if they have none.
@@ -65,7 +56,8 @@ impl HostGit {
         let git = Git::on_host(&top.join(".git"), top);
         match git.text(&["init", "--quiet"]).await {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            made => made.map(|_| true),
+            Err(error) => Err(error),
+            Ok(_) => Ok(true),
         }
     }
 
@@ -76,17 +68,17 @@ impl HostGit {
         repository: &Repository,
         settings: &Path,
     ) -> Result<Self> {
-        let alternates = repository.alternates(&Trust::read(home)?).into_iter();
-        let trusted: Vec<_> = alternates
-            .filter_map(|(path, is_trusted)| is_trusted.then_some(path))
-            .collect();
-        Box::pin(Self::start(
-            engine, home, repository, settings, None, &trusted,
-        ))
-        .await
+        let mut trusted = Vec::new();
+        for (path, is_trusted) in repository.alternates(&Trust::read(home)?) {
+            if is_trusted {
+                trusted.push(path);
+            }
+        }
+        let start = Self::start(engine, home, repository, settings, None, &trusted);
+        Box::pin(start).await
     }
 
-    /// Starts one from `image`, with the object folders that the repository borrows from.
+    /// Starts a helper from `image`, with the object folders that the repository borrows from.
     async fn start(
         engine: &Engine,
         home: &Home,
@@ -96,43 +88,50 @@ impl HostGit {
         alternates: &[PathBuf],
     ) -> Result<Self> {
         let Repository { top, common, own } = repository;
-        let config = Config::read(&resolve_existing(&home.user), Some(repository), false);
-        let config =
-            config.context(|| format!("cannot read the git settings of {}", top.display()))?;
-        let is_reftable = config.get("extensions.refstorage") == Some("reftable");
-        let mut ours = Settings::carried(&config, false);
-        ours.0.push_str(&settings::format(&config).0);
-        if is_reftable {
-            ours.set("core", None, "repositoryformatversion", "1");
-            ours.set("extensions", None, "refstorage", "reftable");
-        }
-        let sharing = config.get("core.sharedrepository").unwrap_or("false");
-        ours.set("core", None, "sharedrepository", sharing);
-        disk::write(settings, ours.0.as_bytes())?;
+        let config = Config::read(&resolve_existing(&home.user), Some(repository), false)
+            .context(|| format!("cannot read the git settings of {}", top.display()))?;
+        disk::write(settings, helper_settings(&config).0.as_bytes())?;
 
         let mut mounts = vec![
             Mount::bind(top, top, true),
             Mount::bind(common, common, false),
             Mount::bind(settings, &common.join("config"), true),
         ];
-        mounts.extend(
-            alternates
-                .iter()
-                .map(|objects| Mount::bind(objects, objects, true)),
-        );
+        for objects in alternates {
+            mounts.push(Mount::bind(objects, objects, true));
+        }
         // The git of an image of the person's may be too old for a reftable.
-        let helper = start_helper(engine, home, image.filter(|_| !is_reftable), mounts).await?;
+        let image = if is_reftable(&config) { None } else { image };
+        let helper = start_helper(engine, home, image, mounts).await?;
         Ok(Self {
             git: Git::new(&helper.link, own, top),
             helper: Some(helper),
         })
     }
 
+    /// Stops the helper, if there is one.
     pub async fn stop(self) {
         if let Some(helper) = self.helper {
             helper.stop().await;
         }
     }
+}
+
+fn is_reftable(config: &Config) -> bool {
+    config.get("extensions.refstorage") == Some("reftable")
+}
+
+/// Returns the settings that a helper's git has in place of the repository's own.
+fn helper_settings(config: &Config) -> Settings {
+    let mut ours = Settings::carried(config, false);
+    ours.0.push_str(&settings::format(config).0);
+    if is_reftable(config) {
+        ours.set("core", None, "repositoryformatversion", "1");
+        ours.set("extensions", None, "refstorage", "reftable");
+    }
+    let sharing = config.get("core.sharedrepository").unwrap_or("false");
+    ours.set("core", None, "sharedrepository", sharing);
+    ours
 }
 
 /// Starts a machine with git and these mounts of the host's, from `image` or else the base image.
@@ -142,8 +141,10 @@ pub(super) async fn start_helper(
     image: Option<String>,
     mounts: Vec<Mount>,
 ) -> Result<Running> {
-    let store = Store::of(engine, home).filter(|_| !engine.is_remote());
-    let store = store.ok_or_else(|| Failure::new("this engine cannot mount your repository"))?;
+    let store = match Store::of(engine, home) {
+        Some(store) if !engine.is_remote() => store,
+        _ => return Err(Failure::new("this engine cannot mount your repository")),
+    };
     let image = match image {
         Some(image) => image,
         None => base::require(&store).await?,

@@ -11,6 +11,13 @@ use crate::workspace::git::lfs::{OBJECTS, path_of};
 use crate::workspace::git::transfer::MAX_PACK;
 use crate::workspace::store::BlobId;
 
+/// An object is at `ab/cd/abcd…`, which is this many levels down.
+const DEPTH: usize = 3;
+/// The length of the names of its two folders.
+const FOLDER_DIGITS: usize = 2;
+/// The length of its own name, a SHA-256.
+const NAME_DIGITS: usize = 64;
+
 /// Copies from the git directory `from` what `to` lacks, by way of a file in the folder `cache`.
 pub async fn bring_back(
     files: &mut Files,
@@ -22,7 +29,7 @@ pub async fn bring_back(
     copy(files, from, all, to, cache).await
 }
 
-/// Does as [`bring_back`] does, for these contents alone.
+/// Copies as [`bring_back`] does, but only the `wanted` objects.
 pub async fn fetch_lfs(
     files: &mut Files,
     from: &Path,
@@ -34,6 +41,8 @@ pub async fn fetch_lfs(
     copy(files, from, objects.collect(), to, cache).await
 }
 
+/// Copies each of `objects`, a path and a name, that `to` lacks.
+///
 /// A file's name is the SHA-256 of its content, and one whose name lies is left behind.
 async fn copy(
     files: &mut Files,
@@ -67,8 +76,7 @@ async fn copy(
 async fn list(files: &mut Files, directory: &Path) -> io::Result<Vec<(PathBuf, String)>> {
     let mut objects = Vec::new();
     let mut folders = vec![PathBuf::from(OBJECTS)];
-    // An object is at `ab/cd/abcd…`.
-    for _ in 0..3 {
+    for _ in 0..DEPTH {
         let absolute: Vec<_> = folders.iter().map(|path| directory.join(path)).collect();
         let listings = files.list(&absolute).await?;
         for (folder, listing) in std::mem::take(&mut folders).into_iter().zip(listings) {
@@ -77,14 +85,19 @@ async fn list(files: &mut Files, directory: &Path) -> io::Result<Vec<(PathBuf, S
                 if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                     continue;
                 }
-                let home = || Path::new(OBJECTS).join(&name[..2]).join(&name[2..4]);
-                if Shape::of_mode(entry.mode) == Shape::Folder && name.len() == 2 {
+                if Shape::of_mode(entry.mode) == Shape::Folder && name.len() == FOLDER_DIGITS {
                     folders.push(folder.join(name));
-                } else if name.len() == 64 && folder == home() {
+                } else if name.len() == NAME_DIGITS && folder == folder_of(&name) {
                     objects.push((folder.join(&name), name));
                 }
             }
         }
     }
     Ok(objects)
+}
+
+/// Returns the folder in which the object of this name belongs.
+fn folder_of(name: &str) -> PathBuf {
+    let (first, rest) = name.split_at(FOLDER_DIGITS);
+    Path::new(OBJECTS).join(first).join(&rest[..FOLDER_DIGITS])
 }

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
+use super::agent_state::AgentState;
 use super::bring_back::{Exchanged, Work};
-use super::git_dir::{GitDir, Given, borrowed_mounts, identity};
+use super::git_dir::{BASELINE, Delivered, GitDir, borrowed_mounts, identity};
 use super::host_git::start_helper;
-use super::own::Own;
 use crate::base::document::Version1;
 use crate::base::home::Home;
 use crate::base::lock;
@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::engine::plan::Mount;
 use crate::workspace::git::{Baseline, Repository, View};
 
-/// The `about.json` beside each of them.
+/// The `about.json` that describes one such directory.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct About {
@@ -35,8 +35,10 @@ struct About {
     is_read_only: bool,
 }
 
-/// Empties and removes each that no machine has. With `around`, only those of the repositories
-/// above or below that folder. Returns sentences for the person.
+/// Brings back the work of each such directory that no machine has, and removes the directory.
+/// Returns sentences for the person.
+///
+/// With `around`, it takes only those of the repositories above or below that folder.
 pub async fn run(engine: &Engine, home: &Home, around: Option<&Path>) -> Vec<String> {
     let mut notices = Vec::new();
     let entries = fs::read_dir(home.data.join("git")).into_iter().flatten();
@@ -47,11 +49,14 @@ pub async fn run(engine: &Engine, home: &Home, around: Option<&Path>) -> Vec<Str
         };
         let top = about.repository.top.clone();
         let is_meant = around.is_none_or(|own| own.starts_with(&top) || top.starts_with(own));
-        let Some(Ok(Some(_lock))) = is_meant.then(|| lock::try_now(&folder)) else {
+        if !is_meant {
+            continue;
+        }
+        let Ok(Some(_lock)) = lock::try_now(&folder) else {
             continue;
         };
-        let emptied = Box::pin(empty(engine, home, &folder, about, &mut notices)).await;
-        if let Err(error) = emptied.and_then(|()| fs::remove_dir_all(&folder)) {
+        let brought = Box::pin(bring_back(engine, home, &folder, about, &mut notices)).await;
+        if let Err(error) = brought.and_then(|()| fs::remove_dir_all(&folder)) {
             notices.push(format!(
                 "An agent's commits for {} have not come back, and are kept in {}: {}.",
                 quoted(top.display()),
@@ -63,7 +68,8 @@ pub async fn run(engine: &Engine, home: &Home, around: Option<&Path>) -> Vec<Str
     notices
 }
 
-async fn empty(
+/// Brings the commits, refs and stashes of the directory in `folder` into the person's repository.
+async fn bring_back(
     engine: &Engine,
     home: &Home,
     folder: &Path,
@@ -71,14 +77,16 @@ async fn empty(
     notices: &mut Vec<String>,
 ) -> io::Result<()> {
     let files = folder.join("files");
-    let mut own = Own::default();
-    own.parse(&files)?;
-    let base = Baseline::read(&folder.join("baseline.json"))?;
-    if about.is_read_only || Work::find(own, &base).is_none_or(|work| !work.has_history()) {
+    let mut state = AgentState::default();
+    state.parse(&files)?;
+    let base = Baseline::read(&folder.join(BASELINE))?;
+    let has_history = Work::find(state, &base).is_some_and(|work| work.has_history());
+    if about.is_read_only || !has_history {
         return Ok(());
     }
     let repository = about.repository;
-    if identity(&repository.own) != about.identity.map(|(_, inode, born)| (inode, born)) {
+    let recorded = about.identity.map(|(_device, inode, born)| (inode, born));
+    if identity(&repository.own) != recorded {
         return Err(io::Error::other("that repository is gone"));
     }
 
@@ -103,7 +111,7 @@ async fn empty(
         borrows: true,
         is_persons: false,
         takes_hooks: false,
-        given: Given::default(),
+        given: Delivered::default(),
         repository,
     };
     let helper = start_helper(engine, home, about.image, mounts).await?;

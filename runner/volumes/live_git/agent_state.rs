@@ -14,27 +14,49 @@ use crate::workspace::git::operation::{self, Operation};
 use crate::workspace::git::refs::{self, Refs};
 use crate::workspace::git::{SETTINGS, ref_files};
 
-/// A million refs take less.
+/// The most that is read of a git directory. A million refs take less.
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_FILES: usize = 1_000_000;
+const STASH_LOG: &str = "logs/refs/stash";
 
+/// The refs, the stash and the unfinished operation of a machine's git directory.
 #[derive(Default)]
-pub struct Own {
+pub struct AgentState {
     /// Every ref but the stash. With no `HEAD` among them, this is no git directory.
     pub refs: Refs,
     pub stash: Stash,
     pub operation: Operation,
-    /// There is none if it has no index.
+    /// The stamp of the index, if there is one.
     pub index_stamp: Option<Stamp>,
     pub has_settings: bool,
     /// Whether a git of the agent's is changing the index.
     pub is_locked: bool,
 }
 
-impl Own {
-    /// The files are copied into a scratch folder in `cache`, and read as the person's are.
+impl AgentState {
+    /// Reads a git directory in a machine.
+    ///
+    /// Its files are copied into a scratch folder in `cache`, and read as the person's are.
     pub async fn read(files: &mut Files, directory: &Path, cache: &Path) -> io::Result<Self> {
-        let mut own = Self::default();
+        let mut state = Self::default();
+        let wanted = state.scan(files, directory).await?;
+
+        let mut contents = Vec::new();
+        let paths = below(directory, &wanted);
+        let answers = files.read_into(&paths, MAX_BYTES, &mut contents).await?;
+        let cache = cache.to_owned();
+        task::blocking(move || {
+            disk::make_folder(&cache)?;
+            let scratch = tempfile::tempdir_in(cache)?;
+            write_all(scratch.path(), &wanted, &answers, &contents)?;
+            state.parse(scratch.path())?;
+            Ok(state)
+        })
+        .await
+    }
+
+    /// Lists the git directory, notes its index and settings, and returns the files to read.
+    async fn scan(&mut self, files: &mut Files, directory: &Path) -> io::Result<Vec<RelPath>> {
         let mut wanted = Vec::new();
         let mut folders = vec![RelPath::default()];
         while !folders.is_empty() {
@@ -45,10 +67,10 @@ impl Own {
                     let Some(path) = folder.child(&entry.name) else {
                         continue;
                     };
-                    own.is_locked |= path.bytes() == b"index.lock";
-                    own.has_settings |= path.as_path() == Path::new(SETTINGS);
+                    self.is_locked |= path.bytes() == b"index.lock";
+                    self.has_settings |= path.as_path() == Path::new(SETTINGS);
                     if path.bytes() == b"index" {
-                        own.index_stamp = Some(entry.stamp);
+                        self.index_stamp = Some(entry.stamp);
                     }
                     match Shape::of_mode(entry.mode) {
                         Shape::Folder if is_entered(path.as_path()) => folders.push(path),
@@ -61,24 +83,14 @@ impl Own {
                 return Err(io::Error::other(format!("it has over {MAX_FILES} refs")));
             }
         }
-
-        let mut contents = Vec::new();
-        let paths = below(directory, &wanted);
-        let answers = files.read_into(&paths, MAX_BYTES, &mut contents).await?;
-        let cache = cache.to_owned();
-        task::blocking(move || {
-            disk::make_folder(&cache)?;
-            let scratch = tempfile::tempdir_in(cache)?;
-            write_all(scratch.path(), &wanted, &answers, &contents)?;
-            own.parse(scratch.path()).map(|()| own)
-        })
-        .await
+        Ok(wanted)
     }
 
     /// Reads a git directory on the host.
     pub fn parse(&mut self, directory: &Path) -> io::Result<()> {
         self.refs = ref_files::read(directory, directory)?;
-        self.stash = Stash::read(directory, self.refs.remove(refs::STASH).as_ref())?;
+        let newest_stash = self.refs.remove(refs::STASH);
+        self.stash = Stash::read(directory, newest_stash.as_ref())?;
         self.operation = Operation::read(directory)?;
         Ok(())
     }
@@ -93,22 +105,26 @@ fn below(directory: &Path, paths: &[RelPath]) -> Vec<PathBuf> {
     paths.iter().map(absolute).collect()
 }
 
+/// Returns whether a folder of the git directory is listed.
 fn is_entered(folder: &Path) -> bool {
     let leads_to = |file: &str| Path::new(file).starts_with(folder);
     folder.starts_with("refs")
-        || leads_to("logs/refs/stash")
+        || leads_to(STASH_LOG)
         || leads_to(SETTINGS)
         || operation::FOLDERS.iter().any(|own| folder == *own)
 }
 
+/// Returns whether a file of the git directory is copied to the host.
 fn is_read(file: &Path) -> bool {
     let first = file.iter().next().map(OsStr::as_bytes).unwrap_or_default();
     let first = String::from_utf8_lossy(first);
     ["refs", "packed-refs", refs::HEAD].contains(&&*first)
-        || file == Path::new("logs/refs/stash")
+        || file == Path::new(STASH_LOG)
         || operation::is_part(&first)
 }
 
+/// Writes each of `paths` below `directory`. `contents` has their bytes in a row, and `answers`
+/// their sizes.
 fn write_all(
     directory: &Path,
     paths: &[RelPath],
