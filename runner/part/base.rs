@@ -1,11 +1,12 @@
 //! The default image: glibc, git with LFS, CA roots and the small everyday tools.
 
 use std::collections::HashMap;
-use std::io::Seek;
+use std::io::{self, Seek};
 
 use tokio::process::Command;
 
 use super::mirrors::{self, Origin};
+use super::unpack::FILE_MODE;
 use super::{Error, Miss, Store, tool};
 use crate::base::arch::Arch;
 use crate::base::failure::{Context, Result};
@@ -18,100 +19,93 @@ use crate::engine::plan::User;
 const DOCKERFILE: &str = include_str!("../../images/base/Dockerfile");
 const PACKAGES: &str = include_str!("../../images/base/packages");
 
-/// The engine's lock would announce a wait for another runner, where this one is building.
+/// Held while this runner builds the image. The engine's lock alone would announce a wait for
+/// another runner.
 static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
+/// Returns the image's tag, which changes with its Dockerfile and its packages.
 pub fn tag() -> String {
     format!("acp-runner/base:{}", digest::short([DOCKERFILE, PACKAGES]))
 }
 
+/// Returns the image's tag, and builds the image if the engine lacks it.
 pub async fn require(store: &Store) -> Result<String> {
     let tag = tag();
-    let is_there = async || store.engine.image_id(&tag).await.map(|id| id.is_some());
-    if !is_there().await? {
-        let _building = BUILDING.lock().await;
-        let build = async {
-            if is_there().await? {
-                Ok(())
-            } else {
-                build(store, &tag).await
-            }
-        };
-        store.engine.with_lock("base", Box::pin(build)).await?;
+    if store.engine.image_id(&tag).await?.is_some() {
+        return Ok(tag);
     }
+
+    let _building = BUILDING.lock().await;
+    let build_if_missing = async {
+        if store.engine.image_id(&tag).await?.is_some() {
+            return Ok(());
+        }
+        build(store, &tag).await
+    };
+    store
+        .engine
+        .with_lock("base", Box::pin(build_if_missing))
+        .await?;
     Ok(tag)
 }
 
+/// Builds the image from its Dockerfile, or else from the first package mirror that answers.
 async fn build(store: &Store, tag: &str) -> Result<()> {
     let progress = Progress::start("building the base image");
     let mut reasons = Vec::new();
-    for origin in [None]
-        .into_iter()
-        .chain(mirrors::of_this_host().into_iter().map(Some))
-    {
-        let built = match &origin {
-            None => from_registry(store, tag, &progress).await,
-            Some(origin) => from_mirror(store, tag, origin, &progress).await,
-        };
-        match built {
-            Ok(()) => {
-                if let Some(Origin { suite, .. }) = origin.filter(|origin| origin.is_old) {
-                    tracing::warn!(
-                        "the base image is made from {suite}, \
-                         whose git cannot read a reftable repository, as {}",
-                        reasons.pop().unwrap_or_default()
-                    );
-                }
-                return Ok(());
+    let outcome = from_registry(store, tag, &progress).await;
+    if has_built(outcome, &mut reasons)? {
+        return Ok(());
+    }
+
+    for origin in mirrors::of_this_host() {
+        let outcome = from_mirror(store, tag, &origin, &progress).await;
+        if has_built(outcome, &mut reasons)? {
+            if origin.is_old {
+                tracing::warn!(
+                    "the base image is made from {}, \
+                     whose git cannot read a reftable repository, as {}",
+                    origin.suite,
+                    reasons.pop().unwrap_or_default()
+                );
             }
-            Err(Miss::Failed(failure)) => return Err(failure),
-            Err(Miss::Unreachable(reason)) => {
-                tracing::info!("base image: {reason}");
-                reasons.push(reason);
-            }
+            return Ok(());
         }
     }
+
     reasons.dedup();
-    Err(Error::Unreachable {
-        what: "the base image".into(),
-        reasons,
-    }
-    .into())
+    let what = "the base image".into();
+    Err(Error::Unreachable { what, reasons }.into())
 }
 
+/// Returns whether an attempt has succeeded. If its source was unreachable, it adds the reason.
+fn has_built(outcome: Result<(), Miss>, reasons: &mut Vec<String>) -> Result<bool> {
+    match outcome {
+        Ok(()) => Ok(true),
+        Err(Miss::Failed(failure)) => Err(failure),
+        Err(Miss::Unreachable(reason)) => {
+            tracing::info!("base image: {reason}");
+            reasons.push(reason);
+            Ok(false)
+        }
+    }
+}
+
+/// Has the engine build the Dockerfile, whose parent image comes from a registry.
 async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<(), Miss> {
     let parent = DOCKERFILE
         .lines()
         .find_map(|line| line.strip_prefix("FROM "))
         .expect("the Dockerfile has a FROM line");
-    let mut context = Archive::new(User::ROOT);
-    let packed = context
-        .file("Dockerfile", 0o644, DOCKERFILE.as_bytes())
-        .and(context.file("packages", 0o644, PACKAGES.as_bytes()));
-    let context = packed
-        .and(context.finish())
-        .context(|| "cannot pack the base image's files")?;
-    // The engine keeps these out of the image's history.
-    let proxies = ["http_proxy", "https_proxy", "no_proxy"]
-        .into_iter()
-        .filter_map(|name| {
-            let value = std::env::var(name)
-                .or_else(|_| std::env::var(name.to_uppercase()))
-                .ok()?;
-            let value = if name == "no_proxy" {
-                value
-            } else {
-                store.engine.proxy_for_build(value)?
-            };
-            Some((name.to_owned(), value))
-        });
+    let context = build_context().context(|| "cannot pack the base image's files")?;
     let build = async {
         if store.engine.image_id(parent).await?.is_none() {
             store.engine.pull(parent, progress).await?;
         }
+        let proxies = proxy_arguments(store);
         store
             .engine
-            .build_image(tag, context, &proxies.collect::<HashMap<_, _>>(), progress)
+            .build_image(tag, context, &proxies, progress)
             .await
     };
     build.await.map_err(|error| match error {
@@ -122,6 +116,32 @@ async fn from_registry(store: &Store, tag: &str, progress: &Progress) -> Result<
     })
 }
 
+/// Returns a tar archive of the Dockerfile and the list of packages.
+fn build_context() -> io::Result<Vec<u8>> {
+    let mut context = Archive::new(User::ROOT);
+    context.file("Dockerfile", FILE_MODE, DOCKERFILE.as_bytes())?;
+    context.file("packages", FILE_MODE, PACKAGES.as_bytes())?;
+    context.finish()
+}
+
+/// Returns the host's proxy settings as build arguments, which the engine keeps out of the image's
+/// history.
+fn proxy_arguments(store: &Store) -> HashMap<String, String> {
+    let mut arguments = HashMap::new();
+    for name in ["http_proxy", "https_proxy", "no_proxy"] {
+        let Ok(value) = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())) else {
+            continue;
+        };
+        if name == "no_proxy" {
+            arguments.insert(name.to_owned(), value);
+        } else if let Some(proxy) = store.engine.proxy_for_build(value) {
+            arguments.insert(name.to_owned(), proxy);
+        }
+    }
+    arguments
+}
+
+/// Makes a root file system with the host's `mmdebstrap`, and imports it as the image.
 async fn from_mirror(
     store: &Store,
     tag: &str,
@@ -129,43 +149,42 @@ async fn from_mirror(
     progress: &Progress,
 ) -> Result<(), Miss> {
     progress.stage("mmdebstrap");
-    let saving = || format!("cannot write in {}", store.home.cache.display());
-    let mut root = disk::scratch_file(&store.home.cache).context(saving)?;
-    let lists = tempfile::tempdir_in(&store.home.cache).context(saving)?;
-    // The end of the name tells `mmdebstrap` which of apt's two formats the list has.
-    let sources = origin.sources.as_ref().map(|(name, text)| {
-        let path = lists.path().join(name);
-        std::fs::write(&path, text).map(|()| path)
-    });
-    let sources = sources.transpose().context(saving)?;
-    let mut mmdebstrap = Command::new("mmdebstrap");
-    mmdebstrap
-        .args([
-            "--variant=minbase",
-            "--format=tar",
-            r#"--aptopt=Acquire::Retries "1""#,
-            r#"--aptopt=Acquire::http::Timeout "10""#,
-        ])
-        .arg(if store.engine.arch == Arch::X64 {
-            "--architectures=amd64"
-        } else {
-            "--architectures=arm64"
-        })
-        .arg(format!(
-            "--include={}",
-            PACKAGES.split_whitespace().collect::<Vec<_>>().join(",")
-        ))
-        .args([&origin.suite, "-"])
-        .args(sources)
-        .current_dir("/")
-        .stdout(root.try_clone().context(saving)?);
-    tool::run(&mut mmdebstrap)
-        .await
-        .map_err(Miss::Unreachable)?;
+    let cannot_write = || format!("cannot write in {}", store.home.cache.display());
+    let mut root = disk::scratch_file(&store.home.cache).context(cannot_write)?;
+    let lists = tempfile::tempdir_in(&store.home.cache).context(cannot_write)?;
+
+    let mut command = mmdebstrap(store.engine.arch, &origin.suite);
+    if let Some((name, text)) = &origin.sources {
+        // The end of the name tells `mmdebstrap` which of apt's two formats the list has.
+        let list = lists.path().join(name);
+        std::fs::write(&list, text).context(cannot_write)?;
+        command.arg(list);
+    }
+    command.stdout(root.try_clone().context(cannot_write)?);
+    tool::run(&mut command).await.map_err(Miss::Unreachable)?;
+
     progress.stage("importing");
-    root.rewind().context(saving)?;
-    Ok(store
-        .engine
-        .import_root(tag, tokio::fs::File::from_std(root), Vec::new())
-        .await?)
+    root.rewind().context(cannot_write)?;
+    let root = tokio::fs::File::from_std(root);
+    store.engine.import_root(tag, root, Vec::new()).await?;
+    Ok(())
+}
+
+/// Returns the command that prints a tar archive of `suite` with the image's packages.
+fn mmdebstrap(arch: Arch, suite: &str) -> Command {
+    let architecture = match arch {
+        Arch::X64 => "amd64",
+        Arch::Arm64 => "arm64",
+    };
+    let packages: Vec<_> = PACKAGES.split_whitespace().collect();
+    let mut command = Command::new("mmdebstrap");
+    command
+        .args(["--variant=minbase", "--format=tar"])
+        .arg(r#"--aptopt=Acquire::Retries "1""#)
+        .arg(r#"--aptopt=Acquire::http::Timeout "10""#)
+        .arg(format!("--architectures={architecture}"))
+        .arg(format!("--include={}", packages.join(",")))
+        .args([suite, "-"])
+        .current_dir("/");
+    command
 }

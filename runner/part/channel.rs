@@ -1,87 +1,92 @@
 //! Lets a builder reach conda-forge and Python's index, with the person's settings for them.
 
-use std::sync::Arc;
-
 use super::Builder;
+use super::conda::OLDEST_GLIBC;
+use super::proxy::{AUTHORITIES, Proxy};
 use crate::base::allow_entry::{AllowEntry, Ecosystem};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
-use crate::base::net;
-use crate::base::task::{self, Task};
+use crate::base::{net, task};
 use crate::config::registries::{CONDA_FORGE, Registries};
 use crate::network::Network;
 use crate::network::egress::{Authority, Egress};
 
-const AUTHORITIES: &str = "/tmp/ca.pem";
-
-/// The builder has no way out once this is dropped. The credentials stay on the host.
+/// A builder's access to conda-forge. The builder has no way out once this is dropped.
 pub struct Channel {
-    /// conda-forge, as micromamba is to be told it.
+    /// The address of conda-forge, or of the person's mirror, for micromamba.
     pub address: String,
+    /// The `NAME=value` entries that a client needs to use the proxy.
     pub env: Vec<String>,
-    pub egress: Arc<Egress>,
-    _proxy: Task,
+    pub proxy: Proxy,
 }
 
 impl Channel {
-    /// `others` are the ecosystems whose settings the builder gets too.
+    /// Starts a proxy for the builder, and gives it the person's settings for conda and `others`.
+    /// The credentials stay on the host.
     pub async fn open(builder: &Builder, home: &Home, others: &[Ecosystem]) -> Result<Self> {
         let home = home.clone();
         let others = others.to_vec();
         let (registries, dialer) =
             task::blocking(move || Registries::for_conda(&home, &others)).await;
         let address = registries.conda_mirror().unwrap_or(CONDA_FORGE).to_owned();
-        let own = registries
+
+        let authority = Proxy::new_authority()?;
+        builder
+            .put(AUTHORITIES, &trusted_certificates(&authority, &registries))
+            .await?;
+        let client_variables = write_client_settings(builder, &registries).await?;
+
+        let allowed = registries
             .hosts()
             .map(|host| AllowEntry::Any(host.clone().into()))
             .collect();
         // Registries redirect to storage hosts. No folder has a say in what is fetched.
-        let mut egress = Egress::new(Network::Public, own, dialer, None).without_warnings();
-        let authority = Authority::new(None, None).context(|| "cannot make a CA")?;
-        let more: String = net::certificates(&registries.authorities())
-            .map(|it| net::pem(&it))
-            .collect();
-        let pem = format!("{}{}{more}", authority.certificate, net::authorities());
-        builder.put(AUTHORITIES, &pem).await?;
-
-        let listener = builder
-            .link()
-            .listen(0)
+        let egress = Egress::new(Network::Public, allowed, dialer, None);
+        let egress = Proxy::inspecting(egress, authority, registries.into());
+        let proxy = Proxy::start(builder.link(), egress)
             .await
             .context(|| "cannot set up the builder")?;
+
         let mut env = vec![
-            format!("http_proxy=http://127.0.0.1:{}", listener.port),
-            format!("https_proxy=http://127.0.0.1:{}", listener.port),
+            format!("http_proxy={}", proxy.url()),
+            format!("https_proxy={}", proxy.url()),
             format!("MAMBA_SSL_VERIFY={AUTHORITIES}"),
             format!("SSL_CERT_FILE={AUTHORITIES}"),
             "MAMBA_ROOT_PREFIX=/tmp/mamba".into(),
-            // The oldest glibc that a machine's image may have, and not the builder's.
-            "CONDA_OVERRIDE_GLIBC=2.28".into(),
+            format!("CONDA_OVERRIDE_GLIBC={OLDEST_GLIBC}"),
         ];
-        for (_, settings) in registries
-            .0
-            .iter()
-            .filter(|(it, _)| **it != Ecosystem::Conda)
-        {
-            for (path, text) in &settings.files {
-                builder
-                    .put(&format!("{}/{path}", Builder::HOME), text)
-                    .await?;
-            }
-            env.extend(
-                settings
-                    .variables
-                    .iter()
-                    .map(|(name, it)| format!("{name}={it}")),
-            );
-        }
-        (egress.authority, egress.registries) = (Some(authority.into()), registries.into());
-        let egress = Arc::new(egress);
+        env.extend(client_variables);
         Ok(Self {
             address,
             env,
-            _proxy: egress.clone().serve(listener),
-            egress,
+            proxy,
         })
     }
+}
+
+/// Returns the certificates of the proxy's CA, of the host's roots and of the registries, as PEM.
+fn trusted_certificates(authority: &Authority, registries: &Registries) -> String {
+    let mut pem = format!("{}{}", authority.certificate, net::authorities());
+    for certificate in net::certificates(&registries.authorities()) {
+        pem.push_str(&net::pem(&certificate));
+    }
+    pem
+}
+
+/// Writes the files of settings for every ecosystem but conda, and returns their variables.
+async fn write_client_settings(builder: &Builder, registries: &Registries) -> Result<Vec<String>> {
+    let mut env = Vec::new();
+    for (ecosystem, settings) in &registries.0 {
+        if *ecosystem == Ecosystem::Conda {
+            continue;
+        }
+        for (path, text) in &settings.files {
+            let path = format!("{}/{path}", Builder::HOME);
+            builder.put(&path, text).await?;
+        }
+        for (name, value) in &settings.variables {
+            env.push(format!("{name}={value}"));
+        }
+    }
+    Ok(env)
 }

@@ -15,7 +15,11 @@ use crate::base::progress::Progress;
 use crate::base::{disk, task};
 use crate::config::part::Source;
 
-/// A tar archive of the package and its libraries, relocated to `root`.
+/// The oldest glibc that a machine's image may have. Packages are chosen for this, and not for the
+/// system on which micromamba runs.
+pub const OLDEST_GLIBC: &str = "2.28";
+
+/// Returns a tar archive of the package and its libraries, relocated to `root`.
 pub async fn pack(
     source: &Source,
     root: &str,
@@ -25,47 +29,38 @@ pub async fn pack(
 ) -> Result<File, Miss> {
     progress.stage("installing from conda-forge");
     let cache = home.cache.clone();
-    let scratch = disk::make_folder(&cache)
-        .and_then(|()| tempfile::tempdir_in(&cache))
-        .context(|| format!("cannot write in {}", cache.display()))?;
+    let cannot_write = || format!("cannot write in {}", cache.display());
+    disk::make_folder(&cache).context(cannot_write)?;
+    let scratch = tempfile::tempdir_in(&cache).context(cannot_write)?;
     let prefix = scratch.path().join("prefix");
+
+    let platform = match arch {
+        Arch::X64 => "linux-64",
+        Arch::Arm64 => "linux-aarch64",
+    };
     let mut micromamba = Command::new("micromamba");
     micromamba
-        .args([
-            "create",
-            "--yes",
-            "--quiet",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-            "--relocate-prefix",
-            root,
-        ])
-        .args([
-            "--platform",
-            if arch == Arch::X64 {
-                "linux-64"
-            } else {
-                "linux-aarch64"
-            },
-        ])
+        .args(["create", "--yes", "--quiet"])
+        .args(["--override-channels", "--channel", "conda-forge"])
+        .args(["--relocate-prefix", root])
+        .args(["--platform", platform])
         .arg("--prefix")
         .arg(&prefix)
         .arg(format!("{}=={}", source.package, source.version))
-        // Solve for the oldest glibc that a machine's image may have, not for the host's.
-        .env("CONDA_OVERRIDE_GLIBC", "2.28")
+        .env("CONDA_OVERRIDE_GLIBC", OLDEST_GLIBC)
         .current_dir(scratch.path())
         .stdout(Stdio::null());
     tool::run(&mut micromamba)
         .await
         .map_err(Miss::Unreachable)?;
-    Ok(task::blocking(move || archive(&prefix, &cache))
-        .await
-        .context(|| format!("cannot pack {}", source.package))?)
+
+    let packed = task::blocking(move || archive(&prefix, &cache)).await;
+    Ok(packed.context(|| format!("cannot pack {}", source.package))?)
 }
 
+/// Packs an installed prefix into a scratch file in `cache`, and returns that rewound.
 fn archive(folder: &Path, cache: &Path) -> io::Result<File> {
-    // It has the address of each package, and so any token in that of the person's mirror.
+    // This folder has each package's address, which may hold a token for the person's mirror.
     std::fs::remove_dir_all(folder.join("conda-meta"))?;
     let mut archive = tar::Builder::new(BufWriter::new(disk::scratch_file(cache)?));
     archive.follow_symlinks(false);

@@ -9,19 +9,19 @@ use crate::base::home::Home;
 use crate::base::{digest, disk};
 use crate::config::part::Part;
 
-/// The lock that was recorded for `pin`, or else the one that `resolve` now makes.
+/// Returns the lock that was recorded for `pin`. If there is none, it records that of `resolve`.
 pub async fn recorded<T: Serialize + DeserializeOwned>(
     home: &Home,
     part: &Part,
     pin: &str,
     resolve: impl Future<Output = Result<T, Miss>>,
 ) -> Result<T, Miss> {
-    let path = home
-        .data
-        .join(format!("locks/{}-{}.json", part.name, digest::short([pin])));
+    let name = format!("{}-{}.json", part.name, digest::short([pin]));
+    let path = home.data.join("locks").join(name);
     if path.exists() {
         let text = document::read_text(&path)?;
-        return Ok(document::parse(Format::Json, &text).map_err(|it| it.in_file(&path))?);
+        let lock = document::parse(Format::Json, &text);
+        return Ok(lock.map_err(|problem| problem.in_file(&path))?);
     }
     let lock = resolve.await?;
     tracing::warn!(

@@ -6,6 +6,7 @@ const SUITE: &str = "trixie";
 /// Each system whose own mirrors can serve, and its first release with git 2.45 or later.
 const SYSTEMS: [(&str, u32); 2] = [("debian", 13), ("ubuntu", 25)];
 
+/// A release to make the image from, and its mirrors.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Origin {
     pub suite: String,
@@ -15,58 +16,66 @@ pub struct Origin {
     pub is_old: bool,
 }
 
-/// The origins to try, best first.
+/// Returns the origins to try, best first.
 pub fn of_this_host() -> Vec<Origin> {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    origins(&read("/etc/os-release").unwrap_or_default(), |id| {
-        let lists = [
-            format!("sources.list.d/{id}.sources"),
-            "sources.list".into(),
-        ];
-        lists.iter().find_map(|list| {
-            Some((
-                list.rsplit('/').next()?.to_owned(),
-                read(&format!("/etc/apt/{list}"))?,
-            ))
-        })
-    })
+    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    origins(&release, host_sources)
 }
 
+/// Returns the name and text of the host's main list of apt sources.
+fn host_sources(system: &str) -> Option<(String, String)> {
+    let read = |folder: &str, name: String| {
+        let text = std::fs::read_to_string(format!("{folder}/{name}")).ok()?;
+        Some((name, text))
+    };
+    read("/etc/apt/sources.list.d", format!("{system}.sources"))
+        .or_else(|| read("/etc/apt", "sources.list".into()))
+}
+
+/// Returns the origins for a host whose `os-release` file has the text `release`.
+///
 /// The host's own mirrors are the ones known to answer, so its own release is the last resort.
 fn origins(release: &str, sources_of: impl Fn(&str) -> Option<(String, String)>) -> Vec<Origin> {
     let field = |name| {
         let value = release.lines().find_map(|line| line.strip_prefix(name));
         value.map(|value| value.trim_matches('"'))
     };
-    let newer = |sources| Origin {
+    let mut newer = Origin {
         suite: SUITE.into(),
-        sources,
+        sources: None,
         is_old: false,
     };
     let system = SYSTEMS.into_iter().find(|(id, _)| field("ID=") == Some(id));
-    let (Some((id, recent)), Some(suite)) = (system, field("VERSION_CODENAME=")) else {
-        return vec![newer(None)];
+    let Some((id, first_recent)) = system else {
+        return vec![newer];
     };
+    let Some(suite) = field("VERSION_CODENAME=") else {
+        return vec![newer];
+    };
+
     // Debian's testing and unstable have no number.
-    let number = field("VERSION_ID=").and_then(|it| it.split('.').next()?.parse::<u32>().ok());
-    let is_old = number.is_some_and(|number| number < recent);
+    let major = field("VERSION_ID=").and_then(|version| version.split('.').next());
+    let major = major.and_then(|major| major.parse::<u32>().ok());
     let own = Origin {
         suite: suite.into(),
         sources: sources_of(id),
-        is_old,
+        is_old: major.is_some_and(|major| major < first_recent),
     };
-    if !is_old {
+    if !own.is_old {
         return vec![own];
     }
-    let shared = own.sources.as_ref().filter(|_| id == "debian");
-    vec![
-        newer(shared.map(|(name, text)| (name.clone(), with_newer_suite(text, suite)))),
-        own,
-    ]
+    if id == "debian"
+        && let Some((name, text)) = &own.sources
+    {
+        newer.sources = Some((name.clone(), with_newer_suite(text, suite)));
+    }
+    vec![newer, own]
 }
 
-/// Only whole suites change, as in `bookworm-security`. An address or a keyring's path may hold
-/// the same word.
+/// Returns a list of apt sources with [`SUITE`] in place of `old`.
+///
+/// Only whole suites change, as in `bookworm-security`. An address or a keyring's path may hold the
+/// same word.
 fn with_newer_suite(sources: &str, old: &str) -> String {
     let words = sources.split_inclusive(char::is_whitespace);
     let moved = |word: &str| match word.strip_prefix(old) {
@@ -86,7 +95,10 @@ mod tests {
     fn tried(release: &str) -> Vec<(String, Option<String>, bool)> {
         let origins = origins(release, |_| Some(("sources.list".into(), LIST.into()))).into_iter();
         origins
-            .map(|it| (it.suite, it.sources.map(|(_, text)| text), it.is_old))
+            .map(|origin| {
+                let text = origin.sources.map(|(_, text)| text);
+                (origin.suite, text, origin.is_old)
+            })
             .collect()
     }
 

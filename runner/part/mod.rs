@@ -1,4 +1,4 @@
-//! A pinned, checksummed CLI → a read-only tree at `/opt/ahpd/<part>`, built once.
+//! Builds a pinned, checksummed download, once, into a read-only tree at `/opt/ahpd/<part>`.
 
 pub mod base;
 mod builder;
@@ -11,20 +11,24 @@ mod download;
 mod lock;
 mod mirrors;
 mod npm;
+mod proxy;
 mod pypi;
 mod store;
 mod tool;
 mod unpack;
+mod upgrade;
 
 pub use builder::Builder;
 pub use channel::Channel;
 pub use claim::Claim;
+pub use proxy::Proxy;
 pub use store::{Built, Store};
 pub use tool::last_lines;
 
 use crate::base::arch::Arch;
-use crate::base::failure::Hinted;
+use crate::base::failure::{Failure, Hinted};
 
+/// Why a part could not be built.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("part {part} has no pin for {}", arch.name())]
@@ -67,22 +71,20 @@ impl Hinted for Error {
 pub enum Miss {
     /// The source cannot be reached, so the next is tried.
     Unreachable(String),
-    Failed(crate::base::failure::Failure),
+    Failed(Failure),
 }
 
 impl Miss {
-    /// Where there is no next source.
-    pub fn into_failure(self, what: &str) -> crate::base::failure::Failure {
+    /// Returns the failure to report when there is no next source. `what` names the download.
+    pub fn into_failure(self, what: &str) -> Failure {
         match self {
             Self::Failed(failure) => failure,
-            Self::Unreachable(reason) => {
-                crate::base::failure::Failure::new(format!("cannot download {what}: {reason}"))
-            }
+            Self::Unreachable(reason) => Failure::new(format!("cannot download {what}: {reason}")),
         }
     }
 }
 
-impl<E: Into<crate::base::failure::Failure>> From<E> for Miss {
+impl<E: Into<Failure>> From<E> for Miss {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }

@@ -1,12 +1,13 @@
 //! Runs npm in a builder, with the person's registry, proxy and CA settings.
 
+use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::builder::Builder;
+use super::proxy::{AUTHORITIES, Proxy};
 use super::{Error, Miss, lock};
 use crate::base::allow_entry::AllowEntry;
 use crate::base::failure::{Context, Failure, Result};
@@ -14,17 +15,17 @@ use crate::base::home::Home;
 use crate::base::host::Destination;
 use crate::base::net::{self, Dialer};
 use crate::base::progress::Progress;
-use crate::base::task::Task;
-use crate::config::part::Part;
-use crate::config::part::{LOCK, PACKAGE};
+use crate::config::part::{LOCK, PACKAGE, Part};
 use crate::config::registries::NpmSettings;
-use crate::link::Status;
+use crate::link::{Output, Status, Stream};
 use crate::network::Network;
 use crate::network::egress::Egress;
 
 const NPMRC: &str = "/tmp/npmrc";
-const AUTHORITIES: &str = "/tmp/ca.pem";
-const MAX_PRINTED: u64 = 1 << 20;
+/// Only its owner may read the file of settings, which has the person's tokens.
+const NPMRC_MODE: u32 = 0o600;
+const ERROR_LINES_SHOWN: usize = 4;
+const MAX_STDOUT_BYTES: u64 = 1 << 20;
 /// npm's own defaults spend minutes on a registry that is not there.
 const FETCH_SETTINGS: &str = "fetch-retries=1\nfetch-retry-mintimeout=500\n\
     fetch-retry-maxtimeout=500\nfetch-timeout=300000\naudit=false\nfund=false\n\
@@ -43,14 +44,14 @@ const UNREACHABLE: [&str; 10] = [
     "EIDLETIMEOUT",
 ];
 
-/// npm, ready to run. The builder has no way out once this is dropped.
+/// npm in a builder, ready to run. The builder has no way out once this is dropped.
 pub struct Npm<'a> {
     builder: &'a Builder,
     env: Vec<String>,
-    egress: Arc<Egress>,
-    _proxy: Task,
+    proxy: Proxy,
 }
 
+/// Installs the packages of the part's lock. A part that has no lock gets one at its first build.
 pub async fn install(
     builder: &Builder,
     part: &Part,
@@ -59,77 +60,71 @@ pub async fn install(
 ) -> Result<(), Miss> {
     let npm = Npm::set_up(builder, home).await?;
     let package = &part.files[PACKAGE];
-    let lock = match part.files.get(LOCK) {
-        Some(lock) => lock.clone(),
-        None => {
-            format!(
-                "{:#}\n",
-                lock::recorded(home, part, package, npm.lock(part, package)).await?
-            )
-        }
+    let lock = if let Some(shipped) = part.files.get(LOCK) {
+        shipped.clone()
+    } else {
+        let recorded = lock::recorded(home, part, package, npm.lock(part, package)).await?;
+        format!("{recorded:#}\n")
     };
     builder.put(PACKAGE, package).await?;
     builder.put(LOCK, &lock).await?;
-    let bar = progress.count("npm ci", lock.matches("\"integrity\"").count() as u64);
+
+    let package_count = lock.matches("\"integrity\"").count() as u64;
+    let bar = progress.count("npm ci", package_count);
     npm.run(part, &["ci"], || bar.inc(1)).await?;
+
     // The finishing commands run the packages' own code, which must find no token.
-    Ok(builder.put(NPMRC, "").await?)
+    builder.put(NPMRC, "").await?;
+    Ok(())
 }
 
-/// The path in the part of the command that `npx` would run.
+/// Returns the path in the part of the command that `npx` would run.
 pub async fn main_command(builder: &Builder, package: &str) -> Result<String> {
-    let manifest = builder
-        .read(&format!("node_modules/{package}/{PACKAGE}"))
-        .await?;
+    let manifest_path = format!("node_modules/{package}/{PACKAGE}");
+    let manifest = builder.read(&manifest_path).await?;
     let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
     let name = package.rsplit('/').next().unwrap_or(package);
-    let only = manifest["bin"].as_object().and_then(|commands| {
-        let (first, path) = commands.iter().next()?;
-        commands
-            .values()
-            .all(|other| other == path)
-            .then_some(first.as_str())
-    });
-    let has_own = manifest["bin"].is_string() || manifest["bin"].get(name).is_some();
-    let command = only
-        .or(has_own.then_some(name))
-        .and_then(|it| Path::new(it).file_name()?.to_str());
-    let command = command.ok_or_else(|| {
-        Failure::new(format!(
+    let Some(command) = choose_command(&manifest["bin"], name) else {
+        return Err(Failure::new(format!(
             "package {package} has no command, or several and none named {name}"
-        ))
-    })?;
+        )));
+    };
     Ok(format!("node_modules/.bin/{command}"))
 }
 
+/// Returns a manifest's only command, or else the one that has the package's `name`.
+fn choose_command<'a>(bin: &'a Value, name: &'a str) -> Option<&'a str> {
+    let command = if let Some(commands) = bin.as_object()
+        && let Some((first, path)) = commands.iter().next()
+        && commands.values().all(|other| other == path)
+    {
+        first.as_str()
+    } else if bin.is_string() || bin.get(name).is_some() {
+        name
+    } else {
+        return None;
+    };
+    Path::new(command).file_name()?.to_str()
+}
+
 impl<'a> Npm<'a> {
+    /// Gives the builder the person's npm settings, and starts a proxy for it.
     pub async fn set_up(builder: &'a Builder, home: &Home) -> Result<Self> {
+        let cannot = || "cannot set up npm in the builder";
         let settings = NpmSettings::read(home)?;
         let authorities = format!("{}{}", net::authorities(), settings.authorities(home)?);
-        let write = async {
-            let mut files = builder.link().files().await?;
-            files
-                .write(
-                    Path::new(NPMRC),
-                    0o600,
-                    format!("{}{FETCH_SETTINGS}", settings.for_builder()).as_bytes(),
-                )
-                .await?;
-            files
-                .write(Path::new(AUTHORITIES), 0o644, authorities.as_bytes())
-                .await?;
-            files.flush().await?;
-            builder.link().listen(0).await
-        };
-        let listener = write.await.context(|| "cannot set up npm in the builder")?;
-        let env = vec![
+        let npmrc = format!("{}{FETCH_SETTINGS}", settings.for_builder());
+        builder
+            .write(NPMRC, NPMRC_MODE, &npmrc)
+            .await
+            .context(cannot)?;
+        builder.put(AUTHORITIES, &authorities).await?;
+        let mut env = vec![
             format!("npm_config_userconfig={NPMRC}"),
-            format!("npm_config_proxy=http://127.0.0.1:{}", listener.port),
-            format!("npm_config_https_proxy=http://127.0.0.1:{}", listener.port),
             format!("NODE_EXTRA_CA_CERTS={AUTHORITIES}"),
         ];
 
-        let main = match settings.get("registry") {
+        let registry = match settings.get("registry") {
             Some(registry) => registry.to_owned(),
             None => {
                 builder
@@ -137,26 +132,18 @@ impl<'a> Npm<'a> {
                     .await?
             }
         };
-        let registries = settings.scoped_registries().chain([main.trim()]);
-        let named = registries
-            .filter_map(|url| Destination::of_url(&url.parse().ok()?))
-            .map(|host| AllowEntry::Any(host.into()))
-            .collect();
-        let dialer = match settings.get("https-proxy").or(settings.get("proxy")) {
-            Some(proxy) => Dialer::through(proxy, settings.get("noproxy").unwrap_or_default()),
-            None => Dialer::from_environment(),
-        };
-        // Registries redirect to storage hosts. No package's code runs while this is open.
-        let egress = Arc::new(Egress::new(Network::Public, named, dialer, None));
+        let egress = egress(&settings, registry.trim());
+        let proxy = Proxy::start(builder.link(), egress).await.context(cannot)?;
+        env.push(format!("npm_config_proxy={}", proxy.url()));
+        env.push(format!("npm_config_https_proxy={}", proxy.url()));
         Ok(Self {
             builder,
             env,
-            _proxy: egress.clone().serve(listener),
-            egress,
+            proxy,
         })
     }
 
-    /// The lock for a `package.json`.
+    /// Resolves a `package.json`, and returns its lock.
     pub async fn lock(&self, part: &Part, package: &str) -> Result<Value, Miss> {
         self.builder.put(PACKAGE, package).await?;
         self.run(part, &["install", "--package-lock-only"], || ())
@@ -165,68 +152,100 @@ impl<'a> Npm<'a> {
         Ok(serde_json::from_slice(&lock).context(|| "npm wrote no lock")?)
     }
 
-    /// Returns what it printed.
+    /// Runs npm, and returns its standard output. It calls `on_fetch` for each request of npm's.
     pub async fn run(
         &self,
         part: &Part,
         args: &[&str],
-        on_package: impl Fn(),
+        on_fetch: impl Fn(),
     ) -> Result<String, Miss> {
-        let run = async {
-            let mut npm = self
-                .builder
-                .spawn(&[&["npm", "--ignore-scripts"], args].concat(), &self.env)
-                .await?;
-            npm.stdio.shutdown().await?;
-            let mut errors = Vec::new();
-            let read_errors = async {
-                let mut lines = BufReader::new(npm.stderr).lines();
-                while let Some(line) = lines.next_line().await? {
-                    tracing::debug!("{line}");
-                    if line.starts_with("npm http fetch") {
-                        on_package();
-                    }
-                    errors.extend(line.strip_prefix("npm error ").map(str::to_owned));
-                }
-                Ok(())
-            };
-            let mut printed = String::new();
-            let read_output = async {
-                (&mut npm.stdio)
-                    .take(MAX_PRINTED)
-                    .read_to_string(&mut printed)
-                    .await?;
-                tokio::io::copy(&mut npm.stdio, &mut tokio::io::sink()).await
-            };
-            tokio::try_join!(read_errors, read_output)?;
-            std::io::Result::Ok((npm.exit.wait().await?, printed, errors))
-        };
-        let (status, printed, errors) = run
-            .await
-            .context(|| format!("cannot run npm for part {}", part.name))?;
-        if status == Status::Code(0) {
-            return Ok(printed);
+        let output = self.output(args, on_fetch).await;
+        let output = output.context(|| format!("cannot run npm for part {}", part.name))?;
+        if output.status == Status::Code(0) {
+            Ok(output.stdout)
+        } else {
+            Err(self.explain(part, &output))
         }
-        let code = errors
-            .iter()
-            .find_map(|line| line.strip_prefix("code "))
-            .unwrap_or_default();
-        let said = errors
-            .iter()
-            .take(4)
-            .map(|line| line.trim())
-            .collect::<Vec<_>>()
-            .join(" / ");
-        Err(match self.egress.last_fault() {
-            _ if code == "EINTEGRITY" => Error::Integrity {
-                part: part.name.to_string(),
-            }
-            .into(),
-            Some(fault) => Miss::Unreachable(format!("npm: {fault}")),
-            None if UNREACHABLE.iter().any(|known| code.starts_with(known)) => {
-                Miss::Unreachable(format!("npm: {said}"))
-            }
-            None => Failure::new(format!("npm {status} for part {}: {said}", part.name)).into(),
+    }
+
+    /// Runs npm to its end. Of its standard error, only the error messages are kept.
+    async fn output(&self, args: &[&str], on_fetch: impl Fn()) -> io::Result<Output> {
+        let argv = [&["npm", "--ignore-scripts"], args].concat();
+        let mut npm = self.builder.spawn(&argv, &self.env).await?;
+        npm.stdio.shutdown().await?;
+        let (stderr, stdout) = tokio::try_join!(
+            read_errors(&mut npm.stderr, on_fetch),
+            read_stdout(&mut npm.stdio)
+        )?;
+        let status = npm.exit.wait().await?;
+        Ok(Output {
+            status,
+            stdout,
+            stderr,
         })
     }
+
+    /// Returns why npm has failed.
+    fn explain(&self, part: &Part, output: &Output) -> Miss {
+        let mut lines = output.stderr.lines();
+        let code = lines
+            .find_map(|line| line.strip_prefix("code "))
+            .unwrap_or_default();
+        if code == "EINTEGRITY" {
+            let part = part.name.to_string();
+            return Error::Integrity { part }.into();
+        }
+        if let Some(fault) = self.proxy.last_fault() {
+            return Miss::Unreachable(format!("npm: {fault}"));
+        }
+
+        let shown = output.stderr.lines().take(ERROR_LINES_SHOWN);
+        let summary = shown.map(str::trim).collect::<Vec<_>>().join(" / ");
+        if UNREACHABLE.iter().any(|known| code.starts_with(known)) {
+            return Miss::Unreachable(format!("npm: {summary}"));
+        }
+        let status = output.status;
+        Failure::new(format!("npm {status} for part {}: {summary}", part.name)).into()
+    }
+}
+
+/// Returns the rules of a proxy that reaches the main registry, the scoped ones and public hosts.
+fn egress(settings: &NpmSettings, main_registry: &str) -> Egress {
+    let registries = settings.scoped_registries().chain([main_registry]);
+    let allowed = registries
+        .filter_map(|url| Destination::of_url(&url.parse().ok()?))
+        .map(|host| AllowEntry::Any(host.into()))
+        .collect();
+    let dialer = match settings.get("https-proxy").or(settings.get("proxy")) {
+        Some(proxy) => Dialer::through(proxy, settings.get("noproxy").unwrap_or_default()),
+        None => Dialer::from_environment(),
+    };
+    // Registries redirect to storage hosts. No package's code runs while this is open.
+    Egress::new(Network::Public, allowed, dialer, None)
+}
+
+/// Reads npm's log to its end, and returns the lines that are errors, without their prefix.
+async fn read_errors(log: &mut Stream, on_fetch: impl Fn()) -> io::Result<String> {
+    let mut errors = String::new();
+    let mut lines = BufReader::new(log).lines();
+    while let Some(line) = lines.next_line().await? {
+        tracing::debug!("{line}");
+        if line.starts_with("npm http fetch") {
+            on_fetch();
+        }
+        if let Some(error) = line.strip_prefix("npm error ") {
+            errors.push_str(error);
+            errors.push('\n');
+        }
+    }
+    Ok(errors)
+}
+
+/// Reads npm's standard output to its end, and returns as much as [`MAX_STDOUT_BYTES`] allows.
+async fn read_stdout(stdout: &mut Stream) -> io::Result<String> {
+    let mut text = String::new();
+    let mut kept = (&mut *stdout).take(MAX_STDOUT_BYTES);
+    kept.read_to_string(&mut text).await?;
+    tokio::io::copy(stdout, &mut tokio::io::sink()).await?;
+    Ok(text)
 }

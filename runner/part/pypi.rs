@@ -14,15 +14,17 @@ use crate::link::Status;
 const SCRIPT: &str = include_str!("pypi.sh");
 const REQUIREMENTS: &str = "/tmp/requirements.txt";
 
+/// The Python and the packages that a part's first build chose.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Lock {
     version: Version1,
     python: String,
-    /// In pip's format, with hashes.
+    /// The packages in pip's format, with their hashes.
     requirements: String,
 }
 
+/// Installs the source's package as its lock says. The first build makes that lock.
 pub async fn install(
     builder: &Builder,
     part: &Part,
@@ -30,47 +32,61 @@ pub async fn install(
     home: &Home,
     progress: &Progress,
 ) -> Result<(), Miss> {
-    let channel = Channel::open(builder, home, &[Ecosystem::Pypi]).await?;
-    let requirement = format!("{}=={}", source.package, source.version);
-    let step = async |name: &'static str, python: &str| {
-        progress.stage(&format!("uv: {name}"));
-        let argv = [
-            "bash",
-            "-c",
-            SCRIPT,
-            "pypi",
-            name,
-            &channel.address,
-            &requirement,
-            python,
-        ];
-        let output = async { builder.spawn(&argv, &channel.env).await?.output().await }.await;
-        let output = output.context(|| format!("cannot run uv for part {}", part.name))?;
-        let said = last_lines(&output.stderr);
-        match channel.egress.last_fault() {
-            _ if output.status == Status::Code(0) => Ok(output.checked().unwrap_or_default()),
-            Some(fault) => Err(Miss::Unreachable(format!("uv: {fault}"))),
-            None => Err(Failure::new(format!("cannot {name} part {}: {said}", part.name)).into()),
-        }
+    let uv = Uv {
+        builder,
+        part,
+        progress,
+        channel: Channel::open(builder, home, &[Ecosystem::Pypi]).await?,
+        requirement: format!("{}=={}", source.package, source.version),
     };
-    let resolve = async {
-        let python = step("resolve", "").await?.trim().to_owned();
-        let requirements = String::from_utf8_lossy(&builder.read(REQUIREMENTS).await?).into_owned();
-        Ok(Lock {
-            version: Version1,
-            python,
-            requirements,
-        })
-    };
-    let lock = lock::recorded(home, part, &requirement, resolve).await?;
+    let lock = lock::recorded(home, part, &uv.requirement, uv.resolve()).await?;
     builder.put(REQUIREMENTS, &lock.requirements).await?;
-    step("install", &lock.python).await.map(drop)
+    uv.run_step("install", &lock.python).await?;
+    Ok(())
 }
 
-/// The path in the part of the command that `uvx` would run.
+/// uv in a builder, which `pypi.sh` runs for one requirement.
+struct Uv<'a> {
+    builder: &'a Builder,
+    part: &'a Part,
+    progress: &'a Progress,
+    channel: Channel,
+    requirement: String,
+}
+
+impl Uv<'_> {
+    async fn resolve(&self) -> Result<Lock, Miss> {
+        let python = self.run_step("resolve", "").await?;
+        let requirements = self.builder.read(REQUIREMENTS).await?;
+        Ok(Lock {
+            version: Version1,
+            python: python.trim().to_owned(),
+            requirements: String::from_utf8_lossy(&requirements).into_owned(),
+        })
+    }
+
+    /// Runs one step of the script, and returns what it printed.
+    async fn run_step(&self, step: &str, python: &str) -> Result<String, Miss> {
+        self.progress.stage(&format!("uv: {step}"));
+        let name = &self.part.name;
+        let mut argv = vec!["bash", "-c", SCRIPT, "pypi"];
+        argv.extend([step, &self.channel.address, &self.requirement, python]);
+        let output = self.builder.output(&argv, &self.channel.env).await;
+        let output = output.context(|| format!("cannot run uv for part {name}"))?;
+        if output.status == Status::Code(0) {
+            return Ok(output.stdout);
+        }
+
+        if let Some(fault) = self.channel.proxy.last_fault() {
+            return Err(Miss::Unreachable(format!("uv: {fault}")));
+        }
+        let reason = last_lines(&output.stderr);
+        Err(Failure::new(format!("cannot {step} part {name}: {reason}")).into())
+    }
+}
+
+/// Returns the path in the part of the command that `uvx` would run.
 pub fn main_command(package: &str) -> String {
-    format!(
-        "python/bin/{}",
-        package.split('[').next().unwrap_or(package)
-    )
+    let without_extras = package.split('[').next().unwrap_or(package);
+    format!("python/bin/{without_extras}")
 }

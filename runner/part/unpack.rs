@@ -16,14 +16,22 @@ use tokio::io::{AsyncRead, ReadBuf};
 use crate::base::task;
 use crate::link::Files;
 
-/// The largest shipped part is under a tenth of each.
-pub const MAX_BYTES: u64 = 16 << 30;
+/// The permissions of a file that is not a program.
+pub const FILE_MODE: u32 = 0o644;
+const PROGRAM_MODE: u32 = 0o755;
+const EXECUTE_BITS: u32 = 0o111;
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub const GIB: u64 = 1 << 30;
+/// The most that a part may hold. The largest shipped one is under a tenth of both limits.
+pub const MAX_BYTES: u64 = 16 * GIB;
 const MAX_ENTRIES: usize = 500_000;
 /// Linux's own limit on a link's target.
-const MAX_TARGET: u64 = 4096;
+const MAX_LINK_TARGET: u64 = 4096;
 
+/// The kind of file that a download is.
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub enum Format {
     Tar,
     Zip,
     Program,
@@ -38,16 +46,18 @@ pub struct Placement {
     pub program: Option<PathBuf>,
 }
 
-/// The files that have been sent so far.
-struct Tree {
+/// Sends an archive's members to a machine, and counts them.
+struct Unpacker {
     to: Placement,
     files: Files,
+    /// The symbolic links so far, through which no later path may lead.
     links: HashSet<PathBuf>,
     entries: usize,
     bytes: u64,
 }
 
-enum Entry<R> {
+/// One entry of an archive.
+enum Member<R> {
     Folder,
     File {
         is_executable: bool,
@@ -59,53 +69,47 @@ enum Entry<R> {
     Other,
 }
 
+/// Unpacks `file` into the machine of `files`. The bar follows the bytes that have been read.
 pub async fn into_machine(
     file: File,
     to: Placement,
     files: Files,
     bar: ProgressBar,
 ) -> io::Result<()> {
-    let send = async move || {
-        let mut tree = Tree {
-            to,
-            files,
-            links: HashSet::new(),
-            entries: 0,
-            bytes: 0,
-        };
-        match shape_of(&file)?.unwrap_or(Shape::Tar) {
-            Shape::Tar => tree.add_tar(decompressed(bar.wrap_read(file))?).await?,
-            Shape::Zip => tree.add_zip(BufReader::new(bar.wrap_read(file))).await?,
-            Shape::Program => {
-                tree.add_program(file.metadata()?.len(), bar.wrap_read(file))
-                    .await?
-            }
-        }
-        if tree.entries == 0 {
-            return Err(io::Error::other("nothing is left of it after `strip`"));
-        }
-        tree.files.flush().await
+    let unpacker = Unpacker {
+        to,
+        files,
+        links: HashSet::new(),
+        entries: 0,
+        bytes: 0,
     };
     let runtime = tokio::runtime::Handle::current();
-    task::blocking(move || runtime.block_on(send())).await
+    task::blocking(move || runtime.block_on(unpacker.unpack(file, &bar))).await
 }
 
-/// Goes by how the file begins, and leaves it rewound.
-pub fn shape_of(mut file: &File) -> io::Result<Option<Shape>> {
+/// Returns the file's format, going by how it begins. A file that was rewound is left so.
+pub fn format_of(mut file: &File) -> io::Result<Option<Format>> {
     let mut start = [0; 4];
     file.read_at(&mut start, 0)?;
-    if let [0x7f, b'E', b'L', b'F'] | [b'#', b'!', ..] = start {
-        return Ok(Some(Shape::Program));
-    } else if start == *b"PK\x03\x04" {
-        return Ok(Some(Shape::Zip));
+    if start.starts_with(b"\x7fELF") || start.starts_with(b"#!") {
+        return Ok(Some(Format::Program));
     }
+    if start.starts_with(b"PK\x03\x04") {
+        return Ok(Some(Format::Zip));
+    }
+
     let mut archive = tar::Archive::new(decompressed(file.try_clone()?)?);
-    let is_tar = archive.entries()?.next().is_some_and(|entry| entry.is_ok());
-    file.rewind().map(|()| is_tar.then_some(Shape::Tar))
+    let first_entry = archive.entries()?.next();
+    file.rewind()?;
+    match first_entry {
+        Some(Ok(_)) => Ok(Some(Format::Tar)),
+        _ => Ok(None),
+    }
 }
 
+/// Returns a reader that undoes gzip, bzip2 or xz, if the archive begins as one of those.
 fn decompressed(archive: impl Read + 'static) -> io::Result<Box<dyn Read>> {
-    let mut archive = BufReader::with_capacity(1 << 16, archive);
+    let mut archive = BufReader::with_capacity(BUFFER_BYTES, archive);
     Ok(match archive.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(archive)),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(archive)),
@@ -114,28 +118,43 @@ fn decompressed(archive: impl Read + 'static) -> io::Result<Box<dyn Read>> {
     })
 }
 
-impl Tree {
+impl Unpacker {
+    async fn unpack(mut self, file: File, bar: &ProgressBar) -> io::Result<()> {
+        match format_of(&file)?.unwrap_or(Format::Tar) {
+            Format::Tar => self.add_tar(decompressed(bar.wrap_read(file))?).await?,
+            Format::Zip => self.add_zip(BufReader::new(bar.wrap_read(file))).await?,
+            Format::Program => {
+                let size = file.metadata()?.len();
+                self.add_program(size, bar.wrap_read(file)).await?;
+            }
+        }
+        if self.entries == 0 {
+            return Err(io::Error::other("nothing is left of it after `strip`"));
+        }
+        self.files.flush().await
+    }
+
     async fn add_tar(&mut self, archive: impl Read) -> io::Result<()> {
         for entry in tar::Archive::new(archive).entries()? {
             let entry = entry?;
             let name = entry.path()?.into_owned();
             let target = entry.link_name()?.unwrap_or_default().into_owned();
-            let entry = match entry.header().entry_type() {
-                EntryType::Directory => Entry::Folder,
+            let member = match entry.header().entry_type() {
+                EntryType::Directory => Member::Folder,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    let is_executable = entry.header().mode()? & 0o111 != 0;
-                    Entry::File {
+                    let is_executable = entry.header().mode()? & EXECUTE_BITS != 0;
+                    Member::File {
                         is_executable,
                         size: entry.size(),
                         content: entry,
                     }
                 }
-                EntryType::Link => Entry::HardLink(target),
-                EntryType::Symlink => Entry::Symlink(target),
+                EntryType::Link => Member::HardLink(target),
+                EntryType::Symlink => Member::Symlink(target),
                 EntryType::XGlobalHeader => continue,
-                _ => Entry::Other,
+                _ => Member::Other,
             };
-            self.add(&name, entry).await?;
+            self.add(&name, member).await?;
         }
         Ok(())
     }
@@ -145,20 +164,22 @@ impl Tree {
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
             let name = PathBuf::from(&*entry.name()?);
-            let entry = if entry.is_dir() {
-                Entry::Folder
+            let member = if entry.is_dir() {
+                Member::Folder
             } else if entry.is_symlink() {
-                Entry::Symlink(io::read_to_string(entry.take(MAX_TARGET))?.into())
+                Member::Symlink(io::read_to_string(entry.take(MAX_LINK_TARGET))?.into())
             } else {
                 // An archive from Windows does not say which of its files are programs.
-                let is_executable = entry.unix_mode().is_none_or(|mode| mode & 0o111 != 0);
-                Entry::File {
+                let is_executable = entry
+                    .unix_mode()
+                    .is_none_or(|mode| mode & EXECUTE_BITS != 0);
+                Member::File {
                     is_executable,
                     size: entry.size(),
                     content: entry,
                 }
             };
-            self.add(&name, entry).await?;
+            self.add(&name, member).await?;
         }
         Ok(())
     }
@@ -167,75 +188,91 @@ impl Tree {
         let unnamed = || io::Error::other("it is a bare program, and `bin` gives it no path");
         let name = self.to.program.take().ok_or_else(unnamed)?;
         self.to.strip = 0;
-        self.add(
-            &name,
-            Entry::File {
-                is_executable: true,
-                size,
-                content,
-            },
-        )
-        .await
+        let member = Member::File {
+            is_executable: true,
+            size,
+            content,
+        };
+        self.add(&name, member).await
     }
 
-    async fn add(&mut self, name: &Path, entry: Entry<impl Read + Unpin>) -> io::Result<()> {
+    async fn add(&mut self, name: &Path, member: Member<impl Read + Unpin>) -> io::Result<()> {
         let refused = |why| io::Error::other(format!("its entry {} {why}", name.display()));
         let climbs = || refused("leads outside the part");
         let path = self.place(name).ok_or_else(climbs)?;
         if path == self.to.root {
             return Ok(());
         }
-        self.entries += 1;
-        if let Entry::File { size, .. } = entry {
-            self.bytes = self.bytes.saturating_add(size);
-        }
-        if self.entries > MAX_ENTRIES || self.bytes > MAX_BYTES {
-            return Err(io::Error::other(format!(
-                "it holds more than {MAX_ENTRIES} entries or {} GiB",
-                MAX_BYTES >> 30
-            )));
-        }
-        match entry {
-            Entry::Folder => self.files.make_folder(&path).await,
-            Entry::File {
+        self.count(&member)?;
+
+        match member {
+            Member::Folder => self.files.make_folder(&path).await,
+            Member::File {
                 is_executable,
                 size,
                 content,
             } => {
-                let mode = if is_executable { 0o755 } else { 0o644 };
+                let mode = if is_executable {
+                    PROGRAM_MODE
+                } else {
+                    FILE_MODE
+                };
                 self.files
                     .write_from(&path, mode, size, Blocking(content))
                     .await
             }
-            Entry::HardLink(target) => {
+            Member::HardLink(target) => {
                 let target = self.place(&target).ok_or_else(climbs)?;
                 self.files.hard_link(&path, &target).await
             }
-            Entry::Symlink(target) if stays_inside(&path, &target, &self.to.root) => {
+            Member::Symlink(target) if stays_inside(&path, &target, &self.to.root) => {
                 self.links.insert(path.clone());
                 self.files.symlink(&path, &target).await
             }
-            Entry::Symlink(_) => Err(climbs()),
-            Entry::Other => Err(refused("is not a file, a folder or a link")),
+            Member::Symlink(_) => Err(climbs()),
+            Member::Other => Err(refused("is not a file, a folder or a link")),
         }
     }
 
-    /// `None` if the name climbs, or leads through a link.
+    /// Adds the member to the totals, and fails if they pass a limit.
+    fn count<R>(&mut self, member: &Member<R>) -> io::Result<()> {
+        self.entries += 1;
+        if let Member::File { size, .. } = member {
+            self.bytes = self.bytes.saturating_add(*size);
+        }
+        if self.entries > MAX_ENTRIES || self.bytes > MAX_BYTES {
+            return Err(io::Error::other(format!(
+                "it holds more than {MAX_ENTRIES} entries or {} GiB",
+                MAX_BYTES / GIB
+            )));
+        }
+        Ok(())
+    }
+
+    /// Returns where a member goes, or `None` if its name climbs or leads through a link.
     fn place(&self, name: &Path) -> Option<PathBuf> {
-        let path = self.to.root.join(inner(name, self.to.strip)?);
-        (!path.ancestors().any(|step| self.links.contains(step))).then_some(path)
+        let path = self.to.root.join(stripped(name, self.to.strip)?);
+        if path.ancestors().any(|step| self.links.contains(step)) {
+            return None;
+        }
+        Some(path)
     }
 }
 
-/// The path without its first `strip` folders, unless it is absolute or climbs.
-fn inner(name: &Path, strip: usize) -> Option<PathBuf> {
-    let steps = name.components().filter(|step| *step != Component::CurDir);
-    let steps: Vec<_> = steps
-        .map(|step| matches!(step, Component::Normal(_)).then_some(step))
-        .collect::<Option<_>>()?;
+/// Returns the path without its first `strip` folders, or `None` if it is absolute or climbs.
+fn stripped(name: &Path, strip: usize) -> Option<PathBuf> {
+    let mut steps = Vec::new();
+    for step in name.components() {
+        match step {
+            Component::Normal(step) => steps.push(step),
+            Component::CurDir => {}
+            _ => return None,
+        }
+    }
     Some(steps.into_iter().skip(strip).collect())
 }
 
+/// Returns whether a symbolic link at `link` to `target` leads to a path below `root`.
 fn stays_inside(link: &Path, target: &Path, root: &Path) -> bool {
     let mut reached = link.parent().unwrap_or(root).to_owned();
     let mut has_descended = false;
@@ -263,10 +300,8 @@ impl<R: Read + Unpin> AsyncRead for Blocking<R> {
         _: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Poll::Ready(
-            self.0
-                .read(buffer.initialize_unfilled())
-                .map(|count| buffer.advance(count)),
-        )
+        let count = self.0.read(buffer.initialize_unfilled())?;
+        buffer.advance(count);
+        Poll::Ready(Ok(()))
     }
 }

@@ -171,7 +171,7 @@ impl Installer {
             return Failure::new("the engine's disk is full")
                 .with_hint("`acp-runner prune` frees what is no longer needed");
         }
-        match self.channel.egress.last_fault() {
+        match self.channel.proxy.last_fault() {
             Some(fault) => Failure::new(fault).with_hint(
                 "check your proxy and the mirror in your .condarc, \
                  or bring it here with `acp-runner parts import`",
@@ -194,7 +194,7 @@ impl Installer {
             package,
         ];
         let versions = self.builder.run(&argv, &self.channel.env).await.ok();
-        versions.filter(|_| self.channel.egress.last_fault().is_none())
+        versions.filter(|_| self.channel.proxy.last_fault().is_none())
     }
 }
 

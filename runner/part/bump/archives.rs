@@ -6,12 +6,12 @@ use crate::base::arch::Arch;
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::home::Home;
 use crate::base::progress::Progress;
-use crate::config::part::Part;
-use crate::config::part::{Kind, MANIFEST, Source};
+use crate::config::part::{Kind, MANIFEST, Part, Source};
 use crate::part::download;
 
-/// The manifest with each source that was at `from` moved to `to`. A version that the person
-/// named is for every archive.
+/// Returns the manifest with each source that was at `from` moved to `to`.
+///
+/// If the person has named the version (`is_named`), every archive moves to it.
 pub async fn bump(
     home: &Home,
     part: &Part,
@@ -27,7 +27,8 @@ pub async fn bump(
         if source.kind == Kind::Npm || source.version == to {
             continue;
         }
-        if source.version != from && !(is_named && source.kind == Kind::Archive) {
+        let follows = source.version == from || (is_named && source.kind == Kind::Archive);
+        if !follows {
             let name = &part.name;
             let version = &source.version;
             tracing::info!(
@@ -35,30 +36,29 @@ pub async fn bump(
             );
             continue;
         }
-        let sha256 = checksum(
-            home,
-            part,
-            Source {
-                version: to.to_owned(),
-                ..source.clone()
-            },
-        )
-        .await?;
+
+        let moved = Source {
+            version: to.to_owned(),
+            ..source.clone()
+        };
+        let sha256 = checksum(home, part, moved).await?;
         let table = manifest["source"][index]
             .as_table_like_mut()
             .expect("it was parsed as one");
         set(table, "version", to);
-        sha256.inspect(|sha256| set(table, "sha256", sha256));
+        if let Some(sha256) = sha256 {
+            set(table, "sha256", &sha256);
+        }
         has_changed = true;
     }
-    Ok(if has_changed {
-        manifest.to_string()
+    if has_changed {
+        Ok(manifest.to_string())
     } else {
-        part.files[MANIFEST].clone()
-    })
+        Ok(part.files[MANIFEST].clone())
+    }
 }
 
-/// `None` where one checksum cannot stand for the source.
+/// Downloads the source and returns its SHA-256, or `None` where one checksum cannot stand for it.
 async fn checksum(home: &Home, part: &Part, source: Source) -> Result<Option<String>> {
     if source.kind != Kind::Archive {
         return Ok(None);
@@ -75,9 +75,9 @@ async fn checksum(home: &Home, part: &Part, source: Source) -> Result<Option<Str
                 .with_hint("give each architecture a source with its `arch`")),
         };
     }
-    let url = part
-        .filled(source.clone(), source.arch.unwrap_or(Arch::X64))
-        .url;
+
+    let arch = source.arch.unwrap_or(Arch::X64);
+    let url = part.filled(source.clone(), arch).url;
     let progress = Progress::start(&format!("fetching {url}"));
     let (_, sha256) = download::download(&url, home, &progress)
         .await
@@ -85,6 +85,7 @@ async fn checksum(home: &Home, part: &Part, source: Source) -> Result<Option<Str
     Ok(Some(sha256))
 }
 
+/// Sets a key to a string, and keeps the comments around its old value.
 fn set(table: &mut dyn TableLike, key: &str, text: &str) {
     let mut value = Value::from(text);
     match table.get_mut(key).and_then(toml_edit::Item::as_value_mut) {

@@ -9,10 +9,10 @@ use super::Store;
 use crate::base::disk;
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
-use crate::config::part::Part;
-use crate::config::part::{Kind, LOCK, MANIFEST};
+use crate::config::part::{Kind, LOCK, MANIFEST, Part, Source};
 use crate::config::record::Id;
 
+/// The versions between which a part's pin has moved.
 pub struct Bumped {
     pub from: String,
     pub to: String,
@@ -31,9 +31,10 @@ impl Draft {
     pub fn open(home: &Home, parts: Option<&Path>, name: &str) -> Result<Self> {
         let id = Id::try_from(name.to_owned())
             .map_err(|expected| Failure::new(format!("part {name}: {expected}")))?;
-        let folder = parts
-            .map_or_else(|| Part::own_folder(home), Path::to_owned)
-            .join(name);
+        let folder = match parts {
+            Some(parts) => parts.join(name),
+            None => Part::own_folder(home).join(name),
+        };
         let part = if parts.is_some() || folder.join(MANIFEST).exists() {
             let mut files = Part::files_in(&folder)?;
             files.entry(LOCK).or_default();
@@ -48,57 +49,52 @@ impl Draft {
         &self.part.name
     }
 
-    /// Only a registry can say which version is the latest.
+    /// Returns whether the part has a registry, which alone can say which version is the latest.
     pub fn knows_latest(&self) -> bool {
-        self.part
-            .sources
-            .iter()
-            .any(|source| source.kind == Kind::Npm)
+        self.npm_source().is_some()
     }
 
+    fn npm_source(&self) -> Option<&Source> {
+        let mut sources = self.part.sources.iter();
+        sources.find(|source| source.kind == Kind::Npm)
+    }
+
+    /// Moves the pin to `wanted`, or else to the latest version, and writes the part's files.
     pub async fn bump(&self, home: &Home, wanted: Option<&str>) -> Result<Bumped> {
         let part = &self.part;
-        let mut files = self.part.files.clone();
-        let npm = part.sources.iter().find(|source| source.kind == Kind::Npm);
-        let from = npm
-            .or(part.sources.first())
-            .map_or("", |source| &source.version);
-        let to = match (npm, wanted) {
-            (Some(npm), _) => {
-                let store = Store::connect(home).await?;
-                Box::pin(packages::bump(
-                    &store,
-                    part,
-                    &npm.package,
-                    wanted,
-                    &mut files,
-                ))
-                .await?
-            }
-            (None, Some(wanted)) => wanted.to_owned(),
-            (None, None) => {
-                return Err(
-                    Failure::new(format!("part {} has no registry to ask", part.name))
-                        .with_hint("name the version with --to"),
-                );
-            }
+        let mut files = part.files.clone();
+        let npm = self.npm_source();
+        let main_source = npm.or(part.sources.first());
+        let from = main_source.map_or("", |source| &source.version);
+
+        let to = if let Some(npm) = npm {
+            let store = Store::connect(home).await?;
+            let bump = packages::bump(&store, part, &npm.package, wanted, &mut files);
+            Box::pin(bump).await?
+        } else if let Some(wanted) = wanted {
+            wanted.to_owned()
+        } else {
+            let failure = Failure::new(format!("part {} has no registry to ask", part.name));
+            return Err(failure.with_hint("name the version with --to"));
         };
         let manifest = archives::bump(home, part, from, &to, wanted.is_some()).await?;
         files.insert(MANIFEST, manifest);
 
-        let has_changed = files != part.files;
-        // A shipped part becomes the person's own, whole. With its manifest last, it counts only
-        // then.
-        for (file, text) in files
-            .iter()
-            .filter(|(_, text)| has_changed && !text.is_empty())
-        {
-            disk::rewrite(&self.folder.join(file), text.as_bytes())?;
-        }
-        Ok(Bumped {
+        let mut bumped = Bumped {
             from: from.to_owned(),
             to,
-            folder: has_changed.then(|| self.folder.clone()),
-        })
+            folder: None,
+        };
+        if files != part.files {
+            // A shipped part becomes the person's own, whole. Its manifest is written last, so that
+            // it counts only then.
+            for (name, text) in &files {
+                if !text.is_empty() {
+                    disk::rewrite(&self.folder.join(name), text.as_bytes())?;
+                }
+            }
+            bumped.folder = Some(self.folder.clone());
+        }
+        Ok(bumped)
     }
 }
