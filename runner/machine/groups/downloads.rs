@@ -14,10 +14,12 @@ static DOWNLOADS: LazyLock<BTreeMap<String, Download>> = LazyLock::new(|| {
     document::parse(Format::Toml, include_str!("downloads.toml")).expect("downloads.toml is valid")
 });
 
+/// Addresses at a package's maker, and the groups that open them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Download {
     groups: Vec<AllowEntry>,
+    /// The beginnings of the addresses.
     below: Vec<String>,
 }
 
@@ -29,7 +31,7 @@ pub fn hosts() -> Vec<Destination> {
         .collect()
 }
 
-/// Whether the call is a download that one of these groups opens.
+/// Returns whether the call is a download that one of these groups opens.
 pub fn hold(call: &Call, ecosystems: &[Ecosystem]) -> bool {
     let Some(address) = &call.download else {
         return false;
