@@ -6,25 +6,30 @@ use std::path::{Path, PathBuf};
 
 use crate::config::toolchain::{Found, Scan, TABLE, Wanted};
 
+/// Why a set is offered.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
+    /// The person has named it.
     Named,
-    /// In this folder, and from this file.
+    /// A folder calls for it. The second path is the file that says so.
     Found(PathBuf, PathBuf),
     /// Another tool needs it.
     Needed,
+    /// The table offers it to every session.
     Everyday,
 }
 
+/// A set that is offered, with the reason.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Chosen {
     pub wanted: Wanted,
     pub origin: Origin,
 }
 
+/// The sets that one session is offered.
 #[derive(Debug, Clone, Default)]
 pub struct Choice {
-    /// Where no folder decides, the first that has a command serves it.
+    /// The sets in order. Where no folder decides, the first that has a command serves it.
     pub sets: Vec<Chosen>,
     pub environments: Vec<PathBuf>,
     /// Sentences for the person, as Markdown.
@@ -32,59 +37,66 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// The folders have their links resolved. `user` is the person's home folder.
+    /// Chooses the sets for these folders, whose links must be resolved. `user` is the person's
+    /// home folder.
     pub fn make<'a>(
         named: &[Wanted],
         folders: impl IntoIterator<Item = &'a Path>,
         user: &Path,
     ) -> Self {
         let mut choice = Self::default();
-        for Scan {
-            found,
-            environments,
-            problems,
-        } in folders.into_iter().map(|it| Scan::of(it, user))
-        {
+        for folder in folders {
+            let scan = Scan::of(folder, user);
             for Found {
                 wanted,
                 folder,
                 file,
-            } in found
+            } in scan.found
             {
                 choice.push(wanted, Origin::Found(folder, file));
             }
-            choice.environments.extend(environments);
-            choice.problems.extend(problems);
+            choice.environments.extend(scan.environments);
+            choice.problems.extend(scan.problems);
         }
-        named.iter().rev().for_each(|wanted| choice.name(wanted));
+        // Each goes to the front, so this keeps them in their order.
+        for wanted in named.iter().rev() {
+            choice.name(wanted);
+        }
         choice.complete();
         choice
     }
 
     /// Adds a tool in place of every other version of it.
     pub fn name(&mut self, wanted: &Wanted) {
-        self.sets.retain(|it| it.wanted.name != wanted.name);
-        self.sets.insert(
-            0,
-            Chosen {
-                wanted: wanted.clone(),
-                origin: Origin::Named,
-            },
-        );
+        self.sets.retain(|set| set.wanted.name != wanted.name);
+        let chosen = Chosen {
+            wanted: wanted.clone(),
+            origin: Origin::Named,
+        };
+        self.sets.insert(0, chosen);
     }
 
     /// Adds the tools that the others need, and the everyday ones.
     pub fn complete(&mut self) {
-        let tools: Vec<_> = self.sets.iter().filter_map(|it| it.wanted.tool()).collect();
-        let needed = tools
-            .into_iter()
-            .flat_map(|tool| &tool.needs)
-            .map(|it| (it, Origin::Needed));
-        let everyday = TABLE.tools.iter().filter(|(_, tool)| tool.everyday);
-        for (name, origin) in needed.chain(everyday.map(|(name, _)| (name, Origin::Everyday))) {
-            if self.sets.iter().all(|it| it.wanted.name != *name) {
-                self.push(Wanted::usual(name), origin);
+        let tools: Vec<_> = self
+            .sets
+            .iter()
+            .filter_map(|set| set.wanted.tool())
+            .collect();
+        for name in tools.into_iter().flat_map(|tool| &tool.needs) {
+            self.push_if_missing(name, Origin::Needed);
+        }
+        for (name, tool) in &TABLE.tools {
+            if tool.everyday {
+                self.push_if_missing(name, Origin::Everyday);
             }
+        }
+    }
+
+    /// Adds the usual version of a tool, unless some version of it is offered.
+    fn push_if_missing(&mut self, name: &str, origin: Origin) {
+        if self.sets.iter().all(|set| set.wanted.name != name) {
+            self.push(Wanted::usual(name), origin);
         }
     }
 
@@ -92,37 +104,42 @@ impl Choice {
         self.sets.push(Chosen { wanted, origin });
     }
 
-    /// Those to install ahead where nothing can be installed later: all but the everyday ones, with
-    /// what they need if the machine's user is root.
+    /// Returns the sets to install ahead where nothing can be installed later.
+    ///
+    /// They are all but the everyday ones, with what they need if the machine's user is root.
     pub fn essential(&self, is_root: bool) -> BTreeSet<Wanted> {
-        let sets = self
-            .sets
-            .iter()
-            .filter(|it| it.origin != Origin::Everyday)
-            .map(|it| &it.wanted);
-        let helpers = sets
-            .clone()
-            .filter_map(|it| it.tool()?.for_root.as_deref())
-            .filter(|_| is_root);
-        sets.cloned().chain(helpers.map(Wanted::usual)).collect()
+        let mut essential = BTreeSet::new();
+        for set in &self.sets {
+            if set.origin == Origin::Everyday {
+                continue;
+            }
+            essential.insert(set.wanted.clone());
+            if is_root
+                && let Some(tool) = set.wanted.tool()
+                && let Some(helper) = &tool.for_root
+            {
+                essential.insert(Wanted::usual(helper));
+            }
+        }
+        essential
     }
 
-    /// Whether a folder's files call for it.
+    /// Returns whether a folder's files call for the set.
     pub fn is_found(&self, wanted: &Wanted) -> bool {
-        self.sets
-            .iter()
-            .any(|it| it.wanted == *wanted && it.folder().is_some())
+        let mut sets = self.sets.iter();
+        sets.any(|set| set.wanted == *wanted && set.folder().is_some())
     }
 
-    /// The set of this tool that serves in `folder`.
+    /// Returns the set of this tool that serves in `folder`.
     pub fn serving(&self, name: &str, folder: &Path) -> Option<&Chosen> {
-        let sets = || self.sets.iter().filter(|it| it.wanted.name == name);
-        let is_around = |it: &&Chosen| it.folder().is_some_and(|own| folder.starts_with(own));
-        sets().rfind(is_around).or_else(|| sets().next())
+        let sets = || self.sets.iter().filter(|set| set.wanted.name == name);
+        let covers_folder = |set: &&Chosen| set.folder().is_some_and(|own| folder.starts_with(own));
+        sets().rfind(covers_folder).or_else(|| sets().next())
     }
 }
 
 impl Chosen {
+    /// Returns the folder that calls for the set, if one does.
     pub fn folder(&self) -> Option<&Path> {
         match &self.origin {
             Origin::Found(folder, _) => Some(folder),

@@ -10,39 +10,44 @@ use crate::engine::plan::User;
 use crate::link::{Output, Status};
 use crate::part::{Builder, Channel, Store, last_lines};
 
-/// Each defines the steps that `install.sh` leaves open.
+/// The whole scripts. The first half of each defines the steps that `install.sh` leaves open.
 const FROM_CONDA: &str = concat!(include_str!("conda.sh"), include_str!("install.sh"));
 const FROM_DEBIAN: &str = concat!(include_str!("debian.sh"), include_str!("install.sh"));
-/// What the system, curl and libarchive say of it.
-const FULL_DISK: [&str; 4] = [
-    "No space left",
-    "quota exceeded",
-    "Failed writing received data",
-    "Write failed",
-];
+/// The status of `install.sh` when it has failed with little room left in the store.
+const STORE_IS_FULL: Status = Status::Code(74);
+/// Prints each version of the package `$1` that the channel `$0` has.
+const LIST_VERSIONS: &str = r#"micromamba search --override-channels --channel "$0" --json "$1" |
+    jq -r --arg name "$1" '[.result.pkgs[] | select(.name == $name).version] | unique[]'"#;
 
+/// A builder that can write to the store, and reach conda-forge.
 pub struct Installer {
     builder: Builder,
     channel: Channel,
 }
 
 impl Installer {
-    /// Returns at once if the set is there, and waits if another runner is installing it.
+    /// Installs a set. It returns at once if the set is there, and waits if another runner is
+    /// installing it.
     pub async fn install(store: &Store, wanted: &Wanted) -> Result<()> {
-        let installed = async {
-            let installer = Box::pin(Self::start(store, wanted)).await?;
-            let installed = if is_debian(wanted) {
-                installer.create(wanted, None, &[]).await
-            } else {
-                installer.install_with_extras(wanted).await
-            };
-            installer.builder.stop().await;
-            installed
+        let Err(cause) = Self::install_in_builder(store, wanted).await else {
+            return Ok(());
         };
-        installed.await.map_err(|failure| {
-            let whole = Failure::new(format!("cannot install {}: {failure}", wanted.title()));
-            failure.hint().into_iter().fold(whole, Failure::with_hint)
-        })
+        let failure = Failure::new(format!("cannot install {}: {cause}", wanted.title()));
+        match cause.hint() {
+            Some(hint) => Err(failure.with_hint(hint)),
+            None => Err(failure),
+        }
+    }
+
+    async fn install_in_builder(store: &Store, wanted: &Wanted) -> Result<()> {
+        let installer = Box::pin(Self::start(store, wanted)).await?;
+        let installed = if is_debian(wanted) {
+            installer.create(wanted, None, &[]).await
+        } else {
+            installer.install_with_extras(wanted).await
+        };
+        installer.builder.stop().await;
+        installed
     }
 
     /// Installs those of the choice's essential sets that are missing. One failure stops no other.
@@ -55,10 +60,15 @@ impl Installer {
         let present = super::store::list(store).await.unwrap_or_default();
         let mut failures = Vec::new();
         for wanted in choice.essential(user == User::ROOT) {
-            let _in_use = Uses::note(&store.home, &key(&wanted), folder, choice.is_found(&wanted));
-            if present.get(&key(&wanted)).is_none_or(Option::is_none) {
-                let _progress = Progress::start(&format!("installing {}", wanted.title()));
-                failures.extend(Box::pin(Self::install(store, &wanted)).await.err());
+            let key = key(&wanted);
+            let _in_use = Uses::note(&store.home, &key, folder, choice.is_found(&wanted));
+            let is_complete = matches!(present.get(&key), Some(Some(_)));
+            if is_complete {
+                continue;
+            }
+            let _progress = Progress::start(&format!("installing {}", wanted.title()));
+            if let Err(failure) = Box::pin(Self::install(store, &wanted)).await {
+                failures.push(failure);
             }
         }
         failures
@@ -72,21 +82,17 @@ impl Installer {
         };
         let tools = mount(&store.engine.owner, false);
         let builder = Builder::start(store, Some(tools), &micromamba).await?;
-        Ok(Self {
-            channel: Channel::open(&builder, &store.home, &[]).await?,
-            builder,
-        })
+        let channel = Channel::open(&builder, &store.home, &[]).await?;
+        Ok(Self { builder, channel })
     }
 
     /// Installs the tool, with as many of its extras as can be had.
     async fn install_with_extras(&self, wanted: &Wanted) -> Result<()> {
         let mut extras = Vec::new();
         for extra in &wanted.extras {
-            if self
-                .versions(extra)
-                .await
-                .is_none_or(|versions| !versions.is_empty())
-            {
+            let versions = self.versions(extra).await;
+            let is_absent = versions.is_some_and(|versions| versions.is_empty());
+            if !is_absent {
                 extras.push(extra.as_str());
             }
         }
@@ -99,65 +105,47 @@ impl Installer {
         }
     }
 
+    /// Installs the version that is wanted, or the nearest one if the channel lacks that.
     async fn install_or_nearest(&self, wanted: &Wanted, extras: &[&str]) -> Result<()> {
         let asked = wanted.version.as_ref().map(ToString::to_string);
         let Err(failure) = self.create(wanted, asked.as_deref(), extras).await else {
             return Ok(());
         };
-        let Some(existing) = self.versions(package(wanted)).await else {
+
+        let package = package(wanted);
+        let Some(existing) = self.versions(package).await else {
             return Err(failure);
         };
         if existing.is_empty() {
             return Err(Failure::new(format!(
-                "conda-forge has no package {}",
-                package(wanted)
+                "conda-forge has no package {package}"
             )));
         }
-        let nearest = wanted
-            .version
-            .as_ref()
-            .and_then(|it| it.nearest(existing.lines()));
-        let is_asked = |it: &&str| {
-            format!("{it}.").starts_with(&format!("{}.", asked.as_deref().unwrap_or("")))
+        let Some(version) = &wanted.version else {
+            return Err(failure);
         };
-        match nearest.filter(|it| !is_asked(it)) {
-            Some(nearest) => self.create(wanted, Some(nearest), extras).await,
-            None => Err(failure),
+        let Some(nearest) = version.nearest(existing.lines()) else {
+            return Err(failure);
+        };
+        let was_tried = format!("{nearest}.").starts_with(&format!("{version}."));
+        if was_tried {
+            return Err(failure);
         }
+        self.create(wanted, Some(nearest), extras).await
     }
 
+    /// Runs `install.sh` once, for the tool at `version` and with these extra packages.
     async fn create(&self, wanted: &Wanted, version: Option<&str>, extras: &[&str]) -> Result<()> {
-        let tool = wanted.tool();
-        let package = package(wanted);
-        let prefix = prefix(&key(wanted));
-        let name = wanted.to_string();
-        let spec = version.map_or(package.to_owned(), |version| format!("{package}={version}"));
-        let finish = tool.map_or("", |tool| &tool.finish);
-        let script = if is_debian(wanted) {
-            FROM_DEBIAN
-        } else {
-            FROM_CONDA
-        };
-        let mut argv = vec![
-            "bash", "-c", script, "install", &prefix, &name, package, finish, &spec,
-        ];
-        argv.extend(
-            tool.iter()
-                .flat_map(|tool| tool.packages.iter().skip(1))
-                .map(String::as_str),
-        );
-        argv.extend(extras);
-        argv.extend(tool.filter(|tool| tool.alone).map(|_| "--no-deps"));
-        // A package that the person names may be a library, whose headers need its dependencies'.
-        let shown = tool.map_or("*".into(), |tool| {
-            [&tool.packages[..], &tool.shows].concat().join(" ")
-        });
-        let own = [
-            format!("CHANNEL={}", self.channel.address),
-            format!("SHOWN={package} {shown}"),
-        ];
-        let env = [&self.channel.env[..], &own].concat();
-        let output = async { self.builder.spawn(&argv, &env).await?.output().await }.await;
+        let argv = install_command(wanted, version, extras);
+        let mut env = self.channel.env.clone();
+        env.push(format!("CHANNEL={}", self.channel.address));
+        env.push(format!(
+            "SHOWN={} {}",
+            package(wanted),
+            shown_packages(wanted)
+        ));
+
+        let output = self.builder.output(&argv, &env).await;
         let output = output.context(|| "its builder has ended")?;
         if output.status == Status::Code(0) {
             Ok(())
@@ -166,35 +154,69 @@ impl Installer {
         }
     }
 
+    /// Returns why the script has failed.
     fn explain(&self, Output { status, stderr, .. }: &Output) -> Failure {
-        if FULL_DISK.iter().any(|it| stderr.contains(it)) {
+        // A fault of the network is certain, while little room only suggests the cause.
+        if let Some(fault) = self.channel.proxy.last_fault() {
+            return Failure::new(fault).with_hint(
+                "check your proxy and the mirror in your .condarc, \
+                 or bring it here with `acp-runner parts import`",
+            );
+        }
+        if *status == STORE_IS_FULL {
             return Failure::new("the engine's disk is full")
                 .with_hint("`acp-runner prune` frees what is no longer needed");
         }
-        match self.channel.proxy.last_fault() {
-            Some(fault) => Failure::new(fault).with_hint(
-                "check your proxy and the mirror in your .condarc, \
-                 or bring it here with `acp-runner parts import`",
-            ),
-            None => Failure::new(format!("its installer {status}: {}", last_lines(stderr))),
-        }
+        Failure::new(format!("its installer {status}: {}", last_lines(stderr)))
     }
 
-    /// A line for each. `None` if the channel cannot be asked.
+    /// Returns the package's versions, one to a line, or `None` if the channel cannot be asked.
     async fn versions(&self, package: &str) -> Option<String> {
-        let script = r#"micromamba search --override-channels --channel "$0" --json "$1" |
-            jq -r --arg name "$1" '[.result.pkgs[] | select(.name == $name).version] | unique[]'"#;
-        let argv = [
-            "bash",
-            "-o",
-            "pipefail",
-            "-c",
-            script,
-            &self.channel.address,
-            package,
-        ];
-        let versions = self.builder.run(&argv, &self.channel.env).await.ok();
-        versions.filter(|_| self.channel.proxy.last_fault().is_none())
+        let mut argv = vec!["bash", "-o", "pipefail", "-c", LIST_VERSIONS];
+        argv.extend([&self.channel.address, package]);
+        let versions = self.builder.run(&argv, &self.channel.env).await.ok()?;
+        if self.channel.proxy.last_fault().is_some() {
+            return None;
+        }
+        Some(versions)
+    }
+}
+
+/// Returns the command that runs `install.sh`, with the arguments that its first lines describe.
+fn install_command(wanted: &Wanted, version: Option<&str>, extras: &[&str]) -> Vec<String> {
+    let tool = wanted.tool();
+    let script = if is_debian(wanted) {
+        FROM_DEBIAN
+    } else {
+        FROM_CONDA
+    };
+    let prefix = prefix(&key(wanted));
+    let name = wanted.to_string();
+    let package = package(wanted);
+    let finish = tool.map_or("", |tool| &tool.finish);
+    let spec = match version {
+        Some(version) => format!("{package}={version}"),
+        None => package.to_owned(),
+    };
+
+    let mut argv = vec!["bash", "-c", script, "install"];
+    argv.extend([&prefix, &name, package, finish, &spec]);
+    if let Some(tool) = tool {
+        argv.extend(tool.packages.iter().skip(1).map(String::as_str));
+    }
+    argv.extend(extras);
+    if tool.is_some_and(|tool| tool.alone) {
+        argv.push("--no-deps");
+    }
+    argv.into_iter().map(str::to_owned).collect()
+}
+
+/// Returns the packages whose headers and libraries a build may find, or `*` for all.
+fn shown_packages(wanted: &Wanted) -> String {
+    match wanted.tool() {
+        Some(tool) => [&tool.packages[..], &tool.shows].concat().join(" "),
+        // A package that the person names may be a library, whose headers need its dependencies'.
+        None => "*".into(),
     }
 }
 
@@ -202,6 +224,7 @@ fn is_debian(wanted: &Wanted) -> bool {
     wanted.tool().is_some_and(|tool| tool.debian)
 }
 
+/// Returns the tool's main package. A name that the table lacks is taken for a package's.
 fn package(wanted: &Wanted) -> &str {
     wanted
         .tool()

@@ -5,6 +5,8 @@
 #
 # A script before this one defines two functions. `fetch` unpacks the packages in the set's folder.
 # `describe` prints the first one's version and files, and the names of all, as JSON.
+#
+# The exit status is 74 if the install has failed with little room left in the store.
 set -euo pipefail
 prefix=$1 wanted=$2 package=$3 finish=$4
 shift 4
@@ -15,8 +17,22 @@ exec 9>>"${prefix%/*}/.${prefix##*/}.lock"
 flock 9
 test ! -e "$description" || exit 0
 clean() { rm -rf "$work"; test -e "$description" || rm -rf "$prefix"; }
-# Whatever still runs would go on writing. The machine has no other work.
-trap 'kill -KILL -1 2>/dev/null || true; clean' EXIT
+# A package manager removes what it could not finish, so a disk that was full has some room again.
+store_is_full() {
+  local min_bytes=$((256 << 20)) min_inodes=1000 blocks block_size inodes free_inodes
+  read -r blocks block_size inodes free_inodes < <(stat -f -c '%a %S %c %d' "${prefix%/*}") &&
+    ((blocks * block_size < min_bytes || (inodes > 0 && free_inodes < min_inodes)))
+}
+on_exit() {
+  local status=$?
+  # Whatever still runs would go on writing. The machine has no other work.
+  kill -KILL -1 2>/dev/null || true
+  # The room is measured before the clean-up frees it.
+  if ((status != 0)) && store_is_full; then status=74; fi
+  clean
+  exit "$status"
+}
+trap on_exit EXIT
 trap 'exit 143' TERM PIPE
 clean
 mkdir "$work"

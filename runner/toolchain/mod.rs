@@ -28,8 +28,10 @@ use crate::part::base;
 
 const DESCRIPTION: &str = ".acp-runner.json";
 const MAX_DESCRIPTION: u64 = 1 << 20;
+/// How many digits of its recipe's digest a set's key has.
+const KEY_DIGITS: usize = 8;
 
-/// What `install.sh` has written of a set.
+/// A set's description, as `install.sh` has written it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installed {
@@ -39,8 +41,9 @@ pub struct Installed {
     /// The version that was installed.
     pub release: String,
     pub bytes: u64,
-    /// Those of the tool's own package, and those of the packages that it needs.
+    /// The commands of the tool's own package.
     pub commands: Vec<String>,
+    /// The commands of the packages that it needs.
     pub more_commands: Vec<String>,
     /// Every package in it.
     #[serde(default)]
@@ -49,28 +52,40 @@ pub struct Installed {
     pub env: BTreeMap<String, String>,
 }
 
-/// The name of a set's folder. It changes with the way in which the set is made.
+/// Returns the name of a set's folder, which changes with the way in which the set is made.
 pub fn key(wanted: &Wanted) -> String {
-    let recipe = wanted.tool().map(|tool| {
-        // Debian's packages come without what the base image has.
-        let base = tool.debian.then(base::tag).unwrap_or_default();
-        format!(
-            "{:?}{}{}{:?}{base}",
-            tool.packages, tool.alone, tool.finish, tool.shows
-        )
-    });
-    let digest = digest::short([wanted.to_string(), recipe.unwrap_or_default()]);
-    format!("{}-{}", wanted.title().replace(' ', "-"), &digest[..8])
+    let digest = digest::short([wanted.to_string(), recipe(wanted)]);
+    let title = wanted.title().replace(' ', "-");
+    format!("{title}-{}", &digest[..KEY_DIGITS])
 }
 
+/// Returns all that the table says of how to make the set, as text for a digest.
+fn recipe(wanted: &Wanted) -> String {
+    let Some(tool) = wanted.tool() else {
+        return String::new();
+    };
+    let mut recipe = format!(
+        "{:?}{}{}{:?}",
+        tool.packages, tool.alone, tool.finish, tool.shows
+    );
+    // Debian's packages come without what the base image has.
+    if tool.debian {
+        recipe.push_str(&base::tag());
+    }
+    recipe
+}
+
+/// Returns the set's folder in a machine.
 pub fn prefix(key: &str) -> String {
     format!("{TOOLS}/{key}")
 }
 
+/// Returns the name of the volume that is a runner home's store.
 pub fn volume(owner: &Owner) -> String {
     format!("acp-runner-tools-{}", digest::short([&owner.id]))
 }
 
+/// Returns the mount that gives a machine the store.
 pub fn mount(owner: &Owner, read_only: bool) -> Mount {
     let labels = Role::Tools.labels_for("", &owner.id, "");
     Mount::Volume {
@@ -82,38 +97,37 @@ pub fn mount(owner: &Owner, read_only: bool) -> Mount {
 }
 
 impl Installed {
+    /// Reads a set's description in a machine. A set that is not complete has none.
     pub async fn read(files: &mut Files, key: &str) -> io::Result<Option<Self>> {
         let path = Path::new(&prefix(key)).join(DESCRIPTION);
-        let found = files.read(&path, MAX_DESCRIPTION).await?;
-        found
-            .map(|bytes| Ok(serde_json::from_slice(&bytes)?))
-            .transpose()
+        match files.read(&path, MAX_DESCRIPTION).await? {
+            Some(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
+            None => Ok(None),
+        }
     }
 
     /// Returns sentences on how it differs from what was asked for, if it does.
     pub fn compromise(&self) -> Option<String> {
-        let lacking = self
-            .wanted
-            .extras
-            .iter()
-            .filter(|extra| !self.packages.contains(extra));
         let title = self.wanted.title();
-        let lacks = lacking
-            .map(|extra| format!("conda-forge has no {extra} for {title}, so that is missing."));
-        let sentences: Vec<_> = self.other_version().into_iter().chain(lacks).collect();
-        (!sentences.is_empty()).then(|| sentences.join(" "))
-    }
-
-    fn other_version(&self) -> Option<String> {
-        let (asked, (release, _)) = (
-            self.wanted.version.as_ref()?,
-            Version::first_in(&self.release)?,
-        );
-        (!release.starts_with(asked)).then(|| {
-            format!(
-                "conda-forge has no {}, so {release}, the nearest, is used.",
-                self.wanted.title()
-            )
-        })
+        let mut sentences = Vec::new();
+        if let Some(asked) = &self.wanted.version
+            && let Some((release, _)) = Version::first_in(&self.release)
+            && !release.starts_with(asked)
+        {
+            sentences.push(format!(
+                "conda-forge has no {title}, so {release}, the nearest, is used."
+            ));
+        }
+        for extra in &self.wanted.extras {
+            if !self.packages.contains(extra) {
+                sentences.push(format!(
+                    "conda-forge has no {extra} for {title}, so that is missing."
+                ));
+            }
+        }
+        if sentences.is_empty() {
+            return None;
+        }
+        Some(sentences.join(" "))
     }
 }

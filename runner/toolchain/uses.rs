@@ -13,6 +13,7 @@ use crate::base::home::Home;
 use crate::base::{disk, lock};
 use crate::config::toolchain::{Scan, Wanted};
 
+/// The record of the folders that have used one set.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Uses {
@@ -26,7 +27,7 @@ impl Uses {
         home.data.join(format!("tools/{key}.json"))
     }
 
-    /// The set is not removed while the returned lock is held.
+    /// Records that `folder` uses the set, which is not removed while the returned lock is held.
     pub fn note(home: &Home, key: &str, folder: &Path, is_found: bool) -> Result<File> {
         let path = Self::path(home, key);
         let in_use = lock::share(&path.with_extension("use"))?;
@@ -38,30 +39,32 @@ impl Uses {
         Ok(in_use)
     }
 
-    /// Keeps machines from taking the set up. `None` if one has.
+    /// Returns a lock that keeps machines from using the set, or `None` if one is using it.
     pub fn lock_if_idle(home: &Home, key: &str) -> Option<File> {
-        lock::try_now(&Self::path(home, key).with_extension("use"))
-            .ok()
-            .flatten()
+        let path = Self::path(home, key).with_extension("use");
+        lock::try_now(&path).ok().flatten()
     }
 
-    /// Whether every folder that has used it is gone, or has moved on to another version.
-    /// A set that none has used yet was brought here for later.
+    /// Returns whether every folder that has used the set is gone, or now calls for another.
+    ///
+    /// A set that none has used yet was brought here for later, and is not outlived.
     pub fn is_outlived(home: &Home, wanted: &Wanted) -> bool {
-        let uses: Self =
-            document::read_or_default(&Self::path(home, &key(wanted))).unwrap_or_default();
+        let path = Self::path(home, &key(wanted));
+        let uses: Self = document::read_or_default(&path).unwrap_or_default();
         let still_needs = |(folder, was_found): (&PathBuf, &bool)| {
-            let is_found = || {
-                Scan::of(folder, &home.user)
-                    .found
-                    .iter()
-                    .any(|it| it.wanted == *wanted)
-            };
-            !matches!(folder.try_exists(), Ok(false)) && (!was_found || is_found())
+            if matches!(folder.try_exists(), Ok(false)) {
+                return false;
+            }
+            if !was_found {
+                return true;
+            }
+            let scan = Scan::of(folder, &home.user);
+            scan.found.iter().any(|found| found.wanted == *wanted)
         };
         !uses.folders.is_empty() && !uses.folders.iter().any(still_needs)
     }
 
+    /// Removes the set's record.
     pub fn forget(home: &Home, key: &str) {
         let _ = std::fs::remove_file(Self::path(home, key));
     }
